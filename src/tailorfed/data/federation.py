@@ -1,0 +1,44 @@
+"""Data that is ready to train on: split, encoded and grouped by client."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorfed.data.schema import Schema
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One split of every client. Client `i` owns rows `offsets[i]:offsets[i + 1]`, which may be none."""
+
+    x: np.ndarray  # float32 [rows, *input_shape], C-contiguous; int64 where the user gave whole numbers as tokens
+    y: np.ndarray  # int64 class numbers, or float32 standardized targets
+    offsets: np.ndarray  # int64 [clients + 1]
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The client number of each row."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.sizes)
+
+    def of(self, client: int) -> slice:
+        return slice(int(self.offsets[client]), int(self.offsets[client + 1]))
+
+
+@dataclass(frozen=True)
+class Federation:
+    clients: tuple[str, ...]
+    train: Rows
+    val: Rows
+    test: Rows
+    schema: Schema
+    notes: tuple[str, ...] = ()  # what was inferred or left out, as sentences for the user
+    warnings: tuple[str, ...] = ()  # what the user should look at, such as a leaking column

@@ -1,0 +1,28 @@
+"""What a model's inputs and outputs mean. Stored with a run, so that new rows are encoded as the training rows were."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Task = Literal["classification", "regression"]
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: Literal[1] = 1
+    task: Task
+    target: str
+    client_column: str | None = None
+    classes: tuple[str, ...] = ()  # the user's own spelling of each label, in class-number order
+    label_type: Literal["text", "integer", "float", "boolean"] = "text"  # how Python callers get labels back
+    target_mean: float = 0.0  # regression: user's units = output * target_scale + target_mean
+    target_scale: float = 1.0
+    input_shape: tuple[int, ...]
+    inputs: Any = None  # how raw inputs become x
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.task == "classification" else 1
