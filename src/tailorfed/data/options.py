@@ -1,0 +1,108 @@
+"""How data is read, divided and split. Stored with a run, so that the same data can be loaded again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from tailorfed.errors import InputError, did_you_mean
+
+MOST_CLIENTS = 1_000_000
+
+
+def _as_name(value: Any) -> Any:
+    """DataFrames often have numbers for column names, and folders come as paths."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def _as_names(value: Any) -> Any:
+    if value is None:
+        return ()
+    if isinstance(value, str):
+        return tuple(part.strip() for part in value.split(",") if part.strip())
+    return tuple(map(_as_name, value)) if isinstance(value, Iterable) else (_as_name(value),)
+
+
+Name = Annotated[str | None, BeforeValidator(_as_name)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+
+
+class DataOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    client: Name = Field(default=None, description="The column that says whose row it is")
+    target: Name = Field(default=None, description="The column to predict")
+    task: Literal["classification", "regression"] | None = Field(
+        default=None, description="classification or regression; inferred unless given"
+    )
+    split_column: Name = Field(default=None, description="A column that marks rows as train, val or test")
+    time: Name = Field(default=None, description="Split each client in the order of this column, latest rows to test")
+
+    drop: Names = Field(default=(), description="Columns to leave out, as A,B")
+    names: Names = Field(default=(), description="Column names for files without a header, as A,B,...")
+    categorical: Names = Field(default=(), description="Columns to read as categories, whatever they look like")
+    numeric: Names = Field(default=(), description="Columns to read as numbers")
+    text: Names = Field(default=(), description="Columns to read as free text")
+    missing: Names = Field(default=(), description="Further spellings of a missing value, such as -999")
+    sheet: Name = Field(default=None, description="The sheet of an xlsx workbook")
+    delimiter: str | None = Field(default=None, description="The character between cells; detected unless given")
+    encoding: str | None = Field(default=None, description="The text encoding, such as cp1252; detected unless given")
+    decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark; detected unless given")
+    date_order: Literal["dmy", "mdy"] | None = Field(
+        default=None, description="dmy or mdy: how to read a date such as 01/02/2024"
+    )
+
+    image_size: int | None = Field(default=None, ge=1, le=1024, description="Resize images to this many pixels a side")
+    tokens: bool = Field(default=False, description="Keep whole-number x as int64, for a model with an embedding")
+    data_dir: Name = Field(default=None, description="A folder that already has the named set (or TAILORFED_DATA)")
+
+    partition: str | None = Field(
+        default=None,
+        description="Divide data that has no clients: iid, dirichlet:0.1, labels:2, groups:5, quantity:0.5, shift:0.5",
+    )
+    clients: int | None = Field(default=None, ge=1, le=MOST_CLIENTS, description="How many clients to make (20)")
+    partition_seed: int = Field(default=0, ge=0, lt=2**32, description="The seed of the partition")
+
+    test_share: float = Field(default=0.2, ge=0, lt=1, description="The share of each client's rows kept for testing")
+    val_share: float = Field(
+        default=0.15, ge=0, lt=1, description="The share of each client's rows kept for validation; 0 for none"
+    )
+
+    @model_validator(mode="after")
+    def _leave_training_rows(self) -> DataOptions:
+        if self.test_share + self.val_share >= 1:
+            raise ValueError(
+                f"--test-share {self.test_share:g} and --val-share {self.val_share:g} leave no rows for training. "
+                "Together they must be less than 1"
+            )
+        return self
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The options that differ from their defaults."""
+        return tuple(name for name, field in type(self).model_fields.items() if getattr(self, name) != field.default)
+
+
+def flag(option: str) -> str:
+    """An option as the command line spells it."""
+    return "--" + option.replace("_", "-")
+
+
+def parse_options(**options: Any) -> DataOptions:
+    """`DataOptions`, with a mistake reported as an `InputError`. None stands for the default."""
+    for name in options:
+        if name not in DataOptions.model_fields:
+            raise InputError(f"There is no data option {name!r}. {did_you_mean(name, DataOptions.model_fields)}")
+    try:
+        return DataOptions(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "It should")
+        if not problem["loc"]:
+            raise InputError(f"{reason}.") from None
+        raise InputError(f"{flag(str(problem['loc'][0]))} cannot be {problem['input']!r}. {reason}.") from None
