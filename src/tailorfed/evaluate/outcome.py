@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.data.federation import Federation
+
 
 @dataclass(frozen=True)
 class CurvePoint:
@@ -34,3 +36,12 @@ class Outcome:
     notes: tuple[str, ...] = ()
     # What the method shows of itself. "collaboration" is [clients, clients]: how much row i takes from column j.
     pictures: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Every method trained once, on one random split and from one draw of initial weights."""
+
+    seed: int
+    federation: Federation
+    outcomes: dict[str, Outcome]  # in the order they ran

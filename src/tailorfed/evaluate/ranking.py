@@ -1,0 +1,63 @@
+"""The area under the ROC curve, from ranks: binary, or one class against the rest averaged over the classes present."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+def class_scores(outputs: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each class to be ranked: every row's score for it, and which rows belong to it."""
+    logits = np.array(outputs.T, dtype=np.float64, order="C")
+    if len(logits) == 2:
+        # Probabilities would round to 1 for confident rows and tie them.
+        yield logits[1] - logits[0], y == 1
+    elif len(y):
+        logits -= logits.max(axis=0)
+        logits -= np.log(np.exp(logits).sum(axis=0))
+        for label in np.flatnonzero(np.bincount(y)):
+            yield logits[label], y == label
+
+
+def pooled_auc(outputs: np.ndarray, y: np.ndarray) -> float | None:
+    areas = []
+    for scores, positive in class_scores(outputs, y):
+        inside, outside = np.sort(scores[positive]), np.sort(scores[~positive])
+        if len(inside) and len(outside):
+            wins = (np.searchsorted(outside, inside, "left") + np.searchsorted(outside, inside, "right")).sum() / 2
+            areas.append(wins / (len(inside) * len(outside)))
+    return float(np.mean(areas)) if areas else None
+
+
+def auc_by_group(outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """NaN for a group with fewer than two classes."""
+    sizes = np.bincount(groups, minlength=count)
+    totals, ranked = np.zeros(count), np.zeros(count)
+    for scores, positive in class_scores(outputs, y):
+        inside = np.bincount(groups[positive], minlength=count)
+        placed = placements(scores, positive, groups, count)
+        totals += np.bincount(groups[positive], placed[positive], count) / np.maximum(inside, 1)
+        ranked += (inside > 0) & (inside < sizes)
+    return np.divide(totals, ranked, out=np.full(count, np.nan), where=ranked > 0)
+
+
+def placements(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """DeLong's placement of each row: the share of its group's opposite rows that it is correctly ordered against.
+
+    Ties count half. A row with no opposite rows gets 0.
+    """
+    ranks = np.unique(scores, return_inverse=True)[1]
+    keys, tie = np.unique(groups * len(scores) + ranks, return_inverse=True)
+
+    def lower_in_group(counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        per_tie = np.bincount(tie[counted], minlength=len(keys))
+        per_group = np.bincount(groups[counted], minlength=count)
+        lower = (per_tie.cumsum() - per_tie / 2)[tie] - (per_group.cumsum() - per_group)[groups]
+        return lower, per_group[groups]
+
+    negatives_below, negatives = lower_in_group(~positive)
+    positives_below, positives = lower_in_group(positive)
+    return np.where(
+        positive, negatives_below / np.maximum(negatives, 1), (positives - positives_below) / np.maximum(positives, 1)
+    )
