@@ -1,0 +1,37 @@
+"""The largest tables that are read. Anything beyond is refused before the work is done."""
+
+from __future__ import annotations
+
+from tailorfed.errors import InputError
+
+MOST_UNPACKED_BYTES = 1024**3  # of one file, after gz, xz, xlsx or Parquet is unpacked
+MOST_COLUMNS = 10_000
+MOST_CELLS = 100_000_000
+MOST_WORKBOOK_CELLS = 10_000_000  # xlsx is read a hundred times slower than CSV
+MOST_CELL_CHARACTERS = 131_072  # the csv module's own limit
+MOST_CLASSES = 1_000
+MOST_CATEGORIES = 200  # per column; rarer values share one input
+MOST_INPUTS = 50_000
+MOST_ENCODED_VALUES = 500_000_000  # rows times inputs: 2 GB of float32
+LARGEST_NUMBER = 1e100  # beyond it, sums of squares could overflow
+
+
+def check_unpacked(name: str, size: int) -> None:
+    if size > MOST_UNPACKED_BYTES:
+        raise InputError(
+            f"{name} holds more than {MOST_UNPACKED_BYTES:,} bytes when unpacked, which is the limit. "
+            "Use a sample of its rows, or fewer columns."
+        )
+
+
+def check_shape(name: str, rows: int, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"{name} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Keep fewer, or save the numbers as an .npz with x, y and client."
+        )
+    if rows * columns > MOST_CELLS:
+        raise InputError(
+            f"{name} has {rows:,} rows of {columns:,} columns, and the limit is {MOST_CELLS:,} cells. "
+            "Use a sample of its rows, or fewer columns."
+        )

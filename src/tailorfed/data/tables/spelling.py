@@ -1,0 +1,66 @@
+"""When two spellings mean the same thing, and how lists of names are shown."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_PLAIN_NUMBER = re.compile(r"\+?(-?)0*([0-9]+?)(?:\.([0-9]*?)0*)?")
+_UNSPACED = "\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff"  # emoji, Japanese and Chinese
+_PUNCTUATION = r"\s\x00-/:-@\[-`{-\xbf" + "\u2000-\u206f\u3000-\u303f\ufe0f"
+_WORD = re.compile(f"[{_UNSPACED}]|[^{_PUNCTUATION}{_UNSPACED}]+")
+_SPACED_WORD = re.compile(rf"[{_UNSPACED}]{{1,3}}|[^\s{_UNSPACED}]+")
+_LONGEST_NUMBER = 40
+
+
+def fold(text: str) -> str:
+    """Without differences of letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def category_key(text: str) -> str:
+    """What identifies a category or a label: `Yes` is `yes `, and `1.0` is `1`."""
+    folded = fold(text)
+    number = _PLAIN_NUMBER.fullmatch(folded) if len(folded) <= _LONGEST_NUMBER else None
+    if not number:
+        return folded
+    sign, whole, fraction = number.groups()
+    key = f"{sign}{whole}.{fraction}" if fraction else f"{sign}{whole}"
+    return "0" if key == "-0" else key
+
+
+def name_key(name: str) -> str:
+    """What identifies a column: `Visit Date` is `visit_date`."""
+    return re.sub(r"[\s_]+", "", fold(name))
+
+
+def name_words(name: str) -> list[str]:
+    """The words of a column's name, be it `patientId` or `PATIENT_ID`."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def words(text: str) -> list[str]:
+    """The words that are hashed. Stored encoders depend on this rule, so it must not change."""
+    return _WORD.findall(fold(text).replace("'", "").replace("\u2019", ""))
+
+
+def count_words(text: str) -> int:
+    """Words as a reader counts them, so that a code such as `a1-b2-c3` is one."""
+    return len(_SPACED_WORD.findall(text))
+
+
+def shown(value: object, *, most: int = 60) -> str:
+    """A value from a file, quoted and short enough for a message."""
+    text = str(value)
+    return repr(text if len(text) <= most else text[:most] + "...")
+
+
+def listed(names: Iterable[str], *, most: int = 8) -> str:
+    quoted = [shown(name) for name in names]
+    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,57 @@
+"""What reading a table gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.tables.encoder import Reading, TableEncoder
+
+Kind = Literal["number", "date", "category", "text"]
+LabelType = Literal["text", "integer", "float", "boolean"]
+Task = Literal["classification", "regression"]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows that have a target and a client."""
+
+    features: pd.DataFrame  # float64, datetime64 or categorical columns
+    client: np.ndarray | None  # str per row
+    client_column: str | None
+    target_name: str
+    task: Task
+    target: np.ndarray  # float64, or int64 class numbers
+    classes: tuple[str, ...] = ()
+    label_type: LabelType = "text"
+    split: np.ndarray | None = None  # int8: 0 train, 1 val, 2 test
+    time: np.ndarray | None = None  # float64; dates are seconds since 1970
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    reading: Reading = field(default_factory=Reading)
+    forced: dict[str, Kind] = field(default_factory=dict)  # the columns whose type the user gave
+
+
+@dataclass(frozen=True)
+class FittedEncoder:
+    encoder: TableEncoder
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NewRows:
+    x: np.ndarray  # float32 [rows, width]
+    client: np.ndarray | None  # str per row, "" where empty
+    notes: tuple[str, ...] = ()
+
+
+@dataclass
+class Remarks:
+    """Sentences for the user, gathered while reading."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
