@@ -1,0 +1,148 @@
+"""The summary that a run prints. Everything is `Text`, so that no name from the data is read as markup."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+from tailorfed.evaluate.selection import ALONE
+from tailorfed.report.verdict import overall_verdict, verdict
+from tailorfed.report.wording import MISSING, VERDICT_WORDS, Units, counted, featured_method, p_value, traffic, visible
+
+MOST_CLIENTS = 20
+EXTREMES = 5
+GAP = "  "
+NAME_WIDTHS = (12, 40)
+STYLES = {"better": "blue", "worse": "dark_orange3"}
+
+Cell = str | Text
+
+
+def print_summary(results: dict[str, Any], console: Console) -> None:
+    """The data's own notes and warnings are left to the caller, who shows them before training starts."""
+    units, featured = Units.of(results), featured_method(results)
+    if featured is not None:
+        _print_methods(results, units, console)
+        if len(results["seeds"]) > 1:
+            _print_repeats(results, units, console)
+        _print_clients(results, featured, units, console)
+    console.print()
+    for name, method in results["methods"].items():
+        if method["status"] != "ok":
+            console.print(Text(visible(f"{name} failed: {method['error']}"), "red"))
+    for warning in results["warnings"]:
+        console.print(Text(visible(f"Warning: {warning}"), "yellow"))
+    console.print(Text(visible(verdict(results)), "bold"))
+
+
+def _print_methods(results: dict[str, Any], units: Units, console: Console) -> None:
+    order = "ranked on validation" if results["selected_on"] else "not ranked (no validation rows)"
+    direction = "higher" if results["higher_is_better"] else "lower"
+    rows = []
+    for name in results["ranking"]:
+        method = results["methods"][name]
+        gain = method["gain"]
+        row: dict[str, Cell] = {"method": Text(visible(name), "bold" if name == results["best_method"] else "")}
+        if results["selected_on"]:
+            row["val"] = units.score(method["val"]["pooled"])
+        row["test"] = units.score(method["test"]["pooled"])
+        row["client\nmean"] = units.score(method["test"]["mean"])
+        row["worst\ntenth"] = units.score(method["test"]["worst_tenth"])
+        if ALONE in results["ranking"]:
+            style = STYLES.get(overall_verdict(method) or "", "")
+            row["gain over\nalone"] = Text(units.gain(gain["pooled"]), style) if gain else MISSING
+            row["clients\nbetter"] = f"{gain['clients']['better']:,}" if gain else MISSING
+            row["\nworse"] = f"{gain['clients']['worse']:,}" if gain else MISSING
+        row["sent"] = traffic(method)
+        rows.append(row)
+    title = f"Methods, {order}: {units.label}, {direction} is better"
+    _print_table(console, title, rows, spare=("client\nmean", "worst\ntenth", "val"))
+
+
+def _print_repeats(results: dict[str, Any], units: Units, console: Console) -> None:
+    rows = []
+    for name in results["ranking"]:
+        repeats = results["methods"][name]["repeats"]
+        row: dict[str, Cell] = {
+            "method": visible(name),
+            "mean": units.score(repeats["test"]["mean"]),
+            "std": units.number(repeats["test"]["std"]),
+        }
+        for key, heading in (("against_local", "alone"), ("against_best", "best")):
+            test = repeats[key]
+            row[f"against\n{heading}"] = (
+                Text(units.gain(test["gain"]), STYLES.get(test["verdict"], "")) if test else MISSING
+            )
+            row[f"p\n{heading}"] = p_value(test) if test else MISSING
+        rows.append(row)
+    title = f"Test {units.label} over {counted(len(results['seeds']), 'repeat')} (p below 0.05 is beyond the noise)"
+    _print_table(console, title, rows, spare=("p\nbest", "against\nbest"))
+
+
+def _print_clients(results: dict[str, Any], name: str, units: Units, console: Console) -> None:
+    method = results["methods"][name]
+    clients, compared = method["clients"], method["gain"] is not None
+    sign = 1 if compared or results["higher_is_better"] else -1
+    key = "gain" if compared else "test"
+    shown = sorted(clients, key=lambda client: (clients[client][key] is None, -sign * (clients[client][key] or 0)))
+    title = f"Each client with {name}" + (f": gain over training alone, in {units.gain_unit}" if compared else "")
+    if len(shown) > MOST_CLIENTS:
+        # The wildest figures come from clients with a row or two, and say nothing.
+        shown = [client for client in shown if clients[client]["interval" if compared else "test"] is not None] or shown
+        shown = shown if len(shown) <= 2 * EXTREMES else shown[:EXTREMES] + shown[-EXTREMES:]
+        title = f"The extremes of {counted(len(clients), 'client')} with {name}"
+        title += f": gain in {units.gain_unit}" if compared else ""
+    rows = []
+    for client in shown:
+        entry = clients[client]
+        row: dict[str, Cell] = {"client": visible(client), "test rows": f"{entry['n_test']:,}"}
+        if compared:
+            row["alone"] = units.score(results["methods"][ALONE]["clients"][client]["test"])
+        row["test"] = units.score(entry["test"])
+        if compared:
+            row["gain"] = units.gain(entry["gain"])
+            row["95% interval"] = units.interval(entry["interval"])
+            row["verdict"] = Text(VERDICT_WORDS[entry["verdict"]], STYLES.get(entry["verdict"], "dim"))
+        rows.append(row)
+    _print_table(console, title, rows, spare=("alone", "test rows", "test"))
+
+
+def _print_table(console: Console, title: str, rows: list[dict[str, Cell]], spare: Sequence[str]) -> None:
+    """Names first, then figures. To fit, it shortens names and then drops `spare` columns; it never cuts a figure."""
+    cells = [{key: Text(cell) if isinstance(cell, str) else cell for key, cell in row.items()} for row in rows]
+    widths = {key: max(*map(cell_len, key.split("\n")), *(row[key].cell_len for row in cells)) for key in rows[0]}
+    names = next(iter(widths))
+    name_width = widths.pop(names)
+
+    def room() -> int:
+        return console.width - sum(width + len(GAP) for width in widths.values())
+
+    for key in spare:
+        if room() < min(name_width, NAME_WIDTHS[0]):
+            widths.pop(key, None)
+    name_width = min(name_width, max(room(), NAME_WIDTHS[0]), NAME_WIDTHS[1])
+
+    def line(row: dict[str, Text], style: str = "") -> Text:
+        name = Text(_fitted(row[names].plain, name_width), row[names].style)
+        figures = [Text(" " * (width - row[key].cell_len)) + row[key] for key, width in widths.items()]
+        return Text(GAP, style).join([name, *figures])
+
+    console.print()
+    console.print(Text(visible(title), "bold"))
+    if any("\n" in key for key in widths):
+        console.print(line({key: Text(key.rpartition("\n")[0]) for key in rows[0]}, "dim"), soft_wrap=True)
+    console.print(line({key: Text(key.rpartition("\n")[2]) for key in rows[0]}, "dim"), soft_wrap=True)
+    for row in cells:
+        console.print(line(row), soft_wrap=True)
+
+
+def _fitted(name: str, width: int) -> str:
+    """Cut in the middle, because names often differ only at their ends."""
+    if cell_len(name) > width:
+        tail = set_cell_size(name[::-1], (width - 2) // 2)[::-1]
+        name = set_cell_size(name, width - 2 - cell_len(tail)) + ".." + tail
+    return set_cell_size(name, width)

@@ -1,0 +1,107 @@
+"""The answer in plain words: does the method chosen on validation beat training alone, and for whom?"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tailorfed.evaluate.selection import ALONE
+from tailorfed.report.wording import Units, counted, featured_method
+
+_RELATIONS = {
+    "better": "beats training alone",
+    "worse": "does worse than training alone",
+    "within_noise": "is within the noise of training alone",
+    "too_few_rows": "has too few test rows to be compared with training alone",
+}
+
+
+def verdict(results: dict[str, Any]) -> str:
+    return " ".join(verdict_sentences(results))
+
+
+def verdict_sentences(results: dict[str, Any]) -> list[str]:
+    """The answer first, then its figures, then the clients."""
+    name = featured_method(results)
+    if name is None:
+        return ["Every method failed, so there is nothing to compare."]
+    method, units = results["methods"][name], Units.of(results)
+    if method["test"]["pooled"] is None:
+        return [f"There are too few test rows to measure {units.label}, so nothing can be said about who gains."]
+    score = f"{units.label} {units.score(method['test']['pooled'])}"
+    if name == ALONE:
+        return [f"Only training alone has a result (test {score}), so there is nothing to compare it with."]
+    if method["gain"] is None:
+        why = "failed" if ALONE in results["methods"] else "was not run"
+        return [
+            f"{_subject(results, name)} reaches test {score}.",
+            f"Training alone {why}, so whether any client gains is not known.",
+        ]
+
+    gain, alone = method["gain"], results["methods"][ALONE]
+    figures = f"Its test {units.label} is {units.score(method['test']['pooled'])}"
+    figures += f" against {units.score(alone['test']['pooled'])} alone"
+    if gain["interval"] is not None:
+        points = " points" if units.percent else ""
+        figures += f" (gain {units.gain(gain['pooled'])}{points}, 95% interval {units.interval(gain['interval'])})"
+    answer = f"{_subject(results, name)} {_relation(results, method, units)}."
+    return [answer, f"{figures}; {_clients(gain['clients'])}."]
+
+
+def overall_verdict(method: dict[str, Any]) -> str | None:
+    """A method's verdict against training alone. With repeats, the first split and their test must agree."""
+    if method["gain"] is None:
+        return None
+    first, repeated = method["gain"]["verdict"], _repeated_test(method)
+    return first if repeated is None or repeated["verdict"] == first else "within_noise"
+
+
+def _repeated_test(method: dict[str, Any]) -> dict[str, Any] | None:
+    test = (method["repeats"] or {}).get("against_local")
+    return test if test and test["verdict"] else None
+
+
+def _subject(results: dict[str, Any], name: str) -> str:
+    if results["selected_on"] is None:
+        return f"With no validation rows to choose by, {name} is the default; it"
+    if results["best_method"] == ALONE:
+        return f"Training alone did best on validation. On the test rows the runner-up, {name},"
+    return f"{name}, the best method on validation,"
+
+
+def _relation(results: dict[str, Any], method: dict[str, Any], units: Units) -> str:
+    first, repeated = method["gain"]["verdict"], _repeated_test(method)
+    if repeated is None:
+        return _RELATIONS[first]
+    repeats = counted(len(results["seeds"]), "repeat")
+    if repeated["verdict"] == first:
+        return f"{_RELATIONS[first]}, both on the first split and over {repeats}"
+    mean = units.gain(repeated["gain"]) + (" points" if units.percent else "")
+    finding = {"better": "a clear gain", "worse": "a clear loss", "within_noise": "within the noise"}[
+        repeated["verdict"]
+    ]
+    return f"{_RELATIONS[first]} on the first split, but its mean of {mean} over {repeats} is {finding}"
+
+
+def _clients(counts: dict[str, int]) -> str:
+    total = sum(counts.values())
+    if counts["too_few_rows"] == total:
+        return "no client has enough test rows to be judged by itself"
+
+    def some(verdict: str, singular: str, plural: str) -> str:
+        number = counts[verdict]
+        return f"{number:,} {singular if number == 1 else plural}" if number else f"none {singular}"
+
+    parts = [some("better", "clearly gains", "clearly gain"), some("worse", "clearly loses", "clearly lose")]
+    if counts["within_noise"]:
+        parts.append(some("within_noise", "is within the noise", "are within the noise"))
+    if counts["too_few_rows"]:
+        parts.append(some("too_few_rows", "has too few test rows", "have too few test rows"))
+    sentence = f"of {counted(total, 'client')}, {', '.join(parts[:-1])} and {parts[-1]}"
+    if (chance := by_chance(counts)) and counts["better"] + counts["worse"]:
+        sentence += f" (chance alone could put up to {chance:,} on each side)"
+    return sentence
+
+
+def by_chance(counts: dict[str, int]) -> int:
+    """How many clients 95% intervals would call better, and as many worse, if the method changed nothing."""
+    return (sum(counts.values()) - counts["too_few_rows"]) // 40

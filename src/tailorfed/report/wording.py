@@ -1,0 +1,98 @@
+"""Figures and names as people read them, the same in the terminal and on the page."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.selection import ALONE
+
+MISSING = "-"
+VERDICT_WORDS = {"better": "better", "worse": "worse", "within_noise": "within noise", "too_few_rows": "too few rows"}
+_DIRECTION_CONTROLS = frozenset(map(chr, [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]))
+
+
+@dataclass(frozen=True)
+class Units:
+    """How one metric is written in one run: with the same decimals throughout, so that columns line up."""
+
+    label: str
+    percent: bool
+    decimals: int | None  # None for magnitudes that need an exponent
+
+    @classmethod
+    def of(cls, results: dict[str, Any], metric: str | None = None) -> Units:
+        metric = metric or results["metric"]
+        label = METRICS[metric].label
+        if metric in ("accuracy", "balanced_accuracy"):
+            return cls(label, percent=True, decimals=1)
+        if METRICS[metric].task == "classification":
+            return cls(label, percent=False, decimals=3)
+        scores = (results["methods"][name]["metrics"][metric]["pooled"] for name in results["ranking"])
+        magnitude = math.floor(math.log10(min(filter(None, scores), default=1)))
+        return cls(label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.percent else 1
+
+    @property
+    def gain_unit(self) -> str:
+        return f"points of {self.label}" if self.percent else self.label
+
+    def number(self, value: float | None, sign: str = "") -> str:
+        if value is None:
+            return MISSING
+        if self.decimals is None or abs(value) >= 1e8:
+            return f"{value:{sign}.2e}"
+        return f"{value * self.scale:{sign if value else 'z'},.{self.decimals}f}"
+
+    def score(self, value: float | None) -> str:
+        return self.number(value) + ("%" if self.percent and value is not None else "")
+
+    def gain(self, value: float | None) -> str:
+        return self.number(value, "+")
+
+    def interval(self, bounds: list[float] | None) -> str:
+        return MISSING if bounds is None else f"{self.gain(bounds[0])} to {self.gain(bounds[1])}"
+
+
+def featured_method(results: dict[str, Any]) -> str | None:
+    """The method whose gains are shown first: the chosen one or, when training alone won, the runner-up."""
+    return next((name for name in results["ranking"] if name != ALONE), results["best_method"])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def traffic(method: dict[str, Any]) -> str:
+    """Bytes up and down together."""
+    size = float(method["bytes"]["up"] + method["bytes"]["down"])
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def p_value(test: dict[str, Any]) -> str:
+    adjusted = test["p_adjusted"]
+    if adjusted is None:
+        return MISSING
+    return "<0.001" if adjusted < 0.001 else f"{adjusted:.3f}"
+
+
+def visible(text: str) -> str:
+    """Spells out the characters that would steer a terminal, reverse the text after them, or not encode."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(character)[1:-1]
+        if character in _DIRECTION_CONTROLS or unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        else character
+        for character in text
+    )
