@@ -1,5 +1,7 @@
 """Small federations, and outcomes fitted to them by ridge regression, for testing evaluation and the report."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from tailorfed.data.federation import Federation, Rows
@@ -8,7 +10,8 @@ from tailorfed.evaluate.metrics import choose_metric, loss_metric, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
 from tailorfed.evaluate.results import build_results
 
-FEATURES = 6
+FEATURE_NAMES = ("age", "weight", "pressure", "pulse", "glucose", "visits")
+FEATURES = len(FEATURE_NAMES)
 HOSTILE = (
     "<b>bold</b>",
     "</script><script>window.broken=1</script>",
@@ -27,12 +30,7 @@ HOSTILE = (
 )
 
 
-class NamedInputs:
-    def __init__(self, names):
-        self.feature_names = names
-
-
-def make_federation(clients=4, classes=2, sizes=(30, 30, 40), seed=0, labels=None, features=None):
+def make_federation(clients=4, classes=2, sizes=(30, 30, 40), seed=0, labels=None, features=FEATURE_NAMES):
     """Clients in three groups, each with its own rule. `classes=0` is regression; a size may be one per client."""
     names = tuple(f"site-{i}" for i in range(clients)) if isinstance(clients, int) else tuple(clients)
     world, rng = np.random.default_rng(0), np.random.default_rng(seed + 1)
@@ -54,8 +52,7 @@ def make_federation(clients=4, classes=2, sizes=(30, 30, 40), seed=0, labels=Non
         target_mean=100,
         target_scale=8,
         input_shape=(FEATURES,),
-        inputs=NamedInputs(features or ("age", "weight", "pressure", "pulse", "glucose", "visits")),
-    )
+    ).model_copy(update={"inputs": SimpleNamespace(feature_names=features)})
     return Federation(names, *map(rows, sizes), schema, notes=("The task was inferred from the target.",))
 
 
@@ -109,3 +106,11 @@ def make_repeat(metric=None, pulls=None, seed=0, **options):
 def make_results(metric=None, repeats=1, about=None, **options):
     runs = [make_repeat(metric, seed=seed, **options) for seed in range(repeats)]
     return build_results(runs, choose_metric(metric, runs[0].federation.schema.task), about or {})
+
+
+def grouped_weights(clients, groups=3):
+    """A collaboration picture with a dominant diagonal, in which client i belongs to group i % groups."""
+    group = np.arange(clients) % groups
+    weights = np.random.default_rng(0).uniform(0.5, 1, (clients, clients)) * np.where(group[:, None] == group, 1, 0.15)
+    np.fill_diagonal(weights, 0)
+    return 0.2 * weights / weights.sum(1, keepdims=True) + 0.8 * np.eye(clients)

@@ -11,7 +11,17 @@ from rich.text import Text
 
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.verdict import overall_verdict, verdict
-from tailorfed.report.wording import MISSING, VERDICT_WORDS, Units, counted, featured_method, p_value, traffic, visible
+from tailorfed.report.wording import (
+    MISSING,
+    VERDICT_WORDS,
+    Units,
+    counted,
+    featured_method,
+    one_line,
+    p_value,
+    traffic,
+    visible,
+)
 
 MOST_CLIENTS = 20
 EXTREMES = 5
@@ -33,9 +43,9 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
     console.print()
     for name, method in results["methods"].items():
         if method["status"] != "ok":
-            console.print(Text(visible(f"{name} failed: {method['error']}"), "red"))
+            console.print(Text(visible(f"{name} failed: {one_line(method['error'])}"), "red"))
     for warning in results["warnings"]:
-        console.print(Text(visible(f"Warning: {warning}"), "yellow"))
+        console.print(Text(visible(f"Warning: {one_line(warning)}"), "yellow"))
     console.print(Text(visible(verdict(results)), "bold"))
 
 

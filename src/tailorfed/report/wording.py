@@ -86,6 +86,10 @@ def p_value(test: dict[str, Any]) -> str:
     return "<0.001" if adjusted < 0.001 else f"{adjusted:.3f}"
 
 
+def one_line(message: str) -> str:
+    return " ".join(message.split())
+
+
 def visible(text: str) -> str:
     """Spells out the characters that would steer a terminal, reverse the text after them, or not encode."""
     if text.isprintable():

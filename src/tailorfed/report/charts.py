@@ -1,0 +1,79 @@
+"""What the report's figures share. A figure is a plain dict, because importing Plotly's own classes takes seconds."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tailorfed.report.wording import visible
+
+Figure = dict[str, Any]
+
+INK = "#1c2530"
+MUTED = "#5d6875"
+GREY = "#9aa4af"
+GRID = "#e8ebee"
+ACCENT = "#3d5a73"
+SHADES = [[0, "#f4f7f9"], [0.4, "#8fb0c9"], [1, "#16324a"]]
+MOST_NAMED = 30  # beyond this many clients, an axis carries no names
+TICK_LENGTH = 16
+HOVER_LENGTH = 40
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    caption: str
+    figure: Figure
+
+
+def label(name: str, most: int = HOVER_LENGTH) -> str:
+    """A name from the data as Plotly text, which reads some HTML. Never put one into a `hovertemplate`."""
+    name = visible(name)
+    if len(name) > most:
+        name = f"{name[: most // 2]}…{name[-(most // 2 - 1) :]}"
+    return html.escape(name, quote=False)
+
+
+def axis(title: str = "", **options: Any) -> dict[str, Any]:
+    plain = {"type": "linear", "gridcolor": GRID, "zeroline": False, "automargin": True, "fixedrange": True}
+    return {**plain, "title": {"text": title, "standoff": 8, "font": {"size": 12}}, **options}
+
+
+def named_axis(names: Sequence[str], unnamed_title: str = "", downward: bool = False) -> dict[str, Any]:
+    """Positions 0, 1, ... with names as tick text: as categories, Plotly would merge 7 with 007 and parse dates."""
+    span = [-0.5, len(names) - 0.5][:: -1 if downward else 1]
+    if len(names) > MOST_NAMED:
+        return axis(unnamed_title, range=span, showgrid=False, showticklabels=False)
+    ticks = [label(name, TICK_LENGTH) for name in names]
+    return axis(range=span, showgrid=False, tickvals=list(range(len(names))), ticktext=ticks, ticklabelstandoff=4)
+
+
+def figure(
+    traces: list[dict[str, Any]], height: int, xaxis: dict[str, Any], yaxis: dict[str, Any], **more: Any
+) -> Figure:
+    layout = {
+        "height": height,
+        "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
+        "font": {"family": "system-ui, 'Segoe UI', 'Liberation Sans', sans-serif", "size": 12, "color": MUTED},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "showlegend": False,
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "white", "bordercolor": GREY, "font": {"color": INK}, "align": "left"},
+        "dragmode": False,
+        "xaxis": xaxis,
+        "yaxis": yaxis,
+    }
+    return {"data": traces, "layout": {**layout, **more}}
+
+
+def shade_bar(**options: Any) -> dict[str, Any]:
+    return {"thickness": 10, "outlinewidth": 0, "len": 160, "lenmode": "pixels", "y": 1, "yanchor": "top", **options}
+
+
+def short(value: float | None) -> float | None:
+    """Enough digits to draw with, and a third of the bytes."""
+    return None if value is None else float(f"{value:.6g}")

@@ -1,0 +1,121 @@
+"""report.html: one file that needs no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from tailorfed.evaluate.gains import FEWEST_ROWS
+from tailorfed.evaluate.metrics import METRICS, metrics_for
+from tailorfed.evaluate.selection import ALONE
+from tailorfed.report import wording
+from tailorfed.report.clients import client_columns
+from tailorfed.report.collaboration import collaboration_panel
+from tailorfed.report.curves import curve_panels
+from tailorfed.report.differences import difference_panels
+from tailorfed.report.verdict import overall_verdict, verdict_sentences
+
+
+def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndarray]]) -> str:
+    """`pictures` are by method, then by name; those that the report does not know are passed over."""
+    clients = results["data"]["clients"]
+    collaborations = [
+        collaboration_panel(name, pictures[name]["collaboration"], clients)
+        for name in results["ranking"]
+        if "collaboration" in pictures.get(name, {}) and len(clients) > 1
+    ]
+    panels = {"curve": curve_panels(results), "difference": difference_panels(results), "collaboration": collaborations}
+    figures = {f"{kind}-{i}": panel.figure for kind, group in panels.items() for i, panel in enumerate(group)}
+    columns = client_columns(results)
+    scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
+    run = dict(results["run"])
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            results=results,
+            methods=results["methods"],
+            title=run.pop("title", None) or f"Predicting {results['data']['target']}",
+            notes=list(dict.fromkeys([*results["notes"], *_sentences(run.pop("notes", None))])),
+            run=run,
+            sentences=verdict_sentences(results),
+            featured=wording.featured_method(results),
+            compared=bool(columns and columns["alone"]),
+            listed=len(columns["names"]) if columns else 0,
+            metric=METRICS[results["metric"]],
+            units=wording.Units.of(results),
+            all_units={name: wording.Units.of(results, name) for name in metrics_for(results["data"]["task"])},
+            place=_GainScale(results),
+            panels=panels,
+            payload=_script_safe_json({"figures": figures, "clients": columns}),
+            style=Markup(_read("tailorfed.report", "assets/report.css")),
+            scripts=[Markup(script) for script in scripts],
+            script_hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
+        )
+    )
+
+
+class _GainScale:
+    """Places a pooled gain along a bar that spans zero and every method's interval, in percent of its width."""
+
+    def __init__(self, results: dict[str, Any]) -> None:
+        gains = [results["methods"][name]["gain"] for name in results["ranking"]]
+        ends = [0, *(end for gain in gains if gain for end in gain["interval"] or ())]
+        self.low, self.span = min(ends), max(ends) - min(ends) or 1
+
+    def __call__(self, gain: float) -> float:
+        return round(100 * (gain - self.low) / self.span, 2)
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("tailorfed.report", "assets"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: wording.visible(value) if type(value) is str else value,
+    )
+    environment.globals.update(
+        ALONE=ALONE,
+        FEWEST_ROWS=FEWEST_ROWS,
+        VERDICT_WORDS=wording.VERDICT_WORDS,
+        counted=wording.counted,
+        flattened=_flattened,
+        overall_verdict=overall_verdict,
+        p_value=wording.p_value,
+        traffic=wording.traffic,
+    )
+    environment.filters.update(thousands="{:,}".format, one_line=wording.one_line)
+    return environment
+
+
+def _read(package: str, path: str) -> str:
+    return resources.files(package).joinpath(path).read_text(encoding="utf-8")
+
+
+def _script_safe_json(value: Any) -> Markup:
+    """Only `<` can end a script element, or start a comment that hides its end."""
+    return Markup(json.dumps(value, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c"))
+
+
+def _sentences(notes: Any) -> list[str]:
+    return [str(note) for note in (notes if isinstance(notes, list) else [notes]) if note]
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Nested settings as dotted names and their values, without those that are not set."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None and value != []:
+            items = value if isinstance(value, list) else [value]
+            yield prefix + key, ", ".join(item if isinstance(item, str) else json.dumps(item) for item in items)
