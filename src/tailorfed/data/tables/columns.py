@@ -1,0 +1,212 @@
+"""What each column holds, and its values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tailorfed.data.tables import limits
+from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS, Cells, as_text, matching
+from tailorfed.data.tables.conventions import FIRST, SECOND, UNKNOWN, Convention, Readings
+from tailorfed.data.tables.dates import read_dates
+from tailorfed.data.tables.encoder import Reading
+from tailorfed.data.tables.numbers import read_numbers
+from tailorfed.data.tables.raw import RawTable
+from tailorfed.data.tables.spelling import counted, shown
+from tailorfed.data.tables.table import Kind, Remarks
+from tailorfed.errors import InputError
+
+_FEW_LEVELS = 10  # numbers this few, beside words, are grades such as 0, 1, 2, 3+
+_DATE_SAMPLE = 200
+
+
+class ColumnReader:
+    """Reads a raw table's columns. When predicting, `reading` is of another file and yields to evidence."""
+
+    def __init__(self, raw: RawTable, reading: Reading, remarks: Remarks, *, predicting: bool = False) -> None:
+        self.raw, self._reading, self._remarks, self._predicting = raw, reading, remarks, predicting
+        self.units: dict[str, str] = {}
+        self._numbers: dict[str, Readings] = {}
+        self._dates: dict[str, Readings] = {}
+        self._cells: dict[str, Cells] = {}
+        remembered = reading if predicting else Reading()
+        order = {"dmy": FIRST, "mdy": SECOND, None: UNKNOWN}[remembered.date_order]
+        shared: dict[str, Any] = {"raw": raw, "remarks": remarks, "predicting": predicting}
+        self.decimal = Convention(
+            option="--decimal",
+            ways=(".", ","),
+            question="the mark may be a decimal mark or separate thousands",
+            plain_form="with a decimal point and no thousands separators",
+            given=None if predicting else reading.decimal,
+            usual=np.array([_usual_mark(origin.delimiter, remembered.decimal) for origin in raw.origins]),
+            **shared,
+        )
+        self.date_order = Convention(
+            option="--date-order",
+            ways=("dmy", "mdy"),
+            question="either the day or the month may come first",
+            plain_form="like 2024-01-31",
+            given=None if predicting else reading.date_order,
+            usual=np.full(len(raw.origins), order),
+            **shared,
+        )
+
+    def cells(self, name: str) -> Cells:
+        if name not in self._cells:
+            cells = Cells.of(as_text(self.raw.columns[name], name, self.raw.name))
+            self._cells[name] = cells.without_spellings(MISSING).without_markers(self._markers(name))
+        return self._cells[name]
+
+    def infer_kind(self, name: str) -> Kind:
+        """Words are "category" here; the training rows decide whether they are free text."""
+        if name in self.raw.categorical:
+            return "category"
+        if self._has_numbers(name):
+            return "number"
+        if pa.types.is_timestamp(self.raw.columns[name].type):
+            return "date"
+        numbers = self._read_numbers(name)
+        if not len(numbers.first):
+            return "category" if len(self.cells(name).texts) else "number"
+        if numbers.readable.all():
+            return "category" if _are_codes(numbers.cells.texts) else "number"
+        if self._mostly_dates(name):
+            return "date"
+        return "number" if self._are_numbers_with_slips(name, numbers) else "category"
+
+    def read(self, kinds: dict[str, Kind]) -> dict[str, Any]:
+        """float64, datetime64 or Categorical per column. Columns read together settle each other's unclear values."""
+        for name, kind in kinds.items():
+            if kind == "number" and not self._has_numbers(name):
+                self.decimal.observe(self._read_numbers(name))
+            elif kind == "date" and not pa.types.is_timestamp(self.raw.columns[name].type):
+                self.date_order.observe(self._read_dates(name))
+        readers = {"number": self._number_values, "date": self._date_values}
+        return {name: readers.get(kind, self._word_values)(name) for name, kind in kinds.items()}
+
+    def absent(self, name: str) -> np.ndarray:
+        """The rows without a value."""
+        if self._has_numbers(name):
+            return np.isnan(self._typed_numbers(name))
+        cells, numbers = self.cells(name), self._read_numbers(name)
+        # Beside 0 and 1, "-" is missing; beside "+", it is a value.
+        is_numeric = len(numbers.first) > 1 and numbers.readable.all()
+        return (numbers.cells if is_numeric else cells).codes < 0
+
+    def _markers(self, name: str) -> tuple[str, ...]:
+        return self._reading.missing + self._reading.missing_in.get(name, ())
+
+    def _has_numbers(self, name: str) -> bool:
+        kind = self.raw.columns[name].type
+        return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+    def _read_numbers(self, name: str) -> Readings:
+        if name not in self._numbers:
+            cells = self.cells(name).without_spellings(MISSING_NUMBERS)
+            unit = self._reading.units.get(name, "") if self._predicting else None
+            point, comma, self.units[name] = read_numbers(cells.texts, unit)
+            self._numbers[name] = Readings(cells, point, comma)
+        return self._numbers[name]
+
+    def _read_dates(self, name: str) -> Readings:
+        if name not in self._dates:
+            cells = self.cells(name).without_spellings(MISSING_NUMBERS)
+            self._dates[name] = Readings(cells, *read_dates(cells.texts))
+        return self._dates[name]
+
+    def _mostly_dates(self, name: str) -> bool:
+        texts = self._read_numbers(name).cells.texts
+        if np.isnan(read_dates(texts[:_DATE_SAMPLE])).all(axis=0).mean() > 0.5:
+            return False
+        dates = self._read_dates(name)
+        return np.average(dates.readable, weights=dates.cells.counts) >= 0.8
+
+    def _are_numbers_with_slips(self, name: str, numbers: Readings) -> bool:
+        readable, cells = numbers.readable, numbers.cells
+        share = np.average(readable, weights=cells.counts)
+        others = cells.texts.filter(pa.array(~readable))
+        if share < 0.5 or matching(others, r"\pL+[-. ]?\d.*").sum() >= 5:  # codes such as 250.1, V57 and E909
+            return False
+        values = np.fmin(numbers.first, numbers.second)[readable]
+        varied = len(values) > _FEW_LEVELS or len(values) > max(2, cells.counts.sum() / 2)
+        if (varied and (share >= 0.8 or len(others) <= 3)) or (share >= 0.9 and (values != np.floor(values)).any()):
+            return True
+        if varied or share >= 0.95:
+            row = np.argmax(cells.per_row(~readable, False))
+            self._remarks.warnings.append(
+                f"Column {shown(name)} is mostly numbers, but is read as categories because of values such as "
+                f"{shown(cells.text_at(row))} ({self.raw.where(row)}). If they mean no value, add --missing."
+            )
+        return False
+
+    def _typed_numbers(self, name: str) -> np.ndarray:
+        values = self.raw.columns[name].to_numpy(zero_copy_only=False)
+        return np.where(self._is_marked(name, values), np.nan, values.astype(np.float64))
+
+    def _is_marked(self, name: str, values: np.ndarray) -> np.ndarray:
+        if not self._markers(name):
+            return np.zeros(len(values), dtype=bool)
+        point, comma, _ = read_numbers(pa.array(self._markers(name), pa.string()), "")
+        marked = np.where(np.isnan(point), comma, point)
+        return np.isin(values, marked.astype(values.dtype) if values.dtype.kind == "f" else marked)
+
+    def _number_values(self, name: str) -> np.ndarray:
+        if self._has_numbers(name):
+            values = self._typed_numbers(name)
+        else:
+            numbers = self._read_numbers(name)
+            self._refuse_unreadable(name, numbers, "a number")
+            values = self.decimal.settle(name, numbers)
+            values[self._is_marked(name, values)] = np.nan
+        if len(infinite := np.flatnonzero(np.abs(values) > limits.LARGEST_NUMBER)):
+            values[infinite] = np.nan
+            self._remarks.warnings.append(
+                f"Column {shown(name)} has {counted(len(infinite), 'infinite or vast value')}, read as missing "
+                f"({self.raw.where(infinite[0])})."
+            )
+        return values
+
+    def _date_values(self, name: str) -> np.ndarray:
+        column = self.raw.columns[name]
+        if pa.types.is_timestamp(column.type) and not self._markers(name):
+            return column.to_numpy(zero_copy_only=False)
+        dates = self._read_dates(name)
+        self._refuse_unreadable(name, dates, "a date")
+        seconds = self.date_order.settle(name, dates)
+        moments = np.round(np.nan_to_num(seconds) * 1e6).astype(np.int64).astype("datetime64[us]")
+        return np.where(np.isnan(seconds), np.datetime64("NaT", "us"), moments)
+
+    def _word_values(self, name: str) -> pd.Categorical:
+        cells = self.cells(name)
+        return pd.Categorical.from_codes(cells.codes, pd.Index(cells.texts.to_pylist(), dtype=object))
+
+    def _refuse_unreadable(self, name: str, readings: Readings, what: str) -> None:
+        rows = np.flatnonzero(readings.cells.per_row(~readings.readable, False))
+        if not len(rows):
+            return
+        text = readings.cells.text_at(rows[0])
+        more = f", nor are {counted(len(rows) - 1, 'more value')}" if len(rows) > 1 else ""
+        mend = (
+            "Correct it, or empty the cell."
+            if self._predicting
+            else f"Correct it, or add --missing {shown(f'{name}={text}', most=100)} if it means no value, "
+            f"or --categorical {shown(name)} if the column holds categories."
+        )
+        raise InputError(
+            f"{self.raw.where(rows[0])}: {shown(text)} in column {shown(name)} is not {what}{more}. {mend}"
+        )
+
+
+def _usual_mark(delimiter: str | None, remembered: str | None) -> int:
+    """Semicolons between cells are the habit of those who write decimal commas."""
+    if remembered == ",":
+        return UNKNOWN if delimiter == "," else SECOND
+    return UNKNOWN if delimiter == ";" and remembered is None else FIRST
+
+
+def _are_codes(texts: pa.Array) -> bool:
+    """Zeros in front, as in postcodes, mean that the digits are not an amount."""
+    return bool(matching(texts, r"0\d{2,}").any() and matching(texts, r"\d{3,}").all())

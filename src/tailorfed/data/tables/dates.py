@@ -1,0 +1,93 @@
+"""Dates and times as people write them, read day first and month first."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailorfed.data.tables.encoder import SECONDS_A_DAY
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:end]: n for n, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
+_DATE_AND_CLOCK = r"(?is)^(?P<date>.*?)(?:(?:^|,? +|T)(?P<clock>[0-9]{1,2}:[0-9]{2}.*))?$"
+_CLOCK = re.compile(
+    r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s?([ap]m)?\s?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?", re.I
+)
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
+_YEAR_AND_MONTH = re.compile(r"((?:19|20)\d\d)[-/](\d\d)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_NAMED_MONTH = (
+    re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th)?[-. /]*(?P<month>[a-z]+)[-., /]*(?P<year>\d{4}|\d\d)"),
+    re.compile(r"(?P<month>[a-z]+)[-. /]+(?:(?P<day>\d\d?)(?:st|nd|rd|th)?[-, /]+)?(?P<year>\d{4})"),
+    re.compile(r"(?P<year>\d{4})[- /](?P<month>[a-z]+)[- /](?P<day>\d\d?)"),
+)
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
+_LONGEST = 40
+_CENTURY_TURNS_AT = 69  # as in POSIX: 68 is 2068, and 69 is 1969
+
+
+def read_dates(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Seconds since 1970 in UTC, read day first and month first; NaN where that is no date.
+
+    A time of day alone falls on 1970-01-01.
+    """
+    parts = pc.extract_regex(texts, _DATE_AND_CLOCK)
+    dates, clocks = (parts.field(part).dictionary_encode() for part in ("date", "clock"))
+    days = np.array([_days(text) for text in dates.dictionary.to_pylist()]).reshape(-1, 2)
+    seconds = np.array([_seconds(text) for text in clocks.dictionary.to_pylist()], dtype=np.float64)
+    moments = days[dates.indices.to_numpy()] * SECONDS_A_DAY + seconds[clocks.indices.to_numpy(), None]
+    return moments[:, 0], moments[:, 1]
+
+
+def _days(text: str) -> tuple[float, float]:
+    if not text:
+        return 0.0, 0.0
+    if len(text) > _LONGEST:
+        return math.nan, math.nan
+    if found := _YEAR_LAST.fullmatch(text):
+        first, separator, second, year = found.groups()
+        if separator == "." and len(year) == 2 and len(first + second) < 4:
+            return math.nan, math.nan  # a version number, such as 1.2.10
+        day_first, month_first = _day_number(year, second, first), _day_number(year, first, second)
+        if separator == "." and not math.isnan(day_first):
+            return day_first, day_first  # nobody who writes dots puts the month first
+        return day_first, month_first
+    day = _unambiguous_day(_WEEKDAY.sub("", text.lower()))
+    return day, day
+
+
+def _unambiguous_day(text: str) -> float:
+    if found := _YEAR_FIRST.fullmatch(text):
+        return _day_number(found[1], found[3], found[4])
+    if found := _YEAR_AND_MONTH.fullmatch(text):
+        return _day_number(found[1], found[2], 1)
+    for pattern in _NAMED_MONTH:
+        if (found := pattern.fullmatch(text)) and found["month"] in _MONTH_NUMBERS:
+            return _day_number(found["year"], _MONTH_NUMBERS[found["month"]], found["day"] or 1)
+    return math.nan
+
+
+def _day_number(year: str, month: str | int, day: str | int) -> float:
+    century = 0 if len(year) > 2 else 1900 if int(year) >= _CENTURY_TURNS_AT else 2000
+    try:
+        return float(datetime.date(century + int(year), int(month), int(day)).toordinal() - _EPOCH)
+    except ValueError:
+        return math.nan
+
+
+def _seconds(text: str) -> float:
+    if not text:
+        return 0.0
+    found = _CLOCK.fullmatch(text)
+    if not found or int(found[1]) > (12 if found[4] else 24):
+        return math.nan
+    hour, minute, second, half, sign, zone_hours, zone_minutes = found.groups()
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    ahead = int(sign + "1") * (int(zone_hours) * 3600 + int(zone_minutes or 0) * 60) if sign else 0
+    return hours * 3600 + int(minute) * 60 + float((second or "0").replace(",", ".")) - ahead

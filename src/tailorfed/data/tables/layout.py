@@ -1,0 +1,194 @@
+"""Finding the table in a grid: its header, and the titles, units, totals and blank rows around it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailorfed.data.tables.cells import MISSING_NUMBERS
+from tailorfed.data.tables.raw import Grid, RawTable, Request
+from tailorfed.data.tables.spelling import counted, fold, name_key, shown
+from tailorfed.data.tables.table import Remarks
+from tailorfed.errors import InputError
+
+Row = tuple[str, ...]
+
+_HEAD_ROWS = 60
+_NUMBER_LIKE = re.compile(r"[-+(\u2212$€£]*[.,]?\d[\d.,\s]*(?:[eE][-+]?\d+)?[-)%]?")
+_TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|totale|sum|summe|gesamt|average|mean|итого|合计|合計):?")
+
+
+def find_table(grid: Grid, request: Request, remarks: Remarks) -> RawTable:
+    name = grid.origin.name
+    filled, reach = np.zeros((2, len(grid.lines)), dtype=np.int64)
+    for place, column in enumerate(grid.columns, 1):
+        has_text = pc.binary_length(column).to_numpy() > 0
+        filled += has_text
+        reach[has_text] = place
+    rows = np.flatnonzero(filled)
+    if not len(rows):
+        raise InputError(f"{name} has no rows. Export it again.")
+    head = grid.rows(rows[:_HEAD_ROWS])
+
+    at, header = _header_place(head, request), None
+    if at is None:
+        names = _given_names(grid, rows, reach, request, remarks)
+    else:
+        names = list(head[at])
+        if at:
+            _say_skipped(grid, rows[:at], "above the header", remarks)
+        header, rows, head = int(rows[at]), rows[at + 1 :], head[at + 1 :]
+        if _lacks_row_name(grid, header, rows, reach):
+            names = ["rownames", *names[:-1]]
+        rows = _without_repeated_header(grid, header, rows, remarks)
+    if len(head) > 3 and _is_units_row(head[0], head[1:]) and not (at is None and request.predicting):
+        _say_skipped(grid, rows[:1], "that has words where the rows below have numbers", remarks)
+        rows = rows[1:]
+    width = max(place for place, text in enumerate(names, 1) if text)
+    rows = _without_footer(grid, rows, filled, width, remarks)
+    _check_widths(grid, rows, reach, width, header)
+
+    taken = pa.array(rows)
+    named = [
+        (" ".join(text.split()) or f"Unnamed: {place}", column.take(taken))
+        for place, (text, column) in enumerate(zip(names, grid.columns, strict=False))
+        if text or pc.max(pc.binary_length(column.take(taken))).as_py()
+    ]
+    return RawTable.of(grid.origin, [text for text, _ in named], [column for _, column in named], grid.lines[rows])
+
+
+def _header_place(head: list[Row], request: Request) -> int | None:
+    """None for a file without a header."""
+    if request.layouts:
+        keys = set(map(name_key, request.layouts[0]))
+        for place, row in enumerate(head[:10]):
+            cells = [name_key(cell) for cell in row if cell]
+            known = [cell for cell in cells if cell in keys and not _NUMBER_LIKE.fullmatch(cell)]
+            if len(known) == len(cells) >= min(2, len(keys) - 1) or (
+                request.predicting and len(known) > len(cells) / 2
+            ):
+                return place
+        return None
+    filled = [sum(map(bool, row)) for row in head]
+    usual = float(np.median(filled[len(filled) // 2 :]))
+    wide = [place for place, count in enumerate(filled) if count > usual / 2 and count >= min(2, usual)]
+    first = next((place for place in wide if filled[place] >= usual - 1), wide[0])
+    candidates = [
+        place for place in wide if place <= first or not any(_NUMBER_LIKE.fullmatch(cell) for cell in head[place])
+    ]
+    return max(candidates, key=lambda place: (request.matches(head[place]), place == first, -place))
+
+
+def _given_names(grid: Grid, rows: np.ndarray, reach: np.ndarray, request: Request, remarks: Remarks) -> list[str]:
+    used = int(np.median(reach[rows]))
+    cells = len(grid.columns) if grid.widths is None else int(np.median(grid.widths[rows]))
+    layout = next((layout for layout in request.layouts if used <= len(layout) <= cells), None)
+    full = request.layouts[0]
+    if layout is None and request.predicting:
+        raise InputError(
+            f"{grid.origin.name} has {counted(cells, 'column')} and no header, but the run's files had {len(full)}: "
+            f"{shown(','.join(full), most=300)}. Give those, with or without the target, or add a header."
+        )
+    if layout is None:
+        raise InputError(
+            f"{grid.origin.name} has {counted(cells, 'column')}, but {counted(len(full), 'name')} for them. "
+            "Give one name for each column (--names, or @attribute in ARFF)."
+        )
+    if layout is not full:
+        remarks.notes.append(
+            f"{grid.origin.name} has no header, so its columns were taken to be {shown(','.join(layout), most=300)}."
+        )
+    return list(layout)
+
+
+def _lacks_row_name(grid: Grid, header: int, rows: np.ndarray, reach: np.ndarray) -> bool:
+    """R's write.table names every column but the first."""
+    if grid.widths is None or len(rows) < 2 or not (grid.widths[rows] == grid.widths[header] + 1).all():
+        return False
+    unique = pc.count_distinct(grid.columns[0].take(pa.array(rows))).as_py() == len(rows)
+    first_is_counter = grid.columns[0][int(rows[0])].as_py() == "1"
+    return unique and (reach[rows] > grid.widths[header]).any() and (first_is_counter or grid.origin.delimiter != ",")
+
+
+def _without_repeated_header(grid: Grid, header: int, rows: np.ndarray, remarks: Remarks) -> np.ndarray:
+    repeats = rows if len(grid.columns) > 1 else rows[:0]
+    for column in grid.columns:
+        if not len(repeats):
+            return rows
+        repeats = repeats[pc.equal(column.take(pa.array(repeats)), column[header]).to_numpy(zero_copy_only=False)]
+    if len(repeats):
+        _say_skipped(grid, repeats, "with the header again", remarks)
+    return np.setdiff1d(rows, repeats, assume_unique=True)
+
+
+def _is_units_row(row: Row, below: list[Row]) -> bool:
+    if any(_NUMBER_LIKE.fullmatch(cell) for cell in row):
+        return False
+    words = [
+        cell
+        for cell, *column in zip(row, *below[:20], strict=True)
+        if fold(cell) not in MISSING_NUMBERS and sum(bool(_NUMBER_LIKE.fullmatch(c)) for c in column) > len(column) / 2
+    ]
+    return len(words) > 1 or any(word[0] in "([" for word in words)
+
+
+def _without_footer(grid: Grid, rows: np.ndarray, filled: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
+    end = len(rows)
+    while end > max(1, len(rows) - 10):
+        last = rows[end - 1]
+        is_remark = width > 2 and filled[last] == 1 and grid.widths is not None and grid.widths[last] == 1
+        (row,) = grid.rows(rows[end - 1 : end])
+        if not (is_remark or row[0] == "```" or _is_total_row(grid, row, rows[: end - 1], filled[last] < width)):
+            break
+        end -= 1
+    if end < len(rows):
+        _say_skipped(grid, rows[end:], "of totals or remarks below the table", remarks)
+    return rows[:end]
+
+
+def _is_total_row(grid: Grid, row: Row, above: np.ndarray, has_gaps: bool) -> bool:
+    place = next((place for place, cell in enumerate(row) if cell and not _NUMBER_LIKE.fullmatch(cell)), None)
+    if place is None or not _TOTAL.fullmatch(fold(row[place])):
+        return False
+    taken = pa.array(above)
+    if pc.any(pc.equal(grid.columns[place].take(taken), row[place])).as_py():
+        return False  # an ordinary value of its column
+    pairs = zip(row, grid.columns, strict=True)
+    return has_gaps or any(_is_sum(cell, column.take(taken).to_pylist()) for cell, column in pairs)
+
+
+def _is_sum(cell: str, column: list[str]) -> bool:
+    try:
+        total, *parts = (float(text.replace(",", ".")) for text in [cell, *column] if text)
+    except ValueError:
+        return False
+    return total != 0 and len(parts) > 1 and math.isclose(total, sum(parts), rel_tol=1e-4)
+
+
+def _check_widths(grid: Grid, rows: np.ndarray, reach: np.ndarray, named: int, header: int | None) -> None:
+    if grid.widths is None:
+        return
+    allowed = named if header is None else max(named, grid.widths[header])
+    wrong = rows[(grid.widths[rows] < named) | (reach[rows] > allowed)]
+    if len(wrong):
+        cells = int(grid.widths[wrong[0]])
+        mend = (
+            "Complete the line or delete it."
+            if cells < named
+            else f"Put quotes around a value that contains {grid.origin.delimiter!r}, or give the right --delimiter."
+        )
+        raise InputError(
+            f"{grid.origin.name}, line {grid.lines[wrong[0]]}, has {counted(cells, 'cell')}, "
+            f"but the table has {counted(named, 'column')}. {mend}"
+        )
+
+
+def _say_skipped(grid: Grid, rows: Sequence[int] | np.ndarray, why: str, remarks: Remarks) -> None:
+    word = grid.origin.row_word
+    start = f"{'from ' * (len(rows) > 1)}{word} {grid.lines[rows[0]]}"
+    remarks.notes.append(f"Skipped {counted(len(rows), word)} {why} in {grid.origin.name} ({start}).")

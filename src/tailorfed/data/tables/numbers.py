@@ -1,0 +1,85 @@
+"""Numbers as people write them, read with a decimal point and with a decimal comma."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailorfed.data.tables.cells import matching
+
+_EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
+_CURRENCY = "[$€£¥₹₩₽]"
+_DECORATED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>{_CURRENCY})? ?(?P<inner>-)?"
+    rf"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?{_EXPONENT})(?P<trailing>-)?"
+    rf"(?: ?(?P<symbol>{_CURRENCY}|%|°[CF]?)| (?P<word>[^\W\d_][^\s\d]{{0,9}}))?(?(open)\))"
+)
+_NOT_UNITS = {"am", "pm"}
+_LONGEST = 60
+
+
+def _pattern(mark: str, separator: str) -> str:
+    grouped = (
+        rf"[1-9][0-9]{{0,2}}(?:[{separator} '][0-9]{{3}})+|[1-9][0-9]?(?:{separator}[0-9]{{2}})+{separator}[0-9]{{3}}"
+    )
+    return rf"[-+]?(?:(?:[0-9]+|{grouped})(?:{mark}[0-9]*)?|{mark}[0-9]+){_EXPONENT}"
+
+
+_WITH_POINT = _pattern(r"\.", ",")
+_WITH_COMMA = _pattern(",", r"\.")
+_INFINITE = r"(?i:[-+]?inf(?:inity)?)"
+
+
+def read_numbers(texts: pa.Array, unit: str | None = None) -> tuple[np.ndarray, np.ndarray, str]:
+    """Each text's value with a decimal point and with a decimal comma (NaN where it is none), and their unit.
+
+    `unit` is the only one to accept, "" being none. By default it is the one that the texts share, if they do.
+    """
+    point, comma = _read_plain(texts)
+    odd = np.flatnonzero(np.isnan(point) & np.isnan(comma))
+    odd = odd[matching(texts.take(pa.array(odd)), r"[^\pL]*\pN.*")]
+    if not len(odd):
+        return point, comma, unit or ""
+    plain, units = zip(*map(_undecorate, texts.take(pa.array(odd)).to_pylist()), strict=True)
+    if unit is None:
+        unit = _shared_unit([found for text, found in zip(plain, units, strict=True) if text], len(texts))
+    accepted = [text if found in ("", unit) else "" for text, found in zip(plain, units, strict=True)]
+    point[odd], comma[odd] = _read_plain(pa.array(accepted, pa.string()))
+    return point, comma, unit
+
+
+def _read_plain(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    point, comma = np.full((2, len(texts)), np.nan)
+    for values, pattern, separators in ((point, _WITH_POINT, ", '"), (comma, _WITH_COMMA, ". '")):
+        valid = matching(texts, f"{pattern}|{_INFINITE}")
+        digits = texts.filter(pa.array(valid))
+        for separator in separators:
+            digits = pc.replace_substring(digits, separator, "")
+        values[valid] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    return point, comma
+
+
+def _undecorate(text: str) -> tuple[str, str]:
+    """`($1,200)` gives `-1,200` and `$`. What is no number gives nothing."""
+    if len(text) > _LONGEST or any(unicodedata.category(character) == "No" for character in text):
+        return "", ""  # normalizing would turn 10² into 102
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
+    found = _DECORATED.fullmatch(text)
+    if not found:
+        return "", ""
+    minuses = sum(map(bool, (found["open"], found["sign"] == "-", found["inner"], found["trailing"])))
+    units = [found[part].casefold() for part in ("before", "symbol", "word") if found[part]]
+    if minuses > 1 or len(units) > 1 or _NOT_UNITS.intersection(units):
+        return "", ""
+    return "-" * minuses + found["digits"], "".join(units)
+
+
+def _shared_unit(units: list[str], distinct: int) -> str:
+    """A currency sign may be on some values only. Any other unit could change the scale, so nearly all must have it."""
+    unit, times = next(iter(Counter(filter(None, units)).most_common(1)), ("", 0))
+    return unit if re.fullmatch(_CURRENCY, unit) or times >= 0.9 * distinct else ""

@@ -1,0 +1,79 @@
+"""New rows, read and encoded as the training rows were."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from tailorfed.data.tables import limits
+from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.encoder import CategoryColumn, TableEncoder
+from tailorfed.data.tables.raw import RawTable, Request
+from tailorfed.data.tables.roles import client_texts
+from tailorfed.data.tables.sources import open_source
+from tailorfed.data.tables.spelling import category_key, counted, listed, shown
+from tailorfed.data.tables.table import NewRows, Remarks
+from tailorfed.errors import InputError, did_you_mean
+
+
+def read_for_prediction(source: Path | pd.DataFrame, encoder: TableEncoder, client_column: str | None) -> NewRows:
+    """One row of inputs for each row of `source`, in order. Columns that the encoder does not use are ignored."""
+    remarks, reading = Remarks(), encoder.reading
+    names = tuple(column.name for column in encoder.columns)
+    request = Request(
+        wanted=names if client_column is None else (*names, client_column),
+        layouts=reading.layouts,
+        sheet=reading.sheet,
+        delimiter=reading.delimiter,
+        encoding=reading.encoding,
+        predicting=True,
+    )
+    raw = open_source(source, request, remarks)
+    features = _named_as_in_training(raw, names)
+    if not len(raw):
+        raise InputError(f"{raw.name} has a header but no rows. Add the rows to predict.")
+    if len(raw) * encoder.width > limits.MOST_ENCODED_VALUES:
+        raise InputError(
+            f"{raw.name} has {len(raw):,} rows, and this model takes at most "
+            f"{limits.MOST_ENCODED_VALUES // encoder.width:,} at a time. Divide the file."
+        )
+    reader = ColumnReader(features, reading, remarks, predicting=True)
+    frame = pd.DataFrame(reader.read({column.name: column.kind for column in encoder.columns}))
+    _say_surprises(encoder, frame, remarks)
+    clients = client_texts(raw, None if client_column is None else raw.find(client_column))
+    return NewRows(encoder.encode(frame), clients, (*remarks.notes, *remarks.warnings))
+
+
+def _named_as_in_training(raw: RawTable, names: tuple[str, ...]) -> RawTable:
+    found = {name: raw.find(name) for name in names}
+    if absent := [name for name, column in found.items() if column is None]:
+        spare = [column for column in raw.columns if column not in found.values()]
+        advice = did_you_mean(absent[0], spare)
+        raise InputError(
+            f"{raw.name} has no column {listed(absent)}, which the model was trained with. "
+            f"{advice if advice.startswith('Did') else 'Add it to the header; its cells may be empty.'}"
+        )
+    return replace(raw, columns={name: raw.columns[column] for name, column in found.items() if column is not None})
+
+
+def _say_surprises(encoder: TableEncoder, frame: pd.DataFrame, remarks: Remarks) -> None:
+    never_missing = []
+    for column in encoder.columns:
+        values = frame[column.name]
+        if column.kind != "text" and not column.flag_missing and values.isna().any():
+            never_missing.append(column.name)
+        if isinstance(column, CategoryColumn):
+            known = set(column.values)
+            if new := [text for text in values.cat.categories if category_key(text) not in known]:
+                how = "were rare or absent" if column.flag_other else "were not seen"
+                remarks.notes.append(
+                    f"Column {shown(column.name)} has values that {how} in training, in "
+                    f"{counted(int(values.isin(new).sum()), 'row')}: {listed(new)}. They count as 'other'."
+                )
+    if never_missing:
+        remarks.notes.append(
+            f"Values are missing in {listed(never_missing)}, which had none missing in training. "
+            "Numbers and dates count as average, and categories as none."
+        )

@@ -1,0 +1,118 @@
+"""A table whose columns have names but no meaning yet, and which knows where each row came from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from tailorfed.data.tables.spelling import name_key, shown
+from tailorfed.errors import InputError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is known of a file before it is opened."""
+
+    wanted: tuple[str, ...] = ()  # names that the header should have; they tell it from a title
+    layouts: tuple[tuple[str, ...], ...] = ()  # names for a file without a header, the likeliest first
+    ignored: tuple[str, ...] = ()  # columns that the files of a folder need not share
+    sheet: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    predicting: bool = False  # then only `wanted` matters, and the rest was remembered from another file
+
+    @cached_property
+    def wanted_keys(self) -> frozenset[str]:
+        return frozenset(map(name_key, self.wanted))
+
+    def matches(self, row: Iterable[str | None]) -> int:
+        """How many wanted names the row has."""
+        return len(self.wanted_keys & {name_key(cell) for cell in row if cell})
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str  # as messages show it
+    stem: str = ""
+    row_word: str = "line"
+    delimiter: str | None = None
+
+
+@dataclass(frozen=True)
+class RawTable:
+    name: str
+    columns: dict[str, pa.Array]
+    origins: tuple[Origin, ...]
+    origin_of: np.ndarray  # per row, its place in `origins`
+    lines: np.ndarray  # per row, the line number or index label that the user sees
+    is_folder: bool = False
+    categorical: frozenset[str] = frozenset()  # numbers that the source itself declares to be categories
+
+    @classmethod
+    def of(cls, origin: Origin, names: Sequence[str], columns: Sequence[pa.Array], lines: np.ndarray) -> RawTable:
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"{origin.name} has two columns named {shown(twice[0])}. Give each column its own name.")
+        named = dict(zip(names, columns, strict=True))
+        return cls(origin.name, named, (origin,), np.zeros(len(lines), dtype=np.int64), lines)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, row: int | np.integer) -> str:
+        origin = self.origins[self.origin_of[row]]
+        return f"{origin.name}, {origin.row_word} {self.lines[row]}"
+
+    def keep(self, mask: np.ndarray) -> RawTable:
+        if mask.all():
+            return self
+        rows = pa.array(np.flatnonzero(mask))
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, origin_of=self.origin_of[mask], lines=self.lines[mask])
+
+    @cached_property
+    def _by_key(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        for name in self.columns:
+            key = name_key(name)
+            found[key] = None if key in found else name
+        return found
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, or the only one that differs from it just in case and spacing."""
+        return name if name in self.columns else self._by_key.get(name_key(name))
+
+    def require(self, name: str, option: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise InputError(f"{self.name} has no column {shown(name)} ({option}). {self.advice_on(name)}")
+        return found
+
+    def advice_on(self, name: str) -> str:
+        numbers = sum(column.lstrip("-+").replace(".", "", 1).isdecimal() for column in self.columns)
+        hint = " If the file has no header, name its columns with --names A,B,..." if numbers else ""
+        return did_you_mean(name, self.columns) + hint
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every cell of a text file or sheet, titles and header included. Cells are trimmed, and "" where absent."""
+
+    origin: Origin
+    columns: list[pa.Array]
+    lines: np.ndarray
+    widths: np.ndarray | None  # how many cells each line had; None for a sheet, where that says nothing
+
+    def rows(self, places: np.ndarray) -> list[tuple[str, ...]]:
+        taken = pa.array(places, pa.int64())
+        return list(zip(*(column.take(taken).to_pylist() for column in self.columns), strict=True))
+
+
+def text_columns(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:
+    padded = (row if len(row) == width else [*row, *[""] * (width - len(row))] for row in rows)
+    columns = zip(*padded, strict=True) if rows else [()] * width
+    return [pa.array(column, pa.string()) for column in columns]

@@ -1,0 +1,190 @@
+"""A table to train on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.options import DataOptions
+from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.encoder import Reading
+from tailorfed.data.tables.raw import RawTable, Request
+from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
+from tailorfed.data.tables.sources import open_source
+from tailorfed.data.tables.spelling import counted, listed, shown
+from tailorfed.data.tables.table import Kind, Remarks, Table
+from tailorfed.data.tables.target import Goal, find_goal, make_target, possible_columns, target_kind
+from tailorfed.errors import InputError
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """The table's own names for the columns that the options speak of."""
+
+    goal: Goal
+    client: str | None
+    split: str | None
+    time: str | None
+    features: tuple[str, ...]
+    forced: dict[str, Kind]
+
+
+def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
+    """Read a file, a folder of tables (one per client) or a DataFrame."""
+    remarks = Remarks()
+    raw = open_source(source, _request(options), remarks)
+    roles = _find_roles(raw, options)
+    reading = _given_reading(raw, roles, options)
+    raw, clients = _complete_rows(raw, roles, reading, remarks)
+
+    reader = ColumnReader(raw, reading, remarks)
+    kinds = {name: roles.forced.get(name) or reader.infer_kind(name) for name in roles.features}
+    goal = roles.goal
+    kinds[goal.column] = target_kind(reader, goal, options.task, roles.forced.get(goal.column))
+    if roles.time is not None:
+        kinds[roles.time] = _time_kind(reader, roles.time)
+    values = reader.read(kinds)
+    numbers = values[goal.column] if kinds[goal.column] == "number" else None
+    target = make_target(reader, goal, options.task, numbers, remarks)
+
+    units = {name: unit for name in roles.features if kinds[name] == "number" and (unit := reader.units.get(name))}
+    found = {"units": units, "decimal": reader.decimal.found, "date_order": reader.date_order.found}
+    declared: dict[str, Kind] = dict.fromkeys(raw.categorical, "category")
+    return Table(
+        features=pd.DataFrame({name: values[name] for name in roles.features}),
+        client=clients,
+        client_column=roles.client,
+        target_name=goal.name,
+        task=target.task,
+        target=target.values,
+        classes=target.classes,
+        label_type=target.label_type,
+        split=None if roles.split is None else read_split(raw, roles.split),
+        time=None if roles.time is None else _sortable(values[roles.time]),
+        notes=tuple(remarks.notes),
+        warnings=tuple(remarks.warnings),
+        reading=reading.model_copy(update=found),
+        forced=declared | roles.forced,
+    )
+
+
+def _request(options: DataOptions) -> Request:
+    named = (options.client, options.split_column, options.time, *possible_columns(options.target or ""))
+    return Request(
+        wanted=tuple(name for name in named if name),
+        layouts=(options.names,) if options.names else (),
+        ignored=options.drop,
+        sheet=options.sheet,
+        delimiter=options.delimiter,
+        encoding=options.encoding,
+    )
+
+
+def _find_roles(raw: RawTable, options: DataOptions) -> _Roles:
+    if not len(raw):
+        raise InputError(f"{raw.name} has a header but no rows. Export it again.")
+    if options.target is None:
+        raise InputError(f"Say which column to predict with --target. {raw.name} has {listed(raw.columns, most=30)}.")
+    goal = find_goal(raw, options.target)
+    option_of = {goal.column: "--target"}
+
+    def claim(name: str | None, option: str) -> str | None:
+        column = None if name is None else raw.require(name, option)
+        if column is not None and option_of.setdefault(column, option) != option:
+            raise InputError(f"Column {shown(column)} is given to both {option_of[column]} and {option}. Choose one.")
+        return column
+
+    client = claim(options.client, "--client")
+    split = claim(options.split_column, "--split-column")
+    time = claim(options.time, "--time")
+    dropped = {raw.require(name, "--drop") for name in options.drop}
+    if goal.column in dropped and not goal.comparison:
+        raise InputError(f"Column {shown(goal.column)} is given to both --target and --drop. Choose one.")
+    features = tuple(name for name in raw.columns if name not in option_of and name not in dropped)
+    if not features:
+        raise InputError(f"{raw.name} has no column left to learn from. Add one, or --drop fewer.")
+    return _Roles(goal, client, split, time, features, _forced_kinds(raw, options))
+
+
+def _forced_kinds(raw: RawTable, options: DataOptions) -> dict[str, Kind]:
+    forced: dict[str, Kind] = {}
+    asked: tuple[tuple[str, Kind], ...] = (("categorical", "category"), ("numeric", "number"), ("text", "text"))
+    for option, kind in asked:
+        for name in getattr(options, option):
+            if forced.setdefault(raw.require(name, f"--{option}"), kind) != kind:
+                raise InputError(f"Give column {shown(name)} to only one of --categorical, --numeric and --text.")
+    return forced
+
+
+def _given_reading(raw: RawTable, roles: _Roles, options: DataOptions) -> Reading:
+    everywhere: list[str] = []
+    in_column: dict[str, tuple[str, ...]] = {}
+    for marker in options.missing:
+        cuts = [place for place, character in enumerate(marker) if character == "=" and marker[:place].strip("<>= ")]
+        if not cuts:
+            everywhere.append(marker)
+            continue
+        cut = next((place for place in cuts if raw.find(marker[:place])), cuts[0])
+        column = raw.require(marker[:cut], "--missing")
+        in_column[column] = (*in_column.get(column, ()), marker[cut + 1 :].strip())
+
+    layouts: list[tuple[str, ...]] = []
+    if options.names:
+        names = tuple(raw.find(name) or name for name in options.names)
+        unlabelled = tuple(name for name in names if name != roles.goal.column)
+        needed = tuple(name for name in names if name in roles.features or name == roles.client)
+        layouts = [names, unlabelled, needed, tuple(name for name in needed if name != roles.client)]
+    return Reading(
+        layouts=tuple(dict.fromkeys(layouts)),
+        missing=tuple(everywhere),
+        missing_in=in_column,
+        sheet=options.sheet,
+        delimiter=options.delimiter,
+        encoding=options.encoding,
+        decimal=options.decimal,
+        date_order=options.date_order,
+    )
+
+
+def _complete_rows(
+    raw: RawTable, roles: _Roles, reading: Reading, remarks: Remarks
+) -> tuple[RawTable, np.ndarray | None]:
+    """The rows that have a target, a client and a time, and their clients."""
+    reader = ColumnReader(raw, reading, Remarks())
+    clients = client_texts(raw, roles.client)
+    lacks = [("target", roles.goal.column, reader.absent(roles.goal.column))]
+    if clients is not None and roles.client is not None:
+        lacks.append(("client", roles.client, np.isin(clients, ["", *reading.missing_in.get(roles.client, ())])))
+    else:
+        check_one_file_each(raw)
+    if roles.time is not None:
+        lacks.append(("time", roles.time, reader.absent(roles.time)))
+
+    keep = np.ones(len(raw), dtype=bool)
+    for role, column, lacking in lacks:
+        rows = np.flatnonzero(lacking & keep)
+        keep &= ~lacking
+        if not keep.any():
+            raise InputError(f"No row of {raw.name} is left: the {role} column {shown(column)} has no values. Fill it.")
+        if len(rows):
+            remarks.notes.append(
+                f"Left out {counted(len(rows), 'row')} without a {role} in {shown(column)} "
+                f"({'the first is ' * (len(rows) > 1)}{raw.where(rows[0])})."
+            )
+    if clients is not None:
+        clients = clients[keep] if roles.client is None else merge_spellings(clients[keep], remarks)
+    return raw.keep(keep), clients
+
+
+def _time_kind(reader: ColumnReader, name: str) -> Kind:
+    kind = reader.infer_kind(name)
+    if kind in ("number", "date"):
+        return kind
+    return "number" if reader.cells(name).text_at(0).isdecimal() else "date"
+
+
+def _sortable(times: np.ndarray) -> np.ndarray:
+    return (times - np.datetime64(0, "us")) / np.timedelta64(1, "s") if times.dtype.kind == "M" else times

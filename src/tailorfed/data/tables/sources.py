@@ -1,0 +1,145 @@
+"""A file, a folder or a DataFrame as one raw table."""
+
+from __future__ import annotations
+
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tailorfed.data.tables import limits
+from tailorfed.data.tables.arff import read_arff
+from tailorfed.data.tables.cells import as_text
+from tailorfed.data.tables.decoding import decode
+from tailorfed.data.tables.delimited import read_delimited
+from tailorfed.data.tables.files import TABLE_ENDINGS, is_table, read_bytes, split_name
+from tailorfed.data.tables.layout import find_table
+from tailorfed.data.tables.raw import Origin, RawTable, Request
+from tailorfed.data.tables.spelling import counted, listed, name_key, name_words, shown
+from tailorfed.data.tables.table import Remarks
+from tailorfed.data.tables.typed import read_frame, read_parquet
+from tailorfed.data.tables.workbook import read_workbook
+from tailorfed.errors import InputError
+
+_DOCUMENT_WORDS = {"readme", "license", "licence", "copying", "changelog", "citation", "codebook"}
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_MOST_REMARKS = 6
+
+
+def open_source(source: Path | pd.DataFrame, request: Request, remarks: Remarks) -> RawTable:
+    if isinstance(source, pd.DataFrame):
+        return read_frame(source, request)
+    path = Path(source)
+    return _read_folder(path, request, remarks) if path.is_dir() else _read_file(path, request, remarks)
+
+
+def _read_file(path: Path, request: Request, remarks: Remarks) -> RawTable:
+    stem, ending = split_name(path)
+    origin = Origin(str(path), unicodedata.normalize("NFC", stem))
+    content = read_bytes(path)
+    if content.startswith(_OLD_OFFICE):
+        raise InputError(f"{path} is an old .xls workbook or has a password. Save it as plain xlsx or CSV.")
+    if ending in (".parquet", ".pq") or (content.startswith(b"PAR1") and content.endswith(b"PAR1")):
+        return read_parquet(origin, content)
+    if ending in (".xlsx", ".xlsm") or content.startswith(b"PK\x03\x04"):
+        return find_table(read_workbook(origin, content, request, remarks), request, remarks)
+    text = decode(origin.name, content, request.encoding, remarks, prefer_utf8=request.predicting)
+    if ending == ".arff":
+        grid, names = read_arff(origin, text)
+        given = () if request.predicting else request.layouts
+        return find_table(grid, Request(layouts=given or (names,)), remarks)
+    return find_table(read_delimited(origin, text, request), request, remarks)
+
+
+def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
+    try:
+        entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
+    except OSError as error:
+        raise InputError(f"{folder} cannot be read: {error.strerror}.") from None
+    paths = [path for path in entries if path.is_file() and is_table(path) and not _is_document(path)]
+    if not paths:
+        raise InputError(
+            f"{folder} holds no tables. Their names end in {', '.join(TABLE_ENDINGS)}, or also .gz or .xz."
+        )
+    if skipped := sorted(set(entries) - set(paths)):
+        remarks.notes.append(f"Skipped what is not a table in {folder}: {listed(path.name for path in skipped)}.")
+
+    of_files = Remarks()
+    txt_may_be_prose = any(split_name(path)[1] != ".txt" for path in paths)
+    parts, cells, size = [], 0, 0
+    for path in paths:
+        may_be_prose = txt_may_be_prose and split_name(path)[1] == ".txt"
+        part = _read_if_table(path, request, of_files) if may_be_prose else _read_file(path, request, of_files)
+        if part is not None and not len(part):
+            of_files.warnings.append(f"Skipped {path}, which has a header but no rows.")
+        elif part is not None:
+            parts.append(part)
+            cells += len(part)
+            size += sum(column.nbytes for column in part.columns.values() if pa.types.is_string(column.type))
+            limits.check_shape(str(folder), cells, len(part.columns))
+            limits.check_unpacked(str(folder), size)
+    for said, to in ((of_files.notes, remarks.notes), (of_files.warnings, remarks.warnings)):
+        to += said[:_MOST_REMARKS]
+        if len(said) > _MOST_REMARKS:
+            to.append(f"There are {counted(len(said) - _MOST_REMARKS, 'more remark')} like these on other files.")
+    if not parts:
+        raise InputError(f"The tables in {folder} have no rows. Export them again.")
+    return _join(folder, parts, request)
+
+
+def _is_document(path: Path) -> bool:
+    return not _DOCUMENT_WORDS.isdisjoint(name_words(path.name.lower()))
+
+
+def _read_if_table(path: Path, request: Request, remarks: Remarks) -> RawTable | None:
+    """A .txt file among tables of other kinds is often a description of them."""
+    own = Remarks()
+    try:
+        part = _read_file(path, request, own)
+        if not request.matches(part.columns):
+            raise InputError("It lacks the columns that were named.")
+    except InputError as error:
+        remarks.warnings.append(f"Skipped {path}, which does not look like the other tables. {error}")
+        return None
+    remarks.notes += own.notes
+    remarks.warnings += own.warnings
+    return part
+
+
+def _join(folder: Path, parts: list[RawTable], request: Request) -> RawTable:
+    ignored = set(map(name_key, request.ignored))
+    owner: dict[str, RawTable] = {}
+    first_spelling: dict[str, str] = {}
+    for part in parts:
+        for name in part.columns:
+            if name not in owner and (name_key(name) not in first_spelling or part is parts[0]):
+                owner[name] = part
+                first_spelling.setdefault(name_key(name), name)
+
+    columns = {}
+    for name, having in owner.items():
+        needed = name_key(name) in request.wanted_keys if request.predicting else name_key(name) not in ignored
+        pieces = []
+        for part in parts:
+            found = part.find(name)
+            if found is None and needed and not name.startswith("Unnamed: "):
+                raise InputError(
+                    f"{part.name} has no column {shown(name)}, which {having.name} has. {part.advice_on(name)} "
+                    "Give every file the same columns, or leave this one out with --drop."
+                )
+            pieces.append(pa.nulls(len(part), pa.string()) if found is None else part.columns[found])
+        if len({piece.type for piece in pieces}) > 1:
+            pieces = [as_text(piece, name, part.name) for piece, part in zip(pieces, parts, strict=True)]
+        columns[name] = pa.concat_arrays(pieces)
+    return replace(
+        parts[0],
+        name=str(folder),
+        columns=columns,
+        origins=tuple(part.origins[0] for part in parts),
+        origin_of=np.repeat(np.arange(len(parts)), [len(part) for part in parts]),
+        lines=np.concatenate([part.lines for part in parts]),
+        is_folder=True,
+    )

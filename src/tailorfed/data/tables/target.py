@@ -1,0 +1,185 @@
+"""The column to predict: its task, its classes and its values."""
+
+from __future__ import annotations
+
+import operator
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorfed.data.tables import limits
+from tailorfed.data.tables.cells import Cells
+from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.raw import RawTable
+from tailorfed.data.tables.spelling import category_key, counted, listed, name_words, shown
+from tailorfed.data.tables.table import Kind, LabelType, Remarks, Task
+from tailorfed.errors import InputError, did_you_mean
+
+_COMPARISON = re.compile(r"(.+?)\s*(>=|<=|==|!=|>|<)\s*(.+)")
+_OPERATORS = {
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+_CLASS_WORDS = {"class", "label", "category", "activity", "type", "digit", "species"}
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What `--target` asks for: a column, perhaps compared with a value."""
+
+    column: str
+    comparison: str | None = None
+    value: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}{self.comparison or ''}{self.value}"
+
+
+@dataclass(frozen=True)
+class Target:
+    task: Task
+    values: np.ndarray
+    classes: tuple[str, ...] = ()
+    label_type: LabelType = "float"
+
+
+def possible_columns(target: str) -> tuple[str, ...]:
+    compared = _COMPARISON.fullmatch(target)
+    return (target, compared[1]) if compared else (target,)
+
+
+def find_goal(raw: RawTable, target: str) -> Goal:
+    compared = _COMPARISON.fullmatch(target)
+    if raw.find(target) is not None or not compared:
+        return Goal(raw.require(target, "--target"))
+    return Goal(raw.require(compared[1], "--target"), compared[2], compared[3].strip("'\" "))
+
+
+def target_kind(reader: ColumnReader, goal: Goal, task: Task | None, forced: Kind | None) -> Kind:
+    if goal.comparison in ("==", "!=") and not _NUMBER.fullmatch(goal.value):
+        return "category"
+    if goal.comparison or task == "regression" or forced == "number":
+        return "number"
+    if forced:
+        return "category"
+    return "number" if reader.infer_kind(goal.column) == "number" else "category"
+
+
+def make_target(
+    reader: ColumnReader, goal: Goal, task: Task | None, numbers: np.ndarray | None, remarks: Remarks
+) -> Target:
+    """`numbers` are the column's values, if it holds numbers."""
+    raw = reader.raw
+    if numbers is not None:
+        for row in np.flatnonzero(np.isnan(numbers))[:1]:
+            raise InputError(f"{raw.where(row)}: the target {shown(goal.column)} is no finite number. Empty the cell.")
+    if goal.comparison:
+        if task == "regression":
+            raise InputError(f"--target {shown(goal.name)} gives two classes, so leave out --task regression.")
+        target = Target("classification", _compare(reader, goal, numbers).astype(np.int64), ("0", "1"), "integer")
+    elif numbers is None:
+        target = _word_classes(reader.cells(goal.column))
+    elif (task or _infer_task(goal.column, numbers)) == "classification":
+        target = _number_classes(reader.cells(goal.column), numbers)
+    else:
+        target = Target("regression", numbers)
+
+    if target.values.min() == target.values.max():
+        only = target.classes[target.values[0]] if target.classes else f"{target.values[0]:g}"
+        raise InputError(
+            f"The target {shown(goal.name)} is {shown(only)} in every row of {raw.name}, so there is nothing to learn. "
+            "Choose another --target."
+        )
+    if target.task == "classification":
+        _check_classes(raw, goal, target, numbers is not None, remarks)
+        found = f"{len(target.classes):,} classes ({listed(target.classes, most=12)})"
+        doubtful, other = numbers is not None and len(target.classes) > 2, "regression"
+    else:
+        found = f"numbers from {target.values.min():g} to {target.values.max():g}"
+        doubtful, other = bool((target.values % 1 == 0).all()), "classification"
+    mend = f" If that is wrong, add --task {other}." if doubtful and task is None else ""
+    remarks.notes.append(f"Task: {target.task}. The target {shown(goal.name)} has {found}.{mend}")
+    return target
+
+
+def _infer_task(name: str, numbers: np.ndarray) -> Task:
+    values, counts = np.unique(numbers, return_counts=True)
+    if len(values) <= 2:
+        return "classification"
+    if (values % 1 != 0).any():
+        return "regression"
+    numbered = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
+    balanced = counts.min() * 4 >= counts.max()
+    named = name_words(name)[-1:] and not _CLASS_WORDS.isdisjoint(name_words(name)[-2:])
+    are_classes = len(values) <= (
+        limits.MOST_CLASSES if named else 30 if numbered and balanced else 12 if numbered else 10
+    )
+    return "classification" if are_classes and len(numbers) >= 2 * len(values) else "regression"
+
+
+def _compare(reader: ColumnReader, goal: Goal, numbers: np.ndarray | None) -> np.ndarray:
+    compare = _OPERATORS[goal.comparison or "=="]
+    if numbers is not None:
+        if not _NUMBER.fullmatch(goal.value):
+            raise InputError(f"--target {shown(goal.name)} must compare with a number, as in '{goal.column}>0.5'.")
+        return compare(numbers, float(goal.value))
+    cells = reader.cells(goal.column)
+    texts = cells.texts.to_pylist()
+    equal = np.array([category_key(text) == category_key(goal.value) for text in texts])
+    if not equal.any():
+        raise InputError(
+            f"Column {shown(goal.column)} is never {shown(goal.value)} (--target). {did_you_mean(goal.value, texts)}"
+        )
+    return compare(cells.per_row(equal, False), True)
+
+
+def _number_classes(cells: Cells, numbers: np.ndarray) -> Target:
+    values, classes = np.unique(numbers, return_inverse=True)
+    # The user's spelling, unless Python could not read it back as the number, as with 1,5.
+    spellings = [
+        text if _NUMBER.fullmatch(text) and float(text) == value else repr(float(value)).removesuffix(".0")
+        for text, value in zip(_commonest_spellings(cells, classes), values, strict=True)
+    ]
+    whole = all(re.fullmatch(r"[-+]?[0-9]+", text) for text in spellings)
+    return Target("classification", classes.astype(np.int64), tuple(spellings), "integer" if whole else "float")
+
+
+def _word_classes(cells: Cells) -> Target:
+    keys = [category_key(text) for text in cells.texts.to_pylist()]
+    ordered = sorted(set(keys), key=lambda key: (0, float(key), key) if _NUMBER.fullmatch(key) else (1, 0.0, key))
+    number_of = {key: number for number, key in enumerate(ordered)}
+    classes = cells.per_row(np.array([number_of[key] for key in keys], dtype=np.int64), -1)
+    spellings = tuple(_commonest_spellings(cells, classes))
+    whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", text) for text in spellings)
+    label_type: LabelType = "boolean" if ordered == ["false", "true"] else "integer" if whole else "text"
+    return Target("classification", classes, spellings, label_type)
+
+
+def _commonest_spellings(cells: Cells, classes: np.ndarray) -> list[str]:
+    class_of = np.zeros(len(cells.texts), dtype=np.int64)
+    class_of[cells.codes] = classes
+    order = np.lexsort((-cells.counts, class_of))
+    return cells.texts.take(order[np.unique(class_of[order], return_index=True)[1]]).to_pylist()
+
+
+def _check_classes(raw: RawTable, goal: Goal, target: Target, are_numbers: bool, remarks: Remarks) -> None:
+    counts = np.bincount(target.values)
+    if len(counts) > limits.MOST_CLASSES or len(counts) > max(20, 0.8 * len(raw)):
+        mend = "Use --task regression." if are_numbers else "Choose another --target, or group its values."
+        raise InputError(
+            f"The target {shown(goal.name)} has {len(counts):,} different values in {counted(len(raw), 'row')}, "
+            f"too many for classes (they must repeat, and the limit is {limits.MOST_CLASSES:,}). {mend}"
+        )
+    single = np.flatnonzero(counts == 1)
+    if len(single) and len(raw) >= 10 * len(counts):
+        remarks.warnings.append(
+            f"Only one row has the label {listed(target.classes[number] for number in single)} "
+            f"({raw.where(np.argmax(target.values == single[0]))}). If it is a slip, correct it or add --missing."
+        )
