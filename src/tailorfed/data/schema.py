@@ -2,11 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+from tailorfed.data.tables.encoder import TableEncoder
 
 Task = Literal["classification", "regression"]
+
+
+class ArrayInputs(BaseModel):
+    """Arrays are used as they are."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Literal["array"] = "array"
+    tokens: bool = False  # x is int64 rather than float32
+
+
+class ImageInputs(BaseModel):
+    """Images are resized to the input shape (channels, height, width), and a pixel p becomes p / 127.5 - 1."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Literal["image"] = "image"
+
+
+Inputs = Annotated[ArrayInputs | ImageInputs | TableEncoder, Field(discriminator="kind")]
 
 
 class Schema(BaseModel):
@@ -21,7 +43,7 @@ class Schema(BaseModel):
     target_mean: float = 0.0  # regression: user's units = output * target_scale + target_mean
     target_scale: float = 1.0
     input_shape: tuple[int, ...]
-    inputs: Any = None  # how raw inputs become x
+    inputs: Inputs = ArrayInputs()  # how raw inputs become x
 
     @property
     def outputs(self) -> int:

@@ -1,0 +1,162 @@
+"""Loaded data, from which each seed prepares a federation."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from functools import cached_property
+
+import numpy as np
+
+from tailorfed.data.examples import Examples, Target
+from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.options import DataOptions
+from tailorfed.data.owners import Owners
+from tailorfed.data.phrases import counted, some_of
+from tailorfed.data.schema import Schema
+from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, draw_split, grouped_rows
+from tailorfed.errors import InputError
+
+
+def _mean_and_scale(values: np.ndarray, owners: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation, from each client's count, mean and sum of squares about that mean."""
+    counts = np.bincount(owners)
+    means = np.bincount(owners, weights=values) / np.maximum(counts, 1)
+    squares = np.bincount(owners, weights=(values - means[owners]) ** 2)
+    mean = (counts * means).sum() / counts.sum()
+    return float(mean), float(np.sqrt((squares + counts * (means - mean) ** 2).sum() / counts.sum()))
+
+
+def _refuse_constant(target: Target, values: np.ndarray, rows: str, mend: str) -> None:
+    if values.min() == values.max():
+        only = f"the class {target.classes[values[0]]!r}" if target.task == "classification" else f"{values[0]:g}"
+        raise InputError(f"The target {target.name!r} is {only} in {rows}, so there is nothing to learn. {mend}")
+
+
+class Dataset:
+    """Labelled rows and who owns them. `tailorfed.load` makes one, and `tailorfed.run` takes it.
+
+    Attributes:
+        options: How the data was read.
+        source: What `load` can be given again, with `options`, for the same data. None for data in memory.
+        clients: The clients' names in natural order.
+        groups: The clients of each group that the partition `groups:N` planted, or None.
+    """
+
+    def __init__(
+        self,
+        examples: Examples,
+        owners: Owners,
+        options: DataOptions,
+        source: str | None,
+        groups: tuple[tuple[str, ...], ...] | None = None,
+    ) -> None:
+        target = examples.target
+        _refuse_constant(target, target.values, f"every row of {examples.origin}", "Check the labels, or --target.")
+        self._examples = examples
+        self._owners = owners
+        self.options = options
+        self.source = source
+        self.clients = owners.names
+        self.groups = groups
+
+    def __len__(self) -> int:
+        return len(self._owners.index)
+
+    def __repr__(self) -> str:
+        return f"<Dataset from {self._examples.origin}: {self._description()}>"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """SHA-256 of the rows, labels and owners as loaded, wherever they were read from."""
+        examples, target = self._examples, self._examples.target
+        described = json.dumps([target.name, target.task, target.classes, self.clients])
+        parts = [described, target.values, self._owners.index, examples.split, examples.time]
+        digest = hashlib.sha256()
+        for part in (*parts, *examples.features.content()):
+            if isinstance(part, np.ndarray):
+                digest.update(f"{part.dtype.str}{part.shape}".encode())
+                digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+            else:
+                digest.update(json.dumps(part).encode())
+        return digest.hexdigest()
+
+    def prepare(self, seed: int = 0) -> Federation:
+        """Splits each client's rows, fits the encoders on the training rows alone, and encodes."""
+        examples, target, options = self._examples, self._examples.target, self.options
+        split = examples.split
+        if split is None:
+            split = draw_split(
+                self._owners, seed=seed, val_share=options.val_share, test_share=options.test_share, time=examples.time
+            )
+        parts = grouped_rows(self._owners, split, examples.time)
+        train_rows, train_offsets = parts[0]
+        if not len(train_rows):
+            raise InputError(f"No row of {examples.origin} is marked 'train'. Mark the rows to train on.")
+        known = target.values[train_rows]
+        _refuse_constant(target, known, f"every training row of {examples.origin}", "Add rows, or split differently.")
+
+        mean, scale, y = 0.0, 1.0, target.values
+        if target.task == "regression":
+            with np.errstate(all="ignore"):
+                mean, scale = _mean_and_scale(known, self._owners.index[train_rows])
+                y = ((y - mean) / scale).astype(np.float32)
+            if not (np.isfinite(scale) and np.isfinite(y).all()):
+                raise InputError(f"The values of the target {target.name!r} are too extreme to scale. Change its unit.")
+
+        encoding = examples.features.fit(train_rows, train_offsets)
+        train, val, test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in parts)
+        schema = Schema(
+            task=target.task,
+            target=target.name,
+            client_column=examples.client_column,
+            classes=target.classes,
+            label_type=target.label_type,
+            target_mean=mean,
+            target_scale=scale,
+            input_shape=encoding.shape,
+            inputs=encoding.inputs,
+        )
+        how = "as marked" if examples.split is not None else "at random" if examples.time is None else "in time order"
+        summary = f"{self._description()}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
+        notes = (summary, *examples.notes, *encoding.notes, *self._split_notes(train, val, test))
+        warnings = (*examples.warnings, *encoding.warnings, *self._split_warnings(train, val, test))
+        return Federation(self.clients, train, val, test, schema, notes, warnings)
+
+    def _description(self) -> str:
+        target = self._examples.target
+        task = f"{target.task} of {target.name!r}"
+        if target.task == "classification":
+            task += f" with {len(target.classes):,} classes"
+        return f"{counted(len(self), 'row')}, {counted(len(self.clients), 'client')}, {task}"
+
+    def _naming(self, chosen: np.ndarray) -> str:
+        names = [self.clients[client] for client in np.flatnonzero(chosen)]
+        return f"{counted(len(names), 'client')} ({some_of(names)})"
+
+    def _split_notes(self, train: Rows, val: Rows, test: Rows) -> list[str]:
+        notes = []
+        if not len(val):
+            notes.append("There are no validation rows, so nothing is selected and the last round counts.")
+        unscored = (test.sizes == 0) & (train.sizes > 0)
+        if len(test) and unscored.any():
+            drawn = self._examples.split is None
+            reason = f"fewer than {FEWEST_ROWS_TO_HOLD_OUT} rows" if drawn else "no rows marked 'test'"
+            notes.append(f"{self._naming(unscored)} with {reason} will train but cannot be scored.")
+        return notes
+
+    def _split_warnings(self, train: Rows, val: Rows, test: Rows) -> list[str]:
+        warnings = []
+        if len(self.clients) == 1:
+            warnings.append(f"There is only one client, {self.clients[0]!r}, so nobody has anyone to learn from.")
+        if not len(test):
+            warnings.append("There are no test rows, so the models can be trained but not scored.")
+        if (train.sizes == 0).any():
+            warnings.append(f"{self._naming(train.sizes == 0)} with no training rows can only use what others learn.")
+        classes = self._examples.target.classes
+        if classes:
+            unseen = [classes[label] for label in np.flatnonzero(np.bincount(train.y, minlength=len(classes)) == 0)]
+            if unseen:
+                named = f"{counted(len(unseen), 'class', 'classes')} ({some_of(unseen)})"
+                warnings.append(f"No client has a training row of {named}, which no model will learn to predict.")
+        return warnings

@@ -1,0 +1,56 @@
+"""What every reader gives: labelled rows, not yet split or encoded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from tailorfed.data.owners import Owners
+from tailorfed.data.schema import Inputs, Task
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    task: Task
+    values: np.ndarray  # int64 class numbers, or float64 in the user's units
+    classes: tuple[str, ...] = ()
+    label_type: Literal["text", "integer", "float", "boolean"] = "text"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Features with their encoder fitted."""
+
+    inputs: Inputs
+    shape: tuple[int, ...]
+    take: Callable[[np.ndarray], np.ndarray]  # row numbers to a new array of model inputs
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Features(Protocol):
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray) -> Encoding:
+        """Client `i` trains on the rows `train_rows[offsets[i]:offsets[i + 1]]`."""
+
+    def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[Features, str]:
+        """A copy in which each client's features are changed in its own way, and a sentence that says how."""
+
+    def content(self) -> Iterator[np.ndarray | str]:
+        """Everything that the fingerprint must cover."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    origin: str  # what messages call the data
+    features: Features
+    target: Target
+    owners: Owners | None = None
+    client_column: str | None = None
+    split: np.ndarray | None = None  # int8: TRAIN, VAL or TEST
+    time: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

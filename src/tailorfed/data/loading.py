@@ -1,0 +1,146 @@
+"""`tailorfed.load`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailorfed.data.dataset import Dataset
+from tailorfed.data.examples import Examples
+from tailorfed.data.named.sets import DEFAULT_PARTITION
+from tailorfed.data.options import DataOptions, flag, parse_options
+from tailorfed.data.partition_spec import parse_partition
+from tailorfed.data.partitions import DEFAULT_CLIENTS
+from tailorfed.data.partitions import partition as divide_examples
+from tailorfed.data.schema import Task
+from tailorfed.data.sources import Source, identify
+from tailorfed.data.splits import TEST, VAL
+from tailorfed.errors import InputError
+
+
+def load(
+    source: Any,
+    *,
+    client: str | None = None,
+    target: str | None = None,
+    task: Task | None = None,
+    drop: str | Sequence[str] = (),
+    names: str | Sequence[str] = (),
+    split_column: str | None = None,
+    time: str | None = None,
+    test_share: float | None = None,
+    val_share: float | None = None,
+    partition: str | None = None,
+    clients: int | None = None,
+    **options: Any,
+) -> Dataset:
+    """Reads labelled data that belongs to several clients, ready for `tailorfed.run`.
+
+        load("visits.csv", client="hospital", target="readmitted")
+        load({"ana": (x_ana, y_ana), "ben": (x_ben, y_ben)})
+        load("mnist", partition="dirichlet:0.1", clients=50)
+
+    Args:
+        source: One of:
+            a table (CSV, TSV, Parquet, xlsx), a DataFrame, or a folder with one table for each client;
+            an .npz with `x`, `y`, `client` and perhaps `split`;
+            a folder of images laid out as `client/class/image`;
+            arrays or tensors, as `{name: (x, y)}`, `{name: {"train": (x, y), "test": (x, y)}}` or a list of `(x, y)`;
+            "digits", "synthetic", "mnist", "fashion-mnist" or "cifar10".
+        client: The column that says whose row it is.
+        target: The column to predict.
+        task: "classification" or "regression". Inferred unless given.
+        drop: Columns to leave out.
+        names: The columns' names, for files without a header.
+        split_column: A column that marks rows as train, val or test.
+        time: A column in whose order each client is split, so that its latest rows are the test rows.
+        test_share: The share of each client's rows kept for testing. 0.2 unless given.
+        val_share: The share kept for validation. 0.15 unless given; 0 for none.
+        partition: Divides data that has no clients: "iid", "dirichlet:0.1", "labels:2", "groups:5", "quantity:0.5",
+            "shift:0.5", or several joined with "+".
+        clients: How many clients the partition makes. 20 unless given.
+        **options: The other fields of `DataOptions`, such as `categorical`, `missing`, `image_size`, `tokens`,
+            `data_dir` and `partition_seed`.
+
+    Raises:
+        InputError: The data or an option cannot be used. The message says where, and how to mend it.
+    """
+    chosen = parse_options(
+        client=client,
+        target=target,
+        task=task,
+        drop=drop,
+        names=names,
+        split_column=split_column,
+        time=time,
+        test_share=test_share,
+        val_share=val_share,
+        partition=partition,
+        clients=clients,
+        **options,
+    )
+    if chosen.partition is not None:
+        parse_partition(chosen.partition)  # before a slow read or a download
+    if chosen.data_dir:
+        chosen = chosen.model_copy(update={"data_dir": str(Path(chosen.data_dir).expanduser().resolve())})
+    found = identify(source, chosen)
+    _refuse_inapplicable(found, chosen)
+    examples = found.read(chosen)
+    _refuse_contradicted(examples, chosen)
+    if examples.owners is None:
+        return _divided(examples, found, chosen)
+    if not found.is_named_set:
+        _refuse_dividing(examples, chosen)
+    return Dataset(examples, examples.owners, chosen, found.reference)
+
+
+def _refuse_inapplicable(source: Source, options: DataOptions) -> None:
+    for option in options.given:
+        if option not in source.options:
+            raise InputError(f"{flag(option)} does not apply to {source.form}. Leave it out.")
+    if options.split_column and options.time:
+        raise InputError("--split-column and --time both say how to split the rows. Keep one.")
+
+
+def _refuse_contradicted(examples: Examples, options: DataOptions) -> None:
+    if options.task and options.task != examples.target.task:
+        raise InputError(f"The labels of {examples.origin} are classes, so --task {options.task} does not apply.")
+    if examples.split is None:
+        return
+    for option, part in (("val_share", VAL), ("test_share", TEST)):
+        agrees = getattr(options, option) == 0 and not np.any(examples.split == part)
+        if option in options.given and not agrees:
+            raise InputError(
+                f"{flag(option)} does not apply, as the rows of {examples.origin} are marked train, val or test "
+                "already. Leave it out, or change the marks."
+            )
+
+
+def _refuse_dividing(examples: Examples, options: DataOptions) -> None:
+    for option in ("partition", "clients", "partition_seed"):
+        if option in options.given:
+            raise InputError(
+                f"{flag(option)} is for dividing data that has no clients, but there are clients in "
+                f"{examples.origin} already. Leave it out."
+            )
+
+
+def _divided(examples: Examples, source: Source, options: DataOptions) -> Dataset:
+    if options.partition is None:
+        if not source.is_named_set:
+            raise InputError(
+                f"There are no clients in {examples.origin}. {source.how_to_name_clients}, or divide the rows among "
+                "simulated clients with --partition, such as --partition dirichlet:0.5 --clients 10."
+            )
+        note = f"{examples.origin} has no clients of its own; --partition and --clients choose how it is divided."
+        examples = replace(examples, notes=(*examples.notes, note))
+    text = options.partition or DEFAULT_PARTITION
+    clients = options.clients or DEFAULT_CLIENTS
+    examples, groups = divide_examples(examples, parse_partition(text), clients, options.partition_seed)
+    assert examples.owners is not None
+    resolved = options.model_copy(update={"partition": text, "clients": clients})
+    return Dataset(examples, examples.owners, resolved, source.reference, groups)

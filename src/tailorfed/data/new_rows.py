@@ -1,0 +1,124 @@
+"""Rows that come after training, encoded as the training rows were."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailorfed.data import array_values as values
+from tailorfed.data import tables
+from tailorfed.data.array_features import scale_pixels
+from tailorfed.data.arrays import IN_MEMORY, column_beside, find_key, need_key
+from tailorfed.data.image_files import is_image, read_pixels
+from tailorfed.data.image_folders import Parts, folder_names, list_images, split_level
+from tailorfed.data.npz import NpzFile, read_npy
+from tailorfed.data.phrases import counted, shape_text, some_of
+from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
+from tailorfed.data.sources import existing_path, is_frame
+from tailorfed.errors import InputError
+
+
+@dataclass(frozen=True)
+class NewRows:
+    x: np.ndarray  # [rows, *input_shape], in the order given
+    client: np.ndarray | None = None  # str for each row, where the source says
+    notes: tuple[str, ...] = ()
+    names: tuple[str, ...] | None = None  # each image's path
+
+
+def read_new_rows(source: Any, schema: Schema) -> NewRows:
+    """`source` is in the form that was trained on. Labels, if it has any, are ignored."""
+    if isinstance(source, str | os.PathLike):
+        source = existing_path(source)
+    if not isinstance(schema.inputs, ArrayInputs | ImageInputs):
+        return _from_table(source, schema.inputs, schema.client_column)
+    if isinstance(source, Mapping):
+        return from_named_arrays(source, IN_MEMORY, schema)
+    if not isinstance(source, Path):
+        return NewRows(as_model_inputs(source, "the array", schema))
+    if source.is_file() and source.suffix.lower() == ".npz":
+        return from_named_arrays(NpzFile(source), str(source), schema)
+    if source.is_file() and source.suffix.lower() == ".npy":
+        return NewRows(as_model_inputs(read_npy(source), str(source), schema))
+    if isinstance(schema.inputs, ImageInputs) and (source.is_dir() or is_image(source.name)):
+        return _from_images(source, schema)
+    wanted = "an image, a folder of images, or " if isinstance(schema.inputs, ImageInputs) else ""
+    raise InputError(
+        f"{source} is not the kind of data that the run was trained on. "
+        f"Give {wanted}an .npz whose x has rows of the shape {schema.input_shape}."
+    )
+
+
+def _from_table(source: Any, encoder: tables.TableEncoder, client_column: str | None) -> NewRows:
+    is_path = isinstance(source, Path)
+    if not (
+        is_frame(source) or (is_path and source.suffix.lower() not in (".npz", ".npy") and not is_image(source.name))
+    ):
+        what = source if is_path else f"a {type(source).__name__}"
+        columns = some_of([column.name for column in encoder.columns])
+        raise InputError(f"The run was trained on a table, and {what} is not one. Give a table with {columns}.")
+    rows = tables.read_for_prediction(source, encoder, client_column)
+    return NewRows(rows.x, rows.client, tuple(rows.notes))
+
+
+def as_model_inputs(given: Any, origin: str, schema: Schema) -> np.ndarray:
+    x = values.as_numbers(given, f"x in {origin}")
+    shape, images = schema.input_shape, isinstance(schema.inputs, ImageInputs)
+    if images and (1, *x.shape[1:]) == shape:
+        x = x[:, None]
+    if x.shape[1:] != shape:
+        one_row = shape in (x.shape, x.shape[:-1]) and x.size == np.prod(shape)
+        mend = "If this is one row, give x[None]." if one_row else "Give rows of that shape."
+        raise InputError(
+            f"Rows of x in {origin} have the shape {x.shape[1:]}, but the run was trained on {shape}. {mend}"
+        )
+    if images and x.dtype == np.uint8:
+        return scale_pixels(x)
+    tokens = isinstance(schema.inputs, ArrayInputs) and schema.inputs.tokens
+    x = values.as_inputs(x, values.rows_of(origin), tokens=tokens)
+    if images and x.size and x.max() > 16:
+        raise InputError(
+            f"x in {origin} reaches {x.max():g}, but the run was trained on pixels from -1 to 1. "
+            "Scale it so, or give pixels from 0 to 255 as uint8."
+        )
+    return x
+
+
+def from_named_arrays(arrays: Mapping[str, Any], origin: str, schema: Schema) -> NewRows:
+    x = as_model_inputs(arrays[need_key(arrays, "x", origin)], origin, schema)
+    key = find_key(arrays, schema.client_column or "client") or find_key(arrays, "client")
+    if key is None:
+        return NewRows(x)
+    owners = values.read_owners(column_beside(arrays, key, x, origin), values.rows_of(origin))
+    return NewRows(x, np.array(owners.names, dtype=str)[owners.index])
+
+
+def _clients_of(images: list[Parts], schema: Schema) -> np.ndarray | None:
+    """From client/class/image, or from client/image where the folders are not named after classes."""
+    depth = len(images[0])
+    if depth == 1 or any(len(parts) != depth for parts in images):
+        return None
+    if depth == 2 and set(folder_names(images, 0)) <= set(schema.classes):
+        return None
+    levels = [level for level in range(max(depth - 2, 1)) if level != split_level(images)]
+    return np.array(folder_names(images, levels[0])) if len(levels) == 1 else None
+
+
+def _from_images(source: Path, schema: Schema) -> NewRows:
+    paths, client, notes = [source], None, []
+    if source.is_dir():
+        listing = list_images(source)
+        if not listing.images:
+            raise InputError(f"There are no images in {source}. Give a folder of PNG, JPEG or similar files.")
+        paths, client = listing.paths(), _clients_of(listing.images, schema)
+        notes += listing.notes()
+    values.check_size((len(paths), *schema.input_shape), f"The images in {source}", "Give fewer at a time.")
+    pixels, resized = read_pixels(paths, schema.input_shape)
+    if resized:
+        notes.append(f"Resized {counted(resized, 'image')} to {shape_text(schema.input_shape[1:])} pixels.")
+    return NewRows(scale_pixels(pixels), client, tuple(notes), tuple(map(str, paths)))

@@ -1,0 +1,59 @@
+"""Which client owns each row."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+def natural_key(name: str) -> tuple[list[tuple[int, str]], str]:
+    """Orders 'site2' before 'site10'. Digits are compared as text by length, as a name may hold thousands of them."""
+    parts = _DIGITS.split(name.casefold())
+    return [(len(part.lstrip("0")), part.lstrip("0")) if at % 2 else (0, part) for at, part in enumerate(parts)], name
+
+
+def number_names(names: Sequence[str], codes: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    """The distinct `names` in natural order, and `codes` (positions in `names`) as positions in that order."""
+    ordered = tuple(sorted(set(names), key=natural_key))
+    position = {name: at for at, name in enumerate(ordered)}
+    return ordered, np.array([position[name] for name in names], dtype=np.int64)[codes]
+
+
+def factorize(values: Sequence[str] | np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    """The distinct texts in natural order, and each value's position among them."""
+    seen: dict[str, int] = {}
+    texts = values.tolist() if isinstance(values, np.ndarray) else values
+    codes = np.fromiter((seen.setdefault(text, len(seen)) for text in texts), dtype=np.int64, count=len(texts))
+    return number_names(list(seen), codes)
+
+
+def positions_within(groups: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:
+    """Each row's position among the rows of its group: in row order, or in `order`, which must sort by group first."""
+    if order is None:
+        order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)
+    positions = np.empty(len(groups), dtype=np.int64)
+    positions[order] = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return positions
+
+
+@dataclass(frozen=True)
+class Owners:
+    names: tuple[str, ...]  # in natural order
+    index: np.ndarray  # int64 [rows], positions in `names`
+
+    @classmethod
+    def numbered(cls, index: np.ndarray, clients: int) -> Owners:
+        return cls(tuple(map(str, range(clients))), index)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.index, minlength=len(self.names))
+
+    def rows_by_client(self) -> list[np.ndarray]:
+        return np.split(np.argsort(self.index, kind="stable"), np.cumsum(self.sizes)[:-1])

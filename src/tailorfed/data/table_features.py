@@ -1,0 +1,68 @@
+"""A table's columns as the features of a data set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data import tables
+from tailorfed.data.examples import Encoding, Examples, Target
+from tailorfed.data.options import DataOptions
+from tailorfed.data.owners import Owners, factorize
+from tailorfed.data.shift import shift_numbers
+from tailorfed.errors import InputError
+
+
+@dataclass(frozen=True)
+class TableFeatures:
+    table: tables.Table
+
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray) -> Encoding:
+        fitted = tables.fit_encoder(self.table, np.split(train_rows, offsets[1:-1]))
+        encoder, features = fitted.encoder, self.table.features
+        return Encoding(
+            encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]), fitted.notes, fitted.warnings
+        )
+
+    def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[TableFeatures, str]:
+        features = self.table.features.copy()
+        names = [name for name in features.select_dtypes("float") if features[name].nunique() > 2]
+        if not names:
+            raise InputError("The partition 'shift' changes numeric columns, and the table has none. Leave it out.")
+        numbers = features[names].to_numpy(dtype=np.float64, copy=True)
+        note = shift_numbers(numbers, owners, strength, rng)
+        features[names] = numbers
+        return TableFeatures(replace(self.table, features=features)), note
+
+    def content(self) -> Iterator[np.ndarray | str]:
+        # Not pandas' own hashes or category codes, which may change with its version.
+        for name, column in self.table.features.items():
+            yield str(name)
+            if column.dtype.kind == "f":
+                numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
+                yield np.where(np.isnan(numbers), np.nan, numbers)  # NaN has many bit patterns
+            elif column.dtype.kind == "M":
+                yield column.to_numpy(dtype="datetime64[us]").view(np.int64)
+            else:
+                codes, spellings = pd.factorize(column)
+                yield codes.astype(np.int64)
+                yield from map(str, spellings)
+
+
+def read_table_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
+    table = tables.read_table(source, options)
+    return Examples(
+        str(source) if isinstance(source, Path) else "the DataFrame",
+        TableFeatures(table),
+        Target(table.target_name, table.task, table.target, table.classes, table.label_type),
+        owners=None if table.client is None else Owners(*factorize(table.client)),
+        client_column=table.client_column,
+        split=table.split,
+        time=table.time,
+        notes=tuple(table.notes),
+        warnings=tuple(table.warnings),
+    )
