@@ -47,7 +47,13 @@ METRICS = {
             "how often a row of a class is ranked above a row outside it; 0.5 is guessing and 1 is perfect",
         ),
         Metric("log_loss", "log loss", "classification", False, "how little probability the true class was given"),
-        Metric("rmse", "RMSE", "regression", False, "the typical error in the target's units, large misses weigh most"),
+        Metric(
+            "rmse",
+            "RMSE",
+            "regression",
+            False,
+            "the typical error in the target's units, with large misses weighing most",
+        ),
         Metric("mae", "MAE", "regression", False, "the average error in the target's units"),
     )
 }

@@ -38,7 +38,14 @@ def label(name: str, most: int = HOVER_LENGTH) -> str:
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
-    plain = {"type": "linear", "gridcolor": GRID, "zeroline": False, "automargin": True, "fixedrange": True}
+    plain = {
+        "type": "linear",
+        "gridcolor": GRID,
+        "zeroline": False,
+        "ticks": "",
+        "automargin": True,
+        "fixedrange": True,
+    }
     return {**plain, "title": {"text": title, "standoff": 8, "font": {"size": 12}}, **options}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailorfed.report.charts import MOST_NAMED, SHADES, Panel, figure, label, named_axis, shade_bar
+from tailorfed.report.charts import MOST_NAMED, SHADES, Panel, axis, figure, label, named_axis, shade_bar
 
 MOST_ORDERED = 2000
 MOST_CELLS = 100  # a side
@@ -48,11 +48,11 @@ def collaboration_panel(method: str, weights: np.ndarray, clients: Sequence[str]
         )
         caption += f", from a sample of {len(names):,}." if len(names) < len(clients) else "."
         trace["hovertemplate"] = "each takes %{z}% from each, on average<extra></extra>"
-    ticks = [names[start] for start in starts]
-    xaxis, yaxis = named_axis(ticks, "from these clients"), named_axis(ticks, "these clients take", downward=True)
-    xaxis.update(constrain="domain")
-    yaxis.update(scaleanchor="x", constrain="domain", constraintoward="top")
-    return Panel(method, caption, figure([trace], min(max(140 + 22 * len(ticks), 280), 500), xaxis, yaxis))
+    # Naming the columns too would leave a phone no room for the cells.
+    xaxis = axis("from these, in the same order", showgrid=False, showticklabels=False)
+    yaxis = named_axis([names[start] for start in starts], "these clients take", downward=True)
+    height = 70 + 22 * max(len(names), 9) if len(names) <= MOST_NAMED else 400
+    return Panel(method, caption, figure([trace], height, xaxis, yaxis))
 
 
 def group_order(taken: np.ndarray) -> np.ndarray:

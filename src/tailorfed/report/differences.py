@@ -29,7 +29,8 @@ def difference_panels(results: dict[str, Any]) -> list[Panel]:
     clients = {
         name: differences["clients"][name] for name in results["data"]["clients"] if name in differences["clients"]
     }
-    panels = [_sizes(clients, differences["n_train"])]
+    sizes = differences["n_train"]
+    panels = [_sizes(clients, sizes)] if sizes["min"] < sizes["max"] else []
     if differences["target"]:
         panels.append(_target(clients, differences["target"], results["data"]["target"]))
     elif len(results["data"]["classes"]) == 2:
@@ -43,8 +44,6 @@ def difference_panels(results: dict[str, Any]) -> list[Panel]:
 
 def _sizes(clients: Clients, sizes: dict[str, float]) -> Panel:
     caption = f"From {sizes['min']:,} to {sizes['max']:,} training rows; the median client has {sizes['median']:,.0f}."
-    if sizes["min"] == sizes["max"]:
-        caption = f"Every client has {sizes['min']:,} training rows."
     drawn = _ranked(clients, lambda c: c["n_train"], lambda c: f"{c['n_train']:,} rows", axis("training rows"))
     return Panel("Amount of data", caption, drawn)
 
@@ -99,7 +98,7 @@ def _class_shares(clients: Clients, labels: dict[str, Any], class_count: int) ->
         "ygap": int(len(names) <= MOST_NAMED),
         "colorbar": shade_bar(tickformat="~%"),
     }
-    caption = "Each label's share of a client's training rows. Rows that look alike are clients with a like mix."
+    caption = "Each label's share of a client's training rows. Clients with a similar mix look alike."
     if class_count > len(labels["classes"]):
         caption += f" These are the {len(labels['classes'])} commonest of {class_count:,} labels."
     yaxis = named_axis(names, "clients, by commonest label", downward=True)

@@ -21,7 +21,7 @@ from tailorfed.report.clients import client_columns
 from tailorfed.report.collaboration import collaboration_panel
 from tailorfed.report.curves import curve_panels
 from tailorfed.report.differences import difference_panels
-from tailorfed.report.verdict import overall_verdict, verdict_sentences
+from tailorfed.report.verdict import verdict_sentences
 
 
 def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndarray]]) -> str:
@@ -90,7 +90,6 @@ def _environment() -> Environment:
         VERDICT_WORDS=wording.VERDICT_WORDS,
         counted=wording.counted,
         flattened=_flattened,
-        overall_verdict=overall_verdict,
         p_value=wording.p_value,
         traffic=wording.traffic,
     )

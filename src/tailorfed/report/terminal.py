@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tailorfed.evaluate.selection import ALONE
-from tailorfed.report.verdict import overall_verdict, verdict
+from tailorfed.report.verdict import verdict
 from tailorfed.report.wording import (
     MISSING,
     VERDICT_WORDS,
@@ -63,8 +63,9 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
         row["client\nmean"] = units.score(method["test"]["mean"])
         row["worst\ntenth"] = units.score(method["test"]["worst_tenth"])
         if ALONE in results["ranking"]:
-            style = STYLES.get(overall_verdict(method) or "", "")
-            row["gain over\nalone"] = Text(units.gain(gain["pooled"]), style) if gain else MISSING
+            row["gain over\nalone"] = (
+                Text(units.gain(gain["pooled"]), STYLES.get(gain["verdict"], "")) if gain else MISSING
+            )
             row["clients\nbetter"] = f"{gain['clients']['better']:,}" if gain else MISSING
             row["\nworse"] = f"{gain['clients']['worse']:,}" if gain else MISSING
         row["sent"] = traffic(method)

@@ -47,14 +47,6 @@ def verdict_sentences(results: dict[str, Any]) -> list[str]:
     return [answer, f"{figures}; {_clients(gain['clients'])}."]
 
 
-def overall_verdict(method: dict[str, Any]) -> str | None:
-    """A method's verdict against training alone. With repeats, the first split and their test must agree."""
-    if method["gain"] is None:
-        return None
-    first, repeated = method["gain"]["verdict"], _repeated_test(method)
-    return first if repeated is None or repeated["verdict"] == first else "within_noise"
-
-
 def _repeated_test(method: dict[str, Any]) -> dict[str, Any] | None:
     test = (method["repeats"] or {}).get("against_local")
     return test if test and test["verdict"] else None
@@ -97,11 +89,8 @@ def _clients(counts: dict[str, int]) -> str:
     if counts["too_few_rows"]:
         parts.append(some("too_few_rows", "has too few test rows", "have too few test rows"))
     sentence = f"of {counted(total, 'client')}, {', '.join(parts[:-1])} and {parts[-1]}"
-    if (chance := by_chance(counts)) and counts["better"] + counts["worse"]:
-        sentence += f" (chance alone could put up to {chance:,} on each side)"
+    # 95% intervals call 1 client in 40 better, and as many worse, even if the method changes nothing.
+    chance = (total - counts["too_few_rows"]) // 40
+    if any(0 < counts[side] <= 3 * chance for side in ("better", "worse")):
+        sentence += f" (chance alone could put about {chance:,} on each side)"
     return sentence
-
-
-def by_chance(counts: dict[str, int]) -> int:
-    """How many clients 95% intervals would call better, and as many worse, if the method changed nothing."""
-    return (sum(counts.values()) - counts["too_few_rows"]) // 40

@@ -23,8 +23,6 @@
   }
 
   function draw(target, { data, layout }) {
-    // A square map on a phone would otherwise sit above a gap.
-    if (layout.yaxis.scaleanchor) layout.height = Math.min(layout.height, target.clientWidth);
     target.style.height = `${layout.height}px`;
     return Plotly.react(target, data, layout, PLOT_CONFIG);
   }

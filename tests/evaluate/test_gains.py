@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from tailorfed.data.schema import Schema
+from tailorfed.evaluate.gains import IMAGINARY_PLACEMENT, paired_gains
+from tailorfed.evaluate.metrics import METRICS, pooled
+
+
+def schema_of(classes):
+    task = "classification" if classes else "regression"
+    return Schema(task=task, target="t", input_shape=(1,), classes=tuple("abcde"[:classes]), target_scale=3)
+
+
+def two_models(classes, noise, rows, rng):
+    """A good model, one that differs from it by `noise`, and the truth."""
+    signal = 1.5 * rng.normal(size=(rows, classes or 1))
+    y = (signal + rng.gumbel(size=signal.shape)).argmax(1) if classes else signal[:, 0] + rng.normal(size=rows)
+    good = signal + 0.3 * rng.normal(size=signal.shape)
+    return good, good + noise * rng.normal(size=signal.shape), y
+
+
+def one_client(metric, ours, theirs, y, classes):
+    return paired_gains(metric, ours, theirs, y, schema_of(classes), np.zeros(len(y), int), 1)
+
+
+def from_counts(only_ours, only_theirs, both):
+    hits = np.repeat([[1, 0], [0, 1], [1, 1]], [only_ours, only_theirs, both], axis=0)
+    return one_client("accuracy", np.eye(2)[hits[:, 0]], np.eye(2)[hits[:, 1]], np.ones(len(hits), int), 2)
+
+
+CASES = [(name, c) for name, m in METRICS.items() for c in ((2, 5) if m.task == "classification" else (0,))]
+
+
+@pytest.mark.parametrize("noise", [0.3, 1.5])
+@pytest.mark.parametrize(("metric", "classes"), CASES)
+def test_intervals_cover_the_true_gain(metric, classes, noise):
+    rng, schema = np.random.default_rng(0), schema_of(classes)
+    ours, theirs, y = two_models(classes, noise, 20_000, rng)
+    truth = METRICS[metric].sign * (pooled(metric, ours, y, schema) - pooled(metric, theirs, y, schema))
+    for size, clients in [(5, 600), (15, 600), (60, 400)]:
+        rows = rng.integers(len(y), size=size * clients)
+        groups = np.repeat(np.arange(clients), size)
+        gains = paired_gains(metric, ours[rows], theirs[rows], y[rows], schema, groups, clients)
+        judged = np.isfinite(gains.low)
+        assert judged.mean() > 0.9
+        assert np.mean((gains.low <= truth)[judged] & (truth <= gains.high)[judged]) > 0.915, size
+
+
+@pytest.mark.parametrize(("metric", "classes"), CASES)
+def test_intervals_of_many_rows_are_as_wide_as_the_sampling_error(metric, classes):
+    size, clients = 300, 150
+    ours, theirs, y = two_models(classes, 1.5, size * clients, np.random.default_rng(1))
+    gains = paired_gains(metric, ours, theirs, y, schema_of(classes), np.repeat(np.arange(clients), size), clients)
+    assert np.mean(gains.high - gains.low) == pytest.approx(2 * 1.96 * gains.gain.std(), rel=0.2)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "auc"])
+def test_agreeing_on_a_few_rows_proves_nothing(metric):
+    y = np.arange(6) % 2
+    gains = one_client(metric, np.eye(2)[y], np.eye(2)[y], y, 2)
+    assert (gains.gain[0], gains.verdicts[0]) == (0, "within_noise")
+    assert gains.low[0] < -0.3 and gains.high[0] > 0.3
+
+
+def test_three_rows_are_not_judged():
+    gains = from_counts(3, 0, 0)
+    assert (gains.gain[0], gains.verdicts[0]) == (1, "too_few_rows")
+    assert np.isnan(gains.low[0])
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(4, 0), (6, 0), (0, 6), (12, 6), (20, 6), (3, 15)])
+def test_accuracy_verdicts_agree_with_the_exact_sign_test(ours, theirs):
+    clear = stats.binomtest(ours, ours + theirs).pvalue < 0.05
+    expected = "within_noise" if not clear else "better" if ours > theirs else "worse"
+    assert from_counts(ours, theirs, 80).verdicts[0] == expected
+
+
+def test_mae_approaches_the_paired_t_interval():
+    ours, theirs, y = two_models(0, 1, 2000, np.random.default_rng(2))
+    expected = stats.ttest_rel(3 * abs(theirs[:, 0] - y), 3 * abs(ours[:, 0] - y)).confidence_interval()
+    gains = one_client("mae", ours, theirs, y, 0)
+    assert (gains.low[0], gains.high[0]) == pytest.approx(tuple(expected), abs=2e-4)
+
+
+def test_auc_has_delongs_variance_computed_over_all_pairs():
+    ours, theirs, y = two_models(2, 1, 70, np.random.default_rng(3))
+    ours, theirs = ours.round(), theirs.round()
+
+    def wins(outputs):
+        scores = outputs[:, 1] - outputs[:, 0]
+        return (np.sign(scores[y == 1][:, None] - scores[y == 0]) + 1) / 2
+
+    change = wins(ours) - wins(theirs)
+    sides = change.mean(0), change.mean(1)
+    variance = sum(side.var(ddof=1) / len(side) + 2 * (IMAGINARY_PLACEMENT / len(side)) ** 2 for side in sides)
+    gains = one_client("auc", ours, theirs, y, 2)
+    assert (gains.low[0], gains.high[0]) == pytest.approx(stats.t.interval(0.95, 69, change.mean(), variance**0.5))

@@ -1,0 +1,147 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from evaluate.examples import make_repeat, make_results
+from sklearn import metrics as sk
+
+from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.results import build_results
+from tailorfed.evaluate.table import results_table
+
+
+def changed(repeat, name, **fields):
+    return replace(repeat, outcomes={**repeat.outcomes, name: replace(repeat.outcomes[name], **fields)})
+
+
+def right_answers(rows, confidence=1.0):
+    return confidence * np.eye(2)[rows.y]
+
+
+def test_regression_scores_and_gains_are_in_the_users_units():
+    repeat = make_repeat(clients=12, classes=0)
+    test = repeat.federation.test
+
+    def rmse(method, rows):
+        return sk.root_mean_squared_error(8 * test.y[rows], 8 * repeat.outcomes[method].test_outputs[rows])
+
+    ours, alone = (np.array([rmse(method, test.of(i)) for i in range(12)]) for method in ("ditto", "local"))
+    ditto = build_results([repeat], "rmse", {})["methods"]["ditto"]
+    expected = {"pooled": rmse("ditto", ...), "mean": ours.mean(), "worst_tenth": np.sort(ours)[-2:].mean()}
+    assert ditto["test"] == ditto["metrics"]["rmse"] == pytest.approx(expected, rel=1e-5)
+    assert [client["gain"] for client in ditto["clients"].values()] == pytest.approx(alone - ours, abs=1e-4)
+    assert ditto["gain"]["pooled"] == pytest.approx(rmse("local", ...) - rmse("ditto", ...), abs=1e-4)
+    assert list(ditto["metrics"]) == ["rmse", "mae"]
+
+
+def test_the_stored_keys():
+    results = make_results(sizes=(30, 20, [40, 40, 3, 0]))
+    assert (results["format"], results["metric"], results["selected_on"]) == (1, "accuracy", "validation")
+    ditto = results["methods"]["ditto"]
+    assert (ditto["status"], ditto["selected_round"], ditto["bytes"]) == ("ok", 9, {"up": 1920, "down": 1920})
+    assert list(ditto["curve"][0]) == ["round", "val", "val_loss", "bytes"]
+    unscored = {"test": None, "gain": None, "interval": None, "verdict": "too_few_rows"}
+    assert ditto["clients"]["site-3"] == {"n_train": 30, "n_val": 20, "n_test": 0, **unscored}
+    assert ditto["gain"]["clients"]["too_few_rows"] == 2
+    assert ditto["test"]["worst_tenth"] == min(ditto["clients"][f"site-{i}"]["test"] for i in range(3))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("sizes", [(9, 9, 9), (1, 0, 0), ([0, 1, 2, 9], [0, 1, 0, 0], [0, 1, 2, 9])])
+@pytest.mark.parametrize("metric", METRICS)
+def test_results_are_strict_and_repeatable_json(metric, sizes):
+    options = {"classes": 0 if METRICS[metric].task == "regression" else 3, "sizes": sizes, "repeats": 2}
+    about = {"data": Path("a.csv"), "settings": {"clip": np.inf, "drop": ("a",), "seed": np.int64(1)}}
+    results = make_results(metric, about=about, **options)
+    assert json.loads(json.dumps(results, allow_nan=False)) == results == make_results(metric, about=about, **options)
+    assert results["run"] == {"data": "a.csv", "settings": {"clip": None, "drop": ["a"], "seed": 1}}
+
+
+def test_validation_chooses_and_test_labels_do_not():
+    repeat = make_repeat()
+    federation = repeat.federation
+    repeat = changed(repeat, "local", val_outputs=right_answers(federation.val))
+    repeat = changed(repeat, "fedavg", test_outputs=right_answers(federation.test))
+    flipped = replace(federation, test=replace(federation.test, y=1 - federation.test.y))
+    before, after = (build_results([replace(repeat, federation=f)], "accuracy", {}) for f in (federation, flipped))
+    assert before["best_method"] == after["best_method"] == "local"
+    assert (before["ranking"], before["differences"]) == (after["ranking"], after["differences"])
+    assert [results["methods"]["fedavg"]["test"]["pooled"] for results in (before, after)] == [1, 0]
+
+
+def test_ties_go_to_the_lower_validation_loss():
+    repeat = make_repeat()
+    for name, confidence in {"local": 1, "fedavg": 3, "ditto": 2}.items():
+        repeat = changed(repeat, name, val_outputs=right_answers(repeat.federation.val, confidence))
+    assert build_results([repeat], "accuracy", {})["ranking"] == ["fedavg", "ditto", "local"]
+
+
+def test_without_validation_rows_nothing_is_selected():
+    results = make_results(sizes=(30, 0, 30), pulls={"local": 0, "fedavg": 9, "broken": None, "b": 1e-3, "a": 9})
+    assert (results["best_method"], results["selected_on"]) == ("b", None)
+    assert "nothing was selected" in results["notes"][-1]
+
+
+def test_repeats_choose_by_their_mean_and_keep_the_first_repeats_scores():
+    first, second = make_repeat(seed=0), make_repeat(seed=1)
+    first = changed(first, "local", val_outputs=right_answers(first.federation.val))
+    second = changed(second, "local", val_outputs=-right_answers(second.federation.val))
+    results, single = build_results([first, second], "accuracy", {}), build_results([first], "accuracy", {})
+    assert single["ranking"][0] == results["ranking"][-1] == "local"
+    assert results["methods"]["local"]["val"]["pooled"] == 0.5
+    assert results["methods"]["ditto"]["clients"] == single["methods"]["ditto"]["clients"]
+
+    def accuracies(name):
+        return [
+            sk.accuracy_score(r.federation.test.y, r.outcomes[name].test_outputs.argmax(1)) for r in (first, second)
+        ]
+
+    ours, repeats = accuracies("ditto"), results["methods"]["ditto"]["repeats"]
+    assert repeats["test"] == {"values": ours, "mean": np.mean(ours), "std": np.std(ours, ddof=1)}
+    assert repeats["against_local"]["gain"] == pytest.approx(np.mean(ours) - np.mean(accuracies("local")))
+    assert results["methods"][results["best_method"]]["repeats"]["against_best"] is None
+
+
+def test_repeats_of_one_split_are_pointed_out():
+    assert "same test rows" in build_results([make_repeat(), make_repeat()], "accuracy", {})["notes"][-1]
+    assert "same test rows" not in make_results(repeats=2)["notes"][-1]
+
+
+def test_a_method_that_fails_in_a_later_repeat_is_ranked_last():
+    first, second = make_repeat(), make_repeat(seed=1, pulls={"local": 0, "fedavg": 1e5, "ditto": None})
+    first = changed(first, "ditto", val_outputs=right_answers(first.federation.val))
+    results = build_results([first, second], "accuracy", {})
+    assert results["ranking"][-1] == "ditto"
+    assert results["methods"]["ditto"]["repeats"]["test"]["values"][1] is None
+    assert "ditto failed in repeat 2 of 2" in results["warnings"][0]
+
+
+def test_failures():
+    repeat = make_repeat(pulls={"local": None, "fedavg": 1e5, "ditto": 5})
+    repeat = changed(repeat, "fedavg", test_outputs=repeat.outcomes["fedavg"].test_outputs * np.nan)
+    results = build_results([repeat], "accuracy", {})
+    assert [method["status"] for method in results["methods"].values()] == ["failed", "failed", "ok"]
+    assert "round 3" in results["methods"]["local"]["error"]
+    assert (results["ranking"], results["methods"]["ditto"]["gain"]) == (["ditto"], None)
+    assert make_results(pulls={"local": None}, repeats=2)["best_method"] is None
+
+
+def test_accuracy_of_an_imbalanced_target_is_warned_of():
+    repeat = make_repeat()
+    assert build_results([repeat], "accuracy", {})["warnings"] == []
+    repeat.federation.train.y[:] = np.arange(120) % 10 > 0
+    [warning] = build_results([repeat], "accuracy", {})["warnings"]
+    assert "'class 1' is right for 90.0%" in warning and "--metric auc" in warning
+    assert build_results([repeat], "auc", {})["warnings"] == []
+
+
+def test_the_table_has_a_row_per_client_and_finished_method():
+    results = make_results(clients=["007", "7"], pulls={"local": 0, "ditto": 9, "broken": None})
+    table = results_table(results).set_index(["client", "method"])
+    assert sorted(table.index) == [("007", "ditto"), ("007", "local"), ("7", "ditto"), ("7", "local")]
+    entry, row = results["methods"]["ditto"]["clients"]["007"], table.loc["007", "ditto"]
+    assert [row.test, row.gain, row.gain_low, row.gain_high] == [entry["test"], entry["gain"], *entry["interval"]]
+    assert np.isnan(table.loc["7", "local"].gain)
+    assert results_table(make_results(pulls={"local": None})).empty

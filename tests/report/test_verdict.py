@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from evaluate.examples import make_federation, make_results
+
+from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.results import build_results
+from tailorfed.report.verdict import verdict
+from tailorfed.report.wording import Units
+
+
+def staged(ours, alone, winner="ditto"):
+    """A repeat in which each client gets so many of its 100 test rows right."""
+    federation = make_federation(clients=len(ours), sizes=(400, 10, 100))
+
+    def outcome(name, right):
+        hits = (np.arange(100) < np.array(right)[:, None]).ravel()
+        test = np.eye(2)[np.where(hits, federation.test.y, 1 - federation.test.y)]
+        return Outcome({}, val_outputs=np.eye(2)[federation.val.y] * (1 if name == winner else -1), test_outputs=test)
+
+    return Repeat(0, federation, {"local": outcome("local", alone), "ditto": outcome("ditto", ours)})
+
+
+def said(*repeats):
+    return verdict(build_results(list(repeats), "accuracy", {}))
+
+
+def test_a_clear_gain():
+    assert said(staged([90, 90, 50, 71], [60, 60, 70, 70])) == (
+        "ditto, the best method on validation, beats training alone. Its test accuracy is 75.2% against 65.0% alone "
+        "(gain +10.2 points, 95% interval +5.9 to +14.5); of 4 clients, 2 clearly gain, 1 clearly loses and 1 is "
+        "within the noise."
+    )
+
+
+def test_a_small_gain_is_called_noise():
+    assert "is within the noise of training alone" in said(staged([71, 72], [70, 70]))
+
+
+def test_the_choice_on_validation_can_lose_on_test():
+    assert "the best method on validation, does worse than training alone" in said(staged([50, 50], [70, 70]))
+
+
+def test_training_alone_can_win():
+    assert said(staged([50, 50], [70, 70], winner="local")).startswith(
+        "Training alone did best on validation. On the test rows the runner-up, ditto, does worse than training alone."
+    )
+
+
+def test_repeats_confirm_or_weaken_the_first_split():
+    steady = [replace(staged([right], [60]), seed=right) for right in (90, 91, 89)]
+    assert "beats training alone, both on the first split and over 3 repeats" in said(*steady)
+    lucky = said(steady[0], staged([54], [60]), staged([60], [60]))
+    assert "on the first split, but its mean of +8.0 points over 3 repeats is within the noise" in lucky
+
+
+def test_a_few_among_many_clients_may_be_chance():
+    assert "chance alone could put about 2 on each side" in said(staged([90] + [70] * 79, [70] * 80))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"pulls": {"ditto": 5}}, "Training alone was not run"),
+        ({"pulls": {"local": None, "ditto": 5}}, "Training alone failed"),
+        ({"pulls": {"local": 0, "ditto": None}}, "Only training alone has a result"),
+        ({"pulls": {"local": None}}, "Every method failed"),
+        ({"sizes": (9, 0, 9)}, "With no validation rows to choose by, ditto is the default"),
+        ({"sizes": (9, 9, 0)}, "too few test rows to measure accuracy"),
+        ({"sizes": (9, 9, 2)}, "no client has enough test rows"),
+    ],
+)
+def test_what_cannot_be_known_is_said(options, words):
+    assert words in verdict(make_results(**options))
+
+
+@pytest.mark.parametrize(
+    ("rmse", "written"), [(0.012345, "0.01235"), (8.2, "8.200"), (54321.9, "54,322"), (3e-7, "3.00e-07"), (0, "0.000")]
+)
+def test_errors_of_any_size_keep_their_digits(rmse, written):
+    results = {"metric": "rmse", "ranking": ["a"], "methods": {"a": {"metrics": {"rmse": {"pooled": rmse}}}}}
+    assert Units.of(results).score(rmse) == written
