@@ -100,6 +100,10 @@ def test_without_a_baseline_clients_are_listed_by_score(show):
     assert page.locator(CLIENT_NAMES).all_text_contents() == best_first[:20]
     assert page.locator("#curves, .tally").count() == 0
 
+    page.emulate_media(media="print")
+    room, drawing = (page.locator(part).first.bounding_box() for part in ("#difference-0", "#difference-0 .main-svg"))
+    assert room["height"] >= drawing["height"] > 100
+
 
 @pytest.mark.parametrize(
     ("options", "words"),

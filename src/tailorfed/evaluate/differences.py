@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ def _inputs(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, 
         return nothing
     mean, spread = mean[varying], np.sqrt(variance[varying])
 
-    sizes, wanted = train.sizes, set(listed.tolist())
+    sizes = train.sizes
     names = getattr(schema.inputs, "feature_names", None)
     names = names if names is not None and len(names) == x.shape[1] else None
 
@@ -93,16 +94,16 @@ def _inputs(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, 
         return f"x[{', '.join(map(str, np.unravel_index(varying[feature], train.x.shape[1:])))}]"
 
     between, clients = np.zeros(len(varying)), []
-    for client in present.tolist():
-        sums = x[train.of(client)].sum(axis=0, dtype=np.float64)[varying]
-        shift = (sums / sizes[client] - mean) / spread
-        between += sizes[client] * shift**2
-        if client in wanted:
+    for block, means in _client_means(train, present):
+        shifts = (means[:, varying] - mean) / spread
+        between += np.einsum("c,cf,cf->f", sizes[block], shifts, shifts)
+        wanted = np.isin(block, listed)
+        for size, shift in zip(sizes[block[wanted]], shifts[wanted], strict=True):
             most = int(np.abs(shift).argmax())
             clients.append(
                 {
                     "input_distance": _short(np.sqrt(np.mean(shift**2))),
-                    "input_distance_by_chance": _short(np.sqrt((len(x) / sizes[client] - 1) / (len(x) - 1))),
+                    "input_distance_by_chance": _short(np.sqrt((len(x) / size - 1) / (len(x) - 1))),
                     "top_feature": name_of(most),
                     "top_feature_shift": _short(shift[most]),
                 }
@@ -114,6 +115,20 @@ def _inputs(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, 
         for feature in np.argsort(-explained, kind="stable")[:MOST_FEATURES]
     ]
     return {"features": features}, clients
+
+
+def _client_means(train: Rows, present: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Clients and their mean inputs, a large client by itself and small ones many at a time."""
+    x, offsets = train.x.reshape(len(train), -1), train.offsets
+    first_block, last_block = (offsets[present + side] * x.shape[1] // BLOCK_VALUES for side in (0, 1))
+    for block in np.split(present, np.flatnonzero(np.diff(first_block + last_block)) + 1):
+        starts, ends = offsets[block], offsets[block + 1]
+        rows = x[starts[0] : ends[-1]]
+        if len(block) == 1:
+            sums = rows.sum(axis=0, dtype=np.float64, keepdims=True)  # unlike reduceat, makes no float64 copy
+        else:
+            sums = np.add.reduceat(rows, starts - starts[0], axis=0, dtype=np.float64)
+        yield block, sums / (ends - starts)[:, None]
 
 
 def _moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
