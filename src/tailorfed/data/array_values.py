@@ -14,10 +14,10 @@ from tailorfed.data.owners import Owners, factorize, number_names
 from tailorfed.data.phrases import shape_text
 from tailorfed.data.schema import Task
 from tailorfed.data.splits import SPLIT_WORDS
-from tailorfed.data.tables.limits import MOST_CLASSES
 from tailorfed.errors import InputError
 
 MOST_BYTES = 4 * 1024**3
+MOST_CLASSES = 1_000
 _MOST_CLASSES_GUESSED = 20
 _VALUES_AT_ONCE = 1 << 22
 

@@ -46,7 +46,7 @@ def load(
 
     Args:
         source: One of:
-            a table (CSV, TSV, Parquet, xlsx), a DataFrame, or a folder with one table for each client;
+            a table (CSV, TSV, Parquet, xlsx), a DataFrame, a folder of tables or `{name: DataFrame}`;
             an .npz with `x`, `y`, `client` and perhaps `split`;
             a folder of images laid out as `client/class/image`;
             arrays or tensors, as `{name: (x, y)}`, `{name: {"train": (x, y), "test": (x, y)}}` or a list of `(x, y)`;

@@ -6,12 +6,11 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tailorfed.data import array_values as values
-from tailorfed.data import tables
 from tailorfed.data.array_features import scale_pixels
 from tailorfed.data.arrays import IN_MEMORY, column_beside, find_key, need_key
 from tailorfed.data.image_files import is_image, read_pixels
@@ -21,6 +20,9 @@ from tailorfed.data.phrases import counted, shape_text, some_of
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
 from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.errors import InputError
+
+if TYPE_CHECKING:
+    from tailorfed.data.tables import TableEncoder
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ def read_new_rows(source: Any, schema: Schema) -> NewRows:
     )
 
 
-def _from_table(source: Any, encoder: tables.TableEncoder, client_column: str | None) -> NewRows:
+def _from_table(source: Any, encoder: TableEncoder, client_column: str | None) -> NewRows:
+    from tailorfed.data.tables import read_for_prediction
+
     is_path = isinstance(source, Path)
     if not (
         is_frame(source) or (is_path and source.suffix.lower() not in (".npz", ".npy") and not is_image(source.name))
@@ -62,7 +66,7 @@ def _from_table(source: Any, encoder: tables.TableEncoder, client_column: str | 
         what = source if is_path else f"a {type(source).__name__}"
         columns = some_of([column.name for column in encoder.columns])
         raise InputError(f"The run was trained on a table, and {what} is not one. Give a table with {columns}.")
-    rows = tables.read_for_prediction(source, encoder, client_column)
+    rows = read_for_prediction(source, encoder, client_column)
     return NewRows(rows.x, rows.client, tuple(rows.notes))
 
 

@@ -66,11 +66,13 @@ def _label_weights(class_sizes: np.ndarray, clients: int, each: int, rng: np.ran
     holders = 1 + np.bincount(place_class[chosen], minlength=classes)
     # Serving first the clients with most places left always succeeds (the Gale-Ryser construction).
     places_left = np.full(clients, each)
-    for count in holders:
-        holds = np.zeros(clients)
-        holds[np.argpartition(rng.random(clients) - places_left, count - 1)[:count]] = 1
-        places_left -= holds.astype(np.int64)
-        yield holds
+    held_by = {}
+    for label in rng.permutation(classes).tolist():
+        count = holders[label]
+        held_by[label] = np.argpartition(rng.random(clients) - places_left, count - 1)[:count].copy()
+        places_left[held_by[label]] -= 1
+    for label in range(classes):
+        yield np.bincount(held_by[label], minlength=clients)
 
 
 def _group_weights(class_sizes: np.ndarray, group_of_client: np.ndarray, groups: int) -> Iterator[np.ndarray]:
@@ -146,7 +148,7 @@ def divide(labels: np.ndarray, spec: PartitionSpec, clients: int, rng: np.random
         assured = np.zeros(clients, dtype=np.int64)
         if spec.labels:  # topping up would bring in other labels, so holders get their minimum beforehand
             each = -(-minimum_rows(len(labels), clients) // spec.labels)
-            assured[weights > 0] = min(each, len(rows) // np.count_nonzero(weights))
+            assured[weights > 0] = min(each, len(rows) // int(np.count_nonzero(weights)))
         counts = assured + _apportion(len(rows) - int(assured.sum()), weights * appetite, rng)
         owner[rows] = np.repeat(np.arange(clients), counts)
         wanted = weights * len(rows)

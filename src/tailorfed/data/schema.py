@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
-
-from tailorfed.data.tables.encoder import TableEncoder
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, SerializeAsAny, Tag
 
 Task = Literal["classification", "regression"]
 
@@ -28,7 +26,28 @@ class ImageInputs(BaseModel):
     kind: Literal["image"] = "image"
 
 
-Inputs = Annotated[ArrayInputs | ImageInputs | TableEncoder, Field(discriminator="kind")]
+def _kind(inputs: Any) -> Any:
+    return inputs.get("kind") if isinstance(inputs, dict) else getattr(inputs, "kind", None)
+
+
+def _table_encoder(inputs: Any) -> BaseModel:
+    from tailorfed.data.tables.encoder import TableEncoder
+
+    return TableEncoder.model_validate(inputs)
+
+
+if TYPE_CHECKING:
+    from tailorfed.data.tables.encoder import TableEncoder
+
+    Inputs = ArrayInputs | ImageInputs | TableEncoder
+else:
+    # The same union, but TableEncoder, which brings in pandas, is imported only when the kind is "table".
+    Inputs = Annotated[
+        Annotated[ArrayInputs, Tag("array")]
+        | Annotated[ImageInputs, Tag("image")]
+        | Annotated[SerializeAsAny[BaseModel], BeforeValidator(_table_encoder), Tag("table")],
+        Discriminator(_kind),
+    ]
 
 
 class Schema(BaseModel):

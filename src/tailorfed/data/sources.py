@@ -92,11 +92,17 @@ def _named_set(name: str, folder: Path | None = None) -> Source:
     return Source(f"the set {name}", options, read, str(folder or name), is_named_set=True)
 
 
+def _has_tables(folder: Path) -> bool:
+    from tailorfed.data.tables import is_table
+
+    return any(map(is_table, folder.glob("*")))
+
+
 def _folder(path: Path, options: DataOptions) -> Source:
     absolute = path.resolve()
     if name := set_held_by(absolute):
         return _named_set(name, absolute)
-    if not options.target:
+    if not (options.target and _has_tables(path)):
         listing = list_images(path)
         if len(listing.images) > sum(len(parts) == 1 for parts in listing.strays):
             applying = _DIVIDING | {"image_size", "task"}
@@ -136,6 +142,10 @@ def _in_memory(source: Any) -> Source:
             f"Data cannot be loaded from a {type(source).__name__}. Give a path, a named set, a DataFrame, "
             "or each client's arrays as {name: (x, y)}."
         )
+    if source and all(map(is_frame, source.values())) and find_key(source, "x") is None:
+        from tailorfed.data.table_features import read_client_frames
+
+        return Source("DataFrames given by client", _TABLE_OPTIONS - {"client"}, partial(read_client_frames, source))
     key = find_key(source, "x")
     if key is not None and is_array(source[key]):
         return _named_arrays(source, IN_MEMORY, None)

@@ -10,9 +10,9 @@ from tailorfed.data.owners import Owners, positions_within
 
 TRAIN, VAL, TEST = 0, 1, 2
 SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
-    **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(("train", "training", "trn", "tr"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development"), VAL),
+    **dict.fromkeys(("test", "testing", "tst", "holdout", "hold-out"), TEST),
 }
 FEWEST_ROWS_TO_HOLD_OUT = 3
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ class TableFeatures:
 
     def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[TableFeatures, str]:
         features = self.table.features.copy()
-        names = [name for name in features.select_dtypes("float") if features[name].nunique() > 2]
+        names = [name for name in features.select_dtypes("float").columns if features[name].nunique() > 2]
         if not names:
             raise InputError("The partition 'shift' changes numeric columns, and the table has none. Leave it out.")
         numbers = features[names].to_numpy(dtype=np.float64, copy=True)
@@ -66,3 +67,20 @@ def read_table_examples(source: Path | pd.DataFrame, options: DataOptions) -> Ex
         notes=tuple(table.notes),
         warnings=tuple(table.warnings),
     )
+
+
+def read_client_frames(frames: Mapping[Any, pd.DataFrame], options: DataOptions) -> Examples:
+    """`{name: DataFrame}`, as one table whose column `client` holds the names."""
+    first_name, first = next(iter(frames.items()))
+    for name, frame in frames.items():
+        if odd := [
+            str(column) for column in set(frame.columns) ^ set(first.columns) if str(column) not in options.drop
+        ]:
+            raise InputError(
+                f"Only one of the clients {first_name!r} and {name!r} has the column {min(odd)!r}. "
+                "Give every client the same columns, or leave this one out with --drop."
+            )
+        if "client" in frame.columns or not frame.columns.is_unique:
+            raise InputError(f"The DataFrame of {name!r} has a column 'client', or two of one name. Rename it.")
+    joined = pd.concat([frame.assign(client=str(name)) for name, frame in frames.items()])
+    return read_table_examples(joined, options.model_copy(update={"client": "client"}))
