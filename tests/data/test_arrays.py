@@ -90,6 +90,7 @@ def test_another_process_agrees_and_imports_nothing_slow(tmp_path):
     [
         ([True, False] * 60, "classification", ("False", "True"), "boolean"),
         ([-1.0, 1.0] * 60, "classification", ("-1", "1"), "float"),
+        ([-0.0, 1.0] * 60, "classification", ("0", "1"), "float"),
         ([b"no", b"yes"] * 60, "classification", ("no", "yes"), "text"),
         ([[0], [1]] * 60, "classification", ("0", "1"), "integer"),
         (list(range(60)) * 2, "classification", tuple(map(str, range(60))), "integer"),

@@ -19,6 +19,7 @@ from tailorfed.errors import InputError
 MOST_BYTES = 4 * 1024**3
 MOST_CLASSES = 1_000
 _MOST_CLASSES_GUESSED = 20
+_LARGEST_TOKEN = np.float64(2**62)
 _VALUES_AT_ONCE = 1 << 22
 
 RowNamer = Callable[[int], str]
@@ -88,7 +89,7 @@ def _first_row(x: np.ndarray, is_bad: Callable[[np.ndarray], np.ndarray]) -> int
 def as_inputs(x: np.ndarray, name_row: RowNamer, *, tokens: bool) -> np.ndarray:
     """C-contiguous float32, or int64 for tokens."""
     if tokens:
-        row = _first_row(x, lambda rows: ~((rows >= 0) & (rows < 2.0**62) & (rows == np.floor(rows))))
+        row = _first_row(x, lambda rows: ~((rows >= 0) & (rows < _LARGEST_TOKEN) & (rows == np.floor(rows))))
         if row is not None:
             raise InputError(f"Tokens are whole numbers from 0, but {name_row(row)} has another value in x. Mend it.")
         return np.ascontiguousarray(x, dtype=np.int64)
@@ -139,8 +140,9 @@ def _refuse_missing(column: np.ndarray, role: str, name_row: RowNamer) -> None:
 
 
 def _spell(distinct: np.ndarray) -> list[str]:
-    """As text, with 2.0 as '2'."""
-    return [str(value).removesuffix(".0") if distinct.dtype.kind == "f" else str(value) for value in distinct]
+    if distinct.dtype.kind == "f":  # 2.0 is '2', and adding zero makes -0.0 '0'
+        return [str(value).removesuffix(".0") for value in distinct + 0]
+    return [str(value) for value in distinct]
 
 
 def guess_task(y: np.ndarray, *, flat_inputs: bool = True) -> Task:
