@@ -28,14 +28,19 @@ def said(*repeats):
 
 def test_a_clear_gain():
     assert said(staged([90, 90, 50, 71], [60, 60, 70, 70])) == (
-        "ditto, the best method on validation, beats training alone. Its test accuracy is 75.2% against 65.0% alone "
-        "(gain +10.2 points, 95% interval +5.9 to +14.5); of 4 clients, 2 clearly gain, 1 clearly loses and 1 is "
-        "within the noise."
+        "ditto, the best method on validation, beats training alone overall. Its test accuracy is 75.2% against 65.0% "
+        "alone (gain +10.2 points, 95% interval +5.9 to +14.5); of 4 clients, 2 clearly gain, 1 clearly loses and 1 "
+        "is within the noise."
     )
 
 
 def test_a_small_gain_is_called_noise():
     assert "is within the noise of training alone" in said(staged([71, 72], [70, 70]))
+
+
+def test_gains_too_small_for_any_one_client_can_add_up():
+    answer = said(staged([73] * 10, [70] * 10))
+    assert "beats training alone overall" in answer and "all 10 clients are within the noise" in answer
 
 
 def test_the_choice_on_validation_can_lose_on_test():
@@ -44,13 +49,13 @@ def test_the_choice_on_validation_can_lose_on_test():
 
 def test_training_alone_can_win():
     assert said(staged([50, 50], [70, 70], winner="local")).startswith(
-        "Training alone did best on validation. On the test rows the runner-up, ditto, does worse than training alone."
+        "Training alone did best on validation. On the test rows the runner-up, ditto, does worse than training alone"
     )
 
 
 def test_repeats_confirm_or_weaken_the_first_split():
     steady = [replace(staged([right], [60]), seed=right) for right in (90, 91, 89)]
-    assert "beats training alone, both on the first split and over 3 repeats" in said(*steady)
+    assert "beats training alone overall, both on the first split and over 3 repeats" in said(*steady)
     lucky = said(steady[0], staged([54], [60]), staged([60], [60]))
     assert "on the first split, but its mean of +8.0 points over 3 repeats is within the noise" in lucky
 

@@ -33,7 +33,7 @@ Cell = str | Text
 
 
 def print_summary(results: dict[str, Any], console: Console) -> None:
-    """The data's own notes and warnings are left to the caller, who shows them before training starts."""
+    """Notes on the data are left to the caller. Warnings are repeated here, beside the figures that they qualify."""
     units, featured = Units.of(results), featured_method(results)
     if featured is not None:
         _print_methods(results, units, console)
@@ -100,13 +100,14 @@ def _print_clients(results: dict[str, Any], name: str, units: Units, console: Co
     sign = 1 if compared or results["higher_is_better"] else -1
     key = "gain" if compared else "test"
     shown = sorted(clients, key=lambda client: (clients[client][key] is None, -sign * (clients[client][key] or 0)))
-    title = f"Each client with {name}" + (f": gain over training alone, in {units.gain_unit}" if compared else "")
+    title = f"Each client with {name}"
     if len(shown) > MOST_CLIENTS:
         # The wildest figures come from clients with a row or two, and say nothing.
         shown = [client for client in shown if clients[client]["interval" if compared else "test"] is not None] or shown
         shown = shown if len(shown) <= 2 * EXTREMES else shown[:EXTREMES] + shown[-EXTREMES:]
         title = f"The extremes of {counted(len(clients), 'client')} with {name}"
-        title += f": gain in {units.gain_unit}" if compared else ""
+    if compared:
+        title += f": gain in {units.gain_unit}, + is better"
     rows = []
     for client in shown:
         entry = clients[client]

@@ -8,8 +8,8 @@ from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.wording import Units, counted, featured_method
 
 _RELATIONS = {
-    "better": "beats training alone",
-    "worse": "does worse than training alone",
+    "better": "beats training alone overall",
+    "worse": "does worse than training alone overall",
     "within_noise": "is within the noise of training alone",
     "too_few_rows": "has too few test rows to be compared with training alone",
 }
@@ -78,6 +78,8 @@ def _clients(counts: dict[str, int]) -> str:
     total = sum(counts.values())
     if counts["too_few_rows"] == total:
         return "no client has enough test rows to be judged by itself"
+    if counts["within_noise"] == total > 1:
+        return f"taken one at a time, all {total:,} clients are within the noise of their own test rows"
 
     def some(verdict: str, singular: str, plural: str) -> str:
         number = counts[verdict]
