@@ -77,4 +77,6 @@ def as_text(column: pa.Array, name: str, source: str) -> pa.Array:
 
 def matching(texts: pa.Array, pattern: str) -> np.ndarray:
     """Which texts the pattern matches in full."""
+    if not len(texts):
+        return np.zeros(0, dtype=bool)  # compiling a pattern for each column of a wide table adds up
     return pc.match_substring_regex(texts, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)

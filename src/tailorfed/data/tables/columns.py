@@ -11,16 +11,17 @@ import pyarrow as pa
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS, Cells, as_text, matching
 from tailorfed.data.tables.conventions import FIRST, SECOND, UNKNOWN, Convention, Readings
-from tailorfed.data.tables.dates import read_dates
+from tailorfed.data.tables.dates import DATE_AS_NUMBER, read_dates
 from tailorfed.data.tables.encoder import Reading
 from tailorfed.data.tables.numbers import read_numbers
 from tailorfed.data.tables.raw import RawTable
-from tailorfed.data.tables.spelling import counted, shown
+from tailorfed.data.tables.spelling import counted, name_words, shown
 from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.errors import InputError
 
 _FEW_LEVELS = 10  # numbers this few, beside words, are grades such as 0, 1, 2, 3+
 _DATE_SAMPLE = 200
+_DATE_WORDS = {"date", "datetime", "timestamp", "at", "dob", "datum", "fecha"}
 
 
 class ColumnReader:
@@ -64,6 +65,8 @@ class ColumnReader:
         """Words are "category" here; the training rows decide whether they are free text."""
         if name in self.raw.categorical:
             return "category"
+        if self._are_dates_as_numbers(name):
+            return "date"
         if self._has_numbers(name):
             return "number"
         if pa.types.is_timestamp(self.raw.columns[name].type):
@@ -114,8 +117,21 @@ class ColumnReader:
     def _read_dates(self, name: str) -> Readings:
         if name not in self._dates:
             cells = self.cells(name).without_spellings(MISSING_NUMBERS)
-            self._dates[name] = Readings(cells, *read_dates(cells.texts))
+            self._dates[name] = Readings(cells, *read_dates(cells.texts, numbers_too=True))
         return self._dates[name]
+
+    def _are_dates_as_numbers(self, name: str) -> bool:
+        words = name_words(name)
+        if not _DATE_WORDS.intersection(words[:1] + words[-1:]) or "to" in words:  # not "sales to date"
+            return False
+        texts = self.cells(name).without_spellings(MISSING_NUMBERS).texts
+        if not len(texts) or not matching(texts, DATE_AS_NUMBER).all():
+            return False
+        self._remarks.notes.append(
+            f"The numbers in column {shown(name)}, such as {texts[0].as_py()}, were read as dates. "
+            "If they are amounts, add --numeric."
+        )
+        return True
 
     def _mostly_dates(self, name: str) -> bool:
         texts = self._read_numbers(name).cells.texts

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailorfed.data.tables.cells import matching
 from tailorfed.data.tables.encoder import SECONDS_A_DAY
 
+DATE_AS_NUMBER = r"[1-5]\d{4}(?:[.,]\d+)?|(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: n for n, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
 _DATE_AND_CLOCK = r"(?is)^(?P<date>.*?)(?:(?:^|,? +|T)(?P<clock>[0-9]{1,2}:[0-9]{2}.*))?$"
@@ -28,21 +30,31 @@ _NAMED_MONTH = (
     re.compile(r"(?P<year>\d{4})[- /](?P<month>[a-z]+)[- /](?P<day>\d\d?)"),
 )
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
+_SPREADSHEET_EPOCH = 25_569  # the day number of 1970-01-01
 _LONGEST = 40
 _CENTURY_TURNS_AT = 69  # as in POSIX: 68 is 2068, and 69 is 1969
 
 
-def read_dates(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def read_dates(texts: pa.Array, *, numbers_too: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Seconds since 1970 in UTC, read day first and month first; NaN where that is no date.
 
-    A time of day alone falls on 1970-01-01.
+    A time of day alone falls on 1970-01-01. `numbers_too` also reads 20240131 and a spreadsheet's day numbers.
     """
     parts = pc.extract_regex(texts, _DATE_AND_CLOCK)
     dates, clocks = (parts.field(part).dictionary_encode() for part in ("date", "clock"))
     days = np.array([_days(text) for text in dates.dictionary.to_pylist()]).reshape(-1, 2)
     seconds = np.array([_seconds(text) for text in clocks.dictionary.to_pylist()], dtype=np.float64)
     moments = days[dates.indices.to_numpy()] * SECONDS_A_DAY + seconds[clocks.indices.to_numpy(), None]
+    if numbers_too:
+        numbers = np.flatnonzero(matching(texts, DATE_AS_NUMBER))
+        moments[numbers] = np.array([_from_number(text) for text in texts.take(numbers).to_pylist()])[:, None]
     return moments[:, 0], moments[:, 1]
+
+
+def _from_number(text: str) -> float:
+    if len(text) == 8 and text.isdecimal():
+        return _day_number(text[:4], text[4:6], text[6:]) * SECONDS_A_DAY
+    return round((float(text.replace(",", ".")) - _SPREADSHEET_EPOCH) * SECONDS_A_DAY)
 
 
 def _days(text: str) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import io
 import re
@@ -62,20 +63,22 @@ def _given_delimiter(given: str | None) -> str | None:
 
 def _detect_delimiter(head: list[str], request: Request) -> str:
     sizes = {len(layout) for layout in request.layouts}
+    remembered = _given_delimiter(request.delimiter)
 
-    def merit(delimiter: str) -> tuple[int, bool, bool, bool]:
+    def merit(delimiter: str) -> tuple[int, ...]:
         lines = [" ".join(line.split()) if delimiter == " " else line for line in head if line.strip()]
         rows = [row for line in lines if any(row := _split_line(line, delimiter))]
         body = rows[len(rows) // 2 :]  # past any title
         if not body:
-            return 0, False, False, False
+            return ()
         width, times = Counter(map(len, body)).most_common(1)[0]
         regular = times >= len(body) / 2
         matches = max(request.matches(row) for row in rows[:30] if regular or row is rows[0])
         splits = regular and sum(any(row[1:]) for row in body) > 0 and width > 1
-        return matches, regular and width in sizes, splits, splits and times >= 0.9 * len(body) and delimiter != " "
+        fits = regular and width in sizes
+        steady = splits and times >= 0.9 * len(body) and delimiter != " "
+        return matches, fits, fits and delimiter == remembered, splits, steady
 
-    remembered = _given_delimiter(request.delimiter)
     present = [delimiter for delimiter in _DELIMITERS if delimiter == "\t" or any(delimiter in line for line in head)]
     return max([remembered, *present] if remembered else present, key=merit)
 
@@ -146,21 +149,22 @@ def _split_carefully(origin: Origin, text: str, dialect: dict[str, Any]) -> _Rec
     regular = len(set(widths[title:])) == 1
     if quoted is not None:
         return by_line if regular and widths[-1] > 1 and len(quoted.rows[-1]) == widths[-1] else quoted
-    if regular and "limit" not in problem:
+    quote = dialect["quotechar"]
+    closed = dialect["delimiter"] == "\t" or all(line.count(quote) % 2 == 0 for line in text.split("\n"))
+    if regular and closed and max(len(cell) for row in by_line.rows for cell in row) <= limits.MOST_CELL_CHARACTERS:
         return by_line
     raise InputError(f"{origin.name}, {problem}")
 
 
 def _line_by_line(origin: Origin, text: str, dialect: dict[str, Any]) -> _Records:
+    quote = dialect["quotechar"]
+
     def split(line: str) -> list[str]:
-        if dialect["quotechar"] in line:
-            try:
-                row = next(csv.reader([line], **dialect))  # lenient about what follows a closing quote
-                if line.count(dialect["quotechar"]) % 2 == 0:
-                    return row
-            except csv.Error:
-                pass
-        return line.split(dialect["delimiter"])
+        if quote in line and line.count(quote) % 2 == 0:
+            with contextlib.suppress(csv.Error):
+                return next(csv.reader([line], **dialect))  # lenient about what follows a closing quote
+        cells = line.split(dialect["delimiter"])
+        return [cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == quote else cell for cell in cells]
 
     numbered = [(number, split(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     rows = [row for _, row in numbered]

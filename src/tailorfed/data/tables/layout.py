@@ -47,7 +47,7 @@ def find_table(grid: Grid, request: Request, remarks: Remarks) -> RawTable:
             names = ["rownames", *names[:-1]]
         rows = _without_repeated_header(grid, header, rows, remarks)
     if len(head) > 3 and _is_units_row(head[0], head[1:]) and not (at is None and request.predicting):
-        _say_skipped(grid, rows[:1], "that has words where the rows below have numbers", remarks)
+        _say_skipped(grid, rows[:1], "of units or column names", remarks)
         rows = rows[1:]
     width = max(place for place, text in enumerate(names, 1) if text)
     rows = _without_footer(grid, rows, filled, width, remarks)
@@ -127,13 +127,14 @@ def _without_repeated_header(grid: Grid, header: int, rows: np.ndarray, remarks:
 
 
 def _is_units_row(row: Row, below: list[Row]) -> bool:
-    if any(_NUMBER_LIKE.fullmatch(cell) for cell in row):
-        return False
-    words = [
-        cell
-        for cell, *column in zip(row, *below[:20], strict=True)
-        if fold(cell) not in MISSING_NUMBERS and sum(bool(_NUMBER_LIKE.fullmatch(c)) for c in column) > len(column) / 2
-    ]
+    if all(re.fullmatch(r"[-:=_]*", cell) for cell in row):
+        return True
+    words = []
+    for cell, *column in zip(row, *below, strict=True):
+        if _NUMBER_LIKE.match(cell) or (cell and cell in column):
+            return False  # a row of data
+        if fold(cell) not in MISSING_NUMBERS and sum(bool(_NUMBER_LIKE.fullmatch(c)) for c in column) > len(column) / 2:
+            words.append(cell)
     return len(words) > 1 or any(word[0] in "([" for word in words)
 
 

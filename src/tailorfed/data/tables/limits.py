@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tailorfed.errors import InputError
 
-MOST_UNPACKED_BYTES = 1024**3  # of one file, after gz, xz, xlsx or Parquet is unpacked
+MOST_UNPACKED_BYTES = 512 * 1024**2  # of a file or folder, after gz, xz or Parquet is unpacked
+MOST_WORKBOOK_BYTES = 128 * 1024**2  # of the XML inside an xlsx
 MOST_COLUMNS = 10_000
 MOST_CELLS = 100_000_000
-MOST_WORKBOOK_CELLS = 10_000_000  # xlsx is read a hundred times slower than CSV
+MOST_WORKBOOK_CELLS = 5_000_000  # xlsx is read a hundred times slower than CSV
 MOST_CELL_CHARACTERS = 131_072  # the csv module's own limit
 MOST_CLASSES = 1_000
 MOST_CATEGORIES = 200  # per column; rarer values share one input

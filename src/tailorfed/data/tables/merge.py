@@ -27,7 +27,7 @@ from tailorfed.data.tables.table import FittedEncoder, Kind, Remarks, Task
 from tailorfed.errors import InputError
 
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
-_TEXT_NORM = 4.0  # a text weighs as much as 16 standardized numbers
+_TEXT_NORM = 6.0  # each word is in few rows, so at length 1 its weight would barely move
 _TEXT_VALUES = 100_000_000  # training rows times buckets
 _KIND_NAMES = {"number": "Numeric", "category": "Categorical", "date": "Date", "text": "Text"}
 _MOST_ALIKE = 5  # warnings of one kind

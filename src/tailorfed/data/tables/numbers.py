@@ -24,9 +24,9 @@ _LONGEST = 60
 
 
 def _pattern(mark: str, separator: str) -> str:
-    grouped = (
-        rf"[1-9][0-9]{{0,2}}(?:[{separator} '][0-9]{{3}})+|[1-9][0-9]?(?:{separator}[0-9]{{2}})+{separator}[0-9]{{3}}"
-    )
+    in_threes = (rf"[1-9][0-9]{{0,2}}(?:{between}[0-9]{{3}})+" for between in (separator, " ", "'"))
+    in_lakhs = rf"[1-9][0-9]?(?:{separator}[0-9]{{2}})+{separator}[0-9]{{3}}"
+    grouped = "|".join((*in_threes, in_lakhs) if separator == "," else in_threes)
     return rf"[-+]?(?:(?:[0-9]+|{grouped})(?:{mark}[0-9]*)?|{mark}[0-9]+){_EXPONENT}"
 
 
@@ -54,14 +54,27 @@ def read_numbers(texts: pa.Array, unit: str | None = None) -> tuple[np.ndarray, 
 
 
 def _read_plain(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    point, comma = np.full((2, len(texts)), np.nan)
-    for values, pattern, separators in ((point, _WITH_POINT, ", '"), (comma, _WITH_COMMA, ". '")):
-        valid = matching(texts, f"{pattern}|{_INFINITE}")
-        digits = texts.filter(pa.array(valid))
-        for separator in separators:
-            digits = pc.replace_substring(digits, separator, "")
-        values[valid] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    try:
+        point = texts.cast(pa.float64()).to_numpy().copy()
+    except pa.ArrowInvalid:
+        return _read_matching(texts, _WITH_POINT, ", '"), _read_matching(texts, _WITH_COMMA, ". '")
+    # Most columns are this plain, and only a point before three last digits could separate thousands.
+    mark = pc.find_substring(texts, ".").to_numpy()
+    comma = np.where(mark < 0, point, np.nan)
+    either = np.flatnonzero((mark > 0) & (pc.binary_length(texts).to_numpy() == mark + 4))
+    if len(either):
+        comma[either] = _read_matching(texts.take(either), _WITH_COMMA, ".")
     return point, comma
+
+
+def _read_matching(texts: pa.Array, pattern: str, separators: str) -> np.ndarray:
+    valid = matching(texts, f"{pattern}|{_INFINITE}")
+    digits = texts.filter(pa.array(valid))
+    for separator in separators:
+        digits = pc.replace_substring(digits, separator, "")
+    values = np.full(len(texts), np.nan)
+    values[valid] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    return values
 
 
 def _undecorate(text: str) -> tuple[str, str]:

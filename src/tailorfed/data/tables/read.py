@@ -142,7 +142,7 @@ def _given_reading(raw: RawTable, roles: _Roles, options: DataOptions) -> Readin
         missing=tuple(everywhere),
         missing_in=in_column,
         sheet=options.sheet,
-        delimiter=options.delimiter,
+        delimiter=raw.origins[0].delimiter,
         encoding=options.encoding,
         decimal=options.decimal,
         date_order=options.date_order,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -56,6 +57,7 @@ def merge_spellings(clients: np.ndarray, remarks: Remarks) -> np.ndarray:
     chosen: dict[str, str] = {}
     for code in np.argsort(-np.bincount(codes), kind="stable"):
         chosen.setdefault(client_key(names[code]), names[code])
+    _warn_of_near_twins(chosen.values(), remarks)
     if len(chosen) == len(names):
         return clients
     merged = np.array([chosen[client_key(name)] for name in names], dtype=object)
@@ -64,6 +66,17 @@ def merge_spellings(clients: np.ndarray, remarks: Remarks) -> np.ndarray:
         f"Took the clients {listed(names[changed])} as other spellings of {listed(dict.fromkeys(merged[changed]))}."
     )
     return merged[codes]
+
+
+def _warn_of_near_twins(names: Iterable[str], remarks: Remarks) -> None:
+    seen: dict[str, str] = {}
+    for name in filter(_HAS_WORD.search, names):
+        twin = seen.setdefault(fold(name).strip(".,;:'\"").replace(". ", " "), name)
+        if twin != name:
+            remarks.warnings.append(
+                f"{shown(name)} and {shown(twin)} are two clients. If they are one, spell it one way."
+            )
+            return
 
 
 def read_split(raw: RawTable, column: str) -> np.ndarray:

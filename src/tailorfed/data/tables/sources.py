@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
@@ -47,6 +48,8 @@ def _read_file(path: Path, request: Request, remarks: Remarks) -> RawTable:
     if ending in (".xlsx", ".xlsm") or content.startswith(b"PK\x03\x04"):
         return find_table(read_workbook(origin, content, request, remarks), request, remarks)
     text = decode(origin.name, content, request.encoding, remarks, prefer_utf8=request.predicting)
+    if not re.search(r"[^\s,;|\"]", text):
+        raise InputError(f"{path} has no rows. Export it again.")
     if ending == ".arff":
         grid, names = read_arff(origin, text)
         given = () if request.predicting else request.layouts
@@ -69,7 +72,7 @@ def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
 
     of_files = Remarks()
     txt_may_be_prose = any(split_name(path)[1] != ".txt" for path in paths)
-    parts, cells, size = [], 0, 0
+    parts, rows, size = [], 0, 0
     for path in paths:
         may_be_prose = txt_may_be_prose and split_name(path)[1] == ".txt"
         part = _read_if_table(path, request, of_files) if may_be_prose else _read_file(path, request, of_files)
@@ -77,9 +80,9 @@ def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
             of_files.warnings.append(f"Skipped {path}, which has a header but no rows.")
         elif part is not None:
             parts.append(part)
-            cells += len(part)
+            rows += len(part)
             size += sum(column.nbytes for column in part.columns.values() if pa.types.is_string(column.type))
-            limits.check_shape(str(folder), cells, len(part.columns))
+            limits.check_shape(str(folder), rows, len(part.columns))
             limits.check_unpacked(str(folder), size)
     for said, to in ((of_files.notes, remarks.notes), (of_files.warnings, remarks.warnings)):
         to += said[:_MOST_REMARKS]
@@ -91,7 +94,7 @@ def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
 
 
 def _is_document(path: Path) -> bool:
-    return not _DOCUMENT_WORDS.isdisjoint(name_words(path.name.lower()))
+    return split_name(path)[1] == ".txt" and not _DOCUMENT_WORDS.isdisjoint(name_words(path.name.lower()))
 
 
 def _read_if_table(path: Path, request: Request, remarks: Remarks) -> RawTable | None:
@@ -100,9 +103,10 @@ def _read_if_table(path: Path, request: Request, remarks: Remarks) -> RawTable |
     try:
         part = _read_file(path, request, own)
         if not request.matches(part.columns):
-            raise InputError("It lacks the columns that were named.")
+            raise InputError("it lacks the columns that were named")
     except InputError as error:
-        remarks.warnings.append(f"Skipped {path}, which does not look like the other tables. {error}")
+        reason = str(error).removeprefix(str(path)).lstrip(", ").split(". ")[0].rstrip(".")
+        remarks.warnings.append(f"Skipped {path}, which does not look like the other tables ({reason}).")
         return None
     remarks.notes += own.notes
     remarks.warnings += own.warnings

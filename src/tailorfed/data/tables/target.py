@@ -115,13 +115,12 @@ def _infer_task(name: str, numbers: np.ndarray) -> Task:
         return "classification"
     if (values % 1 != 0).any():
         return "regression"
-    numbered = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
-    balanced = counts.min() * 4 >= counts.max()
-    named = name_words(name)[-1:] and not _CLASS_WORDS.isdisjoint(name_words(name)[-2:])
-    are_classes = len(values) <= (
-        limits.MOST_CLASSES if named else 30 if numbered and balanced else 12 if numbered else 10
-    )
-    return "classification" if are_classes and len(numbers) >= 2 * len(values) else "regression"
+    most = 10
+    if values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values):  # numbered from 0 or 1
+        most = 30 if counts.min() * 4 >= counts.max() else 12  # scores and counts thin out at their ends
+    if _CLASS_WORDS.intersection(name_words(name)[-2:]):
+        most = limits.MOST_CLASSES
+    return "classification" if len(values) <= min(most, len(numbers) / 2) else "regression"
 
 
 def _compare(reader: ColumnReader, goal: Goal, numbers: np.ndarray | None) -> np.ndarray:

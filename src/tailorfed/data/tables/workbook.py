@@ -28,7 +28,12 @@ def read_workbook(origin: Origin, content: bytes, request: Request, remarks: Rem
 
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:  # zipfile never gives more than the declared sizes
-            limits.check_unpacked(origin.name, sum(member.file_size for member in archive.infolist()))
+            size = sum(member.file_size for member in archive.infolist())
+        if size > limits.MOST_WORKBOOK_BYTES:
+            raise InputError(
+                f"{origin.name} holds more than {limits.MOST_WORKBOOK_BYTES:,} bytes when unpacked, "
+                "the limit for xlsx. Save it as CSV."
+            )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions, which do not matter here
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
