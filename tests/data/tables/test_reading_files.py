@@ -73,6 +73,7 @@ SAVED = {
     "units": lambda rows: written([rows[0], ["", "years", "mg", "", ""], *rows[1:]]),
     "totals": lambda rows: written([*rows, ["Total", "266", "17.5", "", "2"], ["Source: the registry"]]),
     "header again": lambda rows: written([*rows[:3], rows[0], *rows[3:]]),
+    "comments": lambda rows: written([["# made by hand"], *rows[:3], ["# second batch"], *rows[3:]]),
     "trailing commas": lambda rows: written([[*row, ""] for row in rows]),
     "stray spaces": lambda rows: written([[f" {cell} " for cell in row] for row in rows]),
     "gz": lambda rows: gzip.compress(written(rows).encode()),
@@ -136,6 +137,11 @@ def test_names(tmp_path):
         read(tmp_path / "t.data", written(ROWS), names=HEADER[1:])
     with pytest.raises(InputError, match="no header, name its columns with --names"):
         read(tmp_path / "t.data", written(ROWS))
+
+
+def test_a_row_that_equals_a_header_of_numbers_is_kept(tmp_path):
+    table = read(tmp_path / "t.csv", "0,1\n5,0\n0,1\n", client=None, target="1")
+    assert table.features["0"].tolist() == [5, 0]
 
 
 def test_row_names_as_r_writes_them(tmp_path):

@@ -45,11 +45,13 @@ def find_table(grid: Grid, request: Request, remarks: Remarks) -> RawTable:
         header, rows, head = int(rows[at]), rows[at + 1 :], head[at + 1 :]
         if _lacks_row_name(grid, header, rows, reach):
             names = ["rownames", *names[:-1]]
-        rows = _without_repeated_header(grid, header, rows, remarks)
-    if len(head) > 3 and _is_units_row(head[0], head[1:]) and not (at is None and request.predicting):
+        if not all(_NUMBER_LIKE.fullmatch(text) for text in names if text):  # 0,1,2 may well be a row too
+            rows = _without_repeated_header(grid, header, rows, remarks)
+    if len(head) > 3 and _is_units_row(head[0], head[1:]):
         _say_skipped(grid, rows[:1], "of units or column names", remarks)
         rows = rows[1:]
     width = max(place for place, text in enumerate(names, 1) if text)
+    rows = _without_comments(grid, rows, width, remarks)
     rows = _without_footer(grid, rows, filled, width, remarks)
     _check_widths(grid, rows, reach, width, header)
 
@@ -136,6 +138,17 @@ def _is_units_row(row: Row, below: list[Row]) -> bool:
         if fold(cell) not in MISSING_NUMBERS and sum(bool(_NUMBER_LIKE.fullmatch(c)) for c in column) > len(column) / 2:
             words.append(cell)
     return len(words) > 1 or any(word[0] in "([" for word in words)
+
+
+def _without_comments(grid: Grid, rows: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
+    """A line that starts with # is a row only if it has a row's cells."""
+    if grid.widths is None:
+        return rows
+    marked = pc.starts_with(grid.columns[0], "#").to_numpy(zero_copy_only=False)
+    comments = marked[rows] & (grid.widths[rows] < width)
+    if comments.any():
+        _say_skipped(grid, rows[comments], "of comments", remarks)
+    return rows[~comments]
 
 
 def _without_footer(grid: Grid, rows: np.ndarray, filled: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
