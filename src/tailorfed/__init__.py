@@ -1,0 +1,43 @@
+"""Personalized federated learning: a model for every client, and the evidence that it helps."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tailorfed.errors import InputError
+
+if TYPE_CHECKING:
+    from tailorfed import methods
+    from tailorfed.check import check_method
+    from tailorfed.data.dataset import Dataset
+    from tailorfed.data.loading import load
+    from tailorfed.experiment.result import Result, open_run
+    from tailorfed.experiment.running import resume, run
+
+__all__ = ["Dataset", "InputError", "Result", "check_method", "load", "methods", "open_run", "resume", "run"]
+
+# Imported on first use, so that `tailorfed --help` does not wait for PyTorch.
+_HOMES = {
+    "Dataset": "data.dataset",
+    "Result": "experiment.result",
+    "check_method": "check",
+    "load": "data.loading",
+    "open_run": "experiment.result",
+    "resume": "experiment.running",
+    "run": "experiment.running",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "methods":
+        return importlib.import_module("tailorfed.methods")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("tailorfed")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tailorfed' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tailorfed.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from tailorfed.cli import main
+
+main()

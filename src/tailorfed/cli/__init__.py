@@ -1,0 +1,27 @@
+"""The `tailorfed` command. Its modules import the rest only once a command runs, so that help is quick."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from tailorfed.errors import InputError
+
+
+def main() -> None:
+    from tailorfed.cli.commands import app
+
+    try:
+        app(prog_name="tailorfed")
+    except InputError as error:
+        _stop(str(error), 2)
+    except BrokenPipeError:  # the reader has seen enough, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (OSError, MemoryError) as error:
+        _stop(str(error) or "There is not enough memory.", 1)
+
+
+def _stop(message: str, status: int) -> None:
+    printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)
+    print(f"Error: {printable}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,36 @@
+"""The list of commands."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from tailorfed.cli import training, using
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for _command in (
+    training.demo,
+    training.run,
+    training.resume,
+    using.predict,
+    using.export,
+    using.report,
+    using.methods,
+):
+    app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("tailorfed"))
+        raise typer.Exit
+
+
+@app.callback()
+def _tailorfed(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version")] = False,
+) -> None:
+    """Personalized federated learning: a model for every client, and the evidence that it helps."""

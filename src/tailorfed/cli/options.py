@@ -1,0 +1,57 @@
+"""Command-line options made from the settings' own fields, so that each is described once."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+from pydantic import BaseModel
+
+from tailorfed.data.options import flag
+from tailorfed.errors import InputError
+
+Command = Callable[..., None]
+
+
+def with_options(**panels: type[BaseModel]) -> Callable[[Command], Command]:
+    """Replace a command's `**options` with one option per field. Each is None unless it is given."""
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command, eval_str=True).parameters.values()
+        parameters = [parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD]
+        for panel, model in panels.items():
+            for name, field in model.model_fields.items():
+                kinds = typing.get_args(field.annotation) or (field.annotation,)
+                kind: Any = next((kind for kind in (bool, int, float) if kind in kinds), str)
+                if typing.get_origin(field.annotation) is tuple:
+                    kind = list[str]
+                spelled = f"{flag(name)}/--no-{name}" if field.default is True else flag(name)
+                option = typer.Option(spelled, help=field.description, rich_help_panel=panel, show_default=False)
+                annotation = Annotated[kind | None, option]
+                parameters.append(
+                    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+                )
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    """The options of `model` that the user gave. One that lists names may be repeated."""
+    chosen = {name: value for name, value in options.items() if name in model.model_fields and value not in (None, [])}
+    return {name: ",".join(value) if isinstance(value, list) else value for name, value in chosen.items()}
+
+
+def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    found = {}
+    for text in texts or ():
+        name, equals, value = text.rpartition("=")
+        if not (equals and name.strip() and value.strip()) or (option == "--set" and "=" in name):
+            raise InputError(f"{option} {text!r} cannot be read. Write it as in {option} {example}, once for each.")
+        found[name.strip()] = value.strip()
+    return found

@@ -1,0 +1,130 @@
+"""The commands that train."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tailorfed.cli.options import given, pairs, with_options
+from tailorfed.data.options import DataOptions
+from tailorfed.errors import InputError
+from tailorfed.experiment.settings import RunOptions, parse_settings, read_toml
+from tailorfed.store.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from tailorfed.experiment.result import Result
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder; by default a new one under runs/")]
+_MODEL_HELP = "linear, mlp, mlp:400,100, cnn or module:factory. Repeat it to deal different models to the clients"
+
+
+@with_options(Data=DataOptions, Training=RunOptions)
+def run(
+    data: Annotated[str | None, typer.Argument(help="A table, a folder, an .npz or a named set such as digits")] = None,
+    method: Annotated[list[str] | None, typer.Option(metavar="A,B", help="See `tailorfed methods`")] = None,
+    set: Annotated[
+        list[str] | None, typer.Option(metavar="ditto.lam=0.1", help="A method's setting; 0.1,1 tries both")
+    ] = None,
+    model: Annotated[list[str] | None, typer.Option(help=_MODEL_HELP)] = None,
+    client_model: Annotated[list[str] | None, typer.Option(metavar="NAME=MODEL", help="One client's own model")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; options override them")] = None,
+    out: Out = None,
+    **options: Any,
+) -> None:
+    """Train the chosen methods beside local and fedavg, and show who gains over training alone."""
+    values = read_toml(config) if config else {}
+    source, data_options = values.pop("source", None), values.pop("data", DataOptions())
+    source = data or source
+    if source is None:
+        raise InputError("There is no data to train on. Try: tailorfed run visits.csv --client COLUMN --target COLUMN")
+    changes = _dotted(values.pop("set", {}))
+    changes |= {key: text.split(",") for key, text in pairs("--set", set, "ditto.lam=0.1").items()}
+    listed, named_out = values.pop("methods", None), values.pop("out", None)
+    chosen = {"model": model, "client_model": pairs("--client-model", client_model, "zurich=mlp:32")}
+    values |= given(options, RunOptions) | {name: value for name, value in chosen.items() if value}
+    parse_settings(values)  # before a slow import or read
+    folder = RunFolder(out or named_out or _new_folder(Path(source).name.partition(".")[0]))
+    folder.check_free()
+
+    from tailorfed.data.loading import load
+
+    dataset = load(source, **data_options.model_dump(exclude_defaults=True) | given(options, DataOptions))
+
+    from tailorfed.experiment import running
+
+    with _resumable(folder):
+        _conclude(running.run(dataset, method or listed, out=folder.path, set=changes, **values))
+
+
+def demo(out: Out = None) -> None:
+    """Compare several methods on handwritten digits divided among 12 clients. It needs no download."""
+    folder = RunFolder(out or _new_folder("demo"))
+    folder.check_free()
+
+    from tailorfed.data.loading import load
+    from tailorfed.experiment import running
+
+    data = load("digits", partition="dirichlet:0.5+shift:0.5", clients=12)
+    with _resumable(folder):
+        _conclude(running.run(data, ["fedavg-ft", "ditto", "fedper", "pfedme", "fedamp"], out=folder.path))
+
+
+def resume(
+    folder: Folder,
+    rounds: Annotated[int | None, typer.Option(help="Extend the run to this many rounds in all")] = None,
+    data: Annotated[str | None, typer.Option(help="Where the data is now, if it has moved")] = None,
+) -> None:
+    """Go on after an interruption, or extend a finished run."""
+    place = RunFolder(folder)
+    place.read_manifest()
+
+    from tailorfed.data.loading import load
+    from tailorfed.experiment import running
+
+    moved = None if data is None else load(data, **read_toml(place.settings)["data"].model_dump())
+    with _resumable(place):
+        _conclude(running.resume(folder, rounds=rounds, data=moved))
+
+
+def _dotted(table: Any) -> dict[str, Any]:
+    """TOML reads `ditto.lam = 0.1` as a table within a table."""
+    if not isinstance(table, dict):
+        raise InputError("`set` in the settings file must be a table: [set], then lines such as ditto.lam = 0.1.")
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _new_folder(name: str) -> Path:
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-") or "run"
+    paths = (Path("runs") / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
+
+
+@contextmanager
+def _resumable(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (KeyboardInterrupt, OSError) as error:
+        cause = "Interrupted." if isinstance(error, KeyboardInterrupt) else f"Error: {error}. Is the disk full?"
+        mend = f" Go on with: tailorfed resume {shlex.quote(str(folder.path))}" if folder.manifest.exists() else ""
+        print(cause + mend, file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+def _conclude(result: Result) -> None:
+    print(f"\nReport: {RunFolder(result.path).report}")
+    if result.best_method is None:
+        raise typer.Exit(1)

@@ -1,0 +1,82 @@
+"""The commands that use a finished run, and the list of methods."""
+
+from __future__ import annotations
+
+import json as json_format
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tailorfed.cli.training import Folder
+from tailorfed.store.run_folder import RunFolder
+
+Method = Annotated[str | None, typer.Option(help="By default the method that was best on validation")]
+Model = Annotated[list[str] | None, typer.Option(help="module:factory, if the run's own model is not found by itself")]
+
+
+def predict(
+    folder: Folder,
+    file: Annotated[Path, typer.Argument(help="New rows, in the form that was trained on")],
+    method: Method = None,
+    client: Annotated[str | None, typer.Option(help="Use this client's model for every row")] = None,
+    model: Model = None,
+    verbatim: Annotated[bool, typer.Option("--verbatim", help="Do not guard names that look like formulas")] = False,
+) -> None:
+    """Write a CSV of predictions to standard output, each row from its own client's model."""
+    from tailorfed.experiment.prediction import write_csv
+    from tailorfed.experiment.result import open_run
+
+    result = open_run(folder, model=model or None)
+    if write_csv(result._predict(file, client, method), result._schema, sys.stdout, verbatim=verbatim):
+        print("Names that a spreadsheet would run as formulas begin with '. --verbatim leaves them.", file=sys.stderr)
+
+
+def export(
+    folder: Folder,
+    client: Annotated[str, typer.Option(help="Whose model")],
+    format: Annotated[str, typer.Option(help="onnx or torch")] = "onnx",
+    method: Method = None,
+    model: Model = None,
+    out: Annotated[Path | None, typer.Option(help="Where to write; by default under DIR/exports")] = None,
+) -> None:
+    """Write a client's model, with its preprocessing, in a form that runs without tailorfed."""
+    from tailorfed.experiment.result import open_run
+
+    result = open_run(folder, model=model or None)
+    name = re.sub(r"[^\w]+", "-", f"{result._client_number(client) + 1} {client[:60]} {result._label(method)} {format}")
+    print(result.export(client, out or folder / "exports" / name, format=format, method=method))
+
+
+def report(folder: Folder) -> None:
+    """Write report.html again."""
+    from tailorfed.experiment.reporting import read_results, write_report
+
+    place = RunFolder(folder)
+    write_report(place, read_results(place))
+    print(place.report)
+
+
+def methods(json: Annotated[bool, typer.Option("--json", help="For scripts")] = False) -> None:
+    """List the methods, their settings, and what each can be combined with."""
+    from tailorfed.methods.catalogue import built_in, describe
+
+    entries = list(map(describe, built_in().values()))
+    if json:
+        print(json_format.dumps(entries, indent=1))
+        return
+    for entry in entries:
+        models = "any mix of models" if entry["mixed_models"] else "one model for all"
+        traits = [" and ".join(entry["tasks"]), models, *(["needs public rows"] if entry["needs_public"] else [])]
+        print(
+            f"{entry['name']}\n  {entry['summary']}\n  For {'; '.join(traits)}. The server sees {entry['server_sees']}."
+        )
+        for name, setting in entry["settings"].items():
+            default = "" if setting["default"] is None else f" = {setting['default']}"
+            choices = f" ({', '.join(setting['choices'])})" if setting["choices"] else ""
+            if name != "lr":
+                print(f"    {name}{default}: {setting['help']}{choices}")
+        print()
+    print("Change a setting with --set NAME.SETTING=VALUE. Every method also has lr, a step size of its own.")

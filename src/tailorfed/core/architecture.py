@@ -1,0 +1,117 @@
+"""A module as a pure function of its weights."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tailorfed.core.keys import KeyedDropout, seeded_torch
+from tailorfed.core.weights import Weights
+
+
+class Pass(NamedTuple):
+    """The result of one forward pass."""
+
+    outputs: Tensor  # [rows, outputs]: logits, or the standardized target
+    features: Tensor  # what the head was given
+    params: Weights  # the parameters that were used; a penalty built from them has a gradient
+    buffers: Weights  # as the pass left them
+
+
+class Architecture:
+    """The shape of a model: its initial weights, which of them are the head, and how to run it on any others.
+
+    Not safe to call from two threads at once.
+    """
+
+    def __init__(self, module: nn.Module, head_layers: Sequence[str], example: Tensor) -> None:
+        self.head_layers = tuple(head_layers)
+        self.example = example  # a few made-up input rows
+        self._template = module
+        self._module = copy.deepcopy(module)
+        self._slots: list[tuple[dict[str, Any], str, str]] = []
+        self.initial, self.trainable, self._changing, self.head = self._index_tensors()
+        self.body = frozenset(self.initial) - self.head
+        self._norms = [layer for layer in self._module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+        self._mode: tuple[bool, bool] | None = None
+        self._features = example
+        self._module.get_submodule(self.head_layers[0]).register_forward_pre_hook(self._keep_features)
+        self._is_random = False
+        with seeded_torch(0), torch.no_grad():
+            before = _generator_state(example.device)
+            self.run(self.initial.only(self.trainable), self.initial.without(self.trainable), example, train=True)
+            self._is_random = not torch.equal(before, _generator_state(example.device))
+
+    def _index_tensors(self) -> tuple[Weights, frozenset[str], frozenset[str], frozenset[str]]:
+        stored = self._module.state_dict(keep_vars=True)
+        first_name: dict[int, str] = {}  # tied weights have several names and one value
+        initial, trainable, changing, head = {}, set(), set(), set()
+        for path, layer in self._module.named_modules(remove_duplicate=False):
+            if getattr(layer, "inplace", False) is True:
+                layer.inplace = False  # same result, and the step can be traced
+            in_head = any(name in ("", path) or path.startswith(name + ".") for name in self.head_layers)
+            holders: tuple[dict[str, Any], ...] = (layer._parameters, layer._buffers)
+            for holder in holders:
+                for key, tensor in holder.items():
+                    full_name = f"{path}.{key}".lstrip(".")
+                    if tensor is None or full_name not in stored:
+                        continue
+                    name = first_name.setdefault(id(tensor), full_name)
+                    initial[name] = tensor.detach().clone()
+                    self._slots.append((holder, key, name))
+                    if holder is layer._buffers:
+                        changing.add(name)
+                    elif tensor.requires_grad:
+                        trainable.add(name)
+                    if in_head:
+                        head.add(name)
+        return Weights(initial), frozenset(trainable), frozenset(changing), frozenset(head)
+
+    def _keep_features(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs:
+            self._features = inputs[0]
+
+    def run(self, params: Weights, buffers: Weights, x: Tensor, *, train: bool, key: Tensor | None = None) -> Pass:
+        self._set_mode(train, single_row=train and bool(self._norms) and x.shape[0] == 1)
+        for holder, attribute, name in self._slots:
+            tensor = params[name] if name in params else buffers[name]
+            holder[attribute] = tensor.clone() if train and name in self._changing else tensor
+        with KeyedDropout(key) if train and self._is_random and key is not None else nullcontext():
+            outputs = self._module(x)
+        if train and self._changing:
+            buffers |= {name: holder[slot].detach() for holder, slot, name in self._slots if name in self._changing}
+        return Pass(outputs if outputs.dim() == 2 else outputs.reshape(x.shape[0], -1), self._features, params, buffers)
+
+    def _set_mode(self, train: bool, single_row: bool) -> None:
+        if self._mode != (train, single_row):
+            self._mode = (train, single_row)
+            self._module.train(train)
+            if single_row:  # one row has no variance, so it is normalized by the running statistics
+                for layer in self._norms:
+                    layer.eval()
+
+    def outputs(self, weights: Weights, x: Tensor) -> Tensor:
+        """Predictions for any number of rows, in evaluation mode."""
+        rows = 4096 if x.dim() <= 2 else 256
+        with torch.no_grad():
+            if x.shape[0] <= rows:
+                return self.run(weights, weights, x, train=False).outputs
+            return torch.cat([self.run(weights, weights, part, train=False).outputs for part in x.split(rows)])
+
+    def module(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
+        """An ordinary module of its own with these weights, in evaluation mode."""
+        module = copy.deepcopy(self._template)
+        tensors = module.state_dict(keep_vars=True)
+        with torch.no_grad():
+            for name, tensor in (weights or {}).items():
+                tensors[name].copy_(tensor)
+        return module.eval()
+
+
+def _generator_state(device: torch.device) -> Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()

@@ -1,0 +1,152 @@
+"""What a method may know and do: `c` on a client, `s` on the server."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tailorfed.core import keys
+from tailorfed.core.architecture import Architecture, Pass
+from tailorfed.core.batch import Batch, Examples
+from tailorfed.core.record import Net
+from tailorfed.core.training import Training
+from tailorfed.core.weights import Weights
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What both sides know before the first round."""
+
+    task: str  # "classification" or "regression"
+    outputs: int
+    clients: int
+    rows: int  # training rows of all clients together
+    public_rows: int = 0
+    public_labels: bool = False
+
+    @classmethod
+    def of(
+        cls, task: str, outputs: int, sizes: np.ndarray, public: tuple[np.ndarray, np.ndarray | None] | None
+    ) -> Problem:
+        x, y = public or ((), None)
+        return cls(task, outputs, len(sizes), int(sizes.sum()), len(x), y is not None)
+
+
+class StepContext:
+    """A step's door to the engine. It is the same for every client and round, so one compiled step serves them all."""
+
+    def __init__(self, model: Architecture, training: Training, problem: Problem) -> None:
+        self.model = model
+        self.training = training
+        self.problem = problem
+
+    def net(self, weights: Weights) -> Net:
+        """A model to train from `weights`, with a fresh optimizer."""
+        trainable = self.model.trainable
+        params = Weights({name: weights[name] for name in self.model.initial if name in trainable})
+        buffers = Weights({name: weights[name] for name in self.model.initial if name not in trainable})
+        return Net(params=params, buffers=buffers, moments=self.training.fresh_moments(params))
+
+    def forward(self, net: Net, batch: Batch) -> Pass:
+        """A pass in training mode. Dropout is keyed by the batch: two passes over one batch drop the same units."""
+        return self.model.run(net.params, net.buffers, batch.x, train=True, key=batch.key)
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Mean cross-entropy, or mean squared error."""
+        if self.problem.task == "classification":
+            return batch.mean(functional.cross_entropy(outputs, batch.y, reduction="none"))
+        return batch.mean((outputs.squeeze(1) - batch.y).square())
+
+    def grad(
+        self,
+        net: Net,
+        batch: Batch,
+        loss: Callable[[Pass], Tensor] | None = None,
+        only: Collection[str] | None = None,
+    ) -> tuple[Weights, Net]:
+        """The gradient of the loss, and the net with its buffers updated.
+
+        `loss` replaces the task's loss. With `only`, all other parameters and buffers are frozen.
+        """
+        gradient, _, buffers = self._differentiate(net, batch, loss, only, twice=False)
+        if buffers is net.buffers:
+            return gradient, net
+        return gradient, net.but(buffers=buffers if only is None else net.buffers | buffers.only(only))
+
+    def hessian_times(self, net: Net, batch: Batch, vector: Weights) -> Weights:
+        """The Hessian of the task's loss times `vector`, by differentiating twice."""
+        with torch.enable_grad():
+            gradient, params, _ = self._differentiate(net, batch, None, None, twice=True)
+            return _gradient(gradient.dot(vector), params, twice=False)
+
+    def step(self, net: Net, gradient: Weights, lr: float | None = None) -> Net:
+        """One step of the run's optimizer on the parameters that `gradient` names."""
+        return self.training.descend(net, gradient, self.training.lr if lr is None else lr)
+
+    def _differentiate(
+        self, net: Net, batch: Batch, loss: Callable[[Pass], Tensor] | None, only: Collection[str] | None, twice: bool
+    ) -> tuple[Weights, Weights, Weights]:
+        params = (net.params if only is None else net.params.only(only)).map(lambda p: p.detach().requires_grad_())
+        with torch.enable_grad():
+            run = self.model.run(net.params | params, net.buffers, batch.x, train=True, key=batch.key)
+            gradient = _gradient(loss(run) if loss else self.loss(run.outputs, batch), params, twice)
+        if self.training.weight_decay:
+            gradient += self.training.weight_decay * (params if twice else net.params.only(params))
+        return gradient, params, run.buffers
+
+
+def _gradient(value: Tensor, params: Weights, twice: bool) -> Weights:
+    if not params or not value.requires_grad:
+        return params.map(torch.zeros_like)
+    found = torch.autograd.grad(value, list(params.values()), create_graph=twice, allow_unused=True)
+    pairs = zip(params.items(), found, strict=True)
+    return Weights({name: torch.zeros_like(param) if slope is None else slope for (name, param), slope in pairs})
+
+
+class ClientContext(StepContext):
+    """Outside of steps a client also knows who it is, the round, and its rows."""
+
+    def __init__(
+        self, shared: StepContext, client: str, round: int, train: Callable[[], Examples], public: Examples | None
+    ) -> None:
+        super().__init__(shared.model, shared.training, shared.problem)
+        self.shared = shared
+        self.client = client
+        self.round = round
+        self._train = train
+        self._public = public
+
+    @property
+    def train(self) -> Examples:
+        return self._train()
+
+    @property
+    def public(self) -> Examples:
+        if self._public is None:
+            raise AttributeError("a method that reads public rows must declare `needs_public = True`")
+        return self._public
+
+    def outputs(self, net: Net, x: Tensor) -> Tensor:
+        """Predictions for any number of rows, in evaluation mode."""
+        return self.model.outputs(net.weights, x)
+
+    def random(self, purpose: str) -> np.random.Generator:
+        """A generator of this client, round and purpose."""
+        return keys.generator(self.training.seed, "client", self.client, self.round, purpose)
+
+
+@dataclass(frozen=True)
+class ServerContext:
+    model: Architecture  # the first client's, where they differ
+    training: Training
+    problem: Problem
+    round: int  # 0 in `init_server`
+
+    def random(self, purpose: str) -> np.random.Generator:
+        """A generator of this round and purpose."""
+        return keys.generator(self.training.seed, "server", self.round, purpose)

@@ -1,0 +1,111 @@
+"""The contract that every method fulfils."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Record
+from tailorfed.core.settings import check_settings, plain_value, setting
+from tailorfed.core.uplink import Mean, Uplink
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """Settings and pure functions, written for one client. As it stands it is FedAvg; override what differs.
+
+    A round is `send`, then on each client `begin`, the steps of its `phases` and `finish`, then `update`. The model
+    that is scored, and that users get, is `personalize` followed by the steps of `adaptation`.
+    """
+
+    name: ClassVar[str] = "method"  # a subclass without one is called by its class name, in lower case
+    uplink: ClassVar[Uplink] = {"shared": Mean()}
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
+    mixed_models: ClassVar[bool] = False  # whether clients may have different architectures
+    needs_public: ClassVar[bool] = False
+    most_clients: ClassVar[int | None] = None
+
+    lr: float | None = setting(None, "step size for this method alone, in place of the run's", gt=0)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+    def settings(self) -> dict[str, Any]:
+        """The settings as JSON and TOML can hold them; those that are None are left out."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: plain_value(value) for name, value in values.items() if value is not None}
+
+    # The model
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        """The model that the method trains, given the user's. Raise `InputError` if that one cannot serve."""
+        return model
+
+    def personal(self, model: Architecture) -> Collection[str]:
+        """The names of the weights that never leave a client."""
+        return ()
+
+    def trains_unsampled(self) -> bool:
+        """Whether clients outside the round's sample train too. Their replies are not sent."""
+        return False
+
+    # The server
+
+    def init_server(self, s: ServerContext) -> Record:
+        return Record(shared=s.model.initial.without(self.personal(s.model)))
+
+    def send(self, server: Record, s: ServerContext) -> Record:
+        """The message that every client gets."""
+        return Record(shared=server.shared)
+
+    def send_each(self, server: Record, clients: Tensor, s: ServerContext) -> Record:
+        """Further fields of `down` that differ by client, stacked along a first axis in the order of `clients`."""
+        return Record()
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        return server.but(shared=replies.shared)
+
+    def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
+        """For the report. "collaboration" is [clients, clients]: how much row i takes from column j."""
+        return {}
+
+    # A client
+
+    def init_client(self, c: ClientContext) -> Record:
+        """The state that a client keeps between rounds. Its names and shapes never change."""
+        return Record(personal=c.model.initial.only(self.personal(c.model)))
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        """The work that the round's steps pass from one to the next."""
+        return Record(net=c.net(down.shared | state.personal))
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.step)]
+
+    def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        gradient, net = c.grad(work.net, batch)
+        return work.but(net=c.step(net, gradient))
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        """The new state, and the reply with the fields that `uplink` declares."""
+        weights, personal = work.net.weights, self.personal(c.model)
+        return state.but(personal=weights.only(personal)), Record(shared=weights.without(personal))
+
+    def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
+        """Work whose `net` is the client's model, once `adaptation` has run on it. Nothing of it is kept as state."""
+        return self.begin(state, down, c)
+
+    def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return []

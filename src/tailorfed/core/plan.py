@@ -1,0 +1,71 @@
+"""The planner: one place that checks, before the first round, that a method can run as asked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import Problem, ServerContext
+from tailorfed.core.keys import derive_key, seeded_torch
+from tailorfed.core.method import Method
+from tailorfed.core.training import Training
+from tailorfed.core.uplink import Each, Mean, Sum
+from tailorfed.errors import InputError
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    models: tuple[Architecture, ...]  # as the method trains them
+    model_of: np.ndarray  # each client's index into `models`
+    training: Training
+    problem: Problem
+    sample: int | None = None  # clients a round; None for all
+    notes: tuple[str, ...] = ()
+
+    def server_context(self, round: int) -> ServerContext:
+        return ServerContext(self.models[0], self.training, self.problem, round)
+
+
+def make_plan(
+    method: Method,
+    models: Sequence[Architecture],
+    model_of: np.ndarray,
+    training: Training,
+    problem: Problem,
+    sample: int | None = None,
+) -> Plan:
+    name = method.name
+    for field, rule in method.uplink.items():
+        if not isinstance(rule, Sum | Mean | Each) or field == "clients":
+            raise InputError(f"{name} declares the uplink {field!r} as {rule!r}. Use Sum(), Mean() or Each().")
+    if problem.task not in method.tasks:
+        raise InputError(f"{name} cannot do {problem.task}. Choose another method; `tailorfed methods` lists them.")
+    if len(models) > 1 and not method.mixed_models:
+        raise InputError(
+            f"{name} shares weights, so all clients need the same model. Give one model, or use fedmd, which shares "
+            f"only predictions."
+        )
+    if method.most_clients is not None and problem.clients > method.most_clients:
+        raise InputError(
+            f"{name} compares every pair of clients and takes at most {method.most_clients:,}, but there are "
+            f"{problem.clients:,}. Use ditto or fedper, which take any number."
+        )
+    if method.needs_public and not problem.public_rows:
+        raise InputError(f"{name} needs public rows, and the clients have too few to spare any. Give --public FILE.")
+    if sample is not None and sample > problem.clients:
+        raise InputError(f"--sample {sample} is more than the {problem.clients} clients. Lower it, or leave it out.")
+    adapted = tuple(adapt_model(method, model, problem, training.seed) for model in models)
+    notes = []
+    if not method.mixed_models and set(method.personal(adapted[0])) >= set(adapted[0].initial):
+        notes.append(f"This model is all head and no body, so {name} shares nothing and is training alone.")
+    training = replace(training, lr=method.lr or training.lr)
+    return Plan(method, adapted, model_of, training, problem, sample, tuple(notes))
+
+
+def adapt_model(method: Method, model: Architecture, problem: Problem, seed: int) -> Architecture:
+    with seeded_torch(derive_key(seed, "architecture")):
+        return method.architecture(model, problem)

@@ -1,0 +1,49 @@
+"""A method's settings: declared with bounds, checked when it is made."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import typing
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from tailorfed.errors import InputError
+
+
+def setting(default: Any, help: str, **bounds: float) -> Any:
+    """A dataclass field with a line of help and the bounds `ge`, `gt`, `le` or `lt`."""
+    return dataclasses.field(default=default, metadata={"help": help, "bounds": bounds})
+
+
+@functools.cache
+def _validators(kind: type) -> dict[str, TypeAdapter[Any]]:
+    try:
+        hints = typing.get_type_hints(kind)
+    except NameError:  # a class made inside a function, with names that only that function knows
+        return {}
+    return {
+        field.name: TypeAdapter(
+            Annotated[hints[field.name], Field(**field.metadata.get("bounds", {}))],
+            config={"allow_inf_nan": False, "arbitrary_types_allowed": True},
+        )
+        for field in dataclasses.fields(kind)
+    }
+
+
+def check_settings(method: Any) -> None:
+    """Convert each field to its type, since the command line gives text, and refuse what is out of bounds."""
+    for name, validator in _validators(type(method)).items():
+        value = getattr(method, name)
+        try:
+            object.__setattr__(method, name, validator.validate_python(value))
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].replace("Input should", "it should")
+            raise InputError(f"{method.name}.{name} cannot be {value!r}: {reason}.") from None
+
+
+def plain_value(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [plain_value(item) for item in value]
+    return value if isinstance(value, bool | int | float | str) else getattr(value, "__name__", type(value).__name__)

@@ -1,0 +1,41 @@
+"""Choosing and starting an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from tailorfed.errors import InputError
+from tailorfed.execute.fast import FastExecutor
+from tailorfed.execute.job import Executor
+from tailorfed.execute.reference import ReferenceExecutor
+
+
+def check_device(name: str) -> None:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"--device cannot be {name!r}. Use cpu, cuda or cuda:N.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        found = torch.cuda.device_count()
+        raise InputError(
+            f"--device {name} is not here: PyTorch {torch.__version__} sees {found} GPUs. Use --device cpu."
+        )
+
+
+@contextmanager
+def start_executor(kind: str, device: str = "cpu", threads: int | None = None) -> Iterator[Executor]:
+    before = torch.get_num_threads()
+    is_fast = kind == "auto" and torch.device(device).type == "cpu"
+    executor: Executor = FastExecutor(threads or before) if is_fast else ReferenceExecutor()
+    # The fast executor gives each core a client, and PyTorch's own threads would only compete with that.
+    torch.set_num_threads(1 if is_fast else threads or before)
+    try:
+        yield executor
+    finally:
+        executor.close()
+        torch.set_num_threads(before)

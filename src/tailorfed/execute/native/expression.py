@@ -1,0 +1,195 @@
+"""The compiler's language: each entry of a tensor as a formula of its position."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    size: int
+    dtype: torch.dtype
+    constant: Tensor | None = None
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Load:
+    """`buffer[offset + position . strides]`. With no buffer it is that index itself."""
+
+    buffer: Buffer | None
+    offset: int
+    strides: Shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.buffer.dtype if self.buffer else torch.int64
+
+
+@dataclass(frozen=True, eq=False)
+class Literal:
+    value: float
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    function: str
+    args: tuple[Expression, ...]
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """An entry of a matrix product: the sum over k < depth of left[.. + k left_step] right[.. + k right_step]."""
+
+    left: Load
+    right: Load
+    depth: int
+    left_step: int
+    right_step: int
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.left.dtype
+
+    def swapped(self) -> Product:
+        return Product(self.right, self.left, self.depth, self.right_step, self.left_step)
+
+
+Expression: TypeAlias = Load | Literal | Apply | Product
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """For each position in `shape`, write `expression` to `out`; or reduce it over the axes where `out` stands still."""
+
+    shape: Shape
+    out: Load
+    expression: Expression
+    reduction: str | None = None  # "add" or "max"
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [load.buffer for load in loads(self.expression) if load.buffer]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        assert self.out.buffer
+        return [self.out.buffer]
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A strided view of a buffer, as PyTorch can take it."""
+
+    shape: Shape
+    load: Load
+
+    @property
+    def buffer(self) -> Buffer:
+        assert self.load.buffer
+        return self.load.buffer
+
+
+@dataclass(frozen=True, eq=False)
+class TorchCall:
+    """An operation that is left to PyTorch. Its arguments hold a `Stored` for each tensor."""
+
+    op: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    reads: list[Buffer]
+    results: tuple[Stored | None, ...]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [result.buffer for result in self.results if result]
+
+
+Instruction: TypeAlias = Kernel | TorchCall
+
+
+def parts(expression: Expression) -> Iterator[Expression]:
+    """Every distinct subexpression, but not the operands of a product."""
+    seen, pending = set(), [expression]
+    while pending:
+        part = pending.pop()
+        if part not in seen:
+            seen.add(part)
+            yield part
+            if isinstance(part, Apply):
+                pending.extend(reversed(part.args))
+
+
+def loads(expression: Expression) -> list[Load]:
+    found: list[Load] = []
+    for part in parts(expression):
+        found += [part] if isinstance(part, Load) else [part.left, part.right] if isinstance(part, Product) else []
+    return found
+
+
+def product_in(expression: Expression) -> Product | None:
+    return next((part for part in parts(expression) if isinstance(part, Product)), None)
+
+
+def rewrite(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """Replace the leaves, keeping shared parts shared."""
+    done: dict[Expression, Expression] = {}
+
+    def visit(part: Expression) -> Expression:
+        if part not in done:
+            done[part] = replace(part, args=tuple(map(visit, part.args))) if isinstance(part, Apply) else change(part)
+        return done[part]
+
+    return visit(expression)
+
+
+def map_loads(expression: Expression, change: Callable[[Load], Load]) -> Expression:
+    def leaf(part: Expression) -> Expression:
+        if isinstance(part, Product):
+            return replace(part, left=change(part.left), right=change(part.right))
+        return change(part) if isinstance(part, Load) else part
+
+    return rewrite(expression, leaf)
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """Strides without gaps, for axes in `order` from slowest to fastest. An axis of one entry has stride 0."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step if shape[axis] > 1 else 0
+        step *= shape[axis]
+    return tuple(strides)
+
+
+def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
+    """The strides that view the same entries in `new_shape`, if there are any."""
+    runs: list[list[int]] = []  # [size, stride] of each stretch that is evenly spaced
+    for size, stride in zip(shape, strides, strict=True):
+        if size > 1 and runs and runs[-1][1] == size * stride:
+            runs[-1] = [runs[-1][0] * size, stride]
+        elif size > 1:
+            runs.append([size, stride])
+    result = []
+    for size in reversed(new_shape):
+        if size == 1:
+            result.append(0)
+            continue
+        if runs[-1][0] % size:
+            return None
+        result.append(runs[-1][1])
+        runs[-1] = [runs[-1][0] // size, runs[-1][1] * size]
+        if runs[-1][0] == 1:
+            runs.pop()
+    return tuple(reversed(result))

@@ -1,0 +1,56 @@
+"""LLVM for this processor. It comes with the llvmlite wheel, so users need no compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from tailorfed.execute.trace import UntraceableError
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@functools.cache
+def vector_unit() -> tuple[int, int]:
+    """The bytes in a vector register, and how many registers there are."""
+    features = _llvm().get_host_cpu_features()
+    if features.get("avx512f"):
+        return 64, 32
+    if features.get("avx"):
+        return 32, 16
+    return 16, 16 if features.get("sse2") else 32
+
+
+class MachineCode:
+    """Compiled functions of the form `void f(pointer, pointer, int64, int64)`. They release the interpreter's lock."""
+
+    def __init__(self, source: str) -> None:
+        llvm = _llvm()
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=2, jit=True
+        )
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        for symbol in re.findall(r"^declare \S+ @(?!llvm\.)(\w+)", source, re.MULTILINE):
+            if not llvm.address_of_symbol(symbol):  # LLVM would end the process
+                raise UntraceableError(f"the C library's {symbol} was not found")
+        self._engine.finalize_object()
+
+    def function(self, name: str) -> Callable[[int, int, int, int], None]:
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+        return signature(self._engine.get_function_address(name))
+
+
+compile_source = functools.lru_cache(maxsize=128)(MachineCode)

@@ -1,0 +1,250 @@
+"""Lazy tensors. Arithmetic and views only grow a formula; a kernel is emitted when the values must be in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.execute.native.expression import (
+    Apply,
+    Buffer,
+    Expression,
+    Instruction,
+    Kernel,
+    Literal,
+    Load,
+    Product,
+    Shape,
+    Stored,
+    dense_strides,
+    loads,
+    map_loads,
+    parts,
+    product_in,
+    reshaped_strides,
+    rewrite,
+)
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_LONG_DOT = 48  # from this depth on, summing along it beats rearranging an operand
+Operand: TypeAlias = "Term | float"
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self._numbers: dict[tuple[str, torch.dtype], Load] = {}
+
+    def fresh(self, shape: Shape, dtype: torch.dtype, order: Sequence[int] | None = None) -> Term:
+        return Term(self, shape, Load(Buffer(math.prod(shape), dtype), 0, dense_strides(shape, order)))
+
+    def constant(self, tensor: Tensor) -> Term:
+        shape = tuple(tensor.shape)
+        return Term(self, shape, Load(Buffer(tensor.numel(), tensor.dtype, tensor), 0, dense_strides(shape)))
+
+    def number(self, value: float, dtype: torch.dtype) -> Term:
+        if not dtype.is_floating_point:
+            return Term(self, (), Literal(int(value), dtype))
+        # Floats are read from memory, so steps that differ only in their settings share their machine code.
+        key = (repr(float(value)), dtype)
+        if key not in self._numbers:
+            self._numbers[key] = Load(Buffer(1, dtype, torch.tensor(value, dtype=dtype)), 0, ())
+        return Term(self, (), self._numbers[key])
+
+    def positions(self, size: int) -> Term:
+        return Term(self, (size,), Load(None, 0, dense_strides((size,))))
+
+    def join(self, pieces: Sequence[Term], axis: int) -> Term:
+        shape = list(pieces[0].shape)
+        shape[axis] = sum(piece.shape[axis] for piece in pieces)
+        target, start = self.fresh(tuple(shape), pieces[0].dtype), 0
+        for piece in pieces:
+            source = piece.copy() if product_in(piece.expression) else piece
+            part = target.narrow(axis, start, piece.shape[axis])
+            self.instructions.append(Kernel(piece.shape, part.load, source.expression))
+            start += piece.shape[axis]
+        return target
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    builder: Builder
+    shape: Shape
+    expression: Expression
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.expression.dtype
+
+    @property
+    def load(self) -> Load:
+        assert isinstance(self.expression, Load)
+        return self.expression
+
+    # Memory
+
+    def cheap(self) -> Term:
+        """The same values, in a form that can be read many times over."""
+        return self if isinstance(self.expression, Load | Literal) else self.copy()
+
+    def in_memory(self) -> Stored:
+        term = self if isinstance(self.expression, Load) and self.expression.buffer else self.copy()
+        return Stored(self.shape, term.load)
+
+    def copy(self, order: Sequence[int] | None = None) -> Term:
+        """Compute into a new buffer whose axes lie in `order`, by default as those of the largest operand."""
+        order = self._natural_order() if order is None else order
+        expression = self._with_fast_product(next((axis for axis in reversed(order) if self.shape[axis] > 1), None))
+        target = self.builder.fresh(self.shape, self.dtype, order)
+        self.builder.instructions.append(Kernel(self.shape, target.load, expression))
+        return target
+
+    def _natural_order(self) -> list[int]:
+        wide = [axis for axis, size in enumerate(self.shape) if size > 1]
+        for part in parts(self.expression):
+            if isinstance(part, Load) and part.buffer and all(part.strides[axis] for axis in wide):
+                return sorted(range(len(self.shape)), key=lambda axis: -part.strides[axis])
+        return list(range(len(self.shape)))
+
+    def _with_fast_product(self, inner: int | None) -> Expression:
+        """Make a product's right operand run along the fastest axis, or else compute the product by itself."""
+        old = product_in(self.expression)
+        if old is None:
+            return self.expression
+        product = old.swapped() if inner is not None and not old.right.strides[inner] else old
+        new: Expression = product
+        along_inner = inner is not None and product.right.strides[inner] == 1
+        if is_dot_form(product) and not along_inner:
+            target = self.builder.fresh(self.shape, self.dtype, self._natural_order())
+            self.builder.instructions.append(Kernel(self.shape, target.load, product))
+            new = target.load
+        elif inner is not None and not along_inner:
+            sizes = [size if stride else 1 for size, stride in zip(self.shape, product.right.strides, strict=True)]
+            right = replace(product.right, strides=(*product.right.strides, product.right_step))
+            order = [*(axis for axis in range(len(sizes) + 1) if axis != inner), inner]
+            packed = Term(self.builder, (*sizes, product.depth), right).copy(order).load
+            new = replace(product, right=replace(packed, strides=packed.strides[:-1]), right_step=packed.strides[-1])
+        return rewrite(self.expression, lambda part: new if part is old else part)
+
+    # Views
+
+    def _view(self, shape: Sequence[int], change: Callable[[Load], tuple[int, Sequence[int]]]) -> Term:
+        def moved(load: Load) -> Load:
+            offset, strides = change(load)
+            pairs = zip(shape, strides, strict=True)
+            return Load(load.buffer, load.offset + offset, tuple(stride if size > 1 else 0 for size, stride in pairs))
+
+        return Term(self.builder, tuple(shape), map_loads(self.expression, moved))
+
+    def permute(self, axes: Sequence[int]) -> Term:
+        return self._view([self.shape[axis] for axis in axes], lambda load: (0, [load.strides[axis] for axis in axes]))
+
+    def transpose(self, first: int = -2, second: int = -1) -> Term:
+        axes = list(range(len(self.shape)))
+        if len(axes) > 1:
+            axes[first], axes[second] = axes[second], axes[first]
+        return self.permute(axes)
+
+    def expand(self, shape: Shape) -> Term:
+        if shape == self.shape:
+            return self
+        source = self.cheap() if math.prod(shape) > math.prod(self.shape) else self
+        return source._view(shape, lambda load: (0, (0,) * (len(shape) - len(self.shape)) + load.strides))
+
+    def reshape(self, shape: Sequence[int]) -> Term:
+        new = tuple(shape)
+        strides = {load: reshaped_strides(self.shape, load.strides, new) for load in loads(self.expression)}
+        if None in strides.values():
+            return self.copy(range(len(self.shape))).reshape(new)
+        return self._view(new, lambda load: (0, strides[load] or ()))
+
+    def narrow(self, axis: int, start: int, size: int, step: int = 1) -> Term:
+        def change(load: Load) -> tuple[int, list[int]]:
+            strides = list(load.strides)
+            strides[axis] *= step
+            return start * load.strides[axis], strides
+
+        shape = list(self.shape)
+        shape[axis] = size
+        return self._view(shape, change)
+
+    # Arithmetic
+
+    def apply(self, function: str, *others: Operand) -> Term:
+        """An entrywise function. Operands are broadcast, and numbers take the type of the last tensor."""
+        dtype = next(term for term in (*reversed(others), self) if isinstance(term, Term)).dtype
+        terms = [self, *(other if isinstance(other, Term) else self.builder.number(other, dtype) for other in others)]
+        shape = np.broadcast_shapes(*(term.shape for term in terms))
+        terms = [term.expand(shape) for term in terms]
+        products = [product_in(term.expression) for term in terms]
+        first = next(filter(None, products), None)  # a kernel holds one product at most
+        terms = [term if found in (None, first) else term.copy() for term, found in zip(terms, products, strict=True)]
+        result_type = torch.bool if function in _COMPARISONS else terms[-1].dtype
+        return Term(self.builder, shape, Apply(function, tuple(term.expression for term in terms), result_type))
+
+    def to(self, dtype: torch.dtype) -> Term:
+        return self if dtype == self.dtype else replace(self, expression=Apply("cast", (self.expression,), dtype))
+
+    def like(self, value: float) -> Term:
+        return self.builder.number(value, self.dtype)
+
+    def __add__(self, other: Operand) -> Term:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Operand) -> Term:
+        return self.apply("sub", other)
+
+    def __rsub__(self, other: float) -> Term:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Term:
+        return self if isinstance(other, int) and other == 1 else self.apply("mul", other)
+
+    def __truediv__(self, other: Operand) -> Term:
+        return self.apply("div", other)
+
+    def __rtruediv__(self, other: float) -> Term:
+        return self.like(other) / self
+
+    def __neg__(self) -> Term:
+        return self.apply("neg")
+
+    def __matmul__(self, other: Term) -> Term:
+        """[..., m, k] times [..., k, n], with equal leading axes."""
+        left, right = self.in_memory().load, other.in_memory().load
+        product = Product(
+            replace(left, strides=(*left.strides[:-1], 0)),
+            replace(right, strides=(*right.strides[:-2], 0, right.strides[-1])),
+            self.shape[-1],
+            left.strides[-1],
+            right.strides[-2],
+        )
+        return Term(self.builder, (*self.shape[:-1], other.shape[-1]), product)
+
+    def reduce(self, function: str, axes: Sequence[int]) -> Term:
+        """The reduced axes stay, with one entry each."""
+        gone = {axis % len(self.shape) for axis in axes} if self.shape else set()
+        shape = tuple(1 if axis in gone else size for axis, size in enumerate(self.shape))
+        if shape == self.shape:
+            return self
+        source = self.copy() if product_in(self.expression) else self
+        target = self.builder.fresh(shape, self.dtype, source._natural_order())
+        self.builder.instructions.append(Kernel(self.shape, target.load, source.expression, function))
+        return target
+
+    def sum(self, axes: Sequence[int]) -> Term:
+        return self.reduce("add", axes)
+
+    def mean(self, axes: Sequence[int]) -> Term:
+        total = self.sum(axes)
+        return total * (math.prod(total.shape) / math.prod(self.shape))
+
+
+def is_dot_form(product: Product) -> bool:
+    return product.left_step == product.right_step == 1 and product.depth >= _LONG_DOT

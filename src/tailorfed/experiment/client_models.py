@@ -1,0 +1,76 @@
+"""Which model each client trains."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.importing import IN_MEMORY, anchored, name_for_import
+from tailorfed.data.schema import Schema
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.models.build import ModelSpec, build_architecture, is_builtin
+from tailorfed.models.layer_list import describe_layers
+
+Models: TypeAlias = ModelSpec | Sequence[ModelSpec] | Mapping[str, ModelSpec]
+
+
+@dataclass(frozen=True)
+class ClientModels:
+    dealt: Sequence[ModelSpec]  # dealt out in turn to the clients that `named` leaves out
+    named: Mapping[str, ModelSpec]
+
+    @classmethod
+    def of(cls, models: Models, named: Mapping[str, ModelSpec] | None = None) -> ClientModels:
+        if isinstance(models, Mapping):
+            return cls(["mlp"], {str(client): spec for client, spec in models.items()})
+        dealt: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
+        if not dealt:
+            raise InputError("The list of models is empty. Give one, such as 'mlp'.")
+        return cls(dealt, named or {})
+
+    def assign(self, clients: Sequence[str]) -> tuple[list[ModelSpec], np.ndarray]:
+        """The distinct models in use, and each client's index among them."""
+        for client in self.named.keys() - set(clients):
+            raise InputError(f"A model is given for {client!r}, which is no client. {did_you_mean(client, clients)}")
+        specs = [self.named.get(client, self.dealt[number % len(self.dealt)]) for number, client in enumerate(clients)]
+        index = {spec: number for number, spec in enumerate(dict.fromkeys(specs))}
+        return list(index), np.array([index[spec] for spec in specs])
+
+    def describe(self) -> dict[str, Any]:
+        """The settings `model` and `client_model`."""
+        named = {client: name_of(spec) for client, spec in self.named.items()}
+        return {"model": tuple(map(name_of, self.dealt)), "client_model": named}
+
+
+def name_of(spec: ModelSpec) -> str:
+    if isinstance(spec, str):
+        return spec if is_builtin(spec) else anchored(spec)
+    return IN_MEMORY + type(spec).__name__ if isinstance(spec, nn.Module) else name_for_import(spec)
+
+
+def build_for(spec: ModelSpec, schema: Schema, *, seed: int, head: Sequence[str], device: str = "cpu") -> Architecture:
+    if isinstance(spec, str) and spec.startswith(IN_MEMORY):
+        raise InputError(
+            f"The model {spec.removeprefix(IN_MEMORY)} came from a Python program, and a run folder holds no code. "
+            f"Pass it again: model=... to tailorfed.resume or tailorfed.open_run, or --model module:factory."
+        )
+    generator, shape = torch.Generator().manual_seed(0), (3, *schema.input_shape)
+    if getattr(schema.inputs, "tokens", False):
+        if isinstance(spec, str) and is_builtin(spec):
+            raise InputError(f"The model {spec!r} takes numbers, not tokens. Give your own, or leave out --tokens.")
+        example = torch.zeros(shape, dtype=torch.int64)
+    else:
+        example = torch.randn(shape, generator=generator)
+    return build_architecture(spec, example.to(device), schema.outputs, seed=seed, head=head)
+
+
+def record_model(spec: ModelSpec, model: Architecture) -> dict[str, Any]:
+    """What a run folder keeps of a model, to make it again."""
+    name = name_of(spec)
+    return {"name": name, "layers": None if is_builtin(name) else describe_layers(model.module())}

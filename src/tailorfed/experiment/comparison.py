@@ -1,0 +1,161 @@
+"""Training every method of a run, from wherever its folder says that each stands."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import Problem
+from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan, make_plan
+from tailorfed.core.training import Training
+from tailorfed.data.dataset import Dataset
+from tailorfed.data.federation import Federation
+from tailorfed.data.public import read_public
+from tailorfed.errors import InputError
+from tailorfed.evaluate.metrics import METRICS, choose_metric
+from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.execute.choice import check_device, start_executor
+from tailorfed.execute.reference import ReferenceExecutor
+from tailorfed.experiment.client_models import ClientModels, build_for
+from tailorfed.experiment.defaults import default_eval_every, default_lr
+from tailorfed.experiment.display import Display
+from tailorfed.experiment.public_rows import set_aside
+from tailorfed.experiment.settings import Settings
+from tailorfed.runtime.faults import MethodError
+from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.schedule.synchronous import Progress, Synchronous
+from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.models import ModelWriter
+from tailorfed.store.outcomes import load_outcome, save_outcome
+from tailorfed.store.run_folder import MethodFolder, RunFolder
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method, ready to train once."""
+
+    plan: Plan
+    federation: Federation
+    public: PublicRows | None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One repeat, ready to train."""
+
+    federation: Federation
+    models: list[Architecture]
+    public: PublicRows | None  # the user's
+    entries: dict[str, Entry]
+
+
+class Comparison:
+    """Making one checks everything that can be checked before training, and settles the defaults."""
+
+    def __init__(
+        self, data: Dataset, settings: Settings, methods: dict[str, Method], models: ClientModels, public: Any
+    ) -> None:
+        check_device(settings.device)
+        if public is not None and not any(method.needs_public for method in methods.values()):
+            raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
+        if public is not None and isinstance(public, str) and public == data.source:
+            raise InputError("--public names the run's own data, test rows included. Give other rows, or leave it out.")
+        self.data, self.methods, self._public = data, methods, public
+        self.specs, self.model_of = models.assign(data.clients)
+        federation = data.prepare(settings.seed)
+        resolved = {
+            "metric": choose_metric(settings.metric, federation.schema.task),
+            "lr": settings.lr or default_lr(federation, settings.optimizer, settings.batch_size),
+            "eval_every": settings.eval_every or default_eval_every(len(data.clients), settings.sample),
+        }
+        self.settings = settings.model_copy(update=resolved)
+        self.first = self._set_up(federation, settings.seed)
+
+    def _set_up(self, federation: Federation, seed: int) -> Setup:
+        settings, schema = self.settings, federation.schema
+        assert settings.lr is not None
+        models = [build_for(spec, schema, seed=seed, head=settings.head, device=settings.device) for spec in self.specs]
+        training = Training(
+            settings.lr,
+            settings.batch_size,
+            settings.epochs,
+            settings.steps,
+            settings.optimizer,
+            settings.weight_decay,
+            seed,
+        )
+        given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
+        entries, spared = {}, None
+        for label, method in self.methods.items():
+            rows, public, notes = federation, None, ()
+            if method.needs_public:
+                spared = spared or ((federation, given) if given else set_aside(federation, seed))
+                rows, public = spared
+                notes = () if given else (_set_aside_note(len(public[0])),)  # type: ignore[assignment]
+            problem = Problem.of(schema.task, schema.outputs, rows.train.sizes, public)
+            plan = make_plan(method, models, self.model_of, training, problem, settings.sample)
+            entries[label] = Entry(replace(plan, notes=(*plan.notes, *notes)), rows, public)
+        return Setup(federation, models, given, entries)
+
+    def train(self, folder: RunFolder, display: Display) -> list[Repeat]:
+        settings, repeats = self.settings, []
+        for number in range(settings.repeats):
+            seed = settings.seed + number
+            setup = self._set_up(self.data.prepare(seed), seed) if number else self.first
+            outcomes = {}
+            for label, entry in setup.entries.items():
+                place = folder.method(list(self.methods), label, number)
+                title = f"{label} (repeat {number + 1})" if settings.repeats > 1 else label
+                outcome = load_outcome(place.outcome)
+                if outcome is None or (outcome.error is None and outcome.rounds != settings.rounds):
+                    outcome = self._train_one(entry, place, title, display, keep_models=number == 0)
+                    save_outcome(place.outcome, outcome)
+                    display.say([] if number else [f"{label}: {note}" for note in outcome.notes])
+                    display.say([outcome.error or self._summary(title, outcome)])
+                outcomes[label] = outcome
+            repeats.append(Repeat(seed, _without_inputs(setup.federation) if number else setup.federation, outcomes))
+        return repeats
+
+    def _train_one(self, entry: Entry, place: MethodFolder, title: str, display: Display, keep_models: bool) -> Outcome:
+        settings = self.settings
+        assert settings.metric and settings.eval_every
+        place.path.mkdir(parents=True, exist_ok=True)
+        holdings = hold(entry.federation, entry.public, settings.device)
+        with (
+            closing(Checkpoint(place.checkpoint, settings.device)) as checkpoint,
+            start_executor(settings.executor, settings.device, settings.threads) as executor,
+        ):
+            try:
+                schedule = Synchronous(entry.plan, entry.federation, holdings, checkpoint, executor, settings.metric)
+                with display.rounds(title, schedule.progress.round, settings.rounds) as show:
+                    schedule.run(settings.rounds, settings.eval_every, lambda now: show(now.round, self._status(now)))
+                place.outcome.unlink(missing_ok=True)  # it vouches for the models, which are about to change
+                writer = ModelWriter(place.models, len(holdings.clients)) if keep_models else None
+                outcome = schedule.outcome(writer.add if writer else None)
+                if writer:
+                    writer.close()
+            except MethodError as error:
+                return Outcome(entry.plan.method.settings(), error=str(error))
+        notes = [f"A step ran on the slower reference executor: {reason}." for reason in executor.fallbacks]
+        kind = "reference" if notes or isinstance(executor, ReferenceExecutor) else "fast"
+        return replace(outcome, executor=kind, notes=(*outcome.notes, *notes))
+
+    def _status(self, progress: Progress) -> str:
+        score = progress.curve[-1].val if progress.curve else None
+        return "" if score is None else f"validation {METRICS[self.settings.metric or ''].label} {score:.4g}"
+
+    def _summary(self, title: str, outcome: Outcome) -> str:
+        return f"{title}: {outcome.rounds} rounds in {outcome.seconds:.1f} s, round {outcome.selected_round} kept."
+
+
+def _set_aside_note(rows: int) -> str:
+    return f"With no --public, {rows:,} of the clients' training rows were set aside as its public rows."
+
+
+def _without_inputs(federation: Federation) -> Federation:
+    """Later repeats are only scored, so their copy of the inputs need not stay in memory."""
+    splits = {name: getattr(federation, name) for name in ("train", "val", "test")}
+    return replace(federation, **{name: replace(rows, x=rows.x[:0].copy()) for name, rows in splits.items()})

@@ -1,0 +1,121 @@
+"""New rows, each through its own client's model."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TextIO
+
+import numpy as np
+import torch
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.weights import Weights
+from tailorfed.data.new_rows import NewRows
+from tailorfed.data.schema import Schema
+from tailorfed.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# What a spreadsheet would run. Labels such as -1, + or -ve are left as they are.
+_FORMULA = re.compile(r"\s*(?:[=@].|[+-].*[(|!])", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    clients: np.ndarray  # each row's client, by name
+    values: np.ndarray  # [rows, classes] of probabilities, or [rows, 1] in the target's units
+    files: tuple[str, ...] | None  # for images
+
+
+def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
+    """Each name's number. A name that is not there as written may differ in case, spaces or as 7.0 does from 7."""
+    number = {client: at for at, client in enumerate(clients)}
+    if all(name in number for name in names):
+        return [number[name] for name in names]
+    from tailorfed.data.tables import client_key
+
+    loosely = {client_key(client): at for client, at in number.items()}
+    for name in names:
+        if name not in number and client_key(name) not in loosely:
+            raise InputError(f"The run has no client {name!r}. {did_you_mean(name, clients)}")
+    return [number[name] if name in number else loosely[client_key(name)] for name in names]
+
+
+def predict(
+    rows: NewRows,
+    client: int | None,
+    clients: Sequence[str],
+    schema: Schema,
+    model_of: Callable[[int], tuple[Architecture, Weights]],
+) -> Predictions:
+    owners = np.full(len(rows.x), client) if client is not None else _owners(rows, clients, schema)
+    outputs = torch.zeros(len(owners), schema.outputs, dtype=torch.float64)
+    order = np.argsort(owners, kind="stable")
+    for mine in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(order) else ():
+        architecture, weights = model_of(int(owners[mine[0]]))
+        outputs[mine] = architecture.outputs(weights, torch.from_numpy(rows.x[mine])).double()
+    is_classes = schema.task == "classification"
+    values = outputs.softmax(dim=1) if is_classes else outputs * schema.target_scale + schema.target_mean
+    return Predictions(np.array(clients, dtype=object)[owners], values.numpy(), rows.names)
+
+
+def _owners(rows: NewRows, clients: Sequence[str], schema: Schema) -> np.ndarray:
+    if rows.client is None:
+        if len(clients) == 1:
+            return np.zeros(len(rows.x), int)
+        column = f" in a column {schema.client_column!r}" if schema.client_column else ""
+        raise InputError(f"The rows do not name their client{column}. Say whose they are, as in --client {clients[0]}.")
+    names, first, inverse = np.unique(rows.client.astype(str), return_index=True, return_inverse=True)
+    if len(names) and names[0] == "":
+        raise InputError(f"Row {first[0] + 1} of the data names no client. Fill it in, or give --client for all rows.")
+    try:
+        return np.array(find_clients(names.tolist(), clients), int)[inverse]
+    except InputError as error:
+        raise InputError(
+            f"{error} Mend those rows, or put all rows through one client's model with --client."
+        ) from None
+
+
+def _columns(predictions: Predictions, schema: Schema, labels: Sequence[Any]) -> dict[str, Any]:
+    values = predictions.values
+    columns: dict[str, Any] = {"client": predictions.clients, "prediction": values[:, 0]}
+    if schema.task == "classification":
+        columns["prediction"] = [labels[number] for number in values.argmax(axis=1)]
+        columns |= {f"p_{name}": values[:, number] for number, name in enumerate(schema.classes)}
+    return columns | ({"file": predictions.files} if predictions.files else {})
+
+
+def as_frame(predictions: Predictions, schema: Schema, source: Any) -> pd.DataFrame:
+    import pandas as pd
+
+    read: dict[str, Callable[[str], Any]] = {
+        "text": str,
+        "integer": lambda label: int(label) if label.lstrip("+-").isdecimal() else int(float(label)),
+        "float": lambda label: float(label.replace(",", ".")),
+        "boolean": lambda label: label.lower() == "true",
+    }
+    frame = pd.DataFrame(_columns(predictions, schema, list(map(read[schema.label_type], schema.classes))))
+    return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) and len(source) == len(frame) else frame
+
+
+def write_csv(predictions: Predictions, schema: Schema, file: TextIO, *, verbatim: bool = False) -> int:
+    """Returns how many cells got an apostrophe, so that a spreadsheet shows them as text and does not run them."""
+    guarded = 0
+
+    def cell(value: Any) -> str:
+        nonlocal guarded
+        if not isinstance(value, str):
+            return f"{value:.9g}"
+        is_formula = not verbatim and bool(_FORMULA.match(value))
+        guarded += is_formula
+        return f"'{value}" if is_formula else value
+
+    columns = _columns(predictions, schema, schema.classes)
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(map(cell, row) for row in zip(*columns.values(), strict=True))
+    return guarded

@@ -1,0 +1,103 @@
+"""What a run folder records of where it came from, and the check that a resumed run is still the same one."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+from collections.abc import Iterable
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from tailorfed.core.method import Method
+from tailorfed.errors import InputError
+from tailorfed.experiment.client_models import record_model
+from tailorfed.experiment.comparison import Comparison
+
+# These may differ when a run goes on, since they change where and how long it runs but not what it computes.
+_FREE_SETTINGS = {
+    "rounds",
+    "threads",
+    "device",
+    "executor",
+    "runtime",
+    "source",
+    "data",
+    "public",
+    "model",
+    "client_model",
+}
+
+
+def versions() -> dict[str, str]:
+    packages = ("tailorfed", "torch", "numpy", "llvmlite")
+    return {"python": platform.python_version(), **{package: version(package) for package in packages}}
+
+
+def manifest(comparison: Comparison) -> dict[str, Any]:
+    first = comparison.first
+    return {
+        "versions": versions(),
+        "fingerprints": _fingerprints(comparison),
+        "settings": _fixed_settings(comparison),
+        "schema": first.federation.schema.model_dump(mode="json"),
+        "clients": list(first.federation.clients),
+        "models": list(map(record_model, comparison.specs, first.models)),
+        "model_of_client": comparison.model_of.tolist(),
+        "methods": {
+            label: {
+                "changes_model": type(entry.plan.method).architecture is not Method.architecture,
+                "problem": asdict(entry.plan.problem),
+            }
+            for label, entry in first.entries.items()
+        },
+    }
+
+
+def _fixed_settings(comparison: Comparison) -> dict[str, Any]:
+    fixed = comparison.settings.model_dump(mode="json", exclude=_FREE_SETTINGS | {"methods"})
+    return fixed | {"methods": {label: method.settings() for label, method in comparison.methods.items()}}
+
+
+def _fingerprints(comparison: Comparison) -> dict[str, str]:
+    first = comparison.first
+    splits = (first.federation.train, first.federation.val, first.federation.test)
+    initial = [tensor.numpy(force=True) for model in first.models for tensor in model.initial.values()]
+    return {
+        "data": comparison.data.fingerprint,
+        "split": _digest(array for rows in splits for array in (rows.offsets, rows.y)),
+        "public rows": _digest(array for array in first.public or () if array is not None),
+        "model": _digest([comparison.model_of, *initial]),
+    }
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def check_unchanged(comparison: Comparison, stored: dict[str, Any]) -> list[str]:
+    """Refuses a run that is no longer the stored one. Returns warnings."""
+    for name, fingerprint in _fingerprints(comparison).items():
+        if stored["fingerprints"][name] != fingerprint:
+            what = "model, or its initial weights," if name == "model" else name
+            raise InputError(f"The {what} changed since the run began. Put back what it had, or start a new run.")
+    now = _fixed_settings(comparison)
+    for name, then in stored["settings"].items():
+        if not _still(then, now.get(name)):
+            raise InputError(
+                f"The run began with {name} = {then!r}, not {now.get(name)!r}. Set it back, or start anew."
+            )
+    moved = [f"{name} {old}" for name, old in stored["versions"].items() if versions().get(name) != old]
+    return [f"The run began with {', '.join(moved)}. It goes on, but rounding may differ."] if moved else []
+
+
+def _still(then: Any, now: Any) -> bool:
+    """A later release may add settings to a method."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return all(name in now and _still(value, now[name]) for name, value in then.items())
+    return bool(then == now)

@@ -1,0 +1,32 @@
+"""A run folder's results and report. Neither needs PyTorch."""
+
+from __future__ import annotations
+
+import tomllib
+from typing import Any
+
+from tailorfed.errors import InputError
+from tailorfed.evaluate.results import FORMAT
+from tailorfed.report.page import render_report
+from tailorfed.store.files import damaged, read_json, write_atomically
+from tailorfed.store.outcomes import load_outcome
+from tailorfed.store.run_folder import RunFolder
+
+
+def read_results(folder: RunFolder) -> dict[str, Any]:
+    folder.read_manifest()
+    try:
+        rounds = tomllib.loads(folder.settings.read_text(encoding="utf-8")).get("rounds")
+    except (OSError, ValueError) as error:
+        raise damaged(folder.settings, error) from None
+    results = read_json(folder.results, FORMAT) if folder.results.exists() else None
+    if results is None or results["run"]["rounds"] != rounds:
+        raise InputError(f"The run in {folder.path} is not finished. Finish it with `tailorfed resume {folder.path}`.")
+    return results
+
+
+def write_report(folder: RunFolder, results: dict[str, Any]) -> None:
+    labels = list(results["methods"])
+    outcomes = {label: load_outcome(folder.method(labels, label).outcome) for label in labels}
+    pictures = {label: outcome.pictures for label, outcome in outcomes.items() if outcome and outcome.pictures}
+    write_atomically(folder.report, render_report(results, pictures))

@@ -1,0 +1,195 @@
+"""`tailorfed.run` and `tailorfed.resume`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import weakref
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tailorfed.core.importing import IN_MEMORY
+from tailorfed.core.method import Method
+from tailorfed.data.dataset import Dataset
+from tailorfed.data.loading import load
+from tailorfed.errors import InputError
+from tailorfed.evaluate.results import build_results
+from tailorfed.experiment import provenance, roster
+from tailorfed.experiment.client_models import ClientModels, Models
+from tailorfed.experiment.comparison import Comparison
+from tailorfed.experiment.display import Display
+from tailorfed.experiment.reporting import write_report
+from tailorfed.experiment.result import Result
+from tailorfed.experiment.settings import Settings, parse_settings, read_toml
+from tailorfed.store.files import write_atomically, write_json
+from tailorfed.store.run_folder import RunFolder
+
+Methods = roster.MethodSpec | Iterable[roster.MethodSpec]
+
+
+def run(
+    data: Dataset,
+    methods: Methods | None = None,
+    *,
+    model: Models = "mlp",
+    out: str | os.PathLike[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    public: Any = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Result:
+    """Trains the methods and the baselines `local` and `fedavg`, and finds who gains over training alone.
+
+        result = tailorfed.run(data, ["ditto", tailorfed.methods.PFedMe(lam=15)], model="mlp:100", out="runs/a")
+
+    Args:
+        data: What `tailorfed.load` returned.
+        methods: Names or instances. By default fedavg-ft, ditto and fedper.
+        model: "linear", "mlp", "mlp:400,100", "cnn", a `torch.nn.Module`, a function that makes one, or
+            "module:factory". For different models, a list that is dealt out in turn, or a dict by client.
+        out: The run folder, which must be new or empty. Without it the run lasts as long as the result does.
+        set: Methods' settings, such as `{"ditto.lam": 0.1}`. A list of values trains one variant for each.
+        public: Rows that every client may see, for methods that need them.
+        quiet: Print nothing.
+        **options: The command's other options, such as `rounds`, `epochs`, `batch_size`, `lr`, `optimizer`, `sample`,
+            `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor` and `device`.
+
+    Raises:
+        InputError: Something cannot be used as given. Nothing has been trained or written.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError(f"run takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
+    models = ClientModels.of(model, options.pop("client_model", None))
+    settings = parse_settings(options)
+    if "epochs" in settings.model_fields_set and settings.steps and settings.epochs != 1:
+        raise InputError("--epochs and --steps both say how long a round is. Keep one.")
+    chosen = _choose_methods(methods, set or {}, settings, mixed=len(models.assign(data.clients)[0]) > 1)
+    public_name = None if public is None else _name_of_public(public)
+    described = {"source": data.source, "data": data.options, "public": public_name, **models.describe()}
+    settings = settings.model_copy(update=described | {"methods": tuple(map(roster.describe_method, chosen.values()))})
+    if out is not None:
+        RunFolder(out).check_free()
+    comparison = Comparison(data, settings, chosen, models, public_name if isinstance(public, str | Path) else public)
+    folder = RunFolder(tempfile.mkdtemp(prefix="tailorfed-") if out is None else out)
+    display = Display(quiet)
+    try:
+        folder.create(provenance.manifest(comparison), comparison.settings.to_toml())
+        display.say([*comparison.first.federation.notes, _training_note(comparison)])
+        display.warn(comparison.first.federation.warnings)
+        with folder.locked():
+            result = _train(comparison, folder, display)
+    except BaseException:
+        if out is None:
+            shutil.rmtree(folder.path, ignore_errors=True)
+        raise
+    if out is None:
+        weakref.finalize(result, shutil.rmtree, folder.path, ignore_errors=True)
+    return result if quiet else _announced(result)
+
+
+def resume(
+    folder: str | os.PathLike[str],
+    *,
+    rounds: int | None = None,
+    data: Dataset | None = None,
+    model: Models | None = None,
+    methods: Methods = (),
+    public: Any = None,
+    quiet: bool = False,
+) -> Result:
+    """Goes on after an interruption, to the same weights as if there had been none. `rounds` extends a run.
+
+    A run folder holds no data and no code. Pass `data`, `model`, `methods` or `public` again only where the run had
+    them from memory, or where they have moved.
+    """
+    place = RunFolder(folder)
+    stored = place.read_manifest()
+    with place.locked():
+        settings = parse_settings(read_toml(place.settings))
+        if rounds is not None and parse_settings({"rounds": rounds}).rounds < settings.rounds:
+            raise InputError(f"The run is set to {settings.rounds} rounds, and --rounds can only raise that.")
+        data = data or _reload(settings)
+        if public is None and (settings.public or "").startswith(IN_MEMORY):
+            raise InputError("The run had its public rows from memory. Pass them again: resume(folder, public=...).")
+        models = ClientModels.of(settings.model, settings.client_model) if model is None else ClientModels.of(model)
+        given = roster.make_methods(methods)
+        chosen = dict(zip(stored["methods"], roster.restore(settings.methods, given), strict=False))
+        settings = settings.model_copy(
+            update={"rounds": rounds or settings.rounds, "source": data.source or settings.source}
+        )
+        comparison = Comparison(data, settings, chosen, models, settings.public if public is None else public)
+        display = Display(quiet)
+        display.warn(provenance.check_unchanged(comparison, stored))
+        write_atomically(place.settings, comparison.settings.to_toml())
+        result = _train(comparison, place, display)
+    return result if quiet else _announced(result)
+
+
+def _choose_methods(
+    methods: Methods | None, changes: Mapping[str, Any], settings: Settings, mixed: bool
+) -> dict[str, Method]:
+    chosen = roster.make_methods((("fedmd",) if mixed else roster.DEFAULT_METHODS) if methods is None else methods)
+    if settings.baselines:
+        chosen = roster.with_baselines(chosen, shared_model=not mixed)
+    if not chosen:
+        raise InputError("There is no method to train. Name one with --method.")
+    labelled = roster.labelled(roster.apply_settings(chosen, changes))
+    if settings.baselines and "local" not in labelled:  # only variants of it
+        return {"local": roster.make_method("local"), **labelled}
+    return labelled
+
+
+def _name_of_public(public: Any) -> str:
+    if not isinstance(public, str | Path):
+        return IN_MEMORY + type(public).__name__
+    return str(Path(public).resolve() if Path(public).exists() else public)
+
+
+def _reload(settings: Settings) -> Dataset:
+    if settings.source is None:
+        raise InputError("The run had its data from memory. Pass it again: tailorfed.resume(folder, data=...).")
+    if Path(settings.source).is_absolute() and not Path(settings.source).exists():
+        raise InputError(f"The run's data is no longer at {settings.source}. Say where it is now with --data.")
+    return load(settings.source, **settings.data.model_dump())
+
+
+def _training_note(comparison: Comparison) -> str:
+    settings, models = comparison.settings, comparison.first.models
+    weights = sum(tensor.numel() for tensor in models[0].initial.values())
+    model = f"{len(models)} different models"
+    if len(models) == 1:
+        name = next(iter(settings.client_model.values()), settings.model[0]).removeprefix(IN_MEMORY)
+        model = f"{name} ({weights:,} weights, head {', '.join(map(repr, models[0].head_layers))})"
+    return f"Training {model} with {settings.optimizer} at lr {settings.lr:g}, in batches of {settings.batch_size}."
+
+
+def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Result:
+    settings = comparison.settings
+    assert settings.metric
+    about = {
+        "data": Path(settings.source).name if settings.source else "in memory",
+        "model": ", ".join(
+            dict.fromkeys(Path(name).name for name in (*settings.model, *settings.client_model.values()))
+        ),
+        "rounds": settings.rounds,
+        "seed": settings.seed,
+        "settings": settings.model_dump(
+            include={"epochs", "steps", "batch_size", "lr", "optimizer", "sample"}, exclude_none=True
+        ),
+        "versions": provenance.versions(),
+    }
+    try:
+        results = build_results(comparison.train(folder, display), settings.metric, about)
+        write_report(folder, results)
+        write_json(folder.results, results)  # last, since it marks the run as finished
+    except sqlite3.OperationalError as error:
+        raise OSError(f"a checkpoint could not be written or read ({error})") from error
+    return Result(folder, comparison.specs, list(comparison.methods.values()))
+
+
+def _announced(result: Result) -> Result:
+    result.summary()
+    return result

@@ -1,0 +1,117 @@
+"""Everything that decides a run, and its TOML form."""
+
+from __future__ import annotations
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from tailorfed.data.options import DataOptions, Name, Names, flag, parse_options
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.store.files import check_format
+
+FORMAT = 1
+DEFAULT_ROUNDS = 50
+DEFAULT_BATCH_SIZE = 16
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class RunOptions(BaseModel):
+    """The options of `tailorfed run` that are plain values."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    head: Names = Field((), description="The model's layers that form its head; by default the last with weights")
+    rounds: int = Field(DEFAULT_ROUNDS, ge=1, le=10**7, description=f"Rounds of training ({DEFAULT_ROUNDS})")
+    epochs: int = Field(1, ge=1, le=10**4, description="Passes over a client's rows in a round (1)")
+    steps: int | None = Field(None, ge=1, le=10**6, description="Steps in a round, in place of epochs")
+    batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1, description=f"Rows in a step ({DEFAULT_BATCH_SIZE})")
+    lr: float | None = Field(None, gt=0, description="The step size; by default it follows the scale of the inputs")
+    optimizer: Literal["sgd", "adam"] = Field("sgd", description="Plain SGD (the default) or Adam")
+    weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
+    sample: int | None = Field(None, ge=1, description="Clients that take part in a round; by default all")
+    seed: int = Field(0, ge=0, lt=2**31, description="Decides the split, the initial weights and the batches (0)")
+    repeats: int = Field(1, ge=1, le=1000, description="Runs with a new split and seed each, for a paired test (1)")
+    metric: str | None = Field(None, description="accuracy, balanced-accuracy, auc, log-loss, rmse or mae")
+    eval_every: int | None = Field(None, ge=1, description="Score on validation rows every this many rounds")
+    baselines: bool = Field(True, description="Also train local and fedavg, to compare with")
+    public: Name = Field(None, description="Rows that every client may see, for fedmd")
+    runtime: Literal["local"] = Field("local", description="Where clients run")
+    device: str = Field("cpu", description="cpu, cuda or cuda:N")
+    executor: Literal["auto", "reference"] = Field(
+        "auto", description="auto compiles steps; reference is plain autograd"
+    )
+    threads: int | None = Field(
+        None, ge=1, le=1024, description="Threads to train on; by default as many as PyTorch uses"
+    )
+
+
+class Settings(RunOptions):
+    source: str | None = None  # None for data in memory
+    data: DataOptions = DataOptions()
+    model: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] = ("mlp",)  # dealt out in turn
+    client_model: dict[str, str] = {}
+    methods: tuple[dict[str, Any], ...] = ()  # each has "name", and settings
+
+    def to_toml(self) -> str:
+        plain = self.model_dump(exclude_none=True, exclude={"source", "data", "methods"})
+        plain["model"] = self.model[0] if len(self.model) == 1 else self.model
+        data = ({"source": self.source} if self.source else {}) | self.data.model_dump(exclude_defaults=True)
+        filled = {name: value for name, value in plain.items() if value not in ((), {})}
+        return tomli_w.dumps({"format": FORMAT, **filled, "data": data, "methods": self.methods})
+
+
+def parse_settings(values: dict[str, Any]) -> Settings:
+    """None stands for the default."""
+    for name in values:
+        if name in DataOptions.model_fields:
+            raise InputError(f"{name!r} says how data is read. Give it to tailorfed.load, or under [data] in a file.")
+        if name not in Settings.model_fields:
+            raise InputError(f"There is no setting {name!r}. {did_you_mean(name, [*Settings.model_fields, 'set'])}")
+    try:
+        return Settings(**{name: value for name, value in values.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].replace("Input should", "It should")
+        raise InputError(f"{flag(str(problem['loc'][0]))} cannot be {problem['input']!r}. {reason}.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The file's settings under the names that `Settings` has, with "methods" and "set" as they were written."""
+    try:
+        values = _underscored(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Mend it there.") from None
+    check_format(values.pop("format", FORMAT), FORMAT, path)
+    data = values.pop("data", {})
+    data = _underscored(data) if isinstance(data, dict) else {"source": data}
+    data |= {name: values.pop(name) for name in list(values) if name in DataOptions.model_fields}
+    if "method" in values:
+        values["methods"] = values.pop("method")
+    source = data.pop("source", None)
+    try:
+        parse_settings({name: value for name, value in values.items() if name not in ("methods", "set", "out")})
+        return values | {
+            "source": _beside(path, source),
+            "public": _beside(path, values.get("public")),
+            "data": parse_options(**data),
+        }
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _underscored(values: dict[str, Any]) -> dict[str, Any]:
+    return {name.replace("-", "_"): value for name, value in values.items()}
+
+
+def _beside(config: Path, name: Any) -> Any:
+    """A path in a file counts from that file's folder, where something of that name lies there."""
+    return str(config.parent / name) if isinstance(name, str) and (config.parent / name).exists() else name

@@ -1,0 +1,59 @@
+"""Finding methods by name."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import typing
+from dataclasses import fields
+from typing import Any, Literal
+
+from tailorfed.core.importing import import_named
+from tailorfed.core.method import Method
+from tailorfed.core.uplink import Each
+from tailorfed.errors import InputError, did_you_mean
+
+
+def built_in() -> dict[str, type[Method]]:
+    """Every method that the package exports."""
+    exported = vars(sys.modules[__package__]).values()
+    kinds = [kind for kind in exported if isinstance(kind, type) and issubclass(kind, Method) and kind is not Method]
+    return {kind.name: kind for kind in sorted(kinds, key=lambda kind: kind.name)}
+
+
+def find_method(name: str) -> type[Method]:
+    """A built-in method by its name, or the user's own as `module:Class`."""
+    if ":" in name:
+        kind = import_named(name)
+        if not (isinstance(kind, type) and issubclass(kind, Method)):
+            raise InputError(f"{name!r} is not a method. Name a subclass of tailorfed.methods.Method.")
+        return kind
+    known, plain = built_in(), name.strip().lower().replace("_", "-")
+    if plain not in known:
+        raise InputError(f"There is no method {name!r}. {did_you_mean(name, known, most=50)}")
+    return known[plain]
+
+
+def describe(kind: type[Method]) -> dict[str, Any]:
+    hints, text = typing.get_type_hints(kind), inspect.getdoc(kind) or ""
+    sees = "each upload" if any(isinstance(rule, Each) for rule in kind.uplink.values()) else "only a mean or sum"
+    return {
+        "name": kind.name,
+        "summary": text.partition("\n")[0],
+        "description": text,
+        "tasks": list(kind.tasks),
+        "mixed_models": kind.mixed_models,
+        "needs_public": kind.needs_public,
+        "most_clients": kind.most_clients,
+        "server_sees": sees if kind.uplink else "nothing",
+        "settings": {
+            field.name: {
+                "default": field.default,
+                "help": field.metadata.get("help", ""),
+                "choices": typing.get_args(hints[field.name])
+                if typing.get_origin(hints[field.name]) is Literal
+                else None,
+            }
+            for field in fields(kind)
+        },
+    }

@@ -1,0 +1,41 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+
+
+@dataclass(frozen=True)
+class Ditto(Method):
+    """FedAvg, and beside it a private model that is pulled toward the shared one.
+
+        v_i = v_i - lr (grad f_i(v_i) + lam (v_i - w)),   w as it was received
+
+    v_i is scored. Li et al., arXiv:2012.04221.
+    """
+
+    lam: float = setting(0.1, "pull toward the shared model; 0 is training alone", ge=0)
+    personal_epochs: int | None = setting(None, "epochs for the private model; by default as for the shared one", ge=1)
+
+    def init_client(self, c: ClientContext) -> Record:
+        return Record(own=c.model.initial)
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(net=c.net(down.shared), own=c.net(state.own))
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.step), Phase(self.personal_step, epochs=self.personal_epochs)]
+
+    def personal_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        gradient, own = c.grad(work.own, batch)
+        return work.but(own=c.step(own, gradient + self.lam * (own.params - down.shared)))
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        return Record(own=work.own.weights), Record(shared=work.net.weights)
+
+    def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(net=c.net(state.own))

@@ -1,0 +1,113 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+from tailorfed.core.uplink import Each, Uplink
+
+
+@dataclass(frozen=True)
+class MessagePassing(Method):
+    """What FedAMP and HeurFedAMP share: all but the attention xi.
+
+        server:  u_i = sum_j xi_ij w_j
+        client:  w_i = epochs of SGD from u_i on f_i(v) + lam/2 |v - u_i|^2
+
+    lam is the paper's lam / alpha_k. The server keeps an absent client's last model, and gives no weight to clients
+    that it has not heard from.
+    """
+
+    uplink: ClassVar[Uplink] = {"model": Each()}
+    most_clients = 5000  # the attention is clients x clients
+
+    lam: float = setting(0.1, "pull toward the client's cloud model", ge=0)
+
+    def attention(self, models: Tensor, others: Tensor) -> Tensor:
+        """xi off the diagonal, from one row of parameters per client. `others` marks whom each may listen to."""
+        raise NotImplementedError
+
+    def init_server(self, s: ServerContext) -> Record:
+        count, example = s.problem.clients, s.model.example
+        return Record(
+            models=s.model.initial.map(lambda tensor: tensor.expand(count, *tensor.shape)),
+            heard=torch.zeros(count, dtype=torch.bool, device=example.device),
+            xi=torch.eye(count, dtype=torch.float64, device=example.device),
+        )
+
+    def send(self, server: Record, s: ServerContext) -> Record:
+        return Record()
+
+    def send_each(self, server: Record, clients: Tensor, s: ServerContext) -> Record:
+        def mix(models: Tensor) -> Tensor:
+            if not models.is_floating_point():
+                return models[clients]
+            return torch.tensordot(server.xi[clients].to(models.dtype), models, dims=1)
+
+        return Record(cloud=server.models.map(mix))
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        clients = replies.clients.to(server.heard.device)
+        everyone = len(clients) == s.problem.clients
+        models = replies.model if everyone else server.models.map(_put(clients), replies.model)
+        heard = server.heard.index_fill(0, clients, True)
+        others = heard.expand(len(heard), -1).clone().fill_diagonal_(False)
+        xi = self.attention(models.only(s.model.trainable).vector(stacked=True), others)
+        return Record(models=models, heard=heard, xi=xi + torch.diag((1 - xi.sum(dim=1)).clamp(min=0)))
+
+    def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
+        return {"collaboration": server.xi}
+
+    def init_client(self, c: ClientContext) -> Record:
+        return Record(own=c.model.initial, trained=torch.tensor(False))
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(net=c.net(down.cloud))
+
+    def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        gradient, net = c.grad(work.net, batch)
+        return work.but(net=c.step(net, gradient + self.lam * (net.params - down.cloud)))
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        return Record(own=work.net.weights, trained=torch.tensor(True)), Record(model=work.net.weights)
+
+    def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(net=c.net(state.own if state.trained else down.cloud))
+
+
+def _put(clients: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda old, new: old.index_copy(0, clients, new)
+
+
+@dataclass(frozen=True)
+class FedAMP(MessagePassing):
+    """Each client learns from those whose models are near its own; there is no shared model.
+
+        xi_ij = alpha exp(-|w_i - w_j|^2 / sigma) / sigma   for j != i;   xi_ii = 1 - sum_j xi_ij
+        u_i = sum_j xi_ij w_j;   w_i = epochs of SGD from u_i on f_i(v) + lam/2 |v - u_i|^2
+
+    The paper's constants depend on the model's scale, so by default sigma follows the median squared distance and
+    alpha is sigma / m. A row that would sum past 1 is rescaled. lam is the paper's lam / alpha_k. w_i is scored.
+    Huang et al., arXiv:2007.03797.
+    """
+
+    sigma: float | None = setting(None, "the kernel's width; by default `width` times the median", gt=0)
+    width: float = setting(0.5, "sigma as a share of the median squared distance between models", gt=0)
+    alpha: float | None = setting(None, "the step on the attention term; by default sigma / clients", ge=0)
+
+    def attention(self, models: Tensor, others: Tensor) -> Tensor:
+        pairs = others & others.T
+        # Distances do not change under a shift, and after it the products lose less to rounding.
+        centred = models - models.mean(dim=0)
+        products = (centred @ centred.T).double()
+        distances = (products.diag()[:, None] + products.diag() - 2 * products).clamp(min=0)
+        sigma = self.sigma or max(self.width * float(distances[pairs].median()) if pairs.any() else 1.0, 1e-30)
+        scale = 1 / int(others.any(dim=0).sum().clamp(min=1)) if self.alpha is None else self.alpha / sigma
+        xi = scale * torch.exp(-distances / sigma) * others
+        return xi / xi.sum(dim=1, keepdim=True).clamp(min=1)

@@ -1,0 +1,96 @@
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tailorfed.core.architecture import Architecture, Pass
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+from tailorfed.core.weights import Weights
+from tailorfed.errors import InputError
+from tailorfed.models.policy_head import PolicyHead
+
+_BANDWIDTHS = (10, 15, 20, 50)
+_MOST_FEATURES = 4096  # the policy has 2 K^2 weights
+
+
+@dataclass(frozen=True)
+class FedCP(Method):
+    """A small policy network divides each row's features between a private and a shared head.
+
+        h = body(x);   v = sum of the rows of Hp, fixed for the round
+        (s, r) = softmax over the two halves of ReLU(LayerNorm(Linear(h v / |v|)))
+        outputs = Hp(s h) + Hg(r h),   Hg frozen
+        loss = task loss + lam MMD^2(h, the received body's h)
+
+    The body, the policy and (Hp + Hg) / 2 are averaged. The softmax has no Gumbel noise, which the authors' code adds
+    even when scoring. Zhang et al., arXiv:2307.01217.
+    """
+
+    lam: float = setting(1.0, "weight of the MMD term; the paper's is 5 for the cnn", ge=0)
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        module, layer = model.module(), model.head_layers[0]
+        head = module.get_submodule(layer)
+        if len(model.head_layers) > 1 or type(head) is not nn.Linear:
+            raise InputError(f"fedcp needs one linear layer as the head, and {layer!r} is not. Name one with --head.")
+        if head.in_features > _MOST_FEATURES:
+            raise InputError(
+                f"fedcp takes at most {_MOST_FEATURES:,} features into the head, and this model has "
+                f"{head.in_features:,}. Use a model with a narrower last hidden layer."
+            )
+        policy_head = PolicyHead(head).to(head.weight)
+        if layer:
+            module.set_submodule(layer, policy_head)
+        return Architecture(module if layer else policy_head, [layer], model.example)
+
+    def init_server(self, s: ServerContext) -> Record:
+        return Record(shared=s.model.initial.without(_part(s.model, "personal") | _part(s.model, "context")))
+
+    def init_client(self, c: ClientContext) -> Record:
+        return Record(head=_part(c.model, "personal"))
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        v = functional.normalize(state.head[_name(c.model, "personal.weight")].sum(dim=0), dim=0)
+        net = c.net(down.shared | state.head | {_name(c.model, "context"): v})
+        return Record(net=net, received=net.but(moments=Record()))
+
+    def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        received = c.forward(work.received, batch).features
+
+        def loss(run: Pass) -> Tensor:
+            return c.loss(run.outputs, batch) + self.lam * squared_mmd(run.features, received, batch.share)
+
+        gradient, net = c.grad(work.net, batch, loss)
+        return work.but(net=c.step(net, gradient))
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        weights = work.net.weights
+        head = weights.only(state.head)
+        pairs = zip(_part(c.model, "shared"), head.values(), strict=True)
+        blend = {name: (weights[name] + personal) / 2 for name, personal in pairs}
+        return Record(head=head), Record(shared=weights.only(down.shared) | blend)
+
+
+def squared_mmd(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
+    """mean k(X, X) + mean k(Y, Y) - 2 mean k(X, Y), with `share` as the weight of each row."""
+
+    def mean_kernel(a: Tensor, b: Tensor) -> Tensor:
+        a, b = a.flatten(1), b.flatten(1)
+        distances = a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1) - 2 * (a @ b.T)
+        kernel = sum(torch.exp(distances * (-0.5 / bandwidth)) for bandwidth in _BANDWIDTHS)
+        return (kernel * share[:, None] * share).sum()
+
+    return mean_kernel(first, first) + mean_kernel(second, second) - 2 * mean_kernel(first, second)
+
+
+def _name(model: Architecture, part: str) -> str:
+    return f"{model.head_layers[0]}.{part}".lstrip(".")
+
+
+def _part(model: Architecture, part: str) -> Weights:
+    return model.initial.only([_name(model, part + ending) for ending in ("", ".weight", ".bias")])

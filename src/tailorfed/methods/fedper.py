@@ -1,0 +1,16 @@
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.method import Method
+
+
+@dataclass(frozen=True)
+class FedPer(Method):
+    """A shared body and a private head, trained together.
+
+    Only the body is sent and averaged. Arivazhagan et al., arXiv:1912.00818.
+    """
+
+    def personal(self, model: Architecture) -> Collection[str]:
+        return model.head

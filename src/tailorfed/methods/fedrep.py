@@ -1,0 +1,34 @@
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+
+
+@dataclass(frozen=True)
+class FedRep(Method):
+    """A shared body and a private head, trained in turn: first the head, then the body.
+
+    While one part trains the other is frozen, with its batch-norm statistics. Collins et al., arXiv:2102.07078.
+    """
+
+    head_epochs: int = setting(2, "epochs for the head before the body trains", ge=0)
+
+    def personal(self, model: Architecture) -> Collection[str]:
+        return model.head
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.head_step, epochs=self.head_epochs, stream="head"), Phase(self.body_step)]
+
+    def head_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        gradient, net = c.grad(work.net, batch, only=c.model.head)
+        return work.but(net=c.step(net, gradient))
+
+    def body_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        gradient, net = c.grad(work.net, batch, only=c.model.body)
+        return work.but(net=c.step(net, gradient))

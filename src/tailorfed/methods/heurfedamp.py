@@ -1,0 +1,33 @@
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tailorfed.core.settings import setting
+from tailorfed.methods.fedamp import MessagePassing
+
+
+@dataclass(frozen=True)
+class HeurFedAMP(MessagePassing):
+    """FedAMP with attention by the cosine between models, which suits large ones.
+
+        xi_ij = (1 - xi_ii) softmax over j != i of (sigma cos(w_i, w_j))
+        u_i = sum_j xi_ij w_j;   w_i = epochs of SGD from u_i on f_i(v) + lam/2 |v - u_i|^2
+
+    Cosines between whole models are all near 1, so by default sigma is `sharpness` over the median of 1 - cos.
+    lam is the paper's lam / alpha_k. w_i is scored. Huang et al., arXiv:2007.03797.
+    """
+
+    sigma: float | None = setting(None, "the softmax's scale; by default it follows the cosines", ge=0)
+    sharpness: float = setting(5.0, "sigma times the median of 1 - cos", gt=0)
+    self_weight: float = setting(0.5, "xi_ii, what a client keeps of its own model", ge=0, le=1)
+
+    def attention(self, models: Tensor, others: Tensor) -> Tensor:
+        directions = functional.normalize(models.double(), dim=1)
+        gaps = 1 - directions @ directions.T
+        pairs = others & others.T
+        typical = max(float(gaps[pairs].median()), 1e-12) if pairs.any() else 1.0
+        sigma = self.sharpness / typical if self.sigma is None else self.sigma
+        shares = torch.softmax((-sigma * gaps).masked_fill(~others, -torch.inf), dim=1)
+        return (1 - self.self_weight) * shares.masked_fill(~others, 0)  # a row with nobody to listen to is all NaN

@@ -1,0 +1,104 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+from tailorfed.core.uplink import Each, Uplink
+from tailorfed.core.weights import Weights
+from tailorfed.errors import InputError
+from tailorfed.models.builtin import mlp
+
+
+@dataclass(frozen=True)
+class Mocha(Method):
+    """Linear models, one a client, tied by task relations that are learned with them.
+
+        minimize  sum_i mean_j loss(w_i . x_ij, y_ij) + lam/2 tr(W Sig^-1 W'),   W = V Sig / lam
+        client:   a_ij = clip(a_ij + n_i (1 - y x . (w_i + q_i dv)) / (q_i |x|^2), 0, 1);   dv += (change) y x / n_i
+        server:   v_i += dv;   now and then Sig = (W'W + eps I)^(1/2) / trace
+
+    q_i = r Sig_ii / lam, with r = max_i sum_k |Sig_ik| / Sig_ii. The loss is the hinge, one class against the rest
+    with one Sig for all classes, or half the squared error for regression. x has a constant 1 for the bias. The model
+    is linear whatever the run's is, and its probabilities are a softmax of margins. Smith et al., arXiv:1705.10467.
+    """
+
+    uplink: ClassVar[Uplink] = {"dv": Each()}
+    mixed_models = True
+    most_clients = 2000  # Sig is clients x clients, and is decomposed
+
+    lam: float | None = setting(None, "regularization; by default 30 over all training rows", gt=0)
+    relate_every: int = setting(5, "rounds between updates of Sig; 0 keeps the clients independent", ge=0)
+    eps: float = setting(1e-3, "keeps Sig positive definite", gt=0)
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        if not model.example.is_floating_point():
+            raise InputError("mocha is a linear model of numbers, and cannot take tokens. Choose another method.")
+        return Architecture(
+            mlp(model.example.shape[1:], problem.outputs, ()).to(model.example), ["head"], model.example
+        )
+
+    def init_server(self, s: ServerContext) -> Record:
+        count, weight = s.problem.clients, s.model.initial["head.weight"]
+        v = weight.new_zeros(count, weight.shape[0], weight.shape[1] + 1)
+        return Record(v=v, sig=torch.eye(count, dtype=v.dtype, device=v.device) / count)
+
+    def send(self, server: Record, s: ServerContext) -> Record:
+        return Record()
+
+    def send_each(self, server: Record, clients: Tensor, s: ServerContext) -> Record:
+        lam, diagonal = self._lam(s.problem), server.sig.diag()
+        r = (server.sig.abs().sum(dim=1) / diagonal).max()
+        return Record(w=torch.tensordot(server.sig[clients], server.v, dims=1) / lam, q=r * diagonal[clients] / lam)
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        v = server.v.index_add(0, replies.clients.to(server.v.device), replies.dv)
+        if not self.relate_every or s.round % self.relate_every:
+            return server.but(v=v)
+        w = (server.sig @ v.flatten(1)).double() / self._lam(s.problem)
+        values, vectors = torch.linalg.eigh(w @ w.T)
+        root = (vectors * (values.clamp(min=0) + self.eps).sqrt()) @ vectors.T
+        return Record(v=v, sig=(root / root.trace()).to(v.dtype))
+
+    def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
+        return {"collaboration": server.sig.abs() / server.sig.abs().sum(dim=1, keepdim=True)}
+
+    def _lam(self, problem: Problem) -> float:
+        return self.lam or 30 / problem.rows
+
+    def init_client(self, c: ClientContext) -> Record:
+        return Record(a=c.train.x.new_zeros(len(c.train.x), c.problem.outputs))
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(a=state.a, dv=torch.zeros_like(down.w), n=down.w.new_tensor(len(state.a)))
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.step, batch_size=1, per_row="a")]
+
+    def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        x = functional.pad(batch.x.flatten(1), (0, 1), value=1.0)
+        margin = x @ (down.w + down.q * work.dv).T
+        curvature = down.q * x.square().sum() / work.n
+        if c.problem.task == "regression":
+            a = work.a + (batch.y - margin - work.a) / (1 + curvature)
+            change = a - work.a
+        else:
+            y = 2 * (batch.y == torch.arange(c.problem.outputs, device=x.device)).to(x.dtype) - 1
+            a = (work.a + (1 - y * margin) / curvature).clamp(0, 1)
+            change = (a - work.a) * y
+        return work.but(a=a, dv=work.dv + (change / work.n).T * x)
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        return Record(a=work.a), Record(dv=work.dv)
+
+    def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(net=c.net(Weights({"head.weight": down.w[:, :-1], "head.bias": down.w[:, -1]})))

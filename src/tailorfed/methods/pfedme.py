@@ -1,0 +1,57 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+
+
+@dataclass(frozen=True)
+class PFedMe(Method):
+    """Personal models as the proximal points of a shared one (Moreau envelopes).
+
+        on each batch, K times:  th = th - plr (grad f_i(th) + lam (th - w_i))
+        then:                    w_i = w_i - lr lam (w_i - th)
+        server:                  w = (1 - beta) w + beta avg w_i
+
+    th is scored. The steps are plain whatever the run's optimizer, and a round is as long as the run's epochs or
+    steps (the paper takes 20). Buffers are averaged without beta. Dinh et al., arXiv:2006.08848.
+    """
+
+    lam: float = setting(15.0, "how close personal models stay to the shared one", gt=0)
+    inner_steps: int = setting(5, "K, the steps on each batch", ge=1, le=100)
+    personal_lr: float | None = setting(None, "plr, the inner step size; by default 1 / (lam + 1 / lr)", gt=0)
+    beta: float = setting(1.0, "the server's step", gt=0)
+    all_train: bool = setting(True, "clients outside the round's sample train too, as in the paper")
+    score: Literal["personal", "local", "global"] = setting("personal", "score th, w_i (as the authors' code) or w")
+
+    def trains_unsampled(self) -> bool:
+        return self.all_train
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        old, mean = server.shared.only(s.model.trainable), replies.shared.only(s.model.trainable)
+        return Record(shared=replies.shared | ((1 - self.beta) * old + self.beta * mean))
+
+    def init_client(self, c: ClientContext) -> Record:
+        return Record(own=c.model.initial)
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        net = c.net(down.shared).but(moments=Record())
+        return Record(net=net, local=net.params)
+
+    def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        lr, net = c.training.lr, work.net
+        personal_lr = self.personal_lr or 1 / (self.lam + 1 / lr)
+        for _ in range(self.inner_steps):
+            gradient, net = c.grad(net, batch)
+            net = net.but(params=net.params - personal_lr * (gradient + self.lam * (net.params - work.local)))
+        return Record(net=net, local=work.local - lr * self.lam * (work.local - net.params))
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        local = work.net.weights | work.local
+        return Record(own=local if self.score == "local" else work.net.weights), Record(shared=local)
+
+    def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(net=c.net(down.shared if self.score == "global" else state.own))

@@ -1,0 +1,44 @@
+"""The networks that have a name."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from torch import nn
+
+from tailorfed.errors import InputError
+
+DEFAULT_WIDTHS = (64,)
+
+
+def mlp(input_shape: Sequence[int], outputs: int, widths: Sequence[int] = DEFAULT_WIDTHS) -> nn.Module:
+    """Hidden ReLU layers of the given widths; with none it is the linear model."""
+    layers: dict[str, nn.Module] = {"flatten": nn.Flatten()}
+    inputs = math.prod(input_shape)
+    for number, width in enumerate(widths, start=1):
+        layers |= {f"dense{number}": nn.Linear(inputs, width), f"relu{number}": nn.ReLU()}
+        inputs = width
+    return nn.Sequential(OrderedDict(layers, head=nn.Linear(inputs, outputs)))
+
+
+def cnn(input_shape: Sequence[int], outputs: int) -> nn.Module:
+    """Two 5x5 convolutions (32, 64), each with ReLU and a 2x2 max-pool, then a dense layer of 512."""
+    layers: dict[str, nn.Module] = {}
+    if len(input_shape) == 2:
+        layers["channel"] = nn.Unflatten(1, (1, input_shape[0]))
+        input_shape = (1, *input_shape)
+    if len(input_shape) != 3 or min(input_shape[1:]) < 4:
+        raise InputError(
+            f"The cnn needs images of at least 4 by 4, as [channels, height, width], but a row has the shape "
+            f"{list(input_shape)}. Use --model mlp, or reshape the data (channels come first)."
+        )
+    channels, *sides = input_shape
+    padding = 0 if min(sides) >= 16 else 2  # smaller images would shrink to nothing
+    for number, width in enumerate((32, 64), start=1):
+        layers[f"conv{number}"] = nn.Conv2d(channels, width, 5, padding=padding)
+        layers |= {f"relu{number}": nn.ReLU(), f"pool{number}": nn.MaxPool2d(2)}
+        channels, sides = width, [(side + 2 * padding - 4) // 2 for side in sides]
+    layers |= {"flatten": nn.Flatten(), "dense": nn.Linear(channels * math.prod(sides), 512), "relu3": nn.ReLU()}
+    return nn.Sequential(OrderedDict(layers, head=nn.Linear(512, outputs)))

@@ -1,0 +1,49 @@
+"""Clients' rows as tensors on the device that trains them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tailorfed.core.batch import Examples
+from tailorfed.data.federation import Federation, Rows
+
+
+@dataclass(frozen=True)
+class Split:
+    examples: Examples
+    offsets: np.ndarray
+
+    def of(self, first: int, last: int | None = None) -> Examples:
+        """The rows of one client, or of several neighbours."""
+        start, end = self.offsets[first], self.offsets[(first if last is None else last) + 1]
+        return Examples(self.examples.x[start:end], self.examples.y[start:end])
+
+
+@dataclass(frozen=True)
+class Holdings:
+    clients: tuple[str, ...]
+    train: Split
+    val: Split
+    test: Split
+    public: Examples | None
+
+
+PublicRows = tuple[np.ndarray, np.ndarray | None]
+
+
+def hold(federation: Federation, public: PublicRows | None, device: torch.device | str = "cpu") -> Holdings:
+    def examples(x: np.ndarray, y: np.ndarray) -> Examples:
+        # np.require copies only what PyTorch could not share: read-only or scattered memory.
+        return Examples(*(torch.from_numpy(np.require(array, requirements="CW")).to(device) for array in (x, y)))
+
+    def split(rows: Rows) -> Split:
+        return Split(examples(rows.x, rows.y), rows.offsets)
+
+    shared = None
+    if public is not None:
+        x, y = public
+        shared = examples(x, np.zeros(len(x), federation.train.y.dtype) if y is None else y)
+    return Holdings(federation.clients, split(federation.train), split(federation.val), split(federation.test), shared)

@@ -1,0 +1,157 @@
+"""The synchronous schedule: sample, send, train, combine; and now and then score and save."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
+import torch
+
+from tailorfed.core import keys
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.weights import Weights
+from tailorfed.data.federation import Federation
+from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
+from tailorfed.evaluate.outcome import CurvePoint, Outcome
+from tailorfed.execute.job import Executor
+from tailorfed.runtime.faults import on_server, settled
+from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.worker import Downlink, Worker
+from tailorfed.store.checkpoint import Checkpoint
+
+SAVE_SECONDS = 1.0  # at least this long between checkpoints
+_SAVE_SHARE = 0.05  # and at most this share of the time spent on them
+
+
+@dataclass
+class Progress:
+    round: int = 0
+    curve: list[CurvePoint] = field(default_factory=list)
+    best: CurvePoint | None = None
+    bytes_up: int = 0
+    bytes_down: int = 0
+    seconds: float = 0.0
+
+
+class Synchronous:
+    """Trains one method, going on from whatever the checkpoint holds."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        federation: Federation,
+        holdings: Holdings,
+        checkpoint: Checkpoint,
+        executor: Executor,
+        metric: str,
+    ) -> None:
+        self._plan, self._method, self._federation, self._holdings = plan, plan.method, federation, holdings
+        self._checkpoint, self._metric = checkpoint, metric
+        self._worker = Worker(plan, holdings, checkpoint, executor)
+        self._trainable = np.flatnonzero(federation.train.sizes)
+        self._validating = np.flatnonzero(federation.val.sizes).tolist()
+        self._since = time.perf_counter()
+        self.progress = Progress()
+        if stored := checkpoint.progress:
+            curve, best = [CurvePoint(*point) for point in stored["curve"]], stored["best"]
+            self.progress = Progress(**stored | {"curve": curve, "best": best and CurvePoint(*best)})
+        else:
+            with on_server(self._method.name, 0):
+                checkpoint.put_server(0, settled(self._method.init_server(plan.server_context(0))))
+
+    def run(self, rounds: int, eval_every: int, after_round: Callable[[Progress], None] = lambda _: None) -> None:
+        next_save = time.perf_counter() + SAVE_SECONDS
+        while self.progress.round < rounds:
+            self.train_round()
+            if self.progress.round % eval_every == 0:
+                self.validate()
+            if (now := time.perf_counter()) >= next_save or self.progress.round == rounds:
+                self.save()
+                next_save = now + max(SAVE_SECONDS, (time.perf_counter() - now) / _SAVE_SHARE)
+            after_round(self.progress)
+        if rounds % eval_every:  # after the save, since a longer run would not have scored this round
+            self.validate()
+
+    def cohort(self, round: int) -> list[int]:
+        sample = self._plan.sample
+        if sample is None or sample >= len(self._trainable):
+            return self._trainable.tolist()
+        chosen = keys.generator(self._plan.training.seed, "cohort", round).choice(self._trainable, sample, False)
+        return sorted(chosen.tolist())
+
+    def train_round(self, cohort: Sequence[int] | None = None) -> None:
+        progress, method = self.progress, self._method
+        round = progress.round + 1
+        cohort = self.cohort(round) if cohort is None else cohort
+        training = self._trainable.tolist() if method.trains_unsampled() else cohort
+        server = self._checkpoint.server(progress.round)
+        replies = self._worker.train(round, training, cohort, self._downlink(server, round))
+        with on_server(method.name, round):
+            server = settled(method.update(server, replies.combined(), self._plan.server_context(round)))
+        self._checkpoint.put_server(round, server)
+        progress.round = round
+        progress.bytes_up += replies.bytes_up
+        progress.bytes_down += replies.bytes_down
+
+    def validate(self) -> None:
+        progress, val, schema = self.progress, self._federation.val, self._federation.schema
+        score = loss = None
+        if self._validating:
+            downlink = self._downlink(self._checkpoint.server(progress.round), progress.round + 1)
+            (outputs,) = self._worker.score(progress.round, self._validating, downlink, [self._holdings.val])
+            score, loss = (pooled(name, outputs, val.y, schema) for name in (self._metric, loss_metric(schema.task)))
+        point = CurvePoint(progress.round, score, loss, progress.bytes_up + progress.bytes_down)
+        progress.curve.append(point)
+        if self._validating and (progress.best is None or self._merit(point) > self._merit(progress.best)):
+            progress.best = point
+            self._checkpoint.keep(progress.round)
+
+    def _merit(self, point: CurvePoint) -> tuple[float, float]:
+        sign = 1 if METRICS[self._metric].higher_is_better else -1
+        return sign * (point.val or 0.0), -(point.val_loss or 0.0)
+
+    def save(self) -> None:
+        progress = self._timed()
+        curve, best = [astuple(point) for point in progress.curve], progress.best and astuple(progress.best)
+        self._checkpoint.commit(vars(progress) | {"curve": curve, "best": best})
+
+    def outcome(self, keep: Callable[[int, Weights], None] | None = None) -> Outcome:
+        """Score the selected round's models, and hand each to `keep`. Only now are test rows read."""
+        round = self.progress.best.round if self.progress.best else self.progress.round
+        server, held = self._checkpoint.server(round), self._holdings
+        everyone = range(len(held.clients))
+        val, test = self._worker.score(round, everyone, self._downlink(server, round + 1), [held.val, held.test], keep)
+        with on_server(self._method.name, round):
+            pictures = self._method.pictures(server, self._plan.server_context(round))
+        progress = self._timed()
+        return Outcome(
+            settings=self._method.settings(),
+            rounds=progress.round,
+            selected_round=round,
+            curve=tuple(progress.curve),
+            val_outputs=val,
+            test_outputs=test,
+            bytes_up=progress.bytes_up,
+            bytes_down=progress.bytes_down,
+            seconds=progress.seconds,
+            notes=self._plan.notes,
+            pictures={name: picture.float().numpy(force=True) for name, picture in pictures.items()},
+        )
+
+    def _timed(self) -> Progress:
+        now = time.perf_counter()
+        self.progress.seconds, self._since = self.progress.seconds + now - self._since, now
+        return self.progress
+
+    def _downlink(self, server: Record, round: int) -> Downlink:
+        method, context = self._method, self._plan.server_context(round)
+
+        def each(clients: Sequence[int]) -> Record:
+            with on_server(method.name, round):
+                return method.send_each(server, torch.tensor(clients), context)
+
+        with on_server(method.name, round):
+            return Downlink(method.send(server, context), each)

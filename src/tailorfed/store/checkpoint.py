@@ -1,0 +1,150 @@
+"""The state of one method's training: in memory as far as it fits, and in one SQLite file.
+
+Everything since the last `commit` is one open transaction, so after a crash the file holds a whole earlier round.
+"""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections import OrderedDict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tailorfed.core.record import Record
+from tailorfed.core.tree import size_in_bytes
+from tailorfed.store.files import check_format, damaged
+from tailorfed.store.tree_codec import decode_tree, encode_tree
+
+FORMAT = 1
+MEMORY_BYTES = 256 * 2**20
+_PYTHON_OVERHEAD = 1024  # of one cached state
+_PIECE_BYTES = 2**28  # SQLite holds at most 1 GB in a cell
+_SERVER = -1  # the server's state is kept like a client's
+
+_SCHEMA = f"""
+PRAGMA page_size = 16384;
+BEGIN;
+CREATE TABLE states (owner INTEGER, round INTEGER, piece INTEGER, content BLOB, UNIQUE (owner, round, piece));
+CREATE TABLE progress (content TEXT);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+@dataclass
+class _Cached:
+    state: Record
+    bytes: int
+    saved: bool
+
+
+class Checkpoint:
+    """Holds each owner's latest state, and the one that it had in the round given to `keep`."""
+
+    def __init__(self, path: Path | None, device: torch.device | str = "cpu", memory_bytes: int = MEMORY_BYTES) -> None:
+        self._path, self._device, self._budget = path or Path(":memory:"), device, memory_bytes
+        self._database = sqlite3.connect(self._path, isolation_level=None)
+        self._cache: OrderedDict[tuple[int, int], _Cached] = OrderedDict()
+        self._cached_bytes = 0
+        self._latest: dict[int, int] = {}  # owner -> round
+        self._superseded: dict[int, int] = {}  # the kept round's states that are no longer the latest
+        try:
+            self.progress, self._kept_round = self._open()
+        except BaseException:
+            self._database.close()
+            raise
+
+    def _open(self) -> tuple[dict[str, Any] | None, int]:
+        try:
+            if not self._database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+                self._database.executescript(_SCHEMA)
+            check_format(self._database.execute("PRAGMA user_version").fetchone()[0], FORMAT, self._path)
+            for owner, round in self._database.execute("SELECT DISTINCT owner, round FROM states ORDER BY 1, 2"):
+                if owner in self._latest:
+                    self._superseded[owner] = self._latest[owner]
+                self._latest[owner] = round
+            row = self._database.execute("SELECT content FROM progress").fetchone()
+        except sqlite3.OperationalError:  # such as a full disk, which is no fault of the file
+            raise
+        except sqlite3.DatabaseError as error:
+            raise damaged(self._path, error) from None
+        self._database.execute("BEGIN")
+        stored = json.loads(row[0]) if row else {"progress": None, "kept_round": -1}
+        return stored["progress"], stored["kept_round"]
+
+    def get(self, owner: int, round: int) -> Record | None:
+        """The state after `round`, which is the latest or the kept round. None before the owner's first `put`."""
+        version = self._latest.get(owner)
+        if version is not None and version > round:
+            version = self._superseded.get(owner)
+        if version is None:
+            return None
+        if cached := self._cache.get((owner, version)):
+            return cached.state
+        query = "SELECT content FROM states WHERE owner = ? AND round = ? ORDER BY piece"
+        try:
+            pieces = [piece for (piece,) in self._database.execute(query, (owner, version))]
+            return decode_tree(b"".join(pieces), self._device)
+        except sqlite3.OperationalError:
+            raise
+        except (ValueError, sqlite3.DatabaseError) as error:
+            raise damaged(self._path, error) from None
+
+    def put(self, owner: int, round: int, state: Record) -> None:
+        previous = self._latest.get(owner)
+        if previous is not None and previous <= self._kept_round:
+            self._superseded[owner] = previous
+        elif previous is not None:
+            self._drop(owner, previous)
+        self._latest[owner] = round
+        cached = self._cache[owner, round] = _Cached(state, size_in_bytes(state) + _PYTHON_OVERHEAD, saved=False)
+        self._cached_bytes += cached.bytes
+        while self._cached_bytes > self._budget:
+            key, oldest = self._cache.popitem(last=False)
+            self._cached_bytes -= oldest.bytes
+            self._save(key, oldest)
+
+    def server(self, round: int) -> Record:
+        state = self.get(_SERVER, round)
+        assert state is not None
+        return state
+
+    def put_server(self, round: int, state: Record) -> None:
+        self.put(_SERVER, round, state)
+
+    def keep(self, round: int) -> None:
+        """Hold on to the states as they are now, after `round`, and let go of those kept before."""
+        for owner, version in self._superseded.items():
+            self._drop(owner, version)
+        self._superseded, self._kept_round = {}, round
+
+    def commit(self, progress: dict[str, Any]) -> None:
+        for key, cached in self._cache.items():
+            self._save(key, cached)
+        self._database.execute("DELETE FROM progress")
+        content = json.dumps({"progress": progress, "kept_round": self._kept_round})
+        self._database.execute("INSERT INTO progress VALUES (?)", (content,))
+        self._database.execute("COMMIT")
+        self._database.execute("BEGIN")
+
+    def close(self) -> None:
+        """What was not committed is forgotten."""
+        self._database.close()
+
+    def _save(self, key: tuple[int, int], cached: _Cached) -> None:
+        if not cached.saved:
+            content = memoryview(encode_tree(cached.state))
+            for piece, start in enumerate(range(0, len(content), _PIECE_BYTES)):
+                row = (*key, piece, content[start : start + _PIECE_BYTES])
+                self._database.execute("INSERT INTO states VALUES (?, ?, ?, ?)", row)
+            cached.saved = True
+
+    def _drop(self, owner: int, round: int) -> None:
+        cached = self._cache.pop((owner, round), None)
+        self._cached_bytes -= cached.bytes if cached else 0
+        if cached is None or cached.saved:
+            self._database.execute("DELETE FROM states WHERE owner = ? AND round = ?", (owner, round))

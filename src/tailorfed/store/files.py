@@ -1,0 +1,47 @@
+"""Writing files so that a crash or a full disk leaves either the old one or the new one."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from tailorfed.errors import InputError
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any, *, indent: int | None = 1) -> None:
+    write_atomically(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise damaged(path, error) from None
+    check_format(content.get("format") if isinstance(content, dict) else None, newest_format, path)
+    return content
+
+
+def check_format(found: object, newest: int, path: Path) -> None:
+    if not isinstance(found, int) or found < 1:
+        raise damaged(path, "it has no format number")
+    if found > newest:
+        raise InputError(f"{path} has format {found}, and this tailorfed reads up to {newest}. Upgrade tailorfed.")
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    state = f"is damaged ({cause})" if path.exists() else "is missing"
+    return InputError(f"{path} {state}. Restore it from a copy, or train again into a new folder.")

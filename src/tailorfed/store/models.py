@@ -1,0 +1,81 @@
+"""The models that a method ends with. Tensors are named by their content, so what clients share is stored once."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from tailorfed.core.weights import Weights
+from tailorfed.store.codec import encode_arrays
+from tailorfed.store.files import damaged, read_json, write_atomically, write_json
+
+FORMAT = 1
+_SHARD_BYTES = 64 * 2**20
+
+
+def _shard_path(folder: Path, number: int) -> Path:
+    return folder / f"weights-{number:04d}.safetensors"
+
+
+class ModelWriter:
+    def __init__(self, folder: Path, clients: int) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        self._folder = folder
+        self._model_of = [0] * clients
+        self._models: dict[tuple[tuple[str, str], ...], int] = {}
+        self._shard_of: dict[str, int] = {}
+        self._pending: dict[str, np.ndarray] = {}
+        self._pending_bytes = self._shards = 0
+        self._previous: dict[str, tuple[Tensor, str]] = {}  # spares hashing a shared tensor for every client
+
+    def add(self, client: int, weights: Weights) -> None:
+        for name, tensor in weights.items():
+            if name not in self._previous or self._previous[name][0] is not tensor:
+                self._previous[name] = (tensor, self._store(tensor))
+        model = tuple((name, self._previous[name][1]) for name in weights)
+        self._model_of[client] = self._models.setdefault(model, len(self._models))
+
+    def _store(self, tensor: Tensor) -> str:
+        array = np.asarray(tensor.numpy(force=True), order="C")
+        key = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:24]
+        if key not in self._shard_of:
+            self._shard_of[key], self._pending[key] = self._shards, array
+            self._pending_bytes += array.nbytes
+            if self._pending_bytes >= _SHARD_BYTES:
+                self._flush()
+        return key
+
+    def _flush(self) -> None:
+        write_atomically(_shard_path(self._folder, self._shards), encode_arrays(self._pending))
+        self._pending, self._pending_bytes, self._shards = {}, 0, self._shards + 1
+
+    def close(self) -> None:
+        if self._pending:
+            self._flush()
+        models = [{name: [self._shard_of[key], key] for name, key in model} for model in self._models]
+        index = {"format": FORMAT, "models": models, "model_of_client": self._model_of}
+        write_json(self._folder / "index.json", index, indent=None)
+
+
+class ModelReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._index = read_json(folder / "index.json", FORMAT)
+
+    def weights(self, client: int) -> Weights:
+        tensors = {}
+        for name, (shard, key) in self._index["models"][self._index["model_of_client"][client]].items():
+            path = _shard_path(self._folder, int(shard))
+            try:
+                with safe_open(path, "np") as file:
+                    tensors[name] = torch.tensor(file.get_tensor(key))
+            except (FileNotFoundError, SafetensorError) as error:
+                raise damaged(path, error) from None
+        return Weights(tensors)

@@ -1,0 +1,90 @@
+"""The layout of a run folder. docs/run-folder.md describes each file."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.store.files import read_json, write_atomically, write_json
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.manifest = self.path / "run.json"
+        self.settings = self.path / "settings.toml"
+        self.results = self.path / "results.json"
+        self.report = self.path / "report.html"
+
+    def method(self, labels: list[str], label: str, repeat: int = 0) -> MethodFolder:
+        name = label if re.fullmatch(r"[a-z][a-z0-9-]{0,60}", label) else None
+        name = name or f"{labels.index(label) + 1}-{re.sub(r'[^a-z0-9]+', '-', label.lower()).strip('-')[:60]}"
+        return MethodFolder((self.path / "repeats" / str(repeat + 1) if repeat else self.path / "methods") / name)
+
+    def check_free(self) -> None:
+        if self.manifest.exists():
+            raise InputError(
+                f"{self.path} holds a run already, and is never overwritten. Choose another --out, or go on with "
+                f"`tailorfed resume {self.path}`."
+            )
+        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            raise InputError(f"{self.path} exists and is not an empty folder. Choose another --out.")
+
+    def create(self, manifest: dict[str, Any], settings: str) -> None:
+        """The folder appears whole or not at all. An empty one that exists is filled where it is."""
+        self.check_free()
+        in_place = self.path.exists()
+        staged = self if in_place else RunFolder(self.path.with_name(f".tailorfed-{uuid.uuid4().hex[:8]}"))
+        try:
+            staged.path.mkdir(parents=True, exist_ok=True)
+            write_atomically(staged.settings, settings)
+            write_json(staged.manifest, {"format": FORMAT, **manifest})
+            if not in_place:
+                staged.path.rename(self.path)
+        except OSError as error:
+            if in_place:
+                self.settings.unlink(missing_ok=True)
+            raise InputError(f"{self.path} cannot be made: {error.strerror}. Choose another --out.") from None
+        finally:
+            if not in_place:
+                shutil.rmtree(staged.path, ignore_errors=True)
+
+    def read_manifest(self) -> dict[str, Any]:
+        if not self.manifest.exists():
+            parent = self.path if self.path.is_dir() else self.path.parent
+            runs = [str(found.parent) for found in sorted(parent.glob("*/run.json"))]
+            hint = did_you_mean(str(self.path), runs) if runs else "Give the folder that `tailorfed run` wrote."
+            raise InputError(f"{self.path} is not a run folder: it has no run.json. {hint}")
+        return read_json(self.manifest, FORMAT)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when the process ends, however it ends."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+class MethodFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / "checkpoint.sqlite"
+        self.outcome = path / "outcome.safetensors"
+        self.models = path / "models"
