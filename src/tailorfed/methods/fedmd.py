@@ -15,6 +15,8 @@ from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Uplink
 from tailorfed.errors import InputError
 
+_ROUNDING = 1e-5  # the absolute error has a slope of 1 even at a gap that is only rounding, so those count as 0
+
 
 @dataclass(frozen=True)
 class FedMD(Method):
@@ -74,7 +76,8 @@ class FedMD(Method):
             if self.match == "probabilities":
                 return batch.mean(-(work.consensus * run.outputs.log_softmax(dim=1)).sum(dim=1))
             gap = run.outputs - work.consensus
-            return batch.mean((gap.abs() if self.match == "absolute" else gap.square()).mean(dim=1))
+            errors = (gap.abs() - _ROUNDING).relu() if self.match == "absolute" else gap.square()
+            return batch.mean(errors.mean(dim=1))
 
         gradient, net = c.grad(work.net, batch, loss)
         return work.but(net=c.step(net, gradient))
