@@ -1,6 +1,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.method import Method
@@ -15,14 +17,14 @@ class Ditto(Method):
 
         v_i = v_i - lr (grad f_i(v_i) + lam (v_i - w)),   w as it was received
 
-    v_i is scored. Li et al., arXiv:2012.04221.
+    v_i is scored, or w for a client that has not trained yet. Li et al., arXiv:2012.04221.
     """
 
     lam: float = setting(0.1, "pull toward the shared model; 0 is training alone", ge=0)
     personal_epochs: int | None = setting(None, "epochs for the private model; by default as for the shared one", ge=1)
 
     def init_client(self, c: ClientContext) -> Record:
-        return Record(own=c.model.initial)
+        return Record(own=c.model.initial, trained=torch.tensor(False))
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
         return Record(net=c.net(down.shared), own=c.net(state.own))
@@ -35,7 +37,7 @@ class Ditto(Method):
         return work.but(own=c.step(own, gradient + self.lam * (own.params - down.shared)))
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        return Record(own=work.own.weights), Record(shared=work.net.weights)
+        return Record(own=work.own.weights, trained=torch.tensor(True)), Record(shared=work.net.weights)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
-        return Record(net=c.net(state.own))
+        return Record(net=c.net(state.own if state.trained else down.shared))

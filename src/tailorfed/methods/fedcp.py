@@ -71,8 +71,8 @@ class FedCP(Method):
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         weights = work.net.weights
         head = weights.only(state.head)
-        pairs = zip(_part(c.model, "shared"), head.values(), strict=True)
-        blend = {name: (weights[name] + personal) / 2 for name, personal in pairs}
+        pairs = zip(_part(c.model, "shared"), _part(c.model, "personal"), strict=True)
+        blend = {shared: (weights[shared] + weights[personal]) / 2 for shared, personal in pairs}
         return Record(head=head), Record(shared=weights.only(down.shared) | blend)
 
 

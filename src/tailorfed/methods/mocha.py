@@ -40,6 +40,11 @@ class Mocha(Method):
     relate_every: int = setting(5, "rounds between updates of Sig; 0 keeps the clients independent", ge=0)
     eps: float = setting(1e-3, "keeps Sig positive definite", gt=0)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lr is not None:
+            raise InputError("mocha solves each step exactly and has no step size. Leave out mocha.lr.")
+
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         if not model.example.is_floating_point():
             raise InputError("mocha is a linear model of numbers, and cannot take tokens. Choose another method.")

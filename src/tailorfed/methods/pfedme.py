@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
+
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, ServerContext, StepContext
 from tailorfed.core.method import Method
@@ -16,8 +18,9 @@ class PFedMe(Method):
         then:                    w_i = w_i - lr lam (w_i - th)
         server:                  w = (1 - beta) w + beta avg w_i
 
-    th is scored. The steps are plain whatever the run's optimizer, and a round is as long as the run's epochs or
-    steps (the paper takes 20). Buffers are averaged without beta. Dinh et al., arXiv:2006.08848.
+    th is scored, or w for a client that has not trained yet. The steps are plain whatever the run's optimizer, and a
+    round is as long as the run's epochs or steps (the paper takes 20). Buffers are averaged without beta.
+    Dinh et al., arXiv:2006.08848.
     """
 
     lam: float = setting(15.0, "how close personal models stay to the shared one", gt=0)
@@ -35,7 +38,7 @@ class PFedMe(Method):
         return Record(shared=replies.shared | ((1 - self.beta) * old + self.beta * mean))
 
     def init_client(self, c: ClientContext) -> Record:
-        return Record(own=c.model.initial)
+        return Record(own=c.model.initial, trained=torch.tensor(False))
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
         net = c.net(down.shared).but(moments=Record())
@@ -51,7 +54,8 @@ class PFedMe(Method):
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         local = work.net.weights | work.local
-        return Record(own=local if self.score == "local" else work.net.weights), Record(shared=local)
+        own = local if self.score == "local" else work.net.weights
+        return Record(own=own, trained=torch.tensor(True)), Record(shared=local)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
-        return Record(net=c.net(down.shared if self.score == "global" else state.own))
+        return Record(net=c.net(state.own if state.trained and self.score != "global" else down.shared))
