@@ -1,0 +1,104 @@
+"""What must hold for each built-in method, including those yet to be written."""
+
+import functools
+from dataclasses import fields, replace
+
+import numpy as np
+import pytest
+from methods.oracles import assert_same, flat, labelled, network, scored, with_public
+
+from tailorfed.check.simulation import Scenario, simulate
+from tailorfed.methods.catalogue import built_in
+
+SCENARIO = with_public(labelled(network(norm=False), sizes=(6, 7, 8), lr=0.05))
+COHORTS = (None, ["a", "b"], ["b", "c"])
+
+# Two values of each setting; they are spelled out so that a new default cannot make them equal.
+VALUES = {
+    "ditto": {"lam": (0.1, 1), "personal_epochs": (1, 2)},
+    "fedamp": {"lam": (0.1, 1), "sigma": (0.1, 1), "width": (0.5, 1), "alpha": (0.001, 0.01)},
+    "fedavg-ft": {"tune_epochs": (1, 2)},
+    "fedcp": {"lam": (1, 5)},
+    "fedmd": {
+        "public_rows": (5, 8),
+        "public_epochs": (1, 2),
+        "match_epochs": (1, 2),
+        "match_batch_size": (3, 6),
+        "match": ("absolute", "squared"),
+    },
+    "fedprox": {"mu": (0.1, 1)},
+    "fedrep": {"head_epochs": (1, 2)},
+    "heurfedamp": {"lam": (0.1, 1), "sigma": (1, 100), "sharpness": (1, 5), "self_weight": (0.2, 0.5)},
+    "local": {"all_train": (False, True)},
+    "mocha": {"lam": (0.1, 1), "relate_every": (1, 2), "eps": (0.001, 0.1)},
+    "per-fedavg": {
+        "alpha": (0.05, 0.1),
+        "variant": ("first-order", "exact"),
+        "delta": (0.001, 1),
+        "adapt_steps": (1, 2),
+    },
+    "pfedme": {
+        "lam": (5, 15),
+        "inner_steps": (1, 2),
+        "personal_lr": (0.01, 0.02),
+        "beta": (1, 2),
+        "all_train": (False, True),
+        "score": ("personal", "local"),
+    },
+}
+# Other settings without which one has no say.
+NEEDS = {("per-fedavg", "delta"): {"variant": "hessian-free"}, ("mocha", "eps"): {"relate_every": 1}}
+REFUSED = {("mocha", "lr")}
+SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
+
+each_method = pytest.mark.parametrize("name", built_in())
+
+
+@functools.cache
+def predictions(name, **settings):
+    """Outputs rather than weights, since some methods change the architecture."""
+    with simulate(built_in()[name](**settings), SCENARIO) as sim:
+        sim.train(*COHORTS)
+        return sim.schedule.outcome().test_outputs
+
+
+@each_method
+def test_by_default_it_is_neither_local_nor_fedavg(name):
+    for baseline in {"local", "fedavg"} - {name}:
+        assert np.abs(predictions(name) - predictions(baseline)).max() > 1e-4, baseline
+
+
+@pytest.mark.parametrize(("name", "setting"), [pair for pair in SETTINGS if pair not in REFUSED])
+def test_each_setting_changes_the_result(name, setting):
+    values = {"lr": (0.02, 0.04)} | VALUES.get(name, {})
+    assert setting in values, f"add two values of {name}.{setting} to VALUES"
+    first, second = (predictions(name, **NEEDS.get((name, setting), {}), **{setting: v}) for v in values[setting])
+    assert np.abs(first - second).max() > 1e-7
+
+
+def test_the_table_names_only_settings_that_exist():
+    assert {(name, setting) for name, values in VALUES.items() for setting in values} | REFUSED <= set(SETTINGS)
+
+
+class OtherTestRows(Scenario):
+    def federation(self):
+        federation = super().federation()
+        return replace(federation, test=replace(federation.test, x=-federation.test.x, y=(federation.test.y + 1) % 3))
+
+
+@each_method
+def test_neither_test_rows_nor_scoring_between_rounds_changes_a_weight(name):
+    method = built_in()[name]()
+    with simulate(method, OtherTestRows(**vars(SCENARIO))) as sim:
+        for cohort in COHORTS[:2]:
+            sim.train(cohort)
+            models = sim.models()
+    assert_same(models, scored(method, SCENARIO, COHORTS[:2]), 0)
+
+
+@each_method
+def test_clients_of_one_row_or_about_one_batch_all_train(name):
+    scenario = with_public(labelled(sizes=(1, 2, 3, 5), lr=0.05))
+    for client in scenario.clients:
+        before, after = (scored(built_in()[name](), scenario, cohorts)[client] for cohorts in ([], [[client]]))
+        assert np.abs(flat(after) - flat(before)).max() > 1e-4, client
