@@ -58,7 +58,7 @@ def test_it_is_a_plain_loop_over_different_architectures(match, optimizer, label
     assert len(every_asked) > 8
 
 
-@pytest.mark.parametrize("match", ["squared", "probabilities"])  # the absolute error can turn rounding into a step
+@pytest.mark.parametrize("match", MATCHES)
 def test_identical_models_have_nothing_to_learn_from_each_other(match):
     scenario = with_public(labelled(network(norm=False), batch_size=100))
     twins = replace(scenario, clients=dict.fromkeys("abc", scenario.clients["c"]))
