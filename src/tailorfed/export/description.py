@@ -1,0 +1,84 @@
+"""model.json: what an exported model takes and gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
+from tailorfed.data.tables.encoder import TableEncoder
+from tailorfed.export.standalone.runtimes import DESCRIPTION_FORMAT
+
+Description = dict[str, Any]
+_OUTPUT_NAMES = ("prediction", "probabilities")
+
+
+def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Description:
+    """Shapes are those of one row."""
+    inputs = schema.inputs
+    description: Description = {
+        "format": DESCRIPTION_FORMAT,
+        "runtime": runtime,
+        "client": client,
+        "method": method,
+        "task": schema.task,
+        "target": schema.target,
+        "classes": list(schema.classes),
+        "data": inputs.kind,
+        "outputs": _outputs(schema, runtime),
+    }
+    if isinstance(inputs, ArrayInputs | ImageInputs):
+        dtype = "int64" if isinstance(inputs, ArrayInputs) and inputs.tokens else "float32"
+        x = {"name": "x", "kind": inputs.kind, "type": dtype, "shape": list(schema.input_shape)}
+        return description | {"inputs": [x]}
+    reading = inputs.reading.model_dump(mode="json", exclude={"missing", "missing_in", "units", "sheet"})
+    return description | {
+        "inputs": _columns(inputs, runtime),
+        "client_column": schema.client_column,
+        "reading": reading,
+    }
+
+
+def typed_labels(schema: Schema) -> tuple[str, list[Any]]:
+    """The type and the values of ONNX's `prediction`: the labels as the training data had them."""
+    try:
+        if schema.label_type == "boolean":
+            return "bool", [label.lower() == "true" for label in schema.classes]
+        if schema.label_type == "float":
+            return "float64", [float(label.replace(",", ".")) for label in schema.classes]
+        if schema.label_type == "integer":
+            whole = [int(label) if label.lstrip("+-").isdecimal() else int(float(label)) for label in schema.classes]
+            if max(map(abs, whole)) < 2**63:
+                return "int64", whole
+    except ValueError:
+        pass  # numbers such as 1,000 or 5% stay as they were written
+    return "string", list(schema.classes)
+
+
+def _outputs(schema: Schema, runtime: str) -> list[dict[str, Any]]:
+    if schema.task == "regression":
+        return [{"name": "prediction", "type": "float32", "shape": []}]
+    name, dtype = ("prediction", typed_labels(schema)[0]) if runtime == "onnx" else ("class_index", "int64")
+    return [
+        {"name": "probabilities", "type": "float32", "shape": [schema.outputs]},
+        {"name": name, "type": dtype, "shape": []},
+    ]
+
+
+def _columns(encoder: TableEncoder, runtime: str) -> list[dict[str, Any]]:
+    reading, entries = encoder.reading, []
+    reserved = {"", *_OUTPUT_NAMES} if runtime == "onnx" else set()
+    taken = reserved | {column.name for column in encoder.columns}
+    for column in encoder.columns:
+        name = column.name
+        while column.name in reserved and name in taken:  # a graph's inputs and outputs share their names
+            name += "_"
+        entry: dict[str, Any] = {"name": name, "column": column.name, "kind": column.kind, "type": "float64"}
+        entry |= {"shape": [], "missing": [*reading.missing, *reading.missing_in.get(column.name, ())]}
+        if column.kind == "number":
+            entry["unit"] = reading.units.get(column.name, "")
+        elif column.kind == "category":
+            entry |= {"type": "string" if runtime == "onnx" else "int64", "values": list(column.values)}
+        elif column.kind == "text":
+            entry |= {"type": "float32", "shape": [column.buckets]}
+        entries.append(entry)
+    return entries

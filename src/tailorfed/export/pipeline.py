@@ -1,0 +1,50 @@
+"""A module between its preprocessing and its answers, and the tracing that both formats start from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from tailorfed.data.schema import ImageInputs, Schema
+from tailorfed.data.tables.encoder import TableEncoder
+from tailorfed.export.description import Description
+from tailorfed.export.table_encoding import TableEncoding
+
+
+class Pipeline(nn.Module):
+    """Takes a tensor for each of `input_blocks`."""
+
+    def __init__(self, module: nn.Module, schema: Schema, description: Description) -> None:
+        super().__init__()
+        self.encoding: nn.Module = nn.Identity()
+        if isinstance(schema.inputs, TableEncoder):
+            self.encoding = TableEncoding(schema.inputs, description)
+        elif isinstance(schema.inputs, ImageInputs):
+            self.encoding = _PixelScaling()
+        self.model = module
+        self._outputs, self._is_regression = schema.outputs, schema.task == "regression"
+
+    def forward(self, *blocks: Tensor) -> dict[str, Tensor]:
+        x = self.encoding(*blocks)
+        outputs = self.model(x).reshape(x.shape[0], self._outputs).float()
+        if self._is_regression:
+            return {"prediction": outputs[:, 0]}
+        return {"probabilities": outputs.softmax(dim=1), "class_index": outputs.argmax(dim=1)}
+
+
+class _PixelScaling(nn.Module):
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels / 127.5 - 1
+
+
+def trace(module: nn.Module, arguments: tuple[Any, ...]) -> ExportedProgram:
+    """For any number of rows."""
+    shapes: Any = torch.export.ShapesCollection()
+    for argument in arguments:
+        for tensor in argument.values() if isinstance(argument, dict) else [argument]:
+            shapes[tensor] = {0: Dim.DYNAMIC}
+    with torch.no_grad():
+        return torch.export.export(module, arguments, dynamic_shapes=shapes, strict=False)

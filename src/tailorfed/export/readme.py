@@ -1,0 +1,90 @@
+"""An export's README.txt. Names from the data appear only as Python literals, so the example is safe to paste."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Any
+
+from tailorfed.data.tables.spelling import listed, shown
+from tailorfed.export.description import Description
+from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, MODEL_FILES
+
+_PACKAGES = {"onnx": "onnxruntime", "torch": "torch"}
+_FILES = {
+    "table": ("rows.csv", "The file is delimited text with the columns that were trained on, in any order."),
+    "array": ("rows.npz", "The file is an .npy, or an .npz with an array x."),
+    "image": ("images/", "Give an image or a folder of images (these need Pillow), or an .npy or .npz."),
+}
+_KINDS = {
+    "number": "A number is given as it is, with NaN for missing. predict.py also reads forms such as 1.234,5 and $12.",
+    "date": "A date is the days since 1970-01-01 in UTC, with NaN for missing. predict.py reads written dates.",
+    "text": "Text has a 1 at crc32(word) % width for each of its words. predict.py does that, in mark_words.",
+    "array": "x is used as it is.",
+    "image": "x has pixels from 0 to 255, as [rows, channels, height, width]. predict.py decodes and resizes images.",
+}
+_CATEGORIES = {
+    "onnx": 'A category is a string in lower, upper or title case, with "" for missing. One that is not among its '
+    f'"values" in {DESCRIPTION_FILE} counts as unseen. predict.py also evens out stray spaces and Unicode forms.',
+    "torch": f'A category is its place among its "values" in {DESCRIPTION_FILE}, counting from 0. The number of values '
+    "stands for any other, and -1 for missing. predict.py looks up the strings.",
+}
+_OUTPUTS = {
+    "probabilities": f'probabilities has a column for each of "classes" in {DESCRIPTION_FILE}.',
+    "class_index": 'class_index is the place of the likeliest among "classes".',
+    "prediction": "prediction is in the target's own labels or units.",
+}
+
+
+def readme(description: Description) -> str:
+    runtime, (file, about_file) = description["runtime"], _FILES[description["data"]]
+    kinds = dict.fromkeys(entry["kind"] for entry in description["inputs"])
+    notes = [_CATEGORIES[runtime] if kind == "category" else _KINDS[kind] for kind in kinds]
+    notes += [_OUTPUTS[entry["name"]] for entry in description["outputs"]]
+    classes = f" Its classes are {listed(description['classes'])}." if description["classes"] else ""
+    scaling = " Scaling, missing values and one-hot encoding are inside it." if description["data"] == "table" else ""
+    parts = [
+        _wrap(
+            f"The model of client {shown(description['client'])} for {shown(description['target'])}, trained by "
+            f"tailorfed with the method {shown(description['method'])}.{classes}"
+        ),
+        "FROM A FILE",
+        f"    pip install numpy {_PACKAGES[runtime]}\n    python predict.py {file} > predictions.csv",
+        _wrap(f"{about_file} Every row goes through this client's model."),
+        "FROM CODE",
+        _wrap(f"{MODEL_FILES[runtime]} needs no other file, and takes any number of rows.{scaling}"),
+        textwrap.indent(_example(description), "    "),
+        "\n".join(_wrap(f"- {note}", "  ") for note in notes),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _wrap(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, 100, subsequent_indent=indent)
+
+
+def _example(description: Description) -> str:
+    entries, runtime = description["inputs"], description["runtime"]
+    rows = [f"    {entry['name']!r}: {_example_value(entry, runtime)}" for entry in entries]
+    inputs = ["inputs = {", *rows, "}"]
+    if runtime == "torch":
+        start = ["import torch", "", f"model = torch.export.load({MODEL_FILES[runtime]!r}).module()"]
+        if description["data"] == "table":
+            return "\n".join([*start, *inputs, "print(model(inputs))  # keep the columns in this order"])
+        return "\n".join([*start, *inputs, "print(model(inputs['x']))"])
+    names = [entry["name"] for entry in description["outputs"]]
+    load = f"session = onnxruntime.InferenceSession({MODEL_FILES[runtime]!r}, providers=['CPUExecutionProvider'])"
+    start = ["import numpy as np", "import onnxruntime", "", load]
+    return "\n".join([*start, *inputs, f"print(session.run({names}, inputs))"])
+
+
+def _example_value(entry: dict[str, Any], runtime: str) -> str:
+    library, make = ("np", "array") if runtime == "onnx" else ("torch", "tensor")
+    dtype = "object" if entry["type"] == "string" else f"{library}.{entry['type']}"
+    if entry["shape"]:
+        return f"{library}.zeros({(1, *entry['shape'])}, dtype={dtype}),  # {entry['kind']}"
+    value: object = 19753.0 if entry["kind"] == "date" else 1.0
+    remark = "2024-01-31" if entry["kind"] == "date" else entry["kind"]
+    if entry["kind"] == "category":
+        value = next(iter(entry["values"]), "") if runtime == "onnx" else 0
+        remark = listed(entry["values"], most=4)
+    return f"{library}.{make}([{value!r}], dtype={dtype}),  # {remark}"

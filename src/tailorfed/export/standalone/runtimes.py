@@ -1,0 +1,73 @@
+"""An exported model, loaded and run."""
+
+from __future__ import annotations
+
+import io
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tailorfed.export.standalone.table_values import mark_words
+
+MODEL_FILES = {"onnx": "model.onnx", "torch": "model.pt2"}
+DESCRIPTION_FILE = "model.json"
+DESCRIPTION_FORMAT = 1
+_ROWS_AT_ONCE = 256
+
+Arrays = dict[str, np.ndarray]
+Runner = Callable[[Arrays], Arrays]
+
+
+def import_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, as the library starts
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def load_model(content: bytes, description: dict[str, Any]) -> Runner:
+    if description["runtime"] == "onnx":
+        return _load_onnx(content)
+    return _load_torch(content, by_name=description["data"] == "table")
+
+
+def _load_onnx(content: bytes) -> Runner:
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # failures are raised as well
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _load_torch(content: bytes, *, by_name: bool) -> Runner:
+    import torch
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = torch.export.load(io.BytesIO(content)).module()
+
+    def run(inputs: Arrays) -> Arrays:
+        tensors = {name: torch.tensor(values) for name, values in inputs.items()}
+        with torch.no_grad():
+            return {name: output.numpy() for name, output in module(tensors if by_name else tensors["x"]).items()}
+
+    return run
+
+
+def model_inputs(values: Arrays, description: dict[str, Any], rows: slice) -> Arrays:
+    inputs = {}
+    for entry in description["inputs"]:
+        part = values[entry["name"]][rows]
+        inputs[entry["name"]] = mark_words(part, entry["shape"][0]) if entry["kind"] == "text" else part
+    return inputs
+
+
+def run_model(runner: Runner, values: Arrays, description: dict[str, Any]) -> Arrays:
+    starts = range(0, len(next(iter(values.values()))), _ROWS_AT_ONCE)
+    parts = [runner(model_inputs(values, description, slice(start, start + _ROWS_AT_ONCE))) for start in starts]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,0 +1,178 @@
+"""A table's encoder as tensor operations. Their number does not grow with the columns, so wide tables export too."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tailorfed.data.tables.encoder import CategoryColumn, DateColumn, NumberColumn, TableEncoder, TextColumn
+from tailorfed.data.tables.limits import LARGEST_NUMBER
+from tailorfed.export.description import Description
+from tailorfed.export.standalone.table_values import MISSING_CODE, read_number
+
+Block = list[dict[str, Any]]  # inputs, as described, that are stacked into one tensor
+
+
+def input_blocks(description: Description) -> list[Block]:
+    """Numbers with dates, then categories, then each text column alone."""
+    entries = description["inputs"]
+    numbers = [entry for entry in entries if entry["kind"] in ("number", "date")]
+    categories = [entry for entry in entries if entry["kind"] == "category"]
+    rest = [[entry] for entry in entries if entry["shape"]]
+    return [block for block in (numbers, categories, *rest) if block]
+
+
+class TableEncoding(nn.Module):
+    """From a tensor for each of `input_blocks` to what `TableEncoder.encode` gives."""
+
+    order: Tensor
+
+    def __init__(self, encoder: TableEncoder, description: Description) -> None:
+        super().__init__()
+        column_of: dict[str, Any] = {column.name: column for column in encoder.columns}
+        self.parts = nn.ModuleList()
+        made: list[tuple[str, int]] = []  # each output's column, and its place among that column's inputs
+        for block in input_blocks(description):
+            columns = [column_of[entry["column"]] for entry in block]
+            part: _Numbers | _Categories | _Words
+            if block[0]["kind"] == "category":
+                part = _Categories(columns)
+            elif block[0]["kind"] == "text":
+                part = _Words(columns[0])
+            else:
+                part = _Numbers(columns, [_missing_numbers(entry) for entry in block])
+            self.parts.append(part)
+            made += part.made
+        place_of = {output: place for place, output in enumerate(made)}
+        wanted = [(column.name, place) for column in encoder.columns for place in range(len(column.feature_names))]
+        self.register_buffer("order", torch.tensor([place_of[output] for output in wanted]))
+
+    def forward(self, *blocks: Tensor) -> Tensor:
+        parts = [part(block) for part, block in zip(self.parts, blocks, strict=True)]
+        return torch.cat(parts, dim=1).index_select(1, self.order)
+
+
+def _missing_numbers(entry: dict[str, Any]) -> list[float]:
+    pairs = map(read_number, entry["missing"] if entry["kind"] == "number" else ())
+    values = (comma if math.isnan(point) else point for point, comma in pairs)
+    return [value for value in values if math.isfinite(value)]
+
+
+class _Numbers(nn.Module):
+    """In float64, as the encoder is: a large number with a small spread would lose its digits in float32."""
+
+    markers: Tensor
+    largest: Tensor
+
+    def __init__(self, columns: list[NumberColumn | DateColumn], markers: list[list[float]]) -> None:
+        super().__init__()
+        scaled: list[tuple[float, ...]] = []
+        waves: list[tuple[float, ...]] = []
+        flags: list[tuple[float, ...]] = []
+        made: tuple[list[tuple[str, int]], ...] = ([], [], [])
+        for source, column in enumerate(columns):
+            steps: list[tuple[int, tuple[float, ...]]] = []
+            for scaling in column.scalings if column.kind == "number" else filter(None, [column.trend]):
+                steps.append((0, (source, scaling.center, scaling.scale, scaling.clip, scaling.knee or 0.0)))
+            for period in column.periods if column.kind == "date" else ():
+                steps += [(1, (source, period, 0.0)), (1, (source, period, 0.25))]
+            if column.flag_missing:
+                steps.append((2, (source,)))
+            for place, (group, row) in enumerate(steps):
+                (scaled, waves, flags)[group].append(row)
+                made[group].append((column.name, place))
+        self.made = [output for group in made for output in group]
+        kinds = ((_Scaled, scaled), (_Waves, waves), (_Flags, flags))
+        self.steps = nn.ModuleList(kind(rows) for kind, rows in kinds if rows)
+        most = max(map(len, markers))
+        padded = [[*own, *[math.inf] * (most - len(own))] for own in markers]
+        self.register_buffer("markers", torch.tensor(padded, dtype=torch.float64).T.contiguous() if most else None)
+        self.register_buffer("largest", torch.tensor([LARGEST_NUMBER], dtype=torch.float64))
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        present = numbers.abs() < self.largest  # not so for NaN
+        for marker in () if self.markers is None else self.markers:
+            present = present & (numbers != marker)
+        values = torch.where(present, numbers, torch.zeros_like(self.largest))
+        return torch.cat([step(values, present.float()) for step in self.steps], dim=1)
+
+
+class _Step(nn.Module):
+    """Each of `rows` makes one output. It holds the place of its column, then a value for each of `settings`."""
+
+    settings: tuple[str, ...] = ()
+    source: Tensor
+
+    def __init__(self, rows: list[tuple[float, ...]]) -> None:
+        super().__init__()
+        source, *settings = zip(*rows, strict=True)
+        self.register_buffer("source", torch.tensor(source, dtype=torch.int64))
+        for name, values in zip(self.settings, settings, strict=True):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
+
+    def take(self, columns: Tensor) -> Tensor:
+        return columns.index_select(1, self.source)
+
+
+class _Scaled(_Step):
+    settings = ("center", "scale", "clip", "knee")  # a knee of 0 is none
+    center: Tensor
+    scale: Tensor
+    clip: Tensor
+    knee: Tensor
+
+    def forward(self, values: Tensor, present: Tensor) -> Tensor:
+        values, is_bent = self.take(values), self.knee > 0
+        size = values.abs() / torch.where(is_bent, self.knee, torch.ones_like(self.knee))
+        asinh = values.sign() * (size + (size * size + 1).sqrt()).log()  # onnxruntime has no float64 asinh
+        scaled = (torch.where(is_bent, asinh, values) - self.center) / self.scale
+        return scaled.minimum(self.clip).maximum(-self.clip).float() * self.take(present)
+
+
+class _Waves(_Step):
+    settings = ("period", "lead")  # a cosine leads its sine by a quarter of a turn
+    period: Tensor
+    lead: Tensor
+
+    def forward(self, values: Tensor, present: Tensor) -> Tensor:
+        turns = self.take(values) / self.period + self.lead
+        return ((turns - turns.floor()).float() * math.tau).sin() * self.take(present)
+
+
+class _Flags(_Step):
+    def forward(self, values: Tensor, present: Tensor) -> Tensor:
+        return 1 - self.take(present)
+
+
+class _Categories(nn.Module):
+    """A code is a place in the column's values, one more for any other value, or MISSING_CODE."""
+
+    source: Tensor
+    code: Tensor
+
+    def __init__(self, columns: list[CategoryColumn]) -> None:
+        super().__init__()
+        self.made: list[tuple[str, int]] = []
+        sources, codes = [], []
+        for source, column in enumerate(columns):
+            own = [*range(len(column.values) + column.flag_other), *[MISSING_CODE] * column.flag_missing]
+            sources += [source] * len(own)
+            codes += own
+            self.made += [(column.name, place) for place in range(len(own))]
+        self.register_buffer("source", torch.tensor(sources))
+        self.register_buffer("code", torch.tensor(codes))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return (codes.index_select(1, self.source) == self.code).float()
+
+
+class _Words(nn.Module):
+    def __init__(self, column: TextColumn) -> None:
+        super().__init__()
+        self.made, self.norm = [(column.name, place) for place in range(column.buckets)], column.norm
+
+    def forward(self, marks: Tensor) -> Tensor:
+        return marks * self.norm / marks.sum(dim=1, keepdim=True).clamp(min=1).sqrt()

@@ -1,0 +1,50 @@
+"""An exported file must answer as the package does."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import nn
+
+from tailorfed.data.schema import Schema
+from tailorfed.export.description import Description, typed_labels
+from tailorfed.export.made_up_rows import ROWS, MadeUpRows
+from tailorfed.export.standalone.runtimes import Arrays, load_model, model_inputs
+
+_TOLERANCE = 1e-3  # of a probability, or of the target's spread; float32 sums in another order stay far below it
+_ROUNDING = 1e-5  # relative, for a target that is large beside its spread
+
+
+def verify(content: bytes, module: nn.Module, schema: Schema, description: Description, rows: MadeUpRows) -> None:
+    """Raises ValueError if it does not."""
+    runner = load_model(content, description)
+    for count in (ROWS, 1):
+        with torch.no_grad():
+            outputs = module(rows.x[:count].clone()).reshape(count, schema.outputs).double()
+        found = runner(model_inputs(rows.values, description, slice(count)))
+        if schema.task == "regression":
+            _compare(found["prediction"], outputs[:, 0].numpy(), _TOLERANCE * schema.target_scale, "predictions")
+        else:
+            _compare(found["probabilities"], outputs.softmax(dim=1).numpy(), _TOLERANCE, "probabilities")
+            _check_labels(found, schema)
+
+
+def _compare(found: np.ndarray, expected: np.ndarray, tolerance: float, what: str) -> None:
+    if found.shape != expected.shape:
+        raise ValueError(f"its {what} have the shape {found.shape}, not {expected.shape}")
+    if not np.isfinite(expected).any() and len(expected) > 1:
+        raise ValueError("it gives no finite answer on made-up rows, so the export cannot be checked")
+    if not np.allclose(found, expected, rtol=_ROUNDING, atol=tolerance, equal_nan=True):
+        gap = np.abs(found - expected).max()
+        raise ValueError(f"on made-up rows the exported {what} differ from the model's by up to {gap:.2g}")
+
+
+def _check_labels(found: Arrays, schema: Schema) -> None:
+    if "class_index" in found:
+        chosen = found["class_index"]
+    else:
+        number_of = {label: number for number, label in enumerate(typed_labels(schema)[1])}
+        chosen = np.array([number_of[label] for label in found["prediction"].tolist()])
+    probabilities = found["probabilities"]
+    if (probabilities[np.arange(len(chosen)), chosen] < probabilities.max(axis=1) - _TOLERANCE).any():
+        raise ValueError("on made-up rows the exported prediction is not the likeliest class")
