@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,3 +36,20 @@ def chromium():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     need(path, "needs Chromium on PATH")
     return path
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """The real command in this process, which spares importing PyTorch again. It runs in a scratch folder."""
+    from tailorfed.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["tailorfed", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return subprocess.CompletedProcess(arguments, stopped.value.code, *capsys.readouterr())
+
+    return run

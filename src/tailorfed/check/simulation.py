@@ -56,7 +56,7 @@ class Simulation:
     def train(self, *cohorts: Sequence[str] | None) -> None:
         """One round for each cohort; None is everyone."""
         for cohort in cohorts:
-            self.schedule.train_round(cohort and sorted(map(self.clients.index, cohort)))
+            self.schedule.train_round(None if cohort is None else sorted(map(self.clients.index, cohort)))
 
     def models(self) -> dict[str, Weights]:
         """Each client's model as it would be scored now."""

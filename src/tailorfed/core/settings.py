@@ -25,7 +25,7 @@ def _validators(kind: type) -> dict[str, TypeAdapter[Any]]:
         return {}
     return {
         field.name: TypeAdapter(
-            Annotated[hints[field.name], Field(**field.metadata.get("bounds", {}))],
+            Annotated[hints[field.name], Field(**field.metadata.get("bounds", {}))],  # type: ignore[arg-type]
             config={"allow_inf_nan": False, "arbitrary_types_allowed": True},
         )
         for field in dataclasses.fields(kind)
@@ -34,7 +34,8 @@ def _validators(kind: type) -> dict[str, TypeAdapter[Any]]:
 
 def check_settings(method: Any) -> None:
     """Convert each field to its type, since the command line gives text, and refuse what is out of bounds."""
-    for name, validator in _validators(type(method)).items():
+    kind: type = type(method)
+    for name, validator in _validators(kind).items():
         value = getattr(method, name)
         try:
             object.__setattr__(method, name, validator.validate_python(value))

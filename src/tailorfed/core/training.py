@@ -12,6 +12,7 @@ from tailorfed.core.record import Net, Record
 from tailorfed.core.weights import Weights
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+_PLAIN_OVER_ADAM = 15
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,12 @@ class Training:
     optimizer: Literal["sgd", "adam"] = "sgd"
     weight_decay: float = 0.0
     seed: int = 0
+    clip: float = 0.0  # the longest that a loss's gradient may be; 0 for no limit
+
+    @property
+    def plain_lr(self) -> float:
+        """A size for steps that bypass the optimizer. Adam's own is far too small for them."""
+        return self.lr if self.optimizer == "sgd" else _PLAIN_OVER_ADAM * self.lr
 
     def fresh_moments(self, params: Weights) -> Record:
         if self.optimizer == "sgd":

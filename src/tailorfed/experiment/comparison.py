@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from tailorfed.core.architecture import Architecture
@@ -15,12 +15,12 @@ from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
 from tailorfed.data.public import read_public
 from tailorfed.errors import InputError
-from tailorfed.evaluate.metrics import METRICS, choose_metric
+from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.execute.choice import check_device, start_executor
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.experiment.client_models import ClientModels, build_for
-from tailorfed.experiment.defaults import default_eval_every, default_lr
+from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
@@ -66,26 +66,14 @@ class Comparison:
         self.data, self.methods, self._public = data, methods, public
         self.specs, self.model_of = models.assign(data.clients)
         federation = data.prepare(settings.seed)
-        resolved = {
-            "metric": choose_metric(settings.metric, federation.schema.task),
-            "lr": settings.lr or default_lr(federation, settings.optimizer, settings.batch_size),
-            "eval_every": settings.eval_every or default_eval_every(len(data.clients), settings.sample),
-        }
-        self.settings = settings.model_copy(update=resolved)
+        self.settings = with_defaults(settings, federation)
         self.first = self._set_up(federation, settings.seed)
 
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings, schema = self.settings, federation.schema
-        assert settings.lr is not None
         models = [build_for(spec, schema, seed=seed, head=settings.head, device=settings.device) for spec in self.specs]
-        training = Training(
-            settings.lr,
-            settings.batch_size,
-            settings.epochs,
-            settings.steps,
-            settings.optimizer,
-            settings.weight_decay,
-            seed,
+        training = replace(
+            Training(**{each.name: getattr(settings, each.name) for each in fields(Training)}), seed=seed
         )
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
         entries, spared = {}, None
@@ -121,7 +109,7 @@ class Comparison:
 
     def _train_one(self, entry: Entry, place: MethodFolder, title: str, display: Display, keep_models: bool) -> Outcome:
         settings = self.settings
-        assert settings.metric and settings.eval_every
+        assert settings.metric and settings.rounds and settings.eval_every
         place.path.mkdir(parents=True, exist_ok=True)
         holdings = hold(entry.federation, entry.public, settings.device)
         with (

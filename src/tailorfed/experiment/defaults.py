@@ -5,26 +5,50 @@ from __future__ import annotations
 import numpy as np
 
 from tailorfed.data.federation import Federation
+from tailorfed.evaluate.metrics import choose_metric
+from tailorfed.experiment.settings import Settings
 
 _ADAM_LR = 0.003
-_LARGEST_LR = 0.05
+_LARGEST_LR = {"classification": 0.15, "regression": 0.05}
+_STABLE_STEP = {"classification": 3.0, "regression": 0.4}  # lr times the inputs' curvature
+_REGRESSION_CLIP = 3.0
+_STEPS_PER_CLIENT, _FEWEST_ROUNDS, _MOST_ROUNDS = 1000, 30, 100
 _CLIENTS_ASKED = 32
 _ROWS_ASKED = 128
 _ALWAYS_SCORED = 1000  # clients
 
 
-def default_lr(federation: Federation, optimizer: str, batch_size: int) -> float:
+def with_defaults(settings: Settings, federation: Federation) -> Settings:
+    task = federation.schema.task
+    # Squared error has no bound on its gradient, so one outlier can throw SGD off. Whoever sets the step gets it plain.
+    is_guarded = task == "regression" and not settings.model_fields_set & {"lr", "optimizer"}
+    chosen = {
+        "metric": choose_metric(settings.metric, task),
+        "rounds": settings.rounds or _rounds(settings, federation),
+        "lr": settings.lr or _lr(settings, federation),
+        "clip": _REGRESSION_CLIP * is_guarded if settings.clip is None else settings.clip,
+        "eval_every": settings.eval_every or _eval_every(len(federation.clients), settings.sample),
+    }
+    return settings.model_copy(update=chosen)
+
+
+def _rounds(settings: Settings, federation: Federation) -> int:
+    sizes = federation.train.sizes
+    steps = settings.steps or settings.epochs * np.ceil(np.median(sizes[sizes > 0]) / settings.batch_size)
+    return int(np.clip(round(_STEPS_PER_CLIENT / steps, -1), _FEWEST_ROUNDS, _MOST_ROUNDS))
+
+
+def _lr(settings: Settings, federation: Federation) -> float:
     """For SGD, a step that is stable along the inputs' steepest direction, from one number per client."""
-    train = federation.train
-    if optimizer == "adam":
+    train, task = federation.train, federation.schema.task
+    if settings.optimizer == "adam":
         return _ADAM_LR
     if train.x.dtype.kind != "f":
-        return _LARGEST_LR
+        return _LARGEST_LR[task]
     holders = np.flatnonzero(train.sizes)
     asked = holders[:: -(-len(holders) // _CLIENTS_ASKED)]
-    steepness = float(np.median([_steepness(train.x[train.of(client)], batch_size) for client in asked]))
-    stable = (2.0 if federation.schema.task == "classification" else 0.25) / steepness
-    return float(f"{min(_LARGEST_LR, stable):.2g}")
+    steepness = np.median([_steepness(train.x[train.of(client)], settings.batch_size) for client in asked])
+    return float(f"{min(_LARGEST_LR[task], _STABLE_STEP[task] / steepness):.2g}")
 
 
 def _steepness(x: np.ndarray, batch_size: int) -> float:
@@ -34,6 +58,6 @@ def _steepness(x: np.ndarray, batch_size: int) -> float:
     return float(np.linalg.eigvalsh(rows @ rows.T + 1)[-1]) / count
 
 
-def default_eval_every(clients: int, sample: int | None) -> int:
+def _eval_every(clients: int, sample: int | None) -> int:
     """In a large population, often enough that scoring everyone costs no more than the rounds between."""
     return 1 if sample is None or clients <= _ALWAYS_SCORED else max(clients // sample, 1)

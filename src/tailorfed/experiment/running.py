@@ -109,7 +109,7 @@ def resume(
     stored = place.read_manifest()
     with place.locked():
         settings = parse_settings(read_toml(place.settings))
-        if rounds is not None and parse_settings({"rounds": rounds}).rounds < settings.rounds:
+        if rounds is not None and (parse_settings({"rounds": rounds}).rounds or 0) < (settings.rounds or 0):
             raise InputError(f"The run is set to {settings.rounds} rounds, and --rounds can only raise that.")
         data = data or _reload(settings)
         if public is None and (settings.public or "").startswith(IN_MEMORY):
@@ -163,7 +163,9 @@ def _training_note(comparison: Comparison) -> str:
     if len(models) == 1:
         name = next(iter(settings.client_model.values()), settings.model[0]).removeprefix(IN_MEMORY)
         model = f"{name} ({weights:,} weights, head {', '.join(map(repr, models[0].head_layers))})"
-    return f"Training {model} with {settings.optimizer} at lr {settings.lr:g}, in batches of {settings.batch_size}."
+    clipped = f", gradients clipped to {settings.clip:g}" if settings.clip else ""
+    steps = f"{settings.optimizer} at lr {settings.lr:g}{clipped}, batches of {settings.batch_size}"
+    return f"Training {model} for {settings.rounds} rounds: {steps}."
 
 
 def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Result:
@@ -177,7 +179,8 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Resul
         "rounds": settings.rounds,
         "seed": settings.seed,
         "settings": settings.model_dump(
-            include={"epochs", "steps", "batch_size", "lr", "optimizer", "sample"}, exclude_none=True
+            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample"},
+            exclude_none=True,
         ),
         "versions": provenance.versions(),
     }

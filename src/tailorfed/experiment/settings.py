@@ -14,7 +14,6 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.store.files import check_format
 
 FORMAT = 1
-DEFAULT_ROUNDS = 50
 DEFAULT_BATCH_SIZE = 16
 
 
@@ -28,13 +27,14 @@ class RunOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     head: Names = Field((), description="The model's layers that form its head; by default the last with weights")
-    rounds: int = Field(DEFAULT_ROUNDS, ge=1, le=10**7, description=f"Rounds of training ({DEFAULT_ROUNDS})")
+    rounds: int | None = Field(None, ge=1, le=10**7, description="Rounds of training; by default 30 to 100, by size")
     epochs: int = Field(1, ge=1, le=10**4, description="Passes over a client's rows in a round (1)")
     steps: int | None = Field(None, ge=1, le=10**6, description="Steps in a round, in place of epochs")
     batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1, description=f"Rows in a step ({DEFAULT_BATCH_SIZE})")
     lr: float | None = Field(None, gt=0, description="The step size; by default it follows the scale of the inputs")
     optimizer: Literal["sgd", "adam"] = Field("sgd", description="Plain SGD (the default) or Adam")
     weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
+    clip: float | None = Field(None, ge=0, description="Limit each gradient to this length; 0 for no limit")
     sample: int | None = Field(None, ge=1, description="Clients that take part in a round; by default all")
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the split, the initial weights and the batches (0)")
     repeats: int = Field(1, ge=1, le=1000, description="Runs with a new split and seed each, for a paired test (1)")

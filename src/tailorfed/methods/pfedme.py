@@ -45,7 +45,7 @@ class PFedMe(Method):
         return Record(net=net, local=net.params)
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
-        lr, net = c.training.lr, work.net
+        lr, net = c.training.plain_lr, work.net
         personal_lr = self.personal_lr or 1 / (self.lam + 1 / lr)
         for _ in range(self.inner_steps):
             gradient, net = c.grad(net, batch)

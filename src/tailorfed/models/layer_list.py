@@ -15,7 +15,8 @@ _LAYERS: dict[str, type[nn.Module]] = {
     for family in (
         "Linear Conv1d Conv2d Conv3d Embedding Flatten Unflatten Identity",
         "BatchNorm1d BatchNorm2d BatchNorm3d GroupNorm LayerNorm Dropout Dropout1d Dropout2d",
-        "MaxPool1d MaxPool2d AvgPool1d AvgPool2d AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveMaxPool1d AdaptiveMaxPool2d",
+        "MaxPool1d MaxPool2d AvgPool1d AvgPool2d",
+        "AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveMaxPool1d AdaptiveMaxPool2d",
         "ReLU ReLU6 LeakyReLU ELU SELU GELU SiLU Mish Softplus Tanh Sigmoid LogSoftmax",
     )
     for name in family.split()

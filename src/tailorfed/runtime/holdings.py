@@ -37,7 +37,7 @@ PublicRows = tuple[np.ndarray, np.ndarray | None]
 def hold(federation: Federation, public: PublicRows | None, device: torch.device | str = "cpu") -> Holdings:
     def examples(x: np.ndarray, y: np.ndarray) -> Examples:
         # np.require copies only what PyTorch could not share: read-only or scattered memory.
-        return Examples(*(torch.from_numpy(np.require(array, requirements="CW")).to(device) for array in (x, y)))
+        return Examples(*(torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device) for array in (x, y)))
 
     def split(rows: Rows) -> Split:
         return Split(examples(rows.x, rows.y), rows.offsets)

@@ -56,8 +56,9 @@ class Synchronous:
         self._since = time.perf_counter()
         self.progress = Progress()
         if stored := checkpoint.progress:
-            curve, best = [CurvePoint(*point) for point in stored["curve"]], stored["best"]
-            self.progress = Progress(**stored | {"curve": curve, "best": best and CurvePoint(*best)})
+            self.progress = Progress(**stored)
+            self.progress.curve = [CurvePoint(*point) for point in stored["curve"]]
+            self.progress.best = CurvePoint(*stored["best"]) if stored["best"] else None
         else:
             with on_server(self._method.name, 0):
                 checkpoint.put_server(0, settled(self._method.init_server(plan.server_context(0))))

@@ -73,7 +73,7 @@ class Checkpoint:
         except sqlite3.DatabaseError as error:
             raise damaged(self._path, error) from None
         self._database.execute("BEGIN")
-        stored = json.loads(row[0]) if row else {"progress": None, "kept_round": -1}
+        stored: dict[str, Any] = json.loads(row[0]) if row else {"progress": None, "kept_round": -1}
         return stored["progress"], stored["kept_round"]
 
     def get(self, owner: int, round: int) -> Record | None:

@@ -72,7 +72,7 @@ Expression: TypeAlias = Load | Literal | Apply | Product
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """For each position in `shape`, write `expression` to `out`; or reduce it over the axes where `out` stands still."""
+    """At each position in `shape`, write `expression` to `out`; or reduce it along axes where `out` stands still."""
 
     shape: Shape
     out: Load

@@ -26,7 +26,7 @@ class Lowered:
 
 
 def lower(graph: Graph, row_inputs: Sequence[int]) -> Lowered:
-    """Output `i` of the graph is the next value of input `i`. `row_inputs` are filled row by row, so they stay dense."""
+    """Output `i` of the graph is the next value of input `i`. `row_inputs` are filled by rows, so stay dense."""
     builder = Builder()
     uses = Counter([*(value for node in graph.nodes for value in node.operands), *graph.outputs])
     terms: dict[Value, Term] = {}

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from tailorfed.core import keys
+from tailorfed.core.phase import Phase, draw_batches
+from tailorfed.core.training import Training
+
+
+def test_keyed_numbers_are_uniform_and_unrelated_between_steps_draws_and_neighbours():
+    key = torch.tensor(keys.derive_key("any"))
+    first, next_step, next_draw = (
+        keys.uniform(key + step, draw, (20000,), torch.float64).numpy() for step, draw in ((0, 0), (1, 0), (0, 1))
+    )
+    assert stats.kstest(first, "uniform").pvalue > 0.01
+    for other in (next_step, next_draw, np.roll(first, 1), np.roll(first, 64)):
+        assert abs(np.corrcoef(first, other)[0, 1]) < 0.03
+
+
+def test_keyed_dropout_drops_its_share_and_keeps_the_mean():
+    with keys.KeyedDropout(torch.tensor(5)):
+        first, second = (torch.nn.Dropout(0.25)(torch.ones(20000)) for _ in range(2))
+    assert (first == 0).float().mean() == pytest.approx(0.25, abs=0.01)
+    assert first.mean() == pytest.approx(1, abs=0.02)
+    assert not torch.equal(first, second)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 60), st.integers(1, 20), st.integers(1, 3))
+def test_an_epoch_holds_every_row_once(rows, size, epochs):
+    draws = draw_batches(Phase(print), Training(0.1, size, epochs), rows, "a", 1)
+    seen = np.concatenate([step[0, :count] for step, count in zip(draws.positions, draws.counts, strict=True)])
+    assert len(draws.counts) == epochs * -(-rows // size)
+    assert (np.sort(seen.reshape(epochs, rows)) == np.arange(rows)).all()
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 300), st.integers(1, 20), st.integers(1, 9))
+def test_a_fixed_number_of_steps_has_full_batches_of_distinct_rows(rows, size, steps):
+    draws = draw_batches(Phase(print, batches=2), Training(0.1, size, steps=steps), rows, "a", 1)
+    assert draws.counts.tolist() == [min(size, rows)] * steps
+    assert all(len(set(batch)) == min(size, rows) for step in draws.positions for batch in step)
+    assert 0 <= draws.positions.min() <= draws.positions.max() < rows
+
+
+def test_batches_differ_by_seed_client_round_stream_and_slot():
+    def order(seed=0, client="a", round=1, stream="train", slot=0):
+        phase = Phase(print, batches=2, stream=stream)
+        return tuple(draw_batches(phase, Training(0.1, 50, seed=seed), 50, client, round).positions[0, slot])
+
+    assert len({order(), order(seed=1), order(client="b"), order(round=2), order(stream="x"), order(slot=1)}) == 6
+    assert order() == order()

@@ -1,0 +1,131 @@
+"""Users' own modules on the fast executor: the reference's weights, or a fallback that says why."""
+
+import random
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tailorfed.check.simulation import Scenario, simulate
+from tailorfed.core.training import Training
+from tailorfed.methods import FedAvg, Method
+
+
+class Wrapped(nn.Module):
+    def __init__(self, forward, **layers):
+        super().__init__()
+        self.layers, self.function, self.head = nn.ModuleDict(layers), forward, nn.Linear(8, 3)
+
+    def forward(self, x):
+        return self.head(self.function(x, **self.layers))
+
+
+def tied():
+    first, second = nn.Linear(8, 8), nn.Linear(8, 8)
+    second.weight = first.weight
+    return nn.Sequential(first, nn.Tanh(), second, nn.ReLU(inplace=True), nn.Linear(8, 3))
+
+
+def dense(forward):
+    return lambda: Wrapped(forward, f=nn.Linear(8, 8))
+
+
+def attention(dropout):
+    layer = nn.TransformerEncoderLayer(8, 2, 8, dropout, batch_first=True)
+    return Wrapped(lambda x, f: f(x).mean(1), f=layer)
+
+
+COMPILED = {
+    "cnn": ("cnn", (1, 6, 6)),
+    "tied weights": (tied, (8,)),
+    "frozen layer": (lambda: nn.Sequential(nn.Linear(8, 8).requires_grad_(False), nn.GELU(), nn.Linear(8, 3)), (8,)),
+    "residual": (dense(lambda x, f: x + f(x).relu()), (8,)),
+    "rows that see each other": (dense(lambda x, f: f(x) - f(x).mean(0)), (8,)),
+    "batch size as a number": (dense(lambda x, f: f(x) * x.shape[0] / 4), (8,)),
+    "conv, batch norm, channel dropout": (
+        lambda: nn.Sequential(
+            nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout2d(0.3), nn.Flatten(), nn.Linear(16, 3)
+        ),
+        (2, 4, 4),
+    ),
+    "conv1d": (lambda: Wrapped(lambda x, f: f(x).amax(2), f=nn.Conv1d(2, 8, 3)), (2, 7)),
+    "attention": (lambda: attention(0.0), (3, 8)),
+}
+FALLING_BACK = {
+    "a branch": (dense(lambda x, f: f(x) if x.sum() > 0 else -f(x)), (8,), "branches on"),
+    "values read in Python": (dense(lambda x, f: f(x) * x.flatten().tolist()[0]), (8,), "in Python"),
+    "noise": (dense(lambda x, f: f(x) + torch.randn_like(x) * f.training), (8,), "random"),
+    "Python's random": (dense(lambda x, f: f(x) + 0 * random.random()), (8,), "random"),
+    "attention dropout": (lambda: attention(0.2), (3, 8), "random"),
+    "cumulative batch norm": (lambda: Wrapped(lambda x, f: f(x), f=nn.BatchNorm1d(8, momentum=None)), (8,), "Python"),
+}
+
+
+def scenario(model, shape):
+    generator = np.random.default_rng(0)
+    clients = {f"c{n}": (generator.normal(size=(n, *shape)), generator.integers(3, size=n)) for n in (4, 7, 10)}
+    return Scenario(clients, 3, [model], Training(lr=0.05, batch_size=4, epochs=2))
+
+
+def compare(method, case):
+    models = {}
+    for executor in ("reference", "auto"):
+        with simulate(method, replace(case, executor=executor)) as simulation:
+            simulation.train(None, None)
+            models[executor] = dict(simulation.models()["c7"])
+    torch.testing.assert_close(models["auto"], models["reference"], rtol=1e-8, atol=1e-9)
+    return simulation.executor.fallbacks
+
+
+@pytest.mark.parametrize("name", COMPILED)
+def test_module_is_compiled_and_matches(name):
+    assert compare(FedAvg(), scenario(*COMPILED[name])) == []
+
+
+@pytest.mark.parametrize("name", FALLING_BACK)
+def test_module_falls_back_with_the_reason(name):
+    *model, reason = FALLING_BACK[name]
+    (fallback,) = compare(FedAvg(), scenario(*model))
+    assert reason in fallback
+
+
+def test_a_recurrent_module_trains_alike_on_both():
+    assert (
+        len(
+            compare(
+                FedAvg(),
+                scenario(lambda: Wrapped(lambda x, f: f(x)[0][:, -1], f=nn.GRU(2, 8, batch_first=True)), (3, 2)),
+            )
+        )
+        <= 1
+    )
+
+
+@dataclass(frozen=True)
+class IgnoresShares(Method):
+    """Its penalty is zero at a round's first step, and too small for a tolerance to see, but padding would bend it."""
+
+    def step(self, work, down, batch, c):
+        start = c.forward(c.net(down.shared), batch).outputs
+
+        def loss(run):
+            return c.loss(run.outputs, batch) + 1e-3 * (run.outputs - start).square().mean()
+
+        gradient, net = c.grad(work.net, batch, loss)
+        return work.but(net=c.step(net, gradient))
+
+
+def test_a_loss_that_ignores_shares_is_never_padded():
+    assert compare(IgnoresShares(), scenario("mlp:4", (8,))) == []
+
+
+def test_clipping_limits_the_step_on_both():
+    case = scenario("mlp:4", (8,))
+    case = replace(case, clients={"c7": case.clients["c7"]}, training=Training(lr=0.5, batch_size=7, clip=0.01))
+    assert compare(FedAvg(), case) == []
+    with simulate(FedAvg(), case) as simulation:
+        before = simulation.models()["c7"]
+        simulation.train(None)
+        assert (simulation.models()["c7"] - before).vector().norm() == pytest.approx(0.5 * 0.01)

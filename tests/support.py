@@ -1,0 +1,52 @@
+"""Small data and comparisons that tests of whole runs share."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import torch
+
+import tailorfed
+
+TAILORFED = [sys.executable, "-m", "tailorfed"]
+
+
+def visits(rows=180, seed=0):
+    generator = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "hospital": generator.choice(["basel", "bern", "zurich"], rows),
+            "age": generator.normal(60, 12, rows).round(),
+            "dose": generator.gamma(2, 50, rows).round(1),
+            "ward": generator.choice(["heart", "lung", "skin"], rows),
+        }
+    )
+    risk = (frame.age - 60) / 12 * np.where(frame.hospital == "bern", -1, 1) + (frame.ward == "lung") - 0.3
+    return frame.assign(readmitted=np.where(risk + 0.3 * generator.normal(size=rows) > 0, "yes", "no"))
+
+
+def load_visits(source=None, **options):
+    return tailorfed.load(visits() if source is None else source, client="hospital", target="readmitted", **options)
+
+
+def weights_of(result):
+    return {
+        (method, client, name): tensor
+        for method in result.results["methods"]
+        for client in result.clients
+        for name, tensor in result.model(client, method).state_dict().items()
+    }
+
+
+def assert_same_run(first, second):
+    """Bit for bit, in the weights and in every result but the time taken."""
+    ours, theirs = weights_of(first), weights_of(second)
+    assert ours.keys() == theirs.keys()
+    assert [key for key in ours if not torch.equal(ours[key], theirs[key])] == []
+    for method, entry in first.results["methods"].items():
+        assert entry | {"seconds": 0} == second.results["methods"][method] | {"seconds": 0}
+
+
+def command(*arguments, **options):
+    return subprocess.run([*TAILORFED, *map(str, arguments)], capture_output=True, text=True, **options)
