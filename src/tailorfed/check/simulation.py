@@ -22,6 +22,7 @@ from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.models.build import ModelSpec, build_architecture
 from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.runtime.worker import Worker
 from tailorfed.schedule.synchronous import Synchronous
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 
@@ -87,5 +88,6 @@ def simulate(method: Method, scenario: Scenario, checkpoint_path: Path | None = 
         start_executor(scenario.executor) as executor,
     ):
         metric = loss_metric(federation.schema.task)
-        schedule = Synchronous(plan, federation, hold(federation, public), checkpoint, executor, metric)
+        worker = Worker(plan, hold(federation, public), checkpoint, executor)
+        schedule = Synchronous(plan, federation, worker, checkpoint, metric)
         yield Simulation(federation.clients, schedule, checkpoint, executor)

@@ -26,6 +26,7 @@ from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.runtime.worker import Worker
 from tailorfed.schedule.synchronous import Progress, Synchronous
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.models import ModelWriter
@@ -117,7 +118,8 @@ class Comparison:
             start_executor(settings.executor, settings.device, settings.threads) as executor,
         ):
             try:
-                schedule = Synchronous(entry.plan, entry.federation, holdings, checkpoint, executor, settings.metric)
+                runtime = Worker(entry.plan, holdings, checkpoint, executor)
+                schedule = Synchronous(entry.plan, entry.federation, runtime, checkpoint, settings.metric)
                 with display.rounds(title, schedule.progress.round, settings.rounds) as show:
                     schedule.run(settings.rounds, settings.eval_every, lambda now: show(now.round, self._status(now)))
                 place.outcome.unlink(missing_ok=True)  # it vouches for the models, which are about to change
@@ -127,7 +129,7 @@ class Comparison:
                     writer.close()
             except MethodError as error:
                 return Outcome(entry.plan.method.settings(), error=str(error))
-        notes = [f"A step ran on the slower reference executor: {reason}." for reason in executor.fallbacks]
+        notes = [f"A step ran on the slower reference executor: {reason}." for reason in runtime.fallbacks]
         kind = "reference" if notes or isinstance(executor, ReferenceExecutor) else "fast"
         return replace(outcome, executor=kind, notes=(*outcome.notes, *notes))
 

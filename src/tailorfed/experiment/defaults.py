@@ -11,6 +11,7 @@ from tailorfed.experiment.settings import Settings
 _ADAM_LR = 0.003
 _LARGEST_LR = {"classification": 0.15, "regression": 0.05}
 _STABLE_STEP = {"classification": 3.0, "regression": 0.4}  # lr times the inputs' curvature
+_SMALLEST_LR = 0.001
 _REGRESSION_CLIP = 3.0
 _STEPS_PER_CLIENT, _FEWEST_ROUNDS, _MOST_ROUNDS = 1000, 30, 100
 _CLIENTS_ASKED = 32
@@ -20,8 +21,11 @@ _ALWAYS_SCORED = 1000  # clients
 
 def with_defaults(settings: Settings, federation: Federation) -> Settings:
     task = federation.schema.task
-    # Squared error has no bound on its gradient, so one outlier can throw SGD off. Whoever sets the step gets it plain.
-    is_guarded = task == "regression" and not settings.model_fields_set & {"lr", "optimizer"}
+    is_free = not settings.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
+    if is_free and _lr(settings, federation) < _SMALLEST_LR:  # inputs far from unit scale, where SGD would crawl
+        settings = settings.model_copy(update={"optimizer": "adam"})
+    # Squared error has no bound on its gradient, so one outlier can throw SGD off.
+    is_guarded = is_free and task == "regression" and settings.optimizer == "sgd"
     chosen = {
         "metric": choose_metric(settings.metric, task),
         "rounds": settings.rounds or _rounds(settings, federation),

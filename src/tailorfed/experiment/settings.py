@@ -32,7 +32,9 @@ class RunOptions(BaseModel):
     steps: int | None = Field(None, ge=1, le=10**6, description="Steps in a round, in place of epochs")
     batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1, description=f"Rows in a step ({DEFAULT_BATCH_SIZE})")
     lr: float | None = Field(None, gt=0, description="The step size; by default it follows the scale of the inputs")
-    optimizer: Literal["sgd", "adam"] = Field("sgd", description="Plain SGD (the default) or Adam")
+    optimizer: Literal["sgd", "adam"] = Field(
+        "sgd", description="sgd (plain) or adam; by default sgd, unless inputs are unscaled"
+    )
     weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
     clip: float | None = Field(None, ge=0, description="Limit each gradient to this length; 0 for no limit")
     sample: int | None = Field(None, ge=1, description="Clients that take part in a round; by default all")

@@ -26,7 +26,7 @@ class PerFedAvg(Method):
 
     name = "per-fedavg"
 
-    alpha: float | None = setting(None, "the adaptation's step size; by default lr, and 0 is FedAvg", ge=0)
+    alpha: float | None = setting(None, "the adaptation's step; by default lr (15 lr under Adam); 0 is FedAvg", ge=0)
     variant: Literal["first-order", "hessian-free", "exact"] = setting("first-order", "how the Hessian is treated")
     delta: float = setting(0.001, "the finite difference of hessian-free", gt=0)
     adapt_steps: int = setting(1, "alpha steps before scoring", ge=0)
@@ -48,7 +48,7 @@ class PerFedAvg(Method):
         return work.but(net=work.net.but(params=self._adapted(work.net, batch, c)))
 
     def _alpha(self, c: StepContext) -> float:
-        return c.training.lr if self.alpha is None else self.alpha
+        return c.training.plain_lr if self.alpha is None else self.alpha
 
     def _adapted(self, net: Net, batch: Batch, c: StepContext) -> Weights:
         return net.params - self._alpha(c) * c.grad(net, batch)[0]

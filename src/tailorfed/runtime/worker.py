@@ -16,18 +16,13 @@ from tailorfed.core.tree import flatten, leaves, size_in_bytes, unflatten
 from tailorfed.core.uplink import Replies
 from tailorfed.core.weights import Weights
 from tailorfed.execute.job import Executor, Job, JobError
+from tailorfed.runtime.contract import Downlink, HeldOut
 from tailorfed.runtime.faults import NOT_THE_METHODS, MethodError, check_finite, method_error, settled
-from tailorfed.runtime.holdings import Holdings, Split
+from tailorfed.runtime.holdings import Holdings
 from tailorfed.store.checkpoint import Checkpoint
 
 _WAVE_BYTES = 64 * 2**20  # of models that are in training at once; work in progress is a few times that
 _WAVE_CLIENTS = 256
-
-
-@dataclass(frozen=True)
-class Downlink:
-    shared: Record
-    each: Callable[[Sequence[int]], Record]  # further fields for these clients, stacked
 
 
 @dataclass
@@ -50,6 +45,16 @@ class Worker:
         self._sizes = np.diff(holdings.train.offsets)
         model_bytes = max(size_in_bytes(model.initial) for model in plan.models)
         self._wave = min(max(_WAVE_BYTES // model_bytes, 2), _WAVE_CLIENTS)
+
+    @property
+    def fallbacks(self) -> list[str]:
+        return self._executor.fallbacks
+
+    def keep(self, round: int) -> None:
+        self._states.keep(round)
+
+    def flush(self) -> None:
+        pass
 
     def train(self, round: int, clients: Sequence[int], senders: Sequence[int], downlink: Downlink) -> Replies:
         """Train `clients`, and combine the replies of those that are `senders`."""
@@ -79,7 +84,7 @@ class Worker:
         round: int,
         clients: Sequence[int],
         downlink: Downlink,
-        splits: Sequence[Split],
+        splits: Sequence[HeldOut],
         keep: Callable[[int, Weights], None] | None = None,
     ) -> list[np.ndarray]:
         """For each split, the outputs of these clients' models after `round`, on their own rows. No state changes."""
@@ -92,7 +97,7 @@ class Worker:
 
         def predict(turn: _Turn, last: int) -> None:
             for split, parts in zip(splits, outputs, strict=True):
-                if (x := split.of(turn.client, last).x).shape[0]:
+                if (x := getattr(self._holdings, split).of(turn.client, last).x).shape[0]:
                     parts.append(turn.context.outputs(turn.work.net, x))
                     check_finite(parts[-1:], "its predictions")
 

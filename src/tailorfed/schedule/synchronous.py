@@ -12,14 +12,11 @@ import torch
 from tailorfed.core import keys
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome
-from tailorfed.execute.job import Executor
+from tailorfed.runtime.contract import Downlink, ModelSink, Runtime
 from tailorfed.runtime.faults import on_server, settled
-from tailorfed.runtime.holdings import Holdings
-from tailorfed.runtime.worker import Downlink, Worker
 from tailorfed.store.checkpoint import Checkpoint
 
 SAVE_SECONDS = 1.0  # at least this long between checkpoints
@@ -40,17 +37,11 @@ class Synchronous:
     """Trains one method, going on from whatever the checkpoint holds."""
 
     def __init__(
-        self,
-        plan: Plan,
-        federation: Federation,
-        holdings: Holdings,
-        checkpoint: Checkpoint,
-        executor: Executor,
-        metric: str,
+        self, plan: Plan, federation: Federation, runtime: Runtime, checkpoint: Checkpoint, metric: str
     ) -> None:
-        self._plan, self._method, self._federation, self._holdings = plan, plan.method, federation, holdings
+        self._plan, self._method, self._federation = plan, plan.method, federation
         self._checkpoint, self._metric = checkpoint, metric
-        self._worker = Worker(plan, holdings, checkpoint, executor)
+        self._runtime = runtime
         self._trainable = np.flatnonzero(federation.train.sizes)
         self._validating = np.flatnonzero(federation.val.sizes).tolist()
         self._since = time.perf_counter()
@@ -89,7 +80,7 @@ class Synchronous:
         cohort = self.cohort(round) if cohort is None else cohort
         training = self._trainable.tolist() if method.trains_unsampled() else cohort
         server = self._checkpoint.server(progress.round)
-        replies = self._worker.train(round, training, cohort, self._downlink(server, round))
+        replies = self._runtime.train(round, training, cohort, self._downlink(server, round))
         with on_server(method.name, round):
             server = settled(method.update(server, replies.combined(), self._plan.server_context(round)))
         self._checkpoint.put_server(round, server)
@@ -102,29 +93,30 @@ class Synchronous:
         score = loss = None
         if self._validating:
             downlink = self._downlink(self._checkpoint.server(progress.round), progress.round + 1)
-            (outputs,) = self._worker.score(progress.round, self._validating, downlink, [self._holdings.val])
+            (outputs,) = self._runtime.score(progress.round, self._validating, downlink, ["val"])
             score, loss = (pooled(name, outputs, val.y, schema) for name in (self._metric, loss_metric(schema.task)))
         point = CurvePoint(progress.round, score, loss, progress.bytes_up + progress.bytes_down)
         progress.curve.append(point)
         if self._validating and (progress.best is None or self._merit(point) > self._merit(progress.best)):
             progress.best = point
-            self._checkpoint.keep(progress.round)
+            self._runtime.keep(progress.round)
 
     def _merit(self, point: CurvePoint) -> tuple[float, float]:
         sign = 1 if METRICS[self._metric].higher_is_better else -1
         return sign * (point.val or 0.0), -(point.val_loss or 0.0)
 
     def save(self) -> None:
+        self._runtime.flush()
         progress = self._timed()
         curve, best = [astuple(point) for point in progress.curve], progress.best and astuple(progress.best)
         self._checkpoint.commit(vars(progress) | {"curve": curve, "best": best})
 
-    def outcome(self, keep: Callable[[int, Weights], None] | None = None) -> Outcome:
-        """Score the selected round's models, and hand each to `keep`. Only now are test rows read."""
+    def outcome(self, sink: ModelSink | None = None) -> Outcome:
+        """Score the selected round's models, and hand each to `sink`. Only now are test rows read."""
         round = self.progress.best.round if self.progress.best else self.progress.round
-        server, held = self._checkpoint.server(round), self._holdings
-        everyone = range(len(held.clients))
-        val, test = self._worker.score(round, everyone, self._downlink(server, round + 1), [held.val, held.test], keep)
+        server = self._checkpoint.server(round)
+        everyone = range(len(self._federation.clients))
+        val, test = self._runtime.score(round, everyone, self._downlink(server, round + 1), ["val", "test"], sink)
         with on_server(self._method.name, round):
             pictures = self._method.pictures(server, self._plan.server_context(round))
         progress = self._timed()

@@ -1,0 +1,50 @@
+"""What a schedule asks of wherever the clients run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from tailorfed.core.record import Record
+from tailorfed.core.uplink import Replies
+from tailorfed.core.weights import Weights
+
+HeldOut = Literal["val", "test"]
+ModelSink = Callable[[int, Weights], None]
+
+
+@dataclass(frozen=True)
+class Downlink:
+    shared: Record
+    each: Callable[[Sequence[int]], Record]  # further fields for these clients, stacked
+
+
+class Runtime(Protocol):
+    @property
+    def fallbacks(self) -> list[str]:
+        """Why steps ran on the reference executor after all."""
+
+    def train(self, round: int, clients: Sequence[int], senders: Sequence[int], downlink: Downlink) -> Replies:
+        """Train `clients`, and combine the replies of those that are `senders`."""
+
+    def score(
+        self,
+        round: int,
+        clients: Sequence[int],
+        downlink: Downlink,
+        splits: Sequence[HeldOut],
+        sink: ModelSink | None = None,
+    ) -> list[np.ndarray]:
+        """For each split, the outputs of these clients' models after `round` on their own rows, client by client.
+
+        `clients` ascend, and `round` is the latest or the kept one. `sink` gets each model. No state changes.
+        """
+
+    def keep(self, round: int) -> None:
+        """Hold on to the states as they are now, the server's too: this round is the best so far."""
+
+    def flush(self) -> None:
+        """Put the clients' states in the run's checkpoint, which is about to be committed."""
