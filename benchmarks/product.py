@@ -81,8 +81,9 @@ def run(arguments: Sequence[object], rounds: int) -> Run:
 
 
 def run_pair(arguments: Sequence[object], rounds: int, extra_rounds: int, least_seconds: float) -> Pair:
-    """The longer run is made longer until it takes `least_seconds` more, which start-up noise cannot explain."""
+    """The longer run grows until start-up noise cannot explain the difference. `least_seconds=0` accepts any."""
     short = run(arguments, rounds)
+    least_seconds = least_seconds and max(least_seconds, short.seconds / 2)  # a long start is a noisy one
     while True:
         pair = Pair(short, run(arguments, rounds + extra_rounds))
         if not least_seconds or pair.difference >= least_seconds:

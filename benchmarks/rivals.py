@@ -14,7 +14,7 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 @dataclass(frozen=True)
 class Rival:
     name: str
-    requirement: str
+    requirements: tuple[str, ...]
     many_processes: bool = False
 
     @property
@@ -36,11 +36,14 @@ class Rival:
     def install(self) -> bool:
         venv.create(self.home, with_pip=True, symlinks=True)
         torch = f"torch=={version('torch').partition('+')[0]}"  # every contestant gets the product's PyTorch
-        for wanted in ([torch], [torch, self.requirement]):
+        for wanted in ([torch], [torch, *self.requirements]):
             if subprocess.run([self.python, "-m", "pip", "install", "--quiet", *wanted]).returncode:
                 return False
         (self.home / ".installed").touch()
         return True
 
 
-RIVALS = (Rival("pfl", "pfl==0.6.0"), Rival("flower", "flwr[simulation]==1.42.0", many_processes=True))
+RIVALS = (
+    Rival("pfl", ("pfl==0.6.0",)),
+    Rival("flower", ("flwr[simulation]==1.42.0", "ray==2.55.1"), many_processes=True),
+)
