@@ -6,14 +6,19 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tailorfed.core import keys
-from tailorfed.core.phase import Phase, draw_batches
+from tailorfed.core.draws import client_key, draw_batches
+from tailorfed.core.phase import Phase
 from tailorfed.core.training import Training
+
+
+def draw(phase, training, rows, client, round):
+    return draw_batches(phase, training, np.array([rows]), np.array([client_key(client)]), round)
 
 
 def test_keyed_numbers_are_uniform_and_unrelated_between_steps_draws_and_neighbours():
     key = torch.tensor(keys.derive_key("any"))
     first, next_step, next_draw = (
-        keys.uniform(key + step, draw, (20000,), torch.float64).numpy() for step, draw in ((0, 0), (1, 0), (0, 1))
+        keys.uniform(key + step, number, (20000,), torch.float64).numpy() for step, number in ((0, 0), (1, 0), (0, 1))
     )
     assert stats.kstest(first, "uniform").pvalue > 0.01
     for other in (next_step, next_draw, np.roll(first, 1), np.roll(first, 64)):
@@ -31,7 +36,7 @@ def test_keyed_dropout_drops_its_share_and_keeps_the_mean():
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 60), st.integers(1, 20), st.integers(1, 3))
 def test_an_epoch_holds_every_row_once(rows, size, epochs):
-    draws = draw_batches(Phase(print), Training(0.1, size, epochs), rows, "a", 1)
+    draws = draw(Phase(print), Training(0.1, size, epochs), rows, "a", 1)
     seen = np.concatenate([step[0, :count] for step, count in zip(draws.positions, draws.counts, strict=True)])
     assert len(draws.counts) == epochs * -(-rows // size)
     assert (np.sort(seen.reshape(epochs, rows)) == np.arange(rows)).all()
@@ -40,7 +45,7 @@ def test_an_epoch_holds_every_row_once(rows, size, epochs):
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 300), st.integers(1, 20), st.integers(1, 9))
 def test_a_fixed_number_of_steps_has_full_batches_of_distinct_rows(rows, size, steps):
-    draws = draw_batches(Phase(print, batches=2), Training(0.1, size, steps=steps), rows, "a", 1)
+    draws = draw(Phase(print, batches=2), Training(0.1, size, steps=steps), rows, "a", 1)
     assert draws.counts.tolist() == [min(size, rows)] * steps
     assert all(len(set(batch)) == min(size, rows) for step in draws.positions for batch in step)
     assert 0 <= draws.positions.min() <= draws.positions.max() < rows
@@ -49,7 +54,30 @@ def test_a_fixed_number_of_steps_has_full_batches_of_distinct_rows(rows, size, s
 def test_batches_differ_by_seed_client_round_stream_and_slot():
     def order(seed=0, client="a", round=1, stream="train", slot=0):
         phase = Phase(print, batches=2, stream=stream)
-        return tuple(draw_batches(phase, Training(0.1, 50, seed=seed), 50, client, round).positions[0, slot])
+        return tuple(draw(phase, Training(0.1, 50, seed=seed), 50, client, round).positions[0, slot])
 
     assert len({order(), order(seed=1), order(client="b"), order(round=2), order(stream="x"), order(slot=1)}) == 6
     assert order() == order()
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=5), st.integers(1, 9), st.sampled_from([None, 0, 7]))
+def test_a_clients_batches_do_not_depend_on_who_else_is_drawn_for(sizes, size, steps):
+    phase, training = Phase(print), Training(0.1, size, 2, steps)
+    together = draw_batches(
+        phase, training, np.array(sizes), np.array([client_key(str(n)) for n in range(len(sizes))]), 3
+    )
+    for number, rows in enumerate(sizes):
+        alone, own = draw(phase, training, rows, str(number), 3), slice(*together.first_step[number : number + 2])
+        assert (together.positions[own, :, : alone.positions.shape[2]] == alone.positions).all()
+        assert (together.keys[own].tolist(), together.counts[own].tolist()) == (
+            alone.keys.tolist(),
+            alone.counts.tolist(),
+        )
+
+
+def test_every_order_of_the_rows_is_equally_likely():
+    draws = draw_batches(Phase(print), Training(0.1, 4, 10), np.full(1000, 4), np.arange(1000), 1)
+    counts = np.unique(draws.positions[:, 0], axis=0, return_counts=True)[1]
+    assert len(counts) == 24
+    assert stats.chisquare(counts).pvalue > 0.01

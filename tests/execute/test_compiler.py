@@ -10,18 +10,29 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from tailorfed.core.batch import Examples
-from tailorfed.core.phase import Draws
+from tailorfed.core.draws import draw_batches
+from tailorfed.core.stack import Stack
+from tailorfed.core.training import Training
+from tailorfed.execute.fast import Prepared
+from tailorfed.execute.job import Job
 from tailorfed.execute.native import kernels
-from tailorfed.execute.native.program import Program
-from tailorfed.execute.trace import trace
+from tailorfed.execute.native.backend import NativeBackend
+from tailorfed.execute.step_graph import trace_step
+from tailorfed.methods import Phase, Record
 
 
 def compiled(function, state, steps=1):
     """`function` maps the state's tensors to their next values."""
-    batch = [torch.zeros(1, 1), torch.zeros(1), torch.ones(1), torch.tensor(0)]
-    graph = trace(lambda inputs: function(*inputs[:-4]), [*map(torch.ones_like, state), *batch])
-    draws = Draws(np.zeros((steps, 1, 1), np.int64), np.ones(steps, np.int64), np.zeros(1, np.int64))
-    return Program(graph, 1, None).run(state, Examples(*batch[:2]), draws, None, range(steps))
+
+    def as_record(tensors):
+        return Record(**{f"t{number}": tensor for number, tensor in enumerate(tensors)})
+
+    phase, one = Phase(lambda work, *_: as_record(function(*vars(work).values())), steps=steps), np.ones(1, np.int64)
+    work, down = Stack.shared(as_record(state), 1), Stack.shared(Record(), 1)
+    draws = draw_batches(phase, Training(0.1, 1), one, one, 1)
+    job = Job(phase, None, work, down, draws, Examples(torch.zeros(1, 1), torch.zeros(1)), 0 * one)
+    backend = NativeBackend(1)
+    return list(backend.run([(job, Prepared(backend.compile(trace_step(job, 1)), 1, pads=True))])[0].tensors)
 
 
 def assert_compiles_right(function, *shapes, dtype=torch.float32, steps=1):
@@ -99,6 +110,31 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions_and_their_gradients(name):
     assert_compiles_right(with_gradient(FUNCTIONS[name]), (6, 10), (6, 10), steps=2)
+
+
+small = st.integers(1, 3)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(small, st.sampled_from([1, 3, 9]), st.sampled_from([1, 4, 17]), *[st.tuples(small, small)] * 5, st.booleans())
+def test_pooled_convolutions_of_any_geometry(rows, channels, outputs, size, stride, padding, pool, pool_stride, relu):
+    def function(x, filters):
+        result = F.conv2d(x, filters, filters.sum((1, 2, 3)), stride, [margin - 1 for margin in padding])
+        return F.max_pool2d(result.relu() if relu else result, pool, pool_stride) / 9
+
+    shapes = (rows, channels, 9, 10), (outputs, channels, *size)
+    assert_compiles_right(with_gradient(function), *shapes, dtype=torch.float64, steps=2)
+
+
+def test_pooling_gives_ties_to_the_first_and_keeps_a_nan():
+    x = torch.ones(1, 1, 2, 6)
+    x[0, 0, 1, 5] = math.nan
+
+    def function(x, values, places):
+        return x, *F.max_pool2d(x, 2, return_indices=True)
+
+    _, values, places = compiled(function, [x, torch.zeros(1, 1, 1, 3), torch.zeros(1, 1, 1, 3, dtype=torch.int64)])
+    assert (places.flatten()[:2].tolist(), values.flatten().isnan().tolist()) == ([0, 2], [False, False, True])
 
 
 @pytest.mark.parametrize(

@@ -70,13 +70,16 @@ def scenario(model, shape):
 
 
 def compare(method, case):
-    models = {}
-    for executor in ("reference", "auto"):
+    """Why steps fell back, on the CPU's backend and on the GPU's."""
+    models, fallbacks = {}, []
+    for executor in ("reference", "auto", "stacked"):
         with simulate(method, replace(case, executor=executor)) as simulation:
             simulation.train(None, None)
-            models[executor] = dict(simulation.models()["c7"])
-    torch.testing.assert_close(models["auto"], models["reference"], rtol=1e-8, atol=1e-9)
-    return simulation.executor.fallbacks
+            outputs = torch.from_numpy(simulation.schedule.outcome().test_outputs)
+            models[executor] = dict(simulation.models()["c7"], outputs=outputs)
+        torch.testing.assert_close(models[executor], models["reference"], rtol=1e-8, atol=1e-9)
+        fallbacks += simulation.executor.fallbacks
+    return sorted(set(fallbacks))
 
 
 @pytest.mark.parametrize("name", COMPILED)

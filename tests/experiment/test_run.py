@@ -53,7 +53,10 @@ def test_test_labels_change_no_weight_and_no_selection(everything):
 
 
 def test_the_kept_models_are_those_of_the_best_validation_round():
-    data, options = load_visits(), {"baselines": False, "quiet": True, "lr": 0.5, "metric": "log-loss", "sample": 2}
+    data, options = (
+        load_visits(),
+        {"baselines": False, "quiet": True, "lr": 0.5, "epochs": 5, "metric": "log-loss", "sample": 2},
+    )
     long = tailorfed.run(data, ["ditto"], rounds=60, **options)
     entry = long.results["methods"]["ditto"]
     assert 1 < entry["selected_round"] < 60
@@ -111,7 +114,7 @@ def test_variants_get_labels_and_repeats_get_a_test():
     )
     assert (
         second.results["methods"]["ditto"]["test"]["pooled"]
-        == result.results["methods"]["ditto[lam=2.0]"]["repeats"]["values"][1]
+        == result.results["methods"]["ditto[lam=2.0]"]["repeats"]["test"]["values"][1]
     )
 
 

@@ -10,8 +10,9 @@ from torch import nn
 from torch.nn import functional
 
 from tailorfed.check.simulation import Scenario, simulate
+from tailorfed.core.draws import client_key, draw_batches
 from tailorfed.core.keys import seeded_torch
-from tailorfed.core.phase import Phase, draw_batches
+from tailorfed.core.phase import Phase
 from tailorfed.core.training import Training
 
 # None is everyone. "c" joins late, and "a" misses a round.
@@ -100,7 +101,8 @@ def rounds(scenario, cohorts=COHORTS):
 def batches(scenario, client, round, rows=None, slot=0, **phase):
     """The (x, y) of each step, from the client's own rows unless others are given."""
     x, y = map(torch.as_tensor, rows or scenario.clients[client])
-    draws = draw_batches(Phase(None, batches=slot + 1, **phase), scenario.training, len(x), client, round)
+    sizes, keys = np.array([len(x)]), np.array([client_key(client)])
+    draws = draw_batches(Phase(None, batches=slot + 1, **phase), scenario.training, sizes, keys, round)
     chosen = [positions[slot, :count] for positions, count in zip(draws.positions, draws.counts, strict=True)]
     return [(x[positions], y[positions]) for positions in chosen]
 

@@ -75,9 +75,10 @@ def plain_fedcp(scenario, lam, cohorts):
 
 
 # Only Adam tests v: cross-entropy's gradients sum to 0 over the head's rows, so SGD never turns their sum.
-@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-def test_it_is_a_plain_loop(optimizer):
-    scenario, cohorts = labelled(optimizer=optimizer, weight_decay=0.05), (["a", "b"], None)
+# It goes without weight decay, which would feed the rounding in a dead policy unit's bias back into Adam.
+@pytest.mark.parametrize(("optimizer", "decay"), [("sgd", 0.05), ("adam", 0)])
+def test_it_is_a_plain_loop(optimizer, decay):
+    scenario, cohorts = labelled(optimizer=optimizer, weight_decay=decay), (["a", "b"], None)
     assert_same(scored(FedCP(lam=5.0), scenario, cohorts), plain_fedcp(scenario, 5.0, cohorts), 1e-9)
 
 

@@ -41,10 +41,10 @@ def test_the_direction_on_a_quadratic(variant, decay):
     assert_near(flat(server.shared), q.start - 0.1 * q.average(direction))
 
 
-@pytest.mark.parametrize(("alpha", "step_size", "steps"), [(0.15, 0.15, 1), (None, 0.1, 3), (0.15, 0.15, 0)])
+@pytest.mark.parametrize(("alpha", "step_size", "steps"), [(0.15, 0.15, 1), (None, 15 * 0.01, 3), (0.15, 0.15, 0)])
 def test_the_scored_model_is_plain_alpha_steps_from_the_shared_one(alpha, step_size, steps):
     q = Quadratic()
-    models, server = run(PerFedAvg(alpha=alpha, adapt_steps=steps), q.scenario(0.1, optimizer="adam"), [None])
+    models, server = run(PerFedAvg(alpha=alpha, adapt_steps=steps), q.scenario(0.01, optimizer="adam"), [None])
     for name, model in models.items():
         expected = flat(server.shared)
         for _ in range(steps):

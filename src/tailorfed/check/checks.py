@@ -77,8 +77,10 @@ def _assert_same(first: Models, second: Models, cause: str, tolerance: float = 1
 
 
 def _executors_agree(method: Method, scenario: Scenario, cohorts: Sequence[Sequence[str] | None] = _ROUNDS) -> None:
-    reference, fast = (_trained(method, replace(scenario, executor=kind), cohorts) for kind in ("reference", "auto"))
-    _assert_same(reference, fast, "A step must depend only on its arguments: no counters, clocks or closures.")
+    reference = _trained(method, replace(scenario, executor="reference"), cohorts)
+    for kind in ("auto", "stacked"):  # the backends of the CPU and of the GPU
+        fast = _trained(method, replace(scenario, executor=kind), cohorts)
+        _assert_same(reference, fast, "A step must depend only on its arguments: no counters, clocks or closures.")
 
 
 def _fast_equals_reference(method: Method) -> None:

@@ -82,6 +82,9 @@ def resume(
     folder: Folder,
     rounds: Annotated[int | None, typer.Option(help="Extend the run to this many rounds in all")] = None,
     data: Annotated[str | None, typer.Option(help="Where the data is now, if it has moved")] = None,
+    runtime: Annotated[str | None, typer.Option(help="Go on elsewhere: local or ray")] = None,
+    ray_address: Annotated[str | None, typer.Option(help="HOST:PORT of the Ray cluster to go on with")] = None,
+    ray_workers: Annotated[int | None, typer.Option(help="Ray actors to go on with")] = None,
 ) -> None:
     """Go on after an interruption, or extend a finished run."""
     place = RunFolder(folder)
@@ -92,7 +95,11 @@ def resume(
 
     moved = None if data is None else load(data, **read_toml(place.settings)["data"].model_dump())
     with _resumable(place):
-        _conclude(running.resume(folder, rounds=rounds, data=moved))
+        _conclude(
+            running.resume(
+                folder, rounds=rounds, data=moved, runtime=runtime, ray_address=ray_address, ray_workers=ray_workers
+            )
+        )
 
 
 def _dotted(table: Any) -> dict[str, Any]:
@@ -118,7 +125,8 @@ def _resumable(folder: RunFolder) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (KeyboardInterrupt, OSError) as error:
-        cause = "Interrupted." if isinstance(error, KeyboardInterrupt) else f"Error: {error}. Is the disk full?"
+        guess = "" if isinstance(error, ConnectionError) else " Is the disk full?"
+        cause = "Interrupted." if isinstance(error, KeyboardInterrupt) else f"Error: {error}.{guess}"
         mend = f" Go on with: tailorfed resume {shlex.quote(str(folder.path))}" if folder.manifest.exists() else ""
         print(cause + mend, file=sys.stderr)
         raise typer.Exit(1) from None

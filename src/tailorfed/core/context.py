@@ -113,19 +113,12 @@ def _gradient(value: Tensor, params: Weights, twice: bool) -> Weights:
 class ClientContext(StepContext):
     """Outside of steps a client also knows who it is, the round, and its rows."""
 
-    def __init__(
-        self, shared: StepContext, client: str, round: int, train: Callable[[], Examples], public: Examples | None
-    ) -> None:
+    def __init__(self, shared: StepContext, client: str, round: int, train: Examples, public: Examples | None) -> None:
         super().__init__(shared.model, shared.training, shared.problem)
-        self.shared = shared
         self.client = client
         self.round = round
-        self._train = train
+        self.train = train
         self._public = public
-
-    @property
-    def train(self) -> Examples:
-        return self._train()
 
     @property
     def public(self) -> Examples:

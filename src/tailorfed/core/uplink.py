@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tailorfed.core.record import Record
-from tailorfed.core.tree import Layout, Tree, flatten, unflatten
+from tailorfed.core.stack import Stack
+from tailorfed.core.tree import Layout, Tree, unflatten
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class _Field:
 
 
 class Replies:
-    """The replies of one round so far. Sums are kept in float64, so the order of arrival hardly shows."""
+    """The replies of one round so far. Running sums are kept in float64."""
 
     def __init__(self, uplink: Uplink) -> None:
         self._uplink = dict(uplink)
@@ -51,18 +53,33 @@ class Replies:
         self.bytes_up = 0
         self.bytes_down = 0  # of the messages that were answered
 
-    def add(self, client: int, rows: int, reply: Record) -> None:
-        if vars(reply).keys() != self._uplink.keys():
-            raise TypeError(f"the reply has the fields {list(vars(reply))}, but uplink declares {list(self._uplink)}")
-        self.clients.append(client)
+    def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
+        """`rows` is how many training rows each of the clients has."""
+        fields = replies.fields()
+        if fields.keys() != self._uplink.keys():
+            raise TypeError(f"the reply has the fields {list(fields)}, but uplink declares {list(self._uplink)}")
+        self.clients += clients
+        self.bytes_up += replies.bytes_each() * len(clients)
         for name, rule in self._uplink.items():
-            tensors, layout = flatten(getattr(reply, name))
-            self.bytes_up += sum(tensor.nbytes for tensor in tensors)
-            held = self._field(name, layout, [(tensor.shape, tensor.dtype) for tensor in tensors])
+            stack = fields[name]
+            held = self._field(name, stack.layout, list(stack.kinds()))
             if isinstance(rule, Each):
-                held.each[client] = tensors
+                columns = [stack.expanded(number).unbind() for number in range(len(stack.tensors))]
+                held.each |= {client: [column[lane] for column in columns] for lane, client in enumerate(clients)}
             else:
-                _accumulate(held, tensors, rows if isinstance(rule, Mean) and rule.weighted else 1)
+                weights = rows if isinstance(rule, Mean) and rule.weighted else np.ones(len(clients))
+                _accumulate(held, _means(stack, weights), float(weights.sum()))
+
+    def merge(self, other: Replies) -> None:
+        """Take in the replies that other clients gave elsewhere."""
+        self.clients += other.clients
+        self.bytes_up += other.bytes_up
+        self.bytes_down += other.bytes_down
+        for name, part in other._fields.items():
+            held = self._field(name, part.layout, part.kinds)
+            held.each |= part.each
+            held.totals = list(map(torch.add, held.totals, part.totals)) if held.totals else part.totals
+            held.weight += part.weight
 
     def _field(self, name: str, layout: Layout, kinds: list[tuple[torch.Size, torch.dtype]]) -> _Field:
         held = self._fields.get(name) or self._fields.setdefault(name, _Field(layout, kinds))
@@ -75,6 +92,15 @@ class Replies:
         if any(isinstance(rule, Each) for rule in self._uplink.values()):
             fields["clients"] = torch.tensor(sorted(self.clients))
         return Record(**fields)
+
+
+def _means(stack: Stack, weights: np.ndarray) -> list[Tensor]:
+    shares, means = torch.from_numpy(weights / weights.sum()), list(stack.tensors)
+    for number, tensor in enumerate(stack.tensors):
+        if stack.varies[number]:
+            values = tensor if tensor.is_floating_point() else tensor.double()
+            means[number] = (shares.to(values) @ values.reshape(stack.size, -1)).view(tensor.shape[1:])
+    return means
 
 
 def _accumulate(held: _Field, tensors: list[Tensor], weight: float) -> None:

@@ -10,7 +10,9 @@ import torch
 from tailorfed.errors import InputError
 from tailorfed.execute.fast import FastExecutor
 from tailorfed.execute.job import Executor
+from tailorfed.execute.native.backend import NativeBackend
 from tailorfed.execute.reference import ReferenceExecutor
+from tailorfed.execute.stacked import StackedBackend
 
 
 def check_device(name: str) -> None:
@@ -29,11 +31,14 @@ def check_device(name: str) -> None:
 
 @contextmanager
 def start_executor(kind: str, device: str = "cpu", threads: int | None = None) -> Iterator[Executor]:
+    """`kind` is "auto", "reference", or "stacked" for the GPU's backend on any device."""
     before = torch.get_num_threads()
-    is_fast = kind == "auto" and torch.device(device).type == "cpu"
-    executor: Executor = FastExecutor(threads or before) if is_fast else ReferenceExecutor()
-    # The fast executor gives each core a client, and PyTorch's own threads would only compete with that.
-    torch.set_num_threads(1 if is_fast else threads or before)
+    is_native = kind == "auto" and torch.device(device).type == "cpu"
+    executor: Executor = ReferenceExecutor()
+    if kind != "reference":
+        executor = FastExecutor(NativeBackend(threads or before) if is_native else StackedBackend())
+    # The native backend gives each core a client, and PyTorch's own threads would only compete with that.
+    torch.set_num_threads(1 if is_native else threads or before)
     try:
         yield executor
     finally:

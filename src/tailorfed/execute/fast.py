@@ -1,108 +1,91 @@
-"""The fast executor: each step is traced once and compiled, and clients run side by side on threads."""
+"""The fast executor: each step is traced once and handed to a backend. What cannot be traced runs as the reference."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-import numpy as np
-import torch
-
-from tailorfed.core.record import Record
-from tailorfed.core.tree import flatten
-from tailorfed.execute.compiled_step import CompiledStep, compile_step
+from tailorfed.core.stack import Stack
 from tailorfed.execute.job import Job, JobError
-from tailorfed.execute.reference import run_job, run_steps
+from tailorfed.execute.reference import run_job
+from tailorfed.execute.step_graph import StepGraph, agrees, ignores_padding, trace_step, trial_job
 from tailorfed.execute.trace import UntraceableError
 
-_MOST_COMPILED_STEPS = 64
+_MOST_STEPS = 64
+
+
+@dataclass(frozen=True)
+class Prepared:
+    program: Any  # the backend's own
+    width: int
+    pads: bool  # whether short batches may be padded. If not, they are run one by one, as the reference does.
+
+
+class Backend(Protocol):
+    scoring_rows: int
+
+    def compile(self, step: StepGraph) -> Any: ...
+
+    def run(self, jobs: Sequence[tuple[Job, Prepared]]) -> list[Stack]: ...
+
+    def close(self) -> None: ...
 
 
 class FastExecutor:
-    def __init__(self, threads: int) -> None:
+    stacks_clients = True
+
+    def __init__(self, backend: Backend) -> None:
         self.fallbacks: list[str] = []
-        self._threads = threads
-        self._pool = ThreadPoolExecutor(threads, "tailorfed", initializer=_prepare_thread)
-        self._steps: dict[Hashable, CompiledStep | None] = {}
-        self._module_lock = threading.Lock()
-        self._closed = False
+        self.scoring_rows = backend.scoring_rows
+        self._backend = backend
+        self._steps: dict[Hashable, Prepared | None] = {}
 
-    def run(self, jobs: Sequence[Job]) -> list[Record]:
-        results: dict[int, Record] = {}
-        waiting = []
-        for number, job in enumerate(jobs):
-            if step := self._step_for(job):
-                waiting.append((number, job, step))
-            else:
-                results[number] = run_job(job)
-        waiting.sort(key=lambda item: item[1].steps)  # the longest is taken first, so that the threads end together
-
-        def work_through() -> None:
-            while not self._closed:
-                try:
-                    number, job, step = waiting.pop()
-                except IndexError:
-                    return
-                results[number] = self._run_compiled(job, step)
-
-        running = [self._pool.submit(work_through) for _ in range(min(self._threads, len(waiting)))]
-        for thread in running:
-            thread.result()
-        return [results[number] for number in range(len(jobs))]
+    def run(self, jobs: Sequence[Job]) -> list[Stack]:
+        steps = list(map(self._step_for, jobs))
+        results = iter(self._backend.run([(job, step) for job, step in zip(jobs, steps, strict=True) if step]))
+        return [next(results) if step else run_job(job) for job, step in zip(jobs, steps, strict=True)]
 
     def close(self) -> None:
-        self._closed = True
-        self._pool.shutdown()
+        self._backend.close()
 
-    def _run_compiled(self, job: Job, step: CompiledStep) -> Record:
-        short = [] if step.pads else np.flatnonzero(job.draws.counts < step.width).tolist()
-        work, start = job.work, 0
-        for end in [*short, job.steps]:
-            if end > start:
-                work = step.run(job, work, range(start, end))
-            if end < job.steps:
-                with self._module_lock:
-                    work = run_steps(job, work, range(end, end + 1))
-            start = end + 1
-        return work
-
-    def _step_for(self, job: Job) -> CompiledStep | None:
-        width = _batch_width(job)
-        key = (job.phase.step, job.context, job.phase.per_row, job.phase.batches, width, _shapes(job))
+    def _step_for(self, job: Job) -> Prepared | None:
+        width, phase = _batch_width(job), job.phase
+        by_row = [(rows.shape[1:], rows.dtype) for rows in (*job.examples, job.entries) if rows is not None]
+        shapes = (job.work.layout, job.work.kinds(), job.down.layout, job.down.kinds(), *by_row)
+        key = (phase.step, job.context, phase.per_row, phase.batches, width, shapes)
         if key not in self._steps:
+            if len(self._steps) >= _MOST_STEPS * (1 + len({known[1] for known in self._steps})):  # type: ignore[index]
+                return self._fall_back("its shapes or its step keep changing")
             try:
-                if len(self._steps) >= _MOST_COMPILED_STEPS:
-                    raise UntraceableError("its shapes or its step keep changing")
-                self._steps[key] = compile_step(job, width)
+                self._steps[key] = self._prepare(job, width)
             except Exception as error:  # a failure to compile must never fail a run
-                self._note_fallback(error.__cause__ or error if isinstance(error, JobError) else error)
-                if len(self._steps) >= _MOST_COMPILED_STEPS:
-                    return None
-                self._steps[key] = None
+                cause = (error.__cause__ if isinstance(error, JobError) else None) or error
+                is_explained = isinstance(cause, UntraceableError)
+                self._steps[key] = self._fall_back(str(cause) if is_explained else f"{type(cause).__name__}: {cause}")
         return self._steps[key]
 
-    def _note_fallback(self, error: BaseException) -> None:
-        reason = str(error) if isinstance(error, UntraceableError) else f"{type(error).__name__}: {error}"
+    def _prepare(self, job: Job, width: int) -> Prepared:
+        padding = Prepared(self._backend.compile(trace_step(job, width)), width, pads=True)
+
+        def run(trial: Job) -> Stack:
+            return self._backend.run([(trial, padding)])[0]
+
+        short = trial_job(job, width, max(width - 2, 1), seed=2)
+        if (width == 1 or ignores_padding(short, width)) and agrees(run, short):
+            return padding
+        if not agrees(run, trial_job(job, width, width, seed=1)):
+            raise UntraceableError("its trace gives other results than it does itself")
+        return Prepared(padding.program, width, pads=False)
+
+    def _fall_back(self, reason: str) -> None:
         if reason not in self.fallbacks:
             self.fallbacks.append(reason)
 
 
-def _prepare_thread() -> None:
-    torch.set_flush_denormal(True)  # arithmetic on numbers near 1e-38 is many times slower
-
-
 def _batch_width(job: Job) -> int:
-    """The run's batch size, or for a client far smaller than that one of a few smaller widths."""
+    """The batch size, or where all clients are far smaller than that one of a few smaller widths."""
     size, width = job.phase.batch_size or job.context.training.batch_size, 32
     while width < job.draws.positions.shape[2]:
-        width *= 4
+        width *= 2
     return min(size, width)
-
-
-def _shapes(job: Job) -> Hashable:
-    work, (x, y) = job.work, job.examples
-    if field := job.phase.per_row:
-        work = work.but(**{field: getattr(work, field)[:1]})
-    tensors, layout = flatten(Record(work=work, down=job.down))
-    return layout, tuple([(tensor.shape, tensor.dtype) for tensor in tensors]), x.shape[1:], x.dtype, y.dtype

@@ -4,62 +4,97 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from tailorfed.core.batch import Batch, Examples
 from tailorfed.core.context import StepContext
-from tailorfed.core.phase import Draws, Phase
+from tailorfed.core.draws import Draws
+from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
 
 
 @dataclass(frozen=True)
 class Job:
-    """One phase of one client."""
+    """One phase of several clients, each in a lane of its own."""
 
-    client: int
     phase: Phase
-    work: Record
-    down: Record
-    examples: Examples
-    draws: Draws
     context: StepContext
+    work: Stack  # without the phase's per-row field
+    down: Stack
+    draws: Draws
+    examples: Examples
+    first_rows: np.ndarray  # where each lane's rows start in `examples`
+    entries: Tensor | None = None  # the per-row field of all lanes, which the executor changes in place
+    first_entries: np.ndarray | None = None
 
     @property
-    def steps(self) -> int:
-        return len(self.draws.counts)
+    def lanes(self) -> int:
+        return self.work.size
+
+    def steps(self, lane: int) -> range:
+        return range(self.draws.first_step[lane], self.draws.first_step[lane + 1])
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The drawn positions as rows of `examples`."""
+        positions = self.draws.positions
+        chosen = positions if self.phase.subset is None else self.phase.subset.astype(np.int64)[positions]
+        return self._from(self.first_rows, chosen)
+
+    @cached_property
+    def entry_rows(self) -> np.ndarray:
+        assert self.first_entries is not None
+        return self._from(self.first_entries, self.draws.positions)
+
+    def _from(self, starts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return positions + np.repeat(starts, np.diff(self.draws.first_step))[:, None, None]
+
+    @property
+    def share_type(self) -> torch.dtype:
+        return self.examples.x.dtype if self.examples.x.is_floating_point() else torch.float32
 
     def batches(self, step: int) -> list[Batch]:
         """The batches of one step, without padding."""
-        x, y = self.examples
-        count = int(self.draws.counts[step])
-        positions = self.draws.positions[step, :, :count]
-        rows = torch.from_numpy(positions if self.phase.subset is None else self.phase.subset[positions]).to(x.device)
-        dtype = x.dtype if x.is_floating_point() else torch.get_default_dtype()
-        share = torch.full((count,), 1 / count, dtype=dtype, device=x.device)
-        keys = torch.from_numpy(self.draws.keys + step).to(x.device)
-        return [Batch(x.index_select(0, rows[n]), y[rows[n]], share, keys[n]) for n in range(len(positions))]
+        (x, y), count = self.examples, int(self.draws.counts[step])
+        rows = torch.from_numpy(self.rows[step, :, :count]).to(x.device)
+        keys = torch.from_numpy(self.draws.keys[step]).to(x.device)
+        share = torch.full((count,), 1 / count, dtype=self.share_type, device=x.device)
+        return [Batch(x.index_select(0, rows[n]), y[rows[n]], share, keys[n]) for n in range(self.phase.batches)]
 
-    def take_step(self, work: Record, down: Record, batches: Sequence[Batch]) -> Record:
-        result = self.phase.step(work, down, batches[0] if len(batches) == 1 else tuple(batches), self.context)
+    def take_step(
+        self, work: Record, down: Record, batches: Sequence[Batch], entries: Tensor | None
+    ) -> tuple[Record, Tensor | None]:
+        """The next work, and the next entries of the batch's rows."""
+        field = self.phase.per_row
+        given = work if field is None else work.but(**{field: entries})
+        result = self.phase.step(given, down, batches[0] if len(batches) == 1 else tuple(batches), self.context)
         if not isinstance(result, Record):
             raise TypeError(f"a step must return the work, as in work.but(net=...), not {type(result).__name__}")
-        return result
+        if field is None:
+            return result, None
+        return Record(**{name: value for name, value in vars(result).items() if name != field}), getattr(result, field)
 
 
 class JobError(Exception):
     """A client's own code failed; the cause says how."""
 
-    def __init__(self, client: int) -> None:
-        super().__init__(client)
-        self.client = client
+    def __init__(self, job: Job, lane: int) -> None:
+        super().__init__(lane)
+        self.job, self.lane = job, lane
 
 
 class Executor(Protocol):
+    stacks_clients: bool  # whether it gains from jobs of more than one lane
+    scoring_rows: int  # in a batch that is only scored
     fallbacks: list[str]  # why steps ran on the reference executor after all
 
-    def run(self, jobs: Sequence[Job]) -> list[Record]:
-        """Each job's work after its last step. The result of one job never depends on the others."""
+    def run(self, jobs: Sequence[Job]) -> list[Stack]:
+        """Each job's work after its last step. No lane affects another."""
 
     def close(self) -> None: ...

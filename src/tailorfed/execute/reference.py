@@ -2,43 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
 from tailorfed.core.keys import seeded_torch
 from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
+from tailorfed.core.tree import flatten
 from tailorfed.execute.job import Job, JobError
 
 
 class ReferenceExecutor:
+    stacks_clients = False
+    scoring_rows = 256
+
     def __init__(self) -> None:
         self.fallbacks: list[str] = []
 
-    def run(self, jobs: Sequence[Job]) -> list[Record]:
-        return [run_job(job) for job in jobs]
+    def run(self, jobs: Sequence[Job]) -> list[Stack]:
+        return list(map(run_job, jobs))
 
     def close(self) -> None:
         pass
 
 
-def run_job(job: Job) -> Record:
-    with seeded_torch(int(job.draws.keys[0])):  # for randomness other than dropout
-        return run_steps(job, job.work, range(job.steps))
+def run_job(job: Job) -> Stack:
+    results = []
+    for lane in range(job.lanes):
+        steps = job.steps(lane)
+        with seeded_torch(int(job.draws.keys[steps[0], 0]) if steps else 0):  # for randomness other than dropout
+            results.append(flatten(run_steps(job, lane, job.work.row(lane), steps)))
+    return Stack.of_rows([tensors for tensors, _ in results], results[0][1])
 
 
-def run_steps(job: Job, work: Record, steps: range) -> Record:
-    field = job.phase.per_row
+def run_steps(job: Job, lane: int, work: Record, steps: Iterable[int]) -> Record:
+    down = job.down.row(lane)
     try:
-        if field is None:
-            for step in steps:
-                work = job.take_step(work, job.down, job.batches(step))
-            return work
-        entries = getattr(work, field).clone()
         for step in steps:
-            positions = torch.from_numpy(job.draws.positions[step, 0, : job.draws.counts[step]])
-            work = job.take_step(work.but(**{field: entries[positions]}), job.down, job.batches(step))
-            entries[positions] = getattr(work, field)
-        return work.but(**{field: entries})
+            if job.entries is None:
+                work, _ = job.take_step(work, down, job.batches(step), None)
+            else:
+                rows = torch.from_numpy(job.entry_rows[step, 0, : job.draws.counts[step]])
+                work, entries = job.take_step(work, down, job.batches(step), job.entries[rows])
+                assert entries is not None
+                job.entries[rows] = entries
     except Exception as error:
-        raise JobError(job.client) from error
+        raise JobError(job, lane) from error
+    return work

@@ -29,7 +29,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    op: Any  # an ATen overload
+    op: Any  # an ATen overload, or the name of an operation that a backend has put in
     args: tuple[Any, ...]  # with a Value in place of each tensor
     kwargs: dict[str, Any]
     results: tuple[Value | None, ...]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -18,14 +19,15 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.execute.choice import check_device, start_executor
-from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.experiment.client_models import ClientModels, build_for
 from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
+from tailorfed.runtime.contract import Runtime
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.runtime.ray import MakeRuntime, start_ray
 from tailorfed.runtime.worker import Worker
 from tailorfed.schedule.synchronous import Progress, Synchronous
 from tailorfed.store.checkpoint import Checkpoint
@@ -60,6 +62,9 @@ class Comparison:
         self, data: Dataset, settings: Settings, methods: dict[str, Method], models: ClientModels, public: Any
     ) -> None:
         check_device(settings.device)
+        if settings.runtime != "ray" and (settings.ray_address is not None or settings.ray_workers):
+            option = "--ray-workers" if settings.ray_workers else "--ray-address"
+            raise InputError(f"{option} is given, but clients do not run on Ray. Add --runtime ray, or leave it out.")
         if public is not None and not any(method.needs_public for method in methods.values()):
             raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
         if public is not None and isinstance(public, str) and public == data.source:
@@ -69,6 +74,28 @@ class Comparison:
         federation = data.prepare(settings.seed)
         self.settings = with_defaults(settings, federation)
         self.first = self._set_up(federation, settings.seed)
+        self._on_ray: MakeRuntime | None = None
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Wherever the clients run is ready for `train` meanwhile."""
+        settings, plans = self.settings, [entry.plan for entry in self.first.entries.values()]
+        if settings.runtime == "local":
+            yield
+            return
+        workers = (settings.ray_workers, settings.executor, settings.device, settings.threads)
+        with start_ray(plans, settings.ray_address, *workers) as self._on_ray:
+            yield
+
+    @contextmanager
+    def _runtime(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[Runtime]:
+        settings = self.settings
+        if settings.runtime == "ray":
+            assert self._on_ray
+            yield self._on_ray(entry.plan, entry.federation, entry.public, checkpoint)
+            return
+        with start_executor(settings.executor, settings.device, settings.threads) as executor:
+            yield Worker(entry.plan, hold(entry.federation, entry.public, settings.device), checkpoint, executor)
 
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings, schema = self.settings, federation.schema
@@ -112,25 +139,23 @@ class Comparison:
         settings = self.settings
         assert settings.metric and settings.rounds and settings.eval_every
         place.path.mkdir(parents=True, exist_ok=True)
-        holdings = hold(entry.federation, entry.public, settings.device)
         with (
             closing(Checkpoint(place.checkpoint, settings.device)) as checkpoint,
-            start_executor(settings.executor, settings.device, settings.threads) as executor,
+            self._runtime(entry, checkpoint) as runtime,
         ):
             try:
-                runtime = Worker(entry.plan, holdings, checkpoint, executor)
                 schedule = Synchronous(entry.plan, entry.federation, runtime, checkpoint, settings.metric)
                 with display.rounds(title, schedule.progress.round, settings.rounds) as show:
                     schedule.run(settings.rounds, settings.eval_every, lambda now: show(now.round, self._status(now)))
                 place.outcome.unlink(missing_ok=True)  # it vouches for the models, which are about to change
-                writer = ModelWriter(place.models, len(holdings.clients)) if keep_models else None
+                writer = ModelWriter(place.models, len(entry.federation.clients)) if keep_models else None
                 outcome = schedule.outcome(writer.add if writer else None)
                 if writer:
                     writer.close()
             except MethodError as error:
                 return Outcome(entry.plan.method.settings(), error=str(error))
         notes = [f"A step ran on the slower reference executor: {reason}." for reason in runtime.fallbacks]
-        kind = "reference" if notes or isinstance(executor, ReferenceExecutor) else "fast"
+        kind = "reference" if notes or settings.executor == "reference" else "fast"
         return replace(outcome, executor=kind, notes=(*outcome.notes, *notes))
 
     def _status(self, progress: Progress) -> str:

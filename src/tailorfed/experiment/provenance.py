@@ -23,6 +23,8 @@ _FREE_SETTINGS = {
     "device",
     "executor",
     "runtime",
+    "ray_address",
+    "ray_workers",
     "source",
     "data",
     "public",

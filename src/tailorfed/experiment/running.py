@@ -55,7 +55,8 @@ def run(
         public: Rows that every client may see, for methods that need them.
         quiet: Print nothing.
         **options: The command's other options, such as `rounds`, `epochs`, `batch_size`, `lr`, `optimizer`, `sample`,
-            `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor` and `device`.
+            `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`, `runtime`,
+            `ray_address` and `ray_workers`.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
@@ -76,11 +77,12 @@ def run(
     folder = RunFolder(tempfile.mkdtemp(prefix="tailorfed-") if out is None else out)
     display = Display(quiet)
     try:
-        folder.create(provenance.manifest(comparison), comparison.settings.to_toml())
-        display.say([*comparison.first.federation.notes, _training_note(comparison)])
-        display.warn(comparison.first.federation.warnings)
-        with folder.locked():
-            result = _train(comparison, folder, display)
+        with comparison.connected():
+            folder.create(provenance.manifest(comparison), comparison.settings.to_toml())
+            display.say([*comparison.first.federation.notes, _training_note(comparison)])
+            display.warn(comparison.first.federation.warnings)
+            with folder.locked():
+                result = _train(comparison, folder, display)
     except BaseException:
         if out is None:
             shutil.rmtree(folder.path, ignore_errors=True)
@@ -98,12 +100,15 @@ def resume(
     model: Models | None = None,
     methods: Methods = (),
     public: Any = None,
+    runtime: str | None = None,
+    ray_address: str | None = None,
+    ray_workers: int | None = None,
     quiet: bool = False,
 ) -> Result:
     """Goes on after an interruption, to the same weights as if there had been none. `rounds` extends a run.
 
     A run folder holds no data and no code. Pass `data`, `model`, `methods` or `public` again only where the run had
-    them from memory, or where they have moved.
+    them from memory, or where they have moved. Naming a `runtime` forgets the run's `ray_address` and `ray_workers`.
     """
     place = RunFolder(folder)
     stored = place.read_manifest()
@@ -111,6 +116,7 @@ def resume(
         settings = parse_settings(read_toml(place.settings))
         if rounds is not None and (parse_settings({"rounds": rounds}).rounds or 0) < (settings.rounds or 0):
             raise InputError(f"The run is set to {settings.rounds} rounds, and --rounds can only raise that.")
+        settings = _moved(settings, runtime=runtime, ray_address=ray_address, ray_workers=ray_workers)
         data = data or _reload(settings)
         if public is None and (settings.public or "").startswith(IN_MEMORY):
             raise InputError("The run had its public rows from memory. Pass them again: resume(folder, public=...).")
@@ -123,9 +129,16 @@ def resume(
         comparison = Comparison(data, settings, chosen, models, settings.public if public is None else public)
         display = Display(quiet)
         display.warn(provenance.check_unchanged(comparison, stored))
-        write_atomically(place.settings, comparison.settings.to_toml())
-        result = _train(comparison, place, display)
+        with comparison.connected():
+            write_atomically(place.settings, comparison.settings.to_toml())
+            result = _train(comparison, place, display)
     return result if quiet else _announced(result)
+
+
+def _moved(settings: Settings, **place: Any) -> Settings:
+    parse_settings(place)
+    changed = {name: value for name, value in place.items() if value is not None or place["runtime"]}
+    return settings.model_copy(update=changed)
 
 
 def _choose_methods(

@@ -44,7 +44,9 @@ class RunOptions(BaseModel):
     eval_every: int | None = Field(None, ge=1, description="Score on validation rows every this many rounds")
     baselines: bool = Field(True, description="Also train local and fedavg, to compare with")
     public: Name = Field(None, description="Rows that every client may see, for fedmd")
-    runtime: Literal["local"] = Field("local", description="Where clients run")
+    runtime: Literal["local", "ray"] = Field("local", description="Where clients run: local (this process) or ray")
+    ray_address: str | None = Field(None, description="HOST:PORT of a Ray cluster; by default Ray starts here")
+    ray_workers: int | None = Field(None, ge=1, le=10**4, description="Ray actors to train on; by default one a CPU")
     device: str = Field("cpu", description="cpu, cuda or cuda:N")
     executor: Literal["auto", "reference"] = Field(
         "auto", description="auto compiles steps; reference is plain autograd"

@@ -73,7 +73,7 @@ class FedCP(Method):
         head = weights.only(state.head)
         pairs = zip(_part(c.model, "shared"), _part(c.model, "personal"), strict=True)
         blend = {shared: (weights[shared] + weights[personal]) / 2 for shared, personal in pairs}
-        return Record(head=head), Record(shared=weights.only(down.shared) | blend)
+        return Record(head=head), Record(shared=down.shared | weights.only(down.shared) | blend)
 
 
 def squared_mmd(first: Tensor, second: Tensor, share: Tensor) -> Tensor:

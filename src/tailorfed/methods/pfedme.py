@@ -18,8 +18,9 @@ class PFedMe(Method):
         then:                    w_i = w_i - lr lam (w_i - th)
         server:                  w = (1 - beta) w + beta avg w_i
 
-    th is scored, or w for a client that has not trained yet. The steps are plain whatever the run's optimizer, and a
-    round is as long as the run's epochs or steps (the paper takes 20). Buffers are averaged without beta.
+    th is scored, or w for a client that has not trained yet. The steps are plain whatever the run's optimizer
+    (under Adam, lr is 15 times the run's). A round is as long as the run's epochs or steps; the paper takes 20.
+    Buffers are averaged without beta.
     Dinh et al., arXiv:2006.08848.
     """
 

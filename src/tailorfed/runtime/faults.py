@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-from tailorfed.core.tree import Tree, flatten, unflatten
+from tailorfed.core.stack import Stack
+from tailorfed.core.tree import Tree, unflatten
 from tailorfed.errors import InputError
 
 # These are the machine's faults or the user's, not a method's, and they stop the whole run.
@@ -42,22 +43,34 @@ def on_server(method: str, round: int) -> Iterator[None]:
         raise method_error(method, None, round, error) from error
 
 
-def check_finite(tensors: list[Tensor], what: str = "its weights") -> None:
-    for tensor in tensors:
+def first_not_finite(stacks: Sequence[Stack]) -> int | None:
+    """The first lane that holds a NaN or an infinity."""
+    distinct = {id(t): (t, varies) for stack in stacks for t, varies in zip(stack.tensors, stack.varies, strict=True)}
+    for tensor, varies in distinct.values():
         # A sum is the quickest test, but it can overflow where no entry does.
         if tensor.is_floating_point() and not math.isfinite(tensor.sum()) and not tensor.isfinite().all():
-            raise DivergedError(what)
+            return int((~tensor.isfinite()).nonzero()[0, 0]) if varies else 0
+    return None
 
 
 def settled(state: Tree) -> Tree:
     """Checked state, laid out in memory as it would be after a save and a load: layout can change rounding."""
-    tensors, layout = flatten(state)
-    check_finite(tensors)
-    if all(map(_owns_dense_memory, tensors)):
-        return state
-    dense = [t if _owns_dense_memory(t) else t.detach().clone(memory_format=torch.contiguous_format) for t in tensors]
-    return unflatten(dense, layout)
+    stack = Stack.shared(state, 1)
+    if first_not_finite([stack]) is not None:
+        raise DivergedError
+    return settled_rows(stack)[0]
 
 
-def _owns_dense_memory(tensor: Tensor) -> bool:
-    return tensor._base is None and tensor.is_contiguous() and not tensor.requires_grad
+def settled_rows(states: Stack) -> list[Tree]:
+    """Each client's state in dense memory of its own, so that keeping one does not keep the whole stack."""
+    columns = [
+        torch.unbind_copy(tensor.detach().contiguous()) if varies else [_dense(tensor)] * states.size
+        for tensor, varies in zip(states.tensors, states.varies, strict=True)
+    ]
+    return [unflatten([column[lane] for column in columns], states.layout) for lane in range(states.size)]
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    if tensor._base is None and tensor.is_contiguous() and not tensor.requires_grad:
+        return tensor
+    return tensor.detach().clone(memory_format=torch.contiguous_format)

@@ -16,9 +16,8 @@ class Split:
     examples: Examples
     offsets: np.ndarray
 
-    def of(self, first: int, last: int | None = None) -> Examples:
-        """The rows of one client, or of several neighbours."""
-        start, end = self.offsets[first], self.offsets[(first if last is None else last) + 1]
+    def of(self, client: int) -> Examples:
+        start, end = self.offsets[client : client + 2].tolist()
         return Examples(self.examples.x[start:end], self.examples.y[start:end])
 
 

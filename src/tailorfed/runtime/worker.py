@@ -2,39 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.phase import Phase, draw_batches
+from tailorfed.core.draws import client_key, draw_batches
+from tailorfed.core.phase import Phase
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.tree import flatten, leaves, size_in_bytes, unflatten
+from tailorfed.core.stack import Stack, is_flag, map_stacks
+from tailorfed.core.tree import flatten, size_in_bytes
 from tailorfed.core.uplink import Replies
-from tailorfed.core.weights import Weights
 from tailorfed.execute.job import Executor, Job, JobError
-from tailorfed.runtime.contract import Downlink, HeldOut
-from tailorfed.runtime.faults import NOT_THE_METHODS, MethodError, check_finite, method_error, settled
-from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
+from tailorfed.runtime.faults import DivergedError, first_not_finite, settled_rows
+from tailorfed.runtime.groups import Caller, Group
+from tailorfed.runtime.holdings import Holdings, Split
 from tailorfed.store.checkpoint import Checkpoint
 
-_WAVE_BYTES = 64 * 2**20  # of models that are in training at once; work in progress is a few times that
-_WAVE_CLIENTS = 256
-
-
-@dataclass
-class _Turn:
-    """One client, partway through a round."""
-
-    client: int
-    context: ClientContext
-    down: Record
-    state: Record = field(default_factory=Record)
-    work: Record = field(default_factory=Record)
-    phases: Sequence[Phase] = ()
+_WAVE_BYTES = 48 * 2**20  # of models that are in training at once; work in progress is a few times that
+_WAVE_CLIENTS = 1024
 
 
 class Worker:
@@ -43,6 +36,7 @@ class Worker:
         self._states, self._executor = states, executor
         self._contexts = [StepContext(model, plan.training, plan.problem) for model in plan.models]
         self._sizes = np.diff(holdings.train.offsets)
+        self._keys = np.zeros(len(holdings.clients), np.int64)  # 0 until a client first takes part
         model_bytes = max(size_in_bytes(model.initial) for model in plan.models)
         self._wave = min(max(_WAVE_BYTES // model_bytes, 2), _WAVE_CLIENTS)
 
@@ -54,30 +48,39 @@ class Worker:
         self._states.keep(round)
 
     def flush(self) -> None:
-        pass
+        """States go to the checkpoint as they are made, so there is nothing left to do."""
 
     def train(self, round: int, clients: Sequence[int], senders: Sequence[int], downlink: Downlink) -> Replies:
-        """Train `clients`, and combine the replies of those that are `senders`."""
         method, replies, sending = self._method, Replies(self._method.uplink), set(senders)
+        caller = Caller(method.name, self._holdings, round)
 
-        def begin(turn: _Turn) -> None:
-            turn.work = method.begin(turn.state, turn.down, turn.context)
-            turn.phases = method.phases(turn.state, turn.down, turn.context)
-
-        def finish(turn: _Turn) -> None:
-            state, reply = method.finish(turn.state, turn.work, turn.down, turn.context)
-            self._states.put(turn.client, round, settled(state))
-            replies.bytes_down += size_in_bytes(turn.down)
-            if turn.client in sending:
-                check_finite(leaves(reply))
-                replies.add(turn.client, int(self._sizes[turn.client]), reply)
+        def finish(group: Group, c: ClientContext) -> Group:
+            given = [group.records[name] for name in ("state", "work", "down")]
+            state, reply = map_stacks(lambda *records: method.finish(*records, c), *given)
+            return group.having(state=state, reply=reply)
 
         by_size = sorted(clients, key=lambda client: -self._sizes[client])  # so that a wave's clients end together
-        for turns in self._waves(round, round - 1, by_size, downlink):
-            self._for_each(turns, begin)
-            self._run_phases(turns)
-            self._for_each(turns, finish)
+        place = {client: number for number, client in enumerate(by_size)}
+        for groups in self._waves(caller, round - 1, by_size, downlink):
+            groups = self._run_phases(caller, caller.each(groups, _starter(method.begin, method.phases)))
+            for group in sorted(caller.each(groups, finish), key=lambda group: place[group.clients[0]]):
+                self._record(caller, group, sending, replies)
         return replies
+
+    def _record(self, caller: Caller, group: Group, senders: set[int], replies: Replies) -> None:
+        state, reply = group.records["state"], group.records["reply"]
+        if (lane := first_not_finite([state, reply])) is not None:
+            raise caller.failure(group.clients[lane], DivergedError())
+        if state.tensors:
+            for client, own in zip(group.clients, settled_rows(state), strict=True):
+                self._states.put(client, caller.round, own)
+        replies.bytes_down += group.records["down"].bytes_each() * len(group.clients)
+        if lanes := [lane for lane, client in enumerate(group.clients) if client in senders]:
+            clients = [group.clients[lane] for lane in lanes]
+            try:
+                replies.add(clients, self._sizes[clients], reply.select(lanes))
+            except TypeError as error:
+                raise caller.failure(clients[0], error) from error
 
     def score(
         self,
@@ -85,99 +88,144 @@ class Worker:
         clients: Sequence[int],
         downlink: Downlink,
         splits: Sequence[HeldOut],
-        keep: Callable[[int, Weights], None] | None = None,
+        sink: ModelSink | None = None,
     ) -> list[np.ndarray]:
-        """For each split, the outputs of these clients' models after `round`, on their own rows. No state changes."""
-        method = self._method
-        outputs: list[list[torch.Tensor]] = [[] for _ in splits]
+        method, caller, asked = self._method, Caller(self._method.name, self._holdings, round), np.asarray(clients, int)
+        held: list[Split] = [getattr(self._holdings, split) for split in splits]
+        ends = [np.cumsum(split.offsets[asked + 1] - split.offsets[asked]) for split in held]
+        like = next(tensor for tensor in self._plan.models[0].initial.values() if tensor.is_floating_point())
+        outputs = [like.new_zeros(int(end[-1]) if len(end) else 0, self._plan.problem.outputs) for end in ends]
+        for groups in self._waves(caller, round, clients, downlink):
+            groups = self._run_phases(caller, caller.each(groups, _starter(method.personalize, method.adaptation)))
+            groups = caller.each(groups, _keep_only_the_net)
+            jobs = [
+                (group, self._scoring_job(group, split, values, end[np.searchsorted(asked, group.clients)]))
+                for split, values, end in zip(held, outputs, ends, strict=True)
+                for group in groups
+            ]
+            self._run(caller, [(group, job) for group, job in jobs if len(job.draws.counts)])
+            for group in groups if sink else ():
+                for lane, client in enumerate(group.clients):
+                    sink(client, group.records["work"].row(lane).net.weights)  # type: ignore[misc]
+        for values, end in zip(outputs, ends, strict=True):
+            if (row := first_not_finite([Stack([values], [True], None, len(values))])) is not None:
+                raise caller.failure(clients[np.searchsorted(end, row, "right")], DivergedError("its predictions"))
+        return [values.numpy(force=True) for values in outputs]
 
-        def begin(turn: _Turn) -> None:
-            turn.work = method.personalize(turn.state, turn.down, turn.context)
-            turn.phases = method.adaptation(turn.state, turn.down, turn.context)
+    def _scoring_job(self, group: Group, split: Split, outputs: Tensor, ends: np.ndarray) -> Job:
+        phase = Phase(_predict, epochs=1, batch_size=self._executor.scoring_rows, per_row="outputs", shuffle=False)
+        clients = np.asarray(group.clients)
+        first, rows = split.offsets[clients], split.offsets[clients + 1] - split.offsets[clients]
+        draws = draw_batches(phase, self._plan.training, rows, np.zeros_like(rows), 0)
+        nothing = Stack.shared(Record(), len(clients))
+        return Job(
+            phase, group.context, group.records["work"], nothing, draws, split.examples, first, outputs, ends - rows
+        )
 
-        def predict(turn: _Turn, last: int) -> None:
-            for split, parts in zip(splits, outputs, strict=True):
-                if (x := getattr(self._holdings, split).of(turn.client, last).x).shape[0]:
-                    parts.append(turn.context.outputs(turn.work.net, x))
-                    check_finite(parts[-1:], "its predictions")
-
-        for turns in self._waves(round, round, clients, downlink):
-            self._for_each(turns, begin)
-            self._run_phases(turns)
-            ends = _runs_of_one_model(turns)
-            self._for_each([t for t in turns if t.client in ends], lambda t: predict(t, ends[t.client]))  # noqa: B023
-            for turn in turns if keep else ():
-                assert keep
-                keep(turn.client, turn.work.net.weights)
-        empty = torch.empty(0, self._plan.problem.outputs)
-        return [torch.cat(parts or [empty]).numpy(force=True) for parts in outputs]
-
-    def _waves(self, round: int, as_of: int, clients: Sequence[int], downlink: Downlink) -> Iterator[list[_Turn]]:
+    def _waves(self, caller: Caller, as_of: int, clients: Sequence[int], downlink: Downlink) -> Iterator[list[Group]]:
         """Clients a few at a time, so that memory follows the wave and not the population."""
 
-        def load_state(turn: _Turn) -> None:
-            state = self._states.get(turn.client, as_of)
-            turn.state = state or self._method.init_client(self._context(turn.client, 0))
+        def initialize(group: Group, c: ClientContext) -> Group:
+            return group.having(state=Stack.shared(self._method.init_client(c), len(group.clients)))
 
         for start in range(0, len(clients), self._wave):
             wave = clients[start : start + self._wave]
-            stacked, layout = flatten(downlink.each(wave))
-            turns = []
-            for row, client in enumerate(wave):
-                down = downlink.shared
-                if stacked:
-                    down = down.but(**vars(unflatten([tensor[row] for tensor in stacked], layout)))
-                turns.append(_Turn(client, self._context(client, round), down))
-            self._for_each(turns, load_state)
-            yield turns
+            shared, each = (
+                Stack.shared(downlink.shared, len(wave)),
+                Stack.along_first_axis(downlink.each(wave), len(wave)),
+            )
+            down = Stack.of_fields(shared.fields() | each.fields(), len(wave))
+            states = [state and flatten(state) for state in (self._states.get(client, as_of) for client in wave)]
+            alike: dict[Hashable, list[int]] = defaultdict(list)
+            for lane, (client, state) in enumerate(zip(wave, states, strict=True)):
+                form = state and (state[1], *[bool(t) if is_flag(t) else t.shape for t in state[0]])
+                alike[(self._plan.model_of[client], form) if self._executor.stacks_clients else lane].append(lane)
+            known, new = [], []
+            for lanes in alike.values():
+                members = [wave[lane] for lane in lanes]
+                group = Group(members, self._contexts[self._plan.model_of[members[0]]], {"down": down.select(lanes)})
+                if stored := [state for lane in lanes if (state := states[lane])]:
+                    known.append(group.having(state=Stack.of_rows([tensors for tensors, _ in stored], stored[0][1])))
+                else:
+                    new.append(group)
+            yield known + replace(caller, round=0).each(new, initialize)
 
-    def _context(self, client: int, round: int) -> ClientContext:
-        held, shared = self._holdings, self._contexts[self._plan.model_of[client]]
-        return ClientContext(shared, held.clients[client], round, lambda: held.train.of(client), held.public)
+    def _run_phases(self, caller: Caller, groups: list[Group]) -> list[Group]:
+        groups = list(groups)
+        for number in range(max(len(group.phases) for group in groups)):
+            jobs = {
+                at: self._job(caller, group, number) for at, group in enumerate(groups) if number < len(group.phases)
+            }
+            jobs = {at: job for at, job in jobs.items() if len(job.draws.counts)}
+            results = self._run(caller, [(groups[at], job) for at, job in jobs.items()])
+            for (at, job), work in zip(jobs.items(), results, strict=True):
+                if job.entries is not None and job.phase.per_row:
+                    entries = Stack.along_first_axis(job.entries.unflatten(0, (job.lanes, -1)), job.lanes)
+                    work = Stack.of_fields(work.fields() | {job.phase.per_row: entries}, job.lanes)
+                groups[at] = groups[at].having(work=work)
+        return groups
 
-    def _run_phases(self, turns: list[_Turn]) -> None:
-        by_client = {turn.client: turn for turn in turns}
-        for number in range(max(len(turn.phases) for turn in turns)):
-            jobs: list[Job] = []
-            self._for_each(turns, lambda turn: jobs.extend(self._job(turn, number)))  # noqa: B023
-            try:
-                results = self._executor.run(jobs)
-            except JobError as error:
-                raise self._failure(by_client[error.client], error.__cause__ or error) from error.__cause__
-            for job, work in zip(jobs, results, strict=True):
-                by_client[job.client].work = work
+    def _job(self, caller: Caller, group: Group, number: int) -> Job:
+        phase, work, held, clients = (
+            group.phases[number],
+            group.records["work"],
+            self._holdings,
+            np.asarray(group.clients),
+        )
+        examples, first, available = held.train.examples, held.train.offsets[clients], self._sizes[clients]
+        entries = None
+        try:
+            if phase.public:
+                if held.public is None:
+                    raise ValueError("a phase on public rows needs the method to declare `needs_public = True`")
+                examples, first, available = held.public, np.zeros_like(first), np.full_like(first, len(held.public.y))
+            rows = phase.rows_among(available)
+            if phase.per_row is not None:
+                fields = work.fields()
+                entries = fields.pop(phase.per_row).expanded(0)
+                if (rows != entries.shape[1]).any():  # compiled steps trust this
+                    raise ValueError(f"work.{phase.per_row} must have one entry for each of the phase's rows")
+                work = Stack.of_fields(fields, work.size)
+                entries = entries.clone(memory_format=torch.contiguous_format).flatten(0, 1)
+        except (ValueError, LookupError) as error:
+            raise caller.failure(group.clients[0], error) from error
+        for client in clients[self._keys[clients] == 0]:
+            self._keys[client] = client_key(held.clients[client])
+        draws = draw_batches(phase, self._plan.training, rows, self._keys[clients], caller.round)
+        return Job(
+            phase, group.context, work, group.records["down"], draws, examples, first, entries, np.cumsum(rows) - rows
+        )
 
-    def _job(self, turn: _Turn, number: int) -> list[Job]:
-        """The turn's phase of that number, if it has one and there is a step to take."""
-        if number >= len(turn.phases):
-            return []
-        phase, context = turn.phases[number], turn.context
-        examples = context.public if phase.public else context.train
-        rows = phase.rows_among(examples.y.shape[0], turn.work)
-        draws = draw_batches(phase, context.training, rows, context.client, context.round)
-        job = Job(turn.client, phase, turn.work, turn.down, examples, draws, context.shared)
-        return [job] if job.steps else []
-
-    def _for_each(self, turns: list[_Turn], action: Callable[[_Turn], None]) -> None:
-        for turn in turns:
-            try:
-                action(turn)
-            except NOT_THE_METHODS:
-                raise
-            except Exception as error:
-                raise self._failure(turn, error) from error
-
-    def _failure(self, turn: _Turn, cause: BaseException) -> MethodError:
-        return method_error(self._method.name, turn.context.client, turn.context.round, cause)
+    def _run(self, caller: Caller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
+        try:
+            return self._executor.run([job for _, job in jobs])
+        except JobError as error:
+            client = next(group.clients[error.lane] for group, job in jobs if job is error.job)
+            raise caller.failure(client, error.__cause__ or error) from error.__cause__
 
 
-def _runs_of_one_model(turns: list[_Turn]) -> dict[int, int]:
-    """First client -> last client of each run of neighbours with the very same weights; one pass scores them all."""
-    ends: dict[int, int] = {}
-    first, previous = -1, None
-    for turn in turns:
-        identity = [id(tensor) for tensor in turn.work.net.weights.values()]
-        if identity != previous or turn.client != ends[first] + 1:
-            first, previous = turn.client, identity
-        ends[first] = turn.client
-    return ends
+def _starter(
+    begin: Callable[..., Record], plan: Callable[..., Sequence[Phase]]
+) -> Callable[[Group, ClientContext], Group]:
+    def start(group: Group, c: ClientContext) -> Group:
+        phases: list[Phase] = []
+
+        def for_one(state: Record, down: Record) -> list[Record]:
+            phases.extend(plan(state, down, c))
+            return [begin(state, down, c)]
+
+        (work,) = map_stacks(for_one, group.records["state"], group.records["down"])
+        return replace(group.having(work=work), phases=phases)
+
+    return start
+
+
+def _keep_only_the_net(group: Group, c: ClientContext) -> Group:
+    work = group.records["work"]
+    if "net" not in (fields := work.fields()):
+        raise TypeError("personalize must return a record with the field `net`")
+    return group.having(work=Stack.of_fields({"net": fields["net"]}, work.size))
+
+
+def _predict(work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+    return work.but(outputs=c.model.outputs(work.net.weights, batch.x))

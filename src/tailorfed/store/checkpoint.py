@@ -46,8 +46,9 @@ class Checkpoint:
     """Holds each owner's latest state, and the one that it had in the round given to `keep`."""
 
     def __init__(self, path: Path | None, device: torch.device | str = "cpu", memory_bytes: int = MEMORY_BYTES) -> None:
-        self._path, self._device, self._budget = path or Path(":memory:"), device, memory_bytes
-        self._database = sqlite3.connect(self._path, isolation_level=None)
+        """Without a `path`, states spill to a temporary file that not even a killed process leaves behind."""
+        self._path, self._device, self._budget = path or Path("a temporary file"), device, memory_bytes
+        self._database = sqlite3.connect(path or "", isolation_level=None)
         self._cache: OrderedDict[tuple[int, int], _Cached] = OrderedDict()
         self._cached_bytes = 0
         self._latest: dict[int, int] = {}  # owner -> round
@@ -76,6 +77,14 @@ class Checkpoint:
         stored: dict[str, Any] = json.loads(row[0]) if row else {"progress": None, "kept_round": -1}
         return stored["progress"], stored["kept_round"]
 
+    @property
+    def kept_round(self) -> int:
+        return self._kept_round
+
+    def rounds_of(self, owner: int) -> list[int]:
+        """The rounds of the owner's states, oldest first. Putting those in that order copies the owner."""
+        return [rounds[owner] for rounds in (self._superseded, self._latest) if owner in rounds]
+
     def get(self, owner: int, round: int) -> Record | None:
         """The state after `round`, which is the latest or the kept round. None before the owner's first `put`."""
         version = self._latest.get(owner)
@@ -96,7 +105,7 @@ class Checkpoint:
 
     def put(self, owner: int, round: int, state: Record) -> None:
         previous = self._latest.get(owner)
-        if previous is not None and previous <= self._kept_round:
+        if previous is not None and previous <= self._kept_round < round:
             self._superseded[owner] = previous
         elif previous is not None:
             self._drop(owner, previous)

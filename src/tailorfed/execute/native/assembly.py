@@ -57,7 +57,7 @@ class Function:
         return name
 
     def body(self) -> str:
-        return "\n".join(["entry:", *self.entry, *self.lines, "ret void"])
+        return "\n".join(["entry:", *self.entry, *self.lines])
 
     def loop(
         self,
@@ -86,6 +86,13 @@ class Function:
         self._block = f"{label}.end"
         self.lines += [f"br i1 {again}, label %{label}, label %{self._block}", f"{self._block}:"]
         return results
+
+    def only_if(self, condition: str, body: Callable[[], object]) -> None:
+        label = self._block = f"if{self.fresh()[2:]}"
+        self.lines += [f"br i1 {condition}, label %{label}, label %{label}.end", f"{label}:"]
+        body()
+        self._block = f"{label}.end"
+        self.lines += [f"br label %{self._block}", f"{self._block}:"]
 
     def constant(self, value: float, dtype: torch.dtype, width: int) -> Vector:
         if dtype.is_floating_point:

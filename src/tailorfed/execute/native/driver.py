@@ -1,118 +1,151 @@
-"""The loop around a step's kernels: it gathers each batch, runs them, and writes per-row values back."""
+"""The loops around a step's kernels: over lanes, over steps, and over the rows that a batch gathers."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 import torch
 
 from tailorfed.execute.native.assembly import Function
-from tailorfed.execute.native.expression import Buffer, Instruction, Kernel, Stored, TorchCall
+from tailorfed.execute.native.expression import Buffer, Kernel, PatchSum, Stored, TorchCall
 from tailorfed.execute.native.kernels import write_kernel
 from tailorfed.execute.native.memory import MemoryPlan
+from tailorfed.execute.native.patch_kernel import write_patch_sum
 
-# The table that a run is given holds these addresses and numbers, then one key per batch.
-X, Y, ENTRIES, ROWS, POSITIONS, COUNTS, DRAWN_WIDTH, KEYS = range(8)
+
+class Slot(IntEnum):
+    """The table that describes a job. After these, each state tensor has its address and the bytes between lanes."""
+
+    NEXT_LANE = 0
+    LANES = 1
+    LANE_ORDER = 2
+    FIRST_STEP = 3
+    COUNTS = 4
+    KEYS = 5
+    DRAWN_WIDTH = 6
+    ROWS = 7
+    ENTRY_ROWS = 8
+    X = 9
+    Y = 10
+    ENTRIES = 11
 
 
 @dataclass(frozen=True)
 class Feeds:
-    """The inputs that change from step to step."""
+    """The step's inputs, by where they come from."""
 
+    state: list[Stored]  # loaded once for each lane
     batches: list[Sequence[Stored]]  # x, y, share and key of each
     entries: Stored | None  # the phase's per-row field
 
 
 def write_program(plan: MemoryPlan, feeds: Feeds, changed: set[Buffer]) -> tuple[str, list[str | TorchCall]]:
-    """The source, and what to call in turn. Each function takes (memory, table, first step, steps)."""
-    groups: list[list[Kernel] | TorchCall] = [[]]
+    """The source, and the parts of a step in turn. Every function takes (memory, table, first, count)."""
+    groups: list[list[Kernel | PatchSum] | TorchCall] = [[]]
     for instruction in plan.instructions:
-        _append(groups, instruction)
+        if isinstance(instruction, TorchCall):
+            groups.append(instruction)
+        elif isinstance(groups[-1], list):
+            groups[-1].append(instruction)
+        else:
+            groups.append([instruction])
     if isinstance(groups[-1], TorchCall):
         groups.append([])
-    kernels: dict[str, str] = {}  # equal kernels are compiled once
-    sources, calls, declarations = [], list[str | TorchCall](), set[str]()
+    writer = _Writer(plan, feeds, changed)
     for number, group in enumerate(groups):
-        if isinstance(group, TorchCall):
-            calls.append(group)
-            continue
-        driver = _Driver(plan, feeds, kernels)
-        writes_back = feeds.entries is not None and feeds.entries.buffer in changed
-        driver.write(group, gather=number == 0, scatter=writes_back and number == len(groups) - 1)
-        calls.append(f"part{number}")
-        signature = f"define void @part{number}(ptr %memory, ptr %table, i64 %first, i64 %steps) nounwind"
-        sources.append(f"{signature} {{\n{driver.code.body()}\n}}")
-        declarations |= driver.code.declarations
-    sources += [f"define internal void {name}{text}" for text, name in kernels.items()]
-    return "\n".join([*sorted(declarations), *sources]), calls
+        if isinstance(group, list):
+            writer.define(f"part{number}", writer.part, group, number == 0, number == len(groups) - 1)
+    writer.define("load_lane", writer.move_state, False)
+    writer.define("store_lane", writer.move_state, True)
+    writer.define("take_lane", writer.take_lane)
+    writer.define("take_all_lanes", writer.take_all_lanes)
+    return writer.source(), [f"part{n}" if isinstance(group, list) else group for n, group in enumerate(groups)]
 
 
-def _append(groups: list[list[Kernel] | TorchCall], instruction: Instruction) -> None:
-    if isinstance(instruction, TorchCall):
-        groups.append(instruction)
-    elif isinstance(groups[-1], list):
-        groups[-1].append(instruction)
-    else:
-        groups.append([instruction])
-
-
-class _Driver:
-    def __init__(self, plan: MemoryPlan, feeds: Feeds, kernels: dict[str, str]) -> None:
-        self.plan, self.feeds, self.kernels = plan, feeds, kernels
+class _Writer:
+    def __init__(self, plan: MemoryPlan, feeds: Feeds, changed: set[Buffer]) -> None:
+        self.plan, self.feeds, self.changed = plan, feeds, changed
         self.code = Function()
-        self.code.declarations.add("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        self._functions: list[str] = []
+        self._kernels: dict[str, str] = {}  # equal kernels are compiled once
+        self._declarations = {"declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"}
 
-    def write(self, kernels: list[Kernel], gather: bool, scatter: bool) -> None:
+    def define(self, name: str, write: Callable[..., str | None], *arguments: object) -> None:
+        self.code = Function()
+        result = write(*arguments) or "0"
+        signature = f"define i64 @{name}(ptr %memory, ptr %table, i64 %first, i64 %count) nounwind"
+        self._functions.append(f"{signature} {{\n{self.code.body()}\nret i64 {result}\n}}")
+
+    def source(self) -> str:
+        kernels = [f"define internal void {name}{text}" for text, name in self._kernels.items()]
+        return "\n".join([*sorted(self._declarations), *self._functions, *kernels])
+
+    # Lanes
+
+    def take_lane(self) -> str:
+        """The next lane that no thread has taken, or -1."""
+        emit = self.code.emit
+        place = emit("atomicrmw add ptr %table, i64 1 monotonic")
+        is_left = emit(f"icmp slt i64 {place}, {self._read('%table', Slot.LANES)}")
+        lane = self._read(self._table(Slot.LANE_ORDER), emit(f"select i1 {is_left}, i64 {place}, i64 0"))
+        return emit(f"select i1 {is_left}, i64 {lane}, i64 -1")
+
+    def take_all_lanes(self) -> None:
+        emit, lines = self.code.emit, self.code.lines
+
+        def call(name: str, first: str = "0", count: str = "0") -> str:
+            return emit(f"call i64 @{name}(ptr %memory, ptr %table, i64 {first}, i64 {count})")
+
+        lines += ["br label %next", "next:"]
+        lane = call("take_lane")
+        lines += [f"br i1 {emit(f'icmp slt i64 {lane}, 0')}, label %done, label %taken", "taken:"]
+        first, end = (self._read(self._table(Slot.FIRST_STEP), emit(f"add i64 {lane}, {by}")) for by in (0, 1))
+        lines += [f"br i1 {emit(f'icmp eq i64 {first}, {end}')}, label %next, label %train", "train:"]
+        call("load_lane", lane)
+        call("part0", first, emit(f"sub i64 {end}, {first}"))
+        call("store_lane", lane)
+        lines += ["br label %next", "done:"]
+
+    def move_state(self, outward: bool) -> None:
+        for number, stored in enumerate(self.feeds.state):
+            if not outward or stored.buffer in self.changed:
+                start = self.code.emit(f"mul i64 %first, {self._read('%table', len(Slot) + 2 * number + 1)}")
+                outside = self.code.shift_pointer(self._table(len(Slot) + 2 * number), torch.uint8, start)
+                inside = self._inside(stored.buffer)
+                self._copy(*((outside, inside) if outward else (inside, outside)), stored.buffer.bytes)
+
+    # Steps
+
+    def part(self, kernels: list[Kernel | PatchSum], is_first: bool, is_last: bool) -> None:
+        entries = self.feeds.entries
+
         def one_step(index: str, _: object) -> None:
             step = self.code.emit(f"add i64 %first, {index}")
-            count = self._read(self._table(COUNTS), step)
-            if gather:
+            count = self._read(self._table(Slot.COUNTS), step)
+            if is_first:
                 self._gather(step, count)
             for kernel in kernels:
                 self._call(kernel)
-            if scatter:
-                self.code.loop(count, lambda row, _: self._scatter(step, row))
+            if is_last and entries and entries.buffer in self.changed:
+                self.code.loop(count, lambda row, _: self._copy(*self._entry(step, row, row), _row_bytes(entries)))
 
-        self.code.loop("%steps", one_step)
+        self.code.loop("%count", one_step)
 
-    def _call(self, kernel: Kernel) -> None:
-        function, pointers = write_kernel(kernel)
-        self.code.declarations |= function.declarations
+    def _call(self, kernel: Kernel | PatchSum) -> None:
+        function, pointers = write_kernel(kernel) if isinstance(kernel, Kernel) else write_patch_sum(kernel)
+        self._declarations |= function.declarations
         arguments = ", ".join(f"ptr %p{number}" for number in range(len(pointers)))
         # Without the attribute LLVM splits 512-bit vectors on most Intel processors.
-        text = f'({arguments}) noinline nounwind "min-legal-vector-width"="512" {{\n{function.body()}\n}}'
-        name = self.kernels.setdefault(text, f"@kernel{len(self.kernels)}")
+        text = f'({arguments}) noinline nounwind "min-legal-vector-width"="512" {{\n{function.body()}\nret void\n}}'
+        name = self._kernels.setdefault(text, f"@kernel{len(self._kernels)}")
         passed = [f"ptr {self._inside(buffer, offset)}" for buffer, offset in pointers]
         self.code.lines.append(f"call void {name}({', '.join(passed)})")
 
-    def _inside(self, buffer: Buffer, offset: int = 0) -> str:
-        return self.code.shift_pointer(
-            "%memory", torch.uint8, self.plan.offsets[buffer] + offset * buffer.dtype.itemsize
-        )
-
-    def _read(self, array: str, index: int | str, kind: str = "i64") -> str:
-        return self.code.emit(f"load {kind}, ptr {self.code.shift_pointer(array, torch.int64, index)}")
-
-    def _table(self, slot: int) -> str:
-        return self._read("%table", slot, "ptr")
-
-    def _drawn(self, array: int, step: str, batch: int, row: str) -> str:
-        emit = self.code.emit
-        line = emit(f"add i64 {emit(f'mul i64 {step}, {len(self.feeds.batches)}')}, {batch}")
-        start = emit(f"mul i64 {line}, {self._read('%table', DRAWN_WIDTH)}")
-        return self._read(self._table(array), emit(f"add i64 {start}, {row}"))
-
-    def _row(self, base: str, row: str, stored: Stored) -> str:
-        return self.code.shift_pointer(base, torch.uint8, self.code.emit(f"mul i64 {row}, {_row_bytes(stored)}"))
-
-    def _copy_row(self, target: str, source: str, stored: Stored) -> None:
-        arguments = f"ptr {target}, ptr {source}, i64 {_row_bytes(stored)}, i1 false"
-        self.code.lines.append(f"call void @llvm.memcpy.p0.p0.i64({arguments})")
-
     def _gather(self, step: str, count: str) -> None:
         for number, (_, _, _, key) in enumerate(self.feeds.batches):
-            value = self.code.emit(f"add i64 {self._read('%table', KEYS + number)}, {step}")
+            value = self._read(self._table(Slot.KEYS), self._batch_number(step, number))
             self.code.lines.append(f"store i64 {value}, ptr {self._inside(key.buffer)}")
         self.code.loop(self.feeds.batches[0][0].shape[0], lambda row, _: self._gather_row(step, count, row))
 
@@ -123,21 +156,48 @@ class _Driver:
         weight = code.emit(f"fdiv double 1.0, {code.emit(f'sitofp i64 {count} to double')}")
         weight = code.emit(f"select i1 {is_real}, double {weight}, double 0.0")
         for number, (x, y, share, _) in enumerate(self.feeds.batches):
-            source_row = self._drawn(ROWS, step, number, drawn_row)
-            for slot, stored in ((X, x), (Y, y)):
+            source_row = self._drawn(Slot.ROWS, step, number, drawn_row)
+            for slot, stored in ((Slot.X, x), (Slot.Y, y)):
                 source = self._row(self._table(slot), source_row, stored)
-                self._copy_row(self._row(self._inside(stored.buffer), row, stored), source, stored)
+                self._copy(self._row(self._inside(stored.buffer), row, stored), source, _row_bytes(stored))
             value = code.cast(code.splat(weight, torch.float64, 1), share.buffer.dtype)
             code.store(self._row(self._inside(share.buffer), row, share), value)
-        if entries := self.feeds.entries:
-            source = self._row(self._table(ENTRIES), self._drawn(POSITIONS, step, 0, drawn_row), entries)
-            self._copy_row(self._row(self._inside(entries.buffer), row, entries), source, entries)
+        if self.feeds.entries:
+            outside, inside = self._entry(step, drawn_row, row)
+            self._copy(inside, outside, _row_bytes(self.feeds.entries))
 
-    def _scatter(self, step: str, row: str) -> None:
+    # Addresses
+
+    def _inside(self, buffer: Buffer, offset: int = 0) -> str:
+        start = self.plan.offsets[buffer] + offset * buffer.dtype.itemsize
+        return self.code.shift_pointer("%memory", torch.uint8, start)
+
+    def _read(self, array: str, index: int | str, kind: str = "i64") -> str:
+        place = index if isinstance(index, str) else int(index)
+        return self.code.emit(f"load {kind}, ptr {self.code.shift_pointer(array, torch.int64, place)}")
+
+    def _table(self, slot: int) -> str:
+        return self._read("%table", slot, "ptr")
+
+    def _batch_number(self, step: str, batch: int) -> str:
+        return self.code.emit(f"add i64 {self.code.emit(f'mul i64 {step}, {len(self.feeds.batches)}')}, {batch}")
+
+    def _drawn(self, array: Slot, step: str, batch: int, row: str) -> str:
+        start = self.code.emit(f"mul i64 {self._batch_number(step, batch)}, {self._read('%table', Slot.DRAWN_WIDTH)}")
+        return self._read(self._table(array), self.code.emit(f"add i64 {start}, {row}"))
+
+    def _row(self, base: str, row: str, stored: Stored) -> str:
+        return self.code.shift_pointer(base, torch.uint8, self.code.emit(f"mul i64 {row}, {_row_bytes(stored)}"))
+
+    def _entry(self, step: str, drawn_row: str, row: str) -> tuple[str, str]:
+        """Where a row's entry lies in the job, and in the step."""
         entries = self.feeds.entries
         assert entries
-        target = self._row(self._table(ENTRIES), self._drawn(POSITIONS, step, 0, row), entries)
-        self._copy_row(target, self._row(self._inside(entries.buffer), row, entries), entries)
+        outside = self._row(self._table(Slot.ENTRIES), self._drawn(Slot.ENTRY_ROWS, step, 0, drawn_row), entries)
+        return outside, self._row(self._inside(entries.buffer), row, entries)
+
+    def _copy(self, target: str, source: str, size: int) -> None:
+        self.code.lines.append(f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 false)")
 
 
 def _row_bytes(stored: Stored) -> int:

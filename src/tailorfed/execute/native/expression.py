@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 Shape: TypeAlias = tuple[int, ...]
+CHANNELS_LAST = (0, 2, 3, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,20 +52,27 @@ class Apply:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """An entry of a matrix product: the sum over k < depth of left[.. + k left_step] right[.. + k right_step]."""
+    """An entry of a matrix product: the sum over k < depth of left[.. + k left_step] right[.. + k right_step].
+
+    A convolution sums that over several `lines`, which lie `left_line` and `right_line` apart.
+    """
 
     left: Load
     right: Load
     depth: int
     left_step: int
     right_step: int
+    lines: int = 1
+    left_line: int = 0
+    right_line: int = 0
 
     @property
     def dtype(self) -> torch.dtype:
         return self.left.dtype
 
     def swapped(self) -> Product:
-        return Product(self.right, self.left, self.depth, self.right_step, self.left_step)
+        steps, lines = (self.right_step, self.left_step), (self.lines, self.right_line, self.left_line)
+        return Product(self.right, self.left, self.depth, *steps, *lines)
 
 
 Expression: TypeAlias = Load | Literal | Apply | Product
@@ -117,7 +125,37 @@ class TorchCall:
         return [result.buffer for result in self.results if result]
 
 
-Instruction: TypeAlias = Kernel | TorchCall
+@dataclass(frozen=True, eq=False)
+class PatchSum:
+    """Each of [items, outputs] slopes ties its output's filter to the patch of `images` that starts at its corner.
+
+    Either slope times filter is added into the patch, or each filter becomes the sum of slope times patch.
+    """
+
+    slopes: Load
+    corners: Load
+    images: Load
+    filters: Load
+    into_images: bool
+    items: int
+    outputs: int
+    lines: int  # of a patch, each `length` entries long and `image_line` apart
+    length: int
+    image_line: int
+
+    @property
+    def reads(self) -> list[Buffer]:
+        operands = (self.slopes, self.corners, self.images, *([self.filters] if self.into_images else []))
+        return [load.buffer for load in operands if load.buffer]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        target = self.images if self.into_images else self.filters
+        assert target.buffer
+        return [target.buffer]
+
+
+Instruction: TypeAlias = Kernel | PatchSum | TorchCall
 
 
 def parts(expression: Expression) -> Iterator[Expression]:

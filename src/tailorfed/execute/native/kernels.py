@@ -28,7 +28,8 @@ from tailorfed.execute.native.terms import is_dot_form
 
 Position = dict[int, tuple[str, int]]  # axis -> (a run-time index, plus a constant)
 Body = Callable[[Position, list[Vector]], Sequence[Vector] | None]
-_DEPTH = -1  # the axis that a product sums over
+Steps = tuple[int, int]  # an operand's strides along the two axes below
+_DEPTH, _LINE = -1, -2  # the axes that a product sums over
 
 
 class KernelCode(NamedTuple):
@@ -70,11 +71,13 @@ class _Writer:
         self.pointers: dict[tuple[Buffer, int], str] = {}
         self._numbers: dict[tuple[Load, int], Vector] = {}
         self._inner = len(kernel.shape) - 1
+        self._product = product = product_in(kernel.expression)
+        self._sizes = dict(enumerate(kernel.shape)) | ({_DEPTH: product.depth, _LINE: product.lines} if product else {})
         vector_bytes, self._registers = vector_unit()
         self._lanes = vector_bytes // max(kernel.expression.dtype.itemsize, 4)
 
     def write(self) -> None:
-        product = product_in(self.kernel.expression)
+        product = self._product
         if self.kernel.reduction:
             self._write_reduction(self.kernel.reduction)
         elif product is None:
@@ -93,7 +96,7 @@ class _Writer:
         def inside(index: str, values: list[Vector]) -> list[Vector]:
             return self._nest(axes[1:], at | {axes[0]: (index, 0)}, body, values)
 
-        return self.code.loop(self.kernel.shape[axes[0]], inside, carried)
+        return self.code.loop(self._sizes[axes[0]], inside, carried)
 
     def _whole_blocks(
         self, axis: int, count: int, block: int, at: Position, body: Body, carried: Sequence[Vector] = ()
@@ -113,21 +116,21 @@ class _Writer:
 
     # Values
 
-    def _place(self, load: Load, at: Position, step: int = 0) -> tuple[str, int]:
-        """A load's index as a run-time part and a constant. `step` is its stride along a product's depth."""
+    def _place(self, load: Load, at: Position, steps: Steps = (0, 0)) -> tuple[str, int]:
+        """A load's index as a run-time part and a constant."""
         moving, fixed = "0", 0
         for axis, (index, constant) in at.items():
-            stride = step if axis == _DEPTH else load.strides[axis]
+            stride = steps[-1 - axis] if axis < 0 else load.strides[axis]
             fixed += constant * stride
             if stride and index != "0":
                 scaled = index if stride == 1 else self.code.emit(f"mul nuw nsw i64 {index}, {stride}")
                 moving = scaled if moving == "0" else self.code.emit(f"add nuw nsw i64 {moving}, {scaled}")
         return moving, fixed
 
-    def _address(self, load: Load, at: Position, step: int = 0) -> str:
+    def _address(self, load: Load, at: Position, steps: Steps = (0, 0)) -> str:
         assert load.buffer
         pointer = self.pointers.setdefault((load.buffer, load.offset), f"%p{len(self.pointers)}")
-        for part in self._place(load, at, step):
+        for part in self._place(load, at, steps):
             pointer = self.code.shift_pointer(pointer, load.dtype, part)
         return pointer
 
@@ -236,19 +239,19 @@ class _Writer:
                 for start in range(0, columns, lanes)
             ]
 
-            def accumulate(index: str, sums: list[Vector]) -> list[Vector]:
-                read = self._reader({_DEPTH: (index, 0)})
+            def accumulate(depth: Position, sums: list[Vector]) -> list[Vector]:
+                read = self._reader(depth)
                 return [
                     code.intrinsic(
                         "fmuladd",
-                        read(left, facing.left_step, cell, left.strides[inner], width),
-                        read(right, facing.right_step, cell, right.strides[inner], width),
+                        read(left, (facing.left_step, facing.left_line), cell, left.strides[inner], width),
+                        read(right, (facing.right_step, facing.right_line), cell, right.strides[inner], width),
                         total,
                     )
                     for (cell, width), total in zip(cells, sums, strict=True)
                 ]
 
-            sums = code.loop(product.depth, accumulate, [code.constant(0, product.dtype, width) for _, width in cells])
+            sums = self._nest([_LINE, _DEPTH], {}, accumulate, [code.constant(0, product.dtype, n) for _, n in cells])
             for (cell, width), total in zip(cells, sums, strict=True):
                 self._store(cell, self._evaluate(self.kernel.expression, cell, width, {product: total}))
 
@@ -273,7 +276,8 @@ class _Writer:
             def accumulate(depth: Position, sums: list[Vector], width: int = lanes) -> list[Vector]:
                 read = self._reader(depth)
                 pairs = [
-                    [read(load, 1, cell, 1, width, lanes) for load in (product.left, product.right)] for cell in cells
+                    [read(load, (1, 0), cell, 1, width, lanes) for load in (product.left, product.right)]
+                    for cell in cells
                 ]
                 return [code.intrinsic("fmuladd", *pair, total) for pair, total in zip(pairs, sums, strict=True)]
 
@@ -294,10 +298,10 @@ class _Writer:
         """Loads of a product's operands at one depth, each made once."""
         known: dict[object, Vector] = {}
 
-        def read(load: Load, step: int, cell: Position, stride: int, width: int, padded: int = 0) -> Vector:
-            key = (load, step, width, tuple(place for axis, place in cell.items() if load.strides[axis]))
+        def read(load: Load, steps: Steps, cell: Position, stride: int, width: int, padded: int = 0) -> Vector:
+            key = (load, steps, width, tuple(place for axis, place in cell.items() if load.strides[axis]))
             if key not in known:
-                vector = self.code.load(self._address(load, cell | depth, step), load.dtype, stride, width)
+                vector = self.code.load(self._address(load, cell | depth, steps), load.dtype, stride, width)
                 known[key] = self.code.shuffle(vector, range(padded)) if padded > width else vector
             return known[key]
 

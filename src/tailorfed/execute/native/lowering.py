@@ -10,7 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tailorfed.execute.native.expression import Buffer, Instruction, Load, Stored, TorchCall, dense_strides
+from tailorfed.execute.native.convolution import with_pooled_backward
+from tailorfed.execute.native.expression import (
+    CHANNELS_LAST,
+    Buffer,
+    Instruction,
+    Load,
+    Stored,
+    TorchCall,
+    dense_strides,
+)
 from tailorfed.execute.native.rules import RULES
 from tailorfed.execute.native.terms import Builder, Term
 from tailorfed.execute.trace import Graph, Node, UntraceableError, Value, substitute
@@ -27,13 +36,13 @@ class Lowered:
 
 def lower(graph: Graph, row_inputs: Sequence[int]) -> Lowered:
     """Output `i` of the graph is the next value of input `i`. `row_inputs` are filled by rows, so stay dense."""
-    builder = Builder()
+    builder, graph = Builder(), with_pooled_backward(graph)
     uses = Counter([*(value for node in graph.nodes for value in node.operands), *graph.outputs])
     terms: dict[Value, Term] = {}
-    orders = []
+    orders: list[Sequence[int]] = []
     for number, value in enumerate(graph.inputs):
         channels_last = len(value.shape) == 4 and number not in row_inputs  # as convolutions like their filters
-        orders.append([0, 2, 3, 1] if channels_last else list(range(len(value.shape))))
+        orders.append(CHANNELS_LAST if channels_last else list(range(len(value.shape))))
         terms[_checked(value)] = builder.fresh(value.shape, value.dtype, orders[-1])
 
     def term_of(value: Value) -> Term:
@@ -73,7 +82,7 @@ def _lower_node(builder: Builder, node: Node, term_of: Any) -> Sequence[Term | N
         made = node.op(*node.args, **node.kwargs)
         return [builder.constant(made)]
     args, kwargs = substitute((node.args, node.kwargs), Value, term_of)
-    rule = RULES.get(node.op._schema.name.removeprefix("aten::"))
+    rule = RULES.get(node.op if isinstance(node.op, str) else node.op._schema.name.removeprefix("aten::"))
     if rule and all(0 not in value.shape for value in (*node.operands, *results)):
         lowered = rule(results[0], *args, **kwargs)
         if lowered is not NotImplemented:
@@ -85,11 +94,10 @@ def _call_torch(builder: Builder, node: Node, args: Any, kwargs: Any) -> list[Te
     reads: list[Buffer] = []
 
     def in_memory(term: Term) -> Stored:
-        stored = term.in_memory()
+        is_image = len(term.shape) == 4 and "convolution" in node.op.name()
+        stored = (term.laid_out(CHANNELS_LAST) if is_image else term).in_memory()
         if any(size > 1 and not stride for size, stride in zip(term.shape, stored.load.strides, strict=True)):
             stored = term.copy().in_memory()  # not every operation takes a broadcast view
-        if len(term.shape) == 4 and "convolution" in node.op.name():
-            stored = stored if stored.load.strides == _channels_last(term) else term.copy([0, 2, 3, 1]).in_memory()
         reads.append(stored.buffer)
         return stored
 
@@ -111,10 +119,6 @@ def _call_torch(builder: Builder, node: Node, args: Any, kwargs: Any) -> list[Te
     return terms
 
 
-def _channels_last(term: Term) -> tuple[int, ...]:
-    return dense_strides(term.shape, [0, 2, 3, 1])
-
-
 def _trial_operand(stored: Stored) -> Tensor:
     known = stored.buffer.constant
     memory = torch.zeros(stored.buffer.size, dtype=stored.buffer.dtype) if known is None else known.flatten().clone()
@@ -123,11 +127,9 @@ def _trial_operand(stored: Stored) -> Tensor:
 
 def view_of(memory: Tensor, stored: Stored) -> Tensor:
     """The tensor that `stored` describes, given the memory of its buffer."""
-    strides = list(stored.load.strides)
-    if len(strides) == 4 and stored.load.strides == dense_strides(stored.shape, [0, 2, 3, 1]) and stored.shape[1] == 1:
-        strides[1] = 1  # PyTorch reads the layout from the strides even of axes with one entry
-    whole = max((size * stride for size, stride in zip(stored.shape, strides, strict=True)), default=1) or 1
-    strides = [stride or (whole if axis == 0 else 1) for axis, stride in enumerate(strides)]
+    # PyTorch reads a layout from the strides even of axes with one entry, which are 0 here.
+    whole = max((size * stride for size, stride in zip(stored.shape, stored.load.strides, strict=True)), default=1)
+    strides = [stride or (max(whole, 1) if axis == 0 else 1) for axis, stride in enumerate(stored.load.strides)]
     return memory.as_strided(stored.shape, strides, memory.storage_offset() + stored.load.offset)
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from tailorfed.execute.trace import UntraceableError
 
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
 
 @functools.cache
 def _llvm() -> Any:
@@ -32,7 +34,7 @@ def vector_unit() -> tuple[int, int]:
 
 
 class MachineCode:
-    """Compiled functions of the form `void f(pointer, pointer, int64, int64)`. They release the interpreter's lock."""
+    """Compiled functions of the form `int64 f(pointer, pointer, int64, int64)`. They release the GIL."""
 
     def __init__(self, source: str) -> None:
         llvm = _llvm()
@@ -47,10 +49,11 @@ class MachineCode:
             if not llvm.address_of_symbol(symbol):  # LLVM would end the process
                 raise UntraceableError(f"the C library's {symbol} was not found")
         self._engine.finalize_object()
+        names = re.findall(r"^define i64 @(\w+)", source, re.MULTILINE)
+        self._functions = {name: _SIGNATURE(self._engine.get_function_address(name)) for name in names}
 
-    def function(self, name: str) -> Callable[[int, int, int, int], None]:
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-        return signature(self._engine.get_function_address(name))
+    def function(self, name: str) -> Callable[[int, int, int, int], int]:
+        return self._functions[name]
 
 
 compile_source = functools.lru_cache(maxsize=128)(MachineCode)

@@ -1,4 +1,4 @@
-"""A compiled step, and running it over a client's batches."""
+"""A compiled step, and one job's use of it."""
 
 from __future__ import annotations
 
@@ -10,85 +10,57 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.batch import Examples
-from tailorfed.core.phase import Draws
-from tailorfed.execute.native.driver import Feeds, write_program
-from tailorfed.execute.native.expression import Buffer, Stored, TorchCall
+from tailorfed.execute.job import Job
+from tailorfed.execute.native.driver import Feeds, Slot, write_program
+from tailorfed.execute.native.expression import CHANNELS_LAST, Buffer, Stored, TorchCall
 from tailorfed.execute.native.lowering import lower, view_of
 from tailorfed.execute.native.machine import compile_source
 from tailorfed.execute.native.memory import plan_memory
-from tailorfed.execute.trace import Graph, substitute
+from tailorfed.execute.step_graph import StepGraph
+from tailorfed.execute.trace import substitute
 
 
 class Program:
-    """The graph's inputs are the work, then what the step only reads, then x, y, share and key of each batch.
-
-    Its outputs are the next work. Input number `entries`, if any, is the phase's per-row field.
-    """
-
-    def __init__(self, graph: Graph, batches: int, entries: int | None) -> None:
-        first_fed = len(graph.inputs) - 4 * batches
-        lowered = lower(graph, [*range(first_fed, len(graph.inputs)), *([] if entries is None else [entries])])
+    def __init__(self, step: StepGraph) -> None:
+        fed, entries = range(step.down.stop, len(step.graph.inputs)), range(step.work, step.down.start)
+        lowered = lower(step.graph, [*fed, *entries])
         self._plan = plan_memory(lowered)
-        self._entries = entries
-        self._state = lowered.inputs[:first_fed]
-        fed = [lowered.inputs[start : start + 4] for start in range(first_fed, len(graph.inputs), 4)]
-        feeds = Feeds(list(fed), None if entries is None else lowered.inputs[entries])
-        source, calls = write_program(self._plan, feeds, set(lowered.updates))
-        self._machine_code = compile_source(source)
-        self._calls = [self._machine_code.function(call) if isinstance(call, str) else call for call in calls]
-        buffers = {number: stored.buffer for number, stored in enumerate(self._state) if number != entries}
-        self._written = [number for number, buffer in buffers.items() if buffer in lowered.updates]
-        self._read = [number for number, buffer in buffers.items() if buffer in self._plan.read]
+        inputs = lowered.inputs
+        used = [
+            n for n in (*range(step.work), *step.down) if inputs[n].buffer in self._plan.read | set(lowered.updates)
+        ]
+        # For each tensor that a lane loads: its place among the work's and then the message's, and whether it changes.
+        self.state = [(n if n < step.work else n - len(entries), inputs[n].buffer in lowered.updates) for n in used]
+        feeds = Feeds(
+            [inputs[n] for n in used], [inputs[at : at + 4] for at in fed[::4]], inputs[step.work] if entries else None
+        )
+        source, self._parts = write_program(self._plan, feeds, set(lowered.updates))
+        self.code = compile_source(source)
+        self.is_self_contained = len(self._parts) == 1
+        self.bytes = self._plan.bytes
         self._per_thread = threading.local()
 
-    def run(
-        self, state: Sequence[Tensor], examples: Examples, draws: Draws, subset: np.ndarray | None, steps: range
-    ) -> list[Tensor]:
-        """The state after `steps`. The tensors given are not changed."""
-        if not hasattr(self._per_thread, "memory"):
-            self._prepare_thread()
-        local, result = self._per_thread, list(state)
-        for number in self._read:
-            local.state[number].copy_(state[number])
-        entries_address = 0
-        if self._entries is not None:
-            result[self._entries] = state[self._entries].clone(memory_format=torch.contiguous_format)
-            entries_address = result[self._entries].data_ptr()
-        positions = draws.positions
-        rows = positions if subset is None else np.ascontiguousarray(subset[positions], np.int64)
-        arrays = [array.ctypes.data for array in (rows, positions, draws.counts)]
-        addresses = [examples.x.data_ptr(), examples.y.data_ptr(), entries_address, *arrays]
-        table = np.array([*addresses, positions.shape[2], *draws.keys], np.int64)
-        memory, table_address = local.memory.data_ptr(), table.ctypes.data
-        if len(local.calls) == 1:
-            local.calls[0](memory, table_address, steps.start, len(steps))
-        else:
-            with torch.inference_mode():
-                for step in steps:
-                    for call in local.calls:
-                        call(memory, table_address, step, 1)
-        for number in self._written:
-            result[number] = local.state[number].clone(memory_format=torch.contiguous_format)
-        return result
-
-    def _prepare_thread(self) -> None:
-        memory = torch.zeros(self._plan.bytes, dtype=torch.uint8)
-
-        def flat(buffer: Buffer) -> Tensor:
-            start = self._plan.offsets[buffer]
-            return memory[start : start + buffer.bytes].view(buffer.dtype)
-
-        def view(stored: Stored) -> Tensor:
-            return view_of(flat(stored.buffer), stored)
-
-        for buffer in self._plan.offsets:
-            if buffer.constant is not None:
-                flat(buffer).copy_(buffer.constant.flatten())
+    def workspace(self) -> tuple[int, list[Callable[..., Any]]]:
+        """This thread's memory, and the calls that make up a step in it."""
         local = self._per_thread
-        local.state = [view(stored) for stored in self._state]
-        local.calls = [_bound(call, view) if isinstance(call, TorchCall) else call for call in self._calls]
-        local.memory = memory
+        if not hasattr(local, "memory"):
+            memory = torch.zeros(self.bytes, dtype=torch.uint8)
+
+            def flat(buffer: Buffer) -> Tensor:
+                start = self._plan.offsets[buffer]
+                return memory[start : start + buffer.bytes].view(buffer.dtype)
+
+            for buffer in self._plan.offsets:
+                if buffer.constant is not None:
+                    flat(buffer).copy_(buffer.constant.flatten())
+            local.calls = [
+                self.code.function(part)
+                if isinstance(part, str)
+                else _bound(part, lambda s: view_of(flat(s.buffer), s))
+                for part in self._parts
+            ]
+            local.memory = memory
+        return local.memory.data_ptr(), local.calls
 
 
 def _bound(call: TorchCall, view: Callable[[Stored], Tensor]) -> Callable[..., None]:
@@ -101,3 +73,79 @@ def _bound(call: TorchCall, view: Callable[[Stored], Tensor]) -> Callable[..., N
                 target.copy_(result)
 
     return run
+
+
+class Run:
+    """`work` starts as a copy of the job's, and lanes are updated in it. Threads may share a run."""
+
+    def __init__(self, program: Program, job: Job) -> None:
+        self.program, self.job = program, job
+        self._written: dict[int, Tensor] = {}
+        self._held: list[Any] = []  # whatever the table points to
+        state = []
+        for number, changes in program.state:
+            is_work = number < len(job.work.tensors)
+            stacked = job.work.expanded(number) if is_work else job.down.expanded(number - len(job.work.tensors))
+            dense = _in_program_layout(stacked if changes or stacked.stride(0) else stacked[:1], copy=changes)
+            if changes:
+                self._written[number] = dense
+            self._held.append(dense)
+            state += [dense.data_ptr(), dense.nbytes // job.lanes if len(dense) == job.lanes else 0]
+        self.work = job.work.replacing(self._written)
+        draws, has_entries = job.draws, job.entries is not None
+        longest_first = np.argsort(draws.first_step[:-1] - draws.first_step[1:], kind="stable")
+        self._held.append(longest_first)
+        table = {
+            Slot.NEXT_LANE: 0,
+            Slot.LANES: job.lanes,
+            Slot.LANE_ORDER: longest_first.ctypes.data,
+            Slot.FIRST_STEP: draws.first_step.ctypes.data,
+            Slot.COUNTS: draws.counts.ctypes.data,
+            Slot.KEYS: draws.keys.ctypes.data,
+            Slot.DRAWN_WIDTH: draws.positions.shape[2],
+            Slot.ROWS: job.rows.ctypes.data,
+            Slot.ENTRY_ROWS: job.entry_rows.ctypes.data if has_entries else 0,
+            Slot.X: job.examples.x.data_ptr(),
+            Slot.Y: job.examples.y.data_ptr(),
+            Slot.ENTRIES: 0 if job.entries is None else job.entries.data_ptr(),
+        }
+        self._table = np.array([*(table[slot] for slot in Slot), *state], np.int64)
+        self._address = self._table.ctypes.data
+
+    def take_all_lanes(self) -> None:
+        self.program.code.function("take_all_lanes")(self.program.workspace()[0], self._address, 0, 0)
+
+    def take_lane(self) -> int | None:
+        lane = self.program.code.function("take_lane")(0, self._address, 0, 0)
+        return None if lane < 0 else lane
+
+    def cancel(self) -> None:
+        self._table[Slot.LANES] = 0
+
+    def run_steps(self, lane: int, steps: range) -> None:
+        if not steps:
+            return
+        memory, calls = self.program.workspace()
+        self.program.code.function("load_lane")(memory, self._address, lane, 0)
+        if self.program.is_self_contained:
+            calls[0](memory, self._address, steps.start, len(steps))
+        else:
+            with torch.inference_mode():
+                for step in steps:
+                    if not self._table[Slot.LANES]:
+                        return
+                    for call in calls:
+                        call(memory, self._address, step, 1)
+        self.program.code.function("store_lane")(memory, self._address, lane, 0)
+
+    def overwrite(self, lane: int, tensors: Sequence[Tensor]) -> None:
+        for number, new in [(number, tensors[number].clone()) for number in self._written]:
+            self._written[number][lane] = new
+
+
+def _in_program_layout(stacked: Tensor, *, copy: bool) -> Tensor:
+    """The same values, with each lane dense and laid out as the compiled step keeps it."""
+    if stacked.dim() != 5:
+        return stacked.clone(memory_format=torch.contiguous_format) if copy else stacked.contiguous()
+    order = [0, *(axis + 1 for axis in CHANNELS_LAST)]
+    return stacked.permute(order).clone(memory_format=torch.contiguous_format).permute(np.argsort(order).tolist())

@@ -16,13 +16,11 @@ from tailorfed.execute.trace import Value
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
-VIEWS: set[str] = set()  # these only rearrange positions
 
 
-def rule(*names: str, view: bool = False) -> Callable[[Rule], Rule]:
+def rule(*names: str) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
-        VIEWS.update(names if view else ())
         return function
 
     return register
@@ -30,21 +28,21 @@ def rule(*names: str, view: bool = False) -> Callable[[Rule], Rule]:
 
 # Views and copies
 
-rule("t", view=True)(lambda out, x: x.transpose())
-rule("transpose", view=True)(lambda out, x, first, second: x.transpose(first, second))
-rule("permute", view=True)(lambda out, x, axes: x.permute(axes))
-rule("expand", view=True)(lambda out, x, *_, **__: x.expand(out.shape))
+rule("t")(lambda out, x: x.transpose())
+rule("transpose")(lambda out, x, first, second: x.transpose(first, second))
+rule("permute")(lambda out, x, axes: x.permute(axes))
+rule("expand")(lambda out, x, *_, **__: x.expand(out.shape))
 rule("clone", "_to_copy")(lambda out, x, **_: x.to(out.dtype))
 rule("copy")(lambda out, _, source, *__: source.to(out.dtype).expand(out.shape))
-rule("select", view=True)(lambda out, x, axis, index: x.narrow(axis, index % x.shape[axis], 1).reshape(out.shape))
+rule("select")(lambda out, x, axis, index: x.narrow(axis, index % x.shape[axis], 1).reshape(out.shape))
 
 
-@rule("view", "_unsafe_view", "squeeze", "unsqueeze", view=True)
+@rule("view", "_unsafe_view", "squeeze", "unsqueeze")
 def _reshape(out: Value, x: Term, *_: Any) -> Term:
     return x.reshape(out.shape) if out.dtype == x.dtype else NotImplemented
 
 
-@rule("slice", view=True)
+@rule("slice")
 def _slice(out: Value, x: Term, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Term:
     return x.narrow(axis, slice(start, end).indices(x.shape[axis])[0], out.shape[axis], step)
 
@@ -160,8 +158,18 @@ def _clamp(x: Term, low: Operand | None = None, high: Operand | None = None) -> 
 
 # Products and reductions
 
-rule("mm", "bmm")(lambda out, left, right: left @ right if out.dtype.is_floating_point else NotImplemented)
-entrywise("addmm")(lambda bias, left, right, beta=1, alpha=1: (left @ right) * alpha + bias * beta)
+
+@entrywise("mm", "bmm")
+def _multiply(left: Term, right: Term) -> Term:
+    sizes = (*left.shape[-2:], right.shape[-1])
+    needs_blocking = min(sizes) >= 64 and math.prod(sizes) >= 2**24  # for the cache, which PyTorch's library does
+    return left @ right if left.dtype.is_floating_point and not needs_blocking else NotImplemented
+
+
+@entrywise("addmm")
+def _multiply_and_add(bias: Term, left: Term, right: Term, beta: float = 1, alpha: float = 1) -> Term:
+    product = _multiply(left, right)
+    return product if product is NotImplemented else product * alpha + bias * beta
 
 
 def _reduction(reduce: Callable[[Term, Sequence[int]], Term]) -> Rule:

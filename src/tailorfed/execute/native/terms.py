@@ -65,9 +65,7 @@ class Builder:
         shape[axis] = sum(piece.shape[axis] for piece in pieces)
         target, start = self.fresh(tuple(shape), pieces[0].dtype), 0
         for piece in pieces:
-            source = piece.copy() if product_in(piece.expression) else piece
-            part = target.narrow(axis, start, piece.shape[axis])
-            self.instructions.append(Kernel(piece.shape, part.load, source.expression))
+            target.narrow(axis, start, piece.shape[axis]).assign(piece)
             start += piece.shape[axis]
         return target
 
@@ -105,12 +103,24 @@ class Term:
         self.builder.instructions.append(Kernel(self.shape, target.load, expression))
         return target
 
+    def laid_out(self, order: Sequence[int]) -> Term:
+        """In memory without gaps, with its axes in `order`; copied only if it is not so already."""
+        load = self.expression
+        is_so = isinstance(load, Load) and load.buffer and load.strides == dense_strides(self.shape, order)
+        return self if is_so else self.copy(order)
+
+    def assign(self, values: Term) -> None:
+        """Fill this view of a buffer that nothing has read yet."""
+        source = values.copy() if product_in(values.expression) else values
+        self.builder.instructions.append(Kernel(self.shape, self.load, source.expression))
+
     def _natural_order(self) -> list[int]:
         wide = [axis for axis, size in enumerate(self.shape) if size > 1]
         for part in parts(self.expression):
             if isinstance(part, Load) and part.buffer and all(part.strides[axis] for axis in wide):
                 return sorted(range(len(self.shape)), key=lambda axis: -part.strides[axis])
-        return list(range(len(self.shape)))
+        product = product_in(self.expression)
+        return _along(product.right) if product and 1 in product.right.strides else list(range(len(self.shape)))
 
     def _with_fast_product(self, inner: int | None) -> Expression:
         """Make a product's right operand run along the fastest axis, or else compute the product by itself."""
@@ -118,14 +128,19 @@ class Term:
         if old is None:
             return self.expression
         product = old.swapped() if inner is not None and not old.right.strides[inner] else old
-        new: Expression = product
-        along_inner = inner is not None and product.right.strides[inner] == 1
-        if is_dot_form(product) and not along_inner:
-            target = self.builder.fresh(self.shape, self.dtype, self._natural_order())
-            self.builder.instructions.append(Kernel(self.shape, target.load, product))
+        if inner is None or product.right.strides[inner] == 1:
+            return self.expression
+        sizes = [size if stride else 1 for size, stride in zip(self.shape, product.right.strides, strict=True)]
+        contiguous = next((load for load in (old.right, old.left) if 1 in load.strides), None)
+        is_smaller = math.prod(self.shape) < math.prod(sizes) * product.depth  # than the operand, to rearrange
+        new: Expression
+        if is_dot_form(old) or (contiguous and (is_smaller or old.lines > 1)):
+            target = self.builder.fresh(self.shape, old.dtype, _along(contiguous) if contiguous else None)
+            self.builder.instructions.append(Kernel(self.shape, target.load, old))
             new = target.load
-        elif inner is not None and not along_inner:
-            sizes = [size if stride else 1 for size, stride in zip(self.shape, product.right.strides, strict=True)]
+        elif old.lines > 1:  # a convolution to one channel
+            return self.expression
+        else:
             right = replace(product.right, strides=(*product.right.strides, product.right_step))
             order = [*(axis for axis in range(len(sizes) + 1) if axis != inner), inner]
             packed = Term(self.builder, (*sizes, product.depth), right).copy(order).load
@@ -189,6 +204,10 @@ class Term:
         return Term(self.builder, shape, Apply(function, tuple(term.expression for term in terms), result_type))
 
     def to(self, dtype: torch.dtype) -> Term:
+        own = self.expression
+        is_widened = isinstance(own, Apply) and own.function == "cast" and own.dtype == torch.int64
+        if isinstance(own, Apply) and is_widened and own.args[0].dtype == dtype == torch.int32:
+            return replace(self, expression=own.args[0])
         return self if dtype == self.dtype else replace(self, expression=Apply("cast", (self.expression,), dtype))
 
     def like(self, value: float) -> Term:
@@ -246,5 +265,10 @@ class Term:
         return total * (math.prod(total.shape) / math.prod(self.shape))
 
 
+def _along(load: Load) -> list[int]:
+    """The axes from slowest to fastest, ending with those along which `load` moves."""
+    return sorted(range(len(load.strides)), key=lambda axis: -load.strides[axis] or -math.inf)
+
+
 def is_dot_form(product: Product) -> bool:
-    return product.left_step == product.right_step == 1 and product.depth >= _LONG_DOT
+    return product.left_step == product.right_step == product.lines == 1 and product.depth >= _LONG_DOT

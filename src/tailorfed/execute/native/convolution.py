@@ -1,0 +1,149 @@
+"""Rules for two-dimensional convolution and max-pooling, with channels last.
+
+Only the pooled maxima get a gradient, so a convolution that is pooled has a backward pass of its own, which visits
+just those entries: a quarter of the arithmetic, or less.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from tailorfed.execute.native.expression import CHANNELS_LAST, Load, PatchSum, Product
+from tailorfed.execute.native.rules import rule
+from tailorfed.execute.native.terms import Term
+from tailorfed.execute.trace import Graph, Node, Value, without_dead_nodes
+
+aten = torch.ops.aten
+_MOST_FILTER_BYTES = 400_000  # larger filters need PyTorch's blocking for the cache
+_POOLED_BACKWARD = "pooled_convolution_backward"
+
+
+def _pair(values: list[int]) -> tuple[int, int]:
+    return values[0], values[-1]
+
+
+def _is_plain(filters: Term | Value, dilation: list[int], transposed: bool, groups: int) -> bool:
+    return len(filters.shape) == 4 and set(dilation) == {1} and not transposed and groups == 1
+
+
+def _inside(padded: Term, padding: list[int]) -> Term:
+    for axis, margin in zip((2, 3), _pair(padding), strict=True):
+        padded = padded.narrow(axis, margin, padded.shape[axis] - 2 * margin)
+    return padded
+
+
+def _zeros_around(x: Term, padding: list[int]) -> Term:
+    (rows, channels, height, width), (above, beside) = x.shape, _pair(padding)
+    return x.like(0).expand((rows, channels, height + 2 * above, width + 2 * beside)).copy(CHANNELS_LAST)
+
+
+def _padded(x: Term, padding: list[int]) -> Term:
+    if not any(padding):
+        return x.laid_out(CHANNELS_LAST)
+    padded = _zeros_around(x, padding)
+    _inside(padded, padding).assign(x)
+    return padded
+
+
+@rule("convolution")
+def _convolution(
+    out: Value, x: Term, filters: Term, bias: Term | None, stride: Any, padding: Any, dilation: Any, *rest: Any
+) -> Term:
+    if not _is_plain(filters, dilation, rest[0], rest[2]):
+        return NotImplemented
+    outputs, channels, height, width = filters.shape
+    if outputs * channels * height * width * out.dtype.itemsize > _MOST_FILTER_BYTES:
+        return NotImplemented
+    x, (down, along) = _padded(x, padding), _pair(stride)
+    line, packed = x.shape[3] * channels, filters.copy([2, 3, 1, 0]).load
+    left = replace(x.load, strides=(x.shape[2] * line, 0, down * line, along * channels))
+    depth = width * channels  # one line of a filter meets one stretch of the image
+    product = Product(left, replace(packed, strides=(0, 1, 0, 0)), depth, 1, outputs, height, line, depth * outputs)
+    result = Term(x.builder, out.shape, product).permute(range(4))
+    return result if bias is None else result + bias.reshape((outputs, 1, 1))
+
+
+@rule("max_pool2d_with_indices")
+def _max_pool(
+    out: Value, x: Term, size: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil: bool = False
+) -> Any:
+    (height, width), (down, along) = _pair(size), _pair(stride or size)
+    if len(x.shape) != 4 or any(padding) or set(dilation) != {1} or ceil or height * width > 9:
+        return NotImplemented
+
+    def window(term: Term, row: int, column: int) -> Term:
+        return term.narrow(-2, row, out.shape[2], down).narrow(-1, column, out.shape[3], along)
+
+    x, cells = x.laid_out(CHANNELS_LAST), list(itertools.product(range(height), range(width)))
+    # "max" keeps a NaN only from its first operand, so NaNs are added back.
+    windows = [window(x, *cell) for cell in cells]
+    nans = functools.reduce(Term.__add__, [part.apply("ne", part).apply("where", part, 0) for part in windows])
+    largest = (functools.reduce(lambda best, part: best.apply("max", part), windows) + nans).copy(CHANNELS_LAST)
+    places = x.builder.constant(torch.arange(x.shape[2] * x.shape[3], dtype=torch.int32).view(x.shape[2:]))
+    index = window(places, 0, 0)
+    for cell, part in zip(cells[::-1], windows[::-1], strict=True):  # the first of equals wins
+        index = part.apply("eq", largest).apply("where", window(places, *cell), index)
+    return largest, index.copy(CHANNELS_LAST).to(torch.int64)
+
+
+@rule(_POOLED_BACKWARD)
+def _pooled_backward(
+    out: Value, slope: Term, index: Term, columns: int, x: Term, filters: Term, stride: Any, padding: Any
+) -> tuple[Term, Term, Term]:
+    """`index` says which entry of the convolution's result, `columns` wide, each pooled `slope` belongs to."""
+    builder, slope, padded = x.builder, slope.laid_out(CHANNELS_LAST), _padded(x, padding)
+    outputs, channels, height, width = filters.shape
+    line, (down, along), index = padded.shape[3] * channels, _pair(stride), index.to(torch.int32)
+    row = ((index.to(torch.float32) + 0.5) * (1 / columns)).to(torch.int32)
+    image = builder.constant(torch.arange(x.shape[0], dtype=torch.int32).view(-1, 1, 1, 1) * padded.shape[2] * line)
+    corner = (image + row * (down * line) + (index - row * columns) * (along * channels)).copy(CHANNELS_LAST)
+
+    def patch_sum(images: Load, weights: Load, into_images: bool) -> PatchSum:
+        items = slope.shape[0] * slope.shape[2] * slope.shape[3]
+        return PatchSum(
+            slope.load, corner.load, images, weights, into_images, items, outputs, height, width * channels, line
+        )
+
+    x_slope, filter_slope = _zeros_around(x, padding), builder.fresh(filters.shape, out.dtype, CHANNELS_LAST)
+    builder.instructions.append(patch_sum(x_slope.load, filters.laid_out(CHANNELS_LAST).load, into_images=True))
+    builder.instructions.append(patch_sum(padded.load, filter_slope.load, into_images=False))
+    return _inside(x_slope, padding), filter_slope, slope.sum([0, 2, 3]).reshape((outputs,))
+
+
+def with_pooled_backward(graph: Graph) -> Graph:
+    """Finds each convolution whose gradient comes straight from a max-pool, or through a ReLU between them."""
+    made_by = {result: node for node in graph.nodes for result in node.results}
+
+    def source(value: Value, op: Any) -> Node | None:
+        return node if (node := made_by.get(value)) and node.op is op else None
+
+    nodes = []
+    for node in graph.nodes:
+        nodes.append(node)
+        if node.op is not aten.convolution_backward.default:
+            continue
+        slope, x, filters, _, stride, padding, dilation, transposed, _, groups, _ = node.args
+        relu = source(slope, aten.threshold_backward.default)
+        unpool = source(relu.args[0] if relu else slope, aten.max_pool2d_with_indices_backward.default)
+        if (
+            not unpool
+            or not _is_plain(filters, dilation, transposed, groups)
+            or slope.shape[2] * slope.shape[3] > 2**20
+        ):
+            continue
+        pooled_slope, pooled_from, *_, index = unpool.args
+        if relu and relu.args[1] is not pooled_from:
+            continue
+        nodes.pop()
+        if relu:  # it lets through the same entries whether it comes before the pool or after
+            masked = Value(pooled_slope.shape, pooled_slope.dtype)
+            nodes.append(Node(relu.op, (pooled_slope, made_by[index].results[0], relu.args[2]), {}, (masked,)))
+            pooled_slope = masked
+        arguments = (pooled_slope, index, slope.shape[3], x, filters, stride, padding)
+        nodes.append(Node(_POOLED_BACKWARD, arguments, {}, node.results))
+    return without_dead_nodes(Graph(graph.inputs, nodes, graph.outputs))
