@@ -1,0 +1,38 @@
+"""Clients on the actors of a Ray cluster. Ray is optional, so nothing imports it until `start_ray` has found it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+import torch
+
+from tailorfed.core.plan import Plan
+from tailorfed.data.federation import Federation
+from tailorfed.errors import InputError
+from tailorfed.runtime.contract import Runtime
+from tailorfed.runtime.holdings import PublicRows
+from tailorfed.runtime.ray.connection import connected
+from tailorfed.store.checkpoint import Checkpoint
+
+MakeRuntime = Callable[[Plan, Federation, PublicRows | None, Checkpoint], Runtime]
+
+
+@contextmanager
+def start_ray(
+    plans: Sequence[Plan], address: str | None, workers: int | None, executor: str, device: str, threads: int | None
+) -> Iterator[MakeRuntime]:
+    """Ray for a whole run, whose methods take turns on the same actors. Entering refuses what Ray cannot run."""
+    if torch.device(device).index:
+        raise InputError(f"With --runtime ray, Ray chooses each worker's GPU. Use --device cuda, not {device}.")
+    clients, threads = plans[0].problem.clients, threads or 1
+    with connected(address, cpus=min(workers, clients) * threads if workers else None):
+        from tailorfed.runtime.ray.crew import Crew
+        from tailorfed.runtime.ray.parcels import pack_plan
+        from tailorfed.runtime.ray.runtime import RayRuntime
+
+        for plan in plans:
+            pack_plan(plan)
+        with closing(Crew(workers, clients, executor, device, threads)) as crew:
+            yield partial(RayRuntime, crew)

@@ -1,0 +1,299 @@
+"""Whole runs on a real Ray with two nodes, both on loopback."""
+
+import ipaddress
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import ray
+import torch
+from ray.cluster_utils import Cluster
+from support import TAILORFED, load_visits, visits, weights_of
+
+import tailorfed
+from tailorfed.core.importing import import_named
+from tailorfed.errors import InputError
+from tailorfed.methods import Ditto
+from tailorfed.methods.catalogue import built_in
+from tailorfed.runtime.ray import runtime as ray_runtime
+from tailorfed.runtime.ray.connection import kept_private
+from tailorfed.runtime.ray.crew import WorkerLostError
+from tailorfed.schedule import synchronous
+
+psutil = pytest.importorskip("psutil")  # Ray brings its own
+pytestmark = pytest.mark.xdist_group("ray")
+
+OPTIONS = {"model": "mlp:4", "rounds": 4, "sample": 4, "eval_every": 1, "baselines": False, "quiet": True}
+
+OWN_CODE = """
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from tailorfed.methods import Ditto, Method
+
+
+class Network(torch.nn.Module):
+    def __init__(self, inputs=5, outputs=2):
+        super().__init__()
+        self.body, self.head = torch.nn.Linear(inputs, 4), torch.nn.Linear(4, outputs)
+
+    def forward(self, x):
+        return self.head(self.body(x).tanh())
+
+
+class Faulty(Method):
+    def finish(self, state, work, down, c):
+        if c.round == 2:
+            raise ValueError("no luck")
+        return super().finish(state, work, down, c)
+
+
+@dataclass(frozen=True)
+class Watched(Ditto):
+    '''Notes where it runs. In round 4 its process is killed, once for each file in `folder`/kills.'''
+
+    folder: str = ""
+
+    def finish(self, state, work, down, c):
+        import ray
+
+        folder, client = Path(self.folder), c.client
+        (folder / "seen" / f"{ray.get_runtime_context().get_node_id()} {os.getpid()}").touch()
+        if (c.round, client) == (4, "a"):
+            for order in (folder / "kills").iterdir():
+                order.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return super().finish(state, work, down, c)
+"""
+
+
+def six_hospitals():
+    table = visits(240)
+    return table.assign(hospital=np.random.default_rng(0).choice(list("abcdef"), 240, p=[0.3, 0.2, 0.2, 0.1, 0.1, 0.1]))
+
+
+DATA = load_visits(six_hospitals())
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # else Ray writes one into the home folder
+        nodes = Cluster()
+        try:
+            with kept_private():
+                for _ in range(2):
+                    nodes.add_node(num_cpus=1, resources={"TPU": 0}, include_dashboard=False)
+            yield nodes
+        finally:
+            nodes.shutdown()
+
+
+@pytest.fixture
+def on_ray(cluster):
+    return {"runtime": "ray", "ray_address": cluster.address}
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    """The user's loose file, which the workers cannot import."""
+    file = tmp_path_factory.mktemp("own") / "own_code.py"
+    file.write_text(OWN_CODE)
+    module = sys.modules[import_named(f"{file}:Network").__module__]
+    file.unlink()
+    return module
+
+
+def watched(own, folder, kills):
+    for name in ("seen", "kills"):
+        (folder / name).mkdir(parents=True)
+    for number in range(kills):
+        (folder / "kills" / str(number)).touch()
+    return own.Watched(folder=str(folder))
+
+
+def places(folder):
+    return [tuple(file.name.split()) for file in (folder / "seen").iterdir()]
+
+
+def assert_close_runs(first, second):
+    torch.testing.assert_close(weights_of(first), weights_of(second), rtol=1e-3, atol=1e-4)
+
+
+def listening_addresses(processes):
+    return {
+        ipaddress.ip_address(each.laddr.ip.removeprefix("::ffff:"))
+        for process in processes
+        for each in process.net_connections("inet")
+        if each.status == psutil.CONN_LISTEN
+    }
+
+
+def test_every_method_gives_the_local_weights(on_ray, monkeypatch):
+    monkeypatch.setattr(ray_runtime, "PIECE_BYTES", 2)  # each state and each model travels by itself
+    remote, local = (tailorfed.run(DATA, list(built_in()), **OPTIONS, **place) for place in (on_ray, {}))
+    assert list(remote.results["methods"]) == list(built_in())
+    assert_close_runs(remote, local)
+    for name, entry in remote.results["methods"].items():
+        for key in ("selected_round", "bytes", "executor"):
+            assert entry[key] == local.results["methods"][name][key], (name, key)
+    assert not ray.is_initialized()
+
+
+def test_a_killed_worker_is_replaced_and_nothing_is_lost(on_ray, own, tmp_path, monkeypatch):
+    # A flush after round 2 and none after round 3, so that the replacement has both states to load and a round to redo.
+    train_round = synchronous.Synchronous.train_round
+
+    def saving_in_round_two(schedule):
+        if schedule.progress.round == 2:
+            schedule.save()
+        train_round(schedule)
+
+    monkeypatch.setattr(synchronous, "SAVE_SECONDS", 1e9)
+    monkeypatch.setattr(synchronous.Synchronous, "train_round", saving_in_round_two)
+    calm, killed = watched(own, tmp_path / "calm", kills=0), watched(own, tmp_path / "killed", kills=1)
+    result = tailorfed.run(DATA, [calm, killed], **OPTIONS | {"sample": None, "rounds": 6}, **on_ray)
+
+    before, after = places(tmp_path / "calm"), places(tmp_path / "killed")
+    assert len(before) == len({node for node, _ in before}) == 2
+    assert len(after) == 3
+    assert set(before) < set(after)  # methods take turns on the same actors
+    first, second = result.results["methods"]
+    weights = weights_of(result)
+    assert all(torch.equal(tensor, weights[second, *key[1:]]) for key, tensor in weights.items())
+    assert result.results["methods"][first]["curve"] == result.results["methods"][second]["curve"]
+
+
+def test_a_worker_that_keeps_dying_leaves_a_run_that_resumes_locally(on_ray, own, tmp_path, monkeypatch):
+    monkeypatch.setattr(synchronous, "SAVE_SECONDS", 0)
+    method, options = watched(own, tmp_path, kills=3), OPTIONS | {"sample": None, "rounds": 5}
+    with pytest.raises(WorkerLostError, match="died 3 times"):
+        tailorfed.run(DATA, method, out=tmp_path / "run", **options, **on_ray)
+    assert not list((tmp_path / "kills").iterdir())
+    monkeypatch.setattr(own.Watched, "finish", Ditto.finish)
+    resumed = tailorfed.resume(tmp_path / "run", data=DATA, methods=[method], runtime="local", quiet=True)
+    assert_close_runs(resumed, tailorfed.run(DATA, method, **options))
+
+
+def test_a_local_run_goes_on_in_the_programs_own_ray_where_one_method_fails(cluster, own):
+    methods, options = [own.Faulty(), "fedper", "fedamp"], OPTIONS | {"model": own.Network(), "repeats": 2}
+    begun = tailorfed.run(DATA, methods, **options | {"rounds": 1})
+    with kept_private():
+        ray.init(cluster.address)
+    try:
+        again = {"data": DATA, "model": options["model"], "methods": methods[:1], "quiet": True}
+        remote = tailorfed.resume(begun.path, rounds=4, runtime="ray", **again)
+        assert ray.is_initialized()
+    finally:
+        ray.shutdown()
+    local = tailorfed.run(DATA, methods, **options)
+    failure = local.results["methods"].pop("faulty")["error"]
+    assert failure.startswith("faulty failed in round 2 at client")
+    assert remote.results["methods"].pop("faulty")["error"] == failure
+    assert_close_runs(remote, local)
+
+
+def test_what_the_cluster_cannot_run_is_refused_before_a_folder_is_made(on_ray, own, tmp_path):
+    with pytest.raises(InputError, match="room for 2 workers"):
+        tailorfed.run(DATA, "fedavg", out=tmp_path / "run", ray_workers=3, **OPTIONS, **on_ray)
+
+    lock = threading.Lock()
+
+    @dataclass(frozen=True)
+    class Locking(Ditto):
+        def begin(self, state, down, c):
+            with lock:
+                return super().begin(state, down, c)
+
+    with pytest.raises(InputError, match="locking or its model cannot be sent"):
+        tailorfed.run(DATA, Locking(), out=tmp_path / "run", **OPTIONS, **on_ray)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_test_cluster_listens_on_loopback_alone(cluster):
+    started = [each.process.pid for node in cluster.list_all_nodes() for _, [each] in node.all_processes.items()]
+    addresses = listening_addresses(map(psutil.Process, started))
+    assert addresses
+    assert all(address.is_loopback for address in addresses)
+
+
+def test_the_command_starts_a_private_ray_and_ctrl_c_ends_it(tmp_path):
+    six_hospitals().to_csv(tmp_path / "visits.csv", index=False)
+    arguments = "run visits.csv --client hospital --target readmitted --method fedper --no-baselines --out run"
+    process = subprocess.Popen(
+        [*TAILORFED, *arguments.split(), "--rounds", "1000000", "--runtime", "ray", "--ray-workers", "1"],
+        cwd=tmp_path,
+        env=os.environ | {"RAY_AUTH_TOKEN": secrets.token_hex()},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        deadline = time.monotonic() + 120
+        while not list(tmp_path.glob("run/**/*-journal")) or not is_training(process):
+            assert process.poll() is None, process.stderr.read()
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        driver = psutil.Process(process.pid)
+        started = driver.children(recursive=True)
+        addresses = listening_addresses([driver, *started])
+        scripts = {Path(word).name for each in started for word in each.cmdline()}
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        errors = process.communicate(timeout=60)[1]
+    finally:
+        process.kill()
+    assert addresses
+    assert all(address.is_loopback for address in addresses)
+    assert "raylet" in scripts
+    assert "dashboard.py" not in scripts  # it would probe the clouds' metadata services
+    assert errors.splitlines()[-1] == "Interrupted. Go on with: tailorfed resume run"
+    left = psutil.wait_procs(started, timeout=5)[1]
+    assert [each.cmdline() for each in left if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def is_training(process):
+    return any("Shard" in each.name() for each in psutil.Process(process.pid).children(recursive=True))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ray_address": "127.0.0.1:1"}, "--ray-address is given.*Add --runtime ray"),
+        ({"ray_workers": 2}, "--ray-workers is given.*Add --runtime ray"),
+        ({"runtime": "ray", "ray_address": "head"}, "HOST:PORT"),
+    ],
+)
+def test_bad_options_are_refused(options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        tailorfed.run(DATA, "fedavg", out=tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_unreachable_address_is_refused(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(InputError, match="cannot be reached"):
+            tailorfed.run(DATA, "fedavg", out=tmp_path / "run", runtime="ray", ray_address=address)
+    assert not (tmp_path / "run").exists()
+
+
+def test_without_ray_the_message_says_how_to_install_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(InputError, match=r"pip install 'tailorfed\[ray\]'"):
+        tailorfed.run(DATA, "fedavg", out=tmp_path / "run", runtime="ray")
+    assert not (tmp_path / "run").exists()
