@@ -8,7 +8,7 @@ import typer
 
 from tailorfed.cli import training, using
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     training.demo,
     training.run,

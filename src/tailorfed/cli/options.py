@@ -14,22 +14,23 @@ from tailorfed.data.options import flag
 from tailorfed.errors import InputError
 
 Command = Callable[..., None]
+_METAVARS = {int: "N", float: "X", str: "TEXT", list[str]: "A,B"}
 
 
-def with_options(**panels: type[BaseModel]) -> Callable[[Command], Command]:
+def with_options(*models: type[BaseModel]) -> Callable[[Command], Command]:
     """Replace a command's `**options` with one option per field. Each is None unless it is given."""
 
     def decorate(command: Command) -> Command:
         own = inspect.signature(command, eval_str=True).parameters.values()
         parameters = [parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD]
-        for panel, model in panels.items():
+        for model in models:
             for name, field in model.model_fields.items():
                 kinds = typing.get_args(field.annotation) or (field.annotation,)
                 kind: Any = next((kind for kind in (bool, int, float) if kind in kinds), str)
                 if typing.get_origin(field.annotation) is tuple:
                     kind = list[str]
                 spelled = f"{flag(name)}/--no-{name}" if field.default is True else flag(name)
-                option = typer.Option(spelled, help=field.description, rich_help_panel=panel, show_default=False)
+                option = typer.Option(spelled, help=field.description, metavar=_METAVARS.get(kind), show_default=False)
                 annotation = Annotated[kind | None, option]
                 parameters.append(
                     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -27,14 +27,16 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder; b
 _MODEL_HELP = "linear, mlp, mlp:400,100, cnn or module:factory. Repeat it to deal different models to the clients"
 
 
-@with_options(Data=DataOptions, Training=RunOptions)
+@with_options(DataOptions, RunOptions)
 def run(
-    data: Annotated[str | None, typer.Argument(help="A table, a folder, an .npz or a named set such as digits")] = None,
+    data: Annotated[
+        str | None, typer.Argument(metavar="DATA", help="A table, a folder, an .npz or a named set such as digits")
+    ] = None,
     method: Annotated[list[str] | None, typer.Option(metavar="A,B", help="See `tailorfed methods`")] = None,
     set: Annotated[
         list[str] | None, typer.Option(metavar="ditto.lam=0.1", help="A method's setting; 0.1,1 tries both")
     ] = None,
-    model: Annotated[list[str] | None, typer.Option(help=_MODEL_HELP)] = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODEL_HELP)] = None,
     client_model: Annotated[list[str] | None, typer.Option(metavar="NAME=MODEL", help="One client's own model")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; options override them")] = None,
     out: Out = None,

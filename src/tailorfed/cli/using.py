@@ -14,7 +14,7 @@ from tailorfed.cli.training import Folder
 from tailorfed.store.run_folder import RunFolder
 
 Method = Annotated[str | None, typer.Option(help="By default the method that was best on validation")]
-Model = Annotated[list[str] | None, typer.Option(help="module:factory, if the run's own model is not found by itself")]
+Model = Annotated[list[str] | None, typer.Option(metavar="MODULE:FACTORY", help="If the run's own model is not found")]
 
 
 def predict(
@@ -37,7 +37,7 @@ def predict(
 def export(
     folder: Folder,
     client: Annotated[str, typer.Option(help="Whose model")],
-    format: Annotated[str, typer.Option(help="onnx or torch")] = "onnx",
+    format: Annotated[str | None, typer.Option(help="onnx (the default) or torch")] = None,
     method: Method = None,
     model: Model = None,
     out: Annotated[Path | None, typer.Option(help="Where to write; by default under DIR/exports")] = None,
@@ -46,7 +46,9 @@ def export(
     from tailorfed.experiment.result import open_run
 
     result = open_run(folder, model=model or None)
-    name = re.sub(r"[^\w]+", "-", f"{result._client_number(client) + 1} {client[:60]} {result._label(method)} {format}")
+    name = re.sub(
+        r"[^\w]+", "-", f"{result._client_number(client) + 1} {client[:60]} {result._label(method)} {format or 'onnx'}"
+    )
     print(result.export(client, out or folder / "exports" / name, format=format, method=method))
 
 

@@ -41,11 +41,10 @@ class Architecture:
         self._mode: tuple[bool, bool] | None = None
         self._features = example
         self._module.get_submodule(self.head_layers[0]).register_forward_pre_hook(self._keep_features)
-        self._is_random = False
-        with seeded_torch(0), torch.no_grad():
-            before = _generator_state(example.device)
+        probe = KeyedDropout(torch.zeros((), dtype=torch.int64, device=example.device))
+        with seeded_torch(0), torch.no_grad(), probe:
             self.run(self.initial.only(self.trainable), self.initial.without(self.trainable), example, train=True)
-            self._is_random = not torch.equal(before, _generator_state(example.device))
+        self._has_dropout = probe.draws > 0  # watching for it costs time, so other models are spared
 
     def _index_tensors(self) -> tuple[Weights, frozenset[str], frozenset[str], frozenset[str]]:
         stored = self._module.state_dict(keep_vars=True)
@@ -81,7 +80,7 @@ class Architecture:
         for holder, attribute, name in self._slots:
             tensor = params[name] if name in params else buffers[name]
             holder[attribute] = tensor.clone() if train and name in self._changing else tensor
-        with KeyedDropout(key) if train and self._is_random and key is not None else nullcontext():
+        with KeyedDropout(key) if train and key is not None and self._has_dropout else nullcontext():
             outputs = self._module(x)
         if train and self._changing:
             buffers |= {name: holder[slot].detach() for holder, slot, name in self._slots if name in self._changing}
@@ -111,7 +110,3 @@ class Architecture:
             for name, tensor in (weights or {}).items():
                 tensors[name].copy_(tensor)
         return module.eval()
-
-
-def _generator_state(device: torch.device) -> Tensor:
-    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()

@@ -63,7 +63,7 @@ class KeyedDropout(TorchFunctionMode):
     def __init__(self, key: Tensor) -> None:
         super().__init__()
         self._key = key
-        self._draws = 0
+        self.draws = 0
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -73,6 +73,6 @@ class KeyedDropout(TorchFunctionMode):
         if not kwargs["training"] or not 0 < rate < 1:
             return func(*args, **kwargs)
         shape = values.shape if func is functional.dropout else (*values.shape[:2], *[1] * (values.dim() - 2))
-        self._draws += 1
-        kept = uniform(self._key, -self._draws, shape, values.dtype) >= rate
+        self.draws += 1
+        kept = uniform(self._key, -self.draws, shape, values.dtype) >= rate
         return values * (kept.to(values.dtype) / (1 - rate))

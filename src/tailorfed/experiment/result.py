@@ -92,12 +92,13 @@ class Result:
         return prediction.as_frame(self._predict(rows, client, method), self._schema, rows)
 
     def export(
-        self, client: str, path: str | os.PathLike[str], *, format: str = "onnx", method: str | None = None
+        self, client: str, path: str | os.PathLike[str], *, format: str | None = None, method: str | None = None
     ) -> Path:
         """Writes the client's model, with its preprocessing, in a form that runs without this package."""
         from tailorfed.export.bundle import export_model
 
         label, name = self._label(method), self.clients[self._client_number(client)]
+        format = format or ("torch" if Path(path).suffix.lower() == ".pt2" else "onnx")
         return export_model(self.model(name, label), self._schema, Path(path), format, client=name, method=label)
 
     def _predict(self, rows: Any, client: str | None, method: str | None) -> prediction.Predictions:
