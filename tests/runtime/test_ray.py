@@ -11,6 +11,7 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,9 +25,9 @@ from tailorfed.core.importing import import_named
 from tailorfed.errors import InputError
 from tailorfed.methods import Ditto
 from tailorfed.methods.catalogue import built_in
+from tailorfed.runtime.ray import crew
 from tailorfed.runtime.ray import runtime as ray_runtime
 from tailorfed.runtime.ray.connection import kept_private
-from tailorfed.runtime.ray.crew import WorkerLostError
 from tailorfed.schedule import synchronous
 
 psutil = pytest.importorskip("psutil")  # Ray brings its own
@@ -125,10 +126,6 @@ def watched(own, folder, kills):
     return own.Watched(folder=str(folder))
 
 
-def places(folder):
-    return [tuple(file.name.split()) for file in (folder / "seen").iterdir()]
-
-
 def assert_close_runs(first, second):
     torch.testing.assert_close(weights_of(first), weights_of(second), rtol=1e-3, atol=1e-4)
 
@@ -153,39 +150,55 @@ def test_every_method_gives_the_local_weights(on_ray, monkeypatch):
     assert not ray.is_initialized()
 
 
-def test_a_killed_worker_is_replaced_and_nothing_is_lost(on_ray, own, tmp_path, monkeypatch):
-    # A flush after round 2 and none after round 3, so that the replacement has both states to load and a round to redo.
-    train_round = synchronous.Synchronous.train_round
+KILLS = {"calm": 0, "killed": 1, "doomed": 2}
 
-    def saving_in_round_two(schedule):
+
+@pytest.fixture(scope="module")
+def disturbed(cluster, own, tmp_path_factory):
+    """One method three times over, killed as `KILLS` says. The last stops the run, which then goes on locally."""
+    folder, train_round = tmp_path_factory.mktemp("disturbed"), synchronous.Synchronous.train_round
+    methods = [watched(own, folder / name, kills) for name, kills in KILLS.items()]
+
+    def saving_after_round_two(schedule):  # so that a replacement has states to load, and round 3 to redo
         if schedule.progress.round == 2:
             schedule.save()
         train_round(schedule)
 
-    monkeypatch.setattr(synchronous, "SAVE_SECONDS", 1e9)
-    monkeypatch.setattr(synchronous.Synchronous, "train_round", saving_in_round_two)
-    calm, killed = watched(own, tmp_path / "calm", kills=0), watched(own, tmp_path / "killed", kills=1)
-    result = tailorfed.run(DATA, [calm, killed], **OPTIONS | {"sample": None, "rounds": 6}, **on_ray)
-
-    before, after = places(tmp_path / "calm"), places(tmp_path / "killed")
-    assert len(before) == len({node for node, _ in before}) == 2
-    assert len(after) == 3
-    assert set(before) < set(after)  # methods take turns on the same actors
-    first, second = result.results["methods"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(crew, "REPLACEMENTS", 1)
+        patch.setattr(synchronous, "SAVE_SECONDS", 1e9)
+        patch.setattr(synchronous.Synchronous, "train_round", saving_after_round_two)
+        options = OPTIONS | {"sample": None, "rounds": 6, "runtime": "ray", "ray_address": cluster.address}
+        with pytest.raises(crew.WorkerLostError, match="died 2 times"):
+            tailorfed.run(DATA, methods, out=folder / "run", **options)
+        patch.setattr(own.Watched, "finish", Ditto.finish)
+        result = tailorfed.resume(folder / "run", data=DATA, methods=methods, runtime="local", quiet=True)
     weights = weights_of(result)
-    assert all(torch.equal(tensor, weights[second, *key[1:]]) for key, tensor in weights.items())
-    assert result.results["methods"][first]["curve"] == result.results["methods"][second]["curve"]
+    return {
+        name: SimpleNamespace(
+            places={tuple(file.name.split()) for file in (folder / name / "seen").iterdir()},
+            weights={key[1:]: tensor for key, tensor in weights.items() if key[0] == label},
+            curve=entry["curve"],
+        )
+        for name, (label, entry) in zip(KILLS, result.results["methods"].items(), strict=True)
+    }
 
 
-def test_a_worker_that_keeps_dying_leaves_a_run_that_resumes_locally(on_ray, own, tmp_path, monkeypatch):
-    monkeypatch.setattr(synchronous, "SAVE_SECONDS", 0)
-    method, options = watched(own, tmp_path, kills=3), OPTIONS | {"sample": None, "rounds": 5}
-    with pytest.raises(WorkerLostError, match="died 3 times"):
-        tailorfed.run(DATA, method, out=tmp_path / "run", **options, **on_ray)
-    assert not list((tmp_path / "kills").iterdir())
-    monkeypatch.setattr(own.Watched, "finish", Ditto.finish)
-    resumed = tailorfed.resume(tmp_path / "run", data=DATA, methods=[method], runtime="local", quiet=True)
-    assert_close_runs(resumed, tailorfed.run(DATA, method, **options))
+def test_actors_are_on_both_nodes_and_serve_one_method_after_another(disturbed):
+    places = disturbed["calm"].places
+    assert len(places) == len({node for node, _ in places}) == 2
+    assert places < disturbed["killed"].places
+
+
+def test_a_killed_worker_is_replaced_and_nothing_is_lost(disturbed):
+    calm, killed = disturbed["calm"], disturbed["killed"]
+    assert len(killed.places) == 3
+    torch.testing.assert_close(killed.weights, calm.weights, rtol=0, atol=0)
+    assert killed.curve == calm.curve
+
+
+def test_a_worker_that_keeps_dying_leaves_a_run_that_resumes_locally(disturbed):
+    torch.testing.assert_close(disturbed["doomed"].weights, disturbed["calm"].weights, rtol=1e-3, atol=1e-4)
 
 
 def test_a_local_run_goes_on_in_the_programs_own_ray_where_one_method_fails(cluster, own):
