@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tailorfed.core.tree import Layout, Tree, flatten, unflatten
+from tailorfed.core.tree import Flat, Layout, Tree, flatten, unflatten
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,12 @@ def map_stacks(function: Callable[..., Sequence[Tree]], *stacks: Stack) -> list[
     varying = [t for stack in stacks for t, varies in zip(stack.tensors, stack.varies, strict=True) if varies]
     if not varying:
         return [Stack.shared(tree, size) for tree in function(*[unflatten(s.tensors, s.layout) for s in stacks])]
-    results: list[tuple[list[Tensor], Layout]] = []
+    results: list[Flat] = []
     known = {id(tensor): (tensor, False) for stack in stacks for tensor in stack.tensors}
     made: dict[int, Tensor] = {}
 
     def for_one(*lanes: Tensor) -> tuple[Tensor, ...]:
+        # Most tensors pass through untouched. Those are recognized, and only the new ones go out through vmap.
         known.update((id(lane), (whole, True)) for lane, whole in zip(lanes, varying, strict=True))
         rest = iter(lanes)
         trees = [
@@ -113,10 +114,9 @@ def map_stacks(function: Callable[..., Sequence[Tree]], *stacks: Stack) -> list[
         ]
         results.extend(map(flatten, function(*trees)))
         made.update((id(t), t) for tensors, _ in results for t in tensors if id(t) not in known)
-        results.append((list(lanes), None))  # keeps them alive, so that their ids stay their own
         return (lanes[0], *made.values())
 
     for key, tensor in zip(made, torch.vmap(for_one)(*varying)[1:], strict=True):
         known[key] = (tensor, True) if tensor.stride(0) else (tensor[0], False)
-    found = [([known[id(tensor)] for tensor in tensors], layout) for tensors, layout in results[:-1]]
+    found = [([known[id(tensor)] for tensor in tensors], layout) for tensors, layout in results]
     return [Stack([t for t, _ in pairs], [varies for _, varies in pairs], layout, size) for pairs, layout in found]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
 
@@ -15,9 +15,17 @@ Tree: TypeAlias = Any  # a Tensor, or a Record, Net or Weights of trees
 Layout: TypeAlias = Any
 
 
-def flatten(tree: Tree) -> tuple[list[Tensor], Layout]:
+class Flat(NamedTuple):
+    tensors: Sequence[Tensor]
+    layout: Layout
+
+
+def flatten(tree: Tree) -> Flat:
+    """A tree that is flat already stays so: states pass through the store without being built again."""
+    if isinstance(tree, Flat):
+        return tree
     tensors: list[Tensor] = []
-    return tensors, _walk(tree, tensors, "it")
+    return Flat(tensors, _walk(tree, tensors, "it"))
 
 
 def _walk(tree: Tree, tensors: list[Tensor], name: str) -> Layout:
@@ -46,7 +54,7 @@ def _build(tensors: Iterator[Tensor], layout: Layout) -> Tree:
     return Net(**fields) if kind == "net" else Record(**fields)
 
 
-def leaves(tree: Tree) -> list[Tensor]:
+def leaves(tree: Tree) -> Sequence[Tensor]:
     return flatten(tree)[0]
 
 
@@ -57,15 +65,10 @@ def paths(layout: Layout) -> list[str]:
     return [f"{name}/{path}".rstrip("/") for name, child in layout[1] for path in paths(child)]
 
 
-def named_leaves(tree: Tree) -> dict[str, Tensor]:
-    tensors, layout = flatten(tree)
-    return dict(zip(paths(layout), tensors, strict=True))
-
-
 def map_leaves(function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
     tensors, layout = flatten(tree)
     return unflatten(map(function, tensors), layout)
 
 
 def size_in_bytes(tree: Tree) -> int:
-    return sum(tensor.nbytes for tensor in leaves(tree))
+    return sum([tensor.nbytes for tensor in leaves(tree)])

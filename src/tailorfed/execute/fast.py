@@ -56,13 +56,15 @@ class FastExecutor:
         key = (phase.step, job.context, phase.per_row, phase.batches, width, shapes)
         if key not in self._steps:
             if len(self._steps) >= _MOST_STEPS * (1 + len({known[1] for known in self._steps})):  # type: ignore[index]
-                return self._fall_back("its shapes or its step keep changing")
+                self._fall_back("its shapes or its step keep changing")
+                return None
             try:
                 self._steps[key] = self._prepare(job, width)
             except Exception as error:  # a failure to compile must never fail a run
                 cause = (error.__cause__ if isinstance(error, JobError) else None) or error
                 is_explained = isinstance(cause, UntraceableError)
-                self._steps[key] = self._fall_back(str(cause) if is_explained else f"{type(cause).__name__}: {cause}")
+                self._steps[key] = None
+                self._fall_back(str(cause) if is_explained else f"{type(cause).__name__}: {cause}")
         return self._steps[key]
 
     def _prepare(self, job: Job, width: int) -> Prepared:

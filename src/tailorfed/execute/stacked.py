@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,7 +64,7 @@ def _batch_norm(
 
 
 # Stacking may lay tensors out otherwise than the trace saw them, and `vmap` has no rule for the pure batch norm.
-_STACKABLE = {
+_STACKABLE: dict[object, Callable[..., Any]] = {
     torch.ops.aten.view.default: torch.reshape,
     torch.ops.aten._unsafe_view.default: torch.reshape,
     torch.ops.aten._native_batch_norm_legit_functional.default: _batch_norm,
@@ -113,7 +114,7 @@ def _step_together(
     for slot in range(program.step.batches):
         inputs += [x[rows[:, slot]], y[rows[:, slot]], share, keys[:, slot]]
     with torch.no_grad():
-        results = torch.vmap(program.replay)(*inputs)
+        results: Sequence[Tensor] = torch.vmap(program.replay)(*inputs)
     # A result may be a view of an input that is about to be overwritten.
     held = {tensor.untyped_storage().data_ptr() for tensor in written.values()}
     results = [result.clone() if result.untyped_storage().data_ptr() in held else result for result in results]

@@ -58,7 +58,7 @@ def trace_step(job: Job, width: int) -> StepGraph:
     return StepGraph(graph, width, len(work.tensors), bool(entries), job.phase.batches)
 
 
-def in_order(result: Record, layout: Layout) -> list[Tensor]:
+def in_order(result: Record, layout: Layout) -> Sequence[Tensor]:
     """The tensors of `result`, in the order of their namesakes in `layout`."""
     tensors, own_layout = flatten(result)
     if own_layout == layout:

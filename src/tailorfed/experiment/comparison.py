@@ -106,11 +106,11 @@ class Comparison:
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
         entries, spared = {}, None
         for label, method in self.methods.items():
-            rows, public, notes = federation, None, ()
+            rows, public, notes = federation, None, []
             if method.needs_public:
                 spared = spared or ((federation, given) if given else set_aside(federation, seed))
                 rows, public = spared
-                notes = () if given else (_set_aside_note(len(public[0])),)  # type: ignore[assignment]
+                notes = [] if given else [_set_aside_note(len(public[0]))]
             problem = Problem.of(schema.task, schema.outputs, rows.train.sizes, public)
             plan = make_plan(method, models, self.model_of, training, problem, settings.sample)
             entries[label] = Entry(replace(plan, notes=(*plan.notes, *notes)), rows, public)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Tree, unflatten
+from tailorfed.core.tree import Flat, Tree, unflatten
 from tailorfed.errors import InputError
 
 # These are the machine's faults or the user's, not a method's, and they stop the whole run.
@@ -58,16 +58,16 @@ def settled(state: Tree) -> Tree:
     stack = Stack.shared(state, 1)
     if first_not_finite([stack]) is not None:
         raise DivergedError
-    return settled_rows(stack)[0]
+    return unflatten(*settled_rows(stack)[0])
 
 
-def settled_rows(states: Stack) -> list[Tree]:
+def settled_rows(states: Stack) -> list[Flat]:
     """Each client's state in dense memory of its own, so that keeping one does not keep the whole stack."""
     columns = [
-        torch.unbind_copy(tensor.detach().contiguous()) if varies else [_dense(tensor)] * states.size
+        torch.ops.aten.unbind_copy.int(tensor.detach().contiguous()) if varies else [_dense(tensor)] * states.size
         for tensor, varies in zip(states.tensors, states.varies, strict=True)
     ]
-    return [unflatten([column[lane] for column in columns], states.layout) for lane in range(states.size)]
+    return [Flat(row, states.layout) for row in (zip(*columns, strict=True) if columns else [()] * states.size)]
 
 
 def _dense(tensor: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class _GroupContext(ClientContext):
     def _refuse(self, *_: object) -> None:
         raise _OneClientNeededError
 
-    client = train = outputs = forward = grad = hessian_times = property(_refuse)  # type: ignore[assignment]
+    client = train = outputs = forward = grad = hessian_times = property(_refuse)
 
 
 @dataclass(frozen=True)

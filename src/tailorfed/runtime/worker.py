@@ -17,7 +17,7 @@ from tailorfed.core.phase import Phase
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack, is_flag, map_stacks
-from tailorfed.core.tree import flatten, size_in_bytes
+from tailorfed.core.tree import Flat, size_in_bytes
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor, Job, JobError
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
@@ -56,7 +56,7 @@ class Worker:
 
         def finish(group: Group, c: ClientContext) -> Group:
             given = [group.records[name] for name in ("state", "work", "down")]
-            state, reply = map_stacks(lambda *records: method.finish(*records, c), *given)
+            state, reply = map_stacks(lambda state, work, down: method.finish(state, work, down, c), *given)
             return group.having(state=state, reply=reply)
 
         by_size = sorted(clients, key=lambda client: -self._sizes[client])  # so that a wave's clients end together
@@ -109,7 +109,7 @@ class Worker:
                     sink(client, group.records["work"].row(lane).net.weights)  # type: ignore[misc]
         for values, end in zip(outputs, ends, strict=True):
             if (row := first_not_finite([Stack([values], [True], None, len(values))])) is not None:
-                raise caller.failure(clients[np.searchsorted(end, row, "right")], DivergedError("its predictions"))
+                raise caller.failure(asked[np.searchsorted(end, row, "right")], DivergedError("its predictions"))
         return [values.numpy(force=True) for values in outputs]
 
     def _scoring_job(self, group: Group, split: Split, outputs: Tensor, ends: np.ndarray) -> Job:
@@ -129,17 +129,16 @@ class Worker:
             return group.having(state=Stack.shared(self._method.init_client(c), len(group.clients)))
 
         for start in range(0, len(clients), self._wave):
-            wave = clients[start : start + self._wave]
+            wave = list(clients[start : start + self._wave])
             shared, each = (
                 Stack.shared(downlink.shared, len(wave)),
                 Stack.along_first_axis(downlink.each(wave), len(wave)),
             )
             down = Stack.of_fields(shared.fields() | each.fields(), len(wave))
-            states = [state and flatten(state) for state in (self._states.get(client, as_of) for client in wave)]
+            states = [self._states.get_flat(client, as_of) for client in wave]
             alike: dict[Hashable, list[int]] = defaultdict(list)
-            for lane, (client, state) in enumerate(zip(wave, states, strict=True)):
-                form = state and (state[1], *[bool(t) if is_flag(t) else t.shape for t in state[0]])
-                alike[(self._plan.model_of[client], form) if self._executor.stacks_clients else lane].append(lane)
+            for lane, (model, state) in enumerate(zip(self._plan.model_of[wave].tolist(), states, strict=True)):
+                alike[(model, state and _form(state)) if self._executor.stacks_clients else lane].append(lane)
             known, new = [], []
             for lanes in alike.values():
                 members = [wave[lane] for lane in lanes]
@@ -202,6 +201,11 @@ class Worker:
         except JobError as error:
             client = next(group.clients[error.lane] for group, job in jobs if job is error.job)
             raise caller.failure(client, error.__cause__ or error) from error.__cause__
+
+
+def _form(state: Flat) -> Hashable:
+    """What must be equal for states to be stacked."""
+    return state.layout, *[bool(tensor) if is_flag(tensor) else tensor.shape for tensor in state.tensors]
 
 
 def _starter(

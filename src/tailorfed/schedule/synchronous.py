@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -108,7 +108,8 @@ class Synchronous:
     def save(self) -> None:
         self._runtime.flush()
         progress = self._timed()
-        curve, best = [astuple(point) for point in progress.curve], progress.best and astuple(progress.best)
+        curve = [list(vars(point).values()) for point in progress.curve]
+        best = progress.best and list(vars(progress.best).values())
         self._checkpoint.commit(vars(progress) | {"curve": curve, "best": best})
 
     def outcome(self, sink: ModelSink | None = None) -> Outcome:

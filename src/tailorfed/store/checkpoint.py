@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from tailorfed.core.record import Record
-from tailorfed.core.tree import size_in_bytes
+from tailorfed.core.tree import Flat, flatten, size_in_bytes, unflatten
 from tailorfed.store.files import check_format, damaged
 from tailorfed.store.tree_codec import decode_tree, encode_tree
 
@@ -37,7 +37,7 @@ COMMIT;
 
 @dataclass
 class _Cached:
-    state: Record
+    state: Flat
     bytes: int
     saved: bool
 
@@ -87,6 +87,10 @@ class Checkpoint:
 
     def get(self, owner: int, round: int) -> Record | None:
         """The state after `round`, which is the latest or the kept round. None before the owner's first `put`."""
+        state = self.get_flat(owner, round)
+        return None if state is None else unflatten(*state)
+
+    def get_flat(self, owner: int, round: int) -> Flat | None:
         version = self._latest.get(owner)
         if version is not None and version > round:
             version = self._superseded.get(owner)
@@ -97,14 +101,14 @@ class Checkpoint:
         query = "SELECT content FROM states WHERE owner = ? AND round = ? ORDER BY piece"
         try:
             pieces = [piece for (piece,) in self._database.execute(query, (owner, version))]
-            return decode_tree(b"".join(pieces), self._device)
+            return flatten(decode_tree(b"".join(pieces), self._device))
         except sqlite3.OperationalError:
             raise
         except (ValueError, sqlite3.DatabaseError) as error:
             raise damaged(self._path, error) from None
 
-    def put(self, owner: int, round: int, state: Record) -> None:
-        previous = self._latest.get(owner)
+    def put(self, owner: int, round: int, state: Record | Flat) -> None:
+        state, previous = flatten(state), self._latest.get(owner)
         if previous is not None and previous <= self._kept_round < round:
             self._superseded[owner] = previous
         elif previous is not None:
