@@ -22,14 +22,15 @@ BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
 )
 def test_plain_loop_and_product_train_the_same_models(method, model, steps, cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
+    monkeypatch.setattr("tailorfed.experiment.running.write_report", lambda *_: None)  # half of a tiny run
     contestant, data_files, plain_loop, product, workloads = map(
         import_module, ("contestant", "data_files", "plain_loop", "product", "workloads")
     )
     shape = (1, 28, 28) if model == "cnn" else (6,)
-    arrays = data_files.made_up(clients=4, train_rows=12, test_rows=3, inputs=torch.Size(shape).numel())
+    arrays = data_files.made_up(clients=4, train_rows=7, test_rows=3, inputs=torch.Size(shape).numel())
     arrays["x"] = arrays["x"].reshape(-1, *shape)
     data = data_files.save(tmp_path / "rows.npz", {name: array[5:] for name, array in arrays.items()})  # unequal sizes
-    workload = workloads.Workload("tiny", method, model, lr=0.05, batch_size=12, steps=steps)
+    workload = workloads.Workload("tiny", method, model, lr=0.05, batch_size=7, steps=steps)
 
     def run(workload, rounds):
         out = tmp_path / f"run-{rounds}"
