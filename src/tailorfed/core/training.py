@@ -48,8 +48,12 @@ class Training:
             count = old.count.only(gradient) + 1
             direction = first.map(_adam_direction, second, count)
             moments = Record(first=old.first | first, second=old.second | second, count=old.count | count)
-        moved = {name: torch.add(net.params[name], change, alpha=-lr) for name, change in direction.items()}
+        moved = direction.map(lambda change, weight: _moved(weight, change, lr), net.params)
         return Net(params=net.params | moved, buffers=net.buffers, moments=moments)
+
+
+def _moved(weight: Tensor, change: Tensor, lr: float | Tensor) -> Tensor:
+    return weight - lr * change if isinstance(lr, Tensor) else torch.add(weight, change, alpha=-lr)
 
 
 def _adam_direction(first: Tensor, second: Tensor, count: Tensor) -> Tensor:

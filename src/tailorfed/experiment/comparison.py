@@ -10,7 +10,7 @@ from typing import Any
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan, make_plan
+from tailorfed.core.plan import make_plan
 from tailorfed.core.training import Training
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
@@ -24,6 +24,7 @@ from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.together import Entry, sweeps, train_together
 from tailorfed.runtime.contract import Runtime
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
@@ -34,15 +35,6 @@ from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.outcomes import load_outcome, save_outcome
 from tailorfed.store.run_folder import MethodFolder, RunFolder
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One method, ready to train once."""
-
-    plan: Plan
-    federation: Federation
-    public: PublicRows | None
 
 
 @dataclass(frozen=True)
@@ -121,19 +113,26 @@ class Comparison:
         for number in range(settings.repeats):
             seed = settings.seed + number
             setup = self._set_up(self.data.prepare(seed), seed) if number else self.first
-            outcomes = {}
-            for label, entry in setup.entries.items():
-                place = folder.method(list(self.methods), label, number)
-                title = f"{label} (repeat {number + 1})" if settings.repeats > 1 else label
-                outcome = load_outcome(place.outcome)
-                if outcome is None or (outcome.error is None and outcome.rounds != settings.rounds):
-                    outcome = self._train_one(entry, place, title, display, keep_models=number == 0)
-                    save_outcome(place.outcome, outcome)
-                    display.say([] if number else [f"{label}: {note}" for note in outcome.notes])
-                    display.say([outcome.error or self._summary(title, outcome)])
-                outcomes[label] = outcome
-            repeats.append(Repeat(seed, _without_inputs(setup.federation) if number else setup.federation, outcomes))
+            repeats.append(self._train_repeat(setup, number, folder, display))
         return repeats
+
+    def _train_repeat(self, setup: Setup, number: int, folder: RunFolder, display: Display) -> Repeat:
+        settings, entries = self.settings, setup.entries
+        places = {label: folder.method(list(entries), label, number) for label in entries}
+        stored = {label: load_outcome(place.outcome) for label, place in places.items()}
+        outcomes = {label: own for label, own in stored.items() if own and (own.error or own.rounds == settings.rounds)}
+        for labels in sweeps(entries, settings):
+            train_together(
+                [(entries[label], places[label]) for label in labels if label not in outcomes], settings, display
+            )
+        for label in [label for label in entries if label not in outcomes]:
+            title = f"{label} (repeat {number + 1})" if settings.repeats > 1 else label
+            outcomes[label] = outcome = self._train_one(entries[label], places[label], title, display, not number)
+            save_outcome(places[label].outcome, outcome)
+            display.say([] if number else [f"{label}: {note}" for note in outcome.notes])
+            display.say([outcome.error or self._summary(title, outcome)])
+        federation = _without_inputs(setup.federation) if number else setup.federation
+        return Repeat(settings.seed + number, federation, {label: outcomes[label] for label in entries})
 
     def _train_one(self, entry: Entry, place: MethodFolder, title: str, display: Display, keep_models: bool) -> Outcome:
         settings = self.settings
@@ -146,7 +145,9 @@ class Comparison:
             try:
                 schedule = Synchronous(entry.plan, entry.federation, runtime, checkpoint, settings.metric)
                 with display.rounds(title, schedule.progress.round, settings.rounds) as show:
-                    schedule.run(settings.rounds, settings.eval_every, lambda now: show(now.round, self._status(now)))
+                    schedule.run(
+                        settings.rounds, settings.eval_every, lambda round: show(round, self._status(schedule.progress))
+                    )
                 place.outcome.unlink(missing_ok=True)  # it vouches for the models, which are about to change
                 writer = ModelWriter(place.models, len(entry.federation.clients)) if keep_models else None
                 outcome = schedule.outcome(writer.add if writer else None)

@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from tailorfed.core.record import Record
+from tailorfed.core.tree import Flat
 from tailorfed.core.uplink import Replies
 from tailorfed.core.weights import Weights
 
@@ -20,6 +21,16 @@ ModelSink = Callable[[int, Weights], None]
 class Downlink:
     shared: Record
     each: Callable[[Sequence[int]], Record]  # further fields for these clients, stacked
+
+
+class States(Protocol):
+    """Where a worker keeps its clients' states, as a `Checkpoint` does."""
+
+    def get_flat(self, owner: int, round: int) -> Flat | None: ...
+
+    def put(self, owner: int, round: int, state: Flat) -> None: ...
+
+    def keep(self, round: int) -> None: ...
 
 
 class Runtime(Protocol):

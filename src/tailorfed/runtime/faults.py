@@ -21,6 +21,8 @@ NOT_THE_METHODS = (OSError, sqlite3.Error, MemoryError, InputError)
 class MethodError(Exception):
     """One method cannot go on. The others of a comparison can."""
 
+    client: int | None = None  # where it failed, if on a client
+
 
 class DivergedError(ArithmeticError):
     def __init__(self, what: str = "its weights") -> None:

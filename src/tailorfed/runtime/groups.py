@@ -79,4 +79,6 @@ class Caller:
             raise self.failure(client, error) from error
 
     def failure(self, client: int, cause: BaseException) -> MethodError:
-        return method_error(self.method, self.holdings.clients[client], self.round, cause)
+        error = method_error(self.method, self.holdings.clients[client], self.round, cause)
+        error.client = client
+        return error

@@ -14,11 +14,12 @@ from tailorfed.data.federation import Federation, Rows
 @dataclass(frozen=True)
 class Split:
     examples: Examples
-    offsets: np.ndarray
+    starts: np.ndarray  # each client's first row
+    sizes: np.ndarray
 
     def of(self, client: int) -> Examples:
-        start, end = self.offsets[client : client + 2].tolist()
-        return Examples(self.examples.x[start:end], self.examples.y[start:end])
+        rows = slice(self.starts[client], self.starts[client] + self.sizes[client])
+        return Examples(self.examples.x[rows], self.examples.y[rows])
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Holdings:
     val: Split
     test: Split
     public: Examples | None
+
+    def repeated(self, times: int) -> Holdings:
+        """Every client several times over, without copying a row."""
+        splits = (self.train, self.val, self.test)
+        train, val, test = (
+            Split(own.examples, np.tile(own.starts, times), np.tile(own.sizes, times)) for own in splits
+        )
+        return Holdings(self.clients * times, train, val, test, self.public)
 
 
 PublicRows = tuple[np.ndarray, np.ndarray | None]
@@ -39,7 +48,7 @@ def hold(federation: Federation, public: PublicRows | None, device: torch.device
         return Examples(*(torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device) for array in (x, y)))
 
     def split(rows: Rows) -> Split:
-        return Split(examples(rows.x, rows.y), rows.offsets)
+        return Split(examples(rows.x, rows.y), rows.offsets[:-1], rows.sizes)
 
     shared = None
     if public is not None:

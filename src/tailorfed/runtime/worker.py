@@ -20,25 +20,27 @@ from tailorfed.core.stack import Stack, is_flag, map_stacks
 from tailorfed.core.tree import Flat, size_in_bytes
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor, Job, JobError
-from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
+from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.runtime.faults import DivergedError, first_not_finite, settled_rows
 from tailorfed.runtime.groups import Caller, Group
 from tailorfed.runtime.holdings import Holdings, Split
-from tailorfed.store.checkpoint import Checkpoint
 
 _WAVE_BYTES = 48 * 2**20  # of models that are in training at once; work in progress is a few times that
 _WAVE_CLIENTS = 1024
 
 
+def wave_size(plan: Plan) -> int:
+    return min(max(_WAVE_BYTES // max(size_in_bytes(model.initial) for model in plan.models), 2), _WAVE_CLIENTS)
+
+
 class Worker:
-    def __init__(self, plan: Plan, holdings: Holdings, states: Checkpoint, executor: Executor) -> None:
+    def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
         self._plan, self._method, self._holdings = plan, plan.method, holdings
         self._states, self._executor = states, executor
         self._contexts = [StepContext(model, plan.training, plan.problem) for model in plan.models]
-        self._sizes = np.diff(holdings.train.offsets)
+        self._sizes = holdings.train.sizes
         self._keys = np.zeros(len(holdings.clients), np.int64)  # 0 until a client first takes part
-        model_bytes = max(size_in_bytes(model.initial) for model in plan.models)
-        self._wave = min(max(_WAVE_BYTES // model_bytes, 2), _WAVE_CLIENTS)
+        self._wave = wave_size(plan)
 
     @property
     def fallbacks(self) -> list[str]:
@@ -50,8 +52,15 @@ class Worker:
     def flush(self) -> None:
         """States go to the checkpoint as they are made, so there is nothing left to do."""
 
-    def train(self, round: int, clients: Sequence[int], senders: Sequence[int], downlink: Downlink) -> Replies:
-        method, replies, sending = self._method, Replies(self._method.uplink), set(senders)
+    def train(
+        self,
+        round: int,
+        clients: Sequence[int],
+        senders: Sequence[int],
+        downlink: Downlink,
+        into: Replies | None = None,
+    ) -> Replies:
+        method, replies, sending = self._method, into or Replies(self._method.uplink), set(senders)
         caller = Caller(method.name, self._holdings, round)
 
         def finish(group: Group, c: ClientContext) -> Group:
@@ -92,7 +101,7 @@ class Worker:
     ) -> list[np.ndarray]:
         method, caller, asked = self._method, Caller(self._method.name, self._holdings, round), np.asarray(clients, int)
         held: list[Split] = [getattr(self._holdings, split) for split in splits]
-        ends = [np.cumsum(split.offsets[asked + 1] - split.offsets[asked]) for split in held]
+        ends = [np.cumsum(split.sizes[asked]) for split in held]
         like = next(tensor for tensor in self._plan.models[0].initial.values() if tensor.is_floating_point())
         outputs = [like.new_zeros(int(end[-1]) if len(end) else 0, self._plan.problem.outputs) for end in ends]
         for groups in self._waves(caller, round, clients, downlink):
@@ -115,7 +124,7 @@ class Worker:
     def _scoring_job(self, group: Group, split: Split, outputs: Tensor, ends: np.ndarray) -> Job:
         phase = Phase(_predict, epochs=1, batch_size=self._executor.scoring_rows, per_row="outputs", shuffle=False)
         clients = np.asarray(group.clients)
-        first, rows = split.offsets[clients], split.offsets[clients + 1] - split.offsets[clients]
+        first, rows = split.starts[clients], split.sizes[clients]
         draws = draw_batches(phase, self._plan.training, rows, np.zeros_like(rows), 0)
         nothing = Stack.shared(Record(), len(clients))
         return Job(
@@ -171,7 +180,7 @@ class Worker:
             self._holdings,
             np.asarray(group.clients),
         )
-        examples, first, available = held.train.examples, held.train.offsets[clients], self._sizes[clients]
+        examples, first, available = held.train.examples, held.train.starts[clients], self._sizes[clients]
         entries = None
         try:
             if phase.public:

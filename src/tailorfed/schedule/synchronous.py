@@ -34,13 +34,19 @@ class Progress:
 
 
 class Synchronous:
-    """Trains one method, going on from whatever the checkpoint holds."""
+    """Trains one method, going on from whatever the checkpoint holds. `time_share` of the time that passes is its own."""
 
     def __init__(
-        self, plan: Plan, federation: Federation, runtime: Runtime, checkpoint: Checkpoint, metric: str
+        self,
+        plan: Plan,
+        federation: Federation,
+        runtime: Runtime,
+        checkpoint: Checkpoint,
+        metric: str,
+        time_share: float = 1.0,
     ) -> None:
         self._plan, self._method, self._federation = plan, plan.method, federation
-        self._checkpoint, self._metric = checkpoint, metric
+        self._checkpoint, self._metric, self._time_share = checkpoint, metric, time_share
         self._runtime = runtime
         self._trainable = np.flatnonzero(federation.train.sizes)
         self._validating = np.flatnonzero(federation.val.sizes).tolist()
@@ -54,18 +60,13 @@ class Synchronous:
             with on_server(self._method.name, 0):
                 checkpoint.put_server(0, settled(self._method.init_server(plan.server_context(0))))
 
-    def run(self, rounds: int, eval_every: int, after_round: Callable[[Progress], None] = lambda _: None) -> None:
-        next_save = time.perf_counter() + SAVE_SECONDS
-        while self.progress.round < rounds:
-            self.train_round()
-            if self.progress.round % eval_every == 0:
-                self.validate()
-            if (now := time.perf_counter()) >= next_save or self.progress.round == rounds:
-                self.save()
-                next_save = now + max(SAVE_SECONDS, (time.perf_counter() - now) / _SAVE_SHARE)
-            after_round(self.progress)
-        if rounds % eval_every:  # after the save, since a longer run would not have scored this round
+    def run(self, rounds: int, eval_every: int, after_round: Callable[[int], None] = lambda _: None) -> None:
+        run_rounds([self], rounds, eval_every, after_round)
+        if rounds % eval_every:  # after the last save, since a longer run would not have scored this round
             self.validate()
+
+    def next_downlink(self) -> Downlink:
+        return self._downlink(self._checkpoint.server(self.progress.round), self.progress.round + 1)
 
     def cohort(self, round: int) -> list[int]:
         sample = self._plan.sample
@@ -92,8 +93,7 @@ class Synchronous:
         progress, val, schema = self.progress, self._federation.val, self._federation.schema
         score = loss = None
         if self._validating:
-            downlink = self._downlink(self._checkpoint.server(progress.round), progress.round + 1)
-            (outputs,) = self._runtime.score(progress.round, self._validating, downlink, ["val"])
+            (outputs,) = self._runtime.score(progress.round, self._validating, self.next_downlink(), ["val"])
             score, loss = (pooled(name, outputs, val.y, schema) for name in (self._metric, loss_metric(schema.task)))
         point = CurvePoint(progress.round, score, loss, progress.bytes_up + progress.bytes_down)
         progress.curve.append(point)
@@ -137,7 +137,7 @@ class Synchronous:
 
     def _timed(self) -> Progress:
         now = time.perf_counter()
-        self.progress.seconds, self._since = self.progress.seconds + now - self._since, now
+        self.progress.seconds, self._since = self.progress.seconds + self._time_share * (now - self._since), now
         return self.progress
 
     def _downlink(self, server: Record, round: int) -> Downlink:
@@ -149,3 +149,20 @@ class Synchronous:
 
         with on_server(method.name, round):
             return Downlink(method.send(server, context), each)
+
+
+def run_rounds(
+    schedules: Sequence[Synchronous], rounds: int, eval_every: int, after_round: Callable[[int], None]
+) -> None:
+    """Schedules that stand at the same round go on in step."""
+    next_save = time.perf_counter() + SAVE_SECONDS
+    for round in range(schedules[0].progress.round + 1, rounds + 1):
+        for schedule in schedules:
+            schedule.train_round()
+        for schedule in schedules if round % eval_every == 0 else ():
+            schedule.validate()
+        after_round(round)
+        if (now := time.perf_counter()) >= next_save or round == rounds:
+            for schedule in schedules:
+                schedule.save()
+            next_save = now + max(SAVE_SECONDS, (time.perf_counter() - now) / _SAVE_SHARE)

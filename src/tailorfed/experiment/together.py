@@ -1,0 +1,104 @@
+"""Training a method's variants side by side, where rounds are so small that their overhead is their cost.
+
+This only advances the variants' checkpoints. Whatever it leaves undone, each variant then does alone.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan
+from tailorfed.data.federation import Federation
+from tailorfed.execute.choice import start_executor
+from tailorfed.experiment.display import Display
+from tailorfed.experiment.settings import Settings
+from tailorfed.runtime.faults import NOT_THE_METHODS
+from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.runtime.side_by_side import SideBySide, float_settings
+from tailorfed.runtime.worker import wave_size
+from tailorfed.schedule.synchronous import Synchronous, run_rounds
+from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
+from tailorfed.store.run_folder import MethodFolder
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method, ready to train once."""
+
+    plan: Plan
+    federation: Federation
+    public: PublicRows | None
+
+
+class _NotCompiledError(Exception):
+    pass
+
+
+def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
+    """The labels that can train together: one class, settings that differ only in numbers, and one wave for all."""
+    alike: dict[Hashable, list[str]] = defaultdict(list)
+    for label, entry in entries.items() if settings.runtime == "local" and settings.executor == "auto" else ():
+        method = entry.plan.method
+        # A method that builds its own network may build it from any of its settings.
+        free = float_settings(entry.plan) if type(method).architecture is Method.architecture else ["lr"]
+        fixed = repr([value if name not in free else float for name, value in vars(method).items()])
+        alike[type(method), fixed].append(label)
+    found = []
+    for labels in alike.values():
+        plan = entries[labels[0]].plan
+        most = wave_size(plan) // (
+            plan.problem.clients if plan.method.trains_unsampled() else plan.sample or plan.problem.clients
+        )
+        found += [labels[start : start + most] for start in range(0, len(labels), most)] if most > 1 else []
+    return [labels for labels in found if len(labels) > 1]
+
+
+def train_together(members: Sequence[tuple[Entry, MethodFolder]], settings: Settings, display: Display) -> None:
+    by_round = defaultdict(list)  # a kill between two commits leaves variants at different rounds
+    for entry, place in members:
+        place.path.mkdir(parents=True, exist_ok=True)
+        with closing(Checkpoint(place.checkpoint)) as checkpoint:
+            by_round[(checkpoint.progress or {}).get("round", 0)].append((entry, place))
+    by_round.pop(settings.rounds, None)
+    for remaining in by_round.values():
+        while remaining and (failed := _advance(remaining, settings, display)) is not None:
+            remaining = [member for number, member in enumerate(remaining) if number not in failed]
+
+
+def _advance(members: Sequence[tuple[Entry, MethodFolder]], settings: Settings, display: Display) -> set[int] | None:
+    """Returns the members to leave out if it stopped early. The others then stand at their last checkpoint."""
+    assert settings.metric and settings.rounds and settings.eval_every
+    first, plans, at_fault = members[0][0], [entry.plan for entry, _ in members], set(range(len(members)))
+    with ExitStack() as stack:
+        executor = stack.enter_context(start_executor(settings.executor, settings.device, settings.threads))
+        opened = (Checkpoint(place.checkpoint, settings.device, MEMORY_BYTES // len(members)) for _, place in members)
+        checkpoints = [stack.enter_context(closing(checkpoint)) for checkpoint in opened]
+        schedules: list[Synchronous] = []
+        holdings = hold(first.federation, first.public, settings.device)
+        together = SideBySide(
+            plans, holdings, checkpoints, executor, lambda: [own.next_downlink() for own in schedules]
+        )
+        try:
+            for plan, runtime, checkpoint in zip(plans, together.runtimes, checkpoints, strict=True):
+                schedules.append(
+                    Synchronous(plan, first.federation, runtime, checkpoint, settings.metric, 1 / len(plans))
+                )
+            title = f"{len(plans)} variants of {plans[0].method.name}"
+            with display.rounds(title, schedules[0].progress.round, settings.rounds) as show:
+
+                def after_round(round: int) -> None:
+                    if executor.fallbacks:  # alone, with its settings as plain numbers, a variant may well compile
+                        raise _NotCompiledError
+                    show(round, "")
+
+                run_rounds(schedules, settings.rounds, settings.eval_every, after_round)
+        except NOT_THE_METHODS:
+            raise
+        except Exception as error:
+            client = getattr(error, "client", None)
+            return at_fault if client is None else {together.variant_of(client)}
+    return None
