@@ -106,6 +106,8 @@ def test_awkward_names_stay_text(cli):
         (["run"], "There is no data"),
         (["run", "visit.csv"], "visits.csv"),
         ([*RUN, "--target", "readmited"], "Did you mean 'readmitted'"),
+        ([*RUN, "--time", "ward"], "--time needs dates or numbers"),
+        ([*RUN, "--task", "regression"], "--task regression needs numbers"),
         ([*RUN, "--method", "dito"], "Did you mean 'ditto'"),
         ([*RUN, "--set", "ditto.lamb=1"], "Did you mean 'lam'"),
         ([*RUN, "--set", "ditto.lam=much"], "ditto.lam cannot be 'much'"),

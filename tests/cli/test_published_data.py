@@ -43,3 +43,9 @@ def test_parkinsons_predicts_in_updrs_points_and_warns_of_the_leak(cli, shared_d
     predicted, truth = pd.read_csv(io.StringIO(cli("predict", "a", file).stdout)), pd.read_csv(file)
     assert predicted.client.tolist() == truth["subject#"].tolist()
     assert (predicted.prediction - truth.total_UPDRS).abs().mean() < 3
+
+
+def test_a_hospitals_own_file_goes_through_its_own_model(cli, shared_data):
+    cli("run", shared_data / "heart-disease", *CASES["heart-disease"][1], "--rounds", 1, "--no-baselines", "--out", "a")
+    predicted = pd.read_csv(io.StringIO(cli("predict", "a", shared_data / "heart-disease/processed.va.data").stdout))
+    assert predicted.client.tolist() == ["processed.va"] * 200

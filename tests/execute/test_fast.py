@@ -10,7 +10,7 @@ from torch import nn
 
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.core.training import Training
-from tailorfed.methods import FedAvg, Method
+from tailorfed.methods import FedAvg, Method, Phase
 
 
 class Wrapped(nn.Module):
@@ -42,20 +42,24 @@ COMPILED = {
     "tied weights": (tied, (8,)),
     "frozen layer": (lambda: nn.Sequential(nn.Linear(8, 8).requires_grad_(False), nn.GELU(), nn.Linear(8, 3)), (8,)),
     "residual": (dense(lambda x, f: x + f(x).relu()), (8,)),
-    "rows that see each other": (dense(lambda x, f: f(x) - f(x).mean(0)), (8,)),
-    "batch size as a number": (dense(lambda x, f: f(x) * x.shape[0] / 4), (8,)),
+    "rows that see each other": (dense(lambda x, f: f(x) - f(x).mean(0) * f.training), (8,)),
+    "batch size as a number": (dense(lambda x, f: f(x) * (x.shape[0] / 4 if f.training else 1)), (8,)),
     "conv, batch norm, channel dropout": (
         lambda: nn.Sequential(
             nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout2d(0.3), nn.Flatten(), nn.Linear(16, 3)
         ),
         (2, 4, 4),
     ),
+    "group norm and average pooling": (
+        lambda: nn.Sequential(nn.Conv2d(2, 4, 3), nn.GroupNorm(2, 4), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(16, 3)),
+        (2, 6, 6),
+    ),
     "conv1d": (lambda: Wrapped(lambda x, f: f(x).amax(2), f=nn.Conv1d(2, 8, 3)), (2, 7)),
     "attention": (lambda: attention(0.0), (3, 8)),
 }
 FALLING_BACK = {
-    "a branch": (dense(lambda x, f: f(x) if x.sum() > 0 else -f(x)), (8,), "branches on"),
-    "values read in Python": (dense(lambda x, f: f(x) * x.flatten().tolist()[0]), (8,), "in Python"),
+    "a branch": (dense(lambda x, f: -f(x) if f.training and x.sum() > 0 else f(x)), (8,), "branches on"),
+    "values read in Python": (dense(lambda x, f: f(x) + f.training * x.flatten().tolist()[0]), (8,), "in Python"),
     "noise": (dense(lambda x, f: f(x) + torch.randn_like(x) * f.training), (8,), "random"),
     "Python's random": (dense(lambda x, f: f(x) + 0 * random.random()), (8,), "random"),
     "attention dropout": (lambda: attention(0.2), (3, 8), "random"),
@@ -132,3 +136,18 @@ def test_clipping_limits_the_step_on_both():
         before = simulation.models()["c7"]
         simulation.train(None)
         assert (simulation.models()["c7"] - before).vector().norm() == pytest.approx(0.5 * 0.01)
+
+
+@dataclass(frozen=True)
+class Decays(Method):
+    def phases(self, state, down, c):
+        def step(work, down, batch, inner):
+            gradient, net = inner.grad(work.net, batch)
+            return work.but(net=inner.step(net, gradient, lr=0.1 / c.round))
+
+        return [Phase(step)]
+
+
+def test_a_step_that_is_made_anew_each_round_is_not_compiled():
+    (fallback,) = compare(Decays(), scenario("linear", (8,)))
+    assert "closure" in fallback

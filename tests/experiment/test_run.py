@@ -92,7 +92,7 @@ def test_a_diverging_method_is_named_and_the_others_finish():
     result = tailorfed.run(load_visits(), [PFedMe(personal_lr=50.0), "ditto"], rounds=5, quiet=True)
     methods = result.results["methods"]
     assert [entry["status"] for entry in methods.values()] == ["ok", "ok", "failed", "ok"]
-    assert methods["pfedme"]["error"].startswith("pfedme failed in round 1 at client '")
+    assert methods["pfedme"]["error"].startswith("pfedme stopped in round 1 at client '")
     with pytest.raises(InputError, match="pfedme has no models"):
         result.model("bern", "pfedme")
 
@@ -179,6 +179,56 @@ def test_tokens_reach_an_embedding():
     assert (entry["executor"], entry["test"]["pooled"] > 0.9) == ("fast", True)
 
 
+class Cosine(Declared):
+    def __init__(self):
+        super().__init__()
+        self.out, self.temperature = nn.Parameter(torch.randn(2, 5)), nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        return self.trunk(x).tanh() @ nn.functional.normalize(self.out).T / self.temperature
+
+
+def test_a_bare_parameter_can_be_the_head():
+    result = tailorfed.run(arrays(), "fedper", model=Cosine, rounds=2, quiet=True)
+    first, second = (result.model(client, "fedper").state_dict() for client in "ab")
+    assert [name for name in first if not torch.equal(first[name], second[name])] == ["out"]
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [lambda: nn.Sequential(nn.LazyBatchNorm1d(), nn.LazyLinear(2)), lambda n_in, n_out: nn.Linear(n_in, n_out)],
+)
+def test_factories_as_people_write_them(factory):
+    result = tailorfed.run(arrays(), "fedavg", model=factory, rounds=20, quiet=True)
+    assert result.results["methods"]["fedavg"]["test"]["pooled"] > 0.8
+    with pytest.raises(InputError, match="row 2 is not a finite number"):
+        result.predict(np.array([[0] * 4, [3.4e38, -3.4e38, 3.4e38, 3.4e38]]), client="a")
+
+
+def test_a_model_whose_code_has_changed_is_refused(monkeypatch):
+    data = arrays()
+    result = tailorfed.run(data, "fedavg", model=Declared, rounds=2, quiet=True)
+    monkeypatch.setattr(Declared, "forward", lambda self, x: self.out(self.trunk(x).sigmoid()))
+    with pytest.raises(InputError, match="computes something else"):
+        tailorfed.open_run(result.path, model=Declared).model("a")
+    with pytest.raises(InputError, match="computes something else"):
+        tailorfed.resume(result.path, rounds=3, data=data, model=Declared)
+
+
+class Unfit(nn.Linear):
+    def __init__(self, after):
+        super().__init__(4, 2)
+        self.after = after
+        self.register_buffer("seen", torch.zeros(()), persistent=False)
+
+    def forward(self, x):
+        return self.after(self, super().forward(x))
+
+
+class Undecorated(Method):
+    mu: float = 0.1
+
+
 @dataclass(frozen=True)
 class OnlyClasses(Method):
     tasks = ("regression",)
@@ -192,6 +242,12 @@ class OnlyClasses(Method):
         ({"model": nn.Sequential(nn.Linear(4, 2), nn.Softmax(1))}, "Remove its last softmax"),
         ({"model": nn.Linear(4, 2).requires_grad_(False)}, "no parameters to train"),
         ({"model": lambda width: None}, "factory failed"),
+        ({"model": Unfit(lambda self, h: nn.functional.dropout(h))}, "different answers to the same rows"),
+        ({"model": Unfit(lambda self, h: h.cumsum(0))}, "depends on the other rows"),
+        ({"model": Unfit(lambda self, h: h + 0 * self.seen.add_(self.training))}, "buffer 'seen'"),
+        ({"model": nn.Sequential(nn.LazyBatchNorm1d(), nn.Linear(4, 2))}, "through a factory"),
+        ({"methods": Undecorated}, "Add @dataclass"),
+        ({"set": "ditto.lam=1"}, "takes a dict"),
         ({"model": "mlp:0"}, "each above 0"),
         ({"model": "mlp:999999,999999"}, "the limit is"),
         ({"model": "cnn"}, "needs images"),

@@ -74,7 +74,7 @@ class NeedsEveryone(Method):
         (InPlace, "scoring changes nothing"),
         (StateInAttributes, "a save and load changes nothing"),
         (Idle, "training changes every model"),
-        (DividesBySpare, "tiny clients: dividesbyspare failed in round 1 at client .*ZeroDivisionError"),
+        (DividesBySpare, "tiny clients: dividesbyspare stopped in round 1 at client .*ZeroDivisionError"),
         (NeedsEveryone, "changing cohorts"),
     ],
 )

@@ -307,6 +307,6 @@ def test_an_unreachable_address_is_refused(tmp_path):
 
 def test_without_ray_the_message_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(InputError, match=r"pip install 'tailorfed\[ray\]'"):
+    with pytest.raises(InputError, match="pip install ray"):
         tailorfed.run(DATA, "fedavg", out=tmp_path / "run", runtime="ray")
     assert not (tmp_path / "run").exists()

@@ -52,6 +52,8 @@ def run(
     changes |= {key: text.split(",") for key, text in pairs("--set", set, "ditto.lam=0.1").items()}
     listed, named_out = values.pop("methods", None), values.pop("out", None)
     chosen = {"model": model, "client_model": pairs("--client-model", client_model, "zurich=mlp:32")}
+    if options["optimizer"] not in (None, values.get("optimizer", "sgd")) and values.get("lr") and not options["lr"]:
+        raise InputError(f"{config} has an lr for another optimizer than {options['optimizer']}. Give --lr too.")
     values |= given(options, RunOptions) | {name: value for name, value in chosen.items() if value}
     parse_settings(values)  # before a slow import or read
     folder = RunFolder(out or named_out or _new_folder(Path(source).name.partition(".")[0]))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from tailorfed.core.keys import KeyedDropout, seeded_torch
 from tailorfed.core.weights import Weights
+from tailorfed.errors import InputError
 
 
 class Pass(NamedTuple):
@@ -40,11 +41,15 @@ class Architecture:
         self._norms = [layer for layer in self._module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
         self._mode: tuple[bool, bool] | None = None
         self._features = example
-        self._module.get_submodule(self.head_layers[0]).register_forward_pre_hook(self._keep_features)
+        if self.head_layers[0] not in self.initial:  # a bare parameter has no input to show
+            self._module.get_submodule(self.head_layers[0]).register_forward_pre_hook(self._keep_features)
         probe = KeyedDropout(torch.zeros((), dtype=torch.int64, device=example.device))
         with seeded_torch(0), torch.no_grad(), probe:
             self.run(self.initial.only(self.trainable), self.initial.without(self.trainable), example, train=True)
         self._has_dropout = probe.draws > 0  # watching for it costs time, so other models are spared
+        for name, before in module.named_buffers():
+            if name not in self.initial and not before.is_meta and not before.equal(self._module.get_buffer(name)):
+                raise InputError(f"The model changes its buffer {name!r}, which is not saved. Make it persistent.")
 
     def _index_tensors(self) -> tuple[Weights, frozenset[str], frozenset[str], frozenset[str]]:
         stored = self._module.state_dict(keep_vars=True)
@@ -67,7 +72,7 @@ class Architecture:
                         changing.add(name)
                     elif tensor.requires_grad:
                         trainable.add(name)
-                    if in_head:
+                    if in_head or full_name in self.head_layers:
                         head.add(name)
         return Weights(initial), frozenset(trainable), frozenset(changing), frozenset(head)
 

@@ -33,7 +33,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
 
 class DataOptions(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     client: Name = Field(default=None, description="The column that says whose row it is")
     target: Name = Field(default=None, description="The column to predict")

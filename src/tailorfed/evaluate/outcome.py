@@ -37,6 +37,9 @@ class Outcome:
     # What the method shows of itself. "collaboration" is [clients, clients]: how much row i takes from column j.
     pictures: dict[str, np.ndarray] = field(default_factory=dict)
 
+    def is_final(self, rounds: int | None) -> bool:
+        return self.error is not None or self.rounds == rounds
+
 
 @dataclass(frozen=True)
 class Repeat:

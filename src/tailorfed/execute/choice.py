@@ -14,6 +14,19 @@ from tailorfed.execute.native.backend import NativeBackend
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.execute.stacked import StackedBackend
 
+_allowed_threads = [1]  # by the executors that are running
+
+
+@contextmanager
+def on_all_threads() -> Iterator[None]:
+    """For large work between rounds, while the executor's own threads are idle."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(before, _allowed_threads[-1]))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
 
 def check_device(name: str) -> None:
     try:
@@ -39,8 +52,10 @@ def start_executor(kind: str, device: str = "cpu", threads: int | None = None) -
         executor = FastExecutor(NativeBackend(threads or before) if is_native else StackedBackend())
     # The native backend gives each core a client, and PyTorch's own threads would only compete with that.
     torch.set_num_threads(1 if is_native else threads or before)
+    _allowed_threads.append(threads or before)
     try:
         yield executor
     finally:
+        _allowed_threads.pop()
         executor.close()
         torch.set_num_threads(before)

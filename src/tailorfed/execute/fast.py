@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from tailorfed.core.stack import Stack
@@ -12,7 +14,7 @@ from tailorfed.execute.reference import run_job
 from tailorfed.execute.step_graph import StepGraph, agrees, ignores_padding, trace_step, trial_job
 from tailorfed.execute.trace import UntraceableError
 
-_MOST_STEPS = 64
+_MOST_STEPS = 512  # kept at once
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,12 @@ class FastExecutor:
         by_row = [(rows.shape[1:], rows.dtype) for rows in (*job.examples, job.entries) if rows is not None]
         shapes = (job.work.layout, job.work.kinds(), job.down.layout, job.down.kinds(), *by_row)
         key = (phase.step, job.context, phase.per_row, phase.batches, width, shapes)
+        if isinstance(phase.step, partial) or (inspect.isfunction(phase.step) and "<" in phase.step.__qualname__):
+            self._fall_back("it is a closure, which may differ from one round to the next")
+            return None
         if key not in self._steps:
-            if len(self._steps) >= _MOST_STEPS * (1 + len({known[1] for known in self._steps})):  # type: ignore[index]
-                self._fall_back("its shapes or its step keep changing")
-                return None
+            if len(self._steps) >= _MOST_STEPS:
+                del self._steps[next(iter(self._steps))]
             try:
                 self._steps[key] = self._prepare(job, width)
             except Exception as error:  # a failure to compile must never fail a run

@@ -182,6 +182,8 @@ def _refuse_unfixed(op: Any) -> None:
         raise UntraceableError("it branches on a tensor's values, or reads them in Python")
     if torch.Tag.dynamic_output_shape in op.tags and name != "index":
         raise UntraceableError(f"the shape of {name} depends on the data")
+    if "rnn" in name:
+        raise UntraceableError("it has a recurrent layer")
     if name.startswith("as_strided") or name in ("set_", "resize_", "cudnn_batch_norm"):
         raise UntraceableError(f"it uses {name}")
 

@@ -16,6 +16,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models.build import ModelSpec, build_architecture, is_builtin
 from tailorfed.models.layer_list import describe_layers
+from tailorfed.models.probe import behaves_as, behaviour
 
 Models: TypeAlias = ModelSpec | Sequence[ModelSpec] | Mapping[str, ModelSpec]
 
@@ -65,6 +66,7 @@ def build_for(spec: ModelSpec, schema: Schema, *, seed: int, head: Sequence[str]
         if isinstance(spec, str) and is_builtin(spec):
             raise InputError(f"The model {spec!r} takes numbers, not tokens. Give your own, or leave out --tokens.")
         example = torch.zeros(shape, dtype=torch.int64)
+        example[1] = 1
     else:
         example = torch.randn(shape, generator=generator)
     return build_architecture(spec, example.to(device), schema.outputs, seed=seed, head=head)
@@ -73,4 +75,13 @@ def build_for(spec: ModelSpec, schema: Schema, *, seed: int, head: Sequence[str]
 def record_model(spec: ModelSpec, model: Architecture) -> dict[str, Any]:
     """What a run folder keeps of a model, to make it again."""
     name = name_of(spec)
-    return {"name": name, "layers": None if is_builtin(name) else describe_layers(model.module())}
+    layers = None if is_builtin(name) else describe_layers(model.module())
+    return {"name": name, "layers": layers, "behaviour": behaviour(model)}
+
+
+def check_same_model(model: Architecture, recorded: Mapping[str, Any]) -> None:
+    if not behaves_as(model, recorded["behaviour"]):
+        raise InputError(
+            f"The model is not the one that was trained: it computes something else than {recorded['name']} did. "
+            f"Put its code back as it was, or start a new run."
+        )

@@ -120,11 +120,9 @@ class Comparison:
         settings, entries = self.settings, setup.entries
         places = {label: folder.method(list(entries), label, number) for label in entries}
         stored = {label: load_outcome(place.outcome) for label, place in places.items()}
-        outcomes = {label: own for label, own in stored.items() if own and (own.error or own.rounds == settings.rounds)}
+        outcomes = {label: own for label, own in stored.items() if own and own.is_final(settings.rounds)}
         for labels in sweeps(entries, settings):
-            train_together(
-                [(entries[label], places[label]) for label in labels if label not in outcomes], settings, display
-            )
+            train_together([(entries[label], places[label]) for label in labels], settings, display)
         for label in [label for label in entries if label not in outcomes]:
             title = f"{label} (repeat {number + 1})" if settings.repeats > 1 else label
             outcomes[label] = outcome = self._train_one(entries[label], places[label], title, display, not number)

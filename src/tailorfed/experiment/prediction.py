@@ -6,6 +6,7 @@ import csv
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
@@ -45,6 +46,12 @@ def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
     return [number[name] if name in number else loosely[client_key(name)] for name in names]
 
 
+def client_of_file(path: Path, clients: Sequence[str]) -> int | None:
+    """The client that a file is named after, as in a folder with a table for each."""
+    names = [name for name in (path.stem, Path(path.stem).stem) if name in clients]
+    return clients.index(names[0]) if names else None
+
+
 def predict(
     rows: NewRows,
     client: int | None,
@@ -58,6 +65,8 @@ def predict(
     for mine in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(order) else ():
         architecture, weights = model_of(int(owners[mine[0]]))
         outputs[mine] = architecture.outputs(weights, torch.from_numpy(rows.x[mine])).double()
+    for row in (~outputs.isfinite()).nonzero()[:1, 0].tolist():
+        raise InputError(f"The prediction for row {row + 1} is not a finite number. Check the row for extreme values.")
     is_classes = schema.task == "classification"
     values = outputs.softmax(dim=1) if is_classes else outputs * schema.target_scale + schema.target_mean
     return Predictions(np.array(clients, dtype=object)[owners], values.numpy(), rows.names)
@@ -68,7 +77,7 @@ def _owners(rows: NewRows, clients: Sequence[str], schema: Schema) -> np.ndarray
         if len(clients) == 1:
             return np.zeros(len(rows.x), int)
         column = f" in a column {schema.client_column!r}" if schema.client_column else ""
-        raise InputError(f"The rows do not name their client{column}. Say whose they are, as in --client {clients[0]}.")
+        raise InputError(f"The rows do not name their client{column}. Say whose they are with --client NAME.")
     names, first, inverse = np.unique(rows.client.astype(str), return_index=True, return_inverse=True)
     if len(names) and names[0] == "":
         raise InputError(f"Row {first[0] + 1} of the data names no client. Fill it in, or give --client for all rows.")

@@ -13,7 +13,7 @@ import numpy as np
 
 from tailorfed.core.method import Method
 from tailorfed.errors import InputError
-from tailorfed.experiment.client_models import record_model
+from tailorfed.experiment.client_models import check_same_model, record_model
 from tailorfed.experiment.comparison import Comparison
 
 # These may differ when a run goes on, since they change where and how long it runs but not what it computes.
@@ -31,6 +31,7 @@ _FREE_SETTINGS = {
     "model",
     "client_model",
 }
+_INITIAL = "initial weights"  # they matter only to what has not begun to train
 
 
 def versions() -> dict[str, str]:
@@ -71,7 +72,7 @@ def _fingerprints(comparison: Comparison) -> dict[str, str]:
         "data": comparison.data.fingerprint,
         "split": _digest(array for rows in splits for array in (rows.offsets, rows.y)),
         "public rows": _digest(array for array in first.public or () if array is not None),
-        "model": _digest([comparison.model_of, *initial]),
+        _INITIAL: _digest(initial),
     }
 
 
@@ -84,10 +85,14 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
 
 def check_unchanged(comparison: Comparison, stored: dict[str, Any]) -> list[str]:
     """Refuses a run that is no longer the stored one. Returns warnings."""
-    for name, fingerprint in _fingerprints(comparison).items():
-        if stored["fingerprints"][name] != fingerprint:
-            what = "model, or its initial weights," if name == "model" else name
-            raise InputError(f"The {what} changed since the run began. Put back what it had, or start a new run.")
+    changed = [name for name, own in _fingerprints(comparison).items() if stored["fingerprints"][name] != own]
+    for name in changed:
+        if name != _INITIAL:
+            raise InputError(f"The {name} changed since the run began. Put back what it had, or start a new run.")
+    if comparison.model_of.tolist() != stored["model_of_client"]:
+        raise InputError("The clients have other models than when the run began. Give the same, or start a new run.")
+    for model, recorded in zip(comparison.first.models, stored["models"], strict=True):
+        check_same_model(model, recorded)
     now = _fixed_settings(comparison)
     for name, then in stored["settings"].items():
         if not _still(then, now.get(name)):
@@ -95,7 +100,10 @@ def check_unchanged(comparison: Comparison, stored: dict[str, Any]) -> list[str]
                 f"The run began with {name} = {then!r}, not {now.get(name)!r}. Set it back, or start anew."
             )
     moved = [f"{name} {old}" for name, old in stored["versions"].items() if versions().get(name) != old]
-    return [f"The run began with {', '.join(moved)}. It goes on, but rounding may differ."] if moved else []
+    warnings = [f"The run began with {', '.join(moved)}. It goes on, but rounding may differ."] if moved else []
+    return warnings + ["The model's initial weights are new, and what has not trained yet starts from them."] * len(
+        changed
+    )
 
 
 def _still(then: Any, now: Any) -> bool:

@@ -19,7 +19,7 @@ def read_results(folder: RunFolder) -> dict[str, Any]:
         rounds = tomllib.loads(folder.settings.read_text(encoding="utf-8")).get("rounds")
     except (OSError, ValueError) as error:
         raise damaged(folder.settings, error) from None
-    results = read_json(folder.results, FORMAT) if folder.results.exists() else None
+    results = read_json(folder.results, FORMAT, ["run", "methods"]) if folder.results.exists() else None
     if results is None or results["run"]["rounds"] != rounds:
         raise InputError(f"The run in {folder.path} is not finished. Finish it with `tailorfed resume {folder.path}`.")
     return results

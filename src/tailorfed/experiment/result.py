@@ -21,7 +21,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.evaluate.table import results_table
 from tailorfed.experiment import prediction, roster
-from tailorfed.experiment.client_models import ClientModels, Models, build_for
+from tailorfed.experiment.client_models import ClientModels, Models, build_for, check_same_model
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.reporting import read_results
 from tailorfed.experiment.settings import parse_settings, read_toml
@@ -105,6 +105,8 @@ class Result:
         label = self._label(method)
         number = None if client is None else self._client_number(client)
         new = read_new_rows(rows, self._schema)
+        if number is None and new.client is None and isinstance(rows, str | os.PathLike):
+            number = prediction.client_of_file(Path(rows), self.clients)
         Display(quiet=False).say(new.notes)
         return prediction.predict(new, number, self.clients, self._schema, lambda one: self._model(one, label))
 
@@ -139,6 +141,7 @@ class Result:
         if not self._specs and stored["layers"]:
             spec = lambda: build_layers(stored["layers"])  # noqa: E731
         model = build_for(spec, self._schema, seed=settings.seed, head=settings.head)
+        check_same_model(model, stored)
         if not entry["changes_model"]:
             return model
         described = settings.methods[list(self._manifest["methods"]).index(label)]

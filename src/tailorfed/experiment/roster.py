@@ -61,6 +61,8 @@ def with_baselines(methods: list[Method], *, shared_model: bool) -> list[Method]
 
 def apply_settings(methods: list[Method], changes: Mapping[str, Any]) -> list[Method]:
     """`changes` maps "ditto.lam" to a value. A list of values gives one variant of the method for each."""
+    if not isinstance(changes, Mapping):
+        raise InputError(f"set takes a dict such as {{'ditto.lam': 0.1}}, not {changes!r}.")
     by_method: dict[str, dict[str, list[Any]]] = {}
     names = [method.name for method in methods]
     for key, value in changes.items():

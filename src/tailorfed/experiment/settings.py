@@ -24,7 +24,7 @@ def _listed(value: Any) -> Any:
 class RunOptions(BaseModel):
     """The options of `tailorfed run` that are plain values."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     head: Names = Field((), description="The model's layers that form its head; by default the last with weights")
     rounds: int | None = Field(None, ge=1, le=10**7, description="Rounds of training; by default 30 to 100, by size")
@@ -58,7 +58,7 @@ class RunOptions(BaseModel):
 
 class Settings(RunOptions):
     source: str | None = None  # None for data in memory
-    data: DataOptions = DataOptions()
+    data: DataOptions = Field(default_factory=DataOptions)
     model: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] = ("mlp",)  # dealt out in turn
     client_model: dict[str, str] = {}
     methods: tuple[dict[str, Any], ...] = ()  # each has "name", and settings

@@ -18,10 +18,11 @@ from tailorfed.experiment.display import Display
 from tailorfed.experiment.settings import Settings
 from tailorfed.runtime.faults import NOT_THE_METHODS
 from tailorfed.runtime.holdings import PublicRows, hold
-from tailorfed.runtime.side_by_side import SideBySide, float_settings
+from tailorfed.runtime.side_by_side import SideBySide, differing_settings, float_settings
 from tailorfed.runtime.worker import wave_size
 from tailorfed.schedule.synchronous import Synchronous, run_rounds
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
+from tailorfed.store.outcomes import load_outcome
 from tailorfed.store.run_folder import MethodFolder
 
 
@@ -58,18 +59,23 @@ def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
 
 
 def train_together(members: Sequence[tuple[Entry, MethodFolder]], settings: Settings, display: Display) -> None:
+    varied = differing_settings([entry.plan for entry, _ in members])  # of them all, so that rounding stays the same
     by_round = defaultdict(list)  # a kill between two commits leaves variants at different rounds
     for entry, place in members:
+        if (outcome := load_outcome(place.outcome)) and outcome.is_final(settings.rounds):
+            continue
         place.path.mkdir(parents=True, exist_ok=True)
         with closing(Checkpoint(place.checkpoint)) as checkpoint:
             by_round[(checkpoint.progress or {}).get("round", 0)].append((entry, place))
     by_round.pop(settings.rounds, None)
     for remaining in by_round.values():
-        while remaining and (failed := _advance(remaining, settings, display)) is not None:
+        while remaining and (failed := _advance(remaining, varied, settings, display)) is not None:
             remaining = [member for number, member in enumerate(remaining) if number not in failed]
 
 
-def _advance(members: Sequence[tuple[Entry, MethodFolder]], settings: Settings, display: Display) -> set[int] | None:
+def _advance(
+    members: Sequence[tuple[Entry, MethodFolder]], varied: Sequence[str], settings: Settings, display: Display
+) -> set[int] | None:
     """Returns the members to leave out if it stopped early. The others then stand at their last checkpoint."""
     assert settings.metric and settings.rounds and settings.eval_every
     first, plans, at_fault = members[0][0], [entry.plan for entry, _ in members], set(range(len(members)))
@@ -80,7 +86,7 @@ def _advance(members: Sequence[tuple[Entry, MethodFolder]], settings: Settings, 
         schedules: list[Synchronous] = []
         holdings = hold(first.federation, first.public, settings.device)
         together = SideBySide(
-            plans, holdings, checkpoints, executor, lambda: [own.next_downlink() for own in schedules]
+            plans, holdings, checkpoints, executor, lambda: [own.next_downlink() for own in schedules], varied
         )
         try:
             for plan, runtime, checkpoint in zip(plans, together.runtimes, checkpoints, strict=True):

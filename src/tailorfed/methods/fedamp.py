@@ -105,8 +105,10 @@ class FedAMP(MessagePassing):
         pairs = others & others.T
         # Distances do not change under a shift, and after it the products lose less to rounding. The centre is a
         # typical model, since one far-off model would drag the mean away from all the others.
-        centred = (models - models[models.norm(dim=1).median(dim=0).indices]).double()
-        products = centred @ centred.T
+        centred = models - models[models.norm(dim=1).median(dim=0).indices]
+        sizes = torch.linalg.vector_norm(centred, torch.inf, dim=1, keepdim=True).clamp(min=1e-30)
+        centred /= sizes  # so that no product overflows
+        products = (centred @ centred.T).double() * (sizes.double() * sizes.double().T)
         distances = (products.diag()[:, None] + products.diag() - 2 * products).clamp(min=0)
         sigma = self.sigma or max(self.width * float(distances[pairs].median()) if pairs.any() else 1.0, 1e-30)
         scale = 1 / int(others.any(dim=0).sum().clamp(min=1)) if self.alpha is None else self.alpha / sigma

@@ -35,7 +35,7 @@ class FedCP(Method):
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         module, layer = model.module(), model.head_layers[0]
-        head = module.get_submodule(layer)
+        head = dict(module.named_modules()).get(layer)
         if len(model.head_layers) > 1 or type(head) is not nn.Linear:
             raise InputError(f"fedcp needs one linear layer as the head, and {layer!r} is not. Name one with --head.")
         if head.in_features > _MOST_FEATURES:

@@ -18,7 +18,7 @@ GRID = "#e8ebee"
 ACCENT = "#3d5a73"
 SHADES = [[0, "#f4f7f9"], [0.4, "#8fb0c9"], [1, "#16324a"]]
 MOST_NAMED = 30  # beyond this many clients, an axis carries no names
-TICK_LENGTH = 16
+TICK_LENGTH = 22
 HOVER_LENGTH = 40
 
 

@@ -43,7 +43,7 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
     console.print()
     for name, method in results["methods"].items():
         if method["status"] != "ok":
-            console.print(Text(visible(f"{name} failed: {one_line(method['error'])}"), "red"))
+            console.print(Text(visible(f"{name} failed. {one_line(method['error'])}"), "red"))
     for warning in results["warnings"]:
         console.print(Text(visible(f"Warning: {one_line(warning)}"), "yellow"))
     console.print(Text(visible(verdict(results)), "bold"))

@@ -32,7 +32,7 @@ class DivergedError(ArithmeticError):
 def method_error(method: str, client: str | None, round: int, cause: BaseException) -> MethodError:
     place = "on the server" if client is None else f"at client {client!r}"
     reason = str(cause) if isinstance(cause, DivergedError) else f"{type(cause).__name__}: {cause}"
-    return MethodError(f"{method} failed in round {round} {place}: {reason}")
+    return MethodError(f"{method} stopped in round {round} {place}: {reason}")
 
 
 @contextmanager

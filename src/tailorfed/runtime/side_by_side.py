@@ -28,6 +28,11 @@ def float_settings(plan: Plan) -> dict[str, float]:
     return own | {"lr": plan.training.lr}
 
 
+def differing_settings(plans: Sequence[Plan]) -> list[str]:
+    values = list(map(float_settings, plans))
+    return [name for name in values[0] if len({own[name] for own in values}) > 1]
+
+
 class SideBySide:
     """Whichever variant first asks for a round gets it done for all, and the others find their share waiting."""
 
@@ -38,11 +43,11 @@ class SideBySide:
         checkpoints: Sequence[Checkpoint],
         executor: Executor,
         downlinks: Callable[[], Sequence[Downlink]],
+        varied: Sequence[str],
     ) -> None:
         self._clients, self._count, self._downlinks = len(holdings.clients), len(plans), downlinks
         self._uplink = plans[0].method.uplink
         values = list(map(float_settings, plans))
-        varied = [name for name in values[0] if len({own[name] for own in values}) > 1] or ["lr"]
         like = next(tensor for tensor in plans[0].models[0].initial.values() if tensor.is_floating_point())
         self._settings = {name: like.new_tensor([own[name] for own in values]) for name in varied}
         method = Variants(method=plans[0].method, varied=tuple(varied))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,15 +13,19 @@ import torch
 from tailorfed.core import keys
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.core.tree import size_in_bytes
+from tailorfed.core.uplink import Each
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome
+from tailorfed.execute.choice import on_all_threads
 from tailorfed.runtime.contract import Downlink, ModelSink, Runtime
 from tailorfed.runtime.faults import on_server, settled
 from tailorfed.store.checkpoint import Checkpoint
 
 SAVE_SECONDS = 1.0  # at least this long between checkpoints
 _SAVE_SHARE = 0.05  # and at most this share of the time spent on them
+_LARGE_SERVER_BYTES = 2**25  # of uploads; on less, threads cost the server more than they gain
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Progress:
 
 
 class Synchronous:
-    """Trains one method, going on from whatever the checkpoint holds. `time_share` of the time that passes is its own."""
+    """Trains one method, going on from what the checkpoint holds. `time_share` of the passing time is its own."""
 
     def __init__(
         self,
@@ -51,6 +56,9 @@ class Synchronous:
         self._trainable = np.flatnonzero(federation.train.sizes)
         self._validating = np.flatnonzero(federation.val.sizes).tolist()
         self._since = time.perf_counter()
+        sees_each = any(isinstance(rule, Each) for rule in plan.method.uplink.values())
+        is_large = sees_each and plan.problem.clients * size_in_bytes(plan.models[0].initial) > _LARGE_SERVER_BYTES
+        self._threads: Callable[[], AbstractContextManager[None]] = on_all_threads if is_large else nullcontext
         self.progress = Progress()
         if stored := checkpoint.progress:
             self.progress = Progress(**stored)
@@ -82,7 +90,7 @@ class Synchronous:
         training = self._trainable.tolist() if method.trains_unsampled() else cohort
         server = self._checkpoint.server(progress.round)
         replies = self._runtime.train(round, training, cohort, self._downlink(server, round))
-        with on_server(method.name, round):
+        with on_server(method.name, round), self._threads():
             server = settled(method.update(server, replies.combined(), self._plan.server_context(round)))
         self._checkpoint.put_server(round, server)
         progress.round = round
@@ -144,7 +152,7 @@ class Synchronous:
         method, context = self._method, self._plan.server_context(round)
 
         def each(clients: Sequence[int]) -> Record:
-            with on_server(method.name, round):
+            with on_server(method.name, round), self._threads():
                 return method.send_each(server, torch.tensor(clients), context)
 
         with on_server(method.name, round):

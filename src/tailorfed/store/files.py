@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,14 @@ def write_json(path: Path, content: Any, *, indent: int | None = 1) -> None:
     write_atomically(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
 
 
-def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+def read_json(path: Path, newest_format: int, keys: Sequence[str]) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError) as error:
         raise damaged(path, error) from None
     check_format(content.get("format") if isinstance(content, dict) else None, newest_format, path)
+    if absent := [key for key in keys if key not in content]:
+        raise damaged(path, f"it has no {absent[0]!r}")
     return content
 
 

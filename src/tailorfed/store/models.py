@@ -67,7 +67,7 @@ class ModelWriter:
 class ModelReader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._index = read_json(folder / "index.json", FORMAT)
+        self._index = read_json(folder / "index.json", FORMAT, ["models", "model_of_client"])
 
     def weights(self, client: int) -> Weights:
         tensors = {}

@@ -64,7 +64,7 @@ class RunFolder:
             runs = [str(found.parent) for found in sorted(parent.glob("*/run.json"))]
             hint = did_you_mean(str(self.path), runs) if runs else "Give the folder that `tailorfed run` wrote."
             raise InputError(f"{self.path} is not a run folder: it has no run.json. {hint}")
-        return read_json(self.manifest, FORMAT)
+        return read_json(self.manifest, FORMAT, ["fingerprints", "schema", "clients", "models", "methods"])
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -80,6 +80,10 @@ class ColumnReader:
             return "date"
         return "number" if self._are_numbers_with_slips(name, numbers) else "category"
 
+    def holds_only_words(self, name: str) -> bool:
+        texts = [] if self._has_numbers(name) else self.cells(name).texts.to_pylist()
+        return bool(texts) and not any(letter.isdecimal() for text in texts for letter in text)
+
     def read(self, kinds: dict[str, Kind]) -> dict[str, Any]:
         """float64, datetime64 or Categorical per column. Columns read together settle each other's unclear values."""
         for name, kind in kinds.items():

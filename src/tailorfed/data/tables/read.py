@@ -183,6 +183,8 @@ def _time_kind(reader: ColumnReader, name: str) -> Kind:
     kind = reader.infer_kind(name)
     if kind in ("number", "date"):
         return kind
+    if reader.holds_only_words(name):
+        raise InputError(f"--time needs dates or numbers, but column {shown(name)} holds words. Name another column.")
     return "number" if reader.cells(name).text_at(0).isdecimal() else "date"
 
 

@@ -65,6 +65,8 @@ def find_goal(raw: RawTable, target: str) -> Goal:
 def target_kind(reader: ColumnReader, goal: Goal, task: Task | None, forced: Kind | None) -> Kind:
     if goal.comparison in ("==", "!=") and not _NUMBER.fullmatch(goal.value):
         return "category"
+    if task == "regression" and not goal.comparison and reader.holds_only_words(goal.column):
+        raise InputError(f"--task regression needs numbers, but column {shown(goal.column)} holds words. Leave it out.")
     if goal.comparison or task == "regression" or forced == "number":
         return "number"
     if forced:

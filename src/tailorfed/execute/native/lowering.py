@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,10 +16,8 @@ from tailorfed.execute.native.expression import (
     CHANNELS_LAST,
     Buffer,
     Instruction,
-    Load,
     Stored,
     TorchCall,
-    dense_strides,
 )
 from tailorfed.execute.native.rules import RULES
 from tailorfed.execute.native.terms import Builder, Term
@@ -94,10 +93,12 @@ def _call_torch(builder: Builder, node: Node, args: Any, kwargs: Any) -> list[Te
     reads: list[Buffer] = []
 
     def in_memory(term: Term) -> Stored:
-        is_image = len(term.shape) == 4 and "convolution" in node.op.name()
-        stored = (term.laid_out(CHANNELS_LAST) if is_image else term).in_memory()
-        if any(size > 1 and not stride for size, stride in zip(term.shape, stored.load.strides, strict=True)):
-            stored = term.copy().in_memory()  # not every operation takes a broadcast view
+        # Some backward operations assume that their operands share one layout, so each gets a standard one.
+        name = node.op.name()
+        is_image = len(term.shape) == 4 and ("convolution" in name or "max_pool2d" in name)
+        is_transposed = name.endswith("mm") and term.transpose().is_laid_out(range(len(term.shape)))
+        order = CHANNELS_LAST if is_image else range(len(term.shape))
+        stored = (term if is_transposed else term.laid_out(order)).in_memory()
         reads.append(stored.buffer)
         return stored
 
@@ -134,10 +135,8 @@ def view_of(memory: Tensor, stored: Stored) -> Tensor:
 
 
 def _fills_own_buffer(term: Term, order: Sequence[int]) -> bool:
-    load = term.expression
-    if not isinstance(load, Load) or load.buffer is None or load.buffer.constant is not None:
-        return False
-    return load.strides == dense_strides(term.shape, order) and load.buffer.size == torch.Size(term.shape).numel()
+    buffer = term.load.buffer if term.is_laid_out(order) else None
+    return buffer is not None and buffer.constant is None and buffer.size == math.prod(term.shape)
 
 
 def _needed(instructions: list[Instruction], wanted: set[Buffer]) -> list[Instruction]:

@@ -103,11 +103,13 @@ class Term:
         self.builder.instructions.append(Kernel(self.shape, target.load, expression))
         return target
 
-    def laid_out(self, order: Sequence[int]) -> Term:
-        """In memory without gaps, with its axes in `order`; copied only if it is not so already."""
+    def is_laid_out(self, order: Sequence[int]) -> bool:
+        """Whether it is in memory without gaps, with its axes in `order`."""
         load = self.expression
-        is_so = isinstance(load, Load) and load.buffer and load.strides == dense_strides(self.shape, order)
-        return self if is_so else self.copy(order)
+        return isinstance(load, Load) and load.buffer is not None and load.strides == dense_strides(self.shape, order)
+
+    def laid_out(self, order: Sequence[int]) -> Term:
+        return self if self.is_laid_out(order) else self.copy(order)
 
     def assign(self, values: Term) -> None:
         """Fill this view of a buffer that nothing has read yet."""

@@ -28,7 +28,7 @@ def connected(address: str | None, cpus: int | None = None) -> Iterator[None]:
     try:
         ray = importlib.import_module("ray")
     except ImportError:
-        raise InputError("--runtime ray needs Ray. Install it with: pip install 'tailorfed[ray]'") from None
+        raise InputError("--runtime ray needs Ray. Run: pip install ray (the extra 'ray').") from None
     if ray.is_initialized():
         yield
         return

@@ -1,0 +1,104 @@
+"""Trying a module on a few made-up rows: is it fit to train, where is its head, and is it the one of a stored run?"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from tailorfed.core import keys
+from tailorfed.core.architecture import Architecture
+from tailorfed.errors import InputError
+
+
+def check_module(module: nn.Module, example: Tensor, outputs: int) -> None:
+    """This also sizes lazy layers."""
+    rows, result = len(example), _predict(module, example)
+    if result.shape != (rows, outputs) and not (outputs == 1 and result.shape == (rows,)):
+        wanted = "one number" if outputs == 1 else f"one logit for each of the {outputs} classes"
+        raise InputError(f"The model gives {list(result.shape[1:])} values a row, but the task needs {wanted}.")
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise InputError("The model has no parameters to train. Set requires_grad on some.")
+    if outputs > 1 and (result >= 0).all() and torch.allclose(result.sum(1), result.new_ones(rows), atol=1e-5):
+        raise InputError("The model returns probabilities, but training needs logits. Remove its last softmax.")
+    if not _same(result, _predict(module, example)):
+        raise InputError(
+            "The model gives different answers to the same rows in evaluation mode, so its scores would not be those "
+            "of its predictions. Give functional dropout `training=self.training`, and add noise only in training."
+        )
+    if not _same(result[1], _predict(module, example[[1] * rows])[1]):
+        raise InputError(
+            "In evaluation mode the model's answer for a row depends on the other rows. Rows are its first axis: "
+            "give recurrent and attention layers batch_first=True, and batch norm its running statistics."
+        )
+
+
+def _predict(module: nn.Module, example: Tensor) -> Tensor:
+    try:
+        with torch.no_grad():
+            result = module.eval()(example.clone())
+    except Exception as error:
+        raise InputError(
+            f"The model cannot take this data, whose rows have the shape {list(example.shape[1:])}: "
+            f"{type(error).__name__}: {error}. A factory with the argument `inputs` or `input_shape` is told the size."
+        ) from error
+    if not isinstance(result, Tensor):
+        raise InputError(f"The model returns a {type(result).__name__}. It must return one tensor, a row for each row.")
+    return result
+
+
+def _same(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
+    scale = float(first.nan_to_num().abs().max())
+    return first.shape == second.shape and torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+class _UseOrder(TorchFunctionMode):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self._parameters = {id(parameter) for parameter in module.parameters()}
+        self.used: list[Tensor] = []
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor | tuple) and not isinstance(result, torch.Size):
+            given = [item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])]
+            self.used += [item for item in given if id(item) in self._parameters]
+        return result
+
+
+def find_head(module: nn.Module, example: Tensor) -> str:
+    """The layer of the last weight matrix to be used, or that matrix itself if its layer has other layers inside."""
+    with _UseOrder(module) as order:
+        _predict(module, example)
+    last = next((tensor for tensor in reversed(order.used) if tensor.dim() > 1), order.used[-1] if order.used else None)
+    names = [name for name, tensor in module.named_parameters(remove_duplicate=False) if tensor is last]
+    if not names:
+        return ""
+    if "parametrizations." in names[-1]:
+        return names[-1].partition("parametrizations.")[0].rstrip(".")
+    owner = names[-1].rpartition(".")[0]
+    has_layers = any(list(layer.parameters()) for layer in module.get_submodule(owner).children())
+    return names[-1] if has_layers else owner
+
+
+def behaviour(model: Architecture) -> list[float]:
+    """Outputs for fixed weights and inputs. They change when the model's code does, whatever its initial weights."""
+
+    def made_up(like: Tensor, draw: int) -> Tensor:
+        if not like.is_floating_point():
+            return like
+        values = keys.uniform(torch.tensor(0, device=like.device), draw, like.shape, like.dtype)
+        return (values - 0.5) * 3 / math.sqrt(max(like[0].numel(), 1)) if like.dim() > 1 else 0.2 + 0.3 * values
+
+    weights = model.initial | {name: made_up(own, draw) for draw, (name, own) in enumerate(model.initial.items())}
+    example = made_up(model.example, -1)
+    example = example * math.sqrt(example[0].numel()) if example.is_floating_point() else example
+    return model.outputs(weights, example)[:, :8].nan_to_num().flatten().tolist()
+
+
+def behaves_as(model: Architecture, stored: Sequence[float]) -> bool:
+    return _same(torch.tensor(stored), torch.tensor(behaviour(model)), tolerance=1e-3)
