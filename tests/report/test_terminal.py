@@ -30,7 +30,7 @@ def test_methods_clients_failures_and_verdict():
         low, high = (f"{100 * end:+.1f}" for end in client["interval"])
         assert row(text, name)[3] == f"{client['test']:.1%}"
         assert row(text, name)[5:8] == [low, "to", high]
-    assert "mocha failed: The loss was not finite in round 3." in text
+    assert "mocha failed. The loss was not finite in round 3." in text
     assert " ".join(text.split()).endswith(verdict(results))
 
 

@@ -214,7 +214,7 @@ def test_a_local_run_goes_on_in_the_programs_own_ray_where_one_method_fails(clus
         ray.shutdown()
     local = tailorfed.run(DATA, methods, **options)
     failure = local.results["methods"].pop("faulty")["error"]
-    assert failure.startswith("faulty failed in round 2 at client")
+    assert failure.startswith("faulty stopped in round 2 at client")
     assert remote.results["methods"].pop("faulty")["error"] == failure
     assert_close_runs(remote, local)
 

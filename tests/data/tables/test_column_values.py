@@ -202,7 +202,7 @@ def test_split_and_time():
     [
         ({"y": [1, 1]}, {}, "nothing to learn"),
         ({"y": [None, None]}, {}, "has no values"),
-        ({"y": ["a", "b"]}, {"task": "regression"}, "'a' in column 'y' is not a number"),
+        ({"y": ["a", "b"]}, {"task": "regression"}, "regression needs numbers, but column 'y' holds words"),
         ({"y": [1.5, np.inf, 2]}, {}, "no finite number"),
         ({"y": np.arange(3000) // 2}, {"task": "classification"}, "limit is 1,000"),
         ({"y": [0, 1]}, {"target": None}, "--target"),
@@ -211,7 +211,7 @@ def test_split_and_time():
         ({"y": [0, 1]}, {"drop": "x"}, "no column left"),
         ({"y": [0, 1]}, {"text": "x", "numeric": "x"}, "only one of"),
         ({"s": ["train", "later"]}, {"split_column": "s"}, "index 1.*'later'"),
-        ({"t": ["spring", "autumn"]}, {"time": "t"}, "'spring' in column 't' is not a date"),
+        ({"t": ["spring", "autumn"]}, {"time": "t"}, "dates or numbers, but column 't' holds words"),
     ],
 )
 def test_refusals(columns, options, message):
