@@ -77,7 +77,7 @@ def demo(out: Out = None) -> None:
     from tailorfed.data.loading import load
     from tailorfed.experiment import running
 
-    data = load("digits", partition="dirichlet:0.5+shift:0.5", clients=12)
+    data = load("digits", partition="dirichlet:0.5+shift:0.2", clients=12)
     with _resumable(folder):
         _conclude(running.run(data, ["fedavg-ft", "ditto", "fedper", "pfedme", "fedamp"], out=folder.path))
 
