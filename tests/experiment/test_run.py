@@ -277,3 +277,13 @@ def test_results_json_has_the_promised_keys(everything):
     assert (results["format"], results["metric"], ditto["status"]) == (1, "accuracy", "ok")
     assert ditto["test"].keys() >= {"pooled", "mean", "worst_tenth"}
     assert sum(client[count] for client in ditto["clients"].values() for count in ("n_train", "n_val", "n_test")) == 300
+
+
+def test_threads_share_a_model_whose_short_batches_run_on_the_reference():
+    generator = np.random.default_rng(0)
+    data = tailorfed.load({str(n): (x := generator.normal(size=(n, 4)), x[:, 0] > 0) for n in range(60, 90)})
+    model = nn.Sequential(nn.Linear(4, 128), nn.BatchNorm1d(128), nn.GELU(), nn.Dropout(0.2), nn.Linear(128, 2))
+    options = {"model": model, "rounds": 6, "epochs": 2, "baselines": False, "quiet": True}
+    alone, shared = (tailorfed.run(data, "ditto", threads=threads, **options) for threads in (1, 4))
+    assert shared.results["methods"]["ditto"]["status"] == "ok"
+    assert_same_run(alone, shared)

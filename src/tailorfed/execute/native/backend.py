@@ -68,8 +68,8 @@ class NativeBackend:
         start = steps.start
         for end in (start + np.flatnonzero(is_eager[start : steps.stop])).tolist():
             run.run_steps(lane, range(start, end))
-            with self._module_lock:
+            with self._module_lock:  # also over the write: autograd takes one to any lane as a change to its own
                 result = run_steps(run.job, lane, run.work.row(lane), [end])
-            run.overwrite(lane, in_order(result, run.work.layout))
+                run.overwrite(lane, in_order(result, run.work.layout))
             start = end + 1
         run.run_steps(lane, range(start, steps.stop))
