@@ -6,7 +6,7 @@ This only advances the variants' checkpoints. Whatever it leaves undone, each va
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -41,7 +41,7 @@ class _NotCompiledError(Exception):
 
 def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
     """The labels that can train together: one class, settings that differ only in numbers, and one wave for all."""
-    alike: dict[Hashable, list[str]] = defaultdict(list)
+    alike: dict[tuple[type, str], list[str]] = defaultdict(list)
     for label, entry in entries.items() if settings.runtime == "local" and settings.executor == "auto" else ():
         method = entry.plan.method
         # A method that builds its own network may build it from any of its settings.
