@@ -200,7 +200,7 @@ LONG = written([HEADER, *ROWS * 30])
         ("t.csv", CLEAN.replace("sick", "sicko"), "no column 'sick'.*Did you mean 'sicko'"),
         ("t.csv", CLEAN.replace("eye", "x" * 200_000), "over the limit"),
         ("t.csv", bytes(range(256)) * 9, "not a text table"),
-        ("t.csv.gz", gzip.compress(LONG.encode())[:-20], "damaged or cut short"),
+        ("t.csv.gz", gzip.compress(LONG.encode(), mtime=0)[:-20], "damaged or cut short"),
         ("t.xlsx", CLEAN, "not a readable xlsx"),
         ("t.xlsx", b"\xd0\xcf\x11\xe0 old", "old .xls"),
         ("t.parquet", CLEAN, "not a readable Parquet"),
