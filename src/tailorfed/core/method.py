@@ -30,6 +30,8 @@ class Method:
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
     mixed_models: ClassVar[bool] = False  # whether clients may have different architectures
     needs_public: ClassVar[bool] = False
+    needs_pooled: ClassVar[bool] = False  # whether all rows must be in one place, so that no real team can run it
+    sends_samples: ClassVar[bool] = False  # whether replies hold raw rows, to which a member must consent
     most_clients: ClassVar[int | None] = None
 
     lr: float | None = setting(None, "step size for this method alone, in place of the run's", gt=0)

@@ -38,6 +38,10 @@ class RunOptions(BaseModel):
     weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
     clip: float | None = Field(None, ge=0, description="Limit each gradient to this length; 0 for no limit")
     sample: int | None = Field(None, ge=1, description="Clients that take part in a round; by default all")
+    deadline: float | None = Field(None, gt=0, description="Seconds after which a round goes on without the slow")
+    quorum: float | None = Field(
+        None, gt=0, description="Replies that a round needs: a share up to 1, which is all, or a count (0.5)"
+    )
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the split, the initial weights and the batches (0)")
     repeats: int = Field(1, ge=1, le=1000, description="Runs with a new split and seed each, for a paired test (1)")
     metric: str | None = Field(None, description="accuracy, balanced-accuracy, auc, log-loss, rmse or mae")

@@ -4,28 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
-from tailorfed.core import keys
 from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.tree import size_in_bytes
-from tailorfed.core.uplink import Each
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome
-from tailorfed.execute.choice import on_all_threads
 from tailorfed.runtime.contract import Downlink, ModelSink, Runtime
-from tailorfed.runtime.faults import on_server, settled
+from tailorfed.schedule.server import MethodServer, draw_cohort
 from tailorfed.store.checkpoint import Checkpoint
 
 SAVE_SECONDS = 1.0  # at least this long between checkpoints
 _SAVE_SHARE = 0.05  # and at most this share of the time spent on them
-_LARGE_SERVER_BYTES = 2**25  # of uploads; on less, threads cost the server more than they gain
 
 
 @dataclass
@@ -56,17 +48,14 @@ class Synchronous:
         self._trainable = np.flatnonzero(federation.train.sizes)
         self._validating = np.flatnonzero(federation.val.sizes).tolist()
         self._since = time.perf_counter()
-        sees_each = any(isinstance(rule, Each) for rule in plan.method.uplink.values())
-        is_large = sees_each and plan.problem.clients * size_in_bytes(plan.models[0].initial) > _LARGE_SERVER_BYTES
-        self._threads: Callable[[], AbstractContextManager[None]] = on_all_threads if is_large else nullcontext
+        self._server = MethodServer(plan)
         self.progress = Progress()
         if stored := checkpoint.progress:
             self.progress = Progress(**stored)
             self.progress.curve = [CurvePoint(*point) for point in stored["curve"]]
             self.progress.best = CurvePoint(*stored["best"]) if stored["best"] else None
         else:
-            with on_server(self._method.name, 0):
-                checkpoint.put_server(0, settled(self._method.init_server(plan.server_context(0))))
+            checkpoint.put_server(0, self._server.initial())
 
     def run(self, rounds: int, eval_every: int, after_round: Callable[[int], None] = lambda _: None) -> None:
         run_rounds([self], rounds, eval_every, after_round)
@@ -74,14 +63,10 @@ class Synchronous:
             self.validate()
 
     def next_downlink(self) -> Downlink:
-        return self._downlink(self._checkpoint.server(self.progress.round), self.progress.round + 1)
+        return self._server.downlink(self._checkpoint.server(self.progress.round), self.progress.round + 1)
 
     def cohort(self, round: int) -> list[int]:
-        sample = self._plan.sample
-        if sample is None or sample >= len(self._trainable):
-            return self._trainable.tolist()
-        chosen = keys.generator(self._plan.training.seed, "cohort", round).choice(self._trainable, sample, False)
-        return sorted(chosen.tolist())
+        return draw_cohort(self._trainable, self._plan.sample, self._plan.training.seed, round)
 
     def train_round(self, cohort: Sequence[int] | None = None) -> None:
         progress, method = self.progress, self._method
@@ -89,10 +74,8 @@ class Synchronous:
         cohort = self.cohort(round) if cohort is None else cohort
         training = self._trainable.tolist() if method.trains_unsampled() else cohort
         server = self._checkpoint.server(progress.round)
-        replies = self._runtime.train(round, training, cohort, self._downlink(server, round))
-        with on_server(method.name, round), self._threads():
-            server = settled(method.update(server, replies.combined(), self._plan.server_context(round)))
-        self._checkpoint.put_server(round, server)
+        replies = self._runtime.train(round, training, cohort, self._server.downlink(server, round))
+        self._checkpoint.put_server(round, self._server.update(server, replies.combined(), round))
         progress.round = round
         progress.bytes_up += replies.bytes_up
         progress.bytes_down += replies.bytes_down
@@ -125,9 +108,10 @@ class Synchronous:
         round = self.progress.best.round if self.progress.best else self.progress.round
         server = self._checkpoint.server(round)
         everyone = range(len(self._federation.clients))
-        val, test = self._runtime.score(round, everyone, self._downlink(server, round + 1), ["val", "test"], sink)
-        with on_server(self._method.name, round):
-            pictures = self._method.pictures(server, self._plan.server_context(round))
+        val, test = self._runtime.score(
+            round, everyone, self._server.downlink(server, round + 1), ["val", "test"], sink
+        )
+        pictures = self._server.pictures(server, round)
         progress = self._timed()
         return Outcome(
             settings=self._method.settings(),
@@ -140,23 +124,13 @@ class Synchronous:
             bytes_down=progress.bytes_down,
             seconds=progress.seconds,
             notes=self._plan.notes,
-            pictures={name: picture.float().numpy(force=True) for name, picture in pictures.items()},
+            pictures=pictures,
         )
 
     def _timed(self) -> Progress:
         now = time.perf_counter()
         self.progress.seconds, self._since = self.progress.seconds + self._time_share * (now - self._since), now
         return self.progress
-
-    def _downlink(self, server: Record, round: int) -> Downlink:
-        method, context = self._method, self._plan.server_context(round)
-
-        def each(clients: Sequence[int]) -> Record:
-            with on_server(method.name, round), self._threads():
-                return method.send_each(server, torch.tensor(clients), context)
-
-        with on_server(method.name, round):
-            return Downlink(method.send(server, context), each)
 
 
 def run_rounds(
