@@ -11,6 +11,9 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem, ServerContext
 from tailorfed.core.keys import derive_key, seeded_torch
 from tailorfed.core.method import Method
+from tailorfed.core.profiles import Profile
+from tailorfed.core.schedules import Schedule
+from tailorfed.core.scheduling import assign_edges, fit_schedule
 from tailorfed.core.training import Training
 from tailorfed.core.uplink import Each, Mean, Sum
 from tailorfed.errors import InputError
@@ -25,6 +28,11 @@ class Plan:
     problem: Problem
     sample: int | None = None  # clients a round; None for all
     notes: tuple[str, ...] = ()
+    schedule: Schedule | None = None  # None is synchronous
+    profiles: tuple[Profile, ...] | None = None  # each client's device; None where no clock is simulated
+    edge_of: np.ndarray | None = None  # each client's edge, counted from 0, on the tiered schedule
+    deadline: float | None = None
+    quorum: float | None = None
 
     def server_context(self, round: int) -> ServerContext:
         return ServerContext(self.models[0], self.training, self.problem, round)
@@ -37,7 +45,13 @@ def make_plan(
     training: Training,
     problem: Problem,
     sample: int | None = None,
+    *,
+    schedule: Schedule | None = None,
+    profiles: tuple[Profile, ...] | None = None,
+    deadline: float | None = None,
+    quorum: float | None = None,
 ) -> Plan:
+    """`schedule` is for a method that has none of its own."""
     name = method.name
     for field, rule in method.uplink.items():
         if not isinstance(rule, Sum | Mean | Each) or field == "clients":
@@ -63,7 +77,23 @@ def make_plan(
     if not method.mixed_models and set(method.personal(adapted[0])) >= set(adapted[0].initial):
         notes.append(f"This model is all head and no body, so {name} shares nothing and is training alone.")
     training = replace(training, lr=method.lr or training.lr)
-    return Plan(method, adapted, model_of, training, problem, sample, tuple(notes))
+    if schedule := method.schedule() or schedule:
+        schedule = fit_schedule(schedule, method, ServerContext(adapted[0], training, problem, 0), sample)
+    edge_of = assign_edges(schedule, profiles, problem.clients)
+    return Plan(
+        method,
+        adapted,
+        model_of,
+        training,
+        problem,
+        sample,
+        tuple(notes),
+        schedule,
+        profiles,
+        edge_of,
+        deadline,
+        quorum,
+    )
 
 
 def adapt_model(method: Method, model: Architecture, problem: Problem, seed: int) -> Architecture:

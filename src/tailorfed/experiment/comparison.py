@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
-from tailorfed.core.plan import make_plan
-from tailorfed.core.training import Training
+from tailorfed.core.profiles import Profile, load_profiles
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
 from tailorfed.data.public import read_public
@@ -22,6 +21,7 @@ from tailorfed.execute.choice import check_device, start_executor
 from tailorfed.experiment.client_models import ClientModels, build_for
 from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
+from tailorfed.experiment.planning import plan_method, schedule_for
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry, sweeps, train_together
@@ -92,9 +92,7 @@ class Comparison:
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings, schema = self.settings, federation.schema
         models = [build_for(spec, schema, seed=seed, head=settings.head, device=settings.device) for spec in self.specs]
-        training = replace(
-            Training(**{each.name: getattr(settings, each.name) for each in fields(Training)}), seed=seed
-        )
+        seeded, profiles = settings.model_copy(update={"seed": seed}), self._profiles(federation, seed)
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
         entries, spared = {}, None
         for label, method in self.methods.items():
@@ -104,9 +102,19 @@ class Comparison:
                 rows, public = spared
                 notes = [] if given else [_set_aside_note(len(public[0]))]
             problem = Problem.of(schema.task, schema.outputs, rows.train.sizes, public)
-            plan = make_plan(method, models, self.model_of, training, problem, settings.sample)
+            plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
             entries[label] = Entry(replace(plan, notes=(*plan.notes, *notes)), rows, public)
         return Setup(federation, models, given, entries)
+
+    def _profiles(self, federation: Federation, seed: int) -> tuple[Profile, ...] | None:
+        """Where one method needs a clock all get one, so that they can be compared by it."""
+        settings = self.settings
+        if settings.profiles is None and (settings.deadline or settings.quorum):
+            option = "--deadline" if settings.deadline else "--quorum"
+            raise InputError(f"{option} needs devices to wait for. Add --profiles stragglers, or leave it out.")
+        if settings.profiles is None and not any(schedule_for(settings, method) for method in self.methods.values()):
+            return None
+        return load_profiles("equal" if settings.profiles is None else settings.profiles, federation.clients, seed)
 
     def train(self, folder: RunFolder, display: Display) -> list[Repeat]:
         settings, repeats = self.settings, []

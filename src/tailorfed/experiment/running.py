@@ -21,6 +21,7 @@ from tailorfed.experiment import provenance, roster
 from tailorfed.experiment.client_models import ClientModels, Models
 from tailorfed.experiment.comparison import Comparison
 from tailorfed.experiment.display import Display
+from tailorfed.experiment.planning import tune_schedule
 from tailorfed.experiment.reporting import write_report
 from tailorfed.experiment.result import Result
 from tailorfed.experiment.settings import Settings, parse_settings, read_toml
@@ -67,7 +68,7 @@ def run(
     settings = parse_settings(options)
     if "epochs" in settings.model_fields_set and settings.steps and settings.epochs != 1:
         raise InputError("--epochs and --steps both say how long a round is. Keep one.")
-    chosen = _choose_methods(methods, set or {}, settings, mixed=len(models.assign(data.clients)[0]) > 1)
+    settings, chosen = _choose_methods(methods, set or {}, settings, mixed=len(models.assign(data.clients)[0]) > 1)
     public_name = None if public is None else _name_of_public(public)
     described = {"source": data.source, "data": data.options, "public": public_name, **models.describe()}
     settings = settings.model_copy(update=described | {"methods": tuple(map(roster.describe_method, chosen.values()))})
@@ -103,6 +104,7 @@ def resume(
     runtime: str | None = None,
     ray_address: str | None = None,
     ray_workers: int | None = None,
+    device: str | None = None,
     quiet: bool = False,
 ) -> Result:
     """Goes on after an interruption, to the same weights as if there had been none. `rounds` extends a run.
@@ -117,6 +119,7 @@ def resume(
         if rounds is not None and (parse_settings({"rounds": rounds}).rounds or 0) < (settings.rounds or 0):
             raise InputError(f"The run is set to {settings.rounds} rounds, and --rounds can only raise that.")
         settings = _moved(settings, runtime=runtime, ray_address=ray_address, ray_workers=ray_workers)
+        settings = _moved(settings, runtime=None, device=device)
         data = data or _reload(settings)
         if public is None and (settings.public or "").startswith(IN_MEMORY):
             raise InputError("The run had its public rows from memory. Pass them again: resume(folder, public=...).")
@@ -143,16 +146,17 @@ def _moved(settings: Settings, **place: Any) -> Settings:
 
 def _choose_methods(
     methods: Methods | None, changes: Mapping[str, Any], settings: Settings, mixed: bool
-) -> dict[str, Method]:
+) -> tuple[Settings, dict[str, Method]]:
     chosen = roster.make_methods((("fedmd",) if mixed else roster.DEFAULT_METHODS) if methods is None else methods)
     if settings.baselines:
         chosen = roster.with_baselines(chosen, shared_model=not mixed)
     if not chosen:
         raise InputError("There is no method to train. Name one with --method.")
+    settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
     labelled = roster.labelled(roster.apply_settings(chosen, changes))
     if settings.baselines and "local" not in labelled:  # only variants of it
-        return {"local": roster.make_method("local"), **labelled}
-    return labelled
+        labelled = {"local": roster.make_method("local"), **labelled}
+    return settings, labelled
 
 
 def _name_of_public(public: Any) -> str:

@@ -38,6 +38,12 @@ class RunOptions(BaseModel):
     weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
     clip: float | None = Field(None, ge=0, description="Limit each gradient to this length; 0 for no limit")
     sample: int | None = Field(None, ge=1, description="Clients that take part in a round; by default all")
+    schedule: Literal["fedasync", "fedbuff", "hierfavg"] | None = Field(
+        None, description="Put the methods, but not the baselines, on the schedule of fedasync, fedbuff or hierfavg"
+    )
+    profiles: Name = Field(
+        None, description="Simulate time on such devices: equal, stragglers, flaky, sensors or a TOML file"
+    )
     deadline: float | None = Field(None, gt=0, description="Seconds after which a round goes on without the slow")
     quorum: float | None = Field(
         None, gt=0, description="Replies that a round needs: a share up to 1, which is all, or a count (0.5)"
@@ -65,6 +71,7 @@ class Settings(RunOptions):
     data: DataOptions = Field(default_factory=DataOptions)
     model: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] = ("mlp",)  # dealt out in turn
     client_model: dict[str, str] = {}
+    schedule_settings: dict[str, Any] = {}  # of the method that `schedule` names
     methods: tuple[dict[str, Any], ...] = ()  # each has "name", and settings
 
     def to_toml(self) -> str:
@@ -110,6 +117,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         return values | {
             "source": _beside(path, source),
             "public": _beside(path, values.get("public")),
+            "profiles": _beside(path, values.get("profiles")),
             "data": parse_options(**data),
         }
     except InputError as error:

@@ -10,14 +10,17 @@ from tailorfed.core.uplink import Each, Mean, Sum
 from tailorfed.core.weights import Weights
 from tailorfed.methods.ditto import Ditto
 from tailorfed.methods.fedamp import FedAMP
+from tailorfed.methods.fedasync import FedAsync
 from tailorfed.methods.fedavg import FedAvg
 from tailorfed.methods.fedavg_ft import FedAvgFT
+from tailorfed.methods.fedbuff import FedBuff
 from tailorfed.methods.fedcp import FedCP
 from tailorfed.methods.fedmd import FedMD
 from tailorfed.methods.fedper import FedPer
 from tailorfed.methods.fedprox import FedProx
 from tailorfed.methods.fedrep import FedRep
 from tailorfed.methods.heurfedamp import HeurFedAMP
+from tailorfed.methods.hierfavg import HierFAVG
 from tailorfed.methods.local import Local
 from tailorfed.methods.mocha import Mocha
 from tailorfed.methods.per_fedavg import PerFedAvg
@@ -29,14 +32,17 @@ __all__ = [
     "Ditto",
     "Each",
     "FedAMP",
+    "FedAsync",
     "FedAvg",
     "FedAvgFT",
+    "FedBuff",
     "FedCP",
     "FedMD",
     "FedPer",
     "FedProx",
     "FedRep",
     "HeurFedAMP",
+    "HierFAVG",
     "Local",
     "Mean",
     "Method",

@@ -1,0 +1,78 @@
+"""From a run's settings to a method's plan, in a simulation or for a team."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import Problem
+from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan, make_plan
+from tailorfed.core.profiles import Profile
+from tailorfed.core.schedules import Schedule
+from tailorfed.core.training import Training
+from tailorfed.errors import InputError
+from tailorfed.experiment.roster import make_method
+from tailorfed.experiment.settings import Settings
+
+_OF_STEPS = ("lr", "rho")  # settings of the scheduling methods that say nothing about the schedule
+
+
+def plan_method(
+    settings: Settings,
+    method: Method,
+    models: Sequence[Architecture],
+    model_of: np.ndarray,
+    problem: Problem,
+    profiles: tuple[Profile, ...] | None = None,
+) -> Plan:
+    """`settings` have their defaults settled. `profiles` are from `load_profiles`."""
+    training = Training(**{each.name: getattr(settings, each.name) for each in fields(Training)})
+    return make_plan(
+        method,
+        models,
+        model_of,
+        training,
+        problem,
+        settings.sample,
+        schedule=schedule_for(settings, method),
+        profiles=profiles,
+        deadline=settings.deadline,
+        quorum=settings.quorum,
+    )
+
+
+def schedule_for(settings: Settings, method: Method) -> Schedule | None:
+    """The method's own, or else the run's. Baselines, and methods that send nothing, stay synchronous."""
+    is_baseline = not method.uplink or (settings.baselines and method.name == "fedavg")
+    if method.schedule() or is_baseline or settings.schedule is None:
+        return method.schedule()
+    return make_method({**settings.schedule_settings, "name": settings.schedule}).schedule()
+
+
+def tune_schedule(
+    settings: Settings, changes: Mapping[str, Any], methods: Collection[str]
+) -> tuple[Settings, Mapping[str, Any]]:
+    """Takes from `--set` what is for `--schedule`. Returns the changes that are left for the `methods` so named."""
+    name = settings.schedule
+    if name is None and settings.schedule_settings:
+        raise InputError("schedule_settings are given, but no schedule. Add --schedule, or leave them out.")
+    if name is None or not isinstance(changes, Mapping):
+        return settings, changes
+    own = {key: value for key, value in changes.items() if key.rpartition(".")[0] == name}
+    tuned = dict(settings.schedule_settings)
+    for key, value in own.items():
+        setting, values = key.rpartition(".")[2].replace("-", "_"), value if isinstance(value, list) else [value]
+        if setting in _OF_STEPS and name not in methods:
+            raise InputError(f"--set {key} is for the steps of {name} itself, not its schedule. Add --method {name}.")
+        if setting not in _OF_STEPS:
+            if len(values) != 1:
+                raise InputError(f"--set {key} tunes --schedule {name}, and so takes one value. Make a run for each.")
+            tuned[setting] = values[0]
+    checked = make_method({**tuned, "name": name}).settings()
+    left = changes if name in methods else {key: value for key, value in changes.items() if key not in own}
+    return settings.model_copy(update={"schedule_settings": {k: v for k, v in checked.items() if k in tuned}}), left
