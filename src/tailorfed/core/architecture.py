@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -41,6 +42,7 @@ class Architecture:
         self._norms = [layer for layer in self._module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
         self._mode: tuple[bool, bool] | None = None
         self._features = example
+        self._earlier_dropouts = 0
         if self.head_layers[0] not in self.initial:  # a bare parameter has no input to show
             self._module.get_submodule(self.head_layers[0]).register_forward_pre_hook(self._keep_features)
         probe = KeyedDropout(torch.zeros((), dtype=torch.int64, device=example.device))
@@ -85,7 +87,8 @@ class Architecture:
         for holder, attribute, name in self._slots:
             tensor = params[name] if name in params else buffers[name]
             holder[attribute] = tensor.clone() if train and name in self._changing else tensor
-        with KeyedDropout(key) if train and key is not None and self._has_dropout else nullcontext():
+        dropout = KeyedDropout(key, self._earlier_dropouts) if train and key is not None and self._has_dropout else None
+        with dropout or nullcontext():
             outputs = self._module(x)
         if train and self._changing:
             buffers |= {name: holder[slot].detach() for holder, slot, name in self._slots if name in self._changing}
@@ -106,6 +109,18 @@ class Architecture:
             if x.shape[0] <= rows:
                 return self.run(weights, weights, x, train=False).outputs
             return torch.cat([self.run(weights, weights, part, train=False).outputs for part in x.split(rows)])
+
+    def part(
+        self, names: frozenset[str], forward: Callable[[nn.Module, Tensor], Tensor], earlier_dropouts: int = 0
+    ) -> Architecture:
+        """Some layers as a model of their own: `forward` runs them, and reads only the weights of these names."""
+        part = Architecture(self._template, self.head_layers, self.example)
+        part.initial, part.trainable = part.initial.only(names), part.trainable & names
+        part.head, part.body = part.head & names, part.body & names
+        part._slots = [slot for slot in part._slots if slot[2] in names]
+        part._module.forward = partial(forward, part._module)
+        part._earlier_dropouts = earlier_dropouts  # so that its masks are those that the whole model would draw
+        return part
 
     def module(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
         """An ordinary module of its own with these weights, in evaluation mode."""

@@ -96,7 +96,7 @@ class StepContext:
             run = self.model.run(net.params | params, net.buffers, batch.x, train=True, key=batch.key)
             gradient = _gradient(loss(run) if loss else self.loss(run.outputs, batch), params, twice)
         if self.training.clip and not twice:
-            gradient *= self.training.clip / gradient.dot(gradient).sqrt().clamp_min(self.training.clip)
+            gradient = self.training.clipped(gradient, gradient.dot(gradient))
         if self.training.weight_decay:
             gradient += self.training.weight_decay * (params if twice else net.params.only(params))
         return gradient, params, run.buffers

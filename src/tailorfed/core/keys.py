@@ -60,10 +60,10 @@ _CHANNEL_DROPOUT = (functional.dropout1d, functional.dropout2d, functional.dropo
 class KeyedDropout(TorchFunctionMode):
     """Within it, dropout draws its masks from a key."""
 
-    def __init__(self, key: Tensor) -> None:
+    def __init__(self, key: Tensor, earlier_draws: int = 0) -> None:
         super().__init__()
         self._key = key
-        self.draws = 0
+        self.draws = earlier_draws
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

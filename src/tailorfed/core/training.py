@@ -37,6 +37,10 @@ class Training:
         zeros = params.map(torch.zeros_like)
         return Record(first=zeros, second=zeros, count=params.map(lambda tensor: tensor.new_zeros(())))
 
+    def clipped(self, gradient: Weights, squared_length: Tensor) -> Weights:
+        """`squared_length` is the whole gradient's, of which this may be a part."""
+        return gradient * (self.clip / squared_length.sqrt().clamp_min(self.clip))
+
     def descend(self, net: Net, gradient: Weights, lr: float) -> Net:
         """One optimizer step on the parameters that `gradient` names."""
         if self.optimizer == "sgd":
