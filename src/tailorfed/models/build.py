@@ -21,7 +21,7 @@ from tailorfed.models.probe import check_module, find_head
 
 ModelSpec: TypeAlias = str | nn.Module | Callable[..., nn.Module]
 MOST_BUILTIN_WEIGHTS = 500_000_000
-_NAMES = ("linear", "mlp", "cnn")
+_NAMES = ("linear", "mlp", "cnn", "3nn", "har-cnn")
 
 
 def build_architecture(
@@ -78,18 +78,21 @@ def _make_builtin(spec: str, input_shape: tuple[int, ...], outputs: int) -> nn.M
     name, colon, rest = spec.partition(":")
     if colon and (name != "mlp" or not all(part.strip().isdecimal() and int(part) for part in rest.split(","))):
         raise InputError(f"The model {spec!r} cannot be read. Only mlp takes widths, each above 0, as in mlp:400,100.")
-    widths = [int(part) for part in rest.split(",")] if colon else builtin.DEFAULT_WIDTHS if name == "mlp" else ()
+    widths = [int(part) for part in rest.split(",")] if colon else builtin.WIDTHS.get(name, ())
 
     sizes = [math.prod(input_shape), *widths, outputs]
     weights = sum(map(math.prod, itertools.pairwise(sizes)))
     if name == "cnn":
         weights = math.prod(input_shape[-2:]) // 16 * 64 * 512
+    elif name == "har-cnn":
+        weights = math.prod(input_shape[1:]) // 4 * 8 * 128
     if weights > MOST_BUILTIN_WEIGHTS:
         raise InputError(
             f"The model {spec!r} would have about {weights:,} weights; the limit is {MOST_BUILTIN_WEIGHTS:,}. "
             f"Choose narrower layers or smaller inputs."
         )
-    return builtin.cnn(input_shape, outputs) if name == "cnn" else builtin.mlp(input_shape, outputs, widths)
+    convolutional = {"cnn": builtin.cnn, "har-cnn": builtin.har_cnn}.get(name)
+    return convolutional(input_shape, outputs) if convolutional else builtin.mlp(input_shape, outputs, widths)
 
 
 def _call_factory(factory: Callable[..., Any], input_shape: tuple[int, ...], outputs: int) -> Any:

@@ -11,6 +11,7 @@ from torch import nn
 from tailorfed.errors import InputError
 
 DEFAULT_WIDTHS = (64,)
+WIDTHS = {"mlp": DEFAULT_WIDTHS, "3nn": (400, 100)}  # 3nn is the dense network of PerFit's case study
 
 
 def mlp(input_shape: Sequence[int], outputs: int, widths: Sequence[int] = DEFAULT_WIDTHS) -> nn.Module:
@@ -42,3 +43,30 @@ def cnn(input_shape: Sequence[int], outputs: int) -> nn.Module:
         channels, sides = width, [(side + 2 * padding - 4) // 2 for side in sides]
     layers |= {"flatten": nn.Flatten(), "dense": nn.Linear(channels * math.prod(sides), 512), "relu3": nn.ReLU()}
     return nn.Sequential(OrderedDict(layers, head=nn.Linear(512, outputs)))
+
+
+def har_cnn(input_shape: Sequence[int], outputs: int) -> nn.Module:
+    """PerFit's CNN: 3x3 convolutions (32, 16, 8) with a 2x2 max-pool after the first two, then a dense layer of 128.
+
+    A window of [channels, samples] is folded into planes as near square as its length allows: 400 becomes 20 by 20.
+    """
+    layers: dict[str, nn.Module] = {}
+    if len(input_shape) not in (2, 3):
+        raise InputError(
+            f"The har-cnn needs windows as [channels, samples] or planes as [channels, height, width], but a row has "
+            f"the shape {list(input_shape)}. Cut signals with --window N, or use --model 3nn."
+        )
+    channels, *sides = input_shape
+    if len(sides) == 1:
+        height = max(rows for rows in range(1, math.isqrt(sides[0]) + 1) if sides[0] % rows == 0)
+        sides = [height, sides[0] // height]
+        layers["fold"] = nn.Unflatten(2, tuple(sides))
+    for number, width in enumerate((32, 16, 8), start=1):
+        layers |= {f"conv{number}": nn.Conv2d(channels, width, 3, padding=1), f"relu{number}": nn.ReLU()}
+        channels = width
+        if number < 3:
+            down, along = (min(side, 2) for side in sides)
+            layers[f"pool{number}"] = nn.MaxPool2d((down, along))
+            sides = [sides[0] // down, sides[1] // along]
+    layers |= {"flatten": nn.Flatten(), "dense": nn.Linear(channels * math.prod(sides), 128), "relu4": nn.ReLU()}
+    return nn.Sequential(OrderedDict(layers, head=nn.Linear(128, outputs)))
