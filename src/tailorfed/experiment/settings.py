@@ -15,6 +15,11 @@ from tailorfed.store.files import check_format
 
 FORMAT = 1
 DEFAULT_BATCH_SIZE = 16
+# Options that only a simulation has, or that each member of a real team chooses for itself.
+NOT_FOR_TEAMS = frozenset(
+    {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles"}
+    | {"runtime", "ray_address", "ray_workers", "device", "executor", "threads"}
+)
 
 
 def _listed(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The layout of a run folder. docs/run-folder.md describes each file."""
+"""The layout of a run folder. docs/runs.md describes each file."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.store.files import read_json, write_atomically, write_json
+from tailorfed.store.files import exclusive, read_json, write_atomically, write_json
 
 FORMAT = 1
 
@@ -66,20 +65,8 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: it has no run.json. {hint}")
         return read_json(self.manifest, FORMAT, ["fingerprints", "schema", "clients", "models", "methods"])
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system drops the lock when the process ends, however it ends."""
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return exclusive(self.path / ".lock", f"Another process is training in {self.path}. Wait for it, or stop it.")
 
 
 class MethodFolder:

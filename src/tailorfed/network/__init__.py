@@ -1,0 +1,11 @@
+"""Real federations: a coordinator, its members and their edges. docs/protocol.md says what passes between them."""
+
+from importlib.util import find_spec
+
+from tailorfed.errors import InputError
+
+for _needed in ("cryptography", "fastapi", "httptools", "httpx", "prometheus_client", "uvicorn"):
+    if find_spec(_needed) is None:
+        raise InputError(
+            f'Training across machines needs {_needed}, which is not installed. In a clone: pip install ".[network]"'
+        )

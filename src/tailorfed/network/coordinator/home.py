@@ -1,0 +1,144 @@
+"""A coordinator's folder and its database. The server and the `team` commands open it side by side."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tailorfed.errors import InputError
+from tailorfed.network.credentials import Address
+from tailorfed.store.files import check_format, damaged
+
+FORMAT = 1
+
+_SCHEMA = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE teams (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, uid TEXT NOT NULL, created REAL NOT NULL,
+    task TEXT NOT NULL, code TEXT NOT NULL, state TEXT NOT NULL, error TEXT, revision INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE trainings (
+    team INTEGER PRIMARY KEY REFERENCES teams, round INTEGER NOT NULL DEFAULT 0, rounds INTEGER,
+    waiting TEXT NOT NULL DEFAULT '[]', glance TEXT NOT NULL DEFAULT '{}'
+);
+CREATE TABLE charters (team INTEGER PRIMARY KEY REFERENCES teams, content TEXT NOT NULL);
+CREATE TABLE progress (team INTEGER PRIMARY KEY REFERENCES teams, content TEXT NOT NULL);
+CREATE TABLE rounds (team INTEGER REFERENCES teams, step INTEGER, content TEXT NOT NULL, PRIMARY KEY (team, step));
+CREATE TABLE members (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, team INTEGER NOT NULL REFERENCES teams, name TEXT NOT NULL,
+    role TEXT NOT NULL, edge TEXT, state TEXT NOT NULL, invitation TEXT UNIQUE, expires REAL, credential TEXT UNIQUE,
+    tenure TEXT, train_rows INTEGER, address TEXT, seen REAL, UNIQUE (team, name)
+);
+CREATE TABLE profiles (member INTEGER PRIMARY KEY REFERENCES members, content TEXT NOT NULL);
+CREATE TABLE scores (tenure TEXT PRIMARY KEY, content TEXT NOT NULL);
+CREATE TABLE sessions (token TEXT PRIMARY KEY, expires REAL NOT NULL);
+CREATE TABLE audit (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL,
+    team INTEGER REFERENCES teams, detail TEXT NOT NULL
+)
+"""
+
+
+class NotFoundError(InputError):
+    status = 404
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str], *, create: bool = False) -> None:
+        self.path = Path(path).expanduser()
+        self.database = self.path / "coordinator.sqlite"
+        self.password = self.path / "console-password"
+        self.metrics_token = self.path / "metrics-token"
+        self.tls = self.path / "tls"
+        self._threads = threading.local()
+        if not self.database.exists():
+            self._make(create)
+        try:
+            self._migrate()
+        except sqlite3.OperationalError as error:
+            raise OSError(f"{self.database} cannot be opened ({error})") from None
+        except sqlite3.DatabaseError as error:
+            raise damaged(self.database, error) from None
+
+    def _make(self, create: bool) -> None:
+        if not create:
+            raise InputError(f"{self.path} is no coordinator's home. Give the folder that `tailorfed serve` has.")
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if (self.path / "run.json").exists():
+                raise InputError(f"{self.path} is a run folder. Give the coordinator a folder of its own.")
+            self.database.touch(mode=0o600)
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be made: {error.strerror}. Choose another folder.") from None
+
+    def _migrate(self) -> None:
+        if self._format() == 0:
+            self._connection.execute("PRAGMA journal_mode = WAL")
+            with self.transaction():
+                if self._format() == 0:  # unless another process came first
+                    for statement in _SCHEMA.split(";"):
+                        self.execute(statement)
+                    self.execute(f"PRAGMA user_version = {FORMAT}")
+        check_format(self._format(), FORMAT, self.database)
+
+    def _format(self) -> int:
+        return int(self.execute("PRAGMA user_version").fetchone()[0])
+
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        if not hasattr(self._threads, "connection"):
+            self._threads.connection = sqlite3.connect(self.database, timeout=30, isolation_level=None)
+            self._threads.connection.row_factory = sqlite3.Row
+            self._threads.connection.execute("PRAGMA synchronous = FULL")
+        return self._threads.connection
+
+    def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
+        return self._connection.execute(statement, values)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of it or none, and one writer at a time. One inside another is part of that one."""
+        if self._connection.in_transaction:
+            yield
+            return
+        self.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.execute("COMMIT")
+        finally:
+            if self._connection.in_transaction:
+                self.execute("ROLLBACK")
+
+    def team_folder(self, team: int) -> Path:
+        """Named by number, since a team's name is free text."""
+        return self.path / "teams" / str(team)
+
+    def record_address(self, address: Address) -> None:
+        self.execute("REPLACE INTO facts VALUES ('address', ?)", json.dumps(asdict(address)))
+
+    def address(self) -> Address:
+        row = self.execute("SELECT value FROM facts WHERE name = 'address'").fetchone()
+        if row is None:
+            raise InputError(f"The coordinator has no address yet. Start it first: tailorfed serve {self.path}")
+        return Address(**json.loads(row[0]))
+
+    def audit(self, actor: str, action: str, team: int | None = None, detail: str = "") -> None:
+        statement = "INSERT INTO audit (time, actor, action, team, detail) VALUES (?, ?, ?, ?, ?)"
+        self.execute(statement, time.time(), actor, action, team, detail[:1000])
+
+    def audit_log(self, team: int | None = None, *, before: int | None = None, most: int = -1) -> list[dict[str, Any]]:
+        """Newest first."""
+        statement = """
+            SELECT audit.id, time, actor, action, teams.name AS team, detail
+            FROM audit LEFT JOIN teams ON teams.id = team
+            WHERE (?1 IS NULL OR team = ?1) AND (?2 IS NULL OR audit.id < ?2) ORDER BY audit.id DESC LIMIT ?3
+        """
+        return [dict(row) for row in self.execute(statement, team, before, most)]

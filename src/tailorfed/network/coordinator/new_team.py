@@ -1,0 +1,115 @@
+"""From what an initiator asks for to a checked task."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import BaseModel, ConfigDict
+
+from tailorfed.core.importing import anchored, import_named
+from tailorfed.errors import InputError
+from tailorfed.evaluate.metrics import METRICS, choose_metric
+from tailorfed.experiment import roster
+from tailorfed.methods.catalogue import built_in
+from tailorfed.models.build import build_architecture, is_builtin
+from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.teams import Team, add_team
+from tailorfed.network.task import DEFAULT_PATIENCE, parse_task
+from tailorfed.network.task_code import SEEDING, name_in_task, task_methods
+
+
+class TeamRequest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    about: str = ""  # for members to read before they accept
+    columns: list[str] = []
+    data: dict[str, Any] = {}  # data options, such as target
+    training: dict[str, Any] = {}  # run options, such as rounds
+    methods: list[str | dict[str, Any]] = []
+    set: dict[str, Any] = {}  # such as {"fedamp.lam": 0.1}
+    model: str = "mlp"
+    client_model: dict[str, str] = {}
+    patience: float = DEFAULT_PATIENCE
+
+
+def create_team(
+    home: Home, request: TeamRequest, actor: str, *, own_code: bool = False, public: Path | None = None
+) -> Team:
+    """`own_code` lets the request name modules to import, so it is for the coordinator's own command line alone."""
+    code: dict[str, str] = {}
+
+    def in_task(spec: str) -> str:
+        if not own_code:
+            raise InputError(f"{spec!r} names code, which only `tailorfed team create` on the coordinator can do.")
+        import_named(spec)
+        if code.setdefault(name_in_task(spec), anchored(spec)) != anchored(spec):
+            raise InputError(f"Two files have the name of {spec!r}. Rename one.")
+        return name_in_task(spec)
+
+    def model_in_task(spec: str) -> str:
+        if not is_builtin(spec) and spec.rpartition(":")[2].isidentifier() and ":" in spec:
+            return in_task(spec)
+        _check_built_in(spec)
+        return spec
+
+    given = {part: _given(getattr(request, part)) for part in ("data", "training")}
+    task = parse_task(request.model_dump(include={"about", "columns", "patience"}) | given)
+    settings, options = task.settings(), task.data_options()
+    if settings.metric:
+        spelled = METRICS.get(settings.metric.lower().replace("-", "_"))
+        choose_metric(settings.metric, options.task or (spelled.task if spelled else "classification"))
+
+    for spec in request.methods:
+        names = spec.split(",") if isinstance(spec, str) else [str(spec.get("name"))]
+        for name in [name for name in names if ":" in name]:
+            in_task(name)
+    chosen = roster.make_methods(request.methods or roster.DEFAULT_METHODS)
+    if settings.baselines:
+        chosen = roster.with_baselines(chosen, shared_model=False)  # fedavg would send more than was asked for
+    labelled = roster.labelled(roster.apply_settings(chosen, request.set))
+    described = {label: roster.describe_method(method) for label, method in labelled.items()}
+    described = {
+        label: own if own["name"] in built_in() else own | {"name": in_task(own["name"])}
+        for label, own in described.items()
+    }
+    models = {name.strip(): model_in_task(spec) for name, spec in request.client_model.items()}
+    update = {"methods": described, "model": model_in_task(request.model), "client_model": models}
+    task = task.model_copy(update=update | {"public": public is not None})
+
+    for method in task_methods(task, code).values():
+        if options.task and options.task not in method.tasks:
+            raise InputError(f"{method.name} cannot do {options.task}. Choose another method.")
+        if models and not method.mixed_models:
+            raise InputError(f"{method.name} shares weights, so all members need one model. Leave out --client-model.")
+        if method.needs_public and public is None:
+            raise InputError(
+                f"{method.name} needs rows that every member may see. Give them with `tailorfed team create --public "
+                "FILE`; a team never sets its members' rows aside."
+            )
+    if public is not None and not any(method.needs_public for method in labelled.values()):
+        raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
+    if public is not None and not public.exists():
+        raise InputError(f"There is no {public} to take the public rows from. Check the path.")
+    with home.transaction():
+        team = add_team(home, request.name, task, code, actor)
+        shutil.rmtree(home.team_folder(team.id), ignore_errors=True)  # left by a creation that did not finish
+        home.team_folder(team.id).mkdir(mode=0o700, parents=True)
+        if public is not None:
+            kept = home.team_folder(team.id) / "public" / public.resolve().name
+            kept.parent.mkdir()
+            (shutil.copytree if public.is_dir() else shutil.copyfile)(public, kept)
+    return team
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _check_built_in(spec: str) -> None:
+    """The inputs' shape is not known yet, so this checks the spelling on a shape that every built-in model takes."""
+    with SEEDING:
+        build_architecture(spec, torch.zeros(2, 3, 20, 20) if "cnn" in spec else torch.zeros(2, 1), 2, seed=0)

@@ -1,0 +1,92 @@
+"""One HTTPS port, for a coordinator or an edge."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import uvicorn
+from fastapi import FastAPI
+
+from tailorfed.errors import InputError
+from tailorfed.network.credentials import Address
+from tailorfed.network.tls import Identity, own_identity, supplied_identity
+
+_EVERYWHERE = ("0.0.0.0", "::")
+_IDLE_SECONDS = 75  # longer than a client keeps a connection, so that the server is not the one to cut it
+
+
+@dataclass(frozen=True)
+class Port:
+    socket: socket.socket
+    identity: Identity
+    address: Address
+
+
+def open_port(listen: str, public_url: str | None, tls: Path, certificate: Path | None, key: Path | None) -> Port:
+    host, port = _host_and_port(listen)
+    if key and not certificate:
+        raise InputError("--key is given without --certificate. Give both, or neither.")
+    public_url = public_url and _checked_url(public_url)
+    shown = socket.gethostname() if host in _EVERYWHERE else host
+    names = [urlsplit(public_url or "").hostname or shown, shown, "localhost", "127.0.0.1", "::1"]
+    identity = supplied_identity(certificate, key or certificate) if certificate else own_identity(tls, names)
+    try:
+        bound = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Nothing can listen on {listen}: {error.strerror}. Choose another --listen.") from None
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it; else small answers wait 40 ms
+    url = public_url or f"https://{f'[{shown}]' if ':' in shown else shown}:{bound.getsockname()[1]}"
+    return Port(bound, identity, identity.address(url))
+
+
+def _host_and_port(listen: str) -> tuple[str, int]:
+    host, _, port = listen.strip().rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"--listen {listen!r} cannot be read. Write HOST:PORT, as in 127.0.0.1:8443 or 0.0.0.0:8443.")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _checked_url(url: str) -> str:
+    url = url.strip().rstrip("/")
+    try:
+        parts = urlsplit(url if "://" in url else f"https://{url}")
+        is_plain = parts.hostname and parts.hostname.encode("idna") and parts.port != 0
+    except ValueError:
+        is_plain = False
+    if not is_plain or parts.scheme != "https" or parts.path or parts.query or parts.fragment or parts.username:
+        raise InputError(f"--public-url cannot be {url!r}. Write it as in https://federation.example.org:8443.")
+    return parts.geturl()
+
+
+class _Server(uvicorn.Server):
+    on_exit: Callable[[], None]
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.on_exit()
+        await super().shutdown(sockets)
+
+
+def make_server(app: FastAPI, port: Port, on_exit: Callable[[], None]) -> uvicorn.Server:
+    """Run it with `.run([port.socket])`. `on_exit` is called before it waits for open requests."""
+    config = uvicorn.Config(
+        app,
+        ssl_certfile=port.identity.certificate,
+        ssl_keyfile=port.identity.key,
+        ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
+        loop="asyncio",
+        http="httptools",
+        ws="none",
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,  # anyone can send those, and sign-in attempts are limited by address
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=2,
+    )
+    server = _Server(config)
+    server.on_exit = on_exit
+    return server

@@ -1,0 +1,125 @@
+"""The messages between a coordinator and its members. docs/protocol.md describes their order.
+
+A member only ever asks for its next order and answers it. Schedules, tiers and sums of several steps are so just other
+sequences and kinds of orders. A side that meets a kind or a field that it does not know refuses it and says so.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+VERSION = 1
+ROOT = f"/v{VERSION}"
+HEARTBEAT_SECONDS = 3.0
+LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for much longer
+MOST_PROFILE_BYTES = 64 * 2**20
+
+OrderId = Annotated[str, Field(pattern=r"^[0-9a-f][0-9a-f.]{0,63}$")]  # it becomes part of a file's name
+Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
+Reason = Annotated[str, Field(max_length=1000)]
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Offer(Message):
+    """What an invitation is to. Reading it does not use the invitation up."""
+
+    team: str
+    team_uid: Hex
+    name: str
+    role: Literal["member", "edge"]
+    edge: str | None
+    task: dict[str, Any]
+    outline: dict[str, Any] | None  # the columns of those who have joined
+    agreed_schema: dict[str, Any] | None  # once training has begun
+
+
+class Acceptance(Message):
+    credential_hash: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # the member makes the credential itself
+    tenure: Hex | None = None  # of a member that was invited again and still has its folder
+    profile: dict[str, Any] | None = None  # an edge has none
+
+
+class Welcome(Message):
+    tenure: Hex
+
+
+class Standing(Message):
+    """The answer to a heartbeat, and to asking for an order when there is none."""
+
+    state: str
+    round: int
+    error: str | None = None
+    released: bool = False  # no further order will come
+
+
+class Charter(Message):
+    """What the team has settled since the member accepted. Public rows come with it, as tensors."""
+
+    agreed_schema: dict[str, Any]
+    problem: dict[str, Any]
+    settled: dict[str, Any]  # the defaults that follow from the data; empty until all have prepared
+    model: dict[str, Any]  # the shapes and behaviour of the coordinator's
+
+
+class Part(Message):
+    """What an order asks for one method."""
+
+    base: OrderId | None  # the order that left the state to start from; None for a fresh one
+    score: bool = False
+    train: bool = False
+    send: bool = False
+
+
+class Ending(Message):
+    """How a method ended, over the whole team."""
+
+    error: str | None = None
+    rounds: int = 0
+    selected_round: int = 0
+    curve: list[dict[str, Any]] = []
+    bytes_up: int = 0
+    bytes_down: int = 0
+
+
+class Order(Message):
+    """Its tensors are, for each part, the method's message to this member."""
+
+    id: OrderId
+    kind: Literal["prepare", "round", "finish"]
+    round: int = 0  # rounds done; a `round` order scores that one and trains the next, which take the same message
+    parts: dict[str, Part] = {}
+    hold: list[OrderId] = []  # other states can be deleted
+    endings: dict[str, Ending] = {}
+    members: int = 0
+
+
+class Reply(Message):
+    """Its tensors are, for each part, the method's reply and the tally of validation rows."""
+
+    order: OrderId
+    errors: dict[str, Reason] = {}  # by method
+    steepness: Annotated[float, Field(gt=0)] | None = None
+    scores: dict[str, Any] | None = None
+
+
+class Receipt(Message):
+    repeated: bool  # an earlier upload for this order stands, and this one was not looked at
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def parse_message(kind: type[M], content: Any) -> M:
+    """Raises `ValueError` with a reason that quotes none of the content."""
+    try:
+        return kind.model_validate_json(content) if isinstance(content, bytes | str) else kind.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))[:200] or "the whole"
+        raise ValueError(f"the {kind.__name__.lower()} cannot be read at {place}: {problem['msg']}") from None

@@ -1,0 +1,62 @@
+"""What a team trains, as its members see it: settings, and never code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tailorfed.data.options import DataOptions, Names, flag, parse_options
+from tailorfed.errors import InputError
+from tailorfed.experiment.settings import NOT_FOR_TEAMS, Settings, parse_settings
+
+OWN_CODE = "own code: "  # in place of a model's or method's name; each side supplies the code itself
+DEFAULT_PATIENCE = 60.0
+_SET_APART = {"source", "data", "model", "client_model", "methods", "public"}
+
+
+class Task(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format: Literal[1] = 1
+    about: Annotated[str, Field(max_length=4000)] = ""
+    columns: Names = ()  # by default those of the first member to join
+    data: dict[str, Any] = {}  # the data options that were given
+    training: dict[str, Any] = {}  # and the run options
+    model: str = "mlp"
+    client_model: dict[str, str] = {}
+    methods: dict[str, dict[str, Any]] = {}  # by label; each has "name", and settings
+    public: bool = False
+    patience: Annotated[float, Field(ge=1, le=10**7)] = DEFAULT_PATIENCE  # seconds of silence until a member is away
+
+    def data_options(self, own: Mapping[str, Any] | None = None) -> DataOptions:
+        """With a member's `own` way of reading its file on top."""
+        _refuse(self.data, NOT_FOR_TEAMS)
+        own = dict(own or {})
+        if "missing" in own:
+            own["missing"] = parse_options(**self.data).missing + parse_options(missing=own["missing"]).missing
+        return parse_options(**self.data | own)
+
+    def settings(self) -> Settings:
+        _refuse(self.training, NOT_FOR_TEAMS | _SET_APART)
+        settings = parse_settings(self.training)
+        if "epochs" in settings.model_fields_set and settings.steps and settings.epochs != 1:
+            raise InputError("--epochs and --steps both say how long a round is. Keep one.")
+        return settings
+
+
+def parse_task(values: Mapping[str, Any]) -> Task:
+    try:
+        return Task.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0]) if problem["loc"] else "the task"
+        if problem["type"] == "extra_forbidden" or name == "format":
+            raise InputError(f"The task has a {name!r} that this tailorfed does not know. Upgrade tailorfed.") from None
+        raise InputError(f"{flag(name)} cannot be as given. {problem['msg'].replace('Input', 'It')}.") from None
+
+
+def _refuse(given: Iterable[str], barred: set[str] | frozenset[str]) -> None:
+    for name in barred.intersection(given):
+        raise InputError(f"{flag(name)} is no part of a team's task: each member has its own data and machine.")

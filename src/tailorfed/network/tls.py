@@ -1,0 +1,115 @@
+"""Certificates: a server's own authority or a supplied chain, and a client that trusts that alone."""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+import ipaddress
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from tailorfed.errors import InputError
+from tailorfed.network.credentials import Address, new_secret
+from tailorfed.store.files import write_atomically
+
+_AUTHORITY_DAYS = 20 * 365
+_SERVER_DAYS = 800  # browsers take no more; it is made anew at every start
+_PEM = serialization.Encoding.PEM
+
+
+@dataclass(frozen=True)
+class Identity:
+    certificate: Path
+    key: Path
+    anchor: str  # in PEM: the certificate that clients pin
+    check_name: bool
+
+    def address(self, url: str) -> Address:
+        return Address(url, fingerprint(self.anchor), self.check_name)
+
+
+def fingerprint(pem: str) -> str:
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).hexdigest()
+
+
+def trusting(anchor: str, check_name: bool) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = check_name
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # a supplied chain need not end at a root
+    context.load_verify_locations(cadata=ssl.PEM_cert_to_DER_cert(anchor))  # just what the fingerprint covers
+    return context
+
+
+def supplied_identity(certificate: Path, key: Path) -> Identity:
+    """The chain's last certificate is pinned, so that one renewed by the same issuer is still trusted."""
+    try:
+        chain = x509.load_pem_x509_certificates(certificate.read_bytes())
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{certificate} and {key} cannot be used ({error}). Give a certificate chain in PEM, the server's own "
+            "first, and its key without a passphrase."
+        ) from None
+    if chain[0].not_valid_after_utc < datetime.datetime.now(datetime.UTC):
+        raise InputError(f"{certificate} expired on {chain[0].not_valid_after_utc:%Y-%m-%d}. Renew it.")
+    return Identity(certificate, key, chain[-1].public_bytes(_PEM).decode(), check_name=len(chain) > 1)
+
+
+def own_identity(folder: Path, hosts: Iterable[str]) -> Identity:
+    """The authority is made once. It signs only this server, so clients need not check the host's name."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    secret, server = folder / "authority-key.pem", folder / "server.pem"
+    if not secret.exists():
+        key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"tailorfed authority {new_secret()[:8]}")
+        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # signs certificates
+        builder = _builder(name, name, key, _AUTHORITY_DAYS).add_extension(usage, critical=True)
+        builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        write_atomically(secret, _bundle(key, builder.sign(key, hashes.SHA256())), private=True)
+    try:
+        signer = serialization.load_pem_private_key(secret.read_bytes(), None)
+        authority = x509.load_pem_x509_certificate(secret.read_bytes())
+    except ValueError:
+        raise InputError(f"{secret} is damaged. Restore it; with a new one, all need new invitations.") from None
+    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    builder = _builder(_name("tailorfed"), authority.subject, key, _SERVER_DAYS)
+    for extension in (
+        x509.SubjectAlternativeName([_host(host) for host in dict.fromkeys(hosts)]),
+        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
+    ):
+        builder = builder.add_extension(extension, critical=False)
+    write_atomically(server, _bundle(key, builder.sign(signer, hashes.SHA256())), private=True)
+    write_atomically(folder / "authority.pem", authority.public_bytes(_PEM))
+    return Identity(server, server, authority.public_bytes(_PEM).decode(), check_name=False)
+
+
+def _name(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+def _host(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host.encode("idna").decode())
+
+
+def _builder(name: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int) -> x509.CertificateBuilder:
+    now, public = datetime.datetime.now(datetime.UTC), key.public_key()
+    start, end = now - datetime.timedelta(days=2), now + datetime.timedelta(days=days)  # clocks differ
+    builder = x509.CertificateBuilder(issuer, name, public, x509.random_serial_number(), start, end)
+    return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+
+
+def _bundle(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> bytes:
+    plain = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return certificate.public_bytes(_PEM) + plain
