@@ -10,21 +10,13 @@ import numpy as np
 
 from tailorfed.data.examples import Examples, Target
 from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.moments import mean_and_scale
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Schema
 from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, draw_split, grouped_rows
 from tailorfed.errors import InputError
-
-
-def _mean_and_scale(values: np.ndarray, owners: np.ndarray) -> tuple[float, float]:
-    """The mean and standard deviation, from each client's count, mean and sum of squares about that mean."""
-    counts = np.bincount(owners)
-    means = np.bincount(owners, weights=values) / np.maximum(counts, 1)
-    squares = np.bincount(owners, weights=(values - means[owners]) ** 2)
-    mean = (counts * means).sum() / counts.sum()
-    return float(mean), float(np.sqrt((squares + counts * (means - mean) ** 2).sum() / counts.sum()))
 
 
 def _refuse_constant(target: Target, values: np.ndarray, rows: str, mend: str) -> None:
@@ -85,7 +77,9 @@ class Dataset:
         """Splits each client's rows, fits the encoders on the training rows alone, and encodes."""
         examples, target, options = self._examples, self._examples.target, self.options
         split = examples.split
-        if split is None:
+        if split is None and examples.splitter:
+            split = examples.splitter(seed, options.val_share, options.test_share)
+        elif split is None:
             split = draw_split(
                 self._owners, seed=seed, val_share=options.val_share, test_share=options.test_share, time=examples.time
             )
@@ -99,7 +93,7 @@ class Dataset:
         mean, scale, y = 0.0, 1.0, target.values
         if target.task == "regression":
             with np.errstate(all="ignore"):
-                mean, scale = _mean_and_scale(known, self._owners.index[train_rows])
+                mean, scale = mean_and_scale(known, self._owners.index[train_rows])
                 y = ((y - mean) / scale).astype(np.float32)
             if not (np.isfinite(scale) and np.isfinite(y).all()):
                 raise InputError(f"The values of the target {target.name!r} are too extreme to scale. Change its unit.")
@@ -118,6 +112,8 @@ class Dataset:
             inputs=encoding.inputs,
         )
         how = "as marked" if examples.split is not None else "at random" if examples.time is None else "in time order"
+        if examples.splitter and examples.split is None:
+            how += " in blocks of each class" if target.classes else " in blocks"
         summary = f"{self._description()}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
         notes = (summary, *examples.notes, *encoding.notes, *self._split_notes(train, val, test))
         warnings = (*examples.warnings, *encoding.warnings, *self._split_warnings(train, val, test))
@@ -136,12 +132,17 @@ class Dataset:
 
     def _split_notes(self, train: Rows, val: Rows, test: Rows) -> list[str]:
         notes = []
+        if self._examples.splitter:
+            given_up = len(self) - len(train) - len(val) - len(test)
+            notes.append(f"Gave up {given_up:,} of {counted(len(self), 'window')}, so that no sample is in two splits.")
         if not len(val):
             notes.append("There are no validation rows, so nothing is selected and the last round counts.")
         unscored = (test.sizes == 0) & (train.sizes > 0)
         if len(test) and unscored.any():
             drawn = self._examples.split is None
             reason = f"fewer than {FEWEST_ROWS_TO_HOLD_OUT} rows" if drawn else "no rows marked 'test'"
+            if drawn and self._examples.splitter:
+                reason = "no two windows of a class that do not overlap"
             notes.append(f"{self._naming(unscored)} with {reason} will train but cannot be scored.")
         return notes
 

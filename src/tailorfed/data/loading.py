@@ -50,7 +50,7 @@ def load(
             an .npz with `x`, `y`, `client` and perhaps `split`;
             a folder of images laid out as `client/class/image`;
             arrays or tensors, as `{name: (x, y)}`, `{name: {"train": (x, y), "test": (x, y)}}` or a list of `(x, y)`;
-            "digits", "synthetic", "mnist", "fashion-mnist" or "cifar10".
+            "digits", "synthetic", "mnist", "fashion-mnist", "cifar10" or "hapt".
         client: The column that says whose row it is.
         target: The column to predict.
         task: "classification" or "regression". Inferred unless given.
@@ -64,7 +64,8 @@ def load(
             "shift:0.5", or several joined with "+".
         clients: How many clients the partition makes. 20 unless given.
         **options: The other fields of `DataOptions`, such as `categorical`, `missing`, `image_size`, `tokens`,
-            `data_dir` and `partition_seed`.
+            `data_dir` and `partition_seed`. With `window`, a table's rows are a sensor's samples, and `stride`,
+            `recording` and `max_gap` apply.
 
     Raises:
         InputError: The data or an option cannot be used. The message says where, and how to mend it.
@@ -102,7 +103,9 @@ def _refuse_inapplicable(source: Source, options: DataOptions) -> None:
     for option in options.given:
         if option not in source.options:
             raise InputError(f"{flag(option)} does not apply to {source.form}. Leave it out.")
-    if options.split_column and options.time:
+        if option in ("stride", "recording", "max_gap") and not (options.window or source.is_named_set):
+            raise InputError(f"{flag(option)} is for signals that are cut into windows. Add --window N.")
+    if options.split_column and options.time and not options.window:
         raise InputError("--split-column and --time both say how to split the rows. Keep one.")
 
 

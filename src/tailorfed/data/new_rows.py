@@ -22,6 +22,7 @@ from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.errors import InputError
 
 if TYPE_CHECKING:
+    from tailorfed.data.signals.encoder import SignalEncoder
     from tailorfed.data.tables import TableEncoder
 
 
@@ -31,12 +32,15 @@ class NewRows:
     client: np.ndarray | None = None  # str for each row, where the source says
     notes: tuple[str, ...] = ()
     names: tuple[str, ...] | None = None  # each image's path
+    places: Mapping[str, Any] | None = None  # columns that say where each window of a signal lies
 
 
 def read_new_rows(source: Any, schema: Schema) -> NewRows:
     """`source` is in the form that was trained on. Labels, if it has any, are ignored."""
     if isinstance(source, str | os.PathLike):
         source = existing_path(source)
+    if schema.inputs.kind == "signal":
+        return _from_signals(source, schema.inputs, schema)
     if not isinstance(schema.inputs, ArrayInputs | ImageInputs):
         return _from_table(source, schema.inputs, schema.client_column)
     if isinstance(source, Mapping):
@@ -68,6 +72,17 @@ def _from_table(source: Any, encoder: TableEncoder, client_column: str | None) -
         raise InputError(f"The run was trained on a table, and {what} is not one. Give a table with {columns}.")
     rows = read_for_prediction(source, encoder, client_column)
     return NewRows(rows.x, rows.client, tuple(rows.notes))
+
+
+def _from_signals(source: Any, encoder: SignalEncoder, schema: Schema) -> NewRows:
+    """A recording, or windows that are cut already but not scaled."""
+    from tailorfed.data.signals.predict import read_new_windows
+
+    if is_frame(source) or (isinstance(source, Path) and source.suffix.lower() not in (".npz", ".npy")):
+        windows, places = read_new_windows(source, encoder, schema.client_column)
+        return NewRows(windows.x, windows.client, windows.notes, places=places)
+    rows = read_new_rows(source, schema.model_copy(update={"inputs": ArrayInputs()}))
+    return NewRows(np.ascontiguousarray(encoder.scaled(rows.x.swapaxes(1, 2)).swapaxes(1, 2)), rows.client)
 
 
 def as_model_inputs(given: Any, origin: str, schema: Schema) -> np.ndarray:

@@ -57,6 +57,15 @@ class DataOptions(BaseModel):
         default=None, description="dmy or mdy: how to read a date such as 01/02/2024"
     )
 
+    window: int | None = Field(
+        default=None, ge=2, le=10**6, description="Read the rows as sensor samples, and cut windows of this many"
+    )
+    stride: int | None = Field(default=None, ge=1, le=10**9, description="Samples between windows; half a window")
+    recording: Name = Field(default=None, description="A column that names recordings, which no window spans")
+    max_gap: float | None = Field(
+        default=None, gt=0, description="The longest step of --time inside a window; by default 2.5 usual steps"
+    )
+
     image_size: int | None = Field(default=None, ge=1, le=1024, description="Resize images to this many pixels a side")
     tokens: bool = Field(default=False, description="Keep whole-number x as int64, for a model with an embedding")
     data_dir: Name = Field(default=None, description="A folder that already has the named set (or TAILORFED_DATA)")

@@ -38,6 +38,8 @@ def _labels(y: np.ndarray, origin: str, schema: Schema) -> np.ndarray | None:
 
 
 def _named(name: str, schema: Schema, data_dir: str | None) -> tuple[np.ndarray, np.ndarray | None]:
+    if name == "hapt" or schema.inputs.kind == "signal":
+        raise InputError(f"{name} cannot be this run's public rows. Give a file in the form that the run trains on.")
     if not isinstance(schema.inputs, ArrayInputs | ImageInputs):
         raise InputError(f"The run was trained on a table, and {name} is not one. Give a public table of its columns.")
     examples = read_named(name, DataOptions(data_dir=data_dir))

@@ -36,16 +36,24 @@ def _table_encoder(inputs: Any) -> BaseModel:
     return TableEncoder.model_validate(inputs)
 
 
+def _signal_encoder(inputs: Any) -> BaseModel:
+    from tailorfed.data.signals.encoder import SignalEncoder
+
+    return SignalEncoder.model_validate(inputs)
+
+
 if TYPE_CHECKING:
+    from tailorfed.data.signals.encoder import SignalEncoder
     from tailorfed.data.tables.encoder import TableEncoder
 
-    Inputs = ArrayInputs | ImageInputs | TableEncoder
+    Inputs = ArrayInputs | ImageInputs | TableEncoder | SignalEncoder
 else:
-    # The same union, but TableEncoder, which brings in pandas, is imported only when the kind is "table".
+    # The same union, but the encoders, which bring in pandas, are imported only when the kind is theirs.
     Inputs = Annotated[
         Annotated[ArrayInputs, Tag("array")]
         | Annotated[ImageInputs, Tag("image")]
-        | Annotated[SerializeAsAny[BaseModel], BeforeValidator(_table_encoder), Tag("table")],
+        | Annotated[SerializeAsAny[BaseModel], BeforeValidator(_table_encoder), Tag("table")]
+        | Annotated[SerializeAsAny[BaseModel], BeforeValidator(_signal_encoder), Tag("signal")],
         Discriminator(_kind),
     ]
 

@@ -85,6 +85,8 @@ def _named_arrays(arrays: Mapping[str, Any], origin: str, reference: str | None)
 def _named_set(name: str, folder: Path | None = None) -> Source:
     # data_dir is where all sets are kept, so it is harmless for those that need no files.
     options = (_DIVIDING | {"data_dir", "task"}) - ({"partition"} if name.startswith("synthetic") else set())
+    if name == "hapt":
+        options = _SHARES | {"data_dir", "task", "window", "stride"}
 
     def read(given: DataOptions) -> Examples:
         return read_named(name, given.model_copy(update={"data_dir": str(folder)}) if folder else given)
@@ -102,7 +104,7 @@ def _folder(path: Path, options: DataOptions) -> Source:
     absolute = path.resolve()
     if name := set_held_by(absolute):
         return _named_set(name, absolute)
-    if not (options.target and _has_tables(path)):
+    if not (options.window or (options.target and _has_tables(path))):
         listing = list_images(path)
         if len(listing.images) > sum(len(parts) == 1 for parts in listing.strays):
             applying = _DIVIDING | {"image_size", "task"}

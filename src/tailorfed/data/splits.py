@@ -9,6 +9,7 @@ import numpy as np
 from tailorfed.data.owners import Owners, positions_within
 
 TRAIN, VAL, TEST = 0, 1, 2
+GIVEN_UP = -1  # a window that would share samples with another split
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "tr"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development"), VAL),

@@ -15,6 +15,7 @@ from tailorfed.data.examples import Encoding, Examples, Target
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize
 from tailorfed.data.shift import shift_numbers
+from tailorfed.data.signals.read import read_signal_examples
 from tailorfed.errors import InputError
 
 
@@ -55,6 +56,8 @@ class TableFeatures:
 
 
 def read_table_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
+    if options.window:
+        return read_signal_examples(source, options)
     table = tables.read_table(source, options)
     return Examples(
         str(source) if isinstance(source, Path) else "the DataFrame",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -30,6 +30,7 @@ class Predictions:
     clients: np.ndarray  # each row's client, by name
     values: np.ndarray  # [rows, classes] of probabilities, or [rows, 1] in the target's units
     files: tuple[str, ...] | None  # for images
+    places: Mapping[str, Any] | None = None  # for windows of a signal
 
 
 def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
@@ -69,7 +70,7 @@ def predict(
         raise InputError(f"The prediction for row {row + 1} is not a finite number. Check the row for extreme values.")
     is_classes = schema.task == "classification"
     values = outputs.softmax(dim=1) if is_classes else outputs * schema.target_scale + schema.target_mean
-    return Predictions(np.array(clients, dtype=object)[owners], values.numpy(), rows.names)
+    return Predictions(np.array(clients, dtype=object)[owners], values.numpy(), rows.names, rows.places)
 
 
 def _owners(rows: NewRows, clients: Sequence[str], schema: Schema) -> np.ndarray:
@@ -95,7 +96,7 @@ def _columns(predictions: Predictions, schema: Schema, labels: Sequence[Any]) ->
     if schema.task == "classification":
         columns["prediction"] = [labels[number] for number in values.argmax(axis=1)]
         columns |= {f"p_{name}": values[:, number] for number, name in enumerate(schema.classes)}
-    return columns | ({"file": predictions.files} if predictions.files else {})
+    return columns | ({"file": predictions.files} if predictions.files else {}) | dict(predictions.places or {})
 
 
 def as_frame(predictions: Predictions, schema: Schema, source: Any) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
+from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.tables.encoder import TableEncoder
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FORMAT
 
@@ -30,6 +31,9 @@ def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Descr
         dtype = "int64" if isinstance(inputs, ArrayInputs) and inputs.tokens else "float32"
         x = {"name": "x", "kind": inputs.kind, "type": dtype, "shape": list(schema.input_shape)}
         return description | {"inputs": [x]}
+    if isinstance(inputs, SignalEncoder):
+        x = {"name": "x", "kind": inputs.kind, "type": "float32", "shape": list(schema.input_shape)}
+        return description | {"inputs": [x | {"channels": list(inputs.channels), "stride": inputs.stride}]}
     reading = inputs.reading.model_dump(mode="json", exclude={"missing", "missing_in", "units", "sheet"})
     return description | {
         "inputs": _columns(inputs, runtime),

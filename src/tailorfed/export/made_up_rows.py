@@ -11,6 +11,7 @@ from torch import nn
 
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
+from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.tables.encoder import SECONDS_A_DAY, EncodedColumn, Scaling
 from tailorfed.export.description import Description
 from tailorfed.export.standalone.array_file import as_x
@@ -33,10 +34,12 @@ class MadeUpRows:
 def made_up_rows(module: nn.Module, schema: Schema, description: Description) -> MadeUpRows:
     """For a table they include missing values, unseen categories and numbers beyond the clipping."""
     random, inputs, shape = np.random.default_rng(0), schema.inputs, (ROWS, *schema.input_shape)
-    if isinstance(inputs, ArrayInputs | ImageInputs):
+    if isinstance(inputs, ArrayInputs | ImageInputs | SignalEncoder):
         x: np.ndarray
         if isinstance(inputs, ImageInputs):
             x = random.integers(256, size=shape, dtype=np.uint8)
+        elif isinstance(inputs, SignalEncoder):
+            x = random.normal(np.c_[list(inputs.centers)], np.c_[list(inputs.scales)], shape).astype(np.float32)
         else:
             x = _tokens(module, shape, random) if inputs.tokens else random.standard_normal(shape, dtype=np.float32)
         return MadeUpRows({"x": as_x(x, _NAME, description["inputs"][0])}, torch.tensor(read_new_rows(x, schema).x))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from tailorfed.data.schema import ImageInputs, Schema
+from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.tables.encoder import TableEncoder
 from tailorfed.export.description import Description
 from tailorfed.export.table_encoding import TableEncoding
@@ -24,6 +25,8 @@ class Pipeline(nn.Module):
             self.encoding = TableEncoding(schema.inputs, description)
         elif isinstance(schema.inputs, ImageInputs):
             self.encoding = _PixelScaling()
+        elif isinstance(schema.inputs, SignalEncoder):
+            self.encoding = _ChannelScaling(schema.inputs)
         self.model = module
         self._outputs, self._is_regression = schema.outputs, schema.task == "regression"
 
@@ -38,6 +41,20 @@ class Pipeline(nn.Module):
 class _PixelScaling(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return pixels / 127.5 - 1
+
+
+class _ChannelScaling(nn.Module):
+    centers: Tensor
+    scales: Tensor
+
+    def __init__(self, encoder: SignalEncoder) -> None:
+        super().__init__()
+        self.register_buffer("centers", torch.tensor(encoder.centers, dtype=torch.float64)[:, None])
+        self.register_buffer("scales", torch.tensor(encoder.scales, dtype=torch.float64)[:, None])
+        self._clip = encoder.clip
+
+    def forward(self, windows: Tensor) -> Tensor:
+        return ((windows.double() - self.centers) / self.scales).float().clamp(-self._clip, self._clip)
 
 
 def trace(module: nn.Module, arguments: tuple[Any, ...]) -> ExportedProgram:

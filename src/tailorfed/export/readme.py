@@ -14,6 +14,7 @@ _FILES = {
     "table": ("rows.csv", "The file is delimited text with the columns that were trained on, in any order."),
     "array": ("rows.npz", "The file is an .npy, or an .npz with an array x."),
     "image": ("images/", "Give an image or a folder of images (these need Pillow), or an .npy or .npz."),
+    "signal": ("windows.npz", "The file is an .npy, or an .npz with an array x, of windows that you have cut."),
 }
 _KINDS = {
     "number": "A number is given as it is, with NaN for missing. predict.py also reads forms such as 1.234,5 and $12.",
@@ -21,6 +22,8 @@ _KINDS = {
     "text": "Text has a 1 at crc32(word) % width for each of its words. predict.py does that, in mark_words.",
     "array": "x is used as it is.",
     "image": "x has pixels from 0 to 255, as [rows, channels, height, width]. predict.py decodes and resizes images.",
+    "signal": "x has windows as [rows, channels, samples], in the sensors' own units and at the rate that was trained "
+    f'on. Scaling is inside the model. "channels" in {DESCRIPTION_FILE} gives their order.',
 }
 _CATEGORIES = {
     "onnx": 'A category is a string in lower, upper or title case, with "" for missing. One that is not among its '

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from tailorfed.data.examples import Examples
-from tailorfed.data.named import cifar, digits, idx, synthetic
+from tailorfed.data.named import cifar, digits, hapt, idx, synthetic
 from tailorfed.data.options import DataOptions
 
-NAMES = ("digits", "synthetic", *idx.SETS, "cifar10")
+NAMES = ("digits", "synthetic", *idx.SETS, "cifar10", "hapt")
 DEFAULT_PARTITION = "dirichlet:0.5"
 
 
@@ -21,6 +21,8 @@ def set_name(text: str) -> str | None:
 def set_held_by(folder: Path) -> str | None:
     """The set that a folder is named after, if it has that set's files."""
     name = folder.name.casefold()
+    if name in hapt.FOLDER_NAMES and hapt.copy_in(folder):
+        return "hapt"
     return name if (name in idx.SETS and idx.files_in(folder)) or (name == "cifar10" and cifar.is_in(folder)) else None
 
 
@@ -29,6 +31,8 @@ def read_named(name: str, options: DataOptions) -> Examples:
         return synthetic.generate(name, options.clients or synthetic.DEFAULT_CLIENTS, options.partition_seed)
     if name == "digits":
         return digits.read().as_examples(name)
+    if name == "hapt":
+        return hapt.read(options)
     if name == "cifar10":
         return cifar.read(options.data_dir).as_examples(name)
     return idx.read(name, options.data_dir).as_examples(name)

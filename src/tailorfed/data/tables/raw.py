@@ -25,6 +25,7 @@ class Request:
     delimiter: str | None = None
     encoding: str | None = None
     predicting: bool = False  # then only `wanted` matters, and the rest was remembered from another file
+    nested: bool = False  # a folder may hold a folder of tables for each client
 
     @cached_property
     def wanted_keys(self) -> frozenset[str]:
@@ -41,6 +42,7 @@ class Origin:
     stem: str = ""
     row_word: str = "line"
     delimiter: str | None = None
+    is_nested: bool = False  # it lies in its client's folder, which `stem` names
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from tailorfed.errors import InputError
 
 
 @dataclass(frozen=True)
-class _Roles:
+class Roles:
     """The table's own names for the columns that the options speak of."""
 
     goal: Goal
@@ -35,9 +35,9 @@ class _Roles:
 def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     """Read a file, a folder of tables (one per client) or a DataFrame."""
     remarks = Remarks()
-    raw = open_source(source, _request(options), remarks)
-    roles = _find_roles(raw, options)
-    reading = _given_reading(raw, roles, options)
+    raw = open_source(source, request_of(options), remarks)
+    roles = find_roles(raw, options)
+    reading = given_reading(raw, roles, options)
     raw, clients = _complete_rows(raw, roles, reading, remarks)
 
     reader = ColumnReader(raw, reading, remarks)
@@ -45,7 +45,7 @@ def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     goal = roles.goal
     kinds[goal.column] = target_kind(reader, goal, options.task, roles.forced.get(goal.column))
     if roles.time is not None:
-        kinds[roles.time] = _time_kind(reader, roles.time)
+        kinds[roles.time] = time_kind(reader, roles.time)
     values = reader.read(kinds)
     numbers = values[goal.column] if kinds[goal.column] == "number" else None
     target = make_target(reader, goal, options.task, numbers, remarks)
@@ -63,7 +63,7 @@ def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
         classes=target.classes,
         label_type=target.label_type,
         split=None if roles.split is None else read_split(raw, roles.split),
-        time=None if roles.time is None else _sortable(values[roles.time]),
+        time=None if roles.time is None else sortable(values[roles.time]),
         notes=tuple(remarks.notes),
         warnings=tuple(remarks.warnings),
         reading=reading.model_copy(update=found),
@@ -71,7 +71,7 @@ def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     )
 
 
-def _request(options: DataOptions) -> Request:
+def request_of(options: DataOptions) -> Request:
     named = (options.client, options.split_column, options.time, *possible_columns(options.target or ""))
     return Request(
         wanted=tuple(name for name in named if name),
@@ -83,7 +83,7 @@ def _request(options: DataOptions) -> Request:
     )
 
 
-def _find_roles(raw: RawTable, options: DataOptions) -> _Roles:
+def find_roles(raw: RawTable, options: DataOptions) -> Roles:
     if not len(raw):
         raise InputError(f"{raw.name} has a header but no rows. Export it again.")
     if options.target is None:
@@ -106,7 +106,7 @@ def _find_roles(raw: RawTable, options: DataOptions) -> _Roles:
     features = tuple(name for name in raw.columns if name not in option_of and name not in dropped)
     if not features:
         raise InputError(f"{raw.name} has no column left to learn from. Add one, or --drop fewer.")
-    return _Roles(goal, client, split, time, features, _forced_kinds(raw, options))
+    return Roles(goal, client, split, time, features, _forced_kinds(raw, options))
 
 
 def _forced_kinds(raw: RawTable, options: DataOptions) -> dict[str, Kind]:
@@ -119,7 +119,7 @@ def _forced_kinds(raw: RawTable, options: DataOptions) -> dict[str, Kind]:
     return forced
 
 
-def _given_reading(raw: RawTable, roles: _Roles, options: DataOptions) -> Reading:
+def given_reading(raw: RawTable, roles: Roles, options: DataOptions) -> Reading:
     everywhere: list[str] = []
     in_column: dict[str, tuple[str, ...]] = {}
     for marker in options.missing:
@@ -150,7 +150,7 @@ def _given_reading(raw: RawTable, roles: _Roles, options: DataOptions) -> Readin
 
 
 def _complete_rows(
-    raw: RawTable, roles: _Roles, reading: Reading, remarks: Remarks
+    raw: RawTable, roles: Roles, reading: Reading, remarks: Remarks
 ) -> tuple[RawTable, np.ndarray | None]:
     """The rows that have a target, a client and a time, and their clients."""
     reader = ColumnReader(raw, reading, Remarks())
@@ -179,7 +179,7 @@ def _complete_rows(
     return raw.keep(keep), clients
 
 
-def _time_kind(reader: ColumnReader, name: str) -> Kind:
+def time_kind(reader: ColumnReader, name: str) -> Kind:
     kind = reader.infer_kind(name)
     if kind in ("number", "date"):
         return kind
@@ -188,5 +188,5 @@ def _time_kind(reader: ColumnReader, name: str) -> Kind:
     return "number" if reader.cells(name).text_at(0).isdecimal() else "date"
 
 
-def _sortable(times: np.ndarray) -> np.ndarray:
+def sortable(times: np.ndarray) -> np.ndarray:
     return (times - np.datetime64(0, "us")) / np.timedelta64(1, "s") if times.dtype.kind == "M" else times

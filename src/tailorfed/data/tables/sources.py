@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tailorfed.data.owners import natural_key
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.arff import read_arff
 from tailorfed.data.tables.cells import as_text
@@ -28,6 +29,7 @@ from tailorfed.errors import InputError
 _DOCUMENT_WORDS = {"readme", "license", "licence", "copying", "changelog", "citation", "codebook"}
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _MOST_REMARKS = 6
+_MOST_LEVELS = 3
 
 
 def open_source(source: Path | pd.DataFrame, request: Request, remarks: Remarks) -> RawTable:
@@ -57,11 +59,20 @@ def _read_file(path: Path, request: Request, remarks: Remarks) -> RawTable:
     return find_table(read_delimited(origin, text, request), request, remarks)
 
 
-def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
+def _entries(folder: Path, depth: int) -> list[Path]:
+    """What the folder holds, with the content of its folders in their place, `depth` levels down."""
     try:
         entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}.") from None
+    if not depth:
+        return entries
+    entries.sort(key=lambda path: natural_key(path.name))  # recordings are numbered in the order they were made
+    return [inner for path in entries for inner in (_entries(path, depth - 1) if path.is_dir() else [path])]
+
+
+def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
+    entries = _entries(folder, _MOST_LEVELS if request.nested else 0)
     paths = [path for path in entries if path.is_file() and is_table(path) and not _is_document(path)]
     if not paths:
         raise InputError(
@@ -79,6 +90,9 @@ def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
         if part is not None and not len(part):
             of_files.warnings.append(f"Skipped {path}, which has a header but no rows.")
         elif part is not None:
+            if path.parent != folder:
+                owner = unicodedata.normalize("NFC", path.relative_to(folder).parts[0])
+                part = replace(part, origins=(replace(part.origins[0], stem=owner, is_nested=True),))
             parts.append(part)
             rows += len(part)
             size += sum(column.nbytes for column in part.columns.values() if pa.types.is_string(column.type))

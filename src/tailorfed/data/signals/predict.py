@@ -1,0 +1,77 @@
+"""New recordings, cut and scaled as the training windows were. Labels are not looked at."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.array_values import check_size
+from tailorfed.data.signals import recordings, timeline
+from tailorfed.data.signals.encoder import SignalEncoder
+from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.raw import Request
+from tailorfed.data.tables.roles import client_texts
+from tailorfed.data.tables.sources import open_source
+from tailorfed.data.tables.spelling import counted, listed, shown
+from tailorfed.data.tables.table import NewRows, Remarks
+from tailorfed.errors import InputError
+
+
+def read_new_windows(
+    source: Path | pd.DataFrame, encoder: SignalEncoder, client_column: str | None
+) -> tuple[NewRows, dict[str, Any]]:
+    """A row for each window, and columns that say where each lies in the source."""
+    remarks, reading, window = Remarks(), encoder.reading, encoder.window
+    roles = (client_column, encoder.time_column, encoder.recording_column)
+    request = Request(
+        wanted=(*encoder.channels, *filter(None, roles)),
+        layouts=reading.layouts,
+        sheet=reading.sheet,
+        delimiter=reading.delimiter,
+        encoding=reading.encoding,
+        predicting=True,
+        nested=True,
+    )
+    raw = open_source(source, request, remarks)
+    if absent := [name for name in encoder.channels if raw.find(name) is None]:
+        raise InputError(
+            f"{raw.name} has no column {listed(absent)}, which the model was trained with. {raw.advice_on(absent[0])}"
+        )
+    if not len(raw):
+        raise InputError(f"{raw.name} has a header but no rows. Add the samples.")
+    raw = replace(raw, columns={name: raw.columns[own] for name in request.wanted if (own := raw.find(name))})
+    client, time_column, recording = (name if name in raw.columns else None for name in roles)
+    if encoder.time_column and not time_column:
+        remarks.notes.append(f"There is no column {shown(encoder.time_column)}, so the samples are taken as unbroken.")
+
+    reader = ColumnReader(raw, reading, remarks, predicting=True)
+    values, time = recordings.read_values(reader, encoder.channels, time_column)
+    clients = client_texts(raw, client)
+    numbers = recordings.number_recordings(reader, clients, recording)
+    line = timeline.arrange(numbers, time, encoder.max_gap)
+    recordings.say_breaks(reader, line, values, encoder.channels, remarks)
+    recordings.warn_of_rates([*line.steps, *filter(None, [encoder.step])], remarks)
+    values = values[line.order]
+    firsts, lengths = timeline.stretches(line.begins, ~np.isnan(values).any(axis=1))
+    count = int(timeline.window_counts(lengths, window, encoder.stride).sum())
+    if not count:
+        raise InputError(
+            f"The model takes windows of {window:,} samples, but the longest stretch of {raw.name} with no gap and no "
+            f"missing value has {int(lengths.max(initial=0)):,}. Give a longer recording."
+        )
+    check_size((count, len(encoder.channels), window), f"The windows of {raw.name}", "Give less at a time.")
+    starts = timeline.window_starts(firsts, lengths, window, encoder.stride)
+    starts = starts[np.argsort(numbers[line.order[starts]], kind="stable")]
+    remarks.notes.append(f"Each row is a window of {counted(window, 'sample')}; one begins every {encoder.stride:,}.")
+
+    first, last = line.order[starts], line.order[starts + window - 1]
+    places: dict[str, Any] = {}
+    if raw.is_folder:
+        places["file"] = [raw.origins[number].name for number in raw.origin_of[first]]
+    places |= {"first_line": raw.lines[first], "last_line": raw.lines[last]}
+    notes = (*remarks.notes, *remarks.warnings)
+    return NewRows(encoder.encode(values, starts), None if clients is None else clients[first], notes), places

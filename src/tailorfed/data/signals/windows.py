@@ -1,0 +1,133 @@
+"""Labelled samples cut into windows, which are the rows of a data set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+
+from tailorfed.data.array_values import check_size
+from tailorfed.data.examples import Encoding, Examples, Target
+from tailorfed.data.moments import mean_and_scale
+from tailorfed.data.owners import Owners, number_names
+from tailorfed.data.phrases import counted, some_of
+from tailorfed.data.signals import timeline
+from tailorfed.data.signals.encoder import SignalEncoder, SignalFormat
+from tailorfed.data.signals.split import BlockSplit, marked_split
+from tailorfed.errors import InputError
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Every array has an entry for each sample, and the samples of a stretch follow each other."""
+
+    origin: str
+    values: np.ndarray  # [samples, channels]
+    target: Target
+    owners: Owners
+    begins: np.ndarray  # bool: a recording begins here, or goes on after a gap
+    usable: np.ndarray  # bool: it has a label, a client and all its values
+    marks: np.ndarray | None = None  # int8: TRAIN, VAL or TEST
+
+    def stretches(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first sample and the length of each stretch that windows may lie in."""
+        begins = self.begins | timeline.changes(self.owners.index)
+        if self.target.task == "classification":
+            begins |= timeline.changes(self.target.values)
+        return timeline.stretches(begins, self.usable)
+
+
+@dataclass(frozen=True)
+class WindowFeatures:
+    values: np.ndarray  # [samples, channels]
+    starts: np.ndarray
+    format: SignalFormat
+
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray) -> Encoding:
+        """A sample counts once, however many training windows have it."""
+        starts, window = self.starts[train_rows], self.format.window
+        order = np.argsort(starts)
+        samples = np.flatnonzero(timeline.covered(starts, window, len(self.values)))
+        client_of_window = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))[order]
+        clients = client_of_window[np.searchsorted(starts[order], samples, side="right") - 1]
+        moments = [mean_and_scale(channel[samples].astype(np.float64), clients) for channel in self.values.T]
+        encoder = SignalEncoder(
+            **dict(self.format),
+            centers=tuple(mean for mean, _ in moments),
+            scales=tuple(scale if scale > 1e-12 * abs(mean) else 1.0 for mean, scale in moments),
+        )
+        return Encoding(encoder, (len(moments), window), partial(self._take, encoder))
+
+    def _take(self, encoder: SignalEncoder, rows: np.ndarray) -> np.ndarray:
+        return encoder.encode(self.values, self.starts[rows])
+
+    def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> NoReturn:
+        raise InputError("Signals keep their own clients. Leave out --partition.")
+
+    def content(self) -> Iterator[np.ndarray | str]:
+        yield from (*self.format.channels, str(self.format.window))
+        yield self.starts
+        yield np.nan_to_num(self.values)  # NaN has many bit patterns
+
+
+def default_stride(window: int) -> int:
+    return window // 2
+
+
+def cut(samples: Samples, format: SignalFormat) -> Examples:
+    window, stride = format.window, format.stride
+    firsts, lengths = samples.stretches()
+    longest = int(lengths.max(initial=0))
+    if longest < window:
+        raise InputError(
+            f"No window of {window:,} samples fits in {samples.origin}: the longest stretch with one client, one "
+            f"recording, one label, no gap in time and no missing value has {counted(longest, 'sample')}. "
+            f"Give a smaller --window{', or a larger --max-gap' if format.time_column else ''}."
+        )
+    count = int(timeline.window_counts(lengths, window, stride).sum())
+    check_size((count, len(format.channels), window), f"The windows of {samples.origin}", "Give a larger --stride.")
+    starts = timeline.window_starts(firsts, lengths, window, stride)
+
+    warnings: list[str] = []
+    target = _window_target(samples, starts, window, warnings)
+    present, index = np.unique(samples.owners.index[starts], return_inverse=True)
+    owners = Owners(*number_names([samples.owners.names[client] for client in present], index))
+    if absent := sorted(set(samples.owners.names) - set(owners.names)):
+        warnings.append(_left_out(counted(len(absent), "client"), absent, window))
+    note = (
+        f"Cut {counted(count, 'window')} of {window:,} samples, one every {stride:,}, from "
+        f"{counted(len(format.channels), 'channel')} ({some_of(format.channels, most=12)}). Each window is a row."
+    )
+    if short := int(lengths[lengths < window].sum()):
+        note += f" {short:,} of {int(lengths.sum()):,} samples lie in stretches that are too short for one."
+    in_time_order = format.time_column is not None
+    return Examples(
+        samples.origin,
+        WindowFeatures(samples.values, starts, format),
+        target,
+        owners=owners,
+        split=None if samples.marks is None else marked_split(samples.marks, starts, window),
+        time=starts if in_time_order else None,
+        splitter=BlockSplit(starts, window, owners, target, in_time_order),
+        notes=(note,),
+        warnings=tuple(warnings),
+    )
+
+
+def _window_target(samples: Samples, starts: np.ndarray, window: int, warnings: list[str]) -> Target:
+    """The class that all a window's samples have, or the mean of their numbers."""
+    target = samples.target
+    if target.task == "regression":
+        return replace(target, values=np.array([target.values[start : start + window].mean() for start in starts]))
+    present, values = np.unique(target.values[starts], return_inverse=True)
+    classes = tuple(target.classes[label] for label in present)
+    if absent := [name for name in target.classes if name not in classes]:
+        warnings.append(_left_out(counted(len(absent), "class", "classes"), absent, window))
+    return replace(target, values=values.astype(np.int64), classes=classes)
+
+
+def _left_out(how_many: str, names: list[str], window: int) -> str:
+    return f"Left out {how_many} ({some_of(names)}) with no unbroken stretch of {window:,} samples (--window)."
