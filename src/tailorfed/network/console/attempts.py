@@ -1,0 +1,61 @@
+"""Guesses at the password: few for each address, few in all, and noted in the audit log without flooding it."""
+
+from __future__ import annotations
+
+import ipaddress
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from fastapi import HTTPException
+
+from tailorfed.network.coordinator.home import Home
+
+WINDOW_SECONDS = 60
+MOST_FROM_ONE = 5
+MOST_IN_ALL = 50
+QUIET_SECONDS = 600  # between two entries of the log
+
+
+class Attempts:
+    def __init__(self, home: Home, clock: Callable[[], float] = time.monotonic) -> None:
+        self._home, self._clock, self._lock = home, clock, threading.Lock()
+        self._failures: deque[tuple[float, str]] = deque()  # never more than MOST_IN_ALL
+        self._unlogged, self._latest, self._logged_at = 0, "", -math.inf
+
+    def judge(self, address: str, is_right: bool) -> None:
+        """Over the limit a right password is refused too, or the answer would still tell it from a wrong one."""
+        with self._lock:
+            now, origin = self._clock(), _network_of(address)
+            wait = self._wait(origin, now)
+            if wait or not is_right:
+                self._unlogged, self._latest = self._unlogged + 1, address
+            if not wait and not is_right:
+                self._failures.append((now, origin))
+            if self._unlogged and now - self._logged_at >= QUIET_SECONDS:
+                detail = f"{self._unlogged:,} since the last such entry, the latest from {self._latest}"
+                self._home.audit("unknown", "failed to sign in", detail=detail)
+                self._unlogged, self._logged_at = 0, now
+        if wait:
+            raise HTTPException(429, f"Too many wrong passwords. Try again in {wait} s.", {"Retry-After": str(wait)})
+
+    def _wait(self, origin: str, now: float) -> int:
+        while self._failures and self._failures[0][0] + WINDOW_SECONDS <= now:
+            self._failures.popleft()
+        own = [when for when, source in self._failures if source == origin]
+        if len(own) >= MOST_FROM_ONE:
+            return math.ceil(own[0] + WINDOW_SECONDS - now)
+        if len(self._failures) >= MOST_IN_ALL:
+            return math.ceil(self._failures[0][0] + WINDOW_SECONDS - now)
+        return 0
+
+
+def _network_of(address: str) -> str:
+    """One IPv6 machine commonly has a whole /64 to choose from."""
+    try:
+        parsed = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
