@@ -18,7 +18,9 @@ from tailorfed.evaluate.ranking import class_scores, placements
 CONFIDENCE = 0.95
 UPPER_QUANTILE = (1 + CONFIDENCE) / 2
 FEWEST_ROWS = 5
+PROPORTIONS = ("accuracy", "balanced_accuracy")
 VERDICTS = ("better", "worse", "within_noise", "too_few_rows")
+NOT_REPORTED = "not_reported"  # in place of a verdict, for a member of a team
 # How far an imaginary row's placement differs between the models. Set by the coverage simulation in the tests.
 IMAGINARY_PLACEMENT = 0.35
 
@@ -30,11 +32,12 @@ class Gains:
     gain: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    reported: np.ndarray | bool = True
 
     @property
     def verdicts(self) -> np.ndarray:
         cases = [self.low > 0, self.high < 0, np.isfinite(self.low)]
-        return np.select(cases, VERDICTS[:3], VERDICTS[3])
+        return np.where(self.reported, np.select(cases, VERDICTS[:3], VERDICTS[3]), NOT_REPORTED)
 
 
 def paired_gains(
@@ -49,19 +52,34 @@ def paired_gains(
     """The gain of `outputs` over `baseline` in each of `count` groups, where row i is in `groups[i]`."""
     ours, theirs = (by_group(metric, side, y, schema, groups, count) for side in (outputs, baseline))
     gain = ours - theirs if METRICS[metric].higher_is_better else theirs - ours
+    if metric in PROPORTIONS:
+        changes = row_values(metric, outputs, y, schema) - row_values(metric, baseline, y, schema)
+        strata = y if metric == "balanced_accuracy" else np.zeros_like(y)
+        centre, variance = _adjusted_proportions(changes, strata, groups, count)
+    else:
+        centre, variance = gain, gain_variances(metric, outputs, baseline, y, schema, groups, count)
+    return with_intervals(metric, gain, centre, variance, np.bincount(groups, minlength=count))
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # empty groups give NaN, as they should
+def gain_variances(
+    metric: str,
+    outputs: np.ndarray,
+    baseline: np.ndarray,
+    y: np.ndarray,
+    schema: Schema,
+    groups: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """For the metrics that are not `PROPORTIONS`."""
     sizes = np.bincount(groups, minlength=count)
-    with np.errstate(divide="ignore", invalid="ignore"):  # empty groups give NaN, as they should
-        if metric in ("accuracy", "balanced_accuracy"):
-            changes = row_values(metric, outputs, y, schema) - row_values(metric, baseline, y, schema)
-            strata = y if metric == "balanced_accuracy" else np.zeros_like(y)
-            centre, variance = _adjusted_proportions(changes, strata, groups, count)
-            reach = ndtri(UPPER_QUANTILE) * np.sqrt(variance)
-        else:
-            if metric == "auc":
-                variance = _delong_variance(outputs, baseline, y, groups, sizes)
-            else:
-                variance = _jackknife_variance(metric, outputs, baseline, y, schema, groups, sizes)
-            centre, reach = gain, _t_quantiles(sizes - 1) * np.sqrt(variance)
+    if metric == "auc":
+        return np.add(*delong_variances(outputs, baseline, y, groups, sizes))
+    return _jackknife_variance(metric, outputs, baseline, y, schema, groups, sizes)
+
+
+def with_intervals(metric: str, gain: np.ndarray, centre: np.ndarray, variance: np.ndarray, sizes: np.ndarray) -> Gains:
+    reach = (ndtri(UPPER_QUANTILE) if metric in PROPORTIONS else _t_quantiles(sizes - 1)) * np.sqrt(variance)
     limit = 1 if METRICS[metric].higher_is_better else np.inf  # those scores lie between 0 and 1
     low = np.minimum(centre - reach, gain).clip(-limit, limit)
     high = np.maximum(centre + reach, gain).clip(-limit, limit)
@@ -77,22 +95,29 @@ def _t_quantiles(freedom: np.ndarray) -> np.ndarray:
 def _adjusted_proportions(
     changes: np.ndarray, strata: np.ndarray, groups: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Bonett and Price's centre and variance for paired proportions. A group's strata share its imaginary rows."""
     width = strata.max(initial=0) + 1
     cells, cell = np.unique(groups * width + strata, return_inverse=True)
-    owner = cells // width
+    sizes, sums, squares = (np.bincount(cell, weights) for weights in (None, changes, changes**2))
+    return adjusted_cells(sizes, sums, squares, cells // width, count)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def adjusted_cells(
+    sizes: np.ndarray, changes: np.ndarray, squares: np.ndarray, owner: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bonett and Price's centre and variance for paired proportions. A group's strata share its imaginary rows."""
     present = np.bincount(owner, minlength=count)
     imaginary = 2 / present[owner]
-    rows = np.bincount(cell) + imaginary
-    mean = np.bincount(cell, changes) / rows
-    variance = ((np.bincount(cell, changes**2) + imaginary) / rows - mean**2) / rows
+    rows = sizes + imaginary
+    mean = changes / rows
+    variance = ((squares + imaginary) / rows - mean**2) / rows
     return np.bincount(owner, mean, count) / present, np.bincount(owner, variance, count) / present**2
 
 
-def _delong_variance(
+def delong_variances(
     outputs: np.ndarray, baseline: np.ndarray, y: np.ndarray, groups: np.ndarray, sizes: np.ndarray
-) -> np.ndarray:
-    """DeLong's variance of a difference of AUCs, with each row's influence summed over the classes."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """DeLong's variance of a difference of AUCs, a row's influence summed over classes; and the imaginary rows'."""
     count = len(sizes)
     influence, imaginary, ranked = np.zeros(len(y)), np.zeros(count), np.zeros(count)
     for (ours, positive), (theirs, _) in zip(class_scores(outputs, y), class_scores(baseline, y), strict=True):
@@ -104,7 +129,7 @@ def _delong_variance(
         influence += np.where(defined[groups], change / np.sqrt(alike * np.maximum(alike - 1, 1)), 0)
         imaginary += np.where(defined, 2 * IMAGINARY_PLACEMENT**2 * (1 / inside**2 + 1 / (sizes - inside) ** 2), 0)
         ranked += defined
-    return (np.bincount(groups, influence**2, count) + imaginary) / ranked**2
+    return np.bincount(groups, influence**2, count) / ranked**2, imaginary / ranked**2
 
 
 def _jackknife_variance(

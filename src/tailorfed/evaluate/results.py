@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from tailorfed.data.federation import Federation
+from tailorfed.data.schema import Schema
 from tailorfed.evaluate.differences import describe_differences
-from tailorfed.evaluate.gains import CONFIDENCE, VERDICTS, Gains, paired_gains
+from tailorfed.evaluate.gains import CONFIDENCE, NOT_REPORTED, VERDICTS, Gains, paired_gains
 from tailorfed.evaluate.metrics import METRICS, by_group, metrics_for, pooled
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.repeats import Scores, compare_with, summarize
@@ -19,26 +20,57 @@ from tailorfed.evaluate.selection import ALONE, Validation, rank, validate
 
 FORMAT = 1
 IMBALANCED_SHARE = 0.8
+SPLITS = ("n_train", "n_val", "n_test")
 
 
 def build_results(repeats: list[Repeat], metric: str, about: dict[str, Any]) -> dict[str, Any]:
     """Strict JSON. Scores, clients and curves describe the first repeat, whose models are the ones kept."""
     first = repeats[0]
     federation = first.federation
-    finished = {name: outcome for name, outcome in first.outcomes.items() if _failure(outcome) is None}
+    finished = {name: outcome for name, outcome in first.outcomes.items() if failure(outcome) is None}
     validations = {name: validate(name, repeats, metric) for name in finished}
+    scores = {
+        name: _scores(outcome, finished.get(ALONE) if name != ALONE else None, federation, metric)
+        for name, outcome in finished.items()
+    }
+    results = assemble(
+        first.outcomes,
+        validations,
+        scores,
+        metric,
+        seeds=[int(repeat.seed) for repeat in repeats],
+        notes=list(federation.notes),
+        warnings=[*federation.warnings, *_warnings(repeats, list(finished), metric)],
+        about=about,
+        data=describe_data(federation.schema, federation.clients, _sizes(federation)),
+        differences=describe_differences(federation),
+    )
+    results["notes"] += _repeat_notes(repeats)
+    if len(repeats) > 1 and finished:
+        for name, entry in _across_repeats(repeats, validations, results["best_method"], metric).items():
+            results["methods"][name]["repeats"] = entry
+    return results
+
+
+def assemble(
+    outcomes: Mapping[str, Outcome],
+    validations: dict[str, Validation],
+    scores: dict[str, dict[str, Any]],
+    metric: str,
+    *,
+    seeds: list[int],
+    notes: list[str],
+    warnings: list[str],
+    about: dict[str, Any],
+    data: dict[str, Any],
+    differences: dict[str, Any] | None,
+) -> dict[str, Any]:
+    """`validations` and `scores` are of the methods that finished, whether they come from rows or from sums."""
     ranking = rank(validations, metric)
     selected = any(validation.loss is not None for validation in validations.values())
-
-    methods = {name: _training(outcome) for name, outcome in first.outcomes.items()}
-    for name, outcome in finished.items():
-        baseline = finished.get(ALONE) if name != ALONE else None
-        methods[name]["val"] = {"pooled": validations[name].score, "loss": validations[name].loss}
-        methods[name].update(_scores(outcome, baseline, federation, metric), repeats=None)
-    if len(repeats) > 1 and ranking:
-        for name, entry in _across_repeats(repeats, validations, ranking[0], metric).items():
-            methods[name]["repeats"] = entry
-
+    methods = {name: _training(outcome) for name, outcome in outcomes.items()}
+    for name, validation in validations.items():
+        methods[name].update(val={"pooled": validation.score, "loss": validation.loss}, **scores[name], repeats=None)
     return {
         "format": FORMAT,
         "metric": metric,
@@ -47,17 +79,17 @@ def build_results(repeats: list[Repeat], metric: str, about: dict[str, Any]) -> 
         "best_method": ranking[0] if ranking else None,
         "selected_on": "validation" if selected else None,
         "ranking": ranking,
-        "seeds": [int(repeat.seed) for repeat in repeats],
-        "notes": [*federation.notes, *_notes(repeats, ranking, selected)],
-        "warnings": [*federation.warnings, *_warnings(repeats, list(finished), metric)],
+        "seeds": seeds,
+        "notes": [*notes, *_selection_notes(ranking, selected)],
+        "warnings": warnings,
         "run": _plain(about),
-        "data": _data(federation),
+        "data": data,
         "methods": methods,
-        "differences": _plain(describe_differences(federation)),
+        "differences": _plain(differences),
     }
 
 
-def _failure(outcome: Outcome | None) -> str | None:
+def failure(outcome: Outcome | None) -> str | None:
     if outcome is None:
         return "It did not run."
     if outcome.error is not None:
@@ -71,20 +103,23 @@ def _test_outputs(outcome: Outcome, federation: Federation) -> np.ndarray:
     return np.zeros((0, federation.schema.outputs)) if outcome.test_outputs is None else outcome.test_outputs
 
 
-def _data(federation: Federation) -> dict[str, Any]:
+def _sizes(federation: Federation) -> np.ndarray:
+    return np.array([federation.train.sizes, federation.val.sizes, federation.test.sizes])
+
+
+def describe_data(schema: Schema, clients: Sequence[str], sizes: np.ndarray) -> dict[str, Any]:
+    """`sizes` is [3, clients], in the order of `SPLITS`."""
     return {
-        "task": federation.schema.task,
-        "target": federation.schema.target,
-        "classes": list(federation.schema.classes),
-        "clients": list(federation.clients),
-        "n_train": len(federation.train),
-        "n_val": len(federation.val),
-        "n_test": len(federation.test),
+        "task": schema.task,
+        "target": schema.target,
+        "classes": list(schema.classes),
+        "clients": list(clients),
+        **dict(zip(SPLITS, sizes.sum(axis=1).tolist(), strict=True)),
     }
 
 
 def _training(outcome: Outcome) -> dict[str, Any]:
-    error = _failure(outcome)
+    error = failure(outcome)
     status = {"status": "ok", "selected_round": outcome.selected_round}
     return _plain(
         {
@@ -104,33 +139,48 @@ def _scores(outcome: Outcome, baseline: Outcome | None, federation: Federation, 
     schema, y, owners, count = federation.schema, federation.test.y, federation.test.owners, len(federation.clients)
     outputs = _test_outputs(outcome, federation)
     of_clients = {name: by_group(name, outputs, y, schema, owners, count) for name in metrics_for(schema.task)}
+    of_all = {name: pooled(name, outputs, y, schema) for name in of_clients}
+    gains = None
+    if baseline is not None:
+        alone = _test_outputs(baseline, federation)
+        each = paired_gains(metric, outputs, alone, y, schema, owners, count)
+        gains = each, paired_gains(metric, outputs, alone, y, schema, np.zeros_like(owners), 1)
+    return describe_scores(metric, federation.clients, _sizes(federation), of_clients, of_all, gains)
+
+
+def describe_scores(
+    metric: str,
+    names: Sequence[str],
+    sizes: np.ndarray,
+    of_clients: dict[str, np.ndarray],
+    of_all: dict[str, float | None],
+    gains: tuple[Gains, Gains] | None,
+) -> dict[str, Any]:
+    """One method's test scores, by metric, and its `gains`: each client's, then that of all rows together."""
     metrics = {
-        name: {"pooled": pooled(name, outputs, y, schema), **_over_clients(scores, METRICS[name].sign)}
+        name: {"pooled": of_all[name], **_over_clients(scores, METRICS[name].sign)}
         for name, scores in of_clients.items()
     }
     columns: dict[str, list[Any]] = {
         "test": _nullable(of_clients[metric]),
-        "n_train": federation.train.sizes.tolist(),
-        "n_val": federation.val.sizes.tolist(),
-        "n_test": federation.test.sizes.tolist(),
+        **dict(zip(SPLITS, sizes.tolist(), strict=True)),
     }
     gain = None
-    if baseline is None:
-        columns.update({key: [None] * count for key in ("gain", "interval", "verdict")})
+    if gains is None:
+        columns.update({key: [None] * len(names) for key in ("gain", "interval", "verdict")})
     else:
-        alone = _test_outputs(baseline, federation)
-        each = paired_gains(metric, outputs, alone, y, schema, owners, count)
-        together = paired_gains(metric, outputs, alone, y, schema, np.zeros_like(owners), 1)
+        each, together = gains
+        kinds = VERDICTS if np.all(each.reported) else (*VERDICTS, NOT_REPORTED)
         columns.update(gain=_nullable(each.gain), interval=_intervals(each), verdict=each.verdicts.tolist())
         gain = {
             "pooled": _nullable(together.gain)[0],
             "interval": _intervals(together)[0],
             "verdict": str(together.verdicts[0]),
             "mean": _over_clients(each.gain, 1)["mean"],
-            "clients": {verdict: columns["verdict"].count(verdict) for verdict in VERDICTS},
+            "clients": {verdict: columns["verdict"].count(verdict) for verdict in kinds},
         }
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    clients = dict(zip(federation.clients, rows, strict=True))
+    clients = dict(zip(names, rows, strict=True))
     return {"test": dict(metrics[metric]), "metrics": metrics, "gain": gain, "clients": clients}
 
 
@@ -146,7 +196,7 @@ def _across_repeats(
     repeats: list[Repeat], validations: dict[str, Validation], best: str, metric: str
 ) -> dict[str, Any]:
     def test_score(name: str, repeat: Repeat) -> float | None:
-        if _failure(repeat.outcomes.get(name)) is not None:
+        if failure(repeat.outcomes.get(name)) is not None:
             return None
         federation = repeat.federation
         return pooled(metric, _test_outputs(repeat.outcomes[name], federation), federation.test.y, federation.schema)
@@ -167,34 +217,40 @@ def _across_repeats(
     }
 
 
-def _notes(repeats: list[Repeat], ranking: list[str], selected: bool) -> list[str]:
-    notes = []
-    if ranking and not selected:
-        notes.append(
-            f"There are no validation rows, so nothing was selected: the last round counts, and {ranking[0]} is the "
-            "default method because of its place in the list, not its score."
-        )
+def _selection_notes(ranking: list[str], selected: bool) -> list[str]:
+    if selected or not ranking:
+        return []
+    return [
+        f"There are no validation rows, so nothing was selected: the last round counts, and {ranking[0]} is the "
+        "default method because of its place in the list, not its score."
+    ]
+
+
+def _repeat_notes(repeats: list[Repeat]) -> list[str]:
     test, others = repeats[0].federation.test, [repeat.federation.test for repeat in repeats[1:]]
     if others and all(np.array_equal(test.y, other.y) and np.array_equal(test.x, other.x) for other in others):
-        notes.append(
-            "Every repeat has the same test rows, so their spread shows the luck of training, not of the split."
-        )
-    return notes
+        return ["Every repeat has the same test rows, so their spread shows the luck of training, not of the split."]
+    return []
+
+
+def imbalance_warnings(class_sizes: np.ndarray, schema: Schema, split: str) -> list[str]:
+    shares = class_sizes / max(class_sizes.sum(), 1)
+    if shares.max(initial=0) < IMBALANCED_SHARE:
+        return []
+    return [
+        f"Always answering {schema.classes[shares.argmax()]!r} is right for {shares.max():.1%} of "
+        f"the {split} rows, so accuracy can hide a model that misses the rarer classes. Try --metric auc."
+    ]
 
 
 def _warnings(repeats: list[Repeat], finished: list[str], metric: str) -> list[str]:
     federation = repeats[0].federation
     warnings = []
     if metric == "accuracy":
-        shares = np.bincount(federation.train.y) / len(federation.train)
-        if shares.max() >= IMBALANCED_SHARE:
-            warnings.append(
-                f"Always answering {federation.schema.classes[shares.argmax()]!r} is right for {shares.max():.1%} of "
-                "the training rows, so accuracy can hide a model that misses the rarer classes. Try --metric auc."
-            )
+        warnings += imbalance_warnings(np.bincount(federation.train.y), federation.schema, "training")
     for name in finished:
         for number, repeat in enumerate(repeats, start=1):
-            if (error := _failure(repeat.outcomes.get(name))) is not None:
+            if (error := failure(repeat.outcomes.get(name))) is not None:
                 warnings.append(f"{name} failed in repeat {number} of {len(repeats)}: {error}")
     return warnings
 

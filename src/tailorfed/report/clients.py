@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.evaluate.gains import VERDICTS
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.charts import INK, axis, figure, short
 from tailorfed.report.wording import VERDICT_WORDS, Units, featured_method, visible
 
 MOST_CLIENTS = 10_000
 MOST_SCORES = 40_000  # clients times methods, at about 40 bytes each
+VERDICTS = list(VERDICT_WORDS)
 
 
 def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:

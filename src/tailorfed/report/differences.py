@@ -26,6 +26,8 @@ Reading = Callable[[dict[str, Any]], Any]
 
 def difference_panels(results: dict[str, Any]) -> list[Panel]:
     differences = results["differences"]
+    if differences is None or len(results["data"]["clients"]) == 1:
+        return []
     clients = {
         name: differences["clients"][name] for name in results["data"]["clients"] if name in differences["clients"]
     }

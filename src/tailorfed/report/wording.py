@@ -11,7 +11,13 @@ from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
 
 MISSING = "-"
-VERDICT_WORDS = {"better": "better", "worse": "worse", "within_noise": "within noise", "too_few_rows": "too few rows"}
+VERDICT_WORDS = {
+    "better": "better",
+    "worse": "worse",
+    "within_noise": "within noise",
+    "too_few_rows": "too few rows",
+    "not_reported": "not reported",
+}
 _DIRECTION_CONTROLS = frozenset(map(chr, [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]))
 
 
