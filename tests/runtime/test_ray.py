@@ -28,7 +28,7 @@ from tailorfed.methods.catalogue import built_in
 from tailorfed.runtime.ray import crew
 from tailorfed.runtime.ray import runtime as ray_runtime
 from tailorfed.runtime.ray.connection import kept_private
-from tailorfed.schedule import synchronous
+from tailorfed.schedule import rounds, synchronous
 
 psutil = pytest.importorskip("psutil")  # Ray brings its own
 pytestmark = pytest.mark.xdist_group("ray")
@@ -166,7 +166,7 @@ def disturbed(cluster, own, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crew, "REPLACEMENTS", 1)
-        patch.setattr(synchronous, "SAVE_SECONDS", 1e9)
+        patch.setattr(rounds, "SAVE_SECONDS", 1e9)
         patch.setattr(synchronous.Synchronous, "train_round", saving_after_round_two)
         options = OPTIONS | {"sample": None, "rounds": 6, "runtime": "ray", "ray_address": cluster.address}
         with pytest.raises(crew.WorkerLostError, match="died 2 times"):

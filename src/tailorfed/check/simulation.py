@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ import torch
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import make_plan
+from tailorfed.core.profiles import Profile
+from tailorfed.core.schedules import Schedule
 from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation, Rows
@@ -22,8 +24,10 @@ from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.models.build import ModelSpec, build_architecture
 from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.runtime.offload.simulated import with_edges
 from tailorfed.runtime.worker import Worker
-from tailorfed.schedule.synchronous import Synchronous
+from tailorfed.schedule.choice import start_schedule
+from tailorfed.schedule.rounds import Rounds
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 
 
@@ -36,6 +40,10 @@ class Scenario:
     public: PublicRows | None = None
     executor: str = "reference"
     memory_bytes: int = field(default=MEMORY_BYTES, repr=False)
+    schedule: Schedule | None = None
+    profiles: tuple[Profile, ...] | None = None  # by default equal ones, if the schedule needs a clock
+    deadline: float | None = None
+    quorum: float | None = None
 
     def federation(self) -> Federation:
         """Every row trains, and is scored as a test row too."""
@@ -50,7 +58,7 @@ class Scenario:
 @dataclass(frozen=True)
 class Simulation:
     clients: tuple[str, ...]
-    schedule: Synchronous
+    schedule: Rounds
     checkpoint: Checkpoint
     executor: Executor
 
@@ -75,19 +83,26 @@ def simulate(method: Method, scenario: Scenario, checkpoint_path: Path | None = 
         build_architecture(spec, example, scenario.outputs, seed=training.seed, dtype=example.dtype)
         for spec in scenario.models
     ]
-    model_of = np.argsort(np.argsort(federation.clients)) % len(models)
+    by_name = np.argsort(np.argsort(federation.clients))
+    equal = (Profile(),) * len(by_name) if method.schedule() or scenario.schedule else None
     plan = make_plan(
         method,
         models,
-        model_of,
+        by_name % len(models),
         training,
         Problem.of(federation.schema.task, scenario.outputs, federation.train.sizes, public),
+        schedule=scenario.schedule,
+        profiles=scenario.profiles or equal,
+        deadline=scenario.deadline,
+        quorum=scenario.quorum,
     )
+    if plan.edge_of is not None and scenario.profiles is None:
+        plan = replace(plan, edge_of=plan.edge_of[by_name])
     with (
         closing(Checkpoint(checkpoint_path, memory_bytes=scenario.memory_bytes)) as checkpoint,
         start_executor(scenario.executor) as executor,
     ):
         metric = loss_metric(federation.schema.task)
-        worker = Worker(plan, hold(federation, public), checkpoint, executor)
-        schedule = Synchronous(plan, federation, worker, checkpoint, metric)
+        worker = Worker(plan, hold(federation, public), checkpoint, with_edges(executor, plan, federation.clients))
+        schedule = start_schedule(plan, federation, public, worker, checkpoint, metric)
         yield Simulation(federation.clients, schedule, checkpoint, executor)

@@ -49,9 +49,9 @@ def draw_batches(phase: Phase, training: Training, rows: np.ndarray, clients: np
     positions = np.empty((len(step), phase.batches, taken.shape[1]), np.int64)
     keys = np.empty((len(step), phase.batches), np.int64)
     for slot in range(phase.batches):
-        stream = _mix(clients.astype(np.uint64) ^ np.uint64(derive_key(training.seed, round, phase.stream, slot)))
+        stream = mix_bits(clients.astype(np.uint64) ^ np.uint64(derive_key(training.seed, round, phase.stream, slot)))
         keys[:, slot] = (stream >> np.uint64(2)).astype(np.int64)[owner] + step
-        pass_keys = _mix(stream[pass_owner] + pass_number.astype(np.uint64))
+        pass_keys = mix_bits(stream[pass_owner] + pass_number.astype(np.uint64))
         positions[:, slot] = (_shuffled(row, row_pass, pass_keys) if phase.shuffle else row)[taken]
     return Draws(first_step, positions, counts, keys)
 
@@ -64,7 +64,7 @@ def _spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return starts, run, np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
 
 
-def _mix(bits: np.ndarray) -> np.ndarray:
+def mix_bits(bits: np.ndarray) -> np.ndarray:
     """The finalizer of SplitMix64."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

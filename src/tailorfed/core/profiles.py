@@ -68,7 +68,7 @@ class RowWork:
 
 
 _SLOW = {"gflops": 0.1, "up_mbps": 2, "down_mbps": 5, "latency_ms": 100}
-_FLAKY = {"jitter": 0.3, "availability": 0.8, "dropout": 0.1}
+_FLAKY = {"jitter": 0.3, "availability": 0.8, "spell_seconds": 5, "dropout": 0.1}
 _SENSOR = {"gflops": 0.02, "up_mbps": 2, "down_mbps": 2, "memory_mb": 1, "jitter": 0.2, "dropout": 0.02}
 PRESETS: dict[str, list[dict[str, Any]]] = {
     "equal": [{"name": "phone"}],

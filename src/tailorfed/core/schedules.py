@@ -11,8 +11,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Weighting: TypeAlias = Literal["constant", "polynomial", "hinge"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Asynchronous:
@@ -24,7 +22,7 @@ class Asynchronous:
 
     rate: float
     buffer: int | None = None
-    weighting: Weighting = "polynomial"
+    weighting: Literal["constant", "polynomial", "hinge"] = "polynomial"
     a: float = 0.5
     b: int = 4
     max_staleness: int | None = None

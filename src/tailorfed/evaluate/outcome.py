@@ -15,7 +15,11 @@ class CurvePoint:
     round: int
     val: float | None  # the run's metric, pooled over validation rows; None where there are none
     val_loss: float | None  # log loss, or RMSE in the user's units
-    bytes: int  # up and down, so far
+    bytes: int  # up and down, so far, on the clients' links
+    # So far too, where a clock is simulated:
+    simulated_seconds: float | None = None
+    cloud_bytes: int | None = None
+    steps: int | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Outcome:
     notes: tuple[str, ...] = ()
     # What the method shows of itself. "collaboration" is [clients, clients]: how much row i takes from column j.
     pictures: dict[str, np.ndarray] = field(default_factory=dict)
+    simulated: dict[str, Any] | None = None  # the simulated clock's totals, as results.json has them
 
     def is_final(self, rounds: int | None) -> bool:
         return self.error is not None or self.rounds == rounds

@@ -131,6 +131,7 @@ def _training(outcome: Outcome) -> dict[str, Any]:
             "bytes": {"up": outcome.bytes_up, "down": outcome.bytes_down},
             "notes": outcome.notes,
             "curve": [asdict(point) for point in outcome.curve],
+            "simulated": outcome.simulated,
         }
     )
 

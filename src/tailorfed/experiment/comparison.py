@@ -25,12 +25,15 @@ from tailorfed.experiment.planning import plan_method, schedule_for
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry, sweeps, train_together
+from tailorfed.report.wording import duration
 from tailorfed.runtime.contract import Runtime
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.runtime.offload.simulated import placement_notes, with_edges
 from tailorfed.runtime.ray import MakeRuntime, start_ray
 from tailorfed.runtime.worker import Worker
-from tailorfed.schedule.synchronous import Progress, Synchronous
+from tailorfed.schedule.choice import start_schedule
+from tailorfed.schedule.rounds import Progress
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.outcomes import load_outcome, save_outcome
@@ -87,7 +90,8 @@ class Comparison:
             yield self._on_ray(entry.plan, entry.federation, entry.public, checkpoint)
             return
         with start_executor(settings.executor, settings.device, settings.threads) as executor:
-            yield Worker(entry.plan, hold(entry.federation, entry.public, settings.device), checkpoint, executor)
+            holdings = hold(entry.federation, entry.public, settings.device)
+            yield Worker(entry.plan, holdings, checkpoint, with_edges(executor, entry.plan, holdings.clients))
 
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings, schema = self.settings, federation.schema
@@ -103,6 +107,8 @@ class Comparison:
                 notes = [] if given else [_set_aside_note(len(public[0]))]
             problem = Problem.of(schema.task, schema.outputs, rows.train.sizes, public)
             plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
+            method.check_clients(federation.clients)
+            notes += placement_notes(plan, federation.clients)
             entries[label] = Entry(replace(plan, notes=(*plan.notes, *notes)), rows, public)
         return Setup(federation, models, given, entries)
 
@@ -149,7 +155,8 @@ class Comparison:
             self._runtime(entry, checkpoint) as runtime,
         ):
             try:
-                schedule = Synchronous(entry.plan, entry.federation, runtime, checkpoint, settings.metric)
+                rows = (entry.federation, entry.public)
+                schedule = start_schedule(entry.plan, *rows, runtime, checkpoint, settings.metric, settings.device)
                 with display.rounds(title, schedule.progress.round, settings.rounds) as show:
                     schedule.run(
                         settings.rounds, settings.eval_every, lambda round: show(round, self._status(schedule.progress))
@@ -170,7 +177,9 @@ class Comparison:
         return "" if score is None else f"validation {METRICS[self.settings.metric or ''].label} {score:.4g}"
 
     def _summary(self, title: str, outcome: Outcome) -> str:
-        return f"{title}: {outcome.rounds} rounds in {outcome.seconds:.1f} s, round {outcome.selected_round} kept."
+        simulated = f" ({duration(outcome.simulated['seconds'])} simulated)" if outcome.simulated else ""
+        took = f"{outcome.seconds:.1f} s{simulated}"
+        return f"{title}: {outcome.rounds} rounds in {took}, round {outcome.selected_round} kept."
 
 
 def _set_aside_note(rows: int) -> str:

@@ -28,6 +28,7 @@ _FREE_SETTINGS = {
     "source",
     "data",
     "public",
+    "profiles",
     "model",
     "client_model",
 }
@@ -68,7 +69,11 @@ def _fingerprints(comparison: Comparison) -> dict[str, str]:
     first = comparison.first
     splits = (first.federation.train, first.federation.val, first.federation.test)
     initial = [tensor.numpy(force=True) for model in first.models for tensor in model.initial.values()]
+    profiles = next(iter(first.entries.values())).plan.profiles or ()
+    kinds = {kind: number for number, kind in enumerate(dict.fromkeys(profiles))}
+    devices = repr(([kind.model_dump(exclude_defaults=True) for kind in kinds], [kinds[own] for own in profiles]))
     return {
+        "device profiles": hashlib.sha256(devices.encode()).hexdigest() if profiles else "",
         "data": comparison.data.fingerprint,
         "split": _digest(array for rows in splits for array in (rows.offsets, rows.y)),
         "public rows": _digest(array for array in first.public or () if array is not None),
@@ -85,7 +90,7 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
 
 def check_unchanged(comparison: Comparison, stored: dict[str, Any]) -> list[str]:
     """Refuses a run that is no longer the stored one. Returns warnings."""
-    changed = [name for name, own in _fingerprints(comparison).items() if stored["fingerprints"][name] != own]
+    changed = [name for name, own in _fingerprints(comparison).items() if stored["fingerprints"].get(name, "") != own]
     for name in changed:
         if name != _INITIAL:
             raise InputError(f"The {name} changed since the run began. Put back what it had, or start a new run.")

@@ -13,6 +13,7 @@ from typing import Any
 
 from tailorfed.core.importing import IN_MEMORY
 from tailorfed.core.method import Method
+from tailorfed.core.profiles import PRESETS
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
 from tailorfed.errors import InputError
@@ -29,6 +30,7 @@ from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.run_folder import RunFolder
 
 Methods = roster.MethodSpec | Iterable[roster.MethodSpec]
+_OF_TIME = {"schedule", "deadline", "quorum"}
 
 
 def run(
@@ -57,7 +59,7 @@ def run(
         quiet: Print nothing.
         **options: The command's other options, such as `rounds`, `epochs`, `batch_size`, `lr`, `optimizer`, `sample`,
             `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`, `runtime`,
-            `ray_address` and `ray_workers`.
+            `ray_address`, `ray_workers`, `profiles`, `schedule`, `deadline` and `quorum`.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
@@ -65,6 +67,8 @@ def run(
     if not isinstance(data, Dataset):
         raise InputError(f"run takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
     models = ClientModels.of(model, options.pop("client_model", None))
+    if isinstance(profiles := options.get("profiles"), str | Path) and profiles not in PRESETS:
+        options["profiles"] = str(Path(profiles).resolve() if Path(profiles).exists() else profiles)
     settings = parse_settings(options)
     if "epochs" in settings.model_fields_set and settings.steps and settings.epochs != 1:
         raise InputError("--epochs and --steps both say how long a round is. Keep one.")
@@ -196,9 +200,11 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Resul
         "rounds": settings.rounds,
         "seed": settings.seed,
         "settings": settings.model_dump(
-            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample"},
+            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample"} | _OF_TIME,
             exclude_none=True,
         ),
+        **({"profiles": Path(settings.profiles).name} if settings.profiles else {}),
+        **({"schedule_settings": settings.schedule_settings} if settings.schedule_settings else {}),
         "versions": provenance.versions(),
     }
     try:

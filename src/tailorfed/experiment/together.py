@@ -20,7 +20,8 @@ from tailorfed.runtime.faults import NOT_THE_METHODS
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.side_by_side import SideBySide, differing_settings, float_settings
 from tailorfed.runtime.worker import wave_size
-from tailorfed.schedule.synchronous import Synchronous, run_rounds
+from tailorfed.schedule.rounds import run_rounds
+from tailorfed.schedule.synchronous import Synchronous
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 from tailorfed.store.outcomes import load_outcome
 from tailorfed.store.run_folder import MethodFolder
@@ -43,6 +44,8 @@ def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
     """The labels that can train together: one class, settings that differ only in numbers, and one wave for all."""
     alike: dict[tuple[type, str], list[str]] = defaultdict(list)
     for label, entry in entries.items() if settings.runtime == "local" and settings.executor == "auto" else ():
+        if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
+            continue
         method = entry.plan.method
         # A method that builds its own network may build it from any of its settings.
         free = float_settings(entry.plan) if type(method).architecture is Method.architecture else ["lr"]

@@ -1,10 +1,11 @@
 from dataclasses import dataclass
+from typing import Literal
 
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import StepContext
 from tailorfed.core.method import Method
 from tailorfed.core.record import Record
-from tailorfed.core.schedules import Asynchronous, Weighting
+from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.settings import setting
 
 
@@ -20,7 +21,9 @@ class FedAsync(Method):
     """
 
     alpha: float = setting(0.6, "the weight of a fresh model", gt=0, le=1)
-    weighting: Weighting = setting("polynomial", "how that weight falls with staleness")
+    weighting: Literal["constant", "polynomial", "hinge"] = setting(
+        "polynomial", "how that weight falls with staleness"
+    )
     a: float | None = setting(None, "how steeply; by default 0.5 for polynomial and 10 for hinge", ge=0)
     b: int = setting(4, "the staleness up to which hinge gives full weight", ge=0)
     max_staleness: int | None = setting(None, "start fewer clients, and discard replies staler than this", ge=0)

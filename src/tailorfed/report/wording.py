@@ -85,6 +85,15 @@ def traffic(method: dict[str, Any]) -> str:
     return f"{size:,.1f} TB"
 
 
+def duration(seconds: float) -> str:
+    size, unit = time_unit(seconds)
+    return f"{seconds / size:.3g} {unit}" if seconds < 999 * size else f"{seconds / size:,.0f} {unit}"
+
+
+def time_unit(seconds: float) -> tuple[int, str]:
+    return (1, "s") if seconds < 300 else (60, "min") if seconds < 18_000 else (3600, "h")
+
+
 def p_value(test: dict[str, Any]) -> str:
     adjusted = test["p_adjusted"]
     if adjusted is None:

@@ -38,8 +38,15 @@ class Runtime(Protocol):
     def fallbacks(self) -> list[str]:
         """Why steps ran on the reference executor after all."""
 
-    def train(self, round: int, clients: Sequence[int], senders: Sequence[int], downlink: Downlink) -> Replies:
-        """Train `clients`, and combine the replies of those that are `senders`."""
+    def train(
+        self,
+        round: int,
+        clients: Sequence[int],
+        senders: Sequence[int],
+        downlink: Downlink,
+        into: Replies | None = None,
+    ) -> Replies:
+        """Train `clients`, and combine the replies of those that are `senders`, by the rules of `into` if given."""
 
     def score(
         self,

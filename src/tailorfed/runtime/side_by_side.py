@@ -11,7 +11,7 @@ import torch
 
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
+from tailorfed.core.stack import Stack, stack_rows
 from tailorfed.core.tree import Flat, flatten, unflatten
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor
@@ -98,7 +98,7 @@ def _picked(records: Sequence[Record], index: tuple[torch.Tensor, ...]) -> Recor
     if len({own.layout for own in flat}) > 1:
         raise TypeError("the variants' messages have different fields")
     columns = zip(*(own.tensors for own in flat), strict=True)
-    return unflatten([torch.stack(column)[index] for column in columns], flat[0].layout)
+    return unflatten([stack_rows(column)[index] for column in columns], flat[0].layout)
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,15 @@ class _Seat:
     checkpoint: Checkpoint
     fallbacks: list[str]
 
-    def train(self, round: int, clients: Sequence[int], senders: Sequence[int], downlink: Downlink) -> Replies:
+    def train(
+        self,
+        round: int,
+        clients: Sequence[int],
+        senders: Sequence[int],
+        downlink: Downlink,
+        into: Replies | None = None,
+    ) -> Replies:
+        assert into is None
         return self.together.train(self.variant, round, clients, senders)
 
     def score(

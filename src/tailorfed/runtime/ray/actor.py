@@ -63,10 +63,18 @@ class Shard:
             self._states.put(*version)
 
     def train(
-        self, kept: int, round: int, clients: list[int], senders: list[int], each: Record, shared: Record
+        self,
+        kept: int,
+        round: int,
+        clients: list[int],
+        senders: list[int],
+        into: Replies | None,
+        each: Record,
+        shared: Record,
     ) -> tuple[Replies, list[str]]:
         self._keep(kept)
-        return self._worker.train(round, clients, senders, _downlink(shared, each, clients)), self._worker.fallbacks
+        replies = self._worker.train(round, clients, senders, _downlink(shared, each, clients), into)
+        return replies, self._worker.fallbacks
 
     def score(
         self,

@@ -44,7 +44,14 @@ class RayRuntime:
         crew.hold(federation, public)
         crew.brief(self._history)
 
-    def train(self, round: int, clients: Sequence[int], senders: Sequence[int], downlink: Downlink) -> Replies:
+    def train(
+        self,
+        round: int,
+        clients: Sequence[int],
+        senders: Sequence[int],
+        downlink: Downlink,
+        into: Replies | None = None,
+    ) -> Replies:
         if not self._trained:
             self._flushed_round = round - 1
         shared, sending, kept = pack(downlink.shared), set(senders), self._checkpoint.kept_round
@@ -53,9 +60,9 @@ class RayRuntime:
         by_size = sorted(clients, key=lambda client: -self._sizes[client])
         requests = {}
         for shard, own in self._by_shard(by_size).items():
-            arguments = (kept, round, own, [client for client in own if client in sending], downlink.each(own))
+            arguments = (kept, round, own, [client for client in own if client in sending], into, downlink.each(own))
             requests[shard] = Request("train", pack(arguments), reference)
-        replies = Replies(self._plan.method.uplink)
+        replies = into or Replies(self._plan.method.uplink)
         for shard, (part, fallbacks) in self._crew.ask(requests, self._history).items():
             self._note(fallbacks)
             self._log[shard].append(requests[shard])

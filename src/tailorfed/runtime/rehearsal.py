@@ -1,0 +1,91 @@
+"""How much work a round is for each client, found by going through the round without taking its steps."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tailorfed.core.batch import Batch
+from tailorfed.core.keys import seeded_torch
+from tailorfed.core.plan import Plan
+from tailorfed.core.stack import Stack
+from tailorfed.core.uplink import Replies
+from tailorfed.execute.job import Job
+from tailorfed.execute.operations import count_operations
+from tailorfed.execute.reference import ReferenceExecutor
+from tailorfed.runtime.contract import Downlink, States
+from tailorfed.runtime.faults import NOT_THE_METHODS
+from tailorfed.runtime.groups import Caller, Group
+from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.worker import Worker
+
+_MOST_ROWS = 256  # in the one step that is counted
+
+
+@dataclass
+class Work:
+    steps: int = 0
+    rows: int = 0  # in all those steps
+    operations: float = 0.0
+    bytes_down: int = 0
+    bytes_up: int = 0
+
+
+class _InGroups(ReferenceExecutor):
+    stacks_clients = True
+
+
+class Rehearsal(Worker):
+    """It reads the clients' states, and never changes them."""
+
+    def __init__(self, plan: Plan, holdings: Holdings, states: States, per_row: dict[str, float]) -> None:
+        """`per_row` is filled with the operations of each kind of step, and may hold those found earlier."""
+        super().__init__(plan, holdings, states, _InGroups())
+        self._per_row = per_row
+        self._work: dict[int, Work] = {}
+
+    def measure(self, round: int, clients: Sequence[int], downlink: Downlink) -> dict[int, Work]:
+        self._work = defaultdict(Work)
+        self.train(round, clients, (), downlink)
+        return dict(self._work)
+
+    def _run(self, caller: Caller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
+        for group, job in jobs:
+            try:
+                per_row = self._operations_per_row(job, int(self._plan.model_of[group.clients[0]]))
+            except NOT_THE_METHODS:
+                raise
+            except Exception as error:
+                raise caller.failure(group.clients[0], error) from error
+            first_step = job.draws.first_step
+            rows = np.diff(np.concatenate([[0], np.cumsum(job.draws.counts)])[first_step])
+            for client, steps, count in zip(group.clients, np.diff(first_step).tolist(), rows.tolist(), strict=True):
+                work = self._work[client]
+                work.steps += steps
+                work.rows += count
+                work.operations += count * per_row
+        return [job.work for _, job in jobs]
+
+    def _record(self, caller: Caller, group: Group, senders: set[int], replies: Replies) -> None:
+        down, up = group.records["down"].bytes_each(), group.records["reply"].bytes_each()
+        for client in group.clients:
+            self._work[client].bytes_down, self._work[client].bytes_up = down, up
+
+    def _operations_per_row(self, job: Job, model: int) -> float:
+        """Of a real step on a full batch, made of one row many times over."""
+        size = min(job.phase.batch_size or self._plan.training.batch_size, _MOST_ROWS)
+        kind = f"{getattr(job.phase.step, '__name__', 'step')} of model {model} on {job.phase.batches} x {size} rows"
+        if kind not in self._per_row:
+            lane, first = int(np.flatnonzero(np.diff(job.draws.first_step))[0]), [0] * size
+            batches = [
+                Batch(x[first], y[first], torch.full_like(s[first], 1 / size), k) for x, y, s, k in job.batches(0)
+            ]
+            entries = None if job.entries is None else job.entries[[int(job.entry_rows[0, 0, 0])] * size]
+            work, down = job.work.row(lane), job.down.row(lane)
+            with seeded_torch(0):
+                self._per_row[kind] = count_operations(lambda: job.take_step(work, down, batches, entries)) / size
+        return self._per_row[kind]
