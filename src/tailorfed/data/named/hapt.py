@@ -10,10 +10,10 @@ import io
 import lzma
 import re
 import tarfile
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -77,14 +77,16 @@ def _members(copy: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _numbers(content: bytes, name: str, copy: Path) -> np.ndarray:
+    import pyarrow as pa  # several times faster than numpy.loadtxt
+    import pyarrow.compute as pc
+
     columns, dtype = (5, "<i8") if name == _LABELS else (3, "<f4")
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of an empty file, which is refused below
-            numbers = np.loadtxt(io.BytesIO(content), dtype=dtype, ndmin=2)
-        if numbers.shape[1] == columns and np.isfinite(numbers).all():
-            return numbers
-    except ValueError:
-        pass
+    content = content.strip()
+    with suppress(ValueError):
+        cells = pc.ascii_split_whitespace(pa.array([content]).cast(pa.string())).flatten()
+        numbers = cells.cast(pa.int64() if name == _LABELS else pa.float64()).to_numpy()
+        if (np.abs(numbers) < 1e9).all():
+            return numbers.astype(dtype).reshape(content.count(b"\n") + 1, columns)
     raise InputError(f"{name} in {copy} must have {columns} numbers on each line. Replace or delete that copy.")
 
 
