@@ -46,6 +46,21 @@ class Task(BaseModel):
         return settings
 
 
+class TeamRequest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    about: str = ""  # for members to read before they accept
+    columns: list[str] = []
+    data: dict[str, Any] = {}  # data options, such as target
+    training: dict[str, Any] = {}  # run options, such as rounds
+    methods: list[str | dict[str, Any]] = []
+    set: dict[str, Any] = {}  # such as {"fedamp.lam": 0.1}
+    model: str = "mlp"
+    client_model: dict[str, str] = {}
+    patience: float = DEFAULT_PATIENCE
+
+
 def parse_task(values: Mapping[str, Any]) -> Task:
     try:
         return Task.model_validate(values)

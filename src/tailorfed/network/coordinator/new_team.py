@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict
 
 from tailorfed.core.importing import anchored, import_named
 from tailorfed.errors import InputError
@@ -17,23 +16,8 @@ from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.teams import Team, add_team
-from tailorfed.network.task import DEFAULT_PATIENCE, parse_task
+from tailorfed.network.task import TeamRequest, parse_task
 from tailorfed.network.task_code import SEEDING, name_in_task, task_methods
-
-
-class TeamRequest(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    name: str
-    about: str = ""  # for members to read before they accept
-    columns: list[str] = []
-    data: dict[str, Any] = {}  # data options, such as target
-    training: dict[str, Any] = {}  # run options, such as rounds
-    methods: list[str | dict[str, Any]] = []
-    set: dict[str, Any] = {}  # such as {"fedamp.lam": 0.1}
-    model: str = "mlp"
-    client_model: dict[str, str] = {}
-    patience: float = DEFAULT_PATIENCE
 
 
 def create_team(
