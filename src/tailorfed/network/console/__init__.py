@@ -2,11 +2,16 @@
 
 from fastapi import APIRouter
 
+from tailorfed.network.console.admin import admin_router
 from tailorfed.network.console.door import require_admin
+from tailorfed.network.console.pages import pages_router, sign_in_router
 from tailorfed.network.coordinator.home import Home
 
 __all__ = ["console_router", "require_admin"]
 
 
 def console_router(home: Home) -> APIRouter:
-    return APIRouter()
+    router = APIRouter()
+    for part in (sign_in_router, pages_router, admin_router):
+        router.include_router(part(home))
+    return router

@@ -5,10 +5,13 @@ from __future__ import annotations
 import hmac
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import cache
+from typing import Any
 
-from fastapi import HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
 
 from tailorfed.network.console.attempts import Attempts
 from tailorfed.network.coordinator.home import Home
@@ -18,6 +21,13 @@ from tailorfed.network.guards import bearer, unauthorized
 SESSION_SECONDS = 12 * 3600
 OWN_HEADER = "X-Tailorfed-Console"  # another site's page cannot add a header without our consent
 _SCRIPT_QUIET_SECONDS = 3600
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox allow-downloads",
+    "X-Frame-Options": "DENY",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+}
 
 
 class Door:
@@ -96,6 +106,25 @@ def door_of(home: Home) -> Door:
 def require_admin(home: Home) -> Callable[[Request], str]:
     """A FastAPI dependency, whose value is the actor for the audit log."""
     return door_of(home).admit
+
+
+def guarded_router(guard: Callable[[Request], object], **options: Any) -> APIRouter:
+    """`guard` runs before a body is read, which a dependency does not. Its value is `request.state.actor`."""
+
+    class Guarded(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            answer = super().get_route_handler()
+
+            async def guarded(request: Request) -> Response:
+                request.state.actor = await run_in_threadpool(guard, request)
+                response = await answer(request)
+                for name, value in _HEADERS.items():
+                    response.headers.setdefault(name, value)
+                return response
+
+            return guarded
+
+    return APIRouter(route_class=Guarded, **options)
 
 
 def refuse_other_sites(request: Request, *, needs_header: bool) -> None:

@@ -1,0 +1,107 @@
+"""The admin API. Handlers are plain functions, so they run off the event loop, which also serves members."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+
+from tailorfed.network.console import shapes
+from tailorfed.network.console.door import guarded_router, require_admin
+from tailorfed.network.coordinator import members, teams
+from tailorfed.network.coordinator.home import Home, NotFoundError
+from tailorfed.network.coordinator.status import team_curves, team_status
+from tailorfed.network.protocol import ROOT
+from tailorfed.network.task import TeamRequest
+
+_SCHEME = HTTPBearer(scheme_name="password", description="The content of HOME/console-password", auto_error=False)
+_Id = Annotated[int | None, Query(ge=0, lt=2**63)]
+
+
+def admin_router(home: Home) -> APIRouter:
+    router = guarded_router(
+        require_admin(home),
+        prefix=ROOT,
+        tags=["admin"],
+        dependencies=[Depends(_SCHEME)],
+        responses={"4XX": {"model": shapes.Refusal, "description": "Refused, with the reason"}},
+    )
+
+    @router.get("/teams", summary="List the teams", response_model=list[shapes.TeamSummary])
+    def list_teams() -> Any:
+        return [_summary(team_status(home, team)) for team in teams.all_teams(home)]
+
+    @router.post("/teams", summary="Create a team and its task", status_code=201, response_model=shapes.TeamStatus)
+    def create_team(asked: TeamRequest, request: Request) -> Any:
+        """Built-in models and methods only: own code and public rows need `tailorfed team create`."""
+        from tailorfed.network.coordinator import new_team
+
+        return team_status(home, new_team.create_team(home, asked, request.state.actor))
+
+    @router.get("/teams/{team}", summary="Where a team and its members stand", response_model=shapes.TeamStatus)
+    def read_team(team: int) -> Any:
+        return team_status(home, teams.team_by_id(home, team))
+
+    @router.post("/teams/{team}/invitations", summary="Invite a member or an edge", status_code=201)
+    def invite(team: int, asked: shapes.InvitationRequest, request: Request) -> shapes.NewInvitation:
+        """A new invitation ends that name's earlier one."""
+        found = teams.team_by_id(home, team)
+        text = members.invite(home, found, actor=request.state.actor, **asked.model_dump())
+        member = members.member_named(home, found, asked.name)
+        return shapes.NewInvitation(member=member.id, name=member.name, expires=member.expires, invitation=text)
+
+    @router.delete(
+        "/teams/{team}/members/{member}", summary="Revoke a member, an edge or an invitation", status_code=204
+    )
+    def revoke(team: int, member: int, request: Request) -> None:
+        found = teams.team_by_id(home, team)
+        by_id = {one.id: one for one in members.members_of(home, found.id)}
+        if member not in by_id:
+            raise NotFoundError(f"{found.name} has no member number {member}.")
+        if by_id[member].state != "revoked":
+            members.dismiss(home, by_id[member], "revoked", request.state.actor)
+
+    @router.post("/teams/{team}/start", summary="Start with whoever has joined, or go on after a pause")
+    def start(team: int, request: Request) -> shapes.Started:
+        return shapes.Started(notes=teams.start(home, teams.team_by_id(home, team), request.state.actor))
+
+    @router.post("/teams/{team}/pause", summary="Pause after the open round", status_code=204)
+    def pause(team: int, request: Request) -> None:
+        teams.pause(home, teams.team_by_id(home, team), request.state.actor)
+
+    @router.post("/teams/{team}/stop", summary="End training, with the best round so far", status_code=204)
+    def stop(team: int, request: Request) -> None:
+        teams.stop(home, teams.team_by_id(home, team), request.state.actor)
+
+    @router.get("/teams/{team}/curves", summary="Each method's pooled validation score, by round")
+    def read_curves(team: int) -> dict[str, list[dict[str, Any]]]:
+        return team_curves(home, teams.team_by_id(home, team).id)
+
+    @router.get("/teams/{team}/report.html", summary="Download the report", response_class=FileResponse)
+    def download_report(team: int) -> FileResponse:
+        return _attachment(home, team, "report.html")
+
+    @router.get("/teams/{team}/results.json", summary="Download the report's figures", response_class=FileResponse)
+    def download_results(team: int) -> FileResponse:
+        return _attachment(home, team, "results.json")
+
+    @router.get("/audit", summary="Read the audit log, newest first", response_model=list[shapes.AuditEntry])
+    def read_audit(team: _Id = None, before: _Id = None, most: Annotated[int, Query(ge=1, le=1000)] = 100) -> Any:
+        """For the next page, give the last entry's id as `before`."""
+        return home.audit_log(None if team is None else teams.team_by_id(home, team).id, before=before, most=most)
+
+    return router
+
+
+def _summary(status: dict[str, Any]) -> dict[str, Any]:
+    counts = {key: sum(member[key] for member in status["members"]) for key in ("joined", "online")}
+    return status | counts | {"methods": list(status["task"]["methods"])}
+
+
+def _attachment(home: Home, team: int, name: str) -> FileResponse:
+    """Never shown in place, where its scripts would run with the console's rights."""
+    found = teams.team_by_id(home, team)
+    path = home.team_folder(found.id) / name
+    if not path.is_file():
+        raise NotFoundError(f"{found.name} has no {name}. It is written when training ends.")
+    return FileResponse(path, filename=f"team-{found.id}-{name}")

@@ -1,0 +1,87 @@
+import { count, el, fill, offer, options } from "./dom.js";
+import { pagedTable } from "./table.js";
+
+const ALONE = "local";
+const known = (value) => typeof value === "number";
+
+function formats({ percent, decimals }) {
+  const digits = { minimumFractionDigits: decimals ?? 0, maximumFractionDigits: decimals ?? 0 };
+  const write = (signDisplay, suffix) => (value) => {
+    if (!known(value)) return "-";
+    if (decimals === null || Math.abs(value) >= 1e8) return value.toExponential(2);
+    return (value * (percent ? 100 : 1)).toLocaleString("en-US", { ...digits, signDisplay }) + suffix;
+  };
+  return { score: write("negative", percent ? "%" : ""), gain: write("exceptZero", "") };
+}
+
+function onValidation({ id, name, val }, method, sign) {
+  const [alone, score] = [val[ALONE], val[method]];
+  return { id, name, alone, score, gain: known(alone) && known(score) ? sign * (score - alone) : null };
+}
+
+function onTest({ id, name, test }, method) {
+  const { test: score, gain, interval, verdict } = test[method] ?? {};
+  return { id, name, alone: test[ALONE]?.test, score, gain, interval, verdict };
+}
+
+/** The gain as a dot and its interval as a line, on a scale that all rows share. */
+function rangeBar(rows) {
+  const ends = [0, ...rows.flatMap((row) => [row.gain, ...(row.interval ?? [])]).filter(known)];
+  const [low, high] = ends.some(Boolean) ? [Math.min(...ends), Math.max(...ends)] : [-1, 1];
+  return ({ gain, interval, verdict }) => {
+    const bar = el(`div.range.${verdict ?? "within_noise"}`, interval && el("i"), known(gain) && verdict !== "too_few_rows" && el("b"));
+    for (const [name, value] of Object.entries({ zero: 0, at: gain, low: interval?.[0], high: interval?.[1] })) {
+      if (known(value)) bar.style.setProperty(`--${name}`, `${((100 * (value - low)) / (high - low)).toFixed(1)}%`);
+    }
+    return bar;
+  };
+}
+
+export function gainsPart() {
+  const [intro, legend] = [el("p.intro"), el("ul.legend")];
+  const table = pagedTable("Gains", "a name, or a verdict", (row) => `${row.name} ${units.verdicts[row.verdict] ?? ""}`);
+  const chooser = el("select");
+  const controls = el("div.controls", el("label", "Method", chooser));
+  const node = el("section.gains", { hidden: true }, el("h2", "What each member gains"), intro, controls, legend, table.node);
+  let team, units, isChosen;
+
+  chooser.addEventListener("change", () => {
+    isChosen = true;
+    show(team, units);
+  });
+
+  function show(...latest) {
+    [team, units] = latest;
+    const having = (scores) => team.members.filter((member) => Object.keys(member[scores]).length);
+    const isTested = having("test").length > 0;
+    const members = isTested ? team.members.filter((member) => member.joined || Object.keys(member.test).length) : having("val");
+    const methods = Object.keys(team.task.methods).filter((name) => name !== ALONE && !(name in team.failed_methods));
+    node.hidden = !units || !members.length || !methods.length;
+    if (node.hidden) return;
+    offer(chooser, options(methods));
+    if (!isChosen && methods.includes(team.best_method)) chooser.value = team.best_method;
+    controls.hidden = methods.length < 2;
+
+    const [method, format] = [chooser.value, formats(units)];
+    const rows = members.map((member) => (isTested ? onTest : onValidation)(member, method, units.sign));
+    const verdict = (key) => key && el(`span.verdict.${key}`, units.verdicts[key]);
+    const columns = [
+      { title: "Member", style: "name", cell: (row) => el("bdi", row.name) },
+      { title: "Alone", style: isTested && "roomy", cell: (row) => format.score(row.alone) },
+      { title: method, style: isTested && "roomy", cell: (row) => format.score(row.score) },
+      { title: "Gain", cell: (row) => format.gain(row.gain) },
+      { title: "", style: "track", cell: rangeBar(rows) },
+      isTested && { title: "95% interval", style: "roomy", cell: (row) => row.interval?.map(format.gain).join(" to ") ?? "-" },
+      isTested && { title: "Verdict", style: "words", cell: (row) => verdict(row.verdict) ?? "no scores" },
+    ];
+    table.show(columns.filter(Boolean), rows);
+    const tallies = Object.entries(units.verdicts).map(([key, words]) => [key, words, rows.filter((row) => row.verdict === key).length]);
+    fill(legend, tallies.map(([key, words, number]) => number > 0 && el(`li.verdict.${key}`, el("strong", count(number)), ` ${words}`)));
+    const [rowsMeant, caveat] = isTested
+      ? ["test rows", "Where the line crosses zero, the difference is within the noise."]
+      : ["validation rows, in the latest round", "These figures are noisy: the verdict comes at the end, from test rows."];
+    fill(intro, `A member's ${method} model against the one it trains alone, on its own `, el("strong", rowsMeant), `, in ${units.gain_unit}. Positive is better. ${caveat}`);
+  }
+
+  return { node, show };
+}

@@ -1,0 +1,153 @@
+import { call } from "./api.js";
+import { attempt, badge, confirmed, count, el, field, fill, input, offer, problemBox, when } from "./dom.js";
+import { pagedTable } from "./table.js";
+
+const OPEN = ["waiting", "running", "paused"];
+const OVER = ["finished", "stopped", "failed"];
+const LIFETIMES = { 1: "1 hour", 24: "1 day", 72: "3 days", 168: "1 week", 720: "30 days" };
+const AS_EDGE = "edge";
+const THROUGH = "through ";
+
+export function membersSection(path, refresh) {
+  const [intro, cards, problem] = [el("p.intro"), el("div"), problemBox()];
+  const form = invitationForm(invite);
+  const table = pagedTable("Members", "a name, or offline, awaited…", (one) => `${one.name} ${presence(one)} ${one.awaited ? "awaited" : ""}`);
+  const shown = new Map(); // by member: the invitations made on this page, which the coordinator cannot show again
+  let team;
+
+  // Once a team is over its members go home, which is not worth a warning.
+  const presence = (one) => (!one.joined || OVER.includes(team.state) ? one.state : one.online ? "online" : "offline");
+
+  function forget(member) {
+    shown.get(member)?.node.remove();
+    shown.delete(member);
+  }
+
+  async function invite(asked) {
+    const made = await call("POST", `${path}/invitations`, asked);
+    forget(made.member);
+    const node = invitationCard(made, asked.role, team, () => forget(made.member));
+    shown.set(made.member, { node, expires: made.expires });
+    cards.prepend(node);
+    node.scrollIntoView({ block: "nearest" });
+    refresh();
+  }
+
+  async function revoke(one, button) {
+    const cutOff = one.role === "edge" ? "The members behind it lose their connection." : "What it has contributed stays in the models.";
+    const consequence = one.joined ? `Its credential stops working at once. ${cutOff}` : "Its invitation stops working at once.";
+    if (!(await confirmed(`Revoke ${one.name}?`, consequence, "Revoke"))) return;
+    attempt(button, problem, async () => {
+      await call("DELETE", `${path}/members/${one.id}`);
+      await refresh();
+    });
+  }
+
+  function actions(one) {
+    // The cell outlives this row's data, so a click looks up how the member stands by then.
+    const act = (words, action) =>
+      el("button.link", { "aria-label": `${words} ${one.name}`, click: (event) => action(everyone().find(({ id }) => id === one.id), event.target) }, words);
+    const again = ({ name, role, edge }, button) => attempt(button, problem, () => invite({ name, role, edge, hours: form.hours() }));
+    return [OPEN.includes(team.state) && act("Invite again", again), (one.joined || one.state === "invited") && act("Revoke", revoke)];
+  }
+
+  function since(one) {
+    if (one.invitation_expires) return [one.state === "expired" ? "expired " : "invitation expires ", when(one.invitation_expires)];
+    return one.seen && presence(one) !== "online" && ["last seen ", when(one.seen)];
+  }
+
+  const route = (one) => (one.role === "edge" ? "edge" : one.edge && `through ${one.edge}`);
+  const columns = [
+    { title: "Name", style: "name", cell: (one) => [el("bdi", one.name), route(one) && el("small", route(one))] },
+    { title: "Status", style: "words.status", cell: (one) => [badge(presence(one)), one.awaited && el("span.awaited", "awaited")] },
+    { title: "", style: "words.wide.note", cell: since },
+    { title: "Training rows", style: "roomy", cell: (one) => (one.n_train === null ? "-" : count(one.n_train)) },
+    { title: "Actions", style: "deeds", cell: actions },
+  ];
+  const everyone = () => [...team.edges.map((one) => ({ ...one, role: "edge" })), ...team.members.map((one) => ({ ...one, role: "member" }))];
+
+  function show(latest) {
+    team = latest;
+    const all = everyone();
+    const tally = (words, test) => team.members.some(test) && `${count(team.members.filter(test).length)} ${words}`;
+    const counts = [
+      tally("joined", (one) => one.joined),
+      tally("online", (one) => presence(one) === "online"),
+      tally("offline", (one) => presence(one) === "offline"),
+      tally("invited", (one) => one.state === "invited"),
+      tally("awaited in this round", (one) => one.awaited),
+    ].filter(Boolean);
+    const first = OPEN.includes(team.state) ? "An invitation is for one member, and works once." : "Nobody is in this team.";
+    fill(intro, counts.join(" · ") || first);
+    for (const one of all) if (shown.get(one.id)?.expires !== one.invitation_expires || one.state === "expired") forget(one.id);
+    form.show(team);
+    table.show(columns, all);
+  }
+
+  return { node: el("section", el("h2", "Members"), intro, form.node, cards, problem, table.node), show };
+}
+
+function invitationForm(invite) {
+  const name = input({ required: true, maxlength: 120 });
+  const hours = el("select", Object.entries(LIFETIMES).map(([value, words]) => el("option", { value, selected: value === "72" }, words)));
+  const [way, submit, problem] = [el("select"), el("button", "Make an invitation"), problemBox()];
+  const row = el("div.invite", field("Name", name), field("Expires in", hours), field("Joins as", way), submit);
+  const node = el("form", { "aria-label": "Invite" }, row, problem);
+
+  node.addEventListener("submit", (event) => {
+    event.preventDefault();
+    attempt(submit, problem, async () => {
+      const edge = way.value.startsWith(THROUGH) ? way.value.slice(THROUGH.length) : null;
+      const asked = { name: name.value, hours: Number(hours.value), role: way.value === AS_EDGE ? "edge" : "member", edge };
+      await invite(asked);
+      if (name.value === asked.name) name.value = "";
+    });
+  });
+
+  function show(team) {
+    node.hidden = !OPEN.includes(team.state);
+    submit.className = team.members.some((one) => one.joined) ? "" : "primary";
+    offer(way, [
+      el("option", { value: "" }, "a member"),
+      el("option", { value: AS_EDGE }, "an edge, which relays for members"),
+      ...team.edges.filter((edge) => edge.joined).map(({ name }) => el("option", { value: THROUGH + name }, `a member, through ${name}`)),
+    ]);
+  }
+
+  return { node, show, hours: () => Number(hours.value) };
+}
+
+function invitationCard({ name, invitation, expires }, role, team, dismiss) {
+  // The command is pasted into a shell, so of the team's name only plain letters go into it.
+  const folder = team.name.toLowerCase().match(/[a-z0-9]+/g)?.join("-").slice(0, 40) ?? `team-${team.id}`;
+  const isEdge = role === "edge";
+  const rest = isEdge ? `--out ${folder}-edge --listen 0.0.0.0:8444` : `data.csv --out ${folder}`;
+  const command = el("code", `tailorfed ${isEdge ? "edge" : "join"} `, el("span.secret", invitation), ` ${rest}`);
+  const said = el("span.note", { role: "status" });
+
+  async function copy(node) {
+    try {
+      await navigator.clipboard.writeText(node.textContent);
+      fill(said, node === command ? "Command copied." : "Invitation copied.");
+    } catch {
+      getSelection().selectAllChildren(node);
+      fill(said, "The browser would not copy it. It is selected: press Ctrl+C.");
+    }
+  }
+
+  const use = isEdge ? "The edge runs this, with the address that it listens on." : "The member runs this, with its own file in place of data.csv.";
+  return el(
+    "div.invitation",
+    { role: "group", "aria-label": `Invitation for ${name}` },
+    el("h3", "Invitation for ", el("bdi", name)),
+    el("p.note", `${use} Send it privately: whoever has it can join, once, until `, when(expires), ". ", el("strong", "It is shown only now.")),
+    el("pre", command),
+    el(
+      "div.actions",
+      el("button", { click: () => copy(command) }, "Copy the command"),
+      el("button", { click: () => copy(command.children[0]) }, "Copy the invitation alone"),
+      el("button.link", { click: dismiss }, "Hide"),
+      said,
+    ),
+  );
+}

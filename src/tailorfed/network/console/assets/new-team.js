@@ -1,0 +1,163 @@
+import { call, watch } from "./api.js";
+import { attempt, el, field, fill, heading, input, options, problemBox } from "./dom.js";
+
+const MODELS = ["mlp", "linear", "mlp:400,100", "cnn", "3nn", "har-cnn"];
+const TITLES = {
+  task: "Kind of task",
+  drop: "Leave out",
+  names: "Header",
+  lr: "Step size",
+  sample: "Members in a round",
+  eval_every: "Score every",
+  val_share: "Validation share",
+  clip: "Gradient limit",
+};
+const flag = (name) => `--${name.replaceAll("_", "-")}`;
+const titled = (name) => TITLES[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+const listed = (text) => text.split(",").map((part) => part.trim()).filter(Boolean);
+// What is not a number goes as it was typed, so that the coordinator can say what is wrong with it.
+const number = (text) => (Number.isFinite(Number(text)) ? Number(text) : text);
+const setting = (text) => (text === "true" || text === "false" ? text === "true" : number(text));
+const READERS = { integer: number, number, boolean: setting, array: listed };
+
+export function newTeamPage(signal) {
+  const waiting = el("p.note", "Loading the methods…");
+  const loading = new AbortController();
+  watch(AbortSignal.any([signal, loading.signal]), 3000, () => call("GET", "/console/choices"), (choices) => {
+    loading.abort();
+    waiting.replaceWith(teamForm(choices));
+  });
+  const intro = "Members see all of this before they accept, and it cannot change afterwards. An empty field takes its default.";
+  return [heading("Create a team"), el("p.intro", intro), waiting];
+}
+
+function control({ choices, default: preset, type, example }) {
+  const known = typeof preset === "boolean" ? [true, false] : choices;
+  if (known) return el("select", el("option", { value: "" }, "default"), options(known.map(String)));
+  const placeholder = example ?? (preset === null || Array.isArray(preset) ? "" : preset);
+  return input({ placeholder, inputmode: type === "integer" && "numeric" });
+}
+
+function methodChoice(method) {
+  const box = input({ type: "checkbox", checked: method.default, "aria-label": method.name });
+  const controls = Object.entries(method.settings).map(([name, about]) => [name, control(about), about.help]);
+  const settings = el(
+    "details",
+    { hidden: !method.default },
+    el("summary", `Settings of ${method.name}`),
+    el("p.note", "Several values, as in 0.1, 1, train one variant each."),
+    el("div.fields", controls.map(([name, made, help]) => field(name, made, help))),
+  );
+  box.addEventListener("change", () => (settings.hidden = !box.checked));
+  const sees = el("small", `The coordinator needs ${method.server_sees}.`);
+  const samples = method.sends_samples && el("small.caution", "It sends raw rows, to which each member must consent.");
+  const words = el("span", el("strong", method.name), el("span", method.summary), samples || (method.server_sees === "each upload" && sees));
+  const given = () => controls.filter(([, made]) => made.value.trim());
+  return {
+    node: el("div.choice", el("label", box, words), settings),
+    name: method.name,
+    chosen: () => box.checked,
+    settings: () => given().map(([name, made]) => [`${method.name}.${name}`, listed(made.value).map(setting)]),
+  };
+}
+
+function teamForm(choices) {
+  const entries = [];
+
+  /** A field whose value goes to `part` of the request, or to its top. */
+  function option(part, name, about, made = control(about)) {
+    entries.push({ part, name, made, read: READERS[about.type] ?? String });
+    return field(about.title ?? titled(name), made, about.help, name !== "name" && flag(name));
+  }
+  const known = (part, name, more = {}) => option(part, name, { ...choices[part][name], ...more });
+  const unplaced = (part) => Object.keys(choices[part]).filter((name) => !entries.some((entry) => entry.name === name));
+  const rest = (part) => unplaced(part).map((name) => known(part, name));
+  const fields = (...all) => el("div.fields", all);
+  const group = (title, ...content) => el("fieldset", el("legend", el("h2", title)), content);
+  const folded = (title, ...all) => el("details", el("summary", title), fields(...all));
+
+  const methods = choices.methods.map(methodChoice);
+  const problem = problemBox();
+  const submit = el("button.primary", "Create the team");
+  const form = el(
+    "form.task",
+    group(
+      "Team",
+      fields(
+        option(null, "name", { help: "Members see it in their invitation" }, input({ required: true, maxlength: 120 })),
+        option(null, "about", { title: "Purpose", help: "What members should know, and whom to ask" }, el("textarea", { rows: 2, maxlength: 4000 })),
+      ),
+    ),
+    group(
+      "Data",
+      fields(
+        known("data", "target", { help: "The column to predict, or a condition such as num>0. Tables need one" }),
+        known("data", "task", { help: "By default it follows from the target" }),
+        option(null, "columns", { type: "array", default: null, help: "What each file must have, as A,B; by default the first member's columns" }),
+        known("data", "drop"),
+        known("data", "names"),
+      ),
+      folded("More about the data: kinds of columns, splitting, file formats", rest("data")),
+    ),
+    group(
+      "Methods",
+      el("p.intro", "Those you tick train side by side. Each member also trains alone, as ", el("code", "local"), ", to show whether joining paid."),
+      el("div.choices", methods.map(({ node }) => node)),
+    ),
+    group(
+      "Training",
+      fields(
+        option(null, "model", { help: `One of ${MODELS.join(", ")}` }, input({ placeholder: "mlp", list: "models" })),
+        known("training", "rounds"),
+      ),
+      el("datalist", { id: "models" }, options(MODELS)),
+      folded(
+        "Slow or absent members: deadline, quorum, patience",
+        known("training", "deadline"),
+        known("training", "quorum"),
+        option(null, "patience", { type: "number", default: choices.patience, help: "Seconds of silence until a member counts as away" }),
+      ),
+      folded("More about training: metric, step size, batches, seed", known("training", "metric"), known("training", "lr"), rest("training")),
+      el("p.note", "For a model or method of your own, or public rows, use ", el("code", "tailorfed team create"), " on the coordinator."),
+    ),
+    el("div.submit", problem, el("div.actions", submit, el("a.button", { href: "#/" }, "Cancel"))),
+  );
+
+  function request() {
+    const chosen = methods.filter((method) => method.chosen());
+    if (!chosen.length) throw new Error("Tick at least one method.");
+    const set = Object.fromEntries(chosen.flatMap((method) => method.settings()));
+    const asked = { name: "", data: {}, training: {}, methods: chosen.map(({ name }) => name), set };
+    for (const { part, name, made, read } of entries) {
+      if (made.value.trim()) (part ? asked[part] : asked)[name] = read(made.value.trim());
+    }
+    return asked;
+  }
+
+  function pointAt(message) {
+    const named = /team .* already|team's name/.test(message) ? "--name" : message.match(/--[a-z-]+/)?.[0];
+    const wrong = entries.find(({ name }) => flag(name) === named || message.includes(`at body.${name}:`))?.made;
+    if (!wrong) return;
+    wrong.ariaInvalid = "true";
+    wrong.closest("details")?.setAttribute("open", "");
+    wrong.focus({ preventScroll: true });
+    wrong.scrollIntoView({ block: "center" });
+  }
+
+  form.addEventListener("input", (event) => (event.target.ariaInvalid = null));
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    attempt(submit, problem, async () => {
+      for (const { made } of entries) made.ariaInvalid = null;
+      try {
+        const team = await call("POST", "/v1/teams", request());
+        fill(document.getElementById("connection"));
+        location.hash = `#/teams/${team.id}`;
+      } catch (error) {
+        pointAt(error.message);
+        throw error;
+      }
+    });
+  });
+  return form;
+}

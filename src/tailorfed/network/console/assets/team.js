@@ -1,0 +1,143 @@
+import { call, watch } from "./api.js";
+import { attempt, badge, confirmed, count, counted, el, fill, heading, problemBox } from "./dom.js";
+import { membersSection } from "./members.js";
+import { trainingSection } from "./training.js";
+
+const MOST_NAMED = 4;
+const OVER = ["finished", "stopped", "failed"];
+
+export function teamPage(signal, id) {
+  const path = `/v1/teams/${id}`;
+  const [title, state, steps, alerts] = [heading("Team"), el("span", { role: "status" }), el("ol.steps"), el("ul.alerts")];
+  const [purpose, settings] = [el("p.intro.purpose"), el("dl.settings")];
+  const refresh = watch(signal, 1500, () => call("GET", path), show);
+  const [bar, members, training] = [controlBar(path, refresh), membersSection(path, refresh), trainingSection(id, refresh)];
+  const audit = el("p.note", el("a", { href: `#/audit/${id}` }, "This team's audit log"));
+  const task = el("section", el("h2", "Task"), purpose, settings, audit);
+  const body = el("div", { hidden: true }, steps, bar.node, alerts, training.node, members.node, task);
+
+  async function show(team) {
+    document.title = `${team.name} · ${team.state} · tailorfed`;
+    fill(title, team.name);
+    fill(state, badge(team.state));
+    fill(steps, stepsOf(team));
+    fill(alerts, alertsOf(team, bar.notes()));
+    fill(purpose, team.task.about);
+    fill(settings, settingsOf(team.task).map(([name, value]) => el("div", el("dt", name), el("dd", value))));
+    bar.show(team);
+    members.show(team);
+    body.hidden = false;
+    await training.show(team);
+  }
+
+  return [el("div.title.team", title, state), body];
+}
+
+const joinedOf = (team) => team.members.filter((member) => member.joined);
+
+function stepsOf(team) {
+  const joined = joinedOf(team).length;
+  const current = team.state === "waiting" || !(joined || team.round) ? 1 : team.state === "finished" ? 3 : 2;
+  const expected = joined + team.members.filter((member) => member.state === "invited").length;
+  const methods = Object.keys(team.task.methods).filter((name) => name !== "local");
+  const rounds = team.round ? `${count(team.round)} of ${counted(team.rounds ?? team.round, "round")}` : "No round yet";
+  return [
+    ["Define the task", methods.length > 3 ? counted(methods.length, "method") : methods.join(", ")],
+    ["Invite members", expected ? `${count(joined)} of ${count(expected)} joined` : "Nobody yet"],
+    ["Train", rounds],
+  ].map(([name, detail], i) =>
+    el(i < current ? "li.done" : "li", { "aria-current": i === current && !OVER.includes(team.state) && "step" }, el("strong", name), el("span", detail)),
+  );
+}
+
+function alertsOf(team, notes) {
+  const item = (lead, text) => el("li", lead && el("strong", `${lead} `), text);
+  return [
+    team.error && item("Training failed.", team.error),
+    Object.entries(team.failed_methods).map(([name, error]) => item(`${name} failed.`, error)),
+    [...new Set([...notes, ...team.notes])].map((note) => item("", note)),
+  ];
+}
+
+function settingsOf(task) {
+  const written = (value) => (Array.isArray(value) ? value.join(", ") : typeof value === "object" ? JSON.stringify(value) : String(value));
+  const pairs = (values) => Object.entries(values).map(([name, value]) => `${name}=${written(value)}`).join(", ");
+  const { data, columns, model, client_model, training, patience, methods } = task;
+  const plain = Object.entries({ ...data, columns, model, "own models": pairs(client_model), ...training, patience: `${patience} s` });
+  return [
+    ...plain.map(([name, value]) => [name.replaceAll("_", " "), written(value)]).filter(([, value]) => value),
+    ...Object.entries(methods).map(([label, { name, ...values }]) => [label, label === "local" ? "each member alone" : pairs(values) || "no settings"]),
+  ];
+}
+
+function named(members) {
+  const names = members.slice(0, MOST_NAMED).map(({ name }) => name).join(", ");
+  return members.length > MOST_NAMED ? `${names} and ${count(members.length - MOST_NAMED)} more` : names;
+}
+
+/** What is happening, and what comes next. */
+function standing(team) {
+  const joined = joinedOf(team);
+  const away = joined.filter((member) => !member.online);
+  const missed = away.filter((member) => member.awaited);
+  const held = missed.length ? `Waiting for ${named(missed)}, now offline.` : "";
+  const round = `${count(team.round)}${team.rounds ? ` of ${count(team.rounds)}` : ""}`;
+  const best = team.best_method ? `${team.best_method} did best on validation rows.` : "";
+  const late = `Training starts with them, and others can join later.${away.length ? ` Offline now: ${named(away)}.` : ""}`;
+  return {
+    waiting: joined.length
+      ? [`${counted(joined.length, "member")} ${joined.length === 1 ? "has" : "have"} joined.`, late]
+      : ["Nobody has joined yet.", "Make an invitation for each member, below."],
+    running: [team.round ? `Training: round ${round}.` : "Members are preparing their data.", held],
+    paused: [`Paused at round ${round}.`, "Members stay connected."],
+    finishing: ["Members are scoring their models on test rows.", held],
+    stopping: ["Stopping. Members are scoring their best models so far.", held],
+    finished: [`Finished after ${counted(team.round, "round")}.`, `${best} Each member has its own model and report.`],
+    stopped: team.round ? [`Stopped at round ${round}.`, best] : ["Stopped before any training.", "To train, create a new team."],
+    failed: ["Training failed.", "To try again, create a new team."],
+  }[team.state];
+}
+
+function controlBar(path, refresh) {
+  const [lead, detail, meter, problem] = [el("strong"), el("span"), el("progress", { "aria-label": "Rounds done" }), problemBox()];
+  let [team, notes] = [null, []];
+
+  const order = (button, verb) =>
+    attempt(button, problem, async () => {
+      const answer = await call("POST", `${path}/${verb}`);
+      if (answer?.notes.length) notes = answer.notes;
+      await refresh();
+    });
+
+  async function confirmStop() {
+    const outcome = team.state === "waiting" ? "Nothing will be trained." : "Members get the models of the best round so far.";
+    if (await confirmed(`Stop ${team.name}?`, `${outcome} A stopped team cannot go on.`, "Stop the team")) order(stop, "stop");
+  }
+
+  // One button, so that the keyboard's focus stays on it from start to pause to resume.
+  const go = el("button", { click: () => order(go, team.state === "running" ? "pause" : "start") });
+  const stop = el("button", { click: confirmStop }, "Stop");
+  const downloads = [
+    el("a.button.primary", { href: `${path}/report.html`, download: true }, "Download the report"),
+    el("a.button", { href: `${path}/results.json`, download: true }, "results.json"),
+  ];
+
+  function show(latest) {
+    team = latest;
+    const [first, second] = standing(team);
+    fill(lead, first);
+    fill(detail, second);
+    const verb = { waiting: "Start training", running: "Pause", paused: "Resume" }[team.state];
+    fill(go, verb);
+    go.hidden = !verb;
+    go.disabled = team.state === "waiting" && !joinedOf(team).length;
+    go.className = team.state === "running" ? "" : "primary";
+    stop.hidden = !verb && team.state !== "finishing";
+    for (const link of downloads) link.hidden = !team.has_report;
+    meter.hidden = team.state === "waiting" || OVER.includes(team.state);
+    Object.assign(meter, { max: team.rounds || 1, value: team.round });
+  }
+
+  const node = el("div", el("div.standing", el("p", lead, detail), el("div.actions", go, stop, downloads), meter), problem);
+  return { node, show, notes: () => notes };
+}

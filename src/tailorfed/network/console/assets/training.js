@@ -1,0 +1,60 @@
+import { Refusal, call } from "./api.js";
+import { el, fill, offer, options } from "./dom.js";
+import { gainsPart } from "./gains.js";
+
+const PLOT_CONFIG = { displayModeBar: false, responsive: true, typesetMath: false };
+let plotly;
+
+/** Plotly is large, so only a page with something to draw loads it. */
+function loadPlotly() {
+  return (plotly ??= new Promise((resolve, reject) => {
+    const failed = () => {
+      plotly = null;
+      reject(new Refusal("The charts cannot be loaded.", 0));
+    };
+    document.head.append(el("script", { src: "/console/assets/plotly.js", load: resolve, error: failed }));
+  }));
+}
+
+async function draw(target, { data, layout }) {
+  target.style.height = `${layout.height}px`;
+  await loadPlotly();
+  if (target.isConnected) await Plotly.react(target, data, layout, PLOT_CONFIG);
+}
+
+export function trainingSection(id, refresh) {
+  const plot = (name) => el("div.plot", { role: "img", "aria-label": name });
+  const [curvePlot, mapPlot] = [plot("Validation curves"), plot("Collaboration map")];
+  const [curveIntro, mapIntro, gains] = [el("p.intro"), el("p.intro"), gainsPart()];
+  const mapped = el("select", { change: refresh });
+  const chooser = el("div.controls", el("label", "Map of", mapped));
+  const curves = el("section", { hidden: true }, el("h2", "Validation curves"), curveIntro, curvePlot);
+  const map = el("section.map", { hidden: true }, el("h2", "Who learns from whom"), mapIntro, chooser, mapPlot);
+  const node = el("div", curves, gains.node, map);
+  let figures, drawnAt;
+
+  async function show(team) {
+    if (!team.metric) return;
+    // A round's scores come in during the next, so the scores too say whether there is something new to draw.
+    const moment = JSON.stringify([team.state, team.round, mapped.value, team.members.map(({ val }) => val)]);
+    if (moment === drawnAt) return gains.show(team, figures.units);
+    figures = await call("GET", `/console/figures/${id}?mapped=${encodeURIComponent(mapped.value)}`);
+    gains.show(team, figures.units);
+    curves.hidden = !figures.curves;
+    map.hidden = !figures.map;
+    if (figures.curves) {
+      const { label, sign } = figures.units;
+      fill(curveIntro, `Each method's ${label} on all members' validation rows. ${sign > 0 ? "Higher" : "Lower"} is better.`);
+      await draw(curvePlot, figures.curves);
+    }
+    if (figures.map) {
+      offer(mapped, options(figures.mappable));
+      chooser.hidden = figures.mappable.length < 2;
+      fill(mapIntro, `Under ${figures.map.title}, how much each member takes from each other's model. ${figures.map.caption}`);
+      await draw(mapPlot, figures.map.figure);
+    }
+    drawnAt = moment;
+  }
+
+  return { node, show };
+}

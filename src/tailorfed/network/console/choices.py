@@ -1,0 +1,48 @@
+"""What the form for a new team offers. It follows the options and the catalogue, so later ones appear by themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from typing import Any
+
+from pydantic import BaseModel
+
+from tailorfed.data.options import DataOptions
+from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.selection import ALONE
+from tailorfed.experiment.roster import DEFAULT_METHODS
+from tailorfed.experiment.settings import NOT_FOR_TEAMS, RunOptions
+from tailorfed.methods.catalogue import built_in, describe
+from tailorfed.network.task import DEFAULT_PATIENCE
+
+# A member's file holds one client, public rows need a path, and without `local` nobody learns what joining gained.
+_LEFT_OUT = NOT_FOR_TEAMS | {"client", "public", "baselines"}
+
+
+def task_choices() -> dict[str, Any]:
+    training = _options(RunOptions, _LEFT_OUT)
+    training["metric"] |= {"choices": list(METRICS), "help": "What picks the best round and method"}
+    return {
+        "data": _options(DataOptions, _LEFT_OUT),
+        "training": training,
+        "patience": DEFAULT_PATIENCE,
+        "methods": [
+            describe(kind) | {"default": name in DEFAULT_METHODS, "sends_samples": kind.sends_samples}
+            for name, kind in built_in().items()
+            if name != ALONE and not kind.needs_pooled and not kind.needs_public
+        ],
+    }
+
+
+def _options(model: type[BaseModel], left_out: Set[str]) -> dict[str, dict[str, Any]]:
+    options = {}
+    for name, about in model.model_json_schema()["properties"].items():
+        if name not in left_out:
+            form = about.get("anyOf", [about])[0]
+            options[name] = {
+                "type": form.get("type"),
+                "choices": form.get("enum"),
+                "default": about.get("default"),
+                "help": about.get("description", ""),
+            }
+    return options

@@ -1,0 +1,75 @@
+"""A team's live figures, drawn as the report draws them."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import asdict
+from typing import Any
+
+from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.selection import ALONE
+from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.status import team_collaboration, team_curves, team_status
+from tailorfed.network.coordinator.teams import Team
+from tailorfed.report.charts import GREY, Figure, axis, figure, label, short
+from tailorfed.report.collaboration import collaboration_panel
+from tailorfed.report.curves import MOST_POINTS, WORST_SHOWN, Point
+from tailorfed.report.wording import VERDICT_WORDS, Units
+
+_COLOURS = ("#1268b3", "#c2540a", "#00866b", "#a8508b", "#b58900", "#1c2530")
+_DASHES = ("solid", "dash", "dashdot")
+
+
+def team_figures(home: Home, team: Team, mapped: str) -> dict[str, Any]:
+    """Only one collaboration map, that of `mapped` or else the first: with many members each is large."""
+    status = team_status(home, team)
+    metric = status["metric"]
+    if metric is None:
+        return {"units": None, "curves": None, "mappable": [], "map": None}
+    curves = {name: _thinned(curve) for name, curve in team_curves(home, team.id).items()}
+    curves = {name: curve for name, curve in curves.items() if curve}
+    latest = {name: {"metrics": {metric: {"pooled": curve[-1]["val"]}}} for name, curve in curves.items()}
+    units = Units.of({"metric": metric, "ranking": list(latest), "methods": latest})
+    members, maps = team_collaboration(home, team.id)
+    mappable = sorted(maps) if len(members) > 1 else []
+    mapped = mapped if mapped in mappable else next(iter(mappable), "")
+    sign = METRICS[metric].sign
+    return {
+        "units": asdict(units) | {"gain_unit": units.gain_unit, "sign": sign, "verdicts": VERDICT_WORDS},
+        "curves": _curve_figure(curves, units, sign > 0, status["rounds"]) if curves else None,
+        "mappable": mappable,
+        "map": asdict(collaboration_panel(mapped, maps[mapped], members)) if mapped else None,
+    }
+
+
+def _thinned(curve: list[Point]) -> list[Point]:
+    points = [point for point in curve if point.get("val") is not None]
+    return points[:-1][:: len(points) // MOST_POINTS + 1] + points[-1:]
+
+
+def _curve_figure(curves: dict[str, list[Point]], units: Units, higher_is_better: bool, rounds: int | None) -> Figure:
+    lines = itertools.cycle({"color": colour, "dash": dash, "width": 2} for dash in _DASHES for colour in _COLOURS)
+    traces = [
+        {
+            "name": label(f"{name} (alone)" if name == ALONE else name),
+            "x": [point["round"] for point in curve],
+            "y": [short(point["val"] * units.scale) for point in curve],
+            "hovertext": [f"{label(name)}, round {point['round']}: {units.score(point['val'])}" for point in curve],
+            "hoverinfo": "text",
+            "mode": "lines" if len(curve) > 1 else "markers",
+            "line": {"color": GREY, "dash": "dot", "width": 2} if name == ALONE else next(lines),
+        }
+        for name, curve in curves.items()
+    ]
+    values = [[point["val"] for point in curve] for curve in curves.values()]
+    low, high = min(map(min, values)), max(map(max, values))
+    if not higher_is_better:
+        high = min(high, WORST_SHOWN * max(map(min, values)))
+    margin = 0.08 * ((high - low) or abs(high) or 1)
+    last = max(rounds or 0, *(curve[-1]["round"] for curve in curves.values()), 1)
+    xaxis = axis("round", showgrid=False, range=[0, last], **({"dtick": 1} if last <= 8 else {"nticks": 8}))
+    span = [(low - margin) * units.scale, (high + margin) * units.scale]
+    yaxis = axis(range=span, ticksuffix="%" if units.percent else "", nticks=6)
+    legend = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"}
+    # With `uirevision`, a method that the user has hidden stays hidden when the next round is drawn.
+    return figure(traces, 320, xaxis, yaxis, showlegend=True, legend=legend, uirevision="kept")

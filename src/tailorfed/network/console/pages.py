@@ -1,0 +1,117 @@
+"""What only the browser asks for: the sign-in page, the console's one page and its files, and what they draw."""
+
+import base64
+import gzip
+import hashlib
+from functools import cache
+from importlib import resources
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+
+from tailorfed.network.console.door import door_of, guarded_router, refuse_other_sites
+from tailorfed.network.coordinator.home import Home, NotFoundError
+from tailorfed.network.coordinator.teams import team_by_id
+
+_KINDS = {"js": "text/javascript", "css": "text/css"}
+_OWN = resources.files(__package__) / "assets"
+_ASSETS = {file.name: file for file in _OWN.iterdir() if file.name.rpartition(".")[2] in _KINDS}
+_BORROWED = {
+    "report.css": ("tailorfed.report", "assets/report.css"),
+    "plotly.js": ("plotly", "package_data/plotly.min.js"),
+}
+
+
+def sign_in_router(home: Home) -> APIRouter:
+    router = guarded_router(_from_sign_in_page, include_in_schema=False)
+
+    @router.get("/sign-in")
+    def sign_in_page() -> Response:
+        """Whole in itself, since the console's files need a credential."""
+        page = (_OWN / "sign-in.html").read_text(encoding="utf-8")
+        style, script = (
+            _source(page.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]) for tag in ("style", "script")
+        )
+        return HTMLResponse(page, headers=_policy(script, style))
+
+    @router.post("/sign-in")
+    def sign_in(password: Annotated[str, Body(embed=True)], request: Request) -> Response:
+        response = Response(status_code=204)
+        door_of(home).sign_in(request, response, password)
+        return response
+
+    return router
+
+
+def pages_router(home: Home) -> APIRouter:
+    door = door_of(home)
+
+    def admit(request: Request) -> None:
+        if request.scope["path"] != "/":
+            door.admit(request)
+        elif not door.has_session(request):  # the page holds no data, so a link from anywhere may lead to it
+            raise HTTPException(303, "Sign in first.", {"Location": "/sign-in"})
+
+    router = guarded_router(admit, include_in_schema=False)
+
+    @router.get("/")
+    def page() -> Response:
+        # Plotly adds an empty style element, and fills it by script.
+        return HTMLResponse((_OWN / "console.html").read_bytes(), headers=_policy("'self'", f"'self' {_source('')}"))
+
+    @router.post("/sign-out")
+    def sign_out(request: Request) -> Response:
+        response = Response(status_code=204)
+        door.sign_out(request, response)
+        return response
+
+    @router.get("/console/assets/{name}")
+    def asset(name: str, request: Request) -> Response:
+        if name not in _ASSETS and name not in _BORROWED:
+            raise NotFoundError("The console has no such file.")
+        plain, packed, tag = _asset(name)
+        headers = {"ETag": tag, "Cache-Control": "private, no-cache", "Vary": "Accept-Encoding"}
+        if request.headers.get("if-none-match") == tag:
+            return Response(status_code=304, headers=headers)
+        kind = _KINDS[name.rpartition(".")[2]]
+        if "gzip" in request.headers.get("accept-encoding", ""):
+            return Response(packed, media_type=kind, headers=headers | {"Content-Encoding": "gzip"})
+        return Response(plain, media_type=kind, headers=headers)
+
+    @router.get("/console/choices")
+    def choices() -> dict[str, Any]:
+        from tailorfed.network.console.choices import task_choices
+
+        return task_choices()
+
+    @router.get("/console/figures/{team}")
+    def figures(team: int, mapped: str = "") -> Response:
+        from tailorfed.network.console.figures import team_figures
+
+        return JSONResponse(team_figures(home, team_by_id(home, team), mapped))
+
+    return router
+
+
+def _from_sign_in_page(request: Request) -> None:
+    if request.method != "GET":
+        refuse_other_sites(request, needs_header=True)
+
+
+@cache
+def _asset(name: str) -> tuple[bytes, bytes, str]:
+    file = _ASSETS.get(name) or resources.files(_BORROWED[name][0]) / _BORROWED[name][1]
+    content = file.read_bytes()
+    return content, gzip.compress(content, compresslevel=4), f'W/"{hashlib.sha256(content).hexdigest()[:24]}"'
+
+
+def _source(inline: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
+
+
+def _policy(scripts: str, styles: str) -> dict[str, str]:
+    return {
+        "Content-Security-Policy": f"default-src 'none'; script-src {scripts}; style-src {styles}; img-src data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    }

@@ -1,0 +1,92 @@
+"""What the admin API takes and gives, for its OpenAPI description. Keys are added, and never renamed."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tailorfed.network.coordinator.members import DEFAULT_HOURS
+from tailorfed.network.coordinator.teams import State
+
+
+class _Open(BaseModel):
+    model_config = ConfigDict(extra="allow")  # what `team status --json` gains shows here at once
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause, and how to mend it")
+
+
+class TeamSummary(BaseModel):
+    id: int
+    name: str
+    state: State
+    created: float = Field(description="Seconds since 1970, as all times are")
+    round: int
+    rounds: int | None
+    methods: list[str]
+    joined: int
+    online: int
+
+
+class MemberStatus(_Open):
+    id: int
+    name: str
+    state: Literal["invited", "expired", "joined", "left", "revoked"]
+    joined: bool
+    online: bool
+    awaited: bool = Field(description="The open round still lacks its reply")
+    seen: float | None
+    invitation_expires: float | None
+    edge: str | None
+    n_train: int | None
+    val: dict[str, Any] = Field(description="Its latest validation score, by method")
+    test: dict[str, Any] = Field(description="At the end, by method: test, gain, interval and verdict")
+
+
+class TeamStatus(_Open):
+    id: int
+    name: str
+    state: State
+    error: str | None
+    created: float
+    round: int
+    rounds: int | None
+    metric: str | None
+    best_method: str | None
+    failed_methods: dict[str, Any]
+    notes: list[str]
+    has_report: bool
+    task: dict[str, Any]
+    members: list[MemberStatus]
+    edges: list[MemberStatus]
+
+
+class Started(BaseModel):
+    notes: list[str] = Field(description="What the initiator should know about the members' data")
+
+
+class InvitationRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    name: str
+    hours: float = Field(DEFAULT_HOURS, description="Until it expires")
+    role: Literal["member", "edge"] = "member"
+    edge: str | None = Field(None, description="The name of the edge that the member connects to")
+
+
+class NewInvitation(BaseModel):
+    member: int
+    name: str
+    expires: float | None
+    invitation: str = Field(description="Given only here: the coordinator keeps just its hash")
+
+
+class AuditEntry(BaseModel):
+    id: int
+    time: float
+    actor: str
+    action: str
+    team: str | None
+    detail: str
