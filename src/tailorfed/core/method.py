@@ -75,6 +75,20 @@ class Method:
         """For the simulated clock: where the `operations` that a step takes for one row are done."""
         return RowWork(operations)
 
+    # Offloading
+
+    def offloading(self, client: str) -> str:
+        """What the client leaves to its edge: "none", "everything", "auto", or all after the layer of this name."""
+        return "none"
+
+    def edge_phases(self) -> Sequence[Phase]:
+        """The phases that an edge can help with. Their steps read only `work.net`, whose optimizer is fresh and is not
+        used again; they treat each weight by itself, and call `c.grad` once for each batch, with the task's loss."""
+        return []
+
+    def check_clients(self, clients: Sequence[str]) -> None:
+        """Raise `InputError` if a setting names someone else. Only a simulation, which knows all names, calls it."""
+
     # The server
 
     def init_server(self, s: ServerContext) -> Record:

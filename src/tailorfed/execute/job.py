@@ -32,6 +32,7 @@ class Job:
     first_rows: np.ndarray  # where each lane's rows start in `examples`
     entries: Tensor | None = None  # the per-row field of all lanes, which the executor changes in place
     first_entries: np.ndarray | None = None
+    clients: Sequence[int] = ()  # whose the lanes are, where the job trains
 
     @property
     def lanes(self) -> int:

@@ -27,6 +27,7 @@ from tailorfed.experiment.reporting import read_results
 from tailorfed.experiment.settings import parse_settings, read_toml
 from tailorfed.models.build import ModelSpec
 from tailorfed.models.layer_list import build_layers
+from tailorfed.models.pruning import without_pruned_units
 from tailorfed.models.units import in_target_units
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
@@ -77,8 +78,10 @@ class Result:
         """
         architecture, weights = self._model(self._client_number(client), self._label(method))
         if self._schema.task == "classification":
-            return architecture.module(weights)
-        return in_target_units(architecture, weights, self._schema.target_mean, self._schema.target_scale)
+            module = architecture.module(weights)
+        else:
+            module = in_target_units(architecture, weights, self._schema.target_mean, self._schema.target_scale)
+        return without_pruned_units(module, architecture.example)
 
     def encode(self, rows: Any) -> torch.Tensor:
         """New rows, in the form that was trained on, as a model's inputs."""

@@ -24,6 +24,7 @@ from tailorfed.methods.hierfavg import HierFAVG
 from tailorfed.methods.local import Local
 from tailorfed.methods.mocha import Mocha
 from tailorfed.methods.per_fedavg import PerFedAvg
+from tailorfed.methods.perfit import PerFit
 from tailorfed.methods.pfedme import PFedMe
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "Net",
     "PFedMe",
     "PerFedAvg",
+    "PerFit",
     "Phase",
     "Record",
     "ServerContext",

@@ -200,9 +200,8 @@ class Worker:
         for client in clients[self._keys[clients] == 0]:
             self._keys[client] = client_key(held.clients[client])
         draws = draw_batches(phase, self._plan.training, rows, self._keys[clients], caller.round)
-        return Job(
-            phase, group.context, work, group.records["down"], draws, examples, first, entries, np.cumsum(rows) - rows
-        )
+        down, first_entries = group.records["down"], np.cumsum(rows) - rows
+        return Job(phase, group.context, work, down, draws, examples, first, entries, first_entries, group.clients)
 
     def _run(self, caller: Caller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
         try:

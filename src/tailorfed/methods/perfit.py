@@ -1,0 +1,191 @@
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, Problem, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.per_device import PerDevice, per_device
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Record
+from tailorfed.core.schedules import Tiered
+from tailorfed.core.settings import setting
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.methods.ditto import Ditto
+from tailorfed.methods.fedavg import FedAvg
+from tailorfed.methods.fedavg_ft import FedAvgFT
+from tailorfed.methods.per_fedavg import PerFedAvg
+from tailorfed.methods.perfit_ways import Distill, TuneHead
+from tailorfed.models.cuts import find_cuts
+from tailorfed.models.placement import AUTO, EVERYTHING, NONE
+from tailorfed.models.pruning import removable_units, unit_mask, weight_mask
+
+_PLAIN, _META = FedAvg(), PerFedAvg()  # whose steps train the shared model
+
+# How a device can personalize. Each is a method whose server is FedAvg's, and whose first phase trains `work.net`
+# for the mean. Augmentation joins here once there is a method for it.
+_WAYS: dict[str, Callable[["PerFit"], Method]] = {
+    "transfer": lambda own: FedAvgFT(tune_epochs=own.tune_epochs),
+    "transfer-head": lambda own: TuneHead(tune_epochs=own.tune_epochs),
+    "meta": lambda own: _META,
+    "multi-task": lambda own: Ditto(lam=own.lam),
+    "distill": lambda own: Distill(),
+    "none": lambda own: _PLAIN,
+}
+
+
+@dataclass(frozen=True)
+class PerFit(Method):
+    """For weak devices: offload layers to an edge, learn through the edges, then personalize and prune on each device.
+
+    1. A device trains the shared model alone, split with its edge at a layer, or wholly on its edge. The weights come
+       out the same.
+    2. Edges average their devices `edge_rounds` times, then the cloud averages the edges, as in hierfavg.
+    3. Each device personalizes in its own way:
+        transfer       fedavg-ft
+        transfer-head  the same with the body frozen
+        meta           per-fedavg, first-order. Its steps are averaged with the others' plain ones, so the shared model
+                       is meta-learned only by the share of devices that choose it
+        multi-task     ditto, pulled toward the edge's model
+        distill        fedmd, but the teacher is the shared model and not the mean of all outputs, the private model
+                       has the shared one's architecture, and there is no warm-up on public labels
+       Then it zeroes the share `prune` of each layer's weights or units, and fine-tunes with the mask fixed.
+
+    `offload`, `personalize_by` and `prune` take exceptions: "transfer; alice=meta; watch-*=none". The split's protocol,
+    the choice of a cut and the rule for pruning are ours. Wu et al., arXiv:2002.10671.
+    """
+
+    offload: str = setting(AUTO, "none, everything, the last layer on the device, or auto: by the device's profile")
+    edge_rounds: int = setting(2, "rounds at each edge in one round of the cloud", ge=1, le=10**4)
+    edges: int | None = setting(None, "by default those of the profiles, or the square root of the clients", ge=1)
+    personalize_by: str = setting("transfer", ", ".join(_WAYS))
+    tune_epochs: int = setting(1, "epochs of transfer", ge=0)
+    lam: float = setting(0.1, "multi-task's pull toward the shared model", ge=0)
+    prune: str | float = setting(0.0, "the share of each layer to remove, from 0 to below 1")
+    prune_by: Literal["units", "weights"] = setting("units", "whole units, so that the model shrinks, or weights")
+    prune_epochs: int = setting(1, "epochs of fine-tuning after pruning", ge=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ways, shares, _ = self._ways.values, self._shares.values, self._offloads
+        for way in ways:
+            if way not in _WAYS:
+                hint = "Augmentation is not available yet. " if way.startswith("augment") else ""
+                raise InputError(f"perfit.personalize_by cannot be {way!r}. {hint}{did_you_mean(way, _WAYS)}")
+        for share in shares:
+            if not _is_share(share):
+                raise InputError(f"perfit.prune cannot be {share!r}. Give a share from 0 to below 1, such as 0.5.")
+        object.__setattr__(self, "needs_public", any(_way(self, way).needs_public for way in ways))
+
+    @property
+    def _offloads(self) -> PerDevice:
+        return per_device("perfit.offload", self.offload, AUTO)
+
+    @property
+    def _ways(self) -> PerDevice:
+        return per_device("perfit.personalize_by", self.personalize_by, "transfer")
+
+    @property
+    def _shares(self) -> PerDevice:
+        return per_device("perfit.prune", str(self.prune), "0")
+
+    def check_clients(self, clients: Sequence[str]) -> None:
+        for choices in (self._offloads, self._ways, self._shares):
+            choices.check_names(clients)
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        for layer in self._offloads.values:
+            if layer not in (AUTO, NONE, EVERYTHING):
+                find_cuts(model).after(layer)
+        if self.prune_by == "units" and any(map(float, self._shares.values)) and not removable_units(model):
+            raise InputError(
+                "The model has no hidden units that can be removed: that takes a linear or convolutional layer that "
+                "feeds just one other. Set perfit.prune_by=weights, or choose another model."
+            )
+        return model
+
+    # 1. Offloading
+
+    def offloading(self, client: str) -> str:
+        return self._offloads.of(client)
+
+    def edge_phases(self) -> Sequence[Phase]:
+        return [Phase(_PLAIN.step), Phase(_META.meta_step, batches=2)]
+
+    # 2. Learning
+
+    def schedule(self) -> Tiered:
+        return Tiered(edge_rounds=self.edge_rounds, edges=self.edges)
+
+    def init_client(self, c: ClientContext) -> Record:
+        return self._own_way(c).init_client(c)
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return self._own_way(c).begin(state, down, c)
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        way = self._own_way(c)
+        shared, *private = way.phases(state, down, c)
+        return [replace(shared, step=_PLAIN.step) if shared.step == way.step else shared, *private]
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        return self._own_way(c).finish(state, work, down, c)
+
+    # 3. Personalization
+
+    def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
+        work = self._own_way(c).personalize(state, down, c)
+        return work.but(mask=work.net.params * 0) if self._own_share(c) else work
+
+    def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        phases = list(self._own_way(c).adaptation(state, down, c))
+        if share := self._own_share(c):
+            pruning = _Pruning(share, self.prune_by)
+            phases += [Phase(pruning, steps=1), Phase(self.masked_step, epochs=self.prune_epochs, stream="prune")]
+        return phases
+
+    def masked_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        gradient, net = c.grad(work.net, batch)
+        return work.but(net=c.step(net, gradient * work.mask))
+
+    def _own_way(self, c: ClientContext) -> Method:
+        return _way(self, _choice(self._ways, c))
+
+    def _own_share(self, c: ClientContext) -> float:
+        return float(_choice(self._shares, c))
+
+
+@dataclass(frozen=True)
+class _Pruning:
+    """A step that only sets the mask. The optimizer starts afresh, or its momentum would revive pruned weights."""
+
+    share: float
+    by: str
+
+    def __call__(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        params = work.net.params
+        if self.by == "units":
+            mask = unit_mask(params, removable_units(c.model), self.share)
+        else:
+            mask = weight_mask(params, self.share)
+        return work.but(net=c.net(work.net.buffers | params * mask), mask=mask)
+
+
+@functools.lru_cache(maxsize=4096)
+def _way(own: PerFit, name: str) -> Method:
+    """Kept, since a step is compiled once for each method that it is bound to."""
+    return _WAYS[name](own)
+
+
+def _choice(choices: PerDevice, c: ClientContext) -> str:
+    """Without exceptions it does not ask who the client is, so that one call serves many."""
+    return choices.of(c.client) if choices.exceptions else choices.usual
+
+
+def _is_share(text: str) -> bool:
+    try:
+        return 0 <= float(text) < 1
+    except ValueError:
+        return False

@@ -1,0 +1,134 @@
+"""Where a device's layers are trained, what that costs, and what it sends."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.phase import Phase
+from tailorfed.core.plan import Plan
+from tailorfed.core.profiles import Profile
+from tailorfed.core.tree import size_in_bytes
+from tailorfed.models.cuts import Cut, find_cuts
+
+NONE, EVERYTHING, AUTO = "none", "everything", "auto"
+ROWS_BYTES = 4 * 2**20  # of rows in one message, unless a single step has more
+
+
+@dataclass(frozen=True)
+class Placement:
+    name: str  # "none", "everything", or the last layer on the device
+    cut: Cut | None = None
+    phases: Sequence[Phase] = ()  # the method's `edge_phases`, unless the device trains alone
+
+    def offloads(self, phase: Phase) -> bool:
+        return any(phase.step == own.step for own in self.phases)
+
+    def phase_number(self, phase: Phase) -> int:
+        return [own.step for own in self.phases].index(phase.step)
+
+
+class Cost(NamedTuple):
+    """Of one job. The bytes and round trips are on the device's link, beside the round's own messages."""
+
+    device_operations: float
+    edge_operations: float = 0.0
+    bytes_up: float = 0.0
+    bytes_down: float = 0.0
+    trips: float = 0.0
+
+    def seconds(self, profile: Profile) -> float:
+        computing = profile.computing(self.device_operations) + profile.edge_machine.computing(self.edge_operations)
+        return computing + profile.exchanging(self.bytes_down, self.bytes_up, self.trips)
+
+
+def place(plan: Plan, client: str, profile: Profile | None = None) -> Placement:
+    """As the method's settings name it, or under "auto" the quickest for this profile. Without one that is "none"."""
+    name = plan.method.offloading(client)
+    if name == AUTO:
+        return Placement(NONE) if profile is None else _quickest(plan, profile)
+    return _named(plan, name)
+
+
+def place_all(plan: Plan, clients: Sequence[str]) -> list[Placement]:
+    """In a simulation, where the plan has everyone's profile."""
+    quickest = functools.cache(lambda profile: _quickest(plan, profile))
+    named = functools.cache(lambda name: _named(plan, name))
+    asked = zip(map(plan.method.offloading, clients), plan.profiles or [None] * len(clients), strict=True)
+    return [named(name) if name != AUTO else quickest(own) if own else named(NONE) for name, own in asked]
+
+
+def what_it_sends(placement: Placement) -> str:
+    """For whoever has to agree to it."""
+    if placement.name == EVERYTHING:
+        return "Your training rows and their labels go to the edge as they are, with the model. The edge can read them."
+    if placement.cut is None:
+        return "This device trains the whole model itself. No rows, labels or activations go to the edge."
+    return (
+        f"Your rows and labels stay here, but for each training row the edge gets the {placement.cut.width:,} values "
+        f"that the layer {placement.name!r} makes of it, and the slope of its loss. An edge that tries can work out "
+        f"the row's label from these, and often much of the row."
+    )
+
+
+def _named(plan: Plan, name: str) -> Placement:
+    if name == NONE:
+        return Placement(NONE)
+    cut = None if name == EVERYTHING else find_cuts(plan.models[0]).after(name)
+    return Placement(name, cut, plan.method.edge_phases())
+
+
+def _quickest(plan: Plan, profile: Profile) -> Placement:
+    """For a client of the mean size, among those that fit its memory; if none does, the one that needs least."""
+    model, training = plan.models[0], plan.training
+    cuts = [name for name in find_cuts(model).possible if name not in (NONE, EVERYTHING, AUTO)]
+    options = [_named(plan, name) for name in (NONE, *cuts, *[EVERYTHING] * profile.trusts_edge)]
+    own = plan.problem.rows / plan.problem.clients
+    steps = training.steps or training.epochs * math.ceil(own / training.batch_size)
+    rows = steps * min(own, training.batch_size) if training.steps else training.epochs * own
+    phase = plan.method.edge_phases()[0]
+    operations = rows * 6 * find_cuts(model).multiplications  # and as many additions; the backward pass takes double
+
+    def rank(option: Placement) -> tuple[float, float]:
+        too_much = max(memory_bytes(plan, option) - profile.memory_mb * 1e6, 0)
+        return too_much, job_cost(plan, option, phase, rows, steps, operations).seconds(profile)
+
+    return min(options, key=rank)
+
+
+def memory_bytes(plan: Plan, placement: Placement) -> int:
+    """A device always holds the whole model. For the layers that it trains, it also holds their gradients, the
+    optimizer's state and a batch's activations."""
+    model, cuts = plan.models[0], find_cuts(plan.models[0])
+    if placement.name == EVERYTHING:
+        return size_in_bytes(model.initial)
+    trained = model.initial.only(model.trainable & placement.cut.device_weights if placement.cut else model.trainable)
+    values = placement.cut.device_values if placement.cut else cuts.values
+    copies = 3 if plan.training.optimizer == "adam" else 1
+    activations = plan.training.batch_size * values * _number_bytes(model)
+    return size_in_bytes(model.initial) + copies * size_in_bytes(trained) + activations
+
+
+def job_cost(plan: Plan, placement: Placement, phase: Phase, rows: float, steps: float, operations: float) -> Cost:
+    """A phase of so many steps, which see so many `rows` in each of their batches together and take `operations`."""
+    if not placement.offloads(phase) or not steps:
+        return Cost(operations)
+    model, cut, number = plan.models[0], placement.cut, _number_bytes(plan.models[0])
+    weights = size_in_bytes(model.initial.only(cut.edge_weights) if cut else model.initial)
+    rows, passes = rows * phase.batches, steps * phase.batches
+    if cut is None:
+        row = model.example[0].nbytes + (8 if plan.problem.task == "classification" else number)
+        sent = rows * row + 8 * (steps + passes)
+        return Cost(0, operations, 16 + weights + sent, weights, 2 + math.ceil(sent / ROWS_BYTES))
+    clips = bool(plan.training.clip)
+    each_way = weights + number * (rows * (cut.width + plan.problem.outputs) + passes * clips)
+    at_home = operations * cut.device_share
+    return Cost(at_home, operations - at_home, 16 + each_way + 8 * passes, each_way, 2 + passes * (2 + clips))
+
+
+def _number_bytes(model: Architecture) -> int:
+    return model.initial[min(model.trainable)].element_size()

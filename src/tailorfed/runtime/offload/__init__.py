@@ -1,0 +1,1 @@
+"""Training some or all of a device's layers on its edge."""
