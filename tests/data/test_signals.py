@@ -227,6 +227,24 @@ def test_a_new_recording_is_cut_whatever_its_labels_and_scaled_as_in_training():
         read_new_rows(frame.drop(columns="x"), schema)
 
 
+@pytest.mark.parametrize(
+    ("line", "title"),
+    [
+        ("{},{},{},{};", "Exported today\n"),
+        ("{}\t{}\t{}\t{};", ""),
+        ('"{}","{}","{}","{};"', ""),
+        ("{},{},{},{};,", ""),
+    ],
+    ids=["title", "tabs", "quoted", "trailing comma"],
+)
+def test_a_semicolon_that_ends_each_record_is_not_part_of_the_last_channel(tmp_path, line, title):
+    frame = steady()
+    rows = [line.format(*row) for row in frame.itertuples(index=False)]
+    (tmp_path / "log.txt").write_text(title + "\n".join([",".join(frame)] * bool(title) + rows))
+    found = tailorfed.load(tmp_path / "log.txt", names=list(frame), **ROLES, window=8)
+    assert found.fingerprint == tailorfed.load(frame, **ROLES, window=8).fingerprint
+
+
 def test_real_raw_files_without_a_header(shared_data):
     path = shared_data / "wisdm-2019" / "raw_watch_accel" / "data_1601_accel_watch.txt.xz"
     federation = tailorfed.load(path, client="subject", **WISDM).prepare()

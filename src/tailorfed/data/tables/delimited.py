@@ -7,6 +7,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,8 @@ from tailorfed.errors import InputError
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # the less likely inside a value, the earlier
 _NAMED = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
 _SEP_LINE = re.compile(r'"?sep=(.)"?[^\w\n]*(?=\n)', re.IGNORECASE)
+_END_THEN_COMMAS = re.compile(r"(?m)(?<=\d);,+$")
+_NUMBER_THEN_END = re.compile(r"[-+.,\deE]+ ?;")
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 1 << 20
 
@@ -39,13 +42,30 @@ def read_delimited(origin: Origin, text: str, request: Request) -> Grid:
         delimiter, text = delimiter or declared[1], text[declared.end() :]
     text = text.rstrip("\n")
     head = text[:_HEAD_CHARACTERS].split("\n", _HEAD_LINES)[:_HEAD_LINES]
+    if _mostly(bool(_END_THEN_COMMAS.search(line)) for line in head if line.strip()):
+        text, head = _END_THEN_COMMAS.sub("", text), [_END_THEN_COMMAS.sub("", line) for line in head]
     delimiter = delimiter or _detect_delimiter(head, request)
     limits.check_shape(origin.name, text.count("\n"), 1)
     if delimiter == " ":
         text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
     elif delimiter == "," and all(line.endswith(";") for line in head if line):
         text = re.sub(r"(?m);$", "", text)
-    return split_cells(replace(origin, delimiter=delimiter), text)
+    return _without_end_marks(split_cells(replace(origin, delimiter=delimiter), text))
+
+
+def _mostly(findings: Iterable[bool]) -> bool:
+    found = list(findings)
+    return sum(found) > 0.8 * len(found)
+
+
+def _without_end_marks(grid: Grid) -> Grid:
+    """Loggers end each record with a semicolon, which stays on the last number when the file is saved another way."""
+    if not grid.columns:
+        return grid
+    *others, last = grid.columns
+    if not _mostly(bool(_NUMBER_THEN_END.fullmatch(cell)) for cell in last[:_HEAD_LINES].to_pylist() if cell):
+        return grid
+    return replace(grid, columns=[*others, pc.utf8_rtrim(last, "; ")])
 
 
 def split_cells(origin: Origin, text: str, *, quote: str = '"', escape: str | None = None) -> Grid:
