@@ -145,19 +145,28 @@ def _spell(distinct: np.ndarray) -> list[str]:
     return [str(value) for value in distinct]
 
 
-def guess_task(y: np.ndarray, *, flat_inputs: bool = True) -> Task:
+def guess_task(y: np.ndarray, *, flat_inputs: bool = True, rows: int | None = None) -> Task:
+    """`y` may be just the distinct labels, if `rows` says how many rows there are."""
     if y.dtype.kind in "bU":
         return "classification"
     if y.dtype.kind == "f" and not (y == np.floor(y)).all():
         return "regression"
     distinct = np.unique(y)
-    repeated = 2 * len(distinct) <= len(y)
+    repeated = 2 * len(distinct) <= (rows or len(y))
     if len(distinct) <= 2 or (len(distinct) <= _MOST_CLASSES_GUESSED and (repeated or y.dtype.kind != "f")):
         return "classification"
     # Many classes are numbered from 0 with few gaps, as PyTorch wants them. Scores and counts seldom are.
     numbered = distinct[0] >= 0 and distinct[-1] < min(MOST_CLASSES, 1.1 * len(distinct) + 1)
     like_classes = y.dtype.kind != "f" and numbered and (distinct[0] == 0 or not flat_inputs)
     return "classification" if like_classes else "regression"
+
+
+def may_be_classes(y: np.ndarray) -> bool:
+    """Whether `guess_task` could find classes once other rows are added to these numbers."""
+    few = len(np.unique(y)) <= _MOST_CLASSES_GUESSED
+    if y.dtype.kind == "f":
+        return few and bool((y == np.floor(y)).all())
+    return few or bool(y.min() >= 0 and y.max() < MOST_CLASSES)
 
 
 def read_target(y: np.ndarray, name: str, task: Task, name_row: RowNamer) -> Target:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,25 @@ from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Schema
 from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, draw_split, grouped_rows
 from tailorfed.errors import InputError
+
+
+def standardized(name: str, values: np.ndarray, mean: float, scale: float) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        y = ((values - mean) / scale).astype(np.float32)
+    if not (np.isfinite(scale) and np.isfinite(y).all()):
+        raise InputError(f"The values of the target {name!r} are too extreme to scale. Change its unit.")
+    return y
+
+
+def digest_of(parts: Iterable[np.ndarray | str | None]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            digest.update(f"{part.dtype.str}{part.shape}".encode())
+            digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            digest.update(json.dumps(part).encode())
+    return digest.hexdigest()
 
 
 def _refuse_constant(target: Target, values: np.ndarray, rows: str, mend: str) -> None:
@@ -63,15 +83,14 @@ class Dataset:
         """SHA-256 of the rows, labels and owners as loaded, wherever they were read from."""
         examples, target = self._examples, self._examples.target
         described = json.dumps([target.name, target.task, target.classes, self.clients])
-        parts = [described, target.values, self._owners.index, examples.split, examples.time]
-        digest = hashlib.sha256()
-        for part in (*parts, *examples.features.content()):
-            if isinstance(part, np.ndarray):
-                digest.update(f"{part.dtype.str}{part.shape}".encode())
-                digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
-            else:
-                digest.update(json.dumps(part).encode())
-        return digest.hexdigest()
+        parts: list[np.ndarray | str | None] = [
+            described,
+            target.values,
+            self._owners.index,
+            examples.split,
+            examples.time,
+        ]
+        return digest_of((*parts, *examples.features.content()))
 
     def prepare(self, seed: int = 0) -> Federation:
         """Splits each client's rows, fits the encoders on the training rows alone, and encodes."""
@@ -94,9 +113,7 @@ class Dataset:
         if target.task == "regression":
             with np.errstate(all="ignore"):
                 mean, scale = mean_and_scale(known, self._owners.index[train_rows])
-                y = ((y - mean) / scale).astype(np.float32)
-            if not (np.isfinite(scale) and np.isfinite(y).all()):
-                raise InputError(f"The values of the target {target.name!r} are too extreme to scale. Change its unit.")
+            y = standardized(target.name, y, mean, scale)
 
         encoding = examples.features.fit(train_rows, train_offsets)
         train, val, test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in parts)

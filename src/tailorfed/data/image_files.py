@@ -63,8 +63,8 @@ def _is_grey(image: Image) -> bool:
     return colours[0::3] == colours[1::3] == colours[2::3]
 
 
-def common_shape(paths: Sequence[Path], side: int | None) -> tuple[int, int, int]:
-    """Grey only if every image is; `side` pixels square, or else the commonest size, shrunk to LONGEST_SIDE."""
+def survey(paths: Sequence[Path]) -> tuple[int, Counter[tuple[int, int]]]:
+    """The channels, 1 only if every image is grey, and how many images have each height and width."""
     sizes: Counter[tuple[int, int]] = Counter()
     grey = True
     for path in paths:
@@ -73,7 +73,11 @@ def common_shape(paths: Sequence[Path], side: int | None) -> tuple[int, int, int
             turned = "exif" in image.info and image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
             sizes[image.size if turned else (image.height, image.width)] += 1
             grey = grey and _is_grey(image)
-    channels = 1 if grey else 3
+    return 1 if grey else 3, sizes
+
+
+def common_shape(channels: int, sizes: Counter[tuple[int, int]], side: int | None) -> tuple[int, int, int]:
+    """`side` pixels square, or else the commonest size, shrunk to LONGEST_SIDE."""
     if side:
         return channels, side, side
     most = max(sizes.values())

@@ -12,7 +12,7 @@ import numpy as np
 from tailorfed.data.array_features import ArrayFeatures
 from tailorfed.data.array_values import check_size, read_target, rows_of
 from tailorfed.data.examples import Examples
-from tailorfed.data.image_files import common_shape, is_image, read_pixels
+from tailorfed.data.image_files import common_shape, is_image, read_pixels, survey
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize, natural_key
 from tailorfed.data.phrases import counted, shape_text, some_of
@@ -83,7 +83,8 @@ def split_level(images: list[Parts]) -> int | None:
     return next((at for at in levels if all(parts[at].casefold() in SPLIT_WORDS for parts in images)), None)
 
 
-def read_image_folder(listing: Listing, options: DataOptions) -> Examples:
+def lay_out(listing: Listing) -> tuple[list[Parts], int | None, Owners | None]:
+    """The images at the usual depth in the order of rows, the level that names their split, and their clients."""
     origin = str(listing.root)
     depth = Counter(map(len, listing.images)).most_common(1)[0][0]
     if depth == 1:
@@ -94,10 +95,15 @@ def read_image_folder(listing: Listing, options: DataOptions) -> Examples:
     client_levels = [level for level in range(depth - 2) if level != marks_at]
     if len(client_levels) > 1:
         raise InputError(f"The images in {origin} lie too deep, as {_joined(images[:1])[0]!r} does. {_LAYOUTS}")
+    return images, marks_at, Owners(*factorize(folder_names(images, client_levels[0]))) if client_levels else None
 
+
+def read_image_folder(listing: Listing, options: DataOptions, shape: tuple[int, ...] | None = None) -> Examples:
+    origin = str(listing.root)
+    images, marks_at, owners = lay_out(listing)
     paths = [listing.root.joinpath(*parts) for parts in images]
     target = read_target(np.array(folder_names(images, -2)), "class", "classification", rows_of(origin))
-    shape = common_shape(paths, options.image_size)
+    shape = shape or common_shape(*survey(paths), options.image_size)
     check_size((len(paths), *shape), f"The images in {origin}", "Use a smaller --image-size.")
     pixels, resized = read_pixels(paths, shape)
 
@@ -106,14 +112,14 @@ def read_image_folder(listing: Listing, options: DataOptions) -> Examples:
     if resized:
         notes.append(f"Resized {counted(resized, 'image')}; --image-size sets the size.")
     notes += listing.notes()
-    misplaced = _joined([parts for parts in listing.images if len(parts) != depth])
+    misplaced = _joined([parts for parts in listing.images if len(parts) != len(images[0])])
     warning = f"Left out {counted(len(misplaced), 'image')} at another depth than the rest: {some_of(misplaced)}."
     marks = None if marks_at is None else [SPLIT_WORDS[parts[marks_at].casefold()] for parts in images]
     return Examples(
         origin,
         ArrayFeatures(pixels, ImageInputs()),
         target,
-        owners=Owners(*factorize(folder_names(images, client_levels[0]))) if client_levels else None,
+        owners=owners,
         split=None if marks is None else np.array(marks, dtype=np.int8),
         notes=tuple(notes),
         warnings=(warning,) if misplaced else (),

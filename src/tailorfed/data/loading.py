@@ -89,7 +89,7 @@ def load(
     if chosen.data_dir:
         chosen = chosen.model_copy(update={"data_dir": str(Path(chosen.data_dir).expanduser().resolve())})
     found = identify(source, chosen)
-    _refuse_inapplicable(found, chosen)
+    refuse_inapplicable(found, chosen)
     examples = found.read(chosen)
     _refuse_contradicted(examples, chosen)
     if examples.owners is None:
@@ -99,7 +99,7 @@ def load(
     return Dataset(examples, examples.owners, chosen, found.reference)
 
 
-def _refuse_inapplicable(source: Source, options: DataOptions) -> None:
+def refuse_inapplicable(source: Source, options: DataOptions) -> None:
     for option in options.given:
         if option not in source.options:
             raise InputError(f"{flag(option)} does not apply to {source.form}. Leave it out.")

@@ -1,6 +1,5 @@
 """The encoder: its values, that it comes from summaries of training rows alone, and its use on new files."""
 
-import json
 import zlib
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 from tailorfed.data.options import DataOptions
 from tailorfed.data.tables import TableEncoder, fit_encoder, limits, read_for_prediction, read_table
 from tailorfed.data.tables.merge import merge
-from tailorfed.data.tables.summary import Summary, summarize
+from tailorfed.data.tables.summary import summarize
 from tailorfed.errors import InputError
 
 ROWS = 400
@@ -66,11 +65,9 @@ def test_survives_json():
 def test_summaries_sent_one_by_one_give_the_same_encoder():
     table = read_table(visits(), DataOptions(target="y"))
     clients = [np.arange(1), np.arange(0), np.arange(1, 150), np.arange(150, 300)]
-    sent = [json.dumps(summarize(table, [rows]).to_json(), allow_nan=False) for rows in clients]
-    received = [Summary.from_json(json.loads(text)) for text in sent]
-    merged = merge(received, task=table.task, target="y", reading=table.reading, forced={})
-    assert merged == fit_encoder(table, clients)
-    assert table.features["note"][5] not in sent[2]
+    sent = [summarize(table, [rows]) for rows in clients]
+    assert merge(sent, reading=table.reading, forced={}) == fit_encoder(table, clients)
+    assert not len(sent[2].columns[-1].groups.key)
 
 
 def test_held_out_rows_change_nothing():

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from tailorfed.data.tables import limits
+from tailorfed.data.tables.encoder import TableEncoder
 from tailorfed.data.tables.merge import merge
 from tailorfed.data.tables.spelling import listed
 from tailorfed.data.tables.summary import summarize
+from tailorfed.data.tables.suspects import warnings_on
 from tailorfed.data.tables.table import FittedEncoder, Table
 from tailorfed.errors import InputError
 
 
 def fit_encoder(table: Table, train_rows: list[np.ndarray]) -> FittedEncoder:
     """`train_rows` holds each client's training rows, as positions in the table. No other row is looked at."""
-    summary = summarize(table, train_rows)
-    fitted = merge([summary], task=table.task, target=table.target_name, reading=table.reading, forced=table.forced)
-    rows, width = len(table.target), fitted.encoder.width
+    fitted = merge([summarize(table, train_rows)], reading=table.reading, forced=table.forced)
+    check_encoded_size(fitted.encoder, len(table.target))
+    suspicions = warnings_on(table, np.concatenate(train_rows).astype(np.int64), fitted.encoder)
+    return replace(fitted, warnings=(*fitted.warnings, *suspicions))
+
+
+def check_encoded_size(encoder: TableEncoder, rows: int) -> None:
+    width = encoder.width
     if width > limits.MOST_INPUTS or rows * width > limits.MOST_ENCODED_VALUES:
-        widest = sorted(fitted.encoder.columns, key=lambda column: -len(column.feature_names))[:3]
+        widest = sorted(encoder.columns, key=lambda column: -len(column.feature_names))[:3]
         raise InputError(
             f"The table would become {rows:,} rows of {width:,} inputs. The limits are {limits.MOST_INPUTS:,} inputs "
             f"and {limits.MOST_ENCODED_VALUES:,} values in all. Use fewer rows, or --drop the widest columns, "
             f"such as {listed(column.name for column in widest)}."
         )
-    return fitted

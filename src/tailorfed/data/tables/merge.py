@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from collections.abc import Collection, Sequence
+from dataclasses import astuple, replace
 
 import numpy as np
-import pandas as pd
 
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.encoder import (
@@ -19,23 +18,23 @@ from tailorfed.data.tables.encoder import (
     TableEncoder,
     TextColumn,
 )
-from tailorfed.data.tables.scaling import choose_scalings, histogram, placeholder
+from tailorfed.data.tables.groups import Groups
+from tailorfed.data.tables.scaling import choose_scalings
 from tailorfed.data.tables.spelling import listed, shown
-from tailorfed.data.tables.summary import PROSE_WORDS, ColumnSummary, Groups, Summary, Tallies
-from tailorfed.data.tables.suspects import is_id, leak
-from tailorfed.data.tables.table import FittedEncoder, Kind, Remarks, Task
+from tailorfed.data.tables.summary import FEW_CATEGORIES, ColumnSummary, Summary, Tallies, is_prose
+from tailorfed.data.tables.suspects import is_id
+from tailorfed.data.tables.table import FittedEncoder, Remarks
 from tailorfed.errors import InputError
 
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 _TEXT_NORM = 6.0  # each word is in few rows, so at length 1 its weight would barely move
 _TEXT_VALUES = 100_000_000  # training rows times buckets
+_CONSTANT = "constant in the training rows, or without a value that repeats"
+_UNNAMED = "like IDs, as no value is common within a client; keep one with --categorical"
 _KIND_NAMES = {"number": "Numeric", "category": "Categorical", "date": "Date", "text": "Text"}
-_MOST_ALIKE = 5  # warnings of one kind
 
 
-def merge(
-    summaries: Sequence[Summary], *, task: Task, target: str, reading: Reading, forced: Mapping[str, Kind]
-) -> FittedEncoder:
+def merge(summaries: Sequence[Summary], *, reading: Reading, forced: Collection[str]) -> FittedEncoder:
     """`forced` holds the columns whose type the user gave; they are never left out as IDs."""
     rows = sum(summary.rows for summary in summaries)
     if not rows:
@@ -43,7 +42,7 @@ def merge(
     remarks = Remarks()
     encoded: list[EncodedColumn] = []
     left_out: dict[str, list[str]] = defaultdict(list)
-    likely_ids, leaks = [], []
+    likely_ids = []
     for parts in zip(*(summary.columns for summary in summaries), strict=True):
         column = _merged(parts)
         is_free = column.name not in forced
@@ -54,13 +53,12 @@ def merge(
         elif not column.tallies.rows:
             left_out["empty in the training rows"].append(column.name)
         elif (chosen := _text(column, rows) if is_text else _choose(column, remarks)) is None:
-            left_out["constant in the training rows, or without a value that repeats"].append(column.name)
+            unnamed = is_free and column.kind == "category" and not len(column.groups.key)
+            left_out[_UNNAMED if unnamed else _CONSTANT].append(column.name)
         else:
             encoded.append(chosen)
             if verdict == "likely":
                 likely_ids.append(column.name)
-            if not is_text and (evidence := leak(column, task)):
-                leaks.append((column.name, evidence))
 
     reasons = [f"Left out {listed(names)} ({reason})." for reason, names in left_out.items()]
     if not encoded:
@@ -70,24 +68,19 @@ def merge(
             f"Likely an ID or a row number: {listed(likely_ids)}. A model can learn nothing general from one, "
             "so leave it out with --drop."
         )
-    remarks.warnings += _leak_warnings(leaks, target)
     encoder = TableEncoder(columns=tuple(encoded), reading=reading)
     return FittedEncoder(encoder, (*_kinds_said(encoded), *reasons, *remarks.notes), tuple(remarks.warnings))
 
 
 def _merged(parts: Sequence[ColumnSummary]) -> ColumnSummary:
-    groups = Groups.join([part.groups for part in parts])
-    groups = groups.pool(pd.factorize(groups.key)[0] * (groups.label.max(initial=0) + 1) + groups.label)
     tallies = Tallies(*map(sum, zip(*(astuple(part.tallies) for part in parts), strict=True)))
-    return ColumnSummary(parts[0].name, parts[0].kind, tallies, groups)
+    tallies = replace(tallies, variety=max(part.tallies.variety for part in parts))
+    groups = (Groups.join([getattr(part, which) for part in parts]) for which in ("groups", "loose", "rest"))
+    return ColumnSummary(parts[0].name, parts[0].kind, tallies, *groups)
 
 
 def _is_prose(column: ColumnSummary) -> bool:
-    tallies = column.tallies
-    if column.kind != "category" or tallies.words < PROSE_WORDS * tallies.rows:
-        return False
-    distinct = len(set(column.groups.key)) + tallies.withheld
-    return distinct > max(5, min(tallies.rows / 3, limits.MOST_CATEGORIES))
+    return column.kind == "category" and bool(is_prose(column.tallies.words, column.distinct, column.tallies.rows))
 
 
 def _text(column: ColumnSummary, rows: int) -> TextColumn:
@@ -100,16 +93,10 @@ def _choose(column: ColumnSummary, remarks: Remarks) -> EncodedColumn | None:
     if column.kind == "category":
         return _category(column, remarks)
     name, flag_missing = column.name, column.tallies.missing > 0
-    bins = histogram(column.groups)
-    scalings = choose_scalings(bins)
+    scalings = choose_scalings(column)
     if not scalings and not flag_missing:
         return None
     if column.kind == "number":
-        if (value := placeholder(bins)) is not None:
-            remarks.warnings.append(
-                f"Column {shown(name)} has the value {value}, far from all others. "
-                f"If it means no value, add --missing {shown(f'{name}={value}', most=100)}."
-            )
         return NumberColumn(name=name, scalings=scalings, flag_missing=flag_missing)
     trend = scalings[0] if scalings else None
     days = 12**0.5 * trend.scale if trend else 0.0
@@ -121,8 +108,8 @@ def _choose(column: ColumnSummary, remarks: Remarks) -> EncodedColumn | None:
 
 def _category(column: ColumnSummary, remarks: Remarks) -> CategoryColumn | None:
     by_key = column.groups.pool(column.groups.key)
-    ranked = sorted((-count, key) for key, count in zip(by_key.key, by_key.count.tolist(), strict=True) if key)
-    fewest = 1 if len(ranked) <= 10 else 2 if column.tallies.rows < 5_000 else 5
+    ranked = sorted((-count, key) for key, count in zip(by_key.key, by_key.count.tolist(), strict=True))
+    fewest = 1 if len(ranked) <= FEW_CATEGORIES else 2 if column.tallies.rows < 5_000 else 5
     common = [key for count, key in ranked if -count >= fewest]
     if len(common) > limits.MOST_CATEGORIES:
         remarks.notes.append(
@@ -130,7 +117,7 @@ def _category(column: ColumnSummary, remarks: Remarks) -> CategoryColumn | None:
             f"The {limits.MOST_CATEGORIES} commonest are told apart, and the rest count as one."
         )
     values = tuple(sorted(common[: limits.MOST_CATEGORIES]))
-    flag_other, flag_missing = len(values) < len(ranked) + column.tallies.withheld, column.tallies.missing > 0
+    flag_other, flag_missing = len(values) < max(len(ranked), column.tallies.variety), column.tallies.missing > 0
     if len(values) + flag_other + flag_missing < 2:
         return None
     return CategoryColumn(name=column.name, values=values, flag_other=flag_other, flag_missing=flag_missing)
@@ -141,15 +128,4 @@ def _kinds_said(encoded: list[EncodedColumn]) -> list[str]:
     said = [f"{title} columns ({len(found):,}): {listed(found, most=12)}." for title, found in names.items() if found]
     if gaps := [column.name for column in encoded if column.kind != "text" and column.flag_missing]:
         said.append(f"Missing values are filled in and flagged in {listed(gaps)}.")
-    return said
-
-
-def _leak_warnings(leaks: list[tuple[str, str]], target: str) -> list[str]:
-    said = [
-        f"Column {shown(name)} may leak the target {shown(target)} ({evidence}). "
-        f"If it is not known when predicting, add --drop {shown(name)}."
-        for name, evidence in leaks[:_MOST_ALIKE]
-    ]
-    if len(leaks) > _MOST_ALIKE:
-        said.append(f"These may leak it too: {listed(name for name, _ in leaks[_MOST_ALIKE:])}.")
     return said

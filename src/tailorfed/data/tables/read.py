@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,8 @@ from tailorfed.data.tables.raw import RawTable, Request
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
 from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import counted, listed, shown
-from tailorfed.data.tables.table import Kind, Remarks, Table
-from tailorfed.data.tables.target import Goal, find_goal, make_target, possible_columns, target_kind
+from tailorfed.data.tables.table import Kind, Remarks, Table, Task
+from tailorfed.data.tables.target import Goal, Target, find_goal, make_target, possible_columns, target_kind
 from tailorfed.errors import InputError
 
 
@@ -38,26 +39,47 @@ def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     raw = open_source(source, request_of(options), remarks)
     roles = find_roles(raw, options)
     reading = given_reading(raw, roles, options)
-    raw, clients = _complete_rows(raw, roles, reading, remarks)
+    raw, clients = complete_rows(raw, roles, reading, remarks)
 
     reader = ColumnReader(raw, reading, remarks)
     kinds = {name: roles.forced.get(name) or reader.infer_kind(name) for name in roles.features}
-    goal = roles.goal
-    kinds[goal.column] = target_kind(reader, goal, options.task, roles.forced.get(goal.column))
+    values, numbers = read_values(reader, roles, kinds, options.task)
+    target = make_target(reader, roles.goal, options.task, numbers, remarks)
+    return as_table(reader, roles, reading, values, target, clients, remarks)
+
+
+def read_values(
+    reader: ColumnReader, roles: Roles, kinds: dict[str, Kind], task: Task | None
+) -> tuple[dict[str, Any], np.ndarray | None]:
+    """Of the features, whose `kinds` are given, and the time; then the target's, if it holds numbers."""
+    target = roles.goal.column
+    kinds = kinds | {target: target_kind(reader, roles.goal, task, roles.forced.get(target))}
     if roles.time is not None:
         kinds[roles.time] = time_kind(reader, roles.time)
     values = reader.read(kinds)
-    numbers = values[goal.column] if kinds[goal.column] == "number" else None
-    target = make_target(reader, goal, options.task, numbers, remarks)
+    return values, values[target] if kinds[target] == "number" else None
 
-    units = {name: unit for name in roles.features if kinds[name] == "number" and (unit := reader.units.get(name))}
+
+def as_table(
+    reader: ColumnReader,
+    roles: Roles,
+    reading: Reading,
+    values: dict[str, Any],
+    target: Target,
+    clients: np.ndarray | None,
+    remarks: Remarks,
+) -> Table:
+    raw = reader.raw
+    units = {
+        name: unit for name in roles.features if values[name].dtype.kind == "f" and (unit := reader.units.get(name))
+    }
     found = {"units": units, "decimal": reader.decimal.found, "date_order": reader.date_order.found}
     declared: dict[str, Kind] = dict.fromkeys(raw.categorical, "category")
     return Table(
         features=pd.DataFrame({name: values[name] for name in roles.features}),
         client=clients,
         client_column=roles.client,
-        target_name=goal.name,
+        target_name=roles.goal.name,
         task=target.task,
         target=target.values,
         classes=target.classes,
@@ -149,7 +171,7 @@ def given_reading(raw: RawTable, roles: Roles, options: DataOptions) -> Reading:
     )
 
 
-def _complete_rows(
+def complete_rows(
     raw: RawTable, roles: Roles, reading: Reading, remarks: Remarks
 ) -> tuple[RawTable, np.ndarray | None]:
     """The rows that have a target, a client and a time, and their clients."""

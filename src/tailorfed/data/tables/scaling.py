@@ -7,23 +7,38 @@ from dataclasses import replace
 import numpy as np
 
 from tailorfed.data.tables.encoder import Scaling
-from tailorfed.data.tables.summary import MISSING_BIN, Groups
+from tailorfed.data.tables.groups import Groups, bin_edges
+from tailorfed.data.tables.summary import ColumnSummary
 
 _FENCE = 1.5  # times the range of the middle nine tenths, beyond that range
 _HEAVY_TAIL = 8  # how many times longer than the other a tail must be
-_PLACEHOLDERS = (-99999, -9999, -999, -99, 999, 9999, 99999, 999999)
 
 
-def histogram(groups: Groups) -> Groups:
-    """One group for each bin, in the order of their values."""
-    present = groups.select(groups.key != MISSING_BIN)
-    bins = present.pool(present.key)
+def histogram(column: ColumnSummary) -> Groups:
+    """One group for each bin, in the order of their values. Loose rows are taken to be like their bin's others."""
+    known, loose = column.groups.pool(column.groups.key), column.loose.pool(column.loose.key)
+    near, far = bin_edges(loose.key)
+    one_whole_number = (np.abs(far - near) <= 1) & (column.tallies.fractions == 0)
+    mean, variance = np.where(one_whole_number, near, (near + far) / 2), np.zeros(len(near))
+    _, here, there = np.intersect1d(loose.key, known.key, return_indices=True)
+    mean[here], variance[here] = known.x_mean[there], known.xx[there] / known.count[there]
+    both = Groups.join([known, replace(loose, x_mean=mean, xx=variance * loose.count)])
+    bins = both.pool(both.key)
     return bins.select(np.argsort(bins.key))
 
 
-def choose_scalings(bins: Groups) -> tuple[Scaling, ...]:
+def exact_moments(column: ColumnSummary) -> Groups:
+    return Groups.join([column.groups, column.rest]).whole()
+
+
+def choose_scalings(column: ColumnSummary) -> tuple[Scaling, ...]:
     """Nothing for a constant. A long tail adds a logarithmic input, in which the bulk is spread out."""
-    if not len(bins.key) or (linear := _standardizing(_within_fences(bins))) is None:
+    bins = histogram(column)
+    if not len(bins.key):
+        return ()
+    fenced = _within_fences(bins)
+    linear = _standardizing(exact_moments(column) if np.array_equal(fenced.x_mean, bins.x_mean) else fenced)
+    if linear is None:
         return ()
     low, middle, high = _quantiles(bins, 0.05, 0.5, 0.95)
     shorter, longer = sorted((middle - low, high - middle))
@@ -35,17 +50,6 @@ def choose_scalings(bins: Groups) -> tuple[Scaling, ...]:
     bent = replace(bins, x_mean=np.arcsinh(bins.x_mean / knee), xx=bins.xx / (knee**2 + bins.x_mean**2))
     logarithmic = _standardizing(bent, knee)
     return (linear,) if logarithmic is None else (linear, logarithmic)
-
-
-def placeholder(bins: Groups) -> int | None:
-    """A value such as -999, far from all others, that probably stands for a missing one."""
-    if len(bins.key) < 8:
-        return None
-    for end, rest in ((0, bins.x_mean[1:]), (-1, bins.x_mean[:-1])):
-        value = bins.x_mean[end]
-        if value in _PLACEHOLDERS and bins.xx[end] == 0 and np.abs(rest - value).min() > 0.5 * np.ptp(rest):
-            return int(value)
-    return None
 
 
 def _standardizing(bins: Groups, knee: float | None = None) -> Scaling | None:

@@ -1,41 +1,44 @@
-"""Columns that identify rows or give the target away, judged from merged summaries."""
+"""Columns that identify rows, give the target away or hide missing values."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.tables.scaling import histogram
-from tailorfed.data.tables.spelling import name_words
-from tailorfed.data.tables.summary import MISSING_BIN, ColumnSummary, Groups
-from tailorfed.data.tables.table import Task
+from tailorfed.data.tables.encoder import TableEncoder
+from tailorfed.data.tables.groups import MISSING_BIN, Groups, bins_of
+from tailorfed.data.tables.scaling import exact_moments, histogram
+from tailorfed.data.tables.spelling import listed, name_words, shown
+from tailorfed.data.tables.summary import ID_WORDS, ColumnSummary, as_categories, as_numbers
+from tailorfed.data.tables.table import Table, Task
 
 Verdict = Literal["sure", "likely"] | None
 
-_ID_WORDS = {"id", "uid", "uuid", "guid", "rowid", "rownames", "rownum", "unnamed", "idx", "mrn"}
 _COUNTER_WORDS = {"no", "nr", "row", "index", "key", "serial", "record", "number", "#"}
 _FEWEST_ROWS = 20
 _CORRELATION = 0.85
 _EXPLAINED = 0.9
+_PLACEHOLDERS = (-99999, -9999, -999, -99, 999, 9999, 99999, 999999)
+_MOST_ALIKE = 5  # warnings of one kind
 
 
 def is_id(column: ColumnSummary) -> Verdict:
     tallies = column.tallies
     name = name_words(column.name) or [column.name]
-    named_id = name[0] in _ID_WORDS or name[-1] in _ID_WORDS
+    named_id = name[0] in ID_WORDS or name[-1] in ID_WORDS
     steps = tallies.rows - tallies.clients  # the rows that could have repeated a value
     if column.kind == "category":
-        distinct = len(set(column.groups.key) - {""}) + tallies.withheld
+        distinct = column.distinct
         if tallies.rows >= (5 if named_id else _FEWEST_ROWS) and distinct >= 0.95 * tallies.rows:
             return "sure"
         return "likely" if named_id and distinct > max(_FEWEST_ROWS, tallies.rows / 10) else None
     if column.kind != "number" or tallies.fractions or tallies.rows < 5:
         return None
 
-    bins = histogram(column.groups)
-    whole = bins.whole()
+    bins, whole = histogram(column), exact_moments(column)
     span = np.sqrt(12 * whole.xx[0] / tallies.rows)  # of evenly spread numbers
     unique = tallies.repeats <= 0.01 * steps and (steps >= 5 or span >= 0.9 * tallies.rows)
     if unique and (named_id or _COUNTER_WORDS.issuperset(name)):
@@ -50,12 +53,56 @@ def is_id(column: ColumnSummary) -> Verdict:
     return "likely" if named_id and len(bins.key) > _FEWEST_ROWS else None
 
 
-def leak(column: ColumnSummary, task: Task) -> str | None:
+def warnings_on(table: Table, rows: np.ndarray, encoder: TableEncoder) -> list[str]:
+    """Of placeholders and leaks. These need the training `rows` themselves, and so are found where the rows are."""
+    said, leaks, target = [], [], table.target[rows]
+    for column in encoder.columns:
+        if column.kind == "text":
+            continue
+        name, values = column.name, table.features[column.name].iloc[rows]
+        numbers = as_numbers(values)
+        if numbers is None:
+            single = Groups.of(as_categories(values)[0])
+        else:
+            single = Groups.of(bins_of(numbers), x_mean=np.nan_to_num(numbers))
+        single = replace(single, y_mean=target) if table.task == "regression" else replace(single, label=target)
+        groups = single.pool(pd.factorize(single.key)[0] * (single.label.max() + 1) + single.label)
+        if column.kind == "number" and (value := _placeholder(groups)) is not None:
+            said.append(
+                f"Column {shown(name)} has the value {value}, far from all others. "
+                f"If it means no value, add --missing {shown(f'{name}={value}', most=100)}."
+            )
+        if evidence := _leak(groups, table.task, of_numbers=numbers is not None):
+            leaks.append((name, evidence))
+    said += [
+        f"Column {shown(name)} may leak the target {shown(table.target_name)} ({evidence}). "
+        f"If it is not known when predicting, add --drop {shown(name)}."
+        for name, evidence in leaks[:_MOST_ALIKE]
+    ]
+    if len(leaks) > _MOST_ALIKE:
+        said.append(f"These may leak it too: {listed(name for name, _ in leaks[_MOST_ALIKE:])}.")
+    return said
+
+
+def _placeholder(groups: Groups) -> int | None:
+    """A value such as -999, far from all others, that probably stands for a missing one."""
+    present = groups.select(groups.key != MISSING_BIN)
+    bins = present.pool(present.key)
+    if len(bins.key) < 8:
+        return None
+    bins = bins.select(np.argsort(bins.key))
+    for end, rest in ((0, bins.x_mean[1:]), (-1, bins.x_mean[:-1])):
+        value = bins.x_mean[end]
+        if value in _PLACEHOLDERS and bins.xx[end] == 0 and np.abs(rest - value).min() > 0.5 * np.ptp(rest):
+            return int(value)
+    return None
+
+
+def _leak(groups: Groups, task: Task, *, of_numbers: bool) -> str | None:
     """The evidence that the column gives the target away, if there is any."""
-    groups = column.groups
     if groups.count.sum() < _FEWEST_ROWS:
         return None
-    if column.kind in ("number", "date"):
+    if of_numbers:
         present = groups.select(groups.key != MISSING_BIN)
         whole = present.whole()
         if present.count.sum() >= _FEWEST_ROWS and whole.xx[0] > 0:

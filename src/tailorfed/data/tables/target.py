@@ -26,6 +26,7 @@ _OPERATORS = {
     "!=": operator.ne,
 }
 _CLASS_WORDS = {"class", "label", "category", "activity", "type", "digit", "species"}
+_MOST_NUMBERED = 30
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
@@ -63,6 +64,8 @@ def find_goal(raw: RawTable, target: str) -> Goal:
 
 
 def target_kind(reader: ColumnReader, goal: Goal, task: Task | None, forced: Kind | None) -> Kind:
+    if goal.comparison and task == "regression":
+        raise InputError(f"--target {shown(goal.name)} gives two classes, so leave out --task regression.")
     if goal.comparison in ("==", "!=") and not _NUMBER.fullmatch(goal.value):
         return "category"
     if task == "regression" and not goal.comparison and reader.holds_only_words(goal.column):
@@ -79,17 +82,13 @@ def make_target(
 ) -> Target:
     """`numbers` are the column's values, if it holds numbers."""
     raw = reader.raw
-    if numbers is not None:
-        for row in np.flatnonzero(np.isnan(numbers))[:1]:
-            raise InputError(f"{raw.where(row)}: the target {shown(goal.column)} is no finite number. Empty the cell.")
+    check_finite(raw, goal, numbers)
     if goal.comparison:
-        if task == "regression":
-            raise InputError(f"--target {shown(goal.name)} gives two classes, so leave out --task regression.")
-        target = Target("classification", _compare(reader, goal, numbers).astype(np.int64), ("0", "1"), "integer")
-    elif numbers is None:
-        target = _word_classes(reader.cells(goal.column))
-    elif (task or _infer_task(goal.column, numbers)) == "classification":
-        target = _number_classes(reader.cells(goal.column), numbers)
+        _check_value_occurs(reader, goal, numbers)
+        target = Target("classification", compare(reader, goal, numbers).astype(np.int64), ("0", "1"), "integer")
+    elif numbers is None or (task or infer_task(goal.column, *np.unique(numbers, return_counts=True))) != "regression":
+        cells = reader.cells(goal.column)
+        target = as_classes(cells, cells.counts, numbers)
     else:
         target = Target("regression", numbers)
 
@@ -111,73 +110,103 @@ def make_target(
     return target
 
 
-def _infer_task(name: str, numbers: np.ndarray) -> Task:
-    values, counts = np.unique(numbers, return_counts=True)
+def check_finite(raw: RawTable, goal: Goal, numbers: np.ndarray | None) -> None:
+    if numbers is not None:
+        for row in np.flatnonzero(np.isnan(numbers))[:1]:
+            raise InputError(f"{raw.where(row)}: the target {shown(goal.column)} is no finite number. Empty the cell.")
+
+
+def may_be_classes(name: str, values: np.ndarray) -> bool:
+    """Whether `infer_task` could find classes once other rows are added to those with these distinct values."""
+    most = limits.MOST_CLASSES if _is_named_like_a_class(name) else _MOST_NUMBERED
+    return len(values) <= 2 or (len(values) <= most and not (values % 1).any())
+
+
+def _is_named_like_a_class(name: str) -> bool:
+    return not _CLASS_WORDS.isdisjoint(name_words(name)[-2:])
+
+
+def infer_task(name: str, values: np.ndarray, counts: np.ndarray) -> Task:
+    """From the distinct values in order, and how many rows have each."""
     if len(values) <= 2:
         return "classification"
     if (values % 1 != 0).any():
         return "regression"
     most = 10
     if values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values):  # numbered from 0 or 1
-        most = 30 if counts.min() * 4 >= counts.max() else 12  # scores and counts thin out at their ends
-    if _CLASS_WORDS.intersection(name_words(name)[-2:]):
+        most = _MOST_NUMBERED if counts.min() * 4 >= counts.max() else 12  # scores and counts thin out at their ends
+    if _is_named_like_a_class(name):
         most = limits.MOST_CLASSES
-    return "classification" if len(values) <= min(most, len(numbers) / 2) else "regression"
+    return "classification" if len(values) <= min(most, counts.sum() / 2) else "regression"
 
 
-def _compare(reader: ColumnReader, goal: Goal, numbers: np.ndarray | None) -> np.ndarray:
-    compare = _OPERATORS[goal.comparison or "=="]
+def compare(reader: ColumnReader, goal: Goal, numbers: np.ndarray | None) -> np.ndarray:
+    holds = _OPERATORS[goal.comparison or "=="]
     if numbers is not None:
         if not _NUMBER.fullmatch(goal.value):
             raise InputError(f"--target {shown(goal.name)} must compare with a number, as in '{goal.column}>0.5'.")
-        return compare(numbers, float(goal.value))
+        return holds(numbers, float(goal.value))
     cells = reader.cells(goal.column)
-    texts = cells.texts.to_pylist()
-    equal = np.array([category_key(text) == category_key(goal.value) for text in texts])
-    if not equal.any():
+    equal = np.array([category_key(text) == category_key(goal.value) for text in cells.texts.to_pylist()])
+    return holds(cells.per_row(equal, False), True)
+
+
+def _check_value_occurs(reader: ColumnReader, goal: Goal, numbers: np.ndarray | None) -> None:
+    if numbers is not None:
+        return
+    texts = reader.cells(goal.column).texts.to_pylist()
+    if category_key(goal.value) not in map(category_key, texts):
         raise InputError(
             f"Column {shown(goal.column)} is never {shown(goal.value)} (--target). {did_you_mean(goal.value, texts)}"
         )
-    return compare(cells.per_row(equal, False), True)
 
 
-def _number_classes(cells: Cells, numbers: np.ndarray) -> Target:
+def as_classes(cells: Cells, counts: np.ndarray, numbers: np.ndarray | None) -> Target:
+    """`counts` says how common each of the texts is, and `numbers` what each row's text means, if it is a number."""
+    return _word_classes(cells, counts) if numbers is None else _number_classes(cells, counts, numbers)
+
+
+def _number_classes(cells: Cells, counts: np.ndarray, numbers: np.ndarray) -> Target:
     values, classes = np.unique(numbers, return_inverse=True)
     # The user's spelling, unless Python could not read it back as the number, as with 1,5.
     spellings = [
         text if _NUMBER.fullmatch(text) and float(text) == value else repr(float(value)).removesuffix(".0")
-        for text, value in zip(_commonest_spellings(cells, classes), values, strict=True)
+        for text, value in zip(_commonest_spellings(cells, counts, classes), values, strict=True)
     ]
     whole = all(re.fullmatch(r"[-+]?[0-9]+", text) for text in spellings)
     return Target("classification", classes.astype(np.int64), tuple(spellings), "integer" if whole else "float")
 
 
-def _word_classes(cells: Cells) -> Target:
+def _word_classes(cells: Cells, counts: np.ndarray) -> Target:
     keys = [category_key(text) for text in cells.texts.to_pylist()]
     ordered = sorted(set(keys), key=lambda key: (0, float(key), key) if _NUMBER.fullmatch(key) else (1, 0.0, key))
     number_of = {key: number for number, key in enumerate(ordered)}
     classes = cells.per_row(np.array([number_of[key] for key in keys], dtype=np.int64), -1)
-    spellings = tuple(_commonest_spellings(cells, classes))
+    spellings = tuple(_commonest_spellings(cells, counts, classes))
     whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", text) for text in spellings)
     label_type: LabelType = "boolean" if ordered == ["false", "true"] else "integer" if whole else "text"
     return Target("classification", classes, spellings, label_type)
 
 
-def _commonest_spellings(cells: Cells, classes: np.ndarray) -> list[str]:
+def _commonest_spellings(cells: Cells, counts: np.ndarray, classes: np.ndarray) -> list[str]:
     class_of = np.zeros(len(cells.texts), dtype=np.int64)
     class_of[cells.codes] = classes
-    order = np.lexsort((-cells.counts, class_of))
+    order = np.lexsort((-counts, class_of))
     return cells.texts.take(order[np.unique(class_of[order], return_index=True)[1]]).to_pylist()
+
+
+def check_class_count(name: str, classes: int, rows: int, *, are_numbers: bool) -> None:
+    if classes > limits.MOST_CLASSES or classes > max(20, 0.8 * rows):
+        mend = "Use --task regression." if are_numbers else "Choose another --target, or group its values."
+        raise InputError(
+            f"The target {shown(name)} has {classes:,} different values in {counted(rows, 'row')}, "
+            f"too many for classes (they must repeat, and the limit is {limits.MOST_CLASSES:,}). {mend}"
+        )
 
 
 def _check_classes(raw: RawTable, goal: Goal, target: Target, are_numbers: bool, remarks: Remarks) -> None:
     counts = np.bincount(target.values)
-    if len(counts) > limits.MOST_CLASSES or len(counts) > max(20, 0.8 * len(raw)):
-        mend = "Use --task regression." if are_numbers else "Choose another --target, or group its values."
-        raise InputError(
-            f"The target {shown(goal.name)} has {len(counts):,} different values in {counted(len(raw), 'row')}, "
-            f"too many for classes (they must repeat, and the limit is {limits.MOST_CLASSES:,}). {mend}"
-        )
+    check_class_count(goal.name, len(counts), len(raw), are_numbers=are_numbers)
     single = np.flatnonzero(counts == 1)
     if len(single) and len(raw) >= 10 * len(counts):
         remarks.warnings.append(

@@ -1,0 +1,51 @@
+"""What a member holds once its source is read, whatever the form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from tailorfed.data.examples import Encoding
+from tailorfed.data.owners import Owners
+from tailorfed.data.schema import Schema
+from tailorfed.data.sites.labels import OwnTarget
+from tailorfed.data.tables.roles import client_key
+from tailorfed.data.tables.spelling import counted, listed, shown
+from tailorfed.data.tables.table import Remarks
+from tailorfed.errors import InputError
+
+
+class Holding(Protocol):
+    target: OwnTarget
+    split: np.ndarray | None
+    time: np.ndarray | None
+    client_column: str | None  # only where its values are the member's name, so that `predict` can go by it
+
+    def profile_parts(self, train_rows: np.ndarray) -> dict[str, Any]:
+        """The fields of the profile that describe the features."""
+
+    def suspicions(self, train_rows: np.ndarray) -> tuple[str, ...]:
+        """Warnings that need the rows themselves."""
+
+    def encoding(self, schema: Schema) -> Encoding:
+        """The team's encoder, with the member's way of reading files."""
+
+    def content(self) -> Iterator[np.ndarray | str]:
+        """The features, for the fingerprint."""
+
+
+def own_rows(owners: Owners, name: str, origin: str, remarks: Remarks) -> tuple[np.ndarray, bool]:
+    """Which rows are the member's, and whether they bear its name. If the rows name just one client, all are."""
+    keys = [client_key(client) for client in owners.names]
+    mine = np.array([key == client_key(name) for key in keys])[owners.index]
+    if len(set(keys) - {""}) <= 1:
+        return np.ones_like(mine), bool(mine.all())
+    if not mine.any():
+        raise InputError(
+            f"{origin} has rows of several clients ({listed(filter(None, owners.names))}), but none of {shown(name)}, "
+            "which is this member's name. Give a file with only your own rows, or call them so."
+        )
+    remarks.notes.append(f"Took {counted(int(mine.sum()), 'row')} of {shown(name)}, out of {len(mine):,} in {origin}.")
+    return mine, True

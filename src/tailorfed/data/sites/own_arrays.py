@@ -1,0 +1,99 @@
+"""A member's .npz, or its folder of images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailorfed.data import array_values
+from tailorfed.data.array_features import ArrayFeatures
+from tailorfed.data.arrays import find_key, need_key, read_named_arrays
+from tailorfed.data.examples import Encoding, Examples
+from tailorfed.data.image_files import common_shape, read_pixels, survey
+from tailorfed.data.image_folders import lay_out, list_images, read_image_folder
+from tailorfed.data.npz import NpzFile
+from tailorfed.data.options import DataOptions
+from tailorfed.data.schema import Schema, Task
+from tailorfed.data.sites.holding import own_rows
+from tailorfed.data.sites.labels import OwnTarget
+from tailorfed.data.sites.profile import MOST_SIZES
+from tailorfed.data.tables.table import LabelType, Remarks
+
+
+class _OwnExamples:
+    def __init__(self, examples: Examples, y: np.ndarray, name: str, task: Task | None, remarks: Remarks) -> None:
+        assert isinstance(examples.features, ArrayFeatures)
+        self._mine: np.ndarray | slice = slice(None)
+        self.client_column = None
+        if examples.owners is not None:
+            self._mine, bear_name = own_rows(examples.owners, name, examples.origin, remarks)
+            self.client_column = examples.client_column if bear_name else None
+        self.target = _read_target(y[self._mine], examples, task)
+        self.split, self.time = (None if of is None else of[self._mine] for of in (examples.split, examples.time))
+        self._features = ArrayFeatures(examples.features.x[self._mine], examples.features.inputs)
+        remarks.warnings += examples.warnings
+
+    def suspicions(self, train_rows: np.ndarray) -> tuple[str, ...]:
+        return ()
+
+    def content(self) -> Iterator[np.ndarray | str]:
+        return self._features.content()
+
+
+class OwnArrays(_OwnExamples):
+    def __init__(self, path: Path, name: str, options: DataOptions, remarks: Remarks) -> None:
+        arrays, origin = NpzFile(path), str(path)
+        key = need_key(arrays, options.target or "y", origin, " --target names the array of labels.")
+        y = array_values.as_column(arrays[key], f"{key!r} in {origin}")
+        # Read as a regression, numbers stay as they are until the team has its task.
+        task = options.task or ("regression" if y.dtype.kind in "biuf" else "classification")
+        own = options.model_copy(update={"task": task, "client": options.client and find_key(arrays, options.client)})
+        examples = read_named_arrays(arrays, origin, own, copy=False)
+        remarks.notes += examples.notes
+        super().__init__(examples, y, name, options.task, remarks)
+
+    def profile_parts(self, train_rows: np.ndarray) -> dict[str, Any]:
+        return {"form": "arrays", "shape": self._features.x.shape[1:]}
+
+    def encoding(self, schema: Schema) -> Encoding:
+        return Encoding(schema.inputs, schema.input_shape, self._features.take)
+
+
+class OwnImages(_OwnExamples):
+    def __init__(self, folder: Path, name: str, options: DataOptions, remarks: Remarks) -> None:
+        listing = list_images(folder)
+        images, _, owners = lay_out(listing)
+        paths = np.array([folder.joinpath(*parts) for parts in images], dtype=object)
+        self._paths = list(paths if owners is None else paths[own_rows(owners, name, str(folder), Remarks())[0]])
+        self._channels, self._sizes = survey(self._paths)
+        self._side = options.image_size
+        examples = read_image_folder(listing, options, common_shape(self._channels, self._sizes, self._side))
+        remarks.notes += listing.notes()
+        y = np.array(examples.target.classes)[examples.target.values]
+        super().__init__(examples, y, name, "classification", remarks)
+
+    def profile_parts(self, train_rows: np.ndarray) -> dict[str, Any]:
+        sizes = [((self._side, self._side), len(self._paths))] if self._side else self._sizes.most_common(MOST_SIZES)
+        return {"form": "images", "shape": (self._channels,), "sizes": sorted((*size, count) for size, count in sizes)}
+
+    def encoding(self, schema: Schema) -> Encoding:
+        features, shape = self._features, schema.input_shape
+        if features.x.shape[1:] != shape:  # from the files again, as resizing twice would blur
+            array_values.check_size((len(self._paths), *shape), "The images", "The task needs a smaller --image-size.")
+            features = ArrayFeatures(read_pixels(self._paths, shape)[0], features.inputs)
+        return Encoding(schema.inputs, shape, features.take)
+
+
+def _read_target(y: np.ndarray, examples: Examples, task: Task | None) -> OwnTarget:
+    name, are_numbers = examples.target.name, y.dtype.kind in "biuf"
+    if task == "regression" or (not task and are_numbers and not array_values.may_be_classes(y)):
+        return OwnTarget(name, "float", y.astype(np.float64))
+    target = array_values.read_target(y, name, "classification", array_values.rows_of(examples.origin))
+    kind: LabelType = target.label_type
+    numbers = y.astype(np.float64) if are_numbers else None
+    if kind == "float":  # as spelled, since 0.1 in float32 is another number than in float64
+        numbers = np.array(target.classes, dtype=np.float64)[target.values]
+    return OwnTarget(name, kind, numbers, target.classes, target.values)

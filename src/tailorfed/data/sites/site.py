@@ -1,0 +1,121 @@
+"""One member's data, from its file to rows that are encoded as the whole team's."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+
+from tailorfed.data.dataset import digest_of, standardized
+from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.loading import refuse_inapplicable
+from tailorfed.data.options import DataOptions, flag
+from tailorfed.data.owners import Owners
+from tailorfed.data.schema import Schema
+from tailorfed.data.sites.holding import Holding
+from tailorfed.data.sites.labels import class_numbers
+from tailorfed.data.sites.outline import Outline, check_fits, check_fits_schema, check_form
+from tailorfed.data.sites.own_arrays import OwnArrays, OwnImages
+from tailorfed.data.sites.own_table import OwnTable
+from tailorfed.data.sites.profile import Form, Profile
+from tailorfed.data.sources import existing_path, identify
+from tailorfed.data.splits import draw_split, grouped_rows
+from tailorfed.data.tables.spelling import counted
+from tailorfed.data.tables.table import Remarks
+from tailorfed.errors import InputError
+
+_FORMS: dict[str, Form] = {"a table": "table", "arrays": "arrays", "a folder of images": "images"}
+
+
+class SiteData:
+    """Made by `read`.
+
+    Attributes:
+        profile: All that leaves the member before training.
+        fingerprint: SHA-256 of the rows as read. It stays with the member, as do `notes` and `warnings`.
+    """
+
+    def __init__(self, holding: Holding, name: str, options: DataOptions, seed: int, remarks: Remarks) -> None:
+        self._holding, self._name = holding, name
+        target, split, time = holding.target, holding.split, holding.time
+        values = target.numbers if target.codes is None else target.codes
+        assert values is not None
+        owners = Owners((name,), np.zeros(len(values), dtype=np.int64))
+        if split is None:
+            split = draw_split(owners, seed=seed, val_share=options.val_share, test_share=options.test_share, time=time)
+        self._parts = grouped_rows(owners, split, time)
+        train, val, test = (rows for rows, _ in self._parts)
+
+        self.profile = Profile(
+            n_train=len(train),
+            n_val=len(val),
+            n_test=len(test),
+            target=target.profile(train, options.task),
+            **holding.profile_parts(train),
+        )
+        labels = json.dumps(list(target.texts))
+        self.fingerprint = digest_of((labels, values, holding.split, time, *holding.content()))
+        how = "as marked" if holding.split is not None else "at random" if time is None else "in time order"
+        sizes = (
+            f"{counted(len(values), 'row')}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
+        )
+        if not len(test):
+            remarks.warnings.append("There are no test rows, so this member's model can be trained but not scored.")
+        if not len(train):
+            remarks.warnings.append("There are no training rows, so this member can only use what others learn.")
+        self.notes = tuple(dict.fromkeys((sizes, *remarks.notes)))
+        self.warnings = tuple(dict.fromkeys((*remarks.warnings, *holding.suspicions(train))))
+
+    @classmethod
+    def read(cls, source: Path, name: str, options: DataOptions, seed: int, outline: Outline | None = None) -> SiteData:
+        """Reads a table, an .npz or a folder `class/image` as the client `name`, and checks it against `outline`."""
+        path, remarks = existing_path(source), Remarks()
+        form = _form_of(path, options, outline)
+        holding: Holding
+        if form == "table":
+            holding = OwnTable(path, name, options, outline, remarks)
+        else:
+            holding = (OwnArrays if form == "arrays" else OwnImages)(path, name, options, remarks)
+        try:
+            site = cls(holding, name, options, seed, remarks)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(
+                f"{path} has a name, label or number beyond what a team takes, in {str(problem['input'])[:60]!r} "
+                f"({problem['msg']}). Shorten it, or change its unit."
+            ) from None
+        check_fits(site.profile, outline)
+        return site
+
+    def prepare(self, schema: Schema) -> Federation:
+        """This one client's rows, encoded as the team agreed."""
+        check_fits_schema(self.profile, schema)
+        target = self._holding.target
+        if schema.task == "regression":
+            assert target.numbers is not None
+            y = standardized(target.name, target.numbers, schema.target_mean, schema.target_scale)
+        else:
+            y = np.array(class_numbers(self.profile.target.labels, schema.classes), dtype=np.int64)[target.codes]
+        encoding = self._holding.encoding(schema)
+        train, val, test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in self._parts)
+        own = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._holding.client_column})
+        return Federation((self._name,), train, val, test, own, self.notes, self.warnings)
+
+
+def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:
+    if options.window:
+        raise InputError("A team cannot use --window yet. Cut the windows first, and save them as an .npz.")
+    found = identify(path, options)
+    form = _FORMS.get(found.form)
+    if form is None or (form == "table" and path.is_dir()):
+        raise InputError(f"{path} is not one member's data. Give one table, one .npz, or a folder class/image.")
+    if outline is not None:
+        check_form(form, outline, str(path))
+    for option in {"partition", "clients", "partition_seed"}.intersection(options.given):
+        raise InputError(f"{flag(option)} makes simulated clients, and a team has real ones. Leave it out.")
+    refuse_inapplicable(found, options)
+    if form == "images" and options.task == "regression":
+        raise InputError(f"The labels of {path} are classes, so --task regression does not apply.")
+    return form
