@@ -51,6 +51,19 @@ def test_sums_give_what_the_rows_do(metric, classes):
             assert found[path] == pytest.approx(value, abs=near), path
 
 
+@pytest.mark.parametrize(
+    ("metric", "classes", "least", "most"), [("rmse", 0, 0.99, 1), ("auc", 2, 0.9, 1.3), ("auc", 4, 0.67, 1.52)]
+)
+def test_the_width_of_an_approximate_interval(metric, classes, least, most):
+    ratios = []
+    for seed in range(12):
+        repeat = make_repeat(metric, classes=classes, seed=seed, sizes=(30, 5, 100))
+        both = team_results(repeat, metric)["methods"], build_results([repeat], metric, {})["methods"]
+        ratios += [np.divide(*(np.ptp(of[name]["gain"]["interval"]) for of in both)) for name in ("fedavg", "ditto")]
+    assert least < min(ratios) and max(ratios) < most
+    assert np.median(ratios) == pytest.approx(1, abs=0.05)
+
+
 @pytest.mark.parametrize("metric", ["accuracy", "auc", "rmse"])
 def test_what_a_member_sends_does_not_grow_with_its_rows(metric):
     repeats = [make_repeat(metric, clients=1, classes=2 * (metric != "rmse"), sizes=(30, n, n)) for n in (10, 500)]

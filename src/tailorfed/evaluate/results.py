@@ -20,6 +20,7 @@ from tailorfed.evaluate.selection import ALONE, Validation, rank, validate
 
 FORMAT = 1
 IMBALANCED_SHARE = 0.8
+TEAM_ADVICE = "The report also gives balanced accuracy and AUC."  # a team's metric is not one member's to change
 SPLITS = ("n_train", "n_val", "n_test")
 
 
@@ -40,7 +41,7 @@ def build_results(repeats: list[Repeat], metric: str, about: dict[str, Any]) -> 
         metric,
         seeds=[int(repeat.seed) for repeat in repeats],
         notes=list(federation.notes),
-        warnings=[*federation.warnings, *_warnings(repeats, list(finished), metric)],
+        warnings=[*federation.warnings, *_warnings(repeats, list(finished), metric, about)],
         about=about,
         data=describe_data(federation.schema, federation.clients, _sizes(federation)),
         differences=describe_differences(federation),
@@ -80,7 +81,7 @@ def assemble(
         "selected_on": "validation" if selected else None,
         "ranking": ranking,
         "seeds": seeds,
-        "notes": [*notes, *_selection_notes(ranking, selected)],
+        "notes": [*notes, *_selection_notes(ranking, selected, about)],
         "warnings": warnings,
         "run": _plain(about),
         "data": data,
@@ -218,9 +219,11 @@ def _across_repeats(
     }
 
 
-def _selection_notes(ranking: list[str], selected: bool) -> list[str]:
+def _selection_notes(ranking: list[str], selected: bool, about: dict[str, Any]) -> list[str]:
     if selected or not ranking:
         return []
+    if "member" in (about.get("team") or {}):  # the rounds were the team's to select
+        return [f"You have no validation rows, so {ranking[0]} is the default because of its place in the list."]
     return [
         f"There are no validation rows, so nothing was selected: the last round counts, and {ranking[0]} is the "
         "default method because of its place in the list, not its score."
@@ -234,21 +237,22 @@ def _repeat_notes(repeats: list[Repeat]) -> list[str]:
     return []
 
 
-def imbalance_warnings(class_sizes: np.ndarray, schema: Schema, split: str) -> list[str]:
+def imbalance_warnings(class_sizes: np.ndarray, schema: Schema, split: str, advice: str) -> list[str]:
     shares = class_sizes / max(class_sizes.sum(), 1)
     if shares.max(initial=0) < IMBALANCED_SHARE:
         return []
     return [
         f"Always answering {schema.classes[shares.argmax()]!r} is right for {shares.max():.1%} of "
-        f"the {split} rows, so accuracy can hide a model that misses the rarer classes. Try --metric auc."
+        f"the {split} rows, so accuracy can hide a model that misses the rarer classes. {advice}"
     ]
 
 
-def _warnings(repeats: list[Repeat], finished: list[str], metric: str) -> list[str]:
+def _warnings(repeats: list[Repeat], finished: list[str], metric: str, about: dict[str, Any]) -> list[str]:
     federation = repeats[0].federation
     warnings = []
     if metric == "accuracy":
-        warnings += imbalance_warnings(np.bincount(federation.train.y), federation.schema, "training")
+        advice = TEAM_ADVICE if about.get("team") else "Try --metric auc."
+        warnings += imbalance_warnings(np.bincount(federation.train.y), federation.schema, "training", advice)
     for name in finished:
         for number, repeat in enumerate(repeats, start=1):
             if (error := failure(repeat.outcomes.get(name))) is not None:

@@ -73,7 +73,7 @@ def build_team_results(
 
     if finished and complete and metric == "accuracy":
         classes = _total(complete, finished[0], "balanced_accuracy", schema)[OWN_PART:][: schema.outputs]
-        warnings += results.imbalance_warnings(classes, schema, "test")
+        warnings += results.imbalance_warnings(classes, schema, "test", results.TEAM_ADVICE)
     seed = about.get("seed")
     return results.assemble(
         outcomes,
@@ -170,7 +170,7 @@ def _notes(metric: str, schema: Schema) -> list[str]:
             "counts of rows in bands of the score. Each member's own figures are exact."
         ]
     if schema.task == "classification":
-        return ["AUC is given for each member but not for all rows together, since that needs more than members sent."]
+        return ["There is no AUC of all rows together: members send the counts for it only when AUC is the metric."]
     return []
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.charts import INK, axis, figure, short
-from tailorfed.report.wording import VERDICT_WORDS, Units, featured_method, visible
+from tailorfed.report.wording import VERDICT_WORDS, Audience, Units, featured_method, visible
 
 MOST_CLIENTS = 10_000
 MOST_SCORES = 40_000  # clients times methods, at about 40 bytes each
@@ -16,8 +16,8 @@ VERDICTS = list(VERDICT_WORDS)
 
 
 def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
-    featured = featured_method(results)
-    if featured is None:
+    featured, audience = featured_method(results), Audience.of(results)
+    if featured is None or audience.member:
         return None
     units, methods = Units.of(results), results["methods"]
     names = _listed(results, featured)
@@ -36,6 +36,7 @@ def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
     offered = [name for name in results["ranking"] if name != ALONE] or [ALONE]
     title = f"gain, {units.gain_unit}" if compared else f"test {units.label}"
     return {
+        "noun": audience.noun,
         "names": [visible(name) for name in names],
         "trainRows": [methods[featured]["clients"][name]["n_train"] for name in names],
         "testRows": [methods[featured]["clients"][name]["n_test"] for name in names],
@@ -47,7 +48,7 @@ def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
         "layout": figure(
             [],
             300,
-            axis("clients, best first", showgrid=False, showticklabels=False),
+            axis(f"{audience.noun}s, best first", showgrid=False, showticklabels=False),
             axis(title, zeroline=compared, zerolinecolor=INK),
         )["layout"],
     }

@@ -16,7 +16,7 @@ def collaboration_panel(method: str, weights: np.ndarray, clients: Sequence[str]
     """`weights[i, j]` is how much client i takes from client j."""
     sample = np.linspace(0, len(clients) - 1, min(len(clients), MOST_ORDERED)).round().astype(int)
     taken = np.nan_to_num(np.asarray(weights[np.ix_(sample, sample)], dtype=np.float64), posinf=0, neginf=0)
-    kept = f"On average a client keeps {taken.diagonal().mean():.1%} of its own model"
+    kept = f"On average each keeps {taken.diagonal().mean():.1%} of its own model"
     # A dominant diagonal would wash out every other cell.
     np.fill_diagonal(taken, 0)
     order = group_order(taken)

@@ -36,7 +36,8 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
     figures = {f"{kind}-{i}": panel.figure for kind, group in panels.items() for i, panel in enumerate(group)}
     columns = client_columns(results)
     scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
-    run = dict(results["run"])
+    run, featured = dict(results["run"]), wording.featured_method(results)
+    run.pop("team", None)  # the header names it
     return (
         _environment()
         .get_template("report.html")
@@ -47,8 +48,9 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
             notes=list(dict.fromkeys([*results["notes"], *_sentences(run.pop("notes", None))])),
             run=run,
             sentences=verdict_sentences(results),
-            featured=wording.featured_method(results),
-            compared=bool(columns and columns["alone"]),
+            featured=featured,
+            audience=wording.Audience.of(results),
+            compared=ALONE in results["ranking"] and featured != ALONE,
             listed=len(columns["names"]) if columns else 0,
             metric=METRICS[results["metric"]],
             units=wording.Units.of(results),

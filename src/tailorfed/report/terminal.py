@@ -14,6 +14,7 @@ from tailorfed.report.verdict import verdict
 from tailorfed.report.wording import (
     MISSING,
     VERDICT_WORDS,
+    Audience,
     Units,
     counted,
     featured_method,
@@ -39,7 +40,8 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
         _print_methods(results, units, console)
         if len(results["seeds"]) > 1:
             _print_repeats(results, units, console)
-        _print_clients(results, featured, units, console)
+        if not Audience.of(results).member:
+            _print_clients(results, featured, units, console)
     console.print()
     for name, method in results["methods"].items():
         if method["status"] != "ok":
@@ -52,6 +54,8 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
 def _print_methods(results: dict[str, Any], units: Units, console: Console) -> None:
     order = "ranked on validation" if results["selected_on"] else "not ranked (no validation rows)"
     direction = "higher" if results["higher_is_better"] else "lower"
+    audience = Audience.of(results)
+    mean = f"{audience.noun}\nmean"
     rows = []
     for name in results["ranking"]:
         method = results["methods"][name]
@@ -60,18 +64,27 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
         if results["selected_on"]:
             row["val"] = units.score(method["val"]["pooled"])
         row["test"] = units.score(method["test"]["pooled"])
-        row["client\nmean"] = units.score(method["test"]["mean"])
-        row["worst\ntenth"] = units.score(method["test"]["worst_tenth"])
+        if not audience.member:
+            row[mean] = units.score(method["test"]["mean"])
+            row["worst\ntenth"] = units.score(method["test"]["worst_tenth"])
         if ALONE in results["ranking"]:
             row["gain over\nalone"] = (
                 Text(units.gain(gain["pooled"]), STYLES.get(gain["verdict"], "")) if gain else MISSING
             )
-            row["clients\nbetter"] = f"{gain['clients']['better']:,}" if gain else MISSING
-            row["\nworse"] = f"{gain['clients']['worse']:,}" if gain else MISSING
+            if audience.member:
+                row["95% interval"] = units.interval(gain and gain["interval"])
+                row["verdict"] = _verdict_cell(gain["verdict"]) if gain else MISSING
+            else:
+                row[f"{audience.noun}s\nbetter"] = f"{gain['clients']['better']:,}" if gain else MISSING
+                row["\nworse"] = f"{gain['clients']['worse']:,}" if gain else MISSING
         row["sent"] = traffic(method)
         rows.append(row)
-    title = f"Methods, {order}: {units.label}, {direction} is better"
-    _print_table(console, title, rows, spare=("client\nmean", "worst\ntenth", "val"))
+    title = f"{'Your models' if audience.member else 'Methods'}, {order}: {units.label}, {direction} is better"
+    _print_table(console, title, rows, spare=(mean, "worst\ntenth", "val"))
+
+
+def _verdict_cell(verdict: str) -> Text:
+    return Text(VERDICT_WORDS[verdict], STYLES.get(verdict, "dim"))
 
 
 def _print_repeats(results: dict[str, Any], units: Units, console: Console) -> None:
@@ -100,25 +113,26 @@ def _print_clients(results: dict[str, Any], name: str, units: Units, console: Co
     sign = 1 if compared or results["higher_is_better"] else -1
     key = "gain" if compared else "test"
     shown = sorted(clients, key=lambda client: (clients[client][key] is None, -sign * (clients[client][key] or 0)))
-    title = f"Each client with {name}"
+    noun = Audience.of(results).noun
+    title = f"Each {noun} with {name}"
     if len(shown) > MOST_CLIENTS:
         # The wildest figures come from clients with a row or two, and say nothing.
         shown = [client for client in shown if clients[client]["interval" if compared else "test"] is not None] or shown
         shown = shown if len(shown) <= 2 * EXTREMES else shown[:EXTREMES] + shown[-EXTREMES:]
-        title = f"The extremes of {counted(len(clients), 'client')} with {name}"
+        title = f"The extremes of {counted(len(clients), noun)} with {name}"
     if compared:
         title += f": gain in {units.gain_unit}, + is better"
     rows = []
     for client in shown:
         entry = clients[client]
-        row: dict[str, Cell] = {"client": visible(client), "test rows": f"{entry['n_test']:,}"}
+        row: dict[str, Cell] = {noun: visible(client), "test rows": f"{entry['n_test']:,}"}
         if compared:
             row["alone"] = units.score(results["methods"][ALONE]["clients"][client]["test"])
         row["test"] = units.score(entry["test"])
         if compared:
             row["gain"] = units.gain(entry["gain"])
             row["95% interval"] = units.interval(entry["interval"])
-            row["verdict"] = Text(VERDICT_WORDS[entry["verdict"]], STYLES.get(entry["verdict"], "dim"))
+            row["verdict"] = _verdict_cell(entry["verdict"])
         rows.append(row)
     _print_table(console, title, rows, spare=("alone", "test rows", "test"))
 

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from tailorfed.evaluate.gains import NOT_REPORTED
 from tailorfed.evaluate.selection import ALONE
-from tailorfed.report.wording import Units, counted, featured_method
+from tailorfed.report.wording import Audience, Units, counted, featured_method
 
 _RELATIONS = {
     "better": "beats training alone overall",
     "worse": "does worse than training alone overall",
     "within_noise": "is within the noise of training alone",
     "too_few_rows": "has too few test rows to be compared with training alone",
+}
+_JOINING = {
+    "better": "Joining {team} paid: on your test rows, {method} beats training alone.",
+    "worse": "Joining {team} did not pay: on your test rows, {method} does worse than training alone.",
+    "within_noise": "Joining {team} made no clear difference: on your test rows, {method} is within the noise of "
+    "training alone.",
+    "too_few_rows": "You have too few test rows to tell whether joining {team}, with {method}, paid.",
 }
 
 
@@ -21,20 +29,23 @@ def verdict(results: dict[str, Any]) -> str:
 
 def verdict_sentences(results: dict[str, Any]) -> list[str]:
     """The answer first, then its figures, then the clients."""
-    name = featured_method(results)
+    name, audience = featured_method(results), Audience.of(results)
     if name is None:
-        return ["Every method failed, so there is nothing to compare."]
+        why = "No method has scores" if audience.team else "Every method failed"
+        return [f"{why}, so there is nothing to compare."]
     method, units = results["methods"][name], Units.of(results)
     if method["test"]["pooled"] is None:
-        return [f"There are too few test rows to measure {units.label}, so nothing can be said about who gains."]
+        question = "whether joining paid" if audience.member else "who gains"
+        return [f"There are too few test rows to measure {units.label}, so nothing can be said about {question}."]
     score = f"{units.label} {units.score(method['test']['pooled'])}"
     if name == ALONE:
         return [f"Only training alone has a result (test {score}), so there is nothing to compare it with."]
     if method["gain"] is None:
         why = "failed" if ALONE in results["methods"] else "was not run"
+        question = "joining paid" if audience.member else f"any {audience.noun} gains"
         return [
             f"{_subject(results, name)} reaches test {score}.",
-            f"Training alone {why}, so whether any client gains is not known.",
+            f"Training alone {why}, so whether {question} is not known.",
         ]
 
     gain, alone = method["gain"], results["methods"][ALONE]
@@ -43,8 +54,19 @@ def verdict_sentences(results: dict[str, Any]) -> list[str]:
     if gain["interval"] is not None:
         points = " points" if units.percent else ""
         figures += f" (gain {units.gain(gain['pooled'])}{points}, 95% interval {units.interval(gain['interval'])})"
+    if audience.member:
+        answer = _JOINING[gain["verdict"]].format(team=audience.team, method=name)
+        return [answer, f"{figures}, on {counted(results['data']['n_test'], 'row')}.", *_own_choice(results, name)]
     answer = f"{_subject(results, name)} {_relation(results, method, units)}."
-    return [answer, f"{figures}; {_clients(gain['clients'])}."]
+    return [answer, f"{figures}; {_clients(gain['clients'], audience.noun)}."]
+
+
+def _own_choice(results: dict[str, Any], name: str) -> list[str]:
+    if results["selected_on"] is None:
+        return []
+    if results["best_method"] == ALONE:
+        return ["On your validation rows, training alone did best."]
+    return [f"On your validation rows, {name} did best."]
 
 
 def _repeated_test(method: dict[str, Any]) -> dict[str, Any] | None:
@@ -74,12 +96,12 @@ def _relation(results: dict[str, Any], method: dict[str, Any], units: Units) -> 
     return f"{_RELATIONS[first]} on the first split, but its mean of {mean} over {repeats} is {finding}"
 
 
-def _clients(counts: dict[str, int]) -> str:
+def _clients(counts: dict[str, int], noun: str) -> str:
     total = sum(counts.values())
     if counts["too_few_rows"] == total:
-        return "no client has enough test rows to be judged by itself"
+        return f"no {noun} has enough test rows to be judged by itself"
     if counts["within_noise"] == total > 1:
-        return f"taken one at a time, all {total:,} clients are within the noise of their own test rows"
+        return f"taken one at a time, all {total:,} {noun}s are within the noise of their own test rows"
 
     def some(verdict: str, singular: str, plural: str) -> str:
         number = counts[verdict]
@@ -90,9 +112,11 @@ def _clients(counts: dict[str, int]) -> str:
         parts.append(some("within_noise", "is within the noise", "are within the noise"))
     if counts["too_few_rows"]:
         parts.append(some("too_few_rows", "has too few test rows", "have too few test rows"))
-    sentence = f"of {counted(total, 'client')}, {', '.join(parts[:-1])} and {parts[-1]}"
+    if counts.get(NOT_REPORTED):
+        parts.append(some(NOT_REPORTED, "has not reported", "have not reported"))
+    sentence = f"of {counted(total, noun)}, {', '.join(parts[:-1])} and {parts[-1]}"
     # 95% intervals call 1 client in 40 better, and as many worse, even if the method changes nothing.
-    chance = (total - counts["too_few_rows"]) // 40
+    chance = (total - counts["too_few_rows"] - counts.get(NOT_REPORTED, 0)) // 40
     if any(0 < counts[side] <= 3 * chance for side in ("better", "worse")):
         sentence += f" (chance alone could put about {chance:,} on each side)"
     return sentence

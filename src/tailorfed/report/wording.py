@@ -66,6 +66,26 @@ class Units:
         return MISSING if bounds is None else f"{self.gain(bounds[0])} to {self.gain(bounds[1])}"
 
 
+@dataclass(frozen=True)
+class Audience:
+    """Whom the results are about: a simulation's clients, a team's members, or one member, who is then "you"."""
+
+    team: str | None = None
+    member: str | None = None
+    members: int = 0
+
+    @classmethod
+    def of(cls, results: dict[str, Any]) -> Audience:
+        team = results["run"].get("team")
+        if not team:
+            return cls()
+        return cls(team["name"], team.get("member"), team.get("members", len(results["data"]["clients"])))
+
+    @property
+    def noun(self) -> str:
+        return "member" if self.team else "client"
+
+
 def featured_method(results: dict[str, Any]) -> str | None:
     """The method whose gains are shown first: the chosen one or, when training alone won, the runner-up."""
     return next((name for name in results["ranking"] if name != ALONE), results["best_method"])

@@ -101,7 +101,7 @@
       return element("span", `verdict ${key}`, words);
     };
     return [
-      { key: "name", title: "Client", style: "name", cell: name },
+      { key: "name", title: clients.noun[0].toUpperCase() + clients.noun.slice(1), style: "name", cell: name },
       { key: "trainRows", title: "Training rows", style: "wide", cell: (row) => format.count(row.trainRows) },
       { key: "testRows", title: "Test rows", style: compared ? "wide" : "", cell: (row) => format.count(row.testRows) },
       compared && { key: "alone", title: "Alone", style: "roomy", cell: (row) => format.score(row.alone) },
@@ -191,7 +191,7 @@
       });
       const [from, to, total] = [first + 1, first + shown.length, found.length].map(format.count);
       const position = many || wanted ? `${from} to ${to} of ${total}` : "";
-      byId("client-count").textContent = found.length ? position : "No client on this page has such a name.";
+      byId("client-count").textContent = found.length ? position : `No ${clients.noun} on this page has such a name.`;
       previous.hidden = next.hidden = found.length <= pageRows;
       previous.disabled = page === 0;
       next.disabled = first + pageRows >= found.length;
