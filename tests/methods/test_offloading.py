@@ -205,7 +205,7 @@ def test_a_profile_gets_the_quickest_placement_that_fits_and_everything_only_wit
     assert place(plan, "a").name == place(plan, "a", Profile(gflops=50)).name == "none"
     assert place(plan, "a", weak).name == "dense2"  # the first layer is cheaper to run, but 25 times dearer to send
     assert place(plan, "a", weak.model_copy(update={"trusts_edge": True})).name == "everything"
-    assert place(plan, "a", Profile(gflops=50, memory_mb=0.6)).name == "dense2"
+    assert place(plan, "a", Profile(gflops=50, memory_mb=0.65)).name == "dense2"
     assert place(plan, "a", Profile(gflops=50, memory_mb=0.001)).name == "dense1"
     named = plan_for(labelled("mlp:7"), offload="none; b=everything; c*=relu1")
     told = [what_it_sends(place(named, client, weak)) for client in ("a", "b", "cat")]
@@ -233,7 +233,7 @@ def test_a_lost_edge_passes_through_and_the_round_can_be_run_again(cut):
 
 
 def test_training_that_diverges_says_so():
-    with pytest.raises(MethodError, match="at client 'a'.*no longer finite"):
+    with pytest.raises(MethodError, match=r"at client 'a'.*no longer finite"):
         one_round(scenario_of("mlp:5", lr=1e200), offload="relu1")
 
 
@@ -260,7 +260,7 @@ def test_the_edge_refuses_whatever_is_malformed_or_out_of_turn(cut):
         for bad in [*[(kind, wrong) for wrong in spoiled(message)], *out_of_turn]:
             for earlier in log[:number]:
                 edge.handle(*earlier[:2])
-            with pytest.raises(ValueError, match="message|expects|no phase"):
+            with pytest.raises(ValueError, match=r"message|expects|no phase"):
                 edge.handle(*bad)
             with pytest.raises(ValueError, match="expects begin"):
                 edge.handle("end", Record())

@@ -12,7 +12,6 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
 from tailorfed.core.phase import Phase
-from tailorfed.core.profiles import Profile, RowWork
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Schedule
 from tailorfed.core.settings import check_settings, plain_value, setting
@@ -70,10 +69,6 @@ class Method:
     def schedule(self) -> Schedule | None:
         """None is synchronous, unless the run names a schedule."""
         return None
-
-    def divide_work(self, model: Architecture, client: str, profile: Profile, operations: float) -> RowWork:
-        """For the simulated clock: where the `operations` that a step takes for one row are done."""
-        return RowWork(operations)
 
     # Offloading
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,19 +51,6 @@ class Profile(Machine):
     edge: str | None = None
     trusts_edge: bool = False
     edge_machine: Machine = Field(default_factory=Machine)
-
-
-@dataclass(frozen=True)
-class RowWork:
-    """Where the work of training on one row is done."""
-
-    device_operations: float
-    edge_operations: float = 0.0
-    bytes_up: float = 0.0  # on the device's link, beside the round's messages
-    bytes_down: float = 0.0
-    trips: int = 0  # round trips on that link, for each step
-    bytes_once: float = 0.0  # sent up for each training row, the first time that the client takes part
-    model_share: float = 1.0  # of the weights, and so of the round's messages, that reaches the device at all
 
 
 _SLOW = {"gflops": 0.1, "up_mbps": 2, "down_mbps": 5, "latency_ms": 100}

@@ -35,7 +35,7 @@ class Placement:
 class Cost(NamedTuple):
     """Of one job. The bytes and round trips are on the device's link, beside the round's own messages."""
 
-    device_operations: float
+    device_operations: float = 0.0
     edge_operations: float = 0.0
     bytes_up: float = 0.0
     bytes_down: float = 0.0
@@ -101,14 +101,14 @@ def _quickest(plan: Plan, profile: Profile) -> Placement:
 
 
 def memory_bytes(plan: Plan, placement: Placement) -> int:
-    """A device always holds the whole model. For the layers that it trains, it also holds their gradients, the
-    optimizer's state and a batch's activations."""
+    """A device always holds the whole model. For the layers that it trains, it also holds their new values and
+    gradients, the optimizer's state and a batch's activations."""
     model, cuts = plan.models[0], find_cuts(plan.models[0])
     if placement.name == EVERYTHING:
         return size_in_bytes(model.initial)
     trained = model.initial.only(model.trainable & placement.cut.device_weights if placement.cut else model.trainable)
     values = placement.cut.device_values if placement.cut else cuts.values
-    copies = 3 if plan.training.optimizer == "adam" else 1
+    copies = 4 if plan.training.optimizer == "adam" else 2
     activations = plan.training.batch_size * values * _number_bytes(model)
     return size_in_bytes(model.initial) + copies * size_in_bytes(trained) + activations
 

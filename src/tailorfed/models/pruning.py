@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -93,7 +94,7 @@ def _find_units(module: nn.Module, example: Tensor) -> list[Units]:
             norm.reset_running_stats()
     layers: dict[str, Any] = {name: module.get_submodule(name) for name in order}
     mixing, found = [at for at, name in enumerate(order) if type(layers[name]) in _MIXING], []
-    for start, end in zip(mixing, mixing[1:], strict=False):
+    for start, end in itertools.pairwise(mixing):
         names, count = order[start : end + 1], len(layers[order[start]].weight)
         units = Units(names[0], tuple(names[1:-1]), names[-1], count)
         is_plain = all(order.count(name) == 1 and getattr(layers[name], "groups", 1) == 1 for name in names)

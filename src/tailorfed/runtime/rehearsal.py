@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Job
 from tailorfed.execute.operations import count_operations
 from tailorfed.execute.reference import ReferenceExecutor
+from tailorfed.models.placement import Cost, job_cost, place_all
 from tailorfed.runtime.contract import Downlink, States
 from tailorfed.runtime.faults import NOT_THE_METHODS
 from tailorfed.runtime.groups import Caller, Group
@@ -30,7 +32,7 @@ _MOST_ROWS = 256  # in the one step that is counted
 class Work:
     steps: int = 0
     rows: int = 0  # in all those steps
-    operations: float = 0.0
+    cost: Cost = field(default_factory=Cost)  # of those steps: on the device and, if it offloads, on its edge and link
     bytes_down: int = 0
     bytes_up: int = 0
 
@@ -45,7 +47,7 @@ class Rehearsal(Worker):
     def __init__(self, plan: Plan, holdings: Holdings, states: States, per_row: dict[str, float]) -> None:
         """`per_row` is filled with the operations of each kind of step, and may hold those found earlier."""
         super().__init__(plan, holdings, states, _InGroups())
-        self._per_row = per_row
+        self._per_row, self._placements = per_row, place_all(plan, holdings.clients)
         self._work: dict[int, Work] = {}
 
     def measure(self, round: int, clients: Sequence[int], downlink: Downlink) -> dict[int, Work]:
@@ -67,7 +69,8 @@ class Rehearsal(Worker):
                 work = self._work[client]
                 work.steps += steps
                 work.rows += count
-                work.operations += count * per_row
+                cost = job_cost(self._plan, self._placements[client], job.phase, count, steps, count * per_row)
+                work.cost = Cost(*map(operator.add, work.cost, cost))
         return [job.work for _, job in jobs]
 
     def _record(self, caller: Caller, group: Group, senders: set[int], replies: Replies) -> None:

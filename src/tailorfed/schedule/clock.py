@@ -14,10 +14,8 @@ import numpy as np
 from tailorfed.core import keys
 from tailorfed.core.draws import mix_bits
 from tailorfed.core.plan import Plan
-from tailorfed.core.profiles import RowWork
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.tree import size_in_bytes
-from tailorfed.runtime.faults import on_server
 from tailorfed.runtime.rehearsal import Work
 
 _MOST_SPELLS = 1000  # a job that takes longer is just slowed by the share of time offline
@@ -39,11 +37,10 @@ class Tally:
     stale: int = 0
     staleness: int = 0  # summed over the replies that counted
     heard: set[int] = field(default_factory=set)  # the clients of those replies
-    settled_in: set[int] = field(default_factory=set)  # the clients that have sent what they send only once
     per_row: dict[str, float] = field(default_factory=dict)  # operations, by the kind of step
 
     def __post_init__(self) -> None:
-        self.heard, self.settled_in = set(self.heard), set(self.settled_in)
+        self.heard = set(self.heard)
 
     def plain(self) -> dict[str, object]:
         return {name: sorted(value) if isinstance(value, set) else value for name, value in vars(self).items()}
@@ -62,7 +59,7 @@ class Job:
 class Clock:
     def __init__(self, plan: Plan, names: Sequence[str], rows: np.ndarray, tally: Tally) -> None:
         assert plan.profiles is not None
-        self._plan, self._profiles, self._names, self._rows, self.tally = plan, plan.profiles, names, rows, tally
+        self._plan, self._profiles, self._rows, self.tally = plan, plan.profiles, rows, tally
         self._keys = np.array([keys.derive_key(plan.training.seed, "device", name) for name in names], np.uint64)
         self._availability = np.array([profile.availability for profile in plan.profiles])
         self._spell = np.array([profile.spell_seconds for profile in plan.profiles])
@@ -81,18 +78,9 @@ class Clock:
     def start(self, client: int, work: Work, now: float, draw: int) -> Job:
         """Counts what is sent before the reply. `draw` tells this job from the client's others."""
         profile, tally = self._profiles[client], self.tally
-        row = self._divided(client, work.operations / max(work.rows, 1))
-        down, reply = round(row.model_share * work.bytes_down), round(row.model_share * work.bytes_up)
-        down, up = down + round(row.bytes_down * work.rows), round(row.bytes_up * work.rows)
-        if row.bytes_once and client not in tally.settled_in:
-            tally.settled_in.add(client)
-            up += round(row.bytes_once * self._rows[client])
+        down, up, reply = work.bytes_down + round(work.cost.bytes_down), round(work.cost.bytes_up), work.bytes_up
         talks = bool(work.bytes_down or work.bytes_up)
-        seconds = (
-            profile.computing(row.device_operations * work.rows)
-            + profile.edge_machine.computing(row.edge_operations * work.rows)
-            + profile.exchanging(down, up + reply, (talks and row.model_share > 0) + row.trips * work.steps)
-        )
+        seconds = work.cost.seconds(profile) + profile.exchanging(work.bytes_down, reply, talks)
         is_direct = talks and self._plan.edge_of is None  # the edge only passes the messages on
         if is_direct:
             seconds += profile.edge_machine.exchanging(work.bytes_down, work.bytes_up)
@@ -152,22 +140,14 @@ class Clock:
             ending = f" No reply ever counted from {unheard:,} of the clients." if unheard else ""
             notes.append(f"Of {tally.replies + total:,} replies, {total:,} did not count: {causes}.{ending}")
         needs = [_COPIES_IN_TRAINING * size_in_bytes(model.initial) / 1e6 for model in self._plan.models]
-        small = sum(
-            needs[model] > profile.memory_mb and needs[model] * self._divided(client, 1).model_share > profile.memory_mb
-            for client, (profile, model) in enumerate(zip(self._profiles, self._plan.model_of, strict=True))
-        )
-        if small:
+        pairs = zip(self._profiles, self._plan.model_of, strict=True)
+        small = sum(needs[model] > profile.memory_mb for profile, model in pairs)
+        if small and not self._plan.method.edge_phases():  # the notes on placement cover a method that offloads
             notes.append(
                 f"{small:,} of the devices have too little memory to train this model, and are timed as if they had "
                 f"enough. Try a smaller model, or perfit, which hands layers to an edge."
             )
         return notes
-
-    def _divided(self, client: int, operations: float) -> RowWork:
-        plan = self._plan
-        with on_server(plan.method.name, 0):
-            model = plan.models[plan.model_of[client]]
-            return plan.method.divide_work(model, self._names[client], self._profiles[client], operations)
 
     def _is_online(self, clients: np.ndarray, spells: np.ndarray) -> np.ndarray:
         count = np.minimum(spells, 2.0**62).astype(np.uint64) + np.uint64(1)

@@ -46,8 +46,8 @@ def placement_notes(plan: Plan, clients: Sequence[str]) -> list[str]:
     counts = Counter(own.name for own in placements)
     if counts.keys() != {NONE}:
         words = {NONE: "nothing", EVERYTHING: "everything"}
-        parts = [f"{words.get(name, f'all after {name!r}')} for {count:,}" for name, count in counts.most_common()]
-        notes.append(f"Of the {len(clients):,} devices, edges train {', '.join(parts)}.")
+        parts = [f"{words.get(name, f'all after {name!r}')} ({count:,})" for name, count in counts.most_common()]
+        notes.append(f"Devices by what they offload: {', '.join(parts)}.")
     needs = {name: memory_bytes(plan, own) / 1e6 for name, own in {own.name: own for own in placements}.items()}
     pairs = zip(placements, plan.profiles or (), strict=False)
     if over := [needs[own.name] for own, profile in pairs if needs[own.name] > profile.memory_mb]:
