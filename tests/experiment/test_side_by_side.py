@@ -45,7 +45,7 @@ def assert_as_alone(variants, **options):
 @pytest.mark.parametrize("name", sorted(built_in().keys() - {"mocha"}))  # it has no step size
 def test_step_sizes_of_every_method(name, attempts):
     assert_as_alone([built_in()[name](lr=lr) for lr in (0.02, 0.1)])
-    assert attempts == [(2, None)]
+    assert attempts == ([] if built_in()[name]().schedule() else [(2, None)])  # under a clock, each goes alone
 
 
 def test_settings_of_the_step_and_of_the_server_under_adam(attempts):

@@ -23,7 +23,7 @@ def run(method, scenario, cohorts=COHORTS):
     """Each client's scored model, and the server's state."""
     with simulate(method, scenario) as sim:
         sim.train(*cohorts)
-        return sim.models(), sim.checkpoint.server(len(cohorts))
+        return sim.models(), sim.checkpoint.server(sim.schedule.progress.turn)
 
 
 def scored(method, scenario, cohorts=COHORTS):

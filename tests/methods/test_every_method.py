@@ -17,7 +17,16 @@ COHORTS = (None, ["a", "b"], ["b", "c"])
 VALUES = {
     "ditto": {"lam": (0.1, 1), "personal_epochs": (1, 2)},
     "fedamp": {"lam": (0.1, 1), "sigma": (0.1, 1), "width": (0.5, 1), "alpha": (0.001, 0.01)},
+    "fedasync": {
+        "alpha": (0.5, 0.9),
+        "weighting": ("constant", "polynomial"),
+        "a": (0.5, 1),
+        "b": (0, 1),
+        "max_staleness": (0, 4),
+        "rho": (0, 0.1),
+    },
     "fedavg-ft": {"tune_epochs": (1, 2)},
+    "fedbuff": {"buffer": (1, 2), "server_lr": (0.5, 1), "max_staleness": (0, 4)},
     "fedcp": {"lam": (1, 5)},
     "fedmd": {
         "public_rows": (5, 8),
@@ -29,6 +38,7 @@ VALUES = {
     "fedprox": {"mu": (0.1, 1)},
     "fedrep": {"head_epochs": (1, 2)},
     "heurfedamp": {"lam": (0.1, 1), "sigma": (1, 100), "sharpness": (1, 5), "self_weight": (0.2, 0.5)},
+    "hierfavg": {"edge_rounds": (1, 2), "edges": (1, 2)},
     "local": {"all_train": (False, True)},
     "mocha": {"lam": (0.1, 1), "relate_every": (1, 2), "eps": (0.001, 0.1)},
     "per-fedavg": {
@@ -48,6 +58,7 @@ VALUES = {
 }
 # Other settings without which one has no say.
 NEEDS = {("per-fedavg", "delta"): {"variant": "hessian-free"}, ("mocha", "eps"): {"relate_every": 1}}
+NEEDS |= {("fedasync", "b"): {"weighting": "hinge"}}
 REFUSED = {("mocha", "lr")}
 SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
 

@@ -11,6 +11,7 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
+from tailorfed.core.schedules import Tiered
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
 from tailorfed.data.public import read_public
@@ -21,7 +22,7 @@ from tailorfed.execute.choice import check_device, start_executor
 from tailorfed.experiment.client_models import ClientModels, build_for
 from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
-from tailorfed.experiment.planning import plan_method, schedule_for
+from tailorfed.experiment.planning import check_timing, plan_method, schedule_for
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry, sweeps, train_together
@@ -109,15 +110,15 @@ class Comparison:
             plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
             method.check_clients(federation.clients)
             notes += placement_notes(plan, federation.clients)
+            if settings.baselines and isinstance(plan.schedule, Tiered) and (times := plan.schedule.edge_rounds) > 1:
+                notes.append(f"A round is {times} rounds at each edge, and so {times} times the steps of a baseline's.")
             entries[label] = Entry(replace(plan, notes=(*plan.notes, *notes)), rows, public)
         return Setup(federation, models, given, entries)
 
     def _profiles(self, federation: Federation, seed: int) -> tuple[Profile, ...] | None:
         """Where one method needs a clock all get one, so that they can be compared by it."""
         settings = self.settings
-        if settings.profiles is None and (settings.deadline or settings.quorum):
-            option = "--deadline" if settings.deadline else "--quorum"
-            raise InputError(f"{option} needs devices to wait for. Add --profiles stragglers, or leave it out.")
+        check_timing(settings, list(self.methods.values()), len(federation.clients))
         if settings.profiles is None and not any(schedule_for(settings, method) for method in self.methods.values()):
             return None
         return load_profiles("equal" if settings.profiles is None else settings.profiles, federation.clients, seed)

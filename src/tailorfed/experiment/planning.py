@@ -13,7 +13,7 @@ from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan, make_plan
 from tailorfed.core.profiles import Profile
-from tailorfed.core.schedules import Schedule
+from tailorfed.core.schedules import Asynchronous, Schedule
 from tailorfed.core.training import Training
 from tailorfed.errors import InputError
 from tailorfed.experiment.roster import make_method
@@ -52,6 +52,23 @@ def schedule_for(settings: Settings, method: Method) -> Schedule | None:
     if method.schedule() or is_baseline or settings.schedule is None:
         return method.schedule()
     return make_method({**settings.schedule_settings, "name": settings.schedule}).schedule()
+
+
+def check_timing(settings: Settings, methods: Sequence[Method], clients: int) -> None:
+    """Refuses the options of a simulated clock that would do nothing."""
+    schedules = [schedule_for(settings, method) for method in methods if method.uplink]
+    if settings.schedule and not any(schedule_for(settings, method) and not method.schedule() for method in methods):
+        raise InputError(
+            "--schedule applies to none of the methods: each is a baseline or has its own. Add one such as ditto, or "
+            "leave it out."
+        )
+    if option := "--deadline" if settings.deadline else "--quorum" if settings.quorum else None:
+        if settings.profiles is None:
+            raise InputError(f"{option} needs devices to wait for. Add --profiles stragglers, or leave it out.")
+        if all(isinstance(schedule, Asynchronous) for schedule in schedules):
+            raise InputError(f"{option} is given, but none of the methods waits for a round's replies. Leave it out.")
+    if (settings.quorum or 0) > (asked := settings.sample or clients):
+        raise InputError(f"--quorum {settings.quorum:g} is more than the {asked:,} clients of a round. Lower it.")
 
 
 def tune_schedule(

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.tree import flatten, leaves, paths, unflatten
+from tailorfed.core.tree import Layout, flatten, leaves, paths, unflatten
 from tailorfed.runtime.contract import Downlink
 from tailorfed.runtime.faults import on_server
 from tailorfed.schedule.server import MethodServer
@@ -40,18 +42,19 @@ class Updater:
         schedule, version = self._schedule, int(state.version)
         with on_server(self._method.name, version + 1):
             now, layout = flatten(self._uplinked(state.server))
-            new, new_layout = flatten(self._uplinked(reply))
-            if new_layout != layout or any(a.shape != b.shape for a, b in zip(now, new, strict=True)):
-                raise TypeError("the reply differs in its names or shapes from the server's fields of the same names")
+            new = arranged(self._uplinked(reply), layout)
+            if any(a.shape != b.shape for a, b in zip(now, new, strict=True)):
+                raise TypeError("the reply differs in its shapes from the server's fields of the same names")
             discount = schedule.discount(staleness)
             if schedule.buffer is None:
                 moved = [_plus(w, schedule.rate * discount, _minus(v, w)) for w, v in zip(now, new, strict=True)]
             else:
                 # Stale changes could push a variance below 0, so batch-norm statistics are plainly averaged.
                 plain = [path.rpartition("/")[2] in self._statistics for path in paths(layout)]
+                old = arranged(self._uplinked(started_from), layout)
                 changes = [
                     _minus(v, w) if is_plain else schedule.rate * discount * _minus(v, start)
-                    for w, v, start, is_plain in zip(now, new, leaves(self._uplinked(started_from)), plain, strict=True)
+                    for w, v, start, is_plain in zip(now, new, old, plain, strict=True)
                 ]
                 if state.waiting:
                     changes = list(map(torch.add, changes, leaves(state.changes)))
@@ -62,6 +65,17 @@ class Updater:
 
     def _uplinked(self, record: Record) -> Record:
         return Record(**{name: getattr(record, name) for name in self._method.uplink})
+
+
+def arranged(record: Record, layout: Layout) -> Sequence[Tensor]:
+    """Its tensors in the order of `layout`: a reply lists parameters before buffers, and a model need not."""
+    tensors, own = flatten(record)
+    if own == layout:
+        return tensors
+    named, wanted = dict(zip(paths(own), tensors, strict=True)), paths(layout)
+    if odd := sorted(named.keys() ^ set(wanted)):
+        raise TypeError(f"the server's state, its messages and the replies must all have {odd[0]!r}, or none of them")
+    return [named[path] for path in wanted]
 
 
 def _state(server: Record, version: int) -> Record:

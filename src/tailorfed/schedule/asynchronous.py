@@ -24,7 +24,7 @@ from tailorfed.runtime.contract import Downlink
 from tailorfed.runtime.faults import settled
 from tailorfed.runtime.rehearsal import Work
 from tailorfed.runtime.worker import wave_size
-from tailorfed.schedule.arrivals import Updater
+from tailorfed.schedule.arrivals import Updater, arranged
 from tailorfed.schedule.clock import Job
 from tailorfed.schedule.rounds import Rounds
 
@@ -129,8 +129,9 @@ class AsTheyArrive(Rounds):
         clients = sorted(message_of)
 
         def each(some: Sequence[int]) -> Record:
-            flat = [flatten(message_of[client]) for client in some]
-            return unflatten(map(stack_rows, zip(*(own.tensors for own in flat), strict=True)), flat[0].layout)
+            layout = flatten(message_of[some[0]]).layout
+            rows = [arranged(message_of[client], layout) for client in some]
+            return unflatten(map(stack_rows, zip(*rows, strict=True)), layout)
 
         downlink = (
             Downlink(message_of[clients[0]], lambda _: Record()) if len(messages) == 1 else Downlink(Record(), each)
