@@ -36,7 +36,7 @@ class Stack:
         stack = cls(rows[0], [False] * len(rows[0]), layout, len(rows))
         if len(rows) == 1:
             return stack
-        columns = {number: torch.stack(column) for number, column in enumerate(zip(*rows, strict=True))}
+        columns = {number: stack_rows(column) for number, column in enumerate(zip(*rows, strict=True))}
         agreed = [n for n, column in columns.items() if is_flag(rows[0][n]) and (column == column[0]).all()]
         return stack.replacing({number: column for number, column in columns.items() if number not in agreed})
 
@@ -84,6 +84,12 @@ class Stack:
             return self
         pairs = zip(self.tensors, self.varies, strict=True)
         return Stack([t[list(lanes)] if varies else t for t, varies in pairs], self.varies, self.layout, len(lanes))
+
+
+def stack_rows(rows: Sequence[Tensor]) -> Tensor:
+    """A flag or count that a method makes lies on the CPU, but read from a checkpoint it lies on the GPU."""
+    device = next((row.device for row in rows if not row.is_cpu), None)
+    return torch.stack(list(rows) if device is None else [row.to(device) if row.is_cpu else row for row in rows])
 
 
 def is_flag(tensor: Tensor) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
+from tailorfed.core.stack import Stack, stack_rows
 from tailorfed.core.tree import Layout, Tree, unflatten
 
 
@@ -114,7 +114,7 @@ def _accumulate(held: _Field, tensors: list[Tensor], weight: float) -> None:
 def _combine(held: _Field, rule: Sum | Mean | Each) -> Tree:
     if isinstance(rule, Each):
         in_order = [held.each[client] for client in sorted(held.each)]
-        return unflatten([torch.stack(column) for column in zip(*in_order, strict=True)], held.layout)
+        return unflatten([stack_rows(column) for column in zip(*in_order, strict=True)], held.layout)
     totals = [total / held.weight for total in held.totals] if isinstance(rule, Mean) else held.totals
     pairs = zip(totals, held.kinds, strict=True)
     return unflatten([(t if kind.is_floating_point else t.round()).to(kind) for t, (_, kind) in pairs], held.layout)
