@@ -10,7 +10,7 @@ from torch import nn
 
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.core.training import Training
-from tailorfed.methods import FedAvg, Method, Phase
+from tailorfed.methods import FedAvg, Method, PerFedAvg, Phase
 
 
 class Wrapped(nn.Module):
@@ -96,6 +96,10 @@ def test_module_falls_back_with_the_reason(name):
     *model, reason = FALLING_BACK[name]
     (fallback,) = compare(FedAvg(), scenario(*model))
     assert reason in fallback
+
+
+def test_attention_has_second_derivatives():
+    assert compare(PerFedAvg(variant="exact"), scenario(*COMPILED["attention"])) == []
 
 
 def test_a_recurrent_module_trains_alike_on_both():

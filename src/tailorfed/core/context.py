@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tailorfed.core import keys
 from tailorfed.core.architecture import Architecture, Pass
@@ -80,7 +81,7 @@ class StepContext:
 
     def hessian_times(self, net: Net, batch: Batch, vector: Weights) -> Weights:
         """The Hessian of the task's loss times `vector`, by differentiating twice."""
-        with torch.enable_grad():
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
             gradient, params, _ = self._differentiate(net, batch, None, None, twice=True)
             return _gradient(gradient.dot(vector), params, twice=False)
 
