@@ -31,10 +31,10 @@ def read_command_line() -> tuple[Workload, Path, int]:
     return Workload(**json.loads(workload)), Path(data), int(threads)
 
 
-def read_clients(path: Path) -> list[Client]:
+def read_clients(path: Path, device: str = "cpu") -> list[Client]:
     with np.load(path) as file:
-        x, y, owner = (torch.from_numpy(file[name]) for name in ("x", "y", "client"))
-        test = torch.from_numpy(file["split"] == "test")
+        x, y, owner = (torch.from_numpy(file[name]).to(device) for name in ("x", "y", "client"))
+        test = torch.from_numpy(file["split"] == "test").to(device)
     rows = [((owner == client) & ~test, (owner == client) & test) for client in owner.unique()]
     return [Client(x[training], y[training], x[testing], y[testing]) for training, testing in rows]
 

@@ -9,6 +9,7 @@ import copy
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 import torch
 from contestant import Client, accuracy, make_model, read_clients, read_command_line, report
@@ -26,7 +27,7 @@ def batches(client: Client, workload: Workload) -> Iterator[tuple[Tensor, Tensor
         size = min(size, count)
         while len(order) < workload.steps * size:
             order = torch.cat([order, torch.randperm(count)])
-    for rows in order[: workload.steps * size if workload.steps else None].split(size):
+    for rows in order[: workload.steps * size if workload.steps else None].to(client.x.device).split(size):
         yield client.x[rows], client.y[rows]
 
 
@@ -123,7 +124,7 @@ class FedAMP(Personal):
         vectors = torch.cat([stack.flatten(1) for stack in stacks], dim=1)
         vectors = vectors - vectors[0]  # the same distances, with less rounding
         distances = torch.cdist(vectors, vectors).square()
-        others = ~torch.eye(len(vectors), dtype=torch.bool)
+        others = ~torch.eye(len(vectors), dtype=torch.bool, device=vectors.device)
         xi = torch.exp(-distances / (KERNEL_WIDTH * distances[others].median())) * others / len(vectors)
         xi += torch.diag(1 - xi.sum(dim=1))
         mixed = [torch.tensordot(xi, stack, dims=1) for stack in stacks]
@@ -144,7 +145,9 @@ class TwoHeads(nn.Module):
         return self.personal(mine) + self.shared(features - mine)
 
 
-_EXPONENTS = -0.5 / torch.tensor([10.0, 15.0, 20.0, 50.0]).view(-1, 1, 1)
+@cache
+def exponents(device: torch.device) -> Tensor:
+    return -0.5 / torch.tensor([10.0, 15.0, 20.0, 50.0], device=device).view(-1, 1, 1)
 
 
 def squared_mmd(first: Tensor, second: Tensor) -> Tensor:
@@ -152,8 +155,8 @@ def squared_mmd(first: Tensor, second: Tensor) -> Tensor:
     both = torch.cat([first, second])
     products = both @ both.T
     norms = products.diagonal()
-    kernel = torch.exp((norms[:, None] + norms - 2 * products) * _EXPONENTS).sum(dim=0)
-    signs = torch.full((len(both),), 1 / len(first))
+    kernel = torch.exp((norms[:, None] + norms - 2 * products) * exponents(both.device)).sum(dim=0)
+    signs = torch.full((len(both),), 1 / len(first), device=both.device)
     signs[len(first) :] *= -1
     return signs @ kernel @ signs
 
@@ -198,21 +201,28 @@ def model_for(workload: Workload, shape: Sequence[int]) -> nn.Sequential:
     model = make_model(workload.model, shape)
     if workload.method == "fedcp":
         model[-1] = TwoHeads(model[-1])
-    return model
+    return model.to(workload.device)
+
+
+def clock(device: str) -> float:
+    """The time once all that was asked of the device is done."""
+    if device != "cpu":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
 
 
 def main() -> None:
     workload, data, threads = read_command_line()
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    clients, kind = read_clients(data), LOOPS[workload.method]
+    clients, kind = read_clients(data, workload.device), LOOPS[workload.method]
     model = model_for(workload, clients[0].x.shape[1:])
     kind(copy.deepcopy(model), clients[:2], replace(workload, steps=5)).round()  # first calls are slow, so untimed
     loop = kind(model, clients, workload)
-    started = time.perf_counter()
+    started = clock(workload.device)
     for _ in range(workload.rounds):
         loop.round()
-    report((time.perf_counter() - started) / workload.rounds, accuracy(clients, loop.model_of))
+    report((clock(workload.device) - started) / workload.rounds, accuracy(clients, loop.model_of))
 
 
 if __name__ == "__main__":

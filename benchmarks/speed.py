@@ -67,7 +67,8 @@ def contests(workload: Workload, data: Path, rivals: Sequence[Rival], quick: boo
     least_seconds = 0 if quick else LEAST_SECONDS
     yield partial(time_other, workload, data, THREADS[0])
     yield partial(time_product, workload, data, "auto", least_seconds)
-    yield partial(time_other, workload, data, THREADS[1])
+    if workload.device == "cpu":  # one thread drives a GPU
+        yield partial(time_other, workload, data, THREADS[1])
     if workload.with_reference:
         yield partial(time_product, workload, data, "reference", least_seconds)
     if workload.method == "fedavg":
@@ -81,6 +82,7 @@ def table_rows(workload: Workload, timings: Sequence[Timing]) -> Iterator[list[s
         best.setdefault(timing.contestant, timing)
     plain = best[PLAIN].per_round if PLAIN in best else math.nan
     targets = {"tailorfed": workload.target, "tailorfed --executor reference": REFERENCE_TARGET}
+    targets = targets if workload.device == "cpu" else {}
     title = workload.name + (f", {workload.share:.2%} of rows".replace(".00", "") if workload.share < 1 else "")
     for name in dict.fromkeys(timing.contestant for timing in timings):
         timing, target = best[name], targets.get(name)
@@ -97,19 +99,31 @@ def table_rows(workload: Workload, timings: Sequence[Timing]) -> Iterator[list[s
         ]
 
 
+def machine_with(device: str) -> str:
+    if device == "cpu":
+        return machine()
+    import torch
+
+    return f"{torch.cuda.get_device_name(device)}, {machine()}"
+
+
 def print_results(workloads: Sequence[Workload], timings: Sequence[Timing]) -> None:
     header = ["Workload", "Contestant", "Seconds a round", "Speed-up", "At least", "Peak MB", "Accuracy (rounds)"]
     header += ["Preparation, s", "Whole command, s (rounds)"]
     rows = [row for each in workloads for row in table_rows(each, [t for t in timings if t.workload == each.name])]
     print_table(header, rows)
-    print(f"\n{machine()}.")
+    print(f"\n{machine_with(workloads[0].device)}.")
 
 
 def write_data(workloads: Sequence[Workload], options: argparse.Namespace, folder: Path) -> dict[str, Path]:
     paths = {each.name: folder / f"{each.data}-{each.share}.npz" for each in workloads}
+    makers = {
+        "fashion-mnist": partial(data_files.fashion_mnist, options.data_dir, options.images),
+        "synthetic": data_files.synthetic,
+        "many": partial(data_files.made_up, clients=1000, train_rows=50, test_rows=10, inputs=784),
+    }
     for name in {each.data for each in workloads}:
-        is_images = name == "fashion-mnist"
-        arrays = data_files.fashion_mnist(options.data_dir, options.images) if is_images else data_files.synthetic()
+        arrays = makers[name]()
         for each in workloads:
             if each.data == name and not paths[each.name].exists():
                 data_files.save(paths[each.name], arrays, each.share)
@@ -119,6 +133,7 @@ def write_data(workloads: Sequence[Workload], options: argparse.Namespace, folde
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", metavar="NAME,...", help=", ".join(each.name for each in WORKLOADS))
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N, for tailorfed and the plain loop alike")
     parser.add_argument("--repeats", type=int, default=1, help="time everything this often, and keep the fastest")
     parser.add_argument("--quick", action="store_true", help="a few rows, to see that it runs; the times mean nothing")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every timing here")
@@ -128,6 +143,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if options.rivals and options.device != "cpu":
+        parser.error("--rivals run only on the CPU")
     return options
 
 
@@ -142,7 +159,7 @@ def main() -> int:
         if options.rivals and not rival.installed:
             say(f"Skipping {rival.name}, which is not installed. Run with --install-rivals first.")
     names = chosen(options.only, [each.name for each in WORKLOADS])
-    workloads = [each for each in WORKLOADS if each.name in names]
+    workloads = [replace(each, device=options.device) for each in WORKLOADS if each.name in names]
     if options.quick:
         workloads = [replace(each, share=each.share * QUICK_SHARE, steps=each.steps and 2) for each in workloads]
 
@@ -162,7 +179,7 @@ def main() -> int:
     print_results(workloads, timings)
     if options.json:
         rows = [{key: None if value != value else value for key, value in asdict(t).items()} for t in timings]  # NaN
-        content = {"machine": machine(), "workloads": [asdict(each) for each in workloads], "timings": rows}
+        content = {"machine": machine_with(options.device), "workloads": list(map(asdict, workloads)), "timings": rows}
         options.json.write_text(json.dumps(content, indent=2) + "\n")
     return bool(failures)
 

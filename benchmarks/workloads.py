@@ -23,6 +23,7 @@ class Workload:
     batch_size: int = 10
     steps: int | None = None  # a round; None for one epoch
     with_reference: bool = False  # also time the reference executor
+    device: str = "cpu"
 
 
 WORKLOADS = (
@@ -35,4 +36,5 @@ WORKLOADS = (
     Workload("fedavg-cnn", "fedavg", "cnn", 2, extra_rounds=2, share=0.1, with_reference=True),
     Workload("fedcp-cnn", "fedcp", "cnn", 2, extra_rounds=2, share=0.05),
     Workload("pfedme-synthetic", "pfedme", "linear", 30, extra_rounds=60, data="synthetic", batch_size=20, steps=20),
+    Workload("fedavg-many", "fedavg", "mlp:100", extra_rounds=15, data="many"),
 )
