@@ -7,12 +7,13 @@ from contextlib import contextmanager
 
 import torch
 
+from tailorfed.core.precision import exact_arithmetic
 from tailorfed.errors import InputError
 from tailorfed.execute.fast import FastExecutor
 from tailorfed.execute.job import Executor
 from tailorfed.execute.native.backend import NativeBackend
 from tailorfed.execute.reference import ReferenceExecutor
-from tailorfed.execute.stacked import StackedBackend
+from tailorfed.execute.stacked.backend import StackedBackend
 
 _allowed_threads = [1]  # by the executors that are running
 
@@ -43,6 +44,16 @@ def check_device(name: str) -> None:
 
 
 @contextmanager
+def _working_on(device: torch.device) -> Iterator[None]:
+    if device.type != "cuda":
+        yield
+        return
+    # Autograd would hand every backward pass to a thread of the GPU's own, which costs more than a small one takes.
+    with torch.cuda.device(device), exact_arithmetic(device), torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
+@contextmanager
 def start_executor(kind: str, device: str = "cpu", threads: int | None = None) -> Iterator[Executor]:
     """`kind` is "auto", "reference", or "stacked" for the GPU's backend on any device."""
     before = torch.get_num_threads()
@@ -54,7 +65,8 @@ def start_executor(kind: str, device: str = "cpu", threads: int | None = None) -
     torch.set_num_threads(1 if is_native else threads or before)
     _allowed_threads.append(threads or before)
     try:
-        yield executor
+        with _working_on(torch.device(device)):
+            yield executor
     finally:
         _allowed_threads.pop()
         executor.close()

@@ -49,6 +49,7 @@ class FastExecutor:
         return [next(results) if step else run_job(job) for job, step in zip(jobs, steps, strict=True)]
 
     def close(self) -> None:
+        self._steps.clear()  # on a GPU they hold memory
         self._backend.close()
 
     def _step_for(self, job: Job) -> Prepared | None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tailorfed.core.batch import Batch, Examples
 from tailorfed.core.draws import Draws
+from tailorfed.core.precision import overriding
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Layout, flatten, map_leaves, paths, unflatten
@@ -50,7 +51,7 @@ def trace_step(job: Job, width: int) -> StepGraph:
         return [*in_order(result, work.layout), *([] if new_entries is None else [new_entries])]
 
     fed = [tensor for batch in trial.batches(0) for tensor in batch]
-    with torch.backends.cudnn.flags(enabled=False):  # its batch norm has a state that a trace cannot see
+    with overriding(torch.backends.cudnn, "enabled", False):  # its batch norm has a state that a trace cannot see
         graph = trace(flat_step, [*work.tensors, *entries, *down.tensors, *fed])
     for name, old, new in zip([*paths(work.layout), job.phase.per_row], graph.inputs, graph.outputs, strict=False):
         if (old.shape, old.dtype) != (new.shape, new.dtype):
@@ -97,10 +98,10 @@ def agrees(run: Callable[[Job], Stack], trial: Job) -> bool:
         own = replace(trial, entries=None if trial.entries is None else trial.entries.clone())
         return [*in_order(runner(own).row(0), trial.work.layout), *([] if own.entries is None else [own.entries])]
 
-    return all(map(_close, after(lambda job: job.work), after(run_job), after(run)))
+    return all(map(ends_close, after(lambda job: job.work), after(run_job), after(run)))
 
 
-def _close(start: Tensor, expected: Tensor, found: Tensor) -> bool:
+def ends_close(start: Tensor, expected: Tensor, found: Tensor) -> bool:
     if not expected.is_floating_point():
         return torch.equal(expected, found)
     # Loose enough for a ReLU that rounding tips the other way, and far tighter than a wrong formula comes.

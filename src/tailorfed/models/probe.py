@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from tailorfed.core import keys
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.precision import exact_arithmetic
 from tailorfed.errors import InputError
 
 
@@ -39,7 +40,7 @@ def check_module(module: nn.Module, example: Tensor, outputs: int) -> None:
 
 def _predict(module: nn.Module, example: Tensor) -> Tensor:
     try:
-        with torch.no_grad():
+        with torch.no_grad(), exact_arithmetic(example.device):
             result = module.eval()(example.clone())
     except Exception as error:
         raise InputError(
@@ -97,7 +98,8 @@ def behaviour(model: Architecture) -> list[float]:
     weights = model.initial | {name: made_up(own, draw) for draw, (name, own) in enumerate(model.initial.items())}
     example = made_up(model.example, -1)
     example = example * math.sqrt(example[0].numel()) if example.is_floating_point() else example
-    return model.outputs(weights, example)[:, :8].nan_to_num().flatten().tolist()
+    with exact_arithmetic(example.device):  # a run from a GPU is opened on a CPU
+        return model.outputs(weights, example)[:, :8].nan_to_num().flatten().tolist()
 
 
 def behaves_as(model: Architecture, stored: Sequence[float]) -> bool:

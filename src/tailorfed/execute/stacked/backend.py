@@ -1,0 +1,169 @@
+"""Taking a job's lanes through their steps together, one turn after another."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core.stack import Stack
+from tailorfed.core.tree import unflatten
+from tailorfed.execute.fast import Prepared
+from tailorfed.execute.job import Job
+from tailorfed.execute.reference import run_steps
+from tailorfed.execute.stacked.joining import run_joined, source_of
+from tailorfed.execute.stacked.program import Program, rounded_up
+from tailorfed.execute.step_graph import StepGraph, in_order
+
+
+class StackedBackend:
+    scoring_rows = 128
+
+    def compile(self, step: StepGraph) -> Program:
+        return Program(step)
+
+    def run(self, jobs: Sequence[tuple[Job, Prepared]]) -> list[Stack]:
+        alike: dict[tuple[Prepared, Hashable], list[int]] = defaultdict(list)
+        for at, (job, prepared) in enumerate(jobs):
+            # Without padding the method's own code runs too, and a failure there must name the job that it was given.
+            alike[prepared, source_of(job) if prepared.pads else at].append(at)
+        results: dict[int, Stack] = {}
+        for (prepared, _), places in alike.items():
+            results.update(
+                zip(places, run_joined([jobs[at][0] for at in places], partial(_run, prepared)), strict=True)
+            )
+        return [results[at] for at in range(len(jobs))]
+
+    def close(self) -> None:
+        pass
+
+
+def _run(prepared: Prepared, job: Job) -> Stack:
+    return _Run(job, prepared).finish() if prepared.program.changed else job.work
+
+
+class _Run:
+    """Lanes are seated longest first, so those that still have steps are always the first few.
+
+    A turn takes a rounded number of seats. A lane's result is copied out when it ends, and a seat that is not needed
+    repeats its last step for nobody, which costs less than masking it would.
+    """
+
+    def __init__(self, job: Job, prepared: Prepared) -> None:
+        self._program: Program = prepared.program
+        self._pads, self._device, self._entries = prepared.pads, job.examples.x.device, job.entries
+        if job.entries is not None:  # with a spare last row, for what padding and idle seats write
+            job = replace(job, entries=torch.cat([job.entries, job.entries[:1]]))
+        self._job, step = job, self._program.step
+
+        lengths = np.diff(job.draws.first_step)
+        self._order = np.argsort(-lengths, kind="stable")
+        seats = np.arange(rounded_up(job.lanes))
+        self._lane = self._order[np.minimum(seats, job.lanes - 1)]
+        self._lengths = np.where(seats < job.lanes, lengths[self._lane], 0)
+        counts = np.arange(1, step.width + 1)[:, None]
+        self._shares = self._placed((np.arange(step.width) < counts) / counts).to(job.share_type)  # by count, less 1
+
+        self._inputs = self._program.inputs_for(len(seats), self._device)
+        lanes = self._placed(self._lane)
+        for stack, first in ((job.work, 0), (job.down, step.down.start)):
+            for number, (tensor, varies) in enumerate(zip(stack.tensors, stack.varies, strict=True), first):
+                if number in self._inputs:
+                    values = tensor.detach().to(self._device)
+                    self._inputs[number][: len(seats)] = values.index_select(0, lanes) if varies else values
+        written = [number for number in self._program.changed if number < step.work]
+        self._results = {number: torch.empty_like(self._inputs[number][: job.lanes]) for number in written}
+        self._unfinished = job.lanes
+
+    def finish(self) -> Stack:
+        job = self._job
+        busy = np.searchsorted(-self._lengths, -np.arange(self._lengths[0] + 1)).tolist()  # before each turn
+        self._retire(busy[0])
+        for seats, stretch in groupby(range(len(busy) - 1), lambda turn: rounded_up(busy[turn])):
+            self._take_turns(list(stretch), seats, busy)
+        if self._entries is not None and job.entries is not None:
+            self._entries.copy_(job.entries[:-1])
+        results = self._results
+        if (np.diff(self._order) < 0).any():
+            seat_of = self._placed(np.argsort(self._order))
+            results = {number: tensor.index_select(0, seat_of) for number, tensor in results.items()}
+        return job.work.replacing({n: tensor.to(job.work.tensors[n].device) for n, tensor in results.items()})
+
+    def _take_turns(self, turns: list[int], seats: int, busy: list[int]) -> None:
+        job, step = self._job, self._program.step
+        column, lengths = np.array(turns)[:, None], self._lengths[:seats]
+        steps = job.draws.first_step[self._lane[:seats]] + np.minimum(column, lengths - 1)
+        steps = np.where(lengths > 0, steps, steps[:, :1])
+        counts, is_busy = job.draws.counts[steps], column < lengths
+        is_short = is_busy & (counts < step.width) & (not self._pads)
+        is_stacked = is_busy & ~is_short
+
+        feeds = self._feeds(steps)
+        if job.entries is not None:
+            rows = self._padded(job.entry_rows[steps, 0])
+            is_real = is_stacked[..., None] & (np.arange(step.width) < counts[..., None])
+            targets = self._by_turn(np.where(is_real, rows, len(job.entries) - 1))
+            entries = self._inputs[step.work][:seats].flatten(0, 1)
+            feeds.append((job.entries, self._by_turn(rows), entries))
+
+        has_short, has_stacked = is_short.any(axis=1).tolist(), is_stacked.any(axis=1).tolist()
+        for at, turn in enumerate(turns):
+            short = np.flatnonzero(is_short[at]).tolist() if has_short[at] else []
+            alone = [self._step_alone(seat, int(steps[at, seat])) for seat in short]
+            if has_stacked[at]:
+                for source, indices, buffer in feeds:
+                    torch.index_select(source, 0, indices[at], out=buffer)
+                self._program.advance(seats)
+                if job.entries is not None:
+                    job.entries.index_copy_(0, targets[at], entries)
+            for seat, result in zip(short, alone, strict=True):
+                for number, tensor in result.items():
+                    self._inputs[number][seat] = tensor
+            self._retire(busy[turn + 1])
+
+    def _feeds(self, steps: np.ndarray) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """For each part of a batch that the step reads: its source, each turn's rows of that, and where they go."""
+        job, step, seats, feeds = self._job, self._program.step, steps.shape[1], []
+        for slot in range(step.batches):
+            x, y, share, key = range(step.down.stop + 4 * slot, step.down.stop + 4 * slot + 4)
+            rows = self._by_turn(self._padded(job.rows[steps, slot]))
+            for number, source in zip((x, y), job.examples, strict=True):
+                if number in self._inputs:
+                    feeds.append((source, rows, self._inputs[number][:seats].flatten(0, 1)))
+            if share in self._inputs:
+                feeds.append((self._shares, self._by_turn(job.draws.counts[steps] - 1), self._inputs[share][:seats]))
+            if key in self._inputs:
+                places = torch.arange(steps.size, device=self._device).view(steps.shape)
+                feeds.append((self._placed(job.draws.keys[steps.flatten(), slot]), places, self._inputs[key][:seats]))
+        return feeds
+
+    def _step_alone(self, seat: int, step: int) -> dict[int, Tensor]:
+        """A short batch that may not be padded, as the reference takes it."""
+        work, lane = self._job.work, int(self._lane[seat])
+        now = [work.expanded(number)[lane] for number in range(len(work.tensors))]
+        for number in self._results:
+            now[number] = self._inputs[number][seat].to(now[number].device, copy=True)
+        result = in_order(run_steps(self._job, lane, unflatten(now, work.layout), [step]), work.layout)
+        return {number: result[number].detach() for number in self._results}
+
+    def _retire(self, busy: int) -> None:
+        if busy < self._unfinished:
+            for number, result in self._results.items():
+                result[busy : self._unfinished] = self._inputs[number][busy : self._unfinished]
+            self._unfinished = busy
+
+    def _padded(self, rows: np.ndarray) -> np.ndarray:
+        return rows[..., np.minimum(np.arange(self._program.step.width), rows.shape[-1] - 1)]
+
+    def _by_turn(self, indices: np.ndarray) -> Tensor:
+        return self._placed(indices.reshape(len(indices), -1))
+
+    def _placed(self, array: np.ndarray) -> Tensor:
+        # Without waiting for the turns so far. CUDA has read memory that is not pinned by the time the call returns.
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self._device, non_blocking=True)
