@@ -10,9 +10,11 @@ import pytest
 import tailorfed
 from tailorfed.data.examples import Target
 from tailorfed.data.new_rows import read_new_rows
+from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners
 from tailorfed.data.schema import Schema
 from tailorfed.data.signals.split import BlockSplit
+from tailorfed.data.sites import Profile, SiteData, agree, describe_profile, outline_of
 from tailorfed.errors import InputError
 
 ROLES = {"client": "who", "target": "doing"}
@@ -243,6 +245,34 @@ def test_a_semicolon_that_ends_each_record_is_not_part_of_the_last_channel(tmp_p
     (tmp_path / "log.txt").write_text(title + "\n".join([",".join(frame)] * bool(title) + rows))
     found = tailorfed.load(tmp_path / "log.txt", names=list(frame), **ROLES, window=8)
     assert found.fingerprint == tailorfed.load(frame, **ROLES, window=8).fingerprint
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"time": "ms"}, {"split_column": "mark"}, {"target": "stretch", "task": "regression"}],
+    ids=["random", "time", "marked", "regression"],
+)
+def test_members_of_a_team_get_the_windows_of_a_simulation(tmp_path, options):
+    frame = made_up(7)
+    frame.loc[frame.who == "p2", "doing"] = "a"  # a member with one class
+    chosen = {"target": "doing", "window": 8, "recording": "take"} | options
+    frame = frame.drop(columns={"stretch", "ms", "mark", "doing"} - set(chosen.values()))
+    for who, rows in frame.drop(columns="who").groupby(frame.who):
+        rows[rows.columns[:: -1 if who == "p1" else 1]].to_csv(tmp_path / f"{who}.csv", index=False)
+    simulated, sites = tailorfed.load(tmp_path, **chosen).prepare(5), {}
+    for who in simulated.clients:
+        outline = outline_of([site.profile for site in sites.values()])
+        sites[who] = SiteData.read(tmp_path / f"{who}.csv", who, DataOptions(**chosen), 5, outline)
+    sent = {who: Profile.model_validate_json(site.profile.model_dump_json()) for who, site in sites.items()}
+    schema = agree(sent, DataOptions(**chosen)).schema
+    assert schema.classes == simulated.schema.classes
+    for (number, site), part in itertools.product(enumerate(sites.values()), ("train", "val", "test")):
+        own, together = getattr(site.prepare(schema), part), getattr(simulated, part)
+        np.testing.assert_allclose(own.x, together.x[together.of(number)], atol=1e-5)
+        np.testing.assert_allclose(own.y, together.y[together.of(number)], atol=1e-5)
+    assert "'n', 'x'" in " ".join(describe_profile(sent["p0"]))
+    with pytest.raises(InputError, match="windows have 8 samples"):
+        SiteData.read(tmp_path / "p0.csv", "p0", DataOptions(**chosen | {"window": 6}), 5, outline)
 
 
 def test_real_raw_files_without_a_header(shared_data):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -32,6 +33,12 @@ class SignalEncoder(SignalFormat):
     centers: tuple[float, ...]
     scales: tuple[PositiveFloat, ...]
     clip: PositiveFloat = 50.0  # wide enough for the peak of a fall
+
+    @classmethod
+    def of(cls, format: SignalFormat, moments: Sequence[tuple[float, float]]) -> SignalEncoder:
+        """`moments` are each channel's mean and standard deviation. That of a constant is only rounding."""
+        scales = tuple(scale if scale > 1e-12 * abs(mean) else 1.0 for mean, scale in moments)
+        return cls(**dict(format), centers=tuple(mean for mean, _ in moments), scales=scales)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """`values` has the channels on its last axis."""

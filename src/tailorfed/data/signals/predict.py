@@ -51,8 +51,7 @@ def read_new_windows(
     reader = ColumnReader(raw, reading, remarks, predicting=True)
     values, time = recordings.read_values(reader, encoder.channels, time_column)
     clients = client_texts(raw, client)
-    numbers = recordings.number_recordings(reader, clients, recording)
-    line = timeline.arrange(numbers, time, encoder.max_gap)
+    line = timeline.arrange(recordings.number_recordings(reader, clients, recording), time, encoder.max_gap)
     recordings.say_breaks(reader, line, values, encoder.channels, remarks)
     recordings.warn_of_rates([*line.steps, *filter(None, [encoder.step])], remarks)
     values = values[line.order]
@@ -65,7 +64,7 @@ def read_new_windows(
         )
     check_size((count, len(encoder.channels), window), f"The windows of {raw.name}", "Give less at a time.")
     starts = timeline.window_starts(firsts, lengths, window, encoder.stride)
-    starts = starts[np.argsort(numbers[line.order[starts]], kind="stable")]
+    starts = starts[np.argsort(line.order[starts])]  # as they lie in the source
     remarks.notes.append(f"Each row is a window of {counted(window, 'sample')}; one begins every {encoder.stride:,}.")
 
     first, last = line.order[starts], line.order[starts + window - 1]

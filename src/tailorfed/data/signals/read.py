@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,18 +23,36 @@ from tailorfed.data.tables.read import Roles, find_roles, given_reading, request
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
 from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import counted, shown
-from tailorfed.data.tables.table import Remarks
-from tailorfed.data.tables.target import make_target, target_kind
+from tailorfed.data.tables.table import Remarks, Task
+from tailorfed.data.tables.target import Goal, make_target, target_kind
+from tailorfed.data.tables.target import Target as Labels
 from tailorfed.errors import InputError
+
+MakeTarget = Callable[[ColumnReader, Goal, Task | None, np.ndarray | None, Remarks], Labels]
 
 
 def read_signal_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
     """From a table with a client column, or a folder with a table or a folder of recordings for each client."""
-    assert options.window
+    remarks = Remarks()
+    return cut_table(open_signals(source, options, remarks), options, remarks)
+
+
+def open_signals(source: Path | pd.DataFrame, options: DataOptions, remarks: Remarks) -> RawTable:
     _refuse_inapplicable(options)
-    remarks, request = Remarks(), request_of(options)
+    request = request_of(options)
     wanted = (*request.wanted, *filter(None, [options.recording]))
-    raw = open_source(source, replace(request, wanted=wanted, nested=True), remarks)
+    return open_source(source, replace(request, wanted=wanted, nested=True), remarks)
+
+
+def cut_table(
+    raw: RawTable,
+    options: DataOptions,
+    remarks: Remarks,
+    clients: np.ndarray | None = None,
+    make_target: MakeTarget = make_target,
+) -> Examples:
+    """A team's member gives `clients`, its name in its own rows and "" in others, and reads labels in its own way."""
+    assert options.window
     roles = find_roles(raw, options)
     recording = _recording_column(raw, roles, options)
     reading = given_reading(raw, roles, options)
@@ -41,10 +60,17 @@ def read_signal_examples(source: Path | pd.DataFrame, options: DataOptions) -> E
 
     channels = numeric_columns(reader, [name for name in roles.features if name != recording], roles.forced, remarks)
     values, time = recordings.read_values(reader, channels, roles.time)
-    clients = _clients(raw, roles, reading, remarks)
-    lacks = {"label": reader.absent(roles.goal.column), "client": clients == ""}
+    lacks = {"label": reader.absent(roles.goal.column)}
+    if clients is None:
+        clients = _clients(raw, roles, reading, remarks)
+        lacks["client"] = clients == ""
     complete = _complete_rows(raw, lacks if time is None else lacks | {"time": np.isnan(time)}, remarks)
-    target, marks = _labels(raw, complete, roles, reading, options, remarks)
+    complete &= clients != ""
+    if not complete.any():
+        raise InputError(f"None of the member's own samples in {raw.name} has a label. Fill that column.")
+    target, marks = _labels(
+        ColumnReader(raw.keep(complete), reading, remarks), complete, roles, options, remarks, make_target
+    )
     owners = Owners(*factorize(np.where(clients == "", clients[complete][0], clients)))
 
     line = timeline.arrange(recordings.number_recordings(reader, clients, recording), time, options.max_gap)
@@ -144,23 +170,27 @@ def _complete_rows(raw: RawTable, lacks: dict[str, np.ndarray], remarks: Remarks
 
 
 def _labels(
-    raw: RawTable, complete: np.ndarray, roles: Roles, reading: Reading, options: DataOptions, remarks: Remarks
+    reader: ColumnReader,
+    complete: np.ndarray,
+    roles: Roles,
+    options: DataOptions,
+    remarks: Remarks,
+    make_target: MakeTarget,
 ) -> tuple[Target, np.ndarray | None]:
     """The target and the marks of the split for every row, with 0 in those that are not complete."""
 
     def spread(values: np.ndarray) -> np.ndarray:
-        everywhere = np.zeros(len(raw), dtype=values.dtype)
+        everywhere = np.zeros(len(complete), dtype=values.dtype)
         everywhere[complete] = values
         return everywhere
 
-    goal, labelled = roles.goal, raw.keep(complete)
-    reader = ColumnReader(labelled, reading, remarks)
+    goal = roles.goal
     kinds = {goal.column: target_kind(reader, goal, options.task, roles.forced.get(goal.column))}
     numbers = None
     if kinds[goal.column] == "number":
         numbers = reader.read(kinds)[goal.column]
     found = make_target(reader, goal, options.task, numbers, remarks)
-    marks = None if roles.split is None else spread(read_split(labelled, roles.split))
+    marks = None if roles.split is None else spread(read_split(reader.raw, roles.split))
     return Target(goal.name, found.task, spread(found.values), found.classes, found.label_type), marks
 
 

@@ -54,12 +54,10 @@ class WindowFeatures:
         client_of_window = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))[order]
         clients = client_of_window[np.searchsorted(starts[order], samples, side="right") - 1]
         moments = [mean_and_scale(channel[samples].astype(np.float64), clients) for channel in self.values.T]
-        encoder = SignalEncoder(
-            **dict(self.format),
-            centers=tuple(mean for mean, _ in moments),
-            scales=tuple(scale if scale > 1e-12 * abs(mean) else 1.0 for mean, scale in moments),
-        )
-        return Encoding(encoder, (len(moments), window), partial(self._take, encoder))
+        return self.encoding(SignalEncoder.of(self.format, moments))
+
+    def encoding(self, encoder: SignalEncoder) -> Encoding:
+        return Encoding(encoder, (len(encoder.channels), encoder.window), partial(self._take, encoder))
 
     def _take(self, encoder: SignalEncoder, rows: np.ndarray) -> np.ndarray:
         return encoder.encode(self.values, self.starts[rows])

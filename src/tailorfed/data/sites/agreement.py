@@ -6,10 +6,15 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tailorfed.data.image_files import common_shape
+from tailorfed.data.moments import pooled
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import shape_text
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Inputs, Schema
+from tailorfed.data.signals.encoder import SignalEncoder, SignalFormat
+from tailorfed.data.signals.windows import default_stride
 from tailorfed.data.sites.columns import match_names, received
 from tailorfed.data.sites.labels import TeamTarget, agree_on_target
 from tailorfed.data.sites.outline import Outline, check_fits, outline_of
@@ -46,6 +51,8 @@ def agree(profiles: Mapping[str, Profile], options: DataOptions) -> Agreement:
     inputs: Inputs
     if outline.form == "table":
         inputs, shape = _table_inputs(profiles, outline, options, remarks)
+    elif outline.form == "signals":
+        inputs, shape = _signal_inputs(profiles, outline, options, remarks)
     elif outline.form == "images":
         inputs, shape = ImageInputs(), _image_shape(profiles, options, remarks)
     else:
@@ -120,6 +127,30 @@ def _table_inputs(
     remarks.notes += fitted.notes
     remarks.warnings += fitted.warnings
     return fitted.encoder, (fitted.encoder.width,)
+
+
+def _signal_inputs(
+    profiles: Mapping[str, Profile], outline: Outline, options: DataOptions, remarks: Remarks
+) -> tuple[Inputs, tuple[int, ...]]:
+    channels, (window,), moments = tuple(name for name, _ in outline.columns), outline.shape, []
+    if not channels:
+        raise InputError(f"The recordings of {listed(profiles)} have no channel in common. Rename them alike.")
+    for member, profile in profiles.items():
+        own = {channel.name: channel.moments for channel in profile.channels}
+        shared = map(own.pop, match_names(channels, own).values())
+        moments.append([(each.count, each.mean, each.squares) for each in shared])
+        if own:
+            remarks.notes.append(f"Left out {listed(own)} of {shown(member)}, which not every member has.")
+    format = SignalFormat(
+        channels=channels,
+        window=window,
+        stride=options.stride or default_stride(window),
+        time_column=options.time,
+        recording_column=options.recording,
+        max_gap=options.max_gap,
+    )
+    by_channel = np.array(moments, dtype=np.float64).transpose(1, 2, 0)
+    return SignalEncoder.of(format, [pooled(*own) for own in by_channel]), (len(channels), window)
 
 
 def _image_shape(profiles: Mapping[str, Profile], options: DataOptions, remarks: Remarks) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from tailorfed.data.phrases import shape_text
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
+from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.sites.columns import match_names
 from tailorfed.data.sites.labels import class_numbers
 from tailorfed.data.sites.profile import Form, Name, Profile, Sent, Shape, all_differ, need
@@ -18,19 +19,22 @@ from tailorfed.errors import InputError, did_you_mean
 
 ColumnKind = Literal["number", "date", "category", "text", "empty"]
 HOLDS = {"number": "numbers", "date": "dates", "category": "words", "text": "words", "empty": "no values"}
-_FORMS = {"table": "a table", "arrays": "an .npz of arrays", "images": "a folder of images"}
+_FORMS = {"table": "a table", "arrays": "an .npz of arrays", "images": "a folder of images", "signals": "signals"}
+_SHAPED = ("arrays", "signals")
 
 
 class Outline(Sent):
     form: Form
-    columns: tuple[tuple[Name, ColumnKind], ...] = Field((), max_length=limits.MOST_COLUMNS)  # without the target
-    shape: Shape = ()  # of a row of arrays; images of any size are resized
+    columns: tuple[tuple[Name, ColumnKind], ...] = Field(
+        default=(), max_length=limits.MOST_COLUMNS
+    )  # without the target
+    shape: Shape = ()  # of a row of arrays, or the window of signals; images of any size are resized
     target: Literal["words", "measurements"] | None = None  # None while it is numbers that may be classes
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         need(all_differ([name for name, _ in self.columns]), "a column is there twice")
-        need(bool(self.shape) == (self.form == "arrays"), "arrays, and only they, have a shape")
+        need(bool(self.shape) == (self.form in _SHAPED), "arrays and signals, and only they, have a shape")
         return self
 
     def describe(self) -> str:
@@ -38,6 +42,9 @@ class Outline(Sent):
             return f"An .npz with x and y, in which each row of x has the shape {shape_text(self.shape)}."
         if self.form == "images":
             return "A folder of images, laid out as class/image."
+        if self.form == "signals":
+            channels = listed((name for name, _ in self.columns), most=len(self.columns))
+            return f"Recordings with the target and the channels {channels}, for windows of {self.shape[0]:,} samples."
         columns = ", ".join(f"{shown(name)} ({HOLDS[kind]})" for name, kind in self.columns)
         return f"A table with the target and {counted(len(self.columns), 'more column')}: {columns}."
 
@@ -47,18 +54,23 @@ def outline_of(profiles: Sequence[Profile]) -> Outline | None:
     if not profiles:
         return None
     first = profiles[0]
-    kinds: dict[str, ColumnKind] = {column.name: column.kind for column in first.columns}
+    kinds = _kinds(first)
     for profile in profiles[1:]:
-        own = {column.name: column.kind for column in profile.columns}
+        own = _kinds(profile)
         kinds = {
             name: own[its] if kinds[name] == "empty" else kinds[name] for name, its in match_names(kinds, own).items()
         }
     return Outline(
         form=first.form,
         columns=tuple(kinds.items()),
-        shape=first.shape if first.form == "arrays" else (),
+        shape=first.shape if first.form in _SHAPED else (),
         target=next(filter(None, map(_target_holds, profiles)), None),
     )
+
+
+def _kinds(profile: Profile) -> dict[str, ColumnKind]:
+    channels: dict[str, ColumnKind] = {channel.name: "number" for channel in profile.channels}
+    return channels or {column.name: column.kind for column in profile.columns}
 
 
 def _target_holds(profile: Profile) -> Literal["words", "measurements"] | None:
@@ -95,7 +107,9 @@ def check_fits(profile: Profile, outline: Outline | None) -> None:
         raise InputError(
             f"Rows of x have the shape {profile.shape}, but the team's have {outline.shape}. Give the same features."
         )
-    kinds = find_columns([column.name for column in profile.columns], outline, "The table")
+    if profile.form == "signals" and profile.shape != outline.shape:
+        raise InputError(f"The team's windows have {outline.shape[0]:,} samples. Give that as --window.")
+    kinds = find_columns(list(_kinds(profile)), outline, "The table")
     for column in profile.columns:
         theirs = kinds.get(column.name, "empty")
         if "empty" not in (theirs, column.kind) and HOLDS[theirs] != HOLDS[column.kind]:
@@ -118,6 +132,9 @@ def check_fits_schema(profile: Profile, schema: Schema) -> None:
         check_fits(profile, Outline(form="arrays", shape=schema.input_shape))
     elif isinstance(inputs, ImageInputs):
         check_fits(profile, Outline(form="images"))
+    elif isinstance(inputs, SignalEncoder):
+        channels: dict[str, ColumnKind] = dict.fromkeys(inputs.channels, "number")
+        check_fits(profile, Outline(form="signals", columns=tuple(channels.items()), shape=(inputs.window,)))
     else:
         assert isinstance(inputs, TableEncoder)
         check_fits(profile, Outline(form="table", columns=tuple((own.name, own.kind) for own in inputs.columns)))

@@ -20,7 +20,7 @@ MOST_SIZES = 1_000
 _LAST_BIN = int(bins_of(np.array([limits.LARGEST_NUMBER]))[0])
 _FIRST_BIN = int(bins_of(np.array([math.ulp(0)]))[0])
 
-Form = Literal["table", "arrays", "images"]
+Form = Literal["table", "arrays", "images", "signals"]
 Name = Annotated[str, Field(strict=True, min_length=1, max_length=1_000)]
 Count = Annotated[int, Field(strict=True, ge=0, le=10**10)]
 Positive = Annotated[int, Field(strict=True, ge=1, le=10**10)]
@@ -114,6 +114,11 @@ class Blank(Sent):
 Column = Numbers | Words | Blank
 
 
+class Channel(Sent):
+    name: Name
+    moments: Moments  # of the samples in training windows
+
+
 class Label(Sent):
     text: Name
     number: Number | None
@@ -146,9 +151,14 @@ class Profile(Sent):
     n_val: Count
     n_test: Count
     target: TargetProfile
-    columns: tuple[Annotated[Column, Field(discriminator="kind")], ...] = Field((), max_length=limits.MOST_COLUMNS)
-    shape: Shape = ()  # of a row of arrays; of images, the channels alone
-    sizes: tuple[tuple[Positive, Positive, Positive], ...] = Field((), max_length=MOST_SIZES)  # height, width, images
+    columns: tuple[Annotated[Column, Field(discriminator="kind")], ...] = Field(
+        default=(), max_length=limits.MOST_COLUMNS
+    )
+    shape: Shape = ()  # of a row of arrays; of images, the channels alone; of signals, the window alone
+    channels: tuple[Channel, ...] = Field(default=(), max_length=limits.MOST_COLUMNS)
+    sizes: tuple[tuple[Positive, Positive, Positive], ...] = Field(
+        default=(), max_length=MOST_SIZES
+    )  # height, width, images
 
     @property
     def rows(self) -> int:
@@ -158,9 +168,14 @@ class Profile(Sent):
     def _consistent(self) -> Self:
         parts = (bool(self.columns), bool(self.shape), bool(self.sizes))
         need(parts == (self.form == "table", self.form != "table", self.form == "images"), "parts do not fit the form")
+        need(bool(self.channels) == (self.form == "signals"), "signals, and only they, have channels")
+        need(not self.channels or (len(self.shape) == 1 and self.shape[0] >= 2), "a window has two samples or more")
+        need(all_differ([channel.name for channel in self.channels]), "a channel is there twice")
+        for channel in self.channels:
+            need(self.n_train <= channel.moments.count <= self.n_train * self.shape[0], "the samples do not add up")
         need(self.form != "images" or self.shape in ((1,), (3,)), "images have 1 or 3 channels")
         need(all(height * width <= MOST_PIXELS for height, width, _ in self.sizes), "an image is too large")
-        need(4 * math.prod(self.shape) <= MOST_BYTES, "a row is too large")
+        need(4 * math.prod(self.shape) * max(len(self.channels), 1) <= MOST_BYTES, "a row is too large")
         need(self.rows, "there are no rows")
         need(all_differ([column.name for column in self.columns]), "a column is there twice")
         need(all(column.rows <= self.n_train for column in self.columns), "a column has more values than rows")
