@@ -13,6 +13,11 @@ def describe_profile(profile: Profile) -> list[str]:
     lines.append(_target(profile))
     if profile.form == "arrays":
         lines.append(f"The shape of a row of x, {shape_text(profile.shape)}, and nothing of its values.")
+    elif profile.form == "signals":
+        lines.append(
+            f"That a row is a window of {profile.shape[0]:,} samples. The channels' names, and each one's count, mean "
+            f"and spread over the training windows: {_names([channel.name for channel in profile.channels])}."
+        )
     elif profile.form == "images":
         sizes = ", ".join(f"{height}x{width} ({images:,})" for height, width, images in profile.sizes)
         kind = "all are grey" if profile.shape == (1,) else "some are in colour"
@@ -37,7 +42,7 @@ def _target(profile: Profile) -> str:
         labels = ", ".join(
             f"{label.text!r} ({label.rows:,}{'' if label.trained else ', none in training'})" for label in target.labels
         )
-        parts.append(f"its values in order of appearance, with their counts over all rows: {labels}")
+        parts.append(f"its values, with their counts over all rows: {labels}")
     if target.moments:
         parts.append(f"its mean ({target.moments.mean:.6g}) and spread over the training rows")
     return f"The target {target.name!r}: its type; {'; '.join(parts)}."
@@ -72,6 +77,7 @@ def _risks(profile: Profile) -> str:
             "a range with one row shows roughly that row's value, such as the highest, and exactly if the values are "
             "small whole numbers or all the others are equal"
         )
+        risks.append("a value that all rows of a range share shows exactly")
     if rare := [own.name for own in words if any(count < FEWEST_SUMMED for _, count in own.categories)]:
         risks.append(f"{_names(rare)} names categories that fewer than {FEWEST_SUMMED} rows have")
     if any(column.categories for column in words):

@@ -41,6 +41,7 @@ class OwnTarget:
                 Label(text=text, number=number, rows=rows, trained=seen)
                 for text, number, rows, seen in zip(self.texts, numbers, counts.tolist(), trained.tolist(), strict=True)
             ]
+            labels.sort(key=lambda label: (label.number or 0, category_key(label.text)))  # not as the rows have them
         if self.numbers is not None and task != "classification":
             with np.errstate(all="ignore"):
                 count, mean, squares = client_moments(self.numbers[train_rows], np.zeros_like(train_rows))
@@ -91,7 +92,7 @@ def agree_on_target(profiles: Mapping[str, Profile], task: Task | None) -> TeamT
     if measured:
         raise InputError(f"{listed(measured)} sent no classes of {shown(name)}, and must join again with this task.")
 
-    if first.form == "table":
+    if first.form in ("table", "signals"):
         classes, label_type = _table_classes(labels, are_numbers=not wordy)
     else:
         classes, label_type = _array_classes(list(targets.values()), labels)

@@ -18,6 +18,7 @@ from tailorfed.data.sites.holding import Holding
 from tailorfed.data.sites.labels import class_numbers
 from tailorfed.data.sites.outline import Outline, check_fits, check_fits_schema, check_form
 from tailorfed.data.sites.own_arrays import OwnArrays, OwnImages
+from tailorfed.data.sites.own_signals import OwnSignals
 from tailorfed.data.sites.own_table import OwnTable
 from tailorfed.data.sites.profile import Form, Profile
 from tailorfed.data.sources import existing_path, identify
@@ -58,6 +59,8 @@ class SiteData:
         labels = json.dumps(list(target.texts))
         self.fingerprint = digest_of((labels, values, holding.split, time, *holding.content()))
         how = "as marked" if holding.split is not None else "at random" if time is None else "in time order"
+        if options.window and not options.split_column:  # the holding has drawn it
+            how = "in blocks, at random" if time is None else "in blocks, in time order"
         sizes = (
             f"{counted(len(values), 'row')}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
         )
@@ -70,12 +73,15 @@ class SiteData:
 
     @classmethod
     def read(cls, source: Path, name: str, options: DataOptions, seed: int, outline: Outline | None = None) -> SiteData:
-        """Reads a table, an .npz or a folder `class/image` as the client `name`, and checks it against `outline`."""
+        """Reads a table, signals, an .npz or a folder `class/image` as the client `name`, to fit `outline`."""
         path, remarks = existing_path(source), Remarks()
         form = _form_of(path, options, outline)
         holding: Holding
         if form == "table":
             holding = OwnTable(path, name, options, outline, remarks)
+        elif form == "signals":
+            options = options.model_copy(update={"task": options.task or "classification"})
+            holding = OwnSignals(path, name, options, seed, outline, remarks)
         else:
             holding = (OwnArrays if form == "arrays" else OwnImages)(path, name, options, remarks)
         try:
@@ -97,7 +103,9 @@ class SiteData:
             assert target.numbers is not None
             y = standardized(target.name, target.numbers, schema.target_mean, schema.target_scale)
         else:
-            y = np.array(class_numbers(self.profile.target.labels, schema.classes), dtype=np.int64)[target.codes]
+            labels = {label.text: label for label in self.profile.target.labels}
+            classes = class_numbers([labels[text] for text in target.texts], schema.classes)
+            y = np.array(classes, dtype=np.int64)[target.codes]
         encoding = self._holding.encoding(schema)
         train, val, test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in self._parts)
         own = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._holding.client_column})
@@ -105,10 +113,10 @@ class SiteData:
 
 
 def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:
-    if options.window:
-        raise InputError("A team cannot use --window yet. Cut the windows first, and save them as an .npz.")
     found = identify(path, options)
     form = _FORMS.get(found.form)
+    if form == "table" and options.window:
+        form = "signals"
     if form is None or (form == "table" and path.is_dir()):
         raise InputError(f"{path} is not one member's data. Give one table, one .npz, or a folder class/image.")
     if outline is not None:

@@ -26,7 +26,7 @@ _OPERATORS = {
     "!=": operator.ne,
 }
 _CLASS_WORDS = {"class", "label", "category", "activity", "type", "digit", "species"}
-_MOST_NUMBERED = 30
+_MOST_ANYHOW, _MOST_NUMBERED = 10, 30  # whole numbers that are taken for classes
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
@@ -118,8 +118,9 @@ def check_finite(raw: RawTable, goal: Goal, numbers: np.ndarray | None) -> None:
 
 def may_be_classes(name: str, values: np.ndarray) -> bool:
     """Whether `infer_task` could find classes once other rows are added to those with these distinct values."""
-    most = limits.MOST_CLASSES if _is_named_like_a_class(name) else _MOST_NUMBERED
-    return len(values) <= 2 or (len(values) <= most and not (values % 1).any())
+    most = limits.MOST_CLASSES if _is_named_like_a_class(name) else _MOST_ANYHOW
+    numbered = values[0] >= 0 and values[-1] <= _MOST_NUMBERED
+    return len(values) <= 2 or ((len(values) <= most or numbered) and not (values % 1).any())
 
 
 def _is_named_like_a_class(name: str) -> bool:
@@ -132,7 +133,7 @@ def infer_task(name: str, values: np.ndarray, counts: np.ndarray) -> Task:
         return "classification"
     if (values % 1 != 0).any():
         return "regression"
-    most = 10
+    most = _MOST_ANYHOW
     if values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values):  # numbered from 0 or 1
         most = _MOST_NUMBERED if counts.min() * 4 >= counts.max() else 12  # scores and counts thin out at their ends
     if _is_named_like_a_class(name):
