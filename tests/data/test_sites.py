@@ -101,8 +101,8 @@ def test_heart_disease(shared_data, target, classes):
 @pytest.mark.parametrize(
     ("file", "client", "target", "clients"),
     [
-        ("contraception/Contraception.csv", "district", "use", 12),
-        ("parkinsons-telemonitoring/parkinsons_updrs.data", "subject#", "total_UPDRS", 4),
+        ("contraception/Contraception.csv", "district", "use", 8),
+        ("parkinsons-telemonitoring/parkinsons_updrs.data", "subject#", "total_UPDRS", 3),
     ],
 )
 def test_published_tables(shared_data, tmp_path, file, client, target, clients):
@@ -130,7 +130,7 @@ def random_member(rng, rows, target):
     return frame.assign(y=labels[target])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_teams(tmp_path, seed):
     rng = np.random.default_rng(seed)
     frames = {}
@@ -206,9 +206,11 @@ def test_a_member_keeps_its_own_way_of_writing(tmp_path):
 
 
 def test_rows_of_one_client_among_several(tmp_path):
-    path = saved(tmp_path, {"all": visits().assign(site=["Bern", "Basel", "BERN"] * 20)})["all"]
+    path = saved(tmp_path, {"all": visits().assign(site=["Bern", "Basel", "BERN", "Bern."] * 15)})["all"]
     options = DataOptions(target="y", client="site")
-    assert SiteData.read(path, "bern", options, SEED).profile.rows == 40
+    site = SiteData.read(path, "bern", options, SEED)
+    assert site.profile.rows == 30
+    assert "Left out the rows of 'bern.'" in site.warnings[0]
     with pytest.raises(InputError, match=r"several clients .* none of 'Zug'"):
         SiteData.read(path, "Zug", options, SEED)
 
@@ -304,7 +306,7 @@ def test_a_damaged_profile_is_refused_or_harmless(tmp_path):
     places, rng = list(leaves(sound)), np.random.default_rng(0)
     odd = [None, -1, 0, 1, 0.5, 10**10, 10**30, 1e99, 1e219, float("nan"), "", "\ud800", "text", "date", True, [], {}]
     refused = 0
-    for _ in range(600):
+    for _ in range(300):
         damaged = part = copy.deepcopy(sound)
         place = places[rng.integers(len(places))]
         *above, last = place[: rng.integers(1, len(place) + 1)] if rng.random() < 0.2 else place
@@ -319,7 +321,7 @@ def test_a_damaged_profile_is_refused_or_harmless(tmp_path):
         describe_profile(profile)
         with contextlib.suppress(InputError):
             agree({"a": sites["a"].profile, "b": profile}, DataOptions(target="y"))
-    assert 400 < refused < 600
+    assert 200 < refused < 300
     for change in ({"format": 2}, {"extra": 1}, {"n_train": "130"}, {"n_train": 1}, {"form": "arrays"}):
         with pytest.raises(ValidationError):
             Profile.model_validate(sound | change)

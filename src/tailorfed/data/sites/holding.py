@@ -12,7 +12,7 @@ from tailorfed.data.owners import Owners
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites.labels import OwnTarget
 from tailorfed.data.tables.roles import client_key
-from tailorfed.data.tables.spelling import counted, listed, shown
+from tailorfed.data.tables.spelling import counted, listed, name_words, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 
@@ -48,4 +48,6 @@ def own_rows(owners: Owners, name: str, origin: str, remarks: Remarks) -> tuple[
             "which is this member's name. Give a file with only your own rows, or call them so."
         )
     remarks.notes.append(f"Took {counted(int(mine.sum()), 'row')} of {shown(name)}, out of {len(mine):,} in {origin}.")
+    if twins := [key for key in keys if key != client_key(name) and name_words(key) == name_words(client_key(name))]:
+        remarks.warnings.append(f"Left out the rows of {listed(twins)}. If they are yours, write {shown(name)} there.")
     return mine, True
