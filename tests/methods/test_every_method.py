@@ -47,6 +47,16 @@ VALUES = {
         "delta": (0.001, 1),
         "adapt_steps": (1, 2),
     },
+    "perfit": {
+        "edge_rounds": (1, 2),
+        "edges": (1, 2),
+        "personalize_by": ("transfer", "meta"),
+        "tune_epochs": (1, 2),
+        "lam": (0.1, 1),
+        "prune": (0, 0.4),
+        "prune_by": ("units", "weights"),
+        "prune_epochs": (1, 2),
+    },
     "pfedme": {
         "lam": (5, 15),
         "inner_steps": (1, 2),
@@ -59,7 +69,9 @@ VALUES = {
 # Other settings without which one has no say.
 NEEDS = {("per-fedavg", "delta"): {"variant": "hessian-free"}, ("mocha", "eps"): {"relate_every": 1}}
 NEEDS |= {("fedasync", "b"): {"weighting": "hinge"}}
-REFUSED = {("mocha", "lr")}
+NEEDS |= {("perfit", "lam"): {"personalize_by": "multi-task"}}
+NEEDS |= {("perfit", setting): {"prune": 0.4} for setting in ("prune_by", "prune_epochs")}
+REFUSED = {("mocha", "lr"), ("perfit", "offload")}  # or, as the latter, meant to leave the weights as they are
 SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
 
 each_method = pytest.mark.parametrize("name", built_in())
@@ -110,6 +122,7 @@ def test_neither_test_rows_nor_scoring_between_rounds_changes_a_weight(name):
 @each_method
 def test_clients_of_one_row_or_about_one_batch_all_train(name):
     scenario = with_public(labelled(sizes=(1, 2, 3, 5), lr=0.05))
+    turns = 4 if name == "fedbuff" else 1  # to fill its buffer
     for client in scenario.clients:
-        before, after = (scored(built_in()[name](), scenario, cohorts)[client] for cohorts in ([], [[client]]))
+        before, after = (scored(built_in()[name](), scenario, cohorts)[client] for cohorts in ([], [[client]] * turns))
         assert np.abs(flat(after) - flat(before)).max() > 1e-4, client
