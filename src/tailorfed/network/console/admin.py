@@ -2,19 +2,18 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import FileResponse
-from fastapi.security import HTTPBearer
 
 from tailorfed.network.console import shapes
 from tailorfed.network.console.door import guarded_router, require_admin
 from tailorfed.network.coordinator import members, teams
 from tailorfed.network.coordinator.home import Home, NotFoundError
 from tailorfed.network.coordinator.status import team_curves, team_status
+from tailorfed.network.credentials import Invitation
 from tailorfed.network.protocol import ROOT
 from tailorfed.network.task import TeamRequest
 
-_SCHEME = HTTPBearer(scheme_name="password", description="The content of HOME/console-password", auto_error=False)
 _Id = Annotated[int | None, Query(ge=0, lt=2**63)]
 
 
@@ -23,7 +22,6 @@ def admin_router(home: Home) -> APIRouter:
         require_admin(home),
         prefix=ROOT,
         tags=["admin"],
-        dependencies=[Depends(_SCHEME)],
         responses={"4XX": {"model": shapes.Refusal, "description": "Refused, with the reason"}},
     )
 
@@ -48,7 +46,10 @@ def admin_router(home: Home) -> APIRouter:
         found = teams.team_by_id(home, team)
         text = members.invite(home, found, actor=request.state.actor, **asked.model_dump())
         member = members.member_named(home, found, asked.name)
-        return shapes.NewInvitation(member=member.id, name=member.name, expires=member.expires, invitation=text)
+        url = Invitation.parse(text).address.url
+        return shapes.NewInvitation(
+            member=member.id, name=member.name, expires=member.expires, url=url, invitation=text
+        )
 
     @router.delete(
         "/teams/{team}/members/{member}", summary="Revoke a member, an edge or an invitation", status_code=204

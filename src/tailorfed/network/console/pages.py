@@ -57,8 +57,8 @@ def pages_router(home: Home) -> APIRouter:
 
     @router.get("/")
     def page() -> Response:
-        # Plotly adds an empty style element, and fills it by script.
-        return HTMLResponse((_OWN / "console.html").read_bytes(), headers=_policy("'self'", f"'self' {_source('')}"))
+        # Plotly writes styles of its own into the page. They can load nothing.
+        return HTMLResponse((_OWN / "console.html").read_bytes(), headers=_policy("'self'", "'self' 'unsafe-inline'"))
 
     @router.post("/sign-out")
     def sign_out(request: Request) -> Response:

@@ -80,6 +80,7 @@ class NewInvitation(BaseModel):
     member: int
     name: str
     expires: float | None
+    url: str = Field(description="Where the invitation leads")
     invitation: str = Field(description="Given only here: the coordinator keeps just its hash")
 
 

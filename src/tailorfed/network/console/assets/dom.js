@@ -10,7 +10,7 @@ export function el(selector, ...children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") made.addEventListener(name, value);
-    else if (value || value === 0) made.setAttribute(name, value === true ? "" : value);
+    else if ((value ?? false) !== false) made.setAttribute(name, value === true ? "" : value);
   }
   made.append(...present(children));
   return made;

@@ -39,10 +39,10 @@ function rangeBar(rows) {
 
 export function gainsPart() {
   const [intro, legend] = [el("p.intro"), el("ul.legend")];
-  const table = pagedTable("Gains", "a name, or a verdict", (row) => `${row.name} ${units.verdicts[row.verdict] ?? ""}`);
+  const table = pagedTable("Gains", "a name or a verdict", (row) => `${row.name} ${units.verdicts[row.verdict] ?? ""}`);
   const chooser = el("select");
   const controls = el("div.controls", el("label", "Method", chooser));
-  const node = el("section.gains", { hidden: true }, el("h2", "What each member gains"), intro, controls, legend, table.node);
+  const node = el("section.gains", { hidden: true }, el("h2", "What each member gains"), intro, legend, controls, table.node);
   let team, units, isChosen;
 
   chooser.addEventListener("change", () => {

@@ -5,13 +5,14 @@ import { pagedTable } from "./table.js";
 const OPEN = ["waiting", "running", "paused"];
 const OVER = ["finished", "stopped", "failed"];
 const LIFETIMES = { 1: "1 hour", 24: "1 day", 72: "3 days", 168: "1 week", 720: "30 days" };
+const LOOPBACK = /^https:\/\/(127\.[\d.]+|localhost|\[::1\])(:\d+)?$/;
 const AS_EDGE = "edge";
 const THROUGH = "through ";
 
 export function membersSection(path, refresh) {
   const [intro, cards, problem] = [el("p.intro"), el("div"), problemBox()];
   const form = invitationForm(invite);
-  const table = pagedTable("Members", "a name, or offline, awaited…", (one) => `${one.name} ${presence(one)} ${one.awaited ? "awaited" : ""}`);
+  const table = pagedTable("Members", "a name or a status", (one) => `${one.name} ${presence(one)} ${one.awaited ? "awaited" : ""}`);
   const shown = new Map(); // by member: the invitations made on this page, which the coordinator cannot show again
   let team;
 
@@ -43,12 +44,20 @@ export function membersSection(path, refresh) {
     });
   }
 
+  async function inviteAgain({ name, role, edge, state }, button) {
+    const consequence = {
+      invited: "Its earlier invitation stops working at once.",
+      joined: "Whoever uses the new invitation takes its place, and its present credential then stops working.",
+    }[state];
+    if (consequence && !(await confirmed(`Invite ${name} again?`, consequence, "Make a new invitation"))) return;
+    attempt(button, problem, () => invite({ name, role, edge, hours: form.hours() }));
+  }
+
   function actions(one) {
     // The cell outlives this row's data, so a click looks up how the member stands by then.
     const act = (words, action) =>
       el("button.link", { "aria-label": `${words} ${one.name}`, click: (event) => action(everyone().find(({ id }) => id === one.id), event.target) }, words);
-    const again = ({ name, role, edge }, button) => attempt(button, problem, () => invite({ name, role, edge, hours: form.hours() }));
-    return [OPEN.includes(team.state) && act("Invite again", again), (one.joined || one.state === "invited") && act("Revoke", revoke)];
+    return [OPEN.includes(team.state) && act("Invite again", inviteAgain), (one.joined || one.state === "invited") && act("Revoke", revoke)];
   }
 
   function since(one) {
@@ -117,11 +126,11 @@ function invitationForm(invite) {
   return { node, show, hours: () => Number(hours.value) };
 }
 
-function invitationCard({ name, invitation, expires }, role, team, dismiss) {
+function invitationCard({ name, invitation, expires, url }, role, team, dismiss) {
   // The command is pasted into a shell, so of the team's name only plain letters go into it.
   const folder = team.name.toLowerCase().match(/[a-z0-9]+/g)?.join("-").slice(0, 40) ?? `team-${team.id}`;
   const isEdge = role === "edge";
-  const rest = isEdge ? `--out ${folder}-edge --listen 0.0.0.0:8444` : `data.csv --out ${folder}`;
+  const rest = isEdge ? `--home ${folder}-edge --listen 0.0.0.0:8444` : `data.csv --out ${folder}`;
   const command = el("code", `tailorfed ${isEdge ? "edge" : "join"} `, el("span.secret", invitation), ` ${rest}`);
   const said = el("span.note", { role: "status" });
 
@@ -142,6 +151,9 @@ function invitationCard({ name, invitation, expires }, role, team, dismiss) {
     el("h3", "Invitation for ", el("bdi", name)),
     el("p.note", `${use} Send it privately: whoever has it can join, once, until `, when(expires), ". ", el("strong", "It is shown only now.")),
     el("pre", command),
+    LOOPBACK.test(url)
+      ? el("p.reach.caution", `It leads to ${url}, which other machines cannot reach. For them, serve with `, el("code", "--listen"), " or ", el("code", "--public-url"), ", and invite again.")
+      : el("p.reach.note", `It leads to ${url}.`),
     el(
       "div.actions",
       el("button", { click: () => copy(command) }, "Copy the command"),

@@ -17,8 +17,7 @@ const titled = (name) => TITLES[name] ?? name[0].toUpperCase() + name.slice(1).r
 const listed = (text) => text.split(",").map((part) => part.trim()).filter(Boolean);
 // What is not a number goes as it was typed, so that the coordinator can say what is wrong with it.
 const number = (text) => (Number.isFinite(Number(text)) ? Number(text) : text);
-const setting = (text) => (text === "true" || text === "false" ? text === "true" : number(text));
-const READERS = { integer: number, number, boolean: setting, array: listed };
+const READERS = { integer: number, number, boolean: (text) => text === "true", array: listed };
 
 export function newTeamPage(signal) {
   const waiting = el("p.note", "Loading the methods…");
@@ -27,7 +26,7 @@ export function newTeamPage(signal) {
     loading.abort();
     waiting.replaceWith(teamForm(choices));
   });
-  const intro = "Members see all of this before they accept, and it cannot change afterwards. An empty field takes its default.";
+  const intro = "Members see the task before they accept, and it cannot change. An empty field takes its default.";
   return [heading("Create a team"), el("p.intro", intro), waiting];
 }
 
@@ -49,15 +48,15 @@ function methodChoice(method) {
     el("div.fields", controls.map(([name, made, help]) => field(name, made, help))),
   );
   box.addEventListener("change", () => (settings.hidden = !box.checked));
-  const sees = el("small", `The coordinator needs ${method.server_sees}.`);
+  const sees = el("small", "It needs each member's own upload, so it cannot go through edges.");
   const samples = method.sends_samples && el("small.caution", "It sends raw rows, to which each member must consent.");
-  const words = el("span", el("strong", method.name), el("span", method.summary), samples || (method.server_sees === "each upload" && sees));
+  const words = [el("strong", method.name), el("span", method.summary, samples, method.server_sees === "each upload" && sees)];
   const given = () => controls.filter(([, made]) => made.value.trim());
   return {
     node: el("div.choice", el("label", box, words), settings),
     name: method.name,
     chosen: () => box.checked,
-    settings: () => given().map(([name, made]) => [`${method.name}.${name}`, listed(made.value).map(setting)]),
+    settings: () => given().map(([name, made]) => [`${method.name}.${name}`, listed(made.value)]),
   };
 }
 
@@ -93,7 +92,7 @@ function teamForm(choices) {
       fields(
         known("data", "target", { help: "The column to predict, or a condition such as num>0. Tables need one" }),
         known("data", "task", { help: "By default it follows from the target" }),
-        option(null, "columns", { type: "array", default: null, help: "What each file must have, as A,B; by default the first member's columns" }),
+        option(null, "columns", { type: "array", default: null, help: "The columns to learn from, as A,B; by default the first member's" }),
         known("data", "drop"),
         known("data", "names"),
       ),
@@ -145,6 +144,10 @@ function teamForm(choices) {
   }
 
   form.addEventListener("input", (event) => (event.target.ariaInvalid = null));
+  // A task cannot be changed afterwards, so Enter in a field must not send half of one.
+  form.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.target.matches("input, select")) event.preventDefault();
+  });
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     attempt(submit, problem, async () => {

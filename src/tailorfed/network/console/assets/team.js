@@ -53,7 +53,7 @@ function stepsOf(team) {
 function alertsOf(team, notes) {
   const item = (lead, text) => el("li", lead && el("strong", `${lead} `), text);
   return [
-    team.error && item("Training failed.", team.error),
+    team.error && item(OVER.includes(team.state) ? "" : "Training is held up.", team.error),
     Object.entries(team.failed_methods).map(([name, error]) => item(`${name} failed.`, error)),
     [...new Set([...notes, ...team.notes])].map((note) => item("", note)),
   ];
@@ -87,7 +87,7 @@ function standing(team) {
   return {
     waiting: joined.length
       ? [`${counted(joined.length, "member")} ${joined.length === 1 ? "has" : "have"} joined.`, late]
-      : ["Nobody has joined yet.", "Make an invitation for each member, below."],
+      : ["Nobody has joined yet.", "Make an invitation for each member below, and send it to them."],
     running: [team.round ? `Training: round ${round}.` : "Members are preparing their data.", held],
     paused: [`Paused at round ${round}.`, "Members stay connected."],
     finishing: ["Members are scoring their models on test rows.", held],
