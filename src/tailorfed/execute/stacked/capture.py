@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
@@ -35,13 +35,14 @@ class Captures:
         self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
         self._has_failed = False
 
-    def run(self, key: Hashable, work: Work, written: Sequence[Tensor]) -> None:
+    def run(self, key: Hashable, work: Work, written: Iterable[Tensor]) -> None:
         """Work of the same `key` must launch the same kernels. It is captured when it comes a second time."""
         if key in self._graphs:
             self._graphs[key].replay()
             return
         is_due = key in self._seen and not self._has_failed
-        before = [tensor.clone() for tensor in written] if is_due else []
+        written = list(written) if is_due else []
+        before = [tensor.clone() for tensor in written]
         work(None)
         self._seen.add(key)
         if is_due:

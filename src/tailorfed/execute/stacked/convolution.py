@@ -1,4 +1,4 @@
-"""Small convolutions as matrix products of patches. Stacked, they have a group per lane, at which cuDNN is slow."""
+"""Small convolutions as matrix products of patches. Stacked as they are, they would have a group for each lane."""
 
 from __future__ import annotations
 

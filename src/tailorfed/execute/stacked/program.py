@@ -49,7 +49,7 @@ class Program:
         if self._captures is None:
             self._advance(seats, None)
         else:
-            self._captures.run(seats, partial(self._advance, seats), [self._inputs[n] for n in self.changed])
+            self._captures.run(seats, partial(self._advance, seats), (self._inputs[n][:seats] for n in self.changed))
 
     @torch.no_grad()
     def _advance(self, seats: int, branches: Branches | None) -> None:
