@@ -46,7 +46,7 @@ def unit_mask(params: Weights, layers: tuple[Units, ...], share: float) -> Weigh
         kept = _largest(params[into].flatten(1).square().sum(1) * by_unit.square().sum((0, 2)), share)
         for name in mask.keys() & {into, f"{units.layer}.bias"}:
             mask[name] = mask[name] * kept.view(-1, *[1] * (mask[name].dim() - 1))
-        mask[out] = (mask[out].reshape(by_unit.shape) * kept.view(1, -1, 1)).view(mask[out].shape)
+        mask[out] = (mask[out].reshape(by_unit.shape) * kept.view(1, -1, 1)).reshape(mask[out].shape)
     return Weights(mask)
 
 
@@ -63,7 +63,7 @@ def removable_units(model: Architecture) -> tuple[Units, ...]:
 
 def without_pruned_units(module: nn.Module, example: Tensor) -> nn.Module:
     """The module, in evaluation mode, less the units whose weights in and out are all 0. Its outputs stay the same."""
-    if not any((layer.weight.flatten(1) == 0).all(1).any() for layer in module.modules() if type(layer) in _MIXING):
+    if all(layer.weight.flatten(1).any(1).all() for layer in module.modules() if isinstance(layer, _MIXING)):
         return module
     kept = {}
     for units in _find_units(module, example):
@@ -72,7 +72,7 @@ def without_pruned_units(module: nn.Module, example: Tensor) -> nn.Module:
         alive = torch.cat(into, dim=1).any(1) | _by_unit(reader, units).any(2).any(0)
         if alive.any():
             kept[units] = alive
-    return _shrunk(module, kept)
+    return _shrunk(module, kept) if _changes_nothing(module, kept, example) else module
 
 
 def _find_units(module: nn.Module, example: Tensor) -> list[Units]:
@@ -106,10 +106,17 @@ def _find_units(module: nn.Module, example: Tensor) -> list[Units]:
 
 def _can_go(module: nn.Module, units: Units, example: Tensor) -> bool:
     kept, masked = torch.arange(units.count, device=example.device) % 2 == 1, copy.deepcopy(module)
+    reader: Any = masked.get_submodule(units.reader)
+    if reader.weight.shape[1] % units.count:
+        return False
+    _replace(reader, "weight", (_by_unit(reader, units) * kept[:, None]).reshape(reader.weight.shape))
+    return _changes_nothing(masked, {units: kept}, example)
+
+
+def _changes_nothing(module: nn.Module, kept: Mapping[Units, Tensor], example: Tensor) -> bool:
     try:
-        _by_unit(masked.get_submodule(units.reader), units)[:, ~kept] = 0
-        wanted, got = _outputs(masked, example), _outputs(_shrunk(module, {units: kept}), example)
-        return wanted.shape == got.shape and torch.allclose(wanted, got, rtol=0, atol=1e-5 * float(wanted.abs().max()))
+        wanted, got = _outputs(module, example), _outputs(_shrunk(module, kept), example)
+        return wanted.shape == got.shape and torch.allclose(wanted, got, rtol=0, atol=1e-4 * float(wanted.abs().max()))
     except Exception:  # the user's code, with a width that it does not expect
         return False
 
@@ -120,8 +127,8 @@ def _outputs(module: nn.Module, example: Tensor) -> Tensor:
 
 
 def _by_unit(reader: Any, units: Units) -> Tensor:
-    """A view [outputs, units, the rest]. After a flatten, each channel has a run of columns."""
-    return reader.weight.detach().view(len(reader.weight), units.count, -1)
+    """Its weight as [outputs, units, the rest]. After a flatten, each channel has a run of columns."""
+    return reader.weight.detach().reshape(len(reader.weight), units.count, -1)
 
 
 def _shrunk(module: nn.Module, kept: Mapping[Units, Tensor]) -> nn.Module:

@@ -32,7 +32,7 @@ class EdgeLayers:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._model, self._phases = plan, plan.models[0], plan.method.edge_phases()
         self._cuts = list(find_cuts(self._model).possible.values())
-        self._sides: dict[int, Architecture] = {}  # the latest cut's layers, without any of a device's weights
+        self._sides: dict[int, Architecture] = {}  # the latest cut's layers; each job brings its own weights
         self._job: _Job | None = None
 
     @property
@@ -44,6 +44,10 @@ class EdgeLayers:
             sizes.append(messages.batch_size(phase, training) * widest * messages.number_type(model).itemsize)
             sizes.append(messages.steps_a_message(model, phase, training) * messages.step_bytes(model, phase, training))
         return max(sizes) + 16
+
+    @property
+    def has_job(self) -> bool:
+        return self._job is not None
 
     def handle(self, kind: str, message: Record) -> Record:
         """The reply. A message that is malformed or out of turn raises `ValueError` and ends the job."""
