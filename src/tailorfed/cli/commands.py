@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tailorfed.cli import training, using
+from tailorfed.cli import sites, teams, training, using
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -17,8 +17,13 @@ for _command in (
     using.export,
     using.report,
     using.methods,
+    sites.serve,
+    sites.join,
+    sites.leave,
+    sites.edge,
 ):
     app.command()(_command)
+app.add_typer(teams.app, name="team")
 
 
 def _print_version(asked: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 import typer
@@ -17,7 +17,7 @@ Command = Callable[..., None]
 _METAVARS = {int: "N", float: "X", str: "TEXT", list[str]: "A,B"}
 
 
-def with_options(*models: type[BaseModel]) -> Callable[[Command], Command]:
+def with_options(*models: type[BaseModel], only: Collection[str] | None = None) -> Callable[[Command], Command]:
     """Replace a command's `**options` with one option per field. Each is None unless it is given."""
 
     def decorate(command: Command) -> Command:
@@ -25,6 +25,8 @@ def with_options(*models: type[BaseModel]) -> Callable[[Command], Command]:
         parameters = [parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD]
         for model in models:
             for name, field in model.model_fields.items():
+                if only is not None and name not in only:
+                    continue
                 kinds = typing.get_args(field.annotation) or (field.annotation,)
                 kind: Any = next((kind for kind in (bool, int, float) if kind in kinds), str)
                 if typing.get_origin(field.annotation) is tuple:

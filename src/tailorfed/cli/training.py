@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder; by default a new one under runs/")]
-_MODEL_HELP = "linear, mlp, mlp:400,100, cnn or module:factory. Repeat it to deal different models to the clients"
+Methods = Annotated[list[str] | None, typer.Option(metavar="A,B", help="See `tailorfed methods`")]
+Set = Annotated[list[str] | None, typer.Option(metavar="ditto.lam=0.1", help="A method's setting; 0.1,1 tries both")]
+ClientModel = Annotated[list[str] | None, typer.Option(metavar="NAME=MODEL", help="One client's own model")]
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; options override them")]
+_MODEL_HELP = "linear, mlp, mlp:400,100, cnn, 3nn, har-cnn or module:factory. Repeat it to deal out different models"
 
 
 @with_options(DataOptions, RunOptions)
@@ -32,41 +36,48 @@ def run(
     data: Annotated[
         str | None, typer.Argument(metavar="DATA", help="A table, a folder, an .npz or a named set such as digits")
     ] = None,
-    method: Annotated[list[str] | None, typer.Option(metavar="A,B", help="See `tailorfed methods`")] = None,
-    set: Annotated[
-        list[str] | None, typer.Option(metavar="ditto.lam=0.1", help="A method's setting; 0.1,1 tries both")
-    ] = None,
+    method: Methods = None,
+    set: Set = None,
     model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODEL_HELP)] = None,
-    client_model: Annotated[list[str] | None, typer.Option(metavar="NAME=MODEL", help="One client's own model")] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; options override them")] = None,
+    client_model: ClientModel = None,
+    config: Config = None,
     out: Out = None,
     **options: Any,
 ) -> None:
     """Train the chosen methods beside local and fedavg, and show who gains over training alone."""
-    values = read_toml(config) if config else {}
-    source, data_options = values.pop("source", None), values.pop("data", DataOptions())
-    source = data or source
+    values, data_options, changes = gathered(config, set, options)
+    stored_source = values.pop("source", None)
+    source = data or stored_source
     if source is None:
         raise InputError("There is no data to train on. Try: tailorfed run visits.csv --client COLUMN --target COLUMN")
-    changes = _dotted(values.pop("set", {}))
-    changes |= {key: text.split(",") for key, text in pairs("--set", set, "ditto.lam=0.1").items()}
     listed, named_out = values.pop("methods", None), values.pop("out", None)
     chosen = {"model": model, "client_model": pairs("--client-model", client_model, "zurich=mlp:32")}
-    if options["optimizer"] not in (None, values.get("optimizer", "sgd")) and values.get("lr") and not options["lr"]:
-        raise InputError(f"{config} has an lr for another optimizer than {options['optimizer']}. Give --lr too.")
-    values |= given(options, RunOptions) | {name: value for name, value in chosen.items() if value}
+    values |= {name: value for name, value in chosen.items() if value}
     parse_settings(values)  # before a slow import or read
     folder = RunFolder(out or named_out or _new_folder(Path(source).name.partition(".")[0]))
     folder.check_free()
 
     from tailorfed.data.loading import load
 
-    dataset = load(source, **data_options.model_dump(exclude_defaults=True) | given(options, DataOptions))
+    dataset = load(source, **data_options)
 
     from tailorfed.experiment import running
 
     with _resumable(folder):
         _conclude(running.run(dataset, method or listed, out=folder.path, set=changes, **values))
+
+
+def gathered(
+    config: Path | None, set: list[str] | None, options: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The run's settings, the data options and the methods' settings: the file's, with the command's on top."""
+    values = read_toml(config) if config else {}
+    data = values.pop("data", DataOptions()).model_dump(exclude_defaults=True) | given(options, DataOptions)
+    changes = _dotted(values.pop("set", {}))
+    changes |= {key: text.split(",") for key, text in pairs("--set", set, "ditto.lam=0.1").items()}
+    if options["optimizer"] not in (None, values.get("optimizer", "sgd")) and values.get("lr") and not options["lr"]:
+        raise InputError(f"{config} has an lr for another optimizer than {options['optimizer']}. Give --lr too.")
+    return values | given(options, RunOptions), data, changes
 
 
 def demo(out: Out = None) -> None:
@@ -89,6 +100,7 @@ def resume(
     runtime: Annotated[str | None, typer.Option(help="Go on elsewhere: local or ray")] = None,
     ray_address: Annotated[str | None, typer.Option(help="HOST:PORT of the Ray cluster to go on with")] = None,
     ray_workers: Annotated[int | None, typer.Option(help="Ray actors to go on with")] = None,
+    device: Annotated[str | None, typer.Option(help="Go on with another device: cpu, cuda or cuda:N")] = None,
 ) -> None:
     """Go on after an interruption, or extend a finished run."""
     place = RunFolder(folder)
@@ -101,7 +113,13 @@ def resume(
     with _resumable(place):
         _conclude(
             running.resume(
-                folder, rounds=rounds, data=moved, runtime=runtime, ray_address=ray_address, ray_workers=ray_workers
+                folder,
+                rounds=rounds,
+                data=moved,
+                runtime=runtime,
+                ray_address=ray_address,
+                ray_workers=ray_workers,
+                device=device,
             )
         )
 

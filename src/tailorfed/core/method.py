@@ -32,6 +32,7 @@ class Method:
     mixed_models: ClassVar[bool] = False  # whether clients may have different architectures
     needs_public: ClassVar[bool] = False
     needs_pooled: ClassVar[bool] = False  # whether all rows must be in one place, so that no real team can run it
+    sends: ClassVar[str] = "the weights of your model, after training on your rows"  # for a member to agree to
     sends_samples: ClassVar[bool] = False  # whether replies hold raw rows, to which a member must consent
     most_clients: ClassVar[int | None] = None
 

@@ -11,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from tailorfed.errors import InputError, did_you_mean
 
 MOST_CLIENTS = 1_000_000
+# How a file is saved, which may differ from one member of a team to the next.
+READING = frozenset({"names", "missing", "sheet", "delimiter", "encoding", "decimal", "date_order"})
 
 
 def _as_name(value: Any) -> Any:

@@ -29,6 +29,11 @@ class Validation:
         return summarize(self.losses)["mean"]
 
 
+def merit(metric: str, score: float | None, loss: float | None) -> tuple[float, float]:
+    """Orders a method's rounds: higher is better, and the loss breaks ties."""
+    return METRICS[metric].sign * (score or 0.0), -(loss or 0.0)
+
+
 def validate(name: str, repeats: list[Repeat], metric: str) -> Validation:
     def score(repeat: Repeat, by: str) -> float | None:
         outcome, federation = repeat.outcomes.get(name), repeat.federation

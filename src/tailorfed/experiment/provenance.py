@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tailorfed.core.architecture import Architecture
 from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan
+from tailorfed.data.federation import Federation
 from tailorfed.errors import InputError
 from tailorfed.experiment.client_models import check_same_model, record_model
 from tailorfed.experiment.comparison import Comparison
+from tailorfed.experiment.settings import Settings
+from tailorfed.models.build import ModelSpec
 
 # These may differ when a run goes on, since they change where and how long it runs but not what it computes.
 _FREE_SETTINGS = {
@@ -32,6 +38,7 @@ _FREE_SETTINGS = {
     "model",
     "client_model",
 }
+_OF_TIME = {"schedule", "deadline", "quorum"}
 _INITIAL = "initial weights"  # they matter only to what has not begun to train
 
 
@@ -40,22 +47,51 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{package: version(package) for package in packages}}
 
 
+def about_run(settings: Settings, data: str) -> dict[str, Any]:
+    """What results.json tells of the run. `data` names its data."""
+    return {
+        "data": data,
+        "model": ", ".join(
+            dict.fromkeys(Path(name).name for name in (*settings.model, *settings.client_model.values()))
+        ),
+        "rounds": settings.rounds,
+        "seed": settings.seed,
+        "settings": settings.model_dump(
+            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample"} | _OF_TIME,
+            exclude_none=True,
+        ),
+        **({"profiles": Path(settings.profiles).name} if settings.profiles else {}),
+        **({"schedule_settings": settings.schedule_settings} if settings.schedule_settings else {}),
+        "versions": versions(),
+    }
+
+
 def manifest(comparison: Comparison) -> dict[str, Any]:
-    first = comparison.first
+    first, plans = comparison.first, {label: entry.plan for label, entry in comparison.first.entries.items()}
+    stored = contents(first.federation, comparison.specs, first.models, comparison.model_of, plans)
+    return stored | {"fingerprints": _fingerprints(comparison), "settings": _fixed_settings(comparison)}
+
+
+def contents(
+    federation: Federation,
+    specs: Sequence[ModelSpec],
+    models: Sequence[Architecture],
+    model_of: np.ndarray,
+    plans: Mapping[str, Plan],
+) -> dict[str, Any]:
+    """The part of a manifest by which its models are opened again."""
     return {
         "versions": versions(),
-        "fingerprints": _fingerprints(comparison),
-        "settings": _fixed_settings(comparison),
-        "schema": first.federation.schema.model_dump(mode="json"),
-        "clients": list(first.federation.clients),
-        "models": list(map(record_model, comparison.specs, first.models)),
-        "model_of_client": comparison.model_of.tolist(),
+        "schema": federation.schema.model_dump(mode="json"),
+        "clients": list(federation.clients),
+        "models": list(map(record_model, specs, models)),
+        "model_of_client": model_of.tolist(),
         "methods": {
             label: {
-                "changes_model": type(entry.plan.method).architecture is not Method.architecture,
-                "problem": asdict(entry.plan.problem),
+                "changes_model": type(plan.method).architecture is not Method.architecture,
+                "problem": asdict(plan.problem),
             }
-            for label, entry in first.entries.items()
+            for label, plan in plans.items()
         },
     }
 

@@ -30,7 +30,6 @@ from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.run_folder import RunFolder
 
 Methods = roster.MethodSpec | Iterable[roster.MethodSpec]
-_OF_TIME = {"schedule", "deadline", "quorum"}
 
 
 def run(
@@ -118,6 +117,8 @@ def resume(
     """
     place = RunFolder(folder)
     stored = place.read_manifest()
+    if "team" in stored:
+        raise InputError(f"{place.path} holds a member's part of a team's training, which is over. Create a new team.")
     with place.locked():
         settings = parse_settings(read_toml(place.settings))
         if rounds is not None and (parse_settings({"rounds": rounds}).rounds or 0) < (settings.rounds or 0):
@@ -192,21 +193,7 @@ def _training_note(comparison: Comparison) -> str:
 def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Result:
     settings = comparison.settings
     assert settings.metric
-    about = {
-        "data": Path(settings.source).name if settings.source else "in memory",
-        "model": ", ".join(
-            dict.fromkeys(Path(name).name for name in (*settings.model, *settings.client_model.values()))
-        ),
-        "rounds": settings.rounds,
-        "seed": settings.seed,
-        "settings": settings.model_dump(
-            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample"} | _OF_TIME,
-            exclude_none=True,
-        ),
-        **({"profiles": Path(settings.profiles).name} if settings.profiles else {}),
-        **({"schedule_settings": settings.schedule_settings} if settings.schedule_settings else {}),
-        "versions": provenance.versions(),
-    }
+    about = provenance.about_run(settings, Path(settings.source).name if settings.source else "in memory")
     try:
         results = build_results(comparison.train(folder, display), settings.metric, about)
         write_report(folder, results)

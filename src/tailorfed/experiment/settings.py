@@ -16,10 +16,9 @@ from tailorfed.store.files import check_format
 FORMAT = 1
 DEFAULT_BATCH_SIZE = 16
 # Options that only a simulation has, or that each member of a real team chooses for itself.
-NOT_FOR_TEAMS = frozenset(
-    {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles"}
-    | {"runtime", "ray_address", "ray_workers", "device", "executor", "threads"}
-)
+OF_THE_MACHINE = frozenset({"device", "executor", "threads"})
+_OF_A_SIMULATION = {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles"}
+NOT_FOR_TEAMS = OF_THE_MACHINE | _OF_A_SIMULATION | {"runtime", "ray_address", "ray_workers"}
 
 
 def _listed(value: Any) -> Any:

@@ -20,6 +20,8 @@ class Ditto(Method):
     v_i is scored, or w for a client that has not trained yet. Li et al., arXiv:2012.04221.
     """
 
+    sends = "the shared model's weights, after training on your rows; your personal model stays here"
+
     lam: float = setting(0.1, "pull toward the shared model; 0 is training alone", ge=0)
     personal_epochs: int | None = setting(None, "epochs for the private model; by default as for the shared one", ge=1)
 

@@ -25,6 +25,7 @@ class MessagePassing(Method):
     """
 
     uplink: ClassVar[Uplink] = {"model": Each()}
+    sends = "all weights of your personal model"
     most_clients = 5000  # the attention is clients x clients
 
     lam: float = setting(0.1, "pull toward the client's cloud model", ge=0)

@@ -31,6 +31,8 @@ class FedCP(Method):
     even when scoring. Zhang et al., arXiv:2307.01217.
     """
 
+    sends = "the weights of your model's body and policy, and the mean of your own head and the shared one"
+
     lam: float = setting(1.0, "weight of the MMD term; the paper's is 5 for the cnn", ge=0)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:

@@ -30,6 +30,7 @@ class FedMD(Method):
     """
 
     uplink: ClassVar[Uplink] = {"outputs": Mean(weighted=False)}
+    sends = "your model's outputs on the public rows"
     mixed_models = True
     needs_public = True
 

@@ -12,5 +12,7 @@ class FedPer(Method):
     Only the body is sent and averaged. Arivazhagan et al., arXiv:1912.00818.
     """
 
+    sends = "the weights of your model's body; its head stays here"
+
     def personal(self, model: Architecture) -> Collection[str]:
         return model.head

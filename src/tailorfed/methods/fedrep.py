@@ -17,6 +17,8 @@ class FedRep(Method):
     While one part trains the other is frozen, with its batch-norm statistics. Collins et al., arXiv:2102.07078.
     """
 
+    sends = "the weights of your model's body; its head stays here"
+
     head_epochs: int = setting(2, "epochs for the head before the body trains", ge=0)
 
     def personal(self, model: Architecture) -> Collection[str]:

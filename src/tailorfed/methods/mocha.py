@@ -33,6 +33,7 @@ class Mocha(Method):
     """
 
     uplink: ClassVar[Uplink] = {"dv": Each()}
+    sends = "the change in a weighted sum of your rows, from which your linear model follows"
     mixed_models = True
     most_clients = 2000  # Sig is clients x clients, and is decomposed
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -13,10 +15,19 @@ from fastapi import FastAPI
 
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address
+from tailorfed.network.protocol import VERSION, Health
 from tailorfed.network.tls import Identity, own_identity, supplied_identity
 
 _EVERYWHERE = ("0.0.0.0", "::")
+_OPEN_FILES = 65536
 _IDLE_SECONDS = 75  # longer than a client keeps a connection, so that the server is not the one to cut it
+
+
+class Listening(NamedTuple):
+    listen: str
+    public_url: str | None = None
+    certificate: Path | None = None
+    key: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -26,7 +37,8 @@ class Port:
     address: Address
 
 
-def open_port(listen: str, public_url: str | None, tls: Path, certificate: Path | None, key: Path | None) -> Port:
+def open_port(listening: Listening, tls: Path) -> Port:
+    listen, public_url, certificate, key = listening
     host, port = _host_and_port(listen)
     if key and not certificate:
         raise InputError("--key is given without --certificate. Give both, or neither.")
@@ -62,6 +74,21 @@ def _checked_url(url: str) -> str:
     return parts.geturl()
 
 
+def add_health(app: FastAPI, anchor: str) -> None:
+    @app.get("/health", tags=["monitoring"], summary="Whether it is up, and the certificate that invitations pin")
+    async def health() -> Health:
+        return Health(protocols=[VERSION], certificate=anchor)
+
+
+def _allow_many_connections() -> None:
+    """Each member holds two, and the usual soft limit is 1,024 open files."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+
+
 class _Server(uvicorn.Server):
     on_exit: Callable[[], None]
 
@@ -72,6 +99,7 @@ class _Server(uvicorn.Server):
 
 def make_server(app: FastAPI, port: Port, on_exit: Callable[[], None]) -> uvicorn.Server:
     """Run it with `.run([port.socket])`. `on_exit` is called before it waits for open requests."""
+    _allow_many_connections()
     config = uvicorn.Config(
         app,
         ssl_certfile=port.identity.certificate,

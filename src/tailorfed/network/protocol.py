@@ -15,8 +15,10 @@ ROOT = f"/v{VERSION}"
 HEARTBEAT_SECONDS = 3.0
 LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for much longer
 MOST_PROFILE_BYTES = 64 * 2**20
+PARCEL_TYPE = "application/vnd.safetensors"
+ORDER_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a file's name
 
-OrderId = Annotated[str, Field(pattern=r"^[0-9a-f][0-9a-f.]{0,63}$")]  # it becomes part of a file's name
+OrderId = Annotated[str, Field(pattern=ORDER_PATTERN)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
 Reason = Annotated[str, Field(max_length=1000)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
@@ -24,6 +26,14 @@ Count = Annotated[int, Field(ge=0, lt=2**62)]
 
 class Message(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Health(BaseModel):
+    """The same in every version of the protocol, apart from added fields."""
+
+    status: str = "ok"
+    protocols: list[int]
+    certificate: str
 
 
 class Offer(Message):
@@ -45,6 +55,14 @@ class Acceptance(Message):
     profile: dict[str, Any] | None = None  # an edge has none
 
 
+class Whereabouts(Message):
+    """Where an edge's members reach it."""
+
+    url: Annotated[str, Field(pattern=r"^https://[!-~]{1,300}$")]
+    fingerprint: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    check_name: bool
+
+
 class Welcome(Message):
     tenure: Hex
 
@@ -55,11 +73,13 @@ class Standing(Message):
     state: str
     round: int
     error: str | None = None
+    order: OrderId | None = None  # the one that is open for the asker
+    members: list[Hex] | None = None  # for an edge: the tenures of those that still belong to it
     released: bool = False  # no further order will come
 
 
 class Charter(Message):
-    """What the team has settled since the member accepted. Public rows come with it, as tensors."""
+    """What the team has settled since the member accepted."""
 
     agreed_schema: dict[str, Any]
     problem: dict[str, Any]
@@ -71,9 +91,17 @@ class Part(Message):
     """What an order asks for one method."""
 
     base: OrderId | None  # the order that left the state to start from; None for a fresh one
+    done: Count  # rounds, as the method counts them. That one is scored and the next trained, from the same message
     score: bool = False
     train: bool = False
     send: bool = False
+
+
+class Point(Message):
+    round: int
+    val: float | None
+    val_loss: float | None
+    bytes: int
 
 
 class Ending(Message):
@@ -82,21 +110,56 @@ class Ending(Message):
     error: str | None = None
     rounds: int = 0
     selected_round: int = 0
-    curve: list[dict[str, Any]] = []
+    curve: list[Point] = []
+    seconds: float = 0.0
     bytes_up: int = 0
     bytes_down: int = 0
 
 
+class Duty(Message):
+    """One member's place in a round."""
+
+    seat: int  # its number among the method's clients
+    tenure: Hex
+    name: str
+    rows: int
+    scores: bool
+    bases: dict[str, OrderId]  # by method
+    hold: list[OrderId]
+    credential_hash: str | None = None  # by which an edge knows it
+
+
+class Brief(Message):
+    """A round for several members, as a coordinator plays it itself or hands it to an edge."""
+
+    duties: list[Duty]
+    cohorts: dict[str, list[list[int]]]  # for each method and each of its inner rounds, the seats that send
+    clients: int  # seats in the whole team
+
+
+class Yield(Message):
+    """What came of a brief for one method, beside the tensors."""
+
+    states: dict[Count, OrderId] = {}  # by seat: the order whose work counted last
+    errors: dict[Count, Reason] = {}  # by seat
+    senders: list[Count] = []  # the seats whose replies counted
+    scored: list[Count] = []  # and those whose tallies come along
+    fault: Reason | None = None  # of the method's server side
+    bytes_up: Count = 0
+    bytes_down: Count = 0
+
+
 class Order(Message):
-    """Its tensors are, for each part, the method's message to this member."""
+    """Its tensors are each method's message to this member, or for a `relay` to an edge each method's server state."""
 
     id: OrderId
-    kind: Literal["prepare", "round", "finish"]
-    round: int = 0  # rounds done; a `round` order scores that one and trains the next, which take the same message
+    kind: Literal["prepare", "round", "finish", "relay"]
+    round: int = 0  # of the team, done so far
     parts: dict[str, Part] = {}
     hold: list[OrderId] = []  # other states can be deleted
     endings: dict[str, Ending] = {}
     members: int = 0
+    brief: Brief | None = None
 
 
 class Reply(Message):
@@ -106,6 +169,14 @@ class Reply(Message):
     errors: dict[str, Reason] = {}  # by method
     steepness: Annotated[float, Field(gt=0)] | None = None
     scores: dict[str, Any] | None = None
+    yields: dict[str, Yield] = {}  # an edge's
+
+
+class Offload(Message):
+    """One message of a member's offloaded work, to its edge."""
+
+    method: str
+    kind: str
 
 
 class Receipt(Message):

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
+from tailorfed.core.importing import import_named
 from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan, make_plan
-from tailorfed.core.training import Training
+from tailorfed.core.plan import Plan
+from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.uplink import Each
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
+from tailorfed.evaluate.metrics import choose_metric
 from tailorfed.experiment.client_models import build_for
+from tailorfed.experiment.planning import plan_method, schedule_for
 from tailorfed.experiment.roster import make_method
-from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.settings import Settings, parse_settings
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import is_builtin
+from tailorfed.models.probe import behaviour
+from tailorfed.network.protocol import Charter
 from tailorfed.network.task import OWN_CODE, Task
 
 Code = Mapping[str, str]  # from a name in the task to the `module:attribute` that stands for it here
+SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every")
 SEEDING = threading.RLock()  # making a model seeds PyTorch's one generator, which a coordinator's teams share
 
 
@@ -51,6 +58,40 @@ def task_model(name: str, code: Code) -> str:
     return code.get(name, name)
 
 
+def check_through_edges(task: Task, code: Code) -> None:
+    for method in task_methods(task, code).values():
+        if isinstance(schedule_for(task.settings(), method), Asynchronous):
+            raise InputError(f"{method.name} is asynchronous here, and an edge combines whole rounds. Invite no edge.")
+        if any(isinstance(rule, Each) for rule in method.uplink.values()):
+            raise InputError(
+                f"{method.name} needs each member's upload, and an edge passes on only sums. Invite no edge."
+            )
+
+
+def own_code(task: Task, given: Sequence[str]) -> dict[str, str]:
+    """Pairs the methods that a member names with the task's, by the name of the class."""
+    wanted = {str(own.get("name")) for own in task.methods.values() if str(own.get("name")).startswith(OWN_CODE)}
+    code = {}
+    for spec in given:
+        found = [name for name in wanted if name.rpartition(":")[2] == spec.rpartition(":")[2] and ":" in spec]
+        if not found:
+            raise InputError(
+                f"--method {spec} is not among the task's own methods. The initiator chooses them; leave it out."
+            )
+        code |= dict.fromkeys(found, spec)
+    return code
+
+
+def checked_model(own: str, of_task: str, may_differ: bool) -> str:
+    if not (may_differ or of_task.startswith(OWN_CODE) or own == of_task):
+        raise InputError(
+            f"The task's methods share weights, so all members train its model, {of_task}. Leave out --model."
+        )
+    if not is_builtin(own):
+        import_named(own)
+    return own
+
+
 def _lacking(kind: str, name: str, form: str) -> str:
     if not name.startswith(OWN_CODE):
         return f"The task's {kind} {name!r} is not built into this tailorfed. Upgrade tailorfed."
@@ -66,15 +107,26 @@ def make_plans(
     schema: Schema,
     settings: Settings,
     problem: Problem,
-    clients: Sequence[str],
+    clients: int,
     device: str = "cpu",
 ) -> tuple[Architecture, dict[str, Plan]]:
-    """`clients` are those that this side knows: all on a coordinator, and itself on a member."""
-    training = Training(**{each.name: getattr(settings, each.name) for each in fields(Training)})
-    model_of = np.zeros(len(clients), np.int64)
+    """`clients` counts those that this side knows: all on a coordinator, and itself on a member."""
+    model_of = np.zeros(clients, np.int64)
     with SEEDING:
         built = build_for(model, schema, seed=settings.seed, head=settings.head, device=device)
-        return built, {
-            label: make_plan(method, [built], model_of, training, problem, settings.sample)
-            for label, method in methods.items()
-        }
+        plans = {label: plan_method(settings, own, [built], model_of, problem) for label, own in methods.items()}
+    return built, plans
+
+
+def describe_model(model: Architecture) -> dict[str, Any]:
+    """Enough to tell whether another side has built the same one."""
+    with SEEDING:
+        return {"shapes": {name: list(own.shape) for name, own in model.initial.items()}, "behaviour": behaviour(model)}
+
+
+def settled_settings(task: Task, charter: Charter) -> Settings:
+    """The task's settings, with the charter's where the task left a default. A charter can change nothing else."""
+    settled = {name: value for name, value in charter.settled.items() if name in SETTLED}
+    settings = parse_settings({"lr": 1.0} | settled | {k: v for k, v in task.training.items() if v is not None})
+    metric = choose_metric(settings.metric, Schema.model_validate(charter.agreed_schema).task)
+    return settings.model_copy(update={"metric": metric})

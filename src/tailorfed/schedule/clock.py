@@ -56,11 +56,20 @@ class Job:
     cloud_bytes: int  # and at the cloud
 
 
+def device_keys(seed: int, names: Sequence[str]) -> np.ndarray:
+    return np.array([keys.derive_key(seed, "device", name) for name in names], np.uint64)
+
+
+def starting_order(of_all: np.ndarray, clients: np.ndarray, draw: int) -> np.ndarray:
+    """The order in which idle clients are given work, from the `device_keys` of all. A real team draws the same."""
+    return clients[np.argsort(mix_bits(of_all[clients] ^ np.uint64(keys.derive_key("order", draw))))]
+
+
 class Clock:
     def __init__(self, plan: Plan, names: Sequence[str], rows: np.ndarray, tally: Tally) -> None:
         assert plan.profiles is not None
         self._plan, self._profiles, self._rows, self.tally = plan, plan.profiles, rows, tally
-        self._keys = np.array([keys.derive_key(plan.training.seed, "device", name) for name in names], np.uint64)
+        self._keys = device_keys(plan.training.seed, names)
         self._availability = np.array([profile.availability for profile in plan.profiles])
         self._spell = np.array([profile.spell_seconds for profile in plan.profiles])
         self._offset = _uniform(self._keys)  # so that devices do not all come and go at once
@@ -73,7 +82,7 @@ class Clock:
         return found if len(found) else clients
 
     def shuffled(self, clients: np.ndarray, draw: int) -> np.ndarray:
-        return clients[np.argsort(mix_bits(self._keys[clients] ^ np.uint64(keys.derive_key("order", draw))))]
+        return starting_order(self._keys, clients, draw)
 
     def start(self, client: int, work: Work, now: float, draw: int) -> Job:
         """Counts what is sent before the reply. `draw` tells this job from the client's others."""

@@ -14,8 +14,9 @@ import numpy as np
 from tailorfed.core.plan import Plan
 from tailorfed.core.uplink import Replies
 from tailorfed.data.federation import Federation
-from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
+from tailorfed.evaluate.metrics import loss_metric, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome
+from tailorfed.evaluate.selection import merit
 from tailorfed.runtime.contract import Downlink, ModelSink, Runtime
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import Holdings
@@ -142,8 +143,7 @@ class Rounds:
         return self._clock.tally if self._clock else None
 
     def _merit(self, point: CurvePoint) -> tuple[float, float]:
-        sign = 1 if METRICS[self._metric].higher_is_better else -1
-        return sign * (point.val or 0.0), -(point.val_loss or 0.0)
+        return merit(self._metric, point.val, point.val_loss)
 
     def save(self) -> None:
         self._runtime.flush()

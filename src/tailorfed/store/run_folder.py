@@ -22,6 +22,7 @@ class RunFolder:
         self.manifest = self.path / "run.json"
         self.settings = self.path / "settings.toml"
         self.results = self.path / "results.json"
+        self.membership = self.path / "member.json"  # of a team's member
         self.report = self.path / "report.html"
 
     def method(self, labels: list[str], label: str, repeat: int = 0) -> MethodFolder:
@@ -30,6 +31,8 @@ class RunFolder:
         return MethodFolder((self.path / "repeats" / str(repeat + 1) if repeat else self.path / "methods") / name)
 
     def check_free(self) -> None:
+        if self.membership.exists():
+            raise InputError(f"{self.path} is a team member's folder, and is never overwritten. Choose another --out.")
         if self.manifest.exists():
             raise InputError(
                 f"{self.path} holds a run already, and is never overwritten. Choose another --out, or go on with "
@@ -59,6 +62,8 @@ class RunFolder:
 
     def read_manifest(self) -> dict[str, Any]:
         if not self.manifest.exists():
+            if self.membership.exists():
+                raise InputError(f"The team of {self.path} has not finished. Go on with the same `tailorfed join`.")
             parent = self.path if self.path.is_dir() else self.path.parent
             runs = [str(found.parent) for found in sorted(parent.glob("*/run.json"))]
             hint = did_you_mean(str(self.path), runs) if runs else "Give the folder that `tailorfed run` wrote."

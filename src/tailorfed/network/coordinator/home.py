@@ -35,10 +35,10 @@ CREATE TABLE rounds (team INTEGER REFERENCES teams, step INTEGER, content TEXT N
 CREATE TABLE members (
     id INTEGER PRIMARY KEY AUTOINCREMENT, team INTEGER NOT NULL REFERENCES teams, name TEXT NOT NULL,
     role TEXT NOT NULL, edge TEXT, state TEXT NOT NULL, invitation TEXT UNIQUE, expires REAL, credential TEXT UNIQUE,
-    tenure TEXT, train_rows INTEGER, address TEXT, seen REAL, UNIQUE (team, name)
+    tenure TEXT UNIQUE, train_rows INTEGER, address TEXT, seen REAL, UNIQUE (team, name)
 );
 CREATE TABLE profiles (member INTEGER PRIMARY KEY REFERENCES members, content TEXT NOT NULL);
-CREATE TABLE scores (tenure TEXT PRIMARY KEY, content TEXT NOT NULL);
+CREATE TABLE scores (tenure TEXT PRIMARY KEY, content TEXT);
 CREATE TABLE sessions (token TEXT PRIMARY KEY, expires REAL NOT NULL);
 CREATE TABLE audit (
     id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL,
@@ -58,6 +58,7 @@ class Home:
         self.password = self.path / "console-password"
         self.metrics_token = self.path / "metrics-token"
         self.tls = self.path / "tls"
+        self.pulse = self.path / ".pulse"  # touched while the server runs
         self._threads = threading.local()
         if not self.database.exists():
             self._make(create)

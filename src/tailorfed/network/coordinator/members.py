@@ -69,6 +69,8 @@ def invite(
     name, secret = checked_name(name, role), new_secret()
     if not 0 < hours <= _MOST_HOURS:
         raise InputError(f"An invitation lasts more than 0 and at most {_MOST_HOURS} hours, not {hours:g}.")
+    if role == "edge":
+        _check_summable(team)
     with home.transaction():
         namesakes = [one for one in members_of(home, team.id) if one.name.casefold() == name.casefold()]
         for other in namesakes:
@@ -79,7 +81,8 @@ def invite(
             raise InputError(f"{team.name} is {state}, so nobody new can join. Create a new team.")
         address = home.address() if edge is None else _address_of_edge(home, team, edge, role)
         statement = """
-            INSERT INTO members (team, name, role, edge, state, invitation, expires) VALUES (?, ?, ?, ?, 'invited', ?, ?)
+            INSERT INTO members (team, name, role, edge, state, invitation, expires)
+            VALUES (?, ?, ?, ?, 'invited', ?, ?)
             ON CONFLICT (team, name) DO UPDATE SET invitation = excluded.invitation, expires = excluded.expires,
                 edge = iif(state = 'joined', edge, excluded.edge), state = iif(state = 'joined', state, 'invited')
         """
@@ -89,6 +92,12 @@ def invite(
         home.execute(statement, team.id, name, role, edge, hashed(secret), time.time() + 3600 * hours)
         home.audit(actor, f"invited the {role}", team.id, name)
     return Invitation(address, secret).text()
+
+
+def _check_summable(team: Team) -> None:
+    from tailorfed.network.task_code import check_through_edges
+
+    check_through_edges(team.task, team.code)
 
 
 def _address_of_edge(home: Home, team: Team, name: str, role: str) -> Address:
@@ -108,4 +117,6 @@ def dismiss(home: Home, member: Member, state: Literal["left", "revoked"], actor
         statement = "UPDATE members SET state = ?, invitation = NULL, expires = NULL, credential = NULL WHERE id = ?"
         home.execute(statement, state, member.id)
         changed(home, member.team)
-        home.audit(actor, "left the team" if state == "left" else f"revoked the {member.role}", member.team, member.name)
+        home.audit(
+            actor, "left the team" if state == "left" else f"revoked the {member.role}", member.team, member.name
+        )

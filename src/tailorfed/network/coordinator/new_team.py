@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from tailorfed.core.importing import anchored, import_named
+from tailorfed.core.schedules import Asynchronous
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, choose_metric
 from tailorfed.experiment import roster
+from tailorfed.experiment.planning import schedule_for, tune_schedule
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin
 from tailorfed.network.coordinator.home import Home
@@ -54,7 +56,13 @@ def create_team(
     chosen = roster.make_methods(request.methods or roster.DEFAULT_METHODS)
     if settings.baselines:
         chosen = roster.with_baselines(chosen, shared_model=False)  # fedavg would send more than was asked for
-    labelled = roster.labelled(roster.apply_settings(chosen, request.set))
+    settings, changes = tune_schedule(settings, request.set, [method.name for method in chosen])
+    if settings.schedule_settings:
+        task = task.model_copy(update={"training": task.training | {"schedule_settings": settings.schedule_settings}})
+    labelled = roster.labelled(roster.apply_settings(chosen, changes))
+    sharing = [schedule_for(settings, method) for method in labelled.values() if method.uplink]
+    if len({isinstance(schedule, Asynchronous) for schedule in sharing}) > 1:
+        raise InputError("A team's methods are all asynchronous or none is. Add --schedule, or make two teams.")
     described = {label: roster.describe_method(method) for label, method in labelled.items()}
     described = {
         label: own if own["name"] in built_in() else own | {"name": in_task(own["name"])}

@@ -43,6 +43,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         "state": team.state,
         "error": team.error,
         "created": team.created,
+        "serving": home.pulse.exists() and time.time() - home.pulse.stat().st_mtime < _ONLINE_SECONDS,
         "round": training["round"],
         "rounds": training["rounds"],
         "metric": glance.get("metric"),

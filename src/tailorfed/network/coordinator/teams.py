@@ -60,7 +60,9 @@ def team_named(home: Home, name: str) -> Team:
 def checked_name(name: str, kind: str) -> str:
     name = name.strip()
     if not name or len(name) > _LONGEST_NAME or not name.isprintable():
-        raise InputError(f"A {kind}'s name needs 1 to {_LONGEST_NAME} printable characters, and {name[:150]!r} has not.")
+        raise InputError(
+            f"A {kind}'s name needs 1 to {_LONGEST_NAME} printable characters, and {name[:150]!r} has not."
+        )
     return name
 
 

@@ -1,0 +1,137 @@
+"""The long-lived commands of a real federation: one for each kind of machine."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tailorfed.cli.options import given, with_options
+from tailorfed.data.options import READING, DataOptions
+from tailorfed.errors import InputError
+from tailorfed.experiment.settings import OF_THE_MACHINE, RunOptions, parse_settings
+from tailorfed.store.run_folder import RunFolder
+
+Invitation = Annotated[str, typer.Argument(metavar="INVITATION", help="What `tailorfed team invite` printed")]
+Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="0.0.0.0:PORT lets other machines in")]
+PublicUrl = Annotated[str | None, typer.Option(metavar="URL", help="The address that members use, if it is another")]
+Certificate = Annotated[Path | None, typer.Option(metavar="FILE", help="A chain in PEM; by default it makes its own")]
+Key = Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's private key")]
+OwnModel = Annotated[str | None, typer.Option(metavar="MODULE:FACTORY", help="Your copy of the team's own model")]
+OwnMethods = Annotated[list[str] | None, typer.Option(metavar="MODULE:CLASS", help="Your copy of its own method")]
+
+
+def say(line: str) -> None:
+    print(
+        "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line), file=sys.stderr, flush=True
+    )
+
+
+def serve(
+    home: Annotated[Path, typer.Argument(metavar="HOME", help="The coordinator's folder; it is made if it is new")],
+    listen: Listen = "127.0.0.1:8443",
+    public_url: PublicUrl = None,
+    certificate: Certificate = None,
+    key: Key = None,
+) -> None:
+    """Run a coordinator and its web console, for any number of teams."""
+    from tailorfed.network.coordinator import app
+    from tailorfed.network.listening import Listening
+
+    with _going_on(0):
+        app.serve(home, Listening(listen, public_url, certificate, key), say)
+
+
+@with_options(DataOptions, RunOptions, only=READING | OF_THE_MACHINE)
+def join(
+    invitation: Invitation,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="Your own table, .npz or folder of images")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Your folder: your state, and in the end your models")],
+    yes: Annotated[bool, typer.Option("--yes", help="Accept without being asked")] = False,
+    allow_samples: Annotated[bool, typer.Option("--allow-samples", help="Agree that raw rows may be sent")] = False,
+    model: OwnModel = None,
+    method: OwnMethods = None,
+    profile: Annotated[str | None, typer.Option(metavar="FILE", help="This device, to choose what it offloads")] = None,
+    **options: Any,
+) -> None:
+    """See a team's task, accept it, and train until it is done. Run it again to go on after a stop."""
+    from tailorfed.network.credentials import Invitation
+
+    parsed, machine = Invitation.parse(invitation), given(options, RunOptions)
+    parse_settings(machine)
+
+    from tailorfed.network.member import joining
+    from tailorfed.network.member.setup import Choices
+
+    own = {"model": model, "methods": tuple(method or ()), "profile": profile, "allow_samples": allow_samples}
+    with _going_on(1):
+        if not joining.join(
+            parsed, Choices(data, given(options, DataOptions), **own, **machine), out, lambda: yes or _ask()
+        ):
+            say("Declined. Nothing about your data was sent, and the invitation is still good.")
+            raise typer.Exit(1)
+
+    from rich.console import Console
+
+    from tailorfed.experiment.reporting import read_results
+    from tailorfed.report.terminal import print_summary
+
+    results = read_results(RunFolder(out))
+    print_summary(results, Console())
+    print(f"\nReport: {RunFolder(out).report}")
+    if results["best_method"] is None:
+        raise typer.Exit(1)
+
+
+def _ask() -> bool:
+    print("\nAccept, and send this? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        say("")
+        raise InputError("Nobody is there to ask, and nothing was sent. To accept what is shown above, add --yes.")
+    return answer.strip().lower() in ("y", "yes")
+
+
+def leave(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The member's --out, or an edge's --home")],
+) -> None:
+    """Leave a team. The others go on, and this member gets no final model."""
+    from tailorfed.network import membership
+
+    left = membership.leave(folder.expanduser(), say).offer
+    say(f"{left.name} has left {left.team}.")
+
+
+def edge(
+    invitation: Invitation,
+    home: Annotated[Path, typer.Option(metavar="DIR", help="The edge's own folder")],
+    listen: Listen = "127.0.0.1:8444",
+    public_url: PublicUrl = None,
+    certificate: Certificate = None,
+    key: Key = None,
+    model: OwnModel = None,
+    method: OwnMethods = None,
+) -> None:
+    """Run an edge: its members connect to it, and it combines their updates and trains the layers they offload."""
+    from tailorfed.network.credentials import Invitation
+
+    parsed = Invitation.parse(invitation)
+
+    from tailorfed.network.edge.running import run_edge
+    from tailorfed.network.listening import Listening
+
+    with _going_on(1):
+        run_edge(parsed, home, Listening(listen, public_url, certificate, key), model, method or (), say)
+
+
+@contextmanager
+def _going_on(status: int) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Stopped. Nothing is lost: the same command goes on.")
+        raise typer.Exit(status) from None

@@ -1,0 +1,200 @@
+"""`tailorfed team`: what an initiator does. These work on the coordinator's home, whether it is running or not."""
+
+from __future__ import annotations
+
+import json as json_format
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tailorfed.cli.options import pairs, with_options
+from tailorfed.cli.sites import say
+from tailorfed.cli.training import ClientModel, Config, Methods, Set, gathered
+from tailorfed.data.options import DataOptions
+from tailorfed.errors import InputError
+from tailorfed.experiment.settings import NOT_FOR_TEAMS, RunOptions
+
+if TYPE_CHECKING:
+    from tailorfed.network.coordinator.home import Home
+    from tailorfed.network.coordinator.teams import Team
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create a team, invite members, and train.")
+Name = Annotated[str, typer.Argument(metavar="TEAM", help="The team's name")]
+MemberName = Annotated[str, typer.Argument(metavar="NAME", help="The member's name")]
+HomeFolder = Annotated[Path, typer.Option(metavar="HOME", envvar="TAILORFED_HOME", help="The coordinator's folder")]
+Json = Annotated[bool, typer.Option("--json", help="For scripts")]
+# A simulation's settings.toml can be given as --config, and these are left out of it.
+_NOT_TRAINING = NOT_FOR_TEAMS | {"source", "out", "methods", "model", "client_model"}
+_ACTOR = "command line"
+_OPTIONS = {*DataOptions.model_fields, *RunOptions.model_fields} - NOT_FOR_TEAMS
+
+
+def _open(home: Path, name: str) -> tuple[Home, Team]:
+    from tailorfed.network.coordinator.home import Home
+    from tailorfed.network.coordinator.teams import team_named
+
+    opened = Home(home)
+    return opened, team_named(opened, name)
+
+
+@app.command()
+@with_options(DataOptions, RunOptions, only=_OPTIONS)
+def create(
+    name: Name,
+    home: HomeFolder,
+    about: Annotated[str, typer.Option(help="What the team is for; members read it before they accept")] = "",
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="The columns to learn from; by default the first member's")
+    ] = None,
+    method: Methods = None,
+    set: Set = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="As for run; by default mlp")] = None,
+    client_model: ClientModel = None,
+    patience: Annotated[float, typer.Option(help="Seconds of silence after which a round need not wait")] = 60,
+    config: Config = None,
+    **options: Any,
+) -> None:
+    """Define a task. Members train `local` beside its methods, to see whether joining paid."""
+    from tailorfed.network.task import TeamRequest
+
+    values, data, changes = gathered(config, set, options)
+    models = model or values.pop("model", "mlp")
+    if not isinstance(models, str):
+        raise InputError("A team's members are not dealt models in turn. Give one, and others with --client-model.")
+    named, public = pairs("--client-model", client_model, "zurich=mlp:32"), values.pop("public", None)
+    request = TeamRequest(
+        name=name,
+        about=about,
+        columns=[part for text in columns or () for part in text.split(",") if part.strip()],
+        data={key: value for key, value in data.items() if key not in NOT_FOR_TEAMS},
+        methods=method or _listed(values.pop("methods", [])),
+        set=changes,
+        model=models,
+        client_model=named or values.pop("client_model", {}),
+        training={key: value for key, value in values.items() if key not in _NOT_TRAINING},
+        patience=patience,
+    )
+
+    from tailorfed.network.coordinator.home import Home
+    from tailorfed.network.coordinator.new_team import create_team
+
+    rows = None if public is None else Path(public).expanduser()
+    team = create_team(Home(home, create=True), request, _ACTOR, own_code=True, public=rows)
+    say(f"Created {team.name}, to train {', '.join(team.task.methods)}. Invite members with `tailorfed team invite`.")
+
+
+def _listed(methods: Any) -> list[Any]:
+    return methods if isinstance(methods, list) else [methods]
+
+
+@app.command()
+def invite(
+    team: Name,
+    name: MemberName,
+    home: HomeFolder,
+    hours: Annotated[float, typer.Option(help="How long the invitation lasts")] = 72,
+    edge: Annotated[str | None, typer.Option(metavar="NAME", help="The edge that this member connects to")] = None,
+    as_edge: Annotated[bool, typer.Option("--as-edge", help="Invite an edge, not a member")] = False,
+) -> None:
+    """Print an invitation that one member can use once. Send it privately."""
+    from tailorfed.network.coordinator import members
+
+    print(
+        members.invite(*_open(home, team), name, _ACTOR, hours=hours, edge=edge, role="edge" if as_edge else "member")
+    )
+
+
+@app.command()
+def revoke(team: Name, name: MemberName, home: HomeFolder) -> None:
+    """End a member's invitation and its credential. The others go on."""
+    from tailorfed.network.coordinator import members
+
+    opened, found = _open(home, team)
+    members.dismiss(opened, members.member_named(opened, found, name), "revoked", _ACTOR)
+    say(f"{name} is out of {found.name}.")
+
+
+@app.command()
+def start(
+    team: Name, home: HomeFolder, wait: Annotated[bool, typer.Option("--wait", help="Until it is over")] = False
+) -> None:
+    """Start with whoever has joined, or go on after a pause."""
+    from tailorfed.network.coordinator import teams
+    from tailorfed.network.coordinator.status import team_status
+    from tailorfed.network.coordinator.watching import status_lines, wait_for
+
+    opened, found = _open(home, team)
+    if not (wait and found.state in teams.OVER):
+        for note in teams.start(opened, found, _ACTOR):
+            say(note)
+    status = team_status(opened, teams.team_by_id(opened, found.id))
+    if wait:
+        try:
+            status = wait_for(opened, found.id, say)
+        except KeyboardInterrupt:
+            say(f"No longer waiting. {found.name} trains on.")
+            raise typer.Exit(1) from None
+    print("\n".join(status_lines(opened, status)))
+    if status["error"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def pause(team: Name, home: HomeFolder) -> None:
+    """Open no new round until `team start`."""
+    from tailorfed.network.coordinator import teams
+
+    teams.pause(*_open(home, team), _ACTOR)
+    say(f"{team} pauses once the open round has closed.")
+
+
+@app.command()
+def stop(team: Name, home: HomeFolder) -> None:
+    """End training for good. Members get the models of the best round so far."""
+    from tailorfed.network.coordinator import teams
+
+    teams.stop(*_open(home, team), _ACTOR)
+    say(f"{team} is stopping.")
+
+
+@app.command()
+def status(
+    home: HomeFolder,
+    team: Annotated[str | None, typer.Argument(metavar="TEAM", help="By default all")] = None,
+    json: Json = False,
+) -> None:
+    """Show where a team stands, and who has joined."""
+    from tailorfed.network.coordinator.home import Home
+    from tailorfed.network.coordinator.status import team_status
+    from tailorfed.network.coordinator.teams import all_teams, team_named
+    from tailorfed.network.coordinator.watching import status_lines
+
+    opened = Home(home)
+    found = [team_status(opened, one) for one in (all_teams(opened) if team is None else [team_named(opened, team)])]
+    if json:
+        print(json_format.dumps(found if team is None else found[0], indent=1))
+    else:
+        print("\n\n".join("\n".join(status_lines(opened, one)) for one in found) or "There is no team yet.")
+
+
+@app.command()
+def log(
+    home: HomeFolder,
+    team: Annotated[str | None, typer.Argument(metavar="TEAM", help="By default all")] = None,
+    json: Json = False,
+) -> None:
+    """Print the audit log, oldest first."""
+    from tailorfed.network.coordinator.home import Home
+    from tailorfed.network.coordinator.teams import team_named
+    from tailorfed.report.wording import visible
+
+    opened = Home(home)
+    entries = opened.audit_log(None if team is None else team_named(opened, team).id)[::-1]
+    if json:
+        print(json_format.dumps(entries, indent=1))
+    for entry in () if json else entries:
+        when = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(entry["time"]))
+        detail = f": {entry['detail']}" if entry["detail"] else ""
+        print(visible(f"{when}  {entry['team'] or '-'}  {entry['actor']} {entry['action']}{detail}"))

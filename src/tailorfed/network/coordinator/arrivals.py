@@ -1,0 +1,208 @@
+"""The asynchronous schedule across machines: each reply is taken as it comes, and committed by itself.
+
+A round's end is marked, and members score that mark between their jobs. So selection is as exact as in lockstep, and
+nobody waits for it; rounds that end while one is being scored get no point on the curve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailorfed.core.quorum import replies_needed
+from tailorfed.core.record import Record
+from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.tree import size_in_bytes
+from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.coordinator.progress import Job
+from tailorfed.network.hub.gathering import GLANCE_SECONDS
+from tailorfed.network.hub.replies import Answer, messages_for
+from tailorfed.network.parcels import Form
+from tailorfed.network.protocol import Order, Part
+from tailorfed.schedule.arrivals import Updater
+from tailorfed.schedule.clock import device_keys, starting_order
+from tailorfed.schedule.server import MethodServer
+
+
+class Arrivals:
+    def __init__(self, c: Campaign) -> None:
+        self._c, self._progress = c, c.progress
+        self._keys = device_keys(c.settings.seed, [])
+        self._posted: dict[int, tuple[str, dict[str, Form]]] = {}  # by seat: the tenure, and the replies' forms
+
+    def step(self) -> bool:
+        """Takes one reply, or gives out work, or waits a moment. Returns whether training is over."""
+        c, progress = self._c, self._progress
+        self._post_jobs()
+        answered = c.desk.answered()
+        c.roll.check()
+        entry: dict[str, Any] = {"points": {}, "counted": {}}
+        gone = [seat for seat, (tenure, _) in self._posted.items() if not c.roll.belongs(tenure)]
+        arrived = [seat for seat, (tenure, _) in self._posted.items() if tenure in answered]
+        for seat in gone or arrived[:1]:  # the job that has been out longest comes first
+            (tenure, forms), job = self._posted.pop(seat), progress.jobs.pop(seat)
+            path = c.desk.withdraw([tenure]).get(tenure)
+            if path is not None and not gone:
+                self._take(seat, job, path, forms, entry)
+        has_changed = bool(gone or arrived) | self._close_scoring(entry) | self._open_scoring() | self._give_jobs()
+        is_trained = progress.round >= (c.settings.rounds or 0) and not progress.scoring
+        if is_trained or not any(map(c.is_asynchronous, c.labels)):
+            progress.stage, progress.jobs, progress.scoring = "finish", {}, {}
+            c.desk.withdraw()
+        has_newcomer = any(
+            member.role == "member" for tenure, member in c.roll.joined.items() if tenure not in self._tenures()
+        )
+        if has_changed or has_newcomer or progress.stage == "finish":
+            c.commit(entry if entry["points"] or entry["counted"] else None)
+        else:
+            c.desk.wait(GLANCE_SECONDS)
+        return progress.stage == "finish"
+
+    def _tenures(self) -> set[str]:
+        return {seat.tenure for seat in self._progress.seats}
+
+    def _there(self) -> list[int]:
+        roll, seats = self._c.roll, enumerate(self._progress.seats)
+        return [number for number, seat in seats if roll.belongs(seat.tenure) and not roll.is_away(seat.tenure)]
+
+    def _cohort_size(self) -> int:
+        able = sum(seat.belongs and seat.sizes[0] > 0 for seat in self._progress.seats)
+        return min(self._c.settings.sample or able, able)
+
+    def _give_jobs(self) -> bool:
+        """Their messages come from the states that are about to be committed."""
+        c, progress, there, before = self._c, self._progress, self._there(), len(self._progress.jobs)
+        step = progress.step + 1
+        if len(self._keys) != len(progress.seats):
+            self._keys = device_keys(c.settings.seed, [seat.name for seat in progress.seats])
+        for seat in [seat for seat in progress.scorers if seat in there and seat not in progress.jobs]:
+            marks = progress.scoring
+            parts = {
+                label: Part(base=mark.states.get(seat), done=mark.done, score=True) for label, mark in marks.items()
+            }
+            self._give(seat, parts, min(mark.step for mark in marks.values()))
+        if progress.round < (c.settings.rounds or 0):
+            schedules = [c.plans[label].schedule for label in c.labels]
+            most = min(
+                (own.at_once(self._cohort_size()) for own in schedules if isinstance(own, Asynchronous)), default=0
+            )
+            # A member that is away keeps its job and may report later, but another takes its place meanwhile.
+            training = [seat for seat, job in progress.jobs.items() if any(p.train for p in job.order.parts.values())]
+            free = most - len([seat for seat in training if seat in there])
+            idle = np.array(
+                [seat for seat in there if seat not in training and progress.seats[seat].sizes[0]], np.int64
+            )
+            drawn = starting_order(self._keys, idle, progress.starts + 1)[: max(free, 0)].tolist()
+            if starting := [seat for seat in drawn if seat not in progress.jobs]:
+                for seat in starting:
+                    bases = {label: progress.tracks[label].states.get(seat) for label in c.labels}
+                    parts = {
+                        label: Part(base=base, done=progress.starts, train=True, send=True)
+                        for label, base in bases.items()
+                    }
+                    self._give(seat, parts, step)
+                progress.starts += 1
+        return len(progress.jobs) > before
+
+    def _give(self, seat: int, parts: dict[str, Part], step: int) -> None:
+        progress = self._progress
+        order = Order(
+            id=f"{progress.step + 1}.{seat}",
+            kind="round",
+            round=progress.round,
+            parts=parts,
+            hold=self._c.hold_for(seat),
+        )
+        progress.jobs[seat] = Job(order=order, step=step)
+
+    def _post_jobs(self) -> None:
+        c, posted = self._c, {}
+        for seat, job in self._progress.jobs.items():
+            if seat not in self._posted:
+                held, tenure = c.ledger.held_at(job.step), self._progress.seats[seat].tenure
+                downs = {label: self._message(label, held, seat) for label in job.order.parts}
+                forms = {label: c.examiner.reply_form(label, down) for label, down in downs.items()}
+                posted[tenure], self._posted[seat] = c.examiner.posted(job.order, downs, forms), (tenure, forms)
+        if posted:
+            c.desk.post(posted)
+
+    def _message(self, label: str, held: Mapping[str, Record], seat: int) -> Record:
+        plan, state = self._c.plans[label], held[label].state
+        if self._c.is_asynchronous(label):
+            return Updater(plan).downlink(state).shared
+        return messages_for(MethodServer(plan).downlink(state, self._progress.round + 1), [seat])[seat]
+
+    def _take(self, seat: int, job: Job, path: Path, forms: dict[str, Form], entry: dict[str, Any]) -> None:
+        c, progress = self._c, self._progress
+        answers = {label: own for label, own in c.examiner.answers(path, job.order, forms).items() if label in c.labels}
+        is_scoring = any(part.score for part in job.order.parts.values())
+        if not is_scoring and progress.round >= (c.settings.rounds or 0):
+            return
+        is_current = any(mark.step == job.step for mark in progress.scoring.values())
+        then = {} if is_scoring else dict(c.ledger.held_at(job.step))
+        for label, answer in answers.items():
+            if answer.error is not None:
+                self._note_error(label, seat, answer.error)
+            elif answer.tally is not None and is_current:
+                c.take_tallies(label, {seat: answer.tally})
+            elif answer.reply is not None:
+                with c.failing(label):
+                    self._count(label, seat, job, answer, then, entry)
+        if is_scoring and is_current:
+            progress.scorers = [other for other in progress.scorers if other != seat]
+        if any(c.is_asynchronous(label) for label in entry["counted"]):
+            progress.arrivals += 1
+            if progress.arrivals >= self._cohort_size():
+                progress.round, progress.arrivals, progress.is_due = (
+                    progress.round + 1,
+                    0,
+                    c.is_scored(progress.round + 1),
+                )
+
+    def _count(
+        self, label: str, seat: int, job: Job, answer: Answer, then: Mapping[str, Record], entry: dict[str, Any]
+    ) -> None:
+        c, track, plan = self._c, self._progress.tracks[label], self._c.plans[label]
+        message = self._message(label, then, seat)
+        track.bytes_up += size_in_bytes(answer.reply)
+        track.bytes_down += size_in_bytes(message)
+        if isinstance(plan.schedule, Asynchronous) and answer.reply is not None:
+            state = c.ledger.held[label].state
+            staleness = int(state.version) - int(then[label].state.version)
+            if not plan.schedule.accepts(staleness):
+                return
+            c.set_state(label, Updater(plan).take(state, answer.reply, message, staleness))
+            entry.setdefault("staleness", {})[label] = staleness
+        track.states[seat], entry["counted"][label] = job.order.id, [seat]
+        entry["turn"] = job.order.parts[label].done + 1
+
+    def _note_error(self, label: str, seat: int, error: str) -> None:
+        c = self._c
+        c.note_troubles(label, {seat: error})
+        members = sum(own.belongs for own in self._progress.seats)
+        if members - len(self._progress.tracks[label].troubles) < replies_needed(c.settings.quorum, members):
+            c.fail(label, error)
+
+    def _open_scoring(self) -> bool:
+        c, progress = self._c, self._progress
+        is_last = progress.round >= (c.settings.rounds or 0)
+        is_due, progress.is_due = (
+            progress.is_due and not progress.scoring,
+            progress.is_due and is_last and bool(progress.scoring),
+        )
+        if is_due:
+            later = {"step": progress.step + 1}
+            progress.scoring = {label: c.mark(label, progress.starts).model_copy(update=later) for label in c.labels}
+            progress.scorers = [number for number, seat in enumerate(progress.seats) if seat.belongs and seat.sizes[1]]
+        return is_due
+
+    def _close_scoring(self, entry: dict[str, Any]) -> bool:
+        progress = self._progress
+        if not progress.scoring or set(progress.scorers) & set(self._there()):
+            return False
+        entry["points"] = {label: self._c.judge(label, mark) for label, mark in progress.scoring.items()}
+        progress.scoring, progress.scorers = {}, []
+        return True

@@ -1,0 +1,140 @@
+"""The end of training: each member gets its last order and tells its scores, and the team's report is written."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from tailorfed.core.quorum import replies_needed
+from tailorfed.core.record import Record
+from tailorfed.data.owners import natural_key
+from tailorfed.evaluate.team_results import SiteScores, build_team_results, check_site_scores
+from tailorfed.experiment.provenance import about_run
+from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.coordinator.status import team_curves
+from tailorfed.network.coordinator.teams import OVER, move
+from tailorfed.network.endings import outcome_of
+from tailorfed.network.hub.desk import Posted
+from tailorfed.network.hub.floor import inner_rounds
+from tailorfed.network.hub.gathering import gather
+from tailorfed.network.hub.replies import messages_for, open_reply
+from tailorfed.network.parcels import Form, Parcel
+from tailorfed.network.protocol import Ending, Order, Part, Point, parse_message
+from tailorfed.report.page import render_report
+from tailorfed.runtime.faults import MethodError
+from tailorfed.schedule.server import MethodServer
+from tailorfed.store.files import write_atomically, write_json
+
+_MOST_SCORE_BYTES = 2**22  # for each method
+
+
+class Closing:
+    def __init__(self, c: Campaign) -> None:
+        self._c, self._pictures = c, {}
+        progress, curves = c.progress, team_curves(c.home, c.team.id)
+        self._downs: dict[str, dict[int, Record]] = {}
+        self._marks = {}
+        for label in c.labels:
+            done = progress.starts or progress.round * inner_rounds(c.plans[label])
+            mark = self._marks[label] = progress.tracks[label].kept or c.mark(label, done)
+            with c.failing(label):
+                side, held = MethodServer(c.plans[label]), c.ledger.held_at(mark.step)
+                turn = int(held[label].state.version) if c.is_asynchronous(label) else mark.done
+                downlink = side.downlink(c.server(label, held), turn + 1)
+                self._downs[label] = messages_for(downlink, list(range(len(progress.seats))))
+                with suppress(MethodError):
+                    self._pictures[label] = side.pictures(c.server(label, held), turn)
+        self._endings = {
+            label: Ending(error=track.error)
+            if track.error
+            else Ending(
+                rounds=progress.round,
+                selected_round=self._marks[label].round,
+                curve=[Point(**point) for point in curves.get(label, [])],
+                seconds=progress.seconds,
+                bytes_up=track.bytes_up,
+                bytes_down=track.bytes_down,
+            )
+            for label, track in progress.tracks.items()
+        }
+
+    def run(self) -> None:
+        """Once the team is over this is called again whenever a member comes back late for its models."""
+        c, home, seats = self._c, self._c.home, self._c.progress.seats
+        with home.transaction():
+            for seat in seats:
+                home.execute("INSERT OR IGNORE INTO scores (tenure) VALUES (?)", seat.tenure)
+            move(home, c.team.id, ["running", "paused"], "finishing", "coordinator")
+        pending = {tenure for (tenure,) in home.execute("SELECT tenure FROM scores WHERE content IS NULL")}
+        orders = {seat.tenure: self._order(number) for number, seat in enumerate(seats) if seat.tenure in pending}
+        c.desk.post({tenure: posted for tenure, (_, posted) in orders.items()})
+
+        def needed(asked: int) -> int:
+            has_quorum = c.roll.team.state in (*OVER, "stopping")
+            return 0 if has_quorum else replies_needed(c.settings.quorum, asked)
+
+        files = gather(c.desk, c.roll, dict.fromkeys(orders, 1), needed, c.settings.deadline)
+        with home.transaction():
+            for tenure, path in files.items():
+                scores = self._scores(orders[tenure][0], path).model_dump_json()
+                home.execute("UPDATE scores SET content = ? WHERE tenure = ?", scores, tenure)
+        self._report()
+        was_cut_short = c.progress.round < (c.settings.rounds or 0) and c.roll.team.state == "stopping"
+        move(home, c.team.id, ["finishing", "stopping"], "stopped" if was_cut_short else "finished", "coordinator")
+        c.desk.tidy()
+
+    def _order(self, seat: int) -> tuple[Order, Posted]:
+        progress = self._c.progress
+        parts = {
+            label: Part(base=self._marks[label].states.get(seat), done=self._marks[label].done) for label in self._downs
+        }
+        order = Order(
+            id=str(progress.step),
+            kind="finish",
+            round=progress.round,
+            parts=parts,
+            hold=self._c.hold_for(seat),
+            endings=self._endings,
+            members=len(progress.seats),
+        )
+        downs = Record(**{label: own[seat] for label, own in self._downs.items()})
+        parcel = Parcel(order.model_dump_json(exclude_defaults=True), downs)
+        return order, Posted(order.id, parcel, _MOST_SCORE_BYTES * len(self._endings), partial(self._scores, order))
+
+    def _scores(self, order: Order, path: Path) -> SiteScores:
+        reply, opened = open_reply(path, order)
+        opened.tree_of(Form.record({}))
+        scores = parse_message(SiteScores, reply.scores)
+        check_site_scores(scores, [*self._endings, "local"], self._c.metric, self._c.schema)
+        return scores
+
+    def _report(self) -> None:
+        c, progress = self._c, self._c.progress
+        seats = sorted(progress.seats, key=lambda seat: natural_key(seat.name))
+        query = "SELECT content FROM scores WHERE tenure = ?"
+        told = {seat.name: c.home.execute(query, seat.tenure).fetchone()[0] for seat in seats}
+        outcomes = {
+            label: outcome_of(ending, c.plans[label].method.settings()) for label, ending in self._endings.items()
+        }
+        about = about_run(c.settings.model_copy(update={"model": (c.team.task.model,)}), "its members' own")
+        results = build_team_results(
+            {name: own and SiteScores.model_validate_json(own) for name, own in told.items()},
+            {seat.name: seat.sizes for seat in seats},
+            outcomes,
+            c.schema,
+            c.metric,
+            about | {"rounds": progress.round, "team": {"name": c.team.name, "members": len(seats)}},
+            progress.notes,
+            [*progress.warnings, *c.troubles()],
+        )
+        order = [progress.seats.index(seat) for seat in seats]
+        maps = {label: own["collaboration"] for label, own in self._pictures.items() if "collaboration" in own}
+        pictures = {label: {"collaboration": own[order][:, order]} for label, own in maps.items()}
+        write_json(c.folder / "results.json", results)
+        write_atomically(c.folder / "report.html", render_report(results, pictures))
+        entries = {label: entry["clients"] for label, entry in results["methods"].items() if entry["status"] == "ok"}
+        test = {
+            seat.tenure: {label: own[seat.name] for label, own in entries.items()} for seat in seats if told[seat.name]
+        }
+        c.show(test=test, best_method=results["best_method"])

@@ -1,0 +1,119 @@
+"""A round of the synchronous or the tiered schedule. The coordinator stands in for edges that have no process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tailorfed.core.quorum import replies_needed
+from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.coordinator.relays import Relays
+from tailorfed.network.hub.floor import Floor, Harvest, inner_rounds, through_edges
+from tailorfed.network.protocol import Brief, Duty
+from tailorfed.schedule.server import MethodServer, draw_cohort
+from tailorfed.schedule.tiers import Tiers
+
+
+def play_round(c: Campaign) -> bool:
+    """Scores the last round and trains the next. Returns whether training is over."""
+    progress, settings, seats = c.progress, c.settings, c.progress.seats
+    is_last = progress.round >= (settings.rounds or 0)
+    has_edges = any(seat.edge for seat in seats if seat.belongs)
+    plans = {label: through_edges(c.plans[label]) if has_edges else c.plans[label] for label in c.labels}
+    brief = _brief(c, is_last)
+    quorum = _Quorum(c, brief)
+    relays = Relays(c, brief, plans)
+    direct = brief.model_copy(update={"duties": [duty for duty in brief.duties if not seats[duty.seat].edge]})
+    servers = {label: c.server(label) for label in plans}
+
+    relays.post(servers)
+    floor = Floor(c.desk, c.roll, c.examiner, settings.deadline)
+    harvests = floor.play(
+        str(progress.step), progress.round, direct, plans, servers, quorum.beside(relays.votes), not has_edges
+    )
+    relays.gather(harvests, quorum.needed)
+    del servers
+
+    has_replies = any(own.senders or own.errors or own.fault for own in harvests.values())
+    if quorum.was_waived or not (is_last or has_replies):
+        c.commit()  # the round is drawn again
+        return False
+    entry: dict[str, Any] = {"points": {}, "counted": {}}
+    for label in list(harvests):
+        with c.failing(label):
+            _absorb(c, label, harvests.pop(label), entry)
+    progress.round += not is_last
+    if is_last or not c.labels:
+        progress.stage = "finish"
+    c.commit(entry)
+    return progress.stage == "finish"
+
+
+def _brief(c: Campaign, is_last: bool) -> Brief:
+    progress, settings = c.progress, c.settings
+    seats = {number: seat for number, seat in enumerate(progress.seats) if seat.belongs}
+    able = [number for number, seat in seats.items() if seat.sizes[0]]
+    present = [number for number in able if not seats[number].is_away]
+    pool = np.array(present if settings.sample and len(present) >= settings.sample else able, np.int64)
+    cohorts = {}
+    for label in c.labels:
+        first = progress.round * inner_rounds(c.plans[label]) + 1
+        turns = () if is_last else range(first, first + inner_rounds(c.plans[label]))
+        cohorts[label] = [draw_cohort(pool, settings.sample, settings.seed, turn) for turn in turns]
+    duties = [
+        Duty(
+            seat=number,
+            tenure=seat.tenure,
+            name=seat.name,
+            rows=seat.sizes[0],
+            scores=seat.sizes[1] > 0 and c.is_scored(progress.round),
+            bases={label: track.states[number] for label, track in progress.tracks.items() if number in track.states},
+            hold=c.hold_for(number),
+        )
+        for number, seat in seats.items()
+    ]
+    return Brief(duties=duties, cohorts=cohorts, clients=len(progress.seats))
+
+
+class _Quorum:
+    def __init__(self, c: Campaign, brief: Brief) -> None:
+        self._c, self.was_waived = c, False
+        self._sampled = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
+
+    def needed(self, asked: int) -> int:
+        """None at all, where the sample is away but enough others are there to draw another."""
+        c, needed = self._c, replies_needed(self._c.settings.quorum, asked)
+        if c.settings.sample and self._sampled:
+            seats = enumerate(c.progress.seats)
+            there = {
+                n for n, own in seats if own.sizes[0] and c.roll.belongs(own.tenure) and not c.roll.is_away(own.tenure)
+            }
+            self.was_waived |= len(there & self._sampled) < needed and len(there) >= c.settings.sample
+        return 0 if self.was_waived else needed
+
+    def beside(self, others: int) -> Callable[[int], int]:
+        """For some of the members, while the votes of `others` may still come."""
+        return lambda asked: self.needed(asked + others) - others
+
+
+def _absorb(c: Campaign, label: str, harvest: Harvest, entry: dict[str, Any]) -> None:
+    progress, track, plan = c.progress, c.progress.tracks[label], c.plans[label]
+    sound = (harvest.states.keys() | harvest.tallies.keys()) - harvest.errors.keys()
+    too_few = len(sound) < replies_needed(c.settings.quorum, len(sound) + len(harvest.errors))
+    if harvest.fault or too_few:
+        c.fail(label, harvest.fault or harvest.errors[min(harvest.errors)])
+        return
+    c.note_troubles(label, harvest.errors)
+    if c.is_scored(progress.round):
+        c.take_tallies(label, harvest.tallies)
+        entry["points"][label] = c.judge(label, c.mark(label, progress.round * inner_rounds(plan)))
+    track.states |= harvest.states
+    track.bytes_up += harvest.bytes_up
+    track.bytes_down += harvest.bytes_down
+    entry["counted"][label] = sorted(harvest.senders)
+    if harvest.partials:
+        c.set_state(label, Tiers(through_edges(plan)).update(c.server(label), harvest.partials, progress.round + 1))
+    elif harvest.replies is not None:
+        c.set_state(label, MethodServer(plan).update(c.server(label), harvest.replies, progress.round + 1))

@@ -1,0 +1,151 @@
+"""The routes of members and edges. None names a member or a team: the credential alone says who is asking."""
+
+import json
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, Response
+
+from tailorfed.errors import InputError
+from tailorfed.network.coordinator import joining
+from tailorfed.network.coordinator.home import Home, NotFoundError
+from tailorfed.network.coordinator.members import Member, dismiss, holder_of
+from tailorfed.network.coordinator.monitoring import Counters
+from tailorfed.network.coordinator.supervisor import Supervisor
+from tailorfed.network.coordinator.teams import OVER
+from tailorfed.network.guards import allow_body, bearer, unauthorized
+from tailorfed.network.hub.transfers import PARCEL_ANSWER, PARCEL_BODY, message_response, parcel_response, take_reply
+from tailorfed.network.protocol import (
+    LONGEST_WAIT,
+    MOST_PROFILE_BYTES,
+    ORDER_PATTERN,
+    PARCEL_TYPE,
+    ROOT,
+    Acceptance,
+    Charter,
+    M,
+    Offer,
+    Receipt,
+    Standing,
+    Welcome,
+    Whereabouts,
+    parse_message,
+)
+
+_AUDIT_SECONDS = 10.0  # between entries on one member's refused uploads
+
+
+def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> APIRouter:
+    router = APIRouter(prefix=ROOT, tags=["members"])
+    last_refusal: dict[int, float] = {}
+
+    def asker(request: Request) -> tuple[Member, str]:
+        member = holder_of(home, "credential", bearer(request))
+        if member is None or member.tenure is None:
+            raise unauthorized("This needs a member's credential, and one that has not been revoked.")
+        supervisor.desk(member.team).hear(member.tenure)
+        return member, member.tenure
+
+    def standing(member: Member) -> Standing:
+        query = "SELECT state, error, round FROM teams JOIN trainings ON team = id WHERE id = ?"
+        state, error, round = home.execute(query, member.team).fetchone()
+        released = state in OVER
+        if released:
+            query = """
+                SELECT 1 FROM members JOIN scores USING (tenure)
+                WHERE team = ?1 AND state = 'joined' AND content IS NULL AND (name = ?2 OR edge = ?2)
+            """
+            released = home.execute(query, member.team, member.name).fetchone() is None
+        posted = supervisor.desk(member.team).open_order(member.tenure or "")
+        told = Standing(state=state, round=round, error=error, order=posted and posted.id, released=released)
+        if member.role == "edge":
+            query = "SELECT tenure FROM members WHERE team = ? AND edge = ? AND state = 'joined'"
+            return told.model_copy(
+                update={"members": [row[0] for row in home.execute(query, member.team, member.name)]}
+            )
+        return told
+
+    @router.get("/invitation", summary="Read the task that an invitation is to")
+    def read_offer(request: Request) -> Offer:
+        member = holder_of(home, "invitation", bearer(request))
+        if member is None or joining.invitation_fault(member):
+            raise unauthorized(joining.invitation_fault(member) or "")
+        return joining.offer(home, member)
+
+    @router.post("/invitation", summary="Accept, and exchange the invitation for a credential")
+    async def accept(request: Request) -> Welcome:
+        member = holder_of(home, "invitation", bearer(request))
+        if member is None or (member.expires and joining.invitation_fault(member)):  # a used one may be a retry
+            raise unauthorized(joining.invitation_fault(member) or "")
+        allow_body(request, MOST_PROFILE_BYTES)
+        body = await request.body()
+        return await run_in_threadpool(lambda: joining.accept(home, member, _read(Acceptance, body)))
+
+    @router.post("/heartbeat", summary="Say that one is there, and hear how the team stands")
+    async def heartbeat(request: Request) -> Standing:
+        return standing(asker(request)[0])
+
+    @router.get("/orders/next", summary="Wait for the next order", response_model=Standing, responses=PARCEL_ANSWER)
+    async def next_order(request: Request, wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0) -> Response:
+        member, tenure = asker(request)
+        desk = supervisor.desk(member.team)
+        if (posted := desk.open_order(tenure)) is None:
+            if (now := standing(member)).released or supervisor.closing.is_set():
+                return message_response(now)
+            if now.state in OVER and member.role == "member":
+                supervisor.want(member.team)
+                wait = min(wait, 1)
+            posted = await desk.next_order(tenure, wait)
+            asker(request)  # it may have been revoked meanwhile
+        return message_response(standing(member)) if posted is None else parcel_response(posted.parcel)
+
+    @router.put("/orders/{order}/reply", summary="Answer an order; safe to repeat", openapi_extra=PARCEL_BODY)
+    async def reply(request: Request, order: Annotated[str, Path(pattern=ORDER_PATTERN)]) -> Receipt:
+        member, tenure = asker(request)
+
+        def refused(reason: str) -> None:
+            counters.uploads.labels("refused").inc()
+            if time.monotonic() - last_refusal.get(member.id, -_AUDIT_SECONDS) >= _AUDIT_SECONDS:
+                last_refusal[member.id] = time.monotonic()
+                home.audit(f"{member.role} {member.name}", "had an upload refused", member.team, reason)
+
+        receipt = await take_reply(request, supervisor.desk(member.team), tenure, order, refused)
+        counters.uploads.labels("repeated" if receipt.repeated else "accepted").inc()
+        return receipt
+
+    @router.get("/charter", summary="Read what the team has settled")
+    def charter(request: Request) -> Charter:
+        if (found := joining.charter_of(home, asker(request)[0].team)) is None:
+            raise NotFoundError("The team has not started.")
+        return found
+
+    @router.get("/public", summary="Download the team's public rows", responses=PARCEL_ANSWER)
+    def public(request: Request) -> Response:
+        path = home.team_folder(asker(request)[0].team) / "public.safetensors"
+        if not path.exists():
+            raise NotFoundError("The team has no public rows.")
+        return FileResponse(path, media_type=PARCEL_TYPE)
+
+    @router.put("/address", summary="Tell where an edge's members reach it", status_code=204)
+    async def address(request: Request) -> None:
+        member, _ = asker(request)
+        if member.role != "edge":
+            raise HTTPException(403, "Only an edge has an address.")
+        told = json.dumps(_read(Whereabouts, await request.body()).model_dump())
+        await run_in_threadpool(home.execute, "UPDATE members SET address = ? WHERE id = ?", told, member.id)
+
+    @router.delete("/membership", summary="Leave the team", status_code=204)
+    def leave(request: Request) -> None:
+        member, _ = asker(request)
+        dismiss(home, member, "left", f"{member.role} {member.name}")
+
+    return router
+
+
+def _read(kind: type[M], body: bytes) -> M:
+    try:
+        return parse_message(kind, body)
+    except ValueError as error:
+        raise InputError(f"The request is refused: {error}.") from None

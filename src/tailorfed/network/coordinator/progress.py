@@ -1,0 +1,71 @@
+"""How far a team's training has come. It is a stored format, committed whole at every step."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from tailorfed.network.protocol import Order
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Seat(_Stored):
+    """A member's place among the methods' clients. Seats are added, and never removed or reordered."""
+
+    member: int
+    name: str
+    tenure: str
+    sizes: tuple[int, int, int]  # training, validation and test rows
+    edge: str | None = None
+    belongs: bool = True
+    is_away: bool = False
+
+
+class Mark(_Stored):
+    """A method's state at one moment, on the server and on the members."""
+
+    round: int
+    done: int  # rounds as the method counts them
+    step: int  # whose file holds the server's state
+    states: dict[int, str]  # by seat: the order that left the member's state
+    merit: tuple[float, float] | None = None
+
+
+class Track(_Stored):
+    """One method."""
+
+    states: dict[int, str] = {}
+    kept: Mark | None = None  # the best round so far
+    error: str | None = None
+    troubles: dict[int, str] = {}  # by seat: why the method once failed there
+    bytes_up: int = 0
+    bytes_down: int = 0
+
+
+class Job(_Stored):
+    """An asynchronous order that is out."""
+
+    order: Order
+    step: int  # whose file holds the states that its messages came from
+
+
+class Progress(_Stored):
+    stage: Literal["prepare", "train", "finish"] = "prepare"
+    step: int = 0  # counts commits. It names the orders that are out, which a restart gives again as they were
+    round: int = 0
+    seconds: float = 0.0
+    notes: list[str] = []
+    warnings: list[str] = []
+    seats: list[Seat] = []
+    tracks: dict[str, Track] = {}
+    # On the asynchronous schedule:
+    jobs: dict[int, Job] = {}  # by seat
+    starts: int = 0
+    arrivals: int = 0  # in the open round
+    is_due: bool = False  # the round that has just ended is to be scored
+    scoring: dict[str, Mark] = {}  # the round that members are scoring, by method
+    scorers: list[int] = []  # the seats that have yet to

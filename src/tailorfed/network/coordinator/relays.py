@@ -1,0 +1,125 @@
+"""Handing a round to edges that have a process of their own, and checking what they pass up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.quorum import replies_needed, share_of
+from tailorfed.core.record import Record
+from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.hub.desk import Posted
+from tailorfed.network.hub.floor import Harvest, inner_rounds
+from tailorfed.network.hub.gathering import gather
+from tailorfed.network.hub.replies import MESSAGE_BYTES, messages_for, open_reply
+from tailorfed.network.parcels import Form, Parcel
+from tailorfed.network.protocol import Brief, Order, Yield
+from tailorfed.schedule.server import MethodServer
+
+_COUNT = Form.of(torch.tensor(0))
+
+
+class Relays:
+    def __init__(self, c: Campaign, brief: Brief, plans: Mapping[str, Plan]) -> None:
+        self._c, self._plans, self._orders = c, plans, {}
+        self._forms: dict[str, Form] = {}
+        self._senders = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
+        progress, joined = c.progress, c.roll.joined
+        for name, edge in c.roll.edges.items():
+            duties = [
+                duty.model_copy(update={"credential_hash": joined[duty.tenure].credential})
+                for duty in brief.duties
+                if progress.seats[duty.seat].edge == name and duty.tenure in joined
+            ]
+            if duties and edge.tenure:
+                own = brief.model_copy(update={"duties": duties})
+                self._orders[edge.tenure] = Order(id=str(progress.step), kind="relay", round=progress.round, brief=own)
+        self._votes = {tenure: len(self._voters(tenure)) for tenure in self._orders}
+        self.votes = sum(self._votes.values())
+
+    def _voters(self, edge: str) -> list[str]:
+        brief = self._orders[edge].brief
+        return [
+            duty.tenure for duty in (brief.duties if brief else ()) if duty.seat in self._senders or not self._senders
+        ]
+
+    def post(self, servers: Mapping[str, Record]) -> None:
+        if not self._orders:
+            return
+        for label, plan in self._plans.items():
+            downlink = MethodServer(plan).downlink(servers[label], self._c.progress.round * inner_rounds(plan) + 1)
+            self._forms[label] = self._c.examiner.reply_form(label, messages_for(downlink, [0])[0])
+        posted = {}
+        for tenure, order in self._orders.items():
+            each = (self._c.examiner.tally_form.size + MESSAGE_BYTES) * (
+                len(order.brief.duties if order.brief else ()) + 1
+            )
+            most = sum(2 * form.size + each for form in self._forms.values())
+            parcel = Parcel(order.model_dump_json(exclude_defaults=True), Record(**servers))
+            posted[tenure] = Posted(order.id, parcel, most, partial(self._read, order))
+        self._c.desk.post(posted)
+
+    def gather(self, harvests: Mapping[str, Harvest], needed: Callable[[int], int]) -> None:
+        """Adds to the `harvests` of the members that have no edge."""
+        if not self._orders:
+            return
+        c, direct = (
+            self._c,
+            [number for number, seat in enumerate(self._c.progress.seats) if seat.belongs and not seat.edge],
+        )
+        asked = len([seat for seat in direct if seat in self._senders or not self._senders])
+        got = max(len(own.senders if self._senders else own.tallies) for own in harvests.values())
+        deadline = c.settings.deadline and c.settings.deadline * (max(map(inner_rounds, self._plans.values())) + 1)
+        files = gather(c.desk, self, self._votes, lambda votes: needed(votes + asked) - got, deadline)
+        for tenure in [tenure for tenure in self._orders if tenure in files]:
+            for label, (told, tensors) in self._read(self._orders[tenure], files[tenure]).items():
+                harvest = harvests[label]
+                harvest.states |= told.states
+                harvest.errors |= told.errors
+                harvest.senders.update(told.senders)
+                harvest.fault = harvest.fault or told.fault
+                harvest.bytes_up += told.bytes_up
+                harvest.bytes_down += told.bytes_down
+                harvest.tallies |= {int(seat): own for seat, own in vars(tensors.tallies).items()}
+                harvest.partials += [tensors.partial] if told.senders and not told.fault else []
+
+    def check(self) -> None:
+        self._c.roll.check()
+
+    def belongs(self, tenure: str) -> bool:
+        return self._c.roll.belongs(tenure)
+
+    def is_away(self, tenure: str) -> bool:
+        """So is an edge that cannot close its round, because too many of its members are."""
+        roll, voters = self._c.roll, list(filter(self._c.roll.belongs, self._voters(tenure)))
+        share = share_of(self._c.settings.quorum, len(self._c.progress.seats))
+        there = [voter for voter in voters if not roll.is_away(voter)]
+        return roll.is_away(tenure) or len(there) < replies_needed(share, len(voters))
+
+    def _read(self, order: Order, path: Path) -> dict[str, tuple[Yield, Record]]:
+        assert order.brief
+        reply, opened = open_reply(path, order)
+        rows, forms = {duty.seat: duty.rows for duty in order.brief.duties}, {}
+        if reply.yields.keys() != self._plans.keys():
+            raise ValueError("it does not tell of just the methods that were asked for")
+        for label, told in reply.yields.items():
+            if not {*told.states, *told.errors, *told.senders, *told.scored} <= rows.keys():
+                raise ValueError("it speaks for a member of another edge")
+            if any(own.partition(".")[0] != order.id for own in told.states.values()):
+                raise ValueError("it counts work of the wrong round")
+            fields = {"tallies": Form.record({str(seat): self._c.examiner.tally_form for seat in told.scored})}
+            if told.senders and not told.fault:
+                fields["partial"] = Form.record({"replies": self._forms[label], "clients": _COUNT, "rows": _COUNT})
+            forms[label] = Form.record(fields)
+        tensors = vars(opened.tree_of(Form.record(forms)))
+        for own in tensors.values():
+            for tally in vars(own.tallies).values():
+                self._c.examiner.check_tally(tally)
+            passed = vars(own).get("partial")
+            if passed and not (0 < passed.clients <= len(rows) and 0 < passed.rows <= sum(rows.values())):
+                raise ValueError("it claims more members or rows than the edge has")
+        return {label: (told, tensors[label]) for label, told in reply.yields.items()}

@@ -1,0 +1,63 @@
+"""Who belongs to a training team and who is there, as the team's thread sees it."""
+
+from __future__ import annotations
+
+import threading
+
+from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.joining import profile_of
+from tailorfed.network.coordinator.members import Member, members_of
+from tailorfed.network.coordinator.progress import Progress, Seat
+from tailorfed.network.coordinator.teams import Team, team_by_id
+from tailorfed.network.hub.desk import Desk
+from tailorfed.network.hub.gathering import Interrupted
+
+
+def seat_for(home: Home, member: Member) -> Seat:
+    profile = profile_of(home, member)
+    sizes = (profile.n_train, profile.n_val, profile.n_test)
+    return Seat(member=member.id, name=member.name, tenure=member.tenure or "", sizes=sizes, edge=member.edge)
+
+
+class Roll:
+    def __init__(self, home: Home, team: Team, desk: Desk, closing: threading.Event) -> None:
+        self._home, self._desk, self._closing = home, desk, closing
+        self.heeds_stop = True
+        self._read(team.id)
+
+    def _read(self, team: int) -> None:
+        self.team = team_by_id(self._home, team)
+        joined = [member for member in members_of(self._home, team) if member.state == "joined" and member.tenure]
+        self.edges = {member.name: member for member in joined if member.role == "edge"}
+        self.joined = {m.tenure or "": m for m in joined if m.edge is None or m.edge in self.edges}
+
+    def check(self) -> None:
+        if (
+            self._home.execute("SELECT revision FROM teams WHERE id = ?", self.team.id).fetchone()[0]
+            != self.team.revision
+        ):
+            self._read(self.team.id)
+        if self._closing.is_set() or (self.heeds_stop and self.team.state == "stopping"):
+            raise Interrupted
+
+    def belongs(self, tenure: str) -> bool:
+        return tenure in self.joined
+
+    def is_away(self, tenure: str) -> bool:
+        return self._desk.silence(tenure) > self.team.task.patience
+
+    def call(self, progress: Progress) -> bool:
+        """Brings the seats up to date. Returns whether somebody has come who has no state yet."""
+        number_of, has_newcomer = {seat.member: number for number, seat in enumerate(progress.seats)}, False
+        for tenure, member in self.joined.items():
+            number = number_of.get(member.id, len(progress.seats))
+            if member.role == "member" and (member.id not in number_of or progress.seats[number].tenure != tenure):
+                progress.seats[number : number + 1] = [seat_for(self._home, member)]
+                has_newcomer = True
+                for track in progress.tracks.values():
+                    track.states.pop(number, None)
+                    track.troubles.pop(number, None)
+        for seat in progress.seats:
+            seat.belongs, seat.is_away = self.belongs(seat.tenure), self.is_away(seat.tenure)
+            seat.edge = self.joined[seat.tenure].edge if seat.belongs else seat.edge
+        return has_newcomer

@@ -1,0 +1,127 @@
+"""What an edge's members can ask of it. Rounds are answered here; all else is passed to the coordinator as it is."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from pathlib import Path as FilePath
+from typing import Annotated
+
+import httpx
+from fastapi import FastAPI, HTTPException, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import Response, StreamingResponse
+
+from tailorfed.network.credentials import hashed
+from tailorfed.network.edge.station import Station
+from tailorfed.network.guards import allow_body, bearer, guarded_app, unauthorized
+from tailorfed.network.hub.transfers import message_response, parcel_response, spool_body, take_reply
+from tailorfed.network.listening import add_health
+from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.protocol import (
+    LONGEST_WAIT,
+    MOST_PROFILE_BYTES,
+    ORDER_PATTERN,
+    ROOT,
+    Offload,
+    parse_message,
+)
+
+_PASSED_UP = (
+    ("GET", "/invitation"),
+    ("POST", "/invitation"),
+    ("POST", "/heartbeat"),
+    ("GET", "/charter"),
+    ("GET", "/public"),
+    ("DELETE", "/membership"),
+)
+_HEADERS = ("authorization", "content-type", "content-length")
+_WAIT_ABOVE = 1.0  # the first round may begin here meanwhile
+_NAMES_BYTES = 2**20  # of a parcel's header
+
+
+def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> FastAPI:
+    app, desk = guarded_app(), station.desk
+    add_health(app, anchor)
+    one_at_a_time: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def known(request: Request) -> str | None:
+        if tenure := station.tenures.get(hashed(bearer(request))):
+            desk.hear(tenure)
+        return tenure
+
+    async def pass_up(request: Request, query: str = "") -> Response:
+        if not bearer(request):
+            raise unauthorized("This needs a member's credential.")
+        known(request)
+        allow_body(request, MOST_PROFILE_BYTES)  # it only streams through, and the coordinator has its own limits
+        headers = {name: request.headers[name] for name in _HEADERS if name in request.headers}
+        body = request.stream() if request.method in ("POST", "PUT") else None
+        try:
+            asked = upstream.build_request(request.method, request.scope["path"] + query, headers=headers, content=body)
+            answer = await upstream.send(asked, stream=True)
+        except httpx.TransportError:
+            raise HTTPException(503, "the edge cannot reach the coordinator") from None
+
+        async def chunks() -> AsyncIterator[bytes]:
+            try:
+                async for chunk in answer.aiter_raw():
+                    yield chunk
+            except httpx.TransportError:
+                return  # short of its length, so the member asks again
+            finally:
+                await answer.aclose()
+
+        kept = {name: answer.headers[name] for name in (*_HEADERS, "connection") if name in answer.headers}
+        return StreamingResponse(chunks(), answer.status_code, kept)
+
+    async def as_it_is(request: Request) -> Response:
+        return await pass_up(request)
+
+    for method, route in _PASSED_UP:
+        app.add_api_route(ROOT + route, as_it_is, methods=[method])
+
+    @app.get(f"{ROOT}/orders/next")
+    async def next_order(request: Request, wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0) -> Response:
+        tenure = known(request)
+        if tenure is None or not station.is_serving:
+            return await pass_up(request, f"?wait={min(wait, _WAIT_ABOVE):g}")
+        posted = await desk.next_order(tenure, 0 if station.closing.is_set() else wait)
+        if posted and known(request):
+            return parcel_response(posted.parcel)
+        return message_response(station.standing.model_copy(update={"order": None, "members": None, "released": False}))
+
+    @app.put(f"{ROOT}/orders/{{order}}/reply")
+    async def reply(request: Request, order: Annotated[str, Path(pattern=ORDER_PATTERN)]) -> Response:
+        tenure = known(request)
+        if tenure is None or not station.is_serving:
+            return await pass_up(request)
+        return message_response(await take_reply(request, desk, tenure, order, lambda reason: None))
+
+    @app.post(f"{ROOT}/offload")
+    async def offload(request: Request) -> Response:
+        tenure = known(request)
+        if tenure is None:
+            raise unauthorized("This needs the credential of a member that is in the open round.")
+        if desk.open_order(tenure) is None:
+            raise HTTPException(409, "No order is open for this member.")
+        spooled = desk.spool()
+        try:
+            async with one_at_a_time[tenure]:
+                await spool_body(request, spooled, station.most_offloaded_bytes + _NAMES_BYTES)
+                return parcel_response(await run_in_threadpool(_offloaded, station, tenure, spooled))
+        except ValueError as error:
+            raise HTTPException(400, f"The edge refuses the message: {error}.") from None
+        finally:
+            spooled.unlink(missing_ok=True)
+
+    return app
+
+
+def _offloaded(station: Station, tenure: str, path: FilePath) -> Parcel:
+    opened = open_parcel(path)
+    asked = parse_message(Offload, opened.message)
+    if (layers := station.layers(tenure, asked.method)) is None:
+        raise ValueError("the method offloads nothing")
+    if asked.kind != "begin" and not layers.has_job:
+        raise HTTPException(409, "The edge has no such job; it may have restarted. Begin again.")
+    return Parcel("{}", layers.handle(asked.kind, opened.tree()))

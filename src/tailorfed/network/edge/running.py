@@ -1,0 +1,70 @@
+"""`tailorfed edge`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import httpx
+
+from tailorfed.errors import InputError
+from tailorfed.network.credentials import Invitation
+from tailorfed.network.edge.routes import edge_app
+from tailorfed.network.edge.station import Station
+from tailorfed.network.link import client_options
+from tailorfed.network.listening import Listening, make_server, open_port
+from tailorfed.network.membership import EDGE_FILE, Say, accept, consider, read_membership, while_it_belongs
+from tailorfed.network.protocol import HEARTBEAT_SECONDS, ROOT, Whereabouts
+from tailorfed.network.task import parse_task
+from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
+from tailorfed.network.tls import trusting
+from tailorfed.store.files import exclusive
+
+
+def run_edge(
+    invitation: Invitation, home: Path, listening: Listening, model: str | None, methods: Sequence[str], say: Say
+) -> None:
+    """Until the team is over and the edge's members have their models."""
+    home = home.expanduser()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{home} cannot be made: {error.strerror}. Choose another --home.") from None
+    if any((home / name).exists() for name in ("coordinator.sqlite", "member.json", "run.json")):
+        raise InputError(f"{home} is in use for something else. Give the edge a folder of its own.")
+    with exclusive(home / ".lock", f"Another edge is running in {home}. Stop it, or use another --home."):
+        membership = consider(invitation, read_membership(home / EDGE_FILE), "edge", home, say)
+        task = parse_task(membership.offer.task)
+        spec = task_model(task.model, {}) if model is None else checked_model(model, task.model, may_differ=False)
+        station = Station(home, task, task_methods(task, own_code(task, methods)), spec)
+        port = open_port(listening, home / "tls")
+        if not membership.is_welcomed:
+            accept(membership, invitation, None, home / EDGE_FILE, say)
+        trust = trusting(membership.anchor, membership.address.check_name)
+        upstream = httpx.AsyncClient(**client_options(membership.address, trust))
+
+        def close() -> None:
+            station.closing.set()
+            station.desk.rouse()
+
+        server = make_server(edge_app(station, upstream, port.identity.anchor), port, close)
+        faults: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                with while_it_belongs(membership), membership.link(say) as link, link.beating(station.hear):
+                    link.send("PUT", f"{ROOT}/address", Whereabouts(**asdict(port.address)).model_dump_json())
+                    say(f"The edge {membership.offer.name} of {membership.offer.team} is at {port.address.url}")
+                    if (standing := station.run(link)).released:
+                        say(f"{membership.offer.team} is {standing.state}.")
+                        station.closing.wait(HEARTBEAT_SECONDS)  # for its members to hear that too
+            except BaseException as error:
+                faults.append(error)
+            server.should_exit = True
+
+        threading.Thread(target=work, daemon=True).start()
+        server.run([port.socket])
+        for fault in faults:
+            raise fault

@@ -1,0 +1,123 @@
+"""An edge's work: it is a member to the coordinator, and the server to its own members.
+
+It keeps nothing between cloud rounds. One that dies plays the open round again from the coordinator's order, and its
+members hold the states for that, so the result is the same.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from tailorfed.core.batch import Examples
+from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan
+from tailorfed.core.quorum import replies_needed, share_of
+from tailorfed.core.record import Record
+from tailorfed.network.hub.desk import Desk
+from tailorfed.network.hub.floor import Floor, through_edges
+from tailorfed.network.hub.gathering import Interrupted
+from tailorfed.network.hub.replies import Examiner
+from tailorfed.network.link import Link, read_order
+from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.protocol import Brief, Order, Reply, Standing
+from tailorfed.network.task import Task
+from tailorfed.network.terms import Terms
+from tailorfed.runtime.offload.edge import EdgeLayers
+from tailorfed.store.files import write_atomically
+
+_LOOK_SECONDS = 2.0  # so that it soon hears when rounds are over, and lets its members' last orders through
+
+
+class Station:
+    def __init__(self, folder: Path, task: Task, methods: Mapping[str, Method], model: str) -> None:
+        self._folder, self._task, self._methods, self._model = folder, task, methods, model
+        self.desk, self.closing = Desk(folder / "inbox"), threading.Event()
+        self.standing = Standing(state="waiting", round=0)
+        self.is_serving = False  # its members' orders come from here, and not from the coordinator
+        self.tenures: dict[str, str] = {}  # by the hash of the credential
+        self._playing: str | None = None
+        self._terms: Terms | None = None
+        self._plans: dict[str, Plan] = {}
+        self._layers: dict[tuple[str, str], EdgeLayers] = {}
+
+    def hear(self, standing: Standing) -> None:
+        self.standing = standing
+        if standing.members is not None:
+            belonging = set(standing.members)
+            self.tenures = {key: tenure for key, tenure in self.tenures.items() if tenure in belonging}
+        if standing.state != "running" and self._playing is None and self.is_serving:
+            self.is_serving = False
+            self.desk.rouse()
+
+    def run(self, link: Link) -> Standing:
+        """Until the team has no more use for it."""
+        incoming = self._folder / "incoming"
+        while not self.closing.is_set() and not self.standing.released:
+            if (standing := link.next_order(incoming, _LOOK_SECONDS)) is not None:
+                self.hear(standing)
+                continue
+            order, servers = read_order(incoming)
+            if order.brief is None or not order.brief.cohorts.keys() <= self._methods.keys() & servers.keys():
+                raise ConnectionError("The coordinator asks for work that is not in the task.")
+            try:
+                link.answer(order.id, self._reply(link, order, order.brief, servers))
+            except Interrupted:
+                self.desk.withdraw()
+            finally:
+                self._playing = None
+        return self.standing
+
+    def _reply(self, link: Link, order: Order, brief: Brief, servers: Mapping[str, Record]) -> Parcel:
+        """It is stored before it is sent: once it may have counted, its members must keep the states that it names."""
+        stored = self._folder / "reply.safetensors"
+        if stored.exists() and Reply.model_validate_json((opened := open_parcel(stored)).message).order == order.id:
+            return Parcel(opened.message, opened.tree())
+        terms = self._terms = self._terms or Terms.fetch(link, self._task, self._folder / "public")
+        if not self._plans or next(iter(self._plans.values())).problem.clients != brief.clients:
+            _, plans = terms.plans(self._methods, self._model, clients=brief.clients)
+            self._plans = {label: through_edges(plan) for label, plan in plans.items()}
+            public = terms.public and Examples(*map(torch.from_numpy, terms.public))
+            self._examiner = Examiner(self._plans, terms.schema, terms.settings.metric or "", public)
+        offloaded = [label for label, plan in self._plans.items() if plan.method.edge_phases()]
+        keys = [(duty.tenure, label) for duty in brief.duties for label in offloaded]
+        self._layers = {key: self._layers.get(key) or EdgeLayers(self._plans[key[1]]) for key in keys}
+        self.desk.tidy([order.id])
+        self.tenures = {duty.credential_hash or "": duty.tenure for duty in brief.duties}
+        self._playing, self.is_serving = order.id, True
+        self.standing = Standing(state="running", round=order.round, order=order.id)
+
+        needed = partial(replies_needed, share_of(terms.settings.quorum, brief.clients))
+        floor = Floor(self.desk, self, self._examiner, terms.settings.deadline)
+        harvests = floor.play(order.id, order.round, brief, self._plans, servers, needed)
+        passed = {}
+        for label, harvest in harvests.items():
+            tallies = Record(**{str(seat): own for seat, own in harvest.tallies.items()})
+            partial_sums = {"partial": harvest.partials[0]} if harvest.partials and not harvest.fault else {}
+            passed[label] = Record(tallies=tallies, **partial_sums)
+        reply = Reply(order=order.id, yields={label: harvest.told() for label, harvest in harvests.items()})
+        parcel = Parcel(reply.model_dump_json(), Record(**passed))
+        write_atomically(stored, parcel)
+        return parcel
+
+    def layers(self, tenure: str, label: str) -> EdgeLayers | None:
+        return self._layers.get((tenure, label))
+
+    @property
+    def most_offloaded_bytes(self) -> int:
+        return max((own.most_bytes for own in list(self._layers.values())[: len(self._plans)]), default=0)
+
+    def check(self) -> None:
+        is_wanted = self.standing.state in ("running", "paused") and self.standing.order in (None, self._playing)
+        if self.closing.is_set() or not is_wanted:
+            raise Interrupted
+
+    def belongs(self, tenure: str) -> bool:
+        return tenure in self.tenures.values()
+
+    def is_away(self, tenure: str) -> bool:
+        return self.desk.silence(tenure) > self._task.patience

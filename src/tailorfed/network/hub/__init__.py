@@ -1,0 +1,1 @@
+"""What a coordinator and an edge share: giving orders to members, and taking in their replies."""

@@ -1,0 +1,46 @@
+"""When to stop waiting for replies."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Protocol
+
+from tailorfed.network.hub.desk import Desk
+
+GLANCE_SECONDS = 0.1
+
+
+class Interrupted(Exception):
+    """What was being waited for is no longer wanted."""
+
+
+class Watch(Protocol):
+    def check(self) -> None:
+        """Catches up on changes, and raises `Interrupted` if the work should end."""
+
+    def belongs(self, tenure: str) -> bool: ...
+
+    def is_away(self, tenure: str) -> bool: ...
+
+
+def gather(
+    desk: Desk, watch: Watch, votes: Mapping[str, int], needed: Callable[[int], int], deadline: float | None
+) -> dict[str, Path]:
+    """The replies to the posted orders of those in `votes`, which says how much each counts toward the quorum.
+
+    It waits for all. Once the rest are away or the deadline has passed, `needed(votes asked)` is enough.
+    """
+    started = time.monotonic()
+    while True:
+        answered = desk.answered()
+        watch.check()
+        asked = [tenure for tenure in votes if watch.belongs(tenure)]
+        missing = [tenure for tenure in asked if tenure not in answered]
+        is_late = deadline is not None and time.monotonic() - started >= deadline
+        if is_late or all(map(watch.is_away, missing)):
+            total = sum(votes[tenure] for tenure in asked)
+            if not missing or total - sum(votes[tenure] for tenure in missing) >= needed(total):
+                return {tenure: path for tenure, path in desk.withdraw(votes).items() if watch.belongs(tenure)}
+        desk.wait(GLANCE_SECONDS)

@@ -1,0 +1,98 @@
+"""What a member's reply to a round must be, known before it comes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.batch import Examples
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
+from tailorfed.data.schema import Schema
+from tailorfed.evaluate.tallies import check_tally, tally_size
+from tailorfed.network.hub.desk import Posted
+from tailorfed.network.parcels import Form, Opened, Parcel, open_parcel
+from tailorfed.network.protocol import Order, Reply, parse_message
+from tailorfed.runtime.contract import Downlink
+from tailorfed.runtime.faults import on_server
+
+MESSAGE_BYTES = 2**14  # of a reply's JSON, for each method
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A member's, for one method."""
+
+    error: str | None = None
+    reply: Record | None = None
+    tally: Tensor | None = None
+
+
+def messages_for(downlink: Downlink, seats: list[int]) -> dict[int, Record]:
+    each = Stack.along_first_axis(downlink.each(seats), len(seats)) if seats else None
+    return {seat: downlink.shared.but(**vars(each.row(lane))) for lane, seat in enumerate(seats) if each}
+
+
+def open_reply(path: Path, order: Order) -> tuple[Reply, Opened]:
+    opened = open_parcel(path)
+    reply = parse_message(Reply, opened.message)
+    if reply.order != order.id:
+        raise ValueError(f"it is for the wrong round: it answers order {reply.order}, not {order.id}")
+    if not reply.errors.keys() <= order.parts.keys():
+        raise ValueError("it names a method that was not asked for")
+    return reply, opened
+
+
+class Examiner:
+    def __init__(self, plans: Mapping[str, Plan], schema: Schema, metric: str, public: Examples | None) -> None:
+        self._plans, self._schema, self._metric, self._public = plans, schema, metric, public
+        self.tally_form = Form.of(torch.zeros(tally_size(metric, schema), dtype=torch.float64))
+        self._forms: dict[str, tuple[Form, Form]] = {}  # of a method's latest message, and of the reply to it
+
+    def reply_form(self, label: str, down: Record) -> Form:
+        """From a made-up client that takes no step."""
+        if label not in self._forms or self._forms[label][0] != Form.of(down):
+            plan, model = self._plans[label], self._plans[label].models[0]
+            y = torch.zeros(
+                len(model.example), dtype=torch.float32 if self._schema.task == "regression" else torch.int64
+            )
+            shared = StepContext(model, plan.training, plan.problem)
+            c, reply = ClientContext(shared, "", 1, Examples(model.example, y), self._public), Record()
+            if plan.method.uplink:
+                with on_server(plan.method.name, 0):
+                    state = plan.method.init_client(c)
+                    _, reply = plan.method.finish(state, plan.method.begin(state, down, c), down, c)
+            self._forms[label] = Form.of(down), Form.of(reply)
+        return self._forms[label][1]
+
+    def posted(self, order: Order, downs: Mapping[str, Record], forms: Mapping[str, Form]) -> Posted:
+        """`forms` are those of the methods' replies."""
+        parcel = Parcel(order.model_dump_json(exclude_defaults=True), Record(**downs))
+        most = self._form(order, forms, {}).size + MESSAGE_BYTES * (len(order.parts) + 1)
+        return Posted(order.id, parcel, most, lambda path: self.answers(path, order, forms, checked=False))
+
+    def answers(self, path: Path, order: Order, forms: Mapping[str, Form], checked: bool = True) -> dict[str, Answer]:
+        reply, opened = open_reply(path, order)
+        parts = vars(opened.tree_of(self._form(order, forms, reply.errors), finite=not checked))
+        answers = {label: Answer(**vars(own)) for label, own in parts.items()}
+        for answer in () if checked else answers.values():
+            if answer.tally is not None:
+                self.check_tally(answer.tally)
+        return answers | {label: Answer(error) for label, error in reply.errors.items()}
+
+    def check_tally(self, tally: Tensor) -> None:
+        check_tally(self._metric, tally.numpy(), self._schema)
+
+    def _form(self, order: Order, forms: Mapping[str, Form], errors: Mapping[str, str]) -> Form:
+        parts = {}
+        for label, part in order.parts.items():
+            fields = ({"reply": forms[label]} if part.send else {}) | ({"tally": self.tally_form} if part.score else {})
+            if label not in errors:
+                parts[label] = Form.record(fields)
+        return Form.record(parts)

@@ -1,0 +1,215 @@
+"""The outbound connection of a member or an edge. It trusts the pinned certificate alone, and outlasts cuts."""
+
+from __future__ import annotations
+
+import ipaddress
+import json
+import random
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from tailorfed.errors import InputError
+from tailorfed.network.credentials import Address
+from tailorfed.network.protocol import (
+    HEARTBEAT_SECONDS,
+    LONGEST_WAIT,
+    PARCEL_TYPE,
+    ROOT,
+    VERSION,
+    Health,
+    M,
+    Order,
+    Standing,
+    parse_message,
+)
+from tailorfed.network.tls import fingerprint, trusting
+
+if TYPE_CHECKING:
+    from tailorfed.core.record import Record
+    from tailorfed.network.parcels import Parcel
+
+FIRST_CONTACT_SECONDS = 30.0
+TIMEOUT = httpx.Timeout(LONGEST_WAIT + 20, connect=10)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_MOST_JSON_BYTES = 2**27
+
+
+class RefusedError(ConnectionError):
+    """The server understood, and said no. Asking again will not help."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def client_options(address: Address, trust: ssl.SSLContext) -> dict[str, Any]:
+    """HTTPS_PROXY is followed, except to this machine itself."""
+    host = urlsplit(address.url).hostname or ""
+    is_here = host == "localhost"
+    with suppress(ValueError):
+        is_here = ipaddress.ip_address(host).is_loopback
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+    return {"base_url": address.url, "verify": trust, "trust_env": not is_here, "timeout": TIMEOUT, "limits": limits}
+
+
+def fetch_anchor(address: Address, say: Callable[[str], None]) -> str:
+    """The certificate that the invitation pins. No secret is sent until it has been checked."""
+    unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+    try:
+        with Link(address, unchecked, "", say, FIRST_CONTACT_SECONDS) as link:
+            health = parse_message(Health, link.send("GET", "/health")[1])
+        is_pinned = fingerprint(health.certificate) == address.fingerprint
+    except (ValueError, RefusedError):
+        is_pinned = False
+    if not is_pinned:
+        raise InputError(
+            f"The server at {address.url} is not the one that made the invitation: its certificate is another. Nothing "
+            "was sent. Ask for a new invitation, and check that no proxy opens TLS on the way."
+        )
+    if VERSION not in health.protocols:
+        raise InputError(
+            f"The coordinator speaks the protocols {health.protocols}, and this is {VERSION}. Upgrade the older."
+        )
+    return health.certificate
+
+
+class Link:
+    def __init__(
+        self,
+        address: Address,
+        trust: ssl.SSLContext | str,
+        secret: str,
+        say: Callable[[str], None],
+        patience: float | None = None,
+    ) -> None:
+        """`trust` is the pinned certificate. Without `patience`, in seconds, it tries for ever."""
+        trust = trusting(trust, address.check_name) if isinstance(trust, str) else trust
+        self._client = httpx.Client(**client_options(address, trust))
+        self._headers = {"Authorization": f"Bearer {secret}"} if secret else {}
+        self._url, self._say, self._patience = address.url, say, patience
+
+    def __enter__(self) -> Link:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def ask(self, kind: type[M], method: str, route: str, body: str | Parcel | None = None) -> M:
+        return read_message(kind, self.send(method, ROOT + route, body)[1])
+
+    def next_order(self, into: Path, wait: float = LONGEST_WAIT) -> Standing | None:
+        """None means that an order has been written to the file."""
+        is_parcel, content = self.send("GET", f"{ROOT}/orders/next?wait={wait:g}", into=into)
+        return None if is_parcel else read_message(Standing, content)
+
+    def answer(self, order: str, parcel: Parcel) -> bool:
+        """Whether it came in time to count."""
+        try:
+            self.send("PUT", f"{ROOT}/orders/{order}/reply", parcel)
+        except RefusedError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
+
+    def send(
+        self, method: str, path: str, body: str | Parcel | None = None, into: Path | None = None
+    ) -> tuple[bool, bytes]:
+        """Tries until the server answers, so it is for requests that are safe to repeat."""
+        pause, started, has_told = _FIRST_PAUSE, time.monotonic(), False
+        while True:
+            try:
+                answer = self.send_once(method, path, body, into)
+            except RefusedError:
+                raise
+            except ConnectionError as error:
+                if self._patience is not None and time.monotonic() - started > self._patience:
+                    raise ConnectionError(f"{error} Is it running, and can this machine reach that address?") from None
+                if not has_told and pause > 2 * _FIRST_PAUSE:
+                    self._say(f"{error} Trying again.")
+                    has_told = True
+                time.sleep(pause * random.uniform(0.5, 1))  # so that members do not all come back at once
+                pause = min(1.5 * pause, _LONGEST_PAUSE)
+            else:
+                if has_told:
+                    self._say("Connected again.")
+                return answer
+
+    def send_once(
+        self, method: str, path: str, body: str | Parcel | None = None, into: Path | None = None
+    ) -> tuple[bool, bytes]:
+        """Whether the answer is a parcel, which goes `into` the file, and otherwise its content."""
+        headers = dict(self._headers)
+        if isinstance(body, str):
+            headers["Content-Type"] = "application/json"
+        elif body is not None:
+            headers |= {"Content-Type": PARCEL_TYPE, "Content-Length": str(body.size)}
+        try:
+            with self._client.stream(method, path, content=body, headers=headers) as response:
+                if response.is_success and into is not None and response.headers.get("content-type") == PARCEL_TYPE:
+                    with into.open("wb") as file:
+                        file.writelines(response.iter_raw())
+                    return True, b""
+                content = bytearray()
+                for chunk in response.iter_raw():
+                    content += chunk
+                    if len(content) > _MOST_JSON_BYTES:
+                        raise RefusedError(response.status_code, f"{self._url} answers with far too much.")
+        except httpx.TransportError as error:
+            raise ConnectionError(f"{self._url} does not answer ({str(error) or type(error).__name__}).") from None
+        if response.status_code >= 500 or response.status_code in (408, 429):
+            raise ConnectionError(f"{self._url} cannot serve now ({_reason(content, response.status_code)}).")
+        if not response.is_success:
+            raise RefusedError(response.status_code, _reason(content, response.status_code))
+        return False, bytes(content)
+
+    @contextmanager
+    def beating(self, heard: Callable[[Standing], None] = lambda _: None) -> Iterator[None]:
+        """Tells the server meanwhile that this side is there, however long it computes."""
+        ended = threading.Event()
+
+        def beat() -> None:
+            while not ended.wait(HEARTBEAT_SECONDS):
+                with suppress(ConnectionError, InputError, RuntimeError):  # the last, once the link is closed
+                    heard(read_message(Standing, self.send_once("POST", f"{ROOT}/heartbeat")[1]))
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+
+def read_message(kind: type[M], content: Any) -> M:
+    try:
+        return parse_message(kind, content)
+    except ValueError as error:
+        raise InputError(f"The coordinator asks for what this tailorfed does not know: {error}. Upgrade it.") from None
+
+
+def read_order(path: Path, device: str = "cpu") -> tuple[Order, dict[str, Record]]:
+    """The order, and its tensors by method."""
+    from tailorfed.network.parcels import open_parcel
+
+    try:
+        opened = open_parcel(path)
+        tensors = dict(vars(opened.tree(device)))
+    except ValueError as error:
+        raise ConnectionError(f"The coordinator's order cannot be read: {error}.") from None
+    return read_message(Order, opened.message), tensors
+
+
+def _reason(content: bytes | bytearray, status: int) -> str:
+    try:
+        return str(json.loads(content)["detail"])[:2000]
+    except (ValueError, LookupError, TypeError):
+        return f"status {status}"

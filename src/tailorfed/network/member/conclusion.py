@@ -1,0 +1,72 @@
+"""A member's last order: its folder becomes a run folder, with its own models and its own report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tailorfed.core.record import Record
+from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.results import build_results
+from tailorfed.evaluate.team_results import site_scores
+from tailorfed.experiment import provenance
+from tailorfed.experiment.reporting import write_report
+from tailorfed.experiment.settings import Settings
+from tailorfed.network.endings import outcome_of
+from tailorfed.network.member.trainer import Trainer
+from tailorfed.network.membership import Membership
+from tailorfed.network.parcels import Parcel
+from tailorfed.network.protocol import Order, Reply
+from tailorfed.runtime.faults import MethodError
+from tailorfed.store.files import write_atomically, write_json
+from tailorfed.store.models import ModelWriter
+from tailorfed.store.outcomes import save_outcome
+from tailorfed.store.run_folder import FORMAT, RunFolder
+
+
+def conclude(
+    trainer: Trainer,
+    order: Order,
+    downs: Mapping[str, Record],
+    folder: RunFolder,
+    membership: Membership,
+    settings: Settings,
+) -> Parcel:
+    """`settings` name this machine's own file and code. Everything is written before the scores are told."""
+    settings = settings.model_copy(update={"rounds": max(order.round, 1)})
+    folder.results.unlink(missing_ok=True)
+    outcomes = {label: _outcome(trainer, label, order, downs, folder) for label in trainer.plans}
+    repeat, offer = Repeat(settings.seed, trainer.federation, outcomes), membership.offer
+    team = {"name": offer.team, "member": offer.name, "members": order.members}
+    about = provenance.about_run(settings, Path(settings.source or "").name) | {"team": team}
+    results = build_results([repeat], trainer.metric, about)
+    stored = provenance.contents(trainer.federation, settings.model, [trainer.model], np.zeros(1, int), trainer.plans)
+    write_atomically(folder.settings, settings.to_toml())
+    write_json(
+        folder.manifest, {"format": FORMAT, **stored, "fingerprints": {"data": membership.fingerprint}, "team": team}
+    )
+    write_report(folder, results)
+    write_json(folder.results, results)
+    scores = site_scores(repeat, trainer.metric).model_dump(mode="json")
+    return Parcel(Reply(order=order.id, scores=scores).model_dump_json(exclude_defaults=True))
+
+
+def _outcome(trainer: Trainer, label: str, order: Order, downs: Mapping[str, Record], folder: RunFolder) -> Outcome:
+    plan, place = trainer.plans[label], folder.method(list(trainer.plans), label)
+    outcome = outcome_of(order.endings[label], plan.method.settings())
+    place.path.mkdir(parents=True, exist_ok=True)
+    if outcome.error is None:
+        writer = ModelWriter(place.models, 1)
+        try:
+            val, test = trainer.outputs(label, order.parts[label], downs[label], writer.add)
+        except MethodError as error:
+            outcome = Outcome(outcome.settings, error=str(error))
+        else:
+            writer.close()
+            slow = [f"A step ran on the slower reference executor: {why}." for why in trainer.workers[label].fallbacks]
+            outcome = replace(outcome, val_outputs=val, test_outputs=test, notes=(*plan.notes, *slow))
+    save_outcome(place.outcome, outcome)
+    return outcome

@@ -1,0 +1,89 @@
+"""What a member reads before it accepts: the task, and all that will leave its machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from tailorfed.core.method import Method
+from tailorfed.core.uplink import Each
+from tailorfed.data.options import flag
+from tailorfed.data.sites import SiteData, describe_profile
+from tailorfed.errors import InputError
+from tailorfed.evaluate.metrics import choose_metric
+from tailorfed.evaluate.tallies import describe_tally
+from tailorfed.evaluate.team_results import describe_site_scores
+from tailorfed.methods.catalogue import describe
+from tailorfed.network.membership import Membership
+from tailorfed.network.task import Task
+
+
+def consent_lines(
+    draft: Membership, task: Task, methods: Mapping[str, Method], site: SiteData, offloads: list[str], disclosure: Path
+) -> list[str]:
+    offer = draft.offer
+    given = [f"{flag(name)} {value}" for name, value in (task.data | task.training).items()]
+    lines = [f"The team {offer.team!r} at {draft.address.url} invites you as {offer.name!r}."]
+    lines += [f"  {line}" for line in task.about.splitlines()]
+    lines += ["", "The task", f"  Model: {task.client_model.get(offer.name, task.model)}"]
+    for label, method in methods.items():
+        changed = [f"{name}={value}" for name, value in method.settings().items()]
+        shown = f" ({', '.join(changed)})" if changed else ""
+        lines.append(f"  Method {label}{shown}: {describe(type(method))['summary']}")
+    lines += [f"  Options: {' '.join(given)}"] if given else []
+    lines += ["", "Your file", *(f"  {note}" for note in site.notes), *(f"  Warning: {own}" for own in site.warnings)]
+
+    lines += ["", "What leaves this machine", f"  Once, when you accept (in full in {disclosure}):"]
+    lines += [f"    {line}" for line in describe_profile(site.profile)]
+    lines += ["  Once, at the start:", "    One number for how large your encoded inputs are, to choose a step size."]
+    lines += ["  In every round:"]
+    lines += [f"    {label}: {_sent_by(method)}" for label, method in methods.items()]
+    lines += [f"    {line}" for line in offloads]
+    metrics = _possible_metrics(task, site)
+    lines += [
+        f"    For each method, of your validation rows: {'; or for a regression, '.join(map(describe_tally, metrics))}."
+    ]
+    lines += ["    If a method fails here, the error's message."]
+    lines += [
+        "  At the end:",
+        *(f"    {'For a regression: ' * bool(n)}{describe_site_scores(m)}" for n, m in enumerate(metrics)),
+    ]
+    seers = "The coordinator sees" if offer.edge is None else f"The coordinator and the edge {offer.edge!r} see"
+    return [
+        *lines,
+        "",
+        f"{seers} this, and your network address. TLS hides it from everyone else, but weights",
+        "can reveal something of the rows that trained them. Other members see the team's columns, category names and",
+        "scales, and models that yours has gone into.",
+    ]
+
+
+def _sent_by(method: Method) -> str:
+    if not method.uplink:
+        return "nothing but its scores."
+    is_kept = any(isinstance(rule, Each) for rule in method.uplink.values())
+    use = "keeps this, and compares it" if is_kept else "combines this"
+    return f"{'RAW ROWS: ' * method.sends_samples}{_what(method)}. The coordinator {use} with the other members'."
+
+
+def _what(method: Method) -> str:
+    """A method that replies otherwise than FedAvg says so itself. If it does not, all that is known is its fields."""
+    kind = type(method)
+    if kind.sends != Method.sends or kind.uplink is Method.uplink:
+        return method.sends
+    return f"what its code puts into {', '.join(map(repr, method.uplink))}"
+
+
+def _possible_metrics(task: Task, site: SiteData) -> list[str]:
+    """Whether the team will classify may depend on the other members' files."""
+    target, asked = site.profile.target, task.settings().metric
+    kind = task.data_options().task
+    kinds = [kind] if kind else [*["classification"] * bool(target.labels), *["regression"] * bool(target.moments)]
+    found = []
+    for one in kinds:
+        with suppress(InputError):
+            found.append(choose_metric(asked, one))
+    if not found:
+        choose_metric(asked, kinds[0])
+    return found

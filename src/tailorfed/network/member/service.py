@@ -1,0 +1,151 @@
+"""A member's loop: ask for the next order, do it, answer."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.tallies import tally_scores
+from tailorfed.execute.choice import start_executor
+from tailorfed.execute.job import Executor
+from tailorfed.experiment.defaults import steepness
+from tailorfed.experiment.display import Display
+from tailorfed.models.placement import NONE, place, what_it_sends
+from tailorfed.network.link import Link, RefusedError, read_order
+from tailorfed.network.member.conclusion import conclude
+from tailorfed.network.member.setup import Setup
+from tailorfed.network.member.states import WorkStore
+from tailorfed.network.member.trainer import Trainer
+from tailorfed.network.membership import Membership
+from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.protocol import ROOT, Offload, Order, Reply, Standing
+from tailorfed.network.terms import Terms
+from tailorfed.runtime.offload.device import OffloadingExecutor
+from tailorfed.store.run_folder import RunFolder
+
+_WORDS = {"waiting": "Waiting for the initiator to start.", "paused": "The team is paused."}
+
+
+class _EdgeLost(ConnectionError):
+    """In the middle of offloaded work, which is then done again from its beginning."""
+
+
+class Service:
+    def __init__(self, link: Link, setup: Setup, membership: Membership, folder: RunFolder, display: Display) -> None:
+        self._link, self._setup, self._membership, self._folder, self._display = (
+            link,
+            setup,
+            membership,
+            folder,
+            display,
+        )
+        self._store = WorkStore(folder.path / "work" / "states", setup.choices.device)
+        self._incoming = folder.path / "work" / "incoming"
+        self._open = ExitStack()
+        self._trainer: Trainer | None = None
+        self._said: set[str] = set()
+        self._show: Callable[[int, str], None] = lambda round, words: None
+        self._shown, self._threads = 0, torch.get_num_threads()  # as it is before an executor lowers it
+
+    def run(self) -> None:
+        with self._open:
+            standing = self._link.ask(Standing, "POST", "/heartbeat")
+            while not (standing and self._is_over(standing)):
+                standing = self._link.next_order(self._incoming)
+                if standing is None and self._obey():
+                    return
+
+    def _is_over(self, standing: Standing) -> bool:
+        if standing.released and not self._folder.results.exists():
+            why = standing.error or "It ended before this member had trained."
+            raise ConnectionError(f"{self._membership.offer.team} is {standing.state}, and there are no models. {why}")
+        self._say_once(_WORDS.get(standing.state))
+        return standing.released
+
+    def _say_once(self, line: str | None) -> None:
+        if line and line not in self._said:
+            self._said.add(line)
+            self._display.say([line])
+
+    def _obey(self) -> bool:
+        """Whether that was the last order, and its answer has arrived."""
+        order, downs = read_order(self._incoming, self._setup.choices.device)
+        if order.kind == "relay" or not order.parts.keys() <= self._setup.methods.keys() & downs.keys():
+            raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
+        if order.kind == "prepare":
+            self._link.answer(order.id, self._prepare(order))
+            return False
+        trainer = self._trainer = self._trainer or self._start(order)
+        self._store.keep_only({order.id, *order.hold, *(part.base for part in order.parts.values() if part.base)})
+        if order.kind == "finish":
+            settings = self._setup.settings(trainer.terms.settings)
+            return self._link.answer(
+                order.id, conclude(trainer, order, downs, self._folder, self._membership, settings)
+            )
+        if (reply := self._store.reply(order.id)) is None:
+            try:
+                reply, errors = trainer.work(order, downs)
+            except _EdgeLost:
+                return False
+            for error in errors.values():
+                self._say_once(f"Warning: {error}")
+        if not self._link.answer(order.id, reply):
+            self._say_once("A reply came too late for its round. The next round starts from the last one that counted.")
+        if order.round > self._shown:
+            self._shown = order.round
+            self._show(order.round, self._scores(trainer))
+        return False
+
+    def _prepare(self, order: Order) -> Parcel:
+        """The step size is not settled yet, so what is built here only shows that it can be."""
+        setup, terms = self._setup, Terms.fetch(self._link, self._setup.task, self._incoming)
+        terms.plans(setup.methods, setup.model, setup.choices.device)
+        own = steepness(setup.site.prepare(terms.schema).train.x, terms.settings.batch_size)
+        return Parcel(Reply(order=order.id, steepness=own).model_dump_json(exclude_defaults=True))
+
+    def _start(self, order: Order) -> Trainer:
+        setup, choices = self._setup, self._setup.choices
+        terms = Terms.fetch(self._link, setup.task, self._incoming)
+        model, plans = terms.plans(setup.methods, setup.model, choices.device)
+        self._shown, rounds = order.round, terms.settings.rounds or 0
+        self._display.say([f"Training {', '.join(plans)}: round {min(order.round + 1, rounds)} of {rounds}."])
+        self._show = self._open.enter_context(self._display.rounds(setup.offer.team, order.round, rounds))
+        return Trainer(terms, setup.site.prepare(terms.schema), model, plans, self._store, self._executor_for)
+
+    def _executor_for(self, label: str, plan: Plan) -> Executor:
+        setup, choices = self._setup, self._setup.choices
+        threads = choices.threads or self._threads
+        executor = self._open.enter_context(start_executor(choices.executor, choices.device, threads))
+        placement = place(plan, setup.offer.name, setup.profile) if plan.method.edge_phases() else None
+        if placement is None or placement.name == NONE:
+            return executor
+        if setup.offer.edge is None:
+            self._display.say([f"{label}: this member has no edge to offload to, so it trains the whole model itself."])
+            return executor
+        self._display.say([f"{label}: {what_it_sends(placement)}"])
+        return OffloadingExecutor(executor, placement, partial(self._call_edge, label))
+
+    def _call_edge(self, label: str, kind: str, message: Record) -> Record:
+        parcel = Parcel(Offload(method=label, kind=kind).model_dump_json(), message)
+        try:
+            self._link.send_once("POST", f"{ROOT}/offload", parcel, self._incoming)
+        except ConnectionError as error:
+            if isinstance(error, RefusedError) and error.status == 400:
+                raise ValueError(str(error)) from None
+            time.sleep(0.1)
+            raise _EdgeLost from None
+        return open_parcel(self._incoming).tree()
+
+    def _scores(self, trainer: Trainer) -> str:
+        scores = {
+            label: tally_scores(trainer.metric, own, trainer.terms.schema)[0] for label, own in trainer.latest.items()
+        }
+        shown = [f"{label} {score:.4g}" for label, score in scores.items() if score is not None]
+        return f"your validation {METRICS[trainer.metric].label}: {', '.join(shown)}" if shown else ""

@@ -1,0 +1,101 @@
+"""A member's own choices: its file, its code and its machine, checked against the task."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tailorfed.core.method import Method
+from tailorfed.core.profiles import Profile, load_profiles
+from tailorfed.data.schema import Schema
+from tailorfed.data.sites import Outline, SiteData, check_fits_schema
+from tailorfed.data.tables.spelling import listed, name_key
+from tailorfed.errors import InputError
+from tailorfed.experiment.client_models import name_of
+from tailorfed.experiment.roster import describe_method
+from tailorfed.experiment.settings import Settings
+from tailorfed.models.placement import AUTO, EVERYTHING, NONE
+from tailorfed.network.link import read_message
+from tailorfed.network.protocol import Offer
+from tailorfed.network.task import parse_task
+from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
+
+
+@dataclass(frozen=True)
+class Choices:
+    data: Path
+    reading: dict[str, Any] = field(default_factory=dict)  # how its file is saved
+    model: str | None = None
+    methods: tuple[str, ...] = ()
+    device: str = "cpu"
+    executor: str = "auto"
+    threads: int | None = None
+    profile: str | None = None
+    allow_samples: bool = False
+
+
+class Setup:
+    """Making one refuses whatever can be refused before anything is sent."""
+
+    def __init__(self, offer: Offer, choices: Choices) -> None:
+        self.offer, self.choices, self.task = offer, choices, parse_task(offer.task)
+        task = self.task
+        self.methods: dict[str, Method] = task_methods(task, own_code(task, choices.methods))
+        self.model = self._choose_model()
+        self.profile: Profile | None = None
+        if choices.profile is not None:
+            (self.profile,) = load_profiles(choices.profile, [offer.name], task.settings().seed)
+        self.offloads = self._check_what_is_sent()
+        self.options = task.data_options(choices.reading)
+        self.site = self._read()
+        if offer.agreed_schema is not None:
+            check_fits_schema(self.site.profile, read_message(Schema, offer.agreed_schema))
+
+    def _choose_model(self) -> str:
+        name, own = self.task.client_model.get(self.offer.name, self.task.model), self.choices.model
+        if own is None:
+            return task_model(name, {})
+        return checked_model(own, name, all(method.mixed_models for method in self.methods.values()))
+
+    def _check_what_is_sent(self) -> list[str]:
+        """Sentences on offloading."""
+        said, raw = [], [label for label, method in self.methods.items() if method.sends_samples]
+        for label, method in self.methods.items():
+            name = method.offloading(self.offer.name) if method.edge_phases() and self.offer.edge else NONE
+            if name == EVERYTHING or (name == AUTO and self.profile and self.profile.trusts_edge):
+                said.append(f"{label}, to the edge: RAW ROWS. Your training rows and their labels, as they are.")
+                raw.append(label)
+            elif name != NONE and (name != AUTO or self.profile):
+                layer = "a layer that your profile decides" if name == AUTO else f"the layer {name!r}"
+                said.append(
+                    f"{label}, to the edge: for each training row, what {layer} makes of it, and the slope of its "
+                    "loss. An edge that tries can work out the row's label from these, and often much of the row."
+                )
+        if raw and not self.choices.allow_samples:
+            raise InputError(
+                f"{listed(raw)} sends rows of your data as they are. Nothing has been sent. If you agree to that, add "
+                "--allow-samples; --yes is not enough."
+            )
+        return said
+
+    def _read(self) -> SiteData:
+        offer, seed = self.offer, self.task.settings().seed
+        outline = None if offer.outline is None else read_message(Outline, offer.outline)
+        site = SiteData.read(self.choices.data, offer.name, self.options, seed, outline)
+        if not self.task.columns or outline is not None:  # the first to join made the outline from those columns
+            return site
+        own = {name_key(column.name): column.name for column in (*site.profile.columns, *site.profile.channels)}
+        wanted = {name_key(name): name for name in self.task.columns}
+        if absent := [name for key, name in wanted.items() if key not in own]:
+            raise InputError(
+                f"The task needs {listed(absent)} to learn from, which {self.choices.data} lacks. Add or rename it."
+            )
+        extra = tuple(name for key, name in own.items() if key not in wanted)
+        self.options = self.options.model_copy(update={"drop": self.options.drop + extra})
+        return SiteData.read(self.choices.data, offer.name, self.options, seed) if extra else site
+
+    def settings(self, settled: Settings) -> Settings:
+        """As the member's run folder records them."""
+        own = {"source": str(self.choices.data.resolve()), "data": self.options, "model": (name_of(self.model),)}
+        return settled.model_copy(update=own | {"methods": tuple(map(describe_method, self.methods.values()))})

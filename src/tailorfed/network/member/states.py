@@ -1,0 +1,58 @@
+"""A member's work on disk: for each order, the states that it led to and the reply that was made with them.
+
+Both are stored before the reply is sent. A state counts only once a later order names it as its base.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+
+from tailorfed.core.record import Record
+from tailorfed.errors import InputError
+from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.store.files import sync_folder, write_atomically
+
+
+class WorkStore:
+    def __init__(self, folder: Path, device: str) -> None:
+        self._folder, self._device = folder, device
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._latest: tuple[str, Record] | None = None
+
+    def _path(self, order: str) -> Path:
+        return self._folder / f"{order}.safetensors"
+
+    def state(self, order: str | None, label: str) -> Record | None:
+        """None where the method starts afresh, or keeps nothing."""
+        if order is None:
+            return None
+        if self._latest and self._latest[0] == order:
+            return vars(self._latest[1]).get(label)
+        try:
+            return vars(open_parcel(self._path(order)).tree(self._device).states).get(label)
+        except (ValueError, FileNotFoundError):
+            raise InputError(
+                f"{self._path(order)} is missing or damaged, and the team goes on from it. Restore it; or ask for a "
+                "new invitation, and join with a new --out to start afresh."
+            ) from None
+
+    def reply(self, order: str) -> Parcel | None:
+        """If this order has been worked already."""
+        if not self._path(order).exists():
+            return None
+        try:
+            opened = open_parcel(self._path(order))
+            return Parcel(opened.message, opened.tree().answers)
+        except ValueError:
+            return None
+
+    def put(self, order: str, message: str, states: Record, answers: Record) -> Parcel:
+        write_atomically(self._path(order), Parcel(message, Record(states=states, answers=answers)))
+        sync_folder(self._folder)
+        self._latest = (order, states) if vars(states) else self._latest
+        return Parcel(message, answers)
+
+    def keep_only(self, orders: Collection[str]) -> None:
+        for path in set(self._folder.iterdir()) - set(map(self._path, orders)):
+            path.unlink()

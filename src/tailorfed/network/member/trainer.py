@@ -1,0 +1,103 @@
+"""A member's side of the orders, done by the simulator's own worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.tree import Flat, flatten, map_leaves, unflatten
+from tailorfed.core.uplink import Each, Replies
+from tailorfed.data.federation import Federation
+from tailorfed.evaluate.tallies import tally
+from tailorfed.execute.job import Executor
+from tailorfed.network.member.states import WorkStore
+from tailorfed.network.parcels import Parcel
+from tailorfed.network.protocol import Order, Part, Reply
+from tailorfed.network.terms import Terms
+from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
+from tailorfed.runtime.faults import MethodError
+from tailorfed.runtime.holdings import hold
+from tailorfed.runtime.worker import Worker
+
+
+@dataclass
+class _OneState:
+    """What the worker takes for a checkpoint: the order says which state to start from."""
+
+    before: Record | None = None
+    after: Flat | None = None
+
+    def get_flat(self, owner: int, round: int) -> Flat | None:
+        return None if self.before is None else flatten(self.before)
+
+    def put(self, owner: int, round: int, state: Flat) -> None:
+        self.after = state
+
+    def keep(self, round: int) -> None:
+        """Orders say what to keep."""
+
+
+class Trainer:
+    def __init__(
+        self,
+        terms: Terms,
+        federation: Federation,
+        model: Architecture,
+        plans: Mapping[str, Plan],
+        store: WorkStore,
+        executor_for: Callable[[str, Plan], Executor],
+    ) -> None:
+        self.terms, self.federation, self.model, self.plans, self._store = terms, federation, model, plans, store
+        self.metric, self._slot = terms.settings.metric or "", _OneState()
+        self.latest: dict[str, np.ndarray] = {}  # each method's last tally
+        holdings = hold(federation, terms.public, model.example.device)
+        self.workers = {
+            label: Worker(plan, holdings, self._slot, executor_for(label, plan)) for label, plan in plans.items()
+        }
+
+    def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
+        """The reply, which is stored by now, and the methods that failed."""
+        states, answers, errors = {}, {}, {}
+        for label, part in order.parts.items():
+            try:
+                answers[label] = self._answer(label, part, downs[label])
+            except MethodError as error:
+                errors[label] = str(error)[:1000]
+            else:
+                states |= {} if self._slot.after is None else {label: unflatten(*self._slot.after)}
+        message = Reply(order=order.id, errors=errors).model_dump_json(exclude_defaults=True)
+        return self._store.put(order.id, message, Record(**states), Record(**answers)), errors
+
+    def _answer(self, label: str, part: Part, down: Record) -> Record:
+        answer, uplink = {}, self.plans[label].method.uplink
+        self._slot.before, self._slot.after = self._store.state(part.base, label), None
+        if part.score:
+            (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])
+            self.latest[label] = tally(self.metric, outputs, self.federation.val.y, self.federation.schema)
+            answer["tally"] = torch.from_numpy(self.latest[label])
+        if part.train:
+            apart = Replies(dict.fromkeys(uplink, Each()))
+            stacked = self.workers[label].train(part.done + 1, [0], [0] * part.send, _downlink(down), apart).combined()
+            if part.send:
+                answer["reply"] = Record(**{name: map_leaves(_first, getattr(stacked, name)) for name in uplink})
+        return Record(**answer)
+
+    def outputs(self, label: str, part: Part, down: Record, sink: ModelSink) -> list[np.ndarray]:
+        """On the validation and the test rows."""
+        self._slot.before = self._store.state(part.base, label)
+        splits: list[HeldOut] = ["val", "test"]
+        return self.workers[label].score(part.done, [0], _downlink(down), splits, sink)
+
+
+def _downlink(down: Record) -> Downlink:
+    return Downlink(down, lambda clients: Record())
+
+
+def _first(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor[0]

@@ -1,0 +1,132 @@
+"""What a member or an edge keeps of its place in a team, and how it comes by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tailorfed.errors import InputError
+from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
+from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError, fetch_anchor
+from tailorfed.network.protocol import ROOT, Acceptance, Offer, Welcome, parse_message
+from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
+from tailorfed.store.run_folder import RunFolder
+
+FORMAT = 1
+EDGE_FILE = "edge.json"
+Say = Callable[[str], None]
+
+
+class Membership(BaseModel):
+    """It holds the credential, so its file is its owner's alone."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal[1] = 1
+    address: Address
+    anchor: str
+    invitation: str  # hashed
+    credential: str = Field(repr=False)
+    offer: Offer  # as it was accepted; nothing that comes later can widen it
+    tenure: str | None = None
+    is_welcomed: bool = False
+    fingerprint: str | None = None  # of the member's rows
+    offloads: list[str] = []  # what it agreed to send to its edge
+    standing: Literal["active", "finished", "left"] = "active"
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json(indent=1), private=True)
+        sync_folder(path.parent)
+
+    def link(self, say: Say, patience: float | None = None) -> Link:
+        return Link(self.address, self.anchor, self.credential, say, patience)
+
+
+def read_membership(path: Path) -> Membership | None:
+    if not path.exists():
+        return None
+    try:
+        return parse_message(Membership, read_json(path, FORMAT, []))
+    except InputError:
+        raise
+    except ValueError as error:
+        raise damaged(path, error) from None
+
+
+def consider(invitation: Invitation, stored: Membership | None, role: str, folder: Path, say: Say) -> Membership:
+    """The stored membership if the invitation is its own. Otherwise a draft, for which nothing has been sent."""
+    if stored and stored.invitation == hashed(invitation.secret):
+        draft = stored
+    else:
+        anchor = fetch_anchor(invitation.address, say)
+        with Link(invitation.address, anchor, invitation.secret, say, FIRST_CONTACT_SECONDS) as link:
+            try:
+                offer = link.ask(Offer, "GET", "/invitation")
+            except RefusedError as error:
+                raise InputError(str(error)) from None
+        renewed = {"address": invitation.address, "anchor": anchor, "invitation": hashed(invitation.secret)}
+        draft = Membership(**renewed, credential=new_secret(), offer=offer)
+        if stored:
+            if (stored.offer.team_uid, stored.offer.name) != (offer.team_uid, offer.name):
+                raise InputError(
+                    f"{folder} belongs to {stored.offer.name!r} of {stored.offer.team!r}. Choose another folder."
+                )
+            draft.offer = stored.offer.model_copy(update={"edge": offer.edge})
+            draft.tenure, draft.fingerprint = stored.tenure, stored.fingerprint
+    if draft.offer.role != role:
+        other = (
+            "an edge. Use it with `tailorfed edge`" if role == "member" else "a member. Use it with `tailorfed join`"
+        )
+        raise InputError(f"This invitation is for {other}.")
+    return draft
+
+
+def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | None, path: Path, say: Say) -> None:
+    """The credential is stored before it is asked for, so that a crash in between costs no invitation."""
+    before = read_membership(path)
+    draft.save(path)
+    acceptance = Acceptance(credential_hash=hashed(draft.credential), tenure=draft.tenure, profile=profile)
+    with Link(draft.address, draft.anchor, invitation.secret, say) as link:
+        try:
+            welcome = link.ask(Welcome, "POST", "/invitation", acceptance.model_dump_json())
+        except RefusedError as error:
+            if before and before.tenure:
+                before.save(path)
+            else:
+                path.unlink()
+            raise InputError(str(error)) from None
+    draft.tenure, draft.is_welcomed = welcome.tenure, True
+    draft.save(path)
+
+
+@contextmanager
+def while_it_belongs(membership: Membership) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        if error.status != 401:
+            raise
+        raise ConnectionError(
+            f"{membership.offer.name} is no longer in {membership.offer.team}: it has left, or its credential was "
+            "revoked or replaced. With a new invitation and the same folder it goes on."
+        ) from None
+
+
+def leave(folder: Path, say: Say) -> Membership:
+    path = folder / EDGE_FILE if (folder / EDGE_FILE).exists() else RunFolder(folder).membership
+    membership = read_membership(path)
+    if membership is None or membership.standing != "active":
+        raise InputError(f"{path.parent} is not the folder of a member or edge that is still in a team.")
+    with membership.link(say, FIRST_CONTACT_SECONDS) as link:
+        try:
+            link.send("DELETE", f"{ROOT}/membership")
+        except RefusedError as error:
+            if error.status != 401:  # it is out already
+                raise
+    membership.standing, membership.credential = "left", ""
+    membership.save(path)
+    return membership

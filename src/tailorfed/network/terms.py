@@ -1,0 +1,56 @@
+"""The settled terms of a team, as a member or an edge fetches and checks them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import Problem
+from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan
+from tailorfed.data.schema import Schema
+from tailorfed.errors import InputError
+from tailorfed.experiment.settings import Settings
+from tailorfed.models.probe import behaves_as
+from tailorfed.network.link import Link, read_message
+from tailorfed.network.parcels import open_parcel
+from tailorfed.network.protocol import ROOT, Charter
+from tailorfed.network.task import Task
+from tailorfed.network.task_code import describe_model, make_plans, settled_settings
+from tailorfed.runtime.holdings import PublicRows
+
+
+@dataclass(frozen=True)
+class Terms:
+    charter: Charter
+    schema: Schema
+    settings: Settings
+    problem: Problem
+    public: PublicRows | None
+
+    @classmethod
+    def fetch(cls, link: Link, task: Task, scratch: Path) -> Terms:
+        charter, public = link.ask(Charter, "GET", "/charter"), None
+        if task.public:
+            link.send("GET", f"{ROOT}/public", into=scratch)
+            rows = open_parcel(scratch).tree()
+            public = (rows.x.numpy(), rows.y.numpy())
+        schema = read_message(Schema, charter.agreed_schema)
+        return cls(charter, schema, settled_settings(task, charter), Problem(**charter.problem), public)
+
+    def plans(
+        self, methods: Mapping[str, Method], model: str, device: str = "cpu", clients: int | None = None
+    ) -> tuple[Architecture, dict[str, Plan]]:
+        """For a member, or with `clients` for one that stands in for the server."""
+        problem = replace(self.problem, clients=clients or self.problem.clients)
+        built, plans = make_plans(methods, model, self.schema, self.settings, problem, clients or 1, device)
+        theirs = self.charter.model
+        is_same = describe_model(built)["shapes"] == theirs["shapes"] and behaves_as(built, theirs["behaviour"])
+        if not is_same and not all(method.mixed_models for method in methods.values()):
+            raise InputError(
+                f"The model {model} is not the one that the coordinator has: its weights or its outputs differ. Get "
+                "the initiator's file, and run this again."
+            )
+        return built, plans

@@ -1,0 +1,208 @@
+"""Real coordinators, members and edges on loopback: each is the `tailorfed` command in a process of its own.
+
+They are forked from one process that has imported PyTorch, so that starting one takes a moment and not seconds.
+"""
+
+import json
+import multiprocessing
+import os
+import signal
+import socket
+import ssl
+import sys
+import time
+
+import httpx
+
+import tailorfed
+from tailorfed.network.coordinator import members, teams
+from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.status import team_status
+
+PATIENCE = 120  # seconds; only a test that is about to fail waits so long
+HEART_COLUMNS = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(
+    [
+        "tailorfed.cli.commands",
+        "tailorfed.network.coordinator.app",
+        "tailorfed.network.coordinator.driver",
+        "tailorfed.network.coordinator.founding",
+        "tailorfed.network.edge.running",
+        "tailorfed.network.member.joining",
+        "tailorfed.report.terminal",
+    ]
+)
+
+
+def _command(arguments, log, folder):
+    from tailorfed.cli import main
+
+    os.chdir(folder)
+    handle = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(handle, 1)
+    os.dup2(handle, 2)
+    sys.argv = ["tailorfed", *arguments]
+    main()
+
+
+def until(condition, what="the condition"):
+    give_up = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < give_up, f"waited in vain for {what() if callable(what) else what}"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as bound:
+        return bound.getsockname()[1]
+
+
+class Process:
+    def __init__(self, arguments, log):
+        self.arguments, self.log = list(map(str, arguments)), log
+        self.start()
+
+    def start(self):
+        self._process = _forks.Process(target=_command, args=(self.arguments, str(self.log), str(self.log.parent)))
+        self._process.start()
+
+    @property
+    def output(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    @property
+    def is_running(self):
+        return self._process.is_alive()
+
+    def signal(self, number):
+        if self.is_running:
+            os.kill(self._process.pid, number)
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self._process.join()
+
+    def wait(self):
+        self._process.join(PATIENCE)
+        assert not self.is_running, self.output
+        return self._process.exitcode
+
+
+class Coordinator:
+    """`folder` holds its home, its members' folders and everyone's output."""
+
+    def __init__(self, folder, *options, port=None):
+        self.folder, self.port, self.processes = folder, port or free_port(), []
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.home = Home(folder / "home", create=True)
+        self.server = self.spawn("serve", self.home.path, "--listen", f"127.0.0.1:{self.port}", *options)
+        until(lambda: "console are at" in self.server.output or not self.server.is_running)
+        assert self.server.is_running, self.server.output
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+
+    def spawn(self, *arguments):
+        self.processes.append(Process(arguments, self.folder / f"{len(self.processes)}-{arguments[0]}.log"))
+        return self.processes[-1]
+
+    def run(self, *arguments):
+        """The exit status and the output of a command."""
+        process = self.spawn(*arguments)
+        return process.wait(), process.output
+
+    def team(self, verb, *arguments):
+        status, output = self.run("team", verb, *arguments, "--home", self.home.path)
+        assert status == 0, output
+        return output
+
+    def invite(self, team, name, **options):
+        return members.invite(self.home, teams.team_named(self.home, team), name, "a test", **options)
+
+    def out(self, team, name):
+        return self.folder / "members" / f"{teams.team_named(self.home, team).id}-{name.encode().hex()}"
+
+    def join(self, team, name, data, *options, edge=None):
+        return self.spawn(
+            "join", self.invite(team, name, edge=edge), data, "--out", self.out(team, name), "--yes", *options
+        )
+
+    def join_all(self, team, files, *options, edges=None):
+        """`files` are by member. It returns once all have joined."""
+        joined = {
+            name: self.join(team, name, path, *options, edge=(edges or {}).get(name)) for name, path in files.items()
+        }
+        for name, process in joined.items():
+            until(lambda: self.member(team, name)["joined"] or not process.is_running)  # noqa: B023
+            assert process.is_running, process.output
+        return joined
+
+    def edge(self, team, name, *options):
+        home, listen = self.out(team, name), f"127.0.0.1:{free_port()}"
+        process = self.spawn("edge", self.invite(team, name, role="edge"), "--home", home, "--listen", listen, *options)
+        until(lambda: " is at https://" in process.output or not process.is_running)
+        assert process.is_running, process.output
+        return process
+
+    def status(self, team):
+        return team_status(self.home, teams.team_named(self.home, team))
+
+    def member(self, team, name):
+        return next(member for member in self.status(team)["members"] if member["name"] == name)
+
+    def reach(self, team, round):
+        until(lambda: self.status(team)["round"] >= round, self.outputs)
+
+    def finish(self, team, joined):
+        """Each member's result, by name."""
+        until(lambda: (status := self.status(team))["state"] in teams.OVER or status["error"], self.outputs)
+        assert self.status(team)["error"] is None, self.outputs()
+        for process in joined.values():
+            assert process.wait() == 0, process.output
+        assert "Traceback" not in self.outputs()
+        return {name: tailorfed.open_run(self.out(team, name)) for name in joined}
+
+    def train(self, team, files, *options):
+        self.team("create", team, *options)
+        joined = self.join_all(team, files)
+        self.team("start", team)
+        return self.finish(team, joined)
+
+    def steps(self, team):
+        """What each committed step did, from the coordinator's own record."""
+        query = "SELECT content FROM rounds WHERE team = ? ORDER BY step"
+        return [json.loads(row[0]) for row in self.home.execute(query, teams.team_named(self.home, team).id)]
+
+    def outputs(self):
+        return "\n".join(f"--- {process.log.name}\n{process.output[-3000:]}" for process in self.processes)
+
+    def client(self, secret=None):
+        trust = ssl.create_default_context(cafile=self.home.tls / "authority.pem")
+        headers = {"Authorization": f"Bearer {secret}"} if secret else {}
+        return httpx.Client(base_url=self.url, verify=trust, headers=headers, trust_env=False, timeout=PATIENCE)
+
+
+def write_sites(frame, folder, column="hospital"):
+    """A table for each client, by name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {name: folder / f"{name}.csv" for name in sorted(set(frame[column]))}
+    for name, path in files.items():
+        frame[frame[column] == name].drop(columns=column).to_csv(path, index=False)
+    return files
+
+
+def assert_same_models(results, expected, methods=None, tolerance=1e-4):
+    """`results` are members', by name. `expected` is one simulation, or other members'."""
+    for name, result in results.items():
+        other = expected[name] if isinstance(expected, dict) else expected
+        for method in methods or result.results["methods"]:
+            ours, theirs = (side.model(name, method).state_dict() for side in (result, other))
+            assert ours and ours.keys() == theirs.keys()
+            gap = max(float((ours[key] - theirs[key]).abs().max()) for key in ours)
+            assert gap <= tolerance, f"{method} at {name} differs by {gap}"
+            rounds = [side.results["methods"][method]["selected_round"] for side in (result, other)]
+            assert rounds[0] == rounds[1], method

@@ -1,0 +1,77 @@
+"""A method is written once: real members, in processes of their own, end with the simulator's weights."""
+
+import json
+
+import pytest
+from federations import HEART_COLUMNS, assert_same_models
+from support import visits
+
+import tailorfed
+from tailorfed.core.schedules import Asynchronous
+from tailorfed.methods.catalogue import built_in
+
+DEPLOYABLE = {name: kind() for name, kind in built_in().items() if not kind.needs_pooled}
+ASYNCHRONOUS = [name for name, method in DEPLOYABLE.items() if isinstance(method.schedule(), Asynchronous)]
+IN_ROUNDS = [name for name in DEPLOYABLE if name not in ASYNCHRONOUS]
+
+
+def flags(options):
+    return [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
+
+
+def simulate(files, methods, target="readmitted", **options):
+    return tailorfed.run(
+        tailorfed.load(next(iter(files.values())).parent, target=target), methods, quiet=True, **options
+    )
+
+
+def test_the_four_hospitals(coordinator, shared_data):
+    folder, methods = shared_data / "heart-disease", "fedavg,pfedme,fedamp,fedcp"
+    files = {path.stem: path for path in sorted(folder.glob("processed.*.data"))}
+    assert len(files) == 4
+    results = coordinator.train(
+        "heart", files, "--names", HEART_COLUMNS, "--target", "num>0", "--method", methods, "--rounds", 12
+    )
+    simulated = tailorfed.run(
+        tailorfed.load(folder, names=HEART_COLUMNS, target="num>0"), methods, rounds=12, quiet=True
+    )
+    assert_same_models(results, simulated)
+
+    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())
+    assert team["best_method"] == simulated.best_method
+    for method, entry in simulated.results["methods"].items():
+        assert team["methods"][method]["test"] == pytest.approx(entry["test"])
+        assert team["methods"][method]["bytes"] == entry["bytes"]
+        assert [point["val"] for point in team["methods"][method]["curve"]] == pytest.approx(
+            [p["val"] for p in entry["curve"]]
+        )
+        for name, result in results.items():
+            assert result.results["methods"][method]["clients"][name] == entry["clients"][name]
+
+
+def test_every_method_that_goes_in_rounds(coordinator, hospitals, tmp_path):
+    public = tmp_path / "public.csv"
+    visits(40, seed=1).drop(columns="hospital").to_csv(public, index=False)
+    options = {"rounds": 4, "sample": 2, "model": "mlp:8", "public": public}
+    results = coordinator.train(
+        "all", hospitals, "--target", "readmitted", "--method", ",".join(IN_ROUNDS), *flags(options)
+    )
+    assert {name for result in results.values() for name in result.results["methods"]} == set(IN_ROUNDS)
+    assert_same_models(results, simulate(hospitals, IN_ROUNDS, executor="reference", **options))
+
+
+def test_every_asynchronous_method(coordinator, hospitals):
+    """With one member at work at a time, the order of arrival is the seed's and not the network's."""
+    methods = [*ASYNCHRONOUS, "ditto", "fedper", "pfedme"]
+    options = {"rounds": 7, "sample": 1, "eval_every": 7, "model": "mlp:8", "schedule": "fedasync"}
+    results = coordinator.train(
+        "all", hospitals, "--target", "readmitted", "--method", ",".join(methods), *flags(options)
+    )
+    assert_same_models(results, simulate(hospitals, methods, executor="reference", **options), methods)
+
+
+def test_a_regression_with_every_default(coordinator, hospitals):
+    results = coordinator.train("dose", hospitals, "--target", "dose", "--method", "fedper")
+    simulated = simulate(hospitals, "fedper", target="dose")
+    assert_same_models(results, simulated)
+    assert results["bern"].results["run"]["settings"] == simulated.results["run"]["settings"]
