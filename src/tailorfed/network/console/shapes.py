@@ -57,6 +57,7 @@ class TeamStatus(_Open):
     best_method: str | None
     failed_methods: dict[str, Any]
     notes: list[str]
+    warnings: list[str]
     has_report: bool
     task: dict[str, Any]
     members: list[MemberStatus]

@@ -168,8 +168,8 @@ class Campaign:
             names = {"members": [seat.name for seat in progress.seats]}
             write_atomically(self.folder / "collaboration.safetensors", encode_arrays(maps, names))
         failed = {label: track.error for label, track in progress.tracks.items() if track.error}
-        notes = [*progress.notes, *progress.warnings, *self.troubles()]
-        glance = {"metric": self.metric, "val": val, "failed": failed, "notes": notes, **more}
+        remarks = {"notes": progress.notes, "warnings": [*progress.warnings, *self.troubles()]}
+        glance = {"metric": self.metric, "val": val, "failed": failed, **remarks, **more}
         self.home.execute("UPDATE trainings SET glance = ? WHERE team = ?", json.dumps(glance), self.team.id)
         self._glanced = time.monotonic()
 

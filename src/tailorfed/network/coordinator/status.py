@@ -50,6 +50,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         "best_method": glance.get("best_method"),
         "failed_methods": glance.get("failed", {}),
         "notes": glance.get("notes", []),
+        "warnings": glance.get("warnings", []),
         "has_report": (home.team_folder(team.id) / "report.html").exists(),
         "task": team.task.model_dump(mode="json"),
         "members": [described(member) for member in everyone if member.role == "member"],

@@ -9,11 +9,11 @@ const OVER = ["finished", "stopped", "failed"];
 export function teamPage(signal, id) {
   const path = `/v1/teams/${id}`;
   const [title, state, steps, alerts] = [heading("Team"), el("span", { role: "status" }), el("ol.steps"), el("ul.alerts")];
-  const [purpose, settings] = [el("p.intro.purpose"), el("dl.settings")];
+  const [purpose, settings, notes] = [el("p.intro.purpose"), el("dl.settings"), el("ul.notes")];
   const refresh = watch(signal, 1500, () => call("GET", path), show);
   const [bar, members, training] = [controlBar(path, refresh), membersSection(path, refresh), trainingSection(id, refresh)];
   const audit = el("p.note", el("a", { href: `#/audit/${id}` }, "This team's audit log"));
-  const task = el("section", el("h2", "Task"), purpose, settings, audit);
+  const task = el("section", el("h2", "Task"), purpose, settings, notes, audit);
   const body = el("div", { hidden: true }, steps, bar.node, alerts, training.node, members.node, task);
 
   async function show(team) {
@@ -21,7 +21,8 @@ export function teamPage(signal, id) {
     fill(title, team.name);
     fill(state, badge(team.state));
     fill(steps, stepsOf(team));
-    fill(alerts, alertsOf(team, bar.notes()));
+    fill(alerts, alertsOf(team));
+    fill(notes, team.notes.map((note) => el("li", note)));
     fill(purpose, team.task.about);
     fill(settings, settingsOf(team.task).map(([name, value]) => el("div", el("dt", name), el("dd", value))));
     bar.show(team);
@@ -50,12 +51,12 @@ function stepsOf(team) {
   );
 }
 
-function alertsOf(team, notes) {
+function alertsOf(team) {
   const item = (lead, text) => el("li", lead && el("strong", `${lead} `), text);
   return [
     team.error && item(OVER.includes(team.state) ? "" : "Training is held up.", team.error),
     Object.entries(team.failed_methods).map(([name, error]) => item(`${name} failed.`, error)),
-    [...new Set([...notes, ...team.notes])].map((note) => item("", note)),
+    team.warnings.map((warning) => item("Check this.", warning)),
   ];
 }
 
@@ -89,10 +90,10 @@ function standing(team) {
       ? [`${counted(joined.length, "member")} ${joined.length === 1 ? "has" : "have"} joined.`, late]
       : ["Nobody has joined yet.", "Make an invitation for each member below, and send it to them."],
     running: [team.round ? `Training: round ${round}.` : "Members are preparing their data.", held],
-    paused: [`Paused at round ${round}.`, "Members stay connected."],
+    paused: [`Paused at round ${round}.`, "No new round opens until you resume."],
     finishing: ["Members are scoring their models on test rows.", held],
     stopping: ["Stopping. Members are scoring their best models so far.", held],
-    finished: [`Finished after ${counted(team.round, "round")}.`, `${best} Each member has its own model and report.`],
+    finished: [`Finished after ${counted(team.round, "round")}.`, best],
     stopped: team.round ? [`Stopped at round ${round}.`, best] : ["Stopped before any training.", "To train, create a new team."],
     failed: ["Training failed.", "To try again, create a new team."],
   }[team.state];
@@ -100,12 +101,11 @@ function standing(team) {
 
 function controlBar(path, refresh) {
   const [lead, detail, meter, problem] = [el("strong"), el("span"), el("progress", { "aria-label": "Rounds done" }), problemBox()];
-  let [team, notes] = [null, []];
+  let team;
 
   const order = (button, verb) =>
     attempt(button, problem, async () => {
-      const answer = await call("POST", `${path}/${verb}`);
-      if (answer?.notes.length) notes = answer.notes;
+      await call("POST", `${path}/${verb}`);
       await refresh();
     });
 
@@ -139,5 +139,5 @@ function controlBar(path, refresh) {
   }
 
   const node = el("div", el("div.standing", el("p", lead, detail), el("div.actions", go, stop, downloads), meter), problem);
-  return { node, show, notes: () => notes };
+  return { node, show };
 }

@@ -3,6 +3,7 @@ import { el, fill, offer, options } from "./dom.js";
 import { gainsPart } from "./gains.js";
 
 const PLOT_CONFIG = { displayModeBar: false, responsive: true, typesetMath: false };
+const REST = 10; // times what the figures took: a long run's curves must not eat the coordinator's time
 let plotly;
 
 /** Plotly is large, so only a page with something to draw loads it. */
@@ -31,29 +32,32 @@ export function trainingSection(id, refresh) {
   const curves = el("section", { hidden: true }, el("h2", "Validation curves"), curveIntro, curvePlot);
   const map = el("section.map", { hidden: true }, el("h2", "Who learns from whom"), mapIntro, chooser, mapPlot);
   const node = el("div", curves, gains.node, map);
-  let figures, drawnAt;
+  let [figures, drawn, restUntil] = [null, {}, 0];
 
   async function show(team) {
     if (!team.metric) return;
     // A round's scores come in during the next, so the scores too say whether there is something new to draw.
-    const moment = JSON.stringify([team.state, team.round, mapped.value, team.members.map(({ val }) => val)]);
-    if (moment === drawnAt) return gains.show(team, figures.units);
+    const view = `${team.state} ${mapped.value}`;
+    const progress = JSON.stringify([team.round, team.members.map(({ val }) => val)]);
+    const asked = performance.now();
+    if (view === drawn.view && (progress === drawn.progress || asked < restUntil)) return gains.show(team, figures.units);
     figures = await call("GET", `/console/figures/${id}?mapped=${encodeURIComponent(mapped.value)}`);
+    restUntil = asked + REST * (performance.now() - asked);
     gains.show(team, figures.units);
     curves.hidden = !figures.curves;
     map.hidden = !figures.map;
     if (figures.curves) {
       const { label, sign } = figures.units;
-      fill(curveIntro, `Each method's ${label} on all members' validation rows. ${sign > 0 ? "Higher" : "Lower"} is better.`);
+      fill(curveIntro, `Each method's ${label} on all members' validation rows. ${sign > 0 ? "Higher" : "Lower"} is better. Members end with the models of the best round, not of the last.`);
       await draw(curvePlot, figures.curves);
     }
     if (figures.map) {
       offer(mapped, options(figures.mappable));
       chooser.hidden = figures.mappable.length < 2;
-      fill(mapIntro, `Under ${figures.map.title}, how much each member takes from each other's model. ${figures.map.caption}`);
+      fill(mapIntro, `Under ${figures.map.title}, how much each member took from each other's model in the latest round. ${figures.map.caption}`);
       await draw(mapPlot, figures.map.figure);
     }
-    drawnAt = moment;
+    drawn = { view, progress };
   }
 
   return { node, show };
