@@ -25,7 +25,8 @@ def everything():
 
 def test_personal_methods_learn_what_one_shared_model_cannot(everything):
     scores = {name: entry["test"]["pooled"] for name, entry in everything.results["methods"].items()}
-    assert min(scores[name] for name in scores.keys() - {"fedavg", "fedprox", "per-fedavg"}) > 0.75 > scores["fedavg"]
+    shared = {"fedavg", "fedprox", "per-fedavg", "fedasync", "fedbuff", "hierfavg"}
+    assert min(scores[name] for name in scores.keys() - shared) > 0.75 > scores["fedavg"]
 
 
 def test_the_scored_model_is_the_one_that_predicts(everything):

@@ -14,7 +14,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.evaluate.differences import describe_differences
 from tailorfed.evaluate.gains import CONFIDENCE, NOT_REPORTED, VERDICTS, Gains, paired_gains
 from tailorfed.evaluate.metrics import METRICS, by_group, metrics_for, pooled
-from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
 from tailorfed.evaluate.repeats import Scores, compare_with, summarize
 from tailorfed.evaluate.selection import ALONE, Validation, rank, validate
 
@@ -131,10 +131,15 @@ def _training(outcome: Outcome) -> dict[str, Any]:
             "seconds": outcome.seconds,
             "bytes": {"up": outcome.bytes_up, "down": outcome.bytes_down},
             "notes": outcome.notes,
-            "curve": [asdict(point) for point in outcome.curve],
+            "curve": [_point(point) for point in outcome.curve],
             "simulated": outcome.simulated,
         }
     )
+
+
+def _point(point: CurvePoint) -> dict[str, Any]:
+    """The clock's keys are there only where one was simulated."""
+    return {key: value for key, value in asdict(point).items() if value is not None or key in ("val", "val_loss")}
 
 
 def _scores(outcome: Outcome, baseline: Outcome | None, federation: Federation, metric: str) -> dict[str, Any]:

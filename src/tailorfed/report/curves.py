@@ -16,16 +16,11 @@ Point = dict[str, Any]
 
 def curve_panels(results: dict[str, Any]) -> list[Panel]:
     units, methods = Units.of(results), results["methods"]
-    curves = {name: _thinned(methods[name]) for name in results["ranking"]}
+    curves = {name: thinned(methods[name]) for name in results["ranking"]}
     curves = {name: curve for name, curve in curves.items() if curve}
     if not curves:
         return []
     selected = {name: [p for p in curves[name] if p["round"] == methods[name]["selected_round"]] for name in curves}
-    values = [point["val"] for curve in curves.values() for point in curve]
-    low, high = min(values), max(values)
-    if not results["higher_is_better"]:
-        high = min(high, WORST_SHOWN * max(min(point["val"] for point in curve) for curve in curves.values()))
-    margin = 0.08 * ((high - low) or abs(high) or 1)
     last_round = max(curve[-1]["round"] for curve in curves.values())
 
     def trace(points: list[Point], prefix: str = "", **style: Any) -> dict[str, Any]:
@@ -38,7 +33,7 @@ def curve_panels(results: dict[str, Any]) -> list[Panel]:
             **style,
         }
 
-    panels = []
+    panels, yaxis = [], score_axis(results, curves)
     for name, curve in curves.items():
         traces = [
             trace(curve, line={"color": ACCENT, "width": 2}),
@@ -48,15 +43,24 @@ def curve_panels(results: dict[str, Any]) -> list[Panel]:
         ]
         if ALONE in curves and name != ALONE:
             traces.insert(0, trace(curves[ALONE], "alone, ", line={"color": GREY, "width": 1.5, "dash": "dot"}))
-        span = [(low - margin) * units.scale, (high + margin) * units.scale]
         xaxis = axis("round", showgrid=False, **({"dtick": 1} if last_round <= 6 else {"nticks": 6}))
-        yaxis = axis(range=span, ticksuffix="%" if units.percent else "", nticks=5)
         caption = f"round {methods[name]['selected_round']:,} of {methods[name]['rounds']:,}"
         panels.append(Panel(name, caption, figure(traces, 190, xaxis, yaxis)))
     return panels
 
 
-def _thinned(method: dict[str, Any]) -> list[Point]:
+def score_axis(results: dict[str, Any], curves: dict[str, list[Point]]) -> dict[str, Any]:
+    units = Units.of(results)
+    values = [point["val"] for curve in curves.values() for point in curve]
+    low, high = min(values), max(values)
+    if not results["higher_is_better"]:
+        high = min(high, WORST_SHOWN * max(min(point["val"] for point in curve) for curve in curves.values()))
+    margin = 0.08 * ((high - low) or abs(high) or 1)
+    span = [(low - margin) * units.scale, (high + margin) * units.scale]
+    return axis(range=span, ticksuffix="%" if units.percent else "", nticks=5)
+
+
+def thinned(method: dict[str, Any]) -> list[Point]:
     points = [point for point in method["curve"] if point["val"] is not None]
     step = len(points) // MOST_POINTS + 1
     return [

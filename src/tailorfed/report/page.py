@@ -19,6 +19,7 @@ from tailorfed.evaluate.selection import ALONE
 from tailorfed.report import wording
 from tailorfed.report.clients import client_columns
 from tailorfed.report.collaboration import collaboration_panel
+from tailorfed.report.costs import cost_panels, cost_rows
 from tailorfed.report.curves import curve_panels
 from tailorfed.report.differences import difference_panels
 from tailorfed.report.verdict import verdict_sentences
@@ -33,6 +34,7 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
         if "collaboration" in pictures.get(name, {}) and len(clients) > 1
     ]
     panels = {"curve": curve_panels(results), "difference": difference_panels(results), "collaboration": collaborations}
+    panels["cost"] = cost_panels(results)
     figures = {f"{kind}-{i}": panel.figure for kind, group in panels.items() for i, panel in enumerate(group)}
     columns = client_columns(results)
     scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
@@ -57,6 +59,7 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
             all_units={name: wording.Units.of(results, name) for name in metrics_for(results["data"]["task"])},
             place=_GainScale(results),
             panels=panels,
+            costs=cost_rows(results),
             payload=_script_safe_json({"figures": figures, "clients": columns}),
             style=Markup(_read("tailorfed.report", "assets/report.css")),
             scripts=[Markup(script) for script in scripts],

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.report.costs import cost_rows
 from tailorfed.report.verdict import verdict
 from tailorfed.report.wording import (
     MISSING,
@@ -38,6 +39,8 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
     units, featured = Units.of(results), featured_method(results)
     if featured is not None:
         _print_methods(results, units, console)
+        if costs := cost_rows(results):
+            _print_costs(costs, console)
         if len(results["seeds"]) > 1:
             _print_repeats(results, units, console)
         if not Audience.of(results).member:
@@ -85,6 +88,21 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
 
 def _verdict_cell(verdict: str) -> Text:
     return Text(VERDICT_WORDS[verdict], STYLES.get(verdict, "dim"))
+
+
+def _print_costs(costs: list[dict[str, str]], console: Console) -> None:
+    headings = {
+        "time": "time",
+        "devices": "devices'\ntraffic",
+        "cloud": "cloud's\ntraffic",
+        "missed": "replies not\ncounted",
+    }
+    rows: list[dict[str, Cell]] = [
+        {"method": visible(row["name"]), "schedule": row["schedule"]}
+        | {text: row[key] for key, text in headings.items()}
+        for row in costs
+    ]
+    _print_table(console, "On the simulated devices", rows, spare=("schedule", headings["missed"]))
 
 
 def _print_repeats(results: dict[str, Any], units: Units, console: Console) -> None:

@@ -97,21 +97,20 @@ def counted(number: int, noun: str) -> str:
 
 def traffic(method: dict[str, Any]) -> str:
     """Bytes up and down together."""
-    size = float(method["bytes"]["up"] + method["bytes"]["down"])
+    return size(method["bytes"]["up"] + method["bytes"]["down"])
+
+
+def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
 
 
 def duration(seconds: float) -> str:
-    size, unit = time_unit(seconds)
-    return f"{seconds / size:.3g} {unit}" if seconds < 999 * size else f"{seconds / size:,.0f} {unit}"
-
-
-def time_unit(seconds: float) -> tuple[int, str]:
-    return (1, "s") if seconds < 300 else (60, "min") if seconds < 18_000 else (3600, "h")
+    length, unit = (1, "s") if seconds < 300 else (60, "min") if seconds < 7200 else (3600, "h")
+    return f"{seconds / length:.3g} {unit}" if seconds < 999 * length else f"{seconds / length:,.0f} {unit}"
 
 
 def p_value(test: dict[str, Any]) -> str:
