@@ -191,7 +191,7 @@ def test_the_cost_of_a_job_is_that_of_its_messages(cut, way, clip):
 )
 def test_an_impossible_cut_is_refused_when_planning(model, layer, message):
     with pytest.raises(InputError, match=message):
-        plan_for(scenario_of(model), offload=f"none; someone={layer}")
+        plan_for(scenario_of(model), offload=f"none; someone:{layer}")
 
 
 def test_a_model_that_cannot_be_cut_can_still_be_handed_over():
@@ -207,7 +207,7 @@ def test_a_profile_gets_the_quickest_placement_that_fits_and_everything_only_wit
     assert place(plan, "a", weak.model_copy(update={"trusts_edge": True})).name == "everything"
     assert place(plan, "a", Profile(gflops=50, memory_mb=0.65)).name == "dense2"
     assert place(plan, "a", Profile(gflops=50, memory_mb=0.001)).name == "dense1"
-    named = plan_for(labelled("mlp:7"), offload="none; b=everything; c*=relu1")
+    named = plan_for(labelled("mlp:7"), offload="none; b:everything; c*:relu1")
     told = [what_it_sends(place(named, client, weak)) for client in ("a", "b", "cat")]
     assert "No rows" in told[0] and "rows and their labels go" in told[1] and "the 7 values" in told[2]
 

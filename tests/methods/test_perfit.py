@@ -29,12 +29,12 @@ SCENARIO = with_public(labelled())
     ids=["transfer", "meta", "multi-task", "none"],
 )
 def test_with_one_edge_round_a_way_that_all_choose_is_the_method_of_that_name(way, alone):
-    method = PerFit(personalize_by=way, edge_rounds=1, offload="none; a=body.1; b=everything")
+    method = PerFit(personalize_by=way, edge_rounds=1, offload="none; a:body.1; b:everything")
     assert_same(scored(method, SCENARIO, ROUNDS), scored(alone, SCENARIO, ROUNDS))
 
 
 def test_it_learns_as_hierfavg_and_each_device_personalizes_in_its_own_way():
-    mixed = scored(PerFit(personalize_by="none; a=transfer-head; b=multi-task"), SCENARIO, [None])
+    mixed = scored(PerFit(personalize_by="none; a:transfer-head; b:multi-task"), SCENARIO, [None])
     shared = scored(HierFAVG(), SCENARIO, [None])["c"]
     assert_same(mixed["c"], shared)
     assert_same(mixed["a"].without(["head.weight", "head.bias"]), shared.without(["head.weight", "head.bias"]))
@@ -81,7 +81,7 @@ def test_the_reference_executor_really_splits_and_the_fast_one_is_timed_alike():
 def test_pruning_zeroes_the_smallest_weights_and_they_stay_zero(optimizer):
     scenario = labelled(network(norm=False), optimizer=optimizer, weight_decay=0.01)
     whole = scored(PerFit(), scenario, [None])
-    pruned = scored(PerFit(prune="0.4; c=0", prune_by="weights", prune_epochs=2), scenario, [None])
+    pruned = scored(PerFit(prune="0.4; c:0", prune_by="weights", prune_epochs=2), scenario, [None])
     assert_same(pruned["c"], whole["c"], 0)
     module = loaded(scenario.models[0], whole["a"])
     for weight in (module.body[0].weight, module.head.weight):
@@ -95,7 +95,7 @@ def test_pruning_zeroes_the_smallest_weights_and_they_stay_zero(optimizer):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_fast_executor_gives_the_references_models_when_devices_differ():
-    method = PerFit(personalize_by="distill; a=transfer-head", prune="0.4; b=0", offload="body.2", edge_rounds=1)
+    method = PerFit(personalize_by="distill; a:transfer-head", prune="0.4; b:0", offload="body.2", edge_rounds=1)
     with simulate(method, replace(SCENARIO, executor="auto")) as sim:
         sim.train(*ROUNDS)
         assert_same(sim.models(), scored(method, SCENARIO, ROUNDS), 1e-8)
@@ -151,7 +151,7 @@ def test_a_pruned_model_is_handed_out_smaller_and_predicts_as_it_was_scored(task
     y = (x[:, 0] > 0).astype(int) if task == "classification" else 5 + 3 * x[:, 0]
     data = tailorfed.load({"a": (x[:40], y[:40]), "b": (x[40:], y[40:])})
     options = {"rounds": 1, "baselines": False, "executor": "reference", "quiet": True}
-    result = tailorfed.run(data, PerFit(prune="a=0.75"), model="mlp:200,40", **options)
+    result = tailorfed.run(data, PerFit(prune="a:0.75"), model="mlp:200,40", **options)
     outputs = 2 if task == "classification" else 1
     counts = [sum(p.numel() for p in result.model(client).parameters()) for client in "ab"]
     assert counts == [31 * 50 + 51 * 10 + 11 * outputs, 31 * 200 + 201 * 40 + 41 * outputs]
@@ -164,25 +164,25 @@ def test_a_pruned_model_is_handed_out_smaller_and_predicts_as_it_was_scored(task
 
 
 def test_a_devices_own_name_wins_over_patterns_and_the_first_pattern_over_later_ones():
-    choices = per_device("x", " w*=first ; *=second; w[1]=own; usual; a=b=c", "default")
-    assert [choices.of(name) for name in ("w[1]", "w2", "v", "a=b")] == ["own", "first", "second", "c"]
-    assert per_device("x", "a=1", "default").of("b") == "default"
+    choices = per_device("x", " w*:first ; *:second; w[1]:own; usual; a:b:c", "default")
+    assert [choices.of(name) for name in ("w[1]", "w2", "v", "a:b")] == ["own", "first", "second", "c"]
+    assert per_device("x", "a:1", "default").of("b") == "default"
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"personalize_by": "a=augmentation"}, "Augmentation is not available yet"),
+        ({"personalize_by": "a:augmentation"}, "Augmentation is not available yet"),
         ({"personalize_by": "tranfser"}, "Did you mean 'transfer'"),
         ({"personalize_by": "meta; none"}, "one usual value"),
-        ({"offload": "a=none; a=auto"}, "each exception once"),
-        ({"offload": "=none"}, "semicolons"),
+        ({"offload": "a:none; a:auto"}, "each exception once"),
+        ({"offload": ":none"}, "semicolons"),
         ({"offload": "none;"}, "semicolons"),
         ({"prune": 1}, "from 0 to below 1"),
-        ({"prune": "0; a=nan"}, "from 0 to below 1"),
+        ({"prune": "0; a:nan"}, "from 0 to below 1"),
         ({"prune": 0.5}, "no hidden units"),
-        ({"offload": "alise=none"}, "names 'alise', which is no client. Did you mean 'alice'"),
-        ({"prune": "watch-*=0"}, "which is no client"),
+        ({"offload": "alise:none"}, "names 'alise', which is no client. Did you mean 'alice'"),
+        ({"prune": "watch-*:0"}, "which is no client"),
     ],
     ids=str,
 )

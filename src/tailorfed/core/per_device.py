@@ -12,7 +12,7 @@ from tailorfed.errors import InputError, did_you_mean
 
 @dataclass(frozen=True)
 class PerDevice:
-    """Read from "usual; alice=other; watch-*=third". A device's own name wins, and then the first pattern that fits."""
+    """Read from "usual; alice:other; watch-*:third". A device's own name wins, and then the first pattern that fits."""
 
     setting: str
     usual: str
@@ -39,13 +39,13 @@ def per_device(setting: str, text: str, default: str) -> PerDevice:
     """`default` is the usual value where the text has only exceptions."""
     usual, exceptions = None, {}
     for entry in text.split(";"):
-        name, equals, value = (part.strip() for part in entry.rpartition("="))
-        if not value or (equals and not name) or name in exceptions or (not equals and usual is not None):
+        name, colon, value = (part.strip() for part in entry.rpartition(":"))
+        if not value or (colon and not name) or name in exceptions or (not colon and usual is not None):
             raise InputError(
                 f"{setting} cannot be {text!r}. Give one usual value and each exception once, with semicolons "
-                f"between them, as in '{default}; NAME=VALUE'."
+                f"between them, as in '{default}; NAME:VALUE'."
             )
-        if equals:
+        if colon:
             exceptions[name] = value
         else:
             usual = value

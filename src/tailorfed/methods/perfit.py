@@ -20,7 +20,7 @@ from tailorfed.methods.per_fedavg import PerFedAvg
 from tailorfed.methods.perfit_ways import Distill, TuneHead
 from tailorfed.models.cuts import find_cuts
 from tailorfed.models.placement import AUTO, EVERYTHING, NONE
-from tailorfed.models.pruning import removable_units, unit_mask, weight_mask
+from tailorfed.models.pruning import Units, removable_units, unit_mask, weight_mask
 
 _PLAIN, _META = FedAvg(), PerFedAvg()  # whose steps train the shared model
 
@@ -53,7 +53,7 @@ class PerFit(Method):
                        has the shared one's architecture, and there is no warm-up on public labels
        Then it zeroes the share `prune` of each layer's weights or units, and fine-tunes with the mask fixed.
 
-    `offload`, `personalize_by` and `prune` take exceptions: "transfer; alice=meta; watch-*=none". The split's protocol,
+    `offload`, `personalize_by` and `prune` take exceptions: "transfer; alice:meta; watch-*:none". The split's protocol,
     the choice of a cut and the rule for pruning are ours. Wu et al., arXiv:2002.10671.
     """
 
@@ -142,7 +142,7 @@ class PerFit(Method):
     def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         phases = list(self._own_way(c).adaptation(state, down, c))
         if share := self._own_share(c):
-            pruning = _Pruning(share, self.prune_by)
+            pruning = _Pruning(share, removable_units(c.model) if self.prune_by == "units" else None)
             phases += [Phase(pruning, steps=1), Phase(self.masked_step, epochs=self.prune_epochs, stream="prune")]
         return phases
 
@@ -162,14 +162,11 @@ class _Pruning:
     """A step that only sets the mask. The optimizer starts afresh, or its momentum would revive pruned weights."""
 
     share: float
-    by: str
+    layers: tuple[Units, ...] | None  # None to prune single weights
 
     def __call__(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         params = work.net.params
-        if self.by == "units":
-            mask = unit_mask(params, removable_units(c.model), self.share)
-        else:
-            mask = weight_mask(params, self.share)
+        mask = unit_mask(params, self.layers, self.share) if self.layers else weight_mask(params, self.share)
         return work.but(net=c.net(work.net.buffers | params * mask), mask=mask)
 
 
