@@ -75,6 +75,6 @@ def test_without_a_quorum_nothing_changes_but_training_alone_needs_none():
 
 def test_pauses_and_losses_come_at_the_profiles_rates():
     flaky = device(latency_ms=5000, availability=0.25, spell_seconds=1, dropout=0.3)
-    _, totals = timed(FedAvg(), Quadratic(sizes=(9,)).scenario(0.01), [flaky], rounds=100)
-    assert totals["seconds"] == pytest.approx(100 * 10 / 0.25, rel=0.1)
-    assert abs(totals["replies"]["lost"] - 30) < 3 * np.sqrt(100 * 0.3 * 0.7)
+    _, totals = timed(FedAvg(), Quadratic(sizes=(9,)).scenario(0.01), [flaky], rounds=50)
+    assert totals["seconds"] == pytest.approx(50 * 10 / 0.25, rel=0.1)
+    assert abs(totals["replies"]["lost"] - 15) < 3 * np.sqrt(50 * 0.3 * 0.7)

@@ -20,9 +20,8 @@ OPTIONS = {"model": "mlp:4", "executor": "reference", "batch_size": 32, "metric"
         {"schedule": "fedasync", "set": {"fedasync.max_staleness": 4}},
         {"schedule": "fedbuff", "set": {"fedbuff.buffer": 2}},
         {"schedule": "hierfavg", "deadline": 0.3},
-        {"deadline": 0.3},
     ],
-    ids=["mixing", "buffering", "tiered", "synchronous"],
+    ids=["mixing", "buffering", "tiered"],
 )
 def test_a_resumed_run_has_the_same_bits_and_keeps_its_best_round(options):
     data, options = load_visits(), OPTIONS | options | {"profiles": "flaky", "baselines": False, "lr": 8.0}

@@ -21,10 +21,10 @@ class Machine(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
-    gflops: float = Field(100.0, ge=_LEAST, le=_MOST)
-    up_mbps: float = Field(100.0, ge=_LEAST, le=_MOST)
-    down_mbps: float = Field(100.0, ge=_LEAST, le=_MOST)
-    latency_ms: float = Field(40.0, ge=0, le=_MOST)  # one way
+    gflops: float = Field(default=100.0, ge=_LEAST, le=_MOST)
+    up_mbps: float = Field(default=100.0, ge=_LEAST, le=_MOST)
+    down_mbps: float = Field(default=100.0, ge=_LEAST, le=_MOST)
+    latency_ms: float = Field(default=40.0, ge=0, le=_MOST)  # one way
 
     def computing(self, operations: float) -> float:
         """Seconds."""
@@ -39,15 +39,15 @@ class Profile(Machine):
     """A client's device. Its link goes to its edge, and the edge's goes on to the cloud."""
 
     name: str = "device"
-    gflops: float = Field(1.0, ge=_LEAST, le=_MOST)
-    up_mbps: float = Field(20.0, ge=_LEAST, le=_MOST)
-    down_mbps: float = Field(50.0, ge=_LEAST, le=_MOST)
-    latency_ms: float = Field(10.0, ge=0, le=_MOST)
-    memory_mb: float = Field(2000.0, gt=0)
-    jitter: float = Field(0.0, ge=0, le=3)  # the standard deviation of the logarithm of a job's time
-    availability: float = Field(1.0, ge=0.01, le=1)  # the chance of being online during a spell
-    spell_seconds: float = Field(60.0, ge=1e-3, le=_MOST)
-    dropout: float = Field(0.0, ge=0, le=0.99)  # the chance that a job is lost
+    gflops: float = Field(default=1.0, ge=_LEAST, le=_MOST)
+    up_mbps: float = Field(default=20.0, ge=_LEAST, le=_MOST)
+    down_mbps: float = Field(default=50.0, ge=_LEAST, le=_MOST)
+    latency_ms: float = Field(default=10.0, ge=0, le=_MOST)
+    memory_mb: float = Field(default=2000.0, gt=0)
+    jitter: float = Field(default=0.0, ge=0, le=3)  # the standard deviation of the logarithm of a job's time
+    availability: float = Field(default=1.0, ge=0.01, le=1)  # the chance of being online during a spell
+    spell_seconds: float = Field(default=60.0, ge=1e-3, le=_MOST)
+    dropout: float = Field(default=0.0, ge=0, le=0.99)  # the chance that a job is lost
     edge: str | None = None
     trusts_edge: bool = False
     edge_machine: Machine = Field(default_factory=Machine)
@@ -72,7 +72,7 @@ class _Kind(Profile):
     """One `[[devices]]` table: a profile, and who has it."""
 
     clients: list[str] | None = None
-    share: float = Field(1.0, gt=0, le=_MOST)
+    share: float = Field(default=1.0, gt=0, le=_MOST)
 
 
 def load_profiles(source: str, clients: Sequence[str], seed: int = 0) -> tuple[Profile, ...]:
@@ -139,7 +139,8 @@ def _check_names(table: dict[str, Any], known: list[str], place: str) -> None:
 def _deal(kinds: list[_Kind], clients: Sequence[str], seed: int) -> tuple[Profile, ...]:
     """Clients that no table names are divided at random among the tables without names, in their exact shares."""
     profiles = [Profile(**{name: getattr(kind, name) for name in Profile.model_fields}) for kind in kinds]
-    known, kind_of = set(clients), {}
+    known = set(clients)
+    kind_of: dict[str, int] = {}
     for number, kind in enumerate(kinds):
         if kind.clients is not None and "share" in kind.model_fields_set:
             raise InputError(f"[[devices]] number {number + 1} has both clients and a share. Keep one.")

@@ -54,7 +54,7 @@ def cost_panels(results: dict[str, Any]) -> list[Panel]:
     } | {ALONE: {"color": GREY, "dash": "dot", "width": 1.5}}
     panels = []
     for key, (title, caption, written) in _COSTS.items():
-        traces = [
+        traces: list[dict[str, Any]] = [
             {
                 "name": label(name),
                 "x": [short(point[key]) for point in points],

@@ -92,15 +92,14 @@ def _verdict_cell(verdict: str) -> Text:
 
 def _print_costs(costs: list[dict[str, str]], console: Console) -> None:
     headings = {
+        "schedule": "schedule",
         "time": "time",
         "devices": "devices'\ntraffic",
         "cloud": "cloud's\ntraffic",
         "missed": "replies not\ncounted",
     }
     rows: list[dict[str, Cell]] = [
-        {"method": visible(row["name"]), "schedule": row["schedule"]}
-        | {text: row[key] for key, text in headings.items()}
-        for row in costs
+        {"method": visible(row["name"]), **{text: row[key] for key, text in headings.items()}} for row in costs
     ]
     _print_table(console, "On the simulated devices", rows, spare=("schedule", headings["missed"]))
 
