@@ -1,0 +1,208 @@
+"""The console in Chromium, with a real coordinator and real members."""
+
+import json
+import shlex
+
+import pytest
+from federations import PATIENCE, until
+from playwright.sync_api import expect, sync_playwright
+
+from tailorfed.network.coordinator import teams
+from tailorfed.network.coordinator.new_team import create_team
+from tailorfed.network.credentials import secret_in
+from tailorfed.network.task import TeamRequest
+
+TEAM = "<img src=x onerror=alert(1)> $(id)"
+NAMES = ["<b>x</b>", "a/b", "%{x} & 007"]
+
+
+@pytest.fixture(scope="module")
+def browser(chromium):
+    expect.set_options(timeout=1000 * PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser, coordinator):
+    """Afterwards checks that it asked no other host, and logged nothing but the failed requests that a test causes."""
+    context = browser.new_context(ignore_https_errors=True, permissions=["clipboard-read", "clipboard-write"])
+    context.set_default_timeout(1000 * PATIENCE)
+    opened, trouble = context.new_page(), []
+    opened.expected = ()
+
+    def logged(message):
+        if not (message.text.startswith("Failed to load") and any(text in message.text for text in opened.expected)):
+            trouble.append(message.text)
+
+    opened.on("console", logged)
+    opened.on("pageerror", lambda error: trouble.append(str(error)))
+    opened.on("request", lambda asked: asked.url.startswith(f"{coordinator.url}/") or trouble.append(asked.url))
+    yield opened
+    context.close()
+    assert trouble == []
+
+
+def sign_in(page, coordinator):
+    page.get_by_label("Password").fill(secret_in(coordinator.home.password))
+    page.keyboard.press("Enter")
+
+
+def open_team(page, coordinator, **request):
+    create_team(coordinator.home, TeamRequest(name="team", data={"target": "readmitted"}, **request), "a test")
+    page.goto(f"{coordinator.url}/#/teams/1")
+    sign_in(page, coordinator)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def invite(page, name):
+    """The command that the page shows, as a shell would read it."""
+    page.get_by_label("Name", exact=True).fill(name)
+    press(page, "Make an invitation")
+    card = page.get_by_role("group", name=f"Invitation for {name}")
+    card.get_by_role("button", name="Copy the command").click()
+    expect(card).to_contain_text("Command copied.")
+    command = page.evaluate("navigator.clipboard.readText()")
+    assert command == card.locator("pre").text_content()
+    return shlex.split(command)
+
+
+def rows(page, table):
+    return page.get_by_role("table", name=table).locator("tbody tr")
+
+
+def test_the_three_steps(page, coordinator, hospitals, tmp_path):
+    page.expected = ("status of 401", "status of 400")
+    page.goto(coordinator.url)
+    page.get_by_label("Password").fill("wrong")
+    press(page, "Sign in")
+    expect(page.get_by_role("alert")).to_have_text("That is not the console's password.")
+    sign_in(page, coordinator)
+
+    page.get_by_role("link", name="Create a team").click()
+    page.get_by_text("Slow or absent members").click()
+    for label, text in {"Name": TEAM, "Target": "readmitted", "Model": "mlp:8", "Rounds": "5", "Quorum": "-1"}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.get_by_text("Slow or absent members").click()
+    for method in ("ditto", "fedavg-ft", "fedper", "fedamp"):
+        page.get_by_label(method, exact=True).set_checked(method == "fedamp")
+    page.get_by_text("Settings of fedamp").click()
+    page.get_by_role("textbox", name="lam").fill("0.25")
+    press(page, "Create the team")
+    expect(page.locator(".problem")).to_contain_text("--quorum cannot be -1")
+    expect(page.get_by_label("Quorum")).to_be_focused()
+    page.get_by_label("Quorum").fill("1")
+    press(page, "Create the team")
+    expect(page.locator("h1")).to_have_text(TEAM)
+    task = teams.team_named(coordinator.home, TEAM).task
+    assert (task.data, task.training, task.model) == ({"target": "readmitted"}, {"rounds": 5, "quorum": 1}, "mlp:8")
+    assert list(task.methods) == ["local", "fedamp"] and task.methods["fedamp"]["lam"] == 0.25
+
+    expect(page.get_by_role("button", name="Start training")).to_be_disabled()
+    joined = []
+    for name, path in zip(NAMES, hospitals.values(), strict=True):
+        program, verb, invitation, *rest = invite(page, name)
+        assert [program, *rest] == ["tailorfed", "data.csv", "--out", "img-src-x-onerror-alert-1-id"]
+        joined.append(coordinator.spawn(verb, invitation, path, "--out", tmp_path / path.stem, "--yes"))
+    expect(rows(page, "Members").filter(has_text="online")).to_have_count(3)
+    expect(page.locator(".invitation")).to_have_count(0)
+
+    press(page, "Start training")
+    expect(page.locator(".standing")).to_contain_text("Finished after 5 rounds.")
+    assert [process.wait() for process in joined] == [0, 0, 0]
+    for link, name in [("Download the report", "report.html"), ("results.json", "results.json")]:
+        with page.expect_download() as download:
+            page.get_by_role("link", name=link).click()
+        assert download.value.path().read_bytes() == (coordinator.home.team_folder(1) / name).read_bytes()
+    results = json.loads(download.value.path().read_text())["methods"]
+
+    expect(page.get_by_role("columnheader", name="Verdict")).to_be_visible()
+    for name in NAMES:
+        own, alone = (results[method]["clients"][name] for method in ("fedamp", "local"))
+        cells = rows(page, "Gains").filter(has_text=name).locator("td").all_text_contents()
+        shown = [cells[0].removesuffix("%"), cells[1].removesuffix("%"), cells[2], *cells[4].split(" to ")]
+        expected = [alone["test"], own["test"], own["gain"], *own["interval"]]
+        assert list(map(float, shown)) == pytest.approx([100 * value for value in expected], abs=0.051)
+        assert cells[5] == own["verdict"].replace("_", " ")
+    expect(page.locator(".map .ytick")).to_have_count(3)
+    assert sorted(page.locator(".map .ytick").all_text_contents()) == sorted(NAMES)
+    curve = pytest.approx([100 * point["val"] for point in results["fedamp"]["curve"]], rel=1e-5)
+    plot = page.get_by_role("img", name="Validation curves")
+    until(lambda: plot.evaluate("plot => plot.data.at(-1).y") == curve, "the whole curve")
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    until(lambda: page.evaluate("document.documentElement.scrollWidth") == 375, "the page to fit a phone")
+    assert page.locator("main img, bdi *").count() == 0
+    page.get_by_role("link", name="This team's audit log").click()
+    expect(rows(page, "Audit log").last).to_contain_text("console at 127.0.0.1created the team")
+    press(page, "Sign out")
+    page.wait_for_url("**/sign-in")
+    assert page.request.get(f"{coordinator.url}/v1/teams").status == 401
+
+
+def test_pause_revoke_resume_and_stop(page, coordinator, hospitals):
+    open_team(page, coordinator, methods=["fedavg"], model="linear", training={"rounds": 10**6})
+    joined = coordinator.join_all("team", hospitals)
+    press(page, "Start training")
+    expect(rows(page, "Gains")).to_have_count(3)
+    expect(page.locator(".gains")).to_contain_text("validation rows")
+    press(page, "Pause")
+    expect(page.locator(".standing")).to_contain_text("Paused at round")
+    assert coordinator.status("team")["state"] == "paused"
+
+    press(page, "Stop")
+    page.keyboard.press("Enter")  # the dialog's default is to cancel
+    press(page, "Revoke bern")
+    press(page, "Revoke")
+    expect(rows(page, "Members").filter(has_text="bern")).to_contain_text("revoked")
+    assert joined.pop("bern").wait() != 0
+
+    paused_at = coordinator.status("team")["round"]
+    press(page, "Resume")
+    coordinator.reach("team", paused_at + 2)
+    press(page, "Stop")
+    press(page, "Stop the team")
+    expect(page.get_by_role("link", name="Download the report")).to_be_visible()
+    coordinator.finish("team", joined)
+    assert coordinator.status("team")["state"] == "stopped"
+
+
+def test_200_members_an_edge_and_outages_leave_typing_alone(page, coordinator):
+    open_team(page, coordinator, methods=["fedavg"])
+    page.get_by_label("Joins as").select_option("edge")
+    _, verb, invitation, option, folder, *_ = invite(page, "north")
+    coordinator.spawn(verb, invitation, option, folder, "--listen", "127.0.0.1:0")
+    page.get_by_label("Joins as").select_option(label="a member, through north")
+    invite(page, "site 0")
+    expect(rows(page, "Members").last).to_contain_text("through north")
+
+    name = page.get_by_label("Name", exact=True)
+    name.fill("half a na")
+    name.evaluate("field => field.setSelectionRange(0, 4)")
+    with coordinator.home.transaction():
+        for i in range(1, 200):
+            coordinator.invite("team", f"site {i}")
+    expect(page.get_by_text("1 to 20 of 201")).to_be_visible()
+
+    page.expected = ("net::ERR_", "status of 401")
+    coordinator.server.kill()
+    expect(page.locator("#connection")).to_contain_text("The coordinator cannot be reached.")
+    coordinator.home.password.write_text("another")
+    coordinator.server.start()
+    with page.context.expect_page() as tab:
+        page.get_by_role("link", name="Sign in again").evaluate("link => link.click()")
+    sign_in(tab.value, coordinator)
+    expect(page.locator("#connection")).to_be_empty()
+
+    assert name.evaluate("field => [field.value, field.selectionEnd, field === document.activeElement]") == [
+        "half a na",
+        4,
+        True,
+    ]
+    expect(page.get_by_label("Joins as")).to_have_value("through north")
+    expect(page.get_by_role("group", name="Invitation for site 0")).to_be_visible()
+    page.get_by_role("searchbox", name="Find").fill("site 19")
+    expect(rows(page, "Members")).to_have_count(11)
