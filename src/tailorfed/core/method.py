@@ -14,6 +14,7 @@ from tailorfed.core.context import ClientContext, Problem, ServerContext, StepCo
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Schedule
+from tailorfed.core.seats import grown
 from tailorfed.core.settings import check_settings, plain_value, setting
 from tailorfed.core.uplink import Mean, Uplink
 
@@ -133,3 +134,18 @@ class Method:
 
     def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         return []
+
+    # A new client, after training. It takes part in some rounds alone, against a frozen copy of the server, and its
+    # model is then made as any client's. On the server it is the last of `s.problem.clients`.
+
+    def init_newcomer(self, down: Record, c: ClientContext) -> Record:
+        """A newcomer's first state, which may start from what the trained server sends."""
+        return self.init_client(c)
+
+    def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
+        """The server's state with one more row, its seat, in each tensor that has a row per client."""
+        return grown(server, self.init_server(s))
+
+    def hear_newcomer(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        """After a newcomer's reply, if it has a seat. Of what this returns, only that seat is kept."""
+        return self.update(server, replies, s)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,8 @@ from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Schema
 from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, draw_split, grouped_rows
 from tailorfed.errors import InputError
+
+Part = tuple[np.ndarray, np.ndarray]  # a split's row numbers, client by client, and where each client starts
 
 
 def standardized(name: str, values: np.ndarray, mean: float, scale: float) -> np.ndarray:
@@ -43,6 +45,11 @@ def _refuse_constant(target: Target, values: np.ndarray, rows: str, mend: str) -
     if values.min() == values.max():
         only = f"the class {target.classes[values[0]]!r}" if target.task == "classification" else f"{values[0]:g}"
         raise InputError(f"The target {target.name!r} is {only} in {rows}, so there is nothing to learn. {mend}")
+
+
+def _naming(clients: Sequence[str], chosen: np.ndarray) -> str:
+    names = [clients[client] for client in np.flatnonzero(chosen)]
+    return f"{counted(len(names), 'client')} ({some_of(names)})"
 
 
 class Dataset:
@@ -92,8 +99,11 @@ class Dataset:
         ]
         return digest_of((*parts, *examples.features.content()))
 
-    def prepare(self, seed: int = 0) -> Federation:
-        """Splits each client's rows, fits the encoders on the training rows alone, and encodes."""
+    def prepare(self, seed: int = 0, held_out: Collection[str] = ()) -> Federation:
+        """Splits each client's rows, fits the encoders on the training rows alone, and encodes.
+
+        The clients that are `held_out` become its `newcomers`, and nothing is fitted on their rows.
+        """
         examples, target, options = self._examples, self._examples.target, self.options
         split = examples.split
         if split is None and examples.splitter:
@@ -102,7 +112,9 @@ class Dataset:
             split = draw_split(
                 self._owners, seed=seed, val_share=options.val_share, test_share=options.test_share, time=examples.time
             )
-        parts = grouped_rows(self._owners, split, examples.time)
+        everyone = grouped_rows(self._owners, split, examples.time)
+        is_new = np.fromiter(map(set(held_out).__contains__, self.clients), bool)
+        clients, parts = self._among(everyone, ~is_new)
         train_rows, train_offsets = parts[0]
         if not len(train_rows):
             raise InputError(f"No row of {examples.origin} is marked 'train'. Mark the rows to train on.")
@@ -132,9 +144,24 @@ class Dataset:
         if examples.splitter and examples.split is None:
             how += " in blocks of each class" if target.classes else " in blocks"
         summary = f"{self._description()}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
-        notes = (summary, *examples.notes, *encoding.notes, *self._split_notes(train, val, test))
-        warnings = (*examples.warnings, *encoding.warnings, *self._split_warnings(train, val, test))
-        return Federation(self.clients, train, val, test, schema, notes, warnings)
+        newcomers = None
+        if held_out:
+            names, theirs = self._among(everyone, is_new)
+            new_train, new_val, new_test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in theirs)
+            newcomers = Federation(names, new_train, new_val, new_test, schema)
+            summary += f" The other rows are those of {_naming(self.clients, is_new)}, held out of training."
+        given_up = len(self) - sum(len(rows) for rows, _ in everyone)
+        notes = (summary, *examples.notes, *encoding.notes, *self._split_notes(clients, train, val, test, given_up))
+        warnings = (*examples.warnings, *encoding.warnings, *self._split_warnings(clients, train, val, test))
+        return Federation(clients, train, val, test, schema, notes, warnings, newcomers)
+
+    def _among(self, parts: Sequence[Part], chosen: np.ndarray) -> tuple[tuple[str, ...], list[Part]]:
+        """The names and the rows of the `chosen` clients."""
+        kept = [
+            (rows[chosen[self._owners.index[rows]]], np.concatenate([[0], np.cumsum(np.diff(offsets)[chosen])]))
+            for rows, offsets in parts
+        ]
+        return tuple(self.clients[client] for client in np.flatnonzero(chosen)), kept
 
     def _description(self) -> str:
         target = self._examples.target
@@ -143,14 +170,9 @@ class Dataset:
             task += f" with {len(target.classes):,} classes"
         return f"{counted(len(self), 'row')}, {counted(len(self.clients), 'client')}, {task}"
 
-    def _naming(self, chosen: np.ndarray) -> str:
-        names = [self.clients[client] for client in np.flatnonzero(chosen)]
-        return f"{counted(len(names), 'client')} ({some_of(names)})"
-
-    def _split_notes(self, train: Rows, val: Rows, test: Rows) -> list[str]:
+    def _split_notes(self, clients: Sequence[str], train: Rows, val: Rows, test: Rows, given_up: int) -> list[str]:
         notes = []
         if self._examples.splitter:
-            given_up = len(self) - len(train) - len(val) - len(test)
             notes.append(f"Gave up {given_up:,} of {counted(len(self), 'window')}, so that no sample is in two splits.")
         if not len(val):
             notes.append("There are no validation rows, so nothing is selected and the last round counts.")
@@ -160,17 +182,19 @@ class Dataset:
             reason = f"fewer than {FEWEST_ROWS_TO_HOLD_OUT} rows" if drawn else "no rows marked 'test'"
             if drawn and self._examples.splitter:
                 reason = "no two windows of a class that do not overlap"
-            notes.append(f"{self._naming(unscored)} with {reason} will train but cannot be scored.")
+            notes.append(f"{_naming(clients, unscored)} with {reason} will train but cannot be scored.")
         return notes
 
-    def _split_warnings(self, train: Rows, val: Rows, test: Rows) -> list[str]:
+    def _split_warnings(self, clients: Sequence[str], train: Rows, val: Rows, test: Rows) -> list[str]:
         warnings = []
-        if len(self.clients) == 1:
-            warnings.append(f"There is only one client, {self.clients[0]!r}, so nobody has anyone to learn from.")
+        if len(clients) == 1:
+            warnings.append(f"There is only one client, {clients[0]!r}, so nobody has anyone to learn from.")
         if not len(test):
             warnings.append("There are no test rows, so the models can be trained but not scored.")
         if (train.sizes == 0).any():
-            warnings.append(f"{self._naming(train.sizes == 0)} with no training rows can only use what others learn.")
+            warnings.append(
+                f"{_naming(clients, train.sizes == 0)} with no training rows can only use what others learn."
+            )
         classes = self._examples.target.classes
         if classes:
             unseen = [classes[label] for label in np.flatnonzero(np.bincount(train.y, minlength=len(classes)) == 0)]

@@ -31,7 +31,7 @@ def build_results(repeats: list[Repeat], metric: str, about: dict[str, Any]) -> 
     finished = {name: outcome for name, outcome in first.outcomes.items() if failure(outcome) is None}
     validations = {name: validate(name, repeats, metric) for name in finished}
     scores = {
-        name: _scores(outcome, finished.get(ALONE) if name != ALONE else None, federation, metric)
+        name: score_outcome(outcome, finished.get(ALONE) if name != ALONE else None, federation, metric)
         for name, outcome in finished.items()
     }
     results = assemble(
@@ -142,7 +142,7 @@ def _point(point: CurvePoint) -> dict[str, Any]:
     return {key: value for key, value in asdict(point).items() if value is not None or key in ("val", "val_loss")}
 
 
-def _scores(outcome: Outcome, baseline: Outcome | None, federation: Federation, metric: str) -> dict[str, Any]:
+def score_outcome(outcome: Outcome, baseline: Outcome | None, federation: Federation, metric: str) -> dict[str, Any]:
     schema, y, owners, count = federation.schema, federation.test.y, federation.test.owners, len(federation.clients)
     outputs = _test_outputs(outcome, federation)
     of_clients = {name: by_group(name, outputs, y, schema, owners, count) for name in metrics_for(schema.task)}

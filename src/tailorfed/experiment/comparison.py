@@ -7,6 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
@@ -22,6 +24,7 @@ from tailorfed.execute.choice import check_device, start_executor
 from tailorfed.experiment.client_models import ClientModels, build_for
 from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
+from tailorfed.experiment.holding_out import choose_newcomers, with_shots
 from tailorfed.experiment.planning import check_timing, plan_method, schedule_for
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
@@ -66,9 +69,13 @@ class Comparison:
         if public is not None and isinstance(public, str) and public == data.source:
             raise InputError("--public names the run's own data, test rows included. Give other rows, or leave it out.")
         self.data, self.methods, self._public = data, methods, public
-        self.specs, self.model_of = models.assign(data.clients)
-        federation = data.prepare(settings.seed)
-        self.settings = with_defaults(settings, federation)
+        self._held_out = choose_newcomers(settings, data.clients)
+        federation = data.prepare(settings.seed, self._held_out)
+        if settings.fgsm and getattr(federation.schema.inputs, "tokens", False):
+            raise InputError("--fgsm moves inputs along a gradient, and tokens have none. Leave it out.")
+        self.specs, model_of = models.assign([*federation.clients, *self._held_out])
+        self.model_of, self.model_of_newcomer = np.split(model_of, [len(federation.clients)])
+        self.settings = with_shots(with_defaults(settings, federation), federation.newcomers)
         self.first = self._set_up(federation, settings.seed)
         self._on_ray: MakeRuntime | None = None
 
@@ -108,7 +115,7 @@ class Comparison:
                 notes = [] if given else [_set_aside_note(len(public[0]))]
             problem = Problem.of(schema.task, schema.outputs, rows.train.sizes, public)
             plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
-            method.check_clients(federation.clients)
+            method.check_clients(self.data.clients)
             notes += placement_notes(plan, federation.clients)
             if settings.baselines and isinstance(plan.schedule, Tiered) and (times := plan.schedule.edge_rounds) > 1:
                 notes.append(f"A round is {times} rounds at each edge, and so {times} times the steps of a baseline's.")
@@ -127,7 +134,7 @@ class Comparison:
         settings, repeats = self.settings, []
         for number in range(settings.repeats):
             seed = settings.seed + number
-            setup = self._set_up(self.data.prepare(seed), seed) if number else self.first
+            setup = self._set_up(self.data.prepare(seed, self._held_out), seed) if number else self.first
             repeats.append(self._train_repeat(setup, number, folder, display))
         return repeats
 
@@ -190,4 +197,5 @@ def _set_aside_note(rows: int) -> str:
 def _without_inputs(federation: Federation) -> Federation:
     """Later repeats are only scored, so their copy of the inputs need not stay in memory."""
     splits = {name: getattr(federation, name) for name in ("train", "val", "test")}
-    return replace(federation, **{name: replace(rows, x=rows.x[:0].copy()) for name, rows in splits.items()})
+    bare = {name: replace(rows, x=rows.x[:0].copy()) for name, rows in splits.items()}
+    return replace(federation, newcomers=None, **bare)

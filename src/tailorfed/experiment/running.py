@@ -26,6 +26,7 @@ from tailorfed.experiment.planning import tune_schedule
 from tailorfed.experiment.reporting import write_report
 from tailorfed.experiment.result import Result
 from tailorfed.experiment.settings import Settings, parse_settings, read_toml
+from tailorfed.experiment.trials import add_trials
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.run_folder import RunFolder
 
@@ -58,7 +59,8 @@ def run(
         quiet: Print nothing.
         **options: The command's other options, such as `rounds`, `epochs`, `batch_size`, `lr`, `optimizer`, `sample`,
             `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`, `runtime`,
-            `ray_address`, `ray_workers`, `profiles`, `schedule`, `deadline` and `quorum`.
+            `ray_address`, `ray_workers`, `profiles`, `schedule`, `deadline`, `quorum`, `new_clients`, `shots`,
+            `adapt_rounds` and `fgsm`.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
@@ -195,7 +197,9 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Resul
     assert settings.metric
     about = provenance.about_run(settings, Path(settings.source).name if settings.source else "in memory")
     try:
-        results = build_results(comparison.train(folder, display), settings.metric, about)
+        repeats = comparison.train(folder, display)
+        results = build_results(repeats, settings.metric, about)
+        add_trials(results, comparison, repeats[0], folder, display)
         write_report(folder, results)
         write_json(folder.results, results)  # last, since it marks the run as finished
     except sqlite3.OperationalError as error:

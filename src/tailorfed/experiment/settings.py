@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import PydanticCustomError
 
 from tailorfed.data.options import DataOptions, Name, Names, flag, parse_options
 from tailorfed.errors import InputError, did_you_mean
@@ -15,14 +19,42 @@ from tailorfed.store.files import check_format
 
 FORMAT = 1
 DEFAULT_BATCH_SIZE = 16
+DEFAULT_SHOTS = (1, 5, 20)
+DEFAULT_ADAPT_ROUNDS = 50
 # Options that only a simulation has, or that each member of a real team chooses for itself.
 OF_THE_MACHINE = frozenset({"device", "executor", "threads"})
 _OF_A_SIMULATION = {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles"}
-NOT_FOR_TEAMS = OF_THE_MACHINE | _OF_A_SIMULATION | {"runtime", "ray_address", "ray_workers"}
+_OF_TRIALS = {"new_clients", "shots", "adapt_rounds", "fgsm"}
+NOT_FOR_TEAMS = OF_THE_MACHINE | _OF_A_SIMULATION | _OF_TRIALS | {"runtime", "ray_address", "ray_workers"}
 
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _some_clients(value: Any) -> float | tuple[str, ...]:
+    """A share, a count or names. Names may be numbers too, so in a text one number alone is not a name."""
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            value = kind(value)
+            break
+    if isinstance(value, Real) and not isinstance(value, bool):
+        if isinstance(value, Integral) and int(value) >= 1:
+            return int(value)
+        if 0 < float(value) < 1:
+            return float(value)
+    elif isinstance(value, Iterable) and (names := tuple(map(str, _parts(value)))):
+        return names
+    raise PydanticCustomError("clients", "It should be a share below 1, a whole number of clients, or names as A,B")
+
+
+_ASCENDING = (BeforeValidator(_parts), AfterValidator(lambda values: tuple(sorted(set(values)))))
 
 
 class RunOptions(BaseModel):
@@ -58,6 +90,18 @@ class RunOptions(BaseModel):
     eval_every: int | None = Field(None, ge=1, description="Score on validation rows every this many rounds")
     baselines: bool = Field(True, description="Also train local and fedavg, to compare with")
     public: Name = Field(None, description="Rows that every client may see, for fedmd")
+    new_clients: Annotated[Any, BeforeValidator(_some_clients)] = Field(
+        None, description="Hold clients out of training, and score them as new: a share, a count, or names as A,B"
+    )
+    shots: Annotated[tuple[Annotated[int, Field(ge=0, le=10**9)], ...], *_ASCENDING] = Field(
+        (), description="How many labelled rows a new client gets, one score for each (1,5,20)"
+    )
+    adapt_rounds: int | None = Field(
+        None, ge=0, le=10**5, description=f"Rounds in which a new client trains its own part ({DEFAULT_ADAPT_ROUNDS})"
+    )
+    fgsm: Annotated[tuple[Annotated[float, Field(ge=0, le=10**6)], ...], *_ASCENDING] = Field(
+        (), description="Also score on test inputs that FGSM moves by each of these amounts, such as 0.05,0.1"
+    )
     runtime: Literal["local", "ray"] = Field("local", description="Where clients run: local (this process) or ray")
     ray_address: str | None = Field(None, description="HOST:PORT of a Ray cluster; by default Ray starts here")
     ray_workers: int | None = Field(None, ge=1, le=10**4, description="Ray actors to train on; by default one a CPU")

@@ -17,7 +17,8 @@ class Ditto(Method):
 
         v_i = v_i - lr (grad f_i(v_i) + lam (v_i - w)),   w as it was received
 
-    v_i is scored, or w for a client that has not trained yet. Li et al., arXiv:2012.04221.
+    v_i is scored, or w for a client that has not trained yet. A new client's v_i starts at w.
+    Li et al., arXiv:2012.04221.
     """
 
     sends = "the shared model's weights, after training on your rows; your personal model stays here"
@@ -27,6 +28,9 @@ class Ditto(Method):
 
     def init_client(self, c: ClientContext) -> Record:
         return Record(own=c.model.initial, trained=torch.tensor(False))
+
+    def init_newcomer(self, down: Record, c: ClientContext) -> Record:
+        return self.init_client(c).but(own=down.shared)
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
         return Record(net=c.net(down.shared), own=c.net(state.own))

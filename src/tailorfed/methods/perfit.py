@@ -122,6 +122,9 @@ class PerFit(Method):
     def init_client(self, c: ClientContext) -> Record:
         return self._own_way(c).init_client(c)
 
+    def init_newcomer(self, down: Record, c: ClientContext) -> Record:
+        return self._own_way(c).init_newcomer(down, c)
+
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
         return self._own_way(c).begin(state, down, c)
 

@@ -16,7 +16,7 @@ from tailorfed.core.batch import Examples
 from tailorfed.core.context import Problem
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.tree import Tree, flatten, leaves, unflatten
+from tailorfed.core.seats import grown
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.selection import merit
 from tailorfed.evaluate.tallies import tally_scores, tally_size
@@ -83,8 +83,8 @@ class Campaign:
                 state = (Updater(plan) if self.is_asynchronous(label) else MethodServer(plan)).initial()
                 tallies = torch.zeros(seats, tally_size(self.metric, self.schema), dtype=torch.float64)
                 if label in held:
-                    tallies = _grown(held[label].tallies, tallies)
-                    state = held[label].state if self.is_asynchronous(label) else _grown(held[label].state, state)
+                    tallies = grown(held[label].tallies, tallies)
+                    state = held[label].state if self.is_asynchronous(label) else grown(held[label].state, state)
                 held[label] = Record(state=state, tallies=tallies)
 
     @contextmanager
@@ -176,18 +176,3 @@ class Campaign:
     def troubles(self) -> list[str]:
         tracks = [track for track in self.progress.tracks.values() if track.error is None]
         return [f"A member's work was left out: {reason}" for track in tracks for reason in track.troubles.values()]
-
-
-def _grown(old: Tree, fresh: Tree) -> Tree:
-    """Where a state has a row for each client, newcomers get the rows of a fresh one."""
-    tensors, layout = flatten(old)
-    if layout != flatten(fresh).layout:
-        return old
-    grown = []
-    for own, new in zip(tensors, leaves(fresh), strict=True):
-        if own.shape != new.shape and own.dim() == new.dim() and all(map(int.__le__, own.shape, new.shape)):
-            new = new.clone()
-            new[tuple(map(slice, own.shape))] = own
-            own = new
-        grown.append(own)
-    return unflatten(grown, layout)

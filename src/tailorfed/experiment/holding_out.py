@@ -1,0 +1,59 @@
+"""Which clients a simulation keeps out of training, and which of their rows they may learn from afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tailorfed.core import keys
+from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.options import flag
+from tailorfed.errors import InputError
+from tailorfed.experiment.prediction import find_clients
+from tailorfed.experiment.settings import DEFAULT_ADAPT_ROUNDS, DEFAULT_SHOTS, Settings
+
+
+def choose_newcomers(settings: Settings, clients: Sequence[str]) -> tuple[str, ...]:
+    """In the order of `clients`. Those that are drawn depend only on the seed and the names."""
+    asked = settings.new_clients
+    if asked is None:
+        if option := "shots" if settings.shots else "adapt_rounds" if settings.adapt_rounds is not None else None:
+            raise InputError(f"{flag(option)} is for clients that are held out of training. Add --new-clients 0.2.")
+        return ()
+    if isinstance(asked, tuple):
+        try:
+            chosen = set(find_clients(asked, clients))
+        except InputError as error:
+            raise InputError(f"--new-clients: {error}") from None
+    else:
+        count = asked if isinstance(asked, int) else max(int(asked * len(clients) + 0.5), 1)
+        lots = [keys.derive_key(settings.seed, "new client", name) for name in clients]
+        chosen = set(np.argsort(lots)[:count].tolist())
+    if len(chosen) == len(clients):
+        named = f", or write {asked}, with a comma for the client of that name" if str(asked) in clients else ""
+        raise InputError(f"--new-clients leaves none of the {len(clients):,} clients to train. Hold out fewer{named}.")
+    return tuple(clients[number] for number in sorted(chosen))
+
+
+def with_shots(settings: Settings, newcomers: Federation | None) -> Settings:
+    """With the defaults of the new clients' options settled."""
+    if newcomers is None:
+        return settings
+    if not len(newcomers.test):
+        raise InputError("The new clients have no test rows to be scored on. Hold out others, or keep test rows.")
+    rounds = DEFAULT_ADAPT_ROUNDS if settings.adapt_rounds is None else settings.adapt_rounds
+    return settings.model_copy(update={"shots": settings.shots or DEFAULT_SHOTS, "adapt_rounds": rounds})
+
+
+def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:
+    """Each client with `shots` of its training rows, or all if it has fewer. More shots only add rows."""
+    train = newcomers.train
+    taken = [
+        train.offsets[number] + keys.generator(seed, "shots", name).permutation(size)[:shots]
+        for number, (name, size) in enumerate(zip(newcomers.clients, train.sizes.tolist(), strict=True))
+    ]
+    rows, offsets = np.concatenate(taken), np.cumsum([0, *map(len, taken)])
+    unused = Rows(train.x[:0], train.y[:0], np.zeros_like(offsets))
+    return replace(newcomers, train=Rows(train.x[rows], train.y[rows], offsets), val=unused)

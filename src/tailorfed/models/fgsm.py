@@ -1,0 +1,52 @@
+"""The fast gradient sign method: x + xi sign(grad_x loss), row by row. Goodfellow et al., arXiv:1412.6572."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Examples
+from tailorfed.core.weights import Weights
+
+_ROWS_AT_ONCE = 256
+
+
+def attacked_outputs(
+    model: Architecture,
+    weights: Weights,
+    rows: Examples,
+    strengths: Sequence[float],
+    bounds: tuple[float, float] | None,
+) -> tuple[Tensor, bool]:
+    """Outputs [strengths, rows, outputs] on the moved inputs, and whether any input had a gradient to move along."""
+    parts, has_gradient = [], False
+    for x, y in zip(rows.x.split(_ROWS_AT_ONCE), rows.y.split(_ROWS_AT_ONCE), strict=True):
+        direction = _direction(model, weights, x, y)
+        has_gradient |= bool(direction.any())
+        moved = [x + strength * direction for strength in strengths]
+        if bounds:  # an input that was outside them already is not pulled in, or it would move by more than xi
+            moved = [own.clamp(x.clamp(max=bounds[0]), x.clamp(min=bounds[1])) for own in moved]
+        parts.append(torch.stack([model.outputs(weights, own) for own in moved]))
+    return torch.cat(parts, dim=1), has_gradient
+
+
+def _direction(model: Architecture, weights: Weights, x: Tensor, y: Tensor) -> Tensor:
+    """In evaluation mode rows do not affect each other, so the gradient of their sum is each row's own."""
+    x = x.detach().requires_grad_()
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's RNNs have no backward in this mode
+        loss = _rising_with_the_loss(model.run(weights, weights, x, train=False).outputs, y).sum()
+        slope = torch.autograd.grad(loss, x, allow_unused=True)[0] if loss.requires_grad else None
+    return torch.zeros_like(x) if slope is None else slope.nan_to_num().sign()
+
+
+def _rising_with_the_loss(outputs: Tensor, y: Tensor) -> Tensor:
+    if y.is_floating_point():
+        return (outputs.squeeze(1) - y).square()
+    # Cross-entropy is the softplus of this, so the signs are the same. Its own gradient is lost to rounding in a row
+    # of which the model is sure, and such a model would seem robust.
+    is_true = functional.one_hot(y, outputs.shape[1]).bool()
+    return outputs.masked_fill(is_true, -torch.inf).logsumexp(dim=1) - outputs[is_true]
