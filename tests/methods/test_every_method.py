@@ -72,6 +72,7 @@ NEEDS |= {("fedasync", "b"): {"weighting": "hinge"}}
 NEEDS |= {("perfit", "lam"): {"personalize_by": "multi-task"}}
 NEEDS |= {("perfit", setting): {"prune": 0.4} for setting in ("prune_by", "prune_epochs")}
 REFUSED = {("mocha", "lr"), ("perfit", "offload")}  # or, as the latter, meant to leave the weights as they are
+REFUSED |= {("fedcp", "images")}
 SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
 
 each_method = pytest.mark.parametrize("name", built_in())

@@ -110,6 +110,12 @@ class Architecture:
                 return self.run(weights, weights, x, train=False).outputs
             return torch.cat([self.run(weights, weights, part, train=False).outputs for part in x.split(rows)])
 
+    def features(self, weights: Weights, x: Tensor) -> Tensor:
+        """What the head is given, for any number of rows, in evaluation mode."""
+        with torch.no_grad():
+            parts = x.split(4096 if x.dim() <= 2 else 256)
+            return torch.cat([self.run(weights, weights, part, train=False).features for part in parts])
+
     def part(
         self, names: frozenset[str], forward: Callable[[nn.Module, Tensor], Tensor], earlier_dropouts: int = 0
     ) -> Architecture:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
 from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
+from tailorfed.core.record import Net, Record
 from tailorfed.core.schedules import Schedule
 from tailorfed.core.seats import grown
 from tailorfed.core.settings import check_settings, plain_value, setting
@@ -36,6 +36,7 @@ class Method:
     sends: ClassVar[str] = "the weights of your model, after training on your rows"  # for a member to agree to
     sends_samples: ClassVar[bool] = False  # whether replies hold raw rows, to which a member must consent
     most_clients: ClassVar[int | None] = None
+    shows: ClassVar[Mapping[str, str]] = {}  # a sentence for each name in `client_numbers` and `client_images`
 
     lr: float | None = setting(None, "step size for this method alone, in place of the run's", gt=0)
 
@@ -134,6 +135,16 @@ class Method:
 
     def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         return []
+
+    # For the report. `net` is the client's final model. In a real team these stay in the member's own report.
+
+    def client_numbers(self, net: Net, state: Record, down: Record, c: ClientContext) -> Mapping[str, Tensor | float]:
+        """They go into results.json too. So does a vector over the clients in `pictures`, if `shows` names it."""
+        return {}
+
+    def client_images(self, net: Net, c: ClientContext) -> Mapping[str, Tensor]:
+        """Strips of [images, 1 or 3, height, width], from 0 to 1. Only a few clients are asked."""
+        return {}
 
     # A new client, after training. It takes part in some rounds alone, against a frozen copy of the server, and its
     # model is then made as any client's. On the server it is the last of `s.problem.clients`.

@@ -40,6 +40,8 @@ class Outcome:
     notes: tuple[str, ...] = ()
     # What the method shows of itself. "collaboration" is [clients, clients]: how much row i takes from column j.
     pictures: dict[str, np.ndarray] = field(default_factory=dict)
+    # The meaning of what it shows of each client. In `pictures`, NAME is a number for each, and NAME/CLIENT is images.
+    shows: dict[str, str] = field(default_factory=dict)
     simulated: dict[str, Any] | None = None  # the simulated clock's totals, as results.json has them
 
     def is_final(self, rounds: int | None) -> bool:

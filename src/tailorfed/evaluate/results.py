@@ -72,6 +72,8 @@ def assemble(
     methods = {name: _training(outcome) for name, outcome in outcomes.items()}
     for name, validation in validations.items():
         methods[name].update(val={"pooled": validation.score, "loss": validation.loss}, **scores[name], repeats=None)
+        if shown := _shown(outcomes[name], data["clients"]):
+            methods[name]["shown"] = shown
     return {
         "format": FORMAT,
         "metric": metric,
@@ -135,6 +137,19 @@ def _training(outcome: Outcome) -> dict[str, Any]:
             "simulated": outcome.simulated,
         }
     )
+
+
+def _shown(outcome: Outcome, clients: Sequence[str]) -> dict[str, Any]:
+    """Numbers with their values by client. Of images, only their meaning."""
+    shown: dict[str, Any] = {}
+    for name, meaning in outcome.shows.items():
+        if (values := outcome.pictures.get(name)) is not None and values.shape == (len(clients),):
+            whole = np.array_equal(values, values.round(), equal_nan=True)
+            numbers = [int(value) if whole and value is not None else value for value in _nullable(values)]
+            shown[name] = {"meaning": meaning, "clients": dict(zip(clients, numbers, strict=True))}
+        elif any(key.startswith(f"{name}/") for key in outcome.pictures):
+            shown[name] = {"meaning": meaning}
+    return shown
 
 
 def _point(point: CurvePoint) -> dict[str, Any]:

@@ -1,4 +1,7 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -8,13 +11,15 @@ from tailorfed.core.architecture import Architecture, Pass
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
 from tailorfed.core.method import Method
-from tailorfed.core.record import Record
+from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
+from tailorfed.models.occlusion import are_images, as_shown, occlusion_maps
 from tailorfed.models.policy_head import PolicyHead
 
 _BANDWIDTHS = (10, 15, 20, 50)
+_MOST_ROWS = 1024  # that a client's personal share is measured on
 _MOST_FEATURES = 4096  # the policy has 2 K^2 weights
 
 
@@ -28,12 +33,22 @@ class FedCP(Method):
         loss = task loss + lam MMD^2(h, the received body's h)
 
     The body, the policy and (Hp + Hg) / 2 are averaged. The softmax has no Gumbel noise, which the authors' code adds
-    even when scoring. Zhang et al., arXiv:2307.01217.
+    even when scoring. The report's maps come from covering patches, which suits any model, and not from Grad-CAM.
+    Zhang et al., arXiv:2307.01217.
     """
 
     sends = "the weights of your model's body and policy, and the mean of your own head and the shared one"
+    shows: ClassVar[Mapping[str, str]] = {
+        "personal_share": "How much of each feature goes to the personal head and not to the global one, on average "
+        "over training rows. It starts near 0.5.",
+        "image": "Training images, of different classes where there are any.",
+        "global": "Where covering the image most lowers the global head's support for the image's label.",
+        "personal": "The same for the personal head, on the same scale: the brighter map matters more.",
+    }
 
     lam: float = setting(1.0, "weight of the MMD term; the paper's is 5 for the cnn", ge=0)
+    policy: bool = setting(True, "learn how to divide the features; without it s = r = 1/2")
+    images: int = setting(4, "training images of a client that the report shows; 0 keeps them out", ge=0, le=8)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         module, layer = model.module(), model.head_layers[0]
@@ -45,7 +60,7 @@ class FedCP(Method):
                 f"fedcp takes at most {_MOST_FEATURES:,} features into the head, and this model has "
                 f"{head.in_features:,}. Use a model with a narrower last hidden layer."
             )
-        policy_head = PolicyHead(head).to(head.weight)
+        policy_head = PolicyHead(head, self.policy).to(head.weight)
         if layer:
             module.set_submodule(layer, policy_head)
         return Architecture(module if layer else policy_head, [layer], model.example)
@@ -76,6 +91,40 @@ class FedCP(Method):
         pairs = zip(_part(c.model, "shared"), _part(c.model, "personal"), strict=True)
         blend = {shared: (weights[shared] + weights[personal]) / 2 for shared, personal in pairs}
         return Record(head=head), Record(shared=down.shared | weights.only(down.shared) | blend)
+
+    def client_numbers(self, net: Net, state: Record, down: Record, c: ClientContext) -> Mapping[str, Tensor]:
+        rows = c.random("share").permutation(len(c.train.y))[:_MOST_ROWS]
+        features = c.model.features(net.weights, c.train.x[rows])
+        return {"personal_share": _head(c.model, net).personal_share(features).mean()}
+
+    def client_images(self, net: Net, c: ClientContext) -> Mapping[str, Tensor]:
+        if not self.images or not are_images(c.train.x):
+            return {}
+        head, rows = _head(c.model, net), _varied_rows(c, self.images)
+
+        def support(label: Tensor, x: Tensor) -> Tensor:
+            parts = torch.stack([part.flatten(1) for part in head.parts(c.model.features(net.weights, x))], dim=1)
+            return parts[..., label] - parts.mean(dim=2) if c.problem.task == "classification" else parts[..., 0]
+
+        x = c.train.x[rows]
+        maps = torch.stack([occlusion_maps(partial(support, c.train.y[row]), c.train.x[row]) for row in rows])
+        maps = maps.relu() if c.problem.task == "classification" else maps.abs()
+        personal, shared = (maps / maps.amax(dim=(1, 2, 3), keepdim=True).clamp_min(1e-12)).unbind(dim=1)
+        return {"image": as_shown(x), "global": as_shown(x, shared), "personal": as_shown(x, personal)}
+
+
+def _head(model: Architecture, net: Net) -> PolicyHead:
+    return cast(PolicyHead, model.module(net.weights).get_submodule(model.head_layers[0]))
+
+
+def _varied_rows(c: ClientContext, count: int) -> list[int]:
+    """One row of each label, the commonest label first, and then a second of each."""
+    by_label: dict[float, list[int]] = {}
+    labels = c.train.y.tolist()
+    for row in c.random("images").permutation(len(labels)).tolist():
+        by_label.setdefault(labels[row], []).append(row)
+    groups = sorted(by_label.values(), key=len, reverse=True)
+    return [rows[turn] for turn in range(count) for rows in groups if turn < len(rows)][:count]
 
 
 def squared_mmd(first: Tensor, second: Tensor, share: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from tailorfed.report.collaboration import collaboration_panel
 from tailorfed.report.costs import cost_panels, cost_rows
 from tailorfed.report.curves import curve_panels
 from tailorfed.report.differences import difference_panels
+from tailorfed.report.portraits import galleries, number_panels, shown_numbers
 from tailorfed.report.verdict import verdict_sentences
 
 
@@ -35,6 +36,7 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
     ]
     panels = {"curve": curve_panels(results), "difference": difference_panels(results), "collaboration": collaborations}
     panels["cost"] = cost_panels(results)
+    panels["number"] = number_panels(results)
     figures = {f"{kind}-{i}": panel.figure for kind, group in panels.items() for i, panel in enumerate(group)}
     columns = client_columns(results)
     scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
@@ -60,6 +62,8 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
             place=_GainScale(results),
             panels=panels,
             costs=cost_rows(results),
+            numbers=shown_numbers(results),
+            galleries=galleries(results, pictures),
             payload=_script_safe_json({"figures": figures, "clients": columns}),
             style=Markup(_read("tailorfed.report", "assets/report.css")),
             scripts=[Markup(script) for script in scripts],

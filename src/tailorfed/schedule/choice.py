@@ -7,6 +7,7 @@ from tailorfed.core.schedules import Asynchronous, Tiered
 from tailorfed.data.federation import Federation
 from tailorfed.runtime.contract import Runtime
 from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.runtime.portraits import shows_clients
 from tailorfed.schedule.asynchronous import AsTheyArrive
 from tailorfed.schedule.rounds import Rounds
 from tailorfed.schedule.synchronous import Synchronous
@@ -25,5 +26,5 @@ def start_schedule(
     metric: str,
     device: str = "cpu",
 ) -> Rounds:
-    holdings = None if plan.profiles is None else hold(federation, public, device)
+    holdings = hold(federation, public, device) if plan.profiles is not None or shows_clients(plan.method) else None
     return _KINDS[type(plan.schedule)](plan, federation, runtime, checkpoint, metric, holdings=holdings)

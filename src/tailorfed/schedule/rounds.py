@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tailorfed.evaluate.selection import merit
 from tailorfed.runtime.contract import Downlink, ModelSink, Runtime
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.portraits import Portraits
 from tailorfed.runtime.rehearsal import Rehearsal, Work
 from tailorfed.schedule.clock import Clock, Tally
 from tailorfed.schedule.server import MethodServer, draw_cohort
@@ -45,7 +47,7 @@ class Progress:
 class Rounds:
     """Trains one method, going on from what the checkpoint holds. `time_share` of the passing time is its own.
 
-    A plan with profiles needs the `holdings`, to count the clients' work.
+    A plan with profiles needs the `holdings`, to count the clients' work. So does a method that shows its clients.
     """
 
     def __init__(
@@ -60,7 +62,7 @@ class Rounds:
     ) -> None:
         self._plan, self._method, self._federation = plan, plan.method, federation
         self._checkpoint, self._metric, self._time_share = checkpoint, metric, time_share
-        self._runtime = runtime
+        self._runtime, self._holdings = runtime, holdings
         self._trainable = np.flatnonzero(federation.train.sizes)
         self._validating = np.flatnonzero(federation.val.sizes).tolist()
         self._since = time.perf_counter()
@@ -159,8 +161,12 @@ class Rounds:
         turn = self._checkpoint.kept_round if self.progress.best else self.progress.turn
         server = self._checkpoint.server(turn)
         everyone = range(len(self._federation.clients))
-        val, test = self._runtime.score(turn, everyone, self._server.downlink(server, turn + 1), ["val", "test"], sink)
-        pictures = self._server.pictures(server, turn)
+        downlink, portraits = self._server.downlink(server, turn + 1), None
+        if sink and self._holdings:  # every state is in the checkpoint, since the last round was saved
+            state_of = partial(self._checkpoint.get, round=turn)
+            portraits = Portraits(self._plan, self._holdings, state_of, downlink, turn, sink)
+        val, test = self._runtime.score(turn, everyone, downlink, ["val", "test"], portraits.add if portraits else sink)
+        pictures = self._server.pictures(server, turn) | (portraits.pictures if portraits else {})
         progress = self._timed()
         return Outcome(
             settings=self._method.settings(),
@@ -174,6 +180,7 @@ class Rounds:
             seconds=progress.seconds,
             notes=(*self._plan.notes, *(self._clock.notes() if self._clock else ())),
             pictures=pictures,
+            shows=dict(self._method.shows),
             simulated=self._simulated(),
         )
 

@@ -61,12 +61,13 @@ def _outcome(trainer: Trainer, label: str, order: Order, downs: Mapping[str, Rec
     if outcome.error is None:
         writer = ModelWriter(place.models, 1)
         try:
-            val, test = trainer.outputs(label, order.parts[label], downs[label], writer.add)
+            (val, test), pictures = trainer.outputs(label, order.parts[label], downs[label], writer.add)
         except MethodError as error:
             outcome = Outcome(outcome.settings, error=str(error))
         else:
             writer.close()
             slow = [f"A step ran on the slower reference executor: {why}." for why in trainer.workers[label].fallbacks]
             outcome = replace(outcome, val_outputs=val, test_outputs=test, notes=(*plan.notes, *slow))
+            outcome = replace(outcome, pictures=pictures, shows=dict(plan.method.shows))
     save_outcome(place.outcome, outcome)
     return outcome

@@ -11,7 +11,7 @@ import torch
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.tree import Flat, flatten, map_leaves, unflatten
+from tailorfed.core.tree import Flat, Tree, flatten, map_leaves, unflatten
 from tailorfed.core.uplink import Each, Replies
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.tallies import tally
@@ -23,6 +23,7 @@ from tailorfed.network.terms import Terms
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import hold
+from tailorfed.runtime.portraits import Portraits
 from tailorfed.runtime.worker import Worker
 
 
@@ -56,14 +57,15 @@ class Trainer:
         self.terms, self.federation, self.model, self.plans, self._store = terms, federation, model, plans, store
         self.metric, self._slot = terms.settings.metric or "", _OneState()
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
-        holdings = hold(federation, terms.public, model.example.device)
+        holdings = self._holdings = hold(federation, terms.public, model.example.device)
         self.workers = {
             label: Worker(plan, holdings, self._slot, executor_for(label, plan)) for label, plan in plans.items()
         }
 
     def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
         """The reply, which is stored by now, and the methods that failed."""
-        states, answers, errors = {}, {}, {}
+        states: dict[str, Record] = {}
+        answers, errors = {}, {}
         for label, part in order.parts.items():
             try:
                 answers[label] = self._answer(label, part, downs[label])
@@ -75,7 +77,8 @@ class Trainer:
         return self._store.put(order.id, message, Record(**states), Record(**answers)), errors
 
     def _answer(self, label: str, part: Part, down: Record) -> Record:
-        answer, uplink = {}, self.plans[label].method.uplink
+        answer: dict[str, Tree] = {}
+        uplink = self.plans[label].method.uplink
         self._slot.before, self._slot.after = self._store.state(part.base, label), None
         if part.score:
             (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])
@@ -88,11 +91,14 @@ class Trainer:
                 answer["reply"] = Record(**{name: map_leaves(_first, getattr(stacked, name)) for name in uplink})
         return Record(**answer)
 
-    def outputs(self, label: str, part: Part, down: Record, sink: ModelSink) -> list[np.ndarray]:
-        """On the validation and the test rows."""
-        self._slot.before = self._store.state(part.base, label)
+    def outputs(
+        self, label: str, part: Part, down: Record, sink: ModelSink
+    ) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+        """On the validation and the test rows; and what the method shows of this member, which is never sent."""
+        state = self._slot.before = self._store.state(part.base, label)
+        portraits = Portraits(self.plans[label], self._holdings, lambda _: state, _downlink(down), part.done, sink)
         splits: list[HeldOut] = ["val", "test"]
-        return self.workers[label].score(part.done, [0], _downlink(down), splits, sink)
+        return self.workers[label].score(part.done, [0], _downlink(down), splits, portraits.add), portraits.pictures
 
 
 def _downlink(down: Record) -> Downlink:

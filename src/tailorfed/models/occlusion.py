@@ -1,0 +1,51 @@
+"""Where in an image a score comes from, found by covering patches. Zeiler and Fergus, arXiv:1311.2901."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tailorfed.data.shift import looks_like_images
+
+_PATCH, _MOST_PLACES = 1 / 4, 13  # of a side, and along it
+_MOST_SIDE = 96  # pixels, as shown
+_GLOW = (1.0, 0.45, 0.0)
+
+
+def are_images(x: Tensor) -> bool:
+    return x.is_floating_point() and looks_like_images(tuple(x.shape[1:]))
+
+
+def occlusion_maps(scores: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
+    """[scores, height, width]: how far each score falls, on average, when a patch over that pixel is covered.
+
+    `scores` takes images and gives [images, scores]. A covered patch has the image's median colour.
+    """
+    down, along = (_bands(side).to(image) for side in image.shape[-2:])
+    covers = (down[:, None, :, None] * along[None, :, None, :]).flatten(0, 1)
+    colour = image.flatten(-2).median(dim=-1).values[..., None, None]
+    covered = torch.lerp(image, colour, covers if image.dim() == 2 else covers[:, None])
+    falls = scores(image[None]) - torch.cat([scores(part) for part in covered.split(32)])
+    return torch.einsum("ps,phw->shw", falls, covers) / covers.sum(dim=0)
+
+
+def _bands(side: int) -> Tensor:
+    """[places, side]: which pixels a patch covers at each place."""
+    width = round(side * _PATCH)
+    starts = torch.linspace(0, side - width, min(side - width + 1, _MOST_PLACES)).round()[:, None]
+    return (torch.arange(side) >= starts) & (torch.arange(side) < starts + width)
+
+
+def as_shown(images: Tensor, heat: Tensor | None = None) -> Tensor:
+    """[images, channels, height, width] from 0 to 1. With `heat` from 0 to 1, they are dimmed and glow where it is."""
+    images = images.reshape(len(images), -1, *images.shape[-2:])
+    images = (images - images.min()) / (images.max() - images.min()).clamp_min(1e-12)
+    if heat is not None:
+        glow = images.new_tensor(_GLOW)[:, None, None]
+        images = torch.lerp(0.4 * images.mean(dim=1, keepdim=True), glow, 0.9 * heat[:, None])
+    if (side := max(images.shape[-2:])) > _MOST_SIDE:
+        images = functional.adaptive_avg_pool2d(images, [max(own * _MOST_SIDE // side, 1) for own in images.shape[-2:]])
+    return images

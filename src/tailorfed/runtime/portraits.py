@@ -1,0 +1,81 @@
+"""What a method shows of each client, from its final model and its training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
+from tailorfed.core.weights import Weights
+from tailorfed.runtime.contract import Downlink, ModelSink
+from tailorfed.runtime.faults import NOT_THE_METHODS, method_error
+from tailorfed.runtime.holdings import Holdings
+
+_MOST_PICTURED = 6  # clients
+
+
+def shows_clients(method: Method) -> bool:
+    kind = type(method)
+    return kind.client_numbers is not Method.client_numbers or kind.client_images is not Method.client_images
+
+
+class Portraits:
+    """A sink for final models, which passes them on to `sink`. It fills `pictures` as an `Outcome` holds them."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        holdings: Holdings,
+        state_of: Callable[[int], Record | None],
+        downlink: Downlink,
+        round: int,
+        sink: ModelSink,
+    ) -> None:
+        self._plan, self._holdings, self._state_of = plan, holdings, state_of
+        self._downlink, self._round, self._sink = downlink, round, sink
+        with_rows = np.flatnonzero(holdings.train.sizes)
+        spread = np.linspace(0, len(with_rows) - 1, min(len(with_rows), _MOST_PICTURED))
+        self._pictured = set(with_rows[spread.round().astype(int)].tolist())
+        self.pictures: dict[str, np.ndarray] = {}
+
+    def add(self, client: int, weights: Weights) -> None:
+        self._sink(client, weights)
+        if not shows_clients(self._plan.method) or not self._holdings.train.sizes[client]:
+            return
+        try:
+            self._draw(client, weights)
+        except NOT_THE_METHODS:
+            raise
+        except Exception as error:
+            raise method_error(self._plan.method.name, self._holdings.clients[client], self._round, error) from error
+
+    def _draw(self, client: int, weights: Weights) -> None:
+        plan, held, method = self._plan, self._holdings, self._plan.method
+        shared = StepContext(plan.models[plan.model_of[client]], plan.training, plan.problem)
+
+        def context(round: int) -> ClientContext:
+            return ClientContext(shared, held.clients[client], round, held.train.of(client), held.public)
+
+        net, c = shared.net(weights), context(self._round)
+        state = self._state_of(client) or method.init_client(context(0))
+        down = self._downlink.shared.but(**vars(Stack.along_first_axis(self._downlink.each([client]), 1).row(0)))
+        with torch.no_grad():
+            numbers = method.client_numbers(net, state, down, c)
+            images = method.client_images(net, c) if client in self._pictured else {}
+        for name in [*numbers, *images]:
+            if name not in method.shows:
+                raise TypeError(f"it shows {name!r}, which `shows` does not describe")
+        for name, number in numbers.items():
+            if name not in self.pictures:
+                self.pictures[name] = np.full(len(held.clients), np.nan)
+            self.pictures[name][client] = float(number)
+        for name, strip in images.items():
+            if strip.dim() != 4 or strip.shape[1] not in (1, 3):
+                raise TypeError(f"the images {name!r} must be [images, 1 or 3, height, width], not {list(strip.shape)}")
+            self.pictures[f"{name}/{client}"] = (255 * strip.clamp(0, 1)).round().byte().numpy(force=True)
