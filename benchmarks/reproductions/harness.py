@@ -39,6 +39,7 @@ from tailorfed.store.files import write_json
 
 SELECTED, BEST = "Test, round chosen on validation", "Best test round"
 _MEMORY_BYTES = 2**30  # of clients' states; nothing is resumed from them, so writing them out only costs time
+_MEASURED: dict[str, list[Curve]] = {}  # so that tables can share a cell without a cache folder
 
 
 class Point(NamedTuple):
@@ -106,6 +107,13 @@ def run_options(given: argparse.Namespace, **own: Any) -> dict[str, Any]:
     return own | {name: getattr(given, name) for name in names if getattr(given, name) is not None}
 
 
+def describe(method: Method) -> str:
+    """Its name, and the settings that are not its defaults."""
+    defaults = type(method)().settings()
+    changed = [f"{name}={value}" for name, value in method.settings().items() if value != defaults.get(name)]
+    return " ".join([method.name, *changed])
+
+
 def chosen_on_validation(curves: Mapping[Any, Curve]) -> Any:
     """The key of the curve with the best validation score."""
     finished = {key: curve for key, curve in curves.items() if not curve.error}
@@ -118,11 +126,13 @@ def measure(cell: Cell, cache: Path | None = None) -> list[Curve]:
     methods = [[method.name, method.settings()] for method in (cell.method, *cell.views)]
     about = json.dumps([cell.data_name, cell.model, methods, options, cell.scored and [*cell.scored]], sort_keys=True)
     path = cache and cache / f"{cell.method.name}-{hashlib.sha256(about.encode()).hexdigest()[:16]}.json"
+    if about in _MEASURED:
+        return _MEASURED[about]
     if path and path.exists():
         stored = json.loads(path.read_text())["curves"]
         return [Curve(**own | {"points": [Point(*point) for point in own["points"]]}) for own in stored]
     start = time.process_time()
-    curves = _train(cell)
+    _MEASURED[about] = curves = _train(cell)
     seconds, first = time.process_time() - start, curves[0]
     result = first.error or f"validation {first.selected.val:.4f} in round {first.selected.round}"
     say(f"{cell.data_name}, {cell.model}, {cell.method.name} {methods[0][1]}: {result} ({seconds:.0f} s of CPU)")

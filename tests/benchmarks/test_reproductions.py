@@ -34,4 +34,5 @@ def test_the_harness_selects_and_scores_as_a_run_does(harness, tmp_path, monkeyp
         assert curve.selected.test == pytest.approx(method["test"]["pooled"], rel=1e-5)
         assert curve.best_test == min(point.test for point in curve.points)
     assert any(curve.best_test < curve.selected.test for curve in curves)  # or selecting on test rows would pass
+    harness._MEASURED.clear()
     assert harness.measure(replace(cell, data=None), tmp_path) == curves
