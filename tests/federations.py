@@ -74,6 +74,10 @@ class Process:
         return self.log.read_text() if self.log.exists() else ""
 
     @property
+    def pid(self):
+        return self._process.pid
+
+    @property
     def is_running(self):
         return self._process.is_alive()
 

@@ -67,11 +67,10 @@ def join(
     from tailorfed.network.member import joining
     from tailorfed.network.member.setup import Choices
 
-    own = {"model": model, "methods": tuple(method or ()), "profile": profile, "allow_samples": allow_samples}
+    code = {"model": model, "methods": tuple(method or ())}
+    choices = Choices(data, given(options, DataOptions), profile=profile, allow_samples=allow_samples, **machine | code)
     with _going_on(1):
-        if not joining.join(
-            parsed, Choices(data, given(options, DataOptions), **own, **machine), out, lambda: yes or _ask()
-        ):
+        if not joining.join(parsed, choices, out, lambda: yes or _ask()):
             say("Declined. Nothing about your data was sent, and the invitation is still good.")
             raise typer.Exit(1)
 

@@ -69,7 +69,7 @@ def create(
         about=about,
         columns=[part for text in columns or () for part in text.split(",") if part.strip()],
         data={key: value for key, value in data.items() if key not in NOT_FOR_TEAMS},
-        methods=method or _listed(values.pop("methods", [])),
+        methods=_listed(method or values.pop("methods", [])),
         set=changes,
         model=models,
         client_model=named or values.pop("client_model", {}),

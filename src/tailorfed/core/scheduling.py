@@ -20,12 +20,7 @@ _MEND = "Run it without --schedule, or choose a method such as ditto, fedper or 
 
 def fit_schedule(schedule: Schedule, method: Method, s: ServerContext, sample: int | None) -> Schedule:
     """The schedule as it will run. Refuses a method that cannot run on it."""
-    refusal = f"{method.name} cannot run {'through edges' if isinstance(schedule, Tiered) else 'asynchronously'}"
-    for field, rule in method.uplink.items():
-        if isinstance(rule, Each):
-            raise InputError(f"{refusal}: its server needs every client's {field!r} side by side. {_MEND}")
-        if isinstance(schedule, Asynchronous) and not isinstance(rule, Mean):
-            raise InputError(f"{refusal}: {field!r} is a sum over a round, and only means can be mixed. {_MEND}")
+    refusal = check_uplink(schedule, method)
     foreign = _foreign_mean(method, s, in_message=isinstance(schedule, Asynchronous))
     if isinstance(schedule, Tiered):
         if foreign and schedule.edge_rounds > 1:
@@ -39,6 +34,17 @@ def fit_schedule(schedule: Schedule, method: Method, s: ServerContext, sample: i
     if type(method).send_each is not Method.send_each:
         raise InputError(f"{refusal}: it sends each client a message of its own. {_MEND}")
     return replace(schedule, buffer=schedule.buffer and min(schedule.buffer, sample or s.problem.clients))
+
+
+def check_uplink(schedule: Schedule, method: Method) -> str:
+    """What can be refused without a model. Returns how a refusal begins."""
+    refusal = f"{method.name} cannot run {'through edges' if isinstance(schedule, Tiered) else 'asynchronously'}"
+    for field, rule in method.uplink.items():
+        if isinstance(rule, Each):
+            raise InputError(f"{refusal}: its server needs every client's {field!r} side by side. {_MEND}")
+        if isinstance(schedule, Asynchronous) and not isinstance(rule, Mean):
+            raise InputError(f"{refusal}: {field!r} is a sum over a round, and only means can be mixed. {_MEND}")
+    return refusal
 
 
 def _foreign_mean(method: Method, s: ServerContext, in_message: bool) -> str | None:

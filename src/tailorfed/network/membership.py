@@ -68,8 +68,8 @@ def consider(invitation: Invitation, stored: Membership | None, role: str, folde
                 offer = link.ask(Offer, "GET", "/invitation")
             except RefusedError as error:
                 raise InputError(str(error)) from None
-        renewed = {"address": invitation.address, "anchor": anchor, "invitation": hashed(invitation.secret)}
-        draft = Membership(**renewed, credential=new_secret(), offer=offer)
+        address, used = invitation.address, hashed(invitation.secret)
+        draft = Membership(address=address, anchor=anchor, invitation=used, credential=new_secret(), offer=offer)
         if stored:
             if (stored.offer.team_uid, stored.offer.name) != (offer.team_uid, offer.name):
                 raise InputError(

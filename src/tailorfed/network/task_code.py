@@ -71,7 +71,7 @@ def check_through_edges(task: Task, code: Code) -> None:
 def own_code(task: Task, given: Sequence[str]) -> dict[str, str]:
     """Pairs the methods that a member names with the task's, by the name of the class."""
     wanted = {str(own.get("name")) for own in task.methods.values() if str(own.get("name")).startswith(OWN_CODE)}
-    code = {}
+    code: dict[str, str] = {}
     for spec in given:
         found = [name for name in wanted if name.rpartition(":")[2] == spec.rpartition(":")[2] and ":" in spec]
         if not found:

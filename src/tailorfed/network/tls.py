@@ -20,7 +20,7 @@ from tailorfed.network.credentials import Address, new_secret
 from tailorfed.store.files import write_atomically
 
 _AUTHORITY_DAYS = 20 * 365
-_SERVER_DAYS = 800  # browsers take no more; it is made anew at every start
+_SERVER_DAYS = 800  # browsers take no more; a start renews it once half are gone
 _PEM = serialization.Encoding.PEM
 
 
@@ -79,17 +79,30 @@ def own_identity(folder: Path, hosts: Iterable[str]) -> Identity:
         raise InputError(f"{secret} is damaged. Restore it; with a new one, all need new invitations.") from None
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
 
+    identity = Identity(server, server, authority.public_bytes(_PEM).decode(), check_name=False)
+    write_atomically(folder / "authority.pem", identity.anchor)
+    names = x509.SubjectAlternativeName([_host(host) for host in dict.fromkeys(hosts)])
+    if _still_serves(server, authority, names):  # a browser's exception is for one certificate
+        return identity
     key = ec.generate_private_key(ec.SECP256R1())
     builder = _builder(_name("tailorfed"), authority.subject, key, _SERVER_DAYS)
     for extension in (
-        x509.SubjectAlternativeName([_host(host) for host in dict.fromkeys(hosts)]),
+        names,
         x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
         x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
     ):
         builder = builder.add_extension(extension, critical=False)
     write_atomically(server, _bundle(key, builder.sign(signer, hashes.SHA256())), private=True)
-    write_atomically(folder / "authority.pem", authority.public_bytes(_PEM))
-    return Identity(server, server, authority.public_bytes(_PEM).decode(), check_name=False)
+    return identity
+
+
+def _still_serves(path: Path, authority: x509.Certificate, names: x509.SubjectAlternativeName) -> bool:
+    try:
+        own = x509.load_pem_x509_certificate(path.read_bytes())
+    except (OSError, ValueError):
+        return False
+    is_young = (own.not_valid_after_utc - datetime.datetime.now(datetime.UTC)).days > _SERVER_DAYS / 2
+    return is_young and own.issuer == authority.subject and any(each.value == names for each in own.extensions)
 
 
 def _name(text: str) -> x509.Name:

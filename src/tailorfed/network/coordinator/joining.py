@@ -56,8 +56,8 @@ def offer(home: Home, member: Member) -> Offer:
         role=member.role,
         edge=member.edge,
         task=team.task.model_dump(mode="json"),
-        outline=outline and outline.model_dump(mode="json"),
-        agreed_schema=charter and charter.agreed_schema,
+        outline=outline.model_dump(mode="json") if outline else None,
+        agreed_schema=charter.agreed_schema if charter else None,
     )
 
 

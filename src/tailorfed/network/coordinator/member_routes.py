@@ -59,7 +59,7 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
             """
             released = home.execute(query, member.team, member.name).fetchone() is None
         posted = supervisor.desk(member.team).open_order(member.tenure or "")
-        told = Standing(state=state, round=round, error=error, order=posted and posted.id, released=released)
+        told = Standing(state=state, round=round, error=error, order=posted.id if posted else None, released=released)
         if member.role == "edge":
             query = "SELECT tenure FROM members WHERE team = ? AND edge = ? AND state = 'joined'"
             return told.model_copy(

@@ -10,6 +10,7 @@ import torch
 
 from tailorfed.core.importing import anchored, import_named
 from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.scheduling import check_uplink
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, choose_metric
 from tailorfed.experiment import roster
@@ -73,6 +74,8 @@ def create_team(
     task = task.model_copy(update=update | {"public": public is not None})
 
     for method in task_methods(task, code).values():
+        if schedule := schedule_for(settings, method):
+            check_uplink(schedule, method)
         if options.task and options.task not in method.tasks:
             raise InputError(f"{method.name} cannot do {options.task}. Choose another method.")
         if models and not method.mixed_models:

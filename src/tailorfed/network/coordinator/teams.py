@@ -35,7 +35,9 @@ class Team:
 
 
 def _team(row: sqlite3.Row) -> Team:
-    return Team(**dict(row) | {"task": parse_task(json.loads(row["task"])), "code": json.loads(row["code"])})
+    values = dict(row)
+    values.update(task=parse_task(json.loads(row["task"])), code=json.loads(row["code"]))
+    return Team(**values)
 
 
 def all_teams(home: Home) -> list[Team]:

@@ -161,7 +161,7 @@ class Floor:
         forms, orders, posted = {label: plays[label].form for label in parts}, {}, {}
         for duty in duties:
             if asked := {label: own[duty.seat] for label, own in parts.items() if duty.seat in own}:
-                hold = {own for play in plays.values() if (own := play.harvest.states.get(duty.seat))}
+                hold = {state for play in plays.values() if (state := play.harvest.states.get(duty.seat))}
                 hold |= {*duty.hold, id.partition(".")[0]}  # a restart goes on from the first inner round's replies
                 orders[duty.tenure] = order = Order(id=id, kind="round", round=round, parts=asked, hold=sorted(hold))
                 downs = {label: plays[label].downs[duty.seat] for label in asked}

@@ -9,6 +9,7 @@ from pathlib import Path
 from tailorfed.core.method import Method
 from tailorfed.core.uplink import Each
 from tailorfed.data.options import flag
+from tailorfed.data.schema import Task as TaskKind
 from tailorfed.data.sites import SiteData, describe_profile
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import choose_metric
@@ -79,7 +80,8 @@ def _possible_metrics(task: Task, site: SiteData) -> list[str]:
     """Whether the team will classify may depend on the other members' files."""
     target, asked = site.profile.target, task.settings().metric
     kind = task.data_options().task
-    kinds = [kind] if kind else [*["classification"] * bool(target.labels), *["regression"] * bool(target.moments)]
+    possible: dict[TaskKind, object] = {"classification": target.labels, "regression": target.moments}
+    kinds = [kind] if kind else [one for one, told in possible.items() if told]
     found = []
     for one in kinds:
         with suppress(InputError):

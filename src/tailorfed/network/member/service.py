@@ -56,7 +56,7 @@ class Service:
 
     def run(self) -> None:
         with self._open:
-            standing = self._link.ask(Standing, "POST", "/heartbeat")
+            standing: Standing | None = self._link.ask(Standing, "POST", "/heartbeat")
             while not (standing and self._is_over(standing)):
                 standing = self._link.next_order(self._incoming)
                 if standing is None and self._obey():

@@ -1,0 +1,163 @@
+"""Real teams on loopback: a round's overhead, many members, a large model, and layers on a real edge.
+
+    python benchmarks/network.py [--only overhead,members,large,edge]
+
+Every coordinator, member and edge is the `tailorfed` command in a process of its own. Memory is read on Linux only.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from output import chosen, machine, print_table, say
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+
+import federations
+from federations import Coordinator, until
+
+import tailorfed
+from tailorfed.experiment.client_models import build_for
+from tailorfed.models.cuts import find_cuts
+
+Row = tuple[str, str]
+federations.PATIENCE = 1800
+
+
+@contextmanager
+def team_of(members: int, rows: int = 230, inputs: int = 20) -> Iterator[tuple[Coordinator, dict[str, Path]]]:
+    """A coordinator, and for each member a file of made-up rows."""
+    chance = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        files = {f"site{number}": Path(folder) / f"site{number}.npz" for number in range(members)}
+        for path in files.values():
+            x = chance.normal(size=(rows, inputs)).astype(np.float32)
+            np.savez(path, x=x, y=(x[:, 0] + chance.normal(size=rows) > 0).astype(np.int64))
+        coordinator = Coordinator(Path(folder))
+        try:
+            yield coordinator, files
+        finally:
+            coordinator.close()
+
+
+def pooled(files: dict[str, Path]) -> tailorfed.Dataset:
+    return tailorfed.load({name: (own["x"], own["y"]) for name, path in files.items() if (own := np.load(path))})
+
+
+def memory_mb(coordinator: Coordinator, kind: str) -> float:
+    status = Path(f"/proc/{coordinator.server.pid}/status").read_text()
+    return int(status.partition(f"{kind}:")[2].split()[0]) * 1024 / 1e6
+
+
+def round_seconds(coordinator: Coordinator, team: str) -> list[float]:
+    """The first rounds compile, and the last only scores."""
+    return np.diff([step["time"] for step in coordinator.steps(team)])[1:-1].tolist()
+
+
+def overhead() -> list[Row]:
+    """The simulator runs all four members' work one after another, which is the most that computing can account for."""
+    rounds, real, simulated = 300, [], []
+    with team_of(4) as (coordinator, files):
+        for repeat in range(3):
+            coordinator.train(f"t{repeat}", files, "--method", "fedavg", "--rounds", rounds)
+            real.append(1000 * statistics.mean(round_seconds(coordinator, f"t{repeat}")))
+            methods = tailorfed.run(pooled(files), "fedavg", rounds=rounds, quiet=True).results["methods"]
+            simulated.append(1000 * sum(entry["seconds"] for entry in methods.values()) / rounds)
+            say(f"A round took {real[-1]:.1f} ms, and {simulated[-1]:.1f} ms in the simulator.")
+    whole, computing = statistics.median(real), statistics.median(simulated)
+    return [
+        ("A round of fedavg and local with scoring, 4 members", f"{whole:.1f} ms"),
+        ("The same in the simulator", f"{computing:.1f} ms"),
+        ("Overhead", f"{whole - computing:.1f} ms"),
+    ]
+
+
+def members(count: int = 200) -> list[Row]:
+    with team_of(count, rows=40) as (coordinator, files):
+        coordinator.team("create", "t", "--method", "fedavg", "--model", "linear", "--rounds", 12, "--quorum", 1)
+        joined, names = {}, list(files)
+        for first in range(0, count, 10):
+            some = {name: files[name] for name in names[first : first + 10]}
+            joined |= coordinator.join_all("t", some, "--executor", "reference", "--threads", 1)
+        until(lambda: sum(member["online"] for member in coordinator.status("t")["members"]) == count)
+        say(f"{count} members are online.")
+        coordinator.team("start", "t")
+        results = coordinator.finish("t", joined)
+        counted = {len(step["counted"]["fedavg"]) for step in coordinator.steps("t")[:-1]}
+        return [
+            (f"{count} members: replies counted in each round; members with models", f"{counted}; {len(results)}"),
+            (
+                "  a round, with all of them on this machine",
+                f"{statistics.median(round_seconds(coordinator, 't')):.2f} s",
+            ),
+            ("  the coordinator's peak memory", f"{memory_mb(coordinator, 'VmHWM'):,.0f} MB"),
+        ]
+
+
+def large() -> list[Row]:
+    rows = []
+    for count in (2, 5):
+        with team_of(count, rows=12) as (coordinator, files):
+            options = ["--method", "fedavg", "--no-baselines", "--model", "mlp:7100,7100", "--rounds", 2, "--quorum", 1]
+            coordinator.team("create", "t", *options)
+            joined = coordinator.join_all("t", files, "--executor", "reference", "--threads", 1)
+            started = time.perf_counter()
+            coordinator.team("start", "t")
+            sent = coordinator.finish("t", joined)["site0"].results["methods"]["fedavg"]["bytes"]["up"] / count / 2
+            took, peak = time.perf_counter() - started, memory_mb(coordinator, "VmHWM")
+            rows.append(
+                (f"A {sent / 1e6:.0f} MB model, {count} members, 2 rounds", f"{peak:,.0f} MB peak; {took:.0f} s")
+            )
+    return rows
+
+
+def edge() -> list[Row]:
+    model, training = "mlp:32,16", {"rounds": 3, "optimizer": "adam", "clip": 1.0}
+    with team_of(2) as (coordinator, files):
+        data = pooled(files)
+        cuts = ["none", *find_cuts(build_for(model, data.prepare(0).schema, seed=0, head=())).possible, "everything"]
+        options = [part for name, value in training.items() for part in (f"--{name}", value)]
+        options += ["--method", "perfit", "--set", "perfit.edges=1", "--set", f"perfit.offload={','.join(cuts)}"]
+        coordinator.team("create", "t", "--model", model, *options)
+        coordinator.edge("t", "east")
+        through = dict.fromkeys(files, "east")
+        joined = coordinator.join_all("t", files, "--allow-samples", "--executor", "reference", edges=through)
+        coordinator.team("start", "t")
+        results = coordinator.finish("t", joined)
+        unsplit = tailorfed.run(
+            data, tailorfed.methods.PerFit(edges=1), model=model, executor="reference", quiet=True, **training
+        )
+
+        def gap(cut: str) -> float:
+            pairs = [
+                (own.model(name, f"perfit[offload={cut}]"), unsplit.model(name, "perfit"))
+                for name, own in results.items()
+            ]
+            tensors = (zip(*(side.state_dict().values() for side in pair), strict=True) for pair in pairs)
+            return max(float((ours - theirs).abs().max()) for both in tensors for ours, theirs in both)
+
+        return [
+            (f"Offloading {cut} to a real edge: largest gap to the unsplit simulation", f"{gap(cut):.1g}")
+            for cut in cuts
+        ]
+
+
+def main() -> None:
+    cases = {"overhead": overhead, "members": members, "large": large, "edge": edge}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", help=f"some of {','.join(cases)}")
+    rows = [row for name in chosen(parser.parse_args().only, list(cases)) for row in cases[name]()]
+    print(machine(), end="\n\n")
+    print_table(["Case", "Measured"], rows)
+
+
+if __name__ == "__main__":
+    main()

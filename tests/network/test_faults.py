@@ -1,0 +1,140 @@
+"""Killed processes and cut connections change nothing. TAILORFED_KILLS=50 gives the long form."""
+
+import os
+import random
+import socket
+import threading
+import time
+from contextlib import suppress
+
+import pytest
+from federations import Coordinator, assert_same_models, free_port, until
+
+from tailorfed.network.coordinator.teams import OVER
+
+KILLS = int(os.environ.get("TAILORFED_KILLS", "6"))
+
+
+class Wire:
+    """A TCP relay on loopback whose connections break after a random number of bytes, in either direction."""
+
+    def __init__(self, port, seed):
+        self._listener, self._target, self._random = socket.create_server(("127.0.0.1", 0)), port, random.Random(seed)
+        self.port, self.cuts, self.is_flaky = self._listener.getsockname()[1], 0, False
+        self._budget = 0
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                try:
+                    far = socket.create_connection(("127.0.0.1", self._target))
+                except OSError:
+                    near.close()
+                    continue
+                for pair in ((near, far), (far, near)):
+                    pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pump, args=pair, daemon=True).start()
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while chunk := source.recv(65536):
+                self._budget -= len(chunk)
+                if self.is_flaky and self._budget < 0:
+                    self._budget, self.cuts = self._random.randrange(20_000, 200_000), self.cuts + 1
+                    sink.sendall(chunk[: self._random.randrange(len(chunk))])
+                    break
+                sink.sendall(chunk)
+        for end in (source, sink):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        source.close()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+
+@pytest.fixture
+def wired(tmp_path):
+    port = free_port()
+    wire = Wire(port, seed=0)
+    coordinator = Coordinator(tmp_path, "--public-url", f"https://127.0.0.1:{wire.port}", port=port)
+    yield coordinator, wire
+    coordinator.close()
+    wire.close()
+
+
+def harass(coordinator, team, victims, kills, rounds):
+    """Kills at random moments, spread over the rounds, and starts the same command again. Returns how many died."""
+    chance, died = random.Random(kills), 0
+    order = [victims[number % len(victims)] for number in range(kills)]
+    chance.shuffle(order)
+    for number, victim in enumerate(order):
+        if chance.random() < 0.8:  # otherwise at once, perhaps while the last victim is still coming back
+            coordinator.reach(team, number * rounds // kills)
+        time.sleep(chance.uniform(0, 0.03))
+        if victim.is_running and coordinator.status(team)["state"] not in OVER:
+            victim.kill()
+            victim.start()
+            died += 1
+    return died
+
+
+def test_kills_and_cuts_leave_the_weights_as_they_would_have_been(wired, hospitals):
+    (coordinator, wire), rounds = wired, 4 * KILLS
+    options = ["--target", "readmitted", "--method", "ditto,fedamp,mocha", "--model", "mlp:8", "--rounds", rounds]
+    calm = coordinator.train("calm", hospitals, *options, "--quorum", 1)
+
+    coordinator.team("create", "rough", *options, "--quorum", 1)
+    joined = coordinator.join_all("rough", hospitals)
+    wire.is_flaky = True
+    coordinator.team("start", "rough")
+    died = harass(coordinator, "rough", [coordinator.server, *joined.values(), coordinator.server], KILLS, rounds)
+    rough = coordinator.finish("rough", joined)
+
+    print(f"{died} kills and {wire.cuts} cut connections in {rounds} rounds")
+    assert died == KILLS and wire.cuts >= 1
+    assert_same_models(rough, calm, tolerance=0)
+    counted = [(step["round"], step["counted"]["mocha"]) for step in coordinator.steps("rough")]
+    assert counted == [*((round, [0, 1, 2]) for round in range(1, rounds + 1)), (rounds, [])]
+    curves = [
+        [result["bern"].results["methods"]["fedamp"][key] for key in ("curve", "bytes")] for result in (rough, calm)
+    ]
+    assert curves[0] == curves[1]
+
+
+def test_an_edge_that_dies_loses_nothing(coordinator, hospitals):
+    rounds, results = 2 * KILLS, {}
+    options = ["--target", "readmitted", "--method", "perfit", "--model", "mlp:8,8", "--rounds", rounds, "--quorum", 1]
+    options += ["--set", "perfit.personalize_by=multi-task", "--set", "perfit.edge_rounds=3"]
+    for team in ("calm", "rough"):
+        coordinator.team("create", team, *options, "--set", "perfit.offload=none; bern: dense1")
+        edge = coordinator.edge(team, "east")
+        joined = coordinator.join_all(team, hospitals, edges={"basel": "east", "bern": "east"})
+        coordinator.team("start", team)
+        if team == "rough":
+            victims = [edge, coordinator.server, edge, joined["bern"]]
+            assert harass(coordinator, team, victims, KILLS * 2 // 3, rounds) == KILLS * 2 // 3
+        results[team] = coordinator.finish(team, joined)
+    assert "the edge gets" in joined["bern"].output
+    assert_same_models(results["rough"], results["calm"], tolerance=0)
+
+
+def test_an_upload_that_was_acknowledged_outlasts_the_coordinator_and_its_sender(coordinator, hospitals):
+    coordinator.team("create", "t", "--target", "readmitted", "--method", "fedavg", "--rounds", 5000, "--quorum", 1)
+    joined = coordinator.join_all("t", hospitals)
+    coordinator.team("start", "t")
+    coordinator.reach("t", 2)
+    joined["zurich"].kill()
+    until(lambda: [own["name"] for own in coordinator.status("t")["members"] if own["awaited"]] == ["zurich"])
+    time.sleep(1.2)  # the status may be a second old
+    until(lambda: len(list((coordinator.home.team_folder(1) / "inbox").glob("[0-9]*"))) == 2)
+    before = coordinator.status("t")["round"]
+    for process in (coordinator.server, *joined.values()):
+        process.kill()
+    coordinator.server.start()
+    joined["zurich"].start()
+    coordinator.reach("t", before + 1)
+    assert coordinator.steps("t")[-1]["counted"]["fedavg"] == [0, 1, 2]
