@@ -14,6 +14,7 @@ for _command in (
     training.run,
     training.resume,
     using.predict,
+    using.adapt,
     using.export,
     using.report,
     using.methods,

@@ -46,10 +46,23 @@ def export(
     from tailorfed.experiment.result import open_run
 
     result = open_run(folder, model=model or None)
-    name = re.sub(
-        r"[^\w]+", "-", f"{result._client_number(client) + 1} {client[:60]} {result._label(method)} {format or 'onnx'}"
-    )
+    number = result._client_number(client)
+    name = re.sub(r"[^\w]+", "-", f"{number + 1} {client[:60]} {result._label_for(number, method)} {format or 'onnx'}")
     print(result.export(client, out or folder / "exports" / name, format=format, method=method))
+
+
+def adapt(
+    folder: Folder,
+    file: Annotated[Path, typer.Argument(help="The new client's labelled rows, in the form that was trained on")],
+    client: Annotated[str, typer.Option(help="A name for the new client")],
+    method: Method = None,
+    rounds: Annotated[int | None, typer.Option(help="Rounds in which it trains its own part (50)")] = None,
+    model: Model = None,
+) -> None:
+    """Personalize for a client that took no part in the run, from a few labelled rows."""
+    from tailorfed.experiment.result import open_run
+
+    open_run(folder, model=model or None).adapt(file, client=client, method=method, rounds=rounds)
 
 
 def report(folder: Folder) -> None:

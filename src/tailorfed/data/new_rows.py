@@ -33,16 +33,17 @@ class NewRows:
     notes: tuple[str, ...] = ()
     names: tuple[str, ...] | None = None  # each image's path
     places: Mapping[str, Any] | None = None  # columns that say where each window of a signal lies
+    labels: np.ndarray | None = None  # of a table or a recording, as `read_labels` gives them
 
 
-def read_new_rows(source: Any, schema: Schema) -> NewRows:
-    """`source` is in the form that was trained on. Labels, if it has any, are ignored."""
+def read_new_rows(source: Any, schema: Schema, *, labelled: bool = False) -> NewRows:
+    """`source` is in the form that was trained on. Only a table or recording that is `labelled` has its target read."""
     if isinstance(source, str | os.PathLike):
         source = existing_path(source)
     if schema.inputs.kind == "signal":
-        return _from_signals(source, schema.inputs, schema)
+        return _from_signals(source, schema.inputs, schema, labelled)
     if not isinstance(schema.inputs, ArrayInputs | ImageInputs):
-        return _from_table(source, schema.inputs, schema.client_column)
+        return _from_table(source, schema.inputs, schema, labelled)
     if isinstance(source, Mapping):
         return from_named_arrays(source, IN_MEMORY, schema)
     if not isinstance(source, Path):
@@ -60,7 +61,7 @@ def read_new_rows(source: Any, schema: Schema) -> NewRows:
     )
 
 
-def _from_table(source: Any, encoder: TableEncoder, client_column: str | None) -> NewRows:
+def _from_table(source: Any, encoder: TableEncoder, schema: Schema, labelled: bool) -> NewRows:
     from tailorfed.data.tables import read_for_prediction
 
     is_path = isinstance(source, Path)
@@ -70,17 +71,17 @@ def _from_table(source: Any, encoder: TableEncoder, client_column: str | None) -
         what = source if is_path else f"a {type(source).__name__}"
         columns = some_of([column.name for column in encoder.columns])
         raise InputError(f"The run was trained on a table, and {what} is not one. Give a table with {columns}.")
-    rows = read_for_prediction(source, encoder, client_column)
-    return NewRows(rows.x, rows.client, tuple(rows.notes))
+    rows = read_for_prediction(source, encoder, schema.client_column, schema if labelled else None)
+    return NewRows(rows.x, rows.client, tuple(rows.notes), labels=rows.labels)
 
 
-def _from_signals(source: Any, encoder: SignalEncoder, schema: Schema) -> NewRows:
+def _from_signals(source: Any, encoder: SignalEncoder, schema: Schema, labelled: bool) -> NewRows:
     """A recording, or windows that are cut already but not scaled."""
     from tailorfed.data.signals.predict import read_new_windows
 
     if is_frame(source) or (isinstance(source, Path) and source.suffix.lower() not in (".npz", ".npy")):
-        windows, places = read_new_windows(source, encoder, schema.client_column)
-        return NewRows(windows.x, windows.client, windows.notes, places=places)
+        windows, places = read_new_windows(source, encoder, schema.client_column, schema if labelled else None)
+        return NewRows(windows.x, windows.client, windows.notes, places=places, labels=windows.labels)
     rows = read_new_rows(source, schema.model_copy(update={"inputs": ArrayInputs()}))
     return NewRows(np.ascontiguousarray(encoder.scaled(rows.x.swapaxes(1, 2)).swapaxes(1, 2)), rows.client)
 

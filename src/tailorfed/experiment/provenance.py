@@ -57,11 +57,12 @@ def about_run(settings: Settings, data: str) -> dict[str, Any]:
         "rounds": settings.rounds,
         "seed": settings.seed,
         "settings": settings.model_dump(
-            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample"} | _OF_TIME,
+            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample"} | _OF_TIME | {"augment"},
             exclude_none=True,
         ),
         **({"profiles": Path(settings.profiles).name} if settings.profiles else {}),
         **({"schedule_settings": settings.schedule_settings} if settings.schedule_settings else {}),
+        **({"augment_settings": settings.augment_settings} if settings.augment_settings else {}),
         "versions": versions(),
     }
 
@@ -115,6 +116,10 @@ def _fingerprints(comparison: Comparison) -> dict[str, str]:
         "public rows": _digest(array for array in first.public or () if array is not None),
         _INITIAL: _digest(initial),
     }
+
+
+def is_same_public(rows: Iterable[np.ndarray | None], stored: Mapping[str, Any]) -> bool:
+    return bool(_digest(array for array in rows if array is not None) == stored["fingerprints"]["public rows"])
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> str:

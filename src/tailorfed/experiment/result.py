@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +31,9 @@ from tailorfed.models.pruning import without_pruned_units
 from tailorfed.models.units import in_target_units
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
+from tailorfed.runtime.holdings import PublicRows
 from tailorfed.store.models import ModelReader
+from tailorfed.store.new_clients import AdaptedModel, adapted_models
 from tailorfed.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -44,11 +46,18 @@ class Result:
     Attributes:
         path: The run folder.
         results: The content of results.json.
-        clients: The clients' names.
+        clients: The names of the clients that trained.
+        new_clients: The names of those that `adapt` has added.
         best_method: The method that was best on validation. It is the default wherever a method can be named.
     """
 
-    def __init__(self, folder: RunFolder, specs: Sequence[ModelSpec] | None, methods: list[Method]) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        specs: Sequence[ModelSpec] | None,
+        methods: list[Method],
+        public: Mapping[str, PublicRows] | None = None,
+    ) -> None:
         self.path = folder.path
         self.results = read_results(folder)
         self._folder, self._manifest = folder, folder.read_manifest()
@@ -57,11 +66,17 @@ class Result:
         self._schema = Schema.model_validate(self._manifest["schema"])
         self._settings = parse_settings(read_toml(folder.settings))
         self._specs, self._given_methods = specs, methods
+        self._public = public or {}
+        self._adapted: list[AdaptedModel] | None = None  # read when first needed
         self._readers: dict[str, ModelReader] = {}
         self._architectures: dict[tuple[str, int], Architecture] = {}
 
     def __repr__(self) -> str:
         return f"<Result in {self.path}: {verdict(self.results)}>"
+
+    @property
+    def new_clients(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(own.client for own in self._adapted_models()))
 
     def summary(self) -> None:
         """Prints the methods ranked, who gained, and the verdict."""
@@ -76,7 +91,7 @@ class Result:
 
         It takes encoded inputs: arrays as they were, and for a table or images what `encode` returns.
         """
-        architecture, weights = self._model(self._client_number(client), self._label(method))
+        architecture, weights = self._model(self._client_number(client), method)
         if self._schema.task == "classification":
             module = architecture.module(weights)
         else:
@@ -100,21 +115,80 @@ class Result:
         """Writes the client's model, with its preprocessing, in a form that runs without this package."""
         from tailorfed.export.bundle import export_model
 
-        label, name = self._label(method), self.clients[self._client_number(client)]
+        number = self._client_number(client)
+        label, name = self._label_for(number, method), self._name(number)
         format = format or ("torch" if Path(path).suffix.lower() == ".pt2" else "onnx")
         return export_model(self.model(name, label), self._schema, Path(path), format, client=name, method=label)
 
+    def adapt(
+        self,
+        rows: Any,
+        *,
+        client: str,
+        method: str | None = None,
+        rounds: int | None = None,
+        public: Any = None,
+        quiet: bool = False,
+    ) -> dict[str, Any]:
+        """Adds a model for a client that took no part in the run. `predict`, `model` and `export` then know it.
+
+        Args:
+            rows: Its labelled rows in the form that was trained on: a path, a DataFrame or a pair `(x, y)`.
+            rounds: Rounds in which it trains its own part; by default the run's `adapt_rounds`, or 50.
+            public: The run's public rows, for a method that needs them, if they came from memory or have moved.
+
+        Returns:
+            `client`, `method`, `rows`, `rounds`, `file`, the `earlier` file that it takes the place of, and an
+            `estimate` by cross-validation, or None with the reason in `no_estimate`.
+        """
+        from tailorfed.experiment import adapting
+
+        try:
+            return adapting.adapt(self, rows, client, method, rounds, public, quiet)
+        finally:
+            self._adapted = None
+
     def _predict(self, rows: Any, client: str | None, method: str | None) -> prediction.Predictions:
-        label = self._label(method)
+        label, everyone = self._label(method), (*self.clients, *self.new_clients)
         number = None if client is None else self._client_number(client)
         new = read_new_rows(rows, self._schema)
         if number is None and new.client is None and isinstance(rows, str | os.PathLike):
-            number = prediction.client_of_file(Path(rows), self.clients)
+            number = prediction.client_of_file(Path(rows), everyone)
         Display(quiet=False).say(new.notes)
-        return prediction.predict(new, number, self.clients, self._schema, lambda one: self._model(one, label))
+
+        def model_of(one: int) -> tuple[Architecture, Weights]:
+            if (own := self._label_for(one, method)) != label:
+                Display(quiet=False).say([f"The model of {everyone[one]!r} is from {own}, with which it was adapted."])
+            return self._model(one, own)
+
+        return prediction.predict(new, number, everyone, self._schema, model_of)
+
+    def _adapted_models(self) -> list[AdaptedModel]:
+        if self._adapted is None:
+            self._adapted = adapted_models(self._folder.new_clients)
+        return self._adapted
 
     def _client_number(self, client: str) -> int:
-        return prediction.find_clients([str(client)], self.clients)[0]
+        """New clients come after those that trained."""
+        return prediction.find_clients([str(client)], (*self.clients, *self.new_clients))[0]
+
+    def _name(self, client: int) -> str:
+        return (*self.clients, *self.new_clients)[client]
+
+    def _label_for(self, client: int, method: str | None) -> str:
+        return self._label(method) if client < len(self.clients) else self._adapted_model(client, method).method
+
+    def _adapted_model(self, client: int, method: str | None) -> AdaptedModel:
+        """Its latest of that method. Where it has none of the default one, its latest of all."""
+        name, label = self._name(client), self._label(method)
+        own = [model for model in self._adapted_models() if model.client == name]
+        fitting = [model for model in own if model.method == label]
+        if method and not fitting:
+            raise InputError(
+                f"{name!r} was adapted with {own[-1].method}, not with {label}. Leave out --method, or first run "
+                f"`tailorfed adapt` with --method {label}."
+            )
+        return (fitting or own)[-1]
 
     def _label(self, method: str | None) -> str:
         entries = self.results["methods"]
@@ -125,13 +199,15 @@ class Result:
             raise InputError(f"{label} has no models, as it did not finish: {entries[label]['error']}")
         return label
 
-    def _model(self, client: int, label: str) -> tuple[Architecture, Weights]:
-        key = (label, self._manifest["model_of_client"][client])
+    def _model(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
+        label, is_member = self._label_for(client, method), client < len(self.clients)
+        key = (label, self._manifest["model_of_client"][client] if is_member else 0)
         if key not in self._architectures:
             self._architectures[key] = self._architecture(*key)
         if label not in self._readers:
             self._readers[label] = ModelReader(self._folder.method(list(self.results["methods"]), label).models)
-        architecture, weights = self._architectures[key], self._readers[label].weights(client)
+        architecture = self._architectures[key]
+        weights = self._readers[label].weights(client) if is_member else self._adapted_model(client, label).weights()
         wanted, stored = ({name: t.shape for name, t in side.items()} for side in (architecture.initial, weights))
         if wanted != stored:
             name = next(name for name in (*stored, *wanted) if wanted.get(name) != stored.get(name))
@@ -139,17 +215,23 @@ class Result:
         return architecture, weights
 
     def _architecture(self, label: str, number: int) -> Architecture:
-        settings, stored, entry = self._settings, self._manifest["models"][number], self._manifest["methods"][label]
+        model, entry = self._users_model(number), self._manifest["methods"][label]
+        if not entry["changes_model"]:
+            return model
+        return adapt_model(self._method(label), model, Problem(**entry["problem"]), self._settings.seed)
+
+    def _users_model(self, number: int) -> Architecture:
+        settings, stored = self._settings, self._manifest["models"][number]
         spec = self._specs[number] if self._specs else stored["name"]
         if not self._specs and stored["layers"]:
             spec = lambda: build_layers(stored["layers"])  # noqa: E731
         model = build_for(spec, self._schema, seed=settings.seed, head=settings.head)
         check_same_model(model, stored)
-        if not entry["changes_model"]:
-            return model
-        described = settings.methods[list(self._manifest["methods"]).index(label)]
-        (method,) = roster.restore([described], self._given_methods)
-        return adapt_model(method, model, Problem(**entry["problem"]), settings.seed)
+        return model
+
+    def _method(self, label: str) -> Method:
+        described = self._settings.methods[list(self._manifest["methods"]).index(label)]
+        return roster.restore([described], self._given_methods)[0]
 
 
 def open_run(folder: str | os.PathLike[str], *, model: Models | None = None, methods: Any = ()) -> Result:

@@ -19,6 +19,7 @@ from tailorfed.data.loading import load
 from tailorfed.errors import InputError
 from tailorfed.evaluate.results import build_results
 from tailorfed.experiment import provenance, roster
+from tailorfed.experiment.augmenting import tune_augment
 from tailorfed.experiment.client_models import ClientModels, Models
 from tailorfed.experiment.comparison import Comparison
 from tailorfed.experiment.display import Display
@@ -27,7 +28,9 @@ from tailorfed.experiment.reporting import write_report
 from tailorfed.experiment.result import Result
 from tailorfed.experiment.settings import Settings, parse_settings, read_toml
 from tailorfed.experiment.trials import add_trials
+from tailorfed.models.build import is_builtin
 from tailorfed.store.files import write_atomically, write_json
+from tailorfed.store.models import ModelWriter
 from tailorfed.store.run_folder import RunFolder
 
 Methods = roster.MethodSpec | Iterable[roster.MethodSpec]
@@ -59,7 +62,7 @@ def run(
         quiet: Print nothing.
         **options: The command's other options, such as `rounds`, `epochs`, `batch_size`, `lr`, `optimizer`, `sample`,
             `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`, `runtime`,
-            `ray_address`, `ray_workers`, `profiles`, `schedule`, `deadline`, `quorum`, `new_clients`, `shots`,
+            `ray_address`, `ray_workers`, `profiles`, `schedule`, `augment`, `deadline`, `quorum`, `new_clients`, `shots`,
             `adapt_rounds` and `fgsm`.
 
     Raises:
@@ -88,6 +91,7 @@ def run(
             display.say([*comparison.first.federation.notes, _training_note(comparison)])
             display.warn(comparison.first.federation.warnings)
             with folder.locked():
+                _keep_initial_weights(comparison, folder)
                 result = _train(comparison, folder, display)
     except BaseException:
         if out is None:
@@ -160,6 +164,7 @@ def _choose_methods(
     if not chosen:
         raise InputError("There is no method to train. Name one with --method.")
     settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
+    settings, changes = tune_augment(settings, changes, chosen)
     labelled = roster.labelled(roster.apply_settings(chosen, changes))
     if settings.baselines and "local" not in labelled:  # only variants of it
         labelled = {"local": roster.make_method("local"), **labelled}
@@ -178,6 +183,14 @@ def _reload(settings: Settings) -> Dataset:
     if Path(settings.source).is_absolute() and not Path(settings.source).exists():
         raise InputError(f"The run's data is no longer at {settings.source}. Say where it is now with --data.")
     return load(settings.source, **settings.data.model_dump())
+
+
+def _keep_initial_weights(comparison: Comparison, folder: RunFolder) -> None:
+    """A new client starts from them. It gets the first model, and a built-in one follows from the seed."""
+    if not (isinstance(spec := comparison.specs[0], str) and is_builtin(spec)):
+        writer = ModelWriter(folder.initial, 1)
+        writer.add(0, comparison.first.models[0].initial)
+        writer.close()
 
 
 def _training_note(comparison: Comparison) -> str:
@@ -204,7 +217,8 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Resul
         write_json(folder.results, results)  # last, since it marks the run as finished
     except sqlite3.OperationalError as error:
         raise OSError(f"a checkpoint could not be written or read ({error})") from error
-    return Result(folder, comparison.specs, list(comparison.methods.values()))
+    public = {label: entry.public for label, entry in comparison.first.entries.items() if entry.public}
+    return Result(folder, comparison.specs, list(comparison.methods.values()), public)
 
 
 def _announced(result: Result) -> Result:

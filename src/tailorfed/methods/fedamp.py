@@ -21,7 +21,7 @@ class MessagePassing(Method):
         client:  w_i = epochs of SGD from u_i on f_i(v) + lam/2 |v - u_i|^2
 
     lam is the paper's lam / alpha_k. The server keeps an absent client's last model, and gives no weight to clients
-    that it has not heard from.
+    that it has not heard from. A new client starts from the mean of the members' models.
     """
 
     uplink: ClassVar[Uplink] = {"model": Each()}
@@ -61,6 +61,11 @@ class MessagePassing(Method):
         others = heard.expand(len(heard), -1).clone().fill_diagonal_(False)
         xi = self.attention(models.only(s.model.trainable).vector(stacked=True), others)
         return Record(models=models, heard=heard, xi=xi + torch.diag((1 - xi.sum(dim=1)).clamp(min=0)))
+
+    def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
+        seated = super().seat_newcomer(server, s)
+        shares = seated.heard.double() if server.heard.any() else seated.xi[-1]
+        return seated.but(xi=torch.cat([seated.xi[:-1], (shares / shares.sum())[None]]))
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
         return {"collaboration": server.xi}

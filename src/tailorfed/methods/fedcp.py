@@ -71,6 +71,11 @@ class FedCP(Method):
     def init_client(self, c: ClientContext) -> Record:
         return Record(head=_part(c.model, "personal"))
 
+    def init_newcomer(self, down: Record, c: ClientContext) -> Record:
+        """Hp starts as Hg, as it did for the members."""
+        pairs = zip(_part(c.model, "personal"), _part(c.model, "shared"), strict=True)
+        return Record(head=Weights({personal: down.shared[shared] for personal, shared in pairs}))
+
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
         v = functional.normalize(state.head[_name(c.model, "personal.weight")].sum(dim=0), dim=0)
         net = c.net(down.shared | state.head | {_name(c.model, "context"): v})

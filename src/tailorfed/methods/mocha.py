@@ -30,6 +30,7 @@ class Mocha(Method):
     q_i = r Sig_ii / lam, with r = max_i sum_k |Sig_ik| / Sig_ii. The loss is the hinge, one class against the rest
     with one Sig for all classes, or half the squared error for regression. x has a constant 1 for the bias. The model
     is linear whatever the run's is, and its probabilities are a softmax of margins. Smith et al., arXiv:1705.10467.
+    Ours: a new client's w is the members' mean, plus a part of its own that may stray as far as theirs do.
     """
 
     uplink: ClassVar[Uplink] = {"dv": Each()}
@@ -74,6 +75,16 @@ class Mocha(Method):
         values, vectors = torch.linalg.eigh(w @ w.T)
         root = (vectors * (values.clamp(min=0) + self.eps).sqrt()) @ vectors.T
         return Record(v=v, sig=(root / root.trace()).to(v.dtype))
+
+    def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
+        with_mean = server.sig.mean(dim=0)  # each member's covariance with the mean of all
+        own = server.sig.diag().mean(dim=0, keepdim=True)
+        sig = torch.cat([torch.cat([server.sig, with_mean[:, None]], dim=1), torch.cat([with_mean, own])[None]])
+        return super().seat_newcomer(server, s).but(sig=sig)
+
+    def hear_newcomer(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        """A few rows are too few to learn its relations from."""
+        return self.update(server, replies, s).but(sig=server.sig)
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
         return {"collaboration": server.sig.abs() / server.sig.abs().sum(dim=1, keepdim=True)}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.wording import visible
 
 Figure = dict[str, Any]
@@ -20,6 +21,9 @@ SHADES = [[0, "#f4f7f9"], [0.4, "#8fb0c9"], [1, "#16324a"]]
 MOST_NAMED = 30  # beyond this many clients, an axis carries no names
 TICK_LENGTH = 22
 HOVER_LENGTH = 40
+# Okabe and Ito's colours, which stay apart for colour-blind readers; after them, dashes tell methods apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1c2530")
+_DASHES = ("solid", "dash", "dashdot", "longdash")
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,14 @@ def figure(
         "yaxis": yaxis,
     }
     return {"data": traces, "layout": {**layout, **more}}
+
+
+def line_styles(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
+    others = [name for name in methods if name != ALONE]
+    return {
+        name: {"color": _COLOURS[n % len(_COLOURS)], "dash": _DASHES[n // len(_COLOURS) % len(_DASHES)], "width": 2}
+        for n, name in enumerate(others)
+    } | {ALONE: {"color": GREY, "dash": "dot", "width": 1.5}}
 
 
 def shade_bar(**options: Any) -> dict[str, Any]:

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tailorfed.evaluate.selection import ALONE
-from tailorfed.report.charts import GREY, Panel, axis, figure, label, short
+from tailorfed.report.charts import Panel, axis, figure, label, line_styles, short
 from tailorfed.report.curves import score_axis, thinned
 from tailorfed.report.wording import MISSING, Units, duration, size
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers; after them, dashes tell methods apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1c2530")
-_DASHES = ("solid", "dash", "dashdot", "longdash")
 _COSTS = {
     "simulated_seconds": ("Against time", "Simulated time since training began.", duration),
     "bytes": ("Against the devices' traffic", "Bytes up and down on the devices' own links.", size),
@@ -47,11 +43,7 @@ def cost_rows(results: dict[str, Any]) -> list[dict[str, str]]:
 def cost_panels(results: dict[str, Any]) -> list[Panel]:
     units = Units.of(results)
     curves = {name: curve for name in _timed(results) if (curve := thinned(results["methods"][name]))}
-    others = [name for name in curves if name != ALONE]
-    lines = {
-        name: {"color": _COLOURS[n % len(_COLOURS)], "dash": _DASHES[n // len(_COLOURS) % len(_DASHES)], "width": 2}
-        for n, name in enumerate(others)
-    } | {ALONE: {"color": GREY, "dash": "dot", "width": 1.5}}
+    lines = line_styles(curves)
     panels = []
     for key, (title, caption, written) in _COSTS.items():
         traces: list[dict[str, Any]] = [

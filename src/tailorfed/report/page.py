@@ -23,6 +23,7 @@ from tailorfed.report.costs import cost_panels, cost_rows
 from tailorfed.report.curves import curve_panels
 from tailorfed.report.differences import difference_panels
 from tailorfed.report.portraits import galleries, number_panels, shown_numbers
+from tailorfed.report.trials import attack_trials, new_client_trial, trial_panel
 from tailorfed.report.verdict import verdict_sentences
 
 
@@ -36,6 +37,9 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
     ]
     panels = {"curve": curve_panels(results), "difference": difference_panels(results), "collaboration": collaborations}
     panels["cost"] = cost_panels(results)
+    newcomers, attacks = new_client_trial(results), attack_trials(results)
+    panels["newcomers"] = [trial_panel(newcomers, wording.Units.of(results))] if newcomers else []
+    panels["attack"] = [trial_panel(trial, wording.Units.of(results)) for trial in attacks]
     panels["number"] = number_panels(results)
     figures = {f"{kind}-{i}": panel.figure for kind, group in panels.items() for i, panel in enumerate(group)}
     columns = client_columns(results)
@@ -62,6 +66,8 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
             place=_GainScale(results),
             panels=panels,
             costs=cost_rows(results),
+            newcomers=newcomers,
+            attacks=attacks,
             numbers=shown_numbers(results),
             galleries=galleries(results, pictures),
             payload=_script_safe_json({"figures": figures, "clients": columns}),

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.costs import cost_rows
+from tailorfed.report.trials import Trial, attack_trials, new_client_trial
 from tailorfed.report.verdict import verdict
 from tailorfed.report.wording import (
     MISSING,
@@ -41,6 +42,8 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
         _print_methods(results, units, console)
         if costs := cost_rows(results):
             _print_costs(costs, console)
+        for trial in filter(None, [new_client_trial(results), *attack_trials(results)]):
+            _print_trial(trial, units, console)
         if len(results["seeds"]) > 1:
             _print_repeats(results, units, console)
         if not Audience.of(results).member:
@@ -63,7 +66,8 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
     for name in results["ranking"]:
         method = results["methods"][name]
         gain = method["gain"]
-        row: dict[str, Cell] = {"method": Text(visible(name), "bold" if name == results["best_method"] else "")}
+        shown = visible(name) + " (pooled data)" * method.get("needs_pooled", False)
+        row: dict[str, Cell] = {"method": Text(shown, "bold" if name == results["best_method"] else "")}
         if results["selected_on"]:
             row["val"] = units.score(method["val"]["pooled"])
         row["test"] = units.score(method["test"]["pooled"])
@@ -102,6 +106,16 @@ def _print_costs(costs: list[dict[str, str]], console: Console) -> None:
         {"method": visible(row["name"]), **{text: row[key] for key, text in headings.items()}} for row in costs
     ]
     _print_table(console, "On the simulated devices", rows, spare=("schedule", headings["missed"]))
+
+
+def _print_trial(trial: Trial, units: Units, console: Console) -> None:
+    rows = []
+    for name, scores in trial.scores.items():
+        row: dict[str, Cell] = {"method": visible(name)}
+        for heading, score, own in zip(trial.headings, scores, trial.verdicts[name], strict=True):
+            row[heading] = Text(units.score(score), STYLES.get(own or "", ""))
+        rows.append(row)
+    _print_table(console, f"{trial.title}: test {units.label}", rows, spare=trial.headings[-2:0:-1])
 
 
 def _print_repeats(results: dict[str, Any], units: Units, console: Console) -> None:

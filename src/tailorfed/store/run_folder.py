@@ -24,6 +24,8 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.membership = self.path / "member.json"  # of a team's member
         self.report = self.path / "report.html"
+        self.initial = self.path / "initial"  # the first weights of a user's own models, which no seed gives again
+        self.new_clients = self.path / "new-clients"
 
     def method(self, labels: list[str], label: str, repeat: int = 0) -> MethodFolder:
         name = label if re.fullmatch(r"[a-z][a-z0-9-]{0,60}", label) else None

@@ -1,4 +1,4 @@
-"""New recordings, cut and scaled as the training windows were. Labels are not looked at."""
+"""New recordings, cut and scaled as the training windows were."""
 
 from __future__ import annotations
 
@@ -10,25 +10,31 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.array_values import check_size
+from tailorfed.data.schema import Schema
 from tailorfed.data.signals import recordings, timeline
 from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.labels import read_labels
 from tailorfed.data.tables.raw import Request
 from tailorfed.data.tables.roles import client_texts
 from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import counted, listed, shown
 from tailorfed.data.tables.table import NewRows, Remarks
+from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError
 
 
 def read_new_windows(
-    source: Path | pd.DataFrame, encoder: SignalEncoder, client_column: str | None
+    source: Path | pd.DataFrame, encoder: SignalEncoder, client_column: str | None, labels_of: Schema | None = None
 ) -> tuple[NewRows, dict[str, Any]]:
-    """A row for each window, and columns that say where each lies in the source."""
+    """A row for each window, and columns that say where each lies in the source.
+
+    Labels are looked at only with `labels_of`. A window then has one class, or the mean of its samples' numbers.
+    """
     remarks, reading, window = Remarks(), encoder.reading, encoder.window
     roles = (client_column, encoder.time_column, encoder.recording_column)
     request = Request(
-        wanted=(*encoder.channels, *filter(None, roles)),
+        wanted=(*encoder.channels, *filter(None, roles), *(possible_columns(labels_of.target) if labels_of else ())),
         layouts=reading.layouts,
         sheet=reading.sheet,
         delimiter=reading.delimiter,
@@ -43,6 +49,7 @@ def read_new_windows(
         )
     if not len(raw):
         raise InputError(f"{raw.name} has a header but no rows. Add the samples.")
+    labels = read_labels(raw, labels_of, reading, remarks) if labels_of else None
     raw = replace(raw, columns={name: raw.columns[own] for name in request.wanted if (own := raw.find(name))})
     client, time_column, recording = (name if name in raw.columns else None for name in roles)
     if encoder.time_column and not time_column:
@@ -55,12 +62,20 @@ def read_new_windows(
     recordings.say_breaks(reader, line, values, encoder.channels, remarks)
     recordings.warn_of_rates([*line.steps, *filter(None, [encoder.step])], remarks)
     values = values[line.order]
-    firsts, lengths = timeline.stretches(line.begins, ~np.isnan(values).any(axis=1))
+    begins, usable = line.begins, ~np.isnan(values).any(axis=1)
+    if labels is not None:
+        labels = labels[line.order]
+        if labels.dtype.kind == "f":
+            usable &= ~np.isnan(labels)
+        else:
+            begins, usable = begins | timeline.changes(labels), usable & (labels != "")
+    firsts, lengths = timeline.stretches(begins, usable)
     count = int(timeline.window_counts(lengths, window, encoder.stride).sum())
     if not count:
+        alike = "" if labels is None else "one label, "
         raise InputError(
-            f"The model takes windows of {window:,} samples, but the longest stretch of {raw.name} with no gap and no "
-            f"missing value has {int(lengths.max(initial=0)):,}. Give a longer recording."
+            f"The model takes windows of {window:,} samples, but the longest stretch of {raw.name} with {alike}no gap "
+            f"and no missing value has {int(lengths.max(initial=0)):,}. Give a longer recording."
         )
     check_size((count, len(encoder.channels), window), f"The windows of {raw.name}", "Give less at a time.")
     starts = timeline.window_starts(firsts, lengths, window, encoder.stride)
@@ -73,4 +88,7 @@ def read_new_windows(
         places["file"] = [raw.origins[number].name for number in raw.origin_of[first]]
     places |= {"first_line": raw.lines[first], "last_line": raw.lines[last]}
     notes = (*remarks.notes, *remarks.warnings)
-    return NewRows(encoder.encode(values, starts), None if clients is None else clients[first], notes), places
+    if labels is not None:
+        is_number = labels.dtype.kind == "f"
+        labels = np.array([labels[at : at + window].mean() for at in starts]) if is_number else labels[starts]
+    return NewRows(encoder.encode(values, starts), None if clients is None else clients[first], notes, labels), places

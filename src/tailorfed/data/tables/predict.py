@@ -7,23 +7,30 @@ from pathlib import Path
 
 import pandas as pd
 
+from tailorfed.data.schema import Schema
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import CategoryColumn, TableEncoder
+from tailorfed.data.tables.labels import read_labels
 from tailorfed.data.tables.raw import RawTable, Request
 from tailorfed.data.tables.roles import client_texts
 from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import category_key, counted, listed, shown
 from tailorfed.data.tables.table import NewRows, Remarks
+from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError, did_you_mean
 
 
-def read_for_prediction(source: Path | pd.DataFrame, encoder: TableEncoder, client_column: str | None) -> NewRows:
-    """One row of inputs for each row of `source`, in order. Columns that the encoder does not use are ignored."""
+def read_for_prediction(
+    source: Path | pd.DataFrame, encoder: TableEncoder, client_column: str | None, labels_of: Schema | None = None
+) -> NewRows:
+    """One row of inputs for each row of `source`, in order. Columns that the encoder does not use are ignored,
+    but for the target of `labels_of`."""
     remarks, reading = Remarks(), encoder.reading
     names = tuple(column.name for column in encoder.columns)
+    targets = possible_columns(labels_of.target) if labels_of else ()
     request = Request(
-        wanted=names if client_column is None else (*names, client_column),
+        wanted=(*names, *filter(None, [client_column]), *targets),
         layouts=reading.layouts,
         sheet=reading.sheet,
         delimiter=reading.delimiter,
@@ -33,7 +40,9 @@ def read_for_prediction(source: Path | pd.DataFrame, encoder: TableEncoder, clie
     raw = open_source(source, request, remarks)
     features = _named_as_in_training(raw, names)
     if not len(raw):
-        raise InputError(f"{raw.name} has a header but no rows. Add the rows to predict.")
+        raise InputError(
+            f"{raw.name} has a header but no rows. Add the rows to {'learn from' if labels_of else 'predict'}."
+        )
     if len(raw) * encoder.width > limits.MOST_ENCODED_VALUES:
         raise InputError(
             f"{raw.name} has {len(raw):,} rows, and this model takes at most "
@@ -43,7 +52,8 @@ def read_for_prediction(source: Path | pd.DataFrame, encoder: TableEncoder, clie
     frame = pd.DataFrame(reader.read({column.name: column.kind for column in encoder.columns}))
     _say_surprises(encoder, frame, remarks)
     clients = client_texts(raw, None if client_column is None else raw.find(client_column))
-    return NewRows(encoder.encode(frame), clients, (*remarks.notes, *remarks.warnings))
+    labels = read_labels(raw, labels_of, reading, remarks) if labels_of else None
+    return NewRows(encoder.encode(frame), clients, (*remarks.notes, *remarks.warnings), labels)
 
 
 def _named_as_in_training(raw: RawTable, names: tuple[str, ...]) -> RawTable:

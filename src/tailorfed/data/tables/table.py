@@ -47,6 +47,7 @@ class NewRows:
     x: np.ndarray  # float32 [rows, width]
     client: np.ndarray | None  # str per row, "" where empty
     notes: tuple[str, ...] = ()
+    labels: np.ndarray | None = None  # as `read_labels` gives them, where they were asked for
 
 
 @dataclass

@@ -1,0 +1,104 @@
+"""A new client's labelled rows, in the terms of a run that is trained already."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailorfed.data.arrays import IN_MEMORY, column_beside, find_key
+from tailorfed.data.dataset import standardized
+from tailorfed.data.new_rows import NewRows, read_new_rows
+from tailorfed.data.npz import NpzFile
+from tailorfed.data.phrases import counted, some_of
+from tailorfed.data.schema import Schema
+from tailorfed.data.sources import existing_path, is_frame
+from tailorfed.errors import InputError
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    x: np.ndarray
+    y: np.ndarray  # as in `Rows`
+    notes: tuple[str, ...]
+
+
+def read_labelled_rows(source: Any, schema: Schema, client: str) -> LabelledRows:
+    """`source` is a pair `(x, y)`, or what `read_new_rows` takes. If it has rows of `client`, only those count."""
+    if isinstance(source, str | os.PathLike):
+        source = existing_path(source)
+    elif isinstance(source, tuple | list) and len(source) == 2:
+        source = dict(zip("xy", source, strict=True))
+    origin = str(source) if isinstance(source, Path) else "the DataFrame" if is_frame(source) else IN_MEMORY
+    rows = read_new_rows(source, schema, labelled=True)
+    if not len(rows.x):
+        raise InputError(f"There are no rows in {origin}. Give some labelled rows of the new client.")
+    labels = _labels_beside(source, rows, schema, origin) if rows.labels is None else rows.labels
+    own, notes = _own_rows(rows, client, origin)
+    kept = own & ~(np.isnan(labels) if labels.dtype.kind == "f" else labels.astype(str) == "")
+    if not kept.any():
+        raise InputError(f"No row of {client!r} in {origin} has a label. Fill in {schema.target!r}.")
+    if unlabelled := int(own.sum() - kept.sum()):
+        notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
+    return LabelledRows(rows.x[kept], _in_run_terms(labels[kept], schema, origin), (*rows.notes, *notes))
+
+
+def _labels_beside(source: Any, rows: NewRows, schema: Schema, origin: str) -> np.ndarray:
+    """Of images, which lie in folders named after their classes, and of arrays."""
+    if rows.names and schema.task == "classification":
+        folders = np.array([Path(name).absolute().parent.name for name in rows.names])
+        if all(Path(name).parent == source for name in rows.names) and folders[0] not in schema.classes:
+            raise InputError(f"The images in {origin} have no labels. Put each in a folder named after its class.")
+        return folders
+    arrays = NpzFile(source) if isinstance(source, Path) and source.suffix.lower() == ".npz" else source
+    if isinstance(arrays, Mapping) and (key := find_key(arrays, schema.target) or find_key(arrays, "y")):
+        return column_beside(arrays, key, rows.x, origin)
+    raise InputError(f"There are no labels in {origin}. Give an .npz with the arrays x and y, or in Python (x, y).")
+
+
+def _own_rows(rows: NewRows, client: str, origin: str) -> tuple[np.ndarray, list[str]]:
+    everything = np.ones(len(rows.x), bool)
+    if rows.client is None:
+        return everything, []
+    from tailorfed.data.tables import client_key
+
+    names, name_of = np.unique(rows.client.astype(str), return_inverse=True)
+    is_own = np.array([client_key(name) == client_key(client) for name in names.tolist()])
+    others = [name for name in names[~is_own].tolist() if name]
+    if not others:
+        return everything, []
+    if not is_own.any():
+        return everything, [f"The rows of {origin} name {some_of(others)}, but all count as those of {client!r}."]
+    own = is_own[name_of]
+    return own, [f"Left out {counted(int((~own).sum()), 'row')} of other clients ({some_of(others)})."]
+
+
+def _in_run_terms(labels: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
+    if schema.task == "regression":
+        if labels.dtype.kind not in "biuf":
+            raise InputError(f"The run predicts numbers, but {origin} has the label {str(labels[0])!r}. Give numbers.")
+        return standardized(schema.target, labels.astype(np.float64), schema.target_mean, schema.target_scale)
+    texts, text_of = np.unique(labels.astype(str), return_inverse=True)
+    exact = {name: number for number, name in enumerate(schema.classes)}
+    loose = {} if set(texts.tolist()) <= set(exact) else {_meaning(name): at for name, at in exact.items()}
+    numbers = [exact[text] if text in exact else loose.get(_meaning(text), -1) for text in texts.tolist()]
+    if unknown := [text for text, number in zip(texts.tolist(), numbers, strict=True) if number < 0]:
+        raise InputError(
+            f"The run does not know the {'class' if len(unknown) == 1 else 'classes'} {some_of(unknown)} in {origin}. "
+            f"Its models predict {some_of(schema.classes, most=12)}. Correct those rows, or leave them out."
+        )
+    return np.array(numbers, np.int64)[text_of]
+
+
+def _meaning(label: str) -> str | float:
+    """`YES` is `yes`, and `1,0` is `1`."""
+    from tailorfed.data.tables.spelling import category_key
+
+    try:
+        return float(label.replace(",", "."))
+    except ValueError:
+        return category_key(label)
