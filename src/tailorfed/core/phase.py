@@ -29,10 +29,13 @@ class Phase:
     per_row: str | None = None
     stream: str = "train"
     shuffle: bool = True
+    public_batches: int = 0  # so many of the last `batches` are drawn from the public rows, with replacement
 
     def __post_init__(self) -> None:
         if min(self.epochs or 0, self.steps or 0) < 0 or self.batches < 1 or (self.batch_size or 1) < 1:
             raise ValueError("a phase cannot have fewer than 0 epochs or steps, or fewer than 1 batch or row")
+        if self.public_batches and not (0 < self.public_batches < self.batches and self.per_row is None):
+            raise ValueError("a phase with public batches needs one of the client's own too, and cannot have per_row")
 
     def rows_among(self, available: np.ndarray) -> np.ndarray:
         """How many rows each client draws from. Compiled steps trust what is checked here."""
