@@ -8,8 +8,14 @@ import pandas as pd
 import torch
 
 import tailorfed
+from tailorfed.methods.catalogue import built_in
 
 TAILORFED = [sys.executable, "-m", "tailorfed"]
+
+
+def quick(name, **settings):
+    """A built-in method with its defaults, but for what would take long even on a few rows."""
+    return built_in()[name](**({"gan_steps": 3} if name == "faug" else {}) | settings)
 
 
 def visits(rows=180, seed=0):

@@ -53,7 +53,8 @@ def replies_of_a_round(method, kind):
 @pytest.mark.parametrize("kind", ["reference", "auto"])
 @pytest.mark.parametrize("name", built_in())
 def test_a_round_stays_on_the_device(name, kind):
-    replies = replies_of_a_round(built_in()[name](), kind)
+    settings = {"warm_epochs": 0} if name == "data-sharing" else {}  # its warm-up reads the public labels
+    replies = replies_of_a_round(built_in()[name](**settings), kind)
     assert all(tensor.is_meta for tensor in leaves(replies) if tensor.is_floating_point())
 
 

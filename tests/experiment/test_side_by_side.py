@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
-from support import assert_same_run, load_visits
+from support import assert_same_run, load_visits, quick
 
 import tailorfed
 from tailorfed.experiment import together
@@ -44,8 +44,9 @@ def assert_as_alone(variants, **options):
 
 @pytest.mark.parametrize("name", sorted(built_in().keys() - {"mocha"}))  # it has no step size
 def test_step_sizes_of_every_method(name, attempts):
-    assert_as_alone([built_in()[name](lr=lr) for lr in (0.02, 0.1)])
-    assert attempts == ([] if built_in()[name]().schedule() else [(2, None)])  # under a clock, each goes alone
+    assert_as_alone([quick(name, lr=lr) for lr in (0.02, 0.1)])
+    goes_alone = quick(name).schedule() or quick(name).needs_pooled  # the former is under a clock
+    assert attempts == ([] if goes_alone else [(2, None)])
 
 
 def test_settings_of_the_step_and_of_the_server_under_adam(attempts):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from support import quick
 
 import tailorfed
 from tailorfed.methods import FedMD, Method, PerFedAvg, PFedMe, Phase, Record
@@ -15,7 +16,7 @@ VARIANTS = [PerFedAvg(variant="exact"), PerFedAvg(variant="hessian-free"), PFedM
 @pytest.mark.filterwarnings("error::UserWarning")  # no built-in method may fall back to the reference executor
 @pytest.mark.parametrize("method", [*built_in(), *VARIANTS], ids=str)
 def test_every_method_keeps_the_contract(method):
-    assert len(tailorfed.check_method(method)) >= 11
+    assert len(tailorfed.check_method(quick(method) if isinstance(method, str) else method)) >= 11
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 import numpy as np
 import pytest
 from methods.oracles import assert_same, flat, labelled, network, scored, with_public
+from support import quick
 
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.methods.catalogue import built_in
@@ -15,7 +16,15 @@ COHORTS = (None, ["a", "b"], ["b", "c"])
 
 # Two values of each setting; they are spelled out so that a new default cannot make them equal.
 VALUES = {
+    "centralized": {"learner": ("network", "knn"), "c": (1, 5), "k": (1, 3), "trees": (1, 2), "most_rows": (9, 12)},
+    "data-sharing": {"beta": (0.2, 0.4), "alpha": (0.3, 1), "warm_epochs": (1, 2)},
+    "faug": {"rows": (1, 2), "scarce": (1, 2), "decoys": (0, 1), "gan_steps": (2, 3)},
+    "fd": {"gamma": (0.5, 1)},
+    "fedproto": {"lam": (0.5, 1), "width": (3, 5)},
     "ditto": {"lam": (0.1, 1), "personal_epochs": (1, 2)},
+    "domain-adapt": {"align": ("coral", "mmd"), "eta": (1, 10)},
+    "domain-transform": {"covariance": ("full", "diagonal"), "eps": (0, 1), "prior_rows": (0, 5), "components": (2, 3)},
+    "fedala": {"eta": (1, 10), "layers": (1, 2), "share": (0.5, 1), "first_epochs": (1, 2)},
     "fedamp": {"lam": (0.1, 1), "sigma": (0.1, 1), "width": (0.5, 1), "alpha": (0.001, 0.01)},
     "fedasync": {
         "alpha": (0.5, 0.9),
@@ -26,8 +35,10 @@ VALUES = {
         "rho": (0, 0.1),
     },
     "fedavg-ft": {"tune_epochs": (1, 2)},
+    "fedbabu": {"tune_epochs": (1, 2)},
     "fedbuff": {"buffer": (1, 2), "server_lr": (0.5, 1), "max_staleness": (0, 4)},
     "fedcp": {"lam": (1, 5)},
+    "fedhealth": {"frozen": (0, 1), "eta": (0, 10), "tune_epochs": (1, 2)},
     "fedmd": {
         "public_rows": (5, 8),
         "public_epochs": (1, 2),
@@ -35,6 +46,7 @@ VALUES = {
         "match_batch_size": (3, 6),
         "match": ("absolute", "squared"),
     },
+    "fedml": {"support": (1, 2), "alpha": (0.05, 0.1), "adapt_steps": (1, 2)},
     "fedprox": {"mu": (0.1, 1)},
     "fedrep": {"head_epochs": (1, 2)},
     "heurfedamp": {"lam": (0.1, 1), "sigma": (1, 100), "sharpness": (1, 5), "self_weight": (0.2, 0.5)},
@@ -65,12 +77,36 @@ VALUES = {
         "all_train": (False, True),
         "score": ("personal", "local"),
     },
+    "reptile": {
+        "tune_epochs": (1, 2),
+        "fedavg_rounds": (1, 2),
+        "momentum": (0.5, 0.9),
+        "server_lr": (0.5, 1),
+        "meta_steps": (1, 2),
+        "adam_lr": (0.001, 0.01),
+    },
+    "robust-fedml": {
+        "support": (1, 2),
+        "alpha": (0.05, 0.1),
+        "adapt_steps": (1, 2),
+        "lam": (0.1, 1),
+        "nu": (0.1, 1),
+        "ascent_steps": (1, 2),
+        "generate_every": (1, 2),
+        "generations": (1, 2),
+    },
 }
 # Other settings without which one has no say.
 NEEDS = {("per-fedavg", "delta"): {"variant": "hessian-free"}, ("mocha", "eps"): {"relate_every": 1}}
+NEEDS |= {("domain-adapt", "eta"): {"align": "coral"}}
 NEEDS |= {("fedasync", "b"): {"weighting": "hinge"}}
 NEEDS |= {("perfit", "lam"): {"personalize_by": "multi-task"}}
 NEEDS |= {("perfit", setting): {"prune": 0.4} for setting in ("prune_by", "prune_epochs")}
+NEEDS |= {("reptile", setting): {"fedavg_rounds": 1} for setting in ("meta_steps", "adam_lr")}
+NEEDS |= {("robust-fedml", setting): {"generate_every": 1} for setting in ("lam", "nu", "ascent_steps", "generations")}
+NEEDS |= {("centralized", own): {"learner": "svm"} for own in ("c", "most_rows")}
+NEEDS |= {("centralized", "k"): {"learner": "knn"}, ("centralized", "trees"): {"learner": "forest"}}
+NEEDS |= {("faug", "scarce"): {"decoys": 0}, ("faug", "decoys"): {"scarce": 1}}
 REFUSED = {("mocha", "lr"), ("perfit", "offload")}  # or, as the latter, meant to leave the weights as they are
 REFUSED |= {("fedcp", "images")}
 SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
@@ -81,7 +117,7 @@ each_method = pytest.mark.parametrize("name", built_in())
 @functools.cache
 def predictions(name, **settings):
     """Outputs rather than weights, since some methods change the architecture."""
-    with simulate(built_in()[name](**settings), SCENARIO) as sim:
+    with simulate(quick(name, **settings), SCENARIO) as sim:
         sim.train(*COHORTS)
         return sim.schedule.outcome().test_outputs
 
@@ -112,7 +148,7 @@ class OtherTestRows(Scenario):
 
 @each_method
 def test_neither_test_rows_nor_scoring_between_rounds_changes_a_weight(name):
-    method = built_in()[name]()
+    method = quick(name)
     with simulate(method, OtherTestRows(**vars(SCENARIO))) as sim:
         for cohort in COHORTS[:2]:
             sim.train(cohort)
@@ -125,5 +161,5 @@ def test_clients_of_one_row_or_about_one_batch_all_train(name):
     scenario = with_public(labelled(sizes=(1, 2, 3, 5), lr=0.05))
     turns = 4 if name == "fedbuff" else 1  # to fill its buffer
     for client in scenario.clients:
-        before, after = (scored(built_in()[name](), scenario, cohorts)[client] for cohorts in ([], [[client]] * turns))
+        before, after = (scored(quick(name), scenario, cohorts)[client] for cohorts in ([], [[client]] * turns))
         assert np.abs(flat(after) - flat(before)).max() > 1e-4, client

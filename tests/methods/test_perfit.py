@@ -172,7 +172,7 @@ def test_a_devices_own_name_wins_over_patterns_and_the_first_pattern_over_later_
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"personalize_by": "a:augmentation"}, "Augmentation is not available yet"),
+        ({"personalize_by": "a:augmentation"}, "Did you mean .augment"),
         ({"personalize_by": "tranfser"}, "Did you mean 'transfer'"),
         ({"personalize_by": "meta; none"}, "one usual value"),
         ({"offload": "a:none; a:auto"}, "each exception once"),

@@ -29,6 +29,7 @@ def test_the_four_hospitals(coordinator, shared_data):
     folder, methods = shared_data / "heart-disease", "fedavg,pfedme,fedamp,fedcp"
     files = {path.stem: path for path in sorted(folder.glob("processed.*.data"))}
     assert len(files) == 4
+    coordinator.executor = "auto"
     results = coordinator.train(
         "heart", files, "--names", HEART_COLUMNS, "--target", "num>0", "--method", methods, "--rounds", 12
     )
@@ -53,9 +54,10 @@ def test_every_method_that_goes_in_rounds(coordinator, hospitals, tmp_path):
     public = tmp_path / "public.csv"
     visits(40, seed=1).drop(columns="hospital").to_csv(public, index=False)
     options = {"rounds": 4, "sample": 2, "model": "mlp:8", "public": public}
-    results = coordinator.train(
-        "all", hospitals, "--target", "readmitted", "--method", ",".join(IN_ROUNDS), *flags(options)
-    )
+    coordinator.team("create", "all", "--target", "readmitted", "--method", ",".join(IN_ROUNDS), *flags(options))
+    joined = coordinator.join_all("all", hospitals, "--allow-samples")
+    coordinator.team("start", "all")
+    results = coordinator.finish("all", joined)
     assert {name for result in results.values() for name in result.results["methods"]} == set(IN_ROUNDS)
     assert_same_models(results, simulate(hospitals, IN_ROUNDS, executor="reference", **options))
 
@@ -71,6 +73,7 @@ def test_every_asynchronous_method(coordinator, hospitals):
 
 
 def test_a_regression_with_every_default(coordinator, hospitals):
+    coordinator.executor = "auto"
     results = coordinator.train("dose", hospitals, "--target", "dose", "--method", "fedper")
     simulated = simulate(hospitals, "fedper", target="dose")
     assert_same_models(results, simulated)

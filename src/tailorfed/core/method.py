@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
+from tailorfed.core.batch import Batch, Examples
 from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Net, Record
@@ -32,11 +32,13 @@ class Method:
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
     mixed_models: ClassVar[bool] = False  # whether clients may have different architectures
     needs_public: ClassVar[bool] = False
-    needs_pooled: ClassVar[bool] = False  # whether all rows must be in one place, so that no real team can run it
+    needs_pooled: ClassVar[bool] = False  # whether one client trains on everyone's rows, which no real team can do
+    adds_rows: ClassVar[bool] = False  # whether `training_rows` is called
     sends: ClassVar[str] = "the weights of your model, after training on your rows"  # for a member to agree to
     sends_samples: ClassVar[bool] = False  # whether replies hold raw rows, to which a member must consent
     most_clients: ClassVar[int | None] = None
     shows: ClassVar[Mapping[str, str]] = {}  # a sentence for each name in `client_numbers` and `client_images`
+    measures: ClassVar[tuple[str, ...]] = ()  # of `server.shared`, in a simulation: "before_tuning", "similarity"
 
     lr: float | None = setting(None, "step size for this method alone, in place of the run's", gt=0)
 
@@ -55,6 +57,10 @@ class Method:
 
     # The model
 
+    def check_model(self, model: Architecture) -> Sequence[str]:
+        """Notes for the user on what the method does with their model. Raise `InputError` if it cannot serve."""
+        return []
+
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         """The model that the method trains, given the user's. Raise `InputError` if that one cannot serve."""
         return model
@@ -65,6 +71,14 @@ class Method:
 
     def trains_unsampled(self) -> bool:
         """Whether clients outside the round's sample train too. Their replies are not sent."""
+        return False
+
+    def notes(self, problem: Problem) -> Sequence[str]:
+        """Sentences for the user, which the run prints and the report keeps."""
+        return ()
+
+    def asks_everyone(self, round: int) -> bool:
+        """Whether all clients train and reply in this round, whatever the size of the run's sample."""
         return False
 
     # Time
@@ -108,6 +122,10 @@ class Method:
         return {}
 
     # A client
+
+    def training_rows(self, down: Record, c: ClientContext) -> Examples:
+        """With `adds_rows`: what all other functions get as `c.train`, and phases draw from. Here that is one's own."""
+        return c.train
 
     def init_client(self, c: ClientContext) -> Record:
         """The state that a client keeps between rounds. Its names and shapes never change."""
@@ -160,3 +178,8 @@ class Method:
     def hear_newcomer(self, server: Record, replies: Record, s: ServerContext) -> Record:
         """After a newcomer's reply, if it has a seat. Of what this returns, only that seat is kept."""
         return self.update(server, replies, s)
+
+
+def overrides(method: Method, function: str) -> bool:
+    """Whether that function is another than `Method`'s. It sees through a method that passes on to another."""
+    return getattr(getattr(method, function), "__func__", None) is not getattr(Method, function)

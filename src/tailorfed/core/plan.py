@@ -34,6 +34,9 @@ class Plan:
     deadline: float | None = None
     quorum: float | None = None
 
+    def sample_in(self, round: int) -> int | None:
+        return None if self.method.asks_everyone(round) else self.sample
+
     def server_context(self, round: int) -> ServerContext:
         return ServerContext(self.models[0], self.training, self.problem, round)
 
@@ -60,8 +63,8 @@ def make_plan(
         raise InputError(f"{name} cannot do {problem.task}. Choose another method; `tailorfed methods` lists them.")
     if len(models) > 1 and not method.mixed_models:
         raise InputError(
-            f"{name} shares weights, so all clients need the same model. Give one model, or use fedmd, which shares "
-            f"only predictions."
+            f"{name} shares weights, so all clients need the same model. Give one model, or use fedmd, fd or "
+            f"fedproto, which share none."
         )
     if method.most_clients is not None and problem.clients > method.most_clients:
         raise InputError(
@@ -72,8 +75,9 @@ def make_plan(
         raise InputError(f"{name} needs public rows, and the clients have too few to spare any. Give --public FILE.")
     if sample is not None and sample > problem.clients:
         raise InputError(f"--sample {sample} is more than the {problem.clients} clients. Lower it, or leave it out.")
+    notes = list(dict.fromkeys(note for model in models for note in method.check_model(model)))
     adapted = tuple(adapt_model(method, model, problem, training.seed) for model in models)
-    notes = []
+    notes += method.notes(problem)
     if not method.mixed_models and set(method.personal(adapted[0])) >= set(adapted[0].initial):
         notes.append(f"This model is all head and no body, so {name} shares nothing and is training alone.")
     training = replace(training, lr=method.lr or training.lr)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tailorfed.core.context import ServerContext
-from tailorfed.core.method import Method
+from tailorfed.core.method import Method, overrides
 from tailorfed.core.profiles import Profile
 from tailorfed.core.schedules import Asynchronous, Schedule, Tiered
 from tailorfed.core.uplink import Each, Mean
@@ -31,7 +31,7 @@ def fit_schedule(schedule: Schedule, method: Method, s: ServerContext, sample: i
         return schedule
     if foreign:
         raise InputError(f"{refusal}: its server sends and keeps no {foreign!r} to mix a late reply into. {_MEND}")
-    if type(method).send_each is not Method.send_each:
+    if overrides(method, "send_each"):
         raise InputError(f"{refusal}: it sends each client a message of its own. {_MEND}")
     return replace(schedule, buffer=schedule.buffer and min(schedule.buffer, sample or s.problem.clients))
 
@@ -40,6 +40,8 @@ def check_uplink(schedule: Schedule, method: Method) -> str:
     """What can be refused without a model. Returns how a refusal begins."""
     refusal = f"{method.name} cannot run {'through edges' if isinstance(schedule, Tiered) else 'asynchronously'}"
     for field, rule in method.uplink.items():
+        if isinstance(rule, Each) and field == "augment":
+            raise InputError(f"{refusal} with faug, whose server needs every client's rows. Use data-sharing.")
         if isinstance(rule, Each):
             raise InputError(f"{refusal}: its server needs every client's {field!r} side by side. {_MEND}")
         if isinstance(schedule, Asynchronous) and not isinstance(rule, Mean):

@@ -27,7 +27,7 @@ class LabelledRows:
     notes: tuple[str, ...]
 
 
-def read_labelled_rows(source: Any, schema: Schema, client: str) -> LabelledRows:
+def read_labelled_rows(source: Any, schema: Schema, client: str | None) -> LabelledRows:
     """`source` is a pair `(x, y)`, or what `read_new_rows` takes. If it has rows of `client`, only those count."""
     if isinstance(source, str | os.PathLike):
         source = existing_path(source)
@@ -60,9 +60,9 @@ def _labels_beside(source: Any, rows: NewRows, schema: Schema, origin: str) -> n
     raise InputError(f"There are no labels in {origin}. Give an .npz with the arrays x and y, or in Python (x, y).")
 
 
-def _own_rows(rows: NewRows, client: str, origin: str) -> tuple[np.ndarray, list[str]]:
+def _own_rows(rows: NewRows, client: str | None, origin: str) -> tuple[np.ndarray, list[str]]:
     everything = np.ones(len(rows.x), bool)
-    if rows.client is None:
+    if rows.client is None or client is None:
         return everything, []
     from tailorfed.data.tables import client_key
 

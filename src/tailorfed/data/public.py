@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tailorfed.data import array_values as values
 from tailorfed.data.array_features import ArrayFeatures
 from tailorfed.data.arrays import IN_MEMORY, column_beside, find_key
 from tailorfed.data.examples import Target
+from tailorfed.data.labelled_rows import read_labelled_rows
 from tailorfed.data.named.sets import NAMES, read_named, set_name
 from tailorfed.data.new_rows import as_model_inputs, read_new_rows
 from tailorfed.data.npz import NpzFile
@@ -51,8 +53,8 @@ def _named(name: str, schema: Schema, data_dir: str | None) -> tuple[np.ndarray,
 def read_public(source: Any, schema: Schema, *, data_dir: str | None = None) -> tuple[np.ndarray, np.ndarray | None]:
     """Inputs encoded as the run's, and labels as in `Rows.y`.
 
-    `source` is a named set, a pair `(x, y)`, or anything that `read_new_rows` takes. The labels are None for a table,
-    and wherever they are absent or not all among the run's classes: public data often comes from a related task.
+    `source` is a named set, a pair `(x, y)`, or anything that `read_new_rows` takes. The labels are None
+    wherever they are absent or not all among the run's classes: public data often comes from a related task.
     """
     origin = IN_MEMORY
     if isinstance(source, str | os.PathLike):
@@ -70,4 +72,8 @@ def read_public(source: Any, schema: Schema, *, data_dir: str | None = None) -> 
     arrays = NpzFile(source) if isinstance(source, Path) and source.suffix.lower() == ".npz" else source
     if isinstance(arrays, Mapping) and (key := find_key(arrays, schema.target) or find_key(arrays, "y")):
         return rows.x, _labels(column_beside(arrays, key, rows.x, origin), origin, schema)
+    if schema.inputs.kind == "table":
+        with suppress(InputError):
+            labelled = read_labelled_rows(source, schema, None)
+            return rows.x, labelled.y if len(labelled.y) == len(rows.x) else None
     return rows.x, None

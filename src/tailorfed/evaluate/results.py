@@ -13,6 +13,7 @@ from tailorfed.data.federation import Federation
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.differences import describe_differences
 from tailorfed.evaluate.gains import CONFIDENCE, NOT_REPORTED, VERDICTS, Gains, paired_gains
+from tailorfed.evaluate.groups import GROUP, describe_groups
 from tailorfed.evaluate.metrics import METRICS, by_group, metrics_for, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
 from tailorfed.evaluate.repeats import Scores, compare_with, summarize
@@ -45,6 +46,7 @@ def build_results(repeats: list[Repeat], metric: str, about: dict[str, Any]) -> 
         about=about,
         data=describe_data(federation.schema, federation.clients, _sizes(federation)),
         differences=describe_differences(federation),
+        planted=federation.planted,
     )
     results["notes"] += _repeat_notes(repeats)
     if len(repeats) > 1 and finished:
@@ -65,14 +67,21 @@ def assemble(
     about: dict[str, Any],
     data: dict[str, Any],
     differences: dict[str, Any] | None,
+    planted: Sequence[Sequence[str]] | None = None,
 ) -> dict[str, Any]:
     """`validations` and `scores` are of the methods that finished, whether they come from rows or from sums."""
     ranking = rank(validations, metric)
+    if any(name != ALONE and not outcomes[name].needs_pooled for name in ranking):  # references cannot be deployed
+        ranking.sort(key=lambda name: outcomes[name].needs_pooled)
     selected = any(validation.loss is not None for validation in validations.values())
     methods = {name: _training(outcome) for name, outcome in outcomes.items()}
     for name, validation in validations.items():
         methods[name].update(val={"pooled": validation.score, "loss": validation.loss}, **scores[name], repeats=None)
-        if shown := _shown(outcomes[name], data["clients"]):
+        shown = _shown(outcomes[name], data["clients"])
+        if (numbers := outcomes[name].pictures.get(GROUP)) is not None and len(data["clients"]) > 1:
+            methods[name]["groups"] = describe_groups(numbers, data["clients"], planted)
+            shown.pop(GROUP, None)
+        if shown:
             methods[name]["shown"] = shown
     return {
         "format": FORMAT,
@@ -135,6 +144,7 @@ def _training(outcome: Outcome) -> dict[str, Any]:
             "notes": outcome.notes,
             "curve": [_point(point) for point in outcome.curve],
             "simulated": outcome.simulated,
+            **({"needs_pooled": True} if outcome.needs_pooled else {}),
         }
     )
 

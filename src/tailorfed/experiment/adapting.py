@@ -19,6 +19,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment import provenance
+from tailorfed.experiment.augmenting import augmented
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.fitting import Fitting, why_not_judged
 from tailorfed.experiment.holding_out import choose_newcomers
@@ -58,7 +59,7 @@ def adapt(
     reason = why_not_judged(rows, schema, settings)
     fitting = Fitting(name, rows, schema, settings, int(rounds), judged=reason is None)
     shared = None
-    if run._method(label).needs_public:
+    if augmented(settings, run._method(label)).needs_public:
         shared = run._public.get(label) or _public_rows(label, settings, schema, run._manifest, public)
     try:
         with folder.locked():

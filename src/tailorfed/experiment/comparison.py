@@ -21,6 +21,7 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.execute.choice import check_device, start_executor
+from tailorfed.experiment.augmenting import augmented
 from tailorfed.experiment.client_models import ClientModels, build_for
 from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
@@ -64,7 +65,7 @@ class Comparison:
         if settings.runtime != "ray" and (settings.ray_address is not None or settings.ray_workers):
             option = "--ray-workers" if settings.ray_workers else "--ray-address"
             raise InputError(f"{option} is given, but clients do not run on Ray. Add --runtime ray, or leave it out.")
-        if public is not None and not any(method.needs_public for method in methods.values()):
+        if public is not None and not any(augmented(settings, own).needs_public for own in methods.values()):
             raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
         if public is not None and isinstance(public, str) and public == data.source:
             raise InputError("--public names the run's own data, test rows included. Give other rows, or leave it out.")
@@ -93,13 +94,17 @@ class Comparison:
     @contextmanager
     def _runtime(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[Runtime]:
         settings = self.settings
-        if settings.runtime == "ray":
+        if settings.runtime == "ray" and not entry.plan.method.needs_pooled:
             assert self._on_ray
             yield self._on_ray(entry.plan, entry.federation, entry.public, checkpoint)
             return
-        with start_executor(settings.executor, settings.device, settings.threads) as executor:
+        with start_executor(self._executor_for(entry), settings.device, settings.threads) as executor:
             holdings = hold(entry.federation, entry.public, settings.device)
             yield Worker(entry.plan, holdings, checkpoint, with_edges(executor, entry.plan, holdings.clients))
+
+    def _executor_for(self, entry: Entry) -> str:
+        """A model with nothing to train, such as a forest, has no step to compile."""
+        return self.settings.executor if entry.plan.models[0].trainable else "reference"
 
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings, schema = self.settings, federation.schema
@@ -109,7 +114,7 @@ class Comparison:
         entries, spared = {}, None
         for label, method in self.methods.items():
             rows, public, notes = federation, None, []
-            if method.needs_public:
+            if augmented(settings, method).needs_public:
                 spared = spared or ((federation, given) if given else set_aside(federation, seed))
                 rows, public = spared
                 notes = [] if given else [_set_aside_note(len(public[0]))]
@@ -177,7 +182,7 @@ class Comparison:
             except MethodError as error:
                 return Outcome(entry.plan.method.settings(), error=str(error))
         notes = [f"A step ran on the slower reference executor: {reason}." for reason in runtime.fallbacks]
-        kind = "reference" if notes or settings.executor == "reference" else "fast"
+        kind = "reference" if notes or self._executor_for(entry) == "reference" else "fast"
         return replace(outcome, executor=kind, notes=(*outcome.notes, *notes))
 
     def _status(self, progress: Progress) -> str:

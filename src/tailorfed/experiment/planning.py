@@ -16,6 +16,7 @@ from tailorfed.core.profiles import Profile
 from tailorfed.core.schedules import Asynchronous, Schedule
 from tailorfed.core.training import Training
 from tailorfed.errors import InputError
+from tailorfed.experiment.augmenting import augmented
 from tailorfed.experiment.roster import make_method
 from tailorfed.experiment.settings import Settings
 
@@ -33,14 +34,14 @@ def plan_method(
     """`settings` have their defaults settled. `profiles` are from `load_profiles`."""
     training = Training(**{each.name: getattr(settings, each.name) for each in fields(Training)})
     return make_plan(
-        method,
+        augmented(settings, method),
         models,
         model_of,
         training,
         problem,
         settings.sample,
         schedule=schedule_for(settings, method),
-        profiles=profiles,
+        profiles=None if method.needs_pooled else profiles,
         deadline=settings.deadline,
         quorum=settings.quorum,
     )
@@ -48,7 +49,7 @@ def plan_method(
 
 def schedule_for(settings: Settings, method: Method) -> Schedule | None:
     """The method's own, or else the run's. Baselines, and methods that send nothing, stay synchronous."""
-    is_baseline = not method.uplink or (settings.baselines and method.name == "fedavg")
+    is_baseline = not method.uplink or method.needs_pooled or (settings.baselines and method.name == "fedavg")
     if method.schedule() or is_baseline or settings.schedule is None:
         return method.schedule()
     return make_method({**settings.schedule_settings, "name": settings.schedule}).schedule()
@@ -56,7 +57,7 @@ def schedule_for(settings: Settings, method: Method) -> Schedule | None:
 
 def check_timing(settings: Settings, methods: Sequence[Method], clients: int) -> None:
     """Refuses the options of a simulated clock that would do nothing."""
-    schedules = [schedule_for(settings, method) for method in methods if method.uplink]
+    schedules = [schedule_for(settings, method) for method in methods if method.uplink and not method.needs_pooled]
     if settings.schedule and not any(schedule_for(settings, method) and not method.schedule() for method in methods):
         raise InputError(
             "--schedule applies to none of the methods: each is a baseline or has its own. Add one such as ditto, or "

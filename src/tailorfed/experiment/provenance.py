@@ -57,7 +57,8 @@ def about_run(settings: Settings, data: str) -> dict[str, Any]:
         "rounds": settings.rounds,
         "seed": settings.seed,
         "settings": settings.model_dump(
-            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample"} | _OF_TIME | {"augment"},
+            include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample", "augment"}
+            | _OF_TIME,
             exclude_none=True,
         ),
         **({"profiles": Path(settings.profiles).name} if settings.profiles else {}),

@@ -11,6 +11,7 @@ from tailorfed.core.importing import IN_MEMORY, name_for_import
 from tailorfed.core.method import Method
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.methods import FedAvg, Local
+from tailorfed.methods.augmented import Augmented
 from tailorfed.methods.catalogue import built_in, find_method
 
 MethodSpec: TypeAlias = str | Method | type[Method] | Mapping[str, Any]
@@ -100,7 +101,8 @@ def labelled(methods: list[Method]) -> dict[str, Method]:
 
 
 def describe_method(method: Method) -> dict[str, Any]:
-    """What `make_method` takes to make it again."""
+    """What `make_method` takes to make it again. An augmentation beneath it is among the run's settings."""
+    method = method.method if isinstance(method, Augmented) else method
     kind, values = type(method), method.settings()
     name = method.name if built_in().get(method.name) is kind else name_for_import(kind)
     try:

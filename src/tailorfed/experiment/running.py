@@ -62,8 +62,8 @@ def run(
         quiet: Print nothing.
         **options: The command's other options, such as `rounds`, `epochs`, `batch_size`, `lr`, `optimizer`, `sample`,
             `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`, `runtime`,
-            `ray_address`, `ray_workers`, `profiles`, `schedule`, `augment`, `deadline`, `quorum`, `new_clients`, `shots`,
-            `adapt_rounds` and `fgsm`.
+            `ray_address`, `ray_workers`, `profiles`, `schedule`, `augment`, `deadline`, `quorum`, `new_clients`,
+            `shots`, `adapt_rounds` and `fgsm`.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.

@@ -77,6 +77,9 @@ class RunOptions(BaseModel):
     schedule: Literal["fedasync", "fedbuff", "hierfavg"] | None = Field(
         None, description="Put the methods, but not the baselines, on the schedule of fedasync, fedbuff or hierfavg"
     )
+    augment: Literal["faug", "data-sharing"] | None = Field(
+        None, description="Give the methods, but not the baselines, the added rows of faug or data-sharing"
+    )
     profiles: Name = Field(
         None, description="Simulate time on such devices: equal, stragglers, flaky, sensors or a TOML file"
     )
@@ -89,7 +92,7 @@ class RunOptions(BaseModel):
     metric: str | None = Field(None, description="accuracy, balanced-accuracy, auc, log-loss, rmse or mae")
     eval_every: int | None = Field(None, ge=1, description="Score on validation rows every this many rounds")
     baselines: bool = Field(True, description="Also train local and fedavg, to compare with")
-    public: Name = Field(None, description="Rows that every client may see, for fedmd")
+    public: Name = Field(None, description="Rows that every client may see, for methods such as fedmd")
     new_clients: Annotated[Any, BeforeValidator(_some_clients)] = Field(
         None, description="Hold clients out of training, and score them as new: a share, a count, or names as A,B"
     )
@@ -120,6 +123,7 @@ class Settings(RunOptions):
     model: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] = ("mlp",)  # dealt out in turn
     client_model: dict[str, str] = {}
     schedule_settings: dict[str, Any] = {}  # of the method that `schedule` names
+    augment_settings: dict[str, Any] = {}  # and of the one that `augment` names
     methods: tuple[dict[str, Any], ...] = ()  # each has "name", and settings
 
     def to_toml(self) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
+from tailorfed.core.batch import Batch, Examples
 from tailorfed.core.context import ClientContext, Problem, StepContext
 from tailorfed.core.method import Method
 from tailorfed.core.per_device import PerDevice, per_device
@@ -13,6 +13,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.schedules import Tiered
 from tailorfed.core.settings import setting
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.methods.data_sharing import DataSharing
 from tailorfed.methods.ditto import Ditto
 from tailorfed.methods.fedavg import FedAvg
 from tailorfed.methods.fedavg_ft import FedAvgFT
@@ -25,13 +26,14 @@ from tailorfed.models.pruning import Units, removable_units, unit_mask, weight_m
 _PLAIN, _META = FedAvg(), PerFedAvg()  # whose steps train the shared model
 
 # How a device can personalize. Each is a method whose server is FedAvg's, and whose first phase trains `work.net`
-# for the mean. Augmentation joins here once there is a method for it.
+# for the mean.
 _WAYS: dict[str, Callable[["PerFit"], Method]] = {
     "transfer": lambda own: FedAvgFT(tune_epochs=own.tune_epochs),
     "transfer-head": lambda own: TuneHead(tune_epochs=own.tune_epochs),
     "meta": lambda own: _META,
     "multi-task": lambda own: Ditto(lam=own.lam),
     "distill": lambda own: Distill(),
+    "augment": lambda own: DataSharing().beneath(FedAvgFT(tune_epochs=own.tune_epochs)),
     "none": lambda own: _PLAIN,
 }
 
@@ -51,6 +53,7 @@ class PerFit(Method):
         multi-task     ditto, pulled toward the edge's model
         distill        fedmd, but the teacher is the shared model and not the mean of all outputs, the private model
                        has the shared one's architecture, and there is no warm-up on public labels
+        augment        fedavg-ft, with a device's rows extended as in data-sharing, in the rounds and in fine-tuning
        Then it zeroes the share `prune` of each layer's weights or units, and fine-tunes with the mask fixed.
 
     `offload`, `personalize_by` and `prune` take exceptions: "transfer; alice:meta; watch-*:none". The split's protocol,
@@ -72,12 +75,12 @@ class PerFit(Method):
         ways, shares, _ = self._ways.values, self._shares.values, self._offloads
         for way in ways:
             if way not in _WAYS:
-                hint = "Augmentation is not available yet. " if way.startswith("augment") else ""
-                raise InputError(f"perfit.personalize_by cannot be {way!r}. {hint}{did_you_mean(way, _WAYS)}")
+                raise InputError(f"perfit.personalize_by cannot be {way!r}. {did_you_mean(way, _WAYS)}")
         for share in shares:
             if not _is_share(share):
                 raise InputError(f"perfit.prune cannot be {share!r}. Give a share from 0 to below 1, such as 0.5.")
-        object.__setattr__(self, "needs_public", any(_way(self, way).needs_public for way in ways))
+        for trait in ("needs_public", "adds_rows"):
+            object.__setattr__(self, trait, any(getattr(_way(self, way), trait) for way in ways))
 
     @property
     def _offloads(self) -> PerDevice:
@@ -96,6 +99,8 @@ class PerFit(Method):
             choices.check_names(clients)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        for way in self._ways.values:
+            _way(self, way).architecture(model, problem)  # only to refuse
         for layer in self._offloads.values:
             if layer not in (AUTO, NONE, EVERYTHING):
                 find_cuts(model).after(layer)
@@ -118,6 +123,9 @@ class PerFit(Method):
 
     def schedule(self) -> Tiered:
         return Tiered(edge_rounds=self.edge_rounds, edges=self.edges)
+
+    def training_rows(self, down: Record, c: ClientContext) -> Examples:
+        return self._own_way(c).training_rows(down, c)
 
     def init_client(self, c: ClientContext) -> Record:
         return self._own_way(c).init_client(c)

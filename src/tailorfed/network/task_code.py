@@ -19,6 +19,7 @@ from tailorfed.core.uplink import Each
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import choose_metric
+from tailorfed.experiment.augmenting import augmented
 from tailorfed.experiment.client_models import build_for
 from tailorfed.experiment.planning import plan_method, schedule_for
 from tailorfed.experiment.roster import make_method
@@ -41,12 +42,13 @@ def name_in_task(spec: str) -> str:
 
 
 def task_methods(task: Task, code: Code) -> dict[str, Method]:
-    methods = {}
+    """As they train: with the task's augmentation beneath them, so that each declares all that it sends."""
+    methods, settings = {}, task.settings()
     for label, described in task.methods.items():
         name = str(described.get("name"))
         if name not in built_in() and name not in code:
             raise InputError(_lacking("method", name, "module:Class"))
-        methods[label] = method = make_method(described | {"name": code.get(name, name)})
+        methods[label] = method = augmented(settings, make_method(described | {"name": code.get(name, name)}))
         if method.needs_pooled:
             raise InputError(f"{method.name} needs all rows in one place, so only a simulation can run it.")
     return methods

@@ -58,7 +58,17 @@ def verdict_sentences(results: dict[str, Any]) -> list[str]:
         answer = _JOINING[gain["verdict"]].format(team=audience.team, method=name)
         return [answer, f"{figures}, on {counted(results['data']['n_test'], 'row')}.", *_own_choice(results, name)]
     answer = f"{_subject(results, name)} {_relation(results, method, units)}."
-    return [answer, f"{figures}; {_clients(gain['clients'], audience.noun)}."]
+    return [answer, f"{figures}; {_clients(gain['clients'], audience.noun)}.", *_reference(results, name, units)]
+
+
+def _reference(results: dict[str, Any], featured: str, units: Units) -> list[str]:
+    pooled = [name for name in results["ranking"] if results["methods"][name].get("needs_pooled")]
+    if not pooled:
+        return []
+    if featured in pooled:
+        return [f"{featured} needs all rows in one place."]
+    score = units.score(results["methods"][pooled[0]]["test"]["pooled"])
+    return [f"With all rows in one place, {pooled[0]} reaches {score}; as a reference, it cannot be chosen."]
 
 
 def _own_choice(results: dict[str, Any], name: str) -> list[str]:

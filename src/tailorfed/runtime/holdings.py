@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -37,6 +38,20 @@ class Holdings:
             Split(own.examples, np.tile(own.starts, times), np.tile(own.sizes, times)) for own in splits
         )
         return Holdings(self.clients * times, train, val, test, self.public)
+
+    def training_on(self, clients: Sequence[int], rows: Sequence[Examples]) -> Holdings:
+        """With other training rows for these clients, and none for the rest. Held-out rows stay as they are."""
+        starts, sizes, chosen = np.zeros_like(self.train.starts), np.zeros_like(self.train.sizes), list(clients)
+        sizes[chosen] = [len(own.y) for own in rows]
+        starts[chosen] = np.cumsum(sizes[chosen]) - sizes[chosen]
+        return replace(self, train=Split(Examples(*map(torch.cat, zip(*rows, strict=True))), starts, sizes))
+
+    def pooled(self) -> Holdings:
+        """Every client with the training rows of all, in the order of their owners' names."""
+        by_name = sorted(range(len(self.clients)), key=self.clients.__getitem__)
+        train = self.training_on(by_name, list(map(self.train.of, by_name))).train
+        everyone = np.ones_like(train.sizes)
+        return replace(self, train=Split(train.examples, 0 * everyone, len(train.examples.y) * everyone))
 
 
 PublicRows = tuple[np.ndarray, np.ndarray | None]

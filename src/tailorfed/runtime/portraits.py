@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.method import Method
+from tailorfed.core.method import Method, overrides
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
@@ -21,8 +21,7 @@ _MOST_PICTURED = 6  # clients
 
 
 def shows_clients(method: Method) -> bool:
-    kind = type(method)
-    return kind.client_numbers is not Method.client_numbers or kind.client_images is not Method.client_images
+    return overrides(method, "client_numbers") or overrides(method, "client_images")
 
 
 class Portraits:

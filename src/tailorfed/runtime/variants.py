@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from tailorfed.core.batch import Examples
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.method import Method
 from tailorfed.core.phase import Phase
@@ -30,6 +31,10 @@ class Variants(Method):
     method: Any
     varied: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "adds_rows", self.method.adds_rows)
+
     def _with(self, values: Mapping[str, Any], c: Context) -> tuple[Method, Context]:
         method, c = copy.copy(self.method), copy.copy(c)
         for name, value in values.items():
@@ -48,6 +53,9 @@ class Variants(Method):
         if getattr(phase.step, "__self__", None) is not method:
             raise TypeError("a phase's step is not a method of the method")
         return replace(phase, step=_Step(self, phase.step.__name__))
+
+    def training_rows(self, down: Record, c: ClientContext) -> Examples:
+        return self.call("training_rows", [], down, [], c)
 
     def init_client(self, c: ClientContext) -> Record:
         method, c = self._with(dict.fromkeys(self.varied, _Unknown()), c)

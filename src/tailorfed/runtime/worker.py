@@ -13,6 +13,7 @@ from torch import Tensor
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.draws import client_key, draw_batches
+from tailorfed.core.method import Method
 from tailorfed.core.phase import Phase
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
@@ -24,6 +25,7 @@ from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.runtime.faults import DivergedError, first_not_finite, settled_rows
 from tailorfed.runtime.groups import Caller, Group
 from tailorfed.runtime.holdings import Holdings, Split
+from tailorfed.runtime.public_batches import PublicBatches
 
 _WAVE_BYTES = 48 * 2**20  # of models that are in training at once; work in progress is a few times that
 _WAVE_CLIENTS = 1024
@@ -35,12 +37,14 @@ def wave_size(plan: Plan) -> int:
 
 class Worker:
     def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
+        holdings = holdings.pooled() if plan.method.needs_pooled else holdings
         self._plan, self._method, self._holdings = plan, plan.method, holdings
         self._states, self._executor = states, executor
         self._contexts = [StepContext(model, plan.training, plan.problem) for model in plan.models]
         self._sizes = holdings.train.sizes
         self._keys = np.zeros(len(holdings.clients), np.int64)  # 0 until a client first takes part
         self._wave = wave_size(plan)
+        self._public_batches = PublicBatches(holdings.public)
 
     @property
     def fallbacks(self) -> list[str]:
@@ -61,7 +65,6 @@ class Worker:
         into: Replies | None = None,
     ) -> Replies:
         method, replies, sending = self._method, into or Replies(self._method.uplink), set(senders)
-        caller = Caller(method.name, self._holdings, round)
 
         def finish(group: Group, c: ClientContext) -> Group:
             given = [group.records[name] for name in ("state", "work", "down")]
@@ -70,7 +73,7 @@ class Worker:
 
         by_size = sorted(clients, key=lambda client: -self._sizes[client])  # so that a wave's clients end together
         place = {client: number for number, client in enumerate(by_size)}
-        for groups in self._waves(caller, round - 1, by_size, downlink):
+        for caller, groups in self._waves(round, round - 1, by_size, downlink):
             groups = self._run_phases(caller, caller.each(groups, _starter(method.begin, method.phases)))
             for group in sorted(caller.each(groups, finish), key=lambda group: place[group.clients[0]]):
                 self._record(caller, group, sending, replies)
@@ -99,12 +102,12 @@ class Worker:
         splits: Sequence[HeldOut],
         sink: ModelSink | None = None,
     ) -> list[np.ndarray]:
-        method, caller, asked = self._method, Caller(self._method.name, self._holdings, round), np.asarray(clients, int)
+        method, asked = self._method, np.asarray(clients, int)
         held: list[Split] = [getattr(self._holdings, split) for split in splits]
         ends = [np.cumsum(split.sizes[asked]) for split in held]
         like = next(tensor for tensor in self._plan.models[0].initial.values() if tensor.is_floating_point())
         outputs = [like.new_zeros(int(end[-1]) if len(end) else 0, self._plan.problem.outputs) for end in ends]
-        for groups in self._waves(caller, round, clients, downlink):
+        for caller, groups in self._waves(round, round, clients, downlink):
             groups = self._run_phases(caller, caller.each(groups, _starter(method.personalize, method.adaptation)))
             groups = caller.each(groups, _keep_only_the_net)
             jobs = [
@@ -118,6 +121,7 @@ class Worker:
                     sink(client, group.records["work"].row(lane).net.weights)  # type: ignore[misc]
         for values, end in zip(outputs, ends, strict=True):
             if (row := first_not_finite([Stack([values], [True], None, len(values))])) is not None:
+                caller = Caller(method.name, self._holdings, round)
                 raise caller.failure(asked[np.searchsorted(end, row, "right")], DivergedError("its predictions"))
         return [values.numpy(force=True) for values in outputs]
 
@@ -131,7 +135,9 @@ class Worker:
             phase, group.context, group.records["work"], nothing, draws, split.examples, first, outputs, ends - rows
         )
 
-    def _waves(self, caller: Caller, as_of: int, clients: Sequence[int], downlink: Downlink) -> Iterator[list[Group]]:
+    def _waves(
+        self, round: int, as_of: int, clients: Sequence[int], downlink: Downlink
+    ) -> Iterator[tuple[Caller, list[Group]]]:
         """Clients a few at a time, so that memory follows the wave and not the population."""
 
         def initialize(group: Group, c: ClientContext) -> Group:
@@ -156,7 +162,9 @@ class Worker:
                     known.append(group.having(state=Stack.of_rows([tensors for tensors, _ in stored], stored[0][1])))
                 else:
                     new.append(group)
-            yield known + replace(caller, round=0).each(new, initialize)
+            caller = Caller(self._method.name, self._holdings, round)
+            caller = _with_added_rows(self._method, caller, known + new) if self._method.adds_rows else caller
+            yield caller, known + replace(caller, round=0).each(new, initialize)
 
     def _run_phases(self, caller: Caller, groups: list[Group]) -> list[Group]:
         groups = list(groups)
@@ -164,7 +172,7 @@ class Worker:
             jobs = {
                 at: self._job(caller, group, number) for at, group in enumerate(groups) if number < len(group.phases)
             }
-            jobs = {at: job for at, job in jobs.items() if len(job.draws.counts)}
+            jobs = {at: self._public_batches.add_to(job) for at, job in jobs.items() if len(job.draws.counts)}
             results = self._run(caller, [(groups[at], job) for at, job in jobs.items()])
             for (at, job), work in zip(jobs.items(), results, strict=True):
                 if job.entries is not None and job.phase.per_row:
@@ -177,15 +185,15 @@ class Worker:
         phase, work, held, clients = (
             group.phases[number],
             group.records["work"],
-            self._holdings,
+            caller.holdings,
             np.asarray(group.clients),
         )
-        examples, first, available = held.train.examples, held.train.starts[clients], self._sizes[clients]
+        examples, first, available = held.train.examples, held.train.starts[clients], held.train.sizes[clients]
         entries = None
         try:
-            if phase.public:
-                if held.public is None:
-                    raise ValueError("a phase on public rows needs the method to declare `needs_public = True`")
+            if (phase.public or phase.public_batches) and held.public is None:
+                raise ValueError("a phase on public rows needs the method to declare `needs_public = True`")
+            if phase.public and held.public is not None:
                 examples, first, available = held.public, np.zeros_like(first), np.full_like(first, len(held.public.y))
             rows = phase.rows_among(available)
             if phase.per_row is not None:
@@ -209,6 +217,18 @@ class Worker:
         except JobError as error:
             client = next(group.clients[error.lane] for group, job in jobs if job is error.job)
             raise caller.failure(client, error.__cause__ or error) from error.__cause__
+
+
+def _with_added_rows(method: Method, caller: Caller, groups: Sequence[Group]) -> Caller:
+    """The rows last only as long as the wave."""
+    rows = {}
+
+    def ask(group: Group, c: ClientContext) -> Group:
+        rows[group.clients[0]] = method.training_rows(group.records["down"].row(0), c)
+        return group
+
+    caller.each([group.select([lane]) for group in groups for lane in range(len(group.clients))], ask)
+    return replace(caller, holdings=caller.holdings.training_on(list(rows), list(rows.values())))
 
 
 def _form(state: Flat) -> Hashable:

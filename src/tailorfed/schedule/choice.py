@@ -9,6 +9,7 @@ from tailorfed.runtime.contract import Runtime
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.portraits import shows_clients
 from tailorfed.schedule.asynchronous import AsTheyArrive
+from tailorfed.schedule.pooled import Pooled
 from tailorfed.schedule.rounds import Rounds
 from tailorfed.schedule.synchronous import Synchronous
 from tailorfed.schedule.tiered import ThroughEdges
@@ -27,4 +28,5 @@ def start_schedule(
     device: str = "cpu",
 ) -> Rounds:
     holdings = hold(federation, public, device) if plan.profiles is not None or shows_clients(plan.method) else None
-    return _KINDS[type(plan.schedule)](plan, federation, runtime, checkpoint, metric, holdings=holdings)
+    kind = Pooled if plan.method.needs_pooled else _KINDS[type(plan.schedule)]
+    return kind(plan, federation, runtime, checkpoint, metric, holdings=holdings)

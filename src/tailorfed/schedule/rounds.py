@@ -106,7 +106,7 @@ class Rounds:
         if clock and self._method.uplink:
             able = clock.online(able, now)
         if cohort is None:
-            cohort = draw_cohort(able, self._plan.sample, self._plan.training.seed, turn)
+            cohort = draw_cohort(able, self._plan.sample_in(turn), self._plan.training.seed, turn)
         training = sorted({*able.tolist(), *cohort}) if self._method.trains_unsampled() else cohort
         if among is not None:
             training, cohort = (np.compress(among[own], own).tolist() for own in (training, cohort))
@@ -182,6 +182,7 @@ class Rounds:
             pictures=pictures,
             shows=dict(self._method.shows),
             simulated=self._simulated(),
+            needs_pooled=self._method.needs_pooled,
         )
 
     def _simulated(self) -> dict[str, Any] | None:

@@ -14,6 +14,7 @@ from tailorfed.core.scheduling import check_uplink
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, choose_metric
 from tailorfed.experiment import roster
+from tailorfed.experiment.augmenting import tune_augment
 from tailorfed.experiment.planning import schedule_for, tune_schedule
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin
@@ -58,8 +59,9 @@ def create_team(
     if settings.baselines:
         chosen = roster.with_baselines(chosen, shared_model=False)  # fedavg would send more than was asked for
     settings, changes = tune_schedule(settings, request.set, [method.name for method in chosen])
-    if settings.schedule_settings:
-        task = task.model_copy(update={"training": task.training | {"schedule_settings": settings.schedule_settings}})
+    settings, changes = tune_augment(settings, changes, chosen)
+    tuned = {name: own for name in ("schedule_settings", "augment_settings") if (own := getattr(settings, name))}
+    task = task.model_copy(update={"training": task.training | tuned})
     labelled = roster.labelled(roster.apply_settings(chosen, changes))
     sharing = [schedule_for(settings, method) for method in labelled.values() if method.uplink]
     if len({isinstance(schedule, Asynchronous) for schedule in sharing}) > 1:
@@ -73,7 +75,10 @@ def create_team(
     update = {"methods": described, "model": model_in_task(request.model), "client_model": models}
     task = task.model_copy(update=update | {"public": public is not None})
 
-    for method in task_methods(task, code).values():
+    if settings.augment and options.task and options.task not in built_in()[settings.augment].tasks:
+        raise InputError(f"{settings.augment} cannot do {options.task}. Use --augment data-sharing.")
+    methods = task_methods(task, code).values()
+    for method in methods:
         if schedule := schedule_for(settings, method):
             check_uplink(schedule, method)
         if options.task and options.task not in method.tasks:
@@ -85,7 +90,7 @@ def create_team(
                 f"{method.name} needs rows that every member may see. Give them with `tailorfed team create --public "
                 "FILE`; a team never sets its members' rows aside."
             )
-    if public is not None and not any(method.needs_public for method in labelled.values()):
+    if public is not None and not any(method.needs_public for method in methods):
         raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
     if public is not None and not public.exists():
         raise InputError(f"There is no {public} to take the public rows from. Check the path.")

@@ -15,6 +15,7 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import choose_metric
 from tailorfed.evaluate.tallies import describe_tally
 from tailorfed.evaluate.team_results import describe_site_scores
+from tailorfed.methods.augmented import FIELD, Augmentation, Augmented
 from tailorfed.methods.catalogue import describe
 from tailorfed.network.membership import Membership
 from tailorfed.network.task import Task
@@ -31,7 +32,7 @@ def consent_lines(
     for label, method in methods.items():
         changed = [f"{name}={value}" for name, value in method.settings().items()]
         shown = f" ({', '.join(changed)})" if changed else ""
-        lines.append(f"  Method {label}{shown}: {describe(type(method))['summary']}")
+        lines.append(f"  Method {label}{shown}: {describe(type(_alone(method)))['summary']}")
     lines += [f"  Options: {' '.join(given)}"] if given else []
     lines += ["", "Your file", *(f"  {note}" for note in site.notes), *(f"  Warning: {own}" for own in site.warnings)]
 
@@ -60,7 +61,15 @@ def consent_lines(
     ]
 
 
+def _alone(method: Method) -> Method:
+    return method.method if isinstance(method, Augmented) else method
+
+
 def _sent_by(method: Method) -> str:
+    if isinstance(method, Augmented | Augmentation):
+        above, augmentation = method.parts()
+        rows = f" RAW ROWS: {augmentation.sends}." if FIELD in method.uplink else ""
+        return _sent_by(above) + rows
     if not method.uplink:
         return "nothing but its scores."
     is_kept = any(isinstance(rule, Each) for rule in method.uplink.values())

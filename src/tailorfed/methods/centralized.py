@@ -1,0 +1,104 @@
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import ClientContext, Problem
+from tailorfed.core.keys import generator
+from tailorfed.core.method import Method
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+from tailorfed.core.uplink import Mean, Uplink
+from tailorfed.core.weights import Weights
+from tailorfed.errors import InputError
+from tailorfed.models import classical
+
+_MOST_ROWS = {"svm": 10_000, "knn": 30_000, "forest": 100_000}  # an SVM's time grows with more than their square
+_MOST_VALUES = 250_000_000  # in a model, which is 1 GB
+
+
+@dataclass(frozen=True)
+class Centralized(Method):
+    """A reference, not a federated method: one model for everyone, trained on all training rows in one place.
+
+        network:  the run's model; a round is the run's epochs, or steps, on the pooled rows
+        svm:      RBF kernel with scikit-learn's gamma="scale", on standardized inputs; one machine for each two classes
+        knn:      the vote, or the mean, of the k nearest rows, on standardized inputs
+        forest:   scikit-learn's random forest, with trees of at most 32 levels and 4,096 leaves
+
+    It is scored on each client's rows, and never chosen while a federated method has finished. The last three are
+    fitted once, on at most `most_rows` random rows, and their probabilities are not calibrated. An svm or knn model
+    holds training rows, and so does its export.
+    """
+
+    uplink: ClassVar[Uplink] = {"shared": Mean(weighted=False)}
+    sends = "all of your training rows"
+    sends_samples = True
+    needs_pooled = True
+
+    learner: Literal["network", "svm", "knn", "forest"] = setting("network", "what is trained")
+    c: float = setting(1.0, "the svm's cost of a mistake", gt=0)
+    k: int = setting(5, "neighbours, for knn", ge=1)
+    trees: int = setting(100, "for forest", ge=1, le=10**4)
+    most_rows: int | None = setting(
+        None, "to fit on; by default 10,000 for svm, 30,000 for knn, 100,000 for forest", ge=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.learner != "network" and self.lr is not None:
+            raise InputError(f"centralized.learner={self.learner} has no step size. Leave out centralized.lr.")
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        if self.learner == "network":
+            return model
+        if not model.example.is_floating_point():
+            raise InputError(f"centralized.learner={self.learner} takes numbers, not tokens. Use the network.")
+        return Architecture(self._empty(model, problem).to(model.example), [""], model.example)
+
+    def notes(self, problem: Problem) -> Sequence[str]:
+        notes = ["It needs all training rows in one place, so it is only a reference. Its traffic is those rows."]
+        if self.learner != "network" and (rows := self._rows(problem)) < problem.rows:
+            notes.append(
+                f"To save time and memory it is fitted on {rows:,} of the {problem.rows:,} training rows, drawn at "
+                "random. centralized.most_rows raises that."
+            )
+        if self.learner in ("svm", "knn"):
+            notes.append("Its model holds training rows, in the run folder and in any export.")
+        return notes
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.step)] if self.learner == "network" else []
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        if self.learner == "network":
+            return super().finish(state, work, down, c)
+        chosen = sorted(generator(c.training.seed, "fit").permutation(len(c.train.y))[: self._rows(c.problem)])
+        x, y = (part[chosen].numpy(force=True) for part in c.train)
+        fitted = self._empty(c.model, c.problem).to(c.model.example.dtype)
+        fitted.fit(x.reshape(len(x), -1), y, c.training.seed)
+        return state, Record(shared=Weights(fitted.to(c.model.example.device).state_dict()))
+
+    def _rows(self, problem: Problem) -> int:
+        return min(problem.rows, self.most_rows or _MOST_ROWS[self.learner])
+
+    def _empty(self, model: Architecture, problem: Problem) -> classical.Classical:
+        rows, features = self._rows(problem), math.prod(model.example.shape[1:])
+        classes = problem.outputs if problem.task == "classification" else 0
+        if self.learner == "forest":
+            self._check_size(self.trees * classical.tree_nodes(rows) * (problem.outputs + 7), "trees")
+            return classical.Forest(rows, classes, self.trees)
+        if self.learner == "svm":
+            self._check_size(rows * (features + classical.machine_count(classes)), "most_rows")
+            return classical.SupportVectors(rows, features, classes, self.c)
+        self._check_size(rows * (features + problem.outputs), "most_rows")
+        return classical.Neighbours(rows, features, classes, self.k)
+
+    def _check_size(self, values: int, mend: str) -> None:
+        if values > _MOST_VALUES:
+            raise InputError(
+                f"centralized.learner={self.learner} would take about {values / 250e6:,.1f} GB for this data, and the "
+                f"limit is 1. Lower centralized.{mend}, or use the network."
+            )
