@@ -66,6 +66,7 @@ def overhead() -> list[Row]:
     """The simulator runs all four members' work one after another, which is the most that computing can account for."""
     rounds, real, simulated = 300, [], []
     with team_of(4) as (coordinator, files):
+        coordinator.executor = "auto"
         for repeat in range(3):
             coordinator.train(f"t{repeat}", files, "--method", "fedavg", "--rounds", rounds)
             real.append(1000 * statistics.mean(round_seconds(coordinator, f"t{repeat}")))
@@ -86,7 +87,7 @@ def members(count: int = 200) -> list[Row]:
         joined, names = {}, list(files)
         for first in range(0, count, 10):
             some = {name: files[name] for name in names[first : first + 10]}
-            joined |= coordinator.join_all("t", some, "--executor", "reference", "--threads", 1)
+            joined |= coordinator.join_all("t", some)
         until(lambda: sum(member["online"] for member in coordinator.status("t")["members"]) == count)
         say(f"{count} members are online.")
         coordinator.team("start", "t")
@@ -108,7 +109,7 @@ def large() -> list[Row]:
         with team_of(count, rows=12) as (coordinator, files):
             options = ["--method", "fedavg", "--no-baselines", "--model", "mlp:7100,7100", "--rounds", 2, "--quorum", 1]
             coordinator.team("create", "t", *options)
-            joined = coordinator.join_all("t", files, "--executor", "reference", "--threads", 1)
+            joined = coordinator.join_all("t", files)
             started = time.perf_counter()
             coordinator.team("start", "t")
             sent = coordinator.finish("t", joined)["site0"].results["methods"]["fedavg"]["bytes"]["up"] / count / 2
@@ -129,7 +130,7 @@ def edge() -> list[Row]:
         coordinator.team("create", "t", "--model", model, *options)
         coordinator.edge("t", "east")
         through = dict.fromkeys(files, "east")
-        joined = coordinator.join_all("t", files, "--allow-samples", "--executor", "reference", edges=through)
+        joined = coordinator.join_all("t", files, "--allow-samples", edges=through)
         coordinator.team("start", "t")
         results = coordinator.finish("t", joined)
         unsplit = tailorfed.run(

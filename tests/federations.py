@@ -98,6 +98,8 @@ class Process:
 class Coordinator:
     """`folder` holds its home, its members' folders and everyone's output."""
 
+    executor = "reference"  # of the members; compiling would be most of a tiny run
+
     def __init__(self, folder, *options, port=None):
         self.folder, self.port, self.processes = folder, port or free_port(), []
         self.url = f"https://127.0.0.1:{self.port}"
@@ -131,9 +133,9 @@ class Coordinator:
         return self.folder / "members" / f"{teams.team_named(self.home, team).id}-{name.encode().hex()}"
 
     def join(self, team, name, data, *options, edge=None):
-        return self.spawn(
-            "join", self.invite(team, name, edge=edge), data, "--out", self.out(team, name), "--yes", *options
-        )
+        machine = ["--executor", self.executor, *(["--threads", 1] if self.executor == "reference" else [])]
+        invitation = self.invite(team, name, edge=edge)
+        return self.spawn("join", invitation, data, "--out", self.out(team, name), "--yes", *machine, *options)
 
     def join_all(self, team, files, *options, edges=None):
         """`files` are by member. It returns once all have joined."""

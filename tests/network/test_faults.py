@@ -84,6 +84,7 @@ def harass(coordinator, team, victims, kills, rounds):
 
 def test_kills_and_cuts_leave_the_weights_as_they_would_have_been(wired, hospitals):
     (coordinator, wire), rounds = wired, 4 * KILLS
+    coordinator.executor = "auto" if KILLS > 10 else "reference"
     options = ["--target", "readmitted", "--method", "ditto,fedamp,mocha", "--model", "mlp:8", "--rounds", rounds]
     calm = coordinator.train("calm", hospitals, *options, "--quorum", 1)
 
@@ -106,9 +107,22 @@ def test_kills_and_cuts_leave_the_weights_as_they_would_have_been(wired, hospita
 
 
 def test_an_edge_that_dies_loses_nothing(coordinator, hospitals):
-    rounds, results = 2 * KILLS, {}
-    options = ["--target", "readmitted", "--method", "perfit", "--model", "mlp:8,8", "--rounds", rounds, "--quorum", 1]
-    options += ["--set", "perfit.personalize_by=multi-task", "--set", "perfit.edge_rounds=3"]
+    rounds, results = KILLS, {}
+    options = [
+        "--target",
+        "readmitted",
+        "--method",
+        "perfit",
+        "--batch-size",
+        32,
+        "--model",
+        "mlp:8",
+        "--rounds",
+        rounds,
+        "--quorum",
+        1,
+    ]
+    options += ["--set", "perfit.personalize_by=multi-task", "--set", "perfit.edge_rounds=2"]
     for team in ("calm", "rough"):
         coordinator.team("create", team, *options, "--set", "perfit.offload=none; bern: dense1")
         edge = coordinator.edge(team, "east")

@@ -37,7 +37,7 @@ def test_any_tree_comes_back_as_it_was(tmp_path):
         opened = open_parcel(written(parcel, tmp_path / "p"))
         assert parcel.size == (tmp_path / "p").stat().st_size <= Form.of(tree).size + 2000
         assert opened.message == '{"é": 1}'
-        for read in (opened.tree(), opened.tree_of(Form.of(tree))):
+        for read in (opened.tree(), open_parcel(b"".join(parcel)).tree_of(Form.of(tree))):
             assert flatten(read).layout == layout
             torch.testing.assert_close(list(flatten(read).tensors), list(tensors), atol=0, rtol=0)
         theirs = safetensors.torch.load_file(tmp_path / "p")
@@ -55,14 +55,14 @@ def test_a_cut_or_changed_parcel_is_refused_or_still_of_its_form(tmp_path):
     whole, chance, refused = b"".join(Parcel("{}", tree)), np.random.default_rng(0), 0
     for end in range(len(whole)):
         (tmp_path / "p").write_bytes(whole[:end])
-        with pytest.raises(ValueError, match="no whole parcel"):
-            open_parcel(tmp_path / "p")
+        for source in (tmp_path / "p", whole[:end]):
+            with pytest.raises(ValueError, match="no whole parcel"):
+                open_parcel(source)
     for _ in range(500):
         changed = bytearray(whole)
         changed[chance.integers(len(whole))] = chance.integers(256)
-        (tmp_path / "p").write_bytes(changed)
         try:
-            assert Form.of(open_parcel(tmp_path / "p").tree_of(Form.of(tree))) == Form.of(tree)
+            assert Form.of(open_parcel(bytes(changed)).tree_of(Form.of(tree))) == Form.of(tree)
         except ValueError:
             refused += 1
     assert refused > 100
@@ -71,8 +71,9 @@ def test_a_cut_or_changed_parcel_is_refused_or_still_of_its_form(tmp_path):
 def test_a_type_that_numpy_lacks_is_refused(tmp_path):
     about = {"format": "1", "message": "{}", "layout": "null"}
     safetensors.torch.save_file({"w": torch.ones(2, dtype=torch.bfloat16)}, tmp_path / "p", about)
-    with pytest.raises(ValueError, match="no whole parcel"):
-        open_parcel(tmp_path / "p")
+    for source in (tmp_path / "p", (tmp_path / "p").read_bytes()):
+        with pytest.raises(ValueError, match="no whole parcel"):
+            open_parcel(source)
 
 
 def test_an_invitation_survives_mail_and_says_when_it_did_not():

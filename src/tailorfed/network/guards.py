@@ -15,6 +15,8 @@ from tailorfed.errors import InputError
 
 MOST_BODY_BYTES = 64 * 2**10  # unless a route allows more, once it knows who is asking
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
+# Newer releases of FastAPI report requests to OpenTelemetry wherever the environment sets that up.
+_UNTOLD: dict[str, Any] = {"telemetry": dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)}
 _CLOSE = {"Connection": "close"}  # or the server would go on reading what it has refused
 
 
@@ -64,7 +66,7 @@ class _Guard:
 
 def guarded_app(count: Callable[[int], None] = lambda status: None, **about: Any) -> FastAPI:
     """Without FastAPI's own pages, which need no credential and load scripts from elsewhere."""
-    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, redirect_slashes=False, **about)
+    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, redirect_slashes=False, **_UNTOLD | about)
     app.add_middleware(_Guard, count=count)
 
     @app.exception_handler(InputError)

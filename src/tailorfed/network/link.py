@@ -23,10 +23,12 @@ from tailorfed.network.protocol import (
     LONGEST_WAIT,
     PARCEL_TYPE,
     ROOT,
+    SMALL_BYTES,
     VERSION,
     Health,
     M,
     Order,
+    Received,
     Standing,
     parse_message,
 )
@@ -106,24 +108,30 @@ class Link:
     def ask(self, kind: type[M], method: str, route: str, body: str | Parcel | None = None) -> M:
         return read_message(kind, self.send(method, ROOT + route, body)[1])
 
-    def next_order(self, into: Path, wait: float = LONGEST_WAIT) -> Standing | None:
-        """None means that an order has been written to the file."""
-        is_parcel, content = self.send("GET", f"{ROOT}/orders/next?wait={wait:g}", into=into)
-        return None if is_parcel else read_message(Standing, content)
+    def next_order(self, into: Path, wait: float = LONGEST_WAIT) -> Standing | Received:
+        """An order, or how the team stands if none comes. A large order goes `into` the file."""
+        return _order_or_standing(*self.send("GET", f"{ROOT}/orders/next?wait={wait:g}", into=into))
 
     def answer(self, order: str, parcel: Parcel) -> bool:
         """Whether it came in time to count."""
+        return self._upload(f"{ROOT}/orders/{order}/reply", parcel, None) is not None
+
+    def answer_and_wait(self, order: str, parcel: Parcel, into: Path) -> Standing | Received | None:
+        """`answer` and `next_order` in one round trip. None if it came too late."""
+        told = self._upload(f"{ROOT}/orders/{order}/reply?wait={LONGEST_WAIT:g}", parcel, into)
+        return None if told is None else _order_or_standing(*told)
+
+    def _upload(self, path: str, parcel: Parcel, into: Path | None) -> tuple[bool, Received] | None:
         try:
-            self.send("PUT", f"{ROOT}/orders/{order}/reply", parcel)
+            return self.send("PUT", path, parcel, into)
         except RefusedError as error:
             if error.status != 409:
                 raise
-            return False
-        return True
+            return None
 
     def send(
         self, method: str, path: str, body: str | Parcel | None = None, into: Path | None = None
-    ) -> tuple[bool, bytes]:
+    ) -> tuple[bool, Received]:
         """Tries until the server answers, so it is for requests that are safe to repeat."""
         pause, started, has_told = _FIRST_PAUSE, time.monotonic(), False
         while True:
@@ -146,8 +154,8 @@ class Link:
 
     def send_once(
         self, method: str, path: str, body: str | Parcel | None = None, into: Path | None = None
-    ) -> tuple[bool, bytes]:
-        """Whether the answer is a parcel, which goes `into` the file, and otherwise its content."""
+    ) -> tuple[bool, Received]:
+        """Whether the answer is a parcel, and its content. A large parcel goes `into` the file."""
         headers = dict(self._headers)
         if isinstance(body, str):
             headers["Content-Type"] = "application/json"
@@ -155,10 +163,12 @@ class Link:
             headers |= {"Content-Type": PARCEL_TYPE, "Content-Length": str(body.size)}
         try:
             with self._client.stream(method, path, content=body, headers=headers) as response:
-                if response.is_success and into is not None and response.headers.get("content-type") == PARCEL_TYPE:
+                is_parcel = response.is_success and response.headers.get("content-type") == PARCEL_TYPE
+                if is_parcel and into and int(response.headers.get("content-length", 2**62)) > SMALL_BYTES:
+                    into.unlink(missing_ok=True)  # writing over a file would make the system flush it
                     with into.open("wb") as file:
                         file.writelines(response.iter_raw())
-                    return True, b""
+                    return True, into
                 content = bytearray()
                 for chunk in response.iter_raw():
                     content += chunk
@@ -170,7 +180,7 @@ class Link:
             raise ConnectionError(f"{self._url} cannot serve now ({_reason(content, response.status_code)}).")
         if not response.is_success:
             raise RefusedError(response.status_code, _reason(content, response.status_code))
-        return False, bytes(content)
+        return is_parcel, bytes(content)
 
     @contextmanager
     def beating(self, heard: Callable[[Standing], None] = lambda _: None) -> Iterator[None]:
@@ -196,12 +206,16 @@ def read_message(kind: type[M], content: Any) -> M:
         raise InputError(f"The coordinator asks for what this tailorfed does not know: {error}. Upgrade it.") from None
 
 
-def read_order(path: Path, device: str = "cpu") -> tuple[Order, dict[str, Record]]:
+def _order_or_standing(is_parcel: bool, content: Received) -> Standing | Received:
+    return content if is_parcel else read_message(Standing, content)
+
+
+def read_order(received: Received, device: str = "cpu") -> tuple[Order, dict[str, Record]]:
     """The order, and its tensors by method."""
     from tailorfed.network.parcels import open_parcel
 
     try:
-        opened = open_parcel(path)
+        opened = open_parcel(received)
         tensors = dict(vars(opened.tree(device)))
     except ValueError as error:
         raise ConnectionError(f"The coordinator's order cannot be read: {error}.") from None

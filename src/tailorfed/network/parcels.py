@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from tailorfed.core.record import Record
 from tailorfed.core.tree import Layout, Tree, flatten, paths, unflatten
+from tailorfed.network.protocol import Received
 
 FORMAT = 1
 _CHUNK_BYTES = 2**20
@@ -80,7 +82,7 @@ class Form:
     def size(self) -> int:
         """At least the bytes that such tensors take in a parcel, their names included."""
         return sum(
-            int(np.prod(shape)) * kind.itemsize + 16 * len(name) + 200 for name, (shape, kind) in self.kinds.items()
+            math.prod(shape) * kind.itemsize + 16 * len(name) + 200 for name, (shape, kind) in self.kinds.items()
         )
 
 
@@ -114,15 +116,18 @@ class Opened:
         return unflatten([self.tensors[name] for name in form.kinds], form.layout)
 
 
-def open_parcel(path: Path) -> Opened:
-    """Raises `ValueError` for a file that is no parcel. Nothing in one can run."""
+def open_parcel(source: Received) -> Opened:
+    """Raises `ValueError` for what is no parcel. Nothing in one can run."""
     try:
-        with safe_open(path, "np") as file:
-            about = file.metadata() or {}
-            if about.get("format") != str(FORMAT):
-                raise ValueError(f"it is no parcel of format {FORMAT}")
-            tensors = {name: _aligned(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-            return Opened(about["message"], tensors, about["layout"])
+        if isinstance(source, bytes):
+            arrays = safetensors.numpy.load(source)
+            about = json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])["__metadata__"]
+        else:
+            with safe_open(source, "np") as file:
+                arrays, about = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+        if about["format"] != str(FORMAT):
+            raise ValueError(f"it is no parcel of format {FORMAT}")
+        return Opened(about["message"], {name: _aligned(arrays.pop(name)) for name in list(arrays)}, about["layout"])
     except (SafetensorError, KeyError, TypeError, AttributeError) as error:  # the last two for types that numpy lacks
         raise ValueError(f"it is no whole parcel ({str(error)[:200]})") from None
 

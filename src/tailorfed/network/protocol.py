@@ -6,7 +6,8 @@ sequences and kinds of orders. A side that meets a kind or a field that it does 
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -17,7 +18,9 @@ LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for
 MOST_PROFILE_BYTES = 64 * 2**20
 PARCEL_TYPE = "application/vnd.safetensors"
 ORDER_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a file's name
+SMALL_BYTES = 2**18  # a parcel up to this size is kept in memory, and a larger one goes through a file
 
+Received: TypeAlias = bytes | Path
 OrderId = Annotated[str, Field(pattern=ORDER_PATTERN)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
 Reason = Annotated[str, Field(max_length=1000)]

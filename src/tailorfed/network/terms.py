@@ -34,8 +34,7 @@ class Terms:
     def fetch(cls, link: Link, task: Task, scratch: Path) -> Terms:
         charter, public = link.ask(Charter, "GET", "/charter"), None
         if task.public:
-            link.send("GET", f"{ROOT}/public", into=scratch)
-            rows = open_parcel(scratch).tree()
+            rows = open_parcel(link.send("GET", f"{ROOT}/public", into=scratch)[1]).tree()
             public = (rows.x.numpy(), rows.y.numpy())
         schema = read_message(Schema, charter.agreed_schema)
         return cls(charter, schema, settled_settings(task, charter), Problem(**charter.problem), public)

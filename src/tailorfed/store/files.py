@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tailorfed.errors import InputError
+
+_DELETER = ThreadPoolExecutor(1)
 
 
 def write_atomically(path: Path, content: bytes | str | Iterable[bytes | memoryview], *, private: bool = False) -> None:
@@ -24,6 +27,21 @@ def write_atomically(path: Path, content: bytes | str | Iterable[bytes | memoryv
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_durably(path: Path, content: Iterable[bytes]) -> None:
+    """Quicker than `write_atomically`, for a new file that nothing relies on until this has returned."""
+    with path.open("wb") as file:
+        file.writelines(content)
+        file.flush()
+        os.fsync(file.fileno())
+    sync_folder(path.parent)
+
+
+def delete_later(paths: Iterable[Path]) -> None:
+    """Deleting can take milliseconds, for which a round need not wait. The names must not be used again."""
+    for path in paths:
+        _DELETER.submit(path.unlink, missing_ok=True)
 
 
 def sync_folder(path: Path) -> None:

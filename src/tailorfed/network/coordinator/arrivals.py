@@ -7,7 +7,6 @@ nobody waits for it; rounds that end while one is being scored get no point on t
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from tailorfed.network.coordinator.progress import Job
 from tailorfed.network.hub.gathering import GLANCE_SECONDS
 from tailorfed.network.hub.replies import Answer, messages_for
 from tailorfed.network.parcels import Form
-from tailorfed.network.protocol import Order, Part
+from tailorfed.network.protocol import Order, Part, Received
 from tailorfed.schedule.arrivals import Updater
 from tailorfed.schedule.clock import device_keys, starting_order
 from tailorfed.schedule.server import MethodServer
@@ -44,9 +43,9 @@ class Arrivals:
         arrived = [seat for seat, (tenure, _) in self._posted.items() if tenure in answered]
         for seat in gone or arrived[:1]:  # the job that has been out longest comes first
             (tenure, forms), job = self._posted.pop(seat), progress.jobs.pop(seat)
-            path = c.desk.withdraw([tenure]).get(tenure)
-            if path is not None and not gone:
-                self._take(seat, job, path, forms, entry)
+            received = c.desk.withdraw([tenure]).get(tenure)
+            if received is not None and not gone:
+                self._take(seat, job, received, forms, entry)
         has_changed = bool(gone or arrived) | self._close_scoring(entry) | self._open_scoring() | self._give_jobs()
         is_trained = progress.round >= (c.settings.rounds or 0) and not progress.scoring
         if is_trained or not any(map(c.is_asynchronous, c.labels)):
@@ -135,9 +134,11 @@ class Arrivals:
             return Updater(plan).downlink(state).shared
         return messages_for(MethodServer(plan).downlink(state, self._progress.round + 1), [seat])[seat]
 
-    def _take(self, seat: int, job: Job, path: Path, forms: dict[str, Form], entry: dict[str, Any]) -> None:
+    def _take(self, seat: int, job: Job, received: Received, forms: dict[str, Form], entry: dict[str, Any]) -> None:
         c, progress = self._c, self._progress
-        answers = {label: own for label, own in c.examiner.answers(path, job.order, forms).items() if label in c.labels}
+        answers = {
+            label: own for label, own in c.examiner.answers(received, job.order, forms).items() if label in c.labels
+        }
         is_scoring = any(part.score for part in job.order.parts.values())
         if not is_scoring and progress.round >= (c.settings.rounds or 0):
             return

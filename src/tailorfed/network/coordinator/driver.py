@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from tailorfed.network.hub.desk import Desk, Posted
 from tailorfed.network.hub.gathering import GLANCE_SECONDS, Interrupted, gather
 from tailorfed.network.hub.replies import MESSAGE_BYTES, open_reply
 from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Order
+from tailorfed.network.protocol import Order, Received
 from tailorfed.network.task_code import SETTLED
 
 
@@ -78,8 +77,8 @@ def _prepare(c: Campaign) -> None:
     """Members encode their rows and build the model, and the defaults that follow from the data are settled."""
     progress, order = c.progress, Order(id=str(c.progress.step), kind="prepare")
 
-    def steepness(path: Path) -> float | None:
-        reply, opened = open_reply(path, order)
+    def steepness(received: Received) -> float | None:
+        reply, opened = open_reply(received, order)
         opened.tree_of(Form.record({}))
         return reply.steepness
 

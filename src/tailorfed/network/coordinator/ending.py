@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
 from tailorfed.data.owners import natural_key
+from tailorfed.evaluate.groups import GROUP
 from tailorfed.evaluate.team_results import SiteScores, build_team_results, check_site_scores
 from tailorfed.experiment.provenance import about_run
 from tailorfed.network.coordinator.campaign import Campaign
@@ -20,7 +21,7 @@ from tailorfed.network.hub.floor import inner_rounds
 from tailorfed.network.hub.gathering import gather
 from tailorfed.network.hub.replies import messages_for, open_reply
 from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Ending, Order, Part, Point, parse_message
+from tailorfed.network.protocol import Ending, Order, Part, Point, Received, parse_message
 from tailorfed.report.page import render_report
 from tailorfed.runtime.faults import MethodError
 from tailorfed.schedule.server import MethodServer
@@ -76,8 +77,8 @@ class Closing:
 
         files = gather(c.desk, c.roll, dict.fromkeys(orders, 1), needed, c.settings.deadline)
         with home.transaction():
-            for tenure, path in files.items():
-                scores = self._scores(orders[tenure][0], path).model_dump_json()
+            for tenure, received in files.items():
+                scores = self._scores(orders[tenure][0], received).model_dump_json()
                 home.execute("UPDATE scores SET content = ? WHERE tenure = ?", scores, tenure)
         self._report()
         was_cut_short = c.progress.round < (c.settings.rounds or 0) and c.roll.team.state == "stopping"
@@ -102,8 +103,8 @@ class Closing:
         parcel = Parcel(order.model_dump_json(exclude_defaults=True), downs)
         return order, Posted(order.id, parcel, _MOST_SCORE_BYTES * len(self._endings), partial(self._scores, order))
 
-    def _scores(self, order: Order, path: Path) -> SiteScores:
-        reply, opened = open_reply(path, order)
+    def _scores(self, order: Order, received: Received) -> SiteScores:
+        reply, opened = open_reply(received, order)
         opened.tree_of(Form.record({}))
         scores = parse_message(SiteScores, reply.scores)
         check_site_scores(scores, [*self._endings, "local"], self._c.metric, self._c.schema)
@@ -117,6 +118,9 @@ class Closing:
         outcomes = {
             label: outcome_of(ending, c.plans[label].method.settings()) for label, ending in self._endings.items()
         }
+        order = [progress.seats.index(seat) for seat in seats]
+        for label, own in self._pictures.items():
+            outcomes[label] = replace(outcomes[label], pictures={GROUP: own[GROUP][order]} if GROUP in own else {})
         about = about_run(c.settings.model_copy(update={"model": (c.team.task.model,)}), "its members' own")
         results = build_team_results(
             {name: own and SiteScores.model_validate_json(own) for name, own in told.items()},
@@ -128,7 +132,6 @@ class Closing:
             progress.notes,
             [*progress.warnings, *c.troubles()],
         )
-        order = [progress.seats.index(seat) for seat in seats]
         maps = {label: own["collaboration"] for label, own in self._pictures.items() if "collaboration" in own}
         pictures = {label: {"collaboration": own[order][:, order]} for label, own in maps.items()}
         write_json(c.folder / "results.json", results)
@@ -137,4 +140,5 @@ class Closing:
         test = {
             seat.tenure: {label: own[seat.name] for label, own in entries.items()} for seat in seats if told[seat.name]
         }
-        c.show(test=test, best_method=results["best_method"])
+        groups = {label: entry["groups"] for label, entry in results["methods"].items() if "groups" in entry}
+        c.show(test=test, best_method=results["best_method"], groups=groups)

@@ -12,7 +12,7 @@ from tailorfed.core.record import Record
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.progress import Progress
 from tailorfed.network.parcels import Parcel, open_parcel
-from tailorfed.store.files import damaged, sync_folder, write_atomically
+from tailorfed.store.files import damaged, delete_later, write_durably
 
 
 class Ledger:
@@ -24,6 +24,7 @@ class Ledger:
             self.progress = Progress.model_validate_json(stored)
         except ValidationError as error:
             raise damaged(home.database, error.errors()[0]["msg"]) from None
+        self._stored = {step for path in self._folder.glob("[0-9]*") if (step := int(path.stem)) <= self.progress.step}
         self._since = time.monotonic()
         # By method: `state`, and `tallies` with a row for each seat, as it last told them.
         self.held: dict[str, Record] = {} if self.progress.stage == "prepare" else self._read(self.progress.step)
@@ -43,8 +44,7 @@ class Ledger:
         home, progress, now = self._home, self.progress, time.monotonic()
         progress.step += 1
         progress.seconds, self._since = progress.seconds + now - self._since, now
-        write_atomically(self._folder / f"{progress.step}.safetensors", Parcel("{}", Record(**self.held)))
-        sync_folder(self._folder)
+        write_durably(self._folder / f"{progress.step}.safetensors", Parcel("{}", Record(**self.held)))
         with home.transaction():
             home.execute("REPLACE INTO progress VALUES (?, ?)", self._team, progress.model_dump_json())
             home.execute("UPDATE trainings SET round = ? WHERE team = ?", progress.round, self._team)
@@ -53,5 +53,5 @@ class Ledger:
                 home.execute("INSERT INTO rounds VALUES (?, ?, ?)", self._team, progress.step, json.dumps(entry))
         marks = [*(track.kept for track in progress.tracks.values()), *progress.scoring.values()]
         needed = {progress.step, *(own.step for own in (*marks, *progress.jobs.values()) if own)}
-        for path in set(self._folder.iterdir()) - {self._folder / f"{step}.safetensors" for step in needed}:
-            path.unlink()
+        stale, self._stored = self._stored - needed, needed
+        delete_later(self._folder / f"{step}.safetensors" for step in stale)

@@ -2,9 +2,8 @@
 
 import json
 import time
-from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Path, Query, Request
+from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, Response
 
@@ -16,11 +15,17 @@ from tailorfed.network.coordinator.monitoring import Counters
 from tailorfed.network.coordinator.supervisor import Supervisor
 from tailorfed.network.coordinator.teams import OVER
 from tailorfed.network.guards import allow_body, bearer, unauthorized
-from tailorfed.network.hub.transfers import PARCEL_ANSWER, PARCEL_BODY, message_response, parcel_response, take_reply
+from tailorfed.network.hub.transfers import (
+    PARCEL_ANSWER,
+    PARCEL_BODY,
+    MaybeWait,
+    OrderInPath,
+    message_response,
+    parcel_response,
+    take_reply,
+)
 from tailorfed.network.protocol import (
-    LONGEST_WAIT,
     MOST_PROFILE_BYTES,
-    ORDER_PATTERN,
     PARCEL_TYPE,
     ROOT,
     Acceptance,
@@ -88,8 +93,10 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         return standing(asker(request)[0])
 
     @router.get("/orders/next", summary="Wait for the next order", response_model=Standing, responses=PARCEL_ANSWER)
-    async def next_order(request: Request, wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0) -> Response:
-        member, tenure = asker(request)
+    async def next_order(request: Request, wait: MaybeWait = None) -> Response:
+        return await order_for(request, *asker(request), wait or 0)
+
+    async def order_for(request: Request, member: Member, tenure: str, wait: float) -> Response:
         desk = supervisor.desk(member.team)
         if (posted := desk.open_order(tenure)) is None:
             if (now := standing(member)).released or supervisor.closing.is_set():
@@ -101,8 +108,14 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
             asker(request)  # it may have been revoked meanwhile
         return message_response(standing(member)) if posted is None else parcel_response(posted.parcel)
 
-    @router.put("/orders/{order}/reply", summary="Answer an order; safe to repeat", openapi_extra=PARCEL_BODY)
-    async def reply(request: Request, order: Annotated[str, Path(pattern=ORDER_PATTERN)]) -> Receipt:
+    @router.put(
+        "/orders/{order}/reply",
+        summary="Answer an order; safe to repeat",
+        response_model=Receipt,
+        openapi_extra=PARCEL_BODY,
+    )
+    async def reply(request: Request, order: OrderInPath, wait: MaybeWait = None) -> Response:
+        """With `wait`, an upload that is taken is answered as asking for the next order would be."""
         member, tenure = asker(request)
 
         def refused(reason: str) -> None:
@@ -113,7 +126,7 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
 
         receipt = await take_reply(request, supervisor.desk(member.team), tenure, order, refused)
         counters.uploads.labels("repeated" if receipt.repeated else "accepted").inc()
-        return receipt
+        return message_response(receipt) if wait is None else await order_for(request, member, tenure, wait)
 
     @router.get("/charter", summary="Read what the team has settled")
     def charter(request: Request) -> Charter:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 
 import torch
 
@@ -17,7 +16,7 @@ from tailorfed.network.hub.floor import Harvest, inner_rounds
 from tailorfed.network.hub.gathering import gather
 from tailorfed.network.hub.replies import MESSAGE_BYTES, messages_for, open_reply
 from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Brief, Order, Yield
+from tailorfed.network.protocol import Brief, Order, Received, Yield
 from tailorfed.schedule.server import MethodServer
 
 _COUNT = Form.of(torch.tensor(0))
@@ -100,9 +99,9 @@ class Relays:
         there = [voter for voter in voters if not roll.is_away(voter)]
         return roll.is_away(tenure) or len(there) < replies_needed(share, len(voters))
 
-    def _read(self, order: Order, path: Path) -> dict[str, tuple[Yield, Record]]:
+    def _read(self, order: Order, received: Received) -> dict[str, tuple[Yield, Record]]:
         assert order.brief
-        reply, opened = open_reply(path, order)
+        reply, opened = open_reply(received, order)
         rows, forms = {duty.seat: duty.rows for duty in order.brief.duties}, {}
         if reply.yields.keys() != self._plans.keys():
             raise ValueError("it does not tell of just the methods that were asked for")

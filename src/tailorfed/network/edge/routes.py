@@ -3,26 +3,30 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from pathlib import Path as FilePath
-from typing import Annotated
 
 import httpx
-from fastapi import FastAPI, HTTPException, Path, Query, Request
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
 
 from tailorfed.network.credentials import hashed
 from tailorfed.network.edge.station import Station
 from tailorfed.network.guards import allow_body, bearer, guarded_app, unauthorized
-from tailorfed.network.hub.transfers import message_response, parcel_response, spool_body, take_reply
+from tailorfed.network.hub.transfers import (
+    MaybeWait,
+    OrderInPath,
+    body_of,
+    message_response,
+    parcel_response,
+    take_reply,
+)
 from tailorfed.network.listening import add_health
 from tailorfed.network.parcels import Parcel, open_parcel
 from tailorfed.network.protocol import (
-    LONGEST_WAIT,
     MOST_PROFILE_BYTES,
-    ORDER_PATTERN,
     ROOT,
     Offload,
+    Received,
     parse_message,
 )
 
@@ -81,21 +85,26 @@ def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> Fast
         app.add_api_route(ROOT + route, as_it_is, methods=[method])
 
     @app.get(f"{ROOT}/orders/next")
-    async def next_order(request: Request, wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT)] = 0) -> Response:
+    async def next_order(request: Request, wait: MaybeWait = None) -> Response:
         tenure = known(request)
         if tenure is None or not station.is_serving:
-            return await pass_up(request, f"?wait={min(wait, _WAIT_ABOVE):g}")
-        posted = await desk.next_order(tenure, 0 if station.closing.is_set() else wait)
+            return await pass_up(request, f"?wait={min(wait or 0, _WAIT_ABOVE):g}")
+        return await order_for(request, tenure, wait or 0)
+
+    async def order_for(request: Request, tenure: str, wait: float) -> Response:
+        wait = wait if station.is_serving and not station.closing.is_set() else 0
+        posted = await desk.next_order(tenure, wait)
         if posted and known(request):
             return parcel_response(posted.parcel)
         return message_response(station.standing.model_copy(update={"order": None, "members": None, "released": False}))
 
     @app.put(f"{ROOT}/orders/{{order}}/reply")
-    async def reply(request: Request, order: Annotated[str, Path(pattern=ORDER_PATTERN)]) -> Response:
+    async def reply(request: Request, order: OrderInPath, wait: MaybeWait = None) -> Response:
         tenure = known(request)
         if tenure is None or not station.is_serving:
-            return await pass_up(request)
-        return message_response(await take_reply(request, desk, tenure, order, lambda reason: None))
+            return await pass_up(request, "" if wait is None else "?wait=0")
+        receipt = await take_reply(request, desk, tenure, order, lambda reason: None)
+        return message_response(receipt) if wait is None else await order_for(request, tenure, wait)
 
     @app.post(f"{ROOT}/offload")
     async def offload(request: Request) -> Response:
@@ -104,21 +113,18 @@ def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> Fast
             raise unauthorized("This needs the credential of a member that is in the open round.")
         if desk.open_order(tenure) is None:
             raise HTTPException(409, "No order is open for this member.")
-        spooled = desk.spool()
+        most = station.most_offloaded_bytes + _NAMES_BYTES
         try:
-            async with one_at_a_time[tenure]:
-                await spool_body(request, spooled, station.most_offloaded_bytes + _NAMES_BYTES)
-                return parcel_response(await run_in_threadpool(_offloaded, station, tenure, spooled))
+            async with one_at_a_time[tenure], body_of(request, desk, most) as received:
+                return parcel_response(await run_in_threadpool(_offloaded, station, tenure, received))
         except ValueError as error:
             raise HTTPException(400, f"The edge refuses the message: {error}.") from None
-        finally:
-            spooled.unlink(missing_ok=True)
 
     return app
 
 
-def _offloaded(station: Station, tenure: str, path: FilePath) -> Parcel:
-    opened = open_parcel(path)
+def _offloaded(station: Station, tenure: str, received: Received) -> Parcel:
+    opened = open_parcel(received)
     asked = parse_message(Offload, opened.message)
     if (layers := station.layers(tenure, asked.method)) is None:
         raise ValueError("the method offloads nothing")

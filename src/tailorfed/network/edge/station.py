@@ -58,10 +58,10 @@ class Station:
         """Until the team has no more use for it."""
         incoming = self._folder / "incoming"
         while not self.closing.is_set() and not self.standing.released:
-            if (standing := link.next_order(incoming, _LOOK_SECONDS)) is not None:
-                self.hear(standing)
+            if isinstance(told := link.next_order(incoming, _LOOK_SECONDS), Standing):
+                self.hear(told)
                 continue
-            order, servers = read_order(incoming)
+            order, servers = read_order(told)
             if order.brief is None or not order.brief.cohorts.keys() <= self._methods.keys() & servers.keys():
                 raise ConnectionError("The coordinator asks for work that is not in the task.")
             try:

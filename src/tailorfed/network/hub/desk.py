@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tailorfed.network.credentials import new_secret
+from tailorfed.network.protocol import Received
 
 if TYPE_CHECKING:
     from tailorfed.network.parcels import Parcel
@@ -22,7 +23,7 @@ class Posted:
     id: str
     parcel: Parcel
     most_bytes: int  # of the reply
-    check: Callable[[Path], object]  # raises ValueError for a reply that must not count
+    check: Callable[[Received], object]  # raises ValueError for a reply that must not count
 
 
 class Desk:
@@ -35,7 +36,8 @@ class Desk:
             partial.unlink()
         self._lock, self._news = threading.Lock(), threading.Event()
         self._orders: dict[str, Posted] = {}
-        self._answered: set[str] = set()
+        self._answered: dict[str, Received] = {}
+        self._hurry = True  # whether every reply is news, or only the last
         self._last_answer: dict[str, str] = {}
         self._heard: dict[str, float] = {}
         self._listeners: dict[str, set[asyncio.Future[None]]] = {}
@@ -46,7 +48,8 @@ class Desk:
         earlier = [tenure for tenure, posted in orders.items() if self._has_reply(tenure, posted)]
         with self._lock:
             self._orders |= orders
-            self._answered = (self._answered - orders.keys()).union(earlier)
+            self._answered = {tenure: reply for tenure, reply in self._answered.items() if tenure not in orders}
+            self._answered |= {tenure: self._reply_path(tenure, orders[tenure].id) for tenure in earlier}
             self._last_answer |= {tenure: orders[tenure].id for tenure in earlier}
         self.rouse(orders)
 
@@ -59,24 +62,27 @@ class Desk:
                 return True
         return False
 
+    @property
+    def orders_out(self) -> int:
+        return len(self._orders)
+
     def answered(self) -> set[str]:
         self._news.clear()
         with self._lock:
             return set(self._answered)
 
-    def wait(self, seconds: float) -> None:
-        """Until there is news since `answered` was last asked."""
+    def wait(self, seconds: float, *, for_all: bool = False) -> None:
+        """Until there is news since `answered` was last asked: one more reply, or `for_all` the last."""
+        self._hurry = not for_all
         self._news.wait(seconds)
 
-    def withdraw(self, tenures: Iterable[str] | None = None) -> dict[str, Path]:
+    def withdraw(self, tenures: Iterable[str] | None = None) -> dict[str, Received]:
         """Closes these orders, or all, and gives the replies to them."""
         with self._lock:
-            closed = {
-                tenure: self._orders.pop(tenure, None) for tenure in list(self._orders if tenures is None else tenures)
-            }
-            replies = {t: self._reply_path(t, own.id) for t, own in closed.items() if own and t in self._answered}
-            self._answered -= closed.keys()
-        return replies
+            closed = [tenure for tenure in list(self._orders if tenures is None else tenures) if tenure in self._orders]
+            for tenure in closed:
+                del self._orders[tenure]
+            return {tenure: self._answered.pop(tenure) for tenure in closed if tenure in self._answered}
 
     def tidy(self, keep: Collection[str] = ()) -> None:
         """Deletes the replies to all but these orders. Call it once what they did is committed."""
@@ -93,7 +99,7 @@ class Desk:
 
     def awaited(self) -> list[str]:
         with self._lock:
-            return sorted(self._orders.keys() - self._answered)
+            return sorted(self._orders.keys() - self._answered.keys())
 
     def rouse(self, tenures: Iterable[str] | None = None) -> None:
         """Ends the wait of these members, or of all and of the team's thread."""
@@ -138,16 +144,19 @@ class Desk:
     def spool(self) -> Path:
         return self._inbox / f".{new_secret()}"
 
-    def deliver(self, tenure: str, order: str, spooled: Path) -> bool:
+    def deliver(self, tenure: str, order: str, reply: Received) -> bool:
         """Whether it counts: the order is still open, and this is its first reply."""
         with self._lock:
             posted = self._orders.get(tenure)
             if posted is None or posted.id != order or tenure in self._answered:
                 return False
-            spooled.replace(self._reply_path(tenure, order))
-            self._answered.add(tenure)
+            path = self._reply_path(tenure, order)
+            if isinstance(reply, bytes):
+                path.write_bytes(reply)
+            self._answered[tenure] = reply if isinstance(reply, bytes) else reply.replace(path)
             self._last_answer[tenure] = order
-        self._news.set()
+            if self._hurry or len(self._answered) == len(self._orders):
+                self._news.set()
         return True
 
     def _reply_path(self, tenure: str, order: str) -> Path:

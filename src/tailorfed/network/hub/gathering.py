@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Protocol
 
 from tailorfed.network.hub.desk import Desk
+from tailorfed.network.protocol import Received
 
 GLANCE_SECONDS = 0.1
 
@@ -27,7 +27,7 @@ class Watch(Protocol):
 
 def gather(
     desk: Desk, watch: Watch, votes: Mapping[str, int], needed: Callable[[int], int], deadline: float | None
-) -> dict[str, Path]:
+) -> dict[str, Received]:
     """The replies to the posted orders of those in `votes`, which says how much each counts toward the quorum.
 
     It waits for all. Once the rest are away or the deadline has passed, `needed(votes asked)` is enough.
@@ -43,4 +43,4 @@ def gather(
             total = sum(votes[tenure] for tenure in asked)
             if not missing or total - sum(votes[tenure] for tenure in missing) >= needed(total):
                 return {tenure: path for tenure, path in desk.withdraw(votes).items() if watch.belongs(tenure)}
-        desk.wait(GLANCE_SECONDS)
+        desk.wait(GLANCE_SECONDS, for_all=len(votes) == desk.orders_out)

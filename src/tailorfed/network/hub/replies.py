@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -18,7 +17,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.evaluate.tallies import check_tally, tally_size
 from tailorfed.network.hub.desk import Posted
 from tailorfed.network.parcels import Form, Opened, Parcel, open_parcel
-from tailorfed.network.protocol import Order, Reply, parse_message
+from tailorfed.network.protocol import Order, Received, Reply, parse_message
 from tailorfed.runtime.contract import Downlink
 from tailorfed.runtime.faults import on_server
 
@@ -39,8 +38,8 @@ def messages_for(downlink: Downlink, seats: list[int]) -> dict[int, Record]:
     return {seat: downlink.shared.but(**vars(each.row(lane))) for lane, seat in enumerate(seats) if each}
 
 
-def open_reply(path: Path, order: Order) -> tuple[Reply, Opened]:
-    opened = open_parcel(path)
+def open_reply(received: Received, order: Order) -> tuple[Reply, Opened]:
+    opened = open_parcel(received)
     reply = parse_message(Reply, opened.message)
     if reply.order != order.id:
         raise ValueError(f"it is for the wrong round: it answers order {reply.order}, not {order.id}")
@@ -75,10 +74,12 @@ class Examiner:
         """`forms` are those of the methods' replies."""
         parcel = Parcel(order.model_dump_json(exclude_defaults=True), Record(**downs))
         most = self._form(order, forms, {}).size + MESSAGE_BYTES * (len(order.parts) + 1)
-        return Posted(order.id, parcel, most, lambda path: self.answers(path, order, forms, checked=False))
+        return Posted(order.id, parcel, most, lambda received: self.answers(received, order, forms, checked=False))
 
-    def answers(self, path: Path, order: Order, forms: Mapping[str, Form], checked: bool = True) -> dict[str, Answer]:
-        reply, opened = open_reply(path, order)
+    def answers(
+        self, received: Received, order: Order, forms: Mapping[str, Form], checked: bool = True
+    ) -> dict[str, Answer]:
+        reply, opened = open_reply(received, order)
         parts = vars(opened.tree_of(self._form(order, forms, reply.errors), finite=not checked))
         answers = {label: Answer(**vars(own)) for label, own in parts.items()}
         for answer in () if checked else answers.values():

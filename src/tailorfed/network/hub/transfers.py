@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import threading
 from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import HTTPException, Request
+from fastapi import HTTPException, Query, Request
+from fastapi import Path as PathParameter
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
 
 from tailorfed.network.guards import allow_body
 from tailorfed.network.hub.desk import Desk, Posted
-from tailorfed.network.protocol import PARCEL_TYPE, Message, Receipt
+from tailorfed.network.protocol import LONGEST_WAIT, ORDER_PATTERN, PARCEL_TYPE, SMALL_BYTES, Message, Receipt, Received
 
 if TYPE_CHECKING:
     from tailorfed.network.parcels import Parcel
 
+OrderInPath = Annotated[str, PathParameter(pattern=ORDER_PATTERN)]
+MaybeWait = Annotated[float | None, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for an order")]
+
 _PARCEL = {"content": {PARCEL_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
 PARCEL_BODY: dict[str, Any] = {"requestBody": _PARCEL}  # for the OpenAPI description
 PARCEL_ANSWER: dict[int | str, dict[str, Any]] = {200: _PARCEL}
-_SMALL_BYTES = 2**20  # handled at once; a thread would take longer to start
 _ONE_LARGE_CHECK = threading.Lock()  # so that memory does not grow with the members that upload together
 
 
@@ -30,7 +34,7 @@ def message_response(message: Message) -> Response:
 
 
 def parcel_response(parcel: Parcel) -> Response:
-    if parcel.size <= _SMALL_BYTES:
+    if parcel.size <= SMALL_BYTES:
         return Response(b"".join(parcel), media_type=PARCEL_TYPE)
 
     async def chunks() -> AsyncIterator[bytes]:
@@ -40,26 +44,34 @@ def parcel_response(parcel: Parcel) -> Response:
     return StreamingResponse(chunks(), media_type=PARCEL_TYPE, headers={"Content-Length": str(parcel.size)})
 
 
-async def spool_body(request: Request, path: Path, most_bytes: int) -> int:
+@asynccontextmanager
+async def body_of(request: Request, desk: Desk, most_bytes: int) -> AsyncIterator[Received]:
     allow_body(request, most_bytes)
-    with path.open("wb") as file:
-        async for chunk in request.stream():
-            file.write(chunk)
-        return file.tell()
+    if int(request.headers.get("content-length", most_bytes)) <= SMALL_BYTES:
+        yield await request.body()
+        return
+    spooled = desk.spool()
+    try:
+        with spooled.open("wb") as file:
+            async for chunk in request.stream():
+                file.write(chunk)
+        yield spooled
+    finally:
+        spooled.unlink(missing_ok=True)
 
 
 async def take_reply(request: Request, desk: Desk, tenure: str, order: str, refused: Callable[[str], None]) -> Receipt:
     """An upload that is refused, cut short or repeated changes nothing."""
     posted = desk.open_order(tenure)
     if posted is not None and posted.id == order:
-        spooled = desk.spool()
         try:
-            if await spool_body(request, spooled, posted.most_bytes) <= _SMALL_BYTES:
-                posted.check(spooled)
-            else:
-                await run_in_threadpool(_check_large, posted, spooled)
-            if desk.deliver(tenure, order, spooled):
-                return Receipt(repeated=False)
+            async with body_of(request, desk, posted.most_bytes) as received:
+                if isinstance(received, bytes):
+                    posted.check(received)  # at once; a thread would take longer to start
+                else:
+                    await run_in_threadpool(_check_large, posted, received)
+                if desk.deliver(tenure, order, received):
+                    return Receipt(repeated=False)
         except ValueError as error:
             refused(str(error))
             raise HTTPException(400, f"The upload is refused: {str(error).rstrip('.')}.") from None
@@ -68,8 +80,6 @@ async def take_reply(request: Request, desk: Desk, tenure: str, order: str, refu
             raise
         except OSError as error:
             raise HTTPException(503, f"The upload cannot be stored: {error.strerror}.") from None
-        finally:
-            spooled.unlink(missing_ok=True)
     if desk.has_answered(tenure, order):
         return Receipt(repeated=True)
     posted = desk.open_order(tenure)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -25,7 +26,7 @@ from tailorfed.network.member.states import WorkStore
 from tailorfed.network.member.trainer import Trainer
 from tailorfed.network.membership import Membership
 from tailorfed.network.parcels import Parcel, open_parcel
-from tailorfed.network.protocol import ROOT, Offload, Order, Reply, Standing
+from tailorfed.network.protocol import ROOT, Offload, Order, Received, Reply, Standing
 from tailorfed.network.terms import Terms
 from tailorfed.runtime.offload.device import OffloadingExecutor
 from tailorfed.store.run_folder import RunFolder
@@ -50,17 +51,16 @@ class Service:
         self._incoming = folder.path / "work" / "incoming"
         self._open = ExitStack()
         self._trainer: Trainer | None = None
+        self._has_concluded = False
         self._said: set[str] = set()
         self._show: Callable[[int, str], None] = lambda round, words: None
         self._shown, self._threads = 0, torch.get_num_threads()  # as it is before an executor lowers it
 
     def run(self) -> None:
         with self._open:
-            standing: Standing | None = self._link.ask(Standing, "POST", "/heartbeat")
-            while not (standing and self._is_over(standing)):
-                standing = self._link.next_order(self._incoming)
-                if standing is None and self._obey():
-                    return
+            told: Standing | Received | None = self._link.ask(Standing, "POST", "/heartbeat")
+            while not self._has_concluded and not (isinstance(told, Standing) and self._is_over(told)):
+                told = self._obey(told) if isinstance(told, bytes | Path) else self._link.next_order(self._incoming)
 
     def _is_over(self, standing: Standing) -> bool:
         if standing.released and not self._folder.results.exists():
@@ -74,34 +74,37 @@ class Service:
             self._said.add(line)
             self._display.say([line])
 
-    def _obey(self) -> bool:
-        """Whether that was the last order, and its answer has arrived."""
-        order, downs = read_order(self._incoming, self._setup.choices.device)
+    def _obey(self, received: Received) -> Standing | Received | None:
+        """Returns what came back with the answer, if anything."""
+        order, downs = read_order(received, self._setup.choices.device)
         if order.kind == "relay" or not order.parts.keys() <= self._setup.methods.keys() & downs.keys():
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
         if order.kind == "prepare":
             self._link.answer(order.id, self._prepare(order))
-            return False
+            return None
         trainer = self._trainer = self._trainer or self._start(order)
-        self._store.keep_only({order.id, *order.hold, *(part.base for part in order.parts.values() if part.base)})
         if order.kind == "finish":
             settings = self._setup.settings(trainer.terms.settings)
-            return self._link.answer(
-                order.id, conclude(trainer, order, downs, self._folder, self._membership, settings)
-            )
+            reply = conclude(trainer, order, downs, self._folder, self._membership, settings)
+            self._has_concluded = self._link.answer(order.id, reply)
+            return None
+        return self._work(trainer, order, downs)
+
+    def _work(self, trainer: Trainer, order: Order, downs: dict[str, Record]) -> Standing | Received | None:
+        self._store.keep_only({order.id, *order.hold, *(part.base for part in order.parts.values() if part.base)})
         if (reply := self._store.reply(order.id)) is None:
             try:
                 reply, errors = trainer.work(order, downs)
             except _EdgeLost:
-                return False
+                return None
             for error in errors.values():
                 self._say_once(f"Warning: {error}")
-        if not self._link.answer(order.id, reply):
-            self._say_once("A reply came too late for its round. The next round starts from the last one that counted.")
         if order.round > self._shown:
             self._shown = order.round
             self._show(order.round, self._scores(trainer))
-        return False
+        if (told := self._link.answer_and_wait(order.id, reply, self._incoming)) is None:
+            self._say_once("A reply came too late for its round. The next round starts from the last one that counted.")
+        return told
 
     def _prepare(self, order: Order) -> Parcel:
         """The step size is not settled yet, so what is built here only shows that it can be."""
@@ -135,13 +138,13 @@ class Service:
     def _call_edge(self, label: str, kind: str, message: Record) -> Record:
         parcel = Parcel(Offload(method=label, kind=kind).model_dump_json(), message)
         try:
-            self._link.send_once("POST", f"{ROOT}/offload", parcel, self._incoming)
+            _, received = self._link.send_once("POST", f"{ROOT}/offload", parcel, self._incoming)
         except ConnectionError as error:
             if isinstance(error, RefusedError) and error.status == 400:
                 raise ValueError(str(error)) from None
             time.sleep(0.1)
             raise _EdgeLost from None
-        return open_parcel(self._incoming).tree()
+        return open_parcel(received).tree()
 
     def _scores(self, trainer: Trainer) -> str:
         scores = {

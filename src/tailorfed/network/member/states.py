@@ -5,19 +5,19 @@ Both are stored before the reply is sent. A state counts only once a later order
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from pathlib import Path
 
 from tailorfed.core.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.parcels import Parcel, open_parcel
-from tailorfed.store.files import sync_folder, write_atomically
+from tailorfed.store.files import delete_later, write_durably
 
 
 class WorkStore:
     def __init__(self, folder: Path, device: str) -> None:
         self._folder, self._device = folder, device
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._stored = {path.stem for path in folder.iterdir()}
         self._latest: tuple[str, Record] | None = None
 
     def _path(self, order: str) -> Path:
@@ -39,7 +39,7 @@ class WorkStore:
 
     def reply(self, order: str) -> Parcel | None:
         """If this order has been worked already."""
-        if not self._path(order).exists():
+        if order not in self._stored:
             return None
         try:
             opened = open_parcel(self._path(order))
@@ -48,11 +48,11 @@ class WorkStore:
             return None
 
     def put(self, order: str, message: str, states: Record, answers: Record) -> Parcel:
-        write_atomically(self._path(order), Parcel(message, Record(states=states, answers=answers)))
-        sync_folder(self._folder)
+        write_durably(self._path(order), Parcel(message, Record(states=states, answers=answers)))
+        self._stored.add(order)
         self._latest = (order, states) if vars(states) else self._latest
         return Parcel(message, answers)
 
-    def keep_only(self, orders: Collection[str]) -> None:
-        for path in set(self._folder.iterdir()) - set(map(self._path, orders)):
-            path.unlink()
+    def keep_only(self, orders: set[str]) -> None:
+        delete_later(map(self._path, self._stored - orders))
+        self._stored &= orders
