@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format docs
 
 demo: $(VENV)/.installed
 	$(BIN)/tailorfed demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.installed-dev
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix --select I .
 	$(BIN)/ruff format .
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/methods_page.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

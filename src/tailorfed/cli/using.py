@@ -76,18 +76,15 @@ def report(folder: Folder) -> None:
 
 def methods(json: Annotated[bool, typer.Option("--json", help="For scripts")] = False) -> None:
     """List the methods, their settings, and what each can be combined with."""
-    from tailorfed.methods.catalogue import built_in, describe
+    from tailorfed.experiment.combinations import catalogue, in_words
 
-    entries = list(map(describe, built_in().values()))
+    entries = catalogue()
     if json:
         print(json_format.dumps(entries, indent=1))
         return
     for entry in entries:
-        models = "any mix of models" if entry["mixed_models"] else "one model for all"
-        traits = [" and ".join(entry["tasks"]), models, *(["needs public rows"] if entry["needs_public"] else [])]
-        print(
-            f"{entry['name']}\n  {entry['summary']}\n  For {'; '.join(traits)}. The server sees {entry['server_sees']}."
-        )
+        traits = [f"{trait}: {words}." for trait, words in in_words(entry).items()]
+        print(f"{entry['name']}\n  {entry['summary']}\n  {' '.join(traits[:4])}\n  {' '.join(traits[4:])}")
         for name, setting in entry["settings"].items():
             default = "" if setting["default"] is None else f" = {setting['default']}"
             choices = f" ({', '.join(setting['choices'])})" if setting["choices"] else ""

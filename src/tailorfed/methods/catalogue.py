@@ -45,7 +45,7 @@ def describe(kind: type[Method]) -> dict[str, Any]:
         "mixed_models": kind.mixed_models,
         "needs_public": kind.needs_public,
         "most_clients": kind.most_clients,
-        "server_sees": sees if kind.uplink else "nothing",
+        "server_sees": "all rows" if kind.needs_pooled else sees if kind.uplink else "nothing",
         "settings": {
             field.name: {
                 "default": field.default,

@@ -66,7 +66,7 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
     for name in results["ranking"]:
         method = results["methods"][name]
         gain = method["gain"]
-        shown = visible(name) + " (pooled data)" * method.get("needs_pooled", False)
+        shown = visible(name) + "*" * method.get("needs_pooled", False)
         row: dict[str, Cell] = {"method": Text(shown, "bold" if name == results["best_method"] else "")}
         if results["selected_on"]:
             row["val"] = units.score(method["val"]["pooled"])
@@ -88,6 +88,8 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
         rows.append(row)
     title = f"{'Your models' if audience.member else 'Methods'}, {order}: {units.label}, {direction} is better"
     _print_table(console, title, rows, spare=(mean, "worst\ntenth", "val"))
+    if any(results["methods"][name].get("needs_pooled") for name in results["ranking"]):
+        console.print(Text("* A reference, which needs pooled data.", "dim"))
 
 
 def _verdict_cell(verdict: str) -> Text:
