@@ -7,10 +7,11 @@ import torch
 from support import quick
 
 import tailorfed
-from tailorfed.methods import FedMD, Method, PerFedAvg, PFedMe, Phase, Record
+from tailorfed.methods import DomainAdapt, DomainTransform, FedMD, Method, PerFedAvg, PFedMe, Phase, Record
 from tailorfed.methods.catalogue import built_in
 
 VARIANTS = [PerFedAvg(variant="exact"), PerFedAvg(variant="hessian-free"), PFedMe(score="local", inner_steps=2)]
+VARIANTS += [DomainAdapt(align="mmd"), DomainTransform(covariance="full", components=3)]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")  # no built-in method may fall back to the reference executor

@@ -16,6 +16,8 @@ COHORTS = (None, ["a", "b"], ["b", "c"])
 
 # Two values of each setting; they are spelled out so that a new default cannot make them equal.
 VALUES = {
+    "apfl": {"alpha": (0.2, 0.5), "learn_alpha": (False, True)},
+    "dapper": {"lam": (0.2, 0.5), "choices": (2, 5), "set_apart": (0.2, 0.7), "tune_epochs": (1, 2)},
     "centralized": {"learner": ("network", "knn"), "c": (1, 5), "k": (1, 3), "trees": (1, 2), "most_rows": (9, 12)},
     "data-sharing": {"beta": (0.2, 0.4), "alpha": (0.3, 1), "warm_epochs": (1, 2)},
     "faug": {"rows": (1, 2), "scarce": (1, 2), "decoys": (0, 1), "gan_steps": (2, 3)},
@@ -49,9 +51,19 @@ VALUES = {
     "fedml": {"support": (1, 2), "alpha": (0.05, 0.1), "adapt_steps": (1, 2)},
     "fedprox": {"mu": (0.1, 1)},
     "fedrep": {"head_epochs": (1, 2)},
+    "flhc": {
+        "warm_rounds": (0, 1),
+        "by": ("updates", "labels"),
+        "distance": ("l1", "l2"),
+        "linkage": ("single", "complete"),
+        "threshold": (0, 10),
+    },
     "heurfedamp": {"lam": (0.1, 1), "sigma": (1, 100), "sharpness": (1, 5), "self_weight": (0.2, 0.5)},
     "hierfavg": {"edge_rounds": (1, 2), "edges": (1, 2)},
+    "hypcluster": {"groups": (1, 3), "shared_body": (False, True)},
+    "l2gd": {"lam": (0.1, 1), "p": (0.2, 0.8)},
     "local": {"all_train": (False, True)},
+    "mapper": {"lam": (0.2, 0.5), "choices": (2, 3), "set_apart": (0.2, 0.7)},
     "mocha": {"lam": (0.1, 1), "relate_every": (1, 2), "eps": (0.001, 0.1)},
     "per-fedavg": {
         "alpha": (0.05, 0.1),
@@ -95,10 +107,11 @@ VALUES = {
         "generate_every": (1, 2),
         "generations": (1, 2),
     },
+    "user-context": {"width": (2, 4), "hidden": (2, 4)},
 }
 # Other settings without which one has no say.
 NEEDS = {("per-fedavg", "delta"): {"variant": "hessian-free"}, ("mocha", "eps"): {"relate_every": 1}}
-NEEDS |= {("domain-adapt", "eta"): {"align": "coral"}}
+NEEDS |= {("domain-adapt", "eta"): {"align": "coral"}, ("domain-transform", "components"): {"covariance": "full"}}
 NEEDS |= {("fedasync", "b"): {"weighting": "hinge"}}
 NEEDS |= {("perfit", "lam"): {"personalize_by": "multi-task"}}
 NEEDS |= {("perfit", setting): {"prune": 0.4} for setting in ("prune_by", "prune_epochs")}

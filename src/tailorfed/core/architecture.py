@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -39,8 +39,14 @@ class Architecture:
         self._slots: list[tuple[dict[str, Any], str, str]] = []
         self.initial, self.trainable, self._changing, self.head = self._index_tensors()
         self.body = frozenset(self.initial) - self.head
-        self._norms = [layer for layer in self._module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
-        self._mode: tuple[bool, bool] | None = None
+        self._norms = {
+            layer: frozenset(name for holder, _, name in self._slots if _belongs(holder, layer))
+            for layer in self._module.modules()
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        }
+        self.norms = frozenset(name for names in self._norms.values() for name in names)  # batch norm's weights
+        self._fixed: Collection[str] = ()
+        self._mode: tuple[bool, bool, Collection[str]] | None = None
         self._features = example
         self._earlier_dropouts = 0
         if self.head_layers[0] not in self.initial:  # a bare parameter has no input to show
@@ -95,12 +101,22 @@ class Architecture:
         return Pass(outputs if outputs.dim() == 2 else outputs.reshape(x.shape[0], -1), self._features, params, buffers)
 
     def _set_mode(self, train: bool, single_row: bool) -> None:
-        if self._mode != (train, single_row):
-            self._mode = (train, single_row)
+        if self._mode != (train, single_row, self._fixed):
+            self._mode = (train, single_row, self._fixed)
             self._module.train(train)
-            if single_row:  # one row has no variance, so it is normalized by the running statistics
-                for layer in self._norms:
+            for layer, names in self._norms.items():
+                # One row has no variance, so it is normalized by the running statistics.
+                if single_row or not names.isdisjoint(self._fixed):
                     layer.eval()
+
+    @contextmanager
+    def fixed_statistics(self, names: Collection[str]) -> Iterator[None]:
+        """Meanwhile, batch norm with weights of these names uses its running statistics, even in training."""
+        before, self._fixed = self._fixed, names
+        try:
+            yield
+        finally:
+            self._fixed = before
 
     def outputs(self, weights: Weights, x: Tensor) -> Tensor:
         """Predictions for any number of rows, in evaluation mode."""
@@ -136,3 +152,7 @@ class Architecture:
             for name, tensor in (weights or {}).items():
                 tensors[name].copy_(tensor)
         return module.eval()
+
+
+def _belongs(holder: dict[str, Any], layer: nn.Module) -> bool:
+    return holder is layer._parameters or holder is layer._buffers

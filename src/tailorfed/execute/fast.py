@@ -73,13 +73,14 @@ class FastExecutor:
         return self._steps[key]
 
     def _prepare(self, job: Job, width: int) -> Prepared:
-        padding = Prepared(self._backend.compile(trace_step(job, width)), width, pads=True)
+        step = trace_step(job, width)
+        padding = Prepared(self._backend.compile(step), width, pads=True)
 
         def run(trial: Job) -> Stack:
             return self._backend.run([(trial, padding)])[0]
 
         short = trial_job(job, width, max(width - 2, 1), seed=2)
-        if (width == 1 or ignores_padding(short, width)) and agrees(run, short):
+        if (width == 1 or (not step.mixes_rows and ignores_padding(short, width))) and agrees(run, short):
             return padding
         if not agrees(run, trial_job(job, width, width, seed=1)):
             raise UntraceableError("its trace gives other results than it does itself")

@@ -34,6 +34,11 @@ class StepGraph:
     batches: int
 
     @property
+    def mixes_rows(self) -> bool:
+        """Whether batch norm trains in it. A trial can miss that, as when the step clips what it learns."""
+        return any(node.op is torch.ops.aten._native_batch_norm_legit_functional.default for node in self.graph.nodes)
+
+    @property
     def down(self) -> range:
         return range(self.work + self.has_entries, len(self.graph.inputs) - 4 * self.batches)
 

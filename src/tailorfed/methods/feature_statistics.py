@@ -1,0 +1,62 @@
+"""Statistics of the features that a head is given, which clients share in place of rows."""
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext
+from tailorfed.core.record import Record
+from tailorfed.errors import InputError
+
+_MOST_FEATURES = 2048  # a covariance has K^2 entries
+_MOST_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**19, 64, 2048  # that statistics are measured on
+
+
+def some_rows(c: ClientContext) -> Tensor:
+    """The client's training inputs or, of very many, a sample."""
+    x = c.train.x
+    most = min(max(_MOST_VALUES // c.model.example[0].numel(), _FEWEST_ROWS), _MOST_ROWS)
+    return x if len(x) <= most else x[c.random("statistics").permutation(len(x))[:most]]
+
+
+def no_features(model: Architecture) -> Tensor:
+    """[0, K]"""
+    return model.features(model.initial, model.example).flatten(1)[:0]
+
+
+def check_features(model: Architecture, method: str) -> None:
+    if not model.body & model.trainable or model.head_layers[0] in model.initial:
+        raise InputError(
+            f"{method} aligns the features that hidden layers give to the head, and this model has none. Use a "
+            f"model such as mlp or cnn, or name a layer as the head with --head."
+        )
+    if (width := no_features(model).shape[1]) > _MOST_FEATURES:
+        raise InputError(
+            f"{method} takes at most {_MOST_FEATURES:,} features into the head, and this model has {width:,}. "
+            f"Use a model with a narrower last hidden layer."
+        )
+
+
+def told(value: Tensor, rows: int) -> Record:
+    """A client's part of a mean. With fewer than 2 rows it has no statistics, and tells nothing."""
+    return Record(value=value if rows > 1 else torch.zeros_like(value), weight=value.new_full((), rows > 1))
+
+
+def heard(mean: Record) -> Record:
+    """The mean over those who told. `known` is 0 until someone has, and then 1."""
+    return Record(value=mean.value / mean.weight.clamp_min(1e-12), known=mean.weight.sign())
+
+
+def covariance(features: Tensor) -> Tensor:
+    centred = features - features.mean(dim=0)
+    return centred.T @ centred / max(len(features) - 1, 1)
+
+
+def coral(features: Tensor, source: Tensor, batch: Batch) -> Tensor:
+    """|source - the batch's unbiased covariance|^2 / (4 K^2), or 0 for a batch of one row."""
+    features, share = features.flatten(1), batch.share[:, None]
+    centred = features - (features * share).sum(dim=0)
+    freedom = 1 - share.square().sum()  # (n - 1) / n, whatever the padding
+    own = (centred * share).T @ centred / freedom.clamp_min(0.25)
+    return (own - source).square().sum() * (freedom > 0.25) / (4 * source.numel())

@@ -1,0 +1,49 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+from tailorfed.errors import InputError
+
+
+@dataclass(frozen=True)
+class FedBABU(Method):
+    """For clients whose labels differ: only the body is trained together, and each client then fine-tunes everything.
+
+        body = FedAvg under the initial head, which is the same for all and never moves
+
+    A copy, with the body and the head fine-tuned on the client's rows, is scored. Oh et al., arXiv:2106.06042.
+    """
+
+    sends = "the weights of your model's body; its head stays here"
+
+    tune_epochs: int = setting(5, "epochs of fine-tuning", ge=0)
+
+    def check_model(self, model: Architecture) -> Sequence[str]:
+        if not model.body & model.trainable:
+            raise InputError("fedbabu trains only the body, and this model is all head. Use mlp or cnn, or fedavg-ft.")
+        return []
+
+    def init_server(self, s: ServerContext) -> Record:
+        return Record(shared=s.model.initial.only(s.model.body))
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(net=c.net(c.model.initial | down.shared))
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.body_step)]
+
+    def body_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        gradient, net = c.grad(work.net, batch, only=c.model.body)
+        return work.but(net=c.step(net, gradient))
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        return state, Record(shared=work.net.weights.only(c.model.body))
+
+    def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.step, epochs=self.tune_epochs, stream="tune")]

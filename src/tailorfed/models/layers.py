@@ -1,0 +1,68 @@
+"""A model's layers from the inputs up, for methods that treat the low and the high ones differently."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from tailorfed.core.architecture import Architecture
+
+_found: weakref.WeakKeyDictionary[Architecture, dict[str, frozenset[str]]] = weakref.WeakKeyDictionary()
+
+
+def layers_of(model: Architecture) -> dict[str, frozenset[str]]:
+    """The names of each layer's weights, in the order in which the layers run. The whole head is the last layer.
+
+    A layer has a weight matrix or a kernel. What has none, such as batch norm, counts with the layer before it.
+    """
+    if model not in _found:
+        called = list(output_shapes(model.module(), model.example))
+        by_owner: dict[str, list[str]] = {}
+        for name in model.initial.only(model.body):
+            by_owner.setdefault(name.rpartition(".")[0], []).append(name)
+        layers: dict[str, frozenset[str]] = {}
+        has_matrix = False
+        for owner in sorted(by_owner, key=lambda owner: _place(owner, called)):
+            is_layer = any(model.initial[name].dim() > 1 for name in by_owner[owner])
+            if layers and not (is_layer and has_matrix):
+                layers[next(reversed(layers))] |= frozenset(by_owner[owner])
+            else:
+                layers[owner or by_owner[owner][0]] = frozenset(by_owner[owner])
+            has_matrix |= is_layer
+        _found[model] = layers | {model.head_layers[0]: model.head}
+    return _found[model]
+
+
+def weights_in(layers: Iterable[frozenset[str]]) -> frozenset[str]:
+    return frozenset().union(*layers)
+
+
+def output_shapes(module: nn.Module, example: Tensor) -> dict[str, list[torch.Size]]:
+    """What each submodule returns at each of its calls, in the order in which they are first entered."""
+    shapes: dict[str, list[torch.Size]] = {}
+
+    def watch(name: str, layer: nn.Module) -> list[torch.utils.hooks.RemovableHandle]:
+        def enter(*_: object) -> None:
+            shapes.setdefault(name, [])
+
+        def leave(_: nn.Module, __: object, output: object) -> None:
+            shapes[name] += [output.shape] if isinstance(output, Tensor) else []
+
+        return [layer.register_forward_pre_hook(enter), layer.register_forward_hook(leave)]
+
+    hooks = [hook for name, layer in module.named_modules() for hook in watch(name, layer)]
+    with torch.no_grad():
+        module(example.clone())
+    for hook in hooks:
+        hook.remove()
+    return shapes
+
+
+def _place(owner: str, called: list[str]) -> int:
+    """A module that is never called, as the projection inside attention, runs with its parent."""
+    while owner not in called:
+        owner = owner.rpartition(".")[0]
+    return called.index(owner)
