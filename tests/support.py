@@ -15,7 +15,8 @@ TAILORFED = [sys.executable, "-m", "tailorfed"]
 
 def quick(name, **settings):
     """A built-in method with its defaults, but for what would take long even on a few rows."""
-    return built_in()[name](**({"gan_steps": 3} if name == "faug" else {}) | settings)
+    less = {"faug": {"gan_steps": 3}, "dapper": {"choices": 2}, "mapper": {"choices": 2}}
+    return built_in()[name](**less.get(name, {}) | settings)
 
 
 def visits(rows=180, seed=0):

@@ -53,7 +53,7 @@ VALUES = {
     "fedrep": {"head_epochs": (1, 2)},
     "flhc": {
         "warm_rounds": (0, 1),
-        "by": ("updates", "labels"),
+        "by": ("updates", "inputs"),
         "distance": ("l1", "l2"),
         "linkage": ("single", "complete"),
         "threshold": (0, 10),
@@ -112,6 +112,10 @@ VALUES = {
 # Other settings without which one has no say.
 NEEDS = {("per-fedavg", "delta"): {"variant": "hessian-free"}, ("mocha", "eps"): {"relate_every": 1}}
 NEEDS |= {("domain-adapt", "eta"): {"align": "coral"}, ("domain-transform", "components"): {"covariance": "full"}}
+NEEDS |= {("flhc", "by"): {"distance": "l2", "threshold": 0.4}}
+NEEDS |= {("flhc", "distance"): {"warm_rounds": 0, "by": "inputs", "threshold": 1}}
+NEEDS |= {("flhc", "linkage"): {"warm_rounds": 0, "by": "inputs", "distance": "l2", "threshold": 1}}
+NEEDS |= {("dapper", "choices"): {"lr": 1}}
 NEEDS |= {("fedasync", "b"): {"weighting": "hinge"}}
 NEEDS |= {("perfit", "lam"): {"personalize_by": "multi-task"}}
 NEEDS |= {("perfit", setting): {"prune": 0.4} for setting in ("prune_by", "prune_epochs")}

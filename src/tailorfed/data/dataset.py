@@ -153,7 +153,7 @@ class Dataset:
         given_up = len(self) - sum(len(rows) for rows, _ in everyone)
         notes = (summary, *examples.notes, *encoding.notes, *self._split_notes(clients, train, val, test, given_up))
         warnings = (*examples.warnings, *encoding.warnings, *self._split_warnings(clients, train, val, test))
-        return Federation(clients, train, val, test, schema, notes, warnings, newcomers)
+        return Federation(clients, train, val, test, schema, notes, warnings, newcomers, self.groups)
 
     def _among(self, parts: Sequence[Part], chosen: np.ndarray) -> tuple[tuple[str, ...], list[Part]]:
         """The names and the rows of the `chosen` clients."""

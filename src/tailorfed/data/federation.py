@@ -43,3 +43,4 @@ class Federation:
     notes: tuple[str, ...] = ()  # what was inferred or left out, as sentences for the user
     warnings: tuple[str, ...] = ()  # what the user should look at, such as a leaking column
     newcomers: Federation | None = None  # clients that are held out of training, encoded as the others are
+    planted: tuple[tuple[str, ...], ...] | None = None  # the groups of clients that a partition made; only for scoring

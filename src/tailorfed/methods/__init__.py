@@ -8,7 +8,9 @@ from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Each, Mean, Sum
 from tailorfed.core.weights import Weights
+from tailorfed.methods.apfl import APFL
 from tailorfed.methods.centralized import Centralized
+from tailorfed.methods.dapper import Dapper
 from tailorfed.methods.data_sharing import DataSharing
 from tailorfed.methods.ditto import Ditto
 from tailorfed.methods.domain_adapt import DomainAdapt
@@ -32,9 +34,13 @@ from tailorfed.methods.fedproto import FedProto
 from tailorfed.methods.fedprox import FedProx
 from tailorfed.methods.fedrep import FedRep
 from tailorfed.methods.fedrod import FedRoD
+from tailorfed.methods.flhc import FLHC
 from tailorfed.methods.heurfedamp import HeurFedAMP
 from tailorfed.methods.hierfavg import HierFAVG
+from tailorfed.methods.hypcluster import HypCluster
+from tailorfed.methods.l2gd import L2GD
 from tailorfed.methods.local import Local
+from tailorfed.methods.mapper import Mapper
 from tailorfed.methods.mocha import Mocha
 from tailorfed.methods.per_fedavg import PerFedAvg
 from tailorfed.methods.perfit import PerFit
@@ -42,12 +48,17 @@ from tailorfed.methods.pfedme import PFedMe
 from tailorfed.methods.reptile import Reptile
 from tailorfed.methods.robust_fedml import RobustFedML
 from tailorfed.methods.scaffold import Scaffold
+from tailorfed.methods.user_context import UserContext
 
 __all__ = [
+    "APFL",
     "FD",
+    "FLHC",
+    "L2GD",
     "Batch",
     "Centralized",
     "ClientContext",
+    "Dapper",
     "DataSharing",
     "Ditto",
     "DomainAdapt",
@@ -73,7 +84,9 @@ __all__ = [
     "FedRoD",
     "HeurFedAMP",
     "HierFAVG",
+    "HypCluster",
     "Local",
+    "Mapper",
     "Mean",
     "Method",
     "Mocha",
@@ -89,6 +102,7 @@ __all__ = [
     "ServerContext",
     "StepContext",
     "Sum",
+    "UserContext",
     "Weights",
     "setting",
 ]

@@ -18,6 +18,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.seats import grown
 from tailorfed.data.schema import Schema
+from tailorfed.evaluate.groups import GROUP, describe_groups
 from tailorfed.evaluate.selection import merit
 from tailorfed.evaluate.tallies import tally_scores, tally_size
 from tailorfed.network.coordinator.home import Home
@@ -157,19 +158,20 @@ class Campaign:
 
     def show(self, **more: Any) -> None:
         """What the console and `team status` show beside the curves."""
-        progress, val, maps = self.progress, {}, {}  # type: ignore[var-annotated]
+        progress, val, maps, groups = self.progress, {}, {}, {}  # type: ignore[var-annotated]
+        members = [seat.name for seat in progress.seats]
         for label, held in self.ledger.held.items():
             for seat, own in zip(progress.seats, held.tallies.numpy(), strict=True):
                 val.setdefault(seat.tenure, {})[label] = tally_scores(self.metric, own, self.schema)[0]
             with suppress(MethodError):
                 pictures = MethodServer(self.plans[label]).pictures(self.server(label), progress.round)
                 maps |= {label: pictures["collaboration"]} if "collaboration" in pictures else {}
+                groups |= {label: describe_groups(pictures[GROUP], members)} if GROUP in pictures else {}
         if maps:
-            names = {"members": [seat.name for seat in progress.seats]}
-            write_atomically(self.folder / "collaboration.safetensors", encode_arrays(maps, names))
+            write_atomically(self.folder / "collaboration.safetensors", encode_arrays(maps, {"members": members}))
         failed = {label: track.error for label, track in progress.tracks.items() if track.error}
         remarks = {"notes": progress.notes, "warnings": [*progress.warnings, *self.troubles()]}
-        glance = {"metric": self.metric, "val": val, "failed": failed, **remarks, **more}
+        glance = {"metric": self.metric, "val": val, "failed": failed, "groups": groups, **remarks, **more}
         self.home.execute("UPDATE trainings SET glance = ? WHERE team = ?", json.dumps(glance), self.team.id)
         self._glanced = time.monotonic()
 

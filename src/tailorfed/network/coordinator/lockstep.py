@@ -61,7 +61,7 @@ def _brief(c: Campaign, is_last: bool) -> Brief:
     for label in c.labels:
         first = progress.round * inner_rounds(c.plans[label]) + 1
         turns = () if is_last else range(first, first + inner_rounds(c.plans[label]))
-        cohorts[label] = [draw_cohort(pool, settings.sample, settings.seed, turn) for turn in turns]
+        cohorts[label] = [draw_cohort(pool, c.plans[label].sample_in(turn), settings.seed, turn) for turn in turns]
     duties = [
         Duty(
             seat=number,

@@ -49,6 +49,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         "metric": glance.get("metric"),
         "best_method": glance.get("best_method"),
         "failed_methods": glance.get("failed", {}),
+        "groups": glance.get("groups", {}),  # by method: the latest, and at the end those of the round that was kept
         "notes": glance.get("notes", []),
         "warnings": glance.get("warnings", []),
         "has_report": (home.team_folder(team.id) / "report.html").exists(),

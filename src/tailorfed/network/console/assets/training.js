@@ -1,5 +1,5 @@
 import { Refusal, call } from "./api.js";
-import { el, fill, offer, options } from "./dom.js";
+import { counted, el, fill, offer, options } from "./dom.js";
 import { gainsPart } from "./gains.js";
 
 const PLOT_CONFIG = { displayModeBar: false, responsive: true, typesetMath: false };
@@ -23,6 +23,16 @@ async function draw(target, { data, layout }) {
   if (target.isConnected) await Plotly.react(target, data, layout, PLOT_CONFIG);
 }
 
+/** The groups of each method whose server knows them. */
+function groupLists(groups) {
+  const line = (title, names) => el("li", el("strong", `${title}: `), names.join(", "));
+  const lists = Object.entries(groups).map(([method, { members, ungrouped }]) => [
+    el("p.intro", members.length ? `Under ${method} there ${members.length > 1 ? "are" : "is"} ${counted(members.length, "group")}. The members of a group share one model.` : `Under ${method} no groups have been formed: all members share one model.`),
+    members.length > 0 && el("ul", members.map((names, i) => line(`Group ${i + 1}`, names)), ungrouped.length > 0 && line("In none yet", ungrouped)),
+  ]);
+  return [el("h2", "Which members belong together"), lists];
+}
+
 export function trainingSection(id, refresh) {
   const plot = (name) => el("div.plot", { role: "img", "aria-label": name });
   const [curvePlot, mapPlot] = [plot("Validation curves"), plot("Collaboration map")];
@@ -31,11 +41,14 @@ export function trainingSection(id, refresh) {
   const chooser = el("div.controls", el("label", "Map of", mapped));
   const curves = el("section", { hidden: true }, el("h2", "Validation curves"), curveIntro, curvePlot);
   const map = el("section.map", { hidden: true }, el("h2", "Who learns from whom"), mapIntro, chooser, mapPlot);
-  const node = el("div", curves, gains.node, map);
+  const groups = el("section.groups", { hidden: true });
+  const node = el("div", curves, gains.node, groups, map);
   let [figures, drawn, restUntil] = [null, {}, 0];
 
   async function show(team) {
     if (!team.metric) return;
+    groups.hidden = !Object.keys(team.groups).length;
+    fill(groups, !groups.hidden && groupLists(team.groups));
     // A round's scores come in during the next, so the scores too say whether there is something new to draw.
     const view = `${team.state} ${mapped.value}`;
     const progress = JSON.stringify([team.round, team.members.map(({ val }) => val)]);

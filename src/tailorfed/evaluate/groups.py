@@ -1,0 +1,39 @@
+"""The groups into which a method put the clients, and how well they match planted ones."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from math import comb
+from typing import Any
+
+import numpy as np
+
+GROUP = "group"  # the name under which a method gives each client's group: from 1, and 0 or NaN for none
+
+
+def describe_groups(
+    numbers: np.ndarray, clients: Sequence[str], planted: Sequence[Sequence[str]] | None = None
+) -> dict[str, Any]:
+    """Groups come in the order of their first clients. For the index, a client without one is a group by itself."""
+    found: dict[Hashable, list[str]] = defaultdict(list)
+    for client, number in zip(clients, np.nan_to_num(numbers).tolist(), strict=True):
+        found[number].append(client)
+    ungrouped, match = found.pop(0, []), None
+    if planted and found:
+        truth = {client: number for number, group in enumerate(planted) for client in group}
+        pairs = [(own, truth[client]) for own, group in found.items() for client in group]
+        pairs += [(client, truth[client]) for client in ungrouped]
+        match = {"groups": len({true for _, true in pairs}), "adjusted_rand_index": adjusted_rand_index(pairs)}
+    return {"members": list(found.values()), "ungrouped": ungrouped, "planted": match}
+
+
+def adjusted_rand_index(labels: Sequence[tuple[Hashable, Hashable]]) -> float:
+    """From each item's group in two groupings: 1 where they are the same, and 0 on average by chance."""
+
+    def pairs_within(groups: Iterable[Hashable]) -> int:
+        return sum(comb(size, 2) for size in Counter(groups).values())
+
+    first, second = map(pairs_within, zip(*labels, strict=True))
+    by_chance, most = first * second / max(comb(len(labels), 2), 1), (first + second) / 2
+    return 1.0 if most == by_chance else (pairs_within(labels) - by_chance) / (most - by_chance)

@@ -1,0 +1,62 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.record import Net, Record
+from tailorfed.core.settings import setting
+from tailorfed.methods.choosing import numbers
+
+
+@dataclass(frozen=True)
+class APFL(Method):
+    """For clients that differ by unknown amounts: each learns how to blend a private model's weights with the shared.
+
+        u = a v + (1 - a) w;   g = grad f_i(u)
+        w = w - lr grad f_i(w);   v = v - lr a g;   a = clip(a - lr (v - w).g, 0, 1)
+
+    All three move at once, on the same batch, and w is averaged as in FedAvg. u is scored, with the latest average
+    for w. v starts at the w that a client first receives, not at the initial weights as in the paper. u keeps
+    batch-norm statistics of its own. The step on a is plain whatever the run's optimizer.
+    Deng et al., arXiv:2003.13461.
+    """
+
+    sends = "the shared model's weights, after training on your rows; your personal model stays here"
+    shows: ClassVar[Mapping[str, str]] = {"private_weight": "a, the private model's part in the blend of weights."}
+
+    alpha: float = setting(0.5, "a at the start: 0 is the shared model, 1 the private one", ge=0, le=1)
+    learn_alpha: bool = setting(True, "each client learns its own a")
+
+    def init_client(self, c: ClientContext) -> Record:
+        return Record(own=c.model.initial, a=numbers(c.model, 0.0), trained=torch.tensor(False))
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        own, a = (state.own, state.a) if state.trained else (down.shared, state.a + self.alpha)
+        return Record(net=c.net(down.shared), own=c.net(own), a=a)
+
+    def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        shared_gradient, net = c.grad(work.net, batch)
+        g, blend = c.grad(_blend(work), batch)
+        a = work.a
+        if self.learn_alpha:
+            a = (a - c.training.plain_lr * (work.own.params - work.net.params).dot(g)).clamp(0, 1)
+        own = c.step(work.own.but(buffers=blend.buffers), g * work.a)
+        return Record(net=c.step(net, shared_gradient), own=own, a=a)
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        return Record(own=work.own.weights, a=work.a, trained=torch.tensor(True)), Record(shared=work.net.weights)
+
+    def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return Record(net=_blend(self.begin(state, down, c)))
+
+    def client_numbers(self, net: Net, state: Record, down: Record, c: ClientContext) -> Mapping[str, Tensor]:
+        return {"private_weight": state.a}
+
+
+def _blend(work: Record) -> Net:
+    return work.own.but(params=work.net.params + (work.own.params - work.net.params) * work.a)

@@ -1,0 +1,54 @@
+"""Choosing among a few models by their loss, within steps that can be compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core import keys
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.record import Record
+from tailorfed.core.tree import Tree, flatten, leaves, unflatten
+from tailorfed.core.weights import Weights
+
+
+def set_apart(c: ClientContext, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The training rows to fit on and those to judge on, the same in every round. A single row must serve as both.
+
+    The run's validation rows are not used: a method that had fitted them would have an edge when methods are compared.
+    """
+    count = len(c.train.y)
+    rows = keys.generator(c.training.seed, "set apart", c.client).permutation(count)
+    judged = min(max(round(share * count), 1), count - 1)
+    return (np.sort(rows[judged:]), np.sort(rows[:judged])) if count > 1 else (rows, rows)
+
+
+def numbers(model: Architecture, values: float | Sequence[float]) -> Tensor:
+    """With the type and on the device of the model's weights."""
+    return next(iter(model.initial.only(model.trainable).values())).new_tensor(values)
+
+
+def summed_losses(models: Sequence[Weights], batch: Batch, c: StepContext) -> Tensor:
+    """Each model's loss in evaluation mode, summed over the batch's rows."""
+    means = [c.loss(c.model.outputs(weights, batch.x), batch).reshape(1) for weights in models]
+    return torch.cat(means) * (batch.share > 0).to(batch.share.dtype).sum()
+
+
+def least(losses: Tensor, options: Sequence[Tree]) -> Tree:
+    """The option with the least loss, or the first of several."""
+    lowest, (best, layout) = losses[0], flatten(options[0])
+    for number in range(1, len(options)):
+        take_if_lower = partial(torch.where, losses[number] < lowest)
+        lowest, best = take_if_lower(losses[number], lowest), list(map(take_if_lower, leaves(options[number]), best))
+    return unflatten(best, layout)
+
+
+def listed(items: Sequence[Tree]) -> Record:
+    """A record holds no lists, so these are fields with numbers for names. `vars(record).values()` gives them back."""
+    return Record(**{str(number): item for number, item in enumerate(items)})

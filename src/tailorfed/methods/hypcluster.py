@@ -1,0 +1,119 @@
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.method import Method
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Net, Record
+from tailorfed.core.settings import setting
+from tailorfed.core.uplink import Mean, Sum, Uplink
+from tailorfed.core.weights import Weights
+from tailorfed.methods.choosing import least, numbers, summed_losses
+
+_NUDGE = 0.01  # of each weight. So little that a client's gradient decides which side it takes
+_PASSES, _REPLIES_PER_GROUP = 3, 50  # a model is given up after so many replies without a taker, whichever is fewer
+
+
+@dataclass(frozen=True)
+class HypCluster(Method):
+    """For a few hidden groups of known number: each client trains whichever of several models fits it best.
+
+        client:  k = argmin_k f_i(w_k);   train w_k
+        server:  w_k = avg of the models of those who took k
+
+    The model of least training loss is scored. With `shared_body` this is IFCA's weight sharing: one body, averaged
+    over all, and a head for each group. A reply has a place for every model and zeros in all but one, so the server
+    needs only sums; it is as large as the message.
+    Instead of random starts and restarts, the models start 1% apart, and groups that have collapsed are split: each
+    round, one model that nobody has taken for long becomes a disturbed copy of the one whose clients have most loss.
+    Mansour et al., arXiv:2002.10619; Ghosh et al., arXiv:2006.04088.
+    """
+
+    uplink: ClassVar[Uplink] = {"body": Mean(), "placed": Mean(), "share": Mean(), "loss": Sum(), "takers": Sum()}
+    sends = "which of the team's models fits you best, its loss on your rows, and its weights after training on them"
+    shows: ClassVar[Mapping[str, str]] = {"group": "The number of the model that fits best."}
+
+    groups: int = setting(3, "how many models there are; 1 is FedAvg", ge=1, le=32)
+    shared_body: bool = setting(False, "all groups share the body, and only the heads differ (IFCA)")
+
+    def init_server(self, s: ServerContext) -> Record:
+        body = s.model.initial.only(self._common(s.model))
+        models = s.model.initial.without(body).map(lambda tensor: tensor.expand(self.groups, *tensor.shape))
+        for k in range(1, self.groups):
+            models = _split(models, 0, k, s)
+        idle = numbers(s.model, [self._patience(s)] * self.groups)  # replies since each model was last taken
+        return Record(body=body, models=models, share=torch.zeros_like(idle), idle=idle)
+
+    def send(self, server: Record, s: ServerContext) -> Record:
+        return Record(body=server.body, models=server.models, share=server.share)
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        def averaged(old: Tensor, placed: Tensor) -> Tensor:
+            share = _by_group(replies.share, old)
+            mean = torch.where(share > 0, placed / share, old)
+            return mean if old.is_floating_point() else mean.round(decimals=3).round().to(old.dtype)  # halves stay so
+
+        models = server.models.map(averaged, replies.placed)
+        idle = torch.where(replies.takers > 0, 0, server.idle + replies.takers.sum())
+        if idle.max() >= self._patience(s):
+            divisible = replies.takers > (1 if replies.takers.max() > 1 else 0)
+            source = int(torch.where(divisible, replies.loss, -1).argmax())
+            models = _split(models, source, int(idle.argmax()), s)
+        return Record(body=replies.body, models=models, share=replies.share, idle=idle)
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        """A client without rows to choose by is left with the largest group's model."""
+        return self._take(-down.share, down, c).but(losses=torch.zeros_like(down.share))
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [*self.adaptation(state, down, c), Phase(self.step)]
+
+    def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.choose, epochs=1, shuffle=False)]
+
+    def choose(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        losses = work.losses + summed_losses([down.body | model for model in self._models(down)], batch, c)
+        return self._take(losses, down, c).but(losses=losses)
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        weights, taken = work.net.weights, (numbers(c.model, range(self.groups)) == work.group).to(work.group.dtype)
+        placed = weights.only(down.models).map(lambda own, stacked: _by_group(taken, stacked) * own, down.models)
+        body = weights.only(down.body)
+        return state, Record(body=body, placed=placed, share=taken, loss=taken * work.losses, takers=taken)
+
+    def client_numbers(self, net: Net, state: Record, down: Record, c: ClientContext) -> Mapping[str, float]:
+        gaps = [net.weights.only(model) - model for model in self._models(down)]
+        return {"group": 1 + int(torch.stack([gap.dot(gap) for gap in gaps]).argmin())}
+
+    def _take(self, losses: Tensor, down: Record, c: StepContext) -> Record:
+        zero = torch.zeros_like(losses[0])
+        best = least(losses, [Record(model=model, group=zero + k) for k, model in enumerate(self._models(down))])
+        return Record(net=c.net(down.body | best.model), group=best.group)
+
+    def _models(self, down: Record) -> list[Weights]:
+        return [Weights({name: stacked[k] for name, stacked in down.models.items()}) for k in range(self.groups)]
+
+    def _common(self, model: Architecture) -> Collection[str]:
+        return model.body if self.shared_body else ()
+
+    def _patience(self, s: ServerContext) -> int:
+        return min(_PASSES * s.problem.clients, _REPLIES_PER_GROUP * self.groups)
+
+
+def _by_group(values: Tensor, stacked: Tensor) -> Tensor:
+    return values.reshape(-1, *[1] * (stacked.dim() - 1))
+
+
+def _split(models: Weights, source: int, target: int, s: ServerContext) -> Weights:
+    random, split = s.random(f"split {target}"), models.map(torch.clone)
+    for name, stacked in split.items():
+        stacked[target] = stacked[source]
+        if name in s.model.trainable:
+            stacked[target] *= 1 + _NUDGE * stacked.new_tensor(random.normal(size=stacked.shape[1:]))
+    return split
