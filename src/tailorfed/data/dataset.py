@@ -48,7 +48,7 @@ def _refuse_constant(target: Target, values: np.ndarray, rows: str, mend: str) -
 
 
 def _naming(clients: Sequence[str], chosen: np.ndarray) -> str:
-    names = [clients[client] for client in np.flatnonzero(chosen)]
+    names = [clients[client] for client in np.flatnonzero(chosen).tolist()]
     return f"{counted(len(names), 'client')} ({some_of(names)})"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -154,6 +154,8 @@ class Result:
         new = read_new_rows(rows, self._schema)
         if number is None and new.client is None and isinstance(rows, str | os.PathLike):
             number = prediction.client_of_file(Path(rows), everyone)
+        if number is None and new.client is not None:
+            self._refuse_held_out(new.client)
         Display(quiet=False).say(new.notes)
 
         def model_of(one: int) -> tuple[Architecture, Weights]:
@@ -170,7 +172,15 @@ class Result:
 
     def _client_number(self, client: str) -> int:
         """New clients come after those that trained."""
+        self._refuse_held_out([str(client)])
         return prediction.find_clients([str(client)], (*self.clients, *self.new_clients))[0]
+
+    def _refuse_held_out(self, names: Iterable[str]) -> None:
+        if waiting := set(_held_out(self.results)).difference(self.new_clients):
+            for name in sorted(waiting.intersection(names)):
+                raise InputError(
+                    f"{name!r} was held out of training and has no model. Make one with `tailorfed adapt`."
+                )
 
     def _name(self, client: int) -> str:
         return (*self.clients, *self.new_clients)[client]
@@ -234,13 +244,17 @@ class Result:
         return roster.restore([described], self._given_methods)[0]
 
 
+def _held_out(results: Mapping[str, Any]) -> list[str]:
+    return list(results.get("new_clients", {}).get("clients", ()))
+
+
 def open_run(folder: str | os.PathLike[str], *, model: Models | None = None, methods: Any = ()) -> Result:
     """A finished run. A run folder holds no code, so a model or method that came from memory is passed again."""
     place = RunFolder(folder)
     specs = None
     if model is not None:
         manifest = place.read_manifest()
-        distinct, model_of = ClientModels.of(model).assign(manifest["clients"])
-        by_stored = dict(zip(manifest["model_of_client"], model_of.tolist(), strict=True))
+        distinct, model_of = ClientModels.of(model).assign([*manifest["clients"], *_held_out(read_results(place))])
+        by_stored = dict(zip(manifest["model_of_client"], model_of.tolist(), strict=False))
         specs = [distinct[by_stored[number]] for number in range(len(by_stored))]
     return Result(place, specs, roster.make_methods(methods))
