@@ -23,6 +23,7 @@ from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.comparison import Comparison
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.holding_out import few_rows
+from tailorfed.experiment.measures import add_measures
 from tailorfed.experiment.settings import Settings
 from tailorfed.models.fgsm import attacked_outputs
 from tailorfed.runtime.faults import MethodError
@@ -37,6 +38,8 @@ def add_trials(
 ) -> None:
     settings, labels = comparison.settings, list(results["methods"])
     places = {label: folder.method(labels, label) for label in labels if results["methods"][label]["status"] == "ok"}
+    for label, place in places.items():
+        add_measures(results["methods"][label], comparison.first.entries[label], place, settings)
     if settings.fgsm:
         display.say(["Scoring under FGSM."])
         bounds = _bounds(first.federation.schema)

@@ -1,0 +1,103 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.architecture import Architecture, Pass
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, Problem, StepContext
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Net, Record
+from tailorfed.core.settings import setting
+from tailorfed.errors import InputError
+from tailorfed.methods.fedml import FedML
+
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class RobustFedML(FedML):
+    """FedML for new clients whose inputs may be perturbed: each source also learns from worst cases of its own rows.
+
+        outer loss:  L(phi; Q_i) + L(phi; Adv_i),   the inner step as in fedml
+        a sample:    the x that maximizes l(phi; x, y0) - lam |x - x0|^2, with (x0, y0) from Q_i and Adv_i
+        ascent:      x = x0 + (x - x0 + nu grad_x l(phi; x, y0)) / (1 + 2 nu lam),   from x = x0
+
+    After every `generate_every` of its own rounds, `generations` times in all, a client adds |Q_i| samples to Adv_i.
+    That set never travels; it is in the client's state, and so in a run's checkpoint. Score the method with --fgsm.
+
+    The paper's ascent, x += nu (grad_x l - 2 lam (x - x0)), diverges once nu lam > 1; this one has the same fixed
+    point. The draw of x0 is stratified: one for each query row, from that row and its earlier samples. A step takes
+    the samples of its batch's rows. It does no regression, where a small lam leaves the maximum unbounded.
+    Lin et al., arXiv:2001.03229.
+    """
+
+    name = "robust-fedml"
+    tasks = ("classification",)
+
+    lam: float = setting(1.0, "the price of moving an input; smaller is more robust", gt=0)
+    nu: float = setting(1.0, "the ascent's step", gt=0)
+    ascent_steps: int = setting(10, "steps of the ascent (the paper's Ta)", ge=1)
+    generate_every: int = setting(7, "a client's rounds between new samples (the paper's N0)", ge=1)
+    generations: int = setting(2, "how often samples are added (the paper's R); 0 is fedml", ge=0, le=100)
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        if not model.example.is_floating_point():
+            raise InputError("robust-fedml moves inputs along a gradient, and tokens have none. Use fedml.")
+        return model
+
+    def init_client(self, c: ClientContext) -> Record:
+        x = c.train.x
+        return Record(
+            samples=x.new_zeros(len(self.split(c)[1]), self.generations, *x.shape[1:]), rounds=torch.tensor(0)
+        )
+
+    def _made(self, rounds: Tensor) -> int:
+        return min(int(rounds) // self.generate_every, self.generations)
+
+    def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
+        work, made = super().begin(state, down, c), self._made(state.rounds)
+        return work.but(samples=state.samples[:, :made]) if made else work
+
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        _, query = self.split(c)
+        if self._made(state.rounds):
+            return [Phase(self.robust_step, subset=query, per_row="samples")]
+        return [Phase(self.step, subset=query)]
+
+    def robust_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        def outer_loss(run: Pass) -> Tensor:
+            phi, count = work.net.but(params=run.params), work.samples.shape[1]
+            passes = [c.forward(phi, batch._replace(x=work.samples[:, number])) for number in range(count)]
+            return c.loss(run.outputs, batch) + sum(c.loss(own.outputs, batch) for own in passes) / count
+
+        return self.meta_step(work, batch, c, outer_loss)
+
+    def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
+        (_, query), samples, made = self.split(c), state.samples, self._made(state.rounds)
+        if self._made(state.rounds + 1) > made:
+            random, x, y = c.random("samples"), c.train.x[query], c.train.y[query]
+            known = torch.cat([x[:, None], samples[:, :made]], dim=1)
+            starts = known[range(len(query)), random.integers(made + 1, size=len(query))]
+            key = torch.tensor(random.integers(2**62), device=x.device)
+            phi = self.adapted(work.net, Batch(**vars(work.support), key=key), c)
+            parts = zip(starts.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True)
+            samples = samples.clone()
+            samples[:, made] = torch.cat([self._worst_case(phi, x0, y0, c) for x0, y0 in parts])
+        return Record(samples=samples, rounds=state.rounds + 1), Record(shared=work.net.weights)
+
+    def _worst_case(self, phi: Net, x0: Tensor, y0: Tensor, c: StepContext) -> Tensor:
+        x = x0
+        for _ in range(self.ascent_steps):
+            x = x0 + (x - x0 + self.nu * _input_gradients(phi, x, y0, c)) / (1 + 2 * self.nu * self.lam)
+        return x
+
+
+def _input_gradients(net: Net, x: Tensor, y: Tensor, c: StepContext) -> Tensor:
+    """In evaluation mode rows do not affect each other, so the gradient of their summed loss is each row's own."""
+    x = x.detach().requires_grad_()
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's RNNs have no backward in this mode
+        outputs = c.model.run(net.params, net.buffers, x, train=False).outputs
+        summed = c.loss(outputs, Batch(x, y, x.new_ones(len(x)), y.new_zeros(())))
+        return torch.autograd.grad(summed, x, materialize_grads=True)[0]
