@@ -25,7 +25,7 @@ class RobustFedML(FedML):
         ascent:      x = x0 + (x - x0 + nu grad_x l(phi; x, y0)) / (1 + 2 nu lam),   from x = x0
 
     After every `generate_every` of its own rounds, `generations` times in all, a client adds |Q_i| samples to Adv_i.
-    That set never travels; it is in the client's state, and so in a run's checkpoint. Score the method with --fgsm.
+    They are near copies of its rows; they are never sent, but are in its checkpoint. Score the method with --fgsm.
 
     The paper's ascent, x += nu (grad_x l - 2 lam (x - x0)), diverges once nu lam > 1; this one has the same fixed
     point. The draw of x0 is stratified: one for each query row, from that row and its earlier samples. A step takes
