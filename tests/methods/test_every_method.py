@@ -39,7 +39,7 @@ VALUES = {
     "fedavg-ft": {"tune_epochs": (1, 2)},
     "fedbabu": {"tune_epochs": (1, 2)},
     "fedbuff": {"buffer": (1, 2), "server_lr": (0.5, 1), "max_staleness": (0, 4)},
-    "fedcp": {"lam": (1, 5)},
+    "fedcp": {"lam": (1, 5), "policy": (False, True)},
     "fedhealth": {"frozen": (0, 1), "eta": (0, 10), "tune_epochs": (1, 2)},
     "fedmd": {
         "public_rows": (5, 8),

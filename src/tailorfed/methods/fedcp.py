@@ -41,8 +41,9 @@ class FedCP(Method):
     shows: ClassVar[Mapping[str, str]] = {
         "personal_share": "How much of each feature goes to the personal head and not to the global one, on average "
         "over training rows. It starts near 0.5.",
-        "image": "Training images, of different classes where there are any.",
-        "global": "Where covering the image most lowers the global head's support for the image's label.",
+        "image": "Training images with different labels. To keep them out of a report, use --set fedcp.images=0.",
+        "global": "Where covering the image most lowers the global head's support for the true class, or most changes "
+        "the number that it predicts.",
         "personal": "The same for the personal head, on the same scale: the brighter map matters more.",
     }
 
