@@ -68,6 +68,13 @@ def test_its_outputs_are_those_of_scikit_learn(learner, held):
         assert outputs.argmax(axis=1).tolist() == reference.predict(x).tolist()
 
 
+def test_neighbours_that_tie_share_the_last_place():
+    x, y = np.array([[0], [1], [1], [-1], [5]], np.float32), np.array([6, 1, 2, 9, 50], np.float32)
+    with simulate(Centralized(learner="knn", k=2), Scenario({"a": (x, y)}, 1, ["linear"], Training(0.1, 4))) as sim:
+        sim.train(None)
+        assert_near(sim.schedule.outcome().test_outputs[0], [(6 + (1 + 2 + 9) / 3) / 2], 1e-5)
+
+
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
     """After one tiny step, the federated method is far behind."""

@@ -40,6 +40,12 @@ def test_the_four_hospitals(coordinator, shared_data):
 
     team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())
     assert team["best_method"] == simulated.best_method
+    shares = simulated.results["methods"]["fedcp"]["shown"]["personal_share"]["clients"]
+    for name, result in results.items():
+        own = result.results["methods"]["fedcp"]["shown"]["personal_share"]["clients"]
+        assert own == pytest.approx({name: shares[name]}, abs=1e-4)
+        assert "fedcp: personal share" in (result.path / "report.html").read_text(encoding="utf-8")
+    assert "shown" not in team["methods"]["fedcp"]  # it stays with the member
     for method, entry in simulated.results["methods"].items():
         assert team["methods"][method]["test"] == pytest.approx(entry["test"])
         assert team["methods"][method]["bytes"] == entry["bytes"]
@@ -60,6 +66,23 @@ def test_every_method_that_goes_in_rounds(coordinator, hospitals, tmp_path):
     results = coordinator.finish("all", joined)
     assert {name for result in results.values() for name in result.results["methods"]} == set(IN_ROUNDS)
     assert_same_models(results, simulate(hospitals, IN_ROUNDS, executor="reference", **options))
+
+
+def test_faug_beneath_other_methods_needs_each_members_consent(coordinator, hospitals):
+    options = {"rounds": 3, "sample": 2, "model": "mlp:8", "augment": "faug"}
+    task = ["--target", "readmitted", "--method", "ditto,fedamp", "--set", "faug.gan_steps=5", "--set", "faug.rows=2"]
+    coordinator.team("create", "gan", *task, *flags(options))
+    invitation = coordinator.invite("gan", "wary")
+    status, output = coordinator.run(
+        "join", invitation, hospitals["bern"], "--out", coordinator.out("gan", "wary"), "--yes"
+    )
+    assert status == 2 and "--allow-samples" in output
+    joined = coordinator.join_all("gan", hospitals, "--allow-samples")
+    coordinator.team("start", "gan")
+    results = coordinator.finish("gan", joined)
+    assert "RAW ROWS: at the start, up to 2 training rows" in " ".join(joined["bern"].output.split())
+    changes = {"faug.gan_steps": 5, "faug.rows": 2}
+    assert_same_models(results, simulate(hospitals, "ditto,fedamp", executor="reference", set=changes, **options))
 
 
 def test_every_asynchronous_method(coordinator, hospitals):

@@ -30,7 +30,7 @@ from tailorfed.experiment.planning import check_timing, plan_method, schedule_fo
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry, sweeps, train_together
-from tailorfed.report.wording import duration
+from tailorfed.report.wording import counted, duration
 from tailorfed.runtime.contract import Runtime
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
@@ -192,7 +192,7 @@ class Comparison:
     def _summary(self, title: str, outcome: Outcome) -> str:
         simulated = f" ({duration(outcome.simulated['seconds'])} simulated)" if outcome.simulated else ""
         took = f"{outcome.seconds:.1f} s{simulated}"
-        return f"{title}: {outcome.rounds} rounds in {took}, round {outcome.selected_round} kept."
+        return f"{title}: {counted(outcome.rounds, 'round')} in {took}, round {outcome.selected_round} kept."
 
 
 def _set_aside_note(rows: int) -> str:

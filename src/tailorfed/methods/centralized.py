@@ -15,7 +15,7 @@ from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.models import classical
 
-_MOST_ROWS = {"svm": 10_000, "knn": 30_000, "forest": 100_000}  # an SVM's time grows with more than their square
+_MOST_ROWS = {"svm": 10_000, "knn": 20_000, "forest": 100_000}  # an SVM's time grows with more than their square
 _MOST_VALUES = 250_000_000  # in a model, which is 1 GB
 
 
@@ -25,7 +25,7 @@ class Centralized(Method):
 
         network:  the run's model; a round is the run's epochs, or steps, on the pooled rows
         svm:      RBF kernel with scikit-learn's gamma="scale", on standardized inputs; one machine for each two classes
-        knn:      the vote, or the mean, of the k nearest rows, on standardized inputs
+        knn:      the vote, or the mean, of the k nearest rows, on standardized inputs; rows that tie share a place
         forest:   scikit-learn's random forest, with trees of at most 32 levels and 4,096 leaves
 
     It is scored on each client's rows, and never chosen while a federated method has finished. The last three are
@@ -43,7 +43,7 @@ class Centralized(Method):
     k: int = setting(5, "neighbours, for knn", ge=1)
     trees: int = setting(100, "for forest", ge=1, le=10**4)
     most_rows: int | None = setting(
-        None, "to fit on; by default 10,000 for svm, 30,000 for knn, 100,000 for forest", ge=1
+        None, "to fit on; by default 10,000 for svm, 20,000 for knn, 100,000 for forest", ge=1
     )
 
     def __post_init__(self) -> None:

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 MOST_LEAVES, MOST_DEPTH = 4096, 32  # of a tree
 _LEAST_SHARE = 1e-4  # of the votes, so that a class without any has a finite logit
+_ROUNDING = 4e-6  # of a squared distance in float32, relative to the rows' own lengths
 _NEVER = -1e4  # the logit of a class without training rows
 
 
@@ -68,8 +69,15 @@ class Neighbours(_ByDistance):
         self._keep(rows=self._standardized(x), targets=np.eye(self.classes)[y] if self.classes else y[:, None])
 
     def forward(self, x: Tensor) -> Tensor:
-        nearest = self._squared_distances(x).topk(self.k, dim=1, largest=False).indices
-        return _outputs(functional.embedding(nearest, self.targets).mean(dim=1), self.classes)
+        """Rows that tie for the last places share them, since runtimes would break a tie each in its own way."""
+        distances = self._squared_distances(x)
+        last = distances.topk(self.k, dim=1, largest=False).values[:, -1:]
+        rounding = _ROUNDING * (last + self.rows.shape[1])
+        counted = functional.pad(self.targets, (0, 1), value=1.0)
+        nearer = (distances < last - rounding).to(distances.dtype) @ counted
+        tied = (distances <= last + rounding).to(distances.dtype) @ counted - nearer
+        total = nearer + tied * (self.k - nearer[:, -1:]) / tied[:, -1:]
+        return _outputs(total[:, :-1] / self.k, self.classes)
 
 
 class SupportVectors(_ByDistance):

@@ -89,7 +89,7 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
     title = f"{'Your models' if audience.member else 'Methods'}, {order}: {units.label}, {direction} is better"
     _print_table(console, title, rows, spare=(mean, "worst\ntenth", "val"))
     if any(results["methods"][name].get("needs_pooled") for name in results["ranking"]):
-        console.print(Text("* A reference, which needs pooled data.", "dim"))
+        console.print(Text("* A reference, which needs pooled data. It is listed after the federated methods.", "dim"))
 
 
 def _verdict_cell(verdict: str) -> Text:

@@ -46,6 +46,7 @@ def verdict_sentences(results: dict[str, Any]) -> list[str]:
         return [
             f"{_subject(results, name)} reaches test {score}.",
             f"Training alone {why}, so whether {question} is not known.",
+            *_reference(results, name, units),
         ]
 
     gain, alone = method["gain"], results["methods"][ALONE]
