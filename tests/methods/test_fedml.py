@@ -28,8 +28,10 @@ from tailorfed.core.batch import Examples
 from tailorfed.core.context import Problem, StepContext
 from tailorfed.core.training import Training
 from tailorfed.errors import InputError
+from tailorfed.experiment import measures
 from tailorfed.methods import FedML, RobustFedML
 from tailorfed.models.similarity import gradient_gaps, hessian_gaps
+from tailorfed.runtime.holdings import hold
 
 ALPHA = 0.3
 
@@ -144,6 +146,18 @@ def test_similarity_on_a_quadratic():
 
 def test_identical_nodes_are_at_no_distance():
     assert_near(similarity(Quadratic(), "aaa"), np.zeros((2, 3)))
+
+
+def test_beyond_its_effort_sigma_is_measured_on_samples_and_says_so(monkeypatch):
+    monkeypatch.setattr(measures, "_EFFORT", 1)
+    q = Quadratic(sizes=(300, 300, 300))
+    model = Architecture(nn.Sequential(q.module), ["0"], torch.zeros(2, 2).double())
+    c = StepContext(model, Training(0.1, 4), Problem("regression", 1, 3, 900))
+    shown = measures._similarity(c, c.net(model.initial), hold(q.scenario(0.1).federation(), None).train, tuple("abc"))
+    assert None not in shown["delta"]["clients"].values()
+    assert list(shown["sigma"]["clients"].values()).count(None) == 2
+    assert "at most 256 random rows" in shown["sigma"]["meaning"]
+    assert "1 of the 3 clients" in shown["sigma"]["meaning"]
 
 
 def test_a_run_reports_similarity_and_the_score_before_tuning_of_the_selected_round():

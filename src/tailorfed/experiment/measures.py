@@ -17,6 +17,7 @@ from tailorfed.core.record import Net
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.results import score_outcome
 from tailorfed.execute.choice import start_executor
+from tailorfed.experiment.display import Display
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry
 from tailorfed.models.similarity import ITERATIONS, gradient_gaps, hessian_gaps
@@ -25,14 +26,16 @@ from tailorfed.schedule.newcomers import Trained
 from tailorfed.store.run_folder import MethodFolder
 
 # Each client's sigma needs its own passes over everyone's rows, so a large run measures it on samples.
-_EFFORT = 3e10  # weights x rows x passes
+_EFFORT = 1e10  # weights x rows x passes
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CLIENTS = 256, 8192, 100
 
 _DELTA = "How far a client's gradient lies from everyone's, at the shared model. Large: it pulls another way."
 _SIGMA = "How far a client's curvature (its Hessian) lies from everyone's, at the shared model, by power iteration."
 
 
-def add_measures(result: dict[str, Any], entry: Entry, place: MethodFolder, settings: Settings) -> None:
+def add_measures(
+    result: dict[str, Any], entry: Entry, place: MethodFolder, settings: Settings, display: Display
+) -> None:
     """`result` is the method's part of results.json."""
     plan, federation = entry.plan, entry.federation
     if not plan.method.measures:
@@ -46,6 +49,7 @@ def add_measures(result: dict[str, Any], entry: Entry, place: MethodFolder, sett
             clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
             result["before_tuning"] = {"test": scores["test"], "metrics": scores["metrics"], "clients": clients}
         if "similarity" in plan.method.measures:
+            display.say([f"Measuring how the clients differ at {plan.method.name}'s shared model."])
             result["shown"] = result.get("shown", {}) | _similarity(c, c.net(shared), held.train, federation.clients)
 
 

@@ -39,7 +39,7 @@ def add_trials(
     settings, labels = comparison.settings, list(results["methods"])
     places = {label: folder.method(labels, label) for label in labels if results["methods"][label]["status"] == "ok"}
     for label, place in places.items():
-        add_measures(results["methods"][label], comparison.first.entries[label], place, settings)
+        add_measures(results["methods"][label], comparison.first.entries[label], place, settings, display)
     if settings.fgsm:
         display.say(["Scoring under FGSM."])
         bounds = _bounds(first.federation.schema)
