@@ -25,6 +25,7 @@ from tailorfed.data.federation import Federation
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
 from tailorfed.evaluate.selection import merit
 from tailorfed.execute.choice import start_executor
+from tailorfed.execute.job import Executor
 from tailorfed.experiment.client_models import ClientModels
 from tailorfed.experiment.comparison import Comparison
 from tailorfed.experiment.settings import parse_settings
@@ -32,6 +33,7 @@ from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import hold
 from tailorfed.runtime.worker import Worker
 from tailorfed.schedule.choice import start_schedule
+from tailorfed.schedule.newcomers import Trained
 from tailorfed.schedule.rounds import Rounds
 from tailorfed.schedule.server import MethodServer
 from tailorfed.store.checkpoint import Checkpoint
@@ -55,6 +57,12 @@ class Curve:
     points: list[Point] = field(default_factory=list)
     pictures: dict[str, list[Any]] = field(default_factory=dict)  # the method's, in the selected round
     error: str | None = None  # why training stopped early
+    trials: dict[str, list[float]] = field(default_factory=dict)  # further test scores, one for each point
+
+    def on(self, trial: str) -> Curve:
+        """With that trial's scores in place of the test scores."""
+        pairs = zip(self.points, self.trials.get(trial, ()), strict=False)
+        return replace(self, points=[point._replace(test=score) for point, score in pairs])
 
     def merit(self, point: Point) -> tuple[float, float]:
         return merit(self.metric, point.val, point.val_loss)
@@ -86,6 +94,7 @@ class Cell:
     views: Sequence[Method] = ()  # further methods to score, which train exactly as `method` does
     between: Method | None = None  # trains in the rounds that are not scored, where it does the same for less
     scored: Sequence[int] | None = None  # the clients whose rows count; by default all
+    trials: Callable[[Trained, Comparison, Executor], Mapping[str, float]] | None = None  # asked in each scored round
 
 
 def command_line(description: str | None, rounds: int | None, every: int) -> argparse.ArgumentParser:
@@ -174,6 +183,9 @@ def _train(cell: Cell) -> list[Curve]:
                 for plan, worker, curve in zip(plans, workers, curves, strict=True):
                     outputs = worker.score(turn, clients, schedule.next_downlink(), ["val", "test"])
                     curve.points.append(Point(round, *_scores(curve.metric, federation, clients, *outputs)))
+                    trained = Trained(plan, checkpoint.server(turn), turn)
+                    for name, score in cell.trials(trained, comparison, executor).items() if cell.trials else ():
+                        curve.trials.setdefault(name, []).append(score)
                     if curve.selected.round == round:
                         pictures = MethodServer(plan).pictures(checkpoint.server(turn), turn)
                         curve.pictures = {name: picture.tolist() for name, picture in pictures.items()}

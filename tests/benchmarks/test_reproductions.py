@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tailorfed
-from tailorfed.methods import PFedMe
+from tailorfed.methods import FedML, PFedMe
 
 
 @pytest.fixture
@@ -36,3 +36,19 @@ def test_the_harness_selects_and_scores_as_a_run_does(harness, tmp_path, monkeyp
     assert any(curve.best_test < curve.selected.test for curve in curves)  # or selecting on test rows would pass
     harness._MEASURED.clear()
     assert harness.measure(replace(cell, data=None), tmp_path) == curves
+
+
+def test_fedmls_targets_are_scored_as_a_runs_new_clients_are(harness, monkeypatch):
+    monkeypatch.setattr("tailorfed.experiment.running.write_report", lambda *_: None)
+    on_targets = import_module("benchmarks.reproductions.fedml").on_targets
+    x = np.random.default_rng(0).uniform(0.05, 0.95, (400, 3))  # so that the attack's clipping has no say
+    data = tailorfed.load({"x": x, "y": x[:, 0] > x[:, 1], "client": np.arange(400) % 4})
+    options = {"rounds": 2, "lr": 1, "new_clients": 2, "shots": [1, 5], "fgsm": [0.05], "executor": "reference"}
+
+    (curve,) = harness.measure(harness.Cell("targets", lambda: data, FedML(), "linear", options, trials=on_targets))
+    result = tailorfed.run(data, FedML(), model="linear", baselines=False, quiet=True, **options)
+
+    one, five = result.results["methods"]["fedml"]["new_clients"]
+    expected = [entry["test"]["pooled"] for entry in (one, five, *five["fgsm"])]
+    assert [curve.on(trial).selected.test for trial in ("K=1", "K=5", "xi=0.05")] == pytest.approx(expected)
+    assert len(set(expected)) == 3
