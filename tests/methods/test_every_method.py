@@ -63,7 +63,7 @@ VALUES = {
     "hypcluster": {"groups": (1, 3), "shared_body": (False, True)},
     "l2gd": {"lam": (0.1, 1), "p": (0.2, 0.8)},
     "local": {"all_train": (False, True)},
-    "mapper": {"lam": (0.2, 0.5), "choices": (2, 3), "set_apart": (0.2, 0.7)},
+    "mapper": {"lam": (0.2, 0.5), "choices": (2, 3), "set_apart": (0.2, 0.7), "private_epochs": (1, 2)},
     "mocha": {"lam": (0.1, 1), "relate_every": (1, 2), "eps": (0.001, 0.1)},
     "per-fedavg": {
         "alpha": (0.05, 0.1),

@@ -1,6 +1,7 @@
 """L2GD, APFL, DAPPER, MAPPER and user context."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,6 +31,7 @@ from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.core.context import Problem, ServerContext
 from tailorfed.core.training import Training
 from tailorfed.methods import APFL, L2GD, Dapper, FedAvg, FedAvgFT, Local, Mapper, Record, UserContext
+from tailorfed.methods.choosing import set_apart
 from tailorfed.models.build import build_architecture
 from tailorfed.models.mixture import Mixture
 
@@ -114,37 +116,45 @@ def test_apfl_descends_the_blends_loss_in_v_and_a():
     assert_near(shown(APFL(), PLAIN, [cohort for _, cohort in rounds(PLAIN)], "private_weight"), [a[c] for c in "abc"])
 
 
-@pytest.mark.parametrize(("weight", "baseline", "half"), [(0, FedAvg(), "shared."), (1, Local(), "own.")], ids=str)
-def test_a_weight_of_0_is_fedavg_and_of_1_is_local(weight, baseline, half):
-    expected = scored(baseline, PLAIN, EVERYONE_FIRST)
-    assert_same(scored(APFL(alpha=weight, learn_alpha=False), PLAIN, EVERYONE_FIRST), expected)
-    normed = labelled()
-    expected = scored(baseline, normed, EVERYONE_FIRST)
-    for client, weights in scored(Mapper(lam=weight), normed, EVERYONE_FIRST).items():
+@pytest.mark.parametrize(("weight", "baseline"), [(0, FedAvg()), (1, Local())], ids=["fedavg", "local"])
+def test_apfl_with_a_fixed_at_either_end(weight, baseline):
+    fixed = APFL(alpha=weight, learn_alpha=False)
+    assert_same(scored(fixed, PLAIN, EVERYONE_FIRST), scored(baseline, PLAIN, EVERYONE_FIRST))
+
+
+@pytest.mark.parametrize(("lam", "baseline"), [(0, FedAvg()), (1, Local())], ids=["fedavg", "local"])
+def test_mapper_with_lam_fixed_at_either_end(lam, baseline):
+    scenario, half = labelled(network(norm=not lam), batch_size=100), "own." if lam else "shared."
+    expected = scored(baseline, scenario, [None] * 3)
+    for client, weights in scored(Mapper(lam=lam, private_epochs=3), scenario, [None] * 3).items():
         assert_same({name.removeprefix(half): own for name, own in part(weights, half).items()}, dict(expected[client]))
 
 
 def test_mapper_trains_each_model_through_the_mixed_probabilities():
     (module,), lam, training = PLAIN.models, 0.3, PLAIN.training
-    shared, own = module.state_dict(), {}
+    shared = module.state_dict()
 
     def through(frozen, weight):
         def loss(trained, x, y):
             mixed = weight * trained(x).softmax(1) + (1 - weight) * frozen(x).softmax(1).detach()
-            return functional.nll_loss(mixed.log(), y)
+            return functional.nll_loss(mixed.log(), y) / weight
 
         return loss
+
+    def private(client, round):
+        own, steps = loaded(module, shared), batches(PLAIN, client, round, epochs=2, stream="tune")
+        fit(own, steps, training, through(loaded(module, shared), lam))
+        return own
 
     for round, cohort in rounds(PLAIN):
         uploads = {}
         for client in cohort:
-            private, received = loaded(module, own.get(client, shared)), loaded(module, shared)
-            own[client] = fit(private, batches(PLAIN, client, round), training, through(received, lam))
-            uploads[client] = fit(received, batches(PLAIN, client, round), training, through(private, 1 - lam))
+            loss = through(private(client, round), 1 - lam)
+            uploads[client] = fit(loaded(module, shared), batches(PLAIN, client, round), training, loss)
         shared = average(PLAIN, uploads)
     x = torch.as_tensor(PLAIN.clients["a"][0])
-    for client, weights in scored(Mapper(lam=lam), PLAIN).items():
-        expected = lam * loaded(module, own[client])(x).softmax(1) + (1 - lam) * loaded(module, shared)(x).softmax(1)
+    for client, weights in scored(Mapper(lam=lam, private_epochs=2), PLAIN).items():
+        expected = lam * private(client, 3)(x).softmax(1) + (1 - lam) * loaded(module, shared)(x).softmax(1)
         assert_same(loaded(Mixture(module, has_classes=True), weights)(x).softmax(1), expected)
 
 
@@ -155,13 +165,16 @@ def lines(**slopes):
 
 
 def test_mapper_keeps_the_private_model_that_does_best_on_rows_it_never_fitted():
-    """A private model of 12 inputs can only memorize noise, though that lowers its training loss the most."""
-    random = np.random.default_rng(0)
-    clients = {name: (x := random.normal(size=(300, 12)), x[:, 0]) for name in "ab"}
-    clients["noisy"] = (x := random.normal(size=(12, 12)), x[:, 0] + 3 * random.normal(size=12))
-    clients["other"] = (x := random.normal(size=(60, 12)), -x[:, 0])
-    scenario = Scenario(clients, 1, ["linear"], Training(0.2, 1000, steps=4))
-    assert shown(Mapper(choices=2, set_apart=0.4), scenario, [None] * 5, "private_weight")[2:] == [0.25, 0.75]
+    """Most of each client's rows favour its private model, but those that "misled" sets apart go the other way."""
+    clients, training = lines(sound=3, misled=3), Training(0.2, 100)
+    x, y = clients["misled"]
+    fitted, judged = set_apart(SimpleNamespace(train=SimpleNamespace(y=y), training=training, client="misled"), 0.2)
+    assert len(judged) == 4 and sorted([*fitted, *judged]) == list(range(20))
+    clients["misled"] = x, np.where(np.isin(range(20), judged), -y, y)
+    assert shown(Mapper(choices=2), Scenario(clients, 1, ["linear"], training), [None], "private_weight") == [
+        0.75,
+        0.25,
+    ]
 
 
 def test_dapper_on_its_own_rows_alone_is_fine_tuning():

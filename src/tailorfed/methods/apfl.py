@@ -27,7 +27,7 @@ class APFL(Method):
     """
 
     sends = "the shared model's weights, after training on your rows; your personal model stays here"
-    shows: ClassVar[Mapping[str, str]] = {"private_weight": "a, the private model's part in the blend of weights."}
+    shows: ClassVar[Mapping[str, str]] = {"private_weight": "The private model's part in the blend of weights."}
 
     alpha: float = setting(0.5, "a at the start: 0 is the shared model, 1 the private one", ge=0, le=1)
     learn_alpha: bool = setting(True, "each client learns its own a")

@@ -33,7 +33,7 @@ class Dapper(Method):
     """
 
     needs_public = True
-    shows: ClassVar[Mapping[str, str]] = {"own_rows_weight": "lam, the weight of its own rows against public ones."}
+    shows: ClassVar[Mapping[str, str]] = {"own_rows_weight": "The chosen weight of own rows against public ones."}
 
     lam: float | None = setting(None, "weight of a client's own rows; by default each client chooses", ge=0, le=1)
     choices: int = setting(4, "weights to choose from, evenly spaced from 0 to 1", ge=2, le=21)

@@ -27,6 +27,7 @@ class FLHC(Method):
 
     The group's model is scored. The paper's threshold must be tuned to the model and the data. Without one, the tree
     is cut where the mean silhouette is highest, and not at all if that stays under 0.4 or there are only two clients.
+    So a lone outsider among very few clients may stay with them.
     A client that missed the clustering has w until it has trained from it once, and then joins the group whose mean
     update is nearest. Clustering by the data's summaries is our addition. Briggs et al., arXiv:2004.11791.
     """

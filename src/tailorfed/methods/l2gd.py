@@ -13,6 +13,8 @@ from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Uplink
 from tailorfed.methods.choosing import numbers
 
+_USUAL_G = 0.15  # a fixed lam would cut the rounds of large clients down to a few steps
+
 
 @dataclass(frozen=True)
 class L2GD(Method):
@@ -33,15 +35,17 @@ class L2GD(Method):
     uplink: ClassVar[Uplink] = {"shared": Mean(weighted=False)}
     sends = "all weights of your personal model"
 
-    lam: float = setting(0.3, "pull toward the mean model; 0 is training alone", ge=0)
+    lam: float | None = setting(None, "pull toward the mean model, by default such that g is 0.15; 0 is alone", ge=0)
     p: float | None = setting(
         None, "chance of an averaging step; by default such that a round is as long as the run's", ge=1e-6, lt=1
     )
 
     def send(self, server: Record, s: ServerContext) -> Record:
-        pull = s.training.plain_lr * self.lam
-        p = max(self.p or 1 / max(_steps_in_a_round(s), 2), 2 * pull / (1 + 2 * pull))
-        g, coin = pull * (1 - p) / p, s.random("coin")
+        p, g, coin = self.p or 1 / max(_steps_in_a_round(s), 2), _USUAL_G, s.random("coin")
+        if self.lam is not None:
+            pull = s.training.plain_lr * self.lam
+            p = max(p, 2 * pull / (1 + 2 * pull))
+            g = pull * (1 - p) / p
         averaging, local = int(coin.geometric(1 - p)), int(coin.geometric(p))
         return Record(shared=server.shared, kept=numbers(s.model, (1 - g) ** averaging), steps=torch.tensor(local))
 
