@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -44,8 +43,9 @@ def least(losses: Tensor, options: Sequence[Tree]) -> Tree:
     """The option with the least loss, or the first of several."""
     lowest, (best, layout) = losses[0], flatten(options[0])
     for number in range(1, len(options)):
-        take_if_lower = partial(torch.where, losses[number] < lowest)
-        lowest, best = take_if_lower(losses[number], lowest), list(map(take_if_lower, leaves(options[number]), best))
+        is_lower = losses[number] < lowest
+        lowest = torch.where(is_lower, losses[number], lowest)
+        best = [torch.where(is_lower, new, old) for new, old in zip(leaves(options[number]), best, strict=True)]
     return unflatten(best, layout)
 
 

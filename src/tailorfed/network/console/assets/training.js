@@ -28,7 +28,7 @@ function groupLists(groups) {
   const line = (title, names) => el("li", el("strong", `${title}: `), names.join(", "));
   const lists = Object.entries(groups).map(([method, { members, ungrouped }]) => [
     el("p.intro", members.length ? `Under ${method} there ${members.length > 1 ? "are" : "is"} ${counted(members.length, "group")}. The members of a group share one model.` : `Under ${method} no groups have been formed: all members share one model.`),
-    members.length > 0 && el("ul", members.map((names, i) => line(`Group ${i + 1}`, names)), ungrouped.length > 0 && line("In none yet", ungrouped)),
+    members.length > 0 && el("ul.prose", members.map((names, i) => line(`Group ${i + 1}`, names)), ungrouped.length > 0 && line("In none yet", ungrouped)),
   ]);
   return [el("h2", "Which members belong together"), lists];
 }
@@ -41,7 +41,7 @@ export function trainingSection(id, refresh) {
   const chooser = el("div.controls", el("label", "Map of", mapped));
   const curves = el("section", { hidden: true }, el("h2", "Validation curves"), curveIntro, curvePlot);
   const map = el("section.map", { hidden: true }, el("h2", "Who learns from whom"), mapIntro, chooser, mapPlot);
-  const groups = el("section.groups", { hidden: true });
+  const groups = el("section", { id: "groups", hidden: true });
   const node = el("div", curves, gains.node, groups, map);
   let [figures, drawn, restUntil] = [null, {}, 0];
 
