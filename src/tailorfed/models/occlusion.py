@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tailorfed.data.shift import looks_like_images
-
 _PATCH, _MOST_PLACES = 1 / 4, 13  # of a side, and along it
 _MOST_SIDE = 96  # pixels, as shown
 _GLOW = (1.0, 0.45, 0.0)
 
 
 def are_images(x: Tensor) -> bool:
-    return x.is_floating_point() and looks_like_images(tuple(x.shape[1:]))
+    """Rows that are a square, or one or three planes of pixels. Signals of a few channels over time are neither."""
+    has_planes = (x.dim() == 3 and x.shape[1] == x.shape[2]) or (x.dim() == 4 and x.shape[1] in (1, 3))
+    return x.is_floating_point() and has_planes and min(x.shape[-2:]) >= 8
 
 
 def occlusion_maps(scores: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
@@ -47,5 +47,6 @@ def as_shown(images: Tensor, heat: Tensor | None = None) -> Tensor:
         glow = images.new_tensor(_GLOW)[:, None, None]
         images = torch.lerp(0.4 * images.mean(dim=1, keepdim=True), glow, 0.9 * heat[:, None])
     if (side := max(images.shape[-2:])) > _MOST_SIDE:
-        images = functional.adaptive_avg_pool2d(images, [max(own * _MOST_SIDE // side, 1) for own in images.shape[-2:]])
+        height, width = (max(own * _MOST_SIDE // side, 1) for own in images.shape[-2:])
+        images = functional.adaptive_avg_pool2d(images, (height, width))
     return images

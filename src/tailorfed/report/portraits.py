@@ -53,7 +53,7 @@ def _number_panel(title: str, meaning: str, values: dict[str, float], noun: str)
         "cliponaxis": False,
     }
     whole = all(isinstance(value, int) for value in values.values()) and max(map(abs, values.values())) <= 20
-    xaxis = axis(rangemode="tozero", **({"dtick": 1} if whole else {}))
+    xaxis = axis(rangemode="tozero") | ({"dtick": 1} if whole else {})
     yaxis = named_axis(names, f"{noun}s, highest first", downward=True) | {"showgrid": len(names) <= MOST_NAMED}
     height = 50 + 18 * max(len(names), 5) if len(names) <= MOST_NAMED else 300
     return Panel(title, meaning, figure([trace], height, xaxis, yaxis))
