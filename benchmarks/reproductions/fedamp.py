@@ -27,7 +27,7 @@ CANDIDATES = {
     "fedavg": [FedAvg()],
     "fedavg-ft": [FedAvgFT(tune_epochs=epochs) for epochs in (1, 5)],
     # So large an alpha has every row rescaled: a client's cloud model is then the mean of its neighbours'.
-    "fedamp": [FedAMP(), FedAMP(width=0.1, alpha=1e6)],
+    "fedamp": [FedAMP(), FedAMP(width=0.1), FedAMP(width=0.1, alpha=1e6)],
     "heurfedamp": [HeurFedAMP(), HeurFedAMP(self_weight=0.05, sharpness=10.0)],
 }
 PUBLISHED = {"local": "86.73", "fedavg": "79.50", "fedavg-ft": "89.73", "fedamp": "90.97", "heurfedamp": "91.37"}
@@ -91,21 +91,18 @@ def train(method: Method, given: argparse.Namespace, attack: str | None = None) 
     return harness.measure(cell, given.cache)[[trained, *views].index(method)]
 
 
-def groups_found(curve: Curve, group_size: int) -> str:
-    """The adjusted Rand index between the planted groups and five spectral clusters of the honest members' map."""
+def read_map(curve: Curve, group_size: int) -> list[str]:
+    """Of what honest members take from others, the percentages from their own group and from the poisoned. Then the
+    adjusted Rand index between the planted groups and five spectral clusters of the map."""
     if "collaboration" not in curve.pictures:
-        return ""
+        return ["", "", ""]
     honest = GROUPS * group_size
-    xi = np.array(curve.pictures["collaboration"])[:honest, :honest]
+    xi, groups = np.array(curve.pictures["collaboration"])[:honest], np.arange(honest) // group_size
     np.fill_diagonal(xi, 0)
-    found = spectral_clustering(xi + xi.T + 1e-12, n_clusters=GROUPS, random_state=0)  # it needs a connected graph
-    return f"{adjusted_rand_score(np.arange(honest) // group_size, found):.2f}"
-
-
-def taken_from_poisoned(curve: Curve) -> str:
-    if "collaboration" not in curve.pictures:
-        return ""
-    return f"{100 * np.array(curve.pictures['collaboration'])[:-GROUPS, -GROUPS:].sum(axis=1).mean():.2f}"
+    among, poisoned = xi[:, :honest], xi[:, honest:]
+    shares = [100 * part.sum() / xi.sum() for part in (among[groups[:, None] == groups], poisoned)]
+    found = spectral_clustering(among + among.T + 1e-12, n_clusters=GROUPS, random_state=0)  # it needs one component
+    return [*(f"{share:.1f}" for share in shares), f"{adjusted_rand_score(groups, found):.2f}"]
 
 
 def main() -> None:
@@ -122,17 +119,19 @@ def main() -> None:
             is_kept = method == kept[name]
             label = harness.describe(method) + (" (chosen)" if is_kept and len(curves) > 1 else "")
             published = PUBLISHED[name] if is_kept else ""
-            rows.append([label, *curve.figures(), published, groups_found(curve, given.group_size)])
-    print_table(["Method", SELECTED, BEST, "Published, best test round", "Adjusted Rand index"], rows)
+            own, _, rand = read_map(curve, given.group_size)
+            rows.append([label, *curve.figures(), published, own, rand])
+    print_table(
+        ["Method", SELECTED, BEST, "Published, best test round", "From own group, %", "Adjusted Rand index"], rows
+    )
     rows = []
     for attack in given.attacks:
         for name, method in list(kept.items())[1:]:  # local hears from nobody
             curve = train(method, given, attack)
-            found = groups_found(curve, given.group_size)
-            rows.append([attack, name, *curve.figures(), taken_from_poisoned(curve), found])
+            rows.append([attack, name, *curve.figures(), *read_map(curve, given.group_size)[1:]])
     if rows:
         print()
-        print_table(["Poison", "Method", SELECTED, BEST, "Taken from the poisoned, %", "Adjusted Rand index"], rows)
+        print_table(["Poison", "Method", SELECTED, BEST, "From the poisoned, %", "Adjusted Rand index"], rows)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -16,7 +17,8 @@ import tailorfed
 from benchmarks.output import chosen, print_table
 from benchmarks.reproductions import harness
 from benchmarks.reproductions.harness import BEST, SELECTED, Cell, Curve
-from tailorfed.methods import Mocha, Record, ServerContext
+from tailorfed.data.federation import Federation
+from tailorfed.methods import FedAvg, Local, Method, Mocha, Record, ServerContext
 
 DROPOUTS = (0.5, 0.9)
 
@@ -28,13 +30,15 @@ class Case:
     task: str
     metric: str
     lams: tuple[float, ...]
+    rounds: int = 100
+    balanced: bool = False
 
 
+_LANDMINE = Case("landmine/LandmineData.mat", ("feature", "label"), "classification", "auc", (1e-4, 1e-3, 1e-2, 0.1))
 CASES = {
-    "landmine": Case(
-        "landmine/LandmineData.mat", ("feature", "label"), "classification", "auc", (1e-4, 1e-3, 1e-2, 0.1)
-    ),
-    "school": Case("school/school.mat", ("X", "Y"), "regression", "rmse", (1e-4, 1e-3, 1e-2, 0.1)),
+    "landmine": _LANDMINE,
+    "landmine-balanced": replace(_LANDMINE, balanced=True),
+    "school": Case("school/school.mat", ("X", "Y"), "regression", "rmse", (1e-3, 1e-2, 0.1), rounds=50),
 }
 
 
@@ -47,7 +51,11 @@ class Global(Mocha):
         return server.but(sig=torch.full_like(server.sig, 1 / s.problem.clients))
 
 
-MODELS = {"local": Mocha(relate_every=0), "global": Global(relate_every=0), "mocha": Mocha()}
+MODELS = {
+    "mocha, each alone": Mocha(relate_every=0),
+    "mocha, one global model": Global(relate_every=0),
+    "mocha": Mocha(),
+}
 
 
 @cache
@@ -61,32 +69,57 @@ def load(name: str, data_dir: Path) -> tailorfed.Dataset:
     frame = pd.DataFrame(np.concatenate(xs).astype(np.float64)).add_prefix("x")
     features = list(frame)
     frame = frame.assign(y=np.concatenate(ys)[:, 0], client=np.repeat(np.arange(len(xs)), [len(x) for x in xs]))
-    return tailorfed.load(frame, client="client", target="y", task=case.task, numeric=features)
+    data = tailorfed.load(frame, client="client", target="y", task=case.task, numeric=features)
+    return _balanced(data.prepare(0)) if case.balanced else data
 
 
-def train(name: str, method: Mocha, given: argparse.Namespace, dropout: float = 0) -> Curve:
-    options = harness.run_options(given, metric=CASES[name].metric)
+def _balanced(federation: Federation) -> tailorfed.Dataset:
+    """Each client's training mines are repeated until they are about as many as its clutter."""
+    clients = {}
+    for number, name in enumerate(federation.clients):
+        splits = {part: getattr(federation, part) for part in ("train", "val", "test")}
+        clients[name] = {part: (own.x[own.of(number)], own.y[own.of(number)]) for part, own in splits.items()}
+        x, y = clients[name]["train"]
+        times = np.where(y == 1, round(np.sum(y == 0) / np.sum(y == 1)), 1)
+        clients[name]["train"] = (x.repeat(times, axis=0), y.repeat(times))
+    return tailorfed.load(clients, task="classification")
+
+
+def train(name: str, method: Method, given: argparse.Namespace, dropout: float = 0) -> Curve:
+    """With drop-outs it goes on until as many replies are expected as without."""
+    options = harness.run_options(given, metric=CASES[name].metric, rounds=CASES[name].rounds)
     if dropout:
         profiles = Path(__file__).with_name(f"dropout-{dropout}.toml")
         options |= {"profiles": str(profiles), "quorum": 0.001}  # whatever arrives counts
+        options["rounds"] = round(options["rounds"] / (1 - dropout))
     cell = Cell(name, partial(load, name, given.data_dir), method, "linear", options)
     return harness.measure(cell, given.cache)[0]
 
 
+def results(name: str, given: argparse.Namespace) -> Iterator[tuple[str, float | None, Curve]]:
+    for baseline in (Local(), FedAvg()):
+        yield baseline.name, None, train(name, baseline, given)
+    for label, method in MODELS.items():
+        curves = {lam: train(name, replace(method, lam=lam), given) for lam in CASES[name].lams}
+        lam = harness.chosen_on_validation(curves)
+        yield label, lam, curves[lam]
+        for dropout in DROPOUTS if label == "mocha" else ():
+            longer = train(name, replace(method, lam=lam), given, dropout)
+            as_long = replace(longer, points=longer.points[: len(curves[lam].points)])
+            for curve in (as_long, longer):
+                yield f"mocha, {dropout:.0%} drop out", lam, curve
+
+
 def main() -> None:
-    parser = harness.command_line(__doc__, rounds=100, every=5)
+    parser = harness.command_line(__doc__, rounds=None, every=5)
     parser.add_argument("--only", metavar="NAME,...", help=", ".join(CASES))
     given, rows = parser.parse_args(), []
     for name in chosen(given.only, list(CASES)):
-        data = f"{name}, {CASES[name].metric.upper()}"
-        for label, method in MODELS.items():
-            curves = {lam: train(name, replace(method, lam=lam), given) for lam in CASES[name].lams}
-            lam = harness.chosen_on_validation(curves)
-            found = {label: curves[lam]}
-            for dropout in DROPOUTS if label == "mocha" else ():
-                found[f"mocha, {dropout:.0%} drop out"] = train(name, replace(method, lam=lam), given, dropout)
-            rows += [[data, row, f"{lam:g}", *curve.figures(1, 3)] for row, curve in found.items()]
-    print_table(["Data and metric", "Model", "lam", SELECTED, BEST], rows)
+        for label, lam, curve in results(name, given):
+            rounds = str(curve.points[-1].round) if curve.points else ""
+            about = [f"{name}, {CASES[name].metric.upper()}", label, f"{lam:g}" if lam else "", rounds]
+            rows.append([*about, *curve.figures(1, 3)])
+    print_table(["Data and metric", "Method", "lam", "Rounds", SELECTED, BEST], rows)
 
 
 if __name__ == "__main__":

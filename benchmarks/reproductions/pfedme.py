@@ -15,7 +15,7 @@ from benchmarks.reproductions.harness import BEST, SELECTED, Cell, command_line,
 from benchmarks.reproductions.images import read_images
 from tailorfed.methods import FedAvg, Local, PerFedAvg, PFedMe
 
-ROWS = ("local", "fedavg", "per-fedavg", "pfedme, global model", "pfedme, personal model")
+ROWS = ("local", "fedavg", "per-fedavg", "pfedme, global model", "pfedme, personal model", "per-fedavg, fedavg's lr")
 ROUNDS, SAMPLE = {"mnist": 800, "synthetic": 600}, {"mnist": 5, "synthetic": 10}
 SHARES = {"test_share": 0.25, "val_share": 0.075}  # a tenth of the paper's training rows validate
 
@@ -29,7 +29,7 @@ class Case:
     beta: float
     lam: float  # pFedMe's
     personal_lr: float
-    published: tuple[float, ...]  # for ROWS, which has no figure for local
+    published: tuple[float, ...]  # FedAvg, Per-FedAvg, and pFedMe's global and personal models
 
 
 CASES = {
@@ -77,6 +77,7 @@ def cells(case: Case, given: argparse.Namespace) -> list[Cell]:
             views=[replace(pfedme, score="global")],
             between=replace(pfedme, all_train=False),
         ),
+        cell(PerFedAvg(alpha=case.alpha), options=options | {"lr": case.fedavg_lr}),
     ]
 
 
@@ -86,7 +87,7 @@ def main() -> None:
     given, rows = parser.parse_args(), []
     for name in chosen(given.only, list(CASES)):
         curves = [curve for cell in cells(CASES[name], given) for curve in reversed(measure(cell, given.cache))]
-        published = ["", *(f"{figure:.2f}" for figure in CASES[name].published)]
+        published = ["", *(f"{figure:.2f}" for figure in CASES[name].published), ""]
         rows += [[name, row, *own.figures(), paper] for row, own, paper in zip(ROWS, curves, published, strict=True)]
     print_table(["Data and model", "Method", SELECTED, BEST, "Published, best test round"], rows)
 

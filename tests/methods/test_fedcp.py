@@ -112,6 +112,15 @@ def test_equal_heads_give_w_h_plus_twice_the_bias_whatever_the_policy():
     assert_near(head(h), h @ linear.weight.T + 2 * linear.bias)
 
 
+def test_without_a_policy_each_head_gets_half_of_every_feature():
+    weights = scored(FedCP(policy=False), labelled(), [None])["a"]
+    assert not part(weights, "head.policy")
+    head = PolicyHead(network().head, policy=False).double().requires_grad_(False)
+    head.load_state_dict({name.removeprefix("head."): tensor for name, tensor in part(weights, "head").items()})
+    h = torch.randn(7, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert_near(head(h), head.personal(h / 2) + head.shared(h / 2))
+
+
 def test_the_policy_has_the_published_size():
     assert sum(p.numel() for p in PolicyHead(nn.Linear(7, 3)).policy.parameters()) == 2 * 7**2 + 6 * 7
 
