@@ -288,6 +288,22 @@ def test_secrets_stay(tmp_path, rows):
     assert ("can give them exactly" in describe_profile(one.profile)[-1]) == (rows == 3)
 
 
+def test_a_member_is_told_how_many_values_are_alone_in_their_range(tmp_path):
+    frame = pd.DataFrame({"age": [50] * 20 + [70, 70, 20, 90, 140], "y": ["no", "yes"] * 12 + ["no"]})
+    options = DataOptions(target="y", val_share=0, test_share=0)
+    said = describe_profile(SiteData.read(saved(tmp_path, {"a": frame})["a"], "a", options, SEED).profile)
+    assert "counts in 5 ranges, 3 with a single row" in "".join(said) and "3 values are alone in a range" in said[-1]
+
+
+def test_members_that_hold_different_classes_are_named(tmp_path):
+    frames = {"a": visits(), "b": visits(seed=1), "c": visits(seed=2).replace({"y": {"yes": "ja"}})}
+    sources = saved(tmp_path, frames)
+    assert any(
+        "'a' has no 'ja'; 'b' has no 'ja'; 'c' has no 'yes'" in own for own in join(sources, target="y")[1].warnings
+    )
+    assert not join({name: sources[name] for name in "ab"}, target="y")[1].warnings
+
+
 def test_nothing_links_columns_to_the_target(tmp_path):
     frame = visits()
     frames = {"a": frame, "b": frame.assign(y=np.random.default_rng(0).permutation(frame.y))}

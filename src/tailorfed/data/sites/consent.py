@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tailorfed.data.phrases import counted, shape_text
 from tailorfed.data.sites.profile import Column, Numbers, Profile, Words
 from tailorfed.data.tables.summary import FEWEST_SUMMED
@@ -51,8 +53,9 @@ def _target(profile: Profile) -> str:
 def _column(column: Column, train_rows: int) -> str:
     filled = f"{counted(column.rows, 'value')}, {train_rows - column.rows:,} missing"
     if isinstance(column, Numbers):
-        ranges = len({entry[0] for entry in column.bins} | {entry[0] for entry in column.loose})
-        return f"{column.kind}s; {filled}; counts, means and spreads in {counted(ranges, 'range')}"
+        counts = _counts_by_range(column)
+        alone = f", {counts.count(1):,} with a single row" if 1 in counts else ""
+        return f"{column.kind}s; {filled}; counts in {counted(len(counts), 'range')}{alone}"
     if not isinstance(column, Words):
         return "that it is empty in every row"
     parts = ["text" if column.kind == "text" else "categories", filled, f"{counted(column.words, 'word')} in all"]
@@ -61,6 +64,13 @@ def _column(column: Column, train_rows: int) -> str:
     if column.withheld:
         parts.append(f"{counted(column.withheld, 'different value')} counted but not named")
     return "; ".join(parts)
+
+
+def _counts_by_range(column: Numbers) -> list[int]:
+    counts: Counter[int] = Counter()
+    for entry in (*column.bins, *column.loose):
+        counts[entry[0]] += entry[1]
+    return list(counts.values())
 
 
 def _risks(profile: Profile) -> str:
@@ -72,10 +82,12 @@ def _risks(profile: Profile) -> str:
         few.append(profile.target.name)
     if few:
         risks.append(f"with under {FEWEST_SUMMED} values, the mean and spread of {_names(few)} can give them exactly")
+    if alone := sum(_counts_by_range(column).count(1) for column in numbers):
+        risks.append(f"{counted(alone, 'value')} {'is' if alone == 1 else 'are'} alone in a range")
     if numbers:
         risks.append(
-            "a range with one row shows roughly that row's value, such as the highest, and exactly if the values are "
-            "small whole numbers or all the others are equal"
+            "however few rows a range has, it shows their numbers to about 3%, the highest and lowest included, and "
+            "exactly if they are whole and below 32 or all the others are known"
         )
         risks.append("a value that all rows of a range share shows exactly")
     if rare := [own.name for own in words if any(count < FEWEST_SUMMED for _, count in own.categories)]:

@@ -20,6 +20,8 @@ from tailorfed.data.tables.table import LabelType
 from tailorfed.data.tables.target import as_classes, check_class_count, infer_task
 from tailorfed.errors import InputError
 
+_MOST_NAMED = 3
+
 
 @dataclass(frozen=True)
 class OwnTarget:
@@ -172,6 +174,16 @@ def _check_classes(agreed: TeamTarget, targets: Mapping[str, TargetProfile]) -> 
         warnings.append(
             f"The classes of {listed(apart)} are not those of any other member. If they mean the same, as 1 and yes "
             f"may, all must write {shown(agreed.name)} the same way."
+        )
+    lacks = {
+        member: [classes[number] for number in sorted(holders) if member not in holders[number]] for member in targets
+    }
+    told = [f"{shown(member)} has no {listed(own, most=3)}" for member, own in lacks.items() if own]
+    if told and not apart:
+        more = f"; and {len(told) - _MOST_NAMED:,} more lack some" if len(told) > _MOST_NAMED else ""
+        warnings.append(
+            f"The members hold different classes: {'; '.join(told[:_MOST_NAMED])}{more}. If that is unexpected, check "
+            f"that all write {shown(agreed.name)} the same way."
         )
     return tuple(warnings)
 
