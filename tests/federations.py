@@ -13,13 +13,21 @@ import sys
 import time
 
 import httpx
+import torch
 
 import tailorfed
+from tailorfed.core.record import Record
+from tailorfed.data.options import DataOptions
+from tailorfed.data.sites import SiteData
 from tailorfed.network.coordinator import members, teams
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.status import team_status
+from tailorfed.network.credentials import Invitation, hashed, new_secret
+from tailorfed.network.parcels import Parcel, open_parcel
 
-PATIENCE = 120  # seconds; only a test that is about to fail waits so long
+PATIENCE = float(
+    os.environ.get("TAILORFED_TEST_PATIENCE", "120")
+)  # seconds; only a test that is about to fail waits so long
 HEART_COLUMNS = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
 
 _forks = multiprocessing.get_context("forkserver")
@@ -129,6 +137,21 @@ class Coordinator:
     def invite(self, team, name, **options):
         return members.invite(self.home, teams.team_named(self.home, team), name, "a test", **options)
 
+    def start(self, team):
+        teams.start(self.home, teams.team_named(self.home, team), "a test")
+
+    def revoke(self, team, name):
+        members.dismiss(
+            self.home, members.member_named(self.home, teams.team_named(self.home, team), name), "revoked", "a test"
+        )
+
+    def restart(self, meanwhile=lambda: None):
+        started = self.server.output.count("console are at")
+        self.server.kill()
+        meanwhile()
+        self.server.start()
+        until(lambda: self.server.output.count("console are at") > started, self.outputs)
+
     def out(self, team, name):
         return self.folder / "members" / f"{teams.team_named(self.home, team).id}-{name.encode().hex()}"
 
@@ -190,6 +213,63 @@ class Coordinator:
         trust = ssl.create_default_context(cafile=self.home.tls / "authority.pem")
         headers = {"Authorization": f"Bearer {secret}"} if secret else {}
         return httpx.Client(base_url=self.url, verify=trust, headers=headers, trust_env=False, timeout=PATIENCE)
+
+
+class Hand:
+    """A member that the test plays itself. Without a file it is an edge."""
+
+    def __init__(self, coordinator, team, name, file=None, edge=None):
+        self.credential = new_secret()
+        invitation = coordinator.invite(team, name, edge=edge, role="member" if file else "edge")
+        self.invitation = Invitation.parse(invitation).secret
+        profile = file and SiteData.read(file, name, DataOptions(target="readmitted"), 0).profile
+        self.acceptance = {
+            "credential_hash": hashed(self.credential),
+            "profile": profile and profile.model_dump(mode="json"),
+        }
+        self.invited, self.client = coordinator.client(self.invitation), coordinator.client(self.credential)
+
+    def accept(self, **changes):
+        return self.invited.post("/v1/invitation", json=self.acceptance | changes)
+
+    def look(self, wait=0):
+        """The open order and its tensors, or None."""
+        answer = self.client.get(f"/v1/orders/next?wait={wait}")
+        if "safetensors" not in answer.headers["content-type"]:
+            return None
+        opened = open_parcel(answer.content)
+        return json.loads(opened.message), opened.tree()
+
+    def order(self):
+        return until(lambda: self.look(wait=0.2), "an order")
+
+    def reply(self, order, tree=None, claimed=None, **fields):
+        parcel = Parcel(json.dumps({"order": claimed or order["id"], **fields}), tree)
+        return self.client.put(f"/v1/orders/{order['id']}/reply", content=b"".join(parcel))
+
+    def obey(self, told=None):
+        """Answers an order of a team that averages weights, with nothing learned. Returns the order."""
+        order, downs = told or self.order()
+        answers = {}
+        for label, part in order.get("parts", {}).items() if order["kind"] == "round" else ():
+            sent = {"reply": Record(shared=vars(downs)[label].shared)} if part.get("send") else {}
+            scored = {"tally": torch.tensor([2, 0, 1, 1], dtype=torch.float64)} if part.get("score") else {}
+            answers[label] = Record(**sent, **scored)
+        scores = {"scores": {"methods": {}}} if order["kind"] == "finish" else {}
+        answer = self.reply(order, Record(**answers), **scores)
+        assert answer.status_code == 200, answer.text
+        return order
+
+
+def start_by_hand(coordinator, team, files, *options):
+    """The members, who have answered the order to prepare."""
+    coordinator.team("create", team, "--target", "readmitted", "--model", "linear", "--no-baselines", *options)
+    hands = [Hand(coordinator, team, name, file) for name, file in files.items()]
+    assert all(hand.accept().status_code == 200 for hand in hands)
+    coordinator.start(team)
+    for hand in hands:
+        hand.obey()
+    return hands
 
 
 def write_sites(frame, folder, column="hospital"):

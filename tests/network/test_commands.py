@@ -6,14 +6,16 @@ import shutil
 import stat
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from federations import Coordinator, assert_same_models, free_port, until
+from federations import Coordinator, Hand, assert_same_models, free_port, until
 from support import visits
 
 import tailorfed
 from tailorfed.network import tls
+from tailorfed.network.coordinator import teams
 from tailorfed.network.credentials import Invitation
 
 pytestmark = pytest.mark.xdist_group("team commands")
@@ -63,7 +65,7 @@ def test_a_member_sees_what_would_leave_and_nothing_leaves_until_it_accepts(
         done = cli("join", printed.strip(), hospitals["bern"], "--out", "mine")
         assert done.returncode == status
         for shown in ("Who comes back?", "'lung'", "'ward'", "its head stays here", "mine/disclosure.json"):
-            assert shown in done.stderr
+            assert shown in " ".join(done.stderr.split())
     assert not coordinator.member("ask", "bern")["joined"]
     assert (
         coordinator.home.execute(
@@ -72,6 +74,43 @@ def test_a_member_sees_what_would_leave_and_nothing_leaves_until_it_accepts(
         == []
     )
     refused(team("start", "ask"), "Nobody has joined")
+
+
+def test_the_consent_screen_is_plain(cli, team, coordinator, hospitals, monkeypatch):
+    team("create", "plain", "--target", "readmitted", "--method", "ditto", "--set", "ditto.lam=2")
+    pd.read_csv(hospitals["bern"]).assign(readmitted=lambda rows: rows.index % 3).to_csv("grades.csv", index=False)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
+    shown = cli("join", coordinator.invite("plain", "bern"), "grades.csv", "--out", "mine").stderr
+    assert max(map(len, shown.partition("Accept, and")[0].splitlines())) <= 100
+    shown = " ".join(shown.split())
+    assert "Rounds: at most 100" in shown and "ditto (lam=2" in shown and "all_train" not in shown
+    assert shown.count("regression") == 1 and shown.count("Of your test rows") == 1
+
+
+@pytest.mark.parametrize("change", ["extra", "lacking"])
+def test_columns_that_were_settled_while_a_member_was_reading_hold_for_it(
+    cli, team, coordinator, hospitals, monkeypatch, change
+):
+    team("create", change, "--target", "readmitted")
+    frame = pd.read_csv(hospitals["bern"])
+    (frame.assign(income=frame.dose) if change == "extra" else frame.drop(columns="dose")).to_csv(
+        "own.csv", index=False
+    )
+
+    class SlowReader(io.StringIO):
+        def readline(self):
+            if not self.tell():
+                assert Hand(coordinator, change, "basel", hospitals["basel"]).accept().status_code == 200
+            return super().readline()
+
+    monkeypatch.setattr(sys, "stdin", SlowReader("y\nn\n"))
+    done = cli("join", coordinator.invite(change, "bern"), "own.csv", "--out", "mine")
+    if change == "extra":
+        assert "'income'" in done.stderr.partition("Others have joined")[0] and "Declined" in done.stderr
+        assert "income" not in Path("mine/disclosure.json").read_text()
+    else:
+        refused(done, "own.csv has no column 'dose'")
+    assert not coordinator.member(change, "bern")["joined"]
 
 
 def test_a_members_folder_is_a_run_folder_whatever_its_name_and_however_it_saves_tables(
@@ -208,6 +247,9 @@ def test_a_simulations_settings_make_the_task(team, coordinator, hospitals, tmp_
         (["--method", "fedasync,fedavg"], "asynchronous"),
         (["--method", "fedamp", "--schedule", "fedasync"], "side by side"),
         (["--model", "mlp:x,3"], "mlp"),
+        (["--model", "mlp:abc"], "Only mlp takes widths"),
+        (["--columns", "age,Readmitted"], "is the target"),
+        (["--columns", "age,dose", "--target", "dose>100"], "is the target"),
         (["--model", "nowhere:net"], "nowhere"),
         (["--metric", "f7"], "f7"),
         (["--set", "ditto.lamb=1"], "lam"),
@@ -238,6 +280,15 @@ def test_other_slips(cli, team, coordinator):
     refused(cli("serve", "new", "--certificate", "none.pem"), "none.pem")
     refused(cli("team", "invite", "slips", "bern", "--home", "new"), "no team")
     refused(cli("leave", "new"), "not the folder of a member")
+
+
+def test_what_is_said_of_a_team_without_a_target_and_of_one_that_is_over(team, coordinator):
+    refused(team("create", "brief", "--columns", "age"), "--target")
+    assert "Without --target" in team("create", "brief").stderr
+    assert "brief is stopped." in team("stop", "brief").stderr
+    teams.move(coordinator.home, coordinator.status("brief")["id"], ["stopped"], "failed", "a test")
+    assert "brief has failed: " in team("status", "brief").stdout
+    refused(team("stop", "brief"), "brief has failed already")
 
 
 def test_a_supplied_certificate_is_pinned_by_its_issuer_and_checked_by_name(tmp_path):

@@ -78,7 +78,7 @@ def test_a_reply_after_the_deadline_moves_neither_side(coordinator, hospitals):
 
 @pytest.mark.parametrize("sample", [[], ["--sample", 1]], ids=["all", "sampled"])
 def test_a_lost_member_stops_nobody_and_gets_its_model_later(coordinator, hospitals, sample):
-    options = ["--target", "readmitted", "--model", "linear", "--method", "fedavg", "--rounds", 6, "--patience", 4]
+    options = ["--target", "readmitted", "--model", "linear", "--method", "fedavg", "--rounds", 6, "--patience", 2]
     coordinator.team("create", "t", *options, *sample)
     joined = coordinator.join_all("t", hospitals)
     lost = joined.pop("bern")

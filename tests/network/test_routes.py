@@ -6,15 +6,12 @@ import time
 
 import pytest
 import torch
-from federations import Coordinator, until
+from federations import Coordinator, Hand, start_by_hand
 
 from tailorfed.core.record import Record
 from tailorfed.core.tree import map_leaves
-from tailorfed.data.options import DataOptions
-from tailorfed.data.sites import SiteData
 from tailorfed.network.coordinator import members, teams
-from tailorfed.network.credentials import Invitation, hashed, new_secret
-from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.credentials import Invitation, hashed
 
 pytestmark = pytest.mark.xdist_group("routes")
 
@@ -26,40 +23,9 @@ def coordinator(tmp_path_factory):
     running.close()
 
 
-class Hand:
-    def __init__(self, coordinator, team, name, file):
-        self.folder, self.credential = coordinator.folder, new_secret()
-        self.invitation = Invitation.parse(coordinator.invite(team, name)).secret
-        profile = SiteData.read(file, name, DataOptions(target="readmitted"), 0).profile.model_dump(mode="json")
-        self.acceptance = {"credential_hash": hashed(self.credential), "profile": profile}
-        self.invited, self.client = coordinator.client(self.invitation), coordinator.client(self.credential)
-
-    def accept(self, **changes):
-        return self.invited.post("/v1/invitation", json=self.acceptance | changes)
-
-    def order(self):
-        def ask():
-            answer = self.client.get("/v1/orders/next?wait=1")
-            return answer.content if "safetensors" in answer.headers["content-type"] else None
-
-        (self.folder / "order").write_bytes(until(ask))
-        opened = open_parcel(self.folder / "order")
-        return json.loads(opened.message), opened.tree()
-
-    def reply(self, order, tree=None, claimed=None):
-        parcel = Parcel(json.dumps({"order": claimed or order["id"]}), tree)
-        return self.client.put(f"/v1/orders/{order['id']}/reply", content=b"".join(parcel))
-
-
 def started(coordinator, team, hospitals, method):
-    options = ["--target", "readmitted", "--model", "linear", "--no-baselines", "--val-share", 0, "--quorum", 1]
-    coordinator.team("create", team, *options, "--method", method)
-    hands = [Hand(coordinator, team, name, hospitals[name]) for name in ("basel", "bern")]
-    assert [hand.accept().status_code for hand in hands] == [200, 200]
-    teams.start(coordinator.home, teams.team_named(coordinator.home, team), "a test")
-    for hand in hands:
-        assert hand.reply(hand.order()[0]).status_code == 200
-    return hands
+    files = {name: hospitals[name] for name in ("basel", "bern")}
+    return start_by_hand(coordinator, team, files, "--val-share", 0, "--quorum", 1, "--method", method)
 
 
 def filled(weights, value):

@@ -93,7 +93,7 @@ def test_real_edges_give_the_simulators_weights_at_every_cut(coordinator, hospit
 
 def test_a_dead_edge_and_an_edge_without_members_stop_nobody(coordinator, hospitals):
     options = ["--target", "readmitted", "--model", "linear", "--method", "hierfavg", "--rounds", 100_000]
-    coordinator.team("create", "t", *options, "--patience", 4, "--quorum", 0.3)
+    coordinator.team("create", "t", *options, "--patience", 2, "--quorum", 0.3)
     edges = {name: coordinator.edge("t", name) for name in ("east", "west")}
     joined = coordinator.join_all("t", hospitals, edges={"basel": "east", "bern": "west"})
     coordinator.team("start", "t")

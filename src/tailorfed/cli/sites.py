@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,7 +68,7 @@ def join(
     from tailorfed.network.member import joining
     from tailorfed.network.member.setup import Choices
 
-    code = {"model": model, "methods": tuple(method or ())}
+    code: dict[str, Any] = {"model": model, "methods": tuple(method or ())}
     choices = Choices(data, given(options, DataOptions), profile=profile, allow_samples=allow_samples, **machine | code)
     with _going_on(1):
         if not joining.join(parsed, choices, out, lambda: yes or _ask()):
@@ -129,8 +130,12 @@ def edge(
 
 @contextmanager
 def _going_on(status: int) -> Iterator[None]:
+    """A service manager's SIGTERM ends it as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:
         say("Stopped. Nothing is lost: the same command goes on.")
         raise typer.Exit(status) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -83,6 +83,8 @@ def create(
     rows = None if public is None else Path(public).expanduser()
     team = create_team(Home(home, create=True), request, _ACTOR, own_code=True, public=rows)
     say(f"Created {team.name}, to train {', '.join(team.task.methods)}. Invite members with `tailorfed team invite`.")
+    if team.task.data_options().target is None:
+        say("Without --target, members can bring arrays or images. For tables, create another team with one.")
 
 
 def _listed(methods: Any) -> list[Any]:
@@ -154,9 +156,11 @@ def pause(team: Name, home: HomeFolder) -> None:
 def stop(team: Name, home: HomeFolder) -> None:
     """End training for good. Members get the models of the best round so far."""
     from tailorfed.network.coordinator import teams
+    from tailorfed.network.wording import stands
 
-    teams.stop(*_open(home, team), _ACTOR)
-    say(f"{team} is stopping.")
+    opened, found = _open(home, team)
+    teams.stop(opened, found, _ACTOR)
+    say(f"{stands(found.name, teams.team_by_id(opened, found.id).state)}.")
 
 
 @app.command()

@@ -19,7 +19,6 @@ import httpx
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address
 from tailorfed.network.protocol import (
-    HEARTBEAT_SECONDS,
     LONGEST_WAIT,
     PARCEL_TYPE,
     ROOT,
@@ -183,12 +182,12 @@ class Link:
         return is_parcel, bytes(content)
 
     @contextmanager
-    def beating(self, heard: Callable[[Standing], None] = lambda _: None) -> Iterator[None]:
+    def beating(self, seconds: float, heard: Callable[[Standing], None] = lambda _: None) -> Iterator[None]:
         """Tells the server meanwhile that this side is there, however long it computes."""
         ended = threading.Event()
 
         def beat() -> None:
-            while not ended.wait(HEARTBEAT_SECONDS):
+            while not ended.wait(seconds):
                 with suppress(ConnectionError, InputError, RuntimeError):  # the last, once the link is closed
                     heard(read_message(Standing, self.send_once("POST", f"{ROOT}/heartbeat")[1]))
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import math
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,21 @@ class Parcel:
                     pending.clear()
         if pending:
             yield bytes(pending)
+
+
+class Parked:
+    """A parcel that waits in a file instead of in memory. The file goes when this does."""
+
+    def __init__(self, parcel: Parcel, path: Path) -> None:
+        self.size, self._path = parcel.size, path
+        weakref.finalize(self, path.unlink, missing_ok=True)
+        with path.open("wb") as file:
+            file.writelines(parcel)
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self._path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 VERSION = 1
 ROOT = f"/v{VERSION}"
-HEARTBEAT_SECONDS = 3.0
+HEARTBEAT_SECONDS = 3.0  # at most; see `Task.heartbeat`
 LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for much longer
 MOST_PROFILE_BYTES = 64 * 2**20
 PARCEL_TYPE = "application/vnd.safetensors"
@@ -77,7 +77,7 @@ class Standing(Message):
     round: int
     error: str | None = None
     order: OrderId | None = None  # the one that is open for the asker
-    members: list[Hex] | None = None  # for an edge: the tenures of those that still belong to it
+    members: dict[Hex, Hex] | None = None  # for an edge: its members' tenures, by the hash of their credentials
     released: bool = False  # no further order will come
 
 
@@ -129,7 +129,6 @@ class Duty(Message):
     scores: bool
     bases: dict[str, OrderId]  # by method
     hold: list[OrderId]
-    credential_hash: str | None = None  # by which an edge knows it
 
 
 class Brief(Message):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tailorfed.data.options import DataOptions, Names, flag, parse_options
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings import NOT_FOR_TEAMS, Settings, parse_settings
+from tailorfed.network.protocol import HEARTBEAT_SECONDS
 
 OWN_CODE = "own code: "  # in place of a model's or method's name; each side supplies the code itself
 DEFAULT_PATIENCE = 60.0
@@ -29,6 +30,11 @@ class Task(BaseModel):
     methods: dict[str, dict[str, Any]] = {}  # by label; each has "name", and settings
     public: bool = False
     patience: Annotated[float, Field(ge=1, le=10**7)] = DEFAULT_PATIENCE  # seconds of silence until a member is away
+
+    @property
+    def heartbeat(self) -> float:
+        """Seconds between a member's signs of life: so few that one lost on the way does not make it away."""
+        return min(HEARTBEAT_SECONDS, self.patience / 3)
 
     def data_options(self, own: Mapping[str, Any] | None = None) -> DataOptions:
         """With a member's `own` way of reading its file on top."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
-from tailorfed.core.importing import import_named
+from tailorfed.core.importing import anchored, import_named
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.schedules import Asynchronous
@@ -84,12 +85,20 @@ def own_code(task: Task, given: Sequence[str]) -> dict[str, str]:
     return code
 
 
+def refuse_misspelled_model(spec: str) -> None:
+    """`mlp:abc` has the form of `module:factory`, but unless there is such a module it means widths."""
+    name = spec.partition(":")[0]
+    if is_builtin(name) and not is_builtin(spec) and anchored(spec) == spec and find_spec(name) is None:
+        raise InputError(f"The model {spec!r} cannot be read. Only mlp takes widths, each above 0, as in mlp:400,100.")
+
+
 def checked_model(own: str, of_task: str, may_differ: bool) -> str:
     if not (may_differ or of_task.startswith(OWN_CODE) or own == of_task):
         raise InputError(
             f"The task's methods share weights, so all members train its model, {of_task}. Leave out --model."
         )
     if not is_builtin(own):
+        refuse_misspelled_model(own)
         import_named(own)
     return own
 

@@ -1,12 +1,15 @@
 """The asynchronous schedule across machines: each reply is taken as it comes, and committed by itself.
 
 A round's end is marked, and members score that mark between their jobs. So selection is as exact as in lockstep, and
-nobody waits for it; rounds that end while one is being scored get no point on the curve.
+nobody waits for it; rounds that end while one is being scored get no point on the curve. The deadline and the
+quorum say when a mark has been scored by enough of them.
 """
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,11 +22,13 @@ from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.progress import Job
 from tailorfed.network.hub.gathering import GLANCE_SECONDS
 from tailorfed.network.hub.replies import Answer, messages_for
-from tailorfed.network.parcels import Form
-from tailorfed.network.protocol import Order, Part, Received
+from tailorfed.network.parcels import Form, Parcel, Parked
+from tailorfed.network.protocol import SMALL_BYTES, Order, Part, Received
 from tailorfed.schedule.arrivals import Updater
 from tailorfed.schedule.clock import device_keys, starting_order
 from tailorfed.schedule.server import MethodServer
+
+_FIRST_REST, _LONGEST_REST = 0.5, 60.0  # seconds without a job, for a member whose jobs fail
 
 
 class Arrivals:
@@ -31,6 +36,9 @@ class Arrivals:
         self._c, self._progress = c, c.progress
         self._keys = device_keys(c.settings.seed, [])
         self._posted: dict[int, tuple[str, dict[str, Form]]] = {}  # by seat: the tenure, and the replies' forms
+        self._scoring_since = time.monotonic()
+        self._behind: set[int] = set()  # seats that scored too late. They train before they score again
+        self._rests: dict[int, tuple[float, float]] = {}  # by seat: how long, and until when
 
     def step(self) -> bool:
         """Takes one reply, or gives out work, or waits a moment. Returns whether training is over."""
@@ -51,21 +59,17 @@ class Arrivals:
         if is_trained or not any(map(c.is_asynchronous, c.labels)):
             progress.stage, progress.jobs, progress.scoring = "finish", {}, {}
             c.desk.withdraw()
-        has_newcomer = any(
-            member.role == "member" for tenure, member in c.roll.joined.items() if tenure not in self._tenures()
-        )
+        seated = {seat.tenure for seat in progress.seats}
+        has_newcomer = any(own.role == "member" and tenure not in seated for tenure, own in c.roll.joined.items())
         if has_changed or has_newcomer or progress.stage == "finish":
             c.commit(entry if entry["points"] or entry["counted"] else None)
         else:
             c.desk.wait(GLANCE_SECONDS)
         return progress.stage == "finish"
 
-    def _tenures(self) -> set[str]:
-        return {seat.tenure for seat in self._progress.seats}
-
-    def _there(self) -> list[int]:
+    def _there(self) -> set[int]:
         roll, seats = self._c.roll, enumerate(self._progress.seats)
-        return [number for number, seat in seats if roll.belongs(seat.tenure) and not roll.is_away(seat.tenure)]
+        return {number for number, seat in seats if roll.belongs(seat.tenure) and not roll.is_away(seat.tenure)}
 
     def _cohort_size(self) -> int:
         able = sum(seat.belongs and seat.sizes[0] > 0 for seat in self._progress.seats)
@@ -77,22 +81,25 @@ class Arrivals:
         step = progress.step + 1
         if len(self._keys) != len(progress.seats):
             self._keys = device_keys(c.settings.seed, [seat.name for seat in progress.seats])
-        for seat in [seat for seat in progress.scorers if seat in there and seat not in progress.jobs]:
+        is_training = progress.round < (c.settings.rounds or 0)
+        able = there - self._behind if is_training else there
+        for seat in [seat for seat in progress.scorers if seat in able and seat not in progress.jobs]:
             marks = progress.scoring
             parts = {
                 label: Part(base=mark.states.get(seat), done=mark.done, score=True) for label, mark in marks.items()
             }
             self._give(seat, parts, min(mark.step for mark in marks.values()))
-        if progress.round < (c.settings.rounds or 0):
+        if is_training:
             schedules = [c.plans[label].schedule for label in c.labels]
             most = min(
                 (own.at_once(self._cohort_size()) for own in schedules if isinstance(own, Asynchronous)), default=0
             )
             # A member that is away keeps its job and may report later, but another takes its place meanwhile.
-            training = [seat for seat, job in progress.jobs.items() if any(p.train for p in job.order.parts.values())]
-            free = most - len([seat for seat in training if seat in there])
+            training = {seat for seat, job in progress.jobs.items() if any(p.train for p in job.order.parts.values())}
+            resting = {seat for seat, (_, until) in self._rests.items() if time.monotonic() < until}
+            free = most - len(training & there)
             idle = np.array(
-                [seat for seat in there if seat not in training and progress.seats[seat].sizes[0]], np.int64
+                [seat for seat in sorted(there - training - resting) if progress.seats[seat].sizes[0]], np.int64
             )
             drawn = starting_order(self._keys, idle, progress.starts + 1)[: max(free, 0)].tolist()
             if starting := [seat for seat in drawn if seat not in progress.jobs]:
@@ -103,6 +110,7 @@ class Arrivals:
                         for label, base in bases.items()
                     }
                     self._give(seat, parts, step)
+                self._behind.difference_update(starting)
                 progress.starts += 1
         return len(progress.jobs) > before
 
@@ -124,7 +132,10 @@ class Arrivals:
                 held, tenure = c.ledger.held_at(job.step), self._progress.seats[seat].tenure
                 downs = {label: self._message(label, held, seat) for label in job.order.parts}
                 forms = {label: c.examiner.reply_form(label, down) for label, down in downs.items()}
-                posted[tenure], self._posted[seat] = c.examiner.posted(job.order, downs, forms), (tenure, forms)
+                own = c.examiner.posted(job.order, downs, forms)
+                if isinstance(own.parcel, Parcel) and own.parcel.size > SMALL_BYTES:  # each job has another version
+                    own = replace(own, parcel=Parked(own.parcel, c.desk.spool()))
+                posted[tenure], self._posted[seat] = own, (tenure, forms)
         if posted:
             c.desk.post(posted)
 
@@ -154,6 +165,10 @@ class Arrivals:
                     self._count(label, seat, job, answer, then, entry)
         if is_scoring and is_current:
             progress.scorers = [other for other in progress.scorers if other != seat]
+        elif is_scoring and c.settings.deadline and progress.seats[seat].sizes[0]:
+            self._behind.add(seat)
+        if not is_scoring:
+            self._rest(seat, all(own.error is not None for label, own in answers.items() if c.is_asynchronous(label)))
         if any(c.is_asynchronous(label) for label in entry["counted"]):
             progress.arrivals += 1
             if progress.arrivals >= self._cohort_size():
@@ -162,6 +177,13 @@ class Arrivals:
                     0,
                     c.is_scored(progress.round + 1),
                 )
+
+    def _rest(self, seat: int, has_failed: bool) -> None:
+        """A job that fails does so at once, and the member would do nothing but fail."""
+        before, _ = self._rests.pop(seat, (0.0, 0.0))
+        if has_failed:
+            seconds = min(max(2 * before, _FIRST_REST), _LONGEST_REST)
+            self._rests[seat] = seconds, time.monotonic() + seconds
 
     def _count(
         self, label: str, seat: int, job: Job, answer: Answer, then: Mapping[str, Record], entry: dict[str, Any]
@@ -195,14 +217,20 @@ class Arrivals:
             progress.is_due and is_last and bool(progress.scoring),
         )
         if is_due:
-            later = {"step": progress.step + 1}
+            self._scoring_since, later = time.monotonic(), {"step": progress.step + 1}
             progress.scoring = {label: c.mark(label, progress.starts).model_copy(update=later) for label in c.labels}
             progress.scorers = [number for number, seat in enumerate(progress.seats) if seat.belongs and seat.sizes[1]]
         return is_due
 
     def _close_scoring(self, entry: dict[str, Any]) -> bool:
-        progress = self._progress
-        if not progress.scoring or set(progress.scorers) & set(self._there()):
+        c, progress = self._c, self._progress
+        if not progress.scoring:
+            return False
+        asked = {number for number, seat in enumerate(progress.seats) if c.roll.belongs(seat.tenure) and seat.sizes[1]}
+        missing, deadline = asked.intersection(progress.scorers), c.settings.deadline
+        is_late = deadline is not None and time.monotonic() - self._scoring_since >= deadline
+        has_quorum = len(asked - missing) >= replies_needed(c.settings.quorum, len(asked))
+        if not has_quorum or (missing & self._there() and not is_late):
             return False
         entry["points"] = {label: self._c.judge(label, mark) for label, mark in progress.scoring.items()}
         progress.scoring, progress.scorers = {}, []

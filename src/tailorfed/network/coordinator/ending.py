@@ -14,7 +14,7 @@ from tailorfed.evaluate.team_results import SiteScores, build_team_results, chec
 from tailorfed.experiment.provenance import about_run
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.status import team_curves
-from tailorfed.network.coordinator.teams import OVER, move
+from tailorfed.network.coordinator.teams import OVER, move, teams_with_news
 from tailorfed.network.endings import outcome_of
 from tailorfed.network.hub.desk import Posted
 from tailorfed.network.hub.floor import inner_rounds
@@ -67,25 +67,31 @@ class Closing:
             for seat in seats:
                 home.execute("INSERT OR IGNORE INTO scores (tenure) VALUES (?)", seat.tenure)
             move(home, c.team.id, ["running", "paused"], "finishing", "coordinator")
-        pending = {tenure for (tenure,) in home.execute("SELECT tenure FROM scores WHERE content IS NULL")}
-        orders = {seat.tenure: self._order(number) for number, seat in enumerate(seats) if seat.tenure in pending}
-        c.desk.post({tenure: posted for tenure, (_, posted) in orders.items()})
+        told = self._told()
+        if c.roll.team.state in OVER and c.team.id in teams_with_news(home):
+            self._report()  # without waiting for others that are still to come
+        orders = {seat.tenure: self._order(number) for number, seat in enumerate(seats) if seat.tenure not in told}
+        c.desk.post(orders)
 
         def needed(asked: int) -> int:
-            has_quorum = c.roll.team.state in (*OVER, "stopping")
-            return 0 if has_quorum else replies_needed(c.settings.quorum, asked)
+            if c.roll.team.state in (*OVER, "stopping"):
+                return 0
+            earlier = sum(map(c.roll.belongs, told))
+            return replies_needed(c.settings.quorum, asked + earlier) - earlier
 
-        files = gather(c.desk, c.roll, dict.fromkeys(orders, 1), needed, c.settings.deadline)
-        with home.transaction():
-            for tenure, received in files.items():
-                scores = self._scores(orders[tenure][0], received).model_dump_json()
-                home.execute("UPDATE scores SET content = ? WHERE tenure = ?", scores, tenure)
+        gather(c.desk, c.roll, dict.fromkeys(orders, 1), needed, None)  # writing models is no round: no deadline
         self._report()
         was_cut_short = c.progress.round < (c.settings.rounds or 0) and c.roll.team.state == "stopping"
         move(home, c.team.id, ["finishing", "stopping"], "stopped" if was_cut_short else "finished", "coordinator")
         c.desk.tidy()
 
-    def _order(self, seat: int) -> tuple[Order, Posted]:
+    def _told(self) -> dict[str, str]:
+        """The scores that are in, by tenure."""
+        query = "SELECT content FROM scores WHERE tenure = ?"
+        found = {seat.tenure: self._c.home.execute(query, seat.tenure).fetchone()[0] for seat in self._c.progress.seats}
+        return {tenure: content for tenure, content in found.items() if content is not None}
+
+    def _order(self, seat: int) -> Posted:
         progress = self._c.progress
         parts = {
             label: Part(base=self._marks[label].states.get(seat), done=self._marks[label].done) for label in self._downs
@@ -101,7 +107,13 @@ class Closing:
         )
         downs = Record(**{label: own[seat] for label, own in self._downs.items()})
         parcel = Parcel(order.model_dump_json(exclude_defaults=True), downs)
-        return order, Posted(order.id, parcel, _MOST_SCORE_BYTES * len(self._endings), partial(self._scores, order))
+        most, keep = _MOST_SCORE_BYTES * len(self._endings), partial(self._keep, progress.seats[seat].tenure, order)
+        return Posted(order.id, parcel, most, partial(self._scores, order), keep)
+
+    def _keep(self, tenure: str, order: Order, received: Received) -> None:
+        """Before the acknowledgement, on which the member ends for good."""
+        statement = "UPDATE scores SET content = ?, is_news = 1 WHERE tenure = ? AND content IS NULL"
+        self._c.home.execute(statement, self._scores(order, received).model_dump_json(), tenure)
 
     def _scores(self, order: Order, received: Received) -> SiteScores:
         reply, opened = open_reply(received, order)
@@ -113,8 +125,8 @@ class Closing:
     def _report(self) -> None:
         c, progress = self._c, self._c.progress
         seats = sorted(progress.seats, key=lambda seat: natural_key(seat.name))
-        query = "SELECT content FROM scores WHERE tenure = ?"
-        told = {seat.name: c.home.execute(query, seat.tenure).fetchone()[0] for seat in seats}
+        scores = self._told()
+        told = {seat.name: scores.get(seat.tenure) for seat in seats}
         outcomes = {
             label: outcome_of(ending, c.plans[label].method.settings()) for label, ending in self._endings.items()
         }
@@ -123,7 +135,7 @@ class Closing:
             outcomes[label] = replace(outcomes[label], pictures={GROUP: own[GROUP][order]} if GROUP in own else {})
         about = about_run(c.settings.model_copy(update={"model": (c.team.task.model,)}), "its members' own")
         results = build_team_results(
-            {name: own and SiteScores.model_validate_json(own) for name, own in told.items()},
+            {name: SiteScores.model_validate_json(own) if own else None for name, own in told.items()},
             {seat.name: seat.sizes for seat in seats},
             outcomes,
             c.schema,
@@ -142,3 +154,6 @@ class Closing:
         }
         groups = {label: entry["groups"] for label, entry in results["methods"].items() if "groups" in entry}
         c.show(test=test, best_method=results["best_method"], groups=groups)
+        with c.home.transaction():
+            for tenure in scores:
+                c.home.execute("UPDATE scores SET is_news = 0 WHERE tenure = ?", tenure)

@@ -38,7 +38,7 @@ CREATE TABLE members (
     tenure TEXT UNIQUE, train_rows INTEGER, address TEXT, seen REAL, UNIQUE (team, name)
 );
 CREATE TABLE profiles (member INTEGER PRIMARY KEY REFERENCES members, content TEXT NOT NULL);
-CREATE TABLE scores (tenure TEXT PRIMARY KEY, content TEXT);
+CREATE TABLE scores (tenure TEXT PRIMARY KEY, content TEXT, is_news INTEGER NOT NULL DEFAULT 0);
 CREATE TABLE sessions (token TEXT PRIMARY KEY, expires REAL NOT NULL);
 CREATE TABLE audit (
     id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL,

@@ -12,6 +12,7 @@ from tailorfed.network.coordinator.members import Member, changed, members_of
 from tailorfed.network.coordinator.teams import OPEN, team_by_id
 from tailorfed.network.credentials import new_secret
 from tailorfed.network.protocol import Acceptance, Charter, Offer, Welcome, parse_message
+from tailorfed.network.wording import stands
 
 if TYPE_CHECKING:
     from tailorfed.data.sites import Outline, Profile
@@ -75,7 +76,7 @@ def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
         team, tenure = team_by_id(home, member.team), member.tenure
         if tenure is None or acceptance.tenure != tenure:
             if team.state not in OPEN and member.role == "member":
-                raise InputError(f"{team.name} is {team.state}, so nobody new can join.")
+                raise InputError(f"{stands(team.name, team.state)}, so nobody new can join.")
             tenure = new_secret()[:24]
             (_take_profile if member.role == "member" else _check_edge)(home, member, acceptance)
         statement = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from tailorfed.core.quorum import replies_needed
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.relays import Relays
+from tailorfed.network.coordinator.roll import Roll
 from tailorfed.network.hub.floor import Floor, Harvest, inner_rounds, through_edges
 from tailorfed.network.protocol import Brief, Duty
 from tailorfed.schedule.server import MethodServer, draw_cohort
@@ -25,19 +25,18 @@ def play_round(c: Campaign) -> bool:
     brief = _brief(c, is_last)
     quorum = _Quorum(c, brief)
     relays = Relays(c, brief, plans)
-    direct = brief.model_copy(update={"duties": [duty for duty in brief.duties if not seats[duty.seat].edge]})
     servers = {label: c.server(label) for label in plans}
 
     relays.post(servers)
-    floor = Floor(c.desk, c.roll, c.examiner, settings.deadline)
+    floor = Floor(c.desk, _Direct(c.roll), c.examiner, settings.deadline)
     harvests = floor.play(
-        str(progress.step), progress.round, direct, plans, servers, quorum.beside(relays.votes), not has_edges
+        str(progress.step), progress.round, relays.direct, plans, servers, relays.beside(quorum.needed), not has_edges
     )
-    relays.gather(harvests, quorum.needed)
+    has_quorum = relays.gather(harvests, quorum.needed)
     del servers
 
     has_replies = any(own.senders or own.errors or own.fault for own in harvests.values())
-    if quorum.was_waived or not (is_last or has_replies):
+    if quorum.was_waived or not has_quorum or not (is_last or has_replies):
         c.commit()  # the round is drawn again
         return False
     entry: dict[str, Any] = {"points": {}, "counted": {}}
@@ -93,9 +92,21 @@ class _Quorum:
             self.was_waived |= len(there & self._sampled) < needed and len(there) >= c.settings.sample
         return 0 if self.was_waived else needed
 
-    def beside(self, others: int) -> Callable[[int], int]:
-        """For some of the members, while the votes of `others` may still come."""
-        return lambda asked: self.needed(asked + others) - others
+
+class _Direct:
+    """The roll of those without an edge. One that has moved behind an edge no longer gets the order that is out."""
+
+    def __init__(self, roll: Roll) -> None:
+        self._roll = roll
+
+    def check(self) -> None:
+        self._roll.check()
+
+    def is_away(self, tenure: str) -> bool:
+        return self._roll.is_away(tenure)
+
+    def belongs(self, tenure: str) -> bool:
+        return self._roll.belongs(tenure) and self._roll.joined[tenure].edge is None
 
 
 def _absorb(c: Campaign, label: str, harvest: Harvest, entry: dict[str, Any]) -> None:

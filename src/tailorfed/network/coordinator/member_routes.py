@@ -66,10 +66,8 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         posted = supervisor.desk(member.team).open_order(member.tenure or "")
         told = Standing(state=state, round=round, error=error, order=posted.id if posted else None, released=released)
         if member.role == "edge":
-            query = "SELECT tenure FROM members WHERE team = ? AND edge = ? AND state = 'joined'"
-            return told.model_copy(
-                update={"members": [row[0] for row in home.execute(query, member.team, member.name)]}
-            )
+            query = "SELECT credential, tenure FROM members WHERE team = ? AND edge = ? AND state = 'joined'"
+            return told.model_copy(update={"members": dict(home.execute(query, member.team, member.name).fetchall())})
         return told
 
     @router.get("/invitation", summary="Read the task that an invitation is to")

@@ -12,6 +12,7 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.network.coordinator.home import Home, NotFoundError
 from tailorfed.network.coordinator.teams import Team, checked_name, team_by_id
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
+from tailorfed.network.wording import stands
 
 DEFAULT_HOURS = 72.0
 _MOST_HOURS = 24 * 365
@@ -78,7 +79,7 @@ def invite(
                 raise InputError(f"{team.name} has the {other.role} {other.name!r} already. Choose another name.")
         state = team_by_id(home, team.id).state
         if state not in ("waiting", "running", "paused") and not any(one.tenure for one in namesakes):
-            raise InputError(f"{team.name} is {state}, so nobody new can join. Create a new team.")
+            raise InputError(f"{stands(team.name, state)}, so nobody new can join. Create a new team.")
         address = home.address() if edge is None else _address_of_edge(home, team, edge, role)
         statement = """
             INSERT INTO members (team, name, role, edge, state, invitation, expires)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import torch
 from tailorfed.core.importing import anchored, import_named
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.scheduling import check_uplink
+from tailorfed.data.tables.spelling import name_key
+from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, choose_metric
 from tailorfed.experiment import roster
@@ -21,7 +24,7 @@ from tailorfed.models.build import build_architecture, is_builtin
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.teams import Team, add_team
 from tailorfed.network.task import TeamRequest, parse_task
-from tailorfed.network.task_code import SEEDING, name_in_task, task_methods
+from tailorfed.network.task_code import SEEDING, name_in_task, refuse_misspelled_model, task_methods
 
 
 def create_team(
@@ -39,6 +42,7 @@ def create_team(
         return name_in_task(spec)
 
     def model_in_task(spec: str) -> str:
+        refuse_misspelled_model(spec)
         if not is_builtin(spec) and spec.rpartition(":")[2].isidentifier() and ":" in spec:
             return in_task(spec)
         _check_built_in(spec)
@@ -47,6 +51,7 @@ def create_team(
     given = {part: _given(getattr(request, part)) for part in ("data", "training")}
     task = parse_task(request.model_dump(include={"about", "columns", "patience"}) | given)
     settings, options = task.settings(), task.data_options()
+    _check_columns(task.columns, options.target)
     if settings.metric:
         spelled = METRICS.get(settings.metric.lower().replace("-", "_"))
         choose_metric(settings.metric, options.task or (spelled.task if spelled else "classification"))
@@ -107,6 +112,14 @@ def create_team(
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _check_columns(columns: Sequence[str], target: str | None) -> None:
+    if columns and target is None:
+        raise InputError("--target is missing, and a table needs one. Say which column to predict.")
+    predicted = set(map(name_key, possible_columns(target))) if target else set()
+    for name in [name for name in columns if name_key(name) in predicted]:
+        raise InputError(f"--columns are those to learn from, and {name!r} is the target. Leave it out of them.")
 
 
 def _check_built_in(spec: str) -> None:

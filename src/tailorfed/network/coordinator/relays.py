@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import torch
@@ -16,7 +16,7 @@ from tailorfed.network.hub.floor import Harvest, inner_rounds
 from tailorfed.network.hub.gathering import gather
 from tailorfed.network.hub.replies import MESSAGE_BYTES, messages_for, open_reply
 from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Brief, Order, Received, Yield
+from tailorfed.network.protocol import Brief, Duty, Order, Received, Yield
 from tailorfed.schedule.server import MethodServer
 
 _COUNT = Form.of(torch.tensor(0))
@@ -24,27 +24,42 @@ _COUNT = Form.of(torch.tensor(0))
 
 class Relays:
     def __init__(self, c: Campaign, brief: Brief, plans: Mapping[str, Plan]) -> None:
-        self._c, self._plans, self._orders = c, plans, {}
+        self._c, self._plans = c, plans
         self._forms: dict[str, Form] = {}
-        self._senders = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
-        progress, joined = c.progress, c.roll.joined
+        # From the committed seats alone, so that after a restart an edge's stored reply still fits its order.
+        duties: dict[str | None, list[Duty]] = {}
+        for duty in brief.duties:
+            duties.setdefault(c.progress.seats[duty.seat].edge, []).append(duty)
+        self.direct = brief.model_copy(update={"duties": duties.get(None, [])})
+        self._orders: dict[str, Order] = {}
+        self._duties: dict[str, list[Duty]] = {}  # by the edge's tenure
         for name, edge in c.roll.edges.items():
-            duties = [
-                duty.model_copy(update={"credential_hash": joined[duty.tenure].credential})
-                for duty in brief.duties
-                if progress.seats[duty.seat].edge == name and duty.tenure in joined
-            ]
-            if duties and edge.tenure:
-                own = brief.model_copy(update={"duties": duties})
-                self._orders[edge.tenure] = Order(id=str(progress.step), kind="relay", round=progress.round, brief=own)
-        self._votes = {tenure: len(self._voters(tenure)) for tenure in self._orders}
-        self.votes = sum(self._votes.values())
+            if name in duties and edge.tenure:
+                own, step = brief.model_copy(update={"duties": duties[name]}), str(c.progress.step)
+                self._orders[edge.tenure] = Order(id=step, kind="relay", round=c.progress.round, brief=own)
+                self._duties[edge.tenure] = duties[name]
+        self._senders = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
 
-    def _voters(self, edge: str) -> list[str]:
-        brief = self._orders[edge].brief
-        return [
-            duty.tenure for duty in (brief.duties if brief else ()) if duty.seat in self._senders or not self._senders
-        ]
+    def _voters(self, duties: Iterable[Duty]) -> list[Duty]:
+        """Those that count toward the quorum: the senders, or in the last step, which trains nothing, the scorers."""
+        asked = [duty for duty in duties if (duty.seat in self._senders if self._senders else duty.scores)]
+        return [duty for duty in asked if self.belongs(duty.tenure)]
+
+    def _votes(self, edges: Iterable[str]) -> int:
+        return sum(len(self._voters(self._duties[edge])) for edge in edges)
+
+    def _awaited(self) -> set[str]:
+        return set(filter(self.belongs, self._orders.keys() & self._c.desk.awaited()))
+
+    def beside(self, needed: Callable[[int], int]) -> Callable[[int], int]:
+        """The quorum for the members without an edge. They make up for edges that are away."""
+
+        def of_direct(asked: int) -> int:
+            lost = filter(self.is_away, self._awaited())
+            votes = self._votes(self._orders)
+            return needed(asked + votes) - votes + self._votes(lost)
+
+        return of_direct
 
     def post(self, servers: Mapping[str, Record]) -> None:
         if not self._orders:
@@ -54,26 +69,36 @@ class Relays:
             self._forms[label] = self._c.examiner.reply_form(label, messages_for(downlink, [0])[0])
         posted = {}
         for tenure, order in self._orders.items():
-            each = (self._c.examiner.tally_form.size + MESSAGE_BYTES) * (
-                len(order.brief.duties if order.brief else ()) + 1
-            )
+            each = (self._c.examiner.tally_form.size + MESSAGE_BYTES) * (len(self._duties[tenure]) + 1)
             most = sum(2 * form.size + each for form in self._forms.values())
             parcel = Parcel(order.model_dump_json(exclude_defaults=True), Record(**servers))
             posted[tenure] = Posted(order.id, parcel, most, partial(self._read, order))
         self._c.desk.post(posted)
 
-    def gather(self, harvests: Mapping[str, Harvest], needed: Callable[[int], int]) -> None:
-        """Adds to the `harvests` of the members that have no edge."""
+    def gather(self, harvests: Mapping[str, Harvest], needed: Callable[[int], int]) -> bool:
+        """Adds to the `harvests` of the members that have no edge. False if the round must be played again."""
         if not self._orders:
-            return
-        c, direct = (
-            self._c,
-            [number for number, seat in enumerate(self._c.progress.seats) if seat.belongs and not seat.edge],
-        )
-        asked = len([seat for seat in direct if seat in self._senders or not self._senders])
-        got = max(len(own.senders if self._senders else own.tallies) for own in harvests.values())
+            return True
+        c, is_short = self._c, False
+        replied = {seat for own in harvests.values() for seat in (*own.senders, *own.tallies, *own.errors)}
+
+        def lacking(_: int) -> int:
+            """Direct members that missed the round cannot reply any more, so it is given up if they could fill it."""
+            nonlocal is_short
+            direct, awaited = self._voters(self.direct.duties), self._awaited()
+            missed, asked = (
+                [duty for duty in direct if duty.seat not in replied],
+                len(direct) + self._votes(self._orders),
+            )
+            short = needed(asked) - (asked - len(missed) - self._votes(awaited))
+            back = sum(not c.roll.is_away(duty.tenure) for duty in missed)
+            is_short = 0 < short <= back and all(map(self.is_away, awaited))
+            return 0 if is_short else short
+
         deadline = c.settings.deadline and c.settings.deadline * (max(map(inner_rounds, self._plans.values())) + 1)
-        files = gather(c.desk, self, self._votes, lambda votes: needed(votes + asked) - got, deadline)
+        files = gather(c.desk, self, dict.fromkeys(self._orders, 0), lacking, deadline)  # `lacking` counts the votes
+        if is_short:
+            return False
         for tenure in [tenure for tenure in self._orders if tenure in files]:
             for label, (told, tensors) in self._read(self._orders[tenure], files[tenure]).items():
                 harvest = harvests[label]
@@ -85,6 +110,7 @@ class Relays:
                 harvest.bytes_down += told.bytes_down
                 harvest.tallies |= {int(seat): own for seat, own in vars(tensors.tallies).items()}
                 harvest.partials += [tensors.partial] if told.senders and not told.fault else []
+        return True
 
     def check(self) -> None:
         self._c.roll.check()
@@ -94,9 +120,9 @@ class Relays:
 
     def is_away(self, tenure: str) -> bool:
         """So is an edge that cannot close its round, because too many of its members are."""
-        roll, voters = self._c.roll, list(filter(self._c.roll.belongs, self._voters(tenure)))
+        roll, voters = self._c.roll, self._voters(self._duties[tenure])
         share = share_of(self._c.settings.quorum, len(self._c.progress.seats))
-        there = [voter for voter in voters if not roll.is_away(voter)]
+        there = [voter for voter in voters if not roll.is_away(voter.tenure)]
         return roll.is_away(tenure) or len(there) < replies_needed(share, len(voters))
 
     def _read(self, order: Order, received: Received) -> dict[str, tuple[Yield, Record]]:

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.teams import move, team_by_id
+from tailorfed.network.coordinator.teams import move, team_by_id, teams_with_news
 from tailorfed.network.hub.desk import Desk
 
 _AT_WORK = ("running", "finishing", "stopping")
@@ -55,6 +55,7 @@ class Supervisor:
                 if time.monotonic() - noted >= _NOTE_SECONDS:
                     noted = time.monotonic()
                     self._note_presence()
+                    self._wanted |= teams_with_news(self._home)
             except (sqlite3.Error, OSError) as error:
                 _log.error("The coordinator's home cannot be used (%s). Is the disk full?", error)
                 self.closing.wait(_RETRY_SECONDS)

@@ -13,6 +13,7 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.network.coordinator.home import Home, NotFoundError
 from tailorfed.network.credentials import new_secret
 from tailorfed.network.task import Task, parse_task
+from tailorfed.network.wording import stands
 
 # waiting -> running <-> paused -> finishing -> finished; `stop` leads through stopping to stopped.
 State = Literal["waiting", "running", "paused", "finishing", "stopping", "finished", "stopped", "failed"]
@@ -59,6 +60,11 @@ def team_named(home: Home, name: str) -> Team:
     return teams[name.strip()]
 
 
+def teams_with_news(home: Home) -> set[int]:
+    """Those that have a member's scores which their report does not show yet."""
+    return {team for (team,) in home.execute("SELECT team FROM scores JOIN members USING (tenure) WHERE is_news")}
+
+
 def checked_name(name: str, kind: str) -> str:
     name = name.strip()
     if not name or len(name) > _LONGEST_NAME or not name.isprintable():
@@ -98,18 +104,18 @@ def start(home: Home, team: Team, actor: str) -> list[str]:
 
         return found(home, team, actor)
     if not move(home, team.id, ["paused"], "running", actor) and team.state in OVER:
-        raise InputError(f"{team.name} is {team.state}. To train again, create a new team.")
+        raise InputError(f"{stands(team.name, team.state)}. To train again, create a new team.")
     return []
 
 
 def pause(home: Home, team: Team, actor: str) -> None:
     """The round that is open still closes."""
     if not move(home, team.id, ["running"], "paused", actor) and team.state != "paused":
-        raise InputError(f"{team.name} is {team.state}, and only a running team can be paused.")
+        raise InputError(f"{stands(team.name, team.state)}, and only a running team can be paused.")
 
 
 def stop(home: Home, team: Team, actor: str) -> None:
     """Training ends, and members get the models of the best round so far."""
     moved = move(home, team.id, ["waiting"], "stopped", actor)
     if not (moved or move(home, team.id, ["running", "paused", "finishing"], "stopping", actor)) and team.state in OVER:
-        raise InputError(f"{team.name} is {team.state} already.")
+        raise InputError(f"{stands(team.name, team.state)} already.")

@@ -9,6 +9,7 @@ from typing import Any
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.status import team_status
 from tailorfed.network.coordinator.teams import OVER, team_by_id
+from tailorfed.network.wording import stands
 from tailorfed.report.wording import visible
 
 _LOOK_SECONDS = 0.1
@@ -20,7 +21,7 @@ def headline(status: dict[str, Any]) -> str:
     joined = sum(member["joined"] for member in status["members"])
     rounds = f"round {status['round']}" + (f" of {status['rounds']}" if status["rounds"] else "")
     where = f"{joined} of {len(status['members'])} invited have joined" if status["state"] == "waiting" else rounds
-    line = f"{status['name']} is {status['state']}: {where}."
+    line = f"{stands(status['name'], status['state'])}: {where}."
     absent = [one["name"] for one in (*status["edges"], *status["members"]) if one["awaited"] and not one["online"]]
     if not status["serving"] and status["state"] not in OVER:
         return f"{line} The coordinator is not running: start it with `tailorfed serve`."
@@ -51,12 +52,13 @@ def _scores(member: dict[str, Any], metric: str | None) -> list[str]:
     return [f"{'test' if member['test'] else 'validation'} {metric}: {shown}"] if shown else []
 
 
-def wait_for(home: Home, team: int, say: Callable[[str], None]) -> dict[str, Any]:
-    """Until the team is over, or cannot go on."""
+def wait_for(home: Home, team: int, say: Callable[[str], None], every: float = _SAY_SECONDS) -> dict[str, Any]:
+    """Until the team is over, or cannot go on. It says what has changed `every` so many seconds."""
     said, last = "", time.monotonic()
     while (found := team_by_id(home, team)).state not in OVER and not found.error:
-        if time.monotonic() - last >= _SAY_SECONDS and (line := headline(team_status(home, found))) != said:
-            said, last = line, time.monotonic()
-            say(line)
+        if time.monotonic() - last >= every:
+            last = time.monotonic()
+            if (line := headline(team_status(home, found))) != said:
+                say(said := line)
         time.sleep(_LOOK_SECONDS)
     return team_status(home, found)

@@ -110,7 +110,7 @@ def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> Fast
     async def offload(request: Request) -> Response:
         tenure = known(request)
         if tenure is None:
-            raise unauthorized("This needs the credential of a member that is in the open round.")
+            raise unauthorized("This needs the credential of one of this edge's members.")
         if desk.open_order(tenure) is None:
             raise HTTPException(409, "No order is open for this member.")
         most = station.most_offloaded_bytes + _NAMES_BYTES

@@ -20,6 +20,7 @@ from tailorfed.network.protocol import HEARTBEAT_SECONDS, ROOT, Whereabouts
 from tailorfed.network.task import parse_task
 from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
 from tailorfed.network.tls import trusting
+from tailorfed.network.wording import stands
 from tailorfed.store.files import exclusive
 
 
@@ -54,11 +55,15 @@ def run_edge(
 
         def work() -> None:
             try:
-                with while_it_belongs(membership), membership.link(say) as link, link.beating(station.hear):
+                with (
+                    while_it_belongs(membership),
+                    membership.link(say) as link,
+                    link.beating(task.heartbeat, station.hear),
+                ):
                     link.send("PUT", f"{ROOT}/address", Whereabouts(**asdict(port.address)).model_dump_json())
                     say(f"The edge {membership.offer.name} of {membership.offer.team} is at {port.address.url}")
                     if (standing := station.run(link)).released:
-                        say(f"{membership.offer.team} is {standing.state}.")
+                        say(f"{stands(membership.offer.team, standing.state)}.")
                         station.closing.wait(HEARTBEAT_SECONDS)  # for its members to hear that too
             except BaseException as error:
                 faults.append(error)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from tailorfed.network.hub.desk import Desk
 from tailorfed.network.hub.floor import Floor, through_edges
 from tailorfed.network.hub.gathering import Interrupted
 from tailorfed.network.hub.replies import Examiner
-from tailorfed.network.link import Link, read_order
+from tailorfed.network.link import Link, RefusedError, read_order
 from tailorfed.network.parcels import Parcel, open_parcel
 from tailorfed.network.protocol import Brief, Order, Reply, Standing
 from tailorfed.network.task import Task
@@ -40,6 +41,8 @@ class Station:
         self.standing = Standing(state="waiting", round=0)
         self.is_serving = False  # its members' orders come from here, and not from the coordinator
         self.tenures: dict[str, str] = {}  # by the hash of the credential
+        self._belonging: set[str] = set()
+        self._stored = folder / "reply.safetensors"
         self._playing: str | None = None
         self._terms: Terms | None = None
         self._plans: dict[str, Plan] = {}
@@ -48,15 +51,14 @@ class Station:
     def hear(self, standing: Standing) -> None:
         self.standing = standing
         if standing.members is not None:
-            belonging = set(standing.members)
-            self.tenures = {key: tenure for key, tenure in self.tenures.items() if tenure in belonging}
+            self.tenures, self._belonging = standing.members, set(standing.members.values())
         if standing.state != "running" and self._playing is None and self.is_serving:
             self.is_serving = False
             self.desk.rouse()
 
     def run(self, link: Link) -> Standing:
         """Until the team has no more use for it."""
-        incoming = self._folder / "incoming"
+        incoming, refused = self._folder / "incoming", None
         while not self.closing.is_set() and not self.standing.released:
             if isinstance(told := link.next_order(incoming, _LOOK_SECONDS), Standing):
                 self.hear(told)
@@ -68,15 +70,22 @@ class Station:
                 link.answer(order.id, self._reply(link, order, order.brief, servers))
             except Interrupted:
                 self.desk.withdraw()
+            except RefusedError as error:
+                if error.status != 400:
+                    raise
+                self._stored.unlink(missing_ok=True)  # it has not counted, so the round can be played again
+                if refused == order.id:
+                    raise
+                refused = order.id
             finally:
                 self._playing = None
         return self.standing
 
     def _reply(self, link: Link, order: Order, brief: Brief, servers: Mapping[str, Record]) -> Parcel:
         """It is stored before it is sent: once it may have counted, its members must keep the states that it names."""
-        stored = self._folder / "reply.safetensors"
-        if stored.exists() and Reply.model_validate_json((opened := open_parcel(stored)).message).order == order.id:
-            return Parcel(opened.message, opened.tree())
+        with suppress(FileNotFoundError, ValueError):
+            if Reply.model_validate_json((opened := open_parcel(self._stored)).message).order == order.id:
+                return Parcel(opened.message, opened.tree())
         terms = self._terms = self._terms or Terms.fetch(link, self._task, self._folder / "public")
         if not self._plans or next(iter(self._plans.values())).problem.clients != brief.clients:
             _, plans = terms.plans(self._methods, self._model, clients=brief.clients)
@@ -87,7 +96,8 @@ class Station:
         keys = [(duty.tenure, label) for duty in brief.duties for label in offloaded]
         self._layers = {key: self._layers.get(key) or EdgeLayers(self._plans[key[1]]) for key in keys}
         self.desk.tidy([order.id])
-        self.tenures = {duty.credential_hash or "": duty.tenure for duty in brief.duties}
+        if not all(self.belongs(duty.tenure) for duty in brief.duties):  # it has left, or has only just come
+            self.hear(link.ask(Standing, "POST", "/heartbeat"))
         self._playing, self.is_serving = order.id, True
         self.standing = Standing(state="running", round=order.round, order=order.id)
 
@@ -101,7 +111,7 @@ class Station:
             passed[label] = Record(tallies=tallies, **partial_sums)
         reply = Reply(order=order.id, yields={label: harvest.told() for label, harvest in harvests.items()})
         parcel = Parcel(reply.model_dump_json(), Record(**passed))
-        write_atomically(stored, parcel)
+        write_atomically(self._stored, parcel)
         return parcel
 
     def layers(self, tenure: str, label: str) -> EdgeLayers | None:
@@ -117,7 +127,7 @@ class Station:
             raise Interrupted
 
     def belongs(self, tenure: str) -> bool:
-        return tenure in self.tenures.values()
+        return tenure in self._belonging
 
     def is_away(self, tenure: str) -> bool:
         return self.desk.silence(tenure) > self._task.patience

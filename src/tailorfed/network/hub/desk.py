@@ -15,15 +15,16 @@ from tailorfed.network.credentials import new_secret
 from tailorfed.network.protocol import Received
 
 if TYPE_CHECKING:
-    from tailorfed.network.parcels import Parcel
+    from tailorfed.network.parcels import Parcel, Parked
 
 
 @dataclass(frozen=True)
 class Posted:
     id: str
-    parcel: Parcel
+    parcel: Parcel | Parked
     most_bytes: int  # of the reply
     check: Callable[[Received], object]  # raises ValueError for a reply that must not count
+    keep: Callable[[Received], None] | None = None  # commits a reply whose sender will not be there to ask again
 
 
 class Desk:

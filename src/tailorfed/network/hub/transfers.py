@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sqlite3
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -18,7 +19,7 @@ from tailorfed.network.hub.desk import Desk, Posted
 from tailorfed.network.protocol import LONGEST_WAIT, ORDER_PATTERN, PARCEL_TYPE, SMALL_BYTES, Message, Receipt, Received
 
 if TYPE_CHECKING:
-    from tailorfed.network.parcels import Parcel
+    from tailorfed.network.parcels import Parcel, Parked
 
 OrderInPath = Annotated[str, PathParameter(pattern=ORDER_PATTERN)]
 MaybeWait = Annotated[float | None, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for an order")]
@@ -33,7 +34,7 @@ def message_response(message: Message) -> Response:
     return Response(message.model_dump_json(), media_type="application/json")
 
 
-def parcel_response(parcel: Parcel) -> Response:
+def parcel_response(parcel: Parcel | Parked) -> Response:
     if parcel.size <= SMALL_BYTES:
         return Response(b"".join(parcel), media_type=PARCEL_TYPE)
 
@@ -70,6 +71,8 @@ async def take_reply(request: Request, desk: Desk, tenure: str, order: str, refu
                     posted.check(received)  # at once; a thread would take longer to start
                 else:
                     await run_in_threadpool(_check_large, posted, received)
+                if posted.keep:
+                    await run_in_threadpool(posted.keep, received)
                 if desk.deliver(tenure, order, received):
                     return Receipt(repeated=False)
         except ValueError as error:
@@ -80,6 +83,8 @@ async def take_reply(request: Request, desk: Desk, tenure: str, order: str, refu
             raise
         except OSError as error:
             raise HTTPException(503, f"The upload cannot be stored: {error.strerror}.") from None
+        except sqlite3.Error as error:
+            raise HTTPException(503, f"The upload cannot be stored: {error}.") from None
     if desk.has_answered(tenure, order):
         return Receipt(repeated=True)
     posted = desk.open_order(tenure)

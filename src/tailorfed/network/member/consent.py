@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import shutil
+import textwrap
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
+
 from tailorfed.core.method import Method
+from tailorfed.core.settings import plain_value
 from tailorfed.core.uplink import Each
 from tailorfed.data.options import flag
 from tailorfed.data.schema import Task as TaskKind
@@ -15,10 +21,14 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import choose_metric
 from tailorfed.evaluate.tallies import describe_tally
 from tailorfed.evaluate.team_results import describe_site_scores
+from tailorfed.experiment.defaults import settle
 from tailorfed.methods.augmented import FIELD, Augmentation, Augmented
 from tailorfed.methods.catalogue import describe
 from tailorfed.network.membership import Membership
 from tailorfed.network.task import Task
+from tailorfed.report.wording import visible
+
+_WIDEST = 100
 
 
 def consent_lines(
@@ -26,12 +36,15 @@ def consent_lines(
 ) -> list[str]:
     offer = draft.offer
     given = [f"{flag(name)} {value}" for name, value in (task.data | task.training).items()]
-    lines = [f"The team {offer.team!r} at {draft.address.url} invites you as {offer.name!r}."]
+    place = (
+        f"at {draft.address.url}" if offer.edge is None else f"through its edge {offer.edge!r} at {draft.address.url}"
+    )
+    lines = [f"The team {offer.team!r} invites you as {offer.name!r}, {place}."]
     lines += [f"  {line}" for line in task.about.splitlines()]
     lines += ["", "The task", f"  Model: {task.client_model.get(offer.name, task.model)}"]
+    lines.append(f"  Rounds: {_rounds(task)}")
     for label, method in methods.items():
-        changed = [f"{name}={value}" for name, value in method.settings().items()]
-        shown = f" ({', '.join(changed)})" if changed else ""
+        shown = f" ({changed})" if (changed := _changed_settings(_alone(method))) else ""
         lines.append(f"  Method {label}{shown}: {describe(type(_alone(method)))['summary']}")
     lines += [f"  Options: {' '.join(given)}"] if given else []
     lines += ["", "Your file", *(f"  {note}" for note in site.notes), *(f"  Warning: {own}" for own in site.warnings)]
@@ -42,23 +55,46 @@ def consent_lines(
     lines += ["  In every round:"]
     lines += [f"    {label}: {_sent_by(method)}" for label, method in methods.items()]
     lines += [f"    {line}" for line in offloads]
-    metrics = _possible_metrics(task, site)
-    lines += [
-        f"    For each method, of your validation rows: {'; or for a regression, '.join(map(describe_tally, metrics))}."
-    ]
+    metric, *others = _possible_metrics(task, site)
+    lines += [f"    For each method, of your validation rows: {describe_tally(metric)}."]
     lines += ["    If a method fails here, the error's message."]
-    lines += [
-        "  At the end:",
-        *(f"    {'For a regression: ' * bool(n)}{describe_site_scores(m)}" for n, m in enumerate(metrics)),
-    ]
+    lines += ["  At the end:", f"    {describe_site_scores(metric)}"]
+    if others:
+        lines += ["  If the members' targets make it a regression, those sums are of squared and absolute errors."]
     seers = "The coordinator sees" if offer.edge is None else f"The coordinator and the edge {offer.edge!r} see"
-    return [
-        *lines,
+    lines += [
         "",
-        f"{seers} this, and your network address. TLS hides it from everyone else, but weights",
-        "can reveal something of the rows that trained them. Other members see the team's columns, category names and",
-        "scales, and models that yours has gone into.",
+        f"{seers} this. TLS hides it from everyone else, but weights can reveal something of the rows that trained "
+        "them. Other members see the team's columns, category names and scales, and models that yours has gone into.",
+        "The coordinator sees your network address."
+        if offer.edge is None
+        else "You connect only to the edge. It sees your network address and holds your credential, so it could act "
+        "as you.",
     ]
+    return [part for line in lines for part in _wrapped(line)]
+
+
+def _wrapped(line: str) -> list[str]:
+    """Paths and addresses stay whole."""
+    width, indent = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), len(line) - len(line.lstrip(" "))
+    hanging = " " * (indent and indent + 2)
+    parts = textwrap.wrap(
+        visible(line), width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False
+    )
+    return parts or [""]
+
+
+def _rounds(task: Task) -> str:
+    settings = task.settings()
+    if settings.rounds:
+        return f"{settings.rounds:,}"
+    smallest = settle(settings.model_copy(update={"metric": None}), "classification", np.ones(1), lambda _: None)
+    return f"at most {smallest.rounds:,}; how many follows from the members' row counts"
+
+
+def _changed_settings(method: Method) -> str:
+    defaults = {field.name: plain_value(field.default) for field in fields(method)}
+    return ", ".join(f"{name}={value}" for name, value in method.settings().items() if value != defaults[name])
 
 
 def _alone(method: Method) -> Method:

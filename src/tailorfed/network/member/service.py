@@ -28,6 +28,7 @@ from tailorfed.network.membership import Membership
 from tailorfed.network.parcels import Parcel, open_parcel
 from tailorfed.network.protocol import ROOT, Offload, Order, Received, Reply, Standing
 from tailorfed.network.terms import Terms
+from tailorfed.network.wording import stands
 from tailorfed.runtime.offload.device import OffloadingExecutor
 from tailorfed.store.run_folder import RunFolder
 
@@ -51,6 +52,7 @@ class Service:
         self._incoming = folder.path / "work" / "incoming"
         self._open = ExitStack()
         self._trainer: Trainer | None = None
+        self._conclusion: tuple[str, Parcel] | None = None  # the last order's id, and the reply
         self._has_concluded = False
         self._said: set[str] = set()
         self._show: Callable[[int, str], None] = lambda round, words: None
@@ -65,7 +67,9 @@ class Service:
     def _is_over(self, standing: Standing) -> bool:
         if standing.released and not self._folder.results.exists():
             why = standing.error or "It ended before this member had trained."
-            raise ConnectionError(f"{self._membership.offer.team} is {standing.state}, and there are no models. {why}")
+            raise ConnectionError(
+                f"{stands(self._membership.offer.team, standing.state)}, and there are no models. {why}"
+            )
         self._say_once(_WORDS.get(standing.state))
         return standing.released
 
@@ -84,9 +88,10 @@ class Service:
             return None
         trainer = self._trainer = self._trainer or self._start(order)
         if order.kind == "finish":
-            settings = self._setup.settings(trainer.terms.settings)
-            reply = conclude(trainer, order, downs, self._folder, self._membership, settings)
-            self._has_concluded = self._link.answer(order.id, reply)
+            if self._conclusion is None or self._conclusion[0] != order.id:
+                settings = self._setup.settings(trainer.terms.settings)
+                self._conclusion = order.id, conclude(trainer, order, downs, self._folder, self._membership, settings)
+            self._has_concluded = self._link.answer(*self._conclusion)
             return None
         return self._work(trainer, order, downs)
 

@@ -1,0 +1,66 @@
+"""A real edge, while its members are revoked and invited again."""
+
+import json
+import signal
+
+import pytest
+from federations import Hand, until
+
+from tailorfed.network.parcels import Parcel, open_parcel
+
+OPTIONS = ["--target", "readmitted", "--model", "linear", "--method", "fedavg", "--no-baselines", "--quorum", 1]
+
+
+@pytest.fixture
+def held(coordinator, hospitals):
+    """The edge east has answered for basel and bern, and the first round waits for zurich, which the test plays."""
+    coordinator.team("create", "t", *OPTIONS, "--rounds", 1000)
+    edge = coordinator.edge("t", "east")
+    behind = {name: hospitals[name] for name in ("basel", "bern")}
+    joined = coordinator.join_all("t", behind, edges=dict.fromkeys(behind, "east"))
+    zurich = Hand(coordinator, "t", "zurich", hospitals["zurich"])
+    zurich.accept()
+    coordinator.start("t")
+    zurich.obey()
+    told, inbox = zurich.order(), coordinator.home.team_folder(1) / "inbox"
+    (upload,) = until(lambda: list(inbox.glob(f"{told[0]['id']}-*")), coordinator.outputs)
+    return edge, joined, zurich, upload
+
+
+def test_an_edge_outlasts_a_revocation_while_the_coordinator_is_down(coordinator, held):
+    edge, _, zurich, upload = held
+    coordinator.restart(lambda: (upload.unlink(), coordinator.revoke("t", "bern")))
+    for _ in range(2):
+        zurich.obey()
+    coordinator.reach("t", 2)
+    assert [step["counted"]["fedavg"] for step in coordinator.steps("t")] == [[0, 1, 2], [0, 2]]
+    assert edge.is_running and "refused" not in coordinator.team("log", "t")
+
+
+def test_an_edge_whose_stored_reply_is_refused_plays_the_round_again(coordinator, held):
+    edge, _, zurich, upload = held
+    stored = coordinator.out("t", "east") / "reply.safetensors"
+    opened = open_parcel(stored.read_bytes())
+    stored.write_bytes(b"".join(Parcel(json.dumps(json.loads(opened.message) | {"yields": {}}), opened.tree())))
+    coordinator.restart(upload.unlink)
+    zurich.obey()
+    coordinator.reach("t", 1)
+    assert edge.is_running and coordinator.steps("t")[0]["counted"]["fedavg"] == [0, 1, 2]
+
+
+def test_a_member_behind_an_edge_goes_on_with_a_new_invitation(coordinator, hospitals, held):
+    edge, joined, zurich, _ = held
+    joined["bern"].kill()
+    zurich.obey()
+    zurich.obey()
+    until(lambda: list((coordinator.out("t", "east") / "inbox").glob("2-*")), coordinator.outputs)  # basel's reply
+    again = coordinator.join("t", "bern", hospitals["bern"], edge="east")
+    coordinator.reach("t", 2)
+    assert coordinator.steps("t")[1]["counted"]["fedavg"] == [0, 1, 2]
+    shown = " ".join(again.output.split())
+    assert "through its edge 'east' at https://" in shown and "holds your credential" in shown
+
+    for process, status in ((again, 1), (edge, 1), (coordinator.server, 0)):
+        process.signal(signal.SIGTERM)
+        assert process.wait() == status and "Nothing is lost" in process.output
+    assert not coordinator.home.pulse.exists()
