@@ -8,7 +8,7 @@ from torch import nn
 
 from tailorfed.check.simulation import simulate
 from tailorfed.core.profiles import Machine, Profile
-from tailorfed.execute.operations import count_operations
+from tailorfed.core.operations import count_operations
 from tailorfed.methods import Ditto, FedAvg, Local, Mocha, PFedMe
 
 FREE = {"gflops": 1e9, "up_mbps": 1e9, "down_mbps": 1e9, "latency_ms": 0}

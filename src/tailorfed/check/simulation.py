@@ -25,7 +25,7 @@ from tailorfed.execute.job import Executor
 from tailorfed.models.build import ModelSpec, build_architecture
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.offload.simulated import with_edges
-from tailorfed.runtime.worker import Worker
+from tailorfed.runtime.choice import make_worker
 from tailorfed.schedule.choice import start_schedule
 from tailorfed.schedule.rounds import Rounds
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
@@ -103,6 +103,6 @@ def simulate(method: Method, scenario: Scenario, checkpoint_path: Path | None = 
         start_executor(scenario.executor) as executor,
     ):
         metric = loss_metric(federation.schema.task)
-        worker = Worker(plan, hold(federation, public), checkpoint, with_edges(executor, plan, federation.clients))
+        worker = make_worker(plan, hold(federation, public), checkpoint, with_edges(executor, plan, federation.clients))
         schedule = start_schedule(plan, federation, public, worker, checkpoint, metric)
         yield Simulation(federation.clients, schedule, checkpoint, executor)

@@ -31,7 +31,8 @@ class Architecture:
     Not safe to call from two threads at once.
     """
 
-    def __init__(self, module: nn.Module, head_layers: Sequence[str], example: Tensor) -> None:
+    def __init__(self, module: nn.Module, head_layers: Sequence[str], example: Tensor, name: str = "") -> None:
+        self.name = name  # as the user gave it, if by name
         self.head_layers = tuple(head_layers)
         self.example = example  # a few made-up input rows
         self._template = module

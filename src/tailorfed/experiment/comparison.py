@@ -36,7 +36,7 @@ from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.offload.simulated import placement_notes, with_edges
 from tailorfed.runtime.ray import MakeRuntime, start_ray
-from tailorfed.runtime.worker import Worker
+from tailorfed.runtime.choice import make_worker
 from tailorfed.schedule.choice import start_schedule
 from tailorfed.schedule.rounds import Progress
 from tailorfed.store.checkpoint import Checkpoint
@@ -100,7 +100,7 @@ class Comparison:
             return
         with start_executor(self._executor_for(entry), settings.device, settings.threads) as executor:
             holdings = hold(entry.federation, entry.public, settings.device)
-            yield Worker(entry.plan, holdings, checkpoint, with_edges(executor, entry.plan, holdings.clients))
+            yield make_worker(entry.plan, holdings, checkpoint, with_edges(executor, entry.plan, holdings.clients))
 
     def _executor_for(self, entry: Entry) -> str:
         """A model with nothing to train, such as a forest, has no step to compile."""

@@ -9,6 +9,7 @@ from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Each, Mean, Sum
 from tailorfed.core.weights import Weights
 from tailorfed.methods.apfl import APFL
+from tailorfed.methods.auto import Auto
 from tailorfed.methods.centralized import Centralized
 from tailorfed.methods.dapper import Dapper
 from tailorfed.methods.data_sharing import DataSharing
@@ -55,6 +56,7 @@ __all__ = [
     "FD",
     "FLHC",
     "L2GD",
+    "Auto",
     "Batch",
     "Centralized",
     "ClientContext",

@@ -44,7 +44,7 @@ def build_architecture(
         hint = did_you_mean(name, filter(None, known))
         raise InputError(f"The model has no layer with weights called {name!r} to be its head. {hint}")
     try:
-        return Architecture(_copied(module), head, example)
+        return Architecture(_copied(module), head, example, spec if isinstance(spec, str) else "")
     except InputError:
         raise
     except Exception as error:

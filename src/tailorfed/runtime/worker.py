@@ -64,20 +64,23 @@ class Worker:
         downlink: Downlink,
         into: Replies | None = None,
     ) -> Replies:
-        method, replies, sending = self._method, into or Replies(self._method.uplink), set(senders)
+        replies, sending = into or Replies(self._method.uplink), set(senders)
+        by_size = sorted(clients, key=lambda client: -self._sizes[client])  # so that a wave's clients end together
+        place = {client: number for number, client in enumerate(by_size)}
+        for caller, groups in self._waves(round, round - 1, by_size, downlink):
+            for group in sorted(self._trained(caller, groups), key=lambda group: place[group.clients[0]]):
+                self._record(caller, group, sending, replies)
+        return replies
+
+    def _trained(self, caller: Caller, groups: list[Group]) -> list[Group]:
+        method = self._method
 
         def finish(group: Group, c: ClientContext) -> Group:
             given = [group.records[name] for name in ("state", "work", "down")]
             state, reply = map_stacks(lambda state, work, down: method.finish(state, work, down, c), *given)
             return group.having(state=state, reply=reply)
 
-        by_size = sorted(clients, key=lambda client: -self._sizes[client])  # so that a wave's clients end together
-        place = {client: number for number, client in enumerate(by_size)}
-        for caller, groups in self._waves(round, round - 1, by_size, downlink):
-            groups = self._run_phases(caller, caller.each(groups, _starter(method.begin, method.phases)))
-            for group in sorted(caller.each(groups, finish), key=lambda group: place[group.clients[0]]):
-                self._record(caller, group, sending, replies)
-        return replies
+        return caller.each(self._run_phases(caller, caller.each(groups, _starter(method.begin, method.phases))), finish)
 
     def _record(self, caller: Caller, group: Group, senders: set[int], replies: Replies) -> None:
         state, reply = group.records["state"], group.records["reply"]
@@ -108,14 +111,8 @@ class Worker:
         like = next(tensor for tensor in self._plan.models[0].initial.values() if tensor.is_floating_point())
         outputs = [like.new_zeros(int(end[-1]) if len(end) else 0, self._plan.problem.outputs) for end in ends]
         for caller, groups in self._waves(round, round, clients, downlink):
-            groups = self._run_phases(caller, caller.each(groups, _starter(method.personalize, method.adaptation)))
-            groups = caller.each(groups, _keep_only_the_net)
-            jobs = [
-                (group, self._scoring_job(group, split, values, end[np.searchsorted(asked, group.clients)]))
-                for split, values, end in zip(held, outputs, ends, strict=True)
-                for group in groups
-            ]
-            self._run(caller, [(group, job) for group, job in jobs if len(job.draws.counts)])
+            groups = self._personalized(caller, groups)
+            self._predict_into(caller, groups, asked, list(zip(held, outputs, ends, strict=True)))
             for group in groups if sink else ():
                 for lane, client in enumerate(group.clients):
                     sink(client, group.records["work"].row(lane).net.weights)  # type: ignore[misc]
@@ -124,6 +121,25 @@ class Worker:
                 caller = Caller(method.name, self._holdings, round)
                 raise caller.failure(asked[np.searchsorted(end, row, "right")], DivergedError("its predictions"))
         return [values.numpy(force=True) for values in outputs]
+
+    def _personalized(self, caller: Caller, groups: list[Group]) -> list[Group]:
+        started = caller.each(groups, _starter(self._method.personalize, self._method.adaptation))
+        return caller.each(self._run_phases(caller, started), _keep_only_the_net)
+
+    def _predict_into(
+        self,
+        caller: Caller,
+        groups: Sequence[Group],
+        asked: np.ndarray,
+        places: Sequence[tuple[Split, Tensor, np.ndarray]],
+    ) -> None:
+        """A place is a split, the outputs to fill, and where the rows of each `asked` client end in them."""
+        jobs = [
+            (group, self._scoring_job(group, split, values, ends[np.searchsorted(asked, group.clients)]))
+            for split, values, ends in places
+            for group in groups
+        ]
+        self._run(caller, [(group, job) for group, job in jobs if len(job.draws.counts)])
 
     def _scoring_job(self, group: Group, split: Split, outputs: Tensor, ends: np.ndarray) -> Job:
         phase = Phase(_predict, epochs=1, batch_size=self._executor.scoring_rows, per_row="outputs", shuffle=False)

@@ -24,7 +24,8 @@ from tailorfed.execute.job import Executor
 from tailorfed.runtime.contract import Downlink, ModelSink
 from tailorfed.runtime.faults import NOT_THE_METHODS, method_error, on_server, settled
 from tailorfed.runtime.holdings import Holdings
-from tailorfed.runtime.worker import Worker, wave_size
+from tailorfed.runtime.choice import make_worker
+from tailorfed.runtime.worker import wave_size
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import damaged
 
@@ -77,7 +78,7 @@ class Reception:
     def serve(self, holdings: Holdings, model_of: np.ndarray, rounds: int, sink: ModelSink) -> np.ndarray:
         """Hands `sink` each newcomer's model, made from its training rows. Returns the outputs on their test rows."""
         plan, states, outputs = replace(self._plan, model_of=model_of), _States(), []
-        worker = Worker(plan, holdings, states, self._executor)
+        worker = make_worker(plan, holdings, states, self._executor)
         together, count = 1 if self._has_seats else wave_size(plan), len(holdings.clients)
         for start in range(0, count, together):
             wave, server = range(start, min(start + together, count)), self._seated

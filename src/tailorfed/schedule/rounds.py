@@ -136,7 +136,8 @@ class Rounds:
         timed = (tally.seconds, tally.cloud_bytes, tally.steps) if (tally := self._tally) else ()
         point = CurvePoint(progress.round, score, loss, progress.bytes_up + progress.bytes_down, *timed)
         progress.curve.append(point)
-        if self._validating and (progress.best is None or self._merit(point) > self._merit(progress.best)):
+        is_best = progress.best is None or self._merit(point) > self._merit(progress.best)
+        if self._validating and (is_best or self._method.selects_itself):
             progress.best = point
             self._runtime.keep(progress.turn)
 

@@ -24,7 +24,7 @@ from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import hold
 from tailorfed.runtime.portraits import Portraits
-from tailorfed.runtime.worker import Worker
+from tailorfed.runtime.choice import make_worker
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Trainer:
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
         holdings = self._holdings = hold(federation, terms.public, model.example.device)
         self.workers = {
-            label: Worker(plan, holdings, self._slot, executor_for(label, plan)) for label, plan in plans.items()
+            label: make_worker(plan, holdings, self._slot, executor_for(label, plan)) for label, plan in plans.items()
         }
 
     def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:

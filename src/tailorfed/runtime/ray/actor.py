@@ -18,7 +18,7 @@ from tailorfed.runtime.contract import Downlink, HeldOut
 from tailorfed.runtime.faults import NOT_THE_METHODS, MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.ray.parcels import pack, unpack, unpack_plan
-from tailorfed.runtime.worker import Worker
+from tailorfed.runtime.choice import make_worker
 from tailorfed.store.checkpoint import Checkpoint
 
 Version = tuple[int, int, Record]  # a client, a round, and its state after that round
@@ -56,7 +56,7 @@ class Shard:
         self._states = self._open.enter_context(closing(Checkpoint(None, self._device)))
         self._states.keep(kept)
         executor = self._open.enter_context(start_executor(self._executor, self._device, self._threads))
-        self._worker = Worker(unpack_plan(plan), self._holdings, self._states, executor)
+        self._worker = make_worker(unpack_plan(plan), self._holdings, self._states, executor)
 
     def load(self, versions: Sequence[Version]) -> None:
         for version in versions:

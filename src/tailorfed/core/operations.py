@@ -1,4 +1,4 @@
-"""Counting the arithmetic of a step, for the simulated clock."""
+"""Counting the arithmetic of a step, for the simulated clock and for budgets."""
 
 from __future__ import annotations
 

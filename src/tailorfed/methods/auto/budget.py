@@ -1,0 +1,100 @@
+"""What candidates cost, and which of them go on. Work is counted in billions of arithmetic operations."""
+
+from __future__ import annotations
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from tailorfed.core.context import ServerContext
+from tailorfed.methods.auto.candidates import Family
+from tailorfed.methods.auto.field import Field
+from tailorfed.methods.auto.solved import Solved
+from tailorfed.methods.ditto import Ditto
+
+PARTS = 5  # of a client's rows; a fold holds one of them out
+PERIOD = 5  # rounds between checks
+_ENOUGH_HELD_OUT = 4000  # rows
+_PER_WEIGHT, _PER_FIT = 200, 2e6  # moving a model in and out for a round takes as long as so many operations
+_LEAST_DEFAULT, _ROUNDS_AFFORDED, _LARGE_DEFAULT, _FEWEST_AFFORDED = 1200.0, 500, 20_000.0, 120
+_PATIENCE, _LEAST_GAIN = 3, 5e-4  # so many checks without this relative gain, and a candidate has settled
+_FIRST_DROP, _FORESIGHT, _LEAST_USE = 10, 4, 0.03
+
+
+class Fate(IntEnum):
+    UNTRIED = 0
+    TRAINING = 1
+    SETTLED = 2
+    DROPPED = 3
+    UNAFFORDABLE = 4
+    DIVERGED = 5
+
+
+def is_check(round: int) -> bool:
+    """The first rounds too, so that the shortest run has a model."""
+    return round <= 3 or round % PERIOD == 0
+
+
+def costs(field: Field, s: ServerContext) -> np.ndarray:
+    """Of one round of each candidate, for one fit on one client."""
+
+    def cost(family: Family) -> float:
+        training = family.training(s.training, s.problem)
+        rows = (training.steps or 0) * min(training.batch_size, s.problem.rows / s.problem.clients)
+        weights, models = sum(t.numel() for t in family.model.initial.values()), 1 + isinstance(family.method, Ditto)
+        if isinstance(family.method, Solved):
+            inputs = family.model.example.shape[1]
+            solving = inputs**2 * (2 * s.problem.rows / s.problem.clients + 4 * inputs + _PER_WEIGHT)
+            return (solving + _PER_FIT) / 1e9
+        return (models * (rows * field.operations[family] + _PER_WEIGHT * weights) + _PER_FIT) / 1e9
+
+    return np.array([cost(own.family) for own in field.candidates])
+
+
+def default_budget(round_costs: np.ndarray) -> float:
+    """From the cost of a round of each candidate, for one fit on all clients."""
+    dearest = float(round_costs.max())
+    wanted = max(_LEAST_DEFAULT, min(_ROUNDS_AFFORDED * dearest, _LARGE_DEFAULT), _FEWEST_AFFORDED * round_costs[1])
+    return float(f"{wanted:.2g}")
+
+
+def opening(round_costs: np.ndarray, budget: float, rows: int, most_folds: int) -> tuple[int, int]:
+    """How many folds and candidates there are: the first period may take a fifth of the budget."""
+    folds, count = min(math.ceil(_ENOUGH_HELD_OUT * PARTS / rows), most_folds), len(round_costs)
+
+    def is_too_dear() -> bool:
+        return PERIOD * (folds + 1) * round_costs[:count].sum() > budget / 5
+
+    while folds > 1 and is_too_dear():
+        folds -= 1
+    while count > 2 and is_too_dear():
+        count -= 1
+    return folds, count
+
+
+def idle_checks(idle: np.ndarray, loss: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    return np.where(gain > _LEAST_GAIN * loss, 0, idle + 1)
+
+
+def judged(
+    fate: np.ndarray, round: int, loss: np.ndarray, gain: np.ndarray, idle: np.ndarray, use: np.ndarray
+) -> np.ndarray:
+    """`gain` is what the last period took off `loss`, and `use` the mean share that clients would give each."""
+    fate = np.where((fate == Fate.TRAINING) & (idle >= _PATIENCE), Fate.SETTLED, fate)
+    is_hopeless = (promise(loss, gain) > loss.min() * (1 + 1 / round)) & (use < _LEAST_USE) & (round >= _FIRST_DROP)
+    return np.where((fate == Fate.TRAINING) & is_hopeless, Fate.DROPPED, fate)
+
+
+def promise(loss: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    return loss - _FORESIGHT * gain
+
+
+def afforded(fate: np.ndarray, worst_first: np.ndarray, period_costs: np.ndarray, left: float) -> np.ndarray:
+    """The next period may take a third of what is left, or with a single candidate all of it."""
+    fate = fate.copy()
+    for number in worst_first:
+        training = fate == Fate.TRAINING
+        if training[number] and period_costs[training].sum() > (left if training.sum() == 1 else left / 3):
+            fate[number] = Fate.UNAFFORDABLE
+    return fate

@@ -1,0 +1,105 @@
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import Problem, ServerContext
+from tailorfed.core.method import Method
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+from tailorfed.core.uplink import Mean, Sum, Uplink
+from tailorfed.methods.auto import budget, server_steps
+from tailorfed.methods.auto.budget import PARTS, Fate, is_check
+from tailorfed.methods.auto.candidates import candidates
+from tailorfed.methods.auto.field import Field, key_of
+from tailorfed.methods.auto.standing import advanced, first_standing, no_sums
+
+
+@dataclass(frozen=True)
+class Auto(Method):
+    """Tries several methods, settings and models at once, and gives each client the blend that suits it.
+
+        each candidate:  one fit on all training and validation rows, and one without each fold of them
+        every 5 rounds:  G_i = products of the candidates' held-out errors on client i
+        server:          keeps each candidate's best round, and stops the weak and the settled, by sum_i G_i
+        client:          shares = argmin a'(G_i + k mean G)a   over a >= 0, sum a = 1
+
+    Training alone is a candidate. k, and a temperature for the probabilities, are chosen on held-out rows too. The
+    server sees only means and sums. With the default model on a table it brings networks of its own.
+    """
+
+    uplink: ClassVar[Uplink] = {"shared": Mean(), "sums": Sum()}
+    sends = (
+        "the shared weights of several models, after training on your training and validation rows, and sums of their "
+        "errors on those rows; your own models and your blend of them stay here"
+    )
+    selects_itself = True
+
+    budget: float | None = setting(None, "work, in billions of operations; by default it follows the data", gt=0)
+    folds: int = setting(PARTS, "the most folds to cross-validate on", ge=1, le=PARTS)
+    in_order: bool = setting(False, "rows are in time order, so only the last are held out; --time sets it")
+    edition: Literal[1] = setting(1, "of the list of candidates")
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        return Field(candidates(model, problem), problem.task == "classification")
+
+    def asks_everyone(self, round: int) -> bool:
+        return is_check(round)
+
+    def init_server(self, s: ServerContext) -> Record:
+        field = field_of(s.model)
+        costs = s.problem.clients * budget.costs(field, s)
+        allowed = self.budget or budget.default_budget(costs)
+        folds, tried = budget.opening(costs, allowed, s.problem.rows, 1 if self.in_order else self.folds)
+        training = {
+            key_of(number): server_steps.fresh(field.shared[own.family].first, folds + 1)
+            for number, own in enumerate(field.candidates[:tried])
+            if not own.is_alone
+        }
+        standing = first_standing(len(costs), tried, folds, allowed)
+        return Record(standing=standing, training=Record(**training), kept=Record())
+
+    def send(self, server: Record, s: ServerContext) -> Record:
+        training = vars(server.training)
+        shared = Record(**{key: own.shared for key, own in training.items()})
+        average = Record(**{key: own.average for key, own in training.items() if is_check(s.round)})
+        return Record(standing=server.standing, shared=shared, average=average, kept=server.kept)
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        field = field_of(s.model)
+        standing = advanced(server.standing, replies.sums, s.round, budget.costs(field, s))
+        training, kept = {}, dict(vars(server.kept))
+        for number, candidate in enumerate(field.candidates):
+            if (own := vars(server.training).get(key := key_of(number))) is None:
+                continue
+            if standing.kept_round[number] == s.round:
+                kept[key] = own.average[0]
+            if standing.fate[number] == Fate.TRAINING:
+                mean, is_trained = getattr(replies.shared, key), field.is_trained(candidate.family)
+                training[key] = server_steps.stepped(own, mean, candidate, is_trained, s.round)
+        return Record(standing=standing, training=Record(**training), kept=Record(**kept))
+
+    def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
+        """It reads only the standing, so a member's message serves too."""
+        now = server.standing
+        table = torch.stack([own.double() for own in (now.fate, now.kept_round, now.loss)], dim=1)
+        about = [now.budget, now.spent, now.folds, now.held_out, now.borrowed, now.sharpness]
+        tried = {f"tried/{own.words}": row for own, row in zip(field_of(s.model).candidates, table, strict=True)}
+        return {"search": torch.stack([own.double() for own in about]), **tried}
+
+    def blank_reply(self, down: Record) -> Record:
+        sums = {name: torch.from_numpy(own) for name, own in no_sums(len(down.standing.fate)).items()}
+        return Record(shared=down.shared, sums=Record(**sums))
+
+    def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
+        """To a newcomer every candidate has stopped, and it catches up with each."""
+        fate = server.standing.fate
+        standing = server.standing.but(fate=fate.masked_fill(fate == Fate.TRAINING, Fate.SETTLED))
+        return server.but(standing=standing, training=Record())
+
+
+def field_of(model: Architecture) -> Field:
+    assert isinstance(model, Field)
+    return model

@@ -1,0 +1,32 @@
+"""The server's optimizer for a candidate's shared weights, which are [fits, weights]."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.record import Record
+from tailorfed.methods.auto.candidates import Candidate
+
+_SQUARES, _AVERAGING = 0.95, 0.8  # what running means keep of their past
+_FLOOR = 0.1  # of the typical change: weights that move less than that take steps in proportion
+
+
+def fresh(first: Tensor, fits: int) -> Record:
+    shared = first.expand(fits, -1).contiguous()
+    return Record(shared=shared, average=shared, momentum=torch.zeros_like(shared), squares=torch.zeros_like(shared))
+
+
+def stepped(own: Record, mean: Tensor, candidate: Candidate, is_trained: Tensor, round: int) -> Record:
+    """FedAvgM, or FedAdam (Reddi et al., arXiv:2003.00295). `average` smooths the weights, and is what is scored."""
+    change = (mean - own.shared) * is_trained
+    momentum, squares = candidate.momentum * own.momentum + change, own.squares
+    step = momentum
+    if candidate.adam_lr:
+        squares = _SQUARES * squares + (1 - _SQUARES) * change.square()
+        scale = squares.sqrt() + _FLOOR * squares.mean(dim=1, keepdim=True).sqrt() + 1e-12
+        unbiased = (1 - _SQUARES**round) ** 0.5 * (1 - candidate.momentum) / (1 - candidate.momentum**round)
+        step = candidate.adam_lr * unbiased * momentum / scale
+    shared = torch.where(is_trained, own.shared + step, mean)
+    average = shared.lerp(own.average, min(_AVERAGING, (round - 1) / (round + 3)))
+    return Record(shared=shared, average=average, momentum=momentum, squares=squares)

@@ -1,0 +1,83 @@
+"""Where the search stands, which the server keeps and every client is told, and the sums by which it moves."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from tailorfed.core.record import Record
+from tailorfed.methods.auto import blending, budget
+from tailorfed.methods.auto.budget import PERIOD, Fate
+
+
+def first_standing(candidates: int, tried: int, folds: int, allowed: float) -> Record:
+    counts, numbers = np.zeros(candidates, np.int64), np.zeros(candidates)
+    return _tensors(
+        fate=np.where(np.arange(candidates) < tried, Fate.TRAINING, Fate.UNTRIED),
+        kept_round=counts,  # of its best check; 0 until it has had one
+        idle=counts,
+        loss=numbers,
+        use=numbers,
+        prior=np.eye(candidates),
+        checked=0,
+        is_over=False,  # once the blend of the stopped candidates has had its own check
+        held_out=0.0,
+        folds=folds,
+        borrowed=blending.BORROWED_ROWS[-1],
+        sharpness=1.0,
+        budget=allowed,
+        spent=0.0,
+    )
+
+
+def no_sums(candidates: int) -> dict[str, np.ndarray]:
+    """A client's part of the reply. `products` is of each candidate's kept version, and then of each one's latest."""
+    borrowing = len(blending.BORROWED_ROWS)
+    shapes = {"clients": (), "rows": (), "products": (2 * candidates, 2 * candidates), "diverged": (candidates,)}
+    shapes |= {"use": (candidates,), "borrowing": (borrowing,), "borrowing_squared": (borrowing,)}
+    return {name: np.zeros(shape) for name, shape in (shapes | {"log_losses": (len(blending.SHARPNESS),)}).items()}
+
+
+def arrays(record: Record) -> Record:
+    return Record(**{name: tensor.numpy(force=True) for name, tensor in vars(record).items()})
+
+
+def advanced(standing: Record, sums: Record, round: int, costs: np.ndarray) -> Record:
+    """After a round. `costs` are of each candidate for one client."""
+    now, sums = arrays(standing), arrays(sums)
+    training = now.fate == Fate.TRAINING
+    round_costs = float(sums.clients) * (now.folds + 1) * costs
+    fate = np.where(training & (sums.diverged > 0), Fate.DIVERGED, now.fate)
+    now = now.but(fate=fate, spent=now.spent + round_costs[training].sum())
+    if budget.is_check(round) and not now.is_over:
+        now = _checked(now, sums, round, round_costs).but(is_over=not training.any())
+    return _tensors(**vars(now))
+
+
+def _checked(now: Record, sums: Record, round: int, round_costs: np.ndarray) -> Record:
+    count, rows = len(now.fate), max(float(sums.rows), 1)
+    kept, latest = sums.products.diagonal().reshape(2, count) / rows
+    # Without held-out rows both are 0, and the latest counts.
+    is_better = (now.fate == Fate.TRAINING) & ((latest <= kept) | (now.kept_round == 0))
+    kept_round, best = np.where(is_better, round, now.kept_round), np.arange(count) + count * is_better
+    usable = np.flatnonzero(kept_round)
+    if not len(usable):
+        raise ArithmeticError("every candidate's weights ceased to be finite. Lower --lr, or scale the inputs.")
+    loss, gain = np.where(is_better, latest, kept), np.where(is_better, kept - latest, 0)
+    prior = np.eye(count)
+    if sums.rows:
+        prior[np.ix_(usable, usable)] = blending.federation_prior(sums.products[np.ix_(*[best[usable]] * 2)], rows)
+    now = now.but(kept_round=kept_round, loss=loss, prior=prior, checked=round, held_out=sums.rows, use=sums.use / rows)
+    borrowed = blending.choose_borrowing(sums.borrowing, sums.borrowing_squared)
+    now = now.but(borrowed=borrowed, sharpness=blending.choose_sharpness(sums.log_losses))
+    if round % PERIOD:
+        return now
+    idle, loss = budget.idle_checks(now.idle, loss, gain), np.where(kept_round > 0, loss, np.inf)
+    fate = budget.judged(now.fate, round, loss, gain, idle, now.use) if sums.rows else now.fate
+    worst_first = np.lexsort((-budget.promise(loss, gain), now.use.round(1)))
+    fate = budget.afforded(fate, worst_first, PERIOD * round_costs, float(now.budget - now.spent))
+    return now.but(fate=fate, idle=idle)
+
+
+def _tensors(**values: object) -> Record:
+    return Record(**{name: torch.from_numpy(np.array(own)) for name, own in values.items()})

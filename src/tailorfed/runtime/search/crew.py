@@ -1,0 +1,59 @@
+"""The workers of all families, and the rows that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.execute.job import Executor
+from tailorfed.methods.auto import Auto
+from tailorfed.methods.auto.budget import Fate
+from tailorfed.methods.auto.field import key_of
+from tailorfed.methods.auto.method import field_of
+from tailorfed.runtime.contract import States
+from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.search.family import FamilyWorker
+from tailorfed.runtime.search.folds import Folds
+from tailorfed.runtime.search.memory import Memory
+
+
+class Crew:
+    """Made at the first message, since the server decides how many folds and candidates there are."""
+
+    def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor, standing: Record) -> None:
+        assert isinstance(plan.method, Auto)
+        self.field, self.outputs = field_of(plan.models[0]), plan.problem.outputs
+        self.folds = Folds(holdings, int(standing.folds), plan.training.seed, plan.method.in_order)
+        self.workers = {
+            f"f{number}": FamilyWorker(plan, family, self.folds, states, executor)
+            for number, family in enumerate(self.field.families)
+            if (standing.fate[self.field.numbers_in(family)] != Fate.UNTRIED).any()
+        }
+        self.numbers = {name: worker.numbers for name, worker in self.workers.items()}
+        self._labels = self.folds.held_out.examples.y.numpy(force=True)
+
+    def held_out_labels(self, client: int) -> np.ndarray:
+        start = self.folds.held_out.starts[client]
+        return self._labels[start : start + self.folds.held_out.sizes[client]]
+
+    def first_memory(self, client: int, round: int) -> Memory:
+        count = len(self.field.candidates)
+        predictions = self.field.like.new_zeros(int(self.folds.held_out.sizes[client]), count, self.outputs)
+        first = {name: own.state.first.repeat(len(own.numbers), 1) for name, own in self.workers.items()}
+        now = {name: own[:, None].repeat(1, self.folds.fits, 1) for name, own in first.items()}
+        ages = np.zeros(count, np.int64)
+        return Memory(round - 1, ages, ages, predictions, predictions, now, first, dict(first))
+
+    def shared(self, worker: FamilyWorker, sources: Sequence[Record], fits: int) -> Tensor:
+        """[variants, fits, weights], each candidate's from the first of the message's `sources` that has it."""
+
+        def of(number: int) -> Tensor:
+            found = (vars(source)[key_of(number)] for source in sources if key_of(number) in vars(source))
+            return next(found, worker.shared.first).expand(fits, -1)
+
+        return torch.stack(list(map(of, worker.numbers)))

@@ -1,0 +1,56 @@
+"""What a client makes of its candidates' held-out predictions: its own blend, and its sums for the server."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import logsumexp
+
+from tailorfed.core.record import Record
+from tailorfed.methods.auto import blending
+from tailorfed.methods.auto.field import Field
+from tailorfed.runtime.search.memory import Memory
+
+
+class Judge:
+    """For one standing, given as arrays."""
+
+    def __init__(self, field: Field, standing: Record) -> None:
+        self._has_classes, self._standing = field.has_classes, standing
+        self._is_usable = standing.kept_round > 0
+        self._is_shared = np.array([not own.is_alone for own in field.candidates])
+
+    def shares(self, memory: Memory | None, y: np.ndarray) -> np.ndarray:
+        """`y` are the held-out labels. A client that has not trained has only the shared candidates."""
+        is_open = self._is_usable & (self._is_shared if memory is None else memory.kept_age > 0)
+        shares = np.zeros(len(is_open))
+        if not is_open.any():
+            shares[self._is_shared.argmax()] = 1
+            return shares
+        matrix = self._standing.borrowed * self._standing.prior
+        if memory is not None:
+            matrix = matrix + blending.products(self._errors(memory.kept_predictions.numpy(force=True), y))
+        shares[is_open] = blending.best_shares(matrix[np.ix_(is_open, is_open)])
+        return shares
+
+    def sums(self, memory: Memory, y: np.ndarray) -> dict[str, np.ndarray | float]:
+        """For a check. How much to borrow and how to calibrate are judged on the kept versions."""
+        kept, latest = (own.numpy(force=True) for own in (memory.kept_predictions, memory.latest_predictions))
+        errors, is_open = self._errors(kept, y), self._is_usable & (memory.kept_age > 0)
+        products = blending.products(np.concatenate([errors, self._errors(latest, y)], axis=1))
+        found: dict[str, np.ndarray | float] = {"rows": len(y), "products": products}
+        if not is_open.any() or not len(y):
+            return found
+        prior, use = self._standing.prior[np.ix_(is_open, is_open)], np.zeros(len(is_open))
+        borrowing = blending.try_borrowing(errors[:, is_open], prior)
+        own = blending.products(errors[:, is_open])
+        use[is_open] = blending.best_shares(own + blending.BORROWED_ROWS[1] * prior)
+        found |= {"borrowing": borrowing, "borrowing_squared": borrowing**2, "use": len(y) * use}
+        if self._has_classes:
+            shares = blending.best_shares(own + self._standing.borrowed * prior)
+            logits = np.multiply.outer(blending.SHARPNESS, np.log(shares @ kept[:, is_open] + 1e-12))
+            found["log_losses"] = (logsumexp(logits, axis=2) - logits[:, np.arange(len(y)), y]).sum(axis=1)
+        return found
+
+    def _errors(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        truth = y[:, None] == np.arange(predictions.shape[2]) if self._has_classes else y[:, None]
+        return predictions - truth[:, None]

@@ -1,0 +1,60 @@
+"""What one client remembers of the search."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core.record import Record
+from tailorfed.core.tree import Flat, flatten
+from tailorfed.core.weights import Weights
+
+
+@dataclass
+class Memory:
+    """Each candidate has a `latest` version, from its last check, and a `kept` one. Tensors are replaced, not changed.
+
+    A version is dated by the client's age in rounds, so one that joins late trains as long as the others did.
+    """
+
+    born: int  # the round before its first
+    latest_age: np.ndarray  # [candidates]; 0 where there is no such version
+    kept_age: np.ndarray
+    latest_predictions: Tensor  # [held-out rows, candidates, outputs]
+    kept_predictions: Tensor
+    now: dict[str, Tensor]  # by family: [variants, fits, packed state]
+    latest: dict[str, Tensor]  # by family: [variants, packed state], of the fit on all rows
+    kept: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, state: Record) -> Memory:
+        ages = state.ages.numpy(force=True)
+        states = (dict(own.items()) for own in (state.now, state.latest, state.kept))
+        return cls(int(state.born), ages[0], ages[1], state.latest_predictions, state.kept_predictions, *states)
+
+    def flat(self) -> Flat:
+        state = Record(
+            born=torch.tensor(self.born),
+            ages=torch.from_numpy(np.stack([self.latest_age, self.kept_age])),
+            latest_predictions=self.latest_predictions,
+            kept_predictions=self.kept_predictions,
+            now=Weights(self.now),
+            latest=Weights(self.latest),
+            kept=Weights(self.kept),
+        )
+        return flatten(state)
+
+    def keep_up_to(self, kept_round: np.ndarray, numbers: dict[str, list[int]]) -> None:
+        """Takes the latest versions that the server has found better. `numbers` are each family's candidates."""
+        is_newer = (self.latest_age > self.kept_age) & ((self.latest_age <= kept_round) | (self.kept_age == 0))
+        if not is_newer.any():
+            return
+        self.kept_age = np.where(is_newer, self.latest_age, self.kept_age)
+        marks = torch.from_numpy(is_newer).to(self.kept_predictions.device)[:, None]
+        self.kept_predictions = torch.where(marks, self.latest_predictions, self.kept_predictions)
+        for name, own in numbers.items():
+            if is_newer[own].any():
+                self.kept[name] = torch.where(marks[own], self.latest[name], self.kept[name])
