@@ -23,9 +23,9 @@ from tailorfed.evaluate.metrics import loss_metric
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.models.build import ModelSpec, build_architecture
+from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.offload.simulated import with_edges
-from tailorfed.runtime.choice import make_worker
 from tailorfed.schedule.choice import start_schedule
 from tailorfed.schedule.rounds import Rounds
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint

@@ -81,7 +81,7 @@ def gathered(
 
 
 def demo(out: Out = None) -> None:
-    """Compare several methods on handwritten digits divided among 12 clients. It needs no download."""
+    """Find a model for each of 12 clients with handwritten digits. It needs no download."""
     folder = RunFolder(out or _new_folder("demo"))
     folder.check_free()
 
@@ -90,7 +90,7 @@ def demo(out: Out = None) -> None:
 
     data = load("digits", partition="dirichlet:0.5+shift:0.2", clients=12)
     with _resumable(folder):
-        _conclude(running.run(data, ["fedavg-ft", "ditto", "fedper", "pfedme", "fedamp"], out=folder.path))
+        _conclude(running.run(data, out=folder.path))
 
 
 def resume(

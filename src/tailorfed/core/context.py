@@ -29,13 +29,19 @@ class Problem:
     rows: int  # training rows of all clients together
     public_rows: int = 0
     public_labels: bool = False
+    in_order: bool = False  # whether rows follow each other in time, so that neighbours are alike
 
     @classmethod
     def of(
-        cls, task: str, outputs: int, sizes: np.ndarray, public: tuple[np.ndarray, np.ndarray | None] | None
+        cls,
+        task: str,
+        outputs: int,
+        sizes: np.ndarray,
+        public: tuple[np.ndarray, np.ndarray | None] | None,
+        in_order: bool = False,
     ) -> Problem:
         x, y = public or ((), None)
-        return cls(task, outputs, len(sizes), int(sizes.sum()), len(x), y is not None)
+        return cls(task, outputs, len(sizes), int(sizes.sum()), len(x), y is not None, in_order)
 
 
 class StepContext:

@@ -75,3 +75,6 @@ class Schema(BaseModel):
     @property
     def outputs(self) -> int:
         return len(self.classes) if self.task == "classification" else 1
+
+    def is_in_order(self, time_column: str | None) -> bool:
+        return time_column is not None or self.inputs.kind == "signal"

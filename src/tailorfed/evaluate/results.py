@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.core.search import SEARCH
 from tailorfed.data.federation import Federation
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.differences import describe_differences
@@ -17,7 +18,8 @@ from tailorfed.evaluate.groups import GROUP, describe_groups
 from tailorfed.evaluate.metrics import METRICS, by_group, metrics_for, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
 from tailorfed.evaluate.repeats import Scores, compare_with, summarize
-from tailorfed.evaluate.selection import ALONE, Validation, rank, validate
+from tailorfed.evaluate.search import describe_search
+from tailorfed.evaluate.selection import ALONE, SHARED, Validation, rank, validate
 
 FORMAT = 1
 IMBALANCED_SHARE = 0.8
@@ -73,6 +75,11 @@ def assemble(
     ranking = rank(validations, metric)
     if any(name != ALONE and not outcomes[name].needs_pooled for name in ranking):  # references cannot be deployed
         ranking.sort(key=lambda name: outcomes[name].needs_pooled)
+    if searched := next((name for name in ranking if SEARCH in outcomes[name].pictures), None):
+        # It has already weighed training alone and sharing, on at least as many rows.
+        passed = [name for name in ranking[: ranking.index(searched)] if name in (ALONE, SHARED)]
+        ranking = [name for name in ranking if name not in passed]
+        ranking[ranking.index(searched) + 1 : ranking.index(searched) + 1] = passed
     selected = any(validation.loss is not None for validation in validations.values())
     methods = {name: _training(outcome) for name, outcome in outcomes.items()}
     for name, validation in validations.items():
@@ -81,6 +88,8 @@ def assemble(
         if (numbers := outcomes[name].pictures.get(GROUP)) is not None and len(data["clients"]) > 1:
             methods[name]["groups"] = describe_groups(numbers, data["clients"], planted)
             shown.pop(GROUP, None)
+        if SEARCH in outcomes[name].pictures:
+            methods[name]["search"] = describe_search(outcomes[name].pictures, data["clients"])
         if shown:
             methods[name]["shown"] = shown
     return {
@@ -92,7 +101,7 @@ def assemble(
         "selected_on": "validation" if selected else None,
         "ranking": ranking,
         "seeds": seeds,
-        "notes": [*notes, *_selection_notes(ranking, selected, about)],
+        "notes": [*notes, *_selection_notes(ranking, selected or searched in ranking[:1], about)],
         "warnings": warnings,
         "run": _plain(about),
         "data": data,

@@ -31,12 +31,12 @@ from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry, sweeps, train_together
 from tailorfed.report.wording import counted, duration
+from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Runtime
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.offload.simulated import placement_notes, with_edges
 from tailorfed.runtime.ray import MakeRuntime, start_ray
-from tailorfed.runtime.choice import make_worker
 from tailorfed.schedule.choice import start_schedule
 from tailorfed.schedule.rounds import Progress
 from tailorfed.store.checkpoint import Checkpoint
@@ -76,7 +76,7 @@ class Comparison:
             raise InputError("--fgsm moves inputs along a gradient, and tokens have none. Leave it out.")
         self.specs, model_of = models.assign([*federation.clients, *self._held_out])
         self.model_of, self.model_of_newcomer = np.split(model_of, [len(federation.clients)])
-        self.settings = with_shots(with_defaults(settings, federation), federation.newcomers)
+        self.settings = with_shots(with_defaults(settings, federation, methods.values()), federation.newcomers)
         self.first = self._set_up(federation, settings.seed)
         self._on_ray: MakeRuntime | None = None
 
@@ -118,7 +118,9 @@ class Comparison:
                 spared = spared or ((federation, given) if given else set_aside(federation, seed))
                 rows, public = spared
                 notes = [] if given else [_set_aside_note(len(public[0]))]
-            problem = Problem.of(schema.task, schema.outputs, rows.train.sizes, public)
+            problem = Problem.of(
+                schema.task, schema.outputs, rows.train.sizes, public, schema.is_in_order(settings.data.time)
+            )
             plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
             method.check_clients(self.data.clients)
             notes += placement_notes(plan, federation.clients)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.data.schema import Task
 from tailorfed.evaluate.metrics import choose_metric
@@ -17,21 +18,28 @@ _STABLE_STEP = {"classification": 3.0, "regression": 0.4}  # lr times the inputs
 _SMALLEST_LR = 0.001
 _REGRESSION_CLIP = 3.0
 _STEPS_PER_CLIENT, _FEWEST_ROUNDS, _MOST_ROUNDS = 1000, 30, 100
+_SEARCH_ROUNDS = 60
 _CLIENTS_ASKED = 32
 _ROWS_ASKED = 128
 _ALWAYS_SCORED = 1000  # clients
 
 
-def with_defaults(settings: Settings, federation: Federation) -> Settings:
+def with_defaults(settings: Settings, federation: Federation, methods: Iterable[Method] = ()) -> Settings:
     train = federation.train
 
     def of_client(client: int) -> float | None:
         return steepness(train.x[train.of(client)], settings.batch_size)
 
-    return settle(settings, federation.schema.task, train.sizes, of_client)
+    return settle(settings, federation.schema.task, train.sizes, of_client, methods)
 
 
-def settle(settings: Settings, task: Task, sizes: np.ndarray, steepness_of: Callable[[int], float | None]) -> Settings:
+def settle(
+    settings: Settings,
+    task: Task,
+    sizes: np.ndarray,
+    steepness_of: Callable[[int], float | None],
+    methods: Iterable[Method] = (),
+) -> Settings:
     """From two numbers for each client: its training rows, and its `steepness`."""
     is_free = not settings.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
     if is_free and _lr(settings, task, sizes, steepness_of) < _SMALLEST_LR:  # unscaled inputs, where SGD would crawl
@@ -40,7 +48,8 @@ def settle(settings: Settings, task: Task, sizes: np.ndarray, steepness_of: Call
     is_guarded = is_free and task == "regression" and settings.optimizer == "sgd"
     chosen = {
         "metric": choose_metric(settings.metric, task),
-        "rounds": settings.rounds or _rounds(settings, sizes),
+        "rounds": settings.rounds
+        or max(_rounds(settings, sizes), _SEARCH_ROUNDS * any(own.selects_itself for own in methods)),
         "lr": settings.lr or _lr(settings, task, sizes, steepness_of),
         "clip": _REGRESSION_CLIP * is_guarded if settings.clip is None else settings.clip,
         "eval_every": settings.eval_every or _eval_every(len(sizes), settings.sample),

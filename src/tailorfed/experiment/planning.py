@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from tailorfed.core.schedules import Asynchronous, Schedule
 from tailorfed.core.training import Training
 from tailorfed.errors import InputError
 from tailorfed.experiment.augmenting import augmented
-from tailorfed.experiment.roster import make_method
+from tailorfed.experiment.roster import check_search, make_method
 from tailorfed.experiment.settings import Settings
+from tailorfed.methods import Auto
 
 _OF_STEPS = ("lr", "rho")  # settings of the scheduling methods that say nothing about the schedule
 
@@ -32,6 +33,9 @@ def plan_method(
     profiles: tuple[Profile, ...] | None = None,
 ) -> Plan:
     """`settings` have their defaults settled. `profiles` are from `load_profiles`."""
+    if isinstance(method, Auto):
+        check_search(settings, [method])
+        method = replace(method, budget=method.budget or settings.budget)
     training = Training(**{each.name: getattr(settings, each.name) for each in fields(Training)})
     return make_plan(
         augmented(settings, method),

@@ -10,13 +10,31 @@ from typing import Any, TypeAlias
 from tailorfed.core.importing import IN_MEMORY, name_for_import
 from tailorfed.core.method import Method
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.methods import FedAvg, Local
+from tailorfed.experiment.settings import Settings
+from tailorfed.methods import Auto, FedAvg, Local
 from tailorfed.methods.augmented import Augmented
 from tailorfed.methods.catalogue import built_in, find_method
 
 MethodSpec: TypeAlias = str | Method | type[Method] | Mapping[str, Any]
-DEFAULT_METHODS = ("fedavg-ft", "ditto", "fedper")
+DEFAULT_METHODS = ("auto",)
+_WITHOUT_A_SEARCH = ("fedavg-ft", "ditto", "fedper")
 _MOST_METHODS = 256
+
+
+def default_methods(settings: Settings, mixed: bool = False) -> tuple[str, ...]:
+    return ("fedmd",) if mixed else _WITHOUT_A_SEARCH if _hinders_a_search(settings) else DEFAULT_METHODS
+
+
+def check_search(settings: Settings, methods: Iterable[Method]) -> None:
+    searches = any(isinstance(method, Auto) for method in methods)
+    if searches and (option := _hinders_a_search(settings)):
+        raise InputError(f"auto cannot run with {option}. Name methods such as ditto, or leave {option} out.")
+    if settings.budget and not searches:
+        raise InputError("--budget is for auto, which is not among the methods. Add it, or leave --budget out.")
+
+
+def _hinders_a_search(settings: Settings) -> str | None:
+    return next((f"--{name}" for name in ("schedule", "profiles", "augment") if getattr(settings, name)), None)
 
 
 def make_methods(specs: MethodSpec | Iterable[MethodSpec]) -> list[Method]:

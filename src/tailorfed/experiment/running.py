@@ -53,17 +53,17 @@ def run(
 
     Args:
         data: What `tailorfed.load` returned.
-        methods: Names or instances. By default fedavg-ft, ditto and fedper.
+        methods: Names or instances. By default auto.
         model: "linear", "mlp", "mlp:400,100", "cnn", a `torch.nn.Module`, a function that makes one, or
             "module:factory". For different models, a list that is dealt out in turn, or a dict by client.
         out: The run folder, which must be new or empty. Without it the run lasts as long as the result does.
         set: Methods' settings, such as `{"ditto.lam": 0.1}`. A list of values trains one variant for each.
         public: Rows that every client may see, for methods that need them.
         quiet: Print nothing.
-        **options: The command's other options, such as `rounds`, `epochs`, `batch_size`, `lr`, `optimizer`, `sample`,
-            `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`, `runtime`,
-            `ray_address`, `ray_workers`, `profiles`, `schedule`, `augment`, `deadline`, `quorum`, `new_clients`,
-            `shots`, `adapt_rounds` and `fgsm`.
+        **options: The command's other options, such as `rounds`, `budget`, `epochs`, `batch_size`, `lr`,
+            `optimizer`, `sample`, `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`,
+            `runtime`, `ray_address`, `ray_workers`, `profiles`, `schedule`, `augment`, `deadline`, `quorum`,
+            `new_clients`, `shots`, `adapt_rounds` and `fgsm`.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
@@ -158,7 +158,8 @@ def _moved(settings: Settings, **place: Any) -> Settings:
 def _choose_methods(
     methods: Methods | None, changes: Mapping[str, Any], settings: Settings, mixed: bool
 ) -> tuple[Settings, dict[str, Method]]:
-    chosen = roster.make_methods((("fedmd",) if mixed else roster.DEFAULT_METHODS) if methods is None else methods)
+    chosen = roster.make_methods(roster.default_methods(settings, mixed) if methods is None else methods)
+    roster.check_search(settings, chosen)
     if settings.baselines:
         chosen = roster.with_baselines(chosen, shared_model=not mixed)
     if not chosen:

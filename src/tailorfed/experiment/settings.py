@@ -64,6 +64,9 @@ class RunOptions(BaseModel):
 
     head: Names = Field((), description="The model's layers that form its head; by default the last with weights")
     rounds: int | None = Field(None, ge=1, le=10**7, description="Rounds of training; by default 30 to 100, by size")
+    budget: float | None = Field(
+        None, gt=0, description="Work that auto may do, in billions of operations; by default it follows the data"
+    )
     epochs: int = Field(1, ge=1, le=10**4, description="Passes over a client's rows in a round (1)")
     steps: int | None = Field(None, ge=1, le=10**6, description="Steps in a round, in place of epochs")
     batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1, description=f"Rows in a step ({DEFAULT_BATCH_SIZE})")

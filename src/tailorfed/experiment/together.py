@@ -47,7 +47,7 @@ def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
         if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
             continue
         method = entry.plan.method
-        if method.needs_pooled:  # its rounds are not the synchronous schedule's
+        if method.needs_pooled or method.selects_itself:  # its rounds, or its worker, are not the ordinary ones
             continue
         # A method that builds its own network may build it from any of its settings.
         free = float_settings(entry.plan) if type(method).architecture is Method.architecture else ["lr"]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 _KNOT_SPREAD = 1.2  # of the normal distribution at whose quantiles the knots lie; inputs are standardized
+_RAMP_HEIGHT = 0.6
 _GAIN = 1.5  # over PyTorch's initialization, which is timid for ReLU
 
 
@@ -32,7 +33,7 @@ class Ramps(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         climbed = ((x.unsqueeze(1) - self.starts) * self.slopes).clamp(0, 1) - self.at_zero
-        return torch.cat([x, climbed.flatten(1)], dim=1)
+        return torch.cat([x, _RAMP_HEIGHT * climbed.flatten(1)], dim=1)
 
 
 def table_net(inputs: int, outputs: int, widths: Sequence[int], ramps: int = 0, dropout: float = 0) -> nn.Module:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.costs import cost_rows
+from tailorfed.report.search import Search, searches
 from tailorfed.report.trials import Trial, attack_trials, new_client_trial
 from tailorfed.report.verdict import verdict
 from tailorfed.report.wording import (
@@ -40,6 +41,8 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
     units, featured = Units.of(results), featured_method(results)
     if featured is not None:
         _print_methods(results, units, console)
+        for search in searches(results):
+            _print_search(search, Audience.of(results), console)
         if costs := cost_rows(results):
             _print_costs(costs, console)
         for trial in filter(None, [new_client_trial(results), *attack_trials(results)]):
@@ -90,6 +93,17 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
     _print_table(console, title, rows, spare=(mean, "worst\ntenth", "val"))
     if any(results["methods"][name].get("needs_pooled") for name in results["ranking"]):
         console.print(Text("* A reference, which needs pooled data. It is listed after the federated methods.", "dim"))
+
+
+def _print_search(search: Search, audience: Audience, console: Console) -> None:
+    rows = []
+    for own in search.candidates:
+        row: dict[str, Cell] = {"candidate": own["name"], "held-out\nerror": own["error"]}
+        if own["share"] is not None:
+            row["your\nshare" if audience.member else "mean\nshare"] = f"{own['share']:.0%}"
+        rows.append(row | {"best\nround": str(own["round"])})
+    _print_table(console, f"What {visible(search.method)} tried", rows, spare=("best\nround",))
+    console.print(Text(visible(" ".join(search.sentences)), "dim"))
 
 
 def _verdict_cell(verdict: str) -> Text:

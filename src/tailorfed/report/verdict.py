@@ -73,7 +73,7 @@ def _reference(results: dict[str, Any], featured: str, units: Units) -> list[str
 
 
 def _own_choice(results: dict[str, Any], name: str) -> list[str]:
-    if results["selected_on"] is None:
+    if results["selected_on"] is None or _is_a_search(results, name):
         return []
     if results["best_method"] == ALONE:
         return ["On your validation rows, training alone did best."]
@@ -85,7 +85,13 @@ def _repeated_test(method: dict[str, Any]) -> dict[str, Any] | None:
     return test if test and test["verdict"] else None
 
 
+def _is_a_search(results: dict[str, Any], name: str) -> bool:
+    return name == results["best_method"] and "search" in results["methods"][name]
+
+
 def _subject(results: dict[str, Any], name: str) -> str:
+    if _is_a_search(results, name):
+        return f"{name}, which gives each {Audience.of(results).noun} its own blend of models,"
     if results["selected_on"] is None:
         return f"With no validation rows to choose by, {name} is the default; it"
     if results["best_method"] == ALONE:

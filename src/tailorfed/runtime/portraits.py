@@ -11,8 +11,10 @@ from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.method import Method, overrides
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.core.search import BLEND
 from tailorfed.core.stack import Stack
 from tailorfed.core.weights import Weights
+from tailorfed.methods.auto.method import Auto, field_of
 from tailorfed.runtime.contract import Downlink, ModelSink
 from tailorfed.runtime.faults import NOT_THE_METHODS, method_error
 from tailorfed.runtime.holdings import Holdings
@@ -21,7 +23,7 @@ _MOST_PICTURED = 6  # clients
 
 
 def shows_clients(method: Method) -> bool:
-    return overrides(method, "client_numbers") or overrides(method, "client_images")
+    return isinstance(method, Auto) or overrides(method, "client_numbers") or overrides(method, "client_images")
 
 
 class Portraits:
@@ -45,6 +47,9 @@ class Portraits:
 
     def add(self, client: int, weights: Weights) -> None:
         self._sink(client, weights)
+        if isinstance(self._plan.method, Auto):
+            self._note_blend(client, weights["shares"].tolist())
+            return
         if not shows_clients(self._plan.method) or not self._holdings.train.sizes[client]:
             return
         try:
@@ -53,6 +58,13 @@ class Portraits:
             raise
         except Exception as error:
             raise method_error(self._plan.method.name, self._holdings.clients[client], self._round, error) from error
+
+    def _note_blend(self, client: int, shares: list[float]) -> None:
+        if not self.pictures:  # a member has no server to ask, but the message tells as much
+            told = self._plan.method.pictures(self._downlink.shared, self._plan.server_context(self._round))
+            self.pictures = {name: own.float().numpy(force=True) for name, own in told.items()}
+        for candidate, share in zip(field_of(self._plan.models[0]).candidates, shares, strict=True):
+            self.pictures.setdefault(BLEND + candidate.words, np.zeros(len(self._holdings.clients)))[client] = share
 
     def _draw(self, client: int, weights: Weights) -> None:
         plan, held, method = self._plan, self._holdings, self._plan.method

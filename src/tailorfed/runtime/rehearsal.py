@@ -12,11 +12,11 @@ import torch
 
 from tailorfed.core.batch import Batch
 from tailorfed.core.keys import seeded_torch
+from tailorfed.core.operations import count_operations
 from tailorfed.core.plan import Plan
 from tailorfed.core.stack import Stack
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Job
-from tailorfed.core.operations import count_operations
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.models.placement import Cost, job_cost, place_all
 from tailorfed.runtime.contract import Downlink, States

@@ -21,10 +21,10 @@ from tailorfed.core.seats import grown, has_grown
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, flatten, map_leaves
 from tailorfed.execute.job import Executor
+from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Downlink, ModelSink
 from tailorfed.runtime.faults import NOT_THE_METHODS, method_error, on_server, settled
 from tailorfed.runtime.holdings import Holdings
-from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.worker import wave_size
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import damaged

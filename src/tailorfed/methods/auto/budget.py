@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from enum import IntEnum
 
 import numpy as np
 
 from tailorfed.core.context import ServerContext
+from tailorfed.core.search import Fate
 from tailorfed.methods.auto.candidates import Family
 from tailorfed.methods.auto.field import Field
 from tailorfed.methods.auto.solved import Solved
@@ -20,15 +20,6 @@ _PER_WEIGHT, _PER_FIT = 200, 2e6  # moving a model in and out for a round takes 
 _LEAST_DEFAULT, _ROUNDS_AFFORDED, _LARGE_DEFAULT, _FEWEST_AFFORDED = 1200.0, 500, 20_000.0, 120
 _PATIENCE, _LEAST_GAIN = 3, 5e-4  # so many checks without this relative gain, and a candidate has settled
 _FIRST_DROP, _FORESIGHT, _LEAST_USE = 10, 4, 0.03
-
-
-class Fate(IntEnum):
-    UNTRIED = 0
-    TRAINING = 1
-    SETTLED = 2
-    DROPPED = 3
-    UNAFFORDABLE = 4
-    DIVERGED = 5
 
 
 def is_check(round: int) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from tailorfed.methods.fedper import FedPer
 from tailorfed.methods.local import Local
 from tailorfed.models.table_net import table_net
 
-_MOST_RAMPED = 1200  # inputs of a network, ramps included
-_MOST_SOLVED = 128  # inputs
+_MOST_RAMPED, _MOST_SOLVED = 256, 128  # inputs
+_RAMPED_INPUTS = 540  # what ramps make of the inputs, as far as 4 to 16 for each allow
 _BATCH, _CLIP = 32, 3.0
 _FEWEST_STEPS, _MOST_STEPS = 4, 300
 _HALF_STEP_ROUND = 30
@@ -46,7 +47,7 @@ class Family:
 class Candidate:
     words: str
     family: Family
-    lam: float | None = None  # in place of the method's
+    numbers: Mapping[str, float] = field(default_factory=dict)  # in place of the method's settings
     pace: float = 1.0  # times the family's step size
     momentum: float = 0.8  # the server's
     adam_lr: float | None = None  # the server's, if it takes Adam's steps
@@ -69,40 +70,45 @@ def candidates(model: Architecture, problem: Problem) -> list[Candidate]:
 
 
 def _for_any_model(model: Architecture) -> list[Candidate]:
-    alone, offsets = Family(model, Local()), Family(model, Offsets())
+    """The default step size is a cautious one, so each kind of model is also tried with larger steps."""
+    alone, pooled = Family(model, Local()), Family(model, Offsets())
     found = [
-        Candidate("your model, alone", alone),
-        Candidate("your model, partly pooled (lam 10)", offsets, 10),
-        Candidate("your model, fedavg-ft", Family(model, FedAvgFT())),
-        Candidate("your model, fedper", Family(model, FedPer())),
-        Candidate("your model, partly pooled (lam 300)", offsets, 300),
-        Candidate("your model, ditto", Family(model, Ditto()), momentum=0.5),
-        Candidate("your model, partly pooled (lam 10), faster", offsets, 10, pace=3),
+        Candidate("alone", alone),
+        Candidate("partly pooled (lam 10), steps x3", pooled, {"lam": 10}, pace=3, momentum=0.7),
+        Candidate("partly pooled (lam 10)", pooled, {"lam": 10}),
+        Candidate("alone, steps x3", alone, pace=3),
+        Candidate("partly pooled (lam 100), steps x8", pooled, {"lam": 100}, pace=8, momentum=0.5),
+        Candidate("fedavg-ft, steps x3", Family(model, FedAvgFT()), pace=3, momentum=0),
+        Candidate("fedper, steps x3", Family(model, FedPer()), pace=3, momentum=0.5),
+        Candidate("ditto", Family(model, Ditto()), momentum=0),
     ]
     return [own for own in found if model.body or not isinstance(own.family.method, FedPer)]
 
 
 def _for_tables(model: Architecture, problem: Problem) -> list[Candidate]:
     inputs = model.example.shape[1]
-    ramps = max(min(_MOST_RAMPED // inputs - 1, 8), 0)
+    ramps = int(np.clip(_RAMPED_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_RAMPED else 0
 
-    def net(*widths: int, ramps: int = 0, dropout: float = 0) -> Architecture:
-        module = table_net(inputs, problem.outputs, widths, ramps, dropout)
-        return Architecture(module.to(model.example), ["head"], model.example)
+    def family(method: Method, *widths: int, ramps: int = 0, dropout: float = 0) -> Family:
+        module = table_net(inputs, problem.outputs, widths, ramps, dropout).to(model.example)
+        return Family(Architecture(module, ["head"], model.example), method, is_own=True)
 
-    linear = Family(net(), Offsets(), is_own=True)
-    large = Family(net(128, 64, ramps=ramps, dropout=0.15), Offsets(boost=9), is_own=True)
-    small = Family(net(64, 64), Offsets(boost=9), is_own=True)
-    solved = Family(linear.model, Solved(), is_own=True) if inputs <= _MOST_SOLVED else linear
+    def pooled(kind: str, family: Family, lam: float, decay: float | None = None, **server: float) -> Candidate:
+        numbers = {"lam": lam} | ({} if decay is None else {"decay": decay})
+        return Candidate(f"{kind}, partly pooled (lam {lam:g})", family, numbers, **server)
+
+    linear = family(Offsets())
+    solved = family(Solved()) if inputs <= _MOST_SOLVED else linear
+    large, small = family(Offsets(boost=9), 128, 64, ramps=ramps, dropout=0.15), family(Offsets(boost=9), 64, 64)
     return [
         Candidate("mlp, alone", Family(model, Local())),
-        Candidate("linear, partly pooled (lam 20)", solved, 20, momentum=0.6),
-        Candidate("large network, partly pooled (lam 10)", large, 10, adam_lr=0.01),
-        Candidate("linear, partly pooled (lam 1000)", linear, 1000, momentum=0.5),
-        Candidate("linear, partly pooled (lam 2)", solved, 2, momentum=0.6),
-        Candidate("linear, partly pooled (lam 200)", solved, 200),
-        Candidate("small network, partly pooled (lam 300)", small, 300),
-        Candidate("small network, partly pooled (lam 3)", small, 3, adam_lr=0.01),
-        Candidate("large network, partly pooled (lam 100)", large, 100),
+        pooled("linear", solved, 20, momentum=0.6),
+        pooled("large network", large, 3, 1e-3, adam_lr=0.01),
+        pooled("linear", linear, 1000, momentum=0.5),
+        pooled("linear", solved, 2, momentum=0.6),
+        pooled("linear", solved, 200),
+        pooled("small network", small, 300, 1e-3),
+        pooled("small network", small, 3, 2e-4, adam_lr=0.01),
+        pooled("large network", large, 100, 4e-3, adam_lr=0.005),
         Candidate("mlp, fedavg-ft", Family(model, FedAvgFT())),
     ]

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.operations import count_operations
+from tailorfed.core.weights import Weights
 from tailorfed.methods.auto.candidates import Candidate, Family
 from tailorfed.methods.auto.packing import Packing
-from tailorfed.core.weights import Weights
 from tailorfed.models.blend import Blend
 
 

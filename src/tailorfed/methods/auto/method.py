@@ -8,10 +8,11 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem, ServerContext
 from tailorfed.core.method import Method
 from tailorfed.core.record import Record
+from tailorfed.core.search import SEARCH, TRIED, Fate
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Sum, Uplink
 from tailorfed.methods.auto import budget, server_steps
-from tailorfed.methods.auto.budget import PARTS, Fate, is_check
+from tailorfed.methods.auto.budget import PARTS, is_check
 from tailorfed.methods.auto.candidates import candidates
 from tailorfed.methods.auto.field import Field, key_of
 from tailorfed.methods.auto.standing import advanced, first_standing, no_sums
@@ -39,7 +40,6 @@ class Auto(Method):
 
     budget: float | None = setting(None, "work, in billions of operations; by default it follows the data", gt=0)
     folds: int = setting(PARTS, "the most folds to cross-validate on", ge=1, le=PARTS)
-    in_order: bool = setting(False, "rows are in time order, so only the last are held out; --time sets it")
     edition: Literal[1] = setting(1, "of the list of candidates")
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
@@ -52,7 +52,7 @@ class Auto(Method):
         field = field_of(s.model)
         costs = s.problem.clients * budget.costs(field, s)
         allowed = self.budget or budget.default_budget(costs)
-        folds, tried = budget.opening(costs, allowed, s.problem.rows, 1 if self.in_order else self.folds)
+        folds, tried = budget.opening(costs, allowed, s.problem.rows, 1 if s.problem.in_order else self.folds)
         training = {
             key_of(number): server_steps.fresh(field.shared[own.family].first, folds + 1)
             for number, own in enumerate(field.candidates[:tried])
@@ -86,8 +86,8 @@ class Auto(Method):
         now = server.standing
         table = torch.stack([own.double() for own in (now.fate, now.kept_round, now.loss)], dim=1)
         about = [now.budget, now.spent, now.folds, now.held_out, now.borrowed, now.sharpness]
-        tried = {f"tried/{own.words}": row for own, row in zip(field_of(s.model).candidates, table, strict=True)}
-        return {"search": torch.stack([own.double() for own in about]), **tried}
+        tried = {TRIED + own.words: row for own, row in zip(field_of(s.model).candidates, table, strict=True)}
+        return {SEARCH: torch.stack([own.double() for own in about]), **tried}
 
     def blank_reply(self, down: Record) -> Record:
         sums = {name: torch.from_numpy(own) for name, own in no_sums(len(down.standing.fate)).items()}

@@ -15,13 +15,14 @@ LEVEL = 0.03  # of the pull, for the head's bias: clients differ most often in t
 class Offsets(Method):
     """Partial pooling: a shared model, and private offsets to its head and its biases.
 
-        min  sum_i  n_i f_i(w + v_i) + lam / 2 |v_i|^2
+        min  sum_i  n_i (f_i(w + v_i) + decay / 2 |w|^2) + lam / 2 |v_i|^2
 
     The pull is a prior, worth lam rows, so a small client stays near w and a large one goes its own way. It is applied
     as a proximal step, which is stable for any lam. `down.rows` is n_i.
     """
 
     lam: float = 10.0
+    decay: float = 0.0
     boost: float = 1.0  # of the step, and so of the prior's variance, for the biases of hidden layers
 
     def init_client(self, c: ClientContext) -> Record:
@@ -39,7 +40,7 @@ class Offsets(Method):
         pull = c.training.plain_lr * self.lam / down.rows
         levels = own.params.only([name for name in head if name.endswith("bias")])
         own = own.but(params=own.params / (1 + pull) | levels / (1 + LEVEL * pull))
-        return Record(net=c.step(net.but(buffers=run.buffers), gradient), own=own)
+        return Record(net=c.step(net.but(buffers=run.buffers), gradient + net.params * self.decay), own=own)
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         return Record(own=work.own.params), Record(shared=work.net.weights)

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from tailorfed.core.record import Record
+from tailorfed.core.search import Fate
 from tailorfed.methods.auto import blending, budget
-from tailorfed.methods.auto.budget import PERIOD, Fate
+from tailorfed.methods.auto.budget import PERIOD
 
 
 def first_standing(candidates: int, tried: int, folds: int, allowed: float) -> Record:

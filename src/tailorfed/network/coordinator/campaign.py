@@ -127,7 +127,8 @@ class Campaign:
         track = self.progress.tracks[label]
         score, loss = tally_scores(self.metric, self.ledger.held[label].tallies.sum(dim=0).numpy(), self.schema)
         mark.merit = merit(self.metric, score, loss)
-        if loss is not None and (track.kept is None or track.kept.merit is None or mark.merit > track.kept.merit):
+        is_best = track.kept is None or track.kept.merit is None or mark.merit > track.kept.merit
+        if loss is not None and (is_best or self.plans[label].method.selects_itself):
             track.kept = mark
         return {"round": mark.round, "val": score, "val_loss": loss, "bytes": track.bytes_up + track.bytes_down}
 

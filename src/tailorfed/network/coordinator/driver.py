@@ -89,7 +89,9 @@ def _prepare(c: Campaign) -> None:
     files = gather(c.desk, c.roll, dict.fromkeys(tenures, 1), needed, None)  # loading is no round, and has no deadline
     told = [steepness(files[tenure]) if tenure in files else None for tenure in tenures]
     sizes = np.array([seat.sizes[0] for seat in progress.seats])
-    settled = settle(c.team.task.settings(), c.schema.task, sizes, told.__getitem__).model_dump(include=set(SETTLED))
+    methods = [plan.method for plan in c.plans.values()]
+    settings = settle(c.team.task.settings(), c.schema.task, sizes, told.__getitem__, methods)
+    settled = settings.model_dump(include=set(SETTLED))
     charter = c.charter.model_copy(update={"settled": settled})
     with c.home.transaction():
         c.home.execute("UPDATE charters SET content = ? WHERE team = ?", charter.model_dump_json(), c.team.id)

@@ -8,6 +8,7 @@ from functools import partial
 
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
+from tailorfed.core.search import SEARCH
 from tailorfed.data.owners import natural_key
 from tailorfed.evaluate.groups import GROUP
 from tailorfed.evaluate.team_results import SiteScores, build_team_results, check_site_scores
@@ -132,7 +133,8 @@ class Closing:
         }
         order = [progress.seats.index(seat) for seat in seats]
         for label, own in self._pictures.items():
-            outcomes[label] = replace(outcomes[label], pictures={GROUP: own[GROUP][order]} if GROUP in own else {})
+            shown = own if SEARCH in own else {GROUP: own[GROUP][order]} if GROUP in own else {}
+            outcomes[label] = replace(outcomes[label], pictures=shown)
         about = about_run(c.settings.model_copy(update={"model": (c.team.task.model,)}), "its members' own")
         results = build_team_results(
             {name: SiteScores.model_validate_json(own) if own else None for name, own in told.items()},

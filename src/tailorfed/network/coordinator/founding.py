@@ -47,7 +47,13 @@ def _draft(home: Home, team: Team) -> tuple[Charter, Progress, Parcel | None]:
     agreement = agree({member.name: profile_of(home, member) for member in joined}, task.data_options())
     schema, seats = agreement.schema, [seat_for(home, member) for member in joined]
     rows = read_public(next((home.team_folder(team.id) / "public").iterdir()), schema) if task.public else None
-    problem = Problem.of(schema.task, schema.outputs, np.array([seat.sizes[0] for seat in seats]), rows)
+    problem = Problem.of(
+        schema.task,
+        schema.outputs,
+        np.array([seat.sizes[0] for seat in seats]),
+        rows,
+        schema.is_in_order(task.data_options().time),
+    )
     charter = Charter(agreed_schema=schema.model_dump(mode="json"), problem=asdict(problem), settled={}, model={})
     methods, spec = task_methods(task, team.code), task_model(task.model, team.code)
     model, plans = make_plans(methods, spec, schema, settled_settings(task, charter), problem, len(seats))

@@ -60,7 +60,8 @@ def create_team(
         names = spec.split(",") if isinstance(spec, str) else [str(spec.get("name"))]
         for name in [name for name in names if ":" in name]:
             in_task(name)
-    chosen = roster.make_methods(request.methods or roster.DEFAULT_METHODS)
+    chosen = roster.make_methods(request.methods or roster.default_methods(settings))
+    roster.check_search(settings, chosen)
     if settings.baselines:
         chosen = roster.with_baselines(chosen, shared_model=False)  # fedavg would send more than was asked for
     settings, changes = tune_schedule(settings, request.set, [method.name for method in chosen])

@@ -15,6 +15,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.tallies import check_tally, tally_size
+from tailorfed.methods.auto import Auto
 from tailorfed.network.hub.desk import Posted
 from tailorfed.network.parcels import Form, Opened, Parcel, open_parcel
 from tailorfed.network.protocol import Order, Received, Reply, parse_message
@@ -63,7 +64,9 @@ class Examiner:
             )
             shared = StepContext(model, plan.training, plan.problem)
             c, reply = ClientContext(shared, "", 1, Examples(model.example, y), self._public), Record()
-            if plan.method.uplink:
+            if isinstance(plan.method, Auto):
+                reply = plan.method.blank_reply(down)
+            elif plan.method.uplink:
                 with on_server(plan.method.name, 0):
                     state = plan.method.init_client(c)
                     _, reply = plan.method.finish(state, plan.method.begin(state, down, c), down, c)

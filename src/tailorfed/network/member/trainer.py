@@ -20,11 +20,11 @@ from tailorfed.network.member.states import WorkStore
 from tailorfed.network.parcels import Parcel
 from tailorfed.network.protocol import Order, Part, Reply
 from tailorfed.network.terms import Terms
+from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import hold
 from tailorfed.runtime.portraits import Portraits
-from tailorfed.runtime.choice import make_worker
 
 
 @dataclass

@@ -14,11 +14,11 @@ from tailorfed.core.uplink import Replies
 from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.execute.choice import start_executor
+from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Downlink, HeldOut
 from tailorfed.runtime.faults import NOT_THE_METHODS, MethodError
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.ray.parcels import pack, unpack, unpack_plan
-from tailorfed.runtime.choice import make_worker
 from tailorfed.store.checkpoint import Checkpoint
 
 Version = tuple[int, int, Record]  # a client, a round, and its state after that round

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.core.search import Fate
 from tailorfed.execute.job import Executor
-from tailorfed.methods.auto import Auto
-from tailorfed.methods.auto.budget import Fate
 from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.method import field_of
 from tailorfed.runtime.contract import States
@@ -26,9 +25,8 @@ class Crew:
     """Made at the first message, since the server decides how many folds and candidates there are."""
 
     def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor, standing: Record) -> None:
-        assert isinstance(plan.method, Auto)
         self.field, self.outputs = field_of(plan.models[0]), plan.problem.outputs
-        self.folds = Folds(holdings, int(standing.folds), plan.training.seed, plan.method.in_order)
+        self.folds = Folds(holdings, int(standing.folds), plan.training.seed, plan.problem.in_order)
         self.workers = {
             f"f{number}": FamilyWorker(plan, family, self.folds, states, executor)
             for number, family in enumerate(self.field.families)

@@ -43,8 +43,7 @@ class FamilyWorker(Worker):
         own = [field.candidates[number] for number in self.numbers]
         training = family.training(search.training, search.problem)
         self._settings = {"lr": training.lr * np.array([candidate.pace for candidate in own])}
-        if own[0].lam is not None:
-            self._settings["lam"] = np.array([candidate.lam for candidate in own])
+        self._settings |= {name: np.array([candidate.numbers[name] for candidate in own]) for name in own[0].numbers}
         holdings, self._fits, self._each_has = folds.lanes.repeated(len(own)), folds.fits, len(folds.lanes.clients)
         method = Variants(method=family.method, varied=tuple(self._settings))
         model_of = np.zeros(len(holdings.clients), np.int64)

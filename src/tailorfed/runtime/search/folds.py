@@ -41,7 +41,9 @@ class Folds:
             tuple(name for name in holdings.clients for _ in range(self.fits)),
             Split(examples, (starts + bounds).ravel(), sizes.ravel()),
             Split(examples, (starts + bounds - lacking).ravel(), lacking.ravel()),
-            Split(test.examples, test.starts.repeat(self.fits), np.outer(test.sizes, np.arange(self.fits) == 0).ravel()),
+            Split(
+                test.examples, test.starts.repeat(self.fits), np.outer(test.sizes, np.arange(self.fits) == 0).ravel()
+            ),
             None,
         )
 

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.core.search import Fate
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, size_in_bytes, unflatten
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor
-from tailorfed.methods.auto.budget import Fate, is_check
+from tailorfed.methods.auto.budget import is_check
 from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.standing import arrays, no_sums
 from tailorfed.models.blend import predictions
@@ -83,7 +84,9 @@ class SearchWorker:
         sink: ModelSink | None = None,
     ) -> list[np.ndarray]:
         _, scorer = self._start(arrays(downlink.shared.standing))
-        return scorer.score(clients, lambda one: _read(self._states.get_flat(one, round)), downlink.shared, splits, sink)
+        return scorer.score(
+            clients, lambda one: _read(self._states.get_flat(one, round)), downlink.shared, splits, sink
+        )
 
     def _start(self, standing: Record) -> tuple[Crew, Scorer]:
         if self._started is None:
@@ -159,7 +162,9 @@ class _Wave:
         shared = crew.shared(worker, [down.average, down.shared, down.kept], crew.folds.fits)
         groups = worker.personalized(self._lanes(states, variant, at, range(1, crew.folds.fits), shared))
         outputs = worker.outputs(groups, "val").nan_to_num(_WILDEST).clamp(-_WILDEST, _WILDEST)
-        parts = predictions(outputs, crew.field.has_classes).split(crew.folds.held_out.sizes[self._clients[at]].tolist())
+        parts = predictions(outputs, crew.field.has_classes).split(
+            crew.folds.held_out.sizes[self._clients[at]].tolist()
+        )
         for own, one, part in zip(variant.tolist(), at.tolist(), parts, strict=True):
             self._memories[one].latest_predictions[:, worker.numbers[own]] = part
         for one in np.unique(at):
