@@ -247,7 +247,7 @@ class Hand:
         parcel = Parcel(json.dumps({"order": claimed or order["id"], **fields}), tree)
         return self.client.put(f"/v1/orders/{order['id']}/reply", content=b"".join(parcel))
 
-    def obey(self, told=None):
+    def obey(self, told=None, may_be_late=False):
         """Answers an order of a team that averages weights, with nothing learned. Returns the order."""
         order, downs = told or self.order()
         answers = {}
@@ -257,8 +257,13 @@ class Hand:
             answers[label] = Record(**sent, **scored)
         scores = {"scores": {"methods": {}}} if order["kind"] == "finish" else {}
         answer = self.reply(order, Record(**answers), **scores)
-        assert answer.status_code == 200, answer.text
+        assert answer.status_code == 200 or (may_be_late and answer.status_code == 409), answer.text
         return order
+
+
+def prepare(hands):
+    for hand, told in zip(hands, [hand.order() for hand in hands], strict=True):
+        hand.obey(told, may_be_late=True)
 
 
 def start_by_hand(coordinator, team, files, *options):
@@ -267,8 +272,7 @@ def start_by_hand(coordinator, team, files, *options):
     hands = [Hand(coordinator, team, name, file) for name, file in files.items()]
     assert all(hand.accept().status_code == 200 for hand in hands)
     coordinator.start(team)
-    for hand in hands:
-        hand.obey()
+    prepare(hands)
     return hands
 
 

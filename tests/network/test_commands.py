@@ -101,6 +101,7 @@ def test_columns_that_were_settled_while_a_member_was_reading_hold_for_it(
         def readline(self):
             if not self.tell():
                 assert Hand(coordinator, change, "basel", hospitals["basel"]).accept().status_code == 200
+                teams.stop(coordinator.home, teams.team_named(coordinator.home, change), "a test")  # no join can hang
             return super().readline()
 
     monkeypatch.setattr(sys, "stdin", SlowReader("y\nn\n"))
@@ -185,6 +186,7 @@ def test_a_file_or_a_folder_that_does_not_fit_is_refused_and_the_invitation_stay
     assert coordinator.client(parsed.secret).get("/v1/invitation").status_code == 200
 
 
+@pytest.mark.long
 def test_own_code_runs_only_where_its_user_names_it(cli, team, coordinator, hospitals, tmp_path):
     for folder, activation in (("initiator", "Tanh"), ("member", "Tanh"), ("other", "ReLU"), (".", "Tanh")):
         (tmp_path / folder).mkdir(exist_ok=True)
@@ -291,6 +293,7 @@ def test_what_is_said_of_a_team_without_a_target_and_of_one_that_is_over(team, c
     refused(team("stop", "brief"), "brief has failed already")
 
 
+@pytest.mark.long
 def test_a_supplied_certificate_is_pinned_by_its_issuer_and_checked_by_name(tmp_path):
     def issued():
         (tmp_path / "issuer" / "server.pem").unlink(missing_ok=True)

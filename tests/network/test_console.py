@@ -143,6 +143,7 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
     assert page.request.get(f"{coordinator.url}/v1/teams").status == 401
 
 
+@pytest.mark.long
 def test_pause_revoke_resume_and_stop(page, coordinator, hospitals):
     open_team(page, coordinator, methods=["fedavg"], model="linear", training={"rounds": 10**6})
     joined = coordinator.join_all("team", hospitals)
@@ -170,6 +171,7 @@ def test_pause_revoke_resume_and_stop(page, coordinator, hospitals):
     assert coordinator.status("team")["state"] == "stopped"
 
 
+@pytest.mark.long
 def test_200_members_an_edge_and_outages_leave_typing_alone(page, coordinator):
     open_team(page, coordinator, methods=["fedavg"])
     page.get_by_label("Joins as").select_option("edge")

@@ -27,6 +27,7 @@ def held(coordinator, hospitals):
     return edge, joined, zurich, upload
 
 
+@pytest.mark.long
 def test_an_edge_outlasts_a_revocation_while_the_coordinator_is_down(coordinator, held):
     edge, _, zurich, upload = held
     coordinator.restart(lambda: (upload.unlink(), coordinator.revoke("t", "bern")))
@@ -37,6 +38,7 @@ def test_an_edge_outlasts_a_revocation_while_the_coordinator_is_down(coordinator
     assert edge.is_running and "refused" not in coordinator.team("log", "t")
 
 
+@pytest.mark.long
 def test_an_edge_whose_stored_reply_is_refused_plays_the_round_again(coordinator, held):
     edge, _, zurich, upload = held
     stored = coordinator.out("t", "east") / "reply.safetensors"

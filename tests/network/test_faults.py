@@ -82,6 +82,7 @@ def harass(coordinator, team, victims, kills, rounds):
     return died
 
 
+@pytest.mark.long
 def test_kills_and_cuts_leave_the_weights_as_they_would_have_been(wired, hospitals):
     (coordinator, wire), rounds = wired, 4 * KILLS
     coordinator.executor = "auto" if KILLS > 10 else "reference"
@@ -106,6 +107,7 @@ def test_kills_and_cuts_leave_the_weights_as_they_would_have_been(wired, hospita
     assert curves[0] == curves[1]
 
 
+@pytest.mark.long
 def test_an_edge_that_dies_loses_nothing(coordinator, hospitals):
     rounds, results = KILLS, {}
     options = [

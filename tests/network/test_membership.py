@@ -77,6 +77,7 @@ def test_a_reply_after_the_deadline_moves_neither_side(coordinator, hospitals):
 
 
 @pytest.mark.parametrize("sample", [[], ["--sample", 1]], ids=["all", "sampled"])
+@pytest.mark.long
 def test_a_lost_member_stops_nobody_and_gets_its_model_later(coordinator, hospitals, sample):
     options = ["--target", "readmitted", "--model", "linear", "--method", "fedavg", "--rounds", 6, "--patience", 2]
     coordinator.team("create", "t", *options, *sample)
@@ -94,6 +95,7 @@ def test_a_lost_member_stops_nobody_and_gets_its_model_later(coordinator, hospit
     until(lambda: coordinator.member("t", "bern")["test"])
 
 
+@pytest.mark.long
 def test_a_revoked_member_goes_on_from_its_state_with_a_new_invitation(coordinator, hospitals):
     options = ["--target", "readmitted", "--model", "mlp:8", "--method", "ditto", "--rounds", 40, "--quorum", 1]
     calm = coordinator.train("calm", {"bern": hospitals["bern"]}, *options)
@@ -112,6 +114,7 @@ def test_a_revoked_member_goes_on_from_its_state_with_a_new_invitation(coordinat
     assert_same_models(coordinator.finish("t", {"bern": again}), calm, tolerance=0)
 
 
+@pytest.mark.long
 def test_a_method_that_diverges_fails_alone(coordinator, hospitals):
     options = ["--target", "dose", "--method", "fedavg,fedper", "--set", "fedper.lr=1e6", "--clip", 0, "--rounds", 4]
     methods = coordinator.train("t", hospitals, *options)["bern"].results["methods"]

@@ -25,6 +25,7 @@ def simulate(files, methods, target="readmitted", **options):
     )
 
 
+@pytest.mark.long
 def test_the_four_hospitals(coordinator, shared_data):
     folder, methods = shared_data / "heart-disease", "fedavg,pfedme,fedamp,fedcp"
     files = {path.stem: path for path in sorted(folder.glob("processed.*.data"))}
@@ -56,6 +57,7 @@ def test_the_four_hospitals(coordinator, shared_data):
             assert result.results["methods"][method]["clients"][name] == entry["clients"][name]
 
 
+@pytest.mark.long
 def test_every_method_that_goes_in_rounds(coordinator, hospitals, tmp_path):
     public = tmp_path / "public.csv"
     visits(40, seed=1).drop(columns="hospital").to_csv(public, index=False)
@@ -95,6 +97,7 @@ def test_every_asynchronous_method(coordinator, hospitals):
     assert_same_models(results, simulate(hospitals, methods, executor="reference", **options), methods)
 
 
+@pytest.mark.long
 def test_a_regression_with_every_default(coordinator, hospitals):
     coordinator.executor = "auto"
     results = coordinator.train("dose", hospitals, "--target", "dose", "--method", "fedper")

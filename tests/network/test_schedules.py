@@ -3,6 +3,7 @@
 import copy
 import signal
 
+import pytest
 import torch
 from federations import assert_same_models, until
 
@@ -46,6 +47,7 @@ def test_asynchronous_members_train_from_stale_models_and_count_once(coordinator
     )
 
 
+@pytest.mark.long
 def test_an_asynchronous_team_selects_a_round_that_all_have_scored(coordinator, hospitals):
     options = [
         "--target",
@@ -67,6 +69,7 @@ def test_an_asynchronous_team_selects_a_round_that_all_have_scored(coordinator, 
     assert entry["curve"][-1]["round"] == 12 and chosen["val"] == max(point["val"] for point in entry["curve"])
 
 
+@pytest.mark.long
 def test_real_edges_give_the_simulators_weights_at_every_cut(coordinator, hospitals):
     data = tailorfed.load(hospitals["bern"].parent, target="readmitted")
     cuts = list(find_cuts(build_for("mlp:8", data.prepare(0).schema, seed=0, head=())).possible)
@@ -91,6 +94,7 @@ def test_real_edges_give_the_simulators_weights_at_every_cut(coordinator, hospit
     assert [edge.wait() for edge in edges] == [0, 0]
 
 
+@pytest.mark.long
 def test_a_dead_edge_and_an_edge_without_members_stop_nobody(coordinator, hospitals):
     options = ["--target", "readmitted", "--model", "linear", "--method", "hierfavg", "--rounds", 100_000]
     coordinator.team("create", "t", *options, "--patience", 2, "--quorum", 0.3)

@@ -2,10 +2,12 @@
 
 import json
 
+import pytest
 from federations import until, write_sites
 from support import visits
 
 
+@pytest.mark.long
 def test_all_are_clustered_despite_sampling_and_a_late_member_gets_a_group(coordinator, tmp_path):
     frame = visits(600)
     frame["hospital"] += ["-1", "-2"] * 300

@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from federations import Coordinator, Hand, start_by_hand, until
+from federations import Coordinator, Hand, prepare, start_by_hand, until
 
 from tailorfed.network.coordinator import teams
 from tailorfed.network.coordinator.home import Home
@@ -28,11 +28,14 @@ def folder_of(coordinator, team):
 
 def to_the_finish(coordinator, team, hospitals, *options):
     hands = start_by_hand(coordinator, team, hospitals, "--method", "fedavg", "--rounds", 1, *options)
-    orders = [hand.order() for hand in hands]
-    while orders[0][0]["kind"] != "finish":
-        for hand, told in zip(hands, orders, strict=True):
-            hand.obey(told)
-        orders = [hand.order() for hand in hands]
+
+    def is_finishing():
+        for hand in hands:
+            if (told := hand.look()) and told[0]["kind"] == "round":
+                hand.obey(told, may_be_late=True)
+        return coordinator.status(team)["state"] == "finishing"
+
+    until(is_finishing)
     return hands
 
 
@@ -81,10 +84,7 @@ def test_direct_members_that_come_back_make_up_for_an_edge_that_is_gone(coordina
     for hand in hands:
         hand.accept()
     coordinator.start("mixed")
-    for hand in (edge, zurich):
-        hand.look()
-    for hand in hands:
-        hand.obey()
+    prepare(hands)
     first = basel.obey()
     until(lambda: edge.look() and zurich.look() is None and bern.look() is None)  # bern has missed the deadline
 

@@ -68,8 +68,8 @@ def _column(column: Column, train_rows: int) -> str:
 
 def _counts_by_range(column: Numbers) -> list[int]:
     counts: Counter[int] = Counter()
-    for entry in (*column.bins, *column.loose):
-        counts[entry[0]] += entry[1]
+    for key, count in [*column.loose, *(entry[:2] for entry in column.bins)]:
+        counts[key] += count
     return list(counts.values())
 
 

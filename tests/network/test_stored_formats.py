@@ -1,0 +1,57 @@
+"""What an earlier release stored goes on in this one. Never rewrite the fixture: add one for each new format.
+
+It is a coordinator's home, without its secrets, and its members' and its edge's folders. All were killed in the middle
+of training, except the team `over`.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from federations import Coordinator, assert_same_models
+
+import tailorfed
+from tailorfed.errors import InputError
+from tailorfed.network.coordinator.home import FORMAT, Home
+from tailorfed.network.membership import read_membership
+
+FIXTURE = Path(__file__).resolve().parents[1] / "fixtures" / "team-format-1"
+FILES = {name: FIXTURE / "sites" / f"{name}.csv" for name in ("basel", "bern")}
+
+
+def test_the_teams_of_format_1_go_on(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+    coordinator = Coordinator(tmp_path)
+    try:
+        assert [0 < coordinator.status(team)["round"] < 8 for team in ("tiered", "buffered")] == [True, True]
+        coordinator.edge("tiered", "east")  # the address is new, so all are invited again
+        tiered = {
+            name: coordinator.join("tiered", name, FILES[name], edge=edge)
+            for name, edge in (("basel", "east"), ("bern", None))
+        }
+        buffered = {name: coordinator.join("buffered", name, path) for name, path in FILES.items()}
+        results = {"tiered": coordinator.finish("tiered", tiered), "buffered": coordinator.finish("buffered", buffered)}
+        data = tailorfed.load(FIXTURE / "sites", target="readmitted")
+        options = {"model": "linear", "rounds": 8, "eval_every": 8, "lr": 0.1, "executor": "reference", "quiet": True}
+        two_edges = {"hierfavg.edges": 2}  # east, and the coordinator for bern
+        assert_same_models(
+            results["tiered"], tailorfed.run(data, "ditto", schedule="hierfavg", set=two_edges, **options)
+        )
+        assert_same_models(
+            results["buffered"], tailorfed.run(data, "ditto", schedule="fedbuff", sample=1, **options), ["ditto"]
+        )
+
+        assert coordinator.status("over")["state"] == "finished" and "created the team" in coordinator.team(
+            "log", "over"
+        )
+        assert len(tailorfed.open_run(coordinator.out("over", "bern")).predict(FILES["bern"])) > 0
+    finally:
+        coordinator.close()
+
+
+def test_a_later_format_is_refused(tmp_path):
+    Home(tmp_path, create=True).execute(f"PRAGMA user_version = {FORMAT + 1}")
+    (tmp_path / "member.json").write_text('{"format": 2}')
+    for read in (lambda: Home(tmp_path), lambda: read_membership(tmp_path / "member.json")):
+        with pytest.raises(InputError, match="Upgrade tailorfed"):
+            read()
