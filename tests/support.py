@@ -15,7 +15,7 @@ TAILORFED = [sys.executable, "-m", "tailorfed"]
 
 def quick(name, **settings):
     """A built-in method with its defaults, but for what would take long even on a few rows."""
-    less = {"faug": {"gan_steps": 3}, "dapper": {"choices": 2}, "mapper": {"choices": 2}}
+    less = {"auto": {"folds": 2}, "faug": {"gan_steps": 3}, "dapper": {"choices": 2}, "mapper": {"choices": 2}}
     return built_in()[name](**less.get(name, {}) | settings)
 
 

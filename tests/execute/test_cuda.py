@@ -190,7 +190,7 @@ def test_states_that_spill_to_disk_change_nothing(name, monkeypatch):
     assert_same_run(train(data, name, "cuda", **options), in_memory)
 
 
-@pytest.mark.parametrize("name", sorted(built_in().keys() - {"mocha"}))  # it has no step size
+@pytest.mark.parametrize("name", sorted(built_in().keys() - {"mocha", "auto"}))  # no step size; side by side already
 def test_variants_side_by_side(name, monkeypatch):
     left_out, advance = [], together._advance
     monkeypatch.setattr(together, "_advance", lambda *given: left_out.append(advance(*given)) or left_out[-1])

@@ -42,7 +42,7 @@ def assert_as_alone(variants, **options):
     return swept
 
 
-@pytest.mark.parametrize("name", sorted(built_in().keys() - {"mocha"}))  # it has no step size
+@pytest.mark.parametrize("name", sorted(built_in().keys() - {"mocha", "auto"}))  # no step size; side by side already
 def test_step_sizes_of_every_method(name, attempts):
     assert_as_alone([quick(name, lr=lr) for lr in (0.02, 0.1)])
     goes_alone = quick(name).schedule() or quick(name).needs_pooled  # the former is under a clock

@@ -16,6 +16,7 @@ COHORTS = (None, ["a", "b"], ["b", "c"])
 
 # Two values of each setting; they are spelled out so that a new default cannot make them equal.
 VALUES = {
+    "auto": {"budget": (0.1, 100.0), "folds": (1, 3)},
     "apfl": {"alpha": (0.2, 0.5), "learn_alpha": (False, True)},
     "dapper": {"lam": (0.2, 0.5), "choices": (2, 5), "set_apart": (0.2, 0.7), "tune_epochs": (1, 2)},
     "centralized": {"learner": ("network", "knn"), "c": (1, 5), "k": (1, 3), "trees": (1, 2), "most_rows": (9, 12)},
@@ -125,7 +126,7 @@ NEEDS |= {("centralized", own): {"learner": "svm"} for own in ("c", "most_rows")
 NEEDS |= {("centralized", "k"): {"learner": "knn"}, ("centralized", "trees"): {"learner": "forest"}}
 NEEDS |= {("faug", "scarce"): {"decoys": 0}, ("faug", "decoys"): {"scarce": 1}}
 REFUSED = {("mocha", "lr"), ("perfit", "offload")}  # or, as the latter, meant to leave the weights as they are
-REFUSED |= {("fedcp", "images")}
+REFUSED |= {("fedcp", "images"), ("auto", "edition")}
 SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
 
 each_method = pytest.mark.parametrize("name", built_in())

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from federations import assert_same_models, until
+from support import visits
 
 import tailorfed
 from tailorfed.network.parcels import open_parcel
@@ -124,3 +125,19 @@ def test_a_method_that_diverges_fails_alone(coordinator, hospitals):
         "fedper": "failed",
     }
     assert "fedper stopped in round" in methods["fedper"]["error"] and "no longer finite" in methods["fedper"]["error"]
+
+
+@pytest.mark.long
+def test_who_joins_after_the_search_has_ended_catches_up(coordinator, hospitals):
+    coordinator.team("create", "t", *LONG, "--method", "auto", "--budget", 3, "--metric", "accuracy")
+    joined = coordinator.join_all("t", {name: hospitals[name] for name in ("basel", "zurich")})
+    coordinator.team("start", "t")
+    coordinator.reach("t", 60)
+    joined |= coordinator.join_all("t", {"bern": hospitals["bern"]})
+    until(lambda: last_counted(coordinator, "t", "auto") == [0, 1, 2], coordinator.outputs)
+    coordinator.reach("t", coordinator.status("t")["round"] + 60)
+    coordinator.team("stop", "t")
+    late = coordinator.finish("t", joined)["bern"]
+    assert "training" not in {own["fate"] for own in late.results["methods"]["auto"]["search"]["candidates"]}
+    fresh = visits(600, seed=1).query("hospital == 'bern'")  # where age works the other way
+    assert (late.predict(fresh, method="auto").prediction == fresh.readmitted).mean() > 0.7

@@ -104,3 +104,17 @@ def test_a_regression_with_every_default(coordinator, hospitals):
     simulated = simulate(hospitals, "fedper", target="dose")
     assert_same_models(results, simulated)
     assert results["bern"].results["run"]["settings"] == simulated.results["run"]["settings"]
+
+
+@pytest.mark.long
+def test_a_team_searches_by_default_and_only_each_member_learns_its_blend(coordinator, hospitals):
+    results = coordinator.train("t", hospitals, "--target", "readmitted", "--rounds", 10, "--set", "auto.folds=2")
+    simulated = simulate(hospitals, None, rounds=10, set={"auto.folds": 2}).results["methods"]["auto"]
+    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())
+    search = team["methods"]["auto"]["search"]
+    assert team["best_method"] == "auto" and search["blends"] == {}
+    assert search["candidates"] == [pytest.approx(own, abs=1e-3) for own in simulated["search"]["candidates"]]
+    for name, result in results.items():
+        blends = result.results["methods"]["auto"]["search"]["blends"]
+        assert blends == {name: pytest.approx(simulated["search"]["blends"][name], abs=0.01)}
+        assert "Your share" in (result.path / "report.html").read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tailorfed.core.stack import Stack, is_flag
-from tailorfed.core.tree import Tree, flatten
+from tailorfed.core.tree import Tree, flatten, paths
 
 
 class Packing:
@@ -18,9 +18,10 @@ class Packing:
         self.first = self.pack(Stack.shared(first, 1))[0]
 
     def pack(self, stack: Stack) -> Tensor:
-        """[lanes, size]."""
-        assert stack.layout == self._layout
-        parts = [stack.expanded(at).reshape(stack.size, size).to(self._like) for at, size in enumerate(self.sizes)]
+        """[lanes, size]. The stack may have its tensors in another order."""
+        place = {path: at for at, path in enumerate(paths(stack.layout))}
+        tensors = [stack.expanded(place[path]) for path in paths(self._layout)]
+        parts = [own.reshape(stack.size, size).to(self._like) for own, size in zip(tensors, self.sizes, strict=True)]
         return torch.cat(parts, dim=1) if parts else self._like.new_zeros(stack.size, 0)
 
     def unpack(self, vectors: Tensor, rows: Tensor | None = None) -> Stack:
