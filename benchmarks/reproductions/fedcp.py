@@ -63,10 +63,10 @@ def load(name: str, data_dir: Path, train_rows: int) -> tailorfed.Dataset:
 
 
 def main() -> None:
-    parser = command_line(__doc__, rounds=20, every=5)
+    parser = command_line(__doc__, rounds=50, every=5)
     parser.add_argument("--sets", metavar="NAME,...", help=", ".join(SETS))
     parser.add_argument("--only", metavar="NAME,...", help=", ".join(METHODS))
-    parser.add_argument("--train-rows", type=int, default=2000, help="images to train on; 0 for all, as in the paper")
+    parser.add_argument("--train-rows", type=int, default=6000, help="images to train on; 0 for all, as in the paper")
     given, rows = parser.parse_args(), []
     options = run_options(given, lr=0.005, batch_size=10)
     for name in chosen(given.sets, SETS):
