@@ -155,7 +155,10 @@ def main() -> None:
     cases = {"overhead": overhead, "members": members, "large": large, "edge": edge}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", help=f"some of {','.join(cases)}")
-    rows = [row for name in chosen(parser.parse_args().only, list(cases)) for row in cases[name]()]
+    rows = []
+    for name in chosen(parser.parse_args().only, list(cases)):
+        rows += (found := cases[name]())
+        say("\n".join(map(": ".join, found)))
     print(machine(), end="\n\n")
     print_table(["Case", "Measured"], rows)
 

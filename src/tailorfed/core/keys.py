@@ -44,13 +44,13 @@ def _scramble(bits: Tensor) -> Tensor:
     return bits ^ (bits >> 16)
 
 
-def uniform(key: Tensor, draw: int, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """Numbers in [0, 1) that depend only on the key, the draw's number and each entry's position.
+def uniform(key: Tensor, draw: int, shape: Sequence[int], dtype: torch.dtype, first: int = 0) -> Tensor:
+    """Numbers in [0, 1) that depend only on the key, the draw's number and each entry's position, from `first` on.
 
     They are plain integer arithmetic, so every executor and device gets the same ones.
     """
     start = _scramble((_scramble(key & _LOW_32) + (key >> 32) + draw * 0x9E3779B9) & _LOW_32)
-    position = torch.arange(math.prod(shape), device=key.device).view(tuple(shape))
+    position = torch.arange(first, first + math.prod(shape), device=key.device).view(tuple(shape))
     return (_scramble((position * 0x2545F491 + start) & _LOW_32) >> 8).to(dtype) * 2.0**-24
 
 

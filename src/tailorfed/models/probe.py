@@ -15,6 +15,8 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.precision import exact_arithmetic
 from tailorfed.errors import InputError
 
+_PIECE = 2**15  # hashing takes many times the memory of what it fills
+
 
 def check_module(module: nn.Module, example: Tensor, outputs: int) -> None:
     """This also sizes lazy layers."""
@@ -92,8 +94,12 @@ def behaviour(model: Architecture) -> list[float]:
     def made_up(like: Tensor, draw: int) -> Tensor:
         if not like.is_floating_point():
             return like
-        values = keys.uniform(torch.tensor(0, device=like.device), draw, like.shape, like.dtype)
-        return (values - 0.5) * 3 / math.sqrt(max(like[0].numel(), 1)) if like.dim() > 1 else 0.2 + 0.3 * values
+        values, key = like.new_empty(like.shape), torch.tensor(0, device=like.device)
+        for number, piece in enumerate(values.view(-1).split(_PIECE)):
+            piece.copy_(keys.uniform(key, draw, piece.shape, like.dtype, first=number * _PIECE))
+        if like.dim() > 1:
+            return values.sub_(0.5).mul_(3).div_(math.sqrt(max(like[0].numel(), 1)))
+        return 0.2 + 0.3 * values
 
     weights = model.initial | {name: made_up(own, draw) for draw, (name, own) in enumerate(model.initial.items())}
     example = made_up(model.example, -1)
