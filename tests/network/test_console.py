@@ -87,7 +87,7 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
     for label, text in {"Name": TEAM, "Target": "readmitted", "Model": "mlp:8", "Rounds": "5", "Quorum": "-1"}.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_text("Slow or absent members").click()
-    for method in ("ditto", "fedavg-ft", "fedper", "fedamp"):
+    for method in ("auto", "fedamp"):
         page.get_by_label(method, exact=True).set_checked(method == "fedamp")
     page.get_by_text("Settings of fedamp").click()
     page.get_by_role("textbox", name="lam").fill("0.25")

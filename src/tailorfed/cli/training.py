@@ -90,7 +90,7 @@ def demo(out: Out = None) -> None:
 
     data = load("digits", partition="dirichlet:0.5+shift:0.2", clients=12)
     with _resumable(folder):
-        _conclude(running.run(data, out=folder.path))
+        _conclude(running.run(data, rounds=40, budget=400, out=folder.path))
 
 
 def resume(

@@ -13,7 +13,7 @@ import typer
 from tailorfed.cli.training import Folder
 from tailorfed.store.run_folder import RunFolder
 
-Method = Annotated[str | None, typer.Option(help="By default the method that was best on validation")]
+Method = Annotated[str | None, typer.Option(help="By default the first in the run's ranking")]
 Model = Annotated[list[str] | None, typer.Option(metavar="MODULE:FACTORY", help="If the run's own model is not found")]
 
 

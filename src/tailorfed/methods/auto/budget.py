@@ -35,7 +35,7 @@ def costs(field: Field, s: ServerContext) -> np.ndarray:
         rows = (training.steps or 0) * min(training.batch_size, s.problem.rows / s.problem.clients)
         weights, models = sum(t.numel() for t in family.model.initial.values()), 1 + isinstance(family.method, Ditto)
         if isinstance(family.method, Solved):
-            inputs = family.model.example.shape[1]
+            inputs = family.model.example[0].numel()
             solving = inputs**2 * (2 * s.problem.rows / s.problem.clients + 4 * inputs + _PER_WEIGHT)
             return (solving + _PER_FIT) / 1e9
         return (models * (rows * field.operations[family] + _PER_WEIGHT * weights) + _PER_FIT) / 1e9

@@ -64,9 +64,7 @@ def slowing(round: np.ndarray) -> np.ndarray:
 
 def candidates(model: Architecture, problem: Problem) -> list[Candidate]:
     """The most needed first, since a small budget leaves out the last."""
-    if model.name == "mlp" and model.example.dim() == 2:
-        return _for_tables(model, problem)
-    return _for_any_model(model)
+    return _with_own_models(model, problem) if model.name == "mlp" else _for_any_model(model)
 
 
 def _for_any_model(model: Architecture) -> list[Candidate]:
@@ -85,8 +83,8 @@ def _for_any_model(model: Architecture) -> list[Candidate]:
     return [own for own in found if model.body or not isinstance(own.family.method, FedPer)]
 
 
-def _for_tables(model: Architecture, problem: Problem) -> list[Candidate]:
-    inputs = model.example.shape[1]
+def _with_own_models(model: Architecture, problem: Problem) -> list[Candidate]:
+    inputs = model.example[0].numel()
     ramps = int(np.clip(_RAMPED_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_RAMPED else 0
 
     def family(method: Method, *widths: int, ramps: int = 0, dropout: float = 0) -> Family:

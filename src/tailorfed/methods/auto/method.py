@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Auto(Method):
         client:          shares = argmin a'(G_i + k mean G)a   over a >= 0, sum a = 1
 
     Training alone is a candidate. k, and a temperature for the probabilities, are chosen on held-out rows too. The
-    server sees only means and sums. With the default model on a table it brings networks of its own.
+    server sees only means and sums. With the default model it brings networks of its own.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(), "sums": Sum()}
@@ -40,7 +40,7 @@ class Auto(Method):
 
     budget: float | None = setting(None, "work, in billions of operations; by default it follows the data", gt=0)
     folds: int = setting(PARTS, "the most folds to cross-validate on", ge=1, le=PARTS)
-    edition: Literal[1] = setting(1, "of the list of candidates")
+    edition: int = setting(1, "of the list of candidates, which a run folder depends on", ge=1, le=1)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         return Field(candidates(model, problem), problem.task == "classification")

@@ -41,7 +41,7 @@ class Solved(Method):
         return [Phase(self.step, epochs=1, shuffle=False)]
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
-        x = functional.pad(batch.x, (0, 1), value=1.0) * (batch.share > 0).to(batch.x.dtype)[:, None]
+        x = functional.pad(batch.x.flatten(1), (0, 1), value=1.0) * (batch.share > 0).to(batch.x.dtype)[:, None]
         outputs = x @ work.own.T
         if c.problem.task == "classification":
             p = outputs.softmax(dim=1)
