@@ -139,3 +139,8 @@ def test_offsets_follow_a_plain_loop():
                 pull = 0.1 * 20 / 40 * (LEVEL if name == "head.bias" else 1)
                 own[name] = (own[name] - 0.1 * slope * (4 if name == "dense1.bias" else 1)) / (1 + pull)
     torch.testing.assert_close(dict(found), {name: tensor.data + own.get(name, 0) for name, tensor in shared.items()})
+
+
+def test_sums_that_no_errors_could_give_still_leave_a_blend():
+    prior = blending.federation_prior(np.array([[1.0, 50.0], [-9.0, -3.0]]), 10)
+    assert blending.best_shares(prior).sum() == pytest.approx(1)

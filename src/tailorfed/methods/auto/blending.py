@@ -24,8 +24,9 @@ def products(errors: np.ndarray) -> np.ndarray:
 
 
 def federation_prior(total: np.ndarray, rows: float) -> np.ndarray:
-    """G for one typical row."""
-    mean = total / max(rows, 1)
+    """G for one typical row. It is made positive, so that a member's false sums cannot stop the others' solvers."""
+    values, vectors = np.linalg.eigh((total + total.T) / 2)
+    mean = (vectors * values.clip(0)) @ vectors.T / max(rows, 1)
     return mean + np.eye(len(mean)) * _SPREAD * mean.diagonal().min() / max(rows, 1)
 
 
