@@ -144,3 +144,14 @@ def test_offsets_follow_a_plain_loop():
 def test_sums_that_no_errors_could_give_still_leave_a_blend():
     prior = blending.federation_prior(np.array([[1.0, 50.0], [-9.0, -3.0]]), 10)
     assert blending.best_shares(prior).sum() == pytest.approx(1)
+
+
+def test_a_client_leaves_the_federations_blend_only_on_clear_evidence():
+    random, prior = np.random.default_rng(0), np.array([[1.0, 1.0], [1.0, 1.3]])
+
+    def share_of_the_second(extra):
+        errors = random.normal(size=(40, 1, 1)) + random.normal(size=(40, 2, 1)) * np.array(extra)[:, None]
+        return blending.own_shares(errors, prior, 3000)[1]
+
+    assert np.mean([share_of_the_second([0, 0.55]) > 0.1 for _ in range(200)]) < 0.03
+    assert np.mean([share_of_the_second([2, 0]) > 0.8 for _ in range(200)]) > 0.95

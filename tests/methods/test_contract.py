@@ -15,7 +15,11 @@ VARIANTS += [DomainAdapt(align="mmd"), DomainTransform(covariance="full", compon
 
 
 @pytest.mark.filterwarnings("error::UserWarning")  # no built-in method may fall back to the reference executor
-@pytest.mark.parametrize("method", [*built_in(), *VARIANTS], ids=str)
+@pytest.mark.parametrize(
+    "method",
+    [*(pytest.param(name, marks=[pytest.mark.long] * (name == "auto")) for name in built_in()), *VARIANTS],
+    ids=str,
+)
 def test_every_method_keeps_the_contract(method):
     assert len(tailorfed.check_method(quick(method) if isinstance(method, str) else method)) >= 11
 

@@ -45,7 +45,7 @@ def plan_method(
         problem,
         settings.sample,
         schedule=schedule_for(settings, method),
-        profiles=None if method.needs_pooled else profiles,
+        profiles=None if method.needs_pooled or isinstance(method, Auto) else profiles,
         deadline=settings.deadline,
         quorum=settings.quorum,
     )

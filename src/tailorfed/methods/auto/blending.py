@@ -6,6 +6,8 @@ squared error of a blend with shares a is a'Ga. So G is all that choosing needs,
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.optimize import nnls
 
@@ -13,13 +15,14 @@ BORROWED_ROWS = (10, 60, 400, 3000)  # how many rows the federation's errors cou
 SHARPNESS = (0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.35, 1.5, 1.75, 2.0)
 _PARTS, _JITTER = 3, 1e-10
 _DOUBT = 0.5  # standard errors by which a freer choice must be better
+_CLEAR = 2.0  # and by which a single client's must be
 _SHARPNESS_PRIOR = 10.0
 _SPREAD = 2.0  # rows' worth of error that favours even shares among candidates that cannot be told apart
 
 
 def products(errors: np.ndarray) -> np.ndarray:
     """G, from [rows, candidates, outputs]."""
-    flat = errors.transpose(1, 0, 2).reshape(errors.shape[1], -1).astype(np.float64)
+    flat = errors.transpose(1, 0, 2).reshape(errors.shape[1], errors[:, 0].size).astype(np.float64)
     return flat @ flat.T
 
 
@@ -40,15 +43,39 @@ def best_shares(matrix: np.ndarray) -> np.ndarray:
     return found / found.sum()
 
 
+def own_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> np.ndarray:
+    """A client borrows what suits the federation, unless its own rows clearly show that it is not like the others."""
+    own, fewest = products(errors), BORROWED_ROWS[0]
+    usual, free = (best_shares(own + rows * prior) for rows in (borrowed, fewest))
+    # The first test flatters the free shares, and only spares most clients the second.
+    if _is_clear(_losses(errors, usual) - _losses(errors, free)) and _is_clear(
+        np.subtract(*_losses_apart(errors, prior, (borrowed, fewest)))
+    ):
+        return free
+    return usual
+
+
 def try_borrowing(errors: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """For each of `BORROWED_ROWS`, a client's squared error beyond the last's, on rows that did not set the shares."""
-    parts = [products(part) for part in np.array_split(errors, _PARTS) if len(part)]
-    whole, losses = sum(parts), np.zeros(len(BORROWED_ROWS))
-    for at, rows in enumerate(BORROWED_ROWS):
-        for part in parts:
-            shares = best_shares(whole - part + rows * prior)
-            losses[at] += shares @ part @ shares
+    """For each of `BORROWED_ROWS`, a client's squared error beyond the last's."""
+    losses = _losses_apart(errors, prior, BORROWED_ROWS).sum(axis=1)
     return losses - losses[-1]
+
+
+def _losses(errors: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return np.square(shares @ errors).sum(axis=1)
+
+
+def _losses_apart(errors: np.ndarray, prior: np.ndarray, borrowed: Sequence[float]) -> np.ndarray:
+    """[borrowed, rows]: each row's squared error under shares that the other parts of the rows chose."""
+    whole, found = products(errors), []
+    for part in np.array_split(errors, min(_PARTS, len(errors))):
+        others = whole - products(part)
+        found.append([_losses(part, best_shares(others + rows * prior)) for rows in borrowed])
+    return np.concatenate(found, axis=1)
+
+
+def _is_clear(gains: np.ndarray) -> bool:
+    return bool(gains.sum() > _CLEAR * np.sqrt(gains @ gains))
 
 
 def choose_borrowing(losses: np.ndarray, squares: np.ndarray) -> int:

@@ -73,7 +73,8 @@ def judged(
 ) -> np.ndarray:
     """`gain` is what the last period took off `loss`, and `use` the mean share that clients would give each."""
     fate = np.where((fate == Fate.TRAINING) & (idle >= _PATIENCE), Fate.SETTLED, fate)
-    is_hopeless = (promise(loss, gain) > loss.min() * (1 + 1 / round)) & (use < _LEAST_USE) & (round >= _FIRST_DROP)
+    hope = promise(loss, gain)
+    is_hopeless = (hope > (loss.min() + hope.min()) / 2 * (1 + 1 / round)) & (use < _LEAST_USE) & (round >= _FIRST_DROP)
     return np.where((fate == Fate.TRAINING) & is_hopeless, Fate.DROPPED, fate)
 
 

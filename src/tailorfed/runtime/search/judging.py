@@ -26,10 +26,12 @@ class Judge:
         if not is_open.any():
             shares[self._is_shared.argmax()] = 1
             return shares
-        matrix = self._standing.borrowed * self._standing.prior
-        if memory is not None:
-            matrix = matrix + blending.products(self._errors(memory.kept_predictions.numpy(force=True), y))
-        shares[is_open] = blending.best_shares(matrix[np.ix_(is_open, is_open)])
+        prior = self._standing.prior[np.ix_(is_open, is_open)]
+        if memory is None:
+            shares[is_open] = blending.best_shares(prior)
+        else:
+            errors = self._errors(memory.kept_predictions.numpy(force=True)[:, is_open], y)
+            shares[is_open] = blending.own_shares(errors, prior, self._standing.borrowed)
         return shares
 
     def sums(self, memory: Memory, y: np.ndarray) -> dict[str, np.ndarray | float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -120,10 +121,10 @@ class _Wave:
 
     def train(self) -> Record:
         """The replies, stacked."""
-        crew, shared = self._crew, {}
+        crew = self._crew
+        shared: dict[str, Tensor] = {}
         self._sums["clients"] += 1
-        for at in np.flatnonzero(self._predicts.any(axis=1) | self._is_check):
-            memory = self._memories[at]
+        for memory in itertools.compress(self._memories, self._predicts.any(axis=1) | self._is_check):
             memory.keep_up_to(self._standing.kept_round, crew.numbers)
             memory.latest_predictions = memory.latest_predictions.clone()
         for name, worker in crew.workers.items():
