@@ -1,8 +1,10 @@
 """`auto` as users meet it."""
 
 import io
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -140,3 +142,16 @@ def test_rows_in_time_order_are_judged_only_on_the_latest():
 def test_what_it_cannot_do_is_refused(options, cause):
     with pytest.raises(tailorfed.InputError, match=cause):
         tailorfed.run(load_visits(), **options)
+
+
+@pytest.mark.parametrize("name", ["own-models", "given-model"])
+def test_a_run_folder_of_edition_1_still_predicts_adapts_and_resumes(name, tmp_path):
+    """Never make this fixture again. Other candidates are another edition, with a fixture of its own."""
+    stored = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "auto-edition-1", tmp_path / "stored")
+    run, rows = tailorfed.open_run(stored / name), pd.read_csv(stored / "visits.csv")
+    expected = pd.read_csv(stored / "predictions.csv").query("run == @name").p_yes.tolist()
+    assert run.predict(rows).p_yes.head(10).tolist() == pytest.approx(expected, abs=1e-5)
+    run.adapt(rows.drop(columns="hospital").head(8), client="new", rounds=2, quiet=True)
+    assert run.predict(rows, client="new").p_yes.between(0, 1).all()
+    longer = run.results["methods"]["auto"]["rounds"] + 1
+    assert tailorfed.resume(run.path, rounds=longer, quiet=True).results["methods"]["auto"]["selected_round"] == longer
