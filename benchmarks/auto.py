@@ -49,14 +49,14 @@ def tables(given: argparse.Namespace) -> None:
             say(f"{name}, split {seed}: " + ", ".join(f"{key} {error:.4g}" for key, error in splits[-1].items()))
         mean = {key: np.mean([split[key] for split in splits]) for key in splits[0]}
         ratio = mean["auto"] / min(mean[key] for key in _POOLED)
-        is_above_alone = mean["auto"] < min(mean["local"], mean["alone, linear"])
-        met.update({"below both ways of training alone": is_above_alone, "within 2% of the best pooled": ratio < 1.02})
-        met.update({"below the best pooled": ratio < 1})
+        claims = {"below both ways of training alone": mean["auto"] < min(mean["local"], mean["alone, linear"])}
+        claims |= {"within 2% of the best pooled": ratio < 1.02, "below the best pooled": ratio < 1}
+        met.update({claim: int(holds) for claim, holds in claims.items()})
         verdicts += own
         counts = f"{own['better']} / {own['within_noise']} / {own['worse']}"
         rows.append([name, *(f"{error:#.4g}" for error in mean.values()), f"{ratio:.3f}", counts])
     print_table(["Table", *mean, "auto / best pooled", "Clients better / unclear / worse"], rows)
-    print("\n" + "; ".join(f"{claim}: {int(count)} of {len(rows)}" for claim, count in met.items()) + ".")
+    print("\n" + "; ".join(f"{claim}: {count} of {len(rows)}" for claim, count in met.items()) + ".")
     judged = verdicts.total() - verdicts["too_few_rows"]
     most = binom.ppf(0.95, judged, _CHANCE)
     print(
