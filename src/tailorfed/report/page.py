@@ -43,34 +43,43 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
     panels["number"] = number_panels(results)
     figures = {f"{kind}-{i}": panel.figure for kind, group in panels.items() for i, panel in enumerate(group)}
     columns = client_columns(results)
-    scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
     run, featured = dict(results["run"]), wording.featured_method(results)
     run.pop("team", None)  # the header names it
+    return render_page(
+        "report.html",
+        {"figures": figures, "clients": columns},
+        results=results,
+        methods=results["methods"],
+        title=run.pop("title", None) or f"Predicting {results['data']['target']}",
+        notes=list(dict.fromkeys([*results["notes"], *_sentences(run.pop("notes", None))])),
+        run=run,
+        sentences=verdict_sentences(results),
+        featured=featured,
+        audience=wording.Audience.of(results),
+        compared=ALONE in results["ranking"] and featured != ALONE,
+        listed=len(columns["names"]) if columns else 0,
+        metric=METRICS[results["metric"]],
+        units=wording.Units.of(results),
+        all_units={name: wording.Units.of(results, name) for name in metrics_for(results["data"]["task"])},
+        place=_GainScale(results),
+        panels=panels,
+        costs=cost_rows(results),
+        newcomers=newcomers,
+        attacks=attacks,
+        numbers=shown_numbers(results),
+        galleries=galleries(results, pictures),
+    )
+
+
+def render_page(template: str, payload: dict[str, Any], /, **values: Any) -> str:
+    """A template that extends frame.html. `payload` is what report.js draws."""
+    scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
     return (
         _environment()
-        .get_template("report.html")
+        .get_template(template)
         .render(
-            results=results,
-            methods=results["methods"],
-            title=run.pop("title", None) or f"Predicting {results['data']['target']}",
-            notes=list(dict.fromkeys([*results["notes"], *_sentences(run.pop("notes", None))])),
-            run=run,
-            sentences=verdict_sentences(results),
-            featured=featured,
-            audience=wording.Audience.of(results),
-            compared=ALONE in results["ranking"] and featured != ALONE,
-            listed=len(columns["names"]) if columns else 0,
-            metric=METRICS[results["metric"]],
-            units=wording.Units.of(results),
-            all_units={name: wording.Units.of(results, name) for name in metrics_for(results["data"]["task"])},
-            place=_GainScale(results),
-            panels=panels,
-            costs=cost_rows(results),
-            newcomers=newcomers,
-            attacks=attacks,
-            numbers=shown_numbers(results),
-            galleries=galleries(results, pictures),
-            payload=_script_safe_json({"figures": figures, "clients": columns}),
+            **values,
+            payload=_script_safe_json(payload),
             style=Markup(_read("tailorfed.report", "assets/report.css")),
             scripts=[Markup(script) for script in scripts],
             script_hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
