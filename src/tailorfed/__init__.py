@@ -12,20 +12,36 @@ if TYPE_CHECKING:
     from tailorfed.check import check_method
     from tailorfed.data.dataset import Dataset
     from tailorfed.data.loading import load
+    from tailorfed.data.scenarios import scenario
+    from tailorfed.diagnosis.diagnosing import diagnose
     from tailorfed.experiment.result import Result, open_run
     from tailorfed.experiment.running import resume, run
 
-__all__ = ["Dataset", "InputError", "Result", "check_method", "load", "methods", "open_run", "resume", "run"]
+__all__ = [
+    "Dataset",
+    "InputError",
+    "Result",
+    "check_method",
+    "diagnose",
+    "load",
+    "methods",
+    "open_run",
+    "resume",
+    "run",
+    "scenario",
+]
 
 # Imported on first use, so that `tailorfed --help` does not wait for PyTorch.
 _HOMES = {
     "Dataset": "data.dataset",
     "Result": "experiment.result",
     "check_method": "check",
+    "diagnose": "diagnosis.diagnosing",
     "load": "data.loading",
     "open_run": "experiment.result",
     "resume": "experiment.running",
     "run": "experiment.running",
+    "scenario": "data.scenarios",
 }
 
 

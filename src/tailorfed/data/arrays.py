@@ -78,6 +78,7 @@ def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptio
         client_column=keys.get("client"),
         split=values.read_split(columns["split_column"], name_row) if "split_column" in keys else None,
         time=values.read_time(columns["time"], name_row) if "time" in keys else None,
+        dated="time" in keys and columns["time"].dtype.kind == "M",
         notes=examples.notes + ((f"Arrays not used: {some_of(unused)}.",) if unused else ()),
     )
 

@@ -9,14 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from tailorfed.data.examples import Examples, Target
+from tailorfed.data.examples import Encoding, Examples, Target
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.moments import mean_and_scale
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Schema
-from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, draw_split, grouped_rows
+from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, TRAIN, draw_split, grouped_rows
 from tailorfed.errors import InputError
 
 Part = tuple[np.ndarray, np.ndarray]  # a split's row numbers, client by client, and where each client starts
@@ -154,6 +154,11 @@ class Dataset:
         notes = (summary, *examples.notes, *encoding.notes, *self._split_notes(clients, train, val, test, given_up))
         warnings = (*examples.warnings, *encoding.warnings, *self._split_warnings(clients, train, val, test))
         return Federation(clients, train, val, test, schema, notes, warnings, newcomers, self.groups)
+
+    def _whole(self) -> tuple[Examples, Owners, Encoding]:
+        """For work that holds no rows out: the encoder is fitted on them all."""
+        rows, offsets = grouped_rows(self._owners, np.full(len(self), TRAIN), self._examples.time)[TRAIN]
+        return self._examples, self._owners, self._examples.features.fit(rows, offsets)
 
     def _among(self, parts: Sequence[Part], chosen: np.ndarray) -> tuple[tuple[str, ...], list[Part]]:
         """The names and the rows of the `chosen` clients."""

@@ -52,6 +52,7 @@ class Examples:
     client_column: str | None = None
     split: np.ndarray | None = None  # int8: TRAIN, VAL or TEST
     time: np.ndarray | None = None
+    dated: bool = False  # the time is seconds since 1970
     # For windows, which overlap: from the seed and the validation and test shares to the split.
     splitter: Callable[[int, float, float], np.ndarray] | None = None
     notes: tuple[str, ...] = ()

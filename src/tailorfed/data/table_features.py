@@ -67,6 +67,7 @@ def read_table_examples(source: Path | pd.DataFrame, options: DataOptions) -> Ex
         client_column=table.client_column,
         split=table.split,
         time=table.time,
+        dated=table.dated,
         notes=tuple(table.notes),
         warnings=tuple(table.warnings),
     )

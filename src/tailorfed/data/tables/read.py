@@ -86,6 +86,7 @@ def as_table(
         label_type=target.label_type,
         split=None if roles.split is None else read_split(raw, roles.split),
         time=None if roles.time is None else sortable(values[roles.time]),
+        dated=roles.time is not None and values[roles.time].dtype.kind == "M",
         notes=tuple(remarks.notes),
         warnings=tuple(remarks.warnings),
         reading=reading.model_copy(update=found),

@@ -29,6 +29,7 @@ class Table:
     label_type: LabelType = "text"
     split: np.ndarray | None = None  # int8: 0 train, 1 val, 2 test
     time: np.ndarray | None = None  # float64; dates are seconds since 1970
+    dated: bool = False
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     reading: Reading = field(default_factory=Reading)

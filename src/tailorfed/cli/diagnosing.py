@@ -1,0 +1,37 @@
+"""The command that looks at data before any training."""
+
+from __future__ import annotations
+
+import json as json_format
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tailorfed.cli.options import given, with_options
+from tailorfed.data.options import DataOptions
+
+
+@with_options(DataOptions, only=DataOptions.model_fields.keys() - {"time"})
+def diagnose(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A table, a folder, an .npz or a named set")],
+    time: Annotated[str | None, typer.Option(metavar="COL", help="Also look for change along this column")] = None,
+    json: Annotated[bool, typer.Option("--json", help="For scripts")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with pictures")] = None,
+    **options: Any,
+) -> None:
+    """Say how the clients' data differ, how it changes over time, and which methods suit."""
+    from tailorfed.data.loading import load
+    from tailorfed.diagnosis import diagnosing
+    from tailorfed.experiment.display import Display
+
+    page = out and diagnosing.page_path(out)
+    found = diagnosing.diagnose(load(data, time=time, **given(options, DataOptions)))
+    display = Display(quiet=False)
+    display.say(found.findings["notes"])
+    display.warn(found.findings["warnings"])
+    print(json_format.dumps(found.findings, allow_nan=False) if json else found)
+    if page:
+        display.say([f"Page: {found.write_page(page)}"])
+    elif not json:
+        display.say(["", "--out diagnosis.html writes a page with pictures."])

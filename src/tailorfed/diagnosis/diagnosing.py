@@ -1,0 +1,104 @@
+"""`tailorfed.diagnose`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tailorfed.data.dataset import Dataset
+from tailorfed.diagnosis.advice import suited_methods
+from tailorfed.diagnosis.client.inputs import flattening_for
+from tailorfed.diagnosis.client.simulation import make_clients
+from tailorfed.diagnosis.server.extent import Names
+from tailorfed.diagnosis.server.findings import findings_of
+from tailorfed.diagnosis.server.survey import survey
+from tailorfed.errors import InputError
+from tailorfed.report.diagnosis_words import diagnosis_text
+from tailorfed.store.files import write_atomically
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """How some data differs. Printing it gives the words, and `findings` is what `--json` prints."""
+
+    findings: dict[str, Any]
+
+    @property
+    def across_clients(self) -> dict[str, bool]:
+        """Whether the `inputs`, the `labels` and the `concept` differ."""
+        return self.findings["across_clients"]
+
+    @property
+    def over_time(self) -> dict[str, bool] | None:
+        """The same, or None for data without a time."""
+        return self.findings.get("over_time")
+
+    @property
+    def groups(self) -> list[list[str]]:
+        return self.findings["groups"]
+
+    @property
+    def methods(self) -> list[str]:
+        """Those that suit, as `tailorfed.run` takes them."""
+        return [method["name"] for method in self.findings["methods"]]
+
+    def write_page(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the words and pictures as one HTML file that needs no network."""
+        from tailorfed.report.diagnosis_page import render_diagnosis
+
+        place = page_path(path)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(place, render_diagnosis(self.findings))
+        return place
+
+    def __repr__(self) -> str:
+        return diagnosis_text(self.findings)
+
+
+def page_path(path: str | os.PathLike[str]) -> Path:
+    """Any name but one ending in .html is a folder, so that a slip cannot overwrite the data."""
+    place = Path(path)
+    place = place if place.suffix.lower() in (".html", ".htm") and not place.is_dir() else place / "diagnosis.html"
+    if blocking := next((folder for folder in place.parents if folder.is_file()), None):
+        raise InputError(
+            f"The page cannot be written under {blocking}, which is a file. Name an .html file or a folder."
+        )
+    return place
+
+
+def diagnose(data: Dataset) -> Diagnosis:
+    """Finds whether inputs, label shares and the concept differ across clients and, if it has a `time`, over time.
+
+        found = diagnose(load("visits.csv", client="hospital", target="readmitted", time="admitted"))
+        found.across_clients  # {"inputs": True, "labels": False, "concept": False}
+
+    Raises:
+        InputError: There are too few rows, or too short a time, to judge.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError(f"diagnose takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
+    examples, owners, encoding = data._whole()
+    target, flattening, timed = examples.target, flattening_for(encoding), examples.time is not None
+    time_name = (data.options.time or "time") if timed else None
+    by_name, notes = make_clients(examples, owners, encoding, flattening, time_name)
+    clients, sizes = list(by_name.values()), dict(zip(data.clients, owners.sizes.tolist(), strict=True))
+    if timed and examples.splitter:
+        notes.append("Times are the places of windows among all samples.")
+
+    answers = survey(clients, len(target.classes), bool(flattening.inputs), timed)
+    names = Names(list(by_name), flattening.inputs, flattening.columns, target.name, target.classes)
+    findings = {"format": 1} | findings_of(answers, clients, names)
+    findings["data"] = {
+        "clients": list(by_name),
+        "sizes": [sizes[name] for name in by_name],
+        "task": target.task,
+        "target": target.name,
+        "time": time_name,
+        "dated": examples.dated,
+    }
+    findings["methods"] = suited_methods(findings)
+    findings["notes"] = [*examples.notes, *encoding.notes, *notes]
+    findings["warnings"] = [*examples.warnings, *encoding.warnings]
+    return Diagnosis(findings)
