@@ -86,7 +86,7 @@ def test_label_shift_is_put_down_to_the_labels():
     assert found.across_clients == {"inputs": True, "labels": True, "concept": False}
     assert [detail(found, aspect)["explained_by"] for aspect in ("inputs", "concept")] == ["labels", "labels"]
     assert found.groups == HALVES
-    assert found.methods == ["fedrod", "fedavg-ft"]
+    assert found.methods == ["fedrod", "fedavg-ft", "auto"]
 
 
 def test_another_threshold_is_another_concept():
