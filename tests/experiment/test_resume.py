@@ -45,6 +45,7 @@ def start_until_it_saves(arguments, folder):
     return process
 
 
+@pytest.mark.long
 def test_killed_at_random_moments_it_ends_with_the_same_bits(table, tmp_path):
     out, generator = tmp_path / "run", random.Random(0)
     arguments, endings = ["run", table, *OPTIONS, "--rounds", 500, "--out", out], []

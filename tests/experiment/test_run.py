@@ -45,6 +45,7 @@ def test_the_scored_model_is_the_one_that_predicts(everything):
         np.testing.assert_allclose(direct, predicted.loc[own.index, ["p_no", "p_yes"]], atol=1e-6)
 
 
+@pytest.mark.long
 def test_test_labels_change_no_weight_and_no_selection(everything):
     frame = marked_visits()
     frame.loc[frame.part == "test", "readmitted"] = frame.readmitted.map({"yes": "no", "no": "yes"})

@@ -139,6 +139,7 @@ def listening_addresses(processes):
     }
 
 
+@pytest.mark.long
 def test_every_method_gives_the_local_weights(on_ray, monkeypatch):
     monkeypatch.setattr(ray_runtime, "PIECE_BYTES", 2)  # each state and each model travels by itself
     remote, local = (tailorfed.run(DATA, list(built_in()), **OPTIONS, **place) for place in (on_ray, {}))
