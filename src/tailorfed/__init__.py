@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tailorfed.diagnosis.diagnosing import diagnose
     from tailorfed.experiment.result import Result, open_run
     from tailorfed.experiment.running import resume, run
+    from tailorfed.experiment.streaming import stream
 
 __all__ = [
     "Dataset",
@@ -29,6 +30,7 @@ __all__ = [
     "resume",
     "run",
     "scenario",
+    "stream",
 ]
 
 # Imported on first use, so that `tailorfed --help` does not wait for PyTorch.
@@ -42,6 +44,7 @@ _HOMES = {
     "resume": "experiment.running",
     "run": "experiment.running",
     "scenario": "data.scenarios",
+    "stream": "experiment.streaming",
 }
 
 

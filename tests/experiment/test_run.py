@@ -27,7 +27,7 @@ def test_personal_methods_learn_what_one_shared_model_cannot(everything):
     scores = {name: entry["test"]["pooled"] for name, entry in everything.results["methods"].items()}
     shared = {"fedavg", "fedprox", "per-fedavg", "fedasync", "fedbuff", "hierfavg", "scaffold", "fedml"}
     shared |= {"domain-adapt", "domain-transform"}  # only the labels differ here, not the inputs
-    shared |= {"centralized", "faug", "data-sharing"}
+    shared |= {"centralized", "faug", "data-sharing", "cda-fedavg"}
     assert min(scores[name] for name in scores.keys() - shared) > 0.75 > scores["fedavg"]
 
 

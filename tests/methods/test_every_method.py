@@ -41,6 +41,7 @@ VALUES = {
     "fedbabu": {"tune_epochs": (1, 2)},
     "fedbuff": {"buffer": (1, 2), "server_lr": (0.5, 1), "max_staleness": (0, 4)},
     "fedcp": {"lam": (1, 5), "policy": (False, True)},
+    "feddrift": {"delta": (0, 1), "evidence": (0, 8), "models": (1, 3)},
     "fedhealth": {"frozen": (0, 1), "eta": (0, 10), "tune_epochs": (1, 2)},
     "fedmd": {
         "public_rows": (5, 8),
@@ -125,8 +126,11 @@ NEEDS |= {("robust-fedml", setting): {"generate_every": 1} for setting in ("lam"
 NEEDS |= {("centralized", own): {"learner": "svm"} for own in ("c", "most_rows")}
 NEEDS |= {("centralized", "k"): {"learner": "knn"}, ("centralized", "trees"): {"learner": "forest"}}
 NEEDS |= {("faug", "scarce"): {"decoys": 0}, ("faug", "decoys"): {"scarce": 1}}
+NEEDS |= {("feddrift", "delta"): {"evidence": 0}, ("feddrift", "evidence"): {"delta": 0}}
+NEEDS |= {("feddrift", "models"): {"delta": 0, "evidence": 0}}
 REFUSED = {("mocha", "lr"), ("perfit", "offload")}  # or, as the latter, meant to leave the weights as they are
 REFUSED |= {("fedcp", "images"), ("auto", "edition")}
+REFUSED |= {("cda-fedavg", own) for own in ("lam", "margin", "memory", "rehearsals")}  # they act in a stream
 SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
 
 each_method = pytest.mark.parametrize("name", built_in())

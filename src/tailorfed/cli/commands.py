@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from tailorfed.cli import diagnosing, sites, teams, training, using
+from tailorfed.cli import diagnosing, sites, streaming, teams, training, using
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     training.demo,
     diagnosing.diagnose,
     training.run,
+    streaming.stream,
     training.resume,
     using.predict,
     using.adapt,

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tailorfed.cli.options import pairs, with_options
+from tailorfed.cli.options import given, pairs, with_options
 from tailorfed.cli.sites import say
 from tailorfed.cli.training import ClientModel, Config, Methods, Set, gathered
-from tailorfed.data.options import DataOptions
+from tailorfed.data.options import DataOptions, flag
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings import NOT_FOR_TEAMS, RunOptions
+from tailorfed.experiment.stream_settings import StreamOptions
 
 if TYPE_CHECKING:
     from tailorfed.network.coordinator.home import Home
@@ -28,7 +29,9 @@ Json = Annotated[bool, typer.Option("--json", help="For scripts")]
 # A simulation's settings.toml can be given as --config, and these are left out of it.
 _NOT_TRAINING = NOT_FOR_TEAMS | {"source", "out", "methods", "model", "client_model"}
 _ACTOR = "command line"
-_OPTIONS = {*DataOptions.model_fields, *RunOptions.model_fields} - NOT_FOR_TEAMS
+_OPTIONS = (
+    {*DataOptions.model_fields, *RunOptions.model_fields, *StreamOptions.model_fields} - NOT_FOR_TEAMS - {"changes"}
+)
 
 
 def _open(home: Path, name: str) -> tuple[Home, Team]:
@@ -40,7 +43,7 @@ def _open(home: Path, name: str) -> tuple[Home, Team]:
 
 
 @app.command()
-@with_options(DataOptions, RunOptions, only=_OPTIONS)
+@with_options(DataOptions, RunOptions, StreamOptions, only=_OPTIONS)
 def create(
     name: Name,
     home: HomeFolder,
@@ -53,6 +56,7 @@ def create(
     model: Annotated[str | None, typer.Option(metavar="NAME", help="As for run; by default mlp")] = None,
     client_model: ClientModel = None,
     patience: Annotated[float, typer.Option(help="Seconds of silence after which a round need not wait")] = 60,
+    stream: Annotated[bool, typer.Option("--stream", help="Members follow growing files, along --time")] = False,
     config: Config = None,
     **options: Any,
 ) -> None:
@@ -60,6 +64,8 @@ def create(
     from tailorfed.network.task import TeamRequest
 
     values, data, changes = gathered(config, set, options)
+    for option in () if stream else given(options, StreamOptions):
+        raise InputError(f"{flag(option)} is for a team that follows a stream. Add --stream, or leave it out.")
     models = model or values.pop("model", "mlp")
     if not isinstance(models, str):
         raise InputError("A team's members are not dealt models in turn. Give one, and others with --client-model.")
@@ -75,6 +81,7 @@ def create(
         client_model=named or values.pop("client_model", {}),
         training={key: value for key, value in values.items() if key not in _NOT_TRAINING},
         patience=patience,
+        stream=given(options, StreamOptions) if stream else None,
     )
 
     from tailorfed.network.coordinator.home import Home

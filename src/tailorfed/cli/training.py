@@ -102,7 +102,7 @@ def resume(
     ray_workers: Annotated[int | None, typer.Option(help="Ray actors to go on with")] = None,
     device: Annotated[str | None, typer.Option(help="Go on with another device: cpu, cuda or cuda:N")] = None,
 ) -> None:
-    """Go on after an interruption, or extend a finished run."""
+    """Go on after an interruption, extend a finished run, or follow a stream's new rows."""
     place = RunFolder(folder)
     place.read_manifest()
 

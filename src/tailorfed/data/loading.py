@@ -22,6 +22,10 @@ from tailorfed.data.splits import TEST, VAL
 from tailorfed.errors import InputError
 
 
+class NoClientsError(InputError):
+    """The rows name no client, and no partition was asked for."""
+
+
 def load(
     source: Any,
     *,
@@ -135,7 +139,7 @@ def _refuse_dividing(examples: Examples, options: DataOptions) -> None:
 def _divided(examples: Examples, source: Source, options: DataOptions) -> Dataset:
     if options.partition is None:
         if not source.is_named_set:
-            raise InputError(
+            raise NoClientsError(
                 f"There are no clients in {examples.origin}. {source.how_to_name_clients}, or divide the rows among "
                 "simulated clients with --partition, such as --partition dirichlet:0.5 --clients 10."
             )

@@ -27,10 +27,10 @@ class Display:
             self._console.print(f"Warning: {visible(warning)}", style="yellow")
 
     @contextmanager
-    def rounds(self, title: str, done: int, total: int) -> Iterator[Callable[[int, str], None]]:
+    def rounds(self, title: str, done: int, total: int, unit: str = "round") -> Iterator[Callable[[int, str], None]]:
         """Gives a function to call with each finished round and a few words on it."""
         if not self._console.is_terminal or self._console.quiet:
-            yield self._logger(title, done, total)
+            yield self._logger(title, done, total, unit)
             return
         name, status = (
             TextColumn(text, markup=False) for text in ("{task.description}", "left  {task.fields[status]}")
@@ -40,13 +40,13 @@ class Display:
             task = bar.add_task(title, total=total, completed=done, status="")
             yield lambda round, words: bar.update(task, completed=round, status=words)
 
-    def _logger(self, title: str, done: int, total: int) -> Callable[[int, str], None]:
+    def _logger(self, title: str, done: int, total: int, unit: str) -> Callable[[int, str], None]:
         started = last = time.monotonic()
 
         def log(round: int, words: str) -> None:
             nonlocal last
             if (now := time.monotonic()) - last >= _LOG_SECONDS:
                 last, left = now, (now - started) / (round - done) * (total - round)
-                self.say([f"{title}: round {round} of {total}, about {left:.0f} s left. {words}".strip()])
+                self.say([f"{title}: {unit} {round} of {total}, about {left:.0f} s left. {words}".strip()])
 
         return log

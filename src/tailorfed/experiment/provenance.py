@@ -8,14 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
-from tailorfed.data.federation import Federation
+from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.experiment.client_models import check_same_model, record_model
 from tailorfed.experiment.comparison import Comparison
@@ -40,6 +40,14 @@ _FREE_SETTINGS = {
 }
 _OF_TIME = {"schedule", "deadline", "quorum"}
 _INITIAL = "initial weights"  # they matter only to what has not begun to train
+
+
+class Population(Protocol):
+    @property
+    def clients(self) -> Sequence[str]: ...
+
+    @property
+    def schema(self) -> Schema: ...
 
 
 def versions() -> dict[str, str]:
@@ -75,7 +83,7 @@ def manifest(comparison: Comparison) -> dict[str, Any]:
 
 
 def contents(
-    federation: Federation,
+    federation: Population,
     specs: Sequence[ModelSpec],
     models: Sequence[Architecture],
     model_of: np.ndarray,

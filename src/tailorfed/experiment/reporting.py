@@ -8,6 +8,7 @@ from typing import Any
 from tailorfed.errors import InputError
 from tailorfed.evaluate.results import FORMAT
 from tailorfed.report.page import render_report
+from tailorfed.report.stream_page import render_stream
 from tailorfed.store.files import damaged, read_json, write_atomically
 from tailorfed.store.outcomes import load_outcome
 from tailorfed.store.run_folder import RunFolder
@@ -26,6 +27,9 @@ def read_results(folder: RunFolder) -> dict[str, Any]:
 
 
 def write_report(folder: RunFolder, results: dict[str, Any]) -> None:
+    if "stream" in results:
+        write_atomically(folder.report, render_stream(results))
+        return
     labels = list(results["methods"])
     outcomes = {label: load_outcome(folder.method(labels, label).outcome) for label in labels}
     pictures = {label: outcome.pictures for label, outcome in outcomes.items() if outcome and outcome.pictures}

@@ -257,4 +257,8 @@ def open_run(folder: str | os.PathLike[str], *, model: Models | None = None, met
         distinct, model_of = ClientModels.of(model).assign([*manifest["clients"], *_held_out(read_results(place))])
         by_stored = dict(zip(manifest["model_of_client"], model_of.tolist(), strict=False))
         specs = [distinct[by_stored[number]] for number in range(len(by_stored))]
+    if "stream" in place.read_manifest():
+        from tailorfed.experiment.stream_result import StreamResult
+
+        return StreamResult(place, specs, roster.make_methods(methods))
     return Result(place, specs, roster.make_methods(methods))

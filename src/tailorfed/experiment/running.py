@@ -118,13 +118,23 @@ def resume(
 ) -> Result:
     """Goes on after an interruption, to the same weights as if there had been none. `rounds` extends a run.
 
+    A stream also takes in the rows that have been appended to its data.
+
     A run folder holds no data and no code. Pass `data`, `model`, `methods` or `public` again only where the run had
     them from memory, or where they have moved. Naming a `runtime` forgets the run's `ray_address` and `ray_workers`.
     """
     place = RunFolder(folder)
     stored = place.read_manifest()
+    if "team" in stored and "stream" in stored:
+        raise InputError(f"{place.path} is a team member's folder. Go on with the same `tailorfed join`.")
     if "team" in stored:
         raise InputError(f"{place.path} holds a member's part of a team's training, which is over. Create a new team.")
+    if "stream" in stored:
+        from tailorfed.experiment.streaming import go_on
+
+        if any(option is not None for option in (rounds, public, runtime, ray_address, ray_workers, device)):
+            raise InputError(f"{place.path} holds a stream, which goes as far as its data does. It takes only --data.")
+        return go_on(place, data, model, roster.make_methods(methods), quiet)
     with place.locked():
         settings = parse_settings(read_toml(place.settings))
         if rounds is not None and (parse_settings({"rounds": rounds}).rounds or 0) < (settings.rounds or 0):

@@ -10,6 +10,7 @@ from tailorfed.core.uplink import Each, Mean, Sum
 from tailorfed.core.weights import Weights
 from tailorfed.methods.apfl import APFL
 from tailorfed.methods.auto import Auto
+from tailorfed.methods.cda_fedavg import CDAFedAvg
 from tailorfed.methods.centralized import Centralized
 from tailorfed.methods.dapper import Dapper
 from tailorfed.methods.data_sharing import DataSharing
@@ -27,6 +28,7 @@ from tailorfed.methods.fedbabu import FedBABU
 from tailorfed.methods.fedbn import FedBN
 from tailorfed.methods.fedbuff import FedBuff
 from tailorfed.methods.fedcp import FedCP
+from tailorfed.methods.feddrift import FedDrift
 from tailorfed.methods.fedhealth import FedHealth
 from tailorfed.methods.fedmd import FedMD
 from tailorfed.methods.fedml import FedML
@@ -58,6 +60,7 @@ __all__ = [
     "L2GD",
     "Auto",
     "Batch",
+    "CDAFedAvg",
     "Centralized",
     "ClientContext",
     "Dapper",
@@ -76,6 +79,7 @@ __all__ = [
     "FedBN",
     "FedBuff",
     "FedCP",
+    "FedDrift",
     "FedHealth",
     "FedMD",
     "FedML",

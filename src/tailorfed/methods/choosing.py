@@ -52,3 +52,13 @@ def least(losses: Tensor, options: Sequence[Tree]) -> Tree:
 def listed(items: Sequence[Tree]) -> Record:
     """A record holds no lists, so these are fields with numbers for names. `vars(record).values()` gives them back."""
     return Record(**{str(number): item for number, item in enumerate(items)})
+
+
+def weighted_mean(stacked: Weights, weights: Tensor) -> Weights:
+    """Of models along a first axis. Integer counters are rounded."""
+
+    def mean(values: Tensor) -> Tensor:
+        total = torch.tensordot(weights / weights.sum(), values.to(weights.dtype), dims=1)
+        return (total if values.is_floating_point() else total.round(decimals=3).round()).to(values.dtype)
+
+    return stacked.map(mean)

@@ -169,6 +169,8 @@ class Reply(Message):
 
     order: OrderId
     errors: dict[str, Reason] = {}  # by method
+    silent: list[str] = []  # in a stream: methods that have taken in the round's rows, and have nothing to send
+    is_idle: bool = False  # in a stream: there are no new rows, and nothing has changed
     steepness: Annotated[float, Field(gt=0)] | None = None
     scores: dict[str, Any] | None = None
     yields: dict[str, Yield] = {}  # an edge's

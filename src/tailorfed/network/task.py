@@ -10,10 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tailorfed.data.options import DataOptions, Names, flag, parse_options
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings import NOT_FOR_TEAMS, Settings, parse_settings
+from tailorfed.experiment.stream_settings import StreamSettings, parse_stream
 from tailorfed.network.protocol import HEARTBEAT_SECONDS
 
 OWN_CODE = "own code: "  # in place of a model's or method's name; each side supplies the code itself
 DEFAULT_PATIENCE = 60.0
+OPEN_ENDED = 10**7  # rounds of a stream that goes on until it is stopped
 _SET_APART = {"source", "data", "model", "client_model", "methods", "public"}
 
 
@@ -29,6 +31,7 @@ class Task(BaseModel):
     client_model: dict[str, str] = {}
     methods: dict[str, dict[str, Any]] = {}  # by label; each has "name", and settings
     public: bool = False
+    stream: dict[str, Any] | None = None  # its settings, if members follow growing files
     patience: Annotated[float, Field(ge=1, le=10**7)] = DEFAULT_PATIENCE  # seconds of silence until a member is away
 
     @property
@@ -43,6 +46,9 @@ class Task(BaseModel):
         if "missing" in own:
             own["missing"] = parse_options(**self.data).missing + parse_options(missing=own["missing"]).missing
         return parse_options(**self.data | own)
+
+    def stream_settings(self) -> StreamSettings | None:
+        return None if self.stream is None else parse_stream(self.stream)
 
     def settings(self) -> Settings:
         _refuse(self.training, NOT_FOR_TEAMS | _SET_APART)
@@ -65,6 +71,7 @@ class TeamRequest(BaseModel):
     model: str = "mlp"
     client_model: dict[str, str] = {}
     patience: float = DEFAULT_PATIENCE
+    stream: dict[str, Any] | None = None  # a stream's options, such as remedy
 
 
 def parse_task(values: Mapping[str, Any]) -> Task:

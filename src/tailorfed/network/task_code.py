@@ -62,6 +62,8 @@ def task_model(name: str, code: Code) -> str:
 
 
 def check_through_edges(task: Task, code: Code) -> None:
+    if task.stream is not None:
+        raise InputError("The members of a stream connect to the coordinator itself. Invite no edge.")
     for method in task_methods(task, code).values():
         if isinstance(schedule_for(task.settings(), method), Asynchronous):
             raise InputError(f"{method.name} is asynchronous here, and an edge combines whole rounds. Invite no edge.")

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.report import stream_words
 from tailorfed.report.costs import cost_rows
 from tailorfed.report.search import Search, searches
 from tailorfed.report.trials import Trial, attack_trials, new_client_trial
@@ -38,6 +39,9 @@ Cell = str | Text
 
 def print_summary(results: dict[str, Any], console: Console) -> None:
     """Notes on the data are left to the caller. Warnings are repeated here, beside the figures that they qualify."""
+    if "stream" in results:
+        console.print(Text(stream_words.summary(results)), soft_wrap=True)
+        return
     units, featured = Units.of(results), featured_method(results)
     if featured is not None:
         _print_methods(results, units, console)

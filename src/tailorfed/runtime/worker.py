@@ -50,6 +50,10 @@ class Worker:
     def fallbacks(self) -> list[str]:
         return self._executor.fallbacks
 
+    def hold(self, holdings: Holdings) -> None:
+        """Other rows of the same clients, as a stream brings them. Compiled steps stay."""
+        self._holdings, self._sizes = holdings, holdings.train.sizes
+
     def keep(self, round: int) -> None:
         self._states.keep(round)
 

@@ -21,6 +21,7 @@ class Holding(Protocol):
     target: OwnTarget
     split: np.ndarray | None
     time: np.ndarray | None
+    dated: bool
     client_column: str | None  # only where its values are the member's name, so that `predict` can go by it
 
     def profile_parts(self, train_rows: np.ndarray) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class _OwnExamples:
             self._mine, bear_name = own_rows(examples.owners, name, examples.origin, remarks)
             self.client_column = examples.client_column if bear_name else None
         self.target = _read_target(y[self._mine], examples, task)
+        self.dated = examples.dated
         self.split, self.time = (None if of is None else of[self._mine] for of in (examples.split, examples.time))
         self._features = ArrayFeatures(examples.features.x[self._mine], examples.features.inputs)
         remarks.warnings += examples.warnings

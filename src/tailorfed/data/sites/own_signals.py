@@ -66,6 +66,7 @@ class OwnSignals:
             raise InputError(f"Every window of {raw.name} has samples of two splits. Mark longer stretches.")
 
         self.split: np.ndarray | None = split[kept]
+        self.dated = examples.dated
         self.time = None if examples.time is None else examples.time[kept]
         self._features = replace(examples.features, starts=examples.features.starts[kept])
         target = examples.target

@@ -68,7 +68,7 @@ class OwnTable:
         values, numbers = read.read_values(reader, roles, kinds, options.task)
         self.target, likely = _read_target(reader, roles.goal, numbers, options.task)
         self._table = read.as_table(reader, roles, reading, values, likely, None, remarks)
-        self.split, self.time = self._table.split, self._table.time
+        self.split, self.time, self.dated = self._table.split, self._table.time, self._table.dated
         features = self._table.features
         self._blank = {column for column in kinds if column not in roles.forced and features[column].isna().all()}
         for column, kind in theirs.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from tailorfed.data.sites.own_signals import OwnSignals
 from tailorfed.data.sites.own_table import OwnTable
 from tailorfed.data.sites.profile import Form, Profile
 from tailorfed.data.sources import existing_path, identify
-from tailorfed.data.splits import draw_split, grouped_rows
+from tailorfed.data.splits import TEST, TRAIN, draw_split, grouped_rows
 from tailorfed.data.tables.spelling import counted
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
@@ -38,13 +39,18 @@ class SiteData:
         fingerprint: SHA-256 of the rows as read. It stays with the member, as do `notes` and `warnings`.
     """
 
-    def __init__(self, holding: Holding, name: str, options: DataOptions, seed: int, remarks: Remarks) -> None:
+    def __init__(
+        self, holding: Holding, name: str, options: DataOptions, seed: int, remarks: Remarks, warm_up: int | None = None
+    ) -> None:
         self._holding, self._name = holding, name
         target, split, time = holding.target, holding.split, holding.time
         values = target.numbers if target.codes is None else target.codes
         assert values is not None
         owners = Owners((name,), np.zeros(len(values), dtype=np.int64))
-        if split is None:
+        if warm_up:
+            assert time is not None
+            split = np.where(np.argsort(np.argsort(time, kind="stable")) < warm_up, TRAIN, TEST)
+        elif split is None:
             split = draw_split(owners, seed=seed, val_share=options.val_share, test_share=options.test_share, time=time)
         self._parts = grouped_rows(owners, split, time)
         train, val, test = (rows for rows, _ in self._parts)
@@ -64,7 +70,12 @@ class SiteData:
         sizes = (
             f"{counted(len(values), 'row')}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
         )
-        if not len(test):
+        if warm_up:  # its rows grow, so each round checks those before it instead
+            sizes, self.fingerprint = (
+                f"{counted(len(values), 'row')} so far; the first {len(train):,} are the warm-up.",
+                "stream",
+            )
+        elif not len(test):
             remarks.warnings.append("There are no test rows, so this member's model can be trained but not scored.")
         if not len(train):
             remarks.warnings.append("There are no training rows, so this member can only use what others learn.")
@@ -72,8 +83,19 @@ class SiteData:
         self.warnings = tuple(dict.fromkeys((*remarks.warnings, *holding.suspicions(train))))
 
     @classmethod
-    def read(cls, source: Path, name: str, options: DataOptions, seed: int, outline: Outline | None = None) -> SiteData:
-        """Reads a table, signals, an .npz or a folder `class/image` as the client `name`, to fit `outline`."""
+    def read(
+        cls,
+        source: Path,
+        name: str,
+        options: DataOptions,
+        seed: int,
+        outline: Outline | None = None,
+        warm_up: int | None = None,
+    ) -> SiteData:
+        """Reads a table, signals, an .npz or a folder `class/image` as the client `name`, to fit `outline`.
+
+        With `warm_up` it is a stream, of which only so many rows are training rows.
+        """
         path, remarks = existing_path(source), Remarks()
         form = _form_of(path, options, outline)
         holding: Holding
@@ -85,7 +107,7 @@ class SiteData:
         else:
             holding = (OwnArrays if form == "arrays" else OwnImages)(path, name, options, remarks)
         try:
-            site = cls(holding, name, options, seed, remarks)
+            site = cls(holding, name, options, seed, remarks, warm_up)
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(
@@ -94,6 +116,19 @@ class SiteData:
             ) from None
         check_fits(site.profile, outline)
         return site
+
+    @property
+    def is_dated(self) -> bool:
+        return self._holding.dated
+
+    def in_time_order(self, schema: Schema) -> tuple[Federation, np.ndarray]:
+        """All rows as training rows, and their times."""
+        times, whole = self._holding.time, copy.copy(self)
+        assert times is not None
+        whole._parts = grouped_rows(
+            Owners.numbered(np.zeros(len(times), np.int64), 1), np.full(len(times), TRAIN), times
+        )
+        return whole.prepare(schema), times[whole._parts[0][0]]
 
     def prepare(self, schema: Schema) -> Federation:
         """This one client's rows, encoded as the team agreed."""

@@ -11,6 +11,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.search import SEARCH
 from tailorfed.data.owners import natural_key
 from tailorfed.evaluate.groups import GROUP
+from tailorfed.evaluate.tallies import ROWS
 from tailorfed.evaluate.team_results import SiteScores, build_team_results, check_site_scores
 from tailorfed.experiment.provenance import about_run
 from tailorfed.network.coordinator.campaign import Campaign
@@ -123,6 +124,13 @@ class Closing:
         check_site_scores(scores, [*self._endings, "local"], self._c.metric, self._c.schema)
         return scores
 
+    def _sizes(self, sizes: tuple[int, int, int], told: str | None) -> tuple[int, int, int]:
+        """In a stream, only a member's scores say how many rows they are of."""
+        if self._c.team.task.stream is None or told is None:
+            return sizes
+        methods = SiteScores.model_validate_json(told).methods.values()
+        return sizes[0], 0, int(max((own.test[self._c.metric][ROWS] for own in methods), default=0))
+
     def _report(self) -> None:
         c, progress = self._c, self._c.progress
         seats = sorted(progress.seats, key=lambda seat: natural_key(seat.name))
@@ -138,7 +146,7 @@ class Closing:
         about = about_run(c.settings.model_copy(update={"model": (c.team.task.model,)}), "its members' own")
         results = build_team_results(
             {name: SiteScores.model_validate_json(own) if own else None for name, own in told.items()},
-            {seat.name: seat.sizes for seat in seats},
+            {seat.name: self._sizes(seat.sizes, told[seat.name]) for seat in seats},
             outcomes,
             c.schema,
             c.metric,

@@ -36,6 +36,7 @@ def play_round(c: Campaign) -> bool:
     del servers
 
     has_replies = any(own.senders or own.errors or own.fault for own in harvests.values())
+    has_replies |= c.team.task.stream is not None and any(own.states for own in harvests.values())
     if quorum.was_waived or not has_quorum or not (is_last or has_replies):
         c.commit()  # the round is drawn again
         return False

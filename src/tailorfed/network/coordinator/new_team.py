@@ -22,6 +22,7 @@ from tailorfed.experiment.planning import schedule_for, tune_schedule
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin
 from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.stream_task import as_stream, check_stream_methods
 from tailorfed.network.coordinator.teams import Team, add_team
 from tailorfed.network.task import TeamRequest, parse_task
 from tailorfed.network.task_code import SEEDING, name_in_task, refuse_misspelled_model, task_methods
@@ -49,7 +50,8 @@ def create_team(
         return spec
 
     given = {part: _given(getattr(request, part)) for part in ("data", "training")}
-    task = parse_task(request.model_dump(include={"about", "columns", "patience"}) | given)
+    task = parse_task(request.model_dump(include={"about", "columns", "patience", "stream"}) | given)
+    task, changes = as_stream(task, request.set)
     settings, options = task.settings(), task.data_options()
     _check_columns(task.columns, options.target)
     if settings.metric:
@@ -60,11 +62,13 @@ def create_team(
         names = spec.split(",") if isinstance(spec, str) else [str(spec.get("name"))]
         for name in [name for name in names if ":" in name]:
             in_task(name)
-    chosen = roster.make_methods(request.methods or roster.default_methods(settings))
+    chosen = roster.make_methods(
+        request.methods or (roster.default_methods(settings) if task.stream is None else "ditto")
+    )
     roster.check_search(settings, chosen)
     if settings.baselines:
         chosen = roster.with_baselines(chosen, shared_model=False)  # fedavg would send more than was asked for
-    settings, changes = tune_schedule(settings, request.set, [method.name for method in chosen])
+    settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
     settings, changes = tune_augment(settings, changes, chosen)
     tuned = {name: own for name in ("schedule_settings", "augment_settings") if (own := getattr(settings, name))}
     task = task.model_copy(update={"training": task.training | tuned})
@@ -83,6 +87,7 @@ def create_team(
 
     if settings.augment and options.task and options.task not in built_in()[settings.augment].tasks:
         raise InputError(f"{settings.augment} cannot do {options.task}. Use --augment data-sharing.")
+    check_stream_methods(task, task_methods(task, code))
     methods = task_methods(task, code).values()
     for method in methods:
         if schedule := schedule_for(settings, method):

@@ -95,7 +95,7 @@ class _Play:
             return
         if answer.tally is not None:
             harvest.tallies[duty.seat] = answer.tally
-        if part.train:
+        if part.train and not answer.is_idle:
             harvest.states[duty.seat] = order
             harvest.bytes_down += size_in_bytes(self.downs[duty.seat])
         if answer.reply is not None:

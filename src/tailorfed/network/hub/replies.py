@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -32,6 +32,7 @@ class Answer:
     error: str | None = None
     reply: Record | None = None
     tally: Tensor | None = None
+    is_idle: bool = False
 
 
 def messages_for(downlink: Downlink, seats: list[int]) -> dict[int, Record]:
@@ -83,7 +84,10 @@ class Examiner:
         self, received: Received, order: Order, forms: Mapping[str, Form], checked: bool = True
     ) -> dict[str, Answer]:
         reply, opened = open_reply(received, order)
-        parts = vars(opened.tree_of(self._form(order, forms, reply.errors), finite=not checked))
+        if reply.is_idle:
+            opened.tree_of(Form.record({}))
+            return dict.fromkeys(order.parts, Answer(is_idle=True))
+        parts = vars(opened.tree_of(self._form(order, forms, reply.errors, reply.silent), finite=not checked))
         answers = {label: Answer(**vars(own)) for label, own in parts.items()}
         for answer in () if checked else answers.values():
             if answer.tally is not None:
@@ -93,10 +97,13 @@ class Examiner:
     def check_tally(self, tally: Tensor) -> None:
         check_tally(self._metric, tally.numpy(), self._schema)
 
-    def _form(self, order: Order, forms: Mapping[str, Form], errors: Mapping[str, str]) -> Form:
+    def _form(
+        self, order: Order, forms: Mapping[str, Form], errors: Mapping[str, str], silent: Collection[str] = ()
+    ) -> Form:
         parts = {}
         for label, part in order.parts.items():
-            fields = ({"reply": forms[label]} if part.send else {}) | ({"tally": self.tally_form} if part.score else {})
+            sends = part.send and label not in silent
+            fields = ({"reply": forms[label]} if sends else {}) | ({"tally": self.tally_form} if part.score else {})
             if label not in errors:
                 parts[label] = Form.record(fields)
         return Form.record(parts)

@@ -25,7 +25,7 @@ from tailorfed.experiment.defaults import settle
 from tailorfed.methods.augmented import FIELD, Augmentation, Augmented
 from tailorfed.methods.catalogue import describe
 from tailorfed.network.membership import Membership
-from tailorfed.network.task import Task
+from tailorfed.network.task import OPEN_ENDED, Task
 from tailorfed.report.wording import visible
 
 _WIDEST = 100
@@ -35,7 +35,7 @@ def consent_lines(
     draft: Membership, task: Task, methods: Mapping[str, Method], site: SiteData, offloads: list[str], disclosure: Path
 ) -> list[str]:
     offer = draft.offer
-    given = [f"{flag(name)} {value}" for name, value in (task.data | task.training).items()]
+    given = [f"{flag(name)} {value}" for name, value in (task.data | task.training).items() if value != OPEN_ENDED]
     place = (
         f"at {draft.address.url}" if offer.edge is None else f"through its edge {offer.edge!r} at {draft.address.url}"
     )
@@ -47,6 +47,8 @@ def consent_lines(
         shown = f" ({changed})" if (changed := _changed_settings(_alone(method))) else ""
         lines.append(f"  Method {label}{shown}: {describe(type(_alone(method)))['summary']}")
     lines += [f"  Options: {' '.join(given)}"] if given else []
+    if task.stream is not None:
+        lines.append(f"  A stream: each round takes up to {task.stream['period']:,} new rows, as your file grows.")
     lines += ["", "Your file", *(f"  {note}" for note in site.notes), *(f"  Warning: {own}" for own in site.warnings)]
 
     lines += ["", "What leaves this machine", f"  Once, when you accept (in full in {disclosure}):"]
@@ -56,9 +58,14 @@ def consent_lines(
     lines += [f"    {label}: {_sent_by(method)}" for label, method in methods.items()]
     lines += [f"    {line}" for line in offloads]
     metric, *others = _possible_metrics(task, site)
-    lines += [f"    For each method, of your validation rows: {describe_tally(metric)}."]
+    if stream := task.stream_settings():
+        lines += ["    Whether you have new rows. Alarms, and the rows that remedies keep, stay in your folder."]
+    else:
+        lines += [f"    For each method, of your validation rows: {describe_tally(metric)}."]
     lines += ["    If a method fails here, the error's message."]
     lines += ["  At the end:", f"    {describe_site_scores(metric)}"]
+    if stream:
+        lines += ["    A stream has no validation rows, and its test rows are the last 1,000 that you predicted."]
     if others:
         lines += ["  If the members' targets make it a regression, those sums are of squared and absolute errors."]
     seers = "The coordinator sees" if offer.edge is None else f"The coordinator and the edge {offer.edge!r} see"
@@ -86,6 +93,8 @@ def _wrapped(line: str) -> list[str]:
 
 def _rounds(task: Task) -> str:
     settings = task.settings()
+    if settings.rounds == OPEN_ENDED:
+        return "until the initiator stops the team"
     if settings.rounds:
         return f"{settings.rounds:,}"
     smallest = settle(settings.model_copy(update={"metric": None}), "classification", np.ones(1), lambda _: None)

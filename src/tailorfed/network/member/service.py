@@ -23,6 +23,7 @@ from tailorfed.network.link import Link, RefusedError, read_order
 from tailorfed.network.member.conclusion import conclude
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.states import WorkStore
+from tailorfed.network.member.streaming import StreamTrainer
 from tailorfed.network.member.trainer import Trainer
 from tailorfed.network.membership import Membership
 from tailorfed.network.parcels import Parcel, open_parcel
@@ -51,7 +52,7 @@ class Service:
         self._store = WorkStore(folder.path / "work" / "states", setup.choices.device)
         self._incoming = folder.path / "work" / "incoming"
         self._open = ExitStack()
-        self._trainer: Trainer | None = None
+        self._trainer: Trainer | StreamTrainer | None = None
         self._conclusion: tuple[str, Parcel] | None = None  # the last order's id, and the reply
         self._has_concluded = False
         self._said: set[str] = set()
@@ -89,13 +90,20 @@ class Service:
         trainer = self._trainer = self._trainer or self._start(order)
         if order.kind == "finish":
             if self._conclusion is None or self._conclusion[0] != order.id:
-                settings = self._setup.settings(trainer.terms.settings)
-                self._conclusion = order.id, conclude(trainer, order, downs, self._folder, self._membership, settings)
+                self._conclusion = order.id, self._conclude(trainer, order, downs)
             self._has_concluded = self._link.answer(*self._conclusion)
             return None
         return self._work(trainer, order, downs)
 
-    def _work(self, trainer: Trainer, order: Order, downs: dict[str, Record]) -> Standing | Received | None:
+    def _conclude(self, trainer: Trainer | StreamTrainer, order: Order, downs: dict[str, Record]) -> Parcel:
+        if isinstance(trainer, StreamTrainer):
+            return trainer.conclude(order, downs)
+        settings = self._setup.settings(trainer.terms.settings)
+        return conclude(trainer, order, downs, self._folder, self._membership, settings)
+
+    def _work(
+        self, trainer: Trainer | StreamTrainer, order: Order, downs: dict[str, Record]
+    ) -> Standing | Received | None:
         self._store.keep_only({order.id, *order.hold, *(part.base for part in order.parts.values() if part.base)})
         if (reply := self._store.reply(order.id)) is None:
             try:
@@ -104,7 +112,7 @@ class Service:
                 return None
             for error in errors.values():
                 self._say_once(f"Warning: {error}")
-        if order.round > self._shown:
+        if order.round > self._shown and isinstance(trainer, Trainer):
             self._shown = order.round
             self._show(order.round, self._scores(trainer))
         if (told := self._link.answer_and_wait(order.id, reply, self._incoming)) is None:
@@ -118,10 +126,14 @@ class Service:
         own = steepness(setup.site.prepare(terms.schema).train.x, terms.settings.batch_size)
         return Parcel(Reply(order=order.id, steepness=own).model_dump_json(exclude_defaults=True))
 
-    def _start(self, order: Order) -> Trainer:
+    def _start(self, order: Order) -> Trainer | StreamTrainer:
         setup, choices = self._setup, self._setup.choices
         terms = Terms.fetch(self._link, setup.task, self._incoming)
         model, plans = terms.plans(setup.methods, setup.model, choices.device)
+        if setup.task.stream is not None:
+            self._display.say([f"Following {choices.data} with {', '.join(plans)}. Append rows whenever they come."])
+            executor = self._open.enter_context(start_executor(choices.executor, "cpu", choices.threads))
+            return StreamTrainer(setup, terms, model, plans, self._store, executor, self._folder, self._say_once)
         self._shown, rounds = order.round, terms.settings.rounds or 0
         self._display.say([f"Training {', '.join(plans)}: round {min(order.round + 1, rounds)} of {rounds}."])
         self._show = self._open.enter_context(self._display.rounds(setup.offer.team, order.round, rounds))

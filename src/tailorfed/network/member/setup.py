@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tailorfed.continual.detectors.errors import check_river
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
 from tailorfed.data.schema import Schema
@@ -42,13 +43,18 @@ class Setup:
         self.offer, self.choices, self.task = offer, choices, parse_task(offer.task)
         task = self.task
         self.methods: dict[str, Method] = task_methods(task, own_code(task, choices.methods))
+        if stream := task.stream_settings():
+            if choices.device != "cpu":
+                raise InputError("A stream trains on the CPU. Leave out --device.")
+            if stream.detect in ("both", "errors"):
+                check_river()
         self.model = self._choose_model()
         self.profile: Profile | None = None
         if choices.profile is not None:
             (self.profile,) = load_profiles(choices.profile, [offer.name], task.settings().seed)
         self.offloads = self._check_what_is_sent()
         self.options = task.data_options(choices.reading)
-        self.site = self._read()
+        self.site = self.read()
         if offer.agreed_schema is not None:
             check_fits_schema(self.site.profile, read_message(Schema, offer.agreed_schema))
 
@@ -79,10 +85,11 @@ class Setup:
             )
         return said
 
-    def _read(self) -> SiteData:
-        offer, seed = self.offer, self.task.settings().seed
+    def read(self) -> SiteData:
+        offer, seed, stream = self.offer, self.task.settings().seed, self.task.stream_settings()
+        warm_up = stream.warm_up if stream else None
         outline = None if offer.outline is None else read_message(Outline, offer.outline)
-        site = SiteData.read(self.choices.data, offer.name, self.options, seed, outline)
+        site = SiteData.read(self.choices.data, offer.name, self.options, seed, outline, warm_up)
         if not self.task.columns or outline is not None:  # the first to join made the outline from those columns
             return site
         own = {name_key(column.name): column.name for column in (*site.profile.columns, *site.profile.channels)}
@@ -93,7 +100,7 @@ class Setup:
             )
         extra = tuple(name for key, name in own.items() if key not in wanted)
         self.options = self.options.model_copy(update={"drop": self.options.drop + extra})
-        return SiteData.read(self.choices.data, offer.name, self.options, seed) if extra else site
+        return SiteData.read(self.choices.data, offer.name, self.options, seed, None, warm_up) if extra else site
 
     def settings(self, settled: Settings) -> Settings:
         """As the member's run folder records them."""

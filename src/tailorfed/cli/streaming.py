@@ -1,0 +1,63 @@
+"""The command that follows data over time."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tailorfed.cli.options import given, pairs, with_options
+from tailorfed.cli.training import Methods, Out, _conclude, _new_folder, _resumable
+from tailorfed.data.options import DataOptions
+from tailorfed.errors import InputError
+from tailorfed.experiment.settings import RunOptions
+from tailorfed.experiment.stream_settings import OF_A_RUN, StreamOptions, parse_stream
+from tailorfed.store.run_folder import RunFolder
+
+_NOT_FOR_STREAMS = {"time", "split_column", "test_share", "val_share", "window", "stride", "recording", "max_gap"}
+
+
+@with_options(
+    StreamOptions,
+    DataOptions,
+    RunOptions,
+    only={*StreamOptions.model_fields, *DataOptions.model_fields, *OF_A_RUN}
+    - _NOT_FOR_STREAMS
+    - {"epochs", "baselines"},
+)
+def stream(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A table, a folder of tables or an .npz")],
+    time: Annotated[str | None, typer.Option(metavar="COL", help="The column that says when a row came")] = None,
+    method: Methods = None,
+    set: Annotated[list[str] | None, typer.Option(metavar="ewc.lam=10", help="A method's or remedy's setting")] = None,
+    model: Annotated[str, typer.Option(metavar="NAME", help="linear, mlp, mlp:400,100, cnn or module:factory")] = "mlp",
+    epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over a round's rows (3)")] = None,
+    baselines: Annotated[bool, typer.Option(help="Compare with local, naive, frozen and last-value")] = True,
+    out: Out = None,
+    **options: Any,
+) -> None:
+    """Follow rows in time order: predict each before training on it, raise alarms at drift, and adapt.
+
+    `tailorfed resume DIR` goes on with rows that have been appended since.
+    """
+    if time is None:
+        raise InputError("A stream needs each row's time. Name its column with --time.")
+    parse_stream(given(options, StreamOptions))  # before a slow import or read
+    changes = {key: text.split(",") for key, text in pairs("--set", set, "replay.memory=100").items()}
+    folder = RunFolder(out or _new_folder(Path(data).name.partition(".")[0]))
+    folder.check_free()
+
+    from tailorfed.data.loading import NoClientsError, load
+
+    reading: dict[str, Any] = given(options | {"time": time}, DataOptions)
+    try:
+        dataset = load(data, **reading)
+    except NoClientsError:
+        dataset = load(data, partition="iid", clients=reading.pop("clients", 1), **reading)
+
+    from tailorfed.experiment import streaming
+
+    chosen = given(options | {"epochs": epochs, "baselines": baselines}, RunOptions) | given(options, StreamOptions)
+    with _resumable(folder):
+        _conclude(streaming.stream(dataset, method, model=model, out=folder.path, set=changes, **chosen))

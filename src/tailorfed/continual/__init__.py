@@ -1,0 +1,1 @@
+"""Learning from streams: noticing drift on each client, and adapting to it."""

@@ -1,0 +1,1 @@
+"""Add-ons against forgetting. Each keeps its state on the client."""

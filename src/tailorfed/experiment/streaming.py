@@ -1,0 +1,257 @@
+"""`tailorfed.stream`, and going on with one."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailorfed.continual.concepts import Concepts
+from tailorfed.continual.course import Outcome
+from tailorfed.continual.detectors.watch import FEWEST_ROWS
+from tailorfed.continual.results import LAST_VALUE, Scorer
+from tailorfed.continual.simulation import Pace, Simulation, stored_progress
+from tailorfed.core.context import Problem
+from tailorfed.core.method import Method
+from tailorfed.data.dataset import Dataset
+from tailorfed.data.feed import Feed, fit_schema, timeline_of
+from tailorfed.data.loading import load
+from tailorfed.data.phrases import counted, some_of
+from tailorfed.data.schema import Schema
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.execute.choice import start_executor
+from tailorfed.experiment import provenance, roster
+from tailorfed.experiment import stream_planning as planning
+from tailorfed.experiment.client_models import build_for, check_same_model, name_of
+from tailorfed.experiment.defaults import with_defaults
+from tailorfed.experiment.display import Display
+from tailorfed.experiment.planning import plan_method
+from tailorfed.experiment.settings import Settings, parse_settings, read_toml
+from tailorfed.experiment.stream_result import StreamResult, publish, stream_results
+from tailorfed.experiment.stream_settings import (
+    DEFAULT_EPOCHS,
+    FORMAT,
+    OF_A_RUN,
+    StreamOptions,
+    StreamSettings,
+    parse_stream,
+)
+from tailorfed.models.build import ModelSpec
+from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.files import check_format, write_atomically, write_json
+from tailorfed.store.models import ModelWriter
+from tailorfed.store.run_folder import RunFolder
+
+
+def stream(
+    data: Dataset,
+    methods: Any = None,
+    *,
+    model: ModelSpec = "mlp",
+    out: str | os.PathLike[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> StreamResult:
+    """Follows each client's rows in time order: predicts them, watches for drift, and only then trains on them.
+
+        result = tailorfed.stream(tailorfed.load("readings.csv", client="station", target="smog", time="hour"))
+        result.alarms  # [{"client": "north", "time": 1234, "kind": "real", ...}]
+
+    `tailorfed.resume` goes on after an interruption, and with rows that have been appended since.
+
+    Args:
+        data: What `tailorfed.load` returned, with `time`.
+        methods: Names or instances. By default fedavg, ditto and feddrift.
+        model: As for `run`, but one for all clients.
+        out: The run folder, which must be new or empty. Without it the stream lasts as long as the result does.
+        set: Settings of methods and remedies, such as `{"replay.memory": 100}`.
+        quiet: Print nothing.
+        **options: `remedy`, `detect`, `error_detector`, `changes`, `period`, `warm_up` and `probes`; and of `run`'s,
+            `epochs`, `steps`, `batch_size`, `lr`, `optimizer`, `weight_decay`, `clip`, `seed`, `metric`, `baselines`,
+            `head`, `executor` and `threads`.
+
+    Raises:
+        InputError: Something cannot be used as given. Nothing has been trained or written.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError(f"stream takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
+    if isinstance(model, list | tuple | Mapping):
+        raise InputError("In a stream all clients have the same model. Give one.")
+    for name in options.keys() - OF_A_RUN - StreamOptions.model_fields.keys():
+        raise InputError(
+            f"A stream has no setting {name!r}. {did_you_mean(name, [*OF_A_RUN, *StreamOptions.model_fields])}"
+        )
+    own = parse_stream({name: options.pop(name, None) for name in StreamOptions.model_fields})
+    if options.get("steps") and options.get("epochs"):
+        raise InputError("--epochs and --steps both say how long a round is. Keep one.")
+    settings = parse_settings({"epochs": None if options.get("steps") else DEFAULT_EPOCHS} | options)
+    chosen, own = planning.choose_methods(methods, set or {}, own)
+    if out is not None:
+        RunFolder(out).check_free()
+
+    timeline = timeline_of(data, data.clients)
+    own, warm = planning.settle_warm_up(own, timeline)
+    schema, remarks = fit_schema(data, timeline, warm)
+    feed = Feed(data, data.clients, timeline, schema)
+    described = {"source": data.source, "data": data.options, "model": (name_of(model),), "rounds": None}
+    settings = with_defaults(settings, feed.first_rows(warm)).model_copy(update=described)
+    settings = settings.model_copy(update={"methods": tuple(map(roster.describe_method, chosen))})
+    setup = _Setup(data, feed, settings, own, chosen, model, remarks)
+    folder = RunFolder(tempfile.mkdtemp(prefix="tailorfed-") if out is None else out)
+    try:
+        folder.create(setup.manifest(), settings.to_toml())
+        with folder.locked(), closing(Checkpoint(folder.stream)) as checkpoint:
+            result = setup.follow(folder, checkpoint, quiet)
+    except BaseException:
+        if out is None:
+            shutil.rmtree(folder.path, ignore_errors=True)
+        raise
+    if out is None:
+        weakref.finalize(result, shutil.rmtree, folder.path, ignore_errors=True)
+    return result
+
+
+def go_on(folder: RunFolder, data: Dataset | None, model: Any, methods: Sequence[Method], quiet: bool) -> StreamResult:
+    """With whatever rows the data has now."""
+    stored = folder.read_manifest()
+    check_format(stored["stream"].get("format"), FORMAT, folder.manifest)
+    with folder.locked(), closing(Checkpoint(folder.stream)) as checkpoint:
+        settings, schema = parse_settings(read_toml(folder.settings)), Schema.model_validate(stored["schema"])
+        data = data or _reload(settings, schema)
+        known = stored_progress(checkpoint).clients or stored["clients"]
+        if gone := [name for name in known if name not in data.clients]:
+            raise InputError(
+                f"The rows of {some_of(gone)}, which the stream has learned from, are gone. Put them back."
+            )
+        clients = list(dict.fromkeys([*known, *data.clients]))
+        feed = Feed(data, clients, timeline_of(data, clients), schema)
+        settings = settings.model_copy(update={"source": data.source or settings.source})
+        own, chosen = parse_stream(stored["stream"]["settings"]), roster.restore(settings.methods, list(methods))
+        setup = _Setup(data, feed, settings, own, chosen, model or settings.model[0], stored["stream"]["remarks"])
+        check_same_model(setup.model, stored["models"][0])
+        if setup.manifest()["settings"] != stored["settings"]:
+            raise InputError(f"{folder.settings} has changed since the stream began. Set it back, or start anew.")
+        if len(clients) > len(known) and any(course.by_task for course in setup.courses.values()):
+            raise InputError(
+                f"{some_of(clients[len(known) :])} came after the stream's tasks were locked, and has no weights of "
+                "them. Start a new stream on the whole file."
+            )
+        return setup.follow(folder, checkpoint, quiet)
+
+
+def _reload(settings: Settings, schema: Schema) -> Dataset:
+    if (source := settings.source) is None:
+        raise InputError("The stream had its data from memory. Pass it again: tailorfed.resume(folder, data=...).")
+    if not Path(source).exists():
+        raise InputError(f"The stream's data is no longer at {source}. Say where it is now with --data.")
+    options = settings.data.model_dump()
+    options["task"] = schema.task  # new rows must not change what was inferred
+    if schema.inputs.kind == "table":
+        options |= {name: options[name] or getattr(schema.inputs.reading, name) for name in ("decimal", "date_order")}
+    return load(source, **options)
+
+
+class _Setup:
+    """Making one checks everything that can be checked before training."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        feed: Feed,
+        settings: Settings,
+        own: StreamSettings,
+        methods: list[Method],
+        spec: ModelSpec,
+        remarks: Mapping[str, Sequence[str]],
+    ) -> None:
+        assert own.warm_up and settings.metric
+        self._data, self._feed, self._settings, self._own, self._methods = data, feed, settings, own, methods
+        self._spec, self._of_warm_up, schema = spec, remarks, feed.schema
+        self._pace = Pace(own.period, own.warm_up, planning.change_times(own, data._examples.dated))
+        self._lookout = planning.make_lookout(own, schema, settings.seed)
+        self.model = build_for(spec, schema, seed=settings.seed, head=settings.head)
+        self._model_of = np.zeros(len(feed.clients), int)
+        problem = Problem(schema.task, schema.outputs, len(feed.clients), own.period * len(feed.clients))
+        self.courses = {}
+        for label, chosen in planning.choices(roster.labelled(methods), own, settings.baselines).items():
+            plan = plan_method(settings, chosen.method, [self.model], self._model_of, problem)
+            self.courses[label] = planning.make_course(chosen, plan, self.model, settings.metric)
+
+    def manifest(self) -> dict[str, Any]:
+        plans = {label: course.plan for label, course in self.courses.items()}
+        stored = provenance.contents(self._feed, [self._spec], [self.model], self._model_of, plans)
+        for label, plan in plans.items():
+            stored["methods"][label]["method"] = roster.describe_method(plan.method)
+        fixed = self._settings.model_dump(mode="json", include={"methods", *OF_A_RUN} - {"executor", "threads"})
+        own = {"format": FORMAT, "settings": self._own.model_dump(mode="json"), "remarks": self._of_warm_up}
+        return {"format": 1, **stored, "fingerprints": {}, "settings": fixed, "stream": own}
+
+    def follow(self, folder: RunFolder, checkpoint: Checkpoint, quiet: bool) -> StreamResult:
+        feed, settings, display = self._feed, self._settings, Display(quiet)
+        notes, warnings = self._remarks()
+        try:
+            with start_executor(settings.executor, "cpu", settings.threads) as executor:
+                simulation = Simulation(feed, self._pace, self._lookout, self.courses, checkpoint, executor)
+                display.say(notes)
+                display.warn(warnings)
+                with display.rounds("stream", sum(simulation.progress.done), len(self._data), "row") as show:
+                    simulation.run(lambda rows: show(rows, ""))
+                notes += [f"A step ran on the slower reference executor: {why}." for why in executor.fallbacks]
+                folder.results.unlink(missing_ok=True)  # it vouches for the models, which are about to change
+                results = self._results(simulation, folder) | {"notes": notes, "warnings": warnings}
+        except sqlite3.OperationalError as error:
+            raise OSError(f"a checkpoint could not be written or read ({error})") from error
+        write_atomically(folder.settings, settings.to_toml())
+        write_json(folder.manifest, self.manifest())
+        publish(folder, results)
+        result = StreamResult(folder, [self._spec], self._methods)
+        if not quiet:
+            result.summary()
+        return result
+
+    def _remarks(self) -> tuple[list[str], list[str]]:
+        examples, sizes = self._data._examples, self._feed.timeline.sizes
+        notes = [
+            f"{self._data._description()}, in the order of {self._data.options.time!r}.",
+            *examples.notes,
+            *self._of_warm_up["notes"],
+        ]
+        short = [name for name, size in zip(self._feed.clients, sizes, strict=True) if size < FEWEST_ROWS]
+        too_short = (
+            f"{counted(len(short), 'client')} ({some_of(short)}) with fewer than {FEWEST_ROWS} rows cannot raise"
+        )
+        warnings = [*examples.warnings, *(f"In the warm-up: {own}" for own in self._of_warm_up["warnings"])]
+        return notes, [*warnings, *[f"{too_short} an alarm: too short to judge."] * bool(short)]
+
+    def _results(self, simulation: Simulation, folder: RunFolder) -> dict[str, Any]:
+        """Writes each method's models on the way."""
+        feed, progress, everyone = self._feed, simulation.progress, range(len(self._feed.clients))
+        times = [feed.timeline.times[feed.timeline.rows(client, 0, progress.done[client])] for client in everyone]
+        is_dated, metric = self._data._examples.dated, self._settings.metric or ""
+        scorer, methods = Scorer(metric, feed.schema, feed.clients, times, progress.round, is_dated), {}
+
+        def saved(label: str) -> Iterator[tuple[Outcome, Concepts]]:
+            writer = ModelWriter(folder.method(list(self.courses), label).models, len(feed.clients))
+            for client, outcome in enumerate(simulation.outcomes(label)):
+                writer.add(client, outcome.weights)
+                yield outcome, simulation.intake(client).concepts
+            writer.close()
+
+        for label, course in self.courses.items():
+            entry = None if label in progress.errors else scorer.method(course, saved(label))
+            methods[label] = entry or {"status": "failed", "error": progress.errors[label]}
+            if entry and (groups := simulation.groups(label)) is not None:
+                entry["model_of_client"] = dict(zip(feed.clients, map(int, groups), strict=True))
+        if self._settings.baselines:
+            methods[LAST_VALUE] = scorer.baseline(map(simulation.last_value, everyone))
+        alarms = scorer.alarms(map(simulation.intake, everyone))
+        return stream_results(scorer, methods, alarms, self._settings, self._own, self._pace.changes)

@@ -1,0 +1,198 @@
+"""A member's side of the orders in a team that follows a stream, done by the simulator's own learner."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+
+from tailorfed.continual.concepts import Arrival, Intake
+from tailorfed.continual.learner import Learner
+from tailorfed.continual.results import LAST_VALUE, Entry, Scorer
+from tailorfed.continual.scores import LastValue
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.tree import map_leaves
+from tailorfed.core.uplink import Each, Replies
+from tailorfed.data.federation import Federation, Rows
+from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.team_results import site_scores
+from tailorfed.execute.job import Executor
+from tailorfed.experiment import provenance, roster
+from tailorfed.experiment import stream_planning as planning
+from tailorfed.experiment.stream_result import publish, stream_results
+from tailorfed.experiment.stream_settings import FORMAT
+from tailorfed.network.member.growing_file import GrowingFile
+from tailorfed.network.member.setup import Setup
+from tailorfed.network.member.states import WorkStore
+from tailorfed.network.parcels import Parcel
+from tailorfed.network.protocol import Order, Part, Reply
+from tailorfed.network.terms import Terms
+from tailorfed.report.stream_words import alarm_words
+from tailorfed.runtime.contract import Downlink
+from tailorfed.runtime.faults import MethodError
+from tailorfed.store import run_folder
+from tailorfed.store.files import write_atomically, write_json
+from tailorfed.store.models import ModelWriter
+
+_TOLD_ROWS = 1000  # the latest, whose scores go into the team's report
+_GLANCE_SECONDS, _LONGEST_REST = 0.05, 5.0
+
+
+class StreamTrainer:
+    """All that it knows of a method is in that method's state, so a reply that does not count uses up no rows."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        terms: Terms,
+        model: Architecture,
+        plans: Mapping[str, Plan],
+        store: WorkStore,
+        executor: Executor,
+        folder: run_folder.RunFolder,
+        say: Callable[[str], None],
+    ) -> None:
+        stream = setup.task.stream_settings()
+        assert stream
+        self._setup, self.terms, self._model, self._store, self._folder = setup, terms, model, store, folder
+        self._stream, self._say, self._metric = stream, say, terms.settings.metric or ""
+        self._file = GrowingFile(setup.choices.data, setup.read, terms.schema, say)
+        self._lookout = planning.make_lookout(stream, terms.schema, terms.settings.seed)
+        self._slot: dict[int, Record] = {}
+        self._learners = {
+            label: Learner(
+                planning.make_course(own, plans[label], model, self._metric), [setup.offer.name], self._slot, executor
+            )
+            for label, own in planning.choices(setup.methods, stream, baselines=False).items()
+        }
+        self._idle_round, self._rest, self._published = -1, 0.0, 0
+
+    def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
+        """The reply, which is stored by now unless there are no new rows, and the methods that failed."""
+        if order.round == self._idle_round:  # nobody else has rows either
+            self._wait()
+        states, answers, errors, silent = {}, {}, {}, []
+        taken: dict[str | None, tuple[Arrival, Record] | None] = {}
+        for label, part in order.parts.items():
+            before = self._store.state(part.base, label)
+            if part.base not in taken:
+                taken[part.base] = self._take(before, part.done + 1, order)
+            try:
+                if new := taken[part.base]:
+                    states[label], reply = self._learn(label, part, downs[label], before, *new)
+                    answers[label] = Record(reply=reply) if reply else Record()
+                    silent += [] if reply else [label]
+            except MethodError as error:
+                errors[label] = str(error)[:1000]
+        if not all(taken.values()):
+            self._idle_round = order.round
+            self._publish(order, downs, if_new=True)
+            return Parcel(Reply(order=order.id, is_idle=True).model_dump_json(exclude_defaults=True)), {}
+        self._rest = 0.0
+        message = Reply(order=order.id, errors=errors, silent=silent).model_dump_json(exclude_defaults=True)
+        return self._store.put(order.id, message, Record(**states), Record(**answers)), errors
+
+    def conclude(self, order: Order, downs: Mapping[str, Record]) -> Parcel:
+        """Everything is written before the scores are told."""
+        self._publish(order, downs, if_new=False)
+        states = {label: own for label, part in order.parts.items() if (own := self._store.state(part.base, label))}
+        y = max((state.y.numpy() for state in states.values()), key=len, default=np.zeros(0, np.int64))
+        test, none = Rows(y[:, None], y, np.array([0, len(y)])), Rows(y[:0, None], y[:0], np.zeros(2, int))
+        outcomes = {label: Outcome({}, test_outputs=state.outputs.numpy()) for label, state in states.items()}
+        repeat = Repeat(0, Federation((self._setup.offer.name,), none, none, test, self.terms.schema), outcomes)
+        scores = site_scores(repeat, self._metric).model_dump(mode="json")
+        return Parcel(Reply(order=order.id, scores=scores).model_dump_json(exclude_defaults=True))
+
+    def _wait(self) -> None:
+        self._rest = min(max(2 * self._rest, _GLANCE_SECONDS), _LONGEST_REST)
+        until = time.monotonic() + self._rest
+        while time.monotonic() < until and not self._file.has_changed():
+            time.sleep(_GLANCE_SECONDS)
+
+    def _take(self, before: Record | None, round: int, order: Order) -> tuple[Arrival, Record] | None:
+        """The next rows, and what all methods keep of them."""
+        intake, last = Intake.of(before and before.intake), LastValue.of(before and before.last)
+        if (chunk := self._file.following(intake.seen, intake.checksum, self._stream.period)) is None:
+            return None
+        earlier, is_scored = len(intake.concepts.alarms), intake.seen >= (self._stream.warm_up or 0)
+        arrival = intake.take(0, chunk, self._lookout)
+        last.see(round, self._metric, chunk.y, chunk.times, is_scored)
+        if len(intake.concepts.alarms) > earlier:
+            for alarm in self._scorer(intake, order).alarms([intake])[earlier:]:
+                self._say(f"Alarm. {alarm_words(alarm)}.")
+        return arrival, Record(intake=intake.record(), last=last.record())
+
+    def _learn(
+        self, label: str, part: Part, down: Record, before: Record | None, arrival: Arrival, common: Record
+    ) -> tuple[Record, Record | None]:
+        """The next state, and the method's reply if it has trained."""
+        learner, is_scored = self._hold(label, before), bool(arrival.positions[0] >= (self._stream.warm_up or 0))
+        uplink = learner.course.plan.method.uplink
+        apart = Replies(dict.fromkeys(uplink, Each()))
+        predicted = learner.play(part.done + 1, [arrival], _downlink(down), is_scored, apart)[0]
+        outputs, y = (own if is_scored else own[:0] for own in (predicted, arrival.rows.y))
+        if before:
+            outputs, y = torch.cat([before.outputs, outputs]), torch.cat([before.y, y])
+        state = common.but(pupil=self._slot[0], outputs=outputs[-_TOLD_ROWS:], y=y[-_TOLD_ROWS:])
+        if not apart.clients:
+            return state, None
+        stacked = apart.combined()
+        return state, Record(**{name: map_leaves(lambda own: own[0], getattr(stacked, name)) for name in uplink})
+
+    def _hold(self, label: str, state: Record | None) -> Learner:
+        self._slot.clear()
+        self._slot.update({0: state.pupil} if state else {})
+        return self._learners[label]
+
+    def _scorer(self, intake: Intake, order: Order) -> Scorer:
+        assert self._file.rows
+        times, name = [self._file.rows.times[: max(intake.seen, 1)]], self._setup.offer.name
+        return Scorer(self._metric, self._file.schema, [name], times, order.round, self._setup.site.is_dated)
+
+    def _publish(self, order: Order, downs: Mapping[str, Record], *, if_new: bool) -> None:
+        """The member's folder becomes a stream's, with its models and report as they are now."""
+        states = {label: self._store.state(part.base, label) for label, part in order.parts.items()}
+        furthest = max(filter(None, states.values()), key=lambda state: int(state.intake.seen), default=None)
+        intake, folder, offer = Intake.of(furthest and furthest.intake), self._folder, self._setup.offer
+        if if_new and intake.seen == self._published:
+            return
+        self._file.following(intake.seen, intake.checksum, 1)  # after a restart it has not been read yet
+        scorer, self._published = self._scorer(intake, order), intake.seen
+        folder.results.unlink(missing_ok=True)
+        methods = {label: self._entry(label, states, order, downs, scorer) for label in self._learners}
+        methods[LAST_VALUE] = scorer.baseline([LastValue.of(furthest and furthest.last)])
+        settings = self._setup.settings(self.terms.settings).model_copy(update={"rounds": None})
+        remarks = {"notes": list(self._setup.site.notes), "warnings": list(self._setup.site.warnings)}
+        plans = {label: learner.course.plan for label, learner in self._learners.items()}
+        stored = provenance.contents(scorer, settings.model, [self._model], np.zeros(1, int), plans)
+        for label, plan in plans.items():
+            stored["methods"][label]["method"] = roster.describe_method(plan.method)
+        own = {"stream": {"format": FORMAT}, "team": {"name": offer.team, "member": offer.name}, "fingerprints": {}}
+        write_atomically(folder.settings, settings.to_toml())
+        write_json(folder.manifest, {"format": run_folder.FORMAT, **stored, **own})
+        publish(folder, stream_results(scorer, methods, scorer.alarms([intake]), settings, self._stream) | remarks)
+
+    def _entry(
+        self, label: str, states: Mapping[str, Record | None], order: Order, downs: Mapping[str, Record], scorer: Scorer
+    ) -> Entry:
+        if label not in states:
+            ending = order.endings.get(label)
+            return {"status": "failed", "error": (ending and ending.error) or "The team has given it up."}
+        state = states[label]
+        learner, concepts = self._hold(label, state), Intake.of(state and state.intake).concepts
+        try:
+            (outcome,) = learner.outcomes(order.parts[label].done + 1, [concepts], _downlink(downs[label]))
+        except MethodError as error:
+            return {"status": "failed", "error": str(error)}
+        writer = ModelWriter(self._folder.method(list(self._learners), label).models, 1)
+        writer.add(0, outcome.weights)
+        writer.close()
+        return scorer.method(learner.course, [(outcome, concepts)])
+
+
+def _downlink(down: Record) -> Downlink:
+    return Downlink(down, lambda clients: Record())

@@ -1,0 +1,123 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.datasets import load_digits
+
+from tailorfed.continual.detectors.confidence import fall_in_confidence
+from tailorfed.continual.detectors.errors import river_suspects
+from tailorfed.continual.detectors.inputs import chance_of_inputs
+from tailorfed.continual.detectors.series import sketch
+from tailorfed.continual.detectors.watch import Detectors, Watch
+
+ROWS, CHANGE = 600, 340
+BOTH = Detectors(inputs=True, errors="adwin", classes=2, seed=0)
+
+
+def stream(moves=False, flips=False, seed=0):
+    x, is_new = np.random.default_rng(seed).normal(size=(ROWS, 4)), np.arange(ROWS) >= CHANGE
+    x[:, 0] += 1.5 * moves * is_new
+    return x, ((x[:, 0] + x[:, 1] > 0.5) ^ (flips & is_new)).astype(int), np.arange(ROWS) * 10.0
+
+
+@pytest.mark.parametrize(("moves", "flips"), [(True, False), (False, True), (True, True)])
+def test_a_change_is_found_once_with_its_kind_and_onset(moves, flips):
+    (alarm,) = Watch().see(*stream(moves, flips), BOTH)
+    assert (alarm.is_real, alarm.inputs_moved) == (flips, moves)
+    assert CHANGE < alarm.row < CHANGE + 200 and alarm.time == 10 * alarm.row
+    assert abs(alarm.onset - CHANGE) < 15 and alarm.since == 10 * alarm.onset
+
+
+@pytest.mark.parametrize("relabelled", [False, True])
+def test_inputs_that_move_far_are_real_drift_only_if_labels_go_against_the_old(relabelled):
+    digits, is_new = load_digits(), np.arange(ROWS) >= CHANGE
+    rows = np.random.default_rng(0).permutation(len(digits.target))[:ROWS]
+    x, y = digits.images[rows], digits.target[rows]
+    x[is_new] = x[is_new] + 8 * np.eye(8) if relabelled else np.rot90(x[is_new], axes=(1, 2))
+    (alarm,) = Watch().see(x, (y + is_new * relabelled) % 10, np.zeros(ROWS), Detectors(True, "adwin", 10, 0))
+    assert alarm.errors_rose and alarm.is_real == relabelled
+
+
+def test_watching_inputs_cannot_see_pure_real_drift():
+    inputs_only = Detectors(inputs=True, errors=None, classes=2, seed=0)
+    assert Watch().see(*stream(flips=True), inputs_only) == []
+    assert len(Watch().see(*stream(moves=True), inputs_only)) == 1
+
+
+@pytest.mark.parametrize("name", ["ddm", "page-hinkley"])
+def test_rivers_other_detectors_find_real_drift(name):
+    (alarm,) = Watch().see(*stream(flips=True), Detectors(False, name, 2, 0))
+    assert alarm.is_real and alarm.row > CHANGE
+
+
+def test_ddm_fires_where_its_formula_does():
+    errors = np.random.default_rng(0).random(400) < np.repeat([0.2, 0.7], 200)
+    n = np.arange(1, 401)
+    p = np.cumsum(errors) / n
+    s = np.sqrt(p * (1 - p) / n)
+    lowest = [30 + np.argmin((p + s)[30 : row + 1]) for row in range(30, 400)]
+    first = 30 + np.argmax((p + s)[30:] > p[lowest] + 3 * s[lowest])
+    assert river_suspects("ddm", errors[: first + 1], 1) and not river_suspects("ddm", errors[:first], first)
+
+
+def test_alarms_depend_neither_on_the_cuts_nor_on_storing():
+    x, y, times = stream(flips=True)
+    record, alarms = None, []
+    for part in np.array_split(np.arange(ROWS), 47):
+        watch = Watch.of(record)
+        alarms += watch.see(x[part], y[part], times[part], BOTH)
+        record = watch.record()
+    assert alarms == Watch().see(x, y, times, BOTH) != []
+
+
+def test_a_stable_stream_raises_nothing_and_its_state_stops_growing():
+    random, watch, sizes = np.random.default_rng(1), Watch(), []
+    for _ in range(2):
+        x = random.normal(size=(1100, 3))
+        assert watch.see(x, (x[:, 0] + random.normal(size=1100) > 0).astype(int), np.zeros(1100), BOTH) == []
+        sizes.append(sum(tensor.nbytes for tensor in vars(watch.record()).values()))
+    assert sizes[0] == sizes[1]
+
+
+@pytest.mark.parametrize("memory", [0, 0.9])
+def test_the_p_value_holds_its_level_for_dependent_rows_too(memory):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(150, 60, 3))
+    for row in range(1, 150):
+        x[row] = memory * x[row - 1] + math.sqrt(1 - memory**2) * x[row]
+    chances = np.array([chance_of_inputs(x[:100, run], x[100:, run], random) for run in range(60)])
+    assert (chances <= 0.02).sum() <= 4
+
+
+def test_the_mmd_sees_what_no_single_column_shows():
+    random = np.random.default_rng(0)
+    old, new = (random.multivariate_normal([0, 0], [[1, r], [r, 1]], 150) for r in (0.9, -0.9))
+    assert chance_of_inputs(old, new, random) <= 0.001
+
+
+def test_folding_wide_rows_keeps_their_distances():
+    x = np.random.default_rng(0).random((20, 3, 20, 20))
+    ratios = np.linalg.norm(np.diff(sketch(x), axis=0), axis=1) / np.linalg.norm(
+        np.diff(x.reshape(20, -1), axis=0), axis=1
+    )
+    assert sketch(x).shape == (20, 256) and np.abs(ratios - 1).max() < 0.15
+
+
+def test_the_confidence_test_is_its_formula():
+    random = np.random.default_rng(0)
+    q = np.r_[random.beta(18, 2, 70), random.beta(6, 4, 50)]
+
+    def beta(values):
+        t = values.mean() * (1 - values.mean()) / values.var() - 1
+        return stats.beta(values.mean() * t, (1 - values.mean()) * t)
+
+    scores = {
+        k: (beta(q[k:]).logpdf(q[k:]) - beta(q[:k]).logpdf(q[k:])).sum()
+        for k in range(30, 91)
+        if q[k:].mean() <= 0.95 * q[:k].mean()
+    }
+    best = max(scores, key=scores.get)
+    assert fall_in_confidence(q, 0.05, 30) == (pytest.approx(scores[best]), best)
+    assert fall_in_confidence(q[::-1], 0.05, 30)[0] == 0  # a rise is no drift
+    assert math.isfinite(fall_in_confidence(np.r_[np.ones(40), np.full(40, 0.5)], 0.05, 30)[0])
