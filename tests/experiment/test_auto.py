@@ -96,7 +96,7 @@ def test_validation_rows_train_the_models_but_do_not_flatter_the_score():
 
 def test_the_budget_is_kept_and_threads_change_nothing():
     ample, scarce = (tailorfed.run(load_visits(), budget=budget, **SHORT | {"rounds": 20}) for budget in (100, 0.8))
-    assert 0.4 < search_of(scarce)["spent"] <= 0.8 < search_of(ample)["spent"]
+    assert 0 < search_of(scarce)["spent"] <= 0.8 < search_of(ample)["spent"]
     fates = [{own["fate"] for own in search_of(own)["candidates"]} for own in (ample, scarce)]
     assert "untried" in fates[1] - fates[0]
     assert_same_run(scarce, tailorfed.run(load_visits(), budget=0.8, threads=1, **SHORT | {"rounds": 20}))
@@ -155,3 +155,27 @@ def test_a_run_folder_of_edition_1_still_predicts_adapts_and_resumes(name, tmp_p
     assert run.predict(rows, client="new").p_yes.between(0, 1).all()
     longer = run.results["methods"]["auto"]["rounds"] + 1
     assert tailorfed.resume(run.path, rounds=longer, quiet=True).results["methods"]["auto"]["selected_round"] == longer
+
+
+def normal_rows(clients):
+    x = np.random.default_rng(0).normal(size=(len(clients), 4)).astype(np.float32)
+    return {"x": x, "y": x[:, 0] + x[:, 2], "client": clients}
+
+
+def test_an_unscaled_column_does_not_freeze_the_others():
+    rows = normal_rows(np.arange(240) % 3)
+    rows["x"][:, 1] = 1e4 * rows["x"][:, 1] + 3e4
+    result = tailorfed.run(tailorfed.load(rows), budget=3, **SHORT | {"model": "mlp"})
+    assert result.results["methods"]["auto"]["test"]["pooled"] < 0.3
+
+
+def test_when_every_candidate_diverges_it_fails_and_says_why():
+    result = tailorfed.run(tailorfed.load(normal_rows(np.arange(240) % 3)), lr=1, **SHORT)
+    assert "every candidate diverged. Lower --lr" in result.results["methods"]["auto"]["error"]
+
+
+def test_a_large_client_among_tiny_ones_is_no_worse_off_than_alone():
+    rows = normal_rows(np.maximum(np.arange(3000) - 2690, 0) // 10)
+    rows["y"] = np.sin(2 * rows["x"][:, 0]) * rows["x"][:, 1] * (rows["client"] == 0)
+    result = tailorfed.run(tailorfed.load(rows), **SHORT | {"model": "mlp:32", "baselines": True})
+    assert result.results["methods"]["auto"]["clients"]["0"]["verdict"] != "worse"

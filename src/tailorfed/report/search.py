@@ -15,7 +15,7 @@ _FATES = {
     "settled": "stopped improving",
     "dropped": "dropped: too far behind",
     "unaffordable": "stopped to keep within the budget",
-    "diverged": "stopped: its weights ceased to be finite",
+    "diverged": "left out: it diverged",
 }
 
 
@@ -55,6 +55,7 @@ def _search(method: str, search: dict[str, Any], results: dict[str, Any]) -> Sea
 
 def _sentences(method: str, search: dict[str, Any], results: dict[str, Any]) -> list[str]:
     fates, noun = [own["fate"] for own in search["candidates"]], Audience.of(results).noun
+    rounds = results["methods"][method]["rounds"]
     tried = counted(len(fates) - fates.count("untried"), "candidate")
     sentences = [
         f"{method} tried {tried}, judged them on {counted(search['held_out_rows'], 'held-out row')} "
@@ -70,6 +71,6 @@ def _sentences(method: str, search: dict[str, Any], results: dict[str, Any]) -> 
         sentences.append(f"The probabilities {needed}.")
     if fates[0] == "unaffordable":
         sentences.append("The best candidate was stopped by the budget, so a new run with a larger --budget may gain.")
-    elif fates[0] == "training":
+    elif fates[0] == "training" and search["candidates"][0]["kept_round"] > rounds - 5:
         sentences.append("The best candidate had not settled, so more --rounds may gain.")
     return sentences

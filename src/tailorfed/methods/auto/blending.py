@@ -43,16 +43,16 @@ def best_shares(matrix: np.ndarray) -> np.ndarray:
     return found / found.sum()
 
 
-def own_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> np.ndarray:
-    """A client borrows what suits the federation, unless its own rows clearly show that it is not like the others."""
+def own_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> tuple[np.ndarray, bool]:
+    """And whether the client's rows clearly show that it is unlike the others, so that it borrows the least."""
     own, fewest = products(errors), BORROWED_ROWS[0]
     usual, free = (best_shares(own + rows * prior) for rows in (borrowed, fewest))
     # The first test flatters the free shares, and only spares most clients the second.
     if _is_clear(_losses(errors, usual) - _losses(errors, free)) and _is_clear(
         np.subtract(*_losses_apart(errors, prior, (borrowed, fewest)))
     ):
-        return free
-    return usual
+        return free, True
+    return usual, False
 
 
 def try_borrowing(errors: np.ndarray, prior: np.ndarray) -> np.ndarray:

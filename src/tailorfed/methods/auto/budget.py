@@ -17,7 +17,7 @@ PARTS = 5  # of a client's rows; a fold holds one of them out
 PERIOD = 5  # rounds between checks
 _ENOUGH_HELD_OUT = 4000  # rows
 _PER_WEIGHT, _PER_FIT = 200, 2e6  # moving a model in and out for a round takes as long as so many operations
-_LEAST_DEFAULT, _ROUNDS_AFFORDED, _LARGE_DEFAULT, _FEWEST_AFFORDED = 1200.0, 500, 20_000.0, 120
+_LEAST_DEFAULT, _PASSES_AFFORDED, _LARGE_DEFAULT, _FEWEST_AFFORDED = 1200.0, 600, 20_000.0, 120
 _PATIENCE, _LEAST_GAIN = 3, 5e-4  # so many checks without this relative gain, and a candidate has settled
 _FIRST_DROP, _FORESIGHT, _LEAST_USE = 10, 4, 0.03
 
@@ -32,21 +32,22 @@ def costs(field: Field, s: ServerContext) -> np.ndarray:
 
     def cost(family: Family) -> float:
         training = family.training(s.training, s.problem)
-        rows = (training.steps or 0) * min(training.batch_size, s.problem.rows / s.problem.clients)
+        mean = s.problem.rows / s.problem.clients
+        rows = training.steps * min(training.batch_size, mean) if training.steps else training.epochs * mean
         weights, models = sum(t.numel() for t in family.model.initial.values()), 1 + isinstance(family.method, Ditto)
         if isinstance(family.method, Solved):
             inputs = family.model.example[0].numel()
-            solving = inputs**2 * (2 * s.problem.rows / s.problem.clients + 4 * inputs + _PER_WEIGHT)
+            solving = inputs**2 * (2 * mean + 4 * inputs + _PER_WEIGHT)
             return (solving + _PER_FIT) / 1e9
         return (models * (rows * field.operations[family] + _PER_WEIGHT * weights) + _PER_FIT) / 1e9
 
     return np.array([cost(own.family) for own in field.candidates])
 
 
-def default_budget(round_costs: np.ndarray) -> float:
-    """From the cost of a round of each candidate, for one fit on all clients."""
-    dearest = float(round_costs.max())
-    wanted = max(_LEAST_DEFAULT, min(_ROUNDS_AFFORDED * dearest, _LARGE_DEFAULT), _FEWEST_AFFORDED * round_costs[1])
+def default_budget(field: Field, rows: int, round_costs: np.ndarray) -> float:
+    """It grows with the rows, and not with the clients. `round_costs` are for one fit on all clients."""
+    dearest = rows * max(field.operations.values()) / 1e9
+    wanted = max(_LEAST_DEFAULT, min(_PASSES_AFFORDED * dearest, _LARGE_DEFAULT), _FEWEST_AFFORDED * round_costs[1])
     return float(f"{wanted:.2g}")
 
 
@@ -71,7 +72,7 @@ def idle_checks(idle: np.ndarray, loss: np.ndarray, gain: np.ndarray) -> np.ndar
 def judged(
     fate: np.ndarray, round: int, loss: np.ndarray, gain: np.ndarray, idle: np.ndarray, use: np.ndarray
 ) -> np.ndarray:
-    """`gain` is what the last period took off `loss`, and `use` the mean share that clients would give each."""
+    """`gain` is what the last period took off `loss`, and `use` how much clients rely on each."""
     fate = np.where((fate == Fate.TRAINING) & (idle >= _PATIENCE), Fate.SETTLED, fate)
     hope = promise(loss, gain)
     is_hopeless = (hope > (loss.min() + hope.min()) / 2 * (1 + 1 / round)) & (use < _LEAST_USE) & (round >= _FIRST_DROP)

@@ -36,7 +36,9 @@ class Family:
     is_own: bool = False  # whether the model is auto's, and not the user's
 
     def training(self, run: Training, problem: Problem) -> Training:
-        """All clients take the same number of steps, or the mean by rows would count large ones twice."""
+        """Clients that share take the same number of steps, or the mean by rows would count large ones twice."""
+        if not self.method.uplink:
+            return run
         if self.is_own:
             run = replace(run, batch_size=_BATCH, clip=run.clip or _CLIP)
         steps = math.ceil(run.epochs * problem.rows / problem.clients / run.batch_size)

@@ -51,7 +51,7 @@ class Auto(Method):
     def init_server(self, s: ServerContext) -> Record:
         field = field_of(s.model)
         costs = s.problem.clients * budget.costs(field, s)
-        allowed = self.budget or budget.default_budget(costs)
+        allowed = self.budget or budget.default_budget(field, s.problem.rows, costs)
         folds, tried = budget.opening(costs, allowed, s.problem.rows, 1 if s.problem.in_order else self.folds)
         training = {
             key_of(number): server_steps.fresh(field.shared[own.family].first, folds + 1)

@@ -14,7 +14,7 @@ from tailorfed.core.weights import Weights
 from tailorfed.methods.auto.offsets import LEVEL
 
 _LEAST_CURVATURE = 0.05  # of a row, so that a step does not overshoot where the model is sure
-_JITTER = 1e-5  # of the largest curvature, against rounding where inputs repeat each other
+_JITTER = 1e-5  # of each input's curvature, against rounding where inputs repeat each other
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Solved(Method):
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         pull = self.lam * functional.pad(work.own.new_ones(work.own.shape[1] - 1), (0, 1), value=LEVEL)
         slope = work.slope + pull * (work.own - _matrix(down.shared))
-        damped = work.curvature + torch.diag(pull + _JITTER * work.curvature.amax())
+        damped = work.curvature + torch.diag(pull + _JITTER * work.curvature.diagonal())
         own = work.own - torch.cholesky_solve(slope.T, torch.linalg.cholesky_ex(damped).L).T
         weights = Weights({"head.weight": own[:, :-1], "head.bias": own[:, -1]})
         return Record(own=weights, trained=torch.tensor(True)), Record(shared=weights)

@@ -10,6 +10,8 @@ from tailorfed.core.search import Fate
 from tailorfed.methods.auto import blending, budget
 from tailorfed.methods.auto.budget import PERIOD
 
+_NEEDED = 0.5  # of the shares of clients that are unlike the others, however few rows they have
+
 
 def first_standing(candidates: int, tried: int, folds: int, allowed: float) -> Record:
     counts, numbers = np.zeros(candidates, np.int64), np.zeros(candidates)
@@ -35,7 +37,12 @@ def no_sums(candidates: int) -> dict[str, np.ndarray]:
     """A client's part of the reply. `products` is of each candidate's kept version, and then of each one's latest."""
     borrowing = len(blending.BORROWED_ROWS)
     shapes = {"clients": (), "rows": (), "products": (2 * candidates, 2 * candidates), "diverged": (candidates,)}
-    shapes |= {"use": (candidates,), "borrowing": (borrowing,), "borrowing_squared": (borrowing,)}
+    shapes |= {
+        "use": (candidates,),
+        "needed": (candidates,),
+        "borrowing": (borrowing,),
+        "borrowing_squared": (borrowing,),
+    }
     return {name: np.zeros(shape) for name, shape in (shapes | {"log_losses": (len(blending.SHARPNESS),)}).items()}
 
 
@@ -49,7 +56,10 @@ def advanced(standing: Record, sums: Record, round: int, costs: np.ndarray) -> R
     training = now.fate == Fate.TRAINING
     round_costs = float(sums.clients) * (now.folds + 1) * costs
     fate = np.where(training & (sums.diverged > 0), Fate.DIVERGED, now.fate)
-    now = now.but(fate=fate, spent=now.spent + round_costs[training].sum())
+    if np.isin(fate, [Fate.DIVERGED, Fate.UNTRIED]).all():
+        raise ArithmeticError("every candidate diverged. Lower --lr, or scale the inputs.")
+    kept_round = np.where(fate == Fate.DIVERGED, 0, now.kept_round)  # its fit on all rows may have been wild already
+    now = now.but(fate=fate, kept_round=kept_round, spent=now.spent + round_costs[training].sum())
     if budget.is_check(round) and not now.is_over:
         now = _checked(now, sums, round, round_costs).but(is_over=not training.any())
     return _tensors(**vars(now))
@@ -62,13 +72,12 @@ def _checked(now: Record, sums: Record, round: int, round_costs: np.ndarray) -> 
     is_better = (now.fate == Fate.TRAINING) & ((latest <= kept) | (now.kept_round == 0))
     kept_round, best = np.where(is_better, round, now.kept_round), np.arange(count) + count * is_better
     usable = np.flatnonzero(kept_round)
-    if not len(usable):
-        raise ArithmeticError("every candidate's weights ceased to be finite. Lower --lr, or scale the inputs.")
     loss, gain = np.where(is_better, latest, kept), np.where(is_better, kept - latest, 0)
     prior = np.eye(count)
     if sums.rows:
         prior[np.ix_(usable, usable)] = blending.federation_prior(sums.products[np.ix_(*[best[usable]] * 2)], rows)
-    now = now.but(kept_round=kept_round, loss=loss, prior=prior, checked=round, held_out=sums.rows, use=sums.use / rows)
+    use = np.maximum(sums.use / rows, np.where(sums.needed > _NEEDED, sums.needed.clip(max=1), 0))
+    now = now.but(kept_round=kept_round, loss=loss, prior=prior, checked=round, held_out=sums.rows, use=use)
     borrowed = blending.choose_borrowing(sums.borrowing, sums.borrowing_squared)
     now = now.but(borrowed=borrowed, sharpness=blending.choose_sharpness(sums.log_losses))
     if round % PERIOD:

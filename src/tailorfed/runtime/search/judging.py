@@ -31,7 +31,7 @@ class Judge:
             shares[is_open] = blending.best_shares(prior)
         else:
             errors = self._errors(memory.kept_predictions.numpy(force=True)[:, is_open], y)
-            shares[is_open] = blending.own_shares(errors, prior, self._standing.borrowed)
+            shares[is_open], _ = blending.own_shares(errors, prior, self._standing.borrowed)
         return shares
 
     def sums(self, memory: Memory, y: np.ndarray) -> dict[str, np.ndarray | float]:
@@ -42,13 +42,14 @@ class Judge:
         found: dict[str, np.ndarray | float] = {"rows": len(y), "products": products}
         if not is_open.any() or not len(y):
             return found
-        prior, use = self._standing.prior[np.ix_(is_open, is_open)], np.zeros(len(is_open))
+        prior, (use, needed) = self._standing.prior[np.ix_(is_open, is_open)], np.zeros((2, len(is_open)))
         borrowing = blending.try_borrowing(errors[:, is_open], prior)
         own = blending.products(errors[:, is_open])
         use[is_open] = blending.best_shares(own + blending.BORROWED_ROWS[1] * prior)
-        found |= {"borrowing": borrowing, "borrowing_squared": borrowing**2, "use": len(y) * use}
+        shares, is_unlike = blending.own_shares(errors[:, is_open], prior, self._standing.borrowed)
+        needed[is_open] = is_unlike * shares
+        found |= {"borrowing": borrowing, "borrowing_squared": borrowing**2, "use": len(y) * use, "needed": needed}
         if self._has_classes:
-            shares = blending.best_shares(own + self._standing.borrowed * prior)
             logits = np.multiply.outer(blending.SHARPNESS, np.log(shares @ kept[:, is_open] + 1e-12))
             found["log_losses"] = (logsumexp(logits, axis=2) - logits[:, np.arange(len(y)), y]).sum(axis=1)
         return found

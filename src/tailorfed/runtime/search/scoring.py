@@ -61,7 +61,9 @@ class Scorer:
             return self._no_rows()
         if memory is None:
             return self._finish(np.array([client]), [None], judge, down, "val", None)[0][:rows]
-        version = np.append(memory.latest_age, int(down.standing.checked)).tobytes()
+        version = np.append(
+            memory.latest_age, [int(down.standing.checked), int(down.standing.kept_round.sum())]
+        ).tobytes()
         if self._validated.get(client, (None,))[0] != version:
             shares = self._shares(client, memory, judge, down)
             self._validated[client] = version, self._blended(memory.kept_predictions[:rows], shares, down)

@@ -29,7 +29,7 @@ from tailorfed.runtime.search.memory import Memory
 from tailorfed.runtime.search.scoring import Scorer
 
 _WAVE_BYTES, _WAVE_CLIENTS = 24 * 2**20, 1024
-_WILDEST = 1e4  # of an output, so that a candidate on its way to diverging has a finite error
+_WILDEST = 1e4  # of an output; beyond it a candidate has diverged
 
 
 class SearchWorker:
@@ -166,6 +166,9 @@ class _Wave:
         parts = predictions(outputs, crew.field.has_classes).split(
             crew.folds.held_out.sizes[self._clients[at]].tolist()
         )
+        is_wild = (outputs.abs() == _WILDEST).any(dim=1).numpy(force=True)
+        pairs = np.repeat(np.arange(len(at)), list(map(len, parts)))[is_wild]
+        self._sums["diverged"][at[pairs], np.take(worker.numbers, variant[pairs])] = 1
         for own, one, part in zip(variant.tolist(), at.tolist(), parts, strict=True):
             self._memories[one].latest_predictions[:, worker.numbers[own]] = part
         for one in np.unique(at):
