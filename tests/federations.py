@@ -44,7 +44,7 @@ _forks.set_forkserver_preload(
 )
 
 
-def _command(arguments, log, folder):
+def _command(arguments, log, folder, prelude):
     from tailorfed.cli import main
 
     os.chdir(folder)
@@ -52,6 +52,8 @@ def _command(arguments, log, folder):
     os.dup2(handle, 1)
     os.dup2(handle, 2)
     sys.argv = ["tailorfed", *arguments]
+    if prelude:
+        prelude()
     main()
 
 
@@ -69,12 +71,15 @@ def free_port():
 
 
 class Process:
-    def __init__(self, arguments, log):
-        self.arguments, self.log = list(map(str, arguments)), log
+    """`prelude` is called in it first."""
+
+    def __init__(self, arguments, log, prelude=None):
+        self.arguments, self.log, self.prelude = list(map(str, arguments)), log, prelude
         self.start()
 
     def start(self):
-        self._process = _forks.Process(target=_command, args=(self.arguments, str(self.log), str(self.log.parent)))
+        given = (self.arguments, str(self.log), str(self.log.parent), self.prelude)
+        self._process = _forks.Process(target=_command, args=given)
         self._process.start()
 
     @property
@@ -108,11 +113,13 @@ class Coordinator:
 
     executor = "reference"  # of the members; compiling would be most of a tiny run
 
-    def __init__(self, folder, *options, port=None):
+    def __init__(self, folder, *options, port=None, prelude=None):
         self.folder, self.port, self.processes = folder, port or free_port(), []
         self.url = f"https://127.0.0.1:{self.port}"
         self.home = Home(folder / "home", create=True)
-        self.server = self.spawn("serve", self.home.path, "--listen", f"127.0.0.1:{self.port}", *options)
+        self.server = self.spawn(
+            "serve", self.home.path, "--listen", f"127.0.0.1:{self.port}", *options, prelude=prelude
+        )
         until(lambda: "console are at" in self.server.output or not self.server.is_running)
         assert self.server.is_running, self.server.output
 
@@ -120,8 +127,8 @@ class Coordinator:
         for process in self.processes:
             process.kill()
 
-    def spawn(self, *arguments):
-        self.processes.append(Process(arguments, self.folder / f"{len(self.processes)}-{arguments[0]}.log"))
+    def spawn(self, *arguments, prelude=None):
+        self.processes.append(Process(arguments, self.folder / f"{len(self.processes)}-{arguments[0]}.log", prelude))
         return self.processes[-1]
 
     def run(self, *arguments):
@@ -155,10 +162,12 @@ class Coordinator:
     def out(self, team, name):
         return self.folder / "members" / f"{teams.team_named(self.home, team).id}-{name.encode().hex()}"
 
-    def join(self, team, name, data, *options, edge=None):
+    def join(self, team, name, data, *options, edge=None, prelude=None):
         machine = ["--executor", self.executor, *(["--threads", 1] if self.executor == "reference" else [])]
         invitation = self.invite(team, name, edge=edge)
-        return self.spawn("join", invitation, data, "--out", self.out(team, name), "--yes", *machine, *options)
+        return self.spawn(
+            "join", invitation, data, "--out", self.out(team, name), "--yes", *machine, *options, prelude=prelude
+        )
 
     def join_all(self, team, files, *options, edges=None):
         """`files` are by member. It returns once all have joined."""

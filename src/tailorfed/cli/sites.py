@@ -54,6 +54,14 @@ def join(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Your folder: your state, and in the end your models")],
     yes: Annotated[bool, typer.Option("--yes", help="Accept without being asked")] = False,
     allow_samples: Annotated[bool, typer.Option("--allow-samples", help="Agree that raw rows may be sent")] = False,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Refuse a task without secure-sum, encrypt, dp, row-dp or robust. secure-sum=5 sets the fewest "
+            "members, and dp=3 the largest epsilon",
+        ),
+    ] = None,
     model: OwnModel = None,
     method: OwnMethods = None,
     profile: Annotated[str | None, typer.Option(metavar="FILE", help="This device, to choose what it offloads")] = None,
@@ -61,14 +69,15 @@ def join(
 ) -> None:
     """See a team's task, accept it, and train until it is done. Run it again to go on after a stop."""
     from tailorfed.network.credentials import Invitation
+    from tailorfed.network.member.demands import parse_demands
 
-    parsed, machine = Invitation.parse(invitation), given(options, RunOptions)
+    parsed, machine, demands = Invitation.parse(invitation), given(options, RunOptions), parse_demands(require or ())
     parse_settings(machine)
 
     from tailorfed.network.member import joining
     from tailorfed.network.member.setup import Choices
 
-    code: dict[str, Any] = {"model": model, "methods": tuple(method or ())}
+    code: dict[str, Any] = {"model": model, "methods": tuple(method or ()), "demands": demands}
     choices = Choices(data, given(options, DataOptions), profile=profile, allow_samples=allow_samples, **machine | code)
     with _going_on(1):
         if not joining.join(parsed, choices, out, lambda: yes or _ask()):

@@ -30,6 +30,7 @@ class Phase:
     stream: str = "train"
     shuffle: bool = True
     public_batches: int = 0  # so many of the last `batches` are drawn from the public rows, with replacement
+    personal: bool = False  # nothing of it ever reaches a reply, so row-level privacy gives it no noise
 
     def __post_init__(self) -> None:
         if min(self.epochs or 0, self.steps or 0) < 0 or self.batches < 1 or (self.batch_size or 1) < 1:

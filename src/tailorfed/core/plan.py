@@ -12,6 +12,7 @@ from tailorfed.core.context import Problem, ServerContext
 from tailorfed.core.keys import derive_key, seeded_torch
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile
+from tailorfed.core.protection import Protection, Scaling
 from tailorfed.core.schedules import Schedule
 from tailorfed.core.scheduling import assign_edges, fit_schedule
 from tailorfed.core.training import Training
@@ -33,6 +34,12 @@ class Plan:
     edge_of: np.ndarray | None = None  # each client's edge, counted from 0, on the tiered schedule
     deadline: float | None = None
     quorum: float | None = None
+    protection: Protection | None = None
+    scaling: Scaling | None = None
+
+    def unprotected(self) -> Plan:
+        """For work whose replies go nowhere."""
+        return replace(self, protection=None, scaling=None)
 
     def sample_in(self, round: int) -> int | None:
         return None if self.method.asks_everyone(round) else self.sample

@@ -13,15 +13,26 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
+from tailorfed.core.protection import ProtectionError
 from tailorfed.core.schedules import Asynchronous, Tiered
 from tailorfed.errors import InputError
-from tailorfed.experiment.planning import plan_method
+from tailorfed.experiment.augmenting import augmented
+from tailorfed.experiment.planning import plan_method, schedule_for
+from tailorfed.experiment.protecting import protection_of, within_protection
 from tailorfed.experiment.settings import Settings
 from tailorfed.methods.augmented import Augmentation, Augmented
 from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.models.build import build_architecture
+from tailorfed.privacy.refusals import check_method
 
 _CLIENTS, _OUTPUTS = 16, {"classification": 3, "regression": 1}
+_PROTECTIONS: dict[str, dict[str, Any]] = {
+    "secure sum": {"secure_sum": True},
+    "encryption": {"encrypt": True},
+    "client privacy": {"dp_epsilon": 1},
+    "row privacy": {"dp_epsilon": 1, "dp_level": "row"},
+    "robust rules": {"aggregate": "clipped-mean"},
+}
 
 
 def catalogue() -> list[dict[str, Any]]:
@@ -48,6 +59,7 @@ def combinations(method: Method) -> dict[str, Any]:
         "several_edge_rounds": runs_on(Tiered, "hierfavg", edge_rounds=2),
         "augment": [name for name, kind in built_in().items() if issubclass(kind, Augmentation) and takes(name)],
         "sends_samples": method.sends_samples,
+        "protections": [name for name, options in _PROTECTIONS.items() if _can_keep(method, options)],
     }
 
 
@@ -68,15 +80,46 @@ def in_words(entry: dict[str, Any]) -> dict[str, str]:
         "Through edges": "one edge round" if is_limited else yes("through_edges"),
         "With --augment": ", ".join(entry["augment"]) or "no",
         "Raw rows leave": yes("sends_samples"),
+        "Protections": "all"
+        if len(entry["protections"]) == len(_PROTECTIONS)
+        else ", ".join(entry["protections"]) or "no",
     }
 
 
+def check_protection(settings: Settings, method: Method) -> None:
+    """Refuses what no model could mend, before a team has one. The user's own method may need the real model."""
+    protection, own = protection_of(settings), augmented(settings, method)
+    if protection is None or not own.uplink:
+        return
+    check_method(own, protection, schedule_for(settings, method) is not None)
+    if built_in().get(method.name) is type(method):
+        task, clients = method.tasks[0], max(_CLIENTS, settings.sample or 0, settings.min_members or 0)
+        problem = Problem(task, _OUTPUTS[task], clients, 100 * clients, 100, True)
+        given = settings.model_copy(update={"lr": 0.1, "clip": 0})
+        try:
+            plan_method(given, method, [_model(6, _OUTPUTS[task], False)], np.zeros(clients, int), problem)
+        except ProtectionError:
+            raise
+        except InputError:  # the made-up model's fault
+            return
+
+
+def _can_keep(method: Method, options: dict[str, Any]) -> bool:
+    (limited,) = within_protection(Settings(**options), [method])
+    return any(_plan(limited, has_norm=has_norm, **options) for has_norm in (False, True))
+
+
 def _plan(
-    method: Method, task: str | None = None, widths: tuple[int, ...] = (6,), public_rows: int = 100, **options: Any
+    method: Method,
+    task: str | None = None,
+    widths: tuple[int, ...] = (6,),
+    public_rows: int = 100,
+    has_norm: bool = True,
+    **options: Any,
 ) -> Plan | None:
     """None if the planner refuses."""
     task = task or method.tasks[0]
-    models = [_model(width, _OUTPUTS[task]) for width in widths]
+    models = [_model(width, _OUTPUTS[task], has_norm) for width in widths]
     problem = Problem(task, _OUTPUTS[task], _CLIENTS, 1000, public_rows, public_rows > 0)
     settings = Settings(lr=0.1, clip=0, baselines=False, **options)
     try:
@@ -86,11 +129,11 @@ def _plan(
 
 
 @functools.cache
-def _model(width: int, outputs: int) -> Architecture:
+def _model(width: int, outputs: int, has_norm: bool) -> Architecture:
     """With all that a method may ask for: hidden layers, batch norm and a linear head."""
 
     def factory() -> nn.Module:
-        body = [nn.Linear(5, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
+        body = [nn.Linear(5, width), *[nn.BatchNorm1d(width)] * has_norm, nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
         return nn.Sequential(*body, nn.Linear(width, outputs))
 
     return build_architecture(factory, torch.linspace(-1, 1, 15).view(3, 5), outputs, seed=0)

@@ -22,6 +22,7 @@ from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.execute.choice import check_device, start_executor
 from tailorfed.experiment.augmenting import augmented
+from tailorfed.experiment.bad_members import with_bad_members
 from tailorfed.experiment.client_models import ClientModels, build_for
 from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
@@ -108,6 +109,7 @@ class Comparison:
 
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings, schema = self.settings, federation.schema
+        federation, scaling = with_bad_members(federation, settings)
         models = [build_for(spec, schema, seed=seed, head=settings.head, device=settings.device) for spec in self.specs]
         seeded, profiles = settings.model_copy(update={"seed": seed}), self._profiles(federation, seed)
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
@@ -115,6 +117,11 @@ class Comparison:
         for label, method in self.methods.items():
             rows, public, notes = federation, None, []
             if augmented(settings, method).needs_public:
+                if given is None and settings.dp_epsilon:
+                    raise InputError(
+                        f"{method.name} needs public rows, and --dp-epsilon forbids taking them from the clients. "
+                        "Give --public FILE."
+                    )
                 spared = spared or ((federation, given) if given else set_aside(federation, seed))
                 rows, public = spared
                 notes = [] if given else [_set_aside_note(len(public[0]))]
@@ -126,7 +133,9 @@ class Comparison:
             notes += placement_notes(plan, federation.clients)
             if settings.baselines and isinstance(plan.schedule, Tiered) and (times := plan.schedule.edge_rounds) > 1:
                 notes.append(f"A round is {times} rounds at each edge, and so {times} times the steps of a baseline's.")
-            entries[label] = Entry(replace(plan, notes=(*plan.notes, *notes)), rows, public)
+            is_attacked = plan.method.uplink and not method.needs_pooled
+            plan = replace(plan, notes=(*plan.notes, *notes), scaling=scaling if is_attacked else None)
+            entries[label] = Entry(plan, rows, public)
         return Setup(federation, models, given, entries)
 
     def _profiles(self, federation: Federation, seed: int) -> tuple[Profile, ...] | None:

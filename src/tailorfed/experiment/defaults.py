@@ -10,6 +10,7 @@ from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.data.schema import Task
 from tailorfed.evaluate.metrics import choose_metric
+from tailorfed.experiment.protecting import with_budget
 from tailorfed.experiment.settings import Settings
 
 _ADAM_LR = 0.003
@@ -54,7 +55,7 @@ def settle(
         "clip": _REGRESSION_CLIP * is_guarded if settings.clip is None else settings.clip,
         "eval_every": settings.eval_every or _eval_every(len(sizes), settings.sample),
     }
-    return settings.model_copy(update=chosen)
+    return with_budget(settings.model_copy(update=chosen), sizes)
 
 
 def _rounds(settings: Settings, sizes: np.ndarray) -> int:

@@ -16,25 +16,30 @@ from tailorfed.experiment.settings import DEFAULT_ADAPT_ROUNDS, DEFAULT_SHOTS, S
 
 
 def choose_newcomers(settings: Settings, clients: Sequence[str]) -> tuple[str, ...]:
-    """In the order of `clients`. Those that are drawn depend only on the seed and the names."""
+    """In the order of `clients`."""
     asked = settings.new_clients
     if asked is None:
         if option := "shots" if settings.shots else "adapt_rounds" if settings.adapt_rounds is not None else None:
             raise InputError(f"{flag(option)} is for clients that are held out of training. Add --new-clients 0.2.")
         return ()
-    if isinstance(asked, tuple):
-        try:
-            chosen = set(find_clients(asked, clients))
-        except InputError as error:
-            raise InputError(f"--new-clients: {error}") from None
-    else:
-        count = asked if isinstance(asked, int) else max(int(asked * len(clients) + 0.5), 1)
-        lots = [keys.derive_key(settings.seed, "new client", name) for name in clients]
-        chosen = set(np.argsort(lots)[:count].tolist())
+    chosen = choose_clients(asked, clients, settings.seed, "new client", "--new-clients")
     if len(chosen) == len(clients):
         named = f", or write {asked}, with a comma for the client of that name" if str(asked) in clients else ""
         raise InputError(f"--new-clients leaves none of the {len(clients):,} clients to train. Hold out fewer{named}.")
-    return tuple(clients[number] for number in sorted(chosen))
+    return tuple(clients[number] for number in chosen)
+
+
+def choose_clients(
+    asked: float | tuple[str, ...], clients: Sequence[str], seed: int, purpose: str, option: str
+) -> list[int]:
+    """The numbers of a share, a count or the names. Those that are drawn depend only on the seed and the names."""
+    if isinstance(asked, tuple):
+        try:
+            return sorted(set(find_clients(asked, clients)))
+        except InputError as error:
+            raise InputError(f"{option}: {error}") from None
+    count = asked if isinstance(asked, int) else max(int(asked * len(clients) + 0.5), 1)
+    return sorted(np.argsort([keys.derive_key(seed, purpose, name) for name in clients])[:count].tolist())
 
 
 def with_shots(settings: Settings, newcomers: Federation | None) -> Settings:

@@ -17,6 +17,7 @@ from tailorfed.core.schedules import Asynchronous, Schedule
 from tailorfed.core.training import Training
 from tailorfed.errors import InputError
 from tailorfed.experiment.augmenting import augmented
+from tailorfed.experiment.protecting import protected
 from tailorfed.experiment.roster import check_search, make_method
 from tailorfed.experiment.settings import Settings
 from tailorfed.methods import Auto
@@ -31,13 +32,14 @@ def plan_method(
     model_of: np.ndarray,
     problem: Problem,
     profiles: tuple[Profile, ...] | None = None,
+    sharing_the_budget: int = 1,
 ) -> Plan:
     """`settings` have their defaults settled. `profiles` are from `load_profiles`."""
     if isinstance(method, Auto):
         check_search(settings, [method])
         method = replace(method, budget=method.budget or settings.budget)
     training = Training(**{each.name: getattr(settings, each.name) for each in fields(Training)})
-    return make_plan(
+    plan = make_plan(
         augmented(settings, method),
         models,
         model_of,
@@ -49,6 +51,7 @@ def plan_method(
         deadline=settings.deadline,
         quorum=settings.quorum,
     )
+    return protected(plan, settings, sharing_the_budget)
 
 
 def schedule_for(settings: Settings, method: Method) -> Schedule | None:

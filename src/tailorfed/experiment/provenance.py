@@ -19,6 +19,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.experiment.client_models import check_same_model, record_model
 from tailorfed.experiment.comparison import Comparison
+from tailorfed.experiment.protection_options import ProtectionOptions
 from tailorfed.experiment.settings import Settings
 from tailorfed.models.build import ModelSpec
 
@@ -39,6 +40,7 @@ _FREE_SETTINGS = {
     "client_model",
 }
 _OF_TIME = {"schedule", "deadline", "quorum"}
+_OF_PROTECTION = {*ProtectionOptions.model_fields, "bad_members", "attack", "attack_scale"}
 _INITIAL = "initial weights"  # they matter only to what has not begun to train
 
 
@@ -68,7 +70,8 @@ def about_run(settings: Settings, data: str) -> dict[str, Any]:
             include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample", "augment"}
             | _OF_TIME,
             exclude_none=True,
-        ),
+        )
+        | settings.model_dump(include=_OF_PROTECTION, exclude_defaults=True),
         **({"profiles": Path(settings.profiles).name} if settings.profiles else {}),
         **({"schedule_settings": settings.schedule_settings} if settings.schedule_settings else {}),
         **({"augment_settings": settings.augment_settings} if settings.augment_settings else {}),

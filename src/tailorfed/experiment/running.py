@@ -24,6 +24,8 @@ from tailorfed.experiment.client_models import ClientModels, Models
 from tailorfed.experiment.comparison import Comparison
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.planning import tune_schedule
+from tailorfed.experiment.protecting import within_protection
+from tailorfed.experiment.protection_results import add_protection, budget_warnings
 from tailorfed.experiment.reporting import write_report
 from tailorfed.experiment.result import Result
 from tailorfed.experiment.settings import Settings, parse_settings, read_toml
@@ -63,7 +65,8 @@ def run(
         **options: The command's other options, such as `rounds`, `budget`, `epochs`, `batch_size`, `lr`,
             `optimizer`, `sample`, `seed`, `repeats`, `metric`, `eval_every`, `baselines`, `head`, `executor`, `device`,
             `runtime`, `ray_address`, `ray_workers`, `profiles`, `schedule`, `augment`, `deadline`, `quorum`,
-            `new_clients`, `shots`, `adapt_rounds` and `fgsm`.
+            `new_clients`, `shots`, `adapt_rounds`, `fgsm`, `secure_sum`, `encrypt`, `dp_epsilon`, `dp_level`,
+            `aggregate` and `bad_members`.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
@@ -90,6 +93,7 @@ def run(
             folder.create(provenance.manifest(comparison), comparison.settings.to_toml())
             display.say([*comparison.first.federation.notes, _training_note(comparison)])
             display.warn(comparison.first.federation.warnings)
+            display.warn(budget_warnings(settings.rounds, comparison.settings))
             with folder.locked():
                 _keep_initial_weights(comparison, folder)
                 result = _train(comparison, folder, display)
@@ -153,6 +157,7 @@ def resume(
         comparison = Comparison(data, settings, chosen, models, settings.public if public is None else public)
         display = Display(quiet)
         display.warn(provenance.check_unchanged(comparison, stored))
+        display.warn(budget_warnings(rounds, comparison.settings))
         with comparison.connected():
             write_atomically(place.settings, comparison.settings.to_toml())
             result = _train(comparison, place, display)
@@ -176,7 +181,7 @@ def _choose_methods(
         raise InputError("There is no method to train. Name one with --method.")
     settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
     settings, changes = tune_augment(settings, changes, chosen)
-    labelled = roster.labelled(roster.apply_settings(chosen, changes))
+    labelled = roster.labelled(within_protection(settings, roster.apply_settings(chosen, changes)))
     if settings.baselines and "local" not in labelled:  # only variants of it
         labelled = {"local": roster.make_method("local"), **labelled}
     return settings, labelled
@@ -224,6 +229,7 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Resul
         repeats = comparison.train(folder, display)
         results = build_results(repeats, settings.metric, about)
         add_trials(results, comparison, repeats[0], folder, display)
+        add_protection(results, settings, {label: entry.plan for label, entry in comparison.first.entries.items()})
         write_report(folder, results)
         write_json(folder.results, results)  # last, since it marks the run as finished
     except sqlite3.OperationalError as error:

@@ -15,16 +15,18 @@ from pydantic_core import PydanticCustomError
 
 from tailorfed.data.options import DataOptions, Name, Names, flag, parse_options
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.experiment.protection_options import ProtectionOptions
 from tailorfed.store.files import check_format
 
 FORMAT = 1
 DEFAULT_BATCH_SIZE = 16
 DEFAULT_SHOTS = (1, 5, 20)
 DEFAULT_ADAPT_ROUNDS = 50
+DEFAULT_ATTACK_SCALE = -10.0
 # Options that only a simulation has, or that each member of a real team chooses for itself.
 OF_THE_MACHINE = frozenset({"device", "executor", "threads"})
 _OF_A_SIMULATION = {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles"}
-_OF_TRIALS = {"new_clients", "shots", "adapt_rounds", "fgsm"}
+_OF_TRIALS = {"new_clients", "shots", "adapt_rounds", "fgsm", "bad_members", "attack", "attack_scale"}
 NOT_FOR_TEAMS = OF_THE_MACHINE | _OF_A_SIMULATION | _OF_TRIALS | {"runtime", "ray_address", "ray_workers"}
 
 
@@ -57,9 +59,7 @@ def _some_clients(value: Any) -> float | tuple[str, ...]:
 _ASCENDING = (BeforeValidator(_parts), AfterValidator(lambda values: tuple(sorted(set(values)))))
 
 
-class RunOptions(BaseModel):
-    """The options of `tailorfed run` that are plain values."""
-
+class _TrainingOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     head: Names = Field((), description="The model's layers that form its head; by default the last with weights")
@@ -120,6 +120,20 @@ class RunOptions(BaseModel):
     )
 
 
+class RunOptions(ProtectionOptions, _TrainingOptions):
+    """The options of `tailorfed run` that are plain values."""
+
+    bad_members: Annotated[Any, BeforeValidator(_some_clients)] = Field(
+        None, description="Simulate clients that work against the others: a share, a count, or names as A,B"
+    )
+    attack: Literal["flip-labels", "scale-update"] | None = Field(
+        None, description="What they do: flip-labels (the default) or scale-update"
+    )
+    attack_scale: float | None = Field(
+        None, ge=-1e6, le=1e6, description=f"What they multiply their update by ({DEFAULT_ATTACK_SCALE:g})"
+    )
+
+
 class Settings(RunOptions):
     source: str | None = None  # None for data in memory
     data: DataOptions = Field(default_factory=DataOptions)
@@ -133,7 +147,8 @@ class Settings(RunOptions):
         plain = self.model_dump(exclude_none=True, exclude={"source", "data", "methods"})
         plain["model"] = self.model[0] if len(self.model) == 1 else self.model
         data = ({"source": self.source} if self.source else {}) | self.data.model_dump(exclude_defaults=True)
-        filled = {name: value for name, value in plain.items() if value not in ((), {})}
+        off = [name for name in ProtectionOptions.model_fields if plain.get(name) is False]
+        filled = {name: value for name, value in plain.items() if value not in ((), {}) and name not in off}
         return tomli_w.dumps({"format": FORMAT, **filled, "data": data, "methods": self.methods})
 
 

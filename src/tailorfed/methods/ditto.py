@@ -36,7 +36,7 @@ class Ditto(Method):
         return Record(net=c.net(down.shared), own=c.net(state.own))
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
-        return [Phase(self.step), Phase(self.personal_step, epochs=self.personal_epochs)]
+        return [Phase(self.step), Phase(self.personal_step, epochs=self.personal_epochs, personal=True)]
 
     def personal_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         gradient, own = c.grad(work.own, batch)

@@ -20,6 +20,8 @@ PARCEL_TYPE = "application/vnd.safetensors"
 ORDER_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a file's name
 SMALL_BYTES = 2**18  # a parcel up to this size is kept in memory, and a larger one goes through a file
 
+OrderKind = Literal["prepare", "round", "finish", "relay", "share", "mask", "unmask", "greet", "seal", "admit"]
+OF_A_SUM, OF_A_KEY = ("share", "mask", "unmask"), ("greet", "seal", "admit")
 Received: TypeAlias = bytes | Path
 OrderId = Annotated[str, Field(pattern=ORDER_PATTERN)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
@@ -151,17 +153,29 @@ class Yield(Message):
     bytes_down: Count = 0
 
 
+class Exchange(Message):
+    """A stage of a secure sum, or of passing on a key. docs/protocol.md says what the pieces are in each."""
+
+    model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
+
+    method: str = ""
+    pieces: dict[Count, bytes] = {}
+    survivors: list[Count] = []
+    key: Hex | None = None  # its fingerprint
+
+
 class Order(Message):
     """Its tensors are each method's message to this member, or for a `relay` to an edge each method's server state."""
 
     id: OrderId
-    kind: Literal["prepare", "round", "finish", "relay"]
+    kind: OrderKind
     round: int = 0  # of the team, done so far
     parts: dict[str, Part] = {}
     hold: list[OrderId] = []  # other states can be deleted
     endings: dict[str, Ending] = {}
     members: int = 0
     brief: Brief | None = None
+    exchange: Exchange | None = None
 
 
 class Reply(Message):
@@ -169,11 +183,12 @@ class Reply(Message):
 
     order: OrderId
     errors: dict[str, Reason] = {}  # by method
-    silent: list[str] = []  # in a stream: methods that have taken in the round's rows, and have nothing to send
+    silent: list[str] = []  # methods with nothing to send: in a stream, or once a privacy budget is spent
     is_idle: bool = False  # in a stream: there are no new rows, and nothing has changed
     steepness: Annotated[float, Field(gt=0)] | None = None
     scores: dict[str, Any] | None = None
     yields: dict[str, Yield] = {}  # an edge's
+    exchange: Exchange | None = None  # None where the member takes no part in it
 
 
 class Offload(Message):

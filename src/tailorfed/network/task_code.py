@@ -32,7 +32,7 @@ from tailorfed.network.protocol import Charter
 from tailorfed.network.task import OWN_CODE, Task
 
 Code = Mapping[str, str]  # from a name in the task to the `module:attribute` that stands for it here
-SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every")
+SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every", "dp_clip", "dp_rounds")
 SEEDING = threading.RLock()  # making a model seeds PyTorch's one generator, which a coordinator's teams share
 
 
@@ -64,6 +64,8 @@ def task_model(name: str, code: Code) -> str:
 def check_through_edges(task: Task, code: Code) -> None:
     if task.stream is not None:
         raise InputError("The members of a stream connect to the coordinator itself. Invite no edge.")
+    if task.settings().protection_told():
+        raise InputError("The members of a protected team connect to the coordinator itself. Invite no edge.")
     for method in task_methods(task, code).values():
         if isinstance(schedule_for(task.settings(), method), Asynchronous):
             raise InputError(f"{method.name} is asynchronous here, and an edge combines whole rounds. Invite no edge.")
@@ -127,7 +129,11 @@ def make_plans(
     model_of = np.zeros(clients, np.int64)
     with SEEDING:
         built = build_for(model, schema, seed=settings.seed, head=settings.head, device=device)
-        plans = {label: plan_method(settings, own, [built], model_of, problem) for label, own in methods.items()}
+        sending = sum(bool(own.uplink) for own in methods.values())
+        plans = {
+            label: plan_method(settings, own, [built], model_of, problem, sharing_the_budget=sending)
+            for label, own in methods.items()
+        }
     return built, plans
 
 
@@ -142,4 +148,5 @@ def settled_settings(task: Task, charter: Charter) -> Settings:
     settled = {name: value for name, value in charter.settled.items() if name in SETTLED}
     settings = parse_settings({"lr": 1.0} | settled | {k: v for k, v in task.training.items() if v is not None})
     metric = choose_metric(settings.metric, Schema.model_validate(charter.agreed_schema).task)
-    return settings.model_copy(update={"metric": metric})
+    rounds = settings.rounds and min(settings.rounds, settings.dp_rounds or settings.rounds)
+    return settings.model_copy(update={"metric": metric, "rounds": rounds})

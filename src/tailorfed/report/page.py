@@ -23,6 +23,7 @@ from tailorfed.report.costs import cost_panels, cost_rows
 from tailorfed.report.curves import curve_panels
 from tailorfed.report.differences import difference_panels
 from tailorfed.report.portraits import galleries, number_panels, shown_numbers
+from tailorfed.report.protection import protections
 from tailorfed.report.search import MOST_LISTED, searches
 from tailorfed.report.trials import attack_trials, new_client_trial, trial_panel
 from tailorfed.report.verdict import verdict_sentences
@@ -68,6 +69,7 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
         newcomers=newcomers,
         attacks=attacks,
         searches=searches(results),
+        protections=protections(results.get("protection", {})),
         numbers=shown_numbers(results),
         galleries=galleries(results, pictures),
     )

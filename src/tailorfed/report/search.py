@@ -26,6 +26,10 @@ class Search:
     candidates: list[dict[str, Any]]  # `name`, `error`, `round`, `fate`, and `share` where blends are known
     blends: dict[str, list[tuple[int, float]]]  # by client: the places of its candidates, and their shares
 
+    @property
+    def has_errors(self) -> bool:
+        return any(own["error"] != MISSING for own in self.candidates)
+
     def in_words(self, client: str) -> str:
         largest = sorted(self.blends[client], key=lambda part: -part[1])
         named = [f"{share:.0%} {self.candidates[at]['name']}" for at, share in largest if share >= _LEAST_NAMED]
@@ -57,6 +61,12 @@ def _sentences(method: str, search: dict[str, Any], results: dict[str, Any]) -> 
     fates, noun = [own["fate"] for own in search["candidates"]], Audience.of(results).noun
     rounds = results["methods"][method]["rounds"]
     tried = counted(len(fates) - fates.count("untried"), "candidate")
+    if not search["borrowed_rows"]:
+        return [
+            f"{method} shared one model. Each {noun} tried {tried} for making that its own, and blended them by its "
+            f"own held-out rows ({counted(search['folds'], 'fold')}). Nothing of that search left the {noun}.",
+            f"It used {search['spent']:,g} of its budget of {search['budget']:,g}.",
+        ]
     sentences = [
         f"{method} tried {tried}, judged them on {counted(search['held_out_rows'], 'held-out row')} "
         f"({counted(search['folds'], 'fold')}), and used {search['spent']:,g} of its budget of {search['budget']:,g}.",

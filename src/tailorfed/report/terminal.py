@@ -12,6 +12,7 @@ from rich.text import Text
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report import stream_words
 from tailorfed.report.costs import cost_rows
+from tailorfed.report.protection import protections
 from tailorfed.report.search import Search, searches
 from tailorfed.report.trials import Trial, attack_trials, new_client_trial
 from tailorfed.report.verdict import verdict
@@ -56,6 +57,10 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
         if not Audience.of(results).member:
             _print_clients(results, featured, units, console)
     console.print()
+    for name, words in protections(results.get("protection", {})):
+        console.print(Text(f"{name}. {words}"))
+    if results.get("protection", {}).get("outside"):
+        console.print(Text("The report lists what is not covered, such as row counts and scores."))
     for name, method in results["methods"].items():
         if method["status"] != "ok":
             console.print(Text(visible(f"{name} failed. {one_line(method['error'])}"), "red"))
@@ -102,7 +107,8 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
 def _print_search(search: Search, audience: Audience, console: Console) -> None:
     rows = []
     for own in search.candidates:
-        row: dict[str, Cell] = {"candidate": own["name"], "held-out\nerror": own["error"]}
+        row: dict[str, Cell] = {"candidate": own["name"]}
+        row |= {"held-out\nerror": own["error"]} if search.has_errors else {}
         if own["share"] is not None:
             row["your\nshare" if audience.member else "mean\nshare"] = f"{own['share']:.0%}"
         rows.append(row | {"best\nround": str(own["round"])})

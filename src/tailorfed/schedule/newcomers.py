@@ -21,6 +21,7 @@ from tailorfed.core.seats import grown, has_grown
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, flatten, map_leaves
 from tailorfed.execute.job import Executor
+from tailorfed.methods.auto import Auto
 from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Downlink, ModelSink
 from tailorfed.runtime.faults import NOT_THE_METHODS, method_error, on_server, settled
@@ -73,11 +74,12 @@ class Reception:
         self._seat = torch.tensor([self._plan.problem.clients])
         with on_server(self._method.name, self._turn):
             self._seated = settled(self._method.seat_newcomer(self._frozen, self._context(0)))
-        self._has_seats = has_grown(self._frozen, self._seated)
+        self._is_a_search = isinstance(self._method, Auto)  # its worker makes the states, and its server has no seats
+        self._has_seats = not self._is_a_search and has_grown(self._frozen, self._seated)
 
     def serve(self, holdings: Holdings, model_of: np.ndarray, rounds: int, sink: ModelSink) -> np.ndarray:
         """Hands `sink` each newcomer's model, made from its training rows. Returns the outputs on their test rows."""
-        plan, states, outputs = replace(self._plan, model_of=model_of), _States(), []
+        plan, states, outputs = replace(self._plan.unprotected(), model_of=model_of), _States(), []
         worker = make_worker(plan, holdings, states, self._executor)
         together, count = 1 if self._has_seats else wave_size(plan), len(holdings.clients)
         for start in range(0, count, together):
@@ -85,7 +87,8 @@ class Reception:
             states.clear()
             states.update(self._first_states(plan, holdings, wave))
             # A client that keeps nothing, on a server that keeps nothing of it, would train in vain.
-            learning = [one for one in wave if holdings.train.sizes[one] and (self._has_seats or one in states)]
+            all_learn = self._has_seats or self._is_a_search
+            learning = [one for one in wave if holdings.train.sizes[one] and (all_learn or one in states)]
             for round in range(self._turn + 1, self._turn + 1 + rounds) if learning else ():
                 replies = worker.train(round, learning, learning * self._has_seats, self._downlink(server, round))
                 if self._has_seats:

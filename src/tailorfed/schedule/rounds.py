@@ -18,12 +18,14 @@ from tailorfed.data.federation import Federation
 from tailorfed.evaluate.metrics import loss_metric, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome
 from tailorfed.evaluate.selection import merit
+from tailorfed.privacy.randomness import poisson_sample
 from tailorfed.runtime.contract import Downlink, ModelSink, Runtime
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import Holdings
 from tailorfed.runtime.portraits import Portraits
 from tailorfed.runtime.rehearsal import Rehearsal, Work
 from tailorfed.schedule.clock import Clock, Tally
+from tailorfed.schedule.protected import ProtectedReplies
 from tailorfed.schedule.server import MethodServer, draw_cohort
 from tailorfed.store.checkpoint import Checkpoint
 
@@ -105,6 +107,9 @@ class Rounds:
         clock, able = self._clock, self._trainable
         if clock and self._method.uplink:
             able = clock.online(able, now)
+        protection = self._plan.protection
+        if cohort is None and protection and protection.of_clients and (rate := protection.of_clients.rate):
+            cohort = poisson_sample(able, rate).tolist()
         if cohort is None:
             cohort = draw_cohort(able, self._plan.sample_in(turn), self._plan.training.seed, turn)
         training = sorted({*able.tolist(), *cohort}) if self._method.trains_unsampled() else cohort
@@ -112,6 +117,8 @@ class Rounds:
             training, cohort = (np.compress(among[own], own).tolist() for own in (training, cohort))
         if clock and cohort:
             training, cohort, now = clock.round(self._measure(turn, training, downlink), cohort, now, turn)
+        if protection and protection.changes_combining:
+            return ProtectedReplies(self._plan, self._federation, self._runtime, turn, training, cohort, downlink), now
         return (self._runtime.train(turn, training, cohort, downlink) if cohort else None), now
 
     @contextmanager

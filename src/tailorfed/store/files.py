@@ -70,8 +70,8 @@ def exclusive(path: Path, refusal: str) -> Iterator[None]:
         lock.release()
 
 
-def write_json(path: Path, content: Any, *, indent: int | None = 1) -> None:
-    write_atomically(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
+def write_json(path: Path, content: Any, *, indent: int | None = 1, private: bool = False) -> None:
+    write_atomically(path, json.dumps(content, indent=indent, allow_nan=False) + "\n", private=private)
 
 
 def read_json(path: Path, newest_format: int, keys: Sequence[str]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Field(Architecture):
         like = next(tensor for tensor in first.initial.values() if tensor.is_floating_point())
         super().__init__(blend.to(like), [f"models.{key_of(0)}.{first.head_layers[0]}".rstrip(".")], example)
         self.candidates, self.has_classes, self.like = tuple(candidates), has_classes, like.new_zeros(())
+        self.given = first  # the user's model
         self.families = tuple(dict.fromkeys(own.family for own in candidates))
         self.shared = {family: Packing(_shared(family), self.like) for family in self.families}
         self.operations = {family: _operations_per_row(family.model) for family in self.families}

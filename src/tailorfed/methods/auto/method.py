@@ -11,7 +11,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.search import SEARCH, TRIED, Fate
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Sum, Uplink
-from tailorfed.methods.auto import budget, server_steps
+from tailorfed.methods.auto import budget, one_shared, server_steps
 from tailorfed.methods.auto.budget import PARTS, is_check
 from tailorfed.methods.auto.candidates import candidates
 from tailorfed.methods.auto.field import Field, key_of
@@ -28,7 +28,8 @@ class Auto(Method):
         client:          shares = argmin a'(G_i + k mean G)a   over a >= 0, sum a = 1
 
     Training alone is a candidate. k, and a temperature for the probabilities, are chosen on held-out rows too. The
-    server sees only means and sums. With the default model it brings networks of its own.
+    server sees only means and sums. With the default model it brings networks of its own. With `one_shared` the
+    server is FedAvg's, and each client blends its own ways of personalizing that model.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(), "sums": Sum()}
@@ -41,33 +42,57 @@ class Auto(Method):
     budget: float | None = setting(None, "work, in billions of operations; by default it follows the data", gt=0)
     folds: int = setting(PARTS, "the most folds to cross-validate on", ge=1, le=PARTS)
     edition: int = setting(1, "of the list of candidates, which a run folder depends on", ge=1, le=1)
+    one_shared: bool | None = setting(None, "share one model only; privacy, encryption and robust rules turn it on")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.one_shared:
+            sends = "the weights of one model, after training on your rows; your own models and their blend stay here"
+            vars(self).update(uplink=Method.uplink, selects_itself=False, sends=sends)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        return Field(candidates(model, problem), problem.task == "classification")
+        tried = one_shared.personalizations(model) if self.one_shared else candidates(model, problem)
+        return Field(tried, problem.task == "classification")
 
     def asks_everyone(self, round: int) -> bool:
-        return is_check(round)
+        return is_check(round) and not self.one_shared
 
-    def init_server(self, s: ServerContext) -> Record:
+    def _opening(self, s: ServerContext) -> tuple[Record, float]:
+        """The first standing, and what a round then costs."""
         field = field_of(s.model)
         costs = s.problem.clients * budget.costs(field, s)
         allowed = self.budget or budget.default_budget(field, s.problem.rows, costs)
         folds, tried = budget.opening(costs, allowed, s.problem.rows, 1 if s.problem.in_order else self.folds)
+        return first_standing(len(costs), tried, folds, allowed), (folds + 1) * float(costs[:tried].sum())
+
+    def own_standing(self, s: ServerContext) -> tuple[Record, float]:
+        """With `one_shared`, where each client works it out."""
+        first, cost = self._opening(s)
+        return one_shared.fixed_standing(first, int(min(max(float(first.budget) / cost, 1), 10**7))), cost
+
+    def init_server(self, s: ServerContext) -> Record:
+        field = field_of(s.model)
+        if self.one_shared:
+            return Record(shared=field.given.initial)
+        standing, _ = self._opening(s)
         training = {
-            key_of(number): server_steps.fresh(field.shared[own.family].first, folds + 1)
-            for number, own in enumerate(field.candidates[:tried])
-            if not own.is_alone
+            key_of(number): server_steps.fresh(field.shared[own.family].first, int(standing.folds) + 1)
+            for number, own in enumerate(field.candidates)
+            if standing.fate[number] == Fate.TRAINING and not own.is_alone
         }
-        standing = first_standing(len(costs), tried, folds, allowed)
         return Record(standing=standing, training=Record(**training), kept=Record())
 
     def send(self, server: Record, s: ServerContext) -> Record:
+        if self.one_shared:
+            return server
         training = vars(server.training)
         shared = Record(**{key: own.shared for key, own in training.items()})
         average = Record(**{key: own.average for key, own in training.items() if is_check(s.round)})
         return Record(standing=server.standing, shared=shared, average=average, kept=server.kept)
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        if self.one_shared:
+            return replies
         field = field_of(s.model)
         standing = advanced(server.standing, replies.sums, s.round, budget.costs(field, s))
         training, kept = {}, dict(vars(server.kept))
@@ -83,6 +108,9 @@ class Auto(Method):
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
         """It reads only the standing, so a member's message serves too."""
+        if self.one_shared:
+            standing, cost = self.own_standing(s)
+            server = Record(standing=one_shared.as_told(standing, s.round, cost))
         now = server.standing
         table = torch.stack([own.double() for own in (now.fate, now.kept_round, now.loss)], dim=1)
         about = [now.budget, now.spent, now.folds, now.held_out, now.borrowed, now.sharpness]
@@ -90,11 +118,15 @@ class Auto(Method):
         return {SEARCH: torch.stack([own.double() for own in about]), **tried}
 
     def blank_reply(self, down: Record) -> Record:
+        if self.one_shared:
+            return down
         sums = {name: torch.from_numpy(own) for name, own in no_sums(len(down.standing.fate)).items()}
         return Record(shared=down.shared, sums=Record(**sums))
 
     def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
         """To a newcomer every candidate has stopped, and it catches up with each."""
+        if self.one_shared:
+            return server
         fate = server.standing.fate
         standing = server.standing.but(fate=fate.masked_fill(fate == Fate.TRAINING, Fate.SETTLED))
         return server.but(standing=standing, training=Record())

@@ -58,6 +58,7 @@ class TeamStatus(_Open):
     failed_methods: dict[str, Any]
     notes: list[str]
     warnings: list[str]
+    protections: list[dict[str, str]] = Field(description="The name and the meaning of each that is on")
     has_report: bool
     task: dict[str, Any]
     members: list[MemberStatus]

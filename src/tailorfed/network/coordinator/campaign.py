@@ -21,6 +21,8 @@ from tailorfed.data.schema import Schema
 from tailorfed.evaluate.groups import GROUP, describe_groups
 from tailorfed.evaluate.selection import merit
 from tailorfed.evaluate.tallies import tally_scores, tally_size
+from tailorfed.experiment.protection_results import protection_so_far
+from tailorfed.network.coordinator.blind import as_the_coordinator_has_it
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.joining import charter_of
 from tailorfed.network.coordinator.ledger import Ledger
@@ -46,6 +48,7 @@ class Campaign:
         self.ledger = Ledger(home, self.team.id)
         self.progress = self.ledger.progress
         self._glanced = 0.0
+        self.hold_up: str | None = None  # why no round can open
         self.plan()
 
     def plan(self) -> None:
@@ -56,7 +59,8 @@ class Campaign:
         self.metric = self.settings.metric or ""
         methods, model = task_methods(team.task, team.code), task_model(team.task.model, team.code)
         problem = replace(Problem(**charter.problem), clients=seats)
-        _, self.plans = make_plans(methods, model, self.schema, self.settings, problem, seats)
+        _, plans = make_plans(methods, model, self.schema, self.settings, problem, seats)
+        self.plans = {label: as_the_coordinator_has_it(plan) for label, plan in plans.items()}
         public = Examples(**vars(open_parcel(self.folder / "public.safetensors").tree())) if team.task.public else None
         self.examiner = Examiner(self.plans, self.schema, self.metric, public)
 
@@ -171,8 +175,12 @@ class Campaign:
         if maps:
             write_atomically(self.folder / "collaboration.safetensors", encode_arrays(maps, {"members": members}))
         failed = {label: track.error for label, track in progress.tracks.items() if track.error}
-        remarks = {"notes": progress.notes, "warnings": [*progress.warnings, *self.troubles()]}
+        remarks = {
+            "notes": progress.notes,
+            "warnings": [*filter(None, [self.hold_up]), *progress.warnings, *self.troubles()],
+        }
         glance = {"metric": self.metric, "val": val, "failed": failed, "groups": groups, **remarks, **more}
+        glance["protection"] = protection_so_far(self.settings, self.plans, progress.round)
         self.home.execute("UPDATE trainings SET glance = ? WHERE team = ?", json.dumps(glance), self.team.id)
         self._glanced = time.monotonic()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import threading
 from functools import partial
 
@@ -91,12 +92,13 @@ def _prepare(c: Campaign) -> None:
     sizes = np.array([seat.sizes[0] for seat in progress.seats])
     methods = [plan.method for plan in c.plans.values()]
     settings = settle(c.team.task.settings(), c.schema.task, sizes, told.__getitem__, methods)
-    settled = settings.model_dump(include=set(SETTLED))
+    settled = settings.model_dump(include=set(SETTLED), exclude_none=True)
     charter = c.charter.model_copy(update={"settled": settled})
     with c.home.transaction():
         c.home.execute("UPDATE charters SET content = ? WHERE team = ?", charter.model_dump_json(), c.team.id)
         c.home.execute("UPDATE trainings SET rounds = ? WHERE team = ?", settled["rounds"], c.team.id)
     c.plan()
     c.seat_everyone()
+    progress.lots = secrets.token_hex(32) if settings.dp_epsilon and settings.sample else None
     progress.stage = "train" if c.labels else "finish"
     c.commit()

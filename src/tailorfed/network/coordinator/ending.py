@@ -13,6 +13,7 @@ from tailorfed.data.owners import natural_key
 from tailorfed.evaluate.groups import GROUP
 from tailorfed.evaluate.tallies import ROWS
 from tailorfed.evaluate.team_results import SiteScores, build_team_results, check_site_scores
+from tailorfed.experiment.protection_results import add_protection
 from tailorfed.experiment.provenance import about_run
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.status import team_curves
@@ -154,6 +155,7 @@ class Closing:
             progress.notes,
             [*progress.warnings, *c.troubles()],
         )
+        add_protection(results, c.settings, c.plans)
         maps = {label: own["collaboration"] for label, own in self._pictures.items() if "collaboration" in own}
         pictures = {label: {"collaboration": own[order][:, order]} for label, own in maps.items()}
         write_json(c.folder / "results.json", results)

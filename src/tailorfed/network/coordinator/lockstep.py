@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailorfed.core.quorum import replies_needed
+from tailorfed.network.coordinator import protected_round
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.relays import Relays
 from tailorfed.network.coordinator.roll import Roll
@@ -20,6 +21,8 @@ def play_round(c: Campaign) -> bool:
     """Scores the last round and trains the next. Returns whether training is over."""
     progress, settings, seats = c.progress, c.settings, c.progress.seats
     is_last = progress.round >= (settings.rounds or 0)
+    if not is_last and not protected_round.is_ready(c):
+        return False
     has_edges = any(seat.edge for seat in seats if seat.belongs)
     plans = {label: through_edges(c.plans[label]) if has_edges else c.plans[label] for label in c.labels}
     brief = _brief(c, is_last)
@@ -28,7 +31,8 @@ def play_round(c: Campaign) -> bool:
     servers = {label: c.server(label) for label in plans}
 
     relays.post(servers)
-    floor = Floor(c.desk, _Direct(c.roll), c.examiner, settings.deadline)
+    collectors = {} if is_last else protected_round.collectors(c, servers)
+    floor = Floor(c.desk, _Direct(c.roll), c.examiner, settings.deadline, collectors)
     harvests = floor.play(
         str(progress.step), progress.round, relays.direct, plans, servers, relays.beside(quorum.needed), not has_edges
     )
@@ -37,11 +41,14 @@ def play_round(c: Campaign) -> bool:
 
     has_replies = any(own.senders or own.errors or own.fault for own in harvests.values())
     has_replies |= c.team.task.stream is not None and any(own.states for own in harvests.values())
+    has_replies |= bool(settings.dp_epsilon) or not c.labels  # a private sample may be empty, or its budget spent
     if quorum.was_waived or not has_quorum or not (is_last or has_replies):
         c.commit()  # the round is drawn again
         return False
     entry: dict[str, Any] = {"points": {}, "counted": {}}
     for label in list(harvests):
+        if label in collectors and not harvests[label].fault:
+            protected_round.combine(c, label, collectors.pop(label), harvests[label])
         with c.failing(label):
             _absorb(c, label, harvests.pop(label), entry)
     progress.round += not is_last
@@ -53,7 +60,7 @@ def play_round(c: Campaign) -> bool:
 
 def _brief(c: Campaign, is_last: bool) -> Brief:
     progress, settings = c.progress, c.settings
-    seats = {number: seat for number, seat in enumerate(progress.seats) if seat.belongs}
+    seats = {number: seat for number, seat in enumerate(progress.seats) if protected_round.takes_part(c, seat)}
     able = [number for number, seat in seats.items() if seat.sizes[0]]
     present = [number for number in able if not seats[number].is_away]
     pool = np.array(present if settings.sample and len(present) >= settings.sample else able, np.int64)
@@ -61,7 +68,11 @@ def _brief(c: Campaign, is_last: bool) -> Brief:
     for label in c.labels:
         first = progress.round * inner_rounds(c.plans[label]) + 1
         turns = () if is_last else range(first, first + inner_rounds(c.plans[label]))
-        cohorts[label] = [draw_cohort(pool, c.plans[label].sample_in(turn), settings.seed, turn) for turn in turns]
+        cohorts[label] = [
+            draw_cohort(pool, c.plans[label].sample_in(turn), settings.seed, turn) if drawn is None else drawn
+            for turn in turns
+            for drawn in [protected_round.cohort_by_chance(c, label, able, turn)]
+        ]
     duties = [
         Duty(
             seat=number,
@@ -85,11 +96,15 @@ class _Quorum:
     def needed(self, asked: int) -> int:
         """None at all, where the sample is away but enough others are there to draw another."""
         c, needed = self._c, replies_needed(self._c.settings.quorum, asked)
+        if self._sampled:
+            needed = max(needed, min(protected_round.fewest_senders(c), asked))
         if c.settings.sample and self._sampled:
             seats = enumerate(c.progress.seats)
             there = {
                 n for n, own in seats if own.sizes[0] and c.roll.belongs(own.tenure) and not c.roll.is_away(own.tenure)
             }
+            if c.settings.dp_epsilon and c.settings.dp_level != "row":  # a second draw would raise everyone's chance
+                return 0 if there else needed
             self.was_waived |= len(there & self._sampled) < needed and len(there) >= c.settings.sample
         return 0 if self.was_waived else needed
 

@@ -18,7 +18,9 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, choose_metric
 from tailorfed.experiment import roster
 from tailorfed.experiment.augmenting import tune_augment
+from tailorfed.experiment.combinations import check_protection
 from tailorfed.experiment.planning import schedule_for, tune_schedule
+from tailorfed.experiment.protecting import check_extra, within_protection
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin
 from tailorfed.network.coordinator.home import Home
@@ -53,6 +55,7 @@ def create_team(
     task = parse_task(request.model_dump(include={"about", "columns", "patience", "stream"}) | given)
     task, changes = as_stream(task, request.set)
     settings, options = task.settings(), task.data_options()
+    check_extra(settings)
     _check_columns(task.columns, options.target)
     if settings.metric:
         spelled = METRICS.get(settings.metric.lower().replace("-", "_"))
@@ -72,7 +75,7 @@ def create_team(
     settings, changes = tune_augment(settings, changes, chosen)
     tuned = {name: own for name in ("schedule_settings", "augment_settings") if (own := getattr(settings, name))}
     task = task.model_copy(update={"training": task.training | tuned})
-    labelled = roster.labelled(roster.apply_settings(chosen, changes))
+    labelled = roster.labelled(within_protection(settings, roster.apply_settings(chosen, changes)))
     sharing = [schedule_for(settings, method) for method in labelled.values() if method.uplink]
     if len({isinstance(schedule, Asynchronous) for schedule in sharing}) > 1:
         raise InputError("A team's methods are all asynchronous or none is. Add --schedule, or make two teams.")
@@ -101,6 +104,9 @@ def create_team(
                 f"{method.name} needs rows that every member may see. Give them with `tailorfed team create --public "
                 "FILE`; a team never sets its members' rows aside."
             )
+    with SEEDING:
+        for method in labelled.values():
+            check_protection(settings, method)
     if public is not None and not any(method.needs_public for method in methods):
         raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
     if public is not None and not public.exists():

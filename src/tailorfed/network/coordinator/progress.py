@@ -23,6 +23,7 @@ class Seat(_Stored):
     edge: str | None = None
     belongs: bool = True
     is_away: bool = False
+    has_key: bool = False  # the team's, under encryption
 
 
 class Mark(_Stored):
@@ -62,6 +63,8 @@ class Progress(_Stored):
     warnings: list[str] = []
     seats: list[Seat] = []
     tracks: dict[str, Track] = {}
+    key: str | None = None  # the fingerprint of the team's key, once a member has made it
+    lots: str | None = None  # the secret from which a private sample is drawn
     # On the asynchronous schedule:
     jobs: dict[int, Job] = {}  # by seat
     starts: int = 0

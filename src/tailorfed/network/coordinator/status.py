@@ -10,6 +10,7 @@ from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.members import Member, members_of
 from tailorfed.network.coordinator.teams import OVER, Team
 from tailorfed.network.protocol import HEARTBEAT_SECONDS
+from tailorfed.report.protection import protections
 
 _ONLINE_SECONDS = 4 * HEARTBEAT_SECONDS
 
@@ -17,6 +18,7 @@ _ONLINE_SECONDS = 4 * HEARTBEAT_SECONDS
 def team_status(home: Home, team: Team) -> dict[str, Any]:
     training = home.execute("SELECT * FROM trainings WHERE team = ?", team.id).fetchone()
     glance, waiting = json.loads(training["glance"]), set(json.loads(training["waiting"]))
+    told = glance.get("protection") or team.task.settings().protection_told()
     everyone = members_of(home, team.id)
 
     def described(member: Member) -> dict[str, Any]:
@@ -52,6 +54,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         "groups": glance.get("groups", {}),  # by method: the latest, and at the end those of the round that was kept
         "notes": glance.get("notes", []),
         "warnings": glance.get("warnings", []),
+        "protections": [{"name": name, "meaning": words} for name, words in protections(told)],
         "has_report": (home.team_folder(team.id) / "report.html").exists(),
         "task": team.task.model_dump(mode="json"),
         "members": [described(member) for member in everyone if member.role == "member"],

@@ -31,6 +31,7 @@ def headline(status: dict[str, Any]) -> str:
 def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
     lines = [headline(status), *([f"Error: {status['error']}"] if status["error"] else [])]
     lines += [f"{label} failed: {error}" for label, error in status["failed_methods"].items()]
+    lines += [f"{own['name']}. {own['meaning']}" for own in status["protections"]]
     everyone = [*status["members"], *status["edges"]]
     width = max((len(one["name"]) for one in everyone), default=0)
     for one in everyone:

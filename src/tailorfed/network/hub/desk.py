@@ -91,6 +91,10 @@ class Desk:
             if not path.name.startswith(".") and path.name.partition("-")[0] not in keep:
                 path.unlink()
 
+    def note_path(self, order: str, name: str) -> Path:
+        """For what a restart must know of an open step. It goes when the order's replies do."""
+        return self._inbox / f"{order}-{name}"
+
     def silence(self, tenure: str) -> float:
         """Seconds since it was heard, or since this process began to listen."""
         return time.monotonic() - self._heard.get(tenure, self._opened)

@@ -21,6 +21,7 @@ from tailorfed.network.hub.gathering import Watch, gather
 from tailorfed.network.hub.replies import Answer, Examiner, messages_for
 from tailorfed.network.parcels import Form
 from tailorfed.network.protocol import Brief, Duty, Order, Part, Yield
+from tailorfed.privacy.combining import Collector
 from tailorfed.runtime.faults import MethodError
 from tailorfed.schedule.server import MethodServer
 from tailorfed.schedule.tiers import Tiers
@@ -64,7 +65,10 @@ class Harvest:
 class _Play:
     """One method's part in a round. `group_of` gives each seat's edge, among those that this side stands for."""
 
-    def __init__(self, plan: Plan, server: Record, round: int, group_of: Callable[[int], int]) -> None:
+    def __init__(
+        self, plan: Plan, server: Record, round: int, group_of: Callable[[int], int], collector: Collector | None
+    ) -> None:
+        self._collector = collector
         self.plan, self.harvest, self._server, self._first = plan, Harvest(), server, round * inner_rounds(plan)
         self._tiers = Tiers(plan) if isinstance(plan.schedule, Tiered) else None
         self._group_of = group_of if self._tiers else lambda seat: 0
@@ -93,17 +97,28 @@ class _Play:
         if answer.error is not None:
             harvest.errors[duty.seat] = answer.error
             return
+        if answer.reply is not None:
+            try:
+                self._collect(duty, answer.reply)
+            except ValueError as error:  # only opening a ciphertext shows whether it is one
+                harvest.errors[duty.seat] = f"The update of {duty.name} cannot be used: {error}."
+                return
         if answer.tally is not None:
             harvest.tallies[duty.seat] = answer.tally
         if part.train and not answer.is_idle:
             harvest.states[duty.seat] = order
             harvest.bytes_down += size_in_bytes(self.downs[duty.seat])
-        if answer.reply is not None:
-            replies, rows = self._replies.setdefault(self._group_of(duty.seat), (Replies(self.plan.method.uplink), []))
-            replies.add([duty.seat], np.array([duty.rows]), Stack.shared(answer.reply, 1))
+
+    def _collect(self, duty: Duty, reply: Record) -> None:
+        collector = self._collector
+        if collector is None:
+            collector, rows = self._replies.setdefault(
+                self._group_of(duty.seat), (Replies(self.plan.method.uplink), [])
+            )
             rows.append(duty.rows)
-            harvest.senders.add(duty.seat)
-            harvest.bytes_up += size_in_bytes(answer.reply)
+        collector.add([duty.seat], np.array([duty.rows]), Stack.shared(reply, 1))
+        self.harvest.senders.add(duty.seat)
+        self.harvest.bytes_up += size_in_bytes(reply)
 
     def close(self, inner: int) -> None:
         while self._replies:
@@ -124,6 +139,7 @@ class Floor:
     watch: Watch
     examiner: Examiner
     deadline: float | None
+    collectors: Mapping[str, Collector] = field(default_factory=dict)  # by method; the caller combines what they got
 
     def play(
         self,
@@ -141,7 +157,10 @@ class Floor:
             edge_of = plan.edge_of if by_plan else None
             return lambda seat: 0 if edge_of is None else int(edge_of[seat])
 
-        plays = {label: _Play(plans[label], servers[label], round, groups(plans[label])) for label in brief.cohorts}
+        plays = {
+            label: _Play(plans[label], servers[label], round, groups(plans[label]), self.collectors.get(label))
+            for label in brief.cohorts
+        }
         # What an inner round asks follows from who answered the one before, so after a restart it is a new order.
         attempt = secrets.token_hex(4)
         for inner in range(max([1, *map(len, brief.cohorts.values())])):
@@ -163,7 +182,8 @@ class Floor:
             if asked := {label: own[duty.seat] for label, own in parts.items() if duty.seat in own}:
                 hold = {state for play in plays.values() if (state := play.harvest.states.get(duty.seat))}
                 hold |= {*duty.hold, id.partition(".")[0]}  # a restart goes on from the first inner round's replies
-                orders[duty.tenure] = order = Order(id=id, kind="round", round=round, parts=asked, hold=sorted(hold))
+                order = Order(id=id, kind="round", round=round, parts=asked, hold=sorted(hold), members=brief.clients)
+                orders[duty.tenure] = order
                 downs = {label: plays[label].downs[duty.seat] for label in asked}
                 posted[duty.tenure] = self.examiner.posted(order, downs, forms)
         self.desk.post(posted)

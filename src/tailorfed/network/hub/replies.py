@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.blank import blank_reply
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.tallies import check_tally, tally_size
-from tailorfed.methods.auto import Auto
 from tailorfed.network.hub.desk import Posted
 from tailorfed.network.parcels import Form, Opened, Parcel, open_parcel
 from tailorfed.network.protocol import Order, Received, Reply, parse_message
@@ -57,22 +56,18 @@ class Examiner:
         self._forms: dict[str, tuple[Form, Form]] = {}  # of a method's latest message, and of the reply to it
 
     def reply_form(self, label: str, down: Record) -> Form:
-        """From a made-up client that takes no step."""
+        protection = self._plans[label].protection
+        if protection and protection.hiding == "secure-sum":  # the update itself comes later, under its masks
+            from tailorfed.privacy.secure_sum import PUBLIC_BYTES
+
+            return Form.of(Record(keys=torch.zeros(PUBLIC_BYTES, dtype=torch.uint8)))
         if label not in self._forms or self._forms[label][0] != Form.of(down):
-            plan, model = self._plans[label], self._plans[label].models[0]
-            y = torch.zeros(
-                len(model.example), dtype=torch.float32 if self._schema.task == "regression" else torch.int64
-            )
-            shared = StepContext(model, plan.training, plan.problem)
-            c, reply = ClientContext(shared, "", 1, Examples(model.example, y), self._public), Record()
-            if isinstance(plan.method, Auto):
-                reply = plan.method.blank_reply(down)
-            elif plan.method.uplink:
-                with on_server(plan.method.name, 0):
-                    state = plan.method.init_client(c)
-                    _, reply = plan.method.finish(state, plan.method.begin(state, down, c), down, c)
-            self._forms[label] = Form.of(down), Form.of(reply)
+            self._forms[label] = Form.of(down), Form.of(self.blank(label, down))
         return self._forms[label][1]
+
+    def blank(self, label: str, down: Record) -> Record:
+        with on_server(self._plans[label].method.name, 0):
+            return blank_reply(self._plans[label], down, self._public)
 
     def posted(self, order: Order, downs: Mapping[str, Record], forms: Mapping[str, Form]) -> Posted:
         """`forms` are those of the methods' replies."""

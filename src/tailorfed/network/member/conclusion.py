@@ -13,6 +13,7 @@ from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.team_results import site_scores
 from tailorfed.experiment import provenance
+from tailorfed.experiment.protection_results import add_protection
 from tailorfed.experiment.reporting import write_report
 from tailorfed.experiment.settings import Settings
 from tailorfed.network.endings import outcome_of
@@ -43,6 +44,7 @@ def conclude(
     team = {"name": offer.team, "member": offer.name, "members": order.members}
     about = provenance.about_run(settings, Path(settings.source or "").name) | {"team": team}
     results = build_results([repeat], trainer.metric, about)
+    add_protection(results, settings, trainer.plans, trainer.protections.rounds_charged)
     stored = provenance.contents(trainer.federation, settings.model, [trainer.model], np.zeros(1, int), trainer.plans)
     write_atomically(folder.settings, settings.to_toml())
     write_json(

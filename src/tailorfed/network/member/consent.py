@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,16 +27,23 @@ from tailorfed.methods.augmented import FIELD, Augmentation, Augmented
 from tailorfed.methods.catalogue import describe
 from tailorfed.network.membership import Membership
 from tailorfed.network.task import OPEN_ENDED, Task
+from tailorfed.report.protection import outside_the_protection, protections
 from tailorfed.report.wording import visible
 
 _WIDEST = 100
+_UNPROTECTED = "  None. The coordinator sees each update, no noise is added, and a bad member can spoil the models."
+_HIDDEN = {"secure_sum": "under masks, which come off the members' sum alone", "encrypt": "encrypted"}
 
 
 def consent_lines(
     draft: Membership, task: Task, methods: Mapping[str, Method], site: SiteData, offloads: list[str], disclosure: Path
 ) -> list[str]:
     offer = draft.offer
-    given = [f"{flag(name)} {value}" for name, value in (task.data | task.training).items() if value != OPEN_ENDED]
+    given = [
+        f"{flag(name)} {value}".removesuffix(" True")
+        for name, value in (task.data | task.training).items()
+        if value != OPEN_ENDED
+    ]
     place = (
         f"at {draft.address.url}" if offer.edge is None else f"through its edge {offer.edge!r} at {draft.address.url}"
     )
@@ -49,13 +57,17 @@ def consent_lines(
     lines += [f"  Options: {' '.join(given)}"] if given else []
     if task.stream is not None:
         lines.append(f"  A stream: each round takes up to {task.stream['period']:,} new rows, as your file grows.")
+    told = task.settings().protection_told()
+    lines += ["", "Protections", *([f"  {name}. {words}" for name, words in protections(told)] or [_UNPROTECTED])]
+    if outside := outside_the_protection(told, is_team=True):
+        lines += ["  These take another path, and are not covered:", *(f"    {line}" for line in outside)]
     lines += ["", "Your file", *(f"  {note}" for note in site.notes), *(f"  Warning: {own}" for own in site.warnings)]
 
     lines += ["", "What leaves this machine", f"  Once, when you accept (in full in {disclosure}):"]
     lines += [f"    {line}" for line in describe_profile(site.profile)]
     lines += ["  Once, at the start:", "    One number for how large your encoded inputs are, to choose a step size."]
     lines += ["  In every round:"]
-    lines += [f"    {label}: {_sent_by(method)}" for label, method in methods.items()]
+    lines += [f"    {label}: {_sent_by(method, told)}" for label, method in methods.items()]
     lines += [f"    {line}" for line in offloads]
     metric, *others = _possible_metrics(task, site)
     if stream := task.stream_settings():
@@ -69,9 +81,10 @@ def consent_lines(
     if others:
         lines += ["  If the members' targets make it a regression, those sums are of squared and absolute errors."]
     seers = "The coordinator sees" if offer.edge is None else f"The coordinator and the edge {offer.edge!r} see"
+    seen = "this, but for your own updates" if told.keys() & _HIDDEN else "this"
     lines += [
         "",
-        f"{seers} this. TLS hides it from everyone else, but weights can reveal something of the rows that trained "
+        f"{seers} {seen}. TLS hides it from everyone else, but weights can reveal something of the rows that trained "
         "them. Other members see the team's columns, category names and scales, and models that yours has gone into.",
         "The coordinator sees your network address."
         if offer.edge is None
@@ -96,7 +109,7 @@ def _rounds(task: Task) -> str:
     if settings.rounds == OPEN_ENDED:
         return "until the initiator stops the team"
     if settings.rounds:
-        return f"{settings.rounds:,}"
+        return f"{min(settings.rounds, settings.dp_rounds or settings.rounds):,}"
     smallest = settle(settings.model_copy(update={"metric": None}), "classification", np.ones(1), lambda _: None)
     return f"at most {smallest.rounds:,}; how many follows from the members' row counts"
 
@@ -110,13 +123,15 @@ def _alone(method: Method) -> Method:
     return method.method if isinstance(method, Augmented) else method
 
 
-def _sent_by(method: Method) -> str:
+def _sent_by(method: Method, told: Mapping[str, Any]) -> str:
     if isinstance(method, Augmented | Augmentation):
         above, augmentation = method.parts()
         rows = f" RAW ROWS: {augmentation.sends}." if FIELD in method.uplink else ""
-        return _sent_by(above) + rows
+        return _sent_by(above, told) + rows
     if not method.uplink:
         return "nothing but its scores."
+    for key in told.keys() & _HIDDEN:
+        return f"{_what(method)}. It leaves only {_HIDDEN[key]}."
     is_kept = any(isinstance(rule, Each) for rule in method.uplink.values())
     use = "keeps this, and compares it" if is_kept else "combines this"
     return f"{'RAW ROWS: ' * method.sends_samples}{_what(method)}. The coordinator {use} with the other members'."

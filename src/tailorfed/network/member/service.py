@@ -21,6 +21,7 @@ from tailorfed.experiment.display import Display
 from tailorfed.models.placement import NONE, place, what_it_sends
 from tailorfed.network.link import Link, RefusedError, read_order
 from tailorfed.network.member.conclusion import conclude
+from tailorfed.network.member.protections import Protections
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.states import WorkStore
 from tailorfed.network.member.streaming import StreamTrainer
@@ -93,7 +94,11 @@ class Service:
                 self._conclusion = order.id, self._conclude(trainer, order, downs)
             self._has_concluded = self._link.answer(*self._conclusion)
             return None
-        return self._work(trainer, order, downs)
+        if order.kind == "round":
+            return self._work(trainer, order, downs)
+        if isinstance(trainer, StreamTrainer):
+            raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
+        return self._link.answer_and_wait(order.id, trainer.protections.answer(order), self._incoming)
 
     def _conclude(self, trainer: Trainer | StreamTrainer, order: Order, downs: dict[str, Record]) -> Parcel:
         if isinstance(trainer, StreamTrainer):
@@ -137,7 +142,9 @@ class Service:
         self._shown, rounds = order.round, terms.settings.rounds or 0
         self._display.say([f"Training {', '.join(plans)}: round {min(order.round + 1, rounds)} of {rounds}."])
         self._show = self._open.enter_context(self._display.rounds(setup.offer.team, order.round, rounds))
-        return Trainer(terms, setup.site.prepare(terms.schema), model, plans, self._store, self._executor_for)
+        own, place = setup.site.prepare(terms.schema), self._folder.path / "work" / "protection"
+        protections = Protections(plans, setup.offer.name, len(own.train), place, self._say_once)
+        return Trainer(terms, own, model, plans, self._store, self._executor_for, protections)
 
     def _executor_for(self, label: str, plan: Plan) -> Executor:
         setup, choices = self._setup, self._setup.choices

@@ -14,10 +14,12 @@ from tailorfed.data.sites import Outline, SiteData, check_fits_schema
 from tailorfed.data.tables.spelling import listed, name_key
 from tailorfed.errors import InputError
 from tailorfed.experiment.client_models import name_of
+from tailorfed.experiment.protecting import check_extra
 from tailorfed.experiment.roster import describe_method
 from tailorfed.experiment.settings import Settings
 from tailorfed.models.placement import AUTO, EVERYTHING, NONE
 from tailorfed.network.link import read_message
+from tailorfed.network.member.demands import Demands, check_demands
 from tailorfed.network.protocol import Offer
 from tailorfed.network.task import parse_task
 from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
@@ -34,6 +36,7 @@ class Choices:
     threads: int | None = None
     profile: str | None = None
     allow_samples: bool = False
+    demands: Demands = field(default_factory=dict)
 
 
 class Setup:
@@ -42,6 +45,10 @@ class Setup:
     def __init__(self, offer: Offer, choices: Choices) -> None:
         self.offer, self.choices, self.task = offer, choices, parse_task(offer.task)
         task = self.task
+        check_demands(choices.demands, told := task.settings().protection_told())
+        if told and (offer.edge or task.stream is not None):
+            raise InputError("The task promises protections that cannot be kept through an edge or in a stream.")
+        check_extra(task.settings())
         self.methods: dict[str, Method] = task_methods(task, own_code(task, choices.methods))
         if stream := task.stream_settings():
             if choices.device != "cpu":

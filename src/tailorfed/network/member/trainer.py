@@ -11,11 +11,11 @@ import torch
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.tree import Flat, Tree, flatten, map_leaves, unflatten
-from tailorfed.core.uplink import Each, Replies
+from tailorfed.core.tree import Flat, Tree, flatten, unflatten
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.tallies import tally
 from tailorfed.execute.job import Executor
+from tailorfed.network.member.protections import Protections
 from tailorfed.network.member.states import WorkStore
 from tailorfed.network.parcels import Parcel
 from tailorfed.network.protocol import Order, Part, Reply
@@ -24,6 +24,7 @@ from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import hold
+from tailorfed.runtime.passing import each_reply, kept_apart
 from tailorfed.runtime.portraits import Portraits
 
 
@@ -53,7 +54,9 @@ class Trainer:
         plans: Mapping[str, Plan],
         store: WorkStore,
         executor_for: Callable[[str, Plan], Executor],
+        protections: Protections,
     ) -> None:
+        self.protections = protections
         self.terms, self.federation, self.model, self.plans, self._store = terms, federation, model, plans, store
         self.metric, self._slot = terms.settings.metric or "", _OneState()
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
@@ -66,35 +69,40 @@ class Trainer:
         """The reply, which is stored by now, and the methods that failed."""
         states: dict[str, Record] = {}
         answers, errors = {}, {}
+        spent = [label for label, part in order.parts.items() if part.train and self.protections.is_spent(label)]
         for label, part in order.parts.items():
             try:
-                answers[label] = self._answer(label, part, downs[label])
+                down = self.protections.opened(label, part, downs[label])
+                answers[label] = self._answer(label, order, down, label in spent)
             except MethodError as error:
                 errors[label] = str(error)[:1000]
             else:
                 states |= {} if self._slot.after is None else {label: unflatten(*self._slot.after)}
-        message = Reply(order=order.id, errors=errors).model_dump_json(exclude_defaults=True)
+        message = Reply(order=order.id, errors=errors, silent=spent).model_dump_json(exclude_defaults=True)
         return self._store.put(order.id, message, Record(**states), Record(**answers)), errors
 
-    def _answer(self, label: str, part: Part, down: Record) -> Record:
+    def _answer(self, label: str, order: Order, down: Record, is_spent: bool) -> Record:
         answer: dict[str, Tree] = {}
-        uplink = self.plans[label].method.uplink
+        uplink, part = self.plans[label].method.uplink, order.parts[label]
         self._slot.before, self._slot.after = self._store.state(part.base, label), None
         if part.score:
             (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])
             self.latest[label] = tally(self.metric, outputs, self.federation.val.y, self.federation.schema)
             answer["tally"] = torch.from_numpy(self.latest[label])
-        if part.train:
-            apart = Replies(dict.fromkeys(uplink, Each()))
-            stacked = self.workers[label].train(part.done + 1, [0], [0] * part.send, _downlink(down), apart).combined()
+        if is_spent:
+            self._slot.after = self._slot.get_flat(0, part.done)
+        elif part.train:
+            apart = self.workers[label].train(part.done + 1, [0], [0] * part.send, _downlink(down), kept_apart(uplink))
+            self.protections.charge(label)
             if part.send:
-                answer["reply"] = Record(**{name: map_leaves(_first, getattr(stacked, name)) for name in uplink})
+                answer["reply"] = self.protections.hidden(label, order, each_reply(apart)[1].row(0), down)
         return Record(**answer)
 
     def outputs(
         self, label: str, part: Part, down: Record, sink: ModelSink
     ) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
         """On the validation and the test rows; and what the method shows of this member, which is never sent."""
+        down = self.protections.opened(label, part, down)
         state = self._slot.before = self._store.state(part.base, label)
         portraits = Portraits(self.plans[label], self._holdings, lambda _: state, _downlink(down), part.done, sink)
         splits: list[HeldOut] = ["val", "test"]
@@ -103,7 +111,3 @@ class Trainer:
 
 def _downlink(down: Record) -> Downlink:
     return Downlink(down, lambda clients: Record())
-
-
-def _first(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor[0]

@@ -10,6 +10,8 @@ from tailorfed.methods.auto import blending
 from tailorfed.methods.auto.field import Field
 from tailorfed.runtime.search.memory import Memory
 
+_LARGEST_ERROR = 100.0  # in the target's spreads, so that one wild candidate does not overflow a secure sum
+
 
 class Judge:
     """For one standing, given as arrays."""
@@ -38,7 +40,8 @@ class Judge:
         """For a check. How much to borrow and how to calibrate are judged on the kept versions."""
         kept, latest = (own.numpy(force=True) for own in (memory.kept_predictions, memory.latest_predictions))
         errors, is_open = self._errors(kept, y), self._is_usable & (memory.kept_age > 0)
-        products = blending.products(np.concatenate([errors, self._errors(latest, y)], axis=1))
+        both = np.concatenate([errors, self._errors(latest, y)], axis=1)
+        products = blending.products(both.clip(-_LARGEST_ERROR, _LARGEST_ERROR))
         found: dict[str, np.ndarray | float] = {"rows": len(y), "products": products}
         if not is_open.any() or not len(y):
             return found

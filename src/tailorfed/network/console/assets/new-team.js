@@ -11,6 +11,14 @@ const TITLES = {
   eval_every: "Score every",
   val_share: "Validation share",
   clip: "Gradient limit",
+  min_members: "Fewest members",
+  dp_epsilon: "Privacy budget (epsilon)",
+  dp_level: "Privacy for each",
+  dp_delta: "Privacy delta",
+  dp_clip: "Privacy clip",
+  dp_rounds: "Rounds of the budget",
+  aggregate: "Combine updates by",
+  max_update: "Longest update",
 };
 const flag = (name) => `--${name.replaceAll("_", "-")}`;
 const titled = (name) => TITLES[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
@@ -48,7 +56,7 @@ function methodChoice(method) {
     el("div.fields", controls.map(([name, made, help]) => field(name, made, help))),
   );
   box.addEventListener("change", () => (settings.hidden = !box.checked));
-  const sees = el("small", "It needs each member's own upload, so it cannot go through edges.");
+  const sees = el("small", "It needs each member's own upload, so it cannot be hidden, or go through edges.");
   const samples = method.sends_samples && el("small.caution", "It sends raw rows, to which each member must consent.");
   const words = [el("strong", method.name), el("span", method.summary, samples, method.server_sees === "each upload" && sees)];
   const given = () => controls.filter(([, made]) => made.value.trim());
@@ -102,6 +110,15 @@ function teamForm(choices) {
       "Methods",
       el("p.intro", "Those you tick train side by side. Each member also trains alone, as ", el("code", "local"), ", to show whether joining paid."),
       el("div.choices", methods.map(({ node }) => node)),
+    ),
+    group(
+      "Protections",
+      el("p.intro", "Without any, the coordinator sees each member's update. Members read these before they accept, and can insist on them."),
+      fields(...["secure_sum", "encrypt", "dp_epsilon", "dp_level", "aggregate"].map((name) => known("training", name))),
+      folded(
+        "More about protections: fewest members, delta, clipping",
+        ...["min_members", "threshold", "dp_delta", "dp_clip", "dp_rounds", "trim", "max_update"].map((name) => known("training", name)),
+      ),
     ),
     group(
       "Training",

@@ -14,7 +14,9 @@ export function teamPage(signal, id) {
   const [bar, members, training] = [controlBar(path, refresh), membersSection(path, refresh), trainingSection(id, refresh)];
   const audit = el("p.note", el("a", { href: `#/audit/${id}` }, "This team's audit log"));
   const task = el("section", el("h2", "Task"), purpose, settings, notes, audit);
-  const body = el("div", { hidden: true }, steps, bar.node, alerts, training.node, members.node, task);
+  const protections = el("ul.notes.protections");
+  const protection = el("section", el("h2", "Protections"), protections);
+  const body = el("div", { hidden: true }, steps, bar.node, alerts, training.node, members.node, protection, task);
 
   async function show(team) {
     document.title = `${team.name} · ${team.state} · tailorfed`;
@@ -23,6 +25,7 @@ export function teamPage(signal, id) {
     fill(steps, stepsOf(team));
     fill(alerts, alertsOf(team));
     fill(notes, team.notes.map((note) => el("li", note)));
+    fill(protections, protectionsOf(team));
     fill(purpose, team.task.about);
     fill(settings, settingsOf(team.task).map(([name, value]) => el("div", el("dt", name), el("dd", value))));
     bar.show(team);
@@ -60,6 +63,11 @@ function alertsOf(team) {
   ];
 }
 
+function protectionsOf(team) {
+  const items = team.protections.map(({ name, meaning }) => el("li", el("strong", `${name}. `), meaning));
+  return items.length ? items : el("li", el("strong", "None. "), "The coordinator sees each update, no noise is added, and a bad member can spoil the models.");
+}
+
 function settingsOf(task) {
   const written = (value) => (Array.isArray(value) ? value.join(", ") : typeof value === "object" ? JSON.stringify(value) : String(value));
   const pairs = (values) => Object.entries(values).map(([name, value]) => `${name}=${written(value)}`).join(", ");
@@ -83,7 +91,7 @@ function standing(team) {
   const missed = away.filter((member) => member.awaited);
   const held = missed.length ? `Waiting for ${named(missed)}, now offline.` : "";
   const round = `${count(team.round)}${team.rounds ? ` of ${count(team.rounds)}` : ""}`;
-  const best = team.best_method ? `${team.best_method} did best on validation rows.` : "";
+  const best = team.best_method ? `The models to use are those of ${team.best_method}.` : "";
   const late = `Training starts with them, and others can join later.${away.length ? ` Offline now: ${named(away)}.` : ""}`;
   return {
     waiting: joined.length

@@ -1,0 +1,67 @@
+"""What stands between the clients' replies and the method's server. `privacy` carries it out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from tailorfed.errors import InputError
+
+Rule = Literal["mean", "clipped-mean", "median", "trimmed-mean"]
+
+
+class ProtectionError(InputError):
+    """A protection that cannot be kept as it was asked for."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Differential privacy for `rounds` rounds of each of `methods` methods together."""
+
+    epsilon: float
+    delta: float
+    level: Literal["client", "row"]
+    clip: float  # the longest that a client's update, or a row's gradient, may be
+    rounds: int
+    methods: int = 1
+    rate: float | None = None  # at the client level: each one's chance to be in a round, if it is not certain
+
+
+@dataclass(frozen=True)
+class Protection:
+    hiding: Literal["secure-sum", "encrypt"] | None = None
+    min_members: int = 2
+    threshold: float | None = None
+    budget: Budget | None = None
+    rule: Rule = "mean"
+    trim: float = 0.0
+    max_update: float | None = None
+    untrained: frozenset[str] = frozenset()  # weights that no gradient moves, so they need no noise
+
+    @property
+    def of_clients(self) -> Budget | None:
+        return self.budget if self.budget and self.budget.level == "client" else None
+
+    @property
+    def of_rows(self) -> Budget | None:
+        return self.budget if self.budget and self.budget.level == "row" else None
+
+    @property
+    def changes_combining(self) -> bool:
+        return bool(self.hiding or self.of_clients or self.rule != "mean")
+
+    def shares_needed(self, members: int) -> int:
+        """To recover a secret. More than half, so that no two groups can be told different things."""
+        return max(members // 2 + 1, math.ceil((self.threshold or 0) * members - 1e-9))
+
+    def summands_needed(self, members: int) -> int:
+        return max(self.shares_needed(members), self.min_members)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Simulated clients that send `factor` times their update."""
+
+    clients: frozenset[int]
+    factor: float

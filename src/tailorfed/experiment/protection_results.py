@@ -1,0 +1,67 @@
+"""What results.json says of a run's protections: which were on, the epsilon spent, and what lies outside them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.protection import Budget
+from tailorfed.experiment.settings import Settings
+from tailorfed.privacy import accounting
+from tailorfed.privacy.combining import MOST_MASKED
+from tailorfed.report.protection import outside_the_protection
+
+_FEW_CLIENTS = 100
+
+
+def add_protection(
+    results: dict[str, Any], settings: Settings, plans: Mapping[str, Plan], charged: Mapping[str, int] | None = None
+) -> None:
+    """`charged` counts each method's rounds, where a member keeps a ledger of its own."""
+    if not (told := settings.protection_told()):
+        return
+    is_team, plan = "team" in results["run"], next(iter(plans.values()))
+    results["protection"] = told | {"outside": outside_the_protection(told, is_team)}
+    if settings.secure_sum and not is_team and (plan.sample or plan.problem.clients) > MOST_MASKED:
+        results["notes"].append(
+            f"With over {MOST_MASKED} clients a round, the simulation adds the same integers without their masks."
+        )
+    if not (privacy := told.get("privacy")):
+        return
+    budgets = _budgets(plans)
+    privacy["spent"] = privacy["spent_by_all"] = 0.0
+    for label, entry in results["methods"].items():
+        entry["privacy"] = {"epsilon": 0.0, "delta": 0.0}
+        if budget := budgets.get(label):
+            # How far a failed method came is not recorded.
+            rounds = (charged or {}).get(label, entry["rounds"] if entry["status"] == "ok" else budget.rounds)
+            entry["privacy"] = {"epsilon": accounting.spent(budget, rounds), "delta": budget.delta}
+            times = 1 if is_team else len(budgets) * settings.repeats  # a team's methods share one budget
+            privacy["spent"] = max(privacy["spent"], entry["privacy"]["epsilon"])
+            privacy["spent_by_all"] = max(privacy["spent_by_all"], accounting.spent(budget, times * rounds))
+            privacy |= {"noise": accounting.client_noise(budget)} if budget.level == "client" else {}
+    if privacy["level"] == "client" and (clients := plan.problem.clients) < _FEW_CLIENTS:
+        results["warnings"].append(
+            f"Hiding a whole client among {clients} takes so much noise that little can be shared. To hide each row "
+            "instead, use --dp-level row."
+        )
+
+
+def protection_so_far(settings: Settings, plans: Mapping[str, Plan], rounds: int) -> dict[str, Any]:
+    """Of a team that has trained so many."""
+    told = settings.protection_told()
+    for budget in list(_budgets(plans).values())[:1]:
+        told["privacy"] |= dict.fromkeys(("spent", "spent_by_all"), accounting.spent(budget, rounds))
+    return told
+
+
+def _budgets(plans: Mapping[str, Plan]) -> dict[str, Budget]:
+    return {label: own.protection.budget for label, own in plans.items() if own.protection and own.protection.budget}
+
+
+def budget_warnings(asked: int | None, settings: Settings) -> list[str]:
+    """`asked` are the rounds that the user wants."""
+    if not settings.dp_rounds or (asked or 0) <= settings.dp_rounds:
+        return []
+    return [f"The privacy budget is spent after {settings.dp_rounds:,} rounds, so training stops there."]

@@ -1,0 +1,81 @@
+"""The search where a protection allows only one shared model: each client tries ways to make it its own.
+
+The server is FedAvg's and hears nothing of the search, so the standing is fixed from the start.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.phase import Phase
+from tailorfed.core.record import Record
+from tailorfed.core.search import Fate
+from tailorfed.methods.auto.blending import BORROWED_ROWS
+from tailorfed.methods.auto.candidates import Candidate, Family
+from tailorfed.methods.auto.offsets import Offsets
+from tailorfed.methods.ditto import Ditto
+from tailorfed.methods.fedavg_ft import FedAvgFT
+from tailorfed.methods.local import Local
+
+_SPREAD = 0.03  # squared error for each borrowed row, which favours even shares where a client has few rows
+
+
+@dataclass(frozen=True)
+class Tuned(FedAvgFT):
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return []
+
+
+@dataclass(frozen=True)
+class Pulled(Ditto):
+    def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.personal_step)]
+
+
+@dataclass(frozen=True)
+class Adjusted(Offsets):
+    def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        return super().step(work, down, batch, c).but(net=work.net)
+
+
+def personalizations(model: Architecture) -> list[Candidate]:
+    """The most needed first. Run folders depend on this list: to change it, add an edition."""
+    adjusted, pulled = Family(model, Adjusted()), Family(model, Pulled())
+    return [
+        Candidate("alone", Family(model, Local())),
+        Candidate("shared, with own offsets (lam 10)", adjusted, {"lam": 10}),
+        Candidate("shared, as it is", Family(model, Tuned(tune_epochs=0))),
+        Candidate("shared, fine-tuned", Family(model, Tuned())),
+        Candidate("own, pulled toward shared (lam 0.1)", pulled, {"lam": 0.1}),
+        Candidate("own, pulled toward shared (lam 1)", pulled, {"lam": 1}),
+    ]
+
+
+def fixed_standing(first: Record, rounds: int) -> Record:
+    """Each candidate counts as settled after `rounds`, so a client catches up with it as a late member would."""
+    is_tried = first.fate == Fate.TRAINING
+    return first.but(
+        fate=first.fate.masked_fill(is_tried, Fate.SETTLED),
+        kept_round=rounds * is_tried,
+        prior=_SPREAD * first.prior,
+        borrowed=torch.tensor(BORROWED_ROWS[0]),
+        is_over=torch.tensor(True),
+    )
+
+
+def as_told(standing: Record, round: int, round_cost: float) -> Record:
+    """For the report. No rows are borrowed, since the prior is nobody's."""
+    is_stopped = standing.kept_round.max() < round
+    kept_round = standing.kept_round.clamp(max=round)
+    return standing.but(
+        fate=standing.fate.masked_fill(kept_round > 0, Fate.UNAFFORDABLE if is_stopped else Fate.TRAINING),
+        kept_round=kept_round,
+        spent=kept_round.max().double() * round_cost,
+        borrowed=torch.tensor(0),
+    )

@@ -1,0 +1,73 @@
+"""A method as a coordinator has it under encryption: its server's state is the last sum, which it cannot read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core.context import ServerContext
+from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
+from tailorfed.methods.auto import Auto
+from tailorfed.privacy.envelope import Envelope
+from tailorfed.runtime.search.one_shared import sharing_plan
+
+_PASSED_ON = ("name", "settings", "selects_itself", "asks_everyone", "trains_unsampled")
+
+
+def as_the_coordinator_has_it(plan: Plan) -> Plan:
+    if plan.protection is None or plan.protection.hiding != "encrypt":
+        return plan
+    return replace(plan, method=Blind(plan.method, Envelope(sharing_plan(plan))))
+
+
+@dataclass(frozen=True)
+class Blind(Method):
+    method: Method
+    envelope: Envelope
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: getattr(self.method, name) for name in _PASSED_ON})
+
+    def init_server(self, s: ServerContext) -> Record:
+        return Record(sealed=torch.zeros(0, 0, dtype=torch.uint8), round=torch.tensor(0))
+
+    def send(self, server: Record, s: ServerContext) -> Record:
+        return server
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        return replies.but(round=torch.tensor(s.round))
+
+    def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
+        return self.method.pictures(Record(), s) if isinstance(self.method, Auto) else {}
+
+    def blank_reply(self, down: Record) -> Record:
+        from tailorfed.privacy.ckks import shape_for
+
+        return Record(sealed=torch.zeros(shape_for(self.envelope.size), dtype=torch.uint8))
+
+
+class BlindSum:
+    """For one round."""
+
+    def __init__(self, method: Blind, min_members: int) -> None:
+        from tailorfed.privacy.ckks import EncryptedSum
+
+        self._summands, self._missing, self._sum = method.envelope.summands, min_members, EncryptedSum()
+
+    def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
+        self._sum.add(replies.row(0).sealed.numpy())
+        self._missing -= 1
+
+    def combined(self) -> Record | None:
+        if self._missing > 0:
+            return None
+        if (noise := self._summands.of_the_server()) is not None:
+            self._sum.add_plain(noise)
+        return Record(sealed=torch.from_numpy(self._sum.packed()))

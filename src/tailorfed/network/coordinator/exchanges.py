@@ -1,0 +1,73 @@
+"""Orders beside the rounds, in which members pass secrets to each other through the coordinator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from tailorfed.core.record import Record
+from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.hub.desk import Posted
+from tailorfed.network.hub.gathering import gather
+from tailorfed.network.hub.replies import MESSAGE_BYTES
+from tailorfed.network.parcels import Form, Parcel, open_parcel
+from tailorfed.network.protocol import Exchange, Order, OrderKind, Received, Reply, parse_message
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a sound answer has: a piece for each of these seats, of a length in that range, and such tensors."""
+
+    seats: frozenset[int] = frozenset()
+    lengths: range = range(1)
+    form: Form = Form.record({})  # noqa: RUF009 - it is frozen
+
+    @property
+    def most_bytes(self) -> int:
+        return MESSAGE_BYTES + self.form.size + len(self.seats) * (2 * self.lengths.stop + 32)
+
+
+@dataclass(frozen=True)
+class Answered:
+    seat: int
+    told: Exchange | None  # None if it takes no part
+    error: str | None
+    tensors: Record
+
+
+def exchange(
+    c: Campaign,
+    id: str,
+    kind: OrderKind,
+    asked: Mapping[int, Exchange],
+    wanted: Wanted,
+    needed: Callable[[int], int],
+) -> Iterator[Answered]:
+    """By seat, and one at a time. It waits as a round does."""
+    tenures = {seat: c.progress.seats[seat].tenure for seat in sorted(asked)}
+    posted = {}
+    for seat, tenure in tenures.items():
+        order = Order(id=id, kind=kind, round=c.progress.round, exchange=asked[seat])
+        parcel = Parcel(order.model_dump_json(exclude_defaults=True))
+        posted[tenure] = Posted(id, parcel, wanted.most_bytes, partial(_read, id, seat, wanted))
+    c.desk.post(posted)
+    files = gather(c.desk, c.roll, dict.fromkeys(posted, 1), needed, c.settings.deadline)
+    return (_read(id, seat, wanted, files[tenure]) for seat, tenure in tenures.items() if tenure in files)
+
+
+def _read(id: str, seat: int, wanted: Wanted, received: Received) -> Answered:
+    opened = open_parcel(received)
+    reply = parse_message(Reply, opened.message)
+    if reply.order != id:
+        raise ValueError(f"it is for the wrong round: it answers order {reply.order}, not {id}")
+    if reply.exchange is None:
+        return Answered(seat, None, next(iter(reply.errors.values()), None), opened.tree_of(Form.record({})))
+    pieces = reply.exchange.pieces
+    if pieces.keys() != wanted.seats or any(len(piece) not in wanted.lengths for piece in pieces.values()):
+        raise ValueError("its pieces are not those that were asked for")
+    return Answered(seat, reply.exchange, None, opened.tree_of(wanted.form))
+
+
+def exactly(length: int) -> range:
+    return range(length, length + 1)

@@ -1,0 +1,81 @@
+"""How much noise a budget allows, and how much of it is spent. The mathematics is the library dp-accounting's.
+
+Where nothing is sampled, rounds compose to one Gaussian mechanism, which has an exact formula. Otherwise each round
+gets an equal share of the Renyi divergence at one order. That order follows from the budget alone, so the count of
+rounds is a whole ledger, even if a round's rate or number of steps differs from the last one's.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache, partial
+from typing import Any
+
+from tailorfed.core.protection import Budget
+
+_ORDERS = (*range(2, 65), 80, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096)
+
+
+def client_noise(budget: Budget) -> float:
+    """The noise on a round's sum, over the clip."""
+    if budget.rate is None:
+        return _exact_noise(budget.epsilon, budget.delta) * math.sqrt(_releases(budget))
+    return _noise(budget.epsilon, budget.delta, budget.rate, _releases(budget))
+
+
+def row_noise(budget: Budget, rate: float, gradients: int) -> float:
+    """The noise on a sum of rows' gradients, over the clip, for a client that takes so many a round."""
+    return _noise(budget.epsilon, budget.delta, rate, gradients * _releases(budget))
+
+
+def spent(budget: Budget, rounds: int) -> float:
+    """Epsilon after so many rounds of each method. It may be asked beyond the budget, for runs that add up."""
+    import dp_accounting
+
+    if not rounds:
+        return 0.0
+    share = rounds / budget.rounds
+    if budget.level == "client" and budget.rate is None:
+        noise = _exact_noise(budget.epsilon, budget.delta) / math.sqrt(share)
+        epsilon = dp_accounting.get_epsilon_gaussian(noise, budget.delta)
+    else:
+        whole = dp_accounting.GaussianDpEvent(_noise(budget.epsilon, budget.delta, 1.0, 1) / math.sqrt(share))
+        epsilon = _accountant(budget.epsilon, budget.delta).compose(whole).get_epsilon(budget.delta)
+    return budget.epsilon if share == 1 else float(epsilon)
+
+
+def _releases(budget: Budget) -> int:
+    return budget.rounds * budget.methods
+
+
+@cache
+def _exact_noise(epsilon: float, delta: float) -> float:
+    import dp_accounting
+
+    return float(dp_accounting.get_sigma_gaussian(epsilon, delta))
+
+
+@cache
+def _noise(epsilon: float, delta: float, rate: float, releases: int) -> float:
+    import dp_accounting as dp
+
+    def event(noise: float) -> Any:
+        return dp.SelfComposedDpEvent(dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise)), releases)
+
+    fresh, bracket = partial(_accountant, epsilon, delta), dp.LowerEndpointAndGuess(0.01, 1)
+    return float(dp.calibrate_dp_mechanism(fresh, event, epsilon, delta, bracket, tol=1e-6))
+
+
+def _accountant(epsilon: float, delta: float) -> Any:
+    import dp_accounting
+
+    return dp_accounting.rdp.RdpAccountant([_order(epsilon, delta)])
+
+
+@cache
+def _order(epsilon: float, delta: float) -> int:
+    """The best one for a Gaussian mechanism that uses the whole budget."""
+    import dp_accounting as dp
+
+    accountant = dp.rdp.RdpAccountant(_ORDERS).compose(dp.GaussianDpEvent(_exact_noise(epsilon, delta)))
+    return int(accountant.get_epsilon_and_optimal_order(delta)[1])

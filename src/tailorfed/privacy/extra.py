@@ -1,0 +1,20 @@
+"""The libraries that the protections need."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+
+from tailorfed.core.protection import Protection
+from tailorfed.errors import InputError
+
+_MODULES = {
+    "--secure-sum": ("cryptography", "Crypto"),
+    "--encrypt": ("cryptography", "tenseal"),
+    "--dp-epsilon": ("cryptography", "dp_accounting"),
+}
+
+
+def check_installed(protection: Protection) -> None:
+    for option in [f"--{protection.hiding}"] * bool(protection.hiding) + ["--dp-epsilon"] * bool(protection.budget):
+        if not all(map(find_spec, _MODULES[option])):
+            raise InputError(f'{option} needs the privacy extra. Run: pip install "tailorfed[privacy]"')

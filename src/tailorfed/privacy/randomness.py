@@ -1,0 +1,38 @@
+"""Randomness that nobody can predict. None of it comes from the run's seed."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+from scipy.special import ndtri
+
+
+def derived(secret: bytes, purpose: str) -> bytes:
+    from cryptography.hazmat.primitives.hashes import SHA256
+    from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+    return HKDF(SHA256(), 32, salt=None, info=f"tailorfed 1 {purpose}".encode()).derive(secret)
+
+
+def stream(secret: bytes, purpose: str, count: int) -> np.ndarray:
+    """64-bit words, from AES in counter mode."""
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+    cipher = Cipher(algorithms.AES(derived(secret, purpose)), modes.CTR(bytes(16)))
+    return np.frombuffer(cipher.encryptor().update(bytes(8 * count)), "<i8")
+
+
+def uniform(count: int, secret: bytes | None = None, purpose: str = "") -> np.ndarray:
+    """Between 0 and 1. They are the system's, or with a `secret` the same whenever they are asked for."""
+    words = np.frombuffer(os.urandom(8 * count), "<i8") if secret is None else stream(secret, purpose, count)
+    return ((words.view("<u8") >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+def gaussian(count: int) -> np.ndarray:
+    return ndtri(uniform(count))
+
+
+def poisson_sample(among: np.ndarray, rate: float, secret: bytes | None = None, purpose: str = "") -> np.ndarray:
+    """Each of these numbers by itself, with the same chance."""
+    return among[uniform(int(among.max(initial=-1)) + 1, secret, purpose)[among] < rate]

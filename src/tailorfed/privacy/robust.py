@@ -1,0 +1,35 @@
+"""Means that a few bad clients cannot move far. Every client counts the same, since a row count is its own word.
+
+Norm clipping: Sun et al., arXiv:1911.07963. Median and trimmed mean, entry by entry: Yin et al., arXiv:1803.01498.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tailorfed.core.protection import Protection
+from tailorfed.core.record import Record
+from tailorfed.privacy.vectors import Vectors, clipped
+
+
+def robust_mean(protection: Protection, vectors: Vectors, replies: np.ndarray, down: Record) -> Record:
+    """`replies` is [clients, size]."""
+    if protection.rule == "median":
+        return vectors.reply(_trimmed(replies, len(replies)))
+    if protection.rule == "trimmed-mean":
+        return vectors.reply(_trimmed(replies, math.ceil(protection.trim * len(replies) - 1e-9)))
+    sent, is_trained = vectors.of_one(down), vectors.trained(protection.untrained)
+    updates = (replies - sent) * is_trained
+    longest = protection.max_update or float(np.median(np.linalg.norm(updates, axis=1)))
+    mean = sent + clipped(updates, longest).mean(axis=0)
+    # Counters and batch norm's statistics have other scales, and would decide the length.
+    mean[~is_trained] = _trimmed(replies[:, ~is_trained], len(replies))
+    return vectors.reply(mean)
+
+
+def _trimmed(values: np.ndarray, cut: int) -> np.ndarray:
+    """The mean without the `cut` least and greatest. At the most, that leaves the median."""
+    cut = min(cut, (len(values) - 1) // 2)
+    return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)

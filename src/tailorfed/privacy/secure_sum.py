@@ -1,0 +1,144 @@
+"""A sum of which the server sees no summand, and which survives drop-outs. Bonawitz et al., CCS 2017.
+
+    keys     each member makes two key pairs and a seed, for this sum alone
+    share    it splits the seed and its masking key among the roster
+    mask     it sends  x_i + PRG(seed_i) + sum_j sign(j - i) PRG(agreed_ij),  over the members j that shared
+    unmask   of each member that shared, it gives up one share: the seed's if that one's x came, or else the key's
+
+Members are known by their seats. Words are 64-bit integers that wrap, with 32 bits after the point.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from Crypto.Protocol.SecretSharing import Shamir
+from pydantic import BaseModel, ConfigDict
+
+from tailorfed.core.protection import Protection
+from tailorfed.privacy.randomness import derived, stream
+from tailorfed.privacy.sealing import KEY_BYTES, SEAL_BYTES, KeyPair
+
+SHARE_BYTES = 16
+PUBLIC_BYTES, SEALED_BYTES = 2 * KEY_BYTES, 2 * SHARE_BYTES + SEAL_BYTES
+_ONE = 2.0**32
+
+Pieces = Mapping[int, bytes]  # by seat
+
+
+class SumRefused(ValueError):
+    """Going on could show a summand, or would give a wrong sum."""
+
+
+def to_words(summand: np.ndarray) -> np.ndarray:
+    """The caller has checked the range. A last word counts the summands, to show whether all masks came off."""
+    return np.append(np.rint(summand * _ONE).astype(np.int64), 1)
+
+
+def from_words(words: np.ndarray, summands: int) -> np.ndarray:
+    if words[-1] != summands:
+        raise SumRefused("the masks did not cancel, so a member sent a false share or vector")
+    return words[:-1] / _ONE
+
+
+class Vows(BaseModel):
+    """What a member has answered in one sum. It stores them before it sends, and then answers no other way."""
+
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
+
+    roster: dict[int, bytes] | None = None
+    sent: dict[int, bytes] = {}
+    received: dict[int, bytes] | None = None
+    survivors: list[int] | None = None
+
+
+class Masker:
+    """One member's side of one sum. Each stage may be repeated, with the same arguments."""
+
+    def __init__(self, protection: Protection, secret: bytes | None = None, vows: Vows | None = None) -> None:
+        self._protection, self.secret, self.vows = protection, secret or os.urandom(32), vows or Vows()
+        self._seed, self._key = (derived(self.secret, purpose)[:SHARE_BYTES] for purpose in ("seed", "masking"))
+        self._sealing, self._masking = KeyPair(self.secret), KeyPair(self._key)
+        self.public = self._sealing.public + self._masking.public
+
+    def share(self, roster: Pieces) -> Pieces:
+        """From everyone's `public`, a sealed piece for each."""
+        if self.vows.roster is None:
+            if self.public not in roster.values() or len(set(roster.values())) < len(roster):
+                raise SumRefused("the roster does not have each member's keys once")
+            self._check_count(len(roster), len(roster))
+            needed = self._protection.shares_needed(len(roster))
+            seeds, keys = (Shamir.split(needed, len(roster), secret) for secret in (self._seed, self._key))
+            self.vows.sent = {
+                seat: self._sealing.seal(seed + key, roster[seat][:KEY_BYTES])
+                for seat, (_, seed), (_, key) in zip(sorted(roster), seeds, keys, strict=True)
+            }
+            self.vows.roster = dict(roster)
+        if self.vows.roster != roster:
+            raise SumRefused("this sum already has another roster")
+        return self.vows.sent
+
+    def mask(self, received: Pieces, words: np.ndarray) -> np.ndarray:
+        """`received` are the pieces for this member, from all that shared."""
+        roster = self.vows.roster or {}
+        own = next((seat for seat, public in roster.items() if public == self.public), None)
+        if own is None or own not in received or not received.keys() <= roster.keys():
+            raise SumRefused("the shares are not those of the roster")
+        if self.vows.received not in (None, received):
+            raise SumRefused("this sum was already masked for other members")
+        self._check_count(len(received), len(roster))
+        self._opened(received)  # only members that truly shared may count
+        self.vows.received = dict(received)
+        masked = words + stream(self._seed, "own mask", len(words))
+        _add_pairs(masked, self._masking, own, {seat: roster[seat] for seat in received if seat != own})
+        return masked
+
+    def unmask(self, survivors: Collection[int]) -> Pieces:
+        """`survivors` are those whose masked words came."""
+        received, survivors = self.vows.received or {}, sorted(set(survivors))
+        if not set(survivors) <= received.keys():
+            raise SumRefused("the survivors are not among those that shared")
+        if self.vows.survivors not in (None, survivors):
+            raise SumRefused("this sum was already unmasked for other survivors")
+        self._check_count(len(survivors), len(self.vows.roster or {}))
+        self.vows.survivors = survivors
+        both = self._opened(received)
+        return {seat: own[:SHARE_BYTES] if seat in survivors else own[SHARE_BYTES:] for seat, own in both.items()}
+
+    def _opened(self, received: Pieces) -> dict[int, bytes]:
+        roster = self.vows.roster or {}
+        return {seat: self._sealing.open(piece, roster[seat][:KEY_BYTES]) for seat, piece in received.items()}
+
+    def _check_count(self, count: int, roster: int) -> None:
+        if count < (needed := self._protection.summands_needed(roster)):
+            raise SumRefused(f"only {count} members are left in the sum, and it needs {needed}")
+
+
+def routed(sent: Mapping[int, Pieces]) -> dict[int, dict[int, bytes]]:
+    """From the pieces by sender, those for each sender."""
+    return {receiver: {sender: pieces[receiver] for sender, pieces in sent.items()} for receiver in sent}
+
+
+def unmasked(
+    protection: Protection, roster: Pieces, survivors: Collection[int], total: np.ndarray, given: Mapping[int, Pieces]
+) -> np.ndarray:
+    """The sum. `total` is that of the survivors' masked words, and `given` what members answered to `unmask`."""
+    if len(given) < (needed := protection.shares_needed(len(roster))):
+        raise SumRefused(f"only {len(given)} members gave their shares, and it needs {needed}")
+    place = {seat: number for number, seat in enumerate(sorted(roster), start=1)}
+    givers, total = sorted(given)[:needed], total.copy()
+    for seat in given[givers[0]]:
+        secret = Shamir.combine([(place[giver], given[giver][seat]) for giver in givers])
+        if seat in survivors:
+            total -= stream(secret, "own mask", len(total))
+        else:  # its own masks would have cancelled those of the survivors
+            _add_pairs(total, KeyPair(secret), seat, {other: roster[other] for other in survivors})
+    return from_words(total, len(survivors))
+
+
+def _add_pairs(words: np.ndarray, keys: KeyPair, own: int, others: Pieces) -> None:
+    for seat, public in others.items():
+        mask = stream(keys.agreed_with(public[KEY_BYTES:]), "pair mask", len(words))
+        (np.add if seat > own else np.subtract)(words, mask, out=words)

@@ -1,0 +1,75 @@
+"""Means and sums of replies as one sum of vectors, which can be taken in the open, under masks or under encryption.
+
+    client:  s_i = (a_i r_i, a_i, 1)         a_i = its rows over the mean of all, in the fields that go by rows
+    server:  r = sum a_i r_i / sum a_i
+
+Under client-level privacy every client counts the same, and the divisor does not depend on who came:
+
+    client:  s_i = (clip(r_i - w), 0, 0)     w is the namesake of r in the server's message
+    server:  r = w + (sum + noise) / the expected number of clients
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
+from tailorfed.core.uplink import Mean
+from tailorfed.privacy import accounting, randomness
+from tailorfed.privacy.vectors import Vectors, clipped
+
+LARGEST_SUM = 2.0**31  # of any entry, under masks or encryption
+
+
+class OutOfRangeError(ArithmeticError):
+    client = 0
+
+
+def check_range(summand: np.ndarray, members: int, largest_field: str) -> None:
+    """So that the sum of so many cannot wrap around. The message has none of the values."""
+    if not np.abs(summand).max() < (limit := LARGEST_SUM / max(members, 1) - 1):
+        raise OutOfRangeError(
+            f"its {largest_field!r} is beyond {limit:,.0f}, the most that a hidden sum of {members:,} can hold. "
+            "Lower --lr, or scale the inputs."
+        )
+
+
+class Summands:
+    """For one round. `like` is any reply, and `down` the message that all clients got."""
+
+    def __init__(self, plan: Plan, like: Record, down: Record) -> None:
+        assert plan.protection
+        self._vectors, self._budget = Vectors(like), plan.protection.of_clients
+        self._problem, self._down, self._untrained = plan.problem, down, plan.protection.untrained
+        means = {name: rule for name, rule in plan.method.uplink.items() if isinstance(rule, Mean)}
+        self._is_mean = self._vectors.in_fields(means)
+        self._by_rows = self._vectors.in_fields([name for name, rule in means.items() if rule.weighted])
+        self.size = self._vectors.size + 2
+
+    def of(self, replies: Stack, rows: np.ndarray) -> np.ndarray:
+        """[clients, size]"""
+        values, ends = self._vectors.of(replies), np.zeros((replies.size, 2))
+        if self._budget:
+            updates = (values - self._vectors.of_one(self._down)) * self._vectors.trained(self._untrained)
+            return np.hstack([clipped(updates, self._budget.clip), ends])
+        ends[:, 0], ends[:, 1] = rows * self._problem.clients / self._problem.rows, 1
+        np.multiply(values, ends[:, :1], out=values, where=self._by_rows)
+        return np.hstack([values, ends])
+
+    def largest_field(self, summand: np.ndarray) -> str:
+        return self._vectors.path_at(int(np.abs(summand).argmax()))
+
+    def of_the_server(self) -> np.ndarray | None:
+        """What the server adds under client-level privacy. It is drawn anew at every call."""
+        if self._budget is None:
+            return None
+        noise = randomness.gaussian(self._vectors.size) * accounting.client_noise(self._budget) * self._budget.clip
+        expected = self._problem.clients * (self._budget.rate or 1)
+        return np.append(noise * self._vectors.trained(self._untrained), [expected, expected])
+
+    def combined(self, total: np.ndarray) -> Record:
+        values, (weight, count) = total[:-2], total[-2:]
+        values = values / np.where(self._by_rows, weight, np.where(self._is_mean, count, 1))
+        return self._vectors.reply(values + self._vectors.of_one(self._down) if self._budget else values)

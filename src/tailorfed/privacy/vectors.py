@@ -1,0 +1,71 @@
+"""A method's reply as one vector of float64, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
+from tailorfed.core.tree import Tree, flatten, paths, unflatten
+
+
+def by_path(tree: Tree) -> dict[str, Tensor]:
+    tensors, layout = flatten(tree)
+    return dict(zip(paths(layout), tensors, strict=True))
+
+
+class Vectors:
+    """Tensors lie in the order of their names, which all sides agree on."""
+
+    def __init__(self, like: Record) -> None:
+        self._layout, self._like = flatten(like).layout, by_path(like)
+        self._places: dict[str, slice] = {}
+        self.size = 0
+        for path in sorted(self._like):
+            self._places[path] = slice(self.size, self.size + self._like[path].numel())
+            self.size = self._places[path].stop
+
+    def of(self, replies: Stack) -> np.ndarray:
+        """[clients, size]. The stack may have further tensors."""
+        numbers = {path: number for number, path in enumerate(paths(replies.layout))}
+        matrix = np.empty((replies.size, self.size))
+        for path, place in self._places.items():
+            matrix[:, place] = replies.expanded(numbers[path]).reshape(replies.size, -1).numpy(force=True)
+        return matrix
+
+    def of_one(self, reply: Record) -> np.ndarray:
+        return self.of(Stack.shared(reply, 1))[0]
+
+    def reply(self, vector: np.ndarray) -> Record:
+        def tensor(path: str, like: Tensor) -> Tensor:
+            values = torch.from_numpy(vector[self._places[path]]).view(like.shape)
+            return (values if like.is_floating_point() else values.round()).to(like, copy=True)
+
+        return unflatten([tensor(path, like) for path, like in self._like.items()], self._layout)
+
+    def in_fields(self, fields: Collection[str]) -> np.ndarray:
+        return self._marking([path for path in self._like if path.partition("/")[0] in fields])
+
+    def trained(self, untrained: Collection[str]) -> np.ndarray:
+        """Marks all but counters, and the weights of these names."""
+        floats = [path for path, like in self._like.items() if like.is_floating_point()]
+        return self._marking([path for path in floats if path.rpartition("/")[2] not in untrained])
+
+    def path_at(self, position: int) -> str:
+        return next((path for path, place in self._places.items() if position < place.stop), "state")
+
+    def _marking(self, marked: Collection[str]) -> np.ndarray:
+        marks = np.zeros(self.size, bool)
+        for path in marked:
+            marks[self._places[path]] = True
+        return marks
+
+
+def clipped(updates: np.ndarray, longest: float) -> np.ndarray:
+    """Each row, shortened to that length if it is longer."""
+    lengths = np.linalg.norm(updates, axis=1, keepdims=True)
+    return updates * np.divide(longest, lengths, out=np.ones_like(lengths), where=lengths > longest)

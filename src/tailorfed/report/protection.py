@@ -1,0 +1,62 @@
+"""A run's protections in plain words, for reports, the console and a member who is asked to join."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+Told = Mapping[str, Any]  # as `protection` in results.json
+_RULES = {
+    "median": "The coordinator takes each weight's median over the members",
+    "trimmed-mean": "For each weight, the coordinator leaves out the highest and the lowest {trim:.0%} of the members",
+    "clipped-mean": "The coordinator shortens each update to {length} before it takes the mean",
+}
+
+
+def protections(told: Told) -> list[tuple[str, str]]:
+    """For each that is on, a name and what it does."""
+    found = []
+    if own := told.get("secure_sum"):
+        stay = f"{own['threshold']:.0%}" if own["threshold"] else "over half"
+        words = f"The coordinator sees only the sum of at least {own['min_members']} members' updates"
+        found.append(("Secure sum", f"{words}. A round counts if {stay} of its members stay."))
+    if own := told.get("encrypt"):
+        words = "The coordinator adds encrypted updates, and can read neither them nor the model"
+        found.append(("Encryption", f"{words}. Members read sums of at least {own['min_members']}."))
+    if own := told.get("privacy"):
+        found.append((f"Differential privacy, for each {'row' if own['level'] == 'row' else 'member'}", _budget(own)))
+    if own := told.get("aggregate"):
+        length = f"a length of {own['max_update']:g}" if own.get("max_update") else "the round's median length"
+        words = _RULES[own["rule"]].format(length=length, **own)
+        found.append((own["rule"].replace("-", " ").capitalize(), f"{words}, so that a few cannot spoil the model."))
+    return found
+
+
+def _budget(own: Told) -> str:
+    words = f"The budget is epsilon {own['epsilon']:g} at delta {own['delta']:g}."
+    if "spent" in own:
+        words = f"Epsilon spent: {own['spent']:.3g} of {own['epsilon']:g}, at delta {own['delta']:g}."
+        if own["spent_by_all"] > own["spent"]:
+            words += f" That is for each method alone; all that was trained here adds up to {own['spent_by_all']:.3g}."
+    if own["level"] == "row":
+        return f"{words} Each member adds the noise itself, so it holds against the coordinator too."
+    return f"{words} The coordinator adds the noise, so it holds against others, and not against the coordinator."
+
+
+def outside_the_protection(told: Told, is_team: bool) -> list[str]:
+    """What is released as it is. A robust rule hides nothing, so it has no outside."""
+    if not told.keys() & {"secure_sum", "encrypt", "privacy"}:
+        return []
+    found = [
+        "Each member's row counts, and its summaries of columns and of the target, from which the scales, the "
+        "categories and the step size come.",
+        "Each member's validation and test scores, and so which round and method were kept.",
+        "Who took part in each round, the traffic, and the message of any failure.",
+    ]
+    if "privacy" in told:
+        found.append("Each member's own model, which learns from its rows without noise. It is that member's to guard.")
+    else:
+        found.append("The shared model, which has no noise and can reveal something of the rows that trained it.")
+    if not is_team:
+        found.append("This report and the run folder: a simulation holds everyone's rows and models in one place.")
+    return found

@@ -1,0 +1,74 @@
+"""Simulated bad members, which send a multiple of their update:  r0 + factor (r - r0).
+
+r0 is the reply that a client would give without taking a step, so this works for any method.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.stack import Stack
+from tailorfed.core.tree import Flat, paths
+from tailorfed.core.uplink import Replies, Sum
+from tailorfed.execute.job import Executor, Job
+from tailorfed.execute.reference import ReferenceExecutor
+from tailorfed.runtime.contract import Downlink, States
+from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.passing import MakeWorker, PassingOn, each_reply, kept_apart
+
+
+class WithScalers(PassingOn):
+    def __init__(self, make: MakeWorker, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
+        assert plan.scaling
+        self._scaling, self._uplink, self._sizes = plan.scaling, plan.method.uplink, holdings.train.sizes
+        self._inner = make(replace(plan, scaling=None), holdings, states, executor)
+        self._idle = make(plan.unprotected(), holdings, _OnlyRead(states), _Idle())
+        # Beside weights, sums are only counts and scores.
+        self._scaled = [name for name, rule in self._uplink.items() if not isinstance(rule, Sum)] or list(self._uplink)
+
+    def train(
+        self,
+        round: int,
+        clients: Sequence[int],
+        senders: Sequence[int],
+        downlink: Downlink,
+        into: Replies | None = None,
+    ) -> Replies:
+        bad = sorted(self._scaling.clients.intersection(senders))
+        others, honest = (np.setdiff1d(own, bad).tolist() for own in (clients, senders))
+        replies = self._inner.train(round, others, honest, downlink, into)
+        if bad:
+            _, before = each_reply(self._idle.train(round, bad, bad, downlink, kept_apart(self._uplink)))
+            trained = self._inner.train(round, bad, bad, downlink, kept_apart(self._uplink))
+            _, after = each_reply(trained)
+            start = {path: before.expanded(number) for number, path in enumerate(paths(before.layout))}
+            scaled = {
+                number: start[path].lerp(after.expanded(number), self._scaling.factor)
+                for number, path in enumerate(paths(after.layout))
+                if path.partition("/")[0] in self._scaled and after.tensors[number].is_floating_point()
+            }
+            replies.add(bad, self._sizes[bad], after.replacing(scaled))
+            replies.bytes_down += trained.bytes_down
+        return replies
+
+
+class _Idle(ReferenceExecutor):
+    stacks_clients = True
+
+    def run(self, jobs: Sequence[Job]) -> list[Stack]:
+        return [job.work for job in jobs]
+
+
+class _OnlyRead:
+    def __init__(self, states: States) -> None:
+        self.get_flat = states.get_flat
+
+    def put(self, owner: int, round: int, state: Flat) -> None:
+        """The round that counts is still to come."""
+
+    def keep(self, round: int) -> None:
+        """It is the other worker's to keep."""

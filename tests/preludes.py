@@ -1,0 +1,60 @@
+"""What a real process of a test does before its command: record all that it gets, or die at a chosen moment."""
+
+import itertools
+import os
+import signal
+from pathlib import Path
+
+
+def record_everything(folder):
+    """Each request's body becomes a file, and no file is deleted."""
+    from starlette.requests import Request
+
+    stream, numbers = Request.stream, itertools.count()
+    folder.mkdir(exist_ok=True)
+
+    async def recorded(request):
+        with (folder / str(next(numbers))).open("wb") as file:
+            async for chunk in stream(request):
+                file.write(chunk)
+                yield chunk
+
+    Request.stream, Path.unlink = recorded, lambda *_, **__: None
+
+
+def _die_once(mark):
+    if not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def member_dies(mark, kind, round, answered):
+    """At an order of that kind: before it looks at it, or with its answer made but not sent."""
+    from tailorfed.network.member.protections import Protections
+
+    answer = Protections.answer
+
+    def dying(protections, order):
+        is_due = (order.kind, order.round) == (kind, round)
+        parcel = answer(protections, order) if answered or not is_due or mark.exists() else None
+        if is_due:
+            _die_once(mark)
+        return parcel
+
+    Protections.answer = dying
+
+
+def coordinator_dies(mark, kind, round):
+    """With the answers to the orders of that kind in, and nothing made of them."""
+    from tailorfed.network.coordinator import exchanges
+
+    gather, order = exchanges.gather, exchanges.Order
+    latest = []
+
+    def dying(*given):
+        files = gather(*given)
+        if latest and (latest[-1]["kind"], latest[-1]["round"]) == (kind, round):
+            _die_once(mark)
+        return files
+
+    exchanges.gather, exchanges.Order = dying, lambda **fields: latest.append(fields) or order(**fields)
