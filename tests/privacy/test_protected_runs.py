@@ -121,9 +121,22 @@ def test_bad_members_do_what_they_are_said_to():
 def test_a_robust_rule_holds_where_the_mean_breaks(rule):
     frame = visits(1200).query("hospital != 'bern'")
     data = load_visits(frame.assign(hospital=np.arange(len(frame)) % 10))
-    options = {"bad_members": 0.2, "attack": "scale-update", "rounds": 12, "eval_every": 12, "model": "linear"}
+    options = {
+        "bad_members": 0.2,
+        "attack": "scale-update",
+        "attack_scale": -10,
+        "rounds": 12,
+        "eval_every": 12,
+        "model": "linear",
+    }
     mean, robust = (run("fedavg", data, **options, aggregate=own).results for own in ("mean", rule))
     assert mean["methods"]["fedavg"]["test"]["pooled"] < 0.5 < 0.85 < robust["methods"]["fedavg"]["test"]["pooled"]
+
+
+def test_a_bad_member_that_wrecks_its_own_model_stops_no_method():
+    options = {"bad_members": 1, "attack": "scale-update", "attack_scale": -1e6, "rounds": 12}
+    assert run("fedamp", many_clients(), **options).results["methods"]["fedamp"]["status"] == "ok"
+    assert "bad members' updates" in run("fedavg", many_clients(), **options).results["methods"]["fedavg"]["error"]
 
 
 @pytest.mark.parametrize("level", ["client", "row"])

@@ -191,7 +191,8 @@ class Comparison:
                 if writer:
                     writer.close()
             except MethodError as error:
-                return Outcome(entry.plan.method.settings(), error=str(error))
+                cause = " The bad members' updates may be the cause." * bool(entry.plan.scaling)
+                return Outcome(entry.plan.method.settings(), error=f"{error}{cause}")
         notes = [f"A step ran on the slower reference executor: {reason}." for reason in runtime.fallbacks]
         kind = "reference" if notes or self._executor_for(entry) == "reference" else "fast"
         return replace(outcome, executor=kind, notes=(*outcome.notes, *notes))

@@ -20,7 +20,7 @@ from tailorfed.privacy.extra import check_installed
 from tailorfed.privacy.refusals import check_method, check_plan
 from tailorfed.runtime.search.one_shared import sharing_plan
 
-_NOISE_IN_A_WEIGHT = {"client": 0.1, "row": 0.1}  # that a default clip lets add up over a run
+_NOISE_IN_A_WEIGHT = 0.15  # that a default clip lets add up over a run
 _LARGEST_CLIP = {"client": 1.0, "row": 3.0}
 
 
@@ -111,7 +111,5 @@ def with_budget(settings: Settings, sizes: np.ndarray) -> Settings:
     else:
         steps = settings.steps or settings.epochs * np.ceil(sizes / settings.batch_size)
         noise *= settings.lr * np.linalg.norm(steps * np.ones(len(sizes))) / sizes.sum()
-    clip = settings.dp_clip or float(
-        f"{min(_NOISE_IN_A_WEIGHT[budget.level] / noise, _LARGEST_CLIP[budget.level]):.2g}"
-    )
+    clip = settings.dp_clip or float(f"{min(_NOISE_IN_A_WEIGHT / noise, _LARGEST_CLIP[budget.level]):.2g}")
     return settings.model_copy(update={"dp_clip": clip, "dp_rounds": rounds, "rounds": min(settings.rounds, rounds)})

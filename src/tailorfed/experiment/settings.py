@@ -22,7 +22,7 @@ FORMAT = 1
 DEFAULT_BATCH_SIZE = 16
 DEFAULT_SHOTS = (1, 5, 20)
 DEFAULT_ADAPT_ROUNDS = 50
-DEFAULT_ATTACK_SCALE = -10.0
+DEFAULT_ATTACK_SCALE = -3.0
 # Options that only a simulation has, or that each member of a real team chooses for itself.
 OF_THE_MACHINE = frozenset({"device", "executor", "threads"})
 _OF_A_SIMULATION = {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles"}

@@ -17,6 +17,7 @@ from tailorfed.core.uplink import Replies, Sum
 from tailorfed.execute.job import Executor, Job
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.runtime.contract import Downlink, States
+from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import Holdings
 from tailorfed.runtime.passing import MakeWorker, PassingOn, each_reply, kept_apart
 
@@ -41,19 +42,27 @@ class WithScalers(PassingOn):
         bad = sorted(self._scaling.clients.intersection(senders))
         others, honest = (np.setdiff1d(own, bad).tolist() for own in (clients, senders))
         replies = self._inner.train(round, others, honest, downlink, into)
-        if bad:
-            _, before = each_reply(self._idle.train(round, bad, bad, downlink, kept_apart(self._uplink)))
-            trained = self._inner.train(round, bad, bad, downlink, kept_apart(self._uplink))
-            _, after = each_reply(trained)
-            start = {path: before.expanded(number) for number, path in enumerate(paths(before.layout))}
-            scaled = {
-                number: start[path].lerp(after.expanded(number), self._scaling.factor)
-                for number, path in enumerate(paths(after.layout))
-                if path.partition("/")[0] in self._scaled and after.tensors[number].is_floating_point()
-            }
-            replies.add(bad, self._sizes[bad], after.replacing(scaled))
-            replies.bytes_down += trained.bytes_down
+        for client in bad:
+            idle = self._idle.train(round, [client], [client], downlink, kept_apart(self._uplink))
+            replies.add(
+                [client], self._sizes[[client]], self._scaled_reply(round, client, downlink, each_reply(idle)[1])
+            )
+            replies.bytes_down += idle.bytes_down
         return replies
+
+    def _scaled_reply(self, round: int, client: int, downlink: Downlink, before: Stack) -> Stack:
+        """Where it has wrecked its own model it sends r0, since that is no failure of the method."""
+        try:
+            _, after = each_reply(self._inner.train(round, [client], [client], downlink, kept_apart(self._uplink)))
+        except MethodError:
+            return before
+        start = dict(zip(paths(before.layout), before.tensors, strict=True))
+        scaled = {
+            number: start[path].lerp(tensor, self._scaling.factor)[None]
+            for number, (path, tensor) in enumerate(zip(paths(after.layout), after.tensors, strict=True))
+            if path.partition("/")[0] in self._scaled and tensor.is_floating_point()
+        }
+        return after.replacing(scaled) if all(own.isfinite().all() for own in scaled.values()) else before
 
 
 class _Idle(ReferenceExecutor):
