@@ -55,3 +55,27 @@ def test_a_later_format_is_refused(tmp_path):
     for read in (lambda: Home(tmp_path), lambda: read_membership(tmp_path / "member.json")):
         with pytest.raises(InputError, match="Upgrade tailorfed"):
             read()
+
+
+@pytest.mark.long
+def test_the_protected_teams_and_run_of_format_1_go_on(tmp_path):
+    """The coordinator died while it was unmasking the third round of `masked`. The keys protect only made-up rows."""
+    shutil.copytree(FIXTURE.with_name("protections-format-1"), tmp_path, dirs_exist_ok=True)
+    coordinator = Coordinator(tmp_path)
+    try:
+        teams = ("encrypted", "masked")
+        joined = {team: {name: coordinator.join(team, name, path) for name, path in FILES.items()} for team in teams}
+        results = {team: coordinator.finish(team, own) for team, own in joined.items()}
+        assert [len(step["counted"]["ditto"]) for step in coordinator.steps("masked")] == [2] * 6 + [0]
+    finally:
+        coordinator.close()
+    data = tailorfed.load(FIXTURE / "sites", target="readmitted")
+    options = {"model": "linear", "rounds": 6, "eval_every": 6, "lr": 0.1, "executor": "reference", "quiet": True}
+    assert_same_models(results["encrypted"], tailorfed.run(data, "fedavg", **options))
+    assert results["masked"]["bern"].results["methods"]["ditto"]["privacy"]["epsilon"] == 3
+
+    expected = [float(line) for line in (tmp_path / "predictions.csv").read_text().split()[1:]]
+    predicted = tailorfed.open_run(tmp_path / "run").predict(FILES["bern"], client="bern").p_yes
+    assert predicted.head(10).tolist() == pytest.approx(expected, abs=1e-5)
+    entry = tailorfed.resume(tmp_path / "run", rounds=9, quiet=True).results["methods"]["auto"]
+    assert (entry["rounds"], entry["privacy"]["epsilon"]) == (4, 3)
