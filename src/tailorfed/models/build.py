@@ -7,13 +7,14 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.importing import import_named
+from tailorfed.core.importing import anchored, import_named
 from tailorfed.core.keys import derive_key, seeded_torch
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models import builtin
@@ -56,6 +57,13 @@ def is_builtin(spec: str) -> bool:
     return name in _NAMES and not rest.isidentifier()
 
 
+def refuse_misspelled_model(spec: str) -> None:
+    """`mlp:abc` has the form of `module:factory`, but unless there is such a module it means widths."""
+    name = spec.partition(":")[0]
+    if is_builtin(name) and not is_builtin(spec) and anchored(spec) == spec and find_spec(name) is None:
+        raise InputError(f"The model {spec!r} cannot be read. Only mlp takes widths, each above 0, as in mlp:400,100.")
+
+
 def _make_module(spec: ModelSpec, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
     if isinstance(spec, str):
         if is_builtin(spec):
@@ -63,6 +71,7 @@ def _make_module(spec: ModelSpec, input_shape: tuple[int, ...], outputs: int) ->
         if not spec.rpartition(":")[2].isidentifier() or ":" not in spec:
             hint = did_you_mean(spec.partition(":")[0], _NAMES)
             raise InputError(f"There is no model {spec!r}. {hint} Name your own as module:factory.")
+        refuse_misspelled_model(spec)
         spec = import_named(spec)
     if isinstance(spec, nn.Module):
         return _copied(spec)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
-from tailorfed.core.importing import anchored, import_named
+from tailorfed.core.importing import import_named
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.schedules import Asynchronous
@@ -26,7 +25,7 @@ from tailorfed.experiment.planning import plan_method, schedule_for
 from tailorfed.experiment.roster import make_method
 from tailorfed.experiment.settings import Settings, parse_settings
 from tailorfed.methods.catalogue import built_in
-from tailorfed.models.build import is_builtin
+from tailorfed.models.build import is_builtin, refuse_misspelled_model
 from tailorfed.models.probe import behaviour
 from tailorfed.network.protocol import Charter
 from tailorfed.network.task import OWN_CODE, Task
@@ -87,13 +86,6 @@ def own_code(task: Task, given: Sequence[str]) -> dict[str, str]:
             )
         code |= dict.fromkeys(found, spec)
     return code
-
-
-def refuse_misspelled_model(spec: str) -> None:
-    """`mlp:abc` has the form of `module:factory`, but unless there is such a module it means widths."""
-    name = spec.partition(":")[0]
-    if is_builtin(name) and not is_builtin(spec) and anchored(spec) == spec and find_spec(name) is None:
-        raise InputError(f"The model {spec!r} cannot be read. Only mlp takes widths, each above 0, as in mlp:400,100.")
 
 
 def checked_model(own: str, of_task: str, may_differ: bool) -> str:

@@ -65,7 +65,7 @@ def _sentences(method: str, search: dict[str, Any], results: dict[str, Any]) -> 
         return [
             f"{method} shared one model. Each {noun} tried {tried} for making that its own, and blended them by its "
             f"own held-out rows ({counted(search['folds'], 'fold')}). Nothing of that search left the {noun}.",
-            f"It used {search['spent']:,g} of its budget of {search['budget']:,g}.",
+            f"It used {search['spent']:,g} of its budget for work, {search['budget']:,g}.",
         ]
     sentences = [
         f"{method} tried {tried}, judged them on {counted(search['held_out_rows'], 'held-out row')} "

@@ -22,12 +22,12 @@ from tailorfed.experiment.combinations import check_protection
 from tailorfed.experiment.planning import schedule_for, tune_schedule
 from tailorfed.experiment.protecting import check_extra, within_protection
 from tailorfed.methods.catalogue import built_in
-from tailorfed.models.build import build_architecture, is_builtin
+from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.stream_task import as_stream, check_stream_methods
 from tailorfed.network.coordinator.teams import Team, add_team
 from tailorfed.network.task import TeamRequest, parse_task
-from tailorfed.network.task_code import SEEDING, name_in_task, refuse_misspelled_model, task_methods
+from tailorfed.network.task_code import SEEDING, name_in_task, task_methods
 
 
 def create_team(

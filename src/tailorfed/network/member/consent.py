@@ -60,7 +60,7 @@ def consent_lines(
     told = task.settings().protection_told()
     lines += ["", "Protections", *([f"  {name}. {words}" for name, words in protections(told)] or [_UNPROTECTED])]
     if outside := outside_the_protection(told, is_team=True):
-        lines += ["  These take another path, and are not covered:", *(f"    {line}" for line in outside)]
+        lines += ["  Only updates take that path. These are not covered:", *(f"    {line}" for line in outside)]
     lines += ["", "Your file", *(f"  {note}" for note in site.notes), *(f"  Warning: {own}" for own in site.warnings)]
 
     lines += ["", "What leaves this machine", f"  Once, when you accept (in full in {disclosure}):"]

@@ -40,7 +40,7 @@ export function newTeamPage(signal) {
 
 function control({ choices, default: preset, type, example }) {
   const known = typeof preset === "boolean" ? [true, false] : choices;
-  if (known) return el("select", el("option", { value: "" }, "default"), options(known.map(String)));
+  if (known) return el("select", el("option", { value: "" }, typeof preset === "boolean" ? `default (${preset})` : "default"), options(known.map(String)));
   const placeholder = example ?? (preset === null || Array.isArray(preset) ? "" : preset);
   return input({ placeholder, inputmode: type === "integer" && "numeric" });
 }
