@@ -14,7 +14,7 @@ from torch import nn
 import tailorfed
 from tailorfed.continual import simulation
 from tailorfed.continual.scores import MOST_BINS, Curve
-from tailorfed.data.feed import Timeline
+from tailorfed.data.timeline import Timeline
 from tailorfed.store.checkpoint import Checkpoint
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "stream-format-1"
@@ -105,10 +105,10 @@ def test_later_rows_change_no_earlier_prediction():
 def test_rounds_follow_the_clock_and_hold_at_most_a_period():
     random = np.random.default_rng(0)
     owners, times = random.choice(3, 300, p=[0.7, 0.25, 0.05]), random.integers(40, size=300).astype(float)
-    timeline, done, latest = Timeline(owners, times, 3), np.zeros(3, int), 0
+    timeline, done, latest = Timeline([(owners, times)], 3), np.zeros(3, int), 0
     while (done < timeline.sizes).any():
         ends = timeline.cut(done, 4)
-        now = times[np.concatenate([timeline.rows(client, done[client], ends[client]) for client in range(3)])]
+        now = times[timeline.between(done, ends)[0]]
         assert 0 < (ends - done).max() <= 4 and now.min() >= latest
         done, latest = ends, now.max()
 
@@ -151,7 +151,7 @@ def test_appended_rows_may_bring_a_client_but_not_rewrite_the_past(tmp_path):
         (frame.assign(a=frame.a.where(frame.hour != 7, 0)), "rows of 'north' are not those"),
         (pd.concat([frame, frame[1:2]]), "rows of 'south' are not those"),
         (frame[frame.site != "south"], "'south', which the stream has learned from, are gone"),
-        (frame.assign(level=frame.level.where(frame.hour < 250, "odd")), "now has the class 'odd'"),
+        (frame.assign(level=frame.level.where(frame.index != frame.index[-1], "odd")), "now has the class 'odd'"),
         (frame.drop(columns="b"), "'b', which the stream learns from, is gone"),
     ):
         with pytest.raises(tailorfed.InputError, match=words):

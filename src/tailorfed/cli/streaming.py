@@ -48,16 +48,9 @@ def stream(
     folder = RunFolder(out or _new_folder(Path(data).name.partition(".")[0]))
     folder.check_free()
 
-    from tailorfed.data.loading import NoClientsError, load
-
-    reading: dict[str, Any] = given(options | {"time": time}, DataOptions)
-    try:
-        dataset = load(data, **reading)
-    except NoClientsError:
-        dataset = load(data, partition="iid", clients=reading.pop("clients", 1), **reading)
-
     from tailorfed.experiment import streaming
 
     chosen = given(options | {"epochs": epochs, "baselines": baselines}, RunOptions) | given(options, StreamOptions)
+    chosen |= given(options | {"time": time}, DataOptions)
     with _resumable(folder):
-        _conclude(streaming.stream(dataset, method, model=model, out=folder.path, set=changes, **chosen))
+        _conclude(streaming.stream(data, method, model=model, out=folder.path, set=changes, **chosen))

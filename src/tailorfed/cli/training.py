@@ -104,12 +104,12 @@ def resume(
 ) -> None:
     """Go on after an interruption, extend a finished run, or follow a stream's new rows."""
     place = RunFolder(folder)
-    place.read_manifest()
+    is_stream = "stream" in place.read_manifest()
 
     from tailorfed.data.loading import load
     from tailorfed.experiment import running
 
-    moved = None if data is None else load(data, **read_toml(place.settings)["data"].model_dump())
+    moved: Any = data if data is None or is_stream else load(data, **read_toml(place.settings)["data"].model_dump())
     with _resumable(place):
         _conclude(
             running.resume(

@@ -6,7 +6,6 @@ import datetime
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,12 @@ from tailorfed.continual.detectors.watch import Alarm
 from tailorfed.continual.remedies.rehearsal import Rehearsal
 from tailorfed.continual.scores import Curve, in_units, transfer
 from tailorfed.data.schema import Schema
+from tailorfed.data.timeline import Timeline
 from tailorfed.evaluate.metrics import METRICS
 
 LAST_VALUE = "last-value"
 _FEWEST_PROBES = 5
 _MOST_CURVES = 200  # clients whose own curves are kept
-_DAY = 86_400
 Entry = dict[str, Any]
 
 
@@ -33,7 +32,8 @@ class Scorer:
     metric: str
     schema: Schema
     clients: Sequence[str]
-    times: Sequence[np.ndarray]  # of each client's rows
+    timeline: Timeline
+    sizes: Sequence[int]  # the rows of each client that have come
     rounds: int
     is_dated: bool
 
@@ -42,11 +42,7 @@ class Scorer:
         if not self.is_dated:
             return int(time) if time.is_integer() else time
         when = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=time)
-        return when.isoformat(" ") if self._has_hours else str(when.date())
-
-    @cached_property
-    def _has_hours(self) -> bool:
-        return any((own % _DAY).any() for own in self.times)
+        return when.isoformat(" ") if self.timeline.has_hours else str(when.date())
 
     def alarms(self, intakes: Iterable[Intake]) -> list[Entry]:
         raised = [
@@ -76,7 +72,7 @@ class Scorer:
             details.append({"n_train": outcome.pupil.trained, **self._retention(course, outcome, concepts)})
             if own := outcome.pupil.remedies.get(Rehearsal.name):
                 when = [
-                    {"time": self.moment(float(self.times[client][row])), "row": row} for row in own.alarms.tolist()
+                    {"time": self.moment(self.timeline.time(client, row)), "row": row} for row in own.alarms.tolist()
                 ]
                 alarms += [{"client": self.clients[client], "kind": "virtual", **each} for each in when]
         if len(curves) < len(self.clients):

@@ -18,6 +18,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.seats import grown
 from tailorfed.core.uplink import Replies
 from tailorfed.data.feed import Feed
+from tailorfed.errors import InputError
 from tailorfed.execute.job import Executor
 from tailorfed.runtime.contract import Downlink
 from tailorfed.runtime.faults import MethodError
@@ -68,6 +69,16 @@ def stored_progress(checkpoint: Checkpoint) -> Progress:
     return Progress(**checkpoint.progress or {})
 
 
+def check_past(feed: Feed, checkpoint: Checkpoint, courses: int) -> None:
+    """Refuses rows that are not those already learned from."""
+    for client, count in enumerate(stored_progress(checkpoint).done):
+        if not feed.begins_with(client, count, Intake.of(_Shelf(checkpoint, 0, courses + 2).get(client)).checksum):
+            raise InputError(
+                f"The first {count:,} rows of {feed.clients[client]!r} are not those that the stream has learned from: "
+                "some were changed or removed, or new ones have an earlier time. Put them back, or start a new stream."
+            )
+
+
 class Simulation:
     """Goes on from what the checkpoint holds. Making one refuses rows that are not those already learned from."""
 
@@ -91,8 +102,7 @@ class Simulation:
             label: Learner(course, feed.clients, self._shelves[label], executor) for label, course in courses.items()
         }
         progress = self.progress = stored_progress(checkpoint)
-        for client, count in enumerate(progress.done):
-            feed.check_begins_with(client, count, self.intake(client).checksum)
+        check_past(feed, checkpoint, len(courses))
         progress.clients, progress.done = (
             list(feed.clients),
             progress.done + [0] * len(feed.clients[len(progress.done) :]),
@@ -113,7 +123,8 @@ class Simulation:
         progress, timeline = self.progress, self._feed.timeline
         next_save = time.perf_counter() + SAVE_SECONDS
         while ((done := np.array(progress.done)) < timeline.sizes).any():
-            coming = [moment for moment in self._pace.changes if moment > timeline.next_time(done)]
+            begins = timeline.next_time(done)
+            coming = [moment for moment in self._pace.changes if moment > begins]
             ends = timeline.cut(done, self._pace.period, min(coming, default=np.inf))
             if (now := time.perf_counter()) >= next_save or (ends == timeline.sizes).all():
                 self._checkpoint.commit(asdict(progress))
@@ -123,7 +134,7 @@ class Simulation:
                 self._begin_concept(self._pace.changes[progress.changes - 1])
             elif 2 * len(progress.alarmed) > np.count_nonzero(done):
                 by_task = [label for label, learner in self._learners.items() if learner.course.by_task]
-                self._begin_task(timeline.next_time(done), by_task)
+                self._begin_task(begins, by_task)
             self._play(done, ends)
             after_round(int(ends.sum()))
 

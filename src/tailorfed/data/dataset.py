@@ -47,6 +47,13 @@ def _refuse_constant(target: Target, values: np.ndarray, rows: str, mend: str) -
         raise InputError(f"The target {target.name!r} is {only} in {rows}, so there is nothing to learn. {mend}")
 
 
+def description(rows: int, clients: int, target: Target) -> str:
+    task = f"{target.task} of {target.name!r}"
+    if target.task == "classification":
+        task += f" with {len(target.classes):,} classes"
+    return f"{counted(rows, 'row')}, {counted(clients, 'client')}, {task}"
+
+
 def _naming(clients: Sequence[str], chosen: np.ndarray) -> str:
     names = [clients[client] for client in np.flatnonzero(chosen).tolist()]
     return f"{counted(len(names), 'client')} ({some_of(names)})"
@@ -169,11 +176,7 @@ class Dataset:
         return tuple(self.clients[client] for client in np.flatnonzero(chosen)), kept
 
     def _description(self) -> str:
-        target = self._examples.target
-        task = f"{target.task} of {target.name!r}"
-        if target.task == "classification":
-            task += f" with {len(target.classes):,} classes"
-        return f"{counted(len(self), 'row')}, {counted(len(self.clients), 'client')}, {task}"
+        return description(len(self), len(self.clients), self._examples.target)
 
     def _split_notes(self, clients: Sequence[str], train: Rows, val: Rows, test: Rows, given_up: int) -> list[str]:
         notes = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ def read_labelled_rows(source: Any, schema: Schema, client: str | None) -> Label
         raise InputError(f"No row of {client!r} in {origin} has a label. Fill in {schema.target!r}.")
     if unlabelled := int(own.sum() - kept.sum()):
         notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
-    return LabelledRows(rows.x[kept], _in_run_terms(labels[kept], schema, origin), (*rows.notes, *notes))
+    return LabelledRows(rows.x[kept], in_run_terms(labels[kept], schema, origin), (*rows.notes, *notes))
 
 
 def _labels_beside(source: Any, rows: NewRows, schema: Schema, origin: str) -> np.ndarray:
@@ -77,20 +77,26 @@ def _own_rows(rows: NewRows, client: str | None, origin: str) -> tuple[np.ndarra
     return own, [f"Left out {counted(int((~own).sum()), 'row')} of other clients ({some_of(others)})."]
 
 
-def _in_run_terms(labels: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
+def in_run_terms(labels: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
     if schema.task == "regression":
         if labels.dtype.kind not in "biuf":
             raise InputError(f"The run predicts numbers, but {origin} has the label {str(labels[0])!r}. Give numbers.")
         return standardized(schema.target, labels.astype(np.float64), schema.target_mean, schema.target_scale)
-    texts, text_of = np.unique(labels.astype(str), return_inverse=True)
-    exact = {name: number for number, name in enumerate(schema.classes)}
-    loose = {} if set(texts.tolist()) <= set(exact) else {_meaning(name): at for name, at in exact.items()}
-    numbers = [exact[text] if text in exact else loose.get(_meaning(text), -1) for text in texts.tolist()]
-    if unknown := [text for text, number in zip(texts.tolist(), numbers, strict=True) if number < 0]:
+    numbers = class_places(labels, schema.classes)
+    if unknown := np.unique(labels[numbers < 0].astype(str)).tolist():
         raise InputError(
             f"The run does not know the {'class' if len(unknown) == 1 else 'classes'} {some_of(unknown)} in {origin}. "
             f"Its models predict {some_of(schema.classes, most=12)}. Correct those rows, or leave them out."
         )
+    return numbers
+
+
+def class_places(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Each label's class, however it is spelled; -1 where there is none."""
+    texts, text_of = np.unique(labels.astype(str), return_inverse=True)
+    exact = {name: number for number, name in enumerate(classes)}
+    loose = {} if set(texts.tolist()) <= set(exact) else {_meaning(name): at for name, at in exact.items()}
+    numbers = [exact[text] if text in exact else loose.get(_meaning(text), -1) for text in texts.tolist()]
     return np.array(numbers, np.int64)[text_of]
 
 

@@ -58,9 +58,12 @@ class TableFeatures:
 def read_table_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
     if options.window:
         return read_signal_examples(source, options)
-    table = tables.read_table(source, options)
+    return as_examples(str(source) if isinstance(source, Path) else "the DataFrame", tables.read_table(source, options))
+
+
+def as_examples(origin: str, table: tables.Table) -> Examples:
     return Examples(
-        str(source) if isinstance(source, Path) else "the DataFrame",
+        origin,
         TableFeatures(table),
         Target(table.target_name, table.task, table.target, table.classes, table.label_type),
         owners=None if table.client is None else Owners(*factorize(table.client)),

@@ -19,8 +19,8 @@ from tailorfed.continual.scores import METRICS
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
-from tailorfed.data.feed import Timeline
 from tailorfed.data.schema import Schema
+from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 from tailorfed.experiment import roster
 from tailorfed.experiment.stream_settings import StreamSettings

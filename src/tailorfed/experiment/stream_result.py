@@ -93,8 +93,8 @@ def stream_results(
             "time": settings.data.time,
             "dated": scorer.is_dated,
             "clients": list(scorer.clients),
-            "sizes": list(map(len, scorer.times)),
-            "spans": [[float(times[0]), float(times[-1])] for times in scorer.times],
+            "sizes": list(scorer.sizes),
+            "spans": scorer.timeline.spans(scorer.sizes),
         },
         "stream": {
             "rounds": scorer.rounds,

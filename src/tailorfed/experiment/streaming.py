@@ -18,14 +18,15 @@ from tailorfed.continual.concepts import Concepts
 from tailorfed.continual.course import Outcome
 from tailorfed.continual.detectors.watch import FEWEST_ROWS
 from tailorfed.continual.results import LAST_VALUE, Scorer
-from tailorfed.continual.simulation import Pace, Simulation, stored_progress
+from tailorfed.continual.simulation import Pace, Simulation, check_past, stored_progress
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
-from tailorfed.data.dataset import Dataset
-from tailorfed.data.feed import Feed, fit_schema, timeline_of
-from tailorfed.data.loading import load
+from tailorfed.data.dataset import Dataset, description
+from tailorfed.data.feed import Feed
+from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Schema
+from tailorfed.data.stream_rows import StreamRows, stream_rows
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment import provenance, roster
@@ -52,7 +53,7 @@ from tailorfed.store.run_folder import RunFolder
 
 
 def stream(
-    data: Dataset,
+    data: Any,
     methods: Any = None,
     *,
     model: ModelSpec = "mlp",
@@ -63,27 +64,29 @@ def stream(
 ) -> StreamResult:
     """Follows each client's rows in time order: predicts them, watches for drift, and only then trains on them.
 
-        result = tailorfed.stream(tailorfed.load("readings.csv", client="station", target="smog", time="hour"))
+        result = tailorfed.stream("readings.csv", client="station", target="smog", time="hour")
         result.alarms  # [{"client": "north", "time": 1234, "kind": "real", ...}]
 
     `tailorfed.resume` goes on after an interruption, and with rows that have been appended since.
 
     Args:
-        data: What `tailorfed.load` returned, with `time`.
+        data: What `tailorfed.load` takes, or has returned. Only the path of a table or a folder of tables is read in
+            bounded memory.
         methods: Names or instances. By default fedavg, ditto and feddrift.
         model: As for `run`, but one for all clients.
         out: The run folder, which must be new or empty. Without it the stream lasts as long as the result does.
         set: Settings of methods and remedies, such as `{"replay.memory": 100}`.
         quiet: Print nothing.
-        **options: `remedy`, `detect`, `error_detector`, `changes`, `period`, `warm_up` and `probes`; and of `run`'s,
-            `epochs`, `steps`, `batch_size`, `lr`, `optimizer`, `weight_decay`, `clip`, `seed`, `metric`, `baselines`,
-            `head`, `executor` and `threads`.
+        **options: Those of `load`, with `time`; `remedy`, `detect`, `error_detector`, `changes`, `period`, `warm_up`
+            and `probes`; and of `run`'s, `epochs`, `steps`, `batch_size`, `lr`, `optimizer`, `weight_decay`, `clip`,
+            `seed`, `metric`, `baselines`, `head`, `executor` and `threads`.
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
     """
-    if not isinstance(data, Dataset):
-        raise InputError(f"stream takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
+    reading = {name: options.pop(name) for name in DataOptions.model_fields if name in options}
+    if reading and isinstance(data, Dataset):
+        raise InputError(f"The data is loaded already, so give {some_of(list(reading))} to tailorfed.load.")
     if isinstance(model, list | tuple | Mapping):
         raise InputError("In a stream all clients have the same model. Give one.")
     for name in options.keys() - OF_A_RUN - StreamOptions.model_fields.keys():
@@ -98,14 +101,15 @@ def stream(
     if out is not None:
         RunFolder(out).check_free()
 
-    timeline = timeline_of(data, data.clients)
+    rows = stream_rows(data, reading)
+    timeline = rows.timeline(rows.clients)
     own, warm = planning.settle_warm_up(own, timeline)
-    schema, remarks = fit_schema(data, timeline, warm)
-    feed = Feed(data, data.clients, timeline, schema)
-    described = {"source": data.source, "data": data.options, "model": (name_of(model),), "rounds": None}
+    schema, remarks = rows.fit_schema(timeline, warm)
+    feed = rows.feed(rows.clients, timeline, schema)
+    described = {"source": rows.source, "data": rows.options, "model": (name_of(model),), "rounds": None}
     settings = with_defaults(settings, feed.first_rows(warm)).model_copy(update=described)
     settings = settings.model_copy(update={"methods": tuple(map(roster.describe_method, chosen))})
-    setup = _Setup(data, feed, settings, own, chosen, model, remarks)
+    setup = _Setup(rows, feed, settings, own, chosen, model, remarks)
     folder = RunFolder(tempfile.mkdtemp(prefix="tailorfed-") if out is None else out)
     try:
         folder.create(setup.manifest(), settings.to_toml())
@@ -120,27 +124,37 @@ def stream(
     return result
 
 
-def go_on(folder: RunFolder, data: Dataset | None, model: Any, methods: Sequence[Method], quiet: bool) -> StreamResult:
-    """With whatever rows the data has now."""
+def go_on(folder: RunFolder, data: Any, model: Any, methods: Sequence[Method], quiet: bool) -> StreamResult:
+    """With whatever rows the data has now. `data` is where it has moved to, or a `Dataset`."""
     stored = folder.read_manifest()
     check_format(stored["stream"].get("format"), FORMAT, folder.manifest)
     with folder.locked(), closing(Checkpoint(folder.stream)) as checkpoint:
         settings, schema = parse_settings(read_toml(folder.settings)), Schema.model_validate(stored["schema"])
-        data = data or _reload(settings, schema)
-        known = stored_progress(checkpoint).clients or stored["clients"]
-        if gone := [name for name in known if name not in data.clients]:
+        rows, progress = _reread(data, settings, schema), stored_progress(checkpoint)
+        known = progress.clients or stored["clients"]
+        if gone := [name for name in known if name not in rows.clients]:
             raise InputError(
                 f"The rows of {some_of(gone)}, which the stream has learned from, are gone. Put them back."
             )
-        clients = list(dict.fromkeys([*known, *data.clients]))
-        feed = Feed(data, clients, timeline_of(data, clients), schema)
-        settings = settings.model_copy(update={"source": data.source or settings.source})
+        clients = list(dict.fromkeys([*known, *rows.clients]))
+        feed = rows.feed(clients, rows.timeline(clients), schema)
+        settings = settings.model_copy(update={"source": rows.source or settings.source})
         own, chosen = parse_stream(stored["stream"]["settings"]), roster.restore(settings.methods, list(methods))
-        setup = _Setup(data, feed, settings, own, chosen, model or settings.model[0], stored["stream"]["remarks"])
+        rest = settings, own, chosen, model or settings.model[0], stored["stream"]["remarks"]
+        setup = _Setup(rows, feed, *rest)
         check_same_model(setup.model, stored["models"][0])
         if setup.manifest()["settings"] != stored["settings"]:
             raise InputError(f"{folder.settings} has changed since the stream began. Set it back, or start anew.")
-        if len(clients) > len(known) and any(course.by_task for course in setup.courses.values()):
+        if new := rows.new_classes(schema):
+            check_past(feed, checkpoint, len(setup.courses))
+            target = rows.examples.target
+            schema = schema.model_copy(update={"classes": target.classes, "label_type": target.label_type})
+            setup = _Setup(rows, rows.feed(clients, feed.timeline, schema), *rest)
+            Display(quiet).warn([f"The class {some_of(new)} is new, so the stream starts again from its first row."])
+            folder.results.unlink(missing_ok=True)
+            checkpoint.clear()  # first, so that after a kill the class is either new again or known to all
+            write_json(folder.manifest, setup.manifest())
+        elif len(clients) > len(known) and any(course.by_task for course in setup.courses.values()):
             raise InputError(
                 f"{some_of(clients[len(known) :])} came after the stream's tasks were locked, and has no weights of "
                 "them. Start a new stream on the whole file."
@@ -148,16 +162,17 @@ def go_on(folder: RunFolder, data: Dataset | None, model: Any, methods: Sequence
         return setup.follow(folder, checkpoint, quiet)
 
 
-def _reload(settings: Settings, schema: Schema) -> Dataset:
-    if (source := settings.source) is None:
+def _reread(data: Any, settings: Settings, schema: Schema) -> StreamRows:
+    if data is None and (data := settings.source) is None:
         raise InputError("The stream had its data from memory. Pass it again: tailorfed.resume(folder, data=...).")
-    if not Path(source).exists():
-        raise InputError(f"The stream's data is no longer at {source}. Say where it is now with --data.")
-    options = settings.data.model_dump()
-    options["task"] = schema.task  # new rows must not change what was inferred
-    if schema.inputs.kind == "table":
+    if data is settings.source and not Path(data).exists():
+        raise InputError(f"The stream's data is no longer at {data}. Say where it is now with --data.")
+    options = settings.data.model_dump() | {"task": schema.task}  # new rows must not change what was inferred
+    if schema.inputs.kind != "table":
+        return stream_rows(data, options)
+    if data is settings.source:
         options |= {name: options[name] or getattr(schema.inputs.reading, name) for name in ("decimal", "date_order")}
-    return load(source, **options)
+    return stream_rows(data, options, {column.name: column.kind for column in schema.inputs.columns})
 
 
 class _Setup:
@@ -165,7 +180,7 @@ class _Setup:
 
     def __init__(
         self,
-        data: Dataset,
+        data: StreamRows,
         feed: Feed,
         settings: Settings,
         own: StreamSettings,
@@ -176,9 +191,10 @@ class _Setup:
         assert own.warm_up and settings.metric
         self._data, self._feed, self._settings, self._own, self._methods = data, feed, settings, own, methods
         self._spec, self._of_warm_up, schema = spec, remarks, feed.schema
-        self._pace = Pace(own.period, own.warm_up, planning.change_times(own, data._examples.dated))
+        self._pace = Pace(own.period, own.warm_up, planning.change_times(own, data.examples.dated))
         self._lookout = planning.make_lookout(own, schema, settings.seed)
         self.model = build_for(spec, schema, seed=settings.seed, head=settings.head)
+        self._size = int(feed.timeline.sizes.sum())
         self._model_of = np.zeros(len(feed.clients), int)
         problem = Problem(schema.task, schema.outputs, len(feed.clients), own.period * len(feed.clients))
         self.courses = {}
@@ -203,7 +219,7 @@ class _Setup:
                 simulation = Simulation(feed, self._pace, self._lookout, self.courses, checkpoint, executor)
                 display.say(notes)
                 display.warn(warnings)
-                with display.rounds("stream", sum(simulation.progress.done), len(self._data), "row") as show:
+                with display.rounds("stream", sum(simulation.progress.done), self._size, "row") as show:
                     simulation.run(lambda rows: show(rows, ""))
                 notes += [f"A step ran on the slower reference executor: {why}." for why in executor.fallbacks]
                 folder.results.unlink(missing_ok=True)  # it vouches for the models, which are about to change
@@ -219,9 +235,9 @@ class _Setup:
         return result
 
     def _remarks(self) -> tuple[list[str], list[str]]:
-        examples, sizes = self._data._examples, self._feed.timeline.sizes
+        examples, sizes = self._data.examples, self._feed.timeline.sizes
         notes = [
-            f"{self._data._description()}, in the order of {self._data.options.time!r}.",
+            f"{description(self._size, len(sizes), examples.target)}, in the order of {self._data.options.time!r}.",
             *examples.notes,
             *self._of_warm_up["notes"],
         ]
@@ -235,9 +251,8 @@ class _Setup:
     def _results(self, simulation: Simulation, folder: RunFolder) -> dict[str, Any]:
         """Writes each method's models on the way."""
         feed, progress, everyone = self._feed, simulation.progress, range(len(self._feed.clients))
-        times = [feed.timeline.times[feed.timeline.rows(client, 0, progress.done[client])] for client in everyone]
-        is_dated, metric = self._data._examples.dated, self._settings.metric or ""
-        scorer, methods = Scorer(metric, feed.schema, feed.clients, times, progress.round, is_dated), {}
+        is_dated, metric, methods = self._data.examples.dated, self._settings.metric or "", {}
+        scorer = Scorer(metric, feed.schema, feed.clients, feed.timeline, progress.done, progress.round, is_dated)
 
         def saved(label: str) -> Iterator[tuple[Outcome, Concepts]]:
             writer = ModelWriter(folder.method(list(self.courses), label).models, len(feed.clients))

@@ -144,6 +144,14 @@ class Checkpoint:
         self._database.execute("COMMIT")
         self._database.execute("BEGIN")
 
+    def clear(self) -> None:
+        """Forgets everything, at once and for good."""
+        for owner in list(self._latest):
+            for round in self.rounds_of(owner):
+                self._drop(owner, round)
+        self.progress, self._latest, self._superseded, self._kept_round = {}, {}, {}, -1
+        self.commit({})
+
     def close(self) -> None:
         """What was not committed is forgotten."""
         self._database.close()

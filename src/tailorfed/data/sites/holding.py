@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,16 +39,23 @@ class Holding(Protocol):
 
 def own_rows(owners: Owners, name: str, origin: str, remarks: Remarks) -> tuple[np.ndarray, bool]:
     """Which rows are the member's, and whether they bear its name. If the rows name just one client, all are."""
-    keys = [client_key(client) for client in owners.names]
-    mine = np.array([key == client_key(name) for key in keys])[owners.index]
+    is_own, bear_name = own_names(dict(zip(owners.names, owners.sizes.tolist(), strict=True)), name, origin, remarks)
+    return is_own[owners.index], bear_name
+
+
+def own_names(counts: Mapping[str, int], name: str, origin: str, remarks: Remarks) -> tuple[np.ndarray, bool]:
+    """The same for the clients' names, which have so many rows."""
+    keys, sizes = list(map(client_key, counts)), np.array(list(counts.values()))
+    mine = np.array([key == client_key(name) for key in keys])
     if len(set(keys) - {""}) <= 1:
         return np.ones_like(mine), bool(mine.all())
     if not mine.any():
         raise InputError(
-            f"{origin} has rows of several clients ({listed(filter(None, owners.names))}), but none of {shown(name)}, "
+            f"{origin} has rows of several clients ({listed(filter(None, counts))}), but none of {shown(name)}, "
             "which is this member's name. Give a file with only your own rows, or call them so."
         )
-    remarks.notes.append(f"Took {counted(int(mine.sum()), 'row')} of {shown(name)}, out of {len(mine):,} in {origin}.")
+    taken = counted(int(sizes[mine].sum()), "row")
+    remarks.notes.append(f"Took {taken} of {shown(name)}, out of {sizes.sum():,} in {origin}.")
     if twins := [key for key in keys if key != client_key(name) and name_words(key) == name_words(client_key(name))]:
         remarks.warnings.append(f"Left out the rows of {listed(twins)}. If they are yours, write {shown(name)} there.")
     return mine, True

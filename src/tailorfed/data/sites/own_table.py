@@ -23,7 +23,9 @@ from tailorfed.data.table_features import TableFeatures
 from tailorfed.data.tables import TableEncoder, fit_encoder, limits, read
 from tailorfed.data.tables.cells import MISSING_NUMBERS
 from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.encoder import Reading
 from tailorfed.data.tables.fit import check_encoded_size
+from tailorfed.data.tables.raw import RawTable
 from tailorfed.data.tables.roles import client_texts
 from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import listed, name_key, shown
@@ -45,35 +47,36 @@ from tailorfed.errors import InputError
 class OwnTable:
     def __init__(self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks) -> None:
         raw = open_source(path, read.request_of(options), remarks)
-        present = {"client": options.client and raw.find(options.client), "drop": tuple(filter(raw.find, options.drop))}
-        roles = read.find_roles(raw, options.model_copy(update=present))
+        roles = own_roles(raw, options)
         self.client_column = None
         if (clients := client_texts(raw, roles.client)) is not None:
             mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
             raw, self.client_column = raw.keep(mine), roles.client if bear_name else None
-        theirs: dict[str, ColumnKind] = {}
-        if outline is not None:
-            theirs = find_columns(roles.features, outline, raw.name)
-            if extra := [column for column in roles.features if column not in theirs]:
-                remarks.notes.append(f"Left out {listed(extra)}, which the team does not have.")
-            roles = replace(roles, features=tuple(column for column in roles.features if column in theirs))
+        roles, theirs = with_teams_columns(roles, outline, raw.name, remarks)
         reading = read.given_reading(raw, roles, options)
         raw, _ = read.complete_rows(raw, replace(roles, client=None), reading, remarks)
 
         reader = ColumnReader(raw, reading, remarks)
-        kinds = {
-            column: roles.forced.get(column) or _kind(reader, column, theirs.get(column, "empty"))
-            for column in roles.features
-        }
+        kinds = {column: roles.forced.get(column) or kind_beside(theirs, reader, column) for column in roles.features}
         values, numbers = read.read_values(reader, roles, kinds, options.task)
-        self.target, likely = _read_target(reader, roles.goal, numbers, options.task)
+        self._hold(reader, roles, reading, values, numbers, options.task, remarks)
+        refuse_measurements(reader, roles, kinds, theirs)
+
+    def _hold(
+        self,
+        reader: ColumnReader,
+        roles: read.Roles,
+        reading: Reading,
+        values: dict[str, Any],
+        numbers: np.ndarray | None,
+        task: Task | None,
+        remarks: Remarks,
+    ) -> None:
+        self.target, likely = _read_target(reader, roles.goal, numbers, task)
         self._table = read.as_table(reader, roles, reading, values, likely, None, remarks)
         self.split, self.time, self.dated = self._table.split, self._table.time, self._table.dated
         features = self._table.features
-        self._blank = {column for column in kinds if column not in roles.forced and features[column].isna().all()}
-        for column, kind in theirs.items():
-            if kind == "category" and kinds[column] == "category" and column not in roles.forced:
-                _refuse_measurements(reader, column)
+        self._blank = {name for name in roles.features if name not in roles.forced and features[name].isna().all()}
 
     def profile_parts(self, train_rows: np.ndarray) -> dict[str, Any]:
         columns = summarize(self._table, [train_rows]).columns
@@ -88,13 +91,8 @@ class OwnTable:
 
     def encoding(self, schema: Schema) -> Encoding:
         assert isinstance(schema.inputs, TableEncoder)
-        table, kinds = self._table, {column.name: column.kind for column in schema.inputs.columns}
-        found = match_names(kinds, map(str, table.features))
-
-        def column(name: str) -> pd.Series:
-            if name in found and found[name] not in self._blank:
-                return table.features[found[name]]
-            return pd.Series(None, table.features.index, "datetime64[us]" if kinds[name] == "date" else np.float64)
+        table = self._table
+        found = match_names([column.name for column in schema.inputs.columns], map(str, table.features))
 
         def renamed(of_own: dict[str, Any]) -> dict[str, Any]:
             teams = {own: name for name, own in found.items()}
@@ -103,8 +101,19 @@ class OwnTable:
         habits = {"missing_in": renamed(table.reading.missing_in), "units": renamed(table.reading.units)}
         encoder = schema.inputs.model_copy(update={"reading": table.reading.model_copy(update=habits)})
         check_encoded_size(encoder, len(table.target))
-        features = pd.DataFrame({name: column(name) for name in kinds})
+        features = self._as_the_team_has(table.features, encoder)
         return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]))
+
+    def _as_the_team_has(self, features: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
+        kinds = {column.name: column.kind for column in encoder.columns}
+        found = match_names(kinds, map(str, features))
+
+        def column(name: str) -> pd.Series:
+            if name in found and found[name] not in self._blank:
+                return features[found[name]]
+            return pd.Series(None, features.index, "datetime64[us]" if kinds[name] == "date" else np.float64)
+
+        return pd.DataFrame({name: column(name) for name in kinds})
 
     def content(self) -> Iterator[np.ndarray | str]:
         filled = self._table.features.drop(columns=list(self._blank))
@@ -112,8 +121,27 @@ class OwnTable:
         return TableFeatures(replace(self._table, features=ordered)).content()
 
 
-def _kind(reader: ColumnReader, name: str, theirs: ColumnKind) -> Kind:
-    """The kind that the column would have beside the team's, whose kind is `theirs`."""
+def own_roles(raw: RawTable, options: DataOptions) -> read.Roles:
+    """The task's client column, and those that it drops, need not be in the member's file."""
+    present = {"client": options.client and raw.find(options.client), "drop": tuple(filter(raw.find, options.drop))}
+    return read.find_roles(raw, options.model_copy(update=present))
+
+
+def with_teams_columns(
+    roles: read.Roles, outline: Outline | None, origin: str, remarks: Remarks
+) -> tuple[read.Roles, dict[str, ColumnKind]]:
+    """And the kinds that the team has for them."""
+    if outline is None:
+        return roles, {}
+    theirs = find_columns(roles.features, outline, origin)
+    if extra := [column for column in roles.features if column not in theirs]:
+        remarks.notes.append(f"Left out {listed(extra)}, which the team does not have.")
+    return replace(roles, features=tuple(column for column in roles.features if column in theirs)), theirs
+
+
+def kind_beside(of_team: dict[str, ColumnKind], reader: ColumnReader, name: str) -> Kind:
+    """The kind that the column would have beside the team's."""
+    theirs = of_team.get(name, "empty")
     if theirs == "category" or theirs == "text":
         return "category"
     own = reader.infer_kind(name)
@@ -129,6 +157,14 @@ def _kind(reader: ColumnReader, name: str, theirs: ColumnKind) -> Kind:
             "what means no value, or have the task name it with --categorical."
         )
     return "date" if theirs == "date" else "number"
+
+
+def refuse_measurements(
+    reader: ColumnReader, roles: read.Roles, kinds: dict[str, Kind], theirs: dict[str, ColumnKind]
+) -> None:
+    for column, kind in theirs.items():
+        if kind == "category" and kinds[column] == "category" and column not in roles.forced:
+            _refuse_measurements(reader, column)
 
 
 def _refuse_measurements(reader: ColumnReader, name: str) -> None:

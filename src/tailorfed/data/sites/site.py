@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
 
 from tailorfed.data.dataset import digest_of, standardized
+from tailorfed.data.examples import Encoding
 from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.feed import Feed
 from tailorfed.data.loading import refuse_inapplicable
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.data.owners import Owners
@@ -19,6 +21,7 @@ from tailorfed.data.sites.holding import Holding
 from tailorfed.data.sites.labels import class_numbers
 from tailorfed.data.sites.outline import Outline, check_fits, check_fits_schema, check_form
 from tailorfed.data.sites.own_arrays import OwnArrays, OwnImages
+from tailorfed.data.sites.own_long_table import OwnLongTable
 from tailorfed.data.sites.own_signals import OwnSignals
 from tailorfed.data.sites.own_table import OwnTable
 from tailorfed.data.sites.profile import Form, Profile
@@ -26,6 +29,7 @@ from tailorfed.data.sources import existing_path, identify
 from tailorfed.data.splits import TEST, TRAIN, draw_split, grouped_rows
 from tailorfed.data.tables.spelling import counted
 from tailorfed.data.tables.table import Remarks
+from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 
 _FORMS: dict[str, Form] = {"a table": "table", "arrays": "arrays", "a folder of images": "images"}
@@ -71,10 +75,9 @@ class SiteData:
             f"{counted(len(values), 'row')}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
         )
         if warm_up:  # its rows grow, so each round checks those before it instead
-            sizes, self.fingerprint = (
-                f"{counted(len(values), 'row')} so far; the first {len(train):,} are the warm-up.",
-                "stream",
-            )
+            so_far = int(holding.timeline.sizes[0]) if isinstance(holding, OwnLongTable) else len(values)
+            sizes = f"{counted(so_far, 'row')} so far; the first {len(train):,} are the warm-up."
+            self.fingerprint = "stream"
         elif not len(test):
             remarks.warnings.append("There are no test rows, so this member's model can be trained but not scored.")
         if not len(train):
@@ -99,7 +102,9 @@ class SiteData:
         path, remarks = existing_path(source), Remarks()
         form = _form_of(path, options, outline)
         holding: Holding
-        if form == "table":
+        if form == "table" and warm_up:
+            holding = OwnLongTable(path, name, options, outline, remarks, warm_up)
+        elif form == "table":
             holding = OwnTable(path, name, options, outline, remarks)
         elif form == "signals":
             options = options.model_copy(update={"task": options.task or "classification"})
@@ -121,17 +126,23 @@ class SiteData:
     def is_dated(self) -> bool:
         return self._holding.dated
 
-    def in_time_order(self, schema: Schema) -> tuple[Federation, np.ndarray]:
-        """All rows as training rows, and their times."""
-        times, whole = self._holding.time, copy.copy(self)
-        assert times is not None
-        whole._parts = grouped_rows(
-            Owners.numbered(np.zeros(len(times), np.int64), 1), np.full(len(times), TRAIN), times
-        )
-        return whole.prepare(schema), times[whole._parts[0][0]]
+    def feed(self, schema: Schema) -> Feed:
+        """All rows in time order, encoded as the team agreed."""
+        holding, (own, encoding, y) = self._holding, self._in_terms_of(schema)
+        if isinstance(holding, OwnLongTable):
+            return Feed([self._name], holding.timeline, own, partial(holding.encoded, own))
+        assert holding.time is not None
+        timeline = Timeline([(np.zeros(len(y), np.int64), holding.time)], 1)
+        return Feed([self._name], timeline, own, lambda rows: (encoding.take(rows), y[rows]))
 
     def prepare(self, schema: Schema) -> Federation:
         """This one client's rows, encoded as the team agreed."""
+        own, encoding, y = self._in_terms_of(schema)
+        train, val, test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in self._parts)
+        return Federation((self._name,), train, val, test, own, self.notes, self.warnings)
+
+    def _in_terms_of(self, schema: Schema) -> tuple[Schema, Encoding, np.ndarray]:
+        """The schema with this member's way of reading, its inputs and its labels."""
         check_fits_schema(self.profile, schema)
         target = self._holding.target
         if schema.task == "regression":
@@ -142,9 +153,8 @@ class SiteData:
             classes = class_numbers([labels[text] for text in target.texts], schema.classes)
             y = np.array(classes, dtype=np.int64)[target.codes]
         encoding = self._holding.encoding(schema)
-        train, val, test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in self._parts)
         own = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._holding.client_column})
-        return Federation((self._name,), train, val, test, own, self.notes, self.warnings)
+        return own, encoding, y
 
 
 def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:

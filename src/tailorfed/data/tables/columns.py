@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS, Cells, as_text, matching
-from tailorfed.data.tables.conventions import FIRST, SECOND, UNKNOWN, Convention, Readings
+from tailorfed.data.tables.conventions import FIRST, SECOND, UNKNOWN, Convention, Evidence, Readings
 from tailorfed.data.tables.dates import DATE_AS_NUMBER, read_dates
 from tailorfed.data.tables.encoder import Reading
 from tailorfed.data.tables.numbers import read_numbers
@@ -25,10 +25,21 @@ _DATE_WORDS = {"date", "datetime", "timestamp", "at", "dob", "datum", "fecha"}
 
 
 class ColumnReader:
-    """Reads a raw table's columns. When predicting, `reading` is of another file and yields to evidence."""
+    """Reads a raw table's columns. When predicting, `reading` is of another file and yields to evidence.
 
-    def __init__(self, raw: RawTable, reading: Reading, remarks: Remarks, *, predicting: bool = False) -> None:
-        self.raw, self._reading, self._remarks, self._predicting = raw, reading, remarks, predicting
+    For a piece of a table, `like` reads a sample of the whole. It settles what a piece could judge otherwise.
+    """
+
+    def __init__(
+        self,
+        raw: RawTable,
+        reading: Reading,
+        remarks: Remarks,
+        *,
+        predicting: bool = False,
+        like: ColumnReader | None = None,
+    ) -> None:
+        self.raw, self._reading, self._remarks, self._predicting, self._like = raw, reading, remarks, predicting, like
         self.units: dict[str, str] = {}
         self._numbers: dict[str, Readings] = {}
         self._dates: dict[str, Readings] = {}
@@ -36,22 +47,24 @@ class ColumnReader:
         remembered = reading if predicting else Reading()
         order = {"dmy": FIRST, "mdy": SECOND, None: UNKNOWN}[remembered.date_order]
         shared: dict[str, Any] = {"raw": raw, "remarks": remarks, "predicting": predicting}
-        self.decimal = Convention(
+        self.decimal: Convention = Convention(
             option="--decimal",
             ways=(".", ","),
             question="the mark may be a decimal mark or separate thousands",
             plain_form="with a decimal point and no thousands separators",
             given=None if predicting else reading.decimal,
             usual=np.array([_usual_mark(origin.delimiter, remembered.decimal) for origin in raw.origins]),
+            evidence=like.decimal.evidence if like else Evidence(np.zeros(len(raw.origins), np.int64)),
             **shared,
         )
-        self.date_order = Convention(
+        self.date_order: Convention = Convention(
             option="--date-order",
             ways=("dmy", "mdy"),
             question="either the day or the month may come first",
             plain_form="like 2024-01-31",
             given=None if predicting else reading.date_order,
             usual=np.full(len(raw.origins), order),
+            evidence=like.date_order.evidence if like else Evidence(np.zeros(len(raw.origins), np.int64)),
             **shared,
         )
 
@@ -86,22 +99,33 @@ class ColumnReader:
 
     def read(self, kinds: dict[str, Kind]) -> dict[str, Any]:
         """float64, datetime64 or Categorical per column. Columns read together settle each other's unclear values."""
-        for name, kind in kinds.items():
-            if kind == "number" and not self._has_numbers(name):
-                self.decimal.observe(self._read_numbers(name))
-            elif kind == "date" and not pa.types.is_timestamp(self.raw.columns[name].type):
-                self.date_order.observe(self._read_dates(name))
+        self.observe(kinds)
         readers = {"number": self._number_values, "date": self._date_values}
         return {name: readers.get(kind, self._word_values)(name) for name, kind in kinds.items()}
+
+    def observe(self, kinds: dict[str, Kind]) -> None:
+        """Gathers the evidence of decimal marks and date orders."""
+        for name, kind in kinds.items():
+            if kind == "number" and not self._has_numbers(name):
+                self.decimal.observe(name, self._read_numbers(name))
+            elif kind == "date" and not pa.types.is_timestamp(self.raw.columns[name].type):
+                self.date_order.observe(name, self._read_dates(name))
 
     def absent(self, name: str) -> np.ndarray:
         """The rows without a value."""
         if self._has_numbers(name):
             return np.isnan(self._typed_numbers(name))
-        cells, numbers = self.cells(name), self._read_numbers(name)
         # Beside 0 and 1, "-" is missing; beside "+", it is a value.
+        numbers = (self._like or self)._read_numbers(name)
         is_numeric = len(numbers.first) > 1 and numbers.readable.all()
-        return (numbers.cells if is_numeric else cells).codes < 0
+        return self.cells(name).without_spellings(MISSING_NUMBERS if is_numeric else MISSING).codes < 0
+
+    def _unit(self, name: str) -> str | None:
+        """The only one to accept, if that is settled."""
+        if self._like:
+            self._like._read_numbers(name)
+            return self._like.units[name]
+        return self._reading.units.get(name, "") if self._predicting else None
 
     def _markers(self, name: str) -> tuple[str, ...]:
         return self._reading.missing + self._reading.missing_in.get(name, ())
@@ -113,8 +137,7 @@ class ColumnReader:
     def _read_numbers(self, name: str) -> Readings:
         if name not in self._numbers:
             cells = self.cells(name).without_spellings(MISSING_NUMBERS)
-            unit = self._reading.units.get(name, "") if self._predicting else None
-            point, comma, self.units[name] = read_numbers(cells.texts, unit)
+            point, comma, self.units[name] = read_numbers(cells.texts, self._unit(name))
             self._numbers[name] = Readings(cells, point, comma)
         return self._numbers[name]
 
@@ -183,10 +206,14 @@ class ColumnReader:
             values[self._is_marked(name, values)] = np.nan
         if len(infinite := np.flatnonzero(np.abs(values) > limits.LARGEST_NUMBER)):
             values[infinite] = np.nan
-            self._remarks.warnings.append(
-                f"Column {shown(name)} has {counted(len(infinite), 'infinite or vast value')}, read as missing "
-                f"({self.raw.where(infinite[0])})."
-            )
+            where = self.raw.where(infinite[0])
+
+            def words(count: int) -> str:
+                return (
+                    f"Column {shown(name)} has {counted(count, 'infinite or vast value')}, read as missing ({where})."
+                )
+
+            self._remarks.tally(("infinite", name), len(infinite), words, is_warning=True)
         return values
 
     def _date_values(self, name: str) -> np.ndarray:

@@ -29,6 +29,15 @@ class Readings:
 
 
 @dataclass
+class Evidence:
+    """The ways that a table's values show, per file. Its pieces share one."""
+
+    in_file: np.ndarray
+    in_column: dict[str, np.ndarray] = field(default_factory=dict)
+    assumed: int = UNKNOWN
+
+
+@dataclass
 class Convention:
     """The decimal mark or the date order of each file of a table.
 
@@ -44,26 +53,22 @@ class Convention:
     usual: np.ndarray  # per file
     remarks: Remarks
     predicting: bool
-    _in_file: np.ndarray = field(init=False)
-    _assumed: int = field(init=False, default=UNKNOWN)
-
-    def __post_init__(self) -> None:
-        self._in_file = np.zeros(len(self.raw.origins), dtype=np.int64)
+    evidence: Evidence
 
     @property
     def found(self) -> str | None:
         """The way of the whole table, if it has one."""
-        shown_ways = int(np.bitwise_or.reduce(self._in_file)) or self._assumed
+        shown_ways = int(np.bitwise_or.reduce(self.evidence.in_file)) or self.evidence.assumed
         return self.given or (self.ways[shown_ways - 1] if shown_ways in (FIRST, SECOND) else None)
 
-    def observe(self, readings: Readings) -> np.ndarray:
+    def observe(self, name: str, readings: Readings) -> np.ndarray:
         """Per file, the ways that this column shows. Observe every column before settling any."""
         only = np.isnan(readings.second) * FIRST + np.isnan(readings.first) * SECOND
         per_row = readings.cells.per_row(np.where(only == BOTH, UNKNOWN, only), UNKNOWN)
-        in_column = np.zeros_like(self._in_file)
+        in_column = self.evidence.in_column.setdefault(name, np.zeros_like(self.evidence.in_file))
         for way in (FIRST, SECOND):
             in_column[self.raw.origin_of[per_row == way]] |= way
-        self._in_file |= in_column
+        self.evidence.in_file |= in_column
         return in_column
 
     def settle(self, name: str, readings: Readings) -> np.ndarray:
@@ -79,16 +84,16 @@ class Convention:
                     f"{self.option} {self.given!r}. Correct the value, or leave the option out."
                 )
             return chosen
-        in_column = self.observe(readings)
+        in_column = self.observe(name, readings)
         unclear = np.flatnonzero((first != second) & ~np.isnan(first) & ~np.isnan(second))
         files = self.raw.origin_of[unclear]
-        evidence = np.where(in_column != UNKNOWN, in_column, self._in_file)[files]
+        evidence = np.where(in_column != UNKNOWN, in_column, self.evidence.in_file)[files]
         no_evidence = (evidence == UNKNOWN) | ((evidence == BOTH) & (in_column[files] == UNKNOWN))
         way = np.where(no_evidence, self.usual[files], evidence)
         for place in np.flatnonzero((way == UNKNOWN) | (way == BOTH))[:1]:
             raise self._unclear(name, cells, unclear[place], mixed=way[place] == BOTH)
         values[unclear[way == SECOND]] = second[unclear[way == SECOND]]
-        self._assumed |= int(np.bitwise_or.reduce(way, initial=UNKNOWN))
+        self.evidence.assumed |= int(np.bitwise_or.reduce(way, initial=UNKNOWN))
         self._say_assumed(name, cells, unclear[in_column[files] == UNKNOWN], values)
         return values
 
@@ -108,4 +113,5 @@ class Convention:
         text, value = cells.text_at(rows[0]), f"{values[rows[0]]:.10g}"
         if text.rstrip("0").rstrip(".") != value:  # reading 1.234 as 1.234 surprises nobody
             mend = "" if self.predicting else f" If that is wrong, give {self.option}."
-            self.remarks.notes.append(f"In column {shown(name)}, {shown(text)} was read as {value}.{mend}")
+            said = f"In column {shown(name)}, {shown(text)} was read as {value}.{mend}"
+            self.remarks.tally((self.option, name), 1, lambda count: said)

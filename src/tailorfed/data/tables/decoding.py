@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 import codecs
+import io
+import itertools
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO
+
+import numpy as np
 
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
@@ -19,33 +26,62 @@ _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19]")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")  # Western text has its accents one or two at a time
 _SAMPLE = 4096
+_BLOCK = 1 << 20
 
 
 def decode(name: str, content: bytes, encoding: str | None, remarks: Remarks, *, prefer_utf8: bool = False) -> str:
     """`prefer_utf8` makes `encoding` a fallback, as it is when it was remembered from another file."""
-    text = _decode(name, content, encoding, remarks, prefer_utf8)
+    text = content.decode(find_codec(name, io.BytesIO(content), encoding, remarks, prefer_utf8=prefer_utf8))
+    check_is_text(name, text)
+    return plain(text)
+
+
+def check_is_text(name: str, text: str) -> None:
     if len(_CONTROL.findall(text[:_SAMPLE])) > 2 + min(len(text), _SAMPLE) // 100:
         raise InputError(f"{name} is not a text table. Save it as CSV, xlsx or Parquet.")
+
+
+def plain(text: str) -> str:
     if "\x1b" in text:
         text = _COLOUR_CODE.sub("", text)
     return text.replace("\ufeff", "").replace("\x00", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def _decode(name: str, content: bytes, encoding: str | None, remarks: Remarks, prefer_utf8: bool) -> str:
-    marked = next((codec for mark, codec in _MARKS if content.startswith(mark)), None)
-    if known := marked or (None if prefer_utf8 else encoding) or _unmarked_utf16(content):
-        return _decode_as(name, content, known)
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        if encoding and not encoding.lower().startswith("utf"):
-            return _decode_as(name, content, encoding)
+def find_codec(name: str, file: IO[bytes], encoding: str | None, remarks: Remarks, *, prefer_utf8: bool = False) -> str:
+    """One that decodes the whole file."""
+    start = next(_blocks(file), b"")
+    if known := _marked(start) or (None if prefer_utf8 else encoding) or _unmarked_utf16(start):
+        return _checked(name, file, known)
+    if _invalid_line(file, "utf-8") is None:
+        return "utf-8"
+    if encoding and not encoding.lower().startswith("utf"):
+        return _checked(name, file, encoding)
     said = f"{name} is not UTF-8, so it was read as Windows-1252. If its letters look wrong, give --encoding."
-    (remarks.warnings if _ANOTHER_SCRIPT.search(content) else remarks.notes).append(said)
-    try:
-        return content.decode("cp1252")
-    except UnicodeDecodeError:
-        return content.decode("latin-1")
+    (remarks.warnings if any(map(_ANOTHER_SCRIPT.search, _blocks(file))) else remarks.notes).append(said)
+    return "cp1252" if _invalid_line(file, "cp1252") is None else "latin-1"
+
+
+def whole_lines_end(file: IO[bytes]) -> int:
+    """Where the last line that has a line end ends. The rest may stop anywhere, even within a character."""
+    start, end, done = next(_blocks(file), b""), 0, 0
+    codec = _marked(start) or _unmarked_utf16(start) or "utf-8"
+    width = {"utf-16": 2, "utf-32": 4}.get(codec[:6], 1)
+    is_big_endian = codec.endswith("be") or start.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+    for block in _blocks(file):
+        units = np.frombuffer(block, f"{'>' if is_big_endian else '<'}u{width}", len(block) // width)
+        for place in np.flatnonzero((units == ord("\n")) | (units == ord("\r")))[-1:].tolist():
+            end = done + (place + 1) * width
+        done += len(block)
+    return end
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(lambda: file.read(_BLOCK), b"")
+
+
+def _marked(start: bytes) -> str | None:
+    return next((codec for mark, codec in _MARKS if start.startswith(mark)), None)
 
 
 def _unmarked_utf16(content: bytes) -> str | None:
@@ -56,15 +92,28 @@ def _unmarked_utf16(content: bytes) -> str | None:
     return "utf-16-be" if even > odd else "utf-16-le"
 
 
-def _decode_as(name: str, content: bytes, encoding: str) -> str:
+def _checked(name: str, file: IO[bytes], encoding: str) -> str:
     try:
-        return content.decode(encoding)
+        with suppress(UnicodeError):
+            b"\n".decode(encoding)  # unlike looking it up, this refuses codecs that give no text
+        line = _invalid_line(file, encoding)
     except LookupError:
         raise InputError(
             f"--encoding {encoding!r} is not known. Give one such as utf-8, cp1252, cp1251, shift_jis or gb18030."
         ) from None
-    except UnicodeError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+    if line is not None:
         raise InputError(
             f"{name}, line {line}, is not valid {encoding}. Give the file's own --encoding, or save it as UTF-8."
-        ) from None
+        )
+    return encoding
+
+
+def _invalid_line(file: IO[bytes], encoding: str) -> int | None:
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    for block in itertools.chain(_blocks(file), [b""]):
+        try:
+            decoder.decode(block, final=not block)
+        except UnicodeError as error:
+            return line + block.count(b"\n", 0, getattr(error, "start", 0))
+        line += block.count(b"\n")
+    return None

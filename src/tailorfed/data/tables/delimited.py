@@ -71,7 +71,8 @@ def _without_end_marks(grid: Grid) -> Grid:
 def split_cells(origin: Origin, text: str, *, quote: str = '"', escape: str | None = None) -> Grid:
     dialect = {"delimiter": origin.delimiter, "quotechar": quote, "escapechar": escape, "skipinitialspace": True}
     grid = _split_quickly(origin, text, dialect) or _as_grid(origin, _split_carefully(origin, text, dialect))
-    return replace(grid, columns=[pc.utf8_trim_whitespace(column) for column in grid.columns])
+    columns = [pc.utf8_trim_whitespace(column) for column in grid.columns]
+    return replace(grid, columns=columns, lines=grid.lines + origin.shift)
 
 
 def _given_delimiter(given: str | None) -> str | None:
@@ -211,7 +212,7 @@ def _records(origin: Origin, text: str, dialect: dict[str, Any]) -> _Records:
             mend = f"a cell is over the limit of {limits.MOST_CELL_CHARACTERS:,} characters, or a quote is not closed."
         else:
             mend = 'a quotation mark is not closed. Close it, or write it as "" inside a quoted cell.'
-        raise csv.Error(f"line {done + 1}: {mend}") from None
+        raise csv.Error(f"line {origin.shift + done + 1}: {mend}") from None
     return _Records(rows, lines, spans_lines)
 
 

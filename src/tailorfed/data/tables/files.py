@@ -6,14 +6,18 @@ import gzip
 import io
 import lzma
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tailorfed.data.tables import limits
 from tailorfed.errors import InputError
 
 TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".data", ".txt", ".dat", ".parquet", ".pq", ".xlsx", ".xlsm", ".arff")
 _PACKED_ENDINGS = (".gz", ".xz")
-_CHUNK = 1 << 24
+_PACKINGS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\x00": lzma.open}
+_BLOCK = 1 << 20
 
 
 def split_name(path: Path) -> tuple[str, str]:
@@ -28,32 +32,30 @@ def is_table(path: Path) -> bool:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The file's content, unpacked. Packing is told from the content, as browsers often unpack without renaming."""
-    try:
+    """The file's content, unpacked."""
+    content = io.BytesIO()
+    with suppress(OSError):  # which reading reports
         limits.check_unpacked(str(path), path.stat().st_size)
+    for block in unpacked_blocks(path):
+        limits.check_unpacked(str(path), content.tell() + len(block))
+        content.write(block)
+    return content.getvalue()
+
+
+def unpacked_blocks(path: Path) -> Iterator[bytes]:
+    """Packing is told from the content, as browsers often unpack without renaming."""
+    is_packed = False
+    try:
         with path.open("rb") as file:
-            content = _read_within_limit(path, file)
+            start = file.peek(8)
+            unpack = next((opener for mark, opener in _PACKINGS.items() if start.startswith(mark)), None)
+            is_packed = bool(unpack)
+            with unpack(file) if unpack else file as stream:
+                while block := stream.read(_BLOCK):
+                    yield block
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path.") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    try:
-        if content.startswith(b"\x1f\x8b"):
-            with gzip.GzipFile(fileobj=io.BytesIO(content)) as packed:
-                content = _read_within_limit(path, packed)
-        elif content.startswith(b"\xfd7zXZ\x00"):
-            with lzma.LZMAFile(io.BytesIO(content)) as squeezed:
-                content = _read_within_limit(path, squeezed)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if isinstance(error, OSError) and not is_packed:
+            raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         raise InputError(f"{path} is damaged or cut short ({error}). Copy or pack it again.") from None
-    if not content or content.isspace():
-        raise InputError(f"{path} is empty. Export it again.")
-    return content
-
-
-def _read_within_limit(path: Path, stream: io.BufferedIOBase) -> bytes:
-    content = io.BytesIO()
-    while chunk := stream.read(_CHUNK):
-        limits.check_unpacked(str(path), content.tell() + len(chunk))
-        content.write(chunk)
-    return content.getvalue()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -52,8 +51,9 @@ def find_table(grid: Grid, request: Request, remarks: Remarks) -> RawTable:
         rows = rows[1:]
     width = max(place for place, text in enumerate(names, 1) if text)
     rows = _without_comments(grid, rows, width, remarks)
-    rows = _without_footer(grid, rows, filled, width, remarks)
+    rows = rows if grid.is_cut else _without_footer(grid, rows, filled, width, remarks)
     _check_widths(grid, rows, reach, width, header)
+    rows = rows[grid.lines[rows] >= grid.start]
 
     taken = pa.array(rows)
     named = [
@@ -172,8 +172,10 @@ def _is_total_row(grid: Grid, row: Row, above: np.ndarray, has_gaps: bool) -> bo
     taken = pa.array(above)
     if pc.any(pc.equal(grid.columns[place].take(taken), row[place])).as_py():
         return False  # an ordinary value of its column
+    if has_gaps or grid.start:  # a piece has too few of the rows to check a sum
+        return True
     pairs = zip(row, grid.columns, strict=True)
-    return has_gaps or any(_is_sum(cell, column.take(taken).to_pylist()) for cell, column in pairs)
+    return any(_is_sum(cell, column.take(taken).to_pylist()) for cell, column in pairs)
 
 
 def _is_sum(cell: str, column: list[str]) -> bool:
@@ -202,7 +204,11 @@ def _check_widths(grid: Grid, rows: np.ndarray, reach: np.ndarray, named: int, h
         )
 
 
-def _say_skipped(grid: Grid, rows: Sequence[int] | np.ndarray, why: str, remarks: Remarks) -> None:
-    word = grid.origin.row_word
-    start = f"{'from ' * (len(rows) > 1)}{word} {grid.lines[rows[0]]}"
-    remarks.notes.append(f"Skipped {counted(len(rows), word)} {why} in {grid.origin.name} ({start}).")
+def _say_skipped(grid: Grid, rows: np.ndarray, why: str, remarks: Remarks) -> None:
+    name, word, lines = grid.origin.name, grid.origin.row_word, grid.lines[rows]
+    if len(lines := lines[lines >= grid.start]):
+        remarks.tally(
+            (name, why),
+            len(lines),
+            lambda count: f"Skipped {counted(count, word)} {why} in {name} ({'from ' * (count > 1)}{word} {lines[0]}).",
+        )

@@ -43,6 +43,7 @@ class Origin:
     row_word: str = "line"
     delimiter: str | None = None
     is_nested: bool = False  # it lies in its client's folder, which `stem` names
+    shift: int = 0  # from the lines of a piece to those of its file
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ class Grid:
     columns: list[pa.Array]
     lines: np.ndarray
     widths: np.ndarray | None  # how many cells each line had; None for a sheet, where that says nothing
+    start: int = 0  # in a later piece of a file, the lines before this one repeat the file's head
+    is_cut: bool = False  # another piece follows
 
     def rows(self, places: np.ndarray) -> list[tuple[str, ...]]:
         taken = pa.array(places, pa.int64())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +54,17 @@ def read_values(
     reader: ColumnReader, roles: Roles, kinds: dict[str, Kind], task: Task | None
 ) -> tuple[dict[str, Any], np.ndarray | None]:
     """Of the features, whose `kinds` are given, and the time; then the target's, if it holds numbers."""
-    target = roles.goal.column
-    kinds = kinds | {target: target_kind(reader, roles.goal, task, roles.forced.get(target))}
-    if roles.time is not None:
-        kinds[roles.time] = time_kind(reader, roles.time)
+    target, kinds = roles.goal.column, with_target_and_time(reader, roles, kinds, task)
     values = reader.read(kinds)
     return values, values[target] if kinds[target] == "number" else None
+
+
+def with_target_and_time(
+    reader: ColumnReader, roles: Roles, kinds: dict[str, Kind], task: Task | None
+) -> dict[str, Kind]:
+    target = roles.goal.column
+    kinds = kinds | {target: target_kind(reader, roles.goal, task, roles.forced.get(target))}
+    return kinds if roles.time is None else kinds | {roles.time: time_kind(reader, roles.time)}
 
 
 def as_table(
@@ -85,7 +92,7 @@ def as_table(
         classes=target.classes,
         label_type=target.label_type,
         split=None if roles.split is None else read_split(raw, roles.split),
-        time=None if roles.time is None else sortable(values[roles.time]),
+        time=None if roles.time is None else finite_times(raw, roles.time, values[roles.time]),
         dated=roles.time is not None and values[roles.time].dtype.kind == "M",
         notes=tuple(remarks.notes),
         warnings=tuple(remarks.warnings),
@@ -176,30 +183,41 @@ def complete_rows(
     raw: RawTable, roles: Roles, reading: Reading, remarks: Remarks
 ) -> tuple[RawTable, np.ndarray | None]:
     """The rows that have a target, a client and a time, and their clients."""
-    reader = ColumnReader(raw, reading, Remarks())
+    raw = next(complete_pieces([raw], roles, reading, remarks))
     clients = client_texts(raw, roles.client)
-    lacks = [("target", roles.goal.column, reader.absent(roles.goal.column))]
-    if clients is not None and roles.client is not None:
-        lacks.append(("client", roles.client, np.isin(clients, ["", *reading.missing_in.get(roles.client, ())])))
-    else:
-        check_one_file_each(raw)
-    if roles.time is not None:
-        lacks.append(("time", roles.time, reader.absent(roles.time)))
+    return raw, clients if clients is None or roles.client is None else merge_spellings(clients, remarks)
 
-    keep = np.ones(len(raw), dtype=bool)
-    for role, column, lacking in lacks:
-        rows = np.flatnonzero(lacking & keep)
-        keep &= ~lacking
-        if not keep.any():
-            raise InputError(f"No row of {raw.name} is left: the {role} column {shown(column)} has no values. Fill it.")
-        if len(rows):
-            remarks.notes.append(
-                f"Left out {counted(len(rows), 'row')} without a {role} in {shown(column)} "
-                f"({'the first is ' * (len(rows) > 1)}{raw.where(rows[0])})."
-            )
-    if clients is not None:
-        clients = clients[keep] if roles.client is None else merge_spellings(clients[keep], remarks)
-    return raw.keep(keep), clients
+
+def complete_pieces(
+    pieces: Iterable[RawTable], roles: Roles, reading: Reading, remarks: Remarks, like: ColumnReader | None = None
+) -> Iterator[RawTable]:
+    """Of each piece that has any, those rows."""
+    needed = {"target": roles.goal.column, "client": roles.client, "time": roles.time}
+    left = {role: 0 for role, column in needed.items() if column is not None}
+    for raw in pieces:
+        if roles.client is None:
+            check_one_file_each(raw)
+        reader, keep = ColumnReader(raw, reading, Remarks(), like=like), np.ones(len(raw), dtype=bool)
+        for role in left:
+            column = needed[role] or ""
+            names = client_texts(raw, column) if role == "client" else None
+            blanks = ["", *reading.missing_in.get(column, ())]
+            lacking = reader.absent(column) if names is None else np.isin(names, blanks)
+            if len(rows := np.flatnonzero(lacking & keep)):
+                remarks.tally(role, len(rows), partial(_left_out, role, column, raw.where(rows[0])))
+            keep &= ~lacking
+            left[role] += int(keep.sum())
+        if keep.any():
+            yield raw.keep(keep)
+    for role in (role for role, count in left.items() if not count):
+        raise InputError(
+            f"No row of {raw.name} is left: the {role} column {shown(needed[role])} has no values. Fill it."
+        )
+
+
+def _left_out(role: str, column: str, where: str, count: int) -> str:
+    first = f"{'the first is ' * (count > 1)}{where}"
+    return f"Left out {counted(count, 'row')} without a {role} in {shown(column)} ({first})."
 
 
 def time_kind(reader: ColumnReader, name: str) -> Kind:
@@ -209,6 +227,15 @@ def time_kind(reader: ColumnReader, name: str) -> Kind:
     if reader.holds_only_words(name):
         raise InputError(f"--time needs dates or numbers, but column {shown(name)} holds words. Name another column.")
     return "number" if reader.cells(name).text_at(0).isdecimal() else "date"
+
+
+def finite_times(raw: RawTable, name: str, values: np.ndarray) -> np.ndarray:
+    times = sortable(values)
+    for row in np.flatnonzero(np.isnan(times))[:1]:
+        raise InputError(
+            f"{raw.where(row)}: the time {shown(name)} is no finite number. Correct it, or empty the cell."
+        )
+    return times
 
 
 def sortable(times: np.ndarray) -> np.ndarray:

@@ -54,18 +54,23 @@ def check_one_file_each(raw: RawTable) -> None:
 def merge_spellings(clients: np.ndarray, remarks: Remarks) -> np.ndarray:
     """Each client under its commonest spelling."""
     codes, names = pd.factorize(clients)
+    return commonest_spellings(names, np.bincount(codes), remarks)[codes]
+
+
+def commonest_spellings(names: np.ndarray, counts: np.ndarray, remarks: Remarks) -> np.ndarray:
+    """For each of the distinct names, which have so many rows."""
     chosen: dict[str, str] = {}
-    for code in np.argsort(-np.bincount(codes), kind="stable"):
+    for code in np.argsort(-counts, kind="stable"):
         chosen.setdefault(client_key(names[code]), names[code])
     _warn_of_near_twins(chosen.values(), remarks)
     if len(chosen) == len(names):
-        return clients
+        return names
     merged = np.array([chosen[client_key(name)] for name in names], dtype=object)
     changed = merged != names
     remarks.notes.append(
         f"Took the clients {listed(names[changed])} as other spellings of {listed(dict.fromkeys(merged[changed]))}."
     )
-    return merged[codes]
+    return merged
 
 
 def _warn_of_near_twins(names: Iterable[str], remarks: Remarks) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -30,29 +32,47 @@ _DOCUMENT_WORDS = {"readme", "license", "licence", "copying", "changelog", "cita
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _MOST_REMARKS = 6
 _MOST_LEVELS = 3
+ReadFile = Callable[[Path, Request, Remarks], RawTable]
 
 
 def open_source(source: Path | pd.DataFrame, request: Request, remarks: Remarks) -> RawTable:
     if isinstance(source, pd.DataFrame):
         return read_frame(source, request)
-    path = Path(source)
-    return _read_folder(path, request, remarks) if path.is_dir() else _read_file(path, request, remarks)
+    return open_path(Path(source), request, remarks, lambda path, *how: read_content(path, read_bytes(path), *how))
 
 
-def _read_file(path: Path, request: Request, remarks: Remarks) -> RawTable:
-    stem, ending = split_name(path)
-    origin = Origin(str(path), unicodedata.normalize("NFC", stem))
-    content = read_bytes(path)
-    if content.startswith(_OLD_OFFICE):
+def open_path(path: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable:
+    return _read_folder(path, request, remarks, read_file) if path.is_dir() else read_file(path, request, remarks)
+
+
+def origin_of(path: Path) -> Origin:
+    return Origin(str(path), unicodedata.normalize("NFC", split_name(path)[0]))
+
+
+def format_of(path: Path, start: bytes, end: bytes) -> Literal["parquet", "workbook", "arff", "delimited"]:
+    """By its name, and the bytes with which it starts and ends."""
+    ending = split_name(path)[1]
+    if start.startswith(_OLD_OFFICE):
         raise InputError(f"{path} is an old .xls workbook or has a password. Save it as plain xlsx or CSV.")
-    if ending in (".parquet", ".pq") or (content.startswith(b"PAR1") and content.endswith(b"PAR1")):
+    if ending in (".parquet", ".pq") or (start.startswith(b"PAR1") and end.endswith(b"PAR1")):
+        return "parquet"
+    if ending in (".xlsx", ".xlsm") or start.startswith(b"PK\x03\x04"):
+        return "workbook"
+    return "arff" if ending == ".arff" else "delimited"
+
+
+def read_content(path: Path, content: bytes, request: Request, remarks: Remarks) -> RawTable:
+    if not content or content.isspace():
+        raise InputError(f"{path} is empty. Export it again.")
+    origin, format = origin_of(path), format_of(path, content, content)
+    if format == "parquet":
         return read_parquet(origin, content)
-    if ending in (".xlsx", ".xlsm") or content.startswith(b"PK\x03\x04"):
+    if format == "workbook":
         return find_table(read_workbook(origin, content, request, remarks), request, remarks)
     text = decode(origin.name, content, request.encoding, remarks, prefer_utf8=request.predicting)
     if not re.search(r"[^\s,;|\"]", text):
         raise InputError(f"{path} has no rows. Export it again.")
-    if ending == ".arff":
+    if format == "arff":
         grid, names = read_arff(origin, text)
         given = () if request.predicting else request.layouts
         return find_table(grid, Request(layouts=given or (names,)), remarks)
@@ -71,7 +91,7 @@ def _entries(folder: Path, depth: int) -> list[Path]:
     return [inner for path in entries for inner in (_entries(path, depth - 1) if path.is_dir() else [path])]
 
 
-def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
+def _read_folder(folder: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable:
     entries = _entries(folder, _MOST_LEVELS if request.nested else 0)
     paths = [path for path in entries if path.is_file() and is_table(path) and not _is_document(path)]
     if not paths:
@@ -86,7 +106,9 @@ def _read_folder(folder: Path, request: Request, remarks: Remarks) -> RawTable:
     parts, rows, size = [], 0, 0
     for path in paths:
         may_be_prose = txt_may_be_prose and split_name(path)[1] == ".txt"
-        part = _read_if_table(path, request, of_files) if may_be_prose else _read_file(path, request, of_files)
+        part = (
+            _read_if_table(path, request, of_files, read_file) if may_be_prose else read_file(path, request, of_files)
+        )
         if part is not None and not len(part):
             of_files.warnings.append(f"Skipped {path}, which has a header but no rows.")
         elif part is not None:
@@ -111,11 +133,11 @@ def _is_document(path: Path) -> bool:
     return split_name(path)[1] == ".txt" and not _DOCUMENT_WORDS.isdisjoint(name_words(path.name.lower()))
 
 
-def _read_if_table(path: Path, request: Request, remarks: Remarks) -> RawTable | None:
+def _read_if_table(path: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable | None:
     """A .txt file among tables of other kinds is often a description of them."""
     own = Remarks()
     try:
-        part = _read_file(path, request, own)
+        part = read_file(path, request, own)
         if not request.matches(part.columns):
             raise InputError("it lacks the columns that were named")
     except InputError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -57,3 +58,11 @@ class Remarks:
 
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    _tallies: dict[Hashable, tuple[int, int, Callable[[int], str]]] = field(default_factory=dict)
+
+    def tally(self, about: Hashable, count: int, words: Callable[[int], str], *, is_warning: bool = False) -> None:
+        """One sentence for all the pieces of a table: the first one's `words`, with the sum of their counts."""
+        said = self.warnings if is_warning else self.notes
+        place, earlier, words = self._tallies.get(about, (len(said), 0, words))
+        self._tallies[about] = place, earlier + count, words
+        said[place : place + 1] = [words(earlier + count)]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -18,7 +21,7 @@ from tailorfed.errors import InputError
 def read_parquet(origin: Origin, content: bytes) -> RawTable:
     import pyarrow.parquet
 
-    try:
+    with _as_parquet(origin):
         metadata = pyarrow.parquet.read_metadata(pa.BufferReader(content))
         leaves = [metadata.schema.column(place) for place in range(metadata.num_columns)]
         limits.check_shape(origin.name, metadata.num_rows, len(leaves))
@@ -31,13 +34,36 @@ def read_parquet(origin: Origin, content: bytes) -> RawTable:
         texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
         table = pyarrow.parquet.ParquetFile(pa.BufferReader(content), read_dictionary=texts).read()
         limits.check_unpacked(origin.name, sum(_expanded_size(chunk) for column in table for chunk in column.chunks))
-        kept = [place for place, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
-        columns = [_plain(table.column(place)) for place in kept]
+        return _as_raw(origin, table, 0)
+
+
+def parquet_pieces(origin: Origin, file: IO[bytes], cells: int) -> Iterator[RawTable]:
+    """Of about so many cells each."""
+    import pyarrow.parquet
+
+    with _as_parquet(origin):
+        opened, done = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False), 0
+        limits.check_shape(origin.name, 1, len(opened.schema))
+        if not opened.metadata.num_rows:
+            yield _as_raw(origin, opened.read(), 0)
+        for batch in opened.iter_batches(max(cells // max(len(opened.schema), 1), 1), use_threads=False):
+            yield _as_raw(origin, batch, done)
+            done += batch.num_rows
+
+
+@contextmanager
+def _as_parquet(origin: Origin) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{origin.name} is not a readable Parquet file ({reason}). Export it again.") from None
-    names = [table.column_names[place].strip() for place in kept]
-    return RawTable.of(replace(origin, row_word="row"), names, columns, np.arange(1, table.num_rows + 1))
+
+
+def _as_raw(origin: Origin, table: pa.Table | pa.RecordBatch, rows_before: int) -> RawTable:
+    kept = [place for place, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
+    names, columns = [table.column_names[place].strip() for place in kept], [_plain(table[place]) for place in kept]
+    return RawTable.of(replace(origin, row_word="row"), names, columns, rows_before + 1 + np.arange(table.num_rows))
 
 
 def read_frame(frame: pd.DataFrame, request: Request) -> RawTable:

@@ -149,9 +149,10 @@ class StreamTrainer:
         return self._learners[label]
 
     def _scorer(self, intake: Intake, order: Order) -> Scorer:
-        assert self._file.rows
-        times, name = [self._file.rows.times[: max(intake.seen, 1)]], self._setup.offer.name
-        return Scorer(self._metric, self._file.schema, [name], times, order.round, self._setup.site.is_dated)
+        feed, sizes = self._file.feed, [max(intake.seen, 1)]
+        assert feed
+        is_dated = self._setup.site.is_dated
+        return Scorer(self._metric, feed.schema, feed.clients, feed.timeline, sizes, order.round, is_dated)
 
     def _publish(self, order: Order, downs: Mapping[str, Record], *, if_new: bool) -> None:
         """The member's folder becomes a stream's, with its models and report as they are now."""

@@ -1,0 +1,165 @@
+"""A stream's rows, on disk or in memory. Nothing about a row depends on rows that come after the warm-up and it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailorfed.data.dataset import Dataset
+from tailorfed.data.examples import Encoding, Examples
+from tailorfed.data.feed import Feed
+from tailorfed.data.labelled_rows import class_places, in_run_terms
+from tailorfed.data.loading import NoClientsError, load, refuse_inapplicable
+from tailorfed.data.options import DataOptions, parse_options
+from tailorfed.data.phrases import some_of
+from tailorfed.data.schema import Schema
+from tailorfed.data.sources import existing_path, identify
+from tailorfed.data.table_features import TableFeatures, as_examples
+from tailorfed.data.tables import Table, read
+from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.long_table import LongTable
+from tailorfed.data.tables.opening import check_kinds, opened
+from tailorfed.data.tables.pieces import open_pieces
+from tailorfed.data.tables.table import Kind, Remarks
+from tailorfed.data.tables.target import make_target
+from tailorfed.data.timeline import Timeline
+from tailorfed.errors import InputError
+
+_NO_TIME = "A stream needs each row's time. Name its column with --time, or in Python with time=..."
+
+
+@dataclass(frozen=True)
+class StreamRows:
+    examples: Examples  # of a table on disk, an excerpt that has every class
+    clients: tuple[str, ...]
+    options: DataOptions
+    source: str | None
+    arrivals: Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # the rows' places in `clients`, and their times
+    take: Callable[[np.ndarray], tuple[Any, np.ndarray]]  # a table's columns or other data's x, and the user's labels
+
+    def timeline(self, clients: Sequence[str]) -> Timeline:
+        """`clients` are in the stream's own order, in which those that were appended come last."""
+        seat = {name: number for number, name in enumerate(clients)}
+        seats = np.array([seat[name] for name in self.clients])
+        timeline = Timeline(((seats[owners], times) for owners, times in self.arrivals()), len(clients))
+        if np.ptp(timeline.spans(timeline.sizes.tolist())) == 0:
+            raise InputError(
+                f"--time {self.options.time} is the same in every row, so it gives no order. Name another."
+            )
+        return timeline
+
+    def fit_schema(self, timeline: Timeline, warm: np.ndarray) -> tuple[Schema, dict[str, Sequence[str]]]:
+        """From each client's first `warm` rows, with remarks. Only the classes' names come from the whole stream."""
+        target, rows, offsets = self.examples.target, timeline.between(0 * warm, warm)[0], np.r_[0, np.cumsum(warm)]
+        (features, labels), places = self.take(np.sort(rows)), np.argsort(np.argsort(rows))
+        mean, scale = 0.0, 1.0
+        if target.task == "regression":
+            mean = float(labels[places].mean())
+            scale = float(labels[places].std()) or max(abs(mean), 1.0)
+        else:
+            labels = class_places(labels, target.classes)
+        if self._table is None:
+            encoding = self.examples.features.fit(rows, offsets)
+        else:
+            encoding = TableFeatures(replace(self._table, features=features, target=labels)).fit(places, offsets)
+            assert encoding.inputs.kind == "table"
+            inputs, notes = opened(encoding.inputs, features, encoding.notes)
+            encoding = Encoding(inputs, (inputs.width,), encoding.take, notes, encoding.warnings)
+        schema = Schema(
+            task=target.task,
+            target=target.name,
+            client_column=self.examples.client_column,
+            classes=target.classes,
+            label_type=target.label_type,
+            target_mean=mean,
+            target_scale=scale,
+            input_shape=encoding.shape,
+            inputs=encoding.inputs,
+        )
+        return schema, {"notes": encoding.notes, "warnings": encoding.warnings}
+
+    def new_classes(self, schema: Schema) -> list[str]:
+        """One that has a single row is refused, as a slip or a half-written line is likelier."""
+        target = self.examples.target
+        names = np.array(target.classes, object)
+        is_new = class_places(names, schema.classes) < 0
+        if is_new.any() and (lone := names[is_new & (np.bincount(target.values) == 1)].tolist()):
+            raise InputError(
+                f"One row of {self.examples.origin} now has the class {some_of(lone)}, and the stream knows only "
+                f"{some_of(schema.classes, most=12)}. Correct it if it is a slip; a new class counts from its second row."
+            )
+        return names[is_new].tolist()
+
+    def feed(self, clients: Sequence[str], timeline: Timeline, schema: Schema) -> Feed:
+        inputs, origin = schema.inputs, self.examples.origin
+        is_alike = (inputs.kind == "table") == (self._table is not None) and self.examples.target.task == schema.task
+        if not is_alike or (self._table is None and self.take(np.zeros(1, int))[0].shape[1:] != schema.input_shape):
+            raise InputError(f"The rows of {origin} have another form than when the stream began.")
+        if inputs.kind == "table" and self._table is not None:
+            check_kinds(inputs, self._table.features)
+
+        def encoded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            features, labels = self.take(rows)
+            return inputs.encode(features) if inputs.kind == "table" else features, in_run_terms(labels, schema, origin)
+
+        return Feed(clients, timeline, schema, encoded)
+
+    @property
+    def _table(self) -> Table | None:
+        features = self.examples.features
+        return features.table if isinstance(features, TableFeatures) else None
+
+
+def stream_rows(data: Any, given: Mapping[str, Any], kinds: Mapping[str, Kind] | None = None) -> StreamRows:
+    """`data` is a `Dataset`, or what `load` takes with the options `given`. `kinds` are of columns read before."""
+    if isinstance(data, Dataset):
+        return _in_memory(data)
+    options = parse_options(**given)
+    if options.time is None:
+        raise InputError(_NO_TIME)
+    if isinstance(data, str | os.PathLike) and (found := identify(data, options)).form == "a table":
+        is_whole = not (options.partition or options.clients) or (options.partition, options.clients) == ("iid", 1)
+        if is_whole and not options.window:
+            refuse_inapplicable(found, options)
+            return _on_disk(existing_path(data), options, found.reference, kinds or {})
+    try:
+        return _in_memory(load(data, **given))
+    except NoClientsError:
+        return _in_memory(load(data, **{**given, "partition": "iid", "clients": options.clients or 1}))
+
+
+def _in_memory(data: Dataset) -> StreamRows:
+    examples, target, times = data._examples, data._examples.target, data._examples.time
+    if examples.splitter:
+        raise InputError("Windows of a signal overlap, so a stream would learn each before it predicts it. Use run.")
+    if times is None:
+        raise InputError(_NO_TIME)
+    if isinstance(examples.features, TableFeatures):
+        features: Callable[[np.ndarray], Any] = examples.features.table.features.take
+    else:
+        features = examples.features.fit(np.arange(len(data)), np.array([0, len(data)])).take
+    labels = np.array(target.classes, object)[target.values] if target.classes else target.values
+    arrivals = [(data._owners.index, times)]
+    return StreamRows(
+        examples, data.clients, data.options, data.source, lambda: arrivals, lambda rows: (features(rows), labels[rows])
+    )
+
+
+def _on_disk(path: Path, options: DataOptions, source: str | None, kinds: Mapping[str, Kind]) -> StreamRows:
+    def kind_of(reader: ColumnReader, name: str) -> Kind:
+        return kinds.get(name) or reader.infer_kind(name)
+
+    remarks = Remarks()
+    top, pieces = open_pieces(path, read.request_of(options), remarks)
+    roles = read.find_roles(top, options)
+    reading = read.given_reading(top, roles, options)
+    long = LongTable(pieces, roles, reading, options, remarks, kind_of)
+    reader, values, numbers = long.excerpt()
+    target = make_target(reader, roles.goal, options.task, numbers, remarks)
+    table = read.as_table(reader, roles, reading, values, target, None, remarks)
+    return StreamRows(as_examples(str(path), table), long.clients, options, source, long.arrivals, long.take)
