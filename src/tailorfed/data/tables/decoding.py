@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
-import numpy as np
-
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 
@@ -61,18 +59,12 @@ def find_codec(name: str, file: IO[bytes], encoding: str | None, remarks: Remark
     return "cp1252" if _invalid_line(file, "cp1252") is None else "latin-1"
 
 
-def whole_lines_end(file: IO[bytes]) -> int:
-    """Where the last line that has a line end ends. The rest may stop anywhere, even within a character."""
-    start, end, done = next(_blocks(file), b""), 0, 0
-    codec = _marked(start) or _unmarked_utf16(start) or "utf-8"
-    width = {"utf-16": 2, "utf-32": 4}.get(codec[:6], 1)
-    is_big_endian = codec.endswith("be") or start.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
-    for block in _blocks(file):
-        units = np.frombuffer(block, f"{'>' if is_big_endian else '<'}u{width}", len(block) // width)
-        for place in np.flatnonzero((units == ord("\n")) | (units == ord("\r")))[-1:].tolist():
-            end = done + (place + 1) * width
-        done += len(block)
-    return end
+def wide_codec(start: bytes) -> str | None:
+    """For any part of a file that starts so, if its characters take several bytes each."""
+    codec = _marked(start)
+    if codec not in ("utf-16", "utf-32"):
+        return _unmarked_utf16(start)
+    return f"{codec}-{'be' if start.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else 'le'}"
 
 
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:

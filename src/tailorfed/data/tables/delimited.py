@@ -75,6 +75,12 @@ def split_cells(origin: Origin, text: str, *, quote: str = '"', escape: str | No
     return replace(grid, columns=columns, lines=grid.lines + origin.shift)
 
 
+def split_lines(lines: list[str], request: Request) -> list[list[str]]:
+    """Roughly, each on its own."""
+    delimiter = _given_delimiter(request.delimiter) or _detect_delimiter(lines, request)
+    return [line.split() if delimiter == " " else _split_line(line, delimiter) for line in lines]
+
+
 def _given_delimiter(given: str | None) -> str | None:
     delimiter = _NAMED.get(given.lower(), given) if given else None
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):

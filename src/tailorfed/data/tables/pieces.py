@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.cells import as_text
-from tailorfed.data.tables.decoding import whole_lines_end
 from tailorfed.data.tables.files import unpacked_blocks
+from tailorfed.data.tables.last_line import unfinished_bytes
 from tailorfed.data.tables.raw import RawTable, Request
 from tailorfed.data.tables.sources import format_of, open_path, origin_of, read_content
 from tailorfed.data.tables.table import Remarks
@@ -95,7 +95,7 @@ def _texts(piece: RawTable, name: str) -> pa.Array:
 def open_pieces(
     source: Path, request: Request, remarks: Remarks, *, is_growing: bool = False
 ) -> tuple[RawTable, Pieces]:
-    """The first row of each file, and the pieces. A growing file's last line counts once it has a line end."""
+    """The first row of each file, and the pieces."""
     kept = Pieces()
 
     def first_row(path: Path, request: Request, remarks: Remarks) -> RawTable:
@@ -122,9 +122,9 @@ def _file_pieces(path: Path, request: Request, remarks: Remarks, is_growing: boo
             start, end = start or block[:8], (end + block[-8:])[-8:]
             copy.write(block)
         format, size = format_of(path, start, end), copy.tell()
-        if is_growing and format in ("delimited", "arff") and 0 < (whole := whole_lines_end(copy)) < size:
-            remarks.notes.append(f"The last line of {path} waits until it has a line end.")
-            copy.truncate(size := whole)
+        if format in ("delimited", "arff") and (waiting := unfinished_bytes(copy, request, is_growing=is_growing)):
+            remarks.notes.append(f"The last line of {path} may be half written, and waits until it has a line end.")
+            copy.truncate(size := size - waiting)
         copy.seek(0)
         if size and format == "parquet":
             yield from parquet_pieces(origin_of(path), copy, PIECE_BYTES // _BYTES_A_CELL)
