@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import shutil
@@ -14,6 +15,7 @@ from torch import nn
 import tailorfed
 from tailorfed.continual import simulation
 from tailorfed.continual.scores import MOST_BINS, Curve
+from tailorfed.data.tables import pieces
 from tailorfed.data.timeline import Timeline
 from tailorfed.store.checkpoint import Checkpoint
 
@@ -175,6 +177,59 @@ def test_what_is_kept_does_not_grow_with_the_stream(tmp_path):
     for round in range(1, 1000):
         curve.add(round, np.ones(2), np.full(2, round))
     assert len(curve.bins) <= MOST_BINS and curve.bins.sum(axis=0).tolist() == [1998, 1998, 999_000]
+
+
+def test_rounds_leave_no_objects_behind(monkeypatch):
+    play, alive = simulation.Simulation._play, {}
+
+    def counting(self, done, ends):
+        play(self, done, ends)
+        if self.progress.round in (50, 150):
+            gc.collect()
+            alive[self.progress.round] = sum(type(own) is torch.Tensor for own in gc.get_objects())
+
+    monkeypatch.setattr(simulation.Simulation, "_play", counting)
+    tailorfed.stream(loaded(readings(1200)), ["ditto", "feddrift", "cda-fedavg"], period=8, **QUICK)
+    assert alive[150] < alive[50] + 50
+
+
+def test_a_new_class_starts_the_stream_again(cli, tmp_path):
+    frame = DRIFTING.assign(level=DRIFTING.level.where((DRIFTING.hour < 300) | (DRIFTING.a < 1), "extreme"))
+    frame[:500].to_csv("readings.csv", index=False)
+    assert cli("stream", "readings.csv", *FLAGS, "--method", "ditto", "--out", "out").returncode == 0
+    frame.to_csv("readings.csv", index=False)
+    done = cli("resume", "out")
+    assert done.returncode == 0 and "'extreme' is new, so the stream starts again" in done.stderr, done.stderr
+    assert cli("stream", "readings.csv", *FLAGS, "--method", "ditto", "--out", "whole").returncode == 0
+    assert_same_stream(tailorfed.open_run(tmp_path / "out"), tailorfed.open_run(tmp_path / "whole"))
+    assert "p_extreme" in cli("predict", "out", "readings.csv").stdout
+    assert "starts again" not in cli("resume", "out").stderr
+
+
+def test_a_file_on_disk_gives_what_it_gives_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1 << 12)
+    DRIFTING.sample(frac=1, random_state=0).to_csv(path := tmp_path / "readings.csv", index=False)
+    on_disk = tailorfed.stream(path, "ditto", client="site", target="level", time="hour", **QUICK)
+    assert_same_stream(on_disk, tailorfed.stream(loaded(path), "ditto", **QUICK))
+    assert len(on_disk.alarms) == 2
+
+
+def test_a_file_that_is_half_written_shrinks_and_is_mended(cli, tmp_path):
+    path, text = tmp_path / "readings.csv", DRIFTING[DRIFTING.columns[::-1]].to_csv(index=False)
+    path.write_text(text[: text.index(",300,south") + len(",300,so")])
+    done = cli("stream", path, *FLAGS, "--method", "ditto", "--out", "out")
+    assert done.returncode == 0 and "may be half written" in done.stderr, done.stderr
+    before = tailorfed.open_run(tmp_path / "out").results
+    assert before["data"]["sizes"] == [301, 300]
+
+    for wrong, words in (("", "is empty"), (text[:5000], "are not those"), (text.replace("0.", "1."), "are not those")):
+        path.write_text(wrong)
+        done = cli("resume", "out")
+        assert done.returncode == 2 and words in done.stderr, done.stderr
+        assert tailorfed.open_run(tmp_path / "out").results == before
+    path.write_text(text)
+    assert cli("stream", path, *FLAGS, "--method", "ditto", "--out", "whole").returncode == 0
+    assert_same_stream(tailorfed.resume(tmp_path / "out", quiet=True), tailorfed.open_run(tmp_path / "whole"))
 
 
 def test_a_regression_without_clients_and_a_column_that_wakes_late(cli, tmp_path):

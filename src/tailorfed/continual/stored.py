@@ -25,7 +25,8 @@ class Stored:
     """For a dataclass of numbers and arrays. An array shares its record's memory: replace it, never change it."""
 
     def record(self) -> Record:
-        return Record(**{name: torch.from_numpy(np.asarray(value, order="C")) for name, value in vars(self).items()})
+        """A copy. An unchanged array would keep its tensor alive, and that the array before it, round after round."""
+        return Record(**{name: torch.from_numpy(np.array(value, order="C")) for name, value in vars(self).items()})
 
     @classmethod
     def of(cls, record: Record | None) -> Self:
