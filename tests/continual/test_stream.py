@@ -17,6 +17,7 @@ from tailorfed.continual import simulation
 from tailorfed.continual.scores import MOST_BINS, Curve
 from tailorfed.data.tables import pieces
 from tailorfed.data.timeline import Timeline
+from tailorfed.experiment.combinations import catalogue
 from tailorfed.store.checkpoint import Checkpoint
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "stream-format-1"
@@ -273,6 +274,37 @@ def test_bad_input_is_named_and_nothing_is_written(cli, tmp_path, change, flags,
     change(DRIFTING).to_csv("readings.csv", index=False)
     done = cli("stream", "readings.csv", *flags, "--out", "out")
     assert done.returncode == 2 and words in done.stderr and not (tmp_path / "out").exists(), done.stderr
+
+
+@pytest.mark.long
+def test_the_catalogue_says_which_methods_stream():
+    data, streams = loaded(readings(100)), {entry["name"]: entry["streams"] for entry in catalogue()}
+    for name, is_listed in streams.items():
+        try:
+            result = tailorfed.stream(data, name, warm_up=32, **UNWATCHED | {"model": "mlp:8,8"})
+        except tailorfed.InputError as error:
+            assert not is_listed, error
+        else:
+            assert is_listed and result.results["methods"][name]["status"] == "ok", name
+    assert streams["ditto"] and not streams["auto"]
+
+
+def test_a_file_without_a_time_follows_its_lines(cli, tmp_path):
+    frame = DRIFTING[DRIFTING.site == "north"].drop(columns="site")
+    frame.assign(hour=frame.hour % 24).to_csv("readings.csv", index=False)
+    flags = ["readings.csv", "--target", "level", *FLAGS[6:], "--method", "local"]
+    assert "give --time line" in cli("stream", *flags, "--time", "hour").stderr
+    done = cli("stream", *flags, "--time", "line", "--out", "out")
+    assert done.returncode == 0 and "starts over" not in done.stderr, done.stderr
+    (alarm,) = tailorfed.open_run(tmp_path / "out").alarms
+    assert alarm["kind"] == "real" and alarm["time"] == alarm["row"] + 2 > 220
+    assert cli("resume", "out").returncode == 0
+    assert len(cli("predict", "out", "readings.csv").stdout.splitlines()) == 1 + len(frame)
+
+
+def test_a_loaded_time_must_be_finite():
+    with pytest.raises(tailorfed.InputError, match="no finite number"):
+        tailorfed.stream(loaded(DRIFTING.assign(hour=DRIFTING.hour.replace(7, np.inf))), **QUICK)
 
 
 def test_without_river_it_says_what_to_install(monkeypatch):

@@ -62,6 +62,22 @@ def test_bad_input(cli, change, options, cause):
     assert cause in done.stderr
 
 
+def test_one_series_without_clients_or_a_time(cli):
+    x, row = np.random.default_rng(0).normal(size=(600, 2)), np.arange(600)
+    frame = pd.DataFrame(x, columns=["a", "b"]).assign(hour=row % 24, up=(x[:, 0] > 0) ^ (row >= 300))
+    frame.to_csv("series.csv", index=False)
+    assert "starts over again and again" in cli("diagnose", "series.csv", "--target", "up", "--time", "hour").stderr
+    done = cli("diagnose", "series.csv", "--target", "up", "--time", "line")
+    assert "Concept, P(y|x): large change" in done.stdout and "starts over" not in done.stderr, done.stderr
+
+
+def test_a_column_that_names_the_client_is_pointed_out():
+    x, site = np.random.default_rng(0).normal(size=600), np.repeat(["north", "south"], 300)
+    frame = pd.DataFrame({"site": site, "station": site, "a": x, "up": x > 0})
+    words = " ".join(str(tailorfed.diagnose(tailorfed.load(frame, client="site", target="up"))).split())
+    assert "If 'station' only names the client" in words
+
+
 def test_data_must_be_loaded():
     with pytest.raises(tailorfed.InputError, match="not a DataFrame"):
         tailorfed.diagnose(visits())

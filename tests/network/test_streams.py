@@ -2,14 +2,19 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from continual.streams import loaded, readings, weights
 from federations import until
 
 import tailorfed
+from tailorfed.data.options import DataOptions
+from tailorfed.data.sites import SiteData
+from tailorfed.data.stream_rows import stream_rows
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.new_team import create_team
+from tailorfed.network.member.growing_file import GrowingFile
 from tailorfed.network.task import TeamRequest
 
 FRAME = readings(448, flips={"north": 260})
@@ -83,6 +88,33 @@ def test_a_member_follows_its_file_through_a_kill_and_a_bad_edit(coordinator, tm
     assert [(own["kind"], 260 < own["time"] < 400) for own in results["north"].alarms] == [("real", True)]
     assert [own.table().n_test[0] for own in results.values()] == [448 - 128, 150 - 128]
     assert len(results["north"].predict(files["north"])) == 448
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: "", "is empty"),
+        (lambda text: text[: len(text) // 3], "are not those that the team has learned from"),
+        (lambda text: text.replace("high", "low", 1), "are not those that the team has learned from"),
+        (lambda text: text + "north,5,0.5,0.5,0.5,high\n", "new ones have an earlier time"),
+        (lambda text: text + "north,noon,0.5,0.5,0.5,high\n", "line 302: 'noon'"),
+        (lambda text: text + "north,300,0.5,0.5,0.5,odd\n", "'odd', which the team's model lacks"),
+    ],
+)
+def test_a_spoiled_file_waits_and_loses_nothing(spoil, words, tmp_path):
+    options, said = DataOptions(client="site", target="level", time="hour"), []
+    path, rows = write(tmp_path, "north", 200), stream_rows(loaded(FRAME), {})
+    timeline = rows.timeline(rows.clients)
+    schema, _ = rows.fit_schema(timeline, np.array([100, 100]))
+    whole = rows.feed(rows.clients, timeline, schema)
+    file = GrowingFile(path, lambda: SiteData.read(path, "north", options, 0, warm_up=100), schema, said.append)
+    checksum = file.following(0, 0, 200).checksum(0)
+
+    path.write_text(spoil(write(tmp_path, "north", 300).read_text()))
+    assert file.following(200, checksum, 500) is None and file.following(200, checksum, 500) is None
+    assert len(said) == 1 and words in said[0]
+    write(tmp_path, "north", 300, tail="north,300,0.5,0.5,0.5,high")
+    np.testing.assert_equal(tuple(file.following(200, checksum, 500)), tuple(whole.chunk(0, 200, 300)))
 
 
 @pytest.mark.parametrize(

@@ -22,11 +22,13 @@ def diagnose(
 ) -> None:
     """Say how the clients' data differ, how it changes over time, and which methods suit."""
     from tailorfed.data.loading import load
+    from tailorfed.data.stream_rows import load_over_time
     from tailorfed.diagnosis import diagnosing
     from tailorfed.experiment.display import Display
 
     page = out and diagnosing.page_path(out)
-    found = diagnosing.diagnose(load(data, time=time, **given(options, DataOptions)))
+    reading = given(options | {"time": time}, DataOptions)
+    found = diagnosing.diagnose(load(data, **reading) if time is None else load_over_time(data, reading))
     display = Display(quiet=False)
     display.say(found.findings["notes"])
     display.warn(found.findings["warnings"])

@@ -24,15 +24,16 @@ _NOT_FOR_STREAMS = {"time", "split_column", "test_share", "val_share", "window",
     RunOptions,
     only={*StreamOptions.model_fields, *DataOptions.model_fields, *OF_A_RUN}
     - _NOT_FOR_STREAMS
-    - {"epochs", "baselines"},
+    - {"epochs", "metric", "baselines"},
 )
 def stream(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A table, a folder of tables or an .npz")],
-    time: Annotated[str | None, typer.Option(metavar="COL", help="The column that says when a row came")] = None,
+    time: Annotated[str | None, typer.Option(metavar="COL", help="When a row came, or `line` for file order")] = None,
     method: Methods = None,
     set: Annotated[list[str] | None, typer.Option(metavar="ewc.lam=10", help="A method's or remedy's setting")] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help="linear, mlp, mlp:400,100, cnn or module:factory")] = "mlp",
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over a round's rows (3)")] = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="accuracy, rmse or mae")] = None,
     baselines: Annotated[bool, typer.Option(help="Compare with local, naive, frozen and last-value")] = True,
     out: Out = None,
     **options: Any,
@@ -42,7 +43,9 @@ def stream(
     `tailorfed resume DIR` goes on with rows that have been appended since.
     """
     if time is None:
-        raise InputError("A stream needs each row's time. Name its column with --time.")
+        raise InputError(
+            "A stream needs each row's time. Name its column with --time, or for the file's order --time line."
+        )
     parse_stream(given(options, StreamOptions))  # before a slow import or read
     changes = {key: text.split(",") for key, text in pairs("--set", set, "replay.memory=100").items()}
     folder = RunFolder(out or _new_folder(Path(data).name.partition(".")[0]))
@@ -50,7 +53,7 @@ def stream(
 
     from tailorfed.experiment import streaming
 
-    chosen = given(options | {"epochs": epochs, "baselines": baselines}, RunOptions) | given(options, StreamOptions)
-    chosen |= given(options | {"time": time}, DataOptions)
+    options |= {"time": time, "epochs": epochs, "metric": metric, "baselines": baselines}
+    chosen = given(options, RunOptions) | given(options, StreamOptions) | given(options, DataOptions)
     with _resumable(folder):
         _conclude(streaming.stream(data, method, model=model, out=folder.path, set=changes, **chosen))

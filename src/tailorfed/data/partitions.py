@@ -175,6 +175,7 @@ def partition(
     owners = Owners.numbered(division.owner, clients)
     sizes = owners.sizes
     notes = [f"Divided by {spec.text} among {counted(clients, 'client')} of {sizes.min():,} to {sizes.max():,} rows."]
+    notes = notes if clients > 1 else []
     if spec.uses_labels and examples.target.task == "regression":
         notes.append(f"The partition took {strata.max() + 1} quantile bins of the target for its labels.")
     if division.rows_moved:

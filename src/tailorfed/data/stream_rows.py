@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.data.cyclic_time import cycle_warnings
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.examples import Encoding, Examples
 from tailorfed.data.feed import Feed
@@ -91,7 +92,7 @@ class StreamRows:
         if is_new.any() and (lone := names[is_new & (np.bincount(target.values) == 1)].tolist()):
             raise InputError(
                 f"One row of {self.examples.origin} now has the class {some_of(lone)}, and the stream knows only "
-                f"{some_of(schema.classes, most=12)}. Correct it if it is a slip; a new class counts from its second row."
+                f"{some_of(schema.classes, most=12)}. Correct a slip, or resume once a second row has that class."
             )
         return names[is_new].tolist()
 
@@ -127,10 +128,15 @@ def stream_rows(data: Any, given: Mapping[str, Any], kinds: Mapping[str, Kind] |
         if is_whole and not options.window:
             refuse_inapplicable(found, options)
             return _on_disk(existing_path(data), options, found.reference, kinds or {})
+    return _in_memory(load_over_time(data, given))
+
+
+def load_over_time(data: Any, given: Mapping[str, Any]) -> Dataset:
+    """Rows that name no client are one client's."""
     try:
-        return _in_memory(load(data, **given))
+        return load(data, **given)
     except NoClientsError:
-        return _in_memory(load(data, **{**given, "partition": "iid", "clients": options.clients or 1}))
+        return load(data, **{**given, "partition": "iid", "clients": given.get("clients") or 1})
 
 
 def _in_memory(data: Dataset) -> StreamRows:
@@ -139,12 +145,15 @@ def _in_memory(data: Dataset) -> StreamRows:
         raise InputError("Windows of a signal overlap, so a stream would learn each before it predicts it. Use run.")
     if times is None:
         raise InputError(_NO_TIME)
+    if np.isnan(times).any():
+        raise InputError(f"A time in {examples.origin} is no finite number. Correct it, or empty the cell.")
     if isinstance(examples.features, TableFeatures):
         features: Callable[[np.ndarray], Any] = examples.features.table.features.take
     else:
         features = examples.features.fit(np.arange(len(data)), np.array([0, len(data)])).take
     labels = np.array(target.classes, object)[target.values] if target.classes else target.values
     arrivals = [(data._owners.index, times)]
+    examples = replace(examples, warnings=(*examples.warnings, *cycle_warnings(data.options.time, *arrivals[0])))
     return StreamRows(
         examples, data.clients, data.options, data.source, lambda: arrivals, lambda rows: (features(rows), labels[rows])
     )

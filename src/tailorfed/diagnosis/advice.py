@@ -45,5 +45,5 @@ def suited_methods(findings: dict[str, Any]) -> list[dict[str, str]]:
         advice["fedavg"] = f"The clients differ {how}, so one model can use all their rows."
         if any(differs.values()):
             advice["fedavg-ft"] = "A little fine-tuning takes up what difference there is."
-    advice = dict(list(advice.items())[: _MOST - 1]) | {"auto": "The default of `run` tries several, and blends them."}
+    advice = dict(list(advice.items())[: _MOST - 1]) | {"auto": "The default: it tries several, and blends them."}
     return [{"name": name, "why": why} for name, why in advice.items()]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tailorfed.data.cyclic_time import cycle_warnings
 from tailorfed.data.dataset import Dataset
 from tailorfed.diagnosis.advice import suited_methods
 from tailorfed.diagnosis.client.inputs import flattening_for
@@ -101,4 +102,6 @@ def diagnose(data: Dataset) -> Diagnosis:
     findings["methods"] = suited_methods(findings)
     findings["notes"] = [*examples.notes, *encoding.notes, *notes]
     findings["warnings"] = [*examples.warnings, *encoding.warnings]
+    if examples.time is not None:
+        findings["warnings"] += cycle_warnings(time_name, owners.index, examples.time)
     return Diagnosis(findings)

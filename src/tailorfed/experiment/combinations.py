@@ -17,6 +17,7 @@ from tailorfed.core.schedules import Asynchronous, Tiered
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning import plan_method
 from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.stream_planning import can_stream
 from tailorfed.methods.augmented import Augmentation, Augmented
 from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.models.build import build_architecture
@@ -42,6 +43,7 @@ def combinations(method: Method) -> dict[str, Any]:
         "tasks": [task for task in _OUTPUTS if _plan(method, task)],
         "mixed_models": _plan(method, widths=(6, 4)) is not None,
         "needs_public": _plan(method, public_rows=0) is None,
+        "streams": can_stream(_plan(method)),
         "real_teams": not method.needs_pooled,
         "asynchronous": runs_on(Asynchronous, "fedasync"),
         "through_edges": runs_on(Tiered, "hierfavg", edge_rounds=1),
@@ -64,6 +66,7 @@ def in_words(entry: dict[str, Any]) -> dict[str, str]:
         "Public rows": "needed" if entry["needs_public"] else "no",
         "The server sees": entry["server_sees"],
         "Real teams": yes("real_teams"),
+        "Streams": yes("streams"),
         "Asynchronous": yes("asynchronous"),
         "Through edges": "one edge round" if is_limited else yes("through_edges"),
         "With --augment": ", ".join(entry["augment"]) or "no",

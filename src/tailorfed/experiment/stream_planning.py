@@ -99,6 +99,17 @@ def make_course(chosen: Choice, plan: Plan, model: Architecture, metric: str) ->
     return replace(course, plan=replace(plan, models=(course.by_task.extended(model),))) if course.by_task else course
 
 
+def can_stream(plan: Plan | None) -> bool:
+    """For the catalogue. `plan` is None where the method cannot train at all."""
+    if plan is None:
+        return False
+    try:
+        choice.check_acts(plan, choice.remedies_for(plan.method, ()), plan.models[0])
+    except InputError:
+        return False
+    return True
+
+
 def make_lookout(stream: StreamSettings, schema: Schema, seed: int) -> Lookout:
     errors = stream.error_detector if stream.detect in ("both", "errors") else None
     if errors:

@@ -18,6 +18,7 @@ AXES = {"across_clients": "Across clients", "over_time": "Over time"}
 ASPECTS = {"inputs": "Inputs, P(x)", "labels": "Labels, P(y)", "concept": "Concept, P(y|x)"}
 _NOUNS = {"inputs": "inputs", "labels": "labels", "concept": "concept"}
 _LITTLE_OVERLAP, _AMPLE_OVERLAP = 0.15, 0.5
+_TELLING = 0.99  # of a column's variance
 _FEW_ROWS = 30
 _MOST_GROUPS = 12
 
@@ -77,6 +78,8 @@ def _statement(findings: Findings, axis: str, aspect: str) -> Statement:
         verdict = "cannot be told"
     if aspect == "concept" and detail["explained_by"] in (None, "time"):
         sentences += _where_comparable(detail)
+    if verdict == "cannot be told":
+        sentences += _telling_columns(findings["details"][axis]["inputs"], timed)
     return Statement(aspect, differs, verdict, sentences)
 
 
@@ -89,6 +92,13 @@ def _where_comparable(detail: dict[str, Any]) -> list[str]:
     if detail["islands"] > 1 and detail["overlap"] >= _LITTLE_OVERLAP:
         return [f"{only}, and the clients fall into {detail['islands']} sets that hardly do."]
     return [f"{only}: in {_percent(detail['overlap'])} of the rows."] * (detail["overlap"] < _AMPLE_OVERLAP)
+
+
+def _telling_columns(inputs: dict[str, Any], timed: bool) -> list[str]:
+    if timed:
+        return ["If columns such as a year or a counter only tell the time, --drop them."]
+    names = [column["name"] for column in inputs.get("columns", ()) if column["size"] >= _TELLING]
+    return [f"If {some_of(names)} only names the client, give it as --client or --drop it."] * bool(names)
 
 
 def _how_much(aspect: str, size: float, timed: bool) -> str:
@@ -148,6 +158,7 @@ def cautions(findings: Findings) -> list[str]:
         sentences.append("Nothing shows that old rows mislead: keep them, and add new ones as they come.")
     if any(drift.values()):
         sentences.append("Give tailorfed run the same --time, so that it scores on the latest rows.")
+        sentences.append("To adapt as the rows come, use tailorfed stream.")
     usual = median(findings["data"]["sizes"])
     if usual < _FEW_ROWS:
         sentences.append(f"The typical client has {counted(int(usual), 'row')}, so only large differences can show.")

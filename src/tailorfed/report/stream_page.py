@@ -15,6 +15,7 @@ from tailorfed.report.stream_words import Results
 
 _MOST_PANELS, _MOST_LANES, _MOST_LISTED = 24, 200, 500
 _MARKERS = {"real": {"color": "#c2540a", "symbol": "diamond"}, "virtual": {"color": "#1268b3", "symbol": "circle-open"}}
+_BASELINE_LINES = {name: {"dash": dash, "width": 1.2} for name, dash in (("frozen", "dash"), ("last-value", "dashdot"))}
 _POINT_ROWS, _FEWEST_POINTS = 100, 16  # neighbours on a curve are joined until a point has that many rows
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -123,8 +124,15 @@ def _line(results: Results, name: str, curve: dict[str, list[float]]) -> dict[st
         "hoverinfo": "text",
         "mode": "lines" if len(times) > 1 else "markers",
         "name": label(name),
-        "line": line_styles(results["ranking"])[name] | ({"width": 1.2} if name in words.BASELINES else {}),
+        "line": _style(results, name),
     }
+
+
+def _style(results: Results, name: str) -> dict[str, Any]:
+    """Colours go to the methods first, and the baselines that learn nothing are dashed."""
+    trained = [own for own in results["ranking"] if own not in words.BASELINES]
+    style = line_styles([*trained, *words.BASELINES])[name]
+    return style | _BASELINE_LINES.get(name, {"width": 1.2} if name in words.BASELINES else {})
 
 
 def _score_axis(results: Results) -> dict[str, Any]:
@@ -148,5 +156,6 @@ def _client(results: Results, name: str, alarms: list[dict[str, Any]]) -> Panel:
         traces[0]["line"] = {"color": GREY, "width": 1.2}
     traces += _marks(alarms, [0.0] * len(alarms), 8, cliponaxis=False)
     rules = [rule for own in alarms[:30] for rule in _rules([own["time"]], _MARKERS[own["kind"]]["color"])]
-    drawn = figure(traces, 170, _time_axis(results, titled=False), _score_axis(results), shapes=rules)
+    below_marks = _time_axis(results, titled=False) | {"ticklabelstandoff": 6}
+    drawn = figure(traces, 170, below_marks, _score_axis(results), shapes=rules)
     return Panel(name, words.units_of(results).score(entries[best]["test"]), drawn)

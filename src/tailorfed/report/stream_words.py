@@ -60,6 +60,12 @@ def verdict(results: Results) -> str:
     return words + " Repeating the previous label did better; give it as an input column." * (ranking[0] != best)
 
 
+def concepts_measured(results: Results, name: str) -> int:
+    """Those that a method's forgetting is the mean of."""
+    clients = results["methods"][name]["clients"].values()
+    return sum(own["has_ended"] and not own["outdated"] for client in clients for own in client["concepts"])
+
+
 def summary(results: Results) -> str:
     units, methods, alarms = units_of(results), results["methods"], results["alarms"]
     rows = [["Method", "", units.label[0].upper() + units.label[1:], "Worst tenth", "Forgetting", "Backward transfer"]]

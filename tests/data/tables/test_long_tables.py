@@ -4,6 +4,8 @@ import csv
 import gzip
 import io
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -108,6 +110,7 @@ def test_a_folder_whose_files_differ_in_form(seed, tmp_path):
     frame[1150:].to_excel(tmp_path / "d.xlsx", index=False)
     frame[:0].to_csv(tmp_path / "e.csv", index=False)
     assert_as_if_whole(tmp_path, client=None)
+    assert_as_if_whole(tmp_path, client=None, time="line")
 
 
 def plain_frame(count=1500):
@@ -180,6 +183,25 @@ def test_the_limits_on_a_whole_table_do_not_bind_it(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="limit"):
         tailorfed.load(tmp_path / "long.csv", **ROLES)
     assert sum(len(times) for *_, times in as_read(tmp_path / "long.csv", **ROLES)[-1].values()) == 1500
+
+
+PEAK_OF_READING = f"""
+import re, sys
+from tailorfed.data.stream_rows import stream_rows
+rows = stream_rows(sys.argv[1], {ROLES})
+rows.timeline(rows.clients)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_does_not_follow_the_length(tmp_path):
+    def peak_kb(count):
+        plain_frame(count).sample(frac=1, random_state=0).to_csv(tmp_path / "long.csv", index=False)
+        return int(subprocess.check_output([sys.executable, "-c", PEAK_OF_READING, tmp_path / "long.csv"]))
+
+    assert peak_kb(1_000_000) < peak_kb(200_000) + 15_000  # the file grows by 19,000
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -1,4 +1,4 @@
-"""A table of any length, parsed onto disk. What its columns hold is judged from a sample, which has all of a short one."""
+"""A table of any length, parsed onto disk. What its columns hold is judged from a sample of its rows."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.cyclic_time import ROWS_LOOKED_AT, cycle_warnings
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import number_names
 from tailorfed.data.scratch import Scratch
@@ -19,12 +20,14 @@ from tailorfed.data.tables.encoder import Reading
 from tailorfed.data.tables.pieces import Pieces
 from tailorfed.data.tables.raw import RawTable
 from tailorfed.data.tables.roles import client_texts, commonest_spellings
+from tailorfed.data.tables.spelling import shown
 from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.data.tables.target import check_finite, compare
+from tailorfed.errors import InputError
 
 SAMPLE_CELLS, FEWEST_SAMPLED = 100_000, 2_000
 _VARIETY, _TARGET_VARIETY = 32, 4 * limits.MOST_CLASSES  # a class may have several spellings
-_ROWS_AT_ONCE = 10_000
+_ROWS_AT_ONCE = ROWS_LOOKED_AT
 _ONLY_CLIENT = "0"
 
 
@@ -61,6 +64,7 @@ class LongTable:
         self._rows = Scratch("CREATE TABLE rows (owner INTEGER, time REAL, label, figures BLOB, words TEXT)")
         for piece in self._pieces:
             self._keep(ColumnReader(piece, reading, remarks, like=self._like))
+        remarks.warnings += cycle_warnings(options.time, *next(self.arrivals()))
 
     def __len__(self) -> int:
         return self._pieces.rows
@@ -113,7 +117,10 @@ class LongTable:
         check_finite(raw, goal, numbers)
         labels = compare(reader, goal, numbers).astype(np.float64) if goal.comparison else values[goal.column]
         assert self.roles.time
-        times = read.finite_times(raw, self.roles.time, values[self.roles.time])
+        times = read.sortable(values[self.roles.time])
+        for row in np.flatnonzero(np.isnan(times))[:1]:
+            name = shown(self.roles.time)
+            raise InputError(f"{raw.where(row)}: the time {name} is no finite number. Correct it, or empty the cell.")
         figures = np.zeros((len(raw), len(self._figures)))
         for place, name in enumerate(self._figures):
             figures[:, place] = values[name].view(np.float64)  # dates keep their bits

@@ -111,7 +111,8 @@ def open_pieces(
         return first
 
     top = open_path(source, request, remarks, first_row)
-    return top, Pieces(_gathered(_with_columns_of(top, kept)))
+    pieces = Pieces(piece.with_lines(request) for piece in _gathered(_with_columns_of(top, kept)))
+    return top.with_lines(request), pieces
 
 
 def _file_pieces(path: Path, request: Request, remarks: Remarks, is_growing: bool) -> Iterator[RawTable]:

@@ -13,6 +13,8 @@ import pyarrow as pa
 from tailorfed.data.tables.spelling import name_key, shown
 from tailorfed.errors import InputError, did_you_mean
 
+LINE = "line"  # what --time may name in a file that has no such column
+
 
 @dataclass(frozen=True)
 class Request:
@@ -26,6 +28,7 @@ class Request:
     encoding: str | None = None
     predicting: bool = False  # then only `wanted` matters, and the rest was remembered from another file
     nested: bool = False  # a folder may hold a folder of tables for each client
+    wants_lines: bool = False  # as a column
 
     @cached_property
     def wanted_keys(self) -> frozenset[str]:
@@ -76,6 +79,11 @@ class RawTable:
         rows = pa.array(np.flatnonzero(mask))
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return replace(self, columns=columns, origin_of=self.origin_of[mask], lines=self.lines[mask])
+
+    def with_lines(self, request: Request) -> RawTable:
+        if not request.wants_lines or self.find(LINE) is not None:
+            return self
+        return replace(self, columns=self.columns | {LINE: pa.array(self.lines)})
 
     @cached_property
     def _by_key(self) -> dict[str, str | None]:

@@ -14,7 +14,7 @@ import pandas as pd
 from tailorfed.data.options import DataOptions
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Reading
-from tailorfed.data.tables.raw import RawTable, Request
+from tailorfed.data.tables.raw import LINE, RawTable, Request
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
 from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import counted, listed, shown
@@ -92,7 +92,7 @@ def as_table(
         classes=target.classes,
         label_type=target.label_type,
         split=None if roles.split is None else read_split(raw, roles.split),
-        time=None if roles.time is None else finite_times(raw, roles.time, values[roles.time]),
+        time=None if roles.time is None else sortable(values[roles.time]),
         dated=roles.time is not None and values[roles.time].dtype.kind == "M",
         notes=tuple(remarks.notes),
         warnings=tuple(remarks.warnings),
@@ -110,6 +110,7 @@ def request_of(options: DataOptions) -> Request:
         sheet=options.sheet,
         delimiter=options.delimiter,
         encoding=options.encoding,
+        wants_lines=options.time == LINE,
     )
 
 
@@ -227,15 +228,6 @@ def time_kind(reader: ColumnReader, name: str) -> Kind:
     if reader.holds_only_words(name):
         raise InputError(f"--time needs dates or numbers, but column {shown(name)} holds words. Name another column.")
     return "number" if reader.cells(name).text_at(0).isdecimal() else "date"
-
-
-def finite_times(raw: RawTable, name: str, values: np.ndarray) -> np.ndarray:
-    times = sortable(values)
-    for row in np.flatnonzero(np.isnan(times))[:1]:
-        raise InputError(
-            f"{raw.where(row)}: the time {shown(name)} is no finite number. Correct it, or empty the cell."
-        )
-    return times
 
 
 def sortable(times: np.ndarray) -> np.ndarray:

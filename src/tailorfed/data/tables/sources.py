@@ -38,7 +38,8 @@ ReadFile = Callable[[Path, Request, Remarks], RawTable]
 def open_source(source: Path | pd.DataFrame, request: Request, remarks: Remarks) -> RawTable:
     if isinstance(source, pd.DataFrame):
         return read_frame(source, request)
-    return open_path(Path(source), request, remarks, lambda path, *how: read_content(path, read_bytes(path), *how))
+    raw = open_path(Path(source), request, remarks, lambda path, *how: read_content(path, read_bytes(path), *how))
+    return raw.with_lines(request)
 
 
 def open_path(path: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable:
