@@ -302,6 +302,12 @@ def test_a_file_without_a_time_follows_its_lines(cli, tmp_path):
     assert len(cli("predict", "out", "readings.csv").stdout.splitlines()) == 1 + len(frame)
 
 
+def test_dates_at_the_calendars_start_are_drawn():
+    frame = readings(160).assign(hour=lambda own: [f"{1 + year:04}-01-01" for year in own.hour])
+    result = tailorfed.stream(loaded(frame), "local", **UNWATCHED)
+    assert "0001-01-01" in (result.path / "report.html").read_text("utf-8")
+
+
 def test_a_loaded_time_must_be_finite():
     with pytest.raises(tailorfed.InputError, match="no finite number"):
         tailorfed.stream(loaded(DRIFTING.assign(hour=DRIFTING.hour.replace(7, np.inf))), **QUICK)

@@ -78,6 +78,14 @@ def test_a_column_that_names_the_client_is_pointed_out():
     assert "If 'station' only names the client" in words
 
 
+def test_a_column_that_tells_the_time_is_pointed_out():
+    x, row = np.random.default_rng(0).normal(size=1600), np.arange(1600)
+    frame = pd.DataFrame({"site": "one", "row": row, "month": row // 50, "a": x, "up": x > 0})
+    for drop, is_named in (((), True), ("month", False)):
+        found = tailorfed.diagnose(tailorfed.load(frame, client="site", target="up", time="row", drop=drop))
+        assert any("--drop for 'month'" in warning for warning in found.findings["warnings"]) == is_named
+
+
 def test_data_must_be_loaded():
     with pytest.raises(tailorfed.InputError, match="not a DataFrame"):
         tailorfed.diagnose(visits())

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tailorfed.data.cyclic_time import cycle_warnings
 from tailorfed.data.dataset import Dataset
+from tailorfed.data.phrases import some_of
+from tailorfed.data.tables.spelling import name_words
 from tailorfed.diagnosis.advice import suited_methods
 from tailorfed.diagnosis.client.inputs import flattening_for
 from tailorfed.diagnosis.client.simulation import make_clients
@@ -16,8 +19,10 @@ from tailorfed.diagnosis.server.extent import Names
 from tailorfed.diagnosis.server.findings import findings_of
 from tailorfed.diagnosis.server.survey import survey
 from tailorfed.errors import InputError
-from tailorfed.report.diagnosis_words import diagnosis_text
+from tailorfed.report.diagnosis_words import concept_unknown, diagnosis_text
 from tailorfed.store.files import write_atomically
+
+_CALENDAR_WORDS = {"year", "quarter", "month", "week", "day", "date", "timestamp"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,7 +106,15 @@ def diagnose(data: Dataset) -> Diagnosis:
     }
     findings["methods"] = suited_methods(findings)
     findings["notes"] = [*examples.notes, *encoding.notes, *notes]
-    findings["warnings"] = [*examples.warnings, *encoding.warnings]
+    warnings = [*examples.warnings, *encoding.warnings]
     if examples.time is not None:
-        findings["warnings"] += cycle_warnings(time_name, owners.index, examples.time)
-    return Diagnosis(findings)
+        warnings += cycle_warnings(time_name, owners.index, examples.time)
+        warnings += _calendar_warnings(findings, flattening.columns)
+    return Diagnosis(findings | {"warnings": warnings})
+
+
+def _calendar_warnings(findings: dict[str, Any], columns: Iterable[str]) -> list[str]:
+    named = [name for name in dict.fromkeys(columns) if not _CALENDAR_WORDS.isdisjoint(name_words(name))]
+    if not named or not concept_unknown(findings["details"]["over_time"]["concept"]):
+        return []
+    return [f"Columns that only tell the time hide a change of concept. Consider --drop for {some_of(named)}."]

@@ -163,14 +163,15 @@ def go_on(folder: RunFolder, data: Any, model: Any, methods: Sequence[Method], q
 
 
 def _reread(data: Any, settings: Settings, schema: Schema) -> StreamRows:
-    if data is None and (data := settings.source) is None:
-        raise InputError("The stream had its data from memory. Pass it again: tailorfed.resume(folder, data=...).")
-    if data is settings.source and not Path(data).exists():
-        raise InputError(f"The stream's data is no longer at {data}. Say where it is now with --data.")
+    if is_in_place := data is None:
+        if settings.source is None:
+            raise InputError("The stream had its data from memory. Pass it again: tailorfed.resume(folder, data=...).")
+        if not Path(data := settings.source).exists():
+            raise InputError(f"The stream's data is no longer at {data}. Say where it is now with --data.")
     options = settings.data.model_dump() | {"task": schema.task}  # new rows must not change what was inferred
     if schema.inputs.kind != "table":
         return stream_rows(data, options)
-    if data is settings.source:
+    if is_in_place:
         options |= {name: options[name] or getattr(schema.inputs.reading, name) for name in ("decimal", "date_order")}
     return stream_rows(data, options, {column.name: column.kind for column in schema.inputs.columns})
 

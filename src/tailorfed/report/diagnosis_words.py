@@ -78,8 +78,8 @@ def _statement(findings: Findings, axis: str, aspect: str) -> Statement:
         verdict = "cannot be told"
     if aspect == "concept" and detail["explained_by"] in (None, "time"):
         sentences += _where_comparable(detail)
-    if verdict == "cannot be told":
-        sentences += _telling_columns(findings["details"][axis]["inputs"], timed)
+    if verdict == "cannot be told" and not timed:
+        sentences += _telling_columns(findings["details"][axis]["inputs"])
     return Statement(aspect, differs, verdict, sentences)
 
 
@@ -94,9 +94,7 @@ def _where_comparable(detail: dict[str, Any]) -> list[str]:
     return [f"{only}: in {_percent(detail['overlap'])} of the rows."] * (detail["overlap"] < _AMPLE_OVERLAP)
 
 
-def _telling_columns(inputs: dict[str, Any], timed: bool) -> list[str]:
-    if timed:
-        return ["If columns such as a year or a counter only tell the time, --drop them."]
+def _telling_columns(inputs: dict[str, Any]) -> list[str]:
     names = [column["name"] for column in inputs.get("columns", ()) if column["size"] >= _TELLING]
     return [f"If {some_of(names)} only names the client, give it as --client or --drop it."] * bool(names)
 

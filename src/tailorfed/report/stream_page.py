@@ -18,6 +18,7 @@ _MARKERS = {"real": {"color": "#c2540a", "symbol": "diamond"}, "virtual": {"colo
 _BASELINE_LINES = {name: {"dash": dash, "width": 1.2} for name, dash in (("frozen", "dash"), ("last-value", "dashdot"))}
 _POINT_ROWS, _FEWEST_POINTS = 100, 16  # neighbours on a curve are joined until a point has that many rows
 _EPOCH = datetime.datetime(1970, 1, 1)
+_DATE_RANGE = (-62_135_596_800, 253_402_300_799)  # seconds of the years 1 to 9999, which an axis's margin may pass
 
 
 def render_stream(results: Results) -> str:
@@ -47,7 +48,7 @@ def render_stream(results: Results) -> str:
 def _x(results: Results, time: Any) -> Any:
     """Plotly reads a date as text."""
     if results["data"]["dated"] and not isinstance(time, str):
-        return (_EPOCH + datetime.timedelta(seconds=time)).isoformat(" ")
+        return (_EPOCH + datetime.timedelta(seconds=float(np.clip(time, *_DATE_RANGE)))).isoformat(" ")
     return time
 
 

@@ -29,7 +29,12 @@ _BLOCK = 1 << 20
 
 def decode(name: str, content: bytes, encoding: str | None, remarks: Remarks, *, prefer_utf8: bool = False) -> str:
     """`prefer_utf8` makes `encoding` a fallback, as it is when it was remembered from another file."""
-    text = content.decode(find_codec(name, io.BytesIO(content), encoding, remarks, prefer_utf8=prefer_utf8))
+    text = None
+    if (prefer_utf8 or not encoding) and not wide_codec(content):
+        with suppress(UnicodeDecodeError):  # most files are UTF-8, and need no second pass
+            text = content.decode()
+    if text is None:
+        text = content.decode(find_codec(name, io.BytesIO(content), encoding, remarks, prefer_utf8=prefer_utf8))
     check_is_text(name, text)
     return plain(text)
 

@@ -58,7 +58,8 @@ class Pieces:
 
     def take(self, rows: np.ndarray) -> RawTable:
         """Each of them once, in the table's order."""
-        parts, done = [], 0
+        parts: list[RawTable] = []
+        done = 0
         for piece in self:
             if (is_wanted := np.isin(done + np.arange(len(piece)), rows)).any() or not parts:
                 parts.append(piece.keep(is_wanted))
