@@ -14,8 +14,10 @@ import pytest
 import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
+from tailorfed.data.sites.own_table import OwnTable
 from tailorfed.data.stream_rows import stream_rows
 from tailorfed.data.tables import limits, long_table, pieces
+from tailorfed.data.tables.table import Remarks
 from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 
@@ -49,7 +51,7 @@ def made_rows(draw, count=900, comma=False):
         ]
 
     time_form = draw.choice([None, "%Y-%m-%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y"])
-    notes = draw.choice([["a", "b"], ["plain", 'a "word"', "two\nlines", "x;y"]])
+    notes = draw.choice([["a", "b"], ["plain"] * 8 + ['a "word"', "two\nlines", "x;y"]])
     labels = draw.choice([None, ["1", "2", "3"] * 20 + ["?"], ["high", "low"] * 90 + ["HIGH", "", "", "rare"]])
     rows = [row(hour) for hour in range(count)]
     return draw.sample(rows, count) if draw.random() < 0.5 else rows
@@ -219,12 +221,15 @@ def test_a_last_line_that_is_cut_anywhere_waits(last, encoding, tmp_path):
         assert any("half written" in note for note in rows.examples.notes) == (end < len(whole))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_member_reads_its_own_rows_as_a_simulation_does(seed, tmp_path):
     draw, path = random.Random(seed), tmp_path / "long.csv"
     save_somehow(draw, path, [row for row in made_rows(draw) if row[0] != "BASEL"], comma=False)
     clients, schema, _, _, chunks = as_read(tailorfed.load(path, **ROLES))
-    feed = SiteData.read(path, "Zürich", DataOptions(**ROLES), 0, warm_up=100).feed(schema)
+    site, remarks = SiteData.read(path, "Zürich", DataOptions(**ROLES), 0, warm_up=100), Remarks()
+    whole = OwnTable(path, "Zürich", DataOptions(**ROLES), None, remarks)
+    assert site.profile == SiteData(whole, "Zürich", DataOptions(**ROLES), 0, remarks, warm_up=100).profile
+    feed = site.feed(schema)
     np.testing.assert_equal(tuple(feed.chunk(0, 0, feed.timeline.sizes[0])), chunks[clients.index("Zürich")])
 
 

@@ -32,11 +32,13 @@ class OwnTarget:
     numbers: np.ndarray | None  # for each row, unless it holds words
     texts: Sequence[str] = ()  # its distinct spellings, if they may be classes
     codes: np.ndarray | None = None  # for each row, its place in `texts`
+    more: np.ndarray | int = 0  # for each text, the rows of a long table that are not among these
 
     def profile(self, train_rows: np.ndarray, task: Task | None) -> TargetProfile:
         labels, moments = [], None
         if self.codes is not None:
             _, first, counts = np.unique(self.codes, return_index=True, return_counts=True)
+            counts += self.more
             trained = np.bincount(self.codes[train_rows], minlength=len(self.texts)) > 0
             numbers = [None] * len(first) if self.numbers is None else self.numbers[first].tolist()
             labels = [

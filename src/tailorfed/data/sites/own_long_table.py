@@ -42,6 +42,18 @@ class OwnLongTable(OwnTable):
         reader, values, numbers = self._long.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
         self._hold(reader, roles, reading, values, numbers, options.task, remarks)
         refuse_measurements(reader, roles, self._long.kinds, theirs)
+        self.target = replace(self.target, more=self._labels_left_out())
+
+    def _labels_left_out(self) -> np.ndarray | int:
+        """Where a number has several spellings, the rows count for the first."""
+        target = self.target
+        if target.codes is None:
+            return 0
+        held = np.array(target.texts, object)[target.codes] if target.numbers is None else target.numbers
+        totals, more = self._long.label_counts(), np.zeros(len(target.texts), np.int64)
+        for label, row, count in zip(*np.unique(held, return_index=True, return_counts=True), strict=True):
+            more[target.codes[row]] = totals[label] - count
+        return more
 
     def encoded(self, schema: Schema, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert isinstance(schema.inputs, TableEncoder)

@@ -58,11 +58,12 @@ class SiteData:
             split = draw_split(owners, seed=seed, val_share=options.val_share, test_share=options.test_share, time=time)
         self._parts = grouped_rows(owners, split, time)
         train, val, test = (rows for rows, _ in self._parts)
+        size = int(holding.timeline.sizes[0]) if isinstance(holding, OwnLongTable) else len(values)
 
         self.profile = Profile(
             n_train=len(train),
             n_val=len(val),
-            n_test=len(test),
+            n_test=len(test) + size - len(values),  # of a long table, only an excerpt is held
             target=target.profile(train, options.task),
             **holding.profile_parts(train),
         )
@@ -75,8 +76,7 @@ class SiteData:
             f"{counted(len(values), 'row')}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
         )
         if warm_up:  # its rows grow, so each round checks those before it instead
-            so_far = int(holding.timeline.sizes[0]) if isinstance(holding, OwnLongTable) else len(values)
-            sizes = f"{counted(so_far, 'row')} so far; the first {len(train):,} are the warm-up."
+            sizes = f"{counted(size, 'row')} so far; the first {len(train):,} are the warm-up."
             self.fingerprint = "stream"
         elif not len(test):
             remarks.warnings.append("There are no test rows, so this member's model can be trained but not scored.")

@@ -77,6 +77,10 @@ class LongTable:
         values = reader.read(self.kinds)
         return reader, values, values[target] if self.kinds[target] == "number" else None
 
+    def label_counts(self) -> dict[Any, int]:
+        """By the labels as `take` gives them."""
+        return dict(self._rows.ask("SELECT label, count(*) FROM rows GROUP BY label"))
+
     def arrivals(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows' places in `clients`, and their times."""
         for start in range(0, len(self), _ROWS_AT_ONCE):
