@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import shutil
@@ -14,7 +15,9 @@ from torch import nn
 import tailorfed
 from tailorfed.continual import simulation
 from tailorfed.continual.scores import MOST_BINS, Curve
-from tailorfed.data.feed import Timeline
+from tailorfed.data.tables import pieces
+from tailorfed.data.timeline import Timeline
+from tailorfed.experiment.combinations import catalogue
 from tailorfed.store.checkpoint import Checkpoint
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "stream-format-1"
@@ -105,10 +108,10 @@ def test_later_rows_change_no_earlier_prediction():
 def test_rounds_follow_the_clock_and_hold_at_most_a_period():
     random = np.random.default_rng(0)
     owners, times = random.choice(3, 300, p=[0.7, 0.25, 0.05]), random.integers(40, size=300).astype(float)
-    timeline, done, latest = Timeline(owners, times, 3), np.zeros(3, int), 0
+    timeline, done, latest = Timeline([(owners, times)], 3), np.zeros(3, int), 0
     while (done < timeline.sizes).any():
         ends = timeline.cut(done, 4)
-        now = times[np.concatenate([timeline.rows(client, done[client], ends[client]) for client in range(3)])]
+        now = times[timeline.between(done, ends)[0]]
         assert 0 < (ends - done).max() <= 4 and now.min() >= latest
         done, latest = ends, now.max()
 
@@ -151,7 +154,7 @@ def test_appended_rows_may_bring_a_client_but_not_rewrite_the_past(tmp_path):
         (frame.assign(a=frame.a.where(frame.hour != 7, 0)), "rows of 'north' are not those"),
         (pd.concat([frame, frame[1:2]]), "rows of 'south' are not those"),
         (frame[frame.site != "south"], "'south', which the stream has learned from, are gone"),
-        (frame.assign(level=frame.level.where(frame.hour < 250, "odd")), "now has the class 'odd'"),
+        (frame.assign(level=frame.level.where(frame.index != frame.index[-1], "odd")), "now has the class 'odd'"),
         (frame.drop(columns="b"), "'b', which the stream learns from, is gone"),
     ):
         with pytest.raises(tailorfed.InputError, match=words):
@@ -175,6 +178,59 @@ def test_what_is_kept_does_not_grow_with_the_stream(tmp_path):
     for round in range(1, 1000):
         curve.add(round, np.ones(2), np.full(2, round))
     assert len(curve.bins) <= MOST_BINS and curve.bins.sum(axis=0).tolist() == [1998, 1998, 999_000]
+
+
+def test_rounds_leave_no_objects_behind(monkeypatch):
+    play, alive = simulation.Simulation._play, {}
+
+    def counting(self, done, ends):
+        play(self, done, ends)
+        if self.progress.round in (50, 150):
+            gc.collect()
+            alive[self.progress.round] = sum(type(own) is torch.Tensor for own in gc.get_objects())
+
+    monkeypatch.setattr(simulation.Simulation, "_play", counting)
+    tailorfed.stream(loaded(readings(1200)), ["ditto", "feddrift", "cda-fedavg"], period=8, **QUICK)
+    assert alive[150] < alive[50] + 50
+
+
+def test_a_new_class_starts_the_stream_again(cli, tmp_path):
+    frame = DRIFTING.assign(level=DRIFTING.level.where((DRIFTING.hour < 300) | (DRIFTING.a < 1), "extreme"))
+    frame[:500].to_csv("readings.csv", index=False)
+    assert cli("stream", "readings.csv", *FLAGS, "--method", "ditto", "--out", "out").returncode == 0
+    frame.to_csv("readings.csv", index=False)
+    done = cli("resume", "out")
+    assert done.returncode == 0 and "'extreme' is new, so the stream starts again" in done.stderr, done.stderr
+    assert cli("stream", "readings.csv", *FLAGS, "--method", "ditto", "--out", "whole").returncode == 0
+    assert_same_stream(tailorfed.open_run(tmp_path / "out"), tailorfed.open_run(tmp_path / "whole"))
+    assert "p_extreme" in cli("predict", "out", "readings.csv").stdout
+    assert "starts again" not in cli("resume", "out").stderr
+
+
+def test_a_file_on_disk_gives_what_it_gives_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1 << 12)
+    DRIFTING.sample(frac=1, random_state=0).to_csv(path := tmp_path / "readings.csv", index=False)
+    on_disk = tailorfed.stream(path, "ditto", client="site", target="level", time="hour", **QUICK)
+    assert_same_stream(on_disk, tailorfed.stream(loaded(path), "ditto", **QUICK))
+    assert len(on_disk.alarms) == 2
+
+
+def test_a_file_that_is_half_written_shrinks_and_is_mended(cli, tmp_path):
+    path, text = tmp_path / "readings.csv", DRIFTING[DRIFTING.columns[::-1]].to_csv(index=False)
+    path.write_text(text[: text.index(",300,south") + len(",300,so")])
+    done = cli("stream", path, *FLAGS, "--method", "ditto", "--out", "out")
+    assert done.returncode == 0 and "may be half written" in done.stderr, done.stderr
+    before = tailorfed.open_run(tmp_path / "out").results
+    assert before["data"]["sizes"] == [301, 300]
+
+    for wrong, words in (("", "is empty"), (text[:5000], "are not those"), (text.replace("0.", "1."), "are not those")):
+        path.write_text(wrong)
+        done = cli("resume", "out")
+        assert done.returncode == 2 and words in done.stderr, done.stderr
+        assert tailorfed.open_run(tmp_path / "out").results == before
+    path.write_text(text)
+    assert cli("stream", path, *FLAGS, "--method", "ditto", "--out", "whole").returncode == 0
+    assert_same_stream(tailorfed.resume(tmp_path / "out", quiet=True), tailorfed.open_run(tmp_path / "whole"))
 
 
 def test_a_regression_without_clients_and_a_column_that_wakes_late(cli, tmp_path):
@@ -218,6 +274,43 @@ def test_bad_input_is_named_and_nothing_is_written(cli, tmp_path, change, flags,
     change(DRIFTING).to_csv("readings.csv", index=False)
     done = cli("stream", "readings.csv", *flags, "--out", "out")
     assert done.returncode == 2 and words in done.stderr and not (tmp_path / "out").exists(), done.stderr
+
+
+@pytest.mark.long
+def test_the_catalogue_says_which_methods_stream():
+    data, streams = loaded(readings(100)), {entry["name"]: entry["streams"] for entry in catalogue()}
+    for name, is_listed in streams.items():
+        try:
+            result = tailorfed.stream(data, name, warm_up=32, **UNWATCHED | {"model": "mlp:8,8"})
+        except tailorfed.InputError as error:
+            assert not is_listed, error
+        else:
+            assert is_listed and result.results["methods"][name]["status"] == "ok", name
+    assert streams["ditto"] and not streams["auto"]
+
+
+def test_a_file_without_a_time_follows_its_lines(cli, tmp_path):
+    frame = DRIFTING[DRIFTING.site == "north"].drop(columns="site")
+    frame.assign(hour=frame.hour % 24).to_csv("readings.csv", index=False)
+    flags = ["readings.csv", "--target", "level", *FLAGS[6:], "--method", "local"]
+    assert "give --time line" in cli("stream", *flags, "--time", "hour").stderr
+    done = cli("stream", *flags, "--time", "line", "--out", "out")
+    assert done.returncode == 0 and "starts over" not in done.stderr, done.stderr
+    (alarm,) = tailorfed.open_run(tmp_path / "out").alarms
+    assert alarm["kind"] == "real" and alarm["time"] == alarm["row"] + 2 > 220
+    assert cli("resume", "out").returncode == 0
+    assert len(cli("predict", "out", "readings.csv").stdout.splitlines()) == 1 + len(frame)
+
+
+def test_dates_at_the_calendars_start_are_drawn():
+    frame = readings(160).assign(hour=lambda own: [f"{1 + year:04}-01-01" for year in own.hour])
+    result = tailorfed.stream(loaded(frame), "local", **UNWATCHED)
+    assert "0001-01-01" in (result.path / "report.html").read_text("utf-8")
+
+
+def test_a_loaded_time_must_be_finite():
+    with pytest.raises(tailorfed.InputError, match="no finite number"):
+        tailorfed.stream(loaded(DRIFTING.assign(hour=DRIFTING.hour.replace(7, np.inf))), **QUICK)
 
 
 def test_without_river_it_says_what_to_install(monkeypatch):

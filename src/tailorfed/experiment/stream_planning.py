@@ -19,8 +19,8 @@ from tailorfed.continual.scores import METRICS
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
-from tailorfed.data.feed import Timeline
 from tailorfed.data.schema import Schema
+from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 from tailorfed.experiment import roster
 from tailorfed.experiment.stream_settings import StreamSettings
@@ -97,6 +97,17 @@ def make_course(chosen: Choice, plan: Plan, model: Architecture, metric: str) ->
     choice.check_acts(plan, chosen.remedies, model)
     course = Course(plan, chosen.remedies, plan.models[0], metric, chosen.is_frozen, chosen.looks_back)
     return replace(course, plan=replace(plan, models=(course.by_task.extended(model),))) if course.by_task else course
+
+
+def can_stream(plan: Plan | None) -> bool:
+    """For the catalogue. `plan` is None where the method cannot train at all."""
+    if plan is None:
+        return False
+    try:
+        choice.check_acts(plan, choice.remedies_for(plan.method, ()), plan.models[0])
+    except InputError:
+        return False
+    return True
 
 
 def make_lookout(stream: StreamSettings, schema: Schema, seed: int) -> Lookout:
