@@ -35,7 +35,7 @@ def member_dies(mark, kind, round, answered):
     answer = Protections.answer
 
     def dying(protections, order):
-        is_due = (order.kind, order.round) == (kind, round)
+        is_due = order.kind == kind and round in (None, order.round)
         parcel = answer(protections, order) if answered or not is_due or mark.exists() else None
         if is_due:
             _die_once(mark)
@@ -58,3 +58,15 @@ def coordinator_dies(mark, kind, round):
         return files
 
     exchanges.gather, exchanges.Order = dying, lambda **fields: latest.append(fields) or order(**fields)
+
+
+def fedper_sends_too_much():
+    from tailorfed.methods import FedPer
+
+    finish = FedPer.finish
+
+    def huge(*given):
+        state, reply = finish(*given)
+        return state, reply.but(shared=reply.shared + 1e10)
+
+    FedPer.finish = huge

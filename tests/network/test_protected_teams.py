@@ -1,6 +1,7 @@
 """Protections among real processes."""
 
 import json
+import shutil
 import signal
 from functools import partial
 
@@ -11,9 +12,11 @@ from federations import HEART_COLUMNS, Coordinator, assert_same_models, until, w
 from support import visits
 
 import tailorfed
+from tailorfed.core.protection import Budget
 from tailorfed.errors import InputError
 from tailorfed.network.member.demands import check_demands, parse_demands
 from tailorfed.network.parcels import open_parcel
+from tailorfed.privacy import accounting
 from tailorfed.privacy.secure_sum import to_words
 
 TASK = ["--target", "readmitted", "--model", "mlp:8", "--lr", 0.1]
@@ -149,11 +152,43 @@ def test_a_sum_goes_on_without_a_member_that_drops_out(coordinator, five, kind, 
 
 
 @pytest.mark.long
+def test_methods_with_the_same_updates_are_never_summed_over_different_members(coordinator, five):
+    options = ["--method", "ditto", "--secure-sum", "--patience", 2]
+    start_with_one_dying(coordinator, five, options, "unmask", 1, False)
+    until(lambda: coordinator.status("t")["state"] == "finished", coordinator.outputs)
+    assert counted(coordinator) == counted(coordinator, "ditto") == [5, 5, 4]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("hiding", ["--secure-sum", "--encrypt"])
+def test_a_member_whose_one_method_is_out_of_range_is_in_no_sum(coordinator, five, hiding):
+    coordinator.team("create", "t", *TASK, "--rounds", 2, "--method", "fedavg,fedper", hiding)
+    (name, path), *others = five.items()
+    joined = {name: coordinator.join("t", name, path, prelude=preludes.fedper_sends_too_much)}
+    until(lambda: coordinator.member("t", name)["joined"])
+    joined |= coordinator.join_all("t", dict(others))
+    coordinator.start("t")
+    coordinator.finish("t", joined)
+    assert counted(coordinator) == counted(coordinator, "fedper") == [4, 4]
+    (warning,) = coordinator.status("t")["warnings"]
+    assert "fedper stopped in round 1 at client 'a'" in warning and "is beyond 429,496,729" in warning
+
+
+@pytest.mark.long
+def test_a_sample_that_falls_below_the_threshold_loses_its_round_and_no_more(coordinator, five):
+    options = ["--secure-sum", "--sample", 4, "--min-members", 4, "--patience", 2]
+    start_with_one_dying(coordinator, five, options, "share", None, False)
+    until(lambda: coordinator.status("t")["state"] == "finished", coordinator.outputs)
+    assert sorted(counted(coordinator)) == [0, 4, 4]
+
+
+@pytest.mark.long
 def test_with_too_few_left_nothing_is_unmasked_until_others_come(coordinator, five):
     three, (late, path) = dict(list(five.items())[:3]), list(five.items())[3]
     joined, _ = start_with_one_dying(coordinator, three, ["--secure-sum", "--patience", 1], "mask", 1, False)
     coordinator.revoke("t", gone := next(iter(joined)))
-    until(lambda: any("Training waits" in own for own in coordinator.status("t")["warnings"]), coordinator.outputs)
+    until(lambda: coordinator.status("t")["hold_up"], coordinator.outputs)
+    assert "Training waits" in (status := coordinator.team("status", "t")) and "changed nothing" in status
     assert "only 2 members were left in the secure sum, and it needs 3" in coordinator.team("log", "t")
     del joined[gone]
     coordinator.finish("t", joined | {late: coordinator.join("t", late, path)})
@@ -221,6 +256,7 @@ def test_a_teams_methods_share_one_budget_and_get_its_noise(coordinator, hospita
     noise = alone.results["protection"]["privacy"]["noise"]  # for 2 methods of 4 rounds
     assert moved.std() == pytest.approx(0.5 * noise * np.sqrt(4) / (1 if "--sample" in options else 3), rel=0.05)
     assert result.results["methods"]["ditto"]["privacy"] == {"epsilon": 1, "delta": 1e-5}
+    assert (result.results["methods"]["ditto"]["curve"][-1]["bytes"] == 0) == ("--sample" in options)
     assert coordinator.status("t")["round"] == 4 and "Epsilon spent: 1 of 1" in coordinator.team("status", "t")
 
 
@@ -234,6 +270,24 @@ def test_a_members_own_ledger_stops_it_whatever_the_coordinator_asks(coordinator
     results = coordinator.finish("t", joined)
     assert counted(coordinator, "ditto") == [3, 3, 2, 2] and "your privacy budget is spent" in joined["bern"].output
     assert [own.results["methods"]["ditto"]["privacy"]["epsilon"] for own in results.values()] == [2, 2, 2]
+
+
+@pytest.mark.long
+def test_no_figure_is_below_what_was_sent_after_a_new_folder_and_a_stop(coordinator, hospitals):
+    budget = ["--dp-epsilon", 2, "--dp-level", "row", "--rounds", 1000, "--quorum", 1]
+    coordinator.team("create", "t", *TASK, "--method", "fedavg", *budget)
+    joined = coordinator.join_all("t", hospitals)
+    coordinator.start("t")
+    coordinator.reach("t", 5)
+    joined["bern"].kill()
+    shutil.rmtree(coordinator.out("t", "bern"))
+    joined["bern"] = coordinator.join("t", "bern", hospitals["bern"])
+    coordinator.reach("t", coordinator.status("t")["round"] + 3)
+    coordinator.team("stop", "t")
+    spent = [own.results["protection"]["privacy"]["spent"] for own in coordinator.finish("t", joined).values()]
+    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["protection"]["privacy"]
+    least = accounting.spent(Budget(2, 1e-5, "row", 1, 1000), coordinator.status("t")["round"])
+    assert least <= min(spent) and max(spent) <= team["spent"] < 2
 
 
 def test_a_member_sees_the_protections_and_refuses_a_task_without_those_it_requires(coordinator, hospitals):
@@ -250,6 +304,7 @@ def test_a_member_sees_the_protections_and_refuses_a_task_without_those_it_requi
     for options, words in (
         (["--method", "fedamp", "--secure-sum"], "fedamp cannot run with --secure-sum"),
         (["--method", "fedcp", "--dp-epsilon", 1, "--dp-level", "row"], "fedcp cannot run with row-level"),
+        (["--method", "auto,ditto", "--secure-sum", "--sample", 3], "auto asks everyone in some rounds"),
         (["--stream", "--time", "day", "--encrypt"], "--encrypt does not apply to a stream"),
     ):
         status, output = coordinator.run("team", "create", "u", "--home", coordinator.home.path, *TASK, *options)

@@ -45,7 +45,7 @@ def assert_alike(first, second, tolerance=2e-5):
 
 @pytest.mark.parametrize("hiding", ["secure_sum", "encrypt"])
 def test_hiding_changes_no_model(hiding):
-    methods = ["fedavg", "ditto", "fedper", "pfedme", "scaffold", "fedproto", "fd", "hypcluster", "reptile"]
+    methods = ["fedavg", "ditto", "fedper", "pfedme", "scaffold", "fedproto", "fd", "reptile"]
     assert_alike(run(methods, **{hiding: True}), run(methods))
     assert_alike(run("fedavg", model=normed, **{hiding: True}), run("fedavg", model=normed))
 
@@ -71,6 +71,17 @@ def test_a_value_beyond_the_range_stops_the_method_and_says_so(hiding):
     methods = run([Huge(), "ditto"], **{hiding: True}).results["methods"]
     assert "in round 1 at client 'bern': its 'shared/" in methods["huge"]["error"]
     assert "is beyond 715,827,882" in methods["huge"]["error"] and methods["ditto"]["status"] == "ok"
+
+
+def test_rounds_with_too_few_to_hide_among_are_not_passed_over_in_silence():
+    x, owner = np.arange(12, dtype=np.float32)[:, None], np.arange(12) // 4
+    idle = {"x": x, "y": np.arange(12) % 2, "client": owner, "split": np.where(owner == 2, "test", "train")}
+    with pytest.raises(InputError, match="at least 3, but a round has only 2"):
+        run("fedavg", tailorfed.load(idle), secure_sum=True)
+    hurried = {"secure_sum": True, "profiles": "stragglers", "deadline": 0.001, "quorum": 0.2}
+    assert "shared nothing" in run("fedavg", **hurried).results["methods"]["fedavg"]["error"]
+    flaky = run("fedavg", secure_sum=True, profiles="flaky", rounds=20).results["methods"]["fedavg"]
+    assert any("fewer than --min-members replied" in note for note in flaky["notes"])
 
 
 def first_round(**options):
@@ -160,7 +171,7 @@ def test_the_ledger_survives_a_resume_and_training_stops_when_it_is_spent(cli, t
     assert told("resume", "r", "--rounds", 60)[:2] == (6, 3)
     torch.testing.assert_close(weights_of(tailorfed.open_run(tmp_path / "r")), kept, atol=0, rtol=0)
     page = (tmp_path / "r" / "report.html").read_text()
-    assert "Epsilon spent: 3 of 3" in page and "validation and test scores" in page and "adds up to" in page
+    assert "Epsilon spent: 3 of 3" in page and "scores in every round" in page and "adds up to" in page
 
     settings = tmp_path / "r" / "settings.toml"
     settings.write_text(settings.read_text().replace("dp_rounds = 6", "dp_rounds = 60"))
@@ -195,6 +206,7 @@ def test_a_new_client_of_auto_learns_whenever_the_run_ended(options):
             if key != "row privacy"
         ],
         ("mocha", {"secure_sum": True, "model": "linear"}, "mocha cannot run with --secure-sum: its server needs each"),
+        ("hypcluster", {"encrypt": True}, "a group with one member is that member's model"),
         ("fedasync", {"secure_sum": True}, "needs whole rounds at one server"),
         ("ditto", {"encrypt": True, "schedule": "hierfavg"}, "needs whole rounds at one server"),
         ("centralized", {"dp_epsilon": 1}, "needs all rows in one place"),
@@ -248,10 +260,17 @@ class Peeking(Method):
         return super().begin(state, down.but(shared=down.shared + shift), c)
 
 
+@dataclass(frozen=True)
+class Counting(Ditto):
+    def personal_step(self, work, down, batch, c):
+        return work.but(net=work.net.but(params=work.net.params + batch.y.float().mean()))
+
+
 def test_row_privacy_lets_no_row_past_the_noise():
     rows = {"dp_epsilon": 1, "dp_level": "row"}
     for method, model, words in (
         (Leaky(), "mlp", "what it calls personal reaches its reply"),
+        (Counting(), "mlp", "what it calls personal reaches its reply"),
         (Peeking(), "mlp", "reads its rows outside of training steps"),
         (FedAvg(), Centred(5, 2), "mixes the rows of a batch"),
     ):

@@ -36,6 +36,7 @@ class Method:
     adds_rows: ClassVar[bool] = False  # whether `training_rows` is called
     sends: ClassVar[str] = "the weights of your model, after training on your rows"  # for a member to agree to
     sends_samples: ClassVar[bool] = False  # whether replies hold raw rows, to which a member must consent
+    replies_by_group: ClassVar[bool] = False  # whether a client fills only its group's part, so that no sum hides it
     selects_itself: ClassVar[bool] = False  # whether it has chosen its own best round, so that the last one counts
     most_clients: ClassVar[int | None] = None
     shows: ClassVar[Mapping[str, str]] = {}  # a sentence for each name in `client_numbers` and `client_images`

@@ -37,10 +37,10 @@ def with_bad_members(federation: Federation, settings: Settings) -> tuple[Federa
         train = replace(train, y=np.where(np.isin(train.owners, bad), flipped, train.y))
     note = (
         f"{counted(len(bad), 'simulated bad member')} ({some_of([names[number] for number in bad])}) {deed}. "
-        "All scores are those of the other clients."
+        "They are not scored."
     )
     val, test = _without(federation.val, bad), _without(federation.test, bad)
-    return replace(federation, train=train, val=val, test=test, notes=(*federation.notes, note)), scaling
+    return replace(federation, train=train, val=val, test=test, warnings=(*federation.warnings, note)), scaling
 
 
 def _without(rows: Rows, clients: Collection[int]) -> Rows:

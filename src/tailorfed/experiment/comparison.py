@@ -31,6 +31,7 @@ from tailorfed.experiment.planning import check_timing, plan_method, schedule_fo
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry, sweeps, train_together
+from tailorfed.privacy.refusals import check_enough
 from tailorfed.report.wording import counted, duration
 from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Runtime
@@ -129,6 +130,8 @@ class Comparison:
                 schema.task, schema.outputs, rows.train.sizes, public, schema.is_in_order(settings.data.time)
             )
             plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
+            if plan.protection:
+                check_enough(plan.protection, int(np.count_nonzero(rows.train.sizes)))
             method.check_clients(self.data.clients)
             notes += placement_notes(plan, federation.clients)
             if settings.baselines and isinstance(plan.schedule, Tiered) and (times := plan.schedule.edge_rounds) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.protection import Budget, Protection, ProtectionError
+from tailorfed.core.training import Training
 from tailorfed.data.options import flag
 from tailorfed.experiment.protection_options import DEFAULT_DELTA, DEFAULT_MIN_MEMBERS, DEFAULT_TRIM
 from tailorfed.experiment.settings import Settings
@@ -20,8 +21,8 @@ from tailorfed.privacy.extra import check_installed
 from tailorfed.privacy.refusals import check_method, check_plan
 from tailorfed.runtime.search.one_shared import sharing_plan
 
-_NOISE_IN_A_WEIGHT = 0.15  # that a default clip lets add up over a run
-_LARGEST_CLIP = {"client": 1.0, "row": 3.0}
+# For inputs of unit scale, which get this step size: the noise that a default clip allows in a weight, and its caps.
+_USUAL_LR, _NOISE_IN_A_WEIGHT, _LONGEST_UPDATE, _LONGEST_GRADIENT = 0.15, 0.15, 1.0, 3.0
 
 
 def protection_of(settings: Settings, clients: int = 1, methods: int = 1) -> Protection | None:
@@ -84,6 +85,17 @@ def within_protection(settings: Settings, methods: Iterable[Method]) -> list[Met
     return [replace(own, one_shared=True) if is_limited and isinstance(own, Auto) else own for own in methods]
 
 
+def check_same_cohorts(settings: Settings, methods: Sequence[Method]) -> None:
+    """A team's hidden sums of one round must all have the same members."""
+    sending = [method for method in methods if method.uplink]
+    for round in range(1, 101) if settings.sample and (settings.secure_sum or settings.encrypt) else ():
+        if 0 < len(names := [own.name for own in sending if own.asks_everyone(round)]) < len(sending):
+            raise ProtectionError(
+                f"{names[0]} asks everyone in some rounds, and the hidden sums of a round must all have the same "
+                "members. Leave out --sample, or give it a team of its own."
+            )
+
+
 def protected(plan: Plan, settings: Settings, methods: int = 1) -> Plan:
     protection = protection_of(settings, plan.problem.clients, methods)
     if protection is None or not plan.method.uplink:
@@ -106,10 +118,14 @@ def with_budget(settings: Settings, sizes: np.ndarray) -> Settings:
     assert settings.rounds and settings.lr
     rounds, sizes = settings.dp_rounds or settings.rounds, sizes[sizes > 0]
     noise = rounds * accounting.client_noise(replace(budget, rounds=1, rate=None))
+    # Larger inputs get smaller steps. By the root of that they magnify noise, lengthen gradients and shorten updates.
+    lr = Training(settings.lr, settings.batch_size, optimizer=settings.optimizer).plain_lr
+    scale = min(lr / _USUAL_LR, 1) ** 0.5
     if budget.level == "client":
-        noise /= len(sizes)
+        noise, longest = noise / len(sizes), _LONGEST_UPDATE * scale
     else:
         steps = settings.steps or settings.epochs * np.ceil(sizes / settings.batch_size)
-        noise *= settings.lr * np.linalg.norm(steps * np.ones(len(sizes))) / sizes.sum()
-    clip = settings.dp_clip or float(f"{min(_NOISE_IN_A_WEIGHT / noise, _LARGEST_CLIP[budget.level]):.2g}")
+        noise *= lr * np.linalg.norm(steps * np.ones(len(sizes))) / sizes.sum()
+        longest = min(_LONGEST_GRADIENT / scale, 100)
+    clip = settings.dp_clip or float(f"{min(_NOISE_IN_A_WEIGHT * scale / noise, longest):.2g}")
     return settings.model_copy(update={"dp_clip": clip, "dp_rounds": rounds, "rounds": min(settings.rounds, rounds)})

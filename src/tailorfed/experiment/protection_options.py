@@ -54,6 +54,7 @@ class ProtectionOptions(BaseModel):
                 "delta": self.dp_delta or DEFAULT_DELTA,
                 "clip": self.dp_clip,
                 "rounds": self.dp_rounds,
+                "secret_sample": bool(getattr(self, "sample", None)) and self.dp_level != "row",
             }
         if self.aggregate not in (None, "mean"):
             trim = self.trim or DEFAULT_TRIM if self.aggregate == "trimmed-mean" else None

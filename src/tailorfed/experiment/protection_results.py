@@ -27,6 +27,10 @@ def add_protection(
         results["notes"].append(
             f"With over {MOST_MASKED} clients a round, the simulation adds the same integers without their masks."
         )
+    if not is_team and (times := 2 * settings.secure_sum + 16 * settings.encrypt):
+        results["notes"].append(
+            f"Traffic is counted without hiding. A team's uploads are at least {times} times as large."
+        )
     if not (privacy := told.get("privacy")):
         return
     budgets = _budgets(plans)
@@ -41,11 +45,7 @@ def add_protection(
             privacy["spent"] = max(privacy["spent"], entry["privacy"]["epsilon"])
             privacy["spent_by_all"] = max(privacy["spent_by_all"], accounting.spent(budget, times * rounds))
             privacy |= {"noise": accounting.client_noise(budget)} if budget.level == "client" else {}
-    if privacy["level"] == "client" and (clients := plan.problem.clients) < _FEW_CLIENTS:
-        results["warnings"].append(
-            f"Hiding a whole client among {clients} takes so much noise that little can be shared. To hide each row "
-            "instead, use --dp-level row."
-        )
+    results["warnings"] = list(dict.fromkeys([*results["warnings"], *budget_warnings(settings, plan.problem.clients)]))
 
 
 def protection_so_far(settings: Settings, plans: Mapping[str, Plan], rounds: int) -> dict[str, Any]:
@@ -60,8 +60,14 @@ def _budgets(plans: Mapping[str, Plan]) -> dict[str, Budget]:
     return {label: own.protection.budget for label, own in plans.items() if own.protection and own.protection.budget}
 
 
-def budget_warnings(asked: int | None, settings: Settings) -> list[str]:
+def budget_warnings(settings: Settings, clients: int, asked: int | None = None) -> list[str]:
     """`asked` are the rounds that the user wants."""
-    if not settings.dp_rounds or (asked or 0) <= settings.dp_rounds:
-        return []
-    return [f"The privacy budget is spent after {settings.dp_rounds:,} rounds, so training stops there."]
+    found = []
+    if settings.dp_epsilon and settings.dp_level != "row" and clients < _FEW_CLIENTS:
+        found.append(
+            f"Hiding a whole client among {clients} takes so much noise that little can be shared. To hide each row "
+            "instead, use --dp-level row."
+        )
+    if settings.dp_rounds and (asked or 0) > settings.dp_rounds:
+        found.append(f"The privacy budget is spent after {settings.dp_rounds:,} rounds, so training stops there.")
+    return found

@@ -93,7 +93,7 @@ def run(
             folder.create(provenance.manifest(comparison), comparison.settings.to_toml())
             display.say([*comparison.first.federation.notes, _training_note(comparison)])
             display.warn(comparison.first.federation.warnings)
-            display.warn(budget_warnings(settings.rounds, comparison.settings))
+            display.warn(budget_warnings(comparison.settings, len(comparison.model_of), settings.rounds))
             with folder.locked():
                 _keep_initial_weights(comparison, folder)
                 result = _train(comparison, folder, display)
@@ -157,7 +157,7 @@ def resume(
         comparison = Comparison(data, settings, chosen, models, settings.public if public is None else public)
         display = Display(quiet)
         display.warn(provenance.check_unchanged(comparison, stored))
-        display.warn(budget_warnings(rounds, comparison.settings))
+        display.warn(budget_warnings(comparison.settings, len(comparison.model_of), rounds))
         with comparison.connected():
             write_atomically(place.settings, comparison.settings.to_toml())
             result = _train(comparison, place, display)

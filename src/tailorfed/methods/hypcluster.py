@@ -36,6 +36,7 @@ class HypCluster(Method):
     """
 
     uplink: ClassVar[Uplink] = {"body": Mean(), "placed": Mean(), "share": Mean(), "loss": Sum(), "takers": Sum()}
+    replies_by_group = True
     sends = "which of the team's models fits you best, its loss on your rows, and its weights after training on them"
     shows: ClassVar[Mapping[str, str]] = {"group": "The number of the model that fits best."}
 

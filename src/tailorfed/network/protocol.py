@@ -21,7 +21,7 @@ ORDER_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a 
 SMALL_BYTES = 2**18  # a parcel up to this size is kept in memory, and a larger one goes through a file
 
 OrderKind = Literal["prepare", "round", "finish", "relay", "share", "mask", "unmask", "greet", "seal", "admit"]
-OF_A_SUM, OF_A_KEY = ("share", "mask", "unmask"), ("greet", "seal", "admit")
+OF_A_KEY = ("greet", "seal", "admit")
 Received: TypeAlias = bytes | Path
 OrderId = Annotated[str, Field(pattern=ORDER_PATTERN)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
@@ -158,7 +158,7 @@ class Exchange(Message):
 
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
-    method: str = ""
+    methods: list[str] = []  # whose updates lie end to end in the sum
     pieces: dict[Count, bytes] = {}
     survivors: list[Count] = []
     key: Hex | None = None  # its fingerprint

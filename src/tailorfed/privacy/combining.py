@@ -12,7 +12,7 @@ from tailorfed.core.protection import Protection
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.privacy.robust import robust_mean
-from tailorfed.privacy.summands import OutOfRangeError, Summands, check_range
+from tailorfed.privacy.summands import Summands, check_range
 from tailorfed.privacy.vectors import Vectors
 
 MOST_MASKED = 16  # clients; masks cancel exactly and cost the square of this, so a larger simulation leaves them out
@@ -61,20 +61,15 @@ class _Summed:
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
         self._summands = summands = self._summands or Summands(self._plan, replies.row(0), self._down)
         for client, summand in zip(clients, summands.of(replies, rows), strict=True):
-            try:
-                if self._protection.hiding:
-                    check_range(summand, self._asked, summands.largest_field(summand))
-            except OutOfRangeError as error:
-                error.client = client
-                raise
+            if self._protection.hiding:
+                check_range(summand, self._asked, summands.largest_field(summand), client)
             self._sum.add(summand)
             self._count += 1
 
     def combined(self) -> Record | None:
         if self._summands is None or (self._protection.hiding and self._count < self._protection.min_members):
             return None
-        total, noise = self._sum.total(self._summands.size), self._summands.of_the_server()
-        return self._summands.combined(total if noise is None else total + noise)
+        return self._summands.noised(self._sum.total(self._summands.size))
 
 
 class _Open:

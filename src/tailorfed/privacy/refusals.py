@@ -32,19 +32,25 @@ def check_method(method: Method, protection: Protection, has_schedule: bool) -> 
             _refuse(method, option, f"its server needs each client's own {field!r}, and not just a mean")
         if isinstance(rule, Sum) and (protection.of_clients or protection.rule != "mean"):
             _refuse(method, _of_updates(protection), f"{field!r} is a sum, and not a mean of updates")
+    if protection.hiding and method.replies_by_group:
+        _refuse(method, option, "the sum of a group with one member is that member's model")
     if protection.hiding == "encrypt" and overrides(method, "send_each"):
         _refuse(method, option, "its server must read the sum to make each client's message", "Use --secure-sum")
     if (budget := protection.of_clients) and budget.rate and any(map(method.asks_everyone, _FIRST_ROUNDS)):
         _refuse(method, _CLIENT_LEVEL, "in some rounds it asks everyone", "Leave out --sample")
 
 
-def check_plan(plan: Plan, protection: Protection) -> None:
-    method, model = plan.method, plan.models[0]
-    if protection.hiding and (asked := plan.sample or plan.problem.clients) < protection.min_members:
+def check_enough(protection: Protection, senders: int) -> None:
+    if protection.hiding and senders < protection.min_members:
         raise ProtectionError(
             f"--{protection.hiding} hides an update among at least {protection.min_members}, but a round has only "
-            f"{asked}. Bring in more, or lower --min-members."
+            f"{senders}. Bring in more, or lower --min-members."
         )
+
+
+def check_plan(plan: Plan, protection: Protection) -> None:
+    method, model = plan.method, plan.models[0]
+    check_enough(protection, plan.sample or plan.problem.clients)
     is_clipped = protection.of_clients or protection.rule == "clipped-mean"
     if is_clipped and (field := _tried(trials.field_without_a_namesake, plan)):
         _refuse(method, _of_updates(protection), f"{field!r} is no update to something that the server sent")

@@ -103,14 +103,20 @@ class NoisyContext(SealedContext):
         sample = torch.from_numpy(randomness.poisson_sample(np.arange(count), self._rate))
         total = torch.from_numpy(self._noise * self._clip * randomness.gaussian(sum(sizes))).to(self._rows.y.device)
         for part in sample.split(max(_MOST_VALUES // sum(sizes), 1)) if len(sample) else ():
-            each = self._of_each_row(net, params, part).nan_to_num(0, 0, 0)
-            lengths = torch.linalg.vector_norm(each, dim=1, dtype=torch.float64)
-            total += (self._clip / lengths.clamp_min(self._clip)).to(each) @ each
+            total += self._clipped_sum(self._of_each_row(net, params, part))
         parts = zip(params.items(), (total / (self._rate * count)).split(sizes), strict=True)
         return Weights({name: part.view_as(like).to(like) for (name, like), part in parts})
 
-    def _of_each_row(self, net: Net, params: Weights, chosen: Tensor) -> Tensor:
-        """[rows, weights]. Each row goes through the model alone, so none can reach another's gradient."""
+    def _clipped_sum(self, slopes: list[Tensor]) -> Tensor:
+        """A row whose gradient is not finite adds nothing."""
+        lengths = torch.stack([own.norm(dim=1) for own in slopes]).norm(dim=0)
+        if not (is_sound := lengths.isfinite()).all():
+            slopes, lengths = [own[is_sound] for own in slopes], lengths[is_sound]
+        shares = self._clip / lengths.clamp_min(self._clip)
+        return torch.cat([shares @ own for own in slopes])
+
+    def _of_each_row(self, net: Net, params: Weights, chosen: Tensor) -> list[Tensor]:
+        """[rows, values] for each tensor. Each row goes through the model alone, so none can reach another."""
         x, y = self._rows.x[chosen], self._rows.y[chosen]
         keys = torch.from_numpy((randomness.uniform(len(y)) * 2**52).astype(np.int64)).to(y.device)  # for dropout
         share = next(iter(params.values())).new_ones(1)
@@ -123,11 +129,11 @@ class NoisyContext(SealedContext):
             try:
                 with warnings.catch_warnings(action="ignore"):  # of layers that PyTorch maps slowly
                     slopes = torch.func.vmap(torch.func.grad(loss), (None, 0, 0, 0))(dict(params.items()), x, y, keys)
-                return Weights(slopes).vector(stacked=True)
+                return [slopes[name].reshape(len(y), -1) for name in params]
             except RuntimeError:  # a layer that cannot be mapped, or that branches on values
                 self._can_map = False
         leaves = params.map(lambda tensor: tensor.detach().requires_grad_())
         with torch.enable_grad():
             losses = (loss(dict(leaves.items()), *row) for row in zip(x, y, keys, strict=True))
             found = (torch.autograd.grad(own, list(leaves.values()), materialize_grads=True) for own in losses)
-            return torch.stack([torch.cat([slope.flatten() for slope in own]) for own in found])
+            return [torch.stack(own).reshape(len(y), -1) for own in zip(*found, strict=True)]

@@ -11,6 +11,8 @@ Under client-level privacy every client counts the same, and the divisor does no
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tailorfed.core.plan import Plan
@@ -24,15 +26,18 @@ LARGEST_SUM = 2.0**31  # of any entry, under masks or encryption
 
 
 class OutOfRangeError(ArithmeticError):
-    client = 0
+    def __init__(self, reason: str, owner: Any) -> None:
+        super().__init__(reason)
+        self.owner = owner
 
 
-def check_range(summand: np.ndarray, members: int, largest_field: str) -> None:
-    """So that the sum of so many cannot wrap around. The message has none of the values."""
+def check_range(summand: np.ndarray, members: int, largest_field: str, owner: Any = None) -> None:
+    """So that the sum of so many cannot wrap around. The error has none of the values, but carries `owner`."""
     if not np.abs(summand).max() < (limit := LARGEST_SUM / max(members, 1) - 1):
         raise OutOfRangeError(
             f"its {largest_field!r} is beyond {limit:,.0f}, the most that a hidden sum of {members:,} can hold. "
-            "Lower --lr, or scale the inputs."
+            "Lower --lr, or scale the inputs.",
+            owner,
         )
 
 
@@ -68,6 +73,11 @@ class Summands:
         noise = randomness.gaussian(self._vectors.size) * accounting.client_noise(self._budget) * self._budget.clip
         expected = self._problem.clients * (self._budget.rate or 1)
         return np.append(noise * self._vectors.trained(self._untrained), [expected, expected])
+
+    def noised(self, total: np.ndarray) -> Record:
+        """`combined`, for a server that can read the sum."""
+        noise = self.of_the_server()
+        return self.combined(total if noise is None else total + noise)
 
     def combined(self, total: np.ndarray) -> Record:
         values, (weight, count) = total[:-2], total[-2:]

@@ -55,7 +55,7 @@ def check_private_rounds(plan: Plan) -> None:
     if plan.method.adds_rows:
         raise RowsNeededError("it trains on rows that it makes from its own")
     x, y = made_up_rows(plan)
-    ours, theirs = _replies(plan, Examples(x[:1], y[:1])), _replies(plan, Examples(x[1:], y[1:]))
+    ours, theirs = _replies(plan, Examples(x[:1], y[:1])), _replies(plan, Examples(x[1:], y[1:] + 1))
     if not all(torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(ours, theirs, strict=True)):
         raise RowsNeededError("what it calls personal reaches its reply")
 

@@ -21,14 +21,14 @@ def protections(told: Told) -> list[tuple[str, str]]:
         words = f"The coordinator sees only the sum of at least {own['min_members']} members' updates"
         found.append(("Secure sum", f"{words}. A round counts if {stay} of its members stay."))
     if own := told.get("encrypt"):
-        words = "The coordinator adds encrypted updates, and can read neither them nor the model"
+        words = "The coordinator adds encrypted updates. Unless a member lends it the key, it can read no weights"
         found.append(("Encryption", f"{words}. Members read sums of at least {own['min_members']}."))
     if own := told.get("privacy"):
         found.append((f"Differential privacy, for each {'row' if own['level'] == 'row' else 'member'}", _budget(own)))
     if own := told.get("aggregate"):
         length = f"a length of {own['max_update']:g}" if own.get("max_update") else "the round's median length"
         words = _RULES[own["rule"]].format(length=length, **own)
-        found.append((own["rule"].replace("-", " ").capitalize(), f"{words}, so that a few cannot spoil the model."))
+        found.append((own["rule"].replace("-", " ").capitalize(), f"{words}, so that a few cannot move it far."))
     return found
 
 
@@ -38,9 +38,11 @@ def _budget(own: Told) -> str:
         words = f"Epsilon spent: {own['spent']:.3g} of {own['epsilon']:g}, at delta {own['delta']:g}."
         if own["spent_by_all"] > own["spent"]:
             words += f" That is for each method alone; all that was trained here adds up to {own['spent_by_all']:.3g}."
+    words += " It is for leaving one out; for replacing one, epsilon is about twice that."
     if own["level"] == "row":
         return f"{words} Each member adds the noise itself, so it holds against the coordinator too."
-    return f"{words} The coordinator adds the noise, so it holds against others, and not against the coordinator."
+    others = "others who do not learn the sample" if own.get("secret_sample") else "others"
+    return f"{words} The coordinator adds the noise, so it holds against {others}, but not against the coordinator."
 
 
 def outside_the_protection(told: Told, is_team: bool) -> list[str]:
@@ -50,9 +52,15 @@ def outside_the_protection(told: Told, is_team: bool) -> list[str]:
     found = [
         "Each member's row counts, and its summaries of columns and of the target, from which the scales, the "
         "categories and the step size come.",
-        "Each member's validation and test scores, and so which round and method were kept.",
-        "Who took part in each round, the traffic, and the message of any failure.",
+        "Each member's validation scores in every round, and its test scores. They come from its own model, and "
+        "decide which round and method are kept.",
+        "The message of any failure.",
     ]
+    if not told.get("privacy", {}).get("secret_sample"):
+        found.append("Who took part in each round, and the traffic.")
+    if hiding := told.get("secure_sum") or told.get("encrypt"):
+        found.append("A part of a sum that only one member adds to, as for a class or a category that it alone has.")
+        found += ["In a sum of two, each member can work out the other's update."] * (hiding["min_members"] < 3)
     if "privacy" in told:
         found.append("Each member's own model, which learns from its rows without noise. It is that member's to guard.")
     else:

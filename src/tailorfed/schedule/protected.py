@@ -42,7 +42,7 @@ class ProtectedReplies(Replies):
                 try:
                     collected.add(clients, sizes[clients], replies)
                 except OutOfRangeError as error:
-                    place = f"in round {round} at client {federation.clients[error.client]!r}"
+                    place = f"in round {round} at client {federation.clients[error.owner]!r}"
                     raise MethodError(f"{plan.method.name} stopped {place}: {error}") from None
         self._combined = collected.combined()
 

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from tailorfed.evaluate.outcome import Outcome
+from tailorfed.runtime.contract import ModelSink
+from tailorfed.runtime.faults import MethodError
 from tailorfed.schedule.rounds import Rounds
 
 
@@ -17,6 +21,17 @@ class Synchronous(Rounds):
                 self._checkpoint.put_server(round, self._server.update(server, replies.combined(), round))
                 progress.bytes_up += replies.bytes_up
                 progress.bytes_down += replies.bytes_down
+            elif replies is not None:  # only a clock can leave a hidden sum with too few
+                self._own["skipped"] = self._own.get("skipped", 0) + 1
             progress.turn = round
             if tally:
                 tally.seconds = end
+
+    def outcome(self, sink: ModelSink | None = None) -> Outcome:
+        if not (skipped := self._own.get("skipped")):
+            return super().outcome(sink)
+        reason = f"In {skipped:,} of {self.progress.round:,} rounds fewer than --min-members replied in time"
+        if skipped == self.progress.round:
+            raise MethodError(f"{self._method.name} shared nothing. {reason}. Raise --deadline or --quorum.")
+        outcome = super().outcome(sink)
+        return replace(outcome, notes=(*outcome.notes, f"{reason}, and those changed nothing."))

@@ -59,6 +59,7 @@ class TeamStatus(_Open):
     notes: list[str]
     warnings: list[str]
     protections: list[dict[str, str]] = Field(description="The name and the meaning of each that is on")
+    hold_up: str | None = Field(description="Why no round can open")
     has_report: bool
     task: dict[str, Any]
     members: list[MemberStatus]

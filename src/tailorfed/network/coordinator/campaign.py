@@ -69,6 +69,13 @@ class Campaign:
         """Of the methods that have not failed."""
         return [label for label, track in self.progress.tracks.items() if track.error is None]
 
+    @property
+    def rounds_charged(self) -> int:
+        """To a privacy budget. A row's is spent once an update is sent, and a client's once a model is."""
+        if self.settings.dp_level == "row":
+            return min(self.progress.asked, self.settings.dp_rounds or 0)
+        return self.progress.round
+
     def is_asynchronous(self, label: str) -> bool:
         return isinstance(self.plans[label].schedule, Asynchronous)
 
@@ -175,12 +182,9 @@ class Campaign:
         if maps:
             write_atomically(self.folder / "collaboration.safetensors", encode_arrays(maps, {"members": members}))
         failed = {label: track.error for label, track in progress.tracks.items() if track.error}
-        remarks = {
-            "notes": progress.notes,
-            "warnings": [*filter(None, [self.hold_up]), *progress.warnings, *self.troubles()],
-        }
+        remarks = {"notes": progress.notes, "warnings": [*progress.warnings, *self.troubles()], "hold_up": self.hold_up}
         glance = {"metric": self.metric, "val": val, "failed": failed, "groups": groups, **remarks, **more}
-        glance["protection"] = protection_so_far(self.settings, self.plans, progress.round)
+        glance["protection"] = protection_so_far(self.settings, self.plans, self.rounds_charged)
         self.home.execute("UPDATE trainings SET glance = ? WHERE team = ?", json.dumps(glance), self.team.id)
         self._glanced = time.monotonic()
 

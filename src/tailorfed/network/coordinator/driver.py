@@ -36,6 +36,7 @@ def drive(home: Home, team: Team, desk: Desk, closing: threading.Event) -> None:
         if closing.is_set():
             return
         c = Campaign(home, roll, desk)  # without whatever the open step had begun
+        c.progress.asked += 1
         if not c.progress.round:
             move(home, team.id, ["stopping"], "stopped", "coordinator")
             return

@@ -155,7 +155,7 @@ class Closing:
             progress.notes,
             [*progress.warnings, *c.troubles()],
         )
-        add_protection(results, c.settings, c.plans)
+        add_protection(results, c.settings, c.plans, dict.fromkeys(c.plans, c.rounds_charged))
         maps = {label: own["collaboration"] for label, own in self._pictures.items() if "collaboration" in own}
         pictures = {label: {"collaboration": own[order][:, order]} for label, own in maps.items()}
         write_json(c.folder / "results.json", results)

@@ -32,7 +32,7 @@ class Wanted:
 class Answered:
     seat: int
     told: Exchange | None  # None if it takes no part
-    error: str | None
+    errors: Mapping[str, str]  # by method
     tensors: Record
 
 
@@ -62,11 +62,11 @@ def _read(id: str, seat: int, wanted: Wanted, received: Received) -> Answered:
     if reply.order != id:
         raise ValueError(f"it is for the wrong round: it answers order {reply.order}, not {id}")
     if reply.exchange is None:
-        return Answered(seat, None, next(iter(reply.errors.values()), None), opened.tree_of(Form.record({})))
+        return Answered(seat, None, reply.errors, opened.tree_of(Form.record({})))
     pieces = reply.exchange.pieces
     if pieces.keys() != wanted.seats or any(len(piece) not in wanted.lengths for piece in pieces.values()):
         raise ValueError("its pieces are not those that were asked for")
-    return Answered(seat, reply.exchange, None, opened.tree_of(wanted.form))
+    return Answered(seat, reply.exchange, {}, opened.tree_of(wanted.form))
 
 
 def exactly(length: int) -> range:

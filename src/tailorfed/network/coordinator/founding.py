@@ -12,6 +12,7 @@ from tailorfed.core.record import Record
 from tailorfed.data.public import read_public
 from tailorfed.data.sites import agree
 from tailorfed.errors import InputError
+from tailorfed.experiment.protection_results import budget_warnings
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.joining import profile_of
 from tailorfed.network.coordinator.members import members_of
@@ -69,7 +70,6 @@ def _draft(home: Home, team: Team) -> tuple[Charter, Progress, Parcel | None]:
         )
         public = Parcel("{}", Record(x=torch.tensor(rows[0]), y=torch.tensor(y)))
     notes = [*agreement.notes, *(f"{label}: {note}" for label, plan in plans.items() for note in plan.notes)]
-    progress = Progress(
-        seats=seats, tracks={label: Track() for label in plans}, notes=notes, warnings=list(agreement.warnings)
-    )
+    warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(seats), task.settings().rounds)]
+    progress = Progress(seats=seats, tracks={label: Track() for label in plans}, notes=notes, warnings=warnings)
     return charter.model_copy(update={"model": describe_model(model)}), progress, public

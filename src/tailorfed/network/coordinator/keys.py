@@ -32,7 +32,7 @@ def hand_out_key(c: Campaign) -> bool:
         id = f"{progress.step}.{secrets.token_hex(4)}"  # nothing here needs to be the same after a restart
         answers = list(exchange(c, id, kind, asked, wanted, lambda _: 0))
         for label in [label for label in c.labels if c.plans[label].protection]:
-            c.note_troubles(label, {own.seat: own.error for own in answers if own.error})
+            c.note_troubles(label, {own.seat: own.errors[label] for own in answers if label in own.errors})
         return {own.seat: own.told for own in answers if own.told}
 
     giver = secrets.choice(givers)  # so that one that cannot give does not hold up the rest

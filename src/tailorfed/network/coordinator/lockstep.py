@@ -21,8 +21,10 @@ def play_round(c: Campaign) -> bool:
     """Scores the last round and trains the next. Returns whether training is over."""
     progress, settings, seats = c.progress, c.settings, c.progress.seats
     is_last = progress.round >= (settings.rounds or 0)
-    if not is_last and not protected_round.is_ready(c):
+    if not protected_round.is_ready(c, is_last):
         return False
+    collectors = {} if is_last else protected_round.collectors(c)
+    progress.asked += not is_last
     has_edges = any(seat.edge for seat in seats if seat.belongs)
     plans = {label: through_edges(c.plans[label]) if has_edges else c.plans[label] for label in c.labels}
     brief = _brief(c, is_last)
@@ -31,7 +33,6 @@ def play_round(c: Campaign) -> bool:
     servers = {label: c.server(label) for label in plans}
 
     relays.post(servers)
-    collectors = {} if is_last else protected_round.collectors(c, servers)
     floor = Floor(c.desk, _Direct(c.roll), c.examiner, settings.deadline, collectors)
     harvests = floor.play(
         str(progress.step), progress.round, relays.direct, plans, servers, relays.beside(quorum.needed), not has_edges
@@ -46,9 +47,8 @@ def play_round(c: Campaign) -> bool:
         c.commit()  # the round is drawn again
         return False
     entry: dict[str, Any] = {"points": {}, "counted": {}}
+    protected_round.combine(c, collectors, harvests)
     for label in list(harvests):
-        if label in collectors and not harvests[label].fault:
-            protected_round.combine(c, label, collectors.pop(label), harvests[label])
         with c.failing(label):
             _absorb(c, label, harvests.pop(label), entry)
     progress.round += not is_last

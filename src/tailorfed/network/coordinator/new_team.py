@@ -20,7 +20,7 @@ from tailorfed.experiment import roster
 from tailorfed.experiment.augmenting import tune_augment
 from tailorfed.experiment.combinations import check_protection
 from tailorfed.experiment.planning import schedule_for, tune_schedule
-from tailorfed.experiment.protecting import check_extra, within_protection
+from tailorfed.experiment.protecting import check_extra, check_same_cohorts, within_protection
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
 from tailorfed.network.coordinator.home import Home
@@ -104,6 +104,7 @@ def create_team(
                 f"{method.name} needs rows that every member may see. Give them with `tailorfed team create --public "
                 "FILE`; a team never sets its members' rows aside."
             )
+    check_same_cohorts(settings, list(methods))
     with SEEDING:
         for method in labelled.values():
             check_protection(settings, method)

@@ -58,6 +58,7 @@ class Progress(_Stored):
     stage: Literal["prepare", "train", "finish"] = "prepare"
     step: int = 0  # counts commits. It names the orders that are out, which a restart gives again as they were
     round: int = 0
+    asked: int = 0  # rounds that members were asked to train, those that were played again or cut short included
     seconds: float = 0.0
     notes: list[str] = []
     warnings: list[str] = []

@@ -6,7 +6,7 @@ members to unmask for other survivors.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -33,26 +33,37 @@ class _Closed(BaseModel):
     pieces: dict[int, dict[int, bytes]]  # by the seats that answered in time
 
 
-class SecureSum:
-    """For one method and round. It is given the members' public keys, in place of their replies."""
+class PublicKeys:
+    """What members answer a round with, in place of one method's replies."""
 
-    def __init__(self, c: Campaign, label: str, down: Record) -> None:
-        plan = c.plans[label]
-        assert plan.protection
-        self._c, self._label, self._protection = c, label, plan.protection
-        self._summands = Summands(plan, c.examiner.blank(label, down), down)
-        self._id = f"{c.progress.step}.{list(c.plans).index(label)}"
-        self._keys: dict[int, dict[int, bytes]] = {}
-        self.survivors: list[int] = []
-        self.errors: dict[int, str] = {}
-        self.bytes_each = 8 * (self._summands.size + 1)
+    def __init__(self, summands: Summands) -> None:
+        self.summands = summands
+        self.keys: dict[int, bytes] = {}
 
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
-        self._keys[clients[0]] = {clients[0]: replies.row(0).keys.numpy().tobytes()}
+        self.keys[clients[0]] = replies.row(0).keys.numpy().tobytes()
 
-    def combined(self) -> Record:
-        """Raises `SumRefused` if too few are left."""
-        keys, _ = self._closed("keys", lambda: (self._keys, Record()))
+    def combined(self) -> None:
+        """Only the `SecureSum` of all methods gives anything."""
+
+
+class SecureSum:
+    """One for all methods of a round. Two methods can have the same updates, and if a member were in the sum of only
+    one, their difference would be its update."""
+
+    def __init__(self, c: Campaign, offers: Mapping[str, PublicKeys]) -> None:
+        protection = c.plans[next(iter(offers))].protection
+        assert protection
+        self._c, self._offers, self._protection, self._id = c, offers, protection, str(c.progress.step)
+        self._sizes = [own.summands.size for own in offers.values()]
+        self.survivors: set[int] = set()
+        self.errors: dict[str, dict[int, str]] = {label: {} for label in offers}
+
+    def combined(self) -> dict[str, Record]:
+        """By method. Raises `SumRefused` if too few are left."""
+        first, *others = (own.keys for own in self._offers.values())
+        offered = {seat: {seat: key} for seat, key in first.items() if all(own.get(seat) == key for own in others)}
+        keys, _ = self._closed("keys", lambda: (offered, Record()))
         roster = {seat: own[seat] for seat, own in keys.items()}
         self._needed = self._protection.summands_needed(len(roster))
         self._check(roster)
@@ -68,15 +79,17 @@ class SecureSum:
             total = unmasked(self._protection, roster, masked, held.total.numpy(), given)
         except ValueError as error:
             raise SumRefused(str(error)) from None
-        noise, self.survivors = self._summands.of_the_server(), sorted(masked)
-        return self._summands.combined(total if noise is None else total + noise)
+        self.survivors, parts = set(masked), np.split(total, np.cumsum(self._sizes)[:-1])
+        return {
+            label: own.summands.noised(part) for (label, own), part in zip(self._offers.items(), parts, strict=True)
+        }
 
     def _share(self, roster: dict[int, bytes]) -> tuple[dict[int, dict[int, bytes]], Record]:
         asked, wanted = dict.fromkeys(roster, Exchange(pieces=roster)), Wanted(frozenset(roster), exactly(SEALED_BYTES))
         return {own.seat: own.told.pieces for own in self._ask("share", asked, wanted) if own.told}, Record()
 
     def _mask(self, sent: dict[int, dict[int, bytes]]) -> tuple[dict[int, dict[int, bytes]], Record]:
-        total = torch.zeros(self._summands.size + 1, dtype=torch.int64)
+        total = torch.zeros(sum(self._sizes) + 1, dtype=torch.int64)
         asked = {seat: Exchange(pieces=pieces) for seat, pieces in routed(sent).items()}
         came: dict[int, dict[int, bytes]] = {}
         for own in self._ask("mask", asked, Wanted(form=Form.of(Record(masked=total)))):
@@ -86,10 +99,16 @@ class SecureSum:
 
     def _ask(self, kind: OrderKind, asked: dict[int, Exchange], wanted: Wanted) -> Iterator[Answered]:
         """The answers of those that take part."""
-        named = {seat: own.model_copy(update={"method": self._label}) for seat, own in asked.items()}
-        for own in exchange(self._c, f"{self._id}.{_STAGES.index(kind)}", kind, named, wanted, lambda _: self._needed):
-            if own.error is not None:
-                self.errors[own.seat] = own.error
+        c = self._c
+
+        def needed(_: int) -> int:
+            """Those who are away are not waited for, even if the round is then lost."""
+            return 0 if all(map(c.roll.is_away, filter(c.roll.belongs, c.desk.awaited()))) else self._needed
+
+        named = {seat: own.model_copy(update={"methods": list(self._offers)}) for seat, own in asked.items()}
+        for own in exchange(c, f"{self._id}.{_STAGES.index(kind)}", kind, named, wanted, needed):
+            for label in own.errors.keys() & self.errors.keys():
+                self.errors[label][own.seat] = own.errors[label]
             if own.told is not None:
                 yield own
 

@@ -55,6 +55,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         "notes": glance.get("notes", []),
         "warnings": glance.get("warnings", []),
         "protections": [{"name": name, "meaning": words} for name, words in protections(told)],
+        "hold_up": glance.get("hold_up") if team.state == "running" else None,  # why no round can open
         "has_report": (home.team_folder(team.id) / "report.html").exists(),
         "task": team.task.model_dump(mode="json"),
         "members": [described(member) for member in everyone if member.role == "member"],

@@ -25,6 +25,7 @@ def headline(status: dict[str, Any]) -> str:
     absent = [one["name"] for one in (*status["edges"], *status["members"]) if one["awaited"] and not one["online"]]
     if not status["serving"] and status["state"] not in OVER:
         return f"{line} The coordinator is not running: start it with `tailorfed serve`."
+    line = f"{line} {status['hold_up']}" if status["hold_up"] else line
     return f"{line} Not heard from: {', '.join(absent[:_MOST_NAMED])}." if absent else line
 
 
@@ -32,6 +33,7 @@ def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
     lines = [headline(status), *([f"Error: {status['error']}"] if status["error"] else [])]
     lines += [f"{label} failed: {error}" for label, error in status["failed_methods"].items()]
     lines += [f"{own['name']}. {own['meaning']}" for own in status["protections"]]
+    lines += [f"Warning: {warning}" for warning in status["warnings"]]
     everyone = [*status["members"], *status["edges"]]
     width = max((len(one["name"]) for one in everyone), default=0)
     for one in everyone:

@@ -1,8 +1,8 @@
-"""A member's side of one method's secure sums. What it has answered is on disk before it is sent."""
+"""A member's side of the secure sums. What it has answered is on disk before it is sent."""
 
 from __future__ import annotations
 
-import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -31,28 +31,44 @@ class _Record(BaseModel):
     vows: Vows = Vows()
 
 
-class Masking:
-    def __init__(self, plan: Plan, rows: int, place: Path) -> None:
-        assert plan.protection
-        self._plan, self._protection, self._rows = plan, plan.protection, rows
-        self._waiting, self._record = place.with_suffix(".safetensors"), place.with_suffix(".json")
+class _Waiting(BaseModel):
+    """Beside the summands. Its parcel has the format's number."""
 
-    def offer(self, round: int, reply: Record, down: Record) -> Record:
-        """Keeps the reply, with a new secret in place of the last round's. Returns the public keys."""
-        summands, masker = Summands(self._plan, reply, down), Masker(self._protection)
-        (summand,) = summands.of(Stack.shared(reply, 1), np.array([self._rows]))
-        kept = Record(summand=torch.from_numpy(summand), secret=_tensor(masker.secret), round=torch.tensor(round))
-        write_atomically(self._waiting, Parcel(json.dumps(summands.largest_field(summand)), kept), private=True)
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
+
+    round: int
+    secret: bytes
+    largest: dict[str, str]  # by method, in the order of the sum: the field with the largest value
+
+
+class Masking:
+    def __init__(self, plans: Mapping[str, Plan], rows: int, folder: Path) -> None:
+        protection = next(iter(plans.values())).protection
+        assert protection
+        self._plans, self._protection, self._rows = plans, protection, rows
+        self._waiting, self._record = folder / "update.safetensors", folder / "sum.json"
+
+    def offer(self, round: int, replies: Mapping[str, Record], downs: Mapping[str, Record]) -> Record:
+        """Keeps the replies, with a new secret in place of the last round's. Returns the public keys."""
+        masker, kept, largest = Masker(self._protection), {}, {}
+        for label, reply in replies.items():
+            summands = Summands(self._plans[label], reply, downs[label])
+            (summand,) = summands.of(Stack.shared(reply, 1), np.array([self._rows]))
+            kept[label], largest[label] = torch.from_numpy(summand), summands.largest_field(summand)
+        waiting = _Waiting(round=round, secret=masker.secret, largest=largest)
+        write_atomically(self._waiting, Parcel(waiting.model_dump_json(), Record(**kept)), private=True)
         sync_folder(self._waiting.parent)
-        return Record(keys=_tensor(masker.public))
+        return Record(keys=torch.tensor(list(masker.public), dtype=torch.uint8))
 
     def answer(self, kind: str, asked: Exchange) -> tuple[Exchange, Record] | None:
         """None where it takes no part. Raises `ValueError` or `OutOfRangeError` where it refuses."""
         if not self._waiting.exists():
             raise SumRefused("this member has no update waiting")
         opened, record = open_parcel(self._waiting), self._read()
-        kept = opened.tree()
-        masker, round = Masker(self._protection, kept.secret.numpy().tobytes()), int(kept.round)
+        waiting = _Waiting.model_validate_json(opened.message)
+        masker, round = Masker(self._protection, waiting.secret), waiting.round
+        if asked.methods != list(waiting.largest):
+            return None
         if record.public == masker.public:
             masker.vows = record.vows
         if round <= record.masked_round and masker.vows.received is None:
@@ -61,8 +77,11 @@ class Masking:
         if kind == "share":
             told = Exchange(pieces=dict(masker.share(asked.pieces)))
         elif kind == "mask":
-            check_range(kept.summand.numpy(), len(asked.pieces), json.loads(opened.message))
-            tensors = Record(masked=torch.from_numpy(masker.mask(asked.pieces, to_words(kept.summand.numpy()))))
+            summands = {label: own.numpy() for label, own in vars(opened.tree()).items()}
+            for label, summand in summands.items():
+                check_range(summand, len(asked.pieces), waiting.largest[label], label)
+            words = to_words(np.concatenate(list(summands.values())))
+            tensors = Record(masked=torch.from_numpy(masker.mask(asked.pieces, words)))
             record.masked_round = round
         else:
             told = Exchange(pieces=dict(masker.unmask(asked.survivors)))
@@ -79,7 +98,3 @@ class Masking:
             return _Record.model_validate_json(self._record.read_bytes())
         except ValueError as error:
             raise damaged(self._record, error) from None
-
-
-def _tensor(content: bytes) -> torch.Tensor:
-    return torch.tensor(list(content), dtype=torch.uint8)

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.errors import InputError
 from tailorfed.network.member.spending import Spending
 from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import OF_A_KEY, Order, Part, Reply
-from tailorfed.runtime.faults import NOT_THE_METHODS, MethodError
+from tailorfed.network.protocol import OF_A_KEY, Exchange, Order, Part, Reply
+from tailorfed.privacy.summands import OutOfRangeError
+from tailorfed.runtime.faults import MethodError
 
 if TYPE_CHECKING:
     from tailorfed.network.member.encrypting import Encrypting, KeyRing
@@ -20,43 +22,47 @@ if TYPE_CHECKING:
 
 
 class Protections:
+    """`round` is the team's, when this process gets its first order."""
+
     def __init__(
-        self, plans: Mapping[str, Plan], name: str, rows: int, folder: Path, say: Callable[[str], None]
+        self, plans: Mapping[str, Plan], name: str, rows: int, round: int, folder: Path, say: Callable[[str], None]
     ) -> None:
         self._name, self._say = name, say
-        self._masking: dict[str, Masking] = {}
-        self._encrypting: dict[str, Encrypting] = {}
+        self._masking: Masking | None = None
         self._ring: KeyRing | None = None
+        self._encrypting: dict[str, Encrypting] = {}
         self._spending: Spending | None = None
-        self._charged: set[str] = set()
-        for number, (label, plan) in enumerate(plans.items()):
-            if (protection := plan.protection) is None:
-                continue
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if protection.of_rows:
-                self._spending = self._spending or Spending(folder / "budget.json", protection.of_rows.rounds)
-                self._charged.add(label)
-            if protection.hiding == "secure-sum":
-                from tailorfed.network.member.masking import Masking
+        self.hidden: list[str] = []
+        protected = {label: plan for label, plan in plans.items() if plan.protection}
+        if not (protection := next((plan.protection for plan in protected.values()), None)):
+            return
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.hidden = list(protected) if protection.hiding else []
+        if protection.of_rows:
+            self._spending = Spending(
+                folder / "budget.json", protection.of_rows.rounds, dict.fromkeys(protected, round)
+            )
+        if protection.hiding == "secure-sum":
+            from tailorfed.network.member import masking
 
-                self._masking[label] = Masking(plan, rows, folder / f"sum-{number}")
-            elif protection.hiding == "encrypt":
-                from tailorfed.network.member.encrypting import Encrypting, KeyRing
+            self._masking = masking.Masking(protected, rows, folder)
+        elif protection.hiding == "encrypt":
+            from tailorfed.network.member import encrypting
 
-                self._ring = self._ring or KeyRing(folder / "key.json", say)
-                self._encrypting[label] = Encrypting(plan, rows, self._ring)
+            self._ring = ring = encrypting.KeyRing(folder / "key.json", say)
+            self._encrypting = {label: encrypting.Encrypting(plan, rows, ring) for label, plan in protected.items()}
 
     @property
     def rounds_charged(self) -> dict[str, int]:
-        return {label: self._spending.rounds.get(label, 0) for label in self._charged if self._spending}
+        return self._spending.rounds if self._spending else {}
 
     def is_spent(self, label: str) -> bool:
-        if is_spent := bool(self._spending and label in self._charged and self._spending.is_spent(label)):
+        if is_spent := bool(self._spending and self._spending.is_spent(label)):
             self._say(f"{label}: your privacy budget is spent, so nothing more is trained or sent.")
         return is_spent
 
     def charge(self, label: str) -> None:
-        if self._spending and label in self._charged:
+        if self._spending:
             self._spending.charge(label)
 
     def opened(self, label: str, part: Part, sent: Record) -> Record:
@@ -64,36 +70,57 @@ class Protections:
         with self._as_the_methods_fault(label, part.done):
             return self._encrypting[label].open(part.done + 1, sent) if label in self._encrypting else sent
 
-    def hidden(self, label: str, order: Order, reply: Record, down: Record) -> Record:
-        """What leaves in place of the reply."""
-        round = order.parts[label].done + 1
-        with self._as_the_methods_fault(label, round):
-            if label in self._masking:
-                return self._masking[label].offer(round, reply, down)
-            return self._encrypting[label].seal(reply, down, order.members) if label in self._encrypting else reply
+    def hide(
+        self, order: Order, replies: Mapping[str, Record], downs: Mapping[str, Record], errors: dict[str, str]
+    ) -> dict[str, Record]:
+        """What leaves in place of the hidden methods' replies: something for all that were asked, or for none.
+
+        Two methods can have the same updates, and then two sums that differ by one member give its update away.
+        """
+        asked = [label for label in self.hidden if label in order.parts and order.parts[label].send]
+        if not asked or not all(label in replies for label in asked):
+            return {}
+        if self._masking:
+            own = {label: replies[label] for label in asked}
+            return dict.fromkeys(asked, self._masking.offer(order.parts[asked[0]].done + 1, own, downs))
+        sealed = {}
+        for label in asked:
+            try:
+                sealed[label] = self._encrypting[label].seal(replies[label], downs[label], order.members)
+            except (ValueError, OutOfRangeError) as error:
+                errors[label] = self._stopped(label, order.parts[label].done + 1, error)
+                return {}
+        return sealed
 
     def answer(self, order: Order) -> Parcel:
         """To an order of a secure sum, or one that passes on the key."""
-        asked, is_of_key = order.exchange, order.kind in OF_A_KEY
-        if asked is None or not (self._ring if is_of_key else asked.method in self._masking):
-            raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
         reply, tensors = Reply(order=order.id), Record()
         try:
-            with self._as_the_methods_fault(asked.method or "Passing on the key", order.round + 1):
-                if is_of_key and self._ring:
-                    reply = Reply(order=order.id, exchange=self._ring.answer(order.kind, asked))
-                elif answer := self._masking[asked.method].answer(order.kind, asked):
-                    reply, tensors = Reply(order=order.id, exchange=answer[0]), answer[1]
-        except MethodError as error:
-            self._say(f"Warning: {error}")
-            reply = Reply(order=order.id, errors={asked.method: str(error)[:1000]})
+            if answer := self._exchange(order):
+                reply, tensors = Reply(order=order.id, exchange=answer[0]), answer[1]
+        except InputError:
+            raise
+        except (ValueError, OutOfRangeError) as error:
+            labels = [error.owner] if isinstance(error, OutOfRangeError) else self.hidden
+            reply = Reply(order=order.id, errors={own: self._stopped(own, order.round + 1, error) for own in labels})
+            self._say(f"Warning: {reply.errors[labels[0]]}")
         return Parcel(reply.model_dump_json(exclude_unset=True), tensors)
+
+    def _exchange(self, order: Order) -> tuple[Exchange, Record] | None:
+        if order.exchange is not None and order.kind in OF_A_KEY and self._ring:
+            return self._ring.answer(order.kind, order.exchange), Record()
+        if order.exchange is not None and order.kind not in OF_A_KEY and self._masking:
+            return self._masking.answer(order.kind, order.exchange)
+        raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
+
+    def _stopped(self, label: str, round: int, error: Exception) -> str:
+        return f"{label} stopped in round {round} at client {self._name!r}: {error}"[:1000]
 
     @contextmanager
     def _as_the_methods_fault(self, label: str, round: int) -> Iterator[None]:
         try:
             yield
-        except NOT_THE_METHODS:
+        except InputError:
             raise
         except (ValueError, ArithmeticError) as error:
-            raise MethodError(f"{label} stopped in round {round} at client {self._name!r}: {error}") from None
+            raise MethodError(self._stopped(label, round, error)) from None

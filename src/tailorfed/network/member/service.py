@@ -143,7 +143,7 @@ class Service:
         self._display.say([f"Training {', '.join(plans)}: round {min(order.round + 1, rounds)} of {rounds}."])
         self._show = self._open.enter_context(self._display.rounds(setup.offer.team, order.round, rounds))
         own, place = setup.site.prepare(terms.schema), self._folder.path / "work" / "protection"
-        protections = Protections(plans, setup.offer.name, len(own.train), place, self._say_once)
+        protections = Protections(plans, setup.offer.name, len(own.train), order.round, place, self._say_once)
         return Trainer(terms, own, model, plans, self._store, self._executor_for, protections)
 
     def _executor_for(self, label: str, plan: Plan) -> Executor:

@@ -12,13 +12,15 @@ FORMAT = 1
 
 
 class Spending:
-    """`allowed` is how many rounds of each method the noise was sized for."""
+    """`allowed` is how many rounds of each method the noise was sized for.
 
-    def __init__(self, path: Path, allowed: int) -> None:
+    A new ledger starts from `before`, since the same rows may have trained from another folder.
+    """
+
+    def __init__(self, path: Path, allowed: int, before: dict[str, int]) -> None:
         self._path, self._allowed = path, allowed
-        stored: dict[str, Any] = (
-            read_json(path, FORMAT, ["allowed", "rounds"]) if path.exists() else {"allowed": allowed, "rounds": {}}
-        )
+        stored: dict[str, Any] = {"allowed": allowed, "rounds": before}
+        stored = read_json(path, FORMAT, list(stored)) if path.exists() else stored
         if stored["allowed"] != allowed:
             raise InputError(
                 f"The coordinator now spreads the privacy budget over {allowed:,} rounds, and not the "
@@ -27,10 +29,12 @@ class Spending:
         self.rounds: dict[str, int] = stored["rounds"]
 
     def is_spent(self, label: str) -> bool:
-        return self.rounds.get(label, 0) >= self._allowed
+        return label in self.rounds and self.rounds[label] >= self._allowed
 
     def charge(self, label: str) -> None:
         """Before anything of the round is stored or sent."""
-        self.rounds[label] = self.rounds.get(label, 0) + 1
+        if label not in self.rounds:  # it sends nothing
+            return
+        self.rounds[label] += 1
         write_json(self._path, {"format": FORMAT, "allowed": self._allowed, "rounds": self.rounds})
         sync_folder(self._path.parent)

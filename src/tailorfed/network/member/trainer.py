@@ -67,36 +67,43 @@ class Trainer:
 
     def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
         """The reply, which is stored by now, and the methods that failed."""
-        states: dict[str, Record] = {}
-        answers, errors = {}, {}
-        spent = [label for label, part in order.parts.items() if part.train and self.protections.is_spent(label)]
+        answers: dict[str, dict[str, Tree]] = {}
+        states, opened, errors, protections = {}, {}, {}, self.protections
+        silent = [label for label, part in order.parts.items() if part.train and protections.is_spent(label)]
         for label, part in order.parts.items():
             try:
-                down = self.protections.opened(label, part, downs[label])
-                answers[label] = self._answer(label, order, down, label in spent)
+                opened[label] = protections.opened(label, part, downs[label])
+                answers[label] = self._answer(label, part, opened[label], part.train and label not in silent)
             except MethodError as error:
                 errors[label] = str(error)[:1000]
             else:
-                states |= {} if self._slot.after is None else {label: unflatten(*self._slot.after)}
-        message = Reply(order=order.id, errors=errors, silent=spent).model_dump_json(exclude_defaults=True)
-        return self._store.put(order.id, message, Record(**states), Record(**answers)), errors
+                states[label] = self._slot.after and unflatten(*self._slot.after)
+        plain = {
+            label: answers[label].pop("reply") for label in protections.hidden if "reply" in answers.get(label, ())
+        }
+        for label, hidden in protections.hide(order, plain, opened, errors).items():
+            answers[label]["reply"] = hidden
+        silent += [label for label in plain if "reply" not in answers[label]]
+        states |= {label: self._store.state(order.parts[label].base, label) for label in silent}
+        kept = Record(**{label: state for label, state in states.items() if state is not None})
+        told = Record(**{label: Record(**own) for label, own in answers.items() if label not in errors})
+        message = Reply(order=order.id, errors=errors, silent=silent).model_dump_json(exclude_defaults=True)
+        return self._store.put(order.id, message, kept, told), errors
 
-    def _answer(self, label: str, order: Order, down: Record, is_spent: bool) -> Record:
+    def _answer(self, label: str, part: Part, down: Record, trains: bool) -> dict[str, Tree]:
         answer: dict[str, Tree] = {}
-        uplink, part = self.plans[label].method.uplink, order.parts[label]
         self._slot.before, self._slot.after = self._store.state(part.base, label), None
         if part.score:
             (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])
             self.latest[label] = tally(self.metric, outputs, self.federation.val.y, self.federation.schema)
             answer["tally"] = torch.from_numpy(self.latest[label])
-        if is_spent:
-            self._slot.after = self._slot.get_flat(0, part.done)
-        elif part.train:
-            apart = self.workers[label].train(part.done + 1, [0], [0] * part.send, _downlink(down), kept_apart(uplink))
+        if trains:
+            apart = kept_apart(self.plans[label].method.uplink)
+            self.workers[label].train(part.done + 1, [0], [0] * part.send, _downlink(down), apart)
             self.protections.charge(label)
             if part.send:
-                answer["reply"] = self.protections.hidden(label, order, each_reply(apart)[1].row(0), down)
-        return Record(**answer)
+                answer["reply"] = each_reply(apart)[1].row(0)
+        return answer
 
     def outputs(
         self, label: str, part: Part, down: Record, sink: ModelSink

@@ -89,7 +89,7 @@ function standing(team) {
   const joined = joinedOf(team);
   const away = joined.filter((member) => !member.online);
   const missed = away.filter((member) => member.awaited);
-  const held = missed.length ? `Waiting for ${named(missed)}, now offline.` : "";
+  const held = missed.length ? `Waiting for ${named(missed)}, now offline.` : (team.hold_up ?? "");
   const round = `${count(team.round)}${team.rounds ? ` of ${count(team.rounds)}` : ""}`;
   const best = team.best_method ? `The models to use are those of ${team.best_method}.` : "";
   const late = `Training starts with them, and others can join later.${away.length ? ` Offline now: ${named(away)}.` : ""}`;
