@@ -1,6 +1,6 @@
 """Test accuracy under a privacy budget, and with bad members. Every setting that is not named is the default.
 
-python benchmarks/protections.py [--only clients,rows,bad-members] [--seeds 3]
+python benchmarks/protections.py [--only clients,hospitals,sites,bad-members] [--seeds 3]
 """
 
 from __future__ import annotations
@@ -65,10 +65,13 @@ def clients(data_dir: Path, seeds: int) -> None:
     against_epsilon("For each client: MNIST, 1,000 clients", data, "client", seeds, **options)
 
 
-def rows(data_dir: Path, seeds: int) -> None:
+def hospitals(data_dir: Path, seeds: int) -> None:
     against_epsilon("For each row: heart-disease", real_tables.load("heart-disease", data_dir), "row", seeds, rounds=30)
+
+
+def sites(data_dir: Path, seeds: int) -> None:
     data = tailorfed.load("mnist", partition="dirichlet:0.5", clients=5, data_dir=data_dir)
-    options = {"model": "mlp:32", "rounds": 10, "steps": 20, "batch_size": 256}
+    options = {"model": "mlp:32", "rounds": 10, "steps": 20, "batch_size": 256, "lr": 0.1, "eval_every": 10}
     against_epsilon("For each row: MNIST, 5 sites", data, "row", seeds, **options)
 
 
@@ -90,7 +93,7 @@ def bad_members(data_dir: Path, seeds: int) -> None:
 
 
 def main() -> None:
-    cases = {"clients": clients, "rows": rows, "bad-members": bad_members}
+    cases = {"clients": clients, "hospitals": hospitals, "sites": sites, "bad-members": bad_members}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", help=f"some of {','.join(cases)}")
     parser.add_argument("--seeds", type=int, default=3)
