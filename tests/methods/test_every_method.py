@@ -16,7 +16,7 @@ COHORTS = (None, ["a", "b"], ["b", "c"])
 
 # Two values of each setting; they are spelled out so that a new default cannot make them equal.
 VALUES = {
-    "auto": {"budget": (0.1, 100.0), "folds": (1, 3)},
+    "auto": {"budget": (0.1, 100.0), "folds": (1, 3), "one_shared": (False, True)},
     "apfl": {"alpha": (0.2, 0.5), "learn_alpha": (False, True)},
     "dapper": {"lam": (0.2, 0.5), "choices": (2, 5), "set_apart": (0.2, 0.7), "tune_epochs": (1, 2)},
     "centralized": {"learner": ("network", "knn"), "c": (1, 5), "k": (1, 3), "trees": (1, 2), "most_rows": (9, 12)},
