@@ -88,6 +88,7 @@ def test_nothing_that_the_coordinator_got_or_stored_holds_an_update(tmp_path, ho
             results = coordinator.finish("t", joined)
         finally:
             coordinator.close()
+        coordinator.home._connection.close()  # which takes SQLite's side files away
         files = [path for part in ("received", "home") for path in (folder / part).rglob("*") if path.is_file()]
         return results, [path for path in files if path.suffix != ".html"]
 

@@ -1,6 +1,8 @@
 """Protections in whole simulations."""
 
 import json
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -306,3 +308,20 @@ def test_every_method_runs_with_the_protections_that_the_catalogue_gives_it(name
             run(quick(entry["name"]), model=model, rounds=2, **PROTECTIONS[name], **public).results["methods"].values()
         )
         assert method["status"] == "ok", method["error"]
+
+
+@pytest.mark.long
+def test_only_the_protections_need_their_extra():
+    program = """if True:
+        import sys
+        sys.modules.update(dict.fromkeys(["Crypto", "tenseal", "dp_accounting"]))
+        import tailorfed, tailorfed.network.coordinator.driver, tailorfed.network.member.joining
+        data = tailorfed.load("digits", partition="iid", clients=3)
+        for options in ({"aggregate": "median"}, {"secure_sum": True}, {"encrypt": True}, {"dp_epsilon": 1}):
+            try:
+                print(tailorfed.run(data, "fedavg", rounds=1, baselines=False, quiet=True, **options).best_method)
+            except tailorfed.InputError as error:
+                print(error)
+    """
+    trained, *refused = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+    assert trained == "fedavg" and len(refused) == 3 and all("tailorfed[privacy]" in line for line in refused)
