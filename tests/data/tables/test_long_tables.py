@@ -51,7 +51,7 @@ def made_rows(draw, count=900, comma=False):
         ]
 
     time_form = draw.choice([None, "%Y-%m-%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y"])
-    notes = draw.choice([["a", "b"], ["plain"] * 8 + ['a "word"', "two\nlines", "x;y"]])
+    notes = draw.choice([["a", "b"], ["plain", 'a "word"', "two\nlines", "x;y"]])
     labels = draw.choice([None, ["1", "2", "3"] * 20 + ["?"], ["high", "low"] * 90 + ["HIGH", "", "", "rare"]])
     rows = [row(hour) for hour in range(count)]
     return draw.sample(rows, count) if draw.random() < 0.5 else rows

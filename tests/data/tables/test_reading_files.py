@@ -16,6 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.tables import fit_encoder, is_table, limits, read_table
 from tailorfed.errors import InputError
@@ -147,6 +148,17 @@ def test_a_row_that_equals_a_header_of_numbers_is_kept(tmp_path):
 def test_row_names_as_r_writes_them(tmp_path):
     text = written([HEADER, *([number, *row] for number, row in enumerate(ROWS, 1))], delimiter="\t")
     assert_clean(read(tmp_path / "t.txt", text, drop="rownames"))
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("title", ["", "Export of visits\n\n", "Visits, 2020\n"])
+def test_cells_of_several_lines_do_not_hide_the_delimiter(tmp_path, delimiter, title):
+    frame = pd.DataFrame(
+        {"site": ["a", "b"] * 40, "address": "Main St, 4\nBern\nCH", "x": np.arange(80) % 7 / 2, "y": [0, 1, 1, 0] * 20}
+    )
+    (tmp_path / "t.csv").write_text(title + frame.to_csv(index=False, sep=delimiter))
+    read, given = (tailorfed.load(own, client="site", target="y").prepare(0) for own in (tmp_path / "t.csv", frame))
+    assert read.train.x.tolist() == given.train.x.tolist() and read.train.y.tolist() == given.train.y.tolist()
 
 
 def test_stray_quotes_do_not_join_lines(tmp_path):

@@ -92,8 +92,13 @@ def _detect_delimiter(head: list[str], request: Request) -> str:
     sizes = {len(layout) for layout in request.layouts}
     remembered = _given_delimiter(request.delimiter)
 
+    readings = [head] if (joined := _joined_in_quotes(head)) == head else [head, joined]
+
     def merit(delimiter: str) -> tuple[int, ...]:
-        lines = [" ".join(line.split()) if delimiter == " " else line for line in head if line.strip()]
+        return max(merit_in(reading, delimiter) for reading in readings)
+
+    def merit_in(reading: list[str], delimiter: str) -> tuple[int, ...]:
+        lines = [" ".join(line.split()) if delimiter == " " else line for line in reading if line.strip()]
         rows = [row for line in lines if any(row := _split_line(line, delimiter))]
         body = rows[len(rows) // 2 :]  # past any title
         if not body:
@@ -108,6 +113,18 @@ def _detect_delimiter(head: list[str], request: Request) -> str:
 
     present = [delimiter for delimiter in _DELIMITERS if delimiter == "\t" or any(delimiter in line for line in head)]
     return max([remembered, *present] if remembered else present, key=merit)
+
+
+def _joined_in_quotes(lines: list[str]) -> list[str]:
+    """A line for each row, if an open quote is a cell of several lines. A row that never closes is left out."""
+    rows, parts, quotes = [], [], 0
+    for line in lines:
+        parts.append(line)
+        quotes += line.count('"')
+        if quotes % 2 == 0:
+            rows.append(" ".join(parts))
+            parts = []
+    return rows
 
 
 def _split_line(line: str, delimiter: str) -> list[str]:
