@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -35,9 +36,11 @@ def test_a_late_joiner_a_leaver_a_pause_and_a_stop(coordinator, hospitals):
     until(lambda: last_counted(coordinator, "t", "fedamp") == [0, 2])
 
     coordinator.team("pause", "t")
-    until(lambda: not any(own["awaited"] for own in coordinator.status("t")["members"]))
     paused_at = coordinator.status("t")["round"]
-    assert f"t is paused: round {paused_at} " in coordinator.team("status", "t")
+    time.sleep(0.5)  # time for many rounds, of which only the open one may close
+    until(lambda: not any(own["awaited"] for own in coordinator.status("t")["members"]))
+    told = coordinator.team("status", "t")
+    assert any(f"t is paused: round {round} " in told for round in (paused_at, paused_at + 1))
     coordinator.team("start", "t")
     coordinator.reach("t", paused_at + 2)
 
