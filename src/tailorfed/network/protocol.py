@@ -183,7 +183,7 @@ class Reply(Message):
 
     order: OrderId
     errors: dict[str, Reason] = {}  # by method
-    silent: list[str] = []  # methods with nothing to send: in a stream, or once a privacy budget is spent
+    silent: list[str] = []  # methods with nothing to send: in a stream, or under a protection
     is_idle: bool = False  # in a stream: there are no new rows, and nothing has changed
     steepness: Annotated[float, Field(gt=0)] | None = None
     scores: dict[str, Any] | None = None

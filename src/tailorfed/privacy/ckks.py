@@ -66,17 +66,16 @@ class EncryptedSum:
         return _packed(self._pieces)
 
 
-def _new_context() -> Any:
-    kind = {"encryption_type": tenseal.ENCRYPTION_TYPE.SYMMETRIC, "n_threads": 1}
-    context = tenseal.context(tenseal.SCHEME_TYPE.CKKS, _DEGREE, coeff_mod_bit_sizes=_PRIME_BITS, **kind)
+def _new_context(kind: Any = tenseal.ENCRYPTION_TYPE.SYMMETRIC) -> Any:
+    parameters = {"coeff_mod_bit_sizes": _PRIME_BITS, "encryption_type": kind, "n_threads": 1}
+    context = tenseal.context(tenseal.SCHEME_TYPE.CKKS, _DEGREE, **parameters)
     context.global_scale = _SCALE
     return context
 
 
 @cache
 def _keyless_context() -> Any:
-    context = tenseal.context(tenseal.SCHEME_TYPE.CKKS, _DEGREE, coeff_mod_bit_sizes=_PRIME_BITS, n_threads=1)
-    context.global_scale = _SCALE
+    context = _new_context(tenseal.ENCRYPTION_TYPE.ASYMMETRIC)  # only this kind can drop its secret key
     context.make_context_public()
     return context
 

@@ -9,6 +9,7 @@ import numpy as np
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
+from tailorfed.core.tree import Flat
 from tailorfed.core.uplink import Each, Replies
 from tailorfed.execute.job import Executor
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink, Runtime, States
@@ -41,6 +42,22 @@ class PassingOn:
         sink: ModelSink | None = None,
     ) -> list[np.ndarray]:
         return self._inner.score(round, clients, downlink, splits, sink)
+
+
+class OnlyRead:
+    """States for a second worker, which must not change the first one's. With None it finds none."""
+
+    def __init__(self, states: States | None) -> None:
+        self._states = states
+
+    def get_flat(self, owner: int, round: int) -> Flat | None:
+        return None if self._states is None else self._states.get_flat(owner, round)
+
+    def put(self, owner: int, round: int, state: Flat) -> None:
+        """The first worker's round is the one that counts."""
+
+    def keep(self, round: int) -> None:
+        """It is that worker's to keep."""
 
 
 def kept_apart(fields: Iterable[str]) -> Replies:

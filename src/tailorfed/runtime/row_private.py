@@ -61,8 +61,8 @@ class RowPrivateWorker(Worker):
         self._noisy = {}
         for group in groups:
             for client, count in zip(group.clients, self._gradients(caller, group).tolist(), strict=True):
-                rate = sampling_rate(max(int(self._sizes[client]), 1), self._plan.training.batch_size)
-                if self._sizes[client]:
+                if size := int(self._sizes[client]):
+                    rate = sampling_rate(size, self._plan.training.batch_size)
                     noise = accounting.row_noise(self._budget, rate, max(count, 1))
                     rows = self._rows.of(client)
                     self._noisy[client] = NoisyContext(group.context, rows, self._budget.clip, noise, count)

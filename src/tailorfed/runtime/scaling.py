@@ -12,14 +12,14 @@ import numpy as np
 
 from tailorfed.core.plan import Plan
 from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Flat, paths
+from tailorfed.core.tree import paths
 from tailorfed.core.uplink import Replies, Sum
 from tailorfed.execute.job import Executor, Job
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.runtime.contract import Downlink, States
 from tailorfed.runtime.faults import MethodError
 from tailorfed.runtime.holdings import Holdings
-from tailorfed.runtime.passing import MakeWorker, PassingOn, each_reply, kept_apart
+from tailorfed.runtime.passing import MakeWorker, OnlyRead, PassingOn, each_reply, kept_apart
 
 
 class WithScalers(PassingOn):
@@ -27,7 +27,7 @@ class WithScalers(PassingOn):
         assert plan.scaling
         self._scaling, self._uplink, self._sizes = plan.scaling, plan.method.uplink, holdings.train.sizes
         self._inner = make(replace(plan, scaling=None), holdings, states, executor)
-        self._idle = make(plan.unprotected(), holdings, _OnlyRead(states), _Idle())
+        self._idle = make(plan.unprotected(), holdings, OnlyRead(states), _Idle())
         # Beside weights, sums are only counts and scores.
         self._scaled = [name for name, rule in self._uplink.items() if not isinstance(rule, Sum)] or list(self._uplink)
 
@@ -70,14 +70,3 @@ class _Idle(ReferenceExecutor):
 
     def run(self, jobs: Sequence[Job]) -> list[Stack]:
         return [job.work for job in jobs]
-
-
-class _OnlyRead:
-    def __init__(self, states: States) -> None:
-        self.get_flat = states.get_flat
-
-    def put(self, owner: int, round: int, state: Flat) -> None:
-        """The round that counts is still to come."""
-
-    def keep(self, round: int) -> None:
-        """It is the other worker's to keep."""

@@ -19,9 +19,9 @@ from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.stack import stack_rows
 from tailorfed.core.tree import flatten, map_leaves, unflatten
-from tailorfed.core.uplink import Each, Replies
 from tailorfed.runtime.contract import Downlink
 from tailorfed.runtime.faults import settled
+from tailorfed.runtime.passing import kept_apart
 from tailorfed.runtime.rehearsal import Work
 from tailorfed.runtime.worker import wave_size
 from tailorfed.schedule.arrivals import Updater, arranged
@@ -137,7 +137,7 @@ class AsTheyArrive(Rounds):
             Downlink(message_of[clients[0]], lambda _: Record()) if len(messages) == 1 else Downlink(Record(), each)
         )
         self.progress.turn += 1
-        apart = Replies(dict.fromkeys(self._method.uplink, Each()))
+        apart = kept_apart(self._method.uplink)
         stacked = self._runtime.train(self.progress.turn, clients, clients, downlink, apart).combined()
         row_of = {client: row for row, client in enumerate(clients)}
         return {number: _row(stacked, row_of[job.client]) for number, job in jobs.items()}

@@ -10,9 +10,9 @@ from tailorfed.core.record import Record
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.hub.desk import Posted
 from tailorfed.network.hub.gathering import gather
-from tailorfed.network.hub.replies import MESSAGE_BYTES
-from tailorfed.network.parcels import Form, Parcel, open_parcel
-from tailorfed.network.protocol import Exchange, Order, OrderKind, Received, Reply, parse_message
+from tailorfed.network.hub.replies import MESSAGE_BYTES, open_answer
+from tailorfed.network.parcels import Form, Parcel
+from tailorfed.network.protocol import Exchange, Order, OrderKind, Received
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,7 @@ def exchange(
 
 
 def _read(id: str, seat: int, wanted: Wanted, received: Received) -> Answered:
-    opened = open_parcel(received)
-    reply = parse_message(Reply, opened.message)
-    if reply.order != id:
-        raise ValueError(f"it is for the wrong round: it answers order {reply.order}, not {id}")
+    reply, opened = open_answer(received, id)
     if reply.exchange is None:
         return Answered(seat, None, reply.errors, opened.tree_of(Form.record({})))
     pieces = reply.exchange.pieces

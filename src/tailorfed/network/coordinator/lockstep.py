@@ -64,15 +64,16 @@ def _brief(c: Campaign, is_last: bool) -> Brief:
     able = [number for number, seat in seats.items() if seat.sizes[0]]
     present = [number for number in able if not seats[number].is_away]
     pool = np.array(present if settings.sample and len(present) >= settings.sample else able, np.int64)
+
+    def cohort(label: str, turn: int) -> list[int]:
+        drawn = protected_round.cohort_by_chance(c, label, able, turn)
+        return draw_cohort(pool, c.plans[label].sample_in(turn), settings.seed, turn) if drawn is None else drawn
+
     cohorts = {}
     for label in c.labels:
         first = progress.round * inner_rounds(c.plans[label]) + 1
         turns = () if is_last else range(first, first + inner_rounds(c.plans[label]))
-        cohorts[label] = [
-            draw_cohort(pool, c.plans[label].sample_in(turn), settings.seed, turn) if drawn is None else drawn
-            for turn in turns
-            for drawn in [protected_round.cohort_by_chance(c, label, able, turn)]
-        ]
+        cohorts[label] = [cohort(label, turn) for turn in turns]
     duties = [
         Duty(
             seat=number,

@@ -39,11 +39,17 @@ def messages_for(downlink: Downlink, seats: list[int]) -> dict[int, Record]:
     return {seat: downlink.shared.but(**vars(each.row(lane))) for lane, seat in enumerate(seats) if each}
 
 
-def open_reply(received: Received, order: Order) -> tuple[Reply, Opened]:
+def open_answer(received: Received, id: str) -> tuple[Reply, Opened]:
+    """To the order of that id, whatever its kind."""
     opened = open_parcel(received)
     reply = parse_message(Reply, opened.message)
-    if reply.order != order.id:
-        raise ValueError(f"it is for the wrong round: it answers order {reply.order}, not {order.id}")
+    if reply.order != id:
+        raise ValueError(f"it is for the wrong round: it answers order {reply.order}, not {id}")
+    return reply, opened
+
+
+def open_reply(received: Received, order: Order) -> tuple[Reply, Opened]:
+    reply, opened = open_answer(received, order.id)
     if not reply.errors.keys() <= order.parts.keys():
         raise ValueError("it names a method that was not asked for")
     return reply, opened

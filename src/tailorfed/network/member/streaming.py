@@ -16,7 +16,6 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import map_leaves
-from tailorfed.core.uplink import Each, Replies
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.team_results import site_scores
@@ -34,6 +33,7 @@ from tailorfed.network.terms import Terms
 from tailorfed.report.stream_words import alarm_words
 from tailorfed.runtime.contract import Downlink
 from tailorfed.runtime.faults import MethodError
+from tailorfed.runtime.passing import kept_apart
 from tailorfed.store import run_folder
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
@@ -132,7 +132,7 @@ class StreamTrainer:
         """The next state, and the method's reply if it has trained."""
         learner, is_scored = self._hold(label, before), bool(arrival.positions[0] >= (self._stream.warm_up or 0))
         uplink = learner.course.plan.method.uplink
-        apart = Replies(dict.fromkeys(uplink, Each()))
+        apart = kept_apart(uplink)
         predicted = learner.play(part.done + 1, [arrival], _downlink(down), is_scored, apart)[0]
         outputs, y = (own if is_scored else own[:0] for own in (predicted, arrival.rows.y))
         if before:

@@ -10,7 +10,6 @@ import numpy as np
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Flat
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor
 from tailorfed.methods.auto.field import key_of
@@ -18,7 +17,7 @@ from tailorfed.methods.auto.method import Auto, field_of
 from tailorfed.methods.fedavg import FedAvg
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.runtime.holdings import Holdings
-from tailorfed.runtime.passing import MakeWorker, PassingOn
+from tailorfed.runtime.passing import MakeWorker, OnlyRead, PassingOn
 from tailorfed.runtime.search.worker import SearchWorker
 
 
@@ -36,7 +35,7 @@ class OneSharedWorker(PassingOn):
         assert isinstance(plan.method, Auto)
         self._field, self._standing = field_of(plan.models[0]), plan.method.own_standing(plan.server_context(0))[0]
         self._inner = SearchWorker(plan, holdings, states, executor)
-        self._sender = make(sharing_plan(plan), holdings, _NoStates(), executor)
+        self._sender = make(sharing_plan(plan), holdings, OnlyRead(None), executor)
 
     def train(
         self,
@@ -69,14 +68,3 @@ class OneSharedWorker(PassingOn):
         return replace(
             downlink, shared=Record(standing=self._standing, shared=Record(), average=Record(), kept=Record(**kept))
         )
-
-
-class _NoStates:
-    def get_flat(self, owner: int, round: int) -> Flat | None:
-        return None
-
-    def put(self, owner: int, round: int, state: Flat) -> None:
-        """FedAvg keeps nothing."""
-
-    def keep(self, round: int) -> None:
-        """Nor is there anything to hold on to."""
