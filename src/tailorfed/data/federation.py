@@ -16,6 +16,9 @@ class Rows:
     x: np.ndarray  # float32 [rows, *input_shape], C-contiguous; int64 where the user gave whole numbers as tokens
     y: np.ndarray  # int64 class numbers, or float32 standardized targets
     offsets: np.ndarray  # int64 [clients + 1]
+    # int64 [rows]. Within a client, rows of one person share a number, and so do copies of a row.
+    # None where each row stands alone.
+    people: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -34,6 +37,15 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class SplitDescription:
+    """How the test rows differ from the training rows, and so what a score stands for."""
+
+    group: str | None = None  # the column that names the person
+    time: str | None = None  # the column by which the latest rows were held out
+    meaning: str = ""  # a sentence for the user
+
+
+@dataclass(frozen=True)
 class Federation:
     clients: tuple[str, ...]
     train: Rows
@@ -44,3 +56,4 @@ class Federation:
     warnings: tuple[str, ...] = ()  # what the user should look at, such as a leaking column
     newcomers: Federation | None = None  # clients that are held out of training, encoded as the others are
     planted: tuple[tuple[str, ...], ...] | None = None  # the groups of clients that a partition made; only for scoring
+    split: SplitDescription = SplitDescription()

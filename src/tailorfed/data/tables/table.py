@@ -35,6 +35,7 @@ class Table:
     warnings: tuple[str, ...] = ()
     reading: Reading = field(default_factory=Reading)
     forced: dict[str, Kind] = field(default_factory=dict)  # the columns whose type the user gave
+    people: np.ndarray | None = None  # int64; rows of one person share a number. None where each row is one
 
 
 @dataclass(frozen=True)
