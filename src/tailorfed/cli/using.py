@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json as json_format
 import re
 import sys
@@ -30,6 +31,8 @@ def predict(
     from tailorfed.experiment.result import open_run
 
     result = open_run(folder, model=model or None)
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # a file on Windows would get cp1252, which lacks most letters
     if write_csv(result._predict(file, client, method), result._schema, sys.stdout, verbatim=verbatim):
         print("Names that a spreadsheet would run as formulas begin with '. --verbatim leaves them.", file=sys.stderr)
 

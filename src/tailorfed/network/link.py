@@ -1,4 +1,4 @@
-"""The outbound connection of a member or an edge. It trusts the pinned certificate alone, and outlasts cuts."""
+"""The outbound connection of a member or an edge. It checks the server's certificate, and outlasts cuts."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
+import socksio
 
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address
@@ -41,6 +42,8 @@ FIRST_CONTACT_SECONDS = 30.0
 TIMEOUT = httpx.Timeout(LONGEST_WAIT + 20, connect=10)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MOST_JSON_BYTES = 2**27
+_NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's codes
+Client = TypeVar("Client", httpx.Client, httpx.AsyncClient)
 
 
 class RefusedError(ConnectionError):
@@ -49,6 +52,21 @@ class RefusedError(ConnectionError):
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
+
+
+class CertificateError(ConnectionError):
+    """The server's certificate failed verification. Asking again will not help."""
+
+
+def open_client(kind: type[Client], address: Address, trust: ssl.SSLContext) -> Client:
+    """An HTTP client for the server. It asks for no compression, since weights do not shrink."""
+    try:
+        return kind(**client_options(address, trust), headers={"Accept-Encoding": "identity"})
+    except (ValueError, httpx.InvalidURL):  # its text is left out, as a proxy's address may hold a password
+        raise InputError(
+            "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Write it as http://HOST:PORT or "
+            "socks5://HOST:PORT, or unset it."
+        ) from None
 
 
 def client_options(address: Address, trust: ssl.SSLContext) -> dict[str, Any]:
@@ -67,7 +85,7 @@ def fetch_anchor(address: Address, say: Callable[[str], None]) -> str:
     unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
     try:
         with Link(address, unchecked, "", say, FIRST_CONTACT_SECONDS) as link:
-            health = parse_message(Health, link.send("GET", "/health")[1])
+            health = parse_message(Health, link.send("GET", f"/health?pinned={address.fingerprint}")[1])
         is_pinned = fingerprint(health.certificate) == address.fingerprint
     except (ValueError, RefusedError):
         is_pinned = False
@@ -94,7 +112,7 @@ class Link:
     ) -> None:
         """`trust` is the pinned certificate. Without `patience`, in seconds, it tries for ever."""
         trust = trusting(trust, address.check_name) if isinstance(trust, str) else trust
-        self._client = httpx.Client(**client_options(address, trust))
+        self._client = open_client(httpx.Client, address, trust)
         self._headers = {"Authorization": f"Bearer {secret}"} if secret else {}
         self._url, self._say, self._patience = address.url, say, patience
 
@@ -136,7 +154,7 @@ class Link:
         while True:
             try:
                 answer = self.send_once(method, path, body, into)
-            except RefusedError:
+            except (RefusedError, CertificateError):
                 raise
             except ConnectionError as error:
                 if self._patience is not None and time.monotonic() - started > self._patience:
@@ -163,20 +181,26 @@ class Link:
         try:
             with self._client.stream(method, path, content=body, headers=headers) as response:
                 is_parcel = response.is_success and response.headers.get("content-type") == PARCEL_TYPE
-                if is_parcel and into and int(response.headers.get("content-length", 2**62)) > SMALL_BYTES:
+                if is_parcel and into and not _is_small(response):
                     into.unlink(missing_ok=True)  # writing over a file would make the system flush it
                     with into.open("wb") as file:
-                        file.writelines(response.iter_raw())
+                        file.writelines(response.iter_bytes())
                     return True, into
                 content = bytearray()
-                for chunk in response.iter_raw():
+                for chunk in response.iter_bytes():
                     content += chunk
                     if len(content) > _MOST_JSON_BYTES:
                         raise RefusedError(response.status_code, f"{self._url} answers with far too much.")
-        except httpx.TransportError as error:
+        except (httpx.ProxyError, socksio.SOCKSError) as error:
+            raise ConnectionError(f"The proxy does not connect to {self._url} ({error}).") from None
+        except httpx.RequestError as error:
+            if failure := _failed_verification(error):
+                raise CertificateError(_certificate_message(self._url, failure)) from None
             raise ConnectionError(f"{self._url} does not answer ({str(error) or type(error).__name__}).") from None
         if response.status_code >= 500 or response.status_code in (408, 429):
             raise ConnectionError(f"{self._url} cannot serve now ({_reason(content, response.status_code)}).")
+        if response.status_code == 413 and not content.startswith(b'{"detail"'):  # not the server's own refusal
+            raise RefusedError(413, _too_large_message(self._url, response.request))
         if not response.is_success:
             raise RefusedError(response.status_code, _reason(content, response.status_code))
         return is_parcel, bytes(content)
@@ -196,6 +220,41 @@ class Link:
             yield
         finally:
             ended.set()
+
+
+def _is_small(response: httpx.Response) -> bool:
+    """The length of a compressed answer says nothing about its content."""
+    headers = response.headers
+    return "content-encoding" not in headers and int(headers.get("content-length", 2**62)) <= SMALL_BYTES
+
+
+def _failed_verification(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _certificate_message(url: str, failure: ssl.SSLCertVerificationError) -> str:
+    reason = failure.verify_message.rstrip(".")
+    if failure.verify_code in (_NOT_YET_VALID, _EXPIRED):
+        return (
+            f"The certificate of {url} is not valid now ({reason}). This machine's clock says "
+            f"{time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime())}: set it if that is wrong, or else ask the server's "
+            "operator to renew the certificate and restart. Then the same command goes on."
+        )
+    return (
+        f"The certificate of {url} fails verification ({reason}), so nothing was sent to it. Check that no proxy opens "
+        "TLS on the way. If the server has changed its certificate authority, ask for a new invitation, and use it "
+        "with the same folder."
+    )
+
+
+def _too_large_message(url: str, request: httpx.Request) -> str:
+    size = int(request.headers.get("content-length", 0))
+    return (
+        f"A proxy before {url} refuses an upload of {size:,} bytes as too large (status 413). Ask its operator to "
+        "raise the limit (client_max_body_size in nginx). Then the same command goes on."
+    )
 
 
 def read_message(kind: type[M], content: Any) -> M:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from fastapi import FastAPI
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address
 from tailorfed.network.protocol import VERSION, Health
-from tailorfed.network.tls import Identity, own_identity, supplied_identity
+from tailorfed.network.tls import Identity, fingerprint, own_identity, supplied_identity
 
 _EVERYWHERE = ("0.0.0.0", "::")
 _OPEN_FILES = 65536
@@ -74,10 +74,13 @@ def _checked_url(url: str) -> str:
     return parts.geturl()
 
 
-def add_health(app: FastAPI, anchor: str) -> None:
+def add_health(app: FastAPI, anchor: str, earlier_anchors: Iterable[str] = ()) -> None:
+    by_fingerprint = {fingerprint(pem): pem for pem in earlier_anchors}
+
     @app.get("/health", tags=["monitoring"], summary="Whether it is up, and the certificate that invitations pin")
-    async def health() -> Health:
-        return Health(protocols=[VERSION], certificate=anchor)
+    async def health(pinned: str = "") -> Health:
+        """`pinned` is an invitation's fingerprint, which may be from before the certificate was renewed."""
+        return Health(protocols=[VERSION], certificate=by_fingerprint.get(pinned, anchor))
 
 
 def _allow_many_connections() -> None:

@@ -1,4 +1,4 @@
-"""Certificates: a server's own authority or a supplied chain, and a client that trusts that alone."""
+"""Certificates: a server's own authority or a supplied chain, and what a client trusts for each."""
 
 from __future__ import annotations
 
@@ -6,11 +6,15 @@ import datetime
 import hashlib
 import ipaddress
 import ssl
+import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import certifi
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -40,15 +44,37 @@ def fingerprint(pem: str) -> str:
 
 
 def trusting(anchor: str, check_name: bool) -> ssl.SSLContext:
+    """Trusts the pinned certificate and, if it is an intermediate, the root that signed it.
+
+    Authorities rotate their intermediates, so a renewed certificate often has another. The root counts only if this
+    machine trusts it already, and only with the host's name checked. No other root counts, so a proxy that opens TLS
+    is refused even where its root is installed.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = check_name
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # a supplied chain need not end at a root
     context.load_verify_locations(cadata=ssl.PEM_cert_to_DER_cert(anchor))  # just what the fingerprint covers
+    if check_name:
+        for root in _trusted_issuers(x509.load_pem_x509_certificate(anchor.encode())):
+            context.load_verify_locations(cadata=root)
     return context
 
 
+def _trusted_issuers(certificate: x509.Certificate) -> list[bytes]:
+    """Those of the system's and Mozilla's roots whose signature the certificate bears, in DER."""
+    store = ssl.create_default_context()
+    store.load_verify_locations(certifi.where())
+    issuers = []
+    with warnings.catch_warnings(action="ignore"):  # some old roots have a serial number of 0
+        for root in store.get_ca_certs(binary_form=True):
+            with suppress(ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
+                certificate.verify_directly_issued_by(x509.load_der_x509_certificate(root))
+                issuers.append(root)
+    return issuers
+
+
 def supplied_identity(certificate: Path, key: Path) -> Identity:
-    """The chain's last certificate is pinned, so that one renewed by the same issuer is still trusted."""
+    """The chain's last certificate is pinned, so that a renewed one is still trusted: see `trusting`."""
     try:
         chain = x509.load_pem_x509_certificates(certificate.read_bytes())
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
@@ -57,9 +83,22 @@ def supplied_identity(certificate: Path, key: Path) -> Identity:
             f"{certificate} and {key} cannot be used ({error}). Give a certificate chain in PEM, the server's own "
             "first, and its key without a passphrase."
         ) from None
-    if chain[0].not_valid_after_utc < datetime.datetime.now(datetime.UTC):
+    now = datetime.datetime.now(datetime.UTC)
+    if chain[0].not_valid_before_utc > now:
+        raise InputError(
+            f"{certificate} is not valid until {chain[0].not_valid_before_utc:%Y-%m-%d %H:%M} UTC. Check this "
+            "machine's clock, or serve with the earlier certificate until then."
+        )
+    if chain[0].not_valid_after_utc < now:
         raise InputError(f"{certificate} expired on {chain[0].not_valid_after_utc:%Y-%m-%d}. Renew it.")
     return Identity(certificate, key, chain[-1].public_bytes(_PEM).decode(), check_name=len(chain) > 1)
+
+
+def remember_anchor(folder: Path, anchor: str) -> list[str]:
+    """Stores the pinned certificate, and returns all that were ever pinned: open invitations may name any of them."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    write_atomically(folder / f"pinned-{fingerprint(anchor)}.pem", anchor)
+    return [path.read_text(encoding="ascii") for path in folder.glob("pinned-*.pem")]
 
 
 def own_identity(folder: Path, hosts: Iterable[str]) -> Identity:

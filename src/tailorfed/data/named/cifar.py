@@ -15,7 +15,7 @@ from tailorfed.data.named.pictures import Pictures
 from tailorfed.errors import InputError
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
-SHA1 = "fab780a1e191a7eda0f345501ccd62d20f7ed891"
+SHA1 = "e8aa088b9774a44ad217101d2e2569f823d2d491"
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _ARCHIVE = "cifar-10-binary.tar.gz"
 _BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")

@@ -16,11 +16,13 @@ from tailorfed.network.console import console_router, require_admin
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.member_routes import member_router
 from tailorfed.network.coordinator.monitoring import Counters
+from tailorfed.network.coordinator.rollback import rollback_router
 from tailorfed.network.coordinator.supervisor import Supervisor
 from tailorfed.network.credentials import hashed, secret_in
 from tailorfed.network.guards import bearer, guarded_app, unauthorized
 from tailorfed.network.listening import Listening, add_health, make_server, open_port
 from tailorfed.network.protocol import VERSION
+from tailorfed.network.tls import remember_anchor
 from tailorfed.store.files import exclusive
 
 
@@ -34,7 +36,8 @@ def make_app(home: Home, supervisor: Supervisor, anchor: str) -> FastAPI:
     )
     app.include_router(member_router(home, supervisor, counters))
     app.include_router(console_router(home))
-    add_health(app, anchor)
+    app.include_router(rollback_router(home))
+    add_health(app, anchor, remember_anchor(home.tls, anchor))
 
     @app.get("/metrics", tags=["monitoring"], summary="For Prometheus, with the token in the home's metrics-token")
     def metrics(request: Request) -> Response:

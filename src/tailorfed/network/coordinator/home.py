@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -82,7 +82,6 @@ class Home:
 
     def _migrate(self) -> None:
         if self._format() == 0:
-            self._connection.execute("PRAGMA journal_mode = WAL")
             with self.transaction():
                 if self._format() == 0:  # unless another process came first
                     for statement in _SCHEMA.split(";"):
@@ -99,6 +98,10 @@ class Home:
             self._threads.connection = sqlite3.connect(self.database, timeout=30, isolation_level=None)
             self._threads.connection.row_factory = sqlite3.Row
             self._threads.connection.execute("PRAGMA synchronous = FULL")
+            # A rollback journal, since WAL needs shared memory, which network file systems lack. A home in WAL mode
+            # is converted, unless another process has it open.
+            with suppress(sqlite3.OperationalError):
+                self._threads.connection.execute("PRAGMA journal_mode = TRUNCATE")
         return self._threads.connection
 
     def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:

@@ -1,0 +1,37 @@
+"""The route by which a member says that the coordinator serves an older copy of its home."""
+
+import logging
+
+from fastapi import APIRouter, Request
+
+from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.members import holder_of
+from tailorfed.network.guards import bearer, unauthorized
+from tailorfed.network.protocol import ROOT
+
+_log = logging.getLogger("tailorfed")
+
+
+def rollback_router(home: Home) -> APIRouter:
+    router = APIRouter(prefix=ROOT, tags=["members"])
+    reporters: set[int] = set()
+
+    @router.post("/rollback", summary="Say that one has trained further than this home knows", status_code=204)
+    def rollback(request: Request) -> None:
+        """It only tells the operator. A member's word must not be enough to stop a team."""
+        member = holder_of(home, "credential", bearer(request))
+        if member is None:
+            raise unauthorized("This needs a member's credential, and one that has not been revoked.")
+        if member.id in reporters:
+            return
+        reporters.add(member.id)
+        message = (
+            f"{member.name!r} refuses this home as an older copy: it has trained further with a newer one. "
+            "Stop this coordinator, and serve the newest copy."
+        )
+        _log.error("%s", message)
+        with home.transaction():
+            home.execute("UPDATE teams SET error = ? WHERE id = ?", message, member.team)
+            home.audit(f"member {member.name}", "refused an older copy of the home", member.team)
+
+    return router

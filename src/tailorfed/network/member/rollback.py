@@ -1,0 +1,61 @@
+"""Refusing the orders of a coordinator that serves an older copy of its home.
+
+An order says which states a member may delete. One from an older copy knows nothing of the newest states, so obeying it
+would lose them for good. Two numbers never fall while one home is served: the step with which an order's id begins, and
+the step of the latest state that an order names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from tailorfed.network.link import Link
+from tailorfed.network.protocol import ROOT, Order
+
+_MARKER = "counted-"  # an empty file, whose name ends with the step of the latest state that has counted
+
+
+class RollbackGuard:
+    def __init__(self, link: Link, work: Path) -> None:
+        """`work` is the member's folder of work, which has its `states`."""
+        self._link = link
+        self._work = work
+        self._step = max(_steps(path.stem for path in work.glob("states/*.safetensors")), default=-1)
+        self._counted = max(_steps(path.name.removeprefix(_MARKER) for path in work.glob(f"{_MARKER}*")), default=-1)
+
+    def check(self, order: Order) -> None:
+        """Raises `ConnectionError` for an order from an older copy. Call it before anything is done for the order."""
+        step = max(_steps([order.id]), default=self._step)
+        if step < self._step:
+            self._refuse()
+        if not order.parts:
+            return
+        # An older copy that goes on without this member soon has higher steps, but never learns of its later work.
+        named = _steps([*order.hold, *(part.base for part in order.parts.values() if part.base)])
+        counted = max((earlier for earlier in named if earlier < step), default=-1)
+        if counted < self._counted:
+            self._refuse()
+        if counted > self._counted:
+            self._record(counted)
+        self._step = step
+
+    def _record(self, counted: int) -> None:
+        (self._work / f"{_MARKER}{counted}").touch()
+        (self._work / f"{_MARKER}{self._counted}").unlink(missing_ok=True)
+        self._counted = counted
+
+    def _refuse(self) -> None:
+        with suppress(ConnectionError):
+            self._link.send_once("POST", f"{ROOT}/rollback")
+        raise ConnectionError(
+            "The coordinator serves an older copy of its home: this member has trained further than it knows. Nothing "
+            "was changed here. Once it serves the newest copy, the same command goes on. If that copy is lost, the "
+            "initiator can create a new team."
+        )
+
+
+def _steps(order_ids: Iterable[str]) -> list[int]:
+    beginnings = (order_id.partition(".")[0] for order_id in order_ids)
+    return [int(beginning) for beginning in beginnings if beginning.isdecimal()]
