@@ -26,6 +26,7 @@ class Budget:
     rounds: int
     methods: int = 1
     rate: float | None = None  # at the client level: each one's chance to be in a round, if it is not certain
+    rows: tuple[int, ...] = ()  # at the row level: each client's count of training rows, with noise
 
 
 @dataclass(frozen=True)

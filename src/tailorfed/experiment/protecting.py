@@ -13,6 +13,7 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.protection import Budget, Protection, ProtectionError
 from tailorfed.core.training import Training
 from tailorfed.data.options import flag
+from tailorfed.experiment.input_sizes import InputSizes
 from tailorfed.experiment.protection_options import DEFAULT_DELTA, DEFAULT_MIN_MEMBERS, DEFAULT_TRIM
 from tailorfed.experiment.settings import Settings
 from tailorfed.methods import Auto
@@ -107,25 +108,27 @@ def protected(plan: Plan, settings: Settings, methods: int = 1) -> Plan:
     return replace(plan, protection=replace(protection, untrained=frozenset(model.initial) - model.trainable))
 
 
-def with_budget(settings: Settings, sizes: np.ndarray) -> Settings:
-    """`settings` have their other defaults settled, and `sizes` are the clients' training rows.
+def with_budget(settings: Settings, sizes: InputSizes | np.ndarray) -> Settings:
+    """`settings` have their other defaults settled.
 
-    The default clip follows from those alone. Noise grows with it, so a small budget takes small steps.
+    The default clip follows from row counts alone. Noise grows with it, so a small budget takes small steps.
     """
     check_extra(settings)
     if not (protection := protection_of(settings)) or not (budget := protection.budget):
         return settings
     assert settings.rounds and settings.lr
-    rounds, sizes = settings.dp_rounds or settings.rounds, sizes[sizes > 0]
+    if isinstance(sizes, np.ndarray):
+        sizes = InputSizes.of(sizes, [], settings.batch_size)
+    rounds = settings.dp_rounds or settings.rounds
     noise = rounds * accounting.client_noise(replace(budget, rounds=1, rate=None))
     # Larger inputs get smaller steps. By the root of that they magnify noise, lengthen gradients and shorten updates.
     lr = Training(settings.lr, settings.batch_size, optimizer=settings.optimizer).plain_lr
     scale = min(lr / _USUAL_LR, 1) ** 0.5
     if budget.level == "client":
-        noise, longest = noise / len(sizes), _LONGEST_UPDATE * scale
+        noise, longest = noise / sizes.holders, _LONGEST_UPDATE * scale
     else:
-        steps = settings.steps or settings.epochs * np.ceil(sizes / settings.batch_size)
-        noise *= lr * np.linalg.norm(steps * np.ones(len(sizes))) / sizes.sum()
+        steps = settings.steps * sizes.holders**0.5 if settings.steps else settings.epochs * sizes.batches_norm
+        noise *= lr * steps / sizes.rows
         longest = min(_LONGEST_GRADIENT / scale, 100)
     clip = settings.dp_clip or float(f"{min(_NOISE_IN_A_WEIGHT * scale / noise, longest):.2g}")
     return settings.model_copy(update={"dp_clip": clip, "dp_rounds": rounds, "rounds": min(settings.rounds, rounds)})

@@ -26,7 +26,7 @@ class ProtectionOptions(BaseModel):
         None, description="What it hides: a whole client (the default), or each row, which suits a few large sites"
     )
     dp_clip: float | None = Field(
-        None, gt=0, le=1000, description="The longest update, or gradient of a row; by default it follows the budget"
+        None, ge=1e-9, le=1000, description="The longest update, or gradient of a row; by default it follows the budget"
     )
     dp_rounds: int | None = Field(
         None, ge=1, le=10**7, description="Rounds that the budget must last, to leave some for later; by default all"

@@ -18,6 +18,7 @@ LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for
 MOST_PROFILE_BYTES = 64 * 2**20
 PARCEL_TYPE = "application/vnd.safetensors"
 ORDER_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a file's name
+FEWEST_MEMBERS = 2  # in a secure sum, unless the task or a member asks for more
 SMALL_BYTES = 2**18  # a parcel up to this size is kept in memory, and a larger one goes through a file
 
 OrderKind = Literal["prepare", "round", "finish", "relay", "share", "mask", "unmask", "greet", "seal", "admit"]
@@ -39,6 +40,21 @@ class Health(BaseModel):
     status: str = "ok"
     protocols: list[int]
     certificate: str
+
+
+class SumRules(Message):
+    """The rules of a team's secure sums."""
+
+    min_members: Annotated[int, Field(ge=FEWEST_MEMBERS, le=10**6)] = FEWEST_MEMBERS
+    threshold: Annotated[float, Field(gt=0.5, le=1)] | None = None  # the share that must stay; by default over half
+
+
+class Introduction(Message):
+    """What a member tells of itself when it accepts."""
+
+    trains: bool  # whether it has any training rows
+    train_rows: Annotated[int, Field(ge=0, le=10**10)] | None = None  # only where the task leaves that open
+    fewest_members: Annotated[int, Field(ge=FEWEST_MEMBERS, le=10**6)] = FEWEST_MEMBERS  # of a sum that it is in
 
 
 class Offer(Message):
@@ -169,11 +185,11 @@ class Order(Message):
 
     id: OrderId
     kind: OrderKind
-    round: int = 0  # of the team, done so far
+    round: Count = 0  # of the team, done so far
     parts: dict[str, Part] = {}
     hold: list[OrderId] = []  # other states can be deleted
     endings: dict[str, Ending] = {}
-    members: int = 0
+    members: Count = 0
     brief: Brief | None = None
     exchange: Exchange | None = None
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.uplink import Replies
@@ -30,7 +32,9 @@ class ProtectedReplies(Replies):
         downlink: Downlink,
     ) -> None:
         super().__init__(plan.method.uplink)
-        collected, sending, sizes = collector(plan, downlink.shared, len(cohort)), set(cohort), federation.train.sizes
+        collected, sending = collector(plan, downlink.shared, len(cohort)), set(cohort)
+        budget = plan.protection and plan.protection.of_rows
+        sizes = np.array(budget.rows) if budget and budget.rows else federation.train.sizes
         for start in range(0, len(training), at_once := wave_size(plan)):
             wave = training[start : start + at_once]
             senders = [client for client in wave if client in sending]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from tailorfed.network.protocol import Order
+from tailorfed.network.protocol import FEWEST_MEMBERS, Order
 
 
 class _Stored(BaseModel):
@@ -19,7 +19,8 @@ class Seat(_Stored):
     member: int
     name: str
     tenure: str
-    sizes: tuple[int, int, int]  # training, validation and test rows
+    sizes: tuple[int, int, int]  # training, validation and test rows; 1 where the number is not known
+    fewest_members: int = FEWEST_MEMBERS  # that it insists on in a secure sum
     edge: str | None = None
     belongs: bool = True
     is_away: bool = False

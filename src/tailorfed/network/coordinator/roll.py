@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
+import json
 import threading
+from typing import Any
 
+from tailorfed.errors import InputError
 from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.joining import profile_of
 from tailorfed.network.coordinator.members import Member, members_of
 from tailorfed.network.coordinator.progress import Progress, Seat
 from tailorfed.network.coordinator.teams import Team, team_by_id
 from tailorfed.network.hub.desk import Desk
 from tailorfed.network.hub.gathering import Interrupted
+from tailorfed.network.protocol import Introduction, parse_message
+
+
+def store_introduction(home: Home, member: Member, content: dict[str, Any] | None) -> None:
+    """Keeps what a member has told of itself on accepting."""
+    try:
+        told = parse_message(Introduction, content)
+    except ValueError as error:
+        raise InputError(f"The member's introduction is refused: {error}.") from None
+    home.execute("REPLACE INTO profiles VALUES (?, ?)", member.id, told.model_dump_json())
+    home.execute("UPDATE members SET train_rows = ? WHERE id = ?", told.train_rows, member.id)
 
 
 def seat_for(home: Home, member: Member) -> Seat:
-    profile = profile_of(home, member)
-    sizes = (profile.n_train, profile.n_val, profile.n_test)
-    return Seat(member=member.id, name=member.name, tenure=member.tenure or "", sizes=sizes, edge=member.edge)
+    stored = json.loads(home.execute("SELECT content FROM profiles WHERE member = ?", member.id).fetchone()[0])
+    seat = Seat(member=member.id, name=member.name, tenure=member.tenure or "", sizes=(0, 1, 1), edge=member.edge)
+    if "n_train" in stored:  # format 1 has a whole description of the member's file
+        seat.sizes = (stored["n_train"], stored["n_val"], stored["n_test"])
+        return seat
+    told = Introduction.model_validate(stored)
+    seat.sizes = (int(told.trains) if told.train_rows is None else told.train_rows, 1, 1)
+    seat.fewest_members = told.fewest_members
+    return seat
 
 
 class Roll:

@@ -1,0 +1,63 @@
+"""How many rows the clients have and how large their inputs are, as sums. Default settings follow from these."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+_CLIENTS, _HOLDERS, _ROWS, _LOG_ROWS, _SQUARED_BATCHES, _MEASURED, _LOG_STEEPNESS = range(7)
+SIZE_SUMS = 7
+
+
+def size_sums(rows: int, steepness: float | None, batch_size: int) -> np.ndarray:
+    """One client's part of `InputSizes.total`. `rows` are its training rows."""
+    return InputSizes.of(np.array([rows]), [steepness], batch_size).total
+
+
+@dataclass(frozen=True)
+class InputSizes:
+    """Typical values are geometric means: unlike medians, they can be had from a sum that hides each client's own."""
+
+    total: np.ndarray
+
+    @classmethod
+    def of(cls, sizes: np.ndarray, steepnesses: Iterable[float | None], batch_size: int) -> InputSizes:
+        """`sizes` are all clients' training rows. `steepnesses` may be those of only some clients."""
+        held = sizes[sizes > 0].astype(np.float64)
+        batches = np.ceil(held / batch_size)
+        known = [value for value in steepnesses if value is not None]
+        total = np.zeros(SIZE_SUMS)
+        total[[_CLIENTS, _HOLDERS, _ROWS, _LOG_ROWS]] = len(sizes), len(held), held.sum(), np.log(held).sum()
+        total[_SQUARED_BATCHES] = batches @ batches
+        total[[_MEASURED, _LOG_STEEPNESS]] = len(known), np.log(known).sum()
+        return cls(total)
+
+    @property
+    def clients(self) -> int:
+        return round(self.total[_CLIENTS])
+
+    @property
+    def holders(self) -> int:
+        """The clients that have training rows."""
+        return round(self.total[_HOLDERS])
+
+    @property
+    def rows(self) -> int:
+        return round(self.total[_ROWS])
+
+    @property
+    def typical_rows(self) -> int:
+        return round(math.exp(self.total[_LOG_ROWS] / max(self.holders, 1)))
+
+    @property
+    def typical_steepness(self) -> float | None:
+        measured = round(self.total[_MEASURED])
+        return math.exp(self.total[_LOG_STEEPNESS] / measured) if measured else None
+
+    @property
+    def batches_norm(self) -> float:
+        """The length of the vector of each client's batches in an epoch."""
+        return math.sqrt(self.total[_SQUARED_BATCHES])
