@@ -3,6 +3,8 @@
 Where nothing is sampled, rounds compose to one Gaussian mechanism, which has an exact formula. Otherwise each round
 gets an equal share of the Renyi divergence at one order. That order follows from the budget alone, so the count of
 rounds is a whole ledger, even if a round's rate or number of steps differs from the last one's.
+
+At the row level, the figures that a client tells beside its updates take `SHARES` of that divergence.
 """
 
 from __future__ import annotations
@@ -15,6 +17,10 @@ from tailorfed.core.protection import Budget
 
 _ORDERS = (*range(2, 65), 80, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096)
 
+SHARES = {"survey": 0.2, "classes": 0.05, "categories": 0.04, "row counts": 0.01, "size of inputs": 0.02, "scores": 0.03}
+BESIDE_TRAINING = sum(SHARES.values())
+NAMING_DELTA = 0.1  # the share of a row-level delta that is the chance of naming what one row alone has
+
 
 def client_noise(budget: Budget) -> float:
     """The noise on a round's sum, over the clip."""
@@ -25,23 +31,35 @@ def client_noise(budget: Budget) -> float:
 
 def row_noise(budget: Budget, rate: float, gradients: int) -> float:
     """The noise on a sum of rows' gradients, over the clip, for a client that takes so many a round."""
-    return _noise(budget.epsilon, budget.delta, rate, gradients * _releases(budget))
+    return _noise(budget.epsilon, _delta(budget), rate, gradients * _releases(budget), BESIDE_TRAINING)
+
+
+def whole_noise(epsilon: float, delta: float) -> float:
+    """The noise, over the sensitivity, of one figure that takes a whole row-level budget."""
+    return _noise(epsilon, delta * (1 - NAMING_DELTA), 1.0, 1)
 
 
 def spent(budget: Budget, rounds: int) -> float:
     """Epsilon after so many rounds of each method. It may be asked beyond the budget, for runs that add up."""
     import dp_accounting
 
-    if not rounds:
-        return 0.0
     share = rounds / budget.rounds
+    if budget.level == "row":  # the other figures count as told from the start
+        share = 1 - (1 - BESIDE_TRAINING) * (1 - share)
+    if not share:
+        return 0.0
     if budget.level == "client" and budget.rate is None:
         noise = _exact_noise(budget.epsilon, budget.delta) / math.sqrt(share)
         epsilon = dp_accounting.get_epsilon_gaussian(noise, budget.delta)
     else:
-        whole = dp_accounting.GaussianDpEvent(_noise(budget.epsilon, budget.delta, 1.0, 1) / math.sqrt(share))
-        epsilon = _accountant(budget.epsilon, budget.delta).compose(whole).get_epsilon(budget.delta)
+        delta = _delta(budget)
+        whole = dp_accounting.GaussianDpEvent(_noise(budget.epsilon, delta, 1.0, 1) / math.sqrt(share))
+        epsilon = _accountant(budget.epsilon, delta).compose(whole).get_epsilon(delta)
     return budget.epsilon if share == 1 else float(epsilon)
+
+
+def _delta(budget: Budget) -> float:
+    return budget.delta * (1 - NAMING_DELTA) if budget.level == "row" else budget.delta
 
 
 def _releases(budget: Budget) -> int:
@@ -56,11 +74,15 @@ def _exact_noise(epsilon: float, delta: float) -> float:
 
 
 @cache
-def _noise(epsilon: float, delta: float, rate: float, releases: int) -> float:
+def _noise(epsilon: float, delta: float, rate: float, releases: int, reserved: float = 0.0) -> float:
+    """`reserved` is the share of the budget that goes to other figures."""
     import dp_accounting as dp
 
+    others = [dp.GaussianDpEvent(_noise(epsilon, delta, 1.0, 1) / math.sqrt(reserved))] if reserved else []
+
     def event(noise: float) -> Any:
-        return dp.SelfComposedDpEvent(dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise)), releases)
+        step = dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise))
+        return dp.ComposedDpEvent([dp.SelfComposedDpEvent(step, releases), *others])
 
     fresh, bracket = partial(_accountant, epsilon, delta), dp.LowerEndpointAndGuess(0.01, 1)
     return float(dp.calibrate_dp_mechanism(fresh, event, epsilon, delta, bracket, tol=1e-6))

@@ -24,7 +24,7 @@ from tailorfed.core.record import Net, Record
 from tailorfed.core.weights import Weights
 from tailorfed.privacy import randomness
 
-_MOST_VALUES = 2**24  # of rows' gradients at once
+_MOST_VALUES = 2**23  # of rows' gradients at once
 
 
 class RowsNeededError(Exception):
@@ -87,28 +87,34 @@ def sampling_rate(rows: int, batch_size: int) -> float:
 
 
 class NoisyContext(SealedContext):
-    """For one client's round, in which it may take `allowed` gradients. `noise` is a multiple of `clip`."""
+    """For one client's round, in which it may take `allowed` gradients. `noise` is a multiple of `clip`.
 
-    def __init__(self, shared: StepContext, rows: Examples, clip: float, noise: float, allowed: int) -> None:
+    The rate of the sample and the divisor go by `count`, the noised number of rows, and never by the true one.
+    """
+
+    def __init__(
+        self, shared: StepContext, rows: Examples, count: int, clip: float, noise: float, allowed: int
+    ) -> None:
         super().__init__(shared)
-        self._rows, self._clip, self._noise, self._allowed = rows, clip, noise, allowed
-        self._rate, self._can_map = sampling_rate(len(rows.y), shared.training.batch_size), True
+        self._rows, self._count, self._clip, self._noise, self._allowed = rows, count, clip, noise, allowed
+        self._rate, self._can_map = sampling_rate(count, shared.training.batch_size), True
 
     def _gradient(self, net: Net, params: Weights) -> Weights:
         if self.gradients > self._allowed:
             raise RowsNeededError("it takes more gradients in some steps than in others")
-        count, sizes = len(self._rows.y), [tensor.numel() for tensor in params.values()]
+        sizes = [tensor.numel() for tensor in params.values()]
         if not sizes:
             return params
-        sample = torch.from_numpy(randomness.poisson_sample(np.arange(count), self._rate))
+        sample = torch.from_numpy(randomness.poisson_sample(np.arange(len(self._rows.y)), self._rate))
         total = torch.from_numpy(self._noise * self._clip * randomness.gaussian(sum(sizes))).to(self._rows.y.device)
         for part in sample.split(max(_MOST_VALUES // sum(sizes), 1)) if len(sample) else ():
             total += self._clipped_sum(self._of_each_row(net, params, part))
-        parts = zip(params.items(), (total / (self._rate * count)).split(sizes), strict=True)
+        parts = zip(params.items(), (total / (self._rate * self._count)).split(sizes), strict=True)
         return Weights({name: part.view_as(like).to(like) for (name, like), part in parts})
 
     def _clipped_sum(self, slopes: list[Tensor]) -> Tensor:
         """A row whose gradient is not finite adds nothing."""
+        slopes = [own.double() for own in slopes]  # in float32, the squares of small values underflow to a length of 0
         lengths = torch.stack([own.norm(dim=1) for own in slopes]).norm(dim=0)
         if not (is_sound := lengths.isfinite()).all():
             slopes, lengths = [own[is_sound] for own in slopes], lengths[is_sound]

@@ -16,6 +16,7 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import flatten
+from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor, Job
 from tailorfed.privacy import accounting
 from tailorfed.privacy.row_gradients import (
@@ -27,7 +28,7 @@ from tailorfed.privacy.row_gradients import (
     sampling_rate,
 )
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink, States
-from tailorfed.runtime.faults import NOT_THE_METHODS
+from tailorfed.runtime.faults import NOT_THE_METHODS, settled_rows
 from tailorfed.runtime.groups import Caller, Group
 from tailorfed.runtime.holdings import Holdings, Split
 from tailorfed.runtime.worker import Worker
@@ -46,6 +47,23 @@ class RowPrivateWorker(Worker):
         scored = replace(plan, method=_Refitted(plan.method)) if has_own_part else plan
         self._scorer = Worker(scored, holdings, states, executor)
         self._noisy: dict[int, NoisyContext] = {}
+        if self._budget.rows:
+            self._sizes = np.array(self._budget.rows)
+
+    def _record(self, caller: Caller, group: Group, senders: set[int], replies: Replies) -> None:
+        """A personal model that diverges fails when it is scored. Withholding the reply would tell of the rows."""
+        state = group.records["state"]
+        super()._record(caller, group.having(state=Stack.shared(Record(), state.size)), senders, replies)
+        if state.tensors:
+            for client, own in zip(group.clients, settled_rows(state), strict=True):
+                self._states.put(client, caller.round, own)
+
+    def _job(self, caller: Caller, group: Group, number: int) -> Job:
+        job = super()._job(caller, group, number)
+        if not is_private(job.phase):
+            return job
+        sizes = self._sizes[list(group.clients)]  # only the number of steps is used, which must follow the noised count
+        return replace(job, draws=draw_batches(job.phase, self._plan.training, sizes, sizes, 0))
 
     def score(
         self,
@@ -65,7 +83,7 @@ class RowPrivateWorker(Worker):
                     rate = sampling_rate(size, self._plan.training.batch_size)
                     noise = accounting.row_noise(self._budget, rate, max(count, 1))
                     rows = self._rows.of(client)
-                    self._noisy[client] = NoisyContext(group.context, rows, self._budget.clip, noise, count)
+                    self._noisy[client] = NoisyContext(group.context, rows, size, self._budget.clip, noise, count)
         return super()._run_phases(caller, groups)
 
     def _gradients(self, caller: Caller, group: Group) -> np.ndarray:

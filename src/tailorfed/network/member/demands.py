@@ -17,6 +17,9 @@ _WORDS = {
 }
 _KEYS = {"secure-sum": "secure_sum", "encrypt": "encrypt", "dp": "privacy", "row-dp": "privacy", "robust": "aggregate"}
 _MOST_DELTA = 1e-5  # an epsilon says little where delta is large
+_MOST_EPSILON = 8.0  # where a demand names none
+_FEWEST_MEMBERS = 3  # likewise; in a sum of two, each can work out the other's part
+_LEAST_TRIM, _LONGEST_UPDATE = 0.1, 10.0  # beyond these, a robust rule is a plain mean in all but name
 
 Demands = dict[str, float | None]
 
@@ -38,18 +41,53 @@ def parse_demands(texts: Iterable[str]) -> Demands:
     return demands
 
 
+def fewest_members(demands: Demands) -> int:
+    """The smallest hidden sum that this member takes part in."""
+    bounds = [demands[name] or _FEWEST_MEMBERS for name in ("secure-sum", "encrypt") if name in demands]
+    if not bounds and "dp" in demands:
+        bounds = [_FEWEST_MEMBERS]
+    return max(math.ceil(max(bounds, default=0)), 2)
+
+
 def check_demands(demands: Demands, told: Mapping[str, Any]) -> None:
     """`told` is from the task's `protection_told`."""
     for name, bound in demands.items():
-        own, lack = told.get(_KEYS[name]), None
-        if own is None or (name == "row-dp" and own["level"] != "row"):
-            lack = f"has no {_WORDS[name].removeprefix('a ')}"
-        elif bound and "epsilon" in own and (own["epsilon"] > bound or own["delta"] > _MOST_DELTA):
-            lack = f"has epsilon {own['epsilon']:g} at delta {own['delta']:g}, not at most {bound:g} at {_MOST_DELTA:g}"
-        elif bound and own.get("min_members", bound) < bound:
-            lack = f"hides an update among as few as {own['min_members']} members, not {bound:g}"
-        if lack:
+        if lack := _lack(name, bound, told):
             raise InputError(
                 f"You require {_WORDS[name]}, and the task {lack}. Nothing has been sent. Ask the initiator for a team "
                 "that has it."
             )
+
+
+def _lack(name: str, bound: float | None, told: Mapping[str, Any]) -> str | None:
+    own = told.get(_KEYS[name])
+    if own is None or (name == "row-dp" and own["level"] != "row"):
+        return f"has no {_WORDS[name].removeprefix('a ')}"
+    if name == "robust":
+        return _weak_rule(own)
+    if name in ("secure-sum", "encrypt"):
+        return _small_sum(own, bound or _FEWEST_MEMBERS)
+    most = bound or _MOST_EPSILON
+    if own["epsilon"] > most or own["delta"] > _MOST_DELTA:
+        return f"has epsilon {own['epsilon']:g} at delta {own['delta']:g}, not at most {most:g} at {_MOST_DELTA:g}"
+    if own["level"] == "row":
+        return None
+    hiding = told.get("secure_sum") or told.get("encrypt")
+    if not hiding:
+        return "shows the coordinator your updates before any noise is added"
+    return _small_sum(hiding, _FEWEST_MEMBERS)
+
+
+def _small_sum(hiding: Mapping[str, Any], fewest: float) -> str | None:
+    """A task that leaves the number open passes, since the member then holds to `fewest_members` by itself."""
+    if hiding["min_members"] and hiding["min_members"] < fewest:
+        return f"hides an update among as few as {hiding['min_members']} members, not {fewest:g}"
+    return None
+
+
+def _weak_rule(rule: Mapping[str, Any]) -> str | None:
+    if rule.get("trim") and rule["trim"] < _LEAST_TRIM:
+        return f"trims a share of only {rule['trim']:g}, not at least {_LEAST_TRIM:g}"
+    if (rule.get("max_update") or 0) > _LONGEST_UPDATE:
+        return f"lets updates be {rule['max_update']:g} long, not at most {_LONGEST_UPDATE:g}"
+    return None

@@ -19,7 +19,7 @@ from tailorfed.experiment.roster import describe_method
 from tailorfed.experiment.settings import Settings
 from tailorfed.models.placement import AUTO, EVERYTHING, NONE
 from tailorfed.network.link import read_message
-from tailorfed.network.member.demands import Demands, check_demands
+from tailorfed.network.member.demands import Demands, check_demands, fewest_members
 from tailorfed.network.protocol import Offer
 from tailorfed.network.task import parse_task
 from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
@@ -46,6 +46,7 @@ class Setup:
         self.offer, self.choices, self.task = offer, choices, parse_task(offer.task)
         task = self.task
         check_demands(choices.demands, told := task.settings().protection_told())
+        self.fewest_members = fewest_members(choices.demands)
         if told and (offer.edge or task.stream is not None):
             raise InputError("The task promises protections that cannot be kept through an edge or in a stream.")
         check_extra(task.settings())

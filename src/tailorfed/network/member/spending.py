@@ -19,6 +19,7 @@ class Spending:
 
     def __init__(self, path: Path, allowed: int, before: dict[str, int]) -> None:
         self._path, self._allowed = path, allowed
+        before = {label: max(rounds, 0) for label, rounds in before.items()}  # they are the coordinator's word
         stored: dict[str, Any] = {"allowed": allowed, "rounds": before}
         stored = read_json(path, FORMAT, list(stored)) if path.exists() else stored
         if stored["allowed"] != allowed:

@@ -1,0 +1,70 @@
+"""The one way out of a member for all figures but its updates. Under row-level privacy it noises and charges them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tailorfed.core.plan import Plan
+from tailorfed.errors import InputError
+from tailorfed.experiment.defaults import steepness
+from tailorfed.experiment.protection_options import DEFAULT_DELTA
+from tailorfed.experiment.settings import Settings
+from tailorfed.privacy.accounting import BESIDE_TRAINING
+from tailorfed.privacy.row_noise import RowNoise, with_rows
+from tailorfed.store.files import read_json, sync_folder, write_json
+
+FORMAT = 1
+_ROUNDING = 1e-9
+
+
+class RowFilter:
+    """`settings` are those of the task that the member accepted. Without row-level privacy it changes nothing."""
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self._folder = folder / "told"
+        self._noise: RowNoise | None = None
+        if settings.dp_epsilon and settings.dp_level == "row":
+            self._noise = RowNoise(settings.dp_epsilon, settings.dp_delta or DEFAULT_DELTA, self._charge)
+
+    @property
+    def is_on(self) -> bool:
+        return self._noise is not None
+
+    def rows(self, train: int, val: int, test: int) -> tuple[int, int, int]:
+        return self._noise.rows(train, val, test) if self._noise else (train, val, test)
+
+    def plans(self, plans: Mapping[str, Plan], train: int) -> dict[str, Plan]:
+        """With the count that was told, by which the member then samples, steps and is weighted."""
+        count = self.rows(train, 0, 0)[0]
+        return {label: with_rows(plan, [count]) for label, plan in plans.items()}
+
+    def steepness(self, x: np.ndarray, batch_size: int) -> float | None:
+        return self._noise.steepness(x, batch_size) if self._noise else steepness(x, batch_size)
+
+    def error(self, text: str) -> str:
+        """A message may quote a row, and no noise can cover that."""
+        return "It failed at this member, whose own output has the reason." if self._noise else text
+
+    def _charge(self, name: str, share: float, noised: np.ndarray) -> np.ndarray:
+        """A question that was answered before gets that answer, so that no one can average the noise away.
+
+        The answer and its charge are one file, which is on disk before the answer is used.
+        """
+        path = self._folder / f"{hashlib.sha256(name.encode()).hexdigest()}.json"
+        if not path.exists():
+            spent = sum(read_json(own, FORMAT, ["share"])["share"] for own in self._folder.glob("*.json"))
+            if spent + share > BESIDE_TRAINING + _ROUNDING:
+                raise InputError(
+                    "The coordinator asks for more figures than your privacy budget allows. Nothing more is sent. "
+                    "Ask its operator, or leave the team."
+                )
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(exist_ok=True)
+            write_json(path, {"format": FORMAT, "share": share, "told": noised.tolist()}, indent=None)
+            for folder in (self._folder, self._folder.parent):
+                sync_folder(folder)
+        return np.array(read_json(path, FORMAT, ["told"])["told"])
