@@ -10,9 +10,14 @@ from scipy import stats
 from torch import nn
 
 import tailorfed
+from tailorfed.core.batch import Examples
+from tailorfed.core.context import StepContext
 from tailorfed.core.protection import Budget
+from tailorfed.core.training import Training
 from tailorfed.methods import Ditto, FedAvg, FedPer
 from tailorfed.privacy import accounting, randomness
+from tailorfed.privacy.row_gradients import NoisyContext
+from tailorfed.privacy.row_noise import RowNoise
 
 SIZES, WIDTH, DELTA = (4, 12, 40, 400, 2000), 4000, 1e-5
 SEEN = []
@@ -95,7 +100,8 @@ def test_clients_are_sampled_each_by_itself_and_not_by_the_seed():
 
 
 @pytest.mark.parametrize("rows", [10, 100, 1000])
-def test_the_noise_on_rows_is_what_the_budget_needs(rows):
+def test_the_noise_on_rows_is_what_the_budget_needs(monkeypatch, rows):
+    monkeypatch.setattr(RowNoise, "rows", lambda self, *counts: counts)
     rounds, clip, steps, rate = 4, 0.3, -(-rows // 32), min(32 / rows, 1)
     options = {"dp_epsilon": 2, "dp_level": "row", "dp_clip": clip, "rounds": rounds, "batch_size": 32}
 
@@ -111,7 +117,7 @@ def test_the_noise_on_rows_is_what_the_budget_needs(rows):
     steps_of(clients([rows, 200]), OfOne(), **options)
     noise = float(np.std(moves)) / 0.5 * rate * rows / clip / np.sqrt(steps)
     assert len(moves) == rounds and noise == pytest.approx(accounting.row_noise(budget(), rate, steps), rel=0.03)
-    assert 1.3 < exact_epsilon(noise, rate, rounds * steps) < 2.05
+    assert 1.0 < exact_epsilon(noise, rate, rounds * steps) < 1.65  # the rest is for the figures beside the updates
 
 
 def budget(**changes):
@@ -135,7 +141,16 @@ def test_without_its_noise_a_private_step_is_the_mean_of_clipped_gradients(monke
     torch.testing.assert_close(step.without({"unused", "frozen"}).vector(), expected)
 
 
+@pytest.mark.parametrize("clip", [1e-30, 1e-9])
+def test_a_gradient_too_small_for_its_square_is_clipped_too(clip):
+    rows = Examples(torch.zeros(3, 2), torch.zeros(3))
+    context = NoisyContext(StepContext(None, Training(0.1, 3), None), rows, 3, clip, 1.0, 1)
+    slopes = [torch.full((1, 4), 1e6 * clip), torch.full((1, 5), 1e6 * clip)]
+    assert float(context._clipped_sum(slopes).double().norm()) == pytest.approx(clip, rel=1e-9, abs=0)
+
+
 def test_rows_are_sampled_each_by_itself(monkeypatch):
+    monkeypatch.setattr(RowNoise, "rows", lambda self, *counts: counts)
     drawn, sample = [], randomness.poisson_sample
     monkeypatch.setattr(randomness, "poisson_sample", lambda *given: drawn.append(sample(*given)) or drawn[-1])
     steps_of(clients([100]), dp_epsilon=2, dp_level="row", rounds=2, steps=150, batch_size=20)

@@ -16,10 +16,14 @@ _FEW_CLIENTS = 100
 
 
 def add_protection(
-    results: dict[str, Any], settings: Settings, plans: Mapping[str, Plan], charged: Mapping[str, int] | None = None
+    results: dict[str, Any],
+    settings: Settings,
+    plans: Mapping[str, Plan],
+    charged: Mapping[str, int] | None = None,
+    told: dict[str, Any] | None = None,
 ) -> None:
-    """`charged` counts each method's rounds, where a member keeps a ledger of its own."""
-    if not (told := settings.protection_told()):
+    """`charged` counts each method's rounds, where a member keeps a ledger. A team's `told` has its default hiding."""
+    if not (told := told or settings.protection_told()):
         return
     is_team, plan = "team" in results["run"], next(iter(plans.values()))
     results["protection"] = told | {"outside": outside_the_protection(told, is_team)}
@@ -48,9 +52,11 @@ def add_protection(
     results["warnings"] = list(dict.fromkeys([*results["warnings"], *budget_warnings(settings, plan.problem.clients)]))
 
 
-def protection_so_far(settings: Settings, plans: Mapping[str, Plan], rounds: int) -> dict[str, Any]:
+def protection_so_far(
+    settings: Settings, plans: Mapping[str, Plan], rounds: int, told: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """Of a team that has trained so many."""
-    told = settings.protection_told()
+    told = told or settings.protection_told()
     for budget in list(_budgets(plans).values())[:1]:
         told["privacy"] |= dict.fromkeys(("spent", "spent_by_all"), accounting.spent(budget, rounds))
     return told

@@ -17,7 +17,14 @@ from tailorfed.core.protection import Budget
 
 _ORDERS = (*range(2, 65), 80, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096)
 
-SHARES = {"survey": 0.2, "classes": 0.05, "categories": 0.04, "row counts": 0.01, "size of inputs": 0.02, "scores": 0.03}
+SHARES = {
+    "survey": 0.2,
+    "classes": 0.05,
+    "categories": 0.04,
+    "row counts": 0.01,
+    "size of inputs": 0.02,
+    "scores": 0.03,
+}
 BESIDE_TRAINING = sum(SHARES.values())
 NAMING_DELTA = 0.1  # the share of a row-level delta that is the chance of naming what one row alone has
 

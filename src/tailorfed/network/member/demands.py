@@ -80,6 +80,10 @@ def _lack(name: str, bound: float | None, told: Mapping[str, Any]) -> str | None
 
 def _small_sum(hiding: Mapping[str, Any], fewest: float) -> str | None:
     """A task that leaves the number open passes, since the member then holds to `fewest_members` by itself."""
+    if hiding.get("open"):
+        return f"shows the coordinator your updates of {', '.join(hiding['open'])}"
+    if not hiding.get("summaries", True):
+        return "shows the coordinator your row counts and scores"
     if hiding["min_members"] and hiding["min_members"] < fewest:
         return f"hides an update among as few as {hiding['min_members']} members, not {fewest:g}"
     return None

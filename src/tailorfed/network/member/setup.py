@@ -11,6 +11,7 @@ from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Outline, SiteData, check_fits_schema
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.tables.spelling import listed, name_key
 from tailorfed.errors import InputError
 from tailorfed.experiment.client_models import name_of
@@ -36,6 +37,8 @@ class Choices:
     threads: int | None = None
     profile: str | None = None
     allow_samples: bool = False
+    keeps_scores: bool = False
+    min_cell: int = FEWEST_PEOPLE
     demands: Demands = field(default_factory=dict)
 
 
