@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tailorfed.data.phrases import counted
 from tailorfed.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ MOST_PIXELS = 80_000_000
 LONGEST_SIDE = 64
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # Pillow would hand some others to outside programs
 _GREY_MODES = frozenset({"1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F"})
+_SUBFILE_TYPE, _THUMBNAIL_OR_MASK = 254, 0b101
+_FARTHEST = 5  # inputs beyond black (-1) and white (1) keep their values this far
 _ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
 
 
@@ -63,8 +66,50 @@ def _is_grey(image: Image) -> bool:
     return colours[0::3] == colours[1::3] == colours[2::3]
 
 
+def _pages(image: Image) -> Iterator[Image]:
+    """The image, turned to each of its pages. Only TIFF has pages, and its thumbnails and masks are none."""
+    yield image
+    if image.format != "TIFF":
+        return
+    size = image.size
+    for number in range(1, getattr(image, "n_frames", 1)):
+        image.seek(number)
+        if image.size == size and not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
+            yield image
+
+
+def _is_deep(image: Image) -> bool:
+    """Whether it has more than 8 bits, which Pillow's own conversion would clip to white."""
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def count_pages(paths: Sequence[Path]) -> int:
+    """How many pages each of the files has. They must agree."""
+    first_with: dict[int, Path] = {}
+    for path in paths:
+        pages = 1
+        if path.suffix.lower() in (".tif", ".tiff"):
+            with _reading(path) as image:
+                pages = sum(1 for _ in _pages(image))
+        first_with.setdefault(pages, path)
+        if len(first_with) > 1:
+            raise InputError(
+                f"{path} has {counted(pages, 'page')}, but {paths[0]} has {next(iter(first_with))}. "
+                "Pages are read as channels, so give every image the same pages, or save each page as its own image."
+            )
+    return next(iter(first_with), 1)
+
+
+def deep_values(path: Path) -> np.ndarray:
+    """The finite values of all pages of more than 8 bits."""
+    with _reading(path) as image:
+        pages = [np.asarray(page, dtype=np.float32).ravel() for page in _pages(image) if _is_deep(page)]
+    values = np.concatenate([np.zeros(0, np.float32), *pages])
+    return values[np.isfinite(values)]
+
+
 def survey(paths: Sequence[Path]) -> tuple[int, Counter[tuple[int, int]]]:
-    """The channels, 1 only if every image is grey, and how many images have each height and width."""
+    """The channels (for each page 3, or 1 if every image is grey), and how many images have each height and width."""
     sizes: Counter[tuple[int, int]] = Counter()
     grey = True
     for path in paths:
@@ -72,8 +117,8 @@ def survey(paths: Sequence[Path]) -> tuple[int, Counter[tuple[int, int]]]:
             # Asking a PNG for EXIF that its header lacks would decode all of it.
             turned = "exif" in image.info and image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
             sizes[image.size if turned else (image.height, image.width)] += 1
-            grey = grey and _is_grey(image)
-    return 1 if grey else 3, sizes
+            grey = grey and all(map(_is_grey, _pages(image)))
+    return count_pages(paths) * (1 if grey else 3), sizes
 
 
 def common_shape(channels: int, sizes: Counter[tuple[int, int]], side: int | None) -> tuple[int, int, int]:
@@ -92,7 +137,7 @@ def common_shape(channels: int, sizes: Counter[tuple[int, int]], side: int | Non
 def _as_eight_bits(image: Image, mode: str) -> Image:
     from PIL import Image
 
-    if image.mode == "F" or image.mode.startswith("I"):  # Pillow's own conversion would clip these to white
+    if _is_deep(image):
         white = 1 if image.mode == "F" else 65535
         levels = np.nan_to_num(np.asarray(image, dtype=np.float32)) * (255 / white)
         image = Image.fromarray(np.clip(np.rint(levels), 0, 255).astype(np.uint8))
@@ -101,20 +146,44 @@ def _as_eight_bits(image: Image, mode: str) -> Image:
     return image.convert(mode)
 
 
-def read_pixels(paths: Sequence[Path], shape: Sequence[int]) -> tuple[np.ndarray, int]:
-    """The images as uint8 [images, channels, height, width], and how many of them had another size."""
+def _read_page(page: Image, shape: tuple[int, int, int], levels: Sequence[float] | None) -> tuple[np.ndarray, bool]:
+    """Its values as [channels, height, width], black being 0 and white 255, and whether it had another size."""
     from PIL import Image, ImageOps
 
     channels, height, width = shape
-    pixels = np.empty((len(paths), *shape), dtype=np.uint8)
+    page.draft(None, (2 * max(height, width),) * 2)  # a large JPEG decodes much faster at a reduced size
+    upright = ImageOps.exif_transpose(page) or page
+    if levels and _is_deep(upright):
+        black, white = levels
+        shades = np.nan_to_num((np.asarray(upright, dtype=np.float64) - black) * (255 / (white - black)))
+        plain = Image.fromarray(np.clip(shades, 127.5 * (1 - _FARTHEST), 127.5 * (1 + _FARTHEST)).astype(np.float32))
+    else:
+        plain = _as_eight_bits(upright, "L" if channels == 1 else "RGB")
+    is_resized = plain.size != (width, height)
+    if is_resized:
+        plain = plain.resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(plain).reshape(height, width, -1).transpose(2, 0, 1), is_resized
+
+
+def read_pixels(
+    paths: Sequence[Path], shape: Sequence[int], levels: Sequence[float] | None = None, pages: int = 1
+) -> tuple[np.ndarray, int]:
+    """The images as [images, channels, height, width], and how many of them had another size.
+
+    They are uint8. With `levels`, the values of black and white in images of more than 8 bits, they are float32
+    instead, black being -1 and white 1, so that no shade is lost.
+    """
+    channels, height, width = shape
+    pixels = np.empty((len(paths), pages, channels // pages, height, width), np.float32 if levels else np.uint8)
     resized = 0
     for row, path in enumerate(paths):
+        if pages > 1 and (found := count_pages([path])) != pages:
+            raise InputError(f"{path} has {counted(found, 'page')}, but the model takes images of {pages}.")
         with _reading(path) as image:
-            image.draft(None, (2 * max(height, width),) * 2)  # a large JPEG decodes much faster at a reduced size
-            ImageOps.exif_transpose(image, in_place=True)
-            plain = _as_eight_bits(image, "L" if channels == 1 else "RGB")
-            if plain.size != (width, height):
-                plain = plain.resize((width, height), Image.Resampling.BILINEAR)
-                resized += 1
-            pixels[row] = np.asarray(plain).reshape(height, width, channels).transpose(2, 0, 1)
-    return pixels, resized
+            for number, page in zip(range(pages), _pages(image), strict=False):
+                pixels[row, number], is_resized = _read_page(page, (channels // pages, height, width), levels)
+        resized += is_resized
+    if levels:
+        pixels /= 127.5
+        pixels -= 1
+    return pixels.reshape(len(paths), *shape), resized

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from tailorfed.data.tables.encoder import TableEncoder
-from tailorfed.data.tables.groups import MISSING_BIN, Groups, bins_of
+from tailorfed.data.tables.leaks import certain_leaks, possible_leak
+from tailorfed.data.tables.placeholders import find_placeholders
 from tailorfed.data.tables.scaling import exact_moments, histogram
-from tailorfed.data.tables.spelling import listed, name_words, shown
-from tailorfed.data.tables.summary import ID_WORDS, ColumnSummary, as_categories, as_numbers
-from tailorfed.data.tables.table import Table, Task
+from tailorfed.data.tables.spelling import counted, listed, name_key, name_words, shown
+from tailorfed.data.tables.summary import ID_WORDS, ColumnSummary
+from tailorfed.data.tables.table import Table
+from tailorfed.errors import InputError
 
 Verdict = Literal["sure", "likely"] | None
 
 _COUNTER_WORDS = {"no", "nr", "row", "index", "key", "serial", "record", "number", "#"}
 _FEWEST_ROWS = 20
-_CORRELATION = 0.85
-_EXPLAINED = 0.9
-_PLACEHOLDERS = (-99999, -9999, -999, -99, 999, 9999, 99999, 999999)
+_MOST_ROWS = 20_000  # that are searched for leaks
 _MOST_ALIKE = 5  # warnings of one kind
 
 
@@ -53,28 +52,78 @@ def is_id(column: ColumnSummary) -> Verdict:
     return "likely" if named_id and len(bins.key) > _FEWEST_ROWS else None
 
 
+def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Callable[[int], str] | None = None) -> None:
+    """Stops at columns that give the target away for certain or hold a placeholder, and names them all at once.
+
+    Args:
+        accepted: The columns that the user wants as they are, or "all".
+        where: Says where a row of the table is in its file.
+    """
+    keys = set(map(name_key, accepted))
+    if "all" in keys:
+        return
+    numbers = {str(name): column.to_numpy() for name, column in table.features.items() if column.dtype.kind == "f"}
+    if (target := _target_as_numbers(table)) is not None:
+        numbers[table.target_name] = target
+    placeholders = {name: find_placeholders(values) for name, values in numbers.items() if name_key(name) not in keys}
+    placeholders = {name: found for name, found in placeholders.items() if found}
+    leaks = certain_leaks(table, _some_of(np.arange(len(table.target))))
+    leaks = {name: evidence for name, evidence in leaks.items() if name_key(name) not in keys}
+    placeholders = {name: found for name, found in placeholders.items() if name not in leaks}
+    said = []
+    if leaks:
+        said += [
+            f"Column {shown(name)} gives the target {shown(table.target_name)} away: {evidence}."
+            for name, evidence in list(leaks.items())[:_MOST_ALIKE]
+        ]
+        said.append(
+            f"A model would score well and be of no use, so add --drop {_as_option(leaks)}. "
+            f"If it is really known when predicting, keep it with --accept {_as_option(leaks)}."
+        )
+    if placeholders:
+        said += [
+            _describe_placeholder(name, numbers[name], found, where)
+            for name, found in list(placeholders.items())[:_MOST_ALIKE]
+        ]
+        markers = [f"{name}={value:.12g}" for name, found in placeholders.items() for value in found]
+        said.append(
+            f"If that means no value, add --missing {_as_option(markers)}. "
+            f"If it is a true value, keep it with --accept {_as_option(placeholders)}."
+        )
+    if said:
+        raise InputError(" ".join(said))
+
+
+def _as_option(names: Collection[str]) -> str:
+    return shown(",".join(names), most=2_000)
+
+
+def _describe_placeholder(name: str, values: np.ndarray, found: list[float], where: Callable[[int], str] | None) -> str:
+    rows = np.flatnonzero(np.isin(values, found))
+    first = f" ({'the first is ' * (len(rows) > 1)}{where(rows[0])})" if where else ""
+    codes = " or ".join(f"{value:.12g}" for value in found)
+    return f"Column {shown(name)} has {codes}, far from its other values, in {counted(len(rows), 'row')}{first}."
+
+
+def _target_as_numbers(table: Table) -> np.ndarray | None:
+    if table.task == "regression":
+        return table.target
+    if not table.classes or table.label_type != "integer":
+        return None
+    return np.array(table.classes, dtype=np.float64)[table.target]
+
+
+def _some_of(rows: np.ndarray) -> np.ndarray:
+    return rows if len(rows) <= _MOST_ROWS else np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
+
+
 def warnings_on(table: Table, rows: np.ndarray, encoder: TableEncoder) -> list[str]:
-    """Of placeholders and leaks. These need the training `rows` themselves, and so are found where the rows are."""
-    said, leaks, target = [], [], table.target[rows]
-    for column in encoder.columns:
-        if column.kind == "text":
-            continue
-        name, values = column.name, table.features[column.name].iloc[rows]
-        numbers = as_numbers(values)
-        if numbers is None:
-            single = Groups.of(as_categories(values)[0])
-        else:
-            single = Groups.of(bins_of(numbers), x_mean=np.nan_to_num(numbers))
-        single = replace(single, y_mean=target) if table.task == "regression" else replace(single, label=target)
-        groups = single.pool(pd.factorize(single.key)[0] * (single.label.max() + 1) + single.label)
-        if column.kind == "number" and (value := _placeholder(groups)) is not None:
-            said.append(
-                f"Column {shown(name)} has the value {value}, far from all others. "
-                f"If it means no value, add --missing {shown(f'{name}={value}', most=100)}."
-            )
-        if evidence := _leak(groups, table.task, of_numbers=numbers is not None):
+    """Of columns that may leak the target. These need the training `rows`, and so are found where the rows are."""
+    rows, leaks = _some_of(rows), []
+    for name in (column.name for column in encoder.columns if column.kind != "text"):
+        if evidence := possible_leak(table.features[name].iloc[rows], table.target[rows], table.task):
             leaks.append((name, evidence))
-    said += [
+    said = [
         f"Column {shown(name)} may leak the target {shown(table.target_name)} ({evidence}). "
         f"If it is not known when predicting, add --drop {shown(name)}."
         for name, evidence in leaks[:_MOST_ALIKE]
@@ -82,60 +131,3 @@ def warnings_on(table: Table, rows: np.ndarray, encoder: TableEncoder) -> list[s
     if len(leaks) > _MOST_ALIKE:
         said.append(f"These may leak it too: {listed(name for name, _ in leaks[_MOST_ALIKE:])}.")
     return said
-
-
-def _placeholder(groups: Groups) -> int | None:
-    """A value such as -999, far from all others, that probably stands for a missing one."""
-    present = groups.select(groups.key != MISSING_BIN)
-    bins = present.pool(present.key)
-    if len(bins.key) < 8:
-        return None
-    bins = bins.select(np.argsort(bins.key))
-    for end, rest in ((0, bins.x_mean[1:]), (-1, bins.x_mean[:-1])):
-        value = bins.x_mean[end]
-        if value in _PLACEHOLDERS and bins.xx[end] == 0 and np.abs(rest - value).min() > 0.5 * np.ptp(rest):
-            return int(value)
-    return None
-
-
-def _leak(groups: Groups, task: Task, *, of_numbers: bool) -> str | None:
-    """The evidence that the column gives the target away, if there is any."""
-    if groups.count.sum() < _FEWEST_ROWS:
-        return None
-    if of_numbers:
-        present = groups.select(groups.key != MISSING_BIN)
-        whole = present.whole()
-        if present.count.sum() >= _FEWEST_ROWS and whole.xx[0] > 0:
-            if task == "regression" and whole.yy[0] > 0:
-                correlation = whole.xy[0] / np.sqrt(whole.xx[0]) / np.sqrt(whole.yy[0])
-                if abs(correlation) >= _CORRELATION:
-                    return f"correlation {correlation:.2f}"
-            elif task == "classification":
-                classes = present.pool(present.label)
-                if _explained(classes.xx.sum(), whole.xx[0], classes.count) >= 0.95:
-                    return "its value follows from the class"
-    share = _explained_variance(groups) if task == "regression" else _explained_classes(groups)
-    return f"alone it explains {share:.0%} of it" if share >= _EXPLAINED else None
-
-
-def _explained(within: float, overall: float, counts: np.ndarray) -> float:
-    """Adjusted for the number of groups, as groups of one row explain anything."""
-    rows = counts.sum()
-    if overall <= 0 or rows < 2 * len(counts):
-        return 0.0
-    return float(1 - within / (rows - len(counts)) / (overall / (rows - 1)))
-
-
-def _explained_variance(groups: Groups) -> float:
-    by_key = groups.pool(groups.key)
-    return _explained(by_key.yy.sum(), groups.whole().yy[0], by_key.count)
-
-
-def _explained_classes(groups: Groups) -> float:
-    """The same measure for the classes' one-hot vectors, whose sum of squares is the Gini impurity."""
-    key = pd.factorize(groups.key)[0]
-    sizes, classes = np.bincount(key, groups.count), np.bincount(groups.label, groups.count)
-    if classes.sum() - classes.max() < 5:
-        return 0.0
-    within = (sizes - np.bincount(key, groups.count**2) / sizes).sum()
-    return _explained(within, classes.sum() - (classes**2).sum() / classes.sum(), sizes)

@@ -12,7 +12,7 @@ from tailorfed.data.tables import limits
 from tailorfed.data.tables.cells import Cells
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.raw import RawTable
-from tailorfed.data.tables.spelling import category_key, counted, listed, name_words, shown
+from tailorfed.data.tables.spelling import counted, label_key, listed, name_words, shown
 from tailorfed.data.tables.table import Kind, LabelType, Remarks, Task
 from tailorfed.errors import InputError, did_you_mean
 
@@ -26,6 +26,7 @@ _OPERATORS = {
     "!=": operator.ne,
 }
 _CLASS_WORDS = {"class", "label", "category", "activity", "type", "digit", "species"}
+_FRACTION = re.compile(r"[0-9]+\.0*[1-9][0-9]*")
 _MOST_ANYHOW, _MOST_NUMBERED = 10, 30  # whole numbers that are taken for classes
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
@@ -68,6 +69,8 @@ def target_kind(reader: ColumnReader, goal: Goal, task: Task | None, forced: Kin
         raise InputError(f"--target {shown(goal.name)} gives two classes, so leave out --task regression.")
     if goal.comparison in ("==", "!=") and not _NUMBER.fullmatch(goal.value):
         return "category"
+    if task == "classification" and not goal.comparison and not forced and _has_codes_alike(reader, goal.column):
+        return "category"
     if task == "regression" and not goal.comparison and reader.holds_only_words(goal.column):
         raise InputError(f"--task regression needs numbers, but column {shown(goal.column)} holds words. Leave it out.")
     if goal.comparison or task == "regression" or forced == "number":
@@ -75,6 +78,20 @@ def target_kind(reader: ColumnReader, goal: Goal, task: Task | None, forced: Kin
     if forced:
         return "category"
     return "number" if reader.infer_kind(goal.column) == "number" else "category"
+
+
+def _has_codes_alike(reader: ColumnReader, name: str) -> bool:
+    """Whether one file has labels such as 250.1 and 250.10, which are the same number but different codes."""
+    cells = reader.cells(name)
+    if len(cells.texts) > 4 * limits.MOST_CLASSES:
+        return False
+    first_spelling: dict[tuple[int, float], str] = {}
+    pairs = np.unique(np.column_stack([reader.raw.origin_of, cells.codes])[cells.codes >= 0], axis=0)
+    for file, code in pairs.tolist():
+        text = cells.texts[code].as_py()
+        if _FRACTION.fullmatch(text) and first_spelling.setdefault((file, float(text)), text) != text:
+            return True
+    return False
 
 
 def make_target(
@@ -148,7 +165,7 @@ def compare(reader: ColumnReader, goal: Goal, numbers: np.ndarray | None) -> np.
             raise InputError(f"--target {shown(goal.name)} must compare with a number, as in '{goal.column}>0.5'.")
         return holds(numbers, float(goal.value))
     cells = reader.cells(goal.column)
-    equal = np.array([category_key(text) == category_key(goal.value) for text in cells.texts.to_pylist()])
+    equal = np.array([label_key(text) == label_key(goal.value) for text in cells.texts.to_pylist()])
     return holds(cells.per_row(equal, False), True)
 
 
@@ -156,7 +173,7 @@ def _check_value_occurs(reader: ColumnReader, goal: Goal, numbers: np.ndarray | 
     if numbers is not None:
         return
     texts = reader.cells(goal.column).texts.to_pylist()
-    if category_key(goal.value) not in map(category_key, texts):
+    if label_key(goal.value) not in map(label_key, texts):
         raise InputError(
             f"Column {shown(goal.column)} is never {shown(goal.value)} (--target). {did_you_mean(goal.value, texts)}"
         )
@@ -179,7 +196,7 @@ def _number_classes(cells: Cells, counts: np.ndarray, numbers: np.ndarray) -> Ta
 
 
 def _word_classes(cells: Cells, counts: np.ndarray) -> Target:
-    keys = [category_key(text) for text in cells.texts.to_pylist()]
+    keys = [label_key(text) for text in cells.texts.to_pylist()]
     ordered = sorted(set(keys), key=lambda key: (0, float(key), key) if _NUMBER.fullmatch(key) else (1, 0.0, key))
     number_of = {key: number for number, key in enumerate(ordered)}
     classes = cells.per_row(np.array([number_of[key] for key in keys], dtype=np.int64), -1)
