@@ -17,6 +17,7 @@ from tailorfed.core.schedules import Tiered
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
 from tailorfed.data.public import read_public
+from tailorfed.data.wild_targets import without_wild_targets
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Outcome, Repeat
@@ -110,6 +111,8 @@ class Comparison:
 
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings, schema = self.settings, federation.schema
+        if settings.adjusts_targets:
+            federation = without_wild_targets(federation)
         federation, scaling = with_bad_members(federation, settings)
         models = [build_for(spec, schema, seed=seed, head=settings.head, device=settings.device) for spec in self.specs]
         seeded, profiles = settings.model_copy(update={"seed": seed}), self._profiles(federation, seed)

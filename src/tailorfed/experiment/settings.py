@@ -25,7 +25,7 @@ DEFAULT_ADAPT_ROUNDS = 50
 DEFAULT_ATTACK_SCALE = -3.0
 # Options that only a simulation has, or that each member of a real team chooses for itself.
 OF_THE_MACHINE = frozenset({"device", "executor", "threads"})
-_OF_A_SIMULATION = {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles"}
+_OF_A_SIMULATION = {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles", "show_small_clients"}
 _OF_TRIALS = {"new_clients", "shots", "adapt_rounds", "fgsm", "bad_members", "attack", "attack_scale"}
 NOT_FOR_TEAMS = OF_THE_MACHINE | _OF_A_SIMULATION | _OF_TRIALS | {"runtime", "ray_address", "ray_workers"}
 
@@ -95,6 +95,7 @@ class _TrainingOptions(BaseModel):
     metric: str | None = Field(None, description="accuracy, balanced-accuracy, auc, log-loss, rmse or mae")
     eval_every: int | None = Field(None, ge=1, description="Score on validation rows every this many rounds")
     baselines: bool = Field(True, description="Also train local and fedavg, to compare with")
+    show_small_clients: bool = Field(False, description="Also report the figures of clients with fewer than 5 people")
     public: Name = Field(None, description="Rows that every client may see, for methods such as fedmd")
     new_clients: Annotated[Any, BeforeValidator(_some_clients)] = Field(
         None, description="Hold clients out of training, and score them as new: a share, a count, or names as A,B"
@@ -142,6 +143,13 @@ class Settings(RunOptions):
     schedule_settings: dict[str, Any] = {}  # of the method that `schedule` names
     augment_settings: dict[str, Any] = {}  # and of the one that `augment` names
     methods: tuple[dict[str, Any], ...] = ()  # each has "name", and settings
+    # Whether each client tames its wild targets, and scales targets that are far from the shared scale. New runs do.
+    client_scales: bool | None = None
+
+    @property
+    def adjusts_targets(self) -> bool:
+        """Not under row-level privacy, where one row must not move the others' gradients."""
+        return bool(self.client_scales) and self.dp_level != "row"
 
     def to_toml(self) -> str:
         plain = self.model_dump(exclude_none=True, exclude={"source", "data", "methods"})

@@ -144,6 +144,8 @@ class Rounds:
         point = CurvePoint(progress.round, score, loss, progress.bytes_up + progress.bytes_down, *timed)
         progress.curve.append(point)
         is_best = progress.best is None or self._merit(point) > self._merit(progress.best)
+        if self._plan.protection and self._plan.protection.of_rows:  # no validation score leaves a member
+            is_best = True
         if self._validating and (is_best or self._method.selects_itself):
             progress.best = point
             self._runtime.keep(progress.turn)
