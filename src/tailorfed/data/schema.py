@@ -24,6 +24,8 @@ class ImageInputs(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     kind: Literal["image"] = "image"
+    levels: tuple[float, float] | None = None  # the values of black and white in images of more than 8 bits
+    pages: int = 1  # of each TIFF file; the channels are those of all pages, in order
 
 
 def _kind(inputs: Any) -> Any:

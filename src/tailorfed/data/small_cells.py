@@ -1,3 +1,31 @@
 """The small-cell rule: nothing that leaves a site, or is in a report, describes only a few people."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from tailorfed.data.survey.questions import Question
+
 FEWEST_PEOPLE = 5
+
+
+class SurveyNoise(Protocol):
+    """Row-level privacy for the survey of a simulation."""
+
+    def noised(self, question: Question, total: np.ndarray, clients: int) -> tuple[np.ndarray, float]:
+        """The total as `clients` members would give it, and the standard deviation of the noise in its entries."""
+
+    def select(self, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
+        """Which names may be told. Each count is of one client's rows with one name."""
+
+
+@dataclass(frozen=True)
+class CellRule:
+    """How the survey of a simulation protects people."""
+
+    fewest: int = FEWEST_PEOPLE
+    noise: SurveyNoise | None = None

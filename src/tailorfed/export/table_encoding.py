@@ -152,27 +152,42 @@ class _Categories(nn.Module):
 
     source: Tensor
     code: Tensor
+    other: Tensor  # the codes that mark an input besides its own
+    missing: Tensor
 
     def __init__(self, columns: list[CategoryColumn]) -> None:
         super().__init__()
         self.made: list[tuple[str, int]] = []
-        sources, codes = [], []
+        sources, codes, others, missings = [], [], [], []
         for source, column in enumerate(columns):
             own = [*range(len(column.values) + column.flag_other), *[MISSING_CODE] * column.flag_missing]
             sources += [source] * len(own)
             codes += own
+            for place, code in enumerate(own):
+                is_fallback = place == column.fallback
+                others.append(len(column.values) if is_fallback and not column.flag_other else code)
+                missings.append(MISSING_CODE if is_fallback and not column.flag_missing else code)
             self.made += [(column.name, place) for place in range(len(own))]
         self.register_buffer("source", torch.tensor(sources))
         self.register_buffer("code", torch.tensor(codes))
+        self.register_buffer("other", torch.tensor(others))
+        self.register_buffer("missing", torch.tensor(missings))
 
     def forward(self, codes: Tensor) -> Tensor:
-        return (codes.index_select(1, self.source) == self.code).float()
+        codes = codes.index_select(1, self.source)
+        return ((codes == self.code) | (codes == self.other) | (codes == self.missing)).float()
 
 
 class _Words(nn.Module):
+    used: Tensor
+
     def __init__(self, column: TextColumn) -> None:
         super().__init__()
         self.made, self.norm = [(column.name, place) for place in range(column.buckets)], column.norm
+        used = torch.ones(column.buckets)
+        used[list(column.unused)] = 0
+        self.register_buffer("used", used)
 
     def forward(self, marks: Tensor) -> Tensor:
+        marks = marks * self.used
         return marks * self.norm / marks.sum(dim=1, keepdim=True).clamp(min=1).sqrt()

@@ -18,6 +18,15 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class Mends(_Stored):
+    """What fits a member's file to its team, in this order. All but `rename` use the team's column names."""
+
+    rename: dict[str, str] = {}  # from the file's name to the team's
+    recode: dict[str, dict[str, str]] = {}  # from a cell, as `category_key` spells it, to the team's text
+    scale: dict[str, tuple[float, float]] = {}  # the team's number is the file's times the first, plus the second
+    absent: tuple[str, ...] = ()  # columns that count as empty, whether the file has them or not
+
+
 class Reading(_Stored):
     """How the training file was read, so that a later file is read the same way."""
 
@@ -30,6 +39,7 @@ class Reading(_Stored):
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
+    mends: Mends = Mends()
 
 
 class Scaling(_Stored):
@@ -53,6 +63,7 @@ class NumberColumn(_Stored):
     name: str
     scalings: tuple[Scaling, ...]
     flag_missing: bool = False
+    usual: tuple[float, float] | None = None  # round limits around the training values, but for the few most extreme
 
     @property
     def feature_names(self) -> list[str]:
@@ -93,13 +104,17 @@ class DateColumn(_Stored):
 
 
 class CategoryColumn(_Stored):
-    """One-hot: `values`, then any other value if `flag_other`, then missing if `flag_missing`. Else all 0."""
+    """One-hot: `values`, then any other value if `flag_other`, then missing if `flag_missing`.
+
+    What has no input of its own marks the input `fallback`. With all 0, a linear model could single its rows out.
+    """
 
     kind: Literal["category"] = "category"
     name: str
     values: tuple[str, ...]  # as `category_key` spells them
     flag_other: bool = False
     flag_missing: bool = False
+    fallback: int | None = Field(default=None, ge=0)
 
     @property
     def feature_names(self) -> list[str]:
@@ -109,8 +124,9 @@ class CategoryColumn(_Stored):
     def write(self, column: pd.Series, out: np.ndarray) -> None:
         codes, spellings = pd.factorize(column)
         place_of = {value: place for place, value in enumerate(self.values)}
-        other = len(self.values) if self.flag_other else -1
-        missing = out.shape[1] - 1 if self.flag_missing else -1
+        fallback = -1 if self.fallback is None else self.fallback
+        other = len(self.values) if self.flag_other else fallback
+        missing = out.shape[1] - 1 if self.flag_missing else fallback
         places = np.array([*(place_of.get(category_key(str(text)), other) for text in spellings), missing])[codes]
         rows = np.flatnonzero(places >= 0)
         out[rows, places[rows]] = 1
@@ -123,16 +139,18 @@ class TextColumn(_Stored):
     name: str
     buckets: int = Field(gt=0)
     norm: float = Field(gt=0)
+    unused: tuple[int, ...] = ()  # inputs that too few people mark, and that so stay 0
 
     @property
     def feature_names(self) -> list[str]:
         return [f"{self.name} (words {bucket})" for bucket in range(self.buckets)]
 
     def write(self, column: pd.Series, out: np.ndarray) -> None:
+        unused = set(self.unused)
         for row, text in enumerate(column.tolist()):
             if pd.isna(text):
                 continue
-            marked = list({zlib.crc32(word.encode(errors="replace")) % self.buckets for word in words(str(text))})
+            marked = list(word_buckets(str(text), self.buckets) - unused)
             if marked:
                 out[row, marked] = self.norm / len(marked) ** 0.5
 
@@ -162,6 +180,10 @@ class TableEncoder(_Stored):
             column.write(features[column.name], x[:, start:end])
             start = end
         return x
+
+
+def word_buckets(text: str, buckets: int) -> set[int]:
+    return {zlib.crc32(word.encode(errors="replace")) % buckets for word in words(text)}
 
 
 def days_since_1970(column: pd.Series) -> np.ndarray:
