@@ -19,6 +19,7 @@ for _command in (
     using.adapt,
     using.export,
     using.report,
+    using.trust,
     using.methods,
     sites.serve,
     sites.join,

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from tailorfed.cli.training import Folder
+from tailorfed.errors import InputError
 from tailorfed.store.run_folder import RunFolder
 
 Method = Annotated[str | None, typer.Option(help="By default the first in the run's ranking")]
@@ -66,6 +67,22 @@ def adapt(
     from tailorfed.experiment.result import open_run
 
     open_run(folder, model=model or None).adapt(file, client=client, method=method, rounds=rounds)
+
+
+def trust(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="As path/file.py:factory or module:Class")],
+) -> None:
+    """Allow run folders to run this code, which you have read. Code that you give a command is trusted already."""
+    from tailorfed.core.importing import trust_named
+    from tailorfed.core.trust import list_path
+
+    for name in names:
+        if not trust_named(name):
+            raise InputError(
+                f"{name!r} cannot be trusted. Check that its file exists, and that {list_path()} can be written "
+                "(XDG_STATE_HOME moves it)."
+            )
+    print(f"Trusted. To take that back, delete its line from {list_path()}")
 
 
 def report(folder: Folder) -> None:

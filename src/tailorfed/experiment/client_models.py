@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.importing import IN_MEMORY, anchored, name_for_import
+from tailorfed.core.importing import IN_MEMORY, anchored, name_for_import, trust_named
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models.build import ModelSpec, build_architecture, is_builtin
@@ -42,6 +42,12 @@ class ClientModels:
         specs = [self.named.get(client, self.dealt[number % len(self.dealt)]) for number, client in enumerate(clients)]
         index = {spec: number for number, spec in enumerate(dict.fromkeys(specs))}
         return list(index), np.array([index[spec] for spec in specs])
+
+    def trust(self) -> None:
+        """Trusts the code that these name. Call it only for models that the user gave."""
+        for spec in (*self.dealt, *self.named.values()):
+            if isinstance(spec, str) and not is_builtin(spec):
+                trust_named(spec)
 
     def describe(self) -> dict[str, Any]:
         """The settings `model` and `client_model`."""

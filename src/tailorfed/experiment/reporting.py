@@ -21,9 +21,19 @@ def read_results(folder: RunFolder) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise damaged(folder.settings, error) from None
     results = read_json(folder.results, FORMAT, ["run", "methods"]) if folder.results.exists() else None
-    if results is None or results["run"]["rounds"] != rounds:
+    if results is None or (results["run"]["rounds"] != rounds and not _has_models_of(folder, results)):
         raise InputError(f"The run in {folder.path} is not finished. Finish it with `tailorfed resume {folder.path}`.")
     return results
+
+
+def _has_models_of(folder: RunFolder, results: dict[str, Any]) -> bool:
+    """Whether no model has changed since these results. Earlier versions extended a run in place, and could fail."""
+    labels = list(results["methods"])
+    for label in labels:
+        outcome = load_outcome(folder.method(labels, label).outcome)
+        if outcome is None or (outcome.error is None and outcome.rounds != results["run"]["rounds"]):
+            return False
+    return True
 
 
 def write_report(folder: RunFolder, results: dict[str, Any]) -> None:

@@ -15,6 +15,7 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import adapt_model
+from tailorfed.core.trust import only_trusted_code
 from tailorfed.core.weights import Weights
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
@@ -144,7 +145,8 @@ class Result:
         from tailorfed.experiment import adapting
 
         try:
-            return adapting.adapt(self, rows, client, method, rounds, public, quiet)
+            with only_trusted_code():
+                return adapting.adapt(self, rows, client, method, rounds, public, quiet)
         finally:
             self._adapted = None
 
@@ -224,12 +226,14 @@ class Result:
             raise InputError(f"The model is not the one that was trained: they differ at {name!r}. Give that one.")
         return architecture, weights
 
+    @only_trusted_code()
     def _architecture(self, label: str, number: int) -> Architecture:
         model, entry = self._users_model(number), self._manifest["methods"][label]
         if not entry["changes_model"]:
             return model
         return adapt_model(self._method(label), model, Problem(**entry["problem"]), self._settings.seed)
 
+    @only_trusted_code()
     def _users_model(self, number: int) -> Architecture:
         settings, stored = self._settings, self._manifest["models"][number]
         spec = self._specs[number] if self._specs else stored["name"]
@@ -239,6 +243,7 @@ class Result:
         check_same_model(model, stored)
         return model
 
+    @only_trusted_code()
     def _method(self, label: str) -> Method:
         described = self._settings.methods[list(self._manifest["methods"]).index(label)]
         return roster.restore([described], self._given_methods)[0]
@@ -249,11 +254,15 @@ def _held_out(results: Mapping[str, Any]) -> list[str]:
 
 
 def open_run(folder: str | os.PathLike[str], *, model: Models | None = None, methods: Any = ()) -> Result:
-    """A finished run. A run folder holds no code, so a model or method that came from memory is passed again."""
+    """A finished run. A run folder holds no code, so a model or method that came from memory is passed again.
+
+    Code that the folder names is run only if the user has named it on this machine, here or earlier.
+    """
     place = RunFolder(folder)
     specs = None
     if model is not None:
         manifest = place.read_manifest()
+        ClientModels.of(model).trust()
         distinct, model_of = ClientModels.of(model).assign([*manifest["clients"], *_held_out(read_results(place))])
         by_stored = dict(zip(manifest["model_of_client"], model_of.tolist(), strict=False))
         specs = [distinct[by_stored[number]] for number in range(len(by_stored))]

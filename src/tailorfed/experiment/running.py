@@ -14,6 +14,7 @@ from typing import Any
 from tailorfed.core.importing import IN_MEMORY
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import PRESETS
+from tailorfed.core.trust import only_trusted_code
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
 from tailorfed.errors import InputError
@@ -26,11 +27,13 @@ from tailorfed.experiment.display import Display
 from tailorfed.experiment.planning import tune_schedule
 from tailorfed.experiment.protecting import within_protection
 from tailorfed.experiment.protection_results import add_protection, budget_warnings
-from tailorfed.experiment.reporting import write_report
+from tailorfed.experiment.reporting import read_results, write_report
 from tailorfed.experiment.result import Result
 from tailorfed.experiment.settings import Settings, parse_settings, read_toml
+from tailorfed.experiment.stored_code import check_cluster, trust_cluster
 from tailorfed.experiment.trials import add_trials
 from tailorfed.models.build import is_builtin
+from tailorfed.store.extension import Extension, complete_extension
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.run_folder import RunFolder
@@ -77,6 +80,7 @@ def run(
     if isinstance(profiles := options.get("profiles"), str | Path) and profiles not in PRESETS:
         options["profiles"] = str(Path(profiles).resolve() if Path(profiles).exists() else profiles)
     settings = parse_settings(options)
+    trust_cluster(settings.ray_address)
     if "epochs" in settings.model_fields_set and settings.steps and settings.epochs != 1:
         raise InputError("--epochs and --steps both say how long a round is. Keep one.")
     settings, chosen = _choose_methods(methods, set or {}, settings, mixed=len(models.assign(data.clients)[0]) > 1)
@@ -96,7 +100,8 @@ def run(
             display.warn(budget_warnings(comparison.settings, len(comparison.model_of), settings.rounds))
             with folder.locked():
                 _keep_initial_weights(comparison, folder)
-                result = _train(comparison, folder, display)
+                _train(comparison, folder, display)
+                result = _result(comparison, folder)
     except BaseException:
         if out is None:
             shutil.rmtree(folder.path, ignore_errors=True)
@@ -122,13 +127,17 @@ def resume(
 ) -> Result:
     """Goes on after an interruption, to the same weights as if there had been none. `rounds` extends a run.
 
-    A stream also takes in the rows that have been appended to its data.
+    A finished run stays as it is until its extension has finished too. A stream also takes in the rows that have
+    been appended to its data.
 
     A run folder holds no data and no code. Pass `data`, `model`, `methods` or `public` again only where the run had
     them from memory, or where they have moved. Naming a `runtime` forgets the run's `ray_address` and `ray_workers`.
     """
     place = RunFolder(folder)
     stored = place.read_manifest()
+    given = roster.make_methods(methods)
+    if model is not None:
+        ClientModels.of(model).trust()
     if "team" in stored and "stream" in stored:
         raise InputError(f"{place.path} is a team member's folder. Go on with the same `tailorfed join`.")
     if "team" in stored:
@@ -138,18 +147,29 @@ def resume(
 
         if any(option is not None for option in (rounds, public, runtime, ray_address, ray_workers, device)):
             raise InputError(f"{place.path} holds a stream, which goes as far as its data does. It takes only --data.")
-        return go_on(place, data, model, roster.make_methods(methods), quiet)
-    with place.locked():
+        with only_trusted_code():
+            return go_on(place, data, model, given, quiet)
+    with place.locked(), only_trusted_code():
+        complete_extension(place.path)
+        extension, finished = Extension(place.path), _finished_results(place)
         settings = parse_settings(read_toml(place.settings))
-        if rounds is not None and (parse_settings({"rounds": rounds}).rounds or 0) < (settings.rounds or 0):
+        rounds = parse_settings({"rounds": rounds}).rounds
+        if rounds is not None and rounds < (settings.rounds or 0):
             raise InputError(f"The run is set to {settings.rounds} rounds, and --rounds can only raise that.")
+        if extension.has_begun:
+            begun = parse_settings(read_toml(RunFolder(extension.path).settings))
+            if rounds is None or rounds >= (begun.rounds or 0):
+                settings = begun
+            else:
+                extension.discard()
         settings = _moved(settings, runtime=runtime, ray_address=ray_address, ray_workers=ray_workers)
         settings = _moved(settings, runtime=None, device=device)
+        trust_cluster(ray_address)
+        check_cluster(settings.ray_address)
         data = data or _reload(settings)
         if public is None and (settings.public or "").startswith(IN_MEMORY):
             raise InputError("The run had its public rows from memory. Pass them again: resume(folder, public=...).")
         models = ClientModels.of(settings.model, settings.client_model) if model is None else ClientModels.of(model)
-        given = roster.make_methods(methods)
         chosen = dict(zip(stored["methods"], roster.restore(settings.methods, given), strict=False))
         settings = settings.model_copy(
             update={"rounds": rounds or settings.rounds, "source": data.source or settings.source}
@@ -159,9 +179,33 @@ def resume(
         display.warn(provenance.check_unchanged(comparison, stored))
         display.warn(budget_warnings(comparison.settings, len(comparison.model_of), rounds))
         with comparison.connected():
-            write_atomically(place.settings, comparison.settings.to_toml())
-            result = _train(comparison, place, display)
+            if finished and finished["run"]["rounds"] != comparison.settings.rounds:
+                _extend(comparison, extension, finished, display)
+            else:
+                write_atomically(place.settings, comparison.settings.to_toml())
+                _train(comparison, place, display)
+        result = _result(comparison, place)
     return result if quiet else _announced(result)
+
+
+def _finished_results(folder: RunFolder) -> dict[str, Any] | None:
+    try:
+        return read_results(folder)
+    except InputError:
+        return None
+
+
+def _extend(comparison: Comparison, extension: Extension, before: dict[str, Any], display: Display) -> None:
+    extension.begin(comparison.settings.to_toml())
+    after = _train(comparison, RunFolder(extension.path), display)
+    for label, entry in after["methods"].items():
+        if entry["status"] != "ok" and before["methods"][label]["status"] == "ok":
+            extension.discard()
+            raise InputError(
+                f"The run is not extended, and keeps the models of its {before['run']['rounds']} rounds. Try fewer "
+                f"--rounds, or a new run, because {entry['error']}"
+            )
+    extension.commit()
 
 
 def _moved(settings: Settings, **place: Any) -> Settings:
@@ -221,7 +265,8 @@ def _training_note(comparison: Comparison) -> str:
     return f"Training {model} for {settings.rounds} rounds: {steps}."
 
 
-def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Result:
+def _train(comparison: Comparison, folder: RunFolder, display: Display) -> dict[str, Any]:
+    """Returns the results that it has written."""
     settings = comparison.settings
     assert settings.metric
     about = provenance.about_run(settings, Path(settings.source).name if settings.source else "in memory")
@@ -234,6 +279,10 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> Resul
         write_json(folder.results, results)  # last, since it marks the run as finished
     except sqlite3.OperationalError as error:
         raise OSError(f"a checkpoint could not be written or read ({error})") from error
+    return results
+
+
+def _result(comparison: Comparison, folder: RunFolder) -> Result:
     public = {label: entry.public for label, entry in comparison.first.entries.items() if entry.public}
     return Result(folder, comparison.specs, list(comparison.methods.values()), public)
 

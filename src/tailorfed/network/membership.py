@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError, fetch_anchor
+from tailorfed.network.member.forgetting import forget_keys
 from tailorfed.network.protocol import ROOT, Acceptance, Offer, Welcome, parse_message
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
 from tailorfed.store.run_folder import RunFolder
@@ -127,6 +128,7 @@ def leave(folder: Path, say: Say) -> Membership:
         except RefusedError as error:
             if error.status != 401:  # it is out already
                 raise
+    forget_keys(path.parent)
     membership.standing, membership.credential = "left", ""
     membership.save(path)
     return membership

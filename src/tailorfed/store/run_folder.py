@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.store.extension import complete_extension
 from tailorfed.store.files import exclusive, read_json, write_atomically, write_json
 
 FORMAT = 1
@@ -71,6 +72,7 @@ class RunFolder:
             runs = [str(found.parent) for found in sorted(parent.glob("*/run.json"))]
             hint = did_you_mean(str(self.path), runs) if runs else "Give the folder that `tailorfed run` wrote."
             raise InputError(f"{self.path} is not a run folder: it has no run.json. {hint}")
+        complete_extension(self.path)
         return read_json(self.manifest, FORMAT, ["fingerprints", "schema", "clients", "models", "methods"])
 
     def locked(self) -> AbstractContextManager[None]:
