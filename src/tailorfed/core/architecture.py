@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -25,11 +25,26 @@ class Pass(NamedTuple):
     buffers: Weights  # as the pass left them
 
 
+class _ModuleState:
+    """What belongs to a module, which several architectures may share."""
+
+    def __init__(self, features: Tensor) -> None:
+        self.features = features  # what the head was last given
+        self.mode: tuple[bool, bool, Collection[str]] | None = None
+
+    def keep_features(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs:
+            self.features = inputs[0]
+
+
 class Architecture:
     """The shape of a model: its initial weights, which of them are the head, and how to run it on any others.
 
     Not safe to call from two threads at once.
     """
+
+    resizable: frozenset[str] = frozenset()  # tensors whose shape follows the client, such as the nodes of its trees
+    reads_table: bool = False  # whether its inputs are columns, scaled by all clients together
 
     def __init__(self, module: nn.Module, head_layers: Sequence[str], example: Tensor, name: str = "") -> None:
         self.name = name  # as the user gave it, if by name
@@ -47,18 +62,30 @@ class Architecture:
         }
         self.norms = frozenset(name for names in self._norms.values() for name in names)  # batch norm's weights
         self._fixed: Collection[str] = ()
-        self._mode: tuple[bool, bool, Collection[str]] | None = None
-        self._features = example
+        self._state = _ModuleState(example)
+        self.masks = Weights()
         self._earlier_dropouts = 0
         if self.head_layers[0] not in self.initial:  # a bare parameter has no input to show
-            self._module.get_submodule(self.head_layers[0]).register_forward_pre_hook(self._keep_features)
+            self._module.get_submodule(self.head_layers[0]).register_forward_pre_hook(self._state.keep_features)
         probe = KeyedDropout(torch.zeros((), dtype=torch.int64, device=example.device))
         with seeded_torch(0), torch.no_grad(), probe:
-            self.run(self.initial.only(self.trainable), self.initial.without(self.trainable), example, train=True)
+            params, buffers = self.initial.only(self.trainable), self.initial.without(self.trainable)
+            tried = self.run(params, buffers, example, train=True)
         self._has_dropout = probe.draws > 0  # watching for it costs time, so other models are spared
         for name, before in module.named_buffers():
             if name not in self.initial and not before.is_meta and not before.equal(self._module.get_buffer(name)):
                 raise InputError(f"The model changes its buffer {name!r}, which is not saved. Make it persistent.")
+        self._set_masks_apart(tried.buffers)
+
+    def _set_masks_apart(self, after_training: Weights) -> None:
+        """A mask of 0 and -inf is a constant of the model. Among the weights it would spoil every mean and distance."""
+        self.names = tuple(self.initial)  # masks included
+        masks = [name for name, tensor in after_training.items() if _is_mask(tensor)]
+        self.masks = self.initial.only([name for name in masks if after_training[name].equal(self.initial[name])])
+        self.initial = self.initial.without(self.masks)
+        self._changing = self._changing.difference(self.masks)
+        self.head = self.head.difference(self.masks)
+        self.body = self.body.difference(self.masks)
 
     def _index_tensors(self) -> tuple[Weights, frozenset[str], frozenset[str], frozenset[str]]:
         stored = self._module.state_dict(keep_vars=True)
@@ -85,25 +112,34 @@ class Architecture:
                         head.add(name)
         return Weights(initial), frozenset(trainable), frozenset(changing), frozenset(head)
 
-    def _keep_features(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if inputs:
-            self._features = inputs[0]
+    def with_own_weights(self) -> Self:
+        """The same model with a copy of the initial weights, so that changing them in place affects nobody else."""
+        model = copy.copy(self)
+        model.initial = self.initial.map(torch.clone)
+        return model
 
     def run(self, params: Weights, buffers: Weights, x: Tensor, *, train: bool, key: Tensor | None = None) -> Pass:
         self._set_mode(train, single_row=train and bool(self._norms) and x.shape[0] == 1)
         for holder, attribute, name in self._slots:
-            tensor = params[name] if name in params else buffers[name]
+            tensor = params[name] if name in params else buffers[name] if name in buffers else self.masks[name]
             holder[attribute] = tensor.clone() if train and name in self._changing else tensor
         dropout = KeyedDropout(key, self._earlier_dropouts) if train and key is not None and self._has_dropout else None
         with dropout or nullcontext():
             outputs = self._module(x)
+        if not isinstance(outputs, Tensor):
+            raise InputError(
+                f"In {'training' if train else 'evaluation'} mode the model returns a {type(outputs).__name__}. It "
+                "must return one tensor in both modes. Turn its further outputs off (as with aux_logits=False), or "
+                "wrap it in a module that returns only the first."
+            )
         if train and self._changing:
             buffers |= {name: holder[slot].detach() for holder, slot, name in self._slots if name in self._changing}
-        return Pass(outputs if outputs.dim() == 2 else outputs.reshape(x.shape[0], -1), self._features, params, buffers)
+        outputs = outputs if outputs.dim() == 2 else outputs.reshape(x.shape[0], -1)
+        return Pass(outputs, self._state.features, params, buffers)
 
     def _set_mode(self, train: bool, single_row: bool) -> None:
-        if self._mode != (train, single_row, self._fixed):
-            self._mode = (train, single_row, self._fixed)
+        if self._state.mode != (train, single_row, self._fixed):
+            self._state.mode = (train, single_row, self._fixed)
             self._module.train(train)
             for layer, names in self._norms.items():
                 # One row has no variance, so it is normalized by the running statistics.
@@ -151,8 +187,19 @@ class Architecture:
         tensors = module.state_dict(keep_vars=True)
         with torch.no_grad():
             for name, tensor in (weights or {}).items():
-                tensors[name].copy_(tensor)
+                if name in self.resizable:
+                    tensors[name].data = tensor.to(tensors[name]).clone()
+                else:
+                    tensors[name].copy_(tensor)
         return module.eval()
+
+
+def _is_mask(tensor: Tensor) -> bool:
+    """Whether it has infinities, or only zeros and one value that stands for minus infinity, such as -1e9."""
+    if not tensor.is_floating_point() or tensor.is_meta or not tensor.numel():
+        return False
+    lowest = tensor.min()
+    return bool(tensor.isinf().any() or (lowest <= -1e8 and ((tensor == 0) | (tensor == lowest)).all()))
 
 
 def _belongs(holder: dict[str, Any], layer: nn.Module) -> bool:

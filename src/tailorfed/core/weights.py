@@ -84,3 +84,8 @@ class Weights(Mapping[str, Tensor]):
         joined = Weights(self._tensors)
         joined._tensors.update(other.items())
         return joined
+
+
+def without_compile_prefix(name: str) -> str:
+    """A weight's name without what `torch.compile` adds to it. Folders of format 1 may hold such names."""
+    return name.replace("_orig_mod.", "")

@@ -9,7 +9,7 @@ import torch
 from tailorfed.core.keys import seeded_torch
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
-from tailorfed.core.tree import flatten
+from tailorfed.core.tree import flatten, map_leaves
 from tailorfed.execute.job import Job, JobError
 
 
@@ -31,8 +31,11 @@ def run_job(job: Job) -> Stack:
     results = []
     for lane in range(job.lanes):
         steps = job.steps(lane)
+        work = job.work.row(lane)
+        if job.clients:  # its tensors are shared with other clients, and a user's step may change them in place
+            work = map_leaves(torch.clone, work)
         with seeded_torch(int(job.draws.keys[steps[0], 0]) if steps else 0):  # for randomness other than dropout
-            results.append(flatten(run_steps(job, lane, job.work.row(lane), steps)))
+            results.append(flatten(run_steps(job, lane, work, steps)))
     return Stack.of_rows([tensors for tensors, _ in results], results[0][1])
 
 

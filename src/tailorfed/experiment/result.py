@@ -220,9 +220,13 @@ class Result:
             self._readers[label] = ModelReader(self._folder.method(list(self.results["methods"]), label).models)
         architecture = self._architectures[key]
         weights = self._readers[label].weights(client) if is_member else self._adapted_model(client, label).weights()
-        wanted, stored = ({name: t.shape for name, t in side.items()} for side in (architecture.initial, weights))
+        weights = weights.without(architecture.masks)  # which folders of format 1 may hold
+        wanted, stored = (
+            {name: None if name in architecture.resizable else tensor.shape for name, tensor in side.items()}
+            for side in (architecture.initial, weights)
+        )
         if wanted != stored:
-            name = next(name for name in (*stored, *wanted) if wanted.get(name) != stored.get(name))
+            name = next(name for name in (*stored, *wanted) if wanted.get(name, 0) != stored.get(name, 0))
             raise InputError(f"The model is not the one that was trained: they differ at {name!r}. Give that one.")
         return architecture, weights
 

@@ -21,6 +21,7 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.results import build_results
 from tailorfed.experiment import provenance, roster
 from tailorfed.experiment.augmenting import tune_augment
+from tailorfed.experiment.baselines import with_fair_baselines
 from tailorfed.experiment.client_models import ClientModels, Models
 from tailorfed.experiment.comparison import Comparison
 from tailorfed.experiment.display import Display
@@ -228,7 +229,7 @@ def _choose_methods(
     labelled = roster.labelled(within_protection(settings, roster.apply_settings(chosen, changes)))
     if settings.baselines and "local" not in labelled:  # only variants of it
         labelled = {"local": roster.make_method("local"), **labelled}
-    return settings, labelled
+    return with_fair_baselines(settings, labelled)
 
 
 def _name_of_public(public: Any) -> str:

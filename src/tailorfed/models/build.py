@@ -16,8 +16,10 @@ from torch import Tensor, nn
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.importing import anchored, import_named
 from tailorfed.core.keys import derive_key, seeded_torch
+from tailorfed.core.weights import without_compile_prefix
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models import builtin
+from tailorfed.models.eager import as_eager, refuse_scripted_head
 from tailorfed.models.probe import check_module, find_head
 
 ModelSpec: TypeAlias = str | nn.Module | Callable[..., nn.Module]
@@ -36,8 +38,10 @@ def build_architecture(
 ) -> Architecture:
     """`example` is a few input rows, on the device to train on. A module that the user gave is never changed."""
     with seeded_torch(derive_key(seed, "model")):
-        module = _make_module(spec, tuple(example.shape[1:]), outputs).to(example.device, dtype)
+        module = as_eager(_make_module(spec, tuple(example.shape[1:]), outputs)).to(example.device, dtype)
         check_module(module, example, outputs)
+        head = [without_compile_prefix(name) for name in head]
+        refuse_scripted_head(module, head[0] if head else list(dict(module.named_parameters()))[-1])
         head = head or [find_head(module, example)]
     known = [name for name, layer in module.named_modules() if list(layer.parameters())]
     known += [name for name, _ in module.named_parameters(remove_duplicate=False)]

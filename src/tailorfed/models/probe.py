@@ -92,7 +92,7 @@ def behaviour(model: Architecture) -> list[float]:
     """Outputs for fixed weights and inputs. They change when the model's code does, whatever its initial weights."""
 
     def made_up(like: Tensor, draw: int) -> Tensor:
-        if not like.is_floating_point():
+        if not like.is_floating_point() or like.isinf().any():
             return like
         values, key = like.new_empty(like.shape), torch.tensor(0, device=like.device)
         for number, piece in enumerate(values.view(-1).split(_PIECE)):
@@ -101,7 +101,8 @@ def behaviour(model: Architecture) -> list[float]:
             return values.sub_(0.5).mul_(3).div_(math.sqrt(max(like[0].numel(), 1)))
         return 0.2 + 0.3 * values
 
-    weights = model.initial | {name: made_up(own, draw) for draw, (name, own) in enumerate(model.initial.items())}
+    tensors = model.initial | model.masks
+    weights = tensors | {name: made_up(tensors[name], draw) for draw, name in enumerate(model.names) if name in tensors}
     example = made_up(model.example, -1)
     example = example * math.sqrt(example[0].numel()) if example.is_floating_point() else example
     with exact_arithmetic(example.device):  # a run from a GPU is opened on a CPU

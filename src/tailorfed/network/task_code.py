@@ -31,7 +31,7 @@ from tailorfed.network.protocol import Charter
 from tailorfed.network.task import OWN_CODE, Task
 
 Code = Mapping[str, str]  # from a name in the task to the `module:attribute` that stands for it here
-SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every", "dp_clip", "dp_rounds")
+SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every", "dp_clip", "dp_rounds", "metric")
 SEEDING = threading.RLock()  # making a model seeds PyTorch's one generator, which a coordinator's teams share
 
 

@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tailorfed.core.weights import Weights
+from tailorfed.core.weights import Weights, without_compile_prefix
 from tailorfed.store.codec import encode_arrays
 from tailorfed.store.files import damaged, read_json, write_atomically, write_json
 
@@ -75,7 +75,7 @@ class ModelReader:
             path = _shard_path(self._folder, int(shard))
             try:
                 with safe_open(path, "np") as file:
-                    tensors[name] = torch.tensor(file.get_tensor(key))
+                    tensors[without_compile_prefix(name)] = torch.tensor(file.get_tensor(key))
             except (FileNotFoundError, SafetensorError) as error:
                 raise damaged(path, error) from None
         return Weights(tensors)

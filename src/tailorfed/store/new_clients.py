@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from tailorfed.core.weights import Weights
+from tailorfed.core.weights import Weights, without_compile_prefix
 from tailorfed.errors import InputError
 from tailorfed.store.codec import decode_arrays, encode_arrays
 from tailorfed.store.files import check_format, write_atomically
@@ -31,7 +31,7 @@ class AdaptedModel:
             arrays, _ = decode_arrays(self.path.read_bytes())
         except (FileNotFoundError, ValueError) as error:
             raise _damaged(self.path, error) from None
-        return Weights({name: torch.tensor(array) for name, array in arrays.items()})
+        return Weights({without_compile_prefix(name): torch.tensor(array) for name, array in arrays.items()})
 
 
 def adapted_models(folder: Path) -> list[AdaptedModel]:

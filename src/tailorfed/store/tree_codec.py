@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
+
 import torch
 
 from tailorfed.core.tree import Tree, flatten, unflatten
+from tailorfed.core.weights import without_compile_prefix
 from tailorfed.store.codec import decode_arrays, encode_arrays
 
 
@@ -15,4 +18,5 @@ def encode_tree(tree: Tree) -> bytes:
 
 def decode_tree(content: bytes, device: torch.device | str = "cpu") -> Tree:
     arrays, layout = decode_arrays(content)
-    return unflatten([torch.tensor(arrays[str(number)], device=device) for number in range(len(arrays))], layout)
+    tensors = [torch.tensor(arrays[str(number)], device=device) for number in range(len(arrays))]
+    return unflatten(tensors, json.loads(without_compile_prefix(json.dumps(layout))))
