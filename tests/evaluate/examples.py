@@ -52,7 +52,7 @@ def make_federation(clients=4, classes=2, sizes=(30, 30, 40), seed=0, labels=Non
         target_mean=100,
         target_scale=8,
         input_shape=(FEATURES,),
-    ).model_copy(update={"inputs": SimpleNamespace(feature_names=features)})
+    ).model_copy(update={"inputs": SimpleNamespace(kind="table", feature_names=features)})
     return Federation(names, *map(rows, sizes), schema, notes=("The task was inferred from the target.",))
 
 

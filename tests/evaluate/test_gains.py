@@ -3,8 +3,11 @@ import pytest
 from scipy import stats
 
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.gains import IMAGINARY_PLACEMENT, paired_gains
+from tailorfed.evaluate.comparison import compare
+from tailorfed.evaluate.contributions import IMAGINARY_PLACEMENT
 from tailorfed.evaluate.metrics import METRICS, pooled
+from tailorfed.evaluate.people import Sample
+from tailorfed.evaluate.tallies import error_unit
 
 
 def schema_of(classes):
@@ -18,6 +21,10 @@ def two_models(classes, noise, rows, rng):
     y = (signal + rng.gumbel(size=signal.shape)).argmax(1) if classes else signal[:, 0] + rng.normal(size=rows)
     good = signal + 0.3 * rng.normal(size=signal.shape)
     return good, good + noise * rng.normal(size=signal.shape), y
+
+
+def paired_gains(metric, ours, theirs, y, schema, groups, count):
+    return compare(metric, ours, theirs, Sample(y, groups, count, np.arange(len(y))), schema).gains(error_unit(schema))
 
 
 def one_client(metric, ours, theirs, y, classes):

@@ -26,6 +26,14 @@ def by_sklearn(metric, outputs, y):
     if metric == "auc":
         present = np.unique(y)
         return np.mean([sk.roc_auc_score(y == c, shares[:, c]) for c in present]) if len(present) > 1 else np.nan
+    classes = outputs.shape[1]
+    counted = [c for c in np.unique(y) if classes > 2 or c == 1]
+    if metric == "average_precision":
+        return np.mean([sk.average_precision_score(y == c, shares[:, c]) for c in counted]) if y.std() else np.nan
+    if metric == "f1":
+        return sk.f1_score(y, outputs.argmax(1), labels=counted, average="macro") if counted else np.nan
+    if metric == "brier":
+        return sk.brier_score_loss(y, shares, labels=range(classes))
     if metric == "log_loss":
         return sk.log_loss(y, shares, labels=range(outputs.shape[1]))
     with warnings.catch_warnings(action="ignore"):

@@ -1,7 +1,8 @@
-"""How the clients' training rows differ, from counts, sums and sums of squares: what could cross a network."""
+"""How the clients' training rows differ, from counts, sums and sums of squares of at least a few people each."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.metrics import group_means
+from tailorfed.evaluate.people import count_people, people_in_groups, person_numbers
 
 MOST_CLIENTS = 1000
 MOST_CLASSES = 12
@@ -17,13 +20,19 @@ MOST_FEATURES = 8
 BLOCK_VALUES = 1 << 20  # bounds the memory of a pass over the inputs
 
 
-def describe_differences(federation: Federation) -> dict[str, Any]:
-    train, schema = federation.train, federation.schema
+def describe_differences(federation: Federation, show_small: bool = False) -> dict[str, Any] | None:
+    """None where no client has enough people."""
+    fewest, schema, sizes = 1 if show_small else FEWEST_PEOPLE, federation.schema, federation.train.sizes
+    # Small clients are not in the overall figures either, from which theirs would follow by subtraction.
+    train = _of_clients(federation.train, count_people(federation.train) >= fewest)
+    if len(train) == 0:
+        return None
     listed = _listed_clients(train.sizes)
-    describe_target = _labels if schema.task == "classification" else _target
-    target, target_of = describe_target(train, schema, listed)
-    inputs, inputs_of = _inputs(train, schema, listed)
-    sizes = train.sizes
+    if schema.task == "classification":
+        target, target_of = _labels(train, schema, listed, fewest)
+    else:
+        target, target_of = _target(train, schema, listed)
+    inputs, inputs_of = _inputs(train, schema, listed, fewest)
     return {
         "n_train": {"min": int(sizes.min()), "median": float(np.median(sizes)), "max": int(sizes.max())},
         "labels": target if schema.task == "classification" else None,
@@ -34,6 +43,15 @@ def describe_differences(federation: Federation) -> dict[str, Any]:
             for i, client in enumerate(listed)
         },
     }
+
+
+def _of_clients(rows: Rows, kept: np.ndarray) -> Rows:
+    """The other clients stay, without rows."""
+    if kept[rows.sizes > 0].all():
+        return rows
+    chosen = kept[rows.owners]
+    people = None if rows.people is None else rows.people[chosen]
+    return Rows(rows.x[chosen], rows.y[chosen], np.concatenate([[0], np.cumsum(rows.sizes * kept)]), people)
 
 
 def _listed_clients(sizes: np.ndarray) -> np.ndarray:
@@ -49,18 +67,35 @@ def _short(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-def _labels(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    def shares_in(y: np.ndarray) -> np.ndarray:
-        return np.bincount(y, minlength=len(schema.classes)) / max(len(y), 1)
+def _labels(
+    train: Rows, schema: Schema, listed: np.ndarray, fewest: int
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A class that only a few people have gets no share, and the other shares are of the remaining rows."""
+    classes, people = len(schema.classes), person_numbers(train)
 
-    overall = shares_in(train.y)
+    def shares_in(rows: slice) -> np.ndarray:
+        y = train.y[rows]
+        counts = np.bincount(y, minlength=classes).astype(np.float64)
+        counts[(counts > 0) & (people_in_groups(people[rows], y, classes) < fewest)] = np.nan
+        return counts / max(np.nansum(counts), 1)
+
+    overall = np.nan_to_num(shares_in(slice(None)))
     kept = np.sort(np.argsort(-overall, kind="stable")[:MOST_CLASSES])
-    clients = []
+    kept = kept[overall[kept] > 0]
+    clients: list[dict[str, Any]] = []
     for client in listed:
-        shares = shares_in(train.y[train.of(client)])
-        distance = np.abs(shares - overall).sum() / 2
-        clients.append({"label_shares": shares[kept].round(4).tolist(), "label_distance": round(float(distance), 4)})
-    return {"classes": [schema.classes[label] for label in kept], "shares": overall[kept].round(4).tolist()}, clients
+        shares = shares_in(train.of(client))
+        if np.isnan(shares).any() and (shares > 0).sum() < 2:  # what is left says only that the others are few
+            clients.append({"label_shares": None, "label_distance": None})
+            continue
+        distance = np.abs(np.nan_to_num(shares) - overall).sum() / 2
+        clients.append({"label_shares": _two_digits(shares[kept]), "label_distance": round(float(distance), 2)})
+    return {"classes": [schema.classes[label] for label in kept], "shares": _two_digits(overall[kept])}, clients
+
+
+def _two_digits(shares: np.ndarray) -> list[float | None]:
+    """Coarse, since the rows that were left out would follow from exact shares."""
+    return [None if math.isnan(share) else float(f"{share:.2g}") for share in shares.tolist()]
 
 
 def _target(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -68,18 +103,27 @@ def _target(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, 
     owners, count = train.owners, len(train.sizes)
     means = group_means(y, owners, count)
     spreads = np.sqrt(group_means((y - means[owners]) ** 2, owners, count))
-    clients = [{"target_mean": float(means[client]), "target_std": _short(spreads[client])} for client in listed]
-    return {"mean": float(y.mean()), "std": _short(y.std())}, clients
+    clients = [_mean_and_spread(means[client], spreads[client], "target_") for client in listed]
+    return _mean_and_spread(y.mean(), y.std()), clients
 
 
-def _inputs(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+def _mean_and_spread(mean: float, spread: float, prefix: str = "") -> dict[str, float]:
+    """The mean to the third digit of the spread."""
+    decimals = 2 - math.floor(math.log10(spread or abs(mean) or 1))
+    return {f"{prefix}mean": round(float(mean), decimals), f"{prefix}std": round(float(spread), decimals)}
+
+
+def _inputs(
+    train: Rows, schema: Schema, listed: np.ndarray, fewest: int
+) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
     """None for tokens, whose means mean nothing, and for inputs that never vary."""
     x, present = train.x.reshape(len(train), -1), np.flatnonzero(train.sizes)
     nothing: tuple[None, list[dict[str, Any]]] = None, [{} for _ in listed]
     if x.dtype.kind != "f":
         return nothing
     mean, variance = _moments(x)
-    varying = np.flatnonzero(variance > 0)
+    people = person_numbers(train)
+    varying = np.flatnonzero((variance > 0) & ~_set_by_few(x, people, fewest))
     if len(varying) == 0:
         return nothing
     mean, spread = mean[varying], np.sqrt(variance[varying])
@@ -98,7 +142,9 @@ def _inputs(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, 
         shifts = (means[:, varying] - mean) / spread
         between += np.einsum("c,cf,cf->f", sizes[block], shifts, shifts)
         wanted = np.isin(block, listed)
-        for size, shift in zip(sizes[block[wanted]], shifts[wanted], strict=True):
+        for client, shift in zip(block[wanted], shifts[wanted], strict=True):
+            size, own = sizes[client], train.of(client)
+            shift = np.where(_set_by_few(x[own], people[own], fewest)[varying], 0, shift)
             most = int(np.abs(shift).argmax())
             clients.append(
                 {
@@ -115,6 +161,20 @@ def _inputs(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, 
         for feature in np.argsort(-explained, kind="stable")[:MOST_FEATURES]
     ]
     return {"features": features}, clients
+
+
+def _set_by_few(x: np.ndarray, people: np.ndarray, fewest: int) -> np.ndarray:
+    """For each column, whether only a few people depart from its lowest or its highest value, as in a rare category."""
+    few = np.zeros(x.shape[1], bool)
+    order = np.argsort(people, kind="stable")
+    starts = np.unique(people[order], return_index=True)[1]
+    for usual in (x.min(axis=0), x.max(axis=0)):
+        departs = x != usual
+        if len(starts) < len(x):
+            departs = np.logical_or.reduceat(departs[order], starts, axis=0)
+        count = departs.sum(axis=0)
+        few |= (count > 0) & (count < fewest)
+    return few
 
 
 def _client_means(train: Rows, present: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -18,6 +18,7 @@ from tailorfed.evaluate.ranking import class_scores, placements
 CONFIDENCE = 0.95
 UPPER_QUANTILE = (1 + CONFIDENCE) / 2
 FEWEST_ROWS = 5
+FEWEST_FOR_INTERVAL = 5  # people
 PROPORTIONS = ("accuracy", "balanced_accuracy")
 VERDICTS = ("better", "worse", "within_noise", "too_few_rows")
 NOT_REPORTED = "not_reported"  # in place of a verdict, for a member of a team

@@ -8,10 +8,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from tailorfed.data.schema import Schema, Task
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.evaluate.ranking import auc_by_group, pooled_auc
+from tailorfed.evaluate.ranking import auc_by_group, average_precision, pooled_auc
+
+COMMON_SHARE = 0.8  # where one class has so many of the rows, accuracy cannot see the others
+MEANS = ("accuracy", "log_loss", "brier", "rmse", "mae")  # of `row_values`; RMSE is the root of one
+RANKINGS = ("auc", "average_precision")  # these see only the order of the predictions
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,22 @@ METRICS = {
             "how often a row of a class is ranked above a row outside it; 0.5 is guessing and 1 is perfect",
         ),
         Metric("log_loss", "log loss", "classification", False, "how little probability the true class was given"),
+        Metric("brier", "Brier score", "classification", False, "the squared error of the predicted probabilities"),
+        Metric(
+            "f1",
+            "F1",
+            "classification",
+            True,
+            "the harmonic mean of precision and recall, for the second of two classes or averaged over more",
+        ),
+        Metric(
+            "average_precision",
+            "average precision",
+            "classification",
+            True,
+            "the share of a class among the rows ranked as high as one of its own, for the second of two classes or "
+            "averaged over more; guessing gives the class's share",
+        ),
         Metric(
             "rmse",
             "RMSE",
@@ -67,6 +88,11 @@ def loss_metric(task: Task) -> str:
     return "log_loss" if task == "classification" else "rmse"
 
 
+def has_rare_outcome(class_rows: np.ndarray) -> bool:
+    """From the number of rows of each class."""
+    return bool(class_rows.sum() > 0 and class_rows.max() >= COMMON_SHARE * class_rows.sum())
+
+
 def choose_metric(name: str | None, task: Task) -> str:
     """The name in `METRICS` that the user meant, or the task's default."""
     fitting = metrics_for(task)
@@ -85,13 +111,14 @@ def choose_metric(name: str | None, task: Task) -> str:
 
 
 def pooled(metric: str, outputs: np.ndarray, y: np.ndarray, schema: Schema) -> float | None:
-    """The score of all rows together; None with no rows, outputs that are not finite, or one class only for AUC."""
+    """The score of all rows together; None with no rows, outputs that are not finite, or too few classes for it."""
     if len(y) == 0 or not np.isfinite(outputs).all():
         return None
     if metric == "auc":
         return pooled_auc(outputs, y)
-    if metric == "balanced_accuracy":
-        return float(by_group(metric, outputs, y, schema, np.zeros(len(y), np.int64), 1)[0])
+    if metric not in MEANS:
+        score = float(by_group(metric, outputs, y, schema, np.zeros(len(y), np.int64), 1)[0])
+        return None if np.isnan(score) else score
     mean = row_values(metric, outputs, y, schema).mean()
     return float(np.sqrt(mean) if metric == "rmse" else mean)
 
@@ -102,6 +129,10 @@ def by_group(
     """The score of each of `count` groups, where row i is in `groups[i]`; NaN where it is undefined."""
     if metric == "auc":
         return auc_by_group(outputs, y, groups, count)
+    if metric == "average_precision":
+        return average_precision(outputs, y, groups, count)[0]
+    if metric == "f1":
+        return f1(outputs, y, groups, count)[0]
     values = row_values(metric, outputs, y, schema)
     if metric == "balanced_accuracy":
         return group_means(values, groups, count, class_balancing_weights(y, groups))
@@ -119,8 +150,33 @@ def row_values(metric: str, outputs: np.ndarray, y: np.ndarray, schema: Schema) 
         logits -= logits.max(axis=0)
         of_truth = logits[y, np.arange(len(y))]
         return np.log(np.exp(logits, out=logits).sum(axis=0)) - of_truth
+    if metric == "brier":
+        return brier_by_class(outputs)[np.arange(len(y)), y]
     errors = (outputs.reshape(-1).astype(np.float64) - y.reshape(-1)) * schema.target_scale
     return errors**2 if metric == "rmse" else np.abs(errors)
+
+
+def brier_by_class(outputs: np.ndarray) -> np.ndarray:
+    """Each row's Brier score if each class were the true one. With two classes it is that of one probability."""
+    shares = softmax(outputs.astype(np.float64), axis=1)
+    scores = np.maximum((shares**2).sum(axis=1, keepdims=True) - 2 * shares + 1, 0)
+    return scores / 2 if outputs.shape[1] == 2 else scores
+
+
+def f1(outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's score (NaN without a row of a class that counts), and each row's part in its error."""
+    classes, predicted = outputs.shape[1], outputs.argmax(axis=1)
+    cells, cell = np.unique(np.concatenate([groups * classes + y, groups * classes + predicted]), return_inverse=True)
+    of_truth, of_prediction = cell.reshape(2, -1)
+    owners, hits = cells // classes, predicted == y
+    counts = np.bincount(of_truth, minlength=len(cells)) > 0
+    if classes == 2:
+        counts &= cells % classes == 1
+    mentions = np.bincount(cell)
+    scores = 2 * np.bincount(of_truth, hits, len(cells)) / mentions
+    weights = counts / mentions / np.maximum(np.bincount(owners, counts, count), 1)[owners]
+    influence = (2 * hits - scores[of_truth]) * weights[of_truth] - (scores * weights)[of_prediction]
+    return group_means(scores, owners, count, counts), influence
 
 
 def class_balancing_weights(y: np.ndarray, groups: np.ndarray) -> np.ndarray:

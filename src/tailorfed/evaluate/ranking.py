@@ -1,4 +1,4 @@
-"""The area under the ROC curve, from ranks: binary, or one class against the rest averaged over the classes present."""
+"""AUC and average precision, from ranks: binary, or one class against the rest averaged over the classes present."""
 
 from __future__ import annotations
 
@@ -61,3 +61,43 @@ def placements(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, cou
     return np.where(
         positive, negatives_below / np.maximum(negatives, 1), (positives - positives_below) / np.maximum(positives, 1)
     )
+
+
+def average_precision(
+    outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's score (NaN with fewer than two classes), and how much of its error each row accounts for."""
+    sizes = np.bincount(groups, minlength=count)
+    totals, ranked, influence = np.zeros(count), np.zeros(count), np.zeros(len(y))
+    for scores, positive in class_scores(outputs, y):
+        inside = np.bincount(groups[positive], minlength=count)
+        defined = (inside > 0) & (inside < sizes)
+        weights = defined / np.maximum(inside, 1)
+        precision, on_others = _precisions(scores, positive, groups, count)
+        of_class = np.bincount(groups, precision * positive, count) * weights
+        influence += (positive * (precision - of_class[groups]) + on_others) * weights[groups]
+        totals += of_class
+        ranked += defined
+    means = np.divide(totals, ranked, out=np.full(count, np.nan), where=ranked > 0)
+    return means, influence / np.maximum(ranked, 1)[groups]
+
+
+def _precisions(
+    scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The precision with each row's score as the threshold, and what the row adds to that of the positive rows."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+    keys, tie = np.unique(groups * len(scores) + ranks, return_inverse=True)
+    owners = keys // max(len(scores), 1)
+
+    def up_to(values: np.ndarray) -> np.ndarray:
+        per_group = np.bincount(owners, values, count)
+        return values.cumsum() - (per_group.cumsum() - per_group)[owners]
+
+    def from_on(values: np.ndarray) -> np.ndarray:
+        return np.bincount(owners, values, count)[owners] - up_to(values) + values
+
+    hits = np.bincount(tie, positive, len(keys))
+    called = from_on(np.bincount(tie, minlength=len(keys)))
+    precision = from_on(hits) / called
+    return precision[tie], positive * up_to(hits / called)[tie] - up_to(hits * precision / called)[tie]

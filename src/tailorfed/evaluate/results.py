@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -10,51 +11,84 @@ from typing import Any
 import numpy as np
 
 from tailorfed.core.search import SEARCH
-from tailorfed.data.federation import Federation
+from tailorfed.data.federation import Federation, SplitDescription
 from tailorfed.data.schema import Schema
+from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.evaluate import chance
 from tailorfed.evaluate.differences import describe_differences
-from tailorfed.evaluate.gains import CONFIDENCE, NOT_REPORTED, VERDICTS, Gains, paired_gains
+from tailorfed.evaluate.gains import CONFIDENCE
 from tailorfed.evaluate.groups import GROUP, describe_groups
-from tailorfed.evaluate.metrics import METRICS, by_group, metrics_for, pooled
+from tailorfed.evaluate.metrics import METRICS, has_rare_outcome, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
+from tailorfed.evaluate.people import count_people
 from tailorfed.evaluate.repeats import Scores, compare_with, summarize
+from tailorfed.evaluate.scores import SPLITS, Scorer, nullable, outputs_on_test, score_outcome, split_sizes
 from tailorfed.evaluate.search import describe_search
-from tailorfed.evaluate.selection import ALONE, SHARED, Validation, rank, validate
+from tailorfed.evaluate.selection import ALONE, Validation, rank, validate
+
+__all__ = ["FORMAT", "assemble", "build_results", "describe_data", "failure", "score_outcome", "withhold_small_clients"]
 
 FORMAT = 1
-IMBALANCED_SHARE = 0.8
 TEAM_ADVICE = "The report also gives balanced accuracy and AUC."  # a team's metric is not one member's to change
-SPLITS = ("n_train", "n_val", "n_test")
 
 
-def build_results(repeats: list[Repeat], metric: str, about: dict[str, Any]) -> dict[str, Any]:
-    """Strict JSON. Scores, clients and curves describe the first repeat, whose models are the ones kept."""
+def build_results(
+    repeats: list[Repeat],
+    metric: str,
+    about: dict[str, Any],
+    *,
+    show_small: bool = False,
+    team_gains: Mapping[str, Sequence[float]] | None = None,
+    counted: bool = False,
+) -> dict[str, Any]:
+    """Strict JSON. Scores, clients and curves describe the first repeat, whose models are the ones kept.
+
+    With `show_small` there are figures of clients with few people too; a member always sees its own scores. A member
+    passes the `team_gains` that it got, and whether its own gains were `counted` in them.
+    """
     first = repeats[0]
     federation = first.federation
-    finished = {name: outcome for name, outcome in first.outcomes.items() if failure(outcome) is None}
-    validations = {name: validate(name, repeats, metric) for name in finished}
-    scores = {
-        name: score_outcome(outcome, finished.get(ALONE) if name != ALONE else None, federation, metric)
-        for name, outcome in finished.items()
+    finished = {
+        name: outputs_on_test(outcome, federation) for name, outcome in first.outcomes.items() if not failure(outcome)
     }
+    validations = {name: validate(name, repeats, metric) for name in finished}
+    is_member = "member" in (about.get("team") or {})
+    scorer, scores = Scorer(federation, metric, show_small or is_member), {}
+    for name, outputs in finished.items():
+        team_sums = (team_gains or {}).get(name)
+        if team_sums is not None and len(team_sums) != chance.SUMS_SIZE:
+            team_sums = None
+        scores[name] = scorer.scores(outputs, finished.get(ALONE) if name != ALONE else None, team_sums, counted)
+        scores[name]["against_naive"] = scorer.against_naive(outputs)
     results = assemble(
         first.outcomes,
         validations,
         scores,
         metric,
         seeds=[int(repeat.seed) for repeat in repeats],
-        notes=list(federation.notes),
+        notes=[*federation.notes, *_withheld_notes(scorer.withheld)],
         warnings=[*federation.warnings, *_warnings(repeats, list(finished), metric, about)],
         about=about,
-        data=describe_data(federation.schema, federation.clients, _sizes(federation)),
-        differences=describe_differences(federation),
+        data=describe_data(federation.schema, federation.clients, split_sizes(federation), federation.split),
+        differences=describe_differences(federation, show_small),
+        naive=scorer.naive_scores(),
         planted=federation.planted,
     )
     results["notes"] += _repeat_notes(repeats)
     if len(repeats) > 1 and finished:
         for name, entry in _across_repeats(repeats, validations, results["best_method"], metric).items():
             results["methods"][name]["repeats"] = entry
+    for method in results["methods"].values() if not (show_small or is_member) else ():
+        withhold_small_clients(method.get("shown", {}), federation)
     return results
+
+
+def withhold_small_clients(shown: dict[str, Any], federation: Federation) -> None:
+    """Blanks the numbers that a method shows of clients with few people in their training rows."""
+    small = [federation.clients[client] for client in np.flatnonzero(count_people(federation.train) < FEWEST_PEOPLE)]
+    for entry in shown.values():
+        if "clients" in entry:
+            entry["clients"].update(dict.fromkeys(small))
 
 
 def assemble(
@@ -69,17 +103,14 @@ def assemble(
     about: dict[str, Any],
     data: dict[str, Any],
     differences: dict[str, Any] | None,
+    naive: dict[str, Any] | None = None,
     planted: Sequence[Sequence[str]] | None = None,
 ) -> dict[str, Any]:
     """`validations` and `scores` are of the methods that finished, whether they come from rows or from sums."""
     ranking = rank(validations, metric)
     if any(name != ALONE and not outcomes[name].needs_pooled for name in ranking):  # references cannot be deployed
         ranking.sort(key=lambda name: outcomes[name].needs_pooled)
-    if searched := next((name for name in ranking if SEARCH in outcomes[name].pictures), None):
-        # It has already weighed training alone and sharing, on at least as many rows.
-        passed = [name for name in ranking[: ranking.index(searched)] if name in (ALONE, SHARED)]
-        ranking = [name for name in ranking if name not in passed]
-        ranking[ranking.index(searched) + 1 : ranking.index(searched) + 1] = passed
+    searched = any(SEARCH in outcomes[name].pictures for name in ranking[:1])
     selected = any(validation.loss is not None for validation in validations.values())
     methods = {name: _training(outcome) for name, outcome in outcomes.items()}
     for name, validation in validations.items():
@@ -94,6 +125,7 @@ def assemble(
             methods[name]["shown"] = shown
     return {
         "format": FORMAT,
+        "date": datetime.date.today().isoformat(),
         "metric": metric,
         "higher_is_better": METRICS[metric].higher_is_better,
         "confidence": CONFIDENCE,
@@ -101,10 +133,11 @@ def assemble(
         "selected_on": "validation" if selected else None,
         "ranking": ranking,
         "seeds": seeds,
-        "notes": [*notes, *_selection_notes(ranking, selected or searched in ranking[:1], about)],
+        "notes": [*notes, *_selection_notes(ranking, selected or searched, about)],
         "warnings": warnings,
         "run": _plain(about),
         "data": data,
+        "naive": naive,
         "methods": methods,
         "differences": _plain(differences),
     }
@@ -120,15 +153,7 @@ def failure(outcome: Outcome | None) -> str | None:
     return None
 
 
-def _test_outputs(outcome: Outcome, federation: Federation) -> np.ndarray:
-    return np.zeros((0, federation.schema.outputs)) if outcome.test_outputs is None else outcome.test_outputs
-
-
-def _sizes(federation: Federation) -> np.ndarray:
-    return np.array([federation.train.sizes, federation.val.sizes, federation.test.sizes])
-
-
-def describe_data(schema: Schema, clients: Sequence[str], sizes: np.ndarray) -> dict[str, Any]:
+def describe_data(schema: Schema, clients: Sequence[str], sizes: np.ndarray, split: SplitDescription) -> dict[str, Any]:
     """`sizes` is [3, clients], in the order of `SPLITS`."""
     return {
         "task": schema.task,
@@ -136,6 +161,8 @@ def describe_data(schema: Schema, clients: Sequence[str], sizes: np.ndarray) -> 
         "classes": list(schema.classes),
         "clients": list(clients),
         **dict(zip(SPLITS, sizes.sum(axis=1).tolist(), strict=True)),
+        "split": {"group": split.group, "time": split.time},
+        "meaning": split.meaning,
     }
 
 
@@ -164,7 +191,7 @@ def _shown(outcome: Outcome, clients: Sequence[str]) -> dict[str, Any]:
     for name, meaning in outcome.shows.items():
         if (values := outcome.pictures.get(name)) is not None and values.shape == (len(clients),):
             whole = np.array_equal(values, values.round(), equal_nan=True)
-            numbers = [int(value) if whole and value is not None else value for value in _nullable(values)]
+            numbers = [int(value) if whole and value is not None else value for value in nullable(values)]
             shown[name] = {"meaning": meaning, "clients": dict(zip(clients, numbers, strict=True))}
         elif any(key.startswith(f"{name}/") for key in outcome.pictures):
             shown[name] = {"meaning": meaning}
@@ -176,63 +203,6 @@ def _point(point: CurvePoint) -> dict[str, Any]:
     return {key: value for key, value in asdict(point).items() if value is not None or key in ("val", "val_loss")}
 
 
-def score_outcome(outcome: Outcome, baseline: Outcome | None, federation: Federation, metric: str) -> dict[str, Any]:
-    schema, y, owners, count = federation.schema, federation.test.y, federation.test.owners, len(federation.clients)
-    outputs = _test_outputs(outcome, federation)
-    of_clients = {name: by_group(name, outputs, y, schema, owners, count) for name in metrics_for(schema.task)}
-    of_all = {name: pooled(name, outputs, y, schema) for name in of_clients}
-    gains = None
-    if baseline is not None:
-        alone = _test_outputs(baseline, federation)
-        each = paired_gains(metric, outputs, alone, y, schema, owners, count)
-        gains = each, paired_gains(metric, outputs, alone, y, schema, np.zeros_like(owners), 1)
-    return describe_scores(metric, federation.clients, _sizes(federation), of_clients, of_all, gains)
-
-
-def describe_scores(
-    metric: str,
-    names: Sequence[str],
-    sizes: np.ndarray,
-    of_clients: dict[str, np.ndarray],
-    of_all: dict[str, float | None],
-    gains: tuple[Gains, Gains] | None,
-) -> dict[str, Any]:
-    """One method's test scores, by metric, and its `gains`: each client's, then that of all rows together."""
-    metrics = {
-        name: {"pooled": of_all[name], **_over_clients(scores, METRICS[name].sign)}
-        for name, scores in of_clients.items()
-    }
-    columns: dict[str, list[Any]] = {
-        "test": _nullable(of_clients[metric]),
-        **dict(zip(SPLITS, sizes.tolist(), strict=True)),
-    }
-    gain = None
-    if gains is None:
-        columns.update({key: [None] * len(names) for key in ("gain", "interval", "verdict")})
-    else:
-        each, together = gains
-        kinds = VERDICTS if np.all(each.reported) else (*VERDICTS, NOT_REPORTED)
-        columns.update(gain=_nullable(each.gain), interval=_intervals(each), verdict=each.verdicts.tolist())
-        gain = {
-            "pooled": _nullable(together.gain)[0],
-            "interval": _intervals(together)[0],
-            "verdict": str(together.verdicts[0]),
-            "mean": _over_clients(each.gain, 1)["mean"],
-            "clients": {verdict: columns["verdict"].count(verdict) for verdict in kinds},
-        }
-    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    clients = dict(zip(names, rows, strict=True))
-    return {"test": dict(metrics[metric]), "metrics": metrics, "gain": gain, "clients": clients}
-
-
-def _over_clients(scores: np.ndarray, sign: int) -> dict[str, float | None]:
-    worst_first = np.sort(scores[np.isfinite(scores)])[::sign]
-    if len(worst_first) == 0:
-        return {"mean": None, "worst_tenth": None}
-    tenth = math.ceil(len(worst_first) / 10)
-    return {"mean": float(worst_first.mean()), "worst_tenth": float(worst_first[:tenth].mean())}
-
-
 def _across_repeats(
     repeats: list[Repeat], validations: dict[str, Validation], best: str, metric: str
 ) -> dict[str, Any]:
@@ -240,7 +210,7 @@ def _across_repeats(
         if failure(repeat.outcomes.get(name)) is not None:
             return None
         federation = repeat.federation
-        return pooled(metric, _test_outputs(repeat.outcomes[name], federation), federation.test.y, federation.schema)
+        return pooled(metric, outputs_on_test(repeat.outcomes[name], federation), federation.test.y, federation.schema)
 
     scores: dict[str, Scores] = {name: [test_score(name, repeat) for repeat in repeats] for name in validations}
     test_to_train = float(np.mean([len(repeat.federation.test) / len(repeat.federation.train) for repeat in repeats]))
@@ -276,36 +246,28 @@ def _repeat_notes(repeats: list[Repeat]) -> list[str]:
     return []
 
 
-def imbalance_warnings(class_sizes: np.ndarray, schema: Schema, split: str, advice: str) -> list[str]:
-    shares = class_sizes / max(class_sizes.sum(), 1)
-    if shares.max(initial=0) < IMBALANCED_SHARE:
+def _withheld_notes(clients: int) -> list[str]:
+    if not clients:
         return []
     return [
-        f"Always answering {schema.classes[shares.argmax()]!r} is right for {shares.max():.1%} of "
-        f"the {split} rows, so accuracy can hide a model that misses the rarer classes. {advice}"
+        f"The scores of {clients:,} client{'s' * (clients > 1)} with fewer than {FEWEST_PEOPLE} people in the test "
+        "rows are left out. --show-small-clients reports them."
     ]
 
 
 def _warnings(repeats: list[Repeat], finished: list[str], metric: str, about: dict[str, Any]) -> list[str]:
     federation = repeats[0].federation
     warnings = []
-    if metric == "accuracy":
-        advice = TEAM_ADVICE if about.get("team") else "Try --metric auc."
-        warnings += imbalance_warnings(np.bincount(federation.train.y), federation.schema, "training", advice)
+    if metric == "accuracy" and has_rare_outcome(class_rows := np.bincount(federation.train.y)):
+        warnings.append(
+            f"Most training rows are {federation.schema.classes[class_rows.argmax()]!r}, so accuracy can hide a model "
+            f"that misses the rarer classes. {TEAM_ADVICE if about.get('team') else 'Try --metric auc.'}"
+        )
     for name in finished:
         for number, repeat in enumerate(repeats, start=1):
             if (error := failure(repeat.outcomes.get(name))) is not None:
                 warnings.append(f"{name} failed in repeat {number} of {len(repeats)}: {error}")
     return warnings
-
-
-def _nullable(values: np.ndarray) -> list[float | None]:
-    return [value if math.isfinite(value) else None for value in values.tolist()]
-
-
-def _intervals(gains: Gains) -> list[list[float] | None]:
-    bounds = zip(gains.low.tolist(), gains.high.tolist(), strict=True)
-    return [[low, high] if math.isfinite(low + high) else None for low, high in bounds]
 
 
 def _plain(value: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
+from tailorfed.evaluate.metrics import METRICS, RANKINGS, loss_metric, pooled
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.repeats import summarize
 
@@ -31,6 +31,9 @@ class Validation:
 
 def merit(metric: str, score: float | None, loss: float | None) -> tuple[float, float]:
     """Orders a method's rounds: higher is better, and the loss breaks ties."""
+    if metric in RANKINGS:
+        # A barely trained model can order the rows well, with useless probabilities. So all tie at the best score.
+        return 1.0, -(loss or 0.0)
     return METRICS[metric].sign * (score or 0.0), -(loss or 0.0)
 
 

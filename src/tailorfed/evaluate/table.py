@@ -19,6 +19,7 @@ COLUMNS = (
     "n_train",
     "n_val",
     "n_test",
+    "chance_of_gain",
 )
 
 
@@ -34,4 +35,4 @@ def results_table(results: dict[str, Any]) -> pd.DataFrame:
             named = {"client": client, "method": method, "metric": results["metric"]}
             rows.append({**entry, **named, "gain_low": low, "gain_high": high})
     table = pd.DataFrame(rows, columns=list(COLUMNS))
-    return table.astype(dict.fromkeys(("test", "gain", "gain_low", "gain_high"), float))
+    return table.astype(dict.fromkeys(("test", "gain", "gain_low", "gain_high", "chance_of_gain"), float))

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.data.federation import SplitDescription
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate import paired_sums, results
-from tailorfed.evaluate.gains import PROPORTIONS, Gains, with_intervals
+from tailorfed.evaluate.gains import NOT_REPORTED, PROPORTIONS, VERDICTS, Gains, with_intervals
 from tailorfed.evaluate.metrics import METRICS, metrics_for
 from tailorfed.evaluate.outcome import Outcome
+from tailorfed.evaluate.scores import SPLITS, intervals, nullable, over_clients
 from tailorfed.evaluate.selection import ALONE, Validation
 from tailorfed.evaluate.site_scores import (
     OWN_VARIANCE,
@@ -22,7 +24,7 @@ from tailorfed.evaluate.site_scores import (
     describe_site_scores,
     site_scores,
 )
-from tailorfed.evaluate.tallies import OWN_PART, ROWS, tally_scores, tally_size
+from tailorfed.evaluate.tallies import ROWS, tally_scores, tally_size
 
 __all__ = ["SiteScores", "build_team_results", "check_site_scores", "describe_site_scores", "site_scores"]
 
@@ -71,9 +73,6 @@ def build_team_results(
         compared = name != ALONE and ALONE in finished
         scored[name] = _scores(name, told, pool, counts, compared, metric, schema)
 
-    if finished and complete and metric == "accuracy":
-        classes = _total(complete, finished[0], "balanced_accuracy", schema)[OWN_PART:][: schema.outputs]
-        warnings += results.imbalance_warnings(classes, schema, "test", results.TEAM_ADVICE)
     seed = about.get("seed")
     return results.assemble(
         outcomes,
@@ -84,7 +83,7 @@ def build_team_results(
         notes=[*notes, *_notes(metric, schema)],
         warnings=[*warnings, *_absences(told, finished, bool(complete))],
         about=about,
-        data=results.describe_data(schema, list(sites), counts),
+        data=results.describe_data(schema, list(sites), counts, SplitDescription()),
         differences=None,
     )
 
@@ -122,7 +121,7 @@ def _scores(
             replace(of_each, reported=np.array([bool(group) for group in each])),
             _gains([pool], name, metric, schema, imaginary),
         )
-    return results.describe_scores(metric, list(told), counts, of_members, of_all, gains)
+    return describe_scores(metric, list(told), counts, of_members, of_all, gains)
 
 
 def _paired(group: list[Told], name: str) -> np.ndarray:
@@ -155,7 +154,7 @@ def _gain(
         own = group[0][name].variance
         variance = np.nan if own is None else own
     elif metric == "auc":
-        variance = paired_sums.auc_variance(sums, ours, theirs, schema)
+        variance = sums[0] / rows**2
     elif metric == "rmse":
         variance = paired_sums.rmse_variance(sums, ours, theirs)
     else:
@@ -187,3 +186,41 @@ def _absences(told: dict[str, Told], finished: list[str], any_complete: bool) ->
         if lacking := [member for member, methods in told.items() if methods and name not in methods]:
             warnings.append(f"{name} failed or was not trained at {listed(lacking)}, so {effect}.")
     return warnings
+
+
+def describe_scores(
+    metric: str,
+    names: Sequence[str],
+    sizes: np.ndarray,
+    of_clients: dict[str, np.ndarray],
+    of_all: dict[str, float | None],
+    gains: tuple[Gains, Gains] | None,
+) -> dict[str, Any]:
+    """One method's test scores, by metric, and its `gains`: each client's, then that of all rows together."""
+    metrics = {
+        name: {"pooled": of_all[name], **over_clients(scores, METRICS[name].sign)}
+        for name, scores in of_clients.items()
+    }
+    columns: dict[str, list[Any]] = {
+        "test": nullable(of_clients[metric]),
+        **dict(zip(SPLITS, sizes.tolist(), strict=True)),
+    }
+    gain = None
+    if gains is None:
+        columns.update({key: [None] * len(names) for key in ("gain", "interval", "verdict")})
+    else:
+        each, together = gains
+        kinds = VERDICTS if np.all(each.reported) else (*VERDICTS, NOT_REPORTED)
+        columns.update(
+            gain=nullable(each.gain), interval=intervals(each.low, each.high), verdict=each.verdicts.tolist()
+        )
+        gain = {
+            "pooled": nullable(together.gain)[0],
+            "interval": intervals(together.low, together.high)[0],
+            "verdict": str(together.verdicts[0]),
+            "mean": over_clients(each.gain, 1)["mean"],
+            "clients": {verdict: columns["verdict"].count(verdict) for verdict in kinds},
+        }
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    clients = dict(zip(names, rows, strict=True))
+    return {"test": dict(metrics[metric]), "metrics": metrics, "gain": gain, "clients": clients}

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.data.schema import Task
-from tailorfed.evaluate.metrics import choose_metric
+from tailorfed.evaluate.metrics import choose_metric, has_rare_outcome
+from tailorfed.experiment.input_sizes import InputSizes
 from tailorfed.experiment.protecting import with_budget
 from tailorfed.experiment.settings import Settings
+from tailorfed.privacy.row_noise import RowNoise
 
 _ADAM_LR = 0.003
 _LARGEST_LR = {"classification": 0.15, "regression": 0.05}
@@ -20,18 +22,22 @@ _SMALLEST_LR = 0.001
 _REGRESSION_CLIP = 3.0
 _STEPS_PER_CLIENT, _FEWEST_ROUNDS, _MOST_ROUNDS = 1000, 30, 100
 _SEARCH_ROUNDS = 60
-_CLIENTS_ASKED = 32
+_CLIENTS_ASKED = 256
 _ROWS_ASKED = 128
 _ALWAYS_SCORED = 1000  # clients
 
 
 def with_defaults(settings: Settings, federation: Federation, methods: Iterable[Method] = ()) -> Settings:
-    train = federation.train
-
-    def of_client(client: int) -> float | None:
-        return steepness(train.x[train.of(client)], settings.batch_size)
-
-    return settle(settings, federation.schema.task, train.sizes, of_client, methods)
+    train, schema = federation.train, federation.schema
+    measure: Callable[[np.ndarray, int], float | None] = steepness
+    if _has_row_privacy(settings):
+        measure = RowNoise(settings.dp_epsilon or 0, settings.dp_delta or 1e-5).steepness
+    holders = np.flatnonzero(train.sizes)
+    asked = holders[:: max(-(-len(holders) // _CLIENTS_ASKED), 1)]
+    steepnesses = [measure(train.x[train.of(client)], settings.batch_size) for client in asked]
+    sizes = InputSizes.of(train.sizes, steepnesses, settings.batch_size)
+    class_rows = np.bincount(train.y) if schema.task == "classification" else None
+    return settle_from_sums(settings, schema.task, sizes, methods, class_rows)
 
 
 def settle(
@@ -40,37 +46,54 @@ def settle(
     sizes: np.ndarray,
     steepness_of: Callable[[int], float | None],
     methods: Iterable[Method] = (),
+    class_rows: np.ndarray | None = None,
 ) -> Settings:
     """From two numbers for each client: its training rows, and its `steepness`."""
+    steepnesses = map(steepness_of, np.flatnonzero(sizes).tolist())
+    return settle_from_sums(settings, task, InputSizes.of(sizes, steepnesses, settings.batch_size), methods, class_rows)
+
+
+def settle_from_sums(
+    settings: Settings,
+    task: Task,
+    sizes: InputSizes,
+    methods: Iterable[Method] = (),
+    class_rows: Sequence[float] | np.ndarray | None = None,
+) -> Settings:
+    """`class_rows` are all clients' training rows of each class."""
     is_free = not settings.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
-    if is_free and _lr(settings, task, sizes, steepness_of) < _SMALLEST_LR:  # unscaled inputs, where SGD would crawl
+    if is_free and _lr(settings, task, sizes) < _SMALLEST_LR:  # unscaled inputs, where SGD would crawl
         settings = settings.model_copy(update={"optimizer": "adam"})
     # Squared error has no bound on its gradient, so one outlier can throw SGD off.
     is_guarded = is_free and task == "regression" and settings.optimizer == "sgd"
+    metric = settings.metric
+    if metric is None and class_rows is not None and has_rare_outcome(np.asarray(class_rows)):
+        metric = "log_loss" if _has_row_privacy(settings) else "auc"  # no noise can cover one row's effect on an AUC
     chosen = {
-        "metric": choose_metric(settings.metric, task),
+        "metric": choose_metric(metric, task),
         "rounds": settings.rounds
         or max(_rounds(settings, sizes), _SEARCH_ROUNDS * any(own.selects_itself for own in methods)),
-        "lr": settings.lr or _lr(settings, task, sizes, steepness_of),
+        "lr": settings.lr or _lr(settings, task, sizes),
         "clip": _REGRESSION_CLIP * is_guarded if settings.clip is None else settings.clip,
-        "eval_every": settings.eval_every or _eval_every(len(sizes), settings.sample),
+        "eval_every": settings.eval_every or _eval_every(sizes.clients, settings.sample),
     }
     return with_budget(settings.model_copy(update=chosen), sizes)
 
 
-def _rounds(settings: Settings, sizes: np.ndarray) -> int:
-    steps = settings.steps or settings.epochs * np.ceil(np.median(sizes[sizes > 0]) / settings.batch_size)
+def _has_row_privacy(settings: Settings) -> bool:
+    return bool(settings.dp_epsilon) and settings.dp_level == "row"
+
+
+def _rounds(settings: Settings, sizes: InputSizes) -> int:
+    steps = settings.steps or settings.epochs * np.ceil(sizes.typical_rows / settings.batch_size)
     return int(np.clip(round(_STEPS_PER_CLIENT / steps, -1), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
 
-def _lr(settings: Settings, task: Task, sizes: np.ndarray, steepness_of: Callable[[int], float | None]) -> float:
-    """For SGD, a step that is stable along the inputs' steepest direction, from one number per client."""
+def _lr(settings: Settings, task: Task, sizes: InputSizes) -> float:
+    """For SGD, a step that is stable along the inputs' steepest direction."""
     if settings.optimizer == "adam":
         return _ADAM_LR
-    holders = np.flatnonzero(sizes)
-    asked = holders[:: -(-len(holders) // _CLIENTS_ASKED)]
-    known = [own for own in map(steepness_of, asked.tolist()) if own is not None]
-    stable = _STABLE_STEP[task] / np.median(known) if known else np.inf
+    stable = _STABLE_STEP[task] / sizes.typical_steepness if sizes.typical_steepness else np.inf
     return float(f"{min(_LARGEST_LR[task], stable):.2g}")
 
 

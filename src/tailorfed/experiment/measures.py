@@ -15,7 +15,7 @@ from tailorfed.core.batch import Examples
 from tailorfed.core.context import StepContext
 from tailorfed.core.record import Net
 from tailorfed.evaluate.outcome import Outcome
-from tailorfed.evaluate.results import score_outcome
+from tailorfed.evaluate.results import score_outcome, withhold_small_clients
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.settings import Settings
@@ -45,12 +45,15 @@ def add_measures(
     with start_executor("reference", settings.device, settings.threads):  # for its threads and its device
         if "before_tuning" in plan.method.measures and len(federation.test):
             outputs = c.model.outputs(shared, held.test.examples.x).numpy(force=True)
-            scores = score_outcome(Outcome({}, test_outputs=outputs), None, federation, settings.metric or "")
+            outcome, metric = Outcome({}, test_outputs=outputs), settings.metric or ""
+            scores = score_outcome(outcome, None, federation, metric, settings.show_small_clients)
             clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
             result["before_tuning"] = {"test": scores["test"], "metrics": scores["metrics"], "clients": clients}
         if "similarity" in plan.method.measures:
             display.say([f"Measuring how the clients differ at {plan.method.name}'s shared model."])
             result["shown"] = result.get("shown", {}) | _similarity(c, c.net(shared), held.train, federation.clients)
+            if not settings.show_small_clients:
+                withhold_small_clients(result["shown"], federation)
 
 
 def _similarity(c: StepContext, net: Net, train: Split, names: tuple[str, ...]) -> dict[str, Any]:

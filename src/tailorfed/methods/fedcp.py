@@ -41,7 +41,7 @@ class FedCP(Method):
     shows: ClassVar[Mapping[str, str]] = {
         "personal_share": "How much of each feature goes to the personal head and not to the global one, on average "
         "over training rows. It starts near 0.5.",
-        "image": "Training images with different labels. To keep them out of a report, use --set fedcp.images=0.",
+        "image": "Training images with different labels, as asked for by the setting fedcp.images.",
         "global": "Where covering the image most lowers the global head's support for the true class, or most changes "
         "the number that it predicts.",
         "personal": "The same for the personal head, on the same scale: the brighter map matters more.",
@@ -49,7 +49,7 @@ class FedCP(Method):
 
     lam: float = setting(1.0, "weight of the MMD term; the paper's is 5 for the cnn", ge=0)
     policy: bool = setting(True, "learn how to divide the features; without it s = r = 1/2")
-    images: int = setting(4, "training images of a client that the report shows; 0 keeps them out", ge=0, le=8)
+    images: int = setting(0, "training images of a client that the report shows, with each head's map", ge=0, le=8)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         module, layer = model.module(), model.head_layers[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.charts import INK, axis, figure, short
-from tailorfed.report.wording import VERDICT_WORDS, Audience, Units, featured_method, visible
+from tailorfed.report.wording import VERDICT_WORDS, Audience, Units, featured_method, has_client_figures, visible
 
 MOST_CLIENTS = 10_000
 MOST_SCORES = 40_000  # clients times methods, at about 40 bytes each
@@ -17,7 +17,7 @@ VERDICTS = list(VERDICT_WORDS)
 
 def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
     featured, audience = featured_method(results), Audience.of(results)
-    if featured is None or audience.member:
+    if featured is None or audience.member or not has_client_figures(results, featured):
         return None
     units, methods = Units.of(results), results["methods"]
     names = _listed(results, featured)
@@ -30,6 +30,7 @@ def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
             for side, key in enumerate(("low", "high")):
                 scores[key] = [short(entry["interval"] and entry["interval"][side]) for entry in entries]
             scores["verdict"] = [VERDICTS.index(entry["verdict"]) for entry in entries]
+            scores["chance"] = [entry.get("chance_of_gain") for entry in entries]
         return scores
 
     compared = ALONE in results["ranking"] and featured != ALONE

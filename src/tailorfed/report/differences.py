@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.report.charts import (
     ACCENT,
     GREY,
@@ -35,10 +37,13 @@ def difference_panels(results: dict[str, Any]) -> list[Panel]:
     panels = [_sizes(clients, sizes)] if sizes["min"] < sizes["max"] else []
     if differences["target"]:
         panels.append(_target(clients, differences["target"], results["data"]["target"]))
-    elif len(results["data"]["classes"]) == 2:
-        panels.append(_rarer_class(clients, differences["labels"]))
-    else:
-        panels.append(_class_shares(clients, differences["labels"], len(results["data"]["classes"])))
+    elif labelled := {name: own for name, own in clients.items() if own["label_shares"]}:
+        labels, classes = differences["labels"], len(results["data"]["classes"])
+        is_binary = classes == len(labels["classes"]) == 2
+        panel = _rarer_class(labelled, labels) if is_binary else _class_shares(labelled, labels, classes)
+        if len(labelled) < len(clients) or any(None in own["label_shares"] for own in labelled.values()):
+            panel = replace(panel, caption=f"{panel.caption} What fewer than {FEWEST_PEOPLE} people have is left out.")
+        panels.append(panel)
     if differences["inputs"]:
         panels.append(_inputs(clients))
     return panels
@@ -78,7 +83,7 @@ def _rarer_class(clients: Clients, labels: dict[str, Any]) -> Panel:
 
 def _class_shares(clients: Clients, labels: dict[str, Any], class_count: int) -> Panel:
     def commonest_class(name: str) -> tuple[int, float]:
-        shares = clients[name]["label_shares"]
+        shares = [share or 0 for share in clients[name]["label_shares"]]
         return shares.index(max(shares)), -max(shares)
 
     names = sorted(clients, key=commonest_class)
@@ -87,7 +92,7 @@ def _class_shares(clients: Clients, labels: dict[str, Any], class_count: int) ->
         "z": [clients[name]["label_shares"] for name in names],
         "hovertext": [
             [
-                f"{label(name)}<br>{label(of)}: {share:.1%}"
+                f"{label(name)}<br>{label(of)}: {'few people' if share is None else format(share, '.0%')}"
                 for of, share in zip(labels["classes"], clients[name]["label_shares"], strict=True)
             ]
             for name in names
@@ -95,7 +100,7 @@ def _class_shares(clients: Clients, labels: dict[str, Any], class_count: int) ->
         "hoverinfo": "text",
         "colorscale": SHADES,
         "zmin": 0,
-        "zmax": max(max(client["label_shares"]) for client in clients.values()),
+        "zmax": max(share or 0 for client in clients.values() for share in client["label_shares"]),
         "xgap": 1,
         "ygap": int(len(names) <= MOST_NAMED),
         "colorbar": shade_bar(tickformat="~%"),

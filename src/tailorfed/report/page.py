@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import datetime
 import hashlib
 import json
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tailorfed.evaluate.gains import FEWEST_ROWS
+from tailorfed.evaluate.chance import LIKELY
+from tailorfed.evaluate.gains import FEWEST_FOR_INTERVAL
 from tailorfed.evaluate.metrics import METRICS, metrics_for
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report import wording
@@ -22,6 +24,7 @@ from tailorfed.report.collaboration import collaboration_panel
 from tailorfed.report.costs import cost_panels, cost_rows
 from tailorfed.report.curves import curve_panels
 from tailorfed.report.differences import difference_panels
+from tailorfed.report.headline import no_better_than_naive
 from tailorfed.report.portraits import galleries, number_panels, shown_numbers
 from tailorfed.report.protection import protections
 from tailorfed.report.search import MOST_LISTED, searches
@@ -51,6 +54,7 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
         "report.html",
         {"figures": figures, "clients": columns},
         results=results,
+        date=results.get("date") or datetime.date.today().isoformat(),
         methods=results["methods"],
         title=run.pop("title", None) or f"Predicting {results['data']['target']}",
         notes=list(dict.fromkeys([*results["notes"], *_sentences(run.pop("notes", None))])),
@@ -62,7 +66,10 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
         listed=len(columns["names"]) if columns else 0,
         metric=METRICS[results["metric"]],
         units=wording.Units.of(results),
-        all_units={name: wording.Units.of(results, name) for name in metrics_for(results["data"]["task"])},
+        all_units={name: wording.Units.of(results, name) for name in _stored_metrics(results)},
+        naive=results.get("naive"),
+        naive_answer=wording.naive_answer(results),
+        useless=no_better_than_naive(results),
         place=_GainScale(results),
         panels=panels,
         costs=cost_rows(results),
@@ -75,6 +82,13 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
     )
 
 
+def _stored_metrics(results: dict[str, Any]) -> list[str]:
+    """Those that some method has a score in. Results of the first release have fewer."""
+    stored = [results["methods"][name]["metrics"] for name in results["ranking"]]
+    names = metrics_for(results["data"]["task"])
+    return [name for name in names if any(own.get(name, {}).get("pooled") is not None for own in stored)]
+
+
 def render_page(template: str, payload: dict[str, Any], /, **values: Any) -> str:
     """A template that extends frame.html. `payload` is what report.js draws."""
     scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
@@ -82,7 +96,7 @@ def render_page(template: str, payload: dict[str, Any], /, **values: Any) -> str
         _environment()
         .get_template(template)
         .render(
-            **values,
+            **{"date": datetime.date.today().isoformat()} | values,
             payload=_script_safe_json(payload),
             style=Markup(_read("tailorfed.report", "assets/report.css")),
             scripts=[Markup(script) for script in scripts],
@@ -114,9 +128,11 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         ALONE=ALONE,
-        FEWEST_ROWS=FEWEST_ROWS,
+        FEWEST_PEOPLE=FEWEST_FOR_INTERVAL,
+        LIKELY=LIKELY,
         MOST_BLENDS=MOST_LISTED,
         VERDICT_WORDS=wording.VERDICT_WORDS,
+        chance=wording.chance,
         counted=wording.counted,
         flattened=_flattened,
         p_value=wording.p_value,

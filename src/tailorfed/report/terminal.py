@@ -12,6 +12,7 @@ from rich.text import Text
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report import stream_words
 from tailorfed.report.costs import cost_rows
+from tailorfed.report.headline import no_better_than_naive
 from tailorfed.report.protection import protections
 from tailorfed.report.search import Search, searches
 from tailorfed.report.trials import Trial, attack_trials, new_client_trial
@@ -21,8 +22,10 @@ from tailorfed.report.wording import (
     VERDICT_WORDS,
     Audience,
     Units,
+    chance,
     counted,
     featured_method,
+    has_client_figures,
     one_line,
     p_value,
     traffic,
@@ -54,7 +57,7 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
             _print_trial(trial, units, console)
         if len(results["seeds"]) > 1:
             _print_repeats(results, units, console)
-        if not Audience.of(results).member:
+        if not Audience.of(results).member and has_client_figures(results, featured):
             _print_clients(results, featured, units, console)
     console.print()
     for name, words in protections(results.get("protection", {})):
@@ -96,10 +99,16 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
             else:
                 row[f"{audience.noun}s\nbetter"] = f"{gain['clients']['better']:,}" if gain else MISSING
                 row["\nworse"] = f"{gain['clients']['worse']:,}" if gain else MISSING
-        row["sent"] = traffic(method)
+        row["your\ntraffic" if audience.member else "sent"] = traffic(method)
+        rows.append(row)
+    if (naive := results.get("naive")) and naive["test"]["pooled"] is not None:
+        row = dict.fromkeys(rows[0], "") | {"method": Text("naive answer", "dim")}
+        row["test"] = units.score(naive["test"]["pooled"])
         rows.append(row)
     title = f"{'Your models' if audience.member else 'Methods'}, {order}: {units.label}, {direction} is better"
     _print_table(console, title, rows, spare=(mean, "worst\ntenth", "val"))
+    if useless := no_better_than_naive(results):
+        console.print(Text(visible(f"No better than the naive answer: {', '.join(useless)}.")))
     if any(results["methods"][name].get("needs_pooled") for name in results["ranking"]):
         console.print(Text("* A reference, which needs pooled data. It is listed after the federated methods.", "dim"))
 
@@ -182,7 +191,9 @@ def _print_clients(results: dict[str, Any], name: str, units: Units, console: Co
     rows = []
     for client in shown:
         entry = clients[client]
-        row: dict[str, Cell] = {noun: visible(client), "test rows": f"{entry['n_test']:,}"}
+        row: dict[str, Cell] = {noun: visible(client)}
+        if entry["n_test"] is not None:
+            row["test rows"] = f"{entry['n_test']:,}"
         if compared:
             row["alone"] = units.score(results["methods"][ALONE]["clients"][client]["test"])
         row["test"] = units.score(entry["test"])
@@ -190,8 +201,10 @@ def _print_clients(results: dict[str, Any], name: str, units: Units, console: Co
             row["gain"] = units.gain(entry["gain"])
             row["95% interval"] = units.interval(entry["interval"])
             row["verdict"] = _verdict_cell(entry["verdict"])
+            if "chance_of_gain" in entry:
+                row["chance\nof gain"] = chance(entry["chance_of_gain"])
         rows.append(row)
-    _print_table(console, title, rows, spare=("alone", "test rows", "test"))
+    _print_table(console, title, rows, spare=("test rows", "alone", "test"))
 
 
 def _print_table(console: Console, title: str, rows: list[dict[str, Cell]], spare: Sequence[str]) -> None:

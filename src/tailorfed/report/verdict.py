@@ -6,6 +6,7 @@ from typing import Any
 
 from tailorfed.evaluate.gains import NOT_REPORTED
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.report.headline import chance_sentences, headline, member_headline, naive_sentences, own_chance
 from tailorfed.report.wording import Audience, Units, counted, featured_method
 
 _RELATIONS = {
@@ -14,13 +15,6 @@ _RELATIONS = {
     "within_noise": "is within the noise of training alone",
     "too_few_rows": "has too few test rows to be compared with training alone",
 }
-_JOINING = {
-    "better": "Joining {team} paid: on your test rows, {method} beats training alone.",
-    "worse": "Joining {team} did not pay: on your test rows, {method} does worse than training alone.",
-    "within_noise": "Joining {team} made no clear difference: on your test rows, {method} is within the noise of "
-    "training alone.",
-    "too_few_rows": "You have too few test rows to tell whether joining {team}, with {method}, paid.",
-}
 
 
 def verdict(results: dict[str, Any]) -> str:
@@ -28,38 +22,87 @@ def verdict(results: dict[str, Any]) -> str:
 
 
 def verdict_sentences(results: dict[str, Any]) -> list[str]:
-    """The answer first, then its figures, then the clients."""
+    """The answer first, then its figures, the clients, the naive answer, and what the scores stand for."""
     name, audience = featured_method(results), Audience.of(results)
     if name is None:
         why = "No method has scores" if audience.team else "Every method failed"
         return [f"{why}, so there is nothing to compare."]
-    method, units = results["methods"][name], Units.of(results)
-    if method["test"]["pooled"] is None:
-        question = "whether joining paid" if audience.member else "who gains"
-        return [f"There are too few test rows to measure {units.label}, so nothing can be said about {question}."]
-    score = f"{units.label} {units.score(method['test']['pooled'])}"
+    units = Units.of(results)
+    if results["methods"][name]["test"]["pooled"] is None:
+        return _without_a_score(results, name, units)
+    meaning = results["data"].get("meaning")
+    return [
+        *_comparison(results, name, units),
+        *naive_sentences(results, name, units),
+        *_reference(results, name, units),
+        *([meaning] if meaning else []),
+    ]
+
+
+def _without_a_score(results: dict[str, Any], name: str, units: Units) -> list[str]:
+    audience = Audience.of(results)
+    if audience.team and not audience.member:
+        scores = {other: results["methods"][other]["test"]["pooled"] for other in results["ranking"]}
+        return [
+            "Scores stay with the members: each one's own report says whether joining helped it.",
+            *(chance_sentences(results, name) if results["methods"][name]["gain"] else []),
+            *(f"{other} reaches test {units.label} {units.score(own)}." for other, own in scores.items() if own),
+        ]
+    question = "whether joining paid" if audience.member else "who gains"
+    if own_chance(results["methods"][name]) is not None and audience.member:
+        why = f"Your test rows are too few, or too alike, to measure {units.label}."
+        return [member_headline(results, name), *chance_sentences(results, name), why]
+    return [f"There are too few test rows to measure {units.label}, so nothing can be said about {question}."]
+
+
+def _comparison(results: dict[str, Any], name: str, units: Units) -> list[str]:
+    method, audience = results["methods"][name], Audience.of(results)
+    score = units.score(method["test"]["pooled"])
+    if interval := method["test"].get("interval"):
+        score += f" (95% interval {units.score_interval(interval)})"
     if name == ALONE:
-        return [f"Only training alone has a result (test {score}), so there is nothing to compare it with."]
-    if method["gain"] is None:
-        why = "failed" if ALONE in results["methods"] else "was not run"
+        return [
+            f"Only training alone has a result, so there is nothing to compare it with: test {units.label} {score}."
+        ]
+    gain = method["gain"]
+    if gain is None or gain["pooled"] is None:
+        why = "was not run" if ALONE not in results["methods"] else "failed" if gain is None else "has no score here"
         question = "joining paid" if audience.member else f"any {audience.noun} gains"
         return [
-            f"{_subject(results, name)} reaches test {score}.",
-            f"Training alone {why}, so whether {question} is not known.",
-            *_reference(results, name, units),
+            f"{_subject(results, name)} reaches test {units.label} {score}.",
+            f"Training alone {why}, so whether {question} is not known{' to the team' * (gain is not None)}.",
         ]
 
-    gain, alone = method["gain"], results["methods"][ALONE]
-    figures = f"Its test {units.label} is {units.score(method['test']['pooled'])}"
-    figures += f" against {units.score(alone['test']['pooled'])} alone"
+    figures = (
+        f"Its test {units.label} is {score} against {units.score(results['methods'][ALONE]['test']['pooled'])} alone"
+    )
     if gain["interval"] is not None:
         points = " points" if units.percent else ""
-        figures += f" (gain {units.gain(gain['pooled'])}{points}, 95% interval {units.interval(gain['interval'])})"
+        figures += f", a gain of {units.gain(gain['pooled'])}{points} ({units.interval(gain['interval'])})"
+    chances = chance_sentences(results, name)
     if audience.member:
-        answer = _JOINING[gain["verdict"]].format(team=audience.team, method=name)
-        return [answer, f"{figures}, on {counted(results['data']['n_test'], 'row')}.", *_own_choice(results, name)]
-    answer = f"{_subject(results, name)} {_relation(results, method, units)}."
-    return [answer, f"{figures}; {_clients(gain['clients'], audience.noun)}.", *_reference(results, name, units)]
+        figures += f", on {counted(results['data']['n_test'], 'row')}."
+        return [member_headline(results, name), figures, *chances, *_own_choice(results, name)]
+    repeated = _repeated_test(method)
+    # Few repeats confirm little, so they overrule the first split only where they are clear or contradict it.
+    overall = gain["verdict"]
+    if repeated and (repeated["verdict"] != "within_noise" or _contradicts(repeated, gain)):
+        overall = repeated["verdict"]
+    return [
+        headline(results, name, overall),
+        f"{_subject(results, name)} {_relation(results, method, units)}.",
+        f"{figures}.",
+        *(chances or [f"{_capitalized(_clients(gain['clients'], audience.noun))}."]),
+    ]
+
+
+def _contradicts(repeated: dict[str, Any], first: dict[str, Any]) -> bool:
+    """Whether the mean gain over the repeats lies outside the first split's interval."""
+    return first["interval"] is not None and not first["interval"][0] <= repeated["gain"] <= first["interval"][1]
+
+
+def _capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def _reference(results: dict[str, Any], featured: str, units: Units) -> list[str]:
@@ -73,7 +116,7 @@ def _reference(results: dict[str, Any], featured: str, units: Units) -> list[str
 
 
 def _own_choice(results: dict[str, Any], name: str) -> list[str]:
-    if results["selected_on"] is None or _is_a_search(results, name):
+    if results["selected_on"] is None:
         return []
     if results["best_method"] == ALONE:
         return ["On your validation rows, training alone did best."]

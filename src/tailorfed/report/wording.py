@@ -36,8 +36,11 @@ class Units:
         if metric in ("accuracy", "balanced_accuracy"):
             return cls(label, percent=True, decimals=1)
         if METRICS[metric].task == "classification":
-            return cls(label, percent=False, decimals=3)
-        scores = (results["methods"][name]["metrics"][metric]["pooled"] for name in results["ranking"])
+            return cls(label, percent=False, decimals=4 if metric == "brier" else 3)
+        methods = [results["methods"][name] for name in results["ranking"]]
+        scores = [method["metrics"][metric]["pooled"] for method in methods]
+        if not any(scores):
+            scores = [point["val"] for method in methods for point in method.get("curve", [])[-1:]]
         magnitude = math.floor(math.log10(min(filter(None, scores), default=1)))
         return cls(label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
 
@@ -61,6 +64,9 @@ class Units:
 
     def gain(self, value: float | None) -> str:
         return self.number(value, "+")
+
+    def score_interval(self, bounds: list[float] | None) -> str:
+        return MISSING if bounds is None else f"{self.number(bounds[0])} to {self.score(bounds[1])}"
 
     def interval(self, bounds: list[float] | None) -> str:
         return MISSING if bounds is None else f"{self.gain(bounds[0])} to {self.gain(bounds[1])}"
@@ -89,6 +95,25 @@ class Audience:
 def featured_method(results: dict[str, Any]) -> str | None:
     """The method whose gains are shown first: the chosen one or, when training alone won, the runner-up."""
     return next((name for name in results["ranking"] if name != ALONE), results["best_method"])
+
+
+def has_client_figures(results: dict[str, Any], method: str) -> bool:
+    entries = results["methods"][method]["clients"].values()
+    return any(entry["test"] is not None or entry.get("chance_of_gain") is not None for entry in entries)
+
+
+def chance(value: float | None) -> str:
+    """No model of the clients is good enough to promise certainty."""
+    if value is None:
+        return MISSING
+    return ">99%" if value > 0.99 else "<1%" if value < 0.01 else f"{math.floor(100 * value + 1e-9)}%"
+
+
+def naive_answer(results: dict[str, Any]) -> str:
+    """What the naive answer is, for the run's metric."""
+    if results["data"]["task"] == "regression":
+        return "mean"
+    return "commonest class" if results["metric"] in ("accuracy", "balanced_accuracy", "f1") else "class shares"
 
 
 def counted(number: int, noun: str) -> str:

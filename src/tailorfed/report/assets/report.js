@@ -47,7 +47,8 @@
       score: orDash((value) => number(value) + suffix),
       gain,
       interval: (row) => (row.low === null ? "-" : `${gain(row.low)} to ${gain(row.high)}`),
-      count: (value) => value.toLocaleString("en-US"),
+      count: orDash((value) => value.toLocaleString("en-US")),
+      chance: orDash((value) => (value > 0.99 ? ">99%" : value < 0.01 ? "<1%" : `${Math.floor(100 * value + 1e-9)}%`)),
     };
   }
 
@@ -62,6 +63,7 @@
       low: method.low?.[i] ?? null,
       high: method.high?.[i] ?? null,
       verdict: method.verdict?.[i] ?? null,
+      chance: method.chance?.[i] ?? null,
     }));
   }
 
@@ -100,16 +102,19 @@
       const { key, words } = clients.verdicts[row.verdict];
       return element("span", `verdict ${key}`, words);
     };
+    const counted = clients.testRows.some((rows) => rows !== null);
+    const chanced = clients.methods.some((method) => method.chance?.some((chance) => chance !== null));
     return [
       { key: "name", title: clients.noun[0].toUpperCase() + clients.noun.slice(1), style: "name", cell: name },
-      { key: "trainRows", title: "Training rows", style: "wide", cell: (row) => format.count(row.trainRows) },
-      { key: "testRows", title: "Test rows", style: compared ? "wide" : "", cell: (row) => format.count(row.testRows) },
+      counted && { key: "trainRows", title: "Training rows", style: "wide", cell: (row) => format.count(row.trainRows) },
+      counted && { key: "testRows", title: "Test rows", style: compared ? "wide" : "", cell: (row) => format.count(row.testRows) },
       compared && { key: "alone", title: "Alone", style: "roomy", cell: (row) => format.score(row.alone) },
       { key: "test", title: "This method", style: compared ? "roomy" : "", cell: (row) => format.score(row.test) },
       compared && { key: "gain", title: "Gain", style: "", cell: (row) => format.gain(row.gain) },
       compared && { title: "", style: "track", cell: rangeBar },
       compared && { key: "low", title: "95% interval", style: "roomy", cell: format.interval },
       compared && { key: "verdict", title: "Verdict", style: "words", cell: verdict },
+      chanced && { key: "chance", title: "Chance of gain", style: "", cell: (row) => format.chance(row.chance) },
     ].filter(Boolean);
   }
 

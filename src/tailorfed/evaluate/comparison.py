@@ -1,0 +1,169 @@
+"""A method against a baseline on the same rows, as sums over people. They add up across clients, and give intervals.
+
+Each person has three numbers: their rows, what those rows contribute to the method's score, and how much more they
+contribute to the baseline's. Errors are in standardized units.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from tailorfed.data.schema import Schema
+from tailorfed.evaluate.contributions import contributions, imaginary_squares
+from tailorfed.evaluate.gains import FEWEST_FOR_INTERVAL, UPPER_QUANTILE, Gains
+from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.people import PERIODS, Sample
+from tailorfed.evaluate.tallies import standardized
+
+NORMAL_QUANTILE = float(ndtri(UPPER_QUANTILE))
+_SHAPES = ((), (), (3,), (3, 3), (PERIODS, 3))
+SIZE = sum(int(np.prod(shape)) for shape in _SHAPES)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Every array has an entry for each group of rows."""
+
+    metric: str
+    people: np.ndarray
+    imaginary: np.ndarray  # the square of an imaginary row's gain, times the rows
+    totals: np.ndarray  # of the three numbers
+    products: np.ndarray  # of each two of a person's three numbers, summed over people
+    periods: np.ndarray  # the totals of each period; zeros where rows are in no order
+
+    def vector(self) -> np.ndarray:
+        """`SIZE` numbers, of the first group."""
+        parts = self.people, self.imaginary, self.totals, self.products, self.periods
+        return np.concatenate([part[0].ravel() for part in parts])
+
+    @classmethod
+    def from_vector(cls, metric: str, vector: np.ndarray) -> Comparison:
+        parts = np.split(vector, np.cumsum([int(np.prod(shape)) for shape in _SHAPES])[:-1])
+        return cls(metric, *(part.reshape(1, *shape) for part, shape in zip(parts, _SHAPES, strict=True)))
+
+    @np.errstate(all="ignore")  # too few rows give NaN, as they should
+    def gains(self, unit: float = 1.0) -> Gains:
+        """`unit` is that of a standardized error."""
+        ours, theirs = self._scores()
+        gain = METRICS[self.metric].sign * (ours - theirs)
+        centre, imaginary = gain, self._imaginary_variance()
+        if self.metric == "rmse":
+            slopes = [np.where(score > 0, 0.5 / score, 0) for score in (ours, theirs)]
+            reach = self._reach(slopes[1] - slopes[0], slopes[1], imaginary)
+        elif self.metric == "accuracy":
+            centre, reach = self._adjusted_proportions(gain)
+        else:
+            reach = self._reach(0, 1, imaginary)
+        limit = 1 if METRICS[self.metric].higher_is_better else np.inf  # those scores lie between 0 and 1
+        low = np.minimum(centre - reach, gain).clip(-limit, limit)
+        high = np.maximum(centre + reach, gain).clip(-limit, limit)
+        return Gains(gain * unit, self._if_enough(low) * unit, self._if_enough(high) * unit)
+
+    @np.errstate(all="ignore")
+    def score_intervals(self, unit: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """Of the method's own score."""
+        score = self._scores()[0]
+        if METRICS[self.metric].higher_is_better:
+            reach = self._reach(1, 0, self._imaginary_variance())
+            return self._if_enough(score - reach).clip(0, 1), self._if_enough(score + reach).clip(0, 1)
+        # Losses are skewed, so theirs is even in the logarithm.
+        mean = self._means()[0]
+        reach = self._reach(np.where(mean > 0, 1 / mean, 0), 0, 2 / self._effective_people() ** 2)
+        factor = self._if_enough(np.exp(reach / 2 if self.metric == "rmse" else reach))
+        return score / factor * unit, score * factor * unit
+
+    @np.errstate(all="ignore")
+    def comparable_gains(self) -> tuple[np.ndarray, np.ndarray]:
+        """Gains in a loss, and their variances. For RMSE they are log ratios, so that the target's size drops out."""
+        ours, theirs = self._means()
+        if self.metric == "rmse":
+            imaginary = self._imaginary_variance() / np.sqrt(ours * theirs)
+            gain, reach = np.log(theirs / ours) / 2, self._reach(0.5 / theirs - 0.5 / ours, 0.5 / theirs, imaginary)
+        else:
+            gain, reach = theirs - ours, self._reach(0, 1, self._imaginary_variance())
+        return gain, self._if_enough(reach / NORMAL_QUANTILE) ** 2
+
+    def _means(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, ours, more = self.totals.T
+        return ours / rows, np.maximum(ours + more, 0) / rows
+
+    def _scores(self) -> tuple[np.ndarray, np.ndarray]:
+        ours, theirs = self._means()
+        return (np.sqrt(ours), np.sqrt(theirs)) if self.metric == "rmse" else (ours, theirs)
+
+    def _effective_people(self) -> np.ndarray:
+        """Fewer than there are, where some have many more rows than others."""
+        return self.totals[:, 0] ** 2 / self.products[:, 0, 0]
+
+    def _imaginary_variance(self) -> np.ndarray:
+        return 2 * self.imaginary / self.totals[:, 0] / self._effective_people() ** 2
+
+    def _if_enough(self, values: np.ndarray) -> np.ndarray:
+        return np.where((np.rint(self.people) >= FEWEST_FOR_INTERVAL) & np.isfinite(values), values, np.nan)
+
+    def _reach(self, of_ours: np.ndarray | float, of_more: np.ndarray | float, imaginary: np.ndarray) -> np.ndarray:
+        """Half the interval of a weighted sum of the two means: by people or by periods, whichever is wider."""
+        people = self._effective_people()
+        weights = np.stack(np.broadcast_arrays(np.zeros_like(people), of_ours, of_more), axis=1)
+        variance = self._scatter(weights) * people / (people - 1)
+        return np.fmax(_t_quantiles(people - 1) * np.sqrt(variance + imaginary), self._reach_in_time(weights))
+
+    def _scatter(self, weights: np.ndarray) -> np.ndarray:
+        """The sum of the squares of people's parts in the error of a mean."""
+        centred = _centred(weights, self.totals)
+        return np.einsum("gi,gij,gj->g", centred, self.products, centred).clip(0) / self.totals[:, 0] ** 2
+
+    def _reach_in_time(self, weights: np.ndarray) -> np.ndarray:
+        """NaN where rows are in no order."""
+        totals, periods = self.periods.sum(axis=1), (self.periods[:, :, 0] > 0.5).sum(axis=1)
+        residuals = np.einsum("gpi,gi->gp", self.periods, _centred(weights, totals))
+        variance = (residuals**2).sum(axis=1) / totals[:, 0] ** 2 * periods / (periods - 1)
+        return _t_quantiles(periods - 1) * np.sqrt(variance)
+
+    def _adjusted_proportions(self, gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Bonett and Price's centre and reach for paired proportions, with people in place of rows."""
+        people, weights = self._effective_people(), np.tile([0.0, 0.0, 1.0], (len(gain), 1))
+        centre = gain * people / (people + 2)
+        squares = self._scatter(weights) * people**2 + people * gain**2
+        variance = ((squares + 2) / (people + 2) - centre**2) / (people + 2)
+        quantile = np.where(self.people < self.totals[:, 0] - 0.5, _t_quantiles(people - 1), NORMAL_QUANTILE)
+        return centre, np.fmax(quantile * np.sqrt(variance), self._reach_in_time(weights))
+
+
+def compare(metric: str, outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> Comparison:
+    """A group that has no score gets zeros, so that it adds nothing to a total."""
+    groups, count, schema = sample.groups, sample.count, standardized(schema)
+    ours = contributions(metric, outputs, sample, schema)
+    theirs = ours if baseline is outputs else contributions(metric, baseline, sample, schema)
+    scored = ~np.isnan(ours)
+    of_rows = np.where(scored, [np.ones(len(ours)), ours, theirs - ours], 0)
+    of_people = np.array([np.bincount(sample.people, values) for values in of_rows])
+    group_of = np.zeros(of_people.shape[1], np.int64)
+    group_of[sample.people] = groups
+    totals = _sums(groups, of_rows, count)
+    products = _sums(group_of, (of_people[:, None] * of_people).reshape(9, -1), count).reshape(count, 3, 3)
+    periods = np.zeros((count, PERIODS, 3))
+    if sample.periods is not None:
+        periods = _sums(groups * PERIODS + sample.periods, of_rows, count * PERIODS).reshape(periods.shape)
+    imaginary = np.nan_to_num(imaginary_squares(metric, outputs, baseline, sample)) * totals[:, 0]
+    people = np.bincount(group_of, of_people[0] > 0, count).astype(np.float64)
+    return Comparison(metric, people, imaginary, totals, products, periods)
+
+
+def _sums(groups: np.ndarray, columns: np.ndarray, count: int) -> np.ndarray:
+    return np.stack([np.bincount(groups, values, count) for values in columns], axis=1).astype(np.float64)
+
+
+def _centred(weights: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Weights on the three numbers that give a deviation from the mean."""
+    centred = weights.copy()
+    centred[:, 0] = -(weights * totals).sum(axis=1) / totals[:, 0]
+    return centred
+
+
+def _t_quantiles(freedom: np.ndarray) -> np.ndarray:
+    distinct, which = np.unique(np.nan_to_num(freedom).round(1).clip(1, 1e9), return_inverse=True)
+    return stdtrit(distinct, UPPER_QUANTILE)[which]

@@ -1,0 +1,204 @@
+"""What a member of a team tells when training ends: sums that can be hidden, and a few rounded figures."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from tailorfed.data.schema import Schema
+from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.evaluate import chance, comparison
+from tailorfed.evaluate.metrics import METRICS, metrics_for
+from tailorfed.evaluate.naive import naive_outputs
+from tailorfed.evaluate.outcome import Repeat
+from tailorfed.evaluate.people import PERIODS, Sample, is_one_person, people_in_groups
+from tailorfed.evaluate.results import failure
+from tailorfed.evaluate.scores import outputs_on_test
+from tailorfed.evaluate.selection import ALONE
+from tailorfed.evaluate.tallies import tally, tally_size
+
+OPEN_SCORES = (
+    "For each method: your test score and your gain over training alone, to three digits, with the gain's interval, "
+    "its verdict and your chance of gain. The team's report shows them by name."
+)
+# A number is cut into words, each below 2^16 and a multiple of 2^-32, since sums of squares span many magnitudes.
+_WORD_WEIGHTS = (2.0**64, 2.0**16, 2.0**-32)
+_LARGEST = 2.0**79
+
+_STRICT = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+_Figure = Annotated[float, Field(ge=-1e100, le=1e100)]
+
+
+class OpenScore(BaseModel):
+    model_config = _STRICT
+
+    test: Annotated[_Figure, Field(ge=0)] | None = None
+    gain: _Figure | None = None
+    interval: Annotated[list[_Figure], Field(min_length=2, max_length=2)] | None = None
+    verdict: Literal["better", "worse", "within_noise", "too_few_rows"] | None = None
+    chance_of_gain: Annotated[float, Field(ge=0, le=1)] | None = None
+
+
+class OpenScores(BaseModel):
+    """Methods that failed at the member are left out."""
+
+    model_config = _STRICT
+
+    methods: Annotated[dict[Annotated[str, Field(max_length=1000)], OpenScore], Field(max_length=1000)]
+
+
+@dataclass
+class MethodSums:
+    """Of one method, or of the naive answer, on the test rows."""
+
+    tallies: dict[str, np.ndarray]  # by metric
+    against_alone: np.ndarray  # a `Comparison`; with itself, where there is nothing to compare it with
+    against_naive: np.ndarray
+    gains: np.ndarray  # `chance.gain_sums`, against training alone
+    evidence: np.ndarray  # `chance.evidence_sums`, against the naive answer
+
+    @classmethod
+    def zeros(cls, metric: str, schema: Schema) -> MethodSums:
+        tallies = {name: np.zeros(tally_size(name, schema)) for name in tallied_metrics(metric, schema)}
+        return cls(tallies, *map(np.zeros, (comparison.SIZE, comparison.SIZE, chance.SUMS_SIZE, 2)))
+
+    def parts(self) -> list[np.ndarray]:
+        return [*self.tallies.values(), self.against_alone, self.against_naive, self.gains, self.evidence]
+
+
+@dataclass
+class ScoreSums:
+    counts: np.ndarray  # members, and the people behind their test rows
+    naive: MethodSums
+    methods: dict[str, MethodSums]
+
+    @classmethod
+    def zeros(cls, metric: str, schema: Schema, labels: Sequence[str]) -> ScoreSums:
+        methods = {label: MethodSums.zeros(metric, schema) for label in labels}
+        return cls(np.zeros(2), MethodSums.zeros(metric, schema), methods)
+
+    @classmethod
+    def from_words(cls, total: np.ndarray, metric: str, schema: Schema, labels: Sequence[str]) -> ScoreSums:
+        sums = cls.zeros(metric, schema, labels)
+        values = np.array(_WORD_WEIGHTS) @ np.asarray(total, np.float64).reshape(len(_WORD_WEIGHTS), -1)
+        ends = np.cumsum([len(part) for part in sums._parts()])
+        for part, own in zip(sums._parts(), np.split(values, ends[:-1]), strict=True):
+            part[:] = own
+        return sums
+
+    def words(self) -> np.ndarray:
+        rest, words = np.nan_to_num(np.concatenate(self._parts())).clip(-_LARGEST, _LARGEST), []
+        for weight in _WORD_WEIGHTS:
+            words.append(np.trunc(rest / weight * 2.0**32) / 2.0**32)
+            rest = rest - words[-1] * weight
+        return np.concatenate(words)
+
+    def _parts(self) -> list[np.ndarray]:
+        return [self.counts, *(part for own in (self.naive, *self.methods.values()) for part in own.parts())]
+
+
+def tallied_metrics(metric: str, schema: Schema) -> list[str]:
+    """Balanced accuracy needs the rows of each class, however rare, so it is there only if the team chose it."""
+    return [name for name in metrics_for(schema.task) if name != "balanced_accuracy" or name == metric]
+
+
+def describe_score_sums(metric: str) -> str:
+    """What the numbers are, as a sentence for someone deciding whether to send them."""
+    by_class = " For each class, its rows and how many were predicted correctly." * (metric == "balanced_accuracy")
+    return (
+        "For each method, of your test rows: the number of rows and of people, their total scores, and sums that "
+        f"measure the gain in {METRICS[metric].label} over training alone and over the naive answer.{by_class}"
+    )
+
+
+def score_sums_size(metric: str, schema: Schema, labels: Sequence[str]) -> int:
+    return len(ScoreSums.zeros(metric, schema, labels).words())
+
+
+def score_sums(
+    repeat: Repeat,
+    metric: str,
+    labels: Sequence[str],
+    hidden: bool = True,
+    tells: bool = True,
+    min_people: int = FEWEST_PEOPLE,
+) -> np.ndarray:
+    """A vector for the team to add up. `repeat` has one client, the member.
+
+    It is all zeros if the member lacks one of the `labels`, so that methods are compared on the same rows, or if the
+    sum is not `hidden` and it has too few people. Its own gains count towards the others' chances only if it `tells`.
+    """
+    federation, schema = repeat.federation, repeat.federation.schema
+    sums, sample = ScoreSums.zeros(metric, schema, labels), Sample.of_test_rows(federation)
+    finished = [label for label in labels if failure(repeat.outcomes.get(label)) is None]
+    outputs = {label: outputs_on_test(repeat.outcomes[label], federation) for label in finished}
+    is_whole = all(label in outputs and len(outputs[label]) == len(sample.y) for label in labels)
+    may_tell = _may_tell(repeat, min_people)
+    if not is_whole or not (hidden or may_tell):
+        return sums.words()
+    naive, summed = naive_outputs(federation), _without_small_periods(sample, min_people)
+
+    def sums_of(own: np.ndarray, alone: np.ndarray) -> MethodSums:
+        found = MethodSums.zeros(metric, schema)
+        found.tallies = {name: tally(name, own, sample.y, schema) for name in found.tallies}
+        found.against_alone = comparison.compare(metric, own, alone, summed, schema).vector()
+        found.against_naive = comparison.compare(metric, own, naive, summed, schema).vector()
+        if tells and may_tell:
+            found.gains = chance.gain_sums(chance.measured_gains(own, alone, sample, schema))
+            found.evidence = chance.evidence_sums(chance.measured_gains(own, naive, sample, schema))
+        return found
+
+    sums.counts[:] = 1, 1 if is_one_person(federation)[0] else sample.people_by_group()[0]
+    sums.naive = sums_of(naive, naive)
+    sums.methods = {label: sums_of(own, outputs.get(ALONE, own)) for label, own in outputs.items()}
+    return sums.words()
+
+
+def team_gains(total: np.ndarray | None, metric: str, schema: Schema, labels: Sequence[str]) -> dict[str, list[float]]:
+    """The part of the total that goes back to the members, for their chances of gain."""
+    if total is None:
+        return {}
+    methods = ScoreSums.from_words(total, metric, schema, labels).methods
+    return {label: own.gains.tolist() for label, own in methods.items() if own.gains.any()}
+
+
+def open_scores(results: dict[str, Any], repeat: Repeat, min_people: int = FEWEST_PEOPLE) -> OpenScores | None:
+    """From the member's own results. None where they would describe too few people."""
+    if not _may_tell(repeat, min_people):
+        return None
+    (member,) = results["data"]["clients"]
+    entries = {label: results["methods"][label]["clients"][member] for label in results["ranking"]}
+    return OpenScores(methods={label: rounded_score(entry) for label, entry in entries.items()})
+
+
+def rounded_score(entry: dict[str, Any]) -> OpenScore:
+    """A client's entry, with three digits of its score and as many decimals of its gain."""
+    size = max(entry["test"] or 0, abs(entry["gain"] or 0)) or 0.5
+    decimals = 2 - math.floor(math.log10(size))
+
+    def rounded(value: float | None, to: int = decimals) -> Any:
+        return None if value is None else round(float(value), to)
+
+    return OpenScore(
+        test=rounded(entry["test"]),
+        gain=rounded(entry["gain"]),
+        interval=entry["interval"] and [rounded(end) for end in entry["interval"]],
+        verdict=entry["verdict"],
+        chance_of_gain=rounded(entry["chance_of_gain"], 2),
+    )
+
+
+def _may_tell(repeat: Repeat, min_people: int) -> bool:
+    """Where the member is itself one person, its rows count."""
+    return bool(Sample.of_test_rows(repeat.federation).people_by_group()[0] >= min_people)
+
+
+def _without_small_periods(sample: Sample, min_people: int) -> Sample:
+    if sample.periods is not None and people_in_groups(sample.people, sample.periods, PERIODS).min() < min_people:
+        return replace(sample, periods=None)
+    return sample

@@ -1,0 +1,70 @@
+"""Who is behind the rows. Intervals and the small-cell rule count people, since one person's rows are alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailorfed.data.federation import Federation, Rows
+
+PERIODS = 8  # rows in time order are cut into so many runs, since neighbours are alike too
+
+
+def person_numbers(rows: Rows) -> np.ndarray:
+    """Each row's person, from 0. No two clients share a number."""
+    if rows.people is None:
+        return np.arange(len(rows))
+    within = np.unique(rows.people, return_inverse=True)[1]
+    return np.unique(rows.owners * (len(rows) + 1) + within, return_inverse=True)[1]
+
+
+def count_people(rows: Rows) -> np.ndarray:
+    """For each client."""
+    return people_in_groups(person_numbers(rows), rows.owners, len(rows.sizes))
+
+
+def people_in_groups(people: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """How many different people each of `count` groups of rows holds."""
+    width = people.max(initial=0) + 1
+    return np.bincount(np.unique(groups * width + people) // width, minlength=count)
+
+
+def is_one_person(federation: Federation) -> np.ndarray:
+    """For each client, whether its training and test rows are all of the same person."""
+    train, test = federation.train, federation.test
+    same = np.zeros(len(federation.clients), bool)
+    if train.people is not None and test.people is not None:
+        single = np.flatnonzero((count_people(train) == 1) & (count_people(test) == 1))
+        same[single] = train.people[train.offsets[single]] == test.people[test.offsets[single]]
+    return same
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows that are scored in `count` groups, and which of them depend on each other."""
+
+    y: np.ndarray
+    groups: np.ndarray
+    count: int
+    people: np.ndarray  # from 0; a person is in one group
+    periods: np.ndarray | None = None  # below `PERIODS`, where rows are in time order
+
+    @classmethod
+    def of_test_rows(cls, federation: Federation) -> Sample:
+        """A group for each client. Where a client is one person, its score is about that person's further rows."""
+        rows = federation.test
+        owners, people = rows.owners, person_numbers(rows)
+        if (own := is_one_person(federation)[owners]).any():
+            people = np.unique(np.where(own, len(rows) + np.arange(len(rows)), people), return_inverse=True)[1]
+        periods = None
+        if federation.schema.is_in_order(federation.split.time):
+            periods = (np.arange(len(rows)) - rows.offsets[owners]) * PERIODS // rows.sizes[owners]
+        return cls(rows.y, owners, len(federation.clients), people, periods)
+
+    def together(self) -> Sample:
+        """All rows as one group."""
+        return replace(self, groups=np.zeros_like(self.groups), count=1)
+
+    def people_by_group(self) -> np.ndarray:
+        return people_in_groups(self.people, self.groups, self.count)
