@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tailorfed.data.phrases import counted
+from tailorfed.data.phrases import counted, shape_text, some_of
 from tailorfed.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ LONGEST_SIDE = 64
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # Pillow would hand some others to outside programs
 _GREY_MODES = frozenset({"1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F"})
 _SUBFILE_TYPE, _THUMBNAIL_OR_MASK = 254, 0b101
+_FAR = 2  # half the range beyond black or white
 _FARTHEST = 5  # inputs beyond black (-1) and white (1) keep their values this far
 _ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
 
@@ -163,6 +164,33 @@ def _read_page(page: Image, shape: tuple[int, int, int], levels: Sequence[float]
     if is_resized:
         plain = plain.resize((width, height), Image.Resampling.BILINEAR)
     return np.asarray(plain).reshape(height, width, -1).transpose(2, 0, 1), is_resized
+
+
+def describe_new_images(paths: Sequence[Path], pixels: np.ndarray, resized: int, pages: int) -> list[str]:
+    """Sentences on what `read_pixels` gave for images to predict."""
+    said = describe_unread(paths, pages)
+    if resized:
+        said.append(f"Resized {counted(resized, 'image')} to {shape_text(pixels.shape[2:])} pixels.")
+    if pixels.dtype != np.uint8:
+        shares = [(np.abs(image) > _FAR).mean() for image in pixels]
+        if far := [str(path) for path, share in zip(paths, shares, strict=True) if share > 0.05]:
+            said.append(
+                f"The values of {counted(len(far), 'image')} are far outside what the model was trained on: "
+                f"{some_of(far)}. Do not rely on the predictions there."
+            )
+    return said
+
+
+def describe_unread(paths: Sequence[Path], pages: int) -> list[str]:
+    """A sentence on the files that have more than was read: animations, and pages that the model does not take."""
+    longer = []
+    for path in paths:
+        if path.suffix.lower() in (".tif", ".tiff", ".gif", ".png", ".webp"):
+            with _reading(path) as image:
+                is_animation = image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False)
+                if is_animation or sum(1 for _ in _pages(image)) > pages:
+                    longer.append(str(path))
+    return [f"Read only the first page or frame of {some_of(longer)}."] if longer else []
 
 
 def read_pixels(

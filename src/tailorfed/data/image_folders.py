@@ -12,7 +12,8 @@ import numpy as np
 from tailorfed.data.array_features import ArrayFeatures
 from tailorfed.data.array_values import check_size, read_target, rows_of
 from tailorfed.data.examples import Examples
-from tailorfed.data.image_files import common_shape, is_image, read_pixels, survey
+from tailorfed.data.image_files import common_shape, count_pages, describe_unread, is_image, read_pixels, survey
+from tailorfed.data.image_levels import choose_levels, level_counts
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize, natural_key
 from tailorfed.data.phrases import counted, shape_text, some_of
@@ -105,10 +106,15 @@ def read_image_folder(listing: Listing, options: DataOptions, shape: tuple[int, 
     target = read_target(np.array(folder_names(images, -2)), "class", "classification", rows_of(origin))
     shape = shape or common_shape(*survey(paths), options.image_size)
     check_size((len(paths), *shape), f"The images in {origin}", "Use a smaller --image-size.")
-    pixels, resized = read_pixels(paths, shape)
+    inputs = ImageInputs(levels=choose_levels(level_counts(paths)), pages=count_pages(paths))
+    pixels, resized = read_pixels(paths, shape, inputs.levels, inputs.pages)
 
-    kind = "grey" if shape[0] == 1 else "colour"
+    kind = "grey" if shape[0] == inputs.pages else "colour"
     notes = [f"Images are read as {kind}, {shape_text(shape[1:])} pixels (height x width), from -1 to 1."]
+    if inputs.levels:
+        notes.append(f"In images of more than 8 bits, {inputs.levels[0]:g} is black and {inputs.levels[1]:g} is white.")
+    if inputs.pages > 1:
+        notes.append(f"The {inputs.pages} pages of each file are read as {shape[0]} channels.")
     if resized:
         notes.append(f"Resized {counted(resized, 'image')}; --image-size sets the size.")
     notes += listing.notes()
@@ -117,10 +123,10 @@ def read_image_folder(listing: Listing, options: DataOptions, shape: tuple[int, 
     marks = None if marks_at is None else [SPLIT_WORDS[parts[marks_at].casefold()] for parts in images]
     return Examples(
         origin,
-        ArrayFeatures(pixels, ImageInputs()),
+        ArrayFeatures(pixels, inputs),
         target,
         owners=owners,
         split=None if marks is None else np.array(marks, dtype=np.int8),
         notes=tuple(notes),
-        warnings=(warning,) if misplaced else (),
+        warnings=(*[warning] * bool(misplaced), *describe_unread(paths, inputs.pages)),
     )

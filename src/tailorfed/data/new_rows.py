@@ -13,10 +13,10 @@ import numpy as np
 from tailorfed.data import array_values as values
 from tailorfed.data.array_features import scale_pixels
 from tailorfed.data.arrays import IN_MEMORY, column_beside, find_key, need_key
-from tailorfed.data.image_files import is_image, read_pixels
+from tailorfed.data.image_files import describe_new_images, is_image, read_pixels
 from tailorfed.data.image_folders import Parts, folder_names, list_images, split_level
 from tailorfed.data.npz import NpzFile, read_npy
-from tailorfed.data.phrases import counted, shape_text, some_of
+from tailorfed.data.phrases import some_of
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
 from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.errors import InputError
@@ -138,7 +138,8 @@ def _from_images(source: Path, schema: Schema) -> NewRows:
         paths, client = listing.paths(), _clients_of(listing.images, schema)
         notes += listing.notes()
     values.check_size((len(paths), *schema.input_shape), f"The images in {source}", "Give fewer at a time.")
-    pixels, resized = read_pixels(paths, schema.input_shape)
-    if resized:
-        notes.append(f"Resized {counted(resized, 'image')} to {shape_text(schema.input_shape[1:])} pixels.")
-    return NewRows(scale_pixels(pixels), client, tuple(notes), tuple(map(str, paths)))
+    inputs = schema.inputs
+    assert isinstance(inputs, ImageInputs)
+    pixels, resized = read_pixels(paths, schema.input_shape, inputs.levels, inputs.pages)
+    notes += describe_new_images(paths, pixels, resized, inputs.pages)
+    return NewRows(pixels if inputs.levels else scale_pixels(pixels), client, tuple(notes), tuple(map(str, paths)))

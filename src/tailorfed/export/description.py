@@ -30,7 +30,8 @@ def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Descr
     if isinstance(inputs, ArrayInputs | ImageInputs):
         dtype = "int64" if isinstance(inputs, ArrayInputs) and inputs.tokens else "float32"
         x = {"name": "x", "kind": inputs.kind, "type": dtype, "shape": list(schema.input_shape)}
-        return description | {"inputs": [x]}
+        images = inputs.model_dump(mode="json", include={"levels", "pages"})
+        return description | {"inputs": [x | images]}
     if isinstance(inputs, SignalEncoder):
         x = {"name": "x", "kind": inputs.kind, "type": "float32", "shape": list(schema.input_shape)}
         return description | {"inputs": [x | {"channels": list(inputs.channels), "stride": inputs.stride}]}
@@ -39,6 +40,7 @@ def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Descr
         "inputs": _columns(inputs, runtime),
         "client_column": schema.client_column,
         "reading": reading,
+        "encoding": [column.model_dump(mode="json") for column in inputs.columns],
     }
 
 

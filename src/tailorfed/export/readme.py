@@ -11,7 +11,11 @@ from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, MODEL_FILES
 
 _PACKAGES = {"onnx": "onnxruntime", "torch": "torch"}
 _FILES = {
-    "table": ("rows.csv", "The file is delimited text with the columns that were trained on, in any order."),
+    "table": (
+        "rows.csv",
+        "The file is delimited text with the columns that were trained on, in any order. Text "
+        "that is not Unicode needs: pip install chardet",
+    ),
     "array": ("rows.npz", "The file is an .npy, or an .npz with an array x."),
     "image": ("images/", "Give an image or a folder of images (these need Pillow), or an .npy or .npz."),
     "signal": ("windows.npz", "The file is an .npy, or an .npz with an array x, of windows that you have cut."),
@@ -21,7 +25,8 @@ _KINDS = {
     "date": "A date is the days since 1970-01-01 in UTC, with NaN for missing. predict.py reads written dates.",
     "text": "Text has a 1 at crc32(word) % width for each of its words. predict.py does that, in mark_words.",
     "array": "x is used as it is.",
-    "image": "x has pixels from 0 to 255, as [rows, channels, height, width]. predict.py decodes and resizes images.",
+    "image": "x has pixels from 0 to 255, as [rows, channels, height, width]. predict.py decodes and resizes images. "
+    f'For images of more than 8 bits, "levels" in {DESCRIPTION_FILE} are the values that become 0 and 255.',
     "signal": "x has windows as [rows, channels, samples], in the sensors' own units and at the rate that was trained "
     f'on. Scaling is inside the model. "channels" in {DESCRIPTION_FILE} gives their order.',
 }

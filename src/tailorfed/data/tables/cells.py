@@ -14,7 +14,7 @@ from tailorfed.errors import InputError
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}
 MISSING = frozenset({"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS})
 # Among words these may be values in their own right.
-MISSING_NUMBERS = MISSING | {"none", "-", "--", "---", "\u2013", "\u2014", ".", "..", "-nan", "0000-00-00"}
+MISSING_NUMBERS = MISSING | {"none", "-", "--", "---", "\u2013", "\u2014", ".", "..", "-nan", "0000-00-00", "''"}
 
 
 @dataclass(frozen=True)

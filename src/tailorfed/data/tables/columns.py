@@ -13,9 +13,9 @@ from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS, Cells, as_text
 from tailorfed.data.tables.conventions import FIRST, SECOND, UNKNOWN, Convention, Evidence, Readings
 from tailorfed.data.tables.dates import DATE_AS_NUMBER, read_dates
 from tailorfed.data.tables.encoder import Reading
-from tailorfed.data.tables.numbers import read_numbers
+from tailorfed.data.tables.numbers import count_units, read_numbers, unit_key
 from tailorfed.data.tables.raw import RawTable
-from tailorfed.data.tables.spelling import counted, name_words, shown
+from tailorfed.data.tables.spelling import counted, listed, name_words, shown
 from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.errors import InputError
 
@@ -91,6 +91,8 @@ class ColumnReader:
             return "category" if _are_codes(numbers.cells.texts) else "number"
         if self._mostly_dates(name):
             return "date"
+        if len(numbers.first) > _FEW_LEVELS and len(count_units(numbers.cells.texts)) > 1:
+            return "number"  # and reading them names the units
         return "number" if self._are_numbers_with_slips(name, numbers) else "category"
 
     def holds_only_words(self, name: str) -> bool:
@@ -201,6 +203,7 @@ class ColumnReader:
             values = self._typed_numbers(name)
         else:
             numbers = self._read_numbers(name)
+            self._refuse_other_units(name, numbers)
             self._refuse_unreadable(name, numbers, "a number")
             values = self.decimal.settle(name, numbers)
             values[self._is_marked(name, values)] = np.nan
@@ -209,9 +212,7 @@ class ColumnReader:
             where = self.raw.where(infinite[0])
 
             def words(count: int) -> str:
-                return (
-                    f"Column {shown(name)} has {counted(count, 'infinite or vast value')}, read as missing ({where})."
-                )
+                return vast_values_warning(name, count, where)
 
             self._remarks.tally(("infinite", name), len(infinite), words, is_warning=True)
         return values
@@ -230,6 +231,23 @@ class ColumnReader:
         cells = self.cells(name)
         return pd.Categorical.from_codes(cells.codes, pd.Index(cells.texts.to_pylist(), dtype=object))
 
+    def _refuse_other_units(self, name: str, numbers: Readings) -> None:
+        """Converting would be a guess, as m is metres or minutes."""
+        if numbers.readable.all():
+            return
+        units = list(count_units(numbers.cells.texts))
+        if settled := self._unit(name):
+            units = list(dict.fromkeys([unit_key(settled), *filter(None, units)]))
+        if len(units) < 2:
+            return
+        row = np.argmax(numbers.cells.per_row(~numbers.readable, False))
+        named = listed(filter(None, units)) + " and none" * ("" in units)
+        mend = "" if self._predicting else f", or add --categorical {shown(name)} or --drop {shown(name)}"
+        raise InputError(
+            f"Column {shown(name)} has numbers in different units ({named}), such as "
+            f"{shown(numbers.cells.text_at(row))} ({self.raw.where(row)}). Write them all in one unit{mend}."
+        )
+
     def _refuse_unreadable(self, name: str, readings: Readings, what: str) -> None:
         rows = np.flatnonzero(readings.cells.per_row(~readings.readable, False))
         if not len(rows):
@@ -247,6 +265,10 @@ class ColumnReader:
         )
 
 
+def vast_values_warning(name: str, count: int, where: str) -> str:
+    return f"Column {shown(name)} has {counted(count, 'infinite or vast value')}, read as missing ({where})."
+
+
 def _usual_mark(delimiter: str | None, remembered: str | None) -> int:
     """Semicolons between cells are the habit of those who write decimal commas."""
     if remembered == ",":
@@ -256,4 +278,4 @@ def _usual_mark(delimiter: str | None, remembered: str | None) -> int:
 
 def _are_codes(texts: pa.Array) -> bool:
     """Zeros in front, as in postcodes, mean that the digits are not an amount."""
-    return bool(matching(texts, r"0\d{2,}").any() and matching(texts, r"\d{3,}").all())
+    return bool(matching(texts, r"[='\"]*0\d{2,}['\"]?").any() and matching(texts, r"[='\"]*\d{3,}['\"]?").all())

@@ -110,8 +110,13 @@ class Convention:
     def _say_assumed(self, name: str, cells: Cells, rows: np.ndarray, values: np.ndarray) -> None:
         if not len(rows) or self.option != "--decimal":
             return
-        text, value = cells.text_at(rows[0]), f"{values[rows[0]]:.10g}"
-        if text.rstrip("0").rstrip(".") != value:  # reading 1.234 as 1.234 surprises nobody
+        if said := assumed_mark_note(name, cells.text_at(rows[0]), values[rows[0]]):
             mend = "" if self.predicting else f" If that is wrong, give {self.option}."
-            said = f"In column {shown(name)}, {shown(text)} was read as {value}.{mend}"
-            self.remarks.tally((self.option, name), 1, lambda count: said)
+            self.remarks.tally((self.option, name), 1, lambda count: said + mend)
+
+
+def assumed_mark_note(name: str, text: str, value: float) -> str:
+    """Empty where nobody would be surprised, as at reading 1.234 as 1.234."""
+    written = f"{value:.10g}"
+    is_plain = text.rstrip("0").rstrip(".") == written
+    return "" if is_plain else f"In column {shown(name)}, {shown(text)} was read as {written}."

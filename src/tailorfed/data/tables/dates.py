@@ -14,9 +14,11 @@ from tailorfed.data.tables.cells import matching
 from tailorfed.data.tables.encoder import SECONDS_A_DAY
 
 DATE_AS_NUMBER = r"[1-5]\d{4}(?:[.,]\d+)?|(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+NO_DATE = r"""[="']*"""  # quotes around nothing
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: n for n, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
-_DATE_AND_CLOCK = r"(?is)^(?P<date>.*?)(?:(?:^|,? +|T)(?P<clock>[0-9]{1,2}:[0-9]{2}.*))?$"
+# Databases put single quotes around dates, and ="..." or a leading ' keeps a spreadsheet from changing them.
+_DATE_AND_CLOCK = r"""(?is)^(?:=?"|')?(?P<date>.*?)(?:(?:\b|,? +|T)(?P<clock>[0-9]{1,2}:[0-9]{2}.*?))?["']?$"""
 _CLOCK = re.compile(
     r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s?([ap]m)?\s?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?", re.I
 )
@@ -45,6 +47,7 @@ def read_dates(texts: pa.Array, *, numbers_too: bool = False) -> tuple[np.ndarra
     days = np.array([_days(text) for text in dates.dictionary.to_pylist()]).reshape(-1, 2)
     seconds = np.array([_seconds(text) for text in clocks.dictionary.to_pylist()], dtype=np.float64)
     moments = days[dates.indices.to_numpy()] * SECONDS_A_DAY + seconds[clocks.indices.to_numpy(), None]
+    moments[matching(texts, NO_DATE)] = np.nan
     if numbers_too:
         numbers = np.flatnonzero(matching(texts, DATE_AS_NUMBER))
         moments[numbers] = np.array([_from_number(text) for text in texts.take(numbers).to_pylist()])[:, None]

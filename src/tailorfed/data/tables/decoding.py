@@ -22,7 +22,10 @@ _MARKS = (  # UTF-32 first, as its mark begins with UTF-16's
 )
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x19]")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
-_ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")  # Western text has its accents one or two at a time
+# What spreadsheets save as CSV in the West, China, Japan, Russia and Korea. With more, Western files are misread.
+_CODE_PAGES = ("cp1252", "gb18030", "cp932", "cp1251", "cp949")
+_CELL_END = re.compile(rb"[\n\r\t,;]")
+_MOST_CELLS = 2_000
 _SAMPLE = 4096
 _BLOCK = 1 << 20
 
@@ -53,22 +56,46 @@ def plain(text: str) -> str:
 def find_codec(name: str, file: IO[bytes], encoding: str | None, remarks: Remarks, *, prefer_utf8: bool = False) -> str:
     """One that decodes the whole file."""
     start = next(_blocks(file), b"")
-    if known := _marked(start) or (None if prefer_utf8 else encoding) or _unmarked_utf16(start):
+    if known := _marked(start) or (None if prefer_utf8 else encoding) or wide_codec(start):
         return _checked(name, file, known)
     if _invalid_line(file, "utf-8") is None:
         return "utf-8"
     if encoding and not encoding.lower().startswith("utf"):
         return _checked(name, file, encoding)
-    said = f"{name} is not UTF-8, so it was read as Windows-1252. If its letters look wrong, give --encoding."
-    (remarks.warnings if any(map(_ANOTHER_SCRIPT.search, _blocks(file))) else remarks.notes).append(said)
-    return "cp1252" if _invalid_line(file, "cp1252") is None else "latin-1"
+    codec = _detect(b" ".join(_cells_beyond_ascii(file)), _CODE_PAGES) or "cp1252"
+    is_western = codec == "cp1252"
+    said = f"{name} is not UTF-8, so it was read as {'Windows-1252' if is_western else codec}."
+    (remarks.notes if is_western else remarks.warnings).append(f"{said} If its letters look wrong, give --encoding.")
+    if is_western and _invalid_line(file, codec) is not None:
+        return "latin-1"  # the same, with the five bytes that Windows-1252 leaves undefined
+    return _checked(name, file, codec)
+
+
+def _detect(sample: bytes, encodings: tuple[str, ...]) -> str | None:
+    import chardet
+
+    found = chardet.detect(sample, include_encodings=encodings, no_match_encoding=encodings[0], compat_names=False)
+    return found["encoding"] and codecs.lookup(found["encoding"]).name
+
+
+def _cells_beyond_ascii(file: IO[bytes]) -> list[bytes]:
+    """Each once. A table is mostly digits and repetition, which would drown the evidence."""
+    cells: dict[bytes, None] = {}
+    for block in _blocks(file):
+        whole = block + file.readline(_BLOCK)
+        if not whole.isascii():
+            cells |= dict.fromkeys(cell for cell in _CELL_END.split(whole) if not cell.isascii())
+        if len(cells) >= _MOST_CELLS:
+            break
+    return list(cells)[:_MOST_CELLS]
 
 
 def wide_codec(start: bytes) -> str | None:
     """For any part of a file that starts so, if its characters take several bytes each."""
     codec = _marked(start)
     if codec not in ("utf-16", "utf-32"):
-        return _unmarked_utf16(start)
+        found = _detect(start[:_SAMPLE], ("utf-8", "utf-16-le", "utf-16-be")) if b"\0" in start[:_SAMPLE] else None
+        return None if found == "utf-8" else found
     return f"{codec}-{'be' if start.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else 'le'}"
 
 
@@ -79,14 +106,6 @@ def _blocks(file: IO[bytes]) -> Iterator[bytes]:
 
 def _marked(start: bytes) -> str | None:
     return next((codec for mark, codec in _MARKS if start.startswith(mark)), None)
-
-
-def _unmarked_utf16(content: bytes) -> str | None:
-    sample = content[:_SAMPLE]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) < len(sample) / 4 or min(even, odd) > len(sample) / 20:
-        return None
-    return "utf-16-be" if even > odd else "utf-16-le"
 
 
 def _checked(name: str, file: IO[bytes], encoding: str) -> str:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tailorfed.data.tables import limits
+from tailorfed.data.tables.limits import MOST_CELL_CHARACTERS, check_shape
 from tailorfed.data.tables.raw import Grid, Origin, Request, text_columns
 from tailorfed.errors import InputError
 
@@ -25,6 +25,7 @@ _NAMED = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "comma": ",
 _SEP_LINE = re.compile(r'"?sep=(.)"?[^\w\n]*(?=\n)', re.IGNORECASE)
 _END_THEN_COMMAS = re.compile(r"(?m)(?<=\d);,+$")
 _NUMBER_THEN_END = re.compile(r"[-+.,\deE]+ ?;")
+END_MARK = "; "
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 1 << 20
 
@@ -37,6 +38,16 @@ class _Records:
 
 
 def read_delimited(origin: Origin, text: str, request: Request) -> Grid:
+    grid = split_cells(*find_dialect(origin, text, request))
+    if not grid.columns or not has_end_marks(grid.columns[-1][:_HEAD_LINES].to_pylist()):
+        return grid
+    return replace(grid, columns=[*grid.columns[:-1], pc.utf8_rtrim(grid.columns[-1], END_MARK)])
+
+
+def find_dialect(origin: Origin, text: str, request: Request) -> tuple[Origin, str]:
+    """The origin with its delimiter, and the text without what would hinder splitting it."""
+    if not re.search(r"[^\s,;|\"]", text):
+        raise InputError(f"{origin.name} has no rows. Export it again.")
     delimiter = None if request.predicting else _given_delimiter(request.delimiter)
     if declared := _SEP_LINE.match(text):
         delimiter, text = delimiter or declared[1], text[declared.end() :]
@@ -45,12 +56,12 @@ def read_delimited(origin: Origin, text: str, request: Request) -> Grid:
     if _mostly(bool(_END_THEN_COMMAS.search(line)) for line in head if line.strip()):
         text, head = _END_THEN_COMMAS.sub("", text), [_END_THEN_COMMAS.sub("", line) for line in head]
     delimiter = delimiter or _detect_delimiter(head, request)
-    limits.check_shape(origin.name, text.count("\n"), 1)
+    check_shape(origin.name, text.count("\n"), 1)
     if delimiter == " ":
         text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
     elif delimiter == "," and all(line.endswith(";") for line in head if line):
         text = re.sub(r"(?m);$", "", text)
-    return _without_end_marks(split_cells(replace(origin, delimiter=delimiter), text))
+    return replace(origin, delimiter=delimiter), text
 
 
 def _mostly(findings: Iterable[bool]) -> bool:
@@ -58,18 +69,23 @@ def _mostly(findings: Iterable[bool]) -> bool:
     return sum(found) > 0.8 * len(found)
 
 
-def _without_end_marks(grid: Grid) -> Grid:
+def has_end_marks(last_cells: list[str]) -> bool:
     """Loggers end each record with a semicolon, which stays on the last number when the file is saved another way."""
-    if not grid.columns:
-        return grid
-    *others, last = grid.columns
-    if not _mostly(bool(_NUMBER_THEN_END.fullmatch(cell)) for cell in last[:_HEAD_LINES].to_pylist() if cell):
-        return grid
-    return replace(grid, columns=[*others, pc.utf8_rtrim(last, "; ")])
+    return _mostly(bool(_NUMBER_THEN_END.fullmatch(cell)) for cell in last_cells[:_HEAD_LINES] if cell)
+
+
+def _dialect(origin: Origin, quote: str = '"', escape: str | None = None) -> dict[str, Any]:
+    return {"delimiter": origin.delimiter, "quotechar": quote, "escapechar": escape, "skipinitialspace": True}
+
+
+def records_of(origin: Origin, text: str) -> tuple[list[list[str]], list[int]]:
+    """The rows' cells and line numbers, with the standard library alone."""
+    records = _split_carefully(origin, text, _dialect(origin))
+    return records.rows, records.lines
 
 
 def split_cells(origin: Origin, text: str, *, quote: str = '"', escape: str | None = None) -> Grid:
-    dialect = {"delimiter": origin.delimiter, "quotechar": quote, "escapechar": escape, "skipinitialspace": True}
+    dialect = _dialect(origin, quote, escape)
     grid = _split_quickly(origin, text, dialect) or _as_grid(origin, _split_carefully(origin, text, dialect))
     columns = [pc.utf8_trim_whitespace(column) for column in grid.columns]
     return replace(grid, columns=columns, lines=grid.lines + origin.shift)
@@ -149,7 +165,7 @@ def _split_quickly(origin: Origin, text: str, dialect: dict[str, Any]) -> Grid |
         if len(names) < 2 or len(names) < max(map(len, top.rows)) or top.spans_lines:
             return None
         count = content.count(b"\n")
-        limits.check_shape(origin.name, count, len(names))
+        check_shape(origin.name, count, len(names))
         rest = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 23),
@@ -159,7 +175,7 @@ def _split_quickly(origin: Origin, text: str, dialect: dict[str, Any]) -> Grid |
     except (csv.Error, pa.ArrowInvalid):
         return None
     longest = max(pc.max(pc.binary_length(column)).as_py() for column in rest.columns)
-    if rest.num_rows != count or longest > limits.MOST_CELL_CHARACTERS:
+    if rest.num_rows != count or longest > MOST_CELL_CHARACTERS:
         return None
     first = _as_grid(origin, top)
     return Grid(
@@ -195,7 +211,7 @@ def _split_carefully(origin: Origin, text: str, dialect: dict[str, Any]) -> _Rec
         return by_line if regular and widths[-1] > 1 and len(quoted.rows[-1]) == widths[-1] else quoted
     quote = dialect["quotechar"]
     closed = dialect["delimiter"] == "\t" or all(line.count(quote) % 2 == 0 for line in text.split("\n"))
-    if regular and closed and max(len(cell) for row in by_line.rows for cell in row) <= limits.MOST_CELL_CHARACTERS:
+    if regular and closed and max(len(cell) for row in by_line.rows for cell in row) <= MOST_CELL_CHARACTERS:
         return by_line
     raise InputError(f"{origin.name}, {problem}")
 
@@ -212,7 +228,7 @@ def _line_by_line(origin: Origin, text: str, dialect: dict[str, Any]) -> _Record
 
     numbered = [(number, split(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     rows = [row for _, row in numbered]
-    limits.check_shape(origin.name, len(rows), max(map(len, rows)))
+    check_shape(origin.name, len(rows), max(map(len, rows)))
     return _Records(rows, [number for number, _ in numbered], spans_lines=False)
 
 
@@ -227,12 +243,12 @@ def _records(origin: Origin, text: str, dialect: dict[str, Any]) -> _Records:
                 rows.append(row)
                 lines.append(done + 1)
                 widest = max(widest, len(row))
-                limits.check_shape(origin.name, len(rows), widest)
+                check_shape(origin.name, len(rows), widest)
             spans_lines |= reader.line_num > done + 1
             done = reader.line_num
     except csv.Error as error:
         if "field limit" in str(error):
-            mend = f"a cell is over the limit of {limits.MOST_CELL_CHARACTERS:,} characters, or a quote is not closed."
+            mend = f"a cell is over the limit of {MOST_CELL_CHARACTERS:,} characters, or a quote is not closed."
         else:
             mend = 'a quotation mark is not closed. Close it, or write it as "" inside a quoted cell.'
         raise csv.Error(f"line {origin.shift + done + 1}: {mend}") from None

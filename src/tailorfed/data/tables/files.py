@@ -9,14 +9,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from tailorfed.data.tables import limits
+from tailorfed.data.tables.limits import check_unpacked
 from tailorfed.errors import InputError
 
 TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".data", ".txt", ".dat", ".parquet", ".pq", ".xlsx", ".xlsm", ".arff")
 _PACKED_ENDINGS = (".gz", ".xz")
 _PACKINGS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\x00": lzma.open}
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _BLOCK = 1 << 20
 
 
@@ -31,13 +32,25 @@ def is_table(path: Path) -> bool:
     return split_name(path)[1] in TABLE_ENDINGS
 
 
+def format_of(path: Path, start: bytes, end: bytes) -> Literal["parquet", "workbook", "arff", "delimited"]:
+    """By its name, and the bytes with which it starts and ends."""
+    ending = split_name(path)[1]
+    if start.startswith(_OLD_OFFICE):
+        raise InputError(f"{path} is an old .xls workbook or has a password. Save it as plain xlsx or CSV.")
+    if ending in (".parquet", ".pq") or (start.startswith(b"PAR1") and end.endswith(b"PAR1")):
+        return "parquet"
+    if ending in (".xlsx", ".xlsm") or start.startswith(b"PK\x03\x04"):
+        return "workbook"
+    return "arff" if ending == ".arff" else "delimited"
+
+
 def read_bytes(path: Path) -> bytes:
     """The file's content, unpacked."""
     content = io.BytesIO()
     with suppress(OSError):  # which reading reports
-        limits.check_unpacked(str(path), path.stat().st_size)
+        check_unpacked(str(path), path.stat().st_size)
     for block in unpacked_blocks(path):
-        limits.check_unpacked(str(path), content.tell() + len(block))
+        check_unpacked(str(path), content.tell() + len(block))
         content.write(block)
     return content.getvalue()
 

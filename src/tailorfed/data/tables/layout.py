@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sized
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailorfed.data.tables.cells import MISSING_NUMBERS
-from tailorfed.data.tables.raw import Grid, RawTable, Request
+from tailorfed.data.tables.raw import Grid, Origin, RawTable, Request, check_names_differ
 from tailorfed.data.tables.spelling import counted, fold, name_key, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
@@ -19,16 +21,58 @@ Row = tuple[str, ...]
 
 _HEAD_ROWS = 60
 _NUMBER_LIKE = re.compile(r"[-+(\u2212$€£]*[.,]?\d[\d.,\s]*(?:[eE][-+]?\d+)?[-)%]?")
+_STARTS_AS_VALUE = re.compile(r"(?!1 ?/ ?[^\W\d]|10\^)['\"]?[-+(\u2212$€£]*[.,]?\d")  # but 1/min and 10^9/L are units
 _TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|totale|sum|summe|gesamt|average|mean|итого|合计|合計):?")
 
 
+class CellGrid(Protocol):
+    """What is needed of a `Grid`. An export's script, which has no Arrow, has one of its own."""
+
+    @property
+    def origin(self) -> Origin: ...
+    @property
+    def columns(self) -> Sized: ...
+    @property
+    def lines(self) -> np.ndarray: ...
+    @property
+    def widths(self) -> np.ndarray | None: ...
+    @property
+    def start(self) -> int: ...
+    @property
+    def is_cut(self) -> bool: ...
+    def rows(self, places: np.ndarray) -> list[Row]: ...
+    def texts(self, column: int, places: np.ndarray) -> list[str]: ...
+    def equals(self, column: int, text: str) -> np.ndarray: ...
+    def starts_with(self, column: int, text: str) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the table is in a grid."""
+
+    names: list[str]
+    places: list[int]  # of the named columns
+    rows: np.ndarray
+    units: Row = ()
+
+
 def find_table(grid: Grid, request: Request, remarks: Remarks) -> RawTable:
+    return as_raw_table(grid, find_layout(grid, request, remarks))
+
+
+def as_raw_table(grid: Grid, layout: Layout) -> RawTable:
+    taken = pa.array(layout.rows)
+    columns = [grid.columns[place].take(taken) for place in layout.places]
+    return RawTable.of(replace(grid.origin, units=layout.units), layout.names, columns, grid.lines[layout.rows])
+
+
+def find_layout(grid: CellGrid, request: Request, remarks: Remarks) -> Layout:
     name = grid.origin.name
     filled, reach = np.zeros((2, len(grid.lines)), dtype=np.int64)
-    for place, column in enumerate(grid.columns, 1):
-        has_text = pc.binary_length(column).to_numpy() > 0
+    for place in range(len(grid.columns)):
+        has_text = ~grid.equals(place, "")
         filled += has_text
-        reach[has_text] = place
+        reach[has_text] = place + 1
     rows = np.flatnonzero(filled)
     if not len(rows):
         raise InputError(f"{name} has no rows. Export it again.")
@@ -46,22 +90,27 @@ def find_table(grid: Grid, request: Request, remarks: Remarks) -> RawTable:
             names = ["rownames", *names[:-1]]
         if not all(_NUMBER_LIKE.fullmatch(text) for text in names if text):  # 0,1,2 may well be a row too
             rows = _without_repeated_header(grid, header, rows, remarks)
-    if len(head) > 3 and _is_units_row(head[0], head[1:]):
+    units: Row = ()
+    if len(head) > 1 and _is_units_row(head[0], head[1:]):
         _say_skipped(grid, rows[:1], "of units or column names", remarks)
-        rows = rows[1:]
+        rows, units = rows[1:], head[0]
     width = max(place for place, text in enumerate(names, 1) if text)
     rows = _without_comments(grid, rows, width, remarks)
     rows = rows if grid.is_cut else _without_footer(grid, rows, filled, width, remarks)
     _check_widths(grid, rows, reach, width, header)
     rows = rows[grid.lines[rows] >= grid.start]
 
-    taken = pa.array(rows)
-    named = [
-        (" ".join(text.split()) or f"Unnamed: {place}", column.take(taken))
-        for place, (text, column) in enumerate(zip(names, grid.columns, strict=False))
-        if text or pc.max(pc.binary_length(column.take(taken))).as_py()
-    ]
-    return RawTable.of(grid.origin, [text for text, _ in named], [column for _, column in named], grid.lines[rows])
+    names = [" ".join(text.split()) for text in names[: len(grid.columns)]]
+    places = [place for place, text in enumerate(names) if text or not grid.equals(place, "")[rows].all()]
+    names = [names[place] or _name_for_blank(place, names) for place in places]
+    check_names_differ(name, names)
+    return Layout(names, places, rows, units)
+
+
+def _name_for_blank(place: int, taken: list[str]) -> str:
+    """As pandas names it, also in a file that was saved from pandas with such a name before."""
+    choices = (f"Unnamed: {place}{f'.{copy}' * (copy > 0)}" for copy in range(len(taken) + 1))
+    return next(name for name in choices if name not in taken)
 
 
 def _header_place(head: list[Row], request: Request) -> int | None:
@@ -83,10 +132,17 @@ def _header_place(head: list[Row], request: Request) -> int | None:
     candidates = [
         place for place in wide if place <= first or not any(_NUMBER_LIKE.fullmatch(cell) for cell in head[place])
     ]
-    return max(candidates, key=lambda place: (request.matches(head[place]), place == first, -place))
+
+    def merit(place: int) -> tuple[int, bool, bool, int]:
+        matches = request.matches(head[place])
+        # A heading merged over several columns repeats itself, and their own names are in the row below.
+        is_distinct = matches > 0 and len(set(filter(None, head[place]))) == filled[place]
+        return matches, is_distinct, place == first, -place
+
+    return max(candidates, key=merit)
 
 
-def _given_names(grid: Grid, rows: np.ndarray, reach: np.ndarray, request: Request, remarks: Remarks) -> list[str]:
+def _given_names(grid: CellGrid, rows: np.ndarray, reach: np.ndarray, request: Request, remarks: Remarks) -> list[str]:
     used = int(np.median(reach[rows]))
     cells = len(grid.columns) if grid.widths is None else int(np.median(grid.widths[rows]))
     layout = next((layout for layout in request.layouts if used <= len(layout) <= cells), None)
@@ -108,21 +164,21 @@ def _given_names(grid: Grid, rows: np.ndarray, reach: np.ndarray, request: Reque
     return list(layout)
 
 
-def _lacks_row_name(grid: Grid, header: int, rows: np.ndarray, reach: np.ndarray) -> bool:
+def _lacks_row_name(grid: CellGrid, header: int, rows: np.ndarray, reach: np.ndarray) -> bool:
     """R's write.table names every column but the first."""
     if grid.widths is None or len(rows) < 2 or not (grid.widths[rows] == grid.widths[header] + 1).all():
         return False
-    unique = pc.count_distinct(grid.columns[0].take(pa.array(rows))).as_py() == len(rows)
-    first_is_counter = grid.columns[0][int(rows[0])].as_py() == "1"
+    unique = len(set(grid.texts(0, rows))) == len(rows)
+    first_is_counter = grid.texts(0, rows[:1]) == ["1"]
     return unique and (reach[rows] > grid.widths[header]).any() and (first_is_counter or grid.origin.delimiter != ",")
 
 
-def _without_repeated_header(grid: Grid, header: int, rows: np.ndarray, remarks: Remarks) -> np.ndarray:
+def _without_repeated_header(grid: CellGrid, header: int, rows: np.ndarray, remarks: Remarks) -> np.ndarray:
     repeats = rows if len(grid.columns) > 1 else rows[:0]
-    for column in grid.columns:
+    for place, text in enumerate(grid.rows(np.array([header]))[0]):
         if not len(repeats):
             return rows
-        repeats = repeats[pc.equal(column.take(pa.array(repeats)), column[header]).to_numpy(zero_copy_only=False)]
+        repeats = repeats[grid.equals(place, text)[repeats]]
     if len(repeats):
         _say_skipped(grid, repeats, "with the header again", remarks)
     return np.setdiff1d(rows, repeats, assume_unique=True)
@@ -131,27 +187,34 @@ def _without_repeated_header(grid: Grid, header: int, rows: np.ndarray, remarks:
 def _is_units_row(row: Row, below: list[Row]) -> bool:
     if all(re.fullmatch(r"[-:=_]*", cell) for cell in row):
         return True
-    words = []
+    over_values, over_nothing = [], []
     for cell, *column in zip(row, *below, strict=True):
-        if _NUMBER_LIKE.match(cell) or (cell and cell in column):
+        if _STARTS_AS_VALUE.match(cell) or (cell and cell in column):
             return False  # a row of data
-        if fold(cell) not in MISSING_NUMBERS and sum(bool(_NUMBER_LIKE.fullmatch(c)) for c in column) > len(column) / 2:
-            words.append(cell)
-    return len(words) > 1 or any(word[0] in "([" for word in words)
+        if fold(cell) in MISSING_NUMBERS:
+            continue
+        present = [text for text in column if fold(text) not in MISSING_NUMBERS]
+        if not present:
+            over_nothing.append(cell)
+        elif sum(bool(_STARTS_AS_VALUE.match(text)) for text in present) > len(present) / 2:
+            over_values.append(cell)
+    if any(word[0] in "([" for word in over_values):
+        return True
+    return bool(over_values) and len(over_values) + len(over_nothing) > 1
 
 
-def _without_comments(grid: Grid, rows: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
+def _without_comments(grid: CellGrid, rows: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
     """A line that starts with # is a row only if it has a row's cells."""
     if grid.widths is None:
         return rows
-    marked = pc.starts_with(grid.columns[0], "#").to_numpy(zero_copy_only=False)
+    marked = grid.starts_with(0, "#")
     comments = marked[rows] & (grid.widths[rows] < width)
     if comments.any():
         _say_skipped(grid, rows[comments], "of comments", remarks)
     return rows[~comments]
 
 
-def _without_footer(grid: Grid, rows: np.ndarray, filled: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
+def _without_footer(grid: CellGrid, rows: np.ndarray, filled: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
     end = len(rows)
     while end > max(1, len(rows) - 10):
         last = rows[end - 1]
@@ -165,17 +228,15 @@ def _without_footer(grid: Grid, rows: np.ndarray, filled: np.ndarray, width: int
     return rows[:end]
 
 
-def _is_total_row(grid: Grid, row: Row, above: np.ndarray, has_gaps: bool) -> bool:
+def _is_total_row(grid: CellGrid, row: Row, above: np.ndarray, has_gaps: bool) -> bool:
     place = next((place for place, cell in enumerate(row) if cell and not _NUMBER_LIKE.fullmatch(cell)), None)
     if place is None or not _TOTAL.fullmatch(fold(row[place])):
         return False
-    taken = pa.array(above)
-    if pc.any(pc.equal(grid.columns[place].take(taken), row[place])).as_py():
+    if grid.equals(place, row[place])[above].any():
         return False  # an ordinary value of its column
     if has_gaps or grid.start:  # a piece has too few of the rows to check a sum
         return True
-    pairs = zip(row, grid.columns, strict=True)
-    return any(_is_sum(cell, column.take(taken).to_pylist()) for cell, column in pairs)
+    return any(_is_sum(cell, grid.texts(place, above)) for place, cell in enumerate(row))
 
 
 def _is_sum(cell: str, column: list[str]) -> bool:
@@ -186,7 +247,7 @@ def _is_sum(cell: str, column: list[str]) -> bool:
     return total != 0 and len(parts) > 1 and math.isclose(total, sum(parts), rel_tol=1e-4)
 
 
-def _check_widths(grid: Grid, rows: np.ndarray, reach: np.ndarray, named: int, header: int | None) -> None:
+def _check_widths(grid: CellGrid, rows: np.ndarray, reach: np.ndarray, named: int, header: int | None) -> None:
     if grid.widths is None:
         return
     allowed = named if header is None else max(named, grid.widths[header])
@@ -204,7 +265,7 @@ def _check_widths(grid: Grid, rows: np.ndarray, reach: np.ndarray, named: int, h
         )
 
 
-def _say_skipped(grid: Grid, rows: np.ndarray, why: str, remarks: Remarks) -> None:
+def _say_skipped(grid: CellGrid, rows: np.ndarray, why: str, remarks: Remarks) -> None:
     name, word, lines = grid.origin.name, grid.origin.row_word, grid.lines[rows]
     if len(lines := lines[lines >= grid.start]):
         remarks.tally(

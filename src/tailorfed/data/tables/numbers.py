@@ -17,9 +17,12 @@ _CURRENCY = "[$€£¥₹₩₽]"
 _DECORATED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>{_CURRENCY})? ?(?P<inner>-)?"
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?{_EXPONENT})(?P<trailing>-)?"
-    rf"(?: ?(?P<symbol>{_CURRENCY}|%|°[CF]?)| (?P<word>[^\W\d_][^\s\d]{{0,9}}))?(?(open)\))"
+    rf"(?: ?(?P<symbol>{_CURRENCY}|[%‰]|° ?[CF]?|(?:/|per )?[^\W\d_][^\s\d]{{0,11}}(?:(?<=m)[23])?))?(?(open)\))"
 )
-_NOT_UNITS = {"am", "pm"}
+_QUOTED = re.compile(r"""(?:=?"|')(.+?)["']?""")
+_RAISED = re.compile(r"(?<![^\W\d_])[²³]|[¹⁰-⁹₀-₉①-⓿]")  # but not in m²
+_NOT_UNITS = {"am", "pm", "st", "nd", "rd", "th"}
+_MOST_UNITS = 5  # of one quantity; more endings than that belong to codes
 _LONGEST = 60
 
 
@@ -48,7 +51,7 @@ def read_numbers(texts: pa.Array, unit: str | None = None) -> tuple[np.ndarray, 
     plain, units = zip(*map(_undecorate, texts.take(pa.array(odd)).to_pylist()), strict=True)
     if unit is None:
         unit = _shared_unit([found for text, found in zip(plain, units, strict=True) if text], len(texts))
-    accepted = [text if found in ("", unit) else "" for text, found in zip(plain, units, strict=True)]
+    accepted = [text if found in ("", unit_key(unit)) else "" for text, found in zip(plain, units, strict=True)]
     point[odd], comma[odd] = _read_plain(pa.array(accepted, pa.string()))
     return point, comma, unit
 
@@ -79,17 +82,37 @@ def _read_matching(texts: pa.Array, pattern: str, separators: str) -> np.ndarray
 
 def _undecorate(text: str) -> tuple[str, str]:
     """`($1,200)` gives `-1,200` and `$`. What is no number gives nothing."""
-    if len(text) > _LONGEST or any(unicodedata.category(character) == "No" for character in text):
+    if len(text) > _LONGEST or _RAISED.search(text):
         return "", ""  # normalizing would turn 10² into 102
+    if quoted := _QUOTED.fullmatch(text):
+        text = quoted[1]
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
     found = _DECORATED.fullmatch(text)
     if not found:
         return "", ""
     minuses = sum(map(bool, (found["open"], found["sign"] == "-", found["inner"], found["trailing"])))
-    units = [found[part].casefold() for part in ("before", "symbol", "word") if found[part]]
+    units = [unit_key(found[part]) for part in ("before", "symbol") if found[part]]
     if minuses > 1 or len(units) > 1 or _NOT_UNITS.intersection(units):
         return "", ""
     return "-" * minuses + found["digits"], "".join(units)
+
+
+def unit_key(unit: str) -> str:
+    """`KG` is `kg`, and `years` is `year`. But `ms` is not `m`."""
+    return re.sub(r"(?<=[a-z][a-rt-z])s$", "", unit.casefold().replace(" ", ""))
+
+
+def count_units(texts: pa.Array) -> Counter[str]:
+    """How many of the texts have each unit, "" being none. Empty unless they are amounts, rather than codes as 12A."""
+    plain = matching(texts, r"[-+]?[0-9.,]+")
+    others = texts.filter(pa.array(~plain & matching(texts, r"[^\pL]*\pN.*")))
+    if plain.sum() + len(others) < 0.9 * len(texts):
+        return Counter()
+    written = others.to_pylist()
+    amounts = [(text, unit) for text, (digits, unit) in zip(written, map(_undecorate, written), strict=True) if digits]
+    units = Counter(unit for _, unit in amounts) + Counter({"": int(plain.sum())})
+    may_be_codes = all(re.fullmatch(r"[0-9]+[A-Za-z]", text) for text, _ in amounts)
+    return Counter() if may_be_codes or len(units) > _MOST_UNITS or units.total() < 0.9 * len(texts) else units
 
 
 def _shared_unit(units: list[str], distinct: int) -> str:

@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.cells import as_text
-from tailorfed.data.tables.files import unpacked_blocks
+from tailorfed.data.tables.files import format_of, unpacked_blocks
 from tailorfed.data.tables.last_line import unfinished_bytes
 from tailorfed.data.tables.raw import RawTable, Request
-from tailorfed.data.tables.sources import format_of, open_path, origin_of, read_content
+from tailorfed.data.tables.sources import open_path, origin_of, read_content
 from tailorfed.data.tables.table import Remarks
 from tailorfed.data.tables.text_pieces import text_pieces
 from tailorfed.data.tables.typed import parquet_pieces
@@ -143,7 +143,7 @@ def _with_columns_of(top: RawTable, pieces: Iterable[RawTable]) -> Iterator[RawT
     for piece in pieces:
         if piece.name not in files:  # it was skipped
             continue
-        columns = {}
+        piece, columns = piece.with_keys(top.origins[files[piece.name]].keys), {}
         for name, model in top.columns.items():
             column = piece.columns[found] if (found := piece.find(name)) is not None else pa.nulls(len(piece))
             columns[name] = column if column.type == model.type else as_text(column, name, piece.name)

@@ -5,17 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from tailorfed.data.schema import Schema
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.columns import ColumnReader
-from tailorfed.data.tables.encoder import CategoryColumn, TableEncoder
+from tailorfed.data.tables.encoder import TableEncoder, days_since_1970
 from tailorfed.data.tables.labels import read_labels
 from tailorfed.data.tables.raw import RawTable, Request
 from tailorfed.data.tables.roles import client_texts
 from tailorfed.data.tables.sources import open_source
-from tailorfed.data.tables.spelling import category_key, counted, listed, shown
+from tailorfed.data.tables.spelling import listed
+from tailorfed.data.tables.surprises import describe_surprises
 from tailorfed.data.tables.table import NewRows, Remarks
 from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError, did_you_mean
@@ -50,10 +52,10 @@ def read_for_prediction(
         )
     reader = ColumnReader(features, reading, remarks, predicting=True)
     frame = pd.DataFrame(reader.read({column.name: column.kind for column in encoder.columns}))
-    _say_surprises(encoder, frame, remarks)
+    surprises = _surprises(encoder, frame, raw)
     clients = client_texts(raw, None if client_column is None else raw.find(client_column))
     labels = read_labels(raw, labels_of, reading, remarks) if labels_of else None
-    return NewRows(encoder.encode(frame), clients, (*remarks.notes, *remarks.warnings), labels)
+    return NewRows(encoder.encode(frame), clients, (*remarks.notes, *remarks.warnings, *surprises), labels)
 
 
 def _named_as_in_training(raw: RawTable, names: tuple[str, ...]) -> RawTable:
@@ -68,22 +70,14 @@ def _named_as_in_training(raw: RawTable, names: tuple[str, ...]) -> RawTable:
     return replace(raw, columns={name: raw.columns[column] for name, column in found.items() if column is not None})
 
 
-def _say_surprises(encoder: TableEncoder, frame: pd.DataFrame, remarks: Remarks) -> None:
-    never_missing = []
-    for column in encoder.columns:
-        values = frame[column.name]
-        if column.kind != "text" and not column.flag_missing and values.isna().any():
-            never_missing.append(column.name)
-        if isinstance(column, CategoryColumn):
-            known = set(column.values)
-            if new := [text for text in values.cat.categories if category_key(text) not in known]:
-                how = "were rare or absent" if column.flag_other else "were not seen"
-                remarks.notes.append(
-                    f"Column {shown(column.name)} has values that {how} in training, in "
-                    f"{counted(int(values.isin(new).sum()), 'row')}: {listed(new)}. They count as 'other'."
-                )
-    if never_missing:
-        remarks.notes.append(
-            f"Values are missing in {listed(never_missing)}, which had none missing in training. "
-            "Numbers and dates count as average, and categories as none."
-        )
+def _surprises(encoder: TableEncoder, frame: pd.DataFrame, raw: RawTable) -> list[str]:
+    def plain(column: pd.Series) -> np.ndarray:
+        if column.dtype.kind == "M":
+            return days_since_1970(column)
+        return column.to_numpy() if column.dtype.kind == "f" else column.to_numpy(dtype=object, na_value="")
+
+    def name_row(row: int) -> str:
+        return raw.where(row) if raw.is_folder else f"{raw.origins[0].row_word} {raw.lines[row]}"
+
+    columns = [column.model_dump() for column in encoder.columns]
+    return describe_surprises(columns, {str(name): plain(column) for name, column in frame.items()}, name_row)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tailorfed.data.tables.spelling import name_key, shown
 from tailorfed.errors import InputError, did_you_mean
@@ -46,7 +47,22 @@ class Origin:
     row_word: str = "line"
     delimiter: str | None = None
     is_nested: bool = False  # it lies in its client's folder, which `stem` names
+    keys: tuple[tuple[str, str], ...] = ()  # columns and their values, from folders named like site=a
+    units: tuple[str, ...] = ()  # the cells of its row of units, if it has one
     shift: int = 0  # from the lines of a piece to those of its file
+
+
+def find_name(name: str, names: Collection[str]) -> str | None:
+    """That name, or the only one that differs from it just in case and spacing."""
+    if name in names:
+        return name
+    alike = [other for other in names if name_key(other) == name_key(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def check_names_differ(source: str, names: Iterable[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{source} has two columns named {shown(twice[0])}. Give each column its own name.")
 
 
 @dataclass(frozen=True)
@@ -61,8 +77,7 @@ class RawTable:
 
     @classmethod
     def of(cls, origin: Origin, names: Sequence[str], columns: Sequence[pa.Array], lines: np.ndarray) -> RawTable:
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"{origin.name} has two columns named {shown(twice[0])}. Give each column its own name.")
+        check_names_differ(origin.name, names)
         named = dict(zip(names, columns, strict=True))
         return cls(origin.name, named, (origin,), np.zeros(len(lines), dtype=np.int64), lines)
 
@@ -84,6 +99,11 @@ class RawTable:
         if not request.wants_lines or self.find(LINE) is not None:
             return self
         return replace(self, columns=self.columns | {LINE: pa.array(self.lines)})
+
+    def with_keys(self, keys: Iterable[tuple[str, str]]) -> RawTable:
+        """With a column for each of `Origin.keys` that the file itself lacks."""
+        more = {name: pa.repeat(value, len(self)) for name, value in keys if self.find(name) is None}
+        return replace(self, columns=self.columns | more)
 
     @cached_property
     def _by_key(self) -> dict[str, str | None]:
@@ -123,6 +143,15 @@ class Grid:
     def rows(self, places: np.ndarray) -> list[tuple[str, ...]]:
         taken = pa.array(places, pa.int64())
         return list(zip(*(column.take(taken).to_pylist() for column in self.columns), strict=True))
+
+    def texts(self, column: int, places: np.ndarray) -> list[str]:
+        return self.columns[column].take(pa.array(places, pa.int64())).to_pylist()
+
+    def equals(self, column: int, text: str) -> np.ndarray:
+        return pc.equal(self.columns[column], text).to_numpy(zero_copy_only=False)
+
+    def starts_with(self, column: int, text: str) -> np.ndarray:
+        return pc.starts_with(self.columns[column], text).to_numpy(zero_copy_only=False)
 
 
 def text_columns(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:

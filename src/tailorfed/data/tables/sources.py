@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from tailorfed.data.tables.arff import read_arff
 from tailorfed.data.tables.cells import as_text
 from tailorfed.data.tables.decoding import decode
 from tailorfed.data.tables.delimited import read_delimited
-from tailorfed.data.tables.files import TABLE_ENDINGS, is_table, read_bytes, split_name
+from tailorfed.data.tables.files import TABLE_ENDINGS, format_of, is_table, read_bytes, split_name
 from tailorfed.data.tables.layout import find_table
 from tailorfed.data.tables.raw import Origin, RawTable, Request
 from tailorfed.data.tables.spelling import counted, listed, name_key, name_words, shown
@@ -29,7 +29,9 @@ from tailorfed.data.tables.workbook import read_workbook
 from tailorfed.errors import InputError
 
 _DOCUMENT_WORDS = {"readme", "license", "licence", "copying", "changelog", "citation", "codebook"}
-_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_HIDDEN = (".", "~$", "__MACOSX", "_SUCCESS", "_metadata", "_common_metadata")
 _MOST_REMARKS = 6
 _MOST_LEVELS = 3
 ReadFile = Callable[[Path, Request, Remarks], RawTable]
@@ -50,18 +52,6 @@ def origin_of(path: Path) -> Origin:
     return Origin(str(path), unicodedata.normalize("NFC", split_name(path)[0]))
 
 
-def format_of(path: Path, start: bytes, end: bytes) -> Literal["parquet", "workbook", "arff", "delimited"]:
-    """By its name, and the bytes with which it starts and ends."""
-    ending = split_name(path)[1]
-    if start.startswith(_OLD_OFFICE):
-        raise InputError(f"{path} is an old .xls workbook or has a password. Save it as plain xlsx or CSV.")
-    if ending in (".parquet", ".pq") or (start.startswith(b"PAR1") and end.endswith(b"PAR1")):
-        return "parquet"
-    if ending in (".xlsx", ".xlsm") or start.startswith(b"PK\x03\x04"):
-        return "workbook"
-    return "arff" if ending == ".arff" else "delimited"
-
-
 def read_content(path: Path, content: bytes, request: Request, remarks: Remarks) -> RawTable:
     if not content or content.isspace():
         raise InputError(f"{path} is empty. Export it again.")
@@ -69,10 +59,8 @@ def read_content(path: Path, content: bytes, request: Request, remarks: Remarks)
     if format == "parquet":
         return read_parquet(origin, content)
     if format == "workbook":
-        return find_table(read_workbook(origin, content, request, remarks), request, remarks)
+        return read_workbook(origin, content, request, remarks)
     text = decode(origin.name, content, request.encoding, remarks, prefer_utf8=request.predicting)
-    if not re.search(r"[^\s,;|\"]", text):
-        raise InputError(f"{path} has no rows. Export it again.")
     if format == "arff":
         grid, names = read_arff(origin, text)
         given = () if request.predicting else request.layouts
@@ -81,15 +69,45 @@ def read_content(path: Path, content: bytes, request: Request, remarks: Remarks)
 
 
 def _entries(folder: Path, depth: int) -> list[Path]:
-    """What the folder holds, with the content of its folders in their place, `depth` levels down."""
+    """What the folder holds, with the content of its folders in their place: `depth` levels, and all partitions."""
     try:
-        entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
+        entries = sorted(path for path in folder.iterdir() if not path.name.startswith(_HIDDEN))
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}.") from None
-    if not depth:
-        return entries
-    entries.sort(key=lambda path: natural_key(path.name))  # recordings are numbered in the order they were made
-    return [inner for path in entries for inner in (_entries(path, depth - 1) if path.is_dir() else [path])]
+    if depth:
+        entries.sort(key=lambda path: natural_key(path.name))  # recordings are numbered in the order they were made
+    found = []
+    for path in entries:
+        is_opened = path.is_dir() and (depth or _PARTITION.fullmatch(path.name))
+        found += _entries(path, max(depth - 1, 0)) if is_opened else [path]
+    return found
+
+
+def _in_its_folders(part: RawTable, path: Path, folder: Path) -> RawTable:
+    """Spark, Arrow and DuckDB write a column's value only in a folder's name, as site=a."""
+    names = [unicodedata.normalize("NFC", name) for name in path.relative_to(folder).parts[:-1]]
+    partitions = filter(None, map(_PARTITION.fullmatch, [folder.name, *names]))
+    keys = tuple((unquote(found[1]), "" if found[2] == _NO_VALUE else unquote(found[2])) for found in partitions)
+    if not names and not keys:
+        return part
+    owner = names[0] if names and not _PARTITION.fullmatch(names[0]) else keys[0][1]
+    origin = replace(part.origins[0], stem=owner, is_nested=True, keys=keys)
+    return replace(part.with_keys(keys), origins=(origin,))
+
+
+def _without_empty_files(parts: list[RawTable], remarks: Remarks) -> list[RawTable]:
+    """A row of units with nothing below it is known only from the other files."""
+    units = {tuple(filter(None, part.origins[0].units)) for part in parts}
+    kept = []
+    for part in parts:
+        only_row = (
+            tuple(filter(None, (column[0].as_py() for column in part.columns.values()))) if len(part) == 1 else ()
+        )
+        if not len(part) or (only_row and any(only_row == row for row in units)):
+            remarks.warnings.append(f"Skipped {part.name}, which has a header but no rows.")
+        else:
+            kept.append(part)
+    return kept
 
 
 def _read_folder(folder: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable:
@@ -110,17 +128,13 @@ def _read_folder(folder: Path, request: Request, remarks: Remarks, read_file: Re
         part = (
             _read_if_table(path, request, of_files, read_file) if may_be_prose else read_file(path, request, of_files)
         )
-        if part is not None and not len(part):
-            of_files.warnings.append(f"Skipped {path}, which has a header but no rows.")
-        elif part is not None:
-            if path.parent != folder:
-                owner = unicodedata.normalize("NFC", path.relative_to(folder).parts[0])
-                part = replace(part, origins=(replace(part.origins[0], stem=owner, is_nested=True),))
-            parts.append(part)
+        if part is not None:
+            parts.append(_in_its_folders(part, path, folder))
             rows += len(part)
             size += sum(column.nbytes for column in part.columns.values() if pa.types.is_string(column.type))
             limits.check_shape(str(folder), rows, len(part.columns))
             limits.check_unpacked(str(folder), size)
+    parts = _without_empty_files(parts, of_files)
     for said, to in ((of_files.notes, remarks.notes), (of_files.warnings, remarks.warnings)):
         to += said[:_MOST_REMARKS]
         if len(said) > _MOST_REMARKS:

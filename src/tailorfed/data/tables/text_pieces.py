@@ -14,7 +14,6 @@ from tailorfed.data.tables.delimited import read_delimited
 from tailorfed.data.tables.layout import find_table
 from tailorfed.data.tables.raw import Origin, RawTable, Request
 from tailorfed.data.tables.table import Remarks
-from tailorfed.errors import InputError
 
 _FEWEST_RECORDS = 128  # more than a header or a footer is looked for in
 _QUOTED = re.compile(r'(?:^|[,;\t| ])"(?:[^"]|"")*+("?)')
@@ -30,8 +29,6 @@ def text_pieces(origin: Origin, file: IO[bytes], size: int, request: Request, re
         text, shift = "".join(records), done - head.count("\n")
         if not head:
             check_is_text(origin.name, text)
-            if not _FILLED.search(plain(text)):
-                raise InputError(f"{origin.name} has no rows. Export it again.")
         grid = read_delimited(replace(origin, shift=shift), plain(head + text), request)
         grid = replace(grid, start=done + 1 if head else 0, is_cut=not is_last)
         yield find_table(grid, request, remarks)

@@ -1,4 +1,4 @@
-"""A sheet of an xlsx workbook as a grid of cells."""
+"""A sheet of an xlsx workbook as a table."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.tables import limits
-from tailorfed.data.tables.raw import Grid, Origin, Request, text_columns
-from tailorfed.data.tables.spelling import fold, listed, shown
+from tailorfed.data.tables.layout import Layout, as_raw_table, find_layout
+from tailorfed.data.tables.raw import Grid, Origin, RawTable, Request, text_columns
+from tailorfed.data.tables.sheet_marks import SheetMarks, read_marks
+from tailorfed.data.tables.spelling import counted, fold, listed, name_key, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError, did_you_mean
 
@@ -22,31 +24,37 @@ _HEAD_ROWS = 50
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _COMMA_NUMBER = re.compile(r"\d,\d")
 
+Rows = dict[int, list[Any]]  # the values of each row that has any, by its number
 
-def read_workbook(origin: Origin, content: bytes, request: Request, remarks: Remarks) -> Grid:
+
+def read_workbook(origin: Origin, content: bytes, request: Request, remarks: Remarks) -> RawTable:
     import openpyxl
 
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:  # zipfile never gives more than the declared sizes
-            size = sum(member.file_size for member in archive.infolist())
-        if size > limits.MOST_WORKBOOK_BYTES:
-            raise InputError(
-                f"{origin.name} holds more than {limits.MOST_WORKBOOK_BYTES:,} bytes when unpacked, "
-                "the limit for xlsx. Save it as CSV."
-            )
-        with warnings.catch_warnings():
+        with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
+            # zipfile never gives more than the declared sizes.
+            if sum(member.file_size for member in archive.infolist()) > limits.MOST_WORKBOOK_BYTES:
+                raise InputError(
+                    f"{origin.name} holds more than {limits.MOST_WORKBOOK_BYTES:,} bytes when unpacked, "
+                    "the limit for xlsx. Save it as CSV."
+                )
             warnings.simplefilter("ignore")  # about styles and extensions, which do not matter here
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
             sheet = _choose_sheet(origin.name, book.worksheets, request, remarks)
-            lines, rows = _filled_rows(origin.name, sheet)
+            rows = _filled_rows(origin.name, sheet)
+            marks = read_marks(archive, sheet)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever a damaged part makes its parsers raise
         raise InputError(f"{origin.name} is not a readable xlsx workbook ({error}). Save it as xlsx or CSV.") from None
-    has_commas = any(isinstance(value, str) and _COMMA_NUMBER.search(value) for row in rows for value in row)
-    texts = [[_as_text(value, has_commas) for value in row] for row in rows]
+    _fill_merged_cells(origin.name, rows, marks)
+    has_commas = any(isinstance(value, str) and _COMMA_NUMBER.search(value) for row in rows.values() for value in row)
+    texts = [[_as_text(value, has_commas) for value in row] for row in rows.values()]
     columns = text_columns(texts, max(map(len, texts), default=0))
-    return Grid(replace(origin, row_word="row"), columns, np.array(lines, dtype=np.int64), None)
+    grid = Grid(replace(origin, row_word="row"), columns, np.array(list(rows), dtype=np.int64), None)
+    layout = find_layout(grid, request, remarks)
+    _refuse_unsaved_formulas(grid, layout, marks, request)
+    return as_raw_table(grid, layout)
 
 
 def _choose_sheet(name: str, sheets: list[Any], request: Request, remarks: Remarks) -> Any:
@@ -71,34 +79,77 @@ def _choose_sheet(name: str, sheets: list[Any], request: Request, remarks: Remar
         return max(map(request.matches, head), default=0), sheet.sheet_state == "visible", is_table
 
     merits = [merit(sheet) for sheet in sheets]
-    chosen, *alike = (sheet for sheet, found in zip(sheets, merits, strict=True) if found == max(merits))
-    if alike:
-        remarks.warnings.append(
-            f"Only the sheet {shown(chosen.title)} of {name} was read, not {listed(sheet.title for sheet in alike)}. "
-            "Choose with --sheet, or put all rows on one sheet."
+    best = [sheet for sheet, found in zip(sheets, merits, strict=True) if found == max(merits)]
+    if len(best) > 1:
+        # They may hold further rows or the same rows again, and only the user knows which.
+        mend = "Keep one of them" if request.predicting else "Choose one with --sheet"
+        raise InputError(
+            f"{name} has {len(best)} sheets that could be the table: {listed(sheet.title for sheet in best)}. "
+            f"{mend}, or put all their rows on one sheet."
         )
-    else:
-        remarks.notes.append(f"Read the sheet {shown(chosen.title)} of {name}. Choose another with --sheet.")
-    return chosen
+    remarks.notes.append(f"Read the sheet {shown(best[0].title)} of {name}. Choose another with --sheet.")
+    return best[0]
 
 
-def _filled_rows(name: str, sheet: Any) -> tuple[list[int], list[list[Any]]]:
-    lines, rows, visited, widest = [], [], 0, 0
+def _filled_rows(name: str, sheet: Any) -> Rows:
+    rows: Rows = {}
+    visited = widest = 0
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
         row = list(values)
         visited += len(row) + 1
         while row and row[-1] is None:
             row.pop()
         if row:
-            lines.append(line)
-            rows.append(row)
+            rows[line] = row
             widest = max(widest, len(row))
             limits.check_shape(name, len(rows), widest)
-        if max(visited, len(rows) * widest) > limits.MOST_WORKBOOK_CELLS:
-            raise InputError(
-                f"{name} has more than {limits.MOST_WORKBOOK_CELLS:,} cells, the limit for xlsx. Save it as CSV."
-            )
-    return lines, rows
+        _check_cells(name, max(visited, len(rows) * widest))
+    return rows
+
+
+def _check_cells(name: str, cells: int) -> None:
+    if cells > limits.MOST_WORKBOOK_CELLS:
+        raise InputError(
+            f"{name} has more than {limits.MOST_WORKBOOK_CELLS:,} cells, the limit for xlsx. Save it as CSV."
+        )
+
+
+def _fill_merged_cells(name: str, rows: Rows, marks: SheetMarks) -> None:
+    """A file holds the value of merged cells only in the first. One that is alone in its row is a title or remark."""
+    widest, last, visited = max(map(len, rows.values()), default=0), max(rows, default=0), 0
+    for left, top, right, bottom in marks.merged:
+        first = rows.get(top, [])
+        if len(first) < left or first[left - 1] is None:
+            continue
+        right, bottom = min(right, widest), min(bottom, last)
+        if right > left and sum(value is not None for value in first) == 1:
+            continue
+        visited += (bottom - top + 1) * (right - left + 1)
+        _check_cells(name, visited)
+        for row in filter(None, map(rows.get, range(top, bottom + 1))):
+            row += [None] * (right - len(row))
+            row[left - 1 : right] = [first[left - 1]] * (right - left + 1)
+
+
+def _refuse_unsaved_formulas(grid: Grid, layout: Layout, marks: SheetMarks, request: Request) -> None:
+    from openpyxl.utils import get_column_letter
+
+    ignored = set(map(name_key, request.ignored))
+    used = {
+        place + 1: name
+        for name, place in zip(layout.names, layout.places, strict=True)
+        if (name_key(name) in request.wanted_keys if request.predicting else name_key(name) not in ignored)
+    }
+    skipped = set(grid.lines.tolist()) - set(grid.lines[layout.rows].tolist())  # titles and totals
+    cells = [(line, column) for line, column in marks.unsaved if column in used and line not in skipped]
+    if cells:
+        places = [f"{get_column_letter(column)}{line}" for line, column in cells]
+        names = listed(dict.fromkeys(used[column] for _, column in cells))
+        raise InputError(
+            f"{grid.origin.name} has {counted(len(cells), 'formula')} without a saved value, in {names}: "
+            f"{', '.join(places[:5])}{f' ... {places[-1]}' * (len(places) > 5)}. The program that wrote the file "
+            "did not calculate them. Open it in Excel or LibreOffice, recalculate and save it."
+        )
 
 
 def _as_text(value: Any, has_commas: bool) -> str:

@@ -11,25 +11,30 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.array_values import as_inputs, as_numbers, rows_of
-from tailorfed.data.image_files import is_image, read_pixels
+from tailorfed.data.image_files import describe_new_images, is_image, read_pixels
 from tailorfed.data.image_folders import list_images
 from tailorfed.errors import InputError
 
 
-def read_x(path: Path, entry: dict[str, Any]) -> tuple[np.ndarray, list[str]]:
-    """The rows, and each one's file if they were images."""
+def read_x(path: Path, entry: dict[str, Any]) -> tuple[np.ndarray, list[str], list[str]]:
+    """The rows, each one's file if they were images, and what `tailorfed predict` says of them."""
     shape, images = tuple(entry["shape"]), entry["kind"] == "image"
     if path.is_file() and path.suffix.lower() in (".npy", ".npz"):
-        return as_x(_load_array(path), str(path), entry), []
+        return as_x(_load_array(path), str(path), entry), [], []
     if not images or not (path.is_dir() or is_image(path.name)):
         wanted = "an image, a folder of images, or " if images else ""
         raise InputError(f"The model cannot take {path}. Give {wanted}an .npy or .npz with rows of the shape {shape}.")
     if importlib.util.find_spec("PIL") is None:
         raise InputError("Reading images needs Pillow. Run: pip install pillow")
-    paths = list_images(path).paths() if path.is_dir() else [path]
+    paths, notes = [path], []
+    if path.is_dir():
+        listing = list_images(path)
+        paths, notes = listing.paths(), listing.notes()
     if not paths:
         raise InputError(f"There are no images in {path}. Give a folder of PNG, JPEG or similar files.")
-    return read_pixels(paths, shape)[0].astype(np.float32), list(map(str, paths))
+    pixels, resized = read_pixels(paths, shape, entry["levels"], entry["pages"])
+    notes += describe_new_images(paths, pixels, resized, entry["pages"])
+    return (pixels + 1) * 127.5 if entry["levels"] else pixels.astype(np.float32), list(map(str, paths)), notes
 
 
 def as_x(given: np.ndarray, origin: str, entry: dict[str, Any]) -> np.ndarray:

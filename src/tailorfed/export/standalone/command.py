@@ -28,7 +28,7 @@ from tailorfed.export.standalone.runtimes import (
     run_model,
 )
 from tailorfed.export.standalone.table_file import TextTable, read_table
-from tailorfed.export.standalone.table_values import table_values
+from tailorfed.export.standalone.table_values import table_remarks, table_values
 
 # What a spreadsheet would run. Labels such as -1, + or -ve are left as they are.
 _FORMULA = re.compile(r"\s*(?:[=@].|[+-].*[(|!])", re.DOTALL)
@@ -60,9 +60,13 @@ def _predict(folder: Path, file: Path) -> dict[str, Any]:
     if description["data"] == "table":
         table = read_table(file, description)
         values = table_values(table, description)
+        for remark in table_remarks(table, values, description):
+            _say(remark)
         _mention_other_clients(table, description)
     else:
-        x, files = read_x(file, description["inputs"][0])
+        x, files, remarks = read_x(file, description["inputs"][0])
+        for remark in remarks:
+            _say(remark)
         values = {"x": x}
     runner = load_model((folder / MODEL_FILES[description["runtime"]]).read_bytes(), description)
     return _output_columns(run_model(runner, values, description), description) | ({"file": files} if files else {})

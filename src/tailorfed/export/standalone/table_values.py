@@ -12,10 +12,14 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS
-from tailorfed.data.tables.dates import _DATE_AND_CLOCK, DATE_AS_NUMBER, _days, _from_number, _seconds
+from tailorfed.data.tables.columns import vast_values_warning
+from tailorfed.data.tables.conventions import assumed_mark_note
+from tailorfed.data.tables.dates import _DATE_AND_CLOCK, DATE_AS_NUMBER, NO_DATE, _days, _from_number, _seconds
 from tailorfed.data.tables.encoder import SECONDS_A_DAY
-from tailorfed.data.tables.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate
+from tailorfed.data.tables.limits import LARGEST_NUMBER
+from tailorfed.data.tables.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, unit_key
 from tailorfed.data.tables.spelling import category_key, shown, words
+from tailorfed.data.tables.surprises import describe_surprises
 from tailorfed.errors import InputError
 from tailorfed.export.standalone.table_file import TextTable
 
@@ -46,6 +50,24 @@ def table_values(table: TextTable, description: dict[str, Any]) -> dict[str, np.
     return values
 
 
+def table_remarks(table: TextTable, values: dict[str, np.ndarray], description: dict[str, Any]) -> list[str]:
+    """What `tailorfed predict` says of these rows. `values` are those of `table_values`."""
+    plain, vast = {}, []
+    for entry in description["inputs"]:
+        name, own = entry["column"], values[entry["name"]]
+        if entry["kind"] == "category":
+            own = np.array(_present(table.columns[name], entry), dtype=object)
+        elif entry["kind"] == "number":
+            markers = [comma if math.isnan(point) else point for point, comma in map(read_number, entry["missing"])]
+            own = np.where(np.isin(own, markers), np.nan, own)
+            if len(rows := np.flatnonzero(np.abs(own) > LARGEST_NUMBER)):
+                vast.append(vast_values_warning(name, len(rows), f"{table.name}, line {table.lines[rows[0]]}"))
+                own[rows] = np.nan
+        plain[name] = own
+    surprises = describe_surprises(description["encoding"], plain, lambda row: f"line {table.lines[row]}")
+    return [*table.remarks.notes, *table.remarks.warnings, *vast, *surprises]
+
+
 def mark_words(texts: np.ndarray, buckets: int) -> np.ndarray:
     marks = np.zeros((len(texts), buckets), dtype=np.float32)
     for row, text in enumerate(texts):
@@ -57,7 +79,7 @@ def read_number(text: str, unit: str = "") -> Pair:
     pair = _plain_number(text)
     if math.isnan(pair[0]) and math.isnan(pair[1]):
         plain, found = _undecorate(text)
-        return _plain_number(plain if found in ("", unit) else "")
+        return _plain_number(plain if found in ("", unit_key(unit)) else "")
     return pair
 
 
@@ -76,7 +98,7 @@ def read_date(text: str) -> Pair:
         day = _from_number(text) / SECONDS_A_DAY
         return day, day
     parts = re.fullmatch(_DATE_AND_CLOCK, text)
-    if not parts:
+    if not parts or re.fullmatch(NO_DATE, text):
         return math.nan, math.nan
     (day_first, month_first), clock = _days(parts["date"]), _seconds(parts["clock"] or "") / SECONDS_A_DAY
     return day_first + clock, month_first + clock
@@ -129,6 +151,9 @@ def _settle(table: TextTable, entry: dict[str, Any], both: np.ndarray, ways: set
             form = "like 2024-01-31" if entry["kind"] == "date" else "with a decimal point and no thousands separators"
             raise _bad_cell(table, entry, unclear[0], f"can be read in two ways. Write the column {form}.")
         values[unclear] = both[unclear, min(ways)]
+        if entry["kind"] == "number" and not _ways_shown(both):
+            name, row = entry["column"], unclear[0]
+            table.remarks.notes += filter(None, [assumed_mark_note(name, table.columns[name][row], values[row])])
     return values
 
 
