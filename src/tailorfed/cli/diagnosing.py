@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tailorfed.cli.options import given, with_options
-from tailorfed.data.options import DataOptions
+from tailorfed.data.options import NONE, DataOptions
 
 
 @with_options(DataOptions, only=DataOptions.model_fields.keys() - {"time"})
@@ -27,8 +27,8 @@ def diagnose(
     from tailorfed.experiment.display import Display
 
     page = out and diagnosing.page_path(out)
-    reading = given(options | {"time": time}, DataOptions)
-    found = diagnosing.diagnose(load(data, **reading) if time is None else load_over_time(data, reading))
+    reading = given(options | {"time": time or NONE}, DataOptions)
+    found = diagnosing.diagnose(load(data, **reading) if reading["time"] == NONE else load_over_time(data, reading))
     display = Display(quiet=False)
     display.say(found.findings["notes"])
     display.warn(found.findings["warnings"])

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import BaseModel
 
-from tailorfed.data.options import flag
+from tailorfed.data.options import NOT_CUT_AT_COMMAS, NOT_OFFERED, flag
 from tailorfed.errors import InputError
 
 Command = Callable[..., None]
@@ -25,14 +25,15 @@ def with_options(*models: type[BaseModel], only: Collection[str] | None = None) 
         parameters = [parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD]
         for model in models:
             for name, field in model.model_fields.items():
-                if only is not None and name not in only:
+                if name in NOT_OFFERED or (only is not None and name not in only):
                     continue
                 kinds = typing.get_args(field.annotation) or (field.annotation,)
                 kind: Any = next((kind for kind in (bool, int, float) if kind in kinds), str)
                 if typing.get_origin(field.annotation) is tuple:
                     kind = list[str]
                 spelled = f"{flag(name)}/--no-{name}" if field.default is True else flag(name)
-                option = typer.Option(spelled, help=field.description, metavar=_METAVARS.get(kind), show_default=False)
+                metavar = "TEXT" if name in NOT_CUT_AT_COMMAS else _METAVARS.get(kind)
+                option = typer.Option(spelled, help=field.description, metavar=metavar, show_default=False)
                 annotation = Annotated[kind | None, option]
                 parameters.append(
                     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -47,7 +48,8 @@ def with_options(*models: type[BaseModel], only: Collection[str] | None = None) 
 def given(options: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
     """The options of `model` that the user gave. One that lists names may be repeated."""
     chosen = {name: value for name, value in options.items() if name in model.model_fields and value not in (None, [])}
-    return {name: ",".join(value) if isinstance(value, list) else value for name, value in chosen.items()}
+    lists = {name for name, value in chosen.items() if isinstance(value, list)} - NOT_CUT_AT_COMMAS
+    return {name: ",".join(value) if name in lists else value for name, value in chosen.items()}
 
 
 def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +13,10 @@ from tailorfed.data import array_values as values
 from tailorfed.data.array_features import ArrayFeatures
 from tailorfed.data.examples import Examples
 from tailorfed.data.options import DataOptions, flag
-from tailorfed.data.owners import Owners, natural_key
+from tailorfed.data.owners import Owners, natural_key, number_in_order
 from tailorfed.data.phrases import some_of
 from tailorfed.data.schema import ArrayInputs
-from tailorfed.data.splits import SPLIT_WORDS
+from tailorfed.data.splits import SPLIT_WORDS, text_keys
 from tailorfed.errors import InputError, did_you_mean
 
 IN_MEMORY = "the arrays"
@@ -58,8 +59,13 @@ def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptio
     """`x`, `y`, and perhaps `client` and `split`. The options for columns may name other arrays."""
     keys = {"x": need_key(arrays, "x", origin, " The inputs must be saved as x.")}
     keys["target"] = need_key(arrays, options.target or "y", origin, " --target names the array of labels.")
-    for role, usual in (("client", "client"), ("split_column", None if options.time else "split"), ("time", None)):
-        chosen = getattr(options, role)
+    roles = (
+        ("client", options.client, "client"),
+        ("split_column", options.split_column, None if options.named_time else "split"),
+        ("group", options.named_group, None),
+        ("time", options.named_time, None),
+    )
+    for role, chosen, usual in roles:
         key = need_key(arrays, chosen, origin, f" {flag(role)} names it.") if chosen else None
         if key := key or (usual and find_key(arrays, usual)):
             keys[role] = key
@@ -72,12 +78,19 @@ def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptio
     name_row = values.rows_of(origin)
     examples = _labelled(x.copy() if copy else x, columns["target"], keys["target"], origin, name_row, options)
     unused = [str(key) for key in arrays if key not in keys.values()]
+    owners = values.read_owners(columns["client"], name_row) if "client" in keys else None
+    if "group" in keys:
+        ids = values.read_owners(columns["group"], name_row)
+        people = number_in_order(ids.index) if owners is None else number_in_order(owners.index, ids.index)
+        person_keys = text_keys(ids.names)[ids.index]
+        examples = replace(examples, people=people, group_column=keys["group"], person_keys=person_keys)
     return replace(
         examples,
-        owners=values.read_owners(columns["client"], name_row) if "client" in keys else None,
+        owners=owners,
         client_column=keys.get("client"),
         split=values.read_split(columns["split_column"], name_row) if "split_column" in keys else None,
         time=values.read_time(columns["time"], name_row) if "time" in keys else None,
+        time_column=keys.get("time"),
         dated="time" in keys and columns["time"].dtype.kind == "M",
         notes=examples.notes + ((f"Arrays not used: {some_of(unused)}.",) if unused else ()),
     )
@@ -92,7 +105,12 @@ class _Piece:
     y: np.ndarray
 
 
-def _pair(given: Any, what: str) -> tuple[Any, Any]:
+def is_torch_dataset(value: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and isinstance(value, data.Dataset)
+
+
+def as_pair(given: Any, what: str) -> tuple[Any, Any]:
     if isinstance(given, Mapping):
         return given[need_key(given, "x", what)], given[need_key(given, "y", what)]
     pair = getattr(given, "tensors", given)
@@ -124,7 +142,7 @@ def _pieces(client: str, given: Any) -> Iterator[_Piece]:
             if part is not None:
                 parts.append((f"{word!r} of client {client!r}", SPLIT_WORDS[str(word).casefold()], part))
     for what, split, part in parts:
-        given_x, given_y = _pair(part, what)
+        given_x, given_y = as_pair(part, what)
         x, y = values.as_numbers(given_x, f"x of {what}"), values.as_column(given_y, f"y of {what}")
         if len(x) != len(y):
             raise InputError(f"In {what}, x has {len(x):,} rows but y has {len(y):,}. They must be equal.")

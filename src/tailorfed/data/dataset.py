@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from tailorfed.data.array_features import ArrayFeatures
 from tailorfed.data.examples import Encoding, Examples, Target
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.moments import mean_and_scale
@@ -16,10 +18,9 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Schema
-from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, TRAIN, draw_split, grouped_rows
+from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, TRAIN, grouped_rows
+from tailorfed.data.splitting import Part, split_examples
 from tailorfed.errors import InputError
-
-Part = tuple[np.ndarray, np.ndarray]  # a split's row numbers, client by client, and where each client starts
 
 
 def standardized(name: str, values: np.ndarray, mean: float, scale: float) -> np.ndarray:
@@ -85,6 +86,7 @@ class Dataset:
         self.source = source
         self.clients = owners.names
         self.groups = groups
+        self._load_again: Callable[[DataOptions], Dataset] | None = None  # where the edition changes the columns
 
     def __len__(self) -> int:
         return len(self._owners.index)
@@ -112,14 +114,8 @@ class Dataset:
         The clients that are `held_out` become its `newcomers`, and nothing is fitted on their rows.
         """
         examples, target, options = self._examples, self._examples.target, self.options
-        split = examples.split
-        if split is None and examples.splitter:
-            split = examples.splitter(seed, options.val_share, options.test_share)
-        elif split is None:
-            split = draw_split(
-                self._owners, seed=seed, val_share=options.val_share, test_share=options.test_share, time=examples.time
-            )
-        everyone = grouped_rows(self._owners, split, examples.time)
+        drawn = split_examples(examples, self._owners, options, seed)
+        everyone = drawn.parts
         is_new = np.fromiter(map(set(held_out).__contains__, self.clients), bool)
         clients, parts = self._among(everyone, ~is_new)
         train_rows, train_offsets = parts[0]
@@ -135,7 +131,7 @@ class Dataset:
             y = standardized(target.name, y, mean, scale)
 
         encoding = examples.features.fit(train_rows, train_offsets)
-        train, val, test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in parts)
+        train, val, test = (drawn.rows(part, encoding.take, y) for part in parts)
         schema = Schema(
             task=target.task,
             target=target.name,
@@ -147,25 +143,51 @@ class Dataset:
             input_shape=encoding.shape,
             inputs=encoding.inputs,
         )
-        how = "as marked" if examples.split is not None else "at random" if examples.time is None else "in time order"
-        if examples.splitter and examples.split is None:
-            how += " in blocks of each class" if target.classes else " in blocks"
-        summary = f"{self._description()}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
+        sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test"
+        summary = f"{self._description()}; split {drawn.how}: {sizes}."
         newcomers = None
         if held_out:
             names, theirs = self._among(everyone, is_new)
-            new_train, new_val, new_test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in theirs)
-            newcomers = Federation(names, new_train, new_val, new_test, schema)
+            new_train, new_val, new_test = (drawn.rows(part, encoding.take, y) for part in theirs)
+            newcomers = Federation(names, new_train, new_val, new_test, schema, split=drawn.description)
             summary += f" The other rows are those of {_naming(self.clients, is_new)}, held out of training."
         given_up = len(self) - sum(len(rows) for rows, _ in everyone)
-        notes = (summary, *examples.notes, *encoding.notes, *self._split_notes(clients, train, val, test, given_up))
-        warnings = (*examples.warnings, *encoding.warnings, *self._split_warnings(clients, train, val, test))
-        return Federation(clients, train, val, test, schema, notes, warnings, newcomers, self.groups)
+        of_split = (*drawn.notes, *self._split_notes(clients, train, val, test, given_up))
+        notes = (summary, *examples.notes, *encoding.notes, *of_split)
+        doubts = (*drawn.warnings, *self._split_warnings(clients, train, val, test))
+        warnings = (*examples.warnings, *encoding.warnings, *doubts)
+        return Federation(clients, train, val, test, schema, notes, warnings, newcomers, self.groups, drawn.description)
+
+    def in_edition_of(self, stored: DataOptions) -> Dataset:
+        """This data as it was read and split by the run that has the `stored` options."""
+        if stored.edition == self.options.edition:
+            return self
+        options = self.options.model_copy(update={"edition": stored.edition})
+        if self._load_again:
+            return self._load_again(options)
+        return Dataset(self._examples, self._owners, options, self.source, self.groups)
 
     def _whole(self) -> tuple[Examples, Owners, Encoding]:
         """For work that holds no rows out: the encoder is fitted on them all."""
-        rows, offsets = grouped_rows(self._owners, np.full(len(self), TRAIN), self._examples.time)[TRAIN]
-        return self._examples, self._owners, self._examples.features.fit(rows, offsets)
+        examples = self._over_time()
+        rows, offsets = grouped_rows(self._owners, np.full(len(self), TRAIN), examples.time)[TRAIN]
+        return examples, self._owners, examples.features.fit(rows, offsets)
+
+    def _over_time(self) -> Examples:
+        """For work that follows the rows through time: only a time that the user named counts, and it is no input."""
+        examples = self._examples
+        if examples.time_column is None:
+            return examples
+        if self.options.named_time is None:
+            examples = replace(examples, time=None, dated=False, time_column=None)
+        if isinstance(examples.features, ArrayFeatures):
+            return examples
+        from tailorfed.data.table_features import TableFeatures
+
+        assert isinstance(examples.features, TableFeatures)
+        table = examples.features.table
+        features = table.features.drop(columns=list(table.seasons_only))
+        return replace(examples, features=TableFeatures(replace(table, features=features, seasons_only=())))
 
     def _among(self, parts: Sequence[Part], chosen: np.ndarray) -> tuple[tuple[str, ...], list[Part]]:
         """The names and the rows of the `chosen` clients."""
@@ -188,6 +210,8 @@ class Dataset:
         if len(test) and unscored.any():
             drawn = self._examples.split is None
             reason = f"fewer than {FEWEST_ROWS_TO_HOLD_OUT} rows" if drawn else "no rows marked 'test'"
+            if drawn and self._examples.group_column:
+                reason = "only one person"
             if drawn and self._examples.splitter:
                 reason = "no two windows of a class that do not overlap"
             notes.append(f"{_naming(clients, unscored)} with {reason} will train but cannot be scored.")

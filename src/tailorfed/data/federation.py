@@ -35,6 +35,10 @@ class Rows:
     def of(self, client: int) -> slice:
         return slice(int(self.offsets[client]), int(self.offsets[client + 1]))
 
+    def take(self, rows: np.ndarray, offsets: np.ndarray) -> Rows:
+        """These rows, given as numbers or a mask, with `offsets` saying where each client starts among them."""
+        return Rows(self.x[rows], self.y[rows], offsets, None if self.people is None else self.people[rows])
+
 
 @dataclass(frozen=True)
 class SplitDescription:
@@ -43,6 +47,7 @@ class SplitDescription:
     group: str | None = None  # the column that names the person
     time: str | None = None  # the column by which the latest rows were held out
     meaning: str = ""  # a sentence for the user
+    at_random: bool = True  # and not by time, by marks or in blocks
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def load(
     drop: str | Sequence[str] = (),
     names: str | Sequence[str] = (),
     split_column: str | None = None,
+    group: str | None = None,
     time: str | None = None,
     test_share: float | None = None,
     val_share: float | None = None,
@@ -61,7 +63,10 @@ def load(
         drop: Columns to leave out.
         names: The columns' names, for files without a header.
         split_column: A column that marks rows as train, val or test.
-        time: A column in whose order each client is split, so that its latest rows are the test rows.
+        group: The column that names the person, whose rows stay on one side of the split, or "none". In a table it is
+            found unless given.
+        time: A column in whose order each client is split, so that its latest rows are the test rows, or "none". A
+            table's date of the event is found unless given.
         test_share: The share of each client's rows kept for testing. 0.2 unless given.
         val_share: The share kept for validation. 0.15 unless given; 0 for none.
         partition: Divides data that has no clients: "iid", "dirichlet:0.1", "labels:2", "groups:5", "quantity:0.5",
@@ -81,6 +86,7 @@ def load(
         drop=drop,
         names=names,
         split_column=split_column,
+        group=group,
         time=time,
         test_share=test_share,
         val_share=val_share,
@@ -92,6 +98,13 @@ def load(
         parse_partition(chosen.partition)  # before a slow read or a download
     if chosen.data_dir:
         chosen = chosen.model_copy(update={"data_dir": str(Path(chosen.data_dir).expanduser().resolve())})
+    data = _load(source, chosen)
+    if data._examples.group_column or data._examples.time_column:
+        data._load_again = partial(_load, source)
+    return data
+
+
+def _load(source: Any, chosen: DataOptions) -> Dataset:
     found = identify(source, chosen)
     refuse_inapplicable(found, chosen)
     examples = found.read(chosen)
@@ -105,11 +118,15 @@ def load(
 
 def refuse_inapplicable(source: Source, options: DataOptions) -> None:
     for option in options.given:
-        if option not in source.options:
+        if (option == "group" and not options.named_group) or (option == "time" and not options.named_time):
+            continue
+        if option not in source.options and option != "min_cell":
             raise InputError(f"{flag(option)} does not apply to {source.form}. Leave it out.")
         if option in ("stride", "recording", "max_gap") and not (options.window or source.is_named_set):
             raise InputError(f"{flag(option)} is for signals that are cut into windows. Add --window N.")
-    if options.split_column and options.time and not options.window:
+    if options.window and options.named_group:
+        raise InputError("--group does not go with --window, whose split keeps stretches apart. Leave it out.")
+    if options.split_column and options.named_time and not options.window:
         raise InputError("--split-column and --time both say how to split the rows. Keep one.")
 
 

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError, did_you_mean
 
 MOST_CLIENTS = 1_000_000
 # How a file is saved, which may differ from one member of a team to the next.
-READING = frozenset({"names", "missing", "sheet", "delimiter", "encoding", "decimal", "date_order"})
+READING = frozenset({"names", "missing", "sheet", "delimiter", "encoding", "decimal", "date_order"}) | {
+    "accept",
+    "rename",
+    "recode",
+    "scale",
+    "confirm",
+}
+NONE = "none"  # for --group and --time
+FIRST_EDITION = 1
+NOT_OFFERED = frozenset({"edition"})  # stored with a run, and never given by a user
 
 
 def _as_name(value: Any) -> Any:
@@ -30,8 +40,14 @@ def _as_names(value: Any) -> Any:
     return tuple(map(_as_name, value)) if isinstance(value, Iterable) else (_as_name(value),)
 
 
+def _as_texts(value: Any) -> Any:
+    return () if value is None else (value,) if isinstance(value, str) else value
+
+
 Name = Annotated[str | None, BeforeValidator(_as_name)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+Repeated = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
+NOT_CUT_AT_COMMAS = frozenset({"rename", "recode", "scale"})
 
 
 class DataOptions(BaseModel):
@@ -43,7 +59,12 @@ class DataOptions(BaseModel):
         default=None, description="classification or regression; inferred unless given"
     )
     split_column: Name = Field(default=None, description="A column that marks rows as train, val or test")
-    time: Name = Field(default=None, description="Split each client in the order of this column, latest rows to test")
+    group: Name = Field(
+        default=None, description="The person's column, whose rows stay together, or none; found unless given"
+    )
+    time: Name = Field(
+        default=None, description="Test on the latest rows by this column, or none; a date is found unless given"
+    )
 
     drop: Names = Field(default=(), description="Columns to leave out, as A,B")
     names: Names = Field(default=(), description="Column names for files without a header, as A,B,...")
@@ -51,6 +72,14 @@ class DataOptions(BaseModel):
     numeric: Names = Field(default=(), description="Columns to read as numbers")
     text: Names = Field(default=(), description="Columns to read as free text")
     missing: Names = Field(default=(), description="Further spellings of a missing value, such as -999")
+    accept: Names = Field(
+        default=(),
+        description="Columns to use although they give the target away or seem to hold a placeholder, as A,B, or all",
+    )
+    rename: Repeated = Field(default=(), description="Give a column the team's name, as OLD=NEW")
+    recode: Repeated = Field(default=(), description="Spell a column's values as the team does, as COL:OLD=NEW,...")
+    scale: Repeated = Field(default=(), description="Convert a column to the team's unit, as COL=FACTOR")
+    confirm: Names = Field(default=(), description="Columns in which the sites really differ, as A,B or all")
     sheet: Name = Field(default=None, description="The sheet of an xlsx workbook")
     delimiter: str | None = Field(default=None, description="The character between cells; detected unless given")
     encoding: str | None = Field(default=None, description="The text encoding, such as cp1252; detected unless given")
@@ -84,6 +113,14 @@ class DataOptions(BaseModel):
         default=0.15, ge=0, lt=1, description="The share of each client's rows kept for validation; 0 for none"
     )
 
+    min_cell: int = Field(
+        default=FEWEST_PEOPLE, ge=1, le=10**6, description="The fewest people that anything shared may describe"
+    )
+
+    # The first edition finds no people, copies or dates and does not stratify, and stops for no suspect column.
+    # Runs and teams that began with it keep it.
+    edition: Literal[1, 2] = 2
+
     @model_validator(mode="after")
     def _leave_training_rows(self) -> DataOptions:
         if self.test_share + self.val_share >= 1:
@@ -94,9 +131,32 @@ class DataOptions(BaseModel):
         return self
 
     @property
+    def named_group(self) -> str | None:
+        """The column that `group` names. None both for "none" and where it is to be found."""
+        return _unless_none(self.group)
+
+    @property
+    def named_time(self) -> str | None:
+        """The same for `time`."""
+        return _unless_none(self.time)
+
+    def of_first_edition(self) -> DataOptions:
+        """These options as a run or team of the first edition meant them."""
+        return self.model_copy(update={"edition": FIRST_EDITION})
+
+    def as_stored(self, manifest: Mapping[str, Any]) -> DataOptions:
+        """These options, read from the folder of the run that has this manifest."""
+        return self if "split" in manifest else self.of_first_edition()
+
+    @property
     def given(self) -> tuple[str, ...]:
         """The options that differ from their defaults."""
-        return tuple(name for name, field in type(self).model_fields.items() if getattr(self, name) != field.default)
+        fields = type(self).model_fields
+        return tuple(name for name in fields if name not in NOT_OFFERED and getattr(self, name) != fields[name].default)
+
+
+def _unless_none(name: str | None) -> str | None:
+    return None if name is None or name.casefold() == NONE else name
 
 
 def flag(option: str) -> str:

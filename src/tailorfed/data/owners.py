@@ -42,6 +42,22 @@ def positions_within(groups: np.ndarray, order: np.ndarray | None = None) -> np.
     return positions
 
 
+def number_in_order(*columns: np.ndarray) -> np.ndarray:
+    """A number for each row, which rows that agree in all `columns` share. They count up as they first appear."""
+    codes = np.unique(columns[0], return_inverse=True)[1]
+    for column in columns[1:]:
+        values, more = np.unique(column, return_inverse=True)
+        codes = np.unique(codes * len(values) + more, return_inverse=True)[1]
+    return np.argsort(np.argsort(first_rows(codes)))[codes]
+
+
+def first_rows(numbers: np.ndarray) -> np.ndarray:
+    """The first row of each number, which must count from 0 without gaps."""
+    firsts = np.full(int(numbers.max(initial=-1)) + 1, len(numbers), dtype=np.int64)
+    np.minimum.at(firsts, numbers, np.arange(len(numbers)))
+    return firsts
+
+
 @dataclass(frozen=True)
 class Owners:
     names: tuple[str, ...]  # in natural order

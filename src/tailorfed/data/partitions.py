@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailorfed.data.examples import Examples, Target
-from tailorfed.data.owners import Owners, positions_within
+from tailorfed.data.owners import Owners, first_rows, positions_within
 from tailorfed.data.partition_spec import PartitionSpec
 from tailorfed.data.phrases import counted
 from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT
@@ -171,15 +171,23 @@ def partition(
     """`examples` with owners, and the groups of clients that were planted, if any."""
     dealing, shifting = np.random.default_rng(seed).spawn(2)
     strata = _strata(examples.target)
-    division = divide(strata, spec, clients, dealing)
-    owners = Owners.numbered(division.owner, clients)
+    people = np.arange(len(strata)) if examples.people is None else examples.people
+    firsts = first_rows(people)  # a person goes to one client, by the label of the first row
+    if examples.group_column and clients > len(firsts):
+        raise InputError(
+            f"It is impossible to divide {len(firsts):,} people (by {examples.group_column!r}) among {clients:,} "
+            "clients. Lower --clients, or divide the rows with --group none."
+        )
+    division = divide(np.unique(strata[firsts], return_inverse=True)[1], spec, clients, dealing)
+    owners = Owners.numbered(division.owner[people], clients)
     sizes = owners.sizes
     notes = [f"Divided by {spec.text} among {counted(clients, 'client')} of {sizes.min():,} to {sizes.max():,} rows."]
     notes = notes if clients > 1 else []
     if spec.uses_labels and examples.target.task == "regression":
         notes.append(f"The partition took {strata.max() + 1} quantile bins of the target for its labels.")
     if division.rows_moved:
-        notes.append(f"Moved {counted(division.rows_moved, 'row')} so that every client has at least {sizes.min()}.")
+        moved = counted(division.rows_moved, *(("person", "people") if examples.group_column else ("row",)))
+        notes.append(f"Moved {moved} so that every client has at least {np.bincount(division.owner).min()}.")
     features = examples.features
     if spec.shift:
         features, note = features.shifted(owners, spec.shift, shifting)

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tailorfed.data.array_values import is_array
-from tailorfed.data.arrays import IN_MEMORY, find_key, read_client_arrays, read_named_arrays
+from tailorfed.data.array_values import as_column, as_numbers, is_array
+from tailorfed.data.arrays import IN_MEMORY, as_pair, find_key, is_torch_dataset, read_client_arrays, read_named_arrays
 from tailorfed.data.examples import Examples
 from tailorfed.data.image_files import is_image
 from tailorfed.data.image_folders import list_images, read_image_folder
@@ -23,7 +23,7 @@ from tailorfed.errors import InputError, did_you_mean
 
 _SHARES = frozenset({"test_share", "val_share"})
 _DIVIDING = _SHARES | {"partition", "clients", "partition_seed"}
-_ROLES = frozenset({"client", "target", "task", "split_column", "time"})
+_ROLES = frozenset({"client", "target", "task", "split_column", "group", "time"})
 _TABLE_OPTIONS = frozenset(DataOptions.model_fields) - {"image_size", "tokens", "data_dir"}
 
 
@@ -135,6 +135,10 @@ def _on_disk(source: str | os.PathLike[str], options: DataOptions) -> Source:
 
 
 def _in_memory(source: Any) -> Source:
+    if is_torch_dataset(source):
+        x, y = as_pair(source, "the Dataset")
+        arrays = {"x": as_numbers(x, "x of the Dataset"), "y": as_column(y, "y of the Dataset")}
+        return _named_arrays(arrays, "the Dataset", None)
     if isinstance(source, tuple | list):
         if len(source) == 2 and is_array(source[0]):
             return _named_arrays(dict(zip("xy", source, strict=True)), IN_MEMORY, None)

@@ -1,56 +1,89 @@
-"""Train, validation and test rows for each client. Nothing here sees a label."""
+"""Train, validation and test rows for each client, from that client's own rows."""
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 
 import numpy as np
 
-from tailorfed.data.owners import Owners, positions_within
+from tailorfed.data.owners import Owners, first_rows, number_in_order, positions_within
 
 TRAIN, VAL, TEST = 0, 1, 2
-GIVEN_UP = -1  # a window that would share samples with another split
+GIVEN_UP = -1  # a row or window that would tie one split to another
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "tr"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development"), VAL),
     **dict.fromkeys(("test", "testing", "tst", "holdout", "hold-out"), TEST),
 }
 FEWEST_ROWS_TO_HOLD_OUT = 3
+FEWEST_PEOPLE_TO_HOLD_OUT = 2
+_ROWS_FOR_A_STRATUM = 20  # on average. Smaller strata would move many rows to another split when rows are appended
 
 
-def held_out_sizes(sizes: np.ndarray, val_share: float, test_share: float) -> tuple[np.ndarray, np.ndarray]:
-    """How many validation and test rows clients of these sizes get. Each keeps at least one training row."""
-    spare = np.where(sizes >= FEWEST_ROWS_TO_HOLD_OUT, sizes - 1, 0)
+def held_out_sizes(
+    sizes: np.ndarray, val_share: float, test_share: float, fewest: int = FEWEST_ROWS_TO_HOLD_OUT
+) -> tuple[np.ndarray, np.ndarray]:
+    """How many validation and test rows, or people, clients of these sizes get. Each keeps at least one to train on."""
+    spare = np.where(sizes >= fewest, sizes - 1, 0)
     test = np.minimum(np.maximum(np.floor(sizes * test_share + 0.5), test_share > 0), spare)
     val = np.minimum(np.floor(sizes * val_share + 0.5), spare - test)
     return val.astype(np.int64), test.astype(np.int64)
 
 
-def _random_keys(owners: Owners, seed: int) -> np.ndarray:
-    """SplitMix64 of each row's position in its client, from a state that only the seed and the client's name set."""
-    digests = b"".join(
-        hashlib.blake2b(f"{seed}:{name}".encode(errors="surrogatepass"), digest_size=8).digest()
-        for name in owners.names
-    )
-    counters = positions_within(owners.index).astype(np.uint64) + np.uint64(1)
-    keys = np.frombuffer(digests, dtype="<u8")[owners.index] + counters * np.uint64(0x9E3779B97F4A7C15)
+def text_keys(texts: Iterable[str]) -> np.ndarray:
+    """A uint64 hash of each text, the same on every machine."""
+    digests = (hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), dtype="<u8")
+
+
+def mixed(keys: np.ndarray) -> np.ndarray:
+    """The output function of SplitMix64."""
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return keys ^ (keys >> np.uint64(31))
 
 
-def draw_split(
-    owners: Owners, *, seed: int, val_share: float, test_share: float, time: np.ndarray | None = None
+def random_keys(owners: Owners, seed: int) -> np.ndarray:
+    """SplitMix64 of each row's position in its client, from a state that only the seed and the client's name set."""
+    states = text_keys(f"{seed}:{name}" for name in owners.names)
+    counters = positions_within(owners.index).astype(np.uint64) + np.uint64(1)
+    return mixed(states[owners.index] + counters * np.uint64(0x9E3779B97F4A7C15))
+
+
+def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Sort keys that spread each label evenly over its client's order, in the clients that have few labels.
+
+    Rows of one label keep the order of their `keys`, so appended rows move only those next to a split's edge.
+    """
+    strata = number_in_order(owners.index, labels)
+    firsts = first_rows(strata)
+    rank = positions_within(strata, np.lexsort((keys, strata)))
+    phase = mixed(keys[firsts] + np.uint64(1)) / 2.0**64  # so that the odd rows of every label are held out by chance
+    quantile = (rank + phase[strata]) / np.bincount(strata)[strata]
+    label_counts = np.bincount(owners.index[firsts], minlength=len(owners.names))
+    has_few_labels = label_counts <= np.maximum(2, owners.sizes // _ROWS_FOR_A_STRATUM)
+    return np.where(has_few_labels[owners.index], quantile, keys / 2.0**64)
+
+
+def hold_out_last(
+    owners: Owners, keys: np.ndarray, val_share: float, test_share: float, fewest: int = FEWEST_ROWS_TO_HOLD_OUT
 ) -> np.ndarray:
-    """TRAIN, VAL or TEST for each row. Each client's rows are shuffled, or put in time order, and the last held out."""
-    keys = _random_keys(owners, seed) if time is None else time
+    """TRAIN, VAL or TEST for each row. In each client, the rows with the largest `keys` are held out."""
     sizes = owners.sizes
     rows_after = sizes[owners.index] - 1 - positions_within(owners.index, np.lexsort((keys, owners.index)))
-    val, test = held_out_sizes(sizes, val_share, test_share)
+    val, test = held_out_sizes(sizes, val_share, test_share, fewest)
     split = np.full(len(owners.index), TRAIN, dtype=np.int8)
     split[rows_after < (val + test)[owners.index]] = VAL
     split[rows_after < test[owners.index]] = TEST
     return split
+
+
+def draw_split(
+    owners: Owners, *, seed: int, val_share: float, test_share: float, time: np.ndarray | None = None
+) -> np.ndarray:
+    """The split of rows that each stand alone: shuffled, or put in time order, and the last held out."""
+    return hold_out_last(owners, random_keys(owners, seed) if time is None else time, val_share, test_share)
 
 
 def grouped_rows(owners: Owners, split: np.ndarray, time: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -121,7 +121,7 @@ def stream_rows(data: Any, given: Mapping[str, Any], kinds: Mapping[str, Kind] |
     if isinstance(data, Dataset):
         return _in_memory(data)
     options = parse_options(**given)
-    if options.time is None:
+    if options.named_time is None:
         raise InputError(_NO_TIME)
     if isinstance(data, str | os.PathLike) and (found := identify(data, options)).form == "a table":
         is_whole = not (options.partition or options.clients) or (options.partition, options.clients) == ("iid", 1)
@@ -140,7 +140,8 @@ def load_over_time(data: Any, given: Mapping[str, Any]) -> Dataset:
 
 
 def _in_memory(data: Dataset) -> StreamRows:
-    examples, target, times = data._examples, data._examples.target, data._examples.time
+    examples = data._over_time()
+    target, times = examples.target, examples.time
     if examples.splitter:
         raise InputError("Windows of a signal overlap, so a stream would learn each before it predicts it. Use run.")
     if times is None:

@@ -46,4 +46,4 @@ def with_bad_members(federation: Federation, settings: Settings) -> tuple[Federa
 def _without(rows: Rows, clients: Collection[int]) -> Rows:
     kept, sizes = ~np.isin(rows.owners, list(clients)), rows.sizes
     sizes[list(clients)] = 0
-    return Rows(rows.x[kept], rows.y[kept], np.cumsum([0, *sizes]))
+    return rows.take(kept, np.cumsum([0, *sizes]))

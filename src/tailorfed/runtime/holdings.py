@@ -17,6 +17,7 @@ class Split:
     examples: Examples
     starts: np.ndarray  # each client's first row
     sizes: np.ndarray
+    people: np.ndarray | None = None  # for each of the examples, as in `Rows`
 
     def of(self, client: int) -> Examples:
         rows = slice(self.starts[client], self.starts[client] + self.sizes[client])
@@ -35,7 +36,7 @@ class Holdings:
         """Every client several times over, without copying a row."""
         splits = (self.train, self.val, self.test)
         train, val, test = (
-            Split(own.examples, np.tile(own.starts, times), np.tile(own.sizes, times)) for own in splits
+            Split(own.examples, np.tile(own.starts, times), np.tile(own.sizes, times), own.people) for own in splits
         )
         return Holdings(self.clients * times, train, val, test, self.public)
 
@@ -63,7 +64,7 @@ def hold(federation: Federation, public: PublicRows | None, device: torch.device
         return Examples(*(torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device) for array in (x, y)))
 
     def split(rows: Rows) -> Split:
-        return Split(examples(rows.x, rows.y), rows.offsets[:-1], rows.sizes)
+        return Split(examples(rows.x, rows.y), rows.offsets[:-1], rows.sizes, rows.people)
 
     shared = None
     if public is not None:

@@ -125,7 +125,7 @@ def _refuse_inapplicable(options: DataOptions) -> None:
     for option in ("categorical", "text"):
         if set(getattr(options, option)) - {options.target}:
             raise InputError(f"{flag(option)} does not go with --window, as channels are numbers. Use --drop.")
-    if options.max_gap and not options.time:
+    if options.max_gap and not options.named_time:
         raise InputError("--max-gap needs the column that holds the time. Name it with --time.")
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from tailorfed.data.options import DataOptions
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Reading
+from tailorfed.data.tables.people_and_time import with_people_and_time
 from tailorfed.data.tables.raw import LINE, RawTable, Request
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
 from tailorfed.data.tables.sources import open_source
@@ -47,7 +48,8 @@ def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     kinds = {name: roles.forced.get(name) or reader.infer_kind(name) for name in roles.features}
     values, numbers = read_values(reader, roles, kinds, options.task)
     target = make_target(reader, roles.goal, options.task, numbers, remarks)
-    return as_table(reader, roles, reading, values, target, clients, remarks)
+    table = as_table(reader, roles, reading, values, target, clients, remarks)
+    return with_people_and_time(table, reader, roles, options, remarks)
 
 
 def read_values(
@@ -94,6 +96,7 @@ def as_table(
         split=None if roles.split is None else read_split(raw, roles.split),
         time=None if roles.time is None else sortable(values[roles.time]),
         dated=roles.time is not None and values[roles.time].dtype.kind == "M",
+        time_column=roles.time,
         notes=tuple(remarks.notes),
         warnings=tuple(remarks.warnings),
         reading=reading.model_copy(update=found),
@@ -102,7 +105,7 @@ def as_table(
 
 
 def request_of(options: DataOptions) -> Request:
-    named = (options.client, options.split_column, options.time, *possible_columns(options.target or ""))
+    named = (options.client, options.split_column, options.named_time, *possible_columns(options.target or ""))
     return Request(
         wanted=tuple(name for name in named if name),
         layouts=(options.names,) if options.names else (),
@@ -130,7 +133,7 @@ def find_roles(raw: RawTable, options: DataOptions) -> Roles:
 
     client = claim(options.client, "--client")
     split = claim(options.split_column, "--split-column")
-    time = claim(options.time, "--time")
+    time = claim(options.named_time, "--time")
     dropped = {raw.require(name, "--drop") for name in options.drop}
     if goal.column in dropped and not goal.comparison:
         raise InputError(f"Column {shown(goal.column)} is given to both --target and --drop. Choose one.")

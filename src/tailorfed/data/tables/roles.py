@@ -44,7 +44,7 @@ def client_texts(raw: RawTable, column: str | None) -> np.ndarray | None:
 def check_one_file_each(raw: RawTable) -> None:
     seen: dict[str, str] = {}
     for origin in raw.origins:
-        if seen.setdefault(origin.stem, origin.name) != origin.name:
+        if not origin.is_nested and seen.setdefault(origin.stem, origin.name) != origin.name:
             raise InputError(
                 f"{seen[origin.stem]} and {origin.name} would both be the client {shown(origin.stem)}. "
                 "Keep one of them in the folder."

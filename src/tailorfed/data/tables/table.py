@@ -35,7 +35,12 @@ class Table:
     warnings: tuple[str, ...] = ()
     reading: Reading = field(default_factory=Reading)
     forced: dict[str, Kind] = field(default_factory=dict)  # the columns whose type the user gave
-    people: np.ndarray | None = None  # int64; rows of one person share a number. None where each row is one
+    # int64, from 0 without gaps. Rows of one person share a number, and so do copies. None where each row is one.
+    people: np.ndarray | None = None
+    group_column: str | None = None  # the column that names the person. It is not among the features
+    person_keys: np.ndarray | None = None  # with it: uint64, a hash of each row's value in that column
+    time_column: str | None = None  # where `time` is from
+    seasons_only: tuple[str, ...] = ()  # dates among the features whose trend is no input, as later rows lie beyond it
 
 
 @dataclass(frozen=True)

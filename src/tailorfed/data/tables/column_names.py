@@ -1,0 +1,102 @@
+"""What a column's name hints at. The column's values come first: a name in another language hints at nothing."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from typing import Literal
+
+from tailorfed.data.tables.spelling import name_words
+
+Hint = Literal["person", "id", "thing"] | None
+
+_ID = (
+    "id|uid|uuid|guid|no|nr|num|number|nummer|numero|code|codigo|cod|codice|kod|key|hash|identifier|identifiant|ref|"
+    "name|nom|nombre|nome|番号|编号|号|번호|номер|код"
+)
+_PERSON = (
+    "patient|patienten|patiente|pat|pt|paciente|paziente|pacjent|pacjenta|pacient|potilas|hasta|person|personen|"
+    "personne|persona|pessoa|individual|subject|subj|usubj|sujet|sujeto|proband|probanden|participant|participante|"
+    "teilnehmer|respondent|volunteer|speaker|user|usuario|utente|utilisateur|nutzer|benutzer|customer|cust|kunde|"
+    "kunden|klant|cliente|client|member|employee|mitarbeiter|worker|student|pupil|schuler|eleve|alumno|aluno|child|"
+    "donor|beneficiary|enrollee|policyholder|borrower|subscriber|player|athlete|animal|"
+    "患者|病人|被験者|受试者|用户|顧客|客户|환자|пациент|пациента|клиент|клиента"
+)
+_PERSON_NAME = re.compile(
+    rf"(?:{_ID}|unique|anon)?(?:de|del|du|do)?(?:{_PERSON})(?:{_ID}|nbr|pseudonym)?|mrn|ssn|nhs(?:{_ID})|pseudonym"
+)
+_ID_ALONE = frozenset({"id", "pid", "uid"})
+_ID_NAME = re.compile(rf"(?:{_ID})|.+(?:id|nummer|番号|编号|번호)")
+# Many-valued predictors: goods, staff, places, codes, times and amounts.
+_THING = re.compile(
+    "(?:product|produkt|produit|producto|produto|prodotto|item|sku|upc|article|artikel|articulo|brand|marke|marque|"
+    "marca|model|modell|make|variety|cultivar|genotype|gen|sorte|species|breed|movie|film|book|song|course|drug|"
+    "agent|agency|lecturer|dozent|instructor|teacher|lehrer|professor|doctor|physician|surgeon|arzt|medecin|medico|"
+    "nurse|provider|operator|seller|vendor|supplier|carrier|airline|company|store|shop|branch|ward|clinic|hospital|"
+    "school|department|dept|country|state|region|county|district|city|town|zip|zipcode|postcode|postal|plz|"
+    "neighborhood|neighbourhood|origin|dest|destination|route|flight|diagnosis|diagnose|diag|icd|drg|procedure|"
+    "category|type|occupation|job|year|month|week|day|date|hour|time|age|height|weight|salary|income|price|amount|"
+    f"商品|製品|产品|品種|товар|товара)(?:{_ID})?"
+)
+_TRAIT = re.compile("sex|gender|geschlecht|sexe|sexo|sesso|age|alter|edad|idade|性別|性别|年齢|年龄|пол|возраст")
+_BIRTH = re.compile(
+    r"birth|\b(?:dob|born|geb|bday|bdate|yob)\b|brth|geburt|geboor|naiss|nacim|nasc|\bnac\b|fodsel|fødsel|fodelse|"
+    "syntym|urodz|narozen|dogum|szulet|lahir|生年|出生|生日|생년|рожд"
+)
+_TIME = re.compile(r"date|time|stamp|datum|zeit|fecha|\b(?:ts|epoch|at)\b|日付|日期|时间|дата|время")
+_EVENT = re.compile(
+    "visit|admi|event|order|sale|purchase|transact|observ|measur|record|sampl|exam|test|encounter|arriv|besuch|"
+    "aufnahme|untersuch|consult|ingreso|受診|就诊"
+)
+_CALENDAR = {
+    "year": "year|yr|jahr|annee|ano|anno|jaar|年|год",
+    "month": "month|mon|mnth|mo|monat|mois|mes|mese|maand|月|месяц",
+    "day": "day|dy|tag|jour|dia|giorno|dag|日|день",
+    "hour": "hour|hr|stunde|heure|hora|ora|uur|時|时|час",
+}
+
+
+def _words(name: str) -> list[str]:
+    """Without accents."""
+    letters = (letter for letter in unicodedata.normalize("NFKD", name) if not "\u0300" <= letter <= "\u036f")
+    return name_words(unicodedata.normalize("NFC", "".join(letters)))
+
+
+def hint(name: str) -> Hint:
+    """Whether the name is that of a person, of some ID, or of a predictor with many values."""
+    words = _words(name)
+    if _PERSON_NAME.fullmatch("".join(words)):
+        return "person"
+    if any(map(_THING.fullmatch, words)):
+        return "thing"
+    return "id" if any(map(_ID_NAME.fullmatch, words[:1] + words[-1:])) else None
+
+
+def is_only_id(name: str) -> bool:
+    return "".join(_words(name)) in _ID_ALONE
+
+
+def is_sex_or_age(name: str) -> bool:
+    return any(map(_TRAIT.fullmatch, _words(name)))
+
+
+def is_birth(name: str) -> bool:
+    return bool(_BIRTH.search(" ".join(_words(name))))
+
+
+def is_time(name: str) -> bool:
+    return bool(_TIME.search(" ".join(_words(name))))
+
+
+def is_event(name: str) -> bool:
+    """Such as `visit_date`, or just `date`."""
+    words = _words(name)
+    return bool(_EVENT.search(" ".join(words))) or all(map(_TIME.fullmatch, words))
+
+
+def calendar_part(name: str) -> str | None:
+    """Which of year, month, day and hour the name is, as in `arrival_month`."""
+    words = _words(name)
+    if any(word.startswith("week") for word in words):
+        return None
+    return next((part for word in words for part, names in _CALENDAR.items() if word in names.split("|")), None)

@@ -1,0 +1,175 @@
+"""Whose a table's rows are and when they happened, which decides how they are split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.copies import copies_in_columns
+from tailorfed.data.options import FIRST_EDITION, DataOptions
+from tailorfed.data.owners import first_rows, number_in_order
+from tailorfed.data.splits import text_keys
+from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.event_time import find_event_time
+from tailorfed.data.tables.person_column import PersonColumn, find_person_column, other_names
+from tailorfed.data.tables.person_evidence import Candidate
+from tailorfed.data.tables.plain_column import PlainColumn
+from tailorfed.data.tables.spelling import category_key, counted, fold, listed, shown
+from tailorfed.data.tables.table import Remarks, Table
+from tailorfed.errors import InputError
+
+if TYPE_CHECKING:
+    from tailorfed.data.tables.read import Roles
+
+_EXACT = 2.0**53  # larger numbers lose digits as floats
+
+
+def with_people_and_time(
+    table: Table, reader: ColumnReader, roles: Roles, options: DataOptions, remarks: Remarks
+) -> Table:
+    """The table with its `people` and `time`, as the options name them or as they are found.
+
+    The person's column leaves the features, and the event's date is among them for its seasons. `reader` has read the
+    table, whose dropped columns count too. What is found is said in `remarks` and in the table's notes.
+    """
+    if options.edition == FIRST_EDITION:
+        return table
+    raw, notes = reader.raw, list[str]()
+    owners = np.zeros(len(raw), np.int64) if table.client is None else pd.factorize(table.client)[0].astype(np.int64)
+    columns = [_with_all_digits(column, reader) for column in _columns(table, reader, roles)]
+    copies = _copies(table, columns, owners)
+
+    person = _person_column(table, columns, owners, copies, reader, options)
+    table = replace(table, people=copies) if person is None else _with_person(table, person, owners, reader, notes)
+    if roles.time is not None:
+        table = _with_named_time(table, reader, roles.time, options)
+    elif options.time is None and table.split is None:
+        if event := find_event_time(columns, owners, table.people if table.group_column else None, raw.name):
+            table = _with_found_time(table, event, notes)
+    remarks.notes += notes
+    return replace(table, notes=(*table.notes, *notes))
+
+
+def _columns(table: Table, reader: ColumnReader, roles: Roles) -> Iterator[PlainColumn]:
+    """The features, the time, and those dropped columns that can be read. Nothing is said about the latter."""
+    quiet = ColumnReader(reader.raw, table.reading, Remarks())
+    for name in reader.raw.columns:
+        if name in table.features:
+            yield PlainColumn.of(name, table.features[name])
+        elif name == roles.time and table.time is not None:
+            yield PlainColumn(name, "date" if table.dated else "number", table.time)
+        elif name not in (roles.goal.column, roles.client, roles.split):
+            with suppress(InputError):
+                yield PlainColumn.of(name, pd.Series(quiet.read({name: quiet.infer_kind(name)})[name]))
+
+
+def _with_all_digits(column: PlainColumn, reader: ColumnReader) -> PlainColumn:
+    if column.kind != "number" or not len(column.distinct) or column.distinct[0] < _EXACT:
+        return column
+    return _as_words(column.name, reader)
+
+
+def _as_words(name: str, reader: ColumnReader) -> PlainColumn:
+    cells = reader.cells(name)
+    return PlainColumn(name, "category", np.where(cells.codes < 0, np.nan, cells.codes), tuple(cells.texts.to_pylist()))
+
+
+def _copies(table: Table, columns: Sequence[PlainColumn], owners: np.ndarray) -> np.ndarray | None:
+    """A record that was entered twice has two row numbers, so columns of IDs do not count."""
+
+    def numbers_rows(column: PlainColumn) -> bool:
+        if column.kind == "date" or not column.is_whole or len(column.distinct) < np.bincount(owners).max():
+            return False
+        return not Candidate(column, owners, np.arange(len(owners))).repeats
+
+    inputs = [own.numbers for own in columns if own.name in table.features and not numbers_rows(own)]
+    if not inputs:
+        return None
+    return copies_in_columns(inputs if table.time is None else [table.time, *inputs], table.target, owners)
+
+
+def _person_column(
+    table: Table,
+    columns: Sequence[PlainColumn],
+    owners: np.ndarray,
+    copies: np.ndarray | None,
+    reader: ColumnReader,
+    options: DataOptions,
+) -> PersonColumn | None:
+    rows = np.arange(len(owners))
+    if options.named_group:
+        name = reader.raw.require(options.named_group, "--group")
+        if name == table.client_column:
+            raise InputError(f"Column {shown(name)} is given to both --client and --group. Leave --group out.")
+        column = next((own for own in columns if own.name == name), None)
+        if column is None or name == table.time_column:
+            raise InputError(f"Column {shown(name)} has another role, and cannot be the --group too. Name another.")
+        return PersonColumn(name, (name, *other_names(Candidate(column, owners, rows), columns, owners)), "")
+    if options.group is not None:
+        return None
+    target = PlainColumn(table.target_name, "number", table.target.astype(np.float64))
+    distinct_rows = rows if copies is None else first_rows(number_in_order(owners, copies))
+    return find_person_column(columns, target, owners, distinct_rows, reader.raw.name, besides=table.time_column)
+
+
+def _with_person(
+    table: Table, person: PersonColumn, owners: np.ndarray, reader: ColumnReader, notes: list[str]
+) -> Table:
+    cells = reader.cells(person.name)
+    # `007` and `7` may be two people, but `7.0` is `7`.
+    ids = [fold(text) if text.isdecimal() else category_key(text) for text in cells.texts.to_pylist()]
+    keys = cells.per_row(text_keys(ids), 0)
+    unnamed = np.flatnonzero(cells.codes < 0)
+    turns = pd.Series(unnamed).groupby(owners[unnamed]).cumcount()
+    keys[unnamed] = text_keys(f" {turn}" for turn in turns)
+    people = number_in_order(owners, keys)
+
+    features = table.features.drop(columns=[name for name in person.not_inputs if name in table.features])
+    if not len(features.columns):
+        raise InputError(
+            f"{reader.raw.name} has no column to learn from but {shown(person.name)}, which names the person. "
+            "Add one, or give --group none if the model is for the same people again."
+        )
+    count = int(people.max()) + 1
+    if count == owners.max() + 1:
+        notes.append(f"Each client is one person by {shown(person.name)}, so its own rows are split.")
+        return replace(table, features=features)
+    said = f"The rows are of {counted(count, 'person').replace('persons', 'people')}, by {shown(person.name)}"
+    said += f" ({person.reason}; --group names another column, or none)." if person.reason else "."
+    if person.not_inputs:
+        said += f" Not inputs: {listed(person.not_inputs)}."
+    if len(unnamed):
+        said += f" {counted(len(unnamed), 'row')} without a value there count as one person each."
+    notes.append(said)
+    return replace(table, features=features, people=people, group_column=person.name, person_keys=keys)
+
+
+def _with_named_time(table: Table, reader: ColumnReader, name: str, options: DataOptions) -> Table:
+    if not table.dated or name in map(reader.raw.find, options.drop):
+        return table
+    dates = ColumnReader(reader.raw, table.reading, Remarks(), like=reader).read({name: "date"})[name]
+    features = table.features.assign(**{name: dates})
+    in_order = [column for column in reader.raw.columns if column in features]
+    return replace(table, features=features[in_order], seasons_only=(name,))
+
+
+def _with_found_time(table: Table, event: PlainColumn, notes: list[str]) -> Table:
+    said = f"The rows are dated by {shown(event.name)}, so the latest are the test rows (--time none splits at random)."
+    undated = np.isnan(event.numbers)
+    if undated.any():
+        said += f" {counted(int(undated.sum()), 'row')} without a date count as the earliest."
+    notes.append(said)
+    time = np.where(undated, event.distinct[0] - 1, event.numbers)
+    people = table.people
+    if people is not None and table.group_column is None:  # the date may be a dropped column
+        people = number_in_order(people, time)
+        people = None if people.max() + 1 == len(people) else people
+    is_input = event.name in table.features and table.features[event.name].dtype.kind == "M"
+    return replace(
+        table, time=time, dated=True, time_column=event.name, people=people, seasons_only=(event.name,) * is_input
+    )

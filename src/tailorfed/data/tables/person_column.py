@@ -1,0 +1,172 @@
+"""Which column names the person, judged by what the columns hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tailorfed.data.tables import column_names
+from tailorfed.data.tables.person_evidence import Candidate, Companion
+from tailorfed.data.tables.plain_column import PlainColumn
+from tailorfed.data.tables.spelling import listed, shown
+from tailorfed.errors import InputError
+
+# A stand-in is a trait, such as a birth date, that tells people apart where no ID does.
+Verdict = Literal["person", "stand-in", "unclear"] | None
+
+_MOST_CANDIDATES, _MOST_COLUMNS = 24, 128
+_FEW_ROWS, _SOME_ROWS = 5, 20  # of one person
+_FEWEST_VALUES = 5
+
+
+@dataclass(frozen=True)
+class PersonColumn:
+    name: str
+    not_inputs: tuple[str, ...]  # it, unless it is a stand-in, and the other IDs and names of the same people
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Judged:
+    candidate: Candidate
+    companions: list[Companion]
+    verdict: Verdict
+
+    @property
+    def rank(self) -> tuple[bool, bool, bool, int, int]:
+        own = self.candidate
+        return own.hint == "person", self.verdict == "person", own.hint == "id", own.id_likeness, own.groups
+
+
+def find_person_column(
+    columns: Sequence[PlainColumn],
+    target: PlainColumn,
+    owners: np.ndarray,
+    distinct_rows: np.ndarray,
+    origin: str,
+    besides: str | None = None,
+) -> PersonColumn | None:
+    """`distinct_rows` leaves copies out, since every column stays the same among them. `besides` is no candidate."""
+    judged = []
+    for candidate in _candidates([own for own in columns if own.name != besides], owners, distinct_rows):
+        others = [column for column in columns if column is not candidate.column][:_MOST_COLUMNS]
+        companions = [found for column in others if (found := candidate.companion(column))]
+        if verdict := _judge(candidate, companions, others, target):
+            judged.append(_Judged(candidate, companions, verdict))
+    if not judged:
+        return None
+    best = max(judged, key=lambda own: own.rank)
+    if best.verdict == "unclear":
+        raise InputError(
+            f"Column {shown(best.candidate.name)} of {origin} may name people, whose rows must stay on one side of the "
+            f"split, or be a predictor such as a product: {_reason(best)}. Add --group {shown(best.candidate.name)} if "
+            "the model is for new ones, or --group none if it is for the same ones again."
+        )
+    people = [own for own in judged if own.verdict == "person"]
+    if best.verdict == "person" and best.candidate.hint != "person":
+        best = _widest(best, people)
+        _refuse_rivals(best, people, origin)
+    chosen = best.candidate
+    not_inputs = [chosen.name] * (best.verdict == "person") + other_names(chosen, columns, owners)
+    return PersonColumn(chosen.name, tuple(not_inputs), _reason(best))
+
+
+def other_names(person: Candidate, columns: Sequence[PlainColumn], owners: np.ndarray) -> list[str]:
+    """The columns that only name the same people again, such as a surname beside an ID."""
+    names = []
+    for column in columns if person.repeats else ():
+        is_name = column.kind == "category" or (column.is_whole and column_names.hint(column.name) in ("person", "id"))
+        if column is not person.column and is_name and len(column.distinct) >= max(0.8 * person.values, _FEWEST_VALUES):
+            other = Candidate(column, owners, person.rows)
+            if other.groups >= 0.9 * person.groups and other.hint != "thing" and person.lies_within(other):
+                names.append(column.name)
+    return names
+
+
+def _candidates(columns: Sequence[PlainColumn], owners: np.ndarray, distinct_rows: np.ndarray) -> list[Candidate]:
+    def promise(column: PlainColumn) -> tuple[bool, bool, bool, int]:
+        hint = column_names.hint(column.name)
+        return hint == "person", hint == "id", column.is_whole, len(column.distinct)
+
+    found: list[Candidate] = []
+    for column in sorted(columns, key=promise, reverse=True):
+        is_named = column_names.hint(column.name) == "person"
+        if column.kind == "date" and not column_names.is_birth(column.name):
+            continue
+        if len(column.distinct) < (2 if is_named else _FEWEST_VALUES):
+            continue
+        candidate = Candidate(column, owners, np.arange(len(owners)) if is_named else distinct_rows)
+        if candidate.repeats and len(candidate.rows) >= len(distinct_rows) / 2 and candidate.groups_per_client >= 1.3:
+            found.append(candidate)
+        if len(found) == _MOST_CANDIDATES:
+            break
+    return found
+
+
+def _judge(own: Candidate, companions: list[Companion], others: Sequence[PlainColumn], target: PlainColumn) -> Verdict:
+    evidence = sum(found.weight for found in companions)
+    traits = sum(found.is_personal for found in companions)
+    is_named = own.hint == "person" or (column_names.is_only_id(own.name) and own.rows_each >= 1.5)
+    if is_named and own.id_likeness:
+        fewest = _FEWEST_VALUES if own.id_likeness == 2 else _SOME_ROWS  # `subject` may be maths or history
+        if evidence >= 1 or own.common_values >= fewest - 1 or own.stays_at_one_client or "id" in own.name.casefold():
+            return "person"
+    if own.common_values < _FEWEST_VALUES - 1:
+        return None
+    if own.is_at_most_clients and 2 * sum(found.follows_value for found in companions) > len(companions):
+        return None  # a catalogue that the clients share
+    if own.hint == "thing" and own.column.kind != "date":
+        return None
+    if not own.id_likeness:
+        is_likely = traits >= 1 and evidence >= (1 if own.column.kind == "date" else 2)
+        return "stand-in" if is_likely and own.groups_per_client >= 10 and own.rows_each <= _SOME_ROWS else None
+
+    is_fixed = own.groups >= _SOME_ROWS and own.rows_each <= _SOME_ROWS and own.fixes(target)
+    evidence += is_fixed
+    is_apart = own.is_contiguous and own.stays_at_one_client
+    if own.rows_each > _SOME_ROWS:
+        if evidence >= 2 and (traits >= 2 or is_apart or (traits and (own.is_contiguous or own.stays_at_one_client))):
+            return "person"
+        if evidence >= 2 and traits:
+            return "unclear"
+        return "person" if traits and is_apart and own.is_counted_by(others) else None
+    if evidence >= 1 and (traits or is_apart or is_fixed or own.rows_each <= _FEW_ROWS):
+        return "person"
+    if evidence >= 2:
+        is_measured = sum(found.column.kind == "number" for found in companions) >= 2
+        return "person" if is_measured or own.is_contiguous or own.stays_at_one_client else "unclear"
+    is_panel = own.id_likeness == 2 and own.stays_at_one_client and own.is_counted_by(others)
+    return "person" if is_panel else None
+
+
+def _widest(best: _Judged, people: Sequence[_Judged]) -> _Judged:
+    """A patient rather than the patient's stay. A group of many, such as a school, is no person."""
+    wider = [
+        own
+        for own in people
+        if own.candidate.id_likeness == 2
+        and best.candidate.groups / 6 <= own.candidate.groups < 0.8 * best.candidate.groups
+        and best.candidate.lies_within(own.candidate)
+    ]
+    return min(wider, key=lambda own: own.candidate.groups, default=best)
+
+
+def _refuse_rivals(best: _Judged, people: Sequence[_Judged], origin: str) -> None:
+    first = best.candidate
+    for other in (own.candidate for own in people if own is not best and own.rank[:4] == best.rank[:4]):
+        if 2 * other.groups >= first.groups and not (first.lies_within(other) or other.lies_within(first)):
+            raise InputError(
+                f"Both {shown(first.name)} and {shown(other.name)} of {origin} look like people with several rows. "
+                f"Say whose rows must stay on one side of the split: --group {shown(first.name)}, "
+                f"--group {shown(other.name)}, or --group none."
+            )
+
+
+def _reason(judged: _Judged) -> str:
+    names = [found.column.name for found in sorted(judged.companions, key=lambda found: -found.weight)]
+    if not names:
+        return "its values repeat"
+    return f"rows that share a value are alike in {listed(names, most=3)}"
