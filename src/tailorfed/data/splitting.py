@@ -6,7 +6,7 @@ A simulation and a team's member both call `split_examples`, and so draw the sam
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,6 +65,25 @@ def split_examples(examples: Examples, owners: Owners, options: DataOptions, see
     is_random = examples.split is None and examples.time is None and examples.splitter is None
     description = SplitDescription(group, time, _meaning(examples, group, parts[TEST]), is_random)
     return DrawnSplit(parts, people, description, _how(examples), tuple(notes), tuple(warnings))
+
+
+def some_arrays(examples: Examples, rows: np.ndarray | slice) -> Examples:
+    """These rows of arrays or images, without their owners."""
+    assert isinstance(examples.features, ArrayFeatures)
+
+    def taken(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else values[rows]
+
+    return replace(
+        examples,
+        features=replace(examples.features, x=examples.features.x[rows]),
+        target=replace(examples.target, values=examples.target.values[rows]),
+        owners=None,
+        split=taken(examples.split),
+        time=taken(examples.time),
+        people=None if examples.people is None else number_in_order(examples.people[rows]),
+        person_keys=taken(examples.person_keys),
+    )
 
 
 def _people(examples: Examples, owners: Owners) -> np.ndarray | None:

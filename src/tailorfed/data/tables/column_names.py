@@ -8,7 +8,7 @@ from typing import Literal
 
 from tailorfed.data.tables.spelling import name_words
 
-Hint = Literal["person", "id", "thing"] | None
+Hint = Literal["person", "id", "thing", "measure"] | None
 
 _ID = (
     "id|uid|uuid|guid|no|nr|num|number|nummer|numero|code|codigo|cod|codice|kod|key|hash|identifier|identifiant|ref|"
@@ -27,7 +27,7 @@ _PERSON_NAME = re.compile(
 )
 _ID_ALONE = frozenset({"id", "pid", "uid"})
 _ID_NAME = re.compile(rf"(?:{_ID})|.+(?:id|nummer|番号|编号|번호)")
-# Many-valued predictors: goods, staff, places, codes, times and amounts.
+# Many-valued predictors: goods, staff, places, codes, times and prices.
 _THING = re.compile(
     "(?:product|produkt|produit|producto|produto|prodotto|item|sku|upc|article|artikel|articulo|brand|marke|marque|"
     "marca|model|modell|make|variety|cultivar|genotype|gen|sorte|species|breed|movie|film|book|song|course|drug|"
@@ -35,9 +35,10 @@ _THING = re.compile(
     "nurse|provider|operator|seller|vendor|supplier|carrier|airline|company|store|shop|branch|ward|clinic|hospital|"
     "school|department|dept|country|state|region|county|district|city|town|zip|zipcode|postcode|postal|plz|"
     "neighborhood|neighbourhood|origin|dest|destination|route|flight|diagnosis|diagnose|diag|icd|drg|procedure|"
-    "category|type|occupation|job|year|month|week|day|date|hour|time|age|height|weight|salary|income|price|amount|"
+    "category|type|occupation|job|year|month|week|day|date|hour|time|price|amount|"
     f"商品|製品|产品|品種|товар|товара)(?:{_ID})?"
 )
+_MEASURE = frozenset({"age", "height", "weight", "salary", "income", "wage"})
 _TRAIT = re.compile("sex|gender|geschlecht|sexe|sexo|sesso|age|alter|edad|idade|性別|性别|年齢|年龄|пол|возраст")
 _BIRTH = re.compile(
     r"birth|\b(?:dob|born|geb|bday|bdate|yob)\b|brth|geburt|geboor|naiss|nacim|nasc|\bnac\b|fodsel|fødsel|fodelse|"
@@ -63,12 +64,14 @@ def _words(name: str) -> list[str]:
 
 
 def hint(name: str) -> Hint:
-    """Whether the name is that of a person, of some ID, or of a predictor with many values."""
+    """Whether the name is that of a person, of some ID, of a predictor with many values, or of a measurement."""
     words = _words(name)
     if _PERSON_NAME.fullmatch("".join(words)):
         return "person"
     if any(map(_THING.fullmatch, words)):
         return "thing"
+    if _MEASURE.intersection(words):
+        return "measure"
     return "id" if any(map(_ID_NAME.fullmatch, words[:1] + words[-1:])) else None
 
 

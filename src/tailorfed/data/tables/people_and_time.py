@@ -49,8 +49,8 @@ def with_people_and_time(
     if roles.time is not None:
         table = _with_named_time(table, reader, roles.time, options)
     elif options.time is None and table.split is None:
-        if event := find_event_time(columns, owners, table.people if table.group_column else None, raw.name):
-            table = _with_found_time(table, event, notes)
+        event = find_event_time(columns, owners, table.people if table.group_column else None, raw.name)
+        table = table if event is None else _with_found_time(table, event, notes)
     remarks.notes += notes
     return replace(table, notes=(*table.notes, *notes))
 

@@ -148,6 +148,7 @@ def _widest(best: _Judged, people: Sequence[_Judged]) -> _Judged:
         own
         for own in people
         if own.candidate.id_likeness == 2
+        and any(found.is_personal for found in own.companions)
         and best.candidate.groups / 6 <= own.candidate.groups < 0.8 * best.candidate.groups
         and best.candidate.lies_within(own.candidate)
     ]

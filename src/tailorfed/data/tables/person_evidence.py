@@ -95,15 +95,24 @@ class Candidate:
         if self.column.kind == "category":
             texts = self.column.texts[:200]
             return 2 if np.mean([any(map(str.isdigit, text)) for text in texts]) >= 0.8 else 1
-        if self.column.kind == "date" or not self.column.is_whole:
+        if self.column.kind == "date" or not self.column.is_whole or self.hint == "measure":
             return 0
         firsts = first_rows(self._groups)
         firsts = firsts[np.argsort(self._owners[firsts], kind="stable")]
         rises = np.diff(self._distinct[self._values[firsts]])[np.diff(self._owners[firsts]) == 0] > 0
-        is_dense = np.mean(np.diff(np.sort(self._distinct)) == 1) >= 0.8 and self.groups_per_client >= 2
-        if self.hint in ("person", "id") or rises.mean() >= 0.9 or is_dense:
+        if self.hint in ("person", "id") or (len(rises) >= 4 and rises.mean() >= 0.9) or self._counts_up():
             return 2
         return int(self._distinct.min() >= 1000)
+
+    def _counts_up(self) -> bool:
+        """From a round number and without gaps, either within each client or over them all. Ages do not."""
+        values = np.sort(self._distinct)
+        if values[0] % 100 > 1 and values[0] < 1000:
+            return False
+        firsts = first_rows(self._groups)
+        own = pd.Series(self._distinct[self._values[firsts]]).groupby(self._owners[firsts]).agg(["min", "max"])
+        is_dense_within = self.groups >= 0.7 * (own["max"] - own["min"] + 1).sum()
+        return bool(is_dense_within or (self.groups < 1.5 * self.values and np.mean(np.diff(values) == 1) >= 0.7))
 
     def lies_within(self, other: Candidate) -> bool:
         """Nearly every group is part of one of the other's."""

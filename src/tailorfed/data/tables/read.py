@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.options import DataOptions
+from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Reading
 from tailorfed.data.tables.people_and_time import with_people_and_time
@@ -19,6 +19,7 @@ from tailorfed.data.tables.raw import LINE, RawTable, Request
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
 from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import counted, listed, shown
+from tailorfed.data.tables.suspects import refuse_suspects
 from tailorfed.data.tables.table import Kind, Remarks, Table, Task
 from tailorfed.data.tables.target import Goal, Target, find_goal, make_target, possible_columns, target_kind
 from tailorfed.errors import InputError
@@ -49,7 +50,10 @@ def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     values, numbers = read_values(reader, roles, kinds, options.task)
     target = make_target(reader, roles.goal, options.task, numbers, remarks)
     table = as_table(reader, roles, reading, values, target, clients, remarks)
-    return with_people_and_time(table, reader, roles, options, remarks)
+    table = with_people_and_time(table, reader, roles, options, remarks)
+    if options.edition != FIRST_EDITION:
+        refuse_suspects(table, options.accept, where=raw.where)
+    return table
 
 
 def read_values(
