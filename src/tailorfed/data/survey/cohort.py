@@ -1,0 +1,112 @@
+"""Whose rows a client answers for, and how it rounds its counts so that none describes a few people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+CROWD = 10  # members, among whom one's share of a total cannot be told
+RESOLUTION = 2.0**-30  # of an answer, so that answers add up exactly in any order
+
+# Private selection of names: from the column, each name's rows, whether it is the target and the number of columns.
+Select = Callable[[str, np.ndarray, bool, int], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a client will tell."""
+
+    members: int
+    fewest: int
+    may_pool: bool = True  # False for a member that asks for more than its team does
+    select: Select | None = None  # under row-level privacy, where noise takes the place of rounding
+    secret: bytes = b""  # keys the hashes of names
+
+    @property
+    def can_pool(self) -> bool:
+        return self.may_pool and self.members > 1
+
+    def pools(self, people: np.ndarray) -> np.ndarray:
+        """Which clients add exact counts to the hidden sum, and leave the rule to the team's totals.
+
+        Rounding at home would leave nothing of a tiny client, and little of what is spread over many clients.
+        """
+        return self.can_pool & ((people < 2 * self.fewest) | (self.members >= CROWD))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The rows of one client or, in a simulation, of all at once. Nothing that is worked out mixes clients."""
+
+    client: np.ndarray  # for each row
+    person: np.ndarray | None  # for each row, and never the same in two clients. None where each row is a person
+    step: np.ndarray  # for each client, what its counts are multiples of
+    policy: Policy
+    weight: float = 1.0  # of a row in sums; less for the samples of a window
+
+    @classmethod
+    def of(cls, client: np.ndarray, people: np.ndarray | None, policy: Policy, weight: float = 1.0) -> Cohort:
+        """`people` may start again at each client."""
+        clients = int(client.max(initial=0)) + 1
+        if policy.select:
+            return cls(client, None, np.ones(clients, dtype=np.int64), policy, weight)
+        person = None if people is None else pair_codes(client, pd.factorize(people)[0])
+        cohort = cls(client, person, np.ones(clients, dtype=np.int64), policy, weight)
+        return replace(cohort, step=np.where(policy.pools(cohort.people()), 1, policy.fewest))
+
+    @property
+    def clients(self) -> int:
+        return len(self.step)
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.policy.select is not None
+
+    def rows(self, among: np.ndarray) -> np.ndarray:
+        """How many of these rows each client has."""
+        return np.bincount(self.client[among], minlength=self.clients)
+
+    def people(self, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """How many people each client has among these rows."""
+        client = self.client[among]
+        if self.person is not None:
+            client = client[firsts(self.person[among])]
+        return np.bincount(client, minlength=self.clients)
+
+    def people_by(self, rows: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each pair of a client and a cell that occurs, and its people. `cells` has an entry for each of `rows`."""
+        if self.person is not None:
+            once = firsts(pair_codes(self.person[rows], cells))
+            rows, cells = rows[once], cells[once]
+        client = self.client[rows]
+        pairs = pair_codes(client, cells)
+        first = firsts(pairs)
+        return client[first], cells[first], np.bincount(pairs)
+
+    def told(self, counts: np.ndarray) -> float:
+        """The total of each client's count, rounded down."""
+        return float((counts - counts % self.step).sum())
+
+    def told_up(self, counts: np.ndarray) -> float:
+        return float((counts + -counts % self.step).sum())
+
+    def presence(self, present: np.ndarray) -> np.ndarray:
+        counts = np.array([self.told(self.people(present)), self.told(self.people(~present))])
+        return exact(counts * self.weight) if self.is_noisy else counts
+
+
+def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Numbers the distinct pairs of two codes in the order in which they come."""
+    return pd.factorize(first.astype(np.int64) * (int(second.max(initial=0)) + 1) + second)[0]
+
+
+def firsts(codes: np.ndarray) -> np.ndarray:
+    """Where each code comes for the first time."""
+    return np.flatnonzero(~pd.Index(codes).duplicated())
+
+
+def exact(values: np.ndarray) -> np.ndarray:
+    return np.rint(values / RESOLUTION) * RESOLUTION

@@ -1,0 +1,133 @@
+"""How many people lie in each of a few wide ranges, and the inquiry that finds suitable ranges."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from tailorfed.data.survey.inquiry import Inquiry, Terms, Total
+from tailorfed.data.survey.questions import Ranges, Sent
+
+_TAIL = 0.05
+_PIECES = 8  # that a range is split into, and that the middle nine tenths should span
+_ZOOMS, _ZOOMS_OF_A_CONSTANT = 4, 6
+_ZERO = 1e-100
+
+
+class Histogram(Sent):
+    edges: tuple[float, ...]
+    people: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.edges) != len(self.people) + 1 or min(self.people, default=-1) < 0 or min(np.diff(self.edges)) <= 0:
+            raise ValueError("the ranges and their counts do not fit")
+        return self
+
+    @classmethod
+    def of(cls, edges: np.ndarray, people: np.ndarray) -> Histogram:
+        """With neighbouring empty ranges joined."""
+        filled = people > 0
+        kept = np.concatenate([[True], filled[:-1] | filled[1:], [True]])
+        return cls(edges=tuple(edges[kept].tolist()), people=tuple(people[kept[:-1]].tolist()))
+
+    @property
+    def total(self) -> float:
+        return math.fsum(self.people)
+
+    @property
+    def outside_largest(self) -> float:
+        """The people who are not in the fullest range."""
+        return self.total - max(self.people)
+
+    def inner_ranges(self, tail: float) -> tuple[int, int]:
+        """The first and last range that remain when nearly `tail` people are left out at each end."""
+        tail = min(tail, self.total / 2) * (1 - 1e-3)
+        first = np.searchsorted(np.cumsum(self.people), tail)
+        last = len(self.people) - 1 - np.searchsorted(np.cumsum(self.people[::-1]), tail)
+        return int(first), int(last)
+
+    def span(self, tail: float) -> tuple[float, float]:
+        """The outer edges of `inner_ranges`."""
+        first, last = self.inner_ranges(tail)
+        return plain(self.edges[first]), plain(self.edges[last + 1])
+
+    def quantiles(self, *shares: float) -> list[float]:
+        """As if each range's people were spread evenly."""
+        ends = np.cumsum(self.people)
+        found = []
+        for share in shares:
+            at = int(np.searchsorted(ends, share * ends[-1]))
+            above = (ends[at] - share * ends[-1]) / self.people[at]
+            found.append(plain(self.edges[at + 1] - above * (self.edges[at + 1] - self.edges[at])))
+        return found
+
+    def sizes(self) -> Histogram | None:
+        """Of the absolute values that are not zero."""
+        edges, people = np.array(self.edges), np.array(self.people)
+        near = np.minimum(np.abs(edges[:-1]), np.abs(edges[1:]))
+        far = np.maximum(np.abs(edges[:-1]), np.abs(edges[1:]))
+        kept = (people > 0) & (far > _ZERO) & (near < far)
+        if not kept.any():
+            return None
+        new = np.unique([*near[kept], *far[kept]])
+        below = (np.clip((new[:, None] - near[kept]) / (far - near)[kept], 0, 1) * people[kept]).sum(axis=1)
+        return Histogram.of(new, np.maximum(np.diff(below), 0))
+
+    def without_small_cells(self, fewest: int) -> Histogram | None:
+        people = np.array(self.people)
+        people = np.where(Total(people).enough(fewest), np.rint(people), 0)
+        return Histogram.of(np.array(self.edges), people) if people.any() else None
+
+
+def plain(value: float) -> float:
+    """0 for the edges of zero's own range."""
+    return float(value) if abs(value) > _ZERO else 0.0
+
+
+def tail_of(histogram: Histogram, fewest: int, share: float = _TAIL) -> float:
+    """How many people at each end do not belong to the bulk."""
+    return max(share * histogram.total, fewest / 2)
+
+
+def find_histogram(column: str, kind: Literal["number", "date"], terms: Terms) -> Inquiry[Histogram | None]:
+    """From very wide ranges, splits those with enough people for two until the bulk spans about eight.
+
+    None if too few people have a value.
+    """
+    part = Ranges(column=column, kind=kind)
+    found = None
+    for zoom in range(_ZOOMS_OF_A_CONSTANT + 1):
+        (total,) = yield [part]
+        people = np.where(total.enough(0), total.values, 0) if terms.is_noisy else np.maximum(total.values, 0)
+        if not Total(people.sum(keepdims=True)).enough(terms.fewest)[0] or (found and people.sum() < found.total / 2):
+            break
+        found = Histogram.of(part.bounds, people)
+        if zoom >= (1 if terms.is_noisy else _ZOOMS) and (terms.is_noisy or found.outside_largest >= terms.fewest):
+            break
+        edges = _finer(found, kind == "number", terms.fewest, total.noise)
+        if len(edges) == len(found.edges):
+            break
+        part = Ranges(column=column, kind=kind, edges=edges)
+    return found
+
+
+def _finer(histogram: Histogram, by_ratio: bool, fewest: int, noise: float) -> tuple[float, ...]:
+    edges = histogram.edges
+    first, last = histogram.inner_ranges(tail_of(histogram, fewest))
+    spread = max(edges[last] - edges[first + 1], 0)  # the bulk is at least so wide
+    new = list(edges)
+    for at, people in enumerate(histogram.people):
+        low, high = edges[at], edges[at + 1]
+        if people < 2 * fewest or not (plain(low) or plain(high)):
+            continue
+        pieces = _PIECES if not noise else int(min(_PIECES, people / (4 * noise)))
+        if by_ratio and low * high > 0 and max(low / high, high / low) > 2:
+            new += [low * 2 ** (math.log2(high / low) * piece / pieces) for piece in range(1, pieces)]
+        elif first <= at <= last and high - low > 2 * spread / _PIECES:
+            pieces = min(pieces, int(_PIECES * (high - low) / spread)) if spread else pieces
+            new += [low + (high - low) * piece / pieces for piece in range(1, pieces)]
+    return tuple(sorted(set(new)))

@@ -1,0 +1,178 @@
+"""What clients tell of a column of categories, classes or text."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tailorfed.data.survey.cohort import Cohort
+from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Spellings
+from tailorfed.data.tables.encoder import word_buckets
+from tailorfed.data.tables.spelling import category_key, count_words
+
+STANDARD_PAIRS = (("0", "1"), ("no", "yes"), ("false", "true"))
+_PLAIN_LABELS = frozenset({*map(str, range(-1, 31)), *(label for pair in STANDARD_PAIRS for label in pair)})
+_MANY_RARE = 0.2  # of a client's people, in classes that few of them have
+
+
+class NameAnswers:
+    """`codes` has each row's place in `names`, or -1 where it is missing.
+
+    A client that applies the small-cell rule itself hashes and spells only names that enough of its own people have.
+    Under row-level privacy it tells each name that was privately selected as if one person had it.
+    """
+
+    def __init__(self, column: str, codes: np.ndarray, names: Sequence[str], cohort: Cohort, columns: int = 1) -> None:
+        self._column = column
+        self._codes = codes
+        self._names = names
+        self._cohort = cohort
+        self._columns = columns
+        self._rows = np.flatnonzero(codes >= 0)
+
+    def _people_by_name(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._cohort.people_by(self._rows, self._codes[self._rows])
+
+    def _steps(self, client: np.ndarray, code: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """What each count of a client's people with a name is rounded to."""
+        return self._cohort.step[client]
+
+    @cached_property
+    def _told(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each client and name that is told, with its count of people and the step of that count."""
+        client, code, people = self._people_by_name()
+        steps = self._steps(client, code, people)
+        if select := self._cohort.policy.select:
+            people = select(self._column, people, self._column == TARGET, self._columns).astype(np.int64)
+        else:
+            people = people - people % steps
+        kept = people > 0
+        return client[kept], code[kept], people[kept], steps[kept]
+
+    @property
+    def told_names(self) -> list[str]:
+        return sorted(self._names[code] for code in np.unique(self._told[1]))
+
+    @cached_property
+    def _hashed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """For each name that is told: its code, hash, people and clients."""
+        _, code, people, _ = self._told
+        codes, place = np.unique(code, return_inverse=True)
+        return codes, self._hashes_of(codes), np.bincount(place, people), np.bincount(place)
+
+    def _hashes_of(self, codes: np.ndarray) -> np.ndarray:
+        key = hashlib.blake2b(self._cohort.policy.secret + _bytes(self._column)).digest()
+        digests = (hashlib.blake2b(_bytes(self._names[code]), digest_size=4, key=key).digest() for code in codes)
+        return np.frombuffer(b"".join(digests), ">u4").astype(np.int64) >> (32 - sum(HASH_BITS))
+
+    def presence(self) -> np.ndarray:
+        return self._cohort.presence(self._codes >= 0)
+
+    def habits(self) -> np.ndarray:
+        cohort, rows = self._cohort, self._rows
+        words = np.array([count_words(name) for name in self._names], dtype=np.int64)[self._codes[rows]]
+        counts = cohort.rows(rows)
+        told_rows = np.where(cohort.people(rows) < cohort.step, 0, counts - counts % cohort.step)
+        told_words = np.bincount(cohort.client[rows], words, cohort.clients) * told_rows // np.maximum(counts, 1)
+        return np.array([told_rows.sum(), 0, 0, 0, 0, told_words.sum()], dtype=np.float64)
+
+    def hashes(self, part: Hashes) -> np.ndarray:
+        _, hashes, people, _ = self._hashed
+        bits = HASH_BITS[part.depth]
+        longer = hashes >> sum(HASH_BITS[part.depth + 1 :])
+        place = _places(longer >> bits, part.hashes)
+        cells = (place << bits) + longer % 2**bits
+        return np.bincount(cells[place >= 0], people[place >= 0], part.size)
+
+    def lengths(self, wanted: Sequence[int]) -> np.ndarray:
+        totals = np.zeros((2, len(wanted)))
+        for place, spelled, clients in self._spelled(wanted):
+            totals[:, place] += clients, clients * len(spelled)
+        return totals.ravel()
+
+    def spellings(self, part: Spellings) -> np.ndarray:
+        total, starts = np.zeros(part.size), np.cumsum([0, *part.lengths])
+        for place, spelled, clients in self._spelled(part.hashes):
+            if len(spelled) == part.lengths[place]:
+                total[starts[place] : starts[place + 1]] += float(clients) * np.frombuffer(spelled, np.uint8)
+        return total
+
+    def _spelled(self, wanted: Sequence[int]) -> list[tuple[int, bytes, int]]:
+        codes, hashes, _, clients = self._hashed
+        places = _places(hashes, wanted)
+        return [(places[at], _bytes(self._names[codes[at]]), clients[at]) for at in np.flatnonzero(places >= 0)]
+
+    def _places_of_rows(self, wanted: Sequence[int]) -> np.ndarray:
+        """For each row that has a value, the place of its name among the wanted hashes, or -1."""
+        return _places(self._hashes_of(np.arange(len(self._names))), wanted)[self._codes[self._rows]]
+
+    def others(self, wanted: Sequence[int]) -> np.ndarray:
+        return np.array([self._cohort.told(self._cohort.people(self._rows[self._places_of_rows(wanted) < 0]))])
+
+    def words(self, buckets: int) -> np.ndarray:
+        cohort = self._cohort
+        marks = [np.fromiter(word_buckets(name, buckets), np.int64) for name in self._names]
+        of_rows = [marks[code] for code in self._codes[self._rows].tolist()]
+        rows = np.repeat(self._rows, [len(marked) for marked in of_rows])
+        client, bucket, people = cohort.people_by(rows, np.concatenate([np.zeros(0, np.int64), *of_rows]))
+        return np.bincount(bucket, people - people % cohort.step[client], buckets)
+
+
+class ClassAnswers(NameAnswers):
+    """Of all rows, as a class that only test rows have needs an output too.
+
+    `more` counts the rows of each class that a single client has beyond these. `are_plain` says that the names are
+    mere numbers of classes.
+    """
+
+    def __init__(
+        self,
+        codes: np.ndarray,
+        names: Sequence[str],
+        cohort: Cohort,
+        is_training: np.ndarray,
+        more: np.ndarray | int = 0,
+        *,
+        are_plain: bool = False,
+    ) -> None:
+        super().__init__(TARGET, codes, names, cohort)
+        self._is_training = is_training
+        self._more = np.broadcast_to(more, len(names))
+        self._is_plain = np.array([are_plain or category_key(name) in _PLAIN_LABELS for name in names], dtype=bool)
+
+    def _people_by_name(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        client, code, people = super()._people_by_name()
+        return client, code, people + self._more[code]
+
+    def _steps(self, client: np.ndarray, code: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """To lose a rare outcome would cost too much. So the rule is left to the team's totals for names that say
+        nothing, at a client with two classes, and at one where many people are in rare classes."""
+        steps = self._cohort.step[client]
+        if not self._cohort.policy.can_pool:
+            return steps
+        has_many_rare = np.bincount(client, people * (people < steps)) >= _MANY_RARE * np.bincount(client, people)
+        pools = has_many_rare | (np.bincount(client) <= 2)
+        return np.where(self._is_plain[code] | pools[client], 1, steps)
+
+    def training_rows(self, wanted: Sequence[int]) -> np.ndarray:
+        client, code, _, steps = self._told
+        pairs = (self._cohort.client * len(self._names) + self._codes)[self._is_training]
+        pairs.sort()
+        told = client * len(self._names) + code
+        rows = np.searchsorted(pairs, told, side="right") - np.searchsorted(pairs, told)
+        place = _places(self._hashes_of(np.arange(len(self._names))), wanted)[code]
+        return np.bincount(place[place >= 0], (rows - rows % steps)[place >= 0], len(wanted))
+
+
+def _bytes(name: str) -> bytes:
+    return name.encode(errors="replace")
+
+
+def _places(values: np.ndarray, ordered: Sequence[int]) -> np.ndarray:
+    """Where each value is among the ordered ones, or -1."""
+    among = np.array(ordered, dtype=np.int64)
+    place = np.minimum(np.searchsorted(among, values), len(among) - 1)
+    return np.where(among[place] == values, place, -1)

@@ -1,0 +1,71 @@
+"""Finding the categories or classes that enough people have, without hearing of the others.
+
+Names are counted under ever longer hashes, and only cells with enough people are followed. Members then spell out the
+names of the hashes that remain: the sum of each byte, over the number of members that have the name, is that byte.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorfed.data.survey.inquiry import Inquiry, Terms
+from tailorfed.data.survey.questions import HASH_BITS, Hashes, Lengths, Others, Sent, Spellings
+
+_MOST_FOLLOWED = 2_000  # cells of one column
+_LONGEST = 10**4  # bytes
+
+
+class Common(Sent):
+    """A name that enough people have."""
+
+    name: str
+    people: int  # rounded down
+    members: int
+
+
+@dataclass(frozen=True)
+class Hashed:
+    hashes: tuple[int, ...]
+    people: tuple[int, ...]
+
+
+def find_hashes(column: str, terms: Terms) -> Inquiry[Hashed]:
+    hashes, people = np.zeros(1, dtype=np.int64), np.zeros(0)
+    for depth, bits in enumerate(HASH_BITS):
+        (total,) = yield [Hashes(column=column, depth=depth, hashes=tuple(hashes.tolist()))]
+        cells = np.flatnonzero(total.enough(1 if terms.is_noisy else terms.fewest))
+        cells = np.sort(cells[np.argsort(-total.values[cells], kind="stable")[:_MOST_FOLLOWED]])
+        hashes, people = (hashes[cells >> bits] << bits) + cells % 2**bits, total.values[cells]
+        if not len(cells):
+            break
+    return Hashed(tuple(hashes.tolist()), tuple(int(count) for count in people))
+
+
+def count_others(column: str, hashed: Hashed, terms: Terms) -> Inquiry[float]:
+    """The people with any other name. Under row-level privacy it is not asked."""
+    if terms.is_noisy or not hashed.hashes:
+        return 0.0
+    (total,) = yield [Others(column=column, hashes=hashed.hashes)]
+    return float(total.values[0])
+
+
+def spell_out(column: str, hashed: Hashed) -> Inquiry[dict[int, Common]]:
+    """By hash. Two names with one hash give no whole bytes, and are left out."""
+    if not hashed.hashes:
+        return {}
+    (total,) = yield [Lengths(column=column, hashes=hashed.hashes)]
+    members, sums = total.values.reshape(2, -1)
+    lengths = sums / np.maximum(members, 1)
+    lengths = np.where((lengths % 1 == 0) & (lengths > 0) & (lengths <= _LONGEST), lengths, 0).astype(np.int64)
+    if not lengths.any():
+        return {}
+    (total,) = yield [Spellings(column=column, hashes=hashed.hashes, lengths=tuple(lengths.tolist()))]
+    found = {}
+    for at, summed in enumerate(np.split(total.values, np.cumsum(lengths)[:-1])):
+        spelled = summed / max(members[at], 1)
+        if len(spelled) and ((spelled % 1 == 0) & (spelled >= 0) & (spelled < 256)).all():
+            name = spelled.astype(np.uint8).tobytes().decode(errors="replace")
+            found[hashed.hashes[at]] = Common(name=name, people=hashed.people[at], members=int(members[at]))
+    return found

@@ -1,0 +1,109 @@
+"""How to scale a column of numbers, so that a few wild values do not flatten the rest."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from tailorfed.data.survey.histogram import Histogram, tail_of
+from tailorfed.data.survey.inquiry import Inquiry, Terms, Total, together
+from tailorfed.data.survey.questions import Moments
+from tailorfed.data.tables.encoder import Scaling
+
+_FENCE = 1.5  # times the span of the bulk, beyond that span
+_HEAVY_TAIL = 8  # how many times longer than the other a tail must be
+ANY_SIZE = Scaling(center=0, scale=3, knee=1)  # for numbers of which nothing is known
+
+
+def varies(histogram: Histogram, terms: Terms) -> bool:
+    """Whether enough people differ from the commonest value. Under noise that cannot be seen, so it is assumed."""
+    return terms.is_noisy or bool(Total(np.array(histogram.outside_largest)).enough(terms.fewest))
+
+
+def find_scalings(
+    column: str, kind: Literal["number", "date"], histogram: Histogram, terms: Terms
+) -> Inquiry[tuple[Scaling, ...]]:
+    """Nothing for a constant. A long tail adds a logarithmic input, in which the bulk is spread out."""
+    if not varies(histogram, terms):
+        return ()
+    inquiries = [standardize(column, kind, histogram, *fences(histogram, tail_of(histogram, terms.fewest)))]
+    if kind == "number" and (knee := _knee(histogram)):
+        low, high = histogram.span(terms.fewest)
+        reach = 16 * max(abs(low), abs(high))
+        inquiries.append(standardize(column, kind, histogram, -reach, reach, knee))
+    scalings = yield from together(*inquiries)
+    return tuple(filter(None, scalings)) if scalings[0] else ()
+
+
+def fences(histogram: Histogram, tail: float) -> tuple[float, float]:
+    """Values beyond these count as if they lay on them."""
+    first, last = histogram.inner_ranges(tail)
+    low, high = histogram.span(tail)
+    spread = high - low
+    people = np.array(histogram.people)
+    people[first] = 0
+    if first == last and people.any():  # nearly all have one value, so the others set the scale
+        edges = np.array(histogram.edges)
+        distances = np.maximum(np.abs(edges[:-1] - low), np.abs(edges[1:] - low))
+        spread = max(spread, float(np.quantile(distances, 0.5, weights=people, method="inverted_cdf")))
+    spread = spread or 1.0
+    return low - _FENCE * spread, high + _FENCE * spread
+
+
+def standardize(
+    column: str,
+    kind: Literal["number", "date"],
+    histogram: Histogram,
+    low: float,
+    high: float,
+    knee: float | None = None,
+) -> Inquiry[Scaling | None]:
+    """The mean and standard deviation of the values, clipped to `low` and `high`. None if they do not vary."""
+    low, center, high = _bent(np.array([low, histogram.quantiles(0.5)[0], high]), knee).tolist()
+    center = min(max(center, low), high)
+    radius = max(center - low, high - center)
+    limits = {"low": (low - center) / radius, "high": (high - center) / radius}
+    (total,) = yield [Moments(column=column, kind=kind, center=center, radius=radius, knee=knee, **limits)]
+    rows, first, second = total.values.tolist()
+    mean = first / rows if rows > 0 else 0.0
+    variance = second / rows - mean**2 if rows > 0 else 0.0
+    if total.noise and (variance * rows < 3 * total.noise or abs(mean) > 1):
+        return _from_ranges(histogram, knee)
+    if variance < 1e-9 / max(rows, 1):
+        return None
+    return Scaling(center=center + radius * mean, scale=radius * math.sqrt(variance), knee=knee)
+
+
+def _from_ranges(histogram: Histogram, knee: float | None) -> Scaling:
+    """As if each range's people were spread evenly."""
+    edges = _bent(np.array(histogram.edges), knee)
+    middles, widths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
+    center = float(np.average(middles, weights=histogram.people))
+    scale = math.sqrt(np.average((middles - center) ** 2 + widths**2 / 12, weights=histogram.people))
+    return Scaling(center=center, scale=scale if scale > 1e-100 else 1.0, knee=knee)
+
+
+def _bent(values: np.ndarray, knee: float | None) -> np.ndarray:
+    return values if knee is None else np.arcsinh(values / knee)
+
+
+def _knee(histogram: Histogram) -> float | None:
+    """Where a logarithmic input turns linear, if the column needs one."""
+    low, middle, high = histogram.quantiles(0.05, 0.5, 0.95)
+    shorter, longer = sorted((middle - low, high - middle))
+    sizes = histogram.sizes()
+    if not sizes or np.count_nonzero(histogram.people) < 8 or histogram.total < 50 or longer < _HEAVY_TAIL * shorter:
+        return None
+    return max(sizes.quantiles(0.1)[0], 1e-100)
+
+
+def usual_range(histogram: Histogram, fewest: int) -> tuple[float, float]:
+    """Round numbers around all but the most extreme few people."""
+    low, high = histogram.span(fewest)
+    if low == high:
+        return low, high
+    digits = -math.floor(math.log10((high - low) / 5))
+    step = 10.0**-digits
+    return round(math.floor(low / step) * step, digits), round(math.ceil(high / step) * step, digits)
