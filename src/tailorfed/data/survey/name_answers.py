@@ -19,19 +19,28 @@ _MANY_RARE = 0.2  # of a client's people, in classes that few of them have
 
 
 class NameAnswers:
-    """`codes` has each row's place in `names`, or -1 where it is missing.
+    """`codes` has each row's place in `names`, or -1 where it is missing. Of the rows that are `is_withheld`, only
+    that they have a value is told.
 
     A client that applies the small-cell rule itself hashes and spells only names that enough of its own people have.
     Under row-level privacy it tells each name that was privately selected as if one person had it.
     """
 
-    def __init__(self, column: str, codes: np.ndarray, names: Sequence[str], cohort: Cohort, columns: int = 1) -> None:
+    def __init__(
+        self,
+        column: str,
+        codes: np.ndarray,
+        names: Sequence[str],
+        cohort: Cohort,
+        columns: int = 1,
+        is_withheld: np.ndarray | bool = False,
+    ) -> None:
         self._column = column
         self._codes = codes
         self._names = names
         self._cohort = cohort
         self._columns = columns
-        self._rows = np.flatnonzero(codes >= 0)
+        self._rows = np.flatnonzero((codes >= 0) & np.logical_not(is_withheld))
 
     def _people_by_name(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._cohort.people_by(self._rows, self._codes[self._rows])
@@ -176,3 +185,9 @@ def _places(values: np.ndarray, ordered: Sequence[int]) -> np.ndarray:
     among = np.array(ordered, dtype=np.int64)
     place = np.minimum(np.searchsorted(among, values), len(among) - 1)
     return np.where(among[place] == values, place, -1)
+
+
+def standard_pair(labels: Sequence[str]) -> tuple[str, str] | None:
+    """The pair, such as no and yes, that has all these labels. It says how a column is written, not what anyone has."""
+    keys = set(map(category_key, labels))
+    return next((pair for pair in STANDARD_PAIRS if keys <= set(pair)), None)

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorfed.data.survey.inquiry import Inquiry, Terms
-from tailorfed.data.survey.questions import HASH_BITS, Hashes, Lengths, Others, Sent, Spellings
+from tailorfed.data.survey.inquiry import Inquiry, Terms, together
+from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Lengths, Others, Sent, Spellings, TrainingRows
 
 _MOST_FOLLOWED = 2_000  # cells of one column
+RARE_CLASS = "(rare)"  # stands for all classes that too few people have
 _LONGEST = 10**4  # bytes
 
 
@@ -29,6 +30,13 @@ class Common(Sent):
 class Hashed:
     hashes: tuple[int, ...]
     people: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Classes:
+    common: tuple[Common, ...]  # in the order of their names
+    training_rows: dict[str, float]  # by name; empty under row-level privacy
+    others: float  # people in any other class
 
 
 def find_hashes(column: str, terms: Terms) -> Inquiry[Hashed]:
@@ -69,3 +77,19 @@ def spell_out(column: str, hashed: Hashed) -> Inquiry[dict[int, Common]]:
             name = spelled.astype(np.uint8).tobytes().decode(errors="replace")
             found[hashed.hashes[at]] = Common(name=name, people=hashed.people[at], members=int(members[at]))
     return found
+
+
+def find_classes(terms: Terms) -> Inquiry[Classes]:
+    hashed = yield from find_hashes(TARGET, terms)
+    found, others, rows = yield from together(
+        spell_out(TARGET, hashed), count_others(TARGET, hashed, terms), _count_training_rows(hashed, terms)
+    )
+    common = tuple(sorted(found.values(), key=lambda label: label.name))
+    return Classes(common, {found[key].name: count for key, count in rows.items() if key in found}, others)
+
+
+def _count_training_rows(hashed: Hashed, terms: Terms) -> Inquiry[dict[int, float]]:
+    if terms.is_noisy or not hashed.hashes:
+        return {}
+    (total,) = yield [TrainingRows(hashes=hashed.hashes)]
+    return dict(zip(hashed.hashes, total.values.tolist(), strict=True))

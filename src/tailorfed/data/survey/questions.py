@@ -218,11 +218,6 @@ class Question(Sent):
         return sum(part.size for part in self.parts)
 
     @property
-    def is_counts(self) -> bool:
-        """Whether every entry is a whole number, not below zero, before any noise."""
-        return not any(isinstance(part, Presence | Ranges | Moments) for part in self.parts)
-
-    @property
     def sensitivity(self) -> float:
         """How far one row can move the answer (L2) under row-level privacy."""
         return math.hypot(*(part.sensitivity for part in self.parts))

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tailorfed.data.survey.histogram import Histogram, tail_of
+from tailorfed.data.survey.histogram import Histogram, plain, tail_of
 from tailorfed.data.survey.inquiry import Inquiry, Terms, Total, together
 from tailorfed.data.survey.questions import Moments
 from tailorfed.data.tables.encoder import Scaling
@@ -60,7 +60,30 @@ def standardize(
     high: float,
     knee: float | None = None,
 ) -> Inquiry[Scaling | None]:
-    """The mean and standard deviation of the values, clipped to `low` and `high`. None if they do not vary."""
+    """None if the clipped values do not vary."""
+    center, scale = yield from _moments(column, kind, histogram, low, high, knee)
+    return Scaling(center=center, scale=scale, knee=knee) if scale else None
+
+
+def find_mean_and_scale(column: str, histogram: Histogram, terms: Terms) -> Inquiry[tuple[float, float]]:
+    """For a target or a signal, whose rare peaks matter: only the wildest values are clipped. A constant's scale is 0."""
+    tail = tail_of(histogram, terms.fewest, share=0.01)
+    if varies(histogram, terms):
+        return (yield from _moments(column, "number", histogram, *fences(histogram, tail)))
+    at = int(np.argmax(histogram.people))
+    mean, _ = yield from _moments(column, "number", histogram, histogram.edges[at], histogram.edges[at + 1])
+    return plain(mean), 0.0
+
+
+def _moments(
+    column: str,
+    kind: Literal["number", "date"],
+    histogram: Histogram,
+    low: float,
+    high: float,
+    knee: float | None = None,
+) -> Inquiry[tuple[float, float]]:
+    """The mean and standard deviation of the values, clipped to `low` and `high`."""
     low, center, high = _bent(np.array([low, histogram.quantiles(0.5)[0], high]), knee).tolist()
     center = min(max(center, low), high)
     radius = max(center - low, high - center)
@@ -71,18 +94,17 @@ def standardize(
     variance = second / rows - mean**2 if rows > 0 else 0.0
     if total.noise and (variance * rows < 3 * total.noise or abs(mean) > 1):
         return _from_ranges(histogram, knee)
-    if variance < 1e-9 / max(rows, 1):
-        return None
-    return Scaling(center=center + radius * mean, scale=radius * math.sqrt(variance), knee=knee)
+    is_constant = variance < 1e-9 / max(rows, 1)  # but for the rounding of the answers
+    return center + radius * mean, 0.0 if is_constant else radius * math.sqrt(variance)
 
 
-def _from_ranges(histogram: Histogram, knee: float | None) -> Scaling:
+def _from_ranges(histogram: Histogram, knee: float | None) -> tuple[float, float]:
     """As if each range's people were spread evenly."""
     edges = _bent(np.array(histogram.edges), knee)
     middles, widths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
     center = float(np.average(middles, weights=histogram.people))
     scale = math.sqrt(np.average((middles - center) ** 2 + widths**2 / 12, weights=histogram.people))
-    return Scaling(center=center, scale=scale if scale > 1e-100 else 1.0, knee=knee)
+    return plain(center), plain(scale) or 1.0
 
 
 def _bent(values: np.ndarray, knee: float | None) -> np.ndarray:

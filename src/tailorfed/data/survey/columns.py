@@ -1,0 +1,243 @@
+"""A table's encoder, from the survey alone. Nothing here sees the target."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tailorfed.data.survey.histogram import Histogram, find_histogram
+from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
+from tailorfed.data.survey.names import Common, Hashed, count_others, find_hashes, spell_out
+from tailorfed.data.survey.questions import Habits, Kind, Presence, Words
+from tailorfed.data.survey.scaling import ANY_SIZE, find_scalings, usual_range
+from tailorfed.data.tables import limits
+from tailorfed.data.tables.encoder import (
+    CategoryColumn,
+    DateColumn,
+    EncodedColumn,
+    NumberColumn,
+    Reading,
+    Scaling,
+    TableEncoder,
+    TextColumn,
+)
+from tailorfed.data.tables.spelling import listed, name_words, shown
+from tailorfed.data.tables.table import FittedEncoder
+from tailorfed.errors import InputError
+
+ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "rowid", "rownames", "rownum", "unnamed", "idx", "mrn"})
+_COUNTER_WORDS = frozenset({"no", "nr", "row", "index", "key", "serial", "record", "number", "#"})
+_FEWEST_ROWS = 20  # to tell a counter by its values
+_YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
+_PROSE_WORDS = 2.5  # a value's mean number of words, from which a column may be free text
+_TEXT_NORM = 6.0  # each word is in few rows, so at length 1 its weight would barely move
+_TEXT_VALUES = 100_000_000  # training rows times buckets
+_NOISY_BUCKETS = {"category": 32, "text": 256}
+_KIND_NAMES = {"number": "Numeric", "category": "Categorical", "date": "Date", "text": "Text"}
+_REASONS = {
+    "id": "row numbers or IDs; keep one with --numeric or --categorical",
+    "empty": "empty in the training rows, or filled for fewer than {} people",
+    "constant": "constant in the training rows, or different for fewer than {} people",
+    "rare": "IDs, names or other values that fewer than {} people share",
+    "seasons": "too short a time to have seasons",
+}
+
+
+@dataclass(frozen=True)
+class ColumnPlan:
+    """What is known of a column before the survey."""
+
+    name: str
+    kind: Kind
+    is_forced: bool = False  # the user gave its type, so it is never left out as an ID
+    seasons_only: bool = False
+    values: tuple[str, ...] = ()  # from a data dictionary, as is `limits`
+    limits: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    encoded: EncodedColumn | None = None
+    reason: str = "constant"  # why it is left out, if it is
+    is_likely_id: bool = False
+    histogram: Histogram | None = None
+    common: tuple[Common, ...] = ()
+
+
+class _Tallies(NamedTuple):
+    has_values: bool
+    has_gaps: bool
+    people: float
+    rows: float = 0
+    steps: float = 0  # the rows that could have repeated a value
+    repeats: float = 0
+    falls: float = 0
+    fractions: float = 1
+    words: float = 0
+
+
+def survey_columns(plans: Sequence[ColumnPlan], terms: Terms) -> Inquiry[list[Finding]]:
+    return together(*(_survey_column(plan, terms) for plan in plans))
+
+
+def encoder_of(findings: Sequence[Finding], reading: Reading, fewest: int) -> FittedEncoder:
+    encoded = [finding.encoded for finding in findings if finding.encoded]
+    left_out = defaultdict(list)
+    for finding in findings:
+        if not finding.encoded:
+            left_out[finding.reason].append(finding.name)
+    reasons = [f"Left out {listed(names)} ({_REASONS[why].format(fewest)})." for why, names in left_out.items()]
+    if not encoded:
+        advice = " Add rows; or, if they are not about people, give --min-cell 1." * (fewest > 1)
+        raise InputError(f"No column is left to learn from. {' '.join(reasons)}{advice}")
+    crowded = [
+        f"Column {shown(finding.name)} has {len(finding.common):,} categories or more. "
+        f"The {limits.MOST_CATEGORIES} commonest are told apart, and the rest count as one."
+        for finding in findings
+        if len(finding.common) > limits.MOST_CATEGORIES
+    ]
+    warnings = []
+    if likely_ids := [finding.name for finding in findings if finding.encoded and finding.is_likely_id]:
+        warnings.append(
+            f"Likely an ID or a row number: {listed(likely_ids)}. A model can learn nothing general from one, "
+            "so leave it out with --drop."
+        )
+    encoder = TableEncoder(columns=tuple(encoded), reading=reading)
+    return FittedEncoder(encoder, (*_kinds_said(encoded), *reasons, *crowded), tuple(warnings))
+
+
+def _survey_column(plan: ColumnPlan, terms: Terms) -> Inquiry[Finding]:
+    if plan.kind == "number" or plan.kind == "date":
+        return _numbers(plan, plan.kind, terms)
+    return _words(plan, terms)
+
+
+def _tally(plan: ColumnPlan, terms: Terms) -> Inquiry[_Tallies]:
+    habits = [] if terms.is_noisy else [Habits(column=plan.name, kind=plan.kind)]
+    presence, *more = yield [Presence(column=plan.name, kind=plan.kind), *habits]
+    has_values, has_gaps = presence.enough(terms.fewest).tolist()
+    counts = more[0].values.tolist() if more else []
+    return _Tallies(has_values or terms.is_noisy, has_gaps, presence.values[0], *counts)
+
+
+def _numbers(plan: ColumnPlan, kind: Literal["number", "date"], terms: Terms) -> Inquiry[Finding]:
+    given = Histogram(edges=plan.limits, people=(100,)) if terms.is_noisy and plan.limits else None
+    tallies, histogram = yield from together(
+        _tally(plan, terms), known(given) if given else find_histogram(plan.name, kind, terms)
+    )
+    if not tallies.has_values:
+        return Finding(plan.name, reason="empty")
+    verdict = _is_id(plan.name, tallies, histogram) if histogram and kind == "number" and not plan.is_forced else None
+    if verdict == "sure":
+        return Finding(plan.name, reason="id")
+    scalings: tuple[Scaling, ...] = ()
+    if histogram:
+        scalings = yield from find_scalings(plan.name, kind, histogram, terms)
+    elif terms.is_noisy:
+        scalings = (ANY_SIZE if kind == "number" else Scaling(center=30 * _YEAR, scale=25 * _YEAR),)
+
+    encoded: EncodedColumn
+    if kind == "number":
+        usual = usual_range(histogram, terms.fewest) if histogram and scalings else None
+        encoded = NumberColumn(name=plan.name, scalings=scalings, flag_missing=tallies.has_gaps, usual=usual)
+    else:
+        encoded = _date(plan, scalings[0] if scalings else None, tallies)
+    if not encoded.feature_names:
+        return Finding(plan.name, reason="seasons" if scalings else "constant")
+    return Finding(plan.name, encoded, is_likely_id=verdict == "likely", histogram=None if given else histogram)
+
+
+def _date(plan: ColumnPlan, trend: Scaling | None, tallies: _Tallies) -> DateColumn:
+    days = 12**0.5 * trend.scale if trend else 0.0
+    # A cycle that the training rows cover only in part would repeat the trend, and mislead beyond it.
+    cycles = ((_YEAR, days >= 0.8 * _YEAR), (_WEEK, days >= _WEEK), (_DAY, days > 0 and tallies.fractions > 0))
+    periods = tuple(period for period, covered in cycles if covered)
+    trend = None if plan.seasons_only else trend
+    return DateColumn(name=plan.name, trend=trend, periods=periods, flag_missing=tallies.has_gaps)
+
+
+def _is_named_like_an_id(name: str) -> bool:
+    words = name_words(name) or [name]
+    return words[0] in ID_WORDS or words[-1] in ID_WORDS
+
+
+def _is_id(name: str, tallies: _Tallies, histogram: Histogram) -> Literal["sure", "likely"] | None:
+    if tallies.fractions or tallies.rows < 5:
+        return None
+    words, named_id, rows, steps = name_words(name) or [name], _is_named_like_an_id(name), tallies.rows, tallies.steps
+    low, high = histogram.quantiles(0.1, 0.9)
+    span = (high - low) / 0.8  # of evenly spread numbers
+    unique = tallies.repeats <= 0.01 * steps and (steps >= 5 or span >= 0.7 * rows)
+    if unique and (named_id or _COUNTER_WORDS.issuperset(words)):
+        return "sure"
+    counts_up = unique and steps >= _FEWEST_ROWS and tallies.falls <= 0.02 * steps
+    has_one_client = rows - steps == 1
+    if counts_up and 0.9 * rows <= span <= 3 * rows and not has_one_client:
+        return "sure"
+    if counts_up and span <= 3 * rows and (has_one_client or low - 0.1 * span < 10):
+        return "likely"
+    if named_id and "unique" in words:
+        return "sure"
+    return "likely" if named_id and span > _FEWEST_ROWS else None
+
+
+def _words(plan: ColumnPlan, terms: Terms) -> Inquiry[Finding]:
+    is_given = terms.is_noisy and bool(plan.values)
+    names = known(Hashed((), ())) if plan.kind == "text" or is_given else find_hashes(plan.name, terms)
+    tallies, hashed = yield from together(_tally(plan, terms), names)
+    if not tallies.has_values:
+        return Finding(plan.name, reason="empty")
+    if is_given:
+        return _category(plan, [Common(name=value, people=0, members=0) for value in plan.values], True, tallies)
+    if terms.is_noisy and not hashed.hashes:
+        return Finding(plan.name, TextColumn(name=plan.name, buckets=_NOISY_BUCKETS[plan.kind], norm=1))
+    is_wordy = tallies.words >= _PROSE_WORDS * tallies.rows > 0 and not plan.is_forced
+    is_varied = sum(hashed.people) < tallies.people / 2 or len(hashed.hashes) > limits.MOST_CATEGORIES
+    if plan.kind == "text" or (is_wordy and is_varied):
+        return (yield from _text(plan.name, tallies, terms))
+    found, others = yield from together(spell_out(plan.name, hashed), count_others(plan.name, hashed, terms))
+    common = list(found.values())
+    return replace(_category(plan, common, terms.is_noisy or others >= terms.fewest, tallies), common=tuple(common))
+
+
+def _category(plan: ColumnPlan, common: list[Common], has_others: bool, tallies: _Tallies) -> Finding:
+    if not common:
+        return Finding(plan.name, reason="rare")
+    common.sort(key=lambda value: (-value.people, value.name))
+    values = tuple(sorted(value.name for value in common[: limits.MOST_CATEGORIES]))
+    flag_other = has_others or len(values) < len(common)
+    if len(values) + flag_other + tallies.has_gaps < 2:
+        return Finding(plan.name)
+    encoded = CategoryColumn(
+        name=plan.name,
+        values=values,
+        flag_other=flag_other,
+        flag_missing=tallies.has_gaps,
+        fallback=len(values) if flag_other else values.index(common[0].name),
+    )
+    is_likely_id = _is_named_like_an_id(plan.name) and len(common) > max(_FEWEST_ROWS, tallies.rows / 10)
+    return Finding(plan.name, encoded, is_likely_id=is_likely_id and not plan.is_forced)
+
+
+def _text(name: str, tallies: _Tallies, terms: Terms) -> Inquiry[Finding]:
+    """More buckets for more words, as far as the memory for dense rows allows."""
+    wanted = min(max(tallies.words / 4, 256), 4096, max(_TEXT_VALUES / max(tallies.rows, 1), 64))
+    buckets = 2 ** int(np.log2(wanted))
+    (total,) = yield [Words(column=name, buckets=buckets)]
+    unused = np.flatnonzero(~total.enough(terms.fewest))
+    if len(unused) == buckets:
+        return Finding(name, reason="rare")
+    return Finding(name, TextColumn(name=name, buckets=buckets, norm=_TEXT_NORM, unused=tuple(unused.tolist())))
+
+
+def _kinds_said(encoded: list[EncodedColumn]) -> list[str]:
+    names = {title: [column.name for column in encoded if column.kind == kind] for kind, title in _KIND_NAMES.items()}
+    said = [f"{title} columns ({len(found):,}): {listed(found, most=12)}." for title, found in names.items() if found]
+    if gaps := [column.name for column in encoded if column.kind != "text" and column.flag_missing]:
+        said.append(f"Missing values are filled in and flagged in {listed(gaps)}.")
+    return said

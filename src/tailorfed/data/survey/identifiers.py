@@ -1,0 +1,90 @@
+"""Columns that name people. They are withheld however often a value repeats, in case no person's column is known."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.survey.cohort import firsts, pair_codes
+from tailorfed.data.tables.spelling import name_words
+
+_CERTAIN = frozenset(
+    "ssn mrn nhs passport email phone telephone mobile iban surname firstname lastname fullname username nachname "
+    "vorname familienname prenom prénom apellido apellidos cognome achternaam nazwisko фамилия 姓名 氏名".split()
+)
+_NAME = frozenset({"name", "nom", "nombre", "nome", "naam", "address", "adresse"})
+_PERSON = frozenset(
+    "patient patients pat person participant customer user employee student member paciente paziente kunde "
+    "first last full given family maiden home".split()
+)
+_NUMBER = frozenset({"id", "no", "nr", "num", "number", "code", "key"})
+_LOOKS_PERSONAL = re.compile(r"[^@\s]+@[^@\s]+\.\w+|\d{3}-\d\d-\d{4}|(\+\d[\d ()./-]{8,})|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}")
+_FEW_VALUES = 3  # so few are kinds of people, not people
+_MANY_VALUES = 10
+
+
+def find_identifiers(features: pd.DataFrame, client: np.ndarray, forced: Collection[str]) -> dict[str, np.ndarray]:
+    """For each column that names people somewhere, at which clients it does. Each client judges by its own rows."""
+    clients = int(client.max(initial=0)) + 1
+    dates = [pd.factorize(column)[0] + 1 for _, column in features.items() if column.dtype.kind == "M"]
+    found = {}
+    for name, column in features.items():
+        if name in forced or column.dtype.kind == "M":
+            continue
+        words = name_words(str(name)) or [""]
+        is_certain = _last_word(words) in _CERTAIN
+        is_likely = (words[-1] in _NAME | _NUMBER and len(words) > 1 and words[-2] in _PERSON) or (
+            len(words) == 1 and words[0] in _NAME | _PERSON
+        )
+        if column.dtype.kind == "f" and not (is_certain or is_likely):
+            continue
+        codes, values = pd.factorize(column)
+        codes = codes + 1
+        distinct = _distinct(client, codes, clients)
+        at = is_certain & (distinct > 2) | is_likely & (distinct > _FEW_VALUES)
+        if column.dtype.kind == "f":
+            at &= words[-1] in _NUMBER | {"ssn", "mrn", "patient"}
+        else:
+            looks = np.array([False, *(bool(_LOOKS_PERSONAL.fullmatch(str(value))) for value in values)])
+            at |= np.bincount(client, looks[codes], clients) > np.bincount(client, codes > 0, clients) / 2
+            for date in dates if distinct.max() >= _MANY_VALUES else ():
+                at |= _has_own_date(client, codes, date, distinct)
+        if at.any():
+            found[str(name)] = at
+    return found
+
+
+def people_named_by(features: pd.DataFrame, client: np.ndarray, found: dict[str, np.ndarray]) -> np.ndarray | None:
+    """Each row's person by its client's most varied identifier, where that has many values; else the row itself."""
+    if not found:
+        return None
+    people, most = np.arange(len(client)), np.full(int(client.max(initial=0)) + 1, _MANY_VALUES - 1)
+    for name, at in found.items():
+        codes = pd.factorize(features[name])[0] + 1
+        distinct = np.where(at, _distinct(client, codes, len(most)), 0)
+        better = (distinct > most)[client]
+        people[better] = np.where(codes > 0, len(client) + codes, np.arange(len(client)))[better]
+        most = np.maximum(most, distinct)
+    return people
+
+
+def _last_word(words: list[str]) -> str:
+    """`phone number` is about the phone."""
+    return words[-2] if len(words) > 1 and words[-1] in _NUMBER | _NAME else words[-1]
+
+
+def _distinct(client: np.ndarray, codes: np.ndarray, clients: int) -> np.ndarray:
+    first = firsts(pair_codes(client, codes))
+    return np.bincount(client[first], codes[first] > 0, clients)
+
+
+def _has_own_date(client: np.ndarray, codes: np.ndarray, date: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+    """Where the values repeat and each keeps one date that hardly another has, as people keep their dates of birth."""
+    clients = len(distinct)
+    pairs = _distinct(client, (pair_codes(codes, date) + 1) * (codes > 0), clients)
+    repeats = np.bincount(client, codes > 0, clients) >= 2 * distinct
+    has_many_dates = _distinct(client, date, clients) >= 0.8 * distinct
+    return (distinct >= _MANY_VALUES) & repeats & (pairs <= 1.05 * distinct) & has_many_dates

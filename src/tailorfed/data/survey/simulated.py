@@ -1,0 +1,122 @@
+"""The survey when every client's rows are on this machine. It gives what a team of these clients would agree on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from tailorfed.data.examples import Target
+from tailorfed.data.small_cells import CellRule
+from tailorfed.data.splits import GIVEN_UP, TRAIN
+from tailorfed.data.survey.answers import Respondent
+from tailorfed.data.survey.cohort import Cohort, Policy
+from tailorfed.data.survey.inquiry import Inquiry, Interview, Terms, together
+from tailorfed.data.survey.name_answers import ClassAnswers, standard_pair
+from tailorfed.data.survey.names import RARE_CLASS, find_classes
+from tailorfed.data.survey.number_answers import NumberAnswers
+from tailorfed.data.survey.questions import TARGET
+from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SharedTarget:
+    target: Target  # rare classes are one, or gone; the rows of those that are gone have class 0
+    split: np.ndarray  # GIVEN_UP for those rows
+    mean: float = 0.0
+    scale: float = 1.0
+    warnings: tuple[str, ...] = ()
+
+
+class Simulation:
+    """The two sides of a survey of so many clients."""
+
+    def __init__(self, clients: int, rule: CellRule) -> None:
+        self._noise = rule.noise
+        self.terms = Terms(max(clients, 1), rule.fewest, is_noisy=rule.noise is not None)
+        self.policy = Policy(self.terms.members, rule.fewest, select=rule.noise.select if rule.noise else None)
+
+    def run(self, inquiry: Inquiry[T], respondent: Respondent) -> T:
+        interview = Interview(inquiry, self.terms.members)
+        while question := interview.question:
+            total, noise = respondent.answer(question), 0.0
+            if self._noise and question.sensitivity:
+                total, noise = self._noise.noised(question, total, self.terms.members)
+            interview.receive(total, noise)
+        return interview.result
+
+
+def shared_target(
+    target: Target,
+    client: np.ndarray,
+    people: np.ndarray | None,
+    split: np.ndarray,
+    is_known: np.ndarray,
+    rule: CellRule,
+    *,
+    are_indices: bool = False,
+) -> SharedTarget:
+    """The classes, or the mean and scale, that the clients share. Every array has an entry for each row.
+
+    Args:
+        is_known: False for the rows of clients that are held out.
+        are_indices: The classes are numbered outputs of a model, as in arrays, and name nothing. All are kept.
+    """
+    members = len(np.unique(client[is_known]))
+    if target.task == "regression":
+        rows = np.flatnonzero(is_known & (split == TRAIN))
+        spread = mean_and_scale(target.values[rows], client[rows], _of(people, rows), rule, members)
+        return SharedTarget(target, split, *check_scale(target.name, spread, rule.fewest))
+    if are_indices or (rule.noise and standard_pair(target.classes)):
+        return SharedTarget(target, split)
+
+    simulation, rows = Simulation(members, rule), np.flatnonzero(is_known & (split != GIVEN_UP))
+    cohort = Cohort.of(client[rows], _of(people, rows), simulation.policy)
+    answers = ClassAnswers(target.values[rows], target.classes, cohort, split[rows] == TRAIN)
+    found = simulation.run(find_classes(simulation.terms), Respondent(simulation.policy, lambda *_: answers))
+    common = {label.name for label in found.common}
+    is_common = np.array([name in common for name in target.classes])
+    if is_common.all():
+        return SharedTarget(target, split)
+    has_rare_class = found.others >= rule.fewest
+    classes = (*(name for name in target.classes if name in common), *[RARE_CLASS] * has_rare_class)
+    check_classes(target.name, classes, rule.fewest)
+    is_rare = ~is_common[target.values]
+    values = np.where(is_rare, (len(classes) - 1) * has_rare_class, (np.cumsum(is_common) - 1)[target.values])
+    shared = replace(target, values=values, classes=classes, label_type="text" if has_rare_class else target.label_type)
+    warning = rare_class_warning(target.name, has_rare_class, rule.fewest)
+    kept = split if has_rare_class else np.where(is_rare, GIVEN_UP, split).astype(split.dtype)
+    return SharedTarget(shared, kept, warnings=(warning,))
+
+
+def mean_and_scale(
+    values: np.ndarray, client: np.ndarray, people: np.ndarray | None, rule: CellRule, members: int | None = None
+) -> tuple[float, float] | None:
+    """Of a target's training values. The scale of a constant is 0. None if too few people have a value."""
+    simulation = Simulation(members or len(np.unique(client)), rule)
+    answers = NumberAnswers(values, Cohort.of(client, people, simulation.policy))
+    return simulation.run(find_spread(TARGET, simulation.terms), Respondent(simulation.policy, lambda *_: answers))
+
+
+def channel_moments(values: np.ndarray, client: np.ndarray, window: int, rule: CellRule) -> list[tuple[float, float]]:
+    """Each channel's mean and standard deviation, from the samples `values`, which is [samples, channels]."""
+    simulation = Simulation(len(np.unique(client)), rule)
+    cohort = Cohort.of(client, None, simulation.policy, weight=1 / window)
+    respondent = Respondent(simulation.policy, lambda name, _: NumberAnswers(values[:, int(name)], cohort))
+    inquiries = (find_spread(str(channel), simulation.terms) for channel in range(values.shape[1]))
+    return [spread or (0.0, 1.0) for spread in simulation.run(together(*inquiries), respondent)]
+
+
+def rows_by_client(train_rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """All clients' rows end to end, each client's in the order of the file, and whose each is."""
+    client = np.repeat(np.arange(len(train_rows)), [len(rows) for rows in train_rows])
+    rows = np.concatenate([np.zeros(0), *train_rows]).astype(np.int64)
+    return rows[np.lexsort((rows, client))], client
+
+
+def _of(people: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if people is None else people[rows]

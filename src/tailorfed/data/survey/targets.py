@@ -1,0 +1,60 @@
+"""What the survey makes of the column to predict."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tailorfed.data.survey.histogram import Histogram, find_histogram
+from tailorfed.data.survey.inquiry import Inquiry, Terms
+from tailorfed.data.survey.names import RARE_CLASS
+from tailorfed.data.survey.scaling import find_mean_and_scale
+from tailorfed.data.tables.spelling import listed, shown
+from tailorfed.errors import InputError
+
+Spread = tuple[float, float]  # a mean and a standard deviation
+
+
+def find_spread(column: str, terms: Terms) -> Inquiry[Spread | None]:
+    """None if too few people have a value."""
+    return (yield from find_ranges_and_spread(column, terms))[1]
+
+
+def find_ranges_and_spread(
+    column: str, terms: Terms, limits: tuple[float, float] | None = None
+) -> Inquiry[tuple[Histogram | None, Spread | None]]:
+    """`limits`, from a data dictionary, save the budget of row-level privacy."""
+    if terms.is_noisy and limits:
+        return None, (yield from find_mean_and_scale(column, Histogram(edges=limits, people=(100,)), terms))
+    histogram = yield from find_histogram(column, "number", terms)
+    if histogram is None:
+        return None, (0.0, 1.0) if terms.is_noisy else None
+    return histogram, (yield from find_mean_and_scale(column, histogram, terms))
+
+
+def check_scale(name: str, spread: Spread | None, fewest: int) -> Spread:
+    if spread is None or not spread[1]:
+        raise InputError(
+            f"The target {shown(name)} is the same in the training rows of all but fewer than {fewest} people, so there "
+            f"is nothing that may be learned. Check --target, or add rows.{_not_people(fewest)}"
+        )
+    return spread
+
+
+def check_classes(name: str, classes: Sequence[str], fewest: int) -> None:
+    if len(classes) < 2:
+        only = f"only the class {listed(classes)}" if classes else "no class"
+        raise InputError(
+            f"The target {shown(name)} has {only} with {fewest} people or more, so there is nothing that may be "
+            f"learned. Check --target, or add rows. A team can also name its classes in a --dictionary."
+            f"{_not_people(fewest)}"
+        )
+
+
+def rare_class_warning(name: str, are_joined: bool, fewest: int) -> str:
+    """It names no class, as it is stored with the results."""
+    fate = f"count as the one class {shown(RARE_CLASS)}" if are_joined else "are left out, with their rows"
+    return f"Classes of {shown(name)} that fewer than {fewest} people have {fate}. If one is a slip, correct it."
+
+
+def _not_people(fewest: int) -> str:
+    return " If the rows are not about people, give --min-cell 1." if fewest > 1 else ""
