@@ -19,7 +19,7 @@ class SurveyNoise(Protocol):
     def noised(self, question: Question, total: np.ndarray, clients: int) -> tuple[np.ndarray, float]:
         """The total as `clients` members would give it, and the standard deviation of the noise in its entries."""
 
-    def select(self, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
+    def select(self, column: str, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
         """Which names may be told. Each count is of one client's rows with one name."""
 
 

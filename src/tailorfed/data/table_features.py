@@ -16,6 +16,7 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize
 from tailorfed.data.shift import shift_numbers
 from tailorfed.data.signals.read import read_signal_examples
+from tailorfed.data.small_cells import CellRule
 from tailorfed.errors import InputError
 
 
@@ -23,12 +24,13 @@ from tailorfed.errors import InputError
 class TableFeatures:
     table: tables.Table
 
-    def fit(self, train_rows: np.ndarray, offsets: np.ndarray) -> Encoding:
-        fitted = tables.fit_encoder(self.table, np.split(train_rows, offsets[1:-1]))
-        encoder, features = fitted.encoder, self.table.features
-        return Encoding(
-            encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]), fitted.notes, fitted.warnings
-        )
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule | None = None) -> Encoding:
+        fitted = tables.fit_encoder(self.table, np.split(train_rows, offsets[1:-1]), rule)
+        return replace(self.encoding(fitted.encoder), notes=fitted.notes, warnings=fitted.warnings)
+
+    def encoding(self, encoder: tables.TableEncoder) -> Encoding:
+        features = self.table.features
+        return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]))
 
     def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[TableFeatures, str]:
         features = self.table.features.copy()
@@ -71,6 +73,10 @@ def as_examples(origin: str, table: tables.Table) -> Examples:
         split=table.split,
         time=table.time,
         dated=table.dated,
+        time_column=table.time_column,
+        people=table.people,
+        group_column=table.group_column,
+        person_keys=table.person_keys,
         notes=tuple(table.notes),
         warnings=tuple(table.warnings),
     )

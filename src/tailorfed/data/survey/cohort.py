@@ -65,6 +65,14 @@ class Cohort:
     def is_noisy(self) -> bool:
         return self.policy.select is not None
 
+    def with_single_people(self, is_single: np.ndarray) -> Cohort:
+        """With all the rows of these clients as one person each."""
+        if not is_single.any():
+            return self
+        person = np.arange(len(self.client)) if self.person is None else self.person
+        person = np.where(is_single[self.client], len(person) + self.client, person)
+        return replace(self, person=person, step=np.where(is_single & self.policy.can_pool, 1, self.step))
+
     def rows(self, among: np.ndarray) -> np.ndarray:
         """How many of these rows each client has."""
         return np.bincount(self.client[among], minlength=self.clients)

@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import model_validator
 
 from tailorfed.data.survey.inquiry import Inquiry, Terms, Total
-from tailorfed.data.survey.questions import Ranges, Sent
+from tailorfed.data.survey.questions import Moments, Ranges, Sent
 
 _TAIL = 0.05
 _PIECES = 8  # that a range is split into, and that the middle nine tenths should span
-_ZOOMS, _ZOOMS_OF_A_CONSTANT = 4, 6
+_ZOOMS, _CLOSER_LOOKS = 3, 3
 _ZERO = 1e-100
 
 
@@ -51,9 +51,14 @@ class Histogram(Sent):
         return int(first), int(last)
 
     def span(self, tail: float) -> tuple[float, float]:
-        """The outer edges of `inner_ranges`."""
+        """The outer edges of `inner_ranges`. A range that was too empty to split counts for its inner part only."""
         first, last = self.inner_ranges(tail)
-        return plain(self.edges[first]), plain(self.edges[last + 1])
+        low, high = self.edges[first], self.edges[last + 1]
+        if first < last and plain(self.edges[first + 1]) < 0 and low == 16 * self.edges[first + 1]:
+            low /= 8
+        if first < last and plain(self.edges[last]) > 0 and high == 16 * self.edges[last]:
+            high /= 8
+        return plain(low), plain(high)
 
     def quantiles(self, *shares: float) -> list[float]:
         """As if each range's people were spread evenly."""
@@ -100,18 +105,35 @@ def find_histogram(column: str, kind: Literal["number", "date"], terms: Terms) -
     """
     part = Ranges(column=column, kind=kind)
     found = None
-    for zoom in range(_ZOOMS_OF_A_CONSTANT + 1):
+    for zoom in range(_ZOOMS + 1):
         (total,) = yield [part]
         people = np.where(total.enough(0), total.values, 0) if terms.is_noisy else np.maximum(total.values, 0)
         if not Total(people.sum(keepdims=True)).enough(terms.fewest)[0] or (found and people.sum() < found.total / 2):
             break
         found = Histogram.of(part.bounds, people)
-        if zoom >= (1 if terms.is_noisy else _ZOOMS) and (terms.is_noisy or found.outside_largest >= terms.fewest):
-            break
         edges = _finer(found, kind == "number", terms.fewest, total.noise)
-        if len(edges) == len(found.edges):
-            break
+        if len(edges) == len(found.edges) or (terms.is_noisy and zoom):
+            return found
         part = Ranges(column=column, kind=kind, edges=edges)
+    if found and not terms.is_noisy and found.outside_largest < terms.fewest:
+        return (yield from _look_closer(column, kind, found))
+    return found
+
+
+def _look_closer(column: str, kind: Literal["number", "date"], found: Histogram) -> Inquiry[Histogram]:
+    """Nearly all lie in one narrow range. They may still vary, as the seconds since 1970 do within a day."""
+    at = int(np.argmax(found.people))
+    radius = (found.edges[at + 1] - found.edges[at]) / 2
+    center = found.edges[at] + radius
+    for _ in range(_CLOSER_LOOKS):
+        (total,) = yield [Moments(column=column, kind=kind, center=center, radius=radius, low=-1, high=1)]
+        mean, square = total.values[1:] / max(total.values[0], 1)
+        center, scale = center + radius * mean, radius * math.sqrt(max(square - mean**2, 0))
+        if scale > 1e-4 * radius:
+            edges = np.unique(center + scale * np.linspace(-4.25, 4.25, 18))
+            (total,) = yield [Ranges(column=column, kind=kind, edges=tuple(edges.tolist()))]
+            return Histogram.of(edges, np.maximum(total.values, 0))
+        radius /= 1_000
     return found
 
 
@@ -122,12 +144,12 @@ def _finer(histogram: Histogram, by_ratio: bool, fewest: int, noise: float) -> t
     new = list(edges)
     for at, people in enumerate(histogram.people):
         low, high = edges[at], edges[at + 1]
-        if people < 2 * fewest or not (plain(low) or plain(high)):
+        if people < fewest or not (plain(low) or plain(high)):
             continue
         pieces = _PIECES if not noise else int(min(_PIECES, people / (4 * noise)))
         if by_ratio and low * high > 0 and max(low / high, high / low) > 2:
             new += [low * 2 ** (math.log2(high / low) * piece / pieces) for piece in range(1, pieces)]
-        elif first <= at <= last and high - low > 2 * spread / _PIECES:
+        elif people >= 2 * fewest and first <= at <= last and high - low > 2 * spread / _PIECES:
             pieces = min(pieces, int(_PIECES * (high - low) / spread)) if spread else pieces
             new += [low + (high - low) * piece / pieces for piece in range(1, pieces)]
     return tuple(sorted(set(new)))

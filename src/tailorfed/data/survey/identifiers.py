@@ -44,7 +44,7 @@ def find_identifiers(features: pd.DataFrame, client: np.ndarray, forced: Collect
         codes, values = pd.factorize(column)
         codes = codes + 1
         distinct = _distinct(client, codes, clients)
-        at = is_certain & (distinct > 2) | is_likely & (distinct > _FEW_VALUES)
+        at = is_certain & (distinct != 2) | is_likely & ((distinct > _FEW_VALUES) | (distinct == 1))
         if column.dtype.kind == "f":
             at &= words[-1] in _NUMBER | {"ssn", "mrn", "patient"}
         else:
@@ -57,11 +57,14 @@ def find_identifiers(features: pd.DataFrame, client: np.ndarray, forced: Collect
     return found
 
 
-def people_named_by(features: pd.DataFrame, client: np.ndarray, found: dict[str, np.ndarray]) -> np.ndarray | None:
-    """Each row's person by its client's most varied identifier, where that has many values; else the row itself."""
+def people_named_by(
+    features: pd.DataFrame, client: np.ndarray, found: dict[str, np.ndarray], otherwise: np.ndarray | None
+) -> np.ndarray | None:
+    """Each row's person by its client's most varied identifier, where that has many values."""
     if not found:
-        return None
-    people, most = np.arange(len(client)), np.full(int(client.max(initial=0)) + 1, _MANY_VALUES - 1)
+        return otherwise
+    people = np.arange(len(client)) if otherwise is None else pd.factorize(otherwise)[0]
+    most = np.full(int(client.max(initial=0)) + 1, _MANY_VALUES - 1)
     for name, at in found.items():
         codes = pd.factorize(features[name])[0] + 1
         distinct = np.where(at, _distinct(client, codes, len(most)), 0)

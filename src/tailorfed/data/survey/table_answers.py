@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.answers import ColumnAnswers
-from tailorfed.data.survey.cohort import Cohort, Policy
+from tailorfed.data.survey.cohort import CROWD, Cohort, Policy
 from tailorfed.data.survey.identifiers import find_identifiers, people_named_by
 from tailorfed.data.survey.name_answers import NameAnswers
 from tailorfed.data.survey.number_answers import NumberAnswers
@@ -21,10 +22,10 @@ class TableAnswers:
     def __init__(self, table: Table, rows: np.ndarray, client: np.ndarray, policy: Policy) -> None:
         self._features = table.features.iloc[rows]
         self.identifiers = find_identifiers(self._features, client, table.forced)
-        if table.people is None:
-            people = people_named_by(self._features, client, self.identifiers)
-        else:
-            people = table.people[rows]
+        self._knows_people = table.group_column is not None
+        people = None if table.people is None else table.people[rows]
+        if not self._knows_people:
+            people = people_named_by(self._features, client, self.identifiers, people)
         self.cohort = Cohort.of(client, people, policy)
 
     def column(self, name: str, kind: Kind) -> ColumnAnswers:
@@ -33,10 +34,22 @@ class TableAnswers:
 
     def answers(self, name: str, column: pd.Series | None, kind: Kind, own_name: str) -> ColumnAnswers:
         """About the `column`, which the team calls `name`."""
-        cohort, rows = self.cohort, len(self._features)
+        rows = len(self._features)
         if kind == "number" or kind == "date":
             numbers = None if column is None else as_numbers(column)
-            return NumberAnswers(np.full(rows, np.nan) if numbers is None else numbers, cohort)
+            numbers = np.full(rows, np.nan) if numbers is None else numbers
+            return NumberAnswers(numbers, self._cohort_for(numbers, CROWD))
         codes, keys = (np.zeros(rows, np.int64), np.array([""])) if column is None else as_categories(column)
+        cohort = self._cohort_for(np.where(codes > 0, codes, np.nan), FEWEST_PEOPLE)
         is_withheld = self.identifiers[own_name][cohort.client] if own_name in self.identifiers else False
         return NameAnswers(name, codes - 1, keys[1:].tolist(), cohort, self._features.shape[1], is_withheld)
+
+    def _cohort_for(self, values: np.ndarray, members: int) -> Cohort:
+        """Among so many members a client may be one person, so a value that all its rows share counts as one's."""
+        cohort = self.cohort
+        if self._knows_people or cohort.is_noisy or cohort.policy.members < members:
+            return cohort
+        rows = np.flatnonzero(~np.isnan(values))
+        client = cohort.client[rows]
+        changes = rows[1:][(np.diff(values[rows]) != 0) & (np.diff(client) == 0)]
+        return cohort.with_single_people((cohort.rows(changes) == 0) & (cohort.rows(rows) > 1))

@@ -6,19 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from tailorfed.data.small_cells import CellRule
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.encoder import TableEncoder
-from tailorfed.data.tables.merge import merge
 from tailorfed.data.tables.spelling import listed
-from tailorfed.data.tables.summary import summarize
 from tailorfed.data.tables.suspects import warnings_on
 from tailorfed.data.tables.table import FittedEncoder, Table
 from tailorfed.errors import InputError
 
 
-def fit_encoder(table: Table, train_rows: list[np.ndarray]) -> FittedEncoder:
+def fit_encoder(table: Table, train_rows: list[np.ndarray], rule: CellRule | None = None) -> FittedEncoder:
     """`train_rows` holds each client's training rows, as positions in the table. No other row is looked at."""
-    fitted = merge([summarize(table, train_rows)], reading=table.reading, forced=table.forced)
+    # The survey builds on this package, so it cannot be imported while the package is.
+    from tailorfed.data.survey.columns import encoder_of
+    from tailorfed.data.survey.simulated_table import survey_table
+
+    rule = rule or CellRule()
+    fitted = encoder_of(survey_table(table, train_rows, rule), table.reading, rule.fewest)
     check_encoded_size(fitted.encoder, len(table.target))
     suspicions = warnings_on(table, np.concatenate(train_rows).astype(np.int64), fitted.encoder)
     return replace(fitted, warnings=(*fitted.warnings, *suspicions))
