@@ -11,7 +11,7 @@ from tailorfed.data.options import DataOptions, Names, flag, parse_options
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings import NOT_FOR_TEAMS, Settings, parse_settings
 from tailorfed.experiment.stream_settings import StreamSettings, parse_stream
-from tailorfed.network.protocol import HEARTBEAT_SECONDS
+from tailorfed.network.protocol import HEARTBEAT_SECONDS, SumRules
 
 OWN_CODE = "own code: "  # in place of a model's or method's name; each side supplies the code itself
 DEFAULT_PATIENCE = 60.0
@@ -33,6 +33,7 @@ class Task(BaseModel):
     public: bool = False
     stream: dict[str, Any] | None = None  # its settings, if members follow growing files
     patience: Annotated[float, Field(ge=1, le=10**7)] = DEFAULT_PATIENCE  # seconds of silence until a member is away
+    hidden: SumRules | None = None  # of the secure sums; None where members tell the coordinator everything
 
     @property
     def heartbeat(self) -> float:

@@ -11,17 +11,24 @@ import pandas as pd
 from tailorfed.data.survey.cohort import firsts, pair_codes
 from tailorfed.data.tables.spelling import name_words
 
-_CERTAIN = frozenset(
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_CERTAIN = _words(
     "ssn mrn nhs passport email phone telephone mobile iban surname firstname lastname fullname username nachname "
-    "vorname familienname prenom prénom apellido apellidos cognome achternaam nazwisko фамилия 姓名 氏名".split()
+    "vorname familienname prenom prénom apellido apellidos cognome achternaam nazwisko фамилия 姓名 氏名"
 )
-_NAME = frozenset({"name", "nom", "nombre", "nome", "naam", "address", "adresse"})
-_PERSON = frozenset(
-    "patient patients pat person participant customer user employee student member paciente paziente kunde "
-    "first last full given family maiden home".split()
+_NAME = _words("name nom nombre nome naam address adresse")
+_PERSON = _words(
+    "patient pat person participant customer user employee student member paciente paziente kunde "
+    "first last full given family maiden home"
 )
 _NUMBER = frozenset({"id", "no", "nr", "num", "number", "code", "key"})
-_LOOKS_PERSONAL = re.compile(r"[^@\s]+@[^@\s]+\.\w+|\d{3}-\d\d-\d{4}|(\+\d[\d ()./-]{8,})|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}")
+_LOOKS_PERSONAL = re.compile(
+    r"[^@\s]+@[^@\s]+\.\w+|\d{3}-\d\d-\d{4}|(\+\d[\d ()./-]{8,})|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}"
+)
 _FEW_VALUES = 3  # so few are kinds of people, not people
 _MANY_VALUES = 10
 

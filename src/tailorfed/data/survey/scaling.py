@@ -66,7 +66,7 @@ def standardize(
 
 
 def find_mean_and_scale(column: str, histogram: Histogram, terms: Terms) -> Inquiry[tuple[float, float]]:
-    """For a target or a signal, whose rare peaks matter: only the wildest values are clipped. A constant's scale is 0."""
+    """For a target or signal, whose rare peaks matter, only the wildest are clipped. A constant's scale is 0."""
     tail = tail_of(histogram, terms.fewest, share=0.01)
     if varies(histogram, terms):
         return (yield from _moments(column, "number", histogram, *fences(histogram, tail)))

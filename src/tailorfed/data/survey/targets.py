@@ -34,8 +34,8 @@ def find_ranges_and_spread(
 def check_scale(name: str, spread: Spread | None, fewest: int) -> Spread:
     if spread is None or not spread[1]:
         raise InputError(
-            f"The target {shown(name)} is the same in the training rows of all but fewer than {fewest} people, so there "
-            f"is nothing that may be learned. Check --target, or add rows.{_not_people(fewest)}"
+            f"The target {shown(name)} is the same in the training rows of all but fewer than {fewest} people, so "
+            f"there is nothing that may be learned. Check --target, or add rows.{_not_people(fewest)}"
         )
     return spread
 

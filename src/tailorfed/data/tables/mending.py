@@ -106,7 +106,8 @@ def _read_conversion(text: str, given: str) -> tuple[float, float]:
     factor, offset = (float(found[1]), float(found[2] or 0)) if found else (0.0, 0.0)
     if not factor or not math.isfinite(factor + offset):
         raise InputError(
-            f"--scale takes COL=FACTOR, such as sysbp=7.5, or COL=FACTOR+OFFSET, such as temp=1.8+32; not {shown(given)}."
+            f"--scale takes COL=FACTOR, such as sysbp=7.5, or COL=FACTOR+OFFSET, such as temp=1.8+32; "
+            f"not {shown(given)}."
         )
     return factor, offset
 
