@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+LOWEST ?= .venv-lowest
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Idle threads would otherwise spin on the cores that the other test processes need.
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo test test-long lint format docs
+.PHONY: demo test test-long test-lowest lint format docs
 
 demo: $(VENV)/.installed
 	$(BIN)/tailorfed demo
@@ -15,6 +16,10 @@ test: $(VENV)/.installed-dev
 
 test-long: $(VENV)/.installed-dev
 	$(PYTEST) -m long
+
+# In an environment of its own, with every library at the lower bound that pyproject.toml declares. Several GB.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python .ci/main_job.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -39,4 +44,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(LOWEST)/.installed: pyproject.toml .ci/lower_bounds.py
+	$(PYTHON) -m venv $(LOWEST)
+	$(PYTHON) .ci/lower_bounds.py > $(LOWEST)/lower-bounds.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/lower-bounds.txt --editable '.[export,network,privacy,ray,stream]'
 	touch $@

@@ -87,3 +87,63 @@ class NeedsEveryone(Method):
 def test_a_broken_method_is_caught_by_the_right_check(broken, check):
     with pytest.raises(AssertionError, match=check):
         tailorfed.check_method(broken)
+
+
+@dataclass(frozen=True)
+class OtherFrameworksNames(Method):
+    def aggregate(self, server, replies, s):
+        return server.but(shared=0.5 * (server.shared + replies.shared))
+
+    def train_step(self, work, down, batch, c):
+        return work
+
+
+@dataclass(frozen=True)
+class PenaltyWithoutGradient(Method):
+    def step(self, work, down, batch, c):
+        def loss(run):
+            gap = self.penalized(work, run) - down.shared
+            return c.loss(run.outputs, batch) + gap.dot(gap)
+
+        gradient, net = c.grad(work.net, batch, loss)
+        return work.but(net=c.step(net, gradient))
+
+    def penalized(self, work, run):
+        return work.net.params
+
+
+@dataclass(frozen=True)
+class Misspelled(PenaltyWithoutGradient):
+    def penalized(self, work, run):
+        return run.params
+
+    def personalise(self, state, down, c):
+        return self.begin(state, down, c)
+
+
+@dataclass(frozen=True)
+class CallsItsOwnAggregate(OtherFrameworksNames):
+    def update(self, server, replies, s):
+        return self.aggregate(server, replies, s) if s.round > 20 else super().update(server, replies, s)
+
+    train_step = None
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        (OtherFrameworksNames, "(?s)'aggregate'. Did you mean 'update'.*'train_step'. Did you mean 'step'.*is FedAvg"),
+        (PenaltyWithoutGradient, "(?s)fails 1 of.*it is FedAvg.*gradient"),
+        (Misspelled, "(?s)fails 1 of.*'personalise'. Did you mean 'personalize'"),
+    ],
+)
+def test_a_function_that_has_no_effect_is_caught(method, message, monkeypatch):
+    monkeypatch.setattr("tailorfed.check.checks._CHECKS", {})  # the others pass, and take seconds
+    with pytest.raises(AssertionError, match=message):
+        tailorfed.check_method(method)
+
+
+def test_helpers_of_any_name_and_a_late_difference_from_fedavg_pass(monkeypatch):
+    monkeypatch.setattr("tailorfed.check.checks._CHECKS", {})
+    assert "it differs from FedAvg" in tailorfed.check_method(CallsItsOwnAggregate)
+    assert "it differs from FedAvg" not in tailorfed.check_method(PenaltyWithoutGradient, may_equal_fedavg=True)

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from tailorfed.check.function_names import check_function_names
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.core.method import Method
 from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
 from tailorfed.experiment.roster import MethodSpec, make_method
+from tailorfed.methods.catalogue import built_in
 from tailorfed.runtime.faults import MethodError
 
 _FEATURES, _CLASSES, _BATCH = 5, 3, 4
@@ -25,21 +27,29 @@ _CHANGING = (("a", "b"), ("c",), ("b", "c"), ("a",))  # "d" is never sampled
 Models = dict[str, Weights]
 
 
-def check_method(method: MethodSpec) -> list[str]:
+def check_method(method: MethodSpec, *, may_equal_fedavg: bool = False) -> list[str]:
     """Trains a method in many small ways, and raises `AssertionError` with every check that it fails.
 
     `method` is an instance, a class or a name. Returns the names of the checks that it passed. These show that the
     method keeps the contract, not that it is the one in the paper: test that against a closed form.
+
+    A method of your own fails if it trains exactly as FedAvg does, since a function is then misnamed or has no effect.
+    Give `may_equal_fedavg` for one that departs from FedAvg only after many rounds, or on other data.
     """
     made, passed, failures = make_method(method), [], []
-    for name, check in _CHECKS.items():
+    checks = dict(_CHECKS)
+    if type(made) not in built_in().values():
+        checks["its functions have the contract's names"] = check_function_names
+        if not may_equal_fedavg:
+            checks["it differs from FedAvg"] = _differs_from_fedavg
+    for name, check in checks.items():
         try:
             check(made)
             passed.append(name)
         except (AssertionError, MethodError) as error:
             failures.append(f"- {name}: {error}")
     if failures:
-        raise AssertionError("\n".join([f"{made.name} fails {len(failures)} of {len(_CHECKS)} checks:", *failures]))
+        raise AssertionError("\n".join([f"{made.name} fails {len(failures)} of {len(checks)} checks:", *failures]))
     return passed
 
 
@@ -142,11 +152,36 @@ def _one_client(method: Method) -> None:
     _executors_agree(method, _scenario(method, sizes=(7,)))
 
 
-def _batch_norm_and_dropout(method: Method) -> None:
-    def model(inputs: int, outputs: int) -> nn.Module:
-        return nn.Sequential(nn.Linear(inputs, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Dropout(0.3), nn.Linear(6, outputs))
+def _normalized_model(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Dropout(0.3), nn.Linear(6, outputs))
 
-    _executors_agree(method, replace(_scenario(method, sizes=(1, _BATCH + 1, 8, 11)), models=[model]))
+
+def _batch_norm_and_dropout(method: Method) -> None:
+    _executors_agree(method, replace(_scenario(method, sizes=(1, _BATCH + 1, 8, 11)), models=[_normalized_model]))
+
+
+def _differs_from_fedavg(method: Method) -> None:
+    trials = [(_scenario(method, task=task), _ROUNDS) for task in method.tasks]
+    trials.append((replace(_scenario(method), models=[_normalized_model]), _CHANGING))
+    trials.append((_scenario(method), _ROUNDS * 10))
+    for scenario, cohorts in trials:
+        if not _are_equal(_trained(method, scenario, cohorts), _trained(Method(lr=method.lr), scenario, cohorts)):
+            return
+    raise AssertionError(
+        "it is FedAvg: every client ends with FedAvg's weights. Override the functions that a round calls, such as "
+        "`step` and `update`. A penalty has a gradient only if it is built from the `params` that the loss is given, "
+        "not from `work.net.params`. If it is meant to differ only later or on other data, give may_equal_fedavg=True."
+    )
+
+
+def _are_equal(first: Models, second: Models) -> bool:
+    for client, weights in first.items():
+        other = second[client]
+        if {name: own.shape for name, own in weights.items()} != {name: own.shape for name, own in other.items()}:
+            return False
+        if not all(torch.allclose(own, other[name], rtol=0, atol=1e-12) for name, own in weights.items()):
+            return False
+    return True
 
 
 def _mixed_models(method: Method) -> None:

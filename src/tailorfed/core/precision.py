@@ -29,19 +29,28 @@ def exact_arithmetic(device: torch.device | str) -> Iterator[None]:
     with ExitStack() as stack:
         if torch.device(device).type == "cuda":
             cudnn: Any = torch.backends.cudnn
-            kinds = [kind for kind in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul) if _is_rounded(kind)]
-            for kind in kinds:
-                stack.callback(setattr, kind, "fp32_precision", "tf32")
-            # The older switch must agree with the newer ones, or `cudnn.flags` in a user's module raises.
-            with suppress(RuntimeError):  # it cannot be read where the caller has made them disagree
-                stack.enter_context(overriding(cudnn, "allow_tf32", False))
-            for kind in filter(_is_rounded, kinds):
-                kind.fp32_precision = "ieee"
+            _turn_tf32_off(stack)
             stack.enter_context(overriding(cudnn, "deterministic", True))
             stack.enter_context(overriding(cudnn, "benchmark", False))
             # The fused kernels for attention sum in any order too, and hide their dropout from a trace.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         yield
+
+
+def _turn_tf32_off(stack: ExitStack) -> None:
+    cudnn: Any = torch.backends.cudnn
+    if not hasattr(cudnn, "conv"):  # before PyTorch 2.9 there are only the older switches
+        stack.enter_context(overriding(cudnn, "allow_tf32", False))
+        stack.enter_context(overriding(torch.backends.cuda.matmul, "allow_tf32", False))
+        return
+    kinds = [kind for kind in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul) if _is_rounded(kind)]
+    for kind in kinds:
+        stack.callback(setattr, kind, "fp32_precision", "tf32")
+    # The older switch must agree with the newer ones, or `cudnn.flags` in a user's module raises.
+    with suppress(RuntimeError):  # it cannot be read where the caller has made them disagree
+        stack.enter_context(overriding(cudnn, "allow_tf32", False))
+    for kind in filter(_is_rounded, kinds):
+        kind.fp32_precision = "ieee"
 
 
 def _is_rounded(kind: Any) -> bool:

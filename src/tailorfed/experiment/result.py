@@ -65,7 +65,8 @@ class Result:
         self.clients: tuple[str, ...] = tuple(self._manifest["clients"])
         self.best_method: str | None = self.results["best_method"]
         self._schema = Schema.model_validate(self._manifest["schema"])
-        self._settings = parse_settings(read_toml(folder.settings))
+        settings = parse_settings(read_toml(folder.settings))
+        self._settings = settings.model_copy(update={"data": settings.data.as_stored(self._manifest)})
         self._specs, self._given_methods = specs, methods
         self._public = public or {}
         self._adapted: list[AdaptedModel] | None = None  # read when first needed

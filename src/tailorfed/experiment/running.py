@@ -165,9 +165,10 @@ def resume(
                 extension.discard()
         settings = _moved(settings, runtime=runtime, ray_address=ray_address, ray_workers=ray_workers)
         settings = _moved(settings, runtime=None, device=device)
+        settings = settings.model_copy(update={"data": settings.data.as_stored(stored)})
         trust_cluster(ray_address)
         check_cluster(settings.ray_address)
-        data = data or _reload(settings)
+        data = data.in_edition_of(settings.data) if data else _reload(settings)
         if public is None and (settings.public or "").startswith(IN_MEMORY):
             raise InputError("The run had its public rows from memory. Pass them again: resume(folder, public=...).")
         models = ClientModels.of(settings.model, settings.client_model) if model is None else ClientModels.of(model)
@@ -273,7 +274,7 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> dict[
     about = provenance.about_run(settings, Path(settings.source).name if settings.source else "in memory")
     try:
         repeats = comparison.train(folder, display)
-        results = build_results(repeats, settings.metric, about)
+        results = build_results(repeats, settings.metric, about, show_small=settings.show_small_clients)
         add_trials(results, comparison, repeats[0], folder, display)
         add_protection(results, settings, {label: entry.plan for label, entry in comparison.first.entries.items()})
         write_report(folder, results)

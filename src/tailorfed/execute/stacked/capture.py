@@ -80,7 +80,9 @@ class Captures:
         except Exception:
             # After a capture that CUDA broke off, PyTorch's allocator and random generator believe that it goes on.
             with suppress(Exception):
-                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
+                end = getattr(torch._C, "_cuda_endAllocateToPool", None)  # PyTorch 2.6 has it under another name
+                end = end or vars(torch._C)["_cuda_endAllocateCurrentStreamToPool"]
+                end(torch.cuda.current_device(), self._pool)
             empty = torch.cuda.CUDAGraph()
             empty.capture_begin(capture_error_mode="thread_local")
             empty.capture_end()
