@@ -52,11 +52,11 @@ def test_a_name_of_one_row_passes_with_the_chance_that_delta_allows_and_a_common
 def test_the_noised_size_of_inputs_is_near_the_true_one_and_one_row_cannot_move_it(monkeypatch, centre, scale, width):
     x = np.random.default_rng(0).normal(centre, scale, (3000, width)).astype(np.float32)
     assert 0.4 < RowNoise(3, DELTA).steepness(x, 32) / steepness(x, 32) < 2.5
-    assert RowNoise(0.1, DELTA, lambda name, share, noised: noised.clip(max=1000)).steepness(x[:5], 32) is None
+    assert RowNoise(0.1, DELTA, seed=0).steepness(x[:5], 32) is None
     monkeypatch.setattr(randomness, "gaussian", np.zeros)
     seen = []
     for rows in (x, np.vstack([x, x[:1] * 1e15])):
-        RowNoise(3, DELTA, lambda name, share, noised: seen.append(noised) or noised).steepness(rows, 32)
+        RowNoise(3, DELTA, lambda kind, name, share, noised: seen.append(noised) or noised).steepness(rows, 32)
     assert 1 <= np.linalg.norm(seen[0] - seen[1]) <= math.sqrt(2) + 0.01
 
 

@@ -9,50 +9,78 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import ndtri
 
+from tailorfed.core import keys
 from tailorfed.core.plan import Plan
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.privacy import accounting, randomness
 from tailorfed.privacy.accounting import SHARES
 
+if TYPE_CHECKING:
+    from tailorfed.data.survey.questions import Question
+
 _LARGEST_POWER = 64  # of two, by which the rows' squared lengths are counted
+_RESOLUTION = 2.0**-20  # of an answer to the survey, so that a hidden sum holds it exactly
 _CLEAR = 4.0  # standard deviations of noise, above which a count is believed
 
-# Takes a figure's name, its share of the budget, and the figure with new noise. Returns what may be told.
-Ledger = Callable[[str, float, np.ndarray], np.ndarray]
+# Takes a figure's kind in `SHARES`, its name, its share of the budget, and the figure with new noise.
+# Returns what may be told.
+Ledger = Callable[[str, str, float, np.ndarray], np.ndarray]
 
 
-def _no_ledger(name: str, share: float, noised: np.ndarray) -> np.ndarray:
+def _no_ledger(kind: str, name: str, share: float, noised: np.ndarray) -> np.ndarray:
     return noised
 
 
 @dataclass(frozen=True)
 class RowNoise:
-    """One client's noise. A member gives its `ledger`; a simulation asks each question once and needs none."""
+    """One client's noise. A member gives its `ledger`.
+
+    A simulation gives a `seed` instead, so that a run which is resumed reads its data as before.
+    """
 
     epsilon: float
     delta: float
     ledger: Ledger = _no_ledger
+    seed: int | None = None
 
     def deviation(self, share: float) -> float:
         """The standard deviation of the noise on figures that one row moves by a length of 1."""
         return accounting.whole_noise(self.epsilon, self.delta) / math.sqrt(share)
 
-    def noised(self, name: str, exact: np.ndarray, sensitivity: float, share: float) -> np.ndarray:
+    def noised(self, kind: str, name: str, exact: np.ndarray, sensitivity: float, share: float) -> np.ndarray:
         """`sensitivity` is the furthest that adding or removing one row can move `exact`."""
         if not (0 < share <= 1 and 1e-9 < sensitivity < math.inf):
             raise ValueError("a noised figure needs a share of the budget, and a bound on what one row adds")
         exact = np.asarray(exact, np.float64)
-        noise = randomness.gaussian(exact.size).reshape(exact.shape) * sensitivity * self.deviation(share)
-        return self.ledger(name, share, exact + noise)
+        if self.seed is None:
+            normal = randomness.gaussian(exact.size)
+        else:
+            normal = keys.generator(self.seed, "noise", kind, name).standard_normal(exact.size)
+        return self.ledger(kind, name, share, exact + normal.reshape(exact.shape) * sensitivity * self.deviation(share))
+
+    def survey(self, question: Question, exact: np.ndarray, clients: int = 1) -> np.ndarray:
+        """The answer to a question, or the sum of so many clients' answers.
+
+        Entries that only spell out names which `select` has chosen need no further noise.
+        """
+        if not question.sensitivity:
+            return exact
+        name, share = question.model_dump_json(include={"parts"}), SHARES["survey"] * question.share
+        told = np.array(exact, np.float64)
+        sensitivity = question.sensitivity * math.sqrt(clients)
+        noised = self.noised("survey", name, told[question.noised], sensitivity, share)
+        told[question.noised] = np.rint(noised / _RESOLUTION) * _RESOLUTION
+        return told
 
     def rows(self, train: int, val: int, test: int) -> tuple[int, int, int]:
         """The three counts. The first is at least 1, since training divides by it."""
-        counts = self.noised("row counts", np.array([train, val, test]), 1, SHARES["row counts"]).tolist()
+        counts = self.noised("row counts", "", np.array([train, val, test]), 1, SHARES["row counts"]).tolist()
         return max(round(counts[0]), 1), max(round(counts[1]), 0), max(round(counts[2]), 0)
 
     def select(self, column: str, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
@@ -61,10 +89,11 @@ class RowNoise:
         That a name exists is itself a fact about a row. So it must clear a threshold which a name of one row, in the
         target or in any column, passes only with the chance that `accounting.NAMING_DELTA` sets aside.
         """
-        share = SHARES["classes"] if is_target else SHARES["categories"] / columns
+        kind = "classes" if is_target else "categories"
+        share = SHARES[kind] / (1 if is_target else columns)
         chance = self.delta * accounting.NAMING_DELTA / (2 if is_target else 2 * columns)
         threshold = max(1 - ndtri(chance) * self.deviation(share), FEWEST_PEOPLE)
-        return self.noised(f"names in {column}", counts, 1, share) > threshold
+        return self.noised(kind, column, counts, 1, share) > threshold
 
     def steepness(self, x: np.ndarray, batch_size: int) -> float | None:
         """About the largest eigenvalue of x'x / n for a batch, with 1 for the bias. None where noise drowns it.
@@ -78,7 +107,7 @@ class RowNoise:
         powers = np.minimum(np.rint(np.log2(lengths)), _LARGEST_POWER).astype(int)
         exact = np.append(np.bincount(powers, minlength=_LARGEST_POWER + 1), _alignment(flat, lengths))
         share, sensitivity = SHARES["size of inputs"], math.sqrt(2)  # a row adds 1 to a count, and up to 1 to the last
-        told = self.noised("size of inputs", exact, sensitivity, share)
+        told = self.noised("size of inputs", "", exact, sensitivity, share)
         counts = np.where(told[:-1] > _CLEAR * sensitivity * self.deviation(share), told[:-1], 0)
         if not counts.any():
             return None
@@ -101,9 +130,26 @@ def _alignment(flat: np.ndarray, lengths: np.ndarray) -> float:
     return float(eigsh(operator, k=1, tol=1e-6, return_eigenvectors=False)[0])
 
 
-def survey_noise(epsilon: float, delta: float, members: int = 1) -> float:
-    """The noise in the sum of the members' answers, for a question of sensitivity 1 that is the whole survey."""
-    return RowNoise(epsilon, delta).deviation(SHARES["survey"]) * math.sqrt(members)
+def survey_noise(epsilon: float, delta: float, question: Question, members: int) -> float:
+    """The standard deviation of each noised entry in the sum of the members' answers."""
+    if not question.sensitivity:
+        return 0.0
+    deviation = RowNoise(epsilon, delta).deviation(SHARES["survey"] * question.share)
+    return deviation * question.sensitivity * math.sqrt(members)
+
+
+@dataclass(frozen=True)
+class SimulatedSurveyNoise:
+    """The noise that a team's members would add to the survey, for `CellRule`."""
+
+    noise: RowNoise
+
+    def noised(self, question: Question, total: np.ndarray, clients: int) -> tuple[np.ndarray, float]:
+        deviation = survey_noise(self.noise.epsilon, self.noise.delta, question, clients)
+        return self.noise.survey(question, total, clients), deviation
+
+    def select(self, column: str, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
+        return self.noise.select(column, counts, is_target, columns)
 
 
 def with_noisy_rows(plan: Plan, sizes: np.ndarray) -> Plan:

@@ -5,17 +5,24 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tailorfed.core.plan import Plan
 from tailorfed.errors import InputError
+from tailorfed.evaluate.outcome import Repeat
 from tailorfed.experiment.defaults import steepness
 from tailorfed.experiment.protection_options import DEFAULT_DELTA
 from tailorfed.experiment.settings import Settings
-from tailorfed.privacy.accounting import BESIDE_TRAINING
+from tailorfed.privacy.accounting import SHARES
 from tailorfed.privacy.row_noise import RowNoise, with_rows
+from tailorfed.privacy.row_scores import noisy_scores
 from tailorfed.store.files import read_json, sync_folder, write_json
+
+if TYPE_CHECKING:
+    from tailorfed.data.sites import SiteData
+    from tailorfed.data.survey.questions import Question
 
 FORMAT = 1
 _ROUNDING = 1e-9
@@ -45,22 +52,33 @@ class RowFilter:
     def steepness(self, x: np.ndarray, batch_size: int) -> float | None:
         return self._noise.steepness(x, batch_size) if self._noise else steepness(x, batch_size)
 
+    def survey(self, site: SiteData, question: Question, **options: Any) -> np.ndarray:
+        """The answer to a question of the survey. `options` are those of `site.answer`."""
+        if self._noise is None:
+            return site.answer(question, **options)
+        return self._noise.survey(question, site.answer(question, **options, select=self._noise.select))
+
+    def final_scores(self, plans: Mapping[str, Plan], repeat: Repeat, metric: str) -> np.ndarray:
+        """Under row-level privacy, in place of all other scores. See `privacy.row_scores`."""
+        assert self._noise
+        return noisy_scores(self._noise, plans, repeat, metric)
+
     def error(self, text: str) -> str:
         """A message may quote a row, and no noise can cover that."""
         return "It failed at this member, whose own output has the reason." if self._noise else text
 
-    def _charge(self, name: str, share: float, noised: np.ndarray) -> np.ndarray:
+    def _charge(self, kind: str, name: str, share: float, noised: np.ndarray) -> np.ndarray:
         """A question that was answered before gets that answer, so that no one can average the noise away.
 
         The answer and its charge are one file, which is on disk before the answer is used.
         """
-        path = self._folder / f"{hashlib.sha256(name.encode()).hexdigest()}.json"
+        path = self._folder / f"{kind}-{hashlib.sha256(name.encode()).hexdigest()}.json"
         if not path.exists():
-            spent = sum(read_json(own, FORMAT, ["share"])["share"] for own in self._folder.glob("*.json"))
-            if spent + share > BESIDE_TRAINING + _ROUNDING:
+            spent = sum(read_json(own, FORMAT, ["share"])["share"] for own in self._folder.glob(f"{kind}-*.json"))
+            if spent + share > SHARES[kind] + _ROUNDING:
                 raise InputError(
-                    "The coordinator asks for more figures than your privacy budget allows. Nothing more is sent. "
-                    "Ask its operator, or leave the team."
+                    f"The coordinator asks for more than the part of your privacy budget that is for the {kind}. "
+                    "Nothing more is sent. Ask its operator for a new team, or leave this one."
                 )
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.mkdir(exist_ok=True)
