@@ -11,24 +11,40 @@ Gains are in a proper score, which is far less noisy than accuracy: the Brier sc
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import log_softmax, ndtr, softmax
 
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.comparison import compare
+from tailorfed.evaluate.metrics import brier_by_class, group_means
 from tailorfed.evaluate.people import Sample
 
 LIKELY = 0.9  # a chance from which a client is said to be likely to gain
 _SPREADS = np.geomspace(2e-4, 2, 24)
-_SIZES = np.geomspace(2e-3, 0.5, 6)[:, None]
-_LOG_PRIOR = np.log(_SPREADS)  # even in the spread itself, which is wary of pooling
+_SIZES = np.geomspace(5e-4, 1, 10)[:, None]
+# Sizes are even in their logarithm, which doubts a small gain. The spread is about as large as the size, give or take
+# a few times, which doubts that all clients are alike.
+_LOG_PRIOR = log_softmax(-(np.log(_SPREADS / _SIZES) ** 2) / 2, axis=1)
 _CHUNK = 4096  # clients at a time, to bound memory
 SUMS_SIZE = 3 * len(_SPREADS)
 
 
 def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> np.ndarray:
     """[2, groups]: each gain and its variance. The variance is NaN with too few people, and 0 for equal models."""
-    metric = "brier" if schema.task == "classification" else "rmse"
-    return np.array(compare(metric, outputs, baseline, sample, schema).comparable_gains())
+    if schema.task == "regression":
+        return np.array(compare("rmse", outputs, baseline, sample, schema).comparable_gains())
+    gain, variance = compare("brier", outputs, baseline, sample, schema).comparable_gains()
+    return np.array([gain, np.maximum(variance, _expected_variance(outputs, baseline, sample))])
+
+
+def _expected_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> np.ndarray:
+    """Of a gain in Brier score, if classes fell as the two models predict.
+
+    A client that happens to see no rare outcome would otherwise seem sure that the lower predictions are better.
+    """
+    shares = (softmax(outputs.astype(np.float64), axis=1) + softmax(baseline.astype(np.float64), axis=1)) / 2
+    gains = brier_by_class(baseline) - brier_by_class(outputs)
+    of_rows = (shares * (gains - (shares * gains).sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
+    return group_means(of_rows, sample.groups, sample.count) / np.maximum(sample.people_by_group(), 1)
 
 
 def gain_sums(measured: np.ndarray) -> np.ndarray:
