@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailorfed.data.federation import Rows
+from tailorfed.evaluate.member_scores import OpenScores, open_scores, score_sums, team_gains
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.results import build_results
-from tailorfed.evaluate.team_results import SiteScores, build_team_results, site_scores
+from tailorfed.evaluate.team_totals import build_team_results
+from tailorfed.privacy.words import decoded, encoded
 
 
 def member(repeat, client):
     whole = repeat.federation
     splits = {
-        name: Rows(rows.x[rows.of(client)], rows.y[rows.of(client)], np.array([0, rows.sizes[client]]))
+        name: rows.take(np.arange(len(rows))[rows.of(client)], np.array([0, rows.sizes[client]]))
         for name, rows in (("train", whole.train), ("val", whole.val), ("test", whole.test))
     }
     outcomes = {
@@ -29,24 +30,32 @@ def member(repeat, client):
     return Repeat(repeat.seed, replace(whole, clients=(whole.clients[client],), **splits), outcomes)
 
 
-def member_results(repeat, metric, client=0):
+def labels_of(repeat):
+    return [name for name, outcome in repeat.outcomes.items() if outcome.error is None]
+
+
+def hidden_total(repeat, metric, members=None):
+    """Added as the secure sum adds."""
+    members = members or [member(repeat, i) for i in range(len(repeat.federation.clients))]
+    return decoded(sum(encoded(score_sums(own, metric, labels_of(repeat)), True) for own in members), True)
+
+
+def member_results(repeat, metric, client=0, total=None):
     clients = repeat.federation.clients
     team = {"name": "heart", "member": clients[client], "members": len(clients)}
-    return build_results([member(repeat, client)], metric, {"team": team})
+    gains = team_gains(total, metric, repeat.federation.schema, labels_of(repeat))
+    return build_results([member(repeat, client)], metric, {"team": team}, team_gains=gains, counted=True)
 
 
-def sent(repeat, metric):
-    """What each member tells, after a trip through JSON."""
-    return {
-        name: SiteScores.model_validate_json(site_scores(member(repeat, i), metric).model_dump_json())
-        for i, name in enumerate(repeat.federation.clients)
-    }
-
-
-def team_results(repeat, metric, sites=None):
+def team_results(repeat, metric, keeping=(), **changed):
+    """The members in `keeping` tell nothing openly. `changed` are arguments of `build_team_results`."""
     whole = repeat.federation
-    splits = whole.train, whole.val, whole.test
-    sizes = {name: tuple(rows.sizes[i] for rows in splits) for i, name in enumerate(whole.clients)}
+    total = changed.pop("total") if "total" in changed else hidden_total(repeat, metric)
+    members = dict.fromkeys(whole.clients)
+    for i, name in enumerate(whole.clients):
+        if name not in keeping and (told := open_scores(member_results(repeat, metric, i, total), member(repeat, i))):
+            members[name] = OpenScores.model_validate_json(told.model_dump_json())
+    sizes = [len(rows) for rows in (whole.train, whole.val, whole.test)]
     outcomes = {name: replace(of, val_outputs=None, test_outputs=None) for name, of in repeat.outcomes.items()}
     about = {"team": {"name": "heart", "members": len(whole.clients)}}
-    return build_team_results(sites or sent(repeat, metric), sizes, outcomes, whole.schema, metric, about)
+    return build_team_results(total, members, sizes, outcomes, whole.schema, metric, about, split=whole.split, **changed)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit
 
 from tailorfed.data.schema import Schema
@@ -44,3 +45,45 @@ def chances_and_truths(kind, clients, rows, worlds, visits=1):
         measured, truth = federation(rng, kind, clients, rows, visits)
         found.append([chance.chances(measured, chance.gain_sums(measured)), truth])
     return np.concatenate(found, axis=1)
+
+
+@pytest.mark.parametrize("kind", ["regression", "skewed", "binary", "rare"])
+@pytest.mark.parametrize(("clients", "rows", "worlds", "visits"), [(3, 200, 150, 1), (30, 100, 50, 3), (200, 20, 30, 1)])
+def test_of_the_clients_given_90_percent_at_least_85_truly_gain(kind, clients, rows, worlds, visits):
+    chances, truths = chances_and_truths(kind, clients, rows, worlds, visits)
+    likely, unlikely = chances >= 0.9, chances <= 0.1
+    assert (likely | unlikely).mean() > 0.04
+    assert (truths[likely] > 0).mean() >= 0.85
+    assert np.concatenate([truths[likely] > 0, truths[unlikely] < 0]).mean() >= 0.85
+
+
+def test_the_sums_give_the_posterior_that_the_joint_normal_does():
+    gain, variance = measured = np.array([[0.1, 0.3, -0.05, 0.2], [0.01, 0.02, 0.004, 0.05]])
+    total, found = 0, 0
+    for size, priors in zip(chance._SIZES[:, 0], np.exp(chance._LOG_PRIOR), strict=True):
+        for spread, prior in zip(chance._SPREADS, priors, strict=True):
+            truths = size**2 + spread**2 * np.eye(4)
+            weight = prior * stats.multivariate_normal(cov=truths + np.diag(variance)).pdf(gain)
+            slopes = truths @ np.linalg.inv(truths + np.diag(variance))
+            found += weight * stats.norm.cdf(slopes @ gain / np.sqrt(np.diag(truths - slopes @ truths)))
+            total += weight
+    sums = chance.gain_sums(measured[:, :1]) + chance.gain_sums(measured[:, 1:])
+    assert chance.chances(measured, sums) == pytest.approx(found / total)
+
+
+def test_clients_borrow_from_each_other_but_clear_evidence_wins():
+    measured = np.array([[0.05] * 20 + [-0.3, 0, np.nan], [0.05**2] * 21 + [0, np.nan]])
+    *alike, loser, unchanged, untested = chance.chances(measured, chance.gain_sums(measured))
+    alone = chance.chances(measured[:, :1], chance.gain_sums(measured[:, :1]))[0]
+    assert alone < 0.7 < min(alike) and loser < 0.01 and unchanged == 0.5 and 0.6 < untested < min(alike)
+
+
+def test_the_size_of_a_clients_target_does_not_matter():
+    rng, groups = np.random.default_rng(1), np.repeat(np.arange(4), 50)
+    y, ours, theirs = rng.normal(size=(3, 200, 1))
+
+    def measured(scales):
+        sample = Sample((scales * y)[:, 0], groups, 4, np.arange(200))
+        return chance.measured_gains(scales * ours, scales * theirs, sample, REGRESSION)
+
+    assert measured(10.0 ** -groups[:, None]) == pytest.approx(measured(1))

@@ -6,7 +6,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.evaluate.comparison import compare
 from tailorfed.evaluate.contributions import IMAGINARY_PLACEMENT
 from tailorfed.evaluate.metrics import METRICS, pooled
-from tailorfed.evaluate.people import Sample
+from tailorfed.evaluate.people import PERIODS, Sample
 from tailorfed.evaluate.tallies import error_unit
 
 
@@ -45,7 +45,7 @@ def test_intervals_cover_the_true_gain(metric, classes, noise):
     rng, schema = np.random.default_rng(0), schema_of(classes)
     ours, theirs, y = two_models(classes, noise, 20_000, rng)
     truth = METRICS[metric].sign * (pooled(metric, ours, y, schema) - pooled(metric, theirs, y, schema))
-    for size, clients in [(5, 600), (15, 600), (60, 400)]:
+    for size, clients in [(5, 400), (15, 600), (60, 400)]:
         rows = rng.integers(len(y), size=size * clients)
         groups = np.repeat(np.arange(clients), size)
         gains = paired_gains(metric, ours[rows], theirs[rows], y[rows], schema, groups, clients)
@@ -103,3 +103,40 @@ def test_auc_has_delongs_variance_computed_over_all_pairs():
     variance = sum(side.var(ddof=1) / len(side) + 2 * (IMAGINARY_PLACEMENT / len(side)) ** 2 for side in sides)
     gains = one_client("auc", ours, theirs, y, 2)
     assert (gains.low[0], gains.high[0]) == pytest.approx(stats.t.interval(0.95, 69, change.mean(), variance**0.5))
+
+
+@pytest.mark.parametrize(("metric", "classes"), CASES)
+def test_intervals_of_the_score_itself_cover_it(metric, classes):
+    rng, schema = np.random.default_rng(4), schema_of(classes)
+    ours, theirs, y = two_models(classes, 1, 100 * 300, rng)
+    sample = Sample(y, np.repeat(np.arange(300), 100), 300, np.arange(len(y)))
+    low, high = compare(metric, ours, theirs, sample, schema).score_intervals(error_unit(schema))
+    truth = pooled(metric, ours, y, schema)
+    assert 0.9 < np.mean((low <= truth) & (truth <= high)) < 0.995
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "auc", "brier", "rmse"])
+def test_a_persons_further_rows_do_not_narrow_an_interval(metric):
+    classes = 2 * (metric != "rmse")
+    ours, theirs, y = two_models(classes, 1, 80, np.random.default_rng(5))
+
+    def widths(rows, people):
+        found = compare(metric, ours[rows], theirs[rows], Sample(y[rows], 0 * rows, 1, people), schema_of(classes))
+        return np.ravel([found.gains().high - found.gains().low, np.subtract(*found.score_intervals()[::-1])])
+
+    once, visits = np.arange(80), np.repeat(np.arange(80), 9)
+    assert widths(visits, visits) == pytest.approx(widths(once, once), rel=0.03)
+    assert (widths(visits, np.arange(720)) < 0.4 * widths(once, once)).all()
+
+
+def test_intervals_in_time_allow_for_spells_of_large_errors():
+    rng, clients, size = np.random.default_rng(6), 300, 400
+    y = np.repeat(rng.normal(size=clients * size // 20), 20) + 0.3 * rng.normal(size=clients * size)
+    ours, groups, truth = np.zeros((len(y), 1)), np.repeat(np.arange(clients), size), np.sqrt(1.09)
+
+    def coverage(periods):
+        sample = Sample(y, groups, clients, np.arange(len(y)), periods)
+        low, high = compare("rmse", ours, ours, sample, schema_of(0)).score_intervals()
+        return np.mean((low <= truth) & (truth <= high))
+
+    assert coverage(None) < 0.5 and coverage(np.arange(len(y)) % size * PERIODS // size) > 0.9

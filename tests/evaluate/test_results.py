@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from evaluate.examples import make_repeat, make_results
+from sklearn import dummy
 from sklearn import metrics as sk
 
+from tailorfed.core.search import SEARCH
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.table import results_table
@@ -30,6 +32,8 @@ def test_regression_scores_and_gains_are_in_the_users_units():
     ours, alone = (np.array([rmse(method, test.of(i)) for i in range(12)]) for method in ("ditto", "local"))
     ditto = build_results([repeat], "rmse", {})["methods"]["ditto"]
     expected = {"pooled": rmse("ditto", ...), "mean": ours.mean(), "worst_tenth": np.sort(ours)[-2:].mean()}
+    low, high = ditto["test"].pop("interval")
+    assert low < expected["pooled"] < high < 1.25 * low
     assert ditto["test"] == ditto["metrics"]["rmse"] == pytest.approx(expected, rel=1e-5)
     assert [client["gain"] for client in ditto["clients"].values()] == pytest.approx(alone - ours, abs=1e-4)
     assert ditto["gain"]["pooled"] == pytest.approx(rmse("local", ...) - rmse("ditto", ...), abs=1e-4)
@@ -42,10 +46,12 @@ def test_the_stored_keys():
     ditto = results["methods"]["ditto"]
     assert (ditto["status"], ditto["selected_round"], ditto["bytes"]) == ("ok", 9, {"up": 1920, "down": 1920})
     assert list(ditto["curve"][0]) == ["round", "val", "val_loss", "bytes"]
-    unscored = {"test": None, "gain": None, "interval": None, "verdict": "too_few_rows"}
+    unscored = {"test": None, "test_interval": None, "gain": None, "interval": None, "verdict": "too_few_rows"}
+    assert 0 < ditto["clients"]["site-3"].pop("chance_of_gain") < 1
+    assert results["data"]["split"] == {"group": None, "time": None}
     assert ditto["clients"]["site-3"] == {"n_train": 30, "n_val": 20, "n_test": 0, **unscored}
     assert ditto["gain"]["clients"]["too_few_rows"] == 2
-    assert ditto["test"]["worst_tenth"] == min(ditto["clients"][f"site-{i}"]["test"] for i in range(3))
+    assert ditto["test"]["worst_tenth"] == min(ditto["clients"][f"site-{i}"]["test"] for i in range(2))
 
 
 @pytest.mark.filterwarnings("error")
@@ -133,7 +139,7 @@ def test_accuracy_of_an_imbalanced_target_is_warned_of():
     assert build_results([repeat], "accuracy", {})["warnings"] == []
     repeat.federation.train.y[:] = np.arange(120) % 10 > 0
     [warning] = build_results([repeat], "accuracy", {})["warnings"]
-    assert "'class 1' is right for 90.0%" in warning and "--metric auc" in warning
+    assert "Most training rows are 'class 1'" in warning and "--metric auc" in warning
     assert build_results([repeat], "auc", {})["warnings"] == []
 
 
@@ -145,3 +151,48 @@ def test_the_table_has_a_row_per_client_and_finished_method():
     assert [row.test, row.gain, row.gain_low, row.gain_high] == [entry["test"], entry["gain"], *entry["interval"]]
     assert np.isnan(table.loc["7", "local"].gain)
     assert results_table(make_results(pulls={"local": None})).empty
+
+
+@pytest.mark.parametrize(
+    ("metric", "score"),
+    [("accuracy", sk.accuracy_score), ("brier", sk.brier_score_loss), ("auc", sk.roc_auc_score), ("rmse", None)],
+)
+def test_the_naive_answer_is_each_clients_dummy_model(metric, score):
+    repeat = make_repeat(metric, classes=2 * (metric != "rmse"))
+    train, test = repeat.federation.train, repeat.federation.test
+    kind = dummy.DummyRegressor if metric == "rmse" else dummy.DummyClassifier
+    models = [kind().fit(train.x[train.of(i)], train.y[train.of(i)]) for i in range(4)]
+    if metric in ("brier", "auc"):
+        told = np.repeat([model.class_prior_[1] for model in models], 40)
+    else:
+        told = np.concatenate([model.predict(test.x[:40]) for model in models])
+    expected = score(test.y, told) if score else 8 * sk.root_mean_squared_error(test.y, told)
+    results = build_results([repeat], metric, {})
+    assert results["naive"]["test"]["pooled"] == pytest.approx(expected, rel=1e-5)
+    ditto = results["methods"]["ditto"]
+    assert ditto["against_naive"]["pooled"] == pytest.approx(abs(ditto["test"]["pooled"] - expected), rel=1e-4)
+
+
+def test_a_search_is_ranked_by_its_score():
+    repeat = changed(make_repeat(), "ditto", pictures={SEARCH: np.ones(6)})
+    repeat = changed(repeat, "local", val_outputs=right_answers(repeat.federation.val))
+    assert build_results([repeat], "accuracy", {})["best_method"] == "local"
+
+
+def test_a_client_of_a_few_people_has_no_figures_unless_asked_or_it_is_one_person():
+    repeat = changed(make_repeat(classes=0), "ditto", pictures={"size": np.arange(4.0)}, shows={"size": "Its size."})
+    federation, people = repeat.federation, np.array([3, 1, 100, 100])
+
+    def by_people(rows, first):
+        return replace(rows, people=np.arange(len(rows)) % people[rows.owners] + first * (rows.owners != 1))
+
+    federation = replace(federation, train=by_people(federation.train, 0), test=by_people(federation.test, 100))
+    repeat = replace(repeat, federation=federation)
+    results, asked = (build_results([repeat], "rmse", {}, show_small=show) for show in (False, True))
+    ditto, small = results["methods"]["ditto"], asked["methods"]["ditto"]["clients"]["site-0"]
+    assert [name for name, own in ditto["clients"].items() if own["interval"]] == ["site-1", "site-2", "site-3"]
+    assert list(results["differences"]["clients"]) == ["site-2", "site-3"]
+    assert list(ditto["shown"]["size"]["clients"].values()) == [None, None, 2, 3]
+    assert "--show-small-clients" in results["notes"][-1]
+    for figure in (small["test"], small["gain"], asked["naive"]["clients"]["site-0"]["test"]):
+        assert repr(figure) not in json.dumps(results)

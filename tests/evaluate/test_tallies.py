@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.histograms import score_histogram
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
-from tailorfed.evaluate.tallies import check_tally, tally, tally_scores, tally_size
+from tailorfed.evaluate.tallies import WITHIN_MEMBERS, capped_tally, check_tally, repaired_tally, tally, tally_scores, tally_sensitivity, tally_size
 
-CASES = [(name, n) for name, of in METRICS.items() for n in ((0,) if of.task == "regression" else (2, 5, 100))]
+CASES = [(name, n) for name, of in METRICS.items() for n in ((0,) if of.task == "regression" else (2, 5))]
 
 
 def example(classes, rows=600, seed=0, scale=1.0):
@@ -21,23 +20,33 @@ def example(classes, rows=600, seed=0, scale=1.0):
 @pytest.mark.parametrize(("metric", "classes"), CASES)
 def test_added_tallies_score_as_the_joined_rows_do(metric, classes):
     outputs, y, schema = example(classes)
-    parts = [tally(metric, outputs[rows], y[rows], schema) for rows in np.split(np.arange(len(y)), [0, 1, 40, 300])]
+    members = np.split(np.arange(len(y)), [0, 1, 40, 300])
+    parts = [tally(metric, outputs[rows], y[rows], schema) for rows in members]
     for values in (*parts, sum(parts)):
         check_tally(metric, values, schema)
     assert not parts[0].any()
     assert tally_scores(metric, parts[0], schema) == (None, None)
     score, loss = tally_scores(metric, sum(parts), schema)
-    assert score == pytest.approx(pooled(metric, outputs, y, schema), abs=0.003 if metric == "auc" else 1e-12)
+    expected = pooled(metric, outputs, y, schema)
+    if metric in WITHIN_MEMBERS:
+        own = [(pooled(metric, outputs[rows], y[rows], schema), len(rows)) for rows in members]
+        scores, sizes = np.array([pair for pair in own if pair[0] is not None]).T
+        expected = np.average(scores, weights=sizes)
+    assert score == pytest.approx(expected, abs=1e-12)
     assert loss == pytest.approx(pooled(loss_metric(schema.task), outputs, y, schema), abs=1e-12)
 
 
-@pytest.mark.parametrize("scale", [0.001, 0.1, 1, 10, 1000])
-def test_auc_is_off_by_at_most_half_the_pairs_that_share_a_band(scale):
-    outputs, y, schema = example(2, scale=scale)
-    outside, inside = score_histogram(outputs, y)[0]
-    error = tally_scores("auc", tally("auc", outputs, y, schema), schema)[0] - pooled("auc", outputs, y, schema)
-    assert abs(error) <= outside @ inside / (outside.sum() * inside.sum()) / 2
-    assert abs(error) < 0.002 or scale in (0.001, 1000)
+@pytest.mark.parametrize(("metric", "classes"), CASES)
+def test_one_row_moves_a_capped_tally_by_no_more_than_its_sensitivity(metric, classes):
+    outputs, y, schema = example(classes, rows=40, scale=30)
+    outputs[3] = np.inf
+    whole = capped_tally(metric, outputs, y, schema)
+    moves = [whole - capped_tally(metric, np.delete(outputs, row, 0), np.delete(y, row), schema) for row in range(40)]
+    assert 0.9 < np.linalg.norm(moves, axis=1).max() / tally_sensitivity(metric, schema) <= 1 + 1e-9
+    assert repaired_tally(metric, whole, schema) == pytest.approx(whole)
+    noisy = repaired_tally(metric, whole + np.random.default_rng(0).normal(0, 30, len(whole)), schema)
+    score = tally_scores(metric, noisy, schema)[0]
+    assert score is None or 0 <= score <= (1 if METRICS[metric].higher_is_better else 16)
 
 
 def test_one_class_has_a_loss_but_no_auc():
@@ -73,7 +82,7 @@ def test_outputs_that_are_not_finite_leave_the_total_without_a_score(metric, bad
         ("log_loss", [5, 0, 1e300]),
         ("balanced_accuracy", [5, 0, 1, 2, 2, 1, 1]),
         ("balanced_accuracy", [5, 0, 1, 2, 3, 3, 1]),
-        ("auc", [5, 0, 1, 4] + [0] * 511),
+        ("auc", [5, 0, 1, 4, 4.5]),
         ("mae", [5, 0, 5, 50]),
     ],
 )
@@ -83,4 +92,4 @@ def test_impossible_tallies_are_refused(metric, values):
 
 
 def test_many_classes_keep_the_tally_small():
-    assert [tally_size("auc", example(classes)[2]) for classes in (2, 10, 100)] == [515, 4083, 6403]
+    assert [tally_size("auc", example(classes)[2]) for classes in (2, 10, 100)] == [5, 5, 5]

@@ -1,159 +1,165 @@
 import io
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from evaluate.examples import make_repeat
-from evaluate.teams import member, sent, team_results
+from evaluate.teams import hidden_total, labels_of, member, member_results, team_results
 from pydantic import ValidationError
 from rich.console import Console
 
-from tailorfed.evaluate.metrics import METRICS, pooled
+from tailorfed.data.federation import SplitDescription
+from tailorfed.evaluate.member_scores import OpenScore, ScoreSums, open_scores, score_sums, score_sums_size
+from tailorfed.evaluate.metrics import MEANS, METRICS
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.results import build_results
-from tailorfed.evaluate.team_results import SiteScores, check_site_scores, site_scores
+from tailorfed.evaluate.stored_scores import read_format_1
+from tailorfed.evaluate.tallies import WITHIN_MEMBERS, capped_tally
+from tailorfed.evaluate.team_totals import build_team_results
 from tailorfed.report.clients import client_columns
 from tailorfed.report.terminal import print_summary
+from tailorfed.report.verdict import verdict
 
-CASES = [(name, classes) for name, of in METRICS.items() for classes in ((0,) if of.task == "regression" else (2, 4))]
+CASES = [(name, 0 if of.task == "regression" else 2 + len(name) % 2) for name, of in METRICS.items()]
 UNEVEN = {"clients": 6, "sizes": (30, [20, 0, 3, 40, 9, 30], [60, 7, 0, 120, 1, 4])}
+STORED = json.loads((Path(__file__).parent / "scores-format-1.json").read_text())
 
 
-def leaves(value, path=""):
-    if not isinstance(value, dict | list):
-        return {path: value}
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    return {name: leaf for key, item in items for name, leaf in leaves(item, f"{path}/{key}").items()}
+def with_test_rows(repeat, split=None, **fields):
+    federation = repeat.federation
+    changed = replace(federation, test=replace(federation.test, **fields), split=split or federation.split)
+    return replace(repeat, federation=changed)
 
 
 @pytest.mark.parametrize(("metric", "classes"), CASES)
-def test_sums_give_what_the_rows_do(metric, classes):
+def test_hidden_totals_give_what_the_rows_do(metric, classes):
     repeat = make_repeat(metric, classes=classes, pulls={"local": 0, "fedavg": 1e5, "ditto": 15, "x": None}, **UNEVEN)
-    ours, exact = team_results(repeat, metric), build_results([repeat], metric, {})
-    assert list(ours) == list(exact)
-    assert ours["differences"] is None
-    assert ("approximate" in " ".join(ours["notes"])) == (metric == "auc")
-    for results in (ours, exact):
-        for key in ("notes", "run", "differences"):
-            del results[key]
-    found, wanted = leaves(json.loads(json.dumps(ours, allow_nan=False))), leaves(exact)
-    assert list(found) == list(wanted)
-    for path, value in wanted.items():
-        of_all = "/clients/" not in path
-        if path.endswith("auc/pooled") and metric != "auc":
-            assert found[path] is None
-        elif of_all and "/gain/interval" in path and metric in ("auc", "rmse"):
-            low, high = (wanted[f"{path[:-1]}{end}"] for end in (0, 1))
-            assert found[path] == pytest.approx(value, abs=(high - low) * (0.15 if metric == "auc" else 0.02)), path
+    ours, exact = team_results(repeat, metric), build_results([repeat], metric, {}, show_small=True)
+    assert list(json.loads(json.dumps(ours, allow_nan=False))) == list(exact)
+    assert (ours["ranking"], ours["differences"]) == (exact["ranking"], None)
+    for name in ("fedavg", "ditto"):
+        found, wanted = ours["methods"][name], exact["methods"][name]
+        assert set(found) == set(wanted) and found["val"] == wanted["val"]
+        if metric in WITHIN_MEMBERS:
+            scores, rows = np.array([(own["test"], own["n_test"]) for own in wanted["clients"].values()], float).T
+            known = np.isfinite(scores)
+            assert found["test"]["pooled"] == pytest.approx(np.average(scores[known], weights=rows[known]))
         else:
-            near = 0.002 if metric == "auc" and path.endswith("/pooled") else 1e-9
-            assert found[path] == pytest.approx(value, abs=near), path
+            assert ours["naive"]["test"]["pooled"] == pytest.approx(exact["naive"]["test"]["pooled"])
+            for part in ("test", "gain", "against_naive"):
+                assert found[part]["pooled"] == pytest.approx(wanted[part]["pooled"], abs=1e-9)
+                near = 1e-9 if metric in MEANS else 0.5 * np.ptp(wanted[part]["interval"])
+                assert found[part]["interval"] == pytest.approx(wanted[part]["interval"], abs=near)
+        for client, own in wanted["clients"].items():
+            told = found["clients"][client]
+            if own["n_test"] < 5:
+                assert (told["test"], told["gain"], told["verdict"]) == (None, None, "not_reported")
+            else:
+                assert told["verdict"] == own["verdict"]
+                assert told["chance_of_gain"] == pytest.approx(own["chance_of_gain"], abs=0.0051)
+                assert [told["test"], told["gain"]] == pytest.approx([own["test"], own["gain"]], abs=own["test"] / 190)
+                assert told["test"] == float(f"{told['test']:.3g}")
 
 
-@pytest.mark.parametrize(
-    ("metric", "classes", "least", "most"), [("rmse", 0, 0.99, 1), ("auc", 2, 0.9, 1.3), ("auc", 4, 0.67, 1.52)]
-)
-def test_the_width_of_an_approximate_interval(metric, classes, least, most):
-    ratios = []
-    for seed in range(12):
-        repeat = make_repeat(metric, classes=classes, seed=seed, sizes=(30, 5, 100))
-        both = team_results(repeat, metric)["methods"], build_results([repeat], metric, {})["methods"]
-        ratios += [np.divide(*(np.ptp(of[name]["gain"]["interval"]) for of in both)) for name in ("fedavg", "ditto")]
-    assert least < min(ratios) and max(ratios) < most
-    assert np.median(ratios) == pytest.approx(1, abs=0.05)
+def test_a_team_counts_people_and_periods_as_a_simulation_does():
+    repeat = make_repeat("rmse", classes=0, sizes=(30, 10, 160))
+    repeat = with_test_rows(repeat, SplitDescription("id", "day", "Later days."), people=np.arange(640) // 4)
+    ours, exact = team_results(repeat, "rmse"), build_results([repeat], "rmse", {})
+    assert ours["data"] == exact["data"] and ours["data"]["split"] == {"group": "id", "time": "day"}
+    for part in ("test", "gain"):
+        assert ours["methods"]["ditto"][part]["interval"] == pytest.approx(exact["methods"]["ditto"][part]["interval"])
 
 
-@pytest.mark.parametrize("metric", ["accuracy", "auc", "rmse"])
-def test_what_a_member_sends_does_not_grow_with_its_rows(metric):
-    repeats = [make_repeat(metric, clients=1, classes=2 * (metric != "rmse"), sizes=(30, n, n)) for n in (10, 500)]
-    few, many = (leaves(site_scores(repeat, metric).model_dump()) for repeat in repeats)
-    assert list(few) == list(many)
+@pytest.mark.parametrize("metric", ["auc", "f1", "balanced_accuracy"])
+def test_the_interval_of_a_score_that_is_not_a_mean_is_as_wide_as_its_error(metric):
+    gains = []
+    for seed in range(25):
+        repeat = make_repeat(metric, sizes=(30, 1, 60), pulls={"local": 0, "fedavg": 1e5})
+        rows = np.arange(240) // 60 * 60 + np.random.default_rng(seed).integers(60, size=240)
+        outcomes = {name: replace(own, test_outputs=own.test_outputs[rows]) for name, own in repeat.outcomes.items()}
+        repeat = with_test_rows(replace(repeat, outcomes=outcomes), y=repeat.federation.test.y[rows])
+        gain = team_results(repeat, metric, keeping=repeat.federation.clients)["methods"]["fedavg"]["gain"]
+        gains.append([gain["pooled"], np.ptp(gain["interval"])])
+    pooled, widths = np.transpose(gains)
+    assert 0.9 < widths.mean() / (2 * 1.96 * pooled.std()) < 2
 
 
-def test_a_member_that_has_not_reported_is_shown_as_such():
-    repeat = make_repeat()
-    results = team_results(repeat, "accuracy", {**sent(repeat, "accuracy"), "site-3": None})
-    ditto, whole = results["methods"]["ditto"], repeat.federation
-    assert ditto["clients"]["site-3"]["verdict"] == "not_reported"
-    assert ditto["clients"]["site-3"]["test"] is None
-    assert ditto["gain"]["clients"]["not_reported"] == 1
-    others = pooled("accuracy", repeat.outcomes["ditto"].test_outputs[:120], whole.test.y[:120], whole.schema)
-    assert ditto["test"]["pooled"] == others
-    assert "No scores came from site-3" in results["warnings"][0]
+def test_a_member_gets_its_own_chance_whether_or_not_it_was_in_the_sum():
+    repeat = make_repeat(clients=8)
+    wanted = build_results([repeat], "accuracy", {})["methods"]["ditto"]["clients"]["site-0"]["chance_of_gain"]
+    kept = score_sums(member(repeat, 0), "accuracy", labels_of(repeat), tells=False)
+    total = kept + hidden_total(repeat, "accuracy", [member(repeat, i) for i in range(1, 8)])
+    gains = ScoreSums.from_vector(total, "accuracy", repeat.federation.schema, labels_of(repeat)).methods["ditto"].gains
+
+    def chance(results):
+        return results["methods"]["ditto"]["clients"]["site-0"]["chance_of_gain"]
+
+    assert chance(build_results([member(repeat, 0)], "accuracy", {}, team_gains={"ditto": gains})) == wanted
+    assert chance(member_results(repeat, "accuracy", 0, hidden_total(repeat, "accuracy"))) == wanted
+    assert chance(member_results(repeat, "accuracy", 0)) != wanted
+
+
+def test_many_rows_of_a_few_people_go_only_into_a_hidden_sum():
+    repeat = with_test_rows(make_repeat(clients=1), people=np.arange(40) // 10)
+    assert open_scores(member_results(repeat, "accuracy"), repeat) is None
+    assert not score_sums(repeat, "accuracy", labels_of(repeat), hidden=False).any()
+    assert score_sums(repeat, "accuracy", labels_of(repeat)).any()
+    assert team_results(repeat, "accuracy")["methods"]["ditto"]["test"]["pooled"] is None
+
+
+def test_no_sum_counts_a_rare_class():
+    repeat = with_test_rows(make_repeat("auc", clients=1, sizes=(30, 5, 400)), y=(np.arange(400) < 3).astype(int))
+    sums = score_sums(repeat, "auc", labels_of(repeat))
+    assert len(sums) == score_sums_size("auc", repeat.federation.schema, labels_of(repeat))
+    assert not np.isin(sums, [2, 3, 397]).any()
 
 
 def test_methods_are_compared_on_the_same_rows_when_one_fails_at_a_member():
     repeat = make_repeat()
-    sites, last = sent(repeat, "accuracy"), member(repeat, 3)
-    broken = replace(last, outcomes={**last.outcomes, "local": Outcome({}, error="It diverged.")})
-    results = team_results(repeat, "accuracy", {**sites, "site-3": site_scores(broken, "accuracy")})
-    without = team_results(repeat, "accuracy", {**sites, "site-3": None})
-    for name, method in results["methods"].items():
-        assert method["val"] == without["methods"][name]["val"]
-        assert method["gain"] == without["methods"][name]["gain"]
-    assert results["methods"]["ditto"]["clients"]["site-3"]["test"] > 0.5
-    assert results["warnings"][0].startswith("local failed or was not trained at site-3")
+    members = [member(repeat, i) for i in range(4)]
+    members[3] = replace(members[3], outcomes={**members[3].outcomes, "local": Outcome({}, error="It diverged.")})
+    results = team_results(repeat, "accuracy", total=hidden_total(repeat, "accuracy", members))
+    hits = repeat.outcomes["ditto"].test_outputs.argmax(1) == repeat.federation.test.y
+    assert results["methods"]["ditto"]["test"]["pooled"] == hits[:120].mean()
+    assert "leave out the rows of 1 of its 4 members" in results["warnings"][0]
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"rows": [1.0]},
-        {"auc": 1.5},
-        {"auc": "0.5"},
-        {"val": [float("nan")] * 4},
-        {"val": [1e300] * 4},
-        {"variance": -1},
-    ],
-    ids=str,
-)
-def test_malformed_scores_are_refused(change):
-    scores = sent(make_repeat(clients=1), "accuracy")["site-0"].model_dump()
-    SiteScores.model_validate(scores)
-    scores["methods"]["ditto"].update(change)
-    with pytest.raises(ValidationError):
-        SiteScores.model_validate(scores)
-
-
-@pytest.mark.parametrize(
-    ("name", "change", "reason"),
-    [
-        ("other", {}, "does not have"),
-        ("ditto", {"val": [1.0]}, "is 4 numbers"),
-        ("ditto", {"val": [3.0, 1.0, 0.0, 0.0]}, "not finite"),
-        ("ditto", {"test": {}}, "must be tallies"),
-        ("ditto", {"paired": None}, "must be compared"),
-        ("ditto", {"paired": [40.0, 30.0, 30.0]}, "No rows could"),
-    ],
-)
-def test_scores_that_do_not_fit_the_task_are_refused(name, change, reason):
+def test_under_row_privacy_only_a_shared_model_has_a_score():
     repeat = make_repeat()
-    sites = sent(repeat, "accuracy")
-    methods = sites["site-0"].methods
-    sites["site-0"] = SiteScores(methods={**methods, name: methods["ditto"].model_copy(update=change)})
-    with pytest.raises(ValueError, match=reason):
-        check_site_scores(sites["site-0"], repeat.outcomes, "accuracy", repeat.federation.schema)
-    assert reason in team_results(repeat, "accuracy", sites)["warnings"][0]
+    test, schema = repeat.federation.test, repeat.federation.schema
+    tally = capped_tally("accuracy", repeat.outcomes["fedavg"].test_outputs, test.y, schema)
+    results = team_results(repeat, "accuracy", repeat.federation.clients, total=None, noisy_tallies={"fedavg": tally})
+    assert [name for name, own in results["methods"].items() if own["test"]["pooled"]] == ["fedavg"]
+    assert f"{tally[-1] / 160:.1%}" in verdict(results)
+
+
+@pytest.mark.parametrize("change", [{"rows": 1.0}, {"test": -1.0}, {"gain": float("nan")}, {"interval": [1.0]}], ids=str)
+def test_malformed_scores_are_refused(change):
+    with pytest.raises(ValidationError):
+        OpenScore.model_validate(change)
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_no_valid_scores_break_the_results(metric):
+def test_no_total_breaks_the_results(metric):
     repeat = make_repeat(metric, clients=2, classes=3 * (METRICS[metric].task == "classification"))
-    sites, rng, accepted = sent(repeat, metric), np.random.default_rng(0), 0
-    for _ in range(12):
-        scores = sites["site-0"].model_dump()
-        for method in scores["methods"].values():
-            odd = rng.choice([0.0, 5e-324, 1e-160, 1.0, 1e99, 1e200], size=8, p=[0.2] * 4 + [0.15, 0.05]).tolist()
-            method["variance"], method["auc"] = (None, None) if rng.random() < 0.3 else (odd[0], min(odd[1], 1))
-            method["test"][metric][2] = odd[2]
-            if metric == "mae":
-                method["test"][metric][3] = odd[2] ** 0.5
-            if method["paired"] and "accuracy" not in metric:
-                method["paired"] = odd[3 : 3 + len(method["paired"])]
-        others = sites["site-1"] if rng.random() < 0.5 else None
-        results = team_results(repeat, metric, {"site-0": SiteScores.model_validate(scores), "site-1": others})
-        accepted += not any("could not be used" in warning for warning in results["warnings"])
+    sound, rng = hidden_total(repeat, metric), np.random.default_rng(0)
+    for share in (0.02, 0.1, 0.1, 0.3, 1):
+        odd = rng.choice([0.0, 1e-26, 1.0, -1.0, 7.0, 1e26, -1e26], size=len(sound))
+        results = team_results(repeat, metric, total=np.where(rng.random(len(sound)) < share, odd, sound))
         json.dumps([results, client_columns(results)], allow_nan=False)
         print_summary(results, Console(file=io.StringIO()))
-    assert accepted
+
+
+@pytest.mark.parametrize("metric", STORED)
+def test_scores_stored_in_format_1_give_the_figures_that_the_first_release_reported(metric):
+    """The file has what that release's members sent for this example, and its team's figures."""
+    repeat = make_repeat(metric, clients=2, classes=2 * (METRICS[metric].task == "classification"))
+    schema, labels, stored = repeat.federation.schema, ["local", "ditto"], STORED[metric]
+    sums, told = zip(*(read_format_1(json.dumps(own), metric, schema, labels) for own in stored["sent"]), strict=True)
+    outcomes, members = {label: repeat.outcomes[label] for label in labels}, dict(zip("ab", told, strict=True))
+    ditto = build_team_results(sum(sums), members, (1, 1, 1), outcomes, schema, metric, {})["methods"]["ditto"]
+    assert ditto["test"]["pooled"] == pytest.approx(stored["test"], rel=0.03 if metric == "auc" else 1e-9)
+    for found, wanted in ((ditto["gain"], stored["interval"]), (ditto["clients"]["a"], stored["first_interval"])):
+        assert found["interval"] == pytest.approx(wanted, abs=0.25 * np.ptp(wanted))

@@ -4,11 +4,13 @@ import subprocess
 import sys
 
 import pytest
-from evaluate.examples import HOSTILE, grouped_weights, make_results
+from evaluate.examples import HOSTILE, grouped_weights, make_repeat, make_results
+from evaluate.teams import member_results, team_results
 
 from tailorfed.report import clients
 from tailorfed.report.page import render_report
 from tailorfed.report.verdict import verdict
+from tailorfed.report.wording import chance
 
 CLIENT_NAMES = "#client-table tbody th"
 
@@ -47,7 +49,7 @@ def test_names_stay_text_and_fit_a_phone(show):
     results = make_results(
         clients=HOSTILE, classes=3, labels=HOSTILE[:3], features=HOSTILE[:6], about=about, pulls=pulls
     )
-    page = show(results, {HOSTILE[0]: {"collaboration": grouped_weights(len(HOSTILE))}}, width=375)
+    page = show(results, {HOSTILE[0]: {"collaboration": grouped_weights(len(HOSTILE))}}, width=320)
 
     spelled = {name.replace("\x1b", r"\x1b").replace("\u202e", r"\u202e") for name in HOSTILE}
     assert set(page.locator(CLIENT_NAMES).all_text_contents()) == spelled
@@ -62,7 +64,20 @@ def test_names_stay_text_and_fit_a_phone(show):
         page.locator("#difference-1 .hovertext", has_text=name).wait_for(timeout=5000)
     assert page.evaluate("window.broken") is None
     assert page.locator("main img, main script").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+@pytest.mark.parametrize("whose", ["simulation", "team", "member"])
+def test_a_report_has_its_date_and_is_whole_at_320_pixels(show, whose):
+    names = ["St Bartholomew's Hospital", "Universitätsklinikum_Schleswig_Holstein", "b"]
+    options = {"clients": names, "classes": 0, "pulls": {"local": 0, "robust-fedml": 1e5, "ditto": 15}}
+    build = {"team": team_results, "member": member_results}.get(whose)
+    results = build(make_repeat(**options), "rmse") if build else make_results(**options)
+    page = show(results, {}, width=320)
+    assert page.locator("time").text_content() == results["date"]
+    boxes = "[document.documentElement, ...document.querySelectorAll('section > .scroll')]"
+    assert page.evaluate(f"{boxes}.map(box => box.scrollWidth - box.clientWidth)") == [0] * (3 - (whose == "member"))
+    assert page.locator("td.words").first.is_visible()
 
 
 def test_1000_clients_can_be_searched_sorted_and_compared(show):
@@ -89,6 +104,7 @@ def test_1000_clients_can_be_searched_sorted_and_compared(show):
         *("8", "12", f"{alone['test']:.3f}", f"{entry['test']:.3f}", f"{entry['gain']:+.3f}", ""),
         "{:+.3f} to {:+.3f}".format(*entry["interval"]),
         entry["verdict"].replace("_", " "),
+        chance(entry["chance_of_gain"]),
     ]
 
 
@@ -112,7 +128,7 @@ def test_without_a_baseline_clients_are_listed_by_score(show):
         ({"pulls": {"local": 0}, "clients": 1, "repeats": 2}, "Only training alone"),
         ({"pulls": {"local": None, "ditto": 9}, "repeats": 2}, "local failed."),
         ({"sizes": (1, 0, 0), "repeats": 2}, "the methods are not ranked"),
-        ({"sizes": (9, 1, 1), "metric": "auc", "classes": 20}, "12 commonest of 20 labels"),
+        ({"sizes": (300, 1, 1), "metric": "auc", "classes": 20}, "12 commonest of 20 labels"),
         ({"repeats": 3}, "Over 3 repeats"),
     ],
 )

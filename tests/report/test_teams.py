@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from evaluate.examples import HOSTILE, make_repeat
-from evaluate.teams import member_results, sent, team_results
+from evaluate.teams import member_results, team_results
 from report.test_verdict import staged
 from rich.console import Console
 
@@ -32,14 +32,14 @@ def words(html):
 @pytest.mark.parametrize(
     ("right", "winner", "start", "end"),
     [
-        (90, "ditto", "Joining heart paid:", "on 100 rows. On your validation rows, ditto did best."),
+        (90, "ditto", "Joining heart paid:", "on 100 rows. Your chance of gain is >99%. On your validation rows, ditto did best."),
         (40, "local", "Joining heart did not pay:", "training alone did best."),
         (71, "ditto", "Joining heart made no clear difference:", "ditto did best."),
     ],
 )
 def test_a_member_reads_first_whether_joining_paid(right, winner, start, end):
     said = verdict(member_results(staged([right, 70], [70, 70], winner), "accuracy"))
-    assert said.startswith(start) and said.endswith(end)
+    assert said.startswith(start) and end in said
     assert f"{right}.0% against 70.0% alone" in said
 
 
@@ -58,6 +58,7 @@ def test_a_members_report_does_not_count_clients(options, answer):
     html = page(results)
     assert 'id="clients"' not in html and 'id="differences"' not in html
     assert "site-0, in team heart of 4 members" in words(html)
+    assert "Your traffic" in html
     assert ("the whole team's rows" in html.replace("&#39;", "'")) == ('id="curves"' in html)
     for text in (words(html), " ".join(printed(results).split())):
         assert answer in text
@@ -66,20 +67,20 @@ def test_a_members_report_does_not_count_clients(options, answer):
 
 def test_the_teams_report_shows_who_has_not_reported():
     repeat = staged([90, 90, 50, 71], [60, 60, 70, 70])
-    results = team_results(repeat, "accuracy", {**sent(repeat, "accuracy"), "site-3": None})
-    assert verdict(results).endswith("of 4 members, 2 clearly gain, 1 clearly loses and 1 has not reported.")
-    assert re.search(r"^site-3 .* not reported$", printed(results), re.MULTILINE)
+    results = team_results(repeat, "accuracy", keeping=["site-3"])
+    assert "2 are likely to gain (a chance of 90% or more) and 1 is likely to lose; 1 did not say." in verdict(results)
+    assert re.search(r"^site-3 .* not reported +-$", printed(results), re.MULTILINE)
     html = page(results)
-    assert "1 not reported" in words(html)
+    assert "2 likely to gain" in words(html)
     assert 'id="differences"' not in html and "client" not in words(html).lower()
 
 
 def test_a_team_from_which_nothing_came_still_has_a_report():
     repeat = make_repeat()
     repeat = replace(repeat, outcomes={**repeat.outcomes, "mocha": Outcome({}, error="It was stopped.")})
-    results = team_results(repeat, "accuracy", dict.fromkeys(repeat.federation.clients))
+    results = team_results(repeat, "accuracy", keeping=repeat.federation.clients, total=None)
     for text in (words(page(results)), printed(results)):
-        assert "No method has scores" in text and "No scores came from site-0" in text and "It was stopped." in text
+        assert "Scores stay with the members" in text and "It was stopped." in text
 
 
 def test_the_names_of_a_team_and_its_member_stay_text():

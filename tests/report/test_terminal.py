@@ -24,12 +24,15 @@ def row(text, name):
 def test_methods_clients_failures_and_verdict():
     results = make_results(pulls={"local": 0, "ditto": 15, "mocha": None})
     text, ditto = printed(results), results["methods"]["ditto"]
-    assert row(text, "ditto")[1:5] == [f"{score:.1%}" for score in (ditto["val"]["pooled"], *ditto["test"].values())]
+    scores = ditto["val"]["pooled"], *ditto["metrics"]["accuracy"].values()
+    assert row(text, "ditto")[1:5] == [f"{score:.1%}" for score in scores]
+    assert row(text, "naive")[2] == f"{results['naive']['test']['pooled']:.1%}"
     assert row(text, "ditto")[-2:] == ["3.84", "kB"]
     for name, client in ditto["clients"].items():
         low, high = (f"{100 * end:+.1f}" for end in client["interval"])
         assert row(text, name)[3] == f"{client['test']:.1%}"
         assert row(text, name)[5:8] == [low, "to", high]
+        assert int(row(text, name)[-1].strip("<>%")) == pytest.approx(100 * client["chance_of_gain"], abs=1)
     assert "mocha failed. The loss was not finite in round 3." in text
     assert " ".join(text.split()).endswith(verdict(results))
 

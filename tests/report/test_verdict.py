@@ -1,13 +1,23 @@
+import io
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from evaluate.examples import make_federation, make_results
+from rich.console import Console
 
+from tailorfed.data.federation import SplitDescription
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results import build_results
+from tailorfed.evaluate.table import results_table
+from tailorfed.report.page import render_report
+from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
-from tailorfed.report.wording import Units
+from tailorfed.report.wording import Units, featured_method
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def staged(ours, alone, winner="ditto"):
@@ -28,9 +38,10 @@ def said(*repeats):
 
 def test_a_clear_gain():
     assert said(staged([90, 90, 50, 71], [60, 60, 70, 70])) == (
-        "ditto, the best method on validation, beats training alone overall. Its test accuracy is 75.2% against 65.0% "
-        "alone (gain +10.2 points, 95% interval +5.9 to +14.5); of 4 clients, 2 clearly gain, 1 clearly loses and 1 "
-        "is within the noise."
+        "Joining helps overall, but not every client. ditto, the best method on validation, beats training alone "
+        "overall. Its test accuracy is 75.2% (95% interval 70.9 to 79.6%) against 65.0% alone, a gain of +10.2 points "
+        "(+5.9 to +14.5). Of 4 clients, 2 are likely to gain (a chance of 90% or more) and 1 is likely to lose; for 1 "
+        "it is open. The naive answer (each client's commonest class) scores 61.8%."
     )
 
 
@@ -40,7 +51,7 @@ def test_a_small_gain_is_called_noise():
 
 def test_gains_too_small_for_any_one_client_can_add_up():
     answer = said(staged([73] * 10, [70] * 10))
-    assert "beats training alone overall" in answer and "all 10 clients are within the noise" in answer
+    assert answer.startswith("Joining helps.") and "Of 10 clients, 10 are likely to gain" in answer
 
 
 def test_the_choice_on_validation_can_lose_on_test():
@@ -48,7 +59,8 @@ def test_the_choice_on_validation_can_lose_on_test():
 
 
 def test_training_alone_can_win():
-    assert said(staged([50, 50], [70, 70], winner="local")).startswith(
+    assert said(staged([75, 75], [90, 90], winner="local")).startswith(
+        "Joining does not help. "
         "Training alone did best on validation. On the test rows the runner-up, ditto, does worse than training alone"
     )
 
@@ -57,11 +69,28 @@ def test_repeats_confirm_or_weaken_the_first_split():
     steady = [replace(staged([right], [60]), seed=right) for right in (90, 91, 89)]
     assert "beats training alone overall, both on the first split and over 3 repeats" in said(*steady)
     lucky = said(steady[0], staged([54], [60]), staged([60], [60]))
+    assert not lucky.startswith("Joining helps")
     assert "on the first split, but its mean of +8.0 points over 3 repeats is within the noise" in lucky
 
 
-def test_a_few_among_many_clients_may_be_chance():
-    assert "chance alone could put about 2 on each side" in said(staged([90] + [70] * 79, [70] * 80))
+def test_a_model_that_is_no_better_than_the_naive_answer_is_no_help():
+    answer = said(staged([50, 50], [30, 30]))
+    assert answer.startswith("Joining does not give a useful model") and "ditto is no better than that." in answer
+
+
+def test_the_verdict_says_what_the_score_stands_for():
+    repeat, split = staged([90], [60]), SplitDescription("patient", None, "Scores are for new patients.")
+    assert said(replace(repeat, federation=replace(repeat.federation, split=split))).endswith(split.meaning)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("[!s]*/**/results.json")), ids=lambda path: path.parent.name)
+def test_results_of_the_first_release_are_still_told(path):
+    results = json.loads(path.read_text())
+    score = Units.of(results).score(results["methods"][featured_method(results)]["test"]["pooled"])
+    console = Console(file=io.StringIO())
+    print_summary(results, console)
+    assert score in verdict(results) and score in console.file.getvalue() and score in render_report(results, {})
+    assert results_table(results).chance_of_gain.isna().all()
 
 
 @pytest.mark.parametrize(
@@ -73,7 +102,7 @@ def test_a_few_among_many_clients_may_be_chance():
         ({"pulls": {"local": None}}, "Every method failed"),
         ({"sizes": (9, 0, 9)}, "With no validation rows to choose by, ditto is the default"),
         ({"sizes": (9, 9, 0)}, "too few test rows to measure accuracy"),
-        ({"sizes": (9, 9, 2)}, "no client has enough test rows"),
+        ({"sizes": (9, 9, 2)}, "No client has enough test rows"),
     ],
 )
 def test_what_cannot_be_known_is_said(options, words):

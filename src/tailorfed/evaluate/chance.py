@@ -54,6 +54,7 @@ def gain_sums(measured: np.ndarray) -> np.ndarray:
     return np.concatenate([part.sum(axis=0) for part in (weights, weights * gain, weights * gain**2 - np.log(weights))])
 
 
+@np.errstate(all="ignore")  # sums from a team may be absurd
 def chances(measured: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """`sums` include these clients'. One with too few people gets the chance of any client, or NaN if none is known."""
     weight, weighted, misfit = sums.reshape(3, -1)

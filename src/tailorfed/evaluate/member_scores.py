@@ -26,9 +26,7 @@ OPEN_SCORES = (
     "For each method: your test score and your gain over training alone, to three digits, with the gain's interval, "
     "its verdict and your chance of gain. The team's report shows them by name."
 )
-# A number is cut into words, each below 2^16 and a multiple of 2^-32, since sums of squares span many magnitudes.
-_WORD_WEIGHTS = (2.0**64, 2.0**16, 2.0**-32)
-_LARGEST = 2.0**79
+LARGEST = 1e20  # of an entry; only a diverged model comes near it
 
 _STRICT = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 _Figure = Annotated[float, Field(ge=-1e100, le=1e100)]
@@ -83,20 +81,15 @@ class ScoreSums:
         return cls(np.zeros(2), MethodSums.zeros(metric, schema), methods)
 
     @classmethod
-    def from_words(cls, total: np.ndarray, metric: str, schema: Schema, labels: Sequence[str]) -> ScoreSums:
+    def from_vector(cls, total: np.ndarray, metric: str, schema: Schema, labels: Sequence[str]) -> ScoreSums:
         sums = cls.zeros(metric, schema, labels)
-        values = np.array(_WORD_WEIGHTS) @ np.asarray(total, np.float64).reshape(len(_WORD_WEIGHTS), -1)
         ends = np.cumsum([len(part) for part in sums._parts()])
-        for part, own in zip(sums._parts(), np.split(values, ends[:-1]), strict=True):
+        for part, own in zip(sums._parts(), np.split(np.asarray(total), ends[:-1]), strict=True):
             part[:] = own
         return sums
 
-    def words(self) -> np.ndarray:
-        rest, words = np.nan_to_num(np.concatenate(self._parts())).clip(-_LARGEST, _LARGEST), []
-        for weight in _WORD_WEIGHTS:
-            words.append(np.trunc(rest / weight * 2.0**32) / 2.0**32)
-            rest = rest - words[-1] * weight
-        return np.concatenate(words)
+    def vector(self) -> np.ndarray:
+        return np.nan_to_num(np.concatenate(self._parts())).clip(-LARGEST, LARGEST)
 
     def _parts(self) -> list[np.ndarray]:
         return [self.counts, *(part for own in (self.naive, *self.methods.values()) for part in own.parts())]
@@ -117,7 +110,7 @@ def describe_score_sums(metric: str) -> str:
 
 
 def score_sums_size(metric: str, schema: Schema, labels: Sequence[str]) -> int:
-    return len(ScoreSums.zeros(metric, schema, labels).words())
+    return len(ScoreSums.zeros(metric, schema, labels).vector())
 
 
 def score_sums(
@@ -140,7 +133,7 @@ def score_sums(
     is_whole = all(label in outputs and len(outputs[label]) == len(sample.y) for label in labels)
     may_tell = _may_tell(repeat, min_people)
     if not is_whole or not (hidden or may_tell):
-        return sums.words()
+        return sums.vector()
     naive, summed = naive_outputs(federation), _without_small_periods(sample, min_people)
 
     def sums_of(own: np.ndarray, alone: np.ndarray) -> MethodSums:
@@ -156,14 +149,14 @@ def score_sums(
     sums.counts[:] = 1, 1 if is_one_person(federation)[0] else sample.people_by_group()[0]
     sums.naive = sums_of(naive, naive)
     sums.methods = {label: sums_of(own, outputs.get(ALONE, own)) for label, own in outputs.items()}
-    return sums.words()
+    return sums.vector()
 
 
 def team_gains(total: np.ndarray | None, metric: str, schema: Schema, labels: Sequence[str]) -> dict[str, list[float]]:
     """The part of the total that goes back to the members, for their chances of gain."""
     if total is None:
         return {}
-    methods = ScoreSums.from_words(total, metric, schema, labels).methods
+    methods = ScoreSums.from_vector(total, metric, schema, labels).methods
     return {label: own.gains.tolist() for label, own in methods.items() if own.gains.any()}
 
 
@@ -194,7 +187,7 @@ def rounded_score(entry: dict[str, Any]) -> OpenScore:
 
 
 def _may_tell(repeat: Repeat, min_people: int) -> bool:
-    """Where the member is itself one person, its rows count."""
+    """Where the member is itself one person, its rows count in place of people."""
     return bool(Sample.of_test_rows(repeat.federation).people_by_group()[0] >= min_people)
 
 

@@ -85,7 +85,7 @@ def tally_scores(metric: str, total: np.ndarray, schema: Schema) -> tuple[float 
     if schema.task == "regression":
         loss = math.sqrt(loss) * schema.target_scale
     if metric in ("brier", "mae"):
-        return float(total[OWN_PART]) / rows * error_unit(schema), loss
+        return max(float(total[OWN_PART]), 0.0) / rows * error_unit(schema), loss
     counts = np.rint(total[OWN_PART:])  # a sum in fixed point may be a hair off
     if metric == "accuracy":
         return float(counts[0]) / rows, loss

@@ -13,7 +13,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate import chance, results
 from tailorfed.evaluate.comparison import Comparison
-from tailorfed.evaluate.gains import NOT_REPORTED, Gains
+from tailorfed.evaluate.gains import NOT_REPORTED
 from tailorfed.evaluate.member_scores import MethodSums, OpenScore, OpenScores, ScoreSums
 from tailorfed.evaluate.metrics import METRICS, metrics_for
 from tailorfed.evaluate.outcome import Outcome
@@ -27,7 +27,7 @@ from tailorfed.evaluate.scores import (
     overall_gain,
 )
 from tailorfed.evaluate.selection import ALONE, Validation
-from tailorfed.evaluate.tallies import WITHIN_MEMBERS, error_unit, tally_scores
+from tailorfed.evaluate.tallies import ROWS, WITHIN_MEMBERS, error_unit, tally_scores
 
 MOST_NAMED = 5
 
@@ -53,10 +53,14 @@ def build_team_results(
     labels = [label for label, outcome in outcomes.items() if outcome.error is None]
     sums = ScoreSums.zeros(metric, schema, labels)
     if total is not None:
-        sums = ScoreSums.from_words(total, metric, schema, labels)
+        sums = ScoreSums.from_vector(total, metric, schema, labels)
     counted, people = np.rint(sums.counts)
     if people < FEWEST_PEOPLE:
         sums = ScoreSums.zeros(metric, schema, labels)
+    if any(own.tallies[metric][ROWS] != sums.naive.tallies[metric][ROWS] for own in sums.methods.values()):
+        sums.naive = MethodSums.zeros(metric, schema)  # some scores were stored in format 1, which lacks these
+        for own in sums.methods.values():
+            own.against_naive[:] = own.evidence[:] = 0
     for label, noisy in (noisy_tallies or {}).items():
         if label in sums.methods:
             sums.methods[label].tallies[metric] = np.asarray(noisy)
@@ -112,7 +116,7 @@ def _scores(sums: MethodSums, clients: dict[str, dict[str, Any]], metric: str, s
     }
     told = np.array([entry["test"] for entry in clients.values()], float)
     metrics[metric] |= over_clients(told, METRICS[metric].sign)
-    comparison = Comparison.from_vector(metric, sums.against_alone)
+    comparison = Comparison.from_vector(metric, sums.against_naive)
     low, high = comparison.score_intervals(error_unit(schema))
     if metric == "balanced_accuracy" and comparison.totals[0, 0] > 0:  # as in `_gain`
         shift = (metrics[metric]["pooled"] or 0) - comparison.totals[0, 1] / comparison.totals[0, 0]
@@ -121,7 +125,7 @@ def _scores(sums: MethodSums, clients: dict[str, dict[str, Any]], metric: str, s
 
 
 def _gain(vector: np.ndarray, ours: MethodSums, theirs: MethodSums, metric: str, schema: Schema) -> dict[str, Any]:
-    gains: Gains = Comparison.from_vector(metric, vector).gains(error_unit(schema))
+    gains = Comparison.from_vector(metric, vector).gains(error_unit(schema))
     if metric == "balanced_accuracy":  # the comparison is of the members' own scores, so it gives only the width
         exact = np.array([_score(ours, metric, schema)], float) - np.array([_score(theirs, metric, schema)], float)
         gains = replace(gains, gain=exact, low=gains.low + exact - gains.gain, high=gains.high + exact - gains.gain)

@@ -1,0 +1,78 @@
+"""Members' final scores as a coordinator's home of format 1 holds them, turned into today's sums.
+
+Those members sent their sums openly, counted rows as people, and knew no naive answer and no chance of gain.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tailorfed.data.schema import Schema
+from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.evaluate.comparison import Comparison
+from tailorfed.evaluate.member_scores import OpenScores, ScoreSums, rounded_score
+from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.people import PERIODS
+from tailorfed.evaluate.scores import NO_GAIN, overall_gain
+from tailorfed.evaluate.selection import ALONE
+from tailorfed.evaluate.tallies import OWN_PART, ROWS, error_unit, standardized, tally_scores
+
+
+def read_format_1(
+    content: str, metric: str, schema: Schema, labels: Sequence[str]
+) -> tuple[np.ndarray, OpenScores | None]:
+    """What `score_sums` and `open_scores` would give for that member."""
+    methods, sums = json.loads(content)["methods"], ScoreSums.zeros(metric, schema, labels)
+    entries, rows = {}, 0
+    for label in [label for label in labels if label in methods]:
+        stored, own = methods[label], sums.methods[label]
+        rows = stored["test"][metric][ROWS]
+        own.tallies |= {name: tally for name, tally in _tallies(stored).items() if name in own.tallies}
+        entries[label] = {"test": tally_scores(metric, own.tallies[metric], schema)[0], **NO_GAIN}
+        if stored["paired"] is not None and entries[label]["test"] is not None:
+            comparison = _comparison(stored, methods[ALONE], metric, schema)
+            own.against_alone = comparison.vector()
+            gain = overall_gain(comparison.gains(error_unit(schema)))
+            entries[label] |= gain | {"gain": gain["pooled"]}
+    sums.counts[:] = 1, rows
+    if len(entries) < len(labels):
+        sums = ScoreSums.zeros(metric, schema, labels)
+    told = OpenScores(methods={label: rounded_score(entry) for label, entry in entries.items()})
+    return sums.vector(), told if rows >= FEWEST_PEOPLE else None
+
+
+def _tallies(stored: dict[str, Any]) -> dict[str, np.ndarray]:
+    tallies = {name: np.array(values) for name, values in stored["test"].items()}
+    if "log_loss" in tallies:
+        rows = 0 if stored["auc"] is None else tallies["log_loss"][ROWS]
+        tallies["auc"] = np.array([*tallies["log_loss"][:OWN_PART], rows, rows * (stored["auc"] or 0)])
+    return tallies
+
+
+def _comparison(stored: dict[str, Any], alone: dict[str, Any], metric: str, schema: Schema) -> Comparison:
+    """With the products that the interval of the gain needs."""
+    rows, paired = stored["test"][metric][ROWS], np.array(stored["paired"])
+    scores = [tally_scores(metric, _tallies(side)[metric], standardized(schema))[0] for side in (stored, alone)]
+    ours, theirs = rows * np.array(scores, float) ** (2 if metric == "rmse" else 1)
+    more = theirs - ours
+    products = np.outer([rows, ours, more], [rows, ours, more]) / rows
+    if metric == "rmse":
+        aa, ab, bb, imaginary = paired
+        products[1:, 1:] = [[aa, ab - aa], [ab - aa, aa - 2 * ab + bb]]
+    elif not METRICS[metric].higher_is_better:
+        products[2, 2], imaginary = paired[1:]
+    elif metric == "auc":  # its variance has the imaginary rows in it
+        products[2, 2] += (stored["variance"] or 0) * rows * (rows - 1)
+        imaginary = 0
+    else:
+        cells = paired.reshape(3, -1)
+        sizes, won, lost = cells[:, cells[0] > 0]
+        weights = (rows / sizes / len(sizes)) ** 2
+        products[2, 2] += weights @ (won + lost - (won - lost) ** 2 / sizes)
+        imaginary = rows * weights.mean()
+    parts = rows, imaginary, [rows, ours, more], products, np.zeros((PERIODS, 3))
+    return Comparison(metric, *(np.array([part], np.float64) for part in parts))
