@@ -8,7 +8,6 @@ from tailorfed.evaluate.member_scores import OpenScores, open_scores, score_sums
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.team_totals import build_team_results
-from tailorfed.privacy.words import decoded, encoded
 
 
 def member(repeat, client):
@@ -35,9 +34,8 @@ def labels_of(repeat):
 
 
 def hidden_total(repeat, metric, members=None):
-    """Added as the secure sum adds."""
     members = members or [member(repeat, i) for i in range(len(repeat.federation.clients))]
-    return decoded(sum(encoded(score_sums(own, metric, labels_of(repeat)), True) for own in members), True)
+    return sum(score_sums(own, metric, labels_of(repeat)) for own in members)
 
 
 def member_results(repeat, metric, client=0, total=None):
@@ -58,4 +56,6 @@ def team_results(repeat, metric, keeping=(), **changed):
     sizes = [len(rows) for rows in (whole.train, whole.val, whole.test)]
     outcomes = {name: replace(of, val_outputs=None, test_outputs=None) for name, of in repeat.outcomes.items()}
     about = {"team": {"name": "heart", "members": len(whole.clients)}}
-    return build_team_results(total, members, sizes, outcomes, whole.schema, metric, about, split=whole.split, **changed)
+    return build_team_results(
+        total, members, sizes, outcomes, whole.schema, metric, about, split=whole.split, **changed
+    )

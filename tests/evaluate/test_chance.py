@@ -48,7 +48,9 @@ def chances_and_truths(kind, clients, rows, worlds, visits=1):
 
 
 @pytest.mark.parametrize("kind", ["regression", "skewed", "binary", "rare"])
-@pytest.mark.parametrize(("clients", "rows", "worlds", "visits"), [(3, 200, 150, 1), (30, 100, 50, 3), (200, 20, 30, 1)])
+@pytest.mark.parametrize(
+    ("clients", "rows", "worlds", "visits"), [(3, 200, 150, 1), (30, 100, 50, 3), (200, 20, 30, 1)]
+)
 def test_of_the_clients_given_90_percent_at_least_85_truly_gain(kind, clients, rows, worlds, visits):
     chances, truths = chances_and_truths(kind, clients, rows, worlds, visits)
     likely, unlikely = chances >= 0.9, chances <= 0.1

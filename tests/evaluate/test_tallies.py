@@ -3,7 +3,16 @@ import pytest
 
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
-from tailorfed.evaluate.tallies import WITHIN_MEMBERS, capped_tally, check_tally, repaired_tally, tally, tally_scores, tally_sensitivity, tally_size
+from tailorfed.evaluate.tallies import (
+    WITHIN_MEMBERS,
+    capped_tally,
+    check_tally,
+    repaired_tally,
+    tally,
+    tally_scores,
+    tally_sensitivity,
+    tally_size,
+)
 
 CASES = [(name, n) for name, of in METRICS.items() for n in ((0,) if of.task == "regression" else (2, 5))]
 

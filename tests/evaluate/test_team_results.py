@@ -135,7 +135,9 @@ def test_under_row_privacy_only_a_shared_model_has_a_score():
     assert f"{tally[-1] / 160:.1%}" in verdict(results)
 
 
-@pytest.mark.parametrize("change", [{"rows": 1.0}, {"test": -1.0}, {"gain": float("nan")}, {"interval": [1.0]}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{"rows": 1.0}, {"test": -1.0}, {"gain": float("nan")}, {"interval": [1.0]}], ids=str
+)
 def test_malformed_scores_are_refused(change):
     with pytest.raises(ValidationError):
         OpenScore.model_validate(change)

@@ -32,7 +32,12 @@ def words(html):
 @pytest.mark.parametrize(
     ("right", "winner", "start", "end"),
     [
-        (90, "ditto", "Joining heart paid:", "on 100 rows. Your chance of gain is >99%. On your validation rows, ditto did best."),
+        (
+            90,
+            "ditto",
+            "Joining heart paid:",
+            "on 100 rows. Your chance of gain is >99%. On your validation rows, ditto did best.",
+        ),
         (40, "local", "Joining heart did not pay:", "training alone did best."),
         (71, "ditto", "Joining heart made no clear difference:", "ditto did best."),
     ],
