@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tailorfed.data.deep_images import deep_planes, is_deep_grey
 from tailorfed.data.phrases import counted, shape_text, some_of
 from tailorfed.errors import InputError
 
@@ -79,11 +80,6 @@ def _pages(image: Image) -> Iterator[Image]:
             yield image
 
 
-def _is_deep(image: Image) -> bool:
-    """Whether it has more than 8 bits, which Pillow's own conversion would clip to white."""
-    return image.mode == "F" or image.mode.startswith("I")
-
-
 def count_pages(paths: Sequence[Path]) -> int:
     """How many pages each of the files has. They must agree."""
     first_with: dict[int, Path] = {}
@@ -104,7 +100,7 @@ def count_pages(paths: Sequence[Path]) -> int:
 def deep_values(path: Path) -> np.ndarray:
     """The finite values of all pages of more than 8 bits."""
     with _reading(path) as image:
-        pages = [np.asarray(page, dtype=np.float32).ravel() for page in _pages(image) if _is_deep(page)]
+        pages = [planes.ravel() for page in _pages(image) if (planes := deep_planes(path, page)) is not None]
     values = np.concatenate([np.zeros(0, np.float32), *pages])
     return values[np.isfinite(values)]
 
@@ -138,7 +134,7 @@ def common_shape(channels: int, sizes: Counter[tuple[int, int]], side: int | Non
 def _as_eight_bits(image: Image, mode: str) -> Image:
     from PIL import Image
 
-    if _is_deep(image):
+    if is_deep_grey(image):
         white = 1 if image.mode == "F" else 65535
         levels = np.nan_to_num(np.asarray(image, dtype=np.float32)) * (255 / white)
         image = Image.fromarray(np.clip(np.rint(levels), 0, 255).astype(np.uint8))
@@ -147,23 +143,26 @@ def _as_eight_bits(image: Image, mode: str) -> Image:
     return image.convert(mode)
 
 
-def _read_page(page: Image, shape: tuple[int, int, int], levels: Sequence[float] | None) -> tuple[np.ndarray, bool]:
+def _read_page(
+    path: Path, page: Image, shape: tuple[int, int, int], levels: Sequence[float] | None
+) -> tuple[np.ndarray, bool]:
     """Its values as [channels, height, width], black being 0 and white 255, and whether it had another size."""
     from PIL import Image, ImageOps
 
     channels, height, width = shape
-    page.draft(None, (2 * max(height, width),) * 2)  # a large JPEG decodes much faster at a reduced size
-    upright = ImageOps.exif_transpose(page) or page
-    if levels and _is_deep(upright):
+    if levels and (planes := deep_planes(path, page)) is not None:
         black, white = levels
-        shades = np.nan_to_num((np.asarray(upright, dtype=np.float64) - black) * (255 / (white - black)))
-        plain = Image.fromarray(np.clip(shades, 127.5 * (1 - _FARTHEST), 127.5 * (1 + _FARTHEST)).astype(np.float32))
+        planes = planes.mean(axis=0, keepdims=True) if channels == 1 else planes
+        shades = np.nan_to_num((planes.astype(np.float64) - black) * (255 / (white - black)))
+        shades = np.clip(shades, 127.5 * (1 - _FARTHEST), 127.5 * (1 + _FARTHEST))
+        parts = [Image.fromarray(plane) for plane in shades.astype(np.float32)]
     else:
-        plain = _as_eight_bits(upright, "L" if channels == 1 else "RGB")
-    is_resized = plain.size != (width, height)
+        page.draft(None, (2 * max(height, width),) * 2)  # a large JPEG decodes much faster at a reduced size
+        parts = [_as_eight_bits(ImageOps.exif_transpose(page) or page, "L" if channels == 1 else "RGB")]
+    is_resized = parts[0].size != (width, height)
     if is_resized:
-        plain = plain.resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(plain).reshape(height, width, -1).transpose(2, 0, 1), is_resized
+        parts = [part.resize((width, height), Image.Resampling.BILINEAR) for part in parts]
+    return np.dstack([np.asarray(part) for part in parts]).transpose(2, 0, 1), is_resized
 
 
 def describe_new_images(paths: Sequence[Path], pixels: np.ndarray, resized: int, pages: int) -> list[str]:
@@ -209,7 +208,7 @@ def read_pixels(
             raise InputError(f"{path} has {counted(found, 'page')}, but the model takes images of {pages}.")
         with _reading(path) as image:
             for number, page in zip(range(pages), _pages(image), strict=False):
-                pixels[row, number], is_resized = _read_page(page, (channels // pages, height, width), levels)
+                pixels[row, number], is_resized = _read_page(path, page, (channels // pages, height, width), levels)
         resized += is_resized
     if levels:
         pixels /= 127.5

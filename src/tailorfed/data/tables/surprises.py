@@ -36,7 +36,7 @@ def describe_surprises(
     if never_missing:
         said.append(
             f"Values are missing in {listed(never_missing)}, which had none missing in training. "
-            "Numbers and dates count as average, and categories as none."
+            "Numbers and dates count as average, and categories as an unseen one does."
         )
     return said
 
@@ -46,10 +46,12 @@ def _unseen_categories(column: Column, texts: np.ndarray) -> list[str]:
     new = {text: count for text, count in Counter(texts.tolist()).items() if text and category_key(text) not in known}
     if not new:
         return []
-    how = "were rare or absent" if column["flag_other"] else "were not seen"
+    stand_in = "'other'"
+    if not column["flag_other"] and (fallback := column["fallback"]) is not None and fallback < len(known):
+        stand_in = shown(column["values"][fallback])
     return [
-        f"Column {shown(column['name'])} has values that {how} in training, in "
-        f"{counted(sum(new.values()), 'row')}: {listed(new)}. They count as 'other'."
+        f"Column {shown(column['name'])} has values that were rare or absent in training, in "
+        f"{counted(sum(new.values()), 'row')}: {listed(new)}. They count as {stand_in}."
     ]
 
 
