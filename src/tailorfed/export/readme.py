@@ -14,7 +14,7 @@ _FILES = {
     "table": (
         "rows.csv",
         "The file is delimited text with the columns that were trained on, in any order. Text "
-        "that is not Unicode needs: pip install chardet",
+        "that is not Unicode may need: pip install chardet",
     ),
     "array": ("rows.npz", "The file is an .npy, or an .npz with an array x."),
     "image": ("images/", "Give an image or a folder of images (these need Pillow), or an .npy or .npz."),

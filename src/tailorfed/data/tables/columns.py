@@ -117,9 +117,10 @@ class ColumnReader:
         """The rows without a value."""
         if self._has_numbers(name):
             return np.isnan(self._typed_numbers(name))
-        # Beside 0 and 1, "-" is missing; beside "+", it is a value.
-        numbers = (self._like or self)._read_numbers(name)
-        is_numeric = len(numbers.first) > 1 and numbers.readable.all()
+        # Beside 0 and 1 or dates, "-" is missing; beside "+", it is a value.
+        judge = self._like or self
+        numbers = judge._read_numbers(name)
+        is_numeric = len(numbers.first) > 1 and (numbers.readable.all() or judge._mostly_dates(name))
         return self.cells(name).without_spellings(MISSING_NUMBERS if is_numeric else MISSING).codes < 0
 
     def _unit(self, name: str) -> str | None:

@@ -25,6 +25,7 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # What spreadsheets save as CSV in the West, China, Japan, Russia and Korea. With more, Western files are misread.
 _CODE_PAGES = ("cp1252", "gb18030", "cp932", "cp1251", "cp949")
 _CELL_END = re.compile(rb"[\n\r\t,;]")
+_TELLING = re.compile(rb"[\x80-\x9f]|[\x80-\xff]{2}")  # a lone accent or sign, as in m³, is Western
 _MOST_CELLS = 2_000
 _SAMPLE = 4096
 _BLOCK = 1 << 20
@@ -62,13 +63,13 @@ def find_codec(name: str, file: IO[bytes], encoding: str | None, remarks: Remark
         return "utf-8"
     if encoding and not encoding.lower().startswith("utf"):
         return _checked(name, file, encoding)
-    codec = _detect(b" ".join(_cells_beyond_ascii(file)), _CODE_PAGES) or "cp1252"
-    is_western = codec == "cp1252"
-    said = f"{name} is not UTF-8, so it was read as {'Windows-1252' if is_western else codec}."
-    (remarks.notes if is_western else remarks.warnings).append(f"{said} If its letters look wrong, give --encoding.")
-    if is_western and _invalid_line(file, codec) is not None:
-        return "latin-1"  # the same, with the five bytes that Windows-1252 leaves undefined
-    return _checked(name, file, codec)
+    sample = b" ".join(_telling_cells(file))
+    likeliest = (_detect(sample + b"\n", _CODE_PAGES) if sample else None) or "cp1252"
+    # Latin-1 is Windows-1252 with the five bytes that it leaves undefined.
+    codec = next(codec for codec in (likeliest, "cp1252", "latin-1") if _invalid_line(file, codec) is None)
+    said = f"{name} is not UTF-8, so it was read as {codec}. If its letters look wrong, give --encoding."
+    (remarks.notes if likeliest == codec == "cp1252" else remarks.warnings).append(said)
+    return codec
 
 
 def _detect(sample: bytes, encodings: tuple[str, ...]) -> str | None:
@@ -78,13 +79,13 @@ def _detect(sample: bytes, encodings: tuple[str, ...]) -> str | None:
     return found["encoding"] and codecs.lookup(found["encoding"]).name
 
 
-def _cells_beyond_ascii(file: IO[bytes]) -> list[bytes]:
+def _telling_cells(file: IO[bytes]) -> list[bytes]:
     """Each once. A table is mostly digits and repetition, which would drown the evidence."""
     cells: dict[bytes, None] = {}
     for block in _blocks(file):
         whole = block + file.readline(_BLOCK)
-        if not whole.isascii():
-            cells |= dict.fromkeys(cell for cell in _CELL_END.split(whole) if not cell.isascii())
+        if _TELLING.search(whole):
+            cells |= dict.fromkeys(filter(_TELLING.search, _CELL_END.split(whole)))
         if len(cells) >= _MOST_CELLS:
             break
     return list(cells)[:_MOST_CELLS]
