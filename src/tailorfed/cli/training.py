@@ -72,6 +72,10 @@ def gathered(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """The run's settings, the data options and the methods' settings: the file's, with the command's on top."""
     values = read_toml(config) if config else {}
+    if config:
+        from tailorfed.experiment.stored_code import check_config
+
+        check_config(config, values, options)
     data = values.pop("data", DataOptions()).model_dump(exclude_defaults=True) | given(options, DataOptions)
     changes = _dotted(values.pop("set", {}))
     changes |= {key: text.split(",") for key, text in pairs("--set", set, "ditto.lam=0.1").items()}
@@ -97,6 +101,9 @@ def resume(
     folder: Folder,
     rounds: Annotated[int | None, typer.Option(help="Extend the run to this many rounds in all")] = None,
     data: Annotated[str | None, typer.Option(help="Where the data is now, if it has moved")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE:FACTORY", help="If the run's own model is not found")
+    ] = None,
     runtime: Annotated[str | None, typer.Option(help="Go on elsewhere: local or ray")] = None,
     ray_address: Annotated[str | None, typer.Option(help="HOST:PORT of the Ray cluster to go on with")] = None,
     ray_workers: Annotated[int | None, typer.Option(help="Ray actors to go on with")] = None,
@@ -104,18 +111,21 @@ def resume(
 ) -> None:
     """Go on after an interruption, extend a finished run, or follow a stream's new rows."""
     place = RunFolder(folder)
-    is_stream = "stream" in place.read_manifest()
+    manifest = place.read_manifest()
 
     from tailorfed.data.loading import load
     from tailorfed.experiment import running
 
-    moved: Any = data if data is None or is_stream else load(data, **read_toml(place.settings)["data"].model_dump())
+    moved: Any = data
+    if data is not None and "stream" not in manifest:
+        moved = load(data, **read_toml(place.settings)["data"].as_stored(manifest).model_dump())
     with _resumable(place):
         _conclude(
             running.resume(
                 folder,
                 rounds=rounds,
                 data=moved,
+                model=(model[0] if len(model) == 1 else model) if model else None,
                 runtime=runtime,
                 ray_address=ray_address,
                 ray_workers=ray_workers,

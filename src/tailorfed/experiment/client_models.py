@@ -75,7 +75,9 @@ def build_for(spec: ModelSpec, schema: Schema, *, seed: int, head: Sequence[str]
         example[1] = 1
     else:
         example = torch.randn(shape, generator=generator)
-    return build_architecture(spec, example.to(device), schema.outputs, seed=seed, head=head)
+    model = build_architecture(spec, example.to(device), schema.outputs, seed=seed, head=head)
+    model.reads_table = schema.inputs.kind == "table"
+    return model
 
 
 def record_model(spec: ModelSpec, model: Architecture) -> dict[str, Any]:

@@ -33,6 +33,7 @@ from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry, sweeps, train_together
 from tailorfed.privacy.refusals import check_enough
+from tailorfed.privacy.row_noise import with_noisy_rows
 from tailorfed.report.wording import counted, duration
 from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Runtime
@@ -130,9 +131,10 @@ class Comparison:
                 rows, public = spared
                 notes = [] if given else [_set_aside_note(len(public[0]))]
             problem = Problem.of(
-                schema.task, schema.outputs, rows.train.sizes, public, schema.is_in_order(settings.data.time)
+                schema.task, schema.outputs, rows.train.sizes, public, schema.is_in_order(federation.split.time)
             )
             plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
+            plan = with_noisy_rows(plan, federation.train.sizes)
             if plan.protection:
                 check_enough(plan.protection, int(np.count_nonzero(rows.train.sizes)))
             method.check_clients(self.data.clients)

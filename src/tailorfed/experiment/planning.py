@@ -20,7 +20,8 @@ from tailorfed.experiment.augmenting import augmented
 from tailorfed.experiment.protecting import protected
 from tailorfed.experiment.roster import check_search, make_method
 from tailorfed.experiment.settings import Settings
-from tailorfed.methods import Auto
+from tailorfed.methods import Auto, FedAvg
+from tailorfed.methods.step_sizes import RacingFedAvg
 
 _OF_STEPS = ("lr", "rho")  # settings of the scheduling methods that say nothing about the schedule
 
@@ -38,6 +39,10 @@ def plan_method(
     if isinstance(method, Auto):
         check_search(settings, [method])
         method = replace(method, budget=method.budget or settings.budget)
+    if type(method) is FedAvg and method.tune:
+        if profiles or schedule_for(settings, method):
+            raise InputError("fedavg.tune cannot run under a clock. Leave it out, and give fedavg.lr instead.")
+        method = RacingFedAvg(**method.settings())
     training = Training(**{each.name: getattr(settings, each.name) for each in fields(Training)})
     plan = make_plan(
         augmented(settings, method),
@@ -51,6 +56,8 @@ def plan_method(
         deadline=settings.deadline,
         quorum=settings.quorum,
     )
+    # Labelled public rows, and pooled ones, are on the shared scale.
+    plan = replace(plan, client_scales=settings.adjusts_targets and not (problem.public_labels or method.needs_pooled))
     return protected(plan, settings, sharing_the_budget)
 
 

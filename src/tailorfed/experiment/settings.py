@@ -92,7 +92,11 @@ class _TrainingOptions(BaseModel):
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the split, the initial weights and the batches (0)")
     repeats: int = Field(1, ge=1, le=1000, description="Runs with a new split and seed each, for a paired test (1)")
-    metric: str | None = Field(None, description="accuracy, balanced-accuracy, auc, log-loss, rmse or mae")
+    metric: str | None = Field(
+        None,
+        description="accuracy, balanced-accuracy, auc, log-loss, brier, f1, average-precision, rmse or mae; by default "
+        "accuracy, auc for a rare outcome, or rmse",
+    )
     eval_every: int | None = Field(None, ge=1, description="Score on validation rows every this many rounds")
     baselines: bool = Field(True, description="Also train local and fedavg, to compare with")
     show_small_clients: bool = Field(False, description="Also report the figures of clients with fewer than 5 people")

@@ -16,7 +16,7 @@ from tailorfed.data.federation import Federation
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.settings import Settings
-from tailorfed.methods import Auto
+from tailorfed.runtime.choice import has_plain_worker
 from tailorfed.runtime.faults import NOT_THE_METHODS
 from tailorfed.runtime.holdings import PublicRows, hold
 from tailorfed.runtime.side_by_side import SideBySide, differing_settings, float_settings
@@ -48,7 +48,7 @@ def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
         if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
             continue
         method = entry.plan.method
-        if method.needs_pooled or isinstance(method, Auto) or entry.plan.protection or entry.plan.scaling:
+        if method.needs_pooled or not has_plain_worker(entry.plan, hold(entry.federation, None)):
             continue  # its rounds, or its worker, are not the ordinary ones
         # A method that builds its own network may build it from any of its settings.
         free = float_settings(entry.plan) if type(method).architecture is Method.architecture else ["lr"]

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 from tailorfed.core.method import Method
+from tailorfed.core.settings import setting
 
 
 @dataclass(frozen=True)
@@ -11,3 +12,11 @@ class FedAvg(Method):
 
     Buffers are averaged too. McMahan et al., arXiv:1602.05629.
     """
+
+    tune: bool | None = setting(None, "also try a third and three times the step size; on for a baseline without --lr")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tune:
+            sends = "the weights of up to 3 models, after training on your rows, and sums of their validation errors"
+            vars(self).update(sends=sends)

@@ -1,28 +1,63 @@
+import json
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tailorfed.core.context import ClientContext, ServerContext
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import ClientContext, Problem, ServerContext
 from tailorfed.core.method import Method
 from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Uplink
 from tailorfed.core.weights import Weights
+from tailorfed.errors import InputError
+from tailorfed.methods.catalogue import built_in
+from tailorfed.models.blend import OneOf
+from tailorfed.models.own_model import OwnArchitecture
 
 
 @dataclass(frozen=True)
 class Local(Method):
     """Each client trains alone and sends nothing: the bar that every method must beat.
 
-    A client trains in the rounds in which it is sampled, so it takes as many steps as under any other method.
+    Beside auto it is a search: each client cross-validates linear, kernel, forest, boosted and network models on its
+    own rows, and blends them. Beside other methods it trains their network, in the rounds in which it is sampled, on
+    inputs and a target that it scales itself, at the step size that its validation rows choose. A run sets these
+    settings for its baseline. With --no-baselines they are off.
     """
 
     uplink: ClassVar[Uplink] = {}
     mixed_models = True
 
     all_train: bool = setting(False, "clients outside the round's sample train too")
+    search: bool | None = setting(None, "each client searches for its best model; with --model, only of that model")
+    tune: bool | None = setting(None, "each client also tries a third and three times the step size")
+    own_scaling: bool | None = setting(None, "each client standardizes a table's numbers and the target by itself")
+    layers: str | None = setting(None, "built-in methods whose networks it tries, as in 'fedbn; user-context width=4'")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.search:
+            vars(self).update(selects_itself=True, mixed_models=False)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the functions below are all there is to it. Otherwise `runtime.alone` does the clients' work."""
+        return not (self.search or self.tune or self.own_scaling or self.layers)
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        networks = {}
+        for rival in map(_rival, self.layers.split(";")) if self.layers else [Method()]:
+            network = rival.architecture(model, problem)
+            network.reads_table = model.reads_table
+            networks[repr([(name, tensor.shape) for name, tensor in network.initial.items()])] = network
+        options = list(networks.values())
+        if self.search:
+            tries_all = model.name == "mlp"
+            return OwnArchitecture(model if tries_all else options[0], problem, tries_all)
+        return options[0] if len(options) == 1 else OneOf(options, problem.task == "classification")
 
     def trains_unsampled(self) -> bool:
-        return self.all_train
+        return self.all_train or bool(self.search)
 
     def init_server(self, s: ServerContext) -> Record:
         return Record(shared=Weights())
@@ -35,3 +70,12 @@ class Local(Method):
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         return Record(personal=work.net.weights), Record()
+
+
+def _rival(words: str) -> Method:
+    """Only a built-in method, since these words may come from a task or a run folder."""
+    try:
+        name, *pairs = words.split()
+        return built_in()[name](**{key: json.loads(value) for key, value in (pair.split("=") for pair in pairs)})
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"local.layers cannot hold {words!r}. Name built-in methods, as in 'fedbn; ditto'.") from None

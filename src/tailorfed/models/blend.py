@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.weights import Weights
 
 _FLOOR = 1e-12  # of a probability, so that its logarithm is finite
 
@@ -24,9 +27,16 @@ def blended(each: Tensor, shares: Tensor, sharpness: Tensor | float, has_classes
 class Blend(nn.Module):
     shares: Tensor
     sharpness: Tensor  # the inverse of the temperature that calibrates it
+    target_shift: Tensor
+    target_scale: Tensor
 
-    def __init__(self, models: Mapping[str, nn.Module], has_classes: bool) -> None:
+    def __init__(self, models: Mapping[str, nn.Module], has_classes: bool, rescales: bool = False) -> None:
+        """With `rescales`, the models may learn a target on a scale of the client's own."""
         super().__init__()
+        self.rescales = rescales and not has_classes
+        if self.rescales:
+            self.register_buffer("target_shift", torch.zeros(()))
+            self.register_buffer("target_scale", torch.ones(()))
         self.models, self.has_classes = nn.ModuleDict(models), has_classes
         self.register_buffer("shares", torch.full((len(models),), 1 / len(models)))
         self.register_buffer("sharpness", torch.ones(()))
@@ -34,12 +44,48 @@ class Blend(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # A copy for each, since a model may change its input in place.
         each = [model(x.clone()).reshape(x.shape[0], 1, -1) for model in self.models.values()]
-        return blended(
+        outputs = blended(
             predictions(torch.cat(each, dim=1), self.has_classes), self.shares, self.sharpness, self.has_classes
         )
+        return self.target_shift + self.target_scale * outputs if self.rescales else outputs
 
     def drop_unused(self) -> None:
         for name, share in zip(list(self.models), self.shares.tolist(), strict=True):
             if not share:
                 del self.models[name]
         self.shares = self.shares[self.shares > 0]
+        for model in self.models.values():
+            if isinstance(model, Blend):
+                model.drop_unused()
+
+
+class BlendArchitecture(Architecture):
+    """A blend with a place for each model that a client may use. Its head is that of `model`, the one called `key`."""
+
+    def __init__(self, blend: Blend, key: str, model: Architecture) -> None:
+        like = next(tensor for tensor in model.initial.values() if tensor.is_floating_point())
+        super().__init__(blend.to(like), [f"models.{key}.{model.head_layers[0]}".rstrip(".")], model.example)
+        self.resizable = frozenset(
+            f"{path}.{name}" for path, part in blend.named_modules() for name in getattr(part, "resizable", ())
+        )
+
+    def module(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
+        """Without the models that have no share."""
+        blend = super().module(weights)
+        assert isinstance(blend, Blend)
+        blend.drop_unused()
+        return blend
+
+
+class OneOf(BlendArchitecture):
+    """Several networks, of which each client uses one."""
+
+    def __init__(self, options: Sequence[Architecture], has_classes: bool) -> None:
+        self.options = tuple(options)
+        modules = {f"n{number}": option.module() for number, option in enumerate(options)}
+        super().__init__(Blend(modules, has_classes, rescales=True), "n0", options[0])
+
+    def using(self, number: int, weights: Weights) -> Weights:
+        """The blend's weights, from those of that option."""
+        shares = torch.eye(len(self.options))[number].to(self.initial["shares"])
+        return self.initial | {f"models.n{number}.{name}": own for name, own in weights.items()} | {"shares": shares}

@@ -44,6 +44,31 @@ class PassingOn:
         return self._inner.score(round, clients, downlink, splits, sink)
 
 
+class KeepsStates:
+    """The start of a `Runtime` that does the clients' work itself."""
+
+    def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
+        self._plan, self._holdings, self._states, self._executor = plan, holdings, states, executor
+
+    @property
+    def fallbacks(self) -> list[str]:
+        return self._executor.fallbacks
+
+    def keep(self, round: int) -> None:
+        self._states.keep(round)
+
+    def flush(self) -> None:
+        """States go to the checkpoint as they are made."""
+
+
+def reply_nothing(senders: Sequence[int], holdings: Holdings, into: Replies | None) -> Replies:
+    """For a method without an uplink."""
+    replies = into or Replies({})
+    if senders := list(senders):
+        replies.add(senders, holdings.train.sizes[senders], Stack.shared(Record(), len(senders)))
+    return replies
+
+
 class OnlyRead:
     """States for a second worker, which must not change the first one's. With None it finds none."""
 

@@ -18,11 +18,13 @@ from tailorfed.core.stack import Stack
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Job
 from tailorfed.execute.reference import ReferenceExecutor
+from tailorfed.methods.local import Local
 from tailorfed.models.placement import Cost, job_cost, place_all
 from tailorfed.runtime.contract import Downlink, States
 from tailorfed.runtime.faults import NOT_THE_METHODS
 from tailorfed.runtime.groups import Caller, Group
 from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.passing import OnlyRead
 from tailorfed.runtime.worker import Worker
 
 _MOST_ROWS = 256  # in the one step that is counted
@@ -46,6 +48,8 @@ class Rehearsal(Worker):
 
     def __init__(self, plan: Plan, holdings: Holdings, states: States, per_row: dict[str, float]) -> None:
         """`per_row` is filled with the operations of each kind of step, and may hold those found earlier."""
+        if isinstance(plan.method, Local) and not plan.method.is_plain:  # the clock counts one step size's work
+            states = OnlyRead(None)
         super().__init__(plan, holdings, states, _InGroups())
         self._per_row, self._placements = per_row, place_all(plan, holdings.clients)
         self._work: dict[int, Work] = {}

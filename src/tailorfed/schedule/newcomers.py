@@ -22,6 +22,7 @@ from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, flatten, map_leaves
 from tailorfed.execute.job import Executor
 from tailorfed.methods.auto import Auto
+from tailorfed.methods.local import Local
 from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Downlink, ModelSink
 from tailorfed.runtime.faults import NOT_THE_METHODS, method_error, on_server, settled
@@ -74,7 +75,9 @@ class Reception:
         self._seat = torch.tensor([self._plan.problem.clients])
         with on_server(self._method.name, self._turn):
             self._seated = settled(self._method.seat_newcomer(self._frozen, self._context(0)))
-        self._is_a_search = isinstance(self._method, Auto)  # its worker makes the states, and its server has no seats
+        # The workers of these make the states themselves, and their servers have no seats.
+        is_alone = isinstance(self._method, Local) and not self._method.is_plain
+        self._is_a_search = is_alone or isinstance(self._method, Auto)
         self._has_seats = not self._is_a_search and has_grown(self._frozen, self._seated)
 
     def serve(self, holdings: Holdings, model_of: np.ndarray, rounds: int, sink: ModelSink) -> np.ndarray:
@@ -85,7 +88,8 @@ class Reception:
         for start in range(0, count, together):
             wave, server = range(start, min(start + together, count)), self._seated
             states.clear()
-            states.update(self._first_states(plan, holdings, wave))
+            if not self._is_a_search:
+                states.update(self._first_states(plan, holdings, wave))
             # A client that keeps nothing, on a server that keeps nothing of it, would train in vain.
             all_learn = self._has_seats or self._is_a_search
             learning = [one for one in wave if holdings.train.sizes[one] and (all_learn or one in states)]

@@ -31,6 +31,8 @@ def costs(field: Field, s: ServerContext) -> np.ndarray:
     """Of one round of each candidate, for one fit on one client."""
 
     def cost(family: Family) -> float:
+        if family.is_own_search:  # it is the baseline's work, which the budget does not count
+            return 0.0
         training = family.training(s.training, s.problem)
         mean = s.problem.rows / s.problem.clients
         rows = training.steps * min(training.batch_size, mean) if training.steps else training.epochs * mean

@@ -18,6 +18,7 @@ from tailorfed.methods.ditto import Ditto
 from tailorfed.methods.fedavg_ft import FedAvgFT
 from tailorfed.methods.fedper import FedPer
 from tailorfed.methods.local import Local
+from tailorfed.models.own_model import OwnArchitecture
 from tailorfed.models.table_net import table_net
 
 _MOST_RAMPED, _MOST_SOLVED = 256, 128  # inputs
@@ -34,6 +35,11 @@ class Family:
     model: Architecture
     method: Method
     is_own: bool = False  # whether the model is auto's, and not the user's
+
+    @property
+    def is_own_search(self) -> bool:
+        """Then a client fits it once, in its first round."""
+        return isinstance(self.model, OwnArchitecture)
 
     def training(self, run: Training, problem: Problem) -> Training:
         """Clients that share take the same number of steps, or the mean by rows would count large ones twice."""
@@ -64,9 +70,16 @@ def slowing(round: np.ndarray) -> np.ndarray:
     return 1 / (1 + round / _HALF_STEP_ROUND)
 
 
-def candidates(model: Architecture, problem: Problem) -> list[Candidate]:
+def own_search(model: Architecture, problem: Problem) -> Candidate:
+    """What `local` is beside `auto`."""
+    alone = Local(search=True)
+    return Candidate("alone", Family(alone.architecture(model, problem), alone))
+
+
+def candidates(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
     """The most needed first, since a small budget leaves out the last."""
-    return _with_own_models(model, problem) if model.name == "mlp" else _for_any_model(model)
+    found = _with_own_models(model, problem, edition) if model.name == "mlp" else _for_any_model(model)
+    return found if edition == 1 else [own_search(model, problem), *(own for own in found if not own.is_alone)]
 
 
 def _for_any_model(model: Architecture) -> list[Candidate]:
@@ -85,7 +98,7 @@ def _for_any_model(model: Architecture) -> list[Candidate]:
     return [own for own in found if model.body or not isinstance(own.family.method, FedPer)]
 
 
-def _with_own_models(model: Architecture, problem: Problem) -> list[Candidate]:
+def _with_own_models(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
     inputs = model.example[0].numel()
     ramps = int(np.clip(_RAMPED_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_RAMPED else 0
 
@@ -98,7 +111,7 @@ def _with_own_models(model: Architecture, problem: Problem) -> list[Candidate]:
         return Candidate(f"{kind}, partly pooled (lam {lam:g})", family, numbers, **server)
 
     linear = family(Offsets())
-    solved = family(Solved()) if inputs <= _MOST_SOLVED else linear
+    solved = family(Solved()) if edition == 1 and inputs <= _MOST_SOLVED else linear
     large, small = family(Offsets(boost=9), 128, 64, ramps=ramps, dropout=0.15), family(Offsets(boost=9), 64, 64)
     return [
         Candidate("mlp, alone", Family(model, Local())),

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.operations import count_operations
 from tailorfed.core.weights import Weights
 from tailorfed.methods.auto.candidates import Candidate, Family
 from tailorfed.methods.auto.packing import Packing
-from tailorfed.models.blend import Blend
+from tailorfed.models.blend import Blend, BlendArchitecture
+from tailorfed.models.own_model import OwnArchitecture
 
 
 def key_of(number: int) -> str:
@@ -21,15 +22,15 @@ def key_of(number: int) -> str:
     return f"c{number}"
 
 
-class Field(Architecture):
-    def __init__(self, candidates: Sequence[Candidate], has_classes: bool) -> None:
-        example = candidates[0].family.model.example
-        blend = Blend({key_of(at): own.family.model.module() for at, own in enumerate(candidates)}, has_classes)
-        first = candidates[0].family.model
-        like = next(tensor for tensor in first.initial.values() if tensor.is_floating_point())
-        super().__init__(blend.to(like), [f"models.{key_of(0)}.{first.head_layers[0]}".rstrip(".")], example)
-        self.candidates, self.has_classes, self.like = tuple(candidates), has_classes, like.new_zeros(())
-        self.given = first  # the user's model
+class Field(BlendArchitecture):
+    def __init__(self, candidates: Sequence[Candidate], given: Architecture, has_classes: bool) -> None:
+        """`given` is the user's model."""
+        first = candidates[0].family
+        self.own_search = first.model if isinstance(first.model, OwnArchitecture) else None  # from edition 2
+        modules = {key_of(at): own.family.model.module() for at, own in enumerate(candidates)}
+        super().__init__(Blend(modules, has_classes, rescales=first.is_own_search), key_of(0), first.model)
+        self.candidates, self.has_classes, self.given = tuple(candidates), has_classes, given
+        self.like = self.initial["shares"].new_zeros(())
         self.families = tuple(dict.fromkeys(own.family for own in candidates))
         self.shared = {family: Packing(_shared(family), self.like) for family in self.families}
         self.operations = {family: _operations_per_row(family.model) for family in self.families}
@@ -41,13 +42,6 @@ class Field(Architecture):
         """Which of the packed shared weights follow gradients; the others are batch norm's statistics and the like."""
         marks = Weights({n: torch.full_like(t, n in family.model.trainable) for n, t in _shared(family).items()})
         return Packing(marks, self.like).first > 0
-
-    def module(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
-        """Without the candidates that have no share."""
-        blend = super().module(weights)
-        assert isinstance(blend, Blend)
-        blend.drop_unused()
-        return blend
 
 
 def _shared(family: Family) -> Weights:

@@ -27,9 +27,9 @@ class Auto(Method):
         server:          keeps each candidate's best round, and stops the weak and the settled, by sum_i G_i
         client:          shares = argmin a'(G_i + k mean G)a   over a >= 0, sum a = 1
 
-    Training alone is a candidate. k, and a temperature for the probabilities, are chosen on held-out rows too. The
-    server sees only means and sums. With the default model it brings networks of its own. With `one_shared` the
-    server is FedAvg's, and each client blends its own ways of personalizing that model.
+    Each client's own search, which is `local`, is a candidate. k, and a temperature for the probabilities, are chosen
+    on held-out rows too. The server sees only means and sums. With the default model it brings networks of its own.
+    With `one_shared` the server is FedAvg's, and each client blends its own ways of personalizing that model.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(), "sums": Sum()}
@@ -41,7 +41,7 @@ class Auto(Method):
 
     budget: float | None = setting(None, "work, in billions of operations; by default it follows the data", gt=0)
     folds: int = setting(PARTS, "the most folds to cross-validate on", ge=1, le=PARTS)
-    edition: int = setting(1, "of the list of candidates, which a run folder depends on", ge=1, le=1)
+    edition: int = setting(2, "of the list of candidates, which a run folder depends on", ge=1, le=2)
     one_shared: bool | None = setting(None, "share one model only; privacy, encryption and robust rules turn it on")
 
     def __post_init__(self) -> None:
@@ -51,8 +51,8 @@ class Auto(Method):
             vars(self).update(uplink=Method.uplink, selects_itself=False, sends=sends)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        tried = one_shared.personalizations(model) if self.one_shared else candidates(model, problem)
-        return Field(tried, problem.task == "classification")
+        tried = (one_shared.personalizations if self.one_shared else candidates)(model, problem, self.edition)
+        return Field(tried, model, problem.task == "classification")
 
     def asks_everyone(self, round: int) -> bool:
         return is_check(round) and not self.one_shared

@@ -12,12 +12,12 @@ import torch
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.context import ClientContext, Problem, StepContext
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
 from tailorfed.methods.auto.blending import BORROWED_ROWS
-from tailorfed.methods.auto.candidates import Candidate, Family
+from tailorfed.methods.auto.candidates import Candidate, Family, own_search
 from tailorfed.methods.auto.offsets import Offsets
 from tailorfed.methods.ditto import Ditto
 from tailorfed.methods.fedavg_ft import FedAvgFT
@@ -44,11 +44,11 @@ class Adjusted(Offsets):
         return super().step(work, down, batch, c).but(net=work.net)
 
 
-def personalizations(model: Architecture) -> list[Candidate]:
+def personalizations(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
     """The most needed first. Run folders depend on this list: to change it, add an edition."""
     adjusted, pulled = Family(model, Adjusted()), Family(model, Pulled())
     return [
-        Candidate("alone", Family(model, Local())),
+        Candidate("alone", Family(model, Local())) if edition == 1 else own_search(model, problem),
         Candidate("shared, with own offsets (lam 10)", adjusted, {"lam": 10}),
         Candidate("shared, as it is", Family(model, Tuned(tune_epochs=0))),
         Candidate("shared, fine-tuned", Family(model, Tuned())),

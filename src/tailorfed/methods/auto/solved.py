@@ -19,10 +19,11 @@ _JITTER = 1e-5  # of each input's curvature, against rounding where inputs repea
 
 @dataclass(frozen=True)
 class Solved(Method):
-    """Partial pooling of a linear model, by one Newton step a round on all of a client's rows.
+    """A candidate of edition 1: a linear model near the shared one, by a Newton step a round on all of a client's rows.
 
         client:  u_i = argmin_u  n_i f_i(u) + lam / 2 |u - w|^2
-        server:  w = mean u_i
+
+    The client sends back w as it came. From a few u_i the server could work out X'X, and from that a rare row.
 
     For a target the step is exact. For classes, a row's curvature is bounded by 2 max_k p_k (1 - p_k), which serves
     them all with one matrix. Gradient steps would not reach the weak directions that correlated columns leave.
@@ -57,7 +58,7 @@ class Solved(Method):
         damped = work.curvature + torch.diag(pull + _JITTER * work.curvature.diagonal())
         own = work.own - torch.cholesky_solve(slope.T, torch.linalg.cholesky_ex(damped).L).T
         weights = Weights({"head.weight": own[:, :-1], "head.bias": own[:, -1]})
-        return Record(own=weights, trained=torch.tensor(True)), Record(shared=weights)
+        return Record(own=weights, trained=torch.tensor(True)), Record(shared=down.shared)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         return Record(net=c.net(state.own if state.trained else down.shared))

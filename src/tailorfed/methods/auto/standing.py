@@ -56,12 +56,14 @@ def advanced(standing: Record, sums: Record, round: int, costs: np.ndarray) -> R
     training = now.fate == Fate.TRAINING
     round_costs = float(sums.clients) * (now.folds + 1) * costs
     fate = np.where(training & (sums.diverged > 0), Fate.DIVERGED, now.fate)
-    if np.isin(fate, [Fate.DIVERGED, Fate.UNTRIED]).all():
+    is_fitted_once = costs == 0
+    if np.isin(fate[~is_fitted_once], [Fate.DIVERGED, Fate.UNTRIED]).all():
         raise ArithmeticError("every candidate diverged. Lower --lr, or scale the inputs.")
     kept_round = np.where(fate == Fate.DIVERGED, 0, now.kept_round)  # its fit on all rows may have been wild already
     now = now.but(fate=fate, kept_round=kept_round, spent=now.spent + round_costs[training].sum())
     if budget.is_check(round) and not now.is_over:
         now = _checked(now, sums, round, round_costs).but(is_over=not training.any())
+        now = now.but(fate=np.where(is_fitted_once, Fate.SETTLED, now.fate))
     return _tensors(**vars(now))
 
 

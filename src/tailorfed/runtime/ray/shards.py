@@ -26,6 +26,6 @@ def restricted(federation: Federation, members: np.ndarray) -> Federation:
 
     def own(rows: Rows) -> Rows:
         kept = np.repeat(members, rows.sizes)
-        return Rows(rows.x[kept], rows.y[kept], np.concatenate([[0], np.cumsum(rows.sizes * members)]))
+        return rows.take(kept, np.concatenate([[0], np.cumsum(rows.sizes * members)]))
 
     return replace(federation, train=own(federation.train), val=own(federation.val), test=own(federation.test))

@@ -14,6 +14,7 @@ from tailorfed.core.search import Fate
 from tailorfed.execute.job import Executor
 from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.method import field_of
+from tailorfed.runtime.alone.search import OwnSearch
 from tailorfed.runtime.contract import States
 from tailorfed.runtime.holdings import Holdings
 from tailorfed.runtime.search.family import FamilyWorker
@@ -30,14 +31,26 @@ class Crew:
         self.workers = {
             f"f{number}": FamilyWorker(plan, family, self.folds, states, executor)
             for number, family in enumerate(self.field.families)
-            if (standing.fate[self.field.numbers_in(family)] != Fate.UNTRIED).any()
+            if not family.is_own_search and (standing.fate[self.field.numbers_in(family)] != Fate.UNTRIED).any()
         }
+        self._search = self.field.own_search and OwnSearch(plan, self.field.own_search, holdings, executor)
         self.numbers = {name: worker.numbers for name, worker in self.workers.items()}
         self._labels = self.folds.held_out.examples.y.numpy(force=True)
 
     def held_out_labels(self, client: int) -> np.ndarray:
         start = self.folds.held_out.starts[client]
         return self._labels[start : start + self.folds.held_out.sizes[client]]
+
+    def search_alone(self, clients: Sequence[int], memories: Sequence[Memory]) -> None:
+        """Gives each memory that lacks it the client's own search, as the one version of the first candidate."""
+        lacking = {client: memory for client, memory in zip(clients, memories, strict=True) if not memory.own}
+        if not self._search:
+            return
+        for memory, found in zip(lacking.values(), self._search.run(list(lacking), self.folds.fits - 1), strict=True):
+            memory.own, predictions = found.weights, memory.kept_predictions.clone()
+            predictions[:, 0] = found.held_out[: len(predictions)]
+            memory.latest_predictions = memory.kept_predictions = predictions
+            memory.latest_age = memory.kept_age = np.append(1, memory.kept_age[1:])
 
     def first_memory(self, client: int, round: int) -> Memory:
         count = len(self.field.candidates)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -28,12 +28,15 @@ class Memory:
     now: dict[str, Tensor]  # by family: [variants, fits, packed state]
     latest: dict[str, Tensor]  # by family: [variants, packed state], of the fit on all rows
     kept: dict[str, Tensor]
+    own: Weights = field(default_factory=Weights)  # what its own search found; empty until then
 
     @classmethod
     def read(cls, state: Record) -> Memory:
         ages = state.ages.numpy(force=True)
         states = (dict(own.items()) for own in (state.now, state.latest, state.kept))
-        return cls(int(state.born), ages[0], ages[1], state.latest_predictions, state.kept_predictions, *states)
+        memory = cls(int(state.born), ages[0], ages[1], state.latest_predictions, state.kept_predictions, *states)
+        memory.own = vars(state).get("own", memory.own)  # edition 1 has none
+        return memory
 
     def flat(self) -> Flat:
         state = Record(
@@ -44,6 +47,7 @@ class Memory:
             now=Weights(self.now),
             latest=Weights(self.latest),
             kept=Weights(self.kept),
+            own=self.own,
         )
         return flatten(state)
 

@@ -65,14 +65,23 @@ class Scorer:
             memory.latest_age, [int(down.standing.checked), int(down.standing.kept_round.sum())]
         ).tobytes()
         if self._validated.get(client, (None,))[0] != version:
-            shares = self._shares(client, memory, judge, down)
-            self._validated[client] = version, self._blended(memory.kept_predictions[:rows], shares, down)
+            memory.keep_up_to(down.standing.kept_round.numpy(force=True), self._crew.numbers)
+            labels, halves = self._crew.held_out_labels(client), []
+            for half in np.array_split(np.arange(rows), min(rows, 2)):  # neither has a say in its own shares
+                shares = judge.shares(memory, labels, without=half)
+                halves.append(self._blended(memory.kept_predictions[half], shares, down))
+            self._validated[client] = version, torch.cat(halves)
         return self._validated[client][1]
 
     def _shares(self, client: int, memory: Memory | None, judge: Judge, down: Record) -> np.ndarray:
         if memory is not None:
             memory.keep_up_to(down.standing.kept_round.numpy(force=True), self._crew.numbers)
         return judge.shares(memory, self._crew.held_out_labels(client))
+
+    def _own_predictions(self, client: int, memory: Memory, split: HeldOut) -> Tensor:
+        model, x = self._field.own_search, getattr(self._holdings, split).of(client).x
+        assert model
+        return predictions(model.outputs(model.initial | memory.own, x), self._field.has_classes)
 
     def _blended(self, each: Tensor, shares: np.ndarray, down: Record) -> Tensor:
         return blended(each, each.new_tensor(shares), float(down.standing.sharpness), self._field.has_classes)
@@ -107,6 +116,10 @@ class Scorer:
             for (number, one), part, net in zip(pairs, parts, nets, strict=True):
                 each[one][:, number] = part
                 weights[one] |= {f"models.{key_of(number)}.{key}": own for key, own in net.weights.items()}
+        for one in np.flatnonzero(shares[:, 0]).tolist() if field.own_search else ():
+            weights[one] |= {f"models.{key_of(0)}.{key}": own for key, own in known[one].own.items()}
+            if sizes[one]:
+                each[one][:, 0] = self._own_predictions(clients[one], known[one], split)
         for client, own, share in zip(clients.tolist(), weights, shares, strict=True) if sink else ():
             mixing = {"shares": field.like.new_tensor(share), "sharpness": down.standing.sharpness.to(field.like)}
             sink(client, field.initial | Weights(own | mixing))  # type: ignore[misc]

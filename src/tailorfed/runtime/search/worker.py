@@ -22,6 +22,7 @@ from tailorfed.methods.auto.standing import arrays, no_sums
 from tailorfed.models.blend import predictions
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.passing import KeepsStates
 from tailorfed.runtime.search.crew import Crew
 from tailorfed.runtime.search.family import FamilyWorker, Lanes
 from tailorfed.runtime.search.judging import Judge
@@ -32,21 +33,11 @@ _WAVE_BYTES, _WAVE_CLIENTS = 24 * 2**20, 1024
 _WILDEST = 1e4  # of an output; beyond it a candidate has diverged
 
 
-class SearchWorker:
+class SearchWorker(KeepsStates):
     def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
-        self._plan, self._holdings, self._states, self._executor = plan, holdings, states, executor
+        super().__init__(plan, holdings, states, executor)
         self._sizes = holdings.train.sizes
         self._started: tuple[Crew, Scorer] | None = None
-
-    @property
-    def fallbacks(self) -> list[str]:
-        return self._executor.fallbacks
-
-    def keep(self, round: int) -> None:
-        self._states.keep(round)
-
-    def flush(self) -> None:
-        """States go to the checkpoint as they are made."""
 
     def train(
         self,
@@ -59,13 +50,15 @@ class SearchWorker:
         down, replies, sending = downlink.shared, into or Replies(self._plan.method.uplink), set(senders)
         standing = arrays(down.standing)
         crew, _ = self._start(standing)
-        sizes = [size_in_bytes(own.family.model.initial) for own in crew.field.candidates]
+        families = [own.family for own in crew.field.candidates]
+        sizes = [0 if own.is_own_search else size_in_bytes(own.model.initial) for own in families]
         each = crew.folds.fits * max(sizes @ (standing.fate == Fate.TRAINING), *sizes)
         at_once = int(np.clip(_WAVE_BYTES // each, 1, _WAVE_CLIENTS))
         for start in range(0, len(clients), at_once):
             wave = sorted(clients[start : start + at_once])
             stored = [self._states.get_flat(client, round - 1) for client in wave]
             memories = [_read(own) or crew.first_memory(one, round) for one, own in zip(wave, stored, strict=True)]
+            crew.search_alone(wave, memories)
             work = _Wave(crew, round, down, standing, np.array(wave), memories)
             reply = work.train()
             for client, memory, before, changed in zip(wave, memories, stored, work.changes, strict=True):

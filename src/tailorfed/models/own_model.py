@@ -1,0 +1,152 @@
+"""What a client ends with after searching alone: a blend of small learners, behind its own scaling.
+
+None of them holds a training row. The kernel model weighs random features, and trees store only their leaves' values.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import Problem
+from tailorfed.models.blend import Blend, BlendArchitecture
+
+CLIP = 5.0  # of a standardized input
+FOREST_DEPTH, BOOSTING_DEPTH = 14, 6
+LEAST_VOTE = 0.01  # so that a class without votes has a finite logit
+NETWORK = "network"
+
+
+class Constant(nn.Module):
+    value: Tensor
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("value", torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.value.expand(x.shape[0], -1)
+
+
+class Linear(nn.Module):
+    weight: Tensor  # [inputs, outputs]
+    bias: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(inputs, outputs))
+        self.register_buffer("bias", torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(1) @ self.weight + self.bias
+
+
+class Kernel(nn.Module):
+    """Ridge regression with a Gaussian kernel, on random Fourier features (Rahimi and Recht, NeurIPS 2007)."""
+
+    resizable = ("weight",)
+    frequencies: Tensor  # [inputs, most pairs], the same for every client
+    input_scale: Tensor
+    weight: Tensor  # the cosines' rows and then the sines', for as many frequencies as the client uses
+    bias: Tensor
+    sharpness: Tensor
+
+    def __init__(self, inputs: int, outputs: int, has_classes: bool) -> None:
+        super().__init__()
+        self.has_classes = has_classes
+        pairs = 1024 if inputs <= 256 else 256
+        self.register_buffer("frequencies", torch.randn(inputs, pairs, generator=torch.Generator().manual_seed(0)))
+        self.register_buffer("input_scale", torch.zeros(inputs))
+        self.register_buffer("weight", torch.zeros(2, outputs))
+        self.register_buffer("bias", torch.zeros(outputs))
+        self.register_buffer("sharpness", torch.ones(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        angles = (x.flatten(1) * self.input_scale) @ self.frequencies[:, : self.weight.shape[0] // 2]
+        values = torch.cat([angles.cos(), angles.sin()], dim=1) @ self.weight + self.bias
+        return _from_votes(values, self.sharpness) if self.has_classes else values
+
+
+class Trees(nn.Module):
+    """The sum of the leaves that a row reaches. A leaf is its own child, so every row takes `depth` steps."""
+
+    resizable = ("roots", "features", "thresholds", "left", "right", "values")
+    roots: Tensor
+    features: Tensor
+    thresholds: Tensor
+    left: Tensor
+    right: Tensor
+    values: Tensor
+    bias: Tensor
+    sharpness: Tensor
+
+    def __init__(self, outputs: int, depth: int, are_votes: bool) -> None:
+        super().__init__()
+        self.depth, self.are_votes = depth, are_votes
+        for name in ("roots", "features", "left", "right"):
+            self.register_buffer(name, torch.zeros(1, dtype=torch.int32))
+        self.register_buffer("thresholds", torch.zeros(1))
+        self.register_buffer("values", torch.zeros(1, outputs))
+        self.register_buffer("bias", torch.zeros(outputs))
+        self.register_buffer("sharpness", torch.ones(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.flatten(1)
+        features, left, right = self.features.long(), self.left.long(), self.right.long()
+        node = self.roots.long().expand(x.shape[0], -1)
+        for _ in range(self.depth):
+            goes_left = x.gather(1, features[node]) <= self.thresholds[node]
+            node = torch.where(goes_left, left[node], right[node])
+        values = functional.embedding(node, self.values).sum(dim=1) + self.bias
+        return _from_votes(values, self.sharpness) if self.are_votes else values
+
+
+def _from_votes(votes: Tensor, sharpness: Tensor) -> Tensor:
+    return sharpness * votes.clamp(min=LEAST_VOTE).log()
+
+
+class OwnModel(Blend):
+    center: Tensor
+    inverse_scale: Tensor  # 0 for an input that the client does not use
+    smoothing: Tensor  # the share of the probability that is spread over all classes, seen or not
+
+    def __init__(self, models: Mapping[str, nn.Module], has_classes: bool, scaled: torch.Size | None) -> None:
+        """`scaled` is the shape of a row, if the client standardizes its inputs."""
+        super().__init__(models, has_classes, rescales=True)
+        self.scales_inputs = scaled is not None
+        if scaled is not None:
+            self.register_buffer("center", torch.zeros(scaled))
+            self.register_buffer("inverse_scale", torch.ones(scaled))
+        if has_classes:
+            self.register_buffer("smoothing", torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.scales_inputs:
+            x = ((x - self.center) * self.inverse_scale).clamp(-CLIP, CLIP)
+        outputs = super().forward(x)
+        if not self.has_classes:
+            return outputs
+        return ((1 - self.smoothing) * outputs.softmax(dim=1) + self.smoothing / outputs.shape[1] + 1e-12).log()
+
+
+class OwnArchitecture(BlendArchitecture):
+    """With the default model, all learners. With a model that the user chose, only that one."""
+
+    def __init__(self, network: Architecture, problem: Problem, tries_all: bool) -> None:
+        example, outputs = network.example, problem.outputs
+        inputs, has_classes = math.prod(example.shape[1:]), problem.task == "classification"
+        members: dict[str, nn.Module] = {"constant": Constant(outputs), NETWORK: network.module()}
+        if tries_all:
+            members["linear"] = Linear(inputs, outputs)
+            members["kernel"] = Kernel(inputs, outputs, has_classes)
+            members["forest"] = Trees(outputs, FOREST_DEPTH, are_votes=has_classes)
+            members["boosting"] = Trees(outputs, BOOSTING_DEPTH, are_votes=False)
+        self.network, self.tries_all, self.members = network, tries_all, tuple(members)
+        self.scales_inputs = tries_all or network.reads_table
+        model = OwnModel(members, has_classes, example.shape[1:] if self.scales_inputs else None)
+        super().__init__(model, NETWORK, network)

@@ -1,0 +1,80 @@
+"""Puts a client's own scaling of its inputs or target into a model's weights, so that the model keeps its class.
+
+Whether a model allows that is found by trying it on made-up rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.weights import Weights
+
+
+@dataclass(frozen=True)
+class InputFolder:
+    weight: str  # of the first layer
+    bias: str | None
+
+    @property
+    def centers(self) -> bool:
+        """Whether a center other than 0 can be folded in."""
+        return self.bias is not None
+
+    def fold(self, weights: Weights, center: Tensor, scale: Tensor) -> Weights:
+        """From a model of (x - center) / scale to the same model of x."""
+        folded = {self.weight: weights[self.weight] / scale}
+        if self.bias is not None:
+            folded[self.bias] = weights[self.bias] - folded[self.weight] @ center
+        return weights | folded
+
+
+@dataclass(frozen=True)
+class TargetFolder:
+    scaled: tuple[str, ...]
+    shifted: str
+
+    def fold(self, weights: Weights, shift: float, scale: float) -> Weights:
+        """To the model whose outputs are shift + scale x this one's."""
+        weights = weights | weights.only(self.scaled) * scale
+        return weights | {self.shifted: weights[self.shifted] + shift}
+
+
+def input_folder(model: Architecture) -> InputFolder | None:
+    x, weights = model.example, _probe_weights(model)
+    first = next((name for name, own in weights.items() if own.dim() == 2 and own.shape[1:] == x.shape[1:]), None)
+    if first is None or not x.is_floating_point():
+        return None
+    bias = first.removesuffix("weight") + "bias"
+    folder = InputFolder(first, bias if bias in weights and weights[bias].shape == weights[first].shape[:1] else None)
+    scale = torch.linspace(0.5, 2, x.shape[1]).to(x)
+    center = (scale - 1) * folder.centers
+    folded = model.outputs(folder.fold(weights, center, scale), x.clone())
+    return folder if _agree(folded, model.outputs(weights, (x - center) / scale)) else None
+
+
+def target_folder(model: Architecture) -> TargetFolder | None:
+    if "target_shift" in model.initial and "target_scale" in model.initial:
+        return TargetFolder(("target_shift", "target_scale"), "target_shift")
+    weights = _probe_weights(model)
+    layers = [name.removesuffix("bias") for name, own in weights.items() if name.endswith("bias") and own.shape == (1,)]
+    if not layers:
+        return None
+    scaled = tuple(name for layer in layers for name in (f"{layer}weight", f"{layer}bias") if name in weights)
+    folder = TargetFolder(scaled, f"{layers[-1]}bias")
+    folded = model.outputs(folder.fold(weights, 1.0, 3.0), model.example.clone())
+    return folder if _agree(folded, 1 + 3 * model.outputs(weights, model.example.clone())) else None
+
+
+def _probe_weights(model: Architecture) -> Weights:
+    """Moved off their start, where a layer of zeros would let anything pass."""
+    generator = torch.Generator().manual_seed(0)
+    trainable = model.initial.only(model.trainable)
+    return model.initial | trainable.map(lambda own: own + 0.05 * torch.randn(own.shape, generator=generator).to(own))
+
+
+def _agree(found: Tensor, wanted: Tensor) -> bool:
+    return bool((found - wanted).abs().max() <= 1e-3 * wanted.abs().max())
