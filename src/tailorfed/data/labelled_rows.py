@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.arrays import IN_MEMORY, column_beside, find_key
+from tailorfed.data.copies import copies_in_array
 from tailorfed.data.dataset import standardized
 from tailorfed.data.new_rows import NewRows, read_new_rows
 from tailorfed.data.npz import NpzFile
+from tailorfed.data.options import NONE
+from tailorfed.data.owners import number_in_order
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Schema
 from tailorfed.data.sources import existing_path, is_frame
@@ -25,10 +28,14 @@ class LabelledRows:
     x: np.ndarray
     y: np.ndarray  # as in `Rows`
     notes: tuple[str, ...]
+    people: np.ndarray | None = None  # from 0 without gaps, and otherwise as in `Rows`
 
 
-def read_labelled_rows(source: Any, schema: Schema, client: str | None) -> LabelledRows:
-    """`source` is a pair `(x, y)`, or what `read_new_rows` takes. If it has rows of `client`, only those count."""
+def read_labelled_rows(source: Any, schema: Schema, client: str | None, group: str | None = NONE) -> LabelledRows:
+    """`source` is a pair `(x, y)`, or what `read_new_rows` takes. If it has rows of `client`, only those count.
+
+    `group` is the column that names the person, "none", or None to look for one.
+    """
     if isinstance(source, str | os.PathLike):
         source = existing_path(source)
     elif isinstance(source, tuple | list) and len(source) == 2:
@@ -44,7 +51,25 @@ def read_labelled_rows(source: Any, schema: Schema, client: str | None) -> Label
         raise InputError(f"No row of {client!r} in {origin} has a label. Fill in {schema.target!r}.")
     if unlabelled := int(own.sum() - kept.sum()):
         notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
-    return LabelledRows(rows.x[kept], in_run_terms(labels[kept], schema, origin), (*rows.notes, *notes))
+    x, y = rows.x[kept], in_run_terms(labels[kept], schema, origin)
+    people = copies_in_array(x, y, np.zeros(len(y), np.int64))
+    if (group or "").casefold() != NONE:
+        persons = _persons(source, schema, kept, y, people, group)
+        people = people if persons is None else persons
+    return LabelledRows(x, y, (*rows.notes, *notes), people)
+
+
+def _persons(
+    source: Any, schema: Schema, kept: np.ndarray, y: np.ndarray, copies: np.ndarray | None, group: str | None
+) -> np.ndarray | None:
+    if schema.inputs.kind == "table":
+        from tailorfed.data.tables.new_people import people_in_table
+
+        return people_in_table(source, schema, kept, y, copies, group)
+    arrays = NpzFile(source) if isinstance(source, Path) and source.suffix.lower() == ".npz" else source
+    if group and isinstance(arrays, Mapping) and (key := find_key(arrays, group)):
+        return number_in_order(column_beside(arrays, key, kept, IN_MEMORY)[kept])
+    return None
 
 
 def _labels_beside(source: Any, rows: NewRows, schema: Schema, origin: str) -> np.ndarray:
@@ -95,9 +120,17 @@ def class_places(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     """Each label's class, however it is spelled; -1 where there is none."""
     texts, text_of = np.unique(labels.astype(str), return_inverse=True)
     exact = {name: number for number, name in enumerate(classes)}
-    loose = {} if set(texts.tolist()) <= set(exact) else {_meaning(name): at for name, at in exact.items()}
-    numbers = [exact[text] if text in exact else loose.get(_meaning(text), -1) for text in texts.tolist()]
+    numbers = [exact[text] if text in exact else _class_place(text, classes) for text in texts.tolist()]
     return np.array(numbers, np.int64)[text_of]
+
+
+def _class_place(label: str, classes: Sequence[str]) -> int:
+    from tailorfed.data.tables.spelling import find_label
+
+    if (found := find_label(label, classes)) is not None:
+        return found
+    alike = [place for place, name in enumerate(classes) if _meaning(name) == _meaning(label)]
+    return alike[0] if len(alike) == 1 else -1
 
 
 def _meaning(label: str) -> str | float:

@@ -54,9 +54,10 @@ def adapt(
         raise InputError(f"--rounds cannot be {rounds!r}. It should be a whole number from 0 to 100,000.")
     label = run._label(method)
     name = _free_name(client, run.clients, [own.client for own in adapted_models(folder.new_clients)])
-    rows = read_labelled_rows(source, schema, name)
+    split = run._manifest.get("split", {"group": None, "time": settings.data.time})
+    rows = read_labelled_rows(source, schema, name, split["group"] or settings.data.group)
     Display(quiet).say(rows.notes)
-    reason = why_not_judged(rows, schema, settings)
+    reason = why_not_judged(rows, schema, is_dated=split["time"] is not None)
     fitting = Fitting(name, rows, schema, settings, int(rounds), judged=reason is None)
     shared = None
     if augmented(settings, run._method(label)).needs_public:
@@ -137,7 +138,7 @@ def _public_rows(label: str, settings: Settings, schema: Schema, manifest: Mappi
 def _same_data(settings: Settings, manifest: Mapping[str, Any]) -> Dataset:
     if settings.source is None:
         raise InputError("They were set aside from data in memory.")
-    data = load(settings.source, **settings.data.model_dump())
+    data = load(settings.source, **settings.data.as_stored(manifest).model_dump())
     if data.fingerprint != manifest["fingerprints"]["data"]:
         raise InputError(f"They were set aside from {settings.source}, which has changed since.")
     return data

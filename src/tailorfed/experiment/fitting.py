@@ -24,23 +24,19 @@ FOLDS = 5
 FEWEST_TO_JUDGE = 20  # different rows
 
 
-def why_not_judged(rows: LabelledRows, schema: Schema, settings: Settings) -> str | None:
+def why_not_judged(rows: LabelledRows, schema: Schema, is_dated: bool) -> str | None:
     """Why cross-validation would mislead, if it would."""
     if schema.inputs.kind == "signal":
         return "windows of one recording are too alike to test on each other"
-    if settings.data.time:
+    if is_dated:
         return "the rows are in time order, and testing on earlier ones would flatter it"
-    if _distinct(rows.x).max() + 1 < FEWEST_TO_JUDGE:
+    if len({row.tobytes() for row in rows.x}) < FEWEST_TO_JUDGE:
         return f"that takes at least {FEWEST_TO_JUDGE} different rows"
+    if rows.people is not None and rows.people.max() + 1 < FOLDS:
+        return f"that takes the rows of at least {FOLDS} people"
     if rows.y.min() == rows.y.max():
         return "all rows have the same label"
     return None
-
-
-def _distinct(x: np.ndarray) -> np.ndarray:
-    """A number for each row, which equal rows share."""
-    seen: dict[bytes, int] = {}
-    return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in x])
 
 
 class Fitting:
@@ -51,8 +47,8 @@ class Fitting:
     ) -> None:
         self._client, self._rows, self._schema, self._settings, self._rounds = client, rows, schema, settings, rounds
         self._everything = np.arange(len(rows.y))
-        kinds = _distinct(rows.x)  # a row's copy must not be tested on what the row taught
-        fold_of = (keys.generator(settings.seed, "folds", client).permutation(kinds.max() + 1) % FOLDS)[kinds]
+        people = self._everything if rows.people is None else rows.people  # nobody is tested on what they taught
+        fold_of = (keys.generator(settings.seed, "folds", client).permutation(people.max() + 1) % FOLDS)[people]
         self._folds = [np.flatnonzero(fold_of == fold) for fold in range(FOLDS * judged)]
 
     def model(self, trained: Trained, public: PublicRows | None) -> tuple[Weights, Outcome | None]:
@@ -71,8 +67,8 @@ class Fitting:
 
     def estimate(self, own: Outcome, alone: Outcome | None) -> dict[str, Any]:
         rows, metric = self._lanes([self._everything], [np.concatenate(self._folds)]), self._settings.metric or ""
-        scores = score_outcome(own, alone, rows, metric)["clients"][self._client]
-        bar = alone and score_outcome(alone, None, rows, metric)["test"]["pooled"]
+        scores = score_outcome(own, alone, rows, metric, show_small=True)["clients"][self._client]
+        bar = alone and score_outcome(alone, None, rows, metric, show_small=True)["test"]["pooled"]
         compared = {key: scores[key] for key in ("gain", "interval", "verdict")}
         return {"metric": metric, "folds": FOLDS, "score": scores["test"], "alone": bar, **compared}
 
@@ -91,7 +87,8 @@ class Fitting:
 
         def split(chosen: Sequence[np.ndarray]) -> Rows:
             rows = np.concatenate(chosen)
-            return Rows(self._rows.x[rows], self._rows.y[rows], np.cumsum([0, *map(len, chosen)]))
+            people = None if self._rows.people is None else self._rows.people[rows]
+            return Rows(self._rows.x[rows], self._rows.y[rows], np.cumsum([0, *map(len, chosen)]), people)
 
         none = [self._everything[:0]] * len(train)
         return Federation((self._client,) * len(train), split(train), split(none), split(test), self._schema)

@@ -10,6 +10,7 @@ import numpy as np
 from tailorfed.core import keys
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.options import flag
+from tailorfed.data.owners import number_in_order
 from tailorfed.errors import InputError
 from tailorfed.experiment.prediction import find_clients
 from tailorfed.experiment.settings import DEFAULT_ADAPT_ROUNDS, DEFAULT_SHOTS, Settings
@@ -53,12 +54,35 @@ def with_shots(settings: Settings, newcomers: Federation | None) -> Settings:
 
 
 def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:
-    """Each client with `shots` of its training rows, or all if it has fewer. More shots only add rows."""
-    train = newcomers.train
-    taken = [
-        train.offsets[number] + keys.generator(seed, "shots", name).permutation(size)[:shots]
-        for number, (name, size) in enumerate(zip(newcomers.clients, train.sizes.tolist(), strict=True))
-    ]
-    rows, offsets = np.concatenate(taken), np.cumsum([0, *map(len, taken)])
-    unused = Rows(train.x[:0], train.y[:0], np.zeros_like(offsets))
-    return replace(newcomers, train=Rows(train.x[rows], train.y[rows], offsets), val=unused)
+    """Each client with `shots` of its training rows, or all if it has fewer. More shots only add rows.
+
+    After a random split it is tested on all rows of the people whom it did not learn from. After any other split, it
+    keeps its test rows, since the others may be too close to those that it or the trained clients learned from.
+    """
+    parts = (newcomers.train, newcomers.val, newcomers.test)
+    train, rows = newcomers.train, _joined(parts)
+    starts = np.cumsum([0, *map(len, parts)])[:-1]
+    people = np.arange(len(rows)) if rows.people is None else rows.people
+    is_any_row_fair = newcomers.split.at_random or (shots == 0 and newcomers.split.time is None)
+    learned, tested = [], []
+    for number, name in enumerate(newcomers.clients):
+        own = [start + np.arange(*part.offsets[number : number + 2]) for start, part in zip(starts, parts, strict=True)]
+        persons = number_in_order(people[own[0]])
+        turns = np.argsort(keys.generator(seed, "shots", name).permutation(persons.max(initial=-1) + 1))
+        learned.append(own[0][np.argsort(turns[persons], kind="stable")[:shots]])
+        candidates = np.concatenate(own) if is_any_row_fair else own[2]
+        is_known = np.isin(people[candidates], people[learned[-1]]) & is_any_row_fair
+        tested.append(candidates[~is_known])
+
+    def taken(chosen: list[np.ndarray]) -> Rows:
+        return rows.take(np.concatenate(chosen), np.cumsum([0, *map(len, chosen)]))
+
+    unused = train.take(np.arange(0), np.zeros_like(train.offsets))
+    return replace(newcomers, train=taken(learned), val=unused, test=taken(tested))
+
+
+def _joined(parts: Sequence[Rows]) -> Rows:
+    """Without clients."""
+    x, y = np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts])
+    people = [part.people for part in parts if part.people is not None]
+    return Rows(x, y, np.array([0, len(y)]), np.concatenate(people) if people else None)

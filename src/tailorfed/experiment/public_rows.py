@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from tailorfed.core import keys
-from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.federation import Federation
+from tailorfed.data.owners import number_in_order
 from tailorfed.runtime.holdings import PublicRows
 
 _SHARE = 0.1
@@ -15,12 +16,15 @@ _MOST_ROWS = 5000
 
 
 def set_aside(federation: Federation, seed: int) -> tuple[Federation, PublicRows]:
-    """The federation without a random part of its training rows, and that part. Every client keeps its first row."""
+    """The federation without a random part of its training rows, and that part.
+
+    People are taken whole. Every client keeps its first.
+    """
     train = federation.train
-    spare = np.setdiff1d(np.arange(len(train)), train.offsets)
-    count = min(round(_SHARE * len(train)), _MOST_ROWS, len(spare))
-    is_public = np.zeros(len(train), bool)
-    is_public[keys.generator(seed, "public").choice(spare, count, replace=False)] = True
+    people = np.arange(len(train)) if train.people is None else number_in_order(train.people)
+    spare = np.setdiff1d(people, people[train.offsets[:-1][train.sizes > 0]])
+    count = min(round(_SHARE * len(train)), _MOST_ROWS) * (people.max() + 1) / len(train)
+    count = min(int(np.ceil(count)), len(spare))
+    is_public = np.isin(people, keys.generator(seed, "public").choice(spare, count, replace=False))
     offsets = train.offsets - np.concatenate([[0], np.cumsum(is_public)])[train.offsets]
-    kept = Rows(train.x[~is_public], train.y[~is_public], offsets)
-    return replace(federation, train=kept), (train.x[is_public], train.y[is_public])
+    return replace(federation, train=train.take(~is_public, offsets)), (train.x[is_public], train.y[is_public])

@@ -89,7 +89,9 @@ class _Attack:
         entries = []
         for xi, outputs in zip(self._settings.fgsm, self._outputs, strict=True):
             attacked = replace(clean, test_outputs=outputs) if xi else clean
-            scores = score_outcome(attacked, None, self._federation, self._settings.metric or "")
+            scores = score_outcome(
+                attacked, None, self._federation, self._settings.metric or "", self._settings.show_small_clients
+            )
             clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
             entries.append({"xi": xi, "test": scores["test"], "metrics": scores["metrics"], "clients": clients})
         return entries if self._has_gradient else None
@@ -124,7 +126,7 @@ def _add_newcomers(
         "clients": list(newcomers.clients),
         "shots": list(settings.shots),
         "rounds": settings.adapt_rounds,
-        "n_test": len(newcomers.test),
+        "n_test": min(len(rows.test) for rows in given),
     }
     sizes = zip(newcomers.clients, newcomers.train.sizes.tolist(), strict=True)
     if short := [name for name, size in sizes if size < settings.shots[-1]]:
@@ -143,10 +145,9 @@ def _add_newcomers(
         entries = results["methods"][label]["new_clients"] = []
         for number, (own, rows) in enumerate(zip(of_method, given, strict=True)):
             alone = served[ALONE][number].outcome if ALONE in served and label != ALONE else None
-            scores = score_outcome(own.outcome, alone, rows, settings.metric or "")
-            entries.append(
-                {"shots": settings.shots[number], **scores, **({"fgsm": own.attacked} if settings.fgsm else {})}
-            )
+            scores = score_outcome(own.outcome, alone, rows, settings.metric or "", settings.show_small_clients)
+            attacked = {"fgsm": own.attacked} if settings.fgsm else {}
+            entries.append({"shots": settings.shots[number], "n_test": len(rows.test), **scores, **attacked})
 
 
 def _serve(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ from tailorfed.data.tables.event_time import find_event_time
 from tailorfed.data.tables.person_column import PersonColumn, find_person_column, other_names
 from tailorfed.data.tables.person_evidence import Candidate
 from tailorfed.data.tables.plain_column import PlainColumn
-from tailorfed.data.tables.spelling import category_key, counted, fold, listed, shown
+from tailorfed.data.tables.spelling import category_key, fold, listed, shown
 from tailorfed.data.tables.table import Remarks, Table
 from tailorfed.errors import InputError
 
@@ -41,7 +40,7 @@ def with_people_and_time(
         return table
     raw, notes = reader.raw, list[str]()
     owners = np.zeros(len(raw), np.int64) if table.client is None else pd.factorize(table.client)[0].astype(np.int64)
-    columns = [_with_all_digits(column, reader) for column in _columns(table, reader, roles)]
+    columns = list(_columns(table, reader, roles))
     copies = _copies(table, columns, owners)
 
     person = _person_column(table, columns, owners, copies, reader, options)
@@ -60,23 +59,27 @@ def _columns(table: Table, reader: ColumnReader, roles: Roles) -> Iterator[Plain
     quiet = ColumnReader(reader.raw, table.reading, Remarks())
     for name in reader.raw.columns:
         if name in table.features:
-            yield PlainColumn.of(name, table.features[name])
+            yield _with_all_digits(PlainColumn.of(name, table.features[name]), reader)
         elif name == roles.time and table.time is not None:
             yield PlainColumn(name, "date" if table.dated else "number", table.time)
         elif name not in (roles.goal.column, roles.client, roles.split):
-            with suppress(InputError):
-                yield PlainColumn.of(name, pd.Series(quiet.read({name: quiet.infer_kind(name)})[name]))
+            yield from filter(None, [readable_column(quiet, name)])
+
+
+def readable_column(reader: ColumnReader, name: str) -> PlainColumn | None:
+    try:
+        values = reader.read({name: reader.infer_kind(name)})[name]
+    except InputError:
+        return None
+    return _with_all_digits(PlainColumn.of(name, pd.Series(values)), reader)
 
 
 def _with_all_digits(column: PlainColumn, reader: ColumnReader) -> PlainColumn:
     if column.kind != "number" or not len(column.distinct) or column.distinct[0] < _EXACT:
         return column
-    return _as_words(column.name, reader)
-
-
-def _as_words(name: str, reader: ColumnReader) -> PlainColumn:
-    cells = reader.cells(name)
-    return PlainColumn(name, "category", np.where(cells.codes < 0, np.nan, cells.codes), tuple(cells.texts.to_pylist()))
+    cells = reader.cells(column.name)
+    codes = np.where(cells.codes < 0, np.nan, cells.codes)
+    return PlainColumn(column.name, "category", codes, tuple(cells.texts.to_pylist()))
 
 
 def _copies(table: Table, columns: Sequence[PlainColumn], owners: np.ndarray) -> np.ndarray | None:
@@ -114,19 +117,28 @@ def _person_column(
         return None
     target = PlainColumn(table.target_name, "number", table.target.astype(np.float64))
     distinct_rows = rows if copies is None else first_rows(number_in_order(owners, copies))
-    return find_person_column(columns, target, owners, distinct_rows, reader.raw.name, besides=table.time_column)
+    found = find_person_column(columns, target, owners, distinct_rows, besides=table.time_column)
+    if found and found.question:
+        raise InputError(f"{reader.raw.name}: {found.question}")
+    return found
 
 
-def _with_person(
-    table: Table, person: PersonColumn, owners: np.ndarray, reader: ColumnReader, notes: list[str]
-) -> Table:
-    cells = reader.cells(person.name)
+def person_keys(reader: ColumnReader, name: str, owners: np.ndarray) -> np.ndarray:
+    """A hash of each row's ID. A row without one is a person of its own."""
+    cells = reader.cells(name)
     # `007` and `7` may be two people, but `7.0` is `7`.
     ids = [fold(text) if text.isdecimal() else category_key(text) for text in cells.texts.to_pylist()]
     keys = cells.per_row(text_keys(ids), 0)
     unnamed = np.flatnonzero(cells.codes < 0)
     turns = pd.Series(unnamed).groupby(owners[unnamed]).cumcount()
     keys[unnamed] = text_keys(f" {turn}" for turn in turns)
+    return keys
+
+
+def _with_person(
+    table: Table, person: PersonColumn, owners: np.ndarray, reader: ColumnReader, notes: list[str]
+) -> Table:
+    keys = person_keys(reader, person.name, owners)
     people = number_in_order(owners, keys)
 
     features = table.features.drop(columns=[name for name in person.not_inputs if name in table.features])
@@ -139,12 +151,12 @@ def _with_person(
     if count == owners.max() + 1:
         notes.append(f"Each client is one person by {shown(person.name)}, so its own rows are split.")
         return replace(table, features=features)
-    said = f"The rows are of {counted(count, 'person').replace('persons', 'people')}, by {shown(person.name)}"
+    said = f"The rows are of {count:,} people, by {shown(person.name)}"
     said += f" ({person.reason}; --group names another column, or none)." if person.reason else "."
     if person.not_inputs:
         said += f" Not inputs: {listed(person.not_inputs)}."
-    if len(unnamed):
-        said += f" {counted(len(unnamed), 'row')} without a value there count as one person each."
+    if unnamed := int(np.count_nonzero(reader.cells(person.name).codes < 0)):
+        said += f" Each row without a value there ({unnamed:,}) counts as one person."
     notes.append(said)
     return replace(table, features=features, people=people, group_column=person.name, person_keys=keys)
 
@@ -162,7 +174,7 @@ def _with_found_time(table: Table, event: PlainColumn, notes: list[str]) -> Tabl
     said = f"The rows are dated by {shown(event.name)}, so the latest are the test rows (--time none splits at random)."
     undated = np.isnan(event.numbers)
     if undated.any():
-        said += f" {counted(int(undated.sum()), 'row')} without a date count as the earliest."
+        said += f" Rows without a date ({undated.sum():,}) count as the earliest."
     notes.append(said)
     time = np.where(undated, event.distinct[0] - 1, event.numbers)
     people = table.people

@@ -12,7 +12,6 @@ from tailorfed.data.tables import column_names
 from tailorfed.data.tables.person_evidence import Candidate, Companion
 from tailorfed.data.tables.plain_column import PlainColumn
 from tailorfed.data.tables.spelling import listed, shown
-from tailorfed.errors import InputError
 
 # A stand-in is a trait, such as a birth date, that tells people apart where no ID does.
 Verdict = Literal["person", "stand-in", "unclear"] | None
@@ -27,6 +26,7 @@ class PersonColumn:
     name: str
     not_inputs: tuple[str, ...]  # it, unless it is a stand-in, and the other IDs and names of the same people
     reason: str
+    question: str | None = None  # for the user, where it may be another column or none
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,6 @@ def find_person_column(
     target: PlainColumn,
     owners: np.ndarray,
     distinct_rows: np.ndarray,
-    origin: str,
     besides: str | None = None,
 ) -> PersonColumn | None:
     """`distinct_rows` leaves copies out, since every column stays the same among them. `besides` is no candidate."""
@@ -59,19 +58,21 @@ def find_person_column(
     if not judged:
         return None
     best = max(judged, key=lambda own: own.rank)
+    question = None
     if best.verdict == "unclear":
-        raise InputError(
-            f"Column {shown(best.candidate.name)} of {origin} may name people, whose rows must stay on one side of the "
-            f"split, or be a predictor such as a product: {_reason(best)}. Add --group {shown(best.candidate.name)} if "
-            "the model is for new ones, or --group none if it is for the same ones again."
+        name = shown(best.candidate.name)
+        question = (
+            f"column {name} may name people, whose rows must stay on one side of the split, or be a predictor such as "
+            f"a product ({_reason(best)}). Add --group {name} if the model is for new ones, or --group none if it is "
+            "for the same ones again."
         )
     people = [own for own in judged if own.verdict == "person"]
     if best.verdict == "person" and best.candidate.hint != "person":
         best = _widest(best, people)
-        _refuse_rivals(best, people, origin)
+        question = _question_of_rivals(best, people)
     chosen = best.candidate
     not_inputs = [chosen.name] * (best.verdict == "person") + other_names(chosen, columns, owners)
-    return PersonColumn(chosen.name, tuple(not_inputs), _reason(best))
+    return PersonColumn(chosen.name, tuple(not_inputs), _reason(best), question)
 
 
 def other_names(person: Candidate, columns: Sequence[PlainColumn], owners: np.ndarray) -> list[str]:
@@ -155,15 +156,16 @@ def _widest(best: _Judged, people: Sequence[_Judged]) -> _Judged:
     return min(wider, key=lambda own: own.candidate.groups, default=best)
 
 
-def _refuse_rivals(best: _Judged, people: Sequence[_Judged], origin: str) -> None:
+def _question_of_rivals(best: _Judged, people: Sequence[_Judged]) -> str | None:
     first = best.candidate
     for other in (own.candidate for own in people if own is not best and own.rank[:4] == best.rank[:4]):
         if 2 * other.groups >= first.groups and not (first.lies_within(other) or other.lies_within(first)):
-            raise InputError(
-                f"Both {shown(first.name)} and {shown(other.name)} of {origin} look like people with several rows. "
+            return (
+                f"both {shown(first.name)} and {shown(other.name)} look like people with several rows. "
                 f"Say whose rows must stay on one side of the split: --group {shown(first.name)}, "
                 f"--group {shown(other.name)}, or --group none."
             )
+    return None
 
 
 def _reason(judged: _Judged) -> str:

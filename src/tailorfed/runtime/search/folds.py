@@ -7,6 +7,7 @@ import torch
 
 from tailorfed.core import keys
 from tailorfed.core.batch import Examples
+from tailorfed.data.owners import number_in_order
 from tailorfed.methods.auto.budget import PARTS
 from tailorfed.runtime.holdings import Holdings, Split
 
@@ -15,37 +16,53 @@ class Folds:
     """In `lanes`, client i's fit k is number `i * fits + k`. Its `val` is what it lacks, and only fit 0 has `test`.
 
     A client's rows lie part after part, and then the first parts again, so every fit's rows are one stretch. The first
-    part begins with the validation rows, which therefore get predictions from models that never saw them.
+    part begins with the validation rows, which therefore get predictions from models that never saw them. A person's
+    rows, and a row's copies, lie in one part.
     """
 
     def __init__(self, holdings: Holdings, folds: int, seed: int, in_order: bool) -> None:
         self.fits, train, val = folds + 1, holdings.train, holdings.val
+        people = None
+        if train.people is not None and val.people is not None:
+            people = np.concatenate([train.people, val.people])
         orders, bounds = [], np.zeros((len(holdings.clients), self.fits), np.int64)
         for client, name in enumerate(holdings.clients):
-            random = keys.generator(seed, "parts", name)
-            count, marked = int(train.sizes[client]), int(val.sizes[client])
-            own = np.arange(count)[::-1] if in_order else random.permutation(count)
-            order = np.concatenate(
-                [len(train.examples.y) + val.starts[client] + np.arange(marked), train.starts[client] + own]
-            )
-            bounds[client] = _bounds(count + marked, marked, int(random.integers(PARTS)), in_order)[: self.fits]
+            marked = len(train.examples.y) + val.starts[client] + np.arange(val.sizes[client])
+            others = train.starts[client] + np.arange(train.sizes[client])
+            order, own_bounds = _parts(marked, others, people, keys.generator(seed, "parts", name), in_order)
+            bounds[client] = own_bounds[: self.fits]
             orders.append(np.concatenate([order, order[: bounds[client, -2]]]))
-        rows = torch.from_numpy(np.concatenate(orders)).to(train.examples.y.device)
+        chosen = np.concatenate(orders)
+        rows = torch.from_numpy(chosen).to(train.examples.y.device)
         examples = Examples(*(_taken(*pair, rows) for pair in zip(train.examples, val.examples, strict=True)))
+        people = None if people is None else people[chosen]
         starts = np.cumsum([0, *map(len, orders)])[:-1, None]
         lacking = np.diff(bounds, axis=1, prepend=0)
-        self.held_out = Split(examples, starts[:, 0], bounds[:, -1])
+        self.held_out = Split(examples, starts[:, 0], bounds[:, -1], people)
         sizes = (train.sizes + val.sizes)[:, None] - lacking
         test = holdings.test
+        test_sizes = np.outer(test.sizes, np.arange(self.fits) == 0).ravel()
         self.lanes = Holdings(
             tuple(name for name in holdings.clients for _ in range(self.fits)),
-            Split(examples, (starts + bounds).ravel(), sizes.ravel()),
-            Split(examples, (starts + bounds - lacking).ravel(), lacking.ravel()),
-            Split(
-                test.examples, test.starts.repeat(self.fits), np.outer(test.sizes, np.arange(self.fits) == 0).ravel()
-            ),
+            Split(examples, (starts + bounds).ravel(), sizes.ravel(), people),
+            Split(examples, (starts + bounds - lacking).ravel(), lacking.ravel(), people),
+            Split(test.examples, test.starts.repeat(self.fits), test_sizes, test.people),
             None,
         )
+
+
+def _parts(
+    marked: np.ndarray, others: np.ndarray, people: np.ndarray | None, random: np.random.Generator, in_order: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """One client's validation and training rows, part after part, and where each part starts."""
+    rows = np.concatenate([marked, others])
+    persons = np.arange(len(rows)) if people is None else number_in_order(people[rows])
+    count, in_validation = int(persons.max(initial=-1)) + 1, int(persons[: len(marked)].max(initial=-1)) + 1
+    rest = np.arange(count - in_validation)[::-1] if in_order else random.permutation(count - in_validation)
+    places = np.argsort(np.concatenate([np.arange(in_validation), in_validation + rest]))[persons]
+    turns = np.concatenate([np.zeros(len(marked), np.int64), 1 + places[len(marked) :]])
+    person_bounds = _bounds(count, in_validation, int(random.integers(PARTS)), in_order)
+    return rows[np.argsort(turns, kind="stable")], np.searchsorted(np.sort(places), person_bounds)
 
 
 def _bounds(count: int, marked: int, luck: int, in_order: bool) -> np.ndarray:
