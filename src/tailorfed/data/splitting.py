@@ -1,6 +1,6 @@
 """The split that matches how a model will be used, and the sentence that says what its score stands for.
 
-A simulation and a team's member both call `split_examples`, and so draw the same split.
+A simulation and a team's member draw the same split.
 """
 
 from __future__ import annotations
@@ -65,6 +65,12 @@ def split_examples(examples: Examples, owners: Owners, options: DataOptions, see
     is_random = examples.split is None and examples.time is None and examples.splitter is None
     description = SplitDescription(group, time, _meaning(examples, group, parts[TEST]), is_random)
     return DrawnSplit(parts, people, description, _how(examples), tuple(notes), tuple(warnings))
+
+
+def split_member(examples: Examples, name: str, options: DataOptions, seed: int) -> DrawnSplit:
+    """The split of one member's rows, as a simulation would draw it for the client of that name."""
+    owners = Owners((name,), np.zeros(len(examples.target.values), np.int64))
+    return split_examples(examples, owners, options, seed)
 
 
 def some_arrays(examples: Examples, rows: np.ndarray | slice) -> Examples:
