@@ -18,12 +18,20 @@ import torch
 import tailorfed
 from tailorfed.core.record import Record
 from tailorfed.data.options import DataOptions
+from tailorfed.data.schema import Schema
 from tailorfed.data.sites import SiteData
+from tailorfed.data.survey.questions import Question
+from tailorfed.evaluate.member_scores import score_sums_size
+from tailorfed.experiment.input_sizes import size_sums
+from tailorfed.network import profile_survey  # noqa: F401
 from tailorfed.network.coordinator import members, teams
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.status import team_status
 from tailorfed.network.credentials import Invitation, hashed, new_secret
 from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.protocol import BEFORE_TRAINING, Exchange, Order
+from tailorfed.privacy.full_sum import FullMasker
+from tailorfed.privacy.words import encoded
 
 PATIENCE = float(
     os.environ.get("TAILORFED_TEST_PATIENCE", "120")
@@ -225,21 +233,24 @@ class Coordinator:
 
 
 class Hand:
-    """A member that the test plays itself. Without a file it is an edge."""
+    """A member that the test plays itself, in a team with --no-secure-sum. Without a file it is an edge."""
 
     def __init__(self, coordinator, team, name, file=None, edge=None):
         self.credential = new_secret()
         invitation = coordinator.invite(team, name, edge=edge, role="member" if file else "edge")
         self.invitation = Invitation.parse(invitation).secret
-        profile = file and SiteData.read(file, name, DataOptions(target="readmitted"), 0).profile
+        self.site = file and SiteData.read(file, name, DataOptions(target="readmitted"), 0)
         self.acceptance = {
             "credential_hash": hashed(self.credential),
-            "profile": profile and profile.model_dump(mode="json"),
+            "profile": self.site and self.site.profile.model_dump(mode="json"),
         }
         self.invited, self.client = coordinator.client(self.invitation), coordinator.client(self.credential)
 
     def accept(self, **changes):
-        return self.invited.post("/v1/invitation", json=self.acceptance | changes)
+        answer = self.invited.post("/v1/invitation", json=self.acceptance | changes)
+        if self.site and answer.status_code == 200:
+            self.client.put("/v1/introduction", json={"trains": True, "train_rows": self.site.sizes[0]})
+        return answer
 
     def look(self, wait=0):
         """The open order and its tensors, or None."""
@@ -259,25 +270,61 @@ class Hand:
     def obey(self, told=None, may_be_late=False):
         """Answers an order of a team that averages weights, with nothing learned. Returns the order."""
         order, downs = told or self.order()
-        answers = {}
+        answers, fields = {}, {}
+        if order["kind"] in BEFORE_TRAINING:
+            answers, fields = self._before_training(Order.model_validate_json(json.dumps(order)))
+        if order["kind"] == "score":
+            charter = self.client.get("/v1/charter").json()
+            schema = Schema.model_validate(charter["agreed_schema"])
+            size = score_sums_size(charter["settled"]["metric"], schema, list(order["parts"]))
+            answers = {"sums": torch.zeros(size, dtype=torch.float64)}
         for label, part in order.get("parts", {}).items() if order["kind"] == "round" else ():
             sent = {"reply": Record(shared=vars(downs)[label].shared)} if part.get("send") else {}
             scored = {"tally": torch.tensor([2, 0, 1, 1], dtype=torch.float64)} if part.get("score") else {}
             answers[label] = Record(**sent, **scored)
-        scores = {"scores": {"methods": {}}} if order["kind"] == "finish" else {}
-        answer = self.reply(order, Record(**answers), **scores)
+        if order["kind"] == "finish":
+            fields = {"scores": {"methods": {label: {"test": 0.5} for label in order["parts"]}}}
+        answer = self.reply(order, Record(**answers), **fields)
         assert answer.status_code == 200 or (may_be_late and answer.status_code == 409), answer.text
         return order
 
+    def _before_training(self, order):
+        """The tensors and the fields of the answer."""
+        roster = order.exchange.pieces
+        if order.kind == "keys":
+            self._masker = FullMasker()
+        if order.kind in ("keys", "deal"):
+            pieces = {0: self._masker.public} if order.kind == "keys" else self._masker.deal_secret(roster)
+            return {}, {"exchange": Exchange(pieces=pieces).model_dump(mode="json")}
+        if order.kind == "check":
+            return {}, {}
+        if order.kind == "prepare":
+            words = encoded(size_sums(self.site.sizes[0], None, 16), wide=True)
+        else:
+            answer = self.site.answer(Question.model_validate(order.question), hidden=not order.is_coarse)
+            words = encoded(answer, wide=False)
+        return {"masked": torch.from_numpy(self._masker.masked(roster, order.id, words))}, {"exchange": {}}
+
 
 def prepare(hands):
-    for hand, told in zip(hands, [hand.order() for hand in hands], strict=True):
-        hand.obey(told, may_be_late=True)
+    """Answers all orders before the first round."""
+    kinds, give_up = set(), time.monotonic() + PATIENCE
+    while "prepare" not in kinds:
+        assert time.monotonic() < give_up, "waited in vain for the order to prepare"
+        orders = [(hand, told) for hand in hands if (told := hand.look(wait=0.02))]
+        kinds = {told[0]["kind"] for _, told in orders}
+        assert kinds <= set(BEFORE_TRAINING)
+        if "prepare" in kinds:  # every one of them has that order by now
+            orders = [(hand, hand.order()) for hand in hands]
+        for hand, told in orders:
+            hand.obey(told, may_be_late=True)
 
 
 def start_by_hand(coordinator, team, files, *options):
     """The members, who have answered the order to prepare."""
-    coordinator.team("create", team, "--target", "readmitted", "--model", "linear", "--no-baselines", *options)
+    coordinator.team(
+        "create", team, "--target", "readmitted", "--model", "linear", "--no-baselines", "--no-secure-sum", *options
+    )
     hands = [Hand(coordinator, team, name, file) for name, file in files.items()]
     assert all(hand.accept().status_code == 200 for hand in hands)
     coordinator.start(team)

@@ -30,18 +30,24 @@ def _die_once(mark):
 
 def member_dies(mark, kind, round, answered):
     """At an order of that kind: before it looks at it, or with its answer made but not sent."""
-    from tailorfed.network.member.protections import Protections
+    from tailorfed.network.link import Link
+    from tailorfed.network.member import service
 
-    answer = Protections.answer
+    read_order, latest = service.read_order, []
 
-    def dying(protections, order):
-        is_due = order.kind == kind and round in (None, order.round)
-        parcel = answer(protections, order) if answered or not is_due or mark.exists() else None
-        if is_due:
+    def reading(*given):
+        order, downs = read_order(*given)
+        latest[:] = [order.kind == kind and round in (None, order.round)]
+        if latest[0] and not answered:
             _die_once(mark)
-        return parcel
+        return order, downs
 
-    Protections.answer = dying
+    def sending(*given, upload=Link._upload):
+        if latest[0]:
+            _die_once(mark)
+        return upload(*given)
+
+    service.read_order, Link._upload = reading, sending
 
 
 def coordinator_dies(mark, kind, round):

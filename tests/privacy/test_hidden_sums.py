@@ -1,13 +1,19 @@
 """Masked and encrypted sums against the plain one."""
 
+import math
+
 import numpy as np
 import pytest
+from Crypto.Protocol.SecretSharing import Shamir
 
 from tailorfed.core.protection import Protection
 from tailorfed.privacy.ckks import EncryptedSum, SecretKey, shape_for
+from tailorfed.privacy.full_sum import FullMasker
+from tailorfed.privacy.recovery import recovered
 from tailorfed.privacy.sealing import KeyPair
-from tailorfed.privacy.secure_sum import Masker, SumRefused, Vows, routed, to_words, unmasked
+from tailorfed.privacy.secure_sum import Masker, SumRefused, Vows, counted_words, routed, to_words, unmasked
 from tailorfed.privacy.summands import LARGEST_SUM, OutOfRangeError, check_range
+from tailorfed.privacy.words import LARGEST_WIDE, decoded, encoded
 
 RULES = Protection("secure-sum", min_members=3)
 STAGES = ("keys", "share", "mask", "unmask")
@@ -125,6 +131,42 @@ def test_a_share_that_was_changed_or_misrouted_is_refused():
     for piece in (bytes(len(received[a][b])), received[c][b], received[b][a]):
         with pytest.raises(ValueError, match="changed on the way"):
             played.members[a].mask(received[a] | {b: piece}, to_words(np.zeros(2)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_secrets_are_recovered_as_the_library_recovers_them(seed):
+    random = np.random.default_rng(seed)
+    members = int(random.integers(2, 40))
+    secret, needed = random.bytes(16), members // 2 + 1
+    shares = Shamir.split(needed, members, secret)
+    given = [shares[number] for number in sorted(random.choice(members, needed, replace=False))]
+    assert recovered(*zip(*given, strict=True)) == Shamir.combine(given) == secret
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_wide_words_add_up_numbers_of_any_size(seed):
+    random = np.random.default_rng(seed)
+    values = random.normal(size=(7, 300)) * 10.0 ** random.integers(-12, 24, 300)
+    total = decoded(sum(encoded(own, wide=True) for own in values), wide=True)
+    np.testing.assert_allclose(total, [math.fsum(column) for column in values.T], rtol=1e-12, atol=1e-24)
+    beyond = decoded(encoded(np.array([1e200, -np.inf, np.nan]), wide=True), wide=True)
+    assert beyond.tolist() == [LARGEST_WIDE, -LARGEST_WIDE, LARGEST_WIDE]
+
+
+@pytest.mark.parametrize("members", [2, 3, 33, 40])
+def test_a_full_sum_shows_the_total_and_nothing_without_every_member(members):
+    words = np.random.default_rng(members).integers(-1000, 1000, (members, 2000))
+    maskers = [FullMasker() for _ in words]
+    roster = {seat: masker.public for seat, masker in enumerate(maskers)}
+    sent = [masker.masked(roster, "first", own) for masker, own in zip(maskers, words, strict=True)]
+    assert np.array_equal(counted_words(sum(sent), members), words.sum(axis=0))
+    for seen in (sent[0], sum(sent[1:]), sent[0] - maskers[0].masked(roster, "second", words[0])):
+        assert np.abs(np.unpackbits(seen.view(np.uint8)).reshape(-1, 64).mean(axis=0) - 0.5).max() < 0.06
+    with pytest.raises(SumRefused, match="another roster"):
+        maskers[0].masked({0: roster[0]}, "third", words[0])
+    sealed = maskers[0].deal_secret(roster)
+    (secret,) = {masker.open_secret(roster, sealed[seat]) for seat, masker in enumerate(maskers)}
+    assert not any(secret in piece for piece in sealed.values())
 
 
 def test_only_its_receiver_opens_a_seal():

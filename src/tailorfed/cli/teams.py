@@ -49,8 +49,14 @@ def create(
     home: HomeFolder,
     about: Annotated[str, typer.Option(help="What the team is for; members read it before they accept")] = "",
     columns: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="The columns to learn from; by default the first member's")
+        list[str] | None, typer.Option(metavar="A,B", help="The columns to learn from; by default those that all have")
     ] = None,
+    dictionary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The columns' types, units, ranges and categories, in TOML")
+    ] = None,
+    no_secure_sum: Annotated[
+        bool, typer.Option("--no-secure-sum", help="Let the coordinator see each member's messages")
+    ] = False,
     method: Methods = None,
     set: Set = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="As for run; by default mlp")] = None,
@@ -64,6 +70,13 @@ def create(
     from tailorfed.network.task import TeamRequest
 
     values, data, changes = gathered(config, set, options)
+    is_open = values.pop("no_secure_sum", False) is True or no_secure_sum
+    if is_open and values.get("secure_sum"):
+        raise InputError("--secure-sum and --no-secure-sum say the opposite. Keep one.")
+    if is_open:
+        values["secure_sum"] = False
+    elif not values.get("secure_sum"):  # a simulation's settings say false, which must not open a team
+        values.pop("secure_sum", None)
     for option in () if stream else given(options, StreamOptions):
         raise InputError(f"{flag(option)} is for a team that follows a stream. Add --stream, or leave it out.")
     models = model or values.pop("model", "mlp")
@@ -90,6 +103,8 @@ def create(
     rows = None if public is None else Path(public).expanduser()
     team = create_team(Home(home, create=True), request, _ACTOR, own_code=True, public=rows)
     say(f"Created {team.name}, to train {', '.join(team.task.methods)}. Invite members with `tailorfed team invite`.")
+    if team.task.hidden is None:
+        say("The coordinator will see each member's messages. Members read that before they accept.")
     if team.task.data_options().target is None:
         say("Without --target, members can bring arrays or images. For tables, create another team with one.")
 
@@ -132,19 +147,24 @@ def start(
     """Start with whoever has joined, or go on after a pause."""
     from tailorfed.network.coordinator import teams
     from tailorfed.network.coordinator.status import team_status
-    from tailorfed.network.coordinator.watching import status_lines, wait_for
+    from tailorfed.network.coordinator.watching import status_lines, wait_for, wait_for_survey
 
     opened, found = _open(home, team)
     if not (wait and found.state in teams.OVER):
-        for note in teams.start(opened, found, _ACTOR):
-            say(note)
-    status = team_status(opened, teams.team_by_id(opened, found.id))
-    if wait:
-        try:
+        teams.start(opened, found, _ACTOR)
+    try:
+        status = team_status(opened, teams.team_by_id(opened, found.id))
+        if found.state == "waiting":
+            status = wait_for_survey(opened, found.id)
+            for note in status["notes"]:
+                say(note)
+        if wait:
             status = wait_for(opened, found.id, say)
-        except KeyboardInterrupt:
-            say(f"No longer waiting. {found.name} trains on.")
-            raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        say(f"No longer waiting. {found.name} trains on.")
+        raise typer.Exit(1) from None
+    if status["state"] == "waiting" and not any(member["disagrees"] for member in status["members"]):
+        raise InputError(status["error"])
     print("\n".join(status_lines(opened, status)))
     if status["error"]:
         raise typer.Exit(1)

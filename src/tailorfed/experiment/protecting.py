@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -84,17 +84,6 @@ def within_protection(settings: Settings, methods: Iterable[Method]) -> list[Met
         return list(methods)
     is_limited = protection.budget or protection.hiding != "secure-sum"
     return [replace(own, one_shared=True) if is_limited and isinstance(own, Auto) else own for own in methods]
-
-
-def check_same_cohorts(settings: Settings, methods: Sequence[Method]) -> None:
-    """A team's hidden sums of one round must all have the same members."""
-    sending = [method for method in methods if method.uplink]
-    for round in range(1, 101) if settings.sample and (settings.secure_sum or settings.encrypt) else ():
-        if 0 < len(names := [own.name for own in sending if own.asks_everyone(round)]) < len(sending):
-            raise ProtectionError(
-                f"{names[0]} asks everyone in some rounds, and the hidden sums of a round must all have the same "
-                "members. Leave out --sample, or give it a team of its own."
-            )
 
 
 def protected(plan: Plan, settings: Settings, methods: int = 1) -> Plan:

@@ -12,9 +12,13 @@ DEFAULT_DELTA, DEFAULT_MIN_MEMBERS, DEFAULT_TRIM = 1e-5, 3, 0.2
 class ProtectionOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    secure_sum: bool = Field(False, description="Mask the updates, so that the coordinator sees only their sum")
+    secure_sum: bool = Field(
+        False, description="Mask every method's updates, so that only their sum is seen; teams do so wherever they can"
+    )
     encrypt: bool = Field(False, description="Encrypt the updates, so that the coordinator sees no weights at all")
-    min_members: int | None = Field(None, ge=2, le=10**6, description="The fewest updates in a hidden sum (3)")
+    min_members: int | None = Field(
+        None, ge=2, le=10**6, description="The fewest updates in a hidden sum (3; 2 in a default team)"
+    )
     threshold: float | None = Field(
         None, gt=0.5, le=1, description="The share of a secure sum's members that must stay; by default over half"
     )

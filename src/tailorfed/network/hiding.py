@@ -38,7 +38,7 @@ class Hiding:
     @classmethod
     def of(cls, task: Task, methods: Mapping[str, Method]) -> Hiding:
         settings = task.settings()
-        hidden: SumRules | None = getattr(task, "hidden", None)
+        hidden = task.hidden
         rules = hidden or SumRules()
         if settings.secure_sum or settings.encrypt:
             rules = SumRules(min_members=settings.min_members or DEFAULT_MIN_MEMBERS, threshold=settings.threshold)

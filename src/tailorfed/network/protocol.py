@@ -16,18 +16,34 @@ ROOT = f"/v{VERSION}"
 HEARTBEAT_SECONDS = 3.0  # at most; see `Task.heartbeat`
 LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for much longer
 MOST_PROFILE_BYTES = 64 * 2**20
+MOST_COLUMNS_BYTES = 2**20  # of the names of the columns that disagree
 PARCEL_TYPE = "application/vnd.safetensors"
 ORDER_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a file's name
 FEWEST_MEMBERS = 2  # in a secure sum, unless the task or a member asks for more
 SMALL_BYTES = 2**18  # a parcel up to this size is kept in memory, and a larger one goes through a file
 
-OrderKind = Literal["prepare", "round", "finish", "relay", "share", "mask", "unmask", "greet", "seal", "admit"]
+OrderKind = Literal[
+    "keys", "deal", "survey", "check", "prepare",  # before training
+    "round", "relay", "score", "finish",
+    "share", "mask", "unmask",  # a secure sum
+    "greet", "seal", "admit",  # the key of an encrypted team
+]  # fmt: skip
+BEFORE_TRAINING = ("keys", "deal", "survey", "check", "prepare")
 OF_A_KEY = ("greet", "seal", "admit")
+SumName = Literal["update", "scores", "final"]
+FINAL_SCORES = "final scores"  # the name of that vector in its sum
 Received: TypeAlias = bytes | Path
 OrderId = Annotated[str, Field(pattern=ORDER_PATTERN)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
+PublicKeys = Annotated[str, Field(pattern=r"^[0-9a-f]{128}$")]  # a member's two, for one secure sum
+Columns = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=10**5)]
 Reason = Annotated[str, Field(max_length=1000)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+def scores_of(label: str) -> str:
+    """The name of a method's validation tally in a secure sum."""
+    return f"scores of {label}"
 
 
 class Message(BaseModel):
@@ -50,11 +66,15 @@ class SumRules(Message):
 
 
 class Introduction(Message):
-    """What a member tells of itself when it accepts."""
+    """What a member tells of itself once it has accepted."""
 
     trains: bool  # whether it has any training rows
     train_rows: Annotated[int, Field(ge=0, le=10**10)] | None = None  # only where the task leaves that open
     fewest_members: Annotated[int, Field(ge=FEWEST_MEMBERS, le=10**6)] = FEWEST_MEMBERS  # of a sum that it is in
+
+
+class Disagreement(Message):
+    columns: Columns  # in which a member's file differs from the team's
 
 
 class Offer(Message):
@@ -94,6 +114,7 @@ class Standing(Message):
     state: str
     round: int
     error: str | None = None
+    hold_up: str | None = None  # why training waits, and the ways out
     order: OrderId | None = None  # the one that is open for the asker
     members: dict[Hex, Hex] | None = None  # for an edge: its members' tenures, by the hash of their credentials
     released: bool = False  # no further order will come
@@ -106,6 +127,7 @@ class Charter(Message):
     problem: dict[str, Any]
     settled: dict[str, Any]  # the defaults that follow from the data; empty until all have prepared
     model: dict[str, Any]  # the shapes and behaviour of the coordinator's
+    outline: dict[str, Any] | None = None  # the team's columns, against which each member checks its own
 
 
 class Part(Message):
@@ -155,6 +177,7 @@ class Brief(Message):
     duties: list[Duty]
     cohorts: dict[str, list[list[int]]]  # for each method and each of its inner rounds, the seats that send
     clients: int  # seats in the whole team
+    is_one_sum: bool = False  # as in an order
 
 
 class Yield(Message):
@@ -164,6 +187,8 @@ class Yield(Message):
     errors: dict[Count, Reason] = {}  # by seat
     senders: list[Count] = []  # the seats whose replies counted
     scored: list[Count] = []  # and those whose tallies come along
+    keys: dict[Count, PublicKeys] = {}  # by seat, in place of masked replies
+    score_keys: dict[Count, PublicKeys] = {}  # and of hidden tallies
     fault: Reason | None = None  # of the method's server side
     bytes_up: Count = 0
     bytes_down: Count = 0
@@ -174,10 +199,12 @@ class Exchange(Message):
 
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
-    methods: list[str] = []  # whose updates lie end to end in the sum
+    sum: SumName = "update"
+    methods: list[str] = []  # the names of the vectors that lie end to end in the sum
     pieces: dict[Count, bytes] = {}
     survivors: list[Count] = []
     key: Hex | None = None  # its fingerprint
+    secret: bytes | None = None  # of a survey, sealed for this member
 
 
 class Order(Message):
@@ -192,6 +219,11 @@ class Order(Message):
     members: Count = 0
     brief: Brief | None = None
     exchange: Exchange | None = None
+    is_one_sum: bool = False  # whether the tallies go into the sum of the updates, which saves three exchanges
+    question: dict[str, Any] | None = None  # of a `survey`; of a `check`, the team's outline
+    is_coarse: bool = False  # whether the answer must be safe to read by itself
+    gains: dict[str, list[float]] = {}  # at the `finish`: the team's, by method
+    is_counted: bool = False  # whether this member's scores are among those
 
 
 class Reply(Message):
@@ -201,8 +233,9 @@ class Reply(Message):
     errors: dict[str, Reason] = {}  # by method
     silent: list[str] = []  # methods with nothing to send: in a stream, or under a protection
     is_idle: bool = False  # in a stream: there are no new rows, and nothing has changed
-    steepness: Annotated[float, Field(gt=0)] | None = None
-    scores: dict[str, Any] | None = None
+    score_keys: PublicKeys | None = None  # in place of hidden tallies, or of the final sums
+    disagrees: Columns = []  # to a `check`
+    scores: dict[str, Any] | None = None  # at the `finish`, unless the member keeps them
     yields: dict[str, Yield] = {}  # an edge's
     exchange: Exchange | None = None  # None where the member takes no part in it
 

@@ -5,3 +5,22 @@ from __future__ import annotations
 
 def stands(team: str, state: str) -> str:
     return f"{team} has failed" if state == "failed" else f"{team} is {state}"
+
+
+_STOP = "end training with `tailorfed team stop`, which gives everyone the best models so far"
+NOBODY_LEFT = f"Training waits: no member with training rows is left. The initiator can invite some, or {_STOP}."
+
+
+def no_quorum(silent: int, asked: int) -> str:
+    return (
+        f"Training waits, as too few are there for a quorum or a hidden sum: {silent} of the {asked} that were asked "
+        "cannot be reached. Each of those can run its `tailorfed join` again. Or the initiator can remove them with "
+        f"`tailorfed team revoke` and invite others, or {_STOP}."
+    )
+
+
+def cannot_hide(able: int, fewest: int) -> str:
+    return (
+        f"Training waits: what members send must be hidden among {fewest}, and only {able} can take part. The "
+        f"initiator can add a member with `tailorfed team invite`, or {_STOP}."
+    )

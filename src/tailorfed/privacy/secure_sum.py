@@ -5,7 +5,7 @@
     mask     it sends  x_i + PRG(seed_i) + sum_j sign(j - i) PRG(agreed_ij),  over the members j that shared
     unmask   of each member that shared, it gives up one share: the seed's if that one's x came, or else the key's
 
-Members are known by their seats. Words are 64-bit integers that wrap, with 32 bits after the point.
+Members are known by their seats. `words` has the form of the numbers.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ from pydantic import BaseModel, ConfigDict
 
 from tailorfed.core.protection import Protection
 from tailorfed.privacy.randomness import derived, stream
+from tailorfed.privacy.recovery import SHARE_BYTES, recovered
 from tailorfed.privacy.sealing import KEY_BYTES, SEAL_BYTES, KeyPair
+from tailorfed.privacy.words import decoded, encoded
 
-SHARE_BYTES = 16
 PUBLIC_BYTES, SEALED_BYTES = 2 * KEY_BYTES, 2 * SHARE_BYTES + SEAL_BYTES
-_ONE = 2.0**32
 
 Pieces = Mapping[int, bytes]  # by seat
 
@@ -34,13 +34,18 @@ class SumRefused(ValueError):
 
 def to_words(summand: np.ndarray) -> np.ndarray:
     """The caller has checked the range. A last word counts the summands, to show whether all masks came off."""
-    return np.append(np.rint(summand * _ONE).astype(np.int64), 1)
+    return np.append(encoded(summand, wide=False), 1)
+
+
+def counted_words(words: np.ndarray, summands: int) -> np.ndarray:
+    """A sum's words, without the last."""
+    if words[-1] != summands:
+        raise SumRefused("the masks did not cancel, so a member sent a false share or vector")
+    return words[:-1]
 
 
 def from_words(words: np.ndarray, summands: int) -> np.ndarray:
-    if words[-1] != summands:
-        raise SumRefused("the masks did not cancel, so a member sent a false share or vector")
-    return words[:-1] / _ONE
+    return decoded(counted_words(words, summands), wide=False)
 
 
 class Vows(BaseModel):
@@ -124,18 +129,25 @@ def routed(sent: Mapping[int, Pieces]) -> dict[int, dict[int, bytes]]:
 def unmasked(
     protection: Protection, roster: Pieces, survivors: Collection[int], total: np.ndarray, given: Mapping[int, Pieces]
 ) -> np.ndarray:
-    """The sum. `total` is that of the survivors' masked words, and `given` what members answered to `unmask`."""
+    """The sum of numbers that went through `to_words`."""
+    return decoded(unmasked_words(protection, roster, survivors, total, given), wide=False)
+
+
+def unmasked_words(
+    protection: Protection, roster: Pieces, survivors: Collection[int], total: np.ndarray, given: Mapping[int, Pieces]
+) -> np.ndarray:
+    """`total` is that of the survivors' masked words, and `given` what members answered to `unmask`."""
     if len(given) < (needed := protection.shares_needed(len(roster))):
         raise SumRefused(f"only {len(given)} members gave their shares, and it needs {needed}")
     place = {seat: number for number, seat in enumerate(sorted(roster), start=1)}
     givers, total = sorted(given)[:needed], total.copy()
     for seat in given[givers[0]]:
-        secret = Shamir.combine([(place[giver], given[giver][seat]) for giver in givers])
+        secret = recovered([place[giver] for giver in givers], [given[giver][seat] for giver in givers])
         if seat in survivors:
             total -= stream(secret, "own mask", len(total))
         else:  # its own masks would have cancelled those of the survivors
             _add_pairs(total, KeyPair(secret), seat, {other: roster[other] for other in survivors})
-    return from_words(total, len(survivors))
+    return counted_words(total, len(survivors))
 
 
 def _add_pairs(words: np.ndarray, keys: KeyPair, own: int, others: Pieces) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tailorfed.core.plan import Plan
+from tailorfed.core.protection import Protection
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.core.uplink import Mean
@@ -45,9 +46,9 @@ class Summands:
     """For one round. `like` is any reply, and `down` the message that all clients got."""
 
     def __init__(self, plan: Plan, like: Record, down: Record) -> None:
-        assert plan.protection
-        self._vectors, self._budget = Vectors(like), plan.protection.of_clients
-        self._problem, self._down, self._untrained = plan.problem, down, plan.protection.untrained
+        protection = plan.protection or Protection()
+        self._vectors, self._budget = Vectors(like), protection.of_clients
+        self._problem, self._down, self._untrained = plan.problem, down, protection.untrained
         means = {name: rule for name, rule in plan.method.uplink.items() if isinstance(rule, Mean)}
         self._is_mean = self._vectors.in_fields(means)
         self._by_rows = self._vectors.in_fields([name for name, rule in means.items() if rule.weighted])

@@ -10,6 +10,7 @@ from tailorfed.network.console.door import guarded_router, require_admin
 from tailorfed.network.coordinator import members, teams
 from tailorfed.network.coordinator.home import Home, NotFoundError
 from tailorfed.network.coordinator.status import team_curves, team_status
+from tailorfed.network.coordinator.watching import wait_for_survey
 from tailorfed.network.credentials import Invitation
 from tailorfed.network.protocol import ROOT
 from tailorfed.network.task import TeamRequest
@@ -64,7 +65,9 @@ def admin_router(home: Home) -> APIRouter:
 
     @router.post("/teams/{team}/start", summary="Start with whoever has joined, or go on after a pause")
     def start(team: int, request: Request) -> shapes.Started:
-        return shapes.Started(notes=teams.start(home, teams.team_by_id(home, team), request.state.actor))
+        found = teams.team_by_id(home, team)
+        teams.start(home, found, request.state.actor)
+        return shapes.Started(notes=wait_for_survey(home, team)["notes"] if found.state == "waiting" else [])
 
     @router.post("/teams/{team}/pause", summary="Pause after the open round", status_code=204)
     def pause(team: int, request: Request) -> None:

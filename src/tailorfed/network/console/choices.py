@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tailorfed.data.options import DataOptions
+from tailorfed.data.options import NOT_OFFERED, DataOptions
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.roster import DEFAULT_METHODS
@@ -16,7 +16,7 @@ from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.network.task import DEFAULT_PATIENCE
 
 # A member's file holds one client, public rows need a path, and without `local` nobody learns what joining gained.
-_LEFT_OUT = NOT_FOR_TEAMS | {"client", "public", "baselines"}
+_LEFT_OUT = NOT_FOR_TEAMS | {"client", "public", "baselines"} | NOT_OFFERED
 
 
 def task_choices() -> dict[str, Any]:

@@ -40,8 +40,9 @@ class MemberStatus(_Open):
     seen: float | None
     invitation_expires: float | None
     edge: str | None
-    n_train: int | None
-    val: dict[str, Any] = Field(description="Its latest validation score, by method")
+    n_train: int | None = Field(description="Null where the task hides it")
+    disagrees: list[str] = Field(description="The columns for which it was refused")
+    val: dict[str, Any] = Field(description="Its latest validation score by method, unless the task hides it")
     test: dict[str, Any] = Field(description="At the end, by method: test, gain, interval and verdict")
 
 
@@ -59,7 +60,7 @@ class TeamStatus(_Open):
     notes: list[str]
     warnings: list[str]
     protections: list[dict[str, str]] = Field(description="The name and the meaning of each that is on")
-    hold_up: str | None = Field(description="Why no round can open")
+    hold_up: str | None = Field(description="Why the team waits, and the ways out")
     has_report: bool
     task: dict[str, Any]
     members: list[MemberStatus]

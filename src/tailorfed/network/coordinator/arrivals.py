@@ -19,11 +19,13 @@ from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.coordinator.hidden_round import sum_scores
 from tailorfed.network.coordinator.progress import Job
 from tailorfed.network.hub.gathering import GLANCE_SECONDS
 from tailorfed.network.hub.replies import Answer, messages_for
 from tailorfed.network.parcels import Form, Parcel, Parked
 from tailorfed.network.protocol import SMALL_BYTES, Order, Part, Received
+from tailorfed.network.wording import no_quorum
 from tailorfed.schedule.arrivals import Updater
 from tailorfed.schedule.clock import device_keys, starting_order
 from tailorfed.schedule.server import MethodServer
@@ -60,10 +62,11 @@ class Arrivals:
             progress.stage, progress.jobs, progress.scoring = "finish", {}, {}
             c.desk.withdraw()
         seated = {seat.tenure for seat in progress.seats}
-        has_newcomer = any(own.role == "member" and tenure not in seated for tenure, own in c.roll.joined.items())
+        has_newcomer = not seated.issuperset(c.roll.ready)
         if has_changed or has_newcomer or progress.stage == "finish":
             c.commit(entry if entry["points"] or entry["counted"] else None)
         else:
+            self._note_hold_up()
             c.desk.wait(GLANCE_SECONDS)
         return progress.stage == "finish"
 
@@ -164,6 +167,7 @@ class Arrivals:
                 with c.failing(label):
                     self._count(label, seat, job, answer, then, entry)
         if is_scoring and is_current:
+            self._take_score_keys(seat, answers)
             progress.scorers = [other for other in progress.scorers if other != seat]
         elif is_scoring and c.settings.deadline and progress.seats[seat].sizes[0]:
             self._behind.add(seat)
@@ -177,6 +181,12 @@ class Arrivals:
                     0,
                     c.is_scored(progress.round + 1),
                 )
+
+    def _take_score_keys(self, seat: int, answers: Mapping[str, Answer]) -> None:
+        for label, answer in answers.items():
+            if answer.score_keys is not None:
+                self._progress.score_keys[seat] = answer.score_keys.hex()
+                self._progress.unscored.setdefault(label, []).extend([] if answer.error is None else [seat])
 
     def _rest(self, seat: int, has_failed: bool) -> None:
         """A job that fails does so at once, and the member would do nothing but fail."""
@@ -219,19 +229,48 @@ class Arrivals:
         if is_due:
             self._scoring_since, later = time.monotonic(), {"step": progress.step + 1}
             progress.scoring = {label: c.mark(label, progress.starts).model_copy(update=later) for label in c.labels}
-            progress.scorers = [number for number, seat in enumerate(progress.seats) if seat.belongs and seat.sizes[1]]
+            progress.scorers = sorted(self._able_to_score())
         return is_due
 
     def _close_scoring(self, entry: dict[str, Any]) -> bool:
         c, progress = self._c, self._progress
         if not progress.scoring:
             return False
-        asked = {number for number, seat in enumerate(progress.seats) if c.roll.belongs(seat.tenure) and seat.sizes[1]}
+        asked = self._able_to_score()
         missing, deadline = asked.intersection(progress.scorers), c.settings.deadline
         is_late = deadline is not None and time.monotonic() - self._scoring_since >= deadline
         has_quorum = len(asked - missing) >= replies_needed(c.settings.quorum, len(asked))
         if not has_quorum or (missing & self._there() and not is_late):
             return False
-        entry["points"] = {label: self._c.judge(label, mark) for label, mark in progress.scoring.items()}
-        progress.scoring, progress.scorers = {}, []
+        if c.hiding.summaries and c.asks_for_tallies:
+            entry["points"] = self._hidden_points()
+        else:
+            entry["points"] = {label: c.judge(label, mark) for label, mark in progress.scoring.items()}
+        progress.end_scoring()
         return True
+
+    def _able_to_score(self) -> set[int]:
+        c, seats = self._c, enumerate(self._progress.seats)
+        return {
+            number for number, seat in seats if c.roll.belongs(seat.tenure) and seat.sizes[1] and c.asks_for_tallies
+        }
+
+    def _hidden_points(self) -> dict[str, Any]:
+        """A member has one open order at a time, so the jobs make way for the sum. They are then given again, and a
+        member that has done its job meanwhile sends the reply that it stored."""
+        c, progress = self._c, self._progress
+        c.desk.withdraw()
+        self._posted.clear()
+        keys = {seat: bytes.fromhex(key) for seat, key in progress.score_keys.items()}
+        totals = sum_scores(c, keys, {label: progress.unscored.get(label, []) for label in progress.scoring})
+        return {
+            label: c.judge_total(label, progress.scoring[label], own.tally, own.seats) for label, own in totals.items()
+        }
+
+    def _note_hold_up(self) -> None:
+        """Jobs wait for anybody who is there, but the last round waits to be scored by a quorum."""
+        c, progress, there = self._c, self._progress, self._there()
+        asked = [number for number, seat in enumerate(progress.seats) if c.roll.belongs(seat.tenure)]
+        is_last = progress.round >= (c.settings.rounds or 0)
+        is_stuck = not there or (is_last and not there.intersection(progress.scorers))
+        c.desk.set_hold_up(no_quorum(len(asked) - len(there), len(asked)) if is_stuck else None)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +21,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.seats import grown
 from tailorfed.data.schema import Schema
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.groups import GROUP, describe_groups
 from tailorfed.evaluate.selection import merit
 from tailorfed.evaluate.tallies import tally_scores, tally_size
@@ -28,6 +32,7 @@ from tailorfed.network.coordinator.joining import charter_of
 from tailorfed.network.coordinator.ledger import Ledger
 from tailorfed.network.coordinator.progress import Mark
 from tailorfed.network.coordinator.roll import Roll
+from tailorfed.network.hiding import Hiding
 from tailorfed.network.hub.desk import Desk
 from tailorfed.network.hub.replies import Examiner
 from tailorfed.network.parcels import open_parcel
@@ -39,6 +44,8 @@ from tailorfed.store.codec import encode_arrays
 from tailorfed.store.files import write_atomically
 
 _GLANCE_SECONDS = 1.0
+_SETS_REMEMBERED = 32
+_WORST = (-math.inf, -math.inf)
 
 
 class Campaign:
@@ -48,7 +55,6 @@ class Campaign:
         self.ledger = Ledger(home, self.team.id)
         self.progress = self.ledger.progress
         self._glanced = 0.0
-        self.hold_up: str | None = None  # why no round can open
         self.plan()
 
     def plan(self) -> None:
@@ -58,16 +64,29 @@ class Campaign:
         self.settings = settled_settings(team.task, charter)
         self.metric = self.settings.metric or ""
         methods, model = task_methods(team.task, team.code), task_model(team.task.model, team.code)
+        self.hiding = Hiding.of(team.task, methods)
         problem = replace(Problem(**charter.problem), clients=seats)
         _, plans = make_plans(methods, model, self.schema, self.settings, problem, seats)
         self.plans = {label: as_the_coordinator_has_it(plan) for label, plan in plans.items()}
         public = Examples(**vars(open_parcel(self.folder / "public.safetensors").tree())) if team.task.public else None
-        self.examiner = Examiner(self.plans, self.schema, self.metric, public)
+        self.examiner = Examiner(self.plans, self.schema, self.metric, public, self.hiding)
 
     @property
     def labels(self) -> list[str]:
         """Of the methods that have not failed."""
         return [label for label, track in self.progress.tracks.items() if track.error is None]
+
+    @property
+    def fewest_members(self) -> int:
+        """In a hidden sum: as many as the task says, or more if a member insists."""
+        insisted = [seat.fewest_members for seat in self.progress.seats if seat.belongs]
+        return max([self.hiding.rules.min_members, *insisted])
+
+    @property
+    def asks_for_tallies(self) -> bool:
+        """Not of a handful of people. Nor under row-level privacy, where personal models learn without noise."""
+        totals = self.progress.totals
+        return self.settings.dp_level != "row" and (totals is None or totals.people[1] >= FEWEST_PEOPLE)
 
     @property
     def rounds_charged(self) -> int:
@@ -95,7 +114,8 @@ class Campaign:
                 state = (Updater(plan) if self.is_asynchronous(label) else MethodServer(plan)).initial()
                 tallies = torch.zeros(seats, tally_size(self.metric, self.schema), dtype=torch.float64)
                 if label in held:
-                    tallies = grown(held[label].tallies, tallies)
+                    if held[label].tallies.shape[1] == tallies.shape[1]:  # format 1 has histograms for AUC
+                        tallies = grown(held[label].tallies, tallies)
                     state = held[label].state if self.is_asynchronous(label) else grown(held[label].state, state)
                 held[label] = Record(state=state, tallies=tallies)
 
@@ -128,17 +148,37 @@ class Campaign:
         """A member that is absent counts with its last tally, so that rounds stay comparable."""
         table = self.ledger.held[label].tallies.clone()
         for seat, own in tallies.items():
-            if not table[seat].any():  # earlier rounds were judged without this member
+            if own.any() and not table[seat].any():  # earlier rounds were judged without this member
                 self.progress.tracks[label].kept = None
             table[seat] = own
         self.ledger.held[label] = self.ledger.held[label].but(tallies=table)
 
     def judge(self, label: str, mark: Mark) -> dict[str, Any]:
-        """Keeps the round if it is the best so far. Returns its point on the curve."""
-        track = self.progress.tracks[label]
+        """By the tallies that members told openly. Returns the round's point on the curve."""
         score, loss = tally_scores(self.metric, self.ledger.held[label].tallies.sum(dim=0).numpy(), self.schema)
         mark.merit = merit(self.metric, score, loss)
-        is_best = track.kept is None or track.kept.merit is None or mark.merit > track.kept.merit
+        return self._keep_if_best(label, mark, score, loss)
+
+    def judge_total(self, label: str, mark: Mark, total: np.ndarray, seats: Collection[int]) -> dict[str, Any]:
+        """By a hidden sum of the tallies of these `seats`.
+
+        Other members have other scores, and an absent one cannot be filled in. So the first round with a new set of
+        members counts as equal to the round before, and that set's later rounds are measured from there.
+        """
+        track = self.progress.tracks[label]
+        score, loss = tally_scores(self.metric, total, self.schema)
+        if loss is not None:
+            own = merit(self.metric, score, loss)
+            before = track.last_merit or own
+            members = hashlib.sha256(str(sorted(seats)).encode()).hexdigest()[:16]
+            offset = track.offsets.pop(members, (before[0] - own[0], before[1] - own[1]))
+            track.offsets = dict([*track.offsets.items(), (members, offset)][-_SETS_REMEMBERED:])
+            mark.merit = track.last_merit = (own[0] + offset[0], own[1] + offset[1])
+        return self._keep_if_best(label, mark, score, loss)
+
+    def _keep_if_best(self, label: str, mark: Mark, score: float | None, loss: float | None) -> dict[str, Any]:
+        track = self.progress.tracks[label]
+        is_best = track.kept is None or (mark.merit or _WORST) > (track.kept.merit or _WORST)
         if loss is not None and (is_best or self.plans[label].method.selects_itself):
             track.kept = mark
         return {"round": mark.round, "val": score, "val_loss": loss, "bytes": track.bytes_up + track.bytes_down}
@@ -160,7 +200,7 @@ class Campaign:
         if progress.stage == "train" and self.roll.call(progress):
             self.plan()
             self.seat_everyone()
-            progress.scoring, progress.scorers = {}, []
+            progress.end_scoring()
             for track in progress.tracks.values():
                 track.kept = None  # the newcomer has no model of that round
         self.ledger.commit(entry)
@@ -173,7 +213,8 @@ class Campaign:
         progress, val, maps, groups = self.progress, {}, {}, {}  # type: ignore[var-annotated]
         members = [seat.name for seat in progress.seats]
         for label, held in self.ledger.held.items():
-            for seat, own in zip(progress.seats, held.tallies.numpy(), strict=True):
+            tallies = () if self.hiding.summaries else zip(progress.seats, held.tallies.numpy(), strict=True)
+            for seat, own in tallies:
                 val.setdefault(seat.tenure, {})[label] = tally_scores(self.metric, own, self.schema)[0]
             with suppress(MethodError):
                 pictures = MethodServer(self.plans[label]).pictures(self.server(label), progress.round)
@@ -182,9 +223,14 @@ class Campaign:
         if maps:
             write_atomically(self.folder / "collaboration.safetensors", encode_arrays(maps, {"members": members}))
         failed = {label: track.error for label, track in progress.tracks.items() if track.error}
-        remarks = {"notes": progress.notes, "warnings": [*progress.warnings, *self.troubles()], "hold_up": self.hold_up}
+        remarks = {
+            "notes": progress.notes,
+            "warnings": [*progress.warnings, *self.troubles()],
+        }
         glance = {"metric": self.metric, "val": val, "failed": failed, "groups": groups, **remarks, **more}
-        glance["protection"] = protection_so_far(self.settings, self.plans, self.rounds_charged)
+        glance["protection"] = protection_so_far(
+            self.settings, self.plans, self.rounds_charged, told=self.hiding.told(self.settings)
+        )
         self.home.execute("UPDATE trainings SET glance = ? WHERE team = ?", json.dumps(glance), self.team.id)
         self._glanced = time.monotonic()
 

@@ -4,29 +4,41 @@ from __future__ import annotations
 
 import secrets
 import threading
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from tailorfed.core.quorum import replies_needed
-from tailorfed.experiment.defaults import settle
+from tailorfed.evaluate.tallies import tally_size
+from tailorfed.experiment.defaults import settle_from_sums
+from tailorfed.experiment.input_sizes import SIZE_SUMS, InputSizes
 from tailorfed.network.coordinator.arrivals import Arrivals
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.ending import Closing
+from tailorfed.network.coordinator.founding import Founding
+from tailorfed.network.coordinator.full_sums import FullSums, RosterBroken
 from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.joining import charter_of
 from tailorfed.network.coordinator.lockstep import play_round
+from tailorfed.network.coordinator.member_facts import write_fact
 from tailorfed.network.coordinator.roll import Roll
 from tailorfed.network.coordinator.teams import Team, move
-from tailorfed.network.hub.desk import Desk, Posted
-from tailorfed.network.hub.gathering import GLANCE_SECONDS, Interrupted, gather
-from tailorfed.network.hub.replies import MESSAGE_BYTES, open_reply
-from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Order, Received
+from tailorfed.network.hub.desk import Desk
+from tailorfed.network.hub.gathering import GLANCE_SECONDS, Interrupted
 from tailorfed.network.task_code import SETTLED
+from tailorfed.network.wording import NOBODY_LEFT, cannot_hide
 
 
 def drive(home: Home, team: Team, desk: Desk, closing: threading.Event) -> None:
     roll = Roll(home, team, desk, closing)
+    try:
+        if charter_of(home, team.id) is None and not Founding(home, roll, desk).run():
+            return
+    except Interrupted:
+        if not closing.is_set():
+            move(home, team.id, ["stopping"], "stopped", "coordinator")
+        return
     c = Campaign(home, roll, desk)
     try:
         if c.progress.stage != "finish" and not _train(c):
@@ -60,7 +72,10 @@ def _train(c: Campaign) -> bool:
     """Whether training is over, rather than paused."""
     c.roll.check()
     if c.progress.stage == "prepare":
+        c.show()
         _prepare(c)
+    elif c.progress.totals is None:
+        _leave_format_1(c)
     step = Arrivals(c).step if any(map(c.is_asynchronous, c.plans)) else partial(play_round, c)
     while c.progress.stage != "finish":
         answered = c.desk.answered()
@@ -68,31 +83,57 @@ def _train(c: Campaign) -> bool:
         if c.roll.team.state == "paused":
             c.show()
             return False
-        if answered or any(member.train_rows for member in c.roll.joined.values()):
+        seated = {seat.tenure for seat in c.progress.seats if seat.sizes[0]}
+        able = seated.intersection(c.roll.joined) or any(seat.sizes[0] for seat in c.roll.ready.values())
+        if answered or able:
             step()
         else:
+            c.desk.set_hold_up(NOBODY_LEFT)
             c.desk.wait(GLANCE_SECONDS)
     return True
 
 
+def _leave_format_1(c: Campaign) -> None:
+    """Replies that were stored for the open step may have tallies of a form that is no longer asked for."""
+    stored = [held.tallies.shape[1] for held in c.ledger.held.values()]
+    has_changed = any(size != tally_size(c.metric, c.schema) for size in stored) or not c.asks_for_tallies
+    if has_changed and write_fact(c.home, f"upgraded {c.team.id}", "1"):
+        c.seat_everyone()
+        c.progress.end_scoring()
+        jobs = c.progress.jobs.items()
+        c.progress.jobs = {seat: job for seat, job in jobs if not any(part.score for part in job.order.parts.values())}
+        if c.is_scored(c.progress.round) or any(map(c.is_asynchronous, c.plans)):
+            c.commit()  # the next step asks anew
+
+
+def _input_sizes(c: Campaign) -> InputSizes:
+    """Members answer once they have encoded their rows and built the model."""
+
+    def needed(asked: int) -> int:
+        return max(replies_needed(c.settings.quorum, asked), min(fewest, asked))
+
+    while True:
+        c.roll.check()
+        c.roll.call(c.progress)
+        fewest = c.fewest_members if c.hiding.summaries else 1
+        tenures = [seat.tenure for seat in c.progress.seats if seat.belongs]
+        if len(tenures) < fewest:
+            c.desk.set_hold_up(cannot_hide(len(tenures), fewest))
+            c.desk.answered()
+            c.desk.wait(GLANCE_SECONDS)
+            continue
+        sums = FullSums(c.desk, c.roll, c.progress.step, tenures, needed)
+        with suppress(RosterBroken):
+            if len(sums.tenures) >= fewest:
+                return InputSizes(sums.total("prepare", SIZE_SUMS, wide=True))
+
+
 def _prepare(c: Campaign) -> None:
-    """Members encode their rows and build the model, and the defaults that follow from the data are settled."""
-    progress, order = c.progress, Order(id=str(c.progress.step), kind="prepare")
-
-    def steepness(received: Received) -> float | None:
-        reply, opened = open_reply(received, order)
-        opened.tree_of(Form.record({}))
-        return reply.steepness
-
-    posted = Posted(order.id, Parcel(order.model_dump_json(exclude_defaults=True)), MESSAGE_BYTES, steepness)
-    tenures = [seat.tenure for seat in progress.seats]
-    c.desk.post(dict.fromkeys(tenures, posted))
-    needed = partial(replies_needed, c.settings.quorum)
-    files = gather(c.desk, c.roll, dict.fromkeys(tenures, 1), needed, None)  # loading is no round, and has no deadline
-    told = [steepness(files[tenure]) if tenure in files else None for tenure in tenures]
-    sizes = np.array([seat.sizes[0] for seat in progress.seats])
-    methods = [plan.method for plan in c.plans.values()]
-    settings = settle(c.team.task.settings(), c.schema.task, sizes, told.__getitem__, methods)
+    """Settles the defaults that follow from the data."""
+    progress, methods = c.progress, [plan.method for plan in c.plans.values()]
+    class_rows = progress.totals.class_rows if progress.totals and c.team.task.stream is None else None
+    counts = None if class_rows is None else np.array(class_rows)
+    settings = settle_from_sums(c.team.task.settings(), c.schema.task, _input_sizes(c), methods, counts)
     settled = settings.model_dump(include=set(SETTLED), exclude_none=True)
     charter = c.charter.model_copy(update={"settled": settled})
     with c.home.transaction():

@@ -1,36 +1,41 @@
-"""The end of training: each member gets its last order and tells its scores, and the team's report is written."""
+"""The end of training: the members' scores are summed, each gets its last order, and the team's report is written."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
 from tailorfed.core.search import SEARCH
+from tailorfed.data.federation import SplitDescription
 from tailorfed.data.owners import natural_key
 from tailorfed.evaluate.groups import GROUP
-from tailorfed.evaluate.tallies import ROWS
-from tailorfed.evaluate.team_results import SiteScores, build_team_results, check_site_scores
+from tailorfed.evaluate.member_scores import team_gains
+from tailorfed.evaluate.team_totals import build_team_results
 from tailorfed.experiment.protection_results import add_protection
 from tailorfed.experiment.provenance import about_run
 from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.coordinator.final_scores import from_format_1, stored_form, sum_final_scores, told_openly
+from tailorfed.network.coordinator.progress import FinalScores
 from tailorfed.network.coordinator.status import team_curves
 from tailorfed.network.coordinator.teams import OVER, move, teams_with_news
 from tailorfed.network.endings import outcome_of
 from tailorfed.network.hub.desk import Posted
 from tailorfed.network.hub.floor import inner_rounds
 from tailorfed.network.hub.gathering import gather
-from tailorfed.network.hub.replies import messages_for, open_reply
+from tailorfed.network.hub.replies import MESSAGE_BYTES, messages_for, open_reply
 from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Ending, Order, Part, Point, Received, parse_message
+from tailorfed.network.protocol import Ending, Order, OrderKind, Part, Point, Received
+from tailorfed.privacy.row_scores import noisy_tallies
 from tailorfed.report.page import render_report
 from tailorfed.runtime.faults import MethodError
 from tailorfed.schedule.server import MethodServer
 from tailorfed.store.files import write_atomically, write_json
-
-_MOST_SCORE_BYTES = 2**22  # for each method
 
 
 class Closing:
@@ -71,22 +76,36 @@ class Closing:
                 home.execute("INSERT OR IGNORE INTO scores (tenure) VALUES (?)", seat.tenure)
             move(home, c.team.id, ["running", "paused"], "finishing", "coordinator")
         told = self._told()
+        if c.progress.final is None:
+            c.progress.final = self._sum_scores(told)
+            c.commit()
         if c.roll.team.state in OVER and c.team.id in teams_with_news(home):
             self._report()  # without waiting for others that are still to come
-        orders = {seat.tenure: self._order(number) for number, seat in enumerate(seats) if seat.tenure not in told}
+        orders = {seat.tenure: self._last_order(number) for number, seat in enumerate(seats) if seat.tenure not in told}
         c.desk.post(orders)
-
-        def needed(asked: int) -> int:
-            if c.roll.team.state in (*OVER, "stopping"):
-                return 0
-            earlier = sum(map(c.roll.belongs, told))
-            return replies_needed(c.settings.quorum, asked + earlier) - earlier
-
+        needed = partial(self._needed, sum(map(c.roll.belongs, told)))
         gather(c.desk, c.roll, dict.fromkeys(orders, 1), needed, None)  # writing models is no round: no deadline
         self._report()
         was_cut_short = c.progress.round < (c.settings.rounds or 0) and c.roll.team.state == "stopping"
         move(home, c.team.id, ["finishing", "stopping"], "stopped" if was_cut_short else "finished", "coordinator")
         c.desk.tidy()
+
+    def _needed(self, earlier: int, asked: int) -> int:
+        """`earlier` members have answered before a restart."""
+        c = self._c
+        if c.roll.team.state in (*OVER, "stopping"):
+            return 0
+        return replies_needed(c.settings.quorum, asked + earlier) - earlier
+
+    def _sum_scores(self, told: dict[str, str]) -> FinalScores:
+        c, labels, seats = self._c, list(self._downs), list(enumerate(self._c.progress.seats))
+        if told:
+            return from_format_1(
+                c, labels, {number: told[seat.tenure] for number, seat in seats if seat.tenure in told}
+            )
+        id = f"{c.progress.step}.0"
+        orders = {number: self._order(number, id, "score") for number, seat in seats if c.roll.belongs(seat.tenure)}
+        return sum_final_scores(c, labels, orders, partial(self._needed, 0))
 
     def _told(self) -> dict[str, str]:
         """The scores that are in, by tenure."""
@@ -94,49 +113,69 @@ class Closing:
         found = {seat.tenure: self._c.home.execute(query, seat.tenure).fetchone()[0] for seat in self._c.progress.seats}
         return {tenure: content for tenure, content in found.items() if content is not None}
 
-    def _order(self, seat: int) -> Posted:
+    def _order(self, seat: int, id: str, kind: OrderKind, **more: Any) -> tuple[Order, Record]:
         progress = self._c.progress
         parts = {
             label: Part(base=self._marks[label].states.get(seat), done=self._marks[label].done) for label in self._downs
         }
         order = Order(
-            id=str(progress.step),
-            kind="finish",
+            id=id,
+            kind=kind,
             round=progress.round,
             parts=parts,
             hold=self._c.hold_for(seat),
             endings=self._endings,
             members=len(progress.seats),
+            **more,
         )
-        downs = Record(**{label: own[seat] for label, own in self._downs.items()})
+        return order, Record(**{label: own[seat] for label, own in self._downs.items()})
+
+    def _last_order(self, seat: int) -> Posted:
+        c, final = self._c, self._final
+        gains = team_gains(self._total(), c.metric, c.schema, final.labels)
+        order, downs = self._order(seat, str(c.progress.step), "finish", gains=gains, is_counted=seat in final.seats)
         parcel = Parcel(order.model_dump_json(exclude_defaults=True), downs)
-        most, keep = _MOST_SCORE_BYTES * len(self._endings), partial(self._keep, progress.seats[seat].tenure, order)
+        most, keep = MESSAGE_BYTES * (len(self._endings) + 1), partial(self._keep, c.progress.seats[seat].tenure, order)
         return Posted(order.id, parcel, most, partial(self._scores, order), keep)
+
+    @property
+    def _final(self) -> FinalScores:
+        assert self._c.progress.final
+        return self._c.progress.final
+
+    def _total(self) -> np.ndarray | None:
+        """Of the members' `score_sums`."""
+        return None if self._final.total is None or self._final.is_noisy else np.array(self._final.total)
+
+    def _noisy_tallies(self) -> dict[str, np.ndarray] | None:
+        c, final = self._c, self._final
+        if final.total is None or not final.is_noisy:
+            return None
+        return noisy_tallies(np.array(final.total), c.plans, c.metric, c.schema)
 
     def _keep(self, tenure: str, order: Order, received: Received) -> None:
         """Before the acknowledgement, on which the member ends for good."""
         statement = "UPDATE scores SET content = ?, is_news = 1 WHERE tenure = ? AND content IS NULL"
-        self._c.home.execute(statement, self._scores(order, received).model_dump_json(), tenure)
+        self._c.home.execute(statement, self._scores(order, received), tenure)
 
-    def _scores(self, order: Order, received: Received) -> SiteScores:
+    def _scores(self, order: Order, received: Received) -> str:
         reply, opened = open_reply(received, order)
         opened.tree_of(Form.record({}))
-        scores = parse_message(SiteScores, reply.scores)
-        check_site_scores(scores, [*self._endings, "local"], self._c.metric, self._c.schema)
-        return scores
+        return stored_form(self._c, reply.scores)
 
-    def _sizes(self, sizes: tuple[int, int, int], told: str | None) -> tuple[int, int, int]:
-        """In a stream, only a member's scores say how many rows they are of."""
-        if self._c.team.task.stream is None or told is None:
-            return sizes
-        methods = SiteScores.model_validate_json(told).methods.values()
-        return sizes[0], 0, int(max((own.test[self._c.metric][ROWS] for own in methods), default=0))
+    def _totals(self) -> tuple[tuple[int, int, int], SplitDescription]:
+        """The team's training, validation and test rows, and what its split stands for."""
+        progress = self._c.progress
+        if progress.totals is None:
+            train, val, test = np.sum([seat.sizes for seat in progress.seats], axis=0).tolist()
+            return (train, val, test), SplitDescription()
+        return progress.totals.rows, SplitDescription(**progress.totals.split)
 
     def _report(self) -> None:
         c, progress = self._c, self._c.progress
         seats = sorted(progress.seats, key=lambda seat: natural_key(seat.name))
         scores = self._told()
-        told = {seat.name: scores.get(seat.tenure) for seat in seats}
+        told = {seat.name: told_openly(c, self._final.labels, scores.get(seat.tenure)) for seat in seats}
         outcomes = {
             label: outcome_of(ending, c.plans[label].method.settings()) for label, ending in self._endings.items()
         }
@@ -145,17 +184,23 @@ class Closing:
             shown = own if SEARCH in own else {GROUP: own[GROUP][order]} if GROUP in own else {}
             outcomes[label] = replace(outcomes[label], pictures=shown)
         about = about_run(c.settings.model_copy(update={"model": (c.team.task.model,)}), "its members' own")
+        rows, split = self._totals()
         results = build_team_results(
-            {name: SiteScores.model_validate_json(own) if own else None for name, own in told.items()},
-            {seat.name: self._sizes(seat.sizes, told[seat.name]) for seat in seats},
+            self._total(),
+            told,
+            rows,
             outcomes,
             c.schema,
             c.metric,
             about | {"rounds": progress.round, "team": {"name": c.team.name, "members": len(seats)}},
             progress.notes,
             [*progress.warnings, *c.troubles()],
+            split,
+            self._noisy_tallies(),
         )
-        add_protection(results, c.settings, c.plans, dict.fromkeys(c.plans, c.rounds_charged))
+        add_protection(
+            results, c.settings, c.plans, dict.fromkeys(c.plans, c.rounds_charged), c.hiding.told(c.settings)
+        )
         maps = {label: own["collaboration"] for label, own in self._pictures.items() if "collaboration" in own}
         pictures = {label: {"collaboration": own[order][:, order]} for label, own in maps.items()}
         write_json(c.folder / "results.json", results)

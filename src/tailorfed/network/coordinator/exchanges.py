@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,10 +22,11 @@ class Wanted:
     seats: frozenset[int] = frozenset()
     lengths: range = range(1)
     form: Form = Form.record({})  # noqa: RUF009 - it is frozen
+    spare: int = 0  # bytes, for the message
 
     @property
     def most_bytes(self) -> int:
-        return MESSAGE_BYTES + self.form.size + len(self.seats) * (2 * self.lengths.stop + 32)
+        return MESSAGE_BYTES + self.spare + self.form.size + len(self.seats) * (2 * self.lengths.stop + 32)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Answered:
     told: Exchange | None  # None if it takes no part
     errors: Mapping[str, str]  # by method
     tensors: Record
+    disagrees: Sequence[str] = ()  # columns
 
 
 def exchange(
@@ -50,16 +52,16 @@ def exchange(
     for seat, tenure in tenures.items():
         order = Order(id=id, kind=kind, round=c.progress.round, exchange=asked[seat])
         parcel = Parcel(order.model_dump_json(exclude_defaults=True))
-        posted[tenure] = Posted(id, parcel, wanted.most_bytes, partial(_read, id, seat, wanted))
+        posted[tenure] = Posted(id, parcel, wanted.most_bytes, partial(read_answer, id, seat, wanted))
     c.desk.post(posted)
     files = gather(c.desk, c.roll, dict.fromkeys(posted, 1), needed, c.settings.deadline)
-    return (_read(id, seat, wanted, files[tenure]) for seat, tenure in tenures.items() if tenure in files)
+    return (read_answer(id, seat, wanted, files[tenure]) for seat, tenure in tenures.items() if tenure in files)
 
 
-def _read(id: str, seat: int, wanted: Wanted, received: Received) -> Answered:
+def read_answer(id: str, seat: int, wanted: Wanted, received: Received) -> Answered:
     reply, opened = open_answer(received, id)
     if reply.exchange is None:
-        return Answered(seat, None, reply.errors, opened.tree_of(Form.record({})))
+        return Answered(seat, None, reply.errors, opened.tree_of(Form.record({})), reply.disagrees)
     pieces = reply.exchange.pieces
     if pieces.keys() != wanted.seats or any(len(piece) not in wanted.lengths for piece in pieces.values()):
         raise ValueError("its pieces are not those that were asked for")

@@ -9,6 +9,7 @@ import numpy as np
 from tailorfed.core.quorum import replies_needed
 from tailorfed.network.coordinator import protected_round
 from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.coordinator.hidden_round import ScoreTotal, sum_round
 from tailorfed.network.coordinator.relays import Relays
 from tailorfed.network.coordinator.roll import Roll
 from tailorfed.network.hub.floor import Floor, Harvest, inner_rounds, through_edges
@@ -48,9 +49,10 @@ def play_round(c: Campaign) -> bool:
         return False
     entry: dict[str, Any] = {"points": {}, "counted": {}}
     protected_round.combine(c, collectors, harvests)
+    scores = sum_round(c, harvests, is_last, brief.is_one_sum)
     for label in list(harvests):
         with c.failing(label):
-            _absorb(c, label, harvests.pop(label), entry)
+            _absorb(c, label, harvests.pop(label), scores.get(label), entry)
     progress.round += not is_last
     if is_last or not c.labels:
         progress.stage = "finish"
@@ -80,13 +82,15 @@ def _brief(c: Campaign, is_last: bool) -> Brief:
             tenure=seat.tenure,
             name=seat.name,
             rows=seat.sizes[0],
-            scores=seat.sizes[1] > 0 and c.is_scored(progress.round),
+            scores=seat.sizes[1] > 0 and c.asks_for_tallies and c.is_scored(progress.round),
             bases={label: track.states[number] for label, track in progress.tracks.items() if number in track.states},
             hold=c.hold_for(number),
         )
         for number, seat in seats.items()
     ]
-    return Brief(duties=duties, cohorts=cohorts, clients=len(progress.seats))
+    masked = [cohorts[label] for label in c.hiding.masked if label in cohorts]
+    is_one_sum = bool(masked) and all(own == [list(seats)] for own in masked)
+    return Brief(duties=duties, cohorts=cohorts, clients=len(progress.seats), is_one_sum=is_one_sum)
 
 
 class _Quorum:
@@ -126,17 +130,22 @@ class _Direct:
         return self._roll.belongs(tenure) and self._roll.joined[tenure].edge is None
 
 
-def _absorb(c: Campaign, label: str, harvest: Harvest, entry: dict[str, Any]) -> None:
+def _absorb(c: Campaign, label: str, harvest: Harvest, scores: ScoreTotal | None, entry: dict[str, Any]) -> None:
     progress, track, plan = c.progress, c.progress.tracks[label], c.plans[label]
-    sound = (harvest.states.keys() | harvest.tallies.keys()) - harvest.errors.keys()
+    sound = {*harvest.states, *harvest.tallies, *harvest.keys, *harvest.score_keys} - harvest.errors.keys()
     too_few = len(sound) < replies_needed(c.settings.quorum, len(sound) + len(harvest.errors))
+    if harvest.errors and label in c.hiding.masked:  # it would hold up the sum that it shares with the other methods
+        too_few |= sum(seat.belongs for seat in progress.seats) - len(harvest.errors) < c.fewest_members
     if harvest.fault or too_few:
         c.fail(label, harvest.fault or harvest.errors[min(harvest.errors)])
         return
     c.note_troubles(label, harvest.errors)
-    if c.is_scored(progress.round):
+    mark = c.mark(label, progress.round * inner_rounds(plan))
+    if scores is not None:
+        entry["points"][label] = c.judge_total(label, mark, scores.tally, scores.seats)
+    elif c.is_scored(progress.round) and not (c.hiding.summaries and c.asks_for_tallies):
         c.take_tallies(label, harvest.tallies)
-        entry["points"][label] = c.judge(label, c.mark(label, progress.round * inner_rounds(plan)))
+        entry["points"][label] = c.judge(label, mark)
     track.states |= harvest.states
     track.bytes_up += harvest.bytes_up
     track.bytes_down += harvest.bytes_down

@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse, Response
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator import joining
 from tailorfed.network.coordinator.home import Home, NotFoundError
+from tailorfed.network.coordinator.member_facts import set_disagreement, set_introduction
 from tailorfed.network.coordinator.members import Member, dismiss, holder_of
 from tailorfed.network.coordinator.monitoring import Counters
 from tailorfed.network.coordinator.supervisor import Supervisor
@@ -25,11 +26,14 @@ from tailorfed.network.hub.transfers import (
     take_reply,
 )
 from tailorfed.network.protocol import (
+    MOST_COLUMNS_BYTES,
     MOST_PROFILE_BYTES,
     PARCEL_TYPE,
     ROOT,
     Acceptance,
     Charter,
+    Disagreement,
+    Introduction,
     M,
     Offer,
     Receipt,
@@ -63,8 +67,16 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
                 WHERE team = ?1 AND state = 'joined' AND content IS NULL AND (name = ?2 OR edge = ?2)
             """
             released = home.execute(query, member.team, member.name).fetchone() is None
-        posted = supervisor.desk(member.team).open_order(member.tenure or "")
-        told = Standing(state=state, round=round, error=error, order=posted.id if posted else None, released=released)
+        desk = supervisor.desk(member.team)
+        posted = desk.open_order(member.tenure or "")
+        told = Standing(
+            state=state,
+            round=round,
+            error=error,
+            hold_up=desk.hold_up,
+            order=posted.id if posted else None,
+            released=released,
+        )
         if member.role == "edge":
             query = "SELECT credential, tenure FROM members WHERE team = ? AND edge = ? AND state = 'joined'"
             return told.model_copy(update={"members": dict(home.execute(query, member.team, member.name).fetchall())})
@@ -85,6 +97,23 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         allow_body(request, MOST_PROFILE_BYTES)
         body = await request.body()
         return await run_in_threadpool(lambda: joining.accept(home, member, _read(Acceptance, body)))
+
+    @router.put("/profile", summary="Describe a file again, after mending it")
+    async def profile(request: Request) -> Welcome:
+        member, _ = asker(request)
+        allow_body(request, MOST_PROFILE_BYTES)
+        return await run_in_threadpool(joining.replace_profile, home, member, await request.body())
+
+    @router.put("/introduction", summary="Say whether one trains, and what one requires of a sum", status_code=204)
+    async def introduction(request: Request) -> None:
+        member, _ = asker(request)
+        await run_in_threadpool(set_introduction, home, member, _read(Introduction, await request.body()))
+
+    @router.put("/disagreement", summary="Name the columns in which one's file differs", status_code=204)
+    async def disagreement(request: Request) -> None:
+        member, _ = asker(request)
+        allow_body(request, MOST_COLUMNS_BYTES)
+        await run_in_threadpool(set_disagreement, home, member, _read(Disagreement, await request.body()).columns)
 
     @router.post("/heartbeat", summary="Say that one is there, and hear how the team stands")
     async def heartbeat(request: Request) -> Standing:

@@ -18,14 +18,16 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, choose_metric
 from tailorfed.experiment import roster
 from tailorfed.experiment.augmenting import tune_augment
+from tailorfed.experiment.baselines import with_fair_baselines
 from tailorfed.experiment.combinations import check_protection
 from tailorfed.experiment.planning import schedule_for, tune_schedule
-from tailorfed.experiment.protecting import check_extra, check_same_cohorts, within_protection
+from tailorfed.experiment.protecting import check_extra, within_protection
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.stream_task import as_stream, check_stream_methods
 from tailorfed.network.coordinator.teams import Team, add_team
+from tailorfed.network.hiding import check_hiding, with_default_hiding
 from tailorfed.network.task import TeamRequest, parse_task
 from tailorfed.network.task_code import SEEDING, name_in_task, task_methods
 
@@ -53,7 +55,7 @@ def create_team(
 
     given = {part: _given(getattr(request, part)) for part in ("data", "training")}
     task = parse_task(request.model_dump(include={"about", "columns", "patience", "stream"}) | given)
-    task, changes = as_stream(task, request.set)
+    task, changes = as_stream(with_default_hiding(task), request.set)
     settings, options = task.settings(), task.data_options()
     check_extra(settings)
     _check_columns(task.columns, options.target)
@@ -76,6 +78,9 @@ def create_team(
     tuned = {name: own for name in ("schedule_settings", "augment_settings") if (own := getattr(settings, name))}
     task = task.model_copy(update={"training": task.training | tuned})
     labelled = roster.labelled(within_protection(settings, roster.apply_settings(chosen, changes)))
+    if task.stream is None:
+        settings, labelled = with_fair_baselines(settings, labelled)
+        task = task.model_copy(update={"training": task.training | {"client_scales": settings.client_scales}})
     sharing = [schedule_for(settings, method) for method in labelled.values() if method.uplink]
     if len({isinstance(schedule, Asynchronous) for schedule in sharing}) > 1:
         raise InputError("A team's methods are all asynchronous or none is. Add --schedule, or make two teams.")
@@ -104,7 +109,7 @@ def create_team(
                 f"{method.name} needs rows that every member may see. Give them with `tailorfed team create --public "
                 "FILE`; a team never sets its members' rows aside."
             )
-    check_same_cohorts(settings, list(methods))
+    check_hiding(task, task_methods(task, code))
     with SEEDING:
         for method in labelled.values():
             check_protection(settings, method)

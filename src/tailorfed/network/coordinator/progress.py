@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -46,6 +46,9 @@ class Track(_Stored):
     troubles: dict[int, str] = {}  # by seat: why the method once failed there
     bytes_up: int = 0
     bytes_down: int = 0
+    # Where only totals of scores are known: the last merit, and what is added to those of each set of members.
+    last_merit: tuple[float, float] | None = None
+    offsets: dict[str, tuple[float, float]] = {}
 
 
 class Job(_Stored):
@@ -53,6 +56,22 @@ class Job(_Stored):
 
     order: Order
     step: int  # whose file holds the states that its messages came from
+
+
+class Totals(_Stored):
+    """Of the members that the team began with. Each triple is of training, validation and test rows."""
+
+    rows: tuple[int, int, int]
+    people: tuple[int, int, int]
+    class_rows: list[int] | None = None  # of training
+    split: dict[str, Any] = {}
+
+
+class FinalScores(_Stored):
+    total: list[float] | None  # None if too few members or people were left for one
+    labels: list[str]
+    seats: list[int]  # whose scores are in it
+    is_noisy: bool = False  # under row-level privacy, where it has only the tallies of shared models
 
 
 class Progress(_Stored):
@@ -67,6 +86,8 @@ class Progress(_Stored):
     tracks: dict[str, Track] = {}
     key: str | None = None  # the fingerprint of the team's key, once a member has made it
     lots: str | None = None  # the secret from which a private sample is drawn
+    totals: Totals | None = None  # format 1 has each seat's sizes instead
+    final: FinalScores | None = None
     # On the asynchronous schedule:
     jobs: dict[int, Job] = {}  # by seat
     starts: int = 0
@@ -74,3 +95,8 @@ class Progress(_Stored):
     is_due: bool = False  # the round that has just ended is to be scored
     scoring: dict[str, Mark] = {}  # the round that members are scoring, by method
     scorers: list[int] = []  # the seats that have yet to
+    score_keys: dict[int, str] = {}  # of those that have, where scores are hidden
+    unscored: dict[str, list[int]] = {}  # by method: those among them at which it failed
+
+    def end_scoring(self) -> None:
+        self.scoring, self.scorers, self.score_keys, self.unscored = {}, [], {}, {}

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from tailorfed.core.protection import Protection
 from tailorfed.network.coordinator.blind import Blind, BlindSum
 from tailorfed.network.coordinator.campaign import Campaign
+from tailorfed.network.coordinator.hidden_round import skip
 from tailorfed.network.coordinator.progress import Seat
 from tailorfed.network.hub.floor import Harvest
+from tailorfed.network.wording import cannot_hide
 from tailorfed.privacy.combining import Collector, collector
 from tailorfed.privacy.randomness import poisson_sample
-from tailorfed.privacy.summands import Summands
 from tailorfed.schedule.server import MethodServer
 
 _STALLED_SECONDS = 1.0
 
 
 def fewest_senders(c: Campaign) -> int:
-    protections = [c.plans[label].protection for label in c.labels]
-    return max((own.min_members for own in protections if own and own.hiding), default=0)
+    """0 where no update is hidden."""
+    hidden = [label for label in c.labels if c.plans[label].method.uplink or isinstance(c.plans[label].method, Blind)]
+    return c.fewest_members if any(label not in c.hiding.open for label in hidden) else 0
 
 
 def takes_part(c: Campaign, seat: Seat) -> bool:
@@ -40,9 +41,9 @@ def is_ready(c: Campaign, is_last: bool) -> bool:
     if is_last:
         return True
     able, fewest = sum(takes_part(c, seat) and seat.sizes[0] > 0 for seat in c.progress.seats), fewest_senders(c)
-    c.hold_up = None
+    able = min(able, c.settings.sample or able)
+    c.desk.set_hold_up(cannot_hide(able, fewest) if able < fewest else None)
     if able < fewest:
-        c.hold_up = f"Training waits: an update must be hidden among {fewest} members, and {able} can take part."
         c.desk.wait(_STALLED_SECONDS)
         c.commit()
     return able >= fewest
@@ -61,7 +62,8 @@ def cohort_by_chance(c: Campaign, label: str, able: list[int], turn: int) -> lis
 def collectors(c: Campaign) -> dict[str, Collector]:
     found: dict[str, Collector] = {}
     for label in c.labels:
-        if (protection := c.plans[label].protection) and protection.changes_combining:
+        protection = c.plans[label].protection
+        if protection and protection.changes_combining and label not in c.hiding.masked:
             with c.failing(label):
                 found[label] = _collector(c, label, protection)
     return found
@@ -72,53 +74,15 @@ def _collector(c: Campaign, label: str, protection: Protection) -> Collector:
     down = MethodServer(plan).downlink(c.server(label), c.progress.round + 1).shared
     if isinstance(plan.method, Blind):
         return BlindSum(plan.method, protection.min_members)
-    if protection.hiding:
-        from tailorfed.network.coordinator.secure_sums import PublicKeys
-
-        return PublicKeys(Summands(plan, c.examiner.blank(label, down), down))
     return collector(plan, down, len(c.progress.seats))
 
 
-def combine(c: Campaign, collected: Mapping[str, Any], harvests: Mapping[str, Harvest]) -> None:
+def combine(c: Campaign, collected: Mapping[str, Collector], harvests: Mapping[str, Harvest]) -> None:
     collected = {label: own for label, own in collected.items() if not harvests[label].fault}
-    if collected and c.settings.secure_sum:
-        _sum_securely(c, collected, harvests)
-        return
     for label, own in collected.items():
         harvest, protection = harvests[label], c.plans[label].protection
         harvest.replies = own.combined()
         if harvest.replies is None:
-            _skip(c, label, harvest, "too few members sent an update")
+            skip(c, label, harvest, "too few members sent an update")
         if protection and protection.of_clients and protection.of_clients.rate:
             harvest.bytes_up = harvest.bytes_down = 0  # members are told the traffic, and the sample must stay secret
-
-
-def _sum_securely(c: Campaign, offers: Mapping[str, Any], harvests: Mapping[str, Harvest]) -> None:
-    from tailorfed.network.coordinator.secure_sums import SecureSum, SumRefused
-
-    secure = SecureSum(c, offers)
-    try:
-        for label, replies in secure.combined().items():
-            harvests[label].replies = replies
-            harvests[label].bytes_up += 8 * offers[label].summands.size * len(secure.survivors)
-            _count_only(c, harvests[label], secure.survivors)
-    except SumRefused as error:
-        for label in offers:
-            _skip(c, label, harvests[label], str(error))
-    for label, errors in secure.errors.items():
-        harvests[label].errors |= errors
-
-
-def _skip(c: Campaign, label: str, harvest: Harvest, reason: str) -> None:
-    _count_only(c, harvest, set())
-    c.home.audit("coordinator", "skipped a round", c.team.id, f"{label}, round {c.progress.round + 1}: {reason}")
-    if (warning := f"Some rounds of {label} changed nothing. The audit log says why.") not in c.progress.warnings:
-        c.progress.warnings.append(warning)
-
-
-def _count_only(c: Campaign, harvest: Harvest, seats: set[int]) -> None:
-    """A member's new state counts only if its update does."""
-    left_out = harvest.senders - seats
-    harvest.states = {seat: order for seat, order in harvest.states.items() if seat not in left_out}
-    harvest.states |= dict.fromkeys(seats, str(c.progress.step))  # a restart may not have heard from all again
-    harvest.senders = set(seats)

@@ -80,7 +80,9 @@ class Relays:
         if not self._orders:
             return True
         c, is_short = self._c, False
-        replied = {seat for own in harvests.values() for seat in (*own.senders, *own.tallies, *own.errors)}
+        replied = {
+            seat for own in harvests.values() for seat in (*own.senders, *own.tallies, *own.score_keys, *own.errors)
+        }
 
         def lacking(_: int) -> int:
             """Direct members that missed the round cannot reply any more, so it is given up if they could fill it."""
@@ -109,7 +111,9 @@ class Relays:
                 harvest.bytes_up += told.bytes_up
                 harvest.bytes_down += told.bytes_down
                 harvest.tallies |= {int(seat): own for seat, own in vars(tensors.tallies).items()}
-                harvest.partials += [tensors.partial] if told.senders and not told.fault else []
+                harvest.keys |= {seat: bytes.fromhex(key) for seat, key in told.keys.items()}
+                harvest.score_keys |= {seat: bytes.fromhex(key) for seat, key in told.score_keys.items()}
+                harvest.partials += [tensors.partial] if self._has_partial(label, told) else []
         return True
 
     def check(self) -> None:
@@ -125,6 +129,10 @@ class Relays:
         there = [voter for voter in voters if not roll.is_away(voter.tenure)]
         return roll.is_away(tenure) or len(there) < replies_needed(share, len(voters))
 
+    def _has_partial(self, label: str, told: Yield) -> bool:
+        """An edge cannot combine masked updates, and only passes on their keys."""
+        return bool(told.senders) and not told.fault and label not in self._c.hiding.masked
+
     def _read(self, order: Order, received: Received) -> dict[str, tuple[Yield, Record]]:
         assert order.brief
         reply, opened = open_reply(received, order)
@@ -132,12 +140,15 @@ class Relays:
         if reply.yields.keys() != self._plans.keys():
             raise ValueError("it does not tell of just the methods that were asked for")
         for label, told in reply.yields.items():
-            if not {*told.states, *told.errors, *told.senders, *told.scored} <= rows.keys():
+            if (
+                not {*told.states, *told.errors, *told.senders, *told.scored, *told.keys, *told.score_keys}
+                <= rows.keys()
+            ):
                 raise ValueError("it speaks for a member of another edge")
             if any(own.partition(".")[0] != order.id for own in told.states.values()):
                 raise ValueError("it counts work of the wrong round")
             fields = {"tallies": Form.record({str(seat): self._c.examiner.tally_form for seat in told.scored})}
-            if told.senders and not told.fault:
+            if self._has_partial(label, told):
                 fields["partial"] = Form.record({"replies": self._forms[label], "clients": _COUNT, "rows": _COUNT})
             forms[label] = Form.record(fields)
         tensors = vars(opened.tree_of(Form.record(forms)))

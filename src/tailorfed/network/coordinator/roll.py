@@ -2,40 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import threading
-from typing import Any
 
-from tailorfed.errors import InputError
 from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.member_facts import disagreement_of, introduction_of
 from tailorfed.network.coordinator.members import Member, members_of
 from tailorfed.network.coordinator.progress import Progress, Seat
 from tailorfed.network.coordinator.teams import Team, team_by_id
 from tailorfed.network.hub.desk import Desk
 from tailorfed.network.hub.gathering import Interrupted
-from tailorfed.network.protocol import Introduction, parse_message
 
 
-def store_introduction(home: Home, member: Member, content: dict[str, Any] | None) -> None:
-    """Keeps what a member has told of itself on accepting."""
-    try:
-        told = parse_message(Introduction, content)
-    except ValueError as error:
-        raise InputError(f"The member's introduction is refused: {error}.") from None
-    home.execute("REPLACE INTO profiles VALUES (?, ?)", member.id, told.model_dump_json())
-    home.execute("UPDATE members SET train_rows = ? WHERE id = ?", told.train_rows, member.id)
-
-
-def seat_for(home: Home, member: Member) -> Seat:
-    stored = json.loads(home.execute("SELECT content FROM profiles WHERE member = ?", member.id).fetchone()[0])
-    seat = Seat(member=member.id, name=member.name, tenure=member.tenure or "", sizes=(0, 1, 1), edge=member.edge)
-    if "n_train" in stored:  # format 1 has a whole description of the member's file
-        seat.sizes = (stored["n_train"], stored["n_val"], stored["n_test"])
-        return seat
-    told = Introduction.model_validate(stored)
-    seat.sizes = (int(told.trains) if told.train_rows is None else told.train_rows, 1, 1)
-    seat.fewest_members = told.fewest_members
-    return seat
+def seat_for(home: Home, member: Member) -> Seat | None:
+    """None for a member that has not introduced itself yet, or whose file disagrees with the team's."""
+    told = introduction_of(home, member)
+    if told is None or disagreement_of(home, member):
+        return None
+    rows = int(told.trains) if told.train_rows is None else told.train_rows
+    return Seat(
+        member=member.id,
+        name=member.name,
+        tenure=member.tenure or "",
+        sizes=(rows, 1, 1),
+        fewest_members=told.fewest_members,
+        edge=member.edge,
+    )
 
 
 class Roll:
@@ -49,6 +40,9 @@ class Roll:
         joined = [member for member in members_of(self._home, team) if member.state == "joined" and member.tenure]
         self.edges = {member.name: member for member in joined if member.role == "edge"}
         self.joined = {m.tenure or "": m for m in joined if m.edge is None or m.edge in self.edges}
+        members = {tenure: member for tenure, member in self.joined.items() if member.role == "member"}
+        # By tenure: the seat that each member would get now.
+        self.ready = {tenure: seat for tenure, own in members.items() if (seat := seat_for(self._home, own))}
 
     def check(self) -> None:
         if (
@@ -68,15 +62,16 @@ class Roll:
     def call(self, progress: Progress) -> bool:
         """Brings the seats up to date. Returns whether somebody has come who has no state yet."""
         number_of, has_newcomer = {seat.member: number for number, seat in enumerate(progress.seats)}, False
-        for tenure, member in self.joined.items():
-            number = number_of.get(member.id, len(progress.seats))
-            if member.role == "member" and (member.id not in number_of or progress.seats[number].tenure != tenure):
-                progress.seats[number : number + 1] = [seat_for(self._home, member)]
+        for tenure, fresh in self.ready.items():
+            number = number_of.get(fresh.member, len(progress.seats))
+            if fresh.member not in number_of or progress.seats[number].tenure != tenure:
+                progress.seats[number : number + 1] = [fresh.model_copy()]
                 has_newcomer = True
                 for track in progress.tracks.values():
                     track.states.pop(number, None)
                     track.troubles.pop(number, None)
         for seat in progress.seats:
             seat.belongs, seat.is_away = self.belongs(seat.tenure), self.is_away(seat.tenure)
+            seat.fewest_members = self.ready.get(seat.tenure, seat).fewest_members
             seat.edge = self.joined[seat.tenure].edge if seat.belongs else seat.edge
         return has_newcomer

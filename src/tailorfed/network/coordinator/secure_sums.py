@@ -6,23 +6,27 @@ members to unmask for other survivors.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict
 
 from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.exchanges import Answered, Wanted, exactly, exchange
 from tailorfed.network.parcels import Form, Parcel, open_parcel
-from tailorfed.network.protocol import Exchange, OrderKind
-from tailorfed.privacy.secure_sum import SEALED_BYTES, SHARE_BYTES, SumRefused, routed, unmasked
-from tailorfed.privacy.summands import Summands
+from tailorfed.network.protocol import Exchange, OrderKind, SumName
+from tailorfed.privacy.recovery import SHARE_BYTES
+from tailorfed.privacy.secure_sum import SEALED_BYTES, SumRefused, routed, unmasked_words
+from tailorfed.privacy.words import decoded, word_count
 from tailorfed.store.files import damaged, sync_folder, write_atomically
 
-_STAGES = ("keys", "share", "mask", "unmask")
+_STAGES = ("share", "mask", "unmask")
+
+_Outcome = tuple[dict[int, dict[int, bytes]], Record]  # of a stage: pieces by the seats that answered, and tensors
 
 
 class _Closed(BaseModel):
@@ -33,63 +37,54 @@ class _Closed(BaseModel):
     pieces: dict[int, dict[int, bytes]]  # by the seats that answered in time
 
 
-class PublicKeys:
-    """What members answer a round with, in place of one method's replies."""
+@dataclass(frozen=True)
+class Piece:
+    """One vector of a sum."""
 
-    def __init__(self, summands: Summands) -> None:
-        self.summands = summands
-        self.keys: dict[int, bytes] = {}
-
-    def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
-        self.keys[clients[0]] = replies.row(0).keys.numpy().tobytes()
-
-    def combined(self) -> None:
-        """Only the `SecureSum` of all methods gives anything."""
+    size: int
+    is_wide: bool = True
+    empty_at: Collection[int] = ()  # seats that add only zeros to it, and so hide nobody
 
 
 class SecureSum:
-    """One for all methods of a round. Two methods can have the same updates, and if a member were in the sum of only
-    one, their difference would be its update."""
+    """One sum of several vectors, which so all have the same members. `pieces` are by the names that members use."""
 
-    def __init__(self, c: Campaign, offers: Mapping[str, PublicKeys]) -> None:
-        protection = c.plans[next(iter(offers))].protection
-        assert protection
-        self._c, self._offers, self._protection, self._id = c, offers, protection, str(c.progress.step)
-        self._sizes = [own.summands.size for own in offers.values()]
+    def __init__(self, c: Campaign, name: SumName, pieces: Mapping[str, Piece]) -> None:
+        self._c, self._name, self._pieces = c, name, pieces
+        self._rules, self._id = c.hiding.protection(c.fewest_members), str(c.progress.step)
+        self._lengths = [word_count(piece.size, piece.is_wide) for piece in pieces.values()]
+        self._needed = 0
         self.survivors: set[int] = set()
-        self.errors: dict[str, dict[int, str]] = {label: {} for label in offers}
+        self.errors: dict[str, dict[int, str]] = {name: {} for name in pieces}
 
-    def combined(self) -> dict[str, Record]:
-        """By method. Raises `SumRefused` if too few are left."""
-        first, *others = (own.keys for own in self._offers.values())
-        offered = {seat: {seat: key} for seat, key in first.items() if all(own.get(seat) == key for own in others)}
-        keys, _ = self._closed("keys", lambda: (offered, Record()))
-        roster = {seat: own[seat] for seat, own in keys.items()}
-        self._needed = self._protection.summands_needed(len(roster))
+    def totals(self, keys: Mapping[int, bytes]) -> dict[str, np.ndarray]:
+        """`keys` are the public ones that members have offered, by seat. Raises `SumRefused` if too few are left."""
+        offered, _ = self._closed("keys", lambda: ({seat: {seat: key} for seat, key in keys.items()}, Record()))
+        roster = {seat: own[seat] for seat, own in offered.items()}
+        self._needed = self._rules.summands_needed(len(roster))
         self._check(roster)
         sent, _ = self._closed("share", lambda: self._share(roster))
         self._check(sent)
         masked, held = self._closed("mask", lambda: self._mask(sent))
         self._check(masked)
         asked = dict.fromkeys(masked, Exchange(survivors=sorted(masked)))
-        self._needed = self._protection.shares_needed(len(roster))
+        self._needed = self._rules.shares_needed(len(roster))
         answers = self._ask("unmask", asked, Wanted(frozenset(sent), exactly(SHARE_BYTES)))
         given = {own.seat: own.told.pieces for own in answers if own.told}
         try:
-            total = unmasked(self._protection, roster, masked, held.total.numpy(), given)
+            words = unmasked_words(self._rules, roster, masked, held.total.numpy(), given)
         except ValueError as error:
             raise SumRefused(str(error)) from None
-        self.survivors, parts = set(masked), np.split(total, np.cumsum(self._sizes)[:-1])
-        return {
-            label: own.summands.noised(part) for (label, own), part in zip(self._offers.items(), parts, strict=True)
-        }
+        self.survivors = set(masked)
+        parts = zip(self._pieces.items(), np.split(words, np.cumsum(self._lengths)[:-1]), strict=True)
+        return {name: decoded(own, piece.is_wide) for (name, piece), own in parts}
 
-    def _share(self, roster: dict[int, bytes]) -> tuple[dict[int, dict[int, bytes]], Record]:
+    def _share(self, roster: dict[int, bytes]) -> _Outcome:
         asked, wanted = dict.fromkeys(roster, Exchange(pieces=roster)), Wanted(frozenset(roster), exactly(SEALED_BYTES))
         return {own.seat: own.told.pieces for own in self._ask("share", asked, wanted) if own.told}, Record()
 
-    def _mask(self, sent: dict[int, dict[int, bytes]]) -> tuple[dict[int, dict[int, bytes]], Record]:
-        total = torch.zeros(sum(self._sizes) + 1, dtype=torch.int64)
+    def _mask(self, sent: dict[int, dict[int, bytes]]) -> _Outcome:
+        total = torch.zeros(sum(self._lengths) + 1, dtype=torch.int64)
         asked = {seat: Exchange(pieces=pieces) for seat, pieces in routed(sent).items()}
         came: dict[int, dict[int, bytes]] = {}
         for own in self._ask("mask", asked, Wanted(form=Form.of(Record(masked=total)))):
@@ -102,24 +97,27 @@ class SecureSum:
         c = self._c
 
         def needed(_: int) -> int:
-            """Those who are away are not waited for, even if the round is then lost."""
+            """Those who are away are not waited for, even if the sum is then lost."""
             return 0 if all(map(c.roll.is_away, filter(c.roll.belongs, c.desk.awaited()))) else self._needed
 
-        named = {seat: own.model_copy(update={"methods": list(self._offers)}) for seat, own in asked.items()}
-        for own in exchange(c, f"{self._id}.{_STAGES.index(kind)}", kind, named, wanted, needed):
+        about = {"methods": list(self._pieces), "sum": self._name}
+        named = {seat: own.model_copy(update=about) for seat, own in asked.items()}
+        number = len(_STAGES) * get_args(SumName).index(self._name) + _STAGES.index(kind) + 1
+        for own in exchange(c, f"{self._id}.{number}", kind, named, wanted, needed):
             for label in own.errors.keys() & self.errors.keys():
                 self.errors[label][own.seat] = own.errors[label]
             if own.told is not None:
                 yield own
 
-    def _check(self, left: dict) -> None:
+    def _check(self, left: Collection[int]) -> None:
         if len(left) < self._needed:
             raise SumRefused(f"only {len(left)} members were left in the secure sum, and it needs {self._needed}")
+        for name, piece in self._pieces.items():
+            if (adding := len(set(left).difference(piece.empty_at))) < self._rules.min_members:
+                raise SumRefused(f"only {adding} members had {name}, and a sum needs {self._rules.min_members}")
 
-    def _closed(
-        self, stage: str, play: Callable[[], tuple[dict[int, dict[int, bytes]], Record]]
-    ) -> tuple[dict[int, dict[int, bytes]], Record]:
-        path = self._c.desk.note_path(self._id, stage)
+    def _closed(self, stage: str, play: Callable[[], _Outcome]) -> _Outcome:
+        path = self._c.desk.note_path(self._id, stage if self._name == "update" else f"{self._name}-{stage}")
         if path.exists():
             try:
                 opened = open_parcel(path)

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.member_facts import disagreement_of, introduction_of, read_fact
 from tailorfed.network.coordinator.members import Member, members_of
 from tailorfed.network.coordinator.teams import OVER, Team
 from tailorfed.network.protocol import HEARTBEAT_SECONDS
@@ -19,6 +20,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
     training = home.execute("SELECT * FROM trainings WHERE team = ?", team.id).fetchone()
     glance, waiting = json.loads(training["glance"]), set(json.loads(training["waiting"]))
     told = glance.get("protection") or team.task.settings().protection_told()
+    is_at_work = team.state in ("running", "finishing")
     everyone = members_of(home, team.id)
 
     def described(member: Member) -> dict[str, Any]:
@@ -34,7 +36,8 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
             "seen": member.seen,
             "invitation_expires": member.expires,
             "edge": member.edge,
-            "n_train": member.train_rows,
+            "n_train": _train_rows(home, member),  # only where the task leaves it open
+            "disagrees": disagreement_of(home, member),  # the columns for which it was refused
             "val": glance.get("val", {}).get(member.tenure, {}),  # its latest validation score, by method
             "test": glance.get("test", {}).get(member.tenure, {}),  # at the end: test, gain, interval and verdict
         }
@@ -55,12 +58,17 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         "notes": glance.get("notes", []),
         "warnings": glance.get("warnings", []),
         "protections": [{"name": name, "meaning": words} for name, words in protections(told)],
-        "hold_up": glance.get("hold_up") if team.state == "running" else None,  # why no round can open
+        "hold_up": read_fact(home, f"hold-up {team.id}") if is_at_work else None,  # why it waits, and the ways out
         "has_report": (home.team_folder(team.id) / "report.html").exists(),
         "task": team.task.model_dump(mode="json"),
         "members": [described(member) for member in everyone if member.role == "member"],
         "edges": [described(member) for member in everyone if member.role == "edge"],
     }
+
+
+def _train_rows(home: Home, member: Member) -> int | None:
+    told = introduction_of(home, member)
+    return (member.train_rows or None) if told is None else told.train_rows
 
 
 def team_curves(home: Home, team: int) -> dict[str, list[dict[str, Any]]]:

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.member_facts import write_fact
 from tailorfed.network.coordinator.teams import move, team_by_id, teams_with_news
 from tailorfed.network.hub.desk import Desk
 
@@ -31,6 +32,7 @@ class Supervisor:
         self._wanted: set[int] = set()
         self._noted: dict[str, float] = {}
         self._waiting: dict[int, list[str]] = {}
+        self._hold_ups: dict[int, str | None] = {}
 
     def desk(self, team: int) -> Desk:
         with self._lock:
@@ -107,3 +109,7 @@ class Supervisor:
                     home.execute("UPDATE trainings SET waiting = ? WHERE team = ?", json.dumps(tenures), team)
             self._noted |= seen
             self._waiting |= waiting
+        for team, desk in desks:
+            if team not in self._hold_ups or self._hold_ups[team] != desk.hold_up:
+                self._hold_ups[team] = reason = desk.hold_up
+                write_fact(home, f"hold-up {team}", reason)

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.network.coordinator.home import Home, NotFoundError
@@ -82,9 +82,18 @@ def add_team(home: Home, name: str, task: Task, code: dict[str, str], actor: str
         statement = "INSERT INTO teams (name, uid, created, task, code, state) VALUES (?, ?, ?, ?, ?, 'waiting')"
         team = home.execute(statement, name, new_secret(), time.time(), task.model_dump_json(), json.dumps(code))
         assert team.lastrowid
-        home.execute("INSERT INTO trainings (team, rounds) VALUES (?, ?)", team.lastrowid, task.settings().rounds)
+        statement = "INSERT INTO trainings (team, rounds, glance) VALUES (?, ?, ?)"
+        home.execute(statement, team.lastrowid, task.settings().rounds, json.dumps(_first_glance(task, code)))
         home.audit(actor, "created the team", team.lastrowid, ", ".join(task.methods))
     return team_by_id(home, team.lastrowid)
+
+
+def _first_glance(task: Task, code: dict[str, str]) -> dict[str, Any]:
+    """What the task hides follows from its methods, which `team status` should not have to import."""
+    from tailorfed.network.hiding import Hiding
+    from tailorfed.network.task_code import task_methods
+
+    return {"protection": Hiding.of(task, task_methods(task, code)).told(task.settings())}
 
 
 def move(home: Home, team: int, sources: Sequence[State], target: State, actor: str, error: str | None = None) -> bool:
@@ -97,15 +106,16 @@ def move(home: Home, team: int, sources: Sequence[State], target: State, actor: 
     return True
 
 
-def start(home: Home, team: Team, actor: str) -> list[str]:
-    """Starts with whoever has joined, or goes on after a pause. Returns what the initiator should know."""
+def start(home: Home, team: Team, actor: str) -> None:
+    """Starts with whoever has joined, or goes on after a pause. The server then surveys the members' columns."""
     if team.state == "waiting":
-        from tailorfed.network.coordinator.founding import found
+        from tailorfed.network.coordinator.founders import check_enough_founders
 
-        return found(home, team, actor)
+        check_enough_founders(home, team)
+        move(home, team.id, ["waiting"], "running", actor)
+        return
     if not move(home, team.id, ["paused"], "running", actor) and team.state in OVER:
         raise InputError(f"{stands(team.name, team.state)}. To train again, create a new team.")
-    return []
 
 
 def pause(home: Home, team: Team, actor: str) -> None:

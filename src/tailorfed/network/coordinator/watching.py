@@ -41,6 +41,9 @@ def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
         if one["joined"] and status["state"] not in OVER:
             standing = "online" if one["online"] else "offline"
         facts = ["edge"] if one in status["edges"] else [f"via {one['edge']}"] if one["edge"] else []
+        if one["disagrees"]:
+            standing = "refused"
+            facts.append(f"disagrees in {', '.join(one['disagrees'])}")
         lines.append(
             f"  {one['name']:<{width}}  {standing:<8} {'; '.join([*facts, *_scores(one, status['metric'])])}".rstrip()
         )
@@ -65,3 +68,14 @@ def wait_for(home: Home, team: int, say: Callable[[str], None], every: float = _
                 say(said := line)
         time.sleep(_LOOK_SECONDS)
     return team_status(home, found)
+
+
+def wait_for_survey(home: Home, team: int) -> dict[str, Any]:
+    """Until a team that was just started has agreed on its columns, has failed to, or has to wait for somebody."""
+    while True:
+        status = team_status(home, team_by_id(home, team))
+        is_awaiting_absent = any(one["awaited"] and not one["online"] for one in status["members"])
+        is_held = status["hold_up"] or is_awaiting_absent or not status["serving"]
+        if status["state"] != "running" or status["metric"] or is_held:
+            return status
+        time.sleep(_LOOK_SECONDS)

@@ -36,10 +36,14 @@ _PASSED_UP = (
     ("POST", "/heartbeat"),
     ("GET", "/charter"),
     ("GET", "/public"),
+    ("PUT", "/profile"),
+    ("PUT", "/introduction"),
+    ("PUT", "/disagreement"),
+    ("POST", "/rollback"),
     ("DELETE", "/membership"),
 )
-_HEADERS = ("authorization", "content-type", "content-length")
-_WAIT_ABOVE = 1.0  # the first round may begin here meanwhile
+_HEADERS = ("authorization", "content-type", "content-length", "content-encoding")
+_WAIT_ABOVE = 1.0
 _NAMES_BYTES = 2**20  # of a parcel's header
 
 
@@ -87,16 +91,27 @@ def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> Fast
     @app.get(f"{ROOT}/orders/next")
     async def next_order(request: Request, wait: MaybeWait = None) -> Response:
         tenure = known(request)
-        if tenure is None or not station.is_serving:
-            return await pass_up(request, f"?wait={min(wait or 0, _WAIT_ABOVE):g}")
-        return await order_for(request, tenure, wait or 0)
+        if tenure is not None and station.is_serving:
+            return await order_for(request, tenure, wait or 0)
+        seconds = min(wait or 0, _WAIT_ABOVE)
+        above = asyncio.ensure_future(pass_up(request, f"?wait={seconds:g}"))
+        if tenure is not None:  # a round may begin here meanwhile
+            here = asyncio.ensure_future(desk.next_order(tenure, seconds))
+            await asyncio.wait([above, here], return_when=asyncio.FIRST_COMPLETED)
+            here.cancel()
+            if not above.done() and desk.open_order(tenure):
+                above.cancel()
+                return await order_for(request, tenure, 0)
+        return await above
 
     async def order_for(request: Request, tenure: str, wait: float) -> Response:
         wait = wait if station.is_serving and not station.closing.is_set() else 0
         posted = await desk.next_order(tenure, wait)
         if posted and known(request):
             return parcel_response(posted.parcel)
-        return message_response(station.standing.model_copy(update={"order": None, "members": None, "released": False}))
+        hold_up = desk.hold_up or station.standing.hold_up
+        own = {"order": None, "members": None, "released": False, "hold_up": hold_up}
+        return message_response(station.standing.model_copy(update=own))
 
     @app.put(f"{ROOT}/orders/{{order}}/reply")
     async def reply(request: Request, order: OrderInPath, wait: MaybeWait = None) -> Response:

@@ -13,7 +13,7 @@ from tailorfed.errors import InputError
 from tailorfed.network.credentials import Invitation
 from tailorfed.network.edge.routes import edge_app
 from tailorfed.network.edge.station import Station
-from tailorfed.network.link import client_options
+from tailorfed.network.link import open_client
 from tailorfed.network.listening import Listening, make_server, open_port
 from tailorfed.network.membership import EDGE_FILE, Say, accept, consider, read_membership, while_it_belongs
 from tailorfed.network.protocol import HEARTBEAT_SECONDS, ROOT, Whereabouts
@@ -44,7 +44,7 @@ def run_edge(
         if not membership.is_welcomed:
             accept(membership, invitation, None, home / EDGE_FILE, say)
         trust = trusting(membership.anchor, membership.address.check_name)
-        upstream = httpx.AsyncClient(**client_options(membership.address, trust))
+        upstream = open_client(httpx.AsyncClient, membership.address, trust)
 
         def close() -> None:
             station.closing.set()

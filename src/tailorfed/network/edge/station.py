@@ -19,6 +19,7 @@ from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.quorum import replies_needed, share_of
 from tailorfed.core.record import Record
+from tailorfed.network.hiding import Hiding
 from tailorfed.network.hub.desk import Desk
 from tailorfed.network.hub.floor import Floor, through_edges
 from tailorfed.network.hub.gathering import Interrupted
@@ -37,6 +38,7 @@ _LOOK_SECONDS = 2.0  # so that it soon hears when rounds are over, and lets its 
 class Station:
     def __init__(self, folder: Path, task: Task, methods: Mapping[str, Method], model: str) -> None:
         self._folder, self._task, self._methods, self._model = folder, task, methods, model
+        self._hiding = Hiding.of(task, methods)
         self.desk, self.closing = Desk(folder / "inbox"), threading.Event()
         self.standing = Standing(state="waiting", round=0)
         self.is_serving = False  # its members' orders come from here, and not from the coordinator
@@ -91,7 +93,7 @@ class Station:
             _, plans = terms.plans(self._methods, self._model, clients=brief.clients)
             self._plans = {label: through_edges(plan) for label, plan in plans.items()}
             public = terms.public and Examples(*map(torch.from_numpy, terms.public))
-            self._examiner = Examiner(self._plans, terms.schema, terms.settings.metric or "", public)
+            self._examiner = Examiner(self._plans, terms.schema, terms.settings.metric or "", public, self._hiding)
         offloaded = [label for label, plan in self._plans.items() if plan.method.edge_phases()]
         keys = [(duty.tenure, label) for duty in brief.duties for label in offloaded]
         self._layers = {key: self._layers.get(key) or EdgeLayers(self._plans[key[1]]) for key in keys}
@@ -104,6 +106,9 @@ class Station:
         needed = partial(replies_needed, share_of(terms.settings.quorum, brief.clients))
         floor = Floor(self.desk, self, self._examiner, terms.settings.deadline)
         harvests = floor.play(order.id, order.round, brief, self._plans, servers, needed)
+        if self._hiding.masked or self._hiding.summaries:  # the orders of secure sums are the coordinator's
+            self.is_serving = False
+            self.desk.rouse()
         passed = {}
         for label, harvest in harvests.items():
             tallies = Record(**{str(seat): own for seat, own in harvest.tallies.items()})

@@ -42,6 +42,7 @@ class Desk:
         self._last_answer: dict[str, str] = {}
         self._heard: dict[str, float] = {}
         self._listeners: dict[str, set[asyncio.Future[None]]] = {}
+        self.hold_up: str | None = None  # why the team waits, and the ways out
 
     # For the thread that runs the team
 
@@ -81,6 +82,7 @@ class Desk:
         """Closes these orders, or all, and gives the replies to them."""
         with self._lock:
             closed = [tenure for tenure in list(self._orders if tenures is None else tenures) if tenure in self._orders]
+            self.hold_up = None
             for tenure in closed:
                 del self._orders[tenure]
             return {tenure: self._answered.pop(tenure) for tenure in closed if tenure in self._answered}
@@ -90,6 +92,12 @@ class Desk:
         for path in self._inbox.iterdir():
             if not path.name.startswith(".") and path.name.partition("-")[0] not in keep:
                 path.unlink()
+
+    def set_hold_up(self, reason: str | None) -> None:
+        """Members that are waiting for an order hear of it at once."""
+        if reason != self.hold_up:
+            self.hold_up = reason
+            self.rouse(list(self._listeners) if reason else ())
 
     def note_path(self, order: str, name: str) -> Path:
         """For what a restart must know of an open step. It goes when the order's replies do."""

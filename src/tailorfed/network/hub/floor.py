@@ -47,6 +47,8 @@ class Harvest:
     bytes_up: int = 0
     bytes_down: int = 0
     tallies: dict[int, Tensor] = field(default_factory=dict)
+    keys: dict[int, bytes] = field(default_factory=dict)  # by seat, in place of masked replies
+    score_keys: dict[int, bytes] = field(default_factory=dict)  # and of hidden tallies
     replies: Record | None = None  # combined, on the synchronous schedule
     partials: list[Record] = field(default_factory=list)  # one for each edge, on the tiered one
 
@@ -56,6 +58,8 @@ class Harvest:
             errors=self.errors,
             senders=sorted(self.senders),
             scored=sorted(self.tallies),
+            keys={seat: key.hex() for seat, key in self.keys.items()},
+            score_keys={seat: key.hex() for seat, key in self.score_keys.items()},
             fault=self.fault and self.fault[:1000],
             bytes_up=self.bytes_up,
             bytes_down=self.bytes_down,
@@ -66,9 +70,15 @@ class _Play:
     """One method's part in a round. `group_of` gives each seat's edge, among those that this side stands for."""
 
     def __init__(
-        self, plan: Plan, server: Record, round: int, group_of: Callable[[int], int], collector: Collector | None
+        self,
+        plan: Plan,
+        server: Record,
+        round: int,
+        group_of: Callable[[int], int],
+        collector: Collector | None,
+        is_masked: bool,
     ) -> None:
-        self._collector = collector
+        self._collector, self._is_masked = collector, is_masked
         self.plan, self.harvest, self._server, self._first = plan, Harvest(), server, round * inner_rounds(plan)
         self._tiers = Tiers(plan) if isinstance(plan.schedule, Tiered) else None
         self._group_of = group_of if self._tiers else lambda seat: 0
@@ -94,6 +104,8 @@ class _Play:
 
     def take(self, duty: Duty, order: str, part: Part, answer: Answer) -> None:
         harvest = self.harvest
+        if answer.score_keys is not None:
+            harvest.score_keys[duty.seat] = answer.score_keys
         if answer.error is not None:
             harvest.errors[duty.seat] = answer.error
             return
@@ -110,13 +122,15 @@ class _Play:
             harvest.bytes_down += size_in_bytes(self.downs[duty.seat])
 
     def _collect(self, duty: Duty, reply: Record) -> None:
-        collector = self._collector
-        if collector is None:
-            collector, rows = self._replies.setdefault(
-                self._group_of(duty.seat), (Replies(self.plan.method.uplink), [])
-            )
+        if self._is_masked:
+            self.harvest.keys[duty.seat] = reply.keys.numpy().tobytes()
+        elif self._collector is not None:
+            self._collector.add([duty.seat], np.array([duty.rows]), Stack.shared(reply, 1))
+        else:
+            fresh: tuple[Replies, list[int]] = (Replies(self.plan.method.uplink), [])
+            replies, rows = self._replies.setdefault(self._group_of(duty.seat), fresh)
+            replies.add([duty.seat], np.array([duty.rows]), Stack.shared(reply, 1))
             rows.append(duty.rows)
-        collector.add([duty.seat], np.array([duty.rows]), Stack.shared(reply, 1))
         self.harvest.senders.add(duty.seat)
         self.harvest.bytes_up += size_in_bytes(reply)
 
@@ -157,10 +171,10 @@ class Floor:
             edge_of = plan.edge_of if by_plan else None
             return lambda seat: 0 if edge_of is None else int(edge_of[seat])
 
-        plays = {
-            label: _Play(plans[label], servers[label], round, groups(plans[label]), self.collectors.get(label))
-            for label in brief.cohorts
-        }
+        plays = {}
+        for label in brief.cohorts:
+            plan, is_masked = plans[label], label in self.examiner.hiding.masked
+            plays[label] = _Play(plan, servers[label], round, groups(plan), self.collectors.get(label), is_masked)
         # What an inner round asks follows from who answered the one before, so after a restart it is a new order.
         attempt = secrets.token_hex(4)
         for inner in range(max([1, *map(len, brief.cohorts.values())])):
@@ -182,7 +196,15 @@ class Floor:
             if asked := {label: own[duty.seat] for label, own in parts.items() if duty.seat in own}:
                 hold = {state for play in plays.values() if (state := play.harvest.states.get(duty.seat))}
                 hold |= {*duty.hold, id.partition(".")[0]}  # a restart goes on from the first inner round's replies
-                order = Order(id=id, kind="round", round=round, parts=asked, hold=sorted(hold), members=brief.clients)
+                order = Order(
+                    id=id,
+                    kind="round",
+                    round=round,
+                    parts=asked,
+                    hold=sorted(hold),
+                    members=brief.clients,
+                    is_one_sum=brief.is_one_sum,
+                )
                 orders[duty.tenure] = order
                 downs = {label: plays[label].downs[duty.seat] for label in asked}
                 posted[duty.tenure] = self.examiner.posted(order, downs, forms)

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from tailorfed.network.hub.desk import Desk
 from tailorfed.network.protocol import Received
+from tailorfed.network.wording import no_quorum
 
 GLANCE_SECONDS = 0.1
 
@@ -39,8 +40,11 @@ def gather(
         asked = [tenure for tenure in votes if watch.belongs(tenure)]
         missing = [tenure for tenure in asked if tenure not in answered]
         is_late = deadline is not None and time.monotonic() - started >= deadline
-        if is_late or all(map(watch.is_away, missing)):
+        are_away, hold_up = all(map(watch.is_away, missing)), None
+        if is_late or are_away:
             total = sum(votes[tenure] for tenure in asked)
             if not missing or total - sum(votes[tenure] for tenure in missing) >= needed(total):
                 return {tenure: path for tenure, path in desk.withdraw(votes).items() if watch.belongs(tenure)}
+            hold_up = no_quorum(len(missing), len(asked)) if are_away else None
+        desk.set_hold_up(hold_up)
         desk.wait(GLANCE_SECONDS, for_all=len(votes) == desk.orders_out)

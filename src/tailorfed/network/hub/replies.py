@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -18,8 +19,12 @@ from tailorfed.evaluate.tallies import check_tally, tally_size
 from tailorfed.network.hub.desk import Posted
 from tailorfed.network.parcels import Form, Opened, Parcel, open_parcel
 from tailorfed.network.protocol import Order, Received, Reply, parse_message
+from tailorfed.privacy.secure_sum import PUBLIC_BYTES
 from tailorfed.runtime.contract import Downlink
 from tailorfed.runtime.faults import on_server
+
+if TYPE_CHECKING:
+    from tailorfed.network.hiding import Hiding
 
 MESSAGE_BYTES = 2**14  # of a reply's JSON, for each method
 
@@ -32,6 +37,7 @@ class Answer:
     reply: Record | None = None
     tally: Tensor | None = None
     is_idle: bool = False
+    score_keys: bytes | None = None  # in place of a hidden tally
 
 
 def messages_for(downlink: Downlink, seats: list[int]) -> dict[int, Record]:
@@ -56,16 +62,16 @@ def open_reply(received: Received, order: Order) -> tuple[Reply, Opened]:
 
 
 class Examiner:
-    def __init__(self, plans: Mapping[str, Plan], schema: Schema, metric: str, public: Examples | None) -> None:
+    def __init__(
+        self, plans: Mapping[str, Plan], schema: Schema, metric: str, public: Examples | None, hiding: Hiding
+    ) -> None:
+        self.hiding = hiding
         self._plans, self._schema, self._metric, self._public = plans, schema, metric, public
         self.tally_form = Form.of(torch.zeros(tally_size(metric, schema), dtype=torch.float64))
         self._forms: dict[str, tuple[Form, Form]] = {}  # of a method's latest message, and of the reply to it
 
     def reply_form(self, label: str, down: Record) -> Form:
-        protection = self._plans[label].protection
-        if protection and protection.hiding == "secure-sum":  # the update itself comes later, under its masks
-            from tailorfed.privacy.secure_sum import PUBLIC_BYTES
-
+        if label in self.hiding.masked:  # the update itself comes later, under its masks
             return Form.of(Record(keys=torch.zeros(PUBLIC_BYTES, dtype=torch.uint8)))
         if label not in self._forms or self._forms[label][0] != Form.of(down):
             self._forms[label] = Form.of(down), Form.of(self.blank(label, down))
@@ -93,7 +99,13 @@ class Examiner:
         for answer in () if checked else answers.values():
             if answer.tally is not None:
                 self.check_tally(answer.tally)
-        return answers | {label: Answer(error) for label, error in reply.errors.items()}
+        answers |= {label: Answer(error) for label, error in reply.errors.items()}
+        if reply.score_keys and self.hiding.summaries:
+            keys = bytes.fromhex(reply.score_keys)
+            answers |= {
+                label: replace(own, score_keys=keys) for label, own in answers.items() if order.parts[label].score
+            }
+        return answers
 
     def check_tally(self, tally: Tensor) -> None:
         check_tally(self._metric, tally.numpy(), self._schema)
@@ -104,7 +116,9 @@ class Examiner:
         parts = {}
         for label, part in order.parts.items():
             sends = part.send and label not in silent
-            fields = ({"reply": forms[label]} if sends else {}) | ({"tally": self.tally_form} if part.score else {})
+            fields = {"reply": forms[label]} if sends else {}
+            if part.score and not self.hiding.summaries:
+                fields["tally"] = self.tally_form
             if label not in errors:
                 parts[label] = Form.record(fields)
         return Form.record(parts)

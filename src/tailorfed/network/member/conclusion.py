@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tailorfed.core.record import Record
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results import build_results
-from tailorfed.evaluate.team_results import site_scores
 from tailorfed.experiment import provenance
 from tailorfed.experiment.protection_results import add_protection
 from tailorfed.experiment.reporting import write_report
@@ -19,8 +19,7 @@ from tailorfed.experiment.settings import Settings
 from tailorfed.network.endings import outcome_of
 from tailorfed.network.member.trainer import Trainer
 from tailorfed.network.membership import Membership
-from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import Order, Reply
+from tailorfed.network.protocol import Order
 from tailorfed.runtime.faults import MethodError
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
@@ -28,23 +27,24 @@ from tailorfed.store.outcomes import save_outcome
 from tailorfed.store.run_folder import FORMAT, RunFolder
 
 
-def conclude(
-    trainer: Trainer,
-    order: Order,
-    downs: Mapping[str, Record],
-    folder: RunFolder,
-    membership: Membership,
-    settings: Settings,
-) -> Parcel:
-    """`settings` name this machine's own file and code. Everything is written before the scores are told."""
-    settings = settings.model_copy(update={"rounds": max(order.round, 1)})
+def final_models(trainer: Trainer, order: Order, downs: Mapping[str, Record], folder: RunFolder) -> Repeat:
+    """Writes each method's model. Returns their outputs on the member's own rows."""
     folder.results.unlink(missing_ok=True)
     outcomes = {label: _outcome(trainer, label, order, downs, folder) for label in trainer.plans}
-    repeat, offer = Repeat(settings.seed, trainer.federation, outcomes), membership.offer
+    return Repeat(trainer.terms.settings.seed, trainer.federation, outcomes)
+
+
+def write_results(
+    trainer: Trainer, repeat: Repeat, order: Order, folder: RunFolder, membership: Membership, settings: Settings
+) -> dict[str, Any]:
+    """`settings` name this machine's own file and code."""
+    settings, offer = settings.model_copy(update={"rounds": max(order.round, 1)}), membership.offer
     team = {"name": offer.team, "member": offer.name, "members": order.members}
     about = provenance.about_run(settings, Path(settings.source or "").name) | {"team": team}
-    results = build_results([repeat], trainer.metric, about)
-    add_protection(results, settings, trainer.plans, trainer.protections.rounds_charged)
+    results = build_results([repeat], trainer.metric, about, team_gains=order.gains, counted=order.is_counted)
+    add_protection(
+        results, settings, trainer.plans, trainer.protections.rounds_charged, trainer.outlet.hiding.told(settings)
+    )
     stored = provenance.contents(trainer.federation, settings.model, [trainer.model], np.zeros(1, int), trainer.plans)
     write_atomically(folder.settings, settings.to_toml())
     write_json(
@@ -52,13 +52,14 @@ def conclude(
     )
     write_report(folder, results)
     write_json(folder.results, results)
-    scores = site_scores(repeat, trainer.metric).model_dump(mode="json")
-    return Parcel(Reply(order=order.id, scores=scores).model_dump_json(exclude_defaults=True))
+    return results
 
 
 def _outcome(trainer: Trainer, label: str, order: Order, downs: Mapping[str, Record], folder: RunFolder) -> Outcome:
     plan, place = trainer.plans[label], folder.method(list(trainer.plans), label)
     outcome = outcome_of(order.endings[label], plan.method.settings())
+    up, down = trainer.outlet.traffic.of(label)
+    outcome = replace(outcome, bytes_up=up, bytes_down=down)
     place.path.mkdir(parents=True, exist_ok=True)
     if outcome.error is None:
         writer = ModelWriter(place.models, 1)

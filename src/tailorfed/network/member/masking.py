@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict
 
-from tailorfed.core.plan import Plan
+from tailorfed.core.protection import Protection
 from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
 from tailorfed.network.parcels import Parcel, open_parcel
-from tailorfed.network.protocol import Exchange
-from tailorfed.privacy.secure_sum import Masker, SumRefused, Vows, to_words
-from tailorfed.privacy.summands import Summands, check_range
+from tailorfed.network.protocol import Exchange, SumName
+from tailorfed.privacy.secure_sum import Masker, SumRefused, Vows
+from tailorfed.privacy.summands import check_range
+from tailorfed.privacy.words import encoded
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
 
 FORMAT = 1
@@ -26,66 +26,78 @@ class _Record(BaseModel):
     model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
 
     format: Literal[1] = 1
-    masked_round: int = 0  # the latest whose update has left
+    masked_round: int = 0  # the latest whose vectors have left
     public: bytes = b""  # of the sum that the vows are of
+    parts: list[str] | None = None  # of that sum
     vows: Vows = Vows()
 
 
 class _Waiting(BaseModel):
-    """Beside the summands. Its parcel has the format's number."""
+    """Beside the vectors. Its parcel has the format's number."""
 
     model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
 
     round: int
     secret: bytes
-    largest: dict[str, str]  # by method, in the order of the sum: the field with the largest value
+    largest: dict[str, str]  # by method: the field of its update with the largest value
 
 
 class Masking:
-    def __init__(self, plans: Mapping[str, Plan], rows: int, folder: Path) -> None:
-        protection = next(iter(plans.values())).protection
-        assert protection
-        self._plans, self._protection, self._rows = plans, protection, rows
-        self._waiting, self._record = folder / "update.safetensors", folder / "sum.json"
+    """One kind of sum, round after round: that of updates, of validation scores, or of the final scores."""
 
-    def offer(self, round: int, replies: Mapping[str, Record], downs: Mapping[str, Record]) -> Record:
-        """Keeps the replies, with a new secret in place of the last round's. Returns the public keys."""
-        masker, kept, largest = Masker(self._protection), {}, {}
-        for label, reply in replies.items():
-            summands = Summands(self._plans[label], reply, downs[label])
-            (summand,) = summands.of(Stack.shared(reply, 1), np.array([self._rows]))
-            kept[label], largest[label] = torch.from_numpy(summand), summands.largest_field(summand)
+    def __init__(self, rules: Protection, folder: Path, name: SumName) -> None:
+        self._rules = rules
+        self._waiting = folder / f"{name}.safetensors"
+        self._record = folder / ("sum.json" if name == "update" else f"{name}.json")
+
+    def offer(
+        self,
+        round: int,
+        scores: Mapping[str, np.ndarray],
+        updates: Mapping[str, tuple[np.ndarray, str]] | None = None,
+    ) -> bytes:
+        """Keeps the vectors, with a new secret in place of the last round's. Returns the public keys.
+
+        Each update comes with the name of its largest field, for the message if it is out of range.
+        """
+        masker, updates = Masker(self._rules), updates or {}
+        kept = {label: torch.from_numpy(summand) for label, (summand, _) in updates.items()}
+        kept |= {name: torch.from_numpy(np.asarray(vector, np.float64)) for name, vector in scores.items()}
+        largest = {label: field for label, (_, field) in updates.items()}
         waiting = _Waiting(round=round, secret=masker.secret, largest=largest)
+        self._waiting.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(self._waiting, Parcel(waiting.model_dump_json(), Record(**kept)), private=True)
         sync_folder(self._waiting.parent)
-        return Record(keys=torch.tensor(list(masker.public), dtype=torch.uint8))
+        return masker.public
 
     def answer(self, kind: str, asked: Exchange) -> tuple[Exchange, Record] | None:
         """None where it takes no part. Raises `ValueError` or `OutOfRangeError` where it refuses."""
         if not self._waiting.exists():
-            raise SumRefused("this member has no update waiting")
+            raise SumRefused("this member has nothing waiting for that sum")
         opened, record = open_parcel(self._waiting), self._read()
-        waiting = _Waiting.model_validate_json(opened.message)
-        masker, round = Masker(self._protection, waiting.secret), waiting.round
-        if asked.methods != list(waiting.largest):
+        waiting, vectors = _Waiting.model_validate_json(opened.message), vars(opened.tree())
+        masker = Masker(self._rules, waiting.secret)
+        if not waiting.largest.keys() <= set(asked.methods) <= vectors.keys():
             return None
         if record.public == masker.public:
+            if record.parts not in (None, asked.methods):
+                return None  # the same masks on other vectors would show their difference
             masker.vows = record.vows
-        if round <= record.masked_round and masker.vows.received is None:
-            return None  # two sums of one update, with other members in each, would give it away
+        if waiting.round <= record.masked_round and masker.vows.received is None:
+            return None  # two sums of one vector, with other members in each, would give it away
         told, tensors = Exchange(), Record()
         if kind == "share":
             told = Exchange(pieces=dict(masker.share(asked.pieces)))
         elif kind == "mask":
-            summands = {label: own.numpy() for label, own in vars(opened.tree()).items()}
-            for label, summand in summands.items():
-                check_range(summand, len(asked.pieces), waiting.largest[label], label)
-            words = to_words(np.concatenate(list(summands.values())))
-            tensors = Record(masked=torch.from_numpy(masker.mask(asked.pieces, words)))
-            record.masked_round = round
+            for label, field in waiting.largest.items():
+                check_range(vectors[label].numpy(), len(asked.pieces), field, label)
+            words = [encoded(vectors[name].numpy(), wide=name not in waiting.largest) for name in asked.methods]
+            masked = masker.mask(asked.pieces, np.concatenate([*words, [1]]))
+            tensors = Record(masked=torch.from_numpy(masked))
+            record.masked_round = waiting.round
         else:
             told = Exchange(pieces=dict(masker.unmask(asked.survivors)))
-        record.public, record.vows = masker.public, masker.vows
+        record.public, record.parts, record.vows = masker.public, asked.methods, masker.vows
         write_atomically(self._record, record.model_dump_json(), private=True)
         sync_folder(self._record.parent)
         return told, tensors

@@ -1,4 +1,4 @@
-"""All that a member does to protect what it sends. It follows the task that it accepted, and never an order."""
+"""A member's encryption and privacy budget. They follow the task that it accepted, and never an order."""
 
 from __future__ import annotations
 
@@ -12,13 +12,12 @@ from tailorfed.core.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.member.spending import Spending
 from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import OF_A_KEY, Exchange, Order, Part, Reply
+from tailorfed.network.protocol import Order, Part, Reply
 from tailorfed.privacy.summands import OutOfRangeError
 from tailorfed.runtime.faults import MethodError
 
 if TYPE_CHECKING:
     from tailorfed.network.member.encrypting import Encrypting, KeyRing
-    from tailorfed.network.member.masking import Masking
 
 
 class Protections:
@@ -28,25 +27,20 @@ class Protections:
         self, plans: Mapping[str, Plan], name: str, rows: int, round: int, folder: Path, say: Callable[[str], None]
     ) -> None:
         self._name, self._say = name, say
-        self._masking: Masking | None = None
         self._ring: KeyRing | None = None
         self._encrypting: dict[str, Encrypting] = {}
         self._spending: Spending | None = None
-        self.hidden: list[str] = []
+        self.encrypted: list[str] = []
         protected = {label: plan for label, plan in plans.items() if plan.protection}
         if not (protection := next((plan.protection for plan in protected.values()), None)):
             return
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.hidden = list(protected) if protection.hiding else []
+        self.encrypted = list(protected) if protection.hiding == "encrypt" else []
         if protection.of_rows:
             self._spending = Spending(
                 folder / "budget.json", protection.of_rows.rounds, dict.fromkeys(protected, round)
             )
-        if protection.hiding == "secure-sum":
-            from tailorfed.network.member import masking
-
-            self._masking = masking.Masking(protected, rows, folder)
-        elif protection.hiding == "encrypt":
+        if protection.hiding == "encrypt":
             from tailorfed.network.member import encrypting
 
             self._ring = ring = encrypting.KeyRing(folder / "key.json", say)
@@ -73,16 +67,13 @@ class Protections:
     def hide(
         self, order: Order, replies: Mapping[str, Record], downs: Mapping[str, Record], errors: dict[str, str]
     ) -> dict[str, Record]:
-        """What leaves in place of the hidden methods' replies: something for all that were asked, or for none.
+        """What leaves in place of the encrypted methods' replies: something for all that were asked, or for none.
 
         Two methods can have the same updates, and then two sums that differ by one member give its update away.
         """
-        asked = [label for label in self.hidden if label in order.parts and order.parts[label].send]
+        asked = [label for label in self.encrypted if label in order.parts and order.parts[label].send]
         if not asked or not all(label in replies for label in asked):
             return {}
-        if self._masking:
-            own = {label: replies[label] for label in asked}
-            return dict.fromkeys(asked, self._masking.offer(order.parts[asked[0]].done + 1, own, downs))
         sealed = {}
         for label in asked:
             try:
@@ -93,25 +84,18 @@ class Protections:
         return sealed
 
     def answer(self, order: Order) -> Parcel:
-        """To an order of a secure sum, or one that passes on the key."""
-        reply, tensors = Reply(order=order.id), Record()
+        """To an order that passes on the team's key."""
+        if order.exchange is None or self._ring is None:
+            raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
         try:
-            if answer := self._exchange(order):
-                reply, tensors = Reply(order=order.id, exchange=answer[0]), answer[1]
+            reply = Reply(order=order.id, exchange=self._ring.answer(order.kind, order.exchange))
         except InputError:
             raise
-        except (ValueError, OutOfRangeError) as error:
-            labels = [error.owner] if isinstance(error, OutOfRangeError) else self.hidden
-            reply = Reply(order=order.id, errors={own: self._stopped(own, order.round + 1, error) for own in labels})
-            self._say(f"Warning: {reply.errors[labels[0]]}")
-        return Parcel(reply.model_dump_json(exclude_unset=True), tensors)
-
-    def _exchange(self, order: Order) -> tuple[Exchange, Record] | None:
-        if order.exchange is not None and order.kind in OF_A_KEY and self._ring:
-            return self._ring.answer(order.kind, order.exchange), Record()
-        if order.exchange is not None and order.kind not in OF_A_KEY and self._masking:
-            return self._masking.answer(order.kind, order.exchange)
-        raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
+        except ValueError as error:
+            errors = {label: self._stopped(label, order.round + 1, error) for label in self.encrypted}
+            reply = Reply(order=order.id, errors=errors)
+            self._say(f"Warning: {errors[self.encrypted[0]]}")
+        return Parcel(reply.model_dump_json(exclude_unset=True))
 
     def _stopped(self, label: str, round: int, error: Exception) -> str:
         return f"{label} stopped in round {round} at client {self._name!r}: {error}"[:1000]

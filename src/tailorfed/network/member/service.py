@@ -12,23 +12,29 @@ import torch
 
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.data.wild_targets import without_wild_targets
 from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.outcome import Repeat
+from tailorfed.evaluate.people import count_people
+from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.tallies import tally_scores
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
-from tailorfed.experiment.defaults import steepness
 from tailorfed.experiment.display import Display
 from tailorfed.models.placement import NONE, place, what_it_sends
 from tailorfed.network.link import Link, RefusedError, read_order
-from tailorfed.network.member.conclusion import conclude
-from tailorfed.network.member.protections import Protections
+from tailorfed.network.member.conclusion import final_models, write_results
+from tailorfed.network.member.outlet import Outlet
+from tailorfed.network.member.rollback import RollbackGuard
+from tailorfed.network.member.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.states import WorkStore
 from tailorfed.network.member.streaming import StreamTrainer
+from tailorfed.network.member.surveying import SurveyAnswers
 from tailorfed.network.member.trainer import Trainer
 from tailorfed.network.membership import Membership
 from tailorfed.network.parcels import Parcel, open_parcel
-from tailorfed.network.protocol import ROOT, Offload, Order, Received, Reply, Standing
+from tailorfed.network.protocol import BEFORE_TRAINING, ROOT, Offload, Order, Part, Received, Standing
 from tailorfed.network.terms import Terms
 from tailorfed.network.wording import stands
 from tailorfed.runtime.offload.device import OffloadingExecutor
@@ -51,10 +57,16 @@ class Service:
             display,
         )
         self._store = WorkStore(folder.path / "work" / "states", setup.choices.device)
+        self._rollback = RollbackGuard(link, folder.path / "work")
+        self._protection = folder.path / "work" / "protection"
+        self._filter = RowFilter(setup.task.settings(), self._protection)
+        self._survey = SurveyAnswers(link, setup, self._filter, folder.path / "work" / "incoming")
         self._incoming = folder.path / "work" / "incoming"
         self._open = ExitStack()
         self._trainer: Trainer | StreamTrainer | None = None
-        self._conclusion: tuple[str, Parcel] | None = None  # the last order's id, and the reply
+        self._final: tuple[dict[str, Part], Repeat] | None = None  # the final models' outputs, and what they came from
+        self._replies: dict[str, Parcel] = {}  # to the last two orders, by id
+        self._hold_up: str | None = None
         self._has_concluded = False
         self._said: set[str] = set()
         self._show: Callable[[int, str], None] = lambda round, words: None
@@ -62,6 +74,7 @@ class Service:
 
     def run(self) -> None:
         with self._open:
+            self._survey.introduce()
             told: Standing | Received | None = self._link.ask(Standing, "POST", "/heartbeat")
             while not self._has_concluded and not (isinstance(told, Standing) and self._is_over(told)):
                 told = self._obey(told) if isinstance(told, bytes | Path) else self._link.next_order(self._incoming)
@@ -73,6 +86,11 @@ class Service:
                 f"{stands(self._membership.offer.team, standing.state)}, and there are no models. {why}"
             )
         self._say_once(_WORDS.get(standing.state))
+        if standing.state == "waiting" and standing.error:
+            self._say_once(f"The team could not start. {standing.error}")
+        if standing.hold_up and standing.hold_up != self._hold_up:
+            self._display.say([standing.hold_up])
+        self._hold_up = standing.hold_up
         return standing.released
 
     def _say_once(self, line: str | None) -> None:
@@ -83,28 +101,43 @@ class Service:
     def _obey(self, received: Received) -> Standing | Received | None:
         """Returns what came back with the answer, if anything."""
         order, downs = read_order(received, self._setup.choices.device)
+        self._rollback.check(order)
         if order.kind == "relay" or not order.parts.keys() <= self._setup.methods.keys() & downs.keys():
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
-        if order.kind == "prepare":
-            self._link.answer(order.id, self._prepare(order))
-            return None
+        if self._hold_up:
+            self._hold_up = None
+            self._display.say(["The team goes on."])
+        if order.kind in BEFORE_TRAINING:
+            return self._survey.obey(order)
         trainer = self._trainer = self._trainer or self._start(order)
-        if order.kind == "finish":
-            if self._conclusion is None or self._conclusion[0] != order.id:
-                self._conclusion = order.id, self._conclude(trainer, order, downs)
-            self._has_concluded = self._link.answer(*self._conclusion)
-            return None
         if order.kind == "round":
             return self._work(trainer, order, downs)
-        if isinstance(trainer, StreamTrainer):
-            raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
-        return self._link.answer_and_wait(order.id, trainer.protections.answer(order), self._incoming)
+        if order.kind not in ("score", "finish"):
+            return self._link.answer_and_wait(order.id, trainer.outlet.answer(order), self._incoming)
+        if order.id not in self._replies:
+            self._replies[order.id] = self._conclude(trainer, order, downs)
+        if order.kind == "score":
+            return self._link.answer_and_wait(order.id, self._replies[order.id], self._incoming)
+        self._has_concluded = self._link.answer(order.id, self._replies[order.id])
+        return None
 
     def _conclude(self, trainer: Trainer | StreamTrainer, order: Order, downs: dict[str, Record]) -> Parcel:
+        """Everything is written before any score is told."""
+        if self._final is None or self._final[0] != order.parts:
+            if isinstance(trainer, StreamTrainer):
+                self._final = order.parts, trainer.conclude(order, downs)
+            else:
+                self._final = order.parts, final_models(trainer, order, downs, self._folder)
+        repeat = self._final[1]
+        if order.kind == "score":
+            return trainer.outlet.final_sums(order, repeat)
         if isinstance(trainer, StreamTrainer):
-            return trainer.conclude(order, downs)
-        settings = self._setup.settings(trainer.terms.settings)
-        return conclude(trainer, order, downs, self._folder, self._membership, settings)
+            metric = trainer.terms.settings.metric or ""
+            results = build_results([repeat], metric, {}, team_gains=order.gains, counted=order.is_counted)
+        else:
+            settings = self._setup.settings(trainer.terms.settings)
+            results = write_results(trainer, repeat, order, self._folder, self._membership, settings)
+        return trainer.outlet.final_scores(order, repeat, results)
 
     def _work(
         self, trainer: Trainer | StreamTrainer, order: Order, downs: dict[str, Record]
@@ -124,27 +157,27 @@ class Service:
             self._say_once("A reply came too late for its round. The next round starts from the last one that counted.")
         return told
 
-    def _prepare(self, order: Order) -> Parcel:
-        """The step size is not settled yet, so what is built here only shows that it can be."""
-        setup, terms = self._setup, Terms.fetch(self._link, self._setup.task, self._incoming)
-        terms.plans(setup.methods, setup.model, setup.choices.device)
-        own = steepness(setup.site.prepare(terms.schema).train.x, terms.settings.batch_size)
-        return Parcel(Reply(order=order.id, steepness=own).model_dump_json(exclude_defaults=True))
-
     def _start(self, order: Order) -> Trainer | StreamTrainer:
         setup, choices = self._setup, self._setup.choices
         terms = Terms.fetch(self._link, setup.task, self._incoming)
         model, plans = terms.plans(setup.methods, setup.model, choices.device)
+        if not order.hold:  # it has not trained yet, and may have been away when the team began
+            self._survey.check_late(terms.charter.outline)
+        plans = self._filter.plans(plans, setup.site.sizes[0])
+        outlet = partial(Outlet, setup, terms, plans, self._filter, order.round, self._protection, self._say_once)
         if setup.task.stream is not None:
             self._display.say([f"Following {choices.data} with {', '.join(plans)}. Append rows whenever they come."])
             executor = self._open.enter_context(start_executor(choices.executor, "cpu", choices.threads))
-            return StreamTrainer(setup, terms, model, plans, self._store, executor, self._folder, self._say_once)
+            store, folder = self._store, self._folder
+            return StreamTrainer(setup, terms, model, plans, store, executor, folder, outlet(0), self._say_once)
         self._shown, rounds = order.round, terms.settings.rounds or 0
         self._display.say([f"Training {', '.join(plans)}: round {min(order.round + 1, rounds)} of {rounds}."])
         self._show = self._open.enter_context(self._display.rounds(setup.offer.team, order.round, rounds))
-        own, place = setup.site.prepare(terms.schema), self._folder.path / "work" / "protection"
-        protections = Protections(plans, setup.offer.name, len(own.train), order.round, place, self._say_once)
-        return Trainer(terms, own, model, plans, self._store, self._executor_for, protections)
+        own = setup.site.prepare(terms.schema)
+        if terms.settings.adjusts_targets:
+            own = without_wild_targets(own)
+        val_people = int(count_people(own.val).sum())
+        return Trainer(terms, own, model, plans, self._store, self._executor_for, outlet(val_people))
 
     def _executor_for(self, label: str, plan: Plan) -> Executor:
         setup, choices = self._setup, self._setup.choices

@@ -18,13 +18,13 @@ from tailorfed.core.record import Record
 from tailorfed.core.tree import map_leaves
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.evaluate.outcome import Outcome, Repeat
-from tailorfed.evaluate.team_results import site_scores
 from tailorfed.execute.job import Executor
 from tailorfed.experiment import provenance, roster
 from tailorfed.experiment import stream_planning as planning
 from tailorfed.experiment.stream_result import publish, stream_results
 from tailorfed.experiment.stream_settings import FORMAT
 from tailorfed.network.member.growing_file import GrowingFile
+from tailorfed.network.member.outlet import Outlet
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.states import WorkStore
 from tailorfed.network.parcels import Parcel
@@ -54,8 +54,10 @@ class StreamTrainer:
         store: WorkStore,
         executor: Executor,
         folder: run_folder.RunFolder,
+        outlet: Outlet,
         say: Callable[[str], None],
     ) -> None:
+        self.outlet = outlet
         stream = setup.task.stream_settings()
         assert stream
         self._setup, self.terms, self._model, self._store, self._folder = setup, terms, model, store, folder
@@ -75,7 +77,7 @@ class StreamTrainer:
         """The reply, which is stored by now unless there are no new rows, and the methods that failed."""
         if order.round == self._idle_round:  # nobody else has rows either
             self._wait()
-        states, answers, errors, silent = {}, {}, {}, []
+        states, answers, faults, silent = {}, {}, {}, []
         taken: dict[str | None, tuple[Arrival, Record] | None] = {}
         for label, part in order.parts.items():
             before = self._store.state(part.base, label)
@@ -84,28 +86,27 @@ class StreamTrainer:
             try:
                 if new := taken[part.base]:
                     states[label], reply = self._learn(label, part, downs[label], before, *new)
-                    answers[label] = Record(reply=reply) if reply else Record()
+                    answers[label] = {"reply": reply} if reply else {}
                     silent += [] if reply else [label]
             except MethodError as error:
-                errors[label] = str(error)[:1000]
+                faults[label] = error
         if not all(taken.values()):
             self._idle_round = order.round
             self._publish(order, downs, if_new=True)
             return Parcel(Reply(order=order.id, is_idle=True).model_dump_json(exclude_defaults=True)), {}
         self._rest = 0.0
-        message = Reply(order=order.id, errors=errors, silent=silent).model_dump_json(exclude_defaults=True)
-        return self._store.put(order.id, message, Record(**states), Record(**answers)), errors
+        message, told = self.outlet.reply(order, answers, downs, faults, silent, downs)
+        parcel = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), Record(**states), told)
+        return parcel, {label: str(error) for label, error in faults.items()}
 
-    def conclude(self, order: Order, downs: Mapping[str, Record]) -> Parcel:
-        """Everything is written before the scores are told."""
+    def conclude(self, order: Order, downs: Mapping[str, Record]) -> Repeat:
+        """Writes the member's models and report. Returns its latest predictions, of which it tells the scores."""
         self._publish(order, downs, if_new=False)
         states = {label: own for label, part in order.parts.items() if (own := self._store.state(part.base, label))}
         y = max((state.y.numpy() for state in states.values()), key=len, default=np.zeros(0, np.int64))
         test, none = Rows(y[:, None], y, np.array([0, len(y)])), Rows(y[:0, None], y[:0], np.zeros(2, int))
         outcomes = {label: Outcome({}, test_outputs=state.outputs.numpy()) for label, state in states.items()}
-        repeat = Repeat(0, Federation((self._setup.offer.name,), none, none, test, self.terms.schema), outcomes)
-        scores = site_scores(repeat, self._metric).model_dump(mode="json")
-        return Parcel(Reply(order=order.id, scores=scores).model_dump_json(exclude_defaults=True))
+        return Repeat(0, Federation((self._setup.offer.name,), none, none, test, self.terms.schema), outcomes)
 
     def _wait(self) -> None:
         self._rest = min(max(2 * self._rest, _GLANCE_SECONDS), _LONGEST_REST)

@@ -15,10 +15,10 @@ from tailorfed.core.tree import Flat, Tree, flatten, unflatten
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.tallies import tally
 from tailorfed.execute.job import Executor
-from tailorfed.network.member.protections import Protections
+from tailorfed.network.member.outlet import Outlet
 from tailorfed.network.member.states import WorkStore
 from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import Order, Part, Reply
+from tailorfed.network.protocol import Order, Part
 from tailorfed.network.terms import Terms
 from tailorfed.runtime.choice import make_worker
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
@@ -54,9 +54,9 @@ class Trainer:
         plans: Mapping[str, Plan],
         store: WorkStore,
         executor_for: Callable[[str, Plan], Executor],
-        protections: Protections,
+        outlet: Outlet,
     ) -> None:
-        self.protections = protections
+        self.outlet, self.protections = outlet, outlet.protections
         self.terms, self.federation, self.model, self.plans, self._store = terms, federation, model, plans, store
         self.metric, self._slot = terms.settings.metric or "", _OneState()
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
@@ -68,32 +68,27 @@ class Trainer:
     def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
         """The reply, which is stored by now, and the methods that failed."""
         answers: dict[str, dict[str, Tree]] = {}
-        states, opened, errors, protections = {}, {}, {}, self.protections
+        states, opened, protections = {}, {}, self.protections
+        faults: dict[str, MethodError] = {}
         silent = [label for label, part in order.parts.items() if part.train and protections.is_spent(label)]
         for label, part in order.parts.items():
             try:
                 opened[label] = protections.opened(label, part, downs[label])
                 answers[label] = self._answer(label, part, opened[label], part.train and label not in silent)
             except MethodError as error:
-                errors[label] = str(error)[:1000]
+                faults[label] = error
             else:
                 states[label] = self._slot.after and unflatten(*self._slot.after)
-        plain = {
-            label: answers[label].pop("reply") for label in protections.hidden if "reply" in answers.get(label, ())
-        }
-        for label, hidden in protections.hide(order, plain, opened, errors).items():
-            answers[label]["reply"] = hidden
-        silent += [label for label in plain if "reply" not in answers[label]]
-        states |= {label: self._store.state(order.parts[label].base, label) for label in silent}
+        message, told = self.outlet.reply(order, answers, opened, faults, silent, downs)
+        states |= {label: self._store.state(order.parts[label].base, label) for label in message.silent}
         kept = Record(**{label: state for label, state in states.items() if state is not None})
-        told = Record(**{label: Record(**own) for label, own in answers.items() if label not in errors})
-        message = Reply(order=order.id, errors=errors, silent=silent).model_dump_json(exclude_defaults=True)
-        return self._store.put(order.id, message, kept, told), errors
+        parcel = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), kept, told)
+        return parcel, message.errors | {label: str(error) for label, error in faults.items()}
 
     def _answer(self, label: str, part: Part, down: Record, trains: bool) -> dict[str, Tree]:
         answer: dict[str, Tree] = {}
         self._slot.before, self._slot.after = self._store.state(part.base, label), None
-        if part.score:
+        if part.score and len(self.federation.val):
             (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])
             self.latest[label] = tally(self.metric, outputs, self.federation.val.y, self.federation.schema)
             answer["tally"] = torch.from_numpy(self.latest[label])

@@ -17,7 +17,7 @@ export function membersSection(path, refresh) {
   let team;
 
   // Once a team is over its members go home, which is not worth a warning.
-  const presence = (one) => (!one.joined || OVER.includes(team.state) ? one.state : one.online ? "online" : "offline");
+  const presence = (one) => (one.disagrees.length ? "refused" : !one.joined || OVER.includes(team.state) ? one.state : one.online ? "online" : "offline");
 
   function forget(member) {
     shown.get(member)?.node.remove();
@@ -61,6 +61,7 @@ export function membersSection(path, refresh) {
   }
 
   function since(one) {
+    if (one.disagrees.length) return `disagrees in ${one.disagrees.join(", ")}`;
     if (one.invitation_expires) return [one.state === "expired" ? "expired " : "invitation expires ", when(one.invitation_expires)];
     return one.seen && presence(one) !== "online" && ["last seen ", when(one.seen)];
   }
@@ -83,6 +84,7 @@ export function membersSection(path, refresh) {
       tally("joined", (one) => one.joined),
       tally("online", (one) => presence(one) === "online"),
       tally("offline", (one) => presence(one) === "offline"),
+      tally("refused", (one) => presence(one) === "refused"),
       tally("invited", (one) => one.state === "invited"),
       tally("awaited in this round", (one) => one.awaited),
     ].filter(Boolean);
@@ -90,7 +92,8 @@ export function membersSection(path, refresh) {
     fill(intro, counts.join(" · ") || first);
     for (const one of all) if (shown.get(one.id)?.expires !== one.invitation_expires || one.state === "expired") forget(one.id);
     form.show(team);
-    table.show(columns, all);
+    const tellsRows = all.some((one) => one.n_train !== null);
+    table.show(columns.filter(({ title }) => tellsRows || title !== "Training rows"), all);
   }
 
   return { node: el("section", el("h2", "Members"), intro, form.node, cards, problem, table.node), show };

@@ -83,6 +83,12 @@ function teamForm(choices) {
   const group = (title, ...content) => el("fieldset", el("legend", el("h2", title)), content);
   const folded = (title, ...all) => el("details", el("summary", title), fields(...all));
 
+  function secureSum() {
+    const ways = { "": "wherever possible (default)", true: "for every method", false: "off" };
+    const made = el("select", Object.entries(ways).map(([value, words]) => el("option", { value }, words)));
+    return option("training", "secure_sum", { type: "boolean", help: "Without it, the coordinator sees each member's messages" }, made);
+  }
+
   const methods = choices.methods.map(methodChoice);
   const problem = problemBox();
   const submit = el("button.primary", "Create the team");
@@ -100,7 +106,7 @@ function teamForm(choices) {
       fields(
         known("data", "target", { help: "The column to predict, or a condition such as num>0. Tables need one" }),
         known("data", "task", { help: "By default it follows from the target" }),
-        option(null, "columns", { type: "array", default: null, help: "The columns to learn from, as A,B; by default the first member's" }),
+        option(null, "columns", { type: "array", default: null, help: "The columns to learn from, as A,B; by default those that all have" }),
         known("data", "drop"),
         known("data", "names"),
       ),
@@ -113,8 +119,8 @@ function teamForm(choices) {
     ),
     group(
       "Protections",
-      el("p.intro", "Without any, the coordinator sees each member's update. Members read these before they accept, and can insist on them."),
-      fields(...["secure_sum", "encrypt", "dp_epsilon", "dp_level", "aggregate"].map((name) => known("training", name))),
+      el("p.intro", "By default the coordinator sees only sums over the members, wherever the methods allow. Members read these before they accept, and can insist on them."),
+      fields(secureSum(), ...["encrypt", "dp_epsilon", "dp_level", "aggregate"].map((name) => known("training", name))),
       folded(
         "More about protections: fewest members, delta, clipping",
         ...["min_members", "threshold", "dp_delta", "dp_clip", "dp_rounds", "trim", "max_update"].map((name) => known("training", name)),

@@ -57,7 +57,9 @@ function stepsOf(team) {
 function alertsOf(team) {
   const item = (lead, text) => el("li", lead && el("strong", `${lead} `), text);
   return [
-    team.error && item(OVER.includes(team.state) ? "" : "Training is held up.", team.error),
+    team.error && item(OVER.includes(team.state) ? "" : team.state === "waiting" ? "The team could not start." : "Training is held up.", team.error),
+    team.hold_up && item("", team.hold_up),
+    team.members.filter((member) => member.disagrees.length).map(({ name, disagrees }) => item(`${name} was refused.`, `Its data disagree with the team's in: ${disagrees.join(", ")}.`)),
     Object.entries(team.failed_methods).map(([name, error]) => item(`${name} failed.`, error)),
     team.warnings.map((warning) => item("Check this.", warning)),
   ];
@@ -89,7 +91,7 @@ function standing(team) {
   const joined = joinedOf(team);
   const away = joined.filter((member) => !member.online);
   const missed = away.filter((member) => member.awaited);
-  const held = missed.length ? `Waiting for ${named(missed)}, now offline.` : (team.hold_up ?? "");
+  const held = missed.length ? `Waiting for ${named(missed)}, now offline.` : "";
   const round = `${count(team.round)}${team.rounds ? ` of ${count(team.rounds)}` : ""}`;
   const best = team.best_method ? `The models to use are those of ${team.best_method}.` : "";
   const late = `Training starts with them, and others can join later.${away.length ? ` Offline now: ${named(away)}.` : ""}`;
@@ -97,7 +99,7 @@ function standing(team) {
     waiting: joined.length
       ? [`${counted(joined.length, "member")} ${joined.length === 1 ? "has" : "have"} joined.`, late]
       : ["Nobody has joined yet.", "Make an invitation for each member below, and send it to them."],
-    running: [team.round ? `Training: round ${round}.` : "Members are preparing their data.", held],
+    running: [team.round ? `Training: round ${round}.` : "Members are agreeing on their columns, and preparing their data.", held],
     paused: [`Paused at round ${round}.`, "No new round opens until you resume."],
     finishing: ["Members are scoring their models on test rows.", held],
     stopping: ["Stopping. Members are scoring their best models so far.", held],

@@ -1,0 +1,134 @@
+"""All that a member answers from the first round on leaves here: masked, encrypted or open, as its task says."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.tree import leaves, size_in_bytes
+from tailorfed.evaluate.member_scores import open_scores, score_sums
+from tailorfed.evaluate.outcome import Repeat
+from tailorfed.evaluate.tallies import tally_size
+from tailorfed.network.hiding import Hiding
+from tailorfed.network.member.faults import without_data
+from tailorfed.network.member.protections import Protections
+from tailorfed.network.member.row_filter import RowFilter
+from tailorfed.network.member.setup import Setup
+from tailorfed.network.member.sums import HiddenSums
+from tailorfed.network.member.traffic import OwnTraffic
+from tailorfed.network.parcels import Parcel
+from tailorfed.network.protocol import OF_A_KEY, Order, Reply
+from tailorfed.network.terms import Terms
+from tailorfed.runtime.faults import MethodError
+
+
+class Outlet:
+    """`round` is the team's when this process gets its first order. `val_people` are behind its validation rows."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        terms: Terms,
+        plans: Mapping[str, Plan],
+        row_filter: RowFilter,
+        round: int,
+        folder: Path,
+        say: Callable[[str], None],
+        val_people: int,
+    ) -> None:
+        self._name, self._choices, self._filter = setup.offer.name, setup.choices, row_filter
+        self._plans = plans
+        self._metric, self._schema = terms.settings.metric or "", terms.schema
+        self.hiding = Hiding.of(setup.task, setup.methods)
+        self._tells_tallies = not row_filter.is_on and (self.hiding.summaries or val_people >= setup.choices.min_cell)
+        rows = row_filter.rows(*setup.site.sizes)[0]
+        self.protections = Protections(plans, self._name, rows, round, folder, say)
+        self._sums = HiddenSums(self.hiding, setup.fewest_members, plans, self._name, rows, folder, say)
+        self.traffic = OwnTraffic(folder.parent / "traffic.json")
+
+    def reply(
+        self,
+        order: Order,
+        answers: dict[str, dict[str, Any]],
+        downs: Mapping[str, Record],
+        faults: Mapping[str, MethodError],
+        silent: Sequence[str],
+        received: Mapping[str, Record],
+    ) -> tuple[Reply, Record]:
+        """The message and the tensors that answer a round.
+
+        `answers` has each sound method's plain `reply` and `tally`, `downs` the methods' messages, and `received` those
+        as they came, which under encryption is another form.
+        """
+        errors = {label: self._told_error(order, label, error) for label, error in faults.items()}
+        tallies = {label: self._tally(answers.get(label, {})) for label, part in order.parts.items() if part.score}
+        sizes = {label: _values(own["reply"]) for label, own in answers.items() if "reply" in own}
+
+        plain = {label: answers[label].pop("reply") for label in self.protections.encrypted if label in sizes}
+        for label, sealed in self.protections.hide(order, plain, downs, errors).items():
+            answers[label]["reply"] = sealed
+        score_keys = self._sums.hide(order, answers, downs, tallies if self.hiding.summaries else {})
+        for label in () if self.hiding.summaries else tallies.keys() & answers.keys():
+            answers[label]["tally"] = torch.from_numpy(tallies[label])
+
+        sent = {
+            label: self._bytes(label, own["reply"], sizes[label]) for label, own in answers.items() if "reply" in own
+        }
+        self.traffic.count(
+            order.id, {label: (sent.get(label, 0), size_in_bytes(received[label])) for label in order.parts}
+        )
+        held_back = [label for label in sizes if label not in sent]
+        message = Reply(
+            order=order.id, errors=errors, silent=[*silent, *held_back], score_keys=score_keys and score_keys.hex()
+        )
+        return message, Record(**{label: Record(**own) for label, own in answers.items() if label not in errors})
+
+    def answer(self, order: Order) -> Parcel:
+        """To a stage of a secure sum, or to an order that passes on the team's key."""
+        return self.protections.answer(order) if order.kind in OF_A_KEY else self._sums.answer(order)
+
+    def final_sums(self, order: Order, repeat: Repeat) -> Parcel:
+        """To the order `score`."""
+        is_hidden, choices = self.hiding.summaries, self._choices
+        if self._filter.is_on:
+            sums = self._filter.final_scores(self._plans, repeat, self._metric)
+        else:
+            labels = list(order.parts)
+            sums = score_sums(repeat, self._metric, labels, is_hidden, not choices.keeps_scores, choices.min_cell)
+        if is_hidden:
+            return _parcel(Reply(order=order.id, score_keys=self._sums.hide_final(sums).hex()))
+        told = np.zeros_like(sums) if choices.keeps_scores else sums
+        return _parcel(Reply(order=order.id), Record(sums=torch.from_numpy(told)))
+
+    def final_scores(self, order: Order, repeat: Repeat, results: dict[str, Any]) -> Parcel:
+        """To the order `finish`: the only figures of a hidden team that the coordinator can read."""
+        is_kept = self._filter.is_on or self._choices.keeps_scores
+        scores = None if is_kept else open_scores(results, repeat, self._choices.min_cell)
+        return _parcel(Reply(order=order.id, scores=scores and scores.model_dump(mode="json")))
+
+    def _tally(self, answer: dict[str, Any]) -> np.ndarray:
+        """Takes it out of the answer. It is zeros where the method has failed, or where it may not be told."""
+        tally = answer.pop("tally", None)
+        if tally is None or not self._tells_tallies:
+            return np.zeros(tally_size(self._metric, self._schema))
+        return np.asarray(tally.numpy())
+
+    def _told_error(self, order: Order, label: str, error: MethodError) -> str:
+        return self._filter.error(without_data(error, label, order.round + 1, self._name))
+
+    def _bytes(self, label: str, sent: Record, values: int) -> int:
+        return values * self.hiding.bytes_per_value(label) if label in self.hiding.masked else size_in_bytes(sent)
+
+
+def _values(reply: Record) -> int:
+    return sum(tensor.numel() for tensor in leaves(reply))
+
+
+def _parcel(reply: Reply, tensors: Record | None = None) -> Parcel:
+    return Parcel(reply.model_dump_json(exclude_defaults=True), tensors)

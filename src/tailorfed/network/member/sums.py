@@ -1,0 +1,88 @@
+"""Puts what is hidden into secure sums. It follows the task that the member accepted, and never an order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import torch
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
+from tailorfed.errors import InputError
+from tailorfed.network.hiding import Hiding
+from tailorfed.network.member.masking import Masking
+from tailorfed.network.parcels import Parcel
+from tailorfed.network.protocol import FINAL_SCORES, Order, Reply, SumName, scores_of
+from tailorfed.privacy.summands import OutOfRangeError, Summands
+
+
+class HiddenSums:
+    """`rows` are the member's training rows, which weigh its updates. It joins no sum of under `fewest` members."""
+
+    def __init__(
+        self,
+        hiding: Hiding,
+        fewest: int,
+        plans: Mapping[str, Plan],
+        name: str,
+        rows: int,
+        folder: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        self.hiding = hiding
+        self._plans, self._name, self._rows, self._say = plans, name, rows, say
+        self._maskings = {own: Masking(hiding.protection(fewest), folder, own) for own in get_args(SumName)}
+
+    def hide(
+        self, order: Order, answers: Mapping[str, dict], downs: Mapping[str, Record], tallies: Mapping[str, np.ndarray]
+    ) -> bytes | None:
+        """Puts public keys in place of the masked methods' `reply` in `answers`, and keeps the `tallies`.
+
+        Returns the keys for the tallies' sum. Two methods can have the same updates, and then two sums that differ by
+        one member give its update away. So it offers all replies, or takes all out.
+        """
+        asked = [label for label in self.hiding.masked if label in order.parts and order.parts[label].send]
+        replies = {label: answers[label].pop("reply") for label in asked if "reply" in answers.get(label, ())}
+        scores = {scores_of(label): tally for label, tally in tallies.items()}
+        round = 1 + max(part.done for part in order.parts.values())
+        keys = None
+        if asked and len(replies) == len(asked):
+            updates = {label: self._summand(label, reply, downs[label]) for label, reply in replies.items()}
+            round_of_updates = order.parts[asked[0]].done + 1
+            keys = self._maskings["update"].offer(round_of_updates, scores if order.is_one_sum else {}, updates)
+            for label in asked:
+                answers[label]["reply"] = Record(keys=torch.tensor(list(keys), dtype=torch.uint8))
+        if not scores:
+            return None
+        return keys if order.is_one_sum else self._maskings["scores"].offer(round, scores)
+
+    def hide_final(self, sums: np.ndarray) -> bytes:
+        """Returns the keys for the one sum of the final scores."""
+        return self._maskings["final"].offer(1, {FINAL_SCORES: sums})
+
+    def answer(self, order: Order) -> Parcel:
+        """To a stage of a secure sum."""
+        if order.exchange is None or not (self.hiding.masked or self.hiding.summaries):
+            raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
+        reply, tensors = Reply(order=order.id), Record()
+        try:
+            if answer := self._maskings[order.exchange.sum].answer(order.kind, order.exchange):
+                reply, tensors = Reply(order=order.id, exchange=answer[0]), answer[1]
+        except InputError:
+            raise
+        except OutOfRangeError as error:  # its message has the limit, and none of the values
+            text = f"{error.owner} stopped in round {order.round + 1} at client {self._name!r}: {error}"[:1000]
+            reply = Reply(order=order.id, errors={error.owner: text})
+            self._say(f"Warning: {text}")
+        except ValueError as error:
+            self._say(f"Warning: you took no part in a secure sum, as {error}.")
+        return Parcel(reply.model_dump_json(exclude_unset=True), tensors)
+
+    def _summand(self, label: str, reply: Record, down: Record) -> tuple[np.ndarray, str]:
+        summands = Summands(self._plans[label], reply, down)
+        (summand,) = summands.of(Stack.shared(reply, 1), np.array([self._rows]))
+        return summand, summands.largest_field(summand)

@@ -1,0 +1,109 @@
+"""A member's answers before training: the survey of its columns, the check against the team's, and its inputs' size."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tailorfed.core.record import Record
+from tailorfed.data.sites import Outline
+from tailorfed.data.survey.questions import Question
+from tailorfed.errors import InputError
+from tailorfed.experiment.input_sizes import size_sums
+from tailorfed.network.hiding import Hiding, introduction
+from tailorfed.network.link import Link, read_message
+from tailorfed.network.member.row_filter import RowFilter
+from tailorfed.network.member.setup import Setup
+from tailorfed.network.parcels import Parcel
+from tailorfed.network.profile_survey import refusal
+from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Order, Received, Reply, Standing
+from tailorfed.network.terms import Terms
+from tailorfed.privacy.full_sum import FullMasker
+from tailorfed.privacy.words import encoded
+
+
+class SurveyAnswers:
+    """Its key is only in memory. After a restart it takes no part, and the coordinator begins again."""
+
+    def __init__(self, link: Link, setup: Setup, row_filter: RowFilter, incoming: Path) -> None:
+        self._link, self._setup, self._filter, self._incoming = link, setup, row_filter, incoming
+        hiding = Hiding.of(setup.task, setup.methods)
+        self._fewest = hiding.protection(setup.fewest_members).min_members
+        self._must_hide = hiding.summaries
+        self._masker: tuple[str, FullMasker] | None = None  # with the id of the order that it was made for
+        self._agreed: dict[str, Any] | None = None  # the last outline that this member's file fitted
+
+    def introduce(self) -> None:
+        setup = self._setup
+        told = introduction(setup.task, setup.methods, self._filter.rows(*setup.site.sizes), setup.fewest_members)
+        self._link.send("PUT", f"{ROOT}/introduction", told.model_dump_json())
+
+    def obey(self, order: Order) -> Standing | Received | None:
+        """Returns what came back with the answer. Raises `InputError` if this member's file disagrees."""
+        if order.kind == "check":
+            self._check(order.question, lambda columns: self._link.answer(order.id, _parcel(order, disagrees=columns)))
+            return self._link.answer_and_wait(order.id, _parcel(order), self._incoming)
+        return self._link.answer_and_wait(order.id, self._answer(order), self._incoming)
+
+    def check_late(self, outline: dict[str, Any] | None) -> None:
+        """For a member that may not have been in the survey. Raises `InputError` if its file disagrees."""
+
+        def tell(columns: list[str]) -> None:
+            self._link.send("PUT", f"{ROOT}/disagreement", Disagreement(columns=columns).model_dump_json())
+
+        if outline is not None:
+            self._check(outline, tell)
+
+    def _check(self, outline: dict[str, Any] | None, tell: Callable[[list[str]], object]) -> None:
+        """Only the names of the columns leave."""
+        if outline != self._agreed and (found := self._setup.site.differences(read_message(Outline, outline))):
+            tell([difference.column for difference in found])
+            raise InputError(refusal(found))
+        self._agreed = outline
+
+    def _answer(self, order: Order) -> Parcel:
+        if order.kind == "keys":
+            if self._masker is None or self._masker[0] != order.id:
+                self._masker = order.id, FullMasker()
+            return _parcel(order, exchange=Exchange(pieces={0: self._masker[1].public}))
+        roster = order.exchange.pieces if order.exchange else {}
+        if self._masker is None or order.exchange is None or self._masker[1].public not in roster.values():
+            return _parcel(order)
+        masker, is_hidden = self._masker[1], len(roster) >= self._fewest
+        if self._must_hide and not is_hidden:
+            raise ConnectionError(f"The coordinator asks for a sum of under {self._fewest} members. Nothing was sent.")
+        try:
+            if order.kind == "deal":
+                return _parcel(order, exchange=Exchange(pieces=masker.deal_secret(roster)))
+            secret = masker.open_secret(roster, order.exchange.secret) if order.exchange.secret else b""
+            words = self._sizes() if order.kind == "prepare" else self._survey(order, is_hidden, secret)
+            asked = order.model_dump_json(include={"id", "kind", "question", "is_coarse"})
+            masked = masker.masked(roster, hashlib.sha256(asked.encode() + secret).hexdigest(), words)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise ConnectionError(f"The coordinator asks for a sum that would not hide you: {error}.") from None
+        return _parcel(order, Record(masked=torch.from_numpy(masked)), exchange=Exchange())
+
+    def _survey(self, order: Order, is_hidden: bool, secret: bytes) -> np.ndarray:
+        question, is_exact = read_message(Question, order.question), is_hidden and not order.is_coarse
+        secret = b"" if self._filter.is_on else secret
+        return encoded(self._filter.survey(self._setup.site, question, hidden=is_exact, secret=secret), wide=False)
+
+    def _sizes(self) -> np.ndarray:
+        """The step size is not settled yet, so the model that is built here only shows that it can be."""
+        setup, terms = self._setup, Terms.fetch(self._link, self._setup.task, self._incoming)
+        self.check_late(terms.charter.outline)
+        terms.plans(setup.methods, setup.model, setup.choices.device)
+        batch_size = terms.settings.batch_size
+        steepness = self._filter.steepness(setup.site.prepare(terms.schema).train.x, batch_size)
+        return encoded(size_sums(self._filter.rows(*setup.site.sizes)[0], steepness, batch_size), wide=True)
+
+
+def _parcel(order: Order, tensors: Record | None = None, **fields: Any) -> Parcel:
+    return Parcel(Reply(order=order.id, **fields).model_dump_json(exclude_unset=True), tensors)
