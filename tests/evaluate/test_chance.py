@@ -7,11 +7,19 @@ from scipy.special import expit
 
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate import chance
-from tailorfed.evaluate.people import Sample
+from tailorfed.evaluate.people import PERIODS, Sample
 
 REGRESSION = Schema(task="regression", target="t", input_shape=(1,))
 BINARY = Schema(task="classification", target="t", input_shape=(1,), classes=("no", "yes"))
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
+
+
+def unordered(gains, variances):
+    return chance.Measured(np.array(gains, float), np.array(variances, float), np.zeros((len(gains), PERIODS)))
+
+
+def chances_of(measured):
+    return chance.chances(measured, chance.gain_sums(measured))
 
 
 def federation(rng, kind, clients, rows, visits=1):
@@ -43,7 +51,7 @@ def chances_and_truths(kind, clients, rows, worlds, visits=1):
     rng, found = np.random.default_rng(0), []
     for _ in range(worlds):
         measured, truth = federation(rng, kind, clients, rows, visits)
-        found.append([chance.chances(measured, chance.gain_sums(measured)), truth])
+        found.append([chances_of(measured), truth])
     return np.concatenate(found, axis=1)
 
 
@@ -59,25 +67,45 @@ def test_of_the_clients_given_90_percent_at_least_85_truly_gain(kind, clients, r
     assert np.concatenate([truths[likely] > 0, truths[unlikely] < 0]).mean() >= 0.85
 
 
-def test_the_sums_give_the_posterior_that_the_joint_normal_does():
-    gain, variance = measured = np.array([[0.1, 0.3, -0.05, 0.2], [0.01, 0.02, 0.004, 0.05]])
+@pytest.mark.parametrize("luck", [0, 0.05**2])
+def test_the_sums_give_the_posterior_that_the_joint_normal_does(luck, monkeypatch):
+    monkeypatch.setattr(chance, "_EXCEPTIONS", 1e-15)
+    monkeypatch.setattr(chance, "_shared_luck", lambda sums: luck)
+    gain, variance = np.array([[0.1, 0.3, -0.05, 0.2], [0.01, 0.02, 0.004, 0.05]])
     total, found = 0, 0
     for size, priors in zip(chance._SIZES[:, 0], np.exp(chance._LOG_PRIOR), strict=True):
         for spread, prior in zip(chance._SPREADS, priors, strict=True):
             truths = size**2 + spread**2 * np.eye(4)
-            weight = prior * stats.multivariate_normal(cov=truths + np.diag(variance)).pdf(gain)
-            slopes = truths @ np.linalg.inv(truths + np.diag(variance))
+            measures = truths + luck + np.diag(variance)
+            weight = prior * stats.multivariate_normal(cov=measures).pdf(gain)
+            slopes = truths @ np.linalg.inv(measures)
             found += weight * stats.norm.cdf(slopes @ gain / np.sqrt(np.diag(truths - slopes @ truths)))
             total += weight
-    sums = chance.gain_sums(measured[:, :1]) + chance.gain_sums(measured[:, 1:])
-    assert chance.chances(measured, sums) == pytest.approx(found / total)
+    sums = chance.gain_sums(unordered(gain[:1], variance[:1])) + chance.gain_sums(unordered(gain[1:], variance[1:]))
+    assert chance.chances(unordered(gain, variance), sums) == pytest.approx(found / total)
 
 
-def test_clients_borrow_from_each_other_but_clear_evidence_wins():
-    measured = np.array([[0.05] * 20 + [-0.3, 0, np.nan], [0.05**2] * 21 + [0, np.nan]])
-    *alike, loser, unchanged, untested = chance.chances(measured, chance.gain_sums(measured))
-    alone = chance.chances(measured[:, :1], chance.gain_sums(measured[:, :1]))[0]
+@pytest.mark.parametrize("crowd", [20, 2000])
+def test_clients_borrow_from_each_other_but_clear_evidence_wins(crowd):
+    measured = unordered([0.05] * crowd + [-0.3, 0, np.nan], [0.05**2] * (crowd + 1) + [0, np.nan])
+    *alike, loser, unchanged, untested = chances_of(measured)
+    (alone,) = chances_of(unordered([0.05], [0.05**2]))
     assert alone < 0.7 < min(alike) and loser < 0.01 and unchanged == 0.5 and 0.6 < untested < min(alike)
+
+
+def test_clients_that_share_their_days_do_not_multiply_their_luck():
+    """Each model misses every spell of weather by its own amount, the same at all 30 stations."""
+    rng, groups, day = np.random.default_rng(2), np.repeat(np.arange(30), 160), np.tile(np.arange(160), 30)
+    sample = Sample(np.zeros(len(day)), groups, 30, np.arange(len(day)), day * PERIODS // 160)
+    answers = {True: [], False: []}
+    for _ in range(80):
+        sizes = np.exp([[0], [rng.normal(0, 0.1)]])
+        ours, theirs = sizes * (rng.normal(size=(2, 16))[:, day // 10] + 0.5 * rng.normal(size=(2, len(day))))
+        measured = chance.measured_gains(ours[:, None], theirs[:, None], sample, REGRESSION)
+        for is_seen, found in answers.items():
+            chances = chances_of(measured._replace(by_period=measured.by_period * is_seen))
+            found += [np.mean(chances >= 0.9 if sizes[1] < 1 else chances <= 0.1)]
+    assert np.mean(answers[True]) < 0.03 and np.mean(answers[False]) > 0.15
 
 
 def test_the_size_of_a_clients_target_does_not_matter():
@@ -86,6 +114,6 @@ def test_the_size_of_a_clients_target_does_not_matter():
 
     def measured(scales):
         sample = Sample((scales * y)[:, 0], groups, 4, np.arange(200))
-        return chance.measured_gains(scales * ours, scales * theirs, sample, REGRESSION)
+        return np.array(chance.measured_gains(scales * ours, scales * theirs, sample, REGRESSION)[:2])
 
     assert measured(10.0 ** -groups[:, None]) == pytest.approx(measured(1))

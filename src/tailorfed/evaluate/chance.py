@@ -1,39 +1,51 @@
 """Each client's chance of gain, from a normal hierarchical model over the clients.
 
-    measured gain g_i ~ N(true gain_i, v_i);   true gain_i ~ N(mean, spread^2);   mean ~ N(0, size^2)
+    measured gain_i ~ N(true gain_i + luck, variance_i);   true gain_i ~ N(mean, spread^2);   mean ~ N(0, size^2)
 
 `spread` and `size` are unknown, and averaged over. So few clients, or clients that differ much, borrow little from each
-other. All that the model needs of the clients is three sums for each spread, which a team can hide.
+other. `luck` is what all clients share when they are tested on the same days. A client may also be an exception, of
+which the others say nothing. All that the model needs of the other clients is sums, which a team can hide.
 
 Gains are in a proper score, which is far less noisy than accuracy: the Brier score, or the log of the RMSE.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import log_softmax, ndtr, softmax
+from scipy.special import expit, log_softmax, logit, logsumexp, ndtr, softmax
 
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.comparison import compare
 from tailorfed.evaluate.metrics import brier_by_class, group_means
-from tailorfed.evaluate.people import Sample
+from tailorfed.evaluate.people import PERIODS, Sample
 
 LIKELY = 0.9  # a chance from which a client is said to be likely to gain
+_EXCEPTIONS = 0.03  # their share of the clients, before anything is measured
 _SPREADS = np.geomspace(2e-4, 2, 24)
 _SIZES = np.geomspace(5e-4, 1, 10)[:, None]
 # Sizes are even in their logarithm, which doubts a small gain. The spread is about as large as the size, give or take
 # a few times, which doubts that all clients are alike.
 _LOG_PRIOR = log_softmax(-(np.log(_SPREADS / _SIZES) ** 2) / 2, axis=1)
-_CHUNK = 4096  # clients at a time, to bound memory
-SUMS_SIZE = 3 * len(_SPREADS)
+_CHUNK = 2048  # clients at a time, to bound memory
+_BY_SPREAD = 3 * len(_SPREADS)
+SUMS_SIZE = _BY_SPREAD + PERIODS + 3
 
 
-def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> np.ndarray:
-    """[2, groups]: each gain and its variance. The variance is NaN with too few people, and 0 for equal models."""
+class Measured(NamedTuple):
+    """An entry for each client."""
+
+    gain: np.ndarray
+    variance: np.ndarray  # NaN with too few people, and 0 for equal models
+    by_period: np.ndarray  # [clients, PERIODS]: each period's part in the gain's error; zeros for rows in no order
+
+
+def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> Measured:
     if schema.task == "regression":
-        return np.array(compare("rmse", outputs, baseline, sample, schema).comparable_gains())
-    gain, variance = compare("brier", outputs, baseline, sample, schema).comparable_gains()
-    return np.array([gain, np.maximum(variance, _expected_variance(outputs, baseline, sample))])
+        return Measured(*compare("rmse", outputs, baseline, sample, schema).comparable_gains())
+    gain, variance, by_period = compare("brier", outputs, baseline, sample, schema).comparable_gains()
+    return Measured(gain, np.maximum(variance, _expected_variance(outputs, baseline, sample)), by_period)
 
 
 def _expected_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> np.ndarray:
@@ -47,36 +59,99 @@ def _expected_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample
     return group_means(of_rows, sample.groups, sample.count) / np.maximum(sample.people_by_group(), 1)
 
 
-def gain_sums(measured: np.ndarray) -> np.ndarray:
+def gain_sums(measured: Measured) -> np.ndarray:
     """`SUMS_SIZE` numbers that add up across clients."""
-    gain, variance = measured[:, measured[1] > 0, None]
+    by_spread = [part.sum(axis=0) for part in _terms(measured.gain, measured.variance)]
+    timed = (measured.variance > 0) & measured.by_period.any(axis=1)
+    weights = 1 / np.sqrt(measured.variance[timed] + _SPREADS[0] ** 2)
+    errors = measured.by_period[timed] * weights[:, None]
+    return np.concatenate([*by_spread, errors.sum(axis=0), [(errors**2).sum(), weights.sum(), weights @ weights]])
+
+
+def _terms(gain: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """[3, clients, spreads]: what each client adds to the likelihood. Zeros for one that has measured nothing."""
+    gain, variance = gain[:, None], variance[:, None]
     weights = 1 / (variance + _SPREADS**2)
-    return np.concatenate([part.sum(axis=0) for part in (weights, weights * gain, weights * gain**2 - np.log(weights))])
+    return np.where(variance > 0, [weights, weights * gain, weights * gain**2 - np.log(weights)], 0)
+
+
+def _shared_luck(sums: np.ndarray) -> float:
+    """Its variance, from how far the errors of different clients go together from period to period."""
+    errors, (squares, weights, weights_squared) = sums[_BY_SPREAD:-3], sums[-3:]
+    pairs = weights**2 - weights_squared
+    if pairs <= 1e-6 * weights**2:
+        return 0.0
+    return max((errors @ errors - squares) / pairs * PERIODS / (PERIODS - 1), 0.0)
 
 
 @np.errstate(all="ignore")  # sums from a team may be absurd
-def chances(measured: np.ndarray, sums: np.ndarray) -> np.ndarray:
+def chances(measured: Measured, sums: np.ndarray) -> np.ndarray:
     """`sums` include these clients'. One with too few people gets the chance of any client, or NaN if none is known."""
-    weight, weighted, misfit = sums.reshape(3, -1)
-    if not (weight > 0).all():
-        return np.where(measured[1] == 0, 0.5, np.nan)
-    precision = weight + 1 / _SIZES**2
-    mean = weighted / precision
-    posterior = softmax(_LOG_PRIOR + (weighted * mean - misfit - np.log(precision * _SIZES**2)) / 2)
-    found = []
-    for start in range(0, measured.shape[1], _CHUNK):
-        gain, variance = measured[:, start : start + _CHUNK, None, None]
-        borrowed = np.where(variance > 0, variance / (variance + _SPREADS**2), 1)
-        centre = (1 - borrowed) * np.where(variance > 0, gain, 0) + borrowed * mean
-        error = np.sqrt(borrowed * _SPREADS**2 + borrowed**2 / precision)
-        found.append((posterior * ndtr(centre / error)).sum(axis=(1, 2)))
-    return np.where(measured[1] == 0, 0.5, np.concatenate(found).clip(0, 1))
+    found = np.full(len(measured.gain), np.nan)
+    if (sums[: len(_SPREADS)] > 0).all():
+        for start in range(0, len(found), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            found[chunk] = _chances(measured.gain[chunk], measured.variance[chunk], sums)
+    return np.where(measured.variance == 0, 0.5, found.clip(0, 1))
 
 
-def evidence_sums(measured: np.ndarray) -> np.ndarray:
+def _chances(gain: np.ndarray, variance: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Arrays are [clients, sizes, spreads]. The other clients give the prior, which the client's own gain updates."""
+    weight, weighted, misfit = (sums[:_BY_SPREAD].reshape(3, 1, -1) - _terms(gain, variance))[:, :, None]
+    luck = _shared_luck(sums)
+    level_variance = _SIZES**2 + luck  # the level is the mean and the luck together
+    precision = weight.clip(0) + 1 / level_variance
+    level = weighted / precision
+    log_prior = _LOG_PRIOR + (weighted * level - misfit - np.log(precision * level_variance)) / 2
+
+    is_measured = variance > 0
+    gain = np.where(is_measured, gain, 0)[:, None, None]
+    variance = np.where(is_measured, variance, 1e6)[:, None, None]
+    lucky = luck / level_variance
+    mean = (1 - lucky) * level
+    mean_variance = (1 - lucky) ** 2 / precision + lucky * _SIZES**2
+    usual, usual_fit = _updated(
+        log_prior,
+        mean=mean,
+        prior_variance=mean_variance + _SPREADS**2,
+        surprise=gain - level,
+        surprise_variance=1 / precision + _SPREADS**2 + variance,
+        covariance=(1 - lucky) / precision + _SPREADS**2,
+    )
+    exception, exception_fit = _updated(
+        np.zeros((1, *_SIZES.shape)),
+        mean=np.zeros(1),
+        prior_variance=_SIZES**2,
+        surprise=gain,
+        surprise_variance=_SIZES**2 + variance,
+        covariance=_SIZES**2,
+    )
+    is_exception = expit(logit(_EXCEPTIONS) + exception_fit - usual_fit)
+    return is_exception * exception + (1 - is_exception) * usual
+
+
+def _updated(
+    log_prior: np.ndarray,
+    *,
+    mean: np.ndarray,
+    prior_variance: np.ndarray,
+    surprise: np.ndarray,
+    surprise_variance: np.ndarray,
+    covariance: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Under a mixture of normal priors: the chance of a true gain, and the log likelihood of the measured one."""
+    grid = (1, 2)
+    log_joint = log_softmax(log_prior, axis=grid) - (surprise**2 / surprise_variance + np.log(surprise_variance)) / 2
+    slope = covariance / surprise_variance
+    error = np.sqrt(np.maximum(prior_variance - slope * covariance, 1e-30))
+    positive = ndtr((mean + slope * surprise) / error)
+    return (softmax(log_joint, axis=grid) * positive).sum(axis=grid), logsumexp(log_joint, axis=grid)
+
+
+def evidence_sums(measured: Measured) -> np.ndarray:
     """Two numbers that add up across clients, for `overall_chance`."""
-    gain, variance = measured[:, measured[1] > 0]
-    return np.array([(gain / np.sqrt(variance)).sum(), len(gain)])
+    known = measured.variance > 0
+    return np.array([(measured.gain[known] / np.sqrt(measured.variance[known])).sum(), known.sum()])
 
 
 def overall_chance(evidence: np.ndarray) -> float | None:

@@ -52,11 +52,11 @@ class Comparison:
         centre, imaginary = gain, self._imaginary_variance()
         if self.metric == "rmse":
             slopes = [np.where(score > 0, 0.5 / score, 0) for score in (ours, theirs)]
-            reach = self._reach(slopes[1] - slopes[0], slopes[1], imaginary)
+            reach = self._reach(self._weights(slopes[1] - slopes[0], slopes[1]), imaginary)
         elif self.metric == "accuracy":
             centre, reach = self._adjusted_proportions(gain)
         else:
-            reach = self._reach(0, 1, imaginary)
+            reach = self._reach(self._weights(0, 1), imaginary)
         limit = 1 if METRICS[self.metric].higher_is_better else np.inf  # those scores lie between 0 and 1
         low = np.minimum(centre - reach, gain).clip(-limit, limit)
         high = np.maximum(centre + reach, gain).clip(-limit, limit)
@@ -67,24 +67,28 @@ class Comparison:
         """Of the method's own score."""
         score = self._scores()[0]
         if METRICS[self.metric].higher_is_better:
-            reach = self._reach(1, 0, self._imaginary_variance())
+            reach = self._reach(self._weights(1, 0), self._imaginary_variance())
             return self._if_enough(score - reach).clip(0, 1), self._if_enough(score + reach).clip(0, 1)
         # Losses are skewed, so theirs is even in the logarithm.
         mean = self._means()[0]
-        reach = self._reach(np.where(mean > 0, 1 / mean, 0), 0, 2 / self._effective_people() ** 2)
+        reach = self._reach(self._weights(np.where(mean > 0, 1 / mean, 0), 0), 2 / self._effective_people() ** 2)
         factor = self._if_enough(np.exp(reach / 2 if self.metric == "rmse" else reach))
         return score / factor * unit, score * factor * unit
 
     @np.errstate(all="ignore")
-    def comparable_gains(self) -> tuple[np.ndarray, np.ndarray]:
-        """Gains in a loss, and their variances. For RMSE they are log ratios, so that the target's size drops out."""
+    def comparable_gains(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Gains in a loss, their variances, and each period's part in their errors.
+
+        For RMSE they are log ratios, so that the target's size drops out.
+        """
         ours, theirs = self._means()
+        gain, weights, imaginary = theirs - ours, self._weights(0, 1), self._imaginary_variance()
         if self.metric == "rmse":
-            imaginary = self._imaginary_variance() / np.sqrt(ours * theirs)
-            gain, reach = np.log(theirs / ours) / 2, self._reach(0.5 / theirs - 0.5 / ours, 0.5 / theirs, imaginary)
-        else:
-            gain, reach = theirs - ours, self._reach(0, 1, self._imaginary_variance())
-        return gain, self._if_enough(reach / NORMAL_QUANTILE) ** 2
+            gain = np.log(theirs / ours) / 2
+            weights = self._weights(0.5 / theirs - 0.5 / ours, 0.5 / theirs)
+            imaginary = imaginary / np.sqrt(ours * theirs)
+        variance = self._if_enough(self._reach(weights, imaginary) / NORMAL_QUANTILE) ** 2
+        return gain, variance, np.nan_to_num(self._errors_by_period(weights))
 
     def _means(self) -> tuple[np.ndarray, np.ndarray]:
         rows, ours, more = self.totals.T
@@ -104,10 +108,13 @@ class Comparison:
     def _if_enough(self, values: np.ndarray) -> np.ndarray:
         return np.where((np.rint(self.people) >= FEWEST_FOR_INTERVAL) & np.isfinite(values), values, np.nan)
 
-    def _reach(self, of_ours: np.ndarray | float, of_more: np.ndarray | float, imaginary: np.ndarray) -> np.ndarray:
+    def _weights(self, of_ours: np.ndarray | float, of_more: np.ndarray | float) -> np.ndarray:
+        """On a person's three numbers."""
+        return np.stack(np.broadcast_arrays(np.zeros_like(self.people), of_ours, of_more), axis=1)
+
+    def _reach(self, weights: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
         """Half the interval of a weighted sum of the two means: by people or by periods, whichever is wider."""
         people = self._effective_people()
-        weights = np.stack(np.broadcast_arrays(np.zeros_like(people), of_ours, of_more), axis=1)
         variance = self._scatter(weights) * people / (people - 1)
         return np.fmax(_t_quantiles(people - 1) * np.sqrt(variance + imaginary), self._reach_in_time(weights))
 
@@ -116,16 +123,19 @@ class Comparison:
         centred = _centred(weights, self.totals)
         return np.einsum("gi,gij,gj->g", centred, self.products, centred).clip(0) / self.totals[:, 0] ** 2
 
+    def _errors_by_period(self, weights: np.ndarray) -> np.ndarray:
+        """The periods' parts in the error of a mean. NaN where rows are in no order."""
+        totals = self.periods.sum(axis=1)
+        return np.einsum("gpi,gi->gp", self.periods, _centred(weights, totals)) / totals[:, :1]
+
     def _reach_in_time(self, weights: np.ndarray) -> np.ndarray:
-        """NaN where rows are in no order."""
-        totals, periods = self.periods.sum(axis=1), (self.periods[:, :, 0] > 0.5).sum(axis=1)
-        residuals = np.einsum("gpi,gi->gp", self.periods, _centred(weights, totals))
-        variance = (residuals**2).sum(axis=1) / totals[:, 0] ** 2 * periods / (periods - 1)
+        periods = (self.periods[:, :, 0] > 0.5).sum(axis=1)
+        variance = (self._errors_by_period(weights) ** 2).sum(axis=1) * periods / (periods - 1)
         return _t_quantiles(periods - 1) * np.sqrt(variance)
 
     def _adjusted_proportions(self, gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Bonett and Price's centre and reach for paired proportions, with people in place of rows."""
-        people, weights = self._effective_people(), np.tile([0.0, 0.0, 1.0], (len(gain), 1))
+        people, weights = self._effective_people(), self._weights(0, 1)
         centre = gain * people / (people + 2)
         squares = self._scatter(weights) * people**2 + people * gain**2
         variance = ((squares + 2) / (people + 2) - centre**2) / (people + 2)

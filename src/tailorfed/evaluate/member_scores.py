@@ -142,7 +142,10 @@ def score_sums(
         found.against_alone = comparison.compare(metric, own, alone, summed, schema).vector()
         found.against_naive = comparison.compare(metric, own, naive, summed, schema).vector()
         if tells and may_tell:
-            found.gains = chance.gain_sums(chance.measured_gains(own, alone, sample, schema))
+            measured = chance.measured_gains(own, alone, sample, schema)
+            if summed.periods is None and not hidden:
+                measured.by_period[:] = 0
+            found.gains = chance.gain_sums(measured)
             found.evidence = chance.evidence_sums(chance.measured_gains(own, naive, sample, schema))
         return found
 

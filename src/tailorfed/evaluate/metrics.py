@@ -15,6 +15,7 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.evaluate.ranking import auc_by_group, average_precision, pooled_auc
 
 COMMON_SHARE = 0.8  # where one class has so many of the rows, accuracy cannot see the others
+FEW_CLASSES, RARE_SHARE = 5, 0.05  # nor, among a few classes, one with so few
 MEANS = ("accuracy", "log_loss", "brier", "rmse", "mae")  # of `row_values`; RMSE is the root of one
 RANKINGS = ("auc", "average_precision")  # these see only the order of the predictions
 
@@ -90,7 +91,10 @@ def loss_metric(task: Task) -> str:
 
 def has_rare_outcome(class_rows: np.ndarray) -> bool:
     """From the number of rows of each class."""
-    return bool(class_rows.sum() > 0 and class_rows.max() >= COMMON_SHARE * class_rows.sum())
+    shares = class_rows[class_rows > 0] / max(class_rows.sum(), 1)
+    if len(shares) == 0:
+        return False
+    return bool(shares.max() >= COMMON_SHARE or (len(shares) <= FEW_CLASSES and shares.min() < RARE_SHARE))
 
 
 def choose_metric(name: str | None, task: Task) -> str:

@@ -260,8 +260,9 @@ def _warnings(repeats: list[Repeat], finished: list[str], metric: str, about: di
     warnings = []
     if metric == "accuracy" and has_rare_outcome(class_rows := np.bincount(federation.train.y)):
         warnings.append(
-            f"Most training rows are {federation.schema.classes[class_rows.argmax()]!r}, so accuracy can hide a model "
-            f"that misses the rarer classes. {TEAM_ADVICE if about.get('team') else 'Try --metric auc.'}"
+            f"{'Most' if 2 * class_rows.max() > class_rows.sum() else 'Many'} training rows are "
+            f"{federation.schema.classes[class_rows.argmax()]!r}, so accuracy can hide a model that misses the rarer "
+            f"classes. {TEAM_ADVICE if about.get('team') else 'Try --metric auc.'}"
         )
     for name in finished:
         for number, repeat in enumerate(repeats, start=1):
