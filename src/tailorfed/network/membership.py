@@ -13,6 +13,7 @@ from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError, fetch_anchor
 from tailorfed.network.member.forgetting import forget_keys
+from tailorfed.network.member.rollback import forget_counted
 from tailorfed.network.protocol import ROOT, Acceptance, Offer, Welcome, parse_message
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
 from tailorfed.store.run_folder import RunFolder
@@ -100,6 +101,8 @@ def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | 
             else:
                 path.unlink()
             raise InputError(str(error)) from None
+    if welcome.tenure != draft.tenure:
+        forget_counted(path.parent / "work")
     draft.tenure, draft.is_welcomed = welcome.tenure, True
     draft.save(path)
 

@@ -44,26 +44,28 @@ def fingerprint(pem: str) -> str:
 
 
 def trusting(anchor: str, check_name: bool) -> ssl.SSLContext:
-    """Trusts the pinned certificate and, if it is an intermediate, the root that signed it.
+    """Trusts the pinned certificate and, if it is an authority's, the roots under which a renewal may come.
 
-    Authorities rotate their intermediates, so a renewed certificate often has another. The root counts only if this
-    machine trusts it already, and only with the host's name checked. No other root counts, so a proxy that opens TLS
-    is refused even where its root is installed.
+    Public authorities rotate their intermediates and roots, so a public chain is checked against Mozilla's roots, as
+    in a browser. A private chain gets only its own root, if this machine trusts that already. So a proxy that opens
+    TLS is refused even where its root is installed.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = check_name
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # a supplied chain need not end at a root
     context.load_verify_locations(cadata=ssl.PEM_cert_to_DER_cert(anchor))  # just what the fingerprint covers
-    if check_name:
-        for root in _trusted_issuers(x509.load_pem_x509_certificate(anchor.encode())):
-            context.load_verify_locations(cadata=root)
+    if not check_name:
+        return context
+    pinned = x509.load_pem_x509_certificate(anchor.encode())
+    if _issuers(pinned, ssl.create_default_context(cafile=certifi.where())):
+        context.load_verify_locations(certifi.where())
+    for root in _issuers(pinned, ssl.create_default_context()):
+        context.load_verify_locations(cadata=root)
     return context
 
 
-def _trusted_issuers(certificate: x509.Certificate) -> list[bytes]:
-    """Those of the system's and Mozilla's roots whose signature the certificate bears, in DER."""
-    store = ssl.create_default_context()
-    store.load_verify_locations(certifi.where())
+def _issuers(certificate: x509.Certificate, store: ssl.SSLContext) -> list[bytes]:
+    """Those of the store's roots whose signature the certificate bears, in DER."""
     issuers = []
     with warnings.catch_warnings(action="ignore"):  # some old roots have a serial number of 0
         for root in store.get_ca_certs(binary_form=True):

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request
 
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.members import holder_of
+from tailorfed.network.coordinator.teams import move
 from tailorfed.network.guards import bearer, unauthorized
 from tailorfed.network.protocol import ROOT
 
@@ -18,7 +19,10 @@ def rollback_router(home: Home) -> APIRouter:
 
     @router.post("/rollback", summary="Say that one has trained further than this home knows", status_code=204)
     def rollback(request: Request) -> None:
-        """It only tells the operator. A member's word must not be enough to stop a team."""
+        """The team pauses, or members that the newer copy had not asked lately would go on with this one.
+
+        Each member can do that once, so the initiator can overrule a false report by starting the team again.
+        """
         member = holder_of(home, "credential", bearer(request))
         if member is None:
             raise unauthorized("This needs a member's credential, and one that has not been revoked.")
@@ -31,7 +35,8 @@ def rollback_router(home: Home) -> APIRouter:
         )
         _log.error("%s", message)
         with home.transaction():
-            home.execute("UPDATE teams SET error = ? WHERE id = ?", message, member.team)
-            home.audit(f"member {member.name}", "refused an older copy of the home", member.team)
+            home.audit(f"{member.role} {member.name}", "refused an older copy of the home", member.team)
+            if not move(home, member.team, ["running"], "paused", "coordinator", message):
+                home.execute("UPDATE teams SET error = ? WHERE id = ?", message, member.team)
 
     return router

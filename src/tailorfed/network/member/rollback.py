@@ -29,14 +29,14 @@ class RollbackGuard:
         """Raises `ConnectionError` for an order from an older copy. Call it before anything is done for the order."""
         step = max(_steps([order.id]), default=self._step)
         if step < self._step:
-            self._refuse()
+            _refuse(self._link)
         if not order.parts:
             return
         # An older copy that goes on without this member soon has higher steps, but never learns of its later work.
         named = _steps([*order.hold, *(part.base for part in order.parts.values() if part.base)])
         counted = max((earlier for earlier in named if earlier < step), default=-1)
         if counted < self._counted:
-            self._refuse()
+            _refuse(self._link)
         if counted > self._counted:
             self._record(counted)
         self._step = step
@@ -46,14 +46,27 @@ class RollbackGuard:
         (self._work / f"{_MARKER}{self._counted}").unlink(missing_ok=True)
         self._counted = counted
 
-    def _refuse(self) -> None:
-        with suppress(ConnectionError):
-            self._link.send_once("POST", f"{ROOT}/rollback")
-        raise ConnectionError(
-            "The coordinator serves an older copy of its home: this member has trained further than it knows. Nothing "
-            "was changed here. Once it serves the newest copy, the same command goes on. If that copy is lost, the "
-            "initiator can create a new team."
-        )
+
+def check_relay(link: Link, order: Order, answered: str) -> None:
+    """For an edge, which has a stored reply to the order `answered`. Raises as `RollbackGuard.check` does."""
+    if _steps([order.id]) < _steps([answered]):
+        _refuse(link)
+
+
+def forget_counted(work: Path) -> None:
+    """For a member that the team takes in as a new one, so that no order names its earlier states."""
+    for path in work.glob(f"{_MARKER}*"):
+        path.unlink()
+
+
+def _refuse(link: Link) -> None:
+    with suppress(ConnectionError):
+        link.send_once("POST", f"{ROOT}/rollback")
+    raise ConnectionError(
+        "The coordinator serves an older copy of its home: the team has trained further than that copy knows. Nothing "
+        "was changed here. Once it serves the newest copy, the same command goes on. If that copy is lost, the "
+        "initiator can create a new team."
+    )
 
 
 def _steps(order_ids: Iterable[str]) -> list[int]:
