@@ -25,6 +25,7 @@ from tailorfed.network.hub.floor import Floor, through_edges
 from tailorfed.network.hub.gathering import Interrupted
 from tailorfed.network.hub.replies import Examiner
 from tailorfed.network.link import Link, RefusedError, read_order
+from tailorfed.network.member.rollback import check_relay
 from tailorfed.network.parcels import Parcel, open_parcel
 from tailorfed.network.protocol import Brief, Order, Reply, Standing
 from tailorfed.network.task import Task
@@ -86,7 +87,10 @@ class Station:
     def _reply(self, link: Link, order: Order, brief: Brief, servers: Mapping[str, Record]) -> Parcel:
         """It is stored before it is sent: once it may have counted, its members must keep the states that it names."""
         with suppress(FileNotFoundError, ValueError):
-            if Reply.model_validate_json((opened := open_parcel(self._stored)).message).order == order.id:
+            opened = open_parcel(self._stored)
+            answered = Reply.model_validate_json(opened.message).order
+            check_relay(link, order, answered)
+            if answered == order.id:
                 return Parcel(opened.message, opened.tree())
         terms = self._terms = self._terms or Terms.fetch(link, self._task, self._folder / "public")
         if not self._plans or next(iter(self._plans.values())).problem.clients != brief.clients:
