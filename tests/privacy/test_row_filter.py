@@ -41,10 +41,11 @@ def test_counts_of_rows_get_their_noise():
     np.testing.assert_allclose(told.std(axis=0), noise.deviation(accounting.SHARES["row counts"]), rtol=0.1)
 
 
-def test_a_name_of_one_row_passes_with_the_chance_that_delta_allows_and_a_common_one_passes():
+def test_a_fifth_person_gets_a_name_told_with_the_chance_that_delta_allows_and_a_common_name_passes():
     noise = RowNoise(1, 0.1)
-    assert noise.select("y", np.ones(400_000), True, 4).mean() == pytest.approx(0.01 / 2, rel=0.15)
-    assert noise.select("a", np.ones(400_000), False, 4).mean() == pytest.approx(0.01 / 2 / 4, rel=0.3)
+    assert noise.select("y", np.full(400_000, 5), True, 4).mean() == pytest.approx(0.01 / 2, rel=0.15)
+    assert noise.select("a", np.full(400_000, 5), False, 4).mean() == pytest.approx(0.01 / 2 / 4, rel=0.3)
+    assert not noise.select("y", np.full(400_000, 4), True, 4).any()
     assert RowNoise(3, DELTA).select("y", np.array([1, 4, 100]), True, 4).tolist() == [False, False, True]
 
 
@@ -65,6 +66,14 @@ def test_a_repeated_question_gets_the_same_answer_after_a_restart(tmp_path):
     told = [(own.rows(900, 300, 300), own.steepness(x, 32)) for own in (RowFilter(PRIVATE, tmp_path) for _ in range(3))]
     assert told[0] == told[1] == told[2] and told[0][0] != (900, 300, 300)
     assert RowFilter(parse_settings({}), tmp_path).rows(900, 300, 300) == (900, 300, 300)
+
+
+def test_a_mended_file_does_not_inherit_the_names_that_were_chosen_before(tmp_path):
+    select = RowFilter(parse_settings({"dp_epsilon": 8, "dp_level": "row"}), tmp_path)._noise.select
+    assert select("sex", np.array([900, 6]), False, 2).tolist() == [True, False]
+    assert select("sex", np.array([6, 900]), False, 2).tolist() == [False, True]
+    with pytest.raises(InputError, match="Nothing more is sent"):
+        select("sex", np.array([6, 6, 900]), False, 2)
 
 
 def test_a_coordinator_cannot_start_the_ledger_below_zero(tmp_path):

@@ -13,4 +13,5 @@ def survey_noise_of(settings: Settings, seed: int) -> SimulatedSurveyNoise | Non
     if not (settings.dp_epsilon and settings.dp_level == "row"):
         return None
     check_extra(settings)
-    return SimulatedSurveyNoise(RowNoise(settings.dp_epsilon, settings.dp_delta or DEFAULT_DELTA, seed=seed))
+    delta = settings.dp_delta or DEFAULT_DELTA
+    return SimulatedSurveyNoise(RowNoise(settings.dp_epsilon, delta, seed=seed, fewest=settings.data.min_cell))

@@ -26,7 +26,7 @@ SHARES = {
     "scores": 0.03,
 }
 BESIDE_TRAINING = sum(SHARES.values())
-NAMING_DELTA = 0.1  # the share of a row-level delta that is the chance of naming what one row alone has
+NAMING_DELTA = 0.1  # the share of a row-level delta that is the chance that one row gets a name told
 
 
 def client_noise(budget: Budget) -> float:

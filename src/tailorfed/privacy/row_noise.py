@@ -6,6 +6,7 @@ Each figure is a Gaussian mechanism. Their Renyi divergences add up, so each get
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -48,6 +49,7 @@ class RowNoise:
     delta: float
     ledger: Ledger = _no_ledger
     seed: int | None = None
+    fewest: int = FEWEST_PEOPLE  # behind a name that is told
 
     def deviation(self, share: float) -> float:
         """The standard deviation of the noise on figures that one row moves by a length of 1."""
@@ -71,7 +73,8 @@ class RowNoise:
         """
         if not question.sensitivity:
             return exact
-        name, share = question.model_dump_json(include={"parts"}), SHARES["survey"] * question.share
+        name = "".join(part.model_dump_json() for part in question.parts if part.sensitivity)
+        share = SHARES["survey"] * question.share
         told = np.array(exact, np.float64)
         sensitivity = question.sensitivity * math.sqrt(clients)
         noised = self.noised("survey", name, told[question.noised], sensitivity, share)
@@ -84,16 +87,18 @@ class RowNoise:
         return max(round(counts[0]), 1), max(round(counts[1]), 0), max(round(counts[2]), 0)
 
     def select(self, column: str, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
-        """Marks the names that may be told, of those that so many rows have. `columns` input columns are asked.
+        """Marks the names that may be told, of those that so many people have. `columns` input columns are asked.
 
-        That a name exists is itself a fact about a row. So it must clear a threshold which a name of one row, in the
-        target or in any column, passes only with the chance that `accounting.NAMING_DELTA` sets aside.
+        One row can bring a name up to the `fewest` people. So a name must clear a threshold which it then passes, in
+        the target or in any column, only with the chance that `accounting.NAMING_DELTA` sets aside.
         """
         kind = "classes" if is_target else "categories"
         share = SHARES[kind] / (1 if is_target else columns)
         chance = self.delta * accounting.NAMING_DELTA / (2 if is_target else 2 * columns)
-        threshold = max(1 - ndtri(chance) * self.deviation(share), FEWEST_PEOPLE)
-        return self.noised(kind, column, counts, 1, share) > threshold
+        threshold = self.fewest - ndtri(chance) * self.deviation(share)
+        # A file that was mended since has other names, which a ledger's earlier answer does not stand for.
+        name = column + hashlib.sha256(np.asarray(counts, np.int64).tobytes()).hexdigest()
+        return (self.noised(kind, name, counts, 1, share) > threshold) & (counts >= self.fewest)
 
     def steepness(self, x: np.ndarray, batch_size: int) -> float | None:
         """About the largest eigenvalue of x'x / n for a batch, with 1 for the bias. None where noise drowns it.

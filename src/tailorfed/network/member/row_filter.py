@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailorfed.core.plan import Plan
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.experiment.defaults import steepness
@@ -26,16 +27,17 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _ROUNDING = 1e-9
+_SOME_COLUMN = "(not told, under row-level privacy)"
 
 
 class RowFilter:
     """`settings` are those of the task that the member accepted. Without row-level privacy it changes nothing."""
 
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: Settings, folder: Path, fewest: int = FEWEST_PEOPLE) -> None:
         self._folder = folder / "told"
         self._noise: RowNoise | None = None
         if settings.dp_epsilon and settings.dp_level == "row":
-            self._noise = RowNoise(settings.dp_epsilon, settings.dp_delta or DEFAULT_DELTA, self._charge)
+            self._noise = RowNoise(settings.dp_epsilon, settings.dp_delta or DEFAULT_DELTA, self._charge, fewest=fewest)
 
     @property
     def is_on(self) -> bool:
@@ -66,6 +68,10 @@ class RowFilter:
     def error(self, text: str) -> str:
         """A message may quote a row, and no noise can cover that."""
         return "It failed at this member, whose own output has the reason." if self._noise else text
+
+    def columns(self, differing: list[str]) -> list[str]:
+        """Which columns disagree with the team's follows from the rows, without noise."""
+        return [_SOME_COLUMN] if self._noise and differing else differing
 
     def _charge(self, kind: str, name: str, share: float, noised: np.ndarray) -> np.ndarray:
         """A question that was answered before gets that answer, so that no one can average the noise away.
