@@ -48,6 +48,7 @@ class SplitDescription:
     time: str | None = None  # the column by which the latest rows were held out
     meaning: str = ""  # a sentence for the user
     at_random: bool = True  # and not by time, by marks or in blocks
+    clients_are_people: bool = False  # each client is one person, or one person's device
 
 
 @dataclass(frozen=True)

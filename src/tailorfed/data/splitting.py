@@ -63,7 +63,8 @@ def split_examples(examples: Examples, owners: Owners, options: DataOptions, see
     parts = splits.grouped_rows(owners, split, examples.time)
     time = examples.time_column if examples.split is None else None
     is_random = examples.split is None and examples.time is None and examples.splitter is None
-    description = SplitDescription(group, time, _meaning(examples, group, parts[TEST]), is_random)
+    meaning = _meaning(examples, group, parts[TEST])
+    description = SplitDescription(group, time, meaning, is_random, _are_clients_people(examples))
     return DrawnSplit(parts, people, description, _how(examples), tuple(notes), tuple(warnings))
 
 
@@ -117,7 +118,7 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
     firsts = first_rows(units)
     unit_owners = Owners(owners.names, owners.index[firsts])
     keys, fewest = splits.random_keys(unit_owners, seed), splits.FEWEST_ROWS_TO_HOLD_OUT
-    if examples.person_keys is not None:
+    if examples.group_column and examples.person_keys is not None:
         # By the ID and not the client, so that someone who is at several sites is mostly on one side at all of them.
         keys = splits.mixed(examples.person_keys[firsts] + splits.text_keys([str(seed)]))
         fewest = splits.FEWEST_PEOPLE_TO_HOLD_OUT
@@ -129,6 +130,16 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
         order = splits.stratified(unit_owners, keys, examples.target.values[firsts])
         split = splits.hold_out_last(unit_owners, order, val_share, test_share, fewest)[units]
     return split if people is None else split[first_rows(people)[people]]  # copies may lie with several clients
+
+
+def _are_clients_people(examples: Examples) -> bool:
+    if examples.person_keys is not None and examples.group_column is None:
+        return True
+    if examples.client_column is None:
+        return False
+    from tailorfed.data.tables.column_names import is_person_or_device  # arrays load without pandas
+
+    return is_person_or_device(examples.client_column)
 
 
 def _how(examples: Examples) -> str:

@@ -15,7 +15,7 @@ _ID = (
     "name|nom|nombre|nome|番号|编号|号|번호|номер|код"
 )
 _PERSON = (
-    "patient|patienten|patiente|pat|pt|paciente|paziente|pacjent|pacjenta|pacient|potilas|hasta|person|personen|"
+    "patient|patienten|patiente|paciente|paziente|pacjent|pacjenta|pacient|potilas|hasta|person|personen|"
     "personne|persona|pessoa|individual|subject|subj|usubj|sujet|sujeto|proband|probanden|participant|participante|"
     "teilnehmer|respondent|volunteer|speaker|user|usuario|utente|utilisateur|nutzer|benutzer|customer|cust|kunde|"
     "kunden|klant|cliente|client|member|employee|mitarbeiter|worker|student|pupil|schuler|eleve|alumno|aluno|child|"
@@ -23,20 +23,24 @@ _PERSON = (
     "患者|病人|被験者|受试者|用户|顧客|客户|환자|пациент|пациента|клиент|клиента"
 )
 _PERSON_NAME = re.compile(
-    rf"(?:{_ID}|unique|anon)?(?:de|del|du|do)?(?:{_PERSON})(?:{_ID}|nbr|pseudonym)?|mrn|ssn|nhs(?:{_ID})|pseudonym"
+    rf"(?:(?:{_ID})(?:de|del|du|do)?|unique|anon)?(?:{_PERSON})(?:{_ID}|nbr|pseudonym)?|"
+    rf"(?:pat|pt|nhs)(?:{_ID})|mrn|ssn|pseudonym"
 )
+_DEVICE = re.compile(f"(?:device|phone|watch|wearer|writer|author|household)(?:{_ID})?")
 _ID_ALONE = frozenset({"id", "pid", "uid"})
-_ID_NAME = re.compile(rf"(?:{_ID})|.+(?:id|nummer|番号|编号|번호)")
+_NO_ID = ".*(?:acid|paid|caid|humid|lipid|fluid|liquid|solid|valid|grid|hybrid|oid|covid)|aid|bid|mid|kid"
+_ID_NAME = re.compile(rf"(?:{_ID})|(?!(?:{_NO_ID})$).+id|.+(?:nummer|番号|编号|번호)")
+_COUNT_OF = frozenset({"n", "no", "num", "number", "nombre", "numero", "anzahl"})
 # Many-valued predictors: goods, staff, places, codes, times and prices.
 _THING = re.compile(
     "(?:product|produkt|produit|producto|produto|prodotto|item|sku|upc|article|artikel|articulo|brand|marke|marque|"
     "marca|model|modell|make|variety|cultivar|genotype|gen|sorte|species|breed|movie|film|book|song|course|drug|"
     "agent|agency|lecturer|dozent|instructor|teacher|lehrer|professor|doctor|physician|surgeon|arzt|medecin|medico|"
     "nurse|provider|operator|seller|vendor|supplier|carrier|airline|company|store|shop|branch|ward|clinic|hospital|"
-    "school|department|dept|country|state|region|county|district|city|town|zip|zipcode|postcode|postal|plz|"
+    "school|class|team|department|dept|country|state|region|county|district|city|town|zip|zipcode|postcode|postal|plz|"
     "neighborhood|neighbourhood|origin|dest|destination|route|flight|diagnosis|diagnose|diag|icd|drg|procedure|"
     "category|type|occupation|job|year|month|week|day|date|hour|time|price|amount|"
-    f"商品|製品|产品|品種|товар|товара)(?:{_ID})?"
+    f"商品|製品|产品|品種|товар|товара)(?:{_ID}|[0-9]+)?"
 )
 _MEASURE = frozenset({"age", "height", "weight", "salary", "income", "wage"})
 _TRAIT = re.compile("sex|gender|geschlecht|sexe|sexo|sesso|age|alter|edad|idade|性別|性别|年齢|年龄|пол|возраст")
@@ -70,9 +74,23 @@ def hint(name: str) -> Hint:
         return "person"
     if any(map(_THING.fullmatch, words)):
         return "thing"
-    if _MEASURE.intersection(words):
+    if _MEASURE.intersection(words) or (words[1:2] == ["of"] and words[0] in _COUNT_OF):
         return "measure"
     return "id" if any(map(_ID_NAME.fullmatch, words[:1] + words[-1:])) else None
+
+
+def is_person_or_device(name: str) -> bool:
+    """Of the column of clients, where `client` says nothing."""
+    joined = "".join(_words(name))
+    return bool(_DEVICE.fullmatch(joined)) or (hint(name) == "person" and "client" not in joined)
+
+
+def has_id(name: str) -> bool:
+    """Such as `patient_id` or `Fallnummer`, and unlike `num_visits`, which may be a count."""
+    words = _words(name)
+    if not words or (len(words) == 1 and words[0] in _COUNT_OF):
+        return False
+    return words[0] in _ID_ALONE or bool(_ID_NAME.fullmatch(words[-1]))
 
 
 def is_only_id(name: str) -> bool:

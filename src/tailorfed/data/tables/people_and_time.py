@@ -13,13 +13,14 @@ from tailorfed.data.copies import copies_in_columns
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import first_rows, number_in_order
 from tailorfed.data.splits import text_keys
+from tailorfed.data.tables import column_names
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.event_time import find_event_time
 from tailorfed.data.tables.person_column import PersonColumn, find_person_column, other_names
 from tailorfed.data.tables.person_evidence import Candidate
 from tailorfed.data.tables.plain_column import PlainColumn
 from tailorfed.data.tables.spelling import category_key, fold, listed, shown
-from tailorfed.data.tables.table import Remarks, Table
+from tailorfed.data.tables.table import Kind, Remarks, Table
 from tailorfed.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,6 +55,16 @@ def with_people_and_time(
     return replace(table, notes=(*table.notes, *notes))
 
 
+def feature_kind(reader: ColumnReader, name: str, options: DataOptions) -> Kind:
+    """As the reader infers it, but IDs such as `207a` among numbers are no slips."""
+    kind = reader.infer_kind(name)
+    is_named = options.named_group and reader.raw.find(options.named_group) == name
+    is_id = options.edition != FIRST_EDITION and (is_named or column_names.hint(name) == "person")
+    if is_id and kind == "number" and any(map(str.isalpha, "".join(reader.cells(name).texts.to_pylist()))):
+        return "category"
+    return kind
+
+
 def _columns(table: Table, reader: ColumnReader, roles: Roles) -> Iterator[PlainColumn]:
     """The features, the time, and those dropped columns that can be read. Nothing is said about the latter."""
     quiet = ColumnReader(reader.raw, table.reading, Remarks())
@@ -70,7 +81,10 @@ def readable_column(reader: ColumnReader, name: str) -> PlainColumn | None:
     try:
         values = reader.read({name: reader.infer_kind(name)})[name]
     except InputError:
-        return None
+        try:
+            values = reader.read({name: "category"})[name]
+        except InputError:  # lists and the like
+            return None
     return _with_all_digits(PlainColumn.of(name, pd.Series(values)), reader)
 
 
@@ -150,7 +164,7 @@ def _with_person(
     count = int(people.max()) + 1
     if count == owners.max() + 1:
         notes.append(f"Each client is one person by {shown(person.name)}, so its own rows are split.")
-        return replace(table, features=features)
+        return replace(table, features=features, not_inputs=person.not_inputs, person_keys=keys)
     said = f"The rows are of {count:,} people, by {shown(person.name)}"
     said += f" ({person.reason}; --group names another column, or none)." if person.reason else "."
     if person.not_inputs:
@@ -158,7 +172,8 @@ def _with_person(
     if unnamed := int(np.count_nonzero(reader.cells(person.name).codes < 0)):
         said += f" Each row without a value there ({unnamed:,}) counts as one person."
     notes.append(said)
-    return replace(table, features=features, people=people, group_column=person.name, person_keys=keys)
+    found = replace(table, features=features, not_inputs=person.not_inputs)
+    return replace(found, people=people, group_column=person.name, person_keys=keys)
 
 
 def _with_named_time(table: Table, reader: ColumnReader, name: str, options: DataOptions) -> Table:

@@ -18,7 +18,7 @@ Verdict = Literal["person", "stand-in", "unclear"] | None
 
 _MOST_CANDIDATES, _MOST_COLUMNS = 24, 128
 _FEW_ROWS, _SOME_ROWS = 5, 20  # of one person
-_FEWEST_VALUES = 5
+_FEWEST_VALUES, _MANY_VALUES = 5, 12
 
 
 @dataclass(frozen=True)
@@ -110,37 +110,77 @@ def _candidates(columns: Sequence[PlainColumn], owners: np.ndarray, distinct_row
 def _judge(own: Candidate, companions: list[Companion], others: Sequence[PlainColumn], target: PlainColumn) -> Verdict:
     evidence = sum(found.weight for found in companions)
     traits = sum(found.is_personal for found in companions)
-    is_named = own.hint == "person" or (column_names.is_only_id(own.name) and own.rows_each >= 1.5)
-    if is_named and own.id_likeness:
-        fewest = _FEWEST_VALUES if own.id_likeness == 2 else _SOME_ROWS  # `subject` may be maths or history
-        if evidence >= 1 or own.common_values >= fewest - 1 or own.stays_at_one_client or "id" in own.name.casefold():
-            return "person"
-    if own.common_values < _FEWEST_VALUES - 1:
-        return None
-    if own.is_at_most_clients and 2 * sum(found.follows_value for found in companions) > len(companions):
-        return None  # a catalogue that the clients share
-    if own.hint == "thing" and own.column.kind != "date":
+    if _is_named_person(own, evidence, others):
+        return "person"
+    if own.common_values < _FEWEST_VALUES - 1 or _is_predictor(own, companions):
         return None
     if not own.id_likeness:
-        is_likely = traits >= 1 and evidence >= (1 if own.column.kind == "date" else 2)
-        return "stand-in" if is_likely and own.groups_per_client >= 10 and own.rows_each <= _SOME_ROWS else None
-
-    is_fixed = own.groups >= _SOME_ROWS and own.rows_each <= _SOME_ROWS and own.fixes(target)
-    evidence += is_fixed
-    is_apart = own.is_contiguous and own.stays_at_one_client
+        return "stand-in" if _tells_people_apart(own, companions) else None
     if own.rows_each > _SOME_ROWS:
-        if evidence >= 2 and (traits >= 2 or is_apart or (traits and (own.is_contiguous or own.stays_at_one_client))):
-            return "person"
-        if evidence >= 2 and traits:
-            return "unclear"
-        return "person" if traits and is_apart and own.is_counted_by(others) else None
-    if evidence >= 1 and (traits or is_apart or is_fixed or own.rows_each <= _FEW_ROWS):
+        return _judge_long_histories(own, evidence, traits, others)
+
+    is_fixed = own.groups >= _SOME_ROWS and own.fixes(target)
+    evidence += is_fixed
+    if evidence >= 1 and (traits or own.is_apart or is_fixed or own.rows_each <= _FEW_ROWS):
         return "person"
     if evidence >= 2:
         is_measured = sum(found.column.kind == "number" for found in companions) >= 2
         return "person" if is_measured or own.is_contiguous or own.stays_at_one_client else "unclear"
-    is_panel = own.id_likeness == 2 and own.stays_at_one_client and own.is_counted_by(others)
-    return "person" if is_panel else None
+    return "person" if own.id_likeness == 2 and _has_visits(own, others) else None
+
+
+def _is_named_person(own: Candidate, evidence: float, others: Sequence[PlainColumn]) -> bool:
+    """The name says so, and the values do not speak against it: `subject` may be maths, and `person` a count."""
+    if not own.id_likeness or not (
+        own.hint == "person" or (column_names.is_only_id(own.name) and own.rows_each >= 1.5)
+    ):
+        return False
+    if evidence >= 1 or own.stays_at_one_client or column_names.has_id(own.name):
+        return True
+    if own.id_likeness == 1:
+        return own.common_values >= _SOME_ROWS - 1
+    is_serial = own.column.kind == "category" or own.is_contiguous or own.is_counted_by(others)
+    return own.common_values >= (_FEWEST_VALUES - 1 if is_serial else _FEWEST_VALUES + 3)
+
+
+def _is_predictor(own: Candidate, companions: list[Companion]) -> bool:
+    if own.hint == "thing" and own.column.kind != "date":
+        return True
+    if own.common_values < _MANY_VALUES and not (own.is_contiguous or own.stays_at_one_client):
+        return True  # a grade or a type, which may well decide other columns
+    if any(found.is_named_trait for found in companions):
+        return False
+    is_catalogue = 2 * sum(found.follows_value for found in companions) > len(companions)
+    return own.is_at_most_clients and is_catalogue
+
+
+def _tells_people_apart(own: Candidate, companions: list[Companion]) -> bool:
+    """A birth date or a salary may, where the table has no ID."""
+    if own.groups_per_client < 10 or own.rows_each > _SOME_ROWS:
+        return False
+    if own.column.kind == "date":
+        return any(found.is_personal for found in companions)
+    evidence = sum(found.weight for found in companions)
+    return evidence >= 2 and own.rows_each >= 2 and any(found.is_named_trait for found in companions)
+
+
+def _judge_long_histories(own: Candidate, evidence: float, traits: int, others: Sequence[PlainColumn]) -> Verdict:
+    """A value with many rows would be a good input, so it takes more evidence to leave it out."""
+    if evidence >= 2 and (traits >= 2 or own.is_apart or (traits and (own.is_contiguous or own.stays_at_one_client))):
+        return "person"
+    if evidence >= 2 and traits:
+        return "unclear"
+    return "person" if traits and own.is_apart and own.is_counted_by(others) else None
+
+
+def _has_visits(own: Candidate, others: Sequence[PlainColumn]) -> bool:
+    """For an ID without companions. The varieties of a field trial are counted too, but have equally many rows."""
+    is_too_rare_to_predict = len(own.rows) <= 2 * _FEW_ROWS * own.common_values and own.rows_each >= 1.2
+    if is_too_rare_to_predict and own.groups >= _SOME_ROWS and column_names.has_id(own.name):
+        return True
+    is_short = own.groups >= _SOME_ROWS and own.rows_each <= 2 * _FEW_ROWS
+    is_grouped = own.stays_at_one_client or (own.is_contiguous and own.has_uneven_groups and is_short)
+    return is_grouped and own.is_counted_by(others)
 
 
 def _widest(best: _Judged, people: Sequence[_Judged]) -> _Judged:

@@ -39,7 +39,12 @@ class Companion:
         if self.weight < 1:
             return False
         is_small_number = column.kind == "number" and column.is_whole and len(values) > 4 and 10 < values[-1] < _TALLEST
-        return len(values) == 2 or column.kind == "date" or is_small_number or column_names.is_sex_or_age(column.name)
+        return len(values) == 2 or column.kind == "date" or is_small_number or self.is_named_trait
+
+    @property
+    def is_named_trait(self) -> bool:
+        name = self.column.name
+        return self.weight == 1 and (column_names.is_sex_or_age(name) or column_names.is_birth(name))
 
 
 class Candidate:
@@ -86,6 +91,14 @@ class Candidate:
         return self.clients > 1 and self.groups < 1.1 * self.values
 
     @property
+    def is_apart(self) -> bool:
+        return self.is_contiguous and self.stays_at_one_client
+
+    @property
+    def has_uneven_groups(self) -> bool:
+        return bool(self._sizes.std() > 0.3 * self.rows_each)
+
+    @property
     def is_at_most_clients(self) -> bool:
         return self.groups >= max(1.5, 0.5 * self.clients) * self.values
 
@@ -102,7 +115,8 @@ class Candidate:
         rises = np.diff(self._distinct[self._values[firsts]])[np.diff(self._owners[firsts]) == 0] > 0
         if self.hint in ("person", "id") or (len(rises) >= 4 and rises.mean() >= 0.9) or self._counts_up():
             return 2
-        return int(self._distinct.min() >= 1000)
+        are_round = np.mean(self._distinct % 10 == 0) > 0.4  # as amounts often are
+        return int(self._distinct.min() >= 1000 and not are_round)
 
     def _counts_up(self) -> bool:
         """From a round number and without gaps, either within each client or over them all. Ages do not."""

@@ -14,7 +14,7 @@ import pandas as pd
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Reading
-from tailorfed.data.tables.people_and_time import with_people_and_time
+from tailorfed.data.tables.people_and_time import feature_kind, with_people_and_time
 from tailorfed.data.tables.raw import LINE, RawTable, Request
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
 from tailorfed.data.tables.sources import open_source
@@ -46,7 +46,7 @@ def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     raw, clients = complete_rows(raw, roles, reading, remarks)
 
     reader = ColumnReader(raw, reading, remarks)
-    kinds = {name: roles.forced.get(name) or reader.infer_kind(name) for name in roles.features}
+    kinds = {name: roles.forced.get(name) or feature_kind(reader, name, options) for name in roles.features}
     values, numbers = read_values(reader, roles, kinds, options.task)
     target = make_target(reader, roles.goal, options.task, numbers, remarks)
     table = as_table(reader, roles, reading, values, target, clients, remarks)

@@ -37,8 +37,9 @@ class Table:
     forced: dict[str, Kind] = field(default_factory=dict)  # the columns whose type the user gave
     # int64, from 0 without gaps. Rows of one person share a number, and so do copies. None where each row is one.
     people: np.ndarray | None = None
-    group_column: str | None = None  # the column that names the person. It is not among the features
-    person_keys: np.ndarray | None = None  # with it: uint64, a hash of each row's value in that column
+    group_column: str | None = None  # the column that names the person
+    person_keys: np.ndarray | None = None  # uint64, a hash of each row's ID. Also where each client is one person
+    not_inputs: tuple[str, ...] = ()  # the columns that name the person, and so are not among the features
     time_column: str | None = None  # where `time` is from
     seasons_only: tuple[str, ...] = ()  # dates among the features whose trend is no input, as later rows lie beyond it
 
