@@ -51,6 +51,13 @@ def chromium():
     return path
 
 
+@pytest.fixture(scope="session")
+def nginx():
+    path = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+    need(path, "needs nginx on PATH")
+    return path
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """The real command in this process, which spares importing PyTorch again. It runs in a scratch folder."""

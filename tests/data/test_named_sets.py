@@ -127,18 +127,23 @@ def test_files_that_the_user_has(tmp_path, monkeypatch):
         load("mnist")
 
 
-def test_cifar_from_its_archive_and_its_batches(publisher, tmp_path, monkeypatch):
+def test_cifar_from_its_archive_and_its_batches(publisher, tmp_path):
     with tarfile.open(publisher / "cifar-10-binary.tar.gz", "w:gz") as archive:
         for name, records in (("test_batch.bin", RECORDS[10:]), ("data_batch_1.bin", RECORDS[:10])):
             member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
             member.size = records.size
             archive.addfile(member, io.BytesIO(records.tobytes()))
             (tmp_path / name).write_bytes(records.tobytes())
-    monkeypatch.setattr(cifar, "SHA1", hashlib.sha1((publisher / "cifar-10-binary.tar.gz").read_bytes()).hexdigest())
-    for data_dir in (None, tmp_path):
+    with pytest.raises(InputError, match="wrong checksum"):
+        load("cifar10")
+    for data_dir in (publisher, tmp_path):
         train = load("cifar10", data_dir=data_dir, **WHOLE).prepare(0).train
         np.testing.assert_allclose(train.x, RECORDS[:, 1:].reshape(12, 3, 32, 32) / 127.5 - 1, atol=1e-6)
         assert np.array_equal(train.y, LABELS[:12])
+
+
+def test_cifar_has_the_checksum_that_other_loaders_give_the_publishers_file():
+    assert cifar.SHA1 == "e8aa088b9774a44ad217101d2e2569f823d2d491"
 
 
 def test_real_mnist(shared_data):
