@@ -158,8 +158,7 @@ class ColumnReader:
         if not len(texts) or not matching(texts, DATE_AS_NUMBER).all():
             return False
         self._remarks.notes.append(
-            f"The numbers in column {shown(name)}, such as {texts[0].as_py()}, were read as dates. "
-            "If they are amounts, add --numeric."
+            f"The numbers in column {shown(name)} were read as dates. If they are amounts, add --numeric."
         )
         return True
 
@@ -183,8 +182,8 @@ class ColumnReader:
         if varied or share >= 0.95:
             row = np.argmax(cells.per_row(~readable, False))
             self._remarks.warnings.append(
-                f"Column {shown(name)} is mostly numbers, but is read as categories because of values such as "
-                f"{shown(cells.text_at(row))} ({self.raw.where(row)}). If they mean no value, add --missing."
+                f"Column {shown(name)} is mostly numbers, but is read as categories because of other values, as in "
+                f"{self.raw.where(row)}. If they mean no value, add --missing."
             )
         return False
 

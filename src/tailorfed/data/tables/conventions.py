@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -116,7 +117,8 @@ class Convention:
 
 
 def assumed_mark_note(name: str, text: str, value: float) -> str:
-    """Empty where nobody would be surprised, as at reading 1.234 as 1.234."""
-    written = f"{value:.10g}"
-    is_plain = text.rstrip("0").rstrip(".") == written
-    return "" if is_plain else f"In column {shown(name)}, {shown(text)} was read as {written}."
+    """Empty where nobody would be surprised, as at reading 1.234 as 1.234. Notes are stored, so it quotes no cell."""
+    mark, written = "," if "," in text else ".", re.sub(r"[^0-9]", "", text)
+    if abs(value) == float(written):
+        return f"In column {shown(name)}, a number like 1{mark}234 was read as 1234."
+    return f"In column {shown(name)}, a number like 1,234 was read as 1.234." if mark == "," else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import calendar
 import datetime
 import math
 import re
@@ -14,6 +15,8 @@ from tailorfed.data.tables.cells import matching
 from tailorfed.data.tables.encoder import SECONDS_A_DAY
 
 DATE_AS_NUMBER = r"[1-5]\d{4}(?:[.,]\d+)?|(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+# In a column that is known to hold dates: also years, with or without decimals, and Unix times.
+MOMENT_AS_NUMBER = rf"{DATE_AS_NUMBER}|(?:(?:19|20)\d\d|(?:[6-9]\d{{8}}|[1-3]\d{{9}})(?:\d{{3}})?)(?:[.,]\d+)?"
 NO_DATE = r"""[="']*"""  # quotes around nothing
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: n for n, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
@@ -40,7 +43,7 @@ _CENTURY_TURNS_AT = 69  # as in POSIX: 68 is 2068, and 69 is 1969
 def read_dates(texts: pa.Array, *, numbers_too: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Seconds since 1970 in UTC, read day first and month first; NaN where that is no date.
 
-    A time of day alone falls on 1970-01-01. `numbers_too` also reads 20240131 and a spreadsheet's day numbers.
+    A time of day alone falls on 1970-01-01. `numbers_too` also reads what `MOMENT_AS_NUMBER` matches.
     """
     parts = pc.extract_regex(texts, _DATE_AND_CLOCK)
     dates, clocks = (parts.field(part).dictionary_encode() for part in ("date", "clock"))
@@ -49,7 +52,7 @@ def read_dates(texts: pa.Array, *, numbers_too: bool = False) -> tuple[np.ndarra
     moments = days[dates.indices.to_numpy()] * SECONDS_A_DAY + seconds[clocks.indices.to_numpy(), None]
     moments[matching(texts, NO_DATE)] = np.nan
     if numbers_too:
-        numbers = np.flatnonzero(matching(texts, DATE_AS_NUMBER))
+        numbers = np.flatnonzero(matching(texts, MOMENT_AS_NUMBER))
         moments[numbers] = np.array([_from_number(text) for text in texts.take(numbers).to_pylist()])[:, None]
     return moments[:, 0], moments[:, 1]
 
@@ -57,7 +60,13 @@ def read_dates(texts: pa.Array, *, numbers_too: bool = False) -> tuple[np.ndarra
 def _from_number(text: str) -> float:
     if len(text) == 8 and text.isdecimal():
         return _day_number(text[:4], text[4:6], text[6:]) * SECONDS_A_DAY
-    return round((float(text.replace(",", ".")) - _SPREADSHEET_EPOCH) * SECONDS_A_DAY)
+    number = float(text.replace(",", "."))
+    if number < 2100:
+        days_that_year = 365 + calendar.isleap(int(number))
+        return (_day_number(text[:4], 1, 1) + round(number % 1 * days_that_year)) * SECONDS_A_DAY
+    if number >= 6e8:
+        return number / 1000 if number >= 6e11 else number  # Unix time, in milliseconds or seconds
+    return round((number - _SPREADSHEET_EPOCH) * SECONDS_A_DAY)
 
 
 def _days(text: str) -> tuple[float, float]:

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.tables.spelling import name_words
-from tailorfed.data.tables.summary import as_categories, as_numbers
 from tailorfed.data.tables.table import Table, Task
+from tailorfed.data.tables.values import as_categories, as_numbers
 
 # Below these numbers of people, a merely strong predictor is too often perfect by chance.
 _FEWEST_FOR_CLASSES, _FEWEST_OUTSIDE_LARGEST_CLASS, _FEWEST_FOR_NUMBERS, _PEOPLE_A_LEVEL = 100, 15, 40, 10
+_FEWEST_DISTINCT = 12  # rows; among fewer, however often they repeat, some column always fits
 _MOST_SEPARATING = 2  # where more columns each part the classes, the task is just easy
 _BY_RANGES = "each class has its own range of it"
 _SLIPS = 0.005  # typing errors that a certain leak may have, as a share of the rows outside the largest class
@@ -23,6 +24,8 @@ _BINS = 50
 def certain_leaks(table: Table, rows: np.ndarray) -> dict[str, str]:
     """The columns that fix the target in these rows, each with the evidence in words."""
     if table.features.shape[1] < 2:  # without its only column there would be nothing to learn from
+        return {}
+    if _count(pd.util.hash_pandas_object(table.features.iloc[rows], index=False).to_numpy()) < _FEWEST_DISTINCT:
         return {}
     clients = np.zeros(len(rows), np.int64) if table.client is None else pd.factorize(table.client[rows])[0]
     people = rows if table.people is None else pd.factorize(table.people[rows])[0] * len(rows) + clients

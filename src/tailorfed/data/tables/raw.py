@@ -30,6 +30,7 @@ class Request:
     predicting: bool = False  # then only `wanted` matters, and the rest was remembered from another file
     nested: bool = False  # a folder may hold a folder of tables for each client
     wants_lines: bool = False  # as a column
+    may_lack: bool = False  # a column that some files of a folder lack is empty there
 
     @cached_property
     def wanted_keys(self) -> frozenset[str]:

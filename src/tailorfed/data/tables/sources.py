@@ -180,7 +180,7 @@ def _join(folder: Path, parts: list[RawTable], request: Request) -> RawTable:
         pieces = []
         for part in parts:
             found = part.find(name)
-            if found is None and needed and not name.startswith("Unnamed: "):
+            if found is None and needed and not request.may_lack and not name.startswith("Unnamed: "):
                 raise InputError(
                     f"{part.name} has no column {shown(name)}, which {having.name} has. {part.advice_on(name)} "
                     "Give every file the same columns, or leave this one out with --drop."

@@ -12,7 +12,7 @@ from tailorfed.data.tables import limits
 from tailorfed.data.tables.cells import Cells
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.raw import RawTable
-from tailorfed.data.tables.spelling import counted, label_key, listed, name_words, shown
+from tailorfed.data.tables.spelling import counted, label_key, name_words, shown
 from tailorfed.data.tables.table import Kind, LabelType, Remarks, Task
 from tailorfed.errors import InputError, did_you_mean
 
@@ -117,10 +117,10 @@ def make_target(
         )
     if target.task == "classification":
         _check_classes(raw, goal, target, numbers is not None, remarks)
-        found = f"{len(target.classes):,} classes ({listed(target.classes, most=12)})"
+        found = f"{len(target.classes):,} classes"
         doubtful, other = numbers is not None and len(target.classes) > 2, "regression"
     else:
-        found = f"numbers from {target.values.min():g} to {target.values.max():g}"
+        found = "numbers"
         doubtful, other = bool((target.values % 1 == 0).all()), "classification"
     mend = f" If that is wrong, add --task {other}." if doubtful and task is None else ""
     remarks.notes.append(f"Task: {target.task}. The target {shown(goal.name)} has {found}.{mend}")
@@ -228,6 +228,6 @@ def _check_classes(raw: RawTable, goal: Goal, target: Target, are_numbers: bool,
     single = np.flatnonzero(counts == 1)
     if len(single) and len(raw) >= 10 * len(counts):
         remarks.warnings.append(
-            f"Only one row has the label {listed(target.classes[number] for number in single)} "
-            f"({raw.where(np.argmax(target.values == single[0]))}). If it is a slip, correct it or add --missing."
+            f"{counted(len(single), 'label')} of {shown(goal.name)} {'are' if len(single) > 1 else 'is'} in only one "
+            f"row ({raw.where(np.argmax(target.values == single[0]))}). If that is a slip, correct it or add --missing."
         )

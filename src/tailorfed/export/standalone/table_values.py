@@ -14,7 +14,7 @@ import numpy as np
 from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS
 from tailorfed.data.tables.columns import vast_values_warning
 from tailorfed.data.tables.conventions import assumed_mark_note
-from tailorfed.data.tables.dates import _DATE_AND_CLOCK, DATE_AS_NUMBER, NO_DATE, _days, _from_number, _seconds
+from tailorfed.data.tables.dates import _DATE_AND_CLOCK, MOMENT_AS_NUMBER, NO_DATE, _days, _from_number, _seconds
 from tailorfed.data.tables.encoder import SECONDS_A_DAY
 from tailorfed.data.tables.limits import LARGEST_NUMBER
 from tailorfed.data.tables.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, unit_key
@@ -94,7 +94,7 @@ def _plain_number(text: str) -> Pair:
 
 def read_date(text: str) -> Pair:
     """In days since 1970."""
-    if re.fullmatch(DATE_AS_NUMBER, text):
+    if re.fullmatch(MOMENT_AS_NUMBER, text):
         day = _from_number(text) / SECONDS_A_DAY
         return day, day
     parts = re.fullmatch(_DATE_AND_CLOCK, text)
