@@ -17,9 +17,7 @@ def protections(told: Told) -> list[tuple[str, str]]:
     """For each that is on, a name and what it does."""
     found = []
     if own := told.get("secure_sum"):
-        stay = f"{own['threshold']:.0%}" if own["threshold"] else "over half"
-        words = f"The coordinator sees only the sum of at least {own['min_members']} members' updates"
-        found.append(("Secure sum", f"{words}. A round counts if {stay} of its members stay."))
+        found.append(("Secure sum", _secure_sum(own, "encrypt" in told)))
     if own := told.get("encrypt"):
         words = "The coordinator adds encrypted updates. Unless a member lends it the key, it can read no weights"
         found.append(("Encryption", f"{words}. Members read sums of at least {own['min_members']}."))
@@ -32,36 +30,56 @@ def protections(told: Told) -> list[tuple[str, str]]:
     return found
 
 
+def _secure_sum(own: Told, is_encrypted: bool) -> str:
+    hidden = ["row counts", "summaries of columns", "scores"] if own.get("summaries") else []
+    hidden = hidden if is_encrypted else ["updates", *hidden]
+    what = f"{', '.join(hidden[:-1])} and {hidden[-1]}" if len(hidden) > 1 else hidden[0]
+    but = f", but it sees each update of {', '.join(own['open'])}" if own.get("open") else ""
+    stay = f"{own['threshold']:.0%}" if own["threshold"] else "over half"
+    return (
+        f"The coordinator sees {what} only as totals over at least {own['min_members']} members{but}. "
+        f"A round counts if {stay} of its members stay."
+    )
+
+
 def _budget(own: Told) -> str:
-    words = f"The budget is epsilon {own['epsilon']:g} at delta {own['delta']:g}."
+    words = f"The budget is epsilon {own['epsilon']:g} at delta {own['delta']:g}; a smaller epsilon hides more."
     if "spent" in own:
         words = f"Epsilon spent: {own['spent']:.3g} of {own['epsilon']:g}, at delta {own['delta']:g}."
         if own["spent_by_all"] > own["spent"]:
             words += f" That is for each method alone; all that was trained here adds up to {own['spent_by_all']:.3g}."
     words += " It is for leaving one out; for replacing one, epsilon is about twice that."
     if own["level"] == "row":
-        return f"{words} Each member adds the noise itself, so it holds against the coordinator too."
+        return (
+            f"{words} Each member adds noise to its updates, counts, summaries and scores itself, so it holds against "
+            "the coordinator too."
+        )
     others = "others who do not learn the sample" if own.get("secret_sample") else "others"
-    return f"{words} The coordinator adds the noise, so it holds against {others}, but not against the coordinator."
+    return (
+        f"{words} The coordinator adds noise to the shared model, so it holds against {others}, but not against the "
+        "coordinator."
+    )
 
 
 def outside_the_protection(told: Told, is_team: bool) -> list[str]:
     """What is released as it is. A robust rule hides nothing, so it has no outside."""
     if not told.keys() & {"secure_sum", "encrypt", "privacy"}:
         return []
-    found = [
-        "Each member's row counts, and its summaries of columns and of the target, from which the scales, the "
-        "categories and the step size come.",
-        "Each member's validation scores in every round, and its test scores. They come from its own model, and "
-        "decide which round and method are kept.",
-        "The message of any failure.",
-    ]
-    if not told.get("privacy", {}).get("secret_sample"):
+    privacy, hiding = told.get("privacy", {}), told.get("secure_sum") or told.get("encrypt") or {}
+    found = [f"Each member's own update of {label}: {why}." for label, why in hiding.get("open", {}).items()]
+    found.append("The names and types of each member's columns, and whether a method failed there.")
+    if privacy.get("level") == "row":
+        found.append("A person with several rows, for whom epsilon is multiplied by their number.")
+    else:
+        whose = "The team's total" if hiding.get("summaries") or not is_team else "Each member's"
+        found.append(f"{whose} row counts, summaries of columns and scores in every round, which have no noise.")
+        found.append("Each member's final score and gain, rounded, unless it keeps them to itself.")
+    if not privacy.get("secret_sample"):
         found.append("Who took part in each round, and the traffic.")
-    if hiding := told.get("secure_sum") or told.get("encrypt"):
-        found.append("A part of a sum that only one member adds to, as for a class or a category that it alone has.")
-        found += ["In a sum of two, each member can work out the other's update."] * (hiding["min_members"] < 3)
-    if "privacy" in told:
+    if hiding:
+        found.append("A part of a total that only one member adds to, as for a class or a category that it alone has.")
+        found += ["In a total of two members, each can work out the other's part."] * (hiding["min_members"] < 3)
+    if privacy:
         found.append("Each member's own model, which learns from its rows without noise. It is that member's to guard.")
     else:
         found.append("The shared model, which has no noise and can reveal something of the rows that trained it.")
