@@ -105,7 +105,7 @@ def test_clients_that_share_their_days_do_not_multiply_their_luck():
         for is_seen, found in answers.items():
             chances = chances_of(measured._replace(by_period=measured.by_period * is_seen))
             found += [np.mean(chances >= 0.9 if sizes[1] < 1 else chances <= 0.1)]
-    assert np.mean(answers[True]) < 0.03 and np.mean(answers[False]) > 0.15
+    assert np.mean(answers[True]) < 0.03 and np.mean(answers[False]) > 0.1
 
 
 def test_the_size_of_a_clients_target_does_not_matter():

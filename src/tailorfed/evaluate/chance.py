@@ -42,21 +42,29 @@ class Measured(NamedTuple):
 
 
 def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> Measured:
+    metric, expected = "brier", _brier_variance
     if schema.task == "regression":
-        return Measured(*compare("rmse", outputs, baseline, sample, schema).comparable_gains())
-    gain, variance, by_period = compare("brier", outputs, baseline, sample, schema).comparable_gains()
-    return Measured(gain, np.maximum(variance, _expected_variance(outputs, baseline, sample)), by_period)
+        metric, expected = "rmse", _squared_error_variance
+    row_variance = expected(outputs.astype(np.float64), baseline.astype(np.float64), sample)
+    return Measured(*compare(metric, outputs, baseline, sample, schema).comparable_gains(row_variance))
 
 
-def _expected_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> np.ndarray:
-    """Of a gain in Brier score, if classes fell as the two models predict.
+def _brier_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> np.ndarray:
+    """Of a row's gain, if classes fell as the two models predict.
 
     A client that happens to see no rare outcome would otherwise seem sure that the lower predictions are better.
     """
-    shares = (softmax(outputs.astype(np.float64), axis=1) + softmax(baseline.astype(np.float64), axis=1)) / 2
+    shares = (softmax(outputs, axis=1) + softmax(baseline, axis=1)) / 2
     gains = brier_by_class(baseline) - brier_by_class(outputs)
     of_rows = (shares * (gains - (shares * gains).sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
-    return group_means(of_rows, sample.groups, sample.count) / np.maximum(sample.people_by_group(), 1)
+    return group_means(of_rows, sample.groups, sample.count)
+
+
+def _squared_error_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> np.ndarray:
+    """Of a row's gain, if errors were no larger where the two models disagree than elsewhere."""
+    ours, theirs = (side.reshape(-1) - sample.y.reshape(-1) for side in (outputs, baseline))
+    apart, errors = (group_means(part**2, sample.groups, sample.count) for part in (ours - theirs, ours + theirs))
+    return apart * errors
 
 
 def gain_sums(measured: Measured) -> np.ndarray:

@@ -19,6 +19,7 @@ from tailorfed.evaluate.people import PERIODS, Sample
 from tailorfed.evaluate.tallies import standardized
 
 NORMAL_QUANTILE = float(ndtri(UPPER_QUANTILE))
+_PRIOR_PEOPLE = 10  # what an expected variance counts for
 _SHAPES = ((), (), (3,), (3, 3), (PERIODS, 3))
 SIZE = sum(int(np.prod(shape)) for shape in _SHAPES)
 
@@ -76,19 +77,25 @@ class Comparison:
         return score / factor * unit, score * factor * unit
 
     @np.errstate(all="ignore")
-    def comparable_gains(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def comparable_gains(self, row_variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Gains in a loss, their variances, and each period's part in their errors.
 
-        For RMSE they are log ratios, so that the target's size drops out.
+        For RMSE they are log ratios, so that the target's size drops out. A few people tell little of a variance, so
+        it is drawn towards `row_variance`, which is expected of one row's gain in the (squared) loss.
         """
         ours, theirs = self._means()
-        gain, weights, imaginary = theirs - ours, self._weights(0, 1), self._imaginary_variance()
+        gain, weights = theirs - ours, self._weights(0, 1)
         if self.metric == "rmse":
             gain = np.log(theirs / ours) / 2
             weights = self._weights(0.5 / theirs - 0.5 / ours, 0.5 / theirs)
-            imaginary = imaginary / np.sqrt(ours * theirs)
-        variance = self._if_enough(self._reach(weights, imaginary) / NORMAL_QUANTILE) ** 2
-        return gain, variance, np.nan_to_num(self._errors_by_period(weights))
+            row_variance = row_variance / (4 * ours * theirs)
+        people = self._effective_people()
+        by_people = (people * self._scatter(weights) + _PRIOR_PEOPLE * row_variance / people) / (
+            people - 1 + _PRIOR_PEOPLE
+        )
+        by_periods = (self._reach_in_time(weights) / NORMAL_QUANTILE) ** 2
+        variance = np.fmax(np.maximum(by_people, row_variance / self.totals[:, 0]), by_periods)
+        return gain, self._if_enough(variance), np.nan_to_num(self._errors_by_period(weights))
 
     def _means(self) -> tuple[np.ndarray, np.ndarray]:
         rows, ours, more = self.totals.T
