@@ -6,7 +6,9 @@
 other. `luck` is what all clients share when they are tested on the same days. A client may also be an exception, of
 which the others say nothing. All that the model needs of the other clients is sums, which a team can hide.
 
-Gains are in a proper score, which is far less noisy than accuracy: the Brier score, or the log of the RMSE.
+Gains are in a proper score, which is far less noisy than accuracy: the Brier score, or the squared error. Each is
+divided by the spread of one row's gain, so that neither the size of a client's target nor the likeness of its two
+models sets its weight.
 """
 
 from __future__ import annotations
@@ -23,8 +25,8 @@ from tailorfed.evaluate.people import PERIODS, Sample
 
 LIKELY = 0.9  # a chance from which a client is said to be likely to gain
 _EXCEPTIONS = 0.03  # their share of the clients, before anything is measured
-_SPREADS = np.geomspace(2e-4, 2, 24)
-_SIZES = np.geomspace(5e-4, 1, 10)[:, None]
+_SPREADS = np.geomspace(2e-3, 2, 20)
+_SIZES = np.geomspace(1e-2, 1, 9)[:, None]
 # Sizes are even in their logarithm, which doubts a small gain. The spread is about as large as the size, give or take
 # a few times, which doubts that all clients are alike.
 _LOG_PRIOR = log_softmax(-(np.log(_SPREADS / _SIZES) ** 2) / 2, axis=1)
@@ -46,7 +48,7 @@ def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, sc
     if schema.task == "regression":
         metric, expected = "rmse", _squared_error_variance
     row_variance = expected(outputs.astype(np.float64), baseline.astype(np.float64), sample)
-    return Measured(*compare(metric, outputs, baseline, sample, schema).comparable_gains(row_variance))
+    return Measured(*compare(metric, outputs, baseline, sample, schema).effects(row_variance))
 
 
 def _brier_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> np.ndarray:

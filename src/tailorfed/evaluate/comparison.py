@@ -77,25 +77,20 @@ class Comparison:
         return score / factor * unit, score * factor * unit
 
     @np.errstate(all="ignore")
-    def comparable_gains(self, row_variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Gains in a loss, their variances, and each period's part in their errors.
+    def effects(self, row_variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Gains in the mean loss, their variances, and each period's part in their errors.
 
-        For RMSE they are log ratios, so that the target's size drops out. A few people tell little of a variance, so
-        it is drawn towards `row_variance`, which is expected of one row's gain in the (squared) loss.
+        The unit is the root of `row_variance`, which is expected of one row's gain. A few people tell little of a
+        variance, so theirs is drawn towards that.
         """
-        ours, theirs = self._means()
-        gain, weights = theirs - ours, self._weights(0, 1)
-        if self.metric == "rmse":
-            gain = np.log(theirs / ours) / 2
-            weights = self._weights(0.5 / theirs - 0.5 / ours, 0.5 / theirs)
-            row_variance = row_variance / (4 * ours * theirs)
-        people = self._effective_people()
-        by_people = (people * self._scatter(weights) + _PRIOR_PEOPLE * row_variance / people) / (
-            people - 1 + _PRIOR_PEOPLE
-        )
+        rows, people = self.totals[:, 0], self._effective_people()
+        unit = np.sqrt(row_variance)
+        weights = self._weights(0, 1 / unit)
+        by_people = (people * self._scatter(weights) + _PRIOR_PEOPLE / people) / (people - 1 + _PRIOR_PEOPLE)
         by_periods = (self._reach_in_time(weights) / NORMAL_QUANTILE) ** 2
-        variance = np.fmax(np.maximum(by_people, row_variance / self.totals[:, 0]), by_periods)
-        return gain, self._if_enough(variance), np.nan_to_num(self._errors_by_period(weights))
+        variance = np.where(unit == 0, 0, np.fmax(np.maximum(by_people, 1 / rows), by_periods))
+        effect = np.where(unit == 0, 0, self.totals[:, 2] / rows / unit)
+        return effect, self._if_enough(variance), np.nan_to_num(self._errors_by_period(weights))
 
     def _means(self) -> tuple[np.ndarray, np.ndarray]:
         rows, ours, more = self.totals.T
