@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tailorfed.data.tables.encoder import CategoryColumn, DateColumn, NumberColumn, TableEncoder, TextColumn
 from tailorfed.data.tables.limits import LARGEST_NUMBER
 from tailorfed.export.description import Description
-from tailorfed.export.standalone.table_values import MISSING_CODE, read_number
+from tailorfed.export.standalone.table_values import MISSING_CODE, missing_numbers
 
 Block = list[dict[str, Any]]  # inputs, as described, that are stacked into one tensor
 
@@ -43,7 +43,7 @@ class TableEncoding(nn.Module):
             elif block[0]["kind"] == "text":
                 part = _Words(columns[0])
             else:
-                part = _Numbers(columns, [_missing_numbers(entry) for entry in block])
+                part = _Numbers(columns, [missing_numbers(entry) for entry in block])
             self.parts.append(part)
             made += part.made
         place_of = {output: place for place, output in enumerate(made)}
@@ -53,12 +53,6 @@ class TableEncoding(nn.Module):
     def forward(self, *blocks: Tensor) -> Tensor:
         parts = [part(block) for part, block in zip(self.parts, blocks, strict=True)]
         return torch.cat(parts, dim=1).index_select(1, self.order)
-
-
-def _missing_numbers(entry: dict[str, Any]) -> list[float]:
-    pairs = map(read_number, entry["missing"] if entry["kind"] == "number" else ())
-    values = (comma if math.isnan(point) else point for point, comma in pairs)
-    return [value for value in values if math.isfinite(value)]
 
 
 class _Numbers(nn.Module):

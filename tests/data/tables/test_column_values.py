@@ -60,7 +60,7 @@ def test_an_unclear_mark_is_asked_about(tmp_path):
         column(["1.5", "2,5", "1,234"])
     with pytest.raises(InputError, match="does not fit --decimal"):
         column(["1.5", "2"], decimal=",")
-    assert "'1,234' was read as 1234" in read({"x": ["1,234", "5"]}).notes[0]
+    assert "like 1,234 was read as 1234" in read({"x": ["1,234", "5"]}).notes[0]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from tailorfed.data.tables import limits
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import TableEncoder, days_since_1970
 from tailorfed.data.tables.labels import read_labels
+from tailorfed.data.tables.mending import mend
 from tailorfed.data.tables.raw import RawTable, Request
 from tailorfed.data.tables.roles import client_texts
 from tailorfed.data.tables.sources import open_source
@@ -32,14 +33,14 @@ def read_for_prediction(
     names = tuple(column.name for column in encoder.columns)
     targets = possible_columns(labels_of.target) if labels_of else ()
     request = Request(
-        wanted=(*names, *filter(None, [client_column]), *targets),
+        wanted=(*names, *filter(None, [client_column]), *targets, *reading.mends.rename),
         layouts=reading.layouts,
         sheet=reading.sheet,
         delimiter=reading.delimiter,
         encoding=reading.encoding,
         predicting=True,
     )
-    raw = open_source(source, request, remarks)
+    raw = mend(open_source(source, request, remarks), reading)
     features = _named_as_in_training(raw, names)
     if not len(raw):
         raise InputError(

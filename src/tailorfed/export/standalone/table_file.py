@@ -13,7 +13,7 @@ from tailorfed.data.tables.delimited import END_MARK, find_dialect, has_end_mark
 from tailorfed.data.tables.files import format_of, read_bytes
 from tailorfed.data.tables.layout import find_layout
 from tailorfed.data.tables.raw import Origin, Request, find_name
-from tailorfed.data.tables.spelling import listed
+from tailorfed.data.tables.spelling import category_key, listed
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 
@@ -52,11 +52,11 @@ class TextGrid:
 
 
 def read_table(path: Path, description: dict[str, Any]) -> TextTable:
-    """The columns are named as in training. The client column is among them if the file has it."""
+    """The columns are named and recoded as in training. The client column is among them if the file has it."""
     reading, remarks = description["reading"], Remarks()
-    needed = [entry["column"] for entry in description["inputs"]]
+    needed, mends = [entry["column"] for entry in description["inputs"]], reading["mends"]
     request = Request(
-        wanted=(*needed, *filter(None, [description["client_column"]])),
+        wanted=(*needed, *filter(None, [description["client_column"]]), *mends["rename"]),
         layouts=tuple(map(tuple, reading["layouts"])),
         delimiter=reading["delimiter"],
         encoding=reading["encoding"],
@@ -65,7 +65,8 @@ def read_table(path: Path, description: dict[str, Any]) -> TextTable:
     grid = _read_grid(path, request, remarks)
     layout = find_layout(grid, request, remarks)
     found = {name: find_name(name, layout.names) for name in request.wanted}
-    if absent := [name for name in needed if found[name] is None]:
+    found |= {new: found[old] for old, new in mends["rename"].items() if found[old] and not found.get(new)}
+    if absent := [name for name in needed if found[name] is None and name not in mends["absent"]]:
         raise InputError(
             f"{path} has no column {listed(absent)}, which the model was trained with. "
             "Add it to the header; its cells may be empty."
@@ -74,6 +75,10 @@ def read_table(path: Path, description: dict[str, Any]) -> TextTable:
         raise InputError(f"{path} has a header but no rows. Add the rows to predict.")
     place_of = dict(zip(layout.names, layout.places, strict=True))
     columns = {name: grid.texts(place_of[own], layout.rows) for name, own in found.items() if own is not None}
+    for name, spellings in mends["recode"].items():
+        if name in columns:
+            columns[name] = [text and spellings.get(category_key(text), text) for text in columns[name]]
+    columns |= {name: [""] * len(layout.rows) for name in mends["absent"]}
     return TextTable(str(path), columns, grid.lines[layout.rows].tolist(), grid.origin.delimiter, remarks)
 
 

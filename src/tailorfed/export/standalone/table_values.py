@@ -42,6 +42,8 @@ def table_values(table: TextTable, description: dict[str, Any]) -> dict[str, np.
         for entry, both in zip(alike, pairs, strict=True):
             ways = _ways_shown(both) or (in_file if len(in_file) == 1 else {usual} if usual is not None else set())
             values[entry["name"]] = _settle(table, entry, both, ways)
+            if conversion := reading["mends"]["scale"].get(entry["column"]):
+                values[entry["name"]] = _without_markers(values[entry["name"]], entry) * conversion[0] + conversion[1]
     for entry in entries:
         if entry["kind"] == "category":
             values[entry["name"]] = _categories(texts[entry["name"]], entry)
@@ -58,14 +60,24 @@ def table_remarks(table: TextTable, values: dict[str, np.ndarray], description: 
         if entry["kind"] == "category":
             own = np.array(_present(table.columns[name], entry), dtype=object)
         elif entry["kind"] == "number":
-            markers = [comma if math.isnan(point) else point for point, comma in map(read_number, entry["missing"])]
-            own = np.where(np.isin(own, markers), np.nan, own)
+            own = _without_markers(own, entry)
             if len(rows := np.flatnonzero(np.abs(own) > LARGEST_NUMBER)):
                 vast.append(vast_values_warning(name, len(rows), f"{table.name}, line {table.lines[rows[0]]}"))
                 own[rows] = np.nan
         plain[name] = own
     surprises = describe_surprises(description["encoding"], plain, lambda row: f"line {table.lines[row]}")
     return [*table.remarks.notes, *table.remarks.warnings, *vast, *surprises]
+
+
+def missing_numbers(entry: dict[str, Any]) -> list[float]:
+    """The numbers that stand for no value in this input."""
+    pairs = map(read_number, entry["missing"] if entry["kind"] == "number" else ())
+    values = (comma if math.isnan(point) else point for point, comma in pairs)
+    return [value for value in values if math.isfinite(value)]
+
+
+def _without_markers(numbers: np.ndarray, entry: dict[str, Any]) -> np.ndarray:
+    return np.where(np.isin(numbers, missing_numbers(entry)), np.nan, numbers)
 
 
 def mark_words(texts: np.ndarray, buckets: int) -> np.ndarray:
