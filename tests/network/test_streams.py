@@ -131,3 +131,15 @@ def test_what_a_team_cannot_follow(tmp_path, request_, words):
     asked = {"name": "live", "data": {"target": "level", "time": "hour"}, "stream": {}} | request_
     with pytest.raises(tailorfed.InputError, match=words):
         create_team(Home(tmp_path / "home", create=True), TeamRequest(**asked), "a test")
+
+
+@pytest.mark.long
+def test_members_whose_rows_come_at_different_times_still_share_a_hidden_sum(coordinator, tmp_path):
+    files = {"north": write(tmp_path, "north", 160), "south": write(tmp_path, "south", 128)}
+    coordinator.team("create", "live", *TASK, "--warm-up", 128)
+    coordinator.join_all("live", files)
+    coordinator.start("live")
+    until(lambda: rows_seen(coordinator.out("live", "north")) == 160, coordinator.outputs)
+    write(tmp_path, "south", 160)
+    until(lambda: rows_seen(coordinator.out("live", "south")) == 160, coordinator.outputs)
+    assert [step["counted"]["ditto"] for step in coordinator.steps("live")] == [[0, 1]] * 4 + [[], [0, 1]]

@@ -189,6 +189,7 @@ class Yield(Message):
     scored: list[Count] = []  # and those whose tallies come along
     keys: dict[Count, PublicKeys] = {}  # by seat, in place of masked replies
     score_keys: dict[Count, PublicKeys] = {}  # and of hidden tallies
+    unscored: list[Count] = []  # the seats among those whose tallies are zeros
     fault: Reason | None = None  # of the method's server side
     bytes_up: Count = 0
     bytes_down: Count = 0
@@ -234,6 +235,8 @@ class Reply(Message):
     silent: list[str] = []  # methods with nothing to send: in a stream, or under a protection
     is_idle: bool = False  # in a stream: there are no new rows, and nothing has changed
     score_keys: PublicKeys | None = None  # in place of hidden tallies, or of the final sums
+    unscored: list[str] = []  # methods whose hidden tally is zeros, and so hides nobody
+    unsummed_keys: PublicKeys | None = None  # of an idle member, whose last updates have been in no sum yet
     disagrees: Columns = []  # to a `check`
     scores: dict[str, Any] | None = None  # at the `finish`, unless the member keeps them
     yields: dict[str, Yield] = {}  # an edge's

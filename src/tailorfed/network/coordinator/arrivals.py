@@ -186,7 +186,7 @@ class Arrivals:
         for label, answer in answers.items():
             if answer.score_keys is not None:
                 self._progress.score_keys[seat] = answer.score_keys.hex()
-                self._progress.unscored.setdefault(label, []).extend([] if answer.error is None else [seat])
+                self._progress.unscored.setdefault(label, []).extend([seat] if answer.is_unscored else [])
 
     def _rest(self, seat: int, has_failed: bool) -> None:
         """A job that fails does so at once, and the member would do nothing but fail."""

@@ -103,7 +103,7 @@ class Closing:
             return from_format_1(
                 c, labels, {number: told[seat.tenure] for number, seat in seats if seat.tenure in told}
             )
-        id = f"{c.progress.step}.0"
+        id = f"{c.progress.step}.f"
         orders = {number: self._order(number, id, "score") for number, seat in seats if c.roll.belongs(seat.tenure)}
         return sum_final_scores(c, labels, orders, partial(self._needed, 0))
 

@@ -32,20 +32,20 @@ def sum_round(c: Campaign, harvests: Mapping[str, Harvest], is_last: bool, is_on
     """Gives the masked methods' harvests their `replies`. Returns the scores of those methods that have any."""
     sound = {label: harvest for label, harvest in harvests.items() if not harvest.fault}
     score_keys = {seat: key for harvest in sound.values() for seat, key in harvest.score_keys.items()}
-    failed_at = {label: set(harvest.errors) for label, harvest in sound.items() if harvest.score_keys}
+    unscored = {label: harvest.unscored for label, harvest in sound.items() if harvest.score_keys}
     masked = {} if is_last else {label: sound[label] for label in c.hiding.masked if label in sound}
     if masked and is_one_sum:
-        return _sum_updates(c, masked, _score_pieces(c, score_keys, failed_at))
+        return _sum_updates(c, masked, _score_pieces(c, score_keys, unscored))
     if masked:
         _sum_updates(c, masked, {})
-    return sum_scores(c, score_keys, failed_at)
+    return sum_scores(c, score_keys, unscored)
 
 
 def sum_scores(
-    c: Campaign, keys: Mapping[int, bytes], failed_at: Mapping[str, Collection[int]]
+    c: Campaign, keys: Mapping[int, bytes], unscored: Mapping[str, Collection[int]]
 ) -> dict[str, ScoreTotal]:
-    """`failed_at` has, for each method that was scored, the seats that have no score for it."""
-    if not (pieces := _score_pieces(c, keys, failed_at)):
+    """`unscored` has, for each method that was scored, the seats that have no score for it."""
+    if not (pieces := _score_pieces(c, keys, unscored)):
         return {}
     secure = SecureSum(c, "scores", {scores_of(label): piece for label, piece in pieces.items()})
     try:
@@ -55,9 +55,9 @@ def sum_scores(
         return {}
 
 
-def _score_pieces(c: Campaign, seats: Collection[int], failed_at: Mapping[str, Collection[int]]) -> dict[str, Piece]:
+def _score_pieces(c: Campaign, seats: Collection[int], unscored: Mapping[str, Collection[int]]) -> dict[str, Piece]:
     size = tally_size(c.metric, c.schema)
-    enough = {label: own for label, own in failed_at.items() if len(set(seats).difference(own)) >= c.fewest_members}
+    enough = {label: own for label, own in unscored.items() if len(set(seats).difference(own)) >= c.fewest_members}
     return {label: Piece(size, empty_at=own) for label, own in enough.items()}
 
 
@@ -114,5 +114,5 @@ def _count_only(c: Campaign, harvest: Harvest, seats: set[int]) -> None:
     if c.team.task.stream is None:
         left_out = harvest.senders - seats
         harvest.states = {seat: order for seat, order in harvest.states.items() if seat not in left_out}
-    harvest.states |= dict.fromkeys(seats, str(c.progress.step))  # a restart may not have heard from all again
+        harvest.states |= dict.fromkeys(seats, str(c.progress.step))  # a restart may not have heard from all again
     harvest.senders = set(seats)

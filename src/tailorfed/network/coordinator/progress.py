@@ -96,7 +96,7 @@ class Progress(_Stored):
     scoring: dict[str, Mark] = {}  # the round that members are scoring, by method
     scorers: list[int] = []  # the seats that have yet to
     score_keys: dict[int, str] = {}  # of those that have, where scores are hidden
-    unscored: dict[str, list[int]] = {}  # by method: those among them at which it failed
+    unscored: dict[str, list[int]] = {}  # by method: those among them that have no score for it
 
     def end_scoring(self) -> None:
         self.scoring, self.scorers, self.score_keys, self.unscored = {}, [], {}, {}

@@ -107,6 +107,7 @@ class Relays:
                 harvest.states |= told.states
                 harvest.errors |= told.errors
                 harvest.senders.update(told.senders)
+                harvest.unscored.update(told.unscored)
                 harvest.fault = harvest.fault or told.fault
                 harvest.bytes_up += told.bytes_up
                 harvest.bytes_down += told.bytes_down

@@ -14,9 +14,9 @@ from tailorfed.network.hub.gathering import Interrupted
 
 
 def seat_for(home: Home, member: Member) -> Seat | None:
-    """None for a member that has not introduced itself yet, or whose file disagrees with the team's."""
+    """None for a member that has not introduced itself yet."""
     told = introduction_of(home, member)
-    if told is None or disagreement_of(home, member):
+    if told is None:
         return None
     rows = int(told.trains) if told.train_rows is None else told.train_rows
     return Seat(
@@ -38,6 +38,7 @@ class Roll:
     def _read(self, team: int) -> None:
         self.team = team_by_id(self._home, team)
         joined = [member for member in members_of(self._home, team) if member.state == "joined" and member.tenure]
+        joined = [member for member in joined if not disagreement_of(self._home, member)]  # nobody waits for those
         self.edges = {member.name: member for member in joined if member.role == "edge"}
         self.joined = {m.tenure or "": m for m in joined if m.edge is None or m.edge in self.edges}
         members = {tenure: member for tenure, member in self.joined.items() if member.role == "member"}

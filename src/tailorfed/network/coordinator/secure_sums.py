@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import get_args
 
 import numpy as np
 import torch
@@ -25,6 +24,7 @@ from tailorfed.privacy.words import decoded, word_count
 from tailorfed.store.files import damaged, sync_folder, write_atomically
 
 _STAGES = ("share", "mask", "unmask")
+_MARKS = {"update": "", "scores": "c", "final": "f"}  # keep the orders' ids apart from those of asynchronous jobs
 
 _Outcome = tuple[dict[int, dict[int, bytes]], Record]  # of a stage: pieces by the seats that answered, and tensors
 
@@ -102,8 +102,9 @@ class SecureSum:
 
         about = {"methods": list(self._pieces), "sum": self._name}
         named = {seat: own.model_copy(update=about) for seat, own in asked.items()}
-        number = len(_STAGES) * get_args(SumName).index(self._name) + _STAGES.index(kind) + 1
-        for own in exchange(c, f"{self._id}.{number}", kind, named, wanted, needed):
+        for own in exchange(
+            c, f"{self._id}.{_MARKS[self._name]}{_STAGES.index(kind) + 1}", kind, named, wanted, needed
+        ):
             for label in own.errors.keys() & self.errors.keys():
                 self.errors[label][own.seat] = own.errors[label]
             if own.told is not None:

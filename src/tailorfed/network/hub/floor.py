@@ -49,6 +49,7 @@ class Harvest:
     tallies: dict[int, Tensor] = field(default_factory=dict)
     keys: dict[int, bytes] = field(default_factory=dict)  # by seat, in place of masked replies
     score_keys: dict[int, bytes] = field(default_factory=dict)  # and of hidden tallies
+    unscored: set[int] = field(default_factory=set)  # the seats whose hidden tallies are zeros
     replies: Record | None = None  # combined, on the synchronous schedule
     partials: list[Record] = field(default_factory=list)  # one for each edge, on the tiered one
 
@@ -60,6 +61,7 @@ class Harvest:
             scored=sorted(self.tallies),
             keys={seat: key.hex() for seat, key in self.keys.items()},
             score_keys={seat: key.hex() for seat, key in self.score_keys.items()},
+            unscored=sorted(self.unscored),
             fault=self.fault and self.fault[:1000],
             bytes_up=self.bytes_up,
             bytes_down=self.bytes_down,
@@ -106,6 +108,10 @@ class _Play:
         harvest = self.harvest
         if answer.score_keys is not None:
             harvest.score_keys[duty.seat] = answer.score_keys
+        if answer.is_unscored:
+            harvest.unscored.add(duty.seat)
+        if answer.unsummed_keys is not None and self._is_masked:
+            harvest.keys[duty.seat] = answer.unsummed_keys
         if answer.error is not None:
             harvest.errors[duty.seat] = answer.error
             return

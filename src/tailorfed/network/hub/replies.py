@@ -38,6 +38,8 @@ class Answer:
     tally: Tensor | None = None
     is_idle: bool = False
     score_keys: bytes | None = None  # in place of a hidden tally
+    is_unscored: bool = False  # that tally is zeros
+    unsummed_keys: bytes | None = None  # of an idle member's earlier update
 
 
 def messages_for(downlink: Downlink, seats: list[int]) -> dict[int, Record]:
@@ -93,7 +95,8 @@ class Examiner:
         reply, opened = open_reply(received, order)
         if reply.is_idle:
             opened.tree_of(Form.record({}))
-            return dict.fromkeys(order.parts, Answer(is_idle=True))
+            unsummed = bytes.fromhex(reply.unsummed_keys) if reply.unsummed_keys else None
+            return dict.fromkeys(order.parts, Answer(is_idle=True, unsummed_keys=unsummed))
         parts = vars(opened.tree_of(self._form(order, forms, reply.errors, reply.silent), finite=not checked))
         answers = {label: Answer(**vars(own)) for label, own in parts.items()}
         for answer in () if checked else answers.values():
@@ -102,9 +105,9 @@ class Examiner:
         answers |= {label: Answer(error) for label, error in reply.errors.items()}
         if reply.score_keys and self.hiding.summaries:
             keys = bytes.fromhex(reply.score_keys)
-            answers |= {
-                label: replace(own, score_keys=keys) for label, own in answers.items() if order.parts[label].score
-            }
+            for label in [label for label in answers if order.parts[label].score]:
+                is_unscored = label in reply.unscored or label in reply.errors
+                answers[label] = replace(answers[label], score_keys=keys, is_unscored=is_unscored)
         return answers
 
     def check_tally(self, tally: Tensor) -> None:

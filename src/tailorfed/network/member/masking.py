@@ -64,11 +64,27 @@ class Masking:
         kept = {label: torch.from_numpy(summand) for label, (summand, _) in updates.items()}
         kept |= {name: torch.from_numpy(np.asarray(vector, np.float64)) for name, vector in scores.items()}
         largest = {label: field for label, (_, field) in updates.items()}
-        waiting = _Waiting(round=round, secret=masker.secret, largest=largest)
-        self._waiting.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(self._waiting, Parcel(waiting.model_dump_json(), Record(**kept)), private=True)
-        sync_folder(self._waiting.parent)
+        self._keep(_Waiting(round=round, secret=masker.secret, largest=largest), Record(**kept))
         return masker.public
+
+    def offer_again(self) -> bytes | None:
+        """The public keys for the vectors that are waiting. None if there are none, or if they have left."""
+        if not self._waiting.exists():
+            return None
+        opened, record = open_parcel(self._waiting), self._read()
+        waiting = _Waiting.model_validate_json(opened.message)
+        if waiting.round <= record.masked_round:
+            return None
+        masker = Masker(self._rules, waiting.secret)
+        if masker.public == record.public:  # these keys are bound to the members of a sum that was given up
+            masker = Masker(self._rules)
+            self._keep(waiting.model_copy(update={"secret": masker.secret}), opened.tree())
+        return masker.public
+
+    def _keep(self, waiting: _Waiting, vectors: Record) -> None:
+        self._waiting.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(self._waiting, Parcel(waiting.model_dump_json(), vectors), private=True)
+        sync_folder(self._waiting.parent)
 
     def answer(self, kind: str, asked: Exchange) -> tuple[Exchange, Record] | None:
         """None where it takes no part. Raises `ValueError` or `OutOfRangeError` where it refuses."""

@@ -46,7 +46,7 @@ class Outlet:
         self._plans = plans
         self._metric, self._schema = terms.settings.metric or "", terms.schema
         self.hiding = Hiding.of(setup.task, setup.methods)
-        self._tells_tallies = not row_filter.is_on and (self.hiding.summaries or val_people >= setup.choices.min_cell)
+        self._has_few_people = val_people < setup.choices.min_cell
         rows = row_filter.rows(*setup.site.sizes)[0]
         self.protections = Protections(plans, self._name, rows, round, folder, say)
         self._sums = HiddenSums(self.hiding, setup.fewest_members, plans, self._name, rows, folder, say)
@@ -67,7 +67,8 @@ class Outlet:
         as they came, which under encryption is another form.
         """
         errors = {label: self._told_error(order, label, error) for label, error in faults.items()}
-        tallies = {label: self._tally(answers.get(label, {})) for label, part in order.parts.items() if part.score}
+        scored = [label for label, part in order.parts.items() if part.score]
+        tallies = {label: self._tally(label, answers.get(label, {})) for label in scored}
         sizes = {label: _values(own["reply"]) for label, own in answers.items() if "reply" in own}
 
         plain = {label: answers[label].pop("reply") for label in self.protections.encrypted if label in sizes}
@@ -77,17 +78,20 @@ class Outlet:
         for label in () if self.hiding.summaries else tallies.keys() & answers.keys():
             answers[label]["tally"] = torch.from_numpy(tallies[label])
 
-        sent = {
-            label: self._bytes(label, own["reply"], sizes[label]) for label, own in answers.items() if "reply" in own
-        }
-        self.traffic.count(
-            order.id, {label: (sent.get(label, 0), size_in_bytes(received[label])) for label in order.parts}
-        )
-        held_back = [label for label in sizes if label not in sent]
+        sent = self._count_traffic(order, answers, sizes, received)
         message = Reply(
-            order=order.id, errors=errors, silent=[*silent, *held_back], score_keys=score_keys and score_keys.hex()
+            order=order.id,
+            errors=errors,
+            silent=[*silent, *(label for label in sizes if label not in sent)],
+            score_keys=score_keys and score_keys.hex(),
+            unscored=[label for label in scored if score_keys and not tallies[label].any()],
         )
         return message, Record(**{label: Record(**own) for label, own in answers.items() if label not in errors})
+
+    def idle(self, order: Order) -> Parcel:
+        """In a stream, to a round for which there are no new rows."""
+        keys = self._sums.unsummed_keys()
+        return _parcel(Reply(order=order.id, is_idle=True, unsummed_keys=keys and keys.hex()))
 
     def answer(self, order: Order) -> Parcel:
         """To a stage of a secure sum, or to an order that passes on the team's key."""
@@ -101,6 +105,8 @@ class Outlet:
         else:
             labels = list(order.parts)
             sums = score_sums(repeat, self._metric, labels, is_hidden, not choices.keeps_scores, choices.min_cell)
+        if is_hidden and not (self._filter.is_on or (sums.any() and len(repeat.federation.test))):
+            return _parcel(Reply(order=order.id))  # zeros would count as a member, and hide nobody
         if is_hidden:
             return _parcel(Reply(order=order.id, score_keys=self._sums.hide_final(sums).hex()))
         told = np.zeros_like(sums) if choices.keeps_scores else sums
@@ -112,18 +118,35 @@ class Outlet:
         scores = None if is_kept else open_scores(results, repeat, self._choices.min_cell)
         return _parcel(Reply(order=order.id, scores=scores and scores.model_dump(mode="json")))
 
-    def _tally(self, answer: dict[str, Any]) -> np.ndarray:
+    def _tally(self, label: str, answer: dict[str, Any]) -> np.ndarray:
         """Takes it out of the answer. It is zeros where the method has failed, or where it may not be told."""
         tally = answer.pop("tally", None)
-        if tally is None or not self._tells_tallies:
+        if tally is None or not self._may_tell_tally(label):
             return np.zeros(tally_size(self._metric, self._schema))
         return np.asarray(tally.numpy())
+
+    def _may_tell_tally(self, label: str) -> bool:
+        if self._filter.is_on:
+            return False
+        if not self.hiding.summaries:
+            return not (self._has_few_people or self._choices.keeps_scores)
+        # Such a method's scores settle, and the sums with and without a member then differ by just its tally.
+        # They only draw its curve.
+        return not (self._has_few_people and self._plans[label].method.selects_itself)
 
     def _told_error(self, order: Order, label: str, error: MethodError) -> str:
         return self._filter.error(without_data(error, label, order.round + 1, self._name))
 
-    def _bytes(self, label: str, sent: Record, values: int) -> int:
-        return values * self.hiding.bytes_per_value(label) if label in self.hiding.masked else size_in_bytes(sent)
+    def _count_traffic(
+        self, order: Order, answers: Mapping[str, Any], values: Mapping[str, int], received: Mapping[str, Record]
+    ) -> dict[str, int]:
+        """Returns the bytes of the updates that leave, by method. `values` are how many numbers each has."""
+        sent = {label: size_in_bytes(own["reply"]) for label, own in answers.items() if "reply" in own}
+        for label in sent.keys() & self.hiding.masked:
+            sent[label] = values[label] * self.hiding.bytes_per_value(label)
+        sizes = {label: (sent.get(label, 0), size_in_bytes(received[label])) for label in order.parts}
+        self.traffic.count(order.id, sizes)
+        return sent
 
 
 def _values(reply: Record) -> int:

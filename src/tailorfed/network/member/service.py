@@ -15,7 +15,7 @@ from tailorfed.core.record import Record
 from tailorfed.data.wild_targets import without_wild_targets
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.evaluate.people import count_people
+from tailorfed.evaluate.people import count_people, is_one_person
 from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.tallies import tally_scores
 from tailorfed.execute.choice import start_executor
@@ -67,6 +67,7 @@ class Service:
         self._final: tuple[dict[str, Part], Repeat] | None = None  # the final models' outputs, and what they came from
         self._replies: dict[str, Parcel] = {}  # to the last two orders, by id
         self._hold_up: str | None = None
+        self._refused: str | None = None  # the last round's order, if it had closed before the reply came
         self._has_concluded = False
         self._said: set[str] = set()
         self._show: Callable[[int, str], None] = lambda round, words: None
@@ -153,8 +154,10 @@ class Service:
         if order.round > self._shown and isinstance(trainer, Trainer):
             self._shown = order.round
             self._show(order.round, self._scores(trainer))
-        if (told := self._link.answer_and_wait(order.id, reply, self._incoming)) is None:
+        if self._refused not in (None, order.id):  # an asynchronous job that made way for a sum is given again
             self._say_once("A reply came too late for its round. The next round starts from the last one that counted.")
+        told = self._link.answer_and_wait(order.id, reply, self._incoming)
+        self._refused = order.id if told is None else None
         return told
 
     def _start(self, order: Order) -> Trainer | StreamTrainer:
@@ -176,7 +179,7 @@ class Service:
         own = setup.site.prepare(terms.schema)
         if terms.settings.adjusts_targets:
             own = without_wild_targets(own)
-        val_people = int(count_people(own.val).sum())
+        val_people = len(own.val) if is_one_person(own)[0] else int(count_people(own.val).sum())
         return Trainer(terms, own, model, plans, self._store, self._executor_for, outlet(val_people))
 
     def _executor_for(self, label: str, plan: Plan) -> Executor:

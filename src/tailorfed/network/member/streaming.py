@@ -28,7 +28,7 @@ from tailorfed.network.member.outlet import Outlet
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.states import WorkStore
 from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import Order, Part, Reply
+from tailorfed.network.protocol import Order, Part
 from tailorfed.network.terms import Terms
 from tailorfed.report.stream_words import alarm_words
 from tailorfed.runtime.contract import Downlink
@@ -93,7 +93,7 @@ class StreamTrainer:
         if not all(taken.values()):
             self._idle_round = order.round
             self._publish(order, downs, if_new=True)
-            return Parcel(Reply(order=order.id, is_idle=True).model_dump_json(exclude_defaults=True)), {}
+            return self.outlet.idle(order), {}
         self._rest = 0.0
         message, told = self.outlet.reply(order, answers, downs, faults, silent, downs)
         parcel = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), Record(**states), told)

@@ -60,6 +60,10 @@ class HiddenSums:
             return None
         return keys if order.is_one_sum else self._maskings["scores"].offer(round, scores)
 
+    def unsummed_keys(self) -> bytes | None:
+        """For the last updates, if they have been in no sum. Members of a stream seldom get new rows at one moment."""
+        return self._maskings["update"].offer_again() if self.hiding.masked else None
+
     def hide_final(self, sums: np.ndarray) -> bytes:
         """Returns the keys for the one sum of the final scores."""
         return self._maskings["final"].offer(1, {FINAL_SCORES: sums})

@@ -1,0 +1,56 @@
+"""Preludes with which a real process dies once at every stage of a team, and leaves a mark of each in `folder`."""
+
+import json
+import os
+import signal
+
+
+def _stage(order):
+    is_of_a_sum = order["kind"] in ("share", "mask", "unmask")
+    return f"{order['kind']} {order['exchange'].get('sum', 'update')}" if is_of_a_sum else order["kind"]
+
+
+def _die_once(mark):
+    if not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def member_dies_at_every_stage(folder, once_sent):
+    """With its answer made: before it is sent, or just after."""
+    from tailorfed.network.link import Link
+    from tailorfed.network.member import service
+
+    read_order, upload, latest = service.read_order, Link._upload, []
+
+    def reading(*given):
+        order, downs = read_order(*given)
+        latest[:] = [_stage(json.loads(order.model_dump_json()))]
+        return order, downs
+
+    def sending(*given, **options):
+        answer = upload(*given, **options) if once_sent else None
+        _die_once(folder / latest[0])
+        return answer if once_sent else upload(*given, **options)
+
+    service.read_order, Link._upload = reading, sending
+
+
+def coordinator_dies_at_every_stage(folder):
+    """With all answers in, and nothing made of them."""
+    from tailorfed.network.hub.desk import Desk
+    from tailorfed.network.parcels import open_parcel
+
+    post, withdraw, latest = Desk.post, Desk.withdraw, []
+
+    def posting(desk, orders):
+        for posted in list(orders.values())[:1]:
+            latest[:] = [_stage(json.loads(open_parcel(b"".join(posted.parcel)).message))]
+        post(desk, orders)
+
+    def withdrawing(desk, tenures=None):
+        if latest:
+            _die_once(folder / latest[0])
+        return withdraw(desk, tenures)
+
+    Desk.post, Desk.withdraw = posting, withdrawing

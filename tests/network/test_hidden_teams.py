@@ -1,0 +1,197 @@
+"""What a default team hides from its coordinator, and what it says when it cannot. All processes are real."""
+
+import json
+from functools import partial
+
+import killing
+import numpy as np
+import pandas as pd
+import preludes
+import pytest
+import torch
+from federations import Coordinator, assert_same_models, until
+
+import tailorfed
+from tailorfed.core.protection import Protection
+from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.new_team import create_team
+from tailorfed.network.coordinator.teams import OVER
+from tailorfed.network.hiding import Hiding
+from tailorfed.network.member.masking import Masking
+from tailorfed.network.parcels import open_parcel
+from tailorfed.network.protocol import Exchange
+from tailorfed.network.task import TeamRequest
+from tailorfed.network.task_code import task_methods
+from tailorfed.privacy.secure_sum import routed
+
+TASK = ["--target", "readmitted", "--model", "linear", "--method", "ditto", "--lr", 0.1]
+BEFORE_TRAINING = ["keys", "deal", "survey", "check", "prepare"]
+SUMS = [f"{kind} {name}" for name in ("update", "scores", "final") for kind in ("share", "mask", "unmask")]
+STAGES = {*BEFORE_TRAINING, "round", "score", "finish", *SUMS}
+
+
+def simulated(files, rounds):
+    data = tailorfed.load({name: pd.read_csv(path) for name, path in files.items()}, target="readmitted")
+    return tailorfed.run(data, "ditto", model="linear", lr=0.1, rounds=rounds, executor="reference", quiet=True)
+
+
+def two_of(hospitals):
+    return {name: hospitals[name] for name in ("basel", "bern")}
+
+
+def uploads(folder):
+    """The message and the tensors of every answer to an order that the coordinator got."""
+    for path in sorted(folder.iterdir()):
+        if b'"__metadata__"' in path.read_bytes()[:100]:
+            opened = open_parcel(path.read_bytes())
+            yield json.loads(opened.message), opened.tensors
+
+
+def test_a_team_of_two_tells_its_coordinator_only_sums_and_one_rounded_score(tmp_path, hospitals):
+    files = two_of(hospitals)
+    coordinator = Coordinator(tmp_path, prelude=partial(preludes.record_everything, tmp_path / "received"))
+    try:
+        coordinator.team("create", "t", *TASK, "--rounds", 2)
+        joined = coordinator.join_all("t", {"basel": files["basel"]})
+        status, output = coordinator.run("team", "start", "t", "--home", coordinator.home.path)
+        assert status == 2 and "must be hidden among 2" in output and "--no-secure-sum" in output
+        joined |= coordinator.join_all("t", {"bern": files["bern"]}, "--keep-scores")
+        coordinator.start("t")
+        results = coordinator.finish("t", joined)
+    finally:
+        coordinator.close()
+
+    received = list(uploads(tmp_path / "received"))
+    assert {name.rpartition("/")[2] for _, tensors in received for name in tensors} == {"keys", "masked"}
+    masked = torch.cat([tensors["masked"] for _, tensors in received if "masked" in tensors]).numpy()
+    assert len(masked) > 1000 and np.abs(masked).min() > 2**36  # an unmasked word is small, or zero
+    (told,) = [message["scores"]["methods"] for message, _ in received if message.get("scores")]
+    own = results["basel"].results["methods"]["ditto"]
+    assert told["ditto"]["test"] == pytest.approx(own["clients"]["basel"]["test"], abs=5e-4)
+    assert told["ditto"]["test"] == round(told["ditto"]["test"], 3)
+    basel, bern = coordinator.status("t")["members"]
+    assert (basel["n_train"], basel["val"], bern["test"]) == (None, {}, {}) and basel["test"]
+
+    expected = simulated(files, rounds=2)
+    assert_same_models(results, expected, ["local", "ditto"])
+    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["methods"]["ditto"]
+    theirs = expected.results["methods"]["ditto"]
+    assert team["test"]["pooled"] == pytest.approx(theirs["test"]["pooled"])
+    assert [point["val"] for point in team["curve"]] == pytest.approx([point["val"] for point in theirs["curve"]])
+    weights = sum(tensor.numel() for tensor in results["basel"].model("basel", "ditto").parameters())
+    assert own["bytes"]["up"] == 2 * 8 * weights < team["bytes"]["up"]
+
+
+@pytest.mark.long
+def test_a_team_that_cannot_go_on_tells_everyone_the_ways_out(coordinator, hospitals):
+    coordinator.team("create", "t", *TASK, "--rounds", 10**5, "--patience", 3)
+    joined = coordinator.join_all("t", two_of(hospitals))
+    coordinator.start("t")
+    coordinator.reach("t", 1)
+
+    def everyone_hears(*phrases):
+        until(lambda: phrases[0] in (coordinator.status("t")["hold_up"] or ""), coordinator.outputs)
+        until(lambda: phrases[0] in " ".join(joined["basel"].output.split()), coordinator.outputs)
+        for text in (coordinator.team("status", "t"), joined["basel"].output):
+            assert [phrase for phrase in phrases if phrase not in " ".join(text.split())] == []
+
+    joined.pop("bern").kill()
+    everyone_hears("1 of the 2 that were asked cannot be reached", "tailorfed join", "team revoke", "team stop")
+    coordinator.revoke("t", "bern")
+    everyone_hears("must be hidden among 2, and only 1 can take part", "team invite", "team stop")
+
+    stalled = coordinator.status("t")["round"]
+    joined |= coordinator.join_all("t", {"zurich": hospitals["zurich"]})
+    coordinator.reach("t", stalled + 2)
+    assert "The team goes on." in joined["basel"].output
+    coordinator.team("stop", "t")
+    coordinator.finish("t", joined)
+    counted = [step["counted"]["ditto"] for step in coordinator.steps("t") if step["counted"]]
+    assert {len(seats) for seats in counted} <= {0, 2} and [0, 2] in counted
+
+
+def finish_with_restarts(coordinator, joined, victim):
+    def is_done():
+        if not victim.is_running and victim.wait() < 0:
+            victim.start()
+        is_over = (status := coordinator.status("t"))["state"] in OVER
+        return status["error"] or (is_over and all(not own.is_running and own.wait() >= 0 for own in joined.values()))
+
+    until(is_done, coordinator.outputs)
+    return coordinator.finish("t", joined)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("victim", ["a member before it sends", "a member that has sent", "the coordinator"])
+def test_a_death_at_every_stage_changes_no_weight_and_no_score(tmp_path, hospitals, victim):
+    files = two_of(hospitals)
+    (deaths := tmp_path / "deaths").mkdir()
+    of_coordinator = partial(killing.coordinator_dies_at_every_stage, deaths) if victim == "the coordinator" else None
+    of_member = None if of_coordinator else partial(killing.member_dies_at_every_stage, deaths, "has sent" in victim)
+    if "has sent" in victim:
+        (deaths / "finish").touch()  # its work is done by then
+    coordinator = Coordinator(tmp_path, prelude=of_coordinator)
+    try:
+        coordinator.team("create", "t", *TASK, "--rounds", 2)
+        joined = coordinator.join_all("t", {"bern": files["bern"]})
+        joined["basel"] = coordinator.join("t", "basel", files["basel"], prelude=of_member)
+        until(lambda: coordinator.member("t", "basel")["joined"])
+        coordinator.start("t")
+        results = finish_with_restarts(coordinator, joined, joined["basel"] if of_member else coordinator.server)
+    finally:
+        coordinator.close()
+    assert {path.name for path in deaths.iterdir()} == STAGES
+    expected = simulated(files, rounds=2)
+    assert_same_models(results, expected, ["local", "ditto"])
+    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["methods"]["ditto"]
+    assert team["test"]["pooled"] == pytest.approx(expected.results["methods"]["ditto"]["test"]["pooled"])
+    assert [point["round"] for point in team["curve"]] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("asked", "masked", "is_open", "tells_rows"),
+    [
+        ({}, ["auto"], [], False),
+        ({"methods": ["ditto", "fedamp"]}, ["ditto"], ["fedamp"], False),
+        ({"methods": ["ditto"], "training": {"sample": 1}}, [], ["ditto"], True),
+        ({"methods": ["ditto"], "training": {"aggregate": "median"}}, [], ["ditto"], False),
+        ({"methods": ["fedasync"]}, [], ["fedasync"], False),
+        ({"methods": ["hierfavg"]}, [], ["hierfavg"], True),
+        ({"methods": ["ditto"], "training": {"secure_sum": False}}, [], ["ditto"], True),
+    ],
+    ids=str,
+)
+def test_what_a_task_hides(tmp_path, asked, masked, is_open, tells_rows):
+    task = create_team(Home(tmp_path, create=True), TeamRequest(name="t", data={"target": "y"}, **asked), "a test").task
+    hiding = Hiding.of(task, task_methods(task, {}))
+    assert (list(hiding.masked), list(hiding.open), hiding.tells_rows) == (masked, is_open, tells_rows)
+    assert hiding.summaries == (asked.get("training") != {"secure_sum": False})
+
+
+@pytest.mark.parametrize(("line", "is_hidden"), [("secure_sum = false", True), ("no_secure_sum = true", False)])
+def test_only_the_option_itself_opens_a_team(cli, tmp_path, line, is_hidden):
+    (tmp_path / "settings.toml").write_text(line)
+    assert cli("team", "create", "t", "--home", "home", *TASK, "--config", "settings.toml").returncode == 0
+    task = json.loads(cli("team", "status", "t", "--home", "home", "--json").stdout)["task"]
+    assert (task["hidden"] is not None) == is_hidden
+
+
+def test_a_vector_is_offered_until_it_has_left_and_is_then_in_no_other_sum(tmp_path):
+    members = [Masking(Protection("secure-sum"), tmp_path / str(seat), "update") for seat in range(3)]
+    keys = [member.offer(1, {}, {"m": (np.ones(4), "w")}) for member in members]
+
+    def ask(kind, seat, pieces):
+        return members[seat].answer(kind, Exchange(methods=["m"], pieces=pieces))
+
+    def share(seats):
+        return {seat: ask("share", seat, {own: keys[own] for own in seats})[0].pieces for seat in seats}
+
+    assert members[0].offer_again() == keys[0]
+    share([0, 1])  # and the sum is given up
+    assert (renewed := members[0].offer_again()) != keys[0]
+    keys[0] = renewed
+    assert ask("mask", 0, routed(share([0, 2]))[0]) is not None
+    assert members[0].offer_again() is None
+
+    keys[:2] = [members[0].offer(1, {}, {"m": (np.ones(4), "w")}), members[1].offer_again()]
+    assert ask("share", 0, dict(enumerate(keys[:2]))) is None
