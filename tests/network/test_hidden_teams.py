@@ -168,12 +168,12 @@ def test_what_a_task_hides(tmp_path, asked, masked, is_open, tells_rows):
     assert hiding.summaries == (asked.get("training") != {"secure_sum": False})
 
 
-@pytest.mark.parametrize(("line", "is_hidden"), [("secure_sum = false", True), ("no_secure_sum = true", False)])
-def test_only_the_option_itself_opens_a_team(cli, tmp_path, line, is_hidden):
-    (tmp_path / "settings.toml").write_text(line)
-    assert cli("team", "create", "t", "--home", "home", *TASK, "--config", "settings.toml").returncode == 0
+@pytest.mark.parametrize("options", [[], ["--no-secure-sum"]], ids=str)
+def test_only_the_option_itself_opens_a_team_and_not_a_simulations_settings(cli, tmp_path, options):
+    (tmp_path / "settings.toml").write_text("secure_sum = false")
+    assert cli("team", "create", "t", "--home", "home", *TASK, "--config", "settings.toml", *options).returncode == 0
     task = json.loads(cli("team", "status", "t", "--home", "home", "--json").stdout)["task"]
-    assert (task["hidden"] is not None) == is_hidden
+    assert (task["hidden"] is None) == bool(options)
 
 
 def test_a_vector_is_offered_until_it_has_left_and_is_then_in_no_other_sum(tmp_path):
@@ -188,8 +188,8 @@ def test_a_vector_is_offered_until_it_has_left_and_is_then_in_no_other_sum(tmp_p
 
     assert members[0].offer_again() == keys[0]
     share([0, 1])  # and the sum is given up
-    assert (renewed := members[0].offer_again()) != keys[0]
-    keys[0] = renewed
+    spent, keys[0] = keys[0], members[0].offer_again()
+    assert keys[0] != spent
     assert ask("mask", 0, routed(share([0, 2]))[0]) is not None
     assert members[0].offer_again() is None
 
