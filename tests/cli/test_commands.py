@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import subprocess
@@ -98,6 +99,19 @@ def test_awkward_names_stay_text(cli):
         assert set(predicted.prediction) == {"-ve", "NO"}
     exported = Path(cli("export", "a", "--client", names["bern"], "--format", "torch").stdout.strip())
     assert exported.resolve().parent == Path("a/exports").resolve()
+
+
+def test_names_outside_cp1252_reach_a_file_whole_where_that_is_the_outputs_encoding(cli):
+    visits().replace({"hospital": {"bern": "病院"}, "readmitted": {"yes": "да"}}).to_csv("visits.csv", index=False)
+
+    def redirected(*arguments):
+        with Path("out.txt").open("w", encoding="cp1252") as file, contextlib.redirect_stdout(file):
+            assert cli(*arguments).returncode == 0
+        return Path("out.txt").read_bytes()
+
+    assert b"Report: " in redirected(*RUN, "--method", "fedper", "--executor", "reference", "--out", "a")
+    predicted = pd.read_csv(io.BytesIO(redirected("predict", "a", "visits.csv")))
+    assert (set(predicted.client), set(predicted.prediction)) == ({"basel", "病院", "zurich"}, {"да", "no"})
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import FileResponse
 
+from tailorfed.errors import InputError
 from tailorfed.network.console import shapes
 from tailorfed.network.console.door import guarded_router, require_admin
 from tailorfed.network.coordinator import members, teams
@@ -67,7 +68,12 @@ def admin_router(home: Home) -> APIRouter:
     def start(team: int, request: Request) -> shapes.Started:
         found = teams.team_by_id(home, team)
         teams.start(home, found, request.state.actor)
-        return shapes.Started(notes=wait_for_survey(home, team)["notes"] if found.state == "waiting" else [])
+        if found.state != "waiting":
+            return shapes.Started(notes=[])
+        status = wait_for_survey(home, team)
+        if status["state"] == "waiting":
+            raise InputError(status["error"])
+        return shapes.Started(notes=status["notes"])
 
     @router.post("/teams/{team}/pause", summary="Pause after the open round", status_code=204)
     def pause(team: int, request: Request) -> None:

@@ -20,8 +20,14 @@ function onValidation({ id, name, val }, method, sign) {
 }
 
 function onTest({ id, name, test }, method) {
-  const { test: score, gain, interval, verdict } = test[method] ?? {};
-  return { id, name, alone: test[ALONE]?.test, score, gain, interval, verdict };
+  const { test: score, gain, interval, verdict = "not_reported", chance_of_gain: chance } = test[method] ?? {};
+  return { id, name, alone: test[ALONE]?.test, score, gain, interval, verdict, chance };
+}
+
+/** As in the report, it never promises certainty. */
+function chanceOf({ chance }) {
+  if (!known(chance)) return "-";
+  return chance > 0.99 ? ">99%" : chance < 0.01 ? "<1%" : `${Math.floor(100 * chance + 1e-9)}%`;
 }
 
 /** The gain as a dot and its interval as a line, on a scale that all rows share. */
@@ -53,11 +59,13 @@ export function gainsPart() {
   function show(...latest) {
     [team, units] = latest;
     const having = (scores) => team.members.filter((member) => Object.keys(member[scores]).length);
-    const isTested = having("test").length > 0;
+    const isTested = team.has_report;
     const members = isTested ? team.members.filter((member) => member.joined || Object.keys(member.test).length) : having("val");
     const methods = Object.keys(team.task.methods).filter((name) => name !== ALONE && !(name in team.failed_methods));
-    node.hidden = !units || !members.length || !methods.length;
+    node.hidden = !units || !methods.length || (!members.length && team.state === "stopped");
     if (node.hidden) return;
+    controls.hidden = table.node.hidden = !members.length;
+    if (!members.length) return fill(intro, "Each member's gain comes at the end. Until then there are only the whole team's scores.");
     offer(chooser, options(methods));
     if (!isChosen && methods.includes(team.best_method)) chooser.value = team.best_method;
     controls.hidden = methods.length < 2;
@@ -72,7 +80,8 @@ export function gainsPart() {
       { title: "Gain", cell: (row) => format.gain(row.gain) },
       { title: "", style: "track", cell: rangeBar(rows) },
       isTested && { title: "95% interval", style: "roomy", cell: (row) => row.interval?.map(format.gain).join(" to ") ?? "-" },
-      isTested && { title: "Verdict", style: "words", cell: (row) => verdict(row.verdict) ?? "no scores" },
+      isTested && { title: "Verdict", style: "words", cell: (row) => verdict(row.verdict) },
+      isTested && { title: "Chance of gain", style: "roomy", cell: chanceOf },
     ];
     table.show(columns.filter(Boolean), rows);
     const tallies = Object.entries(units.verdicts).map(([key, words]) => [key, words, rows.filter((row) => row.verdict === key).length]);

@@ -5,6 +5,7 @@ const MODELS = ["mlp", "linear", "mlp:400,100", "cnn", "3nn", "har-cnn"];
 const TITLES = {
   task: "Kind of task",
   drop: "Leave out",
+  group: "Person",
   names: "Header",
   lr: "Step size",
   sample: "Members in a round",
@@ -109,6 +110,12 @@ function teamForm(choices) {
         option(null, "columns", { type: "array", default: null, help: "The columns to learn from, as A,B; by default those that all have" }),
         known("data", "drop"),
         known("data", "names"),
+        known("data", "group"),
+        known("data", "time"),
+      ),
+      folded(
+        "Data dictionary: types, units, ranges and categories",
+        option(null, "dictionary", { help: "In TOML. Without one, the members agree on their columns" }, el("textarea", { rows: 8, spellcheck: "false" })),
       ),
       folded("More about the data: kinds of columns, splitting, file formats", rest("data")),
     ),
