@@ -9,3 +9,9 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def any_cell_size(monkeypatch):
+    """For tests of a paper's formula on a handful of rows, most of which the small-cell rule would hold back."""
+    monkeypatch.setattr("tailorfed.core.people.FEWEST_PEOPLE", 1)

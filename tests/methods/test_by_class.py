@@ -25,6 +25,7 @@ def by_class(scenario, client, function):
     return {label: function(x[y == label]).detach().mean(dim=0) for label in y.unique().tolist()}
 
 
+@pytest.mark.usefixtures("any_cell_size")
 def test_fd_is_a_plain_loop_in_which_the_others_latest_predictions_teach():
     scenario, latest = mixed(), {}
     modules = dict(zip("abc", map(loaded, scenario.models), strict=True))
@@ -56,6 +57,7 @@ def test_a_message_of_fd_has_a_number_for_each_two_classes():
         assert sim.schedule.progress.bytes_up == sim.schedule.progress.bytes_down == 3 * 3 * 8
 
 
+@pytest.mark.usefixtures("any_cell_size")
 @pytest.mark.parametrize("cohorts", [(["a", "b"], None, ["a"]), (["a", "b"], ["b"])], ids=["all", "a class unknown"])
 def test_fedproto_is_a_plain_loop_and_predicts_the_nearest_prototype(cohorts):
     scenario, prototypes = mixed(), {}
@@ -84,6 +86,9 @@ def test_fedproto_is_a_plain_loop_and_predicts_the_nearest_prototype(cohorts):
     x = torch.from_numpy(scenario.clients["c"][0])
     for client, module in modules.items():
         assert_same(part(models[client], "body"), part(module.state_dict(), "body"))
+        if client == "c" and len(known) < 3:  # it holds the class that has no prototype
+            assert_same(part(models[client], "head"), part(module.state_dict(), "head"))
+            continue
         nearness = (-torch.cdist(pooling(module.eval().body(x)), known).square() / 2).softmax(dim=1)
         assert_same(loaded(module, models[client])(x).softmax(dim=1), functional.pad(nearness, (0, 3 - len(known))))
 

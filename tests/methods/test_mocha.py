@@ -11,6 +11,7 @@ from tailorfed.check.simulation import simulate
 from tailorfed.errors import InputError
 from tailorfed.methods import Mocha
 
+pytestmark = pytest.mark.usefixtures("any_cell_size")
 RELATED = np.array([[0.4, 0.2, -0.1], [0.2, 0.35, -0.15], [-0.1, -0.15, 0.25]])
 
 

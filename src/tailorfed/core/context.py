@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tailorfed.core import keys
 from tailorfed.core.architecture import Architecture, Pass
 from tailorfed.core.batch import Batch, Examples
+from tailorfed.core.people import are_enough
 from tailorfed.core.record import Net
 from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
@@ -120,12 +121,21 @@ def _gradient(value: Tensor, params: Weights, twice: bool) -> Weights:
 class ClientContext(StepContext):
     """Outside of steps a client also knows who it is, the round, and its rows."""
 
-    def __init__(self, shared: StepContext, client: str, round: int, train: Examples, public: Examples | None) -> None:
+    def __init__(
+        self,
+        shared: StepContext,
+        client: str,
+        round: int,
+        train: Examples,
+        public: Examples | None,
+        people: np.ndarray | None = None,
+    ) -> None:
         super().__init__(shared.model, shared.training, shared.problem)
         self.client = client
         self.round = round
         self.train = train
         self._public = public
+        self._people = people
 
     @property
     def public(self) -> Examples:
@@ -136,6 +146,10 @@ class ClientContext(StepContext):
     def outputs(self, net: Net, x: Tensor) -> Tensor:
         """Predictions for any number of rows, in evaluation mode."""
         return self.model.outputs(net.weights, x)
+
+    def are_enough_people(self, marks: Tensor) -> Tensor:
+        """For each column of `marks` [training rows, cells]: whether a figure of the rows it marks may be sent."""
+        return torch.from_numpy(are_enough(marks.numpy(force=True), self._people)).to(marks.device)
 
     def random(self, purpose: str) -> np.random.Generator:
         """A generator of this client, round and purpose."""

@@ -37,10 +37,11 @@ class Plan:
     protection: Protection | None = None
     scaling: Scaling | None = None
     client_scales: bool = False  # whether a client whose targets are far from the shared scale learns on its own
+    masks_rare_inputs: bool = False  # whether a client trains without the inputs that few of its people set
 
     def unprotected(self) -> Plan:
         """For work whose replies go nowhere."""
-        return replace(self, protection=None, scaling=None)
+        return replace(self, protection=None, scaling=None, masks_rare_inputs=False)
 
     def sample_in(self, round: int) -> int | None:
         return None if self.method.asks_everyone(round) else self.sample

@@ -15,6 +15,7 @@ from tailorfed.core.plan import Plan, make_plan
 from tailorfed.core.profiles import Profile
 from tailorfed.core.schedules import Asynchronous, Schedule
 from tailorfed.core.training import Training
+from tailorfed.core.uplink import Each
 from tailorfed.errors import InputError
 from tailorfed.experiment.augmenting import augmented
 from tailorfed.experiment.protecting import protected
@@ -34,8 +35,12 @@ def plan_method(
     problem: Problem,
     profiles: tuple[Profile, ...] | None = None,
     sharing_the_budget: int = 1,
+    hides_uploads: bool = True,
 ) -> Plan:
-    """`settings` have their defaults settled. `profiles` are from `load_profiles`."""
+    """`settings` have their defaults settled. `profiles` are from `load_profiles`.
+
+    `hides_uploads` is whether a secure sum carries what it can, as in a default team, which a simulation stands for.
+    """
     if isinstance(method, Auto):
         check_search(settings, [method])
         method = replace(method, budget=method.budget or settings.budget)
@@ -58,7 +63,16 @@ def plan_method(
     )
     # Labelled public rows, and pooled ones, are on the shared scale.
     plan = replace(plan, client_scales=settings.adjusts_targets and not (problem.public_labels or method.needs_pooled))
+    is_seen = bool(method.uplink) and not method.sends_samples and (not hides_uploads or _needs_each(plan, settings))
+    plan = replace(plan, masks_rare_inputs=is_seen and settings.adjusts_targets and models[0].reads_table)
     return protected(plan, settings, sharing_the_budget)
+
+
+def _needs_each(plan: Plan, settings: Settings) -> bool:
+    """Whether the server, or an edge, has to see each client's upload."""
+    method = plan.method
+    takes_each = method.replies_by_group or any(isinstance(rule, Each) for rule in method.uplink.values())
+    return takes_each or plan.schedule is not None or settings.aggregate not in (None, "mean")
 
 
 def schedule_for(settings: Settings, method: Method) -> Schedule | None:

@@ -19,6 +19,7 @@ from tailorfed.experiment.settings import Settings
 from tailorfed.runtime.choice import has_plain_worker
 from tailorfed.runtime.faults import NOT_THE_METHODS
 from tailorfed.runtime.holdings import PublicRows, hold
+from tailorfed.runtime.rare_inputs import without_rare_inputs
 from tailorfed.runtime.side_by_side import SideBySide, differing_settings, float_settings
 from tailorfed.runtime.worker import wave_size
 from tailorfed.schedule.rounds import run_rounds
@@ -91,6 +92,8 @@ def _advance(
         checkpoints = [stack.enter_context(closing(checkpoint)) for checkpoint in opened]
         schedules: list[Synchronous] = []
         holdings = hold(first.federation, first.public, settings.device)
+        if first.plan.masks_rare_inputs:
+            holdings = without_rare_inputs(holdings)
         together = SideBySide(
             plans, holdings, checkpoints, executor, lambda: [own.next_downlink() for own in schedules], varied
         )

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import ClientContext
 
 
 def zeros_for(model: Architecture, *shape: int) -> Tensor:
@@ -11,9 +12,13 @@ def zeros_for(model: Architecture, *shape: int) -> Tensor:
     return next(tensor for tensor in model.initial.values() if tensor.is_floating_point()).new_zeros(shape)
 
 
-def class_means(values: Tensor, y: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """The mean of each class's rows, or zeros; and [classes, 1], which is 1 where the class has rows."""
-    members = _one_hot(y, classes, values).T
+def class_means(values: Tensor, c: ClientContext) -> tuple[Tensor, Tensor]:
+    """The mean of `values` over each class's training rows, and [classes, 1], which is 1 where there is such a mean.
+
+    A class that only a few people have gets zeros, as if it were not there: its mean would describe them.
+    """
+    marks = _one_hot(c.train.y, c.problem.outputs, values)
+    members = (marks * c.are_enough_people(marks > 0)).T
     counts = members.sum(dim=1, keepdim=True)
     return members @ values / counts.clamp(min=1), counts.clamp(max=1)
 

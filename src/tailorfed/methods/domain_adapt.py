@@ -16,7 +16,16 @@ from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Uplink
 from tailorfed.errors import InputError
-from tailorfed.methods.feature_statistics import check_features, coral, covariance, heard, no_features, some_rows, told
+from tailorfed.methods.feature_statistics import (
+    check_features,
+    coral,
+    covariance,
+    has_enough_people,
+    heard,
+    no_features,
+    some_rows,
+    told,
+)
 from tailorfed.models.batch_norm import batch_norm_notes, measured_statistics, with_batch_norm
 
 _WAVES = 128
@@ -66,7 +75,9 @@ class DomainAdapt(Method):
     def init_server(self, s: ServerContext) -> Record:
         if self.align == "batch-norm":
             return Record(shared=s.model.initial, reference=Record())
-        return Record(shared=s.model.initial, reference=self._statistic(no_features(s.model), s.training.seed))
+        return Record(
+            shared=s.model.initial, reference=told(self._statistic(no_features(s.model), s.training.seed), False)
+        )
 
     def send(self, server: Record, s: ServerContext) -> Record:
         return server
@@ -100,7 +111,8 @@ class DomainAdapt(Method):
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         weights, reference = work.net.weights, Record()
         if self.align != "batch-norm":
-            reference = self._statistic(c.model.features(weights, some_rows(c)).flatten(1), c.training.seed)
+            features = c.model.features(weights, some_rows(c)).flatten(1)
+            reference = told(self._statistic(features, c.training.seed), has_enough_people(c))
         return state, Record(shared=weights, reference=reference)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
@@ -108,9 +120,8 @@ class DomainAdapt(Method):
             return Record(net=c.net(down.shared))
         return Record(net=c.net(measured_statistics(c.model, down.shared, some_rows(c), _PRIOR_ROWS)))
 
-    def _statistic(self, features: Tensor, seed: int) -> Record:
-        value = covariance(features) if self.align == "coral" else _phi(features, _waves(features, seed)).mean(dim=0)
-        return told(value, len(features))
+    def _statistic(self, features: Tensor, seed: int) -> Tensor:
+        return covariance(features) if self.align == "coral" else _phi(features, _waves(features, seed)).mean(dim=0)
 
 
 def _waves(features: Tensor, seed: int) -> Tensor:

@@ -18,7 +18,7 @@ from tailorfed.methods.by_class import class_means, of_labels, zeros_for
 class FD(Method):
     """For tiny messages and any mix of models: clients teach each other only their mean prediction for each label.
 
-        p_ic = the mean of softmax(outputs) over client i's rows of label c
+        p_ic = the mean of softmax(outputs) over client i's rows of label c, if 5 people or more have it
         t_ic = the mean of p_jc over the other clients that hold c
         loss = CE(label) + gamma CE(t_iy),   without the second term where no other client holds y
 
@@ -28,7 +28,7 @@ class FD(Method):
     """
 
     uplink: ClassVar[Uplink] = {"change": Sum()}
-    sends = "for each label that you hold, your model's mean prediction on its rows; this shows which labels you hold"
+    sends = "which labels 5 or more of your people have, and for each your model's mean prediction on its rows"
     tasks = ("classification",)
     mixed_models = True
 
@@ -64,5 +64,5 @@ class FD(Method):
         return work.but(net=c.step(net, gradient))
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        p, _ = class_means(c.outputs(work.net, c.train.x).softmax(dim=1), c.train.y, c.problem.outputs)
+        p, _ = class_means(c.outputs(work.net, c.train.x).softmax(dim=1), c)
         return state.but(own=work.net.weights, sent=p), Record(change=p - state.sent)

@@ -38,9 +38,13 @@ def check_features(model: Architecture, method: str) -> None:
         )
 
 
-def told(value: Tensor, rows: int) -> Record:
-    """A client's part of a mean. With fewer than 2 rows it has no statistics, and tells nothing."""
-    return Record(value=value if rows > 1 else torch.zeros_like(value), weight=value.new_full((), rows > 1))
+def has_enough_people(c: ClientContext) -> bool:
+    return bool(c.are_enough_people(torch.ones(len(c.train.y), 1, dtype=torch.bool)))
+
+
+def told(value: Tensor, is_told: bool) -> Record:
+    """A client's part of a mean. With too few rows or people it tells nothing."""
+    return Record(value=value if is_told else torch.zeros_like(value), weight=value.new_full((), is_told))
 
 
 def heard(mean: Record) -> Record:

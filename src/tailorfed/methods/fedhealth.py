@@ -13,7 +13,16 @@ from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Uplink
 from tailorfed.errors import InputError
-from tailorfed.methods.feature_statistics import check_features, coral, covariance, heard, no_features, some_rows, told
+from tailorfed.methods.feature_statistics import (
+    check_features,
+    coral,
+    covariance,
+    has_enough_people,
+    heard,
+    no_features,
+    some_rows,
+    told,
+)
 from tailorfed.models.layers import layers_of, weights_in
 
 
@@ -53,7 +62,7 @@ class FedHealth(Method):
         return []
 
     def init_server(self, s: ServerContext) -> Record:
-        return Record(shared=s.model.initial, source=told(covariance(no_features(s.model)), 0))
+        return Record(shared=s.model.initial, source=told(covariance(no_features(s.model)), False))
 
     def send(self, server: Record, s: ServerContext) -> Record:
         return server
@@ -63,7 +72,7 @@ class FedHealth(Method):
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         features = c.model.features(work.net.weights, some_rows(c)).flatten(1)
-        return state, Record(shared=work.net.weights, source=told(covariance(features), len(features)))
+        return state, Record(shared=work.net.weights, source=told(covariance(features), has_enough_people(c)))
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         return Record(net=c.net(down.shared), source=heard(down.source))

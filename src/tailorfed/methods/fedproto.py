@@ -22,20 +22,21 @@ class FedProto(Method):
     """For different label shares and any mix of models: only each class's mean features, its prototype, are shared.
 
         h = body(x);   loss = CE(head(h)) + lam mean((h - p_y)^2)
-        client:  sends the mean h of each class that it holds
+        client:  sends the mean h of each class that 5 or more of its people have
         server:  p_c = the mean of those over the clients that sent one; it stays as it was if none did
         prediction = the class of the nearest p_c
 
     The scored model has the head W = p, b = -|p|^2 / 2, whose largest output is the nearest prototype; its
     probabilities are not calibrated. Features of another width than the prototypes' are brought to it by adaptive
     average pooling, which is ours. A model with no hidden layer has its inputs as features, and cannot move them.
+    A client with a class that has no prototype keeps the head that it trained.
     Clients count equally, where the paper weights them by their rows of the class. Tan et al., arXiv:2105.00243.
     """
 
     uplink: ClassVar[Uplink] = {"means": Sum(), "held": Sum()}
     sends = (
-        "which labels you hold, and for each the mean of your model's features on its rows; for a model with no "
-        "hidden layer that is the mean of the rows themselves"
+        "which labels 5 or more of your people have, and for each the mean of your model's features on its rows; for "
+        "a model with no hidden layer that is the mean of the rows themselves"
     )
     tasks = ("classification",)
     mixed_models = True
@@ -89,11 +90,13 @@ class FedProto(Method):
         weights = work.net.weights
         with torch.no_grad():
             h = torch.cat([c.model.run(weights, weights, x, train=False).features for x in c.train.x.split(512)])
-        means, held = class_means(h, c.train.y, c.problem.outputs)
+        means, held = class_means(h, c)
         return Record(own=weights), Record(means=_pooled(means, work), held=held)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         p, work = down.prototypes, self.begin(state, down, c)
+        if not down.known.all() and not down.known[c.train.y].all():
+            return work
         head = {
             _head(c.model, "weight"): p @ work.pooling.T if "pooling" in vars(work) else p,
             _head(c.model, "bias"): torch.where(down.known[:, 0] > 0, -p.square().sum(dim=1) / 2, _NEVER),

@@ -30,7 +30,8 @@ class Mocha(Method):
     q_i = r Sig_ii / lam, with r = max_i sum_k |Sig_ik| / Sig_ii. The loss is the hinge, one class against the rest
     with one Sig for all classes, or half the squared error for regression. x has a constant 1 for the bias. The model
     is linear whatever the run's is, and its probabilities are a softmax of margins. Smith et al., arXiv:1705.10467.
-    Ours: a new client's w is the members' mean, plus a part of its own that may stray as far as theirs do.
+    Ours: a new client's w is the members' mean, plus a part of its own that may stray as far as theirs do. And a
+    round in which the a_ij of fewer than 5 people moved is undone for that class, since dv would be their rows.
     """
 
     uplink: ClassVar[Uplink] = {"dv": Each()}
@@ -115,7 +116,8 @@ class Mocha(Method):
         return work.but(a=a, dv=work.dv + (change / work.n).T * x)
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        return Record(a=work.a), Record(dv=work.dv)
+        is_sent = c.are_enough_people(work.a != state.a)
+        return Record(a=torch.where(is_sent, work.a, state.a)), Record(dv=work.dv * is_sent[:, None])
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         return Record(net=c.net(Weights({"head.weight": down.w[:, :-1], "head.bias": down.w[:, -1]})))

@@ -11,6 +11,7 @@ from tailorfed.runtime.alone.searching import SearchingAlone
 from tailorfed.runtime.alone.tuning import TuningAlone
 from tailorfed.runtime.contract import Runtime, States
 from tailorfed.runtime.holdings import Holdings
+from tailorfed.runtime.rare_inputs import without_rare_inputs
 from tailorfed.runtime.row_private import RowPrivateWorker
 from tailorfed.runtime.scaling import WithScalers
 from tailorfed.runtime.search.one_shared import OneSharedWorker
@@ -21,13 +22,15 @@ from tailorfed.runtime.worker import Worker
 
 
 def make_worker(plan: Plan, holdings: Holdings, states: States, executor: Executor) -> Runtime:
+    if plan.masks_rare_inputs:
+        holdings = without_rare_inputs(holdings)
     if (scales := own_scales(plan, holdings.train)) is not None:
         return WithOwnScales(_for_the_method, scales, plan, holdings, states, executor)
     return _for_the_method(plan, holdings, states, executor)
 
 
 def has_plain_worker(plan: Plan, holdings: Holdings) -> bool:
-    """Whether `make_worker` gives a `Worker` on the rows as they are."""
+    """Whether `make_worker` gives a `Worker` on the rows as they are, but for their rare inputs."""
     method = plan.method
     has_own = isinstance(method, Auto | RacingFedAvg) or (isinstance(method, Local) and not method.is_plain)
     return not (has_own or plan.protection or plan.scaling) and own_scales(plan, holdings.train) is None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.people import people_among
 from tailorfed.core.phase import Phase
 from tailorfed.core.stack import Stack
 from tailorfed.runtime.faults import NOT_THE_METHODS, MethodError, method_error
@@ -42,7 +43,7 @@ class _GroupContext(ClientContext):
     def _refuse(self, *_: object) -> None:
         raise _OneClientNeededError
 
-    client = train = outputs = forward = grad = hessian_times = property(_refuse)
+    client = train = are_enough_people = outputs = forward = grad = hessian_times = property(_refuse)
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,11 @@ class Caller:
 
     def _for_one(self, group: Group, action: Callable[[Group, ClientContext], Group]) -> Group:
         (client,), held = group.clients, self.holdings
+        rows = held.train.of(client)
+        people = people_among(held.train.people, held.train.starts[client], len(rows.y))
         try:
             return action(
-                group,
-                ClientContext(group.context, held.clients[client], self.round, held.train.of(client), held.public),
+                group, ClientContext(group.context, held.clients[client], self.round, rows, held.public, people)
             )
         except NOT_THE_METHODS:
             raise

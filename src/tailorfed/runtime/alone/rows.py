@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.core.people import FEWEST_PEOPLE, are_enough
 from tailorfed.data.wild_targets import tamed
 from tailorfed.models.own_model import CLIP, LEAST_VOTE
 
@@ -33,7 +33,7 @@ class OwnRows:
         self.x, self.fold, self.classes = x, fold, classes
         self.people = np.unique(people, return_inverse=True)[1]
         self.people_count = int(self.people.max()) + 1
-        self.fewest_people = min(FEWEST_PEOPLE, self.people_count)  # a client may itself be one person
+        self.fewest_people = FEWEST_PEOPLE if self.people_count > 1 else 1  # a client may itself be one person
         self.shift, self.scale = 0.0, 1.0
         if classes:
             self.y = y
@@ -56,11 +56,7 @@ class OwnRows:
     def scaling(self) -> tuple[np.ndarray, np.ndarray]:
         """The center and the inverse scale of each input. Both are 0 for an input that too few people set."""
         x = self.x.reshape(len(self), -1).astype(np.float64)
-        is_set = x != np.median(x, axis=0)
-        by_person = np.argsort(self.people, kind="stable")
-        first_rows = np.flatnonzero(np.diff(self.people[by_person], prepend=-1))
-        setters = np.logical_or.reduceat(is_set[by_person], first_rows).sum(axis=0)
-        is_used = (is_set.sum(axis=0) >= FEWEST_PEOPLE) & (setters >= self.fewest_people)
+        is_used = are_enough(x != np.median(x, axis=0), self.people)
         inverse_scale = is_used / np.where(is_used, x.std(axis=0), 1)
         return (is_used * x.mean(axis=0)).astype(self.x.dtype), inverse_scale.astype(self.x.dtype)
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.core.people import FEWEST_PEOPLE
 from tailorfed.models.own_model import BOOSTING_DEPTH, FOREST_DEPTH
 from tailorfed.runtime.alone.rows import Arrays, Fits, OwnRows, calibrated
 
