@@ -29,12 +29,15 @@ class LabelledRows:
     y: np.ndarray  # as in `Rows`
     notes: tuple[str, ...]
     people: np.ndarray | None = None  # from 0 without gaps, and otherwise as in `Rows`
+    time: np.ndarray | None = None  # anything that sorts
 
 
-def read_labelled_rows(source: Any, schema: Schema, client: str | None, group: str | None = NONE) -> LabelledRows:
+def read_labelled_rows(
+    source: Any, schema: Schema, client: str | None, group: str | None = NONE, time: str | None = None
+) -> LabelledRows:
     """`source` is a pair `(x, y)`, or what `read_new_rows` takes. If it has rows of `client`, only those count.
 
-    `group` is the column that names the person, "none", or None to look for one.
+    `group` is the column that names the person, "none", or None to look for one. `time` is the column of the time.
     """
     if isinstance(source, str | os.PathLike):
         source = existing_path(source)
@@ -52,23 +55,24 @@ def read_labelled_rows(source: Any, schema: Schema, client: str | None, group: s
     if unlabelled := int(own.sum() - kept.sum()):
         notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
     x, y = rows.x[kept], in_run_terms(labels[kept], schema, origin)
-    people = copies_in_array(x, y, np.zeros(len(y), np.int64))
-    if (group or "").casefold() != NONE:
-        persons = _persons(source, schema, kept, y, people, group)
-        people = people if persons is None else persons
-    return LabelledRows(x, y, (*rows.notes, *notes), people)
+    copies = copies_in_array(x, y, np.zeros(len(y), np.int64))
+    is_grouped = (group or "").casefold() != NONE
+    persons = times = None
+    if schema.inputs.kind != "table":
+        ids, times = _array_beside(source, group if is_grouped else None, kept), _array_beside(source, time, kept)
+        persons = None if ids is None else number_in_order(ids)
+    elif is_grouped or time:
+        from tailorfed.data.tables.new_people import NewClientTable
+
+        table = NewClientTable(source, schema, kept, group if is_grouped else None, time)
+        persons, times = table.people(y, copies) if is_grouped else None, table.times()
+    return LabelledRows(x, y, (*rows.notes, *notes), copies if persons is None else persons, times)
 
 
-def _persons(
-    source: Any, schema: Schema, kept: np.ndarray, y: np.ndarray, copies: np.ndarray | None, group: str | None
-) -> np.ndarray | None:
-    if schema.inputs.kind == "table":
-        from tailorfed.data.tables.new_people import people_in_table
-
-        return people_in_table(source, schema, kept, y, copies, group)
+def _array_beside(source: Any, name: str | None, kept: np.ndarray) -> np.ndarray | None:
     arrays = NpzFile(source) if isinstance(source, Path) and source.suffix.lower() == ".npz" else source
-    if group and isinstance(arrays, Mapping) and (key := find_key(arrays, group)):
-        return number_in_order(column_beside(arrays, key, kept, IN_MEMORY)[kept])
+    if name and isinstance(arrays, Mapping) and (key := find_key(arrays, name)):
+        return column_beside(arrays, key, kept, IN_MEMORY)[kept]
     return None
 
 

@@ -135,11 +135,11 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
 def _are_clients_people(examples: Examples) -> bool:
     if examples.person_keys is not None and examples.group_column is None:
         return True
-    if examples.client_column is None:
+    if examples.client_column in (None, "client"):
         return False
     from tailorfed.data.tables.column_names import is_person_or_device  # arrays load without pandas
 
-    return is_person_or_device(examples.client_column)
+    return is_person_or_device(examples.client_column or "")
 
 
 def _how(examples: Examples) -> str:

@@ -54,10 +54,10 @@ def adapt(
         raise InputError(f"--rounds cannot be {rounds!r}. It should be a whole number from 0 to 100,000.")
     label = run._label(method)
     name = _free_name(client, run.clients, [own.client for own in adapted_models(folder.new_clients)])
-    split = run._manifest.get("split", {"group": None, "time": settings.data.time})
-    rows = read_labelled_rows(source, schema, name, split["group"] or settings.data.group)
+    split = run._manifest.get("split", {"group": None, "time": settings.data.named_time})
+    rows = read_labelled_rows(source, schema, name, split["group"] or settings.data.group, split["time"])
     Display(quiet).say(rows.notes)
-    reason = why_not_judged(rows, schema, is_dated=split["time"] is not None)
+    reason = why_not_judged(rows, schema, split["time"])
     fitting = Fitting(name, rows, schema, settings, int(rounds), judged=reason is None)
     shared = None
     if augmented(settings, run._method(label)).needs_public:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tailorfed.core import keys
 from tailorfed.core.weights import Weights
-from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.federation import Federation, Rows, SplitDescription
 from tailorfed.data.labelled_rows import LabelledRows
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.outcome import Outcome
@@ -22,21 +23,42 @@ from tailorfed.schedule.newcomers import Reception, Trained
 
 FOLDS = 5
 FEWEST_TO_JUDGE = 20  # different rows
+_LATE_SHARE = 1 / 3
 
 
-def why_not_judged(rows: LabelledRows, schema: Schema, is_dated: bool) -> str | None:
-    """Why cross-validation would mislead, if it would."""
+def why_not_judged(rows: LabelledRows, schema: Schema, time: str | None) -> str | None:
+    """Why cross-validation would mislead, if it would. `time` is the column by which the run was split."""
     if schema.inputs.kind == "signal":
         return "windows of one recording are too alike to test on each other"
-    if is_dated:
-        return "the rows are in time order, and testing on earlier ones would flatter it"
+    if time is not None and rows.time is None:
+        return f"that takes their time, in {time!r}"
     if len({row.tobytes() for row in rows.x}) < FEWEST_TO_JUDGE:
         return f"that takes at least {FEWEST_TO_JUDGE} different rows"
     if rows.people is not None and rows.people.max() + 1 < FOLDS:
         return f"that takes the rows of at least {FOLDS} people"
     if rows.y.min() == rows.y.max():
         return "all rows have the same label"
+    if rows.time is not None and len(_folds(rows, np.random.default_rng(0))) < 2:
+        return "too few people have earlier and later rows"
     return None
+
+
+def _folds(rows: LabelledRows, random: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The training and the test rows of each. Nobody is tested on what they taught, or on an earlier time."""
+    people = np.arange(len(rows.y)) if rows.people is None else rows.people
+    fold_of = (random.permutation(people.max() + 1) % FOLDS)[people]
+    is_late = is_early = np.ones(len(people), bool)
+    if rows.time is not None:
+        is_late = rows.time >= np.sort(rows.time)[int((1 - _LATE_SHARE) * len(people))]
+        is_early = ~is_late
+    tests = [np.flatnonzero(is_late & (fold_of == fold)) for fold in range(FOLDS)]
+    folds = [(np.flatnonzero(is_early & ~np.isin(people, people[test])), test) for test in tests]
+    return [(train, test) for train, test in folds if len(train) and len(test)]
+
+
+def _reordered(outcome: Outcome, order: np.ndarray) -> Outcome:
+    assert outcome.test_outputs is not None
+    return replace(outcome, test_outputs=outcome.test_outputs[order])
 
 
 class Fitting:
@@ -47,9 +69,8 @@ class Fitting:
     ) -> None:
         self._client, self._rows, self._schema, self._settings, self._rounds = client, rows, schema, settings, rounds
         self._everything = np.arange(len(rows.y))
-        people = self._everything if rows.people is None else rows.people  # nobody is tested on what they taught
-        fold_of = (keys.generator(settings.seed, "folds", client).permutation(people.max() + 1) % FOLDS)[people]
-        self._folds = [np.flatnonzero(fold_of == fold) for fold in range(FOLDS * judged)]
+        folds = _folds(rows, keys.generator(settings.seed, "folds", client)) if judged else []
+        self._learned, self._tested = [train for train, _ in folds], [test for _, test in folds]
 
     def model(self, trained: Trained, public: PublicRows | None) -> tuple[Weights, Outcome | None]:
         """The model from all rows, and the outputs of cross-validation."""
@@ -66,18 +87,23 @@ class Fitting:
             return self._cross_validate(Reception(alone, executor), None)
 
     def estimate(self, own: Outcome, alone: Outcome | None) -> dict[str, Any]:
-        rows, metric = self._lanes([self._everything], [np.concatenate(self._folds)]), self._settings.metric or ""
+        tested, time, metric = np.concatenate(self._tested), self._rows.time, self._settings.metric or ""
+        if time is not None:  # intervals take the rows to be in time order
+            order = np.argsort(time[tested], kind="stable")
+            tested, own, alone = tested[order], _reordered(own, order), alone and _reordered(alone, order)
+        rows = self._lanes([self._everything], [tested])
+        rows = replace(rows, split=SplitDescription(time=None if time is None else "time"))
         scores = score_outcome(own, alone, rows, metric, show_small=True)["clients"][self._client]
         bar = alone and score_outcome(alone, None, rows, metric, show_small=True)["test"]["pooled"]
         compared = {key: scores[key] for key in ("gain", "interval", "verdict")}
-        return {"metric": metric, "folds": FOLDS, "score": scores["test"], "alone": bar, **compared}
+        return {"metric": metric, "folds": len(self._tested), "score": scores["test"], "alone": bar, **compared}
 
     def _cross_validate(self, reception: Reception, public: PublicRows | None) -> Outcome | None:
-        if not self._folds:
+        if not self._tested:
             return None
-        lanes = self._lanes([np.setdiff1d(self._everything, fold) for fold in self._folds], self._folds)
+        lanes, models = self._lanes(self._learned, self._tested), np.zeros(len(self._tested), int)
         try:
-            outputs = reception.serve(hold(lanes, public), np.zeros(FOLDS, int), self._rounds, lambda *_: None)
+            outputs = reception.serve(hold(lanes, public), models, self._rounds, lambda *_: None)
         except MethodError:  # the model itself may be sound
             return None
         return Outcome({}, test_outputs=outputs)

@@ -53,6 +53,10 @@ _EVENT = re.compile(
     "visit|admi|event|order|sale|purchase|transact|observ|measur|record|sampl|exam|test|encounter|arriv|besuch|"
     "aufnahme|untersuch|consult|ingreso|受診|就诊"
 )
+_AFTERWARDS = re.compile(
+    r"death|\b(?:died|dod|tod|last|due)\b|deceas|sterbe|todes|deces|muerte|obito|follow|censor|expir|churn|cancel|"
+    "updated|modified|export|死亡|смерт"
+)
 _CALENDAR = {
     "year": "year|yr|jahr|annee|ano|anno|jaar|年|год",
     "month": "month|mon|mnth|mo|monat|mois|mes|mese|maand|月|месяц",
@@ -112,12 +116,19 @@ def is_time(name: str) -> bool:
 def is_event(name: str) -> bool:
     """Such as `visit_date`, or just `date`."""
     words = _words(name)
-    return bool(_EVENT.search(" ".join(words))) or all(map(_TIME.fullmatch, words))
+    return bool(_EVENT.search(" ".join(words))) or (bool(words) and all(map(_TIME.fullmatch, words)))
 
 
-def calendar_part(name: str) -> str | None:
-    """Which of year, month, day and hour the name is, as in `arrival_month`."""
+def is_afterwards(name: str) -> bool:
+    """Such as the date of the last contact. The latest rows by it would be chosen by their outcome."""
+    return bool(_AFTERWARDS.search(" ".join(_words(name))))
+
+
+def calendar_part(name: str) -> tuple[str, str] | None:
+    """Which of year, month, day and hour the name is, and of what: `arrival_month` is the month of `arrival`."""
     words = _words(name)
     if any(word.startswith("week") for word in words):
         return None
-    return next((part for word in words for part, names in _CALENDAR.items() if word in names.split("|")), None)
+    parts = {word: part for word in words for part, names in _CALENDAR.items() if word in names.split("|")}
+    subject = " ".join(word for word in words if word not in parts and word != "of")
+    return (next(iter(parts.values())), subject) if parts else None

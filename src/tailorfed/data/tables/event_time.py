@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from tailorfed.data.tables import column_names
+from tailorfed.data.tables.numeric_dates import YEAR, dates_in_numbers, dates_in_parts
 from tailorfed.data.tables.plain_column import PlainColumn
 from tailorfed.data.tables.spelling import listed, shown
 from tailorfed.errors import InputError
 
 _DAY = 86_400
-_YEAR = 365.2425 * _DAY
 _FEWEST_MOMENTS = 4
 _MOST_MISSING = 0.2  # a date of death, say, is missing more often
 _ALIKE = 0.9  # the rank correlation of dates that give the same order, as admission and discharge do
@@ -23,13 +23,17 @@ def find_event_time(
     columns: Sequence[PlainColumn], owners: np.ndarray, people: np.ndarray | None, origin: str
 ) -> PlainColumn | None:
     """As a date, however the table writes it. `people` are the rows' persons, if a column names them."""
-    dates = [column for column in columns if column.kind == "date"]
-    events = [own for own in dates if _gives_order(own, owners) and not _is_birth(own, columns, owners, people)]
-    if not events:
-        others = (*_in_numbers(columns), *_in_parts(columns))
-        events = [own for own in others if _gives_order(own, owners) and not _is_birth(own, (), owners, people)]
-    if people is not None:  # the visit, and not the enrolment
-        events = [own for own in events if not _is_constant_within(own, people)] or events
+    dates = [*(column for column in columns if column.kind == "date"), *dates_in_numbers(columns)]
+    others = [*dates, *(column for column in columns if column.kind == "number")]
+
+    def may_be_event(date: PlainColumn) -> bool:
+        is_out = column_names.is_afterwards(date.name) or not _gives_order(date, owners)
+        return not (is_out or _is_birth(date, others, owners, people))
+
+    events = list(filter(may_be_event, dates)) or list(filter(may_be_event, dates_in_parts(columns)))
+    if people is not None:  # the visit, or else the enrolment
+        visits = [own for own in events if not _is_constant_within(own, people)]
+        events = visits or [own for own in events if _is_surely_event(own, owners, people)]
     if len(events) > 1:
         events = _likeliest(events, owners)
     if len(events) > 1:
@@ -44,41 +48,6 @@ def find_event_time(
             f"--time {shown(events[0].name)} to test on the latest rows, or --time none if they are dates of birth."
         )
     return events[0] if events else None
-
-
-def _in_numbers(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
-    """Years with decimals, and Unix times in seconds or milliseconds. Only the name tells them from amounts."""
-    for column in columns:
-        if column.kind == "number" and len(column.distinct) and column_names.is_time(column.name):
-            low, high = column.distinct[[0, -1]]
-            if low >= 1900 and high <= 2100 and not column.is_whole:
-                yield PlainColumn(column.name, "date", (column.numbers - 1970) * _YEAR)
-            for per_second in (1, 1000):
-                if low >= 6e8 * per_second and high <= 4e9 * per_second:
-                    yield PlainColumn(column.name, "date", column.numbers / per_second)
-
-
-def _in_parts(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
-    """A year and a month in columns of their own, and perhaps a day and an hour."""
-    ranges = {"year": (1900, 2100), "month": (1, 12), "day": (1, 31), "hour": (0, 24)}
-    found: dict[str, PlainColumn] = {}
-    for column in columns:
-        part = None if column_names.is_birth(column.name) else column_names.calendar_part(column.name)
-        if part and column.kind == "number" and column.is_whole and len(column.distinct):
-            low, high = ranges[part]
-            if low <= column.distinct[0] and column.distinct[-1] <= high:
-                found.setdefault(part, column)
-    if "year" not in found or "month" not in found:
-        return
-    months = (found["year"].numbers - 1970) * 12 + found["month"].numbers - 1
-    starts = np.nan_to_num(months).astype("datetime64[M]").astype("datetime64[s]").astype(np.float64)
-    seconds, used = np.where(np.isnan(months), np.nan, starts), ["year", "month"]
-    for part, first, length in (("day", 1, _DAY), ("hour", 0, _DAY / 24)):
-        if part not in found:
-            break
-        seconds += np.nan_to_num(found[part].numbers - first) * length
-        used.append(part)
-    yield PlainColumn(", ".join(found[part].name for part in used), "date", seconds)
 
 
 def _gives_order(column: PlainColumn, owners: np.ndarray) -> bool:
@@ -99,7 +68,7 @@ def _is_constant_within(column: PlainColumn, groups: np.ndarray) -> bool:
 
 def _years(column: PlainColumn) -> tuple[float, float]:
     """The first and last, but for slips."""
-    first, last = 1970 + np.nanquantile(column.numbers, [0.02, 0.98]) / _YEAR
+    first, last = 1970 + np.nanquantile(column.numbers, [0.02, 0.98]) / YEAR
     return first, last
 
 
@@ -133,7 +102,7 @@ def _is_birth(
             if _correlation(column, other) < -_ALIKE:
                 return True
         elif other.kind == "date" and len(other.distinct) > 1 and other is not column:
-            years_later = (other.numbers - column.numbers)[~np.isnan(other.numbers - column.numbers)] / _YEAR
+            years_later = (other.numbers - column.numbers)[~np.isnan(other.numbers - column.numbers)] / YEAR
             if len(years_later) and np.quantile(years_later, 0.02) >= 0 and np.median(years_later) >= 5:
                 return True
     return False

@@ -16,6 +16,7 @@ from tailorfed.data.splits import text_keys
 from tailorfed.data.tables import column_names
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.event_time import find_event_time
+from tailorfed.data.tables.numeric_dates import dates_in_numbers
 from tailorfed.data.tables.person_column import PersonColumn, find_person_column, other_names
 from tailorfed.data.tables.person_evidence import Candidate
 from tailorfed.data.tables.plain_column import PlainColumn
@@ -45,12 +46,14 @@ def with_people_and_time(
     copies = _copies(table, columns, owners)
 
     person = _person_column(table, columns, owners, copies, reader, options)
-    table = replace(table, people=copies) if person is None else _with_person(table, person, owners, reader, notes)
+    table = replace(table, people=copies)
+    if person is not None:
+        table = _with_person(table, person, owners, reader, notes)
     if roles.time is not None:
         table = _with_named_time(table, reader, roles.time, options)
     elif options.time is None and table.split is None:
         event = find_event_time(columns, owners, table.people if table.group_column else None, raw.name)
-        table = table if event is None else _with_found_time(table, event, notes)
+        table = table if event is None else _with_found_time(table, event, reader, notes)
     remarks.notes += notes
     return replace(table, notes=(*table.notes, *notes))
 
@@ -153,6 +156,9 @@ def _with_person(
     table: Table, person: PersonColumn, owners: np.ndarray, reader: ColumnReader, notes: list[str]
 ) -> Table:
     keys = person_keys(reader, person.name, owners)
+    if table.people is not None:  # copies of a row without an ID stay together too
+        groups = number_in_order(owners, table.people)
+        keys = np.where(reader.cells(person.name).codes < 0, keys[first_rows(groups)[groups]], keys)
     people = number_in_order(owners, keys)
 
     features = table.features.drop(columns=[name for name in person.not_inputs if name in table.features])
@@ -177,15 +183,12 @@ def _with_person(
 
 
 def _with_named_time(table: Table, reader: ColumnReader, name: str, options: DataOptions) -> Table:
-    if not table.dated or name in map(reader.raw.find, options.drop):
-        return table
-    dates = ColumnReader(reader.raw, table.reading, Remarks(), like=reader).read({name: "date"})[name]
-    features = table.features.assign(**{name: dates})
-    in_order = [column for column in reader.raw.columns if column in features]
-    return replace(table, features=features[in_order], seasons_only=(name,))
+    assert table.time is not None
+    is_date = table.dated or any(dates_in_numbers([PlainColumn(name, "number", table.time)]))
+    return _with_seasons(table, reader, name) if is_date and name not in map(reader.raw.find, options.drop) else table
 
 
-def _with_found_time(table: Table, event: PlainColumn, notes: list[str]) -> Table:
+def _with_found_time(table: Table, event: PlainColumn, reader: ColumnReader, notes: list[str]) -> Table:
     said = f"The rows are dated by {shown(event.name)}, so the latest are the test rows (--time none splits at random)."
     undated = np.isnan(event.numbers)
     if undated.any():
@@ -196,7 +199,17 @@ def _with_found_time(table: Table, event: PlainColumn, notes: list[str]) -> Tabl
     if people is not None and table.group_column is None:  # the date may be a dropped column
         people = number_in_order(people, time)
         people = None if people.max() + 1 == len(people) else people
-    is_input = event.name in table.features and table.features[event.name].dtype.kind == "M"
-    return replace(
-        table, time=time, dated=True, time_column=event.name, people=people, seasons_only=(event.name,) * is_input
-    )
+    table = replace(table, time=time, dated=True, time_column=event.name, people=people)
+    if event.name not in table.features or table.forced.get(event.name):
+        return table
+    if table.features[event.name].dtype.kind == "M":
+        return replace(table, seasons_only=(event.name,))
+    return _with_seasons(table, reader, event.name)
+
+
+def _with_seasons(table: Table, reader: ColumnReader, name: str) -> Table:
+    """The column is read as dates, whose place in the year, the week and the day is an input."""
+    dates = ColumnReader(reader.raw, table.reading, Remarks(), like=reader).read({name: "date"})[name]
+    features = table.features.assign(**{name: dates})
+    in_order = [column for column in reader.raw.columns if column in features]
+    return replace(table, features=features[in_order], seasons_only=(name,))

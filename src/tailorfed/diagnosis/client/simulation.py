@@ -40,8 +40,11 @@ def make_clients(
             y = standardized(target.name, y, *mean_and_scale(y, owners.index))
 
     rng, histories = np.random.default_rng(0), owners.rows_by_client()
+    if examples.people is not None:
+        histories = [_one_row_each(rows, examples.people, rng) for rows in histories]
+        notes.append(_say_of_people(examples, sum(map(len, histories))))
     if time is not None:
-        _refuse_short([time[rows] for rows in histories], time_name, examples.origin)
+        _refuse_short([time[rows] for rows in histories], time_name, examples)
         if any((np.diff(time[rows]) < 0).any() for rows in histories):
             notes.append(f"The rows were not in the order of {time_name!r}, and were sorted by it.")
     # Rows without a time, or of one moment, are shuffled: files are often sorted by the label.
@@ -58,7 +61,8 @@ def make_clients(
     chosen = np.sort(rng.permutation(len(histories))[:room])
     if room < len(histories):
         notes.append(f"Judged {room:,} of the {len(histories):,} clients, drawn at random. The others are in no group.")
-    histories, sizes = [histories[at] for at in chosen], owners.sizes[chosen]
+    histories = [histories[at] for at in chosen]
+    sizes = np.array([len(rows) for rows in histories])
     most = _largest_share(sizes, min(_MOST_ROWS, _MOST_VALUES // width))
     if most < sizes.max():
         how = "drawn at random" if time is None else "spread over its time"
@@ -71,18 +75,36 @@ def make_clients(
     return {owners.names[at]: client for at, client in zip(chosen, clients, strict=True)}, notes
 
 
-def _refuse_short(times: list[np.ndarray], name: str | None, origin: str) -> None:
+def _one_row_each(rows: np.ndarray, people: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The tests take rows to be independent, which those of one person are not."""
+    shuffled = rng.permutation(rows)
+    return np.sort(shuffled[np.unique(people[shuffled], return_index=True)[1]])
+
+
+def _say_of_people(examples: Examples, count: int) -> str:
+    if examples.group_column is None:
+        return "Copies of a row count once."
+    if count < _FEWEST_ROWS:
+        raise InputError(
+            f"There are only {count} people (by {examples.group_column!r}) in {examples.origin}, too few to judge. "
+            f"Give at least {_FEWEST_ROWS}, or count every row with --group none."
+        )
+    return f"Each of the {count:,} people counts with one row, drawn at random. --group none counts every row."
+
+
+def _refuse_short(times: list[np.ndarray], name: str | None, examples: Examples) -> None:
+    origin, other_mend = examples.origin, " A person counts once, unless --group none." * bool(examples.group_column)
     lengths = [len(time) for time in times if time.min() < time.max()]
     if not lengths:
         raise InputError(
             f"No client of {origin} has two different times in {name!r}, so nothing can change over time. "
-            "Name another column, or leave --time out."
+            f"Name another column, or leave --time out.{other_mend}"
         )
     if max(lengths) < _SHORTEST_STREAM and sum(lengths) < _ENOUGH_IN_SHORT_STREAMS:
         raise InputError(
             f"The streams in {origin} are too short to judge: the longest has {counted(max(lengths), 'row')}. "
             f"That takes {_SHORTEST_STREAM} rows of one client, or {_ENOUGH_IN_SHORT_STREAMS} in all. "
-            "Add rows, or leave --time out."
+            f"Add rows, or leave --time out.{other_mend}"
         )
 
 
