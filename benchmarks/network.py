@@ -3,6 +3,7 @@
     python benchmarks/network.py [--only overhead,members,large,edge]
 
 Every coordinator, member and edge is the `tailorfed` command in a process of its own. Memory is read on Linux only.
+The first three cases have --no-secure-sum. hidden_sums.py measures what secure sums add.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from tailorfed.experiment.client_models import build_for
 from tailorfed.models.cuts import find_cuts
 
 Row = tuple[str, str]
+OPEN = "--no-secure-sum"
 federations.PATIENCE = 1800
 
 
@@ -68,7 +70,7 @@ def overhead() -> list[Row]:
     with team_of(4) as (coordinator, files):
         coordinator.executor = "auto"
         for repeat in range(3):
-            coordinator.train(f"t{repeat}", files, "--method", "fedavg", "--rounds", rounds)
+            coordinator.train(f"t{repeat}", files, "--method", "fedavg", "--rounds", rounds, OPEN)
             real.append(1000 * statistics.mean(round_seconds(coordinator, f"t{repeat}")))
             methods = tailorfed.run(pooled(files), "fedavg", rounds=rounds, quiet=True).results["methods"]
             simulated.append(1000 * sum(entry["seconds"] for entry in methods.values()) / rounds)
@@ -83,7 +85,7 @@ def overhead() -> list[Row]:
 
 def members(count: int = 200) -> list[Row]:
     with team_of(count, rows=40) as (coordinator, files):
-        coordinator.team("create", "t", "--method", "fedavg", "--model", "linear", "--rounds", 12, "--quorum", 1)
+        coordinator.team("create", "t", "--method", "fedavg", "--model", "linear", "--rounds", 12, "--quorum", 1, OPEN)
         joined, names = {}, list(files)
         for first in range(0, count, 10):
             some = {name: files[name] for name in names[first : first + 10]}
@@ -108,11 +110,11 @@ def large() -> list[Row]:
     for count in (2, 5):
         with team_of(count, rows=12) as (coordinator, files):
             options = ["--method", "fedavg", "--no-baselines", "--model", "mlp:7100,7100", "--rounds", 2, "--quorum", 1]
-            coordinator.team("create", "t", *options)
+            coordinator.team("create", "t", *options, OPEN)
             joined = coordinator.join_all("t", files)
             started = time.perf_counter()
             coordinator.team("start", "t")
-            sent = coordinator.finish("t", joined)["site0"].results["methods"]["fedavg"]["bytes"]["up"] / count / 2
+            sent = coordinator.finish("t", joined)["site0"].results["methods"]["fedavg"]["bytes"]["up"] / 2
             took, peak = time.perf_counter() - started, memory_mb(coordinator, "VmHWM")
             rows.append(
                 (f"A {sent / 1e6:.0f} MB model, {count} members, 2 rounds", f"{peak:,.0f} MB peak; {took:.0f} s")
