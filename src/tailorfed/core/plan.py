@@ -37,6 +37,7 @@ class Plan:
     protection: Protection | None = None
     scaling: Scaling | None = None
     client_scales: bool = False  # whether a client whose targets are far from the shared scale learns on its own
+    mixed_scales: bool = False  # whether every client does
     masks_rare_inputs: bool = False  # whether a client trains without the inputs that few of its people set
 
     def unprotected(self) -> Plan:

@@ -35,12 +35,8 @@ def plan_method(
     problem: Problem,
     profiles: tuple[Profile, ...] | None = None,
     sharing_the_budget: int = 1,
-    hides_uploads: bool = True,
 ) -> Plan:
-    """`settings` have their defaults settled. `profiles` are from `load_profiles`.
-
-    `hides_uploads` is whether a secure sum carries what it can, as in a default team, which a simulation stands for.
-    """
+    """`settings` have their defaults settled. `profiles` are from `load_profiles`."""
     if isinstance(method, Auto):
         check_search(settings, [method])
         method = replace(method, budget=method.budget or settings.budget)
@@ -63,8 +59,9 @@ def plan_method(
     )
     # Labelled public rows, and pooled ones, are on the shared scale.
     plan = replace(plan, client_scales=settings.adjusts_targets and not (problem.public_labels or method.needs_pooled))
-    is_seen = bool(method.uplink) and not method.sends_samples and (not hides_uploads or _needs_each(plan, settings))
-    plan = replace(plan, masks_rare_inputs=is_seen and settings.adjusts_targets and models[0].reads_table)
+    plan = replace(plan, mixed_scales=plan.client_scales and bool(settings.mixed_scales))
+    if settings.adjusts_targets and models[0].reads_table and method.uplink and not method.sends_samples:
+        plan = replace(plan, masks_rare_inputs=not settings.hides_uploads or _needs_each(plan, settings))
     return protected(plan, settings, sharing_the_budget)
 
 

@@ -149,6 +149,9 @@ class Settings(RunOptions):
     methods: tuple[dict[str, Any], ...] = ()  # each has "name", and settings
     # Whether each client tames its wild targets, and scales targets that are far from the shared scale. New runs do.
     client_scales: bool | None = None
+    mixed_scales: bool | None = None  # whether so many clients' targets are far from that scale that all use their own
+    # Whether a secure sum carries the uploads that it can, as in a default team, which a simulation stands for.
+    hides_uploads: bool = Field(True, exclude=True)
 
     @property
     def adjusts_targets(self) -> bool:

@@ -34,9 +34,14 @@ def own_scale(y: np.ndarray, always: bool = False) -> tuple[float, float]:
     return (mean, spread) if always or is_far else (0.0, 1.0)
 
 
+def is_far_from_shared_scale(y: np.ndarray) -> bool:
+    """For one client's training targets. Classes never are."""
+    return y.dtype.kind == "f" and own_scale(y) != (0, 1)
+
+
 def own_scales(plan: Plan, train: Split) -> np.ndarray | None:
     """[clients, 2], or None where no client has a scale of its own."""
-    always = isinstance(plan.method, Local) and bool(plan.method.own_scaling)
+    always = plan.mixed_scales or (isinstance(plan.method, Local) and bool(plan.method.own_scaling))
     if plan.problem.task != "regression" or not (plan.client_scales or always):
         return None
     scales = np.array([own_scale(train.of(client).y.numpy(force=True), always) for client in range(len(train.sizes))])
