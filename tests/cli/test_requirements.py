@@ -34,7 +34,8 @@ def imports_of(path):
 def test_every_library_that_is_imported_is_declared():
     imported = {name.partition(".")[0] for path in (ROOT / "src").rglob("*.py") for name in imports_of(path)}
     declared = modules_of([*PROJECT["dependencies"], *(own for extra in EXTRAS.values() for own in extra)])
-    assert imported - declared - sys.stdlib_module_names - {"tailorfed"} == {"starlette"}  # FastAPI's own half
+    parts_of_declared = {"markupsafe", "pydantic_core", "starlette"}  # of Jinja, pydantic and FastAPI
+    assert imported - declared - parts_of_declared - sys.stdlib_module_names == {"tailorfed"}
 
 
 @pytest.mark.long
