@@ -31,7 +31,7 @@ from tailorfed.network.protocol import Charter
 from tailorfed.network.task import OWN_CODE, Task
 
 Code = Mapping[str, str]  # from a name in the task to the `module:attribute` that stands for it here
-SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every", "dp_clip", "dp_rounds", "metric")
+SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every", "dp_clip", "dp_rounds", "metric", "mixed_scales")
 SEEDING = threading.RLock()  # making a model seeds PyTorch's one generator, which a coordinator's teams share
 
 
@@ -141,4 +141,4 @@ def settled_settings(task: Task, charter: Charter) -> Settings:
     settings = parse_settings({"lr": 1.0} | settled | {k: v for k, v in task.training.items() if v is not None})
     metric = choose_metric(settings.metric, Schema.model_validate(charter.agreed_schema).task)
     rounds = settings.rounds and min(settings.rounds, settings.dp_rounds or settings.rounds)
-    return settings.model_copy(update={"metric": metric, "rounds": rounds})
+    return settings.model_copy(update={"metric": metric, "rounds": rounds, "hides_uploads": task.hidden is not None})
