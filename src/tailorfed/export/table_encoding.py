@@ -72,7 +72,7 @@ class _Numbers(nn.Module):
             for scaling in column.scalings if column.kind == "number" else filter(None, [column.trend]):
                 steps.append((0, (source, scaling.center, scaling.scale, scaling.clip, scaling.knee or 0.0)))
             for period in column.periods if column.kind == "date" else ():
-                steps += [(1, (source, period, 0.0)), (1, (source, period, 0.25))]
+                steps += [(1, (source, period, lead, math.tau)) for lead in (0.0, 0.25)]
             if column.flag_missing:
                 steps.append((2, (source,)))
             for place, (group, row) in enumerate(steps):
@@ -127,13 +127,16 @@ class _Scaled(_Step):
 
 
 class _Waves(_Step):
-    settings = ("period", "lead")  # a cosine leads its sine by a quarter of a turn
+    """In float64 to the end, as a tree may divide values that differ in the last digit of a float32."""
+
+    settings = ("period", "lead", "turn")  # a cosine leads its sine by a quarter of a turn
     period: Tensor
     lead: Tensor
+    turn: Tensor  # 2 pi. The ONNX exporter would round a plain number to float32
 
     def forward(self, values: Tensor, present: Tensor) -> Tensor:
         turns = self.take(values) / self.period + self.lead
-        return ((turns - turns.floor()).float() * math.tau).sin() * self.take(present)
+        return ((turns - turns.floor()) * self.turn).sin().float() * self.take(present)
 
 
 class _Flags(_Step):
