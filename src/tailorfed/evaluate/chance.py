@@ -158,6 +158,13 @@ def _updated(
     return (softmax(log_joint, axis=grid) * positive).sum(axis=grid), logsumexp(log_joint, axis=grid)
 
 
+def answer(chance: float | None) -> str:
+    """Whether a gain is "likely", "unlikely" or "open"."""
+    if chance is None or round(max(chance, 1 - chance), 9) < LIKELY:
+        return "open"
+    return "likely" if chance > 0.5 else "unlikely"
+
+
 def evidence_sums(measured: Measured) -> np.ndarray:
     """Two numbers that add up across clients, for `overall_chance`."""
     known = measured.variance > 0

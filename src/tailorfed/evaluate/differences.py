@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,17 @@ BLOCK_VALUES = 1 << 20  # bounds the memory of a pass over the inputs
 
 
 def describe_differences(federation: Federation, show_small: bool = False) -> dict[str, Any] | None:
-    """None where no client has enough people."""
+    """None where no client has enough people. Clients that are each one person are described only together."""
     fewest, schema, sizes = 1 if show_small else FEWEST_PEOPLE, federation.schema, federation.train.sizes
-    # Small clients are not in the overall figures either, from which theirs would follow by subtraction.
-    train = _of_clients(federation.train, count_people(federation.train) >= fewest)
-    if len(train) == 0:
+    if federation.split.clients_are_people and not show_small:
+        train = replace(federation.train, people=np.zeros(len(federation.train), np.int64))
+        listed = np.zeros(0, np.int64)
+    else:
+        # Small clients are not in the overall figures either, from which theirs would follow by subtraction.
+        train = _of_clients(federation.train, count_people(federation.train) >= fewest)
+        listed = _listed_clients(train.sizes)
+    if count_people(train).sum() < fewest:
         return None
-    listed = _listed_clients(train.sizes)
     if schema.task == "classification":
         target, target_of = _labels(train, schema, listed, fewest)
     else:
@@ -50,8 +55,7 @@ def _of_clients(rows: Rows, kept: np.ndarray) -> Rows:
     if kept[rows.sizes > 0].all():
         return rows
     chosen = kept[rows.owners]
-    people = None if rows.people is None else rows.people[chosen]
-    return Rows(rows.x[chosen], rows.y[chosen], np.concatenate([[0], np.cumsum(rows.sizes * kept)]), people)
+    return rows.take(chosen, np.concatenate([[0], np.cumsum(rows.sizes * kept)]))
 
 
 def _listed_clients(sizes: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,13 +30,19 @@ def people_in_groups(people: np.ndarray, groups: np.ndarray, count: int) -> np.n
     return np.bincount(np.unique(groups * width + people) // width, minlength=count)
 
 
+def count_training_people(federation: Federation) -> np.ndarray:
+    """For each client."""
+    people = count_people(federation.train)
+    return np.minimum(people, 1) if federation.split.clients_are_people else people
+
+
 def is_one_person(federation: Federation) -> np.ndarray:
     """For each client, whether its training and test rows are all of the same person."""
     train, test = federation.train, federation.test
-    same = np.zeros(len(federation.clients), bool)
+    same = np.full(len(federation.clients), federation.split.clients_are_people)
     if train.people is not None and test.people is not None:
         single = np.flatnonzero((count_people(train) == 1) & (count_people(test) == 1))
-        same[single] = train.people[train.offsets[single]] == test.people[test.offsets[single]]
+        same[single] |= train.people[train.offsets[single]] == test.people[test.offsets[single]]
     return same
 
 
@@ -62,9 +68,10 @@ class Sample:
             periods = (np.arange(len(rows)) - rows.offsets[owners]) * PERIODS // rows.sizes[owners]
         return cls(rows.y, owners, len(federation.clients), people, periods)
 
-    def together(self) -> Sample:
-        """All rows as one group."""
-        return replace(self, groups=np.zeros_like(self.groups), count=1)
+    def together(self, rows: np.ndarray | slice = slice(None)) -> Sample:
+        """These rows as one group."""
+        periods = None if self.periods is None else self.periods[rows]
+        return Sample(self.y[rows], np.zeros_like(self.groups[rows]), 1, self.people[rows], periods)
 
     def people_by_group(self) -> np.ndarray:
         return people_in_groups(self.people, self.groups, self.count)

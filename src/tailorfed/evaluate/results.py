@@ -12,15 +12,16 @@ import numpy as np
 
 from tailorfed.core.search import SEARCH
 from tailorfed.data.federation import Federation, SplitDescription
+from tailorfed.data import phrases
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate import chance
 from tailorfed.evaluate.differences import describe_differences
 from tailorfed.evaluate.gains import CONFIDENCE
 from tailorfed.evaluate.groups import GROUP, describe_groups
-from tailorfed.evaluate.metrics import METRICS, has_rare_outcome, pooled
+from tailorfed.evaluate.metrics import METRICS, has_rare_outcome
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
-from tailorfed.evaluate.people import count_people
+from tailorfed.evaluate.people import count_training_people
 from tailorfed.evaluate.repeats import Scores, compare_with, summarize
 from tailorfed.evaluate.scores import SPLITS, Scorer, nullable, outputs_on_test, score_outcome, split_sizes
 from tailorfed.evaluate.search import describe_search
@@ -66,7 +67,7 @@ def build_results(
         scores,
         metric,
         seeds=[int(repeat.seed) for repeat in repeats],
-        notes=[*federation.notes, *_withheld_notes(scorer.withheld)],
+        notes=[*federation.notes, *_withheld_notes(scorer)],
         warnings=[*federation.warnings, *_warnings(repeats, list(finished), metric, about)],
         about=about,
         data=describe_data(federation.schema, federation.clients, split_sizes(federation), federation.split),
@@ -76,7 +77,8 @@ def build_results(
     )
     results["notes"] += _repeat_notes(repeats)
     if len(repeats) > 1 and finished:
-        for name, entry in _across_repeats(repeats, validations, results["best_method"], metric).items():
+        scorers = [scorer, *(Scorer(repeat.federation, metric, show_small) for repeat in repeats[1:])]
+        for name, entry in _across_repeats(repeats, scorers, validations, results["best_method"], metric).items():
             results["methods"][name]["repeats"] = entry
     for method in results["methods"].values() if not (show_small or is_member) else ():
         withhold_small_clients(method.get("shown", {}), federation)
@@ -85,7 +87,8 @@ def build_results(
 
 def withhold_small_clients(shown: dict[str, Any], federation: Federation) -> None:
     """Blanks the numbers that a method shows of clients with few people in their training rows."""
-    small = [federation.clients[client] for client in np.flatnonzero(count_people(federation.train) < FEWEST_PEOPLE)]
+    is_small = count_training_people(federation) < FEWEST_PEOPLE
+    small = [federation.clients[client] for client in np.flatnonzero(is_small)]
     for entry in shown.values():
         if "clients" in entry:
             entry["clients"].update(dict.fromkeys(small))
@@ -204,15 +207,16 @@ def _point(point: CurvePoint) -> dict[str, Any]:
 
 
 def _across_repeats(
-    repeats: list[Repeat], validations: dict[str, Validation], best: str, metric: str
+    repeats: list[Repeat], scorers: list[Scorer], validations: dict[str, Validation], best: str, metric: str
 ) -> dict[str, Any]:
-    def test_score(name: str, repeat: Repeat) -> float | None:
+    def test_score(name: str, repeat: Repeat, scorer: Scorer) -> float | None:
         if failure(repeat.outcomes.get(name)) is not None:
             return None
-        federation = repeat.federation
-        return pooled(metric, outputs_on_test(repeat.outcomes[name], federation), federation.test.y, federation.schema)
+        return scorer.pooled(metric, outputs_on_test(repeat.outcomes[name], repeat.federation))
 
-    scores: dict[str, Scores] = {name: [test_score(name, repeat) for repeat in repeats] for name in validations}
+    scores: dict[str, Scores] = {
+        name: [test_score(name, *pair) for pair in zip(repeats, scorers, strict=True)] for name in validations
+    }
     test_to_train = float(np.mean([len(repeat.federation.test) / len(repeat.federation.train) for repeat in repeats]))
     sign = METRICS[metric].sign
     against_local = compare_with(ALONE, scores, sign, test_to_train) if ALONE in scores else {}
@@ -246,12 +250,13 @@ def _repeat_notes(repeats: list[Repeat]) -> list[str]:
     return []
 
 
-def _withheld_notes(clients: int) -> list[str]:
-    if not clients:
+def _withheld_notes(scorer: Scorer) -> list[str]:
+    if not scorer.withheld:
         return []
+    also = "" if scorer.pools_all else ", also from the pooled scores"
     return [
-        f"The scores of {clients:,} client{'s' * (clients > 1)} with fewer than {FEWEST_PEOPLE} people in the test "
-        "rows are left out. --show-small-clients reports them."
+        f"The scores of {phrases.counted(scorer.withheld, 'client')} with fewer than {FEWEST_PEOPLE} people in the test rows "
+        f"are left out{also}. --show-small-clients reports them."
     ]
 
 

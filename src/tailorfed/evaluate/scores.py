@@ -11,7 +11,7 @@ import numpy as np
 from tailorfed.data.federation import Federation
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate import chance
-from tailorfed.evaluate.comparison import compare
+from tailorfed.evaluate.comparison import Comparison, compare
 from tailorfed.evaluate.gains import NOT_REPORTED, VERDICTS, Gains
 from tailorfed.evaluate.metrics import METRICS, by_group, metrics_for, pooled
 from tailorfed.evaluate.naive import naive_outputs
@@ -48,10 +48,12 @@ class Scorer:
         self._federation, self._metric, self._schema = federation, metric, federation.schema
         self._unit = error_unit(federation.schema)
         self._each = Sample.of_test_rows(federation)
-        self._all = self._each.together()
         people = self._each.people_by_group()
         self._shown = (people >= FEWEST_PEOPLE) | is_one_person(federation) | show_small
-        self._shows_all = bool(people.sum() >= FEWEST_PEOPLE or self._shown[people > 0].all())
+        # The scores of a few withheld people would follow from the pooled score and those of the other clients.
+        self.pools_all = not 0 < people[~self._shown].sum() < FEWEST_PEOPLE
+        self._pooled_rows = slice(None) if self.pools_all else self._shown[self._each.groups]
+        self._all = self._each.together(self._pooled_rows)
         self._naive = naive_outputs(federation)
         self.withheld = int(((people > 0) & ~self._shown).sum())  # clients
 
@@ -69,11 +71,11 @@ class Scorer:
             for name in metrics_for(schema.task)
         }
         metrics = {
-            name: {"pooled": self._pooled(name, outputs), **over_clients(scores, METRICS[name].sign)}
+            name: {"pooled": self.pooled(name, outputs), **over_clients(scores, METRICS[name].sign)}
             for name, scores in of_clients.items()
         }
         baseline = outputs if alone is None else alone
-        each, together = (compare(metric, outputs, baseline, rows, schema) for rows in (sample, self._all))
+        each, together = compare(metric, outputs, baseline, sample, schema), self._compare_all(outputs, baseline)
         columns: dict[str, list[Any]] = {
             "test": nullable(of_clients[metric]),
             "test_interval": intervals(*each.score_intervals(self._unit)),
@@ -94,28 +96,29 @@ class Scorer:
         return {
             "test": metrics[metric] | {"interval": intervals(*together.score_intervals(self._unit))[0]},
             "metrics": metrics,
-            "gain": None if alone is None else self._overall(together.gains(self._unit)) | gains_of_clients(rows),
+            "gain": None if alone is None else overall_gain(together.gains(self._unit)) | gains_of_clients(rows),
             "clients": dict(zip(self._federation.clients, rows, strict=True)),
         }
 
     def naive_scores(self) -> dict[str, Any]:
+        """Not by client, since that would count each client's rare outcomes."""
         scores = self.scores(self._naive, None)
-        clients = {name: {"test": entry["test"]} for name, entry in scores["clients"].items()}
-        return {"test": scores["test"], "metrics": scores["metrics"], "clients": clients}
+        return {"test": scores["test"], "metrics": scores["metrics"]}
 
     def against_naive(self, outputs: np.ndarray) -> dict[str, Any]:
-        gains = compare(self._metric, outputs, self._naive, self._all, self._schema).gains(self._unit)
+        gains = self._compare_all(outputs, self._naive).gains(self._unit)
         evidence = chance.evidence_sums(chance.measured_gains(outputs, self._naive, self._each, self._schema))
-        return self._overall(gains) | {"chance": chance.overall_chance(evidence)}
+        return overall_gain(gains) | {"chance": chance.overall_chance(evidence)}
 
-    def _pooled(self, metric: str, outputs: np.ndarray) -> float | None:
-        return pooled(metric, outputs, self._all.y, self._schema) if self._shows_all else None
+    def pooled(self, metric: str, outputs: np.ndarray) -> float | None:
+        return pooled(metric, outputs[self._pooled_rows], self._all.y, self._schema)
+
+    def _compare_all(self, outputs: np.ndarray, baseline: np.ndarray) -> Comparison:
+        rows = self._pooled_rows
+        return compare(self._metric, outputs[rows], baseline[rows], self._all, self._schema)
 
     def _if_shown(self, values: np.ndarray) -> np.ndarray:
         return np.where(self._shown, values, np.nan)
-
-    def _overall(self, gains: Gains) -> dict[str, Any]:
-        return overall_gain(gains) | ({} if self._shows_all else {"pooled": None})
 
 
 def overall_gain(gains: Gains) -> dict[str, Any]:
@@ -128,13 +131,11 @@ def gains_of_clients(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """From the clients' entries: their mean gain, and how many have each verdict and each kind of chance."""
     verdicts = [entry["verdict"] for entry in entries]
     kinds = (*VERDICTS, NOT_REPORTED) if NOT_REPORTED in verdicts else VERDICTS
-    known = [entry["chance_of_gain"] for entry in entries if entry["chance_of_gain"] is not None]
-    likely = sum(value >= chance.LIKELY for value in known)
-    unlikely = sum(1 - value >= chance.LIKELY for value in known)
+    answers = [chance.answer(entry["chance_of_gain"]) for entry in entries if entry["chance_of_gain"] is not None]
     return {
         "mean": over_clients(np.array([entry["gain"] for entry in entries], float), 1)["mean"],
         "clients": {verdict: verdicts.count(verdict) for verdict in kinds},
-        "chances": {"likely": likely, "unlikely": unlikely, "open": len(known) - likely - unlikely},
+        "chances": {kind: answers.count(kind) for kind in ("likely", "unlikely", "open")},
     }
 
 

@@ -88,7 +88,7 @@ def build_team_results(
         about=about,
         data=results.describe_data(schema, list(members), np.array(sizes)[:, None], split or SplitDescription()),
         differences=None,
-        naive=_scores(sums.naive, {}, metric, schema) | {"clients": {name: {"test": None} for name in members}},
+        naive=_scores(sums.naive, {}, metric, schema),
     )
 
 

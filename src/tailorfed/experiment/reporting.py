@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import tomllib
 from typing import Any
 
@@ -37,6 +38,8 @@ def _has_models_of(folder: RunFolder, results: dict[str, Any]) -> bool:
 
 
 def write_report(folder: RunFolder, results: dict[str, Any]) -> None:
+    if "date" not in results and folder.results.exists():  # a report is as old as its results
+        results = results | {"date": datetime.date.fromtimestamp(folder.results.stat().st_mtime).isoformat()}
     if "stream" in results:
         write_atomically(folder.report, render_stream(results))
         return

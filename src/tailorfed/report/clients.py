@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.charts import INK, axis, figure, short
-from tailorfed.report.wording import VERDICT_WORDS, Audience, Units, featured_method, has_client_figures, visible
+from tailorfed.report.wording import VERDICT_WORDS, Audience, Units, client_verdict, featured_method, has_client_figures, visible
 
 MOST_CLIENTS = 10_000
 MOST_SCORES = 40_000  # clients times methods, at about 40 bytes each
@@ -29,7 +29,7 @@ def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
             scores["gain"] = [short(entry["gain"]) for entry in entries]
             for side, key in enumerate(("low", "high")):
                 scores[key] = [short(entry["interval"] and entry["interval"][side]) for entry in entries]
-            scores["verdict"] = [VERDICTS.index(entry["verdict"]) for entry in entries]
+            scores["verdict"] = [VERDICTS.index(client_verdict(entry)) for entry in entries]
             scores["chance"] = [entry.get("chance_of_gain") for entry in entries]
         return scores
 

@@ -28,7 +28,7 @@ Reading = Callable[[dict[str, Any]], Any]
 
 def difference_panels(results: dict[str, Any]) -> list[Panel]:
     differences = results["differences"]
-    if differences is None or len(results["data"]["clients"]) == 1:
+    if differences is None or not differences["clients"] or len(results["data"]["clients"]) == 1:
         return []
     clients = {
         name: differences["clients"][name] for name in results["data"]["clients"] if name in differences["clients"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tailorfed.evaluate.chance import LIKELY
-from tailorfed.report.wording import Audience, Units, chance, naive_answer
+from tailorfed.report.wording import Audience, Units, chance, client_verdict, gaining_and_losing, naive_answer
 
 _JOINING = {
     "better": "Joining {team} paid: on your test rows, {method} beats training alone.",
@@ -25,9 +25,8 @@ def headline(results: dict[str, Any], name: str, overall: str) -> str:
     if _learned_nothing(method, LIKELY):
         verb = "help" if overall == "worse" else "give a useful model"
         return f"Joining does not {verb}: {name} is not clearly better than the naive answer."
-    gain = method["gain"]
-    counts = gain.get("chances") or {"likely": gain["clients"]["better"], "unlikely": gain["clients"]["worse"]}
-    gaining, losing, half = counts["likely"], counts["unlikely"], len(method["clients"]) / 2
+    gaining, losing = gaining_and_losing(method["gain"])
+    half = len(method["clients"]) / 2
     some = f"{'most' if gaining > half else 'some'} {noun}s"
     if overall == "better" and losing:
         return f"Joining helps overall, but not every {noun}."
@@ -48,11 +47,9 @@ def headline(results: dict[str, Any], name: str, overall: str) -> str:
 
 def member_headline(results: dict[str, Any], name: str) -> str:
     method = results["methods"][name]
-    kind, own = method["gain"]["verdict"], own_chance(method)
+    kind = client_verdict({"verdict": method["gain"]["verdict"], "chance_of_gain": own_chance(method)})
     if kind != "worse" and _learned_nothing(method, 0.5):  # one member's few rows seldom show a clear lead
         kind = "naive"
-    elif kind in ("within_noise", "too_few_rows") and own is not None:
-        kind = "likely" if own >= LIKELY else "unlikely" if 1 - own >= LIKELY else kind
     return _JOINING[kind].format(team=Audience.of(results).team, method=name)
 
 
@@ -81,7 +78,7 @@ def chance_sentences(results: dict[str, Any], name: str) -> list[str]:
     if counts["open"]:
         said += f"; for {counts['open']:,} it is open"
     if unknown := total - sum(counts.values()):
-        said += f"; {unknown:,} did not say"
+        said += f"; {unknown:,} did not say" if audience.team else f"; {unknown:,} cannot be judged"
     return [f"{said}."]
 
 

@@ -135,6 +135,8 @@ def _environment() -> Environment:
         chance=wording.chance,
         counted=wording.counted,
         flattened=_flattened,
+        gaining_and_losing=wording.gaining_and_losing,
+        client_verdict=wording.client_verdict,
         p_value=wording.p_value,
         traffic=wording.traffic,
     )

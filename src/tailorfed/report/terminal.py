@@ -16,15 +16,17 @@ from tailorfed.report.headline import no_better_than_naive
 from tailorfed.report.protection import protections
 from tailorfed.report.search import Search, searches
 from tailorfed.report.trials import Trial, attack_trials, new_client_trial
-from tailorfed.report.verdict import verdict
+from tailorfed.report.verdict import verdict_sentences
 from tailorfed.report.wording import (
     MISSING,
     VERDICT_WORDS,
     Audience,
     Units,
     chance,
+    client_verdict,
     counted,
     featured_method,
+    gaining_and_losing,
     has_client_figures,
     one_line,
     p_value,
@@ -36,7 +38,7 @@ MOST_CLIENTS = 20
 EXTREMES = 5
 GAP = "  "
 NAME_WIDTHS = (12, 40)
-STYLES = {"better": "blue", "worse": "dark_orange3"}
+STYLES = {"better": "blue", "likely": "blue", "worse": "dark_orange3", "unlikely": "dark_orange3"}
 
 Cell = str | Text
 
@@ -69,7 +71,8 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
             console.print(Text(visible(f"{name} failed. {one_line(method['error'])}"), "red"))
     for warning in results["warnings"]:
         console.print(Text(visible(f"Warning: {one_line(warning)}"), "yellow"))
-    console.print(Text(visible(verdict(results)), "bold"))
+    headline, *others = map(visible, verdict_sentences(results))
+    console.print(Text(" ").join([Text(headline, "bold"), *map(Text, others)]))
 
 
 def _print_methods(results: dict[str, Any], units: Units, console: Console) -> None:
@@ -95,10 +98,10 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
             )
             if audience.member:
                 row["95% interval"] = units.interval(gain and gain["interval"])
-                row["verdict"] = _verdict_cell(gain["verdict"]) if gain else MISSING
+                row["verdict"] = _verdict_cell(next(iter(method["clients"].values()))) if gain else MISSING
             else:
-                row[f"{audience.noun}s\nbetter"] = f"{gain['clients']['better']:,}" if gain else MISSING
-                row["\nworse"] = f"{gain['clients']['worse']:,}" if gain else MISSING
+                counts = [f"{count:,}" for count in gaining_and_losing(gain)] if gain else [MISSING] * 2
+                row["likely\nto gain"], row["likely\nto lose"] = counts
         row["your\ntraffic" if audience.member else "sent"] = traffic(method)
         rows.append(row)
     if (naive := results.get("naive")) and naive["test"]["pooled"] is not None:
@@ -125,7 +128,8 @@ def _print_search(search: Search, audience: Audience, console: Console) -> None:
     console.print(Text(visible(" ".join(search.sentences)), "dim"))
 
 
-def _verdict_cell(verdict: str) -> Text:
+def _verdict_cell(entry: dict[str, Any]) -> Text:
+    verdict = client_verdict(entry)
     return Text(VERDICT_WORDS[verdict], STYLES.get(verdict, "dim"))
 
 
@@ -149,6 +153,8 @@ def _print_trial(trial: Trial, units: Units, console: Console) -> None:
         row: dict[str, Cell] = {"method": visible(name)}
         for heading, score, own in zip(trial.headings, scores, trial.verdicts[name], strict=True):
             row[heading] = Text(units.score(score), STYLES.get(own or "", ""))
+        if name in trial.intervals:
+            row[f"95% interval\nat {trial.headings[-1]}"] = units.score_interval(trial.intervals[name][-1])
         rows.append(row)
     _print_table(console, f"{trial.title}: test {units.label}", rows, spare=trial.headings[-2:0:-1])
 
@@ -178,6 +184,8 @@ def _print_clients(results: dict[str, Any], name: str, units: Units, console: Co
     clients, compared = method["clients"], method["gain"] is not None
     sign = 1 if compared or results["higher_is_better"] else -1
     key = "gain" if compared else "test"
+    if any(entry.get("chance_of_gain") is not None for entry in clients.values()):
+        key = "chance_of_gain"
     shown = sorted(clients, key=lambda client: (clients[client][key] is None, -sign * (clients[client][key] or 0)))
     noun = Audience.of(results).noun
     title = f"Each {noun} with {name}"
@@ -200,7 +208,7 @@ def _print_clients(results: dict[str, Any], name: str, units: Units, console: Co
         if compared:
             row["gain"] = units.gain(entry["gain"])
             row["95% interval"] = units.interval(entry["interval"])
-            row["verdict"] = _verdict_cell(entry["verdict"])
+            row["verdict"] = _verdict_cell(entry)
             if "chance_of_gain" in entry:
                 row["chance\nof gain"] = chance(entry["chance_of_gain"])
         rows.append(row)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tailorfed.report.charts import Panel, axis, figure, label, line_styles, short
@@ -22,6 +22,7 @@ class Trial:
     scores: dict[str, list[float | None]]
     verdicts: dict[str, list[str | None]]  # against training alone, where that is beyond the noise
     is_spaced: bool = False  # whether the chart puts the steps at equal distances
+    intervals: dict[str, list[list[float] | None]] = field(default_factory=dict)  # of the scores
 
 
 def new_client_trial(results: dict[str, Any]) -> Trial | None:
@@ -36,6 +37,7 @@ def new_client_trial(results: dict[str, Any]) -> Trial | None:
         {name: [entry["test"]["pooled"] for entry in entries] for name, entries in served.items()},
         {name: [_verdict(entry["gain"]) for entry in entries] for name, entries in served.items()},
         is_spaced=True,
+        intervals={name: [entry["test"].get("interval") for entry in entries] for name, entries in served.items()},
     )
 
 

@@ -7,6 +7,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
+from tailorfed.evaluate.chance import answer
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
 
@@ -14,6 +15,8 @@ MISSING = "-"
 VERDICT_WORDS = {
     "better": "better",
     "worse": "worse",
+    "likely": "likely better",
+    "unlikely": "likely worse",
     "within_noise": "within noise",
     "too_few_rows": "too few rows",
     "not_reported": "not reported",
@@ -100,6 +103,19 @@ def featured_method(results: dict[str, Any]) -> str | None:
 def has_client_figures(results: dict[str, Any], method: str) -> bool:
     entries = results["methods"][method]["clients"].values()
     return any(entry["test"] is not None or entry.get("chance_of_gain") is not None for entry in entries)
+
+
+def client_verdict(entry: dict[str, Any]) -> str:
+    """That of a client's own interval or, where this is not clear, of its chance of gain."""
+    by_chance = answer(entry.get("chance_of_gain"))
+    return entry["verdict"] if entry["verdict"] in ("better", "worse") or by_chance == "open" else by_chance
+
+
+def gaining_and_losing(gain: dict[str, Any]) -> tuple[int, int]:
+    """How many clients are likely to. Results of the first release have only the verdicts."""
+    if "chances" in gain:
+        return gain["chances"]["likely"], gain["chances"]["unlikely"]
+    return gain["clients"]["better"], gain["clients"]["worse"]
 
 
 def chance(value: float | None) -> str:

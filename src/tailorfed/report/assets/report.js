@@ -6,7 +6,7 @@
   const ONE_PAGE = 40;
   const PAGE_ROWS = 20;
   const MOST_WHISKERS = 2000;
-  const SYMBOLS = { better: "triangle-up", worse: "triangle-down" };
+  const SYMBOLS = { better: "triangle-up", likely: "triangle-up", worse: "triangle-down", unlikely: "triangle-down" };
   const byId = (id) => document.getElementById(id);
 
   function element(tag, className, ...children) {
@@ -151,7 +151,7 @@
     };
     const having = (key) => ranked.filter((row) => clients.verdicts[row.verdict].key === key);
     const data = compared
-      ? ["within_noise", "better", "worse"].flatMap((key) => traces(having(key), key))
+      ? ["within_noise", "likely", "unlikely", "better", "worse"].flatMap((key) => traces(having(key), key))
       : traces(ranked, "within_noise");
     const layout = structuredClone(clients.layout);
     layout.xaxis.range = [-0.015 * ranked.length, 1.015 * ranked.length];
