@@ -15,7 +15,7 @@ from workloads import Workload
 
 ROUNDS = 20
 # Pooled test accuracy in percent that PFLlib (commit d832e76) reaches on the same workload, with one seed.
-# Its own command gives 72 for FedAvg, where it leaves a log-softmax in front of the head. 75.27 is on this very network.
+# FedAvg's is on this very network. PFLlib's own command leaves a log-softmax in front of the head, and gives 72.
 REFERENCE = {"local": 95.55, "fedavg": 75.27, "ditto": 95.13, "fedper": 94.27}
 TOLERANCE = 1.5
 
@@ -42,9 +42,7 @@ def main() -> int:
                 continue
             gap = percent - REFERENCE[method]
             met = "" if options.quick else "yes" if abs(gap) <= TOLERANCE else "no"
-            rows.append(
-                [method, f"{percent:.2f}", f"{REFERENCE[method]:.2f}", f"{gap:+.2f}", f"{TOLERANCE}", met]
-            )
+            rows.append([method, f"{percent:.2f}", f"{REFERENCE[method]:.2f}", f"{gap:+.2f}", f"{TOLERANCE}", met])
     print_table(["Method", f"tailorfed, % after {ROUNDS} rounds", "PFLlib, %", "Difference", "Allowed", "Met"], rows)
     return any(row[-1] == "no" for row in rows)
 

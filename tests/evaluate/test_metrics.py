@@ -8,6 +8,9 @@ from sklearn import metrics as sk
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, by_group, choose_metric, loss_metric, pooled
+from tailorfed.experiment.defaults import settle_from_sums
+from tailorfed.experiment.input_sizes import InputSizes
+from tailorfed.experiment.settings import Settings
 
 REGRESSION = Schema(task="regression", target="t", input_shape=(1,), target_mean=50, target_scale=7)
 
@@ -70,6 +73,16 @@ def test_confident_outputs_neither_overflow_nor_tie():
     outputs, y = np.array([[0, 900], [0, 1000]], np.float32), np.array([0, 1])
     assert pooled("auc", outputs, y, classification(2)) == 1
     assert pooled("log_loss", outputs, y, classification(2)) == 450
+
+
+@pytest.mark.parametrize(
+    ("class_rows", "metric"),
+    [([93, 7], "auc"), ([7, 93], "auc"), ([50, 48, 2], "auc"), ([63, 37], "accuracy"), ([9] * 11 + [1], "accuracy")],
+)
+def test_the_default_metric_can_see_a_rare_outcome(class_rows, metric):
+    sizes = InputSizes.of(np.array([100]), [1.0], 16)
+    assert settle_from_sums(Settings(), "classification", sizes, (), class_rows).metric == metric
+    assert settle_from_sums(Settings(metric="f1"), "classification", sizes, (), class_rows).metric == "f1"
 
 
 def test_choosing_a_metric():

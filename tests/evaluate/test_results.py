@@ -9,9 +9,11 @@ from sklearn import dummy
 from sklearn import metrics as sk
 
 from tailorfed.core.search import SEARCH
+from tailorfed.data.federation import SplitDescription
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.table import results_table
+from tailorfed.report.page import render_report
 
 
 def changed(repeat, name, **fields):
@@ -194,5 +196,41 @@ def test_a_client_of_a_few_people_has_no_figures_unless_asked_or_it_is_one_perso
     assert list(results["differences"]["clients"]) == ["site-2", "site-3"]
     assert list(ditto["shown"]["size"]["clients"].values()) == [None, None, 2, 3]
     assert "--show-small-clients" in results["notes"][-1]
-    for figure in (small["test"], small["gain"], asked["naive"]["clients"]["site-0"]["test"]):
+    for figure in (small["test"], small["gain"]):
         assert repr(figure) not in json.dumps(results)
+
+
+@pytest.mark.parametrize(("sizes", "pooled_rows"), [([40, 40, 2], 80), ([40, 3, 3], 46), ([2, 1, 1], 0)])
+def test_a_withheld_score_does_not_follow_from_the_pooled_one(sizes, pooled_rows):
+    repeat = make_repeat(clients=3, classes=0, sizes=(30, 9, sizes))
+    errors = 8 * (repeat.outcomes["ditto"].test_outputs[:, 0] - repeat.federation.test.y)[:pooled_rows]
+    ditto = build_results([repeat, repeat], "rmse", {})["methods"]["ditto"]
+    expected = pytest.approx(np.sqrt(np.mean(errors**2))) if pooled_rows else None
+    assert ditto["test"]["pooled"] == ditto["repeats"]["test"]["values"][1] == expected
+
+
+def test_clients_that_are_people_keep_their_scores_and_are_described_only_together():
+    def results(clients, **options):
+        repeat = make_repeat(clients=clients, classes=0, sizes=(30, 9, 3))
+        federation = replace(repeat.federation, split=SplitDescription(clients_are_people=True))
+        return build_results([replace(repeat, federation=federation)], "rmse", {}, **options)
+
+    six = results(6)
+    assert all(own["test"] for own in six["methods"]["ditto"]["clients"].values())
+    assert six["differences"]["clients"] == {} and six["differences"]["target"]["std"] > 0
+    assert "none is described by itself" in render_report(six, {})
+    assert results(4)["differences"] is None
+    assert len(results(4, show_small=True)["differences"]["clients"]) == 4
+
+
+def test_a_class_of_a_few_people_has_no_share():
+    repeat = make_repeat(classes=3, sizes=(200, 9, 9))
+    train = repeat.federation.train
+    train.y[:] = np.arange(800) % 2
+    train.y[:20] = 2
+    people = np.where(train.y == 2, np.arange(800) // 10, 10 + np.arange(800))
+    repeat = replace(repeat, federation=replace(repeat.federation, train=replace(train, people=people)))
+    hidden, asked = (build_results([repeat], "auc", {}, show_small=show)["differences"] for show in (False, True))
+    assert hidden["labels"] == {"classes": ["class 0", "class 1"], "shares": [0.5, 0.5]}
+    assert hidden["clients"]["site-0"]["label_shares"] == [0.5, 0.5]
+    assert asked["clients"]["site-0"]["label_shares"] == [0.45, 0.45, 0.1]

@@ -74,12 +74,12 @@ def test_a_team_counts_people_and_periods_as_a_simulation_does():
 
 @pytest.mark.parametrize("metric", ["auc", "f1", "balanced_accuracy"])
 def test_the_interval_of_a_score_that_is_not_a_mean_is_as_wide_as_its_error(metric):
+    whole, rng = make_repeat(metric, sizes=(30, 1, 60), pulls={"local": 0, "fedavg": 1e5}), np.random.default_rng(0)
     gains = []
-    for seed in range(25):
-        repeat = make_repeat(metric, sizes=(30, 1, 60), pulls={"local": 0, "fedavg": 1e5})
-        rows = np.arange(240) // 60 * 60 + np.random.default_rng(seed).integers(60, size=240)
-        outcomes = {name: replace(own, test_outputs=own.test_outputs[rows]) for name, own in repeat.outcomes.items()}
-        repeat = with_test_rows(replace(repeat, outcomes=outcomes), y=repeat.federation.test.y[rows])
+    for _ in range(60):
+        rows = np.arange(240) // 60 * 60 + rng.integers(60, size=240)
+        outcomes = {name: replace(own, test_outputs=own.test_outputs[rows]) for name, own in whole.outcomes.items()}
+        repeat = with_test_rows(replace(whole, outcomes=outcomes), y=whole.federation.test.y[rows])
         gain = team_results(repeat, metric, keeping=repeat.federation.clients)["methods"]["fedavg"]["gain"]
         gains.append([gain["pooled"], np.ptp(gain["interval"])])
     pooled, widths = np.transpose(gains)
@@ -109,11 +109,11 @@ def test_many_rows_of_a_few_people_go_only_into_a_hidden_sum():
     assert team_results(repeat, "accuracy")["methods"]["ditto"]["test"]["pooled"] is None
 
 
-def test_no_sum_counts_a_rare_class():
-    repeat = with_test_rows(make_repeat("auc", clients=1, sizes=(30, 5, 400)), y=(np.arange(400) < 3).astype(int))
-    sums = score_sums(repeat, "auc", labels_of(repeat))
-    assert len(sums) == score_sums_size("auc", repeat.federation.schema, labels_of(repeat))
-    assert not np.isin(sums, [2, 3, 397]).any()
+@pytest.mark.parametrize("metric", ["accuracy", "auc", "average_precision", "brier", "f1", "log_loss"])
+def test_no_sum_is_kept_for_a_single_class(metric):
+    two, five = (make_repeat(metric, clients=1, classes=classes) for classes in (2, 5))
+    size = score_sums_size(metric, two.federation.schema, labels_of(two))
+    assert len(score_sums(two, metric, labels_of(two))) == len(score_sums(five, metric, labels_of(five))) == size
 
 
 def test_methods_are_compared_on_the_same_rows_when_one_fails_at_a_member():

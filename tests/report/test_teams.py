@@ -45,7 +45,7 @@ def words(html):
 def test_a_member_reads_first_whether_joining_paid(right, winner, start, end):
     said = verdict(member_results(staged([right, 70], [70, 70], winner), "accuracy"))
     assert said.startswith(start) and end in said
-    assert f"{right}.0% against 70.0% alone" in said
+    assert re.search(rf"is {right}\.0% \(95% interval [^)]+\) against 70\.0% alone", said)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,8 @@ def test_a_clear_gain():
         "Joining helps overall, but not every client. ditto, the best method on validation, beats training alone "
         "overall. Its test accuracy is 75.2% (95% interval 70.9 to 79.6%) against 65.0% alone, a gain of +10.2 points "
         "(+5.9 to +14.5). Of 4 clients, 2 are likely to gain (a chance of 90% or more) and 1 is likely to lose; for 1 "
-        "it is open. The naive answer (each client's commonest class) scores 61.8%."
+        "it is open. The naive answer (each client's commonest class) scores 71.5%: in accuracy, ditto is not clearly "
+        "better than that."
     )
 
 

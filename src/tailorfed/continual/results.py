@@ -16,6 +16,7 @@ from tailorfed.continual.detectors.watch import Alarm
 from tailorfed.continual.remedies.rehearsal import Rehearsal
 from tailorfed.continual.scores import Curve, in_units, transfer
 from tailorfed.data.schema import Schema
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.timeline import Timeline
 from tailorfed.evaluate.metrics import METRICS
 
@@ -23,6 +24,19 @@ LAST_VALUE = "last-value"
 _FEWEST_PROBES = 5
 _MOST_CURVES = 200  # clients whose own curves are kept
 Entry = dict[str, Any]
+
+
+def _without_small_bins(bins: np.ndarray) -> np.ndarray:
+    """Merges neighbours, so that no point of a curve describes only a few rows."""
+    merged, rest = [], np.zeros(bins.shape[1])
+    for sums in bins:
+        rest = rest + sums
+        if rest[0] >= FEWEST_PEOPLE:
+            merged.append(rest)
+            rest = np.zeros_like(rest)
+    if merged:
+        merged[-1] += rest
+    return np.reshape(merged, (-1, bins.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -100,7 +114,7 @@ class Scorer:
         return float(in_units(self.metric, total / rows, self.schema.target_scale)) if rows and total == total else None
 
     def _points(self, bins: np.ndarray) -> Entry:
-        filled = bins[bins[:, 0] > 0]
+        filled = _without_small_bins(bins)
         return {
             "time": (filled[:, 2] / filled[:, 0]).tolist(),
             "score": [float(f"{self._score(total, rows):.5g}") for rows, total, _ in filled],
@@ -113,7 +127,8 @@ class Scorer:
         for number, (name, curve) in enumerate(zip(self.clients, curves, strict=True)):
             bins = curve.as_of(self.rounds)
             everyone, (rows, total, _) = everyone + bins, bins.sum(axis=0)
-            clients[name] = {"test": self._score(total, rows), "n_train": 0, "n_val": 0, "n_test": int(rows)}
+            score = self._score(total, rows) if rows >= FEWEST_PEOPLE else None
+            clients[name] = {"test": score, "n_train": 0, "n_val": 0, "n_test": int(rows)}
             clients[name] |= {"curve": self._points(bins)} if number < _MOST_CURVES else {}
         known: list[Any] = [own["test"] for own in clients.values() if own["test"] is not None]
         worst_first = sorted(known)[:: METRICS[self.metric].sign]

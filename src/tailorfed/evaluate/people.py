@@ -37,12 +37,16 @@ def count_training_people(federation: Federation) -> np.ndarray:
 
 
 def is_one_person(federation: Federation) -> np.ndarray:
-    """For each client, whether its training and test rows are all of the same person."""
+    """For each client."""
+    return _tests_on_its_only_person(federation) | federation.split.clients_are_people
+
+
+def _tests_on_its_only_person(federation: Federation) -> np.ndarray:
     train, test = federation.train, federation.test
-    same = np.full(len(federation.clients), federation.split.clients_are_people)
+    same = np.zeros(len(federation.clients), bool)
     if train.people is not None and test.people is not None:
         single = np.flatnonzero((count_people(train) == 1) & (count_people(test) == 1))
-        same[single] |= train.people[train.offsets[single]] == test.people[test.offsets[single]]
+        same[single] = train.people[train.offsets[single]] == test.people[test.offsets[single]]
     return same
 
 
@@ -61,7 +65,7 @@ class Sample:
         """A group for each client. Where a client is one person, its score is about that person's further rows."""
         rows = federation.test
         owners, people = rows.owners, person_numbers(rows)
-        if (own := is_one_person(federation)[owners]).any():
+        if (own := _tests_on_its_only_person(federation)[owners]).any():
             people = np.unique(np.where(own, len(rows) + np.arange(len(rows)), people), return_inverse=True)[1]
         periods = None
         if federation.schema.is_in_order(federation.split.time):

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tailorfed.core.search import SEARCH
-from tailorfed.data.federation import Federation, SplitDescription
 from tailorfed.data import phrases
+from tailorfed.data.federation import Federation, SplitDescription
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate import chance
@@ -253,9 +253,10 @@ def _repeat_notes(repeats: list[Repeat]) -> list[str]:
 def _withheld_notes(scorer: Scorer) -> list[str]:
     if not scorer.withheld:
         return []
+    clients = phrases.counted(scorer.withheld, "client")
     also = "" if scorer.pools_all else ", also from the pooled scores"
     return [
-        f"The scores of {phrases.counted(scorer.withheld, 'client')} with fewer than {FEWEST_PEOPLE} people in the test rows "
+        f"The scores of {clients} with fewer than {FEWEST_PEOPLE} people in the test rows "
         f"are left out{also}. --show-small-clients reports them."
     ]
 

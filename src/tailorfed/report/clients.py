@@ -8,7 +8,15 @@ import numpy as np
 
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.charts import INK, axis, figure, short
-from tailorfed.report.wording import VERDICT_WORDS, Audience, Units, client_verdict, featured_method, has_client_figures, visible
+from tailorfed.report.wording import (
+    VERDICT_WORDS,
+    Audience,
+    Units,
+    client_verdict,
+    featured_method,
+    has_client_figures,
+    visible,
+)
 
 MOST_CLIENTS = 10_000
 MOST_SCORES = 40_000  # clients times methods, at about 40 bytes each

@@ -54,7 +54,7 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
         "report.html",
         {"figures": figures, "clients": columns},
         results=results,
-        date=results.get("date") or datetime.date.today().isoformat(),
+        date=results.get("date"),
         methods=results["methods"],
         title=run.pop("title", None) or f"Predicting {results['data']['target']}",
         notes=list(dict.fromkeys([*results["notes"], *_sentences(run.pop("notes", None))])),
@@ -89,14 +89,15 @@ def _stored_metrics(results: dict[str, Any]) -> list[str]:
     return [name for name in names if any(own.get(name, {}).get("pooled") is not None for own in stored)]
 
 
-def render_page(template: str, payload: dict[str, Any], /, **values: Any) -> str:
+def render_page(template: str, payload: dict[str, Any], /, date: str | None = None, **values: Any) -> str:
     """A template that extends frame.html. `payload` is what report.js draws."""
     scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
     return (
         _environment()
         .get_template(template)
         .render(
-            **{"date": datetime.date.today().isoformat()} | values,
+            **values,
+            date=date or datetime.date.today().isoformat(),
             payload=_script_safe_json(payload),
             style=Markup(_read("tailorfed.report", "assets/report.css")),
             scripts=[Markup(script) for script in scripts],

@@ -36,6 +36,7 @@ def render_stream(results: Results) -> str:
         "stream.html",
         {"figures": {name: panel.figure for name, panel in (panels | own_panels).items()}, "clients": None},
         results=results,
+        date=results.get("date"),
         words=words,
         units=words.units_of(results),
         panels=panels,
