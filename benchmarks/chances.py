@@ -6,6 +6,8 @@ Run it as `python -m benchmarks.chances`.
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import sys
 from dataclasses import dataclass
 
@@ -62,7 +64,8 @@ def chances_and_truths(kind: str, seed: int, methods: list[str], rounds: int | N
     fresh, truth = world.rows(np.full(_CLIENTS, _FRESH_ROWS), rng)
 
     def true_loss(method: str) -> pd.Series:
-        told = result.predict(fresh, method=method)["prediction" if kind == "regression" else "p_yes"]
+        with contextlib.redirect_stderr(io.StringIO()):  # some of so many rows lie outside the training rows' range
+            told = result.predict(fresh, method=method)["prediction" if kind == "regression" else "p_yes"]
         return ((told - truth) ** 2).groupby(fresh["site"]).mean()
 
     alone = true_loss("local")

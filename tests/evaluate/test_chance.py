@@ -90,7 +90,7 @@ def test_clients_borrow_from_each_other_but_clear_evidence_wins(crowd):
     measured = unordered([0.05] * crowd + [-0.3, 0, np.nan], [0.05**2] * (crowd + 1) + [0, np.nan])
     *alike, loser, unchanged, untested = chances_of(measured)
     (alone,) = chances_of(unordered([0.05], [0.05**2]))
-    assert alone < 0.7 < min(alike) and loser < 0.01 and unchanged == 0.5 and 0.6 < untested < min(alike)
+    assert alone < 0.8 < min(alike) and loser < 0.01 and unchanged == 0.5 and 0.6 < untested < min(alike)
 
 
 def test_clients_that_share_their_days_do_not_multiply_their_luck():

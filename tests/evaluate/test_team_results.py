@@ -72,6 +72,7 @@ def test_a_team_counts_people_and_periods_as_a_simulation_does():
         assert ours["methods"]["ditto"][part]["interval"] == pytest.approx(exact["methods"]["ditto"][part]["interval"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("metric", ["auc", "f1", "balanced_accuracy"])
 def test_the_interval_of_a_score_that_is_not_a_mean_is_as_wide_as_its_error(metric):
     whole, rng = make_repeat(metric, sizes=(30, 1, 60), pulls={"local": 0, "fedavg": 1e5}), np.random.default_rng(0)

@@ -40,7 +40,7 @@ def test_methods_clients_failures_and_verdict():
 def test_of_many_clients_the_extremes_are_shown():
     results = make_results(clients=200, classes=0, pulls={"local": 0, "ditto": 15})
     clients = results["methods"]["ditto"]["clients"]
-    ranked = sorted(clients, key=lambda name: -clients[name]["gain"])
+    ranked = sorted(clients, key=lambda name: -clients[name]["chance_of_gain"])
     shown = [line.split()[0] for line in printed(results).splitlines() if line.startswith("site-")]
     assert shown == ranked[:5] + ranked[-5:]
 

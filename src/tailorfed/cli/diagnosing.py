@@ -18,6 +18,9 @@ def diagnose(
     time: Annotated[str | None, typer.Option(metavar="COL", help="Also look for change along this column")] = None,
     json: Annotated[bool, typer.Option("--json", help="For scripts")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with pictures")] = None,
+    show_small_clients: Annotated[
+        bool, typer.Option("--show-small-clients", help="Also give the figures of clients with fewer than 5 people")
+    ] = False,
     **options: Any,
 ) -> None:
     """Say how the clients' data differ, how it changes over time, and which methods suit."""
@@ -28,7 +31,8 @@ def diagnose(
 
     page = out and diagnosing.page_path(out)
     reading = given(options | {"time": time or NONE}, DataOptions)
-    found = diagnosing.diagnose(load(data, **reading) if reading["time"] == NONE else load_over_time(data, reading))
+    loaded = load(data, **reading) if reading["time"] == NONE else load_over_time(data, reading)
+    found = diagnosing.diagnose(loaded, show_small_clients=show_small_clients)
     display = Display(quiet=False)
     display.say(found.findings["notes"])
     display.warn(found.findings["warnings"])

@@ -11,6 +11,8 @@ from typing import Any
 from tailorfed.data.cyclic_time import cycle_warnings
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.phrases import some_of
+from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.data.splitting import _are_clients_people as are_clients_people
 from tailorfed.data.tables.spelling import name_words
 from tailorfed.diagnosis.advice import suited_methods
 from tailorfed.diagnosis.client.inputs import flattening_for
@@ -18,6 +20,7 @@ from tailorfed.diagnosis.client.simulation import make_clients
 from tailorfed.diagnosis.server.extent import Names
 from tailorfed.diagnosis.server.findings import findings_of
 from tailorfed.diagnosis.server.survey import survey
+from tailorfed.diagnosis.small_clients import withhold_clients
 from tailorfed.errors import InputError
 from tailorfed.report.diagnosis_words import concept_unknown, diagnosis_text
 from tailorfed.store.files import write_atomically
@@ -74,11 +77,15 @@ def page_path(path: str | os.PathLike[str]) -> Path:
     return place
 
 
-def diagnose(data: Dataset) -> Diagnosis:
+def diagnose(data: Dataset, *, show_small_clients: bool = False) -> Diagnosis:
     """Finds whether inputs, label shares and the concept differ across clients and, if it has a `time`, over time.
 
         found = diagnose(load("visits.csv", client="hospital", target="readmitted", time="admitted"))
         found.across_clients  # {"inputs": True, "labels": False, "concept": False}
+
+    Args:
+        data: What `tailorfed.load` returned.
+        show_small_clients: Also give the figures of clients with fewer than 5 people.
 
     Raises:
         InputError: There are too few rows, or too short a time, to judge.
@@ -106,6 +113,9 @@ def diagnose(data: Dataset) -> Diagnosis:
     }
     findings["methods"] = suited_methods(findings)
     findings["notes"] = [*examples.notes, *encoding.notes, *notes]
+    if not show_small_clients:
+        is_person = are_clients_people(examples)
+        withhold_clients(findings, {name for name, own in by_name.items() if is_person or own.rows < FEWEST_PEOPLE})
     warnings = [*examples.warnings, *encoding.warnings]
     if examples.time is not None:
         warnings += cycle_warnings(time_name, owners.index, examples.time)

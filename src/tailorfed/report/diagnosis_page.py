@@ -23,16 +23,23 @@ def render_diagnosis(findings: dict[str, Any]) -> str:
         f"{axis_name}-{aspect}": (_timeline if "timeline" in detail else _profile)(findings, aspect, detail)
         for axis_name, details in findings["details"].items()
         for aspect, detail in details.items()
-        if findings[axis_name][aspect]
+        if findings[axis_name][aspect] and any(_picture(detail))
     }
     payload = {"figures": {name: panel.figure for name, panel in panels.items()}, "clients": None}
     return render_page("diagnosis.html", payload, findings=findings, words=words, panels=panels)
 
 
-def _rows(findings: dict[str, Any], groups: list[list[str]]) -> tuple[list[int], list[str], str]:
+def _picture(detail: dict[str, Any]) -> list[list[float] | None]:
+    """A row for each client; None for one whose figures are withheld."""
+    return detail["timeline"]["moved"] if "timeline" in detail else detail["profile"]["shifts"]
+
+
+def _rows(
+    findings: dict[str, Any], detail: dict[str, Any], groups: list[list[str]]
+) -> tuple[list[int], list[str], str]:
     """The clients to draw, group by group, and a sentence if those are not all."""
-    place = {name: at for at, name in enumerate(findings["data"]["clients"])}
-    names = [name for group in groups for name in group][:: -(-len(place) // _MOST_CLIENTS)]
+    place = {name: at for at, name in enumerate(findings["data"]["clients"]) if _picture(detail)[at]}
+    names = [name for group in groups for name in group if name in place][:: -(-len(place) // _MOST_CLIENTS)]
     note = f" An even sample of {len(names):,} of the {len(place):,} clients." * (len(names) < len(place))
     return [place[name] for name in names], names, note
 
@@ -51,7 +58,7 @@ def _height(names: list[str]) -> int:
 
 
 def _profile(findings: dict[str, Any], aspect: str, detail: dict[str, Any]) -> Panel:
-    rows, names, note = _rows(findings, detail["groups"])
+    rows, names, note = _rows(findings, detail, detail["groups"])
     features, shifts = detail["profile"]["features"], [detail["profile"]["shifts"][at] for at in rows]
     reach = min(3, max(0.5, *(abs(value) for row in shifts for value in row)))
     trace = _heatmap(shifts, names, features, colorscale=_SIGNED, zmin=-reach, zmax=reach, xgap=1)
@@ -60,7 +67,7 @@ def _profile(findings: dict[str, Any], aspect: str, detail: dict[str, Any]) -> P
 
 
 def _timeline(findings: dict[str, Any], aspect: str, detail: dict[str, Any]) -> Panel:
-    rows, names, note = _rows(findings, findings["groups"])
+    rows, names, note = _rows(findings, detail, findings["groups"])
     moments = [words.moment(findings, time) for time in detail["timeline"]["times"]]
     moved = [detail["timeline"]["moved"][at] for at in rows]
     trace = _heatmap(moved, names, moments, colorscale=SHADES, zmin=0, zmax=max(0.5, *map(max, moved)))

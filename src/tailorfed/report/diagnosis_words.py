@@ -118,7 +118,9 @@ def _where(detail: dict[str, Any]) -> list[str]:
 def _who(findings: Findings, detail: dict[str, Any], timed: bool) -> list[str]:
     names, everyone = [client["name"] for client in detail["clients"]], len(findings["data"]["clients"])
     sentences = []
-    if not names and everyone > 1:
+    if findings.get("withheld"):
+        sentences += [f"Seen most in {_joined([repr(name) for name in names[:3]])}."] * bool(names)
+    elif not names and everyone > 1:
         sentences.append("It shows in the clients together, and in none alone.")
     elif everyone > 2 or (timed and everyone > 1):
         share = f"all {everyone:,}" if len(names) == everyone else f"{len(names):,} of {everyone:,}"
