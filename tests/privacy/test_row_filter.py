@@ -118,5 +118,11 @@ def test_a_bare_demand_has_safe_bounds(demand, told, words):
 def test_a_member_can_name_looser_bounds_and_holds_to_its_own():
     check_demands(parse_demands(["row-dp=20,secure-sum=2"]), private("row", 20) | {"secure_sum": {"min_members": 2}})
     check_demands(parse_demands(["dp=1"]), private("client") | {"secure_sum": {"min_members": 3}})
+    default = {"secure_sum": {"min_members": 2, "open": {}}}
+    check_demands(parse_demands(["secure-sum,dp"]), private("client") | default, is_default_sum=True)
+    with pytest.raises(InputError, match="as few as 2 members, not 5"):
+        check_demands(parse_demands(["secure-sum=5"]), default, is_default_sum=True)
+    with pytest.raises(InputError, match="your updates of fedamp"):
+        check_demands(parse_demands(["secure-sum"]), {"secure_sum": {"min_members": 2, "open": {"fedamp": ""}}}, True)
     demands = ([], ["secure-sum"], ["secure-sum=2"], ["secure-sum=5"], ["dp"])
     assert [fewest_members(parse_demands(own)) for own in demands] == [2, 3, 2, 5, 3]

@@ -44,29 +44,34 @@ def parse_demands(texts: Iterable[str]) -> Demands:
 def fewest_members(demands: Demands) -> int:
     """The smallest hidden sum that this member takes part in."""
     bounds = [demands[name] or _FEWEST_MEMBERS for name in ("secure-sum", "encrypt") if name in demands]
-    if not bounds and "dp" in demands:
+    if not bounds and "dp" in demands:  # the coordinator adds the noise for each client, and sees the sum without
         bounds = [_FEWEST_MEMBERS]
     return max(math.ceil(max(bounds, default=0)), 2)
 
 
-def check_demands(demands: Demands, told: Mapping[str, Any]) -> None:
-    """`told` is from the task's `protection_told`."""
+def check_demands(demands: Demands, told: Mapping[str, Any], is_default_sum: bool = False) -> None:
+    """`told` are the task's protections, as results.json has them.
+
+    A default team's sums take any number of members. It meets a demand that names no number, since the member then
+    holds to `fewest_members` by itself.
+    """
+    fewest = 0 if is_default_sum else _FEWEST_MEMBERS
     for name, bound in demands.items():
-        if lack := _lack(name, bound, told):
+        if lack := _lack(name, bound, told, fewest):
             raise InputError(
                 f"You require {_WORDS[name]}, and the task {lack}. Nothing has been sent. Ask the initiator for a team "
                 "that has it."
             )
 
 
-def _lack(name: str, bound: float | None, told: Mapping[str, Any]) -> str | None:
+def _lack(name: str, bound: float | None, told: Mapping[str, Any], fewest: int) -> str | None:
     own = told.get(_KEYS[name])
     if own is None or (name == "row-dp" and own["level"] != "row"):
         return f"has no {_WORDS[name].removeprefix('a ')}"
     if name == "robust":
         return _weak_rule(own)
     if name in ("secure-sum", "encrypt"):
-        return _small_sum(own, bound or _FEWEST_MEMBERS)
+        return _small_sum(own, bound or fewest)
     most = bound or _MOST_EPSILON
     if own["epsilon"] > most or own["delta"] > _MOST_DELTA:
         return f"has epsilon {own['epsilon']:g} at delta {own['delta']:g}, not at most {most:g} at {_MOST_DELTA:g}"
@@ -75,16 +80,13 @@ def _lack(name: str, bound: float | None, told: Mapping[str, Any]) -> str | None
     hiding = told.get("secure_sum") or told.get("encrypt")
     if not hiding:
         return "shows the coordinator your updates before any noise is added"
-    return _small_sum(hiding, _FEWEST_MEMBERS)
+    return _small_sum(hiding, fewest)
 
 
 def _small_sum(hiding: Mapping[str, Any], fewest: float) -> str | None:
-    """A task that leaves the number open passes, since the member then holds to `fewest_members` by itself."""
     if hiding.get("open"):
         return f"shows the coordinator your updates of {', '.join(hiding['open'])}"
-    if not hiding.get("summaries", True):
-        return "shows the coordinator your row counts and scores"
-    if hiding["min_members"] and hiding["min_members"] < fewest:
+    if hiding["min_members"] < fewest:
         return f"hides an update among as few as {hiding['min_members']} members, not {fewest:g}"
     return None
 

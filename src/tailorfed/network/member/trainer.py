@@ -88,7 +88,8 @@ class Trainer:
     def _answer(self, label: str, part: Part, down: Record, trains: bool) -> dict[str, Tree]:
         answer: dict[str, Tree] = {}
         self._slot.before, self._slot.after = self._store.state(part.base, label), None
-        if part.score and len(self.federation.val):
+        may_score = self.terms.settings.dp_level != "row"  # even a failure to score would tell of the rows
+        if part.score and may_score and len(self.federation.val):
             (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])
             self.latest[label] = tally(self.metric, outputs, self.federation.val.y, self.federation.schema)
             answer["tally"] = torch.from_numpy(self.latest[label])
