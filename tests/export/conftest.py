@@ -34,7 +34,7 @@ def run_script():
 
 @pytest.fixture(scope="session")
 def assert_same_predictions():
-    def compare(result, folder, file, client, method=None):
+    def compare(result, folder, file, client, method=None, tolerance=1e-5):
         done = _run_script(folder, file, "--verbatim")
         assert done.returncode == 0, done.stderr
         found = pd.read_csv(io.StringIO(done.stdout), dtype=str, keep_default_na=False)
@@ -42,7 +42,7 @@ def assert_same_predictions():
         assert list(found.columns) == list(expected.columns)
         for name, column in expected.items():
             if column.dtype.kind == "f":
-                np.testing.assert_allclose(found[name].astype(float), column, rtol=1e-5, atol=1e-5)
+                np.testing.assert_allclose(found[name].astype(float), column, rtol=1e-5, atol=tolerance)
             else:
                 assert found[name].tolist() == column.astype(str).tolist()
         return done

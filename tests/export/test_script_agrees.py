@@ -1,20 +1,27 @@
 """`predict` and an export's script give the same rows and the same warnings."""
 
+import builtins
 import os
 import subprocess
+import symtable
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 import tailorfed
 from tailorfed.data.new_rows import read_new_rows
+from tailorfed.data.tables.encoder import Mends
+from tailorfed.errors import InputError
 from tailorfed.export.description import describe
+from tailorfed.export.script import predict_script
 from tailorfed.export.standalone.array_file import read_x
 from tailorfed.export.standalone.table_file import read_table
 from tailorfed.export.standalone.table_values import table_remarks, table_values
+from tailorfed.export.table_encoding import TableEncoding, input_blocks
 
 HEADER = "site,a,cost,ward,day,flag\n"
 ROWS = [f"東京,0.{row},{row + 1}0,icu,2021-03-0{row + 1},{row % 2}\n" for row in range(6)]
@@ -55,8 +62,67 @@ def test_the_same_rows_and_remarks(schema, tmp_path, kind, encoding):
     assert sorted(table_remarks(table, values, description)) == sorted(rows.notes)
 
 
+def read_both_ways(path, schema):
+    """The model's inputs and the remarks, after checking that the script has the same."""
+    description = describe(schema, "torch", client="東京", method="local")
+    table, rows = read_table(path, description), read_new_rows(path, schema)
+    values = table_values(table, description)
+    blocks = [np.stack([values[entry["name"]] for entry in block], axis=1) for block in input_blocks(description)]
+    x = TableEncoding(schema.inputs, description)(*map(torch.tensor, blocks))
+    np.testing.assert_allclose(x, rows.x, rtol=0, atol=1e-6)
+    assert sorted(table_remarks(table, values, description)) == sorted(rows.notes)
+    return rows.x, rows.notes
+
+
+def with_reading(schema, **changes):
+    reading = schema.inputs.reading.model_copy(update=changes)
+    return schema.model_copy(update={"inputs": schema.inputs.model_copy(update={"reading": reading})})
+
+
+def test_a_workbook_gives_the_rows_of_its_text_file(schema, shops, tmp_path):
+    rows = shops[:3].assign(a=[1.234, 1000, 2], cost=[1, 2, 3], ward="icu")
+    rows.to_csv(tmp_path / "new.csv", index=False)
+    with pd.ExcelWriter(tmp_path / "new.xlsx") as writer:
+        rows.to_excel(writer, index=False, startrow=1)
+        writer.sheets["Sheet1"].merge_cells("D3:D5")
+    x, notes = read_both_ways(tmp_path / "new.xlsx", with_reading(schema, decimal=","))
+    np.testing.assert_array_equal(x, read_new_rows(tmp_path / "new.csv", schema).x)
+    assert "row 4 (1000)" in notes[0]
+
+
+def test_a_members_later_file_is_mended_as_its_first_was(schema, shops, tmp_path):
+    teams = shops[:6].assign(flag=np.nan)
+    own = teams.assign(ward=teams["ward"].map({"icu": "I", "skin": "S"}), a=(teams["a"] - 32) / 1.8)
+    own.drop(columns="flag").rename(columns={"a": "Celsius"}).to_csv(tmp_path / "own.csv", index=False)
+    mends = Mends(
+        rename={"Celsius": "a"}, recode={"ward": {"i": "icu", "s": "skin"}}, scale={"a": (1.8, 32)}, absent=("flag",)
+    )
+    x, _ = read_both_ways(tmp_path / "own.csv", with_reading(schema, mends=mends))
+    np.testing.assert_allclose(x, read_new_rows(teams, schema).x, atol=1e-6)
+
+
+@pytest.mark.parametrize(("units", "message"), [({"cost": "$"}, r"were in '\$'"), ({}, "had no unit")])
+def test_another_unit_than_in_training_is_named(schema, tmp_path, units, message):
+    (path := tmp_path / "new.csv").write_text(HEADER + "a,1,€5,icu,2021-03-01,0\n", encoding="utf-8")
+    schema = with_reading(schema, units=units)
+    description = describe(schema, "onnx", client="東京", method="local")
+    for read in (lambda: read_new_rows(path, schema), lambda: table_values(read_table(path, description), description)):
+        with pytest.raises(InputError, match=f"line 2: '€5' in column 'cost' is in '€', but the training .* {message}"):
+            read()
+
+
+def test_the_script_defines_every_name_that_it_uses():
+    def used(scope):
+        own = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+        return own.union(*map(used, scope.get_children()))
+
+    script = symtable.symtable(predict_script(), "predict.py", "exec")
+    defined = {symbol.get_name() for symbol in script.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
+    assert used(script) - defined - set(dir(builtins)) == {"__file__"}
+
+
 def test_far_values_are_named_by_row_and_column(schema, shops, tmp_path):
-    rows = shops[:4].assign(a=[1e6, 5, 0.3, -20], cost=shops["cost"].quantile(0.99), flag=1)
+    rows = shops[:4].assign(a=[1e6, 5, 4.2, -20], cost=shops["cost"].quantile(0.99), flag=1)
     rows.to_csv(tmp_path / "new.csv", index=False)
     (note,) = read_new_rows(tmp_path / "new.csv", schema).notes
     assert "'a' is far outside" in note and "line 2 (1000000), line 3 (5), line 5 (-20)." in note

@@ -61,7 +61,7 @@ def test_the_script_reads_odd_spellings(table_run, table_exports, tmp_path, asse
         ("age,cost,chol,ward,seen,note\n1,2,3,ICU,01/02/2024,x\n", "can be read in two ways"),
         ("age,cost,chol,ward,seen,note\n1,2,3\n", "line 2, has 3 cells"),
         ("age,cost,chol,ward,seen,note\n", "no rows"),
-        ("PK\x03\x04\x00\x00", "not a text table"),
+        ("PK\x03\x04\x00\x00", "not a readable xlsx"),
     ],
 )
 def test_the_script_refuses_bad_files(content, message, table_exports, tmp_path, run_script):

@@ -26,6 +26,7 @@ from tailorfed.export.script import predict_script
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, MODEL_FILES, import_onnxruntime, model_inputs
 from tailorfed.export.torch_file import torch_file
 from tailorfed.export.verification import verify
+from tailorfed.models.classical import Classical
 
 _FORMAT_OF_SUFFIX = {Path(file).suffix: format for format, file in MODEL_FILES.items()}
 _TRACED_ROWS = 5  # unlike the sizes that are checked, so that a size fixed by tracing is noticed
@@ -55,7 +56,7 @@ def export_model(module: nn.Module, schema: Schema, path: Path, format: str, *, 
     files: dict[str, bytes | str] = {
         MODEL_FILES[format]: model,
         DESCRIPTION_FILE: json.dumps(description, indent=1) + "\n",
-        "README.txt": readme(description),
+        "README.txt": readme(description, holds_rows=any(isinstance(part, Classical) for part in module.modules())),
         "predict.py": predict_script(),
     }
     place(path, files)

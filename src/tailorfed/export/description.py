@@ -35,7 +35,7 @@ def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Descr
     if isinstance(inputs, SignalEncoder):
         x = {"name": "x", "kind": inputs.kind, "type": "float32", "shape": list(schema.input_shape)}
         return description | {"inputs": [x | {"channels": list(inputs.channels), "stride": inputs.stride}]}
-    reading = inputs.reading.model_dump(mode="json", exclude={"missing", "missing_in", "units", "sheet"})
+    reading = inputs.reading.model_dump(mode="json", exclude={"missing", "missing_in", "units"})
     return description | {
         "inputs": _columns(inputs, runtime),
         "client_column": schema.client_column,

@@ -13,8 +13,8 @@ _PACKAGES = {"onnx": "onnxruntime", "torch": "torch"}
 _FILES = {
     "table": (
         "rows.csv",
-        "The file is delimited text with the columns that were trained on, in any order. Text "
-        "that is not Unicode may need: pip install chardet",
+        "The file is delimited text or xlsx, with the columns that were trained on in any order. xlsx needs openpyxl, "
+        "and text that is not Unicode needs chardet.",
     ),
     "array": ("rows.npz", "The file is an .npy, or an .npz with an array x."),
     "image": ("images/", "Give an image or a folder of images (these need Pillow), or an .npy or .npz."),
@@ -41,19 +41,26 @@ _OUTPUTS = {
     "class_index": 'class_index is the place of the likeliest among "classes".',
     "prediction": "prediction is in the target's own labels or units.",
 }
+_MENDED = (
+    "The model takes the team's column names, spellings and units. predict.py turns yours into those, as "
+    f'"mends" in {DESCRIPTION_FILE} says.'
+)
+_HOLDS_ROWS = " THE MODEL HOLDS TRAINING ROWS OF EVERY CLIENT, OR VALUES OF SINGLE ROWS. Guard it as you do the data."
 
 
-def readme(description: Description) -> str:
+def readme(description: Description, *, holds_rows: bool) -> str:
     runtime, (file, about_file) = description["runtime"], _FILES[description["data"]]
     kinds = dict.fromkeys(entry["kind"] for entry in description["inputs"])
     notes = [_CATEGORIES[runtime] if kind == "category" else _KINDS[kind] for kind in kinds]
     notes += [_OUTPUTS[entry["name"]] for entry in description["outputs"]]
+    if any(description.get("reading", {}).get("mends", {}).values()):
+        notes.append(_MENDED)
     classes = f" Its classes are {listed(description['classes'])}." if description["classes"] else ""
     scaling = " Scaling, missing values and one-hot encoding are inside it." if description["data"] == "table" else ""
     parts = [
         _wrap(
             f"The model of client {shown(description['client'])} for {shown(description['target'])}, trained by "
-            f"tailorfed with the method {shown(description['method'])}.{classes}"
+            f"tailorfed with the method {shown(description['method'])}.{classes}{_HOLDS_ROWS * holds_rows}"
         ),
         "FROM A FILE",
         f"    pip install numpy {_PACKAGES[runtime]}\n    python predict.py {file} > predictions.csv",

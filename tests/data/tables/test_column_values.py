@@ -194,7 +194,7 @@ def test_split_and_time():
     columns = {"s": ["Train", "dev", "TEST"], "t": ["1970-01-02", "1970-01-01", "1970-01-01 00:01"]}
     table = read(columns, split_column="s", time="t")
     assert (table.split.tolist(), table.time.tolist()) == ([0, 1, 2], [86400, 0, 60])
-    assert list(table.features) == ["x"]
+    assert (list(table.features), table.seasons_only) == (["x", "t"], ("t",))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tailorfed
@@ -29,7 +29,7 @@ ROWS = [
     ["a/b", "70", "12.75", "eye", "yes"],
     ["<b>", "52", "3.5", "eye", "no"],
 ]
-quick = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+quick = settings(derandomize=True, deadline=None, max_examples=60, database=None, phases=[Phase.generate])
 
 
 def written(rows, **dialect):
@@ -275,7 +275,8 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, delimit
     rows = rows * times
     body = [[*row, number % 2] for number, row in enumerate(rows)]
     text = written([["site", "x", "day", "sick"], *body], delimiter=delimiter, quoting=quoting)
-    table = read(tmp_path_factory.getbasetemp() / "round-trip.csv", text, decimal=".", categorical="site", client=None)
+    options = {"decimal": ".", "categorical": "site", "client": None, "group": "none", "time": "none"}
+    table = read(tmp_path_factory.getbasetemp() / "round-trip.csv", text, **options)
     found = table.features
     assert list(zip(found["site"], found["x"], found["day"].dt.date, strict=True)) == rows
 

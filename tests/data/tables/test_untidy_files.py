@@ -7,11 +7,13 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.tables import read_table
+from tailorfed.data.tables.dates import read_dates
 from tailorfed.data.tables.pieces import open_pieces
 from tailorfed.data.tables.raw import Request
 from tailorfed.data.tables.spelling import find_label
@@ -160,6 +162,26 @@ def test_a_row_of_units_where_few_sensors_report(tmp_path, header, units, first)
     assert "none.csv, which has a header but no rows" in table.warnings[0]
 
 
+def test_a_row_with_one_unit(tmp_path):
+    header, body = visits().to_csv(index=False).split("\n", 1)
+    (tmp_path / "t.csv").write_text(f"{header}\n,-,$\n{body}")
+    assert "Skipped 1 line of units" in read(tmp_path / "t.csv").notes[0]
+
+
+@pytest.mark.parametrize("written", ["2016.5", "1467417600", "1467417600000", "20160702", "42553"])
+def test_dates_written_as_numbers(written):
+    day_first, _ = read_dates(pa.array([written]), numbers_too=True)
+    assert pd.Timestamp(day_first[0], unit="s") == pd.Timestamp("2016-07-02")
+
+
+def test_stored_notes_quote_no_cell():
+    born = [f"1953{month:02}{day}" for month in range(1, 13) for day in (17, 23)]
+    table = read(visits(dob=born, pay=["71,234"] * 24, y=["common"] * 23 + ["kuru"]))
+    said = " ".join([*table.notes, *table.warnings])
+    assert "'dob' were read as dates" in said and "'pay', a number like 1,234 was read as 1234" in said
+    assert not re.search("1953|71,?234|kuru", said)
+
+
 @pytest.mark.parametrize(
     ("encoding", "column", "names"),
     [
@@ -169,6 +191,8 @@ def test_a_row_of_units_where_few_sensors_report(tmp_path, header, units, first)
         ("cp1251", "Больница", ["Москва", "Казань"]),
         ("cp1252", "Hôpital", ["Zürich", "Genève"]),
         ("cp1252", "site", ["µg/m³", "°C"]),
+        ("cp1252", "site", ["O\u2019Brien", "Škoda"]),
+        ("cp932", "sex", ["男", "女"]),
     ],
 )
 def test_encodings_that_spreadsheets_save(tmp_path, encoding, column, names):

@@ -13,7 +13,7 @@ from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS, Cells, as_text
 from tailorfed.data.tables.conventions import FIRST, SECOND, UNKNOWN, Convention, Evidence, Readings
 from tailorfed.data.tables.dates import DATE_AS_NUMBER, read_dates
 from tailorfed.data.tables.encoder import Reading
-from tailorfed.data.tables.numbers import count_units, read_numbers, unit_key
+from tailorfed.data.tables.numbers import count_units, other_unit, read_numbers, unit_key
 from tailorfed.data.tables.raw import RawTable
 from tailorfed.data.tables.spelling import counted, listed, name_words, shown
 from tailorfed.data.tables.table import Kind, Remarks
@@ -235,17 +235,22 @@ class ColumnReader:
         """Converting would be a guess, as m is metres or minutes."""
         if numbers.readable.all():
             return
+        row = np.argmax(numbers.cells.per_row(~numbers.readable, False))
+        text = numbers.cells.text_at(row)
+        if self._predicting:
+            if problem := other_unit(text, self._unit(name) or ""):
+                raise InputError(f"{self.raw.where(row)}: {shown(text)} in column {shown(name)} {problem}")
+            return
         units = list(count_units(numbers.cells.texts))
         if settled := self._unit(name):
             units = list(dict.fromkeys([unit_key(settled), *filter(None, units)]))
         if len(units) < 2:
             return
-        row = np.argmax(numbers.cells.per_row(~numbers.readable, False))
         named = listed(filter(None, units)) + " and none" * ("" in units)
-        mend = "" if self._predicting else f", or add --categorical {shown(name)} or --drop {shown(name)}"
         raise InputError(
-            f"Column {shown(name)} has numbers in different units ({named}), such as "
-            f"{shown(numbers.cells.text_at(row))} ({self.raw.where(row)}). Write them all in one unit{mend}."
+            f"Column {shown(name)} has numbers in different units ({named}), such as {shown(text)} "
+            f"({self.raw.where(row)}). Write them all in one unit, or add --categorical {shown(name)} or "
+            f"--drop {shown(name)}."
         )
 
     def _refuse_unreadable(self, name: str, readings: Readings, what: str) -> None:

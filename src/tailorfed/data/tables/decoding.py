@@ -25,7 +25,8 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # What spreadsheets save as CSV in the West, China, Japan, Russia and Korea. With more, Western files are misread.
 _CODE_PAGES = ("cp1252", "gb18030", "cp932", "cp1251", "cp949")
 _CELL_END = re.compile(rb"[\n\r\t,;]")
-_TELLING = re.compile(rb"[\x80-\x9f]|[\x80-\xff]{2}")  # a lone accent or sign, as in m³, is Western
+# A lone accent, sign or curly quote is Western, and chardet often takes it for another script.
+_TELLING = re.compile(rb"[\x80-\xff]{2}|(?:[\x80-\x9f][\x40-\x7e]){2}")
 _MOST_CELLS = 2_000
 _SAMPLE = 4096
 _BLOCK = 1 << 20

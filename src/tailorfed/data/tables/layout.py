@@ -198,7 +198,8 @@ def _is_units_row(row: Row, below: list[Row]) -> bool:
             over_nothing.append(cell)
         elif sum(bool(_STARTS_AS_VALUE.match(text)) for text in present) > len(present) / 2:
             over_values.append(cell)
-    if any(word[0] in "([" for word in over_values):
+    is_otherwise_empty = sum(fold(cell) not in MISSING_NUMBERS for cell in row) == len(over_values) > 0
+    if (is_otherwise_empty and len(row) > 2) or any(word[0] in "([" for word in over_values):
         return True
     return bool(over_values) and len(over_values) + len(over_nothing) > 1
 

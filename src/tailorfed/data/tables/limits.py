@@ -25,6 +25,18 @@ def check_unpacked(name: str, size: int) -> None:
         )
 
 
+def check_workbook_bytes(name: str, size: int) -> None:
+    if size > MOST_WORKBOOK_BYTES:
+        raise InputError(
+            f"{name} holds more than {MOST_WORKBOOK_BYTES:,} bytes when unpacked, the limit for xlsx. Save it as CSV."
+        )
+
+
+def check_workbook_cells(name: str, cells: int) -> None:
+    if cells > MOST_WORKBOOK_CELLS:
+        raise InputError(f"{name} has more than {MOST_WORKBOOK_CELLS:,} cells, the limit for xlsx. Save it as CSV.")
+
+
 def check_shape(name: str, rows: int, columns: int) -> None:
     if columns > MOST_COLUMNS:
         raise InputError(

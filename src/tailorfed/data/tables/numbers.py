@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailorfed.data.tables.cells import matching
+from tailorfed.data.tables.spelling import shown
 
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 _CURRENCY = "[$€£¥₹₩₽]"
@@ -100,6 +101,16 @@ def _undecorate(text: str) -> tuple[str, str]:
 def unit_key(unit: str) -> str:
     """`KG` is `kg`, and `years` is `year`. But `ms` is not `m`."""
     return re.sub(r"(?<=[a-z][a-rt-z])s$", "", unit.casefold().replace(" ", ""))
+
+
+def other_unit(text: str, trained: str) -> str:
+    """What is wrong with a new value whose unit is not that of the training values. Empty if it is no such value."""
+    digits, unit = _undecorate(text)
+    if not digits or unit in ("", unit_key(trained)):
+        return ""
+    if trained:
+        return f"is in {shown(unit)}, but the training values were in {shown(trained)}. Convert the column."
+    return f"is in {shown(unit)}, but the training values had no unit. If that was theirs too, leave it out."
 
 
 def count_units(texts: pa.Array) -> Counter[str]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from tailorfed.data.tables.spelling import category_key, counted, listed, shown
 
-_FAR = 4.0  # scales from the center; inputs are clipped at 5
+_FAR = 4.5  # scales from the center; inputs are clipped at 5
+_BEYOND_USUAL, _FAR_BEYOND_USUAL = 0.25, 10  # widths of the training values' usual range
 _MOST_ROWS_NAMED = 10
 
 Column = Mapping[str, Any]  # one of an encoder's columns, as JSON
@@ -35,7 +36,7 @@ def describe_surprises(
         said += _unseen_categories(column, own) if is_category else _far_values(column, own, name_row)
     if never_missing:
         said.append(
-            f"Values are missing in {listed(never_missing)}, which had none missing in training. "
+            f"Values are missing in {listed(never_missing)}, which had none or few missing in training. "
             "Numbers and dates count as average, and categories as an unseen one does."
         )
     return said
@@ -64,7 +65,9 @@ def _is_far(column: Column, numbers: np.ndarray) -> np.ndarray:
             bent = numbers if scaling["knee"] is None else np.arcsinh(numbers / scaling["knee"])
             far &= np.abs(bent - scaling["center"]) > _FAR * scaling["scale"]
     if usual := column.get("usual"):  # a rare 1 among zeros is many scales away, and yet was trained on
-        far &= (numbers < usual[0]) | (numbers > usual[1])
+        beyond, width = np.maximum(usual[0] - numbers, numbers - usual[1]), usual[1] - usual[0]
+        far &= beyond > _BEYOND_USUAL * width
+        far |= beyond > _FAR_BEYOND_USUAL * width
     return far
 
 

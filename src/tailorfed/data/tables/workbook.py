@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.tables import limits
-from tailorfed.data.tables.layout import Layout, as_raw_table, find_layout
+from tailorfed.data.tables.layout import CellGrid, Layout, as_raw_table, find_layout
+from tailorfed.data.tables.limits import check_shape, check_workbook_bytes, check_workbook_cells
 from tailorfed.data.tables.raw import Grid, Origin, RawTable, Request, text_columns
 from tailorfed.data.tables.sheet_marks import SheetMarks, read_marks
 from tailorfed.data.tables.spelling import counted, fold, listed, name_key, shown
@@ -28,33 +28,37 @@ Rows = dict[int, list[Any]]  # the values of each row that has any, by its numbe
 
 
 def read_workbook(origin: Origin, content: bytes, request: Request, remarks: Remarks) -> RawTable:
+    texts, lines, marks = read_sheet(origin.name, content, request, remarks)
+    columns = text_columns(texts, max(map(len, texts), default=0))
+    grid = Grid(replace(origin, row_word="row"), columns, np.array(lines, dtype=np.int64), None)
+    layout = find_layout(grid, request, remarks)
+    refuse_unsaved_formulas(grid, layout, marks, request)
+    return as_raw_table(grid, layout)
+
+
+def read_sheet(
+    name: str, content: bytes, request: Request, remarks: Remarks
+) -> tuple[list[list[str]], list[int], SheetMarks]:
+    """The cells of each row that has any, as text; those rows' numbers; and the sheet's marks."""
     import openpyxl
 
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
             # zipfile never gives more than the declared sizes.
-            if sum(member.file_size for member in archive.infolist()) > limits.MOST_WORKBOOK_BYTES:
-                raise InputError(
-                    f"{origin.name} holds more than {limits.MOST_WORKBOOK_BYTES:,} bytes when unpacked, "
-                    "the limit for xlsx. Save it as CSV."
-                )
+            check_workbook_bytes(name, sum(member.file_size for member in archive.infolist()))
             warnings.simplefilter("ignore")  # about styles and extensions, which do not matter here
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
-            sheet = _choose_sheet(origin.name, book.worksheets, request, remarks)
-            rows = _filled_rows(origin.name, sheet)
+            sheet = _choose_sheet(name, book.worksheets, request, remarks)
+            rows = _filled_rows(name, sheet)
             marks = read_marks(archive, sheet)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever a damaged part makes its parsers raise
-        raise InputError(f"{origin.name} is not a readable xlsx workbook ({error}). Save it as xlsx or CSV.") from None
-    _fill_merged_cells(origin.name, rows, marks)
+        raise InputError(f"{name} is not a readable xlsx workbook ({error}). Save it as xlsx or CSV.") from None
+    _fill_merged_cells(name, rows, marks)
     has_commas = any(isinstance(value, str) and _COMMA_NUMBER.search(value) for row in rows.values() for value in row)
-    texts = [[_as_text(value, has_commas) for value in row] for row in rows.values()]
-    columns = text_columns(texts, max(map(len, texts), default=0))
-    grid = Grid(replace(origin, row_word="row"), columns, np.array(list(rows), dtype=np.int64), None)
-    layout = find_layout(grid, request, remarks)
-    _refuse_unsaved_formulas(grid, layout, marks, request)
-    return as_raw_table(grid, layout)
+    may_expect_commas = has_commas or request.predicting  # the training file may have had them
+    return [[_as_text(value, may_expect_commas) for value in row] for row in rows.values()], list(rows), marks
 
 
 def _choose_sheet(name: str, sheets: list[Any], request: Request, remarks: Remarks) -> Any:
@@ -102,16 +106,9 @@ def _filled_rows(name: str, sheet: Any) -> Rows:
         if row:
             rows[line] = row
             widest = max(widest, len(row))
-            limits.check_shape(name, len(rows), widest)
-        _check_cells(name, max(visited, len(rows) * widest))
+            check_shape(name, len(rows), widest)
+        check_workbook_cells(name, max(visited, len(rows) * widest))
     return rows
-
-
-def _check_cells(name: str, cells: int) -> None:
-    if cells > limits.MOST_WORKBOOK_CELLS:
-        raise InputError(
-            f"{name} has more than {limits.MOST_WORKBOOK_CELLS:,} cells, the limit for xlsx. Save it as CSV."
-        )
 
 
 def _fill_merged_cells(name: str, rows: Rows, marks: SheetMarks) -> None:
@@ -125,13 +122,13 @@ def _fill_merged_cells(name: str, rows: Rows, marks: SheetMarks) -> None:
         if right > left and sum(value is not None for value in first) == 1:
             continue
         visited += (bottom - top + 1) * (right - left + 1)
-        _check_cells(name, visited)
+        check_workbook_cells(name, visited)
         for row in filter(None, map(rows.get, range(top, bottom + 1))):
             row += [None] * (right - len(row))
             row[left - 1 : right] = [first[left - 1]] * (right - left + 1)
 
 
-def _refuse_unsaved_formulas(grid: Grid, layout: Layout, marks: SheetMarks, request: Request) -> None:
+def refuse_unsaved_formulas(grid: CellGrid, layout: Layout, marks: SheetMarks, request: Request) -> None:
     from openpyxl.utils import get_column_letter
 
     ignored = set(map(name_key, request.ignored))
@@ -152,13 +149,13 @@ def _refuse_unsaved_formulas(grid: Grid, layout: Layout, marks: SheetMarks, requ
         )
 
 
-def _as_text(value: Any, has_commas: bool) -> str:
+def _as_text(value: Any, may_expect_commas: bool) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
         text = repr(value).removesuffix(".0")
         # Among numbers typed as text with decimal commas, a true 1.234 must not pass for 1234.
-        return text + "0" if has_commas and _LIKE_THOUSANDS.fullmatch(text) else text
+        return text + "0" if may_expect_commas and _LIKE_THOUSANDS.fullmatch(text) else text
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, datetime.timedelta):

@@ -1,4 +1,4 @@
-"""A delimited text file as the columns that a model needs. The package's own rules find its header and its rows."""
+"""A delimited text file or a workbook as the columns that a model needs, found by the package's own rules."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ import numpy as np
 from tailorfed.data.tables.decoding import decode
 from tailorfed.data.tables.delimited import END_MARK, find_dialect, has_end_marks, records_of
 from tailorfed.data.tables.files import format_of, read_bytes
-from tailorfed.data.tables.layout import find_layout
+from tailorfed.data.tables.layout import Layout, find_layout
 from tailorfed.data.tables.raw import Origin, Request, find_name
 from tailorfed.data.tables.spelling import category_key, listed
 from tailorfed.data.tables.table import Remarks
+from tailorfed.data.tables.workbook import read_sheet, refuse_unsaved_formulas
 from tailorfed.errors import InputError
 
 
@@ -25,6 +26,10 @@ class TextTable:
     lines: list[int]
     delimiter: str | None = None
     remarks: Remarks = field(default_factory=Remarks)
+    row_word: str = "line"
+
+    def name_row(self, row: int) -> str:
+        return f"{self.row_word} {self.lines[row]}"
 
 
 @dataclass(frozen=True)
@@ -58,12 +63,12 @@ def read_table(path: Path, description: dict[str, Any]) -> TextTable:
     request = Request(
         wanted=(*needed, *filter(None, [description["client_column"]]), *mends["rename"]),
         layouts=tuple(map(tuple, reading["layouts"])),
+        sheet=reading["sheet"],
         delimiter=reading["delimiter"],
         encoding=reading["encoding"],
         predicting=True,
     )
-    grid = _read_grid(path, request, remarks)
-    layout = find_layout(grid, request, remarks)
+    grid, layout = _find_table(path, request, remarks)
     found = {name: find_name(name, layout.names) for name in request.wanted}
     found |= {new: found[old] for old, new in mends["rename"].items() if found[old] and not found.get(new)}
     if absent := [name for name in needed if found[name] is None and name not in mends["absent"]]:
@@ -79,23 +84,35 @@ def read_table(path: Path, description: dict[str, Any]) -> TextTable:
         if name in columns:
             columns[name] = [text and spellings.get(category_key(text), text) for text in columns[name]]
     columns |= {name: [""] * len(layout.rows) for name in mends["absent"]}
-    return TextTable(str(path), columns, grid.lines[layout.rows].tolist(), grid.origin.delimiter, remarks)
+    origin = grid.origin
+    return TextTable(origin.name, columns, grid.lines[layout.rows].tolist(), origin.delimiter, remarks, origin.row_word)
 
 
-def _read_grid(path: Path, request: Request, remarks: Remarks) -> TextGrid:
+def _find_table(path: Path, request: Request, remarks: Remarks) -> tuple[TextGrid, Layout]:
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Give one CSV file.")
+        raise InputError(f"{path} is a folder. Give one CSV or xlsx file.")
     content = read_bytes(path)
-    if format_of(path, content, content) != "delimited":
-        raise InputError(f"{path} is not a text table. Save it as CSV.")
+    format = format_of(path, content, content)
+    if format == "workbook":
+        rows, lines, marks = read_sheet(str(path), content, request, remarks)
+        grid = TextGrid(Origin(str(path), row_word="row"), _as_columns(rows), np.array(lines, dtype=np.int64), None)
+        layout = find_layout(grid, request, remarks)
+        refuse_unsaved_formulas(grid, layout, marks, request)
+        return grid, layout
+    if format != "delimited":
+        raise InputError(f"{path} is not a text table or a workbook. Save it as CSV.")
     text = decode(str(path), content, request.encoding, remarks, prefer_utf8=True)
     origin, text = find_dialect(Origin(str(path)), text, request)
     rows, lines = records_of(origin, text)
-    widths = np.array([len(row) for row in rows], dtype=np.int64)
-    columns = [
-        np.array([row[place].strip() if place < len(row) else "" for row in rows], dtype=object)
-        for place in range(widths.max(initial=0))
-    ]
+    columns = _as_columns(rows)
     if columns and has_end_marks(columns[-1].tolist()):
         columns[-1] = np.array([cell.rstrip(END_MARK) for cell in columns[-1]], dtype=object)
-    return TextGrid(origin, columns, np.array(lines, dtype=np.int64), widths)
+    grid = TextGrid(origin, columns, np.array(lines, dtype=np.int64), np.array(list(map(len, rows)), dtype=np.int64))
+    return grid, find_layout(grid, request, remarks)
+
+
+def _as_columns(rows: list[list[str]]) -> list[np.ndarray]:
+    return [
+        np.array([row[place].strip() if place < len(row) else "" for row in rows], dtype=object)
+        for place in range(max(map(len, rows), default=0))
+    ]

@@ -17,7 +17,7 @@ from tailorfed.data.tables.conventions import assumed_mark_note
 from tailorfed.data.tables.dates import _DATE_AND_CLOCK, MOMENT_AS_NUMBER, NO_DATE, _days, _from_number, _seconds
 from tailorfed.data.tables.encoder import SECONDS_A_DAY
 from tailorfed.data.tables.limits import LARGEST_NUMBER
-from tailorfed.data.tables.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, unit_key
+from tailorfed.data.tables.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, other_unit, unit_key
 from tailorfed.data.tables.spelling import category_key, shown, words
 from tailorfed.data.tables.surprises import describe_surprises
 from tailorfed.errors import InputError
@@ -62,10 +62,10 @@ def table_remarks(table: TextTable, values: dict[str, np.ndarray], description: 
         elif entry["kind"] == "number":
             own = _without_markers(own, entry)
             if len(rows := np.flatnonzero(np.abs(own) > LARGEST_NUMBER)):
-                vast.append(vast_values_warning(name, len(rows), f"{table.name}, line {table.lines[rows[0]]}"))
+                vast.append(vast_values_warning(name, len(rows), f"{table.name}, {table.name_row(rows[0])}"))
                 own[rows] = np.nan
         plain[name] = own
-    surprises = describe_surprises(description["encoding"], plain, lambda row: f"line {table.lines[row]}")
+    surprises = describe_surprises(description["encoding"], plain, table.name_row)
     return [*table.remarks.notes, *table.remarks.warnings, *vast, *surprises]
 
 
@@ -146,7 +146,8 @@ def _read_both_ways(table: TextTable, entry: dict[str, Any], texts: list[str]) -
     both = np.array([known[text] for text in texts], dtype=np.float64)
     for row in np.flatnonzero(np.isnan(both).all(axis=1)).tolist():
         if texts[row]:
-            raise _bad_cell(table, entry, row, f"is not a {entry['kind']}. Correct it, or empty the cell.")
+            problem = other_unit(texts[row], entry["unit"]) if entry["kind"] == "number" else ""
+            raise _bad_cell(table, entry, row, problem or f"is not a {entry['kind']}. Correct it, or empty the cell.")
     return both
 
 
@@ -171,4 +172,4 @@ def _settle(table: TextTable, entry: dict[str, Any], both: np.ndarray, ways: set
 
 def _bad_cell(table: TextTable, entry: dict[str, Any], row: int, problem: str) -> InputError:
     text, column = table.columns[entry["column"]][row], entry["column"]
-    return InputError(f"{table.name}, line {table.lines[row]}: {shown(text)} in column {shown(column)} {problem}")
+    return InputError(f"{table.name}, {table.name_row(row)}: {shown(text)} in column {shown(column)} {problem}")
