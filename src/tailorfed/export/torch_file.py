@@ -37,7 +37,7 @@ def torch_file(pipeline: Pipeline, description: Description, example: Arrays) ->
         program = trace(_ByName(pipeline, description), (tensors,))
     else:
         program = trace(pipeline, (tensors["x"],))
-    program.example_inputs = None  # they would be stored as a pickle
+    program._example_inputs = None  # they would be stored as a pickle, and the setter of PyTorch 2.6 refuses None
     for part in program.graph_module.modules():
         for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
             for key in _ORIGINS:
