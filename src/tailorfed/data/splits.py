@@ -52,7 +52,7 @@ def random_keys(owners: Owners, seed: int) -> np.ndarray:
 
 
 def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Sort keys that spread each label evenly over its client's order, in the clients that have few labels.
+    """Sort keys that spread each label evenly over its client's order, in the clients that have a rare one.
 
     Rows of one label keep the order of their `keys`, so appended rows move only those next to a split's edge.
     """
@@ -61,9 +61,12 @@ def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray) -> np.ndarr
     rank = positions_within(strata, np.lexsort((keys, strata)))
     phase = mixed(keys[firsts] + np.uint64(1)) / 2.0**64  # so that the odd rows of every label are held out by chance
     quantile = (rank + phase[strata]) / np.bincount(strata)[strata]
-    label_counts = np.bincount(owners.index[firsts], minlength=len(owners.names))
-    has_few_labels = label_counts <= np.maximum(2, owners.sizes // _ROWS_FOR_A_STRATUM)
-    return np.where(has_few_labels[owners.index], quantile, keys / 2.0**64)
+    clients, sizes = owners.index[firsts], owners.sizes
+    label_counts = np.bincount(clients, minlength=len(sizes))
+    has_few_labels = label_counts <= np.maximum(2, sizes // _ROWS_FOR_A_STRATUM)
+    is_rare = np.bincount(strata) < 0.5 * sizes[clients] / label_counts[clients]  # under half of an even share
+    has_rare_label = np.bincount(clients, is_rare, len(sizes)) > 0
+    return np.where((has_few_labels & has_rare_label)[owners.index], quantile, keys / 2.0**64)
 
 
 def hold_out_last(

@@ -18,6 +18,7 @@ Verdict = Literal["person", "stand-in", "unclear"] | None
 
 _MOST_CANDIDATES, _MOST_COLUMNS = 24, 128
 _FEW_ROWS, _SOME_ROWS = 5, 20  # of one person
+_DAY, _DAYS_OF_A_GENERATION, _DAYS_TO_1985 = 86_400, 7305, 5479
 _FEWEST_VALUES, _MANY_VALUES = 5, 12
 
 
@@ -95,7 +96,7 @@ def _candidates(columns: Sequence[PlainColumn], owners: np.ndarray, distinct_row
     found: list[Candidate] = []
     for column in sorted(columns, key=promise, reverse=True):
         is_named = column_names.hint(column.name) == "person"
-        if column.kind == "date" and not column_names.is_birth(column.name):
+        if column.kind == "date" and not _may_hold_births(column):
             continue
         if len(column.distinct) < (2 if is_named else _FEWEST_VALUES):
             continue
@@ -105,6 +106,14 @@ def _candidates(columns: Sequence[PlainColumn], owners: np.ndarray, distinct_row
         if len(found) == _MOST_CANDIDATES:
             break
     return found
+
+
+def _may_hold_births(dates: PlainColumn) -> bool:
+    """They are scattered over decades."""
+    if column_names.is_birth(dates.name):
+        return True
+    days = dates.distinct / _DAY
+    return len(days) > 1 and days[-1] - days[0] > max(_DAYS_OF_A_GENERATION, 2 * len(days)) and days[0] < _DAYS_TO_1985
 
 
 def _judge(own: Candidate, companions: list[Companion], others: Sequence[PlainColumn], target: PlainColumn) -> Verdict:

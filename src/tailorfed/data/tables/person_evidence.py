@@ -24,6 +24,7 @@ _SURPRISE = 14.0  # the negative logarithm of how likely it is that a companion 
 _FEWEST_PAIRS = 20
 _WEEK = 7
 _TALLEST = 220  # whole numbers up to this may be an age, a height or a weight
+_YOUNGEST = 15  # so may fractions from here on, which prices seldom all are
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Companion:
         column, values = self.column, self.column.distinct
         if self.weight < 1:
             return False
-        is_small_number = column.kind == "number" and column.is_whole and len(values) > 4 and 10 < values[-1] < _TALLEST
+        is_small_number = column.kind == "number" and len(values) > 4 and 10 < values[-1] < _TALLEST
+        is_small_number &= column.is_whole or values[0] >= _YOUNGEST
         return len(values) == 2 or column.kind == "date" or is_small_number or self.is_named_trait
 
     @property
@@ -164,7 +166,7 @@ class Candidate:
         """A smooth or stepwise function of the candidate, its weekday, or another name for it."""
         if _distance(column, self._neighbours(1)) < 0.3 * far:
             return True
-        if self.values > 3 * _WEEK and _distance(column, self._neighbours(_WEEK)) < 0.1 * far:
+        if self.values > 2 * _WEEK and _distance(column, self._neighbours(_WEEK)) < 0.1 * far:
             return True
         values = column.numbers[self._by_value]
         steps = np.diff(values[~np.isnan(values)])
