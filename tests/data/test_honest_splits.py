@@ -1,5 +1,7 @@
 """No split or fold tests a model on a person, a row or a time that it has learned."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,7 +85,7 @@ def test_a_run_says_what_its_score_stands_for(cli, tmp_path):
     patients().to_csv(tmp_path / "visits.csv", index=False)
     done = cli(*"run visits.csv --client site --target y --method fedavg --rounds 8 --out run".split())
     assert done.returncode == 0, done.stderr
-    results = tailorfed.open(tmp_path / "run").results
+    results = json.loads((tmp_path / "run" / "results.json").read_text())
     assert results["data"]["split"] == {"group": "patient_id", "time": None}
     assert results["methods"]["local"]["test"]["pooled"] < 0.75
     assert "new people (by 'patient_id')" in " ".join(done.stdout.split())

@@ -50,7 +50,8 @@ def _copies(records: np.ndarray, owners: np.ndarray, bits: list[np.ndarray] | No
     within = number_in_order(owners, records)
     elsewhere = within.max() - records.max()
     is_often_elsewhere = elsewhere >= max(_FEWEST_ACROSS_CLIENTS, _LEAST_SHARE_ACROSS_CLIENTS * len(records))
-    if is_often_elsewhere and not _agree_by_chance(records, np.arange(len(records)), bits):
+    has_several_inputs = bits is None or len(bits) > 2  # with one, equal rows at other clients say nothing
+    if is_often_elsewhere and has_several_inputs and not _agree_by_chance(records, np.arange(len(records)), bits):
         return records
 
     numbers = first_rows(within)[within]
