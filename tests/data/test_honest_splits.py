@@ -83,7 +83,22 @@ def test_rows_that_agree_by_chance_are_no_copies():
 
 def test_a_run_says_what_its_score_stands_for(cli, tmp_path):
     patients().to_csv(tmp_path / "visits.csv", index=False)
-    done = cli(*"run visits.csv --client site --target y --method fedavg --rounds 8 --out run".split())
+    done = cli(
+        *[
+            "run",
+            "visits.csv",
+            "--client",
+            "site",
+            "--target",
+            "y",
+            "--method",
+            "fedavg",
+            "--rounds",
+            "8",
+            "--out",
+            "run",
+        ]
+    )
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "run" / "results.json").read_text())
     assert results["data"]["split"] == {"group": "patient_id", "time": None}
