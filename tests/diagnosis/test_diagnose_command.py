@@ -74,7 +74,7 @@ def test_one_series_without_clients_or_a_time(cli):
 def test_a_column_that_names_the_client_is_pointed_out():
     x, site = np.random.default_rng(0).normal(size=600), np.repeat(["north", "south"], 300)
     frame = pd.DataFrame({"site": site, "station": site, "a": x, "up": x > 0})
-    words = " ".join(str(tailorfed.diagnose(tailorfed.load(frame, client="site", target="up"))).split())
+    words = " ".join(str(tailorfed.diagnose(tailorfed.load(frame, client="site", target="up", accept="a"))).split())
     assert "If 'station' only names the client" in words
 
 
@@ -82,7 +82,7 @@ def test_a_column_that_tells_the_time_is_pointed_out():
     x, row = np.random.default_rng(0).normal(size=1600), np.arange(1600)
     frame = pd.DataFrame({"site": "one", "row": row, "month": row // 50, "a": x, "up": x > 0})
     for drop, is_named in (((), True), ("month", False)):
-        found = tailorfed.diagnose(tailorfed.load(frame, client="site", target="up", time="row", drop=drop))
+        found = tailorfed.diagnose(tailorfed.load(frame, client="site", target="up", time="row", drop=drop, accept="a"))
         assert any("--drop for 'month'" in warning for warning in found.findings["warnings"]) == is_named
 
 

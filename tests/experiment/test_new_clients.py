@@ -49,6 +49,7 @@ def loss(model, x, y):
 def of_every_method():
     data = arrays("abde", rows=12)
     options = {"new_clients": "d,e", "shots": 5, "adapt_rounds": 2, "metric": "log-loss", "fgsm": 0.1}
+    options["show_small_clients"] = True
     return data, tailorfed.run(data, list(map(quick, built_in())), **options, **QUICK | {"rounds": 1})
 
 
@@ -104,7 +105,7 @@ def test_the_ways_to_serve_equal_plain_loops_from_the_selected_round():
     assert {name: own[1] for name, own in scores.items()} == pytest.approx(
         {name: loss(model, *test).item() for name, model in expected.items()}, rel=1e-4
     )
-    assert scores["ditto"][0] == pytest.approx(scores["fedavg"][1])
+    assert scores["ditto"][0] == pytest.approx(scores["fedavg"][0])
     gain = result.results["methods"]["ditto"]["new_clients"][1]["gain"]["pooled"]
     assert gain == pytest.approx(scores["local"][1] - scores["ditto"][1])
 
@@ -161,6 +162,19 @@ def test_shots_are_nested_training_rows_that_depend_only_on_seed_and_name():
     assert few.equal(rows_of(data, "e", "e", 3)[0][0])
     assert sorted(everything.tolist()) == sorted(newcomers.train.x[newcomers.train.of(1)].tolist())
     assert not np.array_equal(few_rows(newcomers, 3, 0).train.x, few_rows(newcomers, 3, 1).train.x)
+
+
+def test_a_new_client_is_scored_on_all_rows_that_it_did_not_learn_from():
+    data = arrays(rows=60)
+    result = tailorfed.run(data, "fedavg", new_clients="e", shots="0,5", baselines=False, **QUICK)
+    unadapted, adapted = result.results["methods"]["fedavg"]["new_clients"]
+    assert (unadapted["n_test"], adapted["n_test"]) == (60, 55)
+    parts = data.prepare(0, "e").newcomers
+    x, y = (np.concatenate([getattr(part, name) for part in (parts.train, parts.val, parts.test)]) for name in "xy")
+    accuracy = np.mean(result.predict(x, client="a").prediction.astype(int) == y)
+    assert unadapted["test"]["pooled"] == pytest.approx(accuracy)
+    low, high = unadapted["test"]["interval"]
+    assert low < accuracy < high
 
 
 def test_clients_are_chosen_by_share_count_or_name():
