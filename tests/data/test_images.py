@@ -44,11 +44,11 @@ def test_folders_name_the_clients_and_classes(folder):
     assert any("'cover.png'" in warning for warning in federation.warnings)
 
 
-def test_relabelling_a_test_image_moves_no_other(folder):
-    before = load(folder).prepare(0)
-    (path,) = folder.glob(f"ana/*/{levels(before.test.x)[0]}.png")
+def test_relabelling_an_image_keeps_the_order_of_rows(folder):
+    before = load(folder, **UNSPLIT).prepare(0)
+    (path,) = folder.glob("ana/*/4.png")
     path.rename(folder / "ana" / {"cat": "dog", "dog": "cat"}[path.parent.name] / path.name)
-    assert np.array_equal(load(folder).prepare(0).train.x, before.train.x)
+    assert np.array_equal(load(folder, **UNSPLIT).prepare(0).train.x, before.train.x)
 
 
 def test_classes_alone_need_a_partition(folder):

@@ -1,11 +1,14 @@
 """Public data sets load as published. The expected counts are their publishers'."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from tailorfed.data.options import DataOptions
 from tailorfed.data.tables import fit_encoder, read_table
+from tailorfed.data.tables.suspects import refuse_suspects
 
 HEART = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
 VOWEL = "split,speaker,sex,a,b,c,d,e,f,g,h,i,j,vowel"
@@ -52,6 +55,25 @@ def test_parkinsons(shared_data):
     np.testing.assert_allclose(table.features, expected.drop(columns=["subject#", "total_UPDRS"]), rtol=1e-12)
     (warning,) = fitted.warnings
     assert "'motor_UPDRS' may leak" in warning
+
+
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ("heart-disease", {"names": HEART, "target": "num>0"}),
+        ("hotel-rates", {"client": "market_segment", "target": "avg_price_per_room"}),
+        ("rand-health", {"client": "site", "target": "mdvis"}),
+        ("stroke-trial/outcome.csv.xz", {"client": "COUNTRY", "target": "dead_or_dependent"}),
+        ("wisdm-v1.1", {"client": "user", "target": "class"}),
+    ],
+)
+def test_no_client_is_stopped_as_a_member(shared_data, path, options):
+    table = read_table(shared_data / path, DataOptions(**options))
+    clients = pd.Series(table.client).groupby(table.client).indices
+    assert len(clients) > 3
+    for rows in clients.values():
+        own = replace(table, features=table.features.iloc[rows], target=table.target[rows], client=None, people=None)
+        refuse_suspects(own)
 
 
 def test_beijing(shared_data):

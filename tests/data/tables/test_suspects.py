@@ -46,6 +46,9 @@ def test_a_certain_leak_stops_the_run(kind):
 STRONG = {
     "right 97 times in 100": lambda f: f.assign(test=np.where(f.index % 33 == 0, 1 - f.y, f.y)),
     "an AUC of 0.98": lambda f: f.assign(marker=3 * f.y + f.noise),
+    "an easy task": lambda f: f.assign(
+        first=9 * f.y + f.noise, second=4 * f.y + f.age / 12, third=4 * f.y + np.log(f.rain)
+    ),
     "a correlation of 0.999": lambda f: f.assign(y=f.age + 0.5 * f.noise),
     "row numbers of a sorted table": lambda f: f.sort_values("y").assign(row=range(ROWS)),
     "a patient's ID": lambda f: f.assign(patient=f.index // 6, y=f.index // 6 % 2, site="a"),

@@ -12,7 +12,8 @@ from tailorfed.data.tables.table import Table, Task
 # Below these numbers of people, a merely strong predictor is too often perfect by chance.
 _FEWEST_FOR_CLASSES, _FEWEST_OUTSIDE_LARGEST_CLASS, _FEWEST_FOR_NUMBERS, _PEOPLE_A_LEVEL = 100, 15, 40, 10
 _FEWEST_DISTINCT = 12  # rows; among fewer, however often they repeat, some column always fits
-_MOST_SEPARATING = 2  # where more columns each part the classes, the task is just easy
+_MOST_SEPARATING = 2  # where more columns each part the classes, or nearly, the task is just easy
+_NEARLY = 0.15  # rows on the wrong side, as a share of those outside the largest class
 _BY_RANGES = "each class has its own range of it"
 _SLIPS = 0.005  # typing errors that a certain leak may have, as a share of the rows outside the largest class
 _UNEXPLAINED = 1e-4  # of a numeric target's variance within clients: what rounding leaves
@@ -36,9 +37,19 @@ def certain_leaks(table: Table, rows: np.ndarray) -> dict[str, str]:
             continue
         if evidence := _certain_leak(column.iloc[rows], target, table.task, clients, people):
             leaks[str(name)] = evidence
-    if list(leaks.values()).count(_BY_RANGES) > _MOST_SEPARATING:
-        return {name: evidence for name, evidence in leaks.items() if evidence != _BY_RANGES}
+    if _BY_RANGES in leaks.values():
+        others = (column for name, column in table.features.items() if leaks.get(str(name), _BY_RANGES) == _BY_RANGES)
+        if sum(_nearly_separates(column.iloc[rows], target) for column in others) > _MOST_SEPARATING:
+            return {name: evidence for name, evidence in leaks.items() if evidence != _BY_RANGES}
     return leaks
+
+
+def _nearly_separates(column: pd.Series, classes: np.ndarray) -> bool:
+    if column.dtype.kind != "f" or column.notna().mean() < 0.5:
+        return False
+    present = column.notna().to_numpy()
+    x, classes = column.to_numpy()[present], classes[present]
+    return _misfits_of_ranges(x, classes) < _NEARLY * (len(classes) - np.bincount(classes).max())
 
 
 def _certain_leak(
