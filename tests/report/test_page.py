@@ -10,7 +10,7 @@ from evaluate.teams import member_results, team_results
 from tailorfed.report import clients
 from tailorfed.report.page import render_report
 from tailorfed.report.verdict import verdict
-from tailorfed.report.wording import chance
+from tailorfed.report.wording import VERDICT_WORDS, chance, client_verdict
 
 CLIENT_NAMES = "#client-table tbody th"
 
@@ -70,13 +70,15 @@ def test_names_stay_text_and_fit_a_phone(show):
 @pytest.mark.parametrize("whose", ["simulation", "team", "member"])
 def test_a_report_has_its_date_and_is_whole_at_320_pixels(show, whose):
     names = ["St Bartholomew's Hospital", "Universitätsklinikum_Schleswig_Holstein", "b"]
-    options = {"clients": names, "classes": 0, "pulls": {"local": 0, "robust-fedml": 1e5, "ditto": 15}}
+    options = {"clients": names, "classes": 2, "pulls": {"local": 0, "robust-fedml": 1e5, "ditto": 15}}
     build = {"team": team_results, "member": member_results}.get(whose)
-    results = build(make_repeat(**options), "rmse") if build else make_results(**options)
+    results = build(make_repeat(**options), "accuracy") if build else make_results(**options)
     page = show(results, {}, width=320)
     assert page.locator("time").text_content() == results["date"]
-    boxes = "[document.documentElement, ...document.querySelectorAll('section > .scroll')]"
-    assert page.evaluate(f"{boxes}.map(box => box.scrollWidth - box.clientWidth)") == [0] * (3 - (whose == "member"))
+    page.click("summary")
+    page.wait_for_selector("details .stacked")
+    boxes = "[document.documentElement, ...document.querySelectorAll('.scroll')]"
+    assert page.evaluate(f"{boxes}.map(box => box.scrollWidth - box.clientWidth)") == [0] * (4 - (whose == "member"))
     assert page.locator("td.words").first.is_visible()
 
 
@@ -103,7 +105,7 @@ def test_1000_clients_can_be_searched_sorted_and_compared(show):
     assert page.locator("#client-table tbody td").all_text_contents() == [
         *("8", "12", f"{alone['test']:.3f}", f"{entry['test']:.3f}", f"{entry['gain']:+.3f}", ""),
         "{:+.3f} to {:+.3f}".format(*entry["interval"]),
-        entry["verdict"].replace("_", " "),
+        VERDICT_WORDS[client_verdict(entry)],
         chance(entry["chance_of_gain"]),
     ]
 

@@ -116,3 +116,8 @@ def test_what_cannot_be_known_is_said(options, words):
 def test_errors_of_any_size_keep_their_digits(rmse, written):
     results = {"metric": "rmse", "ranking": ["a"], "methods": {"a": {"metrics": {"rmse": {"pooled": rmse}}}}}
     assert Units.of(results).score(rmse) == written
+
+
+def test_a_client_with_a_tiny_target_keeps_its_digits():
+    method = {"metrics": {"rmse": {"pooled": 1335.0}}, "clients": {"hyper": {"test": 2311.0}, "kiosk": {"test": 0.24}}}
+    assert Units.of({"metric": "rmse", "ranking": ["a"], "methods": {"a": method}}).score(0.24) == "0.24"

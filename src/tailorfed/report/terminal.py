@@ -65,7 +65,7 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
     for name, words in protections(results.get("protection", {})):
         console.print(Text(f"{name}. {words}"))
     if results.get("protection", {}).get("outside"):
-        console.print(Text("The report lists what is not covered, such as row counts and scores."))
+        console.print(Text("The report lists what is not covered."))
     for name, method in results["methods"].items():
         if method["status"] != "ok":
             console.print(Text(visible(f"{name} failed. {one_line(method['error'])}"), "red"))

@@ -44,7 +44,11 @@ class Units:
         scores = [method["metrics"][metric]["pooled"] for method in methods]
         if not any(scores):
             scores = [point["val"] for method in methods for point in method.get("curve", [])[-1:]]
-        magnitude = math.floor(math.log10(min(filter(None, scores), default=1)))
+        least = min(filter(None, scores), default=1)
+        # A client whose target is far smaller than the others' still gets two digits, within reason.
+        of_clients = (own["test"] for method in methods[:1] for own in method.get("clients", {}).values())
+        smallest = min(filter(None, of_clients), default=least) if metric == results["metric"] else least
+        magnitude = math.floor(math.log10(min(least, max(100 * smallest, least / 1000))))
         return cls(label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
 
     @property

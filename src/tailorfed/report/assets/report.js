@@ -37,6 +37,20 @@
     for (const svg of document.querySelectorAll(".plot .main-svg")) svg.removeAttribute("viewBox");
   }
 
+  // A table that is too wide for the screen becomes a list, with each figure under its heading.
+  function fitTables() {
+    for (const box of document.querySelectorAll(".scroll")) {
+      box.classList.remove("stacked");
+      if (box.scrollWidth <= box.clientWidth) continue;
+      const table = box.querySelector("table");
+      const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
+      for (const row of table.tBodies[0].rows) {
+        for (const cell of row.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex];
+      }
+      box.classList.add("stacked");
+    }
+  }
+
   function formats({ scale, decimals, suffix }) {
     const fixed = new Intl.NumberFormat("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
     const number = (value) =>
@@ -200,6 +214,7 @@
       previous.hidden = next.hidden = found.length <= pageRows;
       previous.disabled = page === 0;
       next.disabled = first + pageRows >= found.length;
+      fitTables();
     }
 
     function showMethod() {
@@ -223,11 +238,15 @@
   async function start() {
     addEventListener("beforeprint", fitPlotsToPaper);
     addEventListener("afterprint", fitPlotsToScreen);
+    addEventListener("resize", fitTables);
+    document.addEventListener("toggle", fitTables, true);
+    fitTables();
     if (clients) await startClients();
     for (const [id, figure] of Object.entries(figures)) {
       await new Promise((resume) => setTimeout(resume)); // lets the page paint and scroll between figures
       await draw(byId(id), figure);
     }
+    fitTables();
     document.body.dataset.drawn = "true";
   }
 
