@@ -19,6 +19,7 @@ from tailorfed.data.tables.raw import Request
 from tailorfed.data.tables.spelling import find_label
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
+from tailorfed.export.standalone.table_values import read_date
 
 
 def read(source, **options):
@@ -68,6 +69,14 @@ def test_two_sheets_with_the_columns_need_a_choice(tmp_path):
     assert len(read(tmp_path / "t.xlsx", sheet="2024").target) == 30
 
 
+def test_a_sheet_that_goes_on_without_a_header_needs_a_choice(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as writer:
+        visits(24).to_excel(writer, sheet_name="one", index=False)
+        visits(30).to_excel(writer, sheet_name="two", index=False, header=False)
+    with pytest.raises(InputError, match=r"'one', 'two'.*--sheet"):
+        read(tmp_path / "t.xlsx")
+
+
 def with_saved_values(book, path, value):
     book.save(content := io.BytesIO())
     with zipfile.ZipFile(content) as old, zipfile.ZipFile(path, "w") as new:
@@ -101,6 +110,18 @@ def test_numbers_with_one_unit_or_in_quotes(form):
     assert read(visits(w=list(map(form.format, AMOUNTS)))).features["w"].tolist() == AMOUNTS.tolist()
 
 
+@pytest.mark.parametrize("form", ["{} mm Hg", "{} x10^9/L", "{} mL/min/1.73m2", "USD {}", "R$ {}", '{}"'])
+def test_longer_units(form):
+    assert read(visits(w=list(map(form.format, AMOUNTS)))).features["w"].tolist() == AMOUNTS.tolist()
+
+
+def test_a_few_amounts_in_several_units_are_categories():
+    sizes = [f"{rooms} {kind}" for rooms in range(1, 7) for kind in ("BHK", "Bedroom")] * 10
+    table = read(visits(120, size=sizes))
+    assert table.features["size"].tolist() == sizes
+    assert "different units ('bhk', 'bedroom')" in table.warnings[0]
+
+
 def test_a_plural_is_the_same_unit():
     years = [f"{count} year{'s' * (count != 1)}" for count in range(24)]
     assert read(visits(w=years)).features["w"].tolist() == list(range(24))
@@ -128,12 +149,19 @@ def test_codes_that_start_with_digits_stay_categories(form):
     assert read(visits(seat=codes)).features["seat"].tolist() == codes
 
 
-@pytest.mark.parametrize("form", ["'%Y-%m-%d %H:%M'", "'%d.%m.%Y", '="%Y-%m-%d"'])
-def test_dates_in_quotes(tmp_path, form):
+DATE_FORMS = [
+    *("'%Y-%m-%d %H:%M'", "'%d.%m.%Y", '="%Y-%m-%d"', "[%Y-%m-%d %H:%M]", "#%Y-%m-%d#", "%d %B %Y", "%d/%b/%Y"),
+    *("%Y年%m月%d日", "%Y. %m. %d. %H:%M", "%Y%m%dT%H%M%S", "%d%b%Y:%H:%M:%S", "%a %b %d %H:%M:%S %Y"),
+]
+
+
+@pytest.mark.parametrize("form", DATE_FORMS)
+def test_dates_in_quotes_and_rarer_forms(tmp_path, form):
     days = pd.Series(pd.date_range("2021-03-01", periods=24))
     visits(when=days.dt.strftime(form).mask(days.index == 3, "''")).to_csv(tmp_path / "t.csv", index=False, sep=";")
     found = read(tmp_path / "t.csv", time="when", decimal=".").time
     np.testing.assert_array_equal(found, (days.drop(3) - pd.Timestamp(0)).dt.total_seconds())
+    assert read_date(days[0].strftime(form)) == (found[0] / 86_400,) * 2  # as an export's script reads it
 
 
 @pytest.mark.parametrize("length", [300, 3_000])
@@ -212,6 +240,13 @@ def test_partitioned_folders(tmp_path):
     pieces = open_pieces(tmp_path, Request(), Remarks())[1]
     assert sorted(name for piece in pieces for name in piece.columns["site"].to_pylist()) == sorted(frame["site"])
     assert read(tmp_path / "site=b").client.tolist() == ["b"] * 12
+
+
+def test_a_folder_of_tables_for_each_client(tmp_path):
+    for name in ("a/1.csv", "a/2.csv", "b/1.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        visits().drop(columns="site").to_csv(tmp_path / name, index=False)
+    assert read(tmp_path, client=None).client.tolist() == ["a"] * 48 + ["b"] * 24
 
 
 @pytest.mark.parametrize("codes", [["250.1", "250.10", "V10"], ["250.1", "250.10", "401.9"], ["038", "38", "E9"]])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS, Cells, as_text, matching
 from tailorfed.data.tables.conventions import FIRST, SECOND, UNKNOWN, Convention, Evidence, Readings
@@ -20,6 +23,7 @@ from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.errors import InputError
 
 _FEW_LEVELS = 10  # numbers this few, beside words, are grades such as 0, 1, 2, 3+
+_MOST_LEVELS = 50
 _DATE_SAMPLE = 200
 _DATE_WORDS = {"date", "datetime", "timestamp", "at", "dob", "datum", "fecha"}
 
@@ -91,8 +95,8 @@ class ColumnReader:
             return "category" if _are_codes(numbers.cells.texts) else "number"
         if self._mostly_dates(name):
             return "date"
-        if len(numbers.first) > _FEW_LEVELS and len(count_units(numbers.cells.texts)) > 1:
-            return "number"  # and reading them names the units
+        if len(numbers.first) > _FEW_LEVELS and len(units := count_units(numbers.cells.texts)) > 1:
+            return self._kind_of_mixed_units(name, numbers, units)
         return "number" if self._are_numbers_with_slips(name, numbers) else "category"
 
     def holds_only_words(self, name: str) -> bool:
@@ -168,6 +172,18 @@ class ColumnReader:
             return False
         dates = self._read_dates(name)
         return np.average(dates.readable, weights=dates.cells.counts) >= 0.8
+
+    def _kind_of_mixed_units(self, name: str, numbers: Readings, units: Counter[str]) -> Kind:
+        """Reading them as numbers refuses them. Values that repeat, as 2 BHK and 3 Bedroom do, work as categories."""
+        counts = numbers.cells.counts
+        if len(counts) > _MOST_LEVELS or counts[counts < FEWEST_PEOPLE].sum() > 0.1 * counts.sum():
+            return "number"
+        commonest = _named(unit for unit, _ in units.most_common(2))
+        self._remarks.warnings.append(
+            f"Column {shown(name)} has numbers in different units ({commonest}), so it is read as categories. "
+            "If they are amounts, write them all in one unit."
+        )
+        return "category"
 
     def _are_numbers_with_slips(self, name: str, numbers: Readings) -> bool:
         readable, cells = numbers.readable, numbers.cells
@@ -246,9 +262,8 @@ class ColumnReader:
             units = list(dict.fromkeys([unit_key(settled), *filter(None, units)]))
         if len(units) < 2:
             return
-        named = listed(filter(None, units)) + " and none" * ("" in units)
         raise InputError(
-            f"Column {shown(name)} has numbers in different units ({named}), such as {shown(text)} "
+            f"Column {shown(name)} has numbers in different units ({_named(units)}), such as {shown(text)} "
             f"({self.raw.where(row)}). Write them all in one unit, or add --categorical {shown(name)} or "
             f"--drop {shown(name)}."
         )
@@ -272,6 +287,11 @@ class ColumnReader:
 
 def vast_values_warning(name: str, count: int, where: str) -> str:
     return f"Column {shown(name)} has {counted(count, 'infinite or vast value')}, read as missing ({where})."
+
+
+def _named(units: Iterable[str]) -> str:
+    units = list(units)
+    return listed(filter(None, units)) + " and none" * ("" in units)
 
 
 def _usual_mark(delimiter: str | None, remembered: str | None) -> int:

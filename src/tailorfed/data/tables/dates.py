@@ -6,6 +6,7 @@ import calendar
 import datetime
 import math
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +18,12 @@ from tailorfed.data.tables.encoder import SECONDS_A_DAY
 DATE_AS_NUMBER = r"[1-5]\d{4}(?:[.,]\d+)?|(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
 # In a column that is known to hold dates: also years, with or without decimals, and Unix times.
 MOMENT_AS_NUMBER = rf"{DATE_AS_NUMBER}|(?:(?:19|20)\d\d|(?:[6-9]\d{{8}}|[1-3]\d{{9}})(?:\d{{3}})?)(?:[.,]\d+)?"
-NO_DATE = r"""[="']*"""  # quotes around nothing
+NO_DATE = "[=\"'#\\[\\]\u2018\u2019\u201c\u201d]*"  # quotes around nothing
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: n for n, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
-# Databases put single quotes around dates, and ="..." or a leading ' keeps a spreadsheet from changing them.
-_DATE_AND_CLOCK = r"""(?is)^(?:=?"|')?(?P<date>.*?)(?:(?:\b|,? +|T)(?P<clock>[0-9]{1,2}:[0-9]{2}.*?))?["']?$"""
+# Databases and logs put quotes or brackets around dates. ="..." or a leading ' keeps a spreadsheet from changing them.
+_OPENING, _CLOSING = "(?:=?\"|['#\\[\u2018\u201c])?", "[\"'#\\]\u2019\u201d]?"
+_DATE_AND_CLOCK = rf"(?is)^{_OPENING}(?P<date>.*?)(?:(?:\b|,? +|T)(?P<clock>[0-9]{{1,2}}:[0-9]{{2}}.*?))?{_CLOSING}$"
 _CLOCK = re.compile(
     r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s?([ap]m)?\s?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?", re.I
 )
@@ -34,6 +36,10 @@ _NAMED_MONTH = (
     re.compile(r"(?P<month>[a-z]+)[-. /]+(?:(?P<day>\d\d?)(?:st|nd|rd|th)?[-, /]+)?(?P<year>\d{4})"),
     re.compile(r"(?P<year>\d{4})[- /](?P<month>[a-z]+)[- /](?P<day>\d\d?)"),
 )
+# Of China and Japan, Korea, ISO 8601 without separators, SAS, and C's ctime.
+_DAY_FORMATS = ("%Y年%m月%d日", "%Y년 %m월 %d일", "%Y. %m. %d.")
+_MOMENT_FORMATS = ("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%d%b%Y:%H:%M:%S", "%a %b %d %H:%M:%S %Y")
+_LIKE_THOSE_MOMENTS = r"\d{8}T\d{6}Z?|\d\d[A-Za-z]{3}\d{4}:[0-9:]{8}|[A-Za-z]{3} [A-Za-z]{3} [0-9 :]{15,16}"
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 _SPREADSHEET_EPOCH = 25_569  # the day number of 1970-01-01
 _LONGEST = 40
@@ -51,10 +57,19 @@ def read_dates(texts: pa.Array, *, numbers_too: bool = False) -> tuple[np.ndarra
     seconds = np.array([_seconds(text) for text in clocks.dictionary.to_pylist()], dtype=np.float64)
     moments = days[dates.indices.to_numpy()] * SECONDS_A_DAY + seconds[clocks.indices.to_numpy(), None]
     moments[matching(texts, NO_DATE)] = np.nan
+    others = np.flatnonzero(matching(texts, _LIKE_THOSE_MOMENTS))
+    moments[others] = np.array([_by_format(text, _MOMENT_FORMATS) for text in texts.take(others).to_pylist()])[:, None]
     if numbers_too:
         numbers = np.flatnonzero(matching(texts, MOMENT_AS_NUMBER))
         moments[numbers] = np.array([_from_number(text) for text in texts.take(numbers).to_pylist()])[:, None]
     return moments[:, 0], moments[:, 1]
+
+
+def _by_format(text: str, formats: tuple[str, ...]) -> float:
+    for format in formats:
+        with suppress(ValueError):
+            return datetime.datetime.strptime(text, format).replace(tzinfo=datetime.UTC).timestamp()
+    return math.nan
 
 
 def _from_number(text: str) -> float:
@@ -94,7 +109,7 @@ def _unambiguous_day(text: str) -> float:
     for pattern in _NAMED_MONTH:
         if (found := pattern.fullmatch(text)) and found["month"] in _MONTH_NUMBERS:
             return _day_number(found["year"], _MONTH_NUMBERS[found["month"]], found["day"] or 1)
-    return math.nan
+    return _by_format(text, _DAY_FORMATS) / SECONDS_A_DAY if text[:4].isdecimal() else math.nan
 
 
 def _day_number(year: str, month: str | int, day: str | int) -> float:

@@ -14,12 +14,16 @@ from tailorfed.data.tables.cells import matching
 from tailorfed.data.tables.spelling import shown
 
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
-_CURRENCY = "[$€£¥₹₩₽]"
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|SEK|NOK|DKK|PLN|BRL)\b)"
+# Up to three words. Digits only as in m2, 10^9/L and /1.73m2, so that 5 March 2020 is no amount.
+_UNIT_WORD = r"(?:[^\s\d]|(?<=m)[23]|(?<=/)[0-9.]+ ?(?=[^\W\d_])){0,15}"
+_UNIT = rf"(?:[x\u00d7*] ?10[\^*][0-9]+)?(?:/|[^\W\d_]){_UNIT_WORD}(?: [^\W\d_]{_UNIT_WORD}){{0,2}}"
 _DECORATED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>{_CURRENCY})? ?(?P<inner>-)?"
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?{_EXPONENT})(?P<trailing>-)?"
-    rf"(?: ?(?P<symbol>{_CURRENCY}|[%‰]|° ?[CF]?|(?:/|per )?[^\W\d_][^\s\d]{{0,11}}(?:(?<=m)[23])?))?(?(open)\))"
+    rf"(?: ?(?P<symbol>{_CURRENCY}|[%‰]|° ?[CF]?|[\"']|{_UNIT}))?(?(open)\))"
 )
+_STARTS_AS_AMOUNT = rf"[^\pL]*{_CURRENCY}?[^\pL]*\pN.*"
 _QUOTED = re.compile(r"""(?:=?"|')(.+?)["']?""")
 _RAISED = re.compile(r"(?<![^\W\d_])[²³]|[¹⁰-⁹₀-₉①-⓿]")  # but not in m²
 _NOT_UNITS = {"am", "pm", "st", "nd", "rd", "th"}
@@ -46,7 +50,7 @@ def read_numbers(texts: pa.Array, unit: str | None = None) -> tuple[np.ndarray, 
     """
     point, comma = _read_plain(texts)
     odd = np.flatnonzero(np.isnan(point) & np.isnan(comma))
-    odd = odd[matching(texts.take(pa.array(odd)), r"[^\pL]*\pN.*")]
+    odd = odd[matching(texts.take(pa.array(odd)), _STARTS_AS_AMOUNT)]
     if not len(odd):
         return point, comma, unit or ""
     plain, units = zip(*map(_undecorate, texts.take(pa.array(odd)).to_pylist()), strict=True)
@@ -116,17 +120,17 @@ def other_unit(text: str, trained: str) -> str:
 def count_units(texts: pa.Array) -> Counter[str]:
     """How many of the texts have each unit, "" being none. Empty unless they are amounts, rather than codes as 12A."""
     plain = matching(texts, r"[-+]?[0-9.,]+")
-    others = texts.filter(pa.array(~plain & matching(texts, r"[^\pL]*\pN.*")))
+    others = texts.filter(pa.array(~plain & matching(texts, _STARTS_AS_AMOUNT)))
     if plain.sum() + len(others) < 0.9 * len(texts):
         return Counter()
     written = others.to_pylist()
     amounts = [(text, unit) for text, (digits, unit) in zip(written, map(_undecorate, written), strict=True) if digits]
     units = Counter(unit for _, unit in amounts) + Counter({"": int(plain.sum())})
-    may_be_codes = all(re.fullmatch(r"[0-9]+[A-Za-z]", text) for text, _ in amounts)
+    may_be_codes = all(re.fullmatch(r"[0-9]+[A-Za-f]", text) for text, _ in amounts)
     return Counter() if may_be_codes or len(units) > _MOST_UNITS or units.total() < 0.9 * len(texts) else units
 
 
 def _shared_unit(units: list[str], distinct: int) -> str:
     """A currency sign may be on some values only. Any other unit could change the scale, so nearly all must have it."""
     unit, times = next(iter(Counter(filter(None, units)).most_common(1)), ("", 0))
-    return unit if re.fullmatch(_CURRENCY, unit) or times >= 0.9 * distinct else ""
+    return unit if re.fullmatch(_CURRENCY, unit, re.IGNORECASE) or times >= 0.9 * distinct else ""

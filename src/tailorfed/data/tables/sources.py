@@ -111,8 +111,10 @@ def _without_empty_files(parts: list[RawTable], remarks: Remarks) -> list[RawTab
 
 
 def _read_folder(folder: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable:
-    entries = _entries(folder, _MOST_LEVELS if request.nested else 0)
-    paths = [path for path in entries if path.is_file() and is_table(path) and not _is_document(path)]
+    for depth in (_MOST_LEVELS,) if request.nested else (0, 1):  # a client's tables may lie in a folder of its own
+        entries = _entries(folder, depth)
+        if paths := [path for path in entries if path.is_file() and is_table(path) and not _is_document(path)]:
+            break
     if not paths:
         raise InputError(
             f"{folder} holds no tables. Their names end in {', '.join(TABLE_ENDINGS)}, or also .gz or .xz."

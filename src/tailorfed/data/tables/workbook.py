@@ -74,16 +74,17 @@ def _choose_sheet(name: str, sheets: list[Any], request: Request, remarks: Remar
     if len(sheets) == 1:
         return sheets[0]
 
+    heads = {sheet: list(sheet.iter_rows(max_row=_HEAD_ROWS, values_only=True)) for sheet in sheets}
+
     def merit(sheet: Any) -> tuple[int, bool, bool]:
-        head = [
-            [str(value) for value in row if value is not None]
-            for row in sheet.iter_rows(max_row=_HEAD_ROWS, values_only=True)
-        ]
+        head = [[str(value) for value in row if value is not None] for row in heads[sheet]]
         is_table = sum(len(row) > 1 for row in head) > 1
         return max(map(request.matches, head), default=0), sheet.sheet_state == "visible", is_table
 
     merits = [merit(sheet) for sheet in sheets]
     best = [sheet for sheet, found in zip(sheets, merits, strict=True) if found == max(merits)]
+    others = [sheet for sheet in sheets if sheet not in best and sheet.sheet_state == "visible"]
+    best += [sheet for sheet in others if _goes_on(heads[best[0]], heads[sheet])]
     if len(best) > 1:
         # They may hold further rows or the same rows again, and only the user knows which.
         mend = "Keep one of them" if request.predicting else "Choose one with --sheet"
@@ -93,6 +94,16 @@ def _choose_sheet(name: str, sheets: list[Any], request: Request, remarks: Remar
         )
     remarks.notes.append(f"Read the sheet {shown(best[0].title)} of {name}. Choose another with --sheet.")
     return best[0]
+
+
+def _goes_on(head: list[tuple[Any, ...]], other: list[tuple[Any, ...]]) -> bool:
+    """Whether the other sheet starts, without a header, with a row that has words and numbers where this one's do."""
+
+    def shape(row: tuple[Any, ...]) -> list[tuple[int, bool]]:
+        return [(place, isinstance(value, str)) for place, value in enumerate(row) if value is not None]
+
+    first = shape(other[0]) if other else []
+    return len(first) > 1 and not all(is_word for _, is_word in first) and first in map(shape, head)
 
 
 def _filled_rows(name: str, sheet: Any) -> Rows:

@@ -14,7 +14,17 @@ import numpy as np
 from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS
 from tailorfed.data.tables.columns import vast_values_warning
 from tailorfed.data.tables.conventions import assumed_mark_note
-from tailorfed.data.tables.dates import _DATE_AND_CLOCK, MOMENT_AS_NUMBER, NO_DATE, _days, _from_number, _seconds
+from tailorfed.data.tables.dates import (
+    _DATE_AND_CLOCK,
+    _LIKE_THOSE_MOMENTS,
+    _MOMENT_FORMATS,
+    MOMENT_AS_NUMBER,
+    NO_DATE,
+    _by_format,
+    _days,
+    _from_number,
+    _seconds,
+)
 from tailorfed.data.tables.encoder import SECONDS_A_DAY
 from tailorfed.data.tables.limits import LARGEST_NUMBER
 from tailorfed.data.tables.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, other_unit, unit_key
@@ -108,6 +118,9 @@ def read_date(text: str) -> Pair:
     """In days since 1970."""
     if re.fullmatch(MOMENT_AS_NUMBER, text):
         day = _from_number(text) / SECONDS_A_DAY
+        return day, day
+    if re.fullmatch(_LIKE_THOSE_MOMENTS, text):
+        day = _by_format(text, _MOMENT_FORMATS) / SECONDS_A_DAY
         return day, day
     parts = re.fullmatch(_DATE_AND_CLOCK, text)
     if not parts or re.fullmatch(NO_DATE, text):
