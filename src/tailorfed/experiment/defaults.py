@@ -14,6 +14,7 @@ from tailorfed.experiment.input_sizes import InputSizes
 from tailorfed.experiment.protecting import with_budget
 from tailorfed.experiment.settings import Settings
 from tailorfed.privacy.row_noise import RowNoise
+from tailorfed.runtime.target_scales import is_far_from_shared_scale
 
 _ADAM_LR = 0.003
 _LARGEST_LR = {"classification": 0.15, "regression": 0.05}
@@ -22,6 +23,7 @@ _SMALLEST_LR = 0.001
 _REGRESSION_CLIP = 3.0
 _STEPS_PER_CLIENT, _FEWEST_ROUNDS, _MOST_ROUNDS = 1000, 30, 100
 _SEARCH_ROUNDS = 60
+_MIXED_SHARE = 0.2  # with so many clients far from the target's shared scale, it suits none of the others either
 _CLIENTS_ASKED = 256
 _ROWS_ASKED = 128
 _ALWAYS_SCORED = 1000  # clients
@@ -35,7 +37,8 @@ def with_defaults(settings: Settings, federation: Federation, methods: Iterable[
     holders = np.flatnonzero(train.sizes)
     asked = holders[:: max(-(-len(holders) // _CLIENTS_ASKED), 1)]
     steepnesses = [measure(train.x[train.of(client)], settings.batch_size) for client in asked]
-    sizes = InputSizes.of(train.sizes, steepnesses, settings.batch_size)
+    far = sum(is_far_from_shared_scale(train.y[train.of(client)]) for client in holders)
+    sizes = InputSizes.of(train.sizes, steepnesses, settings.batch_size, far)
     class_rows = np.bincount(train.y) if schema.task == "classification" else None
     return settle_from_sums(settings, schema.task, sizes, methods, class_rows)
 
@@ -77,6 +80,8 @@ def settle_from_sums(
         "clip": _REGRESSION_CLIP * is_guarded if settings.clip is None else settings.clip,
         "eval_every": settings.eval_every or _eval_every(sizes.clients, settings.sample),
     }
+    if settings.adjusts_targets and sizes.far_share >= _MIXED_SHARE:
+        chosen["mixed_scales"] = True
     return with_budget(settings.model_copy(update=chosen), sizes)
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_CLIENTS, _HOLDERS, _ROWS, _LOG_ROWS, _SQUARED_BATCHES, _MEASURED, _LOG_STEEPNESS = range(7)
-SIZE_SUMS = 7
+_CLIENTS, _HOLDERS, _ROWS, _LOG_ROWS, _SQUARED_BATCHES, _MEASURED, _LOG_STEEPNESS, _FAR = range(8)
+SIZE_SUMS = 8
 
 
-def size_sums(rows: int, steepness: float | None, batch_size: int) -> np.ndarray:
+def size_sums(rows: int, steepness: float | None, batch_size: int, is_far: bool = False) -> np.ndarray:
     """One client's part of `InputSizes.total`. `rows` are its training rows."""
-    return InputSizes.of(np.array([rows]), [steepness], batch_size).total
+    return InputSizes.of(np.array([rows]), [steepness], batch_size, is_far).total
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,11 @@ class InputSizes:
     total: np.ndarray
 
     @classmethod
-    def of(cls, sizes: np.ndarray, steepnesses: Iterable[float | None], batch_size: int) -> InputSizes:
-        """`sizes` are all clients' training rows. `steepnesses` may be those of only some clients."""
+    def of(cls, sizes: np.ndarray, steepnesses: Iterable[float | None], batch_size: int, far: int = 0) -> InputSizes:
+        """`sizes` are all clients' training rows. `steepnesses` may be those of only some clients.
+
+        `far` counts the clients whose targets are far from the shared scale.
+        """
         held = sizes[sizes > 0].astype(np.float64)
         batches = np.ceil(held / batch_size)
         known = [value for value in steepnesses if value is not None]
@@ -33,6 +36,7 @@ class InputSizes:
         total[[_CLIENTS, _HOLDERS, _ROWS, _LOG_ROWS]] = len(sizes), len(held), held.sum(), np.log(held).sum()
         total[_SQUARED_BATCHES] = batches @ batches
         total[[_MEASURED, _LOG_STEEPNESS]] = len(known), np.log(known).sum()
+        total[_FAR] = far
         return cls(total)
 
     @property
@@ -56,6 +60,10 @@ class InputSizes:
     def typical_steepness(self) -> float | None:
         measured = round(self.total[_MEASURED])
         return math.exp(self.total[_LOG_STEEPNESS] / measured) if measured else None
+
+    @property
+    def far_share(self) -> float:
+        return round(self.total[_FAR]) / max(self.holders, 1)
 
     @property
     def batches_norm(self) -> float:

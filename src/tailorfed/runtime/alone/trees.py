@@ -17,7 +17,7 @@ from tailorfed.models.own_model import BOOSTING_DEPTH, FOREST_DEPTH
 from tailorfed.runtime.alone.rows import Arrays, Fits, OwnRows, calibrated
 
 _STEPS_PER_UNIT, _KNEE = 16, 0.5  # the grid is finest within the knee, in standard deviations
-_TREES_PER_FOLD = 16
+_TREES_PER_FOLD, _ROWS_PER_TREE = (6, 16), 15  # with few rows, the trees of a fold are much alike
 _MOST_ROWS, _MOST_INPUTS = 4000, 32  # that one tree looks at, and one split
 _MOST_LEAVES = 200
 _RATE, _LEAF_PENALTY = 0.15, 1.0
@@ -114,7 +114,7 @@ def can_grow_trees(rows: OwnRows) -> bool:
     """Whether each fold leaves enough rows for a few leaves, and enough people for one."""
     for fold in rows.folds:
         people = np.delete(rows.people, fold)
-        if len(people) < 4 * FEWEST_PEOPLE or len(np.unique(people)) < rows.fewest_people:
+        if len(people) < 6 * FEWEST_PEOPLE or len(np.unique(people)) < rows.fewest_people:
             return False
     return True
 
@@ -128,17 +128,18 @@ def _columns(rows: OwnRows) -> np.ndarray:
 def forest_fits(rows: OwnRows, random: np.random.Generator) -> Fits:
     grower, columns = _Grower(rows, random), _columns(rows)
     counted = np.column_stack([rows.truth, np.ones(len(rows))])
+    count = int(np.clip(len(rows) // _ROWS_PER_TREE, *_TREES_PER_FOLD))
     held_out, trees, values = np.zeros_like(rows.truth), [], []
     for fold in rows.folds:
         others = np.delete(np.arange(len(rows)), fold)
-        for _ in range(_TREES_PER_FOLD):
+        for _ in range(count):
             among = grower.some(others, 0.85)
             tree = grower.grow(among, rows.truth[among][:, columns], FOREST_DEPTH, _MOST_LEAVES, 0.3)
             sums = tree.sums(others, counted[others])
             means = sums[:, :-1] / sums[:, -1:].clip(1)
-            held_out[fold] += means[tree.leaf_of[fold]] / _TREES_PER_FOLD
+            held_out[fold] += means[tree.leaf_of[fold]] / count
             trees.append(tree)
-            values.append(means / (_TREES_PER_FOLD * len(rows.folds)))
+            values.append(means / (count * len(rows.folds)))
     return calibrated(rows, Fits(held_out[None], lambda _: _joined(rows, trees, values)))
 
 
