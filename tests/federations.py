@@ -23,7 +23,6 @@ from tailorfed.data.sites import SiteData
 from tailorfed.data.survey.questions import Question
 from tailorfed.evaluate.member_scores import score_sums_size
 from tailorfed.experiment.input_sizes import size_sums
-from tailorfed.network import profile_survey  # noqa: F401
 from tailorfed.network.coordinator import members, teams
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.status import team_status

@@ -1,93 +1,24 @@
 """Members who each hold one file end with what the simulator gets from a folder of the same files."""
 
-import contextlib
 import copy
 import json
+import shutil
+import sqlite3
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from made_up_teams import SEED, assert_as_simulated, differences, join, leaves, read_sites, saved, surveyed, visits
 from PIL import Image
 from pydantic import ValidationError
 
-from tailorfed.data.loading import load
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions
-from tailorfed.data.sites import (
-    Outline,
-    Profile,
-    SiteData,
-    agree,
-    check_fits,
-    check_fits_schema,
-    describe_profile,
-    outline_of,
-)
+from tailorfed.data.sites import Profile, SiteData, Survey
 from tailorfed.errors import InputError
 
 HEART = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
-SEED = 3
-
-
-def join(sources, **options):
-    """Members join one by one, and all that passes between them goes through JSON."""
-    chosen, sites, profiles = DataOptions(**options), {}, {}
-    for name, source in sources.items():
-        outline = outline_of(list(profiles.values()))
-        outline = outline and Outline.model_validate_json(outline.model_dump_json())
-        sites[name] = SiteData.read(source, name, chosen, SEED, outline)
-        profiles[name] = Profile.model_validate(json.loads(sites[name].profile.model_dump_json()))
-        check_fits(profiles[name], outline)
-    agreement = agree(profiles, chosen)
-    assert agreement == agree(dict(reversed(profiles.items())), chosen)
-    return sites, agreement
-
-
-def leaves(value, path=()):
-    if not isinstance(value, dict | list):
-        return {path: value}
-    parts = value.items() if isinstance(value, dict) else enumerate(value)
-    return {place: leaf for key, part in parts for place, leaf in leaves(part, (*path, key)).items()}
-
-
-def assert_as_simulated(whole, sources, **options):
-    expected = load(whole, **options).prepare(SEED)
-    sites, agreement = join(sources, **options)
-    shared = {"exclude": {"inputs": {"reading"}, "client_column": True}, "mode": "json"}
-    assert leaves(agreement.schema.model_dump(**shared)) == {
-        place: pytest.approx(leaf, rel=1e-9) if isinstance(leaf, float) else leaf
-        for place, leaf in leaves(expected.schema.model_dump(**shared)).items()
-    }
-    assert set(sites) == set(expected.clients)
-    for name, site in sites.items():
-        own = site.prepare(agreement.schema)
-        assert own.clients == (name,)
-        for part in ("train", "val", "test"):
-            found, rows = getattr(own, part), getattr(expected, part)
-            of_client = rows.of(expected.clients.index(name))
-            assert (found.x.dtype, found.y.dtype) == (rows.x.dtype, rows.y.dtype)
-            assert getattr(site.profile, f"n_{part}") == len(found)
-            np.testing.assert_allclose(found.x, rows.x[of_client], atol=1e-6)
-            np.testing.assert_allclose(found.y, rows.y[of_client], atol=1e-6)
-    return sites, agreement
-
-
-def saved(folder, frames):
-    for name, frame in frames.items():
-        frame.to_csv(folder / f"{name}.csv", index=False)
-    return {name: folder / f"{name}.csv" for name in frames}
-
-
-def visits(rows=60, seed=0):
-    rng = np.random.default_rng(seed)
-    return pd.DataFrame(
-        {
-            "age": rng.normal(50, 10, rows).round(2),
-            "ward": rng.choice(["Eye", "Skin", "Lung"], rows),
-            "day": pd.Timestamp("2022-01-01") + pd.to_timedelta(rng.integers(0, 900, rows), "D"),
-            "y": rng.choice(["no", "yes"], rows),
-        }
-    )
 
 
 @pytest.mark.parametrize(("target", "classes"), [("num>0", "01"), ("num", "01234")])
@@ -108,7 +39,7 @@ def test_heart_disease(shared_data, target, classes):
 def test_published_tables(shared_data, tmp_path, file, client, target, clients):
     frame = pd.read_csv(shared_data / file, dtype=str, keep_default_na=False)
     frames = dict(list(frame.groupby(client))[:clients])
-    assert_as_simulated(tmp_path, saved(tmp_path, frames), client=client, target=target)
+    assert_as_simulated(tmp_path, saved(tmp_path, frames), client=client, target=target, accept="all")
 
 
 def random_member(rng, rows, target):
@@ -138,7 +69,7 @@ def test_random_teams(tmp_path, seed):
         frame = random_member(rng, rng.choice([1, 2, 7, 40, 150]), seed % 4)
         frames[str(name)] = frame[rng.permutation(frame.columns)].rename(columns=rng.choice([str.upper, str]))
     frames["z"] = random_member(rng, 20, seed % 4).assign(y=[["no", "yes"], [0, 1], [0, 1], [0.5, 2]][seed % 4] * 10)
-    assert_as_simulated(tmp_path, saved(tmp_path, frames), target="y")
+    assert_as_simulated(tmp_path, saved(tmp_path, frames), target="y", accept="all", confirm="all", time="none")
 
 
 @pytest.mark.parametrize(
@@ -155,8 +86,8 @@ def test_arrays(tmp_path, labels):
         np.savez(sources[name], x=x[client == name], y=labels[client == name])
     assert_as_simulated(tmp_path / "all.npz", sources)
     np.savez(sources["b"], x=x[:, 0], y=labels)
-    with pytest.raises(InputError, match=r"shape \(3,\), but the team's have \(2, 3\)"):
-        join(sources)
+    found = differences(sources)
+    assert list(found) == ["b"] and "shape (3,), but the team's have (2, 3)" in found["b"][0].text
 
 
 def test_images(tmp_path):
@@ -181,82 +112,59 @@ def test_grades_that_look_like_numbers_at_one_member(tmp_path):
     assert agreement.schema.inputs.columns[1].values == ("1", "2", "3+")
 
 
-def test_a_member_keeps_its_own_way_of_writing(tmp_path):
-    frame = visits(seed=1).assign(age=lambda own: own.age.where(own.index > 3, -9))
-    team = saved(tmp_path, {"a": visits()})
-    options = {"target": "y", "client": "site", "drop": "absent"}
-    first = SiteData.read(team["a"], "a", DataOptions(**options), SEED)
-    written = frame.assign(site="ZH-1", secret_column=1).iloc[:, ::-1].rename(columns={"age": " AGE"})
-    written.to_csv(tmp_path / "b.txt", sep=";", decimal=",", index=False, date_format="%d/%m/%Y")
-    own = DataOptions(**options, missing="age=-9", val_share=0, test_share=0)
-    outline = outline_of([first.profile])
-    site = SiteData.read(tmp_path / "b.txt", "b", own, SEED, outline)
-    assert "secret_column" in " ".join(site.notes)
-    assert "secret_column" not in site.profile.model_dump_json()
-    turned = outline.model_copy(update={"columns": outline.columns[::-1]})
-    assert (
-        site.fingerprint == SiteData.read(tmp_path / "b.txt", "b", own, SEED, turned).fingerprint != first.fingerprint
-    )
+def test_who_joins_first_decides_nothing(tmp_path):
+    frames = {"a": visits().assign(extra=range(60)), "b": visits(seed=1), "c": visits(seed=2).rename(columns=str.upper)}
+    sites = read_sites(saved(tmp_path, frames), target="y")
+    forwards, backwards = (surveyed(own, target="y").agreement() for own in (sites, dict(reversed(sites.items()))))
+    assert forwards == backwards
+    assert [column.name for column in forwards.schema.inputs.columns] == ["age", "ward", "day"]
+    assert forwards.sizes == tuple(np.sum([site.sizes for site in sites.values()], axis=0))
+    assert sum(forwards.class_rows) == forwards.sizes[0]
 
-    prepared = site.prepare(agree({"a": first.profile, "b": site.profile}, DataOptions(**options)).schema)
-    new = read_new_rows(tmp_path / "b.txt", prepared.schema)
+
+def test_a_member_keeps_its_own_way_of_writing(tmp_path):
+    frame = visits(seed=1).assign(age=lambda own: own.age.where(own.index > 5, -9))
+    sources = saved(tmp_path, {"a": visits(), "c": visits(seed=2)}) | {"b": tmp_path / "b.txt"}
+    written = frame.assign(site="ZH-1", own_column=1).iloc[:, ::-1].rename(columns={"age": " AGE"})
+    written.to_csv(sources["b"], sep=";", decimal=",", index=False, date_format="%d/%m/%Y")
+    own = {"b": {"missing": "age=-9", "val_share": 0, "test_share": 0}}
+    sites, agreement = join(sources, own, target="y", client="site", drop="absent", time="none")
+    assert "'own_column'" in " ".join(agreement.notes)
+
+    prepared = sites["b"].prepare(agreement.schema)
+    new = read_new_rows(sources["b"], prepared.schema)
     np.testing.assert_array_equal(new.x, prepared.train.x)
     assert new.client is None  # 'ZH-1' is no name that the member's model goes by
-    assert new.x[:, 1].tolist() == [1] * 4 + [0] * 56
+    assert new.x[:, 1].tolist() == [1] * 6 + [0] * 54
 
 
 def test_rows_of_one_client_among_several(tmp_path):
     path = saved(tmp_path, {"all": visits().assign(site=["Bern", "Basel", "BERN", "Bern."] * 15)})["all"]
     options = DataOptions(target="y", client="site")
     site = SiteData.read(path, "bern", options, SEED)
-    assert site.profile.rows == 30
+    assert sum(site.sizes) == 30
     assert "Left out the rows of 'bern.'" in site.warnings[0]
     with pytest.raises(InputError, match=r"several clients .* none of 'Zug'"):
         SiteData.read(path, "Zug", options, SEED)
-
-
-@pytest.mark.parametrize(
-    ("changed", "message"),
-    [
-        (lambda frame: frame.rename(columns={"age": "ages"}), "no column 'age'.*Did you mean 'ages'"),
-        (lambda frame: frame.assign(age="old"), "line 2: column 'age' holds words, such as 'old'"),
-        (lambda frame: frame.assign(ward=frame.age), "'ward' .* holds numbers"),
-        (lambda frame: frame.assign(day=frame.age), "'day' holds numbers.*the team's holds dates"),
-        (lambda frame: frame.assign(y=frame.age), "'y' holds measurements, but the team's holds words"),
-    ],
-    ids=["missing", "words", "numbers", "dates", "target"],
-)
-def test_misfits(tmp_path, changed, message):
-    sources = saved(tmp_path, {"a": visits(), "b": changed(visits(seed=1))})
-    with pytest.raises(InputError, match=message):
-        join(sources, target="y")
-    profiles = {
-        name: SiteData.read(path, name, DataOptions(target="y"), SEED).profile for name, path in sources.items()
-    }
-    with pytest.raises(InputError):
-        check_fits(profiles["b"], outline_of([profiles["a"]]))
-    if "no column" not in message:
-        with pytest.raises(InputError, match="'b'"):
-            agree(profiles, DataOptions(target="y"))
 
 
 def test_joining_late(tmp_path):
     _, agreement = join(saved(tmp_path, {"a": visits()}), target="y")
 
     def late(frame):
-        return SiteData.read(saved(tmp_path, {"b": frame})["b"], "b", DataOptions(target="y"), SEED)
+        return SiteData.read(saved(tmp_path, {"b": frame})["b"], "b", DataOptions(target="y"), SEED, agreement.outline)
 
     assert set(late(visits().assign(y="YES")).prepare(agreement.schema).train.y) == {1}
-    with pytest.raises(InputError, match="'maybe', which the team's model lacks"):
-        check_fits_schema(late(visits().assign(y="maybe")).profile, agreement.schema)
+    (found,) = late(visits().assign(y="maybe")).differences(agreement.outline)
+    assert found.text == "The target 'y' has 'maybe', where the team has 'no', 'yes'."
     with pytest.raises(InputError, match="no column 'ward'"):
-        check_fits_schema(late(visits().drop(columns="ward")).profile, agreement.schema)
+        late(visits().drop(columns="ward")).prepare(agreement.schema)
 
 
 def test_a_team_needs_something_to_learn(tmp_path):
     for only in ("no", 0.1):
         sources = saved(tmp_path, {"a": visits().assign(y=only), "b": visits(7).assign(y=only)})
-        with pytest.raises(InputError, match="every training row of 'a', 'b'"):
+        with pytest.raises(InputError, match="nothing that may be learned"):
             join(sources, target="y", task="regression" if only == 0.1 else None)
 
 
@@ -266,66 +174,36 @@ def test_leaks_are_found_by_the_member(tmp_path):
 
 
 @pytest.mark.parametrize("rows", [3, 60])
-def test_secrets_stay(tmp_path, rows):
-    frame = visits(rows).assign(
-        who=[f"secret-{row}" for row in range(rows)],
-        note=[f"a secret note on row {row}" for row in range(rows)],
-        gone="secret",
-        split=["train"] * (rows - 2) + ["val", "test"],
-    )
-    frame.loc[0, "ward"] = "secret ward"
-    if rows > 3:
-        frame = frame.assign(patient_id=[f"secret-{row // 3}" for row in range(rows)])
-        frame.loc[0, "age"] = 123.4567
+def test_only_training_rows_shape_the_answers_on_columns(tmp_path, rows):
+    frame = visits(rows).assign(gone="secret", split=["train"] * (rows - 2) + ["val", "test"])
     other = frame.copy()
     other.loc[rows - 2 :, ["age", "ward"]] = [765.4321, "secret"]
-    options = DataOptions(target="y", drop="gone", split_column="split")
-    one, two = (SiteData.read(path, "a", options, SEED) for path in saved(tmp_path, {"a": frame, "b": other}).values())
-    assert one.profile == two.profile
-    assert one.fingerprint != two.fingerprint
-    sent = one.profile.model_dump_json()
-    assert [word for word in ("secret", "gone", "123.45") if word in sent] == []
-    assert ("can give them exactly" in describe_profile(one.profile)[-1]) == (rows == 3)
-
-
-def test_a_member_is_told_how_many_values_are_alone_in_their_range(tmp_path):
-    frame = pd.DataFrame({"age": [50] * 20 + [70, 70, 20, 90, 140], "y": ["no", "yes"] * 12 + ["no"]})
-    options = DataOptions(target="y", val_share=0, test_share=0)
-    said = describe_profile(SiteData.read(saved(tmp_path, {"a": frame})["a"], "a", options, SEED).profile)
-    assert "counts in 5 ranges, 3 with a single row" in "".join(said) and "3 values are alone in a range" in said[-1]
-
-
-def test_members_that_hold_different_classes_are_named(tmp_path):
-    frames = {"a": visits(), "b": visits(seed=1), "c": visits(seed=2).replace({"y": {"yes": "ja"}})}
-    sources = saved(tmp_path, frames)
-    assert any(
-        "'a' has no 'ja'; 'b' has no 'ja'; 'c' has no 'yes'" in own for own in join(sources, target="y")[1].warnings
-    )
-    assert not join({name: sources[name] for name in "ab"}, target="y")[1].warnings
+    options = {"target": "y", "drop": "gone", "split_column": "split"}
+    sites = read_sites(saved(tmp_path, {"a": frame, "b": other, "c": visits().assign(split="train")}), **options)
+    assert sites["a"].profile == sites["b"].profile and "gone" not in sites["a"].profile.model_dump_json()
+    assert sites["a"].fingerprint != sites["b"].fingerprint
+    surveyed(sites, log=(log := []), **options)
+    assert log and all(np.array_equal(answers["a"], answers["b"]) for _, answers in log)
 
 
 def test_nothing_links_columns_to_the_target(tmp_path):
     frame = visits()
     frames = {"a": frame, "b": frame.assign(y=np.random.default_rng(0).permutation(frame.y))}
-    options = DataOptions(target="y", val_share=0, test_share=0)
-    one, two = (SiteData.read(path, "a", options, SEED).profile for path in saved(tmp_path, frames).values())
-    assert one.columns == two.columns
-    said = "\n".join(describe_profile(one))
-    for name, count in [*frame.ward.str.lower().value_counts().items(), *frame.y.value_counts().items()]:
-        assert f"{name!r} ({count})" in said
+    options = {"target": "y", "val_share": 0, "test_share": 0}
+    surveyed(read_sites(saved(tmp_path, frames), **options), log=(log := []), **options)
+    assert log and all(np.array_equal(answers["a"], answers["b"]) for _, answers in log)
 
 
 def test_a_damaged_profile_is_refused_or_harmless(tmp_path):
-    sources = saved(tmp_path, {name: visits(200).assign(y=np.arange(200) % 3, blank=None) for name in "ab"})
-    sites, _ = join(sources, target="y")
+    sources = saved(tmp_path, {name: visits().assign(y=np.arange(60) % 3, blank=None) for name in "ab"})
+    sites = read_sites(sources, target="y")
     sound = sites["b"].profile.model_dump(mode="json")
     places, rng = list(leaves(sound)), np.random.default_rng(0)
-    odd = [None, -1, 0, 1, 0.5, 10**10, 10**30, 1e99, 1e219, float("nan"), "", "\ud800", "text", "date", True, [], {}]
+    odd = [None, -1, 0, 1, 0.5, 10**30, float("nan"), "", "\ud800", "text", "date", "images", "words", True, [], {}]
     refused = 0
-    for _ in range(300):
+    for _ in range(100):
         damaged = part = copy.deepcopy(sound)
-        place = places[rng.integers(len(places))]
-        *above, last = place[: rng.integers(1, len(place) + 1)] if rng.random() < 0.2 else place
+        *above, last = places[rng.integers(len(places))]
         for key in above:
             part = part[key]
         part[last] = odd[rng.integers(len(odd))]
@@ -334,10 +212,18 @@ def test_a_damaged_profile_is_refused_or_harmless(tmp_path):
         except ValidationError:
             refused += 1
             continue
-        describe_profile(profile)
-        with contextlib.suppress(InputError):
-            agree({"a": sites["a"].profile, "b": profile}, DataOptions(target="y"))
-    assert 200 < refused < 300
-    for change in ({"format": 2}, {"extra": 1}, {"n_train": "130"}, {"n_train": 1}, {"form": "arrays"}):
-        with pytest.raises(ValidationError):
-            Profile.model_validate(sound | change)
+        survey = Survey({"a": sites["a"].profile, "b": profile}, DataOptions(target="y"))
+        while survey.question:  # and a member's answers may be anything too
+            survey.receive(sites["a"].answer(survey.question, hidden=True) + rng.choice([0, 0, -3, 0.5, 1e6]))
+        survey.outline()
+    assert 50 < refused < 100
+
+
+def test_a_stored_profile_of_format_1_gives_its_header(tmp_path):
+    home = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "team-format-1" / "home", tmp_path / "home")
+    database = sqlite3.connect(next(home.glob("*.sqlite")))
+    stored = json.loads(database.execute("SELECT content FROM profiles").fetchone()[0])
+    database.close()
+    profile = Profile.stored(stored)
+    assert [column.name for column in profile.columns] == [column["name"] for column in stored["columns"]] != []
+    assert (profile.target.name, profile.target.holds) == ("readmitted", "words")

@@ -13,6 +13,7 @@ import typer
 
 from tailorfed.cli.options import given, with_options
 from tailorfed.data.options import READING, DataOptions
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings import OF_THE_MACHINE, RunOptions, parse_settings
 from tailorfed.store.run_folder import RunFolder
@@ -47,13 +48,16 @@ def serve(
         app.serve(home, Listening(listen, public_url, certificate, key), say)
 
 
-@with_options(DataOptions, RunOptions, only=READING | OF_THE_MACHINE)
+@with_options(DataOptions, RunOptions, only=READING | OF_THE_MACHINE | {"drop", "group", "time", "min_cell"})
 def join(
     invitation: Invitation,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="Your own table, .npz or folder of images")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Your folder: your state, and in the end your models")],
     yes: Annotated[bool, typer.Option("--yes", help="Accept without being asked")] = False,
     allow_samples: Annotated[bool, typer.Option("--allow-samples", help="Agree that raw rows may be sent")] = False,
+    keep_scores: Annotated[
+        bool, typer.Option("--keep-scores", help="Keep your final score and gain out of the team's report")
+    ] = False,
     require: Annotated[
         list[str] | None,
         typer.Option(
@@ -78,6 +82,7 @@ def join(
     from tailorfed.network.member.setup import Choices
 
     code: dict[str, Any] = {"model": model, "methods": tuple(method or ()), "demands": demands}
+    code |= {"keeps_scores": keep_scores, "min_cell": options["min_cell"] or FEWEST_PEOPLE}
     choices = Choices(data, given(options, DataOptions), profile=profile, allow_samples=allow_samples, **machine | code)
     with _going_on(1):
         if not joining.join(parsed, choices, out, lambda: yes or _ask()):

@@ -49,7 +49,7 @@ def create(
     home: HomeFolder,
     about: Annotated[str, typer.Option(help="What the team is for; members read it before they accept")] = "",
     columns: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="The columns to learn from; by default those that all have")
+        list[str] | None, typer.Option(metavar="A,B", help="The columns to learn from; by default those that most have")
     ] = None,
     dictionary: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The columns' types, units, ranges and categories, in TOML")
@@ -87,6 +87,7 @@ def create(
         name=name,
         about=about,
         columns=[part for text in columns or () for part in text.split(",") if part.strip()],
+        dictionary=_dictionary_in(dictionary),
         data={key: value for key, value in data.items() if key not in NOT_FOR_TEAMS},
         methods=_listed(method or values.pop("methods", [])),
         set=changes,
@@ -107,6 +108,14 @@ def create(
         say("The coordinator will see each member's messages. Members read that before they accept.")
     if team.task.data_options().target is None:
         say("Without --target, members can bring arrays or images. For tables, create another team with one.")
+
+
+def _dictionary_in(path: Path | None) -> dict[str, Any] | None:
+    if path is None:
+        return None
+    from tailorfed.data.sites.dictionary import read_dictionary
+
+    return read_dictionary(path).model_dump(mode="json", exclude_defaults=True)
 
 
 def _listed(methods: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from tailorfed.data.examples import Encoding
 from tailorfed.data.owners import Owners
 from tailorfed.data.schema import ArrayInputs, ImageInputs
 from tailorfed.data.shift import looks_like_images, shift_images, shift_numbers
+from tailorfed.data.small_cells import CellRule
 from tailorfed.errors import InputError
 
 
@@ -31,8 +32,11 @@ class ArrayFeatures:
         taken = np.ascontiguousarray(self.x[rows])
         return scale_pixels(taken) if taken.dtype == np.uint8 else taken
 
-    def fit(self, train_rows: np.ndarray, offsets: np.ndarray) -> Encoding:
-        return Encoding(self.inputs, self.x.shape[1:], self.take)
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
+        return self.encoding(self.inputs)
+
+    def encoding(self, encoder: ArrayInputs | ImageInputs) -> Encoding:
+        return Encoding(encoder, self.x.shape[1:], self.take)
 
     def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[ArrayFeatures, str]:
         if self.x.dtype == np.int64:

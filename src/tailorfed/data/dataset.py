@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tailorfed.data.array_features import ArrayFeatures
-from tailorfed.data.examples import Encoding, Examples, Target
+from tailorfed.data.examples import Encoding, Examples, SharedTarget, Target
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.moments import mean_and_scale
-from tailorfed.data.options import DataOptions
+from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, some_of
-from tailorfed.data.schema import Schema
-from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, TRAIN, grouped_rows
-from tailorfed.data.splitting import Part, split_examples
+from tailorfed.data.schema import Inputs, Schema
+from tailorfed.data.small_cells import CellRule, SurveyNoise
+from tailorfed.data.splits import FEWEST_ROWS_TO_HOLD_OUT, GIVEN_UP, TRAIN, grouped_rows
+from tailorfed.data.splitting import DrawnSplit, Part, split_examples
 from tailorfed.errors import InputError
 
 
@@ -87,6 +90,7 @@ class Dataset:
         self.clients = owners.names
         self.groups = groups
         self._load_again: Callable[[DataOptions], Dataset] | None = None  # where the edition changes the columns
+        self._stored_inputs: Inputs | None = None
 
     def __len__(self) -> int:
         return len(self._owners.index)
@@ -108,10 +112,11 @@ class Dataset:
         ]
         return digest_of((*parts, *examples.features.content()))
 
-    def prepare(self, seed: int = 0, held_out: Collection[str] = ()) -> Federation:
+    def prepare(self, seed: int = 0, held_out: Collection[str] = (), noise: SurveyNoise | None = None) -> Federation:
         """Splits each client's rows, fits the encoders on the training rows alone, and encodes.
 
-        The clients that are `held_out` become its `newcomers`, and nothing is fitted on their rows.
+        The clients that are `held_out` become its `newcomers`, and nothing is fitted on their rows. With `noise`,
+        all that is fitted is under row-level privacy.
         """
         examples, target, options = self._examples, self._examples.target, self.options
         drawn = split_examples(examples, self._owners, options, seed)
@@ -124,13 +129,17 @@ class Dataset:
         known = target.values[train_rows]
         _refuse_constant(target, known, f"every training row of {examples.origin}", "Add rows, or split differently.")
 
-        mean, scale, y = 0.0, 1.0, target.values
-        if target.task == "regression":
-            with np.errstate(all="ignore"):
-                mean, scale = mean_and_scale(known, self._owners.index[train_rows])
-            y = standardized(target.name, y, mean, scale)
-
-        encoding = examples.features.fit(train_rows, train_offsets)
+        rule = CellRule(options.min_cell, noise)
+        if self._stored_inputs is None:
+            encoding = examples.features.fit(train_rows, train_offsets, rule)
+        else:
+            encoding = examples.features.encoding(self._stored_inputs)
+        shared = self._shared_target(drawn, is_new, rule)
+        target, mean, scale = shared.target, shared.mean, shared.scale
+        y = standardized(target.name, target.values, mean, scale) if target.task == "regression" else target.values
+        if shared.left_out is not None:
+            everyone = [self._without(part, shared.left_out) for part in everyone]
+            clients, parts = self._among(everyone, ~is_new)
         train, val, test = (drawn.rows(part, encoding.take, y) for part in parts)
         schema = Schema(
             task=target.task,
@@ -144,7 +153,7 @@ class Dataset:
             inputs=encoding.inputs,
         )
         sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test"
-        summary = f"{self._description()}; split {drawn.how}: {sizes}."
+        summary = f"{description(len(self), len(self.clients), target)}; split {drawn.how}: {sizes}."
         newcomers = None
         if held_out:
             names, theirs = self._among(everyone, is_new)
@@ -154,24 +163,47 @@ class Dataset:
         given_up = len(self) - sum(len(rows) for rows, _ in everyone)
         of_split = (*drawn.notes, *self._split_notes(clients, train, val, test, given_up))
         notes = (summary, *examples.notes, *encoding.notes, *of_split)
-        doubts = (*drawn.warnings, *self._split_warnings(clients, train, val, test))
+        doubts = (*drawn.warnings, *shared.warnings, *self._split_warnings(clients, train, test, target.classes))
         warnings = (*examples.warnings, *encoding.warnings, *doubts)
         return Federation(clients, train, val, test, schema, notes, warnings, newcomers, self.groups, drawn.description)
 
-    def in_edition_of(self, stored: DataOptions) -> Dataset:
-        """This data as it was read and split by the run that has the `stored` options."""
-        if stored.edition == self.options.edition:
-            return self
-        options = self.options.model_copy(update={"edition": stored.edition})
-        if self._load_again:
-            return self._load_again(options)
-        return Dataset(self._examples, self._owners, options, self.source, self.groups)
+    def _shared_target(self, drawn: DrawnSplit, is_new: np.ndarray, rule: CellRule) -> SharedTarget:
+        target, client, (train_rows, _) = self._examples.target, self._owners.index, drawn.parts[TRAIN]
+        is_plain = isinstance(self._examples.features, ArrayFeatures) and target.label_type != "text"
+        if target.task == "classification" and (is_plain or self.options.edition == FIRST_EDITION):
+            return SharedTarget(target)  # numbered outputs name nothing
+        if self.options.edition == FIRST_EDITION:
+            rows = train_rows[~is_new[client[train_rows]]]
+            with np.errstate(all="ignore"):
+                return SharedTarget(target, *mean_and_scale(target.values[rows], client[rows]))
+        from tailorfed.data.survey.simulated import shared_target  # arrays of classes load without pandas
+
+        split = np.full(len(self), GIVEN_UP, dtype=np.int8)
+        for mark, (rows, _) in enumerate(drawn.parts):
+            split[rows] = mark
+        return shared_target(target, client, drawn.people, split, ~is_new[client], rule)
+
+    def _without(self, part: Part, left_out: np.ndarray) -> Part:
+        rows = part[0][~left_out[part[0]]]
+        sizes = np.bincount(self._owners.index[rows], minlength=len(self.clients))
+        return rows, np.concatenate([[0], np.cumsum(sizes)])
+
+    def in_edition_of(self, stored: DataOptions, schema: Mapping[str, Any] | None = None) -> Dataset:
+        """This data as it was read, split and encoded by the run that has the `stored` options and that `schema`."""
+        data = copy.copy(self)
+        if stored.edition != self.options.edition:
+            options = self.options.model_copy(update={"edition": stored.edition})
+            data = self._load_again(options) if self._load_again else data
+            data.options = options
+        if schema and stored.edition == FIRST_EDITION:  # its encoder was fitted in a way that is gone
+            data._stored_inputs = Schema.model_validate(schema).inputs
+        return data
 
     def _whole(self) -> tuple[Examples, Owners, Encoding]:
         """For work that holds no rows out: the encoder is fitted on them all."""
         examples = self._over_time()
         rows, offsets = grouped_rows(self._owners, np.full(len(self), TRAIN), examples.time)[TRAIN]
-        return examples, self._owners, examples.features.fit(rows, offsets)
+        return examples, self._owners, examples.features.fit(rows, offsets, CellRule(self.options.min_cell))
 
     def _over_time(self) -> Examples:
         """For work that follows the rows through time: only a time that the user named counts, and it is no input."""
@@ -217,7 +249,7 @@ class Dataset:
             notes.append(f"{_naming(clients, unscored)} with {reason} will train but cannot be scored.")
         return notes
 
-    def _split_warnings(self, clients: Sequence[str], train: Rows, val: Rows, test: Rows) -> list[str]:
+    def _split_warnings(self, clients: Sequence[str], train: Rows, test: Rows, classes: Sequence[str]) -> list[str]:
         warnings = []
         if len(clients) == 1:
             warnings.append(f"There is only one client, {clients[0]!r}, so nobody has anyone to learn from.")
@@ -227,7 +259,6 @@ class Dataset:
             warnings.append(
                 f"{_naming(clients, train.sizes == 0)} with no training rows can only use what others learn."
             )
-        classes = self._examples.target.classes
         if classes:
             unseen = [classes[label] for label in np.flatnonzero(np.bincount(train.y, minlength=len(classes)) == 0)]
             if unseen:

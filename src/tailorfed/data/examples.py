@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from tailorfed.data.owners import Owners
 from tailorfed.data.schema import Inputs, Task
+from tailorfed.data.small_cells import CellRule
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,17 @@ class Target:
     values: np.ndarray  # int64 class numbers, or float64 in the user's units
     classes: tuple[str, ...] = ()
     label_type: Literal["text", "integer", "float", "boolean"] = "text"
+
+
+@dataclass(frozen=True)
+class SharedTarget:
+    """A target as the small-cell rule lets the clients share it: rare classes are one class, or gone."""
+
+    target: Target
+    mean: float = 0.0
+    scale: float = 1.0
+    left_out: np.ndarray | None = None  # marks the rows of classes that are gone
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,8 +45,11 @@ class Encoding:
 
 
 class Features(Protocol):
-    def fit(self, train_rows: np.ndarray, offsets: np.ndarray) -> Encoding:
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
         """Client `i` trains on the rows `train_rows[offsets[i]:offsets[i + 1]]`."""
+
+    def encoding(self, encoder: Any) -> Encoding:
+        """With the `inputs` of an earlier fit."""
 
     def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[Features, str]:
         """A copy in which each client's features are changed in its own way, and a sentence that says how."""

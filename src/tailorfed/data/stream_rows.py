@@ -16,16 +16,20 @@ from tailorfed.data.examples import Encoding, Examples
 from tailorfed.data.feed import Feed
 from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.loading import NoClientsError, load, refuse_inapplicable
-from tailorfed.data.options import DataOptions, parse_options
+from tailorfed.data.options import FIRST_EDITION, DataOptions, parse_options
 from tailorfed.data.phrases import some_of
 from tailorfed.data.schema import Schema
+from tailorfed.data.small_cells import CellRule
 from tailorfed.data.sources import existing_path, identify
+from tailorfed.data.survey.simulated import mean_and_scale
 from tailorfed.data.table_features import TableFeatures, as_examples
 from tailorfed.data.tables import Table, read
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.long_table import LongTable
+from tailorfed.data.tables.mending import mended_pieces, renamed_as_asked, renames_of, with_old_names
 from tailorfed.data.tables.opening import check_kinds, opened
 from tailorfed.data.tables.pieces import open_pieces
+from tailorfed.data.tables.suspects import refuse_suspects
 from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.data.tables.target import make_target
 from tailorfed.data.timeline import Timeline
@@ -58,16 +62,17 @@ class StreamRows:
         """From each client's first `warm` rows, with remarks. Only the classes' names come from the whole stream."""
         target, rows, offsets = self.examples.target, timeline.between(0 * warm, warm)[0], np.r_[0, np.cumsum(warm)]
         (features, labels), places = self.take(np.sort(rows)), np.argsort(np.argsort(rows))
-        mean, scale = 0.0, 1.0
+        mean, scale, rule = 0.0, 1.0, CellRule(self.options.min_cell)
         if target.task == "regression":
-            mean = float(labels[places].mean())
-            scale = float(labels[places].std()) or max(abs(mean), 1.0)
+            client = np.repeat(np.arange(len(warm)), warm)
+            mean, scale = mean_and_scale(labels[places], client, None, rule) or (0.0, 1.0)
+            scale = scale or max(abs(mean), 1.0)
         else:
             labels = class_places(labels, target.classes)
         if self._table is None:
-            encoding = self.examples.features.fit(rows, offsets)
+            encoding = self.examples.features.fit(rows, offsets, rule)
         else:
-            encoding = TableFeatures(replace(self._table, features=features, target=labels)).fit(places, offsets)
+            encoding = TableFeatures(replace(self._table, features=features, target=labels)).fit(places, offsets, rule)
             assert encoding.inputs.kind == "table"
             inputs, notes = opened(encoding.inputs, features, encoding.notes)
             encoding = Encoding(inputs, (inputs.width,), encoding.take, notes, encoding.warnings)
@@ -151,7 +156,7 @@ def _in_memory(data: Dataset) -> StreamRows:
     if isinstance(examples.features, TableFeatures):
         features: Callable[[np.ndarray], Any] = examples.features.table.features.take
     else:
-        features = examples.features.fit(np.arange(len(data)), np.array([0, len(data)])).take
+        features = examples.features.fit(np.arange(len(data)), np.array([0, len(data)]), CellRule()).take
     labels = np.array(target.classes, object)[target.values] if target.classes else target.values
     arrivals = [(data._owners.index, times)]
     examples = replace(examples, warnings=(*examples.warnings, *cycle_warnings(data.options.time, *arrivals[0])))
@@ -165,11 +170,14 @@ def _on_disk(path: Path, options: DataOptions, source: str | None, kinds: Mappin
         return kinds.get(name) or reader.infer_kind(name)
 
     remarks = Remarks()
-    top, pieces = open_pieces(path, read.request_of(options), remarks)
+    top, pieces = open_pieces(path, with_old_names(read.request_of(options), renames_of(options)), remarks)
+    top = renamed_as_asked(top, options)
     roles = read.find_roles(top, options)
-    reading = read.given_reading(top, roles, options)
+    pieces, reading = mended_pieces(top, pieces, read.given_reading(top, roles, options), options)
     long = LongTable(pieces, roles, reading, options, remarks, kind_of)
     reader, values, numbers = long.excerpt()
     target = make_target(reader, roles.goal, options.task, numbers, remarks)
     table = read.as_table(reader, roles, reading, values, target, None, remarks)
+    if not kinds and options.edition != FIRST_EDITION:
+        refuse_suspects(table, options.accept, where=reader.raw.where)
     return StreamRows(as_examples(str(path), table), long.clients, options, source, long.arrivals, long.take)

@@ -24,7 +24,7 @@ from tailorfed.errors import InputError
 class TableFeatures:
     table: tables.Table
 
-    def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule | None = None) -> Encoding:
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
         fitted = tables.fit_encoder(self.table, np.split(train_rows, offsets[1:-1]), rule)
         return replace(self.encoding(fitted.encoder), notes=fitted.notes, warnings=fitted.warnings)
 

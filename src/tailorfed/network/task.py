@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -12,6 +12,9 @@ from tailorfed.errors import InputError
 from tailorfed.experiment.settings import NOT_FOR_TEAMS, Settings, parse_settings
 from tailorfed.experiment.stream_settings import StreamSettings, parse_stream
 from tailorfed.network.protocol import HEARTBEAT_SECONDS, SumRules
+
+if TYPE_CHECKING:
+    from tailorfed.data.sites import Outline
 
 OWN_CODE = "own code: "  # in place of a model's or method's name; each side supplies the code itself
 DEFAULT_PATIENCE = 60.0
@@ -22,9 +25,10 @@ _SET_APART = {"source", "data", "model", "client_model", "methods", "public"}
 class Task(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # a team of format 1 keeps the first edition of the data options
     about: Annotated[str, Field(max_length=4000)] = ""
-    columns: Names = ()  # by default those of the first member to join
+    columns: Names = ()  # by default those of the dictionary, or of most members
+    dictionary: dict[str, Any] | None = None
     data: dict[str, Any] = {}  # the data options that were given
     training: dict[str, Any] = {}  # and the run options
     model: str = "mlp"
@@ -44,9 +48,19 @@ class Task(BaseModel):
         """With a member's `own` way of reading its file on top."""
         _refuse(self.data, NOT_FOR_TEAMS)
         own = dict(own or {})
-        if "missing" in own:
-            own["missing"] = parse_options(**self.data).missing + parse_options(missing=own["missing"]).missing
-        return parse_options(**self.data | own)
+        for name in own.keys() & {"missing", "drop", "accept", "confirm", "rename", "recode", "scale"}:
+            own[name] = getattr(parse_options(**self.data), name) + getattr(parse_options(**{name: own[name]}), name)
+        options = parse_options(**self.data | own)
+        return options.of_first_edition() if self.format == 1 else options
+
+    def given_outline(self) -> Outline | None:
+        """What its dictionary and its columns settle of the members' data."""
+        if self.dictionary is None and not self.columns:
+            return None
+        from tailorfed.data.sites.dictionary import given_outline, parse_dictionary
+
+        dictionary = None if self.dictionary is None else parse_dictionary(self.dictionary)
+        return given_outline(dictionary, self.columns, self.data_options())
 
     def stream_settings(self) -> StreamSettings | None:
         return None if self.stream is None else parse_stream(self.stream)
@@ -65,6 +79,7 @@ class TeamRequest(BaseModel):
     name: str
     about: str = ""  # for members to read before they accept
     columns: list[str] = []
+    dictionary: dict[str, Any] | None = None  # as its TOML file has it
     data: dict[str, Any] = {}  # data options, such as target
     training: dict[str, Any] = {}  # run options, such as rounds
     methods: list[str | dict[str, Any]] = []

@@ -18,10 +18,10 @@ from tailorfed.data.signals.encoder import SignalFormat
 from tailorfed.data.signals.windows import Samples, cut, default_stride
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Reading
+from tailorfed.data.tables.mending import mended_as_asked, open_renamed
 from tailorfed.data.tables.raw import RawTable
 from tailorfed.data.tables.read import Roles, find_roles, given_reading, request_of
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
-from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import counted, shown
 from tailorfed.data.tables.table import Remarks, Task
 from tailorfed.data.tables.target import Goal, make_target, target_kind
@@ -41,7 +41,7 @@ def open_signals(source: Path | pd.DataFrame, options: DataOptions, remarks: Rem
     _refuse_inapplicable(options)
     request = request_of(options)
     wanted = (*request.wanted, *filter(None, [options.recording]))
-    return open_source(source, replace(request, wanted=wanted, nested=True), remarks)
+    return open_renamed(source, replace(request, wanted=wanted, nested=True), options, remarks)
 
 
 def cut_table(
@@ -55,7 +55,7 @@ def cut_table(
     assert options.window
     roles = find_roles(raw, options)
     recording = _recording_column(raw, roles, options)
-    reading = given_reading(raw, roles, options)
+    raw, reading = mended_as_asked(raw, given_reading(raw, roles, options), options)
     reader = ColumnReader(raw, reading, remarks)
 
     channels = numeric_columns(reader, [name for name in roles.features if name != recording], roles.forced, remarks)

@@ -11,12 +11,13 @@ import numpy as np
 
 from tailorfed.data.array_values import check_size
 from tailorfed.data.examples import Encoding, Examples, Target
-from tailorfed.data.moments import mean_and_scale
 from tailorfed.data.owners import Owners, number_names
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.signals import timeline
 from tailorfed.data.signals.encoder import SignalEncoder, SignalFormat
 from tailorfed.data.signals.split import BlockSplit, marked_split
+from tailorfed.data.small_cells import CellRule
+from tailorfed.data.survey.simulated import channel_moments
 from tailorfed.errors import InputError
 
 
@@ -46,14 +47,14 @@ class WindowFeatures:
     starts: np.ndarray
     format: SignalFormat
 
-    def fit(self, train_rows: np.ndarray, offsets: np.ndarray) -> Encoding:
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
         """A sample counts once, however many training windows have it."""
         starts, window = self.starts[train_rows], self.format.window
         order = np.argsort(starts)
         samples = np.flatnonzero(timeline.covered(starts, window, len(self.values)))
         client_of_window = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))[order]
         clients = client_of_window[np.searchsorted(starts[order], samples, side="right") - 1]
-        moments = [mean_and_scale(channel[samples].astype(np.float64), clients) for channel in self.values.T]
+        moments = channel_moments(self.values[samples], clients, window, rule)
         return self.encoding(SignalEncoder.of(self.format, moments))
 
     def encoding(self, encoder: SignalEncoder) -> Encoding:

@@ -1,19 +1,10 @@
 """One schema for a team whose members each hold only their own file: the one that a simulation of them would get."""
 
-from tailorfed.data.sites.agreement import Agreement, agree
-from tailorfed.data.sites.consent import describe_profile
-from tailorfed.data.sites.outline import Outline, check_fits, check_fits_schema, outline_of
-from tailorfed.data.sites.profile import Profile
+from tailorfed.data.sites.agreement import Agreement, Survey
+from tailorfed.data.sites.differences import Difference, refusal
+from tailorfed.data.sites.outline import Outline
+from tailorfed.data.sites.profile import Misfit, Profile
 from tailorfed.data.sites.site import SiteData
+from tailorfed.data.survey.questions import Question
 
-__all__ = [
-    "Agreement",
-    "Outline",
-    "Profile",
-    "SiteData",
-    "agree",
-    "check_fits",
-    "check_fits_schema",
-    "describe_profile",
-    "outline_of",
-]
+__all__ = ["Agreement", "Difference", "Misfit", "Outline", "Profile", "Question", "SiteData", "Survey", "refusal"]

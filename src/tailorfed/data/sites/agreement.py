@@ -1,163 +1,235 @@
-"""The team's schema, from its members' profiles alone."""
+"""The coordinator's side of the survey: the team's schema, from its members' profiles and the sums of their answers."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tailorfed.data.image_files import common_shape
-from tailorfed.data.moments import pooled
+from tailorfed.data.federation import SplitDescription
+from tailorfed.data.image_files import LONGEST_SIDE, common_shape
+from tailorfed.data.image_levels import LEVEL_COUNTS, choose_levels
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import shape_text
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Inputs, Schema
 from tailorfed.data.signals.encoder import SignalEncoder, SignalFormat
 from tailorfed.data.signals.windows import default_stride
-from tailorfed.data.sites.columns import match_names, received
-from tailorfed.data.sites.labels import TeamTarget, agree_on_target
-from tailorfed.data.sites.outline import Outline, check_fits, outline_of
+from tailorfed.data.sites.labels import TeamTarget, survey_target
+from tailorfed.data.sites.outline import Outline, columns_by_name, commonest, match_names, outline_of
 from tailorfed.data.sites.profile import Profile
+from tailorfed.data.sites.usage import survey_usage
+from tailorfed.data.survey.columns import ColumnPlan, Finding, encoder_of, survey_columns
+from tailorfed.data.survey.inquiry import Inquiry, Interview, Terms, Total, known, together
+from tailorfed.data.survey.names import RARE_CLASS
+from tailorfed.data.survey.questions import TARGET, ImageCounts, Question, Sizes
+from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
 from tailorfed.data.tables.encoder import Reading
 from tailorfed.data.tables.fit import check_encoded_size
-from tailorfed.data.tables.merge import merge
 from tailorfed.data.tables.spelling import counted, listed, shown
-from tailorfed.data.tables.summary import Summary
-from tailorfed.data.tables.table import Kind, Remarks
+from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 
 
 @dataclass(frozen=True)
 class Agreement:
     schema: Schema
+    outline: Outline  # against which those who join late check their files
+    sizes: tuple[int, int, int]  # the team's training, validation and test rows
+    people: tuple[int, int, int]
+    class_rows: tuple[int, ...]  # training rows by class; none for a regression, or under row-level privacy
+    split: SplitDescription
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
 
-def agree(profiles: Mapping[str, Profile], options: DataOptions) -> Agreement:
-    """`profiles` are by member name, and `options` are the task's."""
-    # In the order of their files in a folder, whose first gives the columns their order and spelling.
-    profiles = {member: profiles[member] for member in sorted(profiles, key=lambda member: f"{member}.")}
-    outline = outline_of(list(profiles.values()))
-    if outline is None:
-        raise InputError("The team has no members with data yet. Invite some.")
-    _check_members(profiles, outline)
-    if not any(profile.n_train for profile in profiles.values()):
-        raise InputError(f"No row of {listed(profiles)} is marked 'train'. Mark the rows to train on.")
-    target = agree_on_target(profiles, options.task)
-    remarks = _remarks_on(profiles, target, options)
+class Survey:
+    """Ask every member `question` and `receive` the sum, until there is no question left.
 
-    inputs: Inputs
-    if outline.form == "table":
-        inputs, shape = _table_inputs(profiles, outline, options, remarks)
-    elif outline.form == "signals":
-        inputs, shape = _signal_inputs(profiles, outline, options, remarks)
-    elif outline.form == "images":
-        inputs, shape = ImageInputs(), _image_shape(profiles, options, remarks)
-    else:
-        inputs, shape = ArrayInputs(tokens=options.tokens), outline.shape
-    schema = Schema(
-        task=target.task,
-        target=target.name,
-        client_column=options.client,
-        classes=target.classes,
-        label_type=target.label_type,
-        target_mean=target.mean,
-        target_scale=target.scale,
-        input_shape=shape,
-        inputs=inputs,
-    )
-    return Agreement(schema, tuple(remarks.notes), tuple(remarks.warnings))
+    Args:
+        profiles: By member name.
+        options: The task's.
+        given: What the task's dictionary or `--columns` settle.
+        is_noisy: The answers are under row-level privacy.
+    """
 
+    def __init__(
+        self,
+        profiles: Mapping[str, Profile],
+        options: DataOptions,
+        given: Outline | None = None,
+        is_noisy: bool = False,
+    ) -> None:
+        if not profiles:
+            raise InputError("The team has no members with data yet. Invite some.")
+        # In the order of their files in a folder, whose first gives the columns their order and spelling.
+        names = sorted(profiles, key=lambda member: f"{member}.")
+        self._outline = outline_of([profiles[name] for name in names], given)
+        self._profiles = [profiles[name] for name in names if profiles[name].form == self._outline.form]
+        if not self._profiles:
+            raise InputError(f"No member's data is what the task describes. {self._outline.describe()}")
+        self._options, self._terms = options, Terms(len(names), options.min_cell, is_noisy)
+        self._interview = Interview(self._inquiry(), len(names))
 
-def _check_members(profiles: Mapping[str, Profile], outline: Outline) -> None:
-    first = next(iter(profiles))
-    # A member of another form shares no column, and so is looked for first.
-    for member in sorted(profiles, key=lambda member: profiles[member].form == outline.form):
-        try:
-            check_fits(profiles[member], outline.model_copy(update={"target": None}))
-        except InputError as error:
-            raise InputError(f"Member {shown(member)} does not fit the team of {shown(first)}. {error}") from None
+    @property
+    def question(self) -> Question | None:
+        return self._interview.question
 
+    def receive(self, total: np.ndarray, noise: float = 0.0) -> None:
+        self._interview.receive(total, noise)
 
-def _remarks_on(profiles: Mapping[str, Profile], target: TeamTarget, options: DataOptions) -> Remarks:
-    train, val, test = (sum(getattr(own, part) for own in profiles.values()) for part in ("n_train", "n_val", "n_test"))
-    task = f"Task: {target.task}. The target {shown(target.name)} has "
-    if target.task == "regression":
-        task += f"the mean {target.mean:g} and the standard deviation {target.scale:g}."
-        doubtful, other = all(own.target.labels for own in profiles.values()), "classification"
-    else:
-        task += f"{len(target.classes):,} classes ({listed(target.classes, most=12)})."
-        doubtful, other = len(target.classes) > 2 and target.label_type != "text", "regression"
-    if doubtful and options.task is None:
-        task += f" If that is wrong, the task needs --task {other}."
-    rows = f"{counted(train + val + test, 'row')}, {counted(len(profiles), 'member')}"
-    remarks = Remarks([f"{rows}; {train:,} train, {val:,} val, {test:,} test.", task], list(target.warnings))
-    if not val:
-        remarks.notes.append("There are no validation rows, so nothing is selected and the last round counts.")
-    if unscored := [member for member, own in profiles.items() if not own.n_test]:
-        remarks.notes.append(f"Without test rows, {listed(unscored)} cannot be scored.")
-    if idle := [member for member, own in profiles.items() if not own.n_train]:
-        remarks.warnings.append(f"Without training rows, {listed(idle)} can only use what others learn.")
-    if len(profiles) == 1:
-        remarks.warnings.append(f"There is only one member, {listed(profiles)}, so nobody has anyone to learn from.")
-    return remarks
-
-
-def _table_inputs(
-    profiles: Mapping[str, Profile], outline: Outline, options: DataOptions, remarks: Remarks
-) -> tuple[Inputs, tuple[int, ...]]:
-    kinds: dict[str, Kind] = {name: "number" if kind == "empty" else kind for name, kind in outline.columns}
-    if not kinds:
-        raise InputError(
-            f"The tables of {listed(profiles)} have no column in common but the target. Rename them alike."
+    def _inquiry(self) -> Inquiry[None]:
+        outline, terms = self._outline, self._terms
+        channels = [name for name, _ in outline.columns] * (outline.form == "signals")
+        found = yield from together(
+            _total_of(Sizes()),
+            survey_target(self._profiles, outline, self._options, terms),
+            survey_columns(self._plans() if outline.form == "table" else [], terms),
+            together(*(find_spread(name, terms, outline.facts_of(name).limits) for name in channels)),
+            _total_of(ImageCounts(size=LONGEST_SIDE**2 + LEVEL_COUNTS)) if outline.form == "images" else known(None),
+            known({}) if terms.is_noisy or terms.members < 2 else survey_usage(self._profiles, outline, terms),
         )
-    summaries = []
-    for member, profile in profiles.items():
-        own = {column.name: column for column in profile.columns}
-        found = match_names(kinds, own)
-        columns = tuple(received(own.pop(found[name]), name, kind, profile.n_train) for name, kind in kinds.items())
-        summaries.append(Summary(profile.n_train, columns))
-        if own:
-            remarks.notes.append(f"Left out {listed(own)} of {shown(member)}, which not every member has.")
-    forced = match_names((*options.categorical, *options.numeric, *options.text), kinds).values()
-    fitted = merge(summaries, reading=Reading(), forced=set(forced))
-    check_encoded_size(fitted.encoder, max(profile.rows for profile in profiles.values()))
-    remarks.notes += fitted.notes
-    remarks.warnings += fitted.warnings
-    return fitted.encoder, (fitted.encoder.width,)
+        self._sizes: Total = found[0]
+        self._target: TeamTarget = found[1]
+        self._findings: list[Finding] = found[2]
+        self._channels, self._images, self._usage = found[3:]
+
+    def _plans(self) -> list[ColumnPlan]:
+        options, kinds = self._options, dict(self._outline.columns)
+        forced = match_names((*options.categorical, *options.numeric, *options.text), kinds).values()
+        by_name = columns_by_name(self._profiles, list(kinds))
+        return [
+            ColumnPlan(
+                name,
+                "number" if kind == "empty" else kind,
+                is_forced=name in forced,
+                seasons_only=any(column.seasons_only for column in by_name[name].values()),
+                values=self._outline.facts_of(name).allowed,
+                limits=self._outline.facts_of(name).limits,
+            )
+            for name, kind in kinds.items()
+        ]
+
+    def outline(self) -> Outline:
+        """With what the survey found. No one needs a column that gives no input."""
+        outline, fewest = self._outline, self._terms.fewest
+        unused = {finding.name for finding in self._findings if not finding.encoded}
+        columns = tuple((name, kind) for name, kind in outline.columns if name not in unused)
+        common = {finding.name: finding.common for finding in self._findings} | {TARGET: self._target.common}
+        facts = {}
+        for name in (TARGET, *dict(columns)):
+            coded, typical = self._usage.get(name, ((), None))
+            names = coded or common.get(name, ())
+            rounded = tuple(one.model_copy(update={"people": one.people // fewest * fewest}) for one in names)
+            facts[name] = outline.facts_of(name).model_copy(update={"common": rounded, "typical": typical})
+        target = "measurements" if self._target.task == "regression" and self._target.spread else outline.target
+        return outline.model_copy(update={"columns": columns, "facts": facts, "target": target})
+
+    def agreement(self) -> Agreement:
+        """Raises `InputError` if there is nothing to learn."""
+        target, fewest = self._target, self._terms.fewest
+        counts = np.maximum(np.rint(self._sizes.values), 0).astype(np.int64).tolist()
+        sizes, people = (max(counts[0], self._terms.is_noisy), *counts[1:3]), tuple(counts[3:])
+        if not sizes[0] and any(sizes):
+            raise InputError("No member has a row that is marked 'train'. Mark the rows to train on.")
+        mean, scale = 0.0, 1.0
+        if target.task == "regression":
+            mean, scale = check_scale(target.name, target.spread, fewest)
+        else:
+            check_classes(target.name, target.classes, fewest)
+        remarks = self._remarks(sizes)
+        inputs, shape = self.inputs(remarks)
+        schema = Schema(
+            task=target.task,
+            target=target.name,
+            client_column=self._options.client,
+            classes=target.classes,
+            label_type=target.label_type,
+            target_mean=mean,
+            target_scale=scale,
+            input_shape=shape,
+            inputs=inputs,
+        )
+        outline = self.outline()
+        if not self._terms.is_noisy:  # under noise, a common class may have been missed
+            of_target = outline.facts_of(TARGET).model_copy(update={"allowed": target.classes})
+            outline = outline.model_copy(update={"facts": outline.facts | {TARGET: of_target}})
+        split = commonest(profile.split for profile in self._profiles)
+        said = tuple(remarks.notes), tuple(remarks.warnings)
+        return Agreement(schema, outline, sizes, people, target.class_rows, split, *said)
+
+    def _remarks(self, sizes: Sequence[int]) -> Remarks:
+        target, members, (train, val, test) = self._target, self._terms.members, sizes
+        task = f"Task: {target.task}. The target {shown(target.name)} has "
+        if target.spread:
+            task += f"the mean {target.spread[0]:.3g} and the standard deviation {target.spread[1]:.3g}."
+            doubtful, other = all(own.target.holds == "codes" for own in self._profiles), "classification"
+        else:
+            task += f"{len(target.classes):,} classes ({listed(target.classes, most=12)})."
+            doubtful, other = len(target.classes) > 2 and target.label_type != "text", "regression"
+        if doubtful and self._options.task is None:
+            task += f" If that is wrong, the task needs --task {other}."
+        rows = f"{'About ' * self._terms.is_noisy}{counted(sum(sizes), 'row')}, {counted(members, 'member')}"
+        remarks = Remarks([f"{rows}; {train:,} train, {val:,} val, {test:,} test.", task])
+        if not val:
+            remarks.notes.append("There are no validation rows, so nothing is selected and the last round counts.")
+        if target.has_rare:
+            remarks.warnings.append(rare_class_warning(target.name, RARE_CLASS in target.classes, self._terms.fewest))
+        if members == 1:
+            remarks.warnings.append("There is only one member, so nobody has anyone to learn from.")
+        if len({bool(profile.split.time) for profile in self._profiles}) > 1:
+            remarks.warnings.append("Only some members' rows are split in time order, so the scores mean two things.")
+        columns = dict(self._outline.columns)
+        if unshared := [name for name in columns_by_name(self._profiles, list(columns)) if name not in columns]:
+            remarks.notes.append(f"Left out {listed(unshared)}, which name people or which most members lack.")
+        return remarks
+
+    def inputs(self, remarks: Remarks | None = None) -> tuple[Inputs, tuple[int, ...]]:
+        """And their shape."""
+        form, remarks = self._outline.form, remarks or Remarks()
+        if form == "arrays":
+            return ArrayInputs(tokens=self._options.tokens), self._outline.shape
+        if form == "images":
+            return self._image_inputs(remarks)
+        if not self._outline.columns:
+            raise InputError("The members have no column in common but the target. Give the team a --dictionary.")
+        if form == "signals":
+            return self._signal_inputs()
+        fitted = encoder_of(self._findings, Reading(), self._terms.fewest)
+        check_encoded_size(fitted.encoder, int(self._sizes.values[:3].sum()) // self._terms.members)
+        remarks.notes += fitted.notes
+        remarks.warnings += fitted.warnings
+        return fitted.encoder, (fitted.encoder.width,)
+
+    def _signal_inputs(self) -> tuple[Inputs, tuple[int, ...]]:
+        options, channels, (window,) = self._options, tuple(dict(self._outline.columns)), self._outline.shape
+        format = SignalFormat(
+            channels=channels,
+            window=window,
+            stride=options.stride or default_stride(window),
+            time_column=options.named_time,
+            recording_column=options.recording,
+            max_gap=options.max_gap,
+        )
+        return SignalEncoder.of(format, [spread or (0.0, 1.0) for spread in self._channels]), (len(channels), window)
+
+    def _image_inputs(self, remarks: Remarks) -> tuple[Inputs, tuple[int, ...]]:
+        counts = np.where(self._images.enough(1), self._images.values, 0)
+        by_size = counts[: LONGEST_SIDE**2].reshape(LONGEST_SIDE, LONGEST_SIDE)
+        sizes = Counter(
+            {(int(row) + 1, int(column) + 1): int(by_size[row, column]) for row, column in np.argwhere(by_size)}
+        )
+        pages = commonest(profile.pages for profile in self._profiles)
+        channels = pages * max(profile.shape[0] // profile.pages for profile in self._profiles)
+        shape = common_shape(channels, sizes or Counter([(LONGEST_SIDE, LONGEST_SIDE)]), self._options.image_size)
+        kind = "grey" if channels == pages else "colour"
+        remarks.notes.append(
+            f"Images are read as {kind}, {shape_text(shape[1:])} pixels (height x width), from -1 to 1."
+        )
+        return ImageInputs(levels=choose_levels(counts[LONGEST_SIDE**2 :]), pages=pages), shape
 
 
-def _signal_inputs(
-    profiles: Mapping[str, Profile], outline: Outline, options: DataOptions, remarks: Remarks
-) -> tuple[Inputs, tuple[int, ...]]:
-    channels, (window,), moments = tuple(name for name, _ in outline.columns), outline.shape, []
-    if not channels:
-        raise InputError(f"The recordings of {listed(profiles)} have no channel in common. Rename them alike.")
-    for member, profile in profiles.items():
-        own = {channel.name: channel.moments for channel in profile.channels}
-        shared = map(own.pop, match_names(channels, own).values())
-        moments.append([(each.count, each.mean, each.squares) for each in shared])
-        if own:
-            remarks.notes.append(f"Left out {listed(own)} of {shown(member)}, which not every member has.")
-    format = SignalFormat(
-        channels=channels,
-        window=window,
-        stride=options.stride or default_stride(window),
-        time_column=options.time,
-        recording_column=options.recording,
-        max_gap=options.max_gap,
-    )
-    by_channel = np.array(moments, dtype=np.float64).transpose(1, 2, 0)
-    return SignalEncoder.of(format, [pooled(*own) for own in by_channel]), (len(channels), window)
-
-
-def _image_shape(profiles: Mapping[str, Profile], options: DataOptions, remarks: Remarks) -> tuple[int, ...]:
-    sizes: Counter[tuple[int, int]] = Counter()
-    for profile in profiles.values():
-        sizes.update({(height, width): images for height, width, images in profile.sizes})
-    shape = common_shape(max(profile.shape[0] for profile in profiles.values()), sizes, options.image_size)
-    kind = "grey" if shape[0] == 1 else "colour"
-    remarks.notes.append(f"Images are read as {kind}, {shape_text(shape[1:])} pixels (height x width), from -1 to 1.")
-    return shape
+def _total_of(part: Sizes | ImageCounts) -> Inquiry[Total]:
+    (total,) = yield [part]
+    return total

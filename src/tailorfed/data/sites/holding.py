@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from tailorfed.data.examples import Encoding
+from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites.labels import OwnTarget
+from tailorfed.data.sites.profile import ColumnKind
+from tailorfed.data.splitting import DrawnSplit
+from tailorfed.data.survey.answers import ColumnAnswers
+from tailorfed.data.survey.cohort import Policy
+from tailorfed.data.survey.questions import Kind
 from tailorfed.data.tables.roles import client_key
 from tailorfed.data.tables.spelling import counted, listed, name_words, shown
 from tailorfed.data.tables.table import Remarks
@@ -23,9 +30,17 @@ class Holding(Protocol):
     time: np.ndarray | None
     dated: bool
     client_column: str | None  # only where its values are the member's name, so that `predict` can go by it
+    features: pd.DataFrame  # for the check against the team's columns; of signals, the samples
+    spare: dict[str, ColumnKind]  # the file's columns that the team does not have
 
-    def profile_parts(self, train_rows: np.ndarray) -> dict[str, Any]:
+    def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
+        """As a simulation draws it for this client."""
+
+    def profile_parts(self) -> dict[str, Any]:
         """The fields of the profile that describe the features."""
+
+    def answers(self, train_rows: np.ndarray, policy: Policy) -> Callable[[str, Kind], ColumnAnswers]:
+        """For the survey's questions about a column."""
 
     def suspicions(self, train_rows: np.ndarray) -> tuple[str, ...]:
         """Warnings that need the rows themselves."""

@@ -1,26 +1,32 @@
-"""The target of a team: what a member says of it before the task is known, and what all then agree on."""
+"""The target of a team: how a member holds it before the task is known, and what all then agree on."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from tailorfed.data import array_values
-from tailorfed.data.moments import client_moments, pooled
+from tailorfed.data.labelled_rows import class_places
+from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import natural_key
 from tailorfed.data.schema import Task
-from tailorfed.data.sites.profile import Label, Moments, Profile, TargetProfile
+from tailorfed.data.sites.outline import Outline, commonest
+from tailorfed.data.sites.profile import Holds, Profile, TargetProfile
+from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
+from tailorfed.data.survey.name_answers import standard_pair
+from tailorfed.data.survey.names import RARE_CLASS, Classes, Common, find_classes
+from tailorfed.data.survey.questions import TARGET
+from tailorfed.data.survey.targets import Spread, find_spread
 from tailorfed.data.tables.cells import Cells
-from tailorfed.data.tables.spelling import category_key, listed, shown
+from tailorfed.data.tables.spelling import label_key
 from tailorfed.data.tables.table import LabelType
-from tailorfed.data.tables.target import as_classes, check_class_count, infer_task
-from tailorfed.errors import InputError
+from tailorfed.data.tables.target import Target, as_classes, infer_task
 
-_MOST_NAMED = 3
+_MOSTLY = 0.8  # of the people, who must be in common classes for numbers to be classes
 
 
 @dataclass(frozen=True)
@@ -33,24 +39,31 @@ class OwnTarget:
     texts: Sequence[str] = ()  # its distinct spellings, if they may be classes
     codes: np.ndarray | None = None  # for each row, its place in `texts`
     more: np.ndarray | int = 0  # for each text, the rows of a long table that are not among these
+    are_distinct: bool = False  # so that `a` and `A` are two classes
 
-    def profile(self, train_rows: np.ndarray, task: Task | None) -> TargetProfile:
-        labels, moments = [], None
-        if self.codes is not None:
-            _, first, counts = np.unique(self.codes, return_index=True, return_counts=True)
-            counts += self.more
-            trained = np.bincount(self.codes[train_rows], minlength=len(self.texts)) > 0
-            numbers = [None] * len(first) if self.numbers is None else self.numbers[first].tolist()
-            labels = [
-                Label(text=text, number=number, rows=rows, trained=seen)
-                for text, number, rows, seen in zip(self.texts, numbers, counts.tolist(), trained.tolist(), strict=True)
-            ]
-            labels.sort(key=lambda label: (label.number or 0, category_key(label.text)))  # not as the rows have them
-        if self.numbers is not None and task != "classification":
-            with np.errstate(all="ignore"):
-                count, mean, squares = client_moments(self.numbers[train_rows], np.zeros_like(train_rows))
-            moments = Moments(count=int(count[0]), mean=float(mean[0]), squares=float(squares[0]))
-        return TargetProfile(name=self.name, kind=self.kind, labels=tuple(labels), moments=moments)
+    @cached_property
+    def classes(self) -> tuple[tuple[str, ...], np.ndarray]:
+        """Each under its commonest spelling, and each text's place among them."""
+        if self.codes is None or self.are_distinct:
+            return tuple(self.texts), np.arange(len(self.texts))
+        _, first, counts = np.unique(self.codes, return_index=True, return_counts=True)
+        merged = _merged(self.texts, counts, None if self.numbers is None else self.numbers[first])
+        return merged.classes, merged.values
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each row's class, by name."""
+        names, places = self.classes
+        return np.array(names, dtype=object)[places[self.codes]]
+
+    def profile(self) -> TargetProfile:
+        holds: Holds = "words" if self.numbers is None else "measurements" if self.codes is None else "codes"
+        names = self.classes[0]
+        pair = standard_pair(names) if names else None
+        if pair and holds == "words":
+            spell = str.upper if names[0].isupper() else str.title if names[0].istitle() else str.lower
+            pair = spell(pair[0]), spell(pair[1])
+        return TargetProfile(name=self.name, kind=self.kind, holds=holds, pair=pair)
 
 
 @dataclass(frozen=True)
@@ -59,139 +72,102 @@ class TeamTarget:
     task: Task
     classes: tuple[str, ...] = ()
     label_type: LabelType = "text"
-    mean: float = 0.0
-    scale: float = 1.0
-    warnings: tuple[str, ...] = ()
+    spread: Spread | None = None
+    common: tuple[Common, ...] = ()  # under the names of the classes
+    class_rows: tuple[int, ...] = ()  # training rows; none under row-level privacy
+    has_rare: bool = False  # whether some people are known to be in classes that few have
 
 
-def class_numbers(labels: Sequence[Label], classes: Sequence[str]) -> list[int]:
-    """Each label's class, however it is spelled; -1 where there is none."""
-    exact = {name: at for at, name in enumerate(classes)}
-    loose = {category_key(name): at for at, name in enumerate(classes)}
-    try:
-        by_value: dict[float | None, int] = {float(name): at for at, name in enumerate(classes)}
-    except ValueError:
-        by_value = {}
-    if by_value and all(label.number is not None for label in labels):
-        return [by_value.get(label.number, -1) for label in labels]
-    return [exact.get(label.text, loose.get(category_key(label.text), -1)) for label in labels]
+def survey_target(
+    profiles: Sequence[Profile], outline: Outline, options: DataOptions, terms: Terms
+) -> Inquiry[TeamTarget]:
+    """Numbers that may be classes are surveyed both ways, and what is found decides."""
+    targets, facts = [profile.target for profile in profiles], outline.facts_of(TARGET)
+    task = options.task or ("regression" if outline.target == "measurements" else None)
+    given = facts.allowed
+    if terms.is_noisy and not given and task != "regression" and all(target.pair for target in targets):
+        given = commonest(target.pair for target in targets) or ()
+    if not task and (given or outline.target == "words" or outline.form in ("images", "signals")):
+        task = "classification"
+    are_indices = outline.form == "arrays" and outline.target is None
+    asks_classes = task != "regression" and not (terms.is_noisy and given)
 
-
-def agree_on_target(profiles: Mapping[str, Profile], task: Task | None) -> TeamTarget:
-    first = next(iter(profiles.values()))
-    targets = {member: profile.target for member, profile in profiles.items()}
-    name, rows = first.target.name, sum(profile.rows for profile in profiles.values())
-    labels = [label for target in targets.values() for label in target.labels]
-    wordy = [member for member, target in targets.items() if target.kind == "text"]
-    measured = [member for member, target in targets.items() if not target.labels]
-    if wordy and measured:
-        raise InputError(
-            f"The target {shown(name)} holds words at {listed(wordy)} but measurements at {listed(measured)}. "
-            "All members must record it the same way."
-        )
-    if not task and not wordy and not measured and all(target.moments for target in targets.values()):
-        task = _guess_task(first, list(targets.values()), labels, rows)
-    if task == "regression" or (measured and not task):
-        return replace(_regression(name, targets), label_type="float" if first.form == "table" else "text")
-    if measured:
-        raise InputError(f"{listed(measured)} sent no classes of {shown(name)}, and must join again with this task.")
-
-    if first.form in ("table", "signals"):
-        classes, label_type = _table_classes(labels, are_numbers=not wordy)
-    else:
-        classes, label_type = _array_classes(list(targets.values()), labels)
-    # Arrays and images may have as many classes as rows.
-    check_class_count(name, len(classes), rows if first.form == "table" else 2 * len(classes), are_numbers=not wordy)
-    agreed = TeamTarget(name, "classification", classes, label_type)
-    return replace(agreed, warnings=_check_classes(agreed, targets))
-
-
-def _guess_task(first: Profile, targets: Sequence[TargetProfile], labels: Sequence[Label], rows: int) -> Task:
-    values, place = np.unique(np.array([label.number for label in labels], dtype=np.float64), return_inverse=True)
-    if first.form == "table":
-        return infer_task(first.target.name, values, np.bincount(place, [label.rows for label in labels]))
-    if all(target.kind != "float" for target in targets):
-        values = np.clip(values, -(2**62), 2**62).astype(np.int64)
-    return array_values.guess_task(values, flat_inputs=len(first.shape) == 1, rows=rows)
-
-
-def _regression(name: str, targets: Mapping[str, TargetProfile]) -> TeamTarget:
-    if lacking := [member for member, target in targets.items() if target.moments is None]:
-        raise InputError(f"Regression needs numbers, and {listed(lacking)} sent none for {shown(name)}. Check --task.")
-    moments = [(own.count, own.mean, own.squares) for target in targets.values() if (own := target.moments)]
-    mean, scale = pooled(*np.array(moments, dtype=np.float64).T)
-    if scale <= 1e-14 * abs(mean):  # the mean of a constant is not always exact
-        raise _constant(name, f"{mean:g}", targets)
-    return TeamTarget(name, "regression", mean=mean, scale=scale)
-
-
-def _table_classes(labels: Sequence[Label], *, are_numbers: bool) -> tuple[tuple[str, ...], LabelType]:
-    counts: Counter[tuple[str, float | None]] = Counter()
-    for label in labels:
-        counts[label.text, label.number if are_numbers else None] += label.rows
-    cells = Cells(np.arange(len(counts)), pa.array([text for text, _ in counts], pa.string()))
-    numbers = np.array([number for _, number in counts], dtype=np.float64) if are_numbers else None
-    target = as_classes(cells, np.array(list(counts.values())), numbers)
-    return target.classes, target.label_type
-
-
-def _array_classes(targets: Sequence[TargetProfile], labels: Sequence[Label]) -> tuple[tuple[str, ...], LabelType]:
-    kinds = {target.kind for target in targets}
-    if kinds == {"boolean"}:
-        return tuple(sorted({str(bool(label.number)) for label in labels})), "boolean"
-    if "text" not in kinds:
-        values = np.unique(np.array([label.number for label in labels], dtype=np.float64)).tolist()
-        if "float" in kinds:
-            return tuple(repr(value + 0.0).removesuffix(".0") for value in values), "float"
-        return tuple(str(int(value)) for value in values), "integer"
-    # A member that has both 'a' and 'A', as among handwritten letters, means two classes.
-    case_matters = any(len({category_key(label.text) for label in own.labels}) < len(own.labels) for own in targets)
-    counts: Counter[str] = Counter()
-    for label in labels:
-        counts[label.text] += label.rows
-    commonest: dict[str, str] = {}
-    for text, _ in counts.most_common():
-        commonest.setdefault(text if case_matters else category_key(text), text)
-    return tuple(sorted(commonest.values(), key=natural_key)), "text"
-
-
-def _check_classes(agreed: TeamTarget, targets: Mapping[str, TargetProfile]) -> tuple[str, ...]:
-    classes, trained = agreed.classes, set()
-    holders: dict[int, set[str]] = {}
-    for member, target in targets.items():
-        for label, number in zip(target.labels, class_numbers(target.labels, classes), strict=True):
-            if number < 0:
-                raise InputError(f"The label {shown(label.text)} of {shown(member)} is unclear. Write it plainly.")
-            holders.setdefault(number, set()).add(member)
-            trained.update([number] * label.trained)
-    if len(trained) < 2:
-        raise _constant(agreed.name, f"the class {shown(classes[trained.pop()])}", targets)
-
-    warnings = []
-    if unseen := [name for number, name in enumerate(classes) if number not in trained]:
-        warnings.append(f"No member has a training row of {listed(unseen)}, which no model will learn to predict.")
-    sharing = {member for members in holders.values() if len(members) > 1 for member in members}
-    apart = [member for member, target in targets.items() if member not in sharing and len(target.labels) > 1]
-    if apart and len(targets) > 1:
-        warnings.append(
-            f"The classes of {listed(apart)} are not those of any other member. If they mean the same, as 1 and yes "
-            f"may, all must write {shown(agreed.name)} the same way."
-        )
-    lacks = {
-        member: [classes[number] for number in sorted(holders) if member not in holders[number]] for member in targets
-    }
-    told = [f"{shown(member)} has no {listed(own, most=3)}" for member, own in lacks.items() if own]
-    if told and not apart:
-        more = f"; and {len(told) - _MOST_NAMED:,} more lack some" if len(told) > _MOST_NAMED else ""
-        warnings.append(
-            f"The members hold different classes: {'; '.join(told[:_MOST_NAMED])}{more}. If that is unexpected, check "
-            f"that all write {shown(agreed.name)} the same way."
-        )
-    return tuple(warnings)
-
-
-def _constant(name: str, only: str, members: Mapping[str, TargetProfile]) -> InputError:
-    return InputError(
-        f"The target {shown(name)} is {only} in every training row of {listed(members)}, so there is nothing to learn. "
-        "Check --target, or wait for more members."
+    found, spread = yield from together(
+        find_classes(replace(terms, fewest=1) if are_indices else terms) if asks_classes else known(Classes((), {}, 0)),
+        known(None) if task == "classification" else find_spread(TARGET, terms, facts.limits),
     )
+    name = targets[0].name
+    if (task or _guess_task(profiles, outline, found, terms)) == "regression":
+        return TeamTarget(name, "regression", label_type="float" if outline.form == "table" else "text", spread=spread)
+
+    names = given or [one.name for one in found.common]
+    classes, label_type = _classes_of(names, found.common, targets, outline)
+    places = class_places(np.array([one.name for one in found.common], dtype=object), classes)
+    rows, common = np.zeros(len(classes), dtype=np.int64), {}
+    for place, one in zip(places.tolist(), found.common, strict=True):
+        spelled = classes[place] if place >= 0 else one.name
+        before = common.get(spelled, Common(name=spelled, people=0, members=0))
+        common[spelled] = Common(name=spelled, people=before.people + one.people, members=before.members + one.members)
+        if place >= 0:
+            rows[place] += found.training_rows.get(one.name, 0)
+    class_rows = tuple(rows.tolist()) if found.training_rows else ()
+    if found.others >= terms.fewest and not given:
+        classes, label_type = (*classes, RARE_CLASS), "text"
+        class_rows += (int(found.others),) * bool(class_rows)
+    return TeamTarget(
+        name, "classification", classes, label_type, None, tuple(common.values()), class_rows, found.others > 0
+    )
+
+
+def _guess_task(profiles: Sequence[Profile], outline: Outline, found: Classes, terms: Terms) -> Task:
+    numbers = _as_numbers([one.name for one in found.common])
+    people = [1_000 if terms.is_noisy else one.people for one in found.common]
+    if numbers is None or not len(numbers) or sum(people) < _MOSTLY * (sum(people) + found.others):
+        return "regression"
+    values, place = np.unique(numbers, return_inverse=True)
+    counts = np.bincount(place, people)
+    if outline.form == "arrays":
+        if all(profile.target.kind != "float" for profile in profiles):
+            values = np.clip(values, -(2**62), 2**62).astype(np.int64)
+        return array_values.guess_task(values, flat_inputs=len(outline.shape) == 1, rows=int(counts.sum()))
+    unnamed = int(np.ceil(found.others / 2)) * (len(values) > 2)  # about so many rare values, as in the tail of a count
+    values = np.append(values, values[-1] + 1 + np.arange(min(unnamed, 100)))
+    return infer_task(profiles[0].target.name, values, np.append(counts, np.ones(len(values) - len(counts))))
+
+
+def _classes_of(
+    names: Sequence[str], common: Sequence[Common], targets: Sequence[TargetProfile], outline: Outline
+) -> tuple[tuple[str, ...], LabelType]:
+    """In order, with the spellings of one class merged."""
+    if not names:
+        return (), "text"
+    people = {one.name: one.people for one in common}
+    counts = np.array([people.get(name, 1) for name in names])
+    kinds = {target.kind for target in targets}
+    numbers = None if "text" in kinds else _as_numbers(names)
+    if outline.form in ("table", "signals"):
+        merged = _merged(names, counts, numbers)
+        return merged.classes, merged.label_type
+    if kinds == {"boolean"}:
+        return tuple(sorted(names)), "boolean"
+    if numbers is not None:
+        spelled = tuple(repr(value + 0.0).removesuffix(".0") for value in np.unique(numbers).tolist())
+        return spelled, "float" if "float" in kinds else "integer"
+    # Where some member must have both `a` and `A`, as among handwritten letters, they are two classes.
+    members = dict.fromkeys(map(label_key, names), 0)
+    for one in common:
+        members[label_key(one.name)] += one.members
+    distinct = names if max(members.values()) > len(targets) else _merged(names, counts, None).classes
+    return tuple(sorted(distinct, key=natural_key)), "text"
+
+
+def _merged(texts: Sequence[str], counts: np.ndarray, numbers: np.ndarray | None) -> Target:
+    return as_classes(Cells(np.arange(len(texts)), pa.array(list(texts), pa.string())), counts, numbers)
+
+
+def _as_numbers(names: Sequence[str]) -> np.ndarray | None:
+    try:
+        numbers = np.array([{"True": 1, "False": 0}.get(name, name) for name in names], dtype=np.float64)
+    except ValueError:
+        return None
+    return numbers if np.isfinite(numbers).all() else None

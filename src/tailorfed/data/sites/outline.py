@@ -1,41 +1,56 @@
-"""What a team's data looks like, and whether a newcomer's fits it."""
+"""What a team's data looks like. Each member checks its own file against this, at home."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal, Self
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from tailorfed.data.phrases import shape_text
-from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
-from tailorfed.data.signals.encoder import SignalEncoder
-from tailorfed.data.sites.columns import match_names
-from tailorfed.data.sites.labels import class_numbers
-from tailorfed.data.sites.profile import Form, Name, Profile, Sent, Shape, all_differ, need
-from tailorfed.data.tables import TableEncoder, limits
-from tailorfed.data.tables.spelling import counted, listed, shown
-from tailorfed.errors import InputError, did_you_mean
+from tailorfed.data.schema import Schema
+from tailorfed.data.sites.profile import Column, ColumnKind, Form, Name, Profile, Shape, all_differ, need
+from tailorfed.data.sites.spellings import closest_name
+from tailorfed.data.survey.magnitudes import Typical
+from tailorfed.data.survey.names import Common
+from tailorfed.data.survey.questions import TARGET, Sent
+from tailorfed.data.tables import limits
+from tailorfed.data.tables.spelling import counted, listed, name_key, shown
+from tailorfed.errors import InputError
 
-ColumnKind = Literal["number", "date", "category", "text", "empty"]
-HOLDS = {"number": "numbers", "date": "dates", "category": "words", "text": "words", "empty": "no values"}
+T = TypeVar("T")
+HOLDS = {"number": "numbers", "date": "dates", "category": "words", "text": "words", "empty": "any values"}
 _FORMS = {"table": "a table", "arrays": "an .npz of arrays", "images": "a folder of images", "signals": "signals"}
 _SHAPED = ("arrays", "signals")
 
 
+class Facts(Sent):
+    """What is known of a column's values."""
+
+    unit: str = ""
+    limits: tuple[float, float] | None = None  # from a dictionary; dates are days since 1970
+    allowed: tuple[str, ...] = ()  # the only categories or classes that there are
+    members: int = Field(default=0, ge=0)  # that have values in it. This and the rest are from the survey
+    common: tuple[Common, ...] = ()
+    typical: Typical | None = None
+
+
 class Outline(Sent):
     form: Form
-    columns: tuple[tuple[Name, ColumnKind], ...] = Field(
-        default=(), max_length=limits.MOST_COLUMNS
-    )  # without the target
+    columns: tuple[tuple[Name, ColumnKind], ...] = Field(default=(), max_length=limits.MOST_COLUMNS)  # but the target
     shape: Shape = ()  # of a row of arrays, or the window of signals; images of any size are resized
     target: Literal["words", "measurements"] | None = None  # None while it is numbers that may be classes
+    facts: dict[str, Facts] = Field(default_factory=dict)  # by column, and under `TARGET`
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         need(all_differ([name for name, _ in self.columns]), "a column is there twice")
         need(bool(self.shape) == (self.form in _SHAPED), "arrays and signals, and only they, have a shape")
         return self
+
+    def facts_of(self, name: str) -> Facts:
+        return self.facts.get(name, Facts())
 
     def describe(self) -> str:
         if self.form == "arrays":
@@ -49,103 +64,124 @@ class Outline(Sent):
         return f"A table with the target and {counted(len(self.columns), 'more column')}: {columns}."
 
 
-def outline_of(profiles: Sequence[Profile]) -> Outline | None:
-    """The columns that all have, in the order and spelling of the first."""
-    if not profiles:
-        return None
-    first = profiles[0]
-    kinds = _kinds(first)
-    for profile in profiles[1:]:
-        own = _kinds(profile)
-        kinds = {
-            name: own[its] if kinds[name] == "empty" else kinds[name] for name, its in match_names(kinds, own).items()
-        }
-    return Outline(
-        form=first.form,
-        columns=tuple(kinds.items()),
-        shape=first.shape if first.form in _SHAPED else (),
-        target=next(filter(None, map(_target_holds, profiles)), None),
-    )
+def match_names(wanted: Iterable[str], own: Iterable[str]) -> dict[str, str]:
+    """Each wanted name's own spelling: the same, or the only one that differs in case or spacing."""
+    wanted, own = list(wanted), set(own)
+    spare: dict[str, list[str]] = {}
+    for name in own.difference(wanted):
+        spare.setdefault(name_key(name), []).append(name)
+    found = {}
+    for name in wanted:
+        if name in own:
+            found[name] = name
+        elif len(spare.get(name_key(name), ())) == 1:
+            found[name] = spare[name_key(name)].pop()
+    return found
 
 
-def _kinds(profile: Profile) -> dict[str, ColumnKind]:
-    channels: dict[str, ColumnKind] = {channel.name: "number" for channel in profile.channels}
-    return channels or {column.name: column.kind for column in profile.columns}
+def commonest(values: Iterable[T]) -> T:
+    """Of equally common values, the first."""
+    return Counter(values).most_common(1)[0][0]
 
 
-def _target_holds(profile: Profile) -> Literal["words", "measurements"] | None:
-    return "words" if profile.target.kind == "text" else None if profile.target.labels else "measurements"
+def columns_by_name(profiles: Sequence[Profile], names: Sequence[str] = ()) -> dict[str, dict[int, Column]]:
+    """For every column, what each member that has it says. It is spelled as in `names`, or by the first to have it."""
+    found: dict[str, dict[int, Column]] = {name: {} for name in names}
+    for member, profile in enumerate(profiles):
+        own = {column.name: column for column in profile.columns}
+        for name, its in match_names(found, own).items():
+            found[name][member] = own.pop(its)
+        for name, column in own.items():
+            found[name] = {member: column}
+    return found
 
 
-def check_form(form: Form, outline: Outline, what: str) -> None:
-    if form != outline.form:
-        raise InputError(
-            f"{what} is {_FORMS[form]}, but the team's data is {_FORMS[outline.form]}. Give the same form."
+def outline_of(profiles: Sequence[Profile], given: Outline | None = None) -> Outline:
+    """The form, columns and kinds that most members have, unless the task has `given` them.
+
+    `profiles` are in the order of the members' names, which settles ties. Who joined first plays no part.
+    """
+    form = given.form if given else commonest(profile.form for profile in profiles)
+    profiles = [profile for profile in profiles if profile.form == form]
+    given_kinds = dict(given.columns) if given else {}
+    by_name = columns_by_name(profiles, list(given_kinds))
+    personal = {name_key(name) for profile in profiles for name in profile.personal}
+    names = [name for name in given_kinds or _shared_names(by_name, len(profiles)) if name_key(name) not in personal]
+
+    kinds: dict[str, ColumnKind] = {}
+    facts = dict(given.facts) if given else {}
+    for name in names:
+        filled = [column for column in by_name[name].values() if column.kind != "empty"]
+        kinds[name] = _shared_kind(filled) if given_kinds.get(name, "empty") == "empty" else given_kinds[name]
+        known = facts.get(name, Facts())
+        unit = known.unit or commonest([column.unit for column in filled if column.unit] or [""])
+        facts[name] = known.model_copy(update={"unit": unit, "members": len(filled)})
+    facts[TARGET] = facts.get(TARGET, Facts()).model_copy(update={"members": len(profiles)})
+    shape = given.shape if given else commonest(profile.shape for profile in profiles) if form in _SHAPED else ()
+    target = (given and given.target) or _shared_target(profiles)
+    return Outline(form=form, columns=tuple(kinds.items()), shape=shape, target=target, facts=facts)
+
+
+def _shared_names(by_name: dict[str, dict[int, Column]], members: int) -> list[str]:
+    """Those of at least half of the members. Where the two halves name one column differently, the first name."""
+    shared: list[str] = []
+    for name, having in by_name.items():
+        is_index = name.startswith("Unnamed: ")  # a saved index, which others need not have
+        if 2 * len(having) < members or (is_index and len(having) < members):
+            continue
+        of_the_others = [other for other in shared if not having.keys() & by_name[other].keys()]
+        if closest_name(name, of_the_others) is None:
+            shared.append(name)
+    return shared
+
+
+def _shared_kind(columns: Sequence[Column]) -> ColumnKind:
+    """Grades such as 1, 2, 3+ merely look like numbers at a member that has no 3+."""
+    kinds = [column.kind for column in columns]
+    if "text" in kinds:
+        return "text"
+    if "category" in kinds:
+        kinds = ["category" if column.is_coded else column.kind for column in columns]
+    return commonest(sorted(kinds, key=["date", "number", "category"].index)) if kinds else "empty"
+
+
+def _shared_target(profiles: Sequence[Profile]) -> Literal["words", "measurements"] | None:
+    holds = Counter(profile.target.holds for profile in profiles)
+    if holds["measurements"] and holds["measurements"] + holds["codes"] > holds["words"]:
+        return "measurements"
+    return "words" if holds["words"] else None
+
+
+def outline_of_schema(schema: Schema) -> Outline:
+    """What a model that is in training can take."""
+    inputs = schema.inputs
+    is_regression = schema.task == "regression"
+    of_target = {"target": "measurements" if is_regression else None, "facts": {TARGET: Facts(allowed=schema.classes)}}
+    if inputs.kind == "table":
+        columns = tuple((column.name, column.kind) for column in inputs.columns)
+        outline = Outline(form="table", columns=columns)
+    elif inputs.kind == "signal":
+        outline = Outline(
+            form="signals", columns=tuple((name, "number") for name in inputs.channels), shape=(inputs.window,)
         )
-
-
-def find_columns(own: Sequence[str], outline: Outline, what: str) -> dict[str, ColumnKind]:
-    """The team's kind for each of the own columns that it has too. None of the team's may be missing."""
-    kinds = dict(outline.columns)
-    found = match_names(kinds, own)
-    # A column without a name is a saved index, which others need not have.
-    if missing := [name for name in kinds if name not in found and not name.startswith("Unnamed: ")]:
-        advice = did_you_mean(missing[0], set(own).difference(found.values()))
-        raise InputError(
-            f"{what} has no column {listed(missing)}, which the team has. "
-            f"{advice if advice.startswith('Did') else 'Add it to the header; its cells may be empty.'}"
-        )
-    return {its: kinds[name] for name, its in found.items()}
-
-
-def check_fits(profile: Profile, outline: Outline | None) -> None:
-    """Raises InputError, with the reason, unless the data can be trained on together with the team's."""
-    if outline is None:
-        return
-    check_form(profile.form, outline, "The data")
-    if profile.form == "arrays" and profile.shape != outline.shape:
-        raise InputError(
-            f"Rows of x have the shape {profile.shape}, but the team's have {outline.shape}. Give the same features."
-        )
-    if profile.form == "signals" and profile.shape != outline.shape:
-        raise InputError(f"The team's windows have {outline.shape[0]:,} samples. Give that as --window.")
-    kinds = find_columns(list(_kinds(profile)), outline, "The table")
-    for column in profile.columns:
-        theirs = kinds.get(column.name, "empty")
-        if "empty" not in (theirs, column.kind) and HOLDS[theirs] != HOLDS[column.kind]:
-            raise InputError(
-                f"Column {shown(column.name)} holds {HOLDS[column.kind]}, but the team's holds {HOLDS[theirs]}. "
-                "Write it as the others do, or have the task name it with --categorical or --drop."
-            )
-    holds = _target_holds(profile)
-    if holds and outline.target and holds != outline.target:
-        raise InputError(
-            f"The target {shown(profile.target.name)} holds {holds}, but the team's holds {outline.target}. "
-            "Write it as the others do."
-        )
-
-
-def check_fits_schema(profile: Profile, schema: Schema) -> None:
-    """Raises InputError unless a model that is in training already can take this data."""
-    inputs, target = schema.inputs, profile.target
-    if isinstance(inputs, ArrayInputs):
-        check_fits(profile, Outline(form="arrays", shape=schema.input_shape))
-    elif isinstance(inputs, ImageInputs):
-        check_fits(profile, Outline(form="images"))
-    elif isinstance(inputs, SignalEncoder):
-        channels: dict[str, ColumnKind] = dict.fromkeys(inputs.channels, "number")
-        check_fits(profile, Outline(form="signals", columns=tuple(channels.items()), shape=(inputs.window,)))
+    elif inputs.kind == "image":
+        outline = Outline(form="images")
     else:
-        assert isinstance(inputs, TableEncoder)
-        check_fits(profile, Outline(form="table", columns=tuple((own.name, own.kind) for own in inputs.columns)))
-    if schema.task == "regression":
-        if target.kind == "text":
-            raise InputError(f"The target {shown(target.name)} holds words, but the team predicts a number. Mend it.")
-        return
-    numbers = class_numbers(target.labels, schema.classes)
-    new = [label.text for label, number in zip(target.labels, numbers, strict=True) if number < 0]
-    if new or not target.labels:
-        raise InputError(
-            f"The target {shown(target.name)} has {listed(new) or 'values'}, which the team's model lacks: its classes "
-            f"are {listed(schema.classes, most=12)}. Leave those rows out, or have the team start again."
-        )
+        outline = Outline(form="arrays", shape=schema.input_shape)
+    return outline.model_copy(update=of_target)
+
+
+def misfit_of_form(form: Form, shape: tuple[int, ...] | None, outline: Outline) -> str | None:
+    """Why data of this form cannot be trained on with the team's, if it cannot."""
+    if form != outline.form:
+        return f"The data is {_FORMS[form]}, but the team's data is {_FORMS[outline.form]}. Give the same form."
+    if form not in _SHAPED or shape in (None, outline.shape):
+        return None
+    if form == "signals":
+        return f"The team's windows have {outline.shape[0]:,} samples. Give that as --window."
+    return f"Rows of x have the shape {shape}, but the team's have {outline.shape}. Give the same features."
+
+
+def check_form(form: Form, shape: tuple[int, ...] | None, outline: Outline) -> None:
+    if misfit := misfit_of_form(form, shape, outline):
+        raise InputError(misfit)

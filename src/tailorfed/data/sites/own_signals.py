@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tailorfed.data.examples import Encoding
-from tailorfed.data.moments import client_moments
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize
 from tailorfed.data.schema import Schema, Task
@@ -18,13 +18,19 @@ from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.signals.read import cut_table, open_signals
 from tailorfed.data.signals.timeline import covered
 from tailorfed.data.signals.windows import WindowFeatures
-from tailorfed.data.sites.columns import match_names
 from tailorfed.data.sites.holding import own_rows
 from tailorfed.data.sites.labels import OwnTarget
-from tailorfed.data.sites.outline import Outline, find_columns
-from tailorfed.data.sites.profile import Channel, Moments
-from tailorfed.data.splits import GIVEN_UP
+from tailorfed.data.sites.outline import Outline, match_names
+from tailorfed.data.sites.own_table import in_teams_names, with_teams_columns
+from tailorfed.data.sites.profile import Column
+from tailorfed.data.splits import GIVEN_UP, TEST, TRAIN, VAL
+from tailorfed.data.splitting import DrawnSplit, split_member
+from tailorfed.data.survey.answers import ColumnAnswers
+from tailorfed.data.survey.cohort import Cohort, Policy
+from tailorfed.data.survey.number_answers import NumberAnswers
+from tailorfed.data.survey.questions import Kind
 from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.raw import find_name
 from tailorfed.data.tables.read import find_roles
 from tailorfed.data.tables.roles import client_texts
 from tailorfed.data.tables.spelling import counted, listed, shown
@@ -47,17 +53,18 @@ class OwnSignals:
         if roles.client is not None and (clients := client_texts(raw, roles.client)) is not None:
             mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
             self.client_column = roles.client if bear_name else None
-        if outline is not None:
-            theirs = find_columns(roles.features, outline, raw.name)
-            extra = [own for own in roles.features if own not in (*theirs, raw.find(options.recording or ""))]
-            remarks.notes += [f"Left out {listed(extra)}, which the team does not have."] * bool(extra)
-            options = options.model_copy(update={"numeric": tuple(theirs), "drop": (*options.drop, *extra)})
+        channels = [column for column in roles.features if column != raw.find(options.recording or "")]
+        _, theirs, self.spare = with_teams_columns(replace(roles, features=tuple(channels)), outline, remarks)
+        if theirs:
+            options = options.model_copy(update={"numeric": tuple(theirs), "drop": (*options.drop, *self.spare)})
         examples = cut_table(raw, options, remarks, np.where(mine, name, "").astype(object), _own_labels)
         assert examples.splitter and isinstance(examples.features, WindowFeatures)
-        split = examples.split
-        if split is None:
-            split = examples.splitter(seed, options.val_share, options.test_share)
+        drawn = split_member(examples, name, options, seed)
+        split = np.full(len(examples.target.values), GIVEN_UP, dtype=np.int8)
+        for mark, (rows, _) in zip((TRAIN, VAL, TEST), drawn.parts, strict=True):
+            split[rows] = mark
         kept = split != GIVEN_UP
+        self._drawn = replace(drawn, parts=[((np.cumsum(kept) - 1)[rows], offsets) for rows, offsets in drawn.parts])
         remarks.notes += examples.notes
         remarks.warnings += examples.warnings
         given_up = f"Gave up {int((~kept).sum()):,} of {counted(len(kept), 'window')}"
@@ -69,6 +76,7 @@ class OwnSignals:
         self.dated = examples.dated
         self.time = None if examples.time is None else examples.time[kept]
         self._features = replace(examples.features, starts=examples.features.starts[kept])
+        self.features = pd.DataFrame(self._features.values, columns=list(self._features.format.channels))
         target = examples.target
         if target.task == "regression":
             self.target = OwnTarget(target.name, "float", target.values[kept])
@@ -78,15 +86,26 @@ class OwnSignals:
             numbers = np.array(texts, dtype=np.float64)[codes] if target.label_type in ("integer", "float") else None
             self.target = OwnTarget(target.name, "text" if numbers is None else "float", numbers, texts, codes)
 
-    def profile_parts(self, train_rows: np.ndarray) -> dict[str, Any]:
+    def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
+        return self._drawn
+
+    def profile_parts(self) -> dict[str, Any]:
+        format = self._features.format
+        units = format.reading.units
+        channels = tuple(Column(name=name, kind="number", unit=units.get(name, "")) for name in format.channels)
+        return {"form": "signals", "shape": (format.window,), "columns": channels}
+
+    def answers(self, train_rows: np.ndarray, policy: Policy) -> Callable[[str, Kind], ColumnAnswers]:
         features, format = self._features, self._features.format
         trained = features.values[covered(features.starts[train_rows], format.window, len(features.values))]
-        channels = []
-        for name, values in zip(format.channels, trained.T, strict=True):
-            count, mean, squares = client_moments(values, np.zeros(len(values), dtype=np.int64))
-            moments = Moments(count=int(count[0]), mean=float(mean[0]), squares=float(squares[0]))
-            channels.append(Channel(name=name, moments=moments))
-        return {"form": "signals", "shape": (format.window,), "channels": tuple(channels)}
+        cohort = Cohort.of(np.zeros(len(trained), np.int64), None, policy, weight=1 / format.window)
+
+        def channel(name: str, kind: Kind) -> NumberAnswers:
+            own = find_name(name, format.channels)
+            values = np.full(len(trained), np.nan) if own is None else trained[:, format.channels.index(own)]
+            return NumberAnswers(values, cohort)
+
+        return channel
 
     def suspicions(self, train_rows: np.ndarray) -> tuple[str, ...]:
         return ()
@@ -100,7 +119,8 @@ class OwnSignals:
             raise InputError(
                 f"The team's channels are {listed(team.channels)}, and yours {listed(own)}. Give the same."
             )
-        encoder = team.model_copy(update=dict(features.format) | {"channels": team.channels})
+        reading = in_teams_names(features.format.reading, team.channels, own)
+        encoder = team.model_copy(update=dict(features.format) | {"channels": team.channels, "reading": reading})
         return replace(features, values=features.values[:, places]).encoding(encoder)
 
     def content(self) -> Iterator[np.ndarray | str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,25 +11,29 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.examples import Encoding
-from tailorfed.data.options import DataOptions
+from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import Owners, factorize
 from tailorfed.data.schema import Schema, Task
-from tailorfed.data.sites.columns import match_names, to_send
 from tailorfed.data.sites.holding import own_rows
 from tailorfed.data.sites.labels import OwnTarget
-from tailorfed.data.sites.outline import HOLDS, ColumnKind, Outline, find_columns
-from tailorfed.data.sites.profile import Blank
-from tailorfed.data.table_features import TableFeatures
+from tailorfed.data.sites.outline import Outline, match_names
+from tailorfed.data.sites.profile import ColumnKind, column_profile
+from tailorfed.data.splitting import DrawnSplit, split_member
+from tailorfed.data.survey.answers import ColumnAnswers
+from tailorfed.data.survey.cohort import Policy
+from tailorfed.data.survey.table_answers import TableAnswers
+from tailorfed.data.table_features import TableFeatures, as_examples
 from tailorfed.data.tables import TableEncoder, fit_encoder, limits, read
 from tailorfed.data.tables.cells import MISSING_NUMBERS
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Reading
 from tailorfed.data.tables.fit import check_encoded_size
+from tailorfed.data.tables.mending import mended_as_asked, open_renamed
+from tailorfed.data.tables.people_and_time import feature_kind, with_people_and_time
 from tailorfed.data.tables.raw import RawTable
 from tailorfed.data.tables.roles import client_texts
-from tailorfed.data.tables.sources import open_source
-from tailorfed.data.tables.spelling import listed, name_key, shown
-from tailorfed.data.tables.summary import FEW_CATEGORIES, summarize
+from tailorfed.data.tables.spelling import listed, name_key
+from tailorfed.data.tables.suspects import refuse_suspects
 from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.data.tables.target import (
     Goal,
@@ -46,21 +50,30 @@ from tailorfed.errors import InputError
 
 class OwnTable:
     def __init__(self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks) -> None:
-        raw = open_source(path, read.request_of(options), remarks)
+        raw = open_renamed(path, read.request_of(options), options, remarks)
         roles = own_roles(raw, options)
         self.client_column = None
         if (clients := client_texts(raw, roles.client)) is not None:
             mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
             raw, self.client_column = raw.keep(mine), roles.client if bear_name else None
-        roles, theirs = with_teams_columns(roles, outline, raw.name, remarks)
-        reading = read.given_reading(raw, roles, options)
+        roles, theirs, self.spare = with_teams_columns(roles, outline, remarks)
+        raw, reading = mended_as_asked(raw, read.given_reading(raw, roles, options), options)
         raw, _ = read.complete_rows(raw, replace(roles, client=None), reading, remarks)
 
         reader = ColumnReader(raw, reading, remarks)
-        kinds = {column: roles.forced.get(column) or kind_beside(theirs, reader, column) for column in roles.features}
+        kinds = {
+            column: roles.forced.get(column) or kind_beside(theirs, options, reader, column)
+            for column in roles.features
+        }
         values, numbers = read.read_values(reader, roles, kinds, options.task)
         self._hold(reader, roles, reading, values, numbers, options.task, remarks)
-        refuse_measurements(reader, roles, kinds, theirs)
+        self._table = with_people_and_time(self._table, reader, roles, options, remarks)
+        self.time, self.dated = self._table.time, self._table.dated
+        self._refuse_suspects(raw, options)
+
+    def _refuse_suspects(self, raw: RawTable, options: DataOptions) -> None:
+        if options.edition != FIRST_EDITION:
+            refuse_suspects(self._table, options.accept, where=raw.where)
 
     def _hold(
         self,
@@ -75,13 +88,21 @@ class OwnTable:
         self.target, likely = _read_target(reader, roles.goal, numbers, task)
         self._table = read.as_table(reader, roles, reading, values, likely, None, remarks)
         self.split, self.time, self.dated = self._table.split, self._table.time, self._table.dated
-        features = self._table.features
-        self._blank = {name for name in roles.features if name not in roles.forced and features[name].isna().all()}
+        self._blank = {name for name in roles.features if name not in roles.forced and self.features[name].isna().all()}
 
-    def profile_parts(self, train_rows: np.ndarray) -> dict[str, Any]:
-        columns = summarize(self._table, [train_rows]).columns
-        sent = tuple(Blank(name=own.name) if own.name in self._blank else to_send(own) for own in columns)
-        return {"form": "table", "columns": sent}
+    @property
+    def features(self) -> pd.DataFrame:
+        return self._table.features
+
+    def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
+        return split_member(as_examples("", self._table), name, options, seed)
+
+    def profile_parts(self) -> dict[str, Any]:
+        columns = tuple(column_profile(self._table, str(name)) for name in self.features)
+        return {"form": "table", "columns": columns, "personal": self._table.not_inputs}
+
+    def answers(self, train_rows: np.ndarray, policy: Policy) -> Callable[[str, Kind], ColumnAnswers]:
+        return TableAnswers(self._table, np.sort(train_rows), np.zeros_like(train_rows), policy).column
 
     def suspicions(self, train_rows: np.ndarray) -> tuple[str, ...]:
         try:
@@ -91,17 +112,12 @@ class OwnTable:
 
     def encoding(self, schema: Schema) -> Encoding:
         assert isinstance(schema.inputs, TableEncoder)
-        table = self._table
-        found = match_names([column.name for column in schema.inputs.columns], map(str, table.features))
-
-        def renamed(of_own: dict[str, Any]) -> dict[str, Any]:
-            teams = {own: name for name, own in found.items()}
-            return {teams.get(own, own): value for own, value in of_own.items()}
-
-        habits = {"missing_in": renamed(table.reading.missing_in), "units": renamed(table.reading.units)}
-        encoder = schema.inputs.model_copy(update={"reading": table.reading.model_copy(update=habits)})
-        check_encoded_size(encoder, len(table.target))
-        features = self._as_the_team_has(table.features, encoder)
+        names = [column.name for column in schema.inputs.columns]
+        encoder = schema.inputs.model_copy(
+            update={"reading": in_teams_names(self._table.reading, names, self.features)}
+        )
+        check_encoded_size(encoder, len(self._table.target))
+        features = self._as_the_team_has(self.features, encoder)
         return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]))
 
     def _as_the_team_has(self, features: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
@@ -116,67 +132,56 @@ class OwnTable:
         return pd.DataFrame({name: column(name) for name in kinds})
 
     def content(self) -> Iterator[np.ndarray | str]:
-        filled = self._table.features.drop(columns=list(self._blank))
+        filled = self.features.drop(columns=list(self._blank), errors="ignore")
         ordered = filled[sorted(filled.columns, key=name_key)].rename(columns=name_key)
         return TableFeatures(replace(self._table, features=ordered)).content()
 
 
+def in_teams_names(reading: Reading, names: Collection[str], own: Collection[str]) -> Reading:
+    """The member's way of reading, for a model with the columns `names`. Those that it lacks stay empty."""
+    found = match_names(names, own)
+    teams = {its: name for name, its in found.items()}
+
+    def renamed(by_own_name: dict[str, Any]) -> dict[str, Any]:
+        return {teams.get(name, name): value for name, value in by_own_name.items()}
+
+    absent = tuple(name for name in names if name not in found)
+    mends = {"recode": renamed(reading.mends.recode), "scale": renamed(reading.mends.scale), "absent": absent}
+    habits = {"missing_in": renamed(reading.missing_in), "units": renamed(reading.units)}
+    return reading.model_copy(update=habits | {"mends": reading.mends.model_copy(update=mends)})
+
+
 def own_roles(raw: RawTable, options: DataOptions) -> read.Roles:
-    """The task's client column, and those that it drops, need not be in the member's file."""
-    present = {"client": options.client and raw.find(options.client), "drop": tuple(filter(raw.find, options.drop))}
+    """The task's client column, and those that it drops or gives a type, need not be in the member's file."""
+    lists = {
+        name: tuple(filter(raw.find, getattr(options, name))) for name in ("drop", "categorical", "numeric", "text")
+    }
+    present = {"client": options.client and raw.find(options.client), **lists}
     return read.find_roles(raw, options.model_copy(update=present))
 
 
 def with_teams_columns(
-    roles: read.Roles, outline: Outline | None, origin: str, remarks: Remarks
-) -> tuple[read.Roles, dict[str, ColumnKind]]:
-    """And the kinds that the team has for them."""
-    if outline is None:
-        return roles, {}
-    theirs = find_columns(roles.features, outline, origin)
-    if extra := [column for column in roles.features if column not in theirs]:
-        remarks.notes.append(f"Left out {listed(extra)}, which the team does not have.")
-    return replace(roles, features=tuple(column for column in roles.features if column in theirs)), theirs
+    roles: read.Roles, outline: Outline | None, remarks: Remarks
+) -> tuple[read.Roles, dict[str, ColumnKind], dict[str, ColumnKind]]:
+    """And the kinds that the team has for them, and the other columns, which are not read."""
+    kinds = dict(outline.columns) if outline else {}
+    theirs = {own: kinds[name] for name, own in match_names(kinds, roles.features).items()}
+    if not theirs:
+        return roles, {}, {}
+    spare: dict[str, ColumnKind] = {column: "empty" for column in roles.features if column not in theirs}
+    if spare:
+        remarks.notes.append(f"Left out {listed(spare)}, which the team does not use.")
+    return replace(roles, features=tuple(column for column in roles.features if column in theirs)), theirs, spare
 
 
-def kind_beside(of_team: dict[str, ColumnKind], reader: ColumnReader, name: str) -> Kind:
-    """The kind that the column would have beside the team's."""
-    theirs = of_team.get(name, "empty")
+def kind_beside(of_team: dict[str, ColumnKind], options: DataOptions, reader: ColumnReader, name: str) -> Kind:
+    """The kind that the column would have beside the team's. One that cannot have the team's keeps its own."""
+    theirs, own = of_team.get(name, "empty"), feature_kind(reader, name, options)
     if theirs == "category" or theirs == "text":
         return "category"
-    own = reader.infer_kind(name)
-    if theirs in ("empty", own):
+    if theirs == "empty" or theirs == own:
         return own
-    cells = reader.cells(name).without_spellings(MISSING_NUMBERS)
-    if len(cells.texts):
-        texts = cells.texts.to_pylist()
-        odd = next((at for at, text in enumerate(texts) if any(map(str.isalpha, text))), 0)
-        raise InputError(
-            f"{reader.raw.where(np.argmax(cells.codes == odd))}: column {shown(name)} holds {HOLDS[own]}, such as "
-            f"{shown(texts[odd])}, but the team's holds {HOLDS[theirs]}. Write it as the others do, add --missing for "
-            "what means no value, or have the task name it with --categorical."
-        )
-    return "date" if theirs == "date" else "number"
-
-
-def refuse_measurements(
-    reader: ColumnReader, roles: read.Roles, kinds: dict[str, Kind], theirs: dict[str, ColumnKind]
-) -> None:
-    for column, kind in theirs.items():
-        if kind == "category" and kinds[column] == "category" and column not in roles.forced:
-            _refuse_measurements(reader, column)
-
-
-def _refuse_measurements(reader: ColumnReader, name: str) -> None:
-    """Grades and codes merely look like numbers. Many different fractions are numbers."""
-    texts = reader.cells(name).texts.to_pylist()
-    if len(texts) <= FEW_CATEGORIES or reader.infer_kind(name) != "number":
-        return
-    if fractions := [text for text in texts if any(mark in text.rstrip("0")[:-1] for mark in ".,")]:
-        raise InputError(
-            f"Column {shown(name)} of {reader.raw.name} holds numbers, such as {shown(fractions[0])}, but the team's "
-            "holds words. Write it as the others do, or have the task name it with --categorical or --drop."
-        )
+    return own if len(reader.cells(name).without_spellings(MISSING_NUMBERS).texts) else theirs
 
 
 def _read_target(

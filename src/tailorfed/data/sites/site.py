@@ -3,87 +3,100 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from pydantic import ValidationError
 
 from tailorfed.data.dataset import digest_of, standardized
 from tailorfed.data.examples import Encoding
-from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.federation import Federation, SplitDescription
 from tailorfed.data.feed import Feed
+from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.loading import refuse_inapplicable
-from tailorfed.data.options import DataOptions, flag
+from tailorfed.data.options import FIRST_EDITION, DataOptions, flag
 from tailorfed.data.owners import Owners
-from tailorfed.data.schema import Schema
+from tailorfed.data.schema import Schema, Task
+from tailorfed.data.sites.answering import SiteAnswers
+from tailorfed.data.sites.differences import Difference, SiteRows, find_differences, refusal
 from tailorfed.data.sites.holding import Holding
-from tailorfed.data.sites.labels import class_numbers
-from tailorfed.data.sites.outline import Outline, check_fits, check_fits_schema, check_form
+from tailorfed.data.sites.outline import Outline, check_form, outline_of_schema
 from tailorfed.data.sites.own_arrays import OwnArrays, OwnImages
 from tailorfed.data.sites.own_long_table import OwnLongTable
 from tailorfed.data.sites.own_signals import OwnSignals
 from tailorfed.data.sites.own_table import OwnTable
+from tailorfed.data.sites.preview import ColumnPreview, preview_of
 from tailorfed.data.sites.profile import Form, Profile
 from tailorfed.data.sources import existing_path, identify
-from tailorfed.data.splits import TEST, TRAIN, draw_split, grouped_rows
-from tailorfed.data.tables.spelling import counted
+from tailorfed.data.splits import TEST, TRAIN, grouped_rows
+from tailorfed.data.splitting import DrawnSplit
+from tailorfed.data.survey.cohort import Select
+from tailorfed.data.survey.names import RARE_CLASS
+from tailorfed.data.survey.questions import Question
+from tailorfed.data.survey.targets import rare_class_warning
+from tailorfed.data.tables.spelling import counted, listed, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 
 _FORMS: dict[str, Form] = {"a table": "table", "arrays": "arrays", "a folder of images": "images"}
+STREAM = "stream"  # in place of a fingerprint. Its rows grow, so each round checks those before it instead
 
 
 class SiteData:
     """Made by `read`.
 
     Attributes:
-        profile: All that leaves the member before training.
+        profile: All that leaves the member openly before training. The rest is in its answers to the survey.
+        sizes: Its training, validation and test rows. `people` counts the people among them.
+        min_cell: The fewest people that anything it tells may describe.
         fingerprint: SHA-256 of the rows as read. It stays with the member, as do `notes` and `warnings`.
     """
 
     def __init__(
-        self, holding: Holding, name: str, options: DataOptions, seed: int, remarks: Remarks, warm_up: int | None = None
+        self,
+        holding: Holding,
+        name: str,
+        options: DataOptions,
+        seed: int,
+        remarks: Remarks,
+        warm_up: int | None,
+        team_min_cell: int,
     ) -> None:
-        self._holding, self._name = holding, name
-        target, split, time = holding.target, holding.split, holding.time
+        self._holding, self._name, self._options = holding, name, options
+        target = holding.target
         values = target.numbers if target.codes is None else target.codes
         assert values is not None
-        owners = Owners((name,), np.zeros(len(values), dtype=np.int64))
         if warm_up:
-            assert time is not None
-            split = np.where(np.argsort(np.argsort(time, kind="stable")) < warm_up, TRAIN, TEST)
-        elif split is None:
-            split = draw_split(owners, seed=seed, val_share=options.val_share, test_share=options.test_share, time=time)
-        self._parts = grouped_rows(owners, split, time)
-        train, val, test = (rows for rows, _ in self._parts)
+            self._drawn = _warm_up_first(holding, name, options, warm_up)
+        else:
+            self._drawn = holding.draw_split(name, options, seed)
+        train, val, test = (rows for rows, _ in self._drawn.parts)
         size = int(holding.timeline.sizes[0]) if isinstance(holding, OwnLongTable) else len(values)
 
-        self.profile = Profile(
-            n_train=len(train),
-            n_val=len(val),
-            n_test=len(test) + size - len(values),  # of a long table, only an excerpt is held
-            target=target.profile(train, options.task),
-            **holding.profile_parts(train),
-        )
+        self.profile = Profile(target=target.profile(), split=self._drawn.description, **holding.profile_parts())
+        self.min_cell, self._team_min_cell = options.min_cell, team_min_cell
+        self.sizes = len(train), len(val), len(test) + size - len(values)  # of a long table, only an excerpt is held
+        self._answers = SiteAnswers(holding, self._drawn, self.sizes, self.min_cell, team_min_cell, bool(warm_up))
+        self.people = self._answers.people
+
         labels = json.dumps(list(target.texts))
-        self.fingerprint = digest_of((labels, values, holding.split, time, *holding.content()))
-        how = "as marked" if holding.split is not None else "at random" if time is None else "in time order"
-        if options.window and not options.split_column:  # the holding has drawn it
-            how = "in blocks, at random" if time is None else "in blocks, in time order"
-        sizes = (
-            f"{counted(len(values), 'row')}; split {how}: {len(train):,} train, {len(val):,} val, {len(test):,} test."
-        )
-        if warm_up:  # its rows grow, so each round checks those before it instead
+        split = () if options.edition == FIRST_EDITION else (train, val, self._drawn.people)
+        self.fingerprint = digest_of((labels, values, holding.split, holding.time, *holding.content(), *split))
+        sizes = f"{counted(size, 'row')}; split {self._drawn.how}: "
+        sizes += f"{len(train):,} train, {len(val):,} val, {len(test):,} test."
+        if warm_up:
             sizes = f"{counted(size, 'row')} so far; the first {len(train):,} are the warm-up."
-            self.fingerprint = "stream"
+            self.fingerprint = STREAM
         elif not len(test):
             remarks.warnings.append("There are no test rows, so this member's model can be trained but not scored.")
         if not len(train):
             remarks.warnings.append("There are no training rows, so this member can only use what others learn.")
-        self.notes = tuple(dict.fromkeys((sizes, *remarks.notes)))
-        self.warnings = tuple(dict.fromkeys((*remarks.warnings, *holding.suspicions(train))))
+        self.notes = tuple(dict.fromkeys((sizes, *remarks.notes, *self._drawn.notes)))
+        self.warnings = tuple(dict.fromkeys((*remarks.warnings, *self._drawn.warnings, *holding.suspicions(train))))
 
     @classmethod
     def read(
@@ -94,10 +107,12 @@ class SiteData:
         seed: int,
         outline: Outline | None = None,
         warm_up: int | None = None,
+        team_min_cell: int | None = None,
     ) -> SiteData:
-        """Reads a table, signals, an .npz or a folder `class/image` as the client `name`, to fit `outline`.
+        """Reads a table, signals, an .npz or a folder `class/image` as the client `name`.
 
-        With `warm_up` it is a stream, of which only so many rows are training rows.
+        With an `outline`, only its columns are read. With `warm_up` it is a stream, of which only so many rows are
+        training rows.
         """
         path, remarks = existing_path(source), Remarks()
         form = _form_of(path, options, outline)
@@ -112,23 +127,77 @@ class SiteData:
         else:
             holding = (OwnArrays if form == "arrays" else OwnImages)(path, name, options, remarks)
         try:
-            site = cls(holding, name, options, seed, remarks, warm_up)
+            return cls(holding, name, options, seed, remarks, warm_up, team_min_cell or options.min_cell)
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(
-                f"{path} has a name, label or number beyond what a team takes, in {str(problem['input'])[:60]!r} "
-                f"({problem['msg']}). Shorten it, or change its unit."
+                f"{path} has a name or a shape beyond what a team takes, in {str(problem['input'])[:60]!r} "
+                f"({problem['msg']}). Shorten it."
             ) from None
-        check_fits(site.profile, outline)
-        return site
 
     @property
     def is_dated(self) -> bool:
         return self._holding.dated
 
+    @property
+    def most_rows_of_a_person(self) -> int:
+        people = self._drawn.people
+        return 1 if people is None else int(np.bincount(people).max(initial=1))
+
+    @property
+    def possible_tasks(self) -> list[Task]:
+        """Whether the team will classify may depend on the other members' files."""
+        holds = self.profile.target.holds
+        if self._options.task:
+            return [self._options.task]
+        if holds == "codes" and not self.profile.target.pair and self.profile.form in ("table", "arrays"):
+            return ["classification", "regression"]
+        return ["regression" if holds == "measurements" else "classification"]
+
+    def answer(
+        self, question: Question, *, hidden: bool, secret: bytes = b"", select: Select | None = None
+    ) -> np.ndarray:
+        """To a question of the survey.
+
+        Args:
+            hidden: The answer shows only in a sum with the other members'. Otherwise it is safe to read by itself.
+            secret: Keys the hashes of names. The members share it, and the coordinator lacks it.
+            select: Under row-level privacy, chooses the names that may be told.
+        """
+        return self._answers.respondent(question.members, hidden, secret, select).answer(question)
+
+    def preview(self) -> list[ColumnPreview]:
+        """What its answers would show if they were read by themselves. The target comes first."""
+        return preview_of(self.profile, self._answers.respondent(1, False, b"", None), self.min_cell)
+
+    def differences(self, outline: Outline) -> list[Difference]:
+        return find_differences(self._rows_to_check(self._options.confirm), outline)
+
+    def _rows_to_check(self, confirmed: Sequence[str]) -> SiteRows:
+        holding, people = self._holding, self._drawn.people
+        rows = np.sort(np.concatenate([rows for rows, _ in self._drawn.parts]))
+        labels = holding.target.numbers if holding.target.codes is None else holding.target.labels
+        assert labels is not None
+        return SiteRows(
+            self.profile,
+            holding.features.iloc[rows] if self.profile.form == "table" else holding.features,
+            pd.Series(labels[rows]),
+            None if people is None else people[rows],
+            max(self.min_cell, self._team_min_cell),
+            self._options.drop,
+            confirmed,
+            holding.spare,
+        )
+
     def feed(self, schema: Schema) -> Feed:
         """All rows in time order, encoded as the team agreed."""
         holding, (own, encoding, y) = self._holding, self._in_terms_of(schema)
+        if (y < 0).any() and schema.task == "classification":
+            labels = sorted(set(holding.target.labels[y < 0]))
+            raise InputError(
+                f"The target {shown(schema.target)} has {listed(labels)}, which the team's model lacks: its classes "
+                f"are {listed(schema.classes, most=12)}. Leave those rows out, or have the team start again."
+            )
         if isinstance(holding, OwnLongTable):
             return Feed([self._name], holding.timeline, own, partial(holding.encoded, own))
         assert holding.time is not None
@@ -136,25 +205,39 @@ class SiteData:
         return Feed([self._name], timeline, own, lambda rows: (encoding.take(rows), y[rows]))
 
     def prepare(self, schema: Schema) -> Federation:
-        """This one client's rows, encoded as the team agreed."""
+        """This one client's rows, encoded as the team agreed. Those of a class that the team lacks are left out."""
         own, encoding, y = self._in_terms_of(schema)
-        train, val, test = (Rows(encoding.take(rows), y[rows], offsets) for rows, offsets in self._parts)
-        return Federation((self._name,), train, val, test, own, self.notes, self.warnings)
+        parts, warnings = self._drawn.parts, self.warnings
+        if schema.task == "classification" and (y < 0).any():
+            kept = [rows[y[rows] >= 0] for rows, _ in parts]
+            parts = [(rows, np.array([0, len(rows)])) for rows in kept]
+            warnings += (rare_class_warning(schema.target, False, self._team_min_cell),)
+        train, val, test = (self._drawn.rows(part, encoding.take, y) for part in parts)
+        return Federation((self._name,), train, val, test, own, self.notes, warnings, split=self._drawn.description)
 
     def _in_terms_of(self, schema: Schema) -> tuple[Schema, Encoding, np.ndarray]:
-        """The schema with this member's way of reading, its inputs and its labels."""
-        check_fits_schema(self.profile, schema)
+        """The schema with this member's way of reading, its inputs, and its labels: -1 for an unknown class."""
+        if misfits := find_differences(self._rows_to_check(["all", *self._options.confirm]), outline_of_schema(schema)):
+            raise refusal(misfits)
         target = self._holding.target
         if schema.task == "regression":
             assert target.numbers is not None
             y = standardized(target.name, target.numbers, schema.target_mean, schema.target_scale)
         else:
-            labels = {label.text: label for label in self.profile.target.labels}
-            classes = class_numbers([labels[text] for text in target.texts], schema.classes)
-            y = np.array(classes, dtype=np.int64)[target.codes]
+            y = class_places(target.labels, schema.classes)
+            if RARE_CLASS in schema.classes:
+                y[y < 0] = schema.classes.index(RARE_CLASS)
         encoding = self._holding.encoding(schema)
         own = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._holding.client_column})
         return own, encoding, y
+
+
+def _warm_up_first(holding: Holding, name: str, options: DataOptions, warm_up: int) -> DrawnSplit:
+    assert holding.time is not None
+    split = np.where(np.argsort(np.argsort(holding.time, kind="stable")) < warm_up, TRAIN, TEST)
+    owners = Owners((name,), np.zeros(len(split), dtype=np.int64))
+    description = SplitDescription(time=options.named_time, at_random=False)
+    return DrawnSplit(grouped_rows(owners, split, holding.time), None, description, "in time order", (), ())
 
 
 def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:
@@ -165,7 +248,7 @@ def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:
     if form is None or (form == "table" and path.is_dir()):
         raise InputError(f"{path} is not one member's data. Give one table, one .npz, or a folder class/image.")
     if outline is not None:
-        check_form(form, outline, str(path))
+        check_form(form, None, outline)
     for option in {"partition", "clients", "partition_seed"}.intersection(options.given):
         raise InputError(f"{flag(option)} makes simulated clients, and a team has real ones. Leave it out.")
     refuse_inapplicable(found, options)

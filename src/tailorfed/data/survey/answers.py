@@ -60,6 +60,8 @@ class Respondent:
                 return column.ranges(edges)
             case questions.Moments() as moments, NumberAnswers():
                 return column.moments(moments)
+            case questions.Magnitudes(), NumberAnswers():
+                return column.magnitudes()
             case questions.Hashes() as asked, NameAnswers():
                 return column.hashes(asked)
             case questions.Lengths(hashes=hashes), NameAnswers():

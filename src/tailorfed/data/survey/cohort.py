@@ -51,10 +51,10 @@ class Cohort:
     def of(cls, client: np.ndarray, people: np.ndarray | None, policy: Policy, weight: float = 1.0) -> Cohort:
         """`people` may start again at each client."""
         clients = int(client.max(initial=0)) + 1
-        if policy.select:
-            return cls(client, None, np.ones(clients, dtype=np.int64), policy, weight)
         person = None if people is None else pair_codes(client, pd.factorize(people)[0])
         cohort = cls(client, person, np.ones(clients, dtype=np.int64), policy, weight)
+        if policy.select:
+            return cohort
         return replace(cohort, step=np.where(policy.pools(cohort.people()), 1, policy.fewest))
 
     @property

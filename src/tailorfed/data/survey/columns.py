@@ -65,7 +65,6 @@ class Finding:
     encoded: EncodedColumn | None = None
     reason: str = "constant"  # why it is left out, if it is
     is_likely_id: bool = False
-    histogram: Histogram | None = None
     common: tuple[Common, ...] = ()
 
 
@@ -149,19 +148,20 @@ def _numbers(plan: ColumnPlan, kind: Literal["number", "date"], terms: Terms) ->
         encoded = _date(plan, scalings[0] if scalings else None, tallies)
     if not encoded.feature_names:
         return Finding(plan.name, reason="seasons" if scalings else "constant")
-    return Finding(plan.name, encoded, is_likely_id=verdict == "likely", histogram=None if given else histogram)
+    return Finding(plan.name, encoded, is_likely_id=verdict == "likely")
 
 
 def _date(plan: ColumnPlan, trend: Scaling | None, tallies: _Tallies) -> DateColumn:
     days = 12**0.5 * trend.scale if trend else 0.0
     # A cycle that the training rows cover only in part would repeat the trend, and mislead beyond it.
-    cycles = ((_YEAR, days >= 0.8 * _YEAR), (_WEEK, days >= _WEEK), (_DAY, days > 0 and tallies.fractions > 0))
+    has_seasons = days >= (0.5 if plan.seasons_only else 0.8) * _YEAR
+    cycles = ((_YEAR, has_seasons), (_WEEK, days >= _WEEK), (_DAY, days > 0 and tallies.fractions > 0))
     periods = tuple(period for period, covered in cycles if covered)
     trend = None if plan.seasons_only else trend
     return DateColumn(name=plan.name, trend=trend, periods=periods, flag_missing=tallies.has_gaps)
 
 
-def _is_named_like_an_id(name: str) -> bool:
+def is_named_like_an_id(name: str) -> bool:
     words = name_words(name) or [name]
     return words[0] in ID_WORDS or words[-1] in ID_WORDS
 
@@ -169,7 +169,7 @@ def _is_named_like_an_id(name: str) -> bool:
 def _is_id(name: str, tallies: _Tallies, histogram: Histogram) -> Literal["sure", "likely"] | None:
     if tallies.fractions or tallies.rows < 5:
         return None
-    words, named_id, rows, steps = name_words(name) or [name], _is_named_like_an_id(name), tallies.rows, tallies.steps
+    words, named_id, rows, steps = name_words(name) or [name], is_named_like_an_id(name), tallies.rows, tallies.steps
     low, high = histogram.quantiles(0.1, 0.9)
     span = (high - low) / 0.8  # of evenly spread numbers
     unique = tallies.repeats <= 0.01 * steps and (steps >= 5 or span >= 0.7 * rows)
@@ -220,7 +220,7 @@ def _category(plan: ColumnPlan, common: list[Common], has_others: bool, tallies:
         flag_missing=tallies.has_gaps,
         fallback=len(values) if flag_other else values.index(common[0].name),
     )
-    is_likely_id = _is_named_like_an_id(plan.name) and len(common) > max(_FEWEST_ROWS, tallies.rows / 10)
+    is_likely_id = is_named_like_an_id(plan.name) and len(common) > max(_FEWEST_ROWS, tallies.rows / 10)
     return Finding(plan.name, encoded, is_likely_id=is_likely_id and not plan.is_forced)
 
 

@@ -40,6 +40,7 @@ class NameAnswers:
         self._names = names
         self._cohort = cohort
         self._columns = columns
+        self.is_withheld = bool(np.any(is_withheld))
         self._rows = np.flatnonzero((codes >= 0) & np.logical_not(is_withheld))
 
     def _people_by_name(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -64,6 +65,10 @@ class NameAnswers:
     @property
     def told_names(self) -> list[str]:
         return sorted(self._names[code] for code in np.unique(self._told[1]))
+
+    @property
+    def names_held(self) -> int:
+        return len(np.unique(self._codes[self._codes >= 0]))
 
     @cached_property
     def _hashed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -119,7 +124,10 @@ class NameAnswers:
         return _places(self._hashes_of(np.arange(len(self._names))), wanted)[self._codes[self._rows]]
 
     def others(self, wanted: Sequence[int]) -> np.ndarray:
-        return np.array([self._cohort.told(self._cohort.people(self._rows[self._places_of_rows(wanted) < 0]))])
+        return np.array([self._cohort.told(self._other_people(wanted))])
+
+    def _other_people(self, wanted: Sequence[int]) -> np.ndarray:
+        return self._cohort.people(self._rows[self._places_of_rows(wanted) < 0])
 
     def words(self, buckets: int) -> np.ndarray:
         cohort = self._cohort
@@ -134,7 +142,7 @@ class ClassAnswers(NameAnswers):
     """Of all rows, as a class that only test rows have needs an output too.
 
     `more` counts the rows of each class that a single client has beyond these. `are_plain` says that the names are
-    mere numbers of classes.
+    mere numbers of classes. A stream `keeps_rows` of rare classes, and so needs an output for them if it has any.
     """
 
     def __init__(
@@ -146,9 +154,11 @@ class ClassAnswers(NameAnswers):
         more: np.ndarray | int = 0,
         *,
         are_plain: bool = False,
+        keeps_rows: bool = False,
     ) -> None:
         super().__init__(TARGET, codes, names, cohort)
         self._is_training = is_training
+        self._keeps_rows = keeps_rows
         self._more = np.broadcast_to(more, len(names))
         self._is_plain = np.array([are_plain or category_key(name) in _PLAIN_LABELS for name in names], dtype=bool)
 
@@ -165,6 +175,10 @@ class ClassAnswers(NameAnswers):
         has_many_rare = np.bincount(client, people * (people < steps)) >= _MANY_RARE * np.bincount(client, people)
         pools = has_many_rare | (np.bincount(client) <= 2)
         return np.where(self._is_plain[code] | pools[client], 1, steps)
+
+    def others(self, wanted: Sequence[int]) -> np.ndarray:
+        told = self._cohort.told_up if self._keeps_rows else self._cohort.told
+        return np.array([told(self._other_people(wanted))])
 
     def training_rows(self, wanted: Sequence[int]) -> np.ndarray:
         client, code, _, steps = self._told

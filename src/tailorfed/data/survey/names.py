@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import Field
 
 from tailorfed.data.survey.inquiry import Inquiry, Terms, together
 from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Lengths, Others, Sent, Spellings, TrainingRows
@@ -22,8 +23,8 @@ class Common(Sent):
     """A name that enough people have."""
 
     name: str
-    people: int  # rounded down
-    members: int
+    people: int = Field(ge=0)  # rounded down
+    members: int = Field(ge=0)
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,15 @@ def spell_out(column: str, hashed: Hashed) -> Inquiry[dict[int, Common]]:
     found = {}
     for at, summed in enumerate(np.split(total.values, np.cumsum(lengths)[:-1])):
         spelled = summed / max(members[at], 1)
-        if len(spelled) and ((spelled % 1 == 0) & (spelled >= 0) & (spelled < 256)).all():
+        if members[at] >= 1 and len(spelled) and ((spelled % 1 == 0) & (spelled >= 0) & (spelled < 256)).all():
             name = spelled.astype(np.uint8).tobytes().decode(errors="replace")
             found[hashed.hashes[at]] = Common(name=name, people=hashed.people[at], members=int(members[at]))
     return found
+
+
+def find_names(column: str, terms: Terms) -> Inquiry[tuple[Common, ...]]:
+    hashed = yield from find_hashes(column, terms)
+    return tuple((yield from spell_out(column, hashed)).values())
 
 
 def find_classes(terms: Terms) -> Inquiry[Classes]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.survey.cohort import Cohort, exact, firsts, pair_codes
+from tailorfed.data.survey.magnitudes import FEWEST_VOTING, magnitude_of, vote
 from tailorfed.data.survey.questions import Moments
 
 _WHOLE = 2**20  # a person's weight, in whole numbers so that running sums are exact
@@ -107,6 +108,14 @@ class NumberAnswers:
         # A few empty cells count as average, or the team's rows less this count would show them.
         few = np.where(cohort.people(self._is_missing) < cohort.step, cohort.rows(self._is_missing), 0)
         return exact(sums * ((rows + few) / np.maximum(rows, 1) * cohort.weight)).sum(axis=1)
+
+    def magnitudes(self) -> np.ndarray:
+        cohort = self._cohort
+        is_sized = ~np.isnan(self._values) & (self._values != 0)
+        is_voting = cohort.people(is_sized) >= max(FEWEST_VOTING, cohort.policy.fewest)
+        order = np.argsort(cohort.client, kind="stable")
+        by_client = np.split(self._values[order], np.cumsum(cohort.rows(order))[:-1])
+        return sum((vote(magnitude_of(by_client[client])) for client in np.flatnonzero(is_voting)), vote(None))
 
 
 def range_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:

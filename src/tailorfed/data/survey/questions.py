@@ -101,6 +101,14 @@ class Moments(_Part):
     knee: float | None = Field(default=None, gt=0)
 
 
+class Magnitudes(_Part):
+    """A vote for the usual size of the values, and one for their spread. See `magnitudes`."""
+
+    ask: Literal["magnitudes"] = "magnitudes"
+    kind: Literal["number"] = "number"
+    size: ClassVar[int] = 64 * 8 + 16 * 4
+
+
 class _OfNames(_Part):
     kind: Literal["category"] = "category"
     hashes: tuple[Hash, ...]
@@ -183,9 +191,9 @@ class Words(_Part):
 
 
 class ImageCounts(_Part):
-    """The images in each class of height, width and brightness."""
+    """The images of each height and width once they are shrunk, and then as `image_levels.level_counts` has them."""
 
-    sensitivity = 2.0
+    sensitivity = math.sqrt(3)
     ask: Literal["images"] = "images"
     size: int = Field(ge=1, le=10**5)
 
@@ -196,6 +204,7 @@ Part = (
     | Habits
     | Ranges
     | Moments
+    | Magnitudes
     | Hashes
     | Lengths
     | Spellings

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from tailorfed.data.examples import Target
+from tailorfed.data.examples import SharedTarget, Target
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.splits import GIVEN_UP, TRAIN
 from tailorfed.data.survey.answers import Respondent
@@ -21,15 +21,6 @@ from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class SharedTarget:
-    target: Target  # rare classes are one, or gone; the rows of those that are gone have class 0
-    split: np.ndarray  # GIVEN_UP for those rows
-    mean: float = 0.0
-    scale: float = 1.0
-    warnings: tuple[str, ...] = ()
 
 
 class Simulation:
@@ -57,22 +48,18 @@ def shared_target(
     split: np.ndarray,
     is_known: np.ndarray,
     rule: CellRule,
-    *,
-    are_indices: bool = False,
 ) -> SharedTarget:
     """The classes, or the mean and scale, that the clients share. Every array has an entry for each row.
 
-    Args:
-        is_known: False for the rows of clients that are held out.
-        are_indices: The classes are numbered outputs of a model, as in arrays, and name nothing. All are kept.
+    `is_known` is False for the rows of clients that are held out.
     """
     members = len(np.unique(client[is_known]))
     if target.task == "regression":
         rows = np.flatnonzero(is_known & (split == TRAIN))
         spread = mean_and_scale(target.values[rows], client[rows], _of(people, rows), rule, members)
-        return SharedTarget(target, split, *check_scale(target.name, spread, rule.fewest))
-    if are_indices or (rule.noise and standard_pair(target.classes)):
-        return SharedTarget(target, split)
+        return SharedTarget(target, *check_scale(target.name, spread, rule.fewest))
+    if rule.noise and standard_pair(target.classes):
+        return SharedTarget(target)
 
     simulation, rows = Simulation(members, rule), np.flatnonzero(is_known & (split != GIVEN_UP))
     cohort = Cohort.of(client[rows], _of(people, rows), simulation.policy)
@@ -81,7 +68,7 @@ def shared_target(
     common = {label.name for label in found.common}
     is_common = np.array([name in common for name in target.classes])
     if is_common.all():
-        return SharedTarget(target, split)
+        return SharedTarget(target)
     has_rare_class = found.others >= rule.fewest
     classes = (*(name for name in target.classes if name in common), *[RARE_CLASS] * has_rare_class)
     check_classes(target.name, classes, rule.fewest)
@@ -89,8 +76,7 @@ def shared_target(
     values = np.where(is_rare, (len(classes) - 1) * has_rare_class, (np.cumsum(is_common) - 1)[target.values])
     shared = replace(target, values=values, classes=classes, label_type="text" if has_rare_class else target.label_type)
     warning = rare_class_warning(target.name, has_rare_class, rule.fewest)
-    kept = split if has_rare_class else np.where(is_rare, GIVEN_UP, split).astype(split.dtype)
-    return SharedTarget(shared, kept, warnings=(warning,))
+    return SharedTarget(shared, left_out=None if has_rare_class else is_rare, warnings=(warning,))
 
 
 def mean_and_scale(

@@ -12,8 +12,9 @@ from tailorfed.data.survey.identifiers import find_identifiers, people_named_by
 from tailorfed.data.survey.name_answers import NameAnswers
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import Kind
-from tailorfed.data.tables.summary import as_categories, as_numbers
+from tailorfed.data.tables.raw import find_name
 from tailorfed.data.tables.table import Table
+from tailorfed.data.tables.values import as_categories, as_numbers
 
 
 class TableAnswers:
@@ -21,6 +22,7 @@ class TableAnswers:
 
     def __init__(self, table: Table, rows: np.ndarray, client: np.ndarray, policy: Policy) -> None:
         self._features = table.features.iloc[rows]
+        self._names = dict.fromkeys(map(str, table.features))
         self.identifiers = find_identifiers(self._features, client, table.forced)
         self._knows_people = table.group_column is not None
         people = None if table.people is None else table.people[rows]
@@ -29,10 +31,11 @@ class TableAnswers:
         self.cohort = Cohort.of(client, people, policy)
 
     def column(self, name: str, kind: Kind) -> ColumnAnswers:
-        """A column that is not there counts as empty."""
-        return self.answers(name, self._features.get(name), kind, name)
+        """A column that is not there, or holds words where numbers are asked for, counts as empty."""
+        own_name = find_name(name, self._names) or name
+        return self._answers(name, self._features.get(own_name), kind, own_name)
 
-    def answers(self, name: str, column: pd.Series | None, kind: Kind, own_name: str) -> ColumnAnswers:
+    def _answers(self, name: str, column: pd.Series | None, kind: Kind, own_name: str) -> ColumnAnswers:
         """About the `column`, which the team calls `name`."""
         rows = len(self._features)
         if kind == "number" or kind == "date":

@@ -14,21 +14,14 @@ from tailorfed.errors import InputError
 Spread = tuple[float, float]  # a mean and a standard deviation
 
 
-def find_spread(column: str, terms: Terms) -> Inquiry[Spread | None]:
-    """None if too few people have a value."""
-    return (yield from find_ranges_and_spread(column, terms))[1]
-
-
-def find_ranges_and_spread(
-    column: str, terms: Terms, limits: tuple[float, float] | None = None
-) -> Inquiry[tuple[Histogram | None, Spread | None]]:
-    """`limits`, from a data dictionary, save the budget of row-level privacy."""
+def find_spread(column: str, terms: Terms, limits: tuple[float, float] | None = None) -> Inquiry[Spread | None]:
+    """None if too few people have a value. `limits`, from a data dictionary, save the budget of row-level privacy."""
     if terms.is_noisy and limits:
-        return None, (yield from find_mean_and_scale(column, Histogram(edges=limits, people=(100,)), terms))
+        return (yield from find_mean_and_scale(column, Histogram(edges=limits, people=(100,)), terms))
     histogram = yield from find_histogram(column, "number", terms)
     if histogram is None:
-        return None, (0.0, 1.0) if terms.is_noisy else None
-    return histogram, (yield from find_mean_and_scale(column, histogram, terms))
+        return (0.0, 1.0) if terms.is_noisy else None
+    return (yield from find_mean_and_scale(column, histogram, terms))
 
 
 def check_scale(name: str, spread: Spread | None, fewest: int) -> Spread:

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from tailorfed.data.options import DataOptions
 from tailorfed.data.tables.cells import Cells, as_text
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Mends, Reading
-from tailorfed.data.tables.raw import RawTable
+from tailorfed.data.tables.files import read_bytes
+from tailorfed.data.tables.pieces import Pieces
+from tailorfed.data.tables.raw import RawTable, Request
+from tailorfed.data.tables.sources import open_path, open_source, read_content
 from tailorfed.data.tables.spelling import category_key, listed, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
@@ -42,15 +48,47 @@ def renames_of(options: DataOptions) -> dict[str, str]:
     return renames
 
 
+def with_old_names(request: Request, renames: Mapping[str, str]) -> Request:
+    """So that the header is known by the file's own names too."""
+    return replace(request, wanted=(*request.wanted, *renames))
+
+
+def open_renamed(source: Path | pd.DataFrame, request: Request, options: DataOptions, remarks: Remarks) -> RawTable:
+    """As `open_source`, with `--rename`."""
+    return open_sites(source, request, options, remarks)[0]
+
+
+def open_sites(
+    source: Path | pd.DataFrame, request: Request, options: DataOptions, remarks: Remarks
+) -> tuple[RawTable, dict[str, list[str]]]:
+    """And the columns that each file has, by the file's name. A folder's files are renamed one by one."""
+    renames = renames_of(options)
+    request = with_old_names(request, renames)
+    if isinstance(source, pd.DataFrame) or not source.is_dir():
+        return renamed_as_asked(open_source(source, request, remarks), options), {}
+    headers: dict[str, list[str]] = {}
+    unused = set(renames)
+
+    def read_file(path: Path, request: Request, remarks: Remarks) -> RawTable:
+        part = read_content(path, read_bytes(path), request, remarks)
+        own = {old: new for old, new in renames.items() if part.find(old)}
+        unused.difference_update(own)
+        part = _renamed(part, own)
+        headers[part.name] = list(part.columns)
+        return part
+
+    raw = open_path(source, request, remarks, read_file).with_lines(request)
+    for old in unused:
+        raw.require(old, "--rename")
+    return raw, {origin.name: [*headers[origin.name], *dict(origin.keys)] for origin in raw.origins}
+
+
 def renamed_as_asked(raw: RawTable, options: DataOptions) -> RawTable:
     """To be called before any column is looked for."""
     renames = renames_of(options)
-    for old, new in renames.items():
-        if not raw.find(old) and not (raw.is_folder and raw.find(new)):  # a folder's files are renamed one by one
-            raw.require(old, "--rename")
-        if raw.find(old) and raw.find(new) not in (None, raw.find(old)):
-            raise InputError(f"{raw.name} has a column {shown(new)} already, so {shown(old)} cannot take that name.")
-    return _renamed(raw, {old: new for old, new in renames.items() if raw.find(old)})
+    for old in renames:
+        raw.require(old, "--rename")
+    return _renamed(raw, renames)
 
 
 def mended_as_asked(raw: RawTable, reading: Reading, options: DataOptions) -> tuple[RawTable, Reading]:
@@ -74,6 +112,14 @@ def mended_as_asked(raw: RawTable, reading: Reading, options: DataOptions) -> tu
     return raw, reading.model_copy(update={"mends": mends})
 
 
+def mended_pieces(top: RawTable, pieces: Pieces, reading: Reading, options: DataOptions) -> tuple[Pieces, Reading]:
+    """The same for a long table, whose first rows are `top`. Its pieces are not renamed yet."""
+    if not (options.rename or options.recode or options.scale):
+        return pieces, reading
+    mended = Pieces(mended_as_asked(renamed_as_asked(piece, options), reading, options)[0] for piece in pieces)
+    return mended, mended_as_asked(top, reading, options)[1]
+
+
 def _column_of(raw: RawTable, given: str, mark: str, option: str, form: str) -> tuple[str, str, str]:
     """The site, if one is named; the column; and the rest. A column's name may itself have the mark."""
     cuts = [place for place, character in enumerate(given) if character == mark]
@@ -95,6 +141,8 @@ def _read_pairs(pairs: str, given: str) -> dict[str, str]:
     found = _PAIRS.findall(pairs)
     if not found:
         raise InputError(f"--recode takes COL:OLD=NEW,..., such as sex:M=male,F=female, not {shown(given)}.")
+    if any(new.strip() == "?" for _, new in found):
+        raise InputError(f"--recode {shown(given)} still has a ?. Put the team's spelling in its place.")
     olds = [category_key(old) for old, _ in found]
     if twice := sorted({old for old in olds if olds.count(old) > 1}):
         raise InputError(f"--recode {shown(given)} has {listed(twice)} twice. Give each value one new spelling.")

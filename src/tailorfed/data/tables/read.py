@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,15 @@ import pandas as pd
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Reading
+from tailorfed.data.tables.mending import mended_as_asked, open_sites
 from tailorfed.data.tables.people_and_time import feature_kind, with_people_and_time
-from tailorfed.data.tables.raw import LINE, RawTable, Request
+from tailorfed.data.tables.raw import LINE, RawTable, Request, find_name
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
-from tailorfed.data.tables.sources import open_source
 from tailorfed.data.tables.spelling import counted, listed, shown
 from tailorfed.data.tables.suspects import refuse_suspects
 from tailorfed.data.tables.table import Kind, Remarks, Table, Task
 from tailorfed.data.tables.target import Goal, Target, find_goal, make_target, possible_columns, target_kind
-from tailorfed.errors import InputError
+from tailorfed.errors import InputError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,12 @@ class Roles:
 def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     """Read a file, a folder of tables (one per client) or a DataFrame."""
     remarks = Remarks()
-    raw = open_source(source, request_of(options), remarks)
+    is_checked = options.edition != FIRST_EDITION
+    request = replace(request_of(options), may_lack=is_checked and options.client is None)
+    raw, headers = open_sites(source, request, options, remarks)
     roles = find_roles(raw, options)
-    reading = given_reading(raw, roles, options)
+    _check_roles_in_every_file(roles, headers if request.may_lack else {})
+    raw, reading = mended_as_asked(raw, given_reading(raw, roles, options), options)
     raw, clients = complete_rows(raw, roles, reading, remarks)
 
     reader = ColumnReader(raw, reading, remarks)
@@ -51,9 +54,22 @@ def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
     target = make_target(reader, roles.goal, options.task, numbers, remarks)
     table = as_table(reader, roles, reading, values, target, clients, remarks)
     table = with_people_and_time(table, reader, roles, options, remarks)
-    if options.edition != FIRST_EDITION:
+    if is_checked and headers:
+        from tailorfed.data.sites.folder_check import checked_sites  # it builds on this package
+
+        table = checked_sites(table, raw, headers, options)
+    if is_checked:
         refuse_suspects(table, options.accept, where=raw.where)
     return table
+
+
+def _check_roles_in_every_file(roles: Roles, headers: dict[str, list[str]]) -> None:
+    for column in filter(None, (roles.goal.column, roles.split, roles.time)):
+        for file in (file for file, names in headers.items() if column != LINE and not find_name(column, names)):
+            raise InputError(
+                f"{file} has no column {shown(column)}, which other files have. {did_you_mean(column, headers[file])} "
+                f"Add it, or give its name there with --rename 'NAME={column}'."
+            )
 
 
 def read_values(

@@ -1,55 +1,20 @@
-"""Columns that identify rows, give the target away or hide missing values."""
+"""Columns that give the target away or hide missing values."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Literal
 
 import numpy as np
 
 from tailorfed.data.tables.encoder import TableEncoder
 from tailorfed.data.tables.leaks import certain_leaks, possible_leak
 from tailorfed.data.tables.placeholders import find_placeholders
-from tailorfed.data.tables.scaling import exact_moments, histogram
-from tailorfed.data.tables.spelling import counted, listed, name_key, name_words, shown
-from tailorfed.data.tables.summary import ID_WORDS, ColumnSummary
+from tailorfed.data.tables.spelling import counted, listed, name_key, shown
 from tailorfed.data.tables.table import Table
 from tailorfed.errors import InputError
 
-Verdict = Literal["sure", "likely"] | None
-
-_COUNTER_WORDS = {"no", "nr", "row", "index", "key", "serial", "record", "number", "#"}
-_FEWEST_ROWS = 20
 _MOST_ROWS = 20_000  # that are searched for leaks
 _MOST_ALIKE = 5  # warnings of one kind
-
-
-def is_id(column: ColumnSummary) -> Verdict:
-    tallies = column.tallies
-    name = name_words(column.name) or [column.name]
-    named_id = name[0] in ID_WORDS or name[-1] in ID_WORDS
-    steps = tallies.rows - tallies.clients  # the rows that could have repeated a value
-    if column.kind == "category":
-        distinct = column.distinct
-        if tallies.rows >= (5 if named_id else _FEWEST_ROWS) and distinct >= 0.95 * tallies.rows:
-            return "sure"
-        return "likely" if named_id and distinct > max(_FEWEST_ROWS, tallies.rows / 10) else None
-    if column.kind != "number" or tallies.fractions or tallies.rows < 5:
-        return None
-
-    bins, whole = histogram(column), exact_moments(column)
-    span = np.sqrt(12 * whole.xx[0] / tallies.rows)  # of evenly spread numbers
-    unique = tallies.repeats <= 0.01 * steps and (steps >= 5 or span >= 0.9 * tallies.rows)
-    if unique and (named_id or _COUNTER_WORDS.issuperset(name)):
-        return "sure"
-    counts_up = unique and steps >= _FEWEST_ROWS and tallies.rises >= 0.98 * steps
-    if counts_up and 0.9 * tallies.rows <= span <= 3 * tallies.rows and tallies.clients > 1:
-        return "sure"
-    if counts_up and span <= 3 * tallies.rows and (tallies.clients == 1 or bins.x_mean[0] < 10):
-        return "likely"
-    if named_id and "unique" in name:
-        return "sure"
-    return "likely" if named_id and len(bins.key) > _FEWEST_ROWS else None
 
 
 def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Callable[[int], str] | None = None) -> None:

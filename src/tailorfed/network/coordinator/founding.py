@@ -19,7 +19,7 @@ from tailorfed.core.context import Problem
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
 from tailorfed.data.public import read_public
-from tailorfed.data.sites import Outline
+from tailorfed.data.sites import Agreement, Outline, Survey
 from tailorfed.data.survey.questions import Question
 from tailorfed.data.tables.spelling import listed
 from tailorfed.errors import InputError
@@ -28,6 +28,7 @@ from tailorfed.experiment.protection_results import budget_warnings
 from tailorfed.network.coordinator.founders import check_enough_founders, fewest_founders, founders
 from tailorfed.network.coordinator.full_sums import FullSums, RosterBroken
 from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.joining import survey_of
 from tailorfed.network.coordinator.member_facts import read_fact, set_disagreement, write_fact
 from tailorfed.network.coordinator.members import Member
 from tailorfed.network.coordinator.progress import Progress, Seat, Totals, Track
@@ -35,7 +36,6 @@ from tailorfed.network.coordinator.roll import Roll
 from tailorfed.network.coordinator.teams import Team, move
 from tailorfed.network.hub.desk import Desk
 from tailorfed.network.parcels import Parcel
-from tailorfed.network.profile_survey import Agreement, Survey, survey_of
 from tailorfed.network.protocol import Charter
 from tailorfed.network.task_code import describe_model, make_plans, settled_settings, task_methods, task_model
 from tailorfed.privacy.row_noise import survey_noise
@@ -106,7 +106,7 @@ class Founding:
         return sums, present
 
     def _survey(self, sums: FullSums, members: list[Member], is_coarse: bool) -> Survey:
-        survey = survey_of(self._home, self._team, members, hidden=not is_coarse)
+        survey = survey_of(self._home, self._team, members)
         while (question := survey.question) is not None:
             if self._settings.dp_level == "row":
                 survey.receive(*self._noisy_total(sums, question, is_coarse))

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.members import Member, changed, members_of
-from tailorfed.network.coordinator.teams import OPEN, team_by_id
+from tailorfed.network.coordinator.member_facts import set_disagreement
+from tailorfed.network.coordinator.members import Member, changed
+from tailorfed.network.coordinator.teams import OPEN, Team, team_by_id
 from tailorfed.network.credentials import new_secret
-from tailorfed.network.protocol import Acceptance, Charter, Offer, Welcome, parse_message
+from tailorfed.network.protocol import Acceptance, Charter, M, Offer, Welcome, parse_message
 from tailorfed.network.wording import stands
 
 if TYPE_CHECKING:
-    from tailorfed.data.sites import Outline, Profile
+    from tailorfed.data.sites import Survey
 
 
 def invitation_fault(member: Member | None) -> str | None:
@@ -31,25 +33,17 @@ def charter_of(home: Home, team: int) -> Charter | None:
     return row and Charter.model_validate_json(row[0])
 
 
-def profile_of(home: Home, member: Member) -> Profile:
-    from tailorfed.data.sites import Profile
+def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
+    from tailorfed.data.sites import Profile, Survey
 
-    return Profile.model_validate_json(
-        home.execute("SELECT content FROM profiles WHERE member = ?", member.id).fetchone()[0]
-    )
-
-
-def _outline(home: Home, newcomer: Member) -> Outline | None:
-    """Of the first few who have joined; all fit each other."""
-    from tailorfed.data.sites import outline_of
-
-    others = [one for one in members_of(home, newcomer.team) if one.state == "joined" and one.train_rows is not None]
-    return outline_of([profile_of(home, one) for one in others if one.id != newcomer.id][:8])
+    query = "SELECT content FROM profiles WHERE member = ?"
+    profiles = {one.name: Profile.stored(json.loads(home.execute(query, one.id).fetchone()[0])) for one in members}
+    task = team.task
+    return Survey(profiles, task.data_options(), task.given_outline(), is_noisy=task.settings().dp_level == "row")
 
 
 def offer(home: Home, member: Member) -> Offer:
     team, charter = team_by_id(home, member.team), charter_of(home, member.team)
-    outline = _outline(home, member) if member.role == "member" else None
     return Offer(
         team=team.name,
         team_uid=team.uid,
@@ -57,13 +51,15 @@ def offer(home: Home, member: Member) -> Offer:
         role=member.role,
         edge=member.edge,
         task=team.task.model_dump(mode="json"),
-        outline=outline.model_dump(mode="json") if outline else None,
+        outline=charter.outline if charter and member.role == "member" else None,
         agreed_schema=charter.agreed_schema if charter else None,
     )
 
 
 def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
     """It may be repeated with the same credential, since the answer can be lost."""
+    if acceptance.profile and "disagrees" in acceptance.profile:
+        _note_misfit(home, invited, acceptance.profile)
     with home.transaction():
         row = home.execute("SELECT * FROM members WHERE invitation = ?", invited.invitation).fetchone()
         member = row and Member(**row)
@@ -88,20 +84,42 @@ def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
     return Welcome(tenure=tenure)
 
 
-def _take_profile(home: Home, member: Member, acceptance: Acceptance) -> None:
-    from tailorfed.data.schema import Schema
-    from tailorfed.data.sites import Profile, check_fits, check_fits_schema
+def replace_profile(home: Home, member: Member, body: bytes) -> Welcome:
+    """Of a member that has mended its file. It is checked again at the next start, or before its first round."""
+    if member.role != "member" or member.tenure is None:
+        raise InputError("An edge has no data to describe.")
+    with home.transaction():
+        _store_profile(home, member, body)
+    return Welcome(tenure=member.tenure)
 
+
+def _take_profile(home: Home, member: Member, acceptance: Acceptance) -> None:
+    _store_profile(home, member, json.dumps(acceptance.profile))
+
+
+def _store_profile(home: Home, member: Member, content: str | bytes) -> None:
+    from tailorfed.data.sites import Profile
+
+    home.execute("REPLACE INTO profiles VALUES (?, ?)", member.id, _read(Profile, content).model_dump_json())
+    set_disagreement(home, member, [])
+
+
+def _note_misfit(home: Home, invited: Member, told: dict[str, Any]) -> NoReturn:
+    """The invitation stays good."""
+    from tailorfed.data.sites import Misfit
+
+    if fault := invitation_fault(invited):
+        raise InputError(fault)
+    if invited.role == "member" and invited.state == "invited":
+        set_disagreement(home, invited, _read(Misfit, json.dumps(told)).disagrees)
+    raise InputError("The initiator can see that your data was refused, and for which columns.")
+
+
+def _read(kind: type[M], content: str | bytes) -> M:
     try:
-        profile = parse_message(Profile, json.dumps(acceptance.profile))
+        return parse_message(kind, content)
     except ValueError as error:
         raise InputError(f"The file's description is refused: {error}.") from None
-    if charter := charter_of(home, member.team):
-        check_fits_schema(profile, Schema.model_validate(charter.agreed_schema))
-    elif outline := _outline(home, member):
-        check_fits(profile, outline)
-    home.execute("REPLACE INTO profiles VALUES (?, ?)", member.id, profile.model_dump_json())
-    home.execute("UPDATE members SET train_rows = ? WHERE id = ?", profile.n_train, member.id)
 
 
 def _check_edge(home: Home, member: Member, acceptance: Acceptance) -> None:

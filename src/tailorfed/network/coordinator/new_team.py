@@ -54,11 +54,12 @@ def create_team(
         return spec
 
     given = {part: _given(getattr(request, part)) for part in ("data", "training")}
-    task = parse_task(request.model_dump(include={"about", "columns", "patience", "stream"}) | given)
+    task = parse_task(request.model_dump(include={"about", "columns", "dictionary", "patience", "stream"}) | given)
     task, changes = as_stream(with_default_hiding(task), request.set)
     settings, options = task.settings(), task.data_options()
     check_extra(settings)
     _check_columns(task.columns, options.target)
+    task.given_outline()
     if settings.metric:
         spelled = METRICS.get(settings.metric.lower().replace("-", "_"))
         choose_metric(settings.metric, options.task or (spelled.task if spelled else "classification"))

@@ -16,8 +16,8 @@ from tailorfed.core.method import Method
 from tailorfed.core.settings import plain_value
 from tailorfed.core.uplink import Each
 from tailorfed.data.options import flag
-from tailorfed.data.schema import Task as TaskKind
-from tailorfed.data.sites import SiteData, describe_profile
+from tailorfed.data.sites import SiteData
+from tailorfed.data.sites.consent import describe_profile
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import choose_metric
 from tailorfed.evaluate.tallies import describe_tally
@@ -147,10 +147,7 @@ def _what(method: Method) -> str:
 
 def _possible_metrics(task: Task, site: SiteData) -> list[str]:
     """Whether the team will classify may depend on the other members' files."""
-    target, asked = site.profile.target, task.settings().metric
-    kind = task.data_options().task
-    possible: dict[TaskKind, object] = {"classification": target.labels, "regression": target.moments}
-    kinds = [kind] if kind else [one for one, told in possible.items() if told]
+    asked, kinds = task.settings().metric, site.possible_tasks
     found = []
     for one in kinds:
         with suppress(InputError):

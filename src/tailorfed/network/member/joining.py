@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import hashlib
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+from tailorfed.data.sites import Misfit, refusal
+from tailorfed.data.sites.site import STREAM
+from tailorfed.data.tables.spelling import listed
 from tailorfed.errors import InputError
 from tailorfed.execute.choice import check_device
 from tailorfed.experiment.display import Display
-from tailorfed.network.credentials import Invitation
+from tailorfed.network.credentials import Invitation, hashed
+from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError
 from tailorfed.network.member.consent import consent_lines
 from tailorfed.network.member.service import Service
 from tailorfed.network.member.setup import Choices, Setup
 from tailorfed.network.membership import Membership, Say, accept, consider, read_membership, while_it_belongs
+from tailorfed.network.protocol import Acceptance, Welcome
 from tailorfed.store.files import write_atomically
 from tailorfed.store.run_folder import RunFolder
 
@@ -45,46 +52,94 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
         if membership.standing == "left":
             raise InputError(f"{membership.offer.name} has left {membership.offer.team}. Ask for a new invitation.")
         if stored and stored.standing == "finished":
+            _check_finished(stored, choices, folder, say)
             return True
         setup = Setup(membership.offer, choices)
-        if membership.fingerprint not in (None, setup.site.fingerprint):
+        has_new_rows = membership.fingerprint not in (None, setup.site.fingerprint)
+        if has_new_rows and _has_used_its_rows(folder):
             raise InputError(
                 f"The rows of {choices.data} are not those that {membership.offer.name} joined with. Put them back, "
                 "with the same options; or ask for a new invitation, and join with a new --out."
             )
-        if membership is not stored:
-            disclosure, agreed = folder.path / "disclosure.json", None
-            while agreed != setup.site.profile:
-                if agreed is not None:
-                    display.say(
-                        ["", "Others have joined meanwhile, and the team's columns change what you would send.", ""]
-                    )
-                write_atomically(disclosure, setup.site.profile.model_dump_json(indent=1))
-                display.say(
-                    consent_lines(membership, setup.task, setup.methods, setup.site, setup.offloads, disclosure)
-                )
-                if not agrees():
-                    return False
-                agreed = setup.site.profile
-                if stored is None:  # reading takes time, in which the first to accept settles the columns
-                    membership = _reconsidered(membership, invitation, folder.path, say)
-                    setup = setup if membership.offer == setup.offer else Setup(membership.offer, choices)
+        if membership.fingerprint is None or has_new_rows:
+            _check_fit(setup, membership, invitation, agrees, say)
+        if membership is not stored or has_new_rows:
+            disclosure = folder.path / "disclosure.json"
+            write_atomically(disclosure, setup.site.profile.model_dump_json(indent=1))
+            display.say(consent_lines(membership, setup.task, setup.methods, setup.site, setup.offloads, disclosure))
+            if not agrees():
+                return False
         elif not set(setup.offloads) <= set(membership.offloads):
             raise InputError("With this --profile, more would go to the edge than you agreed to. Give the earlier one.")
-        if not membership.is_welcomed:
+        if not membership.is_welcomed or has_new_rows:
             membership.fingerprint, membership.offloads = setup.site.fingerprint, setup.offloads
+        if not membership.is_welcomed:
             accept(membership, invitation, setup.site.profile.model_dump(mode="json"), folder.membership, say)
-        say(f"{membership.offer.name} is in {membership.offer.team}. If this stops, the same command goes on.")
-        with while_it_belongs(membership), membership.link(say) as link, link.beating(setup.task.heartbeat):
-            Service(link, setup, membership, folder, display).run()
+        elif has_new_rows:
+            membership.save(folder.membership)
+        with while_it_belongs(membership), membership.link(say) as link:
+            if stored and not _has_trained(folder):  # it may have mended or confirmed a difference
+                link.ask(Welcome, "PUT", "/profile", setup.site.profile.model_dump_json())
+            say(f"{membership.offer.name} is in {membership.offer.team}. If this stops, the same command goes on.")
+            with link.beating(setup.task.heartbeat):
+                Service(link, setup, membership, folder, display).run()
         membership.standing, membership.credential = "finished", ""  # so that the folder can be passed on
+        if membership.fingerprint == STREAM:
+            membership.fingerprint = _stream_fingerprint(choices.data)
         membership.save(folder.membership)
         shutil.rmtree(folder.path / "work", ignore_errors=True)
     return True
 
 
-def _reconsidered(draft: Membership, invitation: Invitation, folder: Path, say: Say) -> Membership:
-    """With the team's columns as they are now. All else stays as the member has read it."""
-    now = consider(invitation, None, "member", folder, say).offer
-    offer = draft.offer.model_copy(update={"outline": now.outline, "agreed_schema": now.agreed_schema})
-    return draft.model_copy(update={"offer": offer})
+def _has_trained(folder: RunFolder) -> bool:
+    return any((folder.path / "work" / "states").glob("*"))
+
+
+def _has_used_its_rows(folder: RunFolder) -> bool:
+    """Until then a member may mend its file. Answers under row-level privacy are kept, and fit only the same rows."""
+    told = (folder.path / "work" / "protection" / "told").glob("*")
+    return _has_trained(folder) or any(not path.name.startswith("row counts") for path in told)
+
+
+def _check_fit(
+    setup: Setup, membership: Membership, invitation: Invitation, agrees: Callable[[], bool], say: Say
+) -> None:
+    """Raises `InputError` if the file differs from what the team has settled already."""
+    differences = setup.differences()
+    if not differences:
+        return
+    if membership.is_welcomed:
+        raise refusal(differences)
+    misfit = Misfit(disagrees=tuple(dict.fromkeys(difference.column for difference in differences)))
+    for line in refusal(differences).lines:
+        say(line)
+    say(f"The initiator can be told that your data was refused for {listed(misfit.disagrees)}, and nothing else.")
+    if agrees():
+        acceptance = Acceptance(credential_hash=hashed(membership.credential), profile=misfit.model_dump(mode="json"))
+        link = Link(membership.address, membership.anchor, invitation.secret, say, FIRST_CONTACT_SECONDS)
+        with link, suppress(RefusedError):  # which is how it answers
+            link.ask(Welcome, "POST", "/invitation", acceptance.model_dump_json())
+    raise InputError(f"{setup.choices.data} does not fit the team yet. The invitation is still good.")
+
+
+def _check_finished(membership: Membership, choices: Choices, folder: RunFolder, say: Say) -> None:
+    """An old result must not pass for one of new rows."""
+    offer, fingerprint = membership.offer, membership.fingerprint
+    if choices.data.expanduser().exists() and fingerprint not in (None, STREAM):
+        is_stream = offer.task.get("stream") is not None
+        if fingerprint != (_stream_fingerprint(choices.data) if is_stream else Setup(offer, choices).site.fingerprint):
+            raise InputError(
+                f"{offer.team} has finished, and {choices.data}, as it is read now, is not what {offer.name} trained "
+                f"on. Nothing was trained. The models in {folder.path} are of the earlier rows, and `tailorfed "
+                "predict` still uses them. To train on the new rows, ask for a new team, and join with a new --out."
+            )
+    say(f"{offer.team} finished earlier, and nothing was trained now. These are its results.")
+
+
+def _stream_fingerprint(path: Path) -> str:
+    """Of the file when the stream ended."""
+    try:
+        with path.expanduser().open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return STREAM

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,17 @@ from tailorfed.continual.detectors.errors import check_river
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
 from tailorfed.data.schema import Schema
-from tailorfed.data.sites import Outline, SiteData, check_fits_schema
+from tailorfed.data.sites import Difference, Outline, SiteData
+from tailorfed.data.sites.outline import outline_of_schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.data.tables.spelling import listed, name_key
+from tailorfed.data.tables.spelling import listed
 from tailorfed.errors import InputError
 from tailorfed.experiment.client_models import name_of
 from tailorfed.experiment.protecting import check_extra
 from tailorfed.experiment.roster import describe_method
 from tailorfed.experiment.settings import Settings
 from tailorfed.models.placement import AUTO, EVERYTHING, NONE
+from tailorfed.network.hiding import Hiding
 from tailorfed.network.link import read_message
 from tailorfed.network.member.demands import Demands, check_demands, fewest_members
 from tailorfed.network.protocol import Offer
@@ -29,7 +31,7 @@ from tailorfed.network.task_code import checked_model, own_code, task_methods, t
 @dataclass(frozen=True)
 class Choices:
     data: Path
-    reading: dict[str, Any] = field(default_factory=dict)  # how its file is saved
+    reading: dict[str, Any] = field(default_factory=dict)  # how its file is saved and mended
     model: str | None = None
     methods: tuple[str, ...] = ()
     device: str = "cpu"
@@ -46,14 +48,16 @@ class Setup:
     """Making one refuses whatever can be refused before anything is sent."""
 
     def __init__(self, offer: Offer, choices: Choices) -> None:
-        self.offer, self.choices, self.task = offer, choices, parse_task(offer.task)
-        task = self.task
-        check_demands(choices.demands, told := task.settings().protection_told())
+        task = parse_task(offer.task)
+        if "min_cell" not in choices.reading:  # a task can raise it, and only the member can lower it
+            choices = replace(choices, min_cell=max(task.data_options().min_cell, choices.min_cell))
+        self.offer, self.choices, self.task = offer, choices, task
         self.fewest_members = fewest_members(choices.demands)
-        if told and (offer.edge or task.stream is not None):
+        if task.settings().protection_told() and (offer.edge or task.stream is not None):
             raise InputError("The task promises protections that cannot be kept through an edge or in a stream.")
         check_extra(task.settings())
         self.methods: dict[str, Method] = task_methods(task, own_code(task, choices.methods))
+        check_demands(choices.demands, Hiding.of(task, self.methods).told(task.settings()))
         if stream := task.stream_settings():
             if choices.device != "cpu":
                 raise InputError("A stream trains on the CPU. Leave out --device.")
@@ -64,10 +68,8 @@ class Setup:
         if choices.profile is not None:
             (self.profile,) = load_profiles(choices.profile, [offer.name], task.settings().seed)
         self.offloads = self._check_what_is_sent()
-        self.options = task.data_options(choices.reading)
+        self.options = task.data_options({"min_cell": choices.min_cell} | choices.reading)
         self.site = self.read()
-        if offer.agreed_schema is not None:
-            check_fits_schema(self.site.profile, read_message(Schema, offer.agreed_schema))
 
     def _choose_model(self) -> str:
         name, own = self.task.client_model.get(self.offer.name, self.task.model), self.choices.model
@@ -97,21 +99,21 @@ class Setup:
         return said
 
     def read(self) -> SiteData:
-        offer, seed, stream = self.offer, self.task.settings().seed, self.task.stream_settings()
-        warm_up = stream.warm_up if stream else None
-        outline = None if offer.outline is None else read_message(Outline, offer.outline)
-        site = SiteData.read(self.choices.data, offer.name, self.options, seed, outline, warm_up)
-        if not self.task.columns or outline is not None:  # the first to join made the outline from those columns
-            return site
-        own = {name_key(column.name): column.name for column in (*site.profile.columns, *site.profile.channels)}
-        wanted = {name_key(name): name for name in self.task.columns}
-        if absent := [name for key, name in wanted.items() if key not in own]:
-            raise InputError(
-                f"The task needs {listed(absent)} to learn from, which {self.choices.data} lacks. Add or rename it."
-            )
-        extra = tuple(name for key, name in own.items() if key not in wanted)
-        self.options = self.options.model_copy(update={"drop": self.options.drop + extra})
-        return SiteData.read(self.choices.data, offer.name, self.options, seed, None, warm_up) if extra else site
+        task, stream = self.task, self.task.stream_settings()
+        warm_up, team_min_cell = stream.warm_up if stream else None, task.data_options().min_cell
+        outline = task.given_outline() if self.offer.outline is None else read_message(Outline, self.offer.outline)
+        return SiteData.read(
+            self.choices.data, self.offer.name, self.options, task.settings().seed, outline, warm_up, team_min_cell
+        )
+
+    def differences(self) -> list[Difference]:
+        """From as much of the team's data as was settled when it invited this member."""
+        offer, outline = self.offer, self.task.given_outline()
+        if offer.agreed_schema is not None and offer.outline is None:
+            outline = outline_of_schema(read_message(Schema, offer.agreed_schema))
+        elif offer.agreed_schema is not None:
+            outline = read_message(Outline, offer.outline)
+        return [] if outline is None else self.site.differences(outline)
 
     def settings(self, settled: Settings) -> Settings:
         """As the member's run folder records them."""

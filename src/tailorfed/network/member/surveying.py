@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from tailorfed.core.record import Record
-from tailorfed.data.sites import Outline
+from tailorfed.data.sites import Outline, refusal
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
 from tailorfed.experiment.input_sizes import size_sums
@@ -20,7 +20,6 @@ from tailorfed.network.link import Link, read_message
 from tailorfed.network.member.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.parcels import Parcel
-from tailorfed.network.profile_survey import refusal
 from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Order, Received, Reply, Standing
 from tailorfed.network.terms import Terms
 from tailorfed.privacy.full_sum import FullMasker
@@ -62,8 +61,8 @@ class SurveyAnswers:
     def _check(self, outline: dict[str, Any] | None, tell: Callable[[list[str]], object]) -> None:
         """Only the names of the columns leave."""
         if outline != self._agreed and (found := self._setup.site.differences(read_message(Outline, outline))):
-            tell([difference.column for difference in found])
-            raise InputError(refusal(found))
+            tell(self._filter.columns([difference.column for difference in found]))
+            raise refusal(found)
         self._agreed = outline
 
     def _answer(self, order: Order) -> Parcel:
@@ -81,7 +80,7 @@ class SurveyAnswers:
             if order.kind == "deal":
                 return _parcel(order, exchange=Exchange(pieces=masker.deal_secret(roster)))
             secret = masker.open_secret(roster, order.exchange.secret) if order.exchange.secret else b""
-            words = self._sizes() if order.kind == "prepare" else self._survey(order, is_hidden, secret)
+            words = self._sizes() if order.kind == "prepare" else self._survey(order, len(roster), secret)
             asked = order.model_dump_json(include={"id", "kind", "question", "is_coarse"})
             masked = masker.masked(roster, hashlib.sha256(asked.encode() + secret).hexdigest(), words)
         except InputError:
@@ -90,8 +89,10 @@ class SurveyAnswers:
             raise ConnectionError(f"The coordinator asks for a sum that would not hide you: {error}.") from None
         return _parcel(order, Record(masked=torch.from_numpy(masked)), exchange=Exchange())
 
-    def _survey(self, order: Order, is_hidden: bool, secret: bytes) -> np.ndarray:
-        question, is_exact = read_message(Question, order.question), is_hidden and not order.is_coarse
+    def _survey(self, order: Order, members: int, secret: bytes) -> np.ndarray:
+        question, is_exact = read_message(Question, order.question), members >= self._fewest and not order.is_coarse
+        if question.members > members:
+            raise ValueError("the question counts on more members than the sum has")
         secret = b"" if self._filter.is_on else secret
         return encoded(self._filter.survey(self._setup.site, question, hidden=is_exact, secret=secret), wide=False)
 

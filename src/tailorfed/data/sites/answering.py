@@ -1,0 +1,82 @@
+"""A member's side of the survey."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tailorfed.data.sites.holding import Holding
+from tailorfed.data.sites.own_arrays import OwnArrays, OwnImages
+from tailorfed.data.splits import TRAIN
+from tailorfed.data.splitting import DrawnSplit
+from tailorfed.data.survey.answers import ColumnAnswers, Respondent
+from tailorfed.data.survey.cohort import Cohort, Policy, Select
+from tailorfed.data.survey.name_answers import ClassAnswers
+from tailorfed.data.survey.number_answers import NumberAnswers
+from tailorfed.data.survey.questions import TARGET, Kind, Part, Sizes
+from tailorfed.errors import InputError
+
+
+class SiteAnswers:
+    """`sizes` are the member's training, validation and test rows, and `people` the people among them."""
+
+    def __init__(
+        self,
+        holding: Holding,
+        drawn: DrawnSplit,
+        sizes: tuple[int, int, int],
+        min_cell: int,
+        team_min_cell: int,
+        is_stream: bool,
+    ) -> None:
+        self._holding, self._drawn, self._sizes, self._is_stream = holding, drawn, sizes, is_stream
+        self._min_cell, self._team_min_cell = min_cell, team_min_cell
+        self._train = np.sort(drawn.parts[TRAIN][0])
+        self.people: tuple[int, ...] = sizes
+        if drawn.people is not None:
+            self.people = tuple(len(np.unique(drawn.people[rows])) for rows, _ in drawn.parts)
+        self._latest: Respondent | None = None
+
+    def respondent(self, members: int, hidden: bool, secret: bytes, select: Select | None) -> Respondent:
+        """A member that asks for more than its team does cannot leave the rule to the team's totals."""
+        policy = Policy(members, self._min_cell, hidden and self._min_cell <= self._team_min_cell, select, secret)
+        if self._latest is None or self._latest.policy != policy:
+            of_features = self._holding.answers(self._train, policy)
+
+            def column(name: str, kind: Kind) -> ColumnAnswers:
+                return self._target(kind, policy) if name == TARGET else of_features(name, kind)
+
+            self._latest = Respondent(policy, column, lambda part: self._counts(part, policy))
+        return self._latest
+
+    def _cohort(self, rows: np.ndarray, policy: Policy) -> Cohort:
+        people = self._drawn.people
+        return Cohort.of(np.zeros_like(rows), None if people is None else people[rows], policy)
+
+    def _target(self, kind: Kind, policy: Policy) -> ColumnAnswers:
+        target, train = self._holding.target, self._train
+        if kind == "number":
+            numbers = np.full(len(train), np.nan) if target.numbers is None else target.numbers[train]
+            return NumberAnswers(numbers, self._cohort(train, policy))
+        rows = np.sort(np.concatenate([rows for rows, _ in self._drawn.parts]))
+        names, places = target.classes
+        return ClassAnswers(
+            np.full(len(rows), -1) if target.codes is None else places[target.codes[rows]],
+            names,
+            self._cohort(rows, policy),
+            np.isin(rows, train) & (target.codes is not None),
+            np.bincount(places, np.broadcast_to(target.more, len(places)), len(names)).astype(np.int64),
+            are_plain=isinstance(self._holding, OwnArrays) and target.numbers is not None,
+            keeps_rows=self._is_stream,
+        )
+
+    def _counts(self, part: Part, policy: Policy) -> np.ndarray:
+        is_exact = policy.can_pool or policy.select is not None
+        if isinstance(part, Sizes):
+            is_told = is_exact or sum(self.people) >= policy.fewest
+            return np.array([*self._sizes, *self.people]) * is_told
+        counts = np.zeros(0)
+        if isinstance(self._holding, OwnImages):
+            counts = self._holding.image_counts(1 if is_exact else policy.fewest)
+        if len(counts) != part.size:
+            raise InputError("The coordinator asks about images that this data does not have. Nothing was sent.")
+        return counts

@@ -1,0 +1,249 @@
+"""The check of one site's rows against its team's outline. It runs where the rows are."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.sites import units
+from tailorfed.data.sites.outline import HOLDS, Facts, Outline, match_names, misfit_of_form
+from tailorfed.data.sites.profile import Column, ColumnKind, Profile
+from tailorfed.data.sites.spellings import UNKNOWN, closest_name, look_alikes, other_codes, other_spellings
+from tailorfed.data.survey.magnitudes import FEWEST_VOTING
+from tailorfed.data.survey.names import RARE_CLASS
+from tailorfed.data.survey.questions import TARGET
+from tailorfed.data.tables.spelling import category_key, find_label, listed, name_key, shown
+from tailorfed.data.tables.values import as_categories, as_numbers
+from tailorfed.errors import InputError
+
+_OUT_OF_RANGE = 0.1  # of a member's people, who may lie outside a dictionary's range
+_MOST_CODES = 10  # more different fractions are measurements
+
+
+class DifferencesError(InputError):
+    """The command line prints its `lines` one below the other."""
+
+    def __init__(self, opening: str, items: Sequence[str] = (), ending: str = "") -> None:
+        self.lines = [opening, *(f"({number}) {item}" for number, item in enumerate(items, 1)), ending]
+        super().__init__(" ".join(self.lines).strip())
+
+
+class Mend(NamedTuple):
+    option: str
+    value: str  # it begins with a column's name
+
+    def spelled(self, site: str = "") -> str:
+        """In a folder, all but `--rename` and `--drop` can be for one site."""
+        is_for_site = site and self.option not in ("--rename", "--drop")
+        return f"{self.option} {shlex.quote(f'{site}/{self.value}' if is_for_site else self.value)}"
+
+
+@dataclass(frozen=True)
+class Difference:
+    column: str  # as the team calls it. Nothing else of a difference leaves the site
+    text: str
+    mend: Mend | None = None
+    may_be_real: bool = True  # so that --confirm settles it
+
+    def describe(self, site: str = "") -> str:
+        verb = "Go on without it" if self.mend and self.mend.option == "--drop" else "Mend it"
+        ways = [f"{verb} with {self.mend.spelled(site)}"] if self.mend else []
+        if self.mend and UNKNOWN in self.mend.value:
+            ways[0] += f" (fill in each {UNKNOWN})"
+        if self.may_be_real:
+            confirm = Mend("--confirm", self.column).spelled(site)
+            ways.append(f"If {'instead ' * bool(self.mend)}the difference is real, add {confirm}")
+        return " ".join([self.text, *(f"{way}." for way in ways)])
+
+
+@dataclass(frozen=True)
+class SiteRows:
+    """What the check looks at."""
+
+    profile: Profile
+    features: pd.DataFrame  # under the site's own names
+    labels: pd.Series  # the classes as they are spelled, or numbers
+    people: np.ndarray | None  # for each row of `labels`, and of `features` if it has as many
+    fewest: int  # people, below which a difference is a slip and no disagreement
+    dropped: Collection[str] = ()
+    confirmed: Collection[str] = ()
+    spare: Mapping[str, ColumnKind] = field(default_factory=dict)  # columns of the file that are not in the profile
+
+    def count_people(self, rows: np.ndarray) -> int:
+        is_known = self.people is not None and len(self.people) == len(rows)
+        return len(np.unique(self.people[rows])) if self.people is not None and is_known else int(rows.sum())
+
+    def people_by(self, codes: np.ndarray, names: Collection[str]) -> dict[str, int]:
+        """`codes` has each row's place in `names`. An empty name is a missing value."""
+        if self.people is not None and len(self.people) == len(codes):
+            codes = np.unique(np.column_stack([codes, self.people]), axis=0)[:, 0]
+        counts = np.bincount(codes, minlength=len(names)).tolist()
+        return {name: count for name, count in zip(names, counts, strict=True) if name and count}
+
+
+def find_differences(site: SiteRows, outline: Outline) -> list[Difference]:
+    """All at once, but for those that the site has confirmed."""
+    profile = site.profile
+    if misfit := misfit_of_form(profile.form, profile.shape, outline):
+        return [Difference("(the form of the data)", misfit, may_be_real=False)]
+    kinds, own = dict(outline.columns), {column.name: column for column in profile.columns}
+    matched = match_names(kinds, own)
+    spare = {**site.spare, **{name: own[name].kind for name in own if name not in matched.values()}}
+    excused = set(map(name_key, (*site.dropped, *site.confirmed, *profile.personal)))
+    found = list(_of_the_target(site, outline))
+    for name, kind in kinds.items():
+        if name in matched:
+            found += _of_a_column(site, name, kind, own[matched[name]], outline.facts_of(name))
+        elif not (name_key(name) in excused and outline.form == "table") and not name.startswith("Unnamed: "):
+            found.append(_lacking(name, kind, spare, outline))
+    confirmed = set(map(name_key, site.confirmed))
+    return [one for one in found if not (one.may_be_real and confirmed & {"all", name_key(one.column)})]
+
+
+def refusal(differences: Sequence[Difference]) -> DifferencesError:
+    ending = "Run the same `tailorfed join` again with these options. Nothing was trained on this data."
+    return DifferencesError("Your data differs from the team's:", [one.describe() for one in differences], ending)
+
+
+def _lacking(name: str, kind: ColumnKind, spare: Mapping[str, ColumnKind], outline: Outline) -> Difference:
+    text = f"There is no column {shown(name)}, which the team has."
+    fitting = [other for other in spare if "empty" in (kind, spare[other]) or HOLDS[kind] == HOLDS[spare[other]]]
+    if close := closest_name(name, fitting):
+        mend = Mend("--rename", f"{close}={name}")
+        return Difference(name, f"{text} Did you mean {shown(close)}?", mend, may_be_real=False)
+    if fitting:
+        text += f" If it is one of {listed(fitting)}, add {Mend('--rename', f'YOURS={name}').spelled()}."
+    if outline.form != "table":
+        return Difference(name, text, may_be_real=False)
+    return Difference(name, text, Mend("--drop", name), may_be_real=False)
+
+
+def _of_a_column(site: SiteRows, name: str, kind: ColumnKind, own: Column, facts: Facts) -> Iterator[Difference]:
+    values = site.features[own.name]
+    if "empty" in (kind, own.kind) or kind == "text":
+        return
+    if kind == "category" and own.kind != "date":
+        names = site.people_by(*as_categories(values))
+        if own.kind == "number" and _are_measurements(names, facts):
+            yield _of_another_kind(name, kind, own, values)
+        else:
+            yield from _of_names(site, name, names, facts, is_target=False)
+    elif kind != own.kind:
+        yield _of_another_kind(name, kind, own, values)
+    elif own.is_coded and facts.common and not facts.limits:
+        names = site.people_by(*as_categories(values))
+        yield from _recoded(name, other_codes(names, facts.common, facts.members, site.fewest), facts)
+    else:
+        yield from _of_numbers(site, name, values, own.unit, facts)
+
+
+def _are_measurements(names: Collection[str], facts: Facts) -> bool:
+    """Grades and codes merely look like numbers. Many different fractions that no one else has are numbers."""
+    shared = {*facts.allowed, *(one.name for one in facts.common if one.members > 1)}
+    return sum("." in name for name in names) > _MOST_CODES and shared.isdisjoint(names)
+
+
+def _of_another_kind(name: str, kind: ColumnKind, own: Column, values: pd.Series) -> Difference:
+    words = sorted(map(str, values.dropna().unique()), key=lambda text: not any(map(str.isalpha, text)))
+    example = f", such as {shown(words[0])}" if own.kind == "category" else ""
+    text = (
+        f"Column {shown(name)} holds {HOLDS[own.kind]}{example}, but the team's holds {HOLDS[kind]}. Write it as the "
+        "others do, or add --missing for what means no value."
+    )
+    return Difference(name, text, Mend("--drop", name), may_be_real=False)
+
+
+def _of_numbers(site: SiteRows, name: str, column: pd.Series, unit: str, facts: Facts) -> Iterator[Difference]:
+    values = as_numbers(column)
+    assert values is not None
+    people = site.count_people(~np.isnan(values))
+    conversion = None
+    if facts.typical and people >= max(FEWEST_VOTING, site.fewest):
+        conversion = units.to_the_teams_unit(name, values, facts.typical)
+
+    if unit and facts.unit and unit.casefold() != facts.unit.casefold():
+        text = f"Column {shown(name)} is in {unit}, but the team's is in {facts.unit}."
+        yield _scaled(name, text, units.between_units(unit, facts.unit) or conversion)
+    elif facts.limits:
+        outside = site.count_people(~np.isnan(values) & ~units.within(values, facts.limits))
+        if outside >= min(site.fewest, people) and outside > _OUT_OF_RANGE * people:
+            yield _out_of_range(name, column, outside / people, facts, conversion)
+    elif conversion and facts.typical and not (unit and facts.unit):
+        usual = np.median(np.abs(values[~np.isnan(values) & (values != 0)]))
+        text = (
+            f"Column {shown(name)} seems to be in another unit: its values are around {_rounded(usual)}, and the "
+            f"team's around {f'{_rounded(2**facts.typical.size)} {facts.unit}'.strip()}."
+        )
+        yield _scaled(name, text, conversion)
+
+
+def _out_of_range(
+    name: str, column: pd.Series, share: float, facts: Facts, conversion: units.Conversion | None
+) -> Difference:
+    assert facts.limits
+    is_date = column.dtype.kind == "M"
+    low, high = (np.datetime64(int(limit), "D") if is_date else f"{limit:g}" for limit in facts.limits)
+    span = f"{low} to {high} {facts.unit}".strip()
+    text = f"Column {shown(name)} is outside the team's range, {span}, for {share:.0%} of the people."
+    if is_date:
+        return Difference(name, text)
+    return _scaled(
+        name, text, conversion or units.into_range(name, column.dropna().to_numpy(), facts.limits, facts.unit)
+    )
+
+
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.2g}'):g}"
+
+
+def _scaled(name: str, text: str, conversion: units.Conversion | None) -> Difference:
+    if conversion:
+        text += f" The factor of {conversion.name} would fit." if conversion.name else " Check the factor below."
+    return Difference(name, text, Mend("--scale", f"{name}={conversion or UNKNOWN}"))
+
+
+def _of_the_target(site: SiteRows, outline: Outline) -> Iterator[Difference]:
+    target, facts = site.profile.target, outline.facts_of(TARGET)
+    theirs = outline.target or ("classes" if facts.allowed else None)
+    if theirs and target.holds == ("words" if theirs == "measurements" else "measurements"):
+        text = f"The target {shown(target.name)} holds {target.holds}, but the team's holds {theirs}."
+        yield Difference(target.name, f"{text} Write it as the others do.", may_be_real=False)
+    elif theirs == "measurements":
+        yield from _of_numbers(site, target.name, site.labels.astype(np.float64), "", facts)
+    elif target.holds != "measurements":
+        if outline.form == "arrays" and target.holds == "codes":  # numbered outputs, which members may hold few of
+            facts = facts.model_copy(update={"common": ()})
+        yield from _of_names(site, target.name, site.people_by(*pd.factorize(site.labels)), facts, is_target=True)
+
+
+def _of_names(site: SiteRows, name: str, own: dict[str, int], facts: Facts, is_target: bool) -> Iterator[Difference]:
+    keyed = {category_key(text): people for text, people in own.items()}
+    common = [one.model_copy(update={"name": category_key(one.name)}) for one in facts.common]
+    found = other_codes(keyed, common, facts.members, site.fewest) if is_target else {}
+    if not facts.allowed:
+        found = found or other_spellings(keyed, common, facts.members, site.fewest, is_target)
+    else:
+        strange = {category_key(text): own[text] for text in own if find_label(text, facts.allowed) is None}
+        alike = look_alikes(strange, [key for key in map(category_key, facts.allowed) if key not in keyed])
+        has_none = len(strange) == len(keyed) and RARE_CLASS not in facts.allowed
+        odd = [key for key, people in strange.items() if people >= site.fewest or has_none]
+        found = (dict.fromkeys(odd, UNKNOWN) | alike | found) if odd else {}
+    yield from _recoded(name, found, facts, is_target)
+
+
+def _recoded(name: str, found: dict[str, str], facts: Facts, is_target: bool = False) -> Iterator[Difference]:
+    if not found:
+        return
+    by_use = [one.name for one in sorted(facts.common, key=lambda one: -one.members)]
+    own_only = found.keys() - found.values()
+    theirs = [text for text in facts.allowed or by_use if category_key(text) not in own_only]
+    spelling = {category_key(text): text for text in theirs}
+    pairs = ",".join(f"{old}={spelling.get(new, new)}" for old, new in sorted(found.items()))
+    what = "The target" if is_target else "Column"
+    text = f"{what} {shown(name)} has {listed(sorted(found))}, where the team has {listed(theirs, most=12)}."
+    yield Difference(name, text, Mend("--recode", f"{name}:{pairs}"))

@@ -1,0 +1,92 @@
+"""The check that a team's members make at home, for a simulation of a folder with a table for each site."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.options import DataOptions
+from tailorfed.data.sites.differences import DifferencesError, SiteRows, find_differences
+from tailorfed.data.sites.outline import Outline, match_names, outline_of
+from tailorfed.data.sites.profile import Profile, TargetProfile, column_profile
+from tailorfed.data.sites.usage import survey_usage
+from tailorfed.data.small_cells import CellRule
+from tailorfed.data.survey.answers import ColumnAnswers, Respondent
+from tailorfed.data.survey.inquiry import together
+from tailorfed.data.survey.name_answers import ClassAnswers
+from tailorfed.data.survey.names import find_names
+from tailorfed.data.survey.questions import TARGET, Kind
+from tailorfed.data.survey.simulated import Simulation
+from tailorfed.data.survey.table_answers import TableAnswers
+from tailorfed.data.tables.raw import RawTable
+from tailorfed.data.tables.spelling import counted, listed, shown
+from tailorfed.data.tables.table import Table
+
+_MOST_SHOWN = 30
+
+
+def checked_sites(table: Table, raw: RawTable, headers: Mapping[str, Sequence[str]], options: DataOptions) -> Table:
+    """The table without the columns that most sites lack. Raises `InputError` with every difference.
+
+    `raw` has the same rows, and `headers` are the columns of each of its files.
+    """
+    site, names = pd.factorize(np.array([origin.stem for origin in raw.origins], dtype=object)[raw.origin_of])
+    if len(names) < 2 or table.client is None or not np.array_equal(site, pd.factorize(table.client)[0]):
+        return table
+    header_of = {origin.stem: headers[origin.name] for origin in raw.origins}
+    rows_of = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
+    profiles = [_profile(table, rows, header_of[name]) for name, rows in zip(names, rows_of, strict=True)]
+    outline = _surveyed(table, site, profiles, options)
+
+    labels = np.array(table.classes, dtype=object)[table.target] if table.classes else table.target
+    lines = []
+    for name, rows, profile in zip(names, rows_of, profiles, strict=True):
+        confirmed = [given.removeprefix(f"{name}/") for given in options.confirm]
+        people = None if table.people is None else table.people[rows]
+        own = SiteRows(
+            profile, table.features.iloc[rows], pd.Series(labels[rows]), people, options.min_cell, (), confirmed
+        )
+        lines += [f"{shown(name)}: {difference.describe(name)}" for difference in find_differences(own, outline)]
+    if lines:
+        more = [f"And {counted(len(lines) - _MOST_SHOWN, 'more difference')}."] * (len(lines) > _MOST_SHOWN)
+        ending = (
+            "--drop leaves a column out at every site, and --confirm all accepts every difference that may be real."
+        )
+        raise DifferencesError(f"The sites in {raw.name} differ:", [*lines[:_MOST_SHOWN], *more], ending)
+
+    shared = dict(outline_of(profiles).columns)
+    if not (unshared := [str(name) for name in table.features if name not in shared]):
+        return table
+    note = f"Left out {listed(unshared)}, which most sites lack."
+    return replace(table, features=table.features.drop(columns=unshared), notes=(*table.notes, note))
+
+
+def _profile(table: Table, rows: np.ndarray, header: Sequence[str]) -> Profile:
+    columns = tuple(column_profile(table, name, rows) for name in match_names(map(str, table.features), header))
+    target = TargetProfile(name=table.target_name, kind="text", holds="words" if table.classes else "measurements")
+    return Profile(form="table", target=target, columns=columns)
+
+
+def _surveyed(table: Table, site: np.ndarray, profiles: Sequence[Profile], options: DataOptions) -> Outline:
+    """As far as the check needs it, and of all rows, since they are not split yet."""
+    outline, simulation = outline_of(profiles), Simulation(len(profiles), CellRule(options.min_cell))
+    answers = TableAnswers(table, np.arange(len(site)), site, simulation.policy)
+
+    def column(name: str, kind: Kind) -> ColumnAnswers:
+        if name != TARGET:
+            return answers.column(name, kind)
+        return ClassAnswers(table.target, table.classes, answers.cohort, np.ones(len(site), dtype=bool))
+
+    named = [name for name, kind in outline.columns if kind == "category"] + [TARGET] * bool(table.classes)
+    inquiries = [find_names(name, simulation.terms) for name in named]
+    inquiry = together(survey_usage(profiles, outline, simulation.terms), *inquiries)
+    usage, *common = simulation.run(inquiry, Respondent(simulation.policy, column))
+    usage |= {name: (found, None) for name, found in zip(named, common, strict=True)}
+    facts = {
+        name: outline.facts_of(name).model_copy(update={"common": found, "typical": typical})
+        for name, (found, typical) in usage.items()
+    }
+    return outline.model_copy(update={"facts": facts})

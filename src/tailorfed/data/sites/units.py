@@ -1,0 +1,95 @@
+"""Whether a member measures a column in another unit than its team, rather than having other people."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tailorfed.data.survey.columns import is_named_like_an_id
+from tailorfed.data.survey.magnitudes import Magnitude, Typical, magnitude_of
+from tailorfed.data.tables.spelling import name_key
+
+# All in octaves. A factor must be of at least 1.8, and need never be above 6 to stand out from a column's own spread.
+_SMALLEST, _ALWAYS_APART = math.log2(1.8), math.log2(6)
+_SPREADS_APART, _SCATTERS_APART = 2.5, 6
+_SAME_WIDTH = math.log2(1.6)
+_SAME_FACTOR = math.log2(1.2)
+_NEARLY_ALL = 0.9
+
+
+class Conversion(NamedTuple):
+    factor: float
+    offset: float = 0.0
+    name: str = ""
+
+    def __str__(self) -> str:
+        """As `--scale` takes it."""
+        return f"{self.factor:.6g}" + (f"{self.offset:+.6g}" if self.offset else "")
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return values * self.factor + self.offset
+
+
+def _both_ways(one: str, other: str, factor: float, offset: float = 0.0) -> list[Conversion]:
+    back = Conversion(1 / factor, -offset / factor, f"{other} to {one}")
+    return [Conversion(factor, offset, f"{one} to {other}"), back]
+
+
+_FACTORS = [
+    *(Conversion(10.0**power) for power in (-9, -6, -4, -3, -2, -1, 1, 2, 3, 4, 6, 9)),
+    *_both_ways("kPa", "mmHg", 7.50062),
+    *_both_ways("kg", "lb", 2.20462),
+    *_both_ways("in", "cm", 2.54),
+    *_both_ways("m", "ft", 3.28084),
+    *_both_ways("m/s", "km/h", 3.6),
+    *_both_ways("years", "months", 12),
+    *_both_ways("years", "days", 365.25),
+    *_both_ways("days", "hours", 24),
+    *_both_ways("hours", "minutes", 60),
+    *_both_ways("glucose in mmol/L", "mg/dL", 18.016),
+    *_both_ways("cholesterol in mmol/L", "mg/dL", 38.67),
+    *_both_ways("creatinine in mg/dL", "umol/L", 88.42),
+]
+_TEMPERATURES = [*_both_ways("Celsius", "Fahrenheit", 1.8, 32), *_both_ways("Celsius", "kelvin", 1, 273.15)]
+
+
+def to_the_teams_unit(name: str, values: np.ndarray, typical: Typical) -> Conversion | None:
+    """None unless the values lie far from a typical member's, and look like them once they are converted."""
+    own = magnitude_of(values)
+    if own is None or is_named_like_an_id(name):
+        return None
+    spread, gap = 2 ** max(typical.widths), typical.size - own.size
+    if abs(gap) < max(_SMALLEST, min(_SPREADS_APART * spread, _ALWAYS_APART), _SCATTERS_APART * typical.scatter):
+        return None
+    for conversion in _TEMPERATURES if "temp" in name_key(name) else ():
+        converted = magnitude_of(conversion.apply(values))
+        if converted and abs(converted.size - typical.size) < max(spread, 0.15) and _is_as_wide(converted, typical):
+            return conversion
+    if not _is_as_wide(own, typical):
+        return None
+    nearest = min(_FACTORS, key=lambda known: abs(math.log2(known.factor) - gap) - 0.1 * (not known.name))
+    return nearest if abs(math.log2(nearest.factor) - gap) < _SAME_FACTOR else Conversion(float(f"{2**gap:.2g}"))
+
+
+def _is_as_wide(own: Magnitude, typical: Typical) -> bool:
+    """A mere shift changes the spread of the logarithms."""
+    return all(abs(own.width - width) <= _SAME_WIDTH for width in typical.widths)
+
+
+def into_range(name: str, values: np.ndarray, limits: tuple[float, float], unit: str) -> Conversion | None:
+    """A known conversion that brings nearly all values within a dictionary's range, if just one suggests itself."""
+    known = [*_FACTORS, *(_TEMPERATURES if "temp" in name_key(name) else ())]
+    fitting = [one for one in known if within(one.apply(values), limits).mean() >= _NEARLY_ALL]
+    to_the_unit = [one for one in fitting if unit and one.name.casefold().endswith(f" to {unit.casefold()}")]
+    fitting = to_the_unit or fitting
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def between_units(own: str, theirs: str) -> Conversion | None:
+    return next((one for one in _FACTORS if one.name.casefold() == f"{own} to {theirs}".casefold()), None)
+
+
+def within(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    return (values >= limits[0]) & (values <= limits[1])
