@@ -17,14 +17,17 @@ def main() -> None:
     try:
         app(prog_name="tailorfed")
     except InputError as error:
-        _stop(str(error), 2)
+        _stop(getattr(error, "lines", [str(error)]), 2)  # a list of differences has several
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (OSError, MemoryError) as error:
-        _stop(str(error) or "There is not enough memory.", 1)
+        _stop([str(error) or "There is not enough memory."], 1)
 
 
-def _stop(message: str, status: int) -> None:
-    printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)
-    print(f"Error: {printable}", file=sys.stderr)
+def _stop(lines: list[str], status: int) -> None:
+    print("Error:", "\n".join(_printable(line) for line in lines if line), file=sys.stderr)
     sys.exit(status)
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -168,7 +168,7 @@ def resume(
         settings = settings.model_copy(update={"data": settings.data.as_stored(stored)})
         trust_cluster(ray_address)
         check_cluster(settings.ray_address)
-        data = data.in_edition_of(settings.data) if data else _reload(settings)
+        data = (data or _reload(settings)).in_edition_of(settings.data, stored["schema"])
         if public is None and (settings.public or "").startswith(IN_MEMORY):
             raise InputError("The run had its public rows from memory. Pass them again: resume(folder, public=...).")
         models = ClientModels.of(settings.model, settings.client_model) if model is None else ClientModels.of(model)
