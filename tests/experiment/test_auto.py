@@ -14,6 +14,7 @@ from torch import nn
 
 import tailorfed
 from tailorfed.methods import Auto
+from tailorfed.models.own_model import OwnModel
 
 pytestmark = pytest.mark.xdist_group("auto")
 SHORT = {"rounds": 10, "baselines": False, "quiet": True, "model": "mlp:8"}
@@ -61,7 +62,7 @@ def test_by_default_small_clients_borrow_and_a_contrary_one_goes_its_own_way(res
 def test_the_results_and_the_report_say_what_was_tried_and_what_each_client_got(result):
     search, page = search_of(result), (result.path / "report.html").read_text(encoding="utf-8")
     assert search["held_out_rows"] == result.results["data"]["n_train"] + result.results["data"]["n_val"]
-    assert {"mlp, alone", "mlp, fedavg-ft"} < {own["name"] for own in search["candidates"]}
+    assert {"alone", "mlp, fedavg-ft"} < {own["name"] for own in search["candidates"]}
     assert all(own["name"] in page for own in search["candidates"])
     for client, blend in search["blends"].items():
         assert sorted(blend.values()) == pytest.approx(sorted(result.model(client).shares.tolist()), abs=1e-4)
@@ -121,7 +122,11 @@ def test_your_own_model_is_all_that_is_blended():
         return nn.Sequential(nn.Linear(5, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 2))
 
     result = tailorfed.run(load_visits(), **SHORT | {"model": model, "rounds": 3})
-    parts = result.model("bern").models.values()
+    parts = list(result.model("bern").models.values())
+    alone = [part for part in parts if isinstance(part, OwnModel)]
+    assert all(set(part.models) <= {"network", "constant"} for part in alone)
+    parts = [part for part in parts if part not in alone]
+    parts += [part.models["network"] for part in alone if "network" in part.models]
     assert [[type(layer) for layer in part] for part in parts] == [[type(layer) for layer in model()]] * len(parts)
 
 
