@@ -34,12 +34,12 @@ def gaps(result, method):
 
 @pytest.fixture(scope="module")
 def mixed():
-    return tailorfed.run(load(shops(100, seed=0)), [Auto(folds=2), "fedavg-ft"], rounds=15, quiet=True)
+    return tailorfed.run(load(shops(100, seed=0)), Auto(folds=2), rounds=15, quiet=True)
 
 
 def test_shops_that_differ_1000_times_each_get_a_good_model(mixed):
     assert gaps(mixed, "local").max() < 10
-    assert gaps(mixed, "fedavg-ft").max() < 20
+    assert gaps(mixed, "fedavg").max() < 20
     assert gaps(mixed, "auto").max() < 8
     assert (gaps(mixed, "auto") < gaps(mixed, "local") + 1.5).all()
 
@@ -80,14 +80,16 @@ def test_the_search_finds_the_kind_of_model_that_fits(truth, learners):
     result = tailorfed.run(tailorfed.load(rows), **SEARCH)
     blend = result.model("0")[0]
     assert sum(share for name, share in zip(blend.models, blend.shares, strict=True) if name in learners) > 0.7
-    assert result.results["methods"]["local"]["test"]["pooled"] < 0.4 * truth(x).std()
+    fresh = random.uniform(-1, 1, (2000, 3)).astype(np.float32)
+    assert (result.predict(fresh, client="0").prediction - truth(fresh)).std() < 0.35 * truth(x).std()
 
 
 def test_validation_scores_of_the_search_are_not_flattered():
     random = np.random.default_rng(0)
     rows = {"x": random.normal(size=(300, 30)), "y": random.normal(size=300), "client": np.arange(300) % 3}
-    scores = tailorfed.run(tailorfed.load(rows, val_share=0.4), **SEARCH).results
-    assert scores["methods"]["local"]["val"]["pooled"] > 0.97 * scores["naive"]["val"]["pooled"]
+    rows["split"] = np.repeat(["val", "train", "test"], 100)
+    scores = tailorfed.run(tailorfed.load(rows), **SEARCH).results
+    assert scores["methods"]["local"]["val"]["pooled"] > 0.97 * rows["y"][:100].std()
 
 
 def test_a_new_client_searches_too_and_a_stored_run_predicts_the_same(mixed):

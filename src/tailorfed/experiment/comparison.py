@@ -29,6 +29,7 @@ from tailorfed.experiment.defaults import with_defaults
 from tailorfed.experiment.display import Display
 from tailorfed.experiment.holding_out import choose_newcomers, with_shots
 from tailorfed.experiment.planning import check_timing, plan_method, schedule_for
+from tailorfed.experiment.private_survey import survey_noise_of
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.experiment.settings import Settings
 from tailorfed.experiment.together import Entry, sweeps, train_together
@@ -75,7 +76,7 @@ class Comparison:
             raise InputError("--public names the run's own data, test rows included. Give other rows, or leave it out.")
         self.data, self.methods, self._public = data, methods, public
         self._held_out = choose_newcomers(settings, data.clients)
-        federation = data.prepare(settings.seed, self._held_out)
+        federation = data.prepare(settings.seed, self._held_out, survey_noise_of(settings, settings.seed))
         if settings.fgsm and getattr(federation.schema.inputs, "tokens", False):
             raise InputError("--fgsm moves inputs along a gradient, and tokens have none. Leave it out.")
         self.specs, model_of = models.assign([*federation.clients, *self._held_out])
@@ -158,7 +159,9 @@ class Comparison:
         settings, repeats = self.settings, []
         for number in range(settings.repeats):
             seed = settings.seed + number
-            setup = self._set_up(self.data.prepare(seed, self._held_out), seed) if number else self.first
+            setup = self.first
+            if number:
+                setup = self._set_up(self.data.prepare(seed, self._held_out, survey_noise_of(settings, seed)), seed)
             repeats.append(self._train_repeat(setup, number, folder, display))
         return repeats
 
