@@ -54,3 +54,17 @@ def coordinator_dies_at_every_stage(folder):
         return withdraw(desk, tenures)
 
     Desk.post, Desk.withdraw = posting, withdrawing
+
+
+def member_dies_in_the_exact_survey():
+    from tailorfed.network.member import service
+
+    read_order = service.read_order
+
+    def reading(*given):
+        order, downs = read_order(*given)
+        if order.kind == "survey" and not order.is_coarse and order.question["step"] > 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return order, downs
+
+    service.read_order = reading

@@ -15,6 +15,7 @@ import tailorfed
 from tailorfed.core.protection import Protection
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.new_team import create_team
+from tailorfed.network.coordinator.survey_members import ExactSurvey
 from tailorfed.network.coordinator.teams import OVER
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.masking import Masking
@@ -195,3 +196,31 @@ def test_a_vector_is_offered_until_it_has_left_and_is_then_in_no_other_sum(tmp_p
 
     keys[:2] = [members[0].offer(1, {}, {"m": (np.ones(4), "w")}), members[1].offer_again()]
     assert ask("share", 0, dict(enumerate(keys[:2]))) is None
+
+
+def test_two_exact_surveys_have_the_same_answers_or_differ_by_five_members():
+    chance, outcomes = np.random.default_rng(0), set()
+    for _ in range(500):
+        everyone = [f"m{number}" for number in range(chance.integers(2, 16))]
+        before, present = ([one for one in everyone if chance.random() < 0.85] for _ in range(2))
+        refused = [one for one in before if chance.random() < 0.1]
+        chosen = ExactSurvey(members=before, refused=refused).next_members(present)
+        assert set(chosen) <= set(present) - set(refused)
+        differing = len(set(chosen) ^ set(before))
+        assert not chosen or differing == 0 or differing >= 5
+        assert chosen or len(set(before) | set(present)) < 7 or len(set(present) - set(refused)) < 6
+        outcomes.add("none" if not chosen else "others" if differing else "same")
+    assert outcomes == {"none", "others", "same"}
+
+
+@pytest.mark.long
+def test_a_member_that_is_lost_in_the_exact_survey_is_waited_for_and_never_subtracted(coordinator, hospitals):
+    coordinator.team("create", "t", *TASK, "--rounds", 1, "--patience", 2)
+    joined = coordinator.join_all("t", two_of(hospitals))
+    coordinator.join("t", "zurich", hospitals["zurich"], prelude=killing.member_dies_in_the_exact_survey)
+    until(lambda: coordinator.member("t", "zurich")["joined"])
+    coordinator.start("t")
+    until(lambda: "1 of the 3" in (coordinator.status("t")["hold_up"] or ""), coordinator.outputs)
+    coordinator.revoke("t", "zurich")
+    coordinator.finish("t", joined)
+    assert "had no part in agreeing on the columns" in " ".join(coordinator.status("t")["notes"])

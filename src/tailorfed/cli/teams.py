@@ -70,10 +70,9 @@ def create(
     from tailorfed.network.task import TeamRequest
 
     values, data, changes = gathered(config, set, options)
-    is_open = values.pop("no_secure_sum", False) is True or no_secure_sum
-    if is_open and values.get("secure_sum"):
+    if no_secure_sum and values.get("secure_sum"):
         raise InputError("--secure-sum and --no-secure-sum say the opposite. Keep one.")
-    if is_open:
+    if no_secure_sum:
         values["secure_sum"] = False
     elif not values.get("secure_sum"):  # a simulation's settings say false, which must not open a team
         values.pop("secure_sum", None)

@@ -2,7 +2,7 @@
 
 The difference between two sums of one question over different members is those members' own answer. So the survey is
 first taken coarsely, with answers that are safe to read one by one, as often as it takes for all to agree. The exact
-one is then taken with a single set of members.
+one, to which small members add too, then follows. `survey_members` says who may be in it a second time.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tailorfed.core.context import Problem
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
 from tailorfed.data.public import read_public
-from tailorfed.data.sites import Agreement, Outline, Survey
+from tailorfed.data.sites import Agreement, Survey
 from tailorfed.data.survey.questions import Question
 from tailorfed.data.tables.spelling import listed
 from tailorfed.errors import InputError
@@ -33,6 +33,7 @@ from tailorfed.network.coordinator.member_facts import read_fact, set_disagreeme
 from tailorfed.network.coordinator.members import Member
 from tailorfed.network.coordinator.progress import Progress, Seat, Totals, Track
 from tailorfed.network.coordinator.roll import Roll
+from tailorfed.network.coordinator.survey_members import ExactSurvey
 from tailorfed.network.coordinator.teams import Team, move
 from tailorfed.network.hub.desk import Desk
 from tailorfed.network.parcels import Parcel
@@ -46,7 +47,7 @@ class Founding:
     def __init__(self, home: Home, roll: Roll, desk: Desk) -> None:
         self._home, self._roll, self._desk, self._team = home, roll, desk, roll.team
         self._settings = roll.team.task.settings()
-        self._fact = f"surveyed {roll.team.id}"  # the tenures of those in the exact survey, from its first question on
+        self._fact = f"surveyed {roll.team.id}"  # has the last `ExactSurvey`
 
     def run(self) -> bool:
         """Whether the team has its charter. If not, it is waiting again, with the reason as its error."""
@@ -62,23 +63,16 @@ class Founding:
     def _attempt(self) -> None:
         home, team = self._home, self._team
         sums, members = self._call_roll()
-        is_noisy, is_shared = self._settings.dp_level == "row", len(members) > 1
-        if is_shared and not is_noisy:  # under noise, a question that is asked again must get the very same answer
-            sums.share_secret()
-        survey = None
-        if not is_noisy:
-            survey = self._survey(sums, members, is_coarse=True)
-            self._check(sums, members, survey.outline())
-        is_first = read_fact(home, self._fact) in (None, json.dumps(sums.tenures))
-        if survey is None or (is_shared and is_first):
-            write_fact(home, self._fact, json.dumps(sums.tenures))
-            survey = self._survey(sums, members, is_coarse=not is_shared)
-            self._check(sums, members, survey.outline())
+        if self._settings.dp_level == "row":  # without a secret, as a question must get the very same answer again
+            survey = self._checked(sums, members, self._survey(sums, members, is_coarse=len(members) == 1))
+            agreement = survey.agreement()
+        else:
+            agreement = self._agree(sums, members)
         self._roll.check()
         if not self._roll.ready.keys() >= set(sums.tenures):
             raise RosterBroken
         seats = [self._roll.ready[tenure].model_copy() for tenure in sums.tenures]
-        charter, progress, public = _draft(home, team, survey.agreement(), seats)
+        charter, progress, public = _draft(home, team, agreement, seats)
         with home.transaction():
             if public is not None:
                 write_atomically(home.team_folder(team.id) / "public.safetensors", public)
@@ -86,20 +80,46 @@ class Founding:
             home.execute("INSERT INTO progress VALUES (?, ?)", team.id, progress.model_dump_json())
             write_fact(home, self._fact, None)
 
+    def _agree(self, sums: FullSums, members: list[Member]) -> Agreement:
+        if len(members) > 1:
+            sums.share_secret()
+        coarse = self._checked(sums, members, self._survey(sums, members, is_coarse=True))
+        if len(members) == 1:
+            return coarse.agreement()
+
+        earlier = self._earlier()
+        chosen = earlier.next_members(sums.tenures) if earlier else sums.tenures
+        if len(chosen) < max(fewest_founders(self._home, self._team, members), 2):
+            return _without_small_members(coarse)
+        exact = sums
+        if chosen != sums.tenures:
+            exact = FullSums(self._desk, self._roll, 0, chosen, lambda _: 0)
+            if exact.tenures != chosen:
+                raise RosterBroken
+            exact.share_secret()
+        write_fact(self._home, self._fact, ExactSurvey(members=chosen).model_dump_json())
+        surveyed = [member for member in members if member.tenure in chosen]
+        return self._checked(sums, members, self._survey(exact, surveyed, is_coarse=False)).agreement()
+
+    def _earlier(self) -> ExactSurvey | None:
+        stored = read_fact(self._home, self._fact)
+        return None if stored is None else ExactSurvey.model_validate_json(stored)
+
     def _call_roll(self) -> tuple[FullSums, list[Member]]:
-        """Members that are away join late. But those of an exact survey that was cut short are waited for."""
+        """Members that are away join late. But after an exact survey was cut short, its members are waited for."""
         home, team = self._home, self._team
         self._roll.check()
         check_enough_founders(home, team)
         members = {member.tenure or "": member for member in founders(home, team)}
-        earlier = json.loads(read_fact(home, self._fact) or "[]")
-        fewest = fewest_founders(home, team, list(members.values()))
-        is_resumed = len(earlier) >= fewest and members.keys() >= set(earlier)
+        fewest, earlier = fewest_founders(home, team, list(members.values())), self._earlier()
+        awaited = set(earlier.members if earlier and earlier.is_repeatable_by(list(members)) else ())
 
         def needed(asked: int) -> int:
-            return asked if is_resumed else max(replies_needed(self._settings.quorum, asked), min(fewest, asked))
+            if awaited.intersection(filter(self._roll.belongs, self._desk.awaited())):
+                return asked
+            return max(replies_needed(self._settings.quorum, asked), min(fewest, asked))
 
-        sums = FullSums(self._desk, self._roll, 0, earlier if is_resumed else members, needed)
+        sums = FullSums(self._desk, self._roll, 0, members, needed)
         present = [members[tenure] for tenure in sums.tenures]
         if len(present) < fewest_founders(home, team, present):
             raise RosterBroken
@@ -126,19 +146,33 @@ class Founding:
         total, noise = json.loads(stored)
         return np.array(total), noise
 
-    def _check(self, sums: FullSums, members: list[Member], outline: Outline) -> None:
+    def _checked(self, sums: FullSums, members: list[Member], survey: Survey) -> Survey:
         """Raises `InputError` if any member's file disagrees with the team's."""
-        found = sums.disagreements(outline.model_dump(mode="json"))
+        found = sums.disagreements(survey.outline().model_dump(mode="json"))
         for member in members:
             set_disagreement(self._home, member, found.get(member.tenure or "", []))
         if refused := [member.name for member in members if member.tenure in found]:
-            if read_fact(self._home, self._fact):  # the next exact totals would differ by just what is mended
-                write_fact(self._home, self._fact, "[]")
+            if earlier := self._earlier():
+                earlier.refused += [tenure for tenure in found if tenure in earlier.members]
+                write_fact(self._home, self._fact, earlier.model_dump_json())
             raise InputError(
                 f"The data of {listed(refused)} disagree with the team's, so nothing was trained. Each was shown its "
                 "differences, and can mend or confirm them and run its `tailorfed join` again. Then, or to go on "
                 "without them, run `tailorfed team start` again."
             )
+        return survey
+
+
+def _without_small_members(coarse: Survey) -> Agreement:
+    why = (
+        "Members with only a few people had no part in agreeing on the columns: the members or their files have "
+        "changed since an earlier start, and the two totals would have shown those people."
+    )
+    try:
+        agreement = coarse.agreement()
+    except InputError as error:
+        raise InputError(f"{error} {why} Invite more members, or create a new team.") from None
+    return replace(agreement, notes=(*agreement.notes, why))
 
 
 def _total(sums: FullSums, question: Question, is_coarse: bool) -> np.ndarray:

@@ -59,7 +59,7 @@ class Service:
         self._store = WorkStore(folder.path / "work" / "states", setup.choices.device)
         self._rollback = RollbackGuard(link, folder.path / "work")
         self._protection = folder.path / "work" / "protection"
-        self._filter = RowFilter(setup.task.settings(), self._protection)
+        self._filter = RowFilter(setup.task.settings(), self._protection, setup.site.min_cell)
         self._survey = SurveyAnswers(link, setup, self._filter, folder.path / "work" / "incoming")
         self._incoming = folder.path / "work" / "incoming"
         self._open = ExitStack()

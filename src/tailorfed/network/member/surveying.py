@@ -24,6 +24,7 @@ from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Order, Rece
 from tailorfed.network.terms import Terms
 from tailorfed.privacy.full_sum import FullMasker
 from tailorfed.privacy.words import encoded
+from tailorfed.runtime.target_scales import is_far_from_shared_scale
 
 
 class SurveyAnswers:
@@ -102,8 +103,10 @@ class SurveyAnswers:
         self.check_late(terms.charter.outline)
         terms.plans(setup.methods, setup.model, setup.choices.device)
         batch_size = terms.settings.batch_size
-        steepness = self._filter.steepness(setup.site.prepare(terms.schema).train.x, batch_size)
-        return encoded(size_sums(self._filter.rows(*setup.site.sizes)[0], steepness, batch_size), wide=True)
+        train = setup.site.prepare(terms.schema).train
+        steepness = self._filter.steepness(train.x, batch_size)
+        is_far = terms.settings.adjusts_targets and is_far_from_shared_scale(train.y)
+        return encoded(size_sums(self._filter.rows(*setup.site.sizes)[0], steepness, batch_size, is_far), wide=True)
 
 
 def _parcel(order: Order, tensors: Record | None = None, **fields: Any) -> Parcel:
