@@ -66,7 +66,7 @@ def outside_the_protection(told: Told, is_team: bool) -> list[str]:
     if not told.keys() & {"secure_sum", "encrypt", "privacy"}:
         return []
     privacy, hiding = told.get("privacy", {}), told.get("secure_sum") or told.get("encrypt") or {}
-    found = [f"Each member's own update of {label}: {why}." for label, why in hiding.get("open", {}).items()]
+    found = [f"Each member's own update of {label}, as {why}." for label, why in hiding.get("open", {}).items()]
     found.append("The names and types of each member's columns, and whether a method failed there.")
     if privacy.get("level") == "row":
         found.append("A person with several rows, for whom epsilon is multiplied by their number.")

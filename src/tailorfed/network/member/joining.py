@@ -16,12 +16,11 @@ from tailorfed.execute.choice import check_device
 from tailorfed.experiment.display import Display
 from tailorfed.network.credentials import Invitation, hashed
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError
-from tailorfed.network.member.consent import consent_lines
+from tailorfed.network.member.consent import disclose
 from tailorfed.network.member.service import Service
 from tailorfed.network.member.setup import Choices, Setup
 from tailorfed.network.membership import Membership, Say, accept, consider, read_membership, while_it_belongs
 from tailorfed.network.protocol import Acceptance, Welcome
-from tailorfed.store.files import write_atomically
 from tailorfed.store.run_folder import RunFolder
 
 _BEFORE_ACCEPTING = {"disclosure.json", ".disclosure.json.partial", ".member.json.partial", ".lock"}
@@ -64,9 +63,7 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
         if membership.fingerprint is None or has_new_rows:
             _check_fit(setup, membership, invitation, agrees, say)
         if membership is not stored or has_new_rows:
-            disclosure = folder.path / "disclosure.json"
-            write_atomically(disclosure, setup.site.profile.model_dump_json(indent=1))
-            display.say(consent_lines(membership, setup.task, setup.methods, setup.site, setup.offloads, disclosure))
+            display.say(disclose(membership, setup, folder.path))
             if not agrees():
                 return False
         elif not set(setup.offloads) <= set(membership.offloads):

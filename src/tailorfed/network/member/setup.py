@@ -57,7 +57,9 @@ class Setup:
             raise InputError("The task promises protections that cannot be kept through an edge or in a stream.")
         check_extra(task.settings())
         self.methods: dict[str, Method] = task_methods(task, own_code(task, choices.methods))
-        check_demands(choices.demands, Hiding.of(task, self.methods).told(task.settings()))
+        settings = task.settings()
+        is_default_sum = not (settings.secure_sum or settings.encrypt)
+        check_demands(choices.demands, Hiding.of(task, self.methods).told(settings), is_default_sum)
         if stream := task.stream_settings():
             if choices.device != "cpu":
                 raise InputError("A stream trains on the CPU. Leave out --device.")

@@ -1,0 +1,235 @@
+"""All that will leave a member, in plain sentences. It is disclosure.json, and the consent screen shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from tailorfed.core.method import Method
+from tailorfed.core.settings import plain_value
+from tailorfed.data.options import flag
+from tailorfed.data.phrases import shape_text
+from tailorfed.data.sites.preview import ColumnPreview
+from tailorfed.data.tables.spelling import listed, shown
+from tailorfed.methods.augmented import FIELD, Augmentation, Augmented
+from tailorfed.network.hiding import Hiding
+from tailorfed.network.member.expected_traffic import describe_traffic, most_rounds
+from tailorfed.network.member.setup import Setup
+from tailorfed.network.membership import Membership
+from tailorfed.network.task import OPEN_ENDED
+from tailorfed.report.protection import protections
+from tailorfed.report.wording import counted
+
+_SAID_ELSEWHERE = {"target", "rounds", "client_scales", "edition"}  # of the task's options, or not the user's
+_LONG_SPAN_DAYS = 1000
+_SURVEYED = {
+    "table": "Of each column: its mean, typical size and spread, and how many people have each value or range.",
+    "signals": "Of each channel and the target: its mean and spread, and how many rows have each class or range.",
+    "images": "How many images have each class, each size and each rough brightness.",
+    "arrays": "Of the target: its mean and spread, and how many rows have each class or range.",
+}
+
+
+class Disclosure(BaseModel):
+    """The fields are in the order of the screen."""
+
+    format: Literal[2] = 2
+    team: str
+    member: str
+    address: str
+    warnings: list[str]
+    task: list[str]
+    coordinator_reads: list[str]
+    hidden_among: int | None  # the fewest members in a total
+    coordinator_reads_only_in_totals: list[str]
+    hides_summaries: bool
+    columns: dict[str, str]  # what the summaries tell of each, in its own units
+    members_get: list[str]
+    protections: list[str]
+    traffic: str
+
+
+def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
+    hiding, settings = Hiding.of(setup.task, setup.methods), setup.task.settings()
+    told = hiding.told(settings)
+    is_noisy = told.get("privacy", {}).get("level") == "row"
+    fewest = hiding.protection(setup.fewest_members).min_members if "secure_sum" in told or "encrypt" in told else None
+
+    summaries = _summaries(setup, is_noisy)
+    uploads = {label: _upload(label, method) for label, method in setup.methods.items() if method.uplink}
+    is_open = {label: label in hiding.open for label in uploads}
+    readable = [*_facts(draft, setup, hiding, is_noisy), *(uploads[label] for label in uploads if is_open[label])]
+    in_totals = [uploads[label] for label in uploads if not is_open[label]]
+    (in_totals if hiding.summaries else readable).extend(summaries)
+
+    units = {column.name: column.unit for column in setup.site.profile.columns}
+    further = [f"{name}. {words}" for name, words in protections({k: v for k, v in told.items() if k != "secure_sum"})]
+    return Disclosure(
+        team=draft.offer.team,
+        member=draft.offer.name,
+        address=draft.address.url,
+        warnings=_warnings(setup, hiding, is_noisy),
+        task=_task(setup),
+        coordinator_reads=readable,
+        hidden_among=fewest,
+        coordinator_reads_only_in_totals=in_totals,
+        hides_summaries=hiding.summaries,
+        columns={column.name: _column(column, units.get(column.name, "")) for column in setup.site.preview()},
+        members_get=_members_get(draft, fewest, "privacy" in told),
+        protections=[*further, *(_several_rows(setup, told["privacy"]) if is_noisy else [])],
+        traffic=describe_traffic(setup, hiding),
+    )
+
+
+def _warnings(setup: Setup, hiding: Hiding, is_noisy: bool) -> list[str]:
+    risk = "" if is_noisy else " An upload can reveal single rows."
+    found = [f"RAW ROWS: {label} sends rows as they are." for label, own in setup.methods.items() if own.sends_samples]
+    if hiding.summaries:
+        seen = [
+            f"NOT HIDDEN: the coordinator sees your own uploads for {label}, as {why}."
+            for label, why in hiding.open.items()
+        ]
+        found += [line + risk for line in seen]
+    elif hiding.open or not setup.task.settings().protection_told().keys() & {"secure_sum", "encrypt"}:
+        seen_all = (
+            "NOT HIDDEN: this team has --no-secure-sum. The coordinator sees your own uploads, counts and scores."
+        )
+        found.append(seen_all + risk)
+    else:
+        found.append("NOT HIDDEN: the coordinator sees your own row counts and scores.")
+    return [*found, *setup.offloads]
+
+
+def _task(setup: Setup) -> list[str]:
+    task, settings = setup.task, setup.task.settings()
+    length = f"for at most {counted(most_rounds(setup), 'round')}"
+    if settings.rounds == OPEN_ENDED:
+        length = "until the initiator stops the team"
+    model = task.client_model.get(setup.offer.name, task.model)
+    methods = ", ".join(_method_name(label, method) for label, method in setup.methods.items())
+    found = [f"Learn to predict {shown(setup.site.profile.target.name)}, {length}. Model: {model}. Methods: {methods}."]
+    if task.stream is not None:
+        found.append(f"It is a stream: each round takes up to {task.stream['period']:,} new rows, as your file grows.")
+    given = {name: value for name, value in (task.data | task.training).items() if name not in _SAID_ELSEWHERE}
+    if given:
+        found.append(
+            "Options: " + " ".join(f"{flag(name)} {value}".removesuffix(" True") for name, value in given.items())
+        )
+    return found
+
+
+def _method_name(label: str, method: Method) -> str:
+    """With the settings that are not its defaults. Those of a method that sends nothing concern nobody else."""
+    method = method.method if isinstance(method, Augmented) else method
+    defaults = {field.name: plain_value(field.default) for field in fields(method)}
+    changed = [f"{name}={value}" for name, value in method.settings().items() if value != defaults[name]]
+    return f"{label} ({', '.join(changed)})" if changed and method.uplink else label
+
+
+def _facts(draft: Membership, setup: Setup, hiding: Hiding, is_noisy: bool) -> list[str]:
+    """What no secure sum hides."""
+    profile = setup.site.profile
+    address = "" if draft.offer.edge else ", your network address"
+    found = [f"Your name in the team{address}, when you take part, and the kind of error if a method fails here."]
+    if setup.task.stream is not None:
+        found.append("In each round, whether you have new rows.")
+    form = {
+        "table": "The names, types and units of your columns, and which ones identify or date a row",
+        "signals": "The names of your channels",
+        "arrays": f"The shape of a row, {shape_text(profile.shape)}",
+        "images": "Whether your images are in colour",
+    }[profile.form]
+    disagreeing = "Whether your data disagrees with the team's" + ("" if is_noisy else ", and in which columns")
+    found.append(f"{form}; the target's name and type. {disagreeing}.")
+    if hiding.tells_rows:
+        found.append(f"How many training rows you have{', with noise' if is_noisy else f' ({setup.site.sizes[0]:,})'}.")
+    if not (is_noisy or setup.choices.keeps_scores):
+        found.append(
+            "At the end, for the team's report: each method's score on your test rows and your gain over training "
+            "alone, rounded. With --keep-scores these stay here."
+        )
+    return found
+
+
+def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
+    """What goes only into totals, unless the team has no secure sum. The last one leads up to the columns."""
+    scores = "Sums of your models' errors: on validation rows in each round, and on test rows at the end."
+    if is_noisy:
+        scores = "At the end, with noise: sums of the shared models' errors on your test rows."
+    elif setup.task.stream is not None:
+        scores = "At the end: sums of your models' errors on the last 1,000 rows."
+    site, when = setup.site, "At the start, with noise" if is_noisy else "At the start"
+    return [
+        scores,
+        f"{when}: how many rows and people you have, and how large your inputs are. {_SURVEYED[site.profile.form]} "
+        f"A value is named, or a range narrowed, only if at least {site.min_cell} people in the team have it.",
+    ]
+
+
+def _upload(label: str, method: Method) -> str:
+    return f"In each round, for {label}: {_sends(method)}."
+
+
+def _sends(method: Method) -> str:
+    """A method that replies otherwise than FedAvg says so itself. If it does not, all that is known is its fields."""
+    if isinstance(method, Augmented | Augmentation):
+        above, augmentation = method.parts()
+        rows = [f"RAW ROWS: {augmentation.sends}"] if FIELD in method.uplink else []
+        return ". ".join([*([_sends(above)] if above.uplink else []), *rows])
+    kind = type(method)
+    if kind.sends != Method.sends or kind.uplink is Method.uplink:
+        return "RAW ROWS: " * method.sends_samples + method.sends
+    return f"what its code puts into {', '.join(map(repr, method.uplink))}"
+
+
+def _column(column: ColumnPreview, unit: str) -> str:
+    if column.is_identifier:
+        return "identifies people, so its values stay here"
+    if column.kind == "text":
+        return "text, of which only common words count"
+    if column.kind == "empty":
+        return "empty"
+    if column.kind == "category":
+        named = [listed(column.names, most=len(column.names))] if column.names else []
+        return ", and ".join(named + [counted(column.withheld, "rare value")] * (column.withheld > 0)) or "empty"
+    if column.span is None:
+        return f"{column.kind}s, of too few people to show a range"
+    low, high = _dates(*column.span) if column.kind == "date" else (f"{end:,.10g}" for end in column.span)
+    return f"{column.kind}s, nearly all {low if low == high else f'from {low} to {high}'} {unit}".rstrip()
+
+
+def _dates(low: float, high: float) -> list[str]:
+    """From days since 1970."""
+    precision = "Y" if high - low > _LONG_SPAN_DAYS else "D"
+    return [str(np.datetime64(int(end), "D").astype(f"datetime64[{precision}]")) for end in (low, high)]
+
+
+def _members_get(draft: Membership, fewest: int | None, has_noise: bool) -> list[str]:
+    risk = "" if has_noise else " A model can reveal something of the rows that trained it."
+    found = [
+        f"The team's columns with their common values and ranges, its scores, and models that yours went into.{risk}"
+    ]
+    if (fewest or 2) < 3:
+        way_out = " To train only among three or more, add --require secure-sum." if fewest else ""
+        found.append(f"In a team of two, the other member can work out your part of these.{way_out}")
+    if edge := draft.offer.edge:
+        found.append(
+            f"You connect only to the edge {shown(edge)}. It sees your network address and all that you send and get, "
+            "and holds your credential, so it could act as you."
+        )
+    return found
+
+
+def _several_rows(setup: Setup, privacy: Mapping[str, Any]) -> list[str]:
+    rows = setup.site.most_rows_of_a_person
+    own = "No such person was found in your file."
+    if rows > 1:
+        own = f"One person has {rows:,} rows in your file, and so an epsilon of {rows * privacy['epsilon']:g}."
+    return [
+        "That budget is for one row. For a person with several, epsilon is multiplied by their number, and delta "
+        f"grows faster still. {own} To give everyone the budget, keep one row of each person."
+    ]

@@ -1,0 +1,98 @@
+"""The traffic that a member can expect, worked out at home before it accepts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tailorfed.core.blank import blank_reply, made_up_rows
+from tailorfed.core.context import Problem
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.tree import leaves, size_in_bytes
+from tailorfed.data.schema import Schema, Task
+from tailorfed.data.sites import Survey
+from tailorfed.errors import InputError
+from tailorfed.experiment.defaults import settle
+from tailorfed.experiment.settings import Settings
+from tailorfed.network.hiding import Hiding
+from tailorfed.network.hub.floor import inner_rounds
+from tailorfed.network.hub.replies import messages_for
+from tailorfed.network.link import read_message
+from tailorfed.network.member.setup import Setup
+from tailorfed.network.task import OPEN_ENDED
+from tailorfed.network.task_code import make_plans
+from tailorfed.report.wording import size
+from tailorfed.runtime.faults import MethodError
+from tailorfed.schedule.server import MethodServer
+
+_ASSUMED_PUBLIC_ROWS = 1000
+_PROTOCOL_BYTES = 3000  # in a round and each way: the messages, and the keys and shares of a small team
+
+
+def most_rounds(setup: Setup) -> int:
+    """Where the task leaves the number open, the smallest members get the most."""
+    return _settled(setup, "classification", rows=1).rounds or 0
+
+
+def describe_traffic(setup: Setup, hiding: Hiding) -> str:
+    try:
+        up, down = _round_traffic(_plans(setup), hiding)
+    except (InputError, MethodError):
+        return "It depends on the model, which cannot be built from your file alone. Ask the initiator."
+    words = f"About {_rough(up)} sent and {_rough(down)} received in a round"
+    if (rounds := _settled(setup, "classification", max(setup.site.sizes[0], 1)).rounds or 0) != OPEN_ENDED:
+        words += f", and up to about {_rough(rounds * (up + down))} in all"
+    assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" * setup.task.public
+    searches = any(method.selects_itself for method in setup.methods.values())
+    less = " The search sends less once it has dropped weak models." * searches
+    return f"{words}, if the others' data is like yours{assumed}.{less}"
+
+
+def _round_traffic(plans: dict[str, Plan], hiding: Hiding) -> tuple[int, int]:
+    """Bytes up and down in the first round."""
+    up = down = _PROTOCOL_BYTES
+    for label, plan in plans.items():
+        if plan.method.uplink:
+            message, reply = _first_exchange(plan)
+            sent = hiding.bytes_per_value(label) * sum(tensor.numel() for tensor in leaves(reply))
+            is_encrypted = label not in (*hiding.masked, *hiding.open)
+            up += inner_rounds(plan) * sent
+            down += inner_rounds(plan) * (sent if is_encrypted else size_in_bytes(message))
+    return up, down
+
+
+def _first_exchange(plan: Plan) -> tuple[Record, Record]:
+    server = MethodServer(plan)
+    message = messages_for(server.downlink(server.initial(), 1), [0])[0]
+    public = made_up_rows(plan, plan.problem.public_rows) if plan.problem.public_rows else None
+    return message, blank_reply(plan, message, public)
+
+
+def _plans(setup: Setup) -> dict[str, Plan]:
+    """As in a team of three such members."""
+    agreed = setup.offer.agreed_schema
+    schema = _own_schema(setup) if agreed is None else read_message(Schema, agreed)
+    rows, public_rows = max(setup.site.sizes[0], 1), _ASSUMED_PUBLIC_ROWS * setup.task.public
+    in_order = schema.is_in_order(setup.site.profile.split.time)
+    problem = Problem(schema.task, schema.outputs, 3, 3 * rows, public_rows, bool(public_rows), in_order)
+    return make_plans(setup.methods, setup.model, schema, _settled(setup, schema.task, rows), problem, 3)[1]
+
+
+def _own_schema(setup: Setup) -> Schema:
+    """From a survey of this member alone. None of it leaves."""
+    site = setup.site
+    survey = Survey({setup.offer.name: site.profile}, setup.options, setup.task.given_outline())
+    while question := survey.question:
+        survey.receive(site.answer(question, hidden=False))
+    inputs, shape = survey.inputs()
+    classes = tuple(map(str, range(max(len(site.preview()[0].names), 2))))
+    return Schema(task=site.possible_tasks[0], target="", classes=classes, input_shape=shape, inputs=inputs)
+
+
+def _settled(setup: Setup, task: Task, rows: int) -> Settings:
+    settings = setup.task.settings().model_copy(update={"metric": None})
+    return settle(settings, task, np.array([rows]), lambda _: None, setup.methods.values())
+
+
+def _rough(count: int) -> str:
+    return size(float(f"{count:.2g}"))
