@@ -246,3 +246,28 @@ def test_diagnose_counts_people():
     table = patients(60, 20)
     assert tailorfed.diagnose(load(table, group="none")).across_clients["inputs"]
     assert not any(tailorfed.diagnose(load(table)).across_clients.values())
+
+
+def test_adapt_is_judged_on_later_rows():
+    """The rule turns over in the last third, which only a fold that has seen it can know."""
+    x, day = np.random.default_rng(0).normal(size=240), np.arange(240)
+    dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "h")
+    table = pd.DataFrame({"site": "a", "date": dates, "x": x, "late": day >= 160, "y": (x > 0) ^ (day >= 160)})
+    data = load(table.assign(site=day % 2, late=day % 3 == 0))
+    run = tailorfed.run(data, "local", baselines=False, rounds=1, lr=0.3, quiet=True)
+    rows = table.sample(frac=1, random_state=0).assign(site="new")
+    assert run.adapt(rows, client="new", quiet=True)["estimate"]["score"] < 0.4
+
+
+@pytest.mark.parametrize("is_on_disk", [False, True])
+def test_a_stream_names_no_person_and_no_rare_class(tmp_path, is_on_disk):
+    table = patients(80, 10).assign(t=np.arange(800), y=lambda own: np.where(own.a > own.b, "ill", "well"), note=None)
+    table.loc[700:702, "y"] = "a rare disease"
+    table.loc[0, "note"] = "a private remark"
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    source = tmp_path / "rows.csv" if is_on_disk else table
+    options = {"client": "site", "target": "y", "time": "t", "warm_up": 150, "baselines": False, "quiet": True}
+    tailorfed.stream(source, "fedavg", model="linear", out=tmp_path / "run", **options)
+    stored = (tmp_path / "run" / "run.json").read_text() + (tmp_path / "run" / "results.json").read_text()
+    assert [word for word in ("p001", "rare disease", "private remark") if word in stored.lower()] == []
+    assert tailorfed.resume(tmp_path / "run", data=None if is_on_disk else table, quiet=True).results["methods"]

@@ -64,7 +64,7 @@ def split_examples(examples: Examples, owners: Owners, options: DataOptions, see
     time = examples.time_column if examples.split is None else None
     is_random = examples.split is None and examples.time is None and examples.splitter is None
     meaning = _meaning(examples, group, parts[TEST])
-    description = SplitDescription(group, time, meaning, is_random, _are_clients_people(examples))
+    description = SplitDescription(group, time, meaning, is_random, are_clients_people(examples))
     return DrawnSplit(parts, people, description, _how(examples), tuple(notes), tuple(warnings))
 
 
@@ -132,7 +132,8 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
     return split if people is None else split[first_rows(people)[people]]  # copies may lie with several clients
 
 
-def _are_clients_people(examples: Examples) -> bool:
+def are_clients_people(examples: Examples) -> bool:
+    """Whether each client is one person, or one person's device."""
     if examples.person_keys is not None and examples.group_column is None:
         return True
     if examples.client_column in (None, "client"):

@@ -16,12 +16,15 @@ from tailorfed.data.examples import Encoding, Examples
 from tailorfed.data.feed import Feed
 from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.loading import NoClientsError, load, refuse_inapplicable
-from tailorfed.data.options import FIRST_EDITION, DataOptions, parse_options
+from tailorfed.data.options import FIRST_EDITION, NONE, DataOptions, parse_options
+from tailorfed.data.owners import number_in_order
 from tailorfed.data.phrases import some_of
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.sources import existing_path, identify
+from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.simulated import mean_and_scale
+from tailorfed.data.survey.targets import check_classes, rare_class_warning
 from tailorfed.data.table_features import TableFeatures, as_examples
 from tailorfed.data.tables import Table, read
 from tailorfed.data.tables.columns import ColumnReader
@@ -32,6 +35,7 @@ from tailorfed.data.tables.pieces import open_pieces
 from tailorfed.data.tables.suspects import refuse_suspects
 from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.data.tables.target import make_target
+from tailorfed.data.tables.warm_up_people import with_warm_up_people
 from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 
@@ -46,6 +50,7 @@ class StreamRows:
     source: str | None
     arrivals: Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # the rows' places in `clients`, and their times
     take: Callable[[np.ndarray], tuple[Any, np.ndarray]]  # a table's columns or other data's x, and the user's labels
+    rare_classes: tuple[str, ...] = ()  # which count as the one class `RARE_CLASS`
 
     def timeline(self, clients: Sequence[str]) -> Timeline:
         """`clients` are in the stream's own order, in which those that were appended come last."""
@@ -63,19 +68,19 @@ class StreamRows:
         target, rows, offsets = self.examples.target, timeline.between(0 * warm, warm)[0], np.r_[0, np.cumsum(warm)]
         (features, labels), places = self.take(np.sort(rows)), np.argsort(np.argsort(rows))
         mean, scale, rule = 0.0, 1.0, CellRule(self.options.min_cell)
-        if target.task == "regression":
-            client = np.repeat(np.arange(len(warm)), warm)
-            mean, scale = mean_and_scale(labels[places], client, None, rule) or (0.0, 1.0)
-            scale = scale or max(abs(mean), 1.0)
-        else:
+        client, people = np.repeat(np.arange(len(warm)), warm), None
+        if target.task == "classification":
             labels = class_places(labels, target.classes)
         if self._table is None:
             encoding = self.examples.features.fit(rows, offsets, rule)
         else:
-            encoding = TableFeatures(replace(self._table, features=features, target=labels)).fit(places, offsets, rule)
-            assert encoding.inputs.kind == "table"
-            inputs, notes = opened(encoding.inputs, features, encoding.notes)
-            encoding = Encoding(inputs, (inputs.width,), encoding.take, notes, encoding.warnings)
+            table = replace(self._table, features=features, target=labels, people=None)
+            table, notes = self._with_people(table, np.sort(rows), client[np.argsort(rows)])
+            encoding = _opened_encoding(table, places, offsets, rule, notes)
+            people = None if table.people is None else table.people[places]
+        if target.task == "regression":
+            mean, scale = mean_and_scale(labels[places], client, people, rule) or (0.0, 1.0)
+            scale = scale or max(abs(mean), 1.0)
         schema = Schema(
             task=target.task,
             target=target.name,
@@ -89,12 +94,20 @@ class StreamRows:
         )
         return schema, {"notes": encoding.notes, "warnings": encoding.warnings}
 
+    def _with_people(self, table: Table, rows: np.ndarray, owners: np.ndarray) -> tuple[Table, tuple[str, ...]]:
+        """`table` holds these `rows` of the stream. A loaded `Dataset` may know their people already."""
+        if self.examples.person_keys is None:
+            return with_warm_up_people(table, owners, self.options)
+        people = self.examples.people if self.examples.group_column else None
+        return replace(table, people=None if people is None else number_in_order(people[rows])), ()
+
     def new_classes(self, schema: Schema) -> list[str]:
         """One that has a single row is refused, as a slip or a half-written line is likelier."""
         target = self.examples.target
         names = np.array(target.classes, object)
         is_new = class_places(names, schema.classes) < 0
         if is_new.any() and (lone := names[is_new & (np.bincount(target.values) == 1)].tolist()):
+            lone = [*self.rare_classes] if lone == [RARE_CLASS] else lone
             raise InputError(
                 f"One row of {self.examples.origin} now has the class {some_of(lone)}, and the stream knows only "
                 f"{some_of(schema.classes, most=12)}. Correct a slip, or resume once a second row has that class."
@@ -121,6 +134,42 @@ class StreamRows:
         return features.table if isinstance(features, TableFeatures) else None
 
 
+def _opened_encoding(
+    table: Table, places: np.ndarray, offsets: np.ndarray, rule: CellRule, notes: Sequence[str]
+) -> Encoding:
+    encoding = TableFeatures(table).fit(places, offsets, rule)
+    assert encoding.inputs.kind == "table"
+    is_filled = table.features.notna()
+    people = (is_filled if table.people is None else is_filled.groupby(table.people).any()).sum()
+    # A lone value goes into the encoder, so enough people must have it.
+    shown = table.features.where(is_filled & (people >= rule.fewest))
+    inputs, said = opened(encoding.inputs, shown, encoding.notes)
+    return Encoding(inputs, (inputs.width,), encoding.take, (*notes, *said), encoding.warnings)
+
+
+def _with_rare_classes_joined(stream: StreamRows, counts: np.ndarray) -> StreamRows:
+    """No class of only a few rows is named. `counts` are each class's rows in the whole stream."""
+    target, options = stream.examples.target, stream.options
+    is_rare = counts < options.min_cell
+    if target.label_type != "text" or options.edition == FIRST_EDITION or not is_rare.any():
+        return stream
+    names = np.array(target.classes, object)
+    classes = (*names[~is_rare], RARE_CLASS)
+    check_classes(target.name, classes, options.min_cell)
+    joined = np.where(is_rare, len(classes) - 1, np.cumsum(~is_rare) - 1)
+
+    def take(rows: np.ndarray) -> tuple[Any, np.ndarray]:
+        features, labels = stream.take(rows)
+        return features, np.array(classes, object)[joined[class_places(labels, target.classes)]]
+
+    examples = replace(
+        stream.examples,
+        target=replace(target, values=joined[target.values], classes=classes),
+        warnings=(*stream.examples.warnings, rare_class_warning(target.name, True, options.min_cell)),
+    )
+    return replace(stream, examples=examples, take=take, rare_classes=tuple(names[is_rare]))
+
+
 def stream_rows(data: Any, given: Mapping[str, Any], kinds: Mapping[str, Kind] | None = None) -> StreamRows:
     """`data` is a `Dataset`, or what `load` takes with the options `given`. `kinds` are of columns read before."""
     if isinstance(data, Dataset):
@@ -133,7 +182,10 @@ def stream_rows(data: Any, given: Mapping[str, Any], kinds: Mapping[str, Kind] |
         if is_whole and not options.window:
             refuse_inapplicable(found, options)
             return _on_disk(existing_path(data), options, found.reference, kinds or {})
-    return _in_memory(load_over_time(data, given))
+    # As on disk, a table's people are found among the rows of the warm-up.
+    loaded = load_over_time(data, {**given, "group": NONE})
+    loaded.options = loaded.options.model_copy(update={"group": options.group})
+    return _in_memory(loaded)
 
 
 def load_over_time(data: Any, given: Mapping[str, Any]) -> Dataset:
@@ -160,9 +212,10 @@ def _in_memory(data: Dataset) -> StreamRows:
     labels = np.array(target.classes, object)[target.values] if target.classes else target.values
     arrivals = [(data._owners.index, times)]
     examples = replace(examples, warnings=(*examples.warnings, *cycle_warnings(data.options.time, *arrivals[0])))
-    return StreamRows(
+    stream = StreamRows(
         examples, data.clients, data.options, data.source, lambda: arrivals, lambda rows: (features(rows), labels[rows])
     )
+    return _with_rare_classes_joined(stream, np.bincount(target.values)) if target.classes else stream
 
 
 def _on_disk(path: Path, options: DataOptions, source: str | None, kinds: Mapping[str, Kind]) -> StreamRows:
@@ -180,4 +233,9 @@ def _on_disk(path: Path, options: DataOptions, source: str | None, kinds: Mappin
     table = read.as_table(reader, roles, reading, values, target, None, remarks)
     if not kinds and options.edition != FIRST_EDITION:
         refuse_suspects(table, options.accept, where=reader.raw.where)
-    return StreamRows(as_examples(str(path), table), long.clients, options, source, long.arrivals, long.take)
+    stream = StreamRows(as_examples(str(path), table), long.clients, options, source, long.arrivals, long.take)
+    if not table.classes or table.label_type != "text":
+        return stream
+    counts = long.label_counts()
+    places = class_places(np.array(list(counts), object), table.classes)
+    return _with_rare_classes_joined(stream, np.bincount(places, list(counts.values()), len(table.classes)))

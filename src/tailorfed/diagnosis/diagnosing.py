@@ -12,11 +12,11 @@ from tailorfed.data.cyclic_time import cycle_warnings
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.phrases import some_of
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.data.splitting import _are_clients_people as are_clients_people
+from tailorfed.data.splitting import are_clients_people
 from tailorfed.data.tables.spelling import name_words
 from tailorfed.diagnosis.advice import suited_methods
 from tailorfed.diagnosis.client.inputs import flattening_for
-from tailorfed.diagnosis.client.simulation import make_clients
+from tailorfed.diagnosis.client.simulation import make_clients, refuse_few_rows
 from tailorfed.diagnosis.server.extent import Names
 from tailorfed.diagnosis.server.findings import findings_of
 from tailorfed.diagnosis.server.survey import survey
@@ -92,6 +92,7 @@ def diagnose(data: Dataset, *, show_small_clients: bool = False) -> Diagnosis:
     """
     if not isinstance(data, Dataset):
         raise InputError(f"diagnose takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
+    refuse_few_rows(data._examples)
     examples, owners, encoding = data._whole()
     target, flattening, timed = examples.target, flattening_for(encoding), examples.time is not None
     time_name = (data.options.time or "time") if timed else None

@@ -138,7 +138,8 @@ def _public_rows(label: str, settings: Settings, schema: Schema, manifest: Mappi
 def _same_data(settings: Settings, manifest: Mapping[str, Any]) -> Dataset:
     if settings.source is None:
         raise InputError("They were set aside from data in memory.")
-    data = load(settings.source, **settings.data.as_stored(manifest).model_dump())
+    options = settings.data.as_stored(manifest)
+    data = load(settings.source, **options.model_dump()).in_edition_of(options, manifest["schema"])
     if data.fingerprint != manifest["fingerprints"]["data"]:
         raise InputError(f"They were set aside from {settings.source}, which has changed since.")
     return data

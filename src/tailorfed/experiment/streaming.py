@@ -130,6 +130,7 @@ def go_on(folder: RunFolder, data: Any, model: Any, methods: Sequence[Method], q
     check_format(stored["stream"].get("format"), FORMAT, folder.manifest)
     with folder.locked(), closing(Checkpoint(folder.stream)) as checkpoint:
         settings, schema = parse_settings(read_toml(folder.settings)), Schema.model_validate(stored["schema"])
+        settings = settings.model_copy(update={"data": settings.data.as_stored(stored)})
         rows, progress = _reread(data, settings, schema), stored_progress(checkpoint)
         known = progress.clients or stored["clients"]
         if gone := [name for name in known if name not in rows.clients]:
@@ -168,6 +169,8 @@ def _reread(data: Any, settings: Settings, schema: Schema) -> StreamRows:
             raise InputError("The stream had its data from memory. Pass it again: tailorfed.resume(folder, data=...).")
         if not Path(data := settings.source).exists():
             raise InputError(f"The stream's data is no longer at {data}. Say where it is now with --data.")
+    if isinstance(data, Dataset):
+        data = data.in_edition_of(settings.data)
     options = settings.data.model_dump() | {"task": schema.task}  # new rows must not change what was inferred
     if schema.inputs.kind != "table":
         return stream_rows(data, options)
@@ -210,7 +213,8 @@ class _Setup:
             stored["methods"][label]["method"] = roster.describe_method(plan.method)
         fixed = self._settings.model_dump(mode="json", include={"methods", *OF_A_RUN} - {"executor", "threads"})
         own = {"format": FORMAT, "settings": self._own.model_dump(mode="json"), "remarks": self._of_warm_up}
-        return {"format": 1, **stored, "fingerprints": {}, "settings": fixed, "stream": own}
+        split = {"group": self._data.examples.group_column, "time": self._data.options.time}
+        return {"format": 1, **stored, "split": split, "fingerprints": {}, "settings": fixed, "stream": own}
 
     def follow(self, folder: RunFolder, checkpoint: Checkpoint, quiet: bool) -> StreamResult:
         feed, settings, display = self._feed, self._settings, Display(quiet)

@@ -15,6 +15,7 @@ from tailorfed.data.signals import recordings, timeline
 from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.labels import read_labels
+from tailorfed.data.tables.mending import mend
 from tailorfed.data.tables.raw import Request
 from tailorfed.data.tables.roles import client_texts
 from tailorfed.data.tables.sources import open_source
@@ -33,8 +34,9 @@ def read_new_windows(
     """
     remarks, reading, window = Remarks(), encoder.reading, encoder.window
     roles = (client_column, encoder.time_column, encoder.recording_column)
+    targets = possible_columns(labels_of.target) if labels_of else ()
     request = Request(
-        wanted=(*encoder.channels, *filter(None, roles), *(possible_columns(labels_of.target) if labels_of else ())),
+        wanted=(*encoder.channels, *filter(None, roles), *targets, *reading.mends.rename),
         layouts=reading.layouts,
         sheet=reading.sheet,
         delimiter=reading.delimiter,
@@ -42,7 +44,7 @@ def read_new_windows(
         predicting=True,
         nested=True,
     )
-    raw = open_source(source, request, remarks)
+    raw = mend(open_source(source, request, remarks), reading)
     if absent := [name for name in encoder.channels if raw.find(name) is None]:
         raise InputError(
             f"{raw.name} has no column {listed(absent)}, which the model was trained with. {raw.advice_on(absent[0])}"

@@ -12,6 +12,7 @@ from tailorfed.data.owners import first_rows, number_in_order
 from tailorfed.data.schema import Schema
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import TableEncoder
+from tailorfed.data.tables.mending import mend
 from tailorfed.data.tables.numeric_dates import dates_in_parts
 from tailorfed.data.tables.people_and_time import person_keys, readable_column
 from tailorfed.data.tables.person_column import find_person_column
@@ -33,14 +34,14 @@ class NewClientTable:
         self._roles = [*possible_columns(schema.target), *filter(None, [schema.client_column])]
         inputs = [column.name for column in schema.inputs.columns]
         request = Request(
-            wanted=(*inputs, *self._roles, *filter(None, [group, time])),
+            wanted=(*inputs, *self._roles, *filter(None, [group, time]), *reading.mends.rename),
             layouts=reading.layouts,
             sheet=reading.sheet,
             delimiter=reading.delimiter,
             encoding=reading.encoding,
             predicting=True,
         )
-        self._raw = open_source(source, request, Remarks()).keep(kept)
+        self._raw = mend(open_source(source, request, Remarks()), reading).keep(kept)
         self._reader = ColumnReader(self._raw, reading, Remarks())
         self._group, self._time = group, time
 

@@ -24,16 +24,19 @@ _MOST_TIMELINES = 1_000_000  # clients times inputs, of which the server keeps s
 _NEVER_THINNED = 30  # rows of one client
 
 
+def refuse_few_rows(examples: Examples) -> None:
+    if (rows := len(examples.target.values)) < _FEWEST_ROWS:
+        raise InputError(
+            f"There are only {counted(rows, 'row')} in {examples.origin}, too few to judge. "
+            f"Give at least {_FEWEST_ROWS}."
+        )
+
+
 def make_clients(
     examples: Examples, owners: Owners, encoding: Encoding, flattening: Flattening, time_name: str | None
 ) -> tuple[dict[str, Client], list[str]]:
     """The clients by name, and notes on what was done to their rows."""
     target, time, notes = examples.target, examples.time, []
-    if len(target.values) < _FEWEST_ROWS:
-        raise InputError(
-            f"There are only {counted(len(target.values), 'row')} in {examples.origin}, too few to judge. "
-            f"Give at least {_FEWEST_ROWS}."
-        )
     y = target.values
     if target.task == "regression":
         with np.errstate(all="ignore"):
