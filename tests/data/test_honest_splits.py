@@ -8,10 +8,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up_teams import assert_as_simulated, saved
 from sklearn.neighbors import KNeighborsClassifier
 
 import tailorfed
-from tailorfed.data.splitting import split_member
+from tailorfed.data.splitting import split_examples
 from tailorfed.experiment.holding_out import few_rows
 from tailorfed.experiment.public_rows import set_aside
 from tailorfed.runtime.holdings import hold
@@ -199,13 +200,33 @@ def test_marks_that_divide_a_person_are_followed_with_a_warning():
     assert any("80 of the test rows are of people" in warning for warning in federation.warnings)
 
 
-def test_a_member_draws_the_split_of_a_simulation():
-    table = patients()
-    together = load(table).prepare(3)
-    alone = load(table[table.site == 2])
-    rows = split_member(alone._examples, "2", alone.options, 3).parts[2][0]
-    assert np.array_equal(table.y[table.site == 2].to_numpy()[rows], together.test.y[together.test.of(2)])
-    assert len(rows) == 64
+@pytest.mark.parametrize("has", ["people", "dates", "both", "copies"])
+def test_members_draw_the_split_of_a_simulation(tmp_path, has):
+    table = patients(90, 4).sample(frac=1, random_state=0).query("site < 2")
+    if has in ("dates", "both"):
+        table["seen"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(table.index * 37 % 700, "D")
+    if has in ("dates", "copies"):
+        table = table.drop(columns="patient_id").loc[table.index.repeat(1 + (has == "copies"))]
+    sources = saved(tmp_path, {f"s{site}": rows.drop(columns="site") for site, rows in table.groupby("site")})
+    split = assert_as_simulated(tmp_path, sources, target="y")[1].split
+    assert (bool(split.group), bool(split.time)) == (has in ("people", "both"), has in ("dates", "both"))
+
+
+@pytest.mark.parametrize(
+    ("options", "tested"),
+    [
+        ({"client": "site"}, [9, 24, 2, 35, 4, 5, 7, 31]),
+        ({"partition": "iid", "clients": 2}, [7, 25, 30, 36, 0, 20, 31, 37]),
+    ],
+)
+def test_a_run_of_the_first_edition_keeps_its_columns_and_its_split(options, tested):
+    """The rows are those that the first release tested on."""
+    table = patients(20, 2).assign(seen=pd.date_range("2020-01-01", periods=40))
+    data = tailorfed.load(table, target="y", **options)
+    earlier = data.in_edition_of(data.options.as_stored({}))
+    drawn = split_examples(earlier._examples, earlier._owners, earlier.options, 0)
+    assert drawn.parts[2][0].tolist() == tested
+    assert "patient_id" in earlier._examples.features.table.features
 
 
 def rare(rows):

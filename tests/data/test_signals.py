@@ -6,6 +6,7 @@ import lzma
 import numpy as np
 import pandas as pd
 import pytest
+from made_up_teams import assert_as_simulated
 
 import tailorfed
 from tailorfed.data.examples import Target
@@ -14,7 +15,7 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners
 from tailorfed.data.schema import Schema
 from tailorfed.data.signals.split import BlockSplit
-from tailorfed.data.sites import Profile, SiteData, agree, describe_profile, outline_of
+from tailorfed.data.sites import SiteData
 from tailorfed.errors import InputError
 
 ROLES = {"client": "who", "target": "doing"}
@@ -259,18 +260,8 @@ def test_members_of_a_team_get_the_windows_of_a_simulation(tmp_path, options):
     frame = frame.drop(columns={"stretch", "ms", "mark", "doing"} - set(chosen.values()))
     for who, rows in frame.drop(columns="who").groupby(frame.who):
         rows[rows.columns[:: -1 if who == "p1" else 1]].to_csv(tmp_path / f"{who}.csv", index=False)
-    simulated, sites = tailorfed.load(tmp_path, **chosen).prepare(5), {}
-    for who in simulated.clients:
-        outline = outline_of([site.profile for site in sites.values()])
-        sites[who] = SiteData.read(tmp_path / f"{who}.csv", who, DataOptions(**chosen), 5, outline)
-    sent = {who: Profile.model_validate_json(site.profile.model_dump_json()) for who, site in sites.items()}
-    schema = agree(sent, DataOptions(**chosen)).schema
-    assert schema.classes == simulated.schema.classes
-    for (number, site), part in itertools.product(enumerate(sites.values()), ("train", "val", "test")):
-        own, together = getattr(site.prepare(schema), part), getattr(simulated, part)
-        np.testing.assert_allclose(own.x, together.x[together.of(number)], atol=1e-5)
-        np.testing.assert_allclose(own.y, together.y[together.of(number)], atol=1e-5)
-    assert "'n', 'x'" in " ".join(describe_profile(sent["p0"]))
+    sources = {who: tmp_path / f"{who}.csv" for who in frame.who.unique()}
+    outline = assert_as_simulated(tmp_path, sources, **chosen)[1].outline
     with pytest.raises(InputError, match="windows have 8 samples"):
         SiteData.read(tmp_path / "p0.csv", "p0", DataOptions(**chosen | {"window": 6}), 5, outline)
 

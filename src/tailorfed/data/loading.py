@@ -99,7 +99,8 @@ def load(
     if chosen.data_dir:
         chosen = chosen.model_copy(update={"data_dir": str(Path(chosen.data_dir).expanduser().resolve())})
     data = _load(source, chosen)
-    if data._examples.group_column or data._examples.time_column:
+    found = data._examples
+    if found.people is not None or found.person_keys is not None or found.time_column:
         data._load_again = partial(_load, source)
     return data
 
