@@ -93,6 +93,22 @@ def record_messages(folder):
     Path.unlink = lambda *_, **__: None
 
 
+def record_with_survey(folder):
+    """It also keeps each question of the survey with its total, which the coordinator has once the masks cancel."""
+    from tailorfed.data.survey.inquiry import Interview
+
+    receive = Interview.receive
+
+    def recorded(interview, total, noise=0.0):
+        number = len(list(folder.glob("question-*")))
+        (folder / f"question-{number:03}").write_text(interview.question.model_dump_json())
+        save_arrays({"total": total}, folder / f"total-{number:03}")
+        receive(interview, total, noise)
+
+    record_messages(folder)
+    Interview.receive = recorded
+
+
 def save_arrays(arrays, path):
     safetensors.numpy.save_file({name: np.array(own, order="C") for name, own in arrays.items()}, path)
 

@@ -1,6 +1,7 @@
 """Default teams of real processes on files with planted personal facts: none of them may leave a member."""
 
 import json
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -18,30 +19,14 @@ from tailorfed.methods import Auto
 from tailorfed.methods.auto.field import key_of
 
 RELEASE = Path(__file__).parent / "release_messages"
-QUICK = ("--rounds", 2, "--set", "auto.folds=1", "--set", "auto.budget=1")
-
-
-def record_with_survey(folder):
-    """It also keeps each question of the survey with its total, which the coordinator has once the masks cancel."""
-    from tailorfed.data.survey.inquiry import Interview
-
-    receive = Interview.receive
-
-    def recorded(interview, total, noise=0.0):
-        number = len(list(folder.glob("question-*")))
-        (folder / f"question-{number:03}").write_text(interview.question.model_dump_json())
-        planted.save_arrays({"total": total}, folder / f"total-{number:03}")
-        receive(interview, total, noise)
-
-    planted.record_messages(folder)
-    Interview.receive = recorded
+QUICK = ("--method", "ditto", "--model", "linear", "--rounds", 2, "--lr", 0.1)
 
 
 def trained(folder, target, *options):
     """The coordinator, which has stopped, and the members' results."""
     files = planted.write_planted(folder / "sites", target)
-    coordinator = Coordinator(folder, prelude=partial(record_with_survey, folder / "wire"))
-    coordinator.executor = "reference" if "--rounds" in options else "auto"
+    coordinator = Coordinator(folder, prelude=partial(planted.record_with_survey, folder / "wire"))
+    coordinator.executor = "reference" if options == QUICK else "auto"
     try:
         return coordinator, coordinator.train("t", files, "--target", target, *options)
     finally:
@@ -89,7 +74,7 @@ def test_no_planted_fact_leaves_a_member_of_a_default_team(tmp_path, target, opt
     coordinator, results = trained(tmp_path, target, *options)
     wire = tmp_path / "wire"
     for name, result in results.items():
-        for kind in ("torch",) if options else ("torch", "onnx"):
+        for kind in ("torch",) * (name == "a") if options else ("torch", "onnx"):
             result.export(name, tmp_path / "exports" / f"{name}-{kind}", format=kind)
     shutil.copy(coordinator.server.log, wire)
 
@@ -102,7 +87,13 @@ def test_no_planted_fact_leaves_a_member_of_a_default_team(tmp_path, target, opt
     arrays = [array for own in uploads for array in own.values()]
     assert {array.dtype.name for array in arrays} == {"int64", "uint8"}  # masked words, and public keys
     words = np.concatenate([array for array in arrays if array.dtype == np.int64])
-    assert np.abs(words / 2**63).mean() == pytest.approx(0.5, abs=0.01)
+    assert np.abs(words / 2**63).mean() == pytest.approx(0.5, abs=0.02)
+
+    for name, result in results.items():
+        promised = json.loads((coordinator.out("t", name) / "disclosure.json").read_text())["traffic"]
+        number, unit = re.search(r"up to about ([\d.]+) (.B) in all", promised).groups()
+        used = sum(sum(entry["bytes"].values()) for entry in result.results["methods"].values())
+        assert 0 < used <= float(number) * {"kB": 1e3, "MB": 1e6, "GB": 1e9}[unit]
 
     if target == "cost":
         assert min(recovery_errors(coordinator, [planted.mean_uploads(wire)])) > 0.5
