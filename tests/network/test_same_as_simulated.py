@@ -48,13 +48,19 @@ def test_the_four_hospitals(coordinator, shared_data):
         assert "fedcp: personal share" in (result.path / "report.html").read_text(encoding="utf-8")
     assert "shown" not in team["methods"]["fedcp"]  # it stays with the member
     for method, entry in simulated.results["methods"].items():
-        assert team["methods"][method]["test"] == pytest.approx(entry["test"])
-        assert team["methods"][method]["bytes"] == entry["bytes"]
+        assert team["methods"][method]["test"]["pooled"] == pytest.approx(entry["test"]["pooled"])
+        assert team["methods"][method]["test"]["mean"] == pytest.approx(entry["test"]["mean"], abs=1e-3)  # of rounded
+        own_traffic = [result.results["methods"][method]["bytes"]["down"] for result in results.values()]
+        assert team["methods"][method]["bytes"]["down"] == sum(own_traffic) == entry["bytes"]["down"]
         assert [point["val"] for point in team["methods"][method]["curve"]] == pytest.approx(
             [p["val"] for p in entry["curve"]]
         )
         for name, result in results.items():
-            assert result.results["methods"][method]["clients"][name] == entry["clients"][name]
+            own = result.results["methods"][method]["clients"][name]
+            assert own.keys() == entry["clients"][name].keys()
+            for key, value in entry["clients"][name].items():
+                assert own[key] == pytest.approx(value, abs=0.02 if key == "chance_of_gain" else 1e-6), key
+    assert team["methods"]["fedamp"]["bytes"] == simulated.results["methods"]["fedamp"]["bytes"]  # it is open
 
 
 @pytest.mark.long

@@ -4,6 +4,7 @@ It is a coordinator's home, without its secrets, and its members' and its edge's
 of training, except the team `over`.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,13 @@ FIXTURE = Path(__file__).resolve().parents[1] / "fixtures" / "team-format-1"
 FILES = {name: FIXTURE / "sites" / f"{name}.csv" for name in ("basel", "bern")}
 
 
+def as_the_team_read_them(result):
+    """The rows with the split and the encoder of format 1."""
+    data = tailorfed.load(FIXTURE / "sites", target="readmitted")
+    schema = json.loads((result.path / "run.json").read_text())["schema"]
+    return data.in_edition_of(data.options.of_first_edition(), schema)
+
+
 def test_the_teams_of_format_1_go_on(tmp_path):
     shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
     coordinator = Coordinator(tmp_path)
@@ -31,11 +39,12 @@ def test_the_teams_of_format_1_go_on(tmp_path):
         }
         buffered = {name: coordinator.join("buffered", name, path) for name, path in FILES.items()}
         results = {"tiered": coordinator.finish("tiered", tiered), "buffered": coordinator.finish("buffered", buffered)}
-        data = tailorfed.load(FIXTURE / "sites", target="readmitted")
+        data = as_the_team_read_them(results["tiered"]["bern"])
         options = {"model": "linear", "rounds": 8, "eval_every": 8, "lr": 0.1, "executor": "reference", "quiet": True}
+        options["baselines"] = False  # so that local is plain, as it was
         two_edges = {"hierfavg.edges": 2}  # east, and the coordinator for bern
         assert_same_models(
-            results["tiered"], tailorfed.run(data, "ditto", schedule="hierfavg", set=two_edges, **options)
+            results["tiered"], tailorfed.run(data, "local,ditto", schedule="hierfavg", set=two_edges, **options)
         )
         assert_same_models(
             results["buffered"], tailorfed.run(data, "ditto", schedule="fedbuff", sample=1, **options), ["ditto"]
@@ -69,7 +78,7 @@ def test_the_protected_teams_and_run_of_format_1_go_on(tmp_path):
         assert [len(step["counted"]["ditto"]) for step in coordinator.steps("masked")] == [2] * 6 + [0]
     finally:
         coordinator.close()
-    data = tailorfed.load(FIXTURE / "sites", target="readmitted")
+    data = as_the_team_read_them(results["encrypted"]["bern"])
     options = {"model": "linear", "rounds": 6, "eval_every": 6, "lr": 0.1, "executor": "reference", "quiet": True}
     assert_same_models(results["encrypted"], tailorfed.run(data, "fedavg", **options))
     assert results["masked"]["bern"].results["methods"]["ditto"]["privacy"]["epsilon"] == 3

@@ -16,7 +16,7 @@ from tailorfed.core.uplink import Each, Mean
 from tailorfed.experiment.planning import schedule_for
 from tailorfed.experiment.protection_options import DEFAULT_MIN_MEMBERS
 from tailorfed.experiment.settings import Settings
-from tailorfed.network.protocol import FEWEST_MEMBERS, Introduction, SumRules
+from tailorfed.network.protocol import FEWEST_MEMBERS, Introduction, SumName, SumRules
 
 if TYPE_CHECKING:
     from tailorfed.network.task import Task
@@ -34,6 +34,7 @@ class Hiding:
     masked: tuple[str, ...]  # the methods whose updates do
     open: dict[str, str]  # for each method whose updates the coordinator sees, the reason
     tells_rows: bool  # whether the coordinator learns each member's number of training rows
+    searches: tuple[str, ...] = ()  # masked methods that ask others than a round's sample, and so have their own sum
 
     @classmethod
     def of(cls, task: Task, methods: Mapping[str, Method]) -> Hiding:
@@ -51,7 +52,15 @@ class Hiding:
             reasons = {label: why for label, own in sending.items() if (why := _why_open(own, settings, rules))}
         weighs_rows = any(_is_weighted_by_rows(methods[label], settings) for label in reasons)
         masked = tuple(label for label in sending if label not in reasons)
-        return cls(rules, hidden is not None, masked, reasons, hidden is None or weighs_rows)
+        searches = tuple(label for label in masked if settings.sample and _is_search(methods[label]))
+        if settings.secure_sum or len(searches) == len(masked):
+            searches = ()
+        return cls(rules, hidden is not None, masked, reasons, hidden is None or weighs_rows, searches)
+
+    @property
+    def update_sums(self) -> dict[SumName, tuple[str, ...]]:
+        """The masked methods, by the sum that they share."""
+        return {"update": tuple(label for label in self.masked if label not in self.searches), "search": self.searches}
 
     def protection(self, fewest: int = FEWEST_MEMBERS) -> Protection:
         """The rules of a secure sum, for a side that also insists on the `fewest` members in one."""
@@ -89,6 +98,11 @@ def _why_open(method: Method, settings: Settings, rules: SumRules) -> str | None
     return None
 
 
+def _is_search(method: Method) -> bool:
+    """Its updates are those of its own candidates, so no other method has the same."""
+    return method.selects_itself and any(map(method.asks_everyone, _ROUNDS_COMPARED))
+
+
 def _is_weighted_by_rows(method: Method, settings: Settings) -> bool:
     """Whether the coordinator needs each member's rows to combine the method's open uploads."""
     counts_each_once = settings.aggregate not in (None, "mean") or (settings.dp_epsilon and settings.dp_level != "row")
@@ -116,7 +130,7 @@ def check_hiding(task: Task, methods: Mapping[str, Method]) -> None:
     """Two methods can have the same updates. If a round summed them over different members, the difference would show
     the updates of those in only one sum."""
     settings = task.settings()
-    labels = list(methods) if settings.encrypt else Hiding.of(task, methods).masked
+    labels = list(methods) if settings.encrypt else Hiding.of(task, methods).update_sums["update"]
     hidden = [methods[label] for label in labels if methods[label].uplink]
     for round in _ROUNDS_COMPARED if settings.sample else ():
         names = [method.name for method in hidden if method.asks_everyone(round)]

@@ -30,7 +30,7 @@ OrderKind = Literal[
 ]  # fmt: skip
 BEFORE_TRAINING = ("keys", "deal", "survey", "check", "prepare")
 OF_A_KEY = ("greet", "seal", "admit")
-SumName = Literal["update", "scores", "final"]
+SumName = Literal["update", "search", "scores", "final"]
 FINAL_SCORES = "final scores"  # the name of that vector in its sum
 Received: TypeAlias = bytes | Path
 OrderId = Annotated[str, Field(pattern=ORDER_PATTERN)]

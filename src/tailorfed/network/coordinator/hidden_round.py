@@ -12,7 +12,7 @@ from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.secure_sums import Piece, SecureSum
 from tailorfed.network.hub.floor import Harvest
 from tailorfed.network.hub.replies import messages_for
-from tailorfed.network.protocol import scores_of
+from tailorfed.network.protocol import SumName, scores_of
 from tailorfed.privacy.secure_sum import SumRefused
 from tailorfed.privacy.summands import Summands
 from tailorfed.schedule.server import MethodServer
@@ -33,11 +33,12 @@ def sum_round(c: Campaign, harvests: Mapping[str, Harvest], is_last: bool, is_on
     sound = {label: harvest for label, harvest in harvests.items() if not harvest.fault}
     score_keys = {seat: key for harvest in sound.values() for seat, key in harvest.score_keys.items()}
     unscored = {label: harvest.unscored for label, harvest in sound.items() if harvest.score_keys}
-    masked = {} if is_last else {label: sound[label] for label in c.hiding.masked if label in sound}
-    if masked and is_one_sum:
-        return _sum_updates(c, masked, _score_pieces(c, score_keys, unscored))
-    if masked:
-        _sum_updates(c, masked, {})
+    for name, labels in () if is_last else c.hiding.update_sums.items():
+        masked = {label: sound[label] for label in labels if label in sound}
+        if masked and is_one_sum:
+            return _sum_updates(c, name, masked, _score_pieces(c, score_keys, unscored))
+        if masked:
+            _sum_updates(c, name, masked, {})
     return sum_scores(c, score_keys, unscored)
 
 
@@ -70,12 +71,14 @@ def _score_totals(
     }
 
 
-def _sum_updates(c: Campaign, harvests: Mapping[str, Harvest], scores: Mapping[str, Piece]) -> dict[str, ScoreTotal]:
-    """One sum for all methods. Two can have the same updates, and if a member were in the sum of only one, their
+def _sum_updates(
+    c: Campaign, name: SumName, harvests: Mapping[str, Harvest], scores: Mapping[str, Piece]
+) -> dict[str, ScoreTotal]:
+    """One sum for all these methods. Two can have the same updates, and if a member were in the sum of only one, their
     difference would be its update."""
     summands = {label: _summands(c, label) for label in harvests}
     pieces = {label: Piece(own.size, is_wide=False) for label, own in summands.items()}
-    secure = SecureSum(c, "update", pieces | {scores_of(label): piece for label, piece in scores.items()})
+    secure = SecureSum(c, name, pieces | {scores_of(label): piece for label, piece in scores.items()})
     first, *others = (harvest.keys for harvest in harvests.values())
     keys = {seat: key for seat, key in first.items() if all(own.get(seat) == key for own in others)}
     try:

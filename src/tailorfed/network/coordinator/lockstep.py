@@ -89,7 +89,7 @@ def _brief(c: Campaign, is_last: bool) -> Brief:
         for number, seat in seats.items()
     ]
     masked = [cohorts[label] for label in c.hiding.masked if label in cohorts]
-    is_one_sum = bool(masked) and all(own == [list(seats)] for own in masked)
+    is_one_sum = bool(masked) and not c.hiding.searches and all(own == [list(seats)] for own in masked)
     return Brief(duties=duties, cohorts=cohorts, clients=len(progress.seats), is_one_sum=is_one_sum)
 
 

@@ -24,7 +24,8 @@ from tailorfed.privacy.words import decoded, word_count
 from tailorfed.store.files import damaged, sync_folder, write_atomically
 
 _STAGES = ("share", "mask", "unmask")
-_MARKS = {"update": "", "scores": "c", "final": "f"}  # keep the orders' ids apart from those of asynchronous jobs
+# They keep the orders' ids apart from each other, and from those of asynchronous jobs.
+_MARKS = {"update": "", "search": "a", "scores": "c", "final": "f"}
 
 _Outcome = tuple[dict[int, dict[int, bytes]], Record]  # of a stage: pieces by the seats that answered, and tensors
 

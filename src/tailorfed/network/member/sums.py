@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -38,27 +38,43 @@ class HiddenSums:
         self._maskings = {own: Masking(hiding.protection(fewest), folder, own) for own in get_args(SumName)}
 
     def hide(
-        self, order: Order, answers: Mapping[str, dict], downs: Mapping[str, Record], tallies: Mapping[str, np.ndarray]
+        self,
+        order: Order,
+        answers: Mapping[str, dict[str, Any]],
+        downs: Mapping[str, Record],
+        tallies: Mapping[str, np.ndarray],
     ) -> bytes | None:
         """Puts public keys in place of the masked methods' `reply` in `answers`, and keeps the `tallies`.
 
-        Returns the keys for the tallies' sum. Two methods can have the same updates, and then two sums that differ by
-        one member give its update away. So it offers all replies, or takes all out.
+        Returns the keys for the tallies' sum.
         """
-        asked = [label for label in self.hiding.masked if label in order.parts and order.parts[label].send]
-        replies = {label: answers[label].pop("reply") for label in asked if "reply" in answers.get(label, ())}
         scores = {scores_of(label): tally for label, tally in tallies.items()}
-        round = 1 + max(part.done for part in order.parts.values())
-        keys = None
-        if asked and len(replies) == len(asked):
-            updates = {label: self._summand(label, reply, downs[label]) for label, reply in replies.items()}
-            round_of_updates = order.parts[asked[0]].done + 1
-            keys = self._maskings["update"].offer(round_of_updates, scores if order.is_one_sum else {}, updates)
-            for label in asked:
-                answers[label]["reply"] = Record(keys=torch.tensor(list(keys), dtype=torch.uint8))
+        keys = self._offer_updates("update", order, answers, downs, scores if order.is_one_sum else {})
+        self._offer_updates("search", order, answers, downs, {})
         if not scores:
             return None
+        round = 1 + max(part.done for part in order.parts.values())
         return keys if order.is_one_sum else self._maskings["scores"].offer(round, scores)
+
+    def _offer_updates(
+        self,
+        name: SumName,
+        order: Order,
+        answers: Mapping[str, dict[str, Any]],
+        downs: Mapping[str, Record],
+        scores: Mapping[str, np.ndarray],
+    ) -> bytes | None:
+        """Two methods can have the same updates, and then two sums that differ by one member give its update away.
+        So it offers all replies, or takes all out."""
+        asked = [label for label in self.hiding.update_sums[name] if label in order.parts and order.parts[label].send]
+        replies = {label: answers[label].pop("reply") for label in asked if "reply" in answers.get(label, ())}
+        if not asked or len(replies) < len(asked):
+            return None
+        updates = {label: self._summand(label, reply, downs[label]) for label, reply in replies.items()}
+        keys = self._maskings[name].offer(order.parts[asked[0]].done + 1, scores, updates)
+        for label in asked:
+            answers[label]["reply"] = Record(keys=torch.tensor(list(keys), dtype=torch.uint8))
+        return keys
 
     def unsummed_keys(self) -> bytes | None:
         """For the last updates, if they have been in no sum. Members of a stream seldom get new rows at one moment."""
