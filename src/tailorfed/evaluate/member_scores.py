@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate import chance, comparison
-from tailorfed.evaluate.metrics import METRICS, metrics_for
+from tailorfed.evaluate.metrics import metrics_for
 from tailorfed.evaluate.naive import naive_outputs
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import PERIODS, Sample, is_one_person, people_in_groups
@@ -22,10 +22,6 @@ from tailorfed.evaluate.scores import outputs_on_test
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.evaluate.tallies import tally, tally_size
 
-OPEN_SCORES = (
-    "For each method: your test score and your gain over training alone, to three digits, with the gain's interval, "
-    "its verdict and your chance of gain. The team's report shows them by name."
-)
 LARGEST = 1e20  # of an entry; only a diverged model comes near it
 
 _STRICT = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
@@ -98,15 +94,6 @@ class ScoreSums:
 def tallied_metrics(metric: str, schema: Schema) -> list[str]:
     """Balanced accuracy needs the rows of each class, however rare, so it is there only if the team chose it."""
     return [name for name in metrics_for(schema.task) if name != "balanced_accuracy" or name == metric]
-
-
-def describe_score_sums(metric: str) -> str:
-    """What the numbers are, as a sentence for someone deciding whether to send them."""
-    by_class = " For each class, its rows and how many were predicted correctly." * (metric == "balanced_accuracy")
-    return (
-        "For each method, of your test rows: the number of rows and of people, their total scores, and sums that "
-        f"measure the gain in {METRICS[metric].label} over training alone and over the naive answer.{by_class}"
-    )
 
 
 def score_sums_size(metric: str, schema: Schema, labels: Sequence[str]) -> int:

@@ -20,7 +20,7 @@ import math
 import numpy as np
 
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled, row_values
+from tailorfed.evaluate.metrics import loss_metric, pooled, row_values
 
 ROWS, UNUSABLE, LOSS, OWN_PART = range(4)
 WITHIN_MEMBERS = ("auc", "average_precision", "f1")
@@ -29,22 +29,6 @@ LARGEST_OUTPUT = float(np.finfo(np.float32).max)
 LARGEST_SUM = 1e100  # above what such outputs can reach, and far from overflow
 LOSS_CAP = 4.0  # under row-level privacy: a probability of 2%, or an error of 2 standard deviations
 _SUMMED = {"accuracy": 1.0, "brier": 2.0, "mae": math.sqrt(LOSS_CAP)}  # and the cap on a row's value
-
-_LOSS_WORDS = "the number of rows, how many got no finite prediction, and the sum of their"
-_DESCRIPTIONS = {
-    "accuracy": f"{_LOSS_WORDS} log losses; how many were predicted correctly",
-    "balanced_accuracy": f"{_LOSS_WORDS} log losses; for each class, its rows and how many were predicted correctly",
-    "log_loss": f"{_LOSS_WORDS} log losses",
-    "brier": f"{_LOSS_WORDS} log losses; the sum of their Brier scores",
-    "rmse": f"{_LOSS_WORDS} squared errors",
-    "mae": f"{_LOSS_WORDS} squared errors; the sum of their absolute errors",
-    **{name: f"{_LOSS_WORDS} log losses; their {METRICS[name].label}" for name in WITHIN_MEMBERS},
-}
-
-
-def describe_tally(metric: str) -> str:
-    """What the numbers are, as a phrase for someone deciding whether to send them."""
-    return _DESCRIPTIONS[metric]
 
 
 def tally_size(metric: str, schema: Schema) -> int:
