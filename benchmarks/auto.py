@@ -21,47 +21,79 @@ from scipy.stats import binom
 import tailorfed
 from benchmarks import data_files, real_tables
 from benchmarks.output import chosen, machine, print_table, say
+from benchmarks.tuned_alone import tuned_alone
+from tailorfed.cli.training import DEMO_DATA, DEMO_RUN
 from tailorfed.data.federation import Federation
 from tailorfed.methods.catalogue import built_in
 from tailorfed.store.outcomes import load_outcome
 from tailorfed.store.run_folder import RunFolder
 
-_POOLED = ("pooled linear", "pooled MLP", "pooled trees")
+_CHANCES = ("likely", "open", "unlikely")
 _CHANCE = 0.025  # that a 95% interval calls a client worse when nothing has changed
 _TIMED_ROWS = 5000
 
 
-def error_of(result: tailorfed.Result, method: str, federation: Federation) -> float:
+def predictions_of(result: tailorfed.Result, method: str, federation: Federation) -> np.ndarray:
     outputs = load_outcome(RunFolder(result.path).method(list(result.results["methods"]), method).outcome).test_outputs
-    is_regression = federation.schema.task == "regression"
-    return real_tables.error(outputs if is_regression else softmax(outputs, axis=1), federation)
+    return outputs if federation.schema.task == "regression" else softmax(outputs, axis=1)
+
+
+def alone_ratio(local: np.ndarray, federation: Federation, seed: int, most_clients: int | None) -> float:
+    """The error of `local` over that of scikit-learn, on evenly spaced clients if there are too many."""
+    clients = np.unique(federation.test.owners)
+    clients = clients[np.unique(np.linspace(0, len(clients) - 1, most_clients or len(clients)).round().astype(int))]
+    rows = np.isin(federation.test.owners, clients)
+    theirs = real_tables.error(tuned_alone(federation, clients, seed), federation, rows)
+    return real_tables.error(local[rows], federation, rows) / theirs
 
 
 def tables(given: argparse.Namespace) -> None:
-    rows, met, verdicts = [], Counter(), Counter()
+    rows, verdicts = [], Counter()
     for name in chosen(given.tables, list(real_tables.TABLES)):
-        data, splits, own = real_tables.load(name, given.data_dir), [], Counter()
+        data, splits, counts, chances = real_tables.load(name, given.data_dir), [], Counter(), Counter()
         for seed in range(given.splits):
             federation, result = data.prepare(seed), tailorfed.run(data, seed=seed, threads=given.threads, quiet=True)
-            ours = {method: error_of(result, method, federation) for method in ("auto", "local")}
-            splits.append(ours | real_tables.baselines(federation, seed))
-            own.update(result.results["methods"]["auto"]["gain"]["clients"])
-            say(f"{name}, split {seed}: " + ", ".join(f"{key} {error:.4g}" for key, error in splits[-1].items()))
+            ours = {method: predictions_of(result, method, federation) for method in ("auto", "local")}
+            errors = {method: real_tables.error(predicted, federation) for method, predicted in ours.items()}
+            errors["best pooled"] = min(real_tables.baselines(federation, seed).values())
+            errors["local / scikit-learn"] = alone_ratio(ours["local"], federation, seed, given.tuned_clients)
+            splits.append(errors)
+            gain = result.results["methods"]["auto"]["gain"]
+            counts.update(gain["clients"])
+            chances.update({key: gain["chances"][key] for key in _CHANCES})
+            say(f"{name}, split {seed}: {errors}, {gain['clients']}, {gain['chances']}")
         mean = {key: np.mean([split[key] for split in splits]) for key in splits[0]}
-        ratio = mean["auto"] / min(mean[key] for key in _POOLED)
-        claims = {"below both ways of training alone": mean["auto"] < min(mean["local"], mean["alone, linear"])}
-        claims |= {"within 2% of the best pooled": ratio < 1.02, "below the best pooled": ratio < 1}
-        met.update({claim: int(holds) for claim, holds in claims.items()})
-        verdicts += own
-        counts = f"{own['better']} / {own['within_noise']} / {own['worse']}"
-        rows.append([name, *(f"{error:#.4g}" for error in mean.values()), f"{ratio:.3f}", counts])
-    print_table(["Table", *mean, "auto / best pooled", "Clients better / unclear / worse"], rows)
-    print("\n" + "; ".join(f"{claim}: {count} of {len(rows)}" for claim, count in met.items()) + ".")
+        verdicts += counts
+        ratios = [mean["local / scikit-learn"], mean["auto"] / mean["local"], mean["auto"] / mean["best pooled"]]
+        rows.append(
+            [
+                name,
+                *(f"{mean[key]:#.4g}" for key in ("auto", "local")),
+                *(f"{ratio:.3f}" for ratio in ratios),
+                " / ".join(str(counts[key]) for key in ("better", "within_noise", "worse")),
+                " / ".join(str(chances[key]) for key in _CHANCES),
+            ]
+        )
+    of_clients = ["Clients better / unclear / worse", "Likely to gain / open / likely to lose"]
+    print_table(
+        ["Table", "auto", "local", "local / scikit-learn", "auto / local", "auto / best pooled", *of_clients], rows
+    )
     judged = verdicts.total() - verdicts["too_few_rows"]
     most = binom.ppf(0.95, judged, _CHANCE)
     print(
-        f"Worse than alone: {verdicts['worse']} of {judged}; chance gives {judged * _CHANCE:.0f}, up to {most:.0f}.\n"
+        f"\nWorse than alone: {verdicts['worse']} of {judged}; chance gives {judged * _CHANCE:.0f}, up to {most:.0f}.\n"
     )
+
+
+def digits(given: argparse.Namespace) -> None:
+    """The demo, and the same digits on instruments that differ less."""
+    rows = []
+    for partition, clients in ((DEMO_DATA["partition"], DEMO_DATA["clients"]), ("dirichlet:0.5+shift:0.2", 12)):
+        data = tailorfed.load("digits", partition=partition, clients=clients)
+        methods = tailorfed.run(data, **DEMO_RUN, threads=given.threads, quiet=True).results["methods"]
+        scores = [100 * methods[name]["test"]["pooled"] for name in ("local", "fedavg", "auto")]
+        rows.append([partition, str(clients), *(f"{score:.1f}" for score in scores)])
+    print_table(["Partition", "Clients", "local", "fedavg", "auto"], rows)
 
 
 def images(given: argparse.Namespace) -> None:
@@ -99,12 +131,13 @@ def timed(given: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"tables": tables, "images": images, "time": timed}
+    parts = {"tables": tables, "digits": digits, "images": images, "time": timed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", metavar="NAME,...", help=", ".join(parts))
     parser.add_argument("--tables", metavar="NAME,...", help=", ".join(real_tables.TABLES))
     parser.add_argument("--methods", metavar="NAME,...", help="for the images; by default all")
     parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--tuned-clients", type=int, help="of each table, for scikit-learn to tune; by default all")
     parser.add_argument("--threads", type=int)
     data_files.add_data_options(parser)
     given = parser.parse_args()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.io import loadmat
-from sklearn import dummy, ensemble, linear_model, neural_network
+from sklearn import ensemble, linear_model, neural_network
 from sklearn.exceptions import ConvergenceWarning
 
 import tailorfed
@@ -69,15 +69,15 @@ def load(name: str, data_dir: Path) -> tailorfed.Dataset:
     return tailorfed.load(source, test_share=0.3, **options)
 
 
-def error(predicted: np.ndarray, federation: Federation) -> float:
-    """On the test rows: the RMSE in the target's units, or from probabilities the root of the Brier score."""
-    y, schema = federation.test.y, federation.schema
+def error(predicted: np.ndarray, federation: Federation, rows: np.ndarray | slice = slice(None)) -> float:
+    """On those test rows: the RMSE in the target's units, or from probabilities the root of the Brier score."""
+    y, schema = federation.test.y[rows], federation.schema
     truth = np.eye(schema.outputs)[y] if schema.task == "classification" else y[:, None]
     return float(np.sqrt(np.square(predicted - truth).sum(axis=1).mean())) * schema.target_scale
 
 
 def baselines(federation: Federation, seed: int) -> dict[str, float]:
-    """They get the encoded inputs, and fit on the training and the validation rows."""
+    """The pooled models. They get the encoded inputs and the client, and fit on training and validation rows."""
     train, val, test, schema = federation.train, federation.val, federation.test, federation.schema
     x, y, owners = (np.concatenate([getattr(train, part), getattr(val, part)]) for part in ("x", "y", "owners"))
     regresses, one_hot = schema.task == "regression", np.eye(len(federation.clients), dtype=np.float32)
@@ -91,11 +91,6 @@ def baselines(federation: Federation, seed: int) -> dict[str, float]:
             return model.predict(asked)[:, None]
         return model.predict_proba(asked) @ np.eye(schema.outputs)[model.classes_]
 
-    alone = []
-    for client in np.unique(test.owners):
-        own = owners == client
-        model = _POOLED["pooled linear"][regresses]() if regresses or np.ptp(y[own]) else dummy.DummyClassifier()
-        alone.append(predict(model, x[own], y[own], test.x[test.of(client)]))
     known, asked = np.hstack([x, one_hot[owners]]), np.hstack([test.x, one_hot[test.owners]])
     pooled = {name: predict(kinds[regresses](), known, y, asked) for name, kinds in _POOLED.items()}
-    return {name: error(own, federation) for name, own in {"alone, linear": np.concatenate(alone), **pooled}.items()}
+    return {name: error(own, federation) for name, own in pooled.items()}

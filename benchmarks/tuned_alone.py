@@ -27,11 +27,11 @@ def _candidates(regresses: bool, seed: int) -> list[Any]:
               for leaf, share in ((1, 0.5), (5, 0.3))),
             ensemble.HistGradientBoostingRegressor(random_state=seed),
         ]  # fmt: skip
-    two_parts = model_selection.KFold(3, shuffle=True, random_state=seed)
+    parts = model_selection.KFold(3, shuffle=True, random_state=seed)
     return [
         dummy.DummyClassifier(),
         *(_scaled(linear_model.LogisticRegression(C=c, max_iter=300)) for c in (0.01, 0.1, 1, 10)),
-        *(_scaled(calibration.CalibratedClassifierCV(svm.SVC(C=c), cv=two_parts, ensemble=False)) for c in (1, 10)),
+        *(_scaled(calibration.CalibratedClassifierCV(svm.SVC(C=c), cv=parts, ensemble=False)) for c in (1, 10)),
         *(ensemble.RandomForestClassifier(min_samples_leaf=leaf, random_state=seed) for leaf in (1, 5)),
         ensemble.HistGradientBoostingClassifier(max_iter=50, random_state=seed),
     ]
@@ -65,14 +65,14 @@ def best_alone(x: np.ndarray, y: np.ndarray, people: np.ndarray, asked: np.ndarr
         return _predict(min(candidates, key=loss), x, y, asked, classes)
 
 
-def tuned_alone(federation: Federation, seed: int) -> np.ndarray:
-    """For all test rows, from each client's own training and validation rows."""
+def tuned_alone(federation: Federation, clients: np.ndarray, seed: int) -> np.ndarray:
+    """For the test rows of these clients, from each one's own training and validation rows."""
     train, val, test, schema = federation.train, federation.val, federation.test, federation.schema
     x, y, owners = (np.concatenate([getattr(train, part), getattr(val, part)]) for part in ("x", "y", "owners"))
     people = np.arange(len(y)) if train.people is None else np.concatenate([train.people, val.people])
     x, asked = x.reshape(len(x), -1), test.x.reshape(len(test), -1)
     found = []
-    for client in np.unique(test.owners):
+    for client in clients:
         own = owners == client
         found.append(best_alone(x[own], y[own], people[own], asked[test.of(client)], len(schema.classes), seed))
     return np.concatenate(found)

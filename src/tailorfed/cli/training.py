@@ -28,6 +28,8 @@ Methods = Annotated[list[str] | None, typer.Option(metavar="A,B", help="See `tai
 Set = Annotated[list[str] | None, typer.Option(metavar="ditto.lam=0.1", help="A method's setting; 0.1,1 tries both")]
 ClientModel = Annotated[list[str] | None, typer.Option(metavar="NAME=MODEL", help="One client's own model")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; options override them")]
+DEMO_DATA: dict[str, Any] = {"partition": "dirichlet:0.5+shift:0.2", "clients": 12}
+DEMO_RUN: dict[str, Any] = {"rounds": 40, "budget": 400}
 _MODEL_HELP = "linear, mlp, mlp:400,100, cnn, 3nn, har-cnn or module:factory. Repeat it to deal out different models"
 
 
@@ -92,9 +94,9 @@ def demo(out: Out = None) -> None:
     from tailorfed.data.loading import load
     from tailorfed.experiment import running
 
-    data = load("digits", partition="dirichlet:0.5+shift:0.2", clients=12)
+    data = load("digits", **DEMO_DATA)
     with _resumable(folder):
-        _conclude(running.run(data, rounds=40, budget=400, out=folder.path))
+        _conclude(running.run(data, out=folder.path, **DEMO_RUN))
 
 
 def resume(

@@ -70,7 +70,7 @@ class Caller:
     def _for_one(self, group: Group, action: Callable[[Group, ClientContext], Group]) -> Group:
         (client,), held = group.clients, self.holdings
         rows = held.train.of(client)
-        people = people_among(held.train.people, held.train.starts[client], len(rows.y))
+        people = people_among(held.train.people, held.train.starts[client], held.train.sizes[client])
         try:
             return action(
                 group, ClientContext(group.context, held.clients[client], self.round, rows, held.public, people)

@@ -37,7 +37,7 @@ def choose(rows: OwnRows, fits: Mapping[str, Fits]) -> tuple[Choice, np.ndarray]
     Each part of those is predicted under the choice that the other parts make, so that choosing flatters nothing.
     """
     count = min(own.held_out.shape[1] for own in fits.values())
-    losses = {name: np.square(own.held_out[:, :count] - rows.truth[:count]).sum(axis=2) for name, own in fits.items()}
+    losses = {name: own.losses(rows, count) for name, own in fits.items()}
     everything = np.arange(count)
     held_out = np.zeros_like(rows.truth[:count])
     for part in np.array_split(everything, min(_PARTS, count)):

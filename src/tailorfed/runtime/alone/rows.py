@@ -24,6 +24,10 @@ class Fits:
     held_out: np.ndarray  # [settings, rows, outputs]: probabilities or the target, from the fit that lacked the row
     weights: Callable[[int], Arrays]  # of the final model at a setting
 
+    def losses(self, rows: OwnRows, count: int) -> np.ndarray:
+        """[settings, rows]: the squared error of each of the first `count` rows."""
+        return np.stack([np.square(own[:count] - rows.truth[:count]).sum(axis=1) for own in self.held_out])
+
 
 class OwnRows:
     """The rows lie fold after fold. `people` numbers them from 0."""

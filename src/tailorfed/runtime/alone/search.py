@@ -28,6 +28,8 @@ from tailorfed.runtime.holdings import Holdings
 from tailorfed.runtime.search.folds import Folds
 
 _MOST_WAITING_BYTES = 512 * 2**20
+_MOST_OUTPUTS, _MOST_KERNEL_OUTPUTS = 2_000_000, 300_000  # a client's rows times the classes
+_MOST_KERNEL_ROWS, _LARGEST_MATRIX = 30_000, 3072
 
 
 class _Handover:
@@ -127,11 +129,20 @@ class OwnSearch:
         return replace(folds.lanes, train=train, val=val)
 
     def _classical_fits(self, rows: OwnRows, name: str) -> dict[str, Fits]:
-        frequencies = self._own.initial["models.kernel.frequencies"].numpy(force=True)
-        fits = {"linear": ridge.linear_fits(rows), "kernel": ridge.kernel_fits(rows, frequencies)}
+        """Those that fit into memory and time. The rest of a very large client's search is the network's."""
+        fits: dict[str, Fits] = {}
+        if rows.truth.size > _MOST_OUTPUTS:
+            return fits
+        if min(rows.inputs.shape) <= _LARGEST_MATRIX:
+            fits["linear"] = ridge.linear_fits(rows)
+        if len(rows) <= _MOST_KERNEL_ROWS and rows.truth.size <= _MOST_KERNEL_OUTPUTS:
+            frequencies = self._own.initial["models.kernel.frequencies"].numpy(force=True)
+            fits["kernel"] = ridge.kernel_fits(rows, frequencies)
         if trees.can_grow_trees(rows):
             random = keys.generator(self._seed, "trees", name)
-            fits |= {"forest": trees.forest_fits(rows, random), "boosting": trees.boosting_fits(rows, random)}
+            fits["forest"] = trees.forest_fits(rows, random)
+            least_loss = min(own.losses(rows, len(rows)).sum(axis=1).min() for own in fits.values())
+            fits["boosting"] = trees.boosting_fits(rows, random, least_loss)
         return fits
 
     def _blend(self, rows: OwnRows, fits: dict[str, Fits]) -> Record:

@@ -22,6 +22,7 @@ _MOST_ROWS, _MOST_INPUTS = 4000, 32  # that one tree looks at, and one split
 _MOST_LEAVES = 200
 _RATE, _LEAF_PENALTY = 0.15, 1.0
 _ROUNDS_PER_CHECK, _MOST_CHECKS, _PATIENCE = 4, 30, 2
+_FORESIGHT, _NEAR = 2, 1.15
 _BOOSTED_DEPTHS, _BOOSTED_LEAVES = (2, BOOSTING_DEPTH), 24  # depths take turns, for additive effects and the others
 
 
@@ -143,8 +144,18 @@ def forest_fits(rows: OwnRows, random: np.random.Generator) -> Fits:
     return calibrated(rows, Fits(held_out[None], lambda _: _joined(rows, trees, values)))
 
 
-def boosting_fits(rows: OwnRows, random: np.random.Generator) -> Fits:
-    """Newton boosting, with one tree for all classes in each round. A setting is a number of rounds."""
+def _is_over(losses: Sequence[float], rival_loss: float) -> bool:
+    if len(losses) <= _PATIENCE:
+        return False
+    recent, earlier = min(losses[-_PATIENCE:]), min(losses[:-_PATIENCE])
+    return recent > 0.998 * earlier or recent - _FORESIGHT * (earlier - recent) > _NEAR * rival_loss
+
+
+def boosting_fits(rows: OwnRows, random: np.random.Generator, rival_loss: float = np.inf) -> Fits:
+    """Newton boosting, with one tree for all classes in each round. A setting is a number of rounds.
+
+    It gives up once its gains are too small to bring it near `rival_loss`, another learner's summed squared error.
+    """
     grower, columns = _Grower(rows, random), _columns(rows)
     others = [np.delete(np.arange(len(rows)), fold) for fold in rows.folds]
     starts = np.array([np.log(rows.usual(own)) if rows.classes else rows.usual(own) for own in others])
@@ -172,7 +183,7 @@ def boosting_fits(rows: OwnRows, random: np.random.Generator) -> Fits:
             held_out = np.concatenate([output[fold] for fold, output in zip(rows.folds, outputs, strict=True)])
             checks.append(predicted(held_out))
             losses.append(np.square(checks[-1] - rows.truth).sum())
-            if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > 0.998 * min(losses[:-_PATIENCE]):
+            if _is_over(losses, rival_loss):
                 break
 
     def weights(check: int) -> Arrays:
