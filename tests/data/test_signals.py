@@ -6,7 +6,7 @@ import lzma
 import numpy as np
 import pandas as pd
 import pytest
-from made_up_teams import assert_as_simulated
+from made_up_teams import SEED, join
 
 import tailorfed
 from tailorfed.data.examples import Target
@@ -55,7 +55,7 @@ def samples_of(federation):
 
 
 def all_windows(source, **options):
-    return samples_of(tailorfed.load(source, val_share=0, test_share=0, **options).prepare())[0].tolist()
+    return samples_of(tailorfed.load(source, val_share=0, test_share=0, min_cell=1, **options).prepare())[0].tolist()
 
 
 @pytest.mark.parametrize("how", ["random", "time", "marked", "marked in time"])
@@ -261,9 +261,14 @@ def test_members_of_a_team_get_the_windows_of_a_simulation(tmp_path, options):
     for who, rows in frame.drop(columns="who").groupby(frame.who):
         rows[rows.columns[:: -1 if who == "p1" else 1]].to_csv(tmp_path / f"{who}.csv", index=False)
     sources = {who: tmp_path / f"{who}.csv" for who in frame.who.unique()}
-    outline = assert_as_simulated(tmp_path, sources, **chosen)[1].outline
-    with pytest.raises(InputError, match="windows have 8 samples"):
-        SiteData.read(tmp_path / "p0.csv", "p0", DataOptions(**chosen | {"window": 6}), 5, outline)
+    simulated, (sites, agreement) = tailorfed.load(tmp_path, **chosen).prepare(SEED), join(sources, **chosen)
+    assert agreement.schema.classes == simulated.schema.classes
+    for (number, site), part in itertools.product(enumerate(sites.values()), ("train", "val", "test")):
+        own, together = getattr(site.prepare(agreement.schema), part), getattr(simulated, part)
+        np.testing.assert_allclose(own.x, together.x[together.of(number)], atol=1e-5)
+        np.testing.assert_allclose(own.y, together.y[together.of(number)], atol=1e-5)
+    other = SiteData.read(tmp_path / "p0.csv", "p0", DataOptions(**chosen | {"window": 6}), SEED, agreement.outline)
+    assert "windows have 8 samples" in str(other.differences(agreement.outline))
 
 
 def test_real_raw_files_without_a_header(shared_data):

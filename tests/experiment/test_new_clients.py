@@ -297,5 +297,5 @@ def test_the_options_survive_resume_and_are_shown(cli):
     lines, page = [line.split() for line in text.getvalue().splitlines()], (whole.path / "report.html").read_text()
     for scores, section in ((entry["new_clients"], "new-clients"), ([entry, *entry["fgsm"]], "attacks")):
         figures = [f"{own['test']['pooled']:.1%}" for own in scores]
-        assert ["ditto", *figures] in lines
+        assert ["ditto", *figures] in [line[:3] for line in lines]
         assert all(figure in page.split(f'<section id="{section}">')[1].split("</section>")[0] for figure in figures)

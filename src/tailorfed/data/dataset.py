@@ -129,6 +129,10 @@ class Dataset:
         known = target.values[train_rows]
         _refuse_constant(target, known, f"every training row of {examples.origin}", "Add rows, or split differently.")
 
+        if target.task == "regression":
+            with np.errstate(all="ignore"):
+                standardized(target.name, known, known.mean(), known.std())  # refuses what cannot be scaled
+
         rule = CellRule(options.min_cell, noise)
         if self._stored_inputs is None:
             encoding = examples.features.fit(train_rows, train_offsets, rule)
