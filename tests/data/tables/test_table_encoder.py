@@ -1,4 +1,4 @@
-"""The encoder: its values, that it comes from summaries of training rows alone, and its use on new files."""
+"""The encoder: its values, that it comes from training rows alone, and its use on new files."""
 
 import zlib
 
@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 
 from tailorfed.data.options import DataOptions
+from tailorfed.data.small_cells import CellRule
 from tailorfed.data.tables import TableEncoder, fit_encoder, limits, read_for_prediction, read_table
-from tailorfed.data.tables.merge import merge
-from tailorfed.data.tables.summary import summarize
 from tailorfed.errors import InputError
 
 ROWS = 400
@@ -62,14 +61,6 @@ def test_survives_json():
     np.testing.assert_array_equal(x, encoder.encode(table.features))
 
 
-def test_summaries_sent_one_by_one_give_the_same_encoder():
-    table = read_table(visits(), DataOptions(target="y"))
-    clients = [np.arange(1), np.arange(0), np.arange(1, 150), np.arange(150, 300)]
-    sent = [summarize(table, [rows]) for rows in clients]
-    assert merge(sent, reading=table.reading, forced={}) == fit_encoder(table, clients)
-    assert not len(sent[2].columns[-1].groups.key)
-
-
 def test_held_out_rows_change_nothing():
     train = [np.arange(0, 100), np.arange(100, 200)]
     other = visits(1).assign(age=1e9, ward=[f"a new ward {row} here" for row in range(ROWS)], y=7, note=None)
@@ -86,11 +77,12 @@ def test_scaling_is_stable(offset, unit):
 def test_wild_values_do_not_flatten_the_rest():
     frame = visits()
     frame.loc[:1, "age"] = [1e15, -999]
-    _, x = fit(frame)
+    _, x = fit(frame, accept="age")
     assert x["age"][2:].std() > 0.85
     assert x["age"][:2].tolist() == [5, -5]
     frame.loc[0, "age"] = 50
-    assert "--missing 'age=-999'" in fit(frame)[0].warnings[0]
+    with pytest.raises(InputError, match="--missing 'age=-999'"):
+        fit(frame)
 
 
 def test_ids_and_constants_are_left_out():
@@ -99,10 +91,11 @@ def test_ids_and_constants_are_left_out():
     frame = visits().assign(**extra)
     fitted, _ = fit(frame)
     assert fitted.encoder == fit(visits())[0].encoder
-    assert "Left out 'serial no', 'n', 'code' (row numbers or IDs" in " ".join(fitted.notes)
+    assert "Left out 'serial no', 'n' (row numbers or IDs" in " ".join(fitted.notes)
+    assert "Left out 'code' (IDs, names or other values that fewer than 5 people share" in " ".join(fitted.notes)
     assert "n" in fit(frame, numeric="n")[1]
     repeated = visits().assign(patient_id=np.arange(ROWS) // 3)
-    assert "Likely an ID or a row number: 'patient_id'" in fit(repeated)[0].warnings[0]
+    assert "Likely an ID or a row number: 'patient_id'" in fit(repeated, group="none")[0].warnings[0]
 
 
 def test_years_of_a_panel_are_no_id():
@@ -121,7 +114,7 @@ def test_years_of_a_panel_are_no_id():
     ],
 )
 def test_leaks(leaking):
-    (warning,) = fit(leaking(visits()))[0].warnings
+    (warning,) = fit(leaking(visits()), accept="leak")[0].warnings
     assert warning.startswith("Column 'leak' may leak")
 
 
@@ -158,7 +151,7 @@ def test_surprises_in_new_rows():
     encoder = fit(visits())[0].encoder
     found = read_for_prediction(visits()[:2].assign(ward=["Bone", "SKIN"], age=None, site=["a", None]), encoder, "site")
     x = pd.DataFrame(found.x, columns=encoder.feature_names)
-    assert x.filter(like="ward").to_numpy().tolist() == [[0, 0, 0], [0, 0, 1]]
+    assert x.filter(like="ward").to_numpy().tolist() == [[1, 0, 0], [0, 0, 1]]  # a new ward counts as the commonest
     assert found.client.tolist() == ["a", ""]
     assert "'Bone'" in found.notes[0]
     assert "'age'" in found.notes[1]
@@ -184,7 +177,7 @@ def test_the_training_file_s_habits_are_remembered(tmp_path, text):
     table = read_table(
         tmp_path / "t.data", DataOptions(names="site,x,day,z,y", client="site", target="y", missing="-9")
     )
-    encoder = fit_encoder(table, [np.arange(3)]).encoder
+    encoder = fit_encoder(table, [np.arange(3)], CellRule(fewest=1)).encoder
     (tmp_path / "new.data").write_text(text)
     found = read_for_prediction(tmp_path / "new.data", encoder, "site")
     np.testing.assert_array_equal(found.x, encoder.encode(table.features)[:1])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.options import DataOptions
-from tailorfed.data.sites.differences import DifferencesError, SiteRows, find_differences
+from tailorfed.data.sites.differences import Difference, DifferencesError, SiteRows, find_differences
 from tailorfed.data.sites.outline import Outline, match_names, outline_of
 from tailorfed.data.sites.profile import Profile, TargetProfile, column_profile
 from tailorfed.data.sites.usage import survey_usage
@@ -37,31 +37,39 @@ def checked_sites(table: Table, raw: RawTable, headers: Mapping[str, Sequence[st
     if len(names) < 2 or table.client is None or not np.array_equal(site, pd.factorize(table.client)[0]):
         return table
     header_of = {origin.stem: headers[origin.name] for origin in raw.origins}
-    rows_of = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
-    profiles = [_profile(table, rows, header_of[name]) for name, rows in zip(names, rows_of, strict=True)]
-    outline = _surveyed(table, site, profiles, options)
-
-    labels = np.array(table.classes, dtype=object)[table.target] if table.classes else table.target
-    lines = []
-    for name, rows, profile in zip(names, rows_of, profiles, strict=True):
-        confirmed = [given.removeprefix(f"{name}/") for given in options.confirm]
-        people = None if table.people is None else table.people[rows]
-        own = SiteRows(
-            profile, table.features.iloc[rows], pd.Series(labels[rows]), people, options.min_cell, (), confirmed
-        )
-        lines += [f"{shown(name)}: {difference.describe(name)}" for difference in find_differences(own, outline)]
-    if lines:
+    found, outline = differences_by_site(table, site, {name: header_of[name] for name in names}, options)
+    if lines := [f"{shown(name)}: {one.describe(name)}" for name in found for one in found[name]]:
         more = [f"And {counted(len(lines) - _MOST_SHOWN, 'more difference')}."] * (len(lines) > _MOST_SHOWN)
-        ending = (
-            "--drop leaves a column out at every site, and --confirm all accepts every difference that may be real."
-        )
+        ending = "--drop leaves a column out at every site. --confirm all accepts every difference that may be real."
         raise DifferencesError(f"The sites in {raw.name} differ:", [*lines[:_MOST_SHOWN], *more], ending)
 
-    shared = dict(outline_of(profiles).columns)
+    shared = dict(outline.columns)
     if not (unshared := [str(name) for name in table.features if name not in shared]):
         return table
     note = f"Left out {listed(unshared)}, which most sites lack."
     return replace(table, features=table.features.drop(columns=unshared), notes=(*table.notes, note))
+
+
+def differences_by_site(
+    table: Table, site: np.ndarray, headers: Mapping[str, Sequence[str]], options: DataOptions
+) -> tuple[dict[str, list[Difference]], Outline]:
+    """`headers` has each site's columns by its name, and `site` each row's place among them."""
+    rows_of = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
+    profiles = [_profile(table, rows, header) for header, rows in zip(headers.values(), rows_of, strict=True)]
+    outline = _surveyed(table, site, profiles, options)
+    labels = np.array(table.classes, dtype=object)[table.target] if table.classes else table.target
+    found = {}
+    for name, rows, profile in zip(headers, rows_of, profiles, strict=True):
+        own = SiteRows(
+            profile,
+            table.features.iloc[rows],
+            pd.Series(labels[rows]),
+            None if table.people is None else table.people[rows],
+            options.min_cell,
+            confirmed=[given.removeprefix(f"{name}/") for given in options.confirm],
+        )
+        found[name] = find_differences(own, outline)
+    return found, outline
 
 
 def _profile(table: Table, rows: np.ndarray, header: Sequence[str]) -> Profile:

@@ -20,6 +20,7 @@ from tailorfed.data.tables.long_table import LongTable, client_names, count_clie
 from tailorfed.data.tables.mending import mended_pieces, renamed_as_asked, renames_of, with_old_names
 from tailorfed.data.tables.pieces import Pieces, open_pieces
 from tailorfed.data.tables.table import Remarks
+from tailorfed.data.tables.warm_up_people import with_warm_up_people
 from tailorfed.data.timeline import Timeline
 
 
@@ -46,7 +47,27 @@ class OwnLongTable(OwnTable):
 
         reader, values, numbers = self._long.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
         self._hold(reader, roles, reading, values, numbers, options.task, remarks)
+        self._find_people(warm_up, options, remarks)
         self.target = replace(self.target, more=self._labels_left_out())
+
+    def _find_people(self, warm_up: int, options: DataOptions, remarks: Remarks) -> None:
+        """In the warm-up alone, so that later rows change nothing. Each other row counts as a person."""
+        table = self._table
+        assert table.time is not None
+        rows = np.sort(np.argsort(table.time, kind="stable")[:warm_up])
+        first = replace(table, features=table.features.iloc[rows], target=table.target[rows])
+        found, notes = with_warm_up_people(first, np.zeros_like(rows), options)
+        remarks.notes += notes
+        people = None
+        if found.people is not None:
+            people = len(rows) + np.arange(len(table.target))
+            people[rows] = found.people
+        features = table.features.drop(columns=list(found.not_inputs))
+        self._table = replace(table, features=features, not_inputs=found.not_inputs, people=people)
+
+    @property
+    def people(self) -> np.ndarray | None:
+        return self._table.people
 
     def _labels_left_out(self) -> np.ndarray | int:
         """Where a number has several spellings, the rows count for the first."""

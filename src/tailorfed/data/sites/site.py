@@ -237,7 +237,8 @@ def _warm_up_first(holding: Holding, name: str, options: DataOptions, warm_up: i
     split = np.where(np.argsort(np.argsort(holding.time, kind="stable")) < warm_up, TRAIN, TEST)
     owners = Owners((name,), np.zeros(len(split), dtype=np.int64))
     description = SplitDescription(time=options.named_time, at_random=False)
-    return DrawnSplit(grouped_rows(owners, split, holding.time), None, description, "in time order", (), ())
+    people = holding.people if isinstance(holding, OwnLongTable) else None
+    return DrawnSplit(grouped_rows(owners, split, holding.time), people, description, "in time order", (), ())
 
 
 def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:
