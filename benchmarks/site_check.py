@@ -38,7 +38,7 @@ def some_sites(table: Table, sites: np.ndarray, rng: np.random.Generator) -> Tab
 def flagged(table: Table) -> dict[str, dict[str, str]]:
     """By site and column, what is said."""
     site, names = pd.factorize(table.client)
-    found, _ = differences_by_site(table, site, dict.fromkeys(names, list(table.features)), DataOptions())
+    found, _ = differences_by_site(table, site, dict.fromkeys(names, tuple(table.features)), DataOptions())
     return {name: {one.column: one.describe() for one in own} for name, own in found.items()}
 
 

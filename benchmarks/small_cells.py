@@ -112,7 +112,7 @@ def main() -> None:
         ratios.append(after / before)
         rows.append([name, f"{old[0].width} to {new[0].width}", *(f"{ratio - 1:+.2%}" for ratio in ratios[-1])])
         say(" ".join(rows[-1]))
-    rows.append(["mean", "", *(f"{ratio - 1:+.2%}" for ratio in np.mean(ratios, axis=0))])
+    rows.append(["worst", "", *(f"{ratio - 1:+.2%}" for ratio in np.max(ratios, axis=0))])
     print_table(["Table", "Inputs", *([asked.method] if asked.method else ["Linear", "Trees"])], rows)
 
 

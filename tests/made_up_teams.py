@@ -96,3 +96,38 @@ def visits(rows=60, seed=0):
             "y": rng.choice(["no", "yes"], rows),
         }
     )
+
+
+DICTIONARY = """
+[columns.sex]
+categories = ["female", "male"]
+[columns.age]
+range = [18, 110]
+[columns.sysbp]
+unit = "mmHg"
+range = [60, 260]
+[columns.stage]
+type = "category"
+[columns.died]
+classes = ["no", "yes"]
+"""
+
+
+def patients(seed, rows=120):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "sex": rng.choice(["female", "male"], rows),
+            "age": rng.integers(30, 90, rows),
+            "sysbp": rng.normal(132, 18, rows).round(),
+            "stage": rng.choice(["I", "II", "III"], rows),
+            "died": rng.choice(["no", "yes"], rows, p=[0.7, 0.3]),
+        }
+    )
+
+
+def disagreeing():
+    b, c = patients(1), patients(2)
+    b = b.assign(sex=b.sex.str[0].str.upper(), sysbp=b.sysbp / 7.50062)
+    c = c.assign(died=(c.died == "yes").astype(int)).drop(columns="stage")
+    return {"a": patients(0), "b": b, "c": c}

@@ -3,9 +3,8 @@
 import shlex
 
 import numpy as np
-import pandas as pd
 import pytest
-from made_up_teams import SEED, differences, join, saved
+from made_up_teams import DICTIONARY, SEED, differences, disagreeing, join, patients, saved
 
 from tailorfed.data.loading import load
 from tailorfed.data.new_rows import read_new_rows
@@ -13,40 +12,6 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
 from tailorfed.data.sites.dictionary import given_outline, read_dictionary
 from tailorfed.errors import InputError
-
-DICTIONARY = """
-[columns.sex]
-categories = ["female", "male"]
-[columns.age]
-range = [18, 110]
-[columns.sysbp]
-unit = "mmHg"
-range = [60, 260]
-[columns.stage]
-type = "category"
-[columns.died]
-classes = ["no", "yes"]
-"""
-
-
-def patients(seed, rows=120):
-    rng = np.random.default_rng(seed)
-    return pd.DataFrame(
-        {
-            "sex": rng.choice(["female", "male"], rows),
-            "age": rng.integers(30, 90, rows),
-            "sysbp": rng.normal(132, 18, rows).round(),
-            "stage": rng.choice(["I", "II", "III"], rows),
-            "died": rng.choice(["no", "yes"], rows, p=[0.7, 0.3]),
-        }
-    )
-
-
-def disagreeing():
-    b, c = patients(1), patients(2)
-    b = b.assign(sex=b.sex.str[0].str.upper(), sysbp=b.sysbp / 7.50062)
-    c = c.assign(died=(c.died == "yes").astype(int)).drop(columns="stage")
-    return {"a": patients(0), "b": b, "c": c}
 
 
 def mends(found):

@@ -203,7 +203,7 @@ def _rounded(value: float) -> str:
 
 def _scaled(name: str, text: str, conversion: units.Conversion | None) -> Difference:
     if conversion:
-        text += f" The factor of {conversion.name} would fit." if conversion.name else " Check the factor below."
+        text += f" The factor of {conversion.name} would fit." if conversion.name else " The factor is an estimate."
     return Difference(name, text, Mend("--scale", f"{name}={conversion or UNKNOWN}"))
 
 

@@ -48,6 +48,7 @@ class OwnLongTable(OwnTable):
         reader, values, numbers = self._long.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
         self._hold(reader, roles, reading, values, numbers, options.task, remarks)
         self._find_people(warm_up, options, remarks)
+        self._refuse_suspects(reader.raw, options)
         self.target = replace(self.target, more=self._labels_left_out())
 
     def _find_people(self, warm_up: int, options: DataOptions, remarks: Remarks) -> None:

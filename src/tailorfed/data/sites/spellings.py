@@ -64,7 +64,8 @@ def other_spellings(
     has_codes_for_words = len(lacked) >= 2 and are_codes == [True] * len(mine) + [False] * len(lacked)
     is_other_pair = is_target and len(mine) == len(lacked) == 2 and not all(are_codes)
     share = sum(own[one.name] for one in odd) / people
-    is_swap = len(mine) >= 2 and _stand_in_for(odd, share, missed, team, members)
+    may_swap = is_apart or not is_target or len(team) <= 3  # members often hold different ones of many classes
+    is_swap = may_swap and len(mine) >= 2 and _stand_in_for(odd, share, missed, team, members)
     if is_swap or (is_apart and (has_codes_for_words or is_other_pair)):
         return {one.name: UNKNOWN for one in odd} | alike
     return alike

@@ -11,9 +11,10 @@ from tailorfed.data.survey.columns import is_named_like_an_id
 from tailorfed.data.survey.magnitudes import Magnitude, Typical, magnitude_of
 from tailorfed.data.tables.spelling import name_key
 
-# All in octaves. A factor must be of at least 1.8, and need never be above 6 to stand out from a column's own spread.
-_SMALLEST, _ALWAYS_APART = math.log2(1.8), math.log2(6)
-_SPREADS_APART, _SCATTERS_APART = 2.5, 6
+# All in octaves. A factor must be of at least 1.8, and need never be above 5 to stand out from a column's own spread.
+_SMALLEST, _ALWAYS_APART = math.log2(1.8), math.log2(5)
+_SPREADS_APART, _SCATTERS_APART = 2.5, 4
+_BEYOND_A_SHIFT = 20  # spreads
 _SAME_WIDTH = math.log2(1.6)
 _SAME_FACTOR = math.log2(1.2)
 _NEARLY_ALL = 0.9
@@ -64,18 +65,20 @@ def to_the_teams_unit(name: str, values: np.ndarray, typical: Typical) -> Conver
     if abs(gap) < max(_SMALLEST, min(_SPREADS_APART * spread, _ALWAYS_APART), _SCATTERS_APART * typical.scatter):
         return None
     for conversion in _TEMPERATURES if "temp" in name_key(name) else ():
-        converted = magnitude_of(conversion.apply(values))
-        if converted and abs(converted.size - typical.size) < max(spread, 0.15) and _is_as_wide(converted, typical):
+        converted = conversion.apply(values)
+        found = magnitude_of(converted) if np.nanmedian(converted) > 0 else None
+        if found and abs(found.size - typical.size) < max(spread, 0.15) and _is_as_wide(found, typical):
             return conversion
-    if not _is_as_wide(own, typical):
+    is_remote = abs(gap) > _BEYOND_A_SHIFT * max(spread, 2**own.width)
+    if not (is_remote or _is_as_wide(own, typical, max(_SAME_WIDTH, 0.3 * abs(gap)))):
         return None
     nearest = min(_FACTORS, key=lambda known: abs(math.log2(known.factor) - gap) - 0.1 * (not known.name))
     return nearest if abs(math.log2(nearest.factor) - gap) < _SAME_FACTOR else Conversion(float(f"{2**gap:.2g}"))
 
 
-def _is_as_wide(own: Magnitude, typical: Typical) -> bool:
-    """A mere shift changes the spread of the logarithms."""
-    return all(abs(own.width - width) <= _SAME_WIDTH for width in typical.widths)
+def _is_as_wide(own: Magnitude, typical: Typical, within: float = _SAME_WIDTH) -> bool:
+    """A mere shift changes the spread of the logarithms, by about the factor by which it changes the size."""
+    return all(abs(own.width - width) <= within for width in typical.widths)
 
 
 def into_range(name: str, values: np.ndarray, limits: tuple[float, float], unit: str) -> Conversion | None:
