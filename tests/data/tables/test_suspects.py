@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 
 import tailorfed
+from tailorfed.data.options import DataOptions
+from tailorfed.data.sites import SiteData
+from tailorfed.data.stream_rows import stream_rows
 from tailorfed.errors import InputError
 
 ROWS = 300
@@ -79,6 +82,39 @@ def test_a_placeholder_stops_the_run(values, codes):
     for options, is_missing in (({"missing": markers}, True), ({"accept": "grade"}, False)):
         columns = load(frame, **options).prepare(0).schema.inputs.columns
         assert next(column.flag_missing for column in columns if column.name == "grade") == is_missing
+
+
+@pytest.mark.parametrize("day", ["9999-12-31", "1900-01-01"])
+def test_a_placeholder_among_dates(day):
+    born = pd.Series(pd.date_range("1925-01-01", periods=ROWS, freq="90D").strftime("%Y-%m-%d"))
+    frame = visits().assign(born=born.mask(born.index % 30 == 0, day))
+    with pytest.raises(InputError, match=rf"'born' has {day}.*10 rows.*--missing 'born={day}'"):
+        load(frame, time="none")
+    columns = load(frame, time="none", missing=f"born={day}").prepare(0).schema.inputs.columns
+    assert next(column.flag_missing for column in columns if column.name == "born")
+
+
+def test_the_first_year_of_a_census_is_no_placeholder():
+    years = [f"{year}-01-01" for year in range(1900, 2000, 10)]
+    assert load(visits().assign(census=np.resize(years, ROWS)), time="none").clients
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [(lambda f: f.y * 2, "gives the target 'y' away"), (lambda f: np.resize([1, 2, 3, 999], ROWS), "has 999")],
+)
+def test_a_member_and_a_stream_stop_too(column, message, tmp_path):
+    visits().assign(site="a", t=range(ROWS), odd=column).to_csv(path := tmp_path / "a.csv", index=False)
+    options = {"client": "site", "target": "y", "time": "t"}
+    readers = (
+        lambda **more: SiteData.read(path, "a", DataOptions(**options, **more), 0),
+        lambda **more: SiteData.read(path, "a", DataOptions(**options, **more), 0, warm_up=50),
+        lambda **more: stream_rows(path, options | more),
+    )
+    for read in readers:
+        with pytest.raises(InputError, match=f"'odd' {message}"):
+            read()
+        assert read(accept="odd") and read(drop="odd")
 
 
 def test_a_placeholder_in_the_target_is_named_with_its_line(tmp_path):

@@ -51,6 +51,11 @@ def test_a_merged_cell_fills_its_range_but_a_title_stays_a_title(tmp_path):
     assert table.target.tolist() == frame["y"].tolist()
 
 
+def test_merged_cells_that_were_saved_as_text_are_refused():
+    with pytest.raises(InputError, match=r"Only 2 of 24 rows .* name a client in 'site'"):
+        read(visits(site=["a", *[""] * 11, "b", *[""] * 11]))
+
+
 def test_a_header_of_two_rows_with_merged_cells(tmp_path):
     frame = visits(low=np.arange(24) % 5)
     book = workbook(frame, above=[["site", "Blood pressure", None, "y"]])

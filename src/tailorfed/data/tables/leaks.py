@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.tables.spelling import name_words
-from tailorfed.data.tables.summary import as_categories, as_numbers
 from tailorfed.data.tables.table import Table, Task
+from tailorfed.data.tables.values import as_categories, as_numbers
 
 # Below these numbers of people, a merely strong predictor is too often perfect by chance.
 _FEWEST_FOR_CLASSES, _FEWEST_OUTSIDE_LARGEST_CLASS, _FEWEST_FOR_NUMBERS, _PEOPLE_A_LEVEL = 100, 15, 40, 10

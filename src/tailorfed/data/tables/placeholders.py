@@ -1,6 +1,8 @@
-"""Numbers such as 999 and -9999, which people write where they have no value."""
+"""Numbers such as 999 and -9999, and dates such as 9999-12-31, which people write where they have no value."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +18,32 @@ _COMPANIONS = np.array(
         for code in (top - 1, top - 2, top // 9 * 8, top // 9 * 7)
     ]
 )
+# The first and last days of databases, spreadsheets and Unix.
+_DATES = np.array(
+    [
+        *("0001-01-01", "1753-01-01", "1800-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01"),
+        *("2099-12-31", "2999-12-31", "9999-01-01", "9999-09-09", "9999-12-31"),
+    ],
+    dtype="datetime64[D]",
+)
 
 
-def find_placeholders(numbers: np.ndarray) -> list[float]:
-    """The values that have a placeholder's digits, and lie far from all the column's other values."""
+def find_placeholders(values: np.ndarray) -> list[Any]:
+    """The numbers or days that look like a placeholder, and lie far from all the column's other values."""
+    return _among_dates(values) if values.dtype.kind == "M" else _among_numbers(values)
+
+
+def _among_dates(days: np.ndarray) -> list[np.datetime64]:
+    values = np.unique(days[~np.isnat(days)])
+    is_code = np.isin(values, _DATES)
+    others = values[~is_code]
+    if len(others) < 2:
+        return []
+    gap = max(np.timedelta64(5 * 365, "D"), 10 * np.median(np.diff(others)))
+    return [day for day in values[is_code] if not others[0] - gap <= day <= others[-1] + gap]
+
+
+def _among_numbers(numbers: np.ndarray) -> list[float]:
     if not np.isin(numbers, _PLACEHOLDERS).any() and not np.isin(np.abs(numbers), _COMPANIONS).any():
         return []
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)

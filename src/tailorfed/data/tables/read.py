@@ -237,6 +237,11 @@ def complete_pieces(
         raise InputError(
             f"No row of {raw.name} is left: the {role} column {shown(needed[role])} has no values. Fill it."
         )
+    if roles.client is not None and 2 * left["client"] < left["target"]:  # as where merged cells were saved as CSV
+        raise InputError(
+            f"Only {left['client']:,} of {counted(left['target'], 'row')} of {raw.name} name a client in "
+            f"{shown(roles.client)}. Write it in every row, or delete the rows that have none."
+        )
 
 
 def _left_out(role: str, column: str, where: str, count: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,8 @@ def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Call
     if "all" in keys:
         return
     numbers = {str(name): column.to_numpy() for name, column in table.features.items() if column.dtype.kind == "f"}
+    dates = (str(name) for name, column in table.features.items() if column.dtype.kind == "M")
+    numbers |= {name: table.features[name].to_numpy().astype("datetime64[D]") for name in dates}
     if (target := _target_as_numbers(table)) is not None:
         numbers[table.target_name] = target
     placeholders = {name: find_placeholders(values) for name, values in numbers.items() if name_key(name) not in keys}
@@ -50,9 +53,11 @@ def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Call
             _describe_placeholder(name, numbers[name], found, where)
             for name, found in list(placeholders.items())[:_MOST_ALIKE]
         ]
-        markers = [f"{name}={value:.12g}" for name, found in placeholders.items() for value in found]
+        markers = [f"{name}={_written(value)}" for name, found in placeholders.items() for value in found]
+        has_dates = any(numbers[name].dtype.kind == "M" for name in placeholders)
+        spelling = ", with dates spelled as in the file" * has_dates
         said.append(
-            f"If that means no value, add --missing {_as_option(markers)}. "
+            f"If that means no value, add --missing {_as_option(markers)}{spelling}. "
             f"If it is a true value, keep it with --accept {_as_option(placeholders)}."
         )
     if said:
@@ -63,10 +68,14 @@ def _as_option(names: Collection[str]) -> str:
     return shown(",".join(names), most=2_000)
 
 
-def _describe_placeholder(name: str, values: np.ndarray, found: list[float], where: Callable[[int], str] | None) -> str:
+def _written(value: float | np.datetime64) -> str:
+    return str(value) if isinstance(value, np.datetime64) else f"{value:.12g}"
+
+
+def _describe_placeholder(name: str, values: np.ndarray, found: list[Any], where: Callable[[int], str] | None) -> str:
     rows = np.flatnonzero(np.isin(values, found))
     first = f" ({'the first is ' * (len(rows) > 1)}{where(rows[0])})" if where else ""
-    codes = " or ".join(f"{value:.12g}" for value in found)
+    codes = " or ".join(map(_written, found))
     return f"Column {shown(name)} has {codes}, far from its other values, in {counted(len(rows), 'row')}{first}."
 
 
