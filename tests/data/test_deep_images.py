@@ -44,7 +44,7 @@ def save_16_bit_colour(values, path):
 
 
 def prepared(root):
-    return tailorfed.load(root, test_share=0, val_share=0).prepare(0)
+    return tailorfed.load(root, test_share=0, val_share=0, min_cell=1).prepare(0)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.public import read_public
 from tailorfed.errors import InputError
 
-UNSPLIT = {"val_share": 0, "test_share": 0}
+UNSPLIT = {"val_share": 0, "test_share": 0, "min_cell": 1}
 
 
 def put(path, image, **how):
@@ -65,7 +65,7 @@ def test_classes_alone_need_a_partition(folder):
 def test_folders_may_mark_the_split(tmp_path, layout):
     for level, (client, split, label) in enumerate([("a", "train", "x"), ("b", "train", "y"), ("b", "test", "x")]):
         put(tmp_path / layout.format(client=client, split=split, label=label) / "0.png", level)
-    federation = load(tmp_path).prepare(0)
+    federation = load(tmp_path, min_cell=1).prepare(0)
     assert (federation.clients, levels(federation.train.x), levels(federation.test.x)) == (("a", "b"), [0, 1], [2])
 
 
@@ -83,7 +83,7 @@ def test_mixed_sizes_and_modes(tmp_path):
     x = load(tmp_path, **UNSPLIT).prepare(0).train.x
     assert x.shape == (6, 3, 8, 8)
     assert x.mean(axis=(2, 3)) == pytest.approx(np.array([colour for _, colour in pictures.values()]), abs=0.02)
-    assert load(tmp_path, image_size=5).prepare(0).schema.input_shape == (3, 5, 5)
+    assert load(tmp_path, image_size=5, min_cell=1).prepare(0).schema.input_shape == (3, 5, 5)
 
 
 def test_photos_are_turned_upright_and_shrunk(tmp_path):
@@ -93,7 +93,7 @@ def test_photos_are_turned_upright_and_shrunk(tmp_path):
     exif[0x0112] = 6  # the stored left edge is the top
     for label in "xy":
         put(tmp_path / "a" / label / "0.jpg", Image.fromarray(sideways), exif=exif)
-    x = load(tmp_path).prepare(0).train.x
+    x = load(tmp_path, min_cell=1).prepare(0).train.x
     assert x.shape == (2, 1, 64, 32)
     assert (x[0, 0, :28].mean(), x[0, 0, 36:].mean()) == pytest.approx((1, -1), abs=0.02)
 

@@ -185,7 +185,7 @@ def test_folder_mistakes(tmp_path):
         read(tmp_path, client=None)
     (tmp_path / "a.csv").write_text("x,dose,sick\n1,2,0\n")
     (tmp_path / "b.csv").write_text("x,dosis,sick\n2,2,1\n")
-    with pytest.raises(InputError, match=r"b.csv has no column 'dose'.*Did you mean 'dosis'"):
+    with pytest.raises(InputError, match=r"'b': There is no column 'dose'.*Did you mean 'dosis'"):
         read(tmp_path, client=None)
     assert list(read(tmp_path, client=None, drop="dose,dosis").features) == ["x"]
     (tmp_path / "b.tsv").write_text("x\tsick\n2\t1\n")

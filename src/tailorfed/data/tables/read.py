@@ -207,7 +207,7 @@ def complete_rows(
     raw: RawTable, roles: Roles, reading: Reading, remarks: Remarks
 ) -> tuple[RawTable, np.ndarray | None]:
     """The rows that have a target, a client and a time, and their clients."""
-    raw = next(complete_pieces([raw], roles, reading, remarks))
+    (raw,) = complete_pieces([raw], roles, reading, remarks)
     clients = client_texts(raw, roles.client)
     return raw, clients if clients is None or roles.client is None else merge_spellings(clients, remarks)
 
