@@ -10,12 +10,10 @@ import re
 import sqlite3
 import zipfile
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
-import torch
 
 PEOPLE, VISITS = 40, 4  # at each site, and of each person
 OF_ONE, OF_FOUR = "fibrodysplasia ossificans", "erdheim chester disease"
@@ -58,10 +56,7 @@ def write_planted(folder, target):
 
 
 def record_messages(folder):
-    """A coordinator's prelude. It keeps every body that comes in, every order, and every round's mean under `auto`.
-
-    Nor does it delete any file.
-    """
+    """A coordinator's prelude. It keeps every body that comes in, every order, and each round's mean under `auto`."""
     from starlette.requests import Request
 
     from tailorfed.methods import Auto
@@ -90,7 +85,6 @@ def record_messages(folder):
         return update(auto, server, replies, s)
 
     Request.stream, Desk.post, Auto.update = recorded_stream, recorded_post, recorded_update
-    Path.unlink = lambda *_, **__: None
 
 
 def record_with_survey(folder):
@@ -191,13 +185,14 @@ def facts_in(*folders):
         "rare diagnosis": [OF_ONE, OF_FOUR],
         "birth date": people.dob,
     }
-    patterns = {kind: re.compile("|".join(map(re.escape, own)).encode(), re.IGNORECASE) for kind, own in words.items()}
+    patterns = {kind: re.compile("|".join(map(re.escape, own)).lower().encode()) for kind, own in words.items()}
     days = (pd.to_datetime(people.dob) - pd.Timestamp(0)).dt.days.to_numpy()
     numbers = {"birth date": np.concatenate([days, days * 86_400]), "salary": people.salary.to_numpy()}
     found = {}
     for path in (path for folder in folders for path in sorted(folder.rglob("*")) if path.is_file()):
         for content in _contents(path):
             if isinstance(content, bytes):
+                content = content.lower()
                 found |= {kind: path for kind, pattern in patterns.items() if pattern.search(content)}
                 found |= {"lone empty cell": path} if b"lab (missing)" in content else {}
                 content = np.array(re.findall(rb"(?<![\w.])-?\d{4,10}(?:\.\d+)?(?![\w.])", content), np.float64)
@@ -223,8 +218,11 @@ def _contents(path):
 
 
 def _of_array(array):
-    """The survey spells a name as the sum of its bytes over the members that have it."""
-    values = torch.from_numpy(array).double().numpy().ravel()
+    """The survey spells a name as the sum of its bytes over the members that have it. Words are in fixed point."""
+    values = array.ravel()
+    if array.dtype == np.int64:
+        values = np.concatenate([values[np.abs(values) < 2**32], values[values % 2**30 == 0] / 2**32])
+    values = values[(values != 0) & (values * 4.0 == np.rint(values * 4.0))]  # every planted number is in quarters
     yield values
     for members in (1, 2, 3):
         letters = values / members

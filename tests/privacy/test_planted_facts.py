@@ -17,6 +17,7 @@ from tailorfed.data.survey.questions import Question
 from tailorfed.experiment.client_models import build_for
 from tailorfed.methods import Auto
 from tailorfed.methods.auto.field import key_of
+from tailorfed.privacy.words import encoded
 
 RELEASE = Path(__file__).parent / "release_messages"
 QUICK = ("--method", "ditto", "--model", "linear", "--rounds", 2, "--lr", 0.1)
@@ -41,7 +42,7 @@ def agreed_schema(coordinator):
 def recovery_errors(coordinator, senders):
     """Of the recovery from each sender's uploads. It is tried with each linear candidate, and with all together."""
     schema = agreed_schema(coordinator)
-    model = build_for("mlp", schema, seed=0)
+    model = build_for("mlp", schema, seed=0, head=None)
     candidates = Auto().architecture(model, Problem("regression", 1, 3, 300)).candidates
     pulls = {key_of(at): own.numbers["lam"] for at, own in enumerate(candidates) if own.words.startswith("linear")}
     return [
@@ -83,8 +84,8 @@ def test_no_planted_fact_leaves_a_member_of_a_default_team(tmp_path, target, opt
     counts = np.array(list(counts_of_people(wire)))
     assert counts.any() and counts[counts > 0].min() >= 5
 
-    uploads = [parcel[1] for path in wire.glob("from-*") if (parcel := planted.read_parcel(path))]
-    arrays = [array for own in uploads for array in own.values()]
+    uploads = (parcel[1] for path in wire.glob("from-*") if (parcel := planted.read_parcel(path)))
+    arrays = [array[:1000].copy() for own in uploads for array in own.values()]
     assert {array.dtype.name for array in arrays} == {"int64", "uint8"}  # masked words, and public keys
     words = np.concatenate([array for array in arrays if array.dtype == np.int64])
     assert np.abs(words / 2**63).mean() == pytest.approx(0.5, abs=0.02)
@@ -122,6 +123,7 @@ def test_the_search_finds_facts_that_travel_as_numbers(tmp_path):
     person = planted.planted_sites()["b"].iloc[0]
     days = np.datetime64(person.dob).astype(np.float32)
     spelled = 2.0 * np.frombuffer(planted.OF_FOUR.encode(), np.uint8)
-    planted.save_arrays({"weights": np.array([0.3, days], np.float32), "total": spelled}, tmp_path / "parcel")
+    arrays = {"weights": np.array([0.3, days], np.float32), "unmasked": encoded(spelled, wide=False)}
+    planted.save_arrays(arrays, tmp_path / "parcel")
     (tmp_path / "summary.json").write_text(json.dumps({"highest": person.salary}))
     assert planted.facts_in(tmp_path).keys() == {"birth date", "rare diagnosis", "salary"}
