@@ -74,13 +74,14 @@ def on_targets(trained: Trained, comparison: Comparison, executor: Executor) -> 
     """Accuracy on all targets' test rows, for each number of shots. After K shots, also under FGSM."""
     settings, targets, found = comparison.settings, comparison.first.federation.newcomers, {}
     for shots in settings.shots:
-        held, models = hold(few_rows(targets, shots, settings.seed), None, settings.device), dict[int, Weights]()
+        given = few_rows(targets, shots, settings.seed)
+        held, models = hold(given, None, settings.device), dict[int, Weights]()
         served = (held, comparison.model_of_newcomer, settings.adapt_rounds, models.__setitem__)
-        found[f"K={shots}"] = float(np.mean(Reception(trained, executor).serve(*served).argmax(1) == targets.test.y))
+        found[f"K={shots}"] = float(np.mean(Reception(trained, executor).serve(*served).argmax(1) == given.test.y))
         if shots == K and settings.fgsm:
             attack = partial(attacked_outputs, trained.plan.models[0], strengths=settings.fgsm, bounds=(0.0, 1.0))
             outputs = [attack(models[node], held.test.of(node))[0].numpy(force=True) for node in sorted(models)]
-            right = np.concatenate(outputs, axis=1).argmax(2) == targets.test.y
+            right = np.concatenate(outputs, axis=1).argmax(2) == given.test.y
             found |= {f"xi={xi:g}": float(own.mean()) for xi, own in zip(settings.fgsm, right, strict=True)}
     return found
 

@@ -23,7 +23,6 @@ from tailorfed import Dataset
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
-from tailorfed.evaluate.selection import merit
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.experiment.client_models import ClientModels
@@ -65,7 +64,8 @@ class Curve:
         return replace(self, points=[point._replace(test=score) for point, score in pairs])
 
     def merit(self, point: Point) -> tuple[float, float]:
-        return merit(self.metric, point.val, point.val_loss)
+        """By the paper's metric, also where that is AUC, under which a run would go by the loss."""
+        return METRICS[self.metric].sign * (point.val or 0.0), -(point.val_loss or 0.0)
 
     @property
     def selected(self) -> Point:
