@@ -3,6 +3,7 @@
 They are forked from one process that has imported PyTorch, so that starting one takes a moment and not seconds.
 """
 
+import hashlib
 import json
 import multiprocessing
 import os
@@ -297,12 +298,17 @@ class Hand:
             return {}, {"exchange": Exchange(pieces=pieces).model_dump(mode="json")}
         if order.kind == "check":
             return {}, {}
+        secret = self._masker.open_secret(roster, order.exchange.secret) if order.exchange.secret else b""
         if order.kind == "prepare":
             words = encoded(size_sums(self.site.sizes[0], None, 16), wide=True)
         else:
-            answer = self.site.answer(Question.model_validate(order.question), hidden=not order.is_coarse)
+            answer = self.site.answer(
+                Question.model_validate(order.question), hidden=not order.is_coarse, secret=secret
+            )
             words = encoded(answer, wide=False)
-        return {"masked": torch.from_numpy(self._masker.masked(roster, order.id, words))}, {"exchange": {}}
+        asked = order.model_dump_json(include={"id", "kind", "question", "is_coarse"})
+        masked = self._masker.masked(roster, hashlib.sha256(asked.encode() + secret).hexdigest(), words)
+        return {"masked": torch.from_numpy(masked)}, {"exchange": {}}
 
 
 def prepare(hands):

@@ -83,35 +83,21 @@ def test_the_consent_screen_is_plain(cli, team, coordinator, hospitals, monkeypa
     shown = cli("join", coordinator.invite("plain", "bern"), "grades.csv", "--out", "mine").stderr
     assert max(map(len, shown.partition("Accept, and")[0].splitlines())) <= 100
     shown = " ".join(shown.split())
-    assert "Rounds: at most 100" in shown and "ditto (lam=2" in shown and "all_train" not in shown
-    assert shown.count("regression") == 1 and shown.count("Of your test rows") == 1
+    assert "for at most 100 rounds" in shown and "ditto (lam=2" in shown and "all_train" not in shown
+    assert shown.count("'readmitted': ") == 1 and shown.count("on test rows at the end") == 1
 
 
 @pytest.mark.parametrize("change", ["extra", "lacking"])
-def test_columns_that_were_settled_while_a_member_was_reading_hold_for_it(
-    cli, team, coordinator, hospitals, monkeypatch, change
-):
+def test_whoever_joins_first_does_not_settle_the_columns(cli, team, coordinator, hospitals, monkeypatch, change):
     team("create", change, "--target", "readmitted")
+    assert Hand(coordinator, change, "basel", hospitals["basel"]).accept().status_code == 200
     frame = pd.read_csv(hospitals["bern"])
-    (frame.assign(income=frame.dose) if change == "extra" else frame.drop(columns="dose")).to_csv(
-        "own.csv", index=False
-    )
-
-    class SlowReader(io.StringIO):
-        def readline(self):
-            if not self.tell():
-                assert Hand(coordinator, change, "basel", hospitals["basel"]).accept().status_code == 200
-                teams.stop(coordinator.home, teams.team_named(coordinator.home, change), "a test")  # no join can hang
-            return super().readline()
-
-    monkeypatch.setattr(sys, "stdin", SlowReader("y\nn\n"))
+    own = frame.assign(income=frame.dose * 7 % 50) if change == "extra" else frame.drop(columns="dose")
+    own.to_csv("own.csv", index=False)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
     done = cli("join", coordinator.invite(change, "bern"), "own.csv", "--out", "mine")
-    if change == "extra":
-        assert "'income'" in done.stderr.partition("Others have joined")[0] and "Declined" in done.stderr
-        assert "income" not in Path("mine/disclosure.json").read_text()
-    else:
-        refused(done, "own.csv has no column 'dose'")
-    assert not coordinator.member(change, "bern")["joined"]
+    assert done.returncode == 1 and "Declined" in done.stderr
+    assert set(json.loads(Path("mine/disclosure.json").read_text())["columns"]) == set(own)
 
 
 def test_a_members_folder_is_a_run_folder_whatever_its_name_and_however_it_saves_tables(
@@ -130,7 +116,9 @@ def test_a_members_folder_is_a_run_folder_whatever_its_name_and_however_it_saves
     assert stat.S_IMODE((out / "member.json").stat().st_mode) == 0o600
     query = "SELECT content FROM profiles WHERE member = ?"
     (sent,) = coordinator.home.execute(query, coordinator.member("<i>t</i>", name)["id"]).fetchone()
-    assert json.loads(sent) == json.loads((out / "disclosure.json").read_text()) and "patient" not in sent.lower()
+    disclosed = json.loads((out / "disclosure.json").read_text())["columns"]
+    assert {column["name"] for column in json.loads(sent)["columns"]} <= set(disclosed)
+    assert "patient" not in sent.lower() and "secret" not in sent.lower()
     refused(cli("predict", out, odd), "has not finished", "tailorfed join")
     refused(cli(*joined[name].arguments), "Another process")
 
@@ -147,7 +135,12 @@ def test_a_members_folder_is_a_run_folder_whatever_its_name_and_however_it_saves
     )
     assert cli("export", out, "--client", name, "--format", "torch").returncode == 0
     assert cli("report", out).returncode == 0 and "<b>a/b" not in (out / "report.html").read_text()
-    assert "Joining" in cli(*joined[name].arguments).stdout
+    again = cli(*joined[name].arguments)
+    assert "Joining" in again.stdout and "nothing was trained now" in again.stderr
+    odd.write_text("\n".join(odd.read_text().splitlines()[:-1]))
+    with_new_rows = cli(*joined[name].arguments)
+    refused(with_new_rows, "Nothing was trained", "of the earlier rows")
+    assert with_new_rows.stdout == ""
     assert json.loads((out / "member.json").read_text())["credential"] == ""
     refused(cli("resume", out), "team")
     refused(team("start", "<i>t</i>"), "finished")
@@ -157,7 +150,9 @@ def test_a_members_folder_is_a_run_folder_whatever_its_name_and_however_it_saves
 def test_a_file_or_a_folder_that_does_not_fit_is_refused_and_the_invitation_stays_good(
     cli, team, coordinator, hospitals, tmp_path
 ):
-    team("create", "fit", "--target", "readmitted", "--rounds", 2)
+    Path("columns.toml").write_text('[columns]\nage.type = "number"\ndose.type = "number"\nward.type = "category"')
+    options = ["--dictionary", "columns.toml", "--method", "fedavg", "--rounds", 10**6]
+    team("create", "fit", "--target", "readmitted", *options)
     first = coordinator.join_all("fit", {"basel": shutil.copy(hospitals["basel"], tmp_path / "basel.csv")})["basel"]
     invitation, frame = coordinator.invite("fit", "bern"), pd.read_csv(hospitals["bern"])
     for bad, words in (
@@ -181,9 +176,15 @@ def test_a_file_or_a_folder_that_does_not_fit_is_refused_and_the_invitation_stay
         "belongs to 'basel'",
     )
     refused(cli("join", first.arguments[1], hospitals["basel"], "--out", "second", "--yes"), "has been used")
+
+    second = coordinator.spawn("join", invitation, hospitals["bern"], "--out", tmp_path / "bern", "--yes")
+    first.start()
+    until(lambda: coordinator.member("fit", "bern")["joined"], coordinator.outputs)
+    coordinator.start("fit")
+    coordinator.reach("fit", 1)
+    first.kill(), second.kill()
     pd.read_csv(hospitals["basel"]).iloc[1:].to_csv(tmp_path / "basel.csv", index=False)
     refused(cli(*first.arguments), "not those that basel joined with")
-    assert coordinator.client(parsed.secret).get("/v1/invitation").status_code == 200
 
 
 @pytest.mark.long
@@ -191,7 +192,7 @@ def test_own_code_runs_only_where_its_user_names_it(cli, team, coordinator, hosp
     for folder, activation in (("initiator", "Tanh"), ("member", "Tanh"), ("other", "ReLU"), (".", "Tanh")):
         (tmp_path / folder).mkdir(exist_ok=True)
         (tmp_path / folder / "ours.py").write_text(OWN_CODE.format(activation))
-    options = ["--target", "readmitted", "--rounds", 2, "--quorum", 1]
+    options = ["--target", "readmitted", "--rounds", 2, "--quorum", 1, "--no-secure-sum"]
     assert (
         team(
             "create", "own", *options, "--model", "initiator/ours.py:net", "--method", "initiator/ours.py:Telling"
@@ -307,15 +308,13 @@ def test_a_supplied_certificate_is_pinned_by_its_issuer_and_checked_by_name(tmp_
         tmp_path, "--certificate", tmp_path / "chain.pem", "--public-url", f"localhost:{port}", port=port
     )
     try:
-        coordinator.team(
-            "create", "t", "--target", "readmitted", "--client", "hospital", "--method", "fedavg", "--rounds", 1
-        )
+        options = ["--client", "hospital", "--method", "fedavg", "--rounds", 1, "--no-secure-sum"]
+        coordinator.team("create", "t", "--target", "readmitted", *options)
         joined = coordinator.join_all("t", {"bern": tmp_path / "all.csv"})
         parsed = Invitation.parse(coordinator.invite("t", "basel"))
         misnamed = replace(parsed, address=replace(parsed.address, url=coordinator.url)).text()
         stranger = coordinator.spawn("join", misnamed, tmp_path / "all.csv", "--out", tmp_path / "basel", "--yes")
-        until(lambda: "mismatch" in stranger.output, coordinator.outputs)
-        stranger.kill()
+        assert stranger.wait() == 1 and "mismatch" in stranger.output
 
         coordinator.server.kill()
         issued()

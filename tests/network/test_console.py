@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import tomllib
 
+import pandas as pd
 import pytest
 from federations import PATIENCE, until
 from playwright.sync_api import expect, sync_playwright
@@ -11,9 +13,11 @@ from tailorfed.network.coordinator import teams
 from tailorfed.network.coordinator.new_team import create_team
 from tailorfed.network.credentials import secret_in
 from tailorfed.network.task import TeamRequest
+from tailorfed.report.wording import chance
 
 TEAM = "<img src=x onerror=alert(1)> $(id)"
 NAMES = ["<b>x</b>", "a/b", "%{x} & 007"]
+DICTIONARY = '[columns]\nage.unit = "years"\ndose.range = [0, 2000]\nward.categories = ["heart", "lung", "skin"]'
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +93,12 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
     page.get_by_text("Slow or absent members").click()
     for method in ("auto", "fedamp"):
         page.get_by_label(method, exact=True).set_checked(method == "fedamp")
+    page.get_by_label("Time", exact=True).fill("none")
+    page.get_by_text("Data dictionary").click()
+    page.get_by_label("Dictionary", exact=True).fill("[columns.age")
+    press(page, "Create the team")
+    expect(page.get_by_label("Dictionary", exact=True)).to_be_focused()
+    page.get_by_label("Dictionary", exact=True).fill(DICTIONARY)
     page.get_by_text("Settings of fedamp").click()
     page.get_by_role("textbox", name="lam").fill("0.25")
     press(page, "Create the team")
@@ -98,7 +108,9 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
     press(page, "Create the team")
     expect(page.locator("h1")).to_have_text(TEAM)
     task = teams.team_named(coordinator.home, TEAM).task
-    assert (task.data, task.training, task.model) == ({"target": "readmitted"}, {"rounds": 5, "quorum": 1}, "mlp:8")
+    assert (task.data, task.model) == ({"target": "readmitted", "time": "none"}, "mlp:8")
+    assert task.training == {"rounds": 5, "quorum": 1, "client_scales": True}
+    assert task.dictionary == tomllib.loads(DICTIONARY)
     assert list(task.methods) == ["local", "fedamp"] and task.methods["fedamp"]["lam"] == 0.25
 
     expect(page.get_by_role("button", name="Start training")).to_be_disabled()
@@ -126,7 +138,7 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
         shown = [cells[0].removesuffix("%"), cells[1].removesuffix("%"), cells[2], *cells[4].split(" to ")]
         expected = [alone["test"], own["test"], own["gain"], *own["interval"]]
         assert list(map(float, shown)) == pytest.approx([100 * value for value in expected], abs=0.051)
-        assert cells[5] == own["verdict"].replace("_", " ")
+        assert cells[5:] == [own["verdict"].replace("_", " "), chance(own["chance_of_gain"])]
     expect(page.locator(".map .ytick")).to_have_count(3)
     assert sorted(page.locator(".map .ytick").all_text_contents()) == sorted(NAMES)
     curve = pytest.approx([100 * point["val"] for point in results["fedamp"]["curve"]], rel=1e-5)
@@ -145,7 +157,7 @@ def test_the_three_steps(page, coordinator, hospitals, tmp_path):
 
 @pytest.mark.long
 def test_pause_revoke_resume_and_stop(page, coordinator, hospitals):
-    open_team(page, coordinator, methods=["fedavg"], model="linear", training={"rounds": 10**6})
+    open_team(page, coordinator, methods=["fedavg"], model="linear", training={"rounds": 10**6, "secure_sum": False})
     joined = coordinator.join_all("team", hospitals)
     press(page, "Start training")
     expect(rows(page, "Gains")).to_have_count(3)
@@ -169,6 +181,29 @@ def test_pause_revoke_resume_and_stop(page, coordinator, hospitals):
     expect(page.get_by_role("link", name="Download the report")).to_be_visible()
     coordinator.finish("team", joined)
     assert coordinator.status("team")["state"] == "stopped"
+
+
+@pytest.mark.long
+def test_a_refused_start_and_a_member_that_keeps_its_scores(page, coordinator, hospitals, tmp_path):
+    page.expected = ("status of 400",)
+    open_team(page, coordinator, methods=["fedavg"], model="linear", training={"rounds": 10**6})
+    rows_of_zurich = pd.read_csv(hospitals["zurich"])
+    rows_of_zurich.replace({"readmitted": {"yes": "1", "no": "0"}}).to_csv(tmp_path / "coded.csv", index=False)
+    joined = coordinator.join_all("team", {"basel": hospitals["basel"]})
+    joined |= coordinator.join_all("team", {"bern": hospitals["bern"]}, "--keep-scores")
+    coordinator.join_all("team", {"zurich": tmp_path / "coded.csv"})
+    press(page, "Start training")
+    expect(page.locator(".problem:visible")).to_contain_text("zurich")
+    expect(rows(page, "Members").filter(has_text="zurich")).to_contain_text("disagrees in readmitted")
+
+    press(page, "Start training")
+    expect(page.locator(".gains")).to_contain_text("Each member's gain comes at the end.")
+    coordinator.reach("team", 3)
+    press(page, "Stop")
+    press(page, "Stop the team")
+    expect(rows(page, "Gains").filter(has_text="bern")).to_contain_text("not reported")
+    expect(rows(page, "Gains").filter(has_text="basel")).to_contain_text("%")
+    coordinator.finish("team", joined)
 
 
 @pytest.mark.long

@@ -4,7 +4,7 @@ import json
 import signal
 
 import pytest
-from federations import Hand, until
+from federations import Hand, prepare, until
 
 from tailorfed.network.parcels import Parcel, open_parcel
 
@@ -14,14 +14,14 @@ OPTIONS = ["--target", "readmitted", "--model", "linear", "--method", "fedavg", 
 @pytest.fixture
 def held(coordinator, hospitals):
     """The edge east has answered for basel and bern, and the first round waits for zurich, which the test plays."""
-    coordinator.team("create", "t", *OPTIONS, "--rounds", 1000)
+    coordinator.team("create", "t", *OPTIONS, "--rounds", 1000, "--no-secure-sum")
     edge = coordinator.edge("t", "east")
     behind = {name: hospitals[name] for name in ("basel", "bern")}
     joined = coordinator.join_all("t", behind, edges=dict.fromkeys(behind, "east"))
     zurich = Hand(coordinator, "t", "zurich", hospitals["zurich"])
     zurich.accept()
     coordinator.start("t")
-    zurich.obey()
+    prepare([zurich])
     told, inbox = zurich.order(), coordinator.home.team_folder(1) / "inbox"
     (upload,) = until(lambda: list(inbox.glob(f"{told[0]['id']}-*")), coordinator.outputs)
     return edge, joined, zurich, upload
@@ -60,7 +60,7 @@ def test_a_member_behind_an_edge_goes_on_with_a_new_invitation(coordinator, hosp
     coordinator.reach("t", 2)
     assert coordinator.steps("t")[1]["counted"]["fedavg"] == [0, 1, 2]
     shown = " ".join(again.output.split())
-    assert "through its edge 'east' at https://" in shown and "holds your credential" in shown
+    assert "only to the edge 'east'" in shown and "holds your credential" in shown
 
     for process, status in ((again, 1), (edge, 1), (coordinator.server, 0)):
         process.signal(signal.SIGTERM)

@@ -62,7 +62,7 @@ def test_a_bad_upload_is_refused_and_a_good_one_counts_once(coordinator, hospita
     assert upload(filled(shared, 3.0), bern).json() == {"repeated": False}
     mean = basel.order()[1].fedavg.shared["head.bias"]
     assert upload(filled(shared, 100.0)).json() == {"repeated": True}
-    rows = [hand.acceptance["profile"]["n_train"] for hand in (basel, bern)]
+    rows = [hand.site.sizes[0] for hand in (basel, bern)]
     torch.testing.assert_close(mean, torch.full((2,), (rows[0] + 3 * rows[1]) / sum(rows)))
     assert "had an upload refused" in coordinator.team("log", "uploads")
 

@@ -44,6 +44,11 @@ def test_the_deadline_does_not_hold_for_writing_models(coordinator, hospitals):
     told = zurich.order()
     basel.obey(), bern.obey()
     time.sleep(0.8)
+    assert basel.look() is None
+    zurich.obey(told)
+    told = zurich.order()
+    assert [basel.obey()["kind"], bern.obey()["kind"]] == ["finish"] * 2
+    time.sleep(0.8)
     assert coordinator.status("slow")["state"] == "finishing"
     zurich.obey(told)
     until(lambda: coordinator.status("slow")["state"] == "finished")
@@ -58,7 +63,7 @@ def test_scores_that_were_acknowledged_outlast_a_power_cut(coordinator, hospital
         for path in (folder / "inbox").iterdir():
             path.unlink()
 
-    basel.obey(), bern.obey()
+    assert [hand.obey()["kind"] for hand in (basel, bern) * 2] == ["score"] * 2 + ["finish"] * 2
     coordinator.restart(lose_the_inbox)
     until(lambda: coordinator.status("cut")["state"] == "finished", coordinator.outputs)
 
@@ -73,7 +78,7 @@ def test_scores_that_were_acknowledged_outlast_a_power_cut(coordinator, hospital
 
 def test_direct_members_that_come_back_make_up_for_an_edge_that_is_gone(coordinator, hospitals):
     options = ["--target", "readmitted", "--model", "linear", "--method", "fedavg", "--no-baselines"]
-    coordinator.team("create", "mixed", *options, "--patience", 1, "--deadline", 0.1)
+    coordinator.team("create", "mixed", *options, "--no-secure-sum", "--patience", 1, "--deadline", 0.1)
     edge = Hand(coordinator, "mixed", "east")
     edge.accept()
     edge.client.put("/v1/address", json={"url": coordinator.url, "fingerprint": "0" * 64, "check_name": False})
@@ -120,7 +125,7 @@ def test_asynchronous_scoring_goes_on_at_the_deadline(coordinator, hospitals):
     time.sleep(0.4)
     assert coordinator.status("scoring")["state"] == "running"  # one of three is no quorum
     hands[1].obey(orders[1])
-    assert hands[0].order()[0]["kind"] == "finish"
+    assert hands[0].order()[0]["kind"] == "score"
 
 
 def test_asynchronous_scoring_waits_for_its_quorum(coordinator, hospitals):
@@ -129,7 +134,7 @@ def test_asynchronous_scoring_waits_for_its_quorum(coordinator, hospitals):
     hands[0].obey(orders[0]), hands[1].obey(orders[1])
     time.sleep(1.4)
     hands[2].obey(orders[2])
-    assert hands[0].order()[0]["kind"] == "finish"
+    assert hands[0].order()[0]["kind"] == "score"
 
 
 def test_a_member_whose_jobs_fail_gets_them_ever_more_rarely(coordinator, hospitals):

@@ -14,7 +14,6 @@ from tailorfed.network.coordinator.status import team_curves, team_status
 from tailorfed.network.coordinator.watching import wait_for_survey
 from tailorfed.network.credentials import Invitation
 from tailorfed.network.protocol import ROOT
-from tailorfed.network.task import TeamRequest
 
 _Id = Annotated[int | None, Query(ge=0, lt=2**63)]
 
@@ -32,7 +31,7 @@ def admin_router(home: Home) -> APIRouter:
         return [_summary(team_status(home, team)) for team in teams.all_teams(home)]
 
     @router.post("/teams", summary="Create a team and its task", status_code=201, response_model=shapes.TeamStatus)
-    def create_team(asked: TeamRequest, request: Request) -> Any:
+    def create_team(asked: shapes.NewTeam, request: Request) -> Any:
         """Built-in models and methods only: own code and public rows need `tailorfed team create`."""
         from tailorfed.network.coordinator import new_team
 

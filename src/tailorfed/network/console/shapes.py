@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import tomllib
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from tailorfed.network.coordinator.members import DEFAULT_HOURS
 from tailorfed.network.coordinator.teams import State
+from tailorfed.network.task import TeamRequest
 
 
 class _Open(BaseModel):
@@ -16,6 +18,19 @@ class _Open(BaseModel):
 
 class Refusal(BaseModel):
     detail: str = Field(description="The cause, and how to mend it")
+
+
+class NewTeam(TeamRequest):
+    """Its `dictionary` may also be the text of the TOML file."""
+
+    @field_validator("dictionary", mode="before")
+    @classmethod
+    def _from_toml(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        from tailorfed.data.sites.dictionary import parse_dictionary
+
+        return parse_dictionary(tomllib.loads(given)).model_dump(mode="json", exclude_defaults=True)
 
 
 class TeamSummary(BaseModel):
