@@ -107,7 +107,8 @@ def test_regression_without_a_header(tmp_path, assert_same_predictions, capfd):
     size, stamp = random.normal(80, 20, 120).round(1), 1.7e12 + random.normal(0, 50, 120).round(2)
     frame = pd.DataFrame({"shop": ["a", "b"] * 60, "size": size, "stamp": stamp, "price": 5e4 + 900.5 * size})
     frame.to_csv(tmp_path / "rows.csv", index=False, header=False)
-    data = tailorfed.load(tmp_path / "rows.csv", names=list(frame), client="shop", target="price", numeric="stamp")
+    options = {"client": "shop", "target": "price", "numeric": "stamp", "accept": "size", "time": "none"}
+    data = tailorfed.load(tmp_path / "rows.csv", names=list(frame), **options)
     result = tailorfed.run(data, "local", **QUICK)
     capfd.readouterr()
     folder = result.export("b", tmp_path / "out")

@@ -228,10 +228,9 @@ def test_a_member_reads_its_own_rows_as_a_simulation_does(seed, tmp_path):
     clients, schema, _, _, chunks = as_read(tailorfed.load(path, **ROLES))
     site, remarks = SiteData.read(path, "Zürich", DataOptions(**ROLES), 0, warm_up=100), Remarks()
     whole = OwnTable(path, "Zürich", DataOptions(**ROLES), None, remarks)
-    assert (
-        site.profile
-        == SiteData(whole, "Zürich", DataOptions(**ROLES), 0, remarks, warm_up=100, team_min_cell=5).profile
-    )
+    expected = SiteData(whole, "Zürich", DataOptions(**ROLES), 0, remarks, warm_up=100, team_min_cell=5).profile
+    columns = tuple(column for column in expected.columns if column.name != "when")  # a stream's time is no input
+    assert site.profile == expected.model_copy(update={"columns": columns})
     feed = site.feed(schema)
     np.testing.assert_equal(tuple(feed.chunk(0, 0, feed.timeline.sizes[0])), chunks[clients.index("Zürich")])
 
