@@ -158,7 +158,7 @@ def test_surprises_in_new_rows():
     with pytest.raises(InputError, match=r"no column 'age'.*Did you mean 'ages'"):
         read_for_prediction(visits().rename(columns={"age": "ages"}), encoder, None)
     for word in ("old", "12 kg"):
-        with pytest.raises(InputError, match=f"'{word}' in column 'age' is not a number"):
+        with pytest.raises(InputError, match=f"'{word}' in column 'age' is (not a number|in 'kg')"):
             read_for_prediction(visits().assign(age=word), encoder, None)
 
 
