@@ -51,10 +51,11 @@ def random_keys(owners: Owners, seed: int) -> np.ndarray:
     return mixed(states[owners.index] + counters * np.uint64(0x9E3779B97F4A7C15))
 
 
-def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray, *, always: bool = False) -> np.ndarray:
     """Sort keys that spread each label evenly over its client's order, in the clients that have a rare one.
 
-    Rows of one label keep the order of their `keys`, so appended rows move only those next to a split's edge.
+    With `always`, it need not be rare. Rows of one label keep the order of their `keys`, so appended rows move
+    only those next to a split's edge.
     """
     strata = number_in_order(owners.index, labels)
     firsts = first_rows(strata)
@@ -66,7 +67,7 @@ def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray) -> np.ndarr
     has_few_labels = label_counts <= np.maximum(2, sizes // _ROWS_FOR_A_STRATUM)
     is_rare = np.bincount(strata) < 0.5 * sizes[clients] / label_counts[clients]  # under half of an even share
     has_rare_label = np.bincount(clients, is_rare, len(sizes)) > 0
-    return np.where((has_few_labels & has_rare_label)[owners.index], quantile, keys / 2.0**64)
+    return np.where((has_few_labels & (has_rare_label | always))[owners.index], quantile, keys / 2.0**64)
 
 
 def hold_out_last(

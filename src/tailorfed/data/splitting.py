@@ -127,7 +127,8 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
     if time is not None:
         split = later_rows(unit_owners, time[firsts], val_share, test_share)[units]
     else:
-        order = splits.stratified(unit_owners, keys, examples.target.values[firsts])
+        # People are few, so chance would leave the test rows with other shares of the labels.
+        order = splits.stratified(unit_owners, keys, examples.target.values[firsts], always=bool(examples.group_column))
         split = splits.hold_out_last(unit_owners, order, val_share, test_share, fewest)[units]
     return split if people is None else split[first_rows(people)[people]]  # copies may lie with several clients
 
