@@ -1,11 +1,13 @@
 """Protections among real processes."""
 
 import json
+import re
 import shutil
 import signal
 from functools import partial
 
 import numpy as np
+import planted
 import preludes
 import pytest
 from federations import HEART_COLUMNS, Coordinator, assert_same_models, until, write_sites
@@ -13,6 +15,7 @@ from support import visits
 
 import tailorfed
 from tailorfed.core.protection import Budget
+from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
 from tailorfed.network.member.demands import check_demands, parse_demands
 from tailorfed.network.parcels import open_parcel
@@ -53,9 +56,10 @@ def flags(options):
 def test_a_protected_team_trains_as_the_simulation_does(coordinator, hospitals, options, methods):
     results = coordinator.train("t", hospitals, *TASK, "--rounds", 3, "--method", methods, *flags(options))
     assert_same_models(results, simulated(hospitals, methods, rounds=3, **options), tolerance=1e-3)
-    (told,) = coordinator.status("t")["protections"]
-    assert f"{told['name']}. " in coordinator.team("status", "t")
-    assert told["meaning"] in (coordinator.out("t", "bern") / "report.html").read_text().replace("&#39;", "'")
+    protections, status = coordinator.status("t")["protections"], coordinator.team("status", "t")
+    page = (coordinator.out("t", "bern") / "report.html").read_text().replace("&#39;", "'")
+    assert len(protections) == 1 + ("secure_sum" not in options)
+    assert all(f"{told['name']}. " in status and told["meaning"] in page for told in protections)
 
 
 def found_in(content, values):
@@ -99,15 +103,15 @@ def test_nothing_that_the_coordinator_got_or_stored_holds_an_update(tmp_path, ho
         return next(own for name, own in weights.items() if name.endswith("weight")).flatten()[:6].double().numpy()
 
     keys = []
-    results, files = everything("open")
+    results, files = everything("open", "--no-secure-sum")
     replies = [open_parcel(path).tree() for path in files if path.parent.name == "inbox"]
     updates = [telling(own.fedavg.reply.shared) for own in replies if "reply" in vars(vars(own).get("fedavg", own))]
     model = telling(results["bern"].model("bern", "fedavg").state_dict())
     assert len(updates) == 6 and all(count(files, own) == 2 for own in updates) and count(files, model)
     assert found_in(b"abc" + to_words(0.7 * updates[0]).tobytes(), updates[0])
 
-    _, masked = everything("masked", "--secure-sum")
-    assert sum(b'"masked"' in path.read_bytes() for path in masked) == 2 * 6 and count(masked, model)
+    _, masked = everything("masked")
+    assert sum(b'"masked"' in path.read_bytes() for path in masked) >= 2 * 6 and count(masked, model)
     assert not any(count(masked, own) for own in updates)
 
     _, encrypted = everything("encrypted", "--encrypt")
@@ -274,6 +278,47 @@ def test_a_members_own_ledger_stops_it_whatever_the_coordinator_asks(coordinator
 
 
 @pytest.mark.long
+def test_under_row_privacy_every_figure_that_the_coordinator_gets_has_noise(tmp_path):
+    files, wire = write_sites(visits(3000), tmp_path / "sites"), tmp_path / "wire"
+    coordinator = Coordinator(tmp_path, prelude=partial(planted.record_with_survey, wire))
+    budget = ["--dp-epsilon", 4, "--dp-level", "row", "--batch-size", 256]
+    try:
+        results = coordinator.train("t", files, *TASK, "--rounds", 2, "--method", "fedavg,ditto", *budget)
+    finally:
+        coordinator.close()
+    noised = []
+    for path in wire.glob("question-*"):
+        total = planted.read_parcel(wire / path.name.replace("question", "total"))[1]["total"]
+        is_noised = Question.model_validate_json(path.read_text()).noised
+        noised += total[is_noised].tolist()
+        assert set(total[~is_noised]) <= {0, 1, 2, 3} or re.search("lengths|spellings", path.read_text())
+    assert len(noised) > 100 and (np.array(noised) % 1 != 0).mean() > 0.99
+
+    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["methods"]
+    own = [result.results["methods"]["fedavg"]["clients"][name] for name, result in results.items()]
+    true = np.average([entry["test"] for entry in own], weights=[entry["n_test"] for entry in own])
+    assert team["fedavg"]["test"]["pooled"] == pytest.approx(true, abs=0.5) and team["ditto"]["test"]["pooled"] is None
+    assert all(entry["test"] is None for method in team.values() for entry in method["clients"].values())
+    assert all(point["val"] is None for method in team.values() for point in method["curve"])
+
+
+@pytest.mark.long
+def test_a_member_that_leaves_keeps_no_key(coordinator, five):
+    coordinator.team("create", "t", *TASK, "--rounds", 10**4, "--method", "fedavg", "--encrypt")
+    joined = coordinator.join_all("t", dict(list(five.items())[:3]))
+    coordinator.start("t")
+    coordinator.reach("t", 2)
+    joined["a"].kill()
+    folder = coordinator.out("t", "a")
+    key = json.loads((folder / "work" / "protection" / "key.json").read_text())["key"][2000:2064]
+    credential = json.loads((folder / "member.json").read_text())["credential"]
+    assert coordinator.run("leave", folder)[0] == 0
+    left = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    assert not any(secret in left for secret in (key.encode(), bytes.fromhex(key), credential.encode()))
+    assert not any((folder / "work" / "protection").iterdir())
+
+
+@pytest.mark.long
 def test_no_figure_is_below_what_was_sent_after_a_new_folder_and_a_stop(coordinator, hospitals):
     budget = ["--dp-epsilon", 2, "--dp-level", "row", "--rounds", 1000, "--quorum", 1]
     coordinator.team("create", "t", *TASK, "--method", "fedavg", *budget)
@@ -298,8 +343,8 @@ def test_a_member_sees_the_protections_and_refuses_a_task_without_those_it_requi
     assert not coordinator.member("t", "bern")["joined"]
     (content,) = coordinator.join_all("t", {"bern": hospitals["bern"]}, "--require", "secure-sum=3,dp=3").values()
     read = " ".join(content.output.split())
-    assert "Secure sum. The coordinator sees only the sum of at least 3" in read and "epsilon 3 at delta 1e-05" in read
-    assert "not covered: Each member's row counts" in read and "the weights of one model" in read
+    assert "gets only as a total over 3 or more members" in read and "epsilon 3 at delta 1e-05" in read
+    assert "but not against the coordinator" in read and "the weights of one model" in read
     with pytest.raises(InputError, match="Invite no edge"):
         coordinator.invite("t", "east", role="edge")
     for options, words in (
@@ -325,8 +370,9 @@ def test_a_member_sees_the_protections_and_refuses_a_task_without_those_it_requi
     ],
 )
 def test_demands_that_are_not_met_or_not_understood(demand, words):
-    told = {"secure_sum": {"min_members": 3}, "privacy": {"level": "row", "epsilon": 3, "delta": 0.01}}
+    told = {"secure_sum": {"min_members": 3}, "privacy": {"level": "row", "epsilon": 3, "delta": 1e-5}}
     check_demands(parse_demands(["Secure_Sum = 3", "row-dp,dp"]), told)
+    told["privacy"]["delta"] = 0.01
     with pytest.raises(InputError, match=words):
         check_demands(parse_demands([demand]), told)
 

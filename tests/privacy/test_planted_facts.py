@@ -42,7 +42,7 @@ def agreed_schema(coordinator):
 def recovery_errors(coordinator, senders):
     """Of the recovery from each sender's uploads. It is tried with each linear candidate, and with all together."""
     schema = agreed_schema(coordinator)
-    model = build_for("mlp", schema, seed=0, head=None)
+    model = build_for("mlp", schema, seed=0, head=())
     candidates = Auto().architecture(model, Problem("regression", 1, 3, 300)).candidates
     pulls = {key_of(at): own.numbers["lam"] for at, own in enumerate(candidates) if own.words.startswith("linear")}
     return [

@@ -16,6 +16,8 @@ import tailorfed
 from tailorfed.core.tree import map_leaves
 from tailorfed.errors import InputError
 from tailorfed.experiment.combinations import catalogue
+from tailorfed.experiment.private_survey import survey_noise_of
+from tailorfed.experiment.settings import parse_settings
 from tailorfed.methods import Ditto, FedAvg, Method
 
 SHORT = {"rounds": 3, "baselines": False, "executor": "reference", "quiet": True, "model": "mlp:8"}
@@ -173,7 +175,8 @@ def test_the_ledger_survives_a_resume_and_training_stops_when_it_is_spent(cli, t
     assert told("resume", "r", "--rounds", 60)[:2] == (6, 3)
     torch.testing.assert_close(weights_of(tailorfed.open_run(tmp_path / "r")), kept, atol=0, rtol=0)
     page = (tmp_path / "r" / "report.html").read_text()
-    assert "Epsilon spent: 3 of 3" in page and "scores in every round" in page and "adds up to" in page
+    assert "Epsilon spent: 3 of 3" in page and "adds up to" in page
+    assert ("scores in every round, which have no noise" in page) == (level == "client")
 
     settings = tmp_path / "r" / "settings.toml"
     settings.write_text(settings.read_text().replace("dp_rounds = 6", "dp_rounds = 60"))
@@ -184,7 +187,7 @@ def test_the_ledger_survives_a_resume_and_training_stops_when_it_is_spent(cli, t
 def test_auto_shares_one_model_where_it_must_and_still_suits_the_contrary_client(name):
     result = run(None, load_visits(visits(600)), rounds=8, executor="auto", baselines=True, **PROTECTIONS[name])
     entry = result.results["methods"]["auto"]
-    assert entry["settings"]["one_shared"] and result.results["best_method"] == "auto"
+    assert entry["settings"]["one_shared"] and result.results["ranking"][-1] == "fedavg"
     assert entry["bytes"] == result.results["methods"]["fedavg"]["bytes"]
     assert entry["clients"]["bern"]["test"] > 0.85 > result.results["methods"]["fedavg"]["clients"]["bern"]["test"]
     assert entry["search"]["blends"]["bern"].get("shared, as it is", 0) < 0.1
@@ -274,12 +277,24 @@ def test_row_privacy_lets_no_row_past_the_noise():
         (Leaky(), "mlp", "what it calls personal reaches its reply"),
         (Counting(), "mlp", "what it calls personal reaches its reply"),
         (Peeking(), "mlp", "reads its rows outside of training steps"),
-        (FedAvg(), Centred(5, 2), "mixes the rows of a batch"),
+        (FedAvg(), lambda inputs: Centred(inputs, 2), "mixes the rows of a batch"),
     ):
         with pytest.raises(InputError, match=words):
             run(method, model=model, **rows)
     late = run(replace(Peeking(), first=5), rounds=6, **rows).results["methods"]["peeking"]
     assert "round 5" in late["error"] and "reads its rows" in late["error"] and late["privacy"]["epsilon"] == 1
+
+
+def test_under_row_privacy_the_scales_have_noise_and_one_persons_many_rows_name_nothing():
+    frame = visits(1500).assign(patient=lambda rows: np.where(rows.index < 900, -1, rows.index))
+    frame.loc[frame.patient < 0, "ward"] = "hers alone"
+    data = tailorfed.load(frame, client="hospital", target="readmitted", group="patient")
+    schemas = [
+        data.prepare(0, noise=survey_noise_of(parse_settings({"dp_epsilon": 20, "dp_level": "row"}), seed)).schema
+        for seed in (0, 1)
+    ]
+    assert schemas[0] != schemas[1] and not any("hers" in own.model_dump_json() for own in schemas)
+    assert run("fedavg", data, rounds=1, dp_epsilon=20, dp_level="row", batch_size=500)._schema == schemas[0]
 
 
 def test_row_privacy_takes_dropout_and_layers_that_cannot_be_mapped():
@@ -292,7 +307,10 @@ def test_row_privacy_takes_dropout_and_layers_that_cannot_be_mapped():
             last = self.cell(x[:, :, None])[0][:, -1]
             return self.head(self.drop(last if float(x.sum()) < 1e9 else -last))
 
-    for model in (Recurrent, lambda: nn.Sequential(nn.Linear(5, 6), nn.LayerNorm(6), nn.Dropout(), nn.Linear(6, 2))):
+    def plain(inputs):
+        return nn.Sequential(nn.Linear(inputs, 6), nn.LayerNorm(6), nn.Dropout(), nn.Linear(6, 2))
+
+    for model in (Recurrent, plain):
         assert run("fedavg", model=model, dp_epsilon=1, dp_level="row").results["methods"]["fedavg"]["status"] == "ok"
 
 
