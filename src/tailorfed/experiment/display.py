@@ -30,7 +30,7 @@ class Display:
     def rounds(self, title: str, done: int, total: int, unit: str = "round") -> Iterator[Callable[[int, str], None]]:
         """Gives a function to call with each finished round and a few words on it."""
         if not self._console.is_terminal or self._console.quiet:
-            yield self._logger(title, done, total, unit)
+            yield self._logger(title, total, unit)
             return
         name, status = (
             TextColumn(text, markup=False) for text in ("{task.description}", "left  {task.fields[status]}")
@@ -40,13 +40,19 @@ class Display:
             task = bar.add_task(title, total=total, completed=done, status="")
             yield lambda round, words: bar.update(task, completed=round, status=words)
 
-    def _logger(self, title: str, done: int, total: int, unit: str) -> Callable[[int, str], None]:
-        started = last = time.monotonic()
+    def _logger(self, title: str, total: int, unit: str) -> Callable[[int, str], None]:
+        last = time.monotonic()
+        first: tuple[int, float] | None = None  # the pace counts from its end, since it may compile or search
 
         def log(round: int, words: str) -> None:
-            nonlocal last
-            if (now := time.monotonic()) - last >= _LOG_SECONDS:
-                last, left = now, (now - started) / (round - done) * (total - round)
-                self.say([f"{title}: {unit} {round} of {total}, about {left:.0f} s left. {words}".strip()])
+            nonlocal first, last
+            now = time.monotonic()
+            first = first or (round, now)
+            if now - last < _LOG_SECONDS:
+                return
+            last, said = now, f"{title}: {unit} {round} of {total}"
+            if round > first[0]:
+                said += f", about {(now - first[1]) / (round - first[0]) * (total - round):.0f} s left"
+            self.say([f"{said}. {words}".strip()])
 
         return log
