@@ -193,8 +193,9 @@ def test_a_refused_start_and_a_member_that_keeps_its_scores(page, coordinator, h
     joined |= coordinator.join_all("team", {"bern": hospitals["bern"]}, "--keep-scores")
     coordinator.join_all("team", {"zurich": tmp_path / "coded.csv"})
     press(page, "Start training")
-    expect(page.locator(".problem:visible")).to_contain_text("zurich")
+    expect(page.locator(".alerts")).to_contain_text("The team could not start. The data of 'zurich' disagree")
     expect(rows(page, "Members").filter(has_text="zurich")).to_contain_text("disagrees in readmitted")
+    expect(page.get_by_text("nothing was trained")).to_have_count(1)
 
     press(page, "Start training")
     expect(page.locator(".gains")).to_contain_text("Each member's gain comes at the end.")
@@ -203,6 +204,7 @@ def test_a_refused_start_and_a_member_that_keeps_its_scores(page, coordinator, h
     press(page, "Stop the team")
     expect(rows(page, "Gains").filter(has_text="bern")).to_contain_text("not reported")
     expect(rows(page, "Gains").filter(has_text="basel")).to_contain_text("%")
+    expect(rows(page, "Gains")).to_have_count(2)
     coordinator.finish("team", joined)
 
 

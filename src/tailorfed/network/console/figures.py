@@ -10,7 +10,7 @@ from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.status import team_collaboration, team_curves, team_status
-from tailorfed.network.coordinator.teams import Team
+from tailorfed.network.coordinator.teams import OVER, Team
 from tailorfed.report.charts import GREY, Figure, axis, figure, label, short
 from tailorfed.report.collaboration import collaboration_panel
 from tailorfed.report.curves import MOST_POINTS, WORST_SHOWN, Point
@@ -34,9 +34,10 @@ def team_figures(home: Home, team: Team, mapped: str) -> dict[str, Any]:
     mappable = sorted(maps) if len(members) > 1 else []
     mapped = mapped if mapped in mappable else next(iter(mappable), "")
     sign = METRICS[metric].sign
+    rounds = status["round"] if team.state in OVER else status["rounds"]
     return {
         "units": asdict(units) | {"gain_unit": units.gain_unit, "sign": sign, "verdicts": VERDICT_WORDS},
-        "curves": _curve_figure(curves, units, sign > 0, status["rounds"]) if curves else None,
+        "curves": _curve_figure(curves, units, sign > 0, rounds) if curves else None,
         "mappable": mappable,
         "map": asdict(collaboration_panel(mapped, maps[mapped], members)) if mapped else None,
     }

@@ -60,7 +60,7 @@ export function gainsPart() {
     [team, units] = latest;
     const having = (scores) => team.members.filter((member) => Object.keys(member[scores]).length);
     const isTested = team.has_report;
-    const members = isTested ? team.members.filter((member) => member.joined || Object.keys(member.test).length) : having("val");
+    const members = isTested ? team.members.filter((member) => (member.joined && !member.disagrees.length) || Object.keys(member.test).length) : having("val");
     const methods = Object.keys(team.task.methods).filter((name) => name !== ALONE && !(name in team.failed_methods));
     node.hidden = !units || !methods.length || (!members.length && team.state === "stopped");
     if (node.hidden) return;

@@ -107,7 +107,7 @@ function teamForm(choices) {
       fields(
         known("data", "target", { help: "The column to predict, or a condition such as num>0. Tables need one" }),
         known("data", "task", { help: "By default it follows from the target" }),
-        option(null, "columns", { type: "array", default: null, help: "The columns to learn from, as A,B; by default those that all have" }),
+        option(null, "columns", { type: "array", default: null, help: "The columns to learn from, as A,B; by default those of the dictionary, or of most members" }),
         known("data", "drop"),
         known("data", "names"),
         known("data", "group"),

@@ -37,7 +37,7 @@ export function teamPage(signal, id) {
   return [el("div.title.team", title, state), body];
 }
 
-const joinedOf = (team) => team.members.filter((member) => member.joined);
+const joinedOf = (team) => team.members.filter((member) => member.joined && !member.disagrees.length);
 
 function stepsOf(team) {
   const joined = joinedOf(team).length;
@@ -74,7 +74,8 @@ function settingsOf(task) {
   const written = (value) => (Array.isArray(value) ? value.join(", ") : typeof value === "object" ? JSON.stringify(value) : String(value));
   const pairs = (values) => Object.entries(values).map(([name, value]) => `${name}=${written(value)}`).join(", ");
   const { data, columns, model, client_model, training, patience, methods } = task;
-  const plain = Object.entries({ ...data, columns, model, "own models": pairs(client_model), ...training, patience: `${patience} s` });
+  const { client_scales: _, ...options } = training; // no option of the user's
+  const plain = Object.entries({ ...data, columns, model, "own models": pairs(client_model), ...options, patience: `${patience} s` });
   return [
     ...plain.map(([name, value]) => [name.replaceAll("_", " "), written(value)]).filter(([, value]) => value),
     ...Object.entries(methods).map(([label, { name, ...values }]) => [label, label === "local" ? "each member alone" : pairs(values) || "no settings"]),
@@ -137,6 +138,7 @@ function controlBar(path, refresh) {
     const [first, second] = standing(team);
     fill(lead, first);
     fill(detail, second);
+    if (problem.textContent === team.error) fill(problem); // the alerts have it
     const verb = { waiting: "Start training", running: "Pause", paused: "Resume" }[team.state];
     fill(go, verb);
     go.hidden = !verb;
