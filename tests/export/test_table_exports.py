@@ -1,4 +1,6 @@
+import io
 import json
+import shutil
 import sys
 import textwrap
 import zipfile
@@ -132,3 +134,13 @@ def test_hostile_names_stay_text(format, table_exports, tmp_path, assert_same_pr
         frame.to_csv(tmp_path / "rows.csv", index=False)
         assert_same_predictions(result, folder, tmp_path / "rows.csv", client)
         assert "\n\"'=HYPERLINK" in run_script(folder, tmp_path / "rows.csv").stdout
+
+
+def test_a_run_of_format_1_exports_with_its_stored_predictions(tmp_path, run_script):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "run-format-1", tmp_path / "run")
+    stored = pd.read_csv(folder / "predictions.csv").query("method == 'ditto'")["p_yes"].to_numpy()
+    is_own = pd.read_csv(folder / "visits.csv")["hospital"].to_numpy()[: len(stored)] == "zurich"
+    export = tailorfed.open_run(folder).export("zurich", tmp_path / "out", format="torch", method="ditto")
+    found = pd.read_csv(io.StringIO(run_script(export, folder / "visits.csv").stdout))["p_yes"].to_numpy()
+    assert is_own.any()
+    np.testing.assert_allclose(found[: len(stored)][is_own], stored[is_own], atol=1e-5)
