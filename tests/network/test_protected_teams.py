@@ -281,7 +281,7 @@ def test_a_members_own_ledger_stops_it_whatever_the_coordinator_asks(coordinator
 def test_under_row_privacy_every_figure_that_the_coordinator_gets_has_noise(tmp_path):
     files, wire = write_sites(visits(3000), tmp_path / "sites"), tmp_path / "wire"
     coordinator = Coordinator(tmp_path, prelude=partial(planted.record_with_survey, wire))
-    budget = ["--dp-epsilon", 4, "--dp-level", "row", "--batch-size", 256]
+    budget = ["--dp-epsilon", 50, "--dp-level", "row", "--batch-size", 256]
     try:
         results = coordinator.train("t", files, *TASK, "--rounds", 2, "--method", "fedavg,ditto", *budget)
     finally:
@@ -297,7 +297,7 @@ def test_under_row_privacy_every_figure_that_the_coordinator_gets_has_noise(tmp_
     team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["methods"]
     own = [result.results["methods"]["fedavg"]["clients"][name] for name, result in results.items()]
     true = np.average([entry["test"] for entry in own], weights=[entry["n_test"] for entry in own])
-    assert team["fedavg"]["test"]["pooled"] == pytest.approx(true, abs=0.5) and team["ditto"]["test"]["pooled"] is None
+    assert team["fedavg"]["test"]["pooled"] == pytest.approx(true, abs=0.08) and team["ditto"]["test"]["pooled"] is None
     assert all(entry["test"] is None for method in team.values() for entry in method["clients"].values())
     assert all(point["val"] is None for method in team.values() for point in method["curve"])
 

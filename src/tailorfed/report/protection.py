@@ -70,6 +70,7 @@ def outside_the_protection(told: Told, is_team: bool) -> list[str]:
     found.append("The names and types of each member's columns, and whether a method failed there.")
     if privacy.get("level") == "row":
         found.append("A person with several rows, for whom epsilon is multiplied by their number.")
+        found += [] if is_team else ["The names of the classes, which a team can take from its dictionary."]
     else:
         whose = "The team's total" if hiding.get("summaries") or not is_team else "Each member's"
         found.append(f"{whose} row counts, summaries of columns and scores in every round, which have no noise.")
