@@ -9,7 +9,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from federations import Coordinator, assert_same_models
+import torch
+from federations import Coordinator
 
 import tailorfed
 from tailorfed.errors import InputError
@@ -20,11 +21,12 @@ FIXTURE = Path(__file__).resolve().parents[1] / "fixtures" / "team-format-1"
 FILES = {name: FIXTURE / "sites" / f"{name}.csv" for name in ("basel", "bern")}
 
 
-def as_the_team_read_them(result):
-    """The rows with the split and the encoder of format 1."""
-    data = tailorfed.load(FIXTURE / "sites", target="readmitted")
-    schema = json.loads((result.path / "run.json").read_text())["schema"]
-    return data.in_edition_of(data.options.of_first_edition(), schema)
+def assert_as_in_format_1(team, results):
+    """The file has the weights that the release of format 1 gives when it simulates these teams to their end."""
+    for method, by_member in json.loads(Path(__file__).with_name("weights-format-1.json").read_text())[team].items():
+        for name, expected in by_member.items():
+            weights = results[team][name].model(name, method).state_dict().values()
+            assert torch.cat([own.flatten() for own in weights]).tolist() == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_teams_of_format_1_go_on(tmp_path):
@@ -39,16 +41,8 @@ def test_the_teams_of_format_1_go_on(tmp_path):
         }
         buffered = {name: coordinator.join("buffered", name, path) for name, path in FILES.items()}
         results = {"tiered": coordinator.finish("tiered", tiered), "buffered": coordinator.finish("buffered", buffered)}
-        data = as_the_team_read_them(results["tiered"]["bern"])
-        options = {"model": "linear", "rounds": 8, "eval_every": 8, "lr": 0.1, "executor": "reference", "quiet": True}
-        options["baselines"] = False  # so that local is plain, as it was
-        two_edges = {"hierfavg.edges": 2}  # east, and the coordinator for bern
-        assert_same_models(
-            results["tiered"], tailorfed.run(data, "local,ditto", schedule="hierfavg", set=two_edges, **options)
-        )
-        assert_same_models(
-            results["buffered"], tailorfed.run(data, "ditto", schedule="fedbuff", sample=1, **options), ["ditto"]
-        )
+        for team in results:
+            assert_as_in_format_1(team, results)
 
         assert coordinator.status("over")["state"] == "finished" and "created the team" in coordinator.team(
             "log", "over"
@@ -78,9 +72,7 @@ def test_the_protected_teams_and_run_of_format_1_go_on(tmp_path):
         assert [len(step["counted"]["ditto"]) for step in coordinator.steps("masked")] == [2] * 6 + [0]
     finally:
         coordinator.close()
-    data = as_the_team_read_them(results["encrypted"]["bern"])
-    options = {"model": "linear", "rounds": 6, "eval_every": 6, "lr": 0.1, "executor": "reference", "quiet": True}
-    assert_same_models(results["encrypted"], tailorfed.run(data, "fedavg", **options))
+    assert_as_in_format_1("encrypted", results)
     assert results["masked"]["bern"].results["methods"]["ditto"]["privacy"]["epsilon"] == 3
 
     expected = [float(line) for line in (tmp_path / "predictions.csv").read_text().split()[1:]]

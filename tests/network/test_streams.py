@@ -61,7 +61,8 @@ def test_members_end_with_the_simulators_weights_and_alarms(coordinator, tmp_pat
         torch.testing.assert_close(real, weights(simulated, method), rtol=0, atol=1e-4)
     team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())
     own, theirs = (side["methods"]["ditto"]["clients"]["north"] for side in (team, simulated.results))
-    assert (own["test"], own["n_test"]) == (pytest.approx(theirs["test"]), theirs["n_test"])
+    assert (own["test"], own["n_test"]) == (round(theirs["test"], 3), None)
+    assert results["north"].table().n_test[0] == theirs["n_test"]
 
 
 @pytest.mark.long
@@ -135,7 +136,7 @@ def test_what_a_team_cannot_follow(tmp_path, request_, words):
 
 @pytest.mark.long
 def test_members_whose_rows_come_at_different_times_still_share_a_hidden_sum(coordinator, tmp_path):
-    files = {"north": write(tmp_path, "north", 160), "south": write(tmp_path, "south", 128)}
+    files = {"north": write(tmp_path, "north", 160), "south": write(tmp_path, "south", 128 + 4)}  # too few
     coordinator.team("create", "live", *TASK, "--warm-up", 128)
     coordinator.join_all("live", files)
     coordinator.start("live")

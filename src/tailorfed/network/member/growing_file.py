@@ -23,11 +23,13 @@ class GrowingFile:
     def has_changed(self) -> bool:
         return self._look() != self._stamp
 
-    def following(self, seen: int, checksum: int, most: int) -> Chunk | None:
-        """The next rows after the `seen` that have this checksum."""
+    def following(self, seen: int, checksum: int, most: int, fewest: int = 1) -> Chunk | None:
+        """The next rows after the `seen` that have this checksum. None until the `fewest` have come."""
         if self._size - seen < most and self.has_changed():
             self._renew(seen, checksum)
-        return self.feed.chunk(0, seen, min(seen + most, self._size)) if self.feed and seen < self._size else None
+        if self.feed is None or self._size - seen < fewest:
+            return None
+        return self.feed.chunk(0, seen, min(seen + most, self._size))
 
     def _renew(self, seen: int, checksum: int) -> None:
         self._stamp = self._look()

@@ -117,7 +117,8 @@ class StreamTrainer:
     def _take(self, before: Record | None, round: int, order: Order) -> tuple[Arrival, Record] | None:
         """The next rows, and what all methods keep of them."""
         intake, last = Intake.of(before and before.intake), LastValue.of(before and before.last)
-        if (chunk := self._file.following(intake.seen, intake.checksum, self._stream.period)) is None:
+        fewest = self._setup.site.min_cell  # an update from fewer rows would give them away
+        if (chunk := self._file.following(intake.seen, intake.checksum, self._stream.period, fewest)) is None:
             return None
         earlier, is_scored = len(intake.concepts.alarms), intake.seen >= (self._stream.warm_up or 0)
         arrival = intake.take(0, chunk, self._lookout)
