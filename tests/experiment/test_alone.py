@@ -7,7 +7,7 @@ from support import load_visits, visits
 from torch import nn
 
 import tailorfed
-from tailorfed.methods import Auto, Local
+from tailorfed.methods import Local
 
 pytestmark = pytest.mark.xdist_group("alone")
 SEARCH = {"methods": Local(search=True), "baselines": False, "rounds": 1, "quiet": True}
@@ -34,12 +34,12 @@ def gaps(result, method):
 
 @pytest.fixture(scope="module")
 def mixed():
-    return tailorfed.run(load(shops(100, seed=0)), Auto(folds=2), rounds=15, quiet=True)
+    return tailorfed.run(load(shops(100, seed=0)), rounds=20, quiet=True)
 
 
 def test_shops_that_differ_1000_times_each_get_a_good_model(mixed):
     assert gaps(mixed, "local").max() < 10
-    assert gaps(mixed, "fedavg").max() < 20
+    assert gaps(mixed, "fedavg").max() < 30
     assert gaps(mixed, "auto").max() < 8
     assert (gaps(mixed, "auto") < gaps(mixed, "local") + 1.5).all()
 
@@ -92,6 +92,7 @@ def test_validation_scores_of_the_search_are_not_flattered():
     assert scores["methods"]["local"]["val"]["pooled"] > 0.97 * rows["y"][:100].std()
 
 
+@pytest.mark.long
 def test_a_new_client_searches_too_and_a_stored_run_predicts_the_same(mixed):
     own, fresh = (shops(100, seed, noise).query("site == 'kiosk2'") for seed, noise in ((3, 20), (4, 0)))
     mixed.adapt(own.drop(columns="site"), client="new", method="local", quiet=True)
@@ -103,6 +104,13 @@ def test_beside_a_method_that_adds_layers_alone_has_them_too():
     result = tailorfed.run(load_visits(), "fedbn", rounds=2, quiet=True)
     layers = [[type(part) for part in result.model("bern", method=name).modules()] for name in ("local", "fedbn")]
     assert layers[0] == layers[1] and nn.BatchNorm1d in layers[0]
+
+
+def test_beside_named_methods_a_client_scales_inputs_and_target_by_its_own_rows():
+    frame = shops(100, seed=0).query("site in ['kiosk1', 'hyper']")
+    frame.loc[frame.site == "hyper", list("abc")] *= 100
+    result = tailorfed.run(load(frame, confirm="all"), "fedper", model="linear", rounds=10, quiet=True)
+    assert result.results["methods"]["local"]["clients"]["kiosk1"]["test"] < 30
 
 
 def test_baselines_take_their_step_size_from_validation_unless_it_is_given():

@@ -11,6 +11,7 @@ from support import quick
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.methods.catalogue import built_in
 
+pytestmark = pytest.mark.usefixtures("any_cell_size")
 SCENARIO = with_public(labelled(network(norm=False), sizes=(6, 7, 8), lr=0.05))
 COHORTS = (None, ["a", "b"], ["b", "c"])
 
@@ -64,7 +65,7 @@ VALUES = {
     "hierfavg": {"edge_rounds": (1, 2), "edges": (1, 2)},
     "hypcluster": {"groups": (1, 3), "shared_body": (False, True)},
     "l2gd": {"lam": (0.1, 1), "p": (0.2, 0.8)},
-    "local": {"all_train": (False, True)},
+    "local": {"all_train": (False, True), "search": (False, True), "layers": ("ditto", "fedbn")},
     "mapper": {"lam": (0.2, 0.5), "choices": (2, 3), "set_apart": (0.2, 0.7), "private_epochs": (1, 2)},
     "mocha": {"lam": (0.1, 1), "relate_every": (1, 2), "eps": (0.001, 0.1)},
     "per-fedavg": {
@@ -131,6 +132,7 @@ NEEDS |= {("feddrift", "models"): {"delta": 0, "evidence": 0}}
 REFUSED = {("mocha", "lr"), ("perfit", "offload")}  # or, as the latter, meant to leave the weights as they are
 REFUSED |= {("fedcp", "images"), ("auto", "edition")}
 REFUSED |= {("cda-fedavg", own) for own in ("lam", "margin", "memory", "rehearsals")}  # they act in a stream
+REFUSED |= {("fedavg", "tune"), ("local", "tune"), ("local", "own_scaling")}  # test_alone.py has them, in runs
 SETTINGS = [(name, field.name) for name, kind in built_in().items() for field in fields(kind)]
 
 each_method = pytest.mark.parametrize("name", built_in())

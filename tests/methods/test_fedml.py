@@ -168,7 +168,8 @@ def test_a_run_reports_similarity_and_the_score_before_tuning_of_the_selected_ro
     result = tailorfed.run(data, FedML(adapt_steps=0), **options)
     own = result.results["methods"]["fedml"]
     assert own["selected_round"] < 5  # or the last round's model would pass
-    assert own["before_tuning"]["test"] == pytest.approx(own["test"], rel=1e-5)
+    for key in ("pooled", "mean", "worst_tenth"):
+        assert own["before_tuning"]["test"][key] == pytest.approx(own["test"][key], rel=1e-5)
 
     federation = data.prepare(0)
     train, schema, predicted = federation.train, federation.schema, result.model("0")(torch.tensor(federation.train.x))

@@ -36,6 +36,7 @@ def test_the_command_schedules_all_but_the_baselines_and_reports_the_costs(cli, 
     visits().to_csv(tmp_path / "visits.csv", index=False)
     (tmp_path / "devices.toml").write_text("format = 1\n[[devices]]\nmemory_mb = 1e-4\n")
     usual = "run visits.csv --client hospital --target readmitted --model mlp:4 --rounds 2 --executor reference"
+    usual += " --lr 0.1"  # or fedavg would try three step sizes without the clock, and one with it
     timed = "--method fedper --schedule hierfavg --set hierfavg.edges=1 --profiles devices.toml --out timed"
     assert "On the simulated devices" in cli(*usual.split(), *timed.split()).stdout
     assert cli(*usual.split(), "--method", "fedper", "--out", "plain").returncode == 0

@@ -69,6 +69,8 @@ def _needs_each(plan: Plan, settings: Settings) -> bool:
     """Whether the server, or an edge, has to see each client's upload."""
     method = plan.method
     takes_each = method.replies_by_group or any(isinstance(rule, Each) for rule in method.uplink.values())
+    is_by_chance = bool(settings.sample and settings.dp_epsilon)  # so that a round may have a single client
+    takes_each = takes_each or settings.sample == 1 or is_by_chance
     return takes_each or plan.schedule is not None or settings.aggregate not in (None, "mean")
 
 
