@@ -1,9 +1,11 @@
 """Protections among real processes."""
 
+import io
 import json
 import re
 import shutil
 import signal
+import sys
 from functools import partial
 
 import numpy as np
@@ -18,6 +20,7 @@ from tailorfed.core.protection import Budget
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
 from tailorfed.network.member.demands import check_demands, parse_demands
+from tailorfed.network.member.service import Service
 from tailorfed.network.parcels import open_parcel
 from tailorfed.privacy import accounting
 from tailorfed.privacy.secure_sum import to_words
@@ -355,6 +358,21 @@ def test_a_member_sees_the_protections_and_refuses_a_task_without_those_it_requi
     ):
         status, output = coordinator.run("team", "create", "u", "--home", coordinator.home.path, *TASK, *options)
         assert status == 2 and words in output
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("choice", ["--keep-scores", "--min-cell=10", "--require=secure-sum"])
+def test_a_join_that_forgets_a_careful_choice_asks_again(cli, coordinator, hospitals, monkeypatch, choice):
+    def stop(service):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Service, "run", stop)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
+    coordinator.team("create", "t", *TASK, "--method", "fedavg")
+    join = ["join", coordinator.invite("t", "bern"), hospitals["bern"], "--out", "mine"]
+    assert "Stopped" in cli(*join, choice, "--yes").stderr
+    assert "Accept" not in cli(*join, choice).stderr
+    assert "Declined" in cli(*join).stderr
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import planted
 import pytest
+from support import visits
 
 from tailorfed.errors import InputError
 from tailorfed.methods.catalogue import built_in
@@ -27,9 +28,10 @@ def screen(tmp_path, monkeypatch):
     home, names = Home(tmp_path / "home", create=True), map(str, range(100))
     table = planted.write_planted(tmp_path / "sites", "readmitted")["a"]
 
-    def show(methods=(), data=table, target="readmitted", own=None, model="mlp", **training):
+    def show(methods=(), data=table, target="readmitted", own=None, model="mlp", stream=None, **training):
         given = {"data": {"target": target}, "training": training, "methods": list(methods), "model": model}
-        request = TeamRequest(name=next(names), **given)
+        given["data"] |= {"time": "day"} if stream else {}
+        request = TeamRequest(name=next(names), stream=stream, **given)
         task = create_team(home, request, "a test").task.model_dump(mode="json")
         offer = Offer(
             team="t", team_uid="0" * 16, name="a", role="member", edge=None, task=task, outline=None, agreed_schema=None
@@ -95,6 +97,14 @@ def test_row_privacy_says_what_it_gives_a_person_with_several_rows(screen):
     shown = sections(screen(["ditto"], dp_epsilon=1.5, dp_level="row"))
     assert "One person has 4 rows in your file, and so an epsilon of 6." in shown["Further protection"]
     assert "score" not in shown[READ] and "validation" not in shown[TOTAL] and "with noise" in shown[TOTAL]
+
+
+def test_a_stream_says_how_many_rows_an_update_is_of_and_refuses_too_few(screen, tmp_path):
+    visits(400).drop(columns="hospital").assign(day=range(400)).to_csv(tmp_path / "a.csv", index=False)
+    shown = sections(screen(data=tmp_path / "a.csv", stream={"period": 20}))
+    assert "each round takes 5 to 20 new rows" in shown["The task"] and "in all" not in shown["Traffic"]
+    with pytest.raises(InputError, match="from only 2 rows"):
+        screen(data=tmp_path / "a.csv", stream={"period": 2})
 
 
 def test_the_traffic_is_that_of_the_weights(screen, tmp_path):

@@ -113,7 +113,8 @@ def _task(setup: Setup) -> list[str]:
     methods = ", ".join(_method_name(label, method) for label, method in setup.methods.items())
     found = [f"Learn to predict {shown(setup.site.profile.target.name)}, {length}. Model: {model}. Methods: {methods}."]
     if task.stream is not None:
-        found.append(f"It is a stream: each round takes up to {task.stream['period']:,} new rows, as your file grows.")
+        rows = f"{setup.site.min_cell:,} to {task.stream['period']:,} new rows"
+        found.append(f"It is a stream: each round takes {rows}, as your file grows.")
     given = {name: value for name, value in (task.data | task.training).items() if name not in _SAID_ELSEWHERE}
     if given:
         found.append(
@@ -134,7 +135,7 @@ def _facts(draft: Membership, setup: Setup, hiding: Hiding, is_noisy: bool) -> l
     """What no secure sum hides."""
     profile = setup.site.profile
     address = "" if draft.offer.edge else ", your network address"
-    found = [f"Your name in the team{address}, when you take part, and the kind of error if a method fails here."]
+    found = [f"Your name in the team{address}, when you train or score, and the kind of error if a method fails here."]
     if setup.task.stream is not None:
         found.append("In each round, whether you have new rows.")
     form = {

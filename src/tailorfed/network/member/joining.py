@@ -16,6 +16,7 @@ from tailorfed.execute.choice import check_device
 from tailorfed.experiment.display import Display
 from tailorfed.network.credentials import Invitation, hashed
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError
+from tailorfed.network.member.agreed_choices import remember_choices, would_tell_more
 from tailorfed.network.member.consent import disclose
 from tailorfed.network.member.service import Service
 from tailorfed.network.member.setup import Choices, Setup
@@ -55,14 +56,14 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
             return True
         setup = Setup(membership.offer, choices)
         has_new_rows = membership.fingerprint not in (None, setup.site.fingerprint)
-        if has_new_rows and _has_used_its_rows(folder):
+        if has_new_rows and _has_trained(folder):  # until then a member may mend its file
             raise InputError(
                 f"The rows of {choices.data} are not those that {membership.offer.name} joined with. Put them back, "
                 "with the same options; or ask for a new invitation, and join with a new --out."
             )
         if membership.fingerprint is None or has_new_rows:
             _check_fit(setup, membership, invitation, agrees, say)
-        if membership is not stored or has_new_rows:
+        if membership is not stored or has_new_rows or would_tell_more(setup, folder.path):
             display.say(disclose(membership, setup, folder.path))
             if not agrees():
                 return False
@@ -74,6 +75,7 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
             accept(membership, invitation, setup.site.profile.model_dump(mode="json"), folder.membership, say)
         elif has_new_rows:
             membership.save(folder.membership)
+        remember_choices(setup, folder.path)
         with while_it_belongs(membership), membership.link(say) as link:
             if stored and not _has_trained(folder):  # it may have mended or confirmed a difference
                 link.ask(Welcome, "PUT", "/profile", setup.site.profile.model_dump_json())
@@ -90,12 +92,6 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
 
 def _has_trained(folder: RunFolder) -> bool:
     return any((folder.path / "work" / "states").glob("*"))
-
-
-def _has_used_its_rows(folder: RunFolder) -> bool:
-    """Until then a member may mend its file. Answers under row-level privacy are kept, and fit only the same rows."""
-    told = (folder.path / "work" / "protection" / "told").glob("*")
-    return _has_trained(folder) or any(not path.name.startswith("row counts") for path in told)
 
 
 def _check_fit(

@@ -13,7 +13,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Difference, Outline, SiteData
 from tailorfed.data.sites.outline import outline_of_schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.data.tables.spelling import listed
+from tailorfed.data.tables.spelling import counted, listed
 from tailorfed.errors import InputError
 from tailorfed.experiment.client_models import name_of
 from tailorfed.experiment.protecting import check_extra
@@ -71,6 +71,11 @@ class Setup:
             (self.profile,) = load_profiles(choices.profile, [offer.name], task.settings().seed)
         self.offloads = self._check_what_is_sent()
         self.options = task.data_options({"min_cell": choices.min_cell} | choices.reading)
+        if stream and stream.period < self.options.min_cell and any(own.uplink for own in self.methods.values()):
+            raise InputError(
+                f"Each update of this stream would come from only {counted(stream.period, 'row')}, which could be "
+                "worked out from it. Ask for a longer --period or, if the rows are not about people, add --min-cell 1."
+            )
         self.site = self.read()
 
     def _choose_model(self) -> str:
