@@ -27,8 +27,8 @@ def level_counts(paths: Sequence[Path]) -> np.ndarray:
         low, high = np.quantile(values, [_STRAY_PIXELS, 1 - _STRAY_PIXELS], method="nearest")
         if low == high:  # a few marks on an even ground
             low, high = values.min(), values.max()
-        starts[max(np.searchsorted(_EDGES, low, side="right") - 1, 0)] += 1
-        ends[min(np.searchsorted(_EDGES, high), len(_EDGES) - 1)] += 1
+        starts[max(int(np.searchsorted(_EDGES, low, side="right")) - 1, 0)] += 1
+        ends[min(int(np.searchsorted(_EDGES, high)), len(_EDGES) - 1)] += 1
     return np.concatenate([starts, ends])
 
 

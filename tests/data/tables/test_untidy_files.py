@@ -195,6 +195,11 @@ def test_a_row_of_units_where_few_sensors_report(tmp_path, header, units, first)
     assert "none.csv, which has a header but no rows" in table.warnings[0]
 
 
+def test_the_person_may_be_a_data_frames_index():
+    table = read(visits(patient=np.arange(24) // 3).set_index("patient"), group="patient")
+    assert table.people.tolist() == (np.arange(24) // 3).tolist()
+
+
 def test_a_row_with_one_unit(tmp_path):
     header, body = visits().to_csv(index=False).split("\n", 1)
     (tmp_path / "t.csv").write_text(f"{header}\n,-,$\n{body}")

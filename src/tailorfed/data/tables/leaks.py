@@ -155,7 +155,7 @@ def _misfits(groups: np.ndarray, classes: np.ndarray) -> int:
 def _misfits_of_ranges(x: np.ndarray, classes: np.ndarray) -> float:
     """About how many rows keep the classes from having one range of x each. A stray row adds two changes of class."""
     commonest, counts = _commonest_classes(np.unique(x, return_inverse=True)[1], classes)
-    changes = np.count_nonzero(np.diff(commonest))
+    changes = int(np.count_nonzero(np.diff(commonest)))
     return len(classes) - counts.sum() + max(changes - (_count(classes) - 1), 0) / 2
 
 

@@ -125,7 +125,8 @@ def as_table(
 
 
 def request_of(options: DataOptions) -> Request:
-    named = (options.client, options.split_column, options.named_time, *possible_columns(options.target or ""))
+    roles = (options.client, options.split_column, options.named_time, options.named_group)
+    named = (*roles, *possible_columns(options.target or ""))
     return Request(
         wanted=tuple(name for name in named if name),
         layouts=(options.names,) if options.names else (),
