@@ -64,7 +64,7 @@ def test_a_run_folder_and_its_export_hold_no_person(tmp_path):
     result = tailorfed.run(
         data, "fedavg", model="linear", rounds=1, executor="reference", out=tmp_path / "run", quiet=True
     )
-    result.export(tmp_path / "run" / "export", client="a", method="fedavg")
+    result.export("a", tmp_path / "run" / "export", method="fedavg")
     stored = b" ".join(path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()).lower()
     salaries = {f": {salary}.0" for salary in pd.concat(frames.values()).salary if salary % 1000}
     assert b"diabetes" in stored

@@ -163,7 +163,8 @@ class Survey:
         target, members, (train, val, test) = self._target, self._terms.members, sizes
         task = f"Task: {target.task}. The target {shown(target.name)} has "
         if target.spread:
-            task += f"the mean {target.spread[0]:.3g} and the standard deviation {target.spread[1]:.3g}."
+            mean, scale = (float(f"{figure:.3g}") for figure in target.spread)
+            task += f"the mean {mean:g} and the standard deviation {scale:g}."
             doubtful, other = all(own.target.holds == "codes" for own in self._profiles), "classification"
         else:
             task += f"{len(target.classes):,} classes ({listed(target.classes, most=12)})."

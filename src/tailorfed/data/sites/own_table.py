@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +33,7 @@ from tailorfed.data.tables.mending import mended_as_asked, open_renamed
 from tailorfed.data.tables.people_and_time import feature_kind, with_people_and_time
 from tailorfed.data.tables.raw import RawTable
 from tailorfed.data.tables.roles import client_texts
-from tailorfed.data.tables.spelling import listed, name_key
+from tailorfed.data.tables.spelling import listed, name_key, shown
 from tailorfed.data.tables.suspects import refuse_suspects
 from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.data.tables.target import (
@@ -52,6 +53,7 @@ class OwnTable:
     def __init__(self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks) -> None:
         raw = open_renamed(path, read.request_of(options), options, remarks)
         roles = own_roles(raw, options)
+        _warn_of_misspelled_drops(raw, roles, options, remarks)
         self.client_column = None
         if (clients := client_texts(raw, roles.client)) is not None:
             mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
@@ -158,6 +160,13 @@ def own_roles(raw: RawTable, options: DataOptions) -> read.Roles:
     }
     present = {"client": options.client and raw.find(options.client), **lists}
     return read.find_roles(raw, options.model_copy(update=present))
+
+
+def _warn_of_misspelled_drops(raw: RawTable, roles: read.Roles, options: DataOptions, remarks: Remarks) -> None:
+    """A column that the member means to keep back must not go unnoticed."""
+    for name in options.drop:
+        if not raw.find(name) and (close := difflib.get_close_matches(name, roles.features, n=1, cutoff=0.8)):
+            remarks.warnings.append(f"There is no column {shown(name)} to drop, and {shown(close[0])} is used.")
 
 
 def with_teams_columns(

@@ -82,11 +82,6 @@ class Histogram(Sent):
         below = (np.clip((new[:, None] - near[kept]) / (far - near)[kept], 0, 1) * people[kept]).sum(axis=1)
         return Histogram.of(new, np.maximum(np.diff(below), 0))
 
-    def without_small_cells(self, fewest: int) -> Histogram | None:
-        people = np.array(self.people)
-        people = np.where(Total(people).enough(fewest), np.rint(people), 0)
-        return Histogram.of(np.array(self.edges), people) if people.any() else None
-
 
 def plain(value: float) -> float:
     """0 for the edges of zero's own range."""
@@ -113,7 +108,7 @@ def find_histogram(column: str, kind: Literal["number", "date"], terms: Terms) -
         found = Histogram.of(part.bounds, people)
         edges = _finer(found, kind == "number", terms.fewest, total.noise)
         if len(edges) == len(found.edges) or (terms.is_noisy and zoom):
-            return found
+            break
         part = Ranges(column=column, kind=kind, edges=edges)
     if found and not terms.is_noisy and found.outside_largest < terms.fewest:
         return (yield from _look_closer(column, kind, found))
@@ -121,9 +116,11 @@ def find_histogram(column: str, kind: Literal["number", "date"], terms: Terms) -
 
 
 def _look_closer(column: str, kind: Literal["number", "date"], found: Histogram) -> Inquiry[Histogram]:
-    """Nearly all lie in one narrow range. They may still vary, as the seconds since 1970 do within a day."""
+    """Nearly all lie in one range. They may still vary, as a dozen people do, or the seconds within a day."""
     at = int(np.argmax(found.people))
     radius = (found.edges[at + 1] - found.edges[at]) / 2
+    if not plain(radius):  # zero's own range
+        return found
     center = found.edges[at] + radius
     for _ in range(_CLOSER_LOOKS):
         (total,) = yield [Moments(column=column, kind=kind, center=center, radius=radius, low=-1, high=1)]

@@ -28,7 +28,7 @@ def find_scalings(
     """Nothing for a constant. A long tail adds a logarithmic input, in which the bulk is spread out."""
     if not varies(histogram, terms):
         return ()
-    inquiries = [standardize(column, kind, histogram, *fences(histogram, tail_of(histogram, terms.fewest)))]
+    inquiries = [standardize(column, kind, histogram, *fences(histogram, tail_of(histogram, terms.fewest), terms))]
     if kind == "number" and (knee := _knee(histogram)):
         low, high = histogram.span(terms.fewest)
         reach = 16 * max(abs(low), abs(high))
@@ -37,11 +37,13 @@ def find_scalings(
     return tuple(filter(None, scalings)) if scalings[0] else ()
 
 
-def fences(histogram: Histogram, tail: float) -> tuple[float, float]:
-    """Values beyond these count as if they lay on them."""
+def fences(histogram: Histogram, tail: float, terms: Terms) -> tuple[float, float]:
+    """Values beyond these count as if they lay on them. Noise grows with their distance, so under it they are close."""
     first, last = histogram.inner_ranges(tail)
     low, high = histogram.span(tail)
     spread = high - low
+    if terms.is_noisy and spread:
+        return low, high
     people = np.array(histogram.people)
     people[first] = 0
     if first == last and people.any():  # nearly all have one value, so the others set the scale
@@ -69,7 +71,7 @@ def find_mean_and_scale(column: str, histogram: Histogram, terms: Terms) -> Inqu
     """For a target or signal, whose rare peaks matter, only the wildest are clipped. A constant's scale is 0."""
     tail = tail_of(histogram, terms.fewest, share=0.01)
     if varies(histogram, terms):
-        return (yield from _moments(column, "number", histogram, *fences(histogram, tail)))
+        return (yield from _moments(column, "number", histogram, *fences(histogram, tail, terms)))
     at = int(np.argmax(histogram.people))
     mean, _ = yield from _moments(column, "number", histogram, histogram.edges[at], histogram.edges[at + 1])
     return plain(mean), 0.0
