@@ -212,11 +212,24 @@ def test_a_damaged_profile_is_refused_or_harmless(tmp_path):
         except ValidationError:
             refused += 1
             continue
-        survey = Survey({"a": sites["a"].profile, "b": profile}, DataOptions(target="y"))
-        while survey.question:  # and a member's answers may be anything too
-            survey.receive(sites["a"].answer(survey.question, hidden=True) + rng.choice([0, 0, -3, 0.5, 1e6]))
-        survey.outline()
+        assert Survey({"a": sites["a"].profile, "b": profile}, DataOptions(target="y")).question
     assert 50 < refused < 100
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_false_answers_give_a_schema_or_a_clear_error(tmp_path, seed):
+    sites = read_sites(saved(tmp_path, {name: visits().assign(y=np.arange(60) % 3) for name in "ab"}), target="y")
+    survey = Survey({name: site.profile for name, site in sites.items()}, DataOptions(target="y"))
+    rng, schema = np.random.default_rng(seed), None
+    try:
+        while question := survey.question:
+            total = sites["a"].answer(question, hidden=True) * 2
+            total[rng.integers(question.size, size=20)] += rng.choice([-3, 0.5, 1e6], 20)
+            survey.receive(total)
+        schema = survey.agreement().schema
+    except InputError as error:
+        assert "." in str(error)
+    assert schema is None or np.isfinite(schema.inputs.encode(visits())).all()
 
 
 def test_a_stored_profile_of_format_1_gives_its_header(tmp_path):

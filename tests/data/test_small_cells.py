@@ -16,7 +16,7 @@ RARE = "a disease of one patient"
 def patients(site, people=40, visits=6):
     rng = np.random.default_rng(site)
     diagnoses = rng.choice(["diabetes", "asthma"], people).astype(object)
-    diagnoses[:4] = f"{RARE} {site}" if site else [RARE, "gout", "gout", "gout"]
+    diagnoses[:4] = f"{RARE} {site}" if site else [RARE, "podagra", "podagra", "podagra"]
     each = pd.DataFrame(
         {
             "Nachname": [f"Made-up {site}x{number}" for number in range(people)],
@@ -32,7 +32,7 @@ def patients(site, people=40, visits=6):
 
 def secrets_of(frames):
     everyone = pd.concat(frames.values())
-    return {RARE, "gout", *everyone.Nachname, *everyone.ssn, *everyone.dob.dt.strftime("%Y-%m-%d")}
+    return {RARE, "podagra", *everyone.Nachname, *everyone.ssn, *everyone.dob.dt.strftime("%Y-%m-%d")}
 
 
 def spelled(log):
@@ -57,6 +57,7 @@ def test_identifiers_and_rare_categories_stay_at_home(tmp_path, options, hidden)
     assert [secret for secret in secrets_of(frames) if secret.casefold() in " ".join(told).casefold()] == []
 
 
+@pytest.mark.long
 def test_a_run_folder_and_its_export_hold_no_person(tmp_path):
     frames = {name: patients(site) for site, name in enumerate("abc")}
     saved(tmp_path / "sites", frames)

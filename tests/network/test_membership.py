@@ -102,6 +102,7 @@ def test_a_lost_member_stops_nobody_and_gets_its_model_later(coordinator, hospit
 @pytest.mark.long
 def test_a_revoked_member_goes_on_from_its_state_with_a_new_invitation(coordinator, hospitals):
     options = ["--target", "readmitted", "--model", "mlp:8", "--method", "ditto", "--rounds", 40, "--quorum", 1]
+    options.append("--no-secure-sum")  # a team of one has no one to hide among
     calm = coordinator.train("calm", {"bern": hospitals["bern"]}, *options)
     coordinator.team("create", "t", *options)
     joined = coordinator.join_all("t", {"bern": hospitals["bern"]})

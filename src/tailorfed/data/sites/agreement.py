@@ -136,6 +136,11 @@ class Survey:
         mean, scale = 0.0, 1.0
         if target.task == "regression":
             mean, scale = check_scale(target.name, target.spread, fewest)
+        elif self._has_chosen_classes and len(target.classes) < 2:
+            raise InputError(
+                f"Under row-level privacy, the target {shown(target.name)} has too few classes that are common enough "
+                "at any member to be named. Create the team with a --dictionary that names them."
+            )
         else:
             check_classes(target.name, target.classes, fewest)
         remarks = self._remarks(sizes)
@@ -159,6 +164,11 @@ class Survey:
         said = tuple(remarks.notes), tuple(remarks.warnings)
         return Agreement(schema, outline, sizes, people, target.class_rows, split, *said)
 
+    @property
+    def _has_chosen_classes(self) -> bool:
+        """Whether noise decided which classes are named."""
+        return self._terms.is_noisy and self._target.task == "classification" and not self._target.is_given
+
     def _remarks(self, sizes: Sequence[int]) -> Remarks:
         target, members, (train, val, test) = self._target, self._terms.members, sizes
         task = f"Task: {target.task}. The target {shown(target.name)} has "
@@ -177,6 +187,11 @@ class Survey:
             remarks.notes.append("There are no validation rows, so nothing is selected and the last round counts.")
         if target.has_rare:
             remarks.warnings.append(rare_class_warning(target.name, RARE_CLASS in target.classes, self._terms.fewest))
+        if self._has_chosen_classes:
+            remarks.warnings.append(
+                f"Under row-level privacy only the classes {listed(target.classes, most=12)} were common enough to be "
+                "named, and rows of any other are left out. To keep all, name them in a --dictionary."
+            )
         if members == 1:
             remarks.warnings.append("There is only one member, so nobody has anyone to learn from.")
         if len({bool(profile.split.time) for profile in self._profiles}) > 1:

@@ -76,6 +76,7 @@ class TeamTarget:
     common: tuple[Common, ...] = ()  # under the names of the classes
     class_rows: tuple[int, ...] = ()  # training rows; none under row-level privacy
     has_rare: bool = False  # whether some people are known to be in classes that few have
+    is_given: bool = False  # the classes are a dictionary's, or a standard pair
 
 
 def survey_target(
@@ -115,7 +116,14 @@ def survey_target(
         classes, label_type = (*classes, RARE_CLASS), "text"
         class_rows += (int(found.others),) * bool(class_rows)
     return TeamTarget(
-        name, "classification", classes, label_type, None, tuple(common.values()), class_rows, found.others > 0
+        name,
+        "classification",
+        classes,
+        label_type,
+        common=tuple(common.values()),
+        class_rows=class_rows,
+        has_rare=found.others > 0,
+        is_given=bool(given),
     )
 
 

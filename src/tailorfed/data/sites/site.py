@@ -36,7 +36,6 @@ from tailorfed.data.splitting import DrawnSplit
 from tailorfed.data.survey.cohort import Select
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import Question
-from tailorfed.data.survey.targets import rare_class_warning
 from tailorfed.data.tables.spelling import counted, listed, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.data.timeline import Timeline
@@ -211,7 +210,7 @@ class SiteData:
         if schema.task == "classification" and (y < 0).any():
             kept = [rows[y[rows] >= 0] for rows, _ in parts]
             parts = [(rows, np.array([0, len(rows)])) for rows in kept]
-            warnings += (rare_class_warning(schema.target, False, self._team_min_cell),)
+            warnings += ("Rows of classes that the team lacks are left out.",)
         train, val, test = (self._drawn.rows(part, encoding.take, y) for part in parts)
         return Federation((self._name,), train, val, test, own, self.notes, warnings, split=self._drawn.description)
 

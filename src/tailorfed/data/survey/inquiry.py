@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from pydantic import ValidationError
 
 from tailorfed.data.survey.questions import Part, Question
+from tailorfed.errors import InputError
 
 T = TypeVar("T")
 _DEVIATIONS = 4  # of the noise, above which a count is believed
@@ -90,8 +92,11 @@ class Interview(Generic[T]):
     def _go_on(self, totals: Any, step: int) -> None:
         self.question = None
         try:
-            parts: Sequence[Part] = self._inquiry.send(totals)
+            self.question = Question(step=step, members=self._members, parts=tuple(self._inquiry.send(totals)))
         except StopIteration as end:
             self.result = end.value
-        else:
-            self.question = Question(step=step, members=self._members, parts=tuple(parts))
+        except ValidationError as error:
+            raise InputError(
+                f"The survey of the columns cannot go on ({error.errors()[0]['msg']}). There are too many columns and "
+                "categories, or a member's answers are not true. Use fewer columns, or start without that member."
+            ) from None

@@ -94,8 +94,9 @@ def _moments(
     rows, first, second = total.values.tolist()
     mean = first / rows if rows > 0 else 0.0
     variance = second / rows - mean**2 if rows > 0 else 0.0
-    if total.noise and (variance * rows < 3 * total.noise or abs(mean) > 1):
+    if total.noise and (rows < 10 * total.noise or abs(mean) > 1):
         return _from_ranges(histogram, knee)
+    variance = max(variance, total.noise / max(rows, 1))  # a smaller one would be chance
     is_constant = variance < 1e-9 / max(rows, 1)  # but for the rounding of the answers
     return center + radius * mean, 0.0 if is_constant else radius * math.sqrt(variance)
 

@@ -61,6 +61,7 @@ def shared_target(
     if rule.noise and standard_pair(target.classes):
         return SharedTarget(target)
 
+    rule = CellRule(rule.fewest)  # under noise too: a simulation takes its classes as given by the task
     simulation, rows = Simulation(members, rule), np.flatnonzero(is_known & (split != GIVEN_UP))
     cohort = Cohort.of(client[rows], _of(people, rows), simulation.policy)
     answers = ClassAnswers(target.values[rows], target.classes, cohort, split[rows] == TRAIN)
