@@ -33,6 +33,7 @@ from tailorfed.experiment.result import Result
 from tailorfed.experiment.settings import Settings, parse_settings, read_toml
 from tailorfed.experiment.stored_code import check_cluster, trust_cluster
 from tailorfed.experiment.trials import add_trials
+from tailorfed.methods import Auto
 from tailorfed.models.build import is_builtin
 from tailorfed.store.extension import Extension, complete_extension
 from tailorfed.store.files import write_atomically, write_json
@@ -264,6 +265,8 @@ def _training_note(comparison: Comparison) -> str:
         model = f"{name} ({weights:,} weights, head {', '.join(map(repr, models[0].head_layers))})"
     clipped = f", gradients clipped to {settings.clip:g}" if settings.clip else ""
     steps = f"{settings.optimizer} at lr {settings.lr:g}{clipped}, batches of {settings.batch_size}"
+    if any(isinstance(method, Auto) for method in comparison.methods.values()):
+        return f"Searching for each client's best model in {settings.rounds} rounds, starting from {model}: {steps}."
     return f"Training {model} for {settings.rounds} rounds: {steps}."
 
 
