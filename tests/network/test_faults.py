@@ -55,6 +55,7 @@ def test_kills_and_cuts_leave_the_weights_as_they_would_have_been(wired, hospita
 
     print(f"{died} kills and {wire.cuts} cut connections in {rounds} rounds")
     assert died == KILLS and wire.cuts >= 1
+    assert rough["bern"].results["protection"]["secure_sum"]["open"].keys() == {"fedamp", "mocha"}  # ditto is hidden
     assert_same_models(rough, calm, tolerance=0)
     counted = [(step["round"], step["counted"]["mocha"]) for step in coordinator.steps("rough")]
     assert counted == [*((round, [0, 1, 2]) for round in range(1, rounds + 1)), (rounds, [])]
@@ -96,7 +97,8 @@ def test_an_edge_that_dies_loses_nothing(coordinator, hospitals):
 
 
 def test_an_upload_that_was_acknowledged_outlasts_the_coordinator_and_its_sender(coordinator, hospitals):
-    coordinator.team("create", "t", "--target", "readmitted", "--method", "fedavg", "--rounds", 5000, "--quorum", 1)
+    options = ["--method", "fedavg", "--rounds", 5000, "--quorum", 1, "--no-secure-sum"]  # one upload is a round
+    coordinator.team("create", "t", "--target", "readmitted", *options)
     joined = coordinator.join_all("t", hospitals)
     coordinator.team("start", "t")
     coordinator.reach("t", 2)

@@ -86,7 +86,8 @@ def test_real_edges_give_the_simulators_weights_at_every_cut(coordinator, hospit
     assert_same_models(results, unsplit, ["local", "hierfavg", "fedper"])
     split = [label for label in results["basel"].results["methods"] if label.startswith("perfit")]
     assert len(split) == len(cuts) + 1 >= 3
-    assert joined["basel"].output.count("the edge gets") == len(cuts) and "RAW ROWS" in joined["basel"].output
+    said = " ".join(joined["basel"].output.split())
+    assert said.count("the edge gets") == len(cuts) and "RAW ROWS" in said
     for name, result in results.items():
         for label in split:
             ours, theirs = result.model(name, label).state_dict(), unsplit.model(name, "perfit").state_dict()
