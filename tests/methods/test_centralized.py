@@ -14,6 +14,7 @@ from support import load_visits, visits
 import tailorfed
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.core.training import Training
+from tailorfed.errors import InputError
 from tailorfed.methods import Centralized
 from tailorfed.report.verdict import verdict
 
@@ -92,6 +93,17 @@ def test_it_is_marked_as_a_reference_and_never_chosen(compared):
     assert (compared.path / "report.html").read_text().count("needs pooled data") >= 2
     assert "With all rows in one place" in verdict(compared.results)
     assert any("fitted on 90 of the" in note for note in methods[svm]["notes"])
+
+
+def test_a_model_that_holds_rows_is_exported_only_where_single_rows_may_be_described(compared, tmp_path):
+    for label in list(compared.results["methods"])[1:]:
+        with pytest.raises(InputError, match="--min-cell 1"):
+            compared.export(compared.clients[0], tmp_path / "refused", format="torch", method=label)
+    assert not any(tmp_path.iterdir())
+    data = load_visits(visits(60), min_cell=1)
+    allowed = tailorfed.run(data, [Centralized(learner="knn")], out=tmp_path / "run", baselines=False, quiet=True)
+    folder = allowed.export(allowed.clients[0], tmp_path / "export", format="torch")
+    assert "HOLDS TRAINING ROWS" in " ".join((folder / "README.txt").read_text().split())
 
 
 def test_a_stored_forest_predicts_as_scikit_learn_does(compared):

@@ -120,7 +120,15 @@ class Result:
         number = self._client_number(client)
         label, name = self._label_for(number, method), self._name(number)
         format = format or ("torch" if Path(path).suffix.lower() == ".pt2" else "onnx")
-        return export_model(self.model(name, label), self._schema, Path(path), format, client=name, method=label)
+        return export_model(
+            self.model(name, label),
+            self._schema,
+            Path(path),
+            format,
+            client=name,
+            method=label,
+            may_hold_rows=self._settings.data.min_cell == 1,
+        )
 
     def adapt(
         self,

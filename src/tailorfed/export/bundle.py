@@ -32,7 +32,16 @@ _FORMAT_OF_SUFFIX = {Path(file).suffix: format for format, file in MODEL_FILES.i
 _TRACED_ROWS = 5  # unlike the sizes that are checked, so that a size fixed by tracing is noticed
 
 
-def export_model(module: nn.Module, schema: Schema, path: Path, format: str, *, client: str, method: str) -> Path:
+def export_model(
+    module: nn.Module,
+    schema: Schema,
+    path: Path,
+    format: str,
+    *,
+    client: str,
+    method: str,
+    may_hold_rows: bool = False,
+) -> Path:
     """Writes a folder, or just the model if `path` ends in .onnx or .pt2. Nothing is kept unless it passes a check.
 
     `module` takes encoded inputs, and gives logits or the target in its own units.
@@ -45,6 +54,12 @@ def export_model(module: nn.Module, schema: Schema, path: Path, format: str, *, 
             f"{path} is not a name for the format {format}. "
             f"Give --format {named_format}, or end the name in {Path(MODEL_FILES[format]).suffix}."
         )
+    holds_rows = any(isinstance(part, Classical) for part in module.modules())
+    if holds_rows and not may_hold_rows:
+        raise InputError(
+            f"The model of {method} holds training rows, or values of single rows, so it is not exported. Export "
+            "another method, or train with --min-cell 1 if the rows are not about people."
+        )
     check_free(path, as_folder=named_format is None)
     if format == "onnx":
         _need_onnx()
@@ -56,7 +71,7 @@ def export_model(module: nn.Module, schema: Schema, path: Path, format: str, *, 
     files: dict[str, bytes | str] = {
         MODEL_FILES[format]: model,
         DESCRIPTION_FILE: json.dumps(description, indent=1) + "\n",
-        "README.txt": readme(description, holds_rows=any(isinstance(part, Classical) for part in module.modules())),
+        "README.txt": readme(description, holds_rows=holds_rows),
         "predict.py": predict_script(),
     }
     place(path, files)

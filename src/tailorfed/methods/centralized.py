@@ -30,7 +30,7 @@ class Centralized(Method):
 
     It is scored on each client's rows, and never chosen while a federated method has finished. The last three are
     fitted once, on at most `most_rows` random rows, and their probabilities are not calibrated. An svm or knn model
-    holds training rows, and so does its export.
+    holds training rows. They are exported only from a run with --min-cell 1.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(weighted=False)}
@@ -66,7 +66,7 @@ class Centralized(Method):
                 "random. centralized.most_rows raises that."
             )
         if self.learner in ("svm", "knn"):
-            notes.append("Its model holds training rows, in the run folder and in any export.")
+            notes.append("Its model holds training rows, so the run folder does too.")
         return notes
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
