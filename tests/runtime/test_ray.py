@@ -205,6 +205,7 @@ def test_a_worker_that_keeps_dying_leaves_a_run_that_resumes_locally(disturbed):
 def test_a_local_run_goes_on_in_the_programs_own_ray_where_one_method_fails(cluster, own):
     methods, options = [own.Faulty(), "fedper", "fedamp"], OPTIONS | {"model": own.Network(), "repeats": 2}
     begun = tailorfed.run(DATA, methods, **options | {"rounds": 1})
+    (begun.path / "results.json").unlink()  # unfinished, since a finished run would keep the models of a failing method
     with kept_private():
         ray.init(cluster.address)
     try:
