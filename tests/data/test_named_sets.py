@@ -137,7 +137,7 @@ def test_cifar_from_its_archive_and_its_batches(publisher, tmp_path):
     with pytest.raises(InputError, match="wrong checksum"):
         load("cifar10")
     for data_dir in (publisher, tmp_path):
-        train = load("cifar10", data_dir=data_dir, **WHOLE).prepare(0).train
+        train = load("cifar10", data_dir=data_dir, min_cell=1, **WHOLE).prepare(0).train
         np.testing.assert_allclose(train.x, RECORDS[:, 1:].reshape(12, 3, 32, 32) / 127.5 - 1, atol=1e-6)
         assert np.array_equal(train.y, LABELS[:12])
 
