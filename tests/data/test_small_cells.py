@@ -114,6 +114,13 @@ def test_clients_of_one_row_count_in_the_totals(tmp_path):
     assert lab.scalings[0].center == pytest.approx(frame.lab.mean()) and ward.values == ("eye", "skin")
 
 
+def test_the_many_rows_of_a_client_who_is_one_person_count_once(tmp_path):
+    frames = {f"p{seed}": lab_results(seed).assign(patient=f"p{seed}", ward=["eye", "skin"] * 40) for seed in range(6)}
+    frames["p0"].loc[:29, "ward"] = "psychiatry"
+    _, agreement = assert_as_simulated(tmp_path, saved(tmp_path, frames), target="y", client="patient")
+    assert agreement.schema.inputs.columns[-1].values == ("eye", "skin")
+
+
 def test_a_member_can_ask_for_more_people(tmp_path):
     frames = {name: lab_results(seed) for seed, name in enumerate("ab")}
     frames["b"].loc[:11, "ward"] = "skin"

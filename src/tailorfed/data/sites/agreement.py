@@ -129,8 +129,8 @@ class Survey:
     def agreement(self) -> Agreement:
         """Raises `InputError` if there is nothing to learn."""
         target, fewest = self._target, self._terms.fewest
-        counts = np.maximum(np.rint(self._sizes.values), 0).astype(np.int64).tolist()
-        sizes, people = (max(counts[0], self._terms.is_noisy), *counts[1:3]), tuple(counts[3:])
+        train, val, test, *people = np.maximum(np.rint(self._sizes.values), 0).astype(np.int64).tolist()
+        sizes = max(train, int(self._terms.is_noisy)), val, test
         if not sizes[0] and any(sizes):
             raise InputError("No member has a row that is marked 'train'. Mark the rows to train on.")
         mean, scale = 0.0, 1.0
@@ -162,7 +162,7 @@ class Survey:
             outline = outline.model_copy(update={"facts": outline.facts | {TARGET: of_target}})
         split = commonest(profile.split for profile in self._profiles)
         said = tuple(remarks.notes), tuple(remarks.warnings)
-        return Agreement(schema, outline, sizes, people, target.class_rows, split, *said)
+        return Agreement(schema, outline, sizes, tuple(people), target.class_rows, split, *said)
 
     @property
     def _has_chosen_classes(self) -> bool:

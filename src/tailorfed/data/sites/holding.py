@@ -30,8 +30,11 @@ class Holding(Protocol):
     time: np.ndarray | None
     dated: bool
     client_column: str | None  # only where its values are the member's name, so that `predict` can go by it
-    features: pd.DataFrame  # for the check against the team's columns; of signals, the samples
     spare: dict[str, ColumnKind]  # the file's columns that the team does not have
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """For the check against the team's columns. Of signals, the samples."""
 
     def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
         """As a simulation draws it for this client."""

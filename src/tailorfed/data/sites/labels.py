@@ -87,7 +87,7 @@ def survey_target(
     task = options.task or ("regression" if outline.target == "measurements" else None)
     given = facts.allowed
     if terms.is_noisy and not given and task != "regression" and all(target.pair for target in targets):
-        given = commonest(target.pair for target in targets) or ()
+        given = commonest(target.pair or () for target in targets)
     if not task and (given or outline.target == "words" or outline.form in ("images", "signals")):
         task = "classification"
     are_indices = outline.form == "arrays" and outline.target is None
@@ -104,7 +104,8 @@ def survey_target(
     names = given or [one.name for one in found.common]
     classes, label_type = _classes_of(names, found.common, targets, outline)
     places = class_places(np.array([one.name for one in found.common], dtype=object), classes)
-    rows, common = np.zeros(len(classes), dtype=np.int64), {}
+    rows = np.zeros(len(classes), dtype=np.int64)
+    common: dict[str, Common] = {}
     for place, one in zip(places.tolist(), found.common, strict=True):
         spelled = classes[place] if place >= 0 else one.name
         before = common.get(spelled, Common(name=spelled, people=0, members=0))

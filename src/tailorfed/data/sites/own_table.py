@@ -35,7 +35,7 @@ from tailorfed.data.tables.raw import RawTable
 from tailorfed.data.tables.roles import client_texts
 from tailorfed.data.tables.spelling import listed, name_key, shown
 from tailorfed.data.tables.suspects import refuse_suspects
-from tailorfed.data.tables.table import Kind, Remarks
+from tailorfed.data.tables.table import Kind, Remarks, Table
 from tailorfed.data.tables.target import (
     Goal,
     Target,
@@ -50,6 +50,8 @@ from tailorfed.errors import InputError
 
 
 class OwnTable:
+    _table: Table
+
     def __init__(self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks) -> None:
         raw = open_renamed(path, read.request_of(options), options, remarks)
         roles = own_roles(raw, options)
@@ -116,7 +118,7 @@ class OwnTable:
         assert isinstance(schema.inputs, TableEncoder)
         names = [column.name for column in schema.inputs.columns]
         encoder = schema.inputs.model_copy(
-            update={"reading": in_teams_names(self._table.reading, names, self.features)}
+            update={"reading": in_teams_names(self._table.reading, names, list(self.features))}
         )
         check_encoded_size(encoder, len(self._table.target))
         features = self._as_the_team_has(self.features, encoder)

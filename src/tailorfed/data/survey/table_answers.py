@@ -12,6 +12,7 @@ from tailorfed.data.survey.identifiers import find_identifiers, people_named_by
 from tailorfed.data.survey.name_answers import NameAnswers
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import Kind
+from tailorfed.data.tables.column_names import is_person_or_device
 from tailorfed.data.tables.raw import find_name
 from tailorfed.data.tables.table import Table
 from tailorfed.data.tables.values import as_categories, as_numbers
@@ -28,6 +29,8 @@ class TableAnswers:
         people = None if table.people is None else table.people[rows]
         if not self._knows_people:
             people = people_named_by(self._features, client, self.identifiers, people)
+        is_named_so = table.client_column is not None and is_person_or_device(table.client_column)
+        self._are_clients_people = not self._knows_people and (table.person_keys is not None or is_named_so)
         self.cohort = Cohort.of(client, people, policy)
 
     def column(self, name: str, kind: Kind) -> ColumnAnswers:
@@ -44,6 +47,8 @@ class TableAnswers:
             return NumberAnswers(numbers, self._cohort_for(numbers, CROWD))
         codes, keys = (np.zeros(rows, np.int64), np.array([""])) if column is None else as_categories(column)
         cohort = self._cohort_for(np.where(codes > 0, codes, np.nan), FEWEST_PEOPLE)
+        if self._are_clients_people and cohort.policy.members >= FEWEST_PEOPLE and not cohort.is_noisy:
+            cohort = cohort.with_single_people(np.ones(cohort.clients, dtype=bool))
         is_withheld = self.identifiers[own_name][cohort.client] if own_name in self.identifiers else False
         return NameAnswers(name, codes - 1, keys[1:].tolist(), cohort, self._features.shape[1], is_withheld)
 
