@@ -35,6 +35,7 @@ class OwnRows:
     def __init__(self, x: np.ndarray, y: np.ndarray, people: np.ndarray, fold: np.ndarray, classes: int) -> None:
         """`classes` is 0 for regression."""
         self.x, self.fold, self.classes = x, fold, classes
+        self.has_one_unit = x.ndim > 2  # as pixels have. A scale for each would magnify those that hardly vary.
         self.people = np.unique(people, return_inverse=True)[1]
         self.people_count = int(self.people.max()) + 1
         self.fewest_people = FEWEST_PEOPLE if self.people_count > 1 else 1  # a client may itself be one person
@@ -61,7 +62,10 @@ class OwnRows:
         """The center and the inverse scale of each input. Both are 0 for an input that too few people set."""
         x = self.x.reshape(len(self), -1).astype(np.float64)
         is_used = are_enough(x != np.median(x, axis=0), self.people)
-        inverse_scale = is_used / np.where(is_used, x.std(axis=0), 1)
+        spread = x.std(axis=0)
+        if self.has_one_unit and is_used.any():
+            spread[:] = np.sqrt(np.square(spread[is_used]).mean())
+        inverse_scale = is_used / np.where(is_used, spread, 1)
         return (is_used * x.mean(axis=0)).astype(self.x.dtype), inverse_scale.astype(self.x.dtype)
 
     @cached_property
@@ -80,12 +84,14 @@ class OwnRows:
 
     @cached_property
     def weightings(self) -> list[np.ndarray]:
-        """Factors for `inputs`: equal spreads, and equal ranges, which suits pixels and rare categories."""
+        """Factors for `inputs`: equal spreads, and equal ranges, which suits rare categories."""
+        even = np.ones(len(self.used), np.float32)
+        if self.has_one_unit:
+            return [even]
         ordered = np.sort(self.x.reshape(len(self), -1)[:, self.used], axis=0).astype(np.float64)
         ranges = ordered[-FEWEST_PEOPLE:].mean(axis=0) - ordered[:FEWEST_PEOPLE].mean(axis=0)
         by_range = 1 / (ranges * self.scaling[1][self.used]).clip(1)
         by_range /= np.sqrt(np.mean(by_range**2))
-        even = np.ones(len(self.used), np.float32)
         return [even] if by_range.std() < 0.15 else [even, by_range.astype(np.float32)]
 
     def widened(self, values: np.ndarray) -> np.ndarray:
