@@ -28,7 +28,7 @@ Methods = Annotated[list[str] | None, typer.Option(metavar="A,B", help="See `tai
 Set = Annotated[list[str] | None, typer.Option(metavar="ditto.lam=0.1", help="A method's setting; 0.1,1 tries both")]
 ClientModel = Annotated[list[str] | None, typer.Option(metavar="NAME=MODEL", help="One client's own model")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; options override them")]
-DEMO_DATA: dict[str, Any] = {"partition": "dirichlet:0.5+shift:0.4", "clients": 20}
+DEMO_DATA: dict[str, Any] = {"partition": "dirichlet:1+shift:0.3", "clients": 20}
 DEMO_RUN: dict[str, Any] = {"rounds": 40, "budget": 400}
 _MODEL_HELP = "linear, mlp, mlp:400,100, cnn, 3nn, har-cnn or module:factory. Repeat it to deal out different models"
 
