@@ -204,3 +204,12 @@ def test_arrays_need_their_labels(tmp_path):
     for source, message in (({"x": x}, "no labels"), ((x[:0], y[:0]), "no rows"), ((x, y[:3]), "must be equal")):
         with pytest.raises(InputError, match=message):
             read_labelled_rows(source, schema, "new")
+
+
+def test_training_alone_is_no_default_for_a_new_client():
+    x = np.random.default_rng(0).normal(size=(3, 80, 2))
+    data = tailorfed.load({"a": (x[0], x[0, :, 0] > 0), "b": (x[1], x[1, :, 0] < 0)})
+    result = tailorfed.run(data, "fedavg", model="linear", rounds=3, lr=0.5, executor="reference", quiet=True)
+    assert result.best_method == "local"
+    assert result.adapt((x[2, :9], x[2, :9, 0] > 0), client="c", quiet=True)["method"] == "fedavg"
+    assert len(result.predict(x[2], client="c")) == 80

@@ -52,7 +52,8 @@ def adapt(
         rounds = DEFAULT_ADAPT_ROUNDS if settings.adapt_rounds is None else settings.adapt_rounds
     if isinstance(rounds, bool) or not isinstance(rounds, int | np.integer) or not 0 <= rounds <= 10**5:
         raise InputError(f"--rounds cannot be {rounds!r}. It should be a whole number from 0 to 100,000.")
-    label = run._label(method)
+    # Training alone may rank first among the members, but it has nothing to give a new client.
+    label = run._label(method or next((own for own in run.results["ranking"] if own != ALONE), None))
     name = _free_name(client, run.clients, [own.client for own in adapted_models(folder.new_clients)])
     split = run._manifest.get("split", {"group": None, "time": settings.data.named_time})
     rows = read_labelled_rows(source, schema, name, split["group"] or settings.data.group, split["time"])
