@@ -264,7 +264,9 @@ class Dataset:
                 f"{_naming(clients, train.sizes == 0)} with no training rows can only use what others learn."
             )
         if classes:
-            unseen = [classes[label] for label in np.flatnonzero(np.bincount(train.y, minlength=len(classes)) == 0)]
+            unseen = [
+                classes[label] for label in np.flatnonzero(np.bincount(train.y, minlength=len(classes)) == 0).tolist()
+            ]
             if unseen:
                 named = f"{counted(len(unseen), 'class', 'classes')} ({some_of(unseen)})"
                 warnings.append(f"No client has a training row of {named}, which no model will learn to predict.")
