@@ -107,6 +107,7 @@ def test_a_team_that_cannot_go_on_tells_everyone_the_ways_out(coordinator, hospi
     assert "The team goes on." in joined["basel"].output
     coordinator.team("stop", "t")
     coordinator.finish("t", joined)
+    assert "total test scores are of 2 of its 3 members" in " ".join(coordinator.status("t")["notes"])
     counted = [step["counted"]["ditto"] for step in coordinator.steps("t") if step["counted"]]
     assert {len(seats) for seats in counted} <= {0, 2} and [0, 2] in counted
 

@@ -77,7 +77,12 @@ class Closing:
             move(home, c.team.id, ["running", "paused"], "finishing", "coordinator")
         told = self._told()
         if c.progress.final is None:
-            c.progress.final = self._sum_scores(told)
+            c.progress.final = final = self._sum_scores(told)
+            if 0 < len(final.seats) < len(seats):
+                c.progress.notes.append(
+                    f"The team's total test scores are of {len(final.seats)} of its {len(seats)} members. The others "
+                    "were away or had no scores when those were added up."
+                )
             c.commit()
         if c.roll.team.state in OVER and c.team.id in teams_with_news(home):
             self._report()  # without waiting for others that are still to come

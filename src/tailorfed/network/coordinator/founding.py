@@ -115,7 +115,7 @@ class Founding:
         awaited = set(earlier.members if earlier and earlier.is_repeatable_by(list(members)) else ())
 
         def needed(asked: int) -> int:
-            if awaited.intersection(filter(self._roll.belongs, self._desk.awaited())):
+            if any(map(self._roll.belongs, awaited.intersection(self._desk.awaited()))):
                 return asked
             return max(replies_needed(self._settings.quorum, asked), min(fewest, asked))
 
@@ -210,7 +210,10 @@ def _draft(home: Home, team: Team, agreement: Agreement, seats: list[Seat]) -> t
     notes = [*agreement.notes, *(f"{label}: {note}" for label, plan in plans.items() for note in plan.notes)]
     warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(seats), task.settings().rounds)]
     totals = Totals(
-        rows=agreement.sizes, people=agreement.people, class_rows=agreement.class_rows, split=asdict(agreement.split)
+        rows=agreement.sizes,
+        people=agreement.people,
+        class_rows=list(agreement.class_rows) or None,
+        split=asdict(agreement.split),
     )
     progress = Progress(
         seats=seats, tracks={label: Track() for label in plans}, notes=notes, warnings=warnings, totals=totals

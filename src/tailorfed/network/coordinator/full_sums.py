@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -67,7 +67,7 @@ class FullSums:
     def disagreements(self, outline: dict[str, Any]) -> dict[str, list[str]]:
         """By tenure, the columns in which members find their files to differ from the team's."""
         answers = self._ask("check", self._roster, Wanted(spare=MOST_COLUMNS_BYTES), lambda _: 0, question=outline)
-        found = {self.tenures[number]: own.disagrees for number, own in answers.items() if own.disagrees}
+        found = {self.tenures[number]: list(own.disagrees) for number, own in answers.items() if own.disagrees}
         if not found and len(answers) < len(self._roster):
             raise RosterBroken
         return found
@@ -81,7 +81,7 @@ class FullSums:
 
     def _ask(
         self, kind: OrderKind, asked: Iterable[int], wanted: Wanted, needed: Callable[[int], int], **fields: Any
-    ) -> Mapping[int, Answered]:
+    ) -> dict[int, Answered]:
         id, posted = next(self._ids), {}
         asked = list(asked)
         for number in asked:

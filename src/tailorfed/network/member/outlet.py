@@ -83,7 +83,7 @@ class Outlet:
             order=order.id,
             errors=errors,
             silent=[*silent, *(label for label in sizes if label not in sent)],
-            score_keys=score_keys and score_keys.hex(),
+            score_keys=score_keys.hex() if score_keys else None,
             unscored=[label for label in scored if score_keys and not tallies[label].any()],
         )
         return message, Record(**{label: Record(**own) for label, own in answers.items() if label not in errors})
@@ -91,7 +91,7 @@ class Outlet:
     def idle(self, order: Order) -> Parcel:
         """In a stream, to a round for which there are no new rows."""
         keys = self._sums.unsummed_keys()
-        return _parcel(Reply(order=order.id, is_idle=True, unsummed_keys=keys and keys.hex()))
+        return _parcel(Reply(order=order.id, is_idle=True, unsummed_keys=keys.hex() if keys else None))
 
     def answer(self, order: Order) -> Parcel:
         """To a stage of a secure sum, or to an order that passes on the team's key."""
@@ -116,7 +116,7 @@ class Outlet:
         """To the order `finish`: the only figures of a hidden team that the coordinator can read."""
         is_kept = self._filter.is_on or self._choices.keeps_scores
         scores = None if is_kept else open_scores(results, repeat, self._choices.min_cell)
-        return _parcel(Reply(order=order.id, scores=scores and scores.model_dump(mode="json")))
+        return _parcel(Reply(order=order.id, scores=scores.model_dump(mode="json") if scores else None))
 
     def _tally(self, label: str, answer: dict[str, Any]) -> np.ndarray:
         """Takes it out of the answer. It is zeros where the method has failed, or where it may not be told."""
