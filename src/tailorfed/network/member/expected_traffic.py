@@ -26,6 +26,7 @@ from tailorfed.runtime.faults import MethodError
 from tailorfed.schedule.server import MethodServer
 
 _ASSUMED_PUBLIC_ROWS = 1000
+_SURVEYS = 4  # a team takes two, and each is about twice as long, as it also compares the members' units and codes
 _PROTOCOL_BYTES = 3000  # in a round and each way: the messages, and the keys and shares of a small team
 
 
@@ -36,12 +37,14 @@ def most_rounds(setup: Setup) -> int:
 
 def describe_traffic(setup: Setup, hiding: Hiding) -> str:
     try:
-        up, down = _round_traffic(_plans(setup), hiding)
+        agreed = setup.offer.agreed_schema
+        schema, surveyed = _own_survey(setup) if agreed is None else (read_message(Schema, agreed), 0)
+        up, down = _round_traffic(_plans(setup, schema), hiding)
     except (InputError, MethodError):
         return "It depends on the model, which cannot be built from your file alone. Ask the initiator."
     words = f"About {_rough(up)} sent and {_rough(down)} received in a round"
     if (rounds := _settled(setup, "classification", max(setup.site.sizes[0], 1)).rounds or 0) != OPEN_ENDED:
-        words += f", and up to about {_rough(rounds * (up + down))} in all"
+        words += f", and up to about {_rough(surveyed + rounds * (up + down))} in all"
     assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" * setup.task.public
     searches = any(method.selects_itself for method in setup.methods.values())
     less = " The search sends less once it has dropped weak models." * searches
@@ -68,25 +71,24 @@ def _first_exchange(plan: Plan) -> tuple[Record, Record]:
     return message, blank_reply(plan, message, public)
 
 
-def _plans(setup: Setup) -> dict[str, Plan]:
+def _plans(setup: Setup, schema: Schema) -> dict[str, Plan]:
     """As in a team of three such members."""
-    agreed = setup.offer.agreed_schema
-    schema = _own_schema(setup) if agreed is None else read_message(Schema, agreed)
     rows, public_rows = max(setup.site.sizes[0], 1), _ASSUMED_PUBLIC_ROWS * setup.task.public
     in_order = schema.is_in_order(setup.site.profile.split.time)
     problem = Problem(schema.task, schema.outputs, 3, 3 * rows, public_rows, bool(public_rows), in_order)
     return make_plans(setup.methods, setup.model, schema, _settled(setup, schema.task, rows), problem, 3)[1]
 
 
-def _own_schema(setup: Setup) -> Schema:
-    """From a survey of this member alone. None of it leaves."""
-    site = setup.site
+def _own_survey(setup: Setup) -> tuple[Schema, int]:
+    """The schema from a survey of this member alone, of which nothing leaves; and the bytes that a team's takes."""
+    site, surveyed = setup.site, 0
     survey = Survey({setup.offer.name: site.profile}, setup.options, setup.task.given_outline())
     while question := survey.question:
         survey.receive(site.answer(question, hidden=False))
+        surveyed += _SURVEYS * (8 * question.size + len(question.model_dump_json()) + _PROTOCOL_BYTES)
     inputs, shape = survey.inputs()
     classes = tuple(map(str, range(max(len(site.preview()[0].names), 2))))
-    return Schema(task=site.possible_tasks[0], target="", classes=classes, input_shape=shape, inputs=inputs)
+    return Schema(task=site.possible_tasks[0], target="", classes=classes, input_shape=shape, inputs=inputs), surveyed
 
 
 def _settled(setup: Setup, task: Task, rows: int) -> Settings:
