@@ -53,7 +53,7 @@ class NewClientTable:
             target = PlainColumn("target", "number", y.astype(np.float64))
             distinct_rows = np.arange(len(y)) if copies is None else first_rows(copies)
             found = find_person_column(self._columns, target, owners, distinct_rows)
-            name = found and found.name
+            name = found.name if found else None
         people = number_in_order(person_keys(self._reader, name, owners)) if name else None
         return people if people is not None and people.any() else None  # a client may be one person
 
