@@ -4,11 +4,14 @@ import math
 
 import dp_accounting as dp
 import numpy as np
+import pandas as pd
 import pytest
 
+import tailorfed
 from tailorfed.core.protection import Budget
 from tailorfed.errors import InputError
 from tailorfed.experiment.defaults import steepness
+from tailorfed.experiment.private_survey import survey_noise_of
 from tailorfed.experiment.settings import parse_settings
 from tailorfed.network.member.demands import check_demands, fewest_members, parse_demands
 from tailorfed.network.member.forgetting import forget_keys
@@ -59,6 +62,22 @@ def test_the_noised_size_of_inputs_is_near_the_true_one_and_one_row_cannot_move_
     for rows in (x, np.vstack([x, x[:1] * 1e15])):
         RowNoise(3, DELTA, lambda kind, name, share, noised: seen.append(noised) or noised).steepness(rows, 32)
     assert 1 <= np.linalg.norm(seen[0] - seen[1]) <= math.sqrt(2) + 0.01
+
+
+@pytest.mark.parametrize("epsilon", [4, 8])
+def test_noised_scales_leave_each_input_near_zero_and_with_a_spread(epsilon):
+    random = np.random.default_rng(0)
+    columns = {f"flag {n}": random.random(900) < 0.8 for n in range(6)}
+    columns |= {f"grade {n}": random.integers(1, 5, 900) for n in range(3)}
+    columns |= {f"pressure {n}": random.normal(130, 20, 900) for n in range(3)}
+    frame = pd.DataFrame(columns).astype(float).assign(site=np.arange(900) % 3, y=random.integers(0, 2, 900))
+    data = tailorfed.load(frame, client="site", target="y")
+    settings = parse_settings({"dp_epsilon": epsilon, "dp_level": "row"})
+    for seed in range(5):
+        x = data.prepare(0, noise=survey_noise_of(settings, seed)).train.x
+        assert np.abs(x.mean(axis=0)).max() < 2 and (x.std(axis=0) > 0.1).sum() >= len(columns)
+    drowned = data.prepare(0, noise=survey_noise_of(settings.model_copy(update={"dp_epsilon": 0.1}), 0))
+    assert any("hid the scale of 'flag 0'" in warning for warning in drowned.warnings)
 
 
 def test_a_repeated_question_gets_the_same_answer_after_a_restart(tmp_path):

@@ -106,6 +106,11 @@ def encoder_of(findings: Sequence[Finding], reading: Reading, fewest: int) -> Fi
             f"Likely an ID or a row number: {listed(likely_ids)}. A model can learn nothing general from one, "
             "so leave it out with --drop."
         )
+    if unscaled := [one.name for one in encoded if one.kind == "number" and one.scalings == (ANY_SIZE,)]:
+        warnings.append(
+            f"The noise of row-level privacy hid the scale of {listed(unscaled)}, so shared models learn little from "
+            "them. Raise --dp-epsilon or add rows; a team can also give their ranges in a --dictionary."
+        )
     encoder = TableEncoder(columns=tuple(encoded), reading=reading)
     return FittedEncoder(encoder, (*_kinds_said(encoded), *reasons, *crowded), tuple(warnings))
 

@@ -28,6 +28,9 @@ def find_scalings(
     """Nothing for a constant. A long tail adds a logarithmic input, in which the bulk is spread out."""
     if not varies(histogram, terms):
         return ()
+    if terms.is_noisy and kind == "number" and (octaves := _unsplit_octaves(histogram)):
+        scaling = yield from standardize(column, kind, histogram, *octaves)
+        return (scaling,) if scaling else ()
     inquiries = [standardize(column, kind, histogram, *fences(histogram, tail_of(histogram, terms.fewest), terms))]
     if kind == "number" and (knee := _knee(histogram)):
         low, high = histogram.span(terms.fewest)
@@ -37,13 +40,31 @@ def find_scalings(
     return tuple(filter(None, scalings)) if scalings[0] else ()
 
 
+def _unsplit_octaves(histogram: Histogram) -> tuple[float, float, float] | None:
+    """Limits and a knee, where noise has left only the order of magnitude. Values lie evenly in its logarithm."""
+    sizes = histogram.sizes()
+    if sizes is None:
+        return None
+    edges = np.array(sizes.edges)
+    if not (edges[1:] == 16 * edges[:-1])[np.array(sizes.people) > 0].all():
+        return None
+    filled = np.flatnonzero(histogram.people)
+    low, high = plain(histogram.edges[filled[0]]), plain(histogram.edges[filled[-1] + 1])
+    return _with_zero(low), high, sizes.edges[0]
+
+
+def _with_zero(low: float) -> float:
+    """Flags and counts often have zeros that the noise has hidden."""
+    return 0.0 if low == 1 else low
+
+
 def fences(histogram: Histogram, tail: float, terms: Terms) -> tuple[float, float]:
     """Values beyond these count as if they lay on them. Noise grows with their distance, so under it they are close."""
     first, last = histogram.inner_ranges(tail)
     low, high = histogram.span(tail)
     spread = high - low
     if terms.is_noisy and spread:
-        return low, high
+        return _with_zero(low), high
     people = np.array(histogram.people)
     people[first] = 0
     if first == last and people.any():  # nearly all have one value, so the others set the scale
@@ -94,8 +115,9 @@ def _moments(
     rows, first, second = total.values.tolist()
     mean = first / rows if rows > 0 else 0.0
     variance = second / rows - mean**2 if rows > 0 else 0.0
-    if total.noise and (rows < 10 * total.noise or abs(mean) > 1):
+    if total.noise and rows < 5 * total.noise:
         return _from_ranges(histogram, knee)
+    mean = min(max(mean, limits["low"]), limits["high"]) if total.noise else mean
     variance = max(variance, total.noise / max(rows, 1))  # a smaller one would be chance
     is_constant = variance < 1e-9 / max(rows, 1)  # but for the rounding of the answers
     return center + radius * mean, 0.0 if is_constant else radius * math.sqrt(variance)
