@@ -9,7 +9,7 @@ from torch import nn
 
 from tailorfed.check.simulation import Scenario
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem
+from tailorfed.core.context import ClientContext, Problem
 from tailorfed.core.plan import make_plan
 from tailorfed.core.training import Training
 from tailorfed.core.tree import leaves
@@ -29,6 +29,7 @@ def without_reading_values(monkeypatch):
     monkeypatch.setattr(worker, "first_not_finite", lambda stacks: None)
     monkeypatch.setattr(fast, "agrees", lambda run, trial: True)
     monkeypatch.setattr(fast, "ignores_padding", lambda trial, width: False)
+    monkeypatch.setattr(ClientContext, "are_enough_people", lambda c, marks: marks.any(dim=0))
 
 
 def replies_of_a_round(method, kind):
