@@ -79,6 +79,16 @@ def test_validation_chooses_and_test_labels_do_not():
     assert [results["methods"]["fedavg"]["test"]["pooled"] for results in (before, after)] == [1, 0]
 
 
+@pytest.mark.parametrize(("giant", "best"), [(1, "fedavg"), (100, "ditto")])
+def test_one_client_with_a_huge_target_does_not_choose_for_all(giant, best):
+    repeat = make_repeat(classes=0, pulls={"fedavg": 1e5, "ditto": 15})
+    train, val = repeat.federation.train, repeat.federation.val
+    train.y[train.of(0)] *= giant
+    for name, errors in {"fedavg": [95, 2, 2, 2], "ditto": [100, 1, 1, 1]}.items():
+        repeat = changed(repeat, name, val_outputs=(val.y + np.array(errors)[val.owners])[:, None])
+    assert build_results([repeat], "rmse", {})["best_method"] == best
+
+
 def test_ties_go_to_the_lower_validation_loss():
     repeat = make_repeat()
     for name, confidence in {"local": 1, "fedavg": 3, "ditto": 2}.items():

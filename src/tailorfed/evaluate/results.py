@@ -76,6 +76,11 @@ def build_results(
         planted=federation.planted,
     )
     results["notes"] += _repeat_notes(repeats)
+    if any(validation.relative is not None for validation in validations.values()):
+        results["notes"].append(
+            "The clients' targets differ much in size, so methods are ranked with each client's validation errors "
+            "divided by the spread of its own target."
+        )
     if len(repeats) > 1 and finished:
         scorers = [scorer, *(Scorer(repeat.federation, metric, show_small) for repeat in repeats[1:])]
         for name, entry in _across_repeats(repeats, scorers, validations, results["best_method"], metric).items():

@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tailorfed.evaluate.metrics import METRICS, RANKINGS, loss_metric, pooled
+import numpy as np
+
+from tailorfed.data.federation import Federation
+from tailorfed.evaluate.metrics import METRICS, RANKINGS, group_means, loss_metric, pooled
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.repeats import summarize
 
 ALONE = "local"
 SHARED = "fedavg"
+_UNEVEN_SPREADS = 10  # the widest spread of a client's target, over the lower quartile
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Validation:
 
     scores: list[float | None]
     losses: list[float | None]
+    relative: float | None = None  # their mean with errors over `target_spreads`, which then decides the rank
 
     @property
     def score(self) -> float | None:
@@ -37,15 +42,32 @@ def merit(metric: str, score: float | None, loss: float | None) -> tuple[float, 
     return METRICS[metric].sign * (score or 0.0), -(loss or 0.0)
 
 
+def target_spreads(federation: Federation) -> np.ndarray | None:
+    """Each client's, where they differ so much that a few clients' errors would decide a pooled score."""
+    train, count = federation.train, len(federation.clients)
+    if federation.schema.task != "regression" or not (train.sizes > 1).any():
+        return None
+    y, owners = train.y.reshape(-1).astype(np.float64), train.owners
+    spreads = np.sqrt(group_means((y - group_means(y, owners, count)[owners]) ** 2, owners, count))
+    low = np.quantile(spreads[train.sizes > 1], 0.25, method="lower")
+    return np.fmax(spreads, low) if np.nanmax(spreads) > _UNEVEN_SPREADS * low > 0 else None
+
+
 def validate(name: str, repeats: list[Repeat], metric: str) -> Validation:
-    def score(repeat: Repeat, by: str) -> float | None:
+    def score(repeat: Repeat, by: str, spreads: np.ndarray | None = None) -> float | None:
         outcome, federation = repeat.outcomes.get(name), repeat.federation
         if outcome is None or outcome.error is not None or outcome.val_outputs is None:
             return None
-        return pooled(by, outcome.val_outputs, federation.val.y, federation.schema)
+        outputs, y = outcome.val_outputs, federation.val.y
+        if spreads is not None:
+            outputs, y = (side.reshape(-1) / spreads[federation.val.owners] for side in (outputs, y))
+        return pooled(by, outputs, y, federation.schema)
 
     loss = loss_metric(METRICS[metric].task)
-    return Validation([score(repeat, metric) for repeat in repeats], [score(repeat, loss) for repeat in repeats])
+    scores, losses = ([score(repeat, by) for repeat in repeats] for by in (metric, loss))
+    if (spreads := target_spreads(repeats[0].federation)) is None:
+        return Validation(scores, losses)
+    return Validation(scores, losses, summarize([score(repeat, metric, spreads) for repeat in repeats])["mean"])
 
 
 def rank(validations: dict[str, Validation], metric: str) -> list[str]:
@@ -55,7 +77,8 @@ def rank(validations: dict[str, Validation], metric: str) -> list[str]:
 
     def badness(name: str) -> tuple[int, float, float]:
         validation = validations[name]
-        score, loss = validation.score, validation.loss
+        score = validation.score if validation.relative is None else validation.relative
+        loss = validation.loss
         return (
             # A method that failed on some split is unreliable, and its mean is over other rows than the rest's.
             validation.losses.count(None),

@@ -79,6 +79,8 @@ def chance_sentences(results: dict[str, Any], name: str) -> list[str]:
         said += f"; for {counts['open']:,} it is open"
     if unknown := total - sum(counts.values()):
         said += f"; {unknown:,} did not say" if audience.team else f"; {unknown:,} cannot be judged"
+    if counts["likely"] and _learned_nothing(method, LIKELY):
+        return [f"{said}.", "Such a gain may only mean that it fits less noise than training alone does."]
     return [f"{said}."]
 
 

@@ -126,7 +126,9 @@ def chance(value: float | None) -> str:
     """No model of the clients is good enough to promise certainty."""
     if value is None:
         return MISSING
-    return ">99%" if value > 0.99 else "<1%" if value < 0.01 else f"{math.floor(100 * value + 1e-9)}%"
+    if not 0.01 <= value <= 0.99:
+        return ">99%" if value > 0.5 else "<1%"
+    return f"{50 + math.trunc(round(100 * value - 50, 6))}%"  # towards even, so that 90% and 10% are never open
 
 
 def naive_answer(results: dict[str, Any]) -> str:

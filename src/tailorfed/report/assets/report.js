@@ -62,7 +62,7 @@
       gain,
       interval: (row) => (row.low === null ? "-" : `${gain(row.low)} to ${gain(row.high)}`),
       count: orDash((value) => value.toLocaleString("en-US")),
-      chance: orDash((value) => (value > 0.99 ? ">99%" : value < 0.01 ? "<1%" : `${Math.floor(100 * value + 1e-9)}%`)),
+      chance: orDash((value) => (value > 0.99 ? ">99%" : value < 0.01 ? "<1%" : `${50 + Math.trunc((100 * value - 50).toFixed(6))}%`)),
     };
   }
 
