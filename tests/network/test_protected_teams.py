@@ -272,7 +272,7 @@ def test_a_teams_methods_share_one_budget_and_get_its_noise(coordinator, hospita
 def test_a_members_own_ledger_stops_it_whatever_the_coordinator_asks(coordinator, hospitals):
     coordinator.team("create", "t", *TASK, "--rounds", 4, "--method", "ditto", "--dp-epsilon", 2, "--dp-level", "row")
     joined = coordinator.join_all("t", hospitals)
-    (folder := coordinator.out("t", "bern") / "work" / "protection").mkdir(parents=True)
+    (folder := coordinator.out("t", "bern") / "work" / "protection").mkdir(parents=True, exist_ok=True)
     (folder / "budget.json").write_text('{"format": 1, "allowed": 4, "rounds": {"ditto": 2}}')
     coordinator.start("t")
     results = coordinator.finish("t", joined)

@@ -212,7 +212,8 @@ def _dates(low: float, high: float) -> list[str]:
 def _members_get(draft: Membership, fewest: int | None, has_noise: bool) -> list[str]:
     risk = "" if has_noise else " A model can reveal something of the rows that trained it."
     found = [
-        f"The team's columns with their common values and ranges, its scores, and models that yours went into.{risk}"
+        "The team's columns with their ranges, common values and rounded counts; its scores; and models that yours "
+        f"went into.{risk}"
     ]
     if (fewest or 2) < 3:
         way_out = " To train only among three or more, add --require secure-sum." if fewest else ""
