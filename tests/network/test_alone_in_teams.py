@@ -21,7 +21,7 @@ def test_shops_that_differ_1000_times_end_as_in_a_simulation(coordinator, tmp_pa
     data = tailorfed.load(tmp_path / "shops", target="y")
     simulated = tailorfed.run(data, rounds=5, set={"auto.folds": 2}, quiet=True)
     for name, result in results.items():
-        assert result.results["run"]["settings"]["mixed_scales"]
+        assert "mixed_scales = true" in (result.path / "settings.toml").read_text()
         rows = pd.read_csv(files[name])
         for method in ("local", "auto"):
             ours, theirs = (own.predict(rows, client=name, method=method).prediction for own in (result, simulated))
