@@ -37,7 +37,7 @@ def with_defaults(settings: Settings, federation: Federation, methods: Iterable[
     holders = np.flatnonzero(train.sizes)
     asked = holders[:: max(-(-len(holders) // _CLIENTS_ASKED), 1)]
     steepnesses = [measure(train.x[train.of(client)], settings.batch_size) for client in asked]
-    far = sum(is_far_from_shared_scale(train.y[train.of(client)]) for client in holders)
+    far = sum(is_far_from_shared_scale(train.y[train.of(client)]) for client in holders.tolist())
     sizes = InputSizes.of(train.sizes, steepnesses, settings.batch_size, far)
     class_rows = np.bincount(train.y) if schema.task == "classification" else None
     return settle_from_sums(settings, schema.task, sizes, methods, class_rows)

@@ -43,8 +43,8 @@ class _Network:
         self._folder = input_folder(model) if plan.method.own_scaling and model.reads_table else None
         if self._folder:
             self._scalings = [self._scaling(holdings, client) for client in range(len(holdings.clients))]
-            splits = {name: self._scaled(getattr(holdings, name)) for name in ("train", "val", "test")}
-            holdings = replace(holdings, **splits)
+            train, val, test = map(self._scaled, (holdings.train, holdings.val, holdings.test))
+            holdings = replace(holdings, train=train, val=val, test=test)
         self.copies = Copies(plan, model, holdings, executor)
 
     def weights(self, client: int, vector: Tensor) -> Weights:

@@ -33,10 +33,10 @@ class Memory:
     @classmethod
     def read(cls, state: Record) -> Memory:
         ages = state.ages.numpy(force=True)
-        states = (dict(own.items()) for own in (state.now, state.latest, state.kept))
-        memory = cls(int(state.born), ages[0], ages[1], state.latest_predictions, state.kept_predictions, *states)
-        memory.own = vars(state).get("own", memory.own)  # edition 1 has none
-        return memory
+        now, latest, kept = (dict(own.items()) for own in (state.now, state.latest, state.kept))
+        predictions = state.latest_predictions, state.kept_predictions
+        found_alone = vars(state).get("own", Weights())  # edition 1 has none
+        return cls(int(state.born), ages[0], ages[1], *predictions, now, latest, kept, found_alone)
 
     def flat(self) -> Flat:
         state = Record(
