@@ -46,8 +46,8 @@ def batch_norm_notes(model: Architecture) -> list[str]:
     if model.norms:
         return []
     return [
-        f"The model has no batch norm, so for this method alone it was added after {', '.join(_bare_layers(model))}. "
-        "Part of any gain may come from that."
+        f"The model has no batch norm, so it was added after {', '.join(_bare_layers(model))}. "
+        "The baseline local has it too, and fedavg does not."
     ]
 
 
