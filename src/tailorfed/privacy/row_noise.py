@@ -73,7 +73,7 @@ class RowNoise:
         """
         if not question.sensitivity:
             return exact
-        name = "".join(part.model_dump_json() for part in question.parts if part.sensitivity)
+        name = "".join(part.model_dump_json(exclude={"pooled"}) for part in question.parts if part.sensitivity)
         share = SHARES["survey"] * question.share
         told = np.array(exact, np.float64)
         sensitivity = question.sensitivity * math.sqrt(clients)

@@ -38,7 +38,8 @@ class SiteAnswers:
 
     def respondent(self, members: int, hidden: bool, secret: bytes, select: Select | None) -> Respondent:
         """A member that asks for more than its team does cannot leave the rule to the team's totals."""
-        policy = Policy(members, self._min_cell, hidden and self._min_cell <= self._team_min_cell, select, secret)
+        may_pool = hidden and self._min_cell <= self._team_min_cell
+        policy = Policy(members, self._min_cell, may_pool, select, secret, share=hidden / members)
         if self._latest is None or self._latest.policy != policy:
             of_features = self._holding.answers(self._train, policy)
 

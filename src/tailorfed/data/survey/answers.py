@@ -11,7 +11,7 @@ from tailorfed.data.survey import questions
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.name_answers import ClassAnswers, NameAnswers
 from tailorfed.data.survey.number_answers import NumberAnswers
-from tailorfed.data.survey.questions import Kind, Part, Question
+from tailorfed.data.survey.questions import Kind, Part, Pooled, Question
 from tailorfed.errors import InputError
 
 ColumnAnswers = NumberAnswers | NameAnswers
@@ -34,12 +34,17 @@ class Respondent:
         self.policy = policy
         self._make_column = column
         self._counts = counts
-        self._columns: dict[tuple[str, Kind], ColumnAnswers] = {}
+        self._columns: dict[tuple[str, Kind, Pooled], ColumnAnswers] = {}
 
-    def column(self, name: str, kind: Kind) -> ColumnAnswers:
-        if (name, kind) not in self._columns:
-            self._columns[name, kind] = self._make_column(name, kind)
-        return self._columns[name, kind]
+    def column(self, name: str, kind: Kind, pooled: Pooled = "all") -> ColumnAnswers:
+        if pooled != "all" and (self.policy.select or not self.policy.can_pool):
+            return self.column(name, kind)
+        if (key := (name, kind, pooled)) not in self._columns:
+            if pooled == "all":
+                self._columns[key] = self._make_column(name, kind)
+            else:
+                self._columns[key] = self.column(name, kind).rounded(but_tiny=pooled == "tiny")
+        return self._columns[key]
 
     def answer(self, question: Question) -> np.ndarray:
         if self.policy.select and math.isinf(question.sensitivity):
@@ -50,7 +55,10 @@ class Respondent:
         if isinstance(part, questions.Sizes | questions.ImageCounts):
             assert self._counts
             return self._counts(part)
-        column = self.column(part.column, "category" if part.kind == "text" else part.kind)
+        kind = "category" if part.kind == "text" else part.kind
+        if isinstance(part, questions.Losses):
+            return self.column(part.column, kind).losses(part)
+        column = self.column(part.column, kind, part.pooled)
         match part, column:
             case questions.Presence(), _:
                 return column.presence()

@@ -24,17 +24,21 @@ class Policy:
     may_pool: bool = True  # False for a member that asks for more than its team does
     select: Select | None = None  # under row-level privacy, where noise takes the place of rounding
     secret: bytes = b""  # keys the hashes of names
+    share: float = 1.0  # of the members, that these answers are for. 0 where they could be read by themselves
 
     @property
     def can_pool(self) -> bool:
         return self.may_pool and self.members > 1
 
     def pools(self, people: np.ndarray) -> np.ndarray:
-        """Which clients add exact counts to the hidden sum, and leave the rule to the team's totals.
+        """Which clients add exact counts to the hidden sum where `pooling` finds that safe.
 
         Rounding at home would leave nothing of a tiny client, and little of what is spread over many clients.
         """
-        return self.can_pool & ((people < 2 * self.fewest) | (self.members >= CROWD))
+        return self.can_pool & (self.is_tiny(people) | (self.members >= CROWD))
+
+    def is_tiny(self, people: np.ndarray) -> np.ndarray:
+        return people < 2 * self.fewest
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Cohort:
     step: np.ndarray  # for each client, what its counts are multiples of
     policy: Policy
     weight: float = 1.0  # of a row in sums; less for the samples of a window
+    is_rounded: bool = False  # it was found not to be safe for all to pool
 
     @classmethod
     def of(cls, client: np.ndarray, people: np.ndarray | None, policy: Policy, weight: float = 1.0) -> Cohort:
@@ -64,6 +69,14 @@ class Cohort:
     @property
     def is_noisy(self) -> bool:
         return self.policy.select is not None
+
+    @property
+    def is_tiny(self) -> np.ndarray:
+        return self.policy.is_tiny(self.people())
+
+    def rounded(self, but_tiny: bool) -> Cohort:
+        """With no client that pools, or only the tiny ones."""
+        return replace(self, step=np.where(but_tiny & self.is_tiny, self.step, self.policy.fewest), is_rounded=True)
 
     def with_single_people(self, is_single: np.ndarray) -> Cohort:
         """With all the rows of these clients as one person each."""
@@ -100,6 +113,11 @@ class Cohort:
 
     def told_up(self, counts: np.ndarray) -> float:
         return float((counts + -counts % self.step).sum())
+
+    def presence_losses(self, present: np.ndarray) -> np.ndarray:
+        """For each client that pools, the people whom rounding would leave out of `presence` altogether."""
+        counts = np.array([self.people(present), self.people(~present)])
+        return (counts * (counts < self.policy.fewest)).sum(axis=0) * (self.step == 1)
 
     def presence(self, present: np.ndarray) -> np.ndarray:
         counts = np.array([self.told(self.people(present)), self.told(self.people(~present))])

@@ -12,6 +12,7 @@ import numpy as np
 from tailorfed.data.survey.histogram import Histogram, find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.names import Common, Hashed, count_others, find_hashes, spell_out
+from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.questions import Habits, Kind, Presence, Words
 from tailorfed.data.survey.scaling import ANY_SIZE, find_scalings, usual_range
 from tailorfed.data.tables import limits
@@ -81,7 +82,7 @@ class _Tallies(NamedTuple):
 
 
 def survey_columns(plans: Sequence[ColumnPlan], terms: Terms) -> Inquiry[list[Finding]]:
-    return together(*(_survey_column(plan, terms) for plan in plans))
+    return together(*(pooled_where_safe(plan.name, plan.kind, terms, _survey_column(plan, terms)) for plan in plans))
 
 
 def encoder_of(findings: Sequence[Finding], reading: Reading, fewest: int) -> FittedEncoder:

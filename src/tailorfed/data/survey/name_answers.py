@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
 from tailorfed.data.survey.cohort import Cohort
-from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Spellings
+from tailorfed.data.survey.pooling import blinded_losses
+from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Losses, Spellings
 from tailorfed.data.tables.encoder import word_buckets
 from tailorfed.data.tables.spelling import category_key, count_words
 
@@ -42,6 +43,20 @@ class NameAnswers:
         self._columns = columns
         self.is_withheld = bool(np.any(is_withheld))
         self._rows = np.flatnonzero((codes >= 0) & np.logical_not(is_withheld))
+        self._of_cohort: Callable[[Cohort], NameAnswers] = partial(
+            NameAnswers, column, codes, names, columns=columns, is_withheld=is_withheld
+        )
+
+    def rounded(self, but_tiny: bool) -> NameAnswers:
+        return self._of_cohort(self._cohort.rounded(but_tiny))
+
+    def losses(self, part: Losses) -> np.ndarray:
+        """Of the people whose name would be told only by pooling."""
+        cohort, rows, names = self._cohort, self._rows, len(self._names)
+        client, code, people, _ = self._told
+        only_pooled = (client * names + code)[people < cohort.policy.fewest]
+        lost = cohort.people(rows[np.isin(cohort.client[rows] * names + self._codes[rows], only_pooled)])
+        return blinded_losses(np.array([lost, lost, cohort.presence_losses(self._codes >= 0)]), part, cohort)
 
     def _people_by_name(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._cohort.people_by(self._rows, self._codes[self._rows])
@@ -161,6 +176,9 @@ class ClassAnswers(NameAnswers):
         self._keeps_rows = keeps_rows
         self._more = np.broadcast_to(more, len(names))
         self._is_plain = np.array([are_plain or category_key(name) in _PLAIN_LABELS for name in names], dtype=bool)
+        self._of_cohort = partial(
+            ClassAnswers, codes, names, is_training=is_training, more=more, are_plain=are_plain, keeps_rows=keeps_rows
+        )
 
     def _people_by_name(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         client, code, people = super()._people_by_name()
@@ -169,12 +187,15 @@ class ClassAnswers(NameAnswers):
     def _steps(self, client: np.ndarray, code: np.ndarray, people: np.ndarray) -> np.ndarray:
         """To lose a rare outcome would cost too much. So the rule is left to the team's totals for names that say
         nothing, at a client with two classes, and at one where many people are in rare classes."""
-        steps = self._cohort.step[client]
-        if not self._cohort.policy.can_pool:
+        cohort, steps = self._cohort, self._cohort.step[client]
+        if not cohort.policy.can_pool:
             return steps
         has_many_rare = np.bincount(client, people * (people < steps)) >= _MANY_RARE * np.bincount(client, people)
         pools = has_many_rare | (np.bincount(client) <= 2)
-        return np.where(self._is_plain[code] | pools[client], 1, steps)
+        is_exact = self._is_plain[code] | pools[client]
+        if cohort.is_rounded:
+            is_exact &= (people >= steps) & ~cohort.is_tiny[client]
+        return np.where(is_exact, 1, steps)
 
     def others(self, wanted: Sequence[int]) -> np.ndarray:
         told = self._cohort.told_up if self._keeps_rows else self._cohort.told

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from tailorfed.data.survey.inquiry import Inquiry, Terms, together
+from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Lengths, Others, Sent, Spellings, TrainingRows
 
 _MOST_FOLLOWED = 2_000  # cells of one column
@@ -81,11 +82,19 @@ def spell_out(column: str, hashed: Hashed) -> Inquiry[dict[int, Common]]:
 
 
 def find_names(column: str, terms: Terms) -> Inquiry[tuple[Common, ...]]:
+    return pooled_where_safe(column, "category", terms, _find_names(column, terms))
+
+
+def _find_names(column: str, terms: Terms) -> Inquiry[tuple[Common, ...]]:
     hashed = yield from find_hashes(column, terms)
     return tuple((yield from spell_out(column, hashed)).values())
 
 
 def find_classes(terms: Terms) -> Inquiry[Classes]:
+    return pooled_where_safe(TARGET, "category", terms, _find_classes(terms))
+
+
+def _find_classes(terms: Terms) -> Inquiry[Classes]:
     hashed = yield from find_hashes(TARGET, terms)
     found, others, rows = yield from together(
         spell_out(TARGET, hashed), count_others(TARGET, hashed, terms), _count_training_rows(hashed, terms)

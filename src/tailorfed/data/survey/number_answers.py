@@ -9,7 +9,8 @@ import pandas as pd
 
 from tailorfed.data.survey.cohort import Cohort, exact, firsts, pair_codes
 from tailorfed.data.survey.magnitudes import FEWEST_VOTING, magnitude_of, vote
-from tailorfed.data.survey.questions import Moments
+from tailorfed.data.survey.pooling import blinded_losses
+from tailorfed.data.survey.questions import Losses, Moments
 
 _WHOLE = 2**20  # a person's weight, in whole numbers so that running sums are exact
 
@@ -23,9 +24,21 @@ class NumberAnswers:
 
     def __init__(self, values: np.ndarray, cohort: Cohort) -> None:
         self._cohort = cohort
-        self._is_missing = np.isnan(values)
+        self._given, self._is_missing = values, np.isnan(values)
         self._values = values.astype(np.float64)
         self._hide_the_few()
+
+    def rounded(self, but_tiny: bool) -> NumberAnswers:
+        cohort = self._cohort.rounded(but_tiny)
+        return self if (cohort.step == self._cohort.step).all() else NumberAnswers(self._given, cohort)
+
+    def losses(self, part: Losses) -> np.ndarray:
+        """A tiny client's people make one group at most, so its counts by range are all but lost."""
+        cohort, present = self._cohort, ~self._is_missing
+        hidden = cohort.people(present & (self.rounded(but_tiny=False)._values != self._given))
+        of_counts = np.where(cohort.is_tiny, cohort.people(present), hidden)
+        lost = np.array([hidden, of_counts, cohort.presence_losses(present)])
+        return blinded_losses(lost * (cohort.step == 1), part, cohort)
 
     def _hide_the_few(self) -> None:
         """Hides a column that few people have, and the few people who differ in a column that is else constant."""

@@ -16,6 +16,7 @@ NOISY_STEPS = 3  # the most questions that draw on a privacy budget
 MOST_ENTRIES = 50_000_000
 
 Kind = Literal["number", "date", "category", "text"]
+Pooled = Literal["none", "tiny", "all"]  # which of the members that `Policy.pools` add exact figures. See `pooling`
 Hash = Annotated[int, Field(ge=0, lt=2 ** sum(HASH_BITS))]
 
 _POWERS = 16.0 ** np.arange(-84, 85)
@@ -36,6 +37,18 @@ class _Part(Sent):
 
     column: str = TARGET
     kind: Kind = "category"
+    pooled: Pooled = "none"
+
+
+class Losses(_Part):
+    """Positive where rounding would leave out `fewest` people: of the values, of their counts, and of `Presence`.
+
+    First at tiny members, and then at the others.
+    """
+
+    ask: Literal["losses"] = "losses"
+    size: ClassVar[int] = 6
+    fewest: int = Field(ge=2, le=10**9)
 
 
 class Sizes(_Part):
@@ -199,7 +212,8 @@ class ImageCounts(_Part):
 
 
 Part = (
-    Sizes
+    Losses
+    | Sizes
     | Presence
     | Habits
     | Ranges

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tailorfed.data.survey.histogram import Histogram, find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms
 from tailorfed.data.survey.names import RARE_CLASS
+from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.scaling import find_mean_and_scale
 from tailorfed.data.tables.spelling import listed, shown
 from tailorfed.errors import InputError
@@ -16,6 +17,10 @@ Spread = tuple[float, float]  # a mean and a standard deviation
 
 def find_spread(column: str, terms: Terms, limits: tuple[float, float] | None = None) -> Inquiry[Spread | None]:
     """None if too few people have a value. `limits`, from a data dictionary, save the budget of row-level privacy."""
+    return pooled_where_safe(column, "number", terms, _find_spread(column, terms, limits))
+
+
+def _find_spread(column: str, terms: Terms, limits: tuple[float, float] | None) -> Inquiry[Spread | None]:
     if terms.is_noisy and limits:
         return (yield from find_mean_and_scale(column, Histogram(edges=limits, people=(100,)), terms))
     histogram = yield from find_histogram(column, "number", terms)
