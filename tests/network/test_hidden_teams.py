@@ -75,12 +75,31 @@ def test_a_team_of_two_tells_its_coordinator_only_sums_and_one_rounded_score(tmp
 
     expected = simulated(files, rounds=2)
     assert_same_models(results, expected, ["local", "ditto"])
-    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["methods"]["ditto"]
-    theirs = expected.results["methods"]["ditto"]
-    assert team["test"]["pooled"] == pytest.approx(theirs["test"]["pooled"])
+    report = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())
+    team, theirs = report["methods"]["ditto"], expected.results["methods"]["ditto"]
+    assert team["test"]["pooled"] is None and "keeps its own" in " ".join(report["warnings"])  # it would give bern's
     assert [point["val"] for point in team["curve"]] == pytest.approx([point["val"] for point in theirs["curve"]])
     weights = sum(tensor.numel() for tensor in results["basel"].model("basel", "ditto").parameters())
     assert own["bytes"]["up"] == 2 * 8 * weights < team["bytes"]["up"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("keeping", "in_total"), [(["zurich"], ["basel", "bern"]), (["bern", "zurich"], ["basel", "bern", "zurich"])]
+)
+def test_the_total_less_the_told_scores_is_never_one_members(coordinator, hospitals, keeping, in_total):
+    coordinator.team("create", "t", *TASK, "--rounds", 1)
+    joined = coordinator.join_all("t", {name: hospitals[name] for name in keeping}, "--keep-scores")
+    joined |= coordinator.join_all("t", {name: path for name, path in hospitals.items() if name not in keeping})
+    coordinator.start("t")
+    results = coordinator.finish("t", joined)
+    own = {name: result.results["methods"]["ditto"]["clients"][name] for name, result in results.items()}
+    scores, rows = ([own[name][key] for name in in_total] for key in ("test", "n_test"))
+    team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())["methods"]["ditto"]
+    assert team["test"]["pooled"] == pytest.approx(np.average(scores, weights=rows))
+    if len(keeping) == 1:  # its chance of gain draws on all three, as a simulation's does
+        expected = simulated(hospitals, rounds=1).results["methods"]["ditto"]["clients"]["zurich"]
+        assert own["zurich"]["chance_of_gain"] == pytest.approx(expected["chance_of_gain"], abs=1e-3)
 
 
 @pytest.mark.long

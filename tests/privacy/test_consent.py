@@ -87,7 +87,7 @@ def test_what_is_not_hidden_stands_at_the_top(screen):
 def test_a_members_own_choices_change_the_screen(screen):
     own = {"keeps_scores": True, "demands": parse_demands(["secure-sum"]), "reading": {"min_cell": 10}}
     shown = sections(screen(["ditto"], own=own))
-    assert "score" not in shown[READ] and "team of two" not in shown["Other members get"]
+    assert "your test rows" not in shown[READ] and "team of two" not in shown["Other members get"]
     assert "at least 10 people" in shown[TOTAL.replace("2", "3")]
     with pytest.raises(InputError, match="as few as 2 members, not 3"):
         screen(["ditto"], own=own, secure_sum=True, min_members=2)
@@ -96,7 +96,7 @@ def test_a_members_own_choices_change_the_screen(screen):
 def test_row_privacy_says_what_it_gives_a_person_with_several_rows(screen):
     shown = sections(screen(["ditto"], dp_epsilon=1.5, dp_level="row"))
     assert "One person has 4 rows in your file, and so an epsilon of 6." in shown["Further protection"]
-    assert "score" not in shown[READ] and "validation" not in shown[TOTAL] and "with noise" in shown[TOTAL]
+    assert "your test rows" not in shown[READ] and "validation" not in shown[TOTAL] and "with noise" in shown[TOTAL]
 
 
 def test_a_stream_says_how_many_rows_an_update_is_of_and_refuses_too_few(screen, tmp_path):

@@ -118,7 +118,7 @@ def score_sums(
     finished = [label for label in labels if failure(repeat.outcomes.get(label)) is None]
     outputs = {label: outputs_on_test(repeat.outcomes[label], federation) for label in finished}
     is_whole = all(label in outputs and len(outputs[label]) == len(sample.y) for label in labels)
-    may_tell = _may_tell(repeat, min_people)
+    may_tell = has_enough_people(repeat, min_people)
     if not is_whole or not (hidden or may_tell):
         return sums.vector()
     naive, summed = naive_outputs(federation), _without_small_periods(sample, min_people)
@@ -152,7 +152,7 @@ def team_gains(total: np.ndarray | None, metric: str, schema: Schema, labels: Se
 
 def open_scores(results: dict[str, Any], repeat: Repeat, min_people: int = FEWEST_PEOPLE) -> OpenScores | None:
     """From the member's own results. None where they would describe too few people."""
-    if not _may_tell(repeat, min_people):
+    if not has_enough_people(repeat, min_people):
         return None
     (member,) = results["data"]["clients"]
     entries = {label: results["methods"][label]["clients"][member] for label in results["ranking"]}
@@ -176,7 +176,7 @@ def rounded_score(entry: dict[str, Any]) -> OpenScore:
     )
 
 
-def _may_tell(repeat: Repeat, min_people: int) -> bool:
+def has_enough_people(repeat: Repeat, min_people: int) -> bool:
     """Where the member is itself one person, its rows count in place of people."""
     return bool(Sample.of_test_rows(repeat.federation).people_by_group()[0] >= min_people)
 

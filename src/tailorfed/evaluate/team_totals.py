@@ -153,5 +153,5 @@ def _absences(members: int, counted: int | None) -> list[str]:
         return []
     return [
         f"The team's scores leave out the rows of {members - counted:,} of its {members:,} members, which were away, "
-        "lack a method, or have too few test rows to send."
+        "lack a method, or tell no scores and could not be hidden."
     ]

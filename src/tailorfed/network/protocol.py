@@ -236,6 +236,7 @@ class Reply(Message):
     is_idle: bool = False  # in a stream: there are no new rows, and nothing has changed
     score_keys: PublicKeys | None = None  # in place of hidden tallies, or of the final sums
     unscored: list[str] = []  # methods whose hidden tally is zeros, and so hides nobody
+    keeps_scores: bool = False  # with the keys for the final sums: it will tell no scores openly
     unsummed_keys: PublicKeys | None = None  # of an idle member, whose last updates have been in no sum yet
     disagrees: Columns = []  # to a `check`
     scores: dict[str, Any] | None = None  # at the `finish`, unless the member keeps them

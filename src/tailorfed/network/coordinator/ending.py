@@ -81,7 +81,7 @@ class Closing:
             if 0 < len(final.seats) < len(seats):
                 c.progress.notes.append(
                     f"The team's total test scores are of {len(final.seats)} of its {len(seats)} members. The others "
-                    "were away or had no scores when those were added up."
+                    "were away or had no scores when those were added up, or were too few to keep theirs hidden."
                 )
             c.commit()
         if c.roll.team.state in OVER and c.team.id in teams_with_news(home):

@@ -20,7 +20,7 @@ from tailorfed.network.hub.desk import Posted
 from tailorfed.network.hub.gathering import gather
 from tailorfed.network.hub.replies import MESSAGE_BYTES, open_reply
 from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import FINAL_SCORES, Order, Received, parse_message
+from tailorfed.network.protocol import FINAL_SCORES, Order, Received, Reply, parse_message
 from tailorfed.privacy.row_scores import noisy_scores_size
 from tailorfed.privacy.secure_sum import SumRefused
 
@@ -45,9 +45,9 @@ def sum_final_scores(
         return nothing
     form = Form.of(Record() if c.hiding.summaries else Record(sums=torch.zeros(size, dtype=torch.float64)))
 
-    def read(order: Order, received: Received) -> tuple[str | None, Record]:
+    def read(order: Order, received: Received) -> tuple[Reply, Record]:
         reply, opened = open_reply(received, order)
-        return reply.score_keys, opened.tree_of(form)
+        return reply, opened.tree_of(form)
 
     tenures, posted = {seat: c.progress.seats[seat].tenure for seat in orders}, {}
     for seat, (order, downs) in orders.items():
@@ -59,9 +59,17 @@ def sum_final_scores(
     if not c.hiding.summaries:
         total = sum((own.sums.numpy() for _, own in answers.values()), np.zeros(size))
         return final(total=total.tolist(), seats=sorted(answers)) if answers else nothing
-    secure = SecureSum(c, "final", {FINAL_SCORES: Piece(size)})
+    keys = {seat: bytes.fromhex(own.score_keys) for seat, (own, _) in answers.items() if own.score_keys}
+    # The total, less the scores that are told openly, is that of the members who keep theirs.
+    telling = {seat for seat in keys if not answers[seat][0].keeps_scores}
+    has_enough_keeping = len(keys) - len(telling) >= c.fewest_members
+    if not has_enough_keeping and len(telling) < c.fewest_members <= len(keys):
+        why = "with those that were told, they would show those of a member that keeps its own"
+        c.progress.warnings.append(f"There are no test scores of the whole team: {why}.")
+        return nothing
+    secure = SecureSum(c, "final", {FINAL_SCORES: Piece(size, empty_at=telling if has_enough_keeping else ())})
     try:
-        summed = secure.totals({seat: bytes.fromhex(keys) for seat, (keys, _) in answers.items() if keys})
+        summed = secure.totals(keys if has_enough_keeping else {seat: keys[seat] for seat in sorted(telling)})
     except SumRefused as error:
         c.progress.warnings.append(f"There are no test scores of the whole team: {error}.")
         return nothing

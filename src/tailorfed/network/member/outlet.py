@@ -12,7 +12,7 @@ import torch
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import leaves, size_in_bytes
-from tailorfed.evaluate.member_scores import open_scores, score_sums
+from tailorfed.evaluate.member_scores import has_enough_people, open_scores, score_sums
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.tallies import tally_size
 from tailorfed.network.hiding import Hiding
@@ -108,15 +108,20 @@ class Outlet:
         if is_hidden and not (self._filter.is_on or (sums.any() and len(repeat.federation.test))):
             return _parcel(Reply(order=order.id))  # zeros would count as a member, and hide nobody
         if is_hidden:
-            return _parcel(Reply(order=order.id, score_keys=self._sums.hide_final(sums).hex()))
+            keys = self._sums.hide_final(sums).hex()
+            return _parcel(Reply(order=order.id, score_keys=keys, keeps_scores=not self.tells_scores(repeat)))
         told = np.zeros_like(sums) if choices.keeps_scores else sums
         return _parcel(Reply(order=order.id), Record(sums=torch.from_numpy(told)))
 
     def final_scores(self, order: Order, repeat: Repeat, results: dict[str, Any]) -> Parcel:
         """To the order `finish`: the only figures of a hidden team that the coordinator can read."""
-        is_kept = self._filter.is_on or self._choices.keeps_scores
-        scores = None if is_kept else open_scores(results, repeat, self._choices.min_cell)
+        scores = open_scores(results, repeat, self._choices.min_cell) if self.tells_scores(repeat) else None
         return _parcel(Reply(order=order.id, scores=scores.model_dump(mode="json") if scores else None))
+
+    def tells_scores(self, repeat: Repeat) -> bool:
+        """Whether its scores go openly, and its gains into the sums for the others' chances."""
+        is_kept = self._filter.is_on or self._choices.keeps_scores
+        return not is_kept and has_enough_people(repeat, self._choices.min_cell)
 
     def _tally(self, label: str, answer: dict[str, Any]) -> np.ndarray:
         """Takes it out of the answer. It is zeros where the method has failed, or where it may not be told."""

@@ -132,6 +132,7 @@ class Service:
         repeat = self._final[1]
         if order.kind == "score":
             return trainer.outlet.final_sums(order, repeat)
+        order = order.model_copy(update={"is_counted": order.is_counted and trainer.outlet.tells_scores(repeat)})
         if isinstance(trainer, StreamTrainer):
             metric = trainer.terms.settings.metric or ""
             results = build_results([repeat], metric, {}, team_gains=order.gains, counted=order.is_counted)
