@@ -8,6 +8,7 @@ from made_up_teams import SEED, assert_as_simulated, join, read_sites, saved, su
 import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
+from tailorfed.data.stream_rows import stream_rows
 from tailorfed.data.survey.questions import Hashes, Question, Ranges
 
 RARE = "a disease of one patient"
@@ -138,3 +139,26 @@ def test_rare_classes_are_not_named(tmp_path, each, classes, rows):
     assert agreement.schema.classes == classes
     assert len(simulated.train) + len(simulated.val) + len(simulated.test) == rows
     assert "rare disease" not in repr((agreement, simulated.notes, simulated.warnings))
+
+
+def visits_in_time(site):
+    """One patient comes eight times with a rare disease, after the warm-up."""
+    frame = patients(site, people=60, visits=8).drop(columns=["Nachname", "diagnosis"]).reset_index(drop=True)
+    frame.loc[400:407, "y"] = f"{RARE} {site}"
+    frame.loc[416:455:8, "y"] = "gout"
+    return frame.assign(t=frame.index)
+
+
+@pytest.mark.parametrize("source", ["file", "frame", "dataset"])
+def test_a_stream_counts_the_people_of_a_class_and_not_its_rows(tmp_path, source):
+    frame, options = visits_in_time(1).assign(site="a"), {"client": "site", "target": "y", "time": "t"}
+    data = saved(tmp_path, {"a": frame})["a"] if source == "file" else frame
+    rows = stream_rows(tailorfed.load(data, **options), {}) if source == "dataset" else stream_rows(data, options)
+    assert rows.examples.target.classes == ("gout", "no", "yes", "(rare)")
+
+
+def test_so_does_a_member_that_follows_one(tmp_path):
+    files, options = saved(tmp_path, {"a": visits_in_time(1), "b": visits_in_time(2)}), {"target": "y", "time": "t"}
+    sites = {name: SiteData.read(path, name, DataOptions(**options), SEED, warm_up=240) for name, path in files.items()}
+    agreement = surveyed(sites, log=(log := []), **options).agreement()
+    assert agreement.schema.classes == ("gout", "no", "yes", "(rare)") and RARE not in spelled(log)

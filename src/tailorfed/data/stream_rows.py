@@ -22,6 +22,7 @@ from tailorfed.data.phrases import some_of
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.sources import existing_path, identify
+from tailorfed.data.stream_classes import few_people_by_class
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.simulated import mean_and_scale
 from tailorfed.data.survey.targets import check_classes, rare_class_warning
@@ -39,6 +40,7 @@ from tailorfed.data.tables.warm_up_people import with_warm_up_people
 from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 
+_ROWS_TO_FIND_PEOPLE = 2_000
 _NO_TIME = "A stream needs each row's time. Name its column with --time, or in Python with time=..."
 
 
@@ -97,7 +99,7 @@ class StreamRows:
     def _with_people(self, table: Table, rows: np.ndarray, owners: np.ndarray) -> tuple[Table, tuple[str, ...]]:
         """`table` holds these `rows` of the stream. A loaded `Dataset` may know their people already."""
         if self.examples.person_keys is None:
-            return with_warm_up_people(table, owners, self.options)
+            return with_warm_up_people(table, owners, self.options)[:2]
         people = self.examples.people if self.examples.group_column else None
         return replace(table, people=None if people is None else number_in_order(people[rows])), ()
 
@@ -147,11 +149,35 @@ def _opened_encoding(
     return Encoding(inputs, (inputs.width,), encoding.take, (*notes, *said), encoding.warnings)
 
 
+def _classes_of_few_people(stream: StreamRows, counts: np.ndarray) -> list[int]:
+    """The person's column is looked for in the first rows, which stay the same as the file grows."""
+    examples, options, classes = stream.examples, stream.options, stream.examples.target.classes
+    column = None
+    if stream._table is not None and examples.person_keys is None:
+        first_owners = next(iter(stream.arrivals()))[0][:_ROWS_TO_FIND_PEOPLE]
+        features, labels = stream.take(np.arange(len(first_owners)))
+        table = replace(stream._table, features=features, target=class_places(labels, classes), people=None)
+        column = with_warm_up_people(table, first_owners, options).column
+    known = examples.people if examples.group_column else None
+    if column is None and known is None:
+        return []
+    owners = np.concatenate([own for own, _ in stream.arrivals()])
+
+    def people(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        features, labels = stream.take(rows)
+        return labels, owners[rows], features[column].to_numpy() if known is None else known[rows]
+
+    return list(few_people_by_class(classes, counts, people, options.min_cell))
+
+
 def _with_rare_classes_joined(stream: StreamRows, counts: np.ndarray) -> StreamRows:
-    """No class of only a few rows is named. `counts` are each class's rows in the whole stream."""
+    """No class of only a few people is named. `counts` are each class's rows in the whole stream."""
     target, options = stream.examples.target, stream.options
+    if target.label_type != "text" or options.edition == FIRST_EDITION or options.min_cell == 1:
+        return stream
     is_rare = counts < options.min_cell
-    if target.label_type != "text" or options.edition == FIRST_EDITION or not is_rare.any():
+    is_rare[_classes_of_few_people(stream, counts)] = True
+    if not is_rare.any():
         return stream
     names = np.array(target.classes, object)
     classes = (*names[~is_rare], RARE_CLASS)

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.options import DataOptions
@@ -14,6 +15,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.sites.holding import own_names
 from tailorfed.data.sites.outline import Outline
 from tailorfed.data.sites.own_table import OwnTable, kind_beside, own_roles, with_teams_columns
+from tailorfed.data.stream_classes import few_people_by_class
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.tables import TableEncoder, read
 from tailorfed.data.tables.long_table import LongTable, client_names, count_clients
@@ -47,17 +49,22 @@ class OwnLongTable(OwnTable):
 
         reader, values, numbers = self._long.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
         self._hold(reader, roles, reading, values, numbers, options.task, remarks)
-        self._find_people(warm_up, options, remarks)
+        person = self._find_people(warm_up, options, remarks)
         self._refuse_suspects(reader.raw, options)
         self.target = replace(self.target, more=self._labels_left_out())
+        if person is not None and self.target.codes is not None:
+            self.target = replace(self.target, more=self._people_left_out(person, options.min_cell))
 
-    def _find_people(self, warm_up: int, options: DataOptions, remarks: Remarks) -> None:
-        """In the warm-up alone, so that later rows change nothing. Each other row counts as a person."""
+    def _find_people(self, warm_up: int, options: DataOptions, remarks: Remarks) -> str | None:
+        """In the warm-up alone, so that later rows change nothing. Each other row counts as a person.
+
+        Returns the column that names them.
+        """
         table = self._table
         assert table.time is not None
         rows = np.sort(np.argsort(table.time, kind="stable")[:warm_up])
         first = replace(table, features=table.features.iloc[rows], target=table.target[rows])
-        found, notes = with_warm_up_people(first, np.zeros_like(rows), options)
+        found, notes, column = with_warm_up_people(first, np.zeros_like(rows), options)
         remarks.notes += notes
         people = None
         if found.people is not None:
@@ -65,6 +72,7 @@ class OwnLongTable(OwnTable):
             people[rows] = found.people
         features = table.features.drop(columns=list(found.not_inputs))
         self._table = replace(table, features=features, not_inputs=found.not_inputs, people=people)
+        return column
 
     @property
     def people(self) -> np.ndarray | None:
@@ -79,6 +87,22 @@ class OwnLongTable(OwnTable):
         totals, more = self._long.label_counts(), np.zeros(len(target.texts), np.int64)
         for label, row, count in zip(*np.unique(held, return_index=True, return_counts=True), strict=True):
             more[target.codes[row]] = totals[label] - count
+        return more
+
+    def _people_left_out(self, column: str, fewest: int) -> np.ndarray:
+        """`target.more`, lowered so that a class with many rows of a few people counts as those people."""
+        target, more = self.target, np.array(self.target.more)
+        classes, places = target.classes
+        held = pd.DataFrame({"place": places[target.codes], "person": self.people}).groupby("place").person
+        rows = held.size().to_numpy() + np.bincount(places, more).astype(np.int64)
+
+        def people(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            features, labels = self._long.take(rows)
+            return labels, np.zeros_like(rows), features[column].to_numpy()
+
+        for place, count in few_people_by_class(classes, rows, people, fewest).items():
+            more[places == place] = 0
+            more[np.argmax(places == place)] = count - held.nunique()[place]
         return more
 
     def encoded(self, schema: Schema, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

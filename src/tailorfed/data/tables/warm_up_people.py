@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +18,19 @@ from tailorfed.data.tables.table import Table
 from tailorfed.errors import InputError
 
 
-def with_warm_up_people(table: Table, owners: np.ndarray, options: DataOptions) -> tuple[Table, tuple[str, ...]]:
-    """The table with its `people` and without the columns that name them, and notes.
+class WarmUpPeople(NamedTuple):
+    table: Table  # with its `people`, and without the columns that name them
+    notes: tuple[str, ...] = ()
+    column: str | None = None  # that names them, unless they are the clients
+
+
+def with_warm_up_people(table: Table, owners: np.ndarray, options: DataOptions) -> WarmUpPeople:
+    """Finds the person's column in these rows.
 
     A column that may be a predictor stays one, since a stream meets the same values again.
     """
     if options.edition == FIRST_EDITION or (options.group is not None and not options.named_group):
-        return table, ()
+        return WarmUpPeople(table)
     columns = {str(name): PlainColumn.of(str(name), values) for name, values in table.features.items()}
     rows = np.arange(len(owners))
     if options.named_group:
@@ -39,7 +46,7 @@ def with_warm_up_people(table: Table, owners: np.ndarray, options: DataOptions) 
         distinct_rows = rows if copies is None else first_rows(number_in_order(owners, copies))
         found = find_person_column(list(columns.values()), target, owners, distinct_rows)
         if found is None or found.question:
-            return table, ()
+            return WarmUpPeople(table)
         name, not_inputs = found.name, found.not_inputs
     is_unnamed = np.isnan(columns[name].numbers)
     people = number_in_order(owners, np.nan_to_num(columns[name].numbers), np.where(is_unnamed, rows, -1))
@@ -47,4 +54,4 @@ def with_warm_up_people(table: Table, owners: np.ndarray, options: DataOptions) 
     features = table.features.drop(columns=list(not_inputs))
     note = f"Not inputs, as they name people: {listed(not_inputs)} (--group none keeps them)."
     table = replace(table, features=features, not_inputs=not_inputs, people=None if are_clients else people)
-    return table, (note,) if not_inputs else ()
+    return WarmUpPeople(table, (note,) if not_inputs else (), None if are_clients else name)
