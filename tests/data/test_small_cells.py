@@ -162,3 +162,15 @@ def test_so_does_a_member_that_follows_one(tmp_path):
     sites = {name: SiteData.read(path, name, DataOptions(**options), SEED, warm_up=240) for name, path in files.items()}
     agreement = surveyed(sites, log=(log := []), **options).agreement()
     assert agreement.schema.classes == ("gout", "no", "yes", "(rare)") and RARE not in spelled(log)
+
+
+def test_a_lone_remark_is_not_told_or_stored_as_a_unit(tmp_path):
+    frames = {name: lab_results(seed).assign(remark=None) for seed, name in enumerate("ab")}
+    frames = {name: frame.assign(lab=[f"{value} mmol" for value in frame.lab]) for name, frame in frames.items()}
+    frames["a"].loc[3, "remark"] = "2 miscarriages"
+    sites, agreement = assert_as_simulated(tmp_path, saved(tmp_path, frames), target="y")
+    schemas = sites["a"].prepare(agreement.schema).schema, tailorfed.load(tmp_path, target="y").prepare(SEED).schema
+    rows = stream_rows(frames["a"].assign(t=range(80)), {"target": "y", "time": "t"})
+    of_stream, _ = rows.fit_schema(rows.timeline(rows.clients), np.array([40]))
+    for stored in (sites["a"].profile, *schemas, of_stream):
+        assert "mmol" in stored.model_dump_json() and "miscarriage" not in stored.model_dump_json()

@@ -76,7 +76,10 @@ class StreamRows:
         if self._table is None:
             encoding = self.examples.features.fit(rows, offsets, rule)
         else:
-            table = replace(self._table, features=features, target=labels, people=None)
+            reading, filled = self._table.reading, self._table.features.count()
+            units = {name: unit for name, unit in reading.units.items() if filled.get(name, 0) >= rule.fewest}
+            reading = reading.model_copy(update={"units": units})  # a lone remark can read as a number with a unit
+            table = replace(self._table, features=features, target=labels, people=None, reading=reading)
             table, notes = self._with_people(table, np.sort(rows), client[np.argsort(rows)])
             encoding = _opened_encoding(table, places, offsets, rule, notes)
             people = None if table.people is None else table.people[places]
@@ -146,6 +149,7 @@ def _opened_encoding(
     # A lone value goes into the encoder, so enough people must have it.
     shown = table.features.where(is_filled & (people >= rule.fewest))
     inputs, said = opened(encoding.inputs, shown, encoding.notes)
+    inputs = inputs.with_reading(table.reading)
     return Encoding(inputs, (inputs.width,), encoding.take, (*notes, *said), encoding.warnings)
 
 

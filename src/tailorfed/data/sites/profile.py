@@ -14,12 +14,14 @@ from pydantic import Field, model_validator
 
 from tailorfed.data.array_values import MOST_BYTES
 from tailorfed.data.federation import SplitDescription
+from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.questions import Sent
 from tailorfed.data.survey.simulated_table import kind_of
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.table import LabelType, Table
 
 _MOST_CODES = 10
+_PLAIN_UNIT = 2  # characters, as in kg, which can tell nothing of a person
 
 Form = Literal["table", "arrays", "images", "signals"]
 ColumnKind = Literal["number", "date", "category", "text", "empty"]  # an empty column fits every kind
@@ -48,12 +50,16 @@ class Column(Sent):
 
 def column_profile(table: Table, name: str, rows: np.ndarray | slice = slice(None)) -> Column:
     values = table.features[name].array[rows]
-    values = values[~values.isna()]
+    is_filled = ~values.isna()
+    values = values[is_filled]
     if not len(values) and name not in table.forced:
         return Column(name=name, kind="empty")
     kind, numbers = kind_of(table, name), np.asarray(values)
     is_coded = kind == "number" and not (numbers % 1).any() and len(np.unique(numbers)) <= _MOST_CODES
     unit = table.reading.units.get(name, "")
+    if len(unit) > _PLAIN_UNIT:  # a lone remark, such as "2 heart attacks", reads as a number with a unit
+        people = len(values) if table.people is None else len(np.unique(table.people[rows][is_filled]))
+        unit = unit if people >= FEWEST_PEOPLE else ""
     return Column(name=name, kind=kind, unit=unit, is_coded=is_coded, seasons_only=name in table.seasons_only)
 
 

@@ -171,6 +171,12 @@ class TableEncoder(_Stored):
     def width(self) -> int:
         return len(self.feature_names)
 
+    def with_reading(self, reading: Reading) -> TableEncoder:
+        """Without the units of columns that are no inputs. They may be the words of a single cell."""
+        names = {column.name for column in self.columns}
+        units = {name: unit for name, unit in reading.units.items() if name in names}
+        return self.model_copy(update={"reading": reading.model_copy(update={"units": units})})
+
     def encode(self, features: pd.DataFrame) -> np.ndarray:
         """float32 [rows, width] from parsed columns, such as `Table.features`."""
         x = np.zeros((len(features), self.width), dtype=np.float32)

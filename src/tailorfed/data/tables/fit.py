@@ -25,7 +25,7 @@ def fit_encoder(table: Table, train_rows: list[np.ndarray], rule: CellRule | Non
     fitted = encoder_of(survey_table(table, train_rows, rule), table.reading, rule.fewest)
     check_encoded_size(fitted.encoder, len(table.target))
     suspicions = warnings_on(table, np.concatenate(train_rows).astype(np.int64), fitted.encoder)
-    return replace(fitted, warnings=(*fitted.warnings, *suspicions))
+    return replace(fitted, encoder=fitted.encoder.with_reading(table.reading), warnings=(*fitted.warnings, *suspicions))
 
 
 def check_encoded_size(encoder: TableEncoder, rows: int) -> None:

@@ -64,6 +64,8 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
     is_open = {label: label in hiding.open for label in uploads}
     readable = [*_facts(draft, setup, hiding, is_noisy), *(uploads[label] for label in uploads if is_open[label])]
     in_totals = [uploads[label] for label in uploads if not is_open[label]]
+    if in_totals or hiding.summaries:
+        in_totals.insert(0, "If you join late or miss a round, the totals with and without you roughly show your part.")
     (in_totals if hiding.summaries else readable).extend(summaries)
 
     units = {column.name: column.unit for column in setup.site.profile.columns}
@@ -167,7 +169,8 @@ def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
     return [
         scores,
         f"{when}: how many rows and people you have, and how large your inputs are. {_SURVEYED[site.profile.form]} "
-        f"A value is named, or a range narrowed, only if at least {site.min_cell} people in the team have it.",
+        f"A value is named, or a range narrowed, only if at least {site.min_cell} people in the team have it."
+        + (" A count can be smaller where members with few such people add theirs up." * (not is_noisy)),
     ]
 
 
