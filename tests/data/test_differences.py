@@ -49,10 +49,12 @@ def test_each_difference_is_named_and_its_mend_gives_the_clean_rows(tmp_path):
         np.testing.assert_allclose(later, read_new_rows(clean[name], expected.schema).x, atol=1e-5)
 
 
-def test_a_simulation_of_the_folder_makes_the_same_check(tmp_path):
+@pytest.mark.parametrize("as_frames", [False, True])
+def test_a_simulation_makes_the_same_check(tmp_path, as_frames):
     saved(tmp_path, disagreeing())
+    source = disagreeing() if as_frames else tmp_path
     with pytest.raises(InputError) as refused:
-        load(tmp_path, target="died")
+        load(source, target="died")
     options = {
         "recode": ["b/sex:f=female,m=male", "c/died:0=no,1=yes"],
         "scale": ["b/sysbp=7.50062"],
@@ -60,12 +62,30 @@ def test_a_simulation_of_the_folder_makes_the_same_check(tmp_path):
     }
     assert all(f"--{name} {value}" in str(refused.value) for name in options for value in options[name])
 
-    federation = load(tmp_path, target="died", **options).prepare(0)
+    federation = load(source, target="died", **options).prepare(0)
     assert federation.schema.classes == ("no", "yes")
     assert federation.schema.inputs.feature_names == ("sex=female", "sex=male", "age", "sysbp")
     assert 15 < federation.schema.inputs.columns[2].scalings[0].scale < 21
-    kept = load(tmp_path, target="died", **options | {"drop": (), "confirm": "c/stage"}).prepare(0)
+    kept = load(source, target="died", **options | {"drop": (), "confirm": "c/stage"}).prepare(0)
     assert "stage (missing)" in kept.schema.inputs.feature_names
+
+
+def test_one_clients_dataframe_is_renamed():
+    frames = {name: patients(member) for member, name in enumerate("abc")}
+    odd = frames | {"b": frames["b"].rename(columns={"sysbp": "sbp"})}
+    with pytest.raises(InputError, match="--rename sbp=sysbp"):
+        load(odd, target="died")
+    assert load(odd, target="died", rename="sbp=sysbp").fingerprint == load(frames, target="died").fingerprint
+    with pytest.raises(InputError, match="the DataFrame of 'c' has no column 'died'"):
+        load(frames | {"c": frames["c"].drop(columns="died")}, target="died")
+
+
+def test_a_site_that_really_differs_hides_no_unit_at_another():
+    frames = {name: with_more(patients(member), member) for member, name in enumerate("abc")}
+    frames["b"].crp *= 2.5
+    frames["c"].crp /= 10
+    with pytest.raises(InputError, match=r"differ: \(1\) 'c': Column 'crp' seems to be in another unit[^(]*$"):
+        load(frames, target="died")
 
 
 def test_a_dictionary_checks_each_member_by_itself(tmp_path):

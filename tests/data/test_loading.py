@@ -92,7 +92,7 @@ def test_a_dataframe_for_each_client(visits):
     assert one.clients == other.clients
     np.testing.assert_allclose(one.test.x, other.test.x, atol=1e-6)
     frames["h2"] = frames["h2"].drop(columns="age")
-    with pytest.raises(InputError, match="'h1' and 'h2' has the column 'age'"):
+    with pytest.raises(InputError, match="'h2': There is no column 'age'"):
         load(frames, target="ill")
 
 

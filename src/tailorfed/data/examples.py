@@ -71,6 +71,7 @@ class Examples:
     time_column: str | None = None
     people: np.ndarray | None = None  # int64, from 0 without gaps. A person's rows share a number, or a row's copies
     group_column: str | None = None  # the column that names the person
+    are_lookalikes: bool = False  # no column names the `people`, whose rows are only alike
     person_keys: np.ndarray | None = None  # uint64, a hash of each row's ID. Also where each client is one person
     # For windows, which overlap: from the seed and the validation and test shares to the split.
     splitter: Callable[[int, float, float], np.ndarray] | None = None

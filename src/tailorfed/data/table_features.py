@@ -17,6 +17,7 @@ from tailorfed.data.owners import Owners, factorize
 from tailorfed.data.shift import shift_numbers
 from tailorfed.data.signals.read import read_signal_examples
 from tailorfed.data.small_cells import CellRule
+from tailorfed.data.tables.client_frames import CLIENT, joined_frames, refuse_other_columns
 from tailorfed.errors import InputError
 
 
@@ -76,6 +77,7 @@ def as_examples(origin: str, table: tables.Table) -> Examples:
         time_column=table.time_column,
         people=table.people,
         group_column=table.group_column,
+        are_lookalikes=table.are_lookalikes,
         person_keys=table.person_keys,
         notes=tuple(table.notes),
         warnings=tuple(table.warnings),
@@ -84,16 +86,8 @@ def as_examples(origin: str, table: tables.Table) -> Examples:
 
 def read_client_frames(frames: Mapping[Any, pd.DataFrame], options: DataOptions) -> Examples:
     """`{name: DataFrame}`, as one table whose column `client` holds the names."""
-    first_name, first = next(iter(frames.items()))
-    for name, frame in frames.items():
-        if odd := [
-            str(column) for column in set(frame.columns) ^ set(first.columns) if str(column) not in options.drop
-        ]:
-            raise InputError(
-                f"Only one of the clients {first_name!r} and {name!r} has the column {min(odd)!r}. "
-                "Give every client the same columns, or leave this one out with --drop."
-            )
-        if "client" in frame.columns or not frame.columns.is_unique:
-            raise InputError(f"The DataFrame of {name!r} has a column 'client', or two of one name. Rename it.")
-    joined = pd.concat([frame.assign(client=str(name)) for name, frame in frames.items()])
-    return read_table_examples(joined, options.model_copy(update={"client": "client"}))
+    options = options.model_copy(update={"client": CLIENT})
+    if options.window:
+        refuse_other_columns(frames, options.drop)
+        return read_signal_examples(joined_frames(frames), options)
+    return as_examples("the DataFrames", tables.read_table(frames, options))

@@ -14,6 +14,8 @@ from tailorfed.data.tables.spelling import name_key
 # All in octaves. A factor must be of at least 1.8, and need never be above 5 to stand out from a column's own spread.
 _SMALLEST, _ALWAYS_APART = math.log2(1.8), math.log2(5)
 _SPREADS_APART, _SCATTERS_APART = 2.5, 4
+# Among few members, one that really differs makes their scatter large. It never hides a factor above this one.
+_BEYOND_ANY_SCATTER = math.log2(6)
 _BEYOND_A_SHIFT = 20  # spreads
 _SAME_WIDTH = math.log2(1.6)
 _SAME_FACTOR = math.log2(1.2)
@@ -62,7 +64,9 @@ def to_the_teams_unit(name: str, values: np.ndarray, typical: Typical) -> Conver
     if own is None or is_named_like_an_id(name):
         return None
     spread, gap = 2 ** max(typical.widths), typical.size - own.size
-    if abs(gap) < max(_SMALLEST, min(_SPREADS_APART * spread, _ALWAYS_APART), _SCATTERS_APART * typical.scatter):
+    within_site = min(_SPREADS_APART * spread, _ALWAYS_APART)
+    between_sites = min(_SCATTERS_APART * typical.scatter, _BEYOND_ANY_SCATTER)
+    if abs(gap) < max(_SMALLEST, within_site, between_sites):
         return None
     for conversion in _TEMPERATURES if "temp" in name_key(name) else ():
         converted = conversion.apply(values)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from tailorfed.data.options import DataOptions
 from tailorfed.data.tables.cells import Cells, as_text
+from tailorfed.data.tables.client_frames import open_frames
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import Mends, Reading
 from tailorfed.data.tables.files import read_bytes
@@ -59,11 +61,13 @@ def open_renamed(source: Path | pd.DataFrame, request: Request, options: DataOpt
 
 
 def open_sites(
-    source: Path | pd.DataFrame, request: Request, options: DataOptions, remarks: Remarks
+    source: Path | pd.DataFrame | Mapping[Any, pd.DataFrame], request: Request, options: DataOptions, remarks: Remarks
 ) -> tuple[RawTable, dict[str, list[str]]]:
     """And the columns that each file has, by the file's name. A folder's files are renamed one by one."""
     renames = renames_of(options)
     request = with_old_names(request, renames)
+    if isinstance(source, Mapping):
+        return open_frames(source, request, renames)
     if isinstance(source, pd.DataFrame) or not source.is_dir():
         return renamed_as_asked(open_source(source, request, remarks), options), {}
     headers: dict[str, list[str]] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -37,11 +37,12 @@ class Roles:
     forced: dict[str, Kind]
 
 
-def read_table(source: Path | pd.DataFrame, options: DataOptions) -> Table:
-    """Read a file, a folder of tables (one per client) or a DataFrame."""
+def read_table(source: Path | pd.DataFrame | Mapping[Any, pd.DataFrame], options: DataOptions) -> Table:
+    """Read a file, a folder of tables (one per client), a DataFrame or `{name: DataFrame}`."""
     remarks = Remarks()
     is_checked = options.edition != FIRST_EDITION
-    request = replace(request_of(options), may_lack=is_checked and options.client is None)
+    is_by_site = options.client is None or isinstance(source, Mapping)
+    request = replace(request_of(options), may_lack=is_checked and is_by_site)
     raw, headers = open_sites(source, request, options, remarks)
     roles = find_roles(raw, options)
     _check_roles_in_every_file(roles, headers if request.may_lack else {})

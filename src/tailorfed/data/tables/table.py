@@ -38,6 +38,7 @@ class Table:
     # int64, from 0 without gaps. Rows of one person share a number, and so do copies. None where each row is one.
     people: np.ndarray | None = None
     group_column: str | None = None  # the column that names the person
+    are_lookalikes: bool = False  # no column names the `people`, whose rows are only alike
     person_keys: np.ndarray | None = None  # uint64, a hash of each row's ID. Also where each client is one person
     not_inputs: tuple[str, ...] = ()  # the columns that name the person, and so are not among the features
     time_column: str | None = None  # where `time` is from
