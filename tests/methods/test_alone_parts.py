@@ -6,7 +6,8 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from tailorfed.data.wild_targets import tamed
+import tailorfed
+from tailorfed.data.wild_targets import tamed, without_wild_targets
 from tailorfed.models.own_model import FOREST_DEPTH, Kernel, Trees
 from tailorfed.runtime.alone import ridge, trees
 from tailorfed.runtime.alone.rows import OwnRows
@@ -72,3 +73,13 @@ def test_only_targets_beyond_a_gap_are_tamed():
     ordinary = random.normal(50, 5, 100)
     after = tamed(np.append(ordinary, [999_999, -4000]))
     assert (after[:100] == ordinary).all() and (np.abs(after[100:] - 50) < 20).all()
+    assert tamed(np.append(ordinary[:74], [520, 3100, 4700, 5300, 20_500, 48_000])).max() == ordinary[:74].max()
+
+
+def test_a_wild_target_among_the_test_rows_stays_and_is_named():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    y = np.append(x[:-1].sum(axis=1), 4321)
+    data = tailorfed.load({"x": x, "y": y, "client": np.arange(200) % 2, "split": ["train"] * 160 + ["test"] * 40})
+    federation = without_wild_targets(data.prepare())
+    assert federation.test.y.max() > 1000
+    assert [said[:18] for said in federation.warnings] == ["Test rows at '1' h"]

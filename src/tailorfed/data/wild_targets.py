@@ -11,7 +11,7 @@ from tailorfed.data.phrases import counted, some_of
 
 _GAP = 10  # times as far from the median as any ordinary value. A real tail, however long, has no such gap.
 _FEWEST_ORDINARY = 10  # different values; among fewer, gaps say little
-_MOST_WILD, _MOST_WILD_SHARE = 3, 0.02
+_FEW, _ROWS_FOR_EACH, _MOST_WILD_SHARE = (3, 6), 12, 0.02  # a small client may have 3 wild values, a larger one 6
 
 
 def tamed(y: np.ndarray) -> np.ndarray:
@@ -20,7 +20,8 @@ def tamed(y: np.ndarray) -> np.ndarray:
         return y
     distance = np.abs(y.astype(np.float64) - np.median(y))
     ordered = np.sort(distance)
-    most = min(max(_MOST_WILD, int(_MOST_WILD_SHARE * len(y))), len(y) - _FEWEST_ORDINARY)
+    few = int(np.clip(len(y) // _ROWS_FOR_EACH, *_FEW))
+    most = min(max(few, int(_MOST_WILD_SHARE * len(y))), len(y) - _FEWEST_ORDINARY)
     largest = ordered[-most - 1 :]
     for edge in largest[:-1][largest[1:] > _GAP * largest[:-1]]:
         ordinary = y[distance <= edge]
@@ -33,6 +34,7 @@ def without_wild_targets(federation: Federation) -> Federation:
     """Tames each client's training and validation targets, by its own rows alone. Test rows stay as they are."""
     if federation.schema.task != "regression":
         return federation
+    federation = _with_warning_of_test_rows(federation)
     train, val = federation.train, federation.val
     train_y, val_y = train.y.copy(), val.y.copy()
     names, count = [], 0
@@ -51,3 +53,18 @@ def without_wild_targets(federation: Federation) -> Federation:
     )
     warnings = (*federation.warnings, warning)
     return replace(federation, train=replace(train, y=train_y), val=replace(val, y=val_y), warnings=warnings)
+
+
+def _with_warning_of_test_rows(federation: Federation) -> Federation:
+    parts, names = (federation.test, federation.train, federation.val), []
+    for client, name in enumerate(federation.clients):
+        own = np.concatenate([part.y[part.of(client)] for part in parts])
+        if (tamed(own) != own)[: len(federation.test.y[federation.test.of(client)])].any():
+            names.append(name)
+    if not names:
+        return federation
+    warning = (
+        f"Test rows at {some_of(names)} have values of {federation.schema.target!r} over {_GAP} times as far out as "
+        "any other there, which make every method's error large. Check for a typing error."
+    )
+    return replace(federation, warnings=(*federation.warnings, warning))
