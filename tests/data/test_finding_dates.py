@@ -72,8 +72,37 @@ def test_a_date_in_parts(columns):
 
 
 @pytest.mark.parametrize(
+    ("columns", "days"),
+    [
+        ({"YearMonth": WHEN.dt.strftime("%Y%m").astype(int)}, 31),
+        ({"k": WHEN.dt.strftime("%YM%m")}, 31),
+        ({"k": WHEN.dt.to_period("Q").astype(str)}, 92),
+        ({"k": "Q" + WHEN.dt.quarter.astype(str) + WHEN.dt.strftime(" %Y")}, 92),
+        ({"k": WHEN.dt.strftime("%G-W%V")}, 7),
+        ({"year": WHEN.dt.year, "quarter": WHEN.dt.quarter}, 92),
+        ({"Jahr": WHEN.dt.isocalendar().year, "KW": WHEN.dt.isocalendar().week}, 7),
+        ({"år": WHEN.dt.year, "månad": WHEN.dt.month}, 31),
+        ({"rok": WHEN.dt.year, "miesiąc": WHEN.dt.month}, 31),
+    ],
+)
+def test_months_quarters_and_weeks(columns, days):
+    federation = prepare(columns)
+    assert federation.split.time == ", ".join(columns)
+    for client in (0, 1):
+        assert (
+            federation.train.y[federation.train.of(client)].max() < federation.test.y[federation.test.of(client)].min()
+        )
+    if len(columns) == 1:
+        starts = tailorfed.load(table(columns), client="site", target="y", accept="all")._examples.time
+        assert ((UNIX - starts) / 86_400).between(0, days - 1).all()
+
+
+@pytest.mark.parametrize(
     "columns",
     [
+        {"postcode": WHEN.dt.strftime("%Y%m").astype(int)},
+        {"year": WHEN.dt.year, "day_of_week": WHEN.dt.day_of_week, "hours_per_week": STAY.days},
+        {"født": WHEN},
         {"a": BORN},
         {"Geburtsdatum": WHEN},
         {"a": WHEN, "age": 2024 - WHEN.dt.year},

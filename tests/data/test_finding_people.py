@@ -117,6 +117,19 @@ def test_a_birth_date_tells_people_apart_where_there_is_no_id(random):
     assert "t1" in own.features
 
 
+@pytest.mark.parametrize("form", ["code", "restarting"])
+def test_an_id_with_many_rows_and_one_label_is_a_person(random, form):
+    table = visits(random, form=form, traits="baselines", each=(30, 30), people=36, shuffled=True)
+    table["y"] = random.integers(2, size=36)[table.groupby(["site", "k"]).ngroup()]
+    assert found(table) == "k"
+
+
+def test_short_ids_in_no_order_are_known_by_their_labels(random):
+    table = visits(random, form="serial", traits="baselines", each=(2, 3), people=180, shuffled=True)
+    table = table.assign(y=random.integers(2, size=181)[table.k], k=random.permutation(900)[table.k] + 7)
+    assert found(table) == "k"
+
+
 def test_a_dropped_id_still_groups(random):
     assert found(visits(random), drop="k") == "k"
 

@@ -200,9 +200,12 @@ def test_marks_that_divide_a_person_are_followed_with_a_warning():
     assert any("80 of the test rows are of people" in warning for warning in federation.warnings)
 
 
-@pytest.mark.parametrize("has", ["people", "dates", "both", "copies"])
+@pytest.mark.parametrize("has", ["people", "dates", "both", "copies", "lookalikes"])
 def test_members_draw_the_split_of_a_simulation(tmp_path, has):
-    table = patients(90, 4).sample(frac=1, random_state=0).query("site < 2")
+    table = patients(*((360, 1) if has in ("copies", "lookalikes") else (90, 4)))
+    table = table.sample(frac=1, random_state=0).query("site < 2")
+    if has == "lookalikes":
+        table = pd.concat([table.drop(columns="patient_id").assign(batch=batch) for batch in (1, 2)])
     if has in ("dates", "both"):
         table["seen"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(table.index * 37 % 700, "D")
     if has in ("dates", "copies"):

@@ -45,7 +45,7 @@ def split_examples(examples: Examples, owners: Owners, options: DataOptions, see
     people = None if options.edition == FIRST_EDITION else _people(examples, owners)
     split = _draw(examples, owners, people, options, seed)
     notes, warnings, group = [], [], examples.group_column
-    if people is not None and group is None and examples.split is None:
+    if people is not None and group is None and examples.split is None and not examples.are_lookalikes:
         copies = counted(len(people) - int(people.max()) - 1, "row is a copy", "rows are copies")
         notes.append(f"{copies} of another row. A row and its copies stay on one side of the split.")
     if group is not None and (given_up := int(np.count_nonzero(split == GIVEN_UP))):
@@ -128,7 +128,8 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
         split = later_rows(unit_owners, time[firsts], val_share, test_share)[units]
     else:
         # People are few, so chance would leave the test rows with other shares of the labels.
-        order = splits.stratified(unit_owners, keys, examples.target.values[firsts], always=bool(examples.group_column))
+        are_few = bool(examples.group_column) or examples.are_lookalikes
+        order = splits.stratified(unit_owners, keys, examples.target.values[firsts], always=are_few)
         split = splits.hold_out_last(unit_owners, order, val_share, test_share, fewest)[units]
     return split if people is None else split[first_rows(people)[people]]  # copies may lie with several clients
 
@@ -157,6 +158,7 @@ def _meaning(examples: Examples, group: str | None, test: Part) -> str:
     if not len(test[0]):
         return ""
     who = "new rows" if group is None else f"new people (by {group!r})"
+    who = "new people or records" if examples.are_lookalikes else who
     if examples.split is not None:
         return "The scores stand for the rows that were marked for testing."
     if examples.splitter:

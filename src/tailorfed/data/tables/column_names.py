@@ -45,7 +45,7 @@ _THING = re.compile(
 _MEASURE = frozenset({"age", "height", "weight", "salary", "income", "wage"})
 _TRAIT = re.compile("sex|gender|geschlecht|sexe|sexo|sesso|age|alter|edad|idade|性別|性别|年齢|年龄|пол|возраст")
 _BIRTH = re.compile(
-    r"birth|\b(?:dob|born|geb|bday|bdate|yob)\b|brth|geburt|geboor|naiss|nacim|nasc|\bnac\b|fodsel|fødsel|fodelse|"
+    r"birth|\b(?:dob|born|født|fodd|geb|bday|bdate|yob)\b|brth|geburt|geboor|naiss|nacim|nasc|\bnac\b|fodsel|fødsel|fodelse|"
     "syntym|urodz|narozen|dogum|szulet|lahir|生年|出生|生日|생년|рожд"
 )
 _TIME = re.compile(r"date|time|stamp|datum|zeit|fecha|\b(?:ts|epoch|at)\b|日付|日期|时间|дата|время")
@@ -58,9 +58,11 @@ _AFTERWARDS = re.compile(
     "updated|modified|export|死亡|смерт"
 )
 _CALENDAR = {
-    "year": "year|yr|jahr|annee|ano|anno|jaar|年|год",
-    "month": "month|mon|mnth|mo|monat|mois|mes|mese|maand|月|месяц",
-    "day": "day|dy|tag|jour|dia|giorno|dag|日|день",
+    "year": "year|yr|jahr|annee|ano|anno|jaar|ar|aar|rok|vuosi|y\u0131l|tahun|年|年份|년|연도|год|рік",
+    "quarter": "quarter|qtr|quartal|trimestre|kwartaal|kvartal|kwartał|四半期|季度|квартал",
+    "month": "month|mon|mnth|mo|monat|mois|mes|mese|maand|manad|maned|miesiac|mesic|kuukausi|ay|bulan|月|月份|월|месяц",
+    "week": "week|wk|woche|kw|kalenderwoche|semaine|semana|settimana|vecka|uke|uge|tydzien|viikko|週|周|неделя",
+    "day": "day|dy|tag|jour|dia|giorno|dag|dzien|den|paiva|gun|日|일|день",
     "hour": "hour|hr|stunde|heure|hora|ora|uur|時|时|час",
 }
 
@@ -113,6 +115,12 @@ def is_time(name: str) -> bool:
     return bool(_TIME.search(" ".join(_words(name))))
 
 
+def is_period(name: str) -> bool:
+    """Such as `month`, `YearMonth` or `period`."""
+    is_joined = re.search("period|yearmon|yyyymm|^ym$|年月", "".join(_words(name)))
+    return bool(is_joined or is_time(name) or calendar_part(name))
+
+
 def is_event(name: str) -> bool:
     """Such as `visit_date`, or just `date`."""
     words = _words(name)
@@ -125,10 +133,10 @@ def is_afterwards(name: str) -> bool:
 
 
 def calendar_part(name: str) -> tuple[str, str] | None:
-    """Which of year, month, day and hour the name is, and of what: `arrival_month` is the month of `arrival`."""
+    """Which part of a date the name is, and of what: `arrival_month` is the month of `arrival`."""
     words = _words(name)
-    if any(word.startswith("week") for word in words):
-        return None
     parts = {word: part for word in words for part, names in _CALENDAR.items() if word in names.split("|")}
+    if any(word.startswith("week") for word in words) and (next(iter(parts.values()), "") != "week" or "day" in words):
+        return None  # the day of the week
     subject = " ".join(word for word in words if word not in parts and word != "of")
     return (next(iter(parts.values())), subject) if parts else None

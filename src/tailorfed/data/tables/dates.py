@@ -16,8 +16,10 @@ from tailorfed.data.tables.cells import matching
 from tailorfed.data.tables.encoder import SECONDS_A_DAY
 
 DATE_AS_NUMBER = r"[1-5]\d{4}(?:[.,]\d+)?|(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
-# In a column that is known to hold dates: also years, with or without decimals, and Unix times.
-MOMENT_AS_NUMBER = rf"{DATE_AS_NUMBER}|(?:(?:19|20)\d\d|(?:[6-9]\d{{8}}|[1-3]\d{{9}})(?:\d{{3}})?)(?:[.,]\d+)?"
+# A month, a quarter or a week: 202401, 2024M01, 2024Q1, Q1 2024, 2024-W05.
+PERIOD = r"(?:19|20)\d\d(?:M?(?:0[1-9]|1[0-2])|[- /]?(?:Q[1-4]|W(?:0?[1-9]|[1-4]\d|5[0-3])))|Q[1-4][- /](?:19|20)\d\d"
+# In a column that is known to hold dates: also those, years with or without decimals, and Unix times.
+MOMENT_AS_NUMBER = rf"{DATE_AS_NUMBER}|{PERIOD}|(?:(?:19|20)\d\d|(?:[6-9]\d{{8}}|[1-3]\d{{9}})(?:\d{{3}})?)(?:[.,]\d+)?"
 NO_DATE = "[=\"'#\\[\\]\u2018\u2019\u201c\u201d]*"  # quotes around nothing
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: n for n, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
@@ -72,7 +74,18 @@ def _by_format(text: str, formats: tuple[str, ...]) -> float:
     return math.nan
 
 
+def _start_of_period(text: str) -> float:
+    """In days since 1970."""
+    year, rest = (text[-4:], text[:2]) if text[0] == "Q" else (text[:4], text[4:].lstrip("- /"))
+    number = int(rest.lstrip("MQW"))
+    if rest[0] == "W":
+        return float(datetime.date.fromisocalendar(int(year), 1, 1).toordinal() - _EPOCH + 7 * (number - 1))
+    return _day_number(year, 3 * number - 2 if rest[0] == "Q" else number, 1)
+
+
 def _from_number(text: str) -> float:
+    if re.fullmatch(PERIOD, text):
+        return _start_of_period(text) * SECONDS_A_DAY
     if len(text) == 8 and text.isdecimal():
         return _day_number(text[:4], text[4:6], text[6:]) * SECONDS_A_DAY
     number = float(text.replace(",", "."))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.tables import column_names
-from tailorfed.data.tables.numeric_dates import YEAR, dates_in_numbers, dates_in_parts
+from tailorfed.data.tables.numeric_dates import YEAR, dates_in_numbers, dates_in_parts, dates_in_periods
 from tailorfed.data.tables.plain_column import PlainColumn
 from tailorfed.data.tables.spelling import listed, shown
 from tailorfed.errors import InputError
@@ -30,16 +30,18 @@ def find_event_time(
         is_out = column_names.is_afterwards(date.name) or not _gives_order(date, owners)
         return not (is_out or _is_birth(date, others, owners, people))
 
-    events = list(filter(may_be_event, dates)) or list(filter(may_be_event, dates_in_parts(columns)))
+    finest_first = (dates, dates_in_parts(columns), dates_in_periods(columns))
+    events = next(filter(None, (list(filter(may_be_event, some)) for some in finest_first)), [])
     if people is not None:  # the visit, or else the enrolment
         visits = [own for own in events if not _is_constant_within(own, people)]
         events = visits or [own for own in events if _is_surely_event(own, owners, people)]
     if len(events) > 1:
         events = _likeliest(events, owners)
     if len(events) > 1:
+        latest = max(events, key=lambda own: own.distinct[-1])  # and so no date of birth
         raise InputError(
             f"{origin} has several dates that could be when a row happened: {listed(own.name for own in events)}. "
-            f"The test rows should be the latest, so name that date, as in --time {shown(events[0].name)}, "
+            f"The test rows should be the latest, so name that date, as in --time {shown(latest.name)}, "
             "or split at random with --time none."
         )
     if events and _may_be_birth(events[0], owners, people):

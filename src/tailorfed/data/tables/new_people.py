@@ -13,7 +13,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.encoder import TableEncoder
 from tailorfed.data.tables.mending import mend
-from tailorfed.data.tables.numeric_dates import dates_in_parts
+from tailorfed.data.tables.numeric_dates import dates_in_parts, dates_in_periods
 from tailorfed.data.tables.people_and_time import person_keys, readable_column
 from tailorfed.data.tables.person_column import find_person_column
 from tailorfed.data.tables.plain_column import PlainColumn
@@ -62,7 +62,7 @@ class NewClientTable:
         if self._time is None:
             return None
         name = self._raw.find(self._time) or self._time
-        for column in (*self._columns, *dates_in_parts(self._columns)):
+        for column in (*self._columns, *dates_in_periods(self._columns), *dates_in_parts(self._columns)):
             if column.name == name and column.kind != "category" and len(column.distinct):
                 return np.nan_to_num(column.numbers, nan=column.distinct[0] - 1)
         return None

@@ -1,4 +1,4 @@
-"""Dates that a table holds as plain numbers, in one column or in several."""
+"""Dates that a table holds as plain numbers or as periods, in one column or in several."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from tailorfed.data.tables import column_names
+from tailorfed.data.tables.cells import matching
+from tailorfed.data.tables.dates import PERIOD, read_dates
 from tailorfed.data.tables.plain_column import PlainColumn
 
 _DAY = 86_400
 YEAR = 365.2425 * _DAY
-_RANGES = {"year": (1900, 2100), "month": (1, 12), "day": (1, 31), "hour": (0, 24)}
+_RANGES = {"year": (1900, 2100), "quarter": (1, 4), "month": (1, 12), "week": (0, 53), "day": (1, 31), "hour": (0, 24)}
+_PART_OF_A_YEAR = {"week": 1 / 54, "quarter": 1 / 4}  # weeks are numbered from 0 or 1, up to 53
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _FEWEST_DAYS = 10  # so many numbers do not all spell a day by chance
 
@@ -40,8 +44,22 @@ def _seconds(column: PlainColumn) -> np.ndarray | None:
     return None
 
 
+def dates_in_periods(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
+    """Months, quarters and weeks, as 202401, 2024Q1 and 2024-W05. Only the name tells the first from a postcode."""
+    for column in columns:
+        if _lies_within(column, 1900_01, 2099_12) and column_names.is_period(column.name):
+            values, texts = column.distinct, pa.array(column.distinct.astype(np.int64).astype(str).tolist())
+        elif column.texts and matching(pa.array(column.texts[:1]), PERIOD).all():
+            values, texts = np.arange(len(column.texts)), pa.array(column.texts)
+        else:
+            continue
+        if matching(texts, PERIOD).all():
+            seconds = np.append(read_dates(texts, numbers_too=True)[0], np.nan)
+            yield PlainColumn(column.name, "date", seconds[np.searchsorted(values, column.numbers)])
+
+
 def dates_in_parts(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
-    """A year and a month in columns of their own, and perhaps a day and an hour."""
+    """Columns for the year and for its week, quarter or month, the last perhaps with a day and an hour."""
     subjects: dict[str, dict[str, PlainColumn]] = {}
     for column in columns:
         if named := column_names.calendar_part(column.name):
@@ -49,7 +67,13 @@ def dates_in_parts(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
             numbered = _month_numbers(column) if part == "month" and column.kind == "category" else column
             if _lies_within(numbered, *_RANGES[part]):
                 subjects.setdefault(subject, {}).setdefault(part, numbered)
-    return (_joined(parts) for parts in subjects.values() if "year" in parts and "month" in parts)
+    for parts in (parts for parts in subjects.values() if "year" in parts):
+        if "month" in parts:
+            yield _joined(parts)
+        elif parts.keys() & _PART_OF_A_YEAR:
+            part = "week" if "week" in parts else "quarter"
+            years = parts["year"].numbers - 1970 + (parts[part].numbers - 1) * _PART_OF_A_YEAR[part]
+            yield PlainColumn(f"{parts['year'].name}, {parts[part].name}", "date", years * YEAR)
 
 
 def _lies_within(column: PlainColumn, low: int, high: int) -> bool:

@@ -16,7 +16,8 @@ from tailorfed.data.splits import text_keys
 from tailorfed.data.tables import column_names
 from tailorfed.data.tables.columns import ColumnReader
 from tailorfed.data.tables.event_time import find_event_time
-from tailorfed.data.tables.numeric_dates import dates_in_numbers
+from tailorfed.data.tables.lookalikes import find_lookalikes
+from tailorfed.data.tables.numeric_dates import dates_in_numbers, dates_in_periods
 from tailorfed.data.tables.person_column import PersonColumn, find_person_column, other_names
 from tailorfed.data.tables.person_evidence import Candidate
 from tailorfed.data.tables.plain_column import PlainColumn
@@ -54,6 +55,8 @@ def with_people_and_time(
     elif options.time is None and table.split is None:
         event = find_event_time(columns, owners, table.people if table.group_column else None, raw.name)
         table = table if event is None else _with_found_time(table, event, reader, notes)
+    if person is None and options.group is None and table.time is None and table.split is None:
+        table = _with_lookalikes(table, columns, owners, notes)
     remarks.notes += notes
     return replace(table, notes=(*table.notes, *notes))
 
@@ -182,9 +185,25 @@ def _with_person(
     return replace(found, people=people, group_column=person.name, person_keys=keys)
 
 
+def _with_lookalikes(table: Table, columns: Sequence[PlainColumn], owners: np.ndarray, notes: list[str]) -> Table:
+    target = PlainColumn(table.target_name, "category" if table.classes else "number", table.target.astype(np.float64))
+    found = find_lookalikes([own for own in columns if own.name in table.features], target, owners, table.people)
+    if found is None:
+        return table
+    # Copies may lie with several clients, and then join their groups.
+    people = found.groups if table.people is None else found.groups[first_rows(table.people)[table.people]]
+    people = number_in_order(people)
+    notes.append(
+        f"The rows form {int(people.max()) + 1:,} groups, as the visits of people do: they are alike in the target "
+        f"and in {listed(found.columns, most=3)}. Each stays on one side of the split (--group none splits rows)."
+    )
+    return replace(table, people=people, are_lookalikes=True)
+
+
 def _with_named_time(table: Table, reader: ColumnReader, name: str, options: DataOptions) -> Table:
     assert table.time is not None
-    is_date = table.dated or any(dates_in_numbers([PlainColumn(name, "number", table.time)]))
+    numbers = [PlainColumn(name, "number", table.time)]
+    is_date = table.dated or any(dates_in_numbers(numbers)) or any(dates_in_periods(numbers))
     return _with_seasons(table, reader, name) if is_date and name not in map(reader.raw.find, options.drop) else table
 
 

@@ -20,6 +20,7 @@ _MOST_CANDIDATES, _MOST_COLUMNS = 24, 128
 _FEW_ROWS, _SOME_ROWS = 5, 20  # of one person
 _DAY, _DAYS_OF_A_GENERATION, _DAYS_TO_1985 = 86_400, 7305, 5479
 _FEWEST_VALUES, _MANY_VALUES = 5, 12
+_MOST_VALUES_OF_A_MEASURE = 100  # such as an age or a pulse
 
 
 @dataclass(frozen=True)
@@ -124,9 +125,12 @@ def _judge(own: Candidate, companions: list[Companion], others: Sequence[PlainCo
     if own.common_values < _FEWEST_VALUES - 1 or _is_predictor(own, companions):
         return None
     if not own.id_likeness:
-        return "stand-in" if _tells_people_apart(own, companions) else None
+        return "stand-in" if _tells_people_apart(own, companions, target) else None
     if own.rows_each > _SOME_ROWS:
-        return _judge_long_histories(own, evidence, traits, others)
+        verdict = _judge_long_histories(own, evidence, traits, others)
+        if verdict != "person" and _has_a_target_of_its_own(own, target):
+            return "person" if own.clients > 1 else "unclear"
+        return verdict
 
     is_fixed = own.groups >= _SOME_ROWS and own.fixes(target)
     evidence += is_fixed
@@ -163,14 +167,26 @@ def _is_predictor(own: Candidate, companions: list[Companion]) -> bool:
     return own.is_at_most_clients and is_catalogue
 
 
-def _tells_people_apart(own: Candidate, companions: list[Companion]) -> bool:
+def _tells_people_apart(own: Candidate, companions: list[Companion], target: PlainColumn) -> bool:
     """A birth date or a salary may, where the table has no ID."""
     if own.groups_per_client < 10 or own.rows_each > _SOME_ROWS:
         return False
     if own.column.kind == "date":
         return any(found.is_personal for found in companions)
     evidence = sum(found.weight for found in companions)
+    may_be_short_id = evidence >= 1 and own.column.is_whole and own.values > _MOST_VALUES_OF_A_MEASURE
+    outcome = own.companion(target) if may_be_short_id and own.clients > 1 else None
+    if outcome and outcome.weight == 1 and not outcome.follows_value:
+        return True
     return evidence >= 2 and own.rows_each >= 2 and any(found.is_named_trait for found in companions)
+
+
+def _has_a_target_of_its_own(own: Candidate, target: PlainColumn) -> bool:
+    """As a patient has a diagnosis. A code that gives the target away means the same at every client."""
+    if own.id_likeness < 2 or own.groups < _SOME_ROWS or not own.fixes(target):
+        return False
+    found = own.companion(target)
+    return found is not None and not found.follows_value
 
 
 def _judge_long_histories(own: Candidate, evidence: float, traits: int, others: Sequence[PlainColumn]) -> Verdict:
