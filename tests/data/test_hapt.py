@@ -26,7 +26,7 @@ def unpacked(tmp_path):
 
 
 def load(folder):
-    return tailorfed.load("hapt", data_dir=folder, window=8, stride=4, val_share=0, test_share=0)
+    return tailorfed.load("hapt", data_dir=folder, window=8, stride=4, val_share=0, test_share=0, min_cell=1)
 
 
 def test_windows_lie_within_the_labelled_segments(unpacked):
