@@ -50,8 +50,7 @@ TABLES = {
 def check(data, group, time, no_inputs):
     federation, table = data.prepare(), data._examples.features.table
     assert (federation.split.group, federation.split.time) == (group, time)
-    # A patient's recordings of one day have the same two scores.
-    assert table.are_lookalikes == ("motor_UPDRS" in table.features)
+    assert not table.are_lookalikes
     assert table.not_inputs == tuple(filter(None, [group]))
     inputs = {column.name for column in federation.schema.inputs.columns}
     assert set(table.features) - inputs <= set(no_inputs)

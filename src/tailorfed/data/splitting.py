@@ -151,6 +151,8 @@ def _how(examples: Examples) -> str:
     how = "at random" if examples.time is None else "in time order"
     if examples.splitter:
         return how + (" in blocks of each class" if examples.target.classes else " in blocks")
+    if examples.are_lookalikes:
+        return f"by group, {how}"
     return how if examples.group_column is None else f"by person, {how}"
 
 

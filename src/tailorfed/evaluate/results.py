@@ -25,7 +25,7 @@ from tailorfed.evaluate.people import count_training_people
 from tailorfed.evaluate.repeats import Scores, compare_with, summarize
 from tailorfed.evaluate.scores import SPLITS, Scorer, nullable, outputs_on_test, score_outcome, split_sizes
 from tailorfed.evaluate.search import describe_search
-from tailorfed.evaluate.selection import ALONE, Validation, rank, validate
+from tailorfed.evaluate.selection import ALONE, RELATIVE_RANKING, Validation, rank, validate
 
 __all__ = ["FORMAT", "assemble", "build_results", "describe_data", "failure", "score_outcome", "withhold_small_clients"]
 
@@ -77,10 +77,7 @@ def build_results(
     )
     results["notes"] += _repeat_notes(repeats)
     if any(validation.relative is not None for validation in validations.values()):
-        results["notes"].append(
-            "The clients' targets differ much in size, so methods are ranked with each client's validation errors "
-            "divided by the spread of its own target."
-        )
+        results["notes"].append(RELATIVE_RANKING)
     if len(repeats) > 1 and finished:
         scorers = [scorer, *(Scorer(repeat.federation, metric, show_small) for repeat in repeats[1:])]
         for name, entry in _across_repeats(repeats, scorers, validations, results["best_method"], metric).items():

@@ -14,6 +14,10 @@ from tailorfed.evaluate.repeats import summarize
 
 ALONE = "local"
 SHARED = "fedavg"
+RELATIVE_RANKING = (
+    "The clients' targets differ much in size, so methods are ranked with each client's validation errors divided by "
+    "the spread of its own target."
+)
 _UNEVEN_SPREADS = 10  # the widest spread of a client's target, over the lower quartile
 
 

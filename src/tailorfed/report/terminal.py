@@ -9,7 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from tailorfed.evaluate.selection import ALONE
+from tailorfed.evaluate.selection import ALONE, RELATIVE_RANKING
 from tailorfed.report import stream_words
 from tailorfed.report.costs import cost_rows
 from tailorfed.report.headline import no_better_than_naive
@@ -110,6 +110,8 @@ def _print_methods(results: dict[str, Any], units: Units, console: Console) -> N
         rows.append(row)
     title = f"{'Your models' if audience.member else 'Methods'}, {order}: {units.label}, {direction} is better"
     _print_table(console, title, rows, spare=(mean, "worst\ntenth", "val"))
+    if RELATIVE_RANKING in results["notes"]:
+        console.print(Text(RELATIVE_RANKING))
     if useless := no_better_than_naive(results):
         console.print(Text(visible(f"No better than the naive answer: {', '.join(useless)}.")))
     if any(results["methods"][name].get("needs_pooled") for name in results["ranking"]):

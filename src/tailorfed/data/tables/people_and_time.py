@@ -186,6 +186,8 @@ def _with_person(
 
 
 def _with_lookalikes(table: Table, columns: Sequence[PlainColumn], owners: np.ndarray, notes: list[str]) -> Table:
+    if table.client_column and column_names.is_person_or_device(table.client_column):
+        return table  # all of a client's rows are one person's
     target = PlainColumn(table.target_name, "category" if table.classes else "number", table.target.astype(np.float64))
     found = find_lookalikes([own for own in columns if own.name in table.features], target, owners, table.people)
     if found is None:
