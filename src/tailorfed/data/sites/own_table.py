@@ -117,7 +117,7 @@ class OwnTable:
     def encoding(self, schema: Schema) -> Encoding:
         assert isinstance(schema.inputs, TableEncoder)
         names = [column.name for column in schema.inputs.columns]
-        encoder = schema.inputs.with_reading(in_teams_names(self._table.reading, names, list(self.features)))
+        encoder = schema.inputs.with_reading(in_teams_names(self._table.reading, names, list(map(str, self.features))))
         check_encoded_size(encoder, len(self._table.target))
         features = self._as_the_team_has(self.features, encoder)
         return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]))
