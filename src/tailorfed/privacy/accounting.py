@@ -18,7 +18,7 @@ from tailorfed.core.protection import Budget
 _ORDERS = (*range(2, 65), 80, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096)
 
 SHARES = {
-    "survey": 0.2,
+    "survey": 0.3,
     "classes": 0.05,
     "categories": 0.04,
     "row counts": 0.01,

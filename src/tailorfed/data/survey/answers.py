@@ -68,6 +68,8 @@ class Respondent:
                 return column.ranges(edges)
             case questions.Moments() as moments, NumberAnswers():
                 return column.moments(moments)
+            case questions.Angles() as angles, NumberAnswers() if self.policy.select:
+                return column.angles(angles)
             case questions.Magnitudes(), NumberAnswers():
                 return column.magnitudes()
             case questions.Hashes() as asked, NameAnswers():

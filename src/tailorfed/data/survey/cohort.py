@@ -120,8 +120,7 @@ class Cohort:
         return (counts * (counts < self.policy.fewest)).sum(axis=0) * (self.step == 1)
 
     def presence(self, present: np.ndarray) -> np.ndarray:
-        counts = np.array([self.told(self.people(present)), self.told(self.people(~present))])
-        return exact(counts * self.weight) if self.is_noisy else counts
+        return np.array([self.told(self.people(present)), self.told(self.people(~present))])
 
 
 def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:

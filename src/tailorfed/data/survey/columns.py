@@ -12,9 +12,10 @@ import numpy as np
 from tailorfed.data.survey.histogram import Histogram, find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.names import Common, Hashed, count_others, find_hashes, spell_out
+from tailorfed.data.survey.noisy_numbers import find_estimate
 from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.questions import Habits, Kind, Presence, Words
-from tailorfed.data.survey.scaling import ANY_SIZE, find_scalings, usual_range
+from tailorfed.data.survey.scaling import find_scalings, usual_range
 from tailorfed.data.tables import limits
 from tailorfed.data.tables.encoder import (
     CategoryColumn,
@@ -67,6 +68,7 @@ class Finding:
     reason: str = "constant"  # why it is left out, if it is
     is_likely_id: bool = False
     common: tuple[Common, ...] = ()
+    is_guess: bool = False  # noise hid its scale
 
 
 class _Tallies(NamedTuple):
@@ -107,7 +109,7 @@ def encoder_of(findings: Sequence[Finding], reading: Reading, fewest: int) -> Fi
             f"Likely an ID or a row number: {listed(likely_ids)}. A model can learn nothing general from one, "
             "so leave it out with --drop."
         )
-    if unscaled := [one.name for one in encoded if one.kind == "number" and one.scalings == (ANY_SIZE,)]:
+    if unscaled := [finding.name for finding in findings if finding.encoded and finding.is_guess]:
         warnings.append(
             f"The noise of row-level privacy hid the scale of {listed(unscaled)}, so shared models learn little from "
             "them. Raise --dp-epsilon or add rows; a team can also give their ranges in a --dictionary."
@@ -118,23 +120,32 @@ def encoder_of(findings: Sequence[Finding], reading: Reading, fewest: int) -> Fi
 
 def _survey_column(plan: ColumnPlan, terms: Terms) -> Inquiry[Finding]:
     if plan.kind == "number" or plan.kind == "date":
-        return _numbers(plan, plan.kind, terms)
+        return (_noisy_numbers if terms.is_noisy else _numbers)(plan, plan.kind, terms)
     return _words(plan, terms)
 
 
 def _tally(plan: ColumnPlan, terms: Terms) -> Inquiry[_Tallies]:
-    habits = [] if terms.is_noisy else [Habits(column=plan.name, kind=plan.kind)]
-    presence, *more = yield [Presence(column=plan.name, kind=plan.kind), *habits]
+    if terms.is_noisy:  # to ask would cost more than an input that marks empty cells where there are none
+        return _Tallies(has_values=True, has_gaps=True, people=0)
+    presence, habits = yield [Presence(column=plan.name, kind=plan.kind), Habits(column=plan.name, kind=plan.kind)]
     has_values, has_gaps = presence.enough(terms.fewest).tolist()
-    counts = more[0].values.tolist() if more else []
-    return _Tallies(has_values or terms.is_noisy, has_gaps, presence.values[0], *counts)
+    return _Tallies(has_values, has_gaps, presence.values[0], *habits.values.tolist())
+
+
+def _noisy_numbers(plan: ColumnPlan, kind: Literal["number", "date"], terms: Terms) -> Inquiry[Finding]:
+    estimate = yield from find_estimate(plan.name, kind, plan.limits, may_bend=True)
+    tallies = yield from _tally(plan, terms)
+    encoded: EncodedColumn
+    if kind == "number":
+        scalings = (estimate.scaling(),)
+        encoded = NumberColumn(name=plan.name, scalings=scalings, flag_missing=tallies.has_gaps, usual=estimate.usual)
+    else:
+        encoded = _date(plan, estimate.scaling(), tallies)
+    return Finding(plan.name, encoded, is_guess=estimate.is_guess)
 
 
 def _numbers(plan: ColumnPlan, kind: Literal["number", "date"], terms: Terms) -> Inquiry[Finding]:
-    given = Histogram(edges=plan.limits, people=(100,)) if terms.is_noisy and plan.limits else None
-    tallies, histogram = yield from together(
-        _tally(plan, terms), known(given) if given else find_histogram(plan.name, kind, terms)
-    )
+    tallies, histogram = yield from together(_tally(plan, terms), find_histogram(plan.name, kind, terms))
     if not tallies.has_values:
         return Finding(plan.name, reason="empty")
     verdict = _is_id(plan.name, tallies, histogram) if histogram and kind == "number" and not plan.is_forced else None
@@ -143,8 +154,6 @@ def _numbers(plan: ColumnPlan, kind: Literal["number", "date"], terms: Terms) ->
     scalings: tuple[Scaling, ...] = ()
     if histogram:
         scalings = yield from find_scalings(plan.name, kind, histogram, terms)
-    elif terms.is_noisy:
-        scalings = (ANY_SIZE if kind == "number" else Scaling(center=30 * _YEAR, scale=25 * _YEAR),)
 
     encoded: EncodedColumn
     if kind == "number":

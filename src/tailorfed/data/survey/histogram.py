@@ -15,7 +15,6 @@ _TAIL = 0.05
 _PIECES = 8  # that a range is split into, and that the middle nine tenths should span
 _ZOOMS, _CLOSER_LOOKS = 3, 3
 _ZERO = 1e-100
-_LIKELY_SIZE, _FAR_DEVIATIONS = 16.0**5, 6  # beyond that size, a count must be so far above its noise
 
 
 class Histogram(Sent):
@@ -101,32 +100,19 @@ def find_histogram(column: str, kind: Literal["number", "date"], terms: Terms) -
     """
     part = Ranges(column=column, kind=kind)
     found = None
-    for zoom in range(_ZOOMS + 1):
+    for _ in range(_ZOOMS + 1):
         (total,) = yield [part]
-        people = _above_noise(total, part.bounds, found) if terms.is_noisy else np.maximum(total.values, 0)
+        people = np.maximum(total.values, 0)
         if not Total(people.sum(keepdims=True)).enough(terms.fewest)[0] or (found and people.sum() < found.total / 2):
             break
         found = Histogram.of(part.bounds, people)
-        edges = _finer(found, kind == "number", terms.fewest, total.noise)
-        if len(edges) == len(found.edges) or (terms.is_noisy and zoom):
+        edges = _finer(found, kind == "number", terms.fewest)
+        if len(edges) == len(found.edges):
             break
-        if terms.is_noisy and kind == "number":  # zeros are common, and the noise may have hidden them so far
-            edges = tuple(sorted({*edges, *part.bounds[np.abs(part.bounds).argsort()[:2]].tolist()}))
         part = Ranges(column=column, kind=kind, edges=edges)
-    if found and not terms.is_noisy and found.outside_largest < terms.fewest:
+    if found and found.outside_largest < terms.fewest:
         return (yield from _look_closer(column, kind, found))
     return found
-
-
-def _above_noise(total: Total, edges: np.ndarray, before: Histogram | None) -> np.ndarray:
-    """Of the hundreds of ranges for huge and tiny numbers, one would often pass by chance, and spoil the scale."""
-    sizes, holds_zero = np.abs(edges[1:]), (edges[:-1] <= 0) & (edges[1:] > 0)
-    is_unlikely = ((sizes > _LIKELY_SIZE) | (sizes < 1 / _LIKELY_SIZE)) & ~holds_zero
-    is_believed = total.enough(0) & ~(is_unlikely & (total.values < _FAR_DEVIATIONS * total.noise))
-    if before:  # what lies between the ranges that were found then is too wide to say anything
-        was_filled = np.array(before.people)[np.searchsorted(before.edges, edges[:-1], side="right") - 1] > 0
-        is_believed &= was_filled | (holds_zero & (sizes < _ZERO))
-    return np.where(is_believed, total.values, 0)
 
 
 def _look_closer(column: str, kind: Literal["number", "date"], found: Histogram) -> Inquiry[Histogram]:
@@ -148,7 +134,7 @@ def _look_closer(column: str, kind: Literal["number", "date"], found: Histogram)
     return found
 
 
-def _finer(histogram: Histogram, by_ratio: bool, fewest: int, noise: float) -> tuple[float, ...]:
+def _finer(histogram: Histogram, by_ratio: bool, fewest: int) -> tuple[float, ...]:
     edges = histogram.edges
     first, last = histogram.inner_ranges(tail_of(histogram, fewest))
     spread = max(edges[last] - edges[first + 1], 0)  # the bulk is at least so wide
@@ -157,7 +143,7 @@ def _finer(histogram: Histogram, by_ratio: bool, fewest: int, noise: float) -> t
         low, high = edges[at], edges[at + 1]
         if people < fewest or not (plain(low) or plain(high)):
             continue
-        pieces = _PIECES if not noise else int(min(_PIECES, people / (4 * noise)))
+        pieces = _PIECES
         if by_ratio and low * high > 0 and max(low / high, high / low) > 2:
             new += [low * 2 ** (math.log2(high / low) * piece / pieces) for piece in range(1, pieces)]
         elif people >= 2 * fewest and first <= at <= last and high - low > 2 * spread / _PIECES:

@@ -10,7 +10,7 @@ import pandas as pd
 from tailorfed.data.survey.cohort import Cohort, exact, firsts, pair_codes
 from tailorfed.data.survey.magnitudes import FEWEST_VOTING, magnitude_of, vote
 from tailorfed.data.survey.pooling import blinded_losses
-from tailorfed.data.survey.questions import Losses, Moments
+from tailorfed.data.survey.questions import MOST_ANGLE, Angles, Losses, Moments
 
 _WHOLE = 2**20  # a person's weight, in whole numbers so that running sums are exact
 
@@ -121,6 +121,13 @@ class NumberAnswers:
         # A few empty cells count as average, or the team's rows less this count would show them.
         few = np.where(cohort.people(self._is_missing) < cohort.step, cohort.rows(self._is_missing), 0)
         return exact(sums * ((rows + few) / np.maximum(rows, 1) * cohort.weight)).sum(axis=1)
+
+    def angles(self, part: Angles) -> np.ndarray:
+        values = self._values[~np.isnan(self._values)]
+        with np.errstate(over="ignore"):
+            bent = values if part.knee is None else np.arcsinh(values / part.knee)
+            angles = np.clip((bent - part.center) / part.radius, -MOST_ANGLE, MOST_ANGLE)
+        return exact(np.array([np.cos(angles).sum(), np.sin(angles).sum()]) * self._cohort.weight)
 
     def magnitudes(self) -> np.ndarray:
         cohort = self._cohort

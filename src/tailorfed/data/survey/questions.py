@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 TARGET = ""  # in place of a column's name
 HASH_BITS = (6, 8, 8, 8)  # asked for in turn. The first is short, as rare names are never followed beyond it
 MOST_STEPS = 12
-NOISY_STEPS = 3  # the most questions that draw on a privacy budget
+NOISY_SHARES = (0.6, 0.2, 0.2)  # of the survey's privacy budget, for the first questions. Others get none
+MOST_ANGLE = 2.5  # well short of half a turn, so that the two ends stay apart
 MOST_ENTRIES = 50_000_000
 
 Kind = Literal["number", "date", "category", "text"]
@@ -62,7 +63,6 @@ class Sizes(_Part):
 class Presence(_Part):
     """The people with a value, and those with an empty cell."""
 
-    sensitivity = 1.0
     ask: Literal["presence"] = "presence"
     size: ClassVar[int] = 2
 
@@ -103,7 +103,6 @@ class Moments(_Part):
     v is the value, or `asinh(value / knee)`.
     """
 
-    sensitivity = math.sqrt(3)
     ask: Literal["moments"] = "moments"
     size: ClassVar[int] = 3
     kind: Literal["number", "date"] = "number"
@@ -111,6 +110,21 @@ class Moments(_Part):
     radius: float = Field(gt=0)
     low: float = Field(ge=-1, le=0)
     high: float = Field(ge=0, le=1)
+    knee: float | None = Field(default=None, gt=0)
+
+
+class Angles(_Part):
+    """The sums of the cosine and the sine of `clip((v - center) / radius, -MOST_ANGLE, MOST_ANGLE)`, with v as above.
+
+    It is answered only under row-level privacy.
+    """
+
+    sensitivity = 1.0
+    ask: Literal["angles"] = "angles"
+    size: ClassVar[int] = 2
+    kind: Literal["number", "date"] = "number"
+    center: float
+    radius: float = Field(gt=0)
     knee: float | None = Field(default=None, gt=0)
 
 
@@ -218,6 +232,7 @@ Part = (
     | Habits
     | Ranges
     | Moments
+    | Angles
     | Magnitudes
     | Hashes
     | Lengths
@@ -248,7 +263,7 @@ class Question(Sent):
     @property
     def share(self) -> float:
         """Of the survey's privacy budget."""
-        return 1 / NOISY_STEPS if self.sensitivity else 0.0
+        return NOISY_SHARES[min(self.step, len(NOISY_SHARES) - 1)] if self.sensitivity else 0.0
 
     @property
     def noised(self) -> np.ndarray:

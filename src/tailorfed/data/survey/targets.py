@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tailorfed.data.survey.histogram import Histogram, find_histogram
+from tailorfed.data.survey.histogram import find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms
 from tailorfed.data.survey.names import RARE_CLASS
+from tailorfed.data.survey.noisy_numbers import find_estimate
 from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.scaling import find_mean_and_scale
 from tailorfed.data.tables.spelling import listed, shown
@@ -21,11 +22,12 @@ def find_spread(column: str, terms: Terms, limits: tuple[float, float] | None = 
 
 
 def _find_spread(column: str, terms: Terms, limits: tuple[float, float] | None) -> Inquiry[Spread | None]:
-    if terms.is_noisy and limits:
-        return (yield from find_mean_and_scale(column, Histogram(edges=limits, people=(100,)), terms))
+    if terms.is_noisy:
+        estimate = yield from find_estimate(column, "number", limits, may_bend=False)
+        return estimate.center, estimate.scale
     histogram = yield from find_histogram(column, "number", terms)
     if histogram is None:
-        return (0.0, 1.0) if terms.is_noisy else None
+        return None
     return (yield from find_mean_and_scale(column, histogram, terms))
 
 
