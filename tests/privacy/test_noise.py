@@ -12,6 +12,7 @@ from torch import nn
 import tailorfed
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import StepContext
+from tailorfed.core.phase import Phase
 from tailorfed.core.protection import Budget
 from tailorfed.core.training import Training
 from tailorfed.methods import Ditto, FedAvg, FedPer
@@ -158,10 +159,21 @@ def test_rows_are_sampled_each_by_itself(monkeypatch):
     assert len(counts) == 300 and counts.mean() == pytest.approx(20, abs=1.2) and 10 < counts.var() < 24
 
 
-@pytest.mark.parametrize("level", ["client", "row"])
-def test_personal_parts_get_no_noise(level):
+@dataclass(frozen=True)
+class Settling(Ditto):
+    def adaptation(self, state, down, c):
+        return [Phase(self.settle, steps=40, stream="settle")]
+
+    def settle(self, work, down, batch, c):
+        gradient, net = c.grad(work.net, batch)
+        return work.but(net=c.step(net, gradient, c.training.lr / 4))
+
+
+@pytest.mark.parametrize(("level", "plain"), [("client", Ditto), ("row", Settling)])
+def test_personal_parts_get_no_noise(level, plain):
     options = {"dp_epsilon": 1, "dp_level": level, "rounds": 3}
-    private, alone = (steps_of(clients([30, 50]), Ditto(lam=0), **own)[1] for own in (options, {"rounds": 3}))
+    _, private = steps_of(clients([30, 50]), Ditto(lam=0), **options)
+    _, alone = steps_of(clients([30, 50]), plain(lam=0), rounds=3)
     torch.testing.assert_close(private.model("0").state_dict(), alone.model("0").state_dict(), rtol=0, atol=0)
     _, result = steps_of(clients([30, 50]), FedPer(), **options | {"head": "head,unused"})
     assert not result.model("0").unused.any()

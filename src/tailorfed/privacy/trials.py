@@ -60,11 +60,21 @@ def check_private_rounds(plan: Plan) -> None:
         raise RowsNeededError("what it calls personal reaches its reply")
 
 
+def has_personal_phase(plan: Plan) -> bool:
+    c = ClientContext(StepContext(plan.models[0], plan.training, plan.problem), "", 1, SEALED_ROWS, _public(plan))
+    return any(phase.personal for phase in plan.method.phases(plan.method.init_client(c), _first_message(plan), c))
+
+
+def _first_message(plan: Plan) -> Record:
+    """To the first client."""
+    method, server = plan.method, plan.method.init_server(plan.server_context(0))
+    each = method.send_each(server, torch.zeros(1, dtype=torch.int64), plan.server_context(1))
+    return method.send(server, plan.server_context(1)).but(**vars(Stack.along_first_axis(each, 1).row(0)))
+
+
 def _replies(plan: Plan, rows: Examples) -> list[torch.Tensor]:
     method, shared, public = plan.method, StepContext(plan.models[0], plan.training, plan.problem), _public(plan)
-    server = method.init_server(plan.server_context(0))
-    each = method.send_each(server, torch.zeros(1, dtype=torch.int64), plan.server_context(1))
-    down = method.send(server, plan.server_context(1)).but(**vars(Stack.along_first_axis(each, 1).row(0)))
+    down = _first_message(plan)
     share = leaves(shared.net(plan.models[0].initial).params)[0].new_full((len(rows.y),), 1 / len(rows.y))
     batch = Batch(*rows, share, rows.y.new_zeros((), dtype=torch.int64))
     state = method.init_client(ClientContext(shared, "", 0, SEALED_ROWS, public))

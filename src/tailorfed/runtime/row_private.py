@@ -27,6 +27,7 @@ from tailorfed.privacy.row_gradients import (
     private_step,
     sampling_rate,
 )
+from tailorfed.privacy.trials import has_personal_phase
 from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.runtime.faults import NOT_THE_METHODS, settled_rows
 from tailorfed.runtime.groups import Caller, Group
@@ -34,6 +35,7 @@ from tailorfed.runtime.holdings import Holdings, Split
 from tailorfed.runtime.worker import Worker
 
 _REFIT_EPOCHS = 20
+_SETTLING_STEPS, _SETTLING_LR = 40, 0.25  # of the run's step size
 
 
 class RowPrivateWorker(Worker):
@@ -43,9 +45,7 @@ class RowPrivateWorker(Worker):
         assert plan.protection and plan.protection.of_rows
         super().__init__(plan, replace(holdings, train=_SealedSplit(**vars(holdings.train))), states, executor)
         self._budget, self._rows = plan.protection.of_rows, holdings.train
-        has_own_part = plan.method.personal(plan.models[0]) and not plan.method.mixed_models
-        scored = replace(plan, method=_Refitted(plan.method)) if has_own_part else plan
-        self._scorer = Worker(scored, holdings, states, executor)
+        self._scorer = Worker(replace(plan, method=_as_scored(plan)), holdings, states, executor)
         self._noisy: dict[int, NoisyContext] = {}
         if self._budget.rows:
             self._sizes = np.array(self._budget.rows)
@@ -127,11 +127,20 @@ class _SealedSplit(Split):
         return SEALED_ROWS
 
 
-@dataclass(frozen=True)
-class _Refitted(Method):
-    """A head that trains along with the body steers the body's gradients, so in training it needs noise too.
+def _as_scored(plan: Plan) -> Method:
+    method = plan.method
+    if method.mixed_models:
+        return method
+    if method.personal(plan.models[0]):
+        return _Refitted(method)
+    return _Settled(method) if has_personal_phase(plan) else method
 
-    The client's own model gets a new head instead, fitted without noise.
+
+@dataclass(frozen=True)
+class _Settled(Method):
+    """No round can be chosen by its score, so a model that learns without noise would be as its last batch left it.
+
+    It ends with small steps on full batches instead.
     """
 
     method: Method
@@ -140,11 +149,29 @@ class _Refitted(Method):
         vars(self).update(name=self.method.name, init_client=self.method.init_client)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
+        return self.method.personalize(state, down, c)
+
+    def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
+        return [Phase(self.settle, steps=_SETTLING_STEPS, stream="settle"), *self.method.adaptation(state, down, c)]
+
+    def settle(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
+        gradient, net = c.grad(work.net, batch, only=self.method.personal(c.model) or None)
+        return work.but(net=c.step(net, gradient, _SETTLING_LR * c.training.lr))
+
+
+@dataclass(frozen=True)
+class _Refitted(_Settled):
+    """A head that trains along with the body steers the body's gradients, so in training it needs noise too.
+
+    The client's own model gets a new head instead, fitted without noise.
+    """
+
+    def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         work = self.method.personalize(state, down, c)
         return work.but(net=c.net(work.net.weights | c.model.initial.only(self.method.personal(c.model))))
 
     def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
-        return [Phase(self.refit, epochs=_REFIT_EPOCHS, stream="refit"), *self.method.adaptation(state, down, c)]
+        return [Phase(self.refit, epochs=_REFIT_EPOCHS, stream="refit"), *super().adaptation(state, down, c)]
 
     def refit(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         gradient, net = c.grad(work.net, batch, only=self.method.personal(c.model))
