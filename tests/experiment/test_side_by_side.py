@@ -42,7 +42,13 @@ def assert_as_alone(variants, **options):
     return swept
 
 
-@pytest.mark.parametrize("name", sorted(built_in().keys() - {"mocha", "auto"}))  # no step size; side by side already
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.long] * (name not in ("fedavg", "ditto", "fedamp", "fedasync")))
+        for name in sorted(built_in().keys() - {"mocha", "auto"})  # no step size; side by side already
+    ],
+)
 def test_step_sizes_of_every_method(name, attempts):
     assert_as_alone([quick(name, lr=lr) for lr in (0.02, 0.1)])
     goes_alone = quick(name).schedule() or quick(name).needs_pooled  # the former is under a clock
