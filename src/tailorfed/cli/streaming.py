@@ -24,7 +24,7 @@ _NOT_FOR_STREAMS = {"time", "split_column", "test_share", "val_share", "window",
     RunOptions,
     only={*StreamOptions.model_fields, *DataOptions.model_fields, *OF_A_RUN}
     - _NOT_FOR_STREAMS
-    - {"epochs", "metric", "baselines"},
+    - {"epochs", "metric", "baselines", "dictionary"},
 )
 def stream(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A table, a folder of tables or an .npz")],

@@ -86,7 +86,7 @@ def create(
         name=name,
         about=about,
         columns=[part for text in columns or () for part in text.split(",") if part.strip()],
-        dictionary=_dictionary_in(dictionary),
+        dictionary=_dictionary_in(dictionary or data.get("dictionary")),
         data={key: value for key, value in data.items() if key not in NOT_FOR_TEAMS},
         methods=_listed(method or values.pop("methods", [])),
         set=changes,
@@ -109,12 +109,12 @@ def create(
         say("Without --target, members can bring arrays or images. For tables, create another team with one.")
 
 
-def _dictionary_in(path: Path | None) -> dict[str, Any] | None:
+def _dictionary_in(path: Path | str | None) -> dict[str, Any] | None:
     if path is None:
         return None
     from tailorfed.data.sites.dictionary import read_dictionary
 
-    return read_dictionary(path).model_dump(mode="json", exclude_defaults=True)
+    return read_dictionary(Path(path)).model_dump(mode="json", exclude_defaults=True)
 
 
 def _listed(methods: Any) -> list[Any]:

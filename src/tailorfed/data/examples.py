@@ -20,6 +20,8 @@ class Target:
     values: np.ndarray  # int64 class numbers, or float64 in the user's units
     classes: tuple[str, ...] = ()
     label_type: Literal["text", "integer", "float", "boolean"] = "text"
+    limits: tuple[float, float] | None = None  # from a data dictionary, as are the `listed` classes
+    listed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -73,8 +73,8 @@ def load(
             "shift:0.5", or several joined with "+".
         clients: How many clients the partition makes. 20 unless given.
         **options: The other fields of `DataOptions`, such as `categorical`, `missing`, `image_size`, `tokens`,
-            `data_dir` and `partition_seed`. With `window`, a table's rows are a sensor's samples, and `stride`,
-            `recording` and `max_gap` apply.
+            `dictionary`, `data_dir` and `partition_seed`. With `window`, a table's rows are a sensor's samples, and
+            `stride`, `recording` and `max_gap` apply.
 
     Raises:
         InputError: The data or an option cannot be used. The message says where, and how to mend it.
@@ -96,8 +96,10 @@ def load(
     )
     if chosen.partition is not None:
         parse_partition(chosen.partition)  # before a slow read or a download
-    if chosen.data_dir:
-        chosen = chosen.model_copy(update={"data_dir": str(Path(chosen.data_dir).expanduser().resolve())})
+    paths = chosen.model_dump(include={"data_dir", "dictionary"}, exclude_none=True)
+    chosen = chosen.model_copy(
+        update={name: str(Path(own).expanduser().resolve()) for name, own in paths.items() if own}
+    )
     data = _load(source, chosen)
     found = data._examples
     if found.people is not None or found.person_keys is not None or found.time_column:
@@ -125,6 +127,8 @@ def refuse_inapplicable(source: Source, options: DataOptions) -> None:
             raise InputError(f"{flag(option)} does not apply to {source.form}. Leave it out.")
         if option in ("stride", "recording", "max_gap") and not (options.window or source.is_named_set):
             raise InputError(f"{flag(option)} is for signals that are cut into windows. Add --window N.")
+    if options.window and options.dictionary:
+        raise InputError("A simulation takes --dictionary for tables, and not with --window. Leave it out.")
     if options.window and options.named_group:
         raise InputError("--group does not go with --window, whose split keeps stretches apart. Leave it out.")
     if options.split_column and options.named_time and not options.window:

@@ -66,6 +66,9 @@ class DataOptions(BaseModel):
         default=None, description="Test on the latest rows by this column, or none; a date is found unless given"
     )
 
+    dictionary: Name = Field(
+        default=None, description="A TOML file with the columns' types, ranges and categories, as a team has"
+    )
     drop: Names = Field(default=(), description="Columns to leave out, as A,B")
     names: Names = Field(default=(), description="Column names for files without a header, as A,B,...")
     categorical: Names = Field(default=(), description="Columns to read as categories, whatever they look like")

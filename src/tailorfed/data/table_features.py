@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from tailorfed.data.shift import shift_numbers
 from tailorfed.data.signals.read import read_signal_examples
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.tables.client_frames import CLIENT, joined_frames, refuse_other_columns
+from tailorfed.data.tables.table import Listed
 from tailorfed.errors import InputError
 
 
@@ -44,6 +46,8 @@ class TableFeatures:
         return TableFeatures(replace(self.table, features=features)), note
 
     def content(self) -> Iterator[np.ndarray | str]:
+        if self.table.listed:
+            yield json.dumps(self.table.listed)
         # Not pandas' own hashes or category codes, which may change with its version.
         for name, column in self.table.features.items():
             yield str(name)
@@ -65,10 +69,11 @@ def read_table_examples(source: Path | pd.DataFrame, options: DataOptions) -> Ex
 
 
 def as_examples(origin: str, table: tables.Table) -> Examples:
+    listed = table.listed.get("", Listed())
     return Examples(
         origin,
         TableFeatures(table),
-        Target(table.target_name, table.task, table.target, table.classes, table.label_type),
+        Target(table.target_name, table.task, table.target, table.classes, table.label_type, *listed),
         owners=None if table.client is None else Owners(*factorize(table.client)),
         client_column=table.client_column,
         split=table.split,

@@ -27,7 +27,10 @@ DEFAULT_ATTACK_SCALE = -3.0
 OF_THE_MACHINE = frozenset({"device", "executor", "threads"})
 _OF_A_SIMULATION = {"partition", "clients", "partition_seed", "data_dir", "repeats", "profiles", "show_small_clients"}
 _OF_TRIALS = {"new_clients", "shots", "adapt_rounds", "fgsm", "bad_members", "attack", "attack_scale"}
-NOT_FOR_TEAMS = OF_THE_MACHINE | _OF_A_SIMULATION | _OF_TRIALS | {"runtime", "ray_address", "ray_workers"}
+_OF_THE_TASK = {"dictionary"}  # a team holds the file's content, and no path
+NOT_FOR_TEAMS = (
+    OF_THE_MACHINE | _OF_A_SIMULATION | _OF_TRIALS | _OF_THE_TASK | {"runtime", "ray_address", "ray_workers"}
+)
 
 
 def _listed(value: Any) -> Any:
@@ -197,6 +200,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     if "method" in values:
         values["methods"] = values.pop("method")
     source = data.pop("source", None)
+    data["dictionary"] = _beside(path, data.get("dictionary"))
     try:
         parse_settings({name: value for name, value in values.items() if name not in ("methods", "set", "out")})
         return values | {

@@ -87,6 +87,8 @@ def stream(
     reading = {name: options.pop(name) for name in DataOptions.model_fields if name in options}
     if reading and isinstance(data, Dataset):
         raise InputError(f"The data is loaded already, so give {some_of(list(reading))} to tailorfed.load.")
+    if reading.get("dictionary"):
+        raise InputError("A simulated stream takes no dictionary. Leave it out.")
     if isinstance(model, list | tuple | Mapping):
         raise InputError("In a stream all clients have the same model. Give one.")
     for name in options.keys() - OF_A_RUN - StreamOptions.model_fields.keys():

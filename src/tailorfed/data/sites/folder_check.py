@@ -55,7 +55,7 @@ def differences_by_site(
 ) -> tuple[dict[str, list[Difference]], Outline]:
     """`headers` has each site's columns by its name, and `site` each row's place among them."""
     rows_of = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
-    profiles = [_profile(table, rows, header) for header, rows in zip(headers.values(), rows_of, strict=True)]
+    profiles = [site_profile(table, rows, header) for header, rows in zip(headers.values(), rows_of, strict=True)]
     outline = _surveyed(table, site, profiles, options)
     labels = np.array(table.classes, dtype=object)[table.target] if table.classes else table.target
     found = {}
@@ -72,7 +72,7 @@ def differences_by_site(
     return found, outline
 
 
-def _profile(table: Table, rows: np.ndarray, header: Sequence[str]) -> Profile:
+def site_profile(table: Table, rows: np.ndarray, header: Sequence[str]) -> Profile:
     columns = tuple(column_profile(table, name, rows) for name in match_names(map(str, table.features), header))
     target = TargetProfile(name=table.target_name, kind="text", holds="words" if table.classes else "measurements")
     return Profile(form="table", target=target, columns=columns)

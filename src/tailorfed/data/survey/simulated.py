@@ -19,6 +19,7 @@ from tailorfed.data.survey.names import RARE_CLASS, find_classes
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
+from tailorfed.data.tables.spelling import label_key
 
 T = TypeVar("T")
 
@@ -56,7 +57,7 @@ def shared_target(
     members = len(np.unique(client[is_known]))
     if target.task == "regression":
         rows = np.flatnonzero(is_known & (split == TRAIN))
-        spread = mean_and_scale(target.values[rows], client[rows], _of(people, rows), rule, members)
+        spread = mean_and_scale(target.values[rows], client[rows], _of(people, rows), rule, members, target.limits)
         return SharedTarget(target, *check_scale(target.name, spread, rule.fewest))
     if rule.noise and standard_pair(target.classes):
         return SharedTarget(target)
@@ -66,7 +67,8 @@ def shared_target(
     cohort = Cohort.of(client[rows], _of(people, rows), simulation.policy)
     answers = ClassAnswers(target.values[rows], target.classes, cohort, split[rows] == TRAIN)
     found = simulation.run(find_classes(simulation.terms), Respondent(simulation.policy, lambda *_: answers))
-    common = {label.name for label in found.common}
+    listed = set(map(label_key, target.listed))
+    common = {label.name for label in found.common} | {name for name in target.classes if label_key(name) in listed}
     is_common = np.array([name in common for name in target.classes])
     if is_common.all():
         return SharedTarget(target)
@@ -81,12 +83,18 @@ def shared_target(
 
 
 def mean_and_scale(
-    values: np.ndarray, client: np.ndarray, people: np.ndarray | None, rule: CellRule, members: int | None = None
+    values: np.ndarray,
+    client: np.ndarray,
+    people: np.ndarray | None,
+    rule: CellRule,
+    members: int | None = None,
+    limits: tuple[float, float] | None = None,
 ) -> tuple[float, float] | None:
     """Of a target's training values. The scale of a constant is 0. None if too few people have a value."""
     simulation = Simulation(members or len(np.unique(client)), rule)
     answers = NumberAnswers(values, Cohort.of(client, people, simulation.policy))
-    return simulation.run(find_spread(TARGET, simulation.terms), Respondent(simulation.policy, lambda *_: answers))
+    inquiry = find_spread(TARGET, simulation.terms, limits)
+    return simulation.run(inquiry, Respondent(simulation.policy, lambda *_: answers))
 
 
 def channel_moments(values: np.ndarray, client: np.ndarray, window: int, rule: CellRule) -> list[tuple[float, float]]:

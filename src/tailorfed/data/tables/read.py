@@ -46,15 +46,23 @@ def read_table(source: Path | pd.DataFrame | Mapping[Any, pd.DataFrame], options
     raw, headers = open_sites(source, request, options, remarks)
     roles = find_roles(raw, options)
     _check_roles_in_every_file(roles, headers if request.may_lack else {})
+    dictionary, task, kind_of = None, options.task, partial(feature_kind, options=options)
+    if options.dictionary:
+        from tailorfed.data.sites.simulated_dictionary import SimulatedDictionary  # it builds on this package
+
+        dictionary = SimulatedDictionary(roles, options, remarks)
+        roles, task, kind_of = dictionary.roles, dictionary.task, partial(dictionary.kind_of)
     raw, reading = mended_as_asked(raw, given_reading(raw, roles, options), options)
     raw, clients = complete_rows(raw, roles, reading, remarks)
 
     reader = ColumnReader(raw, reading, remarks)
-    kinds = {name: roles.forced.get(name) or feature_kind(reader, name, options) for name in roles.features}
-    values, numbers = read_values(reader, roles, kinds, options.task)
-    target = make_target(reader, roles.goal, options.task, numbers, remarks)
+    kinds = {name: roles.forced.get(name) or kind_of(reader, name) for name in roles.features}
+    values, numbers = read_values(reader, roles, kinds, task)
+    target = make_target(reader, roles.goal, task, numbers, remarks)
     table = as_table(reader, roles, reading, values, target, clients, remarks)
     table = with_people_and_time(table, reader, roles, options, remarks)
+    if dictionary:
+        table = dictionary.applied(table)
     if is_checked and headers:
         from tailorfed.data.sites.folder_check import checked_sites  # it builds on this package
 

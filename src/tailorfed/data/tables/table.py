@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,13 @@ from tailorfed.data.tables.encoder import Reading, TableEncoder
 Kind = Literal["number", "date", "category", "text"]
 LabelType = Literal["text", "integer", "float", "boolean"]
 Task = Literal["classification", "regression"]
+
+
+class Listed(NamedTuple):
+    """What a data dictionary says of a column."""
+
+    limits: tuple[float, float] | None = None
+    values: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class Table:
     not_inputs: tuple[str, ...] = ()  # the columns that name the person, and so are not among the features
     time_column: str | None = None  # where `time` is from
     seasons_only: tuple[str, ...] = ()  # dates among the features whose trend is no input, as later rows lie beyond it
+    listed: dict[str, Listed] = field(default_factory=dict)  # by column, and the target under ""
 
 
 @dataclass(frozen=True)
