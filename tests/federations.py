@@ -26,6 +26,7 @@ from tailorfed.evaluate.member_scores import score_sums_size
 from tailorfed.experiment.input_sizes import size_sums
 from tailorfed.network.coordinator import members, teams
 from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.member_facts import introduction_of
 from tailorfed.network.coordinator.status import team_status
 from tailorfed.network.credentials import Invitation, hashed, new_secret
 from tailorfed.network.parcels import Parcel, open_parcel
@@ -178,14 +179,18 @@ class Coordinator:
         )
 
     def join_all(self, team, files, *options, edges=None):
-        """`files` are by member. It returns once all have joined."""
+        """`files` are by member. It returns once all have joined and said that they are ready."""
         joined = {
             name: self.join(team, name, path, *options, edge=(edges or {}).get(name)) for name, path in files.items()
         }
         for name, process in joined.items():
-            until(lambda: self.member(team, name)["joined"] or not process.is_running)  # noqa: B023
+            until(lambda: self._is_ready(team, name) or not process.is_running)  # noqa: B023
             assert process.is_running, process.output
         return joined
+
+    def _is_ready(self, team, name):
+        everyone = members.members_of(self.home, teams.team_named(self.home, team).id)
+        return any(own.name == name and own.state == "joined" and introduction_of(self.home, own) for own in everyone)
 
     def edge(self, team, name, *options):
         home, listen = self.out(team, name), f"127.0.0.1:{free_port()}"

@@ -34,8 +34,9 @@ def serve_instead(coordinator, copy):
 @pytest.mark.long
 @pytest.mark.parametrize("way", ["directly", "through an edge", "asynchronously"])
 def test_an_older_home_is_refused_and_changes_nothing_and_the_newer_one_finishes(tmp_path, hospitals, way):
-    options = OPTIONS | ({"schedule": "fedbuff", "sample": 1} if way == "asynchronously" else {})
-    flags = [word for name, value in options.items() for word in (f"--{name}", value)]
+    # An asynchronous team skips a round's score if the last is still under way, so only the end is scored.
+    options = OPTIONS | ({"schedule": "fedbuff", "sample": 1, "eval_every": 7} if way == "asynchronously" else {})
+    flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
     with closing(Coordinator(tmp_path, prelude=partial(coordinator_dies_after, [2, 5], tmp_path))) as coordinator:
         coordinator.team("create", "t", "--target", "readmitted", "--method", "ditto", "--no-baselines", *flags)
         edges = {"east": coordinator.edge("t", "east")} if way == "through an edge" else {}

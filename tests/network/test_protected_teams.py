@@ -195,8 +195,8 @@ def test_with_too_few_left_nothing_is_unmasked_until_others_come(coordinator, fi
     three, (late, path) = dict(list(five.items())[:3]), list(five.items())[3]
     joined, _ = start_with_one_dying(coordinator, three, ["--secure-sum", "--patience", 1], "mask", 1, False)
     coordinator.revoke("t", gone := next(iter(joined)))
-    until(lambda: coordinator.status("t")["hold_up"], coordinator.outputs)
-    assert "Training waits" in (status := coordinator.team("status", "t")) and "changed nothing" in status
+    until(lambda: "changed nothing" in coordinator.team("status", "t"), coordinator.outputs)
+    until(lambda: "Training waits" in coordinator.team("status", "t"), coordinator.outputs)
     assert "only 2 members were left in the secure sum, and it needs 3" in coordinator.team("log", "t")
     del joined[gone]
     coordinator.finish("t", joined | {late: coordinator.join("t", late, path)})

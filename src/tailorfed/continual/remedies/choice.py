@@ -25,7 +25,7 @@ from tailorfed.core.method import Method, overrides
 from tailorfed.core.plan import Plan
 from tailorfed.core.tree import map_leaves
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.methods import Auto, CDAFedAvg, FedDrift
+from tailorfed.methods import Auto, CDAFedAvg, FedDrift, Local
 from tailorfed.methods.augmented import _has_state_by_row
 
 NONE, DEFAULT = "none", "replay"
@@ -78,11 +78,17 @@ def check_acts(plan: Plan, remedies: Sequence[Remedy], plain: Architecture) -> N
     for remedy in remedies:
         if isinstance(remedy, GenerativeReplay) and not plain.example.is_floating_point():
             raise InputError("generative makes up measurements, and tokens are none. Use --remedy replay.")
-        if isinstance(remedy, ByTask) and (overrides(method, "architecture") or _reaches_past_steps(plan)):
+        if isinstance(remedy, ByTask) and (_changes_model(method) or _reaches_past_steps(plan)):
             raise InputError(
                 f"{remedy.name} cannot act on {method.name}, which changes or runs the model outside its steps. Use "
                 "--remedy replay or ewc, or a method such as ditto or fedper."
             )
+
+
+def _changes_model(method: Method) -> bool:
+    if type(method) is Local:
+        return not method.is_plain
+    return overrides(method, "architecture")
 
 
 class _PredictedError(Exception):

@@ -163,22 +163,28 @@ class Campaign:
         """By a hidden sum of the tallies of these `seats`.
 
         Other members have other scores, and an absent one cannot be filled in. So the first round with a new set of
-        members counts as equal to the round before, and that set's later rounds are measured from there.
+        members counts as equal to the round before, and that set's later rounds are measured from there. If the round
+        before was the best, training was still improving, and this one takes its place.
         """
-        track = self.progress.tracks[label]
+        track, wins_ties = self.progress.tracks[label], False
         score, loss = tally_scores(self.metric, total, self.schema)
         if loss is not None:
             own = merit(self.metric, score, loss)
             before = track.last_merit or own
             members = hashlib.sha256(str(sorted(seats)).encode()).hexdigest()[:16]
+            wins_ties = members not in track.offsets
             offset = track.offsets.pop(members, (before[0] - own[0], before[1] - own[1]))
             track.offsets = dict([*track.offsets.items(), (members, offset)][-_SETS_REMEMBERED:])
-            mark.merit = track.last_merit = (own[0] + offset[0], own[1] + offset[1])
-        return self._keep_if_best(label, mark, score, loss)
+            mark.merit = track.last_merit = before if wins_ties else (own[0] + offset[0], own[1] + offset[1])
+        return self._keep_if_best(label, mark, score, loss, wins_ties)
 
-    def _keep_if_best(self, label: str, mark: Mark, score: float | None, loss: float | None) -> dict[str, Any]:
+    def _keep_if_best(
+        self, label: str, mark: Mark, score: float | None, loss: float | None, wins_ties: bool = False
+    ) -> dict[str, Any]:
         track = self.progress.tracks[label]
         is_best = track.kept is None or (mark.merit or _WORST) > (track.kept.merit or _WORST)
+        if wins_ties and track.kept is not None and mark.merit == track.kept.merit:
+            is_best = True
         if loss is not None and (is_best or self.plans[label].method.selects_itself):
             track.kept = mark
         return {"round": mark.round, "val": score, "val_loss": loss, "bytes": track.bytes_up + track.bytes_down}
