@@ -425,11 +425,12 @@ def test_the_heart_hospitals_survive_a_kill_of_either_side(coordinator, shared_d
         process.start()
     results = coordinator.finish("heart", joined)
     team = json.loads((coordinator.home.team_folder(1) / "results.json").read_text())
-    assert (
-        len(results) == 4
-        and team["methods"]["ditto"]["test"]["pooled"] > 0.7
-        and not coordinator.status("heart")["failed_methods"]
-    )
+    assert len(results) == 4 and not coordinator.status("heart")["failed_methods"]
+    own = [result.results["methods"]["ditto"]["clients"][name] for name, result in results.items()]
+    pooled = sum(one["test"] * one["n_test"] for one in own) / sum(one["n_test"] for one in own)
+    assert pooled > 0.7
+    told = None if options.get("dp_level") == "row" else pytest.approx(pooled)  # no noise covers a personal model
+    assert team["methods"]["ditto"]["test"]["pooled"] == told
     if "dp_epsilon" in options:
         assert team["methods"]["ditto"]["privacy"] == {"epsilon": 4, "delta": 1e-5}
     else:
