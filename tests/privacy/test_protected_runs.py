@@ -329,11 +329,16 @@ def test_every_method_runs_with_the_protections_that_the_catalogue_gives_it(name
 
 
 @pytest.mark.long
-def test_only_the_protections_need_their_extra():
+@pytest.mark.parametrize(("extra", "working"), [("none", 1), ("network", 2)])
+def test_only_the_protections_need_their_extra(extra, working):
     program = """if True:
         import sys
-        sys.modules.update(dict.fromkeys(["Crypto", "tenseal", "dp_accounting"]))
-        import tailorfed, tailorfed.network.coordinator.driver, tailorfed.network.member.joining
+        sys.modules.update(dict.fromkeys(["tenseal", "dp_accounting"]))
+        if sys.argv[1] == "network":
+            import tailorfed.network.coordinator.driver, tailorfed.network.member.joining
+        else:
+            sys.modules["Crypto"] = None
+        import tailorfed
         data = tailorfed.load("digits", partition="iid", clients=3)
         for options in ({"aggregate": "median"}, {"secure_sum": True}, {"encrypt": True}, {"dp_epsilon": 1}):
             try:
@@ -341,5 +346,6 @@ def test_only_the_protections_need_their_extra():
             except tailorfed.InputError as error:
                 print(error)
     """
-    trained, *refused = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
-    assert trained == "fedavg" and len(refused) == 3 and all("tailorfed[privacy]" in line for line in refused)
+    lines = subprocess.check_output([sys.executable, "-c", program, extra], text=True).splitlines()
+    assert len(lines) == 4 and lines[:working] == ["fedavg"] * working
+    assert all("tailorfed[privacy]" in line for line in lines[working:])
