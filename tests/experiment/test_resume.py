@@ -76,6 +76,7 @@ def test_ctrl_c_says_how_to_go_on_and_a_second_process_is_kept_out(table, tmp_pa
 
 
 @pytest.mark.parametrize("limit", [80_000, 2_000_000], ids=["in a checkpoint", "in the report"])
+@pytest.mark.long
 def test_a_full_disk_leaves_a_run_that_resumes(table, tmp_path, limit):
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))

@@ -12,13 +12,13 @@ from tailorfed.methods.catalogue import built_in
 
 VARIANTS = [PerFedAvg(variant="exact"), PerFedAvg(variant="hessian-free"), PFedMe(score="local", inner_steps=2)]
 VARIANTS += [DomainAdapt(align="mmd"), DomainTransform(covariance="full", components=3)]
-SLOW = ["auto", "dapper", "mapper", "fedml", *VARIANTS]
+QUICK = ["local", "fedavg", "fedper", "ditto", "fedamp", "scaffold", "fedproto", "fedbn", "flhc", "fedbuff"]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")  # no built-in method may fall back to the reference executor
 @pytest.mark.parametrize(
     "method",
-    [pytest.param(method, marks=[pytest.mark.long] * (method in SLOW)) for method in [*built_in(), *VARIANTS]],
+    [pytest.param(method, marks=[pytest.mark.long] * (method not in QUICK)) for method in [*built_in(), *VARIANTS]],
     ids=str,
 )
 def test_every_method_keeps_the_contract(method):

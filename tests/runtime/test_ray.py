@@ -202,6 +202,7 @@ def test_a_worker_that_keeps_dying_leaves_a_run_that_resumes_locally(disturbed):
     torch.testing.assert_close(disturbed["doomed"].weights, disturbed["calm"].weights, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.long
 def test_a_local_run_goes_on_in_the_programs_own_ray_where_one_method_fails(cluster, own):
     methods, options = [own.Faulty(), "fedper", "fedamp"], OPTIONS | {"model": own.Network(), "repeats": 2}
     begun = tailorfed.run(DATA, methods, **options | {"rounds": 1})
