@@ -51,6 +51,7 @@ def replies_of_a_round(method, kind):
     return replies.combined()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["reference", "auto"])
 @pytest.mark.parametrize("name", sorted(built_in().keys() - {"auto"}))  # it chooses by values, and here are none
 def test_a_round_stays_on_the_device(name, kind):
