@@ -21,7 +21,9 @@ from tailorfed.experiment.roster import MethodSpec, make_method
 from tailorfed.methods.catalogue import built_in
 from tailorfed.runtime.faults import MethodError
 
-_FEATURES, _CLASSES, _BATCH = 5, 3, 4
+_FEATURES = 5
+_CLASSES = 3
+_BATCH = 4
 _ROUNDS: tuple[Sequence[str] | None, ...] = (None, None, None)
 _CHANGING = (("a", "b"), ("c",), ("b", "c"), ("a",))  # "d" is never sampled
 Models = dict[str, Weights]
@@ -36,7 +38,9 @@ def check_method(method: MethodSpec, *, may_equal_fedavg: bool = False) -> list[
     A method of your own fails if it trains exactly as FedAvg does, since a function is then misnamed or has no effect.
     Give `may_equal_fedavg` for one that departs from FedAvg only after many rounds, or on other data.
     """
-    made, passed, failures = make_method(method), [], []
+    made = make_method(method)
+    passed = []
+    failures = []
     checks = dict(_CHECKS)
     if type(made) not in built_in().values():
         checks["its functions have the contract's names"] = check_function_names
@@ -54,7 +58,8 @@ def check_method(method: MethodSpec, *, may_equal_fedavg: bool = False) -> list[
 
 
 def _scenario(method: Method, sizes: Sequence[int] = (9, 14, 8, 6), task: str | None = None) -> Scenario:
-    generator, task = np.random.default_rng(0), task or method.tasks[0]
+    generator = np.random.default_rng(0)
+    task = task or method.tasks[0]
     outputs = _CLASSES if task == "classification" else 1
     truth = generator.normal(size=(_FEATURES, outputs))
 

@@ -76,7 +76,9 @@ class Simulation:
 
 @contextmanager
 def simulate(method: Method, scenario: Scenario, checkpoint_path: Path | None = None) -> Iterator[Simulation]:
-    federation, training, public = scenario.federation(), scenario.training, scenario.public
+    federation = scenario.federation()
+    training = scenario.training
+    public = scenario.public
     example = torch.randn(3, *federation.schema.input_shape, generator=torch.Generator().manual_seed(0))
     example = example.to(torch.from_numpy(federation.train.x).dtype)
     models = [

@@ -75,7 +75,9 @@ def join(
     from tailorfed.network.credentials import Invitation
     from tailorfed.network.member.demands import parse_demands
 
-    parsed, machine, demands = Invitation.parse(invitation), given(options, RunOptions), parse_demands(require or ())
+    parsed = Invitation.parse(invitation)
+    machine = given(options, RunOptions)
+    demands = parse_demands(require or ())
     parse_settings(machine)
 
     from tailorfed.network.member import joining

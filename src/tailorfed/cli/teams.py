@@ -76,12 +76,14 @@ def create(
         values["secure_sum"] = False
     elif not values.get("secure_sum"):  # a simulation's settings say false, which must not open a team
         values.pop("secure_sum", None)
-    for option in () if stream else given(options, StreamOptions):
-        raise InputError(f"{flag(option)} is for a team that follows a stream. Add --stream, or leave it out.")
+    if not stream:
+        for option in given(options, StreamOptions):
+            raise InputError(f"{flag(option)} is for a team that follows a stream. Add --stream, or leave it out.")
     models = model or values.pop("model", "mlp")
     if not isinstance(models, str):
         raise InputError("A team's members are not dealt models in turn. Give one, and others with --client-model.")
-    named, public = pairs("--client-model", client_model, "zurich=mlp:32"), values.pop("public", None)
+    named = pairs("--client-model", client_model, "zurich=mlp:32")
+    public = values.pop("public", None)
     request = TeamRequest(
         name=name,
         about=about,
@@ -233,7 +235,8 @@ def log(
     entries = opened.audit_log(None if team is None else team_named(opened, team).id)[::-1]
     if json:
         print(json_format.dumps(entries, indent=1))
-    for entry in () if json else entries:
-        when = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(entry["time"]))
-        detail = f": {entry['detail']}" if entry["detail"] else ""
-        print(visible(f"{when}  {entry['team'] or '-'}  {entry['actor']} {entry['action']}{detail}"))
+    if not json:
+        for entry in entries:
+            when = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(entry["time"]))
+            detail = f": {entry['detail']}" if entry["detail"] else ""
+            print(visible(f"{when}  {entry['team'] or '-'}  {entry['actor']} {entry['action']}{detail}"))

@@ -52,7 +52,8 @@ def run(
     source = data or stored_source
     if source is None:
         raise InputError("There is no data to train on. Try: tailorfed run visits.csv --client COLUMN --target COLUMN")
-    listed, named_out = values.pop("methods", None), values.pop("out", None)
+    listed = values.pop("methods", None)
+    named_out = values.pop("out", None)
     chosen = {"model": model, "client_model": pairs("--client-model", client_model, "zurich=mlp:32")}
     values |= {name: value for name, value in chosen.items() if value}
     parse_settings(values)  # before a slow import or read

@@ -23,8 +23,11 @@ class Attaching:
     """An executor whose steps have the remedies. What those are `given` comes in `down.remedies`."""
 
     def __init__(self, executor: Executor, remedies: Sequence[Remedy], plain: Architecture) -> None:
-        self._executor, self._remedies, self._plain = executor, tuple(remedies), plain
-        self.stacks_clients, self.scoring_rows = executor.stacks_clients, executor.scoring_rows
+        self._executor = executor
+        self._remedies = tuple(remedies)
+        self._plain = plain
+        self.stacks_clients = executor.stacks_clients
+        self.scoring_rows = executor.scoring_rows
         self.fallbacks = executor.fallbacks
 
     def run(self, jobs: Sequence[Job]) -> list[Stack]:
@@ -76,10 +79,14 @@ class _Context(StepContext):
 class _Viewed:
     """An architecture that runs on what a remedy makes of the weights."""
 
-    outputs, features = Architecture.outputs, Architecture.features
+    outputs = Architecture.outputs
+    features = Architecture.features
 
     def __init__(self, model: Architecture, plain: Architecture, remedy: ByTask, now: Record) -> None:
-        self._model, self._plain, self._remedy, self._now = model, plain, remedy, now
+        self._model = model
+        self._plain = plain
+        self._remedy = remedy
+        self._now = now
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)

@@ -59,13 +59,16 @@ class Concepts(Stored):
         if change.begins_concept:
             self.starts = np.append(self.starts, time)
             kept = self.numbers() > self.current - MOST_CONCEPTS
-            self.x, self.y, self.rows = self.x[kept], self.y[kept], self.rows[kept]
+            self.x = self.x[kept]
+            self.y = self.y[kept]
+            self.rows = self.rows[kept]
 
     def set_apart(self, chunk: Chunk, rows: np.ndarray, most: int) -> np.ndarray:
         """Which of the rows become probes."""
         is_probe = rows % _PROBE_EVERY == _PROBE_EVERY - 1
         is_probe &= np.cumsum(is_probe) <= most - (self.numbers() == self.current).sum()
-        self.x, self.y = appended(self.x, chunk.x[is_probe]), appended(self.y, chunk.y[is_probe])
+        self.x = appended(self.x, chunk.x[is_probe])
+        self.y = appended(self.y, chunk.y[is_probe])
         self.rows = appended(self.rows, rows[is_probe])
         return is_probe
 
@@ -112,13 +115,17 @@ class Intake:
         return Record(**counts, watch=self.watch.record(), concepts=self.concepts.record())
 
     def take(self, client: int, chunk: Chunk, lookout: Lookout) -> Arrival:
-        concepts, positions = self.concepts, self.seen + np.arange(len(chunk.y))
-        self.seen, self.checksum = self.seen + len(positions), chunk.checksum(self.checksum)
+        concepts = self.concepts
+        positions = self.seen + np.arange(len(chunk.y))
+        self.seen = self.seen + len(positions)
+        self.checksum = chunk.checksum(self.checksum)
         concepts.starts = concepts.starts if len(concepts.starts) else chunk.times[:1].copy()
-        known, is_probe = concepts.all_changes(), concepts.set_apart(chunk, positions, lookout.probe_rows)
-        for alarm in self.watch.see(*chunk, lookout.detectors) if lookout.detectors else ():
-            concepts.alarms = appended(concepts.alarms, np.array([alarm], np.float64))
-            onset = max([alarm.onset, *(change.onset for change in concepts.all_changes()[-1:])])
-            concepts.add(Change(onset, alarm.is_real, lookout.alarms_begin_concepts), alarm.since)
+        known = concepts.all_changes()
+        is_probe = concepts.set_apart(chunk, positions, lookout.probe_rows)
+        if lookout.detectors:
+            for alarm in self.watch.see(*chunk, lookout.detectors):
+                concepts.alarms = appended(concepts.alarms, np.array([alarm], np.float64))
+                onset = max([alarm.onset, *(change.onset for change in concepts.all_changes()[-1:])])
+                concepts.add(Change(onset, alarm.is_real, lookout.alarms_begin_concepts), alarm.since)
         rows = Examples(torch.from_numpy(chunk.x), torch.from_numpy(chunk.y))
         return Arrival(client, rows, positions, chunk.times, is_probe, known, concepts)

@@ -56,7 +56,9 @@ class Pupil:
     def of(cls, record: Record) -> Pupil:
         method = flatten(record.method) if "method" in vars(record) else None
         scores = Curve.of(record.curve), Retention.of(record.retention)
-        recent, remedies, earlier = Examples(record.x, record.y), dict(vars(record.remedies)), vars(record.earlier)
+        recent = Examples(record.x, record.y)
+        remedies = dict(vars(record.remedies))
+        earlier = vars(record.earlier)
         return cls(method, recent, remedies, *scores, list(earlier.values()), record.ending, *record.counts.tolist())
 
     def record(self) -> Record:

@@ -56,11 +56,15 @@ class Learner:
     """`round` is the one that is about to be played, and `downlink` the server's message for it."""
 
     def __init__(self, course: Course, clients: Sequence[str], shelf: Shelf, executor: Executor) -> None:
-        self.course, self._shelf, self._states = course, shelf, _MethodStates()
-        plan, self._tasks = course.plan, course.by_task
+        self.course = course
+        self._shelf = shelf
+        self._states = _MethodStates()
+        plan = course.plan
+        self._tasks = course.by_task
         self._context = StepContext(course.model, plan.training, plan.problem)
         labels = torch.zeros(0, dtype=torch.float32 if plan.problem.task == "regression" else torch.int64)
-        self._no_rows, zeros = Examples(course.model.example[:0], labels), np.zeros(len(clients), np.int64)
+        self._no_rows = Examples(course.model.example[:0], labels)
+        zeros = np.zeros(len(clients), np.int64)
         none = Split(self._no_rows, zeros, zeros)
         self._holdings = Holdings(tuple(clients), none, none, none, None)
         self._in_steps = [remedy for remedy in course.remedies if remedy.in_steps]
@@ -71,9 +75,11 @@ class Learner:
         self, round: int, arrivals: Sequence[Arrival], downlink: Downlink, is_scored: bool, into: Replies
     ) -> dict[int, Tensor]:
         """Returns what was predicted for each client's rows."""
-        of, predicted = {arrival.client: arrival for arrival in arrivals}, {}
+        of = {arrival.client: arrival for arrival in arrivals}
+        predicted = {}
         for pupils in self._waves(round, list(of), downlink):
-            rows, given = {}, {}
+            rows = {}
+            given = {}
             for client, (pupil, trained) in pupils.items():
                 arrival = of[client]
                 self._react(round, client, pupil, trained, arrival.changes, arrival.concepts)
@@ -94,7 +100,8 @@ class Learner:
     def release(self, round: int, downlink: Downlink) -> None:
         """PackNet's, by the sum of the clients' magnitudes."""
         assert isinstance(self._tasks, PackNet)
-        everyone, total = range(len(self._holdings.clients)), self.course.model.initial * 0
+        everyone = range(len(self._holdings.clients))
+        total = self.course.model.initial * 0
         for pupils in self._waves(round, everyone, downlink):
             total = sum((self._viewed(*own).map(torch.abs) for own in pupils.values()), total)
         for client in everyone:
@@ -108,8 +115,10 @@ class Learner:
         for pupils in self._waves(round, range(len(self._holdings.clients)), downlink):
             for pupil, latest in pupils.values():
                 trained = pupil.ending or next(filter(None, pupil.earlier), latest)  # later ones know the next task
-                pupil.ending, pupil.earlier = Weights(), [Weights() for _ in pupil.earlier]
-                state, weights = pupil.remedies[self._tasks.name], self._viewed(pupil, trained)
+                pupil.ending = Weights()
+                pupil.earlier = [Weights() for _ in pupil.earlier]
+                state = pupil.remedies[self._tasks.name]
+                weights = self._viewed(pupil, trained)
                 now, kept = self._tasks.locked(state.now, self._change(trained), weights, self.course.model)
                 kept = kept.but(buffers=weights.without(self.course.model.trainable))
                 ended = state.ended.but(**{str(self._task(pupil)): kept})
@@ -161,8 +170,10 @@ class Learner:
                 if change.onset == pupil.seen:
                     self._note(pupil, trained, concepts)
                 entry = retention.close(change.onset, len(concepts.probes(len(retention.learned)).y))
-                pupil.ending, pupil.earlier = pupil.earlier[max(entry, 0)] if pupil.earlier else Weights(), []
-            weights, c = self._viewed(pupil, pupil.ending or trained), self._context_of(client, round, self._no_rows)
+                pupil.ending = pupil.earlier[max(entry, 0)] if pupil.earlier else Weights()
+                pupil.earlier = []
+            weights = self._viewed(pupil, pupil.ending or trained)
+            c = self._context_of(client, round, self._no_rows)
             for remedy in self.course.remedies:
                 pupil.remedies[remedy.name] = remedy.after(pupil.remedies[remedy.name], change, weights, c)
         pupil.changes = len(changes)
@@ -171,7 +182,9 @@ class Learner:
         self, round: int, pupil: Pupil, trained: Weights, arrival: Arrival, is_scored: bool
     ) -> tuple[Tensor, Tensor]:
         """The predictions, and the current task's model's outputs."""
-        (x, y), metric, current = arrival.rows, self.course.metric, self._viewed(pupil, trained)
+        x, y = arrival.rows
+        metric = self.course.metric
+        current = self._viewed(pupil, trained)
         models = [*(self._viewed(pupil, trained, task) for task in range(self._task(pupil))), current]
         outputs = [self.course.model.outputs(weights, x) for weights in models]
         scores = [row_scores(metric, own.numpy(), y.numpy()) for own in outputs]
@@ -192,12 +205,14 @@ class Learner:
         """The rows to train on, and what the steps are given."""
         trains = torch.from_numpy(~arrival.is_probe)
         rows = Examples(arrival.rows.x[trains], arrival.rows.y[trains])
-        c, positions = self._context_of(arrival.client, round, rows), torch.from_numpy(arrival.positions)[trains]
+        c = self._context_of(arrival.client, round, rows)
+        positions = torch.from_numpy(arrival.positions)[trains]
         given = self._given(pupil, c)
         for remedy in self.course.remedies:
             rows = remedy.rows(pupil.remedies[remedy.name], rows, c)
             pupil.remedies[remedy.name] = remedy.learn(pupil.remedies[remedy.name], positions, outputs[trains], c)
-        pupil.recent, pupil.trained = rows, pupil.trained + len(positions)
+        pupil.recent = rows
+        pupil.trained = pupil.trained + len(positions)
         return rows, given
 
     def _given(self, pupil: Pupil, c: ClientContext) -> Record:
@@ -222,7 +237,8 @@ class Learner:
         """The client's model for an ended task, or for the current one."""
         if self._tasks is None:
             return trained
-        state, model = pupil.remedies[self._tasks.name], self.course.model
+        state = pupil.remedies[self._tasks.name]
+        model = self.course.model
         if kept := vars(state.ended).get(str(task)):
             weights = kept.buffers | self._tasks.earlier(state.now, kept, self._change(trained), model)
         else:

@@ -28,7 +28,8 @@ Entry = dict[str, Any]
 
 def _without_small_bins(bins: np.ndarray) -> np.ndarray:
     """Merges neighbours, so that no point of a curve describes only a few rows."""
-    merged, rest = [], np.zeros(bins.shape[1])
+    merged = []
+    rest = np.zeros(bins.shape[1])
     for sums in bins:
         rest = rest + sums
         if rest[0] >= FEWEST_PEOPLE:
@@ -80,7 +81,9 @@ class Scorer:
         return {"status": "ok", "selected_round": self.rounds, "has_models": False, **self._scores(list(curves))}
 
     def method(self, course: Course, outcomes: Iterable[tuple[Outcome, Concepts]]) -> Entry:
-        curves, details, alarms = [], [], []
+        curves = []
+        details = []
+        alarms = []
         for client, (outcome, concepts) in enumerate(outcomes):
             curves.append(outcome.pupil.curve)
             details.append({"n_train": outcome.pupil.trained, **self._retention(course, outcome, concepts)})
@@ -126,7 +129,8 @@ class Scorer:
         everyone = Curve().as_of(self.rounds)
         for number, (name, curve) in enumerate(zip(self.clients, curves, strict=True)):
             bins = curve.as_of(self.rounds)
-            everyone, (rows, total, _) = everyone + bins, bins.sum(axis=0)
+            everyone = everyone + bins
+            rows, total, _ = bins.sum(axis=0)
             score = self._score(total, rows) if rows >= FEWEST_PEOPLE else None
             clients[name] = {"test": score, "n_train": 0, "n_val": 0, "n_test": int(rows)}
             clients[name] |= {"curve": self._points(bins)} if number < _MOST_CURVES else {}
@@ -141,7 +145,8 @@ class Scorer:
 
     def _retention(self, course: Course, outcome: Outcome, concepts: Concepts) -> Entry:
         """Labels that real drift has outdated are meant to be forgotten, unless each task has its own model."""
-        retention, sign = outcome.pupil.retention, METRICS[self.metric].sign
+        retention = outcome.pupil.retention
+        sign = METRICS[self.metric].sign
         best = retention.highest if sign > 0 else retention.lowest
         learned, best, last = (
             in_units(self.metric, own, self.schema.target_scale) for own in (retention.learned, best, outcome.last)

@@ -55,7 +55,8 @@ class LastValue(Curve):
     previous: float = 0.0
 
     def see(self, round: int, metric: str, y: np.ndarray, times: np.ndarray, is_scored: bool) -> None:
-        guesses, self.previous = np.append(self.previous, y[:-1]), float(y[-1])
+        guesses = np.append(self.previous, y[:-1])
+        self.previous = float(y[-1])
         if is_scored:
             self.add(round, guesses == y if metric == "accuracy" else row_scores(metric, guesses[:, None], y), times)
 
@@ -77,7 +78,8 @@ class Retention(Stored):
 
     def note(self, row: int, task: int, scores: np.ndarray) -> None:
         history = np.full((len(self.history) + 1, max(self.history.shape[1], 2 + len(scores))), np.nan)
-        history[:-1, : self.history.shape[1]], history[-1, : 2 + len(scores)] = self.history, [row, task, *scores]
+        history[:-1, : self.history.shape[1]] = self.history
+        history[-1, : 2 + len(scores)] = [row, task, *scores]
         self.history = history[-HISTORY:]
 
     def close(self, onset: int, probes: int) -> int:
@@ -88,12 +90,14 @@ class Retention(Stored):
         self.learned, self.lowest, self.highest = (
             np.append(own, score) for own in (self.learned, self.lowest, self.highest)
         )
-        self.tasks, self.history = np.append(self.tasks, int(task)), self.history[:0, :2]
+        self.tasks = np.append(self.tasks, int(task))
+        self.history = self.history[:0, :2]
         return entry
 
     def observe(self, scores: np.ndarray) -> None:
         """`scores` are those of the ended concepts now, with NaN for those without probes."""
-        self.lowest, self.highest = np.fmin(self.lowest, scores), np.fmax(self.highest, scores)
+        self.lowest = np.fmin(self.lowest, scores)
+        self.highest = np.fmax(self.highest, scores)
 
 
 def transfer(learned: np.ndarray, best: np.ndarray, last: np.ndarray, sign: int) -> tuple[float, float]:

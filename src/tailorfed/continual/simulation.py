@@ -91,7 +91,10 @@ class Simulation:
         checkpoint: Checkpoint,
         executor: Executor,
     ) -> None:
-        self._feed, self._pace, self._lookout, self._checkpoint = feed, pace, lookout, checkpoint
+        self._feed = feed
+        self._pace = pace
+        self._lookout = lookout
+        self._checkpoint = checkpoint
         self._intakes, self._last_values, *shelves = (
             _Shelf(checkpoint, number, len(courses) + 2) for number in range(len(courses) + 2)
         )
@@ -103,13 +106,12 @@ class Simulation:
         }
         progress = self.progress = stored_progress(checkpoint)
         check_past(feed, checkpoint, len(courses))
-        progress.clients, progress.done = (
-            list(feed.clients),
-            progress.done + [0] * len(feed.clients[len(progress.done) :]),
-        )
+        progress.clients = list(feed.clients)
+        progress.done = progress.done + [0] * len(feed.clients[len(progress.done) :])
         for label in self._labels():
             with self._failing(label):
-                server, fresh = self._shelves[label].get(_SERVER), self._servers[label].initial()
+                server = self._shelves[label].get(_SERVER)
+                fresh = self._servers[label].initial()
                 self._shelves[label][_SERVER] = grown(server, fresh) if server else fresh
 
     def intake(self, client: int) -> Intake:
@@ -120,7 +122,8 @@ class Simulation:
 
     def run(self, after_round: Callable[[int], None]) -> None:
         """The last round is never saved, as more rows may belong to it. So appending gives what one pass would."""
-        progress, timeline = self.progress, self._feed.timeline
+        progress = self.progress
+        timeline = self._feed.timeline
         next_save = time.perf_counter() + SAVE_SECONDS
         while ((done := np.array(progress.done)) < timeline.sizes).any():
             begins = timeline.next_time(done)
@@ -147,14 +150,18 @@ class Simulation:
         return self._servers[label].pictures(self._server(label), self.progress.round).get("group")
 
     def _play(self, done: np.ndarray, ends: np.ndarray) -> None:
-        progress, round, is_scored = self.progress, self.progress.round + 1, bool(done.max() >= self._pace.warm_up)
+        progress = self.progress
+        round = self.progress.round + 1
+        is_scored = bool(done.max() >= self._pace.warm_up)
         arrivals: list[Arrival] = []
         for client, chunk in self._feed.chunks(done, ends).items():
-            intake, last = self.intake(client), self.last_value(client)
+            intake = self.intake(client)
+            last = self.last_value(client)
             earlier = len(intake.concepts.starts)
             arrivals.append(intake.take(client, chunk, self._lookout))
             last.see(round, self._metric, chunk.y, chunk.times, is_scored)
-            self._intakes[client], self._last_values[client] = intake.record(), last.record()
+            self._intakes[client] = intake.record()
+            self._last_values[client] = last.record()
             onsets = intake.concepts.starts[max(earlier, 1) :]
             if len(onsets) and (progress.task_began is None or onsets[-1] >= progress.task_began):
                 progress.alarmed = sorted({*progress.alarmed, client})
@@ -166,7 +173,9 @@ class Simulation:
                 if replies.clients:
                     server = self._servers[label].update(self._server(label), replies.combined(), round)
                     self._shelves[label][_SERVER] = server
-        progress.round, progress.task_rounds, progress.done = round, progress.task_rounds + 1, ends.tolist()
+        progress.round = round
+        progress.task_rounds = progress.task_rounds + 1
+        progress.done = ends.tolist()
         self._release(lambda packnet: progress.task_rounds == packnet.release_after)
 
     def _begin_concept(self, moment: float) -> None:
@@ -179,7 +188,8 @@ class Simulation:
 
     def _begin_task(self, moment: float, labels: Sequence[str]) -> None:
         """Even clients without new rows react now, under the methods of these labels."""
-        progress, round = self.progress, self.progress.round + 1
+        progress = self.progress
+        round = self.progress.round + 1
         self._release(lambda packnet: progress.task_rounds < packnet.release_after)
         for label in [label for label in labels if label not in progress.errors]:
             learner = self._learners[label]
@@ -188,7 +198,10 @@ class Simulation:
                 if learner.course.by_task and progress.task + 1 < learner.course.by_task.tasks:
                     learner.end_task(round, self._downlink(label))
                     self._shelves[label][_SERVER] = self._servers[label].initial()
-        progress.task, progress.task_rounds, progress.task_began, progress.alarmed = progress.task + 1, 0, moment, []
+        progress.task = progress.task + 1
+        progress.task_rounds = 0
+        progress.task_began = moment
+        progress.alarmed = []
 
     def _release(self, is_due: Callable[[PackNet], bool]) -> None:
         for label in self._labels():

@@ -69,7 +69,8 @@ class Architecture:
             self._module.get_submodule(self.head_layers[0]).register_forward_pre_hook(self._state.keep_features)
         probe = KeyedDropout(torch.zeros((), dtype=torch.int64, device=example.device))
         with seeded_torch(0), torch.no_grad(), probe:
-            params, buffers = self.initial.only(self.trainable), self.initial.without(self.trainable)
+            params = self.initial.only(self.trainable)
+            buffers = self.initial.without(self.trainable)
             tried = self.run(params, buffers, example, train=True)
         self._has_dropout = probe.draws > 0  # watching for it costs time, so other models are spared
         for name, before in module.named_buffers():
@@ -90,7 +91,10 @@ class Architecture:
     def _index_tensors(self) -> tuple[Weights, frozenset[str], frozenset[str], frozenset[str]]:
         stored = self._module.state_dict(keep_vars=True)
         first_name: dict[int, str] = {}  # tied weights have several names and one value
-        initial, trainable, changing, head = {}, set(), set(), set()
+        initial = {}
+        trainable = set()
+        changing = set()
+        head = set()
         for path, layer in self._module.named_modules(remove_duplicate=False):
             if getattr(layer, "inplace", False) is True:
                 layer.inplace = False  # same result, and the step can be traced
@@ -149,7 +153,8 @@ class Architecture:
     @contextmanager
     def fixed_statistics(self, names: Collection[str]) -> Iterator[None]:
         """Meanwhile, batch norm with weights of these names uses its running statistics, even in training."""
-        before, self._fixed = self._fixed, names
+        before = self._fixed
+        self._fixed = names
         try:
             yield
         finally:
@@ -174,8 +179,10 @@ class Architecture:
     ) -> Architecture:
         """Some layers as a model of their own: `forward` runs them, and reads only the weights of these names."""
         part = Architecture(self._template, self.head_layers, self.example)
-        part.initial, part.trainable = part.initial.only(names), part.trainable & names
-        part.head, part.body = part.head & names, part.body & names
+        part.initial = part.initial.only(names)
+        part.trainable = part.trainable & names
+        part.head = part.head & names
+        part.body = part.body & names
         part._slots = [slot for slot in part._slots if slot[2] in names]
         part._module.forward = partial(forward, part._module)
         part._earlier_dropouts = earlier_dropouts  # so that its masks are those that the whole model would draw

@@ -112,7 +112,8 @@ def name_for_import(thing: Any) -> str:
 
     The user's program has run that code already, so the name becomes trusted.
     """
-    module, name = sys.modules.get(getattr(thing, "__module__", "")), getattr(thing, "__qualname__", "")
+    module = sys.modules.get(getattr(thing, "__module__", ""))
+    name = getattr(thing, "__qualname__", "")
     if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not thing:
         return IN_MEMORY + getattr(thing, "__name__", type(thing).__name__)
     file = getattr(module, "__file__", None)

@@ -69,7 +69,8 @@ class KeyedDropout(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is not functional.dropout and func not in _CHANNEL_DROPOUT:
             return func(*args, **kwargs)
-        values, rate = args[0], kwargs["p"]
+        values = args[0]
+        rate = kwargs["p"]
         if not kwargs["training"] or not 0 < rate < 1:
             return func(*args, **kwargs)
         shape = values.shape if func is functional.dropout else (*values.shape[:2], *[1] * (values.dim() - 2))

@@ -146,7 +146,8 @@ class Method:
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         """The new state, and the reply with the fields that `uplink` declares."""
-        weights, personal = work.net.weights, self.personal(c.model)
+        weights = work.net.weights
+        personal = self.personal(c.model)
         return state.but(personal=weights.only(personal)), Record(shared=weights.without(personal))
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:

@@ -23,7 +23,8 @@ class _Counter(TorchDispatchMode):
         self.operations = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
         if name in _LEFT_FACTOR:
             self.operations += 2 * result.numel() * args[_LEFT_FACTOR[name]].shape[-1]
         elif name == "convolution":

@@ -37,7 +37,8 @@ class PerDevice:
 @functools.lru_cache(maxsize=256)
 def per_device(setting: str, text: str, default: str) -> PerDevice:
     """`default` is the usual value where the text has only exceptions."""
-    usual, exceptions = None, {}
+    usual = None
+    exceptions = {}
     for entry in text.split(";"):
         name, colon, value = (part.strip() for part in entry.rpartition(":"))
         if not value or (colon and not name) or name in exceptions or (not colon and usual is not None):

@@ -99,7 +99,8 @@ def _kinds(content: dict[str, Any]) -> list[_Kind]:
     if content.get("format") != FORMAT:
         raise InputError(f"This release reads profiles that begin with `format = {FORMAT}`. Add that, or upgrade.")
     _check_names(content, ["format", "devices", "edge", "edges"], "The file")
-    devices, named = content.get("devices"), content.get("edges", {})
+    devices = content.get("devices")
+    named = content.get("edges", {})
     if not isinstance(devices, list) or not devices:
         raise InputError("It describes no device. Add a [[devices]] table.")
     if not isinstance(named, dict):

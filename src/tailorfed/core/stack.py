@@ -47,15 +47,18 @@ class Stack:
         return cls(tensors, [flag for field in fields.values() for flag in field.varies], layout, size)
 
     def fields(self) -> dict[str, Stack]:
-        found, start = {}, 0
+        found = {}
+        start = 0
         for name, layout in self.layout[1]:
             end = start + _count(layout)
-            found[name], start = Stack(self.tensors[start:end], self.varies[start:end], layout, self.size), end
+            found[name] = Stack(self.tensors[start:end], self.varies[start:end], layout, self.size)
+            start = end
         return found
 
     def replacing(self, stacked: Mapping[int, Tensor]) -> Stack:
         """With new values, one row per client, for the tensors of these numbers."""
-        tensors, varies = list(self.tensors), list(self.varies)
+        tensors = list(self.tensors)
+        varies = list(self.varies)
         for number, tensor in stacked.items():
             tensors[number], varies[number] = (tensor, True) if self.size > 1 else (tensor[0], False)
         return Stack(tensors, varies, self.layout, self.size)

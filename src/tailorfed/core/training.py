@@ -11,7 +11,9 @@ from torch import Tensor
 from tailorfed.core.record import Net, Record
 from tailorfed.core.weights import Weights
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+_BETA_1 = 0.9
+_BETA_2 = 0.999
+_EPSILON = 1e-8
 _PLAIN_OVER_ADAM = 15
 
 
@@ -44,7 +46,8 @@ class Training:
     def descend(self, net: Net, gradient: Weights, lr: float) -> Net:
         """One optimizer step on the parameters that `gradient` names."""
         if self.optimizer == "sgd":
-            direction, moments = gradient, net.moments
+            direction = gradient
+            moments = net.moments
         else:
             old = net.moments
             first = (1 - _BETA_1) * gradient + _BETA_1 * old.first.only(gradient)

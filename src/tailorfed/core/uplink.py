@@ -95,7 +95,8 @@ class Replies:
 
 
 def _means(stack: Stack, weights: np.ndarray) -> list[Tensor]:
-    shares, means = torch.from_numpy(weights / weights.sum()), list(stack.tensors)
+    shares = torch.from_numpy(weights / weights.sum())
+    means = list(stack.tensors)
     for number, tensor in enumerate(stack.tensors):
         if stack.varies[number]:
             values = tensor if tensor.is_floating_point() else tensor.double()

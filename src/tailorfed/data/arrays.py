@@ -143,7 +143,8 @@ def _pieces(client: str, given: Any) -> Iterator[_Piece]:
                 parts.append((f"{word!r} of client {client!r}", SPLIT_WORDS[str(word).casefold()], part))
     for what, split, part in parts:
         given_x, given_y = as_pair(part, what)
-        x, y = values.as_numbers(given_x, f"x of {what}"), values.as_column(given_y, f"y of {what}")
+        x = values.as_numbers(given_x, f"x of {what}")
+        y = values.as_column(given_y, f"y of {what}")
         if len(x) != len(y):
             raise InputError(f"In {what}, x has {len(x):,} rows but y has {len(y):,}. They must be equal.")
         if len(x):

@@ -16,7 +16,8 @@ from tailorfed.data.splits import mixed
 _WIDEST_COARSE_ARRAY = 64
 _COLUMNS_PROBED = 32
 _FEW_VALUES = 12
-_FEWEST_ACROSS_CLIENTS, _LEAST_SHARE_ACROSS_CLIENTS = 10, 0.02
+_FEWEST_ACROSS_CLIENTS = 10
+_LEAST_SHARE_ACROSS_CLIENTS = 0.02
 
 
 def copies_in_columns(columns: Sequence[np.ndarray], target: np.ndarray, owners: np.ndarray) -> np.ndarray | None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 ROWS_LOOKED_AT = 10_000
-_FEWEST_CYCLES, _FEWEST_STEPS = 5, 4
+_FEWEST_CYCLES = 5
+_FEWEST_STEPS = 4
 
 
 def cycle_warnings(name: str | None, owners: np.ndarray, times: np.ndarray) -> list[str]:
     """From the first client's rows, in the order of the file."""
     own = times[:ROWS_LOOKED_AT][owners[:ROWS_LOOKED_AT] == owners[0]]
-    rises, falls = int((np.diff(own) > 0).sum()), int((np.diff(own) < 0).sum())
+    rises = int((np.diff(own) > 0).sum())
+    falls = int((np.diff(own) < 0).sum())
     is_cyclic = falls >= _FEWEST_CYCLES and rises >= _FEWEST_STEPS * falls
     if not is_cyclic or rises < _FEWEST_CYCLES * (len(np.unique(own)) - 1):
         return []

@@ -101,7 +101,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """SHA-256 of the rows, labels and owners as loaded, wherever they were read from."""
-        examples, target = self._examples, self._examples.target
+        examples = self._examples
+        target = self._examples.target
         described = json.dumps([target.name, target.task, target.classes, self.clients])
         parts: list[np.ndarray | str | None] = [
             described,
@@ -118,7 +119,9 @@ class Dataset:
         The clients that are `held_out` become its `newcomers`, and nothing is fitted on their rows. With `noise`,
         all that is fitted is under row-level privacy.
         """
-        examples, target, options = self._examples, self._examples.target, self.options
+        examples = self._examples
+        target = self._examples.target
+        options = self.options
         drawn = split_examples(examples, self._owners, options, seed)
         everyone = drawn.parts
         is_new = np.fromiter(map(set(held_out).__contains__, self.clients), bool)
@@ -139,7 +142,9 @@ class Dataset:
         else:
             encoding = examples.features.encoding(self._stored_inputs)
         shared = self._shared_target(drawn, is_new, rule)
-        target, mean, scale = shared.target, shared.mean, shared.scale
+        target = shared.target
+        mean = shared.mean
+        scale = shared.scale
         y = standardized(target.name, target.values, mean, scale) if target.task == "regression" else target.values
         if shared.left_out is not None:
             everyone = [self._without(part, shared.left_out) for part in everyone]
@@ -172,7 +177,9 @@ class Dataset:
         return Federation(clients, train, val, test, schema, notes, warnings, newcomers, self.groups, drawn.description)
 
     def _shared_target(self, drawn: DrawnSplit, is_new: np.ndarray, rule: CellRule) -> SharedTarget:
-        target, client, (train_rows, _) = self._examples.target, self._owners.index, drawn.parts[TRAIN]
+        target = self._examples.target
+        client = self._owners.index
+        train_rows, _ = drawn.parts[TRAIN]
         is_plain = isinstance(self._examples.features, ArrayFeatures) and target.label_type != "text"
         if target.task == "classification" and (is_plain or self.options.edition == FIRST_EDITION):
             return SharedTarget(target)  # numbered outputs name nothing

@@ -33,7 +33,10 @@ class Feed:
     """Encodes rows only when they are asked for."""
 
     def __init__(self, clients: Sequence[str], timeline: Timeline, schema: Schema, take: Take) -> None:
-        self.clients, self.timeline, self.schema, self._take = tuple(clients), timeline, schema, take
+        self.clients = tuple(clients)
+        self.timeline = timeline
+        self.schema = schema
+        self._take = take
 
     def chunk(self, client: int, start: int, end: int) -> Chunk:
         rows, times = self.timeline.rows(client, start, end)

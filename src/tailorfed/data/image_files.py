@@ -24,10 +24,12 @@ MOST_PIXELS = 80_000_000
 LONGEST_SIDE = 64
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # Pillow would hand some others to outside programs
 _GREY_MODES = frozenset({"1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F"})
-_SUBFILE_TYPE, _THUMBNAIL_OR_MASK = 254, 0b101
+_SUBFILE_TYPE = 254
+_THUMBNAIL_OR_MASK = 0b101
 _FAR = 2  # half the range beyond black or white
 _FARTHEST = 5  # inputs beyond black (-1) and white (1) keep their values this far
-_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+_ORIENTATION = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)
 
 
 def is_image(name: str) -> bool:

@@ -26,7 +26,8 @@ def level_counts(paths: Sequence[Path]) -> np.ndarray:
             continue
         low, high = np.quantile(values, [_STRAY_PIXELS, 1 - _STRAY_PIXELS], method="nearest")
         if low == high:  # a few marks on an even ground
-            low, high = values.min(), values.max()
+            low = values.min()
+            high = values.max()
         starts[max(int(np.searchsorted(_EDGES, low, side="right")) - 1, 0)] += 1
         ends[min(int(np.searchsorted(_EDGES, high)), len(_EDGES) - 1)] += 1
     return np.concatenate([starts, ends])
@@ -39,5 +40,6 @@ def choose_levels(counts: np.ndarray) -> tuple[float, float] | None:
     bright_enough = np.cumsum(ends[::-1]) >= FEWEST_PEOPLE
     if not dark_enough.any() or not bright_enough.any():
         return None
-    black, white = _EDGES[dark_enough.argmax()], _EDGES[::-1][bright_enough.argmax()]
+    black = _EDGES[dark_enough.argmax()]
+    white = _EDGES[::-1][bright_enough.argmax()]
     return (float(black), float(white)) if black < white else None

@@ -54,18 +54,21 @@ def read_labelled_rows(
         raise InputError(f"No row of {client!r} in {origin} has a label. Fill in {schema.target!r}.")
     if unlabelled := int(own.sum() - kept.sum()):
         notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
-    x, y = rows.x[kept], in_run_terms(labels[kept], schema, origin)
+    x = rows.x[kept]
+    y = in_run_terms(labels[kept], schema, origin)
     copies = copies_in_array(x, y, np.zeros(len(y), np.int64))
     is_grouped = (group or "").casefold() != NONE
     persons = times = None
     if schema.inputs.kind != "table":
-        ids, times = _array_beside(source, group if is_grouped else None, kept), _array_beside(source, time, kept)
+        ids = _array_beside(source, group if is_grouped else None, kept)
+        times = _array_beside(source, time, kept)
         persons = None if ids is None else number_in_order(ids)
     elif is_grouped or time:
         from tailorfed.data.tables.new_people import NewClientTable
 
         table = NewClientTable(source, schema, kept, group if is_grouped else None, time)
-        persons, times = table.people(y, copies) if is_grouped else None, table.times()
+        persons = table.people(y, copies) if is_grouped else None
+        times = table.times()
     return LabelledRows(x, y, (*rows.notes, *notes), copies if persons is None else persons, times)
 
 

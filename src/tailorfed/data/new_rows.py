@@ -88,7 +88,8 @@ def _from_signals(source: Any, encoder: SignalEncoder, schema: Schema, labelled:
 
 def as_model_inputs(given: Any, origin: str, schema: Schema) -> np.ndarray:
     x = values.as_numbers(given, f"x in {origin}")
-    shape, images = schema.input_shape, isinstance(schema.inputs, ImageInputs)
+    shape = schema.input_shape
+    images = isinstance(schema.inputs, ImageInputs)
     if images and (1, *x.shape[1:]) == shape:
         x = x[:, None]
     if x.shape[1:] != shape:
@@ -130,12 +131,15 @@ def _clients_of(images: list[Parts], schema: Schema) -> np.ndarray | None:
 
 
 def _from_images(source: Path, schema: Schema) -> NewRows:
-    paths, client, notes = [source], None, []
+    paths = [source]
+    client = None
+    notes = []
     if source.is_dir():
         listing = list_images(source)
         if not listing.images:
             raise InputError(f"There are no images in {source}. Give a folder of PNG, JPEG or similar files.")
-        paths, client = listing.paths(), _clients_of(listing.images, schema)
+        paths = listing.paths()
+        client = _clients_of(listing.images, schema)
         notes += listing.notes()
     values.check_size((len(paths), *schema.input_shape), f"The images in {source}", "Give fewer at a time.")
     inputs = schema.inputs

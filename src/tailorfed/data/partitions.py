@@ -76,7 +76,8 @@ def _label_weights(class_sizes: np.ndarray, clients: int, each: int, rng: np.ran
 
 
 def _group_weights(class_sizes: np.ndarray, group_of_client: np.ndarray, groups: int) -> Iterator[np.ndarray]:
-    classes, clients = len(class_sizes), len(group_of_client)
+    classes = len(class_sizes)
+    clients = len(group_of_client)
     if groups > min(classes, clients):
         raise InputError(
             f"groups:{groups} needs a label and a client for each group, but there are {counted(classes, 'label')} "
@@ -104,7 +105,8 @@ def _top_up(owner: np.ndarray, labels: np.ndarray, favourite: np.ndarray, rng: n
         return 0
     shuffled = rng.permutation(len(owner))
     spare = shuffled[positions_within(owner[shuffled]) >= minimum]
-    wanted, offered = favourite[needy], labels[spare]
+    wanted = favourite[needy]
+    offered = labels[spare]
     # The k-th wish for a class meets the k-th spare row of that class.
     _, served, given = np.intersect1d(
         wanted * len(owner) + positions_within(wanted),
@@ -143,7 +145,8 @@ def divide(labels: np.ndarray, spec: PartitionSpec, clients: int, rng: np.random
     shuffled = rng.permutation(len(labels))
     rows_by_class = np.split(shuffled[np.argsort(labels[shuffled], kind="stable")], np.cumsum(class_sizes)[:-1])
     owner = np.empty(len(labels), dtype=np.int64)
-    favourite, most_wanted = np.zeros(clients, dtype=np.int64), np.zeros(clients)
+    favourite = np.zeros(clients, dtype=np.int64)
+    most_wanted = np.zeros(clients)
     for label, (rows, weights) in enumerate(zip(rows_by_class, class_weights, strict=True)):
         assured = np.zeros(clients, dtype=np.int64)
         if spec.labels:  # topping up would bring in other labels, so holders get their minimum beforehand

@@ -25,7 +25,8 @@ class TableWorld:
     """Normal inputs, of which a domain moves and rescales some, and labels from a small random network."""
 
     def __init__(self, task: Task, strength: float, rng: np.random.Generator) -> None:
-        self._numeric, self._strength = task == "regression", strength
+        self._numeric = task == "regression"
+        self._strength = strength
         moved = np.array([rng.permutation(_COLUMNS) < _MOVED_COLUMNS for _ in range(2)])
         self._offsets = strength * moved * rng.choice([-1, 1], moved.shape)
         self._log_scales = 0.3 * strength * moved * rng.uniform(-1, 1, moved.shape)
@@ -33,7 +34,8 @@ class TableWorld:
         self._biases = rng.standard_normal(_HIDDEN) / 2
         self._second = rng.standard_normal((_HIDDEN, _CLASSES))
         usual = self._scores(rng.standard_normal((2000, _COLUMNS)))
-        self._center, self._scale = usual.mean(axis=0), usual.std(axis=0)
+        self._center = usual.mean(axis=0)
+        self._scale = usual.std(axis=0)
         self._orders = _permutations(_CLASSES, rng)
 
     def _scores(self, x: np.ndarray) -> np.ndarray:
@@ -56,7 +58,8 @@ class ImageWorld:
         self._classes, self._y = np.unique(y, return_inverse=True)
         if len(self._classes) < _CLASSES:
             raise InputError(f"The images have {len(self._classes)} classes, and four concepts need {_CLASSES}.")
-        self._strength, self._orders = strength, _permutations(len(self._classes), rng)
+        self._strength = strength
+        self._orders = _permutations(len(self._classes), rng)
 
     def draw(self, domain: np.ndarray, concept: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         check_size((len(domain), *self._x.shape[1:]), "The scenario's images", "Ask for fewer rows.")

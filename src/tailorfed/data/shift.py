@@ -21,12 +21,16 @@ def rotate(images: np.ndarray, degrees: float) -> np.ndarray:
     """Turns the last two axes anticlockwise about their centre, bilinearly. Corners repeat the nearest edge."""
     height, width = images.shape[-2:]
     down, right = np.indices((height, width)) - np.array([height - 1, width - 1]).reshape(2, 1, 1) / 2
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
     row = np.clip(cos * down + sin * right + (height - 1) / 2, 0, height - 1)
     column = np.clip(cos * right - sin * down + (width - 1) / 2, 0, width - 1)
-    top, left = row.astype(np.int64), column.astype(np.int64)
-    bottom, far = np.minimum(top + 1, height - 1), np.minimum(left + 1, width - 1)
-    lower, further = (row - top).astype(np.float32), (column - left).astype(np.float32)
+    top = row.astype(np.int64)
+    left = column.astype(np.int64)
+    bottom = np.minimum(top + 1, height - 1)
+    far = np.minimum(left + 1, width - 1)
+    lower = (row - top).astype(np.float32)
+    further = (column - left).astype(np.float32)
     above = images[..., top, left] * (1 - further) + images[..., top, far] * further
     below = images[..., bottom, left] * (1 - further) + images[..., bottom, far] * further
     return above * (1 - lower) + below * lower
@@ -39,7 +43,8 @@ def shift_images(
     # Evenly spaced and then shuffled, so that even two clients are sure to differ.
     levels = strength * (np.linspace(-1, 1, clients) if clients > 1 else np.ones(1))
     turns, contrasts, brightnesses = (rng.permutation(levels).tolist() for _ in range(3))
-    middle, span = (darkest + brightest) / 2, brightest - darkest
+    middle = (darkest + brightest) / 2
+    span = brightest - darkest
     step = max(1, _VALUES_AT_ONCE // x[0].size)
     for rows, turn, contrast, brightness in zip(owners.rows_by_client(), turns, contrasts, brightnesses, strict=True):
         for start in range(0, len(rows), step):
@@ -57,7 +62,8 @@ def shift_numbers(x: np.ndarray, owners: Owners, strength: float, rng: np.random
     for column in x.T:
         known = column[~np.isnan(column)].astype(np.float64)
         if len(known):
-            mean, spread = known.mean(), known.std()
+            mean = known.mean()
+            spread = known.std()
             gain = 2 ** (strength * rng.uniform(-1, 1, clients))
             offset = strength * spread * rng.standard_normal(clients)
             column[:] = (column - mean) * gain[owners.index] + mean + offset[owners.index]

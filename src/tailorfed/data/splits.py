@@ -9,7 +9,9 @@ import numpy as np
 
 from tailorfed.data.owners import Owners, first_rows, number_in_order, positions_within
 
-TRAIN, VAL, TEST = 0, 1, 2
+TRAIN = 0
+VAL = 1
+TEST = 2
 GIVEN_UP = -1  # a row or window that would tie one split to another
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn", "tr"), TRAIN),
@@ -62,7 +64,8 @@ def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray, *, always: 
     rank = positions_within(strata, np.lexsort((keys, strata)))
     phase = mixed(keys[firsts] + np.uint64(1)) / 2.0**64  # so that the odd rows of every label are held out by chance
     quantile = (rank + phase[strata]) / np.bincount(strata)[strata]
-    clients, sizes = owners.index[firsts], owners.sizes
+    clients = owners.index[firsts]
+    sizes = owners.sizes
     label_counts = np.bincount(clients, minlength=len(sizes))
     has_few_labels = label_counts <= np.maximum(2, sizes // _ROWS_FOR_A_STRATUM)
     is_rare = np.bincount(strata) < 0.5 * sizes[clients] / label_counts[clients]  # under half of an even share

@@ -44,7 +44,9 @@ def split_examples(examples: Examples, owners: Owners, options: DataOptions, see
     """Splits each client's rows, with a person's rows and a row's copies on one side, and in time order if dated."""
     people = None if options.edition == FIRST_EDITION else _people(examples, owners)
     split = _draw(examples, owners, people, options, seed)
-    notes, warnings, group = [], [], examples.group_column
+    notes = []
+    warnings = []
+    group = examples.group_column
     if people is not None and group is None and examples.split is None and not examples.are_lookalikes:
         copies = counted(len(people) - int(people.max()) - 1, "row is a copy", "rows are copies")
         notes.append(f"{copies} of another row. A row and its copies stay on one side of the split.")
@@ -105,7 +107,9 @@ def _people(examples: Examples, owners: Owners) -> np.ndarray | None:
 
 
 def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options: DataOptions, seed: int) -> np.ndarray:
-    val_share, test_share, time = options.val_share, options.test_share, examples.time
+    val_share = options.val_share
+    test_share = options.test_share
+    time = examples.time
     if examples.split is not None:
         return examples.split
     if examples.splitter:
@@ -117,7 +121,8 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
     units = np.arange(len(owners.index)) if people is None else number_in_order(owners.index, people)
     firsts = first_rows(units)
     unit_owners = Owners(owners.names, owners.index[firsts])
-    keys, fewest = splits.random_keys(unit_owners, seed), splits.FEWEST_ROWS_TO_HOLD_OUT
+    keys = splits.random_keys(unit_owners, seed)
+    fewest = splits.FEWEST_ROWS_TO_HOLD_OUT
     if examples.group_column and examples.person_keys is not None:
         # By the ID and not the client, so that someone who is at several sites is mostly on one side at all of them.
         keys = splits.mixed(examples.person_keys[firsts] + splits.text_keys([str(seed)]))

@@ -27,7 +27,8 @@ def few_people_by_class(classes: Sequence[str], rows: np.ndarray, people: People
             break
         numbers = np.arange(start, min(start + _ROWS_AT_ONCE, size))
         labels, clients, names = people(numbers)
-        places, is_unnamed = class_places(labels, classes), pd.isna(names)
+        places = class_places(labels, classes)
+        is_unnamed = pd.isna(names)
         for at in np.flatnonzero(np.isin(places, list(found))):
             found[places[at]].add(numbers[at] if is_unnamed[at] else (clients[at], names[at]))
         found = {place: own for place, own in found.items() if len(own) < fewest}

@@ -67,16 +67,23 @@ class StreamRows:
 
     def fit_schema(self, timeline: Timeline, warm: np.ndarray) -> tuple[Schema, dict[str, Sequence[str]]]:
         """From each client's first `warm` rows, with remarks. Only the classes' names come from the whole stream."""
-        target, rows, offsets = self.examples.target, timeline.between(0 * warm, warm)[0], np.r_[0, np.cumsum(warm)]
-        (features, labels), places = self.take(np.sort(rows)), np.argsort(np.argsort(rows))
-        mean, scale, rule = 0.0, 1.0, CellRule(self.options.min_cell)
-        client, people = np.repeat(np.arange(len(warm)), warm), None
+        target = self.examples.target
+        rows = timeline.between(0 * warm, warm)[0]
+        offsets = np.r_[0, np.cumsum(warm)]
+        features, labels = self.take(np.sort(rows))
+        places = np.argsort(np.argsort(rows))
+        mean = 0.0
+        scale = 1.0
+        rule = CellRule(self.options.min_cell)
+        client = np.repeat(np.arange(len(warm)), warm)
+        people = None
         if target.task == "classification":
             labels = class_places(labels, target.classes)
         if self._table is None:
             encoding = self.examples.features.fit(rows, offsets, rule)
         else:
-            reading, filled = self._table.reading, self._table.features.count()
+            reading = self._table.reading
+            filled = self._table.features.count()
             units = {name: unit for name, unit in reading.units.items() if filled.get(name, 0) >= rule.fewest}
             reading = reading.model_copy(update={"units": units})  # a lone remark can read as a number with a unit
             table = replace(self._table, features=features, target=labels, people=None, reading=reading)
@@ -120,7 +127,8 @@ class StreamRows:
         return names[is_new].tolist()
 
     def feed(self, clients: Sequence[str], timeline: Timeline, schema: Schema) -> Feed:
-        inputs, origin = schema.inputs, self.examples.origin
+        inputs = schema.inputs
+        origin = self.examples.origin
         is_alike = (inputs.kind == "table") == (self._table is not None) and self.examples.target.task == schema.task
         if not is_alike or (self._table is None and self.take(np.zeros(1, int))[0].shape[1:] != schema.input_shape):
             raise InputError(f"The rows of {origin} have another form than when the stream began.")
@@ -155,7 +163,9 @@ def _opened_encoding(
 
 def _classes_of_few_people(stream: StreamRows, counts: np.ndarray) -> list[int]:
     """The person's column is looked for in the first rows, which stay the same as the file grows."""
-    examples, options, classes = stream.examples, stream.options, stream.examples.target.classes
+    examples = stream.examples
+    options = stream.options
+    classes = stream.examples.target.classes
     column = None
     if stream._table is not None and examples.person_keys is None:
         first_owners = next(iter(stream.arrivals()))[0][:_ROWS_TO_FIND_PEOPLE]
@@ -176,7 +186,8 @@ def _classes_of_few_people(stream: StreamRows, counts: np.ndarray) -> list[int]:
 
 def _with_rare_classes_joined(stream: StreamRows, counts: np.ndarray) -> StreamRows:
     """No class of only a few people is named. `counts` are each class's rows in the whole stream."""
-    target, options = stream.examples.target, stream.options
+    target = stream.examples.target
+    options = stream.options
     if target.label_type != "text" or options.edition == FIRST_EDITION or options.min_cell == 1:
         return stream
     is_rare = counts < options.min_cell
@@ -228,7 +239,8 @@ def load_over_time(data: Any, given: Mapping[str, Any]) -> Dataset:
 
 def _in_memory(data: Dataset) -> StreamRows:
     examples = data._over_time()
-    target, times = examples.target, examples.time
+    target = examples.target
+    times = examples.time
     if examples.splitter:
         raise InputError("Windows of a signal overlap, so a stream would learn each before it predicts it. Use run.")
     if times is None:

@@ -87,5 +87,6 @@ def _best_cut(people: np.ndarray, keys: np.ndarray, time: np.ndarray, test_share
         count = max(int(np.argmax(share)) + 1, int(np.count_nonzero(early == 0)))
         merit = share[count - 1], learned[count - 1], tested[count - 1]
         if merit[0] > 0 and (best is None or merit > best):
-            best, chosen = merit, (order[:count], float(cut))
+            best = merit
+            chosen = (order[:count], float(cut))
     return np.isin(np.arange(len(keys)), chosen[0]), chosen[1]

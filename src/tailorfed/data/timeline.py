@@ -58,11 +58,13 @@ class Timeline:
     def cut(self, done: np.ndarray, period: int, before: float = np.inf) -> np.ndarray:
         """Each client's count of rows after the next round, which ends before anyone has more than `period` new."""
         limit = min(self._earliest(done + period), (before, 0, 0))
-        low, high = done.copy(), np.minimum(done + period, self.sizes)
+        low = done.copy()
+        high = np.minimum(done + period, self.sizes)
         while len(open_ := np.flatnonzero(low < high)):  # all clients search by halves at once
             middle = (low + high)[open_] // 2
             is_due = np.array([place < limit for place in self._places(self._starts[open_] + middle)])
-            low[open_[is_due]], high[open_[~is_due]] = middle[is_due] + 1, middle[~is_due]
+            low[open_[is_due]] = middle[is_due] + 1
+            high[open_[~is_due]] = middle[~is_due]
         return low
 
     def _earliest(self, positions: np.ndarray) -> tuple[float, int, int]:

@@ -35,9 +35,12 @@ def without_wild_targets(federation: Federation) -> Federation:
     if federation.schema.task != "regression":
         return federation
     federation = _with_warning_of_test_rows(federation)
-    train, val = federation.train, federation.val
-    train_y, val_y = train.y.copy(), val.y.copy()
-    names, count = [], 0
+    train = federation.train
+    val = federation.val
+    train_y = train.y.copy()
+    val_y = val.y.copy()
+    names = []
+    count = 0
     for client, name in enumerate(federation.clients):
         before = np.concatenate([train.y[train.of(client)], val.y[val.of(client)]])
         after = tamed(before)
@@ -56,7 +59,8 @@ def without_wild_targets(federation: Federation) -> Federation:
 
 
 def _with_warning_of_test_rows(federation: Federation) -> Federation:
-    parts, names = (federation.test, federation.train, federation.val), []
+    parts = (federation.test, federation.train, federation.val)
+    names = []
     for client, name in enumerate(federation.clients):
         own = np.concatenate([part.y[part.of(client)] for part in parts])
         if (tamed(own) != own)[: len(federation.test.y[federation.test.of(client)])].any():

@@ -13,7 +13,8 @@ _MOST = 5
 
 def suited_methods(findings: dict[str, Any]) -> list[dict[str, str]]:
     """The likeliest first, each with its reason."""
-    data, differs = findings["data"], findings["across_clients"]
+    data = findings["data"]
+    differs = findings["across_clients"]
     if len(data["clients"]) == 1:
         return [{"name": "local", "why": "There is nobody to learn from."}]
     details = findings["details"]["across_clients"]

@@ -94,10 +94,13 @@ def diagnose(data: Dataset, *, show_small_clients: bool = False) -> Diagnosis:
         raise InputError(f"diagnose takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
     refuse_few_rows(data._examples)
     examples, owners, encoding = data._whole()
-    target, flattening, timed = examples.target, flattening_for(encoding), examples.time is not None
+    target = examples.target
+    flattening = flattening_for(encoding)
+    timed = examples.time is not None
     time_name = (data.options.time or "time") if timed else None
     by_name, notes = make_clients(examples, owners, encoding, flattening, time_name)
-    clients, sizes = list(by_name.values()), dict(zip(data.clients, owners.sizes.tolist(), strict=True))
+    clients = list(by_name.values())
+    sizes = dict(zip(data.clients, owners.sizes.tolist(), strict=True))
     if timed and examples.splitter:
         notes.append("Times are the places of windows among all samples.")
 

@@ -44,9 +44,11 @@ class Measured(NamedTuple):
 
 
 def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> Measured:
-    metric, expected = "brier", _brier_variance
+    metric = "brier"
+    expected = _brier_variance
     if schema.task == "regression":
-        metric, expected = "rmse", _squared_error_variance
+        metric = "rmse"
+        expected = _squared_error_variance
     row_variance = expected(outputs.astype(np.float64), baseline.astype(np.float64), sample)
     return Measured(*compare(metric, outputs, baseline, sample, schema).effects(row_variance))
 
@@ -80,14 +82,16 @@ def gain_sums(measured: Measured) -> np.ndarray:
 
 def _terms(gain: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """[3, clients, spreads]: what each client adds to the likelihood. Zeros for one that has measured nothing."""
-    gain, variance = gain[:, None], variance[:, None]
+    gain = gain[:, None]
+    variance = variance[:, None]
     weights = 1 / (variance + _SPREADS**2)
     return np.where(variance > 0, [weights, weights * gain, weights * gain**2 - np.log(weights)], 0)
 
 
 def _shared_luck(sums: np.ndarray) -> float:
     """Its variance, from how far the errors of different clients go together from period to period."""
-    errors, (squares, weights, weights_squared) = sums[_BY_SPREAD:-3], sums[-3:]
+    errors = sums[_BY_SPREAD:-3]
+    squares, weights, weights_squared = sums[-3:]
     pairs = weights**2 - weights_squared
     if pairs <= 1e-6 * weights**2:
         return 0.0

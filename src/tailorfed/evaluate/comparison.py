@@ -50,7 +50,8 @@ class Comparison:
         """`unit` is that of a standardized error."""
         ours, theirs = self._scores()
         gain = METRICS[self.metric].sign * (ours - theirs)
-        centre, imaginary = gain, self._imaginary_variance()
+        centre = gain
+        imaginary = self._imaginary_variance()
         if self.metric == "rmse":
             slopes = [np.where(score > 0, 0.5 / score, 0) for score in (ours, theirs)]
             reach = self._reach(self._weights(slopes[1] - slopes[0], slopes[1]), imaginary)
@@ -83,7 +84,8 @@ class Comparison:
         The unit is the root of `row_variance`, which is expected of one row's gain. A few people tell little of a
         variance, so theirs is drawn towards that.
         """
-        rows, people = self.totals[:, 0], self._effective_people()
+        rows = self.totals[:, 0]
+        people = self._effective_people()
         unit = np.sqrt(row_variance)
         weights = self._weights(0, 1 / unit)
         by_people = (people * self._scatter(weights) + _PRIOR_PEOPLE / people) / (people - 1 + _PRIOR_PEOPLE)
@@ -137,7 +139,8 @@ class Comparison:
 
     def _adjusted_proportions(self, gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Bonett and Price's centre and reach for paired proportions, with people in place of rows."""
-        people, weights = self._effective_people(), self._weights(0, 1)
+        people = self._effective_people()
+        weights = self._weights(0, 1)
         centre = gain * people / (people + 2)
         squares = self._scatter(weights) * people**2 + people * gain**2
         variance = ((squares + 2) / (people + 2) - centre**2) / (people + 2)
@@ -147,7 +150,9 @@ class Comparison:
 
 def compare(metric: str, outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> Comparison:
     """A group that has no score gets zeros, so that it adds nothing to a total."""
-    groups, count, schema = sample.groups, sample.count, standardized(schema)
+    groups = sample.groups
+    count = sample.count
+    schema = standardized(schema)
     ours = contributions(metric, outputs, sample, schema)
     theirs = ours if baseline is outputs else contributions(metric, baseline, sample, schema)
     scored = ~np.isnan(ours)

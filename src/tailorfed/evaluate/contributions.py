@@ -24,7 +24,9 @@ def contributions(metric: str, outputs: np.ndarray, sample: Sample, schema: Sche
 
     They are NaN in a group that has no score.
     """
-    y, groups, count = sample.y, sample.groups, sample.count
+    y = sample.y
+    groups = sample.groups
+    count = sample.count
     if metric in MEANS:
         return row_values(metric, outputs, y, schema)
     if metric in ("f1", "average_precision"):
@@ -42,7 +44,8 @@ def imaginary_squares(metric: str, outputs: np.ndarray, baseline: np.ndarray, sa
         return np.ones(sample.count)
     if metric not in MEANS:
         return _imaginary_by_class(metric, sample, outputs.shape[1])
-    ours, theirs = outputs.astype(np.float64), baseline.astype(np.float64)
+    ours = outputs.astype(np.float64)
+    theirs = baseline.astype(np.float64)
     if metric in ("rmse", "mae"):  # two errors differ by no more than the two predictions do
         squares = (ours - theirs).reshape(-1) ** 2
     else:  # the row might have had either of its two likeliest classes
@@ -68,7 +71,8 @@ def _imaginary_by_class(metric: str, sample: Sample, classes: int) -> np.ndarray
 
 
 def _recall_influence(outputs: np.ndarray, sample: Sample) -> np.ndarray:
-    classes, hits = outputs.shape[1], outputs.argmax(axis=1) == sample.y
+    classes = outputs.shape[1]
+    hits = outputs.argmax(axis=1) == sample.y
     cells, cell, inside = np.unique(sample.groups * classes + sample.y, return_inverse=True, return_counts=True)
     present = np.bincount(cells // classes, minlength=sample.count)
     deviations = hits - (np.bincount(cell, hits) / inside)[cell]
@@ -77,9 +81,11 @@ def _recall_influence(outputs: np.ndarray, sample: Sample) -> np.ndarray:
 
 def _auc_influence(outputs: np.ndarray, sample: Sample) -> np.ndarray:
     """DeLong's, summed over the classes."""
-    groups, count = sample.groups, sample.count
+    groups = sample.groups
+    count = sample.count
     sizes = np.bincount(groups, minlength=count)
-    influence, ranked = np.zeros(len(groups)), np.zeros(count)
+    influence = np.zeros(len(groups))
+    ranked = np.zeros(count)
     for scores, positive in class_scores(outputs, sample.y):
         inside = np.bincount(groups[positive], minlength=count)
         defined = (inside > 0) & (inside < sizes)

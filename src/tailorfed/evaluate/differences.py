@@ -23,7 +23,9 @@ BLOCK_VALUES = 1 << 20  # bounds the memory of a pass over the inputs
 
 def describe_differences(federation: Federation, show_small: bool = False) -> dict[str, Any] | None:
     """None where no client has enough people. Clients that are each one person are described only together."""
-    fewest, schema, sizes = 1 if show_small else FEWEST_PEOPLE, federation.schema, federation.train.sizes
+    fewest = 1 if show_small else FEWEST_PEOPLE
+    schema = federation.schema
+    sizes = federation.train.sizes
     if federation.split.clients_are_people and not show_small:
         train = replace(federation.train, people=np.zeros(len(federation.train), np.int64))
         listed = np.zeros(0, np.int64)
@@ -75,7 +77,8 @@ def _labels(
     train: Rows, schema: Schema, listed: np.ndarray, fewest: int
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """A class that only a few people have gets no share, and the other shares are of the remaining rows."""
-    classes, people = len(schema.classes), person_numbers(train)
+    classes = len(schema.classes)
+    people = person_numbers(train)
 
     def shares_in(rows: slice) -> np.ndarray:
         y = train.y[rows]
@@ -104,7 +107,8 @@ def _two_digits(shares: np.ndarray) -> list[float | None]:
 
 def _target(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     y = train.y.reshape(-1).astype(np.float64) * schema.target_scale + schema.target_mean
-    owners, count = train.owners, len(train.sizes)
+    owners = train.owners
+    count = len(train.sizes)
     means = group_means(y, owners, count)
     spreads = np.sqrt(group_means((y - means[owners]) ** 2, owners, count))
     clients = [_mean_and_spread(means[client], spreads[client], "target_") for client in listed]
@@ -121,7 +125,8 @@ def _inputs(
     train: Rows, schema: Schema, listed: np.ndarray, fewest: int
 ) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
     """None for tokens, whose means mean nothing, and for inputs that never vary."""
-    x, present = train.x.reshape(len(train), -1), np.flatnonzero(train.sizes)
+    x = train.x.reshape(len(train), -1)
+    present = np.flatnonzero(train.sizes)
     nothing: tuple[None, list[dict[str, Any]]] = None, [{} for _ in listed]
     if x.dtype.kind != "f":
         return nothing
@@ -130,7 +135,8 @@ def _inputs(
     varying = np.flatnonzero((variance > 0) & ~_set_by_few(x, people, fewest))
     if len(varying) == 0:
         return nothing
-    mean, spread = mean[varying], np.sqrt(variance[varying])
+    mean = mean[varying]
+    spread = np.sqrt(variance[varying])
 
     sizes = train.sizes
     names = getattr(schema.inputs, "feature_names", None)
@@ -141,13 +147,15 @@ def _inputs(
             return str(names[varying[feature]])
         return f"x[{', '.join(map(str, np.unravel_index(varying[feature], train.x.shape[1:])))}]"
 
-    between, clients = np.zeros(len(varying)), []
+    between = np.zeros(len(varying))
+    clients = []
     for block, means in _client_means(train, present):
         shifts = (means[:, varying] - mean) / spread
         between += np.einsum("c,cf,cf->f", sizes[block], shifts, shifts)
         wanted = np.isin(block, listed)
         for client, shift in zip(block[wanted], shifts[wanted], strict=True):
-            size, own = sizes[client], train.of(client)
+            size = sizes[client]
+            own = train.of(client)
             shift = np.where(_set_by_few(x[own], people[own], fewest)[varying], 0, shift)
             most = int(np.abs(shift).argmax())
             clients.append(
@@ -183,10 +191,12 @@ def _set_by_few(x: np.ndarray, people: np.ndarray, fewest: int) -> np.ndarray:
 
 def _client_means(train: Rows, present: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Clients and their mean inputs, a large client by itself and small ones many at a time."""
-    x, offsets = train.x.reshape(len(train), -1), train.offsets
+    x = train.x.reshape(len(train), -1)
+    offsets = train.offsets
     first_block, last_block = (offsets[present + side] * x.shape[1] // BLOCK_VALUES for side in (0, 1))
     for block in np.split(present, np.flatnonzero(np.diff(first_block + last_block)) + 1):
-        starts, ends = offsets[block], offsets[block + 1]
+        starts = offsets[block]
+        ends = offsets[block + 1]
         rows = x[starts[0] : ends[-1]]
         if len(block) == 1:
             sums = rows.sum(axis=0, dtype=np.float64, keepdims=True)  # unlike reduceat, makes no float64 copy
@@ -197,7 +207,8 @@ def _client_means(train: Rows, present: np.ndarray) -> Iterator[tuple[np.ndarray
 
 def _moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and variance. Measured from the first row, so that a constant column has exactly none."""
-    sums, squares = np.zeros(x.shape[1]), np.zeros(x.shape[1])
+    sums = np.zeros(x.shape[1])
+    squares = np.zeros(x.shape[1])
     step = max(BLOCK_VALUES // max(x.shape[1], 1), 1)
     for start in range(0, len(x), step):
         block = np.subtract(x[start : start + step], x[0], dtype=np.float64)

@@ -19,7 +19,8 @@ def describe_groups(
     found: dict[Hashable, list[str]] = defaultdict(list)
     for client, number in zip(clients, np.nan_to_num(numbers).tolist(), strict=True):
         found[number].append(client)
-    ungrouped, match = found.pop(0, []), None
+    ungrouped = found.pop(0, [])
+    match = None
     if planted and found:
         truth = {client: number for number, group in enumerate(planted) for client in group}
         pairs = [(own, truth[client]) for own, group in found.items() for client in group]
@@ -35,5 +36,6 @@ def adjusted_rand_index(labels: Sequence[tuple[Hashable, Hashable]]) -> float:
         return sum(comb(size, 2) for size in Counter(groups).values())
 
     first, second = map(pairs_within, zip(*labels, strict=True))
-    by_chance, most = first * second / max(comb(len(labels), 2), 1), (first + second) / 2
+    by_chance = first * second / max(comb(len(labels), 2), 1)
+    most = (first + second) / 2
     return 1.0 if most == by_chance else (pairs_within(labels) - by_chance) / (most - by_chance)

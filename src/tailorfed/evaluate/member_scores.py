@@ -113,15 +113,18 @@ def score_sums(
     It is all zeros if the member lacks one of the `labels`, so that methods are compared on the same rows, or if the
     sum is not `hidden` and it has too few people. Its own gains count towards the others' chances only if it `tells`.
     """
-    federation, schema = repeat.federation, repeat.federation.schema
-    sums, sample = ScoreSums.zeros(metric, schema, labels), Sample.of_test_rows(federation)
+    federation = repeat.federation
+    schema = repeat.federation.schema
+    sums = ScoreSums.zeros(metric, schema, labels)
+    sample = Sample.of_test_rows(federation)
     finished = [label for label in labels if failure(repeat.outcomes.get(label)) is None]
     outputs = {label: outputs_on_test(repeat.outcomes[label], federation) for label in finished}
     is_whole = all(label in outputs and len(outputs[label]) == len(sample.y) for label in labels)
     may_tell = has_enough_people(repeat, min_people)
     if not is_whole or not (hidden or may_tell):
         return sums.vector()
-    naive, summed = naive_outputs(federation), _without_small_periods(sample, min_people)
+    naive = naive_outputs(federation)
+    summed = _without_small_periods(sample, min_people)
 
     def sums_of(own: np.ndarray, alone: np.ndarray) -> MethodSums:
         found = MethodSums.zeros(metric, schema)

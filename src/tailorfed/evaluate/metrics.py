@@ -169,10 +169,12 @@ def brier_by_class(outputs: np.ndarray) -> np.ndarray:
 
 def f1(outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each group's score (NaN without a row of a class that counts), and each row's part in its error."""
-    classes, predicted = outputs.shape[1], outputs.argmax(axis=1)
+    classes = outputs.shape[1]
+    predicted = outputs.argmax(axis=1)
     cells, cell = np.unique(np.concatenate([groups * classes + y, groups * classes + predicted]), return_inverse=True)
     of_truth, of_prediction = cell.reshape(2, -1)
-    owners, hits = cells // classes, predicted == y
+    owners = cells // classes
+    hits = predicted == y
     counts = np.bincount(of_truth, minlength=len(cells)) > 0
     if classes == 2:
         counts &= cells % classes == 1

@@ -12,7 +12,9 @@ _UNSEEN_ROWS = 0.5  # shared by the classes that a client has not seen, so that 
 
 def naive_outputs(federation: Federation) -> np.ndarray:
     """For the test rows, as a model's outputs. A client without training rows answers as all together do."""
-    train, schema, count = federation.train, federation.schema, len(federation.clients)
+    train = federation.train
+    schema = federation.schema
+    count = len(federation.clients)
     if schema.task == "regression":
         y = train.y.reshape(-1).astype(np.float64)
         means = np.where(train.sizes > 0, group_means(y, train.owners, count), y.mean() if len(y) else 0)

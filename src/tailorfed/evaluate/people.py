@@ -42,7 +42,8 @@ def is_one_person(federation: Federation) -> np.ndarray:
 
 
 def _tests_on_its_only_person(federation: Federation) -> np.ndarray:
-    train, test = federation.train, federation.test
+    train = federation.train
+    test = federation.test
     same = np.zeros(len(federation.clients), bool)
     if train.people is not None and test.people is not None:
         single = np.flatnonzero((count_people(train) == 1) & (count_people(test) == 1))
@@ -64,7 +65,8 @@ class Sample:
     def of_test_rows(cls, federation: Federation) -> Sample:
         """A group for each client. Where a client is one person, its score is about that person's further rows."""
         rows = federation.test
-        owners, people = rows.owners, person_numbers(rows)
+        owners = rows.owners
+        people = person_numbers(rows)
         if (own := _tests_on_its_only_person(federation)[owners]).any():
             people = np.unique(np.where(own, len(rows) + np.arange(len(rows)), people), return_inverse=True)[1]
         periods = None

@@ -23,7 +23,8 @@ def class_scores(outputs: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarra
 def pooled_auc(outputs: np.ndarray, y: np.ndarray) -> float | None:
     areas = []
     for scores, positive in class_scores(outputs, y):
-        inside, outside = np.sort(scores[positive]), np.sort(scores[~positive])
+        inside = np.sort(scores[positive])
+        outside = np.sort(scores[~positive])
         if len(inside) and len(outside):
             wins = (np.searchsorted(outside, inside, "left") + np.searchsorted(outside, inside, "right")).sum() / 2
             areas.append(wins / (len(inside) * len(outside)))
@@ -33,7 +34,8 @@ def pooled_auc(outputs: np.ndarray, y: np.ndarray) -> float | None:
 def auc_by_group(outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
     """NaN for a group with fewer than two classes."""
     sizes = np.bincount(groups, minlength=count)
-    totals, ranked = np.zeros(count), np.zeros(count)
+    totals = np.zeros(count)
+    ranked = np.zeros(count)
     for scores, positive in class_scores(outputs, y):
         inside = np.bincount(groups[positive], minlength=count)
         placed = placements(scores, positive, groups, count)
@@ -68,7 +70,9 @@ def average_precision(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each group's score (NaN with fewer than two classes), and how much of its error each row accounts for."""
     sizes = np.bincount(groups, minlength=count)
-    totals, ranked, influence = np.zeros(count), np.zeros(count), np.zeros(len(y))
+    totals = np.zeros(count)
+    ranked = np.zeros(count)
+    influence = np.zeros(len(y))
     for scores, positive in class_scores(outputs, y):
         inside = np.bincount(groups[positive], minlength=count)
         defined = (inside > 0) & (inside < sizes)

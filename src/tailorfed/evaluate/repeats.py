@@ -38,7 +38,8 @@ def compare_with(reference: str, scores: dict[str, Scores], sign: int, test_to_t
 
 def corrected_t_test(gains: np.ndarray, test_to_train: float) -> dict[str, Any]:
     """Nadeau and Bengio's paired t-test: splits share rows, so more of them cannot shrink the variance to nothing."""
-    mean, freedom = float(gains.mean()), len(gains) - 1
+    mean = float(gains.mean())
+    freedom = len(gains) - 1
     test: dict[str, Any] = {"gain": mean, "interval": None, "p_value": None, "p_adjusted": None, "verdict": None}
     # Equal gains are a coincidence of few rows, or repeats that drew nothing anew. Neither is certainty.
     if np.ptp(gains) > 1e-9 * abs(mean) + 1e-15:

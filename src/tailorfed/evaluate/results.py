@@ -54,7 +54,8 @@ def build_results(
     }
     validations = {name: validate(name, repeats, metric) for name in finished}
     is_member = "member" in (about.get("team") or {})
-    scorer, scores = Scorer(federation, metric, show_small or is_member), {}
+    scorer = Scorer(federation, metric, show_small or is_member)
+    scores = {}
     for name, outputs in finished.items():
         team_sums = (team_gains or {}).get(name)
         if team_sums is not None and len(team_sums) != chance.SUMS_SIZE:
@@ -82,8 +83,9 @@ def build_results(
         scorers = [scorer, *(Scorer(repeat.federation, metric, show_small) for repeat in repeats[1:])]
         for name, entry in _across_repeats(repeats, scorers, validations, results["best_method"], metric).items():
             results["methods"][name]["repeats"] = entry
-    for method in results["methods"].values() if not (show_small or is_member) else ():
-        withhold_small_clients(method.get("shown", {}), federation)
+    if not (show_small or is_member):
+        for method in results["methods"].values():
+            withhold_small_clients(method.get("shown", {}), federation)
     return results
 
 
@@ -246,7 +248,8 @@ def _selection_notes(ranking: list[str], selected: bool, about: dict[str, Any]) 
 
 
 def _repeat_notes(repeats: list[Repeat]) -> list[str]:
-    test, others = repeats[0].federation.test, [repeat.federation.test for repeat in repeats[1:]]
+    test = repeats[0].federation.test
+    others = [repeat.federation.test for repeat in repeats[1:]]
     if others and all(np.array_equal(test.y, other.y) and np.array_equal(test.x, other.x) for other in others):
         return ["Every repeat has the same test rows, so their spread shows the luck of training, not of the split."]
     return []

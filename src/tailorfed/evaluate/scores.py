@@ -45,7 +45,9 @@ class Scorer:
     """Scores outputs on a federation's test rows. Unless `show_small`, no figure describes only a few people."""
 
     def __init__(self, federation: Federation, metric: str, show_small: bool = False) -> None:
-        self._federation, self._metric, self._schema = federation, metric, federation.schema
+        self._federation = federation
+        self._metric = metric
+        self._schema = federation.schema
         self._unit = error_unit(federation.schema)
         self._each = Sample.of_test_rows(federation)
         people = self._each.people_by_group()
@@ -65,7 +67,9 @@ class Scorer:
         is_counted: bool = False,
     ) -> dict[str, Any]:
         """`team_sums` are a team's `gain_sums`, and `is_counted` says whether these clients' are among them."""
-        metric, schema, sample = self._metric, self._schema, self._each
+        metric = self._metric
+        schema = self._schema
+        sample = self._each
         of_clients = {
             name: self._if_shown(by_group(name, outputs, sample.y, schema, sample.groups, sample.count))
             for name in metrics_for(schema.task)
@@ -75,7 +79,8 @@ class Scorer:
             for name, scores in of_clients.items()
         }
         baseline = outputs if alone is None else alone
-        each, together = compare(metric, outputs, baseline, sample, schema), self._compare_all(outputs, baseline)
+        each = compare(metric, outputs, baseline, sample, schema)
+        together = self._compare_all(outputs, baseline)
         columns: dict[str, list[Any]] = {
             "test": nullable(of_clients[metric]),
             "test_interval": intervals(*each.score_intervals(self._unit)),

@@ -48,10 +48,12 @@ def merit(metric: str, score: float | None, loss: float | None) -> tuple[float, 
 
 def target_spreads(federation: Federation) -> np.ndarray | None:
     """Each client's, where they differ so much that a few clients' errors would decide a pooled score."""
-    train, count = federation.train, len(federation.clients)
+    train = federation.train
+    count = len(federation.clients)
     if federation.schema.task != "regression" or not (train.sizes > 1).any():
         return None
-    y, owners = train.y.reshape(-1).astype(np.float64), train.owners
+    y = train.y.reshape(-1).astype(np.float64)
+    owners = train.owners
     spreads = np.sqrt(group_means((y - group_means(y, owners, count)[owners]) ** 2, owners, count))
     low = np.quantile(spreads[train.sizes > 1], 0.25, method="lower")
     return np.fmax(spreads, low) if np.nanmax(spreads) > _UNEVEN_SPREADS * low > 0 else None
@@ -59,10 +61,12 @@ def target_spreads(federation: Federation) -> np.ndarray | None:
 
 def validate(name: str, repeats: list[Repeat], metric: str) -> Validation:
     def score(repeat: Repeat, by: str, spreads: np.ndarray | None = None) -> float | None:
-        outcome, federation = repeat.outcomes.get(name), repeat.federation
+        outcome = repeat.outcomes.get(name)
+        federation = repeat.federation
         if outcome is None or outcome.error is not None or outcome.val_outputs is None:
             return None
-        outputs, y = outcome.val_outputs, federation.val.y
+        outputs = outcome.val_outputs
+        y = federation.val.y
         if spreads is not None:
             outputs, y = (side.reshape(-1) / spreads[federation.val.owners] for side in (outputs, y))
         return pooled(by, outputs, y, federation.schema)

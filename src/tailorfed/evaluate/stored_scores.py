@@ -26,10 +26,13 @@ def read_format_1(
     content: str, metric: str, schema: Schema, labels: Sequence[str]
 ) -> tuple[np.ndarray, OpenScores | None]:
     """What `score_sums` and `open_scores` would give for that member."""
-    methods, sums = json.loads(content)["methods"], ScoreSums.zeros(metric, schema, labels)
-    entries, rows = {}, 0
+    methods = json.loads(content)["methods"]
+    sums = ScoreSums.zeros(metric, schema, labels)
+    entries = {}
+    rows = 0
     for label in [label for label in labels if label in methods]:
-        stored, own = methods[label], sums.methods[label]
+        stored = methods[label]
+        own = sums.methods[label]
         rows = stored["test"][metric][ROWS]
         own.tallies |= {name: tally for name, tally in _tallies(stored).items() if name in own.tallies}
         entries[label] = {"test": tally_scores(metric, own.tallies[metric], schema)[0], **NO_GAIN}
@@ -55,7 +58,8 @@ def _tallies(stored: dict[str, Any]) -> dict[str, np.ndarray]:
 
 def _comparison(stored: dict[str, Any], alone: dict[str, Any], metric: str, schema: Schema) -> Comparison:
     """With the products that the interval of the gain needs."""
-    rows, paired = stored["test"][metric][ROWS], np.array(stored["paired"])
+    rows = stored["test"][metric][ROWS]
+    paired = np.array(stored["paired"])
     scores = [tally_scores(metric, _tallies(side)[metric], standardized(schema))[0] for side in (stored, alone)]
     ours, theirs = rows * np.array(scores, float) ** (2 if metric == "rmse" else 1)
     more = theirs - ours

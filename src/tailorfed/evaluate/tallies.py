@@ -86,7 +86,8 @@ def capped_tally(metric: str, outputs: np.ndarray, y: np.ndarray, schema: Schema
     values = np.zeros(tally_size(metric, schema))
     if len(y) == 0:
         return values
-    outputs, schema = np.nan_to_num(outputs).clip(-LARGEST_OUTPUT, LARGEST_OUTPUT), standardized(schema)
+    outputs = np.nan_to_num(outputs).clip(-LARGEST_OUTPUT, LARGEST_OUTPUT)
+    schema = standardized(schema)
     values[ROWS] = len(y)
     values[LOSS] = row_values(loss_metric(schema.task), outputs, y, schema).clip(0, LOSS_CAP).sum()
     if metric in _SUMMED:
@@ -141,7 +142,8 @@ def error_unit(schema: Schema) -> float:
 
 
 def _adds_up(metric: str, values: np.ndarray, schema: Schema) -> bool:
-    rows, own = values[ROWS], values[OWN_PART:]
+    rows = values[ROWS]
+    own = values[OWN_PART:]
     if rows == 0:
         return not values.any()
     if values[UNUSABLE]:

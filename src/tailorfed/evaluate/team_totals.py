@@ -120,7 +120,8 @@ def _scores(sums: MethodSums, clients: dict[str, dict[str, Any]], metric: str, s
     low, high = comparison.score_intervals(error_unit(schema))
     if metric == "balanced_accuracy" and comparison.totals[0, 0] > 0:  # as in `_gain`
         shift = (metrics[metric]["pooled"] or 0) - comparison.totals[0, 1] / comparison.totals[0, 0]
-        low, high = (low + shift).clip(0, 1), (high + shift).clip(0, 1)
+        low = (low + shift).clip(0, 1)
+        high = (high + shift).clip(0, 1)
     return {"test": metrics[metric] | {"interval": intervals(low, high)[0]}, "metrics": metrics}
 
 

@@ -53,7 +53,8 @@ class FastExecutor:
         self._backend.close()
 
     def _step_for(self, job: Job) -> Prepared | None:
-        width, phase = _batch_width(job), job.phase
+        width = _batch_width(job)
+        phase = job.phase
         by_row = [(rows.shape[1:], rows.dtype) for rows in (*job.examples, job.entries) if rows is not None]
         shapes = (job.work.layout, job.work.kinds(), job.down.layout, job.down.kinds(), *by_row)
         key = (phase.step, job.context, phase.per_row, phase.batches, width, shapes)
@@ -93,7 +94,8 @@ class FastExecutor:
 
 def _batch_width(job: Job) -> int:
     """The batch size, or where all clients are far smaller than that one of a few smaller widths."""
-    size, width = job.phase.batch_size or job.context.training.batch_size, 32
+    size = job.phase.batch_size or job.context.training.batch_size
+    width = 32
     while width < job.draws.positions.shape[2]:
         width *= 2
     return min(size, width)

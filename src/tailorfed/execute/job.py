@@ -62,7 +62,8 @@ class Job:
 
     def batches(self, step: int) -> list[Batch]:
         """The batches of one step, without padding."""
-        (x, y), count = self.examples, int(self.draws.counts[step])
+        x, y = self.examples
+        count = int(self.draws.counts[step])
         rows = torch.from_numpy(self.rows[step, :, :count]).to(x.device)
         keys = torch.from_numpy(self.draws.keys[step]).to(x.device)
         share = torch.full((count,), 1 / count, dtype=self.share_type, device=x.device)
@@ -87,7 +88,8 @@ class JobError(Exception):
 
     def __init__(self, job: Job, lane: int) -> None:
         super().__init__(lane)
-        self.job, self.lane = job, lane
+        self.job = job
+        self.lane = lane
 
 
 class Executor(Protocol):

@@ -46,7 +46,9 @@ class StepGraph:
 def trace_step(job: Job, width: int) -> StepGraph:
     """Raises `UntraceableError`, or whatever the step itself raises."""
     trial = trial_job(job, width, width, seed=0)
-    work, down, entries = trial.work, trial.down, [] if trial.entries is None else [trial.entries]
+    work = trial.work
+    down = trial.down
+    entries = [] if trial.entries is None else [trial.entries]
     first_down = len(work.tensors) + len(entries)
 
     def flat_step(inputs: list[Tensor]) -> list[Tensor]:
@@ -69,7 +71,8 @@ def in_order(result: Record, layout: Layout) -> Sequence[Tensor]:
     tensors, own_layout = flatten(result)
     if own_layout == layout:
         return tensors
-    by_name, names = dict(zip(paths(own_layout), tensors, strict=True)), paths(layout)
+    by_name = dict(zip(paths(own_layout), tensors, strict=True))
+    names = paths(layout)
     if by_name.keys() != set(names):
         raise UntraceableError("a step adds or removes fields of its work")
     return [by_name[name] for name in names]
@@ -88,7 +91,8 @@ def trial_job(job: Job, width: int, count: int, seed: int) -> Job:
         return disturbed(values[(torch.arange(width) + seed) % len(values)], by)
 
     work, down = (Stack.shared(map_leaves(disturbed, stack.row(0)), 1) for stack in (job.work, job.down))
-    slots, start = np.arange(job.phase.batches), np.zeros(1, np.int64)
+    slots = np.arange(job.phase.batches)
+    start = np.zeros(1, np.int64)
     positions = (np.minimum(np.arange(width), count - 1) + slots[:, None]) % width
     draws = Draws(np.arange(2), positions[None].copy(), np.array([count]), slots[None] + 1000 * seed)
     examples = Examples(some_rows(job.examples.x, 0.5), some_rows(job.examples.y, 0.5))

@@ -79,7 +79,8 @@ def trace(function: Callable[[list[Tensor]], Sequence[Tensor]], examples: Sequen
 
 
 def without_dead_nodes(graph: Graph) -> Graph:
-    needed, kept = set(graph.outputs), []
+    needed = set(graph.outputs)
+    kept = []
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.results):
             kept.append(node)
@@ -189,7 +190,8 @@ def _refuse_unfixed(op: Any) -> None:
 
 
 def _out_of_place(op: Any) -> Any:
-    name, overload = op._schema.name.removeprefix("aten::"), op._schema.overload_name or "default"
+    name = op._schema.name.removeprefix("aten::")
+    overload = op._schema.overload_name or "default"
     plain = getattr(getattr(aten, name.removesuffix("_"), None), overload, None)
     if plain is None or not name.endswith("_") or name.startswith("_foreach"):
         raise UntraceableError(f"it uses {name}, which changes a tensor in place")

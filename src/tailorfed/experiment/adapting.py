@@ -42,7 +42,9 @@ if TYPE_CHECKING:
 def adapt(
     run: Result, source: Any, client: Any, method: str | None, rounds: Any, public: Any, quiet: bool
 ) -> dict[str, Any]:
-    folder, settings, schema = run._folder, run._settings, run._schema
+    folder = run._folder
+    settings = run._settings
+    schema = run._schema
     if "team" in run._manifest:
         raise InputError(
             f"{folder.path} holds a team's results, without the server's state that a new client learns from. "
@@ -90,7 +92,8 @@ def adapt(
 
 def _trained(run: Result, results: dict[str, Any], label: str) -> Trained:
     """For the run's first model, which is the one that a new client gets where they differ."""
-    folder, model = run._folder, run._users_model(0)
+    folder = run._folder
+    model = run._users_model(0)
     if folder.initial.exists():
         model = Architecture(model.module(ModelReader(folder.initial).weights(0)), model.head_layers, model.example)
     problem = Problem(**run._manifest["methods"][label]["problem"])

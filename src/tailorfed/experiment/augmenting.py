@@ -33,11 +33,13 @@ def tune_augment(
             f"--augment applies to none of the methods: it leaves baselines as they are. Add one such as ditto, or for "
             f"FedAvg on augmented rows use --method {name}."
         )
-    runs_alone, alone_only = any(own.name == name for own in methods), _augmentation(name, {}).alone_only
+    runs_alone = any(own.name == name for own in methods)
+    alone_only = _augmentation(name, {}).alone_only
     own = {key: value for key, value in changes.items() if key.rpartition(".")[0] == name}
     tuned = dict(settings.augment_settings)
     for key, value in own.items():
-        setting, values = key.rpartition(".")[2].replace("-", "_"), value if isinstance(value, list) else [value]
+        setting = key.rpartition(".")[2].replace("-", "_")
+        values = value if isinstance(value, list) else [value]
         if setting in alone_only and not runs_alone:
             raise InputError(f"--set {key} is for {name} by itself, not beneath a method. Add --method {name}.")
         if setting not in alone_only:

@@ -28,10 +28,13 @@ def with_bad_members(federation: Federation, settings: Settings) -> tuple[Federa
     bad = choose_clients(settings.bad_members, names, settings.seed, "bad member", "--bad-members")
     if len(bad) == len(names):
         raise InputError(f"--bad-members leaves none of the {len(names):,} clients honest. Name fewer.")
-    train, scaling, deed = federation.train, None, "trained on flipped labels"
+    train = federation.train
+    scaling = None
+    deed = "trained on flipped labels"
     if settings.attack == "scale-update":
         factor = DEFAULT_ATTACK_SCALE if settings.attack_scale is None else settings.attack_scale
-        scaling, deed = Scaling(frozenset(bad), factor), f"sent {factor:g} times the true update"
+        scaling = Scaling(frozenset(bad), factor)
+        deed = f"sent {factor:g} times the true update"
     else:  # a target is standardized, so its mirror image is its negative
         flipped = federation.schema.outputs - 1 - train.y if federation.schema.task == "classification" else -train.y
         train = replace(train, y=np.where(np.isin(train.owners, bad), flipped, train.y))
@@ -39,11 +42,13 @@ def with_bad_members(federation: Federation, settings: Settings) -> tuple[Federa
         f"{counted(len(bad), 'simulated bad member')} ({some_of([names[number] for number in bad])}) {deed}. "
         "They are not scored."
     )
-    val, test = _without(federation.val, bad), _without(federation.test, bad)
+    val = _without(federation.val, bad)
+    test = _without(federation.test, bad)
     return replace(federation, train=train, val=val, test=test, warnings=(*federation.warnings, note)), scaling
 
 
 def _without(rows: Rows, clients: Collection[int]) -> Rows:
-    kept, sizes = ~np.isin(rows.owners, list(clients)), rows.sizes
+    kept = ~np.isin(rows.owners, list(clients))
+    sizes = rows.sizes
     sizes[list(clients)] = 0
     return rows.take(kept, np.cumsum([0, *sizes]))

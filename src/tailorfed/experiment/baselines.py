@@ -28,7 +28,9 @@ def with_fair_baselines(settings: Settings, methods: dict[str, Method]) -> tuple
         settings = settings.model_copy(update={"client_scales": True})
     if not settings.baselines:
         return settings, methods
-    fair, local, fedavg = dict(methods), methods.get("local"), methods.get("fedavg")
+    fair = dict(methods)
+    local = methods.get("local")
+    fedavg = methods.get("fedavg")
     rivals = [method for method in methods.values() if not isinstance(method, Local) and type(method) is not FedAvg]
     if type(local) is Local:
         fair["local"] = _fair_local(local, rivals, settings)

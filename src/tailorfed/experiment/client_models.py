@@ -67,7 +67,8 @@ def build_for(spec: ModelSpec, schema: Schema, *, seed: int, head: Sequence[str]
             f"The model {spec.removeprefix(IN_MEMORY)} came from a Python program, and a run folder holds no code. "
             f"Pass it again: model=... to tailorfed.resume or tailorfed.open_run, or --model module:factory."
         )
-    generator, shape = torch.Generator().manual_seed(0), (3, *schema.input_shape)
+    generator = torch.Generator().manual_seed(0)
+    shape = (3, *schema.input_shape)
     if getattr(schema.inputs, "tokens", False):
         if isinstance(spec, str) and is_builtin(spec):
             raise InputError(f"The model {spec!r} takes numbers, not tokens. Give your own, or leave out --tokens.")

@@ -26,7 +26,8 @@ from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.models.build import build_architecture
 from tailorfed.privacy.refusals import check_method
 
-_CLIENTS, _OUTPUTS = 16, {"classification": 3, "regression": 1}
+_CLIENTS = 16
+_OUTPUTS = {"classification": 3, "regression": 1}
 _PROTECTIONS: dict[str, dict[str, Any]] = {
     "secure sum": {"secure_sum": True},
     "encryption": {"encrypt": True},
@@ -91,12 +92,14 @@ def in_words(entry: dict[str, Any]) -> dict[str, str]:
 
 def check_protection(settings: Settings, method: Method) -> None:
     """Refuses what no model could mend, before a team has one. The user's own method may need the real model."""
-    protection, own = protection_of(settings), augmented(settings, method)
+    protection = protection_of(settings)
+    own = augmented(settings, method)
     if protection is None or not own.uplink:
         return
     check_method(own, protection, schedule_for(settings, method) is not None)
     if built_in().get(method.name) is type(method):
-        task, clients = method.tasks[0], max(_CLIENTS, settings.sample or 0, settings.min_members or 0)
+        task = method.tasks[0]
+        clients = max(_CLIENTS, settings.sample or 0, settings.min_members or 0)
         problem = Problem(task, _OUTPUTS[task], clients, 100 * clients, 100, True)
         given = settings.model_copy(update={"lr": 0.1, "clip": 0})
         try:

@@ -74,7 +74,9 @@ class Comparison:
             raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
         if public is not None and isinstance(public, str) and public == data.source:
             raise InputError("--public names the run's own data, test rows included. Give other rows, or leave it out.")
-        self.data, self.methods, self._public = data, methods, public
+        self.data = data
+        self.methods = methods
+        self._public = public
         self._held_out = choose_newcomers(settings, data.clients)
         federation = data.prepare(settings.seed, self._held_out, survey_noise_of(settings, settings.seed))
         if settings.fgsm and getattr(federation.schema.inputs, "tokens", False):
@@ -88,7 +90,8 @@ class Comparison:
     @contextmanager
     def connected(self) -> Iterator[None]:
         """Wherever the clients run is ready for `train` meanwhile."""
-        settings, plans = self.settings, [entry.plan for entry in self.first.entries.values()]
+        settings = self.settings
+        plans = [entry.plan for entry in self.first.entries.values()]
         if settings.runtime == "local":
             yield
             return
@@ -112,16 +115,21 @@ class Comparison:
         return self.settings.executor if entry.plan.models[0].trainable else "reference"
 
     def _set_up(self, federation: Federation, seed: int) -> Setup:
-        settings, schema = self.settings, federation.schema
+        settings = self.settings
+        schema = federation.schema
         if settings.adjusts_targets:
             federation = without_wild_targets(federation)
         federation, scaling = with_bad_members(federation, settings)
         models = [build_for(spec, schema, seed=seed, head=settings.head, device=settings.device) for spec in self.specs]
-        seeded, profiles = settings.model_copy(update={"seed": seed}), self._profiles(federation, seed)
+        seeded = settings.model_copy(update={"seed": seed})
+        profiles = self._profiles(federation, seed)
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
-        entries, spared = {}, None
+        entries = {}
+        spared = None
         for label, method in self.methods.items():
-            rows, public, notes = federation, None, []
+            rows = federation
+            public = None
+            notes = []
             if augmented(settings, method).needs_public:
                 if given is None and settings.dp_epsilon:
                     raise InputError(
@@ -156,7 +164,8 @@ class Comparison:
         return load_profiles("equal" if settings.profiles is None else settings.profiles, federation.clients, seed)
 
     def train(self, folder: RunFolder, display: Display) -> list[Repeat]:
-        settings, repeats = self.settings, []
+        settings = self.settings
+        repeats = []
         for number in range(settings.repeats):
             seed = settings.seed + number
             setup = self.first
@@ -166,7 +175,8 @@ class Comparison:
         return repeats
 
     def _train_repeat(self, setup: Setup, number: int, folder: RunFolder, display: Display) -> Repeat:
-        settings, entries = self.settings, setup.entries
+        settings = self.settings
+        entries = setup.entries
         places = {label: folder.method(list(entries), label, number) for label in entries}
         stored = {label: load_outcome(place.outcome) for label, place in places.items()}
         outcomes = {label: own for label, own in stored.items() if own and own.is_final(settings.rounds)}

@@ -21,7 +21,9 @@ _LARGEST_LR = {"classification": 0.15, "regression": 0.05}
 _STABLE_STEP = {"classification": 3.0, "regression": 0.4}  # lr times the inputs' curvature
 _SMALLEST_LR = 0.001
 _REGRESSION_CLIP = 3.0
-_STEPS_PER_CLIENT, _FEWEST_ROUNDS, _MOST_ROUNDS = 1000, 30, 100
+_STEPS_PER_CLIENT = 1000
+_FEWEST_ROUNDS = 30
+_MOST_ROUNDS = 100
 _SEARCH_ROUNDS = 60
 _MIXED_SHARE = 0.2  # with so many clients far from the target's shared scale, it suits none of the others either
 _CLIENTS_ASKED = 256
@@ -30,7 +32,8 @@ _ALWAYS_SCORED = 1000  # clients
 
 
 def with_defaults(settings: Settings, federation: Federation, methods: Iterable[Method] = ()) -> Settings:
-    train, schema = federation.train, federation.schema
+    train = federation.train
+    schema = federation.schema
     measure: Callable[[np.ndarray, int], float | None] = steepness
     if _has_row_privacy(settings):
         measure = RowNoise(settings.dp_epsilon or 0, settings.dp_delta or 1e-5).steepness

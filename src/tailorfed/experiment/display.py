@@ -50,7 +50,8 @@ class Display:
             first = first or (round, now)
             if now - last < _LOG_SECONDS:
                 return
-            last, said = now, f"{title}: {unit} {round} of {total}"
+            last = now
+            said = f"{title}: {unit} {round} of {total}"
             if round > first[0]:
                 said += f", about {(now - first[1]) / (round - first[0]) * (total - round):.0f} s left"
             self.say([f"{said}. {words}".strip()])

@@ -67,10 +67,15 @@ class Fitting:
     def __init__(
         self, client: str, rows: LabelledRows, schema: Schema, settings: Settings, rounds: int, judged: bool
     ) -> None:
-        self._client, self._rows, self._schema, self._settings, self._rounds = client, rows, schema, settings, rounds
+        self._client = client
+        self._rows = rows
+        self._schema = schema
+        self._settings = settings
+        self._rounds = rounds
         self._everything = np.arange(len(rows.y))
         folds = _folds(rows, keys.generator(settings.seed, "folds", client)) if judged else []
-        self._learned, self._tested = [train for train, _ in folds], [test for _, test in folds]
+        self._learned = [train for train, _ in folds]
+        self._tested = [test for _, test in folds]
 
     def model(self, trained: Trained, public: PublicRows | None) -> tuple[Weights, Outcome | None]:
         """The model from all rows, and the outputs of cross-validation."""
@@ -87,10 +92,14 @@ class Fitting:
             return self._cross_validate(Reception(alone, executor), None)
 
     def estimate(self, own: Outcome, alone: Outcome | None) -> dict[str, Any]:
-        tested, time, metric = np.concatenate(self._tested), self._rows.time, self._settings.metric or ""
+        tested = np.concatenate(self._tested)
+        time = self._rows.time
+        metric = self._settings.metric or ""
         if time is not None:  # intervals take the rows to be in time order
             order = np.argsort(time[tested], kind="stable")
-            tested, own, alone = tested[order], _reordered(own, order), alone and _reordered(alone, order)
+            tested = tested[order]
+            own = _reordered(own, order)
+            alone = alone and _reordered(alone, order)
         rows = self._lanes([self._everything], [tested])
         rows = replace(rows, split=SplitDescription(time=None if time is None else "time"))
         scores = score_outcome(own, alone, rows, metric, show_small=True)["clients"][self._client]
@@ -101,7 +110,8 @@ class Fitting:
     def _cross_validate(self, reception: Reception, public: PublicRows | None) -> Outcome | None:
         if not self._tested:
             return None
-        lanes, models = self._lanes(self._learned, self._tested), np.zeros(len(self._tested), int)
+        lanes = self._lanes(self._learned, self._tested)
+        models = np.zeros(len(self._tested), int)
         try:
             outputs = reception.serve(hold(lanes, public), models, self._rounds, lambda *_: None)
         except MethodError:  # the model itself may be sound

@@ -60,11 +60,13 @@ def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:
     keeps its test rows, since the others may be too close to those that it or the trained clients learned from.
     """
     parts = (newcomers.train, newcomers.val, newcomers.test)
-    train, rows = newcomers.train, _joined(parts)
+    train = newcomers.train
+    rows = _joined(parts)
     starts = np.cumsum([0, *map(len, parts)])[:-1]
     people = np.arange(len(rows)) if rows.people is None else rows.people
     is_any_row_fair = newcomers.split.at_random or (shots == 0 and newcomers.split.time is None)
-    learned, tested = [], []
+    learned = []
+    tested = []
     for number, name in enumerate(newcomers.clients):
         own = [start + np.arange(*part.offsets[number : number + 2]) for start, part in zip(starts, parts, strict=True)]
         persons = number_in_order(people[own[0]])
@@ -83,6 +85,7 @@ def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:
 
 def _joined(parts: Sequence[Rows]) -> Rows:
     """Without clients."""
-    x, y = np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts])
+    x = np.concatenate([part.x for part in parts])
+    y = np.concatenate([part.y for part in parts])
     people = [part.people for part in parts if part.people is not None]
     return Rows(x, y, np.array([0, len(y)]), np.concatenate(people) if people else None)

@@ -27,7 +27,9 @@ from tailorfed.store.run_folder import MethodFolder
 
 # Each client's sigma needs its own passes over everyone's rows, so a large run measures it on samples.
 _EFFORT = 1e10  # weights x rows x passes
-_FEWEST_ROWS, _MOST_ROWS, _MOST_CLIENTS = 256, 8192, 100
+_FEWEST_ROWS = 256
+_MOST_ROWS = 8192
+_MOST_CLIENTS = 100
 
 _DELTA = "How far a client's gradient lies from everyone's, at the shared model. Large: it pulls another way."
 _SIGMA = "How far a client's curvature (its Hessian) lies from everyone's, at the shared model, by power iteration."
@@ -37,15 +39,18 @@ def add_measures(
     result: dict[str, Any], entry: Entry, place: MethodFolder, settings: Settings, display: Display
 ) -> None:
     """`result` is the method's part of results.json."""
-    plan, federation = entry.plan, entry.federation
+    plan = entry.plan
+    federation = entry.federation
     if not plan.method.measures:
         return
     shared = Trained.read(plan, place.checkpoint, result["selected_round"], settings.device).server.shared
-    c, held = StepContext(plan.models[0], plan.training, plan.problem), hold(federation, None, settings.device)
+    c = StepContext(plan.models[0], plan.training, plan.problem)
+    held = hold(federation, None, settings.device)
     with start_executor("reference", settings.device, settings.threads):  # for its threads and its device
         if "before_tuning" in plan.method.measures and len(federation.test):
             outputs = c.model.outputs(shared, held.test.examples.x).numpy(force=True)
-            outcome, metric = Outcome({}, test_outputs=outputs), settings.metric or ""
+            outcome = Outcome({}, test_outputs=outputs)
+            metric = settings.metric or ""
             scores = score_outcome(outcome, None, federation, metric, settings.show_small_clients)
             clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
             result["before_tuning"] = {"test": scores["test"], "metrics": scores["metrics"], "clients": clients}
@@ -57,7 +62,8 @@ def add_measures(
 
 
 def _similarity(c: StepContext, net: Net, train: Split, names: tuple[str, ...]) -> dict[str, Any]:
-    random, holders = keys.generator(c.training.seed, "similarity"), np.flatnonzero(train.sizes).tolist()
+    random = keys.generator(c.training.seed, "similarity")
+    holders = np.flatnonzero(train.sizes).tolist()
     deltas = gradient_gaps(c, net, [train.of(client) for client in holders], train.examples)
 
     affordable = _EFFORT / (ITERATIONS * sum(tensor.numel() for tensor in net.params.values()))  # clients x rows

@@ -111,7 +111,8 @@ def tune_schedule(
     own = {key: value for key, value in changes.items() if key.rpartition(".")[0] == name}
     tuned = dict(settings.schedule_settings)
     for key, value in own.items():
-        setting, values = key.rpartition(".")[2].replace("-", "_"), value if isinstance(value, list) else [value]
+        setting = key.rpartition(".")[2].replace("-", "_")
+        values = value if isinstance(value, list) else [value]
         if setting in _OF_STEPS and name not in methods:
             raise InputError(f"--set {key} is for the steps of {name} itself, not its schedule. Add --method {name}.")
         if setting not in _OF_STEPS:

@@ -63,9 +63,10 @@ def predict(
     owners = np.full(len(rows.x), client) if client is not None else _owners(rows, clients, schema)
     outputs = torch.zeros(len(owners), schema.outputs, dtype=torch.float64)
     order = np.argsort(owners, kind="stable")
-    for mine in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(order) else ():
-        architecture, weights = model_of(int(owners[mine[0]]))
-        outputs[mine] = architecture.outputs(weights, torch.from_numpy(rows.x[mine])).double()
+    if len(order):
+        for mine in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            architecture, weights = model_of(int(owners[mine[0]]))
+            outputs[mine] = architecture.outputs(weights, torch.from_numpy(rows.x[mine])).double()
     for row in (~outputs.isfinite()).nonzero()[:1, 0].tolist():
         raise InputError(f"The prediction for row {row + 1} is not a finite number. Check the row for extreme values.")
     is_classes = schema.task == "classification"

@@ -23,7 +23,10 @@ from tailorfed.privacy.refusals import check_method, check_plan
 from tailorfed.runtime.search.one_shared import sharing_plan
 
 # For inputs of unit scale, which get this step size: the noise that a default clip allows in a weight, and its caps.
-_USUAL_LR, _NOISE_IN_A_WEIGHT, _LONGEST_UPDATE, _LONGEST_GRADIENT = 0.15, 0.15, 1.0, 3.0
+_USUAL_LR = 0.15
+_NOISE_IN_A_WEIGHT = 0.15
+_LONGEST_UPDATE = 1.0
+_LONGEST_GRADIENT = 3.0
 
 
 def protection_of(settings: Settings, clients: int = 1, methods: int = 1) -> Protection | None:
@@ -31,10 +34,12 @@ def protection_of(settings: Settings, clients: int = 1, methods: int = 1) -> Pro
     _check_options(settings)
     budget = None
     if settings.dp_epsilon:
-        level, delta = settings.dp_level or "client", settings.dp_delta or DEFAULT_DELTA
+        level = settings.dp_level or "client"
+        delta = settings.dp_delta or DEFAULT_DELTA
         rate = min(settings.sample / clients, 1) if settings.sample and level == "client" else None
         # Until a team has settled the clip and the rounds, its plans only serve to refuse early.
-        clip, rounds = settings.dp_clip or 1.0, settings.dp_rounds or 1
+        clip = settings.dp_clip or 1.0
+        rounds = settings.dp_rounds or 1
         budget = Budget(settings.dp_epsilon, delta, level, clip, rounds, methods, rate)
     given: dict[str, Any] = {"min_members": DEFAULT_MIN_MEMBERS, "trim": DEFAULT_TRIM}
     given |= settings.model_dump(include={"min_members", "threshold", "trim", "max_update"}, exclude_none=True)
@@ -44,8 +49,10 @@ def protection_of(settings: Settings, clients: int = 1, methods: int = 1) -> Pro
 
 
 def _check_options(s: Settings) -> None:
-    is_hidden, is_robust = s.secure_sum or s.encrypt, s.aggregate not in (None, "mean")
-    of_clients, hiding = s.dp_epsilon and s.dp_level != "row", "--secure-sum" if s.secure_sum else "--encrypt"
+    is_hidden = s.secure_sum or s.encrypt
+    is_robust = s.aggregate not in (None, "mean")
+    of_clients = s.dp_epsilon and s.dp_level != "row"
+    hiding = "--secure-sum" if s.secure_sum else "--encrypt"
     needs = {
         "min_members": (is_hidden, "--secure-sum or --encrypt"),
         "threshold": (s.secure_sum, "--secure-sum"),
@@ -114,7 +121,8 @@ def with_budget(settings: Settings, sizes: InputSizes | np.ndarray) -> Settings:
     lr = Training(settings.lr, settings.batch_size, optimizer=settings.optimizer).plain_lr
     scale = min(lr / _USUAL_LR, 1) ** 0.5
     if budget.level == "client":
-        noise, longest = noise / sizes.holders, _LONGEST_UPDATE * scale
+        noise = noise / sizes.holders
+        longest = _LONGEST_UPDATE * scale
     else:
         steps = settings.steps * sizes.holders**0.5 if settings.steps else settings.epochs * sizes.batches_norm
         noise *= lr * steps / sizes.rows

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-DEFAULT_DELTA, DEFAULT_MIN_MEMBERS, DEFAULT_TRIM = 1e-5, 3, 0.2
+DEFAULT_DELTA = 1e-5
+DEFAULT_MIN_MEMBERS = 3
+DEFAULT_TRIM = 0.2
 
 
 class ProtectionOptions(BaseModel):

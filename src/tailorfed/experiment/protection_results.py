@@ -25,7 +25,8 @@ def add_protection(
     """`charged` counts each method's rounds, where a member keeps a ledger. A team's `told` has its default hiding."""
     if not (told := told or settings.protection_told()):
         return
-    is_team, plan = "team" in results["run"], next(iter(plans.values()))
+    is_team = "team" in results["run"]
+    plan = next(iter(plans.values()))
     results["protection"] = told | {"outside": outside_the_protection(told, is_team)}
     if settings.secure_sum and not is_team and (plan.sample or plan.problem.clients) > MOST_MASKED:
         results["notes"].append(

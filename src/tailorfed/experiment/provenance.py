@@ -80,7 +80,8 @@ def about_run(settings: Settings, data: str) -> dict[str, Any]:
 
 
 def manifest(comparison: Comparison) -> dict[str, Any]:
-    first, plans = comparison.first, {label: entry.plan for label, entry in comparison.first.entries.items()}
+    first = comparison.first
+    plans = {label: entry.plan for label, entry in comparison.first.entries.items()}
     stored = contents(first.federation, comparison.specs, first.models, comparison.model_of, plans)
     split = {"group": first.federation.split.group, "time": first.federation.split.time}
     return stored | {"split": split, "fingerprints": _fingerprints(comparison), "settings": _fixed_settings(comparison)}

@@ -61,13 +61,15 @@ class Result:
     ) -> None:
         self.path = folder.path
         self.results = read_results(folder)
-        self._folder, self._manifest = folder, folder.read_manifest()
+        self._folder = folder
+        self._manifest = folder.read_manifest()
         self.clients: tuple[str, ...] = tuple(self._manifest["clients"])
         self.best_method: str | None = self.results["best_method"]
         self._schema = Schema.model_validate(self._manifest["schema"])
         settings = parse_settings(read_toml(folder.settings))
         self._settings = settings.model_copy(update={"data": settings.data.as_stored(self._manifest)})
-        self._specs, self._given_methods = specs, methods
+        self._specs = specs
+        self._given_methods = methods
         self._public = public or {}
         self._adapted: list[AdaptedModel] | None = None  # read when first needed
         self._readers: dict[str, ModelReader] = {}
@@ -118,7 +120,8 @@ class Result:
         from tailorfed.export.bundle import export_model
 
         number = self._client_number(client)
-        label, name = self._label_for(number, method), self._name(number)
+        label = self._label_for(number, method)
+        name = self._name(number)
         format = format or ("torch" if Path(path).suffix.lower() == ".pt2" else "onnx")
         return export_model(
             self.model(name, label),
@@ -160,7 +163,8 @@ class Result:
             self._adapted = None
 
     def _predict(self, rows: Any, client: str | None, method: str | None) -> prediction.Predictions:
-        label, everyone = self._label(method), (*self.clients, *self.new_clients)
+        label = self._label(method)
+        everyone = (*self.clients, *self.new_clients)
         number = None if client is None else self._client_number(client)
         new = read_new_rows(rows, self._schema)
         if number is None and new.client is None and isinstance(rows, str | os.PathLike):
@@ -201,7 +205,8 @@ class Result:
 
     def _adapted_model(self, client: int, method: str | None) -> AdaptedModel:
         """Its latest of that method. Where it has none of the default one, its latest of all."""
-        name, label = self._name(client), self._label(method)
+        name = self._name(client)
+        label = self._label(method)
         own = [model for model in self._adapted_models() if model.client == name]
         fitting = [model for model in own if model.method == label]
         if method and not fitting:
@@ -221,7 +226,8 @@ class Result:
         return label
 
     def _model(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
-        label, is_member = self._label_for(client, method), client < len(self.clients)
+        label = self._label_for(client, method)
+        is_member = client < len(self.clients)
         key = (label, self._manifest["model_of_client"][client] if is_member else 0)
         if key not in self._architectures:
             self._architectures[key] = self._architecture(*key)
@@ -241,14 +247,16 @@ class Result:
 
     @only_trusted_code()
     def _architecture(self, label: str, number: int) -> Architecture:
-        model, entry = self._users_model(number), self._manifest["methods"][label]
+        model = self._users_model(number)
+        entry = self._manifest["methods"][label]
         if not entry["changes_model"]:
             return model
         return adapt_model(self._method(label), model, Problem(**entry["problem"]), self._settings.seed)
 
     @only_trusted_code()
     def _users_model(self, number: int) -> Architecture:
-        settings, stored = self._settings, self._manifest["models"][number]
+        settings = self._settings
+        stored = self._manifest["models"][number]
         spec = self._specs[number] if self._specs else stored["name"]
         if not self._specs and stored["layers"]:
             spec = lambda: build_layers(stored["layers"])  # noqa: E731

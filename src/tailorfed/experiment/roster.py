@@ -57,7 +57,8 @@ def make_method(spec: MethodSpec) -> Method:
             f"The method {spec['name'].removeprefix(IN_MEMORY)} was defined in a Python program. Pass it again, as in "
             f"tailorfed.resume(folder, methods=[...]) or tailorfed.open_run(folder, methods=[...])."
         )
-    kind, values = find_method(spec["name"]), {key: value for key, value in spec.items() if key != "name"}
+    kind = find_method(spec["name"])
+    values = {key: value for key, value in spec.items() if key != "name"}
     _check_names(kind, values)
     try:
         return kind(**values)
@@ -121,7 +122,8 @@ def labelled(methods: list[Method]) -> dict[str, Method]:
 def describe_method(method: Method) -> dict[str, Any]:
     """What `make_method` takes to make it again. An augmentation beneath it is among the run's settings."""
     method = method.method if isinstance(method, Augmented) else method
-    kind, values = type(method), method.settings()
+    kind = type(method)
+    values = method.settings()
     name = method.name if built_in().get(method.name) is kind else name_for_import(kind)
     try:
         faithful = kind(**values) == method

@@ -153,7 +153,8 @@ def resume(
             return go_on(place, data, model, given, quiet)
     with place.locked(), only_trusted_code():
         complete_extension(place.path)
-        extension, finished = Extension(place.path), _finished_results(place)
+        extension = Extension(place.path)
+        finished = _finished_results(place)
         settings = parse_settings(read_toml(place.settings))
         rounds = parse_settings({"rounds": rounds}).rounds
         if rounds is not None and rounds < (settings.rounds or 0):
@@ -257,7 +258,8 @@ def _keep_initial_weights(comparison: Comparison, folder: RunFolder) -> None:
 
 
 def _training_note(comparison: Comparison) -> str:
-    settings, models = comparison.settings, comparison.first.models
+    settings = comparison.settings
+    models = comparison.first.models
     weights = sum(tensor.numel() for tensor in models[0].initial.values())
     model = f"{len(models)} different models"
     if len(models) == 1:

@@ -45,10 +45,11 @@ def _parts(value: Any) -> Any:
 
 def _some_clients(value: Any) -> float | tuple[str, ...]:
     """A share, a count or names. Names may be numbers too, so in a text one number alone is not a name."""
-    for kind in (int, float) if isinstance(value, str) else ():
-        with suppress(ValueError):
-            value = kind(value)
-            break
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                value = kind(value)
+                break
     if isinstance(value, Real) and not isinstance(value, bool):
         if isinstance(value, Integral) and int(value) >= 1:
             return int(value)

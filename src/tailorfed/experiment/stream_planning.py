@@ -26,9 +26,12 @@ from tailorfed.experiment import roster
 from tailorfed.experiment.stream_settings import StreamSettings
 from tailorfed.methods import FedAvg, Local
 
-NAIVE, FROZEN = "naive", "frozen"
+NAIVE = "naive"
+FROZEN = "frozen"
 _DEFAULT_METHODS = ("fedavg", "ditto")
-WARM_UP, _LONG_WARM_UP, _LONG_STREAM = 100, 1000, 10_000
+WARM_UP = 100
+_LONG_WARM_UP = 1000
+_LONG_STREAM = 10_000
 
 
 class Choice(NamedTuple):

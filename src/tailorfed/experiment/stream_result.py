@@ -78,7 +78,8 @@ def stream_results(
     own: StreamSettings,
     changes: Sequence[float] = (),
 ) -> dict[str, Any]:
-    ranking, schema = scorer.ranking(methods), scorer.schema
+    ranking = scorer.ranking(methods)
+    schema = scorer.schema
     with_models = [name for name in (*ranking, *methods) if methods[name].get("has_models")]
     return {
         "format": FORMAT,

@@ -131,9 +131,11 @@ def go_on(folder: RunFolder, data: Any, model: Any, methods: Sequence[Method], q
     stored = folder.read_manifest()
     check_format(stored["stream"].get("format"), FORMAT, folder.manifest)
     with folder.locked(), closing(Checkpoint(folder.stream)) as checkpoint:
-        settings, schema = parse_settings(read_toml(folder.settings)), Schema.model_validate(stored["schema"])
+        settings = parse_settings(read_toml(folder.settings))
+        schema = Schema.model_validate(stored["schema"])
         settings = settings.model_copy(update={"data": settings.data.as_stored(stored)})
-        rows, progress = _reread(data, settings, schema), stored_progress(checkpoint)
+        rows = _reread(data, settings, schema)
+        progress = stored_progress(checkpoint)
         known = progress.clients or stored["clients"]
         if gone := [name for name in known if name not in rows.clients]:
             raise InputError(
@@ -142,7 +144,8 @@ def go_on(folder: RunFolder, data: Any, model: Any, methods: Sequence[Method], q
         clients = list(dict.fromkeys([*known, *rows.clients]))
         feed = rows.feed(clients, rows.timeline(clients), schema)
         settings = settings.model_copy(update={"source": rows.source or settings.source})
-        own, chosen = parse_stream(stored["stream"]["settings"]), roster.restore(settings.methods, list(methods))
+        own = parse_stream(stored["stream"]["settings"])
+        chosen = roster.restore(settings.methods, list(methods))
         rest = settings, own, chosen, model or settings.model[0], stored["stream"]["remarks"]
         setup = _Setup(rows, feed, *rest)
         check_same_model(setup.model, stored["models"][0])
@@ -195,8 +198,14 @@ class _Setup:
         remarks: Mapping[str, Sequence[str]],
     ) -> None:
         assert own.warm_up and settings.metric
-        self._data, self._feed, self._settings, self._own, self._methods = data, feed, settings, own, methods
-        self._spec, self._of_warm_up, schema = spec, remarks, feed.schema
+        self._data = data
+        self._feed = feed
+        self._settings = settings
+        self._own = own
+        self._methods = methods
+        self._spec = spec
+        self._of_warm_up = remarks
+        schema = feed.schema
         self._pace = Pace(own.period, own.warm_up, planning.change_times(own, data.examples.dated))
         self._lookout = planning.make_lookout(own, schema, settings.seed)
         self.model = build_for(spec, schema, seed=settings.seed, head=settings.head)
@@ -219,7 +228,9 @@ class _Setup:
         return {"format": 1, **stored, "split": split, "fingerprints": {}, "settings": fixed, "stream": own}
 
     def follow(self, folder: RunFolder, checkpoint: Checkpoint, quiet: bool) -> StreamResult:
-        feed, settings, display = self._feed, self._settings, Display(quiet)
+        feed = self._feed
+        settings = self._settings
+        display = Display(quiet)
         notes, warnings = self._remarks()
         try:
             with start_executor(settings.executor, "cpu", settings.threads) as executor:
@@ -242,7 +253,8 @@ class _Setup:
         return result
 
     def _remarks(self) -> tuple[list[str], list[str]]:
-        examples, sizes = self._data.examples, self._feed.timeline.sizes
+        examples = self._data.examples
+        sizes = self._feed.timeline.sizes
         notes = [
             f"{description(self._size, len(sizes), examples.target)}, in the order of {self._data.options.time!r}.",
             *examples.notes,
@@ -257,8 +269,12 @@ class _Setup:
 
     def _results(self, simulation: Simulation, folder: RunFolder) -> dict[str, Any]:
         """Writes each method's models on the way."""
-        feed, progress, everyone = self._feed, simulation.progress, range(len(self._feed.clients))
-        is_dated, metric, methods = self._data.examples.dated, self._settings.metric or "", {}
+        feed = self._feed
+        progress = simulation.progress
+        everyone = range(len(self._feed.clients))
+        is_dated = self._data.examples.dated
+        metric = self._settings.metric or ""
+        methods = {}
         scorer = Scorer(metric, feed.schema, feed.clients, feed.timeline, progress.done, progress.round, is_dated)
 
         def saved(label: str) -> Iterator[tuple[Outcome, Concepts]]:

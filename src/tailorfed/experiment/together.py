@@ -45,16 +45,17 @@ class _NotCompiledError(Exception):
 def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
     """The labels that can train together: one class, settings that differ only in numbers, and one wave for all."""
     alike: dict[tuple[type, str], list[str]] = defaultdict(list)
-    for label, entry in entries.items() if settings.runtime == "local" and settings.executor == "auto" else ():
-        if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
-            continue
-        method = entry.plan.method
-        if method.needs_pooled or not has_plain_worker(entry.plan, hold(entry.federation, None)):
-            continue  # its rounds, or its worker, are not the ordinary ones
-        # A method that builds its own network may build it from any of its settings.
-        free = float_settings(entry.plan) if type(method).architecture is Method.architecture else ["lr"]
-        fixed = repr([value if name not in free else float for name, value in vars(method).items()])
-        alike[type(method), fixed].append(label)
+    if settings.runtime == "local" and settings.executor == "auto":
+        for label, entry in entries.items():
+            if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
+                continue
+            method = entry.plan.method
+            if method.needs_pooled or not has_plain_worker(entry.plan, hold(entry.federation, None)):
+                continue  # its rounds, or its worker, are not the ordinary ones
+            # A method that builds its own network may build it from any of its settings.
+            free = float_settings(entry.plan) if type(method).architecture is Method.architecture else ["lr"]
+            fixed = repr([value if name not in free else float for name, value in vars(method).items()])
+            alike[type(method), fixed].append(label)
     found = []
     for labels in alike.values():
         plan = entries[labels[0]].plan
@@ -85,7 +86,9 @@ def _advance(
 ) -> set[int] | None:
     """Returns the members to leave out if it stopped early. The others then stand at their last checkpoint."""
     assert settings.metric and settings.rounds and settings.eval_every
-    first, plans, at_fault = members[0][0], [entry.plan for entry, _ in members], set(range(len(members)))
+    first = members[0][0]
+    plans = [entry.plan for entry, _ in members]
+    at_fault = set(range(len(members)))
     with ExitStack() as stack:
         executor = stack.enter_context(start_executor(settings.executor, settings.device, settings.threads))
         opened = (Checkpoint(place.checkpoint, settings.device, MEMORY_BYTES // len(members)) for _, place in members)

@@ -36,7 +36,8 @@ from tailorfed.store.run_folder import MethodFolder, RunFolder
 def add_trials(
     results: dict[str, Any], comparison: Comparison, first: Repeat, folder: RunFolder, display: Display
 ) -> None:
-    settings, labels = comparison.settings, list(results["methods"])
+    settings = comparison.settings
+    labels = list(results["methods"])
     places = {label: folder.method(labels, label) for label in labels if results["methods"][label]["status"] == "ok"}
     for label, place in places.items():
         add_measures(results["methods"][label], comparison.first.entries[label], place, settings, display)
@@ -49,9 +50,10 @@ def add_trials(
     if newcomers := first.federation.newcomers:
         display.say([f"Adapting to {counted(len(newcomers.clients), 'new client')}."])
         _add_newcomers(results, comparison, newcomers, places)
-    for label in places if settings.fgsm else ():
-        if results["methods"][label]["fgsm"] is None and len(first.federation.test):
-            results["warnings"].append(f"{label} has no gradient in its inputs, so FGSM says nothing about it.")
+    if settings.fgsm:
+        for label in places:
+            if results["methods"][label]["fgsm"] is None and len(first.federation.test):
+                results["warnings"].append(f"{label} has no gradient in its inputs, so FGSM says nothing about it.")
 
 
 def _bounds(schema: Schema) -> tuple[float, float] | None:
@@ -69,14 +71,18 @@ class _Attack:
         models: Sequence[Architecture],
         model_of: np.ndarray,
     ) -> None:
-        self._settings, self._federation, self._test = settings, federation, test
-        self._models, self._model_of = models, model_of
+        self._settings = settings
+        self._federation = federation
+        self._test = test
+        self._models = models
+        self._model_of = model_of
         self._outputs = np.zeros((len(settings.fgsm), len(federation.test), federation.schema.outputs))
         self._has_gradient = False
 
     def add(self, client: int, weights: Weights) -> None:
         if self._settings.fgsm and self._test.sizes[client]:
-            model, rows = self._models[self._model_of[client]], self._test.of(client)
+            model = self._models[self._model_of[client]]
+            rows = self._test.of(client)
             weights = weights.map(lambda tensor: tensor.to(rows.x.device))
             outputs, moved = attacked_outputs(
                 model, weights, rows, self._settings.fgsm, _bounds(self._federation.schema)
@@ -100,7 +106,9 @@ class _Attack:
 def _members_under_attack(
     comparison: Comparison, label: str, place: MethodFolder, outcome: Outcome
 ) -> list[dict[str, Any]] | None:
-    settings, federation, plan = comparison.settings, comparison.first.federation, comparison.first.entries[label].plan
+    settings = comparison.settings
+    federation = comparison.first.federation
+    plan = comparison.first.entries[label].plan
     attack = _Attack(settings, federation, hold(federation, None, settings.device).test, plan.models, plan.model_of)
     stored = ModelReader(place.models)
     with start_executor("reference", settings.device, settings.threads):  # for its threads and its device
@@ -120,7 +128,8 @@ class _Served:
 def _add_newcomers(
     results: dict[str, Any], comparison: Comparison, newcomers: Federation, places: dict[str, MethodFolder]
 ) -> None:
-    settings, served = comparison.settings, {}
+    settings = comparison.settings
+    served = {}
     given = [few_rows(newcomers, shots, settings.seed) for shots in settings.shots]
     results["new_clients"] = {
         "clients": list(newcomers.clients),
@@ -153,8 +162,11 @@ def _add_newcomers(
 def _serve(
     comparison: Comparison, label: str, place: MethodFolder, selected_round: int, given: Sequence[Federation]
 ) -> list[_Served]:
-    settings, entry, model_of = comparison.settings, comparison.first.entries[label], comparison.model_of_newcomer
-    trained, served = Trained.read(entry.plan, place.checkpoint, selected_round, settings.device), []
+    settings = comparison.settings
+    entry = comparison.first.entries[label]
+    model_of = comparison.model_of_newcomer
+    trained = Trained.read(entry.plan, place.checkpoint, selected_round, settings.device)
+    served = []
     with start_executor(settings.executor, settings.device, settings.threads) as executor:
         reception = Reception(trained, executor)
         for rows in given:

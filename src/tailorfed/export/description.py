@@ -71,7 +71,8 @@ def _outputs(schema: Schema, runtime: str) -> list[dict[str, Any]]:
 
 
 def _columns(encoder: TableEncoder, runtime: str) -> list[dict[str, Any]]:
-    reading, entries = encoder.reading, []
+    reading = encoder.reading
+    entries = []
     reserved = {"", *_OUTPUT_NAMES} if runtime == "onnx" else set()
     taken = reserved | {column.name for column in encoder.columns}
     for column in encoder.columns:

@@ -33,7 +33,9 @@ class MadeUpRows:
 
 def made_up_rows(module: nn.Module, schema: Schema, description: Description) -> MadeUpRows:
     """For a table they include missing values, unseen categories and numbers beyond the clipping."""
-    random, inputs, shape = np.random.default_rng(0), schema.inputs, (ROWS, *schema.input_shape)
+    random = np.random.default_rng(0)
+    inputs = schema.inputs
+    shape = (ROWS, *schema.input_shape)
     if isinstance(inputs, ArrayInputs | ImageInputs | SignalEncoder):
         x: np.ndarray
         if isinstance(inputs, ImageInputs):

@@ -21,7 +21,8 @@ from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, Arrays
 from tailorfed.export.standalone.table_values import MISSING_CODE
 from tailorfed.export.table_encoding import Block, input_blocks
 
-_OPSET, _ML_OPSET = 18, 2
+_OPSET = 18
+_ML_OPSET = 2
 _IR_VERSION = 8  # that of the opset; the exporter's is newer, which only shuts out older runtimes
 _TYPES = {
     "float32": TensorProto.FLOAT,
@@ -42,7 +43,9 @@ def onnx_file(pipeline: Pipeline, schema: Schema, description: Description, exam
     while any(entry["name"].startswith(prefix) for entry in description["inputs"]):
         prefix += "/"
     model = onnx.compose.add_prefix(converted.model_proto, f"{prefix}model/", rename_functions=False)
-    graph, before, after = model.graph, _Nodes(f"{prefix}in/"), _Nodes(f"{prefix}out/")
+    graph = model.graph
+    before = _Nodes(f"{prefix}in/")
+    after = _Nodes(f"{prefix}out/")
     for block, inner in zip(blocks, graph.input, strict=True):
         _join_columns(before, block, inner.name)
     if schema.task == "regression":
@@ -129,10 +132,11 @@ def _spellings(key: str) -> list[str]:
 
 def _forget_origins(message: Any) -> None:
     """The exporter notes on every node the source files and lines that it came from."""
-    for field, value in message.ListFields() if not isinstance(message, TensorProto) else ():
-        if field.message_type is not None:
-            for part in [value] if hasattr(value, "ListFields") else value:
-                _forget_origins(part)
+    if not isinstance(message, TensorProto):
+        for field, value in message.ListFields():
+            if field.message_type is not None:
+                for part in [value] if hasattr(value, "ListFields") else value:
+                    _forget_origins(part)
     for name in ("metadata_props", "doc_string"):
         if name in message.DESCRIPTOR.fields_by_name:
             message.ClearField(name)

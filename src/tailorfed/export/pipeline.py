@@ -28,7 +28,8 @@ class Pipeline(nn.Module):
         elif isinstance(schema.inputs, SignalEncoder):
             self.encoding = _ChannelScaling(schema.inputs)
         self.model = module
-        self._outputs, self._is_regression = schema.outputs, schema.task == "regression"
+        self._outputs = schema.outputs
+        self._is_regression = schema.task == "regression"
 
     def forward(self, *blocks: Tensor) -> dict[str, Tensor]:
         x = self.encoding(*blocks)

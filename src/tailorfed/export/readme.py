@@ -49,7 +49,8 @@ _HOLDS_ROWS = " THE MODEL HOLDS TRAINING ROWS OF EVERY CLIENT, OR VALUES OF SING
 
 
 def readme(description: Description, *, holds_rows: bool) -> str:
-    runtime, (file, about_file) = description["runtime"], _FILES[description["data"]]
+    runtime = description["runtime"]
+    file, about_file = _FILES[description["data"]]
     kinds = dict.fromkeys(entry["kind"] for entry in description["inputs"])
     notes = [_CATEGORIES[runtime] if kind == "category" else _KINDS[kind] for kind in kinds]
     notes += [_OUTPUTS[entry["name"]] for entry in description["outputs"]]
@@ -78,7 +79,8 @@ def _wrap(text: str, indent: str = "") -> str:
 
 
 def _example(description: Description) -> str:
-    entries, runtime = description["inputs"], description["runtime"]
+    entries = description["inputs"]
+    runtime = description["runtime"]
     rows = [f"    {entry['name']!r}: {_example_value(entry, runtime)}" for entry in entries]
     inputs = ["inputs = {", *rows, "}"]
     if runtime == "torch":

@@ -20,7 +20,8 @@ class _Source:
     def __init__(self, module: str) -> None:
         text = inspect.getsource(importlib.import_module(module))
         tree = ast.parse(text)
-        self.docstring, self._lines = ast.get_docstring(tree), text.split("\n")
+        self.docstring = ast.get_docstring(tree)
+        self._lines = text.split("\n")
         self.definitions: dict[str, ast.stmt] = {}
         self.borrowed: dict[str, str] = {}  # name: the module of this package that has it
         self.imports: dict[str, str] = {}  # name: the statement that brings it from elsewhere

@@ -71,8 +71,9 @@ class _Numbers(nn.Module):
             steps: list[tuple[int, tuple[float, ...]]] = []
             for scaling in column.scalings if column.kind == "number" else filter(None, [column.trend]):
                 steps.append((0, (source, scaling.center, scaling.scale, scaling.clip, scaling.knee or 0.0)))
-            for period in column.periods if column.kind == "date" else ():
-                steps += [(1, (source, period, lead, math.tau)) for lead in (0.0, 0.25)]
+            if column.kind == "date":
+                for period in column.periods:
+                    steps += [(1, (source, period, lead, math.tau)) for lead in (0.0, 0.25)]
             if column.flag_missing:
                 steps.append((2, (source,)))
             for place, (group, row) in enumerate(steps):
@@ -88,8 +89,9 @@ class _Numbers(nn.Module):
 
     def forward(self, numbers: Tensor) -> Tensor:
         present = numbers.abs() < self.largest  # not so for NaN
-        for marker in () if self.markers is None else self.markers:
-            present = present & (numbers != marker)
+        if self.markers is not None:
+            for marker in self.markers:
+                present = present & (numbers != marker)
         values = torch.where(present, numbers, torch.zeros_like(self.largest))
         return torch.cat([step(values, present.float()) for step in self.steps], dim=1)
 
@@ -119,7 +121,8 @@ class _Scaled(_Step):
     knee: Tensor
 
     def forward(self, values: Tensor, present: Tensor) -> Tensor:
-        values, is_bent = self.take(values), self.knee > 0
+        values = self.take(values)
+        is_bent = self.knee > 0
         size = values.abs() / torch.where(is_bent, self.knee, torch.ones_like(self.knee))
         asinh = values.sign() * (size + (size * size + 1).sqrt()).log()  # onnxruntime has no float64 asinh
         scaled = (torch.where(is_bent, asinh, values) - self.center) / self.scale
@@ -155,7 +158,10 @@ class _Categories(nn.Module):
     def __init__(self, columns: list[CategoryColumn]) -> None:
         super().__init__()
         self.made: list[tuple[str, int]] = []
-        sources, codes, others, missings = [], [], [], []
+        sources = []
+        codes = []
+        others = []
+        missings = []
         for source, column in enumerate(columns):
             own = [*range(len(column.values) + column.flag_other), *[MISSING_CODE] * column.flag_missing]
             sources += [source] * len(own)
@@ -180,7 +186,8 @@ class _Words(nn.Module):
 
     def __init__(self, column: TextColumn) -> None:
         super().__init__()
-        self.made, self.norm = [(column.name, place) for place in range(column.buckets)], column.norm
+        self.made = [(column.name, place) for place in range(column.buckets)]
+        self.norm = column.norm
         used = torch.ones(column.buckets)
         used[list(column.unused)] = 0
         self.register_buffer("used", used)

@@ -21,7 +21,8 @@ _ORIGINS = ("stack_trace", "nn_module_stack", "source_fn_stack", "from_node", "t
 class _ByName(nn.Module):
     def __init__(self, pipeline: Pipeline, description: Description) -> None:
         super().__init__()
-        self.pipeline, self._blocks = pipeline, input_blocks(description)
+        self.pipeline = pipeline
+        self._blocks = input_blocks(description)
 
     def forward(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
         blocks = []
@@ -39,9 +40,10 @@ def torch_file(pipeline: Pipeline, description: Description, example: Arrays) ->
         program = trace(pipeline, (tensors["x"],))
     program._example_inputs = None  # they would be stored as a pickle, and the setter of PyTorch 2.6 refuses None
     for part in program.graph_module.modules():
-        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
-            for key in _ORIGINS:
-                node.meta.pop(key, None)
+        if isinstance(part, torch.fx.GraphModule):
+            for node in part.graph.nodes:
+                for key in _ORIGINS:
+                    node.meta.pop(key, None)
     file = io.BytesIO()
     torch.export.save(program, file, extra_files={DESCRIPTION_FILE: json.dumps(description)})
     _refuse_pickles(file)

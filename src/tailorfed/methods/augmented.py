@@ -147,7 +147,8 @@ def _replies_of(method: Method, replies: Record) -> Record:
 
 
 def _has_state_by_row(method: Method, model: Architecture, problem: Problem) -> bool:
-    shared, shapes = StepContext(model, Training(lr=1.0, batch_size=1), problem), []
+    shared = StepContext(model, Training(lr=1.0, batch_size=1), problem)
+    shapes = []
     for x in (model.example, model.example[1:]):
         rows = Examples(x, x.new_zeros(len(x), dtype=torch.int64))
         shapes.append([own.shape for own in leaves(method.init_client(ClientContext(shared, "", 0, rows, rows)))])

@@ -28,14 +28,16 @@ def find_method(name: str) -> type[Method]:
         if not (isinstance(kind, type) and issubclass(kind, Method)):
             raise InputError(f"{name!r} is not a method. Name a subclass of tailorfed.methods.Method.")
         return kind
-    known, plain = built_in(), name.strip().lower().replace("_", "-")
+    known = built_in()
+    plain = name.strip().lower().replace("_", "-")
     if plain not in known:
         raise InputError(f"There is no method {name!r}. {did_you_mean(name, known, most=50)}")
     return known[plain]
 
 
 def describe(kind: type[Method]) -> dict[str, Any]:
-    hints, text = typing.get_type_hints(kind), inspect.getdoc(kind) or ""
+    hints = typing.get_type_hints(kind)
+    text = inspect.getdoc(kind) or ""
     sees = "each upload" if any(isinstance(rule, Each) for rule in kind.uplink.values()) else "only a mean or sum"
     return {
         "name": kind.name,

@@ -44,5 +44,6 @@ class CDAFedAvg(Method):
         def renewed(old: Tensor, new: Tensor) -> Tensor:
             return torch.index_copy(old, 0, replies.clients.to(old.device), new)
 
-        latest, rows = server.latest.map(renewed, replies.shared), renewed(server.rows, replies.rows)
+        latest = server.latest.map(renewed, replies.shared)
+        rows = renewed(server.rows, replies.rows)
         return Record(shared=weighted_mean(latest, rows), latest=latest, rows=rows)

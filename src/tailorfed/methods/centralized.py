@@ -85,7 +85,8 @@ class Centralized(Method):
         return min(problem.rows, self.most_rows or _MOST_ROWS[self.learner])
 
     def _empty(self, model: Architecture, problem: Problem) -> classical.Classical:
-        rows, features = self._rows(problem), math.prod(model.example.shape[1:])
+        rows = self._rows(problem)
+        features = math.prod(model.example.shape[1:])
         classes = problem.outputs if problem.task == "classification" else 0
         if self.learner == "forest":
             self._check_size(self.trees * classical.tree_nodes(rows) * (problem.outputs + 7), "trees")

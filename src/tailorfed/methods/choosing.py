@@ -41,7 +41,8 @@ def summed_losses(models: Sequence[Weights], batch: Batch, c: StepContext) -> Te
 
 def least(losses: Tensor, options: Sequence[Tree]) -> Tree:
     """The option with the least loss, or the first of several."""
-    lowest, (best, layout) = losses[0], flatten(options[0])
+    lowest = losses[0]
+    best, layout = flatten(options[0])
     for number in range(1, len(options)):
         is_lower = losses[number] < lowest
         lowest = torch.where(is_lower, losses[number], lowest)

@@ -48,7 +48,8 @@ class Dapper(Method):
         return Architecture(module, model.head_layers, model.example)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
-        net, zero = c.net(down.shared), numbers(c.model, 0.0)
+        net = c.net(down.shared)
+        zero = numbers(c.model, 0.0)
         if self.lam is not None:
             return Record(net=net, lam=zero + self.lam)
         return Record(net=net, lam=zero, trials=listed([net] * self.choices), losses=zero.expand(self.choices))

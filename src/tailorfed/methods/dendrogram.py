@@ -22,7 +22,8 @@ def cluster(points: Tensor, distance: str, linkage: str, threshold: float | None
     """Each point's group, counted from 0. Without a threshold, the cut with the best mean silhouette, if it is good."""
     from scipy.cluster import hierarchy  # slow to import, and needed once in a run
 
-    best, best_width = np.zeros(len(points), np.int64), _LEAST_SILHOUETTE
+    best = np.zeros(len(points), np.int64)
+    best_width = _LEAST_SILHOUETTE
     if len(points) < 2:
         return best
     upper = np.triu(distances_between(points, points, distance).double().numpy(force=True), 1)
@@ -33,13 +34,15 @@ def cluster(points: Tensor, distance: str, linkage: str, threshold: float | None
     for count in range(2, min(len(points) - 1, _MOST_GROUPS) + 1):
         groups = hierarchy.fcluster(tree, count, "maxclust").astype(np.int64) - 1
         if groups.any() and (width := mean_silhouette(distances, groups)) > best_width:
-            best, best_width = groups, width
+            best = groups
+            best_width = width
     return best
 
 
 def mean_silhouette(distances: np.ndarray, groups: np.ndarray) -> float:
     """How much nearer points are to their own group than to the next, from -1 to 1. A point alone counts as 0."""
-    points, sizes = np.arange(len(groups)), np.bincount(groups)
+    points = np.arange(len(groups))
+    sizes = np.bincount(groups)
     sums = distances @ np.eye(len(sizes))[groups]
     inside = sums[points, groups] / np.maximum(sizes[groups] - 1, 1)
     sums[points, groups] = np.inf

@@ -109,7 +109,8 @@ class DomainAdapt(Method):
         return work.but(net=c.step(net, gradient))
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        weights, reference = work.net.weights, Record()
+        weights = work.net.weights
+        reference = Record()
         if self.align != "batch-norm":
             features = c.model.features(weights, some_rows(c)).flatten(1)
             reference = told(self._statistic(features, c.training.seed), has_enough_people(c))

@@ -92,7 +92,8 @@ class DomainTransform(Method):
         return Record(net=c.net(weights))
 
     def _map(self, own: Record, pooled: Record) -> tuple[Tensor, Tensor, Tensor]:
-        rows, prior = own.count, self.prior_rows + (own.count == 0)
+        rows = own.count
+        prior = self.prior_rows + (own.count == 0)
         mean = (own.first + prior * pooled.mean) / (rows + prior)
         second = (own.second + prior * (pooled.cov + _outer(pooled.mean, pooled.cov))) / (rows + prior)
         cov = second - _outer(mean, second)
@@ -115,7 +116,8 @@ def _sums(x: Tensor, model: Architecture) -> Record:
     first, second = (matrix.new_zeros(shape, dtype=torch.float64) for shape in (len(matrix), matrix.shape))
     for part in x.split(1024):
         rows = part.reshape(len(part), len(matrix)).double()
-        first, second = first + rows.sum(0), second + (rows.T @ rows if matrix.dim() == 2 else rows.square().sum(0))
+        first = first + rows.sum(0)
+        second = second + (rows.T @ rows if matrix.dim() == 2 else rows.square().sum(0))
     return Record(count=torch.tensor(len(x)), first=first, second=second)
 
 

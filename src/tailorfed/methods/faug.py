@@ -59,10 +59,12 @@ class FAug(Augmentation):
         """Whenever it is asked, a client picks the same rows, so that no more of them ever leave."""
         if _is_trained(learned):
             return Record()
-        (x, y), random = c.train, generator(c.training.seed, "faug", c.client)
+        x, y = c.train
+        random = generator(c.training.seed, "faug", c.client)
         order, luck = (torch.from_numpy(random.permutation(n)).to(y.device) for n in (len(y), c.problem.outputs))
         members = y[order] == torch.arange(len(luck), device=y.device)[:, None]
-        counts, last = members.sum(dim=1), (len(y) + 1) * len(luck)
+        counts = members.sum(dim=1)
+        last = (len(y) + 1) * len(luck)
         is_scarce = torch.where(counts > 0, counts * len(luck) + luck, last).argsort().argsort() < self.scarce
         turn = torch.where(counts > 0, torch.where(is_scarce, -1, luck), last)
         labels = turn.argsort(stable=True)[: self.scarce + self.decoys].sort().values  # their order tells nothing
@@ -75,7 +77,8 @@ class FAug(Augmentation):
         if _is_trained(learned):
             return learned
         is_row = (contributions.y >= 0) & (contributions.y < s.problem.outputs)
-        x, y = contributions.x[is_row], contributions.y[is_row]
+        x = contributions.x[is_row]
+        y = contributions.y[is_row]
         if not len(y):
             return learned
         steps = self.gan_steps or min(5 * len(y), 3000)
@@ -84,7 +87,8 @@ class FAug(Augmentation):
     def training_rows(self, down: Record, c: ClientContext) -> Examples:
         if not _is_trained(down.augment):
             return c.train
-        (x, y), known = c.train, down.augment.known
+        x, y = c.train
+        known = down.augment.known
         counts = torch.bincount(y, minlength=c.problem.outputs)
         labels = known.repeat_interleave(counts.max() - counts[known])
         made = generate(down.augment.generator, labels, c.random("faug")).view(len(labels), *x.shape[1:])

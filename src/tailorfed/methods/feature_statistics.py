@@ -59,7 +59,8 @@ def covariance(features: Tensor) -> Tensor:
 
 def coral(features: Tensor, source: Tensor, batch: Batch) -> Tensor:
     """|source - the batch's unbiased covariance|^2 / (4 K^2), or 0 for a batch of one row."""
-    features, share = features.flatten(1), batch.share[:, None]
+    features = features.flatten(1)
+    share = batch.share[:, None]
     centred = features - (features * share).sum(dim=0)
     freedom = 1 - share.square().sum()  # (n - 1) / n, whatever the padding
     own = (centred * share).T @ centred / freedom.clamp_min(0.25)

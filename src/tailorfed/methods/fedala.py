@@ -41,7 +41,8 @@ class FedALA(Method):
         return []
 
     def init_client(self, c: ClientContext) -> Record:
-        top, no = self._top(c.model), torch.tensor(False)
+        top = self._top(c.model)
+        no = torch.tensor(False)
         return Record(old=top, taken=top.map(torch.ones_like), trained=no, blended=no)
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
@@ -51,7 +52,8 @@ class FedALA(Method):
     def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         if not state.trained:
             return []
-        rows, count = None, 0 if self.share == 1 else len(c.train.y)
+        rows = None
+        count = 0 if self.share == 1 else len(c.train.y)
         if count:
             rows = c.random("blend").permutation(count)[: math.ceil(self.share * count)]
         return [Phase(self.blend_step, epochs=1 if state.blended else self.first_epochs, subset=rows, stream="blend")]

@@ -35,7 +35,8 @@ class MessagePassing(Method):
         raise NotImplementedError
 
     def init_server(self, s: ServerContext) -> Record:
-        count, example = s.problem.clients, s.model.example
+        count = s.problem.clients
+        example = s.model.example
         return Record(
             models=s.model.initial.map(lambda tensor: tensor.expand(count, *tensor.shape)),
             heard=torch.zeros(count, dtype=torch.bool, device=example.device),

@@ -52,7 +52,8 @@ class FedCP(Method):
     images: int = setting(0, "training images of a client that the report shows, with each head's map", ge=0, le=8)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        module, layer = model.module(), model.head_layers[0]
+        module = model.module()
+        layer = model.head_layers[0]
         head = dict(module.named_modules()).get(layer)
         if len(model.head_layers) > 1 or type(head) is not nn.Linear:
             raise InputError(f"fedcp needs one linear layer as the head, and {layer!r} is not. Name one with --head.")
@@ -106,7 +107,8 @@ class FedCP(Method):
     def client_images(self, net: Net, c: ClientContext) -> Mapping[str, Tensor]:
         if not self.images or not are_images(c.train.x):
             return {}
-        head, rows = _head(c.model, net), _varied_rows(c, self.images)
+        head = _head(c.model, net)
+        rows = _varied_rows(c, self.images)
 
         def support(label: Tensor, x: Tensor) -> Tensor:
             parts = torch.stack([part.flatten(1) for part in head.parts(c.model.features(net.weights, x))], dim=1)
@@ -137,7 +139,8 @@ def squared_mmd(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
     """mean k(X, X) + mean k(Y, Y) - 2 mean k(X, Y), with `share` as the weight of each row."""
 
     def mean_kernel(a: Tensor, b: Tensor) -> Tensor:
-        a, b = a.flatten(1), b.flatten(1)
+        a = a.flatten(1)
+        b = b.flatten(1)
         distances = a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1) - 2 * (a @ b.T)
         kernel = sum(torch.exp(distances * (-0.5 / bandwidth)) for bandwidth in _BANDWIDTHS)
         return (kernel * share[:, None] * share).sum()

@@ -108,20 +108,28 @@ class FedDrift(Method):
         return state, work.choice.but(weights=work.net.weights, rounds=state.rounds)
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
-        pool, sizes, last_taken = server.pool.map(torch.clone), server.sizes.clone(), server.last_taken.clone()
-        hits, tried, model_of = server.hits.clone(), server.tried.clone(), server.model_of.clone()
-        was_live, taken = server.sizes > 0, self._places(server, replies)
+        pool = server.pool.map(torch.clone)
+        sizes = server.sizes.clone()
+        last_taken = server.last_taken.clone()
+        hits = server.hits.clone()
+        tried = server.tried.clone()
+        model_of = server.model_of.clone()
+        was_live = server.sizes > 0
+        taken = self._places(server, replies)
         for k in taken.unique().tolist():
             takers = taken == k
             rows = replies.rows * takers
             if replies.is_new[takers].all():
                 sizes[k] = hits[k] = hits[:, k] = tried[k] = tried[:, k] = 0
-                was_live[k], model_of[model_of == k] = False, -1
+                was_live[k] = False
+                model_of[model_of == k] = -1
             for name, mean in weighted_mean(replies.weights, rows * replies.rounds.clamp(max=_SENIORITY)).items():
                 pool[name][k] = mean
-            sizes[k], last_taken[k] = sizes[k] + rows.sum(), s.round
+            sizes[k] = sizes[k] + rows.sum()
+            last_taken[k] = s.round
         for k in taken[~replies.is_new].unique().tolist():
-            rows, kept = replies.rows * (taken == k), (_REMEMBERED_ROWS / tried[:, k].clamp(min=1)).clamp(max=1)
+            rows = replies.rows * (taken == k)
+            kept = (_REMEMBERED_ROWS / tried[:, k].clamp(min=1)).clamp(max=1)
             hits[:, k] = kept * hits[:, k] + was_live * (rows @ replies.accuracies)
             tried[:, k] = kept * tried[:, k] + was_live * rows.sum()
         model_of[replies.clients] = taken
@@ -135,7 +143,8 @@ class FedDrift(Method):
 
     def _places(self, server: Record, replies: Record) -> Tensor:
         """Each reply's model. New ones get free places, or else the one longest idle, and share if those are few."""
-        taken, asking = replies.taken.clone(), replies.is_new.nonzero()[:, 0].tolist()
+        taken = replies.taken.clone()
+        asking = replies.is_new.nonzero()[:, 0].tolist()
         idle = [k for k in range(self.models) if k not in taken[~replies.is_new]]
         places = [k for k in idle if not server.sizes[k]] or sorted(idle, key=server.last_taken.tolist().__getitem__)[
             :1
@@ -149,7 +158,8 @@ class FedDrift(Method):
         """Complete linkage."""
         accuracy = server.hits / server.tried.clamp(min=1)
         loss = torch.where(server.tried >= _COMPARED_ROWS, accuracy.diagonal()[:, None] - accuracy, torch.inf)
-        distance, groups = torch.maximum(loss, loss.T), [[k] for k in range(self.models) if server.sizes[k]]
+        distance = torch.maximum(loss, loss.T)
+        groups = [[k] for k in range(self.models) if server.sizes[k]]
         while len(groups) > 1:
             least, a, b = min((float(distance[a][:, b].max()), a, b) for a, b in itertools.combinations(groups, 2))
             if max(least, 0) >= self.delta:
@@ -160,10 +170,12 @@ class FedDrift(Method):
 
 def _merge(server: Record, group: list[int]) -> None:
     """Into the first, by the rows that each has learned from. `server` is `update`'s own copy."""
-    first, others = group[0], group[1:]
+    first = group[0]
+    others = group[1:]
     for name, mean in weighted_mean(server.pool.map(lambda own: own[group]), server.sizes[group]).items():
         server.pool[name][first] = mean
-    server.sizes[first], server.last_taken[first] = server.sizes[group].sum(), server.last_taken[group].max()
+    server.sizes[first] = server.sizes[group].sum()
+    server.last_taken[first] = server.last_taken[group].max()
     server.sizes[others] = server.hits[group] = server.hits[:, group] = server.tried[group] = server.tried[:, group] = 0
     server.model_of[torch.isin(server.model_of, server.model_of.new_tensor(others))] = first
 

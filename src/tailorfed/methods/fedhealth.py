@@ -49,7 +49,8 @@ class FedHealth(Method):
 
     def check_model(self, model: Architecture) -> Sequence[str]:
         check_features(model, self.name)
-        hidden, frozen = len(layers_of(model)) - 1, len(self._frozen(model))
+        hidden = len(layers_of(model)) - 1
+        frozen = len(self._frozen(model))
         if (self.frozen or 0) > hidden:
             raise InputError(f"fedhealth.frozen is {self.frozen}, but the head has only {hidden} below it. Lower it.")
         if frozen == hidden and self.eta:

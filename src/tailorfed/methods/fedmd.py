@@ -65,7 +65,8 @@ class FedMD(Method):
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         warm_up = self.public_epochs if c.problem.public_labels and not state.started else 0
-        size, agreed = self.match_batch_size, down.agreed.numpy(force=True)
+        size = self.match_batch_size
+        agreed = down.agreed.numpy(force=True)
         return [
             Phase(self.step, warm_up, batch_size=size, public=True, stream="warm-up"),
             Phase(self.match_step, self.match_epochs, batch_size=size, public=True, subset=agreed, per_row="consensus"),

@@ -47,7 +47,8 @@ class FedML(Method):
         return (order[:count], order[count:]) if count else (order, order)
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        net, (rows, _) = c.net(down.shared), self.split(c)
+        net = c.net(down.shared)
+        rows, _ = self.split(c)
         share = next(iter(net.params.values())).new_ones(len(rows)) / len(rows)
         return Record(net=net, support=Record(x=c.train.x[rows], y=c.train.y[rows], share=share))
 

@@ -60,7 +60,8 @@ class FedProto(Method):
         return model
 
     def init_server(self, s: ServerContext) -> Record:
-        classes, width = s.problem.outputs, self.width or s.model.initial[_head(s.model, "weight")].shape[1]
+        classes = s.problem.outputs
+        width = self.width or s.model.initial[_head(s.model, "weight")].shape[1]
         return Record(prototypes=zeros_for(s.model, classes, width), known=zeros_for(s.model, classes, 1))
 
     def send(self, server: Record, s: ServerContext) -> Record:
@@ -74,7 +75,8 @@ class FedProto(Method):
         return Record(own=c.model.initial)
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        own, common = c.model.initial[_head(c.model, "weight")].shape[1], down.prototypes.shape[1]
+        own = c.model.initial[_head(c.model, "weight")].shape[1]
+        common = down.prototypes.shape[1]
         work = Record(net=c.net(state.own))
         return work if own == common else work.but(pooling=_pooling(own, common, zeros_for(c.model)))
 
@@ -94,7 +96,8 @@ class FedProto(Method):
         return Record(own=weights), Record(means=_pooled(means, work), held=held)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
-        p, work = down.prototypes, self.begin(state, down, c)
+        p = down.prototypes
+        work = self.begin(state, down, c)
         if not down.known.all() and not down.known[c.train.y].all():
             return work
         head = {
@@ -114,6 +117,7 @@ def _pooled(features: Tensor, work: Record) -> Tensor:
 
 def _pooling(inputs: int, outputs: int, like: Tensor) -> Tensor:
     """Adaptive average pooling as a matrix, [inputs, outputs], so that it can be folded into the head."""
-    place, window = torch.arange(inputs, device=like.device)[:, None], torch.arange(outputs, device=like.device)
+    place = torch.arange(inputs, device=like.device)[:, None]
+    window = torch.arange(outputs, device=like.device)
     inside = (((place + 1) * outputs > window * inputs) & (place * outputs < (window + 1) * inputs)).to(like.dtype)
     return inside / inside.sum(dim=0)

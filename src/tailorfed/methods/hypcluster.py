@@ -83,7 +83,8 @@ class HypCluster(Method):
         return self._take(losses, down, c).but(losses=losses)
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        weights, taken = work.net.weights, (numbers(c.model, range(self.groups)) == work.group).to(work.group.dtype)
+        weights = work.net.weights
+        taken = (numbers(c.model, range(self.groups)) == work.group).to(work.group.dtype)
         placed = weights.only(down.models).map(lambda own, stacked: _by_group(taken, stacked) * own, down.models)
         body = weights.only(down.body)
         return state, Record(body=body, placed=placed, share=taken, loss=taken * work.losses, takers=taken)
@@ -112,7 +113,8 @@ def _by_group(values: Tensor, stacked: Tensor) -> Tensor:
 
 
 def _split(models: Weights, source: int, target: int, s: ServerContext) -> Weights:
-    random, split = s.random(f"split {target}"), models.map(torch.clone)
+    random = s.random(f"split {target}")
+    split = models.map(torch.clone)
     for name, stacked in split.items():
         stacked[target] = stacked[source]
         if name in s.model.trainable:

@@ -41,12 +41,15 @@ class L2GD(Method):
     )
 
     def send(self, server: Record, s: ServerContext) -> Record:
-        p, g, coin = self.p or 1 / max(_steps_in_a_round(s), 2), _USUAL_G, s.random("coin")
+        p = self.p or 1 / max(_steps_in_a_round(s), 2)
+        g = _USUAL_G
+        coin = s.random("coin")
         if self.lam is not None:
             pull = s.training.plain_lr * self.lam
             p = max(p, 2 * pull / (1 + 2 * pull))
             g = pull * (1 - p) / p
-        averaging, local = int(coin.geometric(1 - p)), int(coin.geometric(p))
+        averaging = int(coin.geometric(1 - p))
+        local = int(coin.geometric(p))
         return Record(shared=server.shared, kept=numbers(s.model, (1 - g) ** averaging), steps=torch.tensor(local))
 
     def init_client(self, c: ClientContext) -> Record:

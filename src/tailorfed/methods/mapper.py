@@ -74,7 +74,8 @@ class Mapper(Method):
         return work.but(trials=listed(stepped))
 
     def judge(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
-        net, trials = work.net, list(vars(work.trials).values())
+        net = work.net
+        trials = list(vars(work.trials).values())
         losses = work.losses + summed_losses([net.weights | own.weights for own in trials], batch, c)
         best = least(losses, trials)
         return work.but(losses=losses, net=net.but(params=net.params | best.params, buffers=net.buffers | best.buffers))

@@ -56,7 +56,8 @@ class Mocha(Method):
         )
 
     def init_server(self, s: ServerContext) -> Record:
-        count, weight = s.problem.clients, s.model.initial["head.weight"]
+        count = s.problem.clients
+        weight = s.model.initial["head.weight"]
         v = weight.new_zeros(count, weight.shape[0], weight.shape[1] + 1)
         return Record(v=v, sig=torch.eye(count, dtype=v.dtype, device=v.device) / count)
 
@@ -64,7 +65,8 @@ class Mocha(Method):
         return Record()
 
     def send_each(self, server: Record, clients: Tensor, s: ServerContext) -> Record:
-        lam, diagonal = self._lam(s.problem), server.sig.diag()
+        lam = self._lam(s.problem)
+        diagonal = server.sig.diag()
         r = (server.sig.abs().sum(dim=1) / diagonal).max()
         return Record(w=torch.tensordot(server.sig[clients], server.v, dims=1) / lam, q=r * diagonal[clients] / lam)
 

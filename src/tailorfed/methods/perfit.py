@@ -72,7 +72,9 @@ class PerFit(Method):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        ways, shares, _ = self._ways.values, self._shares.values, self._offloads
+        ways = self._ways.values
+        shares = self._shares.values
+        _ = self._offloads
         for way in ways:
             if way not in _WAYS:
                 raise InputError(f"perfit.personalize_by cannot be {way!r}. {did_you_mean(way, _WAYS)}")

@@ -16,7 +16,8 @@ from tailorfed.methods.fedavg_ft import FedAvgFT
 from tailorfed.methods.fedmd import FedMD
 from tailorfed.methods.fedrep import FedRep
 
-_FEDMD, _FEDREP = FedMD(), FedRep()
+_FEDMD = FedMD()
+_FEDREP = FedRep()
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ class PFedMe(Method):
         return self.all_train
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
-        old, mean = server.shared.only(s.model.trainable), replies.shared.only(s.model.trainable)
+        old = server.shared.only(s.model.trainable)
+        mean = replies.shared.only(s.model.trainable)
         return Record(shared=replies.shared | ((1 - self.beta) * old + self.beta * mean))
 
     def init_client(self, c: ClientContext) -> Record:
@@ -46,7 +47,8 @@ class PFedMe(Method):
         return Record(net=net, local=net.params)
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
-        lr, net = c.training.plain_lr, work.net
+        lr = c.training.plain_lr
+        net = work.net
         personal_lr = self.personal_lr or 1 / (self.lam + 1 / lr)
         for _ in range(self.inner_steps):
             gradient, net = c.grad(net, batch)

@@ -41,7 +41,8 @@ class Reptile(FedAvgFT):
         return Record(shared=s.model.initial, velocity=net.params.map(torch.zeros_like), moments=net.moments)
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
-        gradient, shared = replies.change / replies.say, server.shared | replies.buffers
+        gradient = replies.change / replies.say
+        shared = server.shared | replies.buffers
         if s.round <= self.fedavg_rounds:
             velocity = self.momentum * server.velocity + gradient
             return server.but(shared=shared | (shared.only(velocity) - self.server_lr * velocity), velocity=velocity)

@@ -57,7 +57,8 @@ class RobustFedML(FedML):
         return min(int(rounds) // self.generate_every, self.generations)
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        work, made = super().begin(state, down, c), self._made(state.rounds)
+        work = super().begin(state, down, c)
+        made = self._made(state.rounds)
         return work.but(samples=state.samples[:, :made]) if made else work
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
@@ -68,16 +69,21 @@ class RobustFedML(FedML):
 
     def robust_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         def outer_loss(run: Pass) -> Tensor:
-            phi, count = work.net.but(params=run.params), work.samples.shape[1]
+            phi = work.net.but(params=run.params)
+            count = work.samples.shape[1]
             passes = [c.forward(phi, batch._replace(x=work.samples[:, number])) for number in range(count)]
             return c.loss(run.outputs, batch) + sum(c.loss(own.outputs, batch) for own in passes) / count
 
         return self.meta_step(work, batch, c, outer_loss)
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        (_, query), samples, made = self.split(c), state.samples, self._made(state.rounds)
+        _, query = self.split(c)
+        samples = state.samples
+        made = self._made(state.rounds)
         if self._made(state.rounds + 1) > made:
-            random, x, y = c.random("samples"), c.train.x[query], c.train.y[query]
+            random = c.random("samples")
+            x = c.train.x[query]
+            y = c.train.y[query]
             known = torch.cat([x[:, None], samples[:, :made]], dim=1)
             starts = known[range(len(query)), random.integers(made + 1, size=len(query))]
             key = torch.tensor(random.integers(2**62), device=x.device)

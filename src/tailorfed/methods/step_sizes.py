@@ -14,7 +14,9 @@ from tailorfed.methods.fedavg import FedAvg
 
 PACES = (1.0, 3.0, 1 / 3)  # times the run's step size. A tie goes to the earlier.
 _MEMORY = 0.6  # what the running mean of a loss keeps of its past
-_FIRST_DROP, _PERIOD, _FORESIGHT = 10, 5, 4
+_FIRST_DROP = 10
+_PERIOD = 5
+_FORESIGHT = 4
 
 
 def pace_key(number: int) -> str:
@@ -41,7 +43,10 @@ class RacingFedAvg(FedAvg):
         return Record(racing=server.racing, leader=server.leader)
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
-        sums, loss, earlier, least = replies.sums, server.loss, server.earlier, server.least
+        sums = replies.sums
+        loss = server.loss
+        earlier = server.earlier
+        least = server.least
         numbers = [number for number in range(len(PACES)) if pace_key(number) in vars(server.racing)]
         numbers = [number for number in numbers if sums.diverged[number] < 0.5]
         if not numbers:
@@ -51,7 +56,8 @@ class RacingFedAvg(FedAvg):
             least = least.minimum(loss[numbers].min())
         leader = numbers[int(loss[numbers].float().argmin())]
         if s.round % _PERIOD == 0:
-            promise, earlier = loss - _FORESIGHT * (earlier - loss), loss
+            promise = loss - _FORESIGHT * (earlier - loss)
+            earlier = loss
             if s.round >= _FIRST_DROP:
                 numbers = [number for number in numbers if number == leader or promise[number] < least]
         racing = Record(**{pace_key(number): getattr(replies.shared, pace_key(number)) for number in numbers})

@@ -34,7 +34,8 @@ class UserContext(Method):
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         if not self.width:
             return model
-        module, layer = model.module(), model.head_layers[0]
+        module = model.module()
+        layer = model.head_layers[0]
         head = dict(module.named_modules()).get(layer)
         if len(model.head_layers) > 1 or type(head) is not nn.Linear:
             raise InputError(

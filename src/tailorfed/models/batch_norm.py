@@ -27,7 +27,8 @@ def with_batch_norm(model: Architecture, method: str) -> Architecture:
     """The model itself if it has batch norm. Otherwise each hidden layer gets one, which takes its bias's place."""
     if model.norms:
         return model
-    module, names = model.module(), _bare_layers(model)
+    module = model.module()
+    names = _bare_layers(model)
     mend = "Use a model with hidden layers, such as mlp or cnn, or put batch norm into your own."
     if not names:
         raise InputError(f"{method} needs batch norm, and this model has none, nor a layer to add it to. {mend}")
@@ -67,7 +68,8 @@ def measured_statistics(model: Architecture, weights: Weights, x: Tensor, prior_
 
     The old statistics count as `prior_rows` more rows.
     """
-    module, share = model.module(weights), len(x) / max(len(x) + prior_rows, 1)
+    module = model.module(weights)
+    share = len(x) / max(len(x) + prior_rows, 1)
 
     def measure(norm: Any, inputs: tuple[Tensor, ...]) -> None:
         values = inputs[0].transpose(0, 1).flatten(1)

@@ -37,7 +37,8 @@ class Blend(nn.Module):
         if self.rescales:
             self.register_buffer("target_shift", torch.zeros(()))
             self.register_buffer("target_scale", torch.ones(()))
-        self.models, self.has_classes = nn.ModuleDict(models), has_classes
+        self.models = nn.ModuleDict(models)
+        self.has_classes = has_classes
         self.register_buffer("shares", torch.full((len(models),), 1 / len(models)))
         self.register_buffer("sharpness", torch.ones(()))
 

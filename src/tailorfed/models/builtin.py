@@ -40,7 +40,8 @@ def cnn(input_shape: Sequence[int], outputs: int) -> nn.Module:
     for number, width in enumerate((32, 64), start=1):
         layers[f"conv{number}"] = nn.Conv2d(channels, width, 5, padding=padding)
         layers |= {f"relu{number}": nn.ReLU(), f"pool{number}": nn.MaxPool2d(2)}
-        channels, sides = width, [(side + 2 * padding - 4) // 2 for side in sides]
+        channels = width
+        sides = [(side + 2 * padding - 4) // 2 for side in sides]
     layers |= {"flatten": nn.Flatten(), "dense": nn.Linear(channels * math.prod(sides), 512), "relu3": nn.ReLU()}
     return nn.Sequential(OrderedDict(layers, head=nn.Linear(512, outputs)))
 

@@ -91,7 +91,8 @@ class SupportVectors(_ByDistance):
 
     def __init__(self, rows: int, features: int, classes: int, c: float) -> None:
         super().__init__(rows, features, classes)
-        self.c, machines = c, machine_count(classes)
+        self.c = c
+        machines = machine_count(classes)
         self._make_room(gamma=(1,), coefficients=(rows, machines), intercepts=(machines,))
         if classes:
             self._make_room(sides=(machines, classes), absent=(classes,))
@@ -99,7 +100,8 @@ class SupportVectors(_ByDistance):
     def fit(self, x: np.ndarray, y: np.ndarray, seed: int) -> None:
         from sklearn.svm import SVC, SVR
 
-        x, held = self._standardized(x), np.unique(y)
+        x = self._standardized(x)
+        held = np.unique(y)
         gamma = 1 / (x.shape[1] * (x.var() or 1))  # scikit-learn's "scale"
         if not self.classes:
             machine = SVR(C=self.c, gamma=gamma).fit(x, y)
@@ -111,7 +113,9 @@ class SupportVectors(_ByDistance):
             return
         machine = SVC(C=self.c, gamma=gamma).fit(x, y)
         sign = -1 if len(held) == 2 else 1  # scikit-learn turns a lone machine toward the second class
-        label, dual, pairs = y[machine.support_], machine.dual_coef_, list(itertools.combinations(range(len(held)), 2))
+        label = y[machine.support_]
+        dual = machine.dual_coef_
+        pairs = list(itertools.combinations(range(len(held)), 2))
         columns = [(label == held[i]) * dual[j - 1] + (label == held[j]) * dual[i] for i, j in pairs]
         self._keep(rows=machine.support_vectors_, gamma=np.array([gamma]))
         self._keep(coefficients=sign * np.stack(columns, axis=1), intercepts=sign * machine.intercept_)
@@ -121,7 +125,8 @@ class SupportVectors(_ByDistance):
         margins = torch.exp(-self.gamma * self._squared_distances(x)) @ self.coefficients + self.intercepts
         if not self.classes:
             return margins
-        is_first, confidence = (margins >= 0).to(margins.dtype), margins @ self.sides
+        is_first = (margins >= 0).to(margins.dtype)
+        confidence = margins @ self.sides
         wins = is_first @ self.sides.relu() + (1 - is_first) @ (-self.sides).relu()
         return wins + confidence / (3 * (confidence.abs() + 1)) + self.absent
 
@@ -138,7 +143,9 @@ class Forest(Classical):
 
     def __init__(self, rows: int, classes: int, trees: int) -> None:
         super().__init__()
-        self.classes, self.depth, nodes = classes, min(rows, MOST_DEPTH), trees * tree_nodes(rows)
+        self.classes = classes
+        self.depth = min(rows, MOST_DEPTH)
+        nodes = trees * tree_nodes(rows)
         self._make_room(values=(nodes, max(classes, 1)), thresholds=(nodes,))
         self._make_room(torch.int64, features=(nodes,), left=(nodes,), right=(nodes,), roots=(trees,))
 
@@ -158,7 +165,8 @@ class Forest(Classical):
         def child(name: str) -> np.ndarray:
             return np.where(joined(name) < 0, np.arange(sum(sizes)), joined(name) + np.repeat(roots, sizes))
 
-        exact, values = joined("threshold"), joined("value")[:, 0]
+        exact = joined("threshold")
+        values = joined("value")[:, 0]
         near = exact.astype(np.float32)  # rounded down, it divides float32 inputs as the exact one does
         self._keep(thresholds=np.where(near > exact, np.nextafter(near, -np.inf), near), roots=roots)
         self._keep(features=joined("feature").clip(0), left=child("children_left"), right=child("children_right"))

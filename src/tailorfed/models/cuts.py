@@ -90,8 +90,10 @@ class _NoCutError(Exception):
 
 class _Survey:
     def __init__(self, model: Architecture) -> None:
-        self._model, self._graph = model, ForwardGraph(model)
-        operations, x = self._graph.operations, model.example
+        self._model = model
+        self._graph = ForwardGraph(model)
+        operations = self._graph.operations
+        x = model.example
         self._rows = (len(x), len(x) + 2)  # two numbers of rows tell which sizes follow them
         self._values, self._dropouts = self._graph.trial(x)
         self._other_values, _ = self._graph.trial(x[[*range(len(x)), 0, 0]])
@@ -101,7 +103,8 @@ class _Survey:
         self._work = [self._arithmetic(number) for number in range(len(operations))]
 
     def cuts(self) -> Cuts:
-        possible, refused = {}, {}
+        possible = {}
+        refused = {}
         for layer, results in self._graph.layers.items():
             try:
                 possible[layer] = self._cut(layer, results)
@@ -110,18 +113,22 @@ class _Survey:
         return Cuts(possible, refused, sum(self._work), sum(self._made))
 
     def _cut(self, layer: str, results: list[Any]) -> Cut:
-        model, graph, result = self._model, self._graph, results[0]
+        model = self._model
+        graph = self._graph
+        result = results[0]
         if len(results) > 1:
             raise _NoCutError("it runs that layer more than once")
         end = self._place.get(result, -1) + 1
-        before, after = set().union(*self._weights[:end]), set().union(*self._weights[end:])
+        before = set().union(*self._weights[:end])
+        after = set().union(*self._weights[end:])
         if not before & model.trainable:
             raise _NoCutError("nothing before that is trained, so the rows would leave the device nearly as they are")
         if not after & model.trainable:
             raise _NoCutError("that leaves the edge nothing to train")
         if before & after:
             raise _NoCutError(f"the weight {min(before & after)!r} is used on both sides")
-        value, other = self._values[result], self._other_values[result]
+        value = self._values[result]
+        other = self._other_values[result]
         is_activations = isinstance(value, Tensor) and value.is_floating_point() and value.dim() > 0
         if not is_activations or (len(value), len(other)) != self._rows or value.shape[1:] != other.shape[1:]:
             raise _NoCutError("that layer does not return one tensor with a row for each row")
@@ -144,7 +151,8 @@ class _Survey:
     def _size(self, value: Any, other: Any) -> Callable[[int], Any]:
         """What crosses beside the activations must be something that the edge can tell from the number of rows."""
         if isinstance(value, tuple):
-            parts, kind = list(map(self._size, value, other)), type(value)
+            parts = list(map(self._size, value, other))
+            kind = type(value)
             return lambda rows: kind([part(rows) for part in parts])
         if isinstance(value, int) and (value, other) == self._rows:
             return lambda rows: rows

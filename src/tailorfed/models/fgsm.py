@@ -23,7 +23,8 @@ def attacked_outputs(
     bounds: tuple[float, float] | None,
 ) -> tuple[Tensor, bool]:
     """Outputs [strengths, rows, outputs] on the moved inputs, and whether any input had a gradient to move along."""
-    parts, has_gradient = [], False
+    parts = []
+    has_gradient = False
     for x, y in zip(rows.x.split(_ROWS_AT_ONCE), rows.y.split(_ROWS_AT_ONCE), strict=True):
         direction = _direction(model, weights, x, y)
         has_gradient |= bool(direction.any())

@@ -15,20 +15,28 @@ from torch.nn import functional
 
 from tailorfed.core.weights import Weights
 
-_NOISE, _HIDDEN, _BATCH = 16, 96, 64
-_LR, _BETA_1, _BETA_2 = 2e-3, 0.5, 0.99
+_NOISE = 16
+_HIDDEN = 96
+_BATCH = 64
+_LR = 2e-3
+_BETA_1 = 0.5
+_BETA_2 = 0.99
 _JITTER = 0.3  # of the rows' spread, on real and made rows alike: with so few, D would otherwise learn them by heart
 _MEMORY = 0.1  # the share of the steps over which G's weights are averaged
 
 
 def train_gan(x: Tensor, y: Tensor, classes: int, steps: int, random: np.random.Generator) -> Weights:
     """The generator's weights. Rare classes are oversampled, so that each comes as often as the others."""
-    device, table = x.device, torch.cat([y[:, None].to(x), x.flatten(1)], dim=1).cpu()
+    device = x.device
+    table = torch.cat([y[:, None].to(x), x.flatten(1)], dim=1).cpu()
     table = table[np.lexsort(table.numpy().T)]  # whoever sent them, and in whatever order
-    x, y = table[:, 1:], table[:, 0].long()
+    x = table[:, 1:]
+    y = table[:, 0].long()
     center = x.mean(dim=0)
     spread = (x - center).square().mean().sqrt().clamp(min=1e-6)
-    real, width, chance = (x - center) / spread, x.shape[1], 1 / y.bincount()[y].double().numpy()
+    real = (x - center) / spread
+    width = x.shape[1]
+    chance = 1 / y.bincount()[y].double().numpy()
 
     def normal(*shape: int) -> Tensor:
         return torch.from_numpy(random.standard_normal(shape, np.float32)).to(x.dtype)
@@ -39,12 +47,14 @@ def train_gan(x: Tensor, y: Tensor, classes: int, steps: int, random: np.random.
         biases = {f"{name}_bias": x.new_zeros(size[0]) for name, size in sizes.items()}
         return Weights(weights | biases | {"labels": normal(classes, _HIDDEN)})
 
-    g, d = _Player(layers(_NOISE, width)), _Player(layers(width, classes))
+    g = _Player(layers(_NOISE, width))
+    d = _Player(layers(width, classes))
     averaged = g.vector.detach().clone()
     with torch.enable_grad():
         for step in range(1, steps + 1):
             rows = torch.from_numpy(random.choice(len(y), _BATCH, p=chance / chance.sum()))
-            labels, made = y[rows].repeat(2), _network(g.weights(), normal(_BATCH, _NOISE), y[rows])
+            labels = y[rows].repeat(2)
+            made = _network(g.weights(), normal(_BATCH, _NOISE), y[rows])
             both = torch.cat([real[rows], made]) + _JITTER * normal(2 * _BATCH, width)
             of_real, of_made = _network(d.weights(), both, labels).gather(1, labels[:, None]).chunk(2)
             d_loss = functional.softplus(-of_real).mean() + functional.softplus(of_made).mean()
@@ -77,7 +87,8 @@ class _Player:
     def __init__(self, initial: Weights) -> None:
         self._shapes = {name: tensor.shape for name, tensor in initial.items()}
         self.vector = initial.vector().requires_grad_()
-        self._first, self._second = torch.zeros_like(self.vector), torch.zeros_like(self.vector)
+        self._first = torch.zeros_like(self.vector)
+        self._second = torch.zeros_like(self.vector)
 
     def weights(self, vector: Tensor | None = None) -> Weights:
         parts = (self.vector if vector is None else vector).split([shape.numel() for shape in self._shapes.values()])

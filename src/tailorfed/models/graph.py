@@ -42,7 +42,8 @@ class ForwardGraph:
         tracer = _Tracer()
         nodes = list(tracer.trace(module).nodes)
         self.layers = dict(tracer.results)  # what each layer returned, once for each call
-        self.input, self.output = nodes[0], nodes[-1].args[0]
+        self.input = nodes[0]
+        self.output = nodes[-1].args[0]
         self.operations = [node for node in nodes[1:-1] if node.op != "get_attr"]
         stored = module.state_dict(keep_vars=True)
         self._name_of = {id(stored[name]): name for name in model.initial}
@@ -71,7 +72,8 @@ class ForwardGraph:
 
     def trial(self, x: Tensor) -> tuple[Values, list[int]]:
         """Every operation's result for these rows, and how many dropout masks had been drawn by its end."""
-        values, drawn = {self.input: x.clone()}, []
+        values = {self.input: x.clone()}
+        drawn = []
         with seeded_torch(0), torch.no_grad(), KeyedDropout(x.new_zeros((), dtype=torch.int64)) as dropout:
             for node in self.operations:
                 self.run(self._module, [node], values)
@@ -89,8 +91,10 @@ class ForwardGraph:
         def forward(module: nn.Module, x: Tensor) -> Tensor:
             return self.run(module, self.operations, {self.input: x})[self.output]
 
-        key, passes = model.example.new_zeros((), dtype=torch.int64), []
-        params, buffers = model.initial.only(model.trainable), model.initial.without(model.trainable)
+        key = model.example.new_zeros((), dtype=torch.int64)
+        passes = []
+        params = model.initial.only(model.trainable)
+        buffers = model.initial.without(model.trainable)
         for candidate in (model, model.part(frozenset(model.initial), forward)):
             with seeded_torch(0), torch.no_grad():
                 run = candidate.run(params, buffers, model.example.clone(), train=True, key=key)

@@ -17,13 +17,17 @@ class Mixture(nn.Module):
 
     def __init__(self, module: nn.Module, has_classes: bool) -> None:
         super().__init__()
-        self.own, self.shared, self.has_classes = copy.deepcopy(module), module, has_classes
+        self.own = copy.deepcopy(module)
+        self.shared = module
+        self.has_classes = has_classes
         self.register_buffer("lam", next(module.parameters()).new_zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        shared, own = self.shared(x), self.own(x)
+        shared = self.shared(x)
+        own = self.own(x)
         if not self.has_classes:
             return self.lam * own + (1 - self.lam) * shared
-        own, shared = own.log_softmax(dim=1), shared.log_softmax(dim=1)
+        own = own.log_softmax(dim=1)
+        shared = shared.log_softmax(dim=1)
         larger = torch.maximum(own, shared).detach()
         return larger + (self.lam * (own - larger).exp() + (1 - self.lam) * (shared - larger).exp() + _FLOOR).log()

@@ -17,7 +17,8 @@ from tailorfed.core.context import Problem
 from tailorfed.models.blend import Blend, BlendArchitecture
 
 CLIP = 5.0  # of a standardized input
-FOREST_DEPTH, BOOSTING_DEPTH = 14, 6
+FOREST_DEPTH = 14
+BOOSTING_DEPTH = 6
 LEAST_VOTE = 0.01  # so that a class without votes has a finite logit
 NETWORK = "network"
 
@@ -87,7 +88,8 @@ class Trees(nn.Module):
 
     def __init__(self, outputs: int, depth: int, are_votes: bool) -> None:
         super().__init__()
-        self.depth, self.are_votes = depth, are_votes
+        self.depth = depth
+        self.are_votes = are_votes
         for name in ("roots", "features", "left", "right"):
             self.register_buffer(name, torch.zeros(1, dtype=torch.int32))
         self.register_buffer("thresholds", torch.zeros(1))
@@ -97,7 +99,9 @@ class Trees(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.flatten(1)
-        features, left, right = self.features.long(), self.left.long(), self.right.long()
+        features = self.features.long()
+        left = self.left.long()
+        right = self.right.long()
         node = self.roots.long().expand(x.shape[0], -1)
         for _ in range(self.depth):
             goes_left = x.gather(1, features[node]) <= self.thresholds[node]
@@ -138,15 +142,19 @@ class OwnArchitecture(BlendArchitecture):
     """With the default model, all learners. With a model that the user chose, only that one."""
 
     def __init__(self, network: Architecture, problem: Problem, tries_all: bool) -> None:
-        example, outputs = network.example, problem.outputs
-        inputs, has_classes = math.prod(example.shape[1:]), problem.task == "classification"
+        example = network.example
+        outputs = problem.outputs
+        inputs = math.prod(example.shape[1:])
+        has_classes = problem.task == "classification"
         members: dict[str, nn.Module] = {"constant": Constant(outputs), NETWORK: network.module()}
         if tries_all:
             members["linear"] = Linear(inputs, outputs)
             members["kernel"] = Kernel(inputs, outputs, has_classes)
             members["forest"] = Trees(outputs, FOREST_DEPTH, are_votes=has_classes)
             members["boosting"] = Trees(outputs, BOOSTING_DEPTH, are_votes=False)
-        self.network, self.tries_all, self.members = network, tries_all, tuple(members)
+        self.network = network
+        self.tries_all = tries_all
+        self.members = tuple(members)
         self.scales_inputs = tries_all or network.reads_table
         model = OwnModel(members, has_classes, example.shape[1:] if self.scales_inputs else None)
         super().__init__(model, NETWORK, network)

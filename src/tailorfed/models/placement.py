@@ -15,7 +15,9 @@ from tailorfed.core.profiles import Profile
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.models.cuts import Cut, find_cuts
 
-NONE, EVERYTHING, AUTO = "none", "everything", "auto"
+NONE = "none"
+EVERYTHING = "everything"
+AUTO = "auto"
 ROWS_BYTES = 4 * 2**20  # of rows in one message, unless a single step has more
 
 
@@ -84,7 +86,8 @@ def _named(plan: Plan, name: str) -> Placement:
 
 def _quickest(plan: Plan, profile: Profile) -> Placement:
     """For a client of the mean size, among those that fit its memory; if none does, the one that needs least."""
-    model, training = plan.models[0], plan.training
+    model = plan.models[0]
+    training = plan.training
     cuts = [name for name in find_cuts(model).possible if name not in (NONE, EVERYTHING, AUTO)]
     options = [_named(plan, name) for name in (NONE, *cuts, *[EVERYTHING] * profile.trusts_edge)]
     own = plan.problem.rows / plan.problem.clients
@@ -103,7 +106,8 @@ def _quickest(plan: Plan, profile: Profile) -> Placement:
 def memory_bytes(plan: Plan, placement: Placement) -> int:
     """A device always holds the whole model. For the layers that it trains, it also holds their new values and
     gradients, the optimizer's state and a batch's activations."""
-    model, cuts = plan.models[0], find_cuts(plan.models[0])
+    model = plan.models[0]
+    cuts = find_cuts(plan.models[0])
     if placement.name == EVERYTHING:
         return size_in_bytes(model.initial)
     trained = model.initial.only(model.trainable & placement.cut.device_weights if placement.cut else model.trainable)
@@ -117,9 +121,12 @@ def job_cost(plan: Plan, placement: Placement, phase: Phase, rows: float, steps:
     """A phase of so many steps, which see so many `rows` in each of their batches together and take `operations`."""
     if not placement.offloads(phase) or not steps:
         return Cost(operations)
-    model, cut, number = plan.models[0], placement.cut, _number_bytes(plan.models[0])
+    model = plan.models[0]
+    cut = placement.cut
+    number = _number_bytes(plan.models[0])
     weights = size_in_bytes(model.initial.only(cut.edge_weights) if cut else model.initial)
-    rows, passes = rows * phase.batches, steps * phase.batches
+    rows = rows * phase.batches
+    passes = steps * phase.batches
     if cut is None:
         row = model.example[0].nbytes + (8 if plan.problem.task == "classification" else number)
         sent = rows * row + 8 * (steps + passes)

@@ -20,7 +20,8 @@ _PIECE = 2**15  # hashing takes many times the memory of what it fills
 
 def check_module(module: nn.Module, example: Tensor, outputs: int) -> None:
     """This also sizes lazy layers."""
-    rows, result = len(example), _predict(module, example)
+    rows = len(example)
+    result = _predict(module, example)
     if result.shape != (rows, outputs) and not (outputs == 1 and result.shape == (rows,)):
         wanted = "one number" if outputs == 1 else f"one logit for each of the {outputs} classes"
         raise InputError(f"The model gives {list(result.shape[1:])} values a row, but the task needs {wanted}.")
@@ -94,7 +95,8 @@ def behaviour(model: Architecture) -> list[float]:
     def made_up(like: Tensor, draw: int) -> Tensor:
         if not like.is_floating_point() or like.isinf().any():
             return like
-        values, key = like.new_empty(like.shape), torch.tensor(0, device=like.device)
+        values = like.new_empty(like.shape)
+        key = torch.tensor(0, device=like.device)
         for number, piece in enumerate(values.view(-1).split(_PIECE)):
             piece.copy_(keys.uniform(key, draw, piece.shape, like.dtype, first=number * _PIECE))
         if like.dim() > 1:

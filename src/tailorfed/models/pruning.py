@@ -41,7 +41,8 @@ def unit_mask(params: Weights, layers: tuple[Units, ...], share: float) -> Weigh
     """0 for all weights into and out of this share of each layer's units: those with the least |in| |out|."""
     mask = dict(params.map(torch.ones_like).items())
     for units in layers:
-        into, out = f"{units.layer}.weight", f"{units.reader}.weight"
+        into = f"{units.layer}.weight"
+        out = f"{units.reader}.weight"
         by_unit = params[out].reshape(len(params[out]), units.count, -1)
         kept = _largest(params[into].flatten(1).square().sum(1) * by_unit.square().sum((0, 2)), share)
         for name in mask.keys() & {into, f"{units.layer}.bias"}:
@@ -77,7 +78,8 @@ def without_pruned_units(module: nn.Module, example: Tensor) -> nn.Module:
 
 def _find_units(module: nn.Module, example: Tensor) -> list[Units]:
     """Layers that run one after the other are candidates. Removing some units shows whether they are what they seem."""
-    module, order = copy.deepcopy(module), []
+    module = copy.deepcopy(module)
+    order = []
     owners = Counter(id(tensor) for _, tensor in module.named_parameters(remove_duplicate=False))
     hooks = [
         layer.register_forward_hook(lambda *_, name=name: order.append(name))
@@ -93,9 +95,11 @@ def _find_units(module: nn.Module, example: Tensor) -> list[Units]:
         for norm in (layer for layer in module.modules() if isinstance(layer, _NORMS)):
             norm.reset_running_stats()
     layers: dict[str, Any] = {name: module.get_submodule(name) for name in order}
-    mixing, found = [at for at, name in enumerate(order) if type(layers[name]) in _MIXING], []
+    mixing = [at for at, name in enumerate(order) if type(layers[name]) in _MIXING]
+    found = []
     for start, end in itertools.pairwise(mixing):
-        names, count = order[start : end + 1], len(layers[order[start]].weight)
+        names = order[start : end + 1]
+        count = len(layers[order[start]].weight)
         units = Units(names[0], tuple(names[1:-1]), names[-1], count)
         is_plain = all(order.count(name) == 1 and getattr(layers[name], "groups", 1) == 1 for name in names)
         is_untied = all(owners[id(tensor)] == 1 for name in names for tensor in layers[name].parameters())
@@ -105,7 +109,8 @@ def _find_units(module: nn.Module, example: Tensor) -> list[Units]:
 
 
 def _can_go(module: nn.Module, units: Units, example: Tensor) -> bool:
-    kept, masked = torch.arange(units.count, device=example.device) % 2 == 1, copy.deepcopy(module)
+    kept = torch.arange(units.count, device=example.device) % 2 == 1
+    masked = copy.deepcopy(module)
     reader: Any = masked.get_submodule(units.reader)
     if reader.weight.shape[1] % units.count:
         return False
@@ -115,7 +120,8 @@ def _can_go(module: nn.Module, units: Units, example: Tensor) -> bool:
 
 def _changes_nothing(module: nn.Module, kept: Mapping[Units, Tensor], example: Tensor) -> bool:
     try:
-        wanted, got = _outputs(module, example), _outputs(_shrunk(module, kept), example)
+        wanted = _outputs(module, example)
+        got = _outputs(_shrunk(module, kept), example)
         return wanted.shape == got.shape and torch.allclose(wanted, got, rtol=0, atol=1e-4 * float(wanted.abs().max()))
     except Exception:  # the user's code, with a width that it does not expect
         return False

@@ -44,7 +44,8 @@ class TargetFolder:
 
 
 def input_folder(model: Architecture) -> InputFolder | None:
-    x, weights = model.example, _probe_weights(model)
+    x = model.example
+    weights = _probe_weights(model)
     first = next((name for name, own in weights.items() if own.dim() == 2 and own.shape[1:] == x.shape[1:]), None)
     if first is None or not x.is_floating_point():
         return None

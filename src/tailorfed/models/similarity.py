@@ -36,13 +36,18 @@ def hessian_gaps(
     c: StepContext, net: Net, clients: Sequence[Examples], everyone: Examples, random: np.random.Generator
 ) -> list[float]:
     """By power iteration, which nears each from below."""
-    pooled, like, gaps = _hessian(c, net, everyone), net.params.vector(), []
+    pooled = _hessian(c, net, everyone)
+    like = net.params.vector()
+    gaps = []
     start = torch.from_numpy(random.standard_normal(len(like))).to(like)
     for rows in clients:
-        own, vector, gap = _hessian(c, net, rows), start / start.norm(), 0.0
+        own = _hessian(c, net, rows)
+        vector = start / start.norm()
+        gap = 0.0
         for _ in range(ITERATIONS):
             vector = own(vector) - pooled(vector)
-            before, gap = gap, float(vector.norm())
+            before = gap
+            gap = float(vector.norm())
             if not gap - before > _SETTLED * gap:  # also where it is 0, or not a number
                 break
             vector = vector / gap

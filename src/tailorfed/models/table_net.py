@@ -27,7 +27,8 @@ class Ramps(nn.Module):
     def __init__(self, ramps: int) -> None:
         super().__init__()
         knots = _KNOT_SPREAD * torch.special.ndtri((torch.arange(ramps + 1) + 0.5) / (ramps + 1))[:, None]
-        starts, slopes = knots[:-1].clone(), 1 / knots.diff(dim=0)
+        starts = knots[:-1].clone()
+        slopes = 1 / knots.diff(dim=0)
         for name, tensor in {"starts": starts, "slopes": slopes, "at_zero": (-starts * slopes).clamp(0, 1)}.items():
             self.register_buffer(name, tensor, persistent=False)
 
@@ -38,7 +39,8 @@ class Ramps(nn.Module):
 
 def table_net(inputs: int, outputs: int, widths: Sequence[int], ramps: int = 0, dropout: float = 0) -> nn.Module:
     """Its head starts at 0. With no widths it is linear, or with ramps additive."""
-    net, sizes = nn.Sequential(), [inputs * (ramps + 1), *widths]
+    net = nn.Sequential()
+    sizes = [inputs * (ramps + 1), *widths]
     net.add_module("flatten", nn.Flatten())
     if ramps:
         net.add_module("ramps", Ramps(ramps))

@@ -11,7 +11,8 @@ from tailorfed.core.weights import Weights
 
 def in_target_units(architecture: Architecture, weights: Weights, mean: float, scale: float) -> nn.Module:
     """The scaling goes into the head where that is the last thing the module does, so it stays the user's own class."""
-    module, example = architecture.module(weights), architecture.example
+    module = architecture.module(weights)
+    example = architecture.example
     head = dict(module.named_modules()).get(architecture.head_layers[-1])
     with torch.no_grad():
         if type(head) is nn.Linear and head.bias is not None and head.out_features == 1:

@@ -35,12 +35,14 @@ def unauthorized(reason: str) -> HTTPException:
 
 class _Guard:
     def __init__(self, app: ASGIApp, count: Callable[[int], None]) -> None:
-        self._app, self._count = app, count
+        self._app = app
+        self._count = count
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        announced, received = int(dict(scope["headers"]).get(b"content-length", 0)), 0
+        announced = int(dict(scope["headers"]).get(b"content-length", 0))
+        received = 0
 
         def check() -> None:
             if max(announced, received) > (most := scope.get("most_bytes", MOST_BODY_BYTES)):

@@ -132,13 +132,14 @@ def check_hiding(task: Task, methods: Mapping[str, Method]) -> None:
     settings = task.settings()
     labels = list(methods) if settings.encrypt else Hiding.of(task, methods).update_sums["update"]
     hidden = [methods[label] for label in labels if methods[label].uplink]
-    for round in _ROUNDS_COMPARED if settings.sample else ():
-        names = [method.name for method in hidden if method.asks_everyone(round)]
-        if 0 < len(names) < len(hidden):
-            raise ProtectionError(
-                f"{names[0]} asks everyone in some rounds, and the hidden sums of a round must all have the same "
-                "members. Leave out --sample, or give it a team of its own."
-            )
+    if settings.sample:
+        for round in _ROUNDS_COMPARED:
+            names = [method.name for method in hidden if method.asks_everyone(round)]
+            if 0 < len(names) < len(hidden):
+                raise ProtectionError(
+                    f"{names[0]} asks everyone in some rounds, and the hidden sums of a round must all have the same "
+                    "members. Leave out --sample, or give it a team of its own."
+                )
 
 
 def introduction(

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
 
 FIRST_CONTACT_SECONDS = 30.0
 TIMEOUT = httpx.Timeout(LONGEST_WAIT + 20, connect=10)
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 10.0
 _MOST_JSON_BYTES = 2**27
 _NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's codes
 Client = TypeVar("Client", httpx.Client, httpx.AsyncClient)
@@ -82,7 +83,8 @@ def client_options(address: Address, trust: ssl.SSLContext) -> dict[str, Any]:
 def fetch_anchor(address: Address, say: Callable[[str], None]) -> str:
     """The certificate that the invitation pins. No secret is sent until it has been checked."""
     unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+    unchecked.check_hostname = False
+    unchecked.verify_mode = ssl.CERT_NONE
     try:
         with Link(address, unchecked, "", say, FIRST_CONTACT_SECONDS) as link:
             health = parse_message(Health, link.send("GET", f"/health?pinned={address.fingerprint}")[1])
@@ -114,7 +116,9 @@ class Link:
         trust = trusting(trust, address.check_name) if isinstance(trust, str) else trust
         self._client = open_client(httpx.Client, address, trust)
         self._headers = {"Authorization": f"Bearer {secret}"} if secret else {}
-        self._url, self._say, self._patience = address.url, say, patience
+        self._url = address.url
+        self._say = say
+        self._patience = patience
 
     def __enter__(self) -> Link:
         return self
@@ -150,7 +154,9 @@ class Link:
         self, method: str, path: str, body: str | Parcel | None = None, into: Path | None = None
     ) -> tuple[bool, Received]:
         """Tries until the server answers, so it is for requests that are safe to repeat."""
-        pause, started, has_told = _FIRST_PAUSE, time.monotonic(), False
+        pause = _FIRST_PAUSE
+        started = time.monotonic()
+        has_told = False
         while True:
             try:
                 answer = self.send_once(method, path, body, into)

@@ -70,7 +70,8 @@ def consider(invitation: Invitation, stored: Membership | None, role: str, folde
                 offer = link.ask(Offer, "GET", "/invitation")
             except RefusedError as error:
                 raise InputError(str(error)) from None
-        address, used = invitation.address, hashed(invitation.secret)
+        address = invitation.address
+        used = hashed(invitation.secret)
         draft = Membership(address=address, anchor=anchor, invitation=used, credential=new_secret(), offer=offer)
         if stored:
             if (stored.offer.team_uid, stored.offer.name) != (offer.team_uid, offer.name):
@@ -78,7 +79,8 @@ def consider(invitation: Invitation, stored: Membership | None, role: str, folde
                     f"{folder} belongs to {stored.offer.name!r} of {stored.offer.team!r}. Choose another folder."
                 )
             draft.offer = stored.offer.model_copy(update={"edge": offer.edge})
-            draft.tenure, draft.fingerprint = stored.tenure, stored.fingerprint
+            draft.tenure = stored.tenure
+            draft.fingerprint = stored.fingerprint
     if draft.offer.role != role:
         other = (
             "an edge. Use it with `tailorfed edge`" if role == "member" else "a member. Use it with `tailorfed join`"
@@ -103,7 +105,8 @@ def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | 
             raise InputError(str(error)) from None
     if welcome.tenure != draft.tenure:
         forget_counted(path.parent / "work")
-    draft.tenure, draft.is_welcomed = welcome.tenure, True
+    draft.tenure = welcome.tenure
+    draft.is_welcomed = True
     draft.save(path)
 
 
@@ -132,6 +135,7 @@ def leave(folder: Path, say: Say) -> Membership:
             if error.status != 401:  # it is out already
                 raise
     forget_keys(path.parent)
-    membership.standing, membership.credential = "left", ""
+    membership.standing = "left"
+    membership.credential = ""
     membership.save(path)
     return membership

@@ -43,11 +43,13 @@ class Parcel:
         header: dict[str, Any] = {"__metadata__": about}
         end = 0
         for name, array in named:
-            start, end = end, end + array.nbytes
+            start = end
+            end = end + array.nbytes
             header[name] = {"dtype": _TYPE_OF[array.dtype], "shape": array.shape, "data_offsets": (start, end)}
         text = json.dumps(header, separators=(",", ":")).encode()
         text += b" " * (-len(text) % 8)
-        self._head, self._arrays = len(text).to_bytes(8, "little") + text, [array for _, array in named]
+        self._head = len(text).to_bytes(8, "little") + text
+        self._arrays = [array for _, array in named]
         self.size = len(self._head) + end
 
     def __iter__(self) -> Iterator[bytes]:
@@ -67,7 +69,8 @@ class Parked:
     """A parcel that waits in a file instead of in memory. The file goes when this does."""
 
     def __init__(self, parcel: Parcel, path: Path) -> None:
-        self.size, self._path = parcel.size, path
+        self.size = parcel.size
+        self._path = path
         weakref.finalize(self, path.unlink, missing_ok=True)
         with path.open("wb") as file:
             file.writelines(parcel)

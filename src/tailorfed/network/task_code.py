@@ -43,7 +43,8 @@ def name_in_task(spec: str) -> str:
 
 def task_methods(task: Task, code: Code) -> dict[str, Method]:
     """As they train: with the task's augmentation beneath them, so that each declares all that it sends."""
-    methods, settings = {}, task.settings()
+    methods = {}
+    settings = task.settings()
     for label, described in task.methods.items():
         name = str(described.get("name"))
         if name not in built_in() and name not in code:

@@ -32,7 +32,8 @@ class Terms:
 
     @classmethod
     def fetch(cls, link: Link, task: Task, scratch: Path) -> Terms:
-        charter, public = link.ask(Charter, "GET", "/charter"), None
+        charter = link.ask(Charter, "GET", "/charter")
+        public = None
         if task.public:
             rows = open_parcel(link.send("GET", f"{ROOT}/public", into=scratch)[1]).tree()
             public = (rows.x.numpy(), rows.y.numpy())

@@ -106,9 +106,11 @@ def remember_anchor(folder: Path, anchor: str) -> list[str]:
 def own_identity(folder: Path, hosts: Iterable[str]) -> Identity:
     """The authority is made once. It signs only this server, so clients need not check the host's name."""
     folder.mkdir(mode=0o700, exist_ok=True)
-    secret, server = folder / "authority-key.pem", folder / "server.pem"
+    secret = folder / "authority-key.pem"
+    server = folder / "server.pem"
     if not secret.exists():
-        key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"tailorfed authority {new_secret()[:8]}")
+        key = ec.generate_private_key(ec.SECP256R1())
+        name = _name(f"tailorfed authority {new_secret()[:8]}")
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # signs certificates
         builder = _builder(name, name, key, _AUTHORITY_DAYS).add_extension(usage, critical=True)
         builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -158,7 +160,8 @@ def _host(host: str) -> x509.GeneralName:
 
 
 def _builder(name: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int) -> x509.CertificateBuilder:
-    now, public = datetime.datetime.now(datetime.UTC), key.public_key()
+    now = datetime.datetime.now(datetime.UTC)
+    public = key.public_key()
     start, end = now - datetime.timedelta(days=2), now + datetime.timedelta(days=days)  # clocks differ
     builder = x509.CertificateBuilder(issuer, name, public, x509.random_serial_number(), start, end)
     return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)

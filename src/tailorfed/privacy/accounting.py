@@ -91,7 +91,8 @@ def _noise(epsilon: float, delta: float, rate: float, releases: int, reserved: f
         step = dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise))
         return dp.ComposedDpEvent([dp.SelfComposedDpEvent(step, releases), *others])
 
-    fresh, bracket = partial(_accountant, epsilon, delta), dp.LowerEndpointAndGuess(0.01, 1)
+    fresh = partial(_accountant, epsilon, delta)
+    bracket = dp.LowerEndpointAndGuess(0.01, 1)
     return float(dp.calibrate_dp_mechanism(fresh, event, epsilon, delta, bracket, tol=1e-6))
 
 

@@ -10,7 +10,9 @@ import numpy as np
 import tenseal
 
 # SEAL refuses parameters below 128 bits of security. Sums have 80 bits, of which 46 are after the point.
-_DEGREE, _PRIME_BITS, _SCALE = 4096, [40, 40, 29], 2.0**46
+_DEGREE = 4096
+_PRIME_BITS = [40, 40, 29]
+_SCALE = 2.0**46
 _SLOTS = _DEGREE // 2
 _PIECE_BYTES = 2 * _DEGREE * 2 * 8 + 1024  # a ciphertext that does not compress, and its length
 _GRID = 2.0**-28  # far above the scheme's error, so that zeros and counts come back exact

@@ -34,7 +34,8 @@ def collector(plan: Plan, down: Record, asked: int) -> Collector:
 
 class _Robust:
     def __init__(self, protection: Protection, down: Record) -> None:
-        self._protection, self._down = protection, down
+        self._protection = protection
+        self._down = down
         self._vectors: Vectors | None = None
         self._replies: list[np.ndarray] = []
 
@@ -51,12 +52,16 @@ class _Robust:
 class _Summed:
     def __init__(self, plan: Plan, down: Record, asked: int) -> None:
         assert plan.protection
-        self._plan, self._protection, self._down, self._asked = plan, plan.protection, down, asked
+        self._plan = plan
+        self._protection = plan.protection
+        self._down = down
+        self._asked = asked
         self._summands: Summands | None = None
         if plan.protection.of_clients:  # a round that nobody came to gets its noise too
             self._summands = Summands(plan, Record(**{name: getattr(down, name) for name in plan.method.uplink}), down)
         kind = {"secure-sum": _Masked, "encrypt": _Encrypted, None: _Open}[plan.protection.hiding]
-        self._sum, self._count = kind(plan.protection, asked), 0
+        self._sum = kind(plan.protection, asked)
+        self._count = 0
 
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
         self._summands = summands = self._summands or Summands(self._plan, replies.row(0), self._down)
@@ -85,7 +90,9 @@ class _Open:
 
 class _Masked(_Open):
     def __init__(self, protection: Protection, asked: int) -> None:
-        self._protection, self._is_played, self._count = protection, asked <= MOST_MASKED, 0
+        self._protection = protection
+        self._is_played = asked <= MOST_MASKED
+        self._count = 0
         self._words: list[np.ndarray] = []
 
     def add(self, summand: np.ndarray) -> None:
@@ -113,7 +120,8 @@ class _Encrypted(_Open):
     def __init__(self, protection: Protection, asked: int) -> None:
         from tailorfed.privacy.ckks import EncryptedSum, SecretKey
 
-        self._key, self._sum = SecretKey(), EncryptedSum()
+        self._key = SecretKey()
+        self._sum = EncryptedSum()
 
     def add(self, summand: np.ndarray) -> None:
         self._sum.add(self._key.encrypt(summand))

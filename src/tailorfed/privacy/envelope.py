@@ -23,7 +23,8 @@ class Envelope:
 
     def __init__(self, plan: Plan) -> None:
         assert plan.protection
-        self._plan, self._fewest = plan, plan.protection.min_members
+        self._plan = plan
+        self._fewest = plan.protection.min_members
         self.first_server, down, self._reply = first_exchange(plan)
         is_replaced = vars(self.first_server).keys() == {"shared"} and not overrides(plan.method, "update")
         self._carries = bool(plan.protection.of_clients) or not is_replaced
@@ -43,7 +44,8 @@ class Envelope:
         summed, carried, (count,) = np.split(total, [self.summands.size, self.size - 1])
         if not (self._fewest <= count < 2**30 and abs(count - np.rint(count)) < 1e-4):
             raise ValueError(f"the sum is not one of at least {self._fewest} members under this member's key")
-        method, context = self._plan.method, self._plan.server_context(round)
+        method = self._plan.method
+        context = self._plan.server_context(round)
         before = self._state.reply(carried / np.rint(count)) if self._carries else self.first_server
         replies = Summands(self._plan, self._reply, method.send(before, context)).combined(summed)
         return method.update(before, replies, context)

@@ -15,7 +15,8 @@ from tailorfed.privacy.row_gradients import RowsNeededError
 T = TypeVar("T")
 _FIRST_ROUNDS = range(1, 1001)
 _INSTEAD = "Use auto, ditto, fedper or pfedme"
-_CLIENT_LEVEL, _ROW_LEVEL = "client-level privacy (--dp-epsilon)", "row-level privacy (--dp-level row)"
+_CLIENT_LEVEL = "client-level privacy (--dp-epsilon)"
+_ROW_LEVEL = "row-level privacy (--dp-level row)"
 
 
 def check_method(method: Method, protection: Protection, has_schedule: bool) -> None:
@@ -27,11 +28,12 @@ def check_method(method: Method, protection: Protection, has_schedule: bool) -> 
         _refuse(method, option, "it needs whole rounds at one server", f"{_INSTEAD}, without --schedule")
     if method.sends_samples and (protection.budget or protection.hiding):
         _refuse(method, option, "it sends raw rows", f"{_INSTEAD}, without --augment faug")
-    for field, rule in method.uplink.items() if protection.changes_combining else ():
-        if isinstance(rule, Each):
-            _refuse(method, option, f"its server needs each client's own {field!r}, and not just a mean")
-        if isinstance(rule, Sum) and (protection.of_clients or protection.rule != "mean"):
-            _refuse(method, _of_updates(protection), f"{field!r} is a sum, and not a mean of updates")
+    if protection.changes_combining:
+        for field, rule in method.uplink.items():
+            if isinstance(rule, Each):
+                _refuse(method, option, f"its server needs each client's own {field!r}, and not just a mean")
+            if isinstance(rule, Sum) and (protection.of_clients or protection.rule != "mean"):
+                _refuse(method, _of_updates(protection), f"{field!r} is a sum, and not a mean of updates")
     if protection.hiding and method.replies_by_group:
         _refuse(method, option, "the sum of a group with one member is that member's model")
     if protection.hiding == "encrypt" and overrides(method, "send_each"):
@@ -49,7 +51,8 @@ def check_enough(protection: Protection, senders: int) -> None:
 
 
 def check_plan(plan: Plan, protection: Protection) -> None:
-    method, model = plan.method, plan.models[0]
+    method = plan.method
+    model = plan.models[0]
     check_enough(protection, plan.sample or plan.problem.clients)
     is_clipped = protection.of_clients or protection.rule == "clipped-mean"
     if is_clipped and (field := _tried(trials.field_without_a_namesake, plan)):

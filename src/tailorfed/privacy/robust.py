@@ -20,7 +20,8 @@ def robust_mean(protection: Protection, vectors: Vectors, replies: np.ndarray, d
         return vectors.reply(_trimmed(replies, len(replies)))
     if protection.rule == "trimmed-mean":
         return vectors.reply(_trimmed(replies, max(math.ceil(protection.trim * len(replies) - 1e-9), 1)))
-    sent, is_trained = vectors.of_one(down), vectors.trained(protection.untrained)
+    sent = vectors.of_one(down)
+    is_trained = vectors.trained(protection.untrained)
     updates = (replies - sent) * is_trained
     longest = protection.max_update or float(np.median(np.linalg.norm(updates, axis=1)))
     mean = sent + clipped(updates, longest).mean(axis=0)

@@ -96,8 +96,13 @@ class NoisyContext(SealedContext):
         self, shared: StepContext, rows: Examples, count: int, clip: float, noise: float, allowed: int
     ) -> None:
         super().__init__(shared)
-        self._rows, self._count, self._clip, self._noise, self._allowed = rows, count, clip, noise, allowed
-        self._rate, self._can_map = sampling_rate(count, shared.training.batch_size), True
+        self._rows = rows
+        self._count = count
+        self._clip = clip
+        self._noise = noise
+        self._allowed = allowed
+        self._rate = sampling_rate(count, shared.training.batch_size)
+        self._can_map = True
 
     def _gradient(self, net: Net, params: Weights) -> Weights:
         if self.gradients > self._allowed:
@@ -107,8 +112,9 @@ class NoisyContext(SealedContext):
             return params
         sample = torch.from_numpy(randomness.poisson_sample(np.arange(len(self._rows.y)), self._rate))
         total = torch.from_numpy(self._noise * self._clip * randomness.gaussian(sum(sizes))).to(self._rows.y.device)
-        for part in sample.split(max(_MOST_VALUES // sum(sizes), 1)) if len(sample) else ():
-            total += self._clipped_sum(self._of_each_row(net, params, part))
+        if len(sample):
+            for part in sample.split(max(_MOST_VALUES // sum(sizes), 1)):
+                total += self._clipped_sum(self._of_each_row(net, params, part))
         parts = zip(params.items(), (total / (self._rate * self._count)).split(sizes), strict=True)
         return Weights({name: part.view_as(like).to(like) for (name, like), part in parts})
 
@@ -117,13 +123,15 @@ class NoisyContext(SealedContext):
         slopes = [own.double() for own in slopes]  # in float32, the squares of small values underflow to a length of 0
         lengths = torch.stack([own.norm(dim=1) for own in slopes]).norm(dim=0)
         if not (is_sound := lengths.isfinite()).all():
-            slopes, lengths = [own[is_sound] for own in slopes], lengths[is_sound]
+            slopes = [own[is_sound] for own in slopes]
+            lengths = lengths[is_sound]
         shares = self._clip / lengths.clamp_min(self._clip)
         return torch.cat([shares @ own for own in slopes])
 
     def _of_each_row(self, net: Net, params: Weights, chosen: Tensor) -> list[Tensor]:
         """[rows, values] for each tensor. Each row goes through the model alone, so none can reach another."""
-        x, y = self._rows.x[chosen], self._rows.y[chosen]
+        x = self._rows.x[chosen]
+        y = self._rows.y[chosen]
         keys = torch.from_numpy((randomness.uniform(len(y)) * 2**52).astype(np.int64)).to(y.device)  # for dropout
         share = next(iter(params.values())).new_ones(1)
 

@@ -41,7 +41,9 @@ def noisy_scores_size(plans: Mapping[str, Plan], metric: str, schema: Schema) ->
 
 def noisy_scores(noise: RowNoise, plans: Mapping[str, Plan], repeat: Repeat, metric: str) -> np.ndarray:
     """A vector for the team to add up. `repeat` has one client, the member."""
-    schema, y, labels = repeat.federation.schema, repeat.federation.test.y, shared_labels(plans)
+    schema = repeat.federation.schema
+    y = repeat.federation.test.y
+    labels = shared_labels(plans)
     exact = np.zeros((len(labels), tally_size(metric, schema)))
     for place, label in enumerate(labels):
         outcome = repeat.outcomes.get(label)

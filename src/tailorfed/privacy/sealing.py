@@ -10,7 +10,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tailorfed.privacy.randomness import derived
 
-KEY_BYTES, _NONCE_BYTES, _TAG_BYTES = 32, 12, 16
+KEY_BYTES = 32
+_NONCE_BYTES = 12
+_TAG_BYTES = 16
 SEAL_BYTES = _NONCE_BYTES + _TAG_BYTES  # that sealing adds
 
 

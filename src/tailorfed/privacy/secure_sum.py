@@ -23,7 +23,8 @@ from tailorfed.privacy.recovery import SHARE_BYTES, recovered
 from tailorfed.privacy.sealing import KEY_BYTES, SEAL_BYTES, KeyPair
 from tailorfed.privacy.words import decoded, encoded
 
-PUBLIC_BYTES, SEALED_BYTES = 2 * KEY_BYTES, 2 * SHARE_BYTES + SEAL_BYTES
+PUBLIC_BYTES = 2 * KEY_BYTES
+SEALED_BYTES = 2 * SHARE_BYTES + SEAL_BYTES
 
 Pieces = Mapping[int, bytes]  # by seat
 
@@ -63,9 +64,12 @@ class Masker:
     """One member's side of one sum. Each stage may be repeated, with the same arguments."""
 
     def __init__(self, protection: Protection, secret: bytes | None = None, vows: Vows | None = None) -> None:
-        self._protection, self.secret, self.vows = protection, secret or os.urandom(32), vows or Vows()
+        self._protection = protection
+        self.secret = secret or os.urandom(32)
+        self.vows = vows or Vows()
         self._seed, self._key = (derived(self.secret, purpose)[:SHARE_BYTES] for purpose in ("seed", "masking"))
-        self._sealing, self._masking = KeyPair(self.secret), KeyPair(self._key)
+        self._sealing = KeyPair(self.secret)
+        self._masking = KeyPair(self._key)
         self.public = self._sealing.public + self._masking.public
 
     def share(self, roster: Pieces) -> Pieces:
@@ -102,7 +106,8 @@ class Masker:
 
     def unmask(self, survivors: Collection[int]) -> Pieces:
         """`survivors` are those whose masked words came."""
-        received, survivors = self.vows.received or {}, sorted(set(survivors))
+        received = self.vows.received or {}
+        survivors = sorted(set(survivors))
         if not set(survivors) <= received.keys():
             raise SumRefused("the survivors are not among those that shared")
         if self.vows.survivors not in (None, survivors):
@@ -140,7 +145,8 @@ def unmasked_words(
     if len(given) < (needed := protection.shares_needed(len(roster))):
         raise SumRefused(f"only {len(given)} members gave their shares, and it needs {needed}")
     place = {seat: number for number, seat in enumerate(sorted(roster), start=1)}
-    givers, total = sorted(given)[:needed], total.copy()
+    givers = sorted(given)[:needed]
+    total = total.copy()
     for seat in given[givers[0]]:
         secret = recovered([place[giver] for giver in givers], [given[giver][seat] for giver in givers])
         if seat in survivors:

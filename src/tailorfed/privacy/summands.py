@@ -47,8 +47,11 @@ class Summands:
 
     def __init__(self, plan: Plan, like: Record, down: Record) -> None:
         protection = plan.protection or Protection()
-        self._vectors, self._budget = Vectors(like), protection.of_clients
-        self._problem, self._down, self._untrained = plan.problem, down, protection.untrained
+        self._vectors = Vectors(like)
+        self._budget = protection.of_clients
+        self._problem = plan.problem
+        self._down = down
+        self._untrained = protection.untrained
         means = {name: rule for name, rule in plan.method.uplink.items() if isinstance(rule, Mean)}
         self._is_mean = self._vectors.in_fields(means)
         self._by_rows = self._vectors.in_fields([name for name, rule in means.items() if rule.weighted])
@@ -56,11 +59,13 @@ class Summands:
 
     def of(self, replies: Stack, rows: np.ndarray) -> np.ndarray:
         """[clients, size]"""
-        values, ends = self._vectors.of(replies), np.zeros((replies.size, 2))
+        values = self._vectors.of(replies)
+        ends = np.zeros((replies.size, 2))
         if self._budget:
             updates = (values - self._vectors.of_one(self._down)) * self._vectors.trained(self._untrained)
             return np.hstack([clipped(updates, self._budget.clip), ends])
-        ends[:, 0], ends[:, 1] = rows * self._problem.clients / self._problem.rows, 1
+        ends[:, 0] = rows * self._problem.clients / self._problem.rows
+        ends[:, 1] = 1
         np.multiply(values, ends[:, :1], out=values, where=self._by_rows)
         return np.hstack([values, ends])
 
@@ -81,6 +86,7 @@ class Summands:
         return self.combined(total if noise is None else total + noise)
 
     def combined(self, total: np.ndarray) -> Record:
-        values, (weight, count) = total[:-2], total[-2:]
+        values = total[:-2]
+        weight, count = total[-2:]
         values = values / np.where(self._by_rows, weight, np.where(self._is_mean, count, 1))
         return self._vectors.reply(values + self._vectors.of_one(self._down) if self._budget else values)

@@ -41,9 +41,12 @@ def changes_form(plan: Plan) -> bool:
 
 def couples_rows(model: Architecture) -> bool:
     """Whether a row's output in training depends on the other rows of its batch."""
-    params, buffers = model.initial.only(model.trainable), model.initial.without(model.trainable)
-    first, second = model.example[:1], model.example[-1:]
-    key, outputs = torch.zeros((), dtype=torch.int64, device=first.device), []
+    params = model.initial.only(model.trainable)
+    buffers = model.initial.without(model.trainable)
+    first = model.example[:1]
+    second = model.example[-1:]
+    key = torch.zeros((), dtype=torch.int64, device=first.device)
+    outputs = []
     for others in (first, second):
         with seeded_torch(0), torch.no_grad():
             outputs.append(model.run(params, buffers, torch.cat([first, others]), train=True, key=key).outputs[0])
@@ -55,7 +58,8 @@ def check_private_rounds(plan: Plan) -> None:
     if plan.method.adds_rows:
         raise RowsNeededError("it trains on rows that it makes from its own")
     x, y = made_up_rows(plan)
-    ours, theirs = _replies(plan, Examples(x[:1], y[:1])), _replies(plan, Examples(x[1:], y[1:] + 1))
+    ours = _replies(plan, Examples(x[:1], y[:1]))
+    theirs = _replies(plan, Examples(x[1:], y[1:] + 1))
     if not all(torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in zip(ours, theirs, strict=True)):
         raise RowsNeededError("what it calls personal reaches its reply")
 
@@ -67,13 +71,16 @@ def has_personal_phase(plan: Plan) -> bool:
 
 def _first_message(plan: Plan) -> Record:
     """To the first client."""
-    method, server = plan.method, plan.method.init_server(plan.server_context(0))
+    method = plan.method
+    server = plan.method.init_server(plan.server_context(0))
     each = method.send_each(server, torch.zeros(1, dtype=torch.int64), plan.server_context(1))
     return method.send(server, plan.server_context(1)).but(**vars(Stack.along_first_axis(each, 1).row(0)))
 
 
 def _replies(plan: Plan, rows: Examples) -> list[torch.Tensor]:
-    method, shared, public = plan.method, StepContext(plan.models[0], plan.training, plan.problem), _public(plan)
+    method = plan.method
+    shared = StepContext(plan.models[0], plan.training, plan.problem)
+    public = _public(plan)
     down = _first_message(plan)
     share = leaves(shared.net(plan.models[0].initial).params)[0].new_full((len(rows.y),), 1 / len(rows.y))
     batch = Batch(*rows, share, rows.y.new_zeros((), dtype=torch.int64))

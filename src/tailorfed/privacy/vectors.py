@@ -22,7 +22,8 @@ class Vectors:
     """Tensors lie in the order of their names, which all sides agree on."""
 
     def __init__(self, like: Record) -> None:
-        self._layout, self._like = flatten(like).layout, by_path(like)
+        self._layout = flatten(like).layout
+        self._like = by_path(like)
         self._places: dict[str, slice] = {}
         self.size = 0
         for path in sorted(self._like):

@@ -9,7 +9,9 @@ from tailorfed.report.wording import VERDICT_WORDS, Units, counted, visible
 
 
 def adapted_sentences(about: dict[str, Any], results: dict[str, Any]) -> list[str]:
-    units, method, estimate = Units.of(results), about["method"], about["estimate"]
+    units = Units.of(results)
+    method = about["method"]
+    estimate = about["estimate"]
     said = [f"Adapted {method} to {about['client']!r} from {counted(about['rows'], 'row')}, in {about['file']}."]
     if about["earlier"]:
         said.append(f"Its earlier model is kept in {about['earlier']}. Delete the new file to go back to it.")

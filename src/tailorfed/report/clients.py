@@ -24,10 +24,12 @@ VERDICTS = list(VERDICT_WORDS)
 
 
 def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
-    featured, audience = featured_method(results), Audience.of(results)
+    featured = featured_method(results)
+    audience = Audience.of(results)
     if featured is None or audience.member or not has_client_figures(results, featured):
         return None
-    units, methods = Units.of(results), results["methods"]
+    units = Units.of(results)
+    methods = results["methods"]
     names = _listed(results, featured)
 
     def columns(method: str) -> dict[str, Any]:
@@ -65,7 +67,8 @@ def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
 
 def _listed(results: dict[str, Any], featured: str) -> list[str]:
     """All clients or, of very many, an even sample from the largest gain to the largest loss."""
-    names, method = results["data"]["clients"], results["methods"][featured]
+    names = results["data"]["clients"]
+    method = results["methods"][featured]
     most = min(MOST_CLIENTS, MOST_SCORES // len(results["ranking"]))
     if len(names) <= most:
         return names

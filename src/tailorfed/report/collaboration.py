@@ -20,7 +20,8 @@ def collaboration_panel(method: str, weights: np.ndarray, clients: Sequence[str]
     # A dominant diagonal would wash out every other cell.
     np.fill_diagonal(taken, 0)
     order = group_order(taken)
-    taken, names = taken[np.ix_(order, order)], [clients[i] for i in sample[order]]
+    taken = taken[np.ix_(order, order)]
+    names = [clients[i] for i in sample[order]]
     cells, starts = block_means(taken, MOST_CELLS)
     percents = [[float(f"{100 * cell:.3g}") if np.isfinite(cell) else None for cell in row] for row in cells]
     trace = {

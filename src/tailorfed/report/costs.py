@@ -23,7 +23,8 @@ def cost_rows(results: dict[str, Any]) -> list[dict[str, str]]:
     rows = []
     for name in _timed(results):
         method = results["methods"][name]
-        totals, replies = method["simulated"], method["simulated"]["replies"]
+        totals = method["simulated"]
+        replies = method["simulated"]["replies"]
         kept = [point for point in method["curve"] if point["round"] == method["selected_round"]]
         missed = sum(replies.values()) - replies["counted"]
         rows.append(

@@ -15,7 +15,8 @@ Point = dict[str, Any]
 
 
 def curve_panels(results: dict[str, Any]) -> list[Panel]:
-    units, methods = Units.of(results), results["methods"]
+    units = Units.of(results)
+    methods = results["methods"]
     curves = {name: thinned(methods[name]) for name in results["ranking"]}
     curves = {name: curve for name, curve in curves.items() if curve}
     if not curves:
@@ -33,7 +34,8 @@ def curve_panels(results: dict[str, Any]) -> list[Panel]:
             **style,
         }
 
-    panels, yaxis = [], score_axis(results, curves)
+    panels = []
+    yaxis = score_axis(results, curves)
     for name, curve in curves.items():
         traces = [
             trace(curve, line={"color": ACCENT, "width": 2}),
@@ -52,7 +54,8 @@ def curve_panels(results: dict[str, Any]) -> list[Panel]:
 def score_axis(results: dict[str, Any], curves: dict[str, list[Point]]) -> dict[str, Any]:
     units = Units.of(results)
     values = [point["val"] for curve in curves.values() for point in curve]
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     if not results["higher_is_better"]:
         high = min(high, WORST_SHOWN * max(min(point["val"] for point in curve) for curve in curves.values()))
     margin = 0.08 * ((high - low) or abs(high) or 1)

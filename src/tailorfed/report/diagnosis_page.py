@@ -59,7 +59,8 @@ def _height(names: list[str]) -> int:
 
 def _profile(findings: dict[str, Any], aspect: str, detail: dict[str, Any]) -> Panel:
     rows, names, note = _rows(findings, detail, detail["groups"])
-    features, shifts = detail["profile"]["features"], [detail["profile"]["shifts"][at] for at in rows]
+    features = detail["profile"]["features"]
+    shifts = [detail["profile"]["shifts"][at] for at in rows]
     reach = min(3, max(0.5, *(abs(value) for row in shifts for value in row)))
     trace = _heatmap(shifts, names, features, colorscale=_SIGNED, zmin=-reach, zmax=reach, xgap=1)
     drawn = figure([trace], _height(names) + 30, named_axis(features), named_axis(names, "clients", downward=True))

@@ -17,7 +17,8 @@ SLIGHT, LARGE = 0.01, 0.14  # Cohen's small and large shares of variance
 AXES = {"across_clients": "Across clients", "over_time": "Over time"}
 ASPECTS = {"inputs": "Inputs, P(x)", "labels": "Labels, P(y)", "concept": "Concept, P(y|x)"}
 _NOUNS = {"inputs": "inputs", "labels": "labels", "concept": "concept"}
-_LITTLE_OVERLAP, _AMPLE_OVERLAP = 0.15, 0.5
+_LITTLE_OVERLAP = 0.15
+_AMPLE_OVERLAP = 0.5
 _TELLING = 0.99  # of a column's variance
 _FEW_ROWS = 30
 _MOST_GROUPS = 12
@@ -57,8 +58,11 @@ def statements(findings: Findings, axis: str) -> list[Statement]:
 
 
 def _statement(findings: Findings, axis: str, aspect: str) -> Statement:
-    detail, differs, timed = findings["details"][axis][aspect], findings[axis][aspect], axis == "over_time"
-    units, sentences = "periods" if timed else "clients", []
+    detail = findings["details"][axis][aspect]
+    differs = findings[axis][aspect]
+    timed = axis == "over_time"
+    units = "periods" if timed else "clients"
+    sentences = []
     verdict = "no change found" if timed else "no difference found"
     if differs:
         size = detail["size"]
@@ -116,7 +120,8 @@ def _where(detail: dict[str, Any]) -> list[str]:
 
 
 def _who(findings: Findings, detail: dict[str, Any], timed: bool) -> list[str]:
-    names, everyone = [client["name"] for client in detail["clients"]], len(findings["data"]["clients"])
+    names = [client["name"] for client in detail["clients"]]
+    everyone = len(findings["data"]["clients"])
     sentences = []
     if findings.get("withheld"):
         sentences += [f"Seen most in {_joined([repr(name) for name in names[:3]])}."] * bool(names)
@@ -149,7 +154,8 @@ def groups_sentence(findings: Findings) -> str | None:
 
 
 def cautions(findings: Findings) -> list[str]:
-    drift, sentences = findings.get("over_time", {}), []
+    drift = findings.get("over_time", {})
+    sentences = []
     if drift.get("concept"):
         sentences.append("Old labels mislead once the concept has changed: train on recent rows, and train again.")
     elif drift and findings["details"]["over_time"]["concept"]["explained_by"] == "inputs":
@@ -176,7 +182,8 @@ def diagnosis_text(findings: Findings) -> str:
     width = min(110, max(40, shutil.get_terminal_size().columns))
 
     def wrapped(text: str, indent: int = 0, hanging: int = 0) -> str:
-        first, later = " " * indent, " " * (indent + hanging)
+        first = " " * indent
+        later = " " * (indent + hanging)
         return textwrap.fill(
             visible(text), width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
         )

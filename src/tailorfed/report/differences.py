@@ -38,7 +38,8 @@ def difference_panels(results: dict[str, Any]) -> list[Panel]:
     if differences["target"]:
         panels.append(_target(clients, differences["target"], results["data"]["target"]))
     elif labelled := {name: own for name, own in clients.items() if own["label_shares"]}:
-        labels, classes = differences["labels"], len(results["data"]["classes"])
+        labels = differences["labels"]
+        classes = len(results["data"]["classes"])
         is_binary = classes == len(labels["classes"]) == 2
         panel = _rarer_class(labelled, labels) if is_binary else _class_shares(labelled, labels, classes)
         if len(labelled) < len(clients) or any(None in own["label_shares"] for own in labelled.values()):

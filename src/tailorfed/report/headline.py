@@ -21,7 +21,8 @@ _JOINING = {
 
 def headline(results: dict[str, Any], name: str, overall: str) -> str:
     """For a simulation or a team. `overall` is the verdict of all test rows together."""
-    method, noun = results["methods"][name], Audience.of(results).noun
+    method = results["methods"][name]
+    noun = Audience.of(results).noun
     if _learned_nothing(method, LIKELY):
         verb = "help" if overall == "worse" else "give a useful model"
         return f"Joining does not {verb}: {name} is not clearly better than the naive answer."
@@ -59,7 +60,8 @@ def own_chance(method: dict[str, Any]) -> float | None:
 
 
 def chance_sentences(results: dict[str, Any], name: str) -> list[str]:
-    method, audience = results["methods"][name], Audience.of(results)
+    method = results["methods"][name]
+    audience = Audience.of(results)
     if audience.member:
         own = own_chance(method)
         return [] if own is None else [f"Your chance of gain is {chance(own)}."]

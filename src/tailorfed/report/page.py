@@ -42,13 +42,15 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
     ]
     panels = {"curve": curve_panels(results), "difference": difference_panels(results), "collaboration": collaborations}
     panels["cost"] = cost_panels(results)
-    newcomers, attacks = new_client_trial(results), attack_trials(results)
+    newcomers = new_client_trial(results)
+    attacks = attack_trials(results)
     panels["newcomers"] = [trial_panel(newcomers, wording.Units.of(results))] if newcomers else []
     panels["attack"] = [trial_panel(trial, wording.Units.of(results)) for trial in attacks]
     panels["number"] = number_panels(results)
     figures = {f"{kind}-{i}": panel.figure for kind, group in panels.items() for i, panel in enumerate(group)}
     columns = client_columns(results)
-    run, featured = dict(results["run"]), wording.featured_method(results)
+    run = dict(results["run"])
+    featured = wording.featured_method(results)
     run.pop("team", None)  # the header names it
     return render_page(
         "report.html",
@@ -112,7 +114,8 @@ class _GainScale:
     def __init__(self, results: dict[str, Any]) -> None:
         gains = [results["methods"][name]["gain"] for name in results["ranking"]]
         ends = [0, *(end for gain in gains if gain for end in gain["interval"] or ())]
-        self.low, self.span = min(ends), max(ends) - min(ends) or 1
+        self.low = min(ends)
+        self.span = max(ends) - min(ends) or 1
 
     def __call__(self, gain: float) -> float:
         return round(100 * (gain - self.low) / self.span, 2)

@@ -62,7 +62,8 @@ def _number_panel(title: str, meaning: str, values: dict[str, float], noun: str)
 def galleries(results: dict[str, Any], pictures: dict[str, dict[str, np.ndarray]]) -> list[Gallery]:
     found = []
     for method in results["ranking"]:
-        own, shown = pictures.get(method, {}), results["methods"][method].get("shown", {})
+        own = pictures.get(method, {})
+        shown = results["methods"][method].get("shown", {})
         meanings = {name: entry["meaning"] for name, entry in shown.items() if "clients" not in entry}
         strips = {
             client: {name: [_address(image) for image in own[f"{name}/{number}"]] for name in kinds}

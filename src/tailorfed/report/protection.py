@@ -65,7 +65,8 @@ def outside_the_protection(told: Told, is_team: bool) -> list[str]:
     """What is released as it is. A robust rule hides nothing, so it has no outside."""
     if not told.keys() & {"secure_sum", "encrypt", "privacy"}:
         return []
-    privacy, hiding = told.get("privacy", {}), told.get("secure_sum") or told.get("encrypt") or {}
+    privacy = told.get("privacy", {})
+    hiding = told.get("secure_sum") or told.get("encrypt") or {}
     found = [f"Each member's own update of {label}, as {why}." for label, why in hiding.get("open", {}).items()]
     found.append("The names and types of each member's columns, and whether a method failed there.")
     if privacy.get("level") == "row":

@@ -42,7 +42,8 @@ def searches(results: dict[str, Any]) -> list[Search]:
 
 
 def _search(method: str, search: dict[str, Any], results: dict[str, Any]) -> Search:
-    place, blends = {own["name"]: at for at, own in enumerate(search["candidates"])}, search["blends"]
+    place = {own["name"]: at for at, own in enumerate(search["candidates"])}
+    blends = search["blends"]
     candidates = [
         {
             "name": own["name"],
@@ -58,7 +59,8 @@ def _search(method: str, search: dict[str, Any], results: dict[str, Any]) -> Sea
 
 
 def _sentences(method: str, search: dict[str, Any], results: dict[str, Any]) -> list[str]:
-    fates, noun = [own["fate"] for own in search["candidates"]], Audience.of(results).noun
+    fates = [own["fate"] for own in search["candidates"]]
+    noun = Audience.of(results).noun
     rounds = results["methods"][method]["rounds"]
     tried = counted(len(fates) - fates.count("untried"), "candidate")
     if not search["borrowed_rows"]:

@@ -13,7 +13,9 @@ from tailorfed.report.charts import GREY, GRID, Figure, Panel, axis, figure, lab
 from tailorfed.report.page import render_page
 from tailorfed.report.stream_words import Results
 
-_MOST_PANELS, _MOST_LANES, _MOST_LISTED = 24, 200, 500
+_MOST_PANELS = 24
+_MOST_LANES = 200
+_MOST_LISTED = 500
 _MARKERS = {"real": {"color": "#c2540a", "symbol": "diamond"}, "virtual": {"color": "#1268b3", "symbol": "circle-open"}}
 _BASELINE_LINES = {name: {"dash": dash, "width": 1.2} for name, dash in (("frozen", "dash"), ("last-value", "dashdot"))}
 _POINT_ROWS, _FEWEST_POINTS = 100, 16  # neighbours on a curve are joined until a point has that many rows
@@ -25,8 +27,10 @@ def render_stream(results: Results) -> str:
     alarms = defaultdict(list)
     for alarm in results["alarms"]:
         alarms[alarm["client"]].append(alarm)
-    best, clients = results["best_method"], results["data"]["clients"]
-    panels, own_panels = {"timeline": _timeline(results, alarms)}, {}
+    best = results["best_method"]
+    clients = results["data"]["clients"]
+    panels = {"timeline": _timeline(results, alarms)}
+    own_panels = {}
     if best in results["ranking"]:
         panels["curves"] = _curves(results)
         drawn = [name for name in clients if results["methods"][best]["clients"][name].get("curve", {}).get("rows")]
@@ -54,7 +58,8 @@ def _x(results: Results, time: Any) -> Any:
 
 
 def _time_axis(results: Results, titled: bool = True) -> dict[str, Any]:
-    data, spans = results["data"], np.array(results["data"]["spans"])
+    data = results["data"]
+    spans = np.array(results["data"]["spans"])
     margin = 0.01 * np.ptp(spans)
     span = [_x(results, float(spans.min() - margin)), _x(results, float(spans.max() + margin))]
     kind = "date" if data["dated"] else "linear"
@@ -84,10 +89,8 @@ def _marks(alarms: list[dict[str, Any]], heights: list[float], size: int, **more
 
 
 def _with_legend(traces: list[dict[str, Any]], height: int, results: Results, yaxis: dict[str, Any]) -> Figure:
-    legend, rules = (
-        {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0},
-        _rules(results["stream"]["changes"], GREY),
-    )
+    legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0}
+    rules = _rules(results["stream"]["changes"], GREY)
     return figure(traces, height, _time_axis(results), yaxis, showlegend=True, legend=legend, shapes=rules)
 
 
@@ -111,7 +114,9 @@ def _timeline(results: Results, alarms: dict[str, list[dict[str, Any]]]) -> Pane
 
 
 def _line(results: Results, name: str, curve: dict[str, list[float]]) -> dict[str, Any]:
-    units, rows, power = words.units_of(results), np.array(curve["rows"]), 2 if results["metric"] == "rmse" else 1
+    units = words.units_of(results)
+    rows = np.array(curve["rows"])
+    power = 2 if results["metric"] == "rmse" else 1
     joined = max(min(round(_POINT_ROWS / rows.mean()), len(rows) // _FEWEST_POINTS), 1)
     point = np.arange(len(rows)) // joined
     times, scores = (

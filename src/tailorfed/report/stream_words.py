@@ -34,12 +34,14 @@ def described(results: Results, name: str) -> str:
 
 
 def headline(results: Results) -> str:
-    alarms, clients = results["alarms"], results["data"]["clients"]
+    alarms = results["alarms"]
+    clients = results["data"]["clients"]
     if results["stream"]["detect"] == "none":
         return "Drift was not watched for."
     if not alarms:
         return "No drift was found."
-    kinds, alarmed = Counter(alarm["kind"] for alarm in alarms), len({alarm["client"] for alarm in alarms})
+    kinds = Counter(alarm["kind"] for alarm in alarms)
+    alarmed = len({alarm["client"] for alarm in alarms})
     where = f" at {alarmed:,} of {len(clients):,} clients" * (len(clients) > 1)
     return (
         f"{counted(len(alarms), 'alarm')}{where}: {kinds['real']:,} of real drift and {kinds['virtual']:,} of virtual."
@@ -47,7 +49,9 @@ def headline(results: Results) -> str:
 
 
 def verdict(results: Results) -> str:
-    best, units, ranking = results["best_method"], units_of(results), results["ranking"]
+    best = results["best_method"]
+    units = units_of(results)
+    ranking = results["ranking"]
     if best not in ranking:
         return "No method has a score."
 
@@ -67,10 +71,13 @@ def concepts_measured(results: Results, name: str) -> int:
 
 
 def summary(results: Results) -> str:
-    units, methods, alarms = units_of(results), results["methods"], results["alarms"]
+    units = units_of(results)
+    methods = results["methods"]
+    alarms = results["alarms"]
     rows = [["Method", "", units.label[0].upper() + units.label[1:], "Worst tenth", "Forgetting", "Backward transfer"]]
     for name in results["ranking"]:
-        own, scores = methods[name], [units.score(methods[name]["test"][key]) for key in ("pooled", "worst_tenth")]
+        own = methods[name]
+        scores = [units.score(methods[name]["test"][key]) for key in ("pooled", "worst_tenth")]
         kept = [units.number(own.get("forgetting")), units.gain(own.get("backward_transfer"))]
         rows.append([name, described(results, name), *scores, *kept])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

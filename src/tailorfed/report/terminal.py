@@ -48,7 +48,8 @@ def print_summary(results: dict[str, Any], console: Console) -> None:
     if "stream" in results:
         console.print(Text(stream_words.summary(results)), soft_wrap=True)
         return
-    units, featured = Units.of(results), featured_method(results)
+    units = Units.of(results)
+    featured = featured_method(results)
     if featured is not None:
         _print_methods(results, units, console)
         for search in searches(results):
@@ -183,7 +184,8 @@ def _print_repeats(results: dict[str, Any], units: Units, console: Console) -> N
 
 def _print_clients(results: dict[str, Any], name: str, units: Units, console: Console) -> None:
     method = results["methods"][name]
-    clients, compared = method["clients"], method["gain"] is not None
+    clients = method["clients"]
+    compared = method["gain"] is not None
     sign = 1 if compared or results["higher_is_better"] else -1
     key = "gain" if compared else "test"
     if any(entry.get("chance_of_gain") is not None for entry in clients.values()):

@@ -23,7 +23,8 @@ def verdict(results: dict[str, Any]) -> str:
 
 def verdict_sentences(results: dict[str, Any]) -> list[str]:
     """The answer first, then its figures, the clients, the naive answer, and what the scores stand for."""
-    name, audience = featured_method(results), Audience.of(results)
+    name = featured_method(results)
+    audience = Audience.of(results)
     if name is None:
         why = "No method has scores" if audience.team else "Every method failed"
         return [f"{why}, so there is nothing to compare."]
@@ -56,7 +57,8 @@ def _without_a_score(results: dict[str, Any], name: str, units: Units) -> list[s
 
 
 def _comparison(results: dict[str, Any], name: str, units: Units) -> list[str]:
-    method, audience = results["methods"][name], Audience.of(results)
+    method = results["methods"][name]
+    audience = Audience.of(results)
     score = units.score(method["test"]["pooled"])
     if interval := method["test"].get("interval"):
         score += f" (95% interval {units.score_interval(interval)})"
@@ -143,7 +145,8 @@ def _subject(results: dict[str, Any], name: str) -> str:
 
 
 def _relation(results: dict[str, Any], method: dict[str, Any], units: Units) -> str:
-    first, repeated = method["gain"]["verdict"], _repeated_test(method)
+    first = method["gain"]["verdict"]
+    repeated = _repeated_test(method)
     if repeated is None:
         return _RELATIONS[first]
     repeats = counted(len(results["seeds"]), "repeat")

@@ -37,7 +37,8 @@ def has_plain_worker(plan: Plan, holdings: Holdings) -> bool:
 
 
 def _for_the_method(plan: Plan, holdings: Holdings, states: States, executor: Executor) -> Runtime:
-    given, method = (holdings, states, executor), plan.method
+    given = (holdings, states, executor)
+    method = plan.method
     if plan.scaling:
         return WithScalers(_for_the_method, plan, *given)
     if isinstance(method, Auto) and method.one_shared:

@@ -32,7 +32,8 @@ class Copies(Worker):
     """
 
     def __init__(self, plan: Plan, model: Architecture, holdings: Holdings, executor: Executor) -> None:
-        self._name, self._all = plan.method.name, holdings
+        self._name = plan.method.name
+        self._all = holdings
         method = Variants(method=FedAvg(), varied=("lr",))
         copying = Plan(method, (model,), plan.model_of, plan.training, plan.problem)
         super().__init__(copying, holdings, OnlyRead(None), executor)

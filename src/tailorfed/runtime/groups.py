@@ -38,7 +38,8 @@ class _GroupContext(ClientContext):
 
     def __init__(self, shared: StepContext, round: int, public: Examples | None) -> None:
         StepContext.__init__(self, shared.model, shared.training, shared.problem)
-        self.round, self._public = round, public
+        self.round = round
+        self._public = public
 
     def _refuse(self, *_: object) -> None:
         raise _OneClientNeededError
@@ -68,7 +69,8 @@ class Caller:
         return done
 
     def _for_one(self, group: Group, action: Callable[[Group, ClientContext], Group]) -> Group:
-        (client,), held = group.clients, self.holdings
+        (client,) = group.clients
+        held = self.holdings
         rows = held.train.of(client)
         people = people_among(held.train.people, held.train.starts[client], held.train.sizes[client])
         try:

@@ -42,7 +42,9 @@ class Holdings:
 
     def training_on(self, clients: Sequence[int], rows: Sequence[Examples]) -> Holdings:
         """With other training rows for these clients, and none for the rest. Held-out rows stay as they are."""
-        starts, sizes, chosen = np.zeros_like(self.train.starts), np.zeros_like(self.train.sizes), list(clients)
+        starts = np.zeros_like(self.train.starts)
+        sizes = np.zeros_like(self.train.sizes)
+        chosen = list(clients)
         sizes[chosen] = [len(own.y) for own in rows]
         starts[chosen] = np.cumsum(sizes[chosen]) - sizes[chosen]
         return replace(self, train=Split(Examples(*map(torch.cat, zip(*rows, strict=True))), starts, sizes))

@@ -48,7 +48,10 @@ class KeepsStates:
     """The start of a `Runtime` that does the clients' work itself."""
 
     def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
-        self._plan, self._holdings, self._states, self._executor = plan, holdings, states, executor
+        self._plan = plan
+        self._holdings = holdings
+        self._states = states
+        self._executor = executor
 
     @property
     def fallbacks(self) -> list[str]:

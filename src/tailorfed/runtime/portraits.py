@@ -38,8 +38,12 @@ class Portraits:
         round: int,
         sink: ModelSink,
     ) -> None:
-        self._plan, self._holdings, self._state_of = plan, holdings, state_of
-        self._downlink, self._round, self._sink = downlink, round, sink
+        self._plan = plan
+        self._holdings = holdings
+        self._state_of = state_of
+        self._downlink = downlink
+        self._round = round
+        self._sink = sink
         with_rows = np.flatnonzero(holdings.train.sizes)
         spread = np.linspace(0, len(with_rows) - 1, min(len(with_rows), _MOST_PICTURED))
         self._pictured = set(with_rows[spread.round().astype(int)].tolist())
@@ -67,13 +71,16 @@ class Portraits:
             self.pictures.setdefault(BLEND + candidate.words, np.zeros(len(self._holdings.clients)))[client] = share
 
     def _draw(self, client: int, weights: Weights) -> None:
-        plan, held, method = self._plan, self._holdings, self._plan.method
+        plan = self._plan
+        held = self._holdings
+        method = self._plan.method
         shared = StepContext(plan.models[plan.model_of[client]], plan.training, plan.problem)
 
         def context(round: int) -> ClientContext:
             return ClientContext(shared, held.clients[client], round, held.train.of(client), held.public)
 
-        net, c = shared.net(weights), context(self._round)
+        net = shared.net(weights)
+        c = context(self._round)
         state = self._state_of(client) or method.init_client(context(0))
         down = self._downlink.shared.but(**vars(Stack.along_first_axis(self._downlink.each([client]), 1).row(0)))
         with torch.no_grad():

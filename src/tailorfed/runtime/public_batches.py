@@ -25,7 +25,8 @@ class PublicBatches:
         assert self._public is not None
         if self._last is None or self._last[0] is not job.examples:
             self._last = job.examples, Examples(*map(torch.cat, zip(job.examples, self._public, strict=True)))
-        rows, streams = job.rows.copy(), mix_bits(job.draws.keys[:, -count:, None].astype(np.uint64))
+        rows = job.rows.copy()
+        streams = mix_bits(job.draws.keys[:, -count:, None].astype(np.uint64))
         drawn = mix_bits(streams + np.arange(rows.shape[2], dtype=np.uint64)) % np.uint64(len(self._public.y))
         rows[:, -count:] = len(job.examples.y) + drawn.astype(np.int64)
         return replace(

@@ -51,7 +51,8 @@ class Rehearsal(Worker):
         if isinstance(plan.method, Local) and not plan.method.is_plain:  # the clock counts one step size's work
             states = OnlyRead(None)
         super().__init__(plan, holdings, states, _InGroups())
-        self._per_row, self._placements = per_row, place_all(plan, holdings.clients)
+        self._per_row = per_row
+        self._placements = place_all(plan, holdings.clients)
         self._work: dict[int, Work] = {}
 
     def measure(self, round: int, clients: Sequence[int], downlink: Downlink) -> dict[int, Work]:
@@ -78,21 +79,25 @@ class Rehearsal(Worker):
         return [job.work for _, job in jobs]
 
     def _record(self, caller: Caller, group: Group, senders: set[int], replies: Replies) -> None:
-        down, up = group.records["down"].bytes_each(), group.records["reply"].bytes_each()
+        down = group.records["down"].bytes_each()
+        up = group.records["reply"].bytes_each()
         for client in group.clients:
-            self._work[client].bytes_down, self._work[client].bytes_up = down, up
+            self._work[client].bytes_down = down
+            self._work[client].bytes_up = up
 
     def _operations_per_row(self, job: Job, model: int) -> float:
         """Of a real step on a full batch, made of one row many times over."""
         size = min(job.phase.batch_size or self._plan.training.batch_size, _MOST_ROWS)
         kind = f"{getattr(job.phase.step, '__name__', 'step')} of model {model} on {job.phase.batches} x {size} rows"
         if kind not in self._per_row:
-            lane, first = int(np.flatnonzero(np.diff(job.draws.first_step))[0]), [0] * size
+            lane = int(np.flatnonzero(np.diff(job.draws.first_step))[0])
+            first = [0] * size
             batches = [
                 Batch(x[first], y[first], torch.full_like(s[first], 1 / size), k) for x, y, s, k in job.batches(0)
             ]
             entries = None if job.entries is None else job.entries[[int(job.entry_rows[0, 0, 0])] * size]
-            work, down = job.work.row(lane), job.down.row(lane)
+            work = job.work.row(lane)
+            down = job.down.row(lane)
             with seeded_torch(0):
                 self._per_row[kind] = count_operations(lambda: job.take_step(work, down, batches, entries)) / size
         return self._per_row[kind]

@@ -44,7 +44,8 @@ class RowPrivateWorker(Worker):
     def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
         assert plan.protection and plan.protection.of_rows
         super().__init__(plan, replace(holdings, train=_SealedSplit(**vars(holdings.train))), states, executor)
-        self._budget, self._rows = plan.protection.of_rows, holdings.train
+        self._budget = plan.protection.of_rows
+        self._rows = holdings.train
         self._scorer = Worker(replace(plan, method=_as_scored(plan)), holdings, states, executor)
         self._noisy: dict[int, NoisyContext] = {}
         if self._budget.rows:
@@ -89,7 +90,9 @@ class RowPrivateWorker(Worker):
     def _gradients(self, caller: Caller, group: Group) -> np.ndarray:
         """How many each client is about to take."""
         sizes = self._sizes[list(group.clients)]
-        counts, work, down = np.zeros_like(sizes), group.records["work"].row(0), group.records["down"].row(0)
+        counts = np.zeros_like(sizes)
+        work = group.records["work"].row(0)
+        down = group.records["down"].row(0)
         for phase in filter(is_private, group.phases):
             counter = SealedContext(group.context)
             self._steps(caller, group.clients[0], phase, work, down, counter, 1)

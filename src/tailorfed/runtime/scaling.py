@@ -25,7 +25,9 @@ from tailorfed.runtime.passing import MakeWorker, OnlyRead, PassingOn, each_repl
 class WithScalers(PassingOn):
     def __init__(self, make: MakeWorker, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
         assert plan.scaling
-        self._scaling, self._uplink, self._sizes = plan.scaling, plan.method.uplink, holdings.train.sizes
+        self._scaling = plan.scaling
+        self._uplink = plan.method.uplink
+        self._sizes = holdings.train.sizes
         self._inner = make(replace(plan, scaling=None), holdings, states, executor)
         self._idle = make(plan.unprotected(), holdings, OnlyRead(states), _Idle())
         # Beside weights, sums are only counts and scores.

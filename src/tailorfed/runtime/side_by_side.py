@@ -45,7 +45,9 @@ class SideBySide:
         downlinks: Callable[[], Sequence[Downlink]],
         varied: Sequence[str],
     ) -> None:
-        self._clients, self._count, self._downlinks = len(holdings.clients), len(plans), downlinks
+        self._clients = len(holdings.clients)
+        self._count = len(plans)
+        self._downlinks = downlinks
         self._uplink = plans[0].method.uplink
         values = list(map(float_settings, plans))
         like = next(tensor for tensor in plans[0].models[0].initial.values() if tensor.is_floating_point())
@@ -84,7 +86,8 @@ class SideBySide:
         def each(lanes: Sequence[int]) -> Record:
             variants, clients = np.divmod(lanes, self._clients)
             distinct, rows = np.unique(clients, return_inverse=True)
-            variant, row = torch.from_numpy(variants), torch.from_numpy(rows)
+            variant = torch.from_numpy(variants)
+            row = torch.from_numpy(rows)
             shared = _picked([downlink.shared for downlink in downlinks], (variant,))
             own = _picked([downlink.each(distinct.tolist()) for downlink in downlinks], (variant, row))
             settings = Record(**{name: values[variant] for name, values in self._settings.items()})
@@ -159,7 +162,8 @@ class _Sorter(Replies):
 
     def __init__(self, replies: list[Replies], clients: int) -> None:
         super().__init__({})
-        self.replies, self._each_has = replies, clients
+        self.replies = replies
+        self._each_has = clients
 
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
         variants, own = np.divmod(clients, self._each_has)

@@ -43,7 +43,8 @@ class RacingWorker(KeepsStates):
         downlink: Downlink,
         into: Replies | None = None,
     ) -> Replies:
-        down, replies = downlink.shared, into or Replies(self._plan.method.uplink)
+        down = downlink.shared
+        replies = into or Replies(self._plan.method.uplink)
         numbers = [number for number in range(len(PACES)) if pace_key(number) in vars(down.racing)]
         sent = torch.cat([self._vector(down, number) for number in numbers])
         at_once = max(self._copies.at_once // len(numbers), 1)
@@ -54,7 +55,8 @@ class RacingWorker(KeepsStates):
         return replies
 
     def _replies(self, round: int, wave: np.ndarray, numbers: list[int], sent: Tensor) -> Stack:
-        lanes, before = np.tile(wave, len(numbers)), sent.repeat_interleave(len(wave), dim=0)
+        lanes = np.tile(wave, len(numbers))
+        before = sent.repeat_interleave(len(wave), dim=0)
         rates = self._plan.training.lr * np.take(PACES, numbers).repeat(len(wave))
         after = self._copies.trained(round, lanes, before, rates)
         is_wild = ~self._copies.are_finite(after) | (after.abs() > self._bounds).any(dim=1).numpy(force=True)
@@ -75,7 +77,8 @@ class RacingWorker(KeepsStates):
 
     def _loss(self, client: int, outputs: np.ndarray) -> float:
         """The summed squared error on the client's validation rows, of the probabilities or the target."""
-        y, outputs = self._holdings.val.of(client).y.numpy(force=True), np.nan_to_num(outputs).astype(np.float64)
+        y = self._holdings.val.of(client).y.numpy(force=True)
+        outputs = np.nan_to_num(outputs).astype(np.float64)
         if self._plan.problem.task == "classification":
             errors = softmax(outputs, axis=1) - (y[:, None] == np.arange(outputs.shape[1]))
         else:
@@ -90,7 +93,8 @@ class RacingWorker(KeepsStates):
         splits: Sequence[HeldOut],
         sink: ModelSink | None = None,
     ) -> list[np.ndarray]:
-        model, found = self._plan.models[0], []
+        model = self._plan.models[0]
+        found = []
         weights = getattr(downlink.shared.racing, pace_key(int(downlink.shared.leader)))
         for split in splits:
             rows = getattr(self._holdings, split)
@@ -100,8 +104,9 @@ class RacingWorker(KeepsStates):
             )
             if not found[-1].isfinite().all():
                 raise method_error(self._plan.method.name, None, round, DivergedError("its predictions"))
-        for client in clients if sink else ():
-            sink(client, weights)  # type: ignore[misc]
+        if sink:
+            for client in clients:
+                sink(client, weights)
         return [outputs.numpy(force=True) for outputs in found]
 
     def _vector(self, down: Record, number: int) -> Tensor:

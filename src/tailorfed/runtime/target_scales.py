@@ -29,7 +29,8 @@ def own_scale(y: np.ndarray, always: bool = False) -> tuple[float, float]:
     values = tamed(y).astype(np.float64)
     if len(np.unique(values)) < (2 if always else FEWEST_PEOPLE):
         return 0.0, 1.0
-    mean, spread = float(values.mean()), float(values.std())
+    mean = float(values.mean())
+    spread = float(values.std())
     is_far = abs(np.log(spread)) > np.log(_FAR) + _DOUBT / np.sqrt(len(y)) or abs(mean) > _FAR
     return (mean, spread) if always or is_far else (0.0, 1.0)
 
@@ -52,7 +53,9 @@ class WithOwnScales(PassingOn):
     def __init__(
         self, make: MakeWorker, scales: np.ndarray, plan: Plan, holdings: Holdings, states: States, executor: Executor
     ) -> None:
-        self._scales, self._holdings, self._model_of = scales, holdings, plan.model_of
+        self._scales = scales
+        self._holdings = holdings
+        self._model_of = plan.model_of
         self._folders = list(map(target_folder, plan.models))
         scaled = replace(holdings, train=self._scaled(holdings.train), val=self._scaled(holdings.val))
         self._inner = make(plan, scaled, states, executor)
@@ -86,7 +89,8 @@ class WithOwnScales(PassingOn):
             assert sink and folder
             sink(client, folder.fold(weights, *self._scales[client].tolist()))
 
-        found, asked = [], np.asarray(clients, np.int64)
+        found = []
+        asked = np.asarray(clients, np.int64)
         inner = self._inner.score(round, clients, downlink, splits, rescaled if sink else None)
         for split, outputs in zip(splits, inner, strict=True):
             by_row = self._scales[asked].repeat(getattr(self._holdings, split).sizes[asked], axis=0)

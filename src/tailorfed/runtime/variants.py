@@ -36,7 +36,8 @@ class Variants(Method):
         object.__setattr__(self, "adds_rows", self.method.adds_rows)
 
     def _with(self, values: Mapping[str, Any], c: Context) -> tuple[Method, Context]:
-        method, c = copy.copy(self.method), copy.copy(c)
+        method = copy.copy(self.method)
+        c = copy.copy(c)
         for name, value in values.items():
             object.__setattr__(method, name, value)
         if "lr" in values:

@@ -38,8 +38,11 @@ def wave_size(plan: Plan) -> int:
 class Worker:
     def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
         holdings = holdings.pooled() if plan.method.needs_pooled else holdings
-        self._plan, self._method, self._holdings = plan, plan.method, holdings
-        self._states, self._executor = states, executor
+        self._plan = plan
+        self._method = plan.method
+        self._holdings = holdings
+        self._states = states
+        self._executor = executor
         self._contexts = [StepContext(model, plan.training, plan.problem) for model in plan.models]
         self._sizes = holdings.train.sizes
         self._keys = np.zeros(len(holdings.clients), np.int64)  # 0 until a client first takes part
@@ -52,7 +55,8 @@ class Worker:
 
     def hold(self, holdings: Holdings) -> None:
         """Other rows of the same clients, as a stream brings them. Compiled steps stay."""
-        self._holdings, self._sizes = holdings, holdings.train.sizes
+        self._holdings = holdings
+        self._sizes = holdings.train.sizes
 
     def keep(self, round: int) -> None:
         self._states.keep(round)
@@ -68,7 +72,8 @@ class Worker:
         downlink: Downlink,
         into: Replies | None = None,
     ) -> Replies:
-        replies, sending = into or Replies(self._method.uplink), set(senders)
+        replies = into or Replies(self._method.uplink)
+        sending = set(senders)
         by_size = sorted(clients, key=lambda client: -self._sizes[client])  # so that a wave's clients end together
         place = {client: number for number, client in enumerate(by_size)}
         for caller, groups in self._waves(round, round - 1, by_size, downlink):
@@ -87,7 +92,8 @@ class Worker:
         return caller.each(self._run_phases(caller, caller.each(groups, _starter(method.begin, method.phases))), finish)
 
     def _record(self, caller: Caller, group: Group, senders: set[int], replies: Replies) -> None:
-        state, reply = group.records["state"], group.records["reply"]
+        state = group.records["state"]
+        reply = group.records["reply"]
         if (lane := first_not_finite([state, reply])) is not None:
             raise caller.failure(group.clients[lane], DivergedError())
         if state.tensors:
@@ -109,7 +115,8 @@ class Worker:
         splits: Sequence[HeldOut],
         sink: ModelSink | None = None,
     ) -> list[np.ndarray]:
-        method, asked = self._method, np.asarray(clients, int)
+        method = self._method
+        asked = np.asarray(clients, int)
         held: list[Split] = [getattr(self._holdings, split) for split in splits]
         ends = [np.cumsum(split.sizes[asked]) for split in held]
         like = next(tensor for tensor in self._plan.models[0].initial.values() if tensor.is_floating_point())
@@ -117,9 +124,10 @@ class Worker:
         for caller, groups in self._waves(round, round, clients, downlink):
             groups = self._personalized(caller, groups)
             self._predict_into(caller, groups, asked, list(zip(held, outputs, ends, strict=True)))
-            for group in groups if sink else ():
-                for lane, client in enumerate(group.clients):
-                    sink(client, group.records["work"].row(lane).net.weights)  # type: ignore[misc]
+            if sink:
+                for group in groups:
+                    for lane, client in enumerate(group.clients):
+                        sink(client, group.records["work"].row(lane).net.weights)
         for values, end in zip(outputs, ends, strict=True):
             if (row := first_not_finite([Stack([values], [True], None, len(values))])) is not None:
                 caller = Caller(method.name, self._holdings, round)
@@ -148,7 +156,8 @@ class Worker:
     def _scoring_job(self, group: Group, split: Split, outputs: Tensor, ends: np.ndarray) -> Job:
         phase = Phase(_predict, epochs=1, batch_size=self._executor.scoring_rows, per_row="outputs", shuffle=False)
         clients = np.asarray(group.clients)
-        first, rows = split.starts[clients], split.sizes[clients]
+        first = split.starts[clients]
+        rows = split.sizes[clients]
         draws = draw_batches(phase, self._plan.training, rows, np.zeros_like(rows), 0)
         nothing = Stack.shared(Record(), len(clients))
         return Job(
@@ -165,16 +174,15 @@ class Worker:
 
         for start in range(0, len(clients), self._wave):
             wave = list(clients[start : start + self._wave])
-            shared, each = (
-                Stack.shared(downlink.shared, len(wave)),
-                Stack.along_first_axis(downlink.each(wave), len(wave)),
-            )
+            shared = Stack.shared(downlink.shared, len(wave))
+            each = Stack.along_first_axis(downlink.each(wave), len(wave))
             down = Stack.of_fields(shared.fields() | each.fields(), len(wave))
             states = [self._states.get_flat(client, as_of) for client in wave]
             alike: dict[Hashable, list[int]] = defaultdict(list)
             for lane, (model, state) in enumerate(zip(self._plan.model_of[wave].tolist(), states, strict=True)):
                 alike[(model, state and _form(state)) if self._executor.stacks_clients else lane].append(lane)
-            known, new = [], []
+            known = []
+            new = []
             for lanes in alike.values():
                 members = [wave[lane] for lane in lanes]
                 group = Group(members, self._contexts[self._plan.model_of[members[0]]], {"down": down.select(lanes)})
@@ -202,13 +210,13 @@ class Worker:
         return groups
 
     def _job(self, caller: Caller, group: Group, number: int) -> Job:
-        phase, work, held, clients = (
-            group.phases[number],
-            group.records["work"],
-            caller.holdings,
-            np.asarray(group.clients),
-        )
-        examples, first, available = held.train.examples, held.train.starts[clients], held.train.sizes[clients]
+        phase = group.phases[number]
+        work = group.records["work"]
+        held = caller.holdings
+        clients = np.asarray(group.clients)
+        examples = held.train.examples
+        first = held.train.starts[clients]
+        available = held.train.sizes[clients]
         entries = None
         try:
             if (phase.public or phase.public_batches) and held.public is None:
@@ -228,7 +236,8 @@ class Worker:
         for client in clients[self._keys[clients] == 0]:
             self._keys[client] = client_key(held.clients[client])
         draws = draw_batches(phase, self._plan.training, rows, self._keys[clients], caller.round)
-        down, first_entries = group.records["down"], np.cumsum(rows) - rows
+        down = group.records["down"]
+        first_entries = np.cumsum(rows) - rows
         return Job(phase, group.context, work, down, draws, examples, first, entries, first_entries, group.clients)
 
     def _run(self, caller: Caller, jobs: list[tuple[Group, Job]]) -> list[Stack]:

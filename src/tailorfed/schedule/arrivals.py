@@ -27,7 +27,9 @@ class Updater:
 
     def __init__(self, plan: Plan) -> None:
         assert isinstance(plan.schedule, Asynchronous)
-        self._schedule, self._method, self._server = plan.schedule, plan.method, MethodServer(plan)
+        self._schedule = plan.schedule
+        self._method = plan.method
+        self._server = MethodServer(plan)
         self._statistics = set(plan.models[0].initial) - plan.models[0].trainable
 
     def initial(self) -> Record:
@@ -39,7 +41,8 @@ class Updater:
 
     def take(self, state: Record, reply: Record, started_from: Record, staleness: int) -> Record:
         """The state after one client's reply, which the schedule `accepts`, to the message `started_from`."""
-        schedule, version = self._schedule, int(state.version)
+        schedule = self._schedule
+        version = int(state.version)
         with on_server(self._method.name, version + 1):
             now, layout = flatten(self._uplinked(state.server))
             new = arranged(self._uplinked(reply), layout)
@@ -72,7 +75,8 @@ def arranged(record: Record, layout: Layout) -> Sequence[Tensor]:
     tensors, own = flatten(record)
     if own == layout:
         return tensors
-    named, wanted = dict(zip(paths(own), tensors, strict=True)), paths(layout)
+    named = dict(zip(paths(own), tensors, strict=True))
+    wanted = paths(layout)
     if odd := sorted(named.keys() ^ set(wanted)):
         raise TypeError(f"the server's state, its messages and the replies must all have {odd[0]!r}, or none of them")
     return [named[path] for path in wanted]

@@ -29,7 +29,8 @@ from tailorfed.schedule.clock import Job
 from tailorfed.schedule.rounds import Rounds
 
 # Owners in the checkpoint, beside the clients and the server. Their records have no rounds, so none is kept as best.
-_BUFFER, _FIRST_MESSAGE = -2, -3
+_BUFFER = -2
+_FIRST_MESSAGE = -3
 _MEASURED_TOGETHER = 16  # up to this many clients for each arrival, measuring all is quicker than each when it starts
 
 
@@ -43,7 +44,8 @@ class AsTheyArrive(Rounds):
     """Its own progress holds the jobs `under_way`, the number of `starts`, and the `owners` of old messages."""
 
     def train_round(self, cohort: Sequence[int] | None = None) -> None:
-        updater, checkpoint = Updater(self._plan), self._checkpoint
+        updater = Updater(self._plan)
+        checkpoint = self._checkpoint
         state = (checkpoint.get(_BUFFER, 0) or updater.initial()).but(server=checkpoint.server(self.progress.turn))
         with self._next_round():
             arrivals = self._play(state, updater.downlink(state), cohort)
@@ -66,15 +68,20 @@ class AsTheyArrive(Rounds):
 
     def _play(self, state: Record, downlink: Downlink, cohort: Sequence[int] | None) -> list[_Arrival]:
         """Runs the clock until a round's worth of replies has counted."""
-        schedule, clock, own, names = self._plan.schedule, self._clock, self._own, self._federation.clients
+        schedule = self._plan.schedule
+        clock = self._clock
+        own = self._own
+        names = self._federation.clients
         assert isinstance(schedule, Asynchronous) and clock
-        tally, able = clock.tally, self._trainable if cohort is None else np.asarray(cohort)
+        tally = clock.tally
+        able = self._trainable if cohort is None else np.asarray(cohort)
         wanted = min(self._plan.sample or len(able), len(able))
         jobs = [(version, Job(*job)) for version, job in own.get("under_way", ())]
         queue = sorted((job.end, names[job.client], version, job) for version, job in jobs)
         is_idle = np.ones(len(names), bool)
         is_idle[[job.client for _, job in jobs]] = False
-        work_of, starts = self._measurer(able, wanted, downlink), own.get("starts", 0)
+        work_of = self._measurer(able, wanted, downlink)
+        starts = own.get("starts", 0)
         arrivals: list[_Arrival] = []
         while len(arrivals) < wanted:
             version = int(state.version) + (int(state.waiting) + len(arrivals)) // (schedule.buffer or 1)
@@ -82,7 +89,8 @@ class AsTheyArrive(Rounds):
             if free > 0 and (not queue or queue[0][0] > tally.seconds):  # what arrives together is taken together
                 starts += 1
                 for client in clock.shuffled(clock.online(able[is_idle[able]], tally.seconds), starts)[:free].tolist():
-                    job, is_idle[client] = clock.start(client, work_of(client), tally.seconds, starts), False
+                    job = clock.start(client, work_of(client), tally.seconds, starts)
+                    is_idle[client] = False
                     heapq.heappush(queue, (job.end, names[client], version, job))
             tally.seconds, _, started, job = heapq.heappop(queue)
             is_idle[job.client] = True
@@ -114,7 +122,9 @@ class AsTheyArrive(Rounds):
         self, arrivals: list[_Arrival], first: int, done: dict[int, Record], version: int
     ) -> dict[int, _Arrival]:
         """The jobs that can train now: their messages exist, and their clients' earlier jobs have trained."""
-        ready, seen, most = {}, set(), wave_size(self._plan)
+        ready = {}
+        seen = set()
+        most = wave_size(self._plan)
         for number in range(first, min(first + most, len(arrivals))):
             arrival = arrivals[number]
             if number not in done:

@@ -68,7 +68,10 @@ def starting_order(of_all: np.ndarray, clients: np.ndarray, draw: int) -> np.nda
 class Clock:
     def __init__(self, plan: Plan, names: Sequence[str], rows: np.ndarray, tally: Tally) -> None:
         assert plan.profiles is not None
-        self._plan, self._profiles, self._rows, self.tally = plan, plan.profiles, rows, tally
+        self._plan = plan
+        self._profiles = plan.profiles
+        self._rows = rows
+        self.tally = tally
         self._keys = device_keys(plan.training.seed, names)
         self._availability = np.array([profile.availability for profile in plan.profiles])
         self._spell = np.array([profile.spell_seconds for profile in plan.profiles])
@@ -86,8 +89,11 @@ class Clock:
 
     def start(self, client: int, work: Work, now: float, draw: int) -> Job:
         """Counts what is sent before the reply. `draw` tells this job from the client's others."""
-        profile, tally = self._profiles[client], self.tally
-        down, up, reply = work.bytes_down + round(work.cost.bytes_down), round(work.cost.bytes_up), work.bytes_up
+        profile = self._profiles[client]
+        tally = self.tally
+        down = work.bytes_down + round(work.cost.bytes_down)
+        up = round(work.cost.bytes_up)
+        reply = work.bytes_up
         talks = bool(work.bytes_down or work.bytes_up)
         seconds = work.cost.seconds(profile) + profile.exchanging(work.bytes_down, reply, talks)
         is_direct = talks and self._plan.edge_of is None  # the edge only passes the messages on
@@ -100,7 +106,8 @@ class Clock:
         tally.cloud_bytes += is_direct * work.bytes_down
         if not talks:  # it needs no network
             return Job(client, now + seconds, False, work.steps, 0, 0)
-        end, lost = self._with_pauses(client, now, seconds), bool(chance.random() < profile.dropout)
+        end = self._with_pauses(client, now, seconds)
+        lost = bool(chance.random() < profile.dropout)
         return Job(client, end, lost, work.steps, reply, is_direct * work.bytes_up)
 
     def receive(self, job: Job) -> None:
@@ -122,9 +129,12 @@ class Clock:
         too many are lost for a quorum, the round counts for nobody.
         """
         jobs = {client: self.start(client, work[client], now, draw) for client in sorted(work)}
-        asked, plan = [jobs[client] for client in cohort], self._plan
-        ends, needed = sorted(job.end for job in asked if not job.lost), replies_needed(plan.quorum, len(asked))
-        close, limit = max(job.end for job in asked), math.inf
+        asked = [jobs[client] for client in cohort]
+        plan = self._plan
+        ends = sorted(job.end for job in asked if not job.lost)
+        needed = replies_needed(plan.quorum, len(asked))
+        close = max(job.end for job in asked)
+        limit = math.inf
         if plan.deadline is not None and plan.method.uplink and len(ends) >= needed:
             limit = max(now + plan.deadline, ends[needed - 1])
         done = {client for client, job in jobs.items() if not job.lost and job.end <= limit}
@@ -141,7 +151,8 @@ class Clock:
         return sorted(done), senders, min(close, limit)
 
     def notes(self) -> list[str]:
-        tally, notes = self.tally, []
+        tally = self.tally
+        notes = []
         missed = {"late or without a quorum": tally.late, "lost": tally.lost, "too stale": tally.stale}
         if total := sum(missed.values()):
             causes = ", ".join(f"{count:,} {cause}" for cause, count in missed.items() if count)
@@ -164,14 +175,17 @@ class Clock:
 
     def _with_pauses(self, client: int, now: float, seconds: float) -> float:
         """A device that goes offline holds its job, and goes on when it is back."""
-        availability, length = self._profiles[client].availability, self._profiles[client].spell_seconds
+        availability = self._profiles[client].availability
+        length = self._profiles[client].spell_seconds
         if availability == 1 or seconds > _MOST_SPELLS * length:
             return now + seconds / availability
         spell, into = divmod(now / length + float(self._offset[client]), 1)
-        left, waited = seconds, 0.0
+        left = seconds
+        waited = 0.0
         while True:
             for is_online in self._is_online(np.full(32, client), spell + np.arange(32)).tolist():
-                span, into = (1 - into) * length, 0
+                span = (1 - into) * length
+                into = 0
                 if is_online and left <= span:
                     return now + waited + seconds
                 left, waited = (left - span, waited) if is_online else (left, waited + span)

@@ -70,8 +70,11 @@ class Reception:
     """What goes wrong inside the method is raised as a `MethodError`."""
 
     def __init__(self, trained: Trained, executor: Executor) -> None:
-        self._plan, self._method, self._executor = trained.plan, trained.plan.method, executor
-        self._frozen, self._turn = trained.server, trained.turn
+        self._plan = trained.plan
+        self._method = trained.plan.method
+        self._executor = executor
+        self._frozen = trained.server
+        self._turn = trained.turn
         self._seat = torch.tensor([self._plan.problem.clients])
         with on_server(self._method.name, self._turn):
             self._seated = settled(self._method.seat_newcomer(self._frozen, self._context(0)))
@@ -82,21 +85,26 @@ class Reception:
 
     def serve(self, holdings: Holdings, model_of: np.ndarray, rounds: int, sink: ModelSink) -> np.ndarray:
         """Hands `sink` each newcomer's model, made from its training rows. Returns the outputs on their test rows."""
-        plan, states, outputs = replace(self._plan.unprotected(), model_of=model_of), _States(), []
+        plan = replace(self._plan.unprotected(), model_of=model_of)
+        states = _States()
+        outputs = []
         worker = make_worker(plan, holdings, states, self._executor)
-        together, count = 1 if self._has_seats else wave_size(plan), len(holdings.clients)
+        together = 1 if self._has_seats else wave_size(plan)
+        count = len(holdings.clients)
         for start in range(0, count, together):
-            wave, server = range(start, min(start + together, count)), self._seated
+            wave = range(start, min(start + together, count))
+            server = self._seated
             states.clear()
             if not self._is_a_search:
                 states.update(self._first_states(plan, holdings, wave))
             # A client that keeps nothing, on a server that keeps nothing of it, would train in vain.
             all_learn = self._has_seats or self._is_a_search
             learning = [one for one in wave if holdings.train.sizes[one] and (all_learn or one in states)]
-            for round in range(self._turn + 1, self._turn + 1 + rounds) if learning else ():
-                replies = worker.train(round, learning, learning * self._has_seats, self._downlink(server, round))
-                if self._has_seats:
-                    server = self._heard(server, replies.combined(), round)
+            if learning:
+                for round in range(self._turn + 1, self._turn + 1 + rounds):
+                    replies = worker.train(round, learning, learning * self._has_seats, self._downlink(server, round))
+                    if self._has_seats:
+                        server = self._heard(server, replies.combined(), round)
             outputs += worker.score(self._turn, wave, self._downlink(server, self._turn + 1), ["test"], sink)
         return np.concatenate(outputs)
 
@@ -120,13 +128,12 @@ class Reception:
             return settled(grown(self._frozen, self._method.hear_newcomer(server, replies, self._context(round))))
 
     def _first_states(self, plan: Plan, holdings: Holdings, wave: Sequence[int]) -> dict[int, Flat]:
-        downlink, states = self._downlink(self._seated, self._turn + 1), {}
+        downlink = self._downlink(self._seated, self._turn + 1)
+        states = {}
         down = Record(**vars(downlink.shared), **vars(Stack.along_first_axis(downlink.each([0]), 1).row(0)))
         for one in wave:
-            name, shared = (
-                holdings.clients[one],
-                StepContext(plan.models[plan.model_of[one]], plan.training, plan.problem),
-            )
+            name = holdings.clients[one]
+            shared = StepContext(plan.models[plan.model_of[one]], plan.training, plan.problem)
             context = ClientContext(shared, name, 0, holdings.train.of(one), holdings.public)
             try:
                 states[one] = flatten(settled(self._method.init_newcomer(down, context)))

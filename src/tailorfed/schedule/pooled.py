@@ -9,13 +9,16 @@ from tailorfed.schedule.rounds import Rounds
 
 class Pooled(Rounds):
     def train_round(self, cohort: Sequence[int] | None = None) -> None:
-        progress, names, train = self.progress, self._federation.clients, self._federation.train
+        progress = self.progress
+        names = self._federation.clients
+        train = self._federation.train
         trainer = [names.index(min(names))]
         with self._next_round() as round:
             replies = self._runtime.train(round, trainer, trainer, self.next_downlink()).combined()
             server = self._checkpoint.server(progress.turn)
             self._checkpoint.put_server(round, self._server.update(server, replies, round))
-            progress.turn, progress.bytes_up = round, train.x.nbytes + train.y.nbytes
+            progress.turn = round
+            progress.bytes_up = train.x.nbytes + train.y.nbytes
 
     def run(self, rounds: int, eval_every: int, after_round: Callable[[int], None] = lambda _: None) -> None:
         is_fitted_at_once = not self._plan.models[0].trainable

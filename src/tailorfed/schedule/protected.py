@@ -32,7 +32,8 @@ class ProtectedReplies(Replies):
         downlink: Downlink,
     ) -> None:
         super().__init__(plan.method.uplink)
-        collected, sending = collector(plan, downlink.shared, len(cohort)), set(cohort)
+        collected = collector(plan, downlink.shared, len(cohort))
+        sending = set(cohort)
         budget = plan.protection and plan.protection.of_rows
         sizes = np.array(budget.rows) if budget and budget.rows else federation.train.sizes
         for start in range(0, len(training), at_once := wave_size(plan)):

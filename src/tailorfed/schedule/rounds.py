@@ -62,9 +62,14 @@ class Rounds:
         time_share: float = 1.0,
         holdings: Holdings | None = None,
     ) -> None:
-        self._plan, self._method, self._federation = plan, plan.method, federation
-        self._checkpoint, self._metric, self._time_share = checkpoint, metric, time_share
-        self._runtime, self._holdings = runtime, holdings
+        self._plan = plan
+        self._method = plan.method
+        self._federation = federation
+        self._checkpoint = checkpoint
+        self._metric = metric
+        self._time_share = time_share
+        self._runtime = runtime
+        self._holdings = holdings
         self._trainable = np.flatnonzero(federation.train.sizes)
         self._validating = np.flatnonzero(federation.val.sizes).tolist()
         self._since = time.perf_counter()
@@ -104,7 +109,8 @@ class Rounds:
         self, turn: int, downlink: Downlink, now: float, cohort: Sequence[int] | None, among: np.ndarray | None = None
     ) -> tuple[Replies | None, float]:
         """A synchronous round of a server whose clients `among` marks: the replies that count, and when it closes."""
-        clock, able = self._clock, self._trainable
+        clock = self._clock
+        able = self._trainable
         if clock and self._method.uplink:
             able = clock.online(able, now)
         protection = self._plan.protection
@@ -132,10 +138,13 @@ class Rounds:
             raise
         progress.round += 1
         if self._clock:
-            progress.bytes_up, progress.bytes_down = self._clock.tally.bytes_up, self._clock.tally.bytes_down
+            progress.bytes_up = self._clock.tally.bytes_up
+            progress.bytes_down = self._clock.tally.bytes_down
 
     def validate(self) -> None:
-        progress, val, schema = self.progress, self._federation.val, self._federation.schema
+        progress = self.progress
+        val = self._federation.val
+        schema = self._federation.schema
         score = loss = None
         if self._validating:
             (outputs,) = self._runtime.score(progress.turn, self._validating, self.next_downlink(), ["val"])
@@ -171,7 +180,8 @@ class Rounds:
         turn = self._checkpoint.kept_round if self.progress.best else self.progress.turn
         server = self._checkpoint.server(turn)
         everyone = range(len(self._federation.clients))
-        downlink, portraits = self._server.downlink(server, turn + 1), None
+        downlink = self._server.downlink(server, turn + 1)
+        portraits = None
         if sink and self._holdings:  # every state is in the checkpoint, since the last round was saved
             state_of = partial(self._checkpoint.get, round=turn)
             portraits = Portraits(self._plan, self._holdings, state_of, downlink, turn, sink)
@@ -209,7 +219,8 @@ class Rounds:
 
     def _timed(self) -> Progress:
         now = time.perf_counter()
-        self.progress.seconds, self._since = self.progress.seconds + self._time_share * (now - self._since), now
+        self.progress.seconds = self.progress.seconds + self._time_share * (now - self._since)
+        self._since = now
         return self.progress
 
 
@@ -219,8 +230,9 @@ def run_rounds(schedules: Sequence[Rounds], rounds: int, eval_every: int, after_
     for round in range(schedules[0].progress.round + 1, rounds + 1):
         for schedule in schedules:
             schedule.train_round()
-        for schedule in schedules if round % eval_every == 0 else ():
-            schedule.validate()
+        if round % eval_every == 0:
+            for schedule in schedules:
+                schedule.validate()
         after_round(round)
         if (now := time.perf_counter()) >= next_save or round == rounds:
             for schedule in schedules:

@@ -24,7 +24,8 @@ class MethodServer:
     """It keeps no state. What goes wrong inside the method is raised as a `MethodError` that names the round."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._method = plan, plan.method
+        self._plan = plan
+        self._method = plan.method
         sees_each = any(isinstance(rule, Each) for rule in plan.method.uplink.values())
         is_large = sees_each and plan.problem.clients * size_in_bytes(plan.models[0].initial) > _LARGE_SERVER_BYTES
         self._threads: Callable[[], AbstractContextManager[None]] = on_all_threads if is_large else nullcontext
@@ -34,7 +35,8 @@ class MethodServer:
             return settled(self._method.init_server(self._plan.server_context(0)))
 
     def downlink(self, server: Record, round: int) -> Downlink:
-        method, context = self._method, self._plan.server_context(round)
+        method = self._method
+        context = self._plan.server_context(round)
 
         def each(clients: Sequence[int]) -> Record:
             with on_server(method.name, round), self._threads():

@@ -13,7 +13,8 @@ from tailorfed.schedule.rounds import Rounds
 
 class Synchronous(Rounds):
     def train_round(self, cohort: Sequence[int] | None = None) -> None:
-        progress, tally = self.progress, self._tally
+        progress = self.progress
+        tally = self._tally
         with self._next_round() as round:
             replies, end = self._exchange(round, self.next_downlink(), tally.seconds if tally else 0, cohort)
             if replies:

@@ -13,12 +13,16 @@ from tailorfed.schedule.tiers import Tiers
 
 class ThroughEdges(Rounds):
     def train_round(self, cohort: Sequence[int] | None = None) -> None:
-        plan, tally, tiers, sizes = self._plan, self._tally, Tiers(self._plan), self._federation.train.sizes
+        plan = self._plan
+        tally = self._tally
+        tiers = Tiers(self._plan)
+        sizes = self._federation.train.sizes
         assert tally and plan.profiles and plan.edge_of is not None
         server = self._checkpoint.server(self.progress.turn)
         numbers, first_clients = np.unique(plan.edge_of, return_index=True)
         links = [plan.profiles[client].edge_machine for client in first_clients]
-        edges, down = [tiers.begin(server) for _ in links], size_in_bytes(server)
+        edges = [tiers.begin(server) for _ in links]
+        down = size_in_bytes(server)
         times = [tally.seconds + link.exchanging(down, 0, trips=0.5) for link in links]
         with self._next_round() as round:
             for turn in tiers.inner_rounds(round):

@@ -29,11 +29,9 @@ class Tiers:
 
     def __init__(self, plan: Plan) -> None:
         assert isinstance(plan.schedule, Tiered)
-        self._edge_rounds, self._uplink, self._server = (
-            plan.schedule.edge_rounds,
-            plan.method.uplink,
-            MethodServer(plan),
-        )
+        self._edge_rounds = plan.schedule.edge_rounds
+        self._uplink = plan.method.uplink
+        self._server = MethodServer(plan)
 
     def inner_rounds(self, round: int) -> range:
         """Inner rounds count on from one cloud round to the next. Clients and the method know only these numbers."""

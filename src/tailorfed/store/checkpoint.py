@@ -47,7 +47,9 @@ class Checkpoint:
 
     def __init__(self, path: Path | None, device: torch.device | str = "cpu", memory_bytes: int = MEMORY_BYTES) -> None:
         """Without a `path`, states spill to a temporary file that not even a killed process leaves behind."""
-        self._path, self._device, self._budget = path or Path("a temporary file"), device, memory_bytes
+        self._path = path or Path("a temporary file")
+        self._device = device
+        self._budget = memory_bytes
         self._database = sqlite3.connect(path or "", isolation_level=None)
         self._cache: OrderedDict[tuple[int, int], _Cached] = OrderedDict()
         self._cached_bytes = 0
@@ -108,7 +110,8 @@ class Checkpoint:
             raise damaged(self._path, error) from None
 
     def put(self, owner: int, round: int, state: Record | Flat) -> None:
-        state, previous = flatten(state), self._latest.get(owner)
+        state = flatten(state)
+        previous = self._latest.get(owner)
         if previous is not None and previous <= self._kept_round < round:
             self._superseded[owner] = previous
         elif previous is not None:
@@ -133,7 +136,8 @@ class Checkpoint:
         """Hold on to the states as they are now, after `round`, and let go of those kept before."""
         for owner, version in self._superseded.items():
             self._drop(owner, version)
-        self._superseded, self._kept_round = {}, round
+        self._superseded = {}
+        self._kept_round = round
 
     def commit(self, progress: dict[str, Any]) -> None:
         for key, cached in self._cache.items():
@@ -149,7 +153,10 @@ class Checkpoint:
         for owner in list(self._latest):
             for round in self.rounds_of(owner):
                 self._drop(owner, round)
-        self.progress, self._latest, self._superseded, self._kept_round = {}, {}, {}, -1
+        self.progress = {}
+        self._latest = {}
+        self._superseded = {}
+        self._kept_round = -1
         self.commit({})
 
     def close(self) -> None:

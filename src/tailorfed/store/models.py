@@ -46,7 +46,8 @@ class ModelWriter:
         array = np.asarray(tensor.numpy(force=True), order="C")
         key = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:24]
         if key not in self._shard_of:
-            self._shard_of[key], self._pending[key] = self._shards, array
+            self._shard_of[key] = self._shards
+            self._pending[key] = array
             self._pending_bytes += array.nbytes
             if self._pending_bytes >= _SHARD_BYTES:
                 self._flush()
@@ -54,7 +55,9 @@ class ModelWriter:
 
     def _flush(self) -> None:
         write_atomically(_shard_path(self._folder, self._shards), encode_arrays(self._pending))
-        self._pending, self._pending_bytes, self._shards = {}, 0, self._shards + 1
+        self._pending = {}
+        self._pending_bytes = 0
+        self._shards = self._shards + 1
 
     def close(self) -> None:
         if self._pending:

@@ -16,7 +16,8 @@ from tailorfed.continual.detectors.series import inflation, squared_distances, s
 _REACHES = (0.7, 5.0)  # of the kernel, in mean squared distances
 _RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _SHARED = (0.0, 0.6)  # how alike the old and the new concept may be, if they are not the same
-_AMPLE_OVERLAP, _LEAST_TRUST = 0.5, 0.4
+_AMPLE_OVERLAP = 0.5
+_LEAST_TRUST = 0.4
 _LEAST_GAIN = 0.02  # of the squared error
 
 
@@ -34,8 +35,10 @@ def targets(y: np.ndarray, classes: int) -> np.ndarray:
 
 def fit(x: np.ndarray, wanted: np.ndarray) -> Ridge:
     """With the reach and the ridge of least leave-one-out error."""
-    z, centered = standardized(x, x), wanted - wanted.mean(axis=0)
-    distances, fits = squared_distances(z, z), []
+    z = standardized(x, x)
+    centered = wanted - wanted.mean(axis=0)
+    distances = squared_distances(z, z)
+    fits = []
     for reach in np.multiply(_REACHES, max(distances.mean(), 1e-9)):
         values, vectors = np.linalg.eigh(np.exp(-distances / reach))
         for ridge in _RIDGES:
@@ -57,12 +60,16 @@ def evidence_of_change(x: np.ndarray, wanted: np.ndarray, old: int) -> float:
     one fit serves two regions badly. There it must help more than a guess of the period does, or the new labels must
     go against the old.
     """
-    one, z, is_old = fit(x, wanted), standardized(x, x), np.arange(len(x)) < old
-    kernel, centered = np.exp(-squared_distances(z, z) / one.reach), wanted - wanted.mean(axis=0)
+    one = fit(x, wanted)
+    z = standardized(x, x)
+    is_old = np.arange(len(x)) < old
+    kernel = np.exp(-squared_distances(z, z) / one.reach)
+    centered = wanted - wanted.mean(axis=0)
     together = np.square(one.residuals).sum(axis=1)
 
     def losses(chance_old: np.ndarray) -> np.ndarray:
-        periods, found = np.sqrt(np.column_stack([chance_old, 1 - chance_old])), [together]
+        periods = np.sqrt(np.column_stack([chance_old, 1 - chance_old]))
+        found = [together]
         for shared in _SHARED:
             inverse = np.linalg.inv(kernel * (shared + (1 - shared) * periods @ periods.T) + one.ridge * np.eye(len(x)))
             found.append(np.square(inverse @ centered / inverse.diagonal()[:, None]).sum(axis=1))
@@ -86,7 +93,8 @@ def evidence_of_change(x: np.ndarray, wanted: np.ndarray, old: int) -> float:
 def _guessed(x: np.ndarray, is_old: np.ndarray) -> np.ndarray:
     """Each row's chance of being old, from its inputs and the other rows."""
     scores = is_old - fit(x, targets(is_old, 0)).residuals[:, 0]
-    old, new = scores[is_old].mean(), scores[~is_old].mean()
+    old = scores[is_old].mean()
+    new = scores[~is_old].mean()
     variance = max(np.var(scores - np.where(is_old, old, new)), 1e-9)
     return expit(max(old - new, 0) * (scores - (old + new) / 2) / variance + logit(is_old.mean()))
 
@@ -94,6 +102,7 @@ def _guessed(x: np.ndarray, is_old: np.ndarray) -> np.ndarray:
 def _contradiction(x: np.ndarray, wanted: np.ndarray, old: int) -> float:
     """How far the old rows' predictions for the new ones are worse than unrelated, in standard errors."""
     ridge = fit(x[:old], wanted[:old])
-    outputs, new = predict(x[old:], x[:old], wanted[:old], ridge.reach, ridge.coefficients), wanted[old:]
+    outputs = predict(x[old:], x[:old], wanted[:old], ridge.reach, ridge.coefficients)
+    new = wanted[old:]
     agreement = ((outputs - outputs.mean(axis=0)) * (new - new.mean(axis=0))).sum(axis=1)
     return float(-agreement.mean() * np.sqrt(len(new) / inflation(agreement[:, None])[0]) / (agreement.std() + 1e-12))

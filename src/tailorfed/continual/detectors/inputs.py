@@ -18,7 +18,8 @@ def chance_of_inputs(reference: np.ndarray, recent: np.ndarray, random: np.rando
     pooled = np.concatenate([reference, recent])
     z = standardized(pooled, pooled).astype(np.float32)
     distances = squared_distances(z, z)
-    kernel, columns = np.exp(-distances / max(distances.mean(), 1e-9)), levels_and_spreads(z)
+    kernel = np.exp(-distances / max(distances.mean(), 1e-9))
+    columns = levels_and_spreads(z)
     sides = np.repeat(np.array([-1 / len(reference), 1 / len(recent)], np.float32), [len(reference), len(recent)])
 
     def squared_mmd(sides: np.ndarray) -> np.ndarray:
@@ -27,7 +28,8 @@ def chance_of_inputs(reference: np.ndarray, recent: np.ndarray, random: np.rando
     worth = inflation(columns[: len(reference)])
     mmd = squared_mmd(sides) / worth.max()
     column = (np.square(sides @ columns) / worth).max()
-    as_extreme, done = np.zeros(2), 0
+    as_extreme = np.zeros(2)
+    done = 0
     for count in _SHUFFLES:
         shuffled = random.permuted(np.tile(sides, (count, 1)), axis=1)
         as_extreme += [(squared_mmd(shuffled) >= mmd).sum(), (np.square(shuffled @ columns).max(1) >= column).sum()]

@@ -47,7 +47,8 @@ def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def inflation(series: np.ndarray) -> np.ndarray:
     """For each column, how many of its rows are worth one independent row: (1 + r) / (1 - r) at lag 1."""
-    rows, centered = len(series), series - series.mean(axis=0)
+    rows = len(series)
+    centered = series - series.mean(axis=0)
     own = (centered[1:] * centered[:-1]).sum(axis=0) / np.maximum(np.square(centered).sum(axis=0), 1e-12)
     r = np.maximum(np.where(own > _SURE / np.sqrt(rows), own, 0), max(own.mean(), 0))
     r = np.minimum(r * (1 + 4 / rows), 1 - 1 / rows)  # a short series understates it
@@ -56,6 +57,7 @@ def inflation(series: np.ndarray) -> np.ndarray:
 
 def jumps(series: np.ndarray) -> np.ndarray:
     """[rows - 1, columns]: the mean after each cut less the mean before it, in standard errors."""
-    rows, before = len(series), np.arange(1, len(series))[:, None]
+    rows = len(series)
+    before = np.arange(1, len(series))[:, None]
     centered = (series - series.mean(axis=0)) / np.maximum(series.std(axis=0), 1e-9)
     return -np.cumsum(centered, axis=0)[:-1] / np.sqrt(before * (rows - before) / rows)

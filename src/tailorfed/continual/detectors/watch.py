@@ -63,11 +63,14 @@ class Watch(Stored):
 
     def see(self, x: np.ndarray, y: np.ndarray, times: np.ndarray, detectors: Detectors) -> list[Alarm]:
         """The alarms do not depend on how the stream is cut into calls."""
-        alarms, x = [], sketch(x)
+        alarms = []
+        x = sketch(x)
         ends = range(_STRIDE - self.seen % _STRIDE, len(y), _STRIDE)
         for part in np.split(np.arange(len(y)), ends):
-            self.x, self.y = appended(self.x, x[part]), appended(self.y, y[part])
-            self.times, self.seen = appended(self.times, times[part]), self.seen + len(part)
+            self.x = appended(self.x, x[part])
+            self.y = appended(self.y, y[part])
+            self.times = appended(self.times, times[part])
+            self.seen = self.seen + len(part)
             if self.seen % _STRIDE == 0 and (alarm := self._test(detectors)):
                 alarms.append(alarm)
         return alarms
@@ -84,21 +87,28 @@ class Watch(Stored):
         elif not self.due and len(self.y) >= _WINDOW:
             self.suspects_inputs = detectors.inputs and self._chance(detectors) <= _LEVEL
             if self.suspects_inputs or self._suspects_errors(detectors):
-                self.due, self.was_put_off = self.seen + _WAIT, False
+                self.due = self.seen + _WAIT
+                self.was_put_off = False
         if alarm:
             self._hold(np.r_[-_WAIT:0])
-            self.held_since, self.errors, self.coefficients = self.seen - _WAIT, self.errors[:0], self.coefficients[:0]
+            self.held_since = self.seen - _WAIT
+            self.errors = self.errors[:0]
+            self.coefficients = self.coefficients[:0]
         if detectors.errors and not self.due and self.seen - self.held_since in _REFITS:
             ridge = concept.fit(self.x, concept.targets(self.y, detectors.classes))
-            self.coefficients, self.reach = ridge.coefficients, float(ridge.reach)
+            self.coefficients = ridge.coefficients
+            self.reach = float(ridge.reach)
             self.miss = float(np.quantile(np.abs(ridge.residuals), _USUAL_MISS))
         return alarm
 
     def _hold(self, rows: np.ndarray) -> None:
-        self.x, self.y, self.times = self.x[rows], self.y[rows], self.times[rows]
+        self.x = self.x[rows]
+        self.y = self.y[rows]
+        self.times = self.times[rows]
 
     def _latest_errors(self, detectors: Detectors) -> np.ndarray:
-        known, y = slice(len(self.coefficients)), self.y[-_STRIDE:]
+        known = slice(len(self.coefficients))
+        y = self.y[-_STRIDE:]
         wanted = concept.targets(self.y[known], detectors.classes)
         outputs = concept.predict(self.x[-_STRIDE:], self.x[known], wanted, self.reach, self.coefficients)
         return outputs.argmax(axis=1) != y if detectors.classes else np.abs(outputs[:, 0] - y) > self.miss
@@ -129,7 +139,8 @@ class Watch(Stored):
             evidence = concept.evidence_of_change(self.x, wanted, len(self.x) - after)
             is_real = evidence > (_LIKELY if risen > _SOME_RISE else _SURE)
             if not is_real and evidence > _DOUBTFUL and not self.was_put_off:
-                self.due, self.was_put_off = self.seen + _SECOND_WAIT, True
+                self.due = self.seen + _SECOND_WAIT
+                self.was_put_off = True
                 return None
         after = min(after, _RECENT, len(self.times))
         when = self.seen - 1, float(self.times[-1]), self.seen - after, float(self.times[-after])

@@ -28,7 +28,8 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.methods import Auto, CDAFedAvg, FedDrift, Local
 from tailorfed.methods.augmented import _has_state_by_row
 
-NONE, DEFAULT = "none", "replay"
+NONE = "none"
+DEFAULT = "replay"
 _KINDS = (Replay, Clear, GenerativeReplay, EWC, OnlineEWC, TaskContext, Expansion, PackNet, Piggyback, HAT)
 REMEDIES: dict[str, type[Remedy]] = {kind.name: kind for kind in _KINDS}
 
@@ -72,7 +73,8 @@ def remedies_for(method: Method, remedies: tuple[Remedy, ...]) -> tuple[Remedy, 
 
 def check_acts(plan: Plan, remedies: Sequence[Remedy], plain: Architecture) -> None:
     """`plain` is the user's model."""
-    method, model = plan.method, plan.models[0]
+    method = plan.method
+    model = plan.models[0]
     if _has_state_by_row(method, model, plan.problem):
         raise InputError(f"{method.name} cannot follow a stream: it keeps a value for each training row. Try ditto.")
     for remedy in remedies:
@@ -101,14 +103,17 @@ def _reaches_past_steps(plan: Plan) -> bool:
     def refuse(*given: Any, **named: Any) -> Any:
         raise _PredictedError
 
-    method, model, s = plan.method, copy.copy(plan.models[0]), plan.server_context(1)
+    method = plan.method
+    model = copy.copy(plan.models[0])
+    s = plan.server_context(1)
     vars(model)["run"] = refuse
     y = torch.zeros(len(model.example), dtype=torch.float32 if plan.problem.task == "regression" else torch.int64)
     c = ClientContext(StepContext(model, plan.training, plan.problem), "", 1, Examples(model.example, y), None)
     server = method.init_server(s)
     each = map_leaves(lambda stacked: stacked[0], method.send_each(server, torch.tensor([0]), s))
     with suppress(_PredictedError):
-        state, down = method.init_client(c), method.send(server, s).but(**vars(each))
+        state = method.init_client(c)
+        down = method.send(server, s).but(**vars(each))
         method.personalize(state, down, c)
         work = method.begin(state, down, c)
         method.finish(state, work, down, c)

@@ -38,14 +38,17 @@ class Expansion(ByTask):
     def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
         weights = dict(model.initial + change)
         layers = [name.removesuffix(".bias") for name in weights if name.endswith(".bias")]
-        for below, layer in itertools.pairwise([None, *layers]) if now.old else ():
-            weight, bias = f"{layer}.weight", f"{layer}.bias"
-            new, old = weights[weight], now.old[weight]
-            if below:
-                old = torch.cat([old, new.new_zeros(len(old), *new.shape[1:])], dim=1)
-                new = torch.cat([change[f"{layer}.lateral"][:, : now.old[weight].shape[1]], new], dim=1)
-            weights[weight] = new if layer == layers[-1] else torch.cat([old, new])
-            weights[bias] = weights[bias] if layer == layers[-1] else torch.cat([now.old[bias], weights[bias]])
+        if now.old:
+            for below, layer in itertools.pairwise([None, *layers]):
+                weight = f"{layer}.weight"
+                bias = f"{layer}.bias"
+                new = weights[weight]
+                old = now.old[weight]
+                if below:
+                    old = torch.cat([old, new.new_zeros(len(old), *new.shape[1:])], dim=1)
+                    new = torch.cat([change[f"{layer}.lateral"][:, : now.old[weight].shape[1]], new], dim=1)
+                weights[weight] = new if layer == layers[-1] else torch.cat([old, new])
+                weights[bias] = weights[bias] if layer == layers[-1] else torch.cat([now.old[bias], weights[bias]])
         return Weights(weights)
 
     def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:

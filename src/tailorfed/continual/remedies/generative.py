@@ -49,7 +49,8 @@ class GenerativeReplay(Remedy):
             return fresh if change.is_real else state
         frozen = state.current
         if len(state.frozen.counts):
-            random, total = c.random("generator"), _DRAWS * self.components
+            random = c.random("generator")
+            total = _DRAWS * self.components
             new = round(total / int(state.concepts))
             mix = torch.cat([_drawn(state.current, new, random), _drawn(state.frozen, total - new, random)])
             frozen = fresh.current
@@ -67,13 +68,16 @@ class GenerativeReplay(Remedy):
 
     def _fitted(self, mixture: Record, x: Tensor) -> Record:
         """Sequential k-means. The first rows found the components, and each later one joins its nearest."""
-        first, x = x[: self.components - len(mixture.counts)], x[self.components - len(mixture.counts) :]
+        first = x[: self.components - len(mixture.counts)]
+        x = x[self.components - len(mixture.counts) :]
         counts = torch.cat([mixture.counts, torch.ones(len(first))])
-        sums, squares = torch.cat([mixture.sums, first]), torch.cat([mixture.squares, first.square()])
+        sums = torch.cat([mixture.sums, first])
+        squares = torch.cat([mixture.squares, first.square()])
         if len(x):
             nearest = torch.cdist(x, sums / counts[:, None]).argmin(dim=1)
             counts = counts.index_add(0, nearest, torch.ones(len(x)))
-            sums, squares = sums.index_add(0, nearest, x), squares.index_add(0, nearest, x.square())
+            sums = sums.index_add(0, nearest, x)
+            squares = squares.index_add(0, nearest, x.square())
         return Record(counts=counts, sums=sums, squares=squares)
 
 

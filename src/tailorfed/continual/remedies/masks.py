@@ -17,8 +17,10 @@ from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
 from tailorfed.core.weights import Weights
 
-_FIRST_SCORE, _THRESHOLD = 0.01, 0.005
-_STEEPEST, _LARGEST_EMBEDDING = 400.0, 6.0
+_FIRST_SCORE = 0.01
+_THRESHOLD = 0.005
+_STEEPEST = 400.0
+_LARGEST_EMBEDDING = 6.0
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,8 @@ class HAT(ByTask):
         return self.sparsity * attention.dot(unused) / unused.dot(ones_like(unused)).clamp(min=1)
 
     def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
-        attention, plain = self._attention(now, change, None), self._ungated(now, change)
+        attention = self._attention(now, change, None)
+        plain = self._ungated(now, change)
         kept = Record(own=plain.without(now.free), attention=attention)
         following = self._task(plain, now.used.map(torch.maximum, attention), model, int(now.task) + 1)
         return following, kept
@@ -130,9 +133,11 @@ class HAT(ByTask):
         return Weights({f"{layer}.gate": model.initial[f"{layer}.bias"] for layer in chain(model, self.name)[:-1]})
 
     def _task(self, base: Weights, used: Weights, model: Architecture, task: int) -> Record:
-        free, random = {}, keys.generator("embeddings", task)
+        free = {}
+        random = keys.generator("embeddings", task)
         for below, name in itertools.pairwise(["", *used]):
-            layer, weight = name.removesuffix(".gate"), base[name.removesuffix("gate") + "weight"]
+            layer = name.removesuffix(".gate")
+            weight = base[name.removesuffix("gate") + "weight"]
             taken = used[name][:, None]
             if below:
                 taken = torch.minimum(taken, used[below].repeat_interleave(weight.shape[1] // len(used[below])))

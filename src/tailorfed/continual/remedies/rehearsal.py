@@ -64,7 +64,9 @@ class Rehearsal(Remedy):
         )
 
     def _gather(self, state: Record, c: ClientContext) -> Record:
-        each, counts, taken = -(-self.method.memory // c.problem.outputs), state.counts.clone(), []
+        each = -(-self.method.memory // c.problem.outputs)
+        counts = state.counts.clone()
+        taken = []
         for row, label in enumerate(c.train.y.tolist()):
             if counts[label] < each:
                 counts[label] += 1

@@ -64,7 +64,8 @@ def picked(rows: Record, which: Tensor | np.ndarray) -> Record:
 
 def into_reservoir(held: Record, new: Record, seen: int, size: int, random: np.random.Generator) -> Record:
     """Row t > size takes a random place with probability size / t, so that all are equally likely to be held."""
-    count, coming = len(held.x), len(new.x)
+    count = len(held.x)
+    coming = len(new.x)
     places = list(range(count))
     for row, place in enumerate(random.integers(seen + 1 + np.arange(coming)).tolist(), start=count):
         if len(places) < size:

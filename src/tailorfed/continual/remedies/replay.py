@@ -65,7 +65,8 @@ class Clear(Replay):
     cloning: float = setting(0.01, "the weight of the stored outputs; 0 is replay", ge=0)
 
     def given(self, state: Record, c: ClientContext) -> Record:
-        size, held = c.training.batch_size, state.held
+        size = c.training.batch_size
+        held = state.held
         if not len(held.y):
             x = c.train.x.new_zeros(size, *c.train.x.shape[1:])
             return Record(x=x, outputs=torch.zeros(size, c.problem.outputs), weight=torch.tensor(0.0))

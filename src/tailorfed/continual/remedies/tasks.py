@@ -77,7 +77,8 @@ def matrices(model: Architecture) -> list[str]:
 
 def chain(model: Architecture, remedy: str) -> list[str]:
     """The layers with weights, in a model where each feeds only the next, unit by unit."""
-    module, layers = model.module(), []
+    module = model.module()
+    layers = []
     for name, layer in module.named_modules():
         if type(layer) in _WEIGHTED and getattr(layer, "groups", 1) == 1 and layer.bias is not None:
             layers.append(name)

@@ -91,7 +91,8 @@ def _numbers(content: bytes, name: str, copy: Path) -> np.ndarray:
 
 
 def _read_files(copy: Path) -> Files:
-    files, room = {}, _MOST_BYTES
+    files = {}
+    room = _MOST_BYTES
     try:
         for path, file in _members(copy):
             if _WANTED.fullmatch(name := PurePosixPath(path).name):
@@ -130,10 +131,12 @@ def _find(data_dir: str | None) -> Path:
 def _recording(files: Files, experiment: int, user: int, copy: Path) -> tuple[np.ndarray, np.ndarray]:
     """The six channels, and each sample's class number or -1."""
     name = f"exp{experiment:02}_user{user:02}.txt"
-    acc, gyro = files.get(f"acc_{name}"), files.get(f"gyro_{name}")
+    acc = files.get(f"acc_{name}")
+    gyro = files.get(f"gyro_{name}")
     if acc is None or gyro is None or len(acc) != len(gyro):
         raise InputError(f"{copy} must have acc_{name} and gyro_{name}, equally long. Replace or delete that copy.")
-    labels, segments = np.full(len(acc), -1), files[_LABELS]
+    labels = np.full(len(acc), -1)
+    segments = files[_LABELS]
     for activity, first, last in segments[(segments[:, :2] == (experiment, user)).all(axis=1), 2:]:
         if not (1 <= activity <= len(CLASSES) and 1 <= first <= last <= len(acc)):
             raise InputError(f"{_LABELS} in {copy} does not fit acc_{name}. Replace or delete that copy.")
@@ -152,7 +155,8 @@ def read(options: DataOptions) -> Examples:
     files = _read_files(copy)
     recorded = np.unique(files[_LABELS][:, :2], axis=0).tolist()
     values, labels = zip(*(_recording(files, experiment, user, copy) for experiment, user in recorded), strict=True)
-    recording, label = np.repeat(np.arange(len(recorded)), list(map(len, labels))), np.concatenate(labels)
+    recording = np.repeat(np.arange(len(recorded)), list(map(len, labels)))
+    label = np.concatenate(labels)
     owners = Owners(*number_names([f"user{user:02}" for _, user in recorded], recording))
     target = Target("activity", "classification", label, CLASSES)
     samples = Samples("hapt", np.concatenate(values), target, owners, changes(recording), label >= 0)

@@ -12,7 +12,8 @@ from tailorfed.data.schema import ArrayInputs
 from tailorfed.errors import InputError
 
 DEFAULT_CLIENTS = 100
-_FEATURES, _CLASSES = 60, 10
+_FEATURES = 60
+_CLASSES = 10
 
 
 def _spreads(name: str) -> tuple[float, float]:

@@ -38,10 +38,12 @@ def changing_channels(
         return list(range(len(names)))
     # Each sample that the next one follows within a stretch.
     followed = covered(window_starts(firsts, lengths, 2, 1), 1, len(samples.values))[:-1]
-    kept, constant = [], []
+    kept = []
+    constant = []
     for place, name in enumerate(names):
         steps = np.diff(samples.values[:, place])[followed]
-        rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
+        rises = int((steps > 0).sum())
+        falls = int((steps < 0).sum())
         only_rises = name not in forced and rises > _MOSTLY * (rises + falls)
         if name not in forced and not rises + falls:
             constant.append(name)

@@ -32,7 +32,9 @@ def read_new_windows(
 
     Labels are looked at only with `labels_of`. A window then has one class, or the mean of its samples' numbers.
     """
-    remarks, reading, window = Remarks(), encoder.reading, encoder.window
+    remarks = Remarks()
+    reading = encoder.reading
+    window = encoder.window
     roles = (client_column, encoder.time_column, encoder.recording_column)
     targets = possible_columns(labels_of.target) if labels_of else ()
     request = Request(
@@ -64,13 +66,15 @@ def read_new_windows(
     recordings.say_breaks(reader, line, values, encoder.channels, remarks)
     recordings.warn_of_rates([*line.steps, *filter(None, [encoder.step])], remarks)
     values = values[line.order]
-    begins, usable = line.begins, ~np.isnan(values).any(axis=1)
+    begins = line.begins
+    usable = ~np.isnan(values).any(axis=1)
     if labels is not None:
         labels = labels[line.order]
         if labels.dtype.kind == "f":
             usable &= ~np.isnan(labels)
         else:
-            begins, usable = begins | timeline.changes(labels), usable & (labels != "")
+            begins = begins | timeline.changes(labels)
+            usable = usable & (labels != "")
     firsts, lengths = timeline.stretches(begins, usable)
     count = int(timeline.window_counts(lengths, window, encoder.stride).sum())
     if not count:
@@ -84,7 +88,8 @@ def read_new_windows(
     starts = starts[np.argsort(line.order[starts])]  # as they lie in the source
     remarks.notes.append(f"Each row is a window of {counted(window, 'sample')}; one begins every {encoder.stride:,}.")
 
-    first, last = line.order[starts], line.order[starts + window - 1]
+    first = line.order[starts]
+    last = line.order[starts + window - 1]
     places: dict[str, Any] = {}
     if raw.is_folder:
         places["file"] = [raw.origins[number].name for number in raw.origin_of[first]]

@@ -85,7 +85,8 @@ def cut_table(
         None if marks is None else marks[order],
     )
     kept = changing_channels(samples, channels, roles.forced, options.window, remarks)
-    channels, ordered = [channels[place] for place in kept], samples.values[:, kept]
+    channels = [channels[place] for place in kept]
+    ordered = samples.values[:, kept]
     samples = replace(samples, values=ordered, usable=samples.usable & ~np.isnan(ordered).any(axis=1))
     recordings.say_breaks(reader, line, values[:, kept], channels, remarks)
     recordings.warn_of_rates(line.steps, remarks)
@@ -111,7 +112,8 @@ def cut_table(
     except InputError as error:  # what was noticed on the way is most often the cause
         causes = [note for note in remarks.notes if note.startswith(("Time jumps", "No window"))]
         raise InputError(" ".join([str(error), *causes])) from None
-    notes, warnings = (*remarks.notes, *examples.notes), (*remarks.warnings, *examples.warnings)
+    notes = (*remarks.notes, *examples.notes)
+    warnings = (*remarks.warnings, *examples.warnings)
     return replace(examples, client_column=roles.client, notes=notes, warnings=warnings)
 
 

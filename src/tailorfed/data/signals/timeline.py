@@ -29,7 +29,9 @@ def arrange(recordings: np.ndarray, time: np.ndarray | None, max_gap: float | No
         resumes = (np.diff(order, prepend=0) != 1) & ~begins
         take_turns = np.bincount(recordings[order], resumes) > _UNORDERED * np.bincount(recordings)
         return Timeline(order, begins | (resumes & ~take_turns[recordings[order]]))
-    steps, gaps, was_sorted = [], 0, False
+    steps = []
+    gaps = 0
+    was_sorted = False
     edges = [*np.flatnonzero(begins), len(order)]
     for first, end in pairwise(edges):
         rows = order[first:end]
@@ -37,7 +39,8 @@ def arrange(recordings: np.ndarray, time: np.ndarray | None, max_gap: float | No
         if (moves < 0).sum() > _UNORDERED * len(moves):
             rows = rows[::-1]  # so that newest-first rows with equal times keep their sequence
             order[first:end] = rows = rows[np.argsort(time[rows], kind="stable")]
-            moves, was_sorted = _moves(time[rows]), True
+            moves = _moves(time[rows])
+            was_sorted = True
         longest = max_gap or np.inf
         if (moves > 0).any():
             steps.append(float(np.median(moves[moves > 0])))

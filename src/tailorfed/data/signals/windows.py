@@ -49,7 +49,8 @@ class WindowFeatures:
 
     def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
         """A sample counts once, however many training windows have it."""
-        starts, window = self.starts[train_rows], self.format.window
+        starts = self.starts[train_rows]
+        window = self.format.window
         order = np.argsort(starts)
         samples = np.flatnonzero(timeline.covered(starts, window, len(self.values)))
         client_of_window = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))[order]
@@ -77,7 +78,8 @@ def default_stride(window: int) -> int:
 
 
 def cut(samples: Samples, format: SignalFormat) -> Examples:
-    window, stride = format.window, format.stride
+    window = format.window
+    stride = format.stride
     firsts, lengths = samples.stretches()
     longest = int(lengths.max(initial=0))
     if longest < window:

@@ -69,7 +69,8 @@ class Survey:
         self._profiles = [profiles[name] for name in names if profiles[name].form == self._outline.form]
         if not self._profiles:
             raise InputError(f"No member's data is what the task describes. {self._outline.describe()}")
-        self._options, self._terms = options, Terms(len(names), options.min_cell, is_noisy)
+        self._options = options
+        self._terms = Terms(len(names), options.min_cell, is_noisy)
         self._interview = Interview(self._inquiry(), len(names))
 
     @property
@@ -80,7 +81,8 @@ class Survey:
         self._interview.receive(total, noise)
 
     def _inquiry(self) -> Inquiry[None]:
-        outline, terms = self._outline, self._terms
+        outline = self._outline
+        terms = self._terms
         channels = [name for name, _ in outline.columns] * (outline.form == "signals")
         found = yield from together(
             _total_of(Sizes()),
@@ -96,7 +98,8 @@ class Survey:
         self._channels, self._images, self._usage = found[3:]
 
     def _plans(self) -> list[ColumnPlan]:
-        options, kinds = self._options, dict(self._outline.columns)
+        options = self._options
+        kinds = dict(self._outline.columns)
         forced = match_names((*options.categorical, *options.numeric, *options.text), kinds).values()
         by_name = columns_by_name(self._profiles, list(kinds))
         return [
@@ -113,7 +116,8 @@ class Survey:
 
     def outline(self) -> Outline:
         """With what the survey found. No one needs a column that gives no input."""
-        outline, fewest = self._outline, self._terms.fewest
+        outline = self._outline
+        fewest = self._terms.fewest
         unused = {finding.name for finding in self._findings if not finding.encoded}
         columns = tuple((name, kind) for name, kind in outline.columns if name not in unused)
         common = {finding.name: finding.common for finding in self._findings} | {TARGET: self._target.common}
@@ -128,12 +132,14 @@ class Survey:
 
     def agreement(self) -> Agreement:
         """Raises `InputError` if there is nothing to learn."""
-        target, fewest = self._target, self._terms.fewest
+        target = self._target
+        fewest = self._terms.fewest
         train, val, test, *people = np.maximum(np.rint(self._sizes.values), 0).astype(np.int64).tolist()
         sizes = max(train, int(self._terms.is_noisy)), val, test
         if not sizes[0] and any(sizes):
             raise InputError("No member has a row that is marked 'train'. Mark the rows to train on.")
-        mean, scale = 0.0, 1.0
+        mean = 0.0
+        scale = 1.0
         if target.task == "regression":
             mean, scale = check_scale(target.name, target.spread, fewest)
         elif self._has_chosen_classes and len(target.classes) < 2:
@@ -170,15 +176,19 @@ class Survey:
         return self._terms.is_noisy and self._target.task == "classification" and not self._target.is_given
 
     def _remarks(self, sizes: Sequence[int]) -> Remarks:
-        target, members, (train, val, test) = self._target, self._terms.members, sizes
+        target = self._target
+        members = self._terms.members
+        train, val, test = sizes
         task = f"Task: {target.task}. The target {shown(target.name)} has "
         if target.spread:
             mean, scale = (float(f"{figure:.3g}") for figure in target.spread)
             task += f"the mean {mean:g} and the standard deviation {scale:g}."
-            doubtful, other = all(own.target.holds == "codes" for own in self._profiles), "classification"
+            doubtful = all(own.target.holds == "codes" for own in self._profiles)
+            other = "classification"
         else:
             task += f"{len(target.classes):,} classes ({listed(target.classes, most=12)})."
-            doubtful, other = len(target.classes) > 2 and target.label_type != "text", "regression"
+            doubtful = len(target.classes) > 2 and target.label_type != "text"
+            other = "regression"
         if doubtful and self._options.task is None:
             task += f" If that is wrong, the task needs --task {other}."
         rows = f"{'About ' * self._terms.is_noisy}{counted(sum(sizes), 'row')}, {counted(members, 'member')}"
@@ -203,7 +213,8 @@ class Survey:
 
     def inputs(self, remarks: Remarks | None = None) -> tuple[Inputs, tuple[int, ...]]:
         """And their shape."""
-        form, remarks = self._outline.form, remarks or Remarks()
+        form = self._outline.form
+        remarks = remarks or Remarks()
         if form == "arrays":
             return ArrayInputs(tokens=self._options.tokens), self._outline.shape
         if form == "images":
@@ -219,7 +230,9 @@ class Survey:
         return fitted.encoder, (fitted.encoder.width,)
 
     def _signal_inputs(self) -> tuple[Inputs, tuple[int, ...]]:
-        options, channels, (window,) = self._options, tuple(dict(self._outline.columns)), self._outline.shape
+        options = self._options
+        channels = tuple(dict(self._outline.columns))
+        (window,) = self._outline.shape
         format = SignalFormat(
             channels=channels,
             window=window,

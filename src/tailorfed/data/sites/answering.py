@@ -28,8 +28,12 @@ class SiteAnswers:
         team_min_cell: int,
         is_stream: bool,
     ) -> None:
-        self._holding, self._drawn, self._sizes, self._is_stream = holding, drawn, sizes, is_stream
-        self._min_cell, self._team_min_cell = min_cell, team_min_cell
+        self._holding = holding
+        self._drawn = drawn
+        self._sizes = sizes
+        self._is_stream = is_stream
+        self._min_cell = min_cell
+        self._team_min_cell = team_min_cell
         self._train = np.sort(drawn.parts[TRAIN][0])
         self.people: tuple[int, ...] = sizes
         if drawn.people is not None:
@@ -54,7 +58,8 @@ class SiteAnswers:
         return Cohort.of(np.zeros_like(rows), None if people is None else people[rows], policy)
 
     def _target(self, kind: Kind, policy: Policy) -> ColumnAnswers:
-        target, train = self._holding.target, self._train
+        target = self._holding.target
+        train = self._train
         if kind == "number":
             numbers = np.full(len(train), np.nan) if target.numbers is None else target.numbers[train]
             return NumberAnswers(numbers, self._cohort(train, policy))

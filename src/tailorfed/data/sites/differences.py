@@ -91,7 +91,8 @@ def find_differences(site: SiteRows, outline: Outline) -> list[Difference]:
     profile = site.profile
     if misfit := misfit_of_form(profile.form, profile.shape, outline):
         return [Difference("(the form of the data)", misfit, may_be_real=False)]
-    kinds, own = dict(outline.columns), {column.name: column for column in profile.columns}
+    kinds = dict(outline.columns)
+    own = {column.name: column for column in profile.columns}
     matched = match_names(kinds, own)
     spare = {**site.spare, **{name: own[name].kind for name in own if name not in matched.values()}}
     excused = set(map(name_key, (*site.dropped, *site.confirmed, *profile.personal)))
@@ -208,7 +209,8 @@ def _scaled(name: str, text: str, conversion: units.Conversion | None) -> Differ
 
 
 def _of_the_target(site: SiteRows, outline: Outline) -> Iterator[Difference]:
-    target, facts = site.profile.target, outline.facts_of(TARGET)
+    target = site.profile.target
+    facts = outline.facts_of(TARGET)
     theirs = outline.target or ("classes" if facts.allowed else None)
     if theirs and target.holds == ("words" if theirs == "measurements" else "measurements"):
         text = f"The target {shown(target.name)} holds {target.holds}, but the team's holds {theirs}."

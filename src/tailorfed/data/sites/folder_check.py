@@ -80,7 +80,8 @@ def site_profile(table: Table, rows: np.ndarray, header: Sequence[str]) -> Profi
 
 def _surveyed(table: Table, site: np.ndarray, profiles: Sequence[Profile], options: DataOptions) -> Outline:
     """As far as the check needs it, and of all rows, since they are not split yet."""
-    outline, simulation = outline_of(profiles), Simulation(len(profiles), CellRule(options.min_cell))
+    outline = outline_of(profiles)
+    simulation = Simulation(len(profiles), CellRule(options.min_cell))
     answers = TableAnswers(table, np.arange(len(site)), site, simulation.policy)
 
     def column(name: str, kind: Kind) -> ColumnAnswers:

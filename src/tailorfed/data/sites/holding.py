@@ -63,7 +63,8 @@ def own_rows(owners: Owners, name: str, origin: str, remarks: Remarks) -> tuple[
 
 def own_names(counts: Mapping[str, int], name: str, origin: str, remarks: Remarks) -> tuple[np.ndarray, bool]:
     """The same for the clients' names, which have so many rows."""
-    keys, sizes = list(map(client_key, counts)), np.array(list(counts.values()))
+    keys = list(map(client_key, counts))
+    sizes = np.array(list(counts.values()))
     mine = np.array([key == client_key(name) for key in keys])
     if len(set(keys) - {""}) <= 1:
         return np.ones_like(mine), bool(mine.all())

@@ -83,7 +83,8 @@ def survey_target(
     profiles: Sequence[Profile], outline: Outline, options: DataOptions, terms: Terms
 ) -> Inquiry[TeamTarget]:
     """Numbers that may be classes are surveyed both ways, and what is found decides."""
-    targets, facts = [profile.target for profile in profiles], outline.facts_of(TARGET)
+    targets = [profile.target for profile in profiles]
+    facts = outline.facts_of(TARGET)
     task = options.task or ("regression" if outline.target == "measurements" else None)
     given = facts.allowed
     if terms.is_noisy and not given and task != "regression" and all(target.pair for target in targets):
@@ -114,7 +115,8 @@ def survey_target(
             rows[place] += found.training_rows.get(one.name, 0)
     class_rows = tuple(rows.tolist()) if found.training_rows else ()
     if found.others >= terms.fewest and not given:
-        classes, label_type = (*classes, RARE_CLASS), "text"
+        classes = (*classes, RARE_CLASS)
+        label_type = "text"
         class_rows += (int(found.others),) * bool(class_rows)
     return TeamTarget(
         name,

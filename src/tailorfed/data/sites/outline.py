@@ -66,7 +66,8 @@ class Outline(Sent):
 
 def match_names(wanted: Iterable[str], own: Iterable[str]) -> dict[str, str]:
     """Each wanted name's own spelling: the same, or the only one that differs in case or spacing."""
-    wanted, own = list(wanted), set(own)
+    wanted = list(wanted)
+    own = set(own)
     spare: dict[str, list[str]] = {}
     for name in own.difference(wanted):
         spare.setdefault(name_key(name), []).append(name)

@@ -41,7 +41,10 @@ class _OwnExamples:
         self.target = _read_target(y[mine], examples, task)
         self._examples = own = some_arrays(examples, mine)
         assert isinstance(own.features, ArrayFeatures)
-        self._features, self.split, self.time, self.dated = own.features, own.split, own.time, own.dated
+        self._features = own.features
+        self.split = own.split
+        self.time = own.time
+        self.dated = own.dated
         self.features = pd.DataFrame()
         self.spare: dict[str, ColumnKind] = {}
         remarks.warnings += examples.warnings
@@ -64,7 +67,8 @@ class _OwnExamples:
 
 class OwnArrays(_OwnExamples):
     def __init__(self, path: Path, name: str, options: DataOptions, remarks: Remarks) -> None:
-        arrays, origin = NpzFile(path), str(path)
+        arrays = NpzFile(path)
+        origin = str(path)
         key = need_key(arrays, options.target or "y", origin, " --target names the array of labels.")
         y = array_values.as_column(arrays[key], f"{key!r} in {origin}")
         # Read as a regression, numbers stay as they are until the team has its task.
@@ -111,7 +115,9 @@ class OwnImages(_OwnExamples):
         return np.concatenate([sizes.ravel() // step * step, starts, ends])
 
     def encoding(self, schema: Schema) -> Encoding:
-        features, shape, inputs = self._features, schema.input_shape, schema.inputs
+        features = self._features
+        shape = schema.input_shape
+        inputs = schema.inputs
         assert isinstance(inputs, ImageInputs)
         if (
             features.x.shape[1:] != shape or inputs != self._inputs
@@ -122,7 +128,8 @@ class OwnImages(_OwnExamples):
 
 
 def _read_target(y: np.ndarray, examples: Examples, task: Task | None) -> OwnTarget:
-    name, are_numbers = examples.target.name, y.dtype.kind in "biuf"
+    name = examples.target.name
+    are_numbers = y.dtype.kind in "biuf"
     if task == "regression" or (not task and are_numbers and not array_values.may_be_classes(y)):
         return OwnTarget(name, "float", y.astype(np.float64))
     target = array_values.read_target(y, name, "classification", array_values.rows_of(examples.origin))

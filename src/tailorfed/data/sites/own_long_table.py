@@ -35,7 +35,8 @@ class OwnLongTable(OwnTable):
         top = renamed_as_asked(top, options)
         roles = own_roles(top, options)
         pieces, reading = mended_pieces(top, pieces, read.given_reading(top, roles, options), options)
-        self._origin, self.client_column = top.name, None
+        self._origin = top.name
+        self.client_column = None
         if roles.client is not None:
             counts = count_clients(pieces, roles.client)
             is_own, bear_name = own_names(counts, name, top.name, remarks)
@@ -84,14 +85,16 @@ class OwnLongTable(OwnTable):
         if target.codes is None:
             return 0
         held = np.array(target.texts, object)[target.codes] if target.numbers is None else target.numbers
-        totals, more = self._long.label_counts(), np.zeros(len(target.texts), np.int64)
+        totals = self._long.label_counts()
+        more = np.zeros(len(target.texts), np.int64)
         for label, row, count in zip(*np.unique(held, return_index=True, return_counts=True), strict=True):
             more[target.codes[row]] = totals[label] - count
         return more
 
     def _people_left_out(self, column: str, fewest: int) -> np.ndarray:
         """`target.more`, lowered so that a class with many rows of a few people counts as those people."""
-        target, more = self.target, np.array(self.target.more)
+        target = self.target
+        more = np.array(self.target.more)
         classes, places = target.classes
         held = pd.DataFrame({"place": places[target.codes], "person": self.people}).groupby("place").person
         rows = held.size().to_numpy() + np.bincount(places, more).astype(np.int64)

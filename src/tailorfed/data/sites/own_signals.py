@@ -49,7 +49,8 @@ class OwnSignals:
         present = {"client": options.client and raw.find(options.client), "drop": tuple(filter(raw.find, options.drop))}
         options = options.model_copy(update=present)
         roles = find_roles(raw, options)
-        mine, self.client_column = np.ones(len(raw), dtype=bool), None
+        mine = np.ones(len(raw), dtype=bool)
+        self.client_column = None
         if roles.client is not None and (clients := client_texts(raw, roles.client)) is not None:
             mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
             self.client_column = roles.client if bear_name else None
@@ -96,7 +97,8 @@ class OwnSignals:
         return {"form": "signals", "shape": (format.window,), "columns": channels}
 
     def answers(self, train_rows: np.ndarray, policy: Policy) -> Callable[[str, Kind], ColumnAnswers]:
-        features, format = self._features, self._features.format
+        features = self._features
+        format = self._features.format
         trained = features.values[covered(features.starts[train_rows], format.window, len(features.values))]
         cohort = Cohort.of(np.zeros(len(trained), np.int64), None, policy, weight=1 / format.window)
 
@@ -111,7 +113,8 @@ class OwnSignals:
         return ()
 
     def encoding(self, schema: Schema) -> Encoding:
-        team, features = schema.inputs, self._features
+        team = schema.inputs
+        features = self._features
         assert isinstance(team, SignalEncoder)
         own: Sequence[str] = features.format.channels
         places = [own.index(name) for name in match_names(team.channels, own).values()]

@@ -59,7 +59,8 @@ class OwnTable:
         self.client_column = None
         if (clients := client_texts(raw, roles.client)) is not None:
             mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
-            raw, self.client_column = raw.keep(mine), roles.client if bear_name else None
+            raw = raw.keep(mine)
+            self.client_column = roles.client if bear_name else None
         roles, theirs, self.spare = with_teams_columns(roles, outline, remarks)
         raw, reading = mended_as_asked(raw, read.given_reading(raw, roles, options), options)
         raw, _ = read.complete_rows(raw, replace(roles, client=None), reading, remarks)
@@ -72,7 +73,8 @@ class OwnTable:
         values, numbers = read.read_values(reader, roles, kinds, options.task)
         self._hold(reader, roles, reading, values, numbers, options.task, remarks)
         self._table = with_people_and_time(self._table, reader, roles, options, remarks)
-        self.time, self.dated = self._table.time, self._table.dated
+        self.time = self._table.time
+        self.dated = self._table.dated
         self._refuse_suspects(raw, options)
 
     def _refuse_suspects(self, raw: RawTable, options: DataOptions) -> None:
@@ -91,7 +93,9 @@ class OwnTable:
     ) -> None:
         self.target, likely = _read_target(reader, roles.goal, numbers, task)
         self._table = read.as_table(reader, roles, reading, values, likely, None, remarks)
-        self.split, self.time, self.dated = self._table.split, self._table.time, self._table.dated
+        self.split = self._table.split
+        self.time = self._table.time
+        self.dated = self._table.dated
         self._blank = {name for name in roles.features if name not in roles.forced and self.features[name].isna().all()}
 
     @property
@@ -185,7 +189,8 @@ def with_teams_columns(
 
 def kind_beside(of_team: dict[str, ColumnKind], options: DataOptions, reader: ColumnReader, name: str) -> Kind:
     """The kind that the column would have beside the team's. One that cannot have the team's keeps its own."""
-    theirs, own = of_team.get(name, "empty"), feature_kind(reader, name, options)
+    theirs = of_team.get(name, "empty")
+    own = feature_kind(reader, name, options)
     if theirs == "category" or theirs == "text":
         return "category"
     if theirs == "empty" or theirs == own:

@@ -54,7 +54,8 @@ def column_profile(table: Table, name: str, rows: np.ndarray | slice = slice(Non
     values = values[is_filled]
     if not len(values) and name not in table.forced:
         return Column(name=name, kind="empty")
-    kind, numbers = kind_of(table, name), np.asarray(values)
+    kind = kind_of(table, name)
+    numbers = np.asarray(values)
     is_coded = kind == "number" and not (numbers % 1).any() and len(np.unique(numbers)) <= _MOST_CODES
     unit = table.reading.units.get(name, "")
     if len(unit) > _PLAIN_UNIT:  # a lone remark, such as "2 heart attacks", reads as a number with a unit

@@ -43,7 +43,9 @@ class SimulatedDictionary:
 
     def applied(self, table: Table) -> Table:
         """Raises `InputError` with every difference between the dictionary and all rows together."""
-        options, outline, columns = self._options, self._outline, list(map(str, table.features))
+        options = self._options
+        outline = self._outline
+        columns = list(map(str, table.features))
         profile = site_profile(table, np.arange(len(table.target)), columns)
         profile = profile.model_copy(update={"personal": table.not_inputs})
         labels = np.array(table.classes, dtype=object)[table.target] if table.classes else table.target

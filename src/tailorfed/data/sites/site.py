@@ -65,7 +65,9 @@ class SiteData:
         warm_up: int | None,
         team_min_cell: int,
     ) -> None:
-        self._holding, self._name, self._options = holding, name, options
+        self._holding = holding
+        self._name = name
+        self._options = options
         target = holding.target
         values = target.numbers if target.codes is None else target.codes
         assert values is not None
@@ -77,7 +79,8 @@ class SiteData:
         size = int(holding.timeline.sizes[0]) if isinstance(holding, OwnLongTable) else len(values)
 
         self.profile = Profile(target=target.profile(), split=self._drawn.description, **holding.profile_parts())
-        self.min_cell, self._team_min_cell = options.min_cell, team_min_cell
+        self.min_cell = options.min_cell
+        self._team_min_cell = team_min_cell
         self.sizes = len(train), len(val), len(test) + size - len(values)  # of a long table, only an excerpt is held
         self._answers = SiteAnswers(holding, self._drawn, self.sizes, self.min_cell, team_min_cell, bool(warm_up))
         self.people = self._answers.people
@@ -113,7 +116,8 @@ class SiteData:
         With an `outline`, only its columns are read. With `warm_up` it is a stream, of which only so many rows are
         training rows.
         """
-        path, remarks = existing_path(source), Remarks()
+        path = existing_path(source)
+        remarks = Remarks()
         form = _form_of(path, options, outline)
         holding: Holding
         if form == "table" and warm_up:
@@ -173,7 +177,8 @@ class SiteData:
         return find_differences(self._rows_to_check(self._options.confirm), outline)
 
     def _rows_to_check(self, confirmed: Sequence[str]) -> SiteRows:
-        holding, people = self._holding, self._drawn.people
+        holding = self._holding
+        people = self._drawn.people
         rows = np.sort(np.concatenate([rows for rows, _ in self._drawn.parts]))
         labels = holding.target.numbers if holding.target.codes is None else holding.target.labels
         assert labels is not None
@@ -190,7 +195,8 @@ class SiteData:
 
     def feed(self, schema: Schema) -> Feed:
         """All rows in time order, encoded as the team agreed."""
-        holding, (own, encoding, y) = self._holding, self._in_terms_of(schema)
+        holding = self._holding
+        own, encoding, y = self._in_terms_of(schema)
         if (y < 0).any() and schema.task == "classification":
             labels = sorted(set(holding.target.labels[y < 0]))
             raise InputError(
@@ -206,7 +212,8 @@ class SiteData:
     def prepare(self, schema: Schema) -> Federation:
         """This one client's rows, encoded as the team agreed. Those of a class that the team lacks are left out."""
         own, encoding, y = self._in_terms_of(schema)
-        parts, warnings = self._drawn.parts, self.warnings
+        parts = self._drawn.parts
+        warnings = self.warnings
         if schema.task == "classification" and (y < 0).any():
             kept = [rows[y[rows] >= 0] for rows, _ in parts]
             parts = [(rows, np.array([0, len(rows)])) for rows in kept]

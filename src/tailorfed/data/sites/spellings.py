@@ -145,7 +145,8 @@ def _letters(name: str) -> str:
 
 def _resembles(one: str, other: str) -> bool:
     short, long = sorted((one, other), key=lambda name: len(_letters(name)))
-    short_letters, long_letters = _letters(short), _letters(long)
+    short_letters = _letters(short)
+    long_letters = _letters(long)
     if any({short_letters, long_letters} <= group for group in _SYNONYMS):
         return True
     short_words, long_words = (re.findall(r"[^\W_]+", name.casefold()) for name in (short, long))

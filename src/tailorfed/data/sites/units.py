@@ -12,8 +12,10 @@ from tailorfed.data.survey.magnitudes import Magnitude, Typical, magnitude_of
 from tailorfed.data.tables.spelling import name_key
 
 # All in octaves. A factor must be of at least 1.8, and need never be above 5 to stand out from a column's own spread.
-_SMALLEST, _ALWAYS_APART = math.log2(1.8), math.log2(5)
-_SPREADS_APART, _SCATTERS_APART = 2.5, 4
+_SMALLEST = math.log2(1.8)
+_ALWAYS_APART = math.log2(5)
+_SPREADS_APART = 2.5
+_SCATTERS_APART = 4
 # Among few members, one that really differs makes their scatter large. It never hides a factor above this one.
 _BEYOND_ANY_SCATTER = math.log2(6)
 _BEYOND_A_SHIFT = 20  # spreads
@@ -63,16 +65,18 @@ def to_the_teams_unit(name: str, values: np.ndarray, typical: Typical) -> Conver
     own = magnitude_of(values)
     if own is None or is_named_like_an_id(name):
         return None
-    spread, gap = 2 ** max(typical.widths), typical.size - own.size
+    spread = 2 ** max(typical.widths)
+    gap = typical.size - own.size
     within_site = min(_SPREADS_APART * spread, _ALWAYS_APART)
     between_sites = min(_SCATTERS_APART * typical.scatter, _BEYOND_ANY_SCATTER)
     if abs(gap) < max(_SMALLEST, within_site, between_sites):
         return None
-    for conversion in _TEMPERATURES if "temp" in name_key(name) else ():
-        converted = conversion.apply(values)
-        found = magnitude_of(converted) if np.nanmedian(converted) > 0 else None
-        if found and abs(found.size - typical.size) < max(spread, 0.15) and _is_as_wide(found, typical):
-            return conversion
+    if "temp" in name_key(name):
+        for conversion in _TEMPERATURES:
+            converted = conversion.apply(values)
+            found = magnitude_of(converted) if np.nanmedian(converted) > 0 else None
+            if found and abs(found.size - typical.size) < max(spread, 0.15) and _is_as_wide(found, typical):
+                return conversion
     is_remote = abs(gap) > _BEYOND_A_SHIFT * max(spread, 2**own.width)
     if not (is_remote or _is_as_wide(own, typical, max(_SAME_WIDTH, 0.3 * abs(gap)))):
         return None

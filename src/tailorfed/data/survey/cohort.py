@@ -101,7 +101,8 @@ class Cohort:
         """Each pair of a client and a cell that occurs, and its people. `cells` has an entry for each of `rows`."""
         if self.person is not None:
             once = firsts(pair_codes(self.person[rows], cells))
-            rows, cells = rows[once], cells[once]
+            rows = rows[once]
+            cells = cells[once]
         client = self.client[rows]
         pairs = pair_codes(client, cells)
         first = firsts(pairs)

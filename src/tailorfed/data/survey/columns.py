@@ -34,7 +34,9 @@ from tailorfed.errors import InputError
 ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "rowid", "rownames", "rownum", "unnamed", "idx", "mrn"})
 _COUNTER_WORDS = frozenset({"no", "nr", "row", "index", "key", "serial", "record", "number", "#"})
 _FEWEST_ROWS = 20  # to tell a counter by its values
-_YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
+_YEAR = 365.2425
+_WEEK = 7.0
+_DAY = 1.0
 _PROSE_WORDS = 2.5  # a value's mean number of words, from which a column may be free text
 _TEXT_NORM = 6.0  # each word is in few rows, so at length 1 its weight would barely move
 _TEXT_VALUES = 100_000_000  # training rows times buckets
@@ -184,7 +186,10 @@ def is_named_like_an_id(name: str) -> bool:
 def _is_id(name: str, tallies: _Tallies, histogram: Histogram) -> Literal["sure", "likely"] | None:
     if tallies.fractions or tallies.rows < 5:
         return None
-    words, named_id, rows, steps = name_words(name) or [name], is_named_like_an_id(name), tallies.rows, tallies.steps
+    words = name_words(name) or [name]
+    named_id = is_named_like_an_id(name)
+    rows = tallies.rows
+    steps = tallies.steps
     low, high = histogram.quantiles(0.1, 0.9)
     span = (high - low) / 0.8  # of evenly spread numbers
     unique = tallies.repeats <= 0.01 * steps and (steps >= 5 or span >= 0.7 * rows)

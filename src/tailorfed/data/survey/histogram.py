@@ -13,7 +13,8 @@ from tailorfed.data.survey.questions import Moments, Ranges, Sent
 
 _TAIL = 0.05
 _PIECES = 8  # that a range is split into, and that the middle nine tenths should span
-_ZOOMS, _CLOSER_LOOKS = 3, 3
+_ZOOMS = 3
+_CLOSER_LOOKS = 3
 _ZERO = 1e-100
 
 
@@ -53,7 +54,8 @@ class Histogram(Sent):
     def span(self, tail: float) -> tuple[float, float]:
         """The outer edges of `inner_ranges`. A range that was too empty to split counts for its inner part only."""
         first, last = self.inner_ranges(tail)
-        low, high = self.edges[first], self.edges[last + 1]
+        low = self.edges[first]
+        high = self.edges[last + 1]
         if first < last and plain(self.edges[first + 1]) < 0 and low == 16 * self.edges[first + 1]:
             low /= 8
         if first < last and plain(self.edges[last]) > 0 and high == 16 * self.edges[last]:
@@ -72,7 +74,8 @@ class Histogram(Sent):
 
     def sizes(self) -> Histogram | None:
         """Of the absolute values that are not zero."""
-        edges, people = np.array(self.edges), np.array(self.people)
+        edges = np.array(self.edges)
+        people = np.array(self.people)
         near = np.minimum(np.abs(edges[:-1]), np.abs(edges[1:]))
         far = np.maximum(np.abs(edges[:-1]), np.abs(edges[1:]))
         kept = (people > 0) & (far > _ZERO) & (near < far)
@@ -125,7 +128,8 @@ def _look_closer(column: str, kind: Literal["number", "date"], found: Histogram)
     for _ in range(_CLOSER_LOOKS):
         (total,) = yield [Moments(column=column, kind=kind, center=center, radius=radius, low=-1, high=1)]
         mean, square = total.values[1:] / max(total.values[0], 1)
-        center, scale = center + radius * mean, radius * math.sqrt(max(square - mean**2, 0))
+        center = center + radius * mean
+        scale = radius * math.sqrt(max(square - mean**2, 0))
         if scale > 1e-4 * radius:
             edges = np.unique(center + scale * np.linspace(-4.25, 4.25, 18))
             (total,) = yield [Ranges(column=column, kind=kind, edges=tuple(edges.tolist()))]
@@ -140,7 +144,8 @@ def _finer(histogram: Histogram, by_ratio: bool, fewest: int) -> tuple[float, ..
     spread = max(edges[last] - edges[first + 1], 0)  # the bulk is at least so wide
     new = list(edges)
     for at, people in enumerate(histogram.people):
-        low, high = edges[at], edges[at + 1]
+        low = edges[at]
+        high = edges[at + 1]
         if people < fewest or not (plain(low) or plain(high)):
             continue
         pieces = _PIECES

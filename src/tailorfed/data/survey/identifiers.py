@@ -57,8 +57,9 @@ def find_identifiers(features: pd.DataFrame, client: np.ndarray, forced: Collect
         else:
             looks = np.array([False, *(bool(_LOOKS_PERSONAL.fullmatch(str(value))) for value in values)])
             at |= np.bincount(client, looks[codes], clients) > np.bincount(client, codes > 0, clients) / 2
-            for date in dates if distinct.max() >= _MANY_VALUES else ():
-                at |= _has_own_date(client, codes, date, distinct)
+            if distinct.max() >= _MANY_VALUES:
+                for date in dates:
+                    at |= _has_own_date(client, codes, date, distinct)
         if at.any():
             found[str(name)] = at
     return found

@@ -52,7 +52,9 @@ class NameAnswers:
 
     def losses(self, part: Losses) -> np.ndarray:
         """Of the people whose name would be told only by pooling."""
-        cohort, rows, names = self._cohort, self._rows, len(self._names)
+        cohort = self._cohort
+        rows = self._rows
+        names = len(self._names)
         client, code, people, _ = self._told
         only_pooled = (client * names + code)[people < cohort.policy.fewest]
         lost = cohort.people(rows[np.isin(cohort.client[rows] * names + self._codes[rows], only_pooled)])
@@ -101,7 +103,8 @@ class NameAnswers:
         return self._cohort.presence(self._codes >= 0)
 
     def habits(self) -> np.ndarray:
-        cohort, rows = self._cohort, self._rows
+        cohort = self._cohort
+        rows = self._rows
         words = np.array([count_words(name) for name in self._names], dtype=np.int64)[self._codes[rows]]
         counts = cohort.rows(rows)
         told_rows = np.where(cohort.people(rows) < cohort.step, 0, counts - counts % cohort.step)
@@ -123,7 +126,8 @@ class NameAnswers:
         return totals.ravel()
 
     def spellings(self, part: Spellings) -> np.ndarray:
-        total, starts = np.zeros(part.size), np.cumsum([0, *part.lengths])
+        total = np.zeros(part.size)
+        starts = np.cumsum([0, *part.lengths])
         for place, spelled, clients in self._spelled(part.hashes):
             if len(spelled) == part.lengths[place]:
                 total[starts[place] : starts[place + 1]] += float(clients) * np.frombuffer(spelled, np.uint8)
@@ -187,7 +191,8 @@ class ClassAnswers(NameAnswers):
     def _steps(self, client: np.ndarray, code: np.ndarray, people: np.ndarray) -> np.ndarray:
         """To lose a rare outcome would cost too much. So the rule is left to the team's totals for names that say
         nothing, at a client with two classes, and at one where many people are in rare classes."""
-        cohort, steps = self._cohort, self._cohort.step[client]
+        cohort = self._cohort
+        steps = self._cohort.step[client]
         if not cohort.policy.can_pool:
             return steps
         has_many_rare = np.bincount(client, people * (people < steps)) >= _MANY_RARE * np.bincount(client, people)

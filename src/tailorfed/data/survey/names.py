@@ -42,12 +42,14 @@ class Classes:
 
 
 def find_hashes(column: str, terms: Terms) -> Inquiry[Hashed]:
-    hashes, people = np.zeros(1, dtype=np.int64), np.zeros(0)
+    hashes = np.zeros(1, dtype=np.int64)
+    people = np.zeros(0)
     for depth, bits in enumerate(HASH_BITS):
         (total,) = yield [Hashes(column=column, depth=depth, hashes=tuple(hashes.tolist()))]
         cells = np.flatnonzero(total.enough(1 if terms.is_noisy else terms.fewest))
         cells = np.sort(cells[np.argsort(-total.values[cells], kind="stable")[:_MOST_FOLLOWED]])
-        hashes, people = (hashes[cells >> bits] << bits) + cells % 2**bits, total.values[cells]
+        hashes = (hashes[cells >> bits] << bits) + cells % 2**bits
+        people = total.values[cells]
         if not len(cells):
             break
     return Hashed(tuple(hashes.tolist()), tuple(int(count) for count in people))

@@ -51,7 +51,8 @@ class Estimate:
     def unbent(self) -> Estimate:
         if self.knee is None:
             return self
-        center, scale = min(max(self.center, -250), 250), min(self.scale, 2 * _LONG_TAIL)
+        center = min(max(self.center, -250), 250)
+        scale = min(self.scale, 2 * _LONG_TAIL)
         slope = self.knee * math.cosh(center) * math.sinh(scale) / scale
         # The mean of a skewed column lies above the centre of its logarithms.
         error = math.hypot(self.error, scale / 4)
@@ -66,7 +67,8 @@ def find_estimate(
     (total,) = yield [part]
     odds = np.zeros(part.size) if limits else _odds(part.bounds, kind)
     counts, chances = _believed(total, odds)
-    rows, rows_noise = float(counts.sum()), total.noise * math.sqrt(chances.sum())
+    rows = float(counts.sum())
+    rows_noise = total.noise * math.sqrt(chances.sum())
     knee = None if limits or kind == "date" else _knee(part.bounds, counts)
     estimate = _first_estimate(part.bounds, counts, knee)
     is_guess = not limits and not (total.values * chances > _SEEN * total.noise).any()
@@ -104,7 +106,8 @@ def _believed(total: Total, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _knee(edges: np.ndarray, counts: np.ndarray) -> float:
     """The lower edge of the middle magnitude. Where there are both signs it is higher, or they would be torn apart."""
     zero = len(counts) // 2
-    below, above = counts[:zero][::-1], counts[zero + 1 :]
+    below = counts[:zero][::-1]
+    above = counts[zero + 1 :]
     running = np.cumsum(below + above)
     knee = float(edges[zero + 1 + np.searchsorted(running, running[-1] / 2)])
     return knee * 8 if min(below.sum(), above.sum()) > running[-1] / 5 else knee
@@ -115,7 +118,8 @@ def _first_estimate(edges: np.ndarray, counts: np.ndarray, knee: float | None) -
     ends = np.cumsum(counts) / counts.sum()
     weights = np.diff(np.clip(ends, _TAIL, 1 - _TAIL), prepend=_TAIL)
     bent = edges if knee is None else np.arcsinh(edges / knee)
-    middles, widths = (bent[:-1] + bent[1:]) / 2, np.diff(bent)
+    middles = (bent[:-1] + bent[1:]) / 2
+    widths = np.diff(bent)
     center = float(np.average(middles, weights=weights))
     between, within = np.average([(middles - center) ** 2, widths**2 / 12], axis=1, weights=weights)
     half = math.sqrt((between + within) / 2)
@@ -124,7 +128,8 @@ def _first_estimate(edges: np.ndarray, counts: np.ndarray, knee: float | None) -
 
 def _refined(before: Estimate, point: Total, rows: float, rows_noise: float) -> Estimate:
     """As if the values were normal, for which the point's length is `rows * exp(-variance / 2)`, in radians."""
-    unit, (x, y) = before.scale, point.values.tolist()
+    unit = before.scale
+    x, y = point.values.tolist()
     length = max(math.hypot(x, y), point.noise, 1e-9)
     angle_error = max(point.noise / length, 1e-9)
     trust = _trust(before.error / unit, angle_error)

@@ -24,7 +24,8 @@ class NumberAnswers:
 
     def __init__(self, values: np.ndarray, cohort: Cohort) -> None:
         self._cohort = cohort
-        self._given, self._is_missing = values, np.isnan(values)
+        self._given = values
+        self._is_missing = np.isnan(values)
         self._values = values.astype(np.float64)
         self._hide_the_few()
 
@@ -34,7 +35,8 @@ class NumberAnswers:
 
     def losses(self, part: Losses) -> np.ndarray:
         """A tiny client's people make one group at most, so its counts by range are all but lost."""
-        cohort, present = self._cohort, ~self._is_missing
+        cohort = self._cohort
+        present = ~self._is_missing
         hidden = cohort.people(present & (self.rounded(but_tiny=False)._values != self._given))
         of_counts = np.where(cohort.is_tiny, cohort.people(present), hidden)
         lost = np.array([hidden, of_counts, cohort.presence_losses(present)])
@@ -42,7 +44,8 @@ class NumberAnswers:
 
     def _hide_the_few(self) -> None:
         """Hides a column that few people have, and the few people who differ in a column that is else constant."""
-        cohort, values = self._cohort, self._values
+        cohort = self._cohort
+        values = self._values
         if (cohort.step == 1).all():
             return
         clients = np.flatnonzero((cohort.rows(~self._is_missing) > 0) & (cohort.step > 1))
@@ -81,7 +84,8 @@ class NumberAnswers:
     @cached_property
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         """Values, and the people that each stands for. Ranges are counted from these alone."""
-        cohort, present = self._cohort, ~np.isnan(self._values)
+        cohort = self._cohort
+        present = ~np.isnan(self._values)
         if cohort.is_noisy:
             return self._values[present], np.full(present.sum(), exact(np.array(cohort.weight)))
         rows, weights = self._shares(np.flatnonzero(present & (cohort.step == 1)[cohort.client]))
@@ -95,8 +99,10 @@ class NumberAnswers:
         return self._cohort.presence(~self._is_missing)
 
     def habits(self) -> np.ndarray:
-        cohort, rows = self._cohort, np.flatnonzero(~np.isnan(self._values))
-        values, client = self._values[rows], cohort.client[rows]
+        cohort = self._cohort
+        rows = np.flatnonzero(~np.isnan(self._values))
+        values = self._values[rows]
+        client = cohort.client[rows]
         counts = cohort.rows(rows)
         distinct = cohort.rows(rows[firsts(pair_codes(client, pd.factorize(values)[0]))])
         falls = cohort.rows(rows[1:][(np.diff(values) <= 0) & (np.diff(client) == 0)])
@@ -111,8 +117,10 @@ class NumberAnswers:
         return np.bincount(range_of(values, edges), people, len(edges) - 1)
 
     def moments(self, part: Moments) -> np.ndarray:
-        cohort, present = self._cohort, ~np.isnan(self._values)
-        values, client = self._values[present], cohort.client[present]
+        cohort = self._cohort
+        present = ~np.isnan(self._values)
+        values = self._values[present]
+        client = cohort.client[present]
         with np.errstate(over="ignore"):
             bent = values if part.knee is None else np.arcsinh(values / part.knee)
             z = np.clip((bent - part.center) / part.radius, part.low, part.high)

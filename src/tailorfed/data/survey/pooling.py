@@ -45,7 +45,9 @@ def blinded_losses(people: np.ndarray, part: Losses, cohort: Cohort) -> np.ndarr
 
     No client counts for enough by itself. The factor is the same at all members, and the server does not know it.
     """
-    policy, capped, is_tiny = cohort.policy, np.minimum(people, part.fewest - 1), cohort.is_tiny
+    policy = cohort.policy
+    capped = np.minimum(people, part.fewest - 1)
+    is_tiny = cohort.is_tiny
     lost = np.concatenate([capped[:, is_tiny].sum(axis=1), capped[:, ~is_tiny].sum(axis=1)])
     margins = lost - policy.share * (part.fewest - 0.5)
     key = hashlib.blake2b(policy.secret + part.model_dump_json().encode(), digest_size=4 * part.size).digest()

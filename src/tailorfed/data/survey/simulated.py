@@ -35,7 +35,8 @@ class Simulation:
     def run(self, inquiry: Inquiry[T], respondent: Respondent) -> T:
         interview = Interview(inquiry, self.terms.members)
         while question := interview.question:
-            total, noise = respondent.answer(question), 0.0
+            total = respondent.answer(question)
+            noise = 0.0
             if self._noise and question.sensitivity:
                 total, noise = self._noise.noised(question, total, self.terms.members)
             interview.receive(total, noise)
@@ -63,7 +64,8 @@ def shared_target(
         return SharedTarget(target)
 
     rule = CellRule(rule.fewest)  # under noise too: a simulation takes its classes as given by the task
-    simulation, rows = Simulation(members, rule), np.flatnonzero(is_known & (split != GIVEN_UP))
+    simulation = Simulation(members, rule)
+    rows = np.flatnonzero(is_known & (split != GIVEN_UP))
     cohort = Cohort.of(client[rows], _of(people, rows), simulation.policy)
     answers = ClassAnswers(target.values[rows], target.classes, cohort, split[rows] == TRAIN)
     found = simulation.run(find_classes(simulation.terms), Respondent(simulation.policy, lambda *_: answers))

@@ -43,7 +43,11 @@ class ColumnReader:
         predicting: bool = False,
         like: ColumnReader | None = None,
     ) -> None:
-        self.raw, self._reading, self._remarks, self._predicting, self._like = raw, reading, remarks, predicting, like
+        self.raw = raw
+        self._reading = reading
+        self._remarks = remarks
+        self._predicting = predicting
+        self._like = like
         self.units: dict[str, str] = {}
         self._numbers: dict[str, Readings] = {}
         self._dates: dict[str, Readings] = {}
@@ -186,7 +190,8 @@ class ColumnReader:
         return "category"
 
     def _are_numbers_with_slips(self, name: str, numbers: Readings) -> bool:
-        readable, cells = numbers.readable, numbers.cells
+        readable = numbers.readable
+        cells = numbers.cells
         share = np.average(readable, weights=cells.counts)
         others = cells.texts.filter(pa.array(~readable))
         if share < 0.5 or matching(others, r"\pL+[-. ]?\d.*").sum() >= 5:  # codes such as 250.1, V57 and E909

@@ -75,7 +75,8 @@ class Convention:
     def settle(self, name: str, readings: Readings) -> np.ndarray:
         """The value of each row."""
         cells = readings.cells
-        first, second = cells.per_row(readings.first, np.nan), cells.per_row(readings.second, np.nan)
+        first = cells.per_row(readings.first, np.nan)
+        second = cells.per_row(readings.second, np.nan)
         values = np.where(np.isnan(first), second, first)
         if self.given:
             chosen = first if self.given == self.ways[0] else second
@@ -118,7 +119,8 @@ class Convention:
 
 def assumed_mark_note(name: str, text: str, value: float) -> str:
     """Empty where nobody would be surprised, as at reading 1.234 as 1.234. Notes are stored, so it quotes no cell."""
-    mark, written = "," if "," in text else ".", re.sub(r"[^0-9]", "", text)
+    mark = "," if "," in text else "."
+    written = re.sub(r"[^0-9]", "", text)
     if abs(value) == float(written):
         return f"In column {shown(name)}, a number like 1{mark}234 was read as 1234."
     return f"In column {shown(name)}, a number like 1,234 was read as 1.234." if mark == "," else ""

@@ -106,7 +106,8 @@ def _days(text: str) -> tuple[float, float]:
         first, separator, second, year = found.groups()
         if separator == "." and len(year) == 2 and len(first + second) < 4:
             return math.nan, math.nan  # a version number, such as 1.2.10
-        day_first, month_first = _day_number(year, second, first), _day_number(year, first, second)
+        day_first = _day_number(year, second, first)
+        month_first = _day_number(year, first, second)
         if separator == "." and not math.isnan(day_first):
             return day_first, day_first  # nobody who writes dots puts the month first
         return day_first, month_first

@@ -127,7 +127,8 @@ def _checked(name: str, file: IO[bytes], encoding: str) -> str:
 
 
 def _invalid_line(file: IO[bytes], encoding: str) -> int | None:
-    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    decoder = codecs.getincrementaldecoder(encoding)()
+    line = 1
     for block in itertools.chain(_blocks(file), [b""]):
         try:
             decoder.decode(block, final=not block)

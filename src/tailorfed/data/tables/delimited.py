@@ -50,11 +50,13 @@ def find_dialect(origin: Origin, text: str, request: Request) -> tuple[Origin, s
         raise InputError(f"{origin.name} has no rows. Export it again.")
     delimiter = None if request.predicting else _given_delimiter(request.delimiter)
     if declared := _SEP_LINE.match(text):
-        delimiter, text = delimiter or declared[1], text[declared.end() :]
+        delimiter = delimiter or declared[1]
+        text = text[declared.end() :]
     text = text.rstrip("\n")
     head = text[:_HEAD_CHARACTERS].split("\n", _HEAD_LINES)[:_HEAD_LINES]
     if _mostly(bool(_END_THEN_COMMAS.search(line)) for line in head if line.strip()):
-        text, head = _END_THEN_COMMAS.sub("", text), [_END_THEN_COMMAS.sub("", line) for line in head]
+        text = _END_THEN_COMMAS.sub("", text)
+        head = [_END_THEN_COMMAS.sub("", line) for line in head]
     delimiter = delimiter or _detect_delimiter(head, request)
     check_shape(origin.name, text.count("\n"), 1)
     if delimiter == " ":
@@ -133,7 +135,9 @@ def _detect_delimiter(head: list[str], request: Request) -> str:
 
 def _joined_in_quotes(lines: list[str]) -> list[str]:
     """A line for each row, if an open quote is a cell of several lines. A row that never closes is left out."""
-    rows, parts, quotes = [], [], 0
+    rows = []
+    parts = []
+    quotes = 0
     for line in lines:
         parts.append(line)
         quotes += line.count('"')
@@ -153,7 +157,8 @@ def _split_line(line: str, delimiter: str) -> list[str]:
 def _split_quickly(origin: Origin, text: str, dialect: dict[str, Any]) -> Grid | None:
     """Arrow's reader for a long file that is regular after its first lines. None if it is anything else."""
     *head, body = text.split("\n", _HEAD_LINES)
-    delimiter, quote = dialect["delimiter"], dialect["quotechar"]
+    delimiter = dialect["delimiter"]
+    quote = dialect["quotechar"]
     if len(head) < _HEAD_LINES or not delimiter.isascii() or delimiter == " " or dialect["escapechar"]:
         return None
     content = body.encode() + b"\n"
@@ -236,7 +241,9 @@ def _records(origin: Origin, text: str, dialect: dict[str, Any]) -> _Records:
     reader = csv.reader(io.StringIO(text, newline="\n"), **dialect)
     rows: list[list[str]] = []
     lines: list[int] = []
-    done, widest, spans_lines = 0, 0, False
+    done = 0
+    widest = 0
+    spans_lines = False
     try:
         for row in reader:
             if row:

@@ -78,7 +78,8 @@ def _is_in_file_order(column: PlainColumn, owners: np.ndarray) -> bool:
     """Rising or falling, within each client."""
     order = np.argsort(owners, kind="stable")
     steps = np.diff(column.numbers[order])[np.diff(owners[order]) == 0]
-    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    rises = np.count_nonzero(steps > 0)
+    falls = np.count_nonzero(steps < 0)
     return bool(max(rises, falls) >= max(0.9 * (rises + falls), 5))
 
 

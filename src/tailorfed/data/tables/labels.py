@@ -24,7 +24,8 @@ def read_labels(raw: RawTable, schema: Schema, reading: Reading, remarks: Remark
         )
     goal = find_goal(raw, schema.target)
     reader = _reader(raw, goal, reading, remarks)
-    absent, cells = reader.absent(goal.column), reader.cells(goal.column)
+    absent = reader.absent(goal.column)
+    cells = reader.cells(goal.column)
     if schema.task == "classification" and not goal.comparison:
         texts = cells.per_row(np.array(cells.texts.to_pylist(), dtype=object), "")
         return np.where(absent & ~np.isin(texts, schema.classes), "", texts)

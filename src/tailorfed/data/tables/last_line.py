@@ -10,7 +10,8 @@ from tailorfed.data.tables.decoding import plain, wide_codec
 from tailorfed.data.tables.delimited import split_lines
 from tailorfed.data.tables.raw import Request
 
-_START_BYTES, _TAIL_BYTES = 1 << 12, 1 << 20
+_START_BYTES = 1 << 12
+_TAIL_BYTES = 1 << 20
 _LINES_ABOVE = 100
 
 
@@ -43,7 +44,8 @@ def _looks_cut(lines: list[str], request: Request) -> bool:
     is_open = lines[-1].endswith("\ufffd") or lines[-1].count('"') % 2 > lines[-2].count('"') % 2
     if is_open or len(last) < statistics.median(map(len, above)):
         return True
-    cell, others = last[-1], {row[-1] for row in above if len(row) == len(last)}
+    cell = last[-1]
+    others = {row[-1] for row in above if len(row) == len(last)}
     if cell in others or not others:
         return False
     is_word = not any(map(str.isdigit, cell))  # 12 is no sign of a cut where others have 120

@@ -78,14 +78,17 @@ def find_layout(grid: CellGrid, request: Request, remarks: Remarks) -> Layout:
         raise InputError(f"{name} has no rows. Export it again.")
     head = grid.rows(rows[:_HEAD_ROWS])
 
-    at, header = _header_place(head, request), None
+    at = _header_place(head, request)
+    header = None
     if at is None:
         names = _given_names(grid, rows, reach, request, remarks)
     else:
         names = list(head[at])
         if at:
             _say_skipped(grid, rows[:at], "above the header", remarks)
-        header, rows, head = int(rows[at]), rows[at + 1 :], head[at + 1 :]
+        header = int(rows[at])
+        rows = rows[at + 1 :]
+        head = head[at + 1 :]
         if _lacks_row_name(grid, header, rows, reach):
             names = ["rownames", *names[:-1]]
         if not all(_NUMBER_LIKE.fullmatch(text) for text in names if text):  # 0,1,2 may well be a row too
@@ -93,7 +96,8 @@ def find_layout(grid: CellGrid, request: Request, remarks: Remarks) -> Layout:
     units: Row = ()
     if len(head) > 1 and _is_units_row(head[0], head[1:]):
         _say_skipped(grid, rows[:1], "of units or column names", remarks)
-        rows, units = rows[1:], head[0]
+        rows = rows[1:]
+        units = head[0]
     width = max(place for place, text in enumerate(names, 1) if text)
     rows = _without_comments(grid, rows, width, remarks)
     rows = rows if grid.is_cut else _without_footer(grid, rows, filled, width, remarks)
@@ -187,7 +191,8 @@ def _without_repeated_header(grid: CellGrid, header: int, rows: np.ndarray, rema
 def _is_units_row(row: Row, below: list[Row]) -> bool:
     if all(re.fullmatch(r"[-:=_]*", cell) for cell in row):
         return True
-    over_values, over_nothing = [], []
+    over_values = []
+    over_nothing = []
     for cell, *column in zip(row, *below, strict=True):
         if _STARTS_AS_VALUE.match(cell) or (cell and cell in column):
             return False  # a row of data
@@ -267,7 +272,9 @@ def _check_widths(grid: CellGrid, rows: np.ndarray, reach: np.ndarray, named: in
 
 
 def _say_skipped(grid: CellGrid, rows: np.ndarray, why: str, remarks: Remarks) -> None:
-    name, word, lines = grid.origin.name, grid.origin.row_word, grid.lines[rows]
+    name = grid.origin.name
+    word = grid.origin.row_word
+    lines = grid.lines[rows]
     if len(lines := lines[lines >= grid.start]):
         remarks.tally(
             (name, why),

@@ -10,7 +10,10 @@ from tailorfed.data.tables.table import Table, Task
 from tailorfed.data.tables.values import as_categories, as_numbers
 
 # Below these numbers of people, a merely strong predictor is too often perfect by chance.
-_FEWEST_FOR_CLASSES, _FEWEST_OUTSIDE_LARGEST_CLASS, _FEWEST_FOR_NUMBERS, _PEOPLE_A_LEVEL = 100, 15, 40, 10
+_FEWEST_FOR_CLASSES = 100
+_FEWEST_OUTSIDE_LARGEST_CLASS = 15
+_FEWEST_FOR_NUMBERS = 40
+_PEOPLE_A_LEVEL = 10
 _FEWEST_DISTINCT = 12  # rows; among fewer, however often they repeat, some column always fits
 _MOST_SEPARATING = 2  # where more columns each part the classes, or nearly, the task is just easy
 _NEARLY = 0.15  # rows on the wrong side, as a share of those outside the largest class
@@ -18,7 +21,8 @@ _BY_RANGES = "each class has its own range of it"
 _SLIPS = 0.005  # typing errors that a certain leak may have, as a share of the rows outside the largest class
 _UNEXPLAINED = 1e-4  # of a numeric target's variance within clients: what rounding leaves
 _FEWEST_ROWS = 20
-_CORRELATION, _EXPLAINED = 0.85, 0.9
+_CORRELATION = 0.85
+_EXPLAINED = 0.9
 _BINS = 50
 
 
@@ -30,7 +34,8 @@ def certain_leaks(table: Table, rows: np.ndarray) -> dict[str, str]:
         return {}
     clients = np.zeros(len(rows), np.int64) if table.client is None else pd.factorize(table.client[rows])[0]
     people = rows if table.people is None else pd.factorize(table.people[rows])[0] * len(rows) + clients
-    target, leaks = table.target[rows], {}
+    target = table.target[rows]
+    leaks = {}
     for name, column in table.features.items():
         # One subject's measurements may lie on a line in time, and the time is known when predicting.
         if table.task == "regression" and "time" in set(name_words(str(name))) - set(name_words(table.target_name)):
@@ -48,7 +53,8 @@ def _nearly_separates(column: pd.Series, classes: np.ndarray) -> bool:
     if column.dtype.kind != "f" or column.notna().mean() < 0.5:
         return False
     present = column.notna().to_numpy()
-    x, classes = column.to_numpy()[present], classes[present]
+    x = column.to_numpy()[present]
+    classes = classes[present]
     return _misfits_of_ranges(x, classes) < _NEARLY * (len(classes) - np.bincount(classes).max())
 
 
@@ -75,7 +81,10 @@ def _certain_leak(
         return "each of its values has only one value of the target"
     if numbers is None or column.dtype.kind == "M" or not is_mostly_present:
         return None
-    x, y, clients, people = numbers[present], target[present], clients[present], people[present]
+    x = numbers[present]
+    y = target[present]
+    clients = clients[present]
+    people = people[present]
     # Row numbers follow the target in any table that was sorted by it.
     is_counter = (x % 1 == 0).all() and _count(clients * (len(levels) + 1) + levels[present]) >= 0.99 * _count(people)
     if is_class:
@@ -97,7 +106,8 @@ def possible_leak(column: pd.Series, target: np.ndarray, task: Task) -> str | No
     groups = as_categories(column)[0] if numbers is None else _bins(numbers)
     if numbers is not None:
         present = ~np.isnan(numbers)
-        x, y = numbers[present], target[present]
+        x = numbers[present]
+        y = target[present]
         if len(x) >= _FEWEST_ROWS and np.ptp(x) > 0 and np.ptp(y) > 0:
             if task == "regression" and abs(correlation := np.corrcoef(x, y)[0, 1]) >= _CORRELATION:
                 return f"correlation {correlation:.2f}"
@@ -118,7 +128,8 @@ def _centered(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Of the least-squares line."""
-    x, y = x - x.mean(), y - y.mean()
+    x = x - x.mean()
+    y = y - y.mean()
     spread = x @ x
     return y - x * ((x @ y) / spread) if spread > 0 else y
 
@@ -179,7 +190,8 @@ def _explained_variance(groups: np.ndarray, values: np.ndarray) -> float:
 
 def _explained_classes(groups: np.ndarray, classes: np.ndarray) -> float:
     """The same measure for the classes' one-hot vectors, whose sum of squares is the Gini impurity."""
-    rows, totals = len(classes), np.bincount(classes)
+    rows = len(classes)
+    totals = np.bincount(classes)
     if rows - totals.max() < 5:
         return 0.0
     groups = pd.factorize(groups)[0]

@@ -25,7 +25,8 @@ from tailorfed.data.tables.table import Kind, Remarks
 from tailorfed.data.tables.target import check_finite, compare
 from tailorfed.errors import InputError
 
-SAMPLE_CELLS, FEWEST_SAMPLED = 100_000, 2_000
+SAMPLE_CELLS = 100_000
+FEWEST_SAMPLED = 2_000
 _VARIETY, _TARGET_VARIETY = 32, 4 * limits.MOST_CLASSES  # a class may have several spellings
 _ROWS_AT_ONCE = ROWS_LOOKED_AT
 _ONLY_CLIENT = "0"
@@ -47,7 +48,8 @@ class LongTable:
         remarks: Remarks,
         kind_of: Callable[[ColumnReader, str], Kind],
     ) -> None:
-        self.roles, self.reading = roles, reading
+        self.roles = roles
+        self.reading = reading
         of_rough = _sample(rough, roles, [roles.goal.column, roles.time or ""])
         like = ColumnReader(rough.take(of_rough), reading, Remarks())
         self._pieces = Pieces(read.complete_pieces(rough, roles, reading, remarks, like))
@@ -73,7 +75,8 @@ class LongTable:
         """Rows that show every class, and the target's range; and their values, as `read_values` gives them."""
         ends = [self._rows.ask(f"SELECT rowid - 1, {end}(label) FROM rows")[0][0] for end in ("min", "max")]
         raw = self._pieces.take(np.array([*self._sampled, *ends, *also]))
-        reader, target = ColumnReader(raw, self.reading, Remarks(), like=self._like), self.roles.goal.column
+        reader = ColumnReader(raw, self.reading, Remarks(), like=self._like)
+        target = self.roles.goal.column
         values = reader.read(self.kinds)
         return reader, values, values[target] if self.kinds[target] == "number" else None
 
@@ -116,7 +119,9 @@ class LongTable:
         return dict(zip(counts, places.tolist(), strict=True))
 
     def _keep(self, reader: ColumnReader) -> None:
-        raw, goal, values = reader.raw, self.roles.goal, reader.read(self.kinds)
+        raw = reader.raw
+        goal = self.roles.goal
+        values = reader.read(self.kinds)
         numbers = values[goal.column] if self.kinds[goal.column] == "number" else None
         check_finite(raw, goal, numbers)
         labels = compare(reader, goal, numbers).astype(np.float64) if goal.comparison else values[goal.column]

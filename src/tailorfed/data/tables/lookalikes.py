@@ -20,9 +20,14 @@ from tailorfed.data.owners import first_rows, number_in_order
 from tailorfed.data.tables import column_names
 from tailorfed.data.tables.plain_column import PlainColumn
 
-_SEARCHED_ROWS, _PROBES, _MOST_COLUMNS, _PAIRED_COLUMNS = 2000, 128, 48, 12
+_SEARCHED_ROWS = 2000
+_PROBES = 128
+_MOST_COLUMNS = 48
+_PAIRED_COLUMNS = 12
 _MANY_VALUES = 12
-_FEWEST_GROUPS, _FEWEST_PER_CLIENT, _GROUPS_PER_CLASS = 20, 8, 3
+_FEWEST_GROUPS = 20
+_FEWEST_PER_CLIENT = 8
+_GROUPS_PER_CLASS = 3
 _FEW_ROWS, _MOST_ROWS_EACH = 5, 40  # of one group
 _MOST_ROWS_FOR_DISTANCES = 20_000
 _LEAST_REPEATS = 0.2  # the share of rows that are not the first of their group
@@ -128,19 +133,22 @@ def _equal_in_some(x: np.ndarray, owners: np.ndarray, is_fine: np.ndarray) -> It
     """Two columns that agree together more often than by chance, with those that then agree too."""
     codes = [_joint(owners, column) for column in x.T]
     repeating = [place for place, own in enumerate(codes) if own.max() + 1 <= (1 - _LEAST_REPEATS) * len(x)]
-    pairs, possible = {place: _pairs(codes[place]) for place in repeating}, _pairs(owners)
+    pairs = {place: _pairs(codes[place]) for place in repeating}
+    possible = _pairs(owners)
     excess = {
         (one, other): _pairs(_joint(codes[one], codes[other])) * possible / (pairs[one] * pairs[other])
         for one, other in combinations(repeating[:_PAIRED_COLUMNS], 2)
         if is_fine[one]
     }
     for start in sorted((pair for pair in excess if excess[pair] >= 1.5), key=lambda pair: -excess[pair])[:3]:
-        places, groups = list(start), _joint(*(codes[place] for place in start))
+        places = list(start)
+        groups = _joint(*(codes[place] for place in start))
         for place in (place for place in repeating if place not in start):
             finer = _joint(groups, codes[place])
             by_chance = pairs[place] / possible
             if _pairs(finer) >= (0.6 + 0.4 * by_chance) * _pairs(groups):
-                places, groups = [*places, place], finer
+                places = [*places, place]
+                groups = finer
         yield _Likeness(np.array(places), np.ones(len(places)), 0.0)
 
 
@@ -156,7 +164,8 @@ def _near_in_most(x: np.ndarray, owners: np.ndarray, is_measured: np.ndarray) ->
         distances, near = KDTree(points).query(points[probes], k=min(_MOST_ROWS_EACH, len(x) // 4) + 1)
         distances = distances[:, 1:].clip(1e-4, np.linalg.norm(weights) / 2)
         steps = distances[:, 1:] / distances[:, :-1]
-        last, is_apart = steps.argmax(axis=1), steps.max(axis=1) >= _GAP
+        last = steps.argmax(axis=1)
+        is_apart = steps.max(axis=1) >= _GAP
         if is_apart.mean() >= 2 * _LEAST_REPEATS:
             inside, outside = (distances[np.arange(len(probes)), last + step][is_apart] for step in (0, 1))
             radius = float(np.sqrt(np.median(inside) * np.median(outside)))
@@ -167,7 +176,8 @@ def _near_in_most(x: np.ndarray, owners: np.ndarray, is_measured: np.ndarray) ->
 
 def _holds(likeness: _Likeness, x: np.ndarray, owners: np.ndarray, target: PlainColumn, rows: np.ndarray) -> bool:
     groups = likeness.groups(x, owners)
-    sizes, firsts = np.bincount(groups), first_rows(groups)
+    sizes = np.bincount(groups)
+    firsts = first_rows(groups)
     classes = len(target.distinct) if target.kind == "category" else 0
     fewest = len(np.unique(owners)) * max(_FEWEST_PER_CLIENT, _GROUPS_PER_CLASS * classes * (classes > 2))
     if len(sizes) < max(fewest, _FEWEST_GROUPS) or len(sizes) > (1 - _LEAST_REPEATS) * len(x):
@@ -193,14 +203,16 @@ def _holds(likeness: _Likeness, x: np.ndarray, owners: np.ndarray, target: Plain
 def _share_the_target(target: PlainColumn, rows: np.ndarray, groups: np.ndarray, neighbours: np.ndarray) -> bool:
     """Much more than with the nearest other group, of which `neighbours` has a row for each group."""
     y = (target.numbers if target.kind == "category" else _rank(target))[rows]
-    firsts, lasts = first_rows(groups), len(groups) - 1 - first_rows(groups[::-1])
+    firsts = first_rows(groups)
+    lasts = len(groups) - 1 - first_rows(groups[::-1])
     is_several = firsts != lasts
 
     def distance(others: np.ndarray) -> np.ndarray:
         apart = np.abs(y[firsts] - y[others])[is_several]
         return np.minimum(apart, 1)
 
-    within, between = distance(lasts), distance(neighbours)
+    within = distance(lasts)
+    between = distance(neighbours)
     gain = between - within
     is_sure = gain.mean() * np.sqrt(len(gain)) > _SURE * gain.std()
     return bool(is_sure and within.mean() <= 0.7 * between.mean())

@@ -43,7 +43,8 @@ class NewClientTable:
         )
         self._raw = mend(open_source(source, request, Remarks()), reading).keep(kept)
         self._reader = ColumnReader(self._raw, reading, Remarks())
-        self._group, self._time = group, time
+        self._group = group
+        self._time = time
 
     def people(self, y: np.ndarray, copies: np.ndarray | None) -> np.ndarray | None:
         """A number for each row. Where the table lacks the run's column, one is looked for."""

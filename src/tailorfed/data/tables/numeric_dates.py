@@ -48,9 +48,11 @@ def dates_in_periods(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
     """Months, quarters and weeks, as 202401, 2024Q1 and 2024-W05. Only the name tells the first from a postcode."""
     for column in columns:
         if _lies_within(column, 1900_01, 2099_12) and column_names.is_period(column.name):
-            values, texts = column.distinct, pa.array(column.distinct.astype(np.int64).astype(str).tolist())
+            values = column.distinct
+            texts = pa.array(column.distinct.astype(np.int64).astype(str).tolist())
         elif column.texts and matching(pa.array(column.texts[:1]), PERIOD).all():
-            values, texts = np.arange(len(column.texts)), pa.array(column.texts)
+            values = np.arange(len(column.texts))
+            texts = pa.array(column.texts)
         else:
             continue
         if matching(texts, PERIOD).all():
@@ -84,7 +86,8 @@ def _lies_within(column: PlainColumn, low: int, high: int) -> bool:
 def _joined(found: dict[str, PlainColumn]) -> PlainColumn:
     months = (found["year"].numbers - 1970) * 12 + found["month"].numbers - 1
     starts = np.nan_to_num(months).astype("datetime64[M]").astype("datetime64[s]").astype(np.float64)
-    seconds, used = np.where(np.isnan(months), np.nan, starts), ["year", "month"]
+    seconds = np.where(np.isnan(months), np.nan, starts)
+    used = ["year", "month"]
     for part, first, length in (("day", 1, _DAY), ("hour", 0, _DAY / 24)):
         if part not in found:
             break

@@ -21,7 +21,8 @@ def opened(
         column.model_copy(update={"flag_other": True}) if column.kind == "category" else column
         for column in encoder.columns
     ]
-    used, quiet = {column.name for column in columns}, []
+    used = {column.name for column in columns}
+    quiet = []
     for name in map(str, first_rows.columns):
         values = first_rows[name].dropna().unique()
         if name in used or len(values) > 1 or first_rows[name].dtype.kind == "M":

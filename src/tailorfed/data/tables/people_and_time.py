@@ -41,7 +41,8 @@ def with_people_and_time(
     """
     if options.edition == FIRST_EDITION:
         return table
-    raw, notes = reader.raw, list[str]()
+    raw = reader.raw
+    notes = list[str]()
     owners = np.zeros(len(raw), np.int64) if table.client is None else pd.factorize(table.client)[0].astype(np.int64)
     columns = list(_columns(table, reader, roles))
     copies = _copies(table, columns, owners)

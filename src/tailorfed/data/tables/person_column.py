@@ -16,10 +16,14 @@ from tailorfed.data.tables.spelling import listed, shown
 # A stand-in is a trait, such as a birth date, that tells people apart where no ID does.
 Verdict = Literal["person", "stand-in", "unclear"] | None
 
-_MOST_CANDIDATES, _MOST_COLUMNS = 24, 128
+_MOST_CANDIDATES = 24
+_MOST_COLUMNS = 128
 _FEW_ROWS, _SOME_ROWS = 5, 20  # of one person
-_DAY, _DAYS_OF_A_GENERATION, _DAYS_TO_1985 = 86_400, 7305, 5479
-_FEWEST_VALUES, _MANY_VALUES = 5, 12
+_DAY = 86_400
+_DAYS_OF_A_GENERATION = 7305
+_DAYS_TO_1985 = 5479
+_FEWEST_VALUES = 5
+_MANY_VALUES = 12
 _MOST_VALUES_OF_A_MEASURE = 100  # such as an age or a pulse
 
 
@@ -80,12 +84,19 @@ def find_person_column(
 def other_names(person: Candidate, columns: Sequence[PlainColumn], owners: np.ndarray) -> list[str]:
     """The columns that only name the same people again, such as a surname beside an ID."""
     names = []
-    for column in columns if person.repeats else ():
-        is_name = column.kind == "category" or (column.is_whole and column_names.hint(column.name) in ("person", "id"))
-        if column is not person.column and is_name and len(column.distinct) >= max(0.8 * person.values, _FEWEST_VALUES):
-            other = Candidate(column, owners, person.rows)
-            if other.groups >= 0.9 * person.groups and other.hint != "thing" and person.lies_within(other):
-                names.append(column.name)
+    if person.repeats:
+        for column in columns:
+            is_name = column.kind == "category" or (
+                column.is_whole and column_names.hint(column.name) in ("person", "id")
+            )
+            if (
+                column is not person.column
+                and is_name
+                and len(column.distinct) >= max(0.8 * person.values, _FEWEST_VALUES)
+            ):
+                other = Candidate(column, owners, person.rows)
+                if other.groups >= 0.9 * person.groups and other.hint != "thing" and person.lies_within(other):
+                    names.append(column.name)
     return names
 
 

@@ -36,7 +36,8 @@ class Companion:
     @property
     def is_personal(self) -> bool:
         """It looks like a sex, a birth date, an age or a height."""
-        column, values = self.column, self.column.distinct
+        column = self.column
+        values = self.column.distinct
         if self.weight < 1:
             return False
         is_small_number = column.kind == "number" and len(values) > 4 and 10 < values[-1] < _TALLEST
@@ -54,13 +55,16 @@ class Candidate:
 
     def __init__(self, column: PlainColumn, owners: np.ndarray, rows: np.ndarray) -> None:
         """Only these `rows` are looked at."""
-        self.column, self.name, self.hint = column, column.name, column_names.hint(column.name)
+        self.column = column
+        self.name = column.name
+        self.hint = column_names.hint(column.name)
         self.rows = rows[~np.isnan(column.numbers[rows])]
         self._owners = owners[self.rows]
         self._values, self._distinct = pd.factorize(column.numbers[self.rows])
         self._groups = pd.factorize(self._owners * len(self._distinct) + self._values)[0]
         self._sizes = np.bincount(self._groups)
-        self.groups, self.values = len(self._sizes), len(self._distinct)
+        self.groups = len(self._sizes)
+        self.values = len(self._distinct)
         self.repeats = len(self.rows) - self.groups
         self.rows_each = len(self.rows) / max(self.groups, 1)
 
@@ -186,7 +190,8 @@ class Candidate:
     def _unrelated(self) -> Pairs:
         """Those rows, each with a row of another group of its client."""
         first = np.resize(np.searchsorted(self.rows, self._same[0]), _MOST_PAIRS)
-        sizes, client = self._client_sizes, self._owners[first]
+        sizes = self._client_sizes
+        client = self._owners[first]
         places = (np.cumsum(sizes) - sizes)[client] + np.random.default_rng(1).integers(sizes[client])
         second = np.argsort(self._owners, kind="stable")[places]
         differ = self._groups[first] != self._groups[second]
@@ -213,7 +218,8 @@ class Candidate:
 
 
 def _known(column: PlainColumn, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-    first, second = column.numbers[pairs[0]], column.numbers[pairs[1]]
+    first = column.numbers[pairs[0]]
+    second = column.numbers[pairs[1]]
     known = ~(np.isnan(first) | np.isnan(second))
     return first[known], second[known]
 

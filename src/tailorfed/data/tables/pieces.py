@@ -41,7 +41,8 @@ class Pieces:
 
     def add(self, piece: RawTable) -> None:
         arrays = [*piece.columns.values(), pa.array(piece.origin_of), pa.array(piece.lines)]
-        batch, packed = pa.record_batch(arrays, [*piece.columns, "", ""]), pa.BufferOutputStream()
+        batch = pa.record_batch(arrays, [*piece.columns, "", ""])
+        packed = pa.BufferOutputStream()
         with pa.ipc.new_stream(packed, batch.schema) as writer:
             writer.write(batch)
         bare = replace(piece, columns={}, origin_of=np.zeros(0, np.int64), lines=np.zeros(0, np.int64))
@@ -71,14 +72,17 @@ class Pieces:
         if self.rows <= size:
             return np.arange(self.rows)
         drawn = np.random.default_rng(0).choice(self.rows, size, replace=False)
-        first, more, done = self.take(drawn), [], 0
+        first = self.take(drawn)
+        more = []
+        done = 0
         shown = {name: Counter(_texts(first, name).to_pylist()) for name in variety}
         for piece in self:
             is_spare = ~np.isin(done + np.arange(len(piece)), drawn)
             for name, counts in shown.items():
                 if len(counts) > variety[name]:
                     continue
-                texts, common = _texts(piece, name), [text for text, count in counts.items() if count > 1]
+                texts = _texts(piece, name)
+                common = [text for text, count in counts.items() if count > 1]
                 is_common = pc.is_in(texts, pa.array(common, pa.string())).to_numpy(zero_copy_only=False)
                 rows = np.flatnonzero(is_spare & ~is_common)
                 for row, text in zip(rows.tolist(), texts.take(rows).to_pylist(), strict=True):
@@ -121,9 +125,11 @@ def _file_pieces(path: Path, request: Request, remarks: Remarks, is_growing: boo
     with tempfile.SpooledTemporaryFile(PIECE_BYTES) as copy:
         start = end = b""
         for block in unpacked_blocks(path):
-            start, end = start or block[:8], (end + block[-8:])[-8:]
+            start = start or block[:8]
+            end = (end + block[-8:])[-8:]
             copy.write(block)
-        format, size = format_of(path, start, end), copy.tell()
+        format = format_of(path, start, end)
+        size = copy.tell()
         if format in ("delimited", "arff") and (waiting := unfinished_bytes(copy, request, is_growing=is_growing)):
             remarks.notes.append(f"The last line of {path} may be half written, and waits until it has a line end.")
             copy.truncate(size := size - waiting)
@@ -143,7 +149,8 @@ def _with_columns_of(top: RawTable, pieces: Iterable[RawTable]) -> Iterator[RawT
     for piece in pieces:
         if piece.name not in files:  # it was skipped
             continue
-        piece, columns = piece.with_keys(top.origins[files[piece.name]].keys), {}
+        piece = piece.with_keys(top.origins[files[piece.name]].keys)
+        columns = {}
         for name, model in top.columns.items():
             column = piece.columns[found] if (found := piece.find(name)) is not None else pa.nulls(len(piece))
             columns[name] = column if column.type == model.type else as_text(column, name, piece.name)
@@ -152,13 +159,15 @@ def _with_columns_of(top: RawTable, pieces: Iterable[RawTable]) -> Iterator[RawT
 
 def _gathered(pieces: Iterable[RawTable]) -> Iterator[RawTable]:
     """Small files are read faster together."""
-    parts, size = [], 0
+    parts = []
+    size = 0
     for piece in pieces:
         parts.append(piece)
         size += sum(column.nbytes for column in piece.columns.values())
         if size >= PIECE_BYTES // 2:
             yield _joined(parts)
-            parts, size = [], 0
+            parts = []
+            size = 0
     if parts:
         yield _joined(parts)
 

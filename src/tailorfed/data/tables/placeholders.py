@@ -52,7 +52,8 @@ def _among_numbers(numbers: np.ndarray) -> list[float]:
     others = values[~is_code]
     if len(others) < 2 or (others % 10 == 9).mean() > 0.5:  # prices such as 199, 499 and 999
         return []
-    low, high = others[0], others[-1]
+    low = others[0]
+    high = others[-1]
     found = []
     for value, count, is_minor in zip(values[is_code], counts[is_code], is_companion[is_code], strict=True):
         # A short code is often a true value, and so is one that only a single row has.

@@ -29,7 +29,8 @@ def read_for_prediction(
 ) -> NewRows:
     """One row of inputs for each row of `source`, in order. Columns that the encoder does not use are ignored,
     but for the target of `labels_of`."""
-    remarks, reading = Remarks(), encoder.reading
+    remarks = Remarks()
+    reading = encoder.reading
     names = tuple(column.name for column in encoder.columns)
     targets = possible_columns(labels_of.target) if labels_of else ()
     request = Request(

@@ -46,12 +46,16 @@ def read_table(source: Path | pd.DataFrame | Mapping[Any, pd.DataFrame], options
     raw, headers = open_sites(source, request, options, remarks)
     roles = find_roles(raw, options)
     _check_roles_in_every_file(roles, headers if request.may_lack else {})
-    dictionary, task, kind_of = None, options.task, partial(feature_kind, options=options)
+    dictionary = None
+    task = options.task
+    kind_of = partial(feature_kind, options=options)
     if options.dictionary:
         from tailorfed.data.sites.simulated_dictionary import SimulatedDictionary  # it builds on this package
 
         dictionary = SimulatedDictionary(roles, options, remarks)
-        roles, task, kind_of = dictionary.roles, dictionary.task, partial(dictionary.kind_of)
+        roles = dictionary.roles
+        task = dictionary.task
+        kind_of = partial(dictionary.kind_of)
     raw, reading = mended_as_asked(raw, given_reading(raw, roles, options), options)
     raw, clients = complete_rows(raw, roles, reading, remarks)
 
@@ -85,7 +89,8 @@ def read_values(
     reader: ColumnReader, roles: Roles, kinds: dict[str, Kind], task: Task | None
 ) -> tuple[dict[str, Any], np.ndarray | None]:
     """Of the features, whose `kinds` are given, and the time; then the target's, if it holds numbers."""
-    target, kinds = roles.goal.column, with_target_and_time(reader, roles, kinds, task)
+    target = roles.goal.column
+    kinds = with_target_and_time(reader, roles, kinds, task)
     values = reader.read(kinds)
     return values, values[target] if kinds[target] == "number" else None
 
@@ -231,7 +236,8 @@ def complete_pieces(
     for raw in pieces:
         if roles.client is None:
             check_one_file_each(raw)
-        reader, keep = ColumnReader(raw, reading, Remarks(), like=like), np.ones(len(raw), dtype=bool)
+        reader = ColumnReader(raw, reading, Remarks(), like=like)
+        keep = np.ones(len(raw), dtype=bool)
         for role in left:
             column = needed[role] or ""
             names = client_texts(raw, column) if role == "client" else None

@@ -23,10 +23,12 @@ def read_marks(archive: zipfile.ZipFile, sheet: Any) -> SheetMarks:
     from openpyxl.utils import coordinate_to_tuple, range_boundaries
     from openpyxl.xml.functions import iterparse
 
-    marks, part = SheetMarks(), sheet._worksheet_path
+    marks = SheetMarks()
+    part = sheet._worksheet_path
     if not _FORMULA_OR_MERGE.search(archive.read(part)):
         return marks
-    zeros, has_results = [], False
+    zeros = []
+    has_results = False
     for _, element in iterparse(archive.open(part)):
         tag = element.tag.rpartition("}")[2]
         if tag == "mergeCell":
@@ -34,7 +36,8 @@ def read_marks(archive: zipfile.ZipFile, sheet: Any) -> SheetMarks:
         elif tag == "row":
             element.clear()
         elif tag == "c" and element.get("r") and element.find("{*}f") is not None:
-            value, place = element.findtext("{*}v"), coordinate_to_tuple(element.get("r"))
+            value = element.findtext("{*}v")
+            place = coordinate_to_tuple(element.get("r"))
             if value == "0":
                 zeros.append(place)
             elif value or element.get("t") in ("str", "inlineStr"):  # a formula may give empty text

@@ -55,7 +55,8 @@ def origin_of(path: Path) -> Origin:
 def read_content(path: Path, content: bytes, request: Request, remarks: Remarks) -> RawTable:
     if not content or content.isspace():
         raise InputError(f"{path} is empty. Export it again.")
-    origin, format = origin_of(path), format_of(path, content, content)
+    origin = origin_of(path)
+    format = format_of(path, content, content)
     if format == "parquet":
         return read_parquet(origin, content)
     if format == "workbook":
@@ -124,7 +125,9 @@ def _read_folder(folder: Path, request: Request, remarks: Remarks, read_file: Re
 
     of_files = Remarks()
     txt_may_be_prose = any(split_name(path)[1] != ".txt" for path in paths)
-    parts, rows, size = [], 0, 0
+    parts = []
+    rows = 0
+    size = 0
     for path in paths:
         may_be_prose = txt_may_be_prose and split_name(path)[1] == ".txt"
         part = (

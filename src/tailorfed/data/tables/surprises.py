@@ -25,7 +25,8 @@ def describe_surprises(
     Args:
         values: By column: numbers, or dates as days since 1970, with NaN for missing; texts, with "" for missing.
     """
-    said, never_missing = [], []
+    said = []
+    never_missing = []
     for column in columns:
         if column["kind"] == "text":
             continue
@@ -65,7 +66,8 @@ def _is_far(column: Column, numbers: np.ndarray) -> np.ndarray:
             bent = numbers if scaling["knee"] is None else np.arcsinh(numbers / scaling["knee"])
             far &= np.abs(bent - scaling["center"]) > _FAR * scaling["scale"]
     if usual := column.get("usual"):  # a rare 1 among zeros is many scales away, and yet was trained on
-        beyond, width = np.maximum(usual[0] - numbers, numbers - usual[1]), usual[1] - usual[0]
+        beyond = np.maximum(usual[0] - numbers, numbers - usual[1])
+        width = usual[1] - usual[0]
         far &= beyond > _BEYOND_USUAL * width
         far |= beyond > _FAR_BEYOND_USUAL * width
     return far

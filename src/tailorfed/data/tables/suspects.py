@@ -93,7 +93,8 @@ def _some_of(rows: np.ndarray) -> np.ndarray:
 
 def warnings_on(table: Table, rows: np.ndarray, encoder: TableEncoder) -> list[str]:
     """Of columns that may leak the target. These need the training `rows`, and so are found where the rows are."""
-    rows, leaks = _some_of(rows), []
+    rows = _some_of(rows)
+    leaks = []
     for name in (column.name for column in encoder.columns if column.kind != "text"):
         if evidence := possible_leak(table.features[name].iloc[rows], table.target[rows], table.task):
             leaks.append((name, evidence))

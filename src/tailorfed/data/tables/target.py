@@ -118,10 +118,12 @@ def make_target(
     if target.task == "classification":
         _check_classes(raw, goal, target, numbers is not None, remarks)
         found = f"{len(target.classes):,} classes"
-        doubtful, other = numbers is not None and len(target.classes) > 2, "regression"
+        doubtful = numbers is not None and len(target.classes) > 2
+        other = "regression"
     else:
         found = "numbers"
-        doubtful, other = bool((target.values % 1 == 0).all()), "classification"
+        doubtful = bool((target.values % 1 == 0).all())
+        other = "classification"
     mend = f" If that is wrong, add --task {other}." if doubtful and task is None else ""
     remarks.notes.append(f"Task: {target.task}. The target {shown(goal.name)} has {found}.{mend}")
     return target

@@ -24,16 +24,19 @@ def text_pieces(origin: Origin, file: IO[bytes], size: int, request: Request, re
     """Of about `size` characters each."""
     codec = find_codec(origin.name, file, request.encoding, remarks)
     file.seek(0)
-    head, done = "", 0
+    head = ""
+    done = 0
     for records, is_last in _batches(_records(origin.name, io.TextIOWrapper(file, codec)), size):
-        text, shift = "".join(records), done - head.count("\n")
+        text = "".join(records)
+        shift = done - head.count("\n")
         if not head:
             check_is_text(origin.name, text)
         grid = read_delimited(replace(origin, shift=shift), plain(head + text), request)
         grid = replace(grid, start=done + 1 if head else 0, is_cut=not is_last)
         yield find_table(grid, request, remarks)
         request = replace(request, delimiter=grid.origin.delimiter)
-        head, done = head or "".join(next(_batches(records, 0))[0]), done + text.count("\n")
+        head = head or "".join(next(_batches(records, 0))[0])
+        done = done + text.count("\n")
 
 
 def _records(name: str, text: IO[str]) -> Iterator[str]:
@@ -56,9 +59,13 @@ def _batches(records: Iterable[str], size: int) -> Iterator[tuple[list[str], boo
     characters = filled = 0
     for record in records:
         batch.append(record)
-        characters, filled = characters + len(record), filled + bool(_FILLED.search(record))
+        characters = characters + len(record)
+        filled = filled + bool(_FILLED.search(record))
         if characters >= size and filled >= _FEWEST_RECORDS:
             if full:
                 yield full, False
-            full, batch, characters, filled = batch, [], 0, 0
+            full = batch
+            batch = []
+            characters = 0
+            filled = 0
     yield full + batch, True

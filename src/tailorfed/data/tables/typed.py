@@ -42,7 +42,8 @@ def parquet_pieces(origin: Origin, file: IO[bytes], cells: int) -> Iterator[RawT
     import pyarrow.parquet
 
     with _as_parquet(origin):
-        opened, done = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False), 0
+        opened = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+        done = 0
         limits.check_shape(origin.name, 1, len(opened.schema))
         if not opened.metadata.num_rows:
             yield _as_raw(origin, opened.read(), 0)
@@ -62,7 +63,8 @@ def _as_parquet(origin: Origin) -> Iterator[None]:
 
 def _as_raw(origin: Origin, table: pa.Table | pa.RecordBatch, rows_before: int) -> RawTable:
     kept = [place for place, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
-    names, columns = [table.column_names[place].strip() for place in kept], [_plain(table[place]) for place in kept]
+    names = [table.column_names[place].strip() for place in kept]
+    columns = [_plain(table[place]) for place in kept]
     return RawTable.of(replace(origin, row_word="row"), names, columns, rows_before + 1 + np.arange(table.num_rows))
 
 

@@ -47,7 +47,8 @@ def with_warm_up_people(table: Table, owners: np.ndarray, options: DataOptions) 
         found = find_person_column(list(columns.values()), target, owners, distinct_rows)
         if found is None or found.question:
             return WarmUpPeople(table)
-        name, not_inputs = found.name, found.not_inputs
+        name = found.name
+        not_inputs = found.not_inputs
     is_unnamed = np.isnan(columns[name].numbers)
     people = number_in_order(owners, np.nan_to_num(columns[name].numbers), np.where(is_unnamed, rows, -1))
     are_clients = people.max() + 1 == len(np.unique(owners))

@@ -124,12 +124,15 @@ def _filled_rows(name: str, sheet: Any) -> Rows:
 
 def _fill_merged_cells(name: str, rows: Rows, marks: SheetMarks) -> None:
     """A file holds the value of merged cells only in the first. One that is alone in its row is a title or remark."""
-    widest, last, visited = max(map(len, rows.values()), default=0), max(rows, default=0), 0
+    widest = max(map(len, rows.values()), default=0)
+    last = max(rows, default=0)
+    visited = 0
     for left, top, right, bottom in marks.merged:
         first = rows.get(top, [])
         if len(first) < left or first[left - 1] is None:
             continue
-        right, bottom = min(right, widest), min(bottom, last)
+        right = min(right, widest)
+        bottom = min(bottom, last)
         if right > left and sum(value is not None for value in first) == 1:
             continue
         visited += (bottom - top + 1) * (right - left + 1)

@@ -24,7 +24,10 @@ class Client:
     """`x` is flat, and `y` holds class numbers or standardized numbers. With a `time`, the rows are in its order."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, time: np.ndarray | None, seed: int) -> None:
-        self._x, self._y, self._time, self._seed = x, y, time, seed
+        self._x = x
+        self._y = y
+        self._time = time
+        self._seed = seed
         self._rng = np.random.default_rng(seed)
         self.rows = len(y)
         self._period = np.zeros(self.rows, int) if time is None else even_periods(time)
@@ -67,8 +70,10 @@ class Client:
 
     def adopt(self, basis: Basis, edges: np.ndarray, output_of: np.ndarray | None) -> Products:
         """`edges` cut the labels into strata. `output_of` gives each class its output, and is None for numbers."""
-        self._basis, self._terms = basis, basis(self._x)
-        self._stratum, self._strata = np.searchsorted(edges, self._y), len(edges) + 1
+        self._basis = basis
+        self._terms = basis(self._x)
+        self._stratum = np.searchsorted(edges, self._y)
+        self._strata = len(edges) + 1
         self._numeric = output_of is None
         if output_of is None:
             self._labels = np.clip(self._y, -CLIP, CLIP).astype(np.float32)[:, None]
@@ -93,7 +98,8 @@ class Client:
     def try_own_models(self) -> int:
         """Beside the shared model: models of this client's labels, and of what the shared one gets wrong here."""
         ends = np.minimum(self._basis.ends[:3], _MOST_OWN_TERMS).tolist()
-        terms, experts = self._terms[:, : ends[-1]], [self._scores]
+        terms = self._terms[:, : ends[-1]]
+        experts = [self._scores]
         exact = terms.astype(np.float64)
         fitted = np.hstack([self._labels, self._residuals])
         ridge = Ridge.fit(Products(exact.T @ exact, exact.T @ fitted), _OWN_PENALTY)
@@ -163,7 +169,8 @@ class Client:
         return self._answer(question, self._features(question), panel, counts, belongs, np.eye(counts.shape[1]))
 
     def against_own_past(self, question: Question) -> Answer:
-        features, strata = self._features(question), self._strata_for(question)
+        features = self._features(question)
+        strata = self._strata_for(question)
         belongs = np.eye(PERIODS)[self._period]
         counts = sums.group_sums(belongs, *strata).sums
         return self._answer(question, features, sums.group_sums(features, *strata), counts, belongs, _JOINING)

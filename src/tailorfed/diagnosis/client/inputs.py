@@ -24,7 +24,8 @@ class Flattening:
 
 
 def flattening_for(encoding: Encoding) -> Flattening:
-    inputs, shape = encoding.inputs, encoding.shape
+    inputs = encoding.inputs
+    shape = encoding.shape
     if inputs.kind == "table":
         columns = tuple(column.name for column in inputs.columns for _ in column.feature_names)
         return Flattening(_flat, inputs.feature_names, columns)

@@ -28,8 +28,10 @@ def unit_scores(z: np.ndarray, own: np.ndarray, units: GroupSums, ends: Sequence
     count = others + 1  # as if each unit had one more row, at the centre
     scores = []
     for start, end in zip([0, *ends], ends, strict=False):
-        part, sums = z[:, start:end], units.sums[:, start:end]
-        dot, length = part @ sums.T, np.einsum("ij,ij->i", part, part)[:, None]
+        part = z[:, start:end]
+        sums = units.sums[:, start:end]
+        dot = part @ sums.T
+        length = np.einsum("ij,ij->i", part, part)[:, None]
         squared = (sums**2).sum(axis=1) - is_own * (2 * dot - length) - (end - start) * others  # less its noise
         scores.append((dot - is_own * length) / count - squared / (2 * count**2))
     return scores
@@ -58,7 +60,8 @@ class Blend:
         return (scores if len(scores) == 1 else np.exp(_log_softmax(scores))).T
 
     def loss(self, weights: np.ndarray) -> Loss:
-        scores, flat = self.scores(weights), self.experts.reshape(len(weights), -1)
+        scores = self.scores(weights)
+        flat = self.experts.reshape(len(weights), -1)
         if len(scores) == 1:
             error = (scores - self.truth).ravel().astype(np.float64)
             return Loss(error @ error / 2, flat @ error, flat.astype(np.float64) @ flat.T)

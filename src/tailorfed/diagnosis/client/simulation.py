@@ -36,13 +36,16 @@ def make_clients(
     examples: Examples, owners: Owners, encoding: Encoding, flattening: Flattening, time_name: str | None
 ) -> tuple[dict[str, Client], list[str]]:
     """The clients by name, and notes on what was done to their rows."""
-    target, time, notes = examples.target, examples.time, []
+    target = examples.target
+    time = examples.time
+    notes = []
     y = target.values
     if target.task == "regression":
         with np.errstate(all="ignore"):
             y = standardized(target.name, y, *mean_and_scale(y, owners.index))
 
-    rng, histories = np.random.default_rng(0), owners.rows_by_client()
+    rng = np.random.default_rng(0)
+    histories = owners.rows_by_client()
     if examples.people is not None:
         histories = [_one_row_each(rows, examples.people, rng) for rows in histories]
         notes.append(_say_of_people(examples, sum(map(len, histories))))
@@ -71,7 +74,8 @@ def make_clients(
         how = "drawn at random" if time is None else "spread over its time"
         notes.append(f"Used at most {most:,} rows of each client, {how}.")
         histories = [_thinned(rows, most, rng) for rows in histories]
-    order, cuts = np.concatenate(histories), np.cumsum([len(rows) for rows in histories])[:-1]
+    order = np.concatenate(histories)
+    cuts = np.cumsum([len(rows) for rows in histories])[:-1]
     pieces = np.array_split(order, -(-len(order) // 4096))
     x = np.split(np.concatenate([flattening.apply(encoding.take(rows)) for rows in pieces]), cuts)
     clients = [Client(x[at], y[rows], None if time is None else time[rows], at) for at, rows in enumerate(histories)]
@@ -96,7 +100,8 @@ def _say_of_people(examples: Examples, count: int) -> str:
 
 
 def _refuse_short(times: list[np.ndarray], name: str | None, examples: Examples) -> None:
-    origin, other_mend = examples.origin, " A person counts once, unless --group none." * bool(examples.group_column)
+    origin = examples.origin
+    other_mend = " A person counts once, unless --group none." * bool(examples.group_column)
     lengths = [len(time) for time in times if time.min() < time.max()]
     if not lengths:
         raise InputError(

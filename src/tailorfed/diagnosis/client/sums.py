@@ -18,7 +18,8 @@ def contrast(
     features: np.ndarray, belongs: np.ndarray, chances: np.ndarray, peers: np.ndarray, estimated: bool
 ) -> Contrast:
     """`belongs` and `chances` are [rows, units]. Chances are `estimated`, or exact shares of each row's `peers`."""
-    surprise, doubt = (belongs - chances).astype(np.float32), (chances * (1 - chances)).astype(np.float32)
+    surprise = (belongs - chances).astype(np.float32)
+    doubt = (chances * (1 - chances)).astype(np.float32)
     squares = features**2 * (peers / np.maximum(peers - 1, 1)).astype(np.float32)
     variance = doubt.T @ squares
     seen = (surprise**2).T @ squares if estimated else variance

@@ -36,7 +36,8 @@ def inflation(replies: Sequence[Persistence], lag: int, memory: float) -> Inflat
     Rows are taken to resemble each other over at most the share `memory` of a history.
     """
     pooled = total(replies)
-    spread, longest = pooled.spread + _TINY, max(_SHORT_MEMORY, memory * max(reply.rows for reply in replies))
+    spread = pooled.spread + _TINY
+    longest = max(_SHORT_MEMORY, memory * max(reply.rows for reply in replies))
     batches = total(_batch_variance(reply.batches) for reply in replies)
     one_error = _BATCH_ERROR / np.sqrt(len(pooled.batches))
     common = _beyond_noise(_batch_variance(pooled.batches) / (batches + _TINY), one_error)

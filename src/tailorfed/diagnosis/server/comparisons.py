@@ -43,10 +43,13 @@ def panels_of(count: int) -> list[np.ndarray]:
 
 
 def compare_clients(clients: Sequence[Client], question: Question, shared: Shared) -> Comparison:
-    panels, replies, contrasts = panels_of(len(clients)), _Replies(), []
+    panels = panels_of(len(clients))
+    replies = _Replies()
+    contrasts = []
     for panel in panels:
         sums = [clients[member].feature_sums(question) for member in panel]
-        everyone, counts = total(sums), np.column_stack([reply.counts for reply in sums])
+        everyone = total(sums)
+        counts = np.column_stack([reply.counts for reply in sums])
         answers = (clients[at].against_clients(question, everyone, counts, seat) for seat, at in enumerate(panel))
         parts = list(map(replies.take, answers))
         contrasts.append(total(parts))
@@ -67,8 +70,12 @@ def compare_periods(clients: Sequence[Client], question: Question, shared: Share
     replies = _Replies()
     contrasts = [replies.take(client.against_own_past(question)) for client in clients]
     stacked = [np.stack(parts) for parts in _by_field(contrasts)]
-    tails, factors = replies.tails(question, shared), replies.inflation(question, np.arange(len(clients)), _DRIFT)
-    common, uneven, comparable, candidates = [], [], [], []
+    tails = replies.tails(question, shared)
+    factors = replies.inflation(question, np.arange(len(clients)), _DRIFT)
+    common = []
+    uneven = []
+    comparable = []
+    candidates = []
     for parts, end in zip(RESOLUTIONS, np.cumsum(RESOLUTIONS), strict=True):
         contrast = Contrast(*(values[:, end - parts : end] for values in stacked))
         share = contrast.rows / contrast.rows.sum(axis=1, keepdims=True)
@@ -126,7 +133,8 @@ class _Judge:
     def weigh(self, contrast: Contrast, share: np.ndarray, factor: np.ndarray) -> Evidence:
         overlap = contrast.overlap[..., None]
         independent = np.maximum(contrast.variance, contrast.seen_variance)
-        variance, weight = independent * factor, 1 - share[..., None]
+        variance = independent * factor
+        weight = 1 - share[..., None]
         variance = variance + self.question.allowance * overlap * factor * (independent > 0)
         if self.question.given == "inputs":
             apart = 1 - self.comparable

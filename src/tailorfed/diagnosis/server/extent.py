@@ -61,7 +61,8 @@ def features_of(aspect: Aspect, shared: Shared, names: Names) -> list[Feature]:
 
 
 def extent(aspect: Aspect, evidence: Evidence, shared: Shared, features: Sequence[Feature]) -> dict[str, Any]:
-    shares, columns = evidence.pooled_shares(), dict[str, float]()
+    shares = evidence.pooled_shares()
+    columns = dict[str, float]()
     clear = evidence.clear_features(LEVEL)
     for at in clear.tolist():
         for column in features[at].columns:
@@ -106,7 +107,8 @@ def along_time(evidence: Evidence, clients: Sequence[Client], names: Sequence[st
     moments = (np.arange(_MOMENTS) + 0.5) / _MOMENTS
     period = (ends[:, None] <= moments[:, None]).sum(axis=2)[..., None]
     shifts, noise = (np.take_along_axis(values, period, axis=1) for values in (shifts, noise))
-    start, start_noise = shifts[:, : _MOMENTS // 8].mean(axis=1, keepdims=True), noise[:, :1] / 2
+    start = shifts[:, : _MOMENTS // 8].mean(axis=1, keepdims=True)
+    start_noise = noise[:, :1] / 2
     moved = np.sqrt(np.maximum(((shifts - start) ** 2 - noise - start_noise).mean(axis=2), 0))
 
     before = np.cumsum(evidence.excess[..., leading], axis=1) / np.sqrt(evidence.spread[leading] + TINY)

@@ -32,7 +32,8 @@ def findings_of(survey: Survey, clients: Sequence[Client], names: Names) -> dict
 
 def _detail(aspect: Aspect, axis: Axis, survey: Survey, clients: Sequence[Client], names: Names) -> dict[str, Any]:
     verdict = axis.verdicts[aspect]
-    comparison, evidence = verdict.comparison, verdict.comparison.evidence
+    comparison = verdict.comparison
+    evidence = verdict.comparison.evidence
     detail: dict[str, Any] = {"p_value": float(f"{comparison.p_value:.2g}"), "explained_by": verdict.explained_by}
     if aspect == "inputs" and verdict.differs and axis.only_label_shift:
         detail["explained_by"] = "labels"

@@ -27,7 +27,8 @@ def find_groups(evidence: Evidence, left_over: float) -> tuple[np.ndarray, bool]
     signal = np.maximum(evidence.pooled_shares()[kept], TINY)
     # A feature counts by how much of its variation among clients is real.
     reliability = signal / (signal + np.average(noise[:, kept], axis=0, weights=weights))
-    points, noise = shifts[:, kept] * reliability, noise[:, kept] * reliability**2
+    points = shifts[:, kept] * reliability
+    noise = noise[:, kept] * reliability**2
     freedom = noise.mean(axis=0).sum() ** 2 / ((noise.mean(axis=0) ** 2).sum() + TINY)
     freedom = max(1.0, freedom / evidence.tails.families[0][1])
     noise_of_all = weights @ noise.sum(axis=1) + TINY
@@ -54,13 +55,15 @@ def find_groups(evidence: Evidence, left_over: float) -> tuple[np.ndarray, bool]
 
 def _are_clear(points: np.ndarray, noise: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> bool:
     """Most clients have company, and most groups lie well apart from the nearest, along the line between them."""
-    sizes, centres = np.bincount(groups), _centres(points, weights, groups)
+    sizes = np.bincount(groups)
+    centres = _centres(points, weights, groups)
     if len(sizes) == 1 or 2 * np.count_nonzero(sizes == 1) > len(groups):
         return False
     gaps = squareform(pdist(centres)) + np.diag(np.full(len(sizes), np.inf))
     ratios = []
     for group, nearest in enumerate(gaps.argmin(axis=1)):
-        both, gap = np.isin(groups, [group, nearest]), gaps[group, nearest] + TINY
+        both = np.isin(groups, [group, nearest])
+        gap = gaps[group, nearest] + TINY
         line = (centres[group] - centres[nearest]) / gap
         scattered = np.maximum(((points[both] - centres[groups[both]]) @ line) ** 2, noise[both] @ line**2 / 2)
         ratios.append(gap / np.sqrt(np.average(scattered, weights=weights[both]) + TINY))

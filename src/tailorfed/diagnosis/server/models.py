@@ -114,7 +114,8 @@ def _choose_basis(clients: Sequence[Client], rows: int, by_column: bool) -> Basi
     if not by_column:
         variance = np.full_like(variance, variance.mean())
     scaler = Scaler(center, np.where(variance > (1e-7 * center) ** 2, np.sqrt(variance), np.inf))
-    components, spread = None, np.ones(len(center))
+    components = None
+    spread = np.ones(len(center))
     if len(center) > (_MOST_COORDINATES if by_column else _COMPONENTS):
         directions = rng.standard_normal((len(center), _COMPONENTS + 8))
         for _ in range(3):

@@ -27,8 +27,10 @@ def count_islands(parts: Contrast) -> int:
 def groups_from_pairs(parts: Contrast, evidence: Evidence) -> tuple[np.ndarray, bool]:
     """As `find_groups`, by average linkage. `parts` is [whose rows, against which client, ...]."""
     kept = evidence.leading_features(_MOST_FEATURES)
-    excess, variance = parts.excess[..., kept], parts.seen_variance[..., kept]
-    excess, variance = excess - excess.swapaxes(0, 1), variance + variance.swapaxes(0, 1)
+    excess = parts.excess[..., kept]
+    variance = parts.seen_variance[..., kept]
+    excess = excess - excess.swapaxes(0, 1)
+    variance = variance + variance.swapaxes(0, 1)
     others = 1 - np.eye(len(excess))
     overlap = (parts.expected + parts.expected.T) / 2 * others
     # Overlap times a squared correlation, so that sums over pairs weigh each by what it knows.

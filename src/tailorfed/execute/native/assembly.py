@@ -68,7 +68,8 @@ class Function:
         """Run `body(index, carried)` at least once. It returns the values to carry on."""
         if count == 1:
             return list(body("0", list(carried)) or ())
-        index, before = self.fresh(), self._block
+        index = self.fresh()
+        before = self._block
         label = self._block = f"loop{index[2:]}"
         current = [value._replace(name=self.fresh()) for value in carried]
         self.lines += [f"br label %{label}", f"{label}:"]
@@ -150,12 +151,14 @@ class Function:
             self.store(self.shift_pointer(pointer, vector.dtype, lane * stride), self.shuffle(vector, [lane]))
 
     def cast(self, vector: Vector, dtype: torch.dtype) -> Vector:
-        source, result = vector.dtype, vector._replace(dtype=dtype)
+        source = vector.dtype
+        result = vector._replace(dtype=dtype)
         if source == dtype:
             return vector
         if dtype == torch.bool:
             return self.apply("ne", [vector, self.constant(0, source, vector.width)])
-        unsigned, wider = source in (torch.bool, torch.uint8), dtype.itemsize > source.itemsize or source == torch.bool
+        unsigned = source in (torch.bool, torch.uint8)
+        wider = dtype.itemsize > source.itemsize or source == torch.bool
         if source.is_floating_point:
             code = ("fpext" if wider else "fptrunc") if dtype.is_floating_point else "fptosi"
         elif dtype.is_floating_point:
@@ -171,7 +174,8 @@ class Function:
         return first._replace(name=self.emit(f"call {first.type} {full_name}({', '.join(map(str, args))})"))
 
     def apply(self, function: str, args: Sequence[Vector]) -> Vector:
-        first, last = args[0], args[-1]
+        first = args[0]
+        last = args[-1]
         is_float = first.dtype.is_floating_point
         if function == "where":
             return last._replace(name=self.emit(f"select {', '.join(map(str, args))}"))
@@ -205,7 +209,8 @@ class Function:
         return vector
 
     def _library_call(self, function: str, args: Sequence[Vector]) -> Vector:
-        dtype, kind = args[0].dtype, _TYPES[args[0].dtype]
+        dtype = args[0].dtype
+        kind = _TYPES[args[0].dtype]
         symbol = f"@{function}{'f' if dtype == torch.float32 else ''}"
         self.declarations.add(f"declare {kind} {symbol}({', '.join([kind] * len(args))})")
 

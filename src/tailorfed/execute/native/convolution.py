@@ -38,7 +38,8 @@ def _inside(padded: Term, padding: list[int]) -> Term:
 
 
 def _zeros_around(x: Term, padding: list[int]) -> Term:
-    (rows, channels, height, width), (above, beside) = x.shape, _pair(padding)
+    rows, channels, height, width = x.shape
+    above, beside = _pair(padding)
     return x.like(0).expand((rows, channels, height + 2 * above, width + 2 * beside)).copy(CHANNELS_LAST)
 
 
@@ -59,8 +60,10 @@ def _convolution(
     outputs, channels, height, width = filters.shape
     if outputs * channels * height * width * out.dtype.itemsize > _MOST_FILTER_BYTES:
         return NotImplemented
-    x, (down, along) = _padded(x, padding), _pair(stride)
-    line, packed = x.shape[3] * channels, filters.copy([2, 3, 1, 0]).load
+    x = _padded(x, padding)
+    down, along = _pair(stride)
+    line = x.shape[3] * channels
+    packed = filters.copy([2, 3, 1, 0]).load
     left = replace(x.load, strides=(x.shape[2] * line, 0, down * line, along * channels))
     depth = width * channels  # one line of a filter meets one stretch of the image
     product = Product(left, replace(packed, strides=(0, 1, 0, 0)), depth, 1, outputs, height, line, depth * outputs)
@@ -72,14 +75,16 @@ def _convolution(
 def _max_pool(
     out: Value, x: Term, size: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil: bool = False
 ) -> Any:
-    (height, width), (down, along) = _pair(size), _pair(stride or size)
+    height, width = _pair(size)
+    down, along = _pair(stride or size)
     if len(x.shape) != 4 or any(padding) or set(dilation) != {1} or ceil or height * width > 9:
         return NotImplemented
 
     def window(term: Term, row: int, column: int) -> Term:
         return term.narrow(-2, row, out.shape[2], down).narrow(-1, column, out.shape[3], along)
 
-    x, cells = x.laid_out(CHANNELS_LAST), list(itertools.product(range(height), range(width)))
+    x = x.laid_out(CHANNELS_LAST)
+    cells = list(itertools.product(range(height), range(width)))
     # "max" keeps a NaN only from its first operand, so NaNs are added back.
     windows = [window(x, *cell) for cell in cells]
     nans = functools.reduce(Term.__add__, [part.apply("ne", part).apply("where", part, 0) for part in windows])
@@ -96,9 +101,13 @@ def _pooled_backward(
     out: Value, slope: Term, index: Term, columns: int, x: Term, filters: Term, stride: Any, padding: Any
 ) -> tuple[Term, Term, Term]:
     """`index` says which entry of the convolution's result, `columns` wide, each pooled `slope` belongs to."""
-    builder, slope, padded = x.builder, slope.laid_out(CHANNELS_LAST), _padded(x, padding)
+    builder = x.builder
+    slope = slope.laid_out(CHANNELS_LAST)
+    padded = _padded(x, padding)
     outputs, channels, height, width = filters.shape
-    line, (down, along), index = padded.shape[3] * channels, _pair(stride), index.to(torch.int32)
+    line = padded.shape[3] * channels
+    down, along = _pair(stride)
+    index = index.to(torch.int32)
     row = ((index.to(torch.float32) + 0.5) * (1 / columns)).to(torch.int32)
     image = builder.constant(torch.arange(x.shape[0], dtype=torch.int32).view(-1, 1, 1, 1) * padded.shape[2] * line)
     corner = (image + row * (down * line) + (index - row * columns) * (along * channels)).copy(CHANNELS_LAST)
@@ -109,7 +118,8 @@ def _pooled_backward(
             slope.load, corner.load, images, weights, into_images, items, outputs, height, width * channels, line
         )
 
-    x_slope, filter_slope = _zeros_around(x, padding), builder.fresh(filters.shape, out.dtype, CHANNELS_LAST)
+    x_slope = _zeros_around(x, padding)
+    filter_slope = builder.fresh(filters.shape, out.dtype, CHANNELS_LAST)
     builder.instructions.append(patch_sum(x_slope.load, filters.laid_out(CHANNELS_LAST).load, into_images=True))
     builder.instructions.append(patch_sum(padded.load, filter_slope.load, into_images=False))
     return _inside(x_slope, padding), filter_slope, slope.sum([0, 2, 3]).reshape((outputs,))

@@ -66,7 +66,9 @@ def write_program(plan: MemoryPlan, feeds: Feeds, changed: set[Buffer]) -> tuple
 
 class _Writer:
     def __init__(self, plan: MemoryPlan, feeds: Feeds, changed: set[Buffer]) -> None:
-        self.plan, self.feeds, self.changed = plan, feeds, changed
+        self.plan = plan
+        self.feeds = feeds
+        self.changed = changed
         self.code = Function()
         self._functions: list[str] = []
         self._kernels: dict[str, str] = {}  # equal kernels are compiled once
@@ -93,7 +95,8 @@ class _Writer:
         return emit(f"select i1 {is_left}, i64 {lane}, i64 -1")
 
     def take_all_lanes(self) -> None:
-        emit, lines = self.code.emit, self.code.lines
+        emit = self.code.emit
+        lines = self.code.lines
 
         def call(name: str, first: str = "0", count: str = "0") -> str:
             return emit(f"call i64 @{name}(ptr %memory, ptr %table, i64 {first}, i64 {count})")

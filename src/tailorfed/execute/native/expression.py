@@ -71,7 +71,8 @@ class Product:
         return self.left.dtype
 
     def swapped(self) -> Product:
-        steps, lines = (self.right_step, self.left_step), (self.lines, self.right_line, self.left_line)
+        steps = (self.right_step, self.left_step)
+        lines = (self.lines, self.right_line, self.left_line)
         return Product(self.right, self.left, self.depth, *steps, *lines)
 
 
@@ -160,7 +161,8 @@ Instruction: TypeAlias = Kernel | PatchSum | TorchCall
 
 def parts(expression: Expression) -> Iterator[Expression]:
     """Every distinct subexpression, but not the operands of a product."""
-    seen, pending = set(), [expression]
+    seen = set()
+    pending = [expression]
     while pending:
         part = pending.pop()
         if part not in seen:
@@ -204,7 +206,8 @@ def map_loads(expression: Expression, change: Callable[[Load], Load]) -> Express
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """Strides without gaps, for axes in `order` from slowest to fastest. An axis of one entry has stride 0."""
-    strides, step = [0] * len(shape), 1
+    strides = [0] * len(shape)
+    step = 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step if shape[axis] > 1 else 0
         step *= shape[axis]

@@ -118,7 +118,8 @@ class _Writer:
 
     def _place(self, load: Load, at: Position, steps: Steps = (0, 0)) -> tuple[str, int]:
         """A load's index as a run-time part and a constant."""
-        moving, fixed = "0", 0
+        moving = "0"
+        fixed = 0
         for axis, (index, constant) in at.items():
             stride = steps[-1 - axis] if axis < 0 else load.strides[axis]
             fixed += constant * stride
@@ -135,7 +136,8 @@ class _Writer:
         return pointer
 
     def _load(self, load: Load, at: Position, width: int) -> Vector:
-        code, stride = self.code, load.strides[self._inner]
+        code = self.code
+        stride = load.strides[self._inner]
         if load.buffer is None:
             moving, fixed = self._place(load, at)
             start = code.splat(code.emit(f"add i64 {moving}, {fixed + load.offset}"), torch.int64, width)
@@ -173,7 +175,9 @@ class _Writer:
         self._blocks(self._inner, self._lanes, at, lambda start, width: self._store(start, self._value(start, width)))
 
     def _write_reduction(self, function: str) -> None:
-        code, inner, dtype = self.code, self._inner, self.kernel.expression.dtype
+        code = self.code
+        inner = self._inner
+        dtype = self.kernel.expression.dtype
         kept = [axis for axis in range(inner) if self.kernel.out.strides[axis]]
         summed = [axis for axis in range(inner) if axis not in kept]
 
@@ -226,9 +230,12 @@ class _Writer:
 
     def _write_tiles(self, product: Product) -> None:
         """Vectors run along the result's rows; the rest of the formula is applied while a tile is in registers."""
-        code, inner, lanes = self.code, self._inner, self._lanes
+        code = self.code
+        inner = self._inner
+        lanes = self._lanes
         facing = product if product.right.strides[inner] else product.swapped()
-        left, right = facing.left, facing.right
+        left = facing.left
+        right = facing.right
         across = self._own_axis(left, right, besides=inner)
         high, wide = self._tile(self._size(across), -(-self._size(inner) // lanes))
 
@@ -264,7 +271,8 @@ class _Writer:
 
     def _write_dots(self, product: Product) -> None:
         """Vectors run along the depth, where both operands are contiguous."""
-        code, lanes = self.code, self._lanes
+        code = self.code
+        lanes = self._lanes
         axes = [self._own_axis(product.left, product.right), self._own_axis(product.right, product.left)]
         long, short = sorted(axes, key=self._size, reverse=True)  # the larger operand passes through the cache once
         high, wide = self._tile(self._size(short), self._size(long))

@@ -35,7 +35,8 @@ class Lowered:
 
 def lower(graph: Graph, row_inputs: Sequence[int]) -> Lowered:
     """Output `i` of the graph is the next value of input `i`. `row_inputs` are filled by rows, so stay dense."""
-    builder, graph = Builder(), with_pooled_backward(graph)
+    builder = Builder()
+    graph = with_pooled_backward(graph)
     uses = Counter([*(value for node in graph.nodes for value in node.operands), *graph.outputs])
     terms: dict[Value, Term] = {}
     orders: list[Sequence[int]] = []

@@ -42,7 +42,8 @@ class MachineCode:
             cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=2, jit=True
         )
         module = llvm.parse_assembly(source)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
         module.verify()
         self._engine = llvm.create_mcjit_compiler(module, machine)
         for symbol in re.findall(r"^declare \S+ @(?!llvm\.)(\w+)", source, re.MULTILINE):

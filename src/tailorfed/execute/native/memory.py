@@ -45,7 +45,8 @@ def plan_memory(lowered: Lowered) -> MemoryPlan:
     for buffer in [*(stored.buffer for stored in lowered.inputs), *(b for b in last_read if b.constant is not None)]:
         offsets[buffer] = claim(buffer)
     offsets |= {buffer: offsets[home] for buffer, home in homes.items()}
-    lasting, free = set(offsets), defaultdict[int, list[int]](list)
+    lasting = set(offsets)
+    free = defaultdict[int, list[int]](list)
     for time, instruction in enumerate(instructions):
         for buffer in instruction.writes:
             if buffer not in offsets:
@@ -68,7 +69,8 @@ def _move_home(
     buffer: Buffer | None = final
     while buffer is not None:
         born = writers[buffer][0]
-        instruction, dies = instructions[born], last_read.get(home, -1)
+        instruction = instructions[born]
+        dies = last_read.get(home, -1)
         if dies > born or (dies == born and (len(writers[buffer]) > 1 or not _reads_in_step(instruction, home))):
             break
         homes[buffer] = home
@@ -85,7 +87,8 @@ def _reads_in_step(instruction: Instruction, buffer: Buffer) -> bool:
     """Whether each entry of `buffer` is read only to compute the entry at the same place."""
     if not isinstance(instruction, Kernel) or instruction.reduction:
         return False
-    out, product = instruction.writes[0], product_in(instruction.expression)
+    out = instruction.writes[0]
+    product = product_in(instruction.expression)
     if (buffer.size, buffer.dtype) != (out.size, out.dtype):
         return False
     if product and buffer in (product.left.buffer, product.right.buffer):

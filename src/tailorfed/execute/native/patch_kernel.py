@@ -13,9 +13,11 @@ _SLOPES, _CORNERS, _IMAGES, _FILTERS = (f"%p{number}" for number in range(4))
 
 
 def write_patch_sum(patches: PatchSum) -> KernelCode:
-    code, dtype = Function(), patches.slopes.dtype
+    code = Function()
+    dtype = patches.slopes.dtype
     vector_bytes, registers = vector_unit()
-    lanes, length = vector_bytes // dtype.itemsize, patches.length
+    lanes = vector_bytes // dtype.itemsize
+    length = patches.length
     pieces = [(line, at, min(lanes, length - at)) for line in range(patches.lines) for at in range(0, length, lanes)]
 
     def item(number: str, output: str) -> tuple[Vector, str]:

@@ -22,7 +22,8 @@ from tailorfed.execute.trace import substitute
 
 class Program:
     def __init__(self, step: StepGraph) -> None:
-        fed, entries = range(step.down.stop, len(step.graph.inputs)), range(step.work, step.down.start)
+        fed = range(step.down.stop, len(step.graph.inputs))
+        entries = range(step.work, step.down.start)
         lowered = lower(step.graph, [*fed, *entries])
         self._plan = plan_memory(lowered)
         inputs = lowered.inputs
@@ -79,7 +80,8 @@ class Run:
     """`work` starts as a copy of the job's, and lanes are updated in it. Threads may share a run."""
 
     def __init__(self, program: Program, job: Job) -> None:
-        self.program, self.job = program, job
+        self.program = program
+        self.job = job
         self._written: dict[int, Tensor] = {}
         self._held: list[Any] = []  # whatever the table points to
         state = []
@@ -92,7 +94,8 @@ class Run:
             self._held.append(dense)
             state += [dense.data_ptr(), dense.nbytes // job.lanes if len(dense) == job.lanes else 0]
         self.work = job.work.replacing(self._written)
-        draws, has_entries = job.draws, job.entries is not None
+        draws = job.draws
+        has_entries = job.entries is not None
         longest_first = np.argsort(draws.first_step[:-1] - draws.first_step[1:], kind="stable")
         self._held.append(longest_first)
         table = {

@@ -205,7 +205,8 @@ def _log_softmax_backward(out: Value, slope: Term, y: Term, axis: int, _: Any) -
 
 @rule("_softmax_backward_data")
 def _softmax_backward(out: Value, slope: Term, y: Term, axis: int, _: Any) -> Term:
-    slope, y = slope.cheap(), y.cheap()
+    slope = slope.cheap()
+    y = y.cheap()
     return y * (slope - (slope * y).sum([axis]))
 
 
@@ -260,7 +261,9 @@ def _layer_norm(out: Value, x: Term, shape: list[int], weight: Term | None, bias
 def _layer_norm_backward(
     out: Value, slope: Term, x: Term, shape: list[int], mean: Term, scale: Term, weight: Term | None, *_: Any
 ) -> Any:
-    slope, normal, rows = slope.cheap(), (x.cheap() - mean) * scale, range(len(x.shape) - len(shape))
+    slope = slope.cheap()
+    normal = (x.cheap() - mean) * scale
+    rows = range(len(x.shape) - len(shape))
     inward = _normalize_backward(_affine(slope, weight, None, shape), normal, scale, range(-len(shape), 0))
     return inward, (slope * normal).sum(rows).reshape(shape), slope.sum(rows).reshape(shape)
 
@@ -289,6 +292,7 @@ def _batch_norm_backward(
     if not train:
         return NotImplemented
     axes, shape = _channels(x)
-    slope, normal = slope.cheap(), (x.cheap() - mean.reshape(shape)) * scale.reshape(shape)
+    slope = slope.cheap()
+    normal = (x.cheap() - mean.reshape(shape)) * scale.reshape(shape)
     inward = _normalize_backward(slope, normal, _affine(scale.reshape(shape), weight, None, shape), axes)
     return inward, (slope * normal).sum(axes).reshape(mean.shape), slope.sum(axes).reshape(mean.shape)

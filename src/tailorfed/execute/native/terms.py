@@ -63,7 +63,8 @@ class Builder:
     def join(self, pieces: Sequence[Term], axis: int) -> Term:
         shape = list(pieces[0].shape)
         shape[axis] = sum(piece.shape[axis] for piece in pieces)
-        target, start = self.fresh(tuple(shape), pieces[0].dtype), 0
+        target = self.fresh(tuple(shape), pieces[0].dtype)
+        start = 0
         for piece in pieces:
             target.narrow(axis, start, piece.shape[axis]).assign(piece)
             start += piece.shape[axis]
@@ -238,7 +239,8 @@ class Term:
 
     def __matmul__(self, other: Term) -> Term:
         """[..., m, k] times [..., k, n], with equal leading axes."""
-        left, right = self.in_memory().load, other.in_memory().load
+        left = self.in_memory().load
+        right = other.in_memory().load
         product = Product(
             replace(left, strides=(*left.strides[:-1], 0)),
             replace(right, strides=(*right.strides[:-2], 0, right.strides[-1])),

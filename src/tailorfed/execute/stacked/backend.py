@@ -57,10 +57,13 @@ class _Run:
 
     def __init__(self, job: Job, prepared: Prepared) -> None:
         self._program: Program = prepared.program
-        self._pads, self._device, self._entries = prepared.pads, job.examples.x.device, job.entries
+        self._pads = prepared.pads
+        self._device = job.examples.x.device
+        self._entries = job.entries
         if job.entries is not None:  # with a spare last row, for what padding and idle seats write
             job = replace(job, entries=torch.cat([job.entries, job.entries[:1]]))
-        self._job, step = job, self._program.step
+        self._job = job
+        step = self._program.step
 
         lengths = np.diff(job.draws.first_step)
         self._order = np.argsort(-lengths, kind="stable")
@@ -96,11 +99,14 @@ class _Run:
         return job.work.replacing({n: tensor.to(job.work.tensors[n].device) for n, tensor in results.items()})
 
     def _take_turns(self, turns: list[int], seats: int, busy: list[int]) -> None:
-        job, step = self._job, self._program.step
-        column, lengths = np.array(turns)[:, None], self._lengths[:seats]
+        job = self._job
+        step = self._program.step
+        column = np.array(turns)[:, None]
+        lengths = self._lengths[:seats]
         steps = job.draws.first_step[self._lane[:seats]] + np.minimum(column, lengths - 1)
         steps = np.where(lengths > 0, steps, steps[:, :1])
-        counts, is_busy = job.draws.counts[steps], column < lengths
+        counts = job.draws.counts[steps]
+        is_busy = column < lengths
         is_short = is_busy & (counts < step.width) & (not self._pads)
         is_stacked = is_busy & ~is_short
 
@@ -112,7 +118,8 @@ class _Run:
             entries = self._inputs[step.work][:seats].flatten(0, 1)
             feeds.append((job.entries, self._by_turn(rows), entries))
 
-        has_short, has_stacked = is_short.any(axis=1).tolist(), is_stacked.any(axis=1).tolist()
+        has_short = is_short.any(axis=1).tolist()
+        has_stacked = is_stacked.any(axis=1).tolist()
         for at, turn in enumerate(turns):
             short = np.flatnonzero(is_short[at]).tolist() if has_short[at] else []
             alone = [self._step_alone(seat, int(steps[at, seat])) for seat in short]
@@ -129,7 +136,10 @@ class _Run:
 
     def _feeds(self, steps: np.ndarray) -> list[tuple[Tensor, Tensor, Tensor]]:
         """For each part of a batch that the step reads: its source, each turn's rows of that, and where they go."""
-        job, step, seats, feeds = self._job, self._program.step, steps.shape[1], []
+        job = self._job
+        step = self._program.step
+        seats = steps.shape[1]
+        feeds = []
         for slot in range(step.batches):
             x, y, share, key = range(step.down.stop + 4 * slot, step.down.stop + 4 * slot + 4)
             rows = self._by_turn(self._padded(job.rows[steps, slot]))
@@ -145,7 +155,8 @@ class _Run:
 
     def _step_alone(self, seat: int, step: int) -> dict[int, Tensor]:
         """A short batch that may not be padded, as the reference takes it."""
-        work, lane = self._job.work, int(self._lane[seat])
+        work = self._job.work
+        lane = int(self._lane[seat])
         now = [work.expanded(number)[lane] for number in range(len(work.tensors))]
         for number in self._results:
             now[number] = self._inputs[number][seat].to(now[number].device, copy=True)

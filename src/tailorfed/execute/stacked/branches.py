@@ -28,7 +28,9 @@ class Branches:
     def forked(self) -> Iterator[None]:
         """What is run within follows the current stream's work so far, and precedes its work to come."""
         trunk = torch.cuda.current_stream()
-        self._makers, self._last, self._count = {}, {}, 0
+        self._makers = {}
+        self._last = {}
+        self._count = 0
         for stream in self._streams:
             stream.wait_stream(trunk)
         try:
@@ -47,7 +49,8 @@ class Branches:
         for launch in needed:
             past |= launch.past
         branch = min(range(len(self._streams)), key=lambda branch: self._cost(branch, past))
-        stream, waited = self._streams[branch], self._last[branch].past if branch in self._last else 0
+        stream = self._streams[branch]
+        waited = self._last[branch].past if branch in self._last else 0
         for launch in sorted(needed, key=lambda launch: -launch.number):
             if not waited >> launch.number & 1:
                 stream.wait_event(launch.done)

@@ -53,7 +53,8 @@ class Captures:
 
     def _capture(self, work: Work, written: Sequence[Tensor], before: Sequence[Tensor]) -> torch.cuda.CUDAGraph:
         """A graph is trusted once it has done to `before` what the work itself just did."""
-        graph, expected = self._record(work), [tensor.clone() for tensor in written]
+        graph = self._record(work)
+        expected = [tensor.clone() for tensor in written]
         try:
             torch._foreach_copy_(list(written), list(before))
             graph.replay()

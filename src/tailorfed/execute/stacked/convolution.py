@@ -45,14 +45,16 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> T
 def convolution_backward(
     slope: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *rest: Any
 ) -> tuple[Tensor | None, ...]:
-    form, wanted = _Form(*rest[:-1]), rest[-1]
+    form = _Form(*rest[:-1])
+    wanted = rest[-1]
     if not form.suits(x, weight):
         return torch.ops.aten.convolution_backward(slope, x, weight, bias_sizes, *rest)
     by_row = slope.flatten(2)
     of_x = of_weight = None
     if wanted[0]:
         of_patches = weight.flatten(1).T.expand(len(x), -1, -1).bmm(by_row)
-        padding, stride = (form.padding[0], form.padding[-1]), (form.stride[0], form.stride[-1])
+        padding = (form.padding[0], form.padding[-1])
+        stride = (form.stride[0], form.stride[-1])
         of_x = functional.fold(of_patches, x.shape[2:], weight.shape[2:], padding=padding, stride=stride)
     if wanted[1]:  # row by row, since one long and thin product would keep few of a GPU's cores busy
         patches = form.patches(x, weight).flatten(4).flatten(1, 3)

@@ -47,7 +47,8 @@ def run_joined(jobs: Sequence[Job], run: Callable[[Job], Stack]) -> list[Stack]:
 
 
 def _joined_stack(stacks: Sequence[Stack]) -> Stack:
-    first, columns = stacks[0], {}
+    first = stacks[0]
+    columns = {}
     for number, tensor in enumerate(first.tensors):
         if any(stack.varies[number] or stack.tensors[number] is not tensor for stack in stacks):
             columns[number] = stack_rows([row for stack in stacks for row in stack.expanded(number).unbind()])

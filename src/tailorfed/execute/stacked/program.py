@@ -22,7 +22,8 @@ def rounded_up(lanes: int) -> int:
 
 class Program:
     def __init__(self, step: StepGraph) -> None:
-        self.step, graph = step, step.graph
+        self.step = step
+        graph = step.graph
         self.changed = [number for number, value in enumerate(graph.outputs) if value is not graph.inputs[number]]
         outputs = [graph.outputs[number] for number in self.changed]
         needed = {*outputs, *(value for node in graph.nodes for value in node.operands)}

@@ -43,7 +43,8 @@ def replay(graph: Graph, branches: Branches | None, *inputs: Tensor) -> tuple[Te
 def _batch_norm(
     x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *rest: float
 ) -> tuple[Tensor, ...]:
-    mean, variance = mean.clone(), variance.clone()
+    mean = mean.clone()
+    variance = variance.clone()
     return (*aten.native_batch_norm(x, weight, bias, mean, variance, *rest), mean, variance)
 
 

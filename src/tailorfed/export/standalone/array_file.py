@@ -18,7 +18,8 @@ from tailorfed.errors import InputError
 
 def read_x(path: Path, entry: dict[str, Any]) -> tuple[np.ndarray, list[str], list[str]]:
     """The rows, each one's file if they were images, and what `tailorfed predict` says of them."""
-    shape, images = tuple(entry["shape"]), entry["kind"] == "image"
+    shape = tuple(entry["shape"])
+    images = entry["kind"] == "image"
     if path.is_file() and path.suffix.lower() in (".npy", ".npz"):
         return as_x(_load_array(path), str(path), entry), [], []
     if not images or not (path.is_dir() or is_image(path.name)):
@@ -26,10 +27,12 @@ def read_x(path: Path, entry: dict[str, Any]) -> tuple[np.ndarray, list[str], li
         raise InputError(f"The model cannot take {path}. Give {wanted}an .npy or .npz with rows of the shape {shape}.")
     if importlib.util.find_spec("PIL") is None:
         raise InputError("Reading images needs Pillow. Run: pip install pillow")
-    paths, notes = [path], []
+    paths = [path]
+    notes = []
     if path.is_dir():
         listing = list_images(path)
-        paths, notes = listing.paths(), listing.notes()
+        paths = listing.paths()
+        notes = listing.notes()
     if not paths:
         raise InputError(f"There are no images in {path}. Give a folder of PNG, JPEG or similar files.")
     pixels, resized = read_pixels(paths, shape, entry["levels"], entry["pages"])
@@ -38,7 +41,9 @@ def read_x(path: Path, entry: dict[str, Any]) -> tuple[np.ndarray, list[str], li
 
 
 def as_x(given: np.ndarray, origin: str, entry: dict[str, Any]) -> np.ndarray:
-    x, shape, images = as_numbers(given, f"x in {origin}"), tuple(entry["shape"]), entry["kind"] == "image"
+    x = as_numbers(given, f"x in {origin}")
+    shape = tuple(entry["shape"])
+    images = entry["kind"] == "image"
     if images and (1, *x.shape[1:]) == shape:
         x = x[:, None]
     if x.shape[1:] != shape or not len(x):

@@ -83,7 +83,8 @@ def _read_description(path: Path) -> dict[str, Any]:
 
 
 def _mention_other_clients(table: TextTable, description: dict[str, Any]) -> None:
-    client, named = description["client"], set(table.columns.get(description["client_column"], ()))
+    client = description["client"]
+    named = set(table.columns.get(description["client_column"], ()))
     if others := sorted(name for name in named if name and category_key(name) != category_key(client)):
         _say(f"Some rows name other clients ({listed(others)}). All rows go through the model of {shown(client)}.")
 
@@ -92,7 +93,8 @@ def _output_columns(outputs: Arrays, description: dict[str, Any]) -> dict[str, A
     if description["task"] == "regression":
         columns = {"prediction": outputs["prediction"].tolist()}
     else:
-        classes, probabilities = description["classes"], outputs["probabilities"]
+        classes = description["classes"]
+        probabilities = outputs["probabilities"]
         columns = {"prediction": [classes[number] for number in probabilities.argmax(axis=1)]}
         columns |= {f"p_{name}": probabilities[:, number].tolist() for number, name in enumerate(classes)}
     return {"client": [description["client"]] * len(columns["prediction"]), **columns}

@@ -58,8 +58,10 @@ class TextGrid:
 
 def read_table(path: Path, description: dict[str, Any]) -> TextTable:
     """The columns are named and recoded as in training. The client column is among them if the file has it."""
-    reading, remarks = description["reading"], Remarks()
-    needed, mends = [entry["column"] for entry in description["inputs"]], reading["mends"]
+    reading = description["reading"]
+    remarks = Remarks()
+    needed = [entry["column"] for entry in description["inputs"]]
+    mends = reading["mends"]
     request = Request(
         wanted=(*needed, *filter(None, [description["client_column"]]), *mends["rename"]),
         layouts=tuple(map(tuple, reading["layouts"])),

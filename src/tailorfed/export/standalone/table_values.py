@@ -39,7 +39,8 @@ Pair = tuple[float, float]  # with a decimal point and comma, or day first and m
 
 def table_values(table: TextTable, description: dict[str, Any]) -> dict[str, np.ndarray]:
     """By input name. Text is still text: `mark_words` widens it, a few rows at a time."""
-    entries, reading = description["inputs"], description["reading"]
+    entries = description["inputs"]
+    reading = description["reading"]
     texts = {entry["name"]: _present(table.columns[entry["column"]], entry) for entry in entries}
     values = {}
     for kind, usual in (
@@ -64,9 +65,11 @@ def table_values(table: TextTable, description: dict[str, Any]) -> dict[str, np.
 
 def table_remarks(table: TextTable, values: dict[str, np.ndarray], description: dict[str, Any]) -> list[str]:
     """What `tailorfed predict` says of these rows. `values` are those of `table_values`."""
-    plain, vast = {}, []
+    plain = {}
+    vast = []
     for entry in description["inputs"]:
-        name, own = entry["column"], values[entry["name"]]
+        name = entry["column"]
+        own = values[entry["name"]]
         if entry["kind"] == "category":
             own = np.array(_present(table.columns[name], entry), dtype=object)
         elif entry["kind"] == "number":
@@ -125,7 +128,8 @@ def read_date(text: str) -> Pair:
     parts = re.fullmatch(_DATE_AND_CLOCK, text)
     if not parts or re.fullmatch(NO_DATE, text):
         return math.nan, math.nan
-    (day_first, month_first), clock = _days(parts["date"]), _seconds(parts["clock"] or "") / SECONDS_A_DAY
+    day_first, month_first = _days(parts["date"])
+    clock = _seconds(parts["clock"] or "") / SECONDS_A_DAY
     return day_first + clock, month_first + clock
 
 
@@ -178,11 +182,13 @@ def _settle(table: TextTable, entry: dict[str, Any], both: np.ndarray, ways: set
             raise _bad_cell(table, entry, unclear[0], f"can be read in two ways. Write the column {form}.")
         values[unclear] = both[unclear, min(ways)]
         if entry["kind"] == "number" and not _ways_shown(both):
-            name, row = entry["column"], unclear[0]
+            name = entry["column"]
+            row = unclear[0]
             table.remarks.notes += filter(None, [assumed_mark_note(name, table.columns[name][row], values[row])])
     return values
 
 
 def _bad_cell(table: TextTable, entry: dict[str, Any], row: int, problem: str) -> InputError:
-    text, column = table.columns[entry["column"]][row], entry["column"]
+    text = table.columns[entry["column"]][row]
+    column = entry["column"]
     return InputError(f"{table.name}, {table.name_row(row)}: {shown(text)} in column {shown(column)} {problem}")

@@ -13,7 +13,8 @@ from scipy.optimize import nnls
 
 BORROWED_ROWS = (10, 60, 400, 3000)  # how many rows the federation's errors count as, beside a client's own
 SHARPNESS = (0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.35, 1.5, 1.75, 2.0)
-_PARTS, _JITTER = 3, 1e-10
+_PARTS = 3
+_JITTER = 1e-10
 _DOUBT = 0.5  # standard errors by which a freer choice must be better
 _CLEAR = 2.0  # and by which a single client's must be
 _SHARPNESS_PRIOR = 10.0
@@ -35,7 +36,8 @@ def federation_prior(total: np.ndarray, rows: float) -> np.ndarray:
 
 def best_shares(matrix: np.ndarray) -> np.ndarray:
     """The least a'Ga over shares that are at least 0 and sum to 1."""
-    count, diagonal = len(matrix), matrix.diagonal()
+    count = len(matrix)
+    diagonal = matrix.diagonal()
     least = diagonal.min()
     root = np.linalg.cholesky(matrix / (least or 1) + np.diag(_JITTER * (1 + diagonal / (least or 1)))).T
     # The least |root u|^2 + (sum u - 1)^2 lies in the direction of the best shares.
@@ -45,7 +47,8 @@ def best_shares(matrix: np.ndarray) -> np.ndarray:
 
 def own_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> tuple[np.ndarray, bool]:
     """And whether the client's rows clearly show that it is unlike the others, so that it borrows the least."""
-    own, fewest = products(errors), BORROWED_ROWS[0]
+    own = products(errors)
+    fewest = BORROWED_ROWS[0]
     usual, free = (best_shares(own + rows * prior) for rows in (borrowed, fewest))
     # The first test flatters the free shares, and only spares most clients the second.
     if _is_clear(_losses(errors, usual) - _losses(errors, free)) and _is_clear(
@@ -67,7 +70,8 @@ def _losses(errors: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 def _losses_apart(errors: np.ndarray, prior: np.ndarray, borrowed: Sequence[float]) -> np.ndarray:
     """[borrowed, rows]: each row's squared error under shares that the other parts of the rows chose."""
-    whole, found = products(errors), []
+    whole = products(errors)
+    found = []
     for part in np.array_split(errors, min(_PARTS, len(errors))):
         others = whole - products(part)
         found.append([_losses(part, best_shares(others + rows * prior)) for rows in borrowed])

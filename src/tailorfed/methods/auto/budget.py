@@ -17,9 +17,14 @@ PARTS = 5  # of a client's rows; a fold holds one of them out
 PERIOD = 5  # rounds between checks
 _ENOUGH_HELD_OUT = 4000  # rows
 _PER_WEIGHT, _PER_FIT = 200, 2e6  # moving a model in and out for a round takes as long as so many operations
-_LEAST_DEFAULT, _PASSES_AFFORDED, _LARGE_DEFAULT, _FEWEST_AFFORDED = 1200.0, 600, 20_000.0, 120
+_LEAST_DEFAULT = 1200.0
+_PASSES_AFFORDED = 600
+_LARGE_DEFAULT = 20_000.0
+_FEWEST_AFFORDED = 120
 _PATIENCE, _LEAST_GAIN = 3, 5e-4  # so many checks without this relative gain, and a candidate has settled
-_FIRST_DROP, _FORESIGHT, _LEAST_USE = 10, 4, 0.03
+_FIRST_DROP = 10
+_FORESIGHT = 4
+_LEAST_USE = 0.03
 
 
 def is_check(round: int) -> bool:
@@ -36,7 +41,8 @@ def costs(field: Field, s: ServerContext) -> np.ndarray:
         training = family.training(s.training, s.problem)
         mean = s.problem.rows / s.problem.clients
         rows = training.steps * min(training.batch_size, mean) if training.steps else training.epochs * mean
-        weights, models = sum(t.numel() for t in family.model.initial.values()), 1 + isinstance(family.method, Ditto)
+        weights = sum(t.numel() for t in family.model.initial.values())
+        models = 1 + isinstance(family.method, Ditto)
         if isinstance(family.method, Solved):
             inputs = family.model.example[0].numel()
             solving = inputs**2 * (2 * mean + 4 * inputs + _PER_WEIGHT)
@@ -55,7 +61,8 @@ def default_budget(field: Field, rows: int, round_costs: np.ndarray) -> float:
 
 def opening(round_costs: np.ndarray, budget: float, rows: int, most_folds: int) -> tuple[int, int]:
     """How many folds and candidates there are: the first period may take a fifth of the budget."""
-    folds, count = min(math.ceil(_ENOUGH_HELD_OUT * PARTS / rows), most_folds), len(round_costs)
+    folds = min(math.ceil(_ENOUGH_HELD_OUT * PARTS / rows), most_folds)
+    count = len(round_costs)
 
     def is_too_dear() -> bool:
         return PERIOD * (folds + 1) * round_costs[:count].sum() > budget / 5

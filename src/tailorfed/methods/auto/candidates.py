@@ -23,8 +23,10 @@ from tailorfed.models.table_net import table_net
 
 _MOST_RAMPED, _MOST_SOLVED = 256, 128  # inputs
 _RAMPED_INPUTS = 540  # what ramps make of the inputs, as far as 4 to 16 for each allow
-_BATCH, _CLIP = 32, 3.0
-_FEWEST_STEPS, _MOST_STEPS = 4, 300
+_BATCH = 32
+_CLIP = 3.0
+_FEWEST_STEPS = 4
+_MOST_STEPS = 300
 _HALF_STEP_ROUND = 30
 
 
@@ -84,7 +86,8 @@ def candidates(model: Architecture, problem: Problem, edition: int) -> list[Cand
 
 def _for_any_model(model: Architecture) -> list[Candidate]:
     """The default step size is a cautious one, so each kind of model is also tried with larger steps."""
-    alone, pooled = Family(model, Local()), Family(model, Offsets())
+    alone = Family(model, Local())
+    pooled = Family(model, Offsets())
     found = [
         Candidate("alone", alone),
         Candidate("partly pooled (lam 10), steps x3", pooled, {"lam": 10}, pace=3, momentum=0.7),
@@ -112,7 +115,8 @@ def _with_own_models(model: Architecture, problem: Problem, edition: int) -> lis
 
     linear = family(Offsets())
     solved = family(Solved()) if edition == 1 and inputs <= _MOST_SOLVED else linear
-    large, small = family(Offsets(boost=9), 128, 64, ramps=ramps, dropout=0.15), family(Offsets(boost=9), 64, 64)
+    large = family(Offsets(boost=9), 128, 64, ramps=ramps, dropout=0.15)
+    small = family(Offsets(boost=9), 64, 64)
     return [
         Candidate("mlp, alone", Family(model, Local())),
         pooled("linear", solved, 20, momentum=0.6),

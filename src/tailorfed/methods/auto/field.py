@@ -29,7 +29,9 @@ class Field(BlendArchitecture):
         self.own_search = first.model if isinstance(first.model, OwnArchitecture) else None  # from edition 2
         modules = {key_of(at): own.family.model.module() for at, own in enumerate(candidates)}
         super().__init__(Blend(modules, has_classes, rescales=first.is_own_search), key_of(0), first.model)
-        self.candidates, self.has_classes, self.given = tuple(candidates), has_classes, given
+        self.candidates = tuple(candidates)
+        self.has_classes = has_classes
+        self.given = given
         self.like = self.initial["shares"].new_zeros(())
         self.families = tuple(dict.fromkeys(own.family for own in candidates))
         self.shared = {family: Packing(_shared(family), self.like) for family in self.families}
@@ -45,7 +47,8 @@ class Field(BlendArchitecture):
 
 
 def _shared(family: Family) -> Weights:
-    model, method = family.model, family.method
+    model = family.model
+    method = family.method
     return model.initial.without(method.personal(model)) if method.uplink else Weights()
 
 

@@ -95,14 +95,16 @@ class Auto(Method):
             return replies
         field = field_of(s.model)
         standing = advanced(server.standing, replies.sums, s.round, budget.costs(field, s))
-        training, kept = {}, dict(vars(server.kept))
+        training = {}
+        kept = dict(vars(server.kept))
         for number, candidate in enumerate(field.candidates):
             if (own := vars(server.training).get(key := key_of(number))) is None:
                 continue
             if standing.kept_round[number] == s.round:
                 kept[key] = own.average[0]
             if standing.fate[number] == Fate.TRAINING:
-                mean, is_trained = getattr(replies.shared, key), field.is_trained(candidate.family)
+                mean = getattr(replies.shared, key)
+                is_trained = field.is_trained(candidate.family)
                 training[key] = server_steps.stepped(own, mean, candidate, is_trained, s.round)
         return Record(standing=standing, training=Record(**training), kept=Record(**kept))
 

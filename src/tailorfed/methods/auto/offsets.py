@@ -34,7 +34,9 @@ class Offsets(Method):
         return Record(net=c.net(down.shared), own=own)
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
-        net, own, head = work.net, work.own, c.model.head
+        net = work.net
+        own = work.own
+        head = c.model.head
         gradient, run = c.grad(net.but(params=net.params | (own.params + net.params)), batch)
         own = c.step(own, gradient.only(own.params) | gradient.only(own.params).without(head) * self.boost)
         pull = c.training.plain_lr * self.lam / down.rows

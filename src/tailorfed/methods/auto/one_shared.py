@@ -46,7 +46,8 @@ class Adjusted(Offsets):
 
 def personalizations(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
     """The most needed first. Run folders depend on this list: to change it, add an edition."""
-    adjusted, pulled = Family(model, Adjusted()), Family(model, Pulled())
+    adjusted = Family(model, Adjusted())
+    pulled = Family(model, Pulled())
     return [
         Candidate("alone", Family(model, Local())) if edition == 1 else own_search(model, problem),
         Candidate("shared, with own offsets (lam 10)", adjusted, {"lam": 10}),

@@ -13,7 +13,8 @@ class Packing:
     def __init__(self, first: Tree, like: Tensor) -> None:
         """Vectors have the type and the device of `like`."""
         self._tensors, self._layout = flatten(first)
-        self._like, self.sizes = like, [tensor.numel() for tensor in self._tensors]
+        self._like = like
+        self.sizes = [tensor.numel() for tensor in self._tensors]
         self.size = sum(self.sizes)
         self.first = self.pack(Stack.shared(first, 1))[0]
 
@@ -26,7 +27,9 @@ class Packing:
 
     def unpack(self, vectors: Tensor, rows: Tensor | None = None) -> Stack:
         """A lane for each vector, or for each of those that `rows` names."""
-        lanes, varying, tensors = len(vectors if rows is None else rows), {}, list(self._tensors)
+        lanes = len(vectors if rows is None else rows)
+        varying = {}
+        tensors = list(self._tensors)
         for at, (part, like) in enumerate(zip(vectors.split(self.sizes, dim=1), self._tensors, strict=False)):
             part = part.contiguous() if rows is None else part.index_select(0, rows)
             part = (part if like.is_floating_point() else part.round()).to(like.dtype).view(lanes, *like.shape)

@@ -20,7 +20,8 @@ def fresh(first: Tensor, fits: int) -> Record:
 def stepped(own: Record, mean: Tensor, candidate: Candidate, is_trained: Tensor, round: int) -> Record:
     """FedAvgM, or FedAdam (Reddi et al., arXiv:2003.00295). `average` smooths the weights, and is what is scored."""
     change = (mean - own.shared) * is_trained
-    momentum, squares = candidate.momentum * own.momentum + change, own.squares
+    momentum = candidate.momentum * own.momentum + change
+    squares = own.squares
     step = momentum
     if candidate.adam_lr:
         squares = _SQUARES * squares + (1 - _SQUARES) * change.square()

@@ -49,7 +49,8 @@ class Solved(Method):
             errors = p - (batch.y[:, None] == torch.arange(p.shape[1], device=p.device)).to(p.dtype)
             bends = (2 * p * (1 - p)).amax(dim=1, keepdim=True).clamp_min(_LEAST_CURVATURE)
         else:
-            errors, bends = 2 * (outputs - batch.y[:, None]), outputs.new_full((), 2.0)
+            errors = 2 * (outputs - batch.y[:, None])
+            bends = outputs.new_full((), 2.0)
         return work.but(slope=work.slope + errors.T @ x, curvature=work.curvature + x.T @ (bends * x))
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:

@@ -14,7 +14,8 @@ _NEEDED = 0.5  # of the shares of clients that are unlike the others, however fe
 
 
 def first_standing(candidates: int, tried: int, folds: int, allowed: float) -> Record:
-    counts, numbers = np.zeros(candidates, np.int64), np.zeros(candidates)
+    counts = np.zeros(candidates, np.int64)
+    numbers = np.zeros(candidates)
     return _tensors(
         fate=np.where(np.arange(candidates) < tried, Fate.TRAINING, Fate.UNTRIED),
         kept_round=counts,  # of its best check; 0 until it has had one
@@ -52,7 +53,8 @@ def arrays(record: Record) -> Record:
 
 def advanced(standing: Record, sums: Record, round: int, costs: np.ndarray) -> Record:
     """After a round. `costs` are of each candidate for one client."""
-    now, sums = arrays(standing), arrays(sums)
+    now = arrays(standing)
+    sums = arrays(sums)
     training = now.fate == Fate.TRAINING
     round_costs = float(sums.clients) * (now.folds + 1) * costs
     fate = np.where(training & (sums.diverged > 0), Fate.DIVERGED, now.fate)
@@ -68,13 +70,16 @@ def advanced(standing: Record, sums: Record, round: int, costs: np.ndarray) -> R
 
 
 def _checked(now: Record, sums: Record, round: int, round_costs: np.ndarray) -> Record:
-    count, rows = len(now.fate), max(float(sums.rows), 1)
+    count = len(now.fate)
+    rows = max(float(sums.rows), 1)
     kept, latest = sums.products.diagonal().reshape(2, count) / rows
     # Without held-out rows both are 0, and the latest counts.
     is_better = (now.fate == Fate.TRAINING) & ((latest <= kept) | (now.kept_round == 0))
-    kept_round, best = np.where(is_better, round, now.kept_round), np.arange(count) + count * is_better
+    kept_round = np.where(is_better, round, now.kept_round)
+    best = np.arange(count) + count * is_better
     usable = np.flatnonzero(kept_round)
-    loss, gain = np.where(is_better, latest, kept), np.where(is_better, kept - latest, 0)
+    loss = np.where(is_better, latest, kept)
+    gain = np.where(is_better, kept - latest, 0)
     prior = np.eye(count)
     if sums.rows:
         prior[np.ix_(usable, usable)] = blending.federation_prior(sums.products[np.ix_(*[best[usable]] * 2)], rows)
@@ -84,7 +89,8 @@ def _checked(now: Record, sums: Record, round: int, round_costs: np.ndarray) -> 
     now = now.but(borrowed=borrowed, sharpness=blending.choose_sharpness(sums.log_losses))
     if round % PERIOD:
         return now
-    idle, loss = budget.idle_checks(now.idle, loss, gain), np.where(kept_round > 0, loss, np.inf)
+    idle = budget.idle_checks(now.idle, loss, gain)
+    loss = np.where(kept_round > 0, loss, np.inf)
     fate = budget.judged(now.fate, round, loss, gain, idle, now.use) if sums.rows else now.fate
     worst_first = np.lexsort((-budget.promise(loss, gain), now.use.round(1)))
     fate = budget.afforded(fate, worst_first, PERIOD * round_costs, float(now.budget - now.spent))

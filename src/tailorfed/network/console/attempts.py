@@ -21,23 +21,30 @@ QUIET_SECONDS = 600  # between two entries of the log
 
 class Attempts:
     def __init__(self, home: Home, clock: Callable[[], float] = time.monotonic) -> None:
-        self._home, self._clock, self._lock = home, clock, threading.Lock()
+        self._home = home
+        self._clock = clock
+        self._lock = threading.Lock()
         self._failures: deque[tuple[float, str]] = deque()  # never more than MOST_IN_ALL
-        self._unlogged, self._latest, self._logged_at = 0, "", -math.inf
+        self._unlogged = 0
+        self._latest = ""
+        self._logged_at = -math.inf
 
     def judge(self, address: str, is_right: bool) -> None:
         """Over the limit a right password is refused too, or the answer would still tell it from a wrong one."""
         with self._lock:
-            now, origin = self._clock(), _network_of(address)
+            now = self._clock()
+            origin = _network_of(address)
             wait = self._wait(origin, now)
             if wait or not is_right:
-                self._unlogged, self._latest = self._unlogged + 1, address
+                self._unlogged = self._unlogged + 1
+                self._latest = address
             if not wait and not is_right:
                 self._failures.append((now, origin))
             if self._unlogged and now - self._logged_at >= QUIET_SECONDS:
                 detail = f"{self._unlogged:,} since the last such entry, the latest from {self._latest}"
                 self._home.audit("unknown", "failed to sign in", detail=detail)
-                self._unlogged, self._logged_at = 0, now
+                self._unlogged = 0
+                self._logged_at = now
         if wait:
             raise HTTPException(429, f"Too many wrong passwords. Try again in {wait} s.", {"Retry-After": str(wait)})
 

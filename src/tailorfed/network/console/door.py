@@ -32,7 +32,9 @@ _HEADERS = {
 
 class Door:
     def __init__(self, home: Home) -> None:
-        self._home, self._attempts, self._lock = home, Attempts(home), threading.Lock()
+        self._home = home
+        self._attempts = Attempts(home)
+        self._lock = threading.Lock()
         self._known = secret_in(home.password)
         self._scripts: dict[str, float] = {}  # when each address last got an entry in the log
 
@@ -129,7 +131,8 @@ def guarded_router(guard: Callable[[Request], object], **options: Any) -> APIRou
 
 def refuse_other_sites(request: Request, *, needs_header: bool) -> None:
     """SameSite is not enough: it counts this host's other ports, and its sibling hosts, as the same site."""
-    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    site = request.headers.get("sec-fetch-site")
+    origin = request.headers.get("origin")
     is_own = site in ("same-origin", "none") if site else origin in (None, f"https://{request.headers.get('host')}")
     if not is_own:
         raise HTTPException(403, "The console takes no requests from another site's pages.")

@@ -63,7 +63,8 @@ def _curve_figure(curves: dict[str, list[Point]], units: Units, higher_is_better
         for name, curve in curves.items()
     ]
     values = [[point["val"] for point in curve] for curve in curves.values()]
-    low, high = min(map(min, values)), max(map(max, values))
+    low = min(map(min, values))
+    high = max(map(max, values))
     if not higher_is_better:
         high = min(high, WORST_SHOWN * max(map(min, values)))
     margin = 0.08 * ((high - low) or abs(high) or 1)

@@ -35,7 +35,8 @@ _FIRST_REST, _LONGEST_REST = 0.5, 60.0  # seconds without a job, for a member wh
 
 class Arrivals:
     def __init__(self, c: Campaign) -> None:
-        self._c, self._progress = c, c.progress
+        self._c = c
+        self._progress = c.progress
         self._keys = device_keys(c.settings.seed, [])
         self._posted: dict[int, tuple[str, dict[str, Form]]] = {}  # by seat: the tenure, and the replies' forms
         self._scoring_since = time.monotonic()
@@ -44,7 +45,8 @@ class Arrivals:
 
     def step(self) -> bool:
         """Takes one reply, or gives out work, or waits a moment. Returns whether training is over."""
-        c, progress = self._c, self._progress
+        c = self._c
+        progress = self._progress
         self._post_jobs()
         answered = c.desk.answered()
         c.roll.check()
@@ -52,14 +54,17 @@ class Arrivals:
         gone = [seat for seat, (tenure, _) in self._posted.items() if not c.roll.belongs(tenure)]
         arrived = [seat for seat, (tenure, _) in self._posted.items() if tenure in answered]
         for seat in gone or arrived[:1]:  # the job that has been out longest comes first
-            (tenure, forms), job = self._posted.pop(seat), progress.jobs.pop(seat)
+            tenure, forms = self._posted.pop(seat)
+            job = progress.jobs.pop(seat)
             received = c.desk.withdraw([tenure]).get(tenure)
             if received is not None and not gone:
                 self._take(seat, job, received, forms, entry)
         has_changed = bool(gone or arrived) | self._close_scoring(entry) | self._open_scoring() | self._give_jobs()
         is_trained = progress.round >= (c.settings.rounds or 0) and not progress.scoring
         if is_trained or not any(map(c.is_asynchronous, c.labels)):
-            progress.stage, progress.jobs, progress.scoring = "finish", {}, {}
+            progress.stage = "finish"
+            progress.jobs = {}
+            progress.scoring = {}
             c.desk.withdraw()
         seated = {seat.tenure for seat in progress.seats}
         has_newcomer = not seated.issuperset(c.roll.ready)
@@ -71,7 +76,8 @@ class Arrivals:
         return progress.stage == "finish"
 
     def _there(self) -> set[int]:
-        roll, seats = self._c.roll, enumerate(self._progress.seats)
+        roll = self._c.roll
+        seats = enumerate(self._progress.seats)
         return {number for number, seat in seats if roll.belongs(seat.tenure) and not roll.is_away(seat.tenure)}
 
     def _cohort_size(self) -> int:
@@ -80,7 +86,10 @@ class Arrivals:
 
     def _give_jobs(self) -> bool:
         """Their messages come from the states that are about to be committed."""
-        c, progress, there, before = self._c, self._progress, self._there(), len(self._progress.jobs)
+        c = self._c
+        progress = self._progress
+        there = self._there()
+        before = len(self._progress.jobs)
         step = progress.step + 1
         if len(self._keys) != len(progress.seats):
             self._keys = device_keys(c.settings.seed, [seat.name for seat in progress.seats])
@@ -129,27 +138,32 @@ class Arrivals:
         progress.jobs[seat] = Job(order=order, step=step)
 
     def _post_jobs(self) -> None:
-        c, posted = self._c, {}
+        c = self._c
+        posted = {}
         for seat, job in self._progress.jobs.items():
             if seat not in self._posted:
-                held, tenure = c.ledger.held_at(job.step), self._progress.seats[seat].tenure
+                held = c.ledger.held_at(job.step)
+                tenure = self._progress.seats[seat].tenure
                 downs = {label: self._message(label, held, seat) for label in job.order.parts}
                 forms = {label: c.examiner.reply_form(label, down) for label, down in downs.items()}
                 own = c.examiner.posted(job.order, downs, forms)
                 if isinstance(own.parcel, Parcel) and own.parcel.size > SMALL_BYTES:  # each job has another version
                     own = replace(own, parcel=Parked(own.parcel, c.desk.spool()))
-                posted[tenure], self._posted[seat] = own, (tenure, forms)
+                posted[tenure] = own
+                self._posted[seat] = (tenure, forms)
         if posted:
             c.desk.post(posted)
 
     def _message(self, label: str, held: Mapping[str, Record], seat: int) -> Record:
-        plan, state = self._c.plans[label], held[label].state
+        plan = self._c.plans[label]
+        state = held[label].state
         if self._c.is_asynchronous(label):
             return Updater(plan).downlink(state).shared
         return messages_for(MethodServer(plan).downlink(state, self._progress.round + 1), [seat])[seat]
 
     def _take(self, seat: int, job: Job, received: Received, forms: dict[str, Form], entry: dict[str, Any]) -> None:
-        c, progress = self._c, self._progress
+        c = self._c
+        progress = self._progress
         answers = {
             label: own for label, own in c.examiner.answers(received, job.order, forms).items() if label in c.labels
         }
@@ -198,7 +212,9 @@ class Arrivals:
     def _count(
         self, label: str, seat: int, job: Job, answer: Answer, then: Mapping[str, Record], entry: dict[str, Any]
     ) -> None:
-        c, track, plan = self._c, self._progress.tracks[label], self._c.plans[label]
+        c = self._c
+        track = self._progress.tracks[label]
+        plan = self._c.plans[label]
         message = self._message(label, then, seat)
         track.bytes_up += size_in_bytes(answer.reply)
         track.bytes_down += size_in_bytes(message)
@@ -209,7 +225,8 @@ class Arrivals:
                 return
             c.set_state(label, Updater(plan).take(state, answer.reply, message, staleness))
             entry.setdefault("staleness", {})[label] = staleness
-        track.states[seat], entry["counted"][label] = job.order.id, [seat]
+        track.states[seat] = job.order.id
+        entry["counted"][label] = [seat]
         entry["turn"] = job.order.parts[label].done + 1
 
     def _note_error(self, label: str, seat: int, error: str) -> None:
@@ -220,24 +237,26 @@ class Arrivals:
             c.fail(label, error)
 
     def _open_scoring(self) -> bool:
-        c, progress = self._c, self._progress
+        c = self._c
+        progress = self._progress
         is_last = progress.round >= (c.settings.rounds or 0)
-        is_due, progress.is_due = (
-            progress.is_due and not progress.scoring,
-            progress.is_due and is_last and bool(progress.scoring),
-        )
+        is_due = progress.is_due and not progress.scoring
+        progress.is_due = progress.is_due and is_last and bool(progress.scoring)
         if is_due:
-            self._scoring_since, later = time.monotonic(), {"step": progress.step + 1}
+            self._scoring_since = time.monotonic()
+            later = {"step": progress.step + 1}
             progress.scoring = {label: c.mark(label, progress.starts).model_copy(update=later) for label in c.labels}
             progress.scorers = sorted(self._able_to_score())
         return is_due
 
     def _close_scoring(self, entry: dict[str, Any]) -> bool:
-        c, progress = self._c, self._progress
+        c = self._c
+        progress = self._progress
         if not progress.scoring:
             return False
         asked = self._able_to_score()
-        missing, deadline = asked.intersection(progress.scorers), c.settings.deadline
+        missing = asked.intersection(progress.scorers)
+        deadline = c.settings.deadline
         is_late = deadline is not None and time.monotonic() - self._scoring_since >= deadline
         has_quorum = len(asked - missing) >= replies_needed(c.settings.quorum, len(asked))
         if not has_quorum or (missing & self._there() and not is_late):
@@ -250,7 +269,8 @@ class Arrivals:
         return True
 
     def _able_to_score(self) -> set[int]:
-        c, seats = self._c, enumerate(self._progress.seats)
+        c = self._c
+        seats = enumerate(self._progress.seats)
         return {
             number for number, seat in seats if c.roll.belongs(seat.tenure) and seat.sizes[1] and c.asks_for_tallies
         }
@@ -258,7 +278,8 @@ class Arrivals:
     def _hidden_points(self) -> dict[str, Any]:
         """A member has one open order at a time, so the jobs make way for the sum. They are then given again, and a
         member that has done its job meanwhile sends the reply that it stored."""
-        c, progress = self._c, self._progress
+        c = self._c
+        progress = self._progress
         c.desk.withdraw()
         self._posted.clear()
         keys = {seat: bytes.fromhex(key) for seat, key in progress.score_keys.items()}
@@ -269,7 +290,9 @@ class Arrivals:
 
     def _note_hold_up(self) -> None:
         """Jobs wait for anybody who is there, but the last round waits to be scored by a quorum."""
-        c, progress, there = self._c, self._progress, self._there()
+        c = self._c
+        progress = self._progress
+        there = self._there()
         asked = [number for number, seat in enumerate(progress.seats) if c.roll.belongs(seat.tenure)]
         is_last = progress.round >= (c.settings.rounds or 0)
         is_stuck = not there or (is_last and not there.intersection(progress.scorers))

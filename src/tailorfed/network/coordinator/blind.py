@@ -59,7 +59,9 @@ class BlindSum:
     def __init__(self, method: Blind, min_members: int) -> None:
         from tailorfed.privacy.ckks import EncryptedSum
 
-        self._summands, self._missing, self._sum = method.envelope.summands, min_members, EncryptedSum()
+        self._summands = method.envelope.summands
+        self._missing = min_members
+        self._sum = EncryptedSum()
 
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
         self._sum.add(replies.row(0).sealed.numpy())

@@ -50,7 +50,10 @@ _WORST = (-math.inf, -math.inf)
 
 class Campaign:
     def __init__(self, home: Home, roll: Roll, desk: Desk) -> None:
-        self.home, self.roll, self.desk, self.team = home, roll, desk, roll.team
+        self.home = home
+        self.roll = roll
+        self.desk = desk
+        self.team = roll.team
         self.folder = home.team_folder(self.team.id)
         self.ledger = Ledger(home, self.team.id)
         self.progress = self.ledger.progress
@@ -58,12 +61,16 @@ class Campaign:
         self.plan()
 
     def plan(self) -> None:
-        team, charter, seats = self.team, charter_of(self.home, self.team.id), len(self.progress.seats)
+        team = self.team
+        charter = charter_of(self.home, self.team.id)
+        seats = len(self.progress.seats)
         assert charter
-        self.charter, self.schema = charter, Schema.model_validate(charter.agreed_schema)
+        self.charter = charter
+        self.schema = Schema.model_validate(charter.agreed_schema)
         self.settings = settled_settings(team.task, charter)
         self.metric = self.settings.metric or ""
-        methods, model = task_methods(team.task, team.code), task_model(team.task.model, team.code)
+        methods = task_methods(team.task, team.code)
+        model = task_model(team.task.model, team.code)
         self.hiding = Hiding.of(team.task, methods)
         problem = replace(Problem(**charter.problem), clients=seats)
         _, plans = make_plans(methods, model, self.schema, self.settings, problem, seats)
@@ -107,7 +114,8 @@ class Campaign:
 
     def seat_everyone(self) -> None:
         """Gives every method a state with room for every seat."""
-        held, seats = self.ledger.held, len(self.progress.seats)
+        held = self.ledger.held
+        seats = len(self.progress.seats)
         for label in self.labels:
             with self.failing(label):
                 plan = self.plans[label]
@@ -129,7 +137,8 @@ class Campaign:
 
     def fail(self, label: str, reason: str) -> None:
         track = self.progress.tracks[label]
-        track.error, track.kept = reason, None
+        track.error = reason
+        track.kept = None
         self.ledger.held.pop(label, None)
         self.progress.scoring.pop(label, None)
         self.home.audit("coordinator", "gave up a method", self.team.id, reason)
@@ -166,7 +175,8 @@ class Campaign:
         members counts as equal to the round before, and that set's later rounds are measured from there. If the round
         before was the best, training was still improving, and this one takes its place.
         """
-        track, wins_ties = self.progress.tracks[label], False
+        track = self.progress.tracks[label]
+        wins_ties = False
         score, loss = tally_scores(self.metric, total, self.schema)
         if loss is not None:
             own = merit(self.metric, score, loss)

@@ -52,7 +52,9 @@ def drive(home: Home, team: Team, desk: Desk, closing: threading.Event) -> None:
         if not c.progress.round:
             move(home, team.id, ["stopping"], "stopped", "coordinator")
             return
-        c.progress.stage, c.progress.jobs, c.progress.scoring = "finish", {}, {}
+        c.progress.stage = "finish"
+        c.progress.jobs = {}
+        c.progress.scoring = {}
         c.commit()
     if not c.labels:
         c.show()
@@ -130,7 +132,8 @@ def _input_sizes(c: Campaign) -> InputSizes:
 
 def _prepare(c: Campaign) -> None:
     """Settles the defaults that follow from the data."""
-    progress, methods = c.progress, [plan.method for plan in c.plans.values()]
+    progress = c.progress
+    methods = [plan.method for plan in c.plans.values()]
     class_rows = progress.totals.class_rows if progress.totals and c.team.task.stream is None else None
     counts = None if class_rows is None else np.array(class_rows)
     settings = settle_from_sums(c.team.task.settings(), c.schema.task, _input_sizes(c), methods, counts)

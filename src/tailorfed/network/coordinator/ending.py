@@ -40,15 +40,18 @@ from tailorfed.store.files import write_atomically, write_json
 
 class Closing:
     def __init__(self, c: Campaign) -> None:
-        self._c, self._pictures = c, {}
-        progress, curves = c.progress, team_curves(c.home, c.team.id)
+        self._c = c
+        self._pictures = {}
+        progress = c.progress
+        curves = team_curves(c.home, c.team.id)
         self._downs: dict[str, dict[int, Record]] = {}
         self._marks = {}
         for label in c.labels:
             done = progress.starts or progress.round * inner_rounds(c.plans[label])
             mark = self._marks[label] = progress.tracks[label].kept or c.mark(label, done)
             with c.failing(label):
-                side, held = MethodServer(c.plans[label]), c.ledger.held_at(mark.step)
+                side = MethodServer(c.plans[label])
+                held = c.ledger.held_at(mark.step)
                 turn = int(held[label].state.version) if c.is_asynchronous(label) else mark.done
                 downlink = side.downlink(c.server(label, held), turn + 1)
                 self._downs[label] = messages_for(downlink, list(range(len(progress.seats))))
@@ -70,7 +73,9 @@ class Closing:
 
     def run(self) -> None:
         """Once the team is over this is called again whenever a member comes back late for its models."""
-        c, home, seats = self._c, self._c.home, self._c.progress.seats
+        c = self._c
+        home = self._c.home
+        seats = self._c.progress.seats
         with home.transaction():
             for seat in seats:
                 home.execute("INSERT OR IGNORE INTO scores (tenure) VALUES (?)", seat.tenure)
@@ -103,7 +108,9 @@ class Closing:
         return replies_needed(c.settings.quorum, asked + earlier) - earlier
 
     def _sum_scores(self, told: dict[str, str]) -> FinalScores:
-        c, labels, seats = self._c, list(self._downs), list(enumerate(self._c.progress.seats))
+        c = self._c
+        labels = list(self._downs)
+        seats = list(enumerate(self._c.progress.seats))
         if told:
             return from_format_1(
                 c, labels, {number: told[seat.tenure] for number, seat in seats if seat.tenure in told}
@@ -136,11 +143,13 @@ class Closing:
         return order, Record(**{label: own[seat] for label, own in self._downs.items()})
 
     def _last_order(self, seat: int) -> Posted:
-        c, final = self._c, self._final
+        c = self._c
+        final = self._final
         gains = team_gains(self._total(), c.metric, c.schema, final.labels)
         order, downs = self._order(seat, str(c.progress.step), "finish", gains=gains, is_counted=seat in final.seats)
         parcel = Parcel(order.model_dump_json(exclude_defaults=True), downs)
-        most, keep = MESSAGE_BYTES * (len(self._endings) + 1), partial(self._keep, c.progress.seats[seat].tenure, order)
+        most = MESSAGE_BYTES * (len(self._endings) + 1)
+        keep = partial(self._keep, c.progress.seats[seat].tenure, order)
         return Posted(order.id, parcel, most, partial(self._scores, order), keep)
 
     @property
@@ -153,7 +162,8 @@ class Closing:
         return None if self._final.total is None or self._final.is_noisy else np.array(self._final.total)
 
     def _noisy_tallies(self) -> dict[str, np.ndarray] | None:
-        c, final = self._c, self._final
+        c = self._c
+        final = self._final
         if final.total is None or not final.is_noisy:
             return None
         return noisy_tallies(np.array(final.total), c.plans, c.metric, c.schema)
@@ -177,7 +187,8 @@ class Closing:
         return progress.totals.rows, SplitDescription(**progress.totals.split)
 
     def _report(self) -> None:
-        c, progress = self._c, self._c.progress
+        c = self._c
+        progress = self._c.progress
         seats = sorted(progress.seats, key=lambda seat: natural_key(seat.name))
         scores = self._told()
         told = {seat.name: told_openly(c, self._final.labels, scores.get(seat.tenure)) for seat in seats}

@@ -33,7 +33,8 @@ def sum_final_scores(
     """`orders` are the `score` orders and their tensors, by seat. It is taken once: a second sum, with a member that
     comes back late, would show that member's own figures."""
     final = partial(FinalScores, labels=labels, is_noisy=c.settings.dp_level == "row")
-    nothing, totals = final(total=None, seats=[]), c.progress.totals
+    nothing = final(total=None, seats=[])
+    totals = c.progress.totals
     is_stream = c.team.task.stream is not None
     if c.settings.dp_level == "row":
         size = noisy_scores_size(c.plans, c.metric, c.schema)
@@ -49,7 +50,8 @@ def sum_final_scores(
         reply, opened = open_reply(received, order)
         return reply, opened.tree_of(form)
 
-    tenures, posted = {seat: c.progress.seats[seat].tenure for seat in orders}, {}
+    tenures = {seat: c.progress.seats[seat].tenure for seat in orders}
+    posted = {}
     for seat, (order, downs) in orders.items():
         parcel = Parcel(order.model_dump_json(exclude_defaults=True), downs)
         posted[tenures[seat]] = Posted(order.id, parcel, MESSAGE_BYTES + form.size, partial(read, order))

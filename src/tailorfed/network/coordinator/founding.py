@@ -45,7 +45,10 @@ from tailorfed.store.files import write_atomically
 
 class Founding:
     def __init__(self, home: Home, roll: Roll, desk: Desk) -> None:
-        self._home, self._roll, self._desk, self._team = home, roll, desk, roll.team
+        self._home = home
+        self._roll = roll
+        self._desk = desk
+        self._team = roll.team
         self._settings = roll.team.task.settings()
         self._fact = f"surveyed {roll.team.id}"  # has the last `ExactSurvey`
 
@@ -61,7 +64,8 @@ class Founding:
             return False
 
     def _attempt(self) -> None:
-        home, team = self._home, self._team
+        home = self._home
+        team = self._team
         sums, members = self._call_roll()
         if self._settings.dp_level == "row":  # without a secret, as a question must get the very same answer again
             survey = self._checked(sums, members, self._survey(sums, members, is_coarse=len(members) == 1))
@@ -107,11 +111,13 @@ class Founding:
 
     def _call_roll(self) -> tuple[FullSums, list[Member]]:
         """Members that are away join late. But after an exact survey was cut short, its members are waited for."""
-        home, team = self._home, self._team
+        home = self._home
+        team = self._team
         self._roll.check()
         check_enough_founders(home, team)
         members = {member.tenure or "": member for member in founders(home, team)}
-        fewest, earlier = fewest_founders(home, team, list(members.values())), self._earlier()
+        fewest = fewest_founders(home, team, list(members.values()))
+        earlier = self._earlier()
         awaited = set(earlier.members if earlier and earlier.is_repeatable_by(list(members)) else ())
 
         def needed(asked: int) -> int:
@@ -137,7 +143,8 @@ class Founding:
     def _noisy_total(self, sums: FullSums, question: Question, is_coarse: bool) -> tuple[np.ndarray, float]:
         """With its noise. It is kept for later attempts, whose other totals would lead to questions over the budget."""
         asked = hashlib.sha256(question.model_dump_json(include={"parts"}).encode()).hexdigest()
-        fact, settings = f"noisy total {self._team.id} {asked}", self._settings
+        fact = f"noisy total {self._team.id} {asked}"
+        settings = self._settings
         if (stored := read_fact(self._home, fact)) is None:
             assert settings.dp_epsilon
             noise = survey_noise(settings.dp_epsilon, settings.dp_delta or DEFAULT_DELTA, question, len(sums.tenures))
@@ -182,7 +189,8 @@ def _total(sums: FullSums, question: Question, is_coarse: bool) -> np.ndarray:
 
 def _draft(home: Home, team: Team, agreement: Agreement, seats: list[Seat]) -> tuple[Charter, Progress, Parcel | None]:
     """Every method is planned once, to refuse early."""
-    task, schema = team.task, agreement.schema
+    task = team.task
+    schema = agreement.schema
     rows = read_public(next((home.team_folder(team.id) / "public").iterdir()), schema) if task.public else None
     in_order = schema.is_in_order(agreement.split.time or task.data_options().named_time)
     problem = Problem.of(schema.task, schema.outputs, np.array(agreement.sizes[:1]), rows, in_order)
@@ -194,7 +202,8 @@ def _draft(home: Home, team: Team, agreement: Agreement, seats: list[Seat]) -> t
         model={},
         outline=agreement.outline.model_dump(mode="json"),
     )
-    methods, spec = task_methods(task, team.code), task_model(task.model, team.code)
+    methods = task_methods(task, team.code)
+    spec = task_model(task.model, team.code)
     model, plans = make_plans(methods, spec, schema, settled_settings(task, charter), problem, len(seats))
     for name in set(task.client_model.values()):
         make_plans({}, task_model(name, team.code), schema, settled_settings(task, charter), problem, len(seats))

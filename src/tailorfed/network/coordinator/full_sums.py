@@ -40,13 +40,15 @@ class FullSums:
     """
 
     def __init__(self, desk: Desk, roll: Roll, step: int, tenures: Iterable[str], needed: Callable[[int], int]) -> None:
-        self._desk, self._roll = desk, roll
+        self._desk = desk
+        self._roll = roll
         self._ids = map(f"{step}.{secrets.token_hex(4)}.{{}}".format, itertools.count())
         self._secrets: dict[int, bytes] = {}
         self.tenures = list(tenures)
         answers = self._ask("keys", range(len(self.tenures)), Wanted(frozenset({0}), exactly(KEY_BYTES)), needed)
         keys = {self.tenures[number]: own.told.pieces[0] for number, own in answers.items() if own.told}
-        self.tenures, self._roster = list(keys), dict(enumerate(keys.values()))
+        self.tenures = list(keys)
+        self._roster = dict(enumerate(keys.values()))
 
     def share_secret(self) -> None:
         """Has the first member deal a secret to all, which the coordinator cannot read."""
@@ -82,7 +84,8 @@ class FullSums:
     def _ask(
         self, kind: OrderKind, asked: Iterable[int], wanted: Wanted, needed: Callable[[int], int], **fields: Any
     ) -> dict[int, Answered]:
-        id, posted = next(self._ids), {}
+        id = next(self._ids)
+        posted = {}
         asked = list(asked)
         for number in asked:
             exchange = Exchange() if kind == "keys" else Exchange(pieces=self._roster, secret=self._secrets.get(number))

@@ -33,12 +33,13 @@ def sum_round(c: Campaign, harvests: Mapping[str, Harvest], is_last: bool, is_on
     sound = {label: harvest for label, harvest in harvests.items() if not harvest.fault}
     score_keys = {seat: key for harvest in sound.values() for seat, key in harvest.score_keys.items()}
     unscored = {label: harvest.unscored for label, harvest in sound.items() if harvest.score_keys}
-    for name, labels in () if is_last else c.hiding.update_sums.items():
-        masked = {label: sound[label] for label in labels if label in sound}
-        if masked and is_one_sum:
-            return _sum_updates(c, name, masked, _score_pieces(c, score_keys, unscored))
-        if masked:
-            _sum_updates(c, name, masked, {})
+    if not is_last:
+        for name, labels in c.hiding.update_sums.items():
+            masked = {label: sound[label] for label in labels if label in sound}
+            if masked and is_one_sum:
+                return _sum_updates(c, name, masked, _score_pieces(c, score_keys, unscored))
+            if masked:
+                _sum_updates(c, name, masked, {})
     return sum_scores(c, score_keys, unscored)
 
 

@@ -43,7 +43,8 @@ def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
 
 
 def offer(home: Home, member: Member) -> Offer:
-    team, charter = team_by_id(home, member.team), charter_of(home, member.team)
+    team = team_by_id(home, member.team)
+    charter = charter_of(home, member.team)
     return Offer(
         team=team.name,
         team_uid=team.uid,
@@ -69,7 +70,8 @@ def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
             raise InputError(fault)
         if home.execute("SELECT 1 FROM members WHERE credential = ?", acceptance.credential_hash).fetchone():
             raise InputError("That credential is in use. Make a new one.")
-        team, tenure = team_by_id(home, member.team), member.tenure
+        team = team_by_id(home, member.team)
+        tenure = member.tenure
         if tenure is None or acceptance.tenure != tenure:
             if team.state not in OPEN and member.role == "member":
                 raise InputError(f"{stands(team.name, team.state)}, so nobody new can join.")

@@ -44,7 +44,8 @@ def hand_out_key(c: Campaign) -> bool:
     sealed = ask("seal", {giver: Exchange(pieces=public, key=progress.key)}, wanted).get(giver)
     if sealed is None or sealed.key is None:
         return False
-    is_new, progress.key = progress.key is None, progress.key or sealed.key
+    is_new = progress.key is None
+    progress.key = progress.key or sealed.key
     gifts = {seat: {0: greeted[giver].pieces[0], 1: piece} for seat, piece in sealed.pieces.items()}
     admitted = ask("admit", {seat: Exchange(pieces=own, key=progress.key) for seat, own in gifts.items()}, Wanted())
     for seat in (giver, *admitted):

@@ -17,7 +17,9 @@ from tailorfed.store.files import damaged, delete_later, write_durably
 
 class Ledger:
     def __init__(self, home: Home, team: int) -> None:
-        self._home, self._team, self._folder = home, team, home.team_folder(team) / "states"
+        self._home = home
+        self._team = team
+        self._folder = home.team_folder(team) / "states"
         self._folder.mkdir(exist_ok=True)
         try:
             stored = home.execute("SELECT content FROM progress WHERE team = ?", team).fetchone()[0]
@@ -41,9 +43,12 @@ class Ledger:
 
     def commit(self, entry: dict[str, Any] | None = None) -> None:
         """`entry` tells what the step did: the curves' new `points`, and whose replies were `counted`."""
-        home, progress, now = self._home, self.progress, time.monotonic()
+        home = self._home
+        progress = self.progress
+        now = time.monotonic()
         progress.step += 1
-        progress.seconds, self._since = progress.seconds + now - self._since, now
+        progress.seconds = progress.seconds + now - self._since
+        self._since = now
         write_durably(self._folder / f"{progress.step}.safetensors", Parcel("{}", Record(**self.held)))
         with home.transaction():
             home.execute("REPLACE INTO progress VALUES (?, ?)", self._team, progress.model_dump_json())
@@ -53,5 +58,6 @@ class Ledger:
                 home.execute("INSERT INTO rounds VALUES (?, ?, ?)", self._team, progress.step, json.dumps(entry))
         marks = [*(track.kept for track in progress.tracks.values()), *progress.scoring.values()]
         needed = {progress.step, *(own.step for own in (*marks, *progress.jobs.values()) if own)}
-        stale, self._stored = self._stored - needed, needed
+        stale = self._stored - needed
+        self._stored = needed
         delete_later(self._folder / f"{step}.safetensors" for step in stale)

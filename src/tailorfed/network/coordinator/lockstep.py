@@ -20,7 +20,9 @@ from tailorfed.schedule.tiers import Tiers
 
 def play_round(c: Campaign) -> bool:
     """Scores the last round and trains the next. Returns whether training is over."""
-    progress, settings, seats = c.progress, c.settings, c.progress.seats
+    progress = c.progress
+    settings = c.settings
+    seats = c.progress.seats
     is_last = progress.round >= (settings.rounds or 0)
     if not protected_round.is_ready(c, is_last):
         return False
@@ -61,7 +63,8 @@ def play_round(c: Campaign) -> bool:
 
 
 def _brief(c: Campaign, is_last: bool) -> Brief:
-    progress, settings = c.progress, c.settings
+    progress = c.progress
+    settings = c.settings
     seats = {number: seat for number, seat in enumerate(progress.seats) if protected_round.takes_part(c, seat)}
     able = [number for number, seat in seats.items() if seat.sizes[0]]
     present = [number for number in able if not seats[number].is_away]
@@ -95,12 +98,14 @@ def _brief(c: Campaign, is_last: bool) -> Brief:
 
 class _Quorum:
     def __init__(self, c: Campaign, brief: Brief) -> None:
-        self._c, self.was_waived = c, False
+        self._c = c
+        self.was_waived = False
         self._sampled = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
 
     def needed(self, asked: int) -> int:
         """None at all, where the sample is away but enough others are there to draw another."""
-        c, needed = self._c, replies_needed(self._c.settings.quorum, asked)
+        c = self._c
+        needed = replies_needed(self._c.settings.quorum, asked)
         if self._sampled:
             needed = max(needed, min(protected_round.fewest_senders(c), asked))
         if c.settings.sample and self._sampled:
@@ -131,7 +136,9 @@ class _Direct:
 
 
 def _absorb(c: Campaign, label: str, harvest: Harvest, scores: ScoreTotal | None, entry: dict[str, Any]) -> None:
-    progress, track, plan = c.progress, c.progress.tracks[label], c.plans[label]
+    progress = c.progress
+    track = c.progress.tracks[label]
+    plan = c.plans[label]
     sound = {*harvest.states, *harvest.tallies, *harvest.keys, *harvest.score_keys} - harvest.errors.keys()
     too_few = len(sound) < replies_needed(c.settings.quorum, len(sound) + len(harvest.errors))
     if harvest.errors and label in c.hiding.masked:  # it would hold up the sum that it shares with the other methods

@@ -67,7 +67,8 @@ def invite(
     role: Literal["member", "edge"] = "member",
 ) -> str:
     """A new invitation ends that name's earlier one. A member that has joined stays so until the new one is used."""
-    name, secret = checked_name(name, role), new_secret()
+    name = checked_name(name, role)
+    secret = new_secret()
     if not 0 < hours <= _MOST_HOURS:
         raise InputError(f"An invitation lasts more than 0 and at most {_MOST_HOURS} hours, not {hours:g}.")
     if role == "edge":

@@ -56,7 +56,8 @@ def create_team(
     given = {part: _given(getattr(request, part)) for part in ("data", "training")}
     task = parse_task(request.model_dump(include={"about", "columns", "dictionary", "patience", "stream"}) | given)
     task, changes = as_stream(with_default_hiding(task), request.set)
-    settings, options = task.settings(), task.data_options()
+    settings = task.settings()
+    options = task.data_options()
     check_extra(settings)
     _check_columns(task.columns, options.target)
     task.given_outline()

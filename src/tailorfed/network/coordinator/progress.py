@@ -99,4 +99,7 @@ class Progress(_Stored):
     unscored: dict[str, list[int]] = {}  # by method: those among them that have no score for it
 
     def end_scoring(self) -> None:
-        self.scoring, self.scorers, self.score_keys, self.unscored = {}, [], {}, {}
+        self.scoring = {}
+        self.scorers = []
+        self.score_keys = {}
+        self.unscored = {}

@@ -40,7 +40,8 @@ def is_ready(c: Campaign, is_last: bool) -> bool:
             return False
     if is_last:
         return True
-    able, fewest = sum(takes_part(c, seat) and seat.sizes[0] > 0 for seat in c.progress.seats), fewest_senders(c)
+    able = sum(takes_part(c, seat) and seat.sizes[0] > 0 for seat in c.progress.seats)
+    fewest = fewest_senders(c)
     able = min(able, c.settings.sample or able)
     c.desk.set_hold_up(cannot_hide(able, fewest) if able < fewest else None)
     if able < fewest:
@@ -80,7 +81,8 @@ def _collector(c: Campaign, label: str, protection: Protection) -> Collector:
 def combine(c: Campaign, collected: Mapping[str, Collector], harvests: Mapping[str, Harvest]) -> None:
     collected = {label: own for label, own in collected.items() if not harvests[label].fault}
     for label, own in collected.items():
-        harvest, protection = harvests[label], c.plans[label].protection
+        harvest = harvests[label]
+        protection = c.plans[label].protection
         harvest.replies = own.combined()
         if harvest.replies is None:
             skip(c, label, harvest, "too few members sent an update")

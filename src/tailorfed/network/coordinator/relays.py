@@ -24,7 +24,8 @@ _COUNT = Form.of(torch.tensor(0))
 
 class Relays:
     def __init__(self, c: Campaign, brief: Brief, plans: Mapping[str, Plan]) -> None:
-        self._c, self._plans = c, plans
+        self._c = c
+        self._plans = plans
         self._forms: dict[str, Form] = {}
         # From the committed seats alone, so that after a restart an edge's stored reply still fits its order.
         duties: dict[str | None, list[Duty]] = {}
@@ -35,7 +36,8 @@ class Relays:
         self._duties: dict[str, list[Duty]] = {}  # by the edge's tenure
         for name, edge in c.roll.edges.items():
             if name in duties and edge.tenure:
-                own, step = brief.model_copy(update={"duties": duties[name]}), str(c.progress.step)
+                own = brief.model_copy(update={"duties": duties[name]})
+                step = str(c.progress.step)
                 self._orders[edge.tenure] = Order(id=step, kind="relay", round=c.progress.round, brief=own)
                 self._duties[edge.tenure] = duties[name]
         self._senders = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
@@ -79,7 +81,8 @@ class Relays:
         """Adds to the `harvests` of the members that have no edge. False if the round must be played again."""
         if not self._orders:
             return True
-        c, is_short = self._c, False
+        c = self._c
+        is_short = False
         replied = {
             seat for own in harvests.values() for seat in (*own.senders, *own.tallies, *own.score_keys, *own.errors)
         }
@@ -87,11 +90,10 @@ class Relays:
         def lacking(_: int) -> int:
             """Direct members that missed the round cannot reply any more, so it is given up if they could fill it."""
             nonlocal is_short
-            direct, awaited = self._voters(self.direct.duties), self._awaited()
-            missed, asked = (
-                [duty for duty in direct if duty.seat not in replied],
-                len(direct) + self._votes(self._orders),
-            )
+            direct = self._voters(self.direct.duties)
+            awaited = self._awaited()
+            missed = [duty for duty in direct if duty.seat not in replied]
+            asked = len(direct) + self._votes(self._orders)
             short = needed(asked) - (asked - len(missed) - self._votes(awaited))
             back = sum(not c.roll.is_away(duty.tenure) for duty in missed)
             is_short = 0 < short <= back and all(map(self.is_away, awaited))
@@ -125,7 +127,8 @@ class Relays:
 
     def is_away(self, tenure: str) -> bool:
         """So is an edge that cannot close its round, because too many of its members are."""
-        roll, voters = self._c.roll, self._voters(self._duties[tenure])
+        roll = self._c.roll
+        voters = self._voters(self._duties[tenure])
         share = share_of(self._c.settings.quorum, len(self._c.progress.seats))
         there = [voter for voter in voters if not roll.is_away(voter.tenure)]
         return roll.is_away(tenure) or len(there) < replies_needed(share, len(voters))
@@ -137,7 +140,8 @@ class Relays:
     def _read(self, order: Order, received: Received) -> dict[str, tuple[Yield, Record]]:
         assert order.brief
         reply, opened = open_reply(received, order)
-        rows, forms = {duty.seat: duty.rows for duty in order.brief.duties}, {}
+        rows = {duty.seat: duty.rows for duty in order.brief.duties}
+        forms = {}
         if reply.yields.keys() != self._plans.keys():
             raise ValueError("it does not tell of just the methods that were asked for")
         for label, told in reply.yields.items():

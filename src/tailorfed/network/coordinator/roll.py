@@ -31,7 +31,9 @@ def seat_for(home: Home, member: Member) -> Seat | None:
 
 class Roll:
     def __init__(self, home: Home, team: Team, desk: Desk, closing: threading.Event) -> None:
-        self._home, self._desk, self._closing = home, desk, closing
+        self._home = home
+        self._desk = desk
+        self._closing = closing
         self.heeds_stop = True
         self._read(team.id)
 
@@ -62,7 +64,8 @@ class Roll:
 
     def call(self, progress: Progress) -> bool:
         """Brings the seats up to date. Returns whether somebody has come who has no state yet."""
-        number_of, has_newcomer = {seat.member: number for number, seat in enumerate(progress.seats)}, False
+        number_of = {seat.member: number for number, seat in enumerate(progress.seats)}
+        has_newcomer = False
         for tenure, fresh in self.ready.items():
             number = number_of.get(fresh.member, len(progress.seats))
             if fresh.member not in number_of or progress.seats[number].tenure != tenure:
@@ -72,7 +75,8 @@ class Roll:
                     track.states.pop(number, None)
                     track.troubles.pop(number, None)
         for seat in progress.seats:
-            seat.belongs, seat.is_away = self.belongs(seat.tenure), self.is_away(seat.tenure)
+            seat.belongs = self.belongs(seat.tenure)
+            seat.is_away = self.is_away(seat.tenure)
             seat.fewest_members = self.ready.get(seat.tenure, seat).fewest_members
             seat.edge = self.joined[seat.tenure].edge if seat.belongs else seat.edge
         return has_newcomer

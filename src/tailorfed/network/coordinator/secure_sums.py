@@ -51,8 +51,11 @@ class SecureSum:
     """One sum of several vectors, which so all have the same members. `pieces` are by the names that members use."""
 
     def __init__(self, c: Campaign, name: SumName, pieces: Mapping[str, Piece]) -> None:
-        self._c, self._name, self._pieces = c, name, pieces
-        self._rules, self._id = c.hiding.protection(c.fewest_members), str(c.progress.step)
+        self._c = c
+        self._name = name
+        self._pieces = pieces
+        self._rules = c.hiding.protection(c.fewest_members)
+        self._id = str(c.progress.step)
         self._lengths = [word_count(piece.size, piece.is_wide) for piece in pieces.values()]
         self._needed = 0
         self.survivors: set[int] = set()
@@ -81,7 +84,8 @@ class SecureSum:
         return {name: decoded(own, piece.is_wide) for (name, piece), own in parts}
 
     def _share(self, roster: dict[int, bytes]) -> _Outcome:
-        asked, wanted = dict.fromkeys(roster, Exchange(pieces=roster)), Wanted(frozenset(roster), exactly(SEALED_BYTES))
+        asked = dict.fromkeys(roster, Exchange(pieces=roster))
+        wanted = Wanted(frozenset(roster), exactly(SEALED_BYTES))
         return {own.seat: own.told.pieces for own in self._ask("share", asked, wanted) if own.told}, Record()
 
     def _mask(self, sent: dict[int, dict[int, bytes]]) -> _Outcome:

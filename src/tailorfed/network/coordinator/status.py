@@ -18,7 +18,8 @@ _ONLINE_SECONDS = 4 * HEARTBEAT_SECONDS
 
 def team_status(home: Home, team: Team) -> dict[str, Any]:
     training = home.execute("SELECT * FROM trainings WHERE team = ?", team.id).fetchone()
-    glance, waiting = json.loads(training["glance"]), set(json.loads(training["waiting"]))
+    glance = json.loads(training["glance"])
+    waiting = set(json.loads(training["waiting"]))
     told = glance.get("protection") or team.task.settings().protection_told()
     is_at_work = team.state in ("running", "finishing")
     everyone = members_of(home, team.id)

@@ -24,7 +24,8 @@ _log = logging.getLogger("tailorfed")
 
 class Supervisor:
     def __init__(self, home: Home) -> None:
-        self._home, self._lock = home, threading.Lock()
+        self._home = home
+        self._lock = threading.Lock()
         self.closing = threading.Event()
         self._desks: dict[int, Desk] = {}
         self._threads: dict[int, threading.Thread] = {}
@@ -96,7 +97,9 @@ class Supervisor:
 
     def _note_presence(self) -> None:
         """For `team status`, which is another process."""
-        home, now, desks = self._home, time.time(), list(self._desks.items())
+        home = self._home
+        now = time.time()
+        desks = list(self._desks.items())
         home.pulse.touch()
         seen = {tenure: now - silence for _, desk in desks for tenure, silence in desk.silences().items()}
         seen = {tenure: when for tenure, when in seen.items() if when - self._noted.get(tenure, 0) > _NOTE_SECONDS}

@@ -60,7 +60,8 @@ def _scores(member: dict[str, Any], metric: str | None) -> list[str]:
 
 def wait_for(home: Home, team: int, say: Callable[[str], None], every: float = _SAY_SECONDS) -> dict[str, Any]:
     """Until the team is over, or cannot go on. It says what has changed `every` so many seconds."""
-    said, last = "", time.monotonic()
+    said = ""
+    last = time.monotonic()
     while (found := team_by_id(home, team)).state not in OVER and not found.error:
         if time.monotonic() - last >= every:
             last = time.monotonic()

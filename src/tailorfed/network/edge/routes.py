@@ -48,7 +48,8 @@ _NAMES_BYTES = 2**20  # of a parcel's header
 
 
 def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> FastAPI:
-    app, desk = guarded_app(), station.desk
+    app = guarded_app()
+    desk = station.desk
     add_health(app, anchor)
     one_at_a_time: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 

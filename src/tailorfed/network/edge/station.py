@@ -38,9 +38,13 @@ _LOOK_SECONDS = 2.0  # so that it soon hears when rounds are over, and lets its 
 
 class Station:
     def __init__(self, folder: Path, task: Task, methods: Mapping[str, Method], model: str) -> None:
-        self._folder, self._task, self._methods, self._model = folder, task, methods, model
+        self._folder = folder
+        self._task = task
+        self._methods = methods
+        self._model = model
         self._hiding = Hiding.of(task, methods)
-        self.desk, self.closing = Desk(folder / "inbox"), threading.Event()
+        self.desk = Desk(folder / "inbox")
+        self.closing = threading.Event()
         self.standing = Standing(state="waiting", round=0)
         self.is_serving = False  # its members' orders come from here, and not from the coordinator
         self.tenures: dict[str, str] = {}  # by the hash of the credential
@@ -54,14 +58,16 @@ class Station:
     def hear(self, standing: Standing) -> None:
         self.standing = standing
         if standing.members is not None:
-            self.tenures, self._belonging = standing.members, set(standing.members.values())
+            self.tenures = standing.members
+            self._belonging = set(standing.members.values())
         if standing.state != "running" and self._playing is None and self.is_serving:
             self.is_serving = False
             self.desk.rouse()
 
     def run(self, link: Link) -> Standing:
         """Until the team has no more use for it."""
-        incoming, refused = self._folder / "incoming", None
+        incoming = self._folder / "incoming"
+        refused = None
         while not self.closing.is_set() and not self.standing.released:
             if isinstance(told := link.next_order(incoming, _LOOK_SECONDS), Standing):
                 self.hear(told)
@@ -104,7 +110,8 @@ class Station:
         self.desk.tidy([order.id])
         if not all(self.belongs(duty.tenure) for duty in brief.duties):  # it has left, or has only just come
             self.hear(link.ask(Standing, "POST", "/heartbeat"))
-        self._playing, self.is_serving = order.id, True
+        self._playing = order.id
+        self.is_serving = True
         self.standing = Standing(state="running", round=order.round, order=order.id)
 
         needed = partial(replies_needed, share_of(terms.settings.quorum, brief.clients))

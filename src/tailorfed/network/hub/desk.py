@@ -31,11 +31,13 @@ class Desk:
     """Members are known by their tenure. Accepted replies are files in `inbox`, so that they outlast the process."""
 
     def __init__(self, inbox: Path) -> None:
-        self._inbox, self._opened = inbox, time.monotonic()
+        self._inbox = inbox
+        self._opened = time.monotonic()
         inbox.mkdir(mode=0o700, parents=True, exist_ok=True)
         for partial in inbox.glob(".*"):
             partial.unlink()
-        self._lock, self._news = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._news = threading.Event()
         self._orders: dict[str, Posted] = {}
         self._answered: dict[str, Received] = {}
         self._hurry = True  # whether every reply is news, or only the last

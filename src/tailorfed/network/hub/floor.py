@@ -80,8 +80,12 @@ class _Play:
         collector: Collector | None,
         is_masked: bool,
     ) -> None:
-        self._collector, self._is_masked = collector, is_masked
-        self.plan, self.harvest, self._server, self._first = plan, Harvest(), server, round * inner_rounds(plan)
+        self._collector = collector
+        self._is_masked = is_masked
+        self.plan = plan
+        self.harvest = Harvest()
+        self._server = server
+        self._first = round * inner_rounds(plan)
         self._tiers = Tiers(plan) if isinstance(plan.schedule, Tiered) else None
         self._group_of = group_of if self._tiers else lambda seat: 0
         self._edges: dict[int, Record] = {}
@@ -90,7 +94,8 @@ class _Play:
         self.form = Form.of(Record())
 
     def parts(self, label: str, inner: int, duties: list[Duty], cohorts: list[list[int]]) -> dict[int, Part]:
-        cohort, parts = set(cohorts[inner]) if inner < len(cohorts) else None, {}
+        cohort = set(cohorts[inner]) if inner < len(cohorts) else None
+        parts = {}
         for duty in duties:
             send = cohort is not None and duty.seat in cohort
             train = send or (cohort is not None and duty.rows > 0 and self.plan.method.trains_unsampled())
@@ -179,7 +184,8 @@ class Floor:
 
         plays = {}
         for label in brief.cohorts:
-            plan, is_masked = plans[label], label in self.examiner.hiding.masked
+            plan = plans[label]
+            is_masked = label in self.examiner.hiding.masked
             plays[label] = _Play(plan, servers[label], round, groups(plan), self.collectors.get(label), is_masked)
         # What an inner round asks follows from who answered the one before, so after a restart it is a new order.
         attempt = secrets.token_hex(4)
@@ -190,14 +196,17 @@ class Floor:
     def _inner_round(
         self, id: str, round: int, inner: int, brief: Brief, plays: Mapping[str, _Play], needed: Callable[[int], int]
     ) -> None:
-        duties, parts = [duty for duty in brief.duties if self.watch.belongs(duty.tenure)], {}
+        duties = [duty for duty in brief.duties if self.watch.belongs(duty.tenure)]
+        parts = {}
         for label, play in plays.items():
             with _noting_faults(play.harvest):
                 own = {} if play.harvest.fault else play.parts(label, inner, duties, brief.cohorts[label])
                 if own:
                     play.form = self.examiner.reply_form(label, next(iter(play.downs.values())))
                 parts[label] = own
-        forms, orders, posted = {label: plays[label].form for label in parts}, {}, {}
+        forms = {label: plays[label].form for label in parts}
+        orders = {}
+        posted = {}
         for duty in duties:
             if asked := {label: own[duty.seat] for label, own in parts.items() if duty.seat in own}:
                 hold = {state for play in plays.values() if (state := play.harvest.states.get(duty.seat))}

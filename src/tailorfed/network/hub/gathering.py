@@ -40,7 +40,8 @@ def gather(
         asked = [tenure for tenure in votes if watch.belongs(tenure)]
         missing = [tenure for tenure in asked if tenure not in answered]
         is_late = deadline is not None and time.monotonic() - started >= deadline
-        are_away, hold_up = all(map(watch.is_away, missing)), None
+        are_away = all(map(watch.is_away, missing))
+        hold_up = None
         if is_late or are_away:
             total = sum(votes[tenure] for tenure in asked)
             if not missing or total - sum(votes[tenure] for tenure in missing) >= needed(total):

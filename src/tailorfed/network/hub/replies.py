@@ -68,7 +68,10 @@ class Examiner:
         self, plans: Mapping[str, Plan], schema: Schema, metric: str, public: Examples | None, hiding: Hiding
     ) -> None:
         self.hiding = hiding
-        self._plans, self._schema, self._metric, self._public = plans, schema, metric, public
+        self._plans = plans
+        self._schema = schema
+        self._metric = metric
+        self._public = public
         self.tally_form = Form.of(torch.zeros(tally_size(metric, schema), dtype=torch.float64))
         self._forms: dict[str, tuple[Form, Form]] = {}  # of a method's latest message, and of the reply to it
 
@@ -99,9 +102,10 @@ class Examiner:
             return dict.fromkeys(order.parts, Answer(is_idle=True, unsummed_keys=unsummed))
         parts = vars(opened.tree_of(self._form(order, forms, reply.errors, reply.silent), finite=not checked))
         answers = {label: Answer(**vars(own)) for label, own in parts.items()}
-        for answer in () if checked else answers.values():
-            if answer.tally is not None:
-                self.check_tally(answer.tally)
+        if not checked:
+            for answer in answers.values():
+                if answer.tally is not None:
+                    self.check_tally(answer.tally)
         answers |= {label: Answer(error) for label, error in reply.errors.items()}
         if reply.score_keys and self.hiding.summaries:
             keys = bytes.fromhex(reply.score_keys)

@@ -38,7 +38,8 @@ def write_results(
     trainer: Trainer, repeat: Repeat, order: Order, folder: RunFolder, membership: Membership, settings: Settings
 ) -> dict[str, Any]:
     """`settings` name this machine's own file and code."""
-    settings, offer = settings.model_copy(update={"rounds": max(order.round, 1)}), membership.offer
+    settings = settings.model_copy(update={"rounds": max(order.round, 1)})
+    offer = membership.offer
     team = {"name": offer.team, "member": offer.name, "members": order.members}
     about = provenance.about_run(settings, Path(settings.source or "").name) | {"team": team}
     results = build_results([repeat], trainer.metric, about, team_gains=order.gains, counted=order.is_counted)
@@ -56,7 +57,8 @@ def write_results(
 
 
 def _outcome(trainer: Trainer, label: str, order: Order, downs: Mapping[str, Record], folder: RunFolder) -> Outcome:
-    plan, place = trainer.plans[label], folder.method(list(trainer.plans), label)
+    plan = trainer.plans[label]
+    place = folder.method(list(trainer.plans), label)
     outcome = outcome_of(order.endings[label], plan.method.settings())
     up, down = trainer.outlet.traffic.of(label)
     outcome = replace(outcome, bytes_up=up, bytes_down=down)

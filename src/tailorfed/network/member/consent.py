@@ -19,10 +19,12 @@ _MOST_COLUMNS, _LONGEST_COLUMN = 15, 180  # on the screen; the file has all
 
 def disclose(draft: Membership, setup: Setup, folder: Path) -> list[str]:
     """Writes disclosure.json into the member's folder, and returns the lines of the screen."""
-    disclosure, path = disclosure_of(draft, setup), folder / "disclosure.json"
+    disclosure = disclosure_of(draft, setup)
+    path = folder / "disclosure.json"
     write_atomically(path, disclosure.model_dump_json(indent=1))
     own_file = [*setup.site.notes, *(f"Warning: {warning}" for warning in setup.site.warnings)]
-    readable, in_totals = _items(disclosure.coordinator_reads), _items(disclosure.coordinator_reads_only_in_totals)
+    readable = _items(disclosure.coordinator_reads)
+    in_totals = _items(disclosure.coordinator_reads_only_in_totals)
     (in_totals if disclosure.hides_summaries else readable).extend(_columns(disclosure))
     sections = {
         "The task": _indented([*setup.task.about.splitlines(), *disclosure.task]),
@@ -61,7 +63,8 @@ def _indented(lines: list[str], by: int = 2) -> list[str]:
 
 def _wrapped(line: str) -> list[str]:
     """Paths and addresses stay whole."""
-    width, indent = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), len(line) - len(line.lstrip(" "))
+    width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
+    indent = len(line) - len(line.lstrip(" "))
     hanging = " " * (indent and indent + 2)
     parts = textwrap.wrap(
         visible(line), width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False

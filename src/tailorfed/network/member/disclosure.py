@@ -54,7 +54,8 @@ class Disclosure(BaseModel):
 
 
 def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
-    hiding, settings = Hiding.of(setup.task, setup.methods), setup.task.settings()
+    hiding = Hiding.of(setup.task, setup.methods)
+    settings = setup.task.settings()
     told = hiding.told(settings)
     is_noisy = told.get("privacy", {}).get("level") == "row"
     fewest = hiding.protection(setup.fewest_members).min_members if "secure_sum" in told or "encrypt" in told else None
@@ -107,7 +108,8 @@ def _warnings(setup: Setup, hiding: Hiding, is_noisy: bool) -> list[str]:
 
 
 def _task(setup: Setup) -> list[str]:
-    task, settings = setup.task, setup.task.settings()
+    task = setup.task
+    settings = setup.task.settings()
     length = f"for at most {counted(most_rounds(setup), 'round')}"
     if settings.rounds == OPEN_ENDED:
         length = "until the initiator stops the team"
@@ -165,7 +167,8 @@ def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
         scores = "At the end, with noise: sums of the shared models' errors on your test rows."
     elif setup.task.stream is not None:
         scores = "At the end: sums of your models' errors on the last 1,000 rows."
-    site, when = setup.site, "At the start, with noise" if is_noisy else "At the start"
+    site = setup.site
+    when = "At the start, with noise" if is_noisy else "At the start"
     return [
         scores,
         f"{when}: how many rows and people you have, and how large your inputs are. {_SURVEYED[site.profile.form]} "

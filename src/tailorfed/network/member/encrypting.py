@@ -25,7 +25,9 @@ class KeyRing:
     """Its functions raise `ValueError` where it refuses."""
 
     def __init__(self, path: Path, say: Callable[[str], None]) -> None:
-        self._path, self._say, self._key = path, say, None
+        self._path = path
+        self._say = say
+        self._key = None
         if not path.exists():
             self._secret = os.urandom(32)
             self._save()
@@ -72,7 +74,9 @@ class Encrypting:
     """For one method. `open` comes before `seal` in each round."""
 
     def __init__(self, plan: Plan, rows: int, ring: KeyRing) -> None:
-        self._plan, self._rows, self._ring = sharing_plan(plan), rows, ring
+        self._plan = sharing_plan(plan)
+        self._rows = rows
+        self._ring = ring
         self._envelope = Envelope(self._plan)
         self._server = self._envelope.first_server
 

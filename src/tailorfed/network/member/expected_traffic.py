@@ -73,7 +73,8 @@ def _first_exchange(plan: Plan) -> tuple[Record, Record]:
 
 def _plans(setup: Setup, schema: Schema) -> dict[str, Plan]:
     """As in a team of three such members."""
-    rows, public_rows = max(setup.site.sizes[0], 1), _ASSUMED_PUBLIC_ROWS * setup.task.public
+    rows = max(setup.site.sizes[0], 1)
+    public_rows = _ASSUMED_PUBLIC_ROWS * setup.task.public
     in_order = schema.is_in_order(setup.site.profile.split.time)
     problem = Problem(schema.task, schema.outputs, 3, 3 * rows, public_rows, bool(public_rows), in_order)
     return make_plans(setup.methods, setup.model, schema, _settled(setup, schema.task, rows), problem, 3)[1]
@@ -81,7 +82,8 @@ def _plans(setup: Setup, schema: Schema) -> dict[str, Plan]:
 
 def _own_survey(setup: Setup) -> tuple[Schema, int]:
     """The schema from a survey of this member alone, of which nothing leaves; and the bytes that a team's takes."""
-    site, surveyed = setup.site, 0
+    site = setup.site
+    surveyed = 0
     survey = Survey({setup.offer.name: site.profile}, setup.options, setup.task.given_outline())
     while question := survey.question:
         survey.receive(site.answer(question, hidden=False))

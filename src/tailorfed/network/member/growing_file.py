@@ -15,7 +15,10 @@ class GrowingFile:
     """While it cannot be used, it offers no new rows, and says why."""
 
     def __init__(self, path: Path, read: Callable[[], SiteData], schema: Schema, warn: Callable[[str], None]) -> None:
-        self._path, self._read, self._warn, self._schema = path.expanduser(), read, warn, schema
+        self._path = path.expanduser()
+        self._read = read
+        self._warn = warn
+        self._schema = schema
         self._stamp: tuple[int, int] | None = None
         self.feed: Feed | None = None
         self._size = 0
@@ -45,7 +48,8 @@ class GrowingFile:
                 raise
             self._warn(f"Warning: {error} Until the file is mended, its new rows wait.")
         else:
-            self.feed, self._size = feed, int(feed.timeline.sizes[0])
+            self.feed = feed
+            self._size = int(feed.timeline.sizes[0])
 
     def _look(self) -> tuple[int, int]:
         try:

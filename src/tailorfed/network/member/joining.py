@@ -29,7 +29,8 @@ _BEFORE_ACCEPTING = {"disclosure.json", ".disclosure.json.partial", ".member.jso
 
 def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[], bool]) -> bool:
     """Whether the member has its models now, rather than having declined."""
-    folder, display = RunFolder(out), Display(quiet=False)
+    folder = RunFolder(out)
+    display = Display(quiet=False)
 
     def say(line: str) -> None:
         display.say([line])
@@ -70,7 +71,8 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
         elif not set(setup.offloads) <= set(membership.offloads):
             raise InputError("With this --profile, more would go to the edge than you agreed to. Give the earlier one.")
         if not membership.is_welcomed or has_new_rows:
-            membership.fingerprint, membership.offloads = setup.site.fingerprint, setup.offloads
+            membership.fingerprint = setup.site.fingerprint
+            membership.offloads = setup.offloads
         if not membership.is_welcomed:
             accept(membership, invitation, setup.site.profile.model_dump(mode="json"), folder.membership, say)
         elif has_new_rows:
@@ -117,7 +119,8 @@ def _check_fit(
 
 def _check_finished(membership: Membership, choices: Choices, folder: RunFolder, say: Say) -> None:
     """An old result must not pass for one of new rows."""
-    offer, fingerprint = membership.offer, membership.fingerprint
+    offer = membership.offer
+    fingerprint = membership.fingerprint
     if choices.data.expanduser().exists() and fingerprint not in (None, STREAM):
         is_stream = offer.task.get("stream") is not None
         if fingerprint != (_stream_fingerprint(choices.data) if is_stream else Setup(offer, choices).site.fingerprint):

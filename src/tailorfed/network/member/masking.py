@@ -60,7 +60,8 @@ class Masking:
 
         Each update comes with the name of its largest field, for the message if it is out of range.
         """
-        masker, updates = Masker(self._rules), updates or {}
+        masker = Masker(self._rules)
+        updates = updates or {}
         kept = {label: torch.from_numpy(summand) for label, (summand, _) in updates.items()}
         kept |= {name: torch.from_numpy(np.asarray(vector, np.float64)) for name, vector in scores.items()}
         largest = {label: field for label, (_, field) in updates.items()}
@@ -71,7 +72,8 @@ class Masking:
         """The public keys for the vectors that are waiting. None if there are none, or if they have left."""
         if not self._waiting.exists():
             return None
-        opened, record = open_parcel(self._waiting), self._read()
+        opened = open_parcel(self._waiting)
+        record = self._read()
         waiting = _Waiting.model_validate_json(opened.message)
         if waiting.round <= record.masked_round:
             return None
@@ -90,8 +92,10 @@ class Masking:
         """None where it takes no part. Raises `ValueError` or `OutOfRangeError` where it refuses."""
         if not self._waiting.exists():
             raise SumRefused("this member has nothing waiting for that sum")
-        opened, record = open_parcel(self._waiting), self._read()
-        waiting, vectors = _Waiting.model_validate_json(opened.message), vars(opened.tree())
+        opened = open_parcel(self._waiting)
+        record = self._read()
+        waiting = _Waiting.model_validate_json(opened.message)
+        vectors = vars(opened.tree())
         masker = Masker(self._rules, waiting.secret)
         if not waiting.largest.keys() <= set(asked.methods) <= vectors.keys():
             return None
@@ -101,7 +105,8 @@ class Masking:
             masker.vows = record.vows
         if waiting.round <= record.masked_round and masker.vows.received is None:
             return None  # two sums of one vector, with other members in each, would give it away
-        told, tensors = Exchange(), Record()
+        told = Exchange()
+        tensors = Record()
         if kind == "share":
             told = Exchange(pieces=dict(masker.share(asked.pieces)))
         elif kind == "mask":
@@ -113,7 +118,9 @@ class Masking:
             record.masked_round = waiting.round
         else:
             told = Exchange(pieces=dict(masker.unmask(asked.survivors)))
-        record.public, record.parts, record.vows = masker.public, asked.methods, masker.vows
+        record.public = masker.public
+        record.parts = asked.methods
+        record.vows = masker.vows
         write_atomically(self._record, record.model_dump_json(), private=True)
         sync_folder(self._record.parent)
         return told, tensors

@@ -42,9 +42,12 @@ class Outlet:
         say: Callable[[str], None],
         val_people: int,
     ) -> None:
-        self._name, self._choices, self._filter = setup.offer.name, setup.choices, row_filter
+        self._name = setup.offer.name
+        self._choices = setup.choices
+        self._filter = row_filter
         self._plans = plans
-        self._metric, self._schema = terms.settings.metric or "", terms.schema
+        self._metric = terms.settings.metric or ""
+        self._schema = terms.schema
         self.hiding = Hiding.of(setup.task, setup.methods)
         self._has_few_people = val_people < setup.choices.min_cell
         rows = row_filter.rows(*setup.site.sizes)[0]
@@ -75,8 +78,9 @@ class Outlet:
         for label, sealed in self.protections.hide(order, plain, downs, errors).items():
             answers[label]["reply"] = sealed
         score_keys = self._sums.hide(order, answers, downs, tallies if self.hiding.summaries else {})
-        for label in () if self.hiding.summaries else tallies.keys() & answers.keys():
-            answers[label]["tally"] = torch.from_numpy(tallies[label])
+        if not self.hiding.summaries:
+            for label in tallies.keys() & answers.keys():
+                answers[label]["tally"] = torch.from_numpy(tallies[label])
 
         sent = self._count_traffic(order, answers, sizes, received)
         message = Reply(
@@ -99,7 +103,8 @@ class Outlet:
 
     def final_sums(self, order: Order, repeat: Repeat) -> Parcel:
         """To the order `score`."""
-        is_hidden, choices = self.hiding.summaries, self._choices
+        is_hidden = self.hiding.summaries
+        choices = self._choices
         if self._filter.is_on:
             sums = self._filter.final_scores(self._plans, repeat, self._metric)
         else:

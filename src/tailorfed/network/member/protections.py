@@ -26,7 +26,8 @@ class Protections:
     def __init__(
         self, plans: Mapping[str, Plan], name: str, rows: int, round: int, folder: Path, say: Callable[[str], None]
     ) -> None:
-        self._name, self._say = name, say
+        self._name = name
+        self._say = say
         self._ring: KeyRing | None = None
         self._encrypting: dict[str, Encrypting] = {}
         self._spending: Spending | None = None

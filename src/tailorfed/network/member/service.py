@@ -49,13 +49,11 @@ class _EdgeLost(ConnectionError):
 
 class Service:
     def __init__(self, link: Link, setup: Setup, membership: Membership, folder: RunFolder, display: Display) -> None:
-        self._link, self._setup, self._membership, self._folder, self._display = (
-            link,
-            setup,
-            membership,
-            folder,
-            display,
-        )
+        self._link = link
+        self._setup = setup
+        self._membership = membership
+        self._folder = folder
+        self._display = display
         self._store = WorkStore(folder.path / "work" / "states", setup.choices.device)
         self._rollback = RollbackGuard(link, folder.path / "work")
         self._protection = folder.path / "work" / "protection"
@@ -162,7 +160,8 @@ class Service:
         return told
 
     def _start(self, order: Order) -> Trainer | StreamTrainer:
-        setup, choices = self._setup, self._setup.choices
+        setup = self._setup
+        choices = self._setup.choices
         terms = Terms.fetch(self._link, setup.task, self._incoming)
         model, plans = terms.plans(setup.methods, setup.model, choices.device)
         if not order.hold:  # it has not trained yet, and may have been away when the team began
@@ -172,9 +171,11 @@ class Service:
         if setup.task.stream is not None:
             self._display.say([f"Following {choices.data} with {', '.join(plans)}. Append rows whenever they come."])
             executor = self._open.enter_context(start_executor(choices.executor, "cpu", choices.threads))
-            store, folder = self._store, self._folder
+            store = self._store
+            folder = self._folder
             return StreamTrainer(setup, terms, model, plans, store, executor, folder, outlet(0), self._say_once)
-        self._shown, rounds = order.round, terms.settings.rounds or 0
+        self._shown = order.round
+        rounds = terms.settings.rounds or 0
         self._display.say([f"Training {', '.join(plans)}: round {min(order.round + 1, rounds)} of {rounds}."])
         self._show = self._open.enter_context(self._display.rounds(setup.offer.team, order.round, rounds))
         own = setup.site.prepare(terms.schema)
@@ -184,7 +185,8 @@ class Service:
         return Trainer(terms, own, model, plans, self._store, self._executor_for, outlet(val_people))
 
     def _executor_for(self, label: str, plan: Plan) -> Executor:
-        setup, choices = self._setup, self._setup.choices
+        setup = self._setup
+        choices = self._setup.choices
         threads = choices.threads or self._threads
         executor = self._open.enter_context(start_executor(choices.executor, choices.device, threads))
         placement = place(plan, setup.offer.name, setup.profile) if plan.method.edge_phases() else None

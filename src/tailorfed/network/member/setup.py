@@ -51,7 +51,9 @@ class Setup:
         task = parse_task(offer.task)
         if "min_cell" not in choices.reading:  # a task can raise it, and only the member can lower it
             choices = replace(choices, min_cell=max(task.data_options().min_cell, choices.min_cell))
-        self.offer, self.choices, self.task = offer, choices, task
+        self.offer = offer
+        self.choices = choices
+        self.task = task
         self.fewest_members = fewest_members(choices.demands)
         if task.settings().protection_told() and (offer.edge or task.stream is not None):
             raise InputError("The task promises protections that cannot be kept through an edge or in a stream.")
@@ -79,14 +81,16 @@ class Setup:
         self.site = self.read()
 
     def _choose_model(self) -> str:
-        name, own = self.task.client_model.get(self.offer.name, self.task.model), self.choices.model
+        name = self.task.client_model.get(self.offer.name, self.task.model)
+        own = self.choices.model
         if own is None:
             return task_model(name, {})
         return checked_model(own, name, all(method.mixed_models for method in self.methods.values()))
 
     def _check_what_is_sent(self) -> list[str]:
         """Sentences on offloading."""
-        said, raw = [], [label for label, method in self.methods.items() if method.sends_samples]
+        said = []
+        raw = [label for label, method in self.methods.items() if method.sends_samples]
         for label, method in self.methods.items():
             name = method.offloading(self.offer.name) if method.edge_phases() and self.offer.edge else NONE
             if name == EVERYTHING or (name == AUTO and self.profile and self.profile.trusts_edge):
@@ -106,8 +110,10 @@ class Setup:
         return said
 
     def read(self) -> SiteData:
-        task, stream = self.task, self.task.stream_settings()
-        warm_up, team_min_cell = stream.warm_up if stream else None, task.data_options().min_cell
+        task = self.task
+        stream = self.task.stream_settings()
+        warm_up = stream.warm_up if stream else None
+        team_min_cell = task.data_options().min_cell
         outline = task.given_outline() if self.offer.outline is None else read_message(Outline, self.offer.outline)
         return SiteData.read(
             self.choices.data, self.offer.name, self.options, task.settings().seed, outline, warm_up, team_min_cell
@@ -115,7 +121,8 @@ class Setup:
 
     def differences(self) -> list[Difference]:
         """From as much of the team's data as was settled when it invited this member."""
-        offer, outline = self.offer, self.task.given_outline()
+        offer = self.offer
+        outline = self.task.given_outline()
         if offer.agreed_schema is not None and offer.outline is None:
             outline = outline_of_schema(read_message(Schema, offer.agreed_schema))
         elif offer.agreed_schema is not None:

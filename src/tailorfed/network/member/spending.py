@@ -18,7 +18,8 @@ class Spending:
     """
 
     def __init__(self, path: Path, allowed: int, before: dict[str, int]) -> None:
-        self._path, self._allowed = path, allowed
+        self._path = path
+        self._allowed = allowed
         before = {label: max(rounds, 0) for label, rounds in before.items()}  # they are the coordinator's word
         stored: dict[str, Any] = {"allowed": allowed, "rounds": before}
         stored = read_json(path, FORMAT, list(stored)) if path.exists() else stored

@@ -15,7 +15,8 @@ from tailorfed.store.files import delete_later, write_durably
 
 class WorkStore:
     def __init__(self, folder: Path, device: str) -> None:
-        self._folder, self._device = folder, device
+        self._folder = folder
+        self._device = device
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._stored = {path.stem for path in folder.iterdir()}
         self._latest: tuple[str, Record] | None = None

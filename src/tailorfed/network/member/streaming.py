@@ -39,7 +39,8 @@ from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
 
 _TOLD_ROWS = 1000  # the latest, whose scores go into the team's report
-_GLANCE_SECONDS, _LONGEST_REST = 0.05, 5.0
+_GLANCE_SECONDS = 0.05
+_LONGEST_REST = 5.0
 
 
 class StreamTrainer:
@@ -60,8 +61,14 @@ class StreamTrainer:
         self.outlet = outlet
         stream = setup.task.stream_settings()
         assert stream
-        self._setup, self.terms, self._model, self._store, self._folder = setup, terms, model, store, folder
-        self._stream, self._say, self._metric = stream, say, terms.settings.metric or ""
+        self._setup = setup
+        self.terms = terms
+        self._model = model
+        self._store = store
+        self._folder = folder
+        self._stream = stream
+        self._say = say
+        self._metric = terms.settings.metric or ""
         self._file = GrowingFile(setup.choices.data, setup.read, terms.schema, say)
         self._lookout = planning.make_lookout(stream, terms.schema, terms.settings.seed)
         self._slot: dict[int, Record] = {}
@@ -71,13 +78,18 @@ class StreamTrainer:
             )
             for label, own in planning.choices(setup.methods, stream, baselines=False).items()
         }
-        self._idle_round, self._rest, self._published = -1, 0.0, 0
+        self._idle_round = -1
+        self._rest = 0.0
+        self._published = 0
 
     def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
         """The reply, which is stored by now unless there are no new rows, and the methods that failed."""
         if order.round == self._idle_round:  # nobody else has rows either
             self._wait()
-        states, answers, faults, silent = {}, {}, {}, []
+        states = {}
+        answers = {}
+        faults = {}
+        silent = []
         taken: dict[str | None, tuple[Arrival, Record] | None] = {}
         for label, part in order.parts.items():
             before = self._store.state(part.base, label)
@@ -104,7 +116,8 @@ class StreamTrainer:
         self._publish(order, downs, if_new=False)
         states = {label: own for label, part in order.parts.items() if (own := self._store.state(part.base, label))}
         y = max((state.y.numpy() for state in states.values()), key=len, default=np.zeros(0, np.int64))
-        test, none = Rows(y[:, None], y, np.array([0, len(y)])), Rows(y[:0, None], y[:0], np.zeros(2, int))
+        test = Rows(y[:, None], y, np.array([0, len(y)]))
+        none = Rows(y[:0, None], y[:0], np.zeros(2, int))
         outcomes = {label: Outcome({}, test_outputs=state.outputs.numpy()) for label, state in states.items()}
         return Repeat(0, Federation((self._setup.offer.name,), none, none, test, self.terms.schema), outcomes)
 
@@ -116,11 +129,13 @@ class StreamTrainer:
 
     def _take(self, before: Record | None, round: int, order: Order) -> tuple[Arrival, Record] | None:
         """The next rows, and what all methods keep of them."""
-        intake, last = Intake.of(before and before.intake), LastValue.of(before and before.last)
+        intake = Intake.of(before and before.intake)
+        last = LastValue.of(before and before.last)
         fewest = self._setup.site.min_cell  # an update from fewer rows would give them away
         if (chunk := self._file.following(intake.seen, intake.checksum, self._stream.period, fewest)) is None:
             return None
-        earlier, is_scored = len(intake.concepts.alarms), intake.seen >= (self._stream.warm_up or 0)
+        earlier = len(intake.concepts.alarms)
+        is_scored = intake.seen >= (self._stream.warm_up or 0)
         arrival = intake.take(0, chunk, self._lookout)
         last.see(round, self._metric, chunk.y, chunk.times, is_scored)
         if len(intake.concepts.alarms) > earlier:
@@ -132,13 +147,15 @@ class StreamTrainer:
         self, label: str, part: Part, down: Record, before: Record | None, arrival: Arrival, common: Record
     ) -> tuple[Record, Record | None]:
         """The next state, and the method's reply if it has trained."""
-        learner, is_scored = self._hold(label, before), bool(arrival.positions[0] >= (self._stream.warm_up or 0))
+        learner = self._hold(label, before)
+        is_scored = bool(arrival.positions[0] >= (self._stream.warm_up or 0))
         uplink = learner.course.plan.method.uplink
         apart = kept_apart(uplink)
         predicted = learner.play(part.done + 1, [arrival], _downlink(down), is_scored, apart)[0]
         outputs, y = (own if is_scored else own[:0] for own in (predicted, arrival.rows.y))
         if before:
-            outputs, y = torch.cat([before.outputs, outputs]), torch.cat([before.y, y])
+            outputs = torch.cat([before.outputs, outputs])
+            y = torch.cat([before.y, y])
         state = common.but(pupil=self._slot[0], outputs=outputs[-_TOLD_ROWS:], y=y[-_TOLD_ROWS:])
         if not apart.clients:
             return state, None
@@ -151,7 +168,8 @@ class StreamTrainer:
         return self._learners[label]
 
     def _scorer(self, intake: Intake, order: Order) -> Scorer:
-        feed, sizes = self._file.feed, [max(intake.seen, 1)]
+        feed = self._file.feed
+        sizes = [max(intake.seen, 1)]
         assert feed
         is_dated = self._setup.site.is_dated
         return Scorer(self._metric, feed.schema, feed.clients, feed.timeline, sizes, order.round, is_dated)
@@ -160,11 +178,14 @@ class StreamTrainer:
         """The member's folder becomes a stream's, with its models and report as they are now."""
         states = {label: self._store.state(part.base, label) for label, part in order.parts.items()}
         furthest = max(filter(None, states.values()), key=lambda state: int(state.intake.seen), default=None)
-        intake, folder, offer = Intake.of(furthest and furthest.intake), self._folder, self._setup.offer
+        intake = Intake.of(furthest and furthest.intake)
+        folder = self._folder
+        offer = self._setup.offer
         if if_new and intake.seen == self._published:
             return
         self._file.following(intake.seen, intake.checksum, 1)  # after a restart it has not been read yet
-        scorer, self._published = self._scorer(intake, order), intake.seen
+        scorer = self._scorer(intake, order)
+        self._published = intake.seen
         folder.results.unlink(missing_ok=True)
         methods = {label: self._entry(label, states, order, downs, scorer) for label in self._learners}
         methods[LAST_VALUE] = scorer.baseline([LastValue.of(furthest and furthest.last)])
@@ -186,7 +207,8 @@ class StreamTrainer:
             ending = order.endings.get(label)
             return {"status": "failed", "error": (ending and ending.error) or "The team has given it up."}
         state = states[label]
-        learner, concepts = self._hold(label, state), Intake.of(state and state.intake).concepts
+        learner = self._hold(label, state)
+        concepts = Intake.of(state and state.intake).concepts
         try:
             (outcome,) = learner.outcomes(order.parts[label].done + 1, [concepts], _downlink(downs[label]))
         except MethodError as error:

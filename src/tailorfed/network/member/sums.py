@@ -34,7 +34,10 @@ class HiddenSums:
         say: Callable[[str], None],
     ) -> None:
         self.hiding = hiding
-        self._plans, self._name, self._rows, self._say = plans, name, rows, say
+        self._plans = plans
+        self._name = name
+        self._rows = rows
+        self._say = say
         self._maskings = {own: Masking(hiding.protection(fewest), folder, own) for own in get_args(SumName)}
 
     def hide(
@@ -88,10 +91,12 @@ class HiddenSums:
         """To a stage of a secure sum."""
         if order.exchange is None or not (self.hiding.masked or self.hiding.summaries):
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
-        reply, tensors = Reply(order=order.id), Record()
+        reply = Reply(order=order.id)
+        tensors = Record()
         try:
             if answer := self._maskings[order.exchange.sum].answer(order.kind, order.exchange):
-                reply, tensors = Reply(order=order.id, exchange=answer[0]), answer[1]
+                reply = Reply(order=order.id, exchange=answer[0])
+                tensors = answer[1]
         except InputError:
             raise
         except OutOfRangeError as error:  # its message has the limit, and none of the values

@@ -31,7 +31,10 @@ class SurveyAnswers:
     """Its key is only in memory. After a restart it takes no part, and the coordinator begins again."""
 
     def __init__(self, link: Link, setup: Setup, row_filter: RowFilter, incoming: Path) -> None:
-        self._link, self._setup, self._filter, self._incoming = link, setup, row_filter, incoming
+        self._link = link
+        self._setup = setup
+        self._filter = row_filter
+        self._incoming = incoming
         hiding = Hiding.of(setup.task, setup.methods)
         self._fewest = hiding.protection(setup.fewest_members).min_members
         self._must_hide = hiding.summaries
@@ -74,7 +77,8 @@ class SurveyAnswers:
         roster = order.exchange.pieces if order.exchange else {}
         if self._masker is None or order.exchange is None or self._masker[1].public not in roster.values():
             return _parcel(order)
-        masker, is_hidden = self._masker[1], len(roster) >= self._fewest
+        masker = self._masker[1]
+        is_hidden = len(roster) >= self._fewest
         if self._must_hide and not is_hidden:
             raise ConnectionError(f"The coordinator asks for a sum of under {self._fewest} members. Nothing was sent.")
         try:
@@ -91,7 +95,8 @@ class SurveyAnswers:
         return _parcel(order, Record(masked=torch.from_numpy(masked)), exchange=Exchange())
 
     def _survey(self, order: Order, members: int, secret: bytes) -> np.ndarray:
-        question, is_exact = read_message(Question, order.question), members >= self._fewest and not order.is_coarse
+        question = read_message(Question, order.question)
+        is_exact = members >= self._fewest and not order.is_coarse
         if question.members > members:
             raise ValueError("the question counts on more members than the sum has")
         secret = b"" if self._filter.is_on else secret
@@ -99,7 +104,8 @@ class SurveyAnswers:
 
     def _sizes(self) -> np.ndarray:
         """The step size is not settled yet, so the model that is built here only shows that it can be."""
-        setup, terms = self._setup, Terms.fetch(self._link, self._setup.task, self._incoming)
+        setup = self._setup
+        terms = Terms.fetch(self._link, self._setup.task, self._incoming)
         self.check_late(terms.charter.outline)
         terms.plans(setup.methods, setup.model, setup.choices.device)
         batch_size = terms.settings.batch_size

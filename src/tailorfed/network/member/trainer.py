@@ -56,9 +56,15 @@ class Trainer:
         executor_for: Callable[[str, Plan], Executor],
         outlet: Outlet,
     ) -> None:
-        self.outlet, self.protections = outlet, outlet.protections
-        self.terms, self.federation, self.model, self.plans, self._store = terms, federation, model, plans, store
-        self.metric, self._slot = terms.settings.metric or "", _OneState()
+        self.outlet = outlet
+        self.protections = outlet.protections
+        self.terms = terms
+        self.federation = federation
+        self.model = model
+        self.plans = plans
+        self._store = store
+        self.metric = terms.settings.metric or ""
+        self._slot = _OneState()
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
         holdings = self._holdings = hold(federation, terms.public, model.example.device)
         self.workers = {
@@ -68,7 +74,9 @@ class Trainer:
     def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
         """The reply, which is stored by now, and the methods that failed."""
         answers: dict[str, dict[str, Tree]] = {}
-        states, opened, protections = {}, {}, self.protections
+        states = {}
+        opened = {}
+        protections = self.protections
         faults: dict[str, MethodError] = {}
         silent = [label for label, part in order.parts.items() if part.train and protections.is_spent(label)]
         for label, part in order.parts.items():
@@ -87,7 +95,8 @@ class Trainer:
 
     def _answer(self, label: str, part: Part, down: Record, trains: bool) -> dict[str, Tree]:
         answer: dict[str, Tree] = {}
-        self._slot.before, self._slot.after = self._store.state(part.base, label), None
+        self._slot.before = self._store.state(part.base, label)
+        self._slot.after = None
         may_score = self.terms.settings.dp_level != "row"  # even a failure to score would tell of the rows
         if part.score and may_score and len(self.federation.val):
             (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])

@@ -54,7 +54,8 @@ def _chosen(rows: OwnRows, fits: Mapping[str, Fits], losses: Mapping[str, np.nda
     shares = blending.best_shares(products + spread * np.eye(len(fits)))
     shares = np.where(shares < _LEAST_SHARE, 0, shares)
     shares /= shares.sum()
-    sharpness, smoothing = 1.0, 0.0
+    sharpness = 1.0
+    smoothing = 0.0
     if rows.classes:
         smoothing = 0.5 / (len(rows) + 1)
         logits = np.multiply.outer(blending.SHARPNESS, np.log(shares @ each + 1e-12))

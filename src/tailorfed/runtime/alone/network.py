@@ -21,7 +21,10 @@ from tailorfed.runtime.alone.rows import Fits, OwnRows
 from tailorfed.runtime.copies import Copies
 from tailorfed.runtime.holdings import Holdings
 
-_EPOCHS_PER_CHECK, _FEWEST_CHECKS, _MOST_CHECKS, _PATIENCE = 3, 6, 30, 3
+_EPOCHS_PER_CHECK = 3
+_FEWEST_CHECKS = 6
+_MOST_CHECKS = 30
+_PATIENCE = 3
 _HALF_STEP_CHECK = 10
 _PACES = (1.0, 3.0, 0.3)  # times the run's step size, for a model of the user's choice
 _FOLD_WORK, _MOST_WORK = 1e9, 4e12  # operations: in an epoch of all folds, and in all of one client's training
@@ -54,7 +57,8 @@ class NetworkSearch:
         training = replace(plan.training, epochs=_EPOCHS_PER_CHECK, steps=None)
         if own.tries_all:  # inputs are standardized, so one setting serves, and it owes nothing to other clients
             training = Training(0.003, 32, _EPOCHS_PER_CHECK, optimizer="adam", weight_decay=1e-3, seed=training.seed)
-        self.training, self._tries_all = training, own.tries_all
+        self.training = training
+        self._tries_all = own.tries_all
         model = own.network
         self._copies = Copies(replace(plan, training=training), model, holdings, executor)
         forward = count_operations(partial(model.outputs, model.initial, model.example))
@@ -93,11 +97,13 @@ class NetworkSearch:
         lanes = np.concatenate([trial.client * (PARTS + 1) + np.arange(len(trial.vectors)) for trial in trials])
         rates = np.repeat([trial.pace for trial in trials], counts) * self.training.lr / (1 + check / _HALF_STEP_CHECK)
         vectors = self._copies.trained(check, lanes, torch.cat([trial.vectors for trial in trials]), rates)
-        outputs, are_finite = self._copies.outputs(lanes, vectors, "val"), self._copies.are_finite(vectors)
+        outputs = self._copies.outputs(lanes, vectors, "val")
+        are_finite = self._copies.are_finite(vectors)
         found = []
         for trial, end, count in zip(trials, np.cumsum(counts).tolist(), counts, strict=True):
             own = slice(end - count, end)
-            trial.vectors, held_out = vectors[own], np.concatenate(outputs[own])
+            trial.vectors = vectors[own]
+            held_out = np.concatenate(outputs[own])
             found.append(held_out if are_finite[own].all() and np.isfinite(held_out).all() else None)
         return found
 
@@ -117,6 +123,8 @@ def _judge(trial: _Trial, outputs: np.ndarray | None, rows: OwnRows, record: _Re
     trial.losses.append(loss)
     record.held_out.append(held_out)
     if loss < record.least_loss:
-        record.least_loss, record.best = loss, trial.vectors[0].clone()
-    recent, earlier = trial.losses[-_PATIENCE:], trial.losses[:-_PATIENCE]
+        record.least_loss = loss
+        record.best = trial.vectors[0].clone()
+    recent = trial.losses[-_PATIENCE:]
+    earlier = trial.losses[:-_PATIENCE]
     trial.is_over = len(trial.losses) == trial.most_checks or min(recent) > 0.995 * min(earlier, default=np.inf)

@@ -23,7 +23,8 @@ def _directions(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_wide = x.shape[1] > len(x)
     squares, vectors = np.linalg.eigh((x @ x.T if is_wide else x.T @ x).astype(np.float64))
     kept = np.flatnonzero(squares > 1e-6 * squares[-1])[::-1]
-    squares, vectors = squares[kept], vectors[:, kept]
+    squares = squares[kept]
+    vectors = vectors[:, kept]
     return (vectors if is_wide else x @ (vectors / np.sqrt(squares))), squares
 
 
@@ -62,10 +63,13 @@ class _Logistic:
     """Nesterov's steps under Böhning's bound on the curvature, which is diagonal in the inputs' own directions."""
 
     def __init__(self, features: np.ndarray, rows: OwnRows) -> None:
-        self._mean, self._classes, self._held = features.mean(axis=0), rows.classes, np.unique(rows.y)
+        self._mean = features.mean(axis=0)
+        self._classes = rows.classes
+        self._held = np.unique(rows.y)
         centered = features - self._mean
         u, squares = _directions(centered)
-        u, squares = u[:, :_MOST_DIRECTIONS], squares[:_MOST_DIRECTIONS]
+        u = u[:, :_MOST_DIRECTIONS]
+        squares = squares[:_MOST_DIRECTIONS]
         self._basis = centered.T @ (u / np.sqrt(squares))
         x = np.column_stack([u * np.sqrt(squares), np.ones(len(u))]).astype(np.float32)
         # Arrays are [classes, penalties, fits, rows or directions]. The last fit has all rows.
@@ -97,7 +101,8 @@ class _Logistic:
             self.held_out[:, fold[:, None], self._held] = each[:, :, number, fold].transpose(1, 2, 0)
 
     def model(self, setting: int) -> tuple[np.ndarray, np.ndarray]:
-        weight, bias = np.zeros((len(self._mean), self._classes)), np.full(self._classes, _NEVER)
+        weight = np.zeros((len(self._mean), self._classes))
+        bias = np.full(self._classes, _NEVER)
         weight[:, self._held] = self._basis @ self._weights[:, setting, :-1].T
         bias[self._held] = self._weights[:, setting, -1]
         return weight, bias - self._mean @ weight

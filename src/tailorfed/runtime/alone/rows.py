@@ -34,18 +34,22 @@ class OwnRows:
 
     def __init__(self, x: np.ndarray, y: np.ndarray, people: np.ndarray, fold: np.ndarray, classes: int) -> None:
         """`classes` is 0 for regression."""
-        self.x, self.fold, self.classes = x, fold, classes
+        self.x = x
+        self.fold = fold
+        self.classes = classes
         self.has_one_unit = x.ndim > 2  # as pixels have. A scale for each would magnify those that hardly vary.
         self.people = np.unique(people, return_inverse=True)[1]
         self.people_count = int(self.people.max()) + 1
         self.fewest_people = FEWEST_PEOPLE if self.people_count > 1 else 1  # a client may itself be one person
-        self.shift, self.scale = 0.0, 1.0
+        self.shift = 0.0
+        self.scale = 1.0
         if classes:
             self.y = y
             self.truth = np.eye(classes)[y]
         else:
             values = tamed(y).astype(np.float64)
-            self.shift, self.scale = float(values.mean()), float(values.std())
+            self.shift = float(values.mean())
+            self.scale = float(values.std())
             self.y = (values - self.shift) / (self.scale or 1)
             self.truth = self.y[:, None]
 

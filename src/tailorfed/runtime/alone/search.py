@@ -29,14 +29,16 @@ from tailorfed.runtime.search.folds import Folds
 
 _MOST_WAITING_BYTES = 512 * 2**20
 _MOST_OUTPUTS, _MOST_KERNEL_OUTPUTS = 2_000_000, 300_000  # a client's rows times the classes
-_MOST_KERNEL_ROWS, _LARGEST_MATRIX = 30_000, 3072
+_MOST_KERNEL_ROWS = 30_000
+_LARGEST_MATRIX = 3072
 
 
 class _Handover:
     """`local` and `auto` need the same search. Whichever comes first in a process leaves its results for the other."""
 
     def __init__(self) -> None:
-        self._setup, self._bytes = b"", 0
+        self._setup = b""
+        self._bytes = 0
         self._waiting: dict[bytes, Record] = {}
 
     def take(self, setup: bytes, rows: bytes) -> Record | None:
@@ -46,7 +48,9 @@ class _Handover:
 
     def leave(self, setup: bytes, rows: bytes, found: Record) -> None:
         if setup != self._setup:
-            self._setup, self._bytes, self._waiting = setup, 0, {}
+            self._setup = setup
+            self._bytes = 0
+            self._waiting = {}
         if self._bytes < _MOST_WAITING_BYTES:
             self._waiting[setup + rows] = found
             self._bytes += size_in_bytes(found)
@@ -59,7 +63,10 @@ class OwnSearch:
     """What it finds for a client follows from that client's rows, its name and the seed."""
 
     def __init__(self, plan: Plan, own: OwnArchitecture, holdings: Holdings, executor: Executor) -> None:
-        self._own, self._holdings, self._problem, self._seed = own, holdings, plan.problem, plan.training.seed
+        self._own = own
+        self._holdings = holdings
+        self._problem = plan.problem
+        self._seed = plan.training.seed
         self._classes = plan.problem.outputs if plan.problem.task == "classification" else 0
         self._network = NetworkSearch(plan, own, holdings, executor)
         network = own.network
@@ -72,7 +79,8 @@ class OwnSearch:
 
         These are probabilities or the target, for the rows of at least the first `least_folds` parts of `Folds`.
         """
-        at_once, found = self._network.clients_at_once, []
+        at_once = self._network.clients_at_once
+        found = []
         with threadpool_limits(1, "blas"):  # sums in another order would change the choices
             for start in range(0, len(clients), at_once):
                 found += self._run_wave(np.array(clients[start : start + at_once]), least_folds)
@@ -117,7 +125,8 @@ class OwnSearch:
     def _scaled_lanes(self, folds: Folds, rows: dict[int, OwnRows]) -> Holdings:
         """`Folds` has copied the rows, but `rows` are views of that copy, so scaling takes another."""
         x, y = folds.held_out.examples
-        x, y = x.clone() if self._own.scales_inputs else x, y.clone()
+        x = x.clone() if self._own.scales_inputs else x
+        y = y.clone()
         starts = np.append(folds.held_out.starts, len(y))
         for at, own in rows.items():
             stretch = slice(starts[at], starts[at + 1])

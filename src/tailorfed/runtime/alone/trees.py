@@ -20,9 +20,13 @@ _STEPS_PER_UNIT, _KNEE = 16, 0.5  # the grid is finest within the knee, in stand
 _TREES_PER_FOLD, _ROWS_PER_TREE = (6, 16), 15  # with few rows, the trees of a fold are much alike
 _MOST_ROWS, _MOST_INPUTS = 4000, 32  # that one tree looks at, and one split
 _MOST_LEAVES = 200
-_RATE, _LEAF_PENALTY = 0.15, 1.0
-_ROUNDS_PER_CHECK, _MOST_CHECKS, _PATIENCE = 4, 30, 2
-_FORESIGHT, _NEAR = 2, 1.15
+_RATE = 0.15
+_LEAF_PENALTY = 1.0
+_ROUNDS_PER_CHECK = 4
+_MOST_CHECKS = 30
+_PATIENCE = 2
+_FORESIGHT = 2
+_NEAR = 1.15
 _BOOSTED_DEPTHS, _BOOSTED_LEAVES = (2, BOOSTING_DEPTH), 24  # depths take turns, for additive effects and the others
 
 
@@ -42,7 +46,8 @@ class _Tree:
 
 class _Grower:
     def __init__(self, rows: OwnRows, random: np.random.Generator) -> None:
-        self._rows, self._random = rows, random
+        self._rows = rows
+        self._random = random
         self._state = np.random.RandomState(random.integers(2**31))
         self._x = np.round(_STEPS_PER_UNIT * np.arcsinh(rows.inputs / _KNEE)).astype(np.float32)
         self._rows_each = len(rows) / rows.people_count if rows.people_count > FEWEST_PEOPLE else 1
@@ -66,7 +71,8 @@ class _Grower:
         )
         with config_context(skip_parameter_validation=True):
             fitted = tree.fit(self._x[among], targets, check_input=False).tree_
-        nodes, is_leaf = np.arange(fitted.node_count), fitted.children_left < 0
+        nodes = np.arange(fitted.node_count)
+        is_leaf = fitted.children_left < 0
         grown = _Tree(
             np.where(is_leaf, 0, fitted.feature),
             np.where(is_leaf, 0, np.floor(fitted.threshold) + 0.5),
@@ -85,12 +91,16 @@ class _Grower:
         is_small = np.bincount(pairs // self._rows.people_count, minlength=len(tree.left)) < self._rows.fewest_people
         if not is_small.any():
             return
-        nodes, small_left, small_right = np.arange(len(tree.left)), is_small[tree.left], is_small[tree.right]
+        nodes = np.arange(len(tree.left))
+        small_left = is_small[tree.left]
+        small_right = is_small[tree.right]
         is_skipped = small_left | small_right
         only_child = np.where(small_left & small_right, nodes, np.where(small_left, tree.right, tree.left))
         tree.left, tree.right = (np.where(is_skipped, only_child, side) for side in (tree.left, tree.right))
-        tree.features, tree.thresholds = tree.features * ~is_skipped, tree.thresholds * ~is_skipped
-        rows, at = np.arange(len(self._x)), np.zeros(len(self._x), np.int64)
+        tree.features = tree.features * ~is_skipped
+        tree.thresholds = tree.thresholds * ~is_skipped
+        rows = np.arange(len(self._x))
+        at = np.zeros(len(self._x), np.int64)
         for _ in range(depth):
             at = np.where(self._x[rows, tree.features[at]] <= tree.thresholds[at], tree.left[at], tree.right[at])
         tree.leaf_of = at
@@ -127,10 +137,13 @@ def _columns(rows: OwnRows) -> np.ndarray:
 
 
 def forest_fits(rows: OwnRows, random: np.random.Generator) -> Fits:
-    grower, columns = _Grower(rows, random), _columns(rows)
+    grower = _Grower(rows, random)
+    columns = _columns(rows)
     counted = np.column_stack([rows.truth, np.ones(len(rows))])
     count = int(np.clip(len(rows) // _ROWS_PER_TREE, *_TREES_PER_FOLD))
-    held_out, trees, values = np.zeros_like(rows.truth), [], []
+    held_out = np.zeros_like(rows.truth)
+    trees = []
+    values = []
     for fold in rows.folds:
         others = np.delete(np.arange(len(rows)), fold)
         for _ in range(count):
@@ -147,7 +160,8 @@ def forest_fits(rows: OwnRows, random: np.random.Generator) -> Fits:
 def _is_over(losses: Sequence[float], rival_loss: float) -> bool:
     if len(losses) <= _PATIENCE:
         return False
-    recent, earlier = min(losses[-_PATIENCE:]), min(losses[:-_PATIENCE])
+    recent = min(losses[-_PATIENCE:])
+    earlier = min(losses[:-_PATIENCE])
     return recent > 0.998 * earlier or recent - _FORESIGHT * (earlier - recent) > _NEAR * rival_loss
 
 
@@ -156,13 +170,17 @@ def boosting_fits(rows: OwnRows, random: np.random.Generator, rival_loss: float 
 
     It gives up once its gains are too small to bring it near `rival_loss`, another learner's summed squared error.
     """
-    grower, columns = _Grower(rows, random), _columns(rows)
+    grower = _Grower(rows, random)
+    columns = _columns(rows)
     others = [np.delete(np.arange(len(rows)), fold) for fold in rows.folds]
     starts = np.array([np.log(rows.usual(own)) if rows.classes else rows.usual(own) for own in others])
     outputs = np.repeat(starts[:, None], len(rows), axis=1)  # [folds, rows, outputs]
     # Two classes' logits move apart, so each takes half of the step.
     rate = _RATE / 2 if rows.classes and len(columns) == 1 else _RATE
-    trees, values, checks, losses = [], [], [], []
+    trees = []
+    values = []
+    checks = []
+    losses = []
 
     def predicted(outputs: np.ndarray) -> np.ndarray:
         return softmax(outputs, axis=-1) if rows.classes else outputs

@@ -57,7 +57,8 @@ class _Network:
         x = torch.cat([holdings.train.of(client).x, holdings.val.of(client).x])
         if not len(x):
             return x.new_zeros(x.shape[1]), x.new_ones(x.shape[1])
-        is_number, extent = ((x != 0) & (x != 1)).any(dim=0), x.amax(dim=0) - x.amin(dim=0)
+        is_number = ((x != 0) & (x != 1)).any(dim=0)
+        extent = x.amax(dim=0) - x.amin(dim=0)
         scale = torch.where(is_number & (extent > 0), x.std(dim=0, correction=0).maximum(extent / _WIDEST), 1)
         return x.mean(dim=0) * is_number * bool(self._folder and self._folder.centers), scale
 
@@ -92,7 +93,8 @@ class TuningAlone(KeepsStates):
         into: Replies | None = None,
     ) -> Replies:
         for wave, networks, states in self._waves(clients, round - 1):
-            lanes, rates = wave.repeat(len(self._rates)), np.tile(self._rates, len(wave))
+            lanes = wave.repeat(len(self._rates))
+            rates = np.tile(self._rates, len(wave))
             pairs = zip(networks, states, strict=True)
             states = [network.copies.trained(round, lanes, vectors, rates) for network, vectors in pairs]
             for client in wave[~self._are_finite(networks, states).any(axis=1)][:1]:
@@ -113,22 +115,26 @@ class TuningAlone(KeepsStates):
         found: dict[HeldOut, dict[int, np.ndarray]] = {"val": {}, "test": {}}
         paces = len(self._rates)
         for wave, networks, states in self._waves(clients, round):
-            lanes, are_finite = wave.repeat(paces), self._are_finite(networks, states)
+            lanes = wave.repeat(paces)
+            are_finite = self._are_finite(networks, states)
             pairs = list(zip(networks, states, strict=True))
             outputs = [network.copies.outputs(lanes, vectors, "val") for network, vectors in pairs]
             chosen = np.zeros(len(wave), np.int64)
             for at, client in enumerate(wave.tolist()):
                 each = np.stack([own[lane] for own in outputs for lane in range(at * paces, (at + 1) * paces)])
                 chosen[at], found["val"][client] = self._choose(client, each, are_finite[at])
-            for number, (network, vectors) in enumerate(pairs) if sink or "test" in splits else ():
-                users = np.flatnonzero(chosen // paces == number)
-                final = vectors[users * paces + chosen[users] % paces]
-                found["test"] |= zip(
-                    wave[users].tolist(), network.copies.outputs(wave[users], final, "test"), strict=True
-                )
-                for client, vector in zip(wave[users].tolist(), final, strict=True) if sink else ():
-                    model, weights = self._plan.models[self._plan.model_of[client]], network.weights(client, vector)
-                    sink(client, model.using(number, weights) if isinstance(model, OneOf) else weights)  # type: ignore[misc]
+            if sink or "test" in splits:
+                for number, (network, vectors) in enumerate(pairs):
+                    users = np.flatnonzero(chosen // paces == number)
+                    final = vectors[users * paces + chosen[users] % paces]
+                    found["test"] |= zip(
+                        wave[users].tolist(), network.copies.outputs(wave[users], final, "test"), strict=True
+                    )
+                    if sink:
+                        for client, vector in zip(wave[users].tolist(), final, strict=True):
+                            model = self._plan.models[self._plan.model_of[client]]
+                            weights = network.weights(client, vector)
+                            sink(client, model.using(number, weights) if isinstance(model, OneOf) else weights)
         return [self._joined(round, clients, found[split]) for split in splits]
 
     def _joined(self, round: int, clients: Sequence[int], outputs: dict[int, np.ndarray]) -> np.ndarray:
@@ -144,10 +150,12 @@ class TuningAlone(KeepsStates):
         Each of those rows gets the outputs of the option that the other people's rows choose, so as not to flatter.
         """
         is_finite = is_open & np.isfinite(outputs).all(axis=(1, 2))
-        options, val = np.flatnonzero(is_finite if is_finite.any() else is_open), self._holdings.val
+        options = np.flatnonzero(is_finite if is_finite.any() else is_open)
+        val = self._holdings.val
         if len(options) == 1 or not val.sizes[client] or not is_finite.any():
             return options[0], outputs[options[0]]
-        y, each = val.of(client).y.numpy(force=True), outputs[options].astype(np.float64)
+        y = val.of(client).y.numpy(force=True)
+        each = outputs[options].astype(np.float64)
         if self._plan.problem.task == "classification":
             losses = np.square(softmax(each, axis=2) - (y[:, None] == np.arange(each.shape[2]))).sum(axis=2)
         else:
@@ -156,7 +164,8 @@ class TuningAlone(KeepsStates):
         if val.people is not None:
             people = np.unique(val.people[val.starts[client] :][: len(y)], return_inverse=True)[1]
         extra = np.stack([np.bincount(people, own) for own in losses - losses[0]])
-        total, squares = extra.sum(axis=1, keepdims=True), np.square(extra).sum(axis=1, keepdims=True)
+        total = extra.sum(axis=1, keepdims=True)
+        squares = np.square(extra).sum(axis=1, keepdims=True)
         without = (total - extra + _DOUBT * np.sqrt((squares - np.square(extra)).clip(0))).argmin(axis=0)
         chosen = options[(total + _DOUBT * np.sqrt(squares)).argmin()]
         return chosen, outputs[options[without[people]], np.arange(len(y))]

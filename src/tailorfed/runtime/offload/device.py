@@ -32,8 +32,11 @@ class OffloadingExecutor:
     """
 
     def __init__(self, inner: Executor, placement: Placement, call: Call) -> None:
-        self._inner, self._placement, self._call = inner, placement, call
-        self.stacks_clients, self.scoring_rows = inner.stacks_clients, inner.scoring_rows
+        self._inner = inner
+        self._placement = placement
+        self._call = call
+        self.stacks_clients = inner.stacks_clients
+        self.scoring_rows = inner.scoring_rows
         self.fallbacks = inner.fallbacks
         self._side: Architecture | None = None
 
@@ -57,10 +60,14 @@ class OffloadingExecutor:
         return Stack.of_rows([tensors for tensors, _ in results], results[0][1])
 
     def _train(self, job: Job, lane: int) -> Record:
-        work, steps, cut, model = job.work.row(lane), job.steps(lane), self._placement.cut, job.context.model
+        work = job.work.row(lane)
+        steps = job.steps(lane)
+        cut = self._placement.cut
+        model = job.context.model
         if not steps:
             return work
-        door, net = _Door(self._call, model.example.device), work.net
+        door = _Door(self._call, model.example.device)
+        net = work.net
         away = net.weights.only(cut.edge_weights) if cut else net.weights
         number = list(find_cuts(model).possible).index(cut.layer) if cut else NO_CUT
         phase = self._placement.phase_number(job.phase)
@@ -68,7 +75,8 @@ class OffloadingExecutor:
         if cut:
             self._side = self._side or cut.device_side(model)
             c = _DeviceContext(self._side, job.context, door)
-            part, split = Record(net=c.net(net.weights)), replace(job, context=c)
+            part = Record(net=c.net(net.weights))
+            split = replace(job, context=c)
             with seeded_torch(int(job.draws.keys[steps[0], 0])):
                 for step in steps:
                     part, _ = split.take_step(part, Record(), job.batches(step), None)
@@ -81,7 +89,8 @@ class OffloadingExecutor:
 
 class _Door:
     def __init__(self, call: Call, device: torch.device) -> None:
-        self._call, self._device = call, device
+        self._call = call
+        self._device = device
 
     def ask(self, kind: str, message: Record, **reply: Form | Weights) -> Record:
         """The edge's reply, checked. Training that diverges is reported as that, and not as a bad message."""
@@ -98,7 +107,8 @@ def _send_rows(job: Job, steps: range, door: _Door) -> None:
     for start in range(0, len(steps), most):
         some = steps[start : start + most]
         batches = [batch for step in some for batch in job.batches(step)]
-        x, y = torch.cat([batch.x for batch in batches]), torch.cat([batch.y for batch in batches])
+        x = torch.cat([batch.x for batch in batches])
+        y = torch.cat([batch.y for batch in batches])
         counts, keys = (torch.tensor(column[some.start : some.stop]) for column in (job.draws.counts, job.draws.keys))
         door.ask("rows", Record(x=x, y=y, counts=counts, keys=keys))
 
@@ -114,7 +124,8 @@ class _DeviceContext(StepContext):
         if loss is not None or only is not None:
             raise TypeError("a step that an edge runs takes the gradient of the task's own loss, for all weights")
         half = HalfPass(self, net, batch.x, batch.key)
-        activations, numbers = half.outputs.detach(), half.outputs.dtype
+        activations = half.outputs.detach()
+        numbers = half.outputs.dtype
         forward = Record(activations=activations, key=batch.key)
         outputs = self._door.ask(
             "forward", forward, outputs=Form((len(batch.x), self.problem.outputs), numbers)

@@ -30,7 +30,9 @@ class EdgeLayers:
     """
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._model, self._phases = plan, plan.models[0], plan.method.edge_phases()
+        self._plan = plan
+        self._model = plan.models[0]
+        self._phases = plan.method.edge_phases()
         self._cuts = list(find_cuts(self._model).possible.values())
         self._sides: dict[int, Architecture] = {}  # the latest cut's layers; each job brings its own weights
         self._job: _Job | None = None
@@ -38,7 +40,9 @@ class EdgeLayers:
     @property
     def most_bytes(self) -> int:
         """No message, either way, has more in its tensors."""
-        model, training, sizes = self._model, self._plan.training, [size_in_bytes(self._model.initial)]
+        model = self._model
+        training = self._plan.training
+        sizes = [size_in_bytes(self._model.initial)]
         widest = max([self._plan.problem.outputs, *[cut.width for cut in self._cuts]])
         for phase in self._phases:
             sizes.append(messages.batch_size(phase, training) * widest * messages.number_type(model).itemsize)
@@ -51,7 +55,8 @@ class EdgeLayers:
 
     def handle(self, kind: str, message: Record) -> Record:
         """The reply. A message that is malformed or out of turn raises `ValueError` and ends the job."""
-        job, self._job = self._job, None
+        job = self._job
+        self._job = None
         if kind == "begin":
             self._job = self._begin(message)
             return Record()
@@ -65,10 +70,13 @@ class EdgeLayers:
         return reply
 
     def _begin(self, message: Record) -> _Job:
-        model, plan, device = self._model, self._plan, self._model.example.device
+        model = self._model
+        plan = self._plan
+        device = self._model.example.device
         given = vars(message) if isinstance(message, Record) else {}
         head = checked(Record(phase=given.get("phase"), cut=given.get("cut")), device, phase=NUMBER, cut=NUMBER)
-        phase, number = int(head.phase), int(head.cut)
+        phase = int(head.phase)
+        number = int(head.cut)
         if not 0 <= phase < len(self._phases) or not NO_CUT <= number < len(self._cuts):
             raise ValueError(f"{plan.method.name} with this model has no phase {phase} with a cut {number}")
         cut = None if number == NO_CUT else self._cuts[number]
@@ -88,8 +96,11 @@ class _Job:
     expected: dict[str, Callable[[Record], Record]]
 
     def __init__(self, phase: Phase, c: StepContext, weights: Weights) -> None:
-        self._phase, self._c, self._work = phase, c, Record(net=c.net(weights))
-        self._device, self._numbers = c.model.example.device, messages.number_type(c.model)
+        self._phase = phase
+        self._c = c
+        self._work = Record(net=c.net(weights))
+        self._device = c.model.example.device
+        self._numbers = messages.number_type(c.model)
         self._rows = range(1, messages.batch_size(phase, c.training) + 1)
 
     def _take_step(self, batches: list[Any], c: StepContext) -> None:
@@ -106,9 +117,12 @@ class _WholeJob(_Job):
         self.expected = {"rows": self._train, "end": self._end}
 
     def _train(self, message: Record) -> Record:
-        c, each, example = self._c, self._phase.batches, self._c.model.example
+        c = self._c
+        each = self._phase.batches
+        example = self._c.model.example
         steps = range(1, messages.steps_a_message(c.model, self._phase, c.training) + 1)
-        rows, has_classes = range(1, steps[-1] * each * self._rows[-1] + 1), c.problem.task == "classification"
+        rows = range(1, steps[-1] * each * self._rows[-1] + 1)
+        has_classes = c.problem.task == "classification"
         given = checked(
             message,
             self._device,

@@ -14,11 +14,14 @@ class HalfPass:
     """Making one runs the layers forward. Then come `backward`, once the outputs' slopes are known, and `result`."""
 
     def __init__(self, c: StepContext, net: Net, inputs: Tensor, key: Tensor) -> None:
-        self._training, self._net, self._inputs = c.training, net, inputs
+        self._training = c.training
+        self._net = net
+        self._inputs = inputs
         self._params = net.params.map(lambda tensor: tensor.detach().requires_grad_())
         with torch.enable_grad():
             run = c.model.run(self._params, net.buffers, inputs, train=True, key=key)
-        self.outputs, self._buffers = run.outputs, run.buffers
+        self.outputs = run.outputs
+        self._buffers = run.buffers
 
     def backward(self, slopes: Tensor) -> Tensor | None:
         """The slopes of the inputs, if they require them."""
@@ -36,7 +39,8 @@ class HalfPass:
 
     def result(self, other_square: Tensor | None = None) -> tuple[Weights, Net]:
         """Clipping goes by the length of the whole gradient, so it needs the other side's `square`."""
-        gradient, training = self._gradient, self._training
+        gradient = self._gradient
+        training = self._training
         if other_square is not None:
             gradient = training.clipped(gradient, self.square + other_square)
         if training.weight_decay:

@@ -24,7 +24,9 @@ class _WithEdges:
     stacks_clients = False
 
     def __init__(self, inner: Executor, plan: Plan, clients: Sequence[str]) -> None:
-        self._inner, self.scoring_rows, self.fallbacks = inner, inner.scoring_rows, inner.fallbacks
+        self._inner = inner
+        self.scoring_rows = inner.scoring_rows
+        self.fallbacks = inner.fallbacks
         placements = place_all(plan, clients)
         distinct = {own.name: own for own in placements if own.name != NONE}
         # Jobs run one at a time and leave nothing behind, so devices that are placed alike can share a pair.
@@ -42,7 +44,8 @@ def placement_notes(plan: Plan, clients: Sequence[str]) -> list[str]:
     """Who offloads what, if anyone does, and who has too little memory all the same."""
     if not plan.method.edge_phases():
         return []
-    placements, notes = place_all(plan, clients), []
+    placements = place_all(plan, clients)
+    notes = []
     counts = Counter(own.name for own in placements)
     if counts.keys() != {NONE}:
         words = {NONE: "nothing", EVERYTHING: "everything"}

@@ -26,7 +26,8 @@ def start_ray(
     """Ray for a whole run, whose methods take turns on the same actors. Entering refuses what Ray cannot run."""
     if torch.device(device).index:
         raise InputError(f"With --runtime ray, Ray chooses each worker's GPU. Use --device cuda, not {device}.")
-    clients, threads = plans[0].problem.clients, threads or 1
+    clients = plans[0].problem.clients
+    threads = threads or 1
     with connected(address, cpus=min(workers, clients) * threads if workers else None):
         from tailorfed.runtime.ray.crew import Crew
         from tailorfed.runtime.ray.parcels import pack_plan

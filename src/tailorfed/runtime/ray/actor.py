@@ -34,7 +34,9 @@ class Request(NamedTuple):
 
 class Shard:
     def __init__(self, executor: str, device: str, threads: int) -> None:
-        self._executor, self._device, self._threads = executor, device, threads
+        self._executor = executor
+        self._device = device
+        self._threads = threads
         self._open = ExitStack()
 
     def perform(self, action: str, parcel: bytes, shared: bytes | None) -> bytes:

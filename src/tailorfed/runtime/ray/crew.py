@@ -31,7 +31,8 @@ class WorkerLostError(ConnectionError):
 class Crew:
     def __init__(self, workers: int | None, clients: int, executor: str, device: str, threads: int) -> None:
         self._gpus = int(device != "cpu")
-        self._threads, self._arguments = threads, (executor, device, threads)
+        self._threads = threads
+        self._arguments = (executor, device, threads)
         room = sum(self._room_on(node["Resources"]) for node in ray.nodes() if node["Alive"])
         self.size = min(workers or room, clients)
         if not 0 < self.size <= room:
@@ -50,7 +51,8 @@ class Crew:
         """Give each actor its clients' rows, unless it has them from the method before."""
         if self._rows and self._rows[0] is federation and self._rows[1] is public:
             return
-        self._rows, self.shard_of = (federation, public), assign_shards(federation.train.sizes, self.size)
+        self._rows = (federation, public)
+        self.shard_of = assign_shards(federation.train.sizes, self.size)
         if not self._actors:
             self._actors = {shard: self._start(self._threads) for shard in range(self.size)}
             self._await_start(list(self._actors))
@@ -78,7 +80,8 @@ class Crew:
     def close(self) -> None:
         for actor in self._actors.values():
             ray.kill(actor)
-        self._actors, self._rows = {}, None
+        self._actors = {}
+        self._rows = None
 
     def _ask_replacement(self, shard: int, request: Request, history: History) -> Any:
         for _ in range(REPLACEMENTS):

@@ -32,7 +32,10 @@ class RayRuntime:
     def __init__(
         self, crew: Crew, plan: Plan, federation: Federation, public: PublicRows | None, checkpoint: Checkpoint
     ) -> None:
-        self._crew, self._plan, self._federation, self._checkpoint = crew, plan, federation, checkpoint
+        self._crew = crew
+        self._plan = plan
+        self._federation = federation
+        self._checkpoint = checkpoint
         self._sizes = federation.train.sizes
         self._piece_bytes = PIECE_BYTES // crew.size
         self.fallbacks: list[str] = []
@@ -40,7 +43,8 @@ class RayRuntime:
         self._log_bytes = 0
         self._trained: set[int] = set()  # since the last flush
         self._flushed_round = -1
-        self._packed_plan, self._kept_at_flush = pack_plan(plan), checkpoint.kept_round
+        self._packed_plan = pack_plan(plan)
+        self._kept_at_flush = checkpoint.kept_round
         crew.hold(federation, public)
         crew.brief(self._history)
 
@@ -54,7 +58,9 @@ class RayRuntime:
     ) -> Replies:
         if not self._trained:
             self._flushed_round = round - 1
-        shared, sending, kept = pack(downlink.shared), set(senders), self._checkpoint.kept_round
+        shared = pack(downlink.shared)
+        sending = set(senders)
+        kept = self._checkpoint.kept_round
         reference = ray.put(shared)
         # In the order of a `Worker`, so that a fault of all clients names the same one as it does there.
         by_size = sorted(clients, key=lambda client: -self._sizes[client])
@@ -87,7 +93,9 @@ class RayRuntime:
     ) -> list[np.ndarray]:
         model_bytes = max(size_in_bytes(model.initial) for model in self._plan.models) if sink else 0
         at_once = max(self._piece_bytes // (model_bytes + size_in_bytes(downlink.each(clients[:1])) + 1), 1)
-        reference, kept, members = ray.put(pack(downlink.shared)), self._checkpoint.kept_round, self._by_shard(clients)
+        reference = ray.put(pack(downlink.shared))
+        kept = self._checkpoint.kept_round
+        members = self._by_shard(clients)
         scored: list[int] = []
         parts: list[list[np.ndarray]] = []
         for start in range(0, max(map(len, members.values())), at_once):
@@ -113,7 +121,8 @@ class RayRuntime:
         self._checkpoint.keep(round)  # an actor hears of it with its next request
 
     def flush(self) -> None:
-        kept, waiting = self._checkpoint.kept_round, self._by_shard(sorted(self._trained))
+        kept = self._checkpoint.kept_round
+        waiting = self._by_shard(sorted(self._trained))
         # An actor that dies meanwhile starts again from the checkpoint, so that changes only once all is here.
         with tempfile.SpooledTemporaryFile(PIECE_BYTES) as staged:
             pieces = 0
@@ -124,14 +133,17 @@ class RayRuntime:
                 }
                 for shard, (versions, done) in self._crew.ask(requests, self._history).items():
                     pickle.dump(pack(versions), staged)
-                    pieces, waiting[shard] = pieces + 1, waiting[shard][done:]
+                    pieces = pieces + 1
+                    waiting[shard] = waiting[shard][done:]
                 waiting = {shard: own for shard, own in waiting.items() if own}
             staged.seek(0)
             for _ in range(pieces):
                 for version in unpack(pickle.load(staged)):
                     self._checkpoint.put(*version)
         self._log = {shard: [] for shard in self._log}
-        self._log_bytes, self._trained, self._kept_at_flush = 0, set(), kept
+        self._log_bytes = 0
+        self._trained = set()
+        self._kept_at_flush = kept
 
     def _history(self, shard: int) -> Iterator[Request]:
         yield Request("begin", pack((self._packed_plan, self._kept_at_flush)))

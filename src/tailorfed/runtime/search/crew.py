@@ -26,7 +26,8 @@ class Crew:
     """Made at the first message, since the server decides how many folds and candidates there are."""
 
     def __init__(self, plan: Plan, holdings: Holdings, states: States, executor: Executor, standing: Record) -> None:
-        self.field, self.outputs = field_of(plan.models[0]), plan.problem.outputs
+        self.field = field_of(plan.models[0])
+        self.outputs = plan.problem.outputs
         self.folds = Folds(holdings, int(standing.folds), plan.training.seed, plan.problem.in_order)
         self.workers = {
             f"f{number}": FamilyWorker(plan, family, self.folds, states, executor)
@@ -47,7 +48,8 @@ class Crew:
         if not self._search:
             return
         for memory, found in zip(lacking.values(), self._search.run(list(lacking), self.folds.fits - 1), strict=True):
-            memory.own, predictions = found.weights, memory.kept_predictions.clone()
+            memory.own = found.weights
+            predictions = memory.kept_predictions.clone()
             predictions[:, 0] = found.held_out[: len(predictions)]
             memory.latest_predictions = memory.kept_predictions = predictions
             memory.latest_age = memory.kept_age = np.append(1, memory.kept_age[1:])

@@ -39,17 +39,22 @@ class Lanes:
 class FamilyWorker(Worker):
     def __init__(self, search: Plan, family: Family, folds: Folds, states: States, executor: Executor) -> None:
         field = field_of(search.models[0])
-        self.numbers, self._name = field.numbers_in(family), search.method.name
+        self.numbers = field.numbers_in(family)
+        self._name = search.method.name
         own = [field.candidates[number] for number in self.numbers]
         training = family.training(search.training, search.problem)
         self._settings = {"lr": training.lr * np.array([candidate.pace for candidate in own])}
         self._settings |= {name: np.array([candidate.numbers[name] for candidate in own]) for name in own[0].numbers}
-        holdings, self._fits, self._each_has = folds.lanes.repeated(len(own)), folds.fits, len(folds.lanes.clients)
+        holdings = folds.lanes.repeated(len(own))
+        self._fits = folds.fits
+        self._each_has = len(folds.lanes.clients)
         method = Variants(method=family.method, varied=tuple(self._settings))
         model_of = np.zeros(len(holdings.clients), np.int64)
         super().__init__(Plan(method, (family.model,), model_of, training, search.problem), holdings, states, executor)
         first = family.method.init_client(ClientContext(self._contexts[0], "", 0, holdings.train.of(0), None))
-        self.state, self.shared, self._like = Packing(first, field.like), field.shared[family], field.like
+        self.state = Packing(first, field.like)
+        self.shared = field.shared[family]
+        self._like = field.like
 
     def train_lanes(self, round: int, lanes: Lanes) -> tuple[Tensor, Tensor]:
         """Each lane's new state and shared weights."""
@@ -67,7 +72,8 @@ class FamilyWorker(Worker):
 
     def outputs(self, groups: Sequence[Group], split: HeldOut) -> Tensor:
         """[rows, outputs], lane after lane."""
-        held, asked = getattr(self._holdings, split), np.concatenate([group.clients for group in groups])
+        held = getattr(self._holdings, split)
+        asked = np.concatenate([group.clients for group in groups])
         ends = np.cumsum(held.sizes[asked])
         values = self._like.new_zeros(int(ends[-1]), self._plan.problem.outputs)
         self._predict_into(Caller(self._name, self._holdings, 0), groups, asked, [(held, values, ends)])
@@ -75,7 +81,8 @@ class FamilyWorker(Worker):
 
     def _start(self, round: int, lanes: Lanes) -> tuple[Caller, Group]:
         numbers = lanes.variant * self._each_has + lanes.client * self._fits + lanes.fit
-        count, fits = len(numbers), lanes.shared.shape[1]
+        count = len(numbers)
+        fits = lanes.shared.shape[1]
         settings = {name: values[lanes.variant] for name, values in self._settings.items()}
         settings["lr"] = settings["lr"] * slowing(lanes.turn)
         rows = torch.from_numpy(lanes.variant * fits + lanes.fit % fits).to(self._like.device)

@@ -21,11 +21,14 @@ class Folds:
     """
 
     def __init__(self, holdings: Holdings, folds: int, seed: int, in_order: bool) -> None:
-        self.fits, train, val = folds + 1, holdings.train, holdings.val
+        self.fits = folds + 1
+        train = holdings.train
+        val = holdings.val
         people = None
         if train.people is not None and val.people is not None:
             people = np.concatenate([train.people, val.people])
-        orders, bounds = [], np.zeros((len(holdings.clients), self.fits), np.int64)
+        orders = []
+        bounds = np.zeros((len(holdings.clients), self.fits), np.int64)
         for client, name in enumerate(holdings.clients):
             marked = len(train.examples.y) + val.starts[client] + np.arange(val.sizes[client])
             others = train.starts[client] + np.arange(train.sizes[client])
@@ -57,7 +60,8 @@ def _parts(
     """One client's validation and training rows, part after part, and where each part starts."""
     rows = np.concatenate([marked, others])
     persons = np.arange(len(rows)) if people is None else number_in_order(people[rows])
-    count, in_validation = int(persons.max(initial=-1)) + 1, int(persons[: len(marked)].max(initial=-1)) + 1
+    count = int(persons.max(initial=-1)) + 1
+    in_validation = int(persons[: len(marked)].max(initial=-1)) + 1
     rest = np.arange(count - in_validation)[::-1] if in_order else random.permutation(count - in_validation)
     places = np.argsort(np.concatenate([np.arange(in_validation), in_validation + rest]))[persons]
     turns = np.concatenate([np.zeros(len(marked), np.int64), 1 + places[len(marked) :]])

@@ -18,7 +18,8 @@ class Judge:
     """For one standing, given as arrays."""
 
     def __init__(self, field: Field, standing: Record) -> None:
-        self._has_classes, self._standing = field.has_classes, standing
+        self._has_classes = field.has_classes
+        self._standing = standing
         self._rescales = field.own_search is not None  # edition 1 does not
         self._is_usable = standing.kept_round > 0
         self._is_shared = np.array([not own.is_alone for own in field.candidates])
@@ -45,13 +46,15 @@ class Judge:
     def sums(self, memory: Memory, y: np.ndarray) -> dict[str, np.ndarray | float]:
         """For a check. How much to borrow and how to calibrate are judged on the kept versions."""
         kept, latest = (own.numpy(force=True) for own in (memory.kept_predictions, memory.latest_predictions))
-        errors, is_open = self._errors(kept, y), self._is_usable & (memory.kept_age > 0)
+        errors = self._errors(kept, y)
+        is_open = self._is_usable & (memory.kept_age > 0)
         both = np.concatenate([errors, self._errors(latest, y)], axis=1)
         products = blending.products(both.clip(-_LARGEST_ERROR, _LARGEST_ERROR))
         found: dict[str, np.ndarray | float] = {"rows": len(y), "products": products}
         if not is_open.any() or not len(y):
             return found
-        prior, (use, needed) = self._standing.prior[np.ix_(is_open, is_open)], np.zeros((2, len(is_open)))
+        prior = self._standing.prior[np.ix_(is_open, is_open)]
+        use, needed = np.zeros((2, len(is_open)))
         prior = self._on_own_scale(prior, errors[:, is_open])
         borrowing = blending.try_borrowing(errors[:, is_open], prior)
         own = blending.products(errors[:, is_open])

@@ -33,7 +33,8 @@ def sharing_plan(plan: Plan) -> Plan:
 class OneSharedWorker(PassingOn):
     def __init__(self, make: MakeWorker, plan: Plan, holdings: Holdings, states: States, executor: Executor) -> None:
         assert isinstance(plan.method, Auto)
-        self._field, self._standing = field_of(plan.models[0]), plan.method.own_standing(plan.server_context(0))[0]
+        self._field = field_of(plan.models[0])
+        self._standing = plan.method.own_standing(plan.server_context(0))[0]
         self._inner = SearchWorker(plan, holdings, states, executor)
         self._sender = make(sharing_plan(plan), holdings, OnlyRead(None), executor)
 
@@ -59,7 +60,8 @@ class OneSharedWorker(PassingOn):
         return self._inner.score(round, clients, self._for_the_search(downlink), splits, sink)
 
     def _for_the_search(self, downlink: Downlink) -> Downlink:
-        field, shared = self._field, Stack.shared(downlink.shared.shared, 1)
+        field = self._field
+        shared = Stack.shared(downlink.shared.shared, 1)
         kept = {
             key_of(number): field.shared[own.family].pack(shared)[0]
             for number, own in enumerate(field.candidates)

@@ -28,7 +28,9 @@ class Scorer:
     """The models have trained on the validation rows, so those are scored by the fits that lacked them."""
 
     def __init__(self, crew: Crew, holdings: Holdings) -> None:
-        self._crew, self._field, self._holdings = crew, crew.field, holdings
+        self._crew = crew
+        self._field = crew.field
+        self._holdings = holdings
         self._validated: dict[int, tuple[bytes, Tensor]] = {}  # nothing changes between checks
 
     def score(
@@ -40,7 +42,8 @@ class Scorer:
         sink: ModelSink | None,
     ) -> list[np.ndarray]:
         standing = arrays(down.standing)
-        judge, found = Judge(self._field, standing), {split: [self._no_rows()] for split in splits}
+        judge = Judge(self._field, standing)
+        found = {split: [self._no_rows()] for split in splits}
         at_once = max(_WAVE_BYTES // size_in_bytes(self._field.initial), 1)
         for start in range(0, len(clients), at_once):
             wave = np.array(clients[start : start + at_once])
@@ -66,7 +69,8 @@ class Scorer:
         ).tobytes()
         if self._validated.get(client, (None,))[0] != version:
             memory.keep_up_to(down.standing.kept_round.numpy(force=True), self._crew.numbers)
-            labels, halves = self._crew.held_out_labels(client), []
+            labels = self._crew.held_out_labels(client)
+            halves = []
             for half in np.array_split(np.arange(rows), min(rows, 2)):  # neither has a say in its own shares
                 shares = judge.shares(memory, labels, without=half)
                 halves.append(self._blended(memory.kept_predictions[half], shares, down))
@@ -79,7 +83,8 @@ class Scorer:
         return judge.shares(memory, self._crew.held_out_labels(client))
 
     def _own_predictions(self, client: int, memory: Memory, split: HeldOut) -> Tensor:
-        model, x = self._field.own_search, getattr(self._holdings, split).of(client).x
+        model = self._field.own_search
+        x = getattr(self._holdings, split).of(client).x
         assert model
         return predictions(model.outputs(model.initial | memory.own, x), self._field.has_classes)
 
@@ -116,11 +121,13 @@ class Scorer:
             for (number, one), part, net in zip(pairs, parts, nets, strict=True):
                 each[one][:, number] = part
                 weights[one] |= {f"models.{key_of(number)}.{key}": own for key, own in net.weights.items()}
-        for one in np.flatnonzero(shares[:, 0]).tolist() if field.own_search else ():
-            weights[one] |= {f"models.{key_of(0)}.{key}": own for key, own in known[one].own.items()}
-            if sizes[one]:
-                each[one][:, 0] = self._own_predictions(clients[one], known[one], split)
-        for client, own, share in zip(clients.tolist(), weights, shares, strict=True) if sink else ():
-            mixing = {"shares": field.like.new_tensor(share), "sharpness": down.standing.sharpness.to(field.like)}
-            sink(client, field.initial | Weights(own | mixing))  # type: ignore[misc]
+        if field.own_search:
+            for one in np.flatnonzero(shares[:, 0]).tolist():
+                weights[one] |= {f"models.{key_of(0)}.{key}": own for key, own in known[one].own.items()}
+                if sizes[one]:
+                    each[one][:, 0] = self._own_predictions(clients[one], known[one], split)
+        if sink:
+            for client, own, share in zip(clients.tolist(), weights, shares, strict=True):
+                mixing = {"shares": field.like.new_tensor(share), "sharpness": down.standing.sharpness.to(field.like)}
+                sink(client, field.initial | Weights(own | mixing))
         return [self._blended(own, share, down) for own, share in zip(each, shares, strict=True)]

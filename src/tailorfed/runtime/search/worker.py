@@ -29,7 +29,8 @@ from tailorfed.runtime.search.judging import Judge
 from tailorfed.runtime.search.memory import Memory
 from tailorfed.runtime.search.scoring import Scorer
 
-_WAVE_BYTES, _WAVE_CLIENTS = 24 * 2**20, 1024
+_WAVE_BYTES = 24 * 2**20
+_WAVE_CLIENTS = 1024
 _WILDEST = 1e4  # of an output; beyond it a candidate has diverged
 
 
@@ -47,7 +48,9 @@ class SearchWorker(KeepsStates):
         downlink: Downlink,
         into: Replies | None = None,
     ) -> Replies:
-        down, replies, sending = downlink.shared, into or Replies(self._plan.method.uplink), set(senders)
+        down = downlink.shared
+        replies = into or Replies(self._plan.method.uplink)
+        sending = set(senders)
         standing = arrays(down.standing)
         crew, _ = self._start(standing)
         families = [own.family for own in crew.field.candidates]
@@ -99,8 +102,12 @@ class _Wave:
     def __init__(
         self, crew: Crew, round: int, down: Record, standing: Record, clients: np.ndarray, memories: list[Memory]
     ) -> None:
-        self._crew, self._round, self._down, self._standing = crew, round, down, standing
-        self._clients, self._memories = clients, memories
+        self._crew = crew
+        self._round = round
+        self._down = down
+        self._standing = standing
+        self._clients = clients
+        self._memories = memories
         self._ages = round - np.array([memory.born for memory in memories])
         is_live = standing.fate == Fate.TRAINING
         is_behind = ~is_live & (self._ages[:, None] <= standing.kept_round)  # it came too late to train with the rest
@@ -124,22 +131,25 @@ class _Wave:
             if self._trains[:, worker.numbers].any():
                 shared |= self._train_family(name, worker)
         judge = Judge(crew.field, self._standing)
-        for at, memory in enumerate(self._memories) if self._is_check else ():
-            memory.keep_up_to(self._standing.kept_round, crew.numbers)
-            for field, value in judge.sums(memory, crew.held_out_labels(self._clients[at])).items():
-                self._sums[field][at] = value
+        if self._is_check:
+            for at, memory in enumerate(self._memories):
+                memory.keep_up_to(self._standing.kept_round, crew.numbers)
+                for field, value in judge.sums(memory, crew.held_out_labels(self._clients[at])).items():
+                    self._sums[field][at] = value
         sums = Record(**{field: torch.from_numpy(own) for field, own in self._sums.items()})
         return Record(shared=Record(**{key: shared[key] for key in vars(self._down.shared)}), sums=sums)
 
     def _train_family(self, name: str, worker: FamilyWorker) -> dict[str, Tensor]:
-        fits, down = self._crew.folds.fits, self._down
+        fits = self._crew.folds.fits
+        down = self._down
         states = torch.stack([memory.now[name] for memory in self._memories], dim=1)  # [variants, clients, fits, _]
         variant, at = np.nonzero(self._trains[:, worker.numbers].T)
         sent = self._crew.shared(worker, [down.shared, down.kept], fits)
         trained = worker.train_lanes(self._round, self._lanes(states, variant, at, range(fits), sent))
         state, shared = (own.view(len(at), fits, own.shape[1]) for own in trained)
         for pair in (~(state.sum(dim=(1, 2)) + shared.sum(dim=(1, 2))).isfinite()).nonzero()[:, 0].tolist():
-            state[pair], shared[pair] = states[variant[pair], at[pair]], sent[variant[pair]]
+            state[pair] = states[variant[pair], at[pair]]
+            shared[pair] = sent[variant[pair]]
             self._sums["diverged"][at[pair], worker.numbers[variant[pair]]] = 1
         states[variant, at] = state
         for memory, own in zip(self._memories, states.unbind(1), strict=True):
@@ -151,7 +161,9 @@ class _Wave:
 
     def _predict(self, name: str, worker: FamilyWorker, states: Tensor) -> None:
         """Each fit on the part that it lacks. The result is these candidates' latest version."""
-        crew, down, predicts = self._crew, self._down, self._predicts[:, worker.numbers]
+        crew = self._crew
+        down = self._down
+        predicts = self._predicts[:, worker.numbers]
         variant, at = np.nonzero(predicts.T)
         shared = crew.shared(worker, [down.average, down.shared, down.kept], crew.folds.fits)
         groups = worker.personalized(self._lanes(states, variant, at, range(1, crew.folds.fits), shared))
@@ -165,7 +177,8 @@ class _Wave:
         for own, one, part in zip(variant.tolist(), at.tolist(), parts, strict=True):
             self._memories[one].latest_predictions[:, worker.numbers[own]] = part
         for one in np.unique(at):
-            memory, marks = self._memories[one], torch.from_numpy(predicts[one]).to(states.device)
+            memory = self._memories[one]
+            marks = torch.from_numpy(predicts[one]).to(states.device)
             memory.latest[name] = torch.where(marks[:, None], states[:, one, 0], memory.latest[name])
             memory.latest_age = memory.latest_age.copy()
             memory.latest_age[np.compress(predicts[one], worker.numbers)] = self._ages[one]
