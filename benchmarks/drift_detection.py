@@ -20,7 +20,7 @@ from data_files import add_data_options
 from output import machine, print_table, say
 
 import tailorfed
-from tailorfed.continual.detectors.watch import Detectors, Watch
+from tailorfed.streams.detectors.watch import Detectors, Watch
 
 ROWS, IN_TIME = 1200, 300
 Stream = tuple[np.ndarray, np.ndarray, int]  # x, y, and the first row after the change

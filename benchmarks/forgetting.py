@@ -17,8 +17,8 @@ from data_files import add_data_options
 from output import machine, print_table, say
 
 import tailorfed
-from tailorfed.continual.remedies.choice import REMEDIES
-from tailorfed.data.shift import rotate
+from tailorfed.data.synthetic.shift import rotate
+from tailorfed.streams.remedies.choice import REMEDIES
 
 CLIENTS, ROWS, DEGREES = 5, 1200, (0, 45, 90, 135)
 OPTIONS: dict[str, Any] = {"model": "mlp:100", "period": 50, "probes": 120, "baselines": False, "quiet": True}

@@ -26,7 +26,7 @@ import federations
 from federations import Coordinator, until
 
 import tailorfed
-from tailorfed.experiment.client_models import build_for
+from tailorfed.experiment.planning.client_models import build_for
 from tailorfed.models.cuts import find_cuts
 
 Row = tuple[str, str]

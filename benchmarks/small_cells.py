@@ -25,7 +25,7 @@ from output import chosen, print_table, say
 from sklearn import ensemble, linear_model
 
 import tailorfed
-from tailorfed.data.splitting import split_examples
+from tailorfed.data.splits.choice import split_examples
 from tailorfed.data.tables import TableEncoder
 
 _PARTS = ("train", "val", "test")

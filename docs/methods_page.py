@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tailorfed.experiment.combinations import catalogue, in_words
+from tailorfed.experiment.planning.combinations import catalogue, in_words
 
 PAGE = Path(__file__).with_name("methods.md")
 MARK = "<!-- All below is generated from the code by `make docs`. -->\n"

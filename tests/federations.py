@@ -23,14 +23,14 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.sites import SiteData
 from tailorfed.data.survey.questions import Question
 from tailorfed.evaluate.member_scores import score_sums_size
-from tailorfed.experiment.input_sizes import size_sums
+from tailorfed.experiment.settings.input_sizes import size_sums
 from tailorfed.network.coordinator import members, teams
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.member_facts import introduction_of
 from tailorfed.network.coordinator.status import team_status
 from tailorfed.network.credentials import Invitation, hashed, new_secret
-from tailorfed.network.parcels import Parcel, open_parcel
-from tailorfed.network.protocol import BEFORE_TRAINING, Exchange, Order
+from tailorfed.network.payloads import Payload, open_payload
+from tailorfed.network.protocol import BEFORE_TRAINING, Exchange, Instruction
 from tailorfed.privacy.full_sum import FullMasker
 from tailorfed.privacy.words import encoded
 
@@ -262,22 +262,22 @@ class Hand:
         answer = self.client.get(f"/v1/orders/next?wait={wait}")
         if "safetensors" not in answer.headers["content-type"]:
             return None
-        opened = open_parcel(answer.content)
+        opened = open_payload(answer.content)
         return json.loads(opened.message), opened.tree()
 
     def order(self):
         return until(lambda: self.look(wait=0.2), "an order")
 
     def reply(self, order, tree=None, claimed=None, **fields):
-        parcel = Parcel(json.dumps({"order": claimed or order["id"], **fields}), tree)
-        return self.client.put(f"/v1/orders/{order['id']}/reply", content=b"".join(parcel))
+        payload = Payload(json.dumps({"order": claimed or order["id"], **fields}), tree)
+        return self.client.put(f"/v1/orders/{order['id']}/reply", content=b"".join(payload))
 
     def obey(self, told=None, may_be_late=False):
         """Answers an order of a team that averages weights, with nothing learned. Returns the order."""
         order, downs = told or self.order()
         answers, fields = {}, {}
         if order["kind"] in BEFORE_TRAINING:
-            answers, fields = self._before_training(Order.model_validate_json(json.dumps(order)))
+            answers, fields = self._before_training(Instruction.model_validate_json(json.dumps(order)))
         if order["kind"] == "score":
             charter = self.client.get("/v1/charter").json()
             schema = Schema.model_validate(charter["agreed_schema"])

@@ -38,22 +38,22 @@ def member_dies_at_every_stage(folder, once_sent):
 
 def coordinator_dies_at_every_stage(folder):
     """With all answers in, and nothing made of them."""
-    from tailorfed.network.hub.desk import Desk
-    from tailorfed.network.parcels import open_parcel
+    from tailorfed.network.hub.task_queue import TaskQueue
+    from tailorfed.network.payloads import open_payload
 
-    post, withdraw, latest = Desk.post, Desk.withdraw, []
+    post, withdraw, latest = TaskQueue.post, TaskQueue.withdraw, []
 
-    def posting(desk, orders):
+    def posting(task_queue, orders):
         for posted in list(orders.values())[:1]:
-            latest[:] = [_stage(json.loads(open_parcel(b"".join(posted.parcel)).message))]
-        post(desk, orders)
+            latest[:] = [_stage(json.loads(open_payload(b"".join(posted.payload)).message))]
+        post(task_queue, orders)
 
-    def withdrawing(desk, tenures=None):
+    def withdrawing(task_queue, tenures=None):
         if latest:
             _die_once(folder / latest[0])
-        return withdraw(desk, tenures)
+        return withdraw(task_queue, tenures)
 
-    Desk.post, Desk.withdraw = posting, withdrawing
+    TaskQueue.post, TaskQueue.withdraw = posting, withdrawing
 
 
 def member_dies_in_the_exact_survey():

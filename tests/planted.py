@@ -60,9 +60,9 @@ def record_messages(folder):
     from starlette.requests import Request
 
     from tailorfed.methods import Auto
-    from tailorfed.network.hub.desk import Desk
+    from tailorfed.network.hub.task_queue import TaskQueue
 
-    stream, post, update, numbers = Request.stream, Desk.post, Auto.update, itertools.count()
+    stream, post, update, numbers = Request.stream, TaskQueue.post, Auto.update, itertools.count()
     folder.mkdir(exist_ok=True)
 
     async def recorded_stream(request):
@@ -72,10 +72,10 @@ def record_messages(folder):
                 file.write(chunk)
                 yield chunk
 
-    def recorded_post(desk, orders):
+    def recorded_post(task_queue, orders):
         for posted in list(orders.values())[:1]:
-            (folder / f"order-{posted.id}").write_bytes(b"".join(posted.parcel))
-        post(desk, orders)
+            (folder / f"order-{posted.id}").write_bytes(b"".join(posted.payload))
+        post(task_queue, orders)
 
     def recorded_update(auto, server, replies, s):
         arrays = {f"sent/{key}": own.shared.numpy() for key, own in vars(server.training).items()}
@@ -84,7 +84,7 @@ def record_messages(folder):
         save_arrays(arrays, folder / f"mean-{s.round:04}")
         return update(auto, server, replies, s)
 
-    Request.stream, Desk.post, Auto.update = recorded_stream, recorded_post, recorded_update
+    Request.stream, TaskQueue.post, Auto.update = recorded_stream, recorded_post, recorded_update
 
 
 def record_with_survey(folder):
@@ -203,9 +203,9 @@ def facts_in(*folders):
 def _contents(path):
     """Texts and arrays of numbers."""
     content = path.read_bytes()
-    if parcel := read_parcel(path):
-        yield parcel[0].encode()
-        for array in parcel[1].values():
+    if payload := read_parcel(path):
+        yield payload[0].encode()
+        for array in payload[1].values():
             yield from _of_array(array)
     elif zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:

@@ -14,14 +14,14 @@ import tailorfed
 from benchmarks.output import chosen, print_table
 from benchmarks.reproductions.harness import BEST, SELECTED, Cell, Curve, command_line, measure, run_options
 from benchmarks.reproductions.images import read_images
+from tailorfed.clients.client_data import hold
 from tailorfed.core.weights import Weights
+from tailorfed.engine.newcomers import NewClientAdapter, Trained
 from tailorfed.execute.job import Executor
-from tailorfed.experiment.comparison import Comparison
-from tailorfed.experiment.holding_out import few_rows
+from tailorfed.experiment.new_clients.holding_out import few_rows
+from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.methods import FedAvg, FedML, Local, RobustFedML
 from tailorfed.models.fgsm import attacked_outputs
-from tailorfed.runtime.holdings import hold
-from tailorfed.schedule.newcomers import Reception, Trained
 
 SPREADS = {"synthetic-0": "0,0", "synthetic-0.5": "0.5,0.5", "synthetic-1": "1,1"}
 DATA = (*SPREADS, "mnist")
@@ -77,7 +77,9 @@ def on_targets(trained: Trained, comparison: Comparison, executor: Executor) -> 
         given = few_rows(targets, shots, settings.seed)
         held, models = hold(given, None, settings.device), dict[int, Weights]()
         served = (held, comparison.model_of_newcomer, settings.adapt_rounds, models.__setitem__)
-        found[f"K={shots}"] = float(np.mean(Reception(trained, executor).serve(*served).argmax(1) == given.test.y))
+        found[f"K={shots}"] = float(
+            np.mean(NewClientAdapter(trained, executor).serve(*served).argmax(1) == given.test.y)
+        )
         if shots == K and settings.fgsm:
             attack = partial(attacked_outputs, trained.plan.models[0], strengths=settings.fgsm, bounds=(0.0, 1.0))
             outputs = [attack(models[node], held.test.of(node))[0].numpy(force=True) for node in sorted(models)]

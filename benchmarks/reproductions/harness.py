@@ -20,21 +20,21 @@ import numpy as np
 
 from benchmarks.output import say
 from tailorfed import Dataset
+from tailorfed.clients.client_data import hold
+from tailorfed.clients.faults import MethodError
+from tailorfed.clients.worker import Worker
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
+from tailorfed.engine.choice import start_schedule
+from tailorfed.engine.newcomers import Trained
+from tailorfed.engine.rounds import Rounds
+from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
-from tailorfed.experiment.client_models import ClientModels
-from tailorfed.experiment.comparison import Comparison
-from tailorfed.experiment.settings import parse_settings
-from tailorfed.runtime.faults import MethodError
-from tailorfed.runtime.holdings import hold
-from tailorfed.runtime.worker import Worker
-from tailorfed.schedule.choice import start_schedule
-from tailorfed.schedule.newcomers import Trained
-from tailorfed.schedule.rounds import Rounds
-from tailorfed.schedule.server import MethodServer
+from tailorfed.experiment.planning.client_models import ClientModels
+from tailorfed.experiment.settings.settings import parse_settings
+from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import write_json
 
@@ -155,7 +155,7 @@ def _train(cell: Cell) -> list[Curve]:
     settings, models = parse_settings(dict(cell.options)), ClientModels.of(cell.model)
     comparison = Comparison(cell.data(), settings, {cell.method.name: cell.method}, models, None)
     settings, entry = comparison.settings, comparison.first.entries[cell.method.name]
-    federation, holdings = entry.federation, hold(entry.federation, entry.public, settings.device)
+    federation, client_data = entry.federation, hold(entry.federation, entry.public, settings.device)
     clients = sorted(cell.scored or range(len(federation.clients)))
     plans = [replace(entry.plan, method=method) for method in (cell.method, *cell.views)]
     curves = [Curve(settings.metric) for _ in plans]
@@ -166,13 +166,13 @@ def _train(cell: Cell) -> list[Curve]:
 
         def start(method: Method) -> Rounds:
             plan = replace(entry.plan, method=method)
-            worker = Worker(plan, holdings, checkpoint, executor)
+            worker = Worker(plan, client_data, checkpoint, executor)
             return start_schedule(plan, federation, entry.public, worker, checkpoint, settings.metric, settings.device)
 
         schedule = start(cell.method)
         unscored = start(cell.between) if cell.between else schedule
         unscored.progress = schedule.progress
-        workers = [Worker(plan, holdings, checkpoint, executor) for plan in plans]
+        workers = [Worker(plan, client_data, checkpoint, executor) for plan in plans]
         try:
             for round in range(1, settings.rounds + 1):
                 if round % settings.eval_every and round < settings.rounds:

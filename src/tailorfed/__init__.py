@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from tailorfed.check import check_method
     from tailorfed.data.dataset import Dataset
     from tailorfed.data.loading import load
-    from tailorfed.data.scenarios import scenario
+    from tailorfed.data.synthetic.scenarios import scenario
     from tailorfed.diagnosis.diagnosing import diagnose
-    from tailorfed.experiment.result import Result, open_run
-    from tailorfed.experiment.running import resume, run
-    from tailorfed.experiment.streaming import stream
+    from tailorfed.experiment.results.result import Result, open_run
+    from tailorfed.experiment.streams.streaming import stream
+    from tailorfed.experiment.training.running import resume, run
 
 __all__ = [
     "Dataset",

@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 from sklearn.datasets import load_digits
 
-from tailorfed.continual.detectors.confidence import fall_in_confidence
-from tailorfed.continual.detectors.errors import river_suspects
-from tailorfed.continual.detectors.inputs import chance_of_inputs
-from tailorfed.continual.detectors.series import sketch
-from tailorfed.continual.detectors.watch import Detectors, Watch
+from tailorfed.streams.detectors.confidence import fall_in_confidence
+from tailorfed.streams.detectors.errors import river_suspects
+from tailorfed.streams.detectors.inputs import chance_of_inputs
+from tailorfed.streams.detectors.series import sketch
+from tailorfed.streams.detectors.watch import Detectors, Watch
 
 ROWS, CHANGE = 600, 340
 BOTH = Detectors(inputs=True, errors="adwin", classes=2, seed=0)

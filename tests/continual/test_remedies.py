@@ -9,20 +9,20 @@ from continual.streams import QUICK, two_tasks, weights
 from torch import nn
 
 import tailorfed
-from tailorfed.continual.concepts import Change
-from tailorfed.continual.learner import Learner
-from tailorfed.continual.remedies.choice import REMEDIES
-from tailorfed.continual.remedies.ewc import EWC, OnlineEWC, fisher_information
-from tailorfed.continual.remedies.generative import GenerativeReplay
-from tailorfed.continual.remedies.remedy import into_reservoir
-from tailorfed.continual.remedies.replay import Clear, Replay
-from tailorfed.continual.scores import transfer
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import ClientContext, Problem, StepContext
 from tailorfed.core.training import Training
 from tailorfed.methods import Record
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture
+from tailorfed.streams.concepts import Change
+from tailorfed.streams.learner import Learner
+from tailorfed.streams.remedies.choice import REMEDIES
+from tailorfed.streams.remedies.ewc import EWC, OnlineEWC, fisher_information
+from tailorfed.streams.remedies.generative import GenerativeReplay
+from tailorfed.streams.remedies.remedy import into_reservoir
+from tailorfed.streams.remedies.replay import Clear, Replay
+from tailorfed.streams.scores import transfer
 
 GIVEN = QUICK | {"changes": [160], "detect": "none", "warm_up": 32}
 VIRTUAL, REAL = (Change(100, is_real, True) for is_real in (False, True))
@@ -149,11 +149,11 @@ def test_old_tasks_logits_never_change(remedy, method, model, monkeypatch):
     """Not under weight decay, Adam's momentum, batch norm or a method's own pull either."""
     x, logits, predict = torch.randn(20, 4), {}, Learner._predict
 
-    def watching(self, round, pupil, trained, arrival, is_scored):
-        for task in range(self._task(pupil) + 1):
-            outputs = self.course.model.outputs(self._viewed(pupil, trained, task), x)
-            logits.setdefault((arrival.client, task, task < self._task(pupil)), []).append(outputs)
-        return predict(self, round, pupil, trained, arrival, is_scored)
+    def watching(self, round, client_state, trained, arrival, is_scored):
+        for task in range(self._task(client_state) + 1):
+            outputs = self.stream_plan.model.outputs(self._viewed(client_state, trained, task), x)
+            logits.setdefault((arrival.client, task, task < self._task(client_state)), []).append(outputs)
+        return predict(self, round, client_state, trained, arrival, is_scored)
 
     monkeypatch.setattr(Learner, "_predict", watching)
     options = {"optimizer": "adam", "lr": 0.02, "weight_decay": 0.05, "changes": [96, 192]}

@@ -13,12 +13,12 @@ from continual.streams import QUICK, loaded, readings, weights
 from torch import nn
 
 import tailorfed
-from tailorfed.continual import simulation
-from tailorfed.continual.scores import MOST_BINS, Curve
-from tailorfed.data.tables import pieces
-from tailorfed.data.timeline import Timeline
-from tailorfed.experiment.combinations import catalogue
+from tailorfed.data.streams.timeline import Timeline
+from tailorfed.data.tables.files import pieces
+from tailorfed.experiment.planning.combinations import catalogue
 from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.streams import simulation
+from tailorfed.streams.scores import MOST_BINS, Curve
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "stream-format-1"
 COLUMNS = ["--client", "site", "--target", "level", "--time", "hour"]

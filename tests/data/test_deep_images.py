@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import tailorfed
-from tailorfed.data.image_levels import choose_levels, level_counts
+from tailorfed.data.images.levels import choose_levels, level_counts
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.errors import InputError
 

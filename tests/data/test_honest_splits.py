@@ -12,11 +12,11 @@ from made_up_teams import assert_as_simulated, saved
 from sklearn.neighbors import KNeighborsClassifier
 
 import tailorfed
-from tailorfed.data.splitting import split_examples
-from tailorfed.experiment.holding_out import few_rows
-from tailorfed.experiment.public_rows import set_aside
-from tailorfed.runtime.holdings import hold
-from tailorfed.runtime.search.folds import Folds
+from tailorfed.clients.client_data import hold
+from tailorfed.clients.search.folds import Folds
+from tailorfed.data.splits.choice import split_examples
+from tailorfed.experiment.new_clients.holding_out import few_rows
+from tailorfed.experiment.planning.public_rows import set_aside
 
 
 def patients(people=160, visits=8, seed=0):

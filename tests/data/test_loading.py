@@ -6,13 +6,15 @@ import pytest
 import tomli_w
 from pydantic import ValidationError
 
-from tailorfed.data import array_values, splits
+from tailorfed.data.arrays import values as array_values
 from tailorfed.data.loading import load
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions, parse_options
 from tailorfed.data.public import read_public
 from tailorfed.data.schema import Schema
-from tailorfed.data.tables import TableEncoder, limits
+from tailorfed.data.splits import shares as splits
+from tailorfed.data.tables import TableEncoder
+from tailorfed.data.tables.files import limits
 from tailorfed.errors import InputError
 
 COLUMNS = {"client": "site", "target": "ill"}

@@ -7,8 +7,8 @@ import pytest
 import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.errors import InputError
-from tailorfed.experiment.private_survey import survey_noise_of
-from tailorfed.experiment.settings import parse_settings, read_toml
+from tailorfed.experiment.planning.private_survey import survey_noise_of
+from tailorfed.experiment.settings.settings import parse_settings, read_toml
 
 COLUMNS = """
 [columns.Platelets]

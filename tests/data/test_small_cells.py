@@ -8,7 +8,7 @@ from made_up_teams import SEED, assert_as_simulated, join, read_sites, saved, su
 import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
-from tailorfed.data.stream_rows import stream_rows
+from tailorfed.data.streams.rows import stream_rows
 from tailorfed.data.survey.questions import Hashes, Question, Ranges
 
 RARE = "a disease of one patient"

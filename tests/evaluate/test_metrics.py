@@ -8,9 +8,9 @@ from sklearn import metrics as sk
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, by_group, choose_metric, loss_metric, pooled
-from tailorfed.experiment.defaults import settle_from_sums
-from tailorfed.experiment.input_sizes import InputSizes
-from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.settings.defaults import settle_from_sums
+from tailorfed.experiment.settings.input_sizes import InputSizes
+from tailorfed.experiment.settings.settings import Settings
 
 REGRESSION = Schema(task="regression", target="t", input_shape=(1,), target_mean=50, target_scale=7)
 

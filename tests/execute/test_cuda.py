@@ -12,7 +12,7 @@ from torch import nn
 import tailorfed
 from tailorfed.core.precision import overriding
 from tailorfed.execute.stacked.capture import Captures
-from tailorfed.experiment import comparison, together
+from tailorfed.experiment.training import comparison, together
 from tailorfed.methods import Ditto, PerFedAvg
 from tailorfed.methods.catalogue import built_in
 from tailorfed.store.checkpoint import Checkpoint
@@ -41,7 +41,7 @@ def captures(monkeypatch):
         return graph
 
     monkeypatch.setattr(Captures, "_capture", watched)
-    monkeypatch.setattr("tailorfed.experiment.running.write_report", lambda *_: None)  # half of a tiny run
+    monkeypatch.setattr("tailorfed.experiment.training.running.write_report", lambda *_: None)  # half of a tiny run
     yield outcomes
     assert [outcome for outcome in outcomes if outcome is not True] == []
 

@@ -8,6 +8,10 @@ import torch
 from torch import nn
 
 from tailorfed.check.simulation import Scenario
+from tailorfed.clients import worker
+from tailorfed.clients.client_data import hold
+from tailorfed.clients.contract import Downlink
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import ClientContext, Problem
 from tailorfed.core.plan import make_plan
@@ -17,10 +21,6 @@ from tailorfed.execute import fast
 from tailorfed.execute.choice import start_executor
 from tailorfed.methods import Method, Record
 from tailorfed.methods.catalogue import built_in
-from tailorfed.runtime import worker
-from tailorfed.runtime.contract import Downlink
-from tailorfed.runtime.faults import MethodError
-from tailorfed.runtime.holdings import hold
 from tailorfed.store.checkpoint import Checkpoint
 
 

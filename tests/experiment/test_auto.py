@@ -14,7 +14,7 @@ from torch import nn
 
 import tailorfed
 from tailorfed.methods import Auto
-from tailorfed.models.own_model import OwnModel
+from tailorfed.models.custom_model import OwnModel
 
 pytestmark = pytest.mark.xdist_group("auto")
 SHORT = {"rounds": 10, "baselines": False, "quiet": True, "model": "mlp:8"}

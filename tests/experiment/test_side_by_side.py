@@ -7,7 +7,7 @@ import torch
 from support import assert_same_run, load_visits, quick
 
 import tailorfed
-from tailorfed.experiment import together
+from tailorfed.experiment.training import together
 from tailorfed.methods import Ditto, FedAvg, Method, PFedMe, Record, setting
 from tailorfed.methods.catalogue import built_in
 

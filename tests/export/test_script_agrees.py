@@ -14,7 +14,7 @@ from PIL import Image
 
 import tailorfed
 from tailorfed.data.new_rows import read_new_rows
-from tailorfed.data.tables.encoder import Mends
+from tailorfed.data.tables.encoding.encoder import Mends
 from tailorfed.errors import InputError
 from tailorfed.export.description import describe
 from tailorfed.export.script import predict_script

@@ -7,10 +7,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import tailorfed
+from tailorfed.clients.alone import ridge, trees
+from tailorfed.clients.alone.rows import OwnRows
 from tailorfed.data.wild_targets import tamed, without_wild_targets
-from tailorfed.models.own_model import FOREST_DEPTH, Kernel, Trees
-from tailorfed.runtime.alone import ridge, trees
-from tailorfed.runtime.alone.rows import OwnRows
+from tailorfed.models.custom_model import FOREST_DEPTH, Kernel, Trees
 
 
 def own_rows(count=120, inputs=4, classes=0, visits=1):

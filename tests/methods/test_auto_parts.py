@@ -11,6 +11,8 @@ from torch import nn
 from torch.nn import functional
 
 from tailorfed.check.simulation import Scenario, simulate
+from tailorfed.clients.client_data import ClientData, Split
+from tailorfed.clients.search.folds import Folds
 from tailorfed.core.batch import Examples
 from tailorfed.core.record import Record
 from tailorfed.core.training import Training
@@ -18,8 +20,6 @@ from tailorfed.methods.auto import blending
 from tailorfed.methods.auto.offsets import LEVEL, Offsets
 from tailorfed.methods.auto.solved import Solved
 from tailorfed.models.table_net import Ramps
-from tailorfed.runtime.holdings import Holdings, Split
-from tailorfed.runtime.search.folds import Folds
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -54,7 +54,7 @@ def test_each_fold_trains_on_exactly_the_rows_that_it_does_not_hold_out(seed, in
 
     train, val, test = (split(counts, 1000 * at) for at, counts in enumerate(sizes))
     count = 1 if in_order else 5
-    folds = Folds(Holdings(tuple(map(str, range(12))), train, val, test, None), count, seed, in_order)
+    folds = Folds(ClientData(tuple(map(str, range(12))), train, val, test, None), count, seed, in_order)
     for client in range(12):
         marked = val.of(client).y.tolist()
         own, lanes = sorted(train.of(client).y.tolist() + marked), range(client * folds.fits, (client + 1) * folds.fits)

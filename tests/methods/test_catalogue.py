@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tailorfed.experiment.combinations import catalogue
+from tailorfed.experiment.planning.combinations import catalogue
 
 WRITER = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "methods_page.py"))
 PAGE = WRITER["PAGE"].read_text(encoding="utf-8")

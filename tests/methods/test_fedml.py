@@ -22,16 +22,16 @@ from torch.nn import functional
 
 import tailorfed
 from tailorfed.check.simulation import simulate
+from tailorfed.clients.client_data import hold
 from tailorfed.core import keys
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import Problem, StepContext
 from tailorfed.core.training import Training
 from tailorfed.errors import InputError
-from tailorfed.experiment import measures
+from tailorfed.experiment.training import measures
 from tailorfed.methods import FedML, RobustFedML
 from tailorfed.models.similarity import gradient_gaps, hessian_gaps
-from tailorfed.runtime.holdings import hold
 
 ALPHA = 0.3
 

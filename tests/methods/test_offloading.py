@@ -12,6 +12,11 @@ from torch import nn
 from torch.nn import functional
 
 from tailorfed import InputError
+from tailorfed.clients.client_data import hold
+from tailorfed.clients.faults import MethodError
+from tailorfed.clients.offload.device import OffloadingExecutor
+from tailorfed.clients.offload.edge import EdgeLayers
+from tailorfed.clients.worker import Worker
 from tailorfed.core.context import Problem
 from tailorfed.core.keys import seeded_torch
 from tailorfed.core.plan import make_plan
@@ -19,16 +24,11 @@ from tailorfed.core.profiles import Profile
 from tailorfed.core.record import Record
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.core.weights import Weights
+from tailorfed.engine.server import MethodServer
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.methods import PerFit
 from tailorfed.models.build import build_architecture
 from tailorfed.models.placement import job_cost, place, what_it_sends
-from tailorfed.runtime.faults import MethodError
-from tailorfed.runtime.holdings import hold
-from tailorfed.runtime.offload.device import OffloadingExecutor
-from tailorfed.runtime.offload.edge import EdgeLayers
-from tailorfed.runtime.worker import Worker
-from tailorfed.schedule.server import MethodServer
 from tailorfed.store.checkpoint import Checkpoint
 
 

@@ -9,7 +9,7 @@ import pytest
 from fastapi import Depends, HTTPException
 
 from tailorfed.network.console import attempts, console_router, require_admin
-from tailorfed.network.console.door import OWN_HEADER
+from tailorfed.network.console.authentication import OWN_HEADER
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.members import holder_of
 from tailorfed.network.credentials import Invitation, hashed, new_secret, secret_in

@@ -6,7 +6,7 @@ import signal
 import pytest
 from federations import Hand, prepare, until
 
-from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.payloads import Payload, open_payload
 
 OPTIONS = ["--target", "readmitted", "--model", "linear", "--method", "fedavg", "--no-baselines", "--quorum", 1]
 
@@ -42,8 +42,8 @@ def test_an_edge_outlasts_a_revocation_while_the_coordinator_is_down(coordinator
 def test_an_edge_whose_stored_reply_is_refused_plays_the_round_again(coordinator, held):
     edge, _, zurich, upload = held
     stored = coordinator.out("t", "east") / "reply.safetensors"
-    opened = open_parcel(stored.read_bytes())
-    stored.write_bytes(b"".join(Parcel(json.dumps(json.loads(opened.message) | {"yields": {}}), opened.tree())))
+    opened = open_payload(stored.read_bytes())
+    stored.write_bytes(b"".join(Payload(json.dumps(json.loads(opened.message) | {"yields": {}}), opened.tree())))
     coordinator.restart(upload.unlink)
     zurich.obey()
     coordinator.reach("t", 1)

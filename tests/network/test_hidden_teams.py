@@ -19,7 +19,7 @@ from tailorfed.network.coordinator.survey_members import ExactSurvey
 from tailorfed.network.coordinator.teams import OVER
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.masking import Masking
-from tailorfed.network.parcels import open_parcel
+from tailorfed.network.payloads import open_payload
 from tailorfed.network.protocol import Exchange
 from tailorfed.network.task import TeamRequest
 from tailorfed.network.task_code import task_methods
@@ -44,7 +44,7 @@ def uploads(folder):
     """The message and the tensors of every answer to an order that the coordinator got."""
     for path in sorted(folder.iterdir()):
         if b'"__metadata__"' in path.read_bytes()[:100]:
-            opened = open_parcel(path.read_bytes())
+            opened = open_payload(path.read_bytes())
             yield json.loads(opened.message), opened.tensors
 
 

@@ -12,7 +12,7 @@ from moments import coordinator_dies_after
 import tailorfed
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.member.rollback import RollbackGuard, forget_counted
-from tailorfed.network.protocol import Order, Part
+from tailorfed.network.protocol import Instruction, Part
 
 OPTIONS = {"model": "mlp:4", "rounds": 7, "lr": 0.1}
 
@@ -81,7 +81,7 @@ class Reports(list):
 
 
 def round_order(step, base):
-    return Order(id=str(step), kind="round", parts={"ditto": Part(base=base and str(base), done=0, train=True)})
+    return Instruction(id=str(step), kind="round", parts={"ditto": Part(base=base and str(base), done=0, train=True)})
 
 
 def test_an_older_copy_that_has_gone_on_without_a_member_is_still_refused(tmp_path):

@@ -10,7 +10,7 @@ from tailorfed.core.tree import flatten, paths
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, new_secret
-from tailorfed.network.parcels import Form, Parcel, open_parcel
+from tailorfed.network.payloads import Form, Payload, open_payload
 
 TYPES = [torch.float32, torch.float64, torch.float16, torch.int64, torch.int8, torch.uint8, torch.bool]
 NAMES = ["w", "head.bias", "ditto[lam=0.1]", "<b>", "zürich", '"', "7"]
@@ -25,19 +25,19 @@ def random_tree(chance, depth=0):
     return (Record, Net, lambda **own: Weights(own))[chance.integers(3)](**fields)
 
 
-def written(parcel, path):
-    path.write_bytes(b"".join(parcel))
+def written(payload, path):
+    path.write_bytes(b"".join(payload))
     return path
 
 
 def test_any_tree_comes_back_as_it_was(tmp_path):
     for seed in range(150):
         tree = random_tree(np.random.default_rng(seed))
-        parcel, (tensors, layout) = Parcel('{"é": 1}', tree), flatten(tree)
-        opened = open_parcel(written(parcel, tmp_path / "p"))
-        assert parcel.size == (tmp_path / "p").stat().st_size <= Form.of(tree).size + 2000
+        payload, (tensors, layout) = Payload('{"é": 1}', tree), flatten(tree)
+        opened = open_payload(written(payload, tmp_path / "p"))
+        assert payload.size == (tmp_path / "p").stat().st_size <= Form.of(tree).size + 2000
         assert opened.message == '{"é": 1}'
-        for read in (opened.tree(), open_parcel(b"".join(parcel)).tree_of(Form.of(tree))):
+        for read in (opened.tree(), open_payload(b"".join(payload)).tree_of(Form.of(tree))):
             assert flatten(read).layout == layout
             torch.testing.assert_close(list(flatten(read).tensors), list(tensors), atol=0, rtol=0)
         theirs = safetensors.torch.load_file(tmp_path / "p")
@@ -46,23 +46,23 @@ def test_any_tree_comes_back_as_it_was(tmp_path):
 
 def test_a_large_tensor_goes_in_small_pieces(tmp_path):
     tree = Record(w=torch.arange(1_500_000.0))
-    assert max(map(len, Parcel("{}", tree))) < 2**21 < tree.w.nbytes
-    assert torch.equal(open_parcel(written(Parcel("{}", tree), tmp_path / "p")).tree().w, tree.w)
+    assert max(map(len, Payload("{}", tree))) < 2**21 < tree.w.nbytes
+    assert torch.equal(open_payload(written(Payload("{}", tree), tmp_path / "p")).tree().w, tree.w)
 
 
 def test_a_cut_or_changed_parcel_is_refused_or_still_of_its_form(tmp_path):
     tree = Record(reply=Weights({"w": torch.ones(3, 2), "n": torch.tensor(4)}))
-    whole, chance, refused = b"".join(Parcel("{}", tree)), np.random.default_rng(0), 0
+    whole, chance, refused = b"".join(Payload("{}", tree)), np.random.default_rng(0), 0
     for end in range(len(whole)):
         (tmp_path / "p").write_bytes(whole[:end])
         for source in (tmp_path / "p", whole[:end]):
             with pytest.raises(ValueError, match="no whole parcel"):
-                open_parcel(source)
+                open_payload(source)
     for _ in range(500):
         changed = bytearray(whole)
         changed[chance.integers(len(whole))] = chance.integers(256)
         try:
-            assert Form.of(open_parcel(bytes(changed)).tree_of(Form.of(tree))) == Form.of(tree)
+            assert Form.of(open_payload(bytes(changed)).tree_of(Form.of(tree))) == Form.of(tree)
         except ValueError:
             refused += 1
     assert refused > 100
@@ -73,7 +73,7 @@ def test_a_type_that_numpy_lacks_is_refused(tmp_path):
     safetensors.torch.save_file({"w": torch.ones(2, dtype=torch.bfloat16)}, tmp_path / "p", about)
     for source in (tmp_path / "p", (tmp_path / "p").read_bytes()):
         with pytest.raises(ValueError, match="no whole parcel"):
-            open_parcel(source)
+            open_payload(source)
 
 
 def test_an_invitation_survives_mail_and_says_when_it_did_not():

@@ -21,7 +21,7 @@ from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
 from tailorfed.network.member.demands import check_demands, parse_demands
 from tailorfed.network.member.service import Service
-from tailorfed.network.parcels import open_parcel
+from tailorfed.network.payloads import open_payload
 from tailorfed.privacy import accounting
 from tailorfed.privacy.secure_sum import to_words
 
@@ -107,7 +107,7 @@ def test_nothing_that_the_coordinator_got_or_stored_holds_an_update(tmp_path, ho
 
     keys = []
     results, files = everything("open", "--no-secure-sum")
-    replies = [open_parcel(path).tree() for path in files if path.parent.name == "inbox"]
+    replies = [open_payload(path).tree() for path in files if path.parent.name == "inbox"]
     updates = [telling(own.fedavg.reply.shared) for own in replies if "reply" in vars(vars(own).get("fedavg", own))]
     model = telling(results["bern"].model("bern", "fedavg").state_dict())
     assert len(updates) == 6 and all(count(files, own) == 2 for own in updates) and count(files, model)

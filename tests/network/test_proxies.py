@@ -17,7 +17,7 @@ from tailorfed.core.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation
 from tailorfed.network.link import Link, RefusedError, fetch_anchor
-from tailorfed.network.parcels import Parcel
+from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import PARCEL_TYPE
 from tailorfed.network.tls import fingerprint
 
@@ -57,12 +57,12 @@ def test_members_behind_nginx_with_gzip_train_across_a_renewal_under_another_int
 def test_an_upload_over_the_limit_of_nginx_is_refused_with_the_mend(nginx, tmp_path):
     issuer = Certificate("R10", Certificate("root"))
     chain = issuer.issue().write_chain(tmp_path / "chain.pem")
-    parcel = Parcel("{}", Record(weights=torch.zeros(2**22)))
+    payload = Payload("{}", Record(weights=torch.zeros(2**22)))
     with Nginx(nginx, tmp_path / "nginx", chain, free_port(), most_upload="1m") as proxy:
         address = Address(f"https://localhost:{proxy.port}", fingerprint(issuer.pem), True)
-        message = f"{parcel.size:,} bytes as too large.*client_max_body_size"
+        message = f"{payload.size:,} bytes as too large.*client_max_body_size"
         with Link(address, issuer.pem, "secret", pytest.fail) as link, pytest.raises(RefusedError, match=message):
-            link.answer("1", parcel)
+            link.answer("1", payload)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import torch
 from federations import assert_same_models, until
 
 import tailorfed
-from tailorfed.experiment.client_models import build_for
+from tailorfed.experiment.planning.client_models import build_for
 from tailorfed.models.cuts import find_cuts
 
 

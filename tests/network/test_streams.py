@@ -11,7 +11,7 @@ from federations import until
 import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
-from tailorfed.data.stream_rows import stream_rows
+from tailorfed.data.streams.rows import stream_rows
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.new_team import create_team
 from tailorfed.network.member.growing_file import GrowingFile

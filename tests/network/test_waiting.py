@@ -10,7 +10,7 @@ from federations import Coordinator, Hand, prepare, start_by_hand, until
 from tailorfed.network.coordinator import teams
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.watching import wait_for
-from tailorfed.network.task import Task
+from tailorfed.network.task import TeamTask
 
 pytestmark = pytest.mark.xdist_group("waiting")
 
@@ -173,7 +173,7 @@ def test_a_short_patience_makes_members_report_more_often(coordinator, hospitals
 
 def test_waiting_for_a_team_reads_its_status_only_now_and_then(tmp_path):
     home, statements, said = Home(tmp_path, create=True), [], []
-    team = teams.add_team(home, "t", Task(), {}, "a test")
+    team = teams.add_team(home, "t", TeamTask(), {}, "a test")
     home.execute("SELECT 1").connection.set_trace_callback(statements.append)
     threading.Timer(1, teams.stop, [home, team, "a test"]).start()
     assert wait_for(home, team.id, said.append, every=0.4)["state"] == "stopped"

@@ -10,8 +10,8 @@ from tailorfed.data.survey.cohort import Cohort, Policy
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import NOISY_SHARES, Angles, Question, Ranges
 from tailorfed.errors import InputError
-from tailorfed.experiment.private_survey import survey_noise_of
-from tailorfed.experiment.settings import parse_settings
+from tailorfed.experiment.planning.private_survey import survey_noise_of
+from tailorfed.experiment.settings.settings import parse_settings
 
 
 def noise(epsilon, seed=0):

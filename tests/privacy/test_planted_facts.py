@@ -14,7 +14,7 @@ from federations import Coordinator
 from tailorfed.core.context import Problem
 from tailorfed.data.schema import Schema
 from tailorfed.data.survey.questions import Question
-from tailorfed.experiment.client_models import build_for
+from tailorfed.experiment.planning.client_models import build_for
 from tailorfed.methods import Auto
 from tailorfed.methods.auto.field import key_of
 from tailorfed.privacy.words import encoded
@@ -84,7 +84,7 @@ def test_no_planted_fact_leaves_a_member_of_a_default_team(tmp_path, target, opt
     counts = np.array(list(counts_of_people(wire)))
     assert counts.any() and counts[counts > 0].min() >= 5
 
-    uploads = (parcel[1] for path in wire.glob("from-*") if (parcel := planted.read_parcel(path)))
+    uploads = (payload[1] for path in wire.glob("from-*") if (payload := planted.read_parcel(path)))
     arrays = [array[:1000].copy() for own in uploads for array in own.values()]
     assert {array.dtype.name for array in arrays} == {"int64", "uint8"}  # masked words, and public keys
     words = np.concatenate([array for array in arrays if array.dtype == np.int64])

@@ -15,9 +15,9 @@ from torch import nn
 import tailorfed
 from tailorfed.core.tree import map_leaves
 from tailorfed.errors import InputError
-from tailorfed.experiment.combinations import catalogue
-from tailorfed.experiment.private_survey import survey_noise_of
-from tailorfed.experiment.settings import parse_settings
+from tailorfed.experiment.planning.combinations import catalogue
+from tailorfed.experiment.planning.private_survey import survey_noise_of
+from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.methods import Ditto, FedAvg, Method
 
 SHORT = {"rounds": 3, "baselines": False, "executor": "reference", "quiet": True, "model": "mlp:8"}

@@ -10,9 +10,9 @@ import pytest
 import tailorfed
 from tailorfed.core.protection import Budget
 from tailorfed.errors import InputError
-from tailorfed.experiment.defaults import steepness
-from tailorfed.experiment.private_survey import survey_noise_of
-from tailorfed.experiment.settings import parse_settings
+from tailorfed.experiment.planning.private_survey import survey_noise_of
+from tailorfed.experiment.settings.defaults import steepness
+from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.network.member.demands import check_demands, fewest_members, parse_demands
 from tailorfed.network.member.forgetting import forget_keys
 from tailorfed.network.member.row_filter import RowFilter

@@ -22,13 +22,13 @@ from support import TAILORFED, load_visits, visits, weights_of
 
 import tailorfed
 from tailorfed.core.importing import import_named
+from tailorfed.engine import rounds, synchronous
 from tailorfed.errors import InputError
 from tailorfed.methods import Ditto
 from tailorfed.methods.catalogue import built_in
-from tailorfed.runtime.ray import crew
-from tailorfed.runtime.ray import runtime as ray_runtime
-from tailorfed.runtime.ray.connection import kept_private
-from tailorfed.schedule import rounds, synchronous
+from tailorfed.transports.ray import actor_pool as crew
+from tailorfed.transports.ray import runtime as ray_runtime
+from tailorfed.transports.ray.connection import kept_private
 
 psutil = pytest.importorskip("psutil")  # Ray brings its own
 pytestmark = pytest.mark.xdist_group("ray")

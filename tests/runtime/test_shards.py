@@ -5,10 +5,10 @@ import torch
 from support import load_visits
 
 from tailorfed.core.record import Record
-from tailorfed.runtime.ray.actor import read_versions
-from tailorfed.runtime.ray.parcels import pack, unpack
-from tailorfed.runtime.ray.shards import assign_shards, restricted
 from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.transports.ray.actor import read_versions
+from tailorfed.transports.ray.payloads import pack, unpack
+from tailorfed.transports.ray.shards import assign_shards, restricted
 
 
 def test_shards_are_balanced_by_rows():

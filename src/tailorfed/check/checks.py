@@ -14,12 +14,12 @@ from torch import nn
 
 from tailorfed.check.function_names import check_function_names
 from tailorfed.check.simulation import Scenario, simulate
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.method import Method
 from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
-from tailorfed.experiment.roster import MethodSpec, make_method
+from tailorfed.experiment.planning.method_list import MethodSpec, make_method
 from tailorfed.methods.catalogue import built_in
-from tailorfed.runtime.faults import MethodError
 
 _FEATURES = 5
 _CLASSES = 3

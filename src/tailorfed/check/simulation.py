@@ -10,6 +10,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from tailorfed.clients.choice import make_worker
+from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.offload.simulated import with_edges
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import make_plan
@@ -19,15 +22,12 @@ from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
+from tailorfed.engine.choice import start_schedule
+from tailorfed.engine.rounds import Rounds
 from tailorfed.evaluate.metrics import loss_metric
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.models.build import ModelSpec, build_architecture
-from tailorfed.runtime.choice import make_worker
-from tailorfed.runtime.holdings import PublicRows, hold
-from tailorfed.runtime.offload.simulated import with_edges
-from tailorfed.schedule.choice import start_schedule
-from tailorfed.schedule.rounds import Rounds
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 
 

@@ -25,9 +25,9 @@ def diagnose(
 ) -> None:
     """Say how the clients' data differ, how it changes over time, and which methods suit."""
     from tailorfed.data.loading import load
-    from tailorfed.data.stream_rows import load_over_time
+    from tailorfed.data.streams.rows import load_over_time
     from tailorfed.diagnosis import diagnosing
-    from tailorfed.experiment.display import Display
+    from tailorfed.experiment.training.display import Display
 
     page = out and diagnosing.page_path(out)
     reading = given(options | {"time": time or NONE}, DataOptions)

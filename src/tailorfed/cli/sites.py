@@ -15,7 +15,7 @@ from tailorfed.cli.options import given, with_options
 from tailorfed.data.options import READING, DataOptions
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings import OF_THE_MACHINE, RunOptions, parse_settings
+from tailorfed.experiment.settings.settings import OF_THE_MACHINE, RunOptions, parse_settings
 from tailorfed.store.run_folder import RunFolder
 
 Invitation = Annotated[str, typer.Argument(metavar="INVITATION", help="What `tailorfed team invite` printed")]
@@ -93,7 +93,7 @@ def join(
 
     from rich.console import Console
 
-    from tailorfed.experiment.reporting import read_results
+    from tailorfed.experiment.results.reporting import read_results
     from tailorfed.report.terminal import print_summary
 
     results = read_results(RunFolder(out))

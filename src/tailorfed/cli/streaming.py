@@ -11,8 +11,8 @@ from tailorfed.cli.options import given, pairs, with_options
 from tailorfed.cli.training import Methods, Out, _conclude, _new_folder, _resumable
 from tailorfed.data.options import DataOptions
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings import RunOptions
-from tailorfed.experiment.stream_settings import OF_A_RUN, StreamOptions, parse_stream
+from tailorfed.experiment.settings.settings import RunOptions
+from tailorfed.experiment.streams.settings import OF_A_RUN, StreamOptions, parse_stream
 from tailorfed.store.run_folder import RunFolder
 
 _NOT_FOR_STREAMS = {"time", "split_column", "test_share", "val_share", "window", "stride", "recording", "max_gap"}
@@ -51,7 +51,7 @@ def stream(
     folder = RunFolder(out or _new_folder(Path(data).name.partition(".")[0]))
     folder.check_free()
 
-    from tailorfed.experiment import streaming
+    from tailorfed.experiment.streams import streaming
 
     options |= {"time": time, "epochs": epochs, "metric": metric, "baselines": baselines}
     chosen = given(options, RunOptions) | given(options, StreamOptions) | given(options, DataOptions)

@@ -14,8 +14,8 @@ from tailorfed.cli.sites import say
 from tailorfed.cli.training import ClientModel, Config, Methods, Set, gathered
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings import NOT_FOR_TEAMS, RunOptions
-from tailorfed.experiment.stream_settings import StreamOptions
+from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS, RunOptions
+from tailorfed.experiment.streams.settings import StreamOptions
 
 if TYPE_CHECKING:
     from tailorfed.network.coordinator.home import Home

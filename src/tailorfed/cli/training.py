@@ -16,11 +16,11 @@ import typer
 from tailorfed.cli.options import given, pairs, with_options
 from tailorfed.data.options import DataOptions
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings import RunOptions, parse_settings, read_toml
+from tailorfed.experiment.settings.settings import RunOptions, parse_settings, read_toml
 from tailorfed.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from tailorfed.experiment.result import Result
+    from tailorfed.experiment.results.result import Result
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder; by default a new one under runs/")]
@@ -64,7 +64,7 @@ def run(
 
     dataset = load(source, **data_options)
 
-    from tailorfed.experiment import running
+    from tailorfed.experiment.training import running
 
     with _resumable(folder):
         _conclude(running.run(dataset, method or listed, out=folder.path, set=changes, **values))
@@ -76,7 +76,7 @@ def gathered(
     """The run's settings, the data options and the methods' settings: the file's, with the command's on top."""
     values = read_toml(config) if config else {}
     if config:
-        from tailorfed.experiment.stored_code import check_config
+        from tailorfed.experiment.training.stored_code import check_config
 
         check_config(config, values, options)
     data = values.pop("data", DataOptions()).model_dump(exclude_defaults=True) | given(options, DataOptions)
@@ -93,7 +93,7 @@ def demo(out: Out = None) -> None:
     folder.check_free()
 
     from tailorfed.data.loading import load
-    from tailorfed.experiment import running
+    from tailorfed.experiment.training import running
 
     data = load("digits", **DEMO_DATA)
     with _resumable(folder):
@@ -117,7 +117,7 @@ def resume(
     manifest = place.read_manifest()
 
     from tailorfed.data.loading import load
-    from tailorfed.experiment import running
+    from tailorfed.experiment.training import running
 
     moved: Any = data
     if data is not None and "stream" not in manifest:

@@ -28,8 +28,8 @@ def predict(
     verbatim: Annotated[bool, typer.Option("--verbatim", help="Do not guard names that look like formulas")] = False,
 ) -> None:
     """Write a CSV of predictions to standard output, each row from its own client's model."""
-    from tailorfed.experiment.prediction import write_csv
-    from tailorfed.experiment.result import open_run
+    from tailorfed.experiment.results.prediction import write_csv
+    from tailorfed.experiment.results.result import open_run
 
     result = open_run(folder, model=model or None)
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
@@ -47,7 +47,7 @@ def export(
     out: Annotated[Path | None, typer.Option(help="Where to write; by default under DIR/exports")] = None,
 ) -> None:
     """Write a client's model, with its preprocessing, in a form that runs without tailorfed."""
-    from tailorfed.experiment.result import open_run
+    from tailorfed.experiment.results.result import open_run
 
     result = open_run(folder, model=model or None)
     number = result._client_number(client)
@@ -64,7 +64,7 @@ def adapt(
     model: Model = None,
 ) -> None:
     """Personalize for a client that took no part in the run, from a few labelled rows."""
-    from tailorfed.experiment.result import open_run
+    from tailorfed.experiment.results.result import open_run
 
     open_run(folder, model=model or None).adapt(file, client=client, method=method, rounds=rounds)
 
@@ -87,7 +87,7 @@ def trust(
 
 def report(folder: Folder) -> None:
     """Write report.html again."""
-    from tailorfed.experiment.reporting import read_results, write_report
+    from tailorfed.experiment.results.reporting import read_results, write_report
 
     place = RunFolder(folder)
     write_report(place, read_results(place))
@@ -96,7 +96,7 @@ def report(folder: Folder) -> None:
 
 def methods(json: Annotated[bool, typer.Option("--json", help="For scripts")] = False) -> None:
     """List the methods, their settings, and what each can be combined with."""
-    from tailorfed.experiment.combinations import catalogue, in_words
+    from tailorfed.experiment.planning.combinations import catalogue, in_words
 
     entries = catalogue()
     if json:

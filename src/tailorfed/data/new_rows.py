@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailorfed.data import array_values as values
-from tailorfed.data.array_features import scale_pixels
-from tailorfed.data.arrays import IN_MEMORY, column_beside, find_key, need_key
-from tailorfed.data.image_files import describe_new_images, is_image, read_pixels
-from tailorfed.data.image_folders import Parts, folder_names, list_images, split_level
-from tailorfed.data.npz import NpzFile, read_npy
+from tailorfed.data.arrays import values
+from tailorfed.data.arrays.features import scale_pixels
+from tailorfed.data.arrays.npz import NpzFile, read_npy
+from tailorfed.data.arrays.read import IN_MEMORY, column_beside, find_key, need_key
+from tailorfed.data.images.files import describe_new_images, is_image, read_pixels
+from tailorfed.data.images.folders import Parts, folder_names, list_images, split_level
 from tailorfed.data.phrases import some_of
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
 from tailorfed.data.sources import existing_path, is_frame

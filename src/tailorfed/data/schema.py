@@ -33,7 +33,7 @@ def _kind(inputs: Any) -> Any:
 
 
 def _table_encoder(inputs: Any) -> BaseModel:
-    from tailorfed.data.tables.encoder import TableEncoder
+    from tailorfed.data.tables.encoding.encoder import TableEncoder
 
     return TableEncoder.model_validate(inputs)
 
@@ -46,7 +46,7 @@ def _signal_encoder(inputs: Any) -> BaseModel:
 
 if TYPE_CHECKING:
     from tailorfed.data.signals.encoder import SignalEncoder
-    from tailorfed.data.tables.encoder import TableEncoder
+    from tailorfed.data.tables.encoding.encoder import TableEncoder
 
     Inputs = ArrayInputs | ImageInputs | TableEncoder | SignalEncoder
 else:

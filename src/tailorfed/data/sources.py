@@ -11,13 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tailorfed.data.array_values import as_column, as_numbers, is_array
-from tailorfed.data.arrays import IN_MEMORY, as_pair, find_key, is_torch_dataset, read_client_arrays, read_named_arrays
+from tailorfed.data.arrays.npz import NpzFile
+from tailorfed.data.arrays.read import (
+    IN_MEMORY,
+    as_pair,
+    find_key,
+    is_torch_dataset,
+    read_client_arrays,
+    read_named_arrays,
+)
+from tailorfed.data.arrays.values import as_column, as_numbers, is_array
 from tailorfed.data.examples import Examples
-from tailorfed.data.image_files import is_image
-from tailorfed.data.image_folders import list_images, read_image_folder
+from tailorfed.data.images.files import is_image
+from tailorfed.data.images.folders import list_images, read_image_folder
 from tailorfed.data.named.sets import NAMES, read_named, set_held_by, set_name
-from tailorfed.data.npz import NpzFile
 from tailorfed.data.options import DataOptions
 from tailorfed.errors import InputError, did_you_mean
 
@@ -70,7 +77,7 @@ def existing_path(source: str | os.PathLike[str], *, also: tuple[str, ...] = ())
 
 
 def _table(source: Any, reference: str | None) -> Source:
-    from tailorfed.data.table_features import read_table_examples
+    from tailorfed.data.tables.encoding.features import read_table_examples
 
     mend = "Name the column that says whose row it is with --client"
     return Source("a table", _TABLE_OPTIONS, partial(read_table_examples, source), reference, mend)
@@ -149,7 +156,7 @@ def _in_memory(source: Any) -> Source:
             "or each client's arrays as {name: (x, y)}."
         )
     if source and all(map(is_frame, source.values())) and find_key(source, "x") is None:
-        from tailorfed.data.table_features import read_client_frames
+        from tailorfed.data.tables.encoding.features import read_client_frames
 
         return Source("DataFrames given by client", _TABLE_OPTIONS - {"client"}, partial(read_client_frames, source))
     key = find_key(source, "x")

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
 from tailorfed.data.signals.encoder import SignalEncoder
-from tailorfed.data.tables.encoder import TableEncoder
+from tailorfed.data.tables.encoding.encoder import TableEncoder
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FORMAT
 
 Description = dict[str, Any]

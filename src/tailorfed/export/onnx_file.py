@@ -13,8 +13,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from tailorfed.data.schema import Schema
-from tailorfed.data.tables.cells import MISSING
-from tailorfed.data.tables.spelling import category_key
+from tailorfed.data.tables.parsing.cells import MISSING
+from tailorfed.data.tables.parsing.spelling import category_key
 from tailorfed.export.description import Description, typed_labels
 from tailorfed.export.pipeline import Pipeline, trace
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, Arrays

@@ -10,7 +10,7 @@ from torch.export import Dim, ExportedProgram
 
 from tailorfed.data.schema import ImageInputs, Schema
 from tailorfed.data.signals.encoder import SignalEncoder
-from tailorfed.data.tables.encoder import TableEncoder
+from tailorfed.data.tables.encoding.encoder import TableEncoder
 from tailorfed.export.description import Description
 from tailorfed.export.table_encoding import TableEncoding
 

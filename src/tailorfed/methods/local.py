@@ -12,7 +12,7 @@ from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.blend import OneOf
-from tailorfed.models.own_model import OwnArchitecture
+from tailorfed.models.custom_model import OwnArchitecture
 
 
 @dataclass(frozen=True)

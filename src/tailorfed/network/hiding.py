@@ -13,13 +13,13 @@ from tailorfed.core.method import Method
 from tailorfed.core.protection import Protection, ProtectionError
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.uplink import Each, Mean
-from tailorfed.experiment.planning import schedule_for
-from tailorfed.experiment.protection_options import DEFAULT_MIN_MEMBERS
-from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.planning.plans import schedule_for
+from tailorfed.experiment.settings.protection_options import DEFAULT_MIN_MEMBERS
+from tailorfed.experiment.settings.settings import Settings
 from tailorfed.network.protocol import FEWEST_MEMBERS, Introduction, SumName, SumRules
 
 if TYPE_CHECKING:
-    from tailorfed.network.task import Task
+    from tailorfed.network.task import TeamTask
 
 _OF_THE_SUMS = ("min_members", "threshold")
 _ROUNDS_COMPARED = range(1, 101)
@@ -37,7 +37,7 @@ class Hiding:
     searches: tuple[str, ...] = ()  # masked methods that ask others than a round's sample, and so have their own sum
 
     @classmethod
-    def of(cls, task: Task, methods: Mapping[str, Method]) -> Hiding:
+    def of(cls, task: TeamTask, methods: Mapping[str, Method]) -> Hiding:
         settings = task.settings()
         hidden = task.hidden
         rules = hidden or SumRules()
@@ -111,7 +111,7 @@ def _is_weighted_by_rows(method: Method, settings: Settings) -> bool:
     return any(isinstance(rule, Mean) and rule.weighted for rule in method.uplink.values())
 
 
-def with_default_hiding(task: Task) -> Task:
+def with_default_hiding(task: TeamTask) -> TeamTask:
     """A new team's task, which hides all that it can unless it was given --no-secure-sum."""
     training = dict(task.training)
     if training.get("secure_sum") is False:
@@ -126,7 +126,7 @@ def with_default_hiding(task: Task) -> Task:
     return task.model_copy(update={"training": training, "hidden": rules})
 
 
-def check_hiding(task: Task, methods: Mapping[str, Method]) -> None:
+def check_hiding(task: TeamTask, methods: Mapping[str, Method]) -> None:
     """Two methods can have the same updates. If a round summed them over different members, the difference would show
     the updates of those in only one sum."""
     settings = task.settings()
@@ -143,7 +143,7 @@ def check_hiding(task: Task, methods: Mapping[str, Method]) -> None:
 
 
 def introduction(
-    task: Task, methods: Mapping[str, Method], sizes: tuple[int, int, int], fewest: int = FEWEST_MEMBERS
+    task: TeamTask, methods: Mapping[str, Method], sizes: tuple[int, int, int], fewest: int = FEWEST_MEMBERS
 ) -> Introduction:
     """All that a member tells when it accepts. `sizes` are its training, validation and test rows."""
     rows = sizes[0] if Hiding.of(task, methods).tells_rows else None

@@ -26,8 +26,8 @@ from tailorfed.network.protocol import (
     SMALL_BYTES,
     VERSION,
     Health,
+    Instruction,
     M,
-    Order,
     Received,
     Standing,
     parse_message,
@@ -36,7 +36,7 @@ from tailorfed.network.tls import fingerprint, trusting
 
 if TYPE_CHECKING:
     from tailorfed.core.record import Record
-    from tailorfed.network.parcels import Parcel
+    from tailorfed.network.payloads import Payload
 
 FIRST_CONTACT_SECONDS = 30.0
 TIMEOUT = httpx.Timeout(LONGEST_WAIT + 20, connect=10)
@@ -126,32 +126,32 @@ class Link:
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
-    def ask(self, kind: type[M], method: str, route: str, body: str | Parcel | None = None) -> M:
+    def ask(self, kind: type[M], method: str, route: str, body: str | Payload | None = None) -> M:
         return read_message(kind, self.send(method, ROOT + route, body)[1])
 
     def next_order(self, into: Path, wait: float = LONGEST_WAIT) -> Standing | Received:
         """An order, or how the team stands if none comes. A large order goes `into` the file."""
         return _order_or_standing(*self.send("GET", f"{ROOT}/orders/next?wait={wait:g}", into=into))
 
-    def answer(self, order: str, parcel: Parcel) -> bool:
+    def answer(self, order: str, payload: Payload) -> bool:
         """Whether it came in time to count."""
-        return self._upload(f"{ROOT}/orders/{order}/reply", parcel, None) is not None
+        return self._upload(f"{ROOT}/orders/{order}/reply", payload, None) is not None
 
-    def answer_and_wait(self, order: str, parcel: Parcel, into: Path) -> Standing | Received | None:
+    def answer_and_wait(self, order: str, payload: Payload, into: Path) -> Standing | Received | None:
         """`answer` and `next_order` in one round trip. None if it came too late."""
-        told = self._upload(f"{ROOT}/orders/{order}/reply?wait={LONGEST_WAIT:g}", parcel, into)
+        told = self._upload(f"{ROOT}/orders/{order}/reply?wait={LONGEST_WAIT:g}", payload, into)
         return None if told is None else _order_or_standing(*told)
 
-    def _upload(self, path: str, parcel: Parcel, into: Path | None) -> tuple[bool, Received] | None:
+    def _upload(self, path: str, payload: Payload, into: Path | None) -> tuple[bool, Received] | None:
         try:
-            return self.send("PUT", path, parcel, into)
+            return self.send("PUT", path, payload, into)
         except RefusedError as error:
             if error.status != 409:
                 raise
             return None
 
     def send(
-        self, method: str, path: str, body: str | Parcel | None = None, into: Path | None = None
+        self, method: str, path: str, body: str | Payload | None = None, into: Path | None = None
     ) -> tuple[bool, Received]:
         """Tries until the server answers, so it is for requests that are safe to repeat."""
         pause = _FIRST_PAUSE
@@ -176,7 +176,7 @@ class Link:
                 return answer
 
     def send_once(
-        self, method: str, path: str, body: str | Parcel | None = None, into: Path | None = None
+        self, method: str, path: str, body: str | Payload | None = None, into: Path | None = None
     ) -> tuple[bool, Received]:
         """Whether the answer is a parcel, and its content. A large parcel goes `into` the file."""
         headers = dict(self._headers)
@@ -274,16 +274,16 @@ def _order_or_standing(is_parcel: bool, content: Received) -> Standing | Receive
     return content if is_parcel else read_message(Standing, content)
 
 
-def read_order(received: Received, device: str = "cpu") -> tuple[Order, dict[str, Record]]:
+def read_order(received: Received, device: str = "cpu") -> tuple[Instruction, dict[str, Record]]:
     """The order, and its tensors by method."""
-    from tailorfed.network.parcels import open_parcel
+    from tailorfed.network.payloads import open_payload
 
     try:
-        opened = open_parcel(received)
+        opened = open_payload(received)
         tensors = dict(vars(opened.tree(device)))
     except ValueError as error:
         raise ConnectionError(f"The coordinator's order cannot be read: {error}.") from None
-    return read_message(Order, opened.message), tensors
+    return read_message(Instruction, opened.message), tensors
 
 
 def _reason(content: bytes | bytearray, status: int) -> str:

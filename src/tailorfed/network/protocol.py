@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 VERSION = 1
 ROOT = f"/v{VERSION}"
-HEARTBEAT_SECONDS = 3.0  # at most; see `Task.heartbeat`
+HEARTBEAT_SECONDS = 3.0  # at most; see `TeamTask.heartbeat`
 LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for much longer
 MOST_PROFILE_BYTES = 64 * 2**20
 MOST_COLUMNS_BYTES = 2**20  # of the names of the columns that disagree
@@ -120,7 +120,7 @@ class Standing(Message):
     released: bool = False  # no further order will come
 
 
-class Charter(Message):
+class AgreedSettings(Message):
     """What the team has settled since the member accepted."""
 
     agreed_schema: dict[str, Any]
@@ -159,7 +159,7 @@ class Ending(Message):
     bytes_down: int = 0
 
 
-class Duty(Message):
+class Assignment(Message):
     """One member's place in a round."""
 
     seat: int  # its number among the method's clients
@@ -171,10 +171,10 @@ class Duty(Message):
     hold: list[OrderId]
 
 
-class Brief(Message):
+class RoundSettings(Message):
     """A round for several members, as a coordinator plays it itself or hands it to an edge."""
 
-    duties: list[Duty]
+    duties: list[Assignment]
     cohorts: dict[str, list[list[int]]]  # for each method and each of its inner rounds, the seats that send
     clients: int  # seats in the whole team
     is_one_sum: bool = False  # as in an order
@@ -208,7 +208,7 @@ class Exchange(Message):
     secret: bytes | None = None  # of a survey, sealed for this member
 
 
-class Order(Message):
+class Instruction(Message):
     """Its tensors are each method's message to this member, or for a `relay` to an edge each method's server state."""
 
     id: OrderId
@@ -218,7 +218,7 @@ class Order(Message):
     hold: list[OrderId] = []  # other states can be deleted
     endings: dict[str, Ending] = {}
     members: Count = 0
-    brief: Brief | None = None
+    brief: RoundSettings | None = None
     exchange: Exchange | None = None
     is_one_sum: bool = False  # whether the tallies go into the sum of the updates, which saves three exchanges
     question: dict[str, Any] | None = None  # of a `survey`; of a `check`, the team's outline

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tailorfed.data.options import DataOptions, Names, flag, parse_options
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings import NOT_FOR_TEAMS, Settings, parse_settings
-from tailorfed.experiment.stream_settings import StreamSettings, parse_stream
+from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS, Settings, parse_settings
+from tailorfed.experiment.streams.settings import StreamSettings, parse_stream
 from tailorfed.network.protocol import HEARTBEAT_SECONDS, SumRules
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ OPEN_ENDED = 10**7  # rounds of a stream that goes on until it is stopped
 _SET_APART = {"source", "data", "model", "client_model", "methods", "public"}
 
 
-class Task(BaseModel):
+class TeamTask(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     format: Literal[1, 2] = 2  # a team of format 1 keeps the first edition of the data options
@@ -90,9 +90,9 @@ class TeamRequest(BaseModel):
     stream: dict[str, Any] | None = None  # a stream's options, such as remedy
 
 
-def parse_task(values: Mapping[str, Any]) -> Task:
+def parse_task(values: Mapping[str, Any]) -> TeamTask:
     try:
-        return Task.model_validate(values)
+        return TeamTask.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0]) if problem["loc"] else "the task"

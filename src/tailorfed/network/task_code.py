@@ -19,16 +19,16 @@ from tailorfed.core.uplink import Each
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import choose_metric
-from tailorfed.experiment.augmenting import augmented
-from tailorfed.experiment.client_models import build_for
-from tailorfed.experiment.planning import plan_method, schedule_for
-from tailorfed.experiment.roster import make_method
-from tailorfed.experiment.settings import Settings, parse_settings
+from tailorfed.experiment.planning.augmenting import augmented
+from tailorfed.experiment.planning.client_models import build_for
+from tailorfed.experiment.planning.method_list import make_method
+from tailorfed.experiment.planning.plans import plan_method, schedule_for
+from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import is_builtin, refuse_misspelled_model
 from tailorfed.models.probe import behaviour
-from tailorfed.network.protocol import Charter
-from tailorfed.network.task import OWN_CODE, Task
+from tailorfed.network.protocol import AgreedSettings
+from tailorfed.network.task import OWN_CODE, TeamTask
 
 Code = Mapping[str, str]  # from a name in the task to the `module:attribute` that stands for it here
 SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every", "dp_clip", "dp_rounds", "metric", "mixed_scales")
@@ -41,7 +41,7 @@ def name_in_task(spec: str) -> str:
     return f"{OWN_CODE}{Path(place).name.removesuffix('.py')}:{attribute}"
 
 
-def task_methods(task: Task, code: Code) -> dict[str, Method]:
+def task_methods(task: TeamTask, code: Code) -> dict[str, Method]:
     """As they train: with the task's augmentation beneath them, so that each declares all that it sends."""
     methods = {}
     settings = task.settings()
@@ -61,7 +61,7 @@ def task_model(name: str, code: Code) -> str:
     return code.get(name, name)
 
 
-def check_through_edges(task: Task, code: Code) -> None:
+def check_through_edges(task: TeamTask, code: Code) -> None:
     if task.stream is not None:
         raise InputError("The members of a stream connect to the coordinator itself. Invite no edge.")
     if task.settings().protection_told():
@@ -75,7 +75,7 @@ def check_through_edges(task: Task, code: Code) -> None:
             )
 
 
-def own_code(task: Task, given: Sequence[str]) -> dict[str, str]:
+def own_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:
     """Pairs the methods that a member names with the task's, by the name of the class."""
     wanted = {str(own.get("name")) for own in task.methods.values() if str(own.get("name")).startswith(OWN_CODE)}
     code: dict[str, str] = {}
@@ -136,7 +136,7 @@ def describe_model(model: Architecture) -> dict[str, Any]:
         return {"shapes": {name: list(own.shape) for name, own in model.initial.items()}, "behaviour": behaviour(model)}
 
 
-def settled_settings(task: Task, charter: Charter) -> Settings:
+def settled_settings(task: TeamTask, charter: AgreedSettings) -> Settings:
     """The task's settings, with the charter's where the task left a default. A charter can change nothing else."""
     settled = {name: value for name, value in charter.settled.items() if name in SETTLED}
     settings = parse_settings({"lr": 1.0} | settled | {k: v for k, v in task.training.items() if v is not None})

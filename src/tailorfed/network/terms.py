@@ -6,36 +6,36 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tailorfed.clients.client_data import PublicRows
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.settings.settings import Settings
 from tailorfed.models.probe import behaves_as
 from tailorfed.network.link import Link, read_message
-from tailorfed.network.parcels import open_parcel
-from tailorfed.network.protocol import ROOT, Charter
-from tailorfed.network.task import Task
+from tailorfed.network.payloads import open_payload
+from tailorfed.network.protocol import ROOT, AgreedSettings
+from tailorfed.network.task import TeamTask
 from tailorfed.network.task_code import describe_model, make_plans, settled_settings
-from tailorfed.runtime.holdings import PublicRows
 
 
 @dataclass(frozen=True)
 class Terms:
-    charter: Charter
+    charter: AgreedSettings
     schema: Schema
     settings: Settings
     problem: Problem
     public: PublicRows | None
 
     @classmethod
-    def fetch(cls, link: Link, task: Task, scratch: Path) -> Terms:
-        charter = link.ask(Charter, "GET", "/charter")
+    def fetch(cls, link: Link, task: TeamTask, scratch: Path) -> Terms:
+        charter = link.ask(AgreedSettings, "GET", "/charter")
         public = None
         if task.public:
-            rows = open_parcel(link.send("GET", f"{ROOT}/public", into=scratch)[1]).tree()
+            rows = open_payload(link.send("GET", f"{ROOT}/public", into=scratch)[1]).tree()
             public = (rows.x.numpy(), rows.y.numpy())
         schema = read_message(Schema, charter.agreed_schema)
         return cls(charter, schema, settled_settings(task, charter), Problem(**charter.problem), public)

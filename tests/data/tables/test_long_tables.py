@@ -14,11 +14,11 @@ import pytest
 import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
-from tailorfed.data.sites.own_table import OwnTable
-from tailorfed.data.stream_rows import stream_rows
-from tailorfed.data.tables import limits, long_table, pieces
+from tailorfed.data.sites.member_table import OwnTable
+from tailorfed.data.streams.rows import stream_rows
+from tailorfed.data.streams.timeline import Timeline
+from tailorfed.data.tables.files import limits, long_table, pieces
 from tailorfed.data.tables.table import Remarks
-from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 
 ROLES = {"client": "site", "target": "level", "time": "when"}
@@ -189,7 +189,7 @@ def test_the_limits_on_a_whole_table_do_not_bind_it(tmp_path, monkeypatch):
 
 PEAK_OF_READING = f"""
 import re, sys
-from tailorfed.data.stream_rows import stream_rows
+from tailorfed.data.streams.rows import stream_rows
 rows = stream_rows(sys.argv[1], {ROLES})
 rows.timeline(rows.clients)
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])

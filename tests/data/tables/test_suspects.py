@@ -7,7 +7,7 @@ import pytest
 import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
-from tailorfed.data.stream_rows import stream_rows
+from tailorfed.data.streams.rows import stream_rows
 from tailorfed.errors import InputError
 
 ROWS = 300

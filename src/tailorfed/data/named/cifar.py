@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from tailorfed.data.image_files import open_image
+from tailorfed.data.images.files import open_image
 from tailorfed.data.named.fetch import download, places
 from tailorfed.data.named.pictures import Pictures
 from tailorfed.errors import InputError

@@ -149,7 +149,7 @@ def read(options: DataOptions) -> Examples:
     from tailorfed.data.signals.encoder import SignalFormat
     from tailorfed.data.signals.timeline import changes
     from tailorfed.data.signals.windows import Samples, cut, default_stride
-    from tailorfed.data.tables.encoder import Reading
+    from tailorfed.data.tables.encoding.encoder import Reading
 
     copy = _find(options.data_dir)
     files = _read_files(copy)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorfed.data.array_features import ArrayFeatures
+from tailorfed.data.arrays.features import ArrayFeatures
 from tailorfed.data.examples import Examples, Target
 from tailorfed.data.schema import ImageInputs
 from tailorfed.errors import InputError

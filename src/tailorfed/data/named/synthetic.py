@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tailorfed.data.array_features import ArrayFeatures
-from tailorfed.data.array_values import check_size, read_target, rows_of
+from tailorfed.data.arrays.features import ArrayFeatures
+from tailorfed.data.arrays.values import check_size, read_target, rows_of
 from tailorfed.data.examples import Examples
 from tailorfed.data.owners import Owners
 from tailorfed.data.schema import ArrayInputs

@@ -8,8 +8,8 @@ import numpy as np
 
 from tailorfed.data.signals.timeline import covered, window_starts
 from tailorfed.data.signals.windows import Samples
-from tailorfed.data.tables.columns import ColumnReader
-from tailorfed.data.tables.spelling import listed, name_words, shown
+from tailorfed.data.tables.parsing.columns import ColumnReader
+from tailorfed.data.tables.parsing.spelling import listed, name_words, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 

@@ -16,13 +16,13 @@ from tailorfed.data.signals import recordings, timeline
 from tailorfed.data.signals.channels import changing_channels, numeric_columns
 from tailorfed.data.signals.encoder import SignalFormat
 from tailorfed.data.signals.windows import Samples, cut, default_stride
-from tailorfed.data.tables.columns import ColumnReader
-from tailorfed.data.tables.encoder import Reading
+from tailorfed.data.tables.encoding.encoder import Reading
+from tailorfed.data.tables.files.raw import RawTable
 from tailorfed.data.tables.mending import mended_as_asked, open_renamed
-from tailorfed.data.tables.raw import RawTable
+from tailorfed.data.tables.parsing.columns import ColumnReader
+from tailorfed.data.tables.parsing.spelling import counted, shown
 from tailorfed.data.tables.read import Roles, find_roles, given_reading, request_of
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
-from tailorfed.data.tables.spelling import counted, shown
 from tailorfed.data.tables.table import Remarks, Task
 from tailorfed.data.tables.target import Goal, make_target, target_kind
 from tailorfed.data.tables.target import Target as Labels

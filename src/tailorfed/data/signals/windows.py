@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from tailorfed.data.array_values import check_size
+from tailorfed.data.arrays.values import check_size
 from tailorfed.data.examples import Encoding, Examples, Target
 from tailorfed.data.owners import Owners, number_names
 from tailorfed.data.phrases import counted, some_of

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tailorfed.data.sites.holding import Holding
-from tailorfed.data.sites.own_arrays import OwnArrays, OwnImages
-from tailorfed.data.splits import TRAIN
-from tailorfed.data.splitting import DrawnSplit
+from tailorfed.data.sites.member_arrays import OwnArrays, OwnImages
+from tailorfed.data.splits.choice import DrawnSplit
+from tailorfed.data.splits.shares import TRAIN
 from tailorfed.data.survey.answers import ColumnAnswers, Respondent
 from tailorfed.data.survey.cohort import Cohort, Policy, Select
 from tailorfed.data.survey.name_answers import ClassAnswers

@@ -13,8 +13,8 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.sites.outline import Facts, Outline
 from tailorfed.data.sites.profile import ColumnKind, Name, all_differ, need
 from tailorfed.data.survey.questions import TARGET, Sent
-from tailorfed.data.tables import limits
-from tailorfed.data.tables.spelling import category_key, label_key, name_key, shown
+from tailorfed.data.tables.files import limits
+from tailorfed.data.tables.parsing.spelling import category_key, label_key, name_key, shown
 from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError
 

@@ -17,8 +17,8 @@ from tailorfed.data.sites.spellings import UNKNOWN, closest_name, look_alikes, o
 from tailorfed.data.survey.magnitudes import FEWEST_VOTING
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET
-from tailorfed.data.tables.spelling import category_key, find_label, listed, name_key, shown
-from tailorfed.data.tables.values import as_categories, as_numbers
+from tailorfed.data.tables.parsing.spelling import category_key, find_label, listed, name_key, shown
+from tailorfed.data.tables.parsing.values import as_categories, as_numbers
 from tailorfed.errors import InputError
 
 _OUT_OF_RANGE = 0.1  # of a member's people, who may lie outside a dictionary's range

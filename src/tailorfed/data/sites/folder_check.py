@@ -21,8 +21,8 @@ from tailorfed.data.survey.names import find_names
 from tailorfed.data.survey.questions import TARGET, Kind
 from tailorfed.data.survey.simulated import Simulation
 from tailorfed.data.survey.table_answers import TableAnswers
-from tailorfed.data.tables.raw import RawTable
-from tailorfed.data.tables.spelling import counted, listed, shown
+from tailorfed.data.tables.files.raw import RawTable
+from tailorfed.data.tables.parsing.spelling import counted, listed, shown
 from tailorfed.data.tables.table import Table
 
 _MOST_SHOWN = 30

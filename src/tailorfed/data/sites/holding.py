@@ -14,12 +14,12 @@ from tailorfed.data.owners import Owners
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites.labels import OwnTarget
 from tailorfed.data.sites.profile import ColumnKind
-from tailorfed.data.splitting import DrawnSplit
+from tailorfed.data.splits.choice import DrawnSplit
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
+from tailorfed.data.tables.parsing.spelling import counted, listed, name_words, shown
 from tailorfed.data.tables.roles import client_key
-from tailorfed.data.tables.spelling import counted, listed, name_words, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 

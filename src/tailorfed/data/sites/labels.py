@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailorfed.data import array_values
+from tailorfed.data.arrays import values as array_values
 from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import natural_key
@@ -21,8 +21,8 @@ from tailorfed.data.survey.name_answers import standard_pair
 from tailorfed.data.survey.names import RARE_CLASS, Classes, Common, find_classes
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import Spread, find_spread
-from tailorfed.data.tables.cells import Cells
-from tailorfed.data.tables.spelling import label_key
+from tailorfed.data.tables.parsing.cells import Cells
+from tailorfed.data.tables.parsing.spelling import label_key
 from tailorfed.data.tables.table import LabelType
 from tailorfed.data.tables.target import Target, as_classes, infer_task
 

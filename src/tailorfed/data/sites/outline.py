@@ -15,8 +15,8 @@ from tailorfed.data.sites.spellings import closest_name
 from tailorfed.data.survey.magnitudes import Typical
 from tailorfed.data.survey.names import Common
 from tailorfed.data.survey.questions import TARGET, Sent
-from tailorfed.data.tables import limits
-from tailorfed.data.tables.spelling import counted, listed, name_key, shown
+from tailorfed.data.tables.files import limits
+from tailorfed.data.tables.parsing.spelling import counted, listed, name_key, shown
 from tailorfed.errors import InputError
 
 T = TypeVar("T")

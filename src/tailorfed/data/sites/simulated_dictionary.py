@@ -12,10 +12,10 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.sites.dictionary import given_outline, read_dictionary
 from tailorfed.data.sites.differences import DifferencesError, SiteRows, find_differences
 from tailorfed.data.sites.folder_check import site_profile
+from tailorfed.data.sites.member_table import kind_beside, with_teams_columns
 from tailorfed.data.sites.outline import Outline, match_names
-from tailorfed.data.sites.own_table import kind_beside, with_teams_columns
 from tailorfed.data.survey.questions import TARGET
-from tailorfed.data.tables.columns import ColumnReader
+from tailorfed.data.tables.parsing.columns import ColumnReader
 from tailorfed.data.tables.read import Roles
 from tailorfed.data.tables.table import Kind, Listed, Remarks, Table
 

@@ -14,7 +14,6 @@ from pydantic import ValidationError
 from tailorfed.data.dataset import digest_of, standardized
 from tailorfed.data.examples import Encoding
 from tailorfed.data.federation import Federation, SplitDescription
-from tailorfed.data.feed import Feed
 from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.loading import refuse_inapplicable
 from tailorfed.data.options import FIRST_EDITION, DataOptions, flag
@@ -23,22 +22,23 @@ from tailorfed.data.schema import Schema, Task
 from tailorfed.data.sites.answering import SiteAnswers
 from tailorfed.data.sites.differences import Difference, SiteRows, find_differences, refusal
 from tailorfed.data.sites.holding import Holding
+from tailorfed.data.sites.member_arrays import OwnArrays, OwnImages
+from tailorfed.data.sites.member_long_table import OwnLongTable
+from tailorfed.data.sites.member_signals import OwnSignals
+from tailorfed.data.sites.member_table import OwnTable
 from tailorfed.data.sites.outline import Outline, check_form, outline_of_schema
-from tailorfed.data.sites.own_arrays import OwnArrays, OwnImages
-from tailorfed.data.sites.own_long_table import OwnLongTable
-from tailorfed.data.sites.own_signals import OwnSignals
-from tailorfed.data.sites.own_table import OwnTable
 from tailorfed.data.sites.preview import ColumnPreview, preview_of
 from tailorfed.data.sites.profile import Form, Profile
 from tailorfed.data.sources import existing_path, identify
-from tailorfed.data.splits import TEST, TRAIN, grouped_rows
-from tailorfed.data.splitting import DrawnSplit
+from tailorfed.data.splits.choice import DrawnSplit
+from tailorfed.data.splits.shares import TEST, TRAIN, grouped_rows
+from tailorfed.data.streams.feed import Feed
+from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.cohort import Select
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import Question
-from tailorfed.data.tables.spelling import counted, listed, shown
+from tailorfed.data.tables.parsing.spelling import counted, listed, shown
 from tailorfed.data.tables.table import Remarks
-from tailorfed.data.timeline import Timeline
 from tailorfed.errors import InputError
 
 _FORMS: dict[str, Form] = {"a table": "table", "arrays": "arrays", "a folder of images": "images"}

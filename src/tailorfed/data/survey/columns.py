@@ -16,8 +16,7 @@ from tailorfed.data.survey.noisy_numbers import find_estimate
 from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.questions import Habits, Kind, Presence, Words
 from tailorfed.data.survey.scaling import find_scalings, usual_range
-from tailorfed.data.tables import limits
-from tailorfed.data.tables.encoder import (
+from tailorfed.data.tables.encoding.encoder import (
     CategoryColumn,
     DateColumn,
     EncodedColumn,
@@ -27,7 +26,8 @@ from tailorfed.data.tables.encoder import (
     TableEncoder,
     TextColumn,
 )
-from tailorfed.data.tables.spelling import listed, name_words, shown
+from tailorfed.data.tables.files import limits
+from tailorfed.data.tables.parsing.spelling import listed, name_words, shown
 from tailorfed.data.tables.table import FittedEncoder
 from tailorfed.errors import InputError
 

@@ -12,10 +12,10 @@ from tailorfed.data.survey.identifiers import find_identifiers, people_named_by
 from tailorfed.data.survey.name_answers import NameAnswers
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import Kind
-from tailorfed.data.tables.column_names import is_person_or_device
-from tailorfed.data.tables.raw import find_name
+from tailorfed.data.tables.files.raw import find_name
+from tailorfed.data.tables.parsing.values import as_categories, as_numbers
+from tailorfed.data.tables.people.column_names import is_person_or_device
 from tailorfed.data.tables.table import Table
-from tailorfed.data.tables.values import as_categories, as_numbers
 
 
 class TableAnswers:

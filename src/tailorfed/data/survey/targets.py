@@ -10,7 +10,7 @@ from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.noisy_numbers import find_estimate
 from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.scaling import find_mean_and_scale
-from tailorfed.data.tables.spelling import listed, shown
+from tailorfed.data.tables.parsing.spelling import listed, shown
 from tailorfed.errors import InputError
 
 Spread = tuple[float, float]  # a mean and a standard deviation

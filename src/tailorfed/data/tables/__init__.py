@@ -1,8 +1,8 @@
 """Tables: from a file as people save it to a model's inputs."""
 
-from tailorfed.data.tables.encoder import TableEncoder
-from tailorfed.data.tables.files import is_table
-from tailorfed.data.tables.fit import fit_encoder
+from tailorfed.data.tables.encoding.encoder import TableEncoder
+from tailorfed.data.tables.encoding.fit import fit_encoder
+from tailorfed.data.tables.files.formats import is_table
 from tailorfed.data.tables.predict import read_for_prediction
 from tailorfed.data.tables.read import read_table
 from tailorfed.data.tables.roles import client_key

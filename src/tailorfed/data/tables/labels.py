@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tailorfed.data.schema import Schema
-from tailorfed.data.tables.columns import ColumnReader
-from tailorfed.data.tables.encoder import Reading
-from tailorfed.data.tables.raw import RawTable
-from tailorfed.data.tables.spelling import shown
+from tailorfed.data.tables.encoding.encoder import Reading
+from tailorfed.data.tables.files.raw import RawTable
+from tailorfed.data.tables.parsing.columns import ColumnReader
+from tailorfed.data.tables.parsing.spelling import shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.data.tables.target import Goal, compare, find_goal, possible_columns, target_kind
 from tailorfed.errors import InputError

@@ -14,15 +14,15 @@ import pandas as pd
 import pyarrow as pa
 
 from tailorfed.data.options import DataOptions
-from tailorfed.data.tables.cells import Cells, as_text
-from tailorfed.data.tables.client_frames import open_frames
-from tailorfed.data.tables.columns import ColumnReader
-from tailorfed.data.tables.encoder import Mends, Reading
-from tailorfed.data.tables.files import read_bytes
-from tailorfed.data.tables.pieces import Pieces
-from tailorfed.data.tables.raw import RawTable, Request
-from tailorfed.data.tables.sources import open_path, open_source, read_content
-from tailorfed.data.tables.spelling import category_key, listed, shown
+from tailorfed.data.tables.encoding.encoder import Mends, Reading
+from tailorfed.data.tables.files.client_frames import open_frames
+from tailorfed.data.tables.files.formats import read_bytes
+from tailorfed.data.tables.files.pieces import Pieces
+from tailorfed.data.tables.files.raw import RawTable, Request
+from tailorfed.data.tables.files.sources import open_path, open_source, read_content
+from tailorfed.data.tables.parsing.cells import Cells, as_text
+from tailorfed.data.tables.parsing.columns import ColumnReader
+from tailorfed.data.tables.parsing.spelling import category_key, listed, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 

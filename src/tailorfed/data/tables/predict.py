@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.schema import Schema
-from tailorfed.data.tables import limits
-from tailorfed.data.tables.columns import ColumnReader
-from tailorfed.data.tables.encoder import TableEncoder, days_since_1970
+from tailorfed.data.tables.checks.surprises import describe_surprises
+from tailorfed.data.tables.encoding.encoder import TableEncoder, days_since_1970
+from tailorfed.data.tables.files import limits
+from tailorfed.data.tables.files.raw import RawTable, Request
+from tailorfed.data.tables.files.sources import open_source
 from tailorfed.data.tables.labels import read_labels
 from tailorfed.data.tables.mending import mend
-from tailorfed.data.tables.raw import RawTable, Request
+from tailorfed.data.tables.parsing.columns import ColumnReader
+from tailorfed.data.tables.parsing.spelling import listed
 from tailorfed.data.tables.roles import client_texts
-from tailorfed.data.tables.sources import open_source
-from tailorfed.data.tables.spelling import listed
-from tailorfed.data.tables.surprises import describe_surprises
 from tailorfed.data.tables.table import NewRows, Remarks
 from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError, did_you_mean

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.options import FIRST_EDITION, DataOptions
-from tailorfed.data.tables.columns import ColumnReader
-from tailorfed.data.tables.encoder import Reading
+from tailorfed.data.tables.checks.suspects import refuse_suspects
+from tailorfed.data.tables.encoding.encoder import Reading
+from tailorfed.data.tables.files.raw import LINE, RawTable, Request, find_name
 from tailorfed.data.tables.mending import mended_as_asked, open_sites
-from tailorfed.data.tables.people_and_time import feature_kind, with_people_and_time
-from tailorfed.data.tables.raw import LINE, RawTable, Request, find_name
+from tailorfed.data.tables.parsing.columns import ColumnReader
+from tailorfed.data.tables.parsing.spelling import counted, listed, shown
+from tailorfed.data.tables.people.people_and_time import feature_kind, with_people_and_time
 from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
-from tailorfed.data.tables.spelling import counted, listed, shown
-from tailorfed.data.tables.suspects import refuse_suspects
 from tailorfed.data.tables.table import Kind, Remarks, Table, Task
 from tailorfed.data.tables.target import Goal, Target, find_goal, make_target, possible_columns, target_kind
 from tailorfed.errors import InputError, did_you_mean

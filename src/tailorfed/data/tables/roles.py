@@ -9,9 +9,9 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.tables.cells import Cells, as_text
-from tailorfed.data.tables.raw import RawTable
-from tailorfed.data.tables.spelling import fold, listed, shown
+from tailorfed.data.tables.files.raw import RawTable
+from tailorfed.data.tables.parsing.cells import Cells, as_text
+from tailorfed.data.tables.parsing.spelling import fold, listed, shown
 from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.tables.encoder import Reading, TableEncoder
+from tailorfed.data.tables.encoding.encoder import Reading, TableEncoder
 
 Kind = Literal["number", "date", "category", "text"]
 LabelType = Literal["text", "integer", "float", "boolean"]

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorfed.data.tables import limits
-from tailorfed.data.tables.cells import Cells
-from tailorfed.data.tables.columns import ColumnReader
-from tailorfed.data.tables.raw import RawTable
-from tailorfed.data.tables.spelling import counted, label_key, name_words, shown
+from tailorfed.data.tables.files import limits
+from tailorfed.data.tables.files.raw import RawTable
+from tailorfed.data.tables.parsing.cells import Cells
+from tailorfed.data.tables.parsing.columns import ColumnReader
+from tailorfed.data.tables.parsing.spelling import counted, label_key, name_words, shown
 from tailorfed.data.tables.table import Kind, LabelType, Remarks, Task
 from tailorfed.errors import InputError, did_you_mean
 

@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.tables.cells import MISSING, MISSING_NUMBERS
-from tailorfed.data.tables.columns import vast_values_warning
-from tailorfed.data.tables.conventions import assumed_mark_note
-from tailorfed.data.tables.dates import (
+from tailorfed.data.tables.checks.surprises import describe_surprises
+from tailorfed.data.tables.encoding.encoder import SECONDS_A_DAY
+from tailorfed.data.tables.files.limits import LARGEST_NUMBER
+from tailorfed.data.tables.parsing.cells import MISSING, MISSING_NUMBERS
+from tailorfed.data.tables.parsing.columns import vast_values_warning
+from tailorfed.data.tables.parsing.conventions import assumed_mark_note
+from tailorfed.data.tables.parsing.dates import (
     _DATE_AND_CLOCK,
     _LIKE_THOSE_MOMENTS,
     _MOMENT_FORMATS,
@@ -25,11 +28,8 @@ from tailorfed.data.tables.dates import (
     _from_number,
     _seconds,
 )
-from tailorfed.data.tables.encoder import SECONDS_A_DAY
-from tailorfed.data.tables.limits import LARGEST_NUMBER
-from tailorfed.data.tables.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, other_unit, unit_key
-from tailorfed.data.tables.spelling import category_key, shown, words
-from tailorfed.data.tables.surprises import describe_surprises
+from tailorfed.data.tables.parsing.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, other_unit, unit_key
+from tailorfed.data.tables.parsing.spelling import category_key, shown, words
 from tailorfed.errors import InputError
 from tailorfed.export.standalone.table_file import TextTable
 

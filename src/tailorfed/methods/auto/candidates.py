@@ -18,7 +18,7 @@ from tailorfed.methods.ditto import Ditto
 from tailorfed.methods.fedavg_ft import FedAvgFT
 from tailorfed.methods.fedper import FedPer
 from tailorfed.methods.local import Local
-from tailorfed.models.own_model import OwnArchitecture
+from tailorfed.models.custom_model import OwnArchitecture
 from tailorfed.models.table_net import table_net
 
 _MOST_RAMPED, _MOST_SOLVED = 256, 128  # inputs

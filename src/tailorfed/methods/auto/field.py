@@ -14,7 +14,7 @@ from tailorfed.core.weights import Weights
 from tailorfed.methods.auto.candidates import Candidate, Family
 from tailorfed.methods.auto.packing import Packing
 from tailorfed.models.blend import Blend, BlendArchitecture
-from tailorfed.models.own_model import OwnArchitecture
+from tailorfed.models.custom_model import OwnArchitecture
 
 
 def key_of(number: int) -> str:

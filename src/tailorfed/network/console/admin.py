@@ -7,7 +7,7 @@ from fastapi.responses import FileResponse
 
 from tailorfed.errors import InputError
 from tailorfed.network.console import shapes
-from tailorfed.network.console.door import guarded_router, require_admin
+from tailorfed.network.console.authentication import guarded_router, require_admin
 from tailorfed.network.coordinator import members, teams
 from tailorfed.network.coordinator.home import Home, NotFoundError
 from tailorfed.network.coordinator.status import team_curves, team_status

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from tailorfed.network.console.door import door_of, guarded_router, refuse_other_sites
+from tailorfed.network.console.authentication import door_of, guarded_router, refuse_other_sites
 from tailorfed.network.coordinator.home import Home, NotFoundError
 from tailorfed.network.coordinator.teams import team_by_id
 
@@ -45,12 +45,12 @@ def sign_in_router(home: Home) -> APIRouter:
 
 
 def pages_router(home: Home) -> APIRouter:
-    door = door_of(home)
+    authentication = door_of(home)
 
     def admit(request: Request) -> None:
         if request.scope["path"] != "/":
-            door.admit(request)
-        elif not door.has_session(request):  # the page holds no data, so a link from anywhere may lead to it
+            authentication.admit(request)
+        elif not authentication.has_session(request):  # the page holds no data, so a link from anywhere may lead to it
             raise HTTPException(303, "Sign in first.", {"Location": "/sign-in"})
 
     router = guarded_router(admit, include_in_schema=False)
@@ -63,7 +63,7 @@ def pages_router(home: Home) -> APIRouter:
     @router.post("/sign-out")
     def sign_out(request: Request) -> Response:
         response = Response(status_code=204)
-        door.sign_out(request, response)
+        authentication.sign_out(request, response)
         return response
 
     @router.get("/console/assets/{name}")

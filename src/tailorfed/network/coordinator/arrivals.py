@@ -18,17 +18,17 @@ from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.tree import size_in_bytes
+from tailorfed.engine.arrivals import Updater
+from tailorfed.engine.clock import device_keys, starting_order
+from tailorfed.engine.server import MethodServer
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.hidden_round import sum_scores
 from tailorfed.network.coordinator.progress import Job
 from tailorfed.network.hub.gathering import GLANCE_SECONDS
 from tailorfed.network.hub.replies import Answer, messages_for
-from tailorfed.network.parcels import Form, Parcel, Parked
-from tailorfed.network.protocol import SMALL_BYTES, Order, Part, Received
+from tailorfed.network.payloads import Form, Parked, Payload
+from tailorfed.network.protocol import SMALL_BYTES, Instruction, Part, Received
 from tailorfed.network.wording import no_quorum
-from tailorfed.schedule.arrivals import Updater
-from tailorfed.schedule.clock import device_keys, starting_order
-from tailorfed.schedule.server import MethodServer
 
 _FIRST_REST, _LONGEST_REST = 0.5, 60.0  # seconds without a job, for a member whose jobs fail
 
@@ -48,15 +48,15 @@ class Arrivals:
         c = self._c
         progress = self._progress
         self._post_jobs()
-        answered = c.desk.answered()
-        c.roll.check()
+        answered = c.task_queue.answered()
+        c.registry.check()
         entry: dict[str, Any] = {"points": {}, "counted": {}}
-        gone = [seat for seat, (tenure, _) in self._posted.items() if not c.roll.belongs(tenure)]
+        gone = [seat for seat, (tenure, _) in self._posted.items() if not c.registry.belongs(tenure)]
         arrived = [seat for seat, (tenure, _) in self._posted.items() if tenure in answered]
         for seat in gone or arrived[:1]:  # the job that has been out longest comes first
             tenure, forms = self._posted.pop(seat)
             job = progress.jobs.pop(seat)
-            received = c.desk.withdraw([tenure]).get(tenure)
+            received = c.task_queue.withdraw([tenure]).get(tenure)
             if received is not None and not gone:
                 self._take(seat, job, received, forms, entry)
         has_changed = bool(gone or arrived) | self._close_scoring(entry) | self._open_scoring() | self._give_jobs()
@@ -65,20 +65,20 @@ class Arrivals:
             progress.stage = "finish"
             progress.jobs = {}
             progress.scoring = {}
-            c.desk.withdraw()
+            c.task_queue.withdraw()
         seated = {seat.tenure for seat in progress.seats}
-        has_newcomer = not seated.issuperset(c.roll.ready)
+        has_newcomer = not seated.issuperset(c.registry.ready)
         if has_changed or has_newcomer or progress.stage == "finish":
             c.commit(entry if entry["points"] or entry["counted"] else None)
         else:
             self._note_hold_up()
-            c.desk.wait(GLANCE_SECONDS)
+            c.task_queue.wait(GLANCE_SECONDS)
         return progress.stage == "finish"
 
     def _there(self) -> set[int]:
-        roll = self._c.roll
+        registry = self._c.registry
         seats = enumerate(self._progress.seats)
-        return {number for number, seat in seats if roll.belongs(seat.tenure) and not roll.is_away(seat.tenure)}
+        return {number for number, seat in seats if registry.belongs(seat.tenure) and not registry.is_away(seat.tenure)}
 
     def _cohort_size(self) -> int:
         able = sum(seat.belongs and seat.sizes[0] > 0 for seat in self._progress.seats)
@@ -128,7 +128,7 @@ class Arrivals:
 
     def _give(self, seat: int, parts: dict[str, Part], step: int) -> None:
         progress = self._progress
-        order = Order(
+        order = Instruction(
             id=f"{progress.step + 1}.{seat}",
             kind="round",
             round=progress.round,
@@ -145,14 +145,14 @@ class Arrivals:
                 held = c.ledger.held_at(job.step)
                 tenure = self._progress.seats[seat].tenure
                 downs = {label: self._message(label, held, seat) for label in job.order.parts}
-                forms = {label: c.examiner.reply_form(label, down) for label, down in downs.items()}
-                own = c.examiner.posted(job.order, downs, forms)
-                if isinstance(own.parcel, Parcel) and own.parcel.size > SMALL_BYTES:  # each job has another version
-                    own = replace(own, parcel=Parked(own.parcel, c.desk.spool()))
+                forms = {label: c.validator.reply_form(label, down) for label, down in downs.items()}
+                own = c.validator.posted(job.order, downs, forms)
+                if isinstance(own.payload, Payload) and own.payload.size > SMALL_BYTES:  # each job has another version
+                    own = replace(own, payload=Parked(own.payload, c.task_queue.spool()))
                 posted[tenure] = own
                 self._posted[seat] = (tenure, forms)
         if posted:
-            c.desk.post(posted)
+            c.task_queue.post(posted)
 
     def _message(self, label: str, held: Mapping[str, Record], seat: int) -> Record:
         plan = self._c.plans[label]
@@ -165,7 +165,7 @@ class Arrivals:
         c = self._c
         progress = self._progress
         answers = {
-            label: own for label, own in c.examiner.answers(received, job.order, forms).items() if label in c.labels
+            label: own for label, own in c.validator.answers(received, job.order, forms).items() if label in c.labels
         }
         is_scoring = any(part.score for part in job.order.parts.values())
         if not is_scoring and progress.round >= (c.settings.rounds or 0):
@@ -272,7 +272,7 @@ class Arrivals:
         c = self._c
         seats = enumerate(self._progress.seats)
         return {
-            number for number, seat in seats if c.roll.belongs(seat.tenure) and seat.sizes[1] and c.asks_for_tallies
+            number for number, seat in seats if c.registry.belongs(seat.tenure) and seat.sizes[1] and c.asks_for_tallies
         }
 
     def _hidden_points(self) -> dict[str, Any]:
@@ -280,7 +280,7 @@ class Arrivals:
         member that has done its job meanwhile sends the reply that it stored."""
         c = self._c
         progress = self._progress
-        c.desk.withdraw()
+        c.task_queue.withdraw()
         self._posted.clear()
         keys = {seat: bytes.fromhex(key) for seat, key in progress.score_keys.items()}
         totals = sum_scores(c, keys, {label: progress.unscored.get(label, []) for label in progress.scoring})
@@ -293,7 +293,7 @@ class Arrivals:
         c = self._c
         progress = self._progress
         there = self._there()
-        asked = [number for number, seat in enumerate(progress.seats) if c.roll.belongs(seat.tenure)]
+        asked = [number for number, seat in enumerate(progress.seats) if c.registry.belongs(seat.tenure)]
         is_last = progress.round >= (c.settings.rounds or 0)
         is_stuck = not there or (is_last and not there.intersection(progress.scorers))
-        c.desk.set_hold_up(no_quorum(len(asked) - len(there), len(asked)) if is_stuck else None)
+        c.task_queue.set_hold_up(no_quorum(len(asked) - len(there), len(asked)) if is_stuck else None)

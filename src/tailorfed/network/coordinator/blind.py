@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailorfed.clients.search.one_shared import sharing_plan
 from tailorfed.core.context import ServerContext
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
@@ -16,7 +17,6 @@ from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.methods.auto import Auto
 from tailorfed.privacy.envelope import Envelope
-from tailorfed.runtime.search.one_shared import sharing_plan
 
 _PASSED_ON = ("name", "settings", "selects_itself", "asks_everyone", "trains_unsampled")
 

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import Problem
 from tailorfed.core.record import Record
@@ -22,24 +23,23 @@ from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.seats import grown
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.engine.arrivals import Updater
+from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.groups import GROUP, describe_groups
 from tailorfed.evaluate.selection import merit
 from tailorfed.evaluate.tallies import tally_scores, tally_size
-from tailorfed.experiment.protection_results import protection_so_far
+from tailorfed.experiment.results.protection_results import protection_so_far
 from tailorfed.network.coordinator.blind import as_the_coordinator_has_it
 from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.joining import charter_of
+from tailorfed.network.coordinator.joining import agreed_settings_of
 from tailorfed.network.coordinator.ledger import Ledger
+from tailorfed.network.coordinator.member_registry import MemberRegistry
 from tailorfed.network.coordinator.progress import Mark
-from tailorfed.network.coordinator.roll import Roll
 from tailorfed.network.hiding import Hiding
-from tailorfed.network.hub.desk import Desk
-from tailorfed.network.hub.replies import Examiner
-from tailorfed.network.parcels import open_parcel
+from tailorfed.network.hub.replies import ReplyValidator
+from tailorfed.network.hub.task_queue import TaskQueue
+from tailorfed.network.payloads import open_payload
 from tailorfed.network.task_code import make_plans, settled_settings, task_methods, task_model
-from tailorfed.runtime.faults import MethodError
-from tailorfed.schedule.arrivals import Updater
-from tailorfed.schedule.server import MethodServer
 from tailorfed.store.codec import encode_arrays
 from tailorfed.store.files import write_atomically
 
@@ -49,11 +49,11 @@ _WORST = (-math.inf, -math.inf)
 
 
 class Campaign:
-    def __init__(self, home: Home, roll: Roll, desk: Desk) -> None:
+    def __init__(self, home: Home, registry: MemberRegistry, task_queue: TaskQueue) -> None:
         self.home = home
-        self.roll = roll
-        self.desk = desk
-        self.team = roll.team
+        self.registry = registry
+        self.task_queue = task_queue
+        self.team = registry.team
         self.folder = home.team_folder(self.team.id)
         self.ledger = Ledger(home, self.team.id)
         self.progress = self.ledger.progress
@@ -62,7 +62,7 @@ class Campaign:
 
     def plan(self) -> None:
         team = self.team
-        charter = charter_of(self.home, self.team.id)
+        charter = agreed_settings_of(self.home, self.team.id)
         seats = len(self.progress.seats)
         assert charter
         self.charter = charter
@@ -75,8 +75,8 @@ class Campaign:
         problem = replace(Problem(**charter.problem), clients=seats)
         _, plans = make_plans(methods, model, self.schema, self.settings, problem, seats)
         self.plans = {label: as_the_coordinator_has_it(plan) for label, plan in plans.items()}
-        public = Examples(**vars(open_parcel(self.folder / "public.safetensors").tree())) if team.task.public else None
-        self.examiner = Examiner(self.plans, self.schema, self.metric, public, self.hiding)
+        public = Examples(**vars(open_payload(self.folder / "public.safetensors").tree())) if team.task.public else None
+        self.validator = ReplyValidator(self.plans, self.schema, self.metric, public, self.hiding)
 
     @property
     def labels(self) -> list[str]:
@@ -213,14 +213,14 @@ class Campaign:
     def commit(self, entry: dict[str, Any] | None = None) -> None:
         """Newcomers get their seats only here, so that the orders of a step never change."""
         progress = self.progress
-        if progress.stage == "train" and self.roll.call(progress):
+        if progress.stage == "train" and self.registry.call(progress):
             self.plan()
             self.seat_everyone()
             progress.end_scoring()
             for track in progress.tracks.values():
                 track.kept = None  # the newcomer has no model of that round
         self.ledger.commit(entry)
-        self.desk.tidy([job.order.id for job in progress.jobs.values()])
+        self.task_queue.tidy([job.order.id for job in progress.jobs.values()])
         if time.monotonic() - self._glanced >= _GLANCE_SECONDS:
             self.show()
 

@@ -11,43 +11,43 @@ import numpy as np
 
 from tailorfed.core.quorum import replies_needed
 from tailorfed.evaluate.tallies import tally_size
-from tailorfed.experiment.defaults import settle_from_sums
-from tailorfed.experiment.input_sizes import SIZE_SUMS, InputSizes
+from tailorfed.experiment.settings.defaults import settle_from_sums
+from tailorfed.experiment.settings.input_sizes import SIZE_SUMS, InputSizes
 from tailorfed.network.coordinator.arrivals import Arrivals
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.ending import Closing
 from tailorfed.network.coordinator.founding import Founding
 from tailorfed.network.coordinator.full_sums import FullSums, RosterBroken
 from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.joining import charter_of
+from tailorfed.network.coordinator.joining import agreed_settings_of
 from tailorfed.network.coordinator.lockstep import play_round
 from tailorfed.network.coordinator.member_facts import write_fact
-from tailorfed.network.coordinator.roll import Roll
+from tailorfed.network.coordinator.member_registry import MemberRegistry
 from tailorfed.network.coordinator.teams import Team, move
-from tailorfed.network.hub.desk import Desk
 from tailorfed.network.hub.gathering import GLANCE_SECONDS, Interrupted
+from tailorfed.network.hub.task_queue import TaskQueue
 from tailorfed.network.task_code import SETTLED
 from tailorfed.network.wording import NOBODY_LEFT, cannot_hide
 
 
-def drive(home: Home, team: Team, desk: Desk, closing: threading.Event) -> None:
-    roll = Roll(home, team, desk, closing)
+def drive(home: Home, team: Team, task_queue: TaskQueue, closing: threading.Event) -> None:
+    registry = MemberRegistry(home, team, task_queue, closing)
     try:
-        if charter_of(home, team.id) is None and not Founding(home, roll, desk).run():
+        if agreed_settings_of(home, team.id) is None and not Founding(home, registry, task_queue).run():
             return
     except Interrupted:
         if not closing.is_set():
             move(home, team.id, ["stopping"], "stopped", "coordinator")
         return
-    c = Campaign(home, roll, desk)
+    c = Campaign(home, registry, task_queue)
     try:
         if c.progress.stage != "finish" and not _train(c):
             return
     except Interrupted:
-        desk.withdraw()
+        task_queue.withdraw()
         if closing.is_set():
             return
-        c = Campaign(home, roll, desk)  # without whatever the open step had begun
+        c = Campaign(home, registry, task_queue)  # without whatever the open step had begun
         c.progress.asked += 1
         if not c.progress.round:
             move(home, team.id, ["stopping"], "stopped", "coordinator")
@@ -63,7 +63,7 @@ def drive(home: Home, team: Team, desk: Desk, closing: threading.Event) -> None:
             home, team.id, ["running", "paused", "stopping"], "failed", "coordinator", f"Every method failed. {reason}"
         )
         return
-    roll.heeds_stop = False
+    registry.heeds_stop = False
     try:
         Closing(c).run()
     except Interrupted:
@@ -72,7 +72,7 @@ def drive(home: Home, team: Team, desk: Desk, closing: threading.Event) -> None:
 
 def _train(c: Campaign) -> bool:
     """Whether training is over, rather than paused."""
-    c.roll.check()
+    c.registry.check()
     if c.progress.stage == "prepare":
         c.show()
         _prepare(c)
@@ -80,18 +80,18 @@ def _train(c: Campaign) -> bool:
         _leave_format_1(c)
     step = Arrivals(c).step if any(map(c.is_asynchronous, c.plans)) else partial(play_round, c)
     while c.progress.stage != "finish":
-        answered = c.desk.answered()
-        c.roll.check()
-        if c.roll.team.state == "paused":
+        answered = c.task_queue.answered()
+        c.registry.check()
+        if c.registry.team.state == "paused":
             c.show()
             return False
         seated = {seat.tenure for seat in c.progress.seats if seat.sizes[0]}
-        able = seated.intersection(c.roll.joined) or any(seat.sizes[0] for seat in c.roll.ready.values())
+        able = seated.intersection(c.registry.joined) or any(seat.sizes[0] for seat in c.registry.ready.values())
         if answered or able:
             step()
         else:
-            c.desk.set_hold_up(NOBODY_LEFT)
-            c.desk.wait(GLANCE_SECONDS)
+            c.task_queue.set_hold_up(NOBODY_LEFT)
+            c.task_queue.wait(GLANCE_SECONDS)
     return True
 
 
@@ -115,16 +115,16 @@ def _input_sizes(c: Campaign) -> InputSizes:
         return max(replies_needed(c.settings.quorum, asked), min(fewest, asked))
 
     while True:
-        c.roll.check()
-        c.roll.call(c.progress)
+        c.registry.check()
+        c.registry.call(c.progress)
         fewest = c.fewest_members if c.hiding.summaries else 1
         tenures = [seat.tenure for seat in c.progress.seats if seat.belongs]
         if len(tenures) < fewest:
-            c.desk.set_hold_up(cannot_hide(len(tenures), fewest))
-            c.desk.answered()
-            c.desk.wait(GLANCE_SECONDS)
+            c.task_queue.set_hold_up(cannot_hide(len(tenures), fewest))
+            c.task_queue.answered()
+            c.task_queue.wait(GLANCE_SECONDS)
             continue
-        sums = FullSums(c.desk, c.roll, c.progress.step, tenures, needed)
+        sums = FullSums(c.task_queue, c.registry, c.progress.step, tenures, needed)
         with suppress(RosterBroken):
             if len(sums.tenures) >= fewest:
                 return InputSizes(sums.total("prepare", SIZE_SUMS, wide=True))

@@ -9,32 +9,32 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
 from tailorfed.core.search import SEARCH
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.owners import natural_key
+from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.groups import GROUP
 from tailorfed.evaluate.member_scores import team_gains
 from tailorfed.evaluate.team_totals import build_team_results
-from tailorfed.experiment.protection_results import add_protection
-from tailorfed.experiment.provenance import about_run
+from tailorfed.experiment.results.protection_results import add_protection
+from tailorfed.experiment.training.provenance import about_run
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.final_scores import from_format_1, stored_form, sum_final_scores, told_openly
 from tailorfed.network.coordinator.progress import FinalScores
 from tailorfed.network.coordinator.status import team_curves
 from tailorfed.network.coordinator.teams import OVER, move, teams_with_news
 from tailorfed.network.endings import outcome_of
-from tailorfed.network.hub.desk import Posted
 from tailorfed.network.hub.floor import inner_rounds
 from tailorfed.network.hub.gathering import gather
 from tailorfed.network.hub.replies import MESSAGE_BYTES, messages_for, open_reply
-from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Ending, Order, OrderKind, Part, Point, Received
+from tailorfed.network.hub.task_queue import Posted
+from tailorfed.network.payloads import Form, Payload
+from tailorfed.network.protocol import Ending, Instruction, OrderKind, Part, Point, Received
 from tailorfed.privacy.row_scores import noisy_tallies
 from tailorfed.report.page import render_report
-from tailorfed.runtime.faults import MethodError
-from tailorfed.schedule.server import MethodServer
 from tailorfed.store.files import write_atomically, write_json
 
 
@@ -89,21 +89,23 @@ class Closing:
                     "were away or had no scores when those were added up, or were too few to keep theirs hidden."
                 )
             c.commit()
-        if c.roll.team.state in OVER and c.team.id in teams_with_news(home):
+        if c.registry.team.state in OVER and c.team.id in teams_with_news(home):
             self._report()  # without waiting for others that are still to come
         orders = {seat.tenure: self._last_order(number) for number, seat in enumerate(seats) if seat.tenure not in told}
-        c.desk.post(orders)
-        needed = partial(self._needed, sum(map(c.roll.belongs, told)))
-        gather(c.desk, c.roll, dict.fromkeys(orders, 1), needed, None)  # writing models is no round: no deadline
+        c.task_queue.post(orders)
+        needed = partial(self._needed, sum(map(c.registry.belongs, told)))
+        gather(
+            c.task_queue, c.registry, dict.fromkeys(orders, 1), needed, None
+        )  # writing models is no round: no deadline
         self._report()
-        was_cut_short = c.progress.round < (c.settings.rounds or 0) and c.roll.team.state == "stopping"
+        was_cut_short = c.progress.round < (c.settings.rounds or 0) and c.registry.team.state == "stopping"
         move(home, c.team.id, ["finishing", "stopping"], "stopped" if was_cut_short else "finished", "coordinator")
-        c.desk.tidy()
+        c.task_queue.tidy()
 
     def _needed(self, earlier: int, asked: int) -> int:
         """`earlier` members have answered before a restart."""
         c = self._c
-        if c.roll.team.state in (*OVER, "stopping"):
+        if c.registry.team.state in (*OVER, "stopping"):
             return 0
         return replies_needed(c.settings.quorum, asked + earlier) - earlier
 
@@ -116,7 +118,7 @@ class Closing:
                 c, labels, {number: told[seat.tenure] for number, seat in seats if seat.tenure in told}
             )
         id = f"{c.progress.step}.f"
-        orders = {number: self._order(number, id, "score") for number, seat in seats if c.roll.belongs(seat.tenure)}
+        orders = {number: self._order(number, id, "score") for number, seat in seats if c.registry.belongs(seat.tenure)}
         return sum_final_scores(c, labels, orders, partial(self._needed, 0))
 
     def _told(self) -> dict[str, str]:
@@ -125,12 +127,12 @@ class Closing:
         found = {seat.tenure: self._c.home.execute(query, seat.tenure).fetchone()[0] for seat in self._c.progress.seats}
         return {tenure: content for tenure, content in found.items() if content is not None}
 
-    def _order(self, seat: int, id: str, kind: OrderKind, **more: Any) -> tuple[Order, Record]:
+    def _order(self, seat: int, id: str, kind: OrderKind, **more: Any) -> tuple[Instruction, Record]:
         progress = self._c.progress
         parts = {
             label: Part(base=self._marks[label].states.get(seat), done=self._marks[label].done) for label in self._downs
         }
-        order = Order(
+        order = Instruction(
             id=id,
             kind=kind,
             round=progress.round,
@@ -147,10 +149,10 @@ class Closing:
         final = self._final
         gains = team_gains(self._total(), c.metric, c.schema, final.labels)
         order, downs = self._order(seat, str(c.progress.step), "finish", gains=gains, is_counted=seat in final.seats)
-        parcel = Parcel(order.model_dump_json(exclude_defaults=True), downs)
+        payload = Payload(order.model_dump_json(exclude_defaults=True), downs)
         most = MESSAGE_BYTES * (len(self._endings) + 1)
         keep = partial(self._keep, c.progress.seats[seat].tenure, order)
-        return Posted(order.id, parcel, most, partial(self._scores, order), keep)
+        return Posted(order.id, payload, most, partial(self._scores, order), keep)
 
     @property
     def _final(self) -> FinalScores:
@@ -168,12 +170,12 @@ class Closing:
             return None
         return noisy_tallies(np.array(final.total), c.plans, c.metric, c.schema)
 
-    def _keep(self, tenure: str, order: Order, received: Received) -> None:
+    def _keep(self, tenure: str, order: Instruction, received: Received) -> None:
         """Before the acknowledgement, on which the member ends for good."""
         statement = "UPDATE scores SET content = ?, is_news = 1 WHERE tenure = ? AND content IS NULL"
         self._c.home.execute(statement, self._scores(order, received), tenure)
 
-    def _scores(self, order: Order, received: Received) -> str:
+    def _scores(self, order: Instruction, received: Received) -> str:
         reply, opened = open_reply(received, order)
         opened.tree_of(Form.record({}))
         return stored_form(self._c, reply.scores)

@@ -8,11 +8,11 @@ from functools import partial
 
 from tailorfed.core.record import Record
 from tailorfed.network.coordinator.campaign import Campaign
-from tailorfed.network.hub.desk import Posted
 from tailorfed.network.hub.gathering import gather
 from tailorfed.network.hub.replies import MESSAGE_BYTES, open_answer
-from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Exchange, Order, OrderKind, Received
+from tailorfed.network.hub.task_queue import Posted
+from tailorfed.network.payloads import Form, Payload
+from tailorfed.network.protocol import Exchange, Instruction, OrderKind, Received
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ def exchange(
     tenures = {seat: c.progress.seats[seat].tenure for seat in sorted(asked)}
     posted = {}
     for seat, tenure in tenures.items():
-        order = Order(id=id, kind=kind, round=c.progress.round, exchange=asked[seat])
-        parcel = Parcel(order.model_dump_json(exclude_defaults=True))
-        posted[tenure] = Posted(id, parcel, wanted.most_bytes, partial(read_answer, id, seat, wanted))
-    c.desk.post(posted)
-    files = gather(c.desk, c.roll, dict.fromkeys(posted, 1), needed, c.settings.deadline)
+        order = Instruction(id=id, kind=kind, round=c.progress.round, exchange=asked[seat])
+        payload = Payload(order.model_dump_json(exclude_defaults=True))
+        posted[tenure] = Posted(id, payload, wanted.most_bytes, partial(read_answer, id, seat, wanted))
+    c.task_queue.post(posted)
+    files = gather(c.task_queue, c.registry, dict.fromkeys(posted, 1), needed, c.settings.deadline)
     return (read_answer(id, seat, wanted, files[tenure]) for seat, tenure in tenures.items() if tenure in files)
 
 

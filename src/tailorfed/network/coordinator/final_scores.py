@@ -16,11 +16,11 @@ from tailorfed.evaluate.stored_scores import read_format_1
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.progress import FinalScores
 from tailorfed.network.coordinator.secure_sums import Piece, SecureSum
-from tailorfed.network.hub.desk import Posted
 from tailorfed.network.hub.gathering import gather
 from tailorfed.network.hub.replies import MESSAGE_BYTES, open_reply
-from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import FINAL_SCORES, Order, Received, Reply, parse_message
+from tailorfed.network.hub.task_queue import Posted
+from tailorfed.network.payloads import Form, Payload
+from tailorfed.network.protocol import FINAL_SCORES, Instruction, Received, Reply, parse_message
 from tailorfed.privacy.row_scores import noisy_scores_size
 from tailorfed.privacy.secure_sum import SumRefused
 
@@ -28,7 +28,7 @@ FORMAT = 2
 
 
 def sum_final_scores(
-    c: Campaign, labels: list[str], orders: Mapping[int, tuple[Order, Record]], needed: Callable[[int], int]
+    c: Campaign, labels: list[str], orders: Mapping[int, tuple[Instruction, Record]], needed: Callable[[int], int]
 ) -> FinalScores:
     """`orders` are the `score` orders and their tensors, by seat. It is taken once: a second sum, with a member that
     comes back late, would show that member's own figures."""
@@ -46,17 +46,19 @@ def sum_final_scores(
         return nothing
     form = Form.of(Record() if c.hiding.summaries else Record(sums=torch.zeros(size, dtype=torch.float64)))
 
-    def read(order: Order, received: Received) -> tuple[Reply, Record]:
+    def read(order: Instruction, received: Received) -> tuple[Reply, Record]:
         reply, opened = open_reply(received, order)
         return reply, opened.tree_of(form)
 
     tenures = {seat: c.progress.seats[seat].tenure for seat in orders}
     posted = {}
     for seat, (order, downs) in orders.items():
-        parcel = Parcel(order.model_dump_json(exclude_defaults=True), downs)
-        posted[tenures[seat]] = Posted(order.id, parcel, MESSAGE_BYTES + form.size, partial(read, order))
-    c.desk.post(posted)
-    files = gather(c.desk, c.roll, dict.fromkeys(posted, 1), needed, None)  # writing models is no round: no deadline
+        payload = Payload(order.model_dump_json(exclude_defaults=True), downs)
+        posted[tenures[seat]] = Posted(order.id, payload, MESSAGE_BYTES + form.size, partial(read, order))
+    c.task_queue.post(posted)
+    files = gather(
+        c.task_queue, c.registry, dict.fromkeys(posted, 1), needed, None
+    )  # writing models is no round: no deadline
     answers = {seat: read(orders[seat][0], files[tenure]) for seat, tenure in tenures.items() if tenure in files}
     if not c.hiding.summaries:
         total = sum((own.sums.numpy() for _, own in answers.values()), np.zeros(size))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tailorfed.errors import InputError
-from tailorfed.experiment.protection_options import DEFAULT_MIN_MEMBERS
+from tailorfed.experiment.settings.protection_options import DEFAULT_MIN_MEMBERS
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.member_facts import disagreement_of, introduction_of
 from tailorfed.network.coordinator.members import Member, members_of

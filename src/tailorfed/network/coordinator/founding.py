@@ -21,36 +21,36 @@ from tailorfed.core.record import Record
 from tailorfed.data.public import read_public
 from tailorfed.data.sites import Agreement, Survey
 from tailorfed.data.survey.questions import Question
-from tailorfed.data.tables.spelling import listed
+from tailorfed.data.tables.parsing.spelling import listed
 from tailorfed.errors import InputError
-from tailorfed.experiment.protection_options import DEFAULT_DELTA
-from tailorfed.experiment.protection_results import budget_warnings
+from tailorfed.experiment.results.protection_results import budget_warnings
+from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA
 from tailorfed.network.coordinator.founders import check_enough_founders, fewest_founders, founders
 from tailorfed.network.coordinator.full_sums import FullSums, RosterBroken
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.joining import survey_of
 from tailorfed.network.coordinator.member_facts import read_fact, set_disagreement, write_fact
+from tailorfed.network.coordinator.member_registry import MemberRegistry
 from tailorfed.network.coordinator.members import Member
 from tailorfed.network.coordinator.progress import Progress, Seat, Totals, Track
-from tailorfed.network.coordinator.roll import Roll
 from tailorfed.network.coordinator.survey_members import ExactSurvey
 from tailorfed.network.coordinator.teams import Team, move
-from tailorfed.network.hub.desk import Desk
-from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import Charter
+from tailorfed.network.hub.task_queue import TaskQueue
+from tailorfed.network.payloads import Payload
+from tailorfed.network.protocol import AgreedSettings
 from tailorfed.network.task_code import describe_model, make_plans, settled_settings, task_methods, task_model
 from tailorfed.privacy.row_noise import survey_noise
 from tailorfed.store.files import write_atomically
 
 
 class Founding:
-    def __init__(self, home: Home, roll: Roll, desk: Desk) -> None:
+    def __init__(self, home: Home, registry: MemberRegistry, task_queue: TaskQueue) -> None:
         self._home = home
-        self._roll = roll
-        self._desk = desk
-        self._team = roll.team
-        self._settings = roll.team.task.settings()
-        self._fact = f"surveyed {roll.team.id}"  # has the last `ExactSurvey`
+        self._registry = registry
+        self._task_queue = task_queue
+        self._team = registry.team
+        self._settings = registry.team.task.settings()
+        self._fact = f"surveyed {registry.team.id}"  # has the last `ExactSurvey`
 
     def run(self) -> bool:
         """Whether the team has its charter. If not, it is waiting again, with the reason as its error."""
@@ -72,10 +72,10 @@ class Founding:
             agreement = survey.agreement()
         else:
             agreement = self._agree(sums, members)
-        self._roll.check()
-        if not self._roll.ready.keys() >= set(sums.tenures):
+        self._registry.check()
+        if not self._registry.ready.keys() >= set(sums.tenures):
             raise RosterBroken
-        seats = [self._roll.ready[tenure].model_copy() for tenure in sums.tenures]
+        seats = [self._registry.ready[tenure].model_copy() for tenure in sums.tenures]
         charter, progress, public = _draft(home, team, agreement, seats)
         with home.transaction():
             if public is not None:
@@ -97,7 +97,7 @@ class Founding:
             return _without_small_members(coarse)
         exact = sums
         if chosen != sums.tenures:
-            exact = FullSums(self._desk, self._roll, 0, chosen, lambda _: 0)
+            exact = FullSums(self._task_queue, self._registry, 0, chosen, lambda _: 0)
             if exact.tenures != chosen:
                 raise RosterBroken
             exact.share_secret()
@@ -113,7 +113,7 @@ class Founding:
         """Members that are away join late. But after an exact survey was cut short, its members are waited for."""
         home = self._home
         team = self._team
-        self._roll.check()
+        self._registry.check()
         check_enough_founders(home, team)
         members = {member.tenure or "": member for member in founders(home, team)}
         fewest = fewest_founders(home, team, list(members.values()))
@@ -121,11 +121,11 @@ class Founding:
         awaited = set(earlier.members if earlier and earlier.is_repeatable_by(list(members)) else ())
 
         def needed(asked: int) -> int:
-            if any(map(self._roll.belongs, awaited.intersection(self._desk.awaited()))):
+            if any(map(self._registry.belongs, awaited.intersection(self._task_queue.awaited()))):
                 return asked
             return max(replies_needed(self._settings.quorum, asked), min(fewest, asked))
 
-        sums = FullSums(self._desk, self._roll, 0, members, needed)
+        sums = FullSums(self._task_queue, self._registry, 0, members, needed)
         present = [members[tenure] for tenure in sums.tenures]
         if len(present) < fewest_founders(home, team, present):
             raise RosterBroken
@@ -187,7 +187,9 @@ def _total(sums: FullSums, question: Question, is_coarse: bool) -> np.ndarray:
     return sums.total("survey", question.size, wide=False, question=asked, is_coarse=is_coarse)
 
 
-def _draft(home: Home, team: Team, agreement: Agreement, seats: list[Seat]) -> tuple[Charter, Progress, Parcel | None]:
+def _draft(
+    home: Home, team: Team, agreement: Agreement, seats: list[Seat]
+) -> tuple[AgreedSettings, Progress, Payload | None]:
     """Every method is planned once, to refuse early."""
     task = team.task
     schema = agreement.schema
@@ -195,7 +197,7 @@ def _draft(home: Home, team: Team, agreement: Agreement, seats: list[Seat]) -> t
     in_order = schema.is_in_order(agreement.split.time or task.data_options().named_time)
     problem = Problem.of(schema.task, schema.outputs, np.array(agreement.sizes[:1]), rows, in_order)
     problem = replace(problem, clients=len(seats))
-    charter = Charter(
+    charter = AgreedSettings(
         agreed_schema=schema.model_dump(mode="json"),
         problem=asdict(problem),
         settled={},
@@ -215,7 +217,7 @@ def _draft(home: Home, team: Team, agreement: Agreement, seats: list[Seat]) -> t
             if rows[1] is None
             else rows[1]
         )
-        public = Parcel("{}", Record(x=torch.tensor(rows[0]), y=torch.tensor(y)))
+        public = Payload("{}", Record(x=torch.tensor(rows[0]), y=torch.tensor(y)))
     notes = [*agreement.notes, *(f"{label}: {note}" for label, plan in plans.items() for note in plan.notes)]
     warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(seats), task.settings().rounds)]
     totals = Totals(

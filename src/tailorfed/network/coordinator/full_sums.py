@@ -18,11 +18,11 @@ import torch
 from tailorfed.core.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.exchanges import Answered, Wanted, exactly, read_answer
-from tailorfed.network.coordinator.roll import Roll
-from tailorfed.network.hub.desk import Desk, Posted
+from tailorfed.network.coordinator.member_registry import MemberRegistry
 from tailorfed.network.hub.gathering import gather
-from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import MOST_COLUMNS_BYTES, Exchange, Order, OrderKind
+from tailorfed.network.hub.task_queue import Posted, TaskQueue
+from tailorfed.network.payloads import Form, Payload
+from tailorfed.network.protocol import MOST_COLUMNS_BYTES, Exchange, Instruction, OrderKind
 from tailorfed.privacy.full_sum import SECRET_BYTES
 from tailorfed.privacy.sealing import KEY_BYTES, SEAL_BYTES
 from tailorfed.privacy.secure_sum import SumRefused, counted_words
@@ -39,9 +39,16 @@ class FullSums:
     `needed` says how many of those asked must answer before the ones that are away are no longer waited for.
     """
 
-    def __init__(self, desk: Desk, roll: Roll, step: int, tenures: Iterable[str], needed: Callable[[int], int]) -> None:
-        self._desk = desk
-        self._roll = roll
+    def __init__(
+        self,
+        task_queue: TaskQueue,
+        registry: MemberRegistry,
+        step: int,
+        tenures: Iterable[str],
+        needed: Callable[[int], int],
+    ) -> None:
+        self._task_queue = task_queue
+        self._registry = registry
         self._ids = map(f"{step}.{secrets.token_hex(4)}.{{}}".format, itertools.count())
         self._secrets: dict[int, bytes] = {}
         self.tenures = list(tenures)
@@ -89,14 +96,16 @@ class FullSums:
         asked = list(asked)
         for number in asked:
             exchange = Exchange() if kind == "keys" else Exchange(pieces=self._roster, secret=self._secrets.get(number))
-            order = Order(id=id, kind=kind, exchange=exchange, **fields)
-            parcel = Parcel(order.model_dump_json(exclude_unset=True))
+            order = Instruction(id=id, kind=kind, exchange=exchange, **fields)
+            payload = Payload(order.model_dump_json(exclude_unset=True))
             posted[self.tenures[number]] = Posted(
-                id, parcel, wanted.most_bytes, partial(read_answer, id, number, wanted)
+                id, payload, wanted.most_bytes, partial(read_answer, id, number, wanted)
             )
-        self._desk.post(posted)
-        files = gather(self._desk, self._roll, dict.fromkeys(posted, 1), needed, None)  # it is no round: no deadline
+        self._task_queue.post(posted)
+        files = gather(
+            self._task_queue, self._registry, dict.fromkeys(posted, 1), needed, None
+        )  # it is no round: no deadline
         answered = [number for number in asked if self.tenures[number] in files]
         answers = {number: read_answer(id, number, wanted, files[self.tenures[number]]) for number in answered}
-        self._desk.tidy()
+        self._task_queue.tidy()
         return answers

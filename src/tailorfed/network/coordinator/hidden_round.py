@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.tallies import tally_size
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.secure_sums import Piece, SecureSum
@@ -15,7 +16,6 @@ from tailorfed.network.hub.replies import messages_for
 from tailorfed.network.protocol import SumName, scores_of
 from tailorfed.privacy.secure_sum import SumRefused
 from tailorfed.privacy.summands import Summands
-from tailorfed.schedule.server import MethodServer
 
 _BYTES_A_WORD = 8
 
@@ -100,7 +100,7 @@ def _sum_updates(
 def _summands(c: Campaign, label: str) -> Summands:
     down = MethodServer(c.plans[label]).downlink(c.server(label), c.progress.round + 1)
     message = messages_for(down, [0])[0]
-    return Summands(c.plans[label], c.examiner.blank(label, message), down.shared)
+    return Summands(c.plans[label], c.validator.blank(label, message), down.shared)
 
 
 def skip(c: Campaign, label: str, harvest: Harvest, reason: str) -> None:

@@ -13,7 +13,7 @@ from tailorfed.network.coordinator.member_facts import set_disagreement
 from tailorfed.network.coordinator.members import Member, changed
 from tailorfed.network.coordinator.teams import OPEN, Team, team_by_id
 from tailorfed.network.credentials import new_secret
-from tailorfed.network.protocol import Acceptance, Charter, M, Offer, Welcome, parse_message
+from tailorfed.network.protocol import Acceptance, AgreedSettings, M, Offer, Welcome, parse_message
 from tailorfed.network.wording import stands
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ def invitation_fault(member: Member | None) -> str | None:
     return "The invitation has expired. Ask for a new one." if member.expires < time.time() else None
 
 
-def charter_of(home: Home, team: int) -> Charter | None:
+def agreed_settings_of(home: Home, team: int) -> AgreedSettings | None:
     row = home.execute("SELECT content FROM charters WHERE team = ?", team).fetchone()
-    return row and Charter.model_validate_json(row[0])
+    return row and AgreedSettings.model_validate_json(row[0])
 
 
 def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
@@ -44,7 +44,7 @@ def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
 
 def offer(home: Home, member: Member) -> Offer:
     team = team_by_id(home, member.team)
-    charter = charter_of(home, member.team)
+    charter = agreed_settings_of(home, member.team)
     return Offer(
         team=team.name,
         team_uid=team.uid,

@@ -17,12 +17,12 @@ _AT_ONCE = 16  # members that get the key in one pass
 def hand_out_key(c: Campaign) -> bool:
     """One pass. Returns whether anything has changed, which is then to be committed."""
     progress = c.progress
-    seats = {number: seat for number, seat in enumerate(progress.seats) if c.roll.belongs(seat.tenure)}
+    seats = {number: seat for number, seat in enumerate(progress.seats) if c.registry.belongs(seat.tenure)}
     if progress.key and not any(seat.has_key for seat in seats.values()):
         for label in [label for label in c.labels if c.plans[label].protection]:
             c.fail(label, f"{label} cannot go on: every member that had the team's key has left.")
         return False
-    present = [number for number, seat in seats.items() if not c.roll.is_away(seat.tenure)]
+    present = [number for number, seat in seats.items() if not c.registry.is_away(seat.tenure)]
     lacking = [number for number in present if not seats[number].has_key][:_AT_ONCE]
     givers = [number for number in present if seats[number].has_key] if progress.key else lacking
     if not lacking or not givers:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from tailorfed.core.record import Record
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.progress import Progress
-from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.store.files import damaged, delete_later, write_durably
 
 
@@ -37,7 +37,7 @@ class Ledger:
     def _read(self, step: int) -> dict[str, Record]:
         path = self._folder / f"{step}.safetensors"
         try:
-            return dict(vars(open_parcel(path).tree()))
+            return dict(vars(open_payload(path).tree()))
         except (ValueError, FileNotFoundError) as error:
             raise damaged(path, error) from None
 
@@ -49,7 +49,7 @@ class Ledger:
         progress.step += 1
         progress.seconds = progress.seconds + now - self._since
         self._since = now
-        write_durably(self._folder / f"{progress.step}.safetensors", Parcel("{}", Record(**self.held)))
+        write_durably(self._folder / f"{progress.step}.safetensors", Payload("{}", Record(**self.held)))
         with home.transaction():
             home.execute("REPLACE INTO progress VALUES (?, ?)", self._team, progress.model_dump_json())
             home.execute("UPDATE trainings SET round = ? WHERE team = ?", progress.round, self._team)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tailorfed.core.quorum import replies_needed
+from tailorfed.engine.server import MethodServer, draw_cohort
+from tailorfed.engine.tiers import Tiers
 from tailorfed.network.coordinator import protected_round
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.hidden_round import ScoreTotal, sum_round
+from tailorfed.network.coordinator.member_registry import MemberRegistry
 from tailorfed.network.coordinator.relays import Relays
-from tailorfed.network.coordinator.roll import Roll
 from tailorfed.network.hub.floor import Floor, Harvest, inner_rounds, through_edges
-from tailorfed.network.protocol import Brief, Duty
-from tailorfed.schedule.server import MethodServer, draw_cohort
-from tailorfed.schedule.tiers import Tiers
+from tailorfed.network.protocol import Assignment, RoundSettings
 
 
 def play_round(c: Campaign) -> bool:
@@ -36,7 +36,7 @@ def play_round(c: Campaign) -> bool:
     servers = {label: c.server(label) for label in plans}
 
     relays.post(servers)
-    floor = Floor(c.desk, _Direct(c.roll), c.examiner, settings.deadline, collectors)
+    floor = Floor(c.task_queue, _Direct(c.registry), c.validator, settings.deadline, collectors)
     harvests = floor.play(
         str(progress.step), progress.round, relays.direct, plans, servers, relays.beside(quorum.needed), not has_edges
     )
@@ -62,7 +62,7 @@ def play_round(c: Campaign) -> bool:
     return progress.stage == "finish"
 
 
-def _brief(c: Campaign, is_last: bool) -> Brief:
+def _brief(c: Campaign, is_last: bool) -> RoundSettings:
     progress = c.progress
     settings = c.settings
     seats = {number: seat for number, seat in enumerate(progress.seats) if protected_round.takes_part(c, seat)}
@@ -80,7 +80,7 @@ def _brief(c: Campaign, is_last: bool) -> Brief:
         turns = () if is_last else range(first, first + inner_rounds(c.plans[label]))
         cohorts[label] = [cohort(label, turn) for turn in turns]
     duties = [
-        Duty(
+        Assignment(
             seat=number,
             tenure=seat.tenure,
             name=seat.name,
@@ -93,11 +93,11 @@ def _brief(c: Campaign, is_last: bool) -> Brief:
     ]
     masked = [cohorts[label] for label in c.hiding.masked if label in cohorts]
     is_one_sum = bool(masked) and not c.hiding.searches and all(own == [list(seats)] for own in masked)
-    return Brief(duties=duties, cohorts=cohorts, clients=len(progress.seats), is_one_sum=is_one_sum)
+    return RoundSettings(duties=duties, cohorts=cohorts, clients=len(progress.seats), is_one_sum=is_one_sum)
 
 
 class _Quorum:
-    def __init__(self, c: Campaign, brief: Brief) -> None:
+    def __init__(self, c: Campaign, brief: RoundSettings) -> None:
         self._c = c
         self.was_waived = False
         self._sampled = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
@@ -111,7 +111,9 @@ class _Quorum:
         if c.settings.sample and self._sampled:
             seats = enumerate(c.progress.seats)
             there = {
-                n for n, own in seats if own.sizes[0] and c.roll.belongs(own.tenure) and not c.roll.is_away(own.tenure)
+                n
+                for n, own in seats
+                if own.sizes[0] and c.registry.belongs(own.tenure) and not c.registry.is_away(own.tenure)
             }
             if c.settings.dp_epsilon and c.settings.dp_level != "row":  # a second draw would raise everyone's chance
                 return 0 if there else needed
@@ -122,17 +124,17 @@ class _Quorum:
 class _Direct:
     """The roll of those without an edge. One that has moved behind an edge no longer gets the order that is out."""
 
-    def __init__(self, roll: Roll) -> None:
-        self._roll = roll
+    def __init__(self, registry: MemberRegistry) -> None:
+        self._registry = registry
 
     def check(self) -> None:
-        self._roll.check()
+        self._registry.check()
 
     def is_away(self, tenure: str) -> bool:
-        return self._roll.is_away(tenure)
+        return self._registry.is_away(tenure)
 
     def belongs(self, tenure: str) -> bool:
-        return self._roll.belongs(tenure) and self._roll.joined[tenure].edge is None
+        return self._registry.belongs(tenure) and self._registry.joined[tenure].edge is None
 
 
 def _absorb(c: Campaign, label: str, harvest: Harvest, scores: ScoreTotal | None, entry: dict[str, Any]) -> None:

@@ -31,7 +31,7 @@ from tailorfed.network.protocol import (
     PARCEL_TYPE,
     ROOT,
     Acceptance,
-    Charter,
+    AgreedSettings,
     Disagreement,
     Introduction,
     M,
@@ -54,7 +54,7 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         member = holder_of(home, "credential", bearer(request))
         if member is None or member.tenure is None:
             raise unauthorized("This needs a member's credential, and one that has not been revoked.")
-        supervisor.desk(member.team).hear(member.tenure)
+        supervisor.task_queue(member.team).hear(member.tenure)
         return member, member.tenure
 
     def standing(member: Member) -> Standing:
@@ -67,13 +67,13 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
                 WHERE team = ?1 AND state = 'joined' AND content IS NULL AND (name = ?2 OR edge = ?2)
             """
             released = home.execute(query, member.team, member.name).fetchone() is None
-        desk = supervisor.desk(member.team)
-        posted = desk.open_order(member.tenure or "")
+        task_queue = supervisor.task_queue(member.team)
+        posted = task_queue.open_order(member.tenure or "")
         told = Standing(
             state=state,
             round=round,
             error=error,
-            hold_up=desk.hold_up,
+            hold_up=task_queue.hold_up,
             order=posted.id if posted else None,
             released=released,
         )
@@ -124,16 +124,16 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         return await order_for(request, *asker(request), wait or 0)
 
     async def order_for(request: Request, member: Member, tenure: str, wait: float) -> Response:
-        desk = supervisor.desk(member.team)
-        if (posted := desk.open_order(tenure)) is None:
+        task_queue = supervisor.task_queue(member.team)
+        if (posted := task_queue.open_order(tenure)) is None:
             if (now := standing(member)).released or supervisor.closing.is_set():
                 return message_response(now)
             if now.state in OVER and member.role == "member":
                 supervisor.want(member.team)
                 wait = min(wait, 1)
-            posted = await desk.next_order(tenure, wait)
+            posted = await task_queue.next_order(tenure, wait)
             asker(request)  # it may have been revoked meanwhile
-        return message_response(standing(member)) if posted is None else parcel_response(posted.parcel)
+        return message_response(standing(member)) if posted is None else parcel_response(posted.payload)
 
     @router.put(
         "/orders/{order}/reply",
@@ -151,13 +151,13 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
                 last_refusal[member.id] = time.monotonic()
                 home.audit(f"{member.role} {member.name}", "had an upload refused", member.team, reason)
 
-        receipt = await take_reply(request, supervisor.desk(member.team), tenure, order, refused)
+        receipt = await take_reply(request, supervisor.task_queue(member.team), tenure, order, refused)
         counters.uploads.labels("repeated" if receipt.repeated else "accepted").inc()
         return message_response(receipt) if wait is None else await order_for(request, member, tenure, wait)
 
     @router.get("/charter", summary="Read what the team has settled")
-    def charter(request: Request) -> Charter:
-        if (found := joining.charter_of(home, asker(request)[0].team)) is None:
+    def charter(request: Request) -> AgreedSettings:
+        if (found := joining.agreed_settings_of(home, asker(request)[0].team)) is None:
             raise NotFoundError("The team has not started.")
         return found
 

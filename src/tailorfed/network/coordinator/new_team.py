@@ -12,16 +12,16 @@ import torch
 from tailorfed.core.importing import anchored, import_named
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.scheduling import check_uplink
-from tailorfed.data.tables.spelling import name_key
+from tailorfed.data.tables.parsing.spelling import name_key
 from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, choose_metric
-from tailorfed.experiment import roster
-from tailorfed.experiment.augmenting import tune_augment
-from tailorfed.experiment.baselines import with_fair_baselines
-from tailorfed.experiment.combinations import check_protection
-from tailorfed.experiment.planning import schedule_for, tune_schedule
-from tailorfed.experiment.protecting import check_extra, within_protection
+from tailorfed.experiment.planning import method_list as method_list
+from tailorfed.experiment.planning.augmenting import tune_augment
+from tailorfed.experiment.planning.baselines import with_fair_baselines
+from tailorfed.experiment.planning.combinations import check_protection
+from tailorfed.experiment.planning.plans import schedule_for, tune_schedule
+from tailorfed.experiment.planning.protecting import check_extra, within_protection
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
 from tailorfed.network.coordinator.home import Home
@@ -69,24 +69,24 @@ def create_team(
         names = spec.split(",") if isinstance(spec, str) else [str(spec.get("name"))]
         for name in [name for name in names if ":" in name]:
             in_task(name)
-    chosen = roster.make_methods(
-        request.methods or (roster.default_methods(settings) if task.stream is None else "ditto")
+    chosen = method_list.make_methods(
+        request.methods or (method_list.default_methods(settings) if task.stream is None else "ditto")
     )
-    roster.check_search(settings, chosen)
+    method_list.check_search(settings, chosen)
     if settings.baselines:
-        chosen = roster.with_baselines(chosen, shared_model=False)  # fedavg would send more than was asked for
+        chosen = method_list.with_baselines(chosen, shared_model=False)  # fedavg would send more than was asked for
     settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
     settings, changes = tune_augment(settings, changes, chosen)
     tuned = {name: own for name in ("schedule_settings", "augment_settings") if (own := getattr(settings, name))}
     task = task.model_copy(update={"training": task.training | tuned})
-    labelled = roster.labelled(within_protection(settings, roster.apply_settings(chosen, changes)))
+    labelled = method_list.labelled(within_protection(settings, method_list.apply_settings(chosen, changes)))
     if task.stream is None:
         settings, labelled = with_fair_baselines(settings, labelled)
         task = task.model_copy(update={"training": task.training | {"client_scales": settings.client_scales}})
     sharing = [schedule_for(settings, method) for method in labelled.values() if method.uplink]
     if len({isinstance(schedule, Asynchronous) for schedule in sharing}) > 1:
         raise InputError("A team's methods are all asynchronous or none is. Add --schedule, or make two teams.")
-    described = {label: roster.describe_method(method) for label, method in labelled.items()}
+    described = {label: method_list.describe_method(method) for label, method in labelled.items()}
     described = {
         label: own if own["name"] in built_in() else own | {"name": in_task(own["name"])}
         for label, own in described.items()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from tailorfed.network.protocol import FEWEST_MEMBERS, Order
+from tailorfed.network.protocol import FEWEST_MEMBERS, Instruction
 
 
 class _Stored(BaseModel):
@@ -54,7 +54,7 @@ class Track(_Stored):
 class Job(_Stored):
     """An asynchronous order that is out."""
 
-    order: Order
+    order: Instruction
     step: int  # whose file holds the states that its messages came from
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tailorfed.core.protection import Protection
+from tailorfed.engine.server import MethodServer
 from tailorfed.network.coordinator.blind import Blind, BlindSum
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.hidden_round import skip
@@ -15,7 +16,6 @@ from tailorfed.network.hub.floor import Harvest
 from tailorfed.network.wording import cannot_hide
 from tailorfed.privacy.combining import Collector, collector
 from tailorfed.privacy.randomness import poisson_sample
-from tailorfed.schedule.server import MethodServer
 
 _STALLED_SECONDS = 1.0
 
@@ -43,9 +43,9 @@ def is_ready(c: Campaign, is_last: bool) -> bool:
     able = sum(takes_part(c, seat) and seat.sizes[0] > 0 for seat in c.progress.seats)
     fewest = fewest_senders(c)
     able = min(able, c.settings.sample or able)
-    c.desk.set_hold_up(cannot_hide(able, fewest) if able < fewest else None)
+    c.task_queue.set_hold_up(cannot_hide(able, fewest) if able < fewest else None)
     if able < fewest:
-        c.desk.wait(_STALLED_SECONDS)
+        c.task_queue.wait(_STALLED_SECONDS)
         c.commit()
     return able >= fewest
 

@@ -10,48 +10,52 @@ import torch
 from tailorfed.core.plan import Plan
 from tailorfed.core.quorum import replies_needed, share_of
 from tailorfed.core.record import Record
+from tailorfed.engine.server import MethodServer
 from tailorfed.network.coordinator.campaign import Campaign
-from tailorfed.network.hub.desk import Posted
 from tailorfed.network.hub.floor import Harvest, inner_rounds
 from tailorfed.network.hub.gathering import gather
 from tailorfed.network.hub.replies import MESSAGE_BYTES, messages_for, open_reply
-from tailorfed.network.parcels import Form, Parcel
-from tailorfed.network.protocol import Brief, Duty, Order, Received, Yield
-from tailorfed.schedule.server import MethodServer
+from tailorfed.network.hub.task_queue import Posted
+from tailorfed.network.payloads import Form, Payload
+from tailorfed.network.protocol import Assignment, Instruction, Received, RoundSettings, Yield
 
 _COUNT = Form.of(torch.tensor(0))
 
 
 class Relays:
-    def __init__(self, c: Campaign, brief: Brief, plans: Mapping[str, Plan]) -> None:
+    def __init__(self, c: Campaign, brief: RoundSettings, plans: Mapping[str, Plan]) -> None:
         self._c = c
         self._plans = plans
         self._forms: dict[str, Form] = {}
         # From the committed seats alone, so that after a restart an edge's stored reply still fits its order.
-        duties: dict[str | None, list[Duty]] = {}
-        for duty in brief.duties:
-            duties.setdefault(c.progress.seats[duty.seat].edge, []).append(duty)
+        duties: dict[str | None, list[Assignment]] = {}
+        for assignment in brief.duties:
+            duties.setdefault(c.progress.seats[assignment.seat].edge, []).append(assignment)
         self.direct = brief.model_copy(update={"duties": duties.get(None, [])})
-        self._orders: dict[str, Order] = {}
-        self._duties: dict[str, list[Duty]] = {}  # by the edge's tenure
-        for name, edge in c.roll.edges.items():
+        self._orders: dict[str, Instruction] = {}
+        self._duties: dict[str, list[Assignment]] = {}  # by the edge's tenure
+        for name, edge in c.registry.edges.items():
             if name in duties and edge.tenure:
                 own = brief.model_copy(update={"duties": duties[name]})
                 step = str(c.progress.step)
-                self._orders[edge.tenure] = Order(id=step, kind="relay", round=c.progress.round, brief=own)
+                self._orders[edge.tenure] = Instruction(id=step, kind="relay", round=c.progress.round, brief=own)
                 self._duties[edge.tenure] = duties[name]
         self._senders = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
 
-    def _voters(self, duties: Iterable[Duty]) -> list[Duty]:
+    def _voters(self, duties: Iterable[Assignment]) -> list[Assignment]:
         """Those that count toward the quorum: the senders, or in the last step, which trains nothing, the scorers."""
-        asked = [duty for duty in duties if (duty.seat in self._senders if self._senders else duty.scores)]
-        return [duty for duty in asked if self.belongs(duty.tenure)]
+        asked = [
+            assignment
+            for assignment in duties
+            if (assignment.seat in self._senders if self._senders else assignment.scores)
+        ]
+        return [assignment for assignment in asked if self.belongs(assignment.tenure)]
 
     def _votes(self, edges: Iterable[str]) -> int:
         return sum(len(self._voters(self._duties[edge])) for edge in edges)
 
     def _awaited(self) -> set[str]:
-        return set(filter(self.belongs, self._orders.keys() & self._c.desk.awaited()))
+        return set(filter(self.belongs, self._orders.keys() & self._c.task_queue.awaited()))
 
     def beside(self, needed: Callable[[int], int]) -> Callable[[int], int]:
         """The quorum for the members without an edge. They make up for edges that are away."""
@@ -68,14 +72,14 @@ class Relays:
             return
         for label, plan in self._plans.items():
             downlink = MethodServer(plan).downlink(servers[label], self._c.progress.round * inner_rounds(plan) + 1)
-            self._forms[label] = self._c.examiner.reply_form(label, messages_for(downlink, [0])[0])
+            self._forms[label] = self._c.validator.reply_form(label, messages_for(downlink, [0])[0])
         posted = {}
         for tenure, order in self._orders.items():
-            each = (self._c.examiner.tally_form.size + MESSAGE_BYTES) * (len(self._duties[tenure]) + 1)
+            each = (self._c.validator.tally_form.size + MESSAGE_BYTES) * (len(self._duties[tenure]) + 1)
             most = sum(2 * form.size + each for form in self._forms.values())
-            parcel = Parcel(order.model_dump_json(exclude_defaults=True), Record(**servers))
-            posted[tenure] = Posted(order.id, parcel, most, partial(self._read, order))
-        self._c.desk.post(posted)
+            payload = Payload(order.model_dump_json(exclude_defaults=True), Record(**servers))
+            posted[tenure] = Posted(order.id, payload, most, partial(self._read, order))
+        self._c.task_queue.post(posted)
 
     def gather(self, harvests: Mapping[str, Harvest], needed: Callable[[int], int]) -> bool:
         """Adds to the `harvests` of the members that have no edge. False if the round must be played again."""
@@ -92,15 +96,17 @@ class Relays:
             nonlocal is_short
             direct = self._voters(self.direct.duties)
             awaited = self._awaited()
-            missed = [duty for duty in direct if duty.seat not in replied]
+            missed = [assignment for assignment in direct if assignment.seat not in replied]
             asked = len(direct) + self._votes(self._orders)
             short = needed(asked) - (asked - len(missed) - self._votes(awaited))
-            back = sum(not c.roll.is_away(duty.tenure) for duty in missed)
+            back = sum(not c.registry.is_away(assignment.tenure) for assignment in missed)
             is_short = 0 < short <= back and all(map(self.is_away, awaited))
             return 0 if is_short else short
 
         deadline = c.settings.deadline and c.settings.deadline * (max(map(inner_rounds, self._plans.values())) + 1)
-        files = gather(c.desk, self, dict.fromkeys(self._orders, 0), lacking, deadline)  # `lacking` counts the votes
+        files = gather(
+            c.task_queue, self, dict.fromkeys(self._orders, 0), lacking, deadline
+        )  # `lacking` counts the votes
         if is_short:
             return False
         for tenure in [tenure for tenure in self._orders if tenure in files]:
@@ -120,27 +126,27 @@ class Relays:
         return True
 
     def check(self) -> None:
-        self._c.roll.check()
+        self._c.registry.check()
 
     def belongs(self, tenure: str) -> bool:
-        return self._c.roll.belongs(tenure)
+        return self._c.registry.belongs(tenure)
 
     def is_away(self, tenure: str) -> bool:
         """So is an edge that cannot close its round, because too many of its members are."""
-        roll = self._c.roll
+        registry = self._c.registry
         voters = self._voters(self._duties[tenure])
         share = share_of(self._c.settings.quorum, len(self._c.progress.seats))
-        there = [voter for voter in voters if not roll.is_away(voter.tenure)]
-        return roll.is_away(tenure) or len(there) < replies_needed(share, len(voters))
+        there = [voter for voter in voters if not registry.is_away(voter.tenure)]
+        return registry.is_away(tenure) or len(there) < replies_needed(share, len(voters))
 
     def _has_partial(self, label: str, told: Yield) -> bool:
         """An edge cannot combine masked updates, and only passes on their keys."""
         return bool(told.senders) and not told.fault and label not in self._c.hiding.masked
 
-    def _read(self, order: Order, received: Received) -> dict[str, tuple[Yield, Record]]:
+    def _read(self, order: Instruction, received: Received) -> dict[str, tuple[Yield, Record]]:
         assert order.brief
         reply, opened = open_reply(received, order)
-        rows = {duty.seat: duty.rows for duty in order.brief.duties}
+        rows = {assignment.seat: assignment.rows for assignment in order.brief.duties}
         forms = {}
         if reply.yields.keys() != self._plans.keys():
             raise ValueError("it does not tell of just the methods that were asked for")
@@ -152,14 +158,14 @@ class Relays:
                 raise ValueError("it speaks for a member of another edge")
             if any(own.partition(".")[0] != order.id for own in told.states.values()):
                 raise ValueError("it counts work of the wrong round")
-            fields = {"tallies": Form.record({str(seat): self._c.examiner.tally_form for seat in told.scored})}
+            fields = {"tallies": Form.record({str(seat): self._c.validator.tally_form for seat in told.scored})}
             if self._has_partial(label, told):
                 fields["partial"] = Form.record({"replies": self._forms[label], "clients": _COUNT, "rows": _COUNT})
             forms[label] = Form.record(fields)
         tensors = vars(opened.tree_of(Form.record(forms)))
         for own in tensors.values():
             for tally in vars(own.tallies).values():
-                self._c.examiner.check_tally(tally)
+                self._c.validator.check_tally(tally)
             passed = vars(own).get("partial")
             if passed and not (0 < passed.clients <= len(rows) and 0 < passed.rows <= sum(rows.values())):
                 raise ValueError("it claims more members or rows than the edge has")

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from tailorfed.core.record import Record
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.exchanges import Answered, Wanted, exactly, exchange
-from tailorfed.network.parcels import Form, Parcel, open_parcel
+from tailorfed.network.payloads import Form, Payload, open_payload
 from tailorfed.network.protocol import Exchange, OrderKind, SumName
 from tailorfed.privacy.recovery import SHARE_BYTES
 from tailorfed.privacy.secure_sum import SEALED_BYTES, SumRefused, routed, unmasked_words
@@ -103,7 +103,9 @@ class SecureSum:
 
         def needed(_: int) -> int:
             """Those who are away are not waited for, even if the sum is then lost."""
-            return 0 if all(map(c.roll.is_away, filter(c.roll.belongs, c.desk.awaited()))) else self._needed
+            return (
+                0 if all(map(c.registry.is_away, filter(c.registry.belongs, c.task_queue.awaited()))) else self._needed
+            )
 
         about = {"methods": list(self._pieces), "sum": self._name}
         named = {seat: own.model_copy(update=about) for seat, own in asked.items()}
@@ -123,14 +125,14 @@ class SecureSum:
                 raise SumRefused(f"only {adding} members had {name}, and a sum needs {self._rules.min_members}")
 
     def _closed(self, stage: str, play: Callable[[], _Outcome]) -> _Outcome:
-        path = self._c.desk.note_path(self._id, stage if self._name == "update" else f"{self._name}-{stage}")
+        path = self._c.task_queue.note_path(self._id, stage if self._name == "update" else f"{self._name}-{stage}")
         if path.exists():
             try:
-                opened = open_parcel(path)
+                opened = open_payload(path)
                 return _Closed.model_validate_json(opened.message).pieces, opened.tree()
             except ValueError as error:
                 raise damaged(path, error) from None
         pieces, tensors = play()
-        write_atomically(path, Parcel(_Closed(pieces=pieces).model_dump_json(), tensors))
+        write_atomically(path, Payload(_Closed(pieces=pieces).model_dump_json(), tensors))
         sync_folder(path.parent)
         return pieces, tensors

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tailorfed.continual.remedies.tasks import ByTask
-from tailorfed.continual.scores import METRICS
 from tailorfed.core.method import Method
 from tailorfed.data.options import flag
 from tailorfed.errors import InputError
-from tailorfed.experiment import stream_planning as planning
-from tailorfed.experiment.stream_settings import DEFAULT_EPOCHS, OF_A_RUN
-from tailorfed.network.task import OPEN_ENDED, Task
+from tailorfed.experiment.streams import planning
+from tailorfed.experiment.streams.settings import DEFAULT_EPOCHS, OF_A_RUN
+from tailorfed.network.task import OPEN_ENDED, TeamTask
+from tailorfed.streams.remedies.tasks import ByTask
+from tailorfed.streams.scores import METRICS
 
 _OF_ROUNDS = {"rounds", "deadline", "quorum"}
 _OF_SPLITS = {"split_column", "test_share", "val_share", "window"}
 
 
-def as_stream(task: Task, changes: Mapping[str, Any]) -> tuple[Task, Mapping[str, Any]]:
+def as_stream(task: TeamTask, changes: Mapping[str, Any]) -> tuple[TeamTask, Mapping[str, Any]]:
     """With a stream's defaults settled. Returns what is left of `--set` for the methods."""
     if (stream := task.stream_settings()) is None:
         return task, changes
@@ -39,7 +39,7 @@ def as_stream(task: Task, changes: Mapping[str, Any]) -> tuple[Task, Mapping[str
     ), changes
 
 
-def check_stream_methods(task: Task, methods: Mapping[str, Method]) -> None:
+def check_stream_methods(task: TeamTask, methods: Mapping[str, Method]) -> None:
     if (stream := task.stream_settings()) is None:
         return
     for chosen in planning.choices(methods, stream, baselines=False).values():

@@ -13,7 +13,7 @@ from tailorfed.errors import InputError
 from tailorfed.network.coordinator.home import Home
 from tailorfed.network.coordinator.member_facts import write_fact
 from tailorfed.network.coordinator.teams import move, team_by_id, teams_with_news
-from tailorfed.network.hub.desk import Desk
+from tailorfed.network.hub.task_queue import TaskQueue
 
 _AT_WORK = ("running", "finishing", "stopping")
 _LOOK_SECONDS = 0.1
@@ -27,7 +27,7 @@ class Supervisor:
         self._home = home
         self._lock = threading.Lock()
         self.closing = threading.Event()
-        self._desks: dict[int, Desk] = {}
+        self._desks: dict[int, TaskQueue] = {}
         self._threads: dict[int, threading.Thread] = {}
         self._revisions: dict[int, int] = {}
         self._wanted: set[int] = set()
@@ -35,10 +35,10 @@ class Supervisor:
         self._waiting: dict[int, list[str]] = {}
         self._hold_ups: dict[int, str | None] = {}
 
-    def desk(self, team: int) -> Desk:
+    def task_queue(self, team: int) -> TaskQueue:
         with self._lock:
             if team not in self._desks:
-                self._desks[team] = Desk(self._home.team_folder(team) / "inbox")
+                self._desks[team] = TaskQueue(self._home.team_folder(team) / "inbox")
             return self._desks[team]
 
     def want(self, team: int) -> None:
@@ -47,8 +47,8 @@ class Supervisor:
 
     def close(self) -> None:
         self.closing.set()
-        for desk in list(self._desks.values()):
-            desk.rouse()
+        for task_queue in list(self._desks.values()):
+            task_queue.rouse()
 
     def run(self) -> None:
         noted = 0.0
@@ -83,7 +83,7 @@ class Supervisor:
         try:
             from tailorfed.network.coordinator.driver import drive
 
-            drive(home, team_by_id(home, team), self.desk(team), self.closing)
+            drive(home, team_by_id(home, team), self.task_queue(team), self.closing)
         except Exception as error:
             is_plain = isinstance(error, InputError | OSError | sqlite3.Error | MemoryError)
             reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
@@ -93,7 +93,7 @@ class Supervisor:
                     home.execute("UPDATE teams SET error = ? WHERE id = ?", reason, team)
                     self.closing.wait(_RETRY_SECONDS)
         finally:
-            self.desk(team).withdraw()
+            self.task_queue(team).withdraw()
 
     def _note_presence(self) -> None:
         """For `team status`, which is another process."""
@@ -101,9 +101,9 @@ class Supervisor:
         now = time.time()
         desks = list(self._desks.items())
         home.pulse.touch()
-        seen = {tenure: now - silence for _, desk in desks for tenure, silence in desk.silences().items()}
+        seen = {tenure: now - silence for _, task_queue in desks for tenure, silence in task_queue.silences().items()}
         seen = {tenure: when for tenure, when in seen.items() if when - self._noted.get(tenure, 0) > _NOTE_SECONDS}
-        waiting = {team: own for team, desk in desks if (own := desk.awaited()) != self._waiting.get(team)}
+        waiting = {team: own for team, task_queue in desks if (own := task_queue.awaited()) != self._waiting.get(team)}
         if seen or waiting:
             with home.transaction():
                 for tenure, when in seen.items():
@@ -112,7 +112,7 @@ class Supervisor:
                     home.execute("UPDATE trainings SET waiting = ? WHERE team = ?", json.dumps(tenures), team)
             self._noted |= seen
             self._waiting |= waiting
-        for team, desk in desks:
-            if team not in self._hold_ups or self._hold_ups[team] != desk.hold_up:
-                self._hold_ups[team] = reason = desk.hold_up
+        for team, task_queue in desks:
+            if team not in self._hold_ups or self._hold_ups[team] != task_queue.hold_up:
+                self._hold_ups[team] = reason = task_queue.hold_up
                 write_fact(home, f"hold-up {team}", reason)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.network.coordinator.home import Home, NotFoundError
 from tailorfed.network.credentials import new_secret
-from tailorfed.network.task import Task, parse_task
+from tailorfed.network.task import TeamTask, parse_task
 from tailorfed.network.wording import stands
 
 # waiting -> running <-> paused -> finishing -> finished; `stop` leads through stopping to stopped.
@@ -28,7 +28,7 @@ class Team:
     name: str
     uid: str  # tells it from a team of the same name on another coordinator
     created: float
-    task: Task
+    task: TeamTask
     code: dict[str, str]  # the initiator's own model and methods, as this machine finds them
     state: State
     error: str | None
@@ -74,7 +74,7 @@ def checked_name(name: str, kind: str) -> str:
     return name
 
 
-def add_team(home: Home, name: str, task: Task, code: dict[str, str], actor: str) -> Team:
+def add_team(home: Home, name: str, task: TeamTask, code: dict[str, str], actor: str) -> Team:
     name = checked_name(name, "team")
     with home.transaction():
         if any(team.name.casefold() == name.casefold() for team in all_teams(home)):
@@ -88,7 +88,7 @@ def add_team(home: Home, name: str, task: Task, code: dict[str, str], actor: str
     return team_by_id(home, team.lastrowid)
 
 
-def _first_glance(task: Task, code: dict[str, str]) -> dict[str, Any]:
+def _first_glance(task: TeamTask, code: dict[str, str]) -> dict[str, Any]:
     """What the task hides follows from its methods, which `team status` should not have to import."""
     from tailorfed.network.hiding import Hiding
     from tailorfed.network.task_code import task_methods

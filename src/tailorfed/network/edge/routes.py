@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
 
 from tailorfed.network.credentials import hashed
-from tailorfed.network.edge.station import Station
+from tailorfed.network.edge.server import EdgeServer
 from tailorfed.network.guards import allow_body, bearer, guarded_app, unauthorized
 from tailorfed.network.hub.transfers import (
     MaybeWait,
@@ -21,7 +21,7 @@ from tailorfed.network.hub.transfers import (
     take_reply,
 )
 from tailorfed.network.listening import add_health
-from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import (
     MOST_PROFILE_BYTES,
     ROOT,
@@ -47,15 +47,15 @@ _WAIT_ABOVE = 1.0
 _NAMES_BYTES = 2**20  # of a parcel's header
 
 
-def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> FastAPI:
+def edge_app(edge_server: EdgeServer, upstream: httpx.AsyncClient, anchor: str) -> FastAPI:
     app = guarded_app()
-    desk = station.desk
+    task_queue = edge_server.task_queue
     add_health(app, anchor)
     one_at_a_time: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def known(request: Request) -> str | None:
-        if tenure := station.tenures.get(hashed(bearer(request))):
-            desk.hear(tenure)
+        if tenure := edge_server.tenures.get(hashed(bearer(request))):
+            task_queue.hear(tenure)
         return tenure
 
     async def pass_up(request: Request, query: str = "") -> Response:
@@ -92,34 +92,34 @@ def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> Fast
     @app.get(f"{ROOT}/orders/next")
     async def next_order(request: Request, wait: MaybeWait = None) -> Response:
         tenure = known(request)
-        if tenure is not None and station.is_serving:
+        if tenure is not None and edge_server.is_serving:
             return await order_for(request, tenure, wait or 0)
         seconds = min(wait or 0, _WAIT_ABOVE)
         above = asyncio.ensure_future(pass_up(request, f"?wait={seconds:g}"))
         if tenure is not None:  # a round may begin here meanwhile
-            here = asyncio.ensure_future(desk.next_order(tenure, seconds))
+            here = asyncio.ensure_future(task_queue.next_order(tenure, seconds))
             await asyncio.wait([above, here], return_when=asyncio.FIRST_COMPLETED)
             here.cancel()
-            if not above.done() and desk.open_order(tenure):
+            if not above.done() and task_queue.open_order(tenure):
                 above.cancel()
                 return await order_for(request, tenure, 0)
         return await above
 
     async def order_for(request: Request, tenure: str, wait: float) -> Response:
-        wait = wait if station.is_serving and not station.closing.is_set() else 0
-        posted = await desk.next_order(tenure, wait)
+        wait = wait if edge_server.is_serving and not edge_server.closing.is_set() else 0
+        posted = await task_queue.next_order(tenure, wait)
         if posted and known(request):
-            return parcel_response(posted.parcel)
-        hold_up = desk.hold_up or station.standing.hold_up
+            return parcel_response(posted.payload)
+        hold_up = task_queue.hold_up or edge_server.standing.hold_up
         own = {"order": None, "members": None, "released": False, "hold_up": hold_up}
-        return message_response(station.standing.model_copy(update=own))
+        return message_response(edge_server.standing.model_copy(update=own))
 
     @app.put(f"{ROOT}/orders/{{order}}/reply")
     async def reply(request: Request, order: OrderInPath, wait: MaybeWait = None) -> Response:
         tenure = known(request)
-        if tenure is None or not station.is_serving:
+        if tenure is None or not edge_server.is_serving:
             return await pass_up(request, "" if wait is None else "?wait=0")
-        receipt = await take_reply(request, desk, tenure, order, lambda reason: None)
+        receipt = await take_reply(request, task_queue, tenure, order, lambda reason: None)
         return message_response(receipt) if wait is None else await order_for(request, tenure, wait)
 
     @app.post(f"{ROOT}/offload")
@@ -127,23 +127,23 @@ def edge_app(station: Station, upstream: httpx.AsyncClient, anchor: str) -> Fast
         tenure = known(request)
         if tenure is None:
             raise unauthorized("This needs the credential of one of this edge's members.")
-        if desk.open_order(tenure) is None:
+        if task_queue.open_order(tenure) is None:
             raise HTTPException(409, "No order is open for this member.")
-        most = station.most_offloaded_bytes + _NAMES_BYTES
+        most = edge_server.most_offloaded_bytes + _NAMES_BYTES
         try:
-            async with one_at_a_time[tenure], body_of(request, desk, most) as received:
-                return parcel_response(await run_in_threadpool(_offloaded, station, tenure, received))
+            async with one_at_a_time[tenure], body_of(request, task_queue, most) as received:
+                return parcel_response(await run_in_threadpool(_offloaded, edge_server, tenure, received))
         except ValueError as error:
             raise HTTPException(400, f"The edge refuses the message: {error}.") from None
 
     return app
 
 
-def _offloaded(station: Station, tenure: str, received: Received) -> Parcel:
-    opened = open_parcel(received)
+def _offloaded(edge_server: EdgeServer, tenure: str, received: Received) -> Payload:
+    opened = open_payload(received)
     asked = parse_message(Offload, opened.message)
-    if (layers := station.layers(tenure, asked.method)) is None:
+    if (layers := edge_server.layers(tenure, asked.method)) is None:
         raise ValueError("the method offloads nothing")
     if asked.kind != "begin" and not layers.has_job:
         raise HTTPException(409, "The edge has no such job; it may have restarted. Begin again.")
-    return Parcel("{}", layers.handle(asked.kind, opened.tree()))
+    return Payload("{}", layers.handle(asked.kind, opened.tree()))

@@ -12,7 +12,7 @@ import httpx
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Invitation
 from tailorfed.network.edge.routes import edge_app
-from tailorfed.network.edge.station import Station
+from tailorfed.network.edge.server import EdgeServer
 from tailorfed.network.link import open_client
 from tailorfed.network.listening import Listening, make_server, open_port
 from tailorfed.network.membership import EDGE_FILE, Say, accept, consider, read_membership, while_it_belongs
@@ -39,7 +39,7 @@ def run_edge(
         membership = consider(invitation, read_membership(home / EDGE_FILE), "edge", home, say)
         task = parse_task(membership.offer.task)
         spec = task_model(task.model, {}) if model is None else checked_model(model, task.model, may_differ=False)
-        station = Station(home, task, task_methods(task, own_code(task, methods)), spec)
+        edge_server = EdgeServer(home, task, task_methods(task, own_code(task, methods)), spec)
         port = open_port(listening, home / "tls")
         if not membership.is_welcomed:
             accept(membership, invitation, None, home / EDGE_FILE, say)
@@ -47,10 +47,10 @@ def run_edge(
         upstream = open_client(httpx.AsyncClient, membership.address, trust)
 
         def close() -> None:
-            station.closing.set()
-            station.desk.rouse()
+            edge_server.closing.set()
+            edge_server.task_queue.rouse()
 
-        server = make_server(edge_app(station, upstream, port.identity.anchor), port, close)
+        server = make_server(edge_app(edge_server, upstream, port.identity.anchor), port, close)
         faults: list[BaseException] = []
 
         def work() -> None:
@@ -58,13 +58,13 @@ def run_edge(
                 with (
                     while_it_belongs(membership),
                     membership.link(say) as link,
-                    link.beating(task.heartbeat, station.hear),
+                    link.beating(task.heartbeat, edge_server.hear),
                 ):
                     link.send("PUT", f"{ROOT}/address", Whereabouts(**asdict(port.address)).model_dump_json())
                     say(f"The edge {membership.offer.name} of {membership.offer.team} is at {port.address.url}")
-                    if (standing := station.run(link)).released:
+                    if (standing := edge_server.run(link)).released:
                         say(f"{stands(membership.offer.team, standing.state)}.")
-                        station.closing.wait(HEARTBEAT_SECONDS)  # for its members to hear that too
+                        edge_server.closing.wait(HEARTBEAT_SECONDS)  # for its members to hear that too
             except BaseException as error:
                 faults.append(error)
             server.should_exit = True

@@ -10,21 +10,21 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from torch import Tensor
 
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Tiered
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.core.uplink import Replies
-from tailorfed.network.hub.desk import Desk
+from tailorfed.engine.server import MethodServer
+from tailorfed.engine.tiers import Tiers
 from tailorfed.network.hub.gathering import Watch, gather
-from tailorfed.network.hub.replies import Answer, Examiner, messages_for
-from tailorfed.network.parcels import Form
-from tailorfed.network.protocol import Brief, Duty, Order, Part, Yield
+from tailorfed.network.hub.replies import Answer, ReplyValidator, messages_for
+from tailorfed.network.hub.task_queue import TaskQueue
+from tailorfed.network.payloads import Form
+from tailorfed.network.protocol import Assignment, Instruction, Part, RoundSettings, Yield
 from tailorfed.privacy.combining import Collector
-from tailorfed.runtime.faults import MethodError
-from tailorfed.schedule.server import MethodServer
-from tailorfed.schedule.tiers import Tiers
 
 
 def through_edges(plan: Plan) -> Plan:
@@ -93,15 +93,15 @@ class _Play:
         self.downs: dict[int, Record] = {}
         self.form = Form.of(Record())
 
-    def parts(self, label: str, inner: int, duties: list[Duty], cohorts: list[list[int]]) -> dict[int, Part]:
+    def parts(self, label: str, inner: int, duties: list[Assignment], cohorts: list[list[int]]) -> dict[int, Part]:
         cohort = set(cohorts[inner]) if inner < len(cohorts) else None
         parts = {}
-        for duty in duties:
-            send = cohort is not None and duty.seat in cohort
-            train = send or (cohort is not None and duty.rows > 0 and self.plan.method.trains_unsampled())
-            if (score := duty.scores and not inner) or train:
-                base = self.harvest.states.get(duty.seat, duty.bases.get(label))
-                parts[duty.seat] = Part(base=base, done=self._first + inner, score=score, train=train, send=send)
+        for assignment in duties:
+            send = cohort is not None and assignment.seat in cohort
+            train = send or (cohort is not None and assignment.rows > 0 and self.plan.method.trains_unsampled())
+            if (score := assignment.scores and not inner) or train:
+                base = self.harvest.states.get(assignment.seat, assignment.bases.get(label))
+                parts[assignment.seat] = Part(base=base, done=self._first + inner, score=score, train=train, send=send)
         self.downs = {}
         for group in sorted(set(map(self._group_of, parts))):
             server = self._edges[group].server if group in self._edges else self._server
@@ -109,40 +109,40 @@ class _Play:
             self.downs |= messages_for(downlink, [seat for seat in parts if self._group_of(seat) == group])
         return parts
 
-    def take(self, duty: Duty, order: str, part: Part, answer: Answer) -> None:
+    def take(self, assignment: Assignment, order: str, part: Part, answer: Answer) -> None:
         harvest = self.harvest
         if answer.score_keys is not None:
-            harvest.score_keys[duty.seat] = answer.score_keys
+            harvest.score_keys[assignment.seat] = answer.score_keys
         if answer.is_unscored:
-            harvest.unscored.add(duty.seat)
+            harvest.unscored.add(assignment.seat)
         if answer.unsummed_keys is not None and self._is_masked:
-            harvest.keys[duty.seat] = answer.unsummed_keys
+            harvest.keys[assignment.seat] = answer.unsummed_keys
         if answer.error is not None:
-            harvest.errors[duty.seat] = answer.error
+            harvest.errors[assignment.seat] = answer.error
             return
         if answer.reply is not None:
             try:
-                self._collect(duty, answer.reply)
+                self._collect(assignment, answer.reply)
             except ValueError as error:  # only opening a ciphertext shows whether it is one
-                harvest.errors[duty.seat] = f"The update of {duty.name} cannot be used: {error}."
+                harvest.errors[assignment.seat] = f"The update of {assignment.name} cannot be used: {error}."
                 return
         if answer.tally is not None:
-            harvest.tallies[duty.seat] = answer.tally
+            harvest.tallies[assignment.seat] = answer.tally
         if part.train and not answer.is_idle:
-            harvest.states[duty.seat] = order
-            harvest.bytes_down += size_in_bytes(self.downs[duty.seat])
+            harvest.states[assignment.seat] = order
+            harvest.bytes_down += size_in_bytes(self.downs[assignment.seat])
 
-    def _collect(self, duty: Duty, reply: Record) -> None:
+    def _collect(self, assignment: Assignment, reply: Record) -> None:
         if self._is_masked:
-            self.harvest.keys[duty.seat] = reply.keys.numpy().tobytes()
+            self.harvest.keys[assignment.seat] = reply.keys.numpy().tobytes()
         elif self._collector is not None:
-            self._collector.add([duty.seat], np.array([duty.rows]), Stack.shared(reply, 1))
+            self._collector.add([assignment.seat], np.array([assignment.rows]), Stack.shared(reply, 1))
         else:
             fresh: tuple[Replies, list[int]] = (Replies(self.plan.method.uplink), [])
-            replies, rows = self._replies.setdefault(self._group_of(duty.seat), fresh)
-            replies.add([duty.seat], np.array([duty.rows]), Stack.shared(reply, 1))
-            rows.append(duty.rows)
-        self.harvest.senders.add(duty.seat)
+            replies, rows = self._replies.setdefault(self._group_of(assignment.seat), fresh)
+            replies.add([assignment.seat], np.array([assignment.rows]), Stack.shared(reply, 1))
+            rows.append(assignment.rows)
+        self.harvest.senders.add(assignment.seat)
         self.harvest.bytes_up += size_in_bytes(reply)
 
     def close(self, inner: int) -> None:
@@ -160,9 +160,9 @@ class _Play:
 
 @dataclass(frozen=True)
 class Floor:
-    desk: Desk
+    task_queue: TaskQueue
     watch: Watch
-    examiner: Examiner
+    validator: ReplyValidator
     deadline: float | None
     collectors: Mapping[str, Collector] = field(default_factory=dict)  # by method; the caller combines what they got
 
@@ -170,7 +170,7 @@ class Floor:
         self,
         id: str,
         round: int,
-        brief: Brief,
+        brief: RoundSettings,
         plans: Mapping[str, Plan],
         servers: Mapping[str, Record],
         needed: Callable[[int], int],
@@ -185,7 +185,7 @@ class Floor:
         plays = {}
         for label in brief.cohorts:
             plan = plans[label]
-            is_masked = label in self.examiner.hiding.masked
+            is_masked = label in self.validator.hiding.masked
             plays[label] = _Play(plan, servers[label], round, groups(plan), self.collectors.get(label), is_masked)
         # What an inner round asks follows from who answered the one before, so after a restart it is a new order.
         attempt = secrets.token_hex(4)
@@ -194,24 +194,33 @@ class Floor:
         return {label: play.harvest for label, play in plays.items()}
 
     def _inner_round(
-        self, id: str, round: int, inner: int, brief: Brief, plays: Mapping[str, _Play], needed: Callable[[int], int]
+        self,
+        id: str,
+        round: int,
+        inner: int,
+        brief: RoundSettings,
+        plays: Mapping[str, _Play],
+        needed: Callable[[int], int],
     ) -> None:
-        duties = [duty for duty in brief.duties if self.watch.belongs(duty.tenure)]
+        duties = [assignment for assignment in brief.duties if self.watch.belongs(assignment.tenure)]
         parts = {}
         for label, play in plays.items():
             with _noting_faults(play.harvest):
                 own = {} if play.harvest.fault else play.parts(label, inner, duties, brief.cohorts[label])
                 if own:
-                    play.form = self.examiner.reply_form(label, next(iter(play.downs.values())))
+                    play.form = self.validator.reply_form(label, next(iter(play.downs.values())))
                 parts[label] = own
         forms = {label: plays[label].form for label in parts}
         orders = {}
         posted = {}
-        for duty in duties:
-            if asked := {label: own[duty.seat] for label, own in parts.items() if duty.seat in own}:
-                hold = {state for play in plays.values() if (state := play.harvest.states.get(duty.seat))}
-                hold |= {*duty.hold, id.partition(".")[0]}  # a restart goes on from the first inner round's replies
-                order = Order(
+        for assignment in duties:
+            if asked := {label: own[assignment.seat] for label, own in parts.items() if assignment.seat in own}:
+                hold = {state for play in plays.values() if (state := play.harvest.states.get(assignment.seat))}
+                hold |= {
+                    *assignment.hold,
+                    id.partition(".")[0],
+                }  # a restart goes on from the first inner round's replies
+                order = Instruction(
                     id=id,
                     kind="round",
                     round=round,
@@ -220,17 +229,19 @@ class Floor:
                     members=brief.clients,
                     is_one_sum=brief.is_one_sum,
                 )
-                orders[duty.tenure] = order
-                downs = {label: plays[label].downs[duty.seat] for label in asked}
-                posted[duty.tenure] = self.examiner.posted(order, downs, forms)
-        self.desk.post(posted)
+                orders[assignment.tenure] = order
+                downs = {label: plays[label].downs[assignment.seat] for label in asked}
+                posted[assignment.tenure] = self.validator.posted(order, downs, forms)
+        self.task_queue.post(posted)
         sends = {tenure: int(any(part.send for part in order.parts.values())) for tenure, order in orders.items()}
         votes = sends if any(sends.values()) else dict.fromkeys(orders, 1)
-        files = gather(self.desk, self.watch, votes, needed, self.deadline)
-        for duty in [duty for duty in duties if duty.tenure in files]:  # by seat, whatever the order of arrival
-            order = orders[duty.tenure]
-            for label, answer in self.examiner.answers(files[duty.tenure], order, forms).items():
-                plays[label].take(duty, id, order.parts[label], answer)
+        files = gather(self.task_queue, self.watch, votes, needed, self.deadline)
+        for assignment in [
+            assignment for assignment in duties if assignment.tenure in files
+        ]:  # by seat, whatever the order of arrival
+            order = orders[assignment.tenure]
+            for label, answer in self.validator.answers(files[assignment.tenure], order, forms).items():
+                plays[label].take(assignment, id, order.parts[label], answer)
         for play in plays.values():
             with _noting_faults(play.harvest):
                 play.close(inner)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from tailorfed.network.hub.desk import Desk
+from tailorfed.network.hub.task_queue import TaskQueue
 from tailorfed.network.protocol import Received
 from tailorfed.network.wording import no_quorum
 
@@ -27,7 +27,7 @@ class Watch(Protocol):
 
 
 def gather(
-    desk: Desk, watch: Watch, votes: Mapping[str, int], needed: Callable[[int], int], deadline: float | None
+    task_queue: TaskQueue, watch: Watch, votes: Mapping[str, int], needed: Callable[[int], int], deadline: float | None
 ) -> dict[str, Received]:
     """The replies to the posted orders of those in `votes`, which says how much each counts toward the quorum.
 
@@ -35,7 +35,7 @@ def gather(
     """
     started = time.monotonic()
     while True:
-        answered = desk.answered()
+        answered = task_queue.answered()
         watch.check()
         asked = [tenure for tenure in votes if watch.belongs(tenure)]
         missing = [tenure for tenure in asked if tenure not in answered]
@@ -45,7 +45,7 @@ def gather(
         if is_late or are_away:
             total = sum(votes[tenure] for tenure in asked)
             if not missing or total - sum(votes[tenure] for tenure in missing) >= needed(total):
-                return {tenure: path for tenure, path in desk.withdraw(votes).items() if watch.belongs(tenure)}
+                return {tenure: path for tenure, path in task_queue.withdraw(votes).items() if watch.belongs(tenure)}
             hold_up = no_quorum(len(missing), len(asked)) if are_away else None
-        desk.set_hold_up(hold_up)
-        desk.wait(GLANCE_SECONDS, for_all=len(votes) == desk.orders_out)
+        task_queue.set_hold_up(hold_up)
+        task_queue.wait(GLANCE_SECONDS, for_all=len(votes) == task_queue.orders_out)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from tailorfed.clients.contract import Downlink
+from tailorfed.clients.faults import on_server
 from tailorfed.core.batch import Examples
 from tailorfed.core.blank import blank_reply
 from tailorfed.core.plan import Plan
@@ -16,12 +18,10 @@ from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.tallies import check_tally, tally_size
-from tailorfed.network.hub.desk import Posted
-from tailorfed.network.parcels import Form, Opened, Parcel, open_parcel
-from tailorfed.network.protocol import Order, Received, Reply, parse_message
+from tailorfed.network.hub.task_queue import Posted
+from tailorfed.network.payloads import Form, Opened, Payload, open_payload
+from tailorfed.network.protocol import Instruction, Received, Reply, parse_message
 from tailorfed.privacy.secure_sum import PUBLIC_BYTES
-from tailorfed.runtime.contract import Downlink
-from tailorfed.runtime.faults import on_server
 
 if TYPE_CHECKING:
     from tailorfed.network.hiding import Hiding
@@ -49,21 +49,21 @@ def messages_for(downlink: Downlink, seats: list[int]) -> dict[int, Record]:
 
 def open_answer(received: Received, id: str) -> tuple[Reply, Opened]:
     """To the order of that id, whatever its kind."""
-    opened = open_parcel(received)
+    opened = open_payload(received)
     reply = parse_message(Reply, opened.message)
     if reply.order != id:
         raise ValueError(f"it is for the wrong round: it answers order {reply.order}, not {id}")
     return reply, opened
 
 
-def open_reply(received: Received, order: Order) -> tuple[Reply, Opened]:
+def open_reply(received: Received, order: Instruction) -> tuple[Reply, Opened]:
     reply, opened = open_answer(received, order.id)
     if not reply.errors.keys() <= order.parts.keys():
         raise ValueError("it names a method that was not asked for")
     return reply, opened
 
 
-class Examiner:
+class ReplyValidator:
     def __init__(
         self, plans: Mapping[str, Plan], schema: Schema, metric: str, public: Examples | None, hiding: Hiding
     ) -> None:
@@ -86,14 +86,14 @@ class Examiner:
         with on_server(self._plans[label].method.name, 0):
             return blank_reply(self._plans[label], down, self._public)
 
-    def posted(self, order: Order, downs: Mapping[str, Record], forms: Mapping[str, Form]) -> Posted:
+    def posted(self, order: Instruction, downs: Mapping[str, Record], forms: Mapping[str, Form]) -> Posted:
         """`forms` are those of the methods' replies."""
-        parcel = Parcel(order.model_dump_json(exclude_defaults=True), Record(**downs))
+        payload = Payload(order.model_dump_json(exclude_defaults=True), Record(**downs))
         most = self._form(order, forms, {}).size + MESSAGE_BYTES * (len(order.parts) + 1)
-        return Posted(order.id, parcel, most, lambda received: self.answers(received, order, forms, checked=False))
+        return Posted(order.id, payload, most, lambda received: self.answers(received, order, forms, checked=False))
 
     def answers(
-        self, received: Received, order: Order, forms: Mapping[str, Form], checked: bool = True
+        self, received: Received, order: Instruction, forms: Mapping[str, Form], checked: bool = True
     ) -> dict[str, Answer]:
         reply, opened = open_reply(received, order)
         if reply.is_idle:
@@ -118,7 +118,7 @@ class Examiner:
         check_tally(self._metric, tally.numpy(), self._schema)
 
     def _form(
-        self, order: Order, forms: Mapping[str, Form], errors: Mapping[str, str], silent: Collection[str] = ()
+        self, order: Instruction, forms: Mapping[str, Form], errors: Mapping[str, str], silent: Collection[str] = ()
     ) -> Form:
         parts = {}
         for label, part in order.parts.items():

@@ -15,11 +15,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response, StreamingResponse
 
 from tailorfed.network.guards import allow_body
-from tailorfed.network.hub.desk import Desk, Posted
+from tailorfed.network.hub.task_queue import Posted, TaskQueue
 from tailorfed.network.protocol import LONGEST_WAIT, ORDER_PATTERN, PARCEL_TYPE, SMALL_BYTES, Message, Receipt, Received
 
 if TYPE_CHECKING:
-    from tailorfed.network.parcels import Parcel, Parked
+    from tailorfed.network.payloads import Parked, Payload
 
 OrderInPath = Annotated[str, PathParameter(pattern=ORDER_PATTERN)]
 MaybeWait = Annotated[float | None, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for an order")]
@@ -34,24 +34,24 @@ def message_response(message: Message) -> Response:
     return Response(message.model_dump_json(), media_type="application/json")
 
 
-def parcel_response(parcel: Parcel | Parked) -> Response:
-    if parcel.size <= SMALL_BYTES:
-        return Response(b"".join(parcel), media_type=PARCEL_TYPE)
+def parcel_response(payload: Payload | Parked) -> Response:
+    if payload.size <= SMALL_BYTES:
+        return Response(b"".join(payload), media_type=PARCEL_TYPE)
 
     async def chunks() -> AsyncIterator[bytes]:
-        for chunk in parcel:
+        for chunk in payload:
             yield chunk
 
-    return StreamingResponse(chunks(), media_type=PARCEL_TYPE, headers={"Content-Length": str(parcel.size)})
+    return StreamingResponse(chunks(), media_type=PARCEL_TYPE, headers={"Content-Length": str(payload.size)})
 
 
 @asynccontextmanager
-async def body_of(request: Request, desk: Desk, most_bytes: int) -> AsyncIterator[Received]:
+async def body_of(request: Request, task_queue: TaskQueue, most_bytes: int) -> AsyncIterator[Received]:
     allow_body(request, most_bytes)
     if int(request.headers.get("content-length", most_bytes)) <= SMALL_BYTES:
         yield await request.body()
         return
-    spooled = desk.spool()
+    spooled = task_queue.spool()
     try:
         with spooled.open("wb") as file:
             async for chunk in request.stream():
@@ -61,19 +61,21 @@ async def body_of(request: Request, desk: Desk, most_bytes: int) -> AsyncIterato
         spooled.unlink(missing_ok=True)
 
 
-async def take_reply(request: Request, desk: Desk, tenure: str, order: str, refused: Callable[[str], None]) -> Receipt:
+async def take_reply(
+    request: Request, task_queue: TaskQueue, tenure: str, order: str, refused: Callable[[str], None]
+) -> Receipt:
     """An upload that is refused, cut short or repeated changes nothing."""
-    posted = desk.open_order(tenure)
+    posted = task_queue.open_order(tenure)
     if posted is not None and posted.id == order:
         try:
-            async with body_of(request, desk, posted.most_bytes) as received:
+            async with body_of(request, task_queue, posted.most_bytes) as received:
                 if isinstance(received, bytes):
                     posted.check(received)  # at once; a thread would take longer to start
                 else:
                     await run_in_threadpool(_check_large, posted, received)
                 if posted.keep:
                     await run_in_threadpool(posted.keep, received)
-                if desk.deliver(tenure, order, received):
+                if task_queue.deliver(tenure, order, received):
                     return Receipt(repeated=False)
         except ValueError as error:
             refused(str(error))
@@ -85,9 +87,9 @@ async def take_reply(request: Request, desk: Desk, tenure: str, order: str, refu
             raise HTTPException(503, f"The upload cannot be stored: {error.strerror}.") from None
         except sqlite3.Error as error:
             raise HTTPException(503, f"The upload cannot be stored: {error}.") from None
-    if desk.has_answered(tenure, order):
+    if task_queue.has_answered(tenure, order):
         return Receipt(repeated=True)
-    posted = desk.open_order(tenure)
+    posted = task_queue.open_order(tenure)
     now = f"The open one is {posted.id}." if posted else "None is open."
     raise HTTPException(409, f"The upload is for the wrong round: order {order} is closed, or was never given. {now}")
 

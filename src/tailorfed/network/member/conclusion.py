@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.record import Record
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results import build_results
-from tailorfed.experiment import provenance
-from tailorfed.experiment.protection_results import add_protection
-from tailorfed.experiment.reporting import write_report
-from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.results.protection_results import add_protection
+from tailorfed.experiment.results.reporting import write_report
+from tailorfed.experiment.settings.settings import Settings
+from tailorfed.experiment.training import provenance
 from tailorfed.network.endings import outcome_of
 from tailorfed.network.member.trainer import Trainer
 from tailorfed.network.membership import Membership
-from tailorfed.network.protocol import Order
-from tailorfed.runtime.faults import MethodError
+from tailorfed.network.protocol import Instruction
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.outcomes import save_outcome
 from tailorfed.store.run_folder import FORMAT, RunFolder
 
 
-def final_models(trainer: Trainer, order: Order, downs: Mapping[str, Record], folder: RunFolder) -> Repeat:
+def final_models(trainer: Trainer, order: Instruction, downs: Mapping[str, Record], folder: RunFolder) -> Repeat:
     """Writes each method's model. Returns their outputs on the member's own rows."""
     folder.results.unlink(missing_ok=True)
     outcomes = {label: _outcome(trainer, label, order, downs, folder) for label in trainer.plans}
@@ -35,7 +35,7 @@ def final_models(trainer: Trainer, order: Order, downs: Mapping[str, Record], fo
 
 
 def write_results(
-    trainer: Trainer, repeat: Repeat, order: Order, folder: RunFolder, membership: Membership, settings: Settings
+    trainer: Trainer, repeat: Repeat, order: Instruction, folder: RunFolder, membership: Membership, settings: Settings
 ) -> dict[str, Any]:
     """`settings` name this machine's own file and code."""
     settings = settings.model_copy(update={"rounds": max(order.round, 1)})
@@ -56,7 +56,9 @@ def write_results(
     return results
 
 
-def _outcome(trainer: Trainer, label: str, order: Order, downs: Mapping[str, Record], folder: RunFolder) -> Outcome:
+def _outcome(
+    trainer: Trainer, label: str, order: Instruction, downs: Mapping[str, Record], folder: RunFolder
+) -> Outcome:
     plan = trainer.plans[label]
     place = folder.method(list(trainer.plans), label)
     outcome = outcome_of(order.endings[label], plan.method.settings())

@@ -14,7 +14,7 @@ from tailorfed.core.settings import plain_value
 from tailorfed.data.options import flag
 from tailorfed.data.phrases import shape_text
 from tailorfed.data.sites.preview import ColumnPreview
-from tailorfed.data.tables.spelling import listed, shown
+from tailorfed.data.tables.parsing.spelling import listed, shown
 from tailorfed.methods.augmented import FIELD, Augmentation, Augmented
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.expected_traffic import describe_traffic, most_rounds

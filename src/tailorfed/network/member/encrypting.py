@@ -8,14 +8,14 @@ from pathlib import Path
 
 import torch
 
+from tailorfed.clients.faults import settled
+from tailorfed.clients.search.one_shared import sharing_plan
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.network.protocol import Exchange
 from tailorfed.privacy.ckks import SecretKey
 from tailorfed.privacy.envelope import Envelope
 from tailorfed.privacy.sealing import KeyPair
-from tailorfed.runtime.faults import settled
-from tailorfed.runtime.search.one_shared import sharing_plan
 from tailorfed.store.files import damaged, read_json, sync_folder, write_json
 
 FORMAT = 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.blank import blank_reply, made_up_rows
 from tailorfed.core.context import Problem
 from tailorfed.core.plan import Plan
@@ -11,9 +12,10 @@ from tailorfed.core.record import Record
 from tailorfed.core.tree import leaves, size_in_bytes
 from tailorfed.data.schema import Schema, Task
 from tailorfed.data.sites import Survey
+from tailorfed.engine.server import MethodServer
 from tailorfed.errors import InputError
-from tailorfed.experiment.defaults import settle
-from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.settings.defaults import settle
+from tailorfed.experiment.settings.settings import Settings
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.hub.floor import inner_rounds
 from tailorfed.network.hub.replies import messages_for
@@ -22,8 +24,6 @@ from tailorfed.network.member.setup import Setup
 from tailorfed.network.task import OPEN_ENDED
 from tailorfed.network.task_code import make_plans
 from tailorfed.report.wording import size
-from tailorfed.runtime.faults import MethodError
-from tailorfed.schedule.server import MethodServer
 
 _ASSUMED_PUBLIC_ROWS = 1000
 _SURVEYS = 4  # a team takes two, and each is about twice as long, as it also compares the members' units and codes

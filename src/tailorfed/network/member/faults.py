@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 
-from tailorfed.runtime.faults import DivergedError, MethodError
+from tailorfed.clients.faults import DivergedError, MethodError
 
 
 def without_data(error: MethodError, label: str, round: int, member: str) -> str:

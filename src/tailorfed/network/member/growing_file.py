@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from tailorfed.data.feed import Chunk, Feed
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import SiteData
+from tailorfed.data.streams.feed import Chunk, Feed
 from tailorfed.errors import InputError
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from tailorfed.data.sites import Misfit, refusal
 from tailorfed.data.sites.site import STREAM
-from tailorfed.data.tables.spelling import listed
+from tailorfed.data.tables.parsing.spelling import listed
 from tailorfed.errors import InputError
 from tailorfed.execute.choice import check_device
-from tailorfed.experiment.display import Display
+from tailorfed.experiment.training.display import Display
 from tailorfed.network.credentials import Invitation, hashed
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError
 from tailorfed.network.member.agreed_choices import remember_choices, would_tell_more

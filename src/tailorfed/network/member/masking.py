@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tailorfed.core.protection import Protection
 from tailorfed.core.record import Record
-from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import Exchange, SumName
 from tailorfed.privacy.secure_sum import Masker, SumRefused, Vows
 from tailorfed.privacy.summands import check_range
@@ -72,7 +72,7 @@ class Masking:
         """The public keys for the vectors that are waiting. None if there are none, or if they have left."""
         if not self._waiting.exists():
             return None
-        opened = open_parcel(self._waiting)
+        opened = open_payload(self._waiting)
         record = self._read()
         waiting = _Waiting.model_validate_json(opened.message)
         if waiting.round <= record.masked_round:
@@ -85,14 +85,14 @@ class Masking:
 
     def _keep(self, waiting: _Waiting, vectors: Record) -> None:
         self._waiting.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(self._waiting, Parcel(waiting.model_dump_json(), vectors), private=True)
+        write_atomically(self._waiting, Payload(waiting.model_dump_json(), vectors), private=True)
         sync_folder(self._waiting.parent)
 
     def answer(self, kind: str, asked: Exchange) -> tuple[Exchange, Record] | None:
         """None where it takes no part. Raises `ValueError` or `OutOfRangeError` where it refuses."""
         if not self._waiting.exists():
             raise SumRefused("this member has nothing waiting for that sum")
-        opened = open_parcel(self._waiting)
+        opened = open_payload(self._waiting)
         record = self._read()
         waiting = _Waiting.model_validate_json(opened.message)
         vectors = vars(opened.tree())

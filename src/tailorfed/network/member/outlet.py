@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import leaves, size_in_bytes
@@ -22,10 +23,9 @@ from tailorfed.network.member.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.sums import HiddenSums
 from tailorfed.network.member.traffic import OwnTraffic
-from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import OF_A_KEY, Order, Reply
+from tailorfed.network.payloads import Payload
+from tailorfed.network.protocol import OF_A_KEY, Instruction, Reply
 from tailorfed.network.terms import Terms
-from tailorfed.runtime.faults import MethodError
 
 
 class Outlet:
@@ -57,7 +57,7 @@ class Outlet:
 
     def reply(
         self,
-        order: Order,
+        order: Instruction,
         answers: dict[str, dict[str, Any]],
         downs: Mapping[str, Record],
         faults: Mapping[str, MethodError],
@@ -92,16 +92,16 @@ class Outlet:
         )
         return message, Record(**{label: Record(**own) for label, own in answers.items() if label not in errors})
 
-    def idle(self, order: Order) -> Parcel:
+    def idle(self, order: Instruction) -> Payload:
         """In a stream, to a round for which there are no new rows."""
         keys = self._sums.unsummed_keys()
         return _parcel(Reply(order=order.id, is_idle=True, unsummed_keys=keys.hex() if keys else None))
 
-    def answer(self, order: Order) -> Parcel:
+    def answer(self, order: Instruction) -> Payload:
         """To a stage of a secure sum, or to an order that passes on the team's key."""
         return self.protections.answer(order) if order.kind in OF_A_KEY else self._sums.answer(order)
 
-    def final_sums(self, order: Order, repeat: Repeat) -> Parcel:
+    def final_sums(self, order: Instruction, repeat: Repeat) -> Payload:
         """To the order `score`."""
         is_hidden = self.hiding.summaries
         choices = self._choices
@@ -118,7 +118,7 @@ class Outlet:
         told = np.zeros_like(sums) if choices.keeps_scores else sums
         return _parcel(Reply(order=order.id), Record(sums=torch.from_numpy(told)))
 
-    def final_scores(self, order: Order, repeat: Repeat, results: dict[str, Any]) -> Parcel:
+    def final_scores(self, order: Instruction, repeat: Repeat, results: dict[str, Any]) -> Payload:
         """To the order `finish`: the only figures of a hidden team that the coordinator can read."""
         scores = open_scores(results, repeat, self._choices.min_cell) if self.tells_scores(repeat) else None
         return _parcel(Reply(order=order.id, scores=scores.model_dump(mode="json") if scores else None))
@@ -144,11 +144,11 @@ class Outlet:
         # They only draw its curve.
         return not (self._has_few_people and self._plans[label].method.selects_itself)
 
-    def _told_error(self, order: Order, label: str, error: MethodError) -> str:
+    def _told_error(self, order: Instruction, label: str, error: MethodError) -> str:
         return self._filter.error(without_data(error, label, order.round + 1, self._name))
 
     def _count_traffic(
-        self, order: Order, answers: Mapping[str, Any], values: Mapping[str, int], received: Mapping[str, Record]
+        self, order: Instruction, answers: Mapping[str, Any], values: Mapping[str, int], received: Mapping[str, Record]
     ) -> dict[str, int]:
         """Returns the bytes of the updates that leave, by method. `values` are how many numbers each has."""
         sent = {label: size_in_bytes(own["reply"]) for label, own in answers.items() if "reply" in own}
@@ -163,5 +163,5 @@ def _values(reply: Record) -> int:
     return sum(tensor.numel() for tensor in leaves(reply))
 
 
-def _parcel(reply: Reply, tensors: Record | None = None) -> Parcel:
-    return Parcel(reply.model_dump_json(exclude_defaults=True), tensors)
+def _parcel(reply: Reply, tensors: Record | None = None) -> Payload:
+    return Payload(reply.model_dump_json(exclude_defaults=True), tensors)

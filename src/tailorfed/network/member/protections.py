@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tailorfed.clients.faults import MethodError
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.member.spending import Spending
-from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import Order, Part, Reply
+from tailorfed.network.payloads import Payload
+from tailorfed.network.protocol import Instruction, Part, Reply
 from tailorfed.privacy.summands import OutOfRangeError
-from tailorfed.runtime.faults import MethodError
 
 if TYPE_CHECKING:
     from tailorfed.network.member.encrypting import Encrypting, KeyRing
@@ -66,7 +66,7 @@ class Protections:
             return self._encrypting[label].open(part.done + 1, sent) if label in self._encrypting else sent
 
     def hide(
-        self, order: Order, replies: Mapping[str, Record], downs: Mapping[str, Record], errors: dict[str, str]
+        self, order: Instruction, replies: Mapping[str, Record], downs: Mapping[str, Record], errors: dict[str, str]
     ) -> dict[str, Record]:
         """What leaves in place of the encrypted methods' replies: something for all that were asked, or for none.
 
@@ -84,7 +84,7 @@ class Protections:
                 return {}
         return sealed
 
-    def answer(self, order: Order) -> Parcel:
+    def answer(self, order: Instruction) -> Payload:
         """To an order that passes on the team's key."""
         if order.exchange is None or self._ring is None:
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
@@ -96,7 +96,7 @@ class Protections:
             errors = {label: self._stopped(label, order.round + 1, error) for label in self.encrypted}
             reply = Reply(order=order.id, errors=errors)
             self._say(f"Warning: {errors[self.encrypted[0]]}")
-        return Parcel(reply.model_dump_json(exclude_unset=True))
+        return Payload(reply.model_dump_json(exclude_unset=True))
 
     def _stopped(self, label: str, round: int, error: Exception) -> str:
         return f"{label} stopped in round {round} at client {self._name!r}: {error}"[:1000]

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tailorfed.network.link import Link
-from tailorfed.network.protocol import ROOT, Order
+from tailorfed.network.protocol import ROOT, Instruction
 
 _MARKER = "counted-"  # an empty file, whose name ends with the step of the latest state that has counted
 
@@ -25,7 +25,7 @@ class RollbackGuard:
         self._step = max(_steps(path.stem for path in work.glob("states/*.safetensors")), default=-1)
         self._counted = max(_steps(path.name.removeprefix(_MARKER) for path in work.glob(f"{_MARKER}*")), default=-1)
 
-    def check(self, order: Order) -> None:
+    def check(self, order: Instruction) -> None:
         """Raises `ConnectionError` for an order from an older copy. Call it before anything is done for the order."""
         step = max(_steps([order.id]), default=self._step)
         if step < self._step:
@@ -47,7 +47,7 @@ class RollbackGuard:
         self._counted = counted
 
 
-def check_relay(link: Link, order: Order, answered: str) -> None:
+def check_relay(link: Link, order: Instruction, answered: str) -> None:
     """For an edge, which has a stored reply to the order `answered`. Raises as `RollbackGuard.check` does."""
     if _steps([order.id]) < _steps([answered]):
         _refuse(link)

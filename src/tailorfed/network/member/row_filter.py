@@ -13,9 +13,9 @@ from tailorfed.core.plan import Plan
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.experiment.defaults import steepness
-from tailorfed.experiment.protection_options import DEFAULT_DELTA
-from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.settings.defaults import steepness
+from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA
+from tailorfed.experiment.settings.settings import Settings
 from tailorfed.privacy.accounting import SHARES
 from tailorfed.privacy.row_noise import RowNoise, with_rows
 from tailorfed.privacy.row_scores import noisy_scores

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from tailorfed.clients.offload.device import OffloadingExecutor
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.data.wild_targets import without_wild_targets
@@ -20,7 +21,7 @@ from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.tallies import tally_scores
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
-from tailorfed.experiment.display import Display
+from tailorfed.experiment.training.display import Display
 from tailorfed.models.placement import NONE, place, what_it_sends
 from tailorfed.network.link import Link, RefusedError, read_order
 from tailorfed.network.member.conclusion import final_models, write_results
@@ -33,11 +34,10 @@ from tailorfed.network.member.streaming import StreamTrainer
 from tailorfed.network.member.surveying import SurveyAnswers
 from tailorfed.network.member.trainer import Trainer
 from tailorfed.network.membership import Membership
-from tailorfed.network.parcels import Parcel, open_parcel
-from tailorfed.network.protocol import BEFORE_TRAINING, ROOT, Offload, Order, Part, Received, Standing
+from tailorfed.network.payloads import Payload, open_payload
+from tailorfed.network.protocol import BEFORE_TRAINING, ROOT, Instruction, Offload, Part, Received, Standing
 from tailorfed.network.terms import Terms
 from tailorfed.network.wording import stands
-from tailorfed.runtime.offload.device import OffloadingExecutor
 from tailorfed.store.run_folder import RunFolder
 
 _WORDS = {"waiting": "Waiting for the initiator to start.", "paused": "The team is paused."}
@@ -63,7 +63,7 @@ class Service:
         self._open = ExitStack()
         self._trainer: Trainer | StreamTrainer | None = None
         self._final: tuple[dict[str, Part], Repeat] | None = None  # the final models' outputs, and what they came from
-        self._replies: dict[str, Parcel] = {}  # to the last two orders, by id
+        self._replies: dict[str, Payload] = {}  # to the last two orders, by id
         self._hold_up: str | None = None
         self._refused: str | None = None  # the last round's order, if it had closed before the reply came
         self._has_concluded = False
@@ -120,7 +120,7 @@ class Service:
         self._has_concluded = self._link.answer(order.id, self._replies[order.id])
         return None
 
-    def _conclude(self, trainer: Trainer | StreamTrainer, order: Order, downs: dict[str, Record]) -> Parcel:
+    def _conclude(self, trainer: Trainer | StreamTrainer, order: Instruction, downs: dict[str, Record]) -> Payload:
         """Everything is written before any score is told."""
         if self._final is None or self._final[0] != order.parts:
             if isinstance(trainer, StreamTrainer):
@@ -140,7 +140,7 @@ class Service:
         return trainer.outlet.final_scores(order, repeat, results)
 
     def _work(
-        self, trainer: Trainer | StreamTrainer, order: Order, downs: dict[str, Record]
+        self, trainer: Trainer | StreamTrainer, order: Instruction, downs: dict[str, Record]
     ) -> Standing | Received | None:
         self._store.keep_only({order.id, *order.hold, *(part.base for part in order.parts.values() if part.base)})
         if (reply := self._store.reply(order.id)) is None:
@@ -159,7 +159,7 @@ class Service:
         self._refused = order.id if told is None else None
         return told
 
-    def _start(self, order: Order) -> Trainer | StreamTrainer:
+    def _start(self, order: Instruction) -> Trainer | StreamTrainer:
         setup = self._setup
         choices = self._setup.choices
         terms = Terms.fetch(self._link, setup.task, self._incoming)
@@ -199,15 +199,15 @@ class Service:
         return OffloadingExecutor(executor, placement, partial(self._call_edge, label))
 
     def _call_edge(self, label: str, kind: str, message: Record) -> Record:
-        parcel = Parcel(Offload(method=label, kind=kind).model_dump_json(), message)
+        payload = Payload(Offload(method=label, kind=kind).model_dump_json(), message)
         try:
-            _, received = self._link.send_once("POST", f"{ROOT}/offload", parcel, self._incoming)
+            _, received = self._link.send_once("POST", f"{ROOT}/offload", payload, self._incoming)
         except ConnectionError as error:
             if isinstance(error, RefusedError) and error.status == 400:
                 raise ValueError(str(error)) from None
             time.sleep(0.1)
             raise _EdgeLost from None
-        return open_parcel(received).tree()
+        return open_payload(received).tree()
 
     def _scores(self, trainer: Trainer) -> str:
         scores = {

@@ -6,19 +6,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tailorfed.continual.detectors.errors import check_river
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Difference, Outline, SiteData
 from tailorfed.data.sites.outline import outline_of_schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.data.tables.spelling import counted, listed
+from tailorfed.data.tables.parsing.spelling import counted, listed
 from tailorfed.errors import InputError
-from tailorfed.experiment.client_models import name_of
-from tailorfed.experiment.protecting import check_extra
-from tailorfed.experiment.roster import describe_method
-from tailorfed.experiment.settings import Settings
+from tailorfed.experiment.planning.client_models import name_of
+from tailorfed.experiment.planning.method_list import describe_method
+from tailorfed.experiment.planning.protecting import check_extra
+from tailorfed.experiment.settings.settings import Settings
 from tailorfed.models.placement import AUTO, EVERYTHING, NONE
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.link import read_message
@@ -26,6 +25,7 @@ from tailorfed.network.member.demands import Demands, check_demands, fewest_memb
 from tailorfed.network.protocol import Offer
 from tailorfed.network.task import parse_task
 from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
+from tailorfed.streams.detectors.errors import check_river
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tailorfed.core.record import Record
 from tailorfed.errors import InputError
-from tailorfed.network.parcels import Parcel, open_parcel
+from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.store.files import delete_later, write_durably
 
 
@@ -31,28 +31,28 @@ class WorkStore:
         if self._latest and self._latest[0] == order:
             return vars(self._latest[1]).get(label)
         try:
-            return vars(open_parcel(self._path(order)).tree(self._device).states).get(label)
+            return vars(open_payload(self._path(order)).tree(self._device).states).get(label)
         except (ValueError, FileNotFoundError):
             raise InputError(
                 f"{self._path(order)} is missing or damaged, and the team goes on from it. Restore it; or ask for a "
                 "new invitation, and join with a new --out to start afresh."
             ) from None
 
-    def reply(self, order: str) -> Parcel | None:
+    def reply(self, order: str) -> Payload | None:
         """If this order has been worked already."""
         if order not in self._stored:
             return None
         try:
-            opened = open_parcel(self._path(order))
-            return Parcel(opened.message, opened.tree().answers)
+            opened = open_payload(self._path(order))
+            return Payload(opened.message, opened.tree().answers)
         except ValueError:
             return None
 
-    def put(self, order: str, message: str, states: Record, answers: Record) -> Parcel:
-        write_durably(self._path(order), Parcel(message, Record(states=states, answers=answers)))
+    def put(self, order: str, message: str, states: Record, answers: Record) -> Payload:
+        write_durably(self._path(order), Payload(message, Record(states=states, answers=answers)))
         self._stored.add(order)
         self._latest = (order, states) if vars(states) else self._latest
-        return Parcel(message, answers)
+        return Payload(message, answers)
 
     def keep_only(self, orders: set[str]) -> None:
         delete_later(map(self._path, self._stored - orders))

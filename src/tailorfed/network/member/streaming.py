@@ -8,10 +8,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 
-from tailorfed.continual.concepts import Arrival, Intake
-from tailorfed.continual.learner import Learner
-from tailorfed.continual.results import LAST_VALUE, Entry, Scorer
-from tailorfed.continual.scores import LastValue
+from tailorfed.clients.contract import Downlink
+from tailorfed.clients.faults import MethodError
+from tailorfed.clients.passing import kept_apart
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
@@ -19,24 +18,26 @@ from tailorfed.core.tree import map_leaves
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.execute.job import Executor
-from tailorfed.experiment import provenance, roster
-from tailorfed.experiment import stream_planning as planning
-from tailorfed.experiment.stream_result import publish, stream_results
-from tailorfed.experiment.stream_settings import FORMAT
+from tailorfed.experiment.planning import method_list as roster
+from tailorfed.experiment.streams import planning
+from tailorfed.experiment.streams.result import publish, stream_results
+from tailorfed.experiment.streams.settings import FORMAT
+from tailorfed.experiment.training import provenance
 from tailorfed.network.member.growing_file import GrowingFile
 from tailorfed.network.member.outlet import Outlet
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.states import WorkStore
-from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import Order, Part
+from tailorfed.network.payloads import Payload
+from tailorfed.network.protocol import Instruction, Part
 from tailorfed.network.terms import Terms
 from tailorfed.report.stream_words import alarm_words
-from tailorfed.runtime.contract import Downlink
-from tailorfed.runtime.faults import MethodError
-from tailorfed.runtime.passing import kept_apart
 from tailorfed.store import run_folder
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
+from tailorfed.streams.concepts import Arrival, Intake
+from tailorfed.streams.learner import Learner
+from tailorfed.streams.results import LAST_VALUE, Entry, Scorer
+from tailorfed.streams.scores import LastValue
 
 _TOLD_ROWS = 1000  # the latest, whose scores go into the team's report
 _GLANCE_SECONDS = 0.05
@@ -70,7 +71,7 @@ class StreamTrainer:
         self._say = say
         self._metric = terms.settings.metric or ""
         self._file = GrowingFile(setup.choices.data, setup.read, terms.schema, say)
-        self._lookout = planning.make_lookout(stream, terms.schema, terms.settings.seed)
+        self._drift_monitor = planning.make_lookout(stream, terms.schema, terms.settings.seed)
         self._slot: dict[int, Record] = {}
         self._learners = {
             label: Learner(
@@ -82,7 +83,7 @@ class StreamTrainer:
         self._rest = 0.0
         self._published = 0
 
-    def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
+    def work(self, order: Instruction, downs: Mapping[str, Record]) -> tuple[Payload, dict[str, str]]:
         """The reply, which is stored by now unless there are no new rows, and the methods that failed."""
         if order.round == self._idle_round:  # nobody else has rows either
             self._wait()
@@ -108,10 +109,10 @@ class StreamTrainer:
             return self.outlet.idle(order), {}
         self._rest = 0.0
         message, told = self.outlet.reply(order, answers, downs, faults, silent, downs)
-        parcel = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), Record(**states), told)
-        return parcel, {label: str(error) for label, error in faults.items()}
+        payload = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), Record(**states), told)
+        return payload, {label: str(error) for label, error in faults.items()}
 
-    def conclude(self, order: Order, downs: Mapping[str, Record]) -> Repeat:
+    def conclude(self, order: Instruction, downs: Mapping[str, Record]) -> Repeat:
         """Writes the member's models and report. Returns its latest predictions, of which it tells the scores."""
         self._publish(order, downs, if_new=False)
         states = {label: own for label, part in order.parts.items() if (own := self._store.state(part.base, label))}
@@ -127,7 +128,7 @@ class StreamTrainer:
         while time.monotonic() < until and not self._file.has_changed():
             time.sleep(_GLANCE_SECONDS)
 
-    def _take(self, before: Record | None, round: int, order: Order) -> tuple[Arrival, Record] | None:
+    def _take(self, before: Record | None, round: int, order: Instruction) -> tuple[Arrival, Record] | None:
         """The next rows, and what all methods keep of them."""
         intake = Intake.of(before and before.intake)
         last = LastValue.of(before and before.last)
@@ -136,7 +137,7 @@ class StreamTrainer:
             return None
         earlier = len(intake.concepts.alarms)
         is_scored = intake.seen >= (self._stream.warm_up or 0)
-        arrival = intake.take(0, chunk, self._lookout)
+        arrival = intake.take(0, chunk, self._drift_monitor)
         last.see(round, self._metric, chunk.y, chunk.times, is_scored)
         if len(intake.concepts.alarms) > earlier:
             for alarm in self._scorer(intake, order).alarms([intake])[earlier:]:
@@ -149,14 +150,14 @@ class StreamTrainer:
         """The next state, and the method's reply if it has trained."""
         learner = self._hold(label, before)
         is_scored = bool(arrival.positions[0] >= (self._stream.warm_up or 0))
-        uplink = learner.course.plan.method.uplink
+        uplink = learner.stream_plan.plan.method.uplink
         apart = kept_apart(uplink)
         predicted = learner.play(part.done + 1, [arrival], _downlink(down), is_scored, apart)[0]
         outputs, y = (own if is_scored else own[:0] for own in (predicted, arrival.rows.y))
         if before:
             outputs = torch.cat([before.outputs, outputs])
             y = torch.cat([before.y, y])
-        state = common.but(pupil=self._slot[0], outputs=outputs[-_TOLD_ROWS:], y=y[-_TOLD_ROWS:])
+        state = common.but(client_state=self._slot[0], outputs=outputs[-_TOLD_ROWS:], y=y[-_TOLD_ROWS:])
         if not apart.clients:
             return state, None
         stacked = apart.combined()
@@ -164,17 +165,17 @@ class StreamTrainer:
 
     def _hold(self, label: str, state: Record | None) -> Learner:
         self._slot.clear()
-        self._slot.update({0: state.pupil} if state else {})
+        self._slot.update({0: state.client_state} if state else {})
         return self._learners[label]
 
-    def _scorer(self, intake: Intake, order: Order) -> Scorer:
+    def _scorer(self, intake: Intake, order: Instruction) -> Scorer:
         feed = self._file.feed
         sizes = [max(intake.seen, 1)]
         assert feed
         is_dated = self._setup.site.is_dated
         return Scorer(self._metric, feed.schema, feed.clients, feed.timeline, sizes, order.round, is_dated)
 
-    def _publish(self, order: Order, downs: Mapping[str, Record], *, if_new: bool) -> None:
+    def _publish(self, order: Instruction, downs: Mapping[str, Record], *, if_new: bool) -> None:
         """The member's folder becomes a stream's, with its models and report as they are now."""
         states = {label: self._store.state(part.base, label) for label, part in order.parts.items()}
         furthest = max(filter(None, states.values()), key=lambda state: int(state.intake.seen), default=None)
@@ -191,7 +192,7 @@ class StreamTrainer:
         methods[LAST_VALUE] = scorer.baseline([LastValue.of(furthest and furthest.last)])
         settings = self._setup.settings(self.terms.settings).model_copy(update={"rounds": None})
         remarks = {"notes": list(self._setup.site.notes), "warnings": list(self._setup.site.warnings)}
-        plans = {label: learner.course.plan for label, learner in self._learners.items()}
+        plans = {label: learner.stream_plan.plan for label, learner in self._learners.items()}
         stored = provenance.contents(scorer, settings.model, [self._model], np.zeros(1, int), plans)
         for label, plan in plans.items():
             stored["methods"][label]["method"] = roster.describe_method(plan.method)
@@ -201,7 +202,12 @@ class StreamTrainer:
         publish(folder, stream_results(scorer, methods, scorer.alarms([intake]), settings, self._stream) | remarks)
 
     def _entry(
-        self, label: str, states: Mapping[str, Record | None], order: Order, downs: Mapping[str, Record], scorer: Scorer
+        self,
+        label: str,
+        states: Mapping[str, Record | None],
+        order: Instruction,
+        downs: Mapping[str, Record],
+        scorer: Scorer,
     ) -> Entry:
         if label not in states:
             ending = order.endings.get(label)
@@ -216,7 +222,7 @@ class StreamTrainer:
         writer = ModelWriter(self._folder.method(list(self._learners), label).models, 1)
         writer.add(0, outcome.weights)
         writer.close()
-        return scorer.method(learner.course, [(outcome, concepts)])
+        return scorer.method(learner.stream_plan, [(outcome, concepts)])
 
 
 def _downlink(down: Record) -> Downlink:

@@ -15,8 +15,8 @@ from tailorfed.core.stack import Stack
 from tailorfed.errors import InputError
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.masking import Masking
-from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import FINAL_SCORES, Order, Reply, SumName, scores_of
+from tailorfed.network.payloads import Payload
+from tailorfed.network.protocol import FINAL_SCORES, Instruction, Reply, SumName, scores_of
 from tailorfed.privacy.summands import OutOfRangeError, Summands
 
 
@@ -42,7 +42,7 @@ class HiddenSums:
 
     def hide(
         self,
-        order: Order,
+        order: Instruction,
         answers: Mapping[str, dict[str, Any]],
         downs: Mapping[str, Record],
         tallies: Mapping[str, np.ndarray],
@@ -62,7 +62,7 @@ class HiddenSums:
     def _offer_updates(
         self,
         name: SumName,
-        order: Order,
+        order: Instruction,
         answers: Mapping[str, dict[str, Any]],
         downs: Mapping[str, Record],
         scores: Mapping[str, np.ndarray],
@@ -87,7 +87,7 @@ class HiddenSums:
         """Returns the keys for the one sum of the final scores."""
         return self._maskings["final"].offer(1, {FINAL_SCORES: sums})
 
-    def answer(self, order: Order) -> Parcel:
+    def answer(self, order: Instruction) -> Payload:
         """To a stage of a secure sum."""
         if order.exchange is None or not (self.hiding.masked or self.hiding.summaries):
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
@@ -105,7 +105,7 @@ class HiddenSums:
             self._say(f"Warning: {text}")
         except ValueError as error:
             self._say(f"Warning: you took no part in a secure sum, as {error}.")
-        return Parcel(reply.model_dump_json(exclude_unset=True), tensors)
+        return Payload(reply.model_dump_json(exclude_unset=True), tensors)
 
     def _summand(self, label: str, reply: Record, down: Record) -> tuple[np.ndarray, str]:
         summands = Summands(self._plans[label], reply, down)

@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from tailorfed.clients.target_scales import is_far_from_shared_scale
 from tailorfed.core.record import Record
 from tailorfed.data.sites import Outline, refusal
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
-from tailorfed.experiment.input_sizes import size_sums
+from tailorfed.experiment.settings.input_sizes import size_sums
 from tailorfed.network.hiding import Hiding, introduction
 from tailorfed.network.link import Link, read_message
 from tailorfed.network.member.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
-from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Order, Received, Reply, Standing
+from tailorfed.network.payloads import Payload
+from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Instruction, Received, Reply, Standing
 from tailorfed.network.terms import Terms
 from tailorfed.privacy.full_sum import FullMasker
 from tailorfed.privacy.words import encoded
-from tailorfed.runtime.target_scales import is_far_from_shared_scale
 
 
 class SurveyAnswers:
@@ -46,7 +46,7 @@ class SurveyAnswers:
         told = introduction(setup.task, setup.methods, self._filter.rows(*setup.site.sizes), setup.fewest_members)
         self._link.send("PUT", f"{ROOT}/introduction", told.model_dump_json())
 
-    def obey(self, order: Order) -> Standing | Received | None:
+    def obey(self, order: Instruction) -> Standing | Received | None:
         """Returns what came back with the answer. Raises `InputError` if this member's file disagrees."""
         if order.kind == "check":
             self._check(order.question, lambda columns: self._link.answer(order.id, _parcel(order, disagrees=columns)))
@@ -69,7 +69,7 @@ class SurveyAnswers:
             raise refusal(found)
         self._agreed = outline
 
-    def _answer(self, order: Order) -> Parcel:
+    def _answer(self, order: Instruction) -> Payload:
         if order.kind == "keys":
             if self._masker is None or self._masker[0] != order.id:
                 self._masker = order.id, FullMasker()
@@ -94,7 +94,7 @@ class SurveyAnswers:
             raise ConnectionError(f"The coordinator asks for a sum that would not hide you: {error}.") from None
         return _parcel(order, Record(masked=torch.from_numpy(masked)), exchange=Exchange())
 
-    def _survey(self, order: Order, members: int, secret: bytes) -> np.ndarray:
+    def _survey(self, order: Instruction, members: int, secret: bytes) -> np.ndarray:
         question = read_message(Question, order.question)
         is_exact = members >= self._fewest and not order.is_coarse
         if question.members > members:
@@ -115,5 +115,5 @@ class SurveyAnswers:
         return encoded(size_sums(self._filter.rows(*setup.site.sizes)[0], steepness, batch_size, is_far), wide=True)
 
 
-def _parcel(order: Order, tensors: Record | None = None, **fields: Any) -> Parcel:
-    return Parcel(Reply(order=order.id, **fields).model_dump_json(exclude_unset=True), tensors)
+def _parcel(order: Instruction, tensors: Record | None = None, **fields: Any) -> Payload:
+    return Payload(Reply(order=order.id, **fields).model_dump_json(exclude_unset=True), tensors)

@@ -8,6 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from tailorfed.clients.choice import make_worker
+from tailorfed.clients.client_data import hold
+from tailorfed.clients.contract import Downlink, HeldOut, ModelSink
+from tailorfed.clients.diagnostics import ClientDiagnostics
+from tailorfed.clients.faults import MethodError
+from tailorfed.clients.passing import each_reply, kept_apart
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
@@ -17,15 +23,9 @@ from tailorfed.evaluate.tallies import tally
 from tailorfed.execute.job import Executor
 from tailorfed.network.member.outlet import Outlet
 from tailorfed.network.member.states import WorkStore
-from tailorfed.network.parcels import Parcel
-from tailorfed.network.protocol import Order, Part
+from tailorfed.network.payloads import Payload
+from tailorfed.network.protocol import Instruction, Part
 from tailorfed.network.terms import Terms
-from tailorfed.runtime.choice import make_worker
-from tailorfed.runtime.contract import Downlink, HeldOut, ModelSink
-from tailorfed.runtime.faults import MethodError
-from tailorfed.runtime.holdings import hold
-from tailorfed.runtime.passing import each_reply, kept_apart
-from tailorfed.runtime.portraits import Portraits
 
 
 @dataclass
@@ -66,12 +66,13 @@ class Trainer:
         self.metric = terms.settings.metric or ""
         self._slot = _OneState()
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
-        holdings = self._holdings = hold(federation, terms.public, model.example.device)
+        client_data = self._client_data = hold(federation, terms.public, model.example.device)
         self.workers = {
-            label: make_worker(plan, holdings, self._slot, executor_for(label, plan)) for label, plan in plans.items()
+            label: make_worker(plan, client_data, self._slot, executor_for(label, plan))
+            for label, plan in plans.items()
         }
 
-    def work(self, order: Order, downs: Mapping[str, Record]) -> tuple[Parcel, dict[str, str]]:
+    def work(self, order: Instruction, downs: Mapping[str, Record]) -> tuple[Payload, dict[str, str]]:
         """The reply, which is stored by now, and the methods that failed."""
         answers: dict[str, dict[str, Tree]] = {}
         states = {}
@@ -90,8 +91,8 @@ class Trainer:
         message, told = self.outlet.reply(order, answers, opened, faults, silent, downs)
         states |= {label: self._store.state(order.parts[label].base, label) for label in message.silent}
         kept = Record(**{label: state for label, state in states.items() if state is not None})
-        parcel = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), kept, told)
-        return parcel, message.errors | {label: str(error) for label, error in faults.items()}
+        payload = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), kept, told)
+        return payload, message.errors | {label: str(error) for label, error in faults.items()}
 
     def _answer(self, label: str, part: Part, down: Record, trains: bool) -> dict[str, Tree]:
         answer: dict[str, Tree] = {}
@@ -116,9 +117,11 @@ class Trainer:
         """On the validation and the test rows; and what the method shows of this member, which is never sent."""
         down = self.protections.opened(label, part, down)
         state = self._slot.before = self._store.state(part.base, label)
-        portraits = Portraits(self.plans[label], self._holdings, lambda _: state, _downlink(down), part.done, sink)
+        diagnostics = ClientDiagnostics(
+            self.plans[label], self._client_data, lambda _: state, _downlink(down), part.done, sink
+        )
         splits: list[HeldOut] = ["val", "test"]
-        return self.workers[label].score(part.done, [0], _downlink(down), splits, portraits.add), portraits.pictures
+        return self.workers[label].score(part.done, [0], _downlink(down), splits, diagnostics.add), diagnostics.pictures
 
 
 def _downlink(down: Record) -> Downlink:

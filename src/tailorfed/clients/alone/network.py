@@ -1,0 +1,130 @@
+"""The network of a client's own search: a few step sizes on every fold, stopped when held-out rows no longer gain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor
+
+from tailorfed.clients.alone.rows import Fits, OwnRows
+from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.copies import Copies
+from tailorfed.core.operations import count_operations
+from tailorfed.core.plan import Plan
+from tailorfed.core.training import Training
+from tailorfed.execute.job import Executor
+from tailorfed.methods.auto.budget import PARTS
+from tailorfed.models.custom_model import OwnArchitecture
+
+_EPOCHS_PER_CHECK = 3
+_FEWEST_CHECKS = 6
+_MOST_CHECKS = 30
+_PATIENCE = 3
+_HALF_STEP_CHECK = 10
+_PACES = (1.0, 3.0, 0.3)  # times the run's step size, for a model of the user's choice
+_FOLD_WORK, _MOST_WORK = 1e9, 4e12  # operations: in an epoch of all folds, and in all of one client's training
+_FEWEST_ROWS = 30  # with fewer, the default network adds nothing to the other learners
+
+
+@dataclass
+class _Trial:
+    """One step size on one client."""
+
+    client: int
+    pace: float
+    most_checks: int
+    vectors: Tensor  # the fit on all rows, and then each fold's
+    losses: list[float] = field(default_factory=list)
+    is_over: bool = False
+
+
+@dataclass
+class _Record:
+    """One client's checks, of all step sizes."""
+
+    held_out: list[np.ndarray] = field(default_factory=list)
+    least_loss: float = np.inf
+    best: Tensor | None = None
+
+
+class NetworkSearch:
+    def __init__(self, plan: Plan, own: OwnArchitecture, client_data: ClientData, executor: Executor) -> None:
+        training = replace(plan.training, epochs=_EPOCHS_PER_CHECK, steps=None)
+        if own.tries_all:  # inputs are standardized, so one setting serves, and it owes nothing to other clients
+            training = Training(0.003, 32, _EPOCHS_PER_CHECK, optimizer="adam", weight_decay=1e-3, seed=training.seed)
+        self.training = training
+        self._tries_all = own.tries_all
+        model = own.network
+        self._copies = Copies(replace(plan, training=training), model, client_data, executor)
+        forward = count_operations(partial(model.outputs, model.initial, model.example))
+        self._operations = max(3 * forward / len(model.example), 1)  # of a step, for each row
+
+    @property
+    def clients_at_once(self) -> int:
+        return max(self._copies.at_once // (PARTS + 1), 1)
+
+    def folds_for(self, rows: int) -> int:
+        """As many as a client with so many rows can afford."""
+        return int(np.clip(_FOLD_WORK / max(rows * self._operations, 1), 1, PARTS))
+
+    def fits(self, lanes: ClientData, rows: dict[int, OwnRows], folds: dict[int, int]) -> dict[int, Fits]:
+        """`lanes` has each client's fits as `Folds` lays them out. Clients whose network diverged are left out."""
+        self._copies.hold(lanes)
+        trials = [trial for client, own in rows.items() for trial in self._trials(client, len(own), folds[client])]
+        records = {client: _Record() for client in rows}
+        for check in range(1, _MOST_CHECKS + 1):
+            if trials := [trial for trial in trials if not trial.is_over]:
+                for trial, outputs in zip(trials, self._advance(trials, check), strict=True):
+                    _judge(trial, outputs, rows[trial.client], records[trial.client])
+        return {client: self._fits(record) for client, record in records.items() if record.best is not None}
+
+    def _trials(self, client: int, rows: int, folds: int) -> list[_Trial]:
+        if self._tries_all and rows < _FEWEST_ROWS:
+            return []
+        paces = _PACES[:1] if self._tries_all else _PACES if folds == PARTS else _PACES[:2]
+        work = _EPOCHS_PER_CHECK * rows * self._operations * (folds + 1) * len(paces)
+        checks = int(np.clip(_MOST_WORK / work, _FEWEST_CHECKS, _MOST_CHECKS))
+        return [_Trial(client, pace, checks, self._copies.packing.first.expand(folds + 1, -1)) for pace in paces]
+
+    def _advance(self, trials: Sequence[_Trial], check: int) -> list[np.ndarray | None]:
+        """Trains until the next check. Returns each trial's held-out outputs, or None where it diverged."""
+        counts = [len(trial.vectors) for trial in trials]
+        lanes = np.concatenate([trial.client * (PARTS + 1) + np.arange(len(trial.vectors)) for trial in trials])
+        rates = np.repeat([trial.pace for trial in trials], counts) * self.training.lr / (1 + check / _HALF_STEP_CHECK)
+        vectors = self._copies.trained(check, lanes, torch.cat([trial.vectors for trial in trials]), rates)
+        outputs = self._copies.outputs(lanes, vectors, "val")
+        are_finite = self._copies.are_finite(vectors)
+        found = []
+        for trial, end, count in zip(trials, np.cumsum(counts).tolist(), counts, strict=True):
+            own = slice(end - count, end)
+            trial.vectors = vectors[own]
+            held_out = np.concatenate(outputs[own])
+            found.append(held_out if are_finite[own].all() and np.isfinite(held_out).all() else None)
+        return found
+
+    def _fits(self, record: _Record) -> Fits:
+        """Only the best check's weights were kept. It is the setting that all held-out rows choose."""
+        assert record.best is not None
+        weights = {name: tensor.numpy(force=True) for name, tensor in self._copies.weights(record.best).items()}
+        return Fits(np.stack(record.held_out), lambda _: weights)
+
+
+def _judge(trial: _Trial, outputs: np.ndarray | None, rows: OwnRows, record: _Record) -> None:
+    if outputs is None or not len(outputs):
+        trial.is_over = True
+        return
+    held_out = softmax(outputs, axis=1) if rows.classes else outputs
+    loss = float(np.square(held_out - rows.truth[: len(held_out)]).sum())
+    trial.losses.append(loss)
+    record.held_out.append(held_out)
+    if loss < record.least_loss:
+        record.least_loss = loss
+        record.best = trial.vectors[0].clone()
+    recent = trial.losses[-_PATIENCE:]
+    earlier = trial.losses[:-_PATIENCE]
+    trial.is_over = len(trial.losses) == trial.most_checks or min(recent) > 0.995 * min(earlier, default=np.inf)

@@ -1,0 +1,133 @@
+"""One client's rows as its own search sees them: scaled by their own statistics, and cut into folds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from tailorfed.core.people import FEWEST_PEOPLE, are_enough
+from tailorfed.data.wild_targets import tamed
+from tailorfed.models.custom_model import CLIP, LEAST_VOTE
+
+_VOTE_SHARPNESS = (1.0, 1.4, 2.0, 3.0, 4.5)
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Fits:
+    """One learner at several settings, the most cautious first."""
+
+    held_out: np.ndarray  # [settings, rows, outputs]: probabilities or the target, from the fit that lacked the row
+    weights: Callable[[int], Arrays]  # of the final model at a setting
+
+    def losses(self, rows: OwnRows, count: int) -> np.ndarray:
+        """[settings, rows]: the squared error of each of the first `count` rows."""
+        return np.stack([np.square(own[:count] - rows.truth[:count]).sum(axis=1) for own in self.held_out])
+
+
+class OwnRows:
+    """The rows lie fold after fold. `people` numbers them from 0."""
+
+    def __init__(self, x: np.ndarray, y: np.ndarray, people: np.ndarray, fold: np.ndarray, classes: int) -> None:
+        """`classes` is 0 for regression."""
+        self.x = x
+        self.fold = fold
+        self.classes = classes
+        self.has_one_unit = x.ndim > 2  # as pixels have. A scale for each would magnify those that hardly vary.
+        self.people = np.unique(people, return_inverse=True)[1]
+        self.people_count = int(self.people.max()) + 1
+        self.fewest_people = FEWEST_PEOPLE if self.people_count > 1 else 1  # a client may itself be one person
+        self.shift = 0.0
+        self.scale = 1.0
+        if classes:
+            self.y = y
+            self.truth = np.eye(classes)[y]
+        else:
+            values = tamed(y).astype(np.float64)
+            self.shift = float(values.mean())
+            self.scale = float(values.std())
+            self.y = (values - self.shift) / (self.scale or 1)
+            self.truth = self.y[:, None]
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def folds(self) -> list[np.ndarray]:
+        """The rows of each fold that has any."""
+        return [np.flatnonzero(self.fold == number) for number in np.unique(self.fold)]
+
+    @cached_property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """The center and the inverse scale of each input. Both are 0 for an input that too few people set."""
+        x = self.x.reshape(len(self), -1).astype(np.float64)
+        is_used = are_enough(x != np.median(x, axis=0), self.people)
+        spread = x.std(axis=0)
+        if self.has_one_unit and is_used.any():
+            spread[:] = np.sqrt(np.square(spread[is_used]).mean())
+        inverse_scale = is_used / np.where(is_used, spread, 1)
+        return (is_used * x.mean(axis=0)).astype(self.x.dtype), inverse_scale.astype(self.x.dtype)
+
+    @cached_property
+    def standardized(self) -> np.ndarray:
+        center, inverse_scale = self.scaling
+        return ((self.x.reshape(len(self), -1) - center) * inverse_scale).clip(-CLIP, CLIP)
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        return np.flatnonzero(self.scaling[1])
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        """The standardized inputs that are used."""
+        return np.ascontiguousarray(self.standardized[:, self.used], dtype=np.float32)
+
+    @cached_property
+    def weightings(self) -> list[np.ndarray]:
+        """Factors for `inputs`: equal spreads, and equal ranges, which suits rare categories."""
+        even = np.ones(len(self.used), np.float32)
+        if self.has_one_unit:
+            return [even]
+        ordered = np.sort(self.x.reshape(len(self), -1)[:, self.used], axis=0).astype(np.float64)
+        ranges = ordered[-FEWEST_PEOPLE:].mean(axis=0) - ordered[:FEWEST_PEOPLE].mean(axis=0)
+        by_range = 1 / (ranges * self.scaling[1][self.used]).clip(1)
+        by_range /= np.sqrt(np.mean(by_range**2))
+        return [even] if by_range.std() < 0.15 else [even, by_range.astype(np.float32)]
+
+    def widened(self, values: np.ndarray) -> np.ndarray:
+        """From a row for each input that is used to a row for each input."""
+        wide = np.zeros((len(self.scaling[1]), *values.shape[1:]))
+        wide[self.used] = values
+        return wide
+
+    def usual(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The mean target, or the shares of the classes with half a row added, spread over them all."""
+        truth = self.truth[rows]
+        if self.classes:
+            return (truth.sum(axis=0) + 0.5 / self.classes) / (len(truth) + 0.5)
+        return truth.sum(axis=0) / max(len(truth), 1)
+
+
+def constant_fits(rows: OwnRows) -> Fits:
+    held_out = np.zeros_like(rows.truth)
+    for fold in rows.folds:
+        held_out[fold] = rows.usual(rows.fold != rows.fold[fold[0]])
+    return Fits(held_out[None], lambda _: {"value": np.log(rows.usual()) if rows.classes else rows.usual()})
+
+
+def calibrated(rows: OwnRows, fits: Fits) -> Fits:
+    """For a learner that gives votes for the classes: each setting at each of several sharpnesses."""
+    if not rows.classes:
+        return fits
+    logits = np.log(fits.held_out.clip(LEAST_VOTE)).astype(np.float32)
+    held_out = np.stack([softmax(sharpness * logits, axis=2) for sharpness in _VOTE_SHARPNESS], axis=1)
+
+    def weights(setting: int) -> Arrays:
+        inner, sharpness = divmod(setting, len(_VOTE_SHARPNESS))
+        return {**fits.weights(inner), "sharpness": np.array(_VOTE_SHARPNESS[sharpness])}
+
+    return Fits(held_out.reshape(-1, *rows.truth.shape), weights)

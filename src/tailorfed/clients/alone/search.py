@@ -1,0 +1,188 @@
+"""The best model that a client can make from its own training and validation rows, by cross-validation."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from tailorfed.clients.alone import ridge, trees
+from tailorfed.clients.alone.choosing import choose
+from tailorfed.clients.alone.network import NetworkSearch
+from tailorfed.clients.alone.rows import Fits, OwnRows, constant_fits
+from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.copies import only_clients
+from tailorfed.clients.search.folds import Folds
+from tailorfed.core import keys
+from tailorfed.core.batch import Examples
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.tree import size_in_bytes
+from tailorfed.core.weights import Weights
+from tailorfed.execute.job import Executor
+from tailorfed.methods.auto.budget import PARTS
+from tailorfed.models.custom_model import NETWORK, OwnArchitecture
+
+_MOST_WAITING_BYTES = 512 * 2**20
+_MOST_OUTPUTS, _MOST_KERNEL_OUTPUTS = 2_000_000, 300_000  # a client's rows times the classes
+_MOST_KERNEL_ROWS = 30_000
+_LARGEST_MATRIX = 3072
+
+
+class _Handover:
+    """`local` and `auto` need the same search. Whichever comes first in a process leaves its results for the other."""
+
+    def __init__(self) -> None:
+        self._setup = b""
+        self._bytes = 0
+        self._waiting: dict[bytes, Record] = {}
+
+    def take(self, setup: bytes, rows: bytes) -> Record | None:
+        found = self._waiting.pop(setup + rows, None)
+        self._bytes -= size_in_bytes(found) if found else 0
+        return found
+
+    def leave(self, setup: bytes, rows: bytes, found: Record) -> None:
+        if setup != self._setup:
+            self._setup = setup
+            self._bytes = 0
+            self._waiting = {}
+        if self._bytes < _MOST_WAITING_BYTES:
+            self._waiting[setup + rows] = found
+            self._bytes += size_in_bytes(found)
+
+
+_HANDOVER = _Handover()
+
+
+class OwnSearch:
+    """What it finds for a client follows from that client's rows, its name and the seed."""
+
+    def __init__(self, plan: Plan, own: OwnArchitecture, client_data: ClientData, executor: Executor) -> None:
+        self._own = own
+        self._client_data = client_data
+        self._problem = plan.problem
+        self._seed = plan.training.seed
+        self._classes = plan.problem.outputs if plan.problem.task == "classification" else 0
+        self._network = NetworkSearch(plan, own, client_data, executor)
+        network = own.network
+        tensors = [*own.initial.values(), network.outputs(network.initial, network.example)]
+        described = (network.module(), self._network.training, self._classes, type(executor), network.example.device)
+        self._setup = _digest(described, (tensor.numpy(force=True) for tensor in tensors))
+
+    def run(self, clients: Sequence[int], least_folds: int = 1) -> list[Record]:
+        """For each client: `weights`, those of the architecture's that it has set, and `held_out` predictions.
+
+        These are probabilities or the target, for the rows of at least the first `least_folds` parts of `Folds`.
+        """
+        at_once = self._network.clients_at_once
+        found = []
+        with threadpool_limits(1, "blas"):  # sums in another order would change the choices
+            for start in range(0, len(clients), at_once):
+                found += self._run_wave(np.array(clients[start : start + at_once]), least_folds)
+        return found
+
+    def _run_wave(self, clients: np.ndarray, least_folds: int) -> list[Record]:
+        client_data = only_clients(self._client_data, clients)
+        folds = Folds(client_data, PARTS, self._seed, self._problem.in_order)
+        rows = {at: self._rows(folds, at) for at in np.flatnonzero(folds.held_out.sizes).tolist()}
+        network_folds = {at: max(self._network.folds_for(len(own)), least_folds) for at, own in rows.items()}
+        digests = {
+            at: _digest((client_data.clients[at], network_folds[at]), [own.x, own.truth, own.people, own.fold])
+            + _digest((own.shift, own.scale), [])
+            for at, own in rows.items()
+        }
+        found = {at: left for at in rows if (left := _HANDOVER.take(self._setup, digests[at]))}
+        rows = {at: own for at, own in rows.items() if at not in found}
+        searchable = {at: own for at, own in rows.items() if self._can_search(own)}
+        networks = self._network.fits(self._scaled_lanes(folds, searchable), searchable, network_folds)
+        for at, own in rows.items():
+            fits = {"constant": constant_fits(own)}
+            if at in searchable and self._own.tries_all:
+                fits |= self._classical_fits(own, client_data.clients[at])
+            if at in networks:
+                fits[NETWORK] = networks[at]
+            found[at] = self._blend(own, fits)
+            _HANDOVER.leave(self._setup, digests[at], found[at])
+        return [found.get(at) or self._without_rows() for at in range(len(clients))]
+
+    def _rows(self, folds: Folds, at: int) -> OwnRows:
+        held = folds.held_out
+        x, y = (part.numpy(force=True) for part in held.of(at))
+        own = slice(held.starts[at], held.starts[at] + held.sizes[at])
+        people = np.arange(len(y)) if held.people is None else held.people[own]
+        sizes = folds.lanes.val.sizes[at * folds.fits + 1 : (at + 1) * folds.fits]
+        return OwnRows(x, y, people, np.repeat(np.arange(PARTS), sizes), self._classes)
+
+    def _can_search(self, rows: OwnRows) -> bool:
+        has_inputs = not self._own.scales_inputs or len(rows.used) > 0
+        return has_inputs and len(rows.folds) > 1 and rows.y.min() < rows.y.max()
+
+    def _scaled_lanes(self, folds: Folds, rows: dict[int, OwnRows]) -> ClientData:
+        """`Folds` has copied the rows, but `rows` are views of that copy, so scaling takes another."""
+        x, y = folds.held_out.examples
+        x = x.clone() if self._own.scales_inputs else x
+        y = y.clone()
+        starts = np.append(folds.held_out.starts, len(y))
+        for at, own in rows.items():
+            stretch = slice(starts[at], starts[at + 1])
+            again = np.arange(starts[at + 1] - starts[at]) % len(own)
+            y[stretch] = y.new_tensor(own.y[again])
+            if self._own.scales_inputs:
+                x[stretch] = x.new_tensor(own.standardized[again]).view_as(x[stretch])
+        train, val = (replace(split, examples=Examples(x, y)) for split in (folds.lanes.train, folds.lanes.val))
+        return replace(folds.lanes, train=train, val=val)
+
+    def _classical_fits(self, rows: OwnRows, name: str) -> dict[str, Fits]:
+        """Those that fit into memory and time. The rest of a very large client's search is the network's."""
+        fits: dict[str, Fits] = {}
+        if rows.truth.size > _MOST_OUTPUTS:
+            return fits
+        if min(rows.inputs.shape) <= _LARGEST_MATRIX:
+            fits["linear"] = ridge.linear_fits(rows)
+        if len(rows) <= _MOST_KERNEL_ROWS and rows.truth.size <= _MOST_KERNEL_OUTPUTS:
+            frequencies = self._own.initial["models.kernel.frequencies"].numpy(force=True)
+            fits["kernel"] = ridge.kernel_fits(rows, frequencies)
+        if trees.can_grow_trees(rows):
+            random = keys.generator(self._seed, "trees", name)
+            fits["forest"] = trees.forest_fits(rows, random)
+            least_loss = min(own.losses(rows, len(rows)).sum(axis=1).min() for own in fits.values())
+            fits["boosting"] = trees.boosting_fits(rows, random, least_loss)
+        return fits
+
+    def _blend(self, rows: OwnRows, fits: dict[str, Fits]) -> Record:
+        choice, held_out = choose(rows, fits)
+        values: dict[str, object] = {"shares": [choice.shares.get(name, 0) for name in self._own.members]}
+        for name, setting in choice.settings.items():
+            values |= {f"models.{name}.{key}": own for key, own in fits[name].weights(setting).items()}
+        if self._own.scales_inputs:
+            center, inverse_scale = (own.reshape(rows.x.shape[1:]) for own in rows.scaling)
+            values |= {"center": center, "inverse_scale": inverse_scale}
+        if rows.classes:
+            values |= {"sharpness": choice.sharpness, "smoothing": choice.smoothing}
+        else:
+            values |= {"target_shift": rows.shift, "target_scale": rows.scale}
+            held_out = rows.shift + rows.scale * held_out
+        return self._result(values, held_out)
+
+    def _without_rows(self) -> Record:
+        shares = [float(name == "constant") for name in self._own.members]
+        return self._result({"shares": shares}, np.zeros((0, self._problem.outputs)))
+
+    def _result(self, values: dict[str, object], held_out: np.ndarray) -> Record:
+        def like(name: str, value: object) -> torch.Tensor:
+            return self._own.initial[name].new_tensor(np.array(value, order="C"))
+
+        weights = Weights({name: like(name, value) for name, value in values.items()})
+        return Record(weights=weights, held_out=like("shares", held_out))
+
+
+def _digest(described: object, arrays: Iterable[np.ndarray]) -> bytes:
+    digest = hashlib.sha256(repr(described).encode())
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.digest()

@@ -1,0 +1,211 @@
+"""A forest and boosted trees from scikit-learn's single trees, in a form that describes no fewer than 5 people.
+
+Thresholds lie on a fixed grid, so none is anybody's value. Each tree lacks one fold, and the final model has them all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+from tailorfed.clients.alone.rows import Arrays, Fits, OwnRows, calibrated
+from tailorfed.core.people import FEWEST_PEOPLE
+from tailorfed.models.custom_model import BOOSTING_DEPTH, FOREST_DEPTH
+
+_STEPS_PER_UNIT, _KNEE = 16, 0.5  # the grid is finest within the knee, in standard deviations
+_TREES_PER_FOLD, _ROWS_PER_TREE = (6, 16), 15  # with few rows, the trees of a fold are much alike
+_MOST_ROWS, _MOST_INPUTS = 4000, 32  # that one tree looks at, and one split
+_MOST_LEAVES = 200
+_RATE = 0.15
+_LEAF_PENALTY = 1.0
+_ROUNDS_PER_CHECK = 4
+_MOST_CHECKS = 30
+_PATIENCE = 2
+_FORESIGHT = 2
+_NEAR = 1.15
+_BOOSTED_DEPTHS, _BOOSTED_LEAVES = (2, BOOSTING_DEPTH), 24  # depths take turns, for additive effects and the others
+
+
+@dataclass
+class _Tree:
+    features: np.ndarray  # among the inputs that are used
+    thresholds: np.ndarray  # in steps of the grid
+    left: np.ndarray  # a leaf is its own child
+    right: np.ndarray
+    leaf_of: np.ndarray  # for each of the client's rows
+
+    def sums(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """[nodes, columns]: the sum of `values` over those of `rows` that end in each node."""
+        leaves = self.leaf_of[rows]
+        return np.column_stack([np.bincount(leaves, column, len(self.left)) for column in values.T])
+
+
+class _Grower:
+    def __init__(self, rows: OwnRows, random: np.random.Generator) -> None:
+        self._rows = rows
+        self._random = random
+        self._state = np.random.RandomState(random.integers(2**31))
+        self._x = np.round(_STEPS_PER_UNIT * np.arcsinh(rows.inputs / _KNEE)).astype(np.float32)
+        self._rows_each = len(rows) / rows.people_count if rows.people_count > FEWEST_PEOPLE else 1
+
+    def some(self, among: np.ndarray, share: float) -> np.ndarray:
+        return np.sort(self._random.permutation(among)[: min(int(np.ceil(share * len(among))), _MOST_ROWS)])
+
+    def grow(self, among: np.ndarray, targets: np.ndarray, depth: int, leaves: int, inputs: float) -> _Tree:
+        """Fits `targets` on the rows `among`. A split looks at the share `inputs` of the inputs."""
+        from sklearn import config_context
+        from sklearn.tree import DecisionTreeRegressor
+
+        # With several rows for each person, a larger leaf is likelier to have enough people.
+        least = max(round(FEWEST_PEOPLE * min(self._rows_each, 2)), len(among) // _MOST_LEAVES)
+        tree = DecisionTreeRegressor(
+            max_depth=depth,
+            min_samples_leaf=least,
+            max_leaf_nodes=leaves if leaves < min(2**depth, len(among) // least) else None,
+            max_features=min(int(np.ceil(inputs * self._x.shape[1])), _MOST_INPUTS),
+            random_state=self._state,
+        )
+        with config_context(skip_parameter_validation=True):
+            fitted = tree.fit(self._x[among], targets, check_input=False).tree_
+        nodes = np.arange(fitted.node_count)
+        is_leaf = fitted.children_left < 0
+        grown = _Tree(
+            np.where(is_leaf, 0, fitted.feature),
+            np.where(is_leaf, 0, np.floor(fitted.threshold) + 0.5),
+            np.where(is_leaf, nodes, fitted.children_left),
+            np.where(is_leaf, nodes, fitted.children_right),
+            fitted.apply(self._x),
+        )
+        if self._rows.people_count < len(self._rows):
+            self._skip_small_nodes(grown, fitted.decision_path(self._x[among]), among, fitted.max_depth)
+        return grown
+
+    def _skip_small_nodes(self, tree: _Tree, paths: sparse.csr_matrix, among: np.ndarray, depth: int) -> None:
+        """Takes away each split that leaves too few people on one side. Its rows all go to the other side, if any."""
+        people = np.repeat(self._rows.people[among], np.diff(paths.indptr))
+        pairs = np.unique(paths.indices * self._rows.people_count + people)
+        is_small = np.bincount(pairs // self._rows.people_count, minlength=len(tree.left)) < self._rows.fewest_people
+        if not is_small.any():
+            return
+        nodes = np.arange(len(tree.left))
+        small_left = is_small[tree.left]
+        small_right = is_small[tree.right]
+        is_skipped = small_left | small_right
+        only_child = np.where(small_left & small_right, nodes, np.where(small_left, tree.right, tree.left))
+        tree.left, tree.right = (np.where(is_skipped, only_child, side) for side in (tree.left, tree.right))
+        tree.features = tree.features * ~is_skipped
+        tree.thresholds = tree.thresholds * ~is_skipped
+        rows = np.arange(len(self._x))
+        at = np.zeros(len(self._x), np.int64)
+        for _ in range(depth):
+            at = np.where(self._x[rows, tree.features[at]] <= tree.thresholds[at], tree.left[at], tree.right[at])
+        tree.leaf_of = at
+
+
+def _joined(rows: OwnRows, trees: Sequence[_Tree], values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """As `Trees` holds them."""
+    sizes = [len(tree.left) for tree in trees]
+    roots = np.cumsum(sizes) - sizes
+    thresholds = np.concatenate([tree.thresholds for tree in trees])
+    return {
+        "roots": roots,
+        "features": rows.used[np.concatenate([tree.features for tree in trees])],
+        "thresholds": _KNEE * np.sinh(thresholds / _STEPS_PER_UNIT),
+        "left": np.concatenate([tree.left + root for tree, root in zip(trees, roots, strict=True)]),
+        "right": np.concatenate([tree.right + root for tree, root in zip(trees, roots, strict=True)]),
+        "values": np.concatenate(values),
+    }
+
+
+def can_grow_trees(rows: OwnRows) -> bool:
+    """Whether each fold leaves enough rows for a few leaves, and enough people for one."""
+    for fold in rows.folds:
+        people = np.delete(rows.people, fold)
+        if len(people) < 6 * FEWEST_PEOPLE or len(np.unique(people)) < rows.fewest_people:
+            return False
+    return True
+
+
+def _columns(rows: OwnRows) -> np.ndarray:
+    """The outputs that decide a split. Of two classes, one says it all."""
+    held = np.unique(rows.y) if rows.classes else np.zeros(1, np.int64)
+    return held[1:] if len(held) == 2 else held
+
+
+def forest_fits(rows: OwnRows, random: np.random.Generator) -> Fits:
+    grower = _Grower(rows, random)
+    columns = _columns(rows)
+    counted = np.column_stack([rows.truth, np.ones(len(rows))])
+    count = int(np.clip(len(rows) // _ROWS_PER_TREE, *_TREES_PER_FOLD))
+    held_out = np.zeros_like(rows.truth)
+    trees = []
+    values = []
+    for fold in rows.folds:
+        others = np.delete(np.arange(len(rows)), fold)
+        for _ in range(count):
+            among = grower.some(others, 0.85)
+            tree = grower.grow(among, rows.truth[among][:, columns], FOREST_DEPTH, _MOST_LEAVES, 0.3)
+            sums = tree.sums(others, counted[others])
+            means = sums[:, :-1] / sums[:, -1:].clip(1)
+            held_out[fold] += means[tree.leaf_of[fold]] / count
+            trees.append(tree)
+            values.append(means / (count * len(rows.folds)))
+    return calibrated(rows, Fits(held_out[None], lambda _: _joined(rows, trees, values)))
+
+
+def _is_over(losses: Sequence[float], rival_loss: float) -> bool:
+    if len(losses) <= _PATIENCE:
+        return False
+    recent = min(losses[-_PATIENCE:])
+    earlier = min(losses[:-_PATIENCE])
+    return recent > 0.998 * earlier or recent - _FORESIGHT * (earlier - recent) > _NEAR * rival_loss
+
+
+def boosting_fits(rows: OwnRows, random: np.random.Generator, rival_loss: float = np.inf) -> Fits:
+    """Newton boosting, with one tree for all classes in each round. A setting is a number of rounds.
+
+    It gives up once its gains are too small to bring it near `rival_loss`, another learner's summed squared error.
+    """
+    grower = _Grower(rows, random)
+    columns = _columns(rows)
+    others = [np.delete(np.arange(len(rows)), fold) for fold in rows.folds]
+    starts = np.array([np.log(rows.usual(own)) if rows.classes else rows.usual(own) for own in others])
+    outputs = np.repeat(starts[:, None], len(rows), axis=1)  # [folds, rows, outputs]
+    # Two classes' logits move apart, so each takes half of the step.
+    rate = _RATE / 2 if rows.classes and len(columns) == 1 else _RATE
+    trees = []
+    values = []
+    checks = []
+    losses = []
+
+    def predicted(outputs: np.ndarray) -> np.ndarray:
+        return softmax(outputs, axis=-1) if rows.classes else outputs
+
+    for round in range(_MOST_CHECKS * _ROUNDS_PER_CHECK):
+        for own, output in zip(others, outputs, strict=True):
+            among = grower.some(own, 0.8)
+            now = predicted(output[own])
+            errors = rows.truth[own] - now
+            depth = _BOOSTED_DEPTHS[round % len(_BOOSTED_DEPTHS)]
+            tree = grower.grow(among, errors[np.searchsorted(own, among)][:, columns], depth, _BOOSTED_LEAVES, 0.5)
+            curvature = now * (1 - now) if rows.classes else np.ones_like(now)
+            value = rate * tree.sums(own, errors) / (tree.sums(own, curvature) + _LEAF_PENALTY)
+            output += value[tree.leaf_of]
+            trees.append(tree)
+            values.append(value / len(others))
+        if (round + 1) % _ROUNDS_PER_CHECK == 0:
+            held_out = np.concatenate([output[fold] for fold, output in zip(rows.folds, outputs, strict=True)])
+            checks.append(predicted(held_out))
+            losses.append(np.square(checks[-1] - rows.truth).sum())
+            if _is_over(losses, rival_loss):
+                break
+
+    def weights(check: int) -> Arrays:
+        count = (check + 1) * _ROUNDS_PER_CHECK * len(others)
+        return _joined(rows, trees[:count], values[:count]) | {"bias": starts.mean(axis=0)}
+
+    return Fits(np.stack(checks), weights)

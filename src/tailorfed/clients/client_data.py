@@ -1,0 +1,77 @@
+"""Clients' rows as tensors on the device that trains them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from tailorfed.core.batch import Examples
+from tailorfed.data.federation import Federation, Rows
+
+
+@dataclass(frozen=True)
+class Split:
+    examples: Examples
+    starts: np.ndarray  # each client's first row
+    sizes: np.ndarray
+    people: np.ndarray | None = None  # for each of the examples, as in `Rows`
+
+    def of(self, client: int) -> Examples:
+        rows = slice(self.starts[client], self.starts[client] + self.sizes[client])
+        return Examples(self.examples.x[rows], self.examples.y[rows])
+
+
+@dataclass(frozen=True)
+class ClientData:
+    clients: tuple[str, ...]
+    train: Split
+    val: Split
+    test: Split
+    public: Examples | None
+
+    def repeated(self, times: int) -> ClientData:
+        """Every client several times over, without copying a row."""
+        splits = (self.train, self.val, self.test)
+        train, val, test = (
+            Split(own.examples, np.tile(own.starts, times), np.tile(own.sizes, times), own.people) for own in splits
+        )
+        return ClientData(self.clients * times, train, val, test, self.public)
+
+    def training_on(self, clients: Sequence[int], rows: Sequence[Examples]) -> ClientData:
+        """With other training rows for these clients, and none for the rest. Held-out rows stay as they are."""
+        starts = np.zeros_like(self.train.starts)
+        sizes = np.zeros_like(self.train.sizes)
+        chosen = list(clients)
+        sizes[chosen] = [len(own.y) for own in rows]
+        starts[chosen] = np.cumsum(sizes[chosen]) - sizes[chosen]
+        return replace(self, train=Split(Examples(*map(torch.cat, zip(*rows, strict=True))), starts, sizes))
+
+    def pooled(self) -> ClientData:
+        """Every client with the training rows of all, in the order of their owners' names."""
+        by_name = sorted(range(len(self.clients)), key=self.clients.__getitem__)
+        train = self.training_on(by_name, list(map(self.train.of, by_name))).train
+        everyone = np.ones_like(train.sizes)
+        return replace(self, train=Split(train.examples, 0 * everyone, len(train.examples.y) * everyone))
+
+
+PublicRows = tuple[np.ndarray, np.ndarray | None]
+
+
+def hold(federation: Federation, public: PublicRows | None, device: torch.device | str = "cpu") -> ClientData:
+    def examples(x: np.ndarray, y: np.ndarray) -> Examples:
+        # np.require copies only what PyTorch could not share: read-only or scattered memory.
+        return Examples(*(torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device) for array in (x, y)))
+
+    def split(rows: Rows) -> Split:
+        return Split(examples(rows.x, rows.y), rows.offsets[:-1], rows.sizes, rows.people)
+
+    shared = None
+    if public is not None:
+        x, y = public
+        shared = examples(x, np.zeros(len(x), federation.train.y.dtype) if y is None else y)
+    return ClientData(
+        federation.clients, split(federation.train), split(federation.val), split(federation.test), shared
+    )

@@ -1,0 +1,99 @@
+"""What a method shows of each client, from its final model and its training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.contract import Downlink, ModelSink
+from tailorfed.clients.faults import NOT_THE_METHODS, method_error
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.method import Method, overrides
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.search import BLEND
+from tailorfed.core.stack import Stack
+from tailorfed.core.weights import Weights
+from tailorfed.methods.auto.method import Auto, field_of
+
+_MOST_PICTURED = 6  # clients
+
+
+def shows_clients(method: Method) -> bool:
+    return isinstance(method, Auto) or overrides(method, "client_numbers") or overrides(method, "client_images")
+
+
+class ClientDiagnostics:
+    """A sink for final models, which passes them on to `sink`. It fills `pictures` as an `Outcome` holds them."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        client_data: ClientData,
+        state_of: Callable[[int], Record | None],
+        downlink: Downlink,
+        round: int,
+        sink: ModelSink,
+    ) -> None:
+        self._plan = plan
+        self._client_data = client_data
+        self._state_of = state_of
+        self._downlink = downlink
+        self._round = round
+        self._sink = sink
+        with_rows = np.flatnonzero(client_data.train.sizes)
+        spread = np.linspace(0, len(with_rows) - 1, min(len(with_rows), _MOST_PICTURED))
+        self._pictured = set(with_rows[spread.round().astype(int)].tolist())
+        self.pictures: dict[str, np.ndarray] = {}
+
+    def add(self, client: int, weights: Weights) -> None:
+        self._sink(client, weights)
+        if isinstance(self._plan.method, Auto):
+            self._note_blend(client, weights["shares"].tolist())
+            return
+        if not shows_clients(self._plan.method) or not self._client_data.train.sizes[client]:
+            return
+        try:
+            self._draw(client, weights)
+        except NOT_THE_METHODS:
+            raise
+        except Exception as error:
+            raise method_error(self._plan.method.name, self._client_data.clients[client], self._round, error) from error
+
+    def _note_blend(self, client: int, shares: list[float]) -> None:
+        if not self.pictures:  # a member has no server to ask, but the message tells as much
+            told = self._plan.method.pictures(self._downlink.shared, self._plan.server_context(self._round))
+            self.pictures = {name: own.float().numpy(force=True) for name, own in told.items()}
+        for candidate, share in zip(field_of(self._plan.models[0]).candidates, shares, strict=True):
+            self.pictures.setdefault(BLEND + candidate.words, np.zeros(len(self._client_data.clients)))[client] = share
+
+    def _draw(self, client: int, weights: Weights) -> None:
+        plan = self._plan
+        held = self._client_data
+        method = self._plan.method
+        shared = StepContext(plan.models[plan.model_of[client]], plan.training, plan.problem)
+
+        def context(round: int) -> ClientContext:
+            return ClientContext(shared, held.clients[client], round, held.train.of(client), held.public)
+
+        net = shared.net(weights)
+        c = context(self._round)
+        state = self._state_of(client) or method.init_client(context(0))
+        down = self._downlink.shared.but(**vars(Stack.along_first_axis(self._downlink.each([client]), 1).row(0)))
+        with torch.no_grad():
+            numbers = method.client_numbers(net, state, down, c)
+            images = method.client_images(net, c) if client in self._pictured else {}
+        for name in [*numbers, *images]:
+            if name not in method.shows:
+                raise TypeError(f"it shows {name!r}, which `shows` does not describe")
+        for name, number in numbers.items():
+            if name not in self.pictures:
+                self.pictures[name] = np.full(len(held.clients), np.nan)
+            self.pictures[name][client] = float(number)
+        for name, strip in images.items():
+            if strip.dim() != 4 or strip.shape[1] not in (1, 3):
+                raise TypeError(f"the images {name!r} must be [images, 1 or 3, height, width], not {list(strip.shape)}")
+            self.pictures[f"{name}/{client}"] = (255 * strip.clamp(0, 1)).round().byte().numpy(force=True)

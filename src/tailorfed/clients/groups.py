@@ -1,0 +1,88 @@
+"""Clients that a method's functions cannot tell apart, so that one call serves them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.faults import NOT_THE_METHODS, MethodError, method_error
+from tailorfed.core.batch import Examples
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.people import people_among
+from tailorfed.core.phase import Phase
+from tailorfed.core.stack import Stack
+
+
+@dataclass(frozen=True)
+class Group:
+    clients: Sequence[int]
+    context: StepContext
+    records: dict[str, Stack]  # "down", and as the round goes on "state", "work" and "reply"
+    phases: Sequence[Phase] = field(default=())
+
+    def having(self, **records: Stack) -> Group:
+        return replace(self, records=self.records | records)
+
+    def select(self, lanes: Sequence[int]) -> Group:
+        records = {name: stack.select(lanes) for name, stack in self.records.items()}
+        return replace(self, clients=[self.clients[lane] for lane in lanes], records=records)
+
+
+class _OneClientNeededError(BaseException):
+    """Not an `Exception`, so that a method's own handler does not swallow it."""
+
+
+class _GroupContext(ClientContext):
+    """Whatever would tell its clients apart makes the call go one client at a time."""
+
+    def __init__(self, shared: StepContext, round: int, public: Examples | None) -> None:
+        StepContext.__init__(self, shared.model, shared.training, shared.problem)
+        self.round = round
+        self._public = public
+
+    def _refuse(self, *_: object) -> None:
+        raise _OneClientNeededError
+
+    client = train = are_enough_people = outputs = forward = grad = hessian_times = property(_refuse)
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Calls a method's functions in one round, and says where they failed."""
+
+    method: str
+    client_data: ClientData
+    round: int
+
+    def each(self, groups: Sequence[Group], action: Callable[[Group, ClientContext], Group]) -> list[Group]:
+        """`action` on each group as a whole, or where that fails on its clients one by one."""
+        done = []
+        for group in groups:
+            if len(group.clients) == 1:
+                done.append(self._for_one(group, action))
+                continue
+            try:
+                done.append(action(group, _GroupContext(group.context, self.round, self.client_data.public)))
+            except (_OneClientNeededError, Exception):  # a real fault comes again, with its client's name
+                done += [self._for_one(group.select([lane]), action) for lane in range(len(group.clients))]
+        return done
+
+    def _for_one(self, group: Group, action: Callable[[Group, ClientContext], Group]) -> Group:
+        (client,) = group.clients
+        held = self.client_data
+        rows = held.train.of(client)
+        people = people_among(held.train.people, held.train.starts[client], held.train.sizes[client])
+        try:
+            return action(
+                group, ClientContext(group.context, held.clients[client], self.round, rows, held.public, people)
+            )
+        except NOT_THE_METHODS:
+            raise
+        except Exception as error:
+            raise self.failure(client, error) from error
+
+    def failure(self, client: int, cause: BaseException) -> MethodError:
+        error = method_error(self.method, self.client_data.clients[client], self.round, cause)
+        error.client = client
+        return error

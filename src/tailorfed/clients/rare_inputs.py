@@ -1,0 +1,33 @@
+"""Where the server sees each client's upload, an input that few of the client's people set takes no part in it.
+
+The weights of such an input move only with those people's rows. Over some rounds, least squares would give the rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tailorfed.clients.client_data import ClientData, Split
+from tailorfed.core.batch import Examples
+from tailorfed.core.people import are_enough, people_among
+
+
+def without_rare_inputs(client_data: ClientData) -> ClientData:
+    """Test rows stay as they are. Validation rows do not, since `auto` trains on them."""
+    train, val = (_with_own_inputs(split) for split in (client_data.train, client_data.val))
+    for client in np.flatnonzero(train.sizes).tolist():
+        x = train.of(client).x.numpy(force=True)
+        people = people_among(train.people, train.starts[client], len(x))
+        usual = np.median(x, axis=0)
+        rare = np.flatnonzero(~are_enough(x != usual, people))
+        # A tiny client's median is somebody's value. The encoder's 0 is everybody's.
+        instead = train.examples.x.new_tensor(np.where(are_enough(x == usual, people), usual, 0)[rare])
+        for split in (train, val):
+            split.of(client).x[:, rare] = instead
+    return replace(client_data, train=train, val=val)
+
+
+def _with_own_inputs(split: Split) -> Split:
+    return replace(split, examples=Examples(split.examples.x.clone(), split.examples.y))

@@ -1,0 +1,102 @@
+"""One family's candidates and fits, side by side in the lanes of the ordinary worker."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.clients.contract import HeldOut, States
+from tailorfed.clients.groups import Caller, Group
+from tailorfed.clients.search.folds import Folds
+from tailorfed.clients.variants import SETTINGS_FIELD, Variants
+from tailorfed.clients.worker import Worker
+from tailorfed.core.context import ClientContext
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
+from tailorfed.execute.job import Executor
+from tailorfed.methods.auto.candidates import Family, slowing
+from tailorfed.methods.auto.method import field_of
+from tailorfed.methods.auto.packing import Packing
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Arrays with an entry for each lane, in the order of variant, client and fit."""
+
+    variant: np.ndarray  # which of the family's candidates
+    client: np.ndarray
+    fit: np.ndarray
+    turn: np.ndarray  # how many rounds the client has trained that candidate
+    state: Tensor  # packed
+    shared: Tensor  # [variants, fits or 1, weights], packed
+
+
+class FamilyWorker(Worker):
+    def __init__(self, search: Plan, family: Family, folds: Folds, states: States, executor: Executor) -> None:
+        field = field_of(search.models[0])
+        self.numbers = field.numbers_in(family)
+        self._name = search.method.name
+        own = [field.candidates[number] for number in self.numbers]
+        training = family.training(search.training, search.problem)
+        self._settings = {"lr": training.lr * np.array([candidate.pace for candidate in own])}
+        self._settings |= {name: np.array([candidate.numbers[name] for candidate in own]) for name in own[0].numbers}
+        client_data = folds.lanes.repeated(len(own))
+        self._fits = folds.fits
+        self._each_has = len(folds.lanes.clients)
+        method = Variants(method=family.method, varied=tuple(self._settings))
+        model_of = np.zeros(len(client_data.clients), np.int64)
+        super().__init__(
+            Plan(method, (family.model,), model_of, training, search.problem), client_data, states, executor
+        )
+        first = family.method.init_client(ClientContext(self._contexts[0], "", 0, client_data.train.of(0), None))
+        self.state = Packing(first, field.like)
+        self.shared = field.shared[family]
+        self._like = field.like
+
+    def train_lanes(self, round: int, lanes: Lanes) -> tuple[Tensor, Tensor]:
+        """Each lane's new state and shared weights."""
+        caller, group = self._start(round, lanes)
+        groups = self._trained(caller, [group])
+        state = [self.state.pack(own.records["state"]) for own in groups]
+        if not self.shared.size:
+            return _joined(state), self._like.new_zeros(len(lanes.fit), 0)
+        return _joined(state), _joined([self.shared.pack(own.records["reply"].fields()["shared"]) for own in groups])
+
+    def personalized(self, lanes: Lanes) -> list[Group]:
+        """Fine-tuning always draws the batches of round 0, so that a kept state gives the same model later."""
+        caller, group = self._start(0, lanes)
+        return self._personalized(caller, [group])
+
+    def outputs(self, groups: Sequence[Group], split: HeldOut) -> Tensor:
+        """[rows, outputs], lane after lane."""
+        held = getattr(self._client_data, split)
+        asked = np.concatenate([group.clients for group in groups])
+        ends = np.cumsum(held.sizes[asked])
+        values = self._like.new_zeros(int(ends[-1]), self._plan.problem.outputs)
+        self._predict_into(Caller(self._name, self._client_data, 0), groups, asked, [(held, values, ends)])
+        return values
+
+    def _start(self, round: int, lanes: Lanes) -> tuple[Caller, Group]:
+        numbers = lanes.variant * self._each_has + lanes.client * self._fits + lanes.fit
+        count = len(numbers)
+        fits = lanes.shared.shape[1]
+        settings = {name: values[lanes.variant] for name, values in self._settings.items()}
+        settings["lr"] = settings["lr"] * slowing(lanes.turn)
+        rows = torch.from_numpy(lanes.variant * fits + lanes.fit % fits).to(self._like.device)
+        own = Record(
+            rows=self._like.new_tensor(self._sizes[numbers].clip(1)),
+            **{SETTINGS_FIELD: Record(**{name: self._like.new_tensor(values) for name, values in settings.items()})},
+        )
+        fields = {"shared": self.shared.unpack(lanes.shared.flatten(0, 1), rows)}
+        down = Stack.of_fields(fields | Stack.along_first_axis(own, count).fields(), count)
+        records = {"down": down, "state": self.state.unpack(lanes.state)}
+        return Caller(self._name, self._client_data, round), Group(numbers.tolist(), self._contexts[0], records)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

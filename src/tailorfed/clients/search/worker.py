@@ -1,0 +1,188 @@
+"""A round of `auto` on the clients: each live candidate trains once for every fit, and at a check predicts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
+from tailorfed.clients.passing import KeepsStates
+from tailorfed.clients.search.crew import Crew
+from tailorfed.clients.search.family import FamilyWorker, Lanes
+from tailorfed.clients.search.judging import Judge
+from tailorfed.clients.search.memory import Memory
+from tailorfed.clients.search.scoring import Scorer
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.search import Fate
+from tailorfed.core.stack import Stack
+from tailorfed.core.tree import Flat, size_in_bytes, unflatten
+from tailorfed.core.uplink import Replies
+from tailorfed.execute.job import Executor
+from tailorfed.methods.auto.budget import is_check
+from tailorfed.methods.auto.field import key_of
+from tailorfed.methods.auto.standing import arrays, no_sums
+from tailorfed.models.blend import predictions
+
+_WAVE_BYTES = 24 * 2**20
+_WAVE_CLIENTS = 1024
+_WILDEST = 1e4  # of an output; beyond it a candidate has diverged
+
+
+class SearchWorker(KeepsStates):
+    def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
+        super().__init__(plan, client_data, states, executor)
+        self._sizes = client_data.train.sizes
+        self._started: tuple[Crew, Scorer] | None = None
+
+    def train(
+        self,
+        round: int,
+        clients: Sequence[int],
+        senders: Sequence[int],
+        downlink: Downlink,
+        into: Replies | None = None,
+    ) -> Replies:
+        down = downlink.shared
+        replies = into or Replies(self._plan.method.uplink)
+        sending = set(senders)
+        standing = arrays(down.standing)
+        crew, _ = self._start(standing)
+        families = [own.family for own in crew.field.candidates]
+        sizes = [0 if own.is_own_search else size_in_bytes(own.model.initial) for own in families]
+        each = crew.folds.fits * max(sizes @ (standing.fate == Fate.TRAINING), *sizes)
+        at_once = int(np.clip(_WAVE_BYTES // each, 1, _WAVE_CLIENTS))
+        for start in range(0, len(clients), at_once):
+            wave = sorted(clients[start : start + at_once])
+            stored = [self._states.get_flat(client, round - 1) for client in wave]
+            memories = [_read(own) or crew.first_memory(one, round) for one, own in zip(wave, stored, strict=True)]
+            crew.search_alone(wave, memories)
+            work = _Wave(crew, round, down, standing, np.array(wave), memories)
+            reply = work.train()
+            for client, memory, before, changed in zip(wave, memories, stored, work.changes, strict=True):
+                self._states.put(client, round, before if before and not changed else memory.flat())
+            replies.bytes_down += size_in_bytes(down) * len(wave)
+            if lanes := [lane for lane, client in enumerate(wave) if client in sending]:
+                chosen = [wave[lane] for lane in lanes]
+                replies.add(chosen, self._sizes[chosen], Stack.along_first_axis(reply, len(wave)).select(lanes))
+        return replies
+
+    def score(
+        self,
+        round: int,
+        clients: Sequence[int],
+        downlink: Downlink,
+        splits: Sequence[HeldOut],
+        sink: ModelSink | None = None,
+    ) -> list[np.ndarray]:
+        _, scorer = self._start(arrays(downlink.shared.standing))
+        return scorer.score(
+            clients, lambda one: _read(self._states.get_flat(one, round)), downlink.shared, splits, sink
+        )
+
+    def _start(self, standing: Record) -> tuple[Crew, Scorer]:
+        if self._started is None:
+            crew = Crew(self._plan, self._client_data, self._states, self._executor, standing)
+            self._started = crew, Scorer(crew, self._client_data)
+        return self._started
+
+
+def _read(state: Flat | None) -> Memory | None:
+    return Memory.read(unflatten(*state)) if state and state.tensors else None
+
+
+class _Wave:
+    """A few clients' round. It changes their memories."""
+
+    def __init__(
+        self, crew: Crew, round: int, down: Record, standing: Record, clients: np.ndarray, memories: list[Memory]
+    ) -> None:
+        self._crew = crew
+        self._round = round
+        self._down = down
+        self._standing = standing
+        self._clients = clients
+        self._memories = memories
+        self._ages = round - np.array([memory.born for memory in memories])
+        is_live = standing.fate == Fate.TRAINING
+        is_behind = ~is_live & (self._ages[:, None] <= standing.kept_round)  # it came too late to train with the rest
+        self._trains = is_live | is_behind  # [clients, candidates]
+        is_new = np.stack([memory.latest_age == 0 for memory in memories])
+        self._predicts = self._trains & (is_check(round) | is_behind | is_new)
+        self._is_check = is_check(round) and not standing.is_over
+        self.changes = self._trains.any(axis=1) | self._is_check
+        blank = no_sums(len(is_live))
+        self._sums = {name: np.zeros((len(clients), *own.shape)) for name, own in blank.items()}
+
+    def train(self) -> Record:
+        """The replies, stacked."""
+        crew = self._crew
+        shared: dict[str, Tensor] = {}
+        self._sums["clients"] += 1
+        for memory in itertools.compress(self._memories, self._predicts.any(axis=1) | self._is_check):
+            memory.keep_up_to(self._standing.kept_round, crew.numbers)
+            memory.latest_predictions = memory.latest_predictions.clone()
+        for name, worker in crew.workers.items():
+            if self._trains[:, worker.numbers].any():
+                shared |= self._train_family(name, worker)
+        judge = Judge(crew.field, self._standing)
+        if self._is_check:
+            for at, memory in enumerate(self._memories):
+                memory.keep_up_to(self._standing.kept_round, crew.numbers)
+                for field, value in judge.sums(memory, crew.held_out_labels(self._clients[at])).items():
+                    self._sums[field][at] = value
+        sums = Record(**{field: torch.from_numpy(own) for field, own in self._sums.items()})
+        return Record(shared=Record(**{key: shared[key] for key in vars(self._down.shared)}), sums=sums)
+
+    def _train_family(self, name: str, worker: FamilyWorker) -> dict[str, Tensor]:
+        fits = self._crew.folds.fits
+        down = self._down
+        states = torch.stack([memory.now[name] for memory in self._memories], dim=1)  # [variants, clients, fits, _]
+        variant, at = np.nonzero(self._trains[:, worker.numbers].T)
+        sent = self._crew.shared(worker, [down.shared, down.kept], fits)
+        trained = worker.train_lanes(self._round, self._lanes(states, variant, at, range(fits), sent))
+        state, shared = (own.view(len(at), fits, own.shape[1]) for own in trained)
+        for pair in (~(state.sum(dim=(1, 2)) + shared.sum(dim=(1, 2))).isfinite()).nonzero()[:, 0].tolist():
+            state[pair] = states[variant[pair], at[pair]]
+            shared[pair] = sent[variant[pair]]
+            self._sums["diverged"][at[pair], worker.numbers[variant[pair]]] = 1
+        states[variant, at] = state
+        for memory, own in zip(self._memories, states.unbind(1), strict=True):
+            memory.now[name] = own.clone(memory_format=torch.contiguous_format)
+        if self._predicts[:, worker.numbers].any():
+            self._predict(name, worker, states)
+        by_variant = shared.split(np.bincount(variant, minlength=len(worker.numbers)).tolist())
+        return dict(zip(map(key_of, worker.numbers), by_variant, strict=True))
+
+    def _predict(self, name: str, worker: FamilyWorker, states: Tensor) -> None:
+        """Each fit on the part that it lacks. The result is these candidates' latest version."""
+        crew = self._crew
+        down = self._down
+        predicts = self._predicts[:, worker.numbers]
+        variant, at = np.nonzero(predicts.T)
+        shared = crew.shared(worker, [down.average, down.shared, down.kept], crew.folds.fits)
+        groups = worker.personalized(self._lanes(states, variant, at, range(1, crew.folds.fits), shared))
+        outputs = worker.outputs(groups, "val").nan_to_num(_WILDEST).clamp(-_WILDEST, _WILDEST)
+        parts = predictions(outputs, crew.field.has_classes).split(
+            crew.folds.held_out.sizes[self._clients[at]].tolist()
+        )
+        is_wild = (outputs.abs() == _WILDEST).any(dim=1).numpy(force=True)
+        pairs = np.repeat(np.arange(len(at)), list(map(len, parts)))[is_wild]
+        self._sums["diverged"][at[pairs], np.take(worker.numbers, variant[pairs])] = 1
+        for own, one, part in zip(variant.tolist(), at.tolist(), parts, strict=True):
+            self._memories[one].latest_predictions[:, worker.numbers[own]] = part
+        for one in np.unique(at):
+            memory = self._memories[one]
+            marks = torch.from_numpy(predicts[one]).to(states.device)
+            memory.latest[name] = torch.where(marks[:, None], states[:, one, 0], memory.latest[name])
+            memory.latest_age = memory.latest_age.copy()
+            memory.latest_age[np.compress(predicts[one], worker.numbers)] = self._ages[one]
+
+    def _lanes(self, states: Tensor, variant: np.ndarray, at: np.ndarray, fits: range, shared: Tensor) -> Lanes:
+        variant, at, fit = variant.repeat(len(fits)), at.repeat(len(fits)), np.tile(fits, len(at))
+        return Lanes(variant, self._clients[at], fit, self._ages[at], states[variant, at, fit], shared)

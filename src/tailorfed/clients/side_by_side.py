@@ -1,0 +1,172 @@
+"""Several variants of a method on one worker. Variant k's client i is that worker's client `k * clients + i`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.contract import Downlink, HeldOut, ModelSink
+from tailorfed.clients.variants import SETTINGS_FIELD, Variants
+from tailorfed.clients.worker import Worker
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack, stack_rows
+from tailorfed.core.tree import Flat, flatten, unflatten
+from tailorfed.core.uplink import Replies
+from tailorfed.execute.job import Executor
+from tailorfed.store.checkpoint import Checkpoint
+
+
+def float_settings(plan: Plan) -> dict[str, float]:
+    """The settings in which variants that run side by side may differ."""
+    own = {name: value for name, value in vars(plan.method).items() if type(value) is float}
+    return own | {"lr": plan.training.lr}
+
+
+def differing_settings(plans: Sequence[Plan]) -> list[str]:
+    values = list(map(float_settings, plans))
+    return [name for name in values[0] if len({own[name] for own in values}) > 1]
+
+
+class SideBySide:
+    """Whichever variant first asks for a round gets it done for all, and the others find their share waiting."""
+
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        client_data: ClientData,
+        checkpoints: Sequence[Checkpoint],
+        executor: Executor,
+        downlinks: Callable[[], Sequence[Downlink]],
+        varied: Sequence[str],
+    ) -> None:
+        self._clients = len(client_data.clients)
+        self._count = len(plans)
+        self._downlinks = downlinks
+        self._uplink = plans[0].method.uplink
+        values = list(map(float_settings, plans))
+        like = next(tensor for tensor in plans[0].models[0].initial.values() if tensor.is_floating_point())
+        self._settings = {name: like.new_tensor([own[name] for own in values]) for name in varied}
+        method = Variants(method=plans[0].method, varied=tuple(varied))
+        plan = replace(plans[0], method=method, model_of=np.tile(plans[0].model_of, self._count))
+        self._worker = Worker(plan, client_data.repeated(self._count), _States(checkpoints, self._clients), executor)
+        self._waiting: dict[int, Any] = {}
+        self.runtimes = [_Seat(self, number, own, executor.fallbacks) for number, own in enumerate(checkpoints)]
+
+    def variant_of(self, client: int) -> int:
+        return client // self._clients
+
+    def train(self, variant: int, round: int, clients: Sequence[int], senders: Sequence[int]) -> Replies:
+        if not self._waiting:
+            sorter = _Sorter([Replies(self._uplink) for _ in range(self._count)], self._clients)
+            self._worker.train(round, self._everyones(clients), self._everyones(senders), self._downlink(), sorter)
+            extra = len(clients) * sum(values.element_size() for values in self._settings.values())
+            for replies in sorter.replies:
+                replies.bytes_down = sorter.bytes_down // self._count - extra
+            self._waiting = dict(enumerate(sorter.replies))
+        return self._waiting.pop(variant)
+
+    def score(self, variant: int, round: int, clients: Sequence[int], splits: Sequence[HeldOut]) -> list[np.ndarray]:
+        if not self._waiting:
+            outputs = self._worker.score(round, self._everyones(clients), self._downlink(), splits)
+            self._waiting = dict(enumerate(zip(*(np.split(own, self._count) for own in outputs), strict=True)))
+        return list(self._waiting.pop(variant))
+
+    def _everyones(self, clients: Sequence[int]) -> list[int]:
+        return (np.arange(self._count)[:, None] * self._clients + np.asarray(clients)).flatten().tolist()
+
+    def _downlink(self) -> Downlink:
+        downlinks = self._downlinks()
+
+        def each(lanes: Sequence[int]) -> Record:
+            variants, clients = np.divmod(lanes, self._clients)
+            distinct, rows = np.unique(clients, return_inverse=True)
+            variant = torch.from_numpy(variants)
+            row = torch.from_numpy(rows)
+            shared = _picked([downlink.shared for downlink in downlinks], (variant,))
+            own = _picked([downlink.each(distinct.tolist()) for downlink in downlinks], (variant, row))
+            settings = Record(**{name: values[variant] for name, values in self._settings.items()})
+            return shared.but(**vars(own), **{SETTINGS_FIELD: settings})
+
+        return Downlink(Record(), each)
+
+
+def _picked(records: Sequence[Record], index: tuple[torch.Tensor, ...]) -> Record:
+    flat = list(map(flatten, records))
+    if len({own.layout for own in flat}) > 1:
+        raise TypeError("the variants' messages have different fields")
+    columns = zip(*(own.tensors for own in flat), strict=True)
+    return unflatten([stack_rows(column)[index] for column in columns], flat[0].layout)
+
+
+@dataclass(frozen=True)
+class _Seat:
+    """One variant's runtime. It serves rounds and their validation, not the scoring of a kept round."""
+
+    together: SideBySide
+    variant: int
+    checkpoint: Checkpoint
+    fallbacks: list[str]
+
+    def train(
+        self,
+        round: int,
+        clients: Sequence[int],
+        senders: Sequence[int],
+        downlink: Downlink,
+        into: Replies | None = None,
+    ) -> Replies:
+        assert into is None
+        return self.together.train(self.variant, round, clients, senders)
+
+    def score(
+        self,
+        round: int,
+        clients: Sequence[int],
+        downlink: Downlink,
+        splits: Sequence[HeldOut],
+        sink: ModelSink | None = None,
+    ) -> list[np.ndarray]:
+        return self.together.score(self.variant, round, clients, splits)
+
+    def keep(self, round: int) -> None:
+        self.checkpoint.keep(round)
+
+    def flush(self) -> None:
+        """States go to the checkpoint as they are made."""
+
+
+@dataclass(frozen=True)
+class _States:
+    checkpoints: Sequence[Checkpoint]
+    clients: int
+
+    def get_flat(self, owner: int, round: int) -> Flat | None:
+        return self.checkpoints[owner // self.clients].get_flat(owner % self.clients, round)
+
+    def put(self, owner: int, round: int, state: Flat) -> None:
+        self.checkpoints[owner // self.clients].put(owner % self.clients, round, state)
+
+    def keep(self, round: int) -> None:
+        for checkpoint in self.checkpoints:
+            checkpoint.keep(round)
+
+
+class _Sorter(Replies):
+    """Hands each reply on to its variant's."""
+
+    def __init__(self, replies: list[Replies], clients: int) -> None:
+        super().__init__({})
+        self.replies = replies
+        self._each_has = clients
+
+    def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
+        variants, own = np.divmod(clients, self._each_has)
+        for variant in np.unique(variants).tolist():
+            lanes = np.flatnonzero(variants == variant)
+            self.replies[variant].add(own[lanes].tolist(), rows[lanes], replies.select(lanes.tolist()))

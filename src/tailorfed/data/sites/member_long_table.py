@@ -1,0 +1,117 @@
+"""A member's table in a team that follows a stream. It holds the warm-up and a sample of the other rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.labelled_rows import class_places, in_run_terms
+from tailorfed.data.options import DataOptions
+from tailorfed.data.schema import Schema
+from tailorfed.data.sites.holding import own_names
+from tailorfed.data.sites.member_table import OwnTable, kind_beside, own_roles, with_teams_columns
+from tailorfed.data.sites.outline import Outline
+from tailorfed.data.streams.classes import few_people_by_class
+from tailorfed.data.streams.timeline import Timeline
+from tailorfed.data.survey.names import RARE_CLASS
+from tailorfed.data.tables import TableEncoder, read
+from tailorfed.data.tables.files.long_table import LongTable, client_names, count_clients
+from tailorfed.data.tables.files.pieces import Pieces, open_pieces
+from tailorfed.data.tables.mending import mended_pieces, renamed_as_asked, renames_of, with_old_names
+from tailorfed.data.tables.people.warm_up_people import with_warm_up_people
+from tailorfed.data.tables.table import Remarks
+
+
+class OwnLongTable(OwnTable):
+    def __init__(
+        self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks, warm_up: int
+    ) -> None:
+        request = with_old_names(read.request_of(options), renames_of(options))
+        top, pieces = open_pieces(path, request, remarks, is_growing=True)
+        top = renamed_as_asked(top, options)
+        roles = own_roles(top, options)
+        pieces, reading = mended_pieces(top, pieces, read.given_reading(top, roles, options), options)
+        self._origin = top.name
+        self.client_column = None
+        if roles.client is not None:
+            counts = count_clients(pieces, roles.client)
+            is_own, bear_name = own_names(counts, name, top.name, remarks)
+            mine = np.array(list(counts), object)[is_own]
+            pieces = Pieces(piece.keep(np.isin(client_names(piece, roles.client), mine)) for piece in pieces)
+            self.client_column = roles.client if bear_name else None
+        roles, theirs, self.spare = with_teams_columns(roles, outline, remarks)
+        kind_of = partial(kind_beside, theirs, options)
+        self._long = LongTable(pieces, replace(roles, client=None), reading, options, remarks, kind_of)
+        self.timeline = Timeline(self._long.arrivals(), 1)
+
+        reader, values, numbers = self._long.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
+        self._hold(reader, roles, reading, values, numbers, options.task, remarks)
+        person = self._find_people(warm_up, options, remarks)
+        self._refuse_suspects(reader.raw, options)
+        self.target = replace(self.target, more=self._labels_left_out())
+        if person is not None and self.target.codes is not None:
+            self.target = replace(self.target, more=self._people_left_out(person, options.min_cell))
+
+    def _find_people(self, warm_up: int, options: DataOptions, remarks: Remarks) -> str | None:
+        """In the warm-up alone, so that later rows change nothing. Each other row counts as a person.
+
+        Returns the column that names them.
+        """
+        table = self._table
+        assert table.time is not None
+        rows = np.sort(np.argsort(table.time, kind="stable")[:warm_up])
+        first = replace(table, features=table.features.iloc[rows], target=table.target[rows])
+        found, notes, column = with_warm_up_people(first, np.zeros_like(rows), options)
+        remarks.notes += notes
+        people = None
+        if found.people is not None:
+            people = len(rows) + np.arange(len(table.target))
+            people[rows] = found.people
+        features = table.features.drop(columns=list(found.not_inputs))
+        self._table = replace(table, features=features, not_inputs=found.not_inputs, people=people)
+        return column
+
+    @property
+    def people(self) -> np.ndarray | None:
+        return self._table.people
+
+    def _labels_left_out(self) -> np.ndarray | int:
+        """Where a number has several spellings, the rows count for the first."""
+        target = self.target
+        if target.codes is None:
+            return 0
+        held = np.array(target.texts, object)[target.codes] if target.numbers is None else target.numbers
+        totals = self._long.label_counts()
+        more = np.zeros(len(target.texts), np.int64)
+        for label, row, count in zip(*np.unique(held, return_index=True, return_counts=True), strict=True):
+            more[target.codes[row]] = totals[label] - count
+        return more
+
+    def _people_left_out(self, column: str, fewest: int) -> np.ndarray:
+        """`target.more`, lowered so that a class with many rows of a few people counts as those people."""
+        target = self.target
+        more = np.array(self.target.more)
+        classes, places = target.classes
+        held = pd.DataFrame({"place": places[target.codes], "person": self.people}).groupby("place").person
+        rows = held.size().to_numpy() + np.bincount(places, more).astype(np.int64)
+
+        def people(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            features, labels = self._long.take(rows)
+            return labels, np.zeros_like(rows), features[column].to_numpy()
+
+        for place, count in few_people_by_class(classes, rows, people, fewest).items():
+            more[places == place] = 0
+            more[np.argmax(places == place)] = count - held.nunique()[place]
+        return more
+
+    def encoded(self, schema: Schema, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(schema.inputs, TableEncoder)
+        features, labels = self._long.take(rows)
+        x = schema.inputs.encode(self._as_the_team_has(features, schema.inputs))
+        if RARE_CLASS in schema.classes:
+            labels = np.where(class_places(labels, schema.classes) < 0, RARE_CLASS, labels.astype(str))
+        return x, in_run_terms(labels, schema, self._origin)

@@ -1,0 +1,147 @@
+"""A member's raw recordings, cut and split as they would be in a folder with the others'."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.examples import Encoding
+from tailorfed.data.options import DataOptions
+from tailorfed.data.owners import Owners, factorize
+from tailorfed.data.schema import Schema, Task
+from tailorfed.data.signals.encoder import SignalEncoder
+from tailorfed.data.signals.read import cut_table, open_signals
+from tailorfed.data.signals.timeline import covered
+from tailorfed.data.signals.windows import WindowFeatures
+from tailorfed.data.sites.holding import own_rows
+from tailorfed.data.sites.labels import OwnTarget
+from tailorfed.data.sites.member_table import in_teams_names, with_teams_columns
+from tailorfed.data.sites.outline import Outline, match_names
+from tailorfed.data.sites.profile import Column
+from tailorfed.data.splits.choice import DrawnSplit, split_member
+from tailorfed.data.splits.shares import GIVEN_UP, TEST, TRAIN, VAL
+from tailorfed.data.survey.answers import ColumnAnswers
+from tailorfed.data.survey.cohort import Cohort, Policy
+from tailorfed.data.survey.number_answers import NumberAnswers
+from tailorfed.data.survey.questions import Kind
+from tailorfed.data.tables.files.raw import find_name
+from tailorfed.data.tables.parsing.columns import ColumnReader
+from tailorfed.data.tables.parsing.spelling import counted, listed, shown
+from tailorfed.data.tables.read import find_roles
+from tailorfed.data.tables.roles import client_texts
+from tailorfed.data.tables.table import Remarks
+from tailorfed.data.tables.target import Goal, Target, as_classes, check_class_count, check_finite, compare
+from tailorfed.errors import InputError
+
+
+class OwnSignals:
+    """Its rows are the windows that the split keeps."""
+
+    def __init__(
+        self, path: Path, name: str, options: DataOptions, seed: int, outline: Outline | None, remarks: Remarks
+    ) -> None:
+        raw = open_signals(path, options, remarks)
+        present = {"client": options.client and raw.find(options.client), "drop": tuple(filter(raw.find, options.drop))}
+        options = options.model_copy(update=present)
+        roles = find_roles(raw, options)
+        mine = np.ones(len(raw), dtype=bool)
+        self.client_column = None
+        if roles.client is not None and (clients := client_texts(raw, roles.client)) is not None:
+            mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
+            self.client_column = roles.client if bear_name else None
+        channels = [column for column in roles.features if column != raw.find(options.recording or "")]
+        _, theirs, self.spare = with_teams_columns(replace(roles, features=tuple(channels)), outline, remarks)
+        if theirs:
+            options = options.model_copy(update={"numeric": tuple(theirs), "drop": (*options.drop, *self.spare)})
+        examples = cut_table(raw, options, remarks, np.where(mine, name, "").astype(object), _own_labels)
+        assert examples.splitter and isinstance(examples.features, WindowFeatures)
+        drawn = split_member(examples, name, options, seed)
+        split = np.full(len(examples.target.values), GIVEN_UP, dtype=np.int8)
+        for mark, (rows, _) in zip((TRAIN, VAL, TEST), drawn.parts, strict=True):
+            split[rows] = mark
+        kept = split != GIVEN_UP
+        self._drawn = replace(drawn, parts=[((np.cumsum(kept) - 1)[rows], offsets) for rows, offsets in drawn.parts])
+        remarks.notes += examples.notes
+        remarks.warnings += examples.warnings
+        given_up = f"Gave up {int((~kept).sum()):,} of {counted(len(kept), 'window')}"
+        remarks.notes.append(f"{given_up}, so that no sample is in two splits.")
+        if not kept.any():
+            raise InputError(f"Every window of {raw.name} has samples of two splits. Mark longer stretches.")
+
+        self.split: np.ndarray | None = split[kept]
+        self.dated = examples.dated
+        self.time = None if examples.time is None else examples.time[kept]
+        self._features = replace(examples.features, starts=examples.features.starts[kept])
+        self.features = pd.DataFrame(self._features.values, columns=list(self._features.format.channels))
+        target = examples.target
+        if target.task == "regression":
+            self.target = OwnTarget(target.name, "float", target.values[kept])
+        else:
+            labels, codes = np.unique(target.values[kept], return_inverse=True)
+            texts = [target.classes[label] for label in labels]
+            numbers = np.array(texts, dtype=np.float64)[codes] if target.label_type in ("integer", "float") else None
+            self.target = OwnTarget(target.name, "text" if numbers is None else "float", numbers, texts, codes)
+
+    def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
+        return self._drawn
+
+    def profile_parts(self) -> dict[str, Any]:
+        format = self._features.format
+        units = format.reading.units
+        channels = tuple(Column(name=name, kind="number", unit=units.get(name, "")) for name in format.channels)
+        return {"form": "signals", "shape": (format.window,), "columns": channels}
+
+    def answers(self, train_rows: np.ndarray, policy: Policy) -> Callable[[str, Kind], ColumnAnswers]:
+        features = self._features
+        format = self._features.format
+        trained = features.values[covered(features.starts[train_rows], format.window, len(features.values))]
+        cohort = Cohort.of(np.zeros(len(trained), np.int64), None, policy, weight=1 / format.window)
+
+        def channel(name: str, kind: Kind) -> NumberAnswers:
+            own = find_name(name, format.channels)
+            values = np.full(len(trained), np.nan) if own is None else trained[:, format.channels.index(own)]
+            return NumberAnswers(values, cohort)
+
+        return channel
+
+    def suspicions(self, train_rows: np.ndarray) -> tuple[str, ...]:
+        return ()
+
+    def encoding(self, schema: Schema) -> Encoding:
+        team = schema.inputs
+        features = self._features
+        assert isinstance(team, SignalEncoder)
+        own: Sequence[str] = features.format.channels
+        places = [own.index(name) for name in match_names(team.channels, own).values()]
+        if len(places) < len(team.channels):
+            raise InputError(
+                f"The team's channels are {listed(team.channels)}, and yours {listed(own)}. Give the same."
+            )
+        reading = in_teams_names(features.format.reading, team.channels, own)
+        encoder = team.model_copy(update=dict(features.format) | {"channels": team.channels, "reading": reading})
+        return replace(features, values=features.values[:, places]).encoding(encoder)
+
+    def content(self) -> Iterator[np.ndarray | str]:
+        return self._features.content()
+
+
+def _own_labels(
+    reader: ColumnReader, goal: Goal, task: Task | None, numbers: np.ndarray | None, remarks: Remarks
+) -> Target:
+    """One member may have just one class. The task is never guessed, as it decides where windows are cut."""
+    check_finite(reader.raw, goal, numbers)
+    if goal.comparison:
+        return Target("classification", compare(reader, goal, numbers).astype(np.int64), ("0", "1"), "integer")
+    if numbers is not None and task == "regression":
+        return Target("regression", numbers)
+    if numbers is not None and (numbers % 1).any() and len(np.unique(numbers)) > 2:
+        raise InputError(f"The target {shown(goal.name)} holds measurements, so the task needs --task regression.")
+    cells = reader.cells(goal.column)
+    target = as_classes(cells, cells.counts, numbers)
+    check_class_count(goal.name, len(target.classes), len(reader.raw), are_numbers=numbers is not None)
+    return target

@@ -1,0 +1,62 @@
+"""A method's server side, as every schedule calls it: in a simulation, on a coordinator or on an edge."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+
+from tailorfed.clients.contract import Downlink
+from tailorfed.clients.faults import on_server, settled
+from tailorfed.core import keys
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.tree import size_in_bytes
+from tailorfed.core.uplink import Each
+from tailorfed.execute.choice import on_all_threads
+
+_LARGE_SERVER_BYTES = 2**25  # of uploads; on less, threads cost the server more than they gain
+
+
+class MethodServer:
+    """It keeps no state. What goes wrong inside the method is raised as a `MethodError` that names the round."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._method = plan.method
+        sees_each = any(isinstance(rule, Each) for rule in plan.method.uplink.values())
+        is_large = sees_each and plan.problem.clients * size_in_bytes(plan.models[0].initial) > _LARGE_SERVER_BYTES
+        self._threads: Callable[[], AbstractContextManager[None]] = on_all_threads if is_large else nullcontext
+
+    def initial(self) -> Record:
+        with on_server(self._method.name, 0):
+            return settled(self._method.init_server(self._plan.server_context(0)))
+
+    def downlink(self, server: Record, round: int) -> Downlink:
+        method = self._method
+        context = self._plan.server_context(round)
+
+        def each(clients: Sequence[int]) -> Record:
+            with on_server(method.name, round), self._threads():
+                return method.send_each(server, torch.tensor(clients), context)
+
+        with on_server(method.name, round):
+            return Downlink(method.send(server, context), each)
+
+    def update(self, server: Record, replies: Record, round: int) -> Record:
+        with on_server(self._method.name, round), self._threads():
+            return settled(self._method.update(server, replies, self._plan.server_context(round)))
+
+    def pictures(self, server: Record, round: int) -> dict[str, np.ndarray]:
+        with on_server(self._method.name, round):
+            pictures = self._method.pictures(server, self._plan.server_context(round))
+        return {name: picture.float().numpy(force=True) for name, picture in pictures.items()}
+
+
+def draw_cohort(able: np.ndarray, sample: int | None, seed: int, round: int) -> list[int]:
+    """The round's sample of the clients that are `able` to train."""
+    if sample is None or sample >= len(able):
+        return able.tolist()
+    return sorted(keys.generator(seed, "cohort", round).choice(able, sample, False).tolist())

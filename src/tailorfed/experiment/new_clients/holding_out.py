@@ -1,0 +1,91 @@
+"""Which clients a simulation keeps out of training, and which of their rows they may learn from afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tailorfed.core import keys
+from tailorfed.data.federation import Federation, Rows
+from tailorfed.data.options import flag
+from tailorfed.data.owners import number_in_order
+from tailorfed.errors import InputError
+from tailorfed.experiment.results.prediction import find_clients
+from tailorfed.experiment.settings.settings import DEFAULT_ADAPT_ROUNDS, DEFAULT_SHOTS, Settings
+
+
+def choose_newcomers(settings: Settings, clients: Sequence[str]) -> tuple[str, ...]:
+    """In the order of `clients`."""
+    asked = settings.new_clients
+    if asked is None:
+        if option := "shots" if settings.shots else "adapt_rounds" if settings.adapt_rounds is not None else None:
+            raise InputError(f"{flag(option)} is for clients that are held out of training. Add --new-clients 0.2.")
+        return ()
+    chosen = choose_clients(asked, clients, settings.seed, "new client", "--new-clients")
+    if len(chosen) == len(clients):
+        named = f", or write {asked}, with a comma for the client of that name" if str(asked) in clients else ""
+        raise InputError(f"--new-clients leaves none of the {len(clients):,} clients to train. Hold out fewer{named}.")
+    return tuple(clients[number] for number in chosen)
+
+
+def choose_clients(
+    asked: float | tuple[str, ...], clients: Sequence[str], seed: int, purpose: str, option: str
+) -> list[int]:
+    """The numbers of a share, a count or the names. Those that are drawn depend only on the seed and the names."""
+    if isinstance(asked, tuple):
+        try:
+            return sorted(set(find_clients(asked, clients)))
+        except InputError as error:
+            raise InputError(f"{option}: {error}") from None
+    count = asked if isinstance(asked, int) else max(int(asked * len(clients) + 0.5), 1)
+    return sorted(np.argsort([keys.derive_key(seed, purpose, name) for name in clients])[:count].tolist())
+
+
+def with_shots(settings: Settings, newcomers: Federation | None) -> Settings:
+    """With the defaults of the new clients' options settled."""
+    if newcomers is None:
+        return settings
+    if not len(newcomers.test):
+        raise InputError("The new clients have no test rows to be scored on. Hold out others, or keep test rows.")
+    rounds = DEFAULT_ADAPT_ROUNDS if settings.adapt_rounds is None else settings.adapt_rounds
+    return settings.model_copy(update={"shots": settings.shots or DEFAULT_SHOTS, "adapt_rounds": rounds})
+
+
+def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:
+    """Each client with `shots` of its training rows, or all if it has fewer. More shots only add rows.
+
+    After a random split it is tested on all rows of the people whom it did not learn from. After any other split, it
+    keeps its test rows, since the others may be too close to those that it or the trained clients learned from.
+    """
+    parts = (newcomers.train, newcomers.val, newcomers.test)
+    train = newcomers.train
+    rows = _joined(parts)
+    starts = np.cumsum([0, *map(len, parts)])[:-1]
+    people = np.arange(len(rows)) if rows.people is None else rows.people
+    is_any_row_fair = newcomers.split.at_random or (shots == 0 and newcomers.split.time is None)
+    learned = []
+    tested = []
+    for number, name in enumerate(newcomers.clients):
+        own = [start + np.arange(*part.offsets[number : number + 2]) for start, part in zip(starts, parts, strict=True)]
+        persons = number_in_order(people[own[0]])
+        turns = np.argsort(keys.generator(seed, "shots", name).permutation(persons.max(initial=-1) + 1))
+        learned.append(own[0][np.argsort(turns[persons], kind="stable")[:shots]])
+        candidates = np.concatenate(own) if is_any_row_fair else own[2]
+        is_known = np.isin(people[candidates], people[learned[-1]]) & is_any_row_fair
+        tested.append(candidates[~is_known])
+
+    def taken(chosen: list[np.ndarray]) -> Rows:
+        return rows.take(np.concatenate(chosen), np.cumsum([0, *map(len, chosen)]))
+
+    unused = train.take(np.arange(0), np.zeros_like(train.offsets))
+    return replace(newcomers, train=taken(learned), val=unused, test=taken(tested))
+
+
+def _joined(parts: Sequence[Rows]) -> Rows:
+    """Without clients."""
+    x = np.concatenate([part.x for part in parts])
+    y = np.concatenate([part.y for part in parts])
+    people = [part.people for part in parts if part.people is not None]
+    return Rows(x, y, np.array([0, len(y)]), np.concatenate(people) if people else None)

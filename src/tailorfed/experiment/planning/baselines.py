@@ -1,0 +1,67 @@
+"""Gives a new run's `local` and `fedavg` as much care as their rivals get."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tailorfed.core.method import Method
+from tailorfed.experiment.settings.settings import Settings
+from tailorfed.methods import Auto, FedAvg, Local
+from tailorfed.methods.catalogue import built_in
+
+# The methods that change the network in a way that a client could use alone, and the settings that decide how.
+_NETWORK_SETTINGS = {
+    "fedbn": (),
+    "domain-adapt": ("align",),
+    "user-context": ("width", "hidden"),
+    "fedcp": ("policy",),
+    "mocha": (),
+}
+_PLAIN = "fedavg"
+
+
+def with_fair_baselines(settings: Settings, methods: dict[str, Method]) -> tuple[Settings, dict[str, Method]]:
+    """For a new run or team. What is chosen here is stored with it, so an older one goes on as it began."""
+    if settings.client_scales is None:
+        settings = settings.model_copy(update={"client_scales": True})
+    if not settings.baselines:
+        return settings, methods
+    fair = dict(methods)
+    local = methods.get("local")
+    fedavg = methods.get("fedavg")
+    rivals = [method for method in methods.values() if not isinstance(method, Local) and type(method) is not FedAvg]
+    if type(local) is Local:
+        fair["local"] = _fair_local(local, rivals, settings)
+    if type(fedavg) is FedAvg and fedavg.tune is None and _can_race(fedavg, rivals, settings):
+        fair["fedavg"] = replace(fedavg, tune=True)
+    return settings, fair
+
+
+def _fair_local(local: Local, rivals: Sequence[Method], settings: Settings) -> Local:
+    """Settings that the user gave stay."""
+    searches = any(isinstance(rival, Auto) for rival in rivals) if local.search is None else local.search
+    networks = sorted(set(map(_network_of, rivals)), key=lambda words: (words == _PLAIN, words))
+    chosen: dict[str, object] = {"layers": "; ".join(networks) if set(networks) - {_PLAIN} else None}
+    if searches:
+        chosen["search"] = True
+    else:
+        chosen |= {"own_scaling": True, "tune": (settings.lr is None and local.lr is None) or None}
+    return replace(local, **{name: value for name, value in chosen.items() if getattr(local, name) is None})  # type: ignore[arg-type]
+
+
+def _network_of(method: Method) -> str:
+    """As `Local.layers` spells it."""
+    for name, settings in _NETWORK_SETTINGS.items():
+        if isinstance(method, built_in()[name]):
+            return " ".join([name, *(f"{key}={json.dumps(getattr(method, key))}" for key in settings)])
+    return _PLAIN
+
+
+def _can_race(fedavg: FedAvg, rivals: Sequence[Method], settings: Settings) -> bool:
+    """Several step sizes send several models and a sum. A clock would count them, and some protections forbid it."""
+    has_step_size = settings.lr is not None or fedavg.lr is not None
+    is_timed = settings.profiles or settings.schedule or any(rival.schedule() for rival in rivals)
+    is_limited = settings.dp_epsilon or settings.encrypt or settings.aggregate not in (None, "mean")
+    return not (has_step_size or is_timed or is_limited or settings.bad_members)

@@ -1,0 +1,142 @@
+"""The methods of a run: made from names and settings, labelled, and written down."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from typing import Any, TypeAlias
+
+from tailorfed.core.importing import IN_MEMORY, name_for_import
+from tailorfed.core.method import Method
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.experiment.settings.settings import Settings
+from tailorfed.methods import Auto, FedAvg, Local
+from tailorfed.methods.augmented import Augmented
+from tailorfed.methods.catalogue import built_in, find_method
+
+MethodSpec: TypeAlias = str | Method | type[Method] | Mapping[str, Any]
+DEFAULT_METHODS = ("auto",)
+_WITHOUT_A_SEARCH = ("fedavg-ft", "ditto", "fedper")
+_MOST_METHODS = 256
+
+
+def default_methods(settings: Settings, mixed: bool = False) -> tuple[str, ...]:
+    return ("fedmd",) if mixed else _WITHOUT_A_SEARCH if _hinders_a_search(settings) else DEFAULT_METHODS
+
+
+def check_search(settings: Settings, methods: Iterable[Method]) -> None:
+    searches = any(isinstance(method, Auto) for method in methods)
+    if searches and (option := _hinders_a_search(settings)):
+        raise InputError(f"auto cannot run with {option}. Name methods such as ditto, or leave {option} out.")
+    if settings.budget and not searches:
+        raise InputError("--budget is for auto, which is not among the methods. Add it, or leave --budget out.")
+
+
+def _hinders_a_search(settings: Settings) -> str | None:
+    return next((f"--{name}" for name in ("schedule", "profiles", "augment") if getattr(settings, name)), None)
+
+
+def make_methods(specs: MethodSpec | Iterable[MethodSpec]) -> list[Method]:
+    listed: list[Any] = list(specs) if isinstance(specs, Iterable) and not isinstance(specs, str | Mapping) else [specs]
+    names = [part for spec in listed for part in (spec.split(",") if isinstance(spec, str) else [spec])]
+    return [make_method(name) for name in names if name != ""]
+
+
+def make_method(spec: MethodSpec) -> Method:
+    if isinstance(spec, Method):
+        return spec
+    if isinstance(spec, type) and issubclass(spec, Method):
+        return spec()
+    if isinstance(spec, str):
+        spec = {"name": spec}
+    if not isinstance(spec, Mapping) or not isinstance(spec.get("name"), str):
+        raise InputError(f"A method is a name such as 'ditto', or an instance such as Ditto(lam=1), not {spec!r}.")
+    if spec["name"].startswith(IN_MEMORY):
+        raise InputError(
+            f"The method {spec['name'].removeprefix(IN_MEMORY)} was defined in a Python program. Pass it again, as in "
+            f"tailorfed.resume(folder, methods=[...]) or tailorfed.open_run(folder, methods=[...])."
+        )
+    kind = find_method(spec["name"])
+    values = {key: value for key, value in spec.items() if key != "name"}
+    _check_names(kind, values)
+    try:
+        return kind(**values)
+    except TypeError as error:
+        raise InputError(f"{spec['name']} cannot be made: {error}. Give each of its settings a default.") from None
+
+
+def _check_names(kind: type[Method], names: Iterable[str]) -> None:
+    known = [field.name for field in fields(kind)]
+    for name in names:
+        if name not in known:
+            raise InputError(f"{kind.name} has no setting {name!r}. {did_you_mean(name, known)}")
+
+
+def with_baselines(methods: list[Method], *, shared_model: bool) -> list[Method]:
+    present = {method.name for method in methods}
+    baselines = [Local(), FedAvg()] if shared_model else [Local()]
+    return [*(baseline for baseline in baselines if baseline.name not in present), *methods]
+
+
+def apply_settings(methods: list[Method], changes: Mapping[str, Any]) -> list[Method]:
+    """`changes` maps "ditto.lam" to a value. A list of values gives one variant of the method for each."""
+    if not isinstance(changes, Mapping):
+        raise InputError(f"set takes a dict such as {{'ditto.lam': 0.1}}, not {changes!r}.")
+    by_method: dict[str, dict[str, list[Any]]] = {}
+    names = [method.name for method in methods]
+    for key, value in changes.items():
+        name, dot, setting = key.rpartition(".")
+        if not dot:
+            raise InputError(f"--set {key} does not say whose setting it is. Write it as in --set ditto.lam=0.1.")
+        if name not in names:
+            mend = f"Add it with --method {name}." if name in built_in() else did_you_mean(name, names)
+            raise InputError(f"--set {key} is for {name!r}, which is not among the run's methods. {mend}")
+        by_method.setdefault(name, {})[setting.replace("-", "_")] = value if isinstance(value, list) else [value]
+    varied = []
+    for method in methods:
+        grid = by_method.get(method.name, {})
+        _check_names(type(method), grid)
+        combinations = itertools.islice(itertools.product(*grid.values()), _MOST_METHODS + 1)
+        varied += [
+            replace(method, **dict(zip(grid, values, strict=True))) if grid else method for values in combinations
+        ]
+    if len(varied) > _MOST_METHODS:
+        raise InputError(f"A run compares at most {_MOST_METHODS} methods and variants. Give --set fewer values.")
+    return varied
+
+
+def labelled(methods: list[Method]) -> dict[str, Method]:
+    """Each under its name, or where several share one under a label such as `ditto[lam=0.1]`."""
+    method_list: dict[str, Method] = {}
+    for method in methods:
+        own = method.settings()
+        namesakes = [other.settings() for other in methods if other.name == method.name]
+        differing = [f"{key}={value}" for key, value in own.items() if any(s.get(key) != value for s in namesakes)]
+        label = f"{method.name}[{' '.join(differing)}]" if differing else method.name
+        if method_list.setdefault(label, method) != method:
+            raise InputError(f"Two different methods are called {label!r}. Give your own another `name`.")
+    return method_list
+
+
+def describe_method(method: Method) -> dict[str, Any]:
+    """What `make_method` takes to make it again. An augmentation beneath it is among the run's settings."""
+    method = method.method if isinstance(method, Augmented) else method
+    kind = type(method)
+    values = method.settings()
+    name = method.name if built_in().get(method.name) is kind else name_for_import(kind)
+    try:
+        faithful = kind(**values) == method
+    except (InputError, TypeError):
+        faithful = False
+    return {"name": name if faithful else IN_MEMORY + kind.__name__, **values}
+
+
+def restore(described: Iterable[Mapping[str, Any]], given: list[Method]) -> list[Method]:
+    """Stored methods. One that no name can find is taken from those `given`."""
+
+    def one(description: Mapping[str, Any]) -> Method:
+        same = (method for method in given if describe_method(method) == description)
+        return next(same, None) or make_method(description)
+
+    return list(map(one, described))

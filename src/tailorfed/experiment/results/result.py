@@ -1,0 +1,295 @@
+"""A finished run: its scores, and each client's model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from rich.console import Console
+from torch import nn
+
+from tailorfed.clients.client_data import PublicRows
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import Problem
+from tailorfed.core.method import Method
+from tailorfed.core.plan import adapt_model
+from tailorfed.core.trust import only_trusted_code
+from tailorfed.core.weights import Weights
+from tailorfed.data.new_rows import read_new_rows
+from tailorfed.data.schema import Schema
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.evaluate.table import results_table
+from tailorfed.experiment.planning import method_list as method_list
+from tailorfed.experiment.planning.client_models import ClientModels, Models, build_for, check_same_model
+from tailorfed.experiment.results import prediction
+from tailorfed.experiment.results.reporting import read_results
+from tailorfed.experiment.settings.settings import parse_settings, read_toml
+from tailorfed.experiment.training.display import Display
+from tailorfed.models.build import ModelSpec
+from tailorfed.models.layer_list import build_layers
+from tailorfed.models.pruning import without_pruned_units
+from tailorfed.models.units import in_target_units
+from tailorfed.report.terminal import print_summary
+from tailorfed.report.verdict import verdict
+from tailorfed.store.models import ModelReader
+from tailorfed.store.new_clients import AdaptedModel, adapted_models
+from tailorfed.store.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Result:
+    """What `run`, `resume` and `open_run` return.
+
+    Attributes:
+        path: The run folder.
+        results: The content of results.json.
+        clients: The names of the clients that trained.
+        new_clients: The names of those that `adapt` has added.
+        best_method: The method that was best on validation. It is the default wherever a method can be named.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        specs: Sequence[ModelSpec] | None,
+        methods: list[Method],
+        public: Mapping[str, PublicRows] | None = None,
+    ) -> None:
+        self.path = folder.path
+        self.results = read_results(folder)
+        self._folder = folder
+        self._manifest = folder.read_manifest()
+        self.clients: tuple[str, ...] = tuple(self._manifest["clients"])
+        self.best_method: str | None = self.results["best_method"]
+        self._schema = Schema.model_validate(self._manifest["schema"])
+        settings = parse_settings(read_toml(folder.settings))
+        self._settings = settings.model_copy(update={"data": settings.data.as_stored(self._manifest)})
+        self._specs = specs
+        self._given_methods = methods
+        self._public = public or {}
+        self._adapted: list[AdaptedModel] | None = None  # read when first needed
+        self._readers: dict[str, ModelReader] = {}
+        self._architectures: dict[tuple[str, int], Architecture] = {}
+
+    def __repr__(self) -> str:
+        return f"<Result in {self.path}: {verdict(self.results)}>"
+
+    @property
+    def new_clients(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(own.client for own in self._adapted_models()))
+
+    def summary(self) -> None:
+        """Prints the methods ranked, who gained, and the verdict."""
+        print_summary(self.results, Console())
+
+    def table(self) -> pd.DataFrame:
+        """One row per client and method."""
+        return results_table(self.results)
+
+    def model(self, client: str, method: str | None = None) -> nn.Module:
+        """The client's model as an ordinary module in evaluation mode. It gives logits, or the target in its own units.
+
+        It takes encoded inputs: arrays as they were, and for a table or images what `encode` returns.
+        """
+        architecture, weights = self._model(self._client_number(client), method)
+        if self._schema.task == "classification":
+            module = architecture.module(weights)
+        else:
+            module = in_target_units(architecture, weights, self._schema.target_mean, self._schema.target_scale)
+        return without_pruned_units(module, architecture.example)
+
+    def encode(self, rows: Any) -> torch.Tensor:
+        """New rows, in the form that was trained on, as a model's inputs."""
+        return torch.tensor(read_new_rows(rows, self._schema).x)
+
+    def predict(self, rows: Any, *, client: str | None = None, method: str | None = None) -> pd.DataFrame:
+        """A row for each of `rows`, in order: `client`, `prediction`, and `p_<class>` for each class.
+
+        `rows` is a path, a DataFrame or an array. Each row's client is read from it, unless `client` names one.
+        """
+        return prediction.as_frame(self._predict(rows, client, method), self._schema, rows)
+
+    def export(
+        self, client: str, path: str | os.PathLike[str], *, format: str | None = None, method: str | None = None
+    ) -> Path:
+        """Writes the client's model, with its preprocessing, in a form that runs without this package."""
+        from tailorfed.export.bundle import export_model
+
+        number = self._client_number(client)
+        label = self._label_for(number, method)
+        name = self._name(number)
+        format = format or ("torch" if Path(path).suffix.lower() == ".pt2" else "onnx")
+        return export_model(
+            self.model(name, label),
+            self._schema,
+            Path(path),
+            format,
+            client=name,
+            method=label,
+            may_hold_rows=self._settings.data.min_cell == 1,
+        )
+
+    def adapt(
+        self,
+        rows: Any,
+        *,
+        client: str,
+        method: str | None = None,
+        rounds: int | None = None,
+        public: Any = None,
+        quiet: bool = False,
+    ) -> dict[str, Any]:
+        """Adds a model for a client that took no part in the run. `predict`, `model` and `export` then know it.
+
+        Args:
+            rows: Its labelled rows in the form that was trained on: a path, a DataFrame or a pair `(x, y)`.
+            rounds: Rounds in which it trains its own part; by default the run's `adapt_rounds`, or 50.
+            public: The run's public rows, for a method that needs them, if they came from memory or have moved.
+
+        Returns:
+            `client`, `method`, `rows`, `rounds`, `file`, the `earlier` file that it takes the place of, and an
+            `estimate` by cross-validation, or None with the reason in `no_estimate`.
+        """
+        from tailorfed.experiment.new_clients import adapting
+
+        try:
+            with only_trusted_code():
+                return adapting.adapt(self, rows, client, method, rounds, public, quiet)
+        finally:
+            self._adapted = None
+
+    def _predict(self, rows: Any, client: str | None, method: str | None) -> prediction.Predictions:
+        label = self._label(method)
+        everyone = (*self.clients, *self.new_clients)
+        number = None if client is None else self._client_number(client)
+        new = read_new_rows(rows, self._schema)
+        if number is None and new.client is None and isinstance(rows, str | os.PathLike):
+            number = prediction.client_of_file(Path(rows), everyone)
+        if number is None and new.client is not None:
+            self._refuse_held_out(new.client)
+        Display(quiet=False).say(new.notes)
+
+        def model_of(one: int) -> tuple[Architecture, Weights]:
+            if (own := self._label_for(one, method)) != label:
+                Display(quiet=False).say([f"The model of {everyone[one]!r} is from {own}, with which it was adapted."])
+            return self._model(one, own)
+
+        return prediction.predict(new, number, everyone, self._schema, model_of)
+
+    def _adapted_models(self) -> list[AdaptedModel]:
+        if self._adapted is None:
+            self._adapted = adapted_models(self._folder.new_clients)
+        return self._adapted
+
+    def _client_number(self, client: str) -> int:
+        """New clients come after those that trained."""
+        self._refuse_held_out([str(client)])
+        return prediction.find_clients([str(client)], (*self.clients, *self.new_clients))[0]
+
+    def _refuse_held_out(self, names: Iterable[str]) -> None:
+        if waiting := set(_held_out(self.results)).difference(self.new_clients):
+            for name in sorted(waiting.intersection(names)):
+                raise InputError(
+                    f"{name!r} was held out of training and has no model. Make one with `tailorfed adapt`."
+                )
+
+    def _name(self, client: int) -> str:
+        return (*self.clients, *self.new_clients)[client]
+
+    def _label_for(self, client: int, method: str | None) -> str:
+        return self._label(method) if client < len(self.clients) else self._adapted_model(client, method).method
+
+    def _adapted_model(self, client: int, method: str | None) -> AdaptedModel:
+        """Its latest of that method. Where it has none of the default one, its latest of all."""
+        name = self._name(client)
+        label = self._label(method)
+        own = [model for model in self._adapted_models() if model.client == name]
+        fitting = [model for model in own if model.method == label]
+        if method and not fitting:
+            raise InputError(
+                f"{name!r} was adapted with {own[-1].method}, not with {label}. Leave out --method, or first run "
+                f"`tailorfed adapt` with --method {label}."
+            )
+        return (fitting or own)[-1]
+
+    def _label(self, method: str | None) -> str:
+        entries = self.results["methods"]
+        label = method or self.best_method or next(iter(entries))
+        if label not in entries:
+            raise InputError(f"The run has no method {label!r}. {did_you_mean(label, entries)}")
+        if entries[label]["status"] != "ok":
+            raise InputError(f"{label} has no models, as it did not finish: {entries[label]['error']}")
+        return label
+
+    def _model(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
+        label = self._label_for(client, method)
+        is_member = client < len(self.clients)
+        key = (label, self._manifest["model_of_client"][client] if is_member else 0)
+        if key not in self._architectures:
+            self._architectures[key] = self._architecture(*key)
+        if label not in self._readers:
+            self._readers[label] = ModelReader(self._folder.method(list(self.results["methods"]), label).models)
+        architecture = self._architectures[key]
+        weights = self._readers[label].weights(client) if is_member else self._adapted_model(client, label).weights()
+        weights = weights.without(architecture.masks)  # which folders of format 1 may hold
+        wanted, stored = (
+            {name: None if name in architecture.resizable else tensor.shape for name, tensor in side.items()}
+            for side in (architecture.initial, weights)
+        )
+        if wanted != stored:
+            name = next(name for name in (*stored, *wanted) if wanted.get(name, 0) != stored.get(name, 0))
+            raise InputError(f"The model is not the one that was trained: they differ at {name!r}. Give that one.")
+        return architecture, weights
+
+    @only_trusted_code()
+    def _architecture(self, label: str, number: int) -> Architecture:
+        model = self._users_model(number)
+        entry = self._manifest["methods"][label]
+        if not entry["changes_model"]:
+            return model
+        return adapt_model(self._method(label), model, Problem(**entry["problem"]), self._settings.seed)
+
+    @only_trusted_code()
+    def _users_model(self, number: int) -> Architecture:
+        settings = self._settings
+        stored = self._manifest["models"][number]
+        spec = self._specs[number] if self._specs else stored["name"]
+        if not self._specs and stored["layers"]:
+            spec = lambda: build_layers(stored["layers"])  # noqa: E731
+        model = build_for(spec, self._schema, seed=settings.seed, head=settings.head)
+        check_same_model(model, stored)
+        return model
+
+    @only_trusted_code()
+    def _method(self, label: str) -> Method:
+        described = self._settings.methods[list(self._manifest["methods"]).index(label)]
+        return method_list.restore([described], self._given_methods)[0]
+
+
+def _held_out(results: Mapping[str, Any]) -> list[str]:
+    return list(results.get("new_clients", {}).get("clients", ()))
+
+
+def open_run(folder: str | os.PathLike[str], *, model: Models | None = None, methods: Any = ()) -> Result:
+    """A finished run. A run folder holds no code, so a model or method that came from memory is passed again.
+
+    Code that the folder names is run only if the user has named it on this machine, here or earlier.
+    """
+    place = RunFolder(folder)
+    specs = None
+    if model is not None:
+        manifest = place.read_manifest()
+        ClientModels.of(model).trust()
+        distinct, model_of = ClientModels.of(model).assign([*manifest["clients"], *_held_out(read_results(place))])
+        by_stored = dict(zip(manifest["model_of_client"], model_of.tolist(), strict=False))
+        specs = [distinct[by_stored[number]] for number in range(len(by_stored))]
+    if "stream" in place.read_manifest():
+        from tailorfed.experiment.streams.result import StreamResult
+
+        return StreamResult(place, specs, method_list.make_methods(methods))
+    return Result(place, specs, method_list.make_methods(methods))

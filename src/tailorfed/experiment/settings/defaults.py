@@ -1,0 +1,119 @@
+"""The settings that follow from the data when the user gives none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from tailorfed.clients.target_scales import is_far_from_shared_scale
+from tailorfed.core.method import Method
+from tailorfed.data.federation import Federation
+from tailorfed.data.schema import Task
+from tailorfed.evaluate.metrics import choose_metric, has_rare_outcome
+from tailorfed.experiment.planning.protecting import with_budget
+from tailorfed.experiment.settings.input_sizes import InputSizes
+from tailorfed.experiment.settings.settings import Settings
+from tailorfed.privacy.row_noise import RowNoise
+
+_ADAM_LR = 0.003
+_LARGEST_LR = {"classification": 0.15, "regression": 0.05}
+_STABLE_STEP = {"classification": 3.0, "regression": 0.4}  # lr times the inputs' curvature
+_SMALLEST_LR = 0.001
+_REGRESSION_CLIP = 3.0
+_STEPS_PER_CLIENT = 1000
+_FEWEST_ROUNDS = 30
+_MOST_ROUNDS = 100
+_SEARCH_ROUNDS = 60
+_MIXED_SHARE = 0.2  # with so many clients far from the target's shared scale, it suits none of the others either
+_CLIENTS_ASKED = 256
+_ROWS_ASKED = 128
+_ALWAYS_SCORED = 1000  # clients
+
+
+def with_defaults(settings: Settings, federation: Federation, methods: Iterable[Method] = ()) -> Settings:
+    train = federation.train
+    schema = federation.schema
+    measure: Callable[[np.ndarray, int], float | None] = steepness
+    if _has_row_privacy(settings):
+        measure = RowNoise(settings.dp_epsilon or 0, settings.dp_delta or 1e-5).steepness
+    holders = np.flatnonzero(train.sizes)
+    asked = holders[:: max(-(-len(holders) // _CLIENTS_ASKED), 1)]
+    steepnesses = [measure(train.x[train.of(client)], settings.batch_size) for client in asked]
+    far = sum(is_far_from_shared_scale(train.y[train.of(client)]) for client in holders.tolist())
+    sizes = InputSizes.of(train.sizes, steepnesses, settings.batch_size, far)
+    class_rows = np.bincount(train.y) if schema.task == "classification" else None
+    return settle_from_sums(settings, schema.task, sizes, methods, class_rows)
+
+
+def settle(
+    settings: Settings,
+    task: Task,
+    sizes: np.ndarray,
+    steepness_of: Callable[[int], float | None],
+    methods: Iterable[Method] = (),
+    class_rows: np.ndarray | None = None,
+) -> Settings:
+    """From two numbers for each client: its training rows, and its `steepness`."""
+    steepnesses = map(steepness_of, np.flatnonzero(sizes).tolist())
+    return settle_from_sums(settings, task, InputSizes.of(sizes, steepnesses, settings.batch_size), methods, class_rows)
+
+
+def settle_from_sums(
+    settings: Settings,
+    task: Task,
+    sizes: InputSizes,
+    methods: Iterable[Method] = (),
+    class_rows: Sequence[float] | np.ndarray | None = None,
+) -> Settings:
+    """`class_rows` are all clients' training rows of each class."""
+    is_free = not settings.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
+    if is_free and _lr(settings, task, sizes) < _SMALLEST_LR:  # unscaled inputs, where SGD would crawl
+        settings = settings.model_copy(update={"optimizer": "adam"})
+    # Squared error has no bound on its gradient, so one outlier can throw SGD off.
+    is_guarded = is_free and task == "regression" and settings.optimizer == "sgd"
+    metric = settings.metric
+    if metric is None and class_rows is not None and has_rare_outcome(np.asarray(class_rows)):
+        metric = "log_loss" if _has_row_privacy(settings) else "auc"  # no noise can cover one row's effect on an AUC
+    chosen = {
+        "metric": choose_metric(metric, task),
+        "rounds": settings.rounds
+        or max(_rounds(settings, sizes), _SEARCH_ROUNDS * any(own.selects_itself for own in methods)),
+        "lr": settings.lr or _lr(settings, task, sizes),
+        "clip": _REGRESSION_CLIP * is_guarded if settings.clip is None else settings.clip,
+        "eval_every": settings.eval_every or _eval_every(sizes.clients, settings.sample),
+    }
+    if settings.adjusts_targets and sizes.far_share >= _MIXED_SHARE:
+        chosen["mixed_scales"] = True
+    return with_budget(settings.model_copy(update=chosen), sizes)
+
+
+def _has_row_privacy(settings: Settings) -> bool:
+    return bool(settings.dp_epsilon) and settings.dp_level == "row"
+
+
+def _rounds(settings: Settings, sizes: InputSizes) -> int:
+    steps = settings.steps or settings.epochs * np.ceil(sizes.typical_rows / settings.batch_size)
+    return int(np.clip(round(_STEPS_PER_CLIENT / steps, -1), _FEWEST_ROUNDS, _MOST_ROUNDS))
+
+
+def _lr(settings: Settings, task: Task, sizes: InputSizes) -> float:
+    """For SGD, a step that is stable along the inputs' steepest direction."""
+    if settings.optimizer == "adam":
+        return _ADAM_LR
+    stable = _STABLE_STEP[task] / sizes.typical_steepness if sizes.typical_steepness else np.inf
+    return float(f"{min(_LARGEST_LR[task], stable):.2g}")
+
+
+def steepness(x: np.ndarray, batch_size: int) -> float | None:
+    """The largest eigenvalue of x'x / n for a batch, with 1 for the bias: the curvature of a linear model's loss."""
+    if x.dtype.kind != "f" or not len(x):
+        return None
+    count = min(len(x), batch_size, _ROWS_ASKED)
+    rows = x[np.linspace(0, len(x) - 1, count).astype(int)].reshape(count, -1).astype(np.float64)
+    return float(np.linalg.eigvalsh(rows @ rows.T + 1)[-1]) / count
+
+
+def _eval_every(clients: int, sample: int | None) -> int:
+    """In a large population, often enough that scoring everyone costs no more than the rounds between."""
+    return 1 if sample is None or clients <= _ALWAYS_SCORED else max(clients // sample, 1)

@@ -1,0 +1,241 @@
+"""Training every method of a run, from wherever its folder says that each stands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tailorfed.clients.choice import make_worker
+from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.contract import Runtime
+from tailorfed.clients.faults import MethodError
+from tailorfed.clients.offload.simulated import placement_notes, with_edges
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.context import Problem
+from tailorfed.core.method import Method
+from tailorfed.core.profiles import Profile, load_profiles
+from tailorfed.core.schedules import Tiered
+from tailorfed.data.dataset import Dataset
+from tailorfed.data.federation import Federation
+from tailorfed.data.public import read_public
+from tailorfed.data.wild_targets import without_wild_targets
+from tailorfed.engine.choice import start_schedule
+from tailorfed.engine.rounds import Progress
+from tailorfed.errors import InputError
+from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.execute.choice import check_device, start_executor
+from tailorfed.experiment.new_clients.holding_out import choose_newcomers, with_shots
+from tailorfed.experiment.planning.augmenting import augmented
+from tailorfed.experiment.planning.bad_members import with_bad_members
+from tailorfed.experiment.planning.client_models import ClientModels, build_for
+from tailorfed.experiment.planning.plans import check_timing, plan_method, schedule_for
+from tailorfed.experiment.planning.private_survey import survey_noise_of
+from tailorfed.experiment.planning.public_rows import set_aside
+from tailorfed.experiment.settings.defaults import with_defaults
+from tailorfed.experiment.settings.settings import Settings
+from tailorfed.experiment.training.display import Display
+from tailorfed.experiment.training.together import Entry, sweeps, train_together
+from tailorfed.privacy.refusals import check_enough
+from tailorfed.privacy.row_noise import with_noisy_rows
+from tailorfed.report.wording import counted, duration
+from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.models import ModelWriter
+from tailorfed.store.outcomes import load_outcome, save_outcome
+from tailorfed.store.run_folder import MethodFolder, RunFolder
+from tailorfed.transports.ray import MakeRuntime, start_ray
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One repeat, ready to train."""
+
+    federation: Federation
+    models: list[Architecture]
+    public: PublicRows | None  # the user's
+    entries: dict[str, Entry]
+
+
+class Comparison:
+    """Making one checks everything that can be checked before training, and settles the defaults."""
+
+    def __init__(
+        self, data: Dataset, settings: Settings, methods: dict[str, Method], models: ClientModels, public: Any
+    ) -> None:
+        check_device(settings.device)
+        if settings.runtime != "ray" and (settings.ray_address is not None or settings.ray_workers):
+            option = "--ray-workers" if settings.ray_workers else "--ray-address"
+            raise InputError(f"{option} is given, but clients do not run on Ray. Add --runtime ray, or leave it out.")
+        if public is not None and not any(augmented(settings, own).needs_public for own in methods.values()):
+            raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
+        if public is not None and isinstance(public, str) and public == data.source:
+            raise InputError("--public names the run's own data, test rows included. Give other rows, or leave it out.")
+        self.data = data
+        self.methods = methods
+        self._public = public
+        self._held_out = choose_newcomers(settings, data.clients)
+        federation = data.prepare(settings.seed, self._held_out, survey_noise_of(settings, settings.seed))
+        if settings.fgsm and getattr(federation.schema.inputs, "tokens", False):
+            raise InputError("--fgsm moves inputs along a gradient, and tokens have none. Leave it out.")
+        self.specs, model_of = models.assign([*federation.clients, *self._held_out])
+        self.model_of, self.model_of_newcomer = np.split(model_of, [len(federation.clients)])
+        self.settings = with_shots(with_defaults(settings, federation, methods.values()), federation.newcomers)
+        self.first = self._set_up(federation, settings.seed)
+        self._on_ray: MakeRuntime | None = None
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Wherever the clients run is ready for `train` meanwhile."""
+        settings = self.settings
+        plans = [entry.plan for entry in self.first.entries.values()]
+        if settings.runtime == "local":
+            yield
+            return
+        workers = (settings.ray_workers, settings.executor, settings.device, settings.threads)
+        with start_ray(plans, settings.ray_address, *workers) as self._on_ray:
+            yield
+
+    @contextmanager
+    def _runtime(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[Runtime]:
+        settings = self.settings
+        if settings.runtime == "ray" and not entry.plan.method.needs_pooled:
+            assert self._on_ray
+            yield self._on_ray(entry.plan, entry.federation, entry.public, checkpoint)
+            return
+        with start_executor(self._executor_for(entry), settings.device, settings.threads) as executor:
+            client_data = hold(entry.federation, entry.public, settings.device)
+            yield make_worker(
+                entry.plan, client_data, checkpoint, with_edges(executor, entry.plan, client_data.clients)
+            )
+
+    def _executor_for(self, entry: Entry) -> str:
+        """A model with nothing to train, such as a forest, has no step to compile."""
+        return self.settings.executor if entry.plan.models[0].trainable else "reference"
+
+    def _set_up(self, federation: Federation, seed: int) -> Setup:
+        settings = self.settings
+        schema = federation.schema
+        if settings.adjusts_targets:
+            federation = without_wild_targets(federation)
+        federation, scaling = with_bad_members(federation, settings)
+        models = [build_for(spec, schema, seed=seed, head=settings.head, device=settings.device) for spec in self.specs]
+        seeded = settings.model_copy(update={"seed": seed})
+        profiles = self._profiles(federation, seed)
+        given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
+        entries = {}
+        spared = None
+        for label, method in self.methods.items():
+            rows = federation
+            public = None
+            notes = []
+            if augmented(settings, method).needs_public:
+                if given is None and settings.dp_epsilon:
+                    raise InputError(
+                        f"{method.name} needs public rows, and --dp-epsilon forbids taking them from the clients. "
+                        "Give --public FILE."
+                    )
+                spared = spared or ((federation, given) if given else set_aside(federation, seed))
+                rows, public = spared
+                notes = [] if given else [_set_aside_note(len(public[0]))]
+            problem = Problem.of(
+                schema.task, schema.outputs, rows.train.sizes, public, schema.is_in_order(federation.split.time)
+            )
+            plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
+            plan = with_noisy_rows(plan, federation.train.sizes)
+            if plan.protection:
+                check_enough(plan.protection, int(np.count_nonzero(rows.train.sizes)))
+            method.check_clients(self.data.clients)
+            notes += placement_notes(plan, federation.clients)
+            if settings.baselines and isinstance(plan.schedule, Tiered) and (times := plan.schedule.edge_rounds) > 1:
+                notes.append(f"A round is {times} rounds at each edge, and so {times} times the steps of a baseline's.")
+            is_attacked = plan.method.uplink and not method.needs_pooled
+            plan = replace(plan, notes=(*plan.notes, *notes), scaling=scaling if is_attacked else None)
+            entries[label] = Entry(plan, rows, public)
+        return Setup(federation, models, given, entries)
+
+    def _profiles(self, federation: Federation, seed: int) -> tuple[Profile, ...] | None:
+        """Where one method needs a clock all get one, so that they can be compared by it."""
+        settings = self.settings
+        check_timing(settings, list(self.methods.values()), len(federation.clients))
+        if settings.profiles is None and not any(schedule_for(settings, method) for method in self.methods.values()):
+            return None
+        return load_profiles("equal" if settings.profiles is None else settings.profiles, federation.clients, seed)
+
+    def train(self, folder: RunFolder, display: Display) -> list[Repeat]:
+        settings = self.settings
+        repeats = []
+        for number in range(settings.repeats):
+            seed = settings.seed + number
+            setup = self.first
+            if number:
+                setup = self._set_up(self.data.prepare(seed, self._held_out, survey_noise_of(settings, seed)), seed)
+            repeats.append(self._train_repeat(setup, number, folder, display))
+        return repeats
+
+    def _train_repeat(self, setup: Setup, number: int, folder: RunFolder, display: Display) -> Repeat:
+        settings = self.settings
+        entries = setup.entries
+        places = {label: folder.method(list(entries), label, number) for label in entries}
+        stored = {label: load_outcome(place.outcome) for label, place in places.items()}
+        outcomes = {label: own for label, own in stored.items() if own and own.is_final(settings.rounds)}
+        for labels in sweeps(entries, settings):
+            train_together([(entries[label], places[label]) for label in labels], settings, display)
+        for label in [label for label in entries if label not in outcomes]:
+            title = f"{label} (repeat {number + 1})" if settings.repeats > 1 else label
+            outcomes[label] = outcome = self._train_one(entries[label], places[label], title, display, not number)
+            save_outcome(places[label].outcome, outcome)
+            display.say([] if number else [f"{label}: {note}" for note in outcome.notes])
+            display.say([outcome.error or self._summary(title, outcome)])
+        federation = _without_inputs(setup.federation) if number else setup.federation
+        return Repeat(settings.seed + number, federation, {label: outcomes[label] for label in entries})
+
+    def _train_one(self, entry: Entry, place: MethodFolder, title: str, display: Display, keep_models: bool) -> Outcome:
+        settings = self.settings
+        assert settings.metric and settings.rounds and settings.eval_every
+        place.path.mkdir(parents=True, exist_ok=True)
+        with (
+            closing(Checkpoint(place.checkpoint, settings.device)) as checkpoint,
+            self._runtime(entry, checkpoint) as runtime,
+        ):
+            try:
+                rows = (entry.federation, entry.public)
+                schedule = start_schedule(entry.plan, *rows, runtime, checkpoint, settings.metric, settings.device)
+                with display.rounds(title, schedule.progress.round, settings.rounds) as show:
+                    schedule.run(
+                        settings.rounds, settings.eval_every, lambda round: show(round, self._status(schedule.progress))
+                    )
+                place.outcome.unlink(missing_ok=True)  # it vouches for the models, which are about to change
+                writer = ModelWriter(place.models, len(entry.federation.clients)) if keep_models else None
+                outcome = schedule.outcome(writer.add if writer else None)
+                if writer:
+                    writer.close()
+            except MethodError as error:
+                cause = " The bad members' updates may be the cause." * bool(entry.plan.scaling)
+                return Outcome(entry.plan.method.settings(), error=f"{error}{cause}")
+        notes = [f"A step ran on the slower reference executor: {reason}." for reason in runtime.fallbacks]
+        kind = "reference" if notes or self._executor_for(entry) == "reference" else "fast"
+        return replace(outcome, executor=kind, notes=(*outcome.notes, *notes))
+
+    def _status(self, progress: Progress) -> str:
+        score = progress.curve[-1].val if progress.curve else None
+        return "" if score is None else f"validation {METRICS[self.settings.metric or ''].label} {score:.4g}"
+
+    def _summary(self, title: str, outcome: Outcome) -> str:
+        simulated = f" ({duration(outcome.simulated['seconds'])} simulated)" if outcome.simulated else ""
+        took = f"{outcome.seconds:.1f} s{simulated}"
+        return f"{title}: {counted(outcome.rounds, 'round')} in {took}, round {outcome.selected_round} kept."
+
+
+def _set_aside_note(rows: int) -> str:
+    return f"With no --public, {rows:,} of the clients' training rows were set aside as its public rows."
+
+
+def _without_inputs(federation: Federation) -> Federation:
+    """Later repeats are only scored, so their copy of the inputs need not stay in memory."""
+    splits = {name: getattr(federation, name) for name in ("train", "val", "test")}
+    bare = {name: replace(rows, x=rows.x[:0].copy()) for name, rows in splits.items()}
+    return replace(federation, newcomers=None, **bare)

@@ -1,0 +1,178 @@
+"""What is tried on the selected models once training is over: new clients, and inputs under FGSM.
+
+Nothing here flows back into training or selection. It adds keys to the results, and stores nothing else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tailorfed.clients.client_data import Split, hold
+from tailorfed.clients.faults import MethodError
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.weights import Weights
+from tailorfed.data.federation import Federation
+from tailorfed.data.phrases import counted, some_of
+from tailorfed.data.schema import ImageInputs, Schema
+from tailorfed.engine.newcomers import NewClientAdapter, Trained
+from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.results import score_outcome
+from tailorfed.evaluate.selection import ALONE
+from tailorfed.execute.choice import start_executor
+from tailorfed.experiment.new_clients.holding_out import few_rows
+from tailorfed.experiment.settings.settings import Settings
+from tailorfed.experiment.training.comparison import Comparison
+from tailorfed.experiment.training.display import Display
+from tailorfed.experiment.training.measures import add_measures
+from tailorfed.models.fgsm import attacked_outputs
+from tailorfed.store.models import ModelReader
+from tailorfed.store.run_folder import MethodFolder, RunFolder
+
+
+def add_trials(
+    results: dict[str, Any], comparison: Comparison, first: Repeat, folder: RunFolder, display: Display
+) -> None:
+    settings = comparison.settings
+    labels = list(results["methods"])
+    places = {label: folder.method(labels, label) for label in labels if results["methods"][label]["status"] == "ok"}
+    for label, place in places.items():
+        add_measures(results["methods"][label], comparison.first.entries[label], place, settings, display)
+    if settings.fgsm:
+        display.say(["Scoring under FGSM."])
+        bounds = _bounds(first.federation.schema)
+        results["fgsm"] = {"strengths": list(settings.fgsm), "clipped_to": bounds and list(bounds)}
+        for label, place in places.items():
+            results["methods"][label]["fgsm"] = _members_under_attack(comparison, label, place, first.outcomes[label])
+    if newcomers := first.federation.newcomers:
+        display.say([f"Adapting to {counted(len(newcomers.clients), 'new client')}."])
+        _add_newcomers(results, comparison, newcomers, places)
+    if settings.fgsm:
+        for label in places:
+            if results["methods"][label]["fgsm"] is None and len(first.federation.test):
+                results["warnings"].append(f"{label} has no gradient in its inputs, so FGSM says nothing about it.")
+
+
+def _bounds(schema: Schema) -> tuple[float, float] | None:
+    return (-1.0, 1.0) if isinstance(schema.inputs, ImageInputs) else None
+
+
+class _Attack:
+    """Takes each client's model, and scores it on that client's moved test rows."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        federation: Federation,
+        test: Split,
+        models: Sequence[Architecture],
+        model_of: np.ndarray,
+    ) -> None:
+        self._settings = settings
+        self._federation = federation
+        self._test = test
+        self._models = models
+        self._model_of = model_of
+        self._outputs = np.zeros((len(settings.fgsm), len(federation.test), federation.schema.outputs))
+        self._has_gradient = False
+
+    def add(self, client: int, weights: Weights) -> None:
+        if self._settings.fgsm and self._test.sizes[client]:
+            model = self._models[self._model_of[client]]
+            rows = self._test.of(client)
+            weights = weights.map(lambda tensor: tensor.to(rows.x.device))
+            outputs, moved = attacked_outputs(
+                model, weights, rows, self._settings.fgsm, _bounds(self._federation.schema)
+            )
+            self._outputs[:, self._federation.test.of(client)] = outputs.numpy(force=True)
+            self._has_gradient |= moved
+
+    def scores(self, clean: Outcome) -> list[dict[str, Any]] | None:
+        """None where there was no gradient to follow, since such models would only seem robust."""
+        entries = []
+        for xi, outputs in zip(self._settings.fgsm, self._outputs, strict=True):
+            attacked = replace(clean, test_outputs=outputs) if xi else clean
+            scores = score_outcome(
+                attacked, None, self._federation, self._settings.metric or "", self._settings.show_small_clients
+            )
+            clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
+            entries.append({"xi": xi, "test": scores["test"], "metrics": scores["metrics"], "clients": clients})
+        return entries if self._has_gradient else None
+
+
+def _members_under_attack(
+    comparison: Comparison, label: str, place: MethodFolder, outcome: Outcome
+) -> list[dict[str, Any]] | None:
+    settings = comparison.settings
+    federation = comparison.first.federation
+    plan = comparison.first.entries[label].plan
+    attack = _Attack(settings, federation, hold(federation, None, settings.device).test, plan.models, plan.model_of)
+    stored = ModelReader(place.models)
+    with start_executor("reference", settings.device, settings.threads):  # for its threads and its device
+        for client in np.flatnonzero(federation.test.sizes).tolist():
+            attack.add(client, stored.weights(client))
+    return attack.scores(outcome)
+
+
+@dataclass(frozen=True)
+class _Served:
+    """The new clients of one method, after one number of shots."""
+
+    outcome: Outcome
+    attacked: list[dict[str, Any]] | None
+
+
+def _add_newcomers(
+    results: dict[str, Any], comparison: Comparison, newcomers: Federation, places: dict[str, MethodFolder]
+) -> None:
+    settings = comparison.settings
+    served = {}
+    given = [few_rows(newcomers, shots, settings.seed) for shots in settings.shots]
+    results["new_clients"] = {
+        "clients": list(newcomers.clients),
+        "shots": list(settings.shots),
+        "rounds": settings.adapt_rounds,
+        "n_test": min(len(rows.test) for rows in given),
+    }
+    sizes = zip(newcomers.clients, newcomers.train.sizes.tolist(), strict=True)
+    if short := [name for name, size in sizes if size < settings.shots[-1]]:
+        results["notes"].append(
+            f"{counted(len(short), 'new client')} ({some_of(short)}) had fewer than {settings.shots[-1]:,} training "
+            "rows, and used all where more were asked."
+        )
+    for label, place in places.items():
+        entry = results["methods"][label]
+        try:
+            served[label] = _serve(comparison, label, place, entry["selected_round"], given)
+        except MethodError as error:
+            entry["new_clients"] = None
+            results["warnings"].append(f"{label} could not serve the new clients. {error}")
+    for label, of_method in served.items():
+        entries = results["methods"][label]["new_clients"] = []
+        for number, (own, rows) in enumerate(zip(of_method, given, strict=True)):
+            alone = served[ALONE][number].outcome if ALONE in served and label != ALONE else None
+            scores = score_outcome(own.outcome, alone, rows, settings.metric or "", settings.show_small_clients)
+            attacked = {"fgsm": own.attacked} if settings.fgsm else {}
+            entries.append({"shots": settings.shots[number], "n_test": len(rows.test), **scores, **attacked})
+
+
+def _serve(
+    comparison: Comparison, label: str, place: MethodFolder, selected_round: int, given: Sequence[Federation]
+) -> list[_Served]:
+    settings = comparison.settings
+    entry = comparison.first.entries[label]
+    model_of = comparison.model_of_newcomer
+    trained = Trained.read(entry.plan, place.checkpoint, selected_round, settings.device)
+    served = []
+    with start_executor(settings.executor, settings.device, settings.threads) as executor:
+        reception = NewClientAdapter(trained, executor)
+        for rows in given:
+            client_data = hold(rows, entry.public, settings.device)
+            attack = _Attack(settings, rows, client_data.test, entry.plan.models, model_of)
+            outputs = reception.serve(client_data, model_of, settings.adapt_rounds or 0, attack.add)
+            outcome = Outcome({}, test_outputs=outputs)
+            served.append(_Served(outcome, attack.scores(outcome)))
+    return served

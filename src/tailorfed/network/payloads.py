@@ -1,0 +1,162 @@
+"""A message and its tensors as one safetensors stream. It is written piece by piece, and never whole in memory."""
+
+from __future__ import annotations
+
+import json
+import math
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from tailorfed.core.record import Record
+from tailorfed.core.tree import Layout, Tree, flatten, paths, unflatten
+from tailorfed.network.protocol import Received
+
+FORMAT = 1
+_CHUNK_BYTES = 2**20
+_TYPES = {
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    "bool": "BOOL",
+}
+_TYPE_OF = {np.dtype(name): code for name, code in _TYPES.items()}
+
+
+class Payload:
+    """To send or store. It shares the tensors' memory, so one model can go to many members at once."""
+
+    def __init__(self, message: str, tree: Tree | None = None) -> None:
+        """`message` is JSON."""
+        tensors, layout = flatten(Record() if tree is None else tree)
+        arrays = [np.asarray(tensor.numpy(force=True), order="C") for tensor in tensors]
+        named = sorted(zip(paths(layout), arrays, strict=True), key=lambda pair: -pair[1].itemsize)  # keeps all aligned
+        about = {"format": str(FORMAT), "message": message, "layout": json.dumps(layout)}
+        header: dict[str, Any] = {"__metadata__": about}
+        end = 0
+        for name, array in named:
+            start = end
+            end = end + array.nbytes
+            header[name] = {"dtype": _TYPE_OF[array.dtype], "shape": array.shape, "data_offsets": (start, end)}
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        self._head = len(text).to_bytes(8, "little") + text
+        self._arrays = [array for _, array in named]
+        self.size = len(self._head) + end
+
+    def __iter__(self) -> Iterator[bytes]:
+        pending = bytearray(self._head)
+        for array in self._arrays:
+            content = array.reshape(-1).view(np.uint8).data
+            for start in range(0, len(content), _CHUNK_BYTES):
+                pending += content[start : start + _CHUNK_BYTES]
+                if len(pending) >= _CHUNK_BYTES:
+                    yield bytes(pending)
+                    pending.clear()
+        if pending:
+            yield bytes(pending)
+
+
+class Parked:
+    """A parcel that waits in a file instead of in memory. The file goes when this does."""
+
+    def __init__(self, payload: Payload, path: Path) -> None:
+        self.size = payload.size
+        self._path = path
+        weakref.finalize(self, path.unlink, missing_ok=True)
+        with path.open("wb") as file:
+            file.writelines(payload)
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self._path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+
+
+@dataclass(frozen=True)
+class Form:
+    """The names, shapes and types that a tree's tensors must have."""
+
+    layout: Layout
+    kinds: Mapping[str, tuple[tuple[int, ...], torch.dtype]]
+
+    @classmethod
+    def of(cls, tree: Tree) -> Form:
+        tensors, layout = flatten(tree)
+        return cls(layout, {name: (tuple(t.shape), t.dtype) for name, t in zip(paths(layout), tensors, strict=True)})
+
+    @classmethod
+    def record(cls, fields: Mapping[str, Form]) -> Form:
+        kinds = {f"{name}/{path}".rstrip("/"): kind for name, own in fields.items() for path, kind in own.kinds.items()}
+        return cls(("record", tuple((name, own.layout) for name, own in fields.items())), kinds)
+
+    @property
+    def size(self) -> int:
+        """At least the bytes that such tensors take in a parcel, their names included."""
+        return sum(
+            math.prod(shape) * kind.itemsize + 16 * len(name) + 200 for name, (shape, kind) in self.kinds.items()
+        )
+
+
+@dataclass(frozen=True)
+class Opened:
+    message: str
+    tensors: dict[str, Tensor]
+    _layout: str
+
+    def tree(self, device: torch.device | str = "cpu") -> Tree:
+        """As the sender says that it is built."""
+        try:
+            layout = _hashable(json.loads(self._layout))
+            return unflatten([self.tensors[name].to(device) for name in paths(layout)], layout)
+        except (LookupError, TypeError, RecursionError):
+            raise ValueError("its tensors are not those that it lists") from None
+
+    def tree_of(self, form: Form, *, finite: bool = True) -> Tree:
+        """As the receiver knows that it must be."""
+        for name in self.tensors.keys() - form.kinds.keys():
+            raise ValueError(f"it has a tensor {name[:200]!r} that was not asked for")
+        for name, (shape, kind) in form.kinds.items():
+            if name not in self.tensors:
+                raise ValueError(f"it lacks the tensor {name!r}")
+            tensor = self.tensors[name]
+            if (tensor.shape, tensor.dtype) != (shape, kind):
+                found, wanted = (f"{list(s)[:9]} of {k}" for s, k in ((tensor.shape, tensor.dtype), (shape, kind)))
+                raise ValueError(f"its tensor {name!r} has the shape {found}, not {wanted}")
+            if finite and not np.isfinite(tensor.numpy()).all():
+                raise ValueError(f"its tensor {name!r} holds NaN or infinity")
+        return unflatten([self.tensors[name] for name in form.kinds], form.layout)
+
+
+def open_payload(source: Received) -> Opened:
+    """Raises `ValueError` for what is no parcel. Nothing in one can run."""
+    try:
+        if isinstance(source, bytes):
+            arrays = safetensors.numpy.load(source)
+            about = json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])["__metadata__"]
+        else:
+            with safe_open(source, "np") as file:
+                arrays, about = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+        if about["format"] != str(FORMAT):
+            raise ValueError(f"it is no parcel of format {FORMAT}")
+        return Opened(about["message"], {name: _aligned(arrays.pop(name)) for name in list(arrays)}, about["layout"])
+    except (SafetensorError, KeyError, TypeError, AttributeError) as error:  # the last two for types that numpy lacks
+        raise ValueError(f"it is no whole parcel ({str(error)[:200]})") from None
+
+
+def _aligned(array: np.ndarray) -> Tensor:
+    """As PyTorch would have placed it: where a tensor lies can change the rounding."""
+    tensor = torch.from_numpy(array)
+    return tensor.clone() if tensor.data_ptr() % 64 else tensor
+
+
+def _hashable(layout: Any) -> Layout:
+    return None if layout is None else (layout[0], tuple((name, _hashable(child)) for name, child in layout[1]))

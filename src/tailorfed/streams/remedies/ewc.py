@@ -1,0 +1,96 @@
+"""Elastic weight consolidation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core.architecture import Architecture, Pass
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.record import Net, Record
+from tailorfed.core.settings import setting
+from tailorfed.core.weights import Weights
+from tailorfed.streams.concepts import Change
+from tailorfed.streams.remedies.remedy import Remedy, into_reservoir
+
+
+@dataclass(frozen=True)
+class EWC(Remedy):
+    """A pull toward the weights w_j with which each earlier concept ended, as strong as they mattered to it.
+
+        loss + lam / 2 sum_j sum_k F_jk (w_k - w_jk)^2,     F = mean over rows of (grad log p(y|x))^2,  y ~ p(y|x)
+
+    The sum over j is one such term, with F = sum_j F_j and w* = sum_j F_j w_j / F. lam F is at most 1 / lr, beyond
+    which a step would overshoot. Real drift ends the pull. Kirkpatrick et al., arXiv:1612.00796.
+    """
+
+    name = "ewc"
+    in_steps = needs_changes = True
+
+    lam: float = setting(30.0, "the strength of the pull; 0 is no remedy", ge=0)
+    sample: int = setting(100, "rows of the current concept that a client keeps, to estimate F", ge=1, le=10**6)
+
+    def start(self, c: ClientContext) -> Record:
+        zeros = c.model.initial.only(c.model.trainable).map(torch.zeros_like)
+        held = Record(x=c.train.x[:0], positions=torch.zeros(0, dtype=torch.int64))
+        return Record(fisher=zeros, anchor=zeros, held=held, seen=torch.tensor(0))
+
+    def learn(self, state: Record, positions: Tensor, outputs: Tensor, c: ClientContext) -> Record:
+        new = Record(x=c.train.x, positions=positions)
+        held = into_reservoir(state.held, new, int(state.seen), self.sample, c.random("fisher rows"))
+        return state.but(held=held, seen=state.seen + len(positions))
+
+    def after(self, state: Record, change: Change, weights: Weights, c: ClientContext) -> Record:
+        if change.is_real:
+            return self.start(c)
+        x = state.held.x[state.held.positions < change.onset]
+        if not change.begins_concept or not len(x):
+            return state
+        new = fisher_information(c.model, weights, x, c.problem.task, c.random("fisher"))
+        fisher, anchor = self.consolidated(state, new, weights.only(new))
+        return self.start(c).but(fisher=fisher, anchor=anchor)
+
+    def consolidated(self, state: Record, new: Weights, weights: Weights) -> tuple[Weights, Weights]:
+        fisher = state.fisher + new
+        return fisher, (state.fisher * state.anchor + new * weights) / fisher.map(lambda own: own.clamp(min=1e-30))
+
+    def given(self, state: Record, c: ClientContext) -> Record:
+        stiffness = (self.lam * state.fisher).map(lambda own: own.clamp(max=1 / c.training.lr))
+        return Record(stiffness=stiffness, anchor=state.anchor)
+
+    def penalty(self, given: Record, run: Pass, net: Net, batch: Batch, c: StepContext) -> Tensor:
+        gap = run.params.only(given.anchor) - given.anchor
+        return 0.5 * (gap * given.stiffness).dot(gap)
+
+
+@dataclass(frozen=True)
+class OnlineEWC(EWC):
+    """EWC with the latest weights alone, and F = gamma F + F_new."""
+
+    name = "online-ewc"
+
+    gamma: float = setting(0.9, "how much of the earlier F stays", ge=0, le=1)
+
+    def consolidated(self, state: Record, new: Weights, weights: Weights) -> tuple[Weights, Weights]:
+        return self.gamma * state.fisher + new, weights
+
+
+def fisher_information(
+    model: Architecture, weights: Weights, x: Tensor, task: str, random: np.random.Generator
+) -> Weights:
+    """Each row's gradient is squared by itself. For a number, p is a normal of variance 1, which gives (grad f)^2."""
+    params = weights.only(model.trainable).map(lambda own: own.detach().requires_grad_())
+    total = params.map(torch.zeros_like)
+    for row in x.split(1):
+        with torch.enable_grad():
+            outputs = model.run(params, weights, row, train=False).outputs[0]
+            if task == "classification":
+                drawn = int((outputs.detach() + torch.from_numpy(random.gumbel(size=len(outputs)))).argmax())
+                outputs = outputs.log_softmax(dim=0)[drawn]
+            slopes = torch.autograd.grad(outputs.sum(), list(params.values()), materialize_grads=True)
+        total += Weights(dict(zip(params, map(torch.square, slopes), strict=True)))
+    return total / len(x)

@@ -1,0 +1,89 @@
+"""Replaying made-up rows, where real ones may not be kept for long."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core.batch import Examples
+from tailorfed.core.context import ClientContext
+from tailorfed.core.record import Record
+from tailorfed.core.settings import setting
+from tailorfed.core.weights import Weights
+from tailorfed.streams.concepts import Change
+from tailorfed.streams.remedies.remedy import Remedy, joined
+
+_DRAWS = 20  # for each component, when two generators become one
+
+
+@dataclass(frozen=True)
+class GenerativeReplay(Remedy):
+    """When a concept ends, the generator and the model are frozen. A round then trains on
+
+        r loss(new rows) + (1 - r) loss(generated inputs, the frozen model's labels),     r = 1 / concepts seen
+
+    and the next generator learns the same mix. It is a mixture of normals, which a stream can fit in one pass.
+    Real drift discards both. Shin et al., arXiv:1705.08690.
+    """
+
+    name = "generative"
+    needs_changes = True
+
+    components: int = setting(50, "normals in the generator", ge=1, le=10**4)
+    least_new: float = setting(0.2, "the least that r can be; 1 is no remedy", gt=0, le=1)
+
+    def start(self, c: ClientContext) -> Record:
+        none = torch.zeros(0, c.model.example[0].numel())
+        mixture = Record(counts=torch.zeros(0), sums=none, squares=none)
+        return Record(current=mixture, frozen=mixture, teacher=Weights(), concepts=torch.tensor(1))
+
+    def learn(self, state: Record, positions: Tensor, outputs: Tensor, c: ClientContext) -> Record:
+        return state.but(current=self._fitted(state.current, c.train.x.flatten(1)))
+
+    def after(self, state: Record, change: Change, weights: Weights, c: ClientContext) -> Record:
+        fresh = self.start(c)
+        if change.is_real or not change.begins_concept or not len(state.current.counts):
+            return fresh if change.is_real else state
+        frozen = state.current
+        if len(state.frozen.counts):
+            random = c.random("generator")
+            total = _DRAWS * self.components
+            new = round(total / int(state.concepts))
+            mix = torch.cat([_drawn(state.current, new, random), _drawn(state.frozen, total - new, random)])
+            frozen = fresh.current
+            for rows in mix[random.permutation(total)].split(self.components):
+                frozen = self._fitted(frozen, rows)
+        return fresh.but(frozen=frozen, teacher=weights, concepts=state.concepts + 1)
+
+    def rows(self, state: Record, rows: Examples, c: ClientContext) -> Examples:
+        r = max(1 / int(state.concepts), self.least_new)
+        if not (count := round(len(c.train.y) * (1 - r) / r)):
+            return rows
+        x = _drawn(state.frozen, count, c.random("generated")).view(count, *rows.x.shape[1:])
+        outputs = c.model.outputs(state.teacher, x)
+        return joined(rows, Examples(x, outputs.argmax(dim=1) if c.problem.task == "classification" else outputs[:, 0]))
+
+    def _fitted(self, mixture: Record, x: Tensor) -> Record:
+        """Sequential k-means. The first rows found the components, and each later one joins its nearest."""
+        first = x[: self.components - len(mixture.counts)]
+        x = x[self.components - len(mixture.counts) :]
+        counts = torch.cat([mixture.counts, torch.ones(len(first))])
+        sums = torch.cat([mixture.sums, first])
+        squares = torch.cat([mixture.squares, first.square()])
+        if len(x):
+            nearest = torch.cdist(x, sums / counts[:, None]).argmin(dim=1)
+            counts = counts.index_add(0, nearest, torch.ones(len(x)))
+            sums = sums.index_add(0, nearest, x)
+            squares = squares.index_add(0, nearest, x.square())
+        return Record(counts=counts, sums=sums, squares=squares)
+
+
+def _drawn(mixture: Record, count: int, random: np.random.Generator) -> Tensor:
+    shares = mixture.counts.double().numpy()
+    chosen = random.choice(len(shares), count, p=shares / shares.sum())
+    mean, square = (sums[chosen] / mixture.counts[chosen, None] for sums in (mixture.sums, mixture.squares))
+    noise = torch.from_numpy(random.standard_normal(mean.shape, np.float32))
+    return mean + (square - mean.square()).clamp(min=0).sqrt() * noise

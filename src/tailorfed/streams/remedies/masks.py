@@ -1,0 +1,168 @@
+"""Tasks that share one network through masks."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tailorfed.core import keys
+from tailorfed.core.architecture import Architecture, Pass
+from tailorfed.core.batch import Batch
+from tailorfed.core.context import StepContext
+from tailorfed.core.record import Net, Record
+from tailorfed.core.settings import setting
+from tailorfed.core.weights import Weights
+from tailorfed.streams.remedies.tasks import ByTask, chain, matrices, ones_like, passed_through, with_parameters
+
+_FIRST_SCORE = 0.01
+_THRESHOLD = 0.005
+_STEEPEST = 400.0
+_LARGEST_EMBEDDING = 6.0
+
+
+@dataclass(frozen=True)
+class PackNet(ByTask):
+    """A task trains the free weights, releases the smallest, retrains the rest and locks them.
+
+    Task t uses only the weights of tasks up to t. The server chooses what is released, by the clients' mean
+    magnitudes, so that averaging never mixes tasks. Mallya and Lazebnik, arXiv:1711.05769.
+    """
+
+    name = "packnet"
+
+    release: float = setting(0.5, "the share of its weights that a task gives back", gt=0, lt=1)
+    release_after: int = setting(10, "rounds of a task before that; the rest retrain", ge=1)
+
+    def first(self, model: Architecture) -> Record:
+        ones = ones_like(model.initial.only(matrices(model)))
+        return Record(base=model.initial, free=ones, visible=ones)
+
+    def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
+        return (change + now.base) | now.visible * (now.free * change + now.base)
+
+    def released(self, now: Record, magnitudes: Weights) -> Record:
+        def visible(free: Tensor, sizes: Tensor) -> Tensor:
+            order = torch.where(free > 0, sizes, torch.inf).flatten().argsort(stable=True)
+            return (
+                torch.ones_like(free).flatten().index_fill(0, order[: int(self.release * free.sum())], 0).view_as(free)
+            )
+
+        return now.but(visible=now.free.map(visible, magnitudes))
+
+    def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
+        kept = Record(own=weights.without(now.free), mask=now.visible.map(Tensor.bool))
+        return Record(base=weights, free=ones_like(now.free) - now.visible, visible=ones_like(now.free)), kept
+
+    def earlier(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
+        return kept.own | kept.mask * self.view(now, change, model, None)
+
+
+@dataclass(frozen=True)
+class Piggyback(ByTask):
+    """The first task trains the backbone. Each later one only learns which of its weights to use.
+
+        w = backbone * [score > 0.005],   scores from 0.01, with the gradient passed straight through
+
+    Mallya et al., arXiv:1801.06519.
+    """
+
+    name = "piggyback"
+
+    def first(self, model: Architecture) -> Record:
+        return Record(base=model.initial, backbone=Weights())
+
+    def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
+        def masked(backbone: Tensor, moved: Tensor) -> Tensor:
+            is_used = (_FIRST_SCORE + moved > _THRESHOLD).to(moved.dtype)
+            return backbone * passed_through(is_used, moved / backbone.abs().mean())  # at any scale of the weights
+
+        return (change + now.base) | now.backbone.map(masked, change)
+
+    def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
+        shared = weights.only(matrices(model))
+        kept = Record(own=weights.without(shared), mask=shared.map(lambda own: own != 0))
+        return Record(base=weights, backbone=now.backbone or shared), kept
+
+    def earlier(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
+        return kept.own | kept.mask * now.backbone
+
+
+@dataclass(frozen=True)
+class HAT(ByTask):
+    """Hard attention: a task gates each unit, and cannot change a weight between units that earlier tasks use.
+
+        a = sigmoid(s e),   A = the largest earlier a,   a weight's change is scaled by 1 - min(A_out, A_in)
+        loss + sparsity * sum a (1 - A) / sum (1 - A)
+
+    s is 400 in predictions. A stream has no epochs to raise it over, so each step draws it from 1/400 to 400.
+    The gradient of e is compensated as in the paper. Serra et al., arXiv:1801.01423.
+    """
+
+    name = "hat"
+
+    sparsity: float = setting(0.75, "the price of units that no task has used yet", ge=0)
+
+    def extended(self, model: Architecture) -> Architecture:
+        return with_parameters(model, dict(self._gates(super().extended(model)).map(torch.zeros_like)))
+
+    def first(self, model: Architecture) -> Record:
+        return self._task(model.initial, self._gates(model).map(torch.zeros_like), model, 0)
+
+    def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
+        return _gated(self._ungated(now, change), self._attention(now, change, key))
+
+    def penalty(self, given: Record, run: Pass, net: Net, batch: Batch, c: StepContext) -> Tensor:
+        attention = self._attention(given, run.params - c.model.initial, batch.key)
+        unused = ones_like(given.used) - given.used
+        return self.sparsity * attention.dot(unused) / unused.dot(ones_like(unused)).clamp(min=1)
+
+    def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
+        attention = self._attention(now, change, None)
+        plain = self._ungated(now, change)
+        kept = Record(own=plain.without(now.free), attention=attention)
+        following = self._task(plain, now.used.map(torch.maximum, attention), model, int(now.task) + 1)
+        return following, kept
+
+    def earlier(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
+        return _gated(self._ungated(now, change) | kept.own, kept.attention)
+
+    def _gates(self, model: Architecture) -> Weights:
+        return Weights({f"{layer}.gate": model.initial[f"{layer}.bias"] for layer in chain(model, self.name)[:-1]})
+
+    def _task(self, base: Weights, used: Weights, model: Architecture, task: int) -> Record:
+        free = {}
+        random = keys.generator("embeddings", task)
+        for below, name in itertools.pairwise(["", *used]):
+            layer = name.removesuffix(".gate")
+            weight = base[name.removesuffix("gate") + "weight"]
+            taken = used[name][:, None]
+            if below:
+                taken = torch.minimum(taken, used[below].repeat_interleave(weight.shape[1] // len(used[below])))
+            free[f"{layer}.weight"] = (1 - taken).view(*taken.shape, *[1] * (weight.dim() - 2))
+            free[f"{layer}.bias"] = 1 - used[name]
+        embeddings = used.map(lambda own: own.new_tensor(random.normal(size=len(own))))
+        return Record(base=base, used=used, free=Weights(free), embeddings=embeddings, task=torch.tensor(task))
+
+    def _ungated(self, now: Record, change: Weights) -> Weights:
+        return now.base + (change | now.free * change)
+
+    def _attention(self, now: Record, change: Weights, key: Tensor | None) -> Weights:
+        s = _STEEPEST if key is None else 1 / _STEEPEST + _STEEPEST * keys.uniform(key, 7919, (1,), torch.float32)
+
+        def gate(e: Tensor) -> Tensor:
+            e = e.clamp(-_LARGEST_EMBEDDING, _LARGEST_EMBEDDING)
+            return passed_through(torch.sigmoid(s * e), _STEEPEST * torch.sigmoid(e))
+
+        return (now.embeddings + change).map(gate)
+
+
+def _gated(weights: Weights, attention: Weights) -> Weights:
+    """A gate scales its unit's own weights, which ReLU and pooling pass on."""
+    gated = {}
+    for name, gates in attention.items():
+        for own in (name.removesuffix("gate") + kind for kind in ("weight", "bias")):
+            gated[own] = weights[own] * gates.view(-1, *[1] * (weights[own].dim() - 1))
+    return weights | gated

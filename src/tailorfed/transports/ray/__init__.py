@@ -1,0 +1,39 @@
+"""Clients on the actors of a Ray cluster. Ray is optional, so nothing imports it until `start_ray` has found it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+import torch
+
+from tailorfed.clients.client_data import PublicRows
+from tailorfed.clients.contract import Runtime
+from tailorfed.core.plan import Plan
+from tailorfed.data.federation import Federation
+from tailorfed.errors import InputError
+from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.transports.ray.connection import connected
+
+MakeRuntime = Callable[[Plan, Federation, PublicRows | None, Checkpoint], Runtime]
+
+
+@contextmanager
+def start_ray(
+    plans: Sequence[Plan], address: str | None, workers: int | None, executor: str, device: str, threads: int | None
+) -> Iterator[MakeRuntime]:
+    """Ray for a whole run, whose methods take turns on the same actors. Entering refuses what Ray cannot run."""
+    if torch.device(device).index:
+        raise InputError(f"With --runtime ray, Ray chooses each worker's GPU. Use --device cuda, not {device}.")
+    clients = plans[0].problem.clients
+    threads = threads or 1
+    with connected(address, cpus=min(workers, clients) * threads if workers else None):
+        from tailorfed.transports.ray.actor_pool import Crew
+        from tailorfed.transports.ray.payloads import pack_plan
+        from tailorfed.transports.ray.runtime import RayRuntime
+
+        for plan in plans:
+            pack_plan(plan)
+        with closing(Crew(workers, clients, executor, device, threads)) as crew:
+            yield partial(RayRuntime, crew)

@@ -1,0 +1,134 @@
+"""The actors of one run: starting them, asking them all at once, and replacing those that die."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import ray
+from ray.exceptions import ActorUnschedulableError, ObjectLostError, OutOfMemoryError, RayActorError
+
+from tailorfed.clients.client_data import PublicRows
+from tailorfed.data.federation import Federation
+from tailorfed.errors import InputError
+from tailorfed.transports.ray.actor import Request, Shard
+from tailorfed.transports.ray.payloads import pack, unpack
+from tailorfed.transports.ray.shards import assign_shards, restricted
+
+REPLACEMENTS = 2  # of one actor, for one request
+START_SECONDS = 180
+_READY = Request("ready", pack(()))
+_LOSSES = (RayActorError, ActorUnschedulableError, ObjectLostError, OutOfMemoryError)
+
+History = Callable[[int], Iterable[Request]]  # what brings a new actor with a shard's rows to where the old one was
+
+
+class WorkerLostError(ConnectionError):
+    """The cluster cannot go on. The run can, from its last checkpoint."""
+
+
+class Crew:
+    def __init__(self, workers: int | None, clients: int, executor: str, device: str, threads: int) -> None:
+        self._gpus = int(device != "cpu")
+        self._threads = threads
+        self._arguments = (executor, device, threads)
+        room = sum(self._room_on(node["Resources"]) for node in ray.nodes() if node["Alive"])
+        self.size = min(workers or room, clients)
+        if not 0 < self.size <= room:
+            needs = f"{threads} CPU{'s' * (threads > 1)}{' and a GPU' * self._gpus}"
+            mend = "Lower --ray-workers" if room else "Change --threads or --device"
+            raise InputError(f"Ray has room for {room} workers with {needs} each. {mend}, or add nodes.")
+        self.shard_of = np.empty(0, np.int64)
+        self._actors: dict[int, Any] = {}
+        self._rows: tuple[Federation, PublicRows | None] | None = None
+
+    def _room_on(self, resources: Mapping[str, float]) -> int:
+        by_cpus = int(resources.get("CPU", 0) // self._threads)
+        return min(by_cpus, int(resources.get("GPU", 0))) if self._gpus else by_cpus
+
+    def hold(self, federation: Federation, public: PublicRows | None) -> None:
+        """Give each actor its clients' rows, unless it has them from the method before."""
+        if self._rows and self._rows[0] is federation and self._rows[1] is public:
+            return
+        self._rows = (federation, public)
+        self.shard_of = assign_shards(federation.train.sizes, self.size)
+        if not self._actors:
+            self._actors = {shard: self._start(self._threads) for shard in range(self.size)}
+            self._await_start(list(self._actors))
+        self.brief(lambda shard: [self._rows_of(shard)])
+
+    def brief(self, history: History) -> None:
+        """Take each actor through its history, one at a time, so that the driver holds only one request."""
+        for shard in range(self.size):
+            try:
+                self._replay(shard, history(shard))
+            except _LOSSES:
+                self._ask_replacement(shard, _READY, history)
+
+    def ask(self, requests: Mapping[int, Request], history: History) -> dict[int, Any]:
+        """Each shard's answer. Of several errors, the one that comes first in `requests` is raised."""
+        pending = {shard: self._send(shard, request) for shard, request in requests.items()}
+        answers = {}
+        for shard, reference in pending.items():
+            try:
+                answers[shard] = _receive(reference)
+            except _LOSSES:
+                answers[shard] = self._ask_replacement(shard, requests[shard], history)
+        return {shard: _unless_error(answer) for shard, answer in answers.items()}
+
+    def close(self) -> None:
+        for actor in self._actors.values():
+            ray.kill(actor)
+        self._actors = {}
+        self._rows = None
+
+    def _ask_replacement(self, shard: int, request: Request, history: History) -> Any:
+        for _ in range(REPLACEMENTS):
+            ray.kill(self._actors[shard])
+            self._actors[shard] = self._start(cpus=0)  # if its node is gone, the others have no CPU to spare
+            self._await_start([shard])
+            try:
+                self._replay(shard, [self._rows_of(shard)])
+                self._replay(shard, history(shard))
+                return _receive(self._send(shard, request))
+            except _LOSSES as error:
+                loss = error
+        raise WorkerLostError(
+            f"a Ray worker died {REPLACEMENTS + 1} times over the same work ({type(loss).__name__}). Its node may be "
+            f"short of memory, or the method or the model may crash its process"
+        ) from loss
+
+    def _replay(self, shard: int, requests: Iterable[Request]) -> None:
+        for request in requests:
+            _unless_error(_receive(self._send(shard, request)))
+
+    def _start(self, cpus: int) -> Any:
+        return ray.remote(num_cpus=cpus, num_gpus=self._gpus, scheduling_strategy="SPREAD")(Shard).remote(
+            *self._arguments
+        )
+
+    def _await_start(self, shards: list[int]) -> None:
+        started = [self._send(shard, _READY) for shard in shards]
+        if ray.wait(started, num_returns=len(started), timeout=START_SECONDS)[1]:
+            raise WorkerLostError(
+                f"Ray found no place for a worker in {START_SECONDS} s. Free some CPUs, or lower --ray-workers"
+            )
+
+    def _rows_of(self, shard: int) -> Request:
+        assert self._rows
+        federation, public = self._rows
+        return Request("hold", pack((restricted(federation, self.shard_of == shard), public)))
+
+    def _send(self, shard: int, request: Request) -> Any:
+        return self._actors[shard].perform.remote(*request)
+
+
+def _receive(reference: Any) -> Any:
+    return unpack(ray.get(reference))
+
+
+def _unless_error(answer: Any) -> Any:
+    if isinstance(answer, BaseException):
+        raise answer
+    return answer
