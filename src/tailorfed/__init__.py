@@ -36,15 +36,15 @@ __all__ = [
 # Imported on first use, so that `tailorfed --help` does not wait for PyTorch.
 _HOMES = {
     "Dataset": "data.dataset",
-    "Result": "experiment.result",
+    "Result": "experiment.results.result",
     "check_method": "check",
     "diagnose": "diagnosis.diagnosing",
     "load": "data.loading",
-    "open_run": "experiment.result",
-    "resume": "experiment.running",
-    "run": "experiment.running",
-    "scenario": "data.scenarios",
-    "stream": "experiment.streaming",
+    "open_run": "experiment.results.result",
+    "resume": "experiment.training.running",
+    "run": "experiment.training.running",
+    "scenario": "data.synthetic.scenarios",
+    "stream": "experiment.streams.streaming",
 }
 
 

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from continual.streams import loaded, readings, weights
 from federations import until
+from streams.streams import loaded, readings, weights
 
 import tailorfed
 from tailorfed.data.options import DataOptions

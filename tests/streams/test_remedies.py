@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from continual.streams import QUICK, two_tasks, weights
+from streams.streams import QUICK, two_tasks, weights
 from torch import nn
 
 import tailorfed

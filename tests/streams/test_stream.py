@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from continual.streams import QUICK, loaded, readings, weights
+from streams.streams import QUICK, loaded, readings, weights
 from torch import nn
 
 import tailorfed

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from continual.streams import QUICK, loaded, readings, weights
 from methods.oracles import assert_same, labelled, network, run
+from streams.streams import QUICK, loaded, readings, weights
 
 import tailorfed
 from tailorfed.methods import CDAFedAvg, FedAvg, FedDrift
