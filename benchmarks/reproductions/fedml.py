@@ -73,18 +73,20 @@ def mnist(sizes: Sequence[int], data_dir: Path, rng: np.random.Generator) -> tup
 def on_targets(trained: Trained, comparison: Comparison, executor: Executor) -> dict[str, float]:
     """Accuracy on all targets' test rows, for each number of shots. After K shots, also under FGSM."""
     settings, targets, found = comparison.settings, comparison.first.federation.newcomers, {}
-    for shots in settings.shots:
-        given = few_rows(targets, shots, settings.seed)
-        held, models = hold(given, None, settings.device), dict[int, Weights]()
-        served = (held, comparison.model_of_newcomer, settings.adapt_rounds, models.__setitem__)
+    for shots in settings.trials.shots:
+        given = few_rows(targets, shots, settings.training.seed)
+        held, models = hold(given, None, settings.machine.device), dict[int, Weights]()
+        served = (held, comparison.model_of_newcomer, settings.trials.adapt_rounds, models.__setitem__)
         found[f"K={shots}"] = float(
             np.mean(NewClientAdapter(trained, executor).serve(*served).argmax(1) == given.test.y)
         )
-        if shots == K and settings.fgsm:
-            attack = partial(attacked_outputs, trained.plan.models[0], strengths=settings.fgsm, bounds=(0.0, 1.0))
+        if shots == K and settings.trials.fgsm:
+            attack = partial(
+                attacked_outputs, trained.plan.models[0], strengths=settings.trials.fgsm, bounds=(0.0, 1.0)
+            )
             outputs = [attack(models[node], held.test.of(node))[0].numpy(force=True) for node in sorted(models)]
             right = np.concatenate(outputs, axis=1).argmax(2) == given.test.y
-            found |= {f"xi={xi:g}": float(own.mean()) for xi, own in zip(settings.fgsm, right, strict=True)}
+            found |= {f"xi={xi:g}": float(own.mean()) for xi, own in zip(settings.trials.fgsm, right, strict=True)}
     return found
 
 

@@ -155,27 +155,29 @@ def _train(cell: Cell) -> list[Curve]:
     settings, models = parse_settings(dict(cell.options)), ClientModels.of(cell.model)
     comparison = Comparison(cell.data(), settings, {cell.method.name: cell.method}, models, None)
     settings, entry = comparison.settings, comparison.first.entries[cell.method.name]
-    federation, client_data = entry.federation, hold(entry.federation, entry.public, settings.device)
+    federation, client_data = entry.federation, hold(entry.federation, entry.public, settings.machine.device)
     clients = sorted(cell.scored or range(len(federation.clients)))
     plans = [replace(entry.plan, method=method) for method in (cell.method, *cell.views)]
-    curves = [Curve(settings.metric) for _ in plans]
+    curves = [Curve(settings.evaluation.metric) for _ in plans]
     with (
-        closing(Checkpoint(None, settings.device, _MEMORY_BYTES)) as checkpoint,
-        start_executor(settings.executor, settings.device, settings.threads) as executor,
+        closing(Checkpoint(None, settings.machine.device, _MEMORY_BYTES)) as checkpoint,
+        start_executor(settings.machine.executor, settings.machine.device, settings.machine.threads) as executor,
     ):
 
         def start(method: Method) -> Rounds:
             plan = replace(entry.plan, method=method)
             worker = Worker(plan, client_data, checkpoint, executor)
-            return start_schedule(plan, federation, entry.public, worker, checkpoint, settings.metric, settings.device)
+            return start_schedule(
+                plan, federation, entry.public, worker, checkpoint, settings.evaluation.metric, settings.machine.device
+            )
 
         schedule = start(cell.method)
         unscored = start(cell.between) if cell.between else schedule
         unscored.progress = schedule.progress
         workers = [Worker(plan, client_data, checkpoint, executor) for plan in plans]
         try:
-            for round in range(1, settings.rounds + 1):
-                if round % settings.eval_every and round < settings.rounds:
+            for round in range(1, settings.training.rounds + 1):
+                if round % settings.evaluation.eval_every and round < settings.training.rounds:
                     unscored.train_round()
                     continue
                 schedule.train_round()

@@ -82,7 +82,7 @@ def test_confident_outputs_neither_overflow_nor_tie():
 def test_the_default_metric_can_see_a_rare_outcome(class_rows, metric):
     sizes = InputSizes.of(np.array([100]), [1.0], 16)
     assert settle_from_sums(Settings(), "classification", sizes, (), class_rows).metric == metric
-    assert settle_from_sums(Settings(metric="f1"), "classification", sizes, (), class_rows).metric == "f1"
+    assert settle_from_sums(Settings().but(metric="f1"), "classification", sizes, (), class_rows).metric == "f1"
 
 
 def test_choosing_a_metric():

@@ -76,7 +76,7 @@ def test_noised_scales_leave_each_input_near_zero_and_with_a_spread(epsilon):
     for seed in range(5):
         x = data.prepare(0, noise=survey_noise_of(settings, seed)).train.x
         assert np.abs(x.mean(axis=0)).max() < 2 and (x.std(axis=0) > 0.1).sum() >= len(columns)
-    drowned = data.prepare(0, noise=survey_noise_of(settings.model_copy(update={"dp_epsilon": 0.1}), 0))
+    drowned = data.prepare(0, noise=survey_noise_of(settings.but(dp_epsilon=0.1), 0))
     assert any("hid the scale of 'flag 0'" in warning for warning in drowned.warnings)
 
 

@@ -15,7 +15,8 @@ from tailorfed.cli.options import given, with_options
 from tailorfed.data.options import READING, DataOptions
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings.settings import OF_THE_MACHINE, RunOptions, parse_settings
+from tailorfed.experiment.settings.options import RunOptions
+from tailorfed.experiment.settings.settings import OF_THE_MACHINE, parse_settings
 from tailorfed.store.run_folder import RunFolder
 
 Invitation = Annotated[str, typer.Argument(metavar="INVITATION", help="What `tailorfed team invite` printed")]

@@ -11,7 +11,7 @@ from tailorfed.cli.options import given, pairs, with_options
 from tailorfed.cli.training import Methods, Out, _conclude, _new_folder, _resumable
 from tailorfed.data.options import DataOptions
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings.settings import RunOptions
+from tailorfed.experiment.settings.options import RunOptions
 from tailorfed.experiment.streams.settings import OF_A_RUN, StreamOptions, parse_stream
 from tailorfed.store.run_folder import RunFolder
 

@@ -14,7 +14,8 @@ from tailorfed.cli.sites import say
 from tailorfed.cli.training import ClientModel, Config, Methods, Set, gathered
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS, RunOptions
+from tailorfed.experiment.settings.options import RunOptions
+from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS
 from tailorfed.experiment.streams.settings import StreamOptions
 
 if TYPE_CHECKING:

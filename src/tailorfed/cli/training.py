@@ -16,7 +16,8 @@ import typer
 from tailorfed.cli.options import given, pairs, with_options
 from tailorfed.data.options import DataOptions
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings.settings import RunOptions, parse_settings, read_toml
+from tailorfed.experiment.settings.options import RunOptions
+from tailorfed.experiment.settings.settings import parse_settings, read_toml
 from tailorfed.store.run_folder import RunFolder
 
 if TYPE_CHECKING:

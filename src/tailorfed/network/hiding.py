@@ -41,10 +41,15 @@ class Hiding:
         settings = task.settings()
         hidden = task.hidden
         rules = hidden or SumRules()
-        if settings.secure_sum or settings.encrypt:
-            rules = SumRules(min_members=settings.min_members or DEFAULT_MIN_MEMBERS, threshold=settings.threshold)
-        sending = {} if settings.encrypt else {label: method for label, method in methods.items() if method.uplink}
-        if settings.secure_sum:  # the planner refuses the methods that it cannot hide
+        if settings.protection.secure_sum or settings.protection.encrypt:
+            rules = SumRules(
+                min_members=settings.protection.min_members or DEFAULT_MIN_MEMBERS,
+                threshold=settings.protection.threshold,
+            )
+        sending = (
+            {} if settings.protection.encrypt else {label: method for label, method in methods.items() if method.uplink}
+        )
+        if settings.protection.secure_sum:  # the planner refuses the methods that it cannot hide
             reasons = {}
         elif hidden is None:
             reasons = dict.fromkeys(sending, "the team was made without a secure sum")
@@ -52,8 +57,8 @@ class Hiding:
             reasons = {label: why for label, own in sending.items() if (why := _why_open(own, settings, rules))}
         weighs_rows = any(_is_weighted_by_rows(methods[label], settings) for label in reasons)
         masked = tuple(label for label in sending if label not in reasons)
-        searches = tuple(label for label in masked if settings.sample and _is_search(methods[label]))
-        if settings.secure_sum or len(searches) == len(masked):
+        searches = tuple(label for label in masked if settings.scheduling.sample and _is_search(methods[label]))
+        if settings.protection.secure_sum or len(searches) == len(masked):
             searches = ()
         return cls(rules, hidden is not None, masked, reasons, hidden is None or weighs_rows, searches)
 
@@ -68,7 +73,7 @@ class Hiding:
 
     def told(self, settings: Settings) -> dict[str, Any]:
         """The team's protections, as results.json and its status have them."""
-        told = settings.protection_told()
+        told = settings.protection_summary()
         if self.summaries:
             told["secure_sum"] = self.rules.model_dump() | {"open": dict(self.open), "summaries": True}
         return told
@@ -89,12 +94,12 @@ def _why_open(method: Method, settings: Settings, rules: SumRules) -> str | None
         if isinstance(schedule, Asynchronous):
             return "its schedule takes each upload by itself, as it comes"
         return "its schedule has edges combine their members' uploads"
-    if settings.aggregate not in (None, "mean"):
-        return f"--aggregate {settings.aggregate} compares the members' uploads"
-    if settings.sample and settings.dp_epsilon and settings.dp_level != "row":
+    if settings.protection.aggregate not in (None, "mean"):
+        return f"--aggregate {settings.protection.aggregate} compares the members' uploads"
+    if settings.scheduling.sample and settings.protection.dp_epsilon and settings.protection.dp_level != "row":
         return "a round's sample is drawn by chance, and may be a single member"
-    if settings.sample and settings.sample < rules.min_members:
-        return f"--sample {settings.sample} leaves too few in a round to hide among"
+    if settings.scheduling.sample and settings.scheduling.sample < rules.min_members:
+        return f"--sample {settings.scheduling.sample} leaves too few in a round to hide among"
     return None
 
 
@@ -105,7 +110,9 @@ def _is_search(method: Method) -> bool:
 
 def _is_weighted_by_rows(method: Method, settings: Settings) -> bool:
     """Whether the coordinator needs each member's rows to combine the method's open uploads."""
-    counts_each_once = settings.aggregate not in (None, "mean") or (settings.dp_epsilon and settings.dp_level != "row")
+    counts_each_once = settings.protection.aggregate not in (None, "mean") or (
+        settings.protection.dp_epsilon and settings.protection.dp_level != "row"
+    )
     if counts_each_once or isinstance(schedule_for(settings, method), Asynchronous):
         return False
     return any(isinstance(rule, Mean) and rule.weighted for rule in method.uplink.values())
@@ -118,11 +125,11 @@ def with_default_hiding(task: TeamTask) -> TeamTask:
         del training["secure_sum"]
         return task.model_copy(update={"training": training})
     settings = task.settings()
-    if settings.secure_sum or settings.encrypt:
+    if settings.protection.secure_sum or settings.protection.encrypt:
         return task.model_copy(update={"hidden": SumRules()})
     for name in _OF_THE_SUMS:
         training.pop(name, None)
-    rules = SumRules(**settings.model_dump(include=set(_OF_THE_SUMS), exclude_none=True))
+    rules = SumRules(**settings.flat(include=set(_OF_THE_SUMS), exclude_none=True))
     return task.model_copy(update={"training": training, "hidden": rules})
 
 
@@ -130,9 +137,9 @@ def check_hiding(task: TeamTask, methods: Mapping[str, Method]) -> None:
     """Two methods can have the same updates. If a round summed them over different members, the difference would show
     the updates of those in only one sum."""
     settings = task.settings()
-    labels = list(methods) if settings.encrypt else Hiding.of(task, methods).update_sums["update"]
+    labels = list(methods) if settings.protection.encrypt else Hiding.of(task, methods).update_sums["update"]
     hidden = [methods[label] for label in labels if methods[label].uplink]
-    if settings.sample:
+    if settings.scheduling.sample:
         for round in _ROUNDS_COMPARED:
             names = [method.name for method in hidden if method.asks_everyone(round)]
             if 0 < len(names) < len(hidden):

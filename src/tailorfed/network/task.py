@@ -68,8 +68,7 @@ class TeamTask(BaseModel):
     def settings(self) -> Settings:
         _refuse(self.training, NOT_FOR_TEAMS | _SET_APART)
         settings = parse_settings(self.training)
-        if "epochs" in settings.model_fields_set and settings.steps and settings.epochs != 1:
-            raise InputError("--epochs and --steps both say how long a round is. Keep one.")
+        settings.check_round_length()
         return settings
 
 

@@ -64,7 +64,7 @@ def task_model(name: str, code: Code) -> str:
 def check_through_edges(task: TeamTask, code: Code) -> None:
     if task.stream is not None:
         raise InputError("The members of a stream connect to the coordinator itself. Invite no edge.")
-    if task.settings().protection_told():
+    if task.settings().protection_summary():
         raise InputError("The members of a protected team connect to the coordinator itself. Invite no edge.")
     for method in task_methods(task, code).values():
         if isinstance(schedule_for(task.settings(), method), Asynchronous):
@@ -121,7 +121,7 @@ def make_plans(
     """`clients` counts those that this side knows: all on a coordinator, and itself on a member."""
     model_of = np.zeros(clients, np.int64)
     with SEEDING:
-        built = build_for(model, schema, seed=settings.seed, head=settings.head, device=device)
+        built = build_for(model, schema, seed=settings.training.seed, head=settings.training.head, device=device)
         sending = sum(bool(own.uplink) for own in methods.values())
         plans = {
             label: plan_method(settings, own, [built], model_of, problem, sharing_the_budget=sending)
@@ -140,6 +140,8 @@ def settled_settings(task: TeamTask, charter: AgreedSettings) -> Settings:
     """The task's settings, with the charter's where the task left a default. A charter can change nothing else."""
     settled = {name: value for name, value in charter.settled.items() if name in SETTLED}
     settings = parse_settings({"lr": 1.0} | settled | {k: v for k, v in task.training.items() if v is not None})
-    metric = choose_metric(settings.metric, Schema.model_validate(charter.agreed_schema).task)
-    rounds = settings.rounds and min(settings.rounds, settings.dp_rounds or settings.rounds)
-    return settings.model_copy(update={"metric": metric, "rounds": rounds, "hides_uploads": task.hidden is not None})
+    metric = choose_metric(settings.evaluation.metric, Schema.model_validate(charter.agreed_schema).task)
+    rounds = settings.training.rounds and min(
+        settings.training.rounds, settings.protection.dp_rounds or settings.training.rounds
+    )
+    return settings.but(metric=metric, rounds=rounds, hides_uploads=task.hidden is not None)

@@ -28,7 +28,8 @@ from tailorfed.experiment.planning.plans import plan_method
 from tailorfed.experiment.planning.public_rows import set_aside
 from tailorfed.experiment.results.prediction import find_clients
 from tailorfed.experiment.results.reporting import read_results
-from tailorfed.experiment.settings.settings import DEFAULT_ADAPT_ROUNDS, Settings
+from tailorfed.experiment.settings.options import DEFAULT_ADAPT_ROUNDS
+from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training import provenance
 from tailorfed.experiment.training.display import Display
 from tailorfed.report.adapted import adapted_sentences
@@ -51,7 +52,7 @@ def adapt(
             "Invite the new client to a team, or adapt a run of `tailorfed run`."
         )
     if rounds is None:
-        rounds = DEFAULT_ADAPT_ROUNDS if settings.adapt_rounds is None else settings.adapt_rounds
+        rounds = DEFAULT_ADAPT_ROUNDS if settings.trials.adapt_rounds is None else settings.trials.adapt_rounds
     if isinstance(rounds, bool) or not isinstance(rounds, int | np.integer) or not 0 <= rounds <= 10**5:
         raise InputError(f"--rounds cannot be {rounds!r}. It should be a whole number from 0 to 100,000.")
     # Training alone may rank first among the members, but it has nothing to give a new client.
@@ -123,15 +124,19 @@ def _free_name(client: Any, members: Sequence[str], adapted: Sequence[str]) -> s
 def _public_rows(label: str, settings: Settings, schema: Schema, manifest: Mapping[str, Any], given: Any) -> PublicRows:
     """A run folder holds no rows, so they are read from where the run had them."""
     lack = f"{label} needs the run's public rows, which a run folder does not hold"
-    if given is None and (settings.public or "").startswith(IN_MEMORY):
+    if given is None and (settings.training.public or "").startswith(IN_MEMORY):
         raise InputError(f"{lack}. Pass them again, as in result.adapt(..., public=...), or choose another method.")
-    if given is not None and settings.public is None:
+    if given is not None and settings.training.public is None:
         raise InputError("The run was given no public rows, so adapting takes none. Leave them out.")
     try:
-        if settings.public is None:
+        if settings.training.public is None:
             data = _same_data(settings, manifest)
-            return set_aside(data.prepare(settings.seed, choose_newcomers(settings, data.clients)), settings.seed)[1]
-        rows = read_public(settings.public if given is None else given, schema, data_dir=settings.data.data_dir)
+            return set_aside(
+                data.prepare(settings.training.seed, choose_newcomers(settings, data.clients)), settings.training.seed
+            )[1]
+        rows = read_public(
+            settings.training.public if given is None else given, schema, data_dir=settings.data.data_dir
+        )
     except InputError as error:
         raise InputError(f"{lack}. {error} Another --method may do without.") from None
     if not provenance.is_same_public(rows, manifest):

@@ -73,14 +73,14 @@ class Fitting:
         self._settings = settings
         self._rounds = rounds
         self._everything = np.arange(len(rows.y))
-        folds = _folds(rows, keys.generator(settings.seed, "folds", client)) if judged else []
+        folds = _folds(rows, keys.generator(settings.training.seed, "folds", client)) if judged else []
         self._learned = [train for train, _ in folds]
         self._tested = [test for _, test in folds]
 
     def model(self, trained: Trained, public: PublicRows | None) -> tuple[Weights, Outcome | None]:
         """The model from all rows, and the outputs of cross-validation."""
         models: dict[int, Weights] = {}
-        with start_executor(self._settings.executor, "cpu", self._settings.threads) as executor:
+        with start_executor(self._settings.machine.executor, "cpu", self._settings.machine.threads) as executor:
             reception = NewClientAdapter(trained, executor)
             # Tested on its own rows only so that a model whose outputs are not finite is refused.
             client_data = hold(self._lanes([self._everything], [self._everything]), public)
@@ -88,13 +88,13 @@ class Fitting:
             return models[0], self._cross_validate(reception, public)
 
     def bar(self, alone: Trained) -> Outcome | None:
-        with start_executor(self._settings.executor, "cpu", self._settings.threads) as executor:
+        with start_executor(self._settings.machine.executor, "cpu", self._settings.machine.threads) as executor:
             return self._cross_validate(NewClientAdapter(alone, executor), None)
 
     def estimate(self, own: Outcome, alone: Outcome | None) -> dict[str, Any]:
         tested = np.concatenate(self._tested)
         time = self._rows.time
-        metric = self._settings.metric or ""
+        metric = self._settings.evaluation.metric or ""
         if time is not None:  # intervals take the rows to be in time order
             order = np.argsort(time[tested], kind="stable")
             tested = tested[order]

@@ -13,17 +13,24 @@ from tailorfed.data.options import flag
 from tailorfed.data.owners import number_in_order
 from tailorfed.errors import InputError
 from tailorfed.experiment.results.prediction import find_clients
-from tailorfed.experiment.settings.settings import DEFAULT_ADAPT_ROUNDS, DEFAULT_SHOTS, Settings
+from tailorfed.experiment.settings.options import DEFAULT_ADAPT_ROUNDS, DEFAULT_SHOTS
+from tailorfed.experiment.settings.settings import Settings
 
 
 def choose_newcomers(settings: Settings, clients: Sequence[str]) -> tuple[str, ...]:
     """In the order of `clients`."""
-    asked = settings.new_clients
+    asked = settings.trials.new_clients
     if asked is None:
-        if option := "shots" if settings.shots else "adapt_rounds" if settings.adapt_rounds is not None else None:
+        if (
+            option := "shots"
+            if settings.trials.shots
+            else "adapt_rounds"
+            if settings.trials.adapt_rounds is not None
+            else None
+        ):
             raise InputError(f"{flag(option)} is for clients that are held out of training. Add --new-clients 0.2.")
         return ()
-    chosen = choose_clients(asked, clients, settings.seed, "new client", "--new-clients")
+    chosen = choose_clients(asked, clients, settings.training.seed, "new client", "--new-clients")
     if len(chosen) == len(clients):
         named = f", or write {asked}, with a comma for the client of that name" if str(asked) in clients else ""
         raise InputError(f"--new-clients leaves none of the {len(clients):,} clients to train. Hold out fewer{named}.")
@@ -49,8 +56,8 @@ def with_shots(settings: Settings, newcomers: Federation | None) -> Settings:
         return settings
     if not len(newcomers.test):
         raise InputError("The new clients have no test rows to be scored on. Hold out others, or keep test rows.")
-    rounds = DEFAULT_ADAPT_ROUNDS if settings.adapt_rounds is None else settings.adapt_rounds
-    return settings.model_copy(update={"shots": settings.shots or DEFAULT_SHOTS, "adapt_rounds": rounds})
+    rounds = DEFAULT_ADAPT_ROUNDS if settings.trials.adapt_rounds is None else settings.trials.adapt_rounds
+    return settings.but(shots=settings.trials.shots or DEFAULT_SHOTS, adapt_rounds=rounds)
 
 
 def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:

@@ -14,16 +14,16 @@ from tailorfed.methods.augmented import Augmentation, Augmented
 
 def augmented(settings: Settings, method: Method) -> Method:
     """The method as it trains. Baselines, references and the augmentations themselves stay as they are."""
-    if settings.augment is None or isinstance(method, Augmented) or not _takes_it(settings, method):
+    if settings.training.augment is None or isinstance(method, Augmented) or not _takes_it(settings, method):
         return method
-    return _augmentation(settings.augment, settings.augment_settings).beneath(method)
+    return _augmentation(settings.training.augment, settings.augment_settings).beneath(method)
 
 
 def tune_augment(
     settings: Settings, changes: Mapping[str, Any], methods: Collection[Method]
 ) -> tuple[Settings, Mapping[str, Any]]:
     """Takes from `--set` what is for `--augment`. Returns the changes that are left for the `methods`."""
-    name = settings.augment
+    name = settings.training.augment
     if name is None and settings.augment_settings:
         raise InputError("augment_settings are given, but no augment. Add --augment, or leave them out.")
     if name is None or not isinstance(changes, Mapping):
@@ -48,11 +48,11 @@ def tune_augment(
             tuned[setting] = values[0]
     checked = {key: value for key, value in _augmentation(name, tuned).settings().items() if key in tuned}
     left = changes if runs_alone else {key: value for key, value in changes.items() if key not in own}
-    return settings.model_copy(update={"augment_settings": checked}), left
+    return settings.but(augment_settings=checked), left
 
 
 def _takes_it(settings: Settings, method: Method) -> bool:
-    is_baseline = method.name == "local" or (settings.baselines and method.name == "fedavg")
+    is_baseline = method.name == "local" or (settings.evaluation.baselines and method.name == "fedavg")
     return not (is_baseline or method.needs_pooled or isinstance(method, Augmentation))
 
 

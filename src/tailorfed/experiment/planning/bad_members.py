@@ -13,26 +13,33 @@ from tailorfed.data.options import flag
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.errors import InputError
 from tailorfed.experiment.new_clients.holding_out import choose_clients
-from tailorfed.experiment.settings.settings import DEFAULT_ATTACK_SCALE, Settings
+from tailorfed.experiment.settings.options import DEFAULT_ATTACK_SCALE
+from tailorfed.experiment.settings.settings import Settings
 
 
 def with_bad_members(federation: Federation, settings: Settings) -> tuple[Federation, Scaling | None]:
     """They lose their validation and test rows, so that selection and scores are the honest clients'."""
-    if settings.bad_members is None:
-        if option := "attack" if settings.attack else "attack_scale" if settings.attack_scale is not None else None:
+    if settings.attacks.bad_members is None:
+        if (
+            option := "attack"
+            if settings.attacks.attack
+            else "attack_scale"
+            if settings.attacks.attack_scale is not None
+            else None
+        ):
             raise InputError(f"{flag(option)} is for simulated bad members. Add --bad-members 0.2.")
         return federation, None
-    if settings.attack_scale is not None and settings.attack != "scale-update":
+    if settings.attacks.attack_scale is not None and settings.attacks.attack != "scale-update":
         raise InputError("--attack-scale does nothing without --attack scale-update. Add that, or leave it out.")
     names = federation.clients
-    bad = choose_clients(settings.bad_members, names, settings.seed, "bad member", "--bad-members")
+    bad = choose_clients(settings.attacks.bad_members, names, settings.training.seed, "bad member", "--bad-members")
     if len(bad) == len(names):
         raise InputError(f"--bad-members leaves none of the {len(names):,} clients honest. Name fewer.")
     train = federation.train
     scaling = None
     deed = "trained on flipped labels"
-    if settings.attack == "scale-update":
-        factor = DEFAULT_ATTACK_SCALE if settings.attack_scale is None else settings.attack_scale
+    if settings.attacks.attack == "scale-update":
+        factor = DEFAULT_ATTACK_SCALE if settings.attacks.attack_scale is None else settings.attacks.attack_scale
         scaling = Scaling(frozenset(bad), factor)
         deed = f"sent {factor:g} times the true update"
     else:  # a target is standardized, so its mirror image is its negative

@@ -25,8 +25,8 @@ _PLAIN = "fedavg"
 def with_fair_baselines(settings: Settings, methods: dict[str, Method]) -> tuple[Settings, dict[str, Method]]:
     """For a new run or team. What is chosen here is stored with it, so an older one goes on as it began."""
     if settings.client_scales is None:
-        settings = settings.model_copy(update={"client_scales": True})
-    if not settings.baselines:
+        settings = settings.but(client_scales=True)
+    if not settings.evaluation.baselines:
         return settings, methods
     fair = dict(methods)
     local = methods.get("local")
@@ -47,7 +47,7 @@ def _fair_local(local: Local, rivals: Sequence[Method], settings: Settings) -> L
     if searches:
         chosen["search"] = True
     else:
-        chosen |= {"own_scaling": True, "tune": (settings.lr is None and local.lr is None) or None}
+        chosen |= {"own_scaling": True, "tune": (settings.training.lr is None and local.lr is None) or None}
     return replace(local, **{name: value for name, value in chosen.items() if getattr(local, name) is None})  # type: ignore[arg-type]
 
 
@@ -61,7 +61,11 @@ def _network_of(method: Method) -> str:
 
 def _can_race(fedavg: FedAvg, rivals: Sequence[Method], settings: Settings) -> bool:
     """Several step sizes send several models and a sum. A clock would count them, and some protections forbid it."""
-    has_step_size = settings.lr is not None or fedavg.lr is not None
-    is_timed = settings.profiles or settings.schedule or any(rival.schedule() for rival in rivals)
-    is_limited = settings.dp_epsilon or settings.encrypt or settings.aggregate not in (None, "mean")
-    return not (has_step_size or is_timed or is_limited or settings.bad_members)
+    has_step_size = settings.training.lr is not None or fedavg.lr is not None
+    is_timed = settings.scheduling.profiles or settings.scheduling.schedule or any(rival.schedule() for rival in rivals)
+    is_limited = (
+        settings.protection.dp_epsilon
+        or settings.protection.encrypt
+        or settings.protection.aggregate not in (None, "mean")
+    )
+    return not (has_step_size or is_timed or is_limited or settings.attacks.bad_members)

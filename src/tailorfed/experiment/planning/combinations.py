@@ -19,7 +19,7 @@ from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.plans import plan_method, schedule_for
 from tailorfed.experiment.planning.protecting import protection_of, within_protection
-from tailorfed.experiment.settings.settings import Settings
+from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.streams.planning import can_stream
 from tailorfed.methods.augmented import Augmentation, Augmented
 from tailorfed.methods.catalogue import built_in, describe
@@ -99,9 +99,9 @@ def check_protection(settings: Settings, method: Method) -> None:
     check_method(own, protection, schedule_for(settings, method) is not None)
     if built_in().get(method.name) is type(method):
         task = method.tasks[0]
-        clients = max(_CLIENTS, settings.sample or 0, settings.min_members or 0)
+        clients = max(_CLIENTS, settings.scheduling.sample or 0, settings.protection.min_members or 0)
         problem = Problem(task, _OUTPUTS[task], clients, 100 * clients, 100, True)
-        given = settings.model_copy(update={"lr": 0.1, "clip": 0})
+        given = settings.but(lr=0.1, clip=0)
         try:
             plan_method(given, method, [_model(6, _OUTPUTS[task], False)], np.zeros(clients, int), problem)
         except ProtectionError:
@@ -111,7 +111,7 @@ def check_protection(settings: Settings, method: Method) -> None:
 
 
 def _can_keep(method: Method, options: dict[str, Any]) -> bool:
-    (limited,) = within_protection(Settings(**options), [method])
+    (limited,) = within_protection(parse_settings(options), [method])
     return any(_plan(limited, has_norm=has_norm, **options) for has_norm in (False, True))
 
 
@@ -127,7 +127,7 @@ def _plan(
     task = task or method.tasks[0]
     models = [_model(width, _OUTPUTS[task], has_norm) for width in widths]
     problem = Problem(task, _OUTPUTS[task], _CLIENTS, 1000, public_rows, public_rows > 0)
-    settings = Settings(lr=0.1, clip=0, baselines=False, **options)
+    settings = parse_settings({"lr": 0.1, "clip": 0, "baselines": False, **options})
     try:
         return plan_method(settings, method, models, np.arange(_CLIENTS) % len(models), problem)
     except InputError:

@@ -29,12 +29,14 @@ def check_search(settings: Settings, methods: Iterable[Method]) -> None:
     searches = any(isinstance(method, Auto) for method in methods)
     if searches and (option := _hinders_a_search(settings)):
         raise InputError(f"auto cannot run with {option}. Name methods such as ditto, or leave {option} out.")
-    if settings.budget and not searches:
+    if settings.training.budget and not searches:
         raise InputError("--budget is for auto, which is not among the methods. Add it, or leave --budget out.")
 
 
 def _hinders_a_search(settings: Settings) -> str | None:
-    return next((f"--{name}" for name in ("schedule", "profiles", "augment") if getattr(settings, name)), None)
+    return next(
+        (f"--{name}" for name, value in settings.flat({"schedule", "profiles", "augment"}).items() if value), None
+    )
 
 
 def make_methods(specs: MethodSpec | Iterable[MethodSpec]) -> list[Method]:

@@ -39,23 +39,23 @@ def plan_method(
     """`settings` have their defaults settled. `profiles` are from `load_profiles`."""
     if isinstance(method, Auto):
         check_search(settings, [method])
-        method = replace(method, budget=method.budget or settings.budget)
+        method = replace(method, budget=method.budget or settings.training.budget)
     if type(method) is FedAvg and method.tune:
         if profiles or schedule_for(settings, method):
             raise InputError("fedavg.tune cannot run under a clock. Leave it out, and give fedavg.lr instead.")
         method = RacingFedAvg(**method.settings())
-    training = Training(**{each.name: getattr(settings, each.name) for each in fields(Training)})
+    training = Training(**{each.name: getattr(settings.training, each.name) for each in fields(Training)})
     plan = make_plan(
         augmented(settings, method),
         models,
         model_of,
         training,
         problem,
-        settings.sample,
+        settings.scheduling.sample,
         schedule=schedule_for(settings, method),
         profiles=None if method.needs_pooled or isinstance(method, Auto) else profiles,
-        deadline=settings.deadline,
-        quorum=settings.quorum,
+        deadline=settings.scheduling.deadline,
+        quorum=settings.scheduling.quorum,
     )
     # Labelled public rows, and pooled ones, are on the shared scale.
     plan = replace(plan, client_scales=settings.adjusts_targets and not (problem.public_labels or method.needs_pooled))
@@ -69,41 +69,49 @@ def _needs_each(plan: Plan, settings: Settings) -> bool:
     """Whether the server, or an edge, has to see each client's upload."""
     method = plan.method
     takes_each = method.replies_by_group or any(isinstance(rule, Each) for rule in method.uplink.values())
-    is_by_chance = bool(settings.sample and settings.dp_epsilon)  # so that a round may have a single client
-    takes_each = takes_each or settings.sample == 1 or is_by_chance
-    return takes_each or plan.schedule is not None or settings.aggregate not in (None, "mean")
+    is_by_chance = bool(
+        settings.scheduling.sample and settings.protection.dp_epsilon
+    )  # so that a round may have a single client
+    takes_each = takes_each or settings.scheduling.sample == 1 or is_by_chance
+    return takes_each or plan.schedule is not None or settings.protection.aggregate not in (None, "mean")
 
 
 def schedule_for(settings: Settings, method: Method) -> Schedule | None:
     """The method's own, or else the run's. Baselines, and methods that send nothing, stay synchronous."""
-    is_baseline = not method.uplink or method.needs_pooled or (settings.baselines and method.name == "fedavg")
-    if method.schedule() or is_baseline or settings.schedule is None:
+    is_baseline = (
+        not method.uplink or method.needs_pooled or (settings.evaluation.baselines and method.name == "fedavg")
+    )
+    if method.schedule() or is_baseline or settings.scheduling.schedule is None:
         return method.schedule()
-    return make_method({**settings.schedule_settings, "name": settings.schedule}).schedule()
+    return make_method({**settings.schedule_settings, "name": settings.scheduling.schedule}).schedule()
 
 
 def check_timing(settings: Settings, methods: Sequence[Method], clients: int) -> None:
     """Refuses the options of a simulated clock that would do nothing."""
     schedules = [schedule_for(settings, method) for method in methods if method.uplink and not method.needs_pooled]
-    if settings.schedule and not any(schedule_for(settings, method) and not method.schedule() for method in methods):
+    if settings.scheduling.schedule and not any(
+        schedule_for(settings, method) and not method.schedule() for method in methods
+    ):
         raise InputError(
             "--schedule applies to none of the methods: each is a baseline or has its own. Add one such as ditto, or "
             "leave it out."
         )
-    if option := "--deadline" if settings.deadline else "--quorum" if settings.quorum else None:
-        if settings.profiles is None:
+    if option := "--deadline" if settings.scheduling.deadline else "--quorum" if settings.scheduling.quorum else None:
+        if settings.scheduling.profiles is None:
             raise InputError(f"{option} needs devices to wait for. Add --profiles stragglers, or leave it out.")
         if all(isinstance(schedule, Asynchronous) for schedule in schedules):
             raise InputError(f"{option} is given, but none of the methods waits for a round's replies. Leave it out.")
-    if (settings.quorum or 0) > (asked := settings.sample or clients):
-        raise InputError(f"--quorum {settings.quorum:g} is more than the {asked:,} clients of a round. Lower it.")
+    if (settings.scheduling.quorum or 0) > (asked := settings.scheduling.sample or clients):
+        raise InputError(
+            f"--quorum {settings.scheduling.quorum:g} is more than the {asked:,} clients of a round. Lower it."
+        )
 
 
 def tune_schedule(
     settings: Settings, changes: Mapping[str, Any], methods: Collection[str]
 ) -> tuple[Settings, Mapping[str, Any]]:
     """Takes from `--set` what is for `--schedule`. Returns the changes that are left for the `methods` so named."""
-    name = settings.schedule
+    name = settings.scheduling.schedule
     if name is None and settings.schedule_settings:
         raise InputError("schedule_settings are given, but no schedule. Add --schedule, or leave them out.")
     if name is None or not isinstance(changes, Mapping):
@@ -121,4 +129,4 @@ def tune_schedule(
             tuned[setting] = values[0]
     checked = make_method({**tuned, "name": name}).settings()
     left = changes if name in methods else {key: value for key, value in changes.items() if key not in own}
-    return settings.model_copy(update={"schedule_settings": {k: v for k, v in checked.items() if k in tuned}}), left
+    return settings.but(**{"schedule_settings": {k: v for k, v in checked.items() if k in tuned}}), left

@@ -10,8 +10,10 @@ from tailorfed.privacy.row_noise import RowNoise, SimulatedSurveyNoise
 
 def survey_noise_of(settings: Settings, seed: int) -> SimulatedSurveyNoise | None:
     """For `Dataset.prepare`. None without row-level privacy."""
-    if not (settings.dp_epsilon and settings.dp_level == "row"):
+    if not (settings.protection.dp_epsilon and settings.protection.dp_level == "row"):
         return None
     check_extra(settings)
-    delta = settings.dp_delta or DEFAULT_DELTA
-    return SimulatedSurveyNoise(RowNoise(settings.dp_epsilon, delta, seed=seed, fewest=settings.data.min_cell))
+    delta = settings.protection.dp_delta or DEFAULT_DELTA
+    return SimulatedSurveyNoise(
+        RowNoise(settings.protection.dp_epsilon, delta, seed=seed, fewest=settings.data.min_cell)
+    )

@@ -33,47 +33,51 @@ def protection_of(settings: Settings, clients: int = 1, methods: int = 1) -> Pro
     """`methods` share the budget. Refuses options that do nothing, or that cannot be kept together."""
     _check_options(settings)
     budget = None
-    if settings.dp_epsilon:
-        level = settings.dp_level or "client"
-        delta = settings.dp_delta or DEFAULT_DELTA
-        rate = min(settings.sample / clients, 1) if settings.sample and level == "client" else None
+    if settings.protection.dp_epsilon:
+        level = settings.protection.dp_level or "client"
+        delta = settings.protection.dp_delta or DEFAULT_DELTA
+        rate = (
+            min(settings.scheduling.sample / clients, 1) if settings.scheduling.sample and level == "client" else None
+        )
         # Until a team has settled the clip and the rounds, its plans only serve to refuse early.
-        clip = settings.dp_clip or 1.0
-        rounds = settings.dp_rounds or 1
-        budget = Budget(settings.dp_epsilon, delta, level, clip, rounds, methods, rate)
+        clip = settings.protection.dp_clip or 1.0
+        rounds = settings.protection.dp_rounds or 1
+        budget = Budget(settings.protection.dp_epsilon, delta, level, clip, rounds, methods, rate)
     given: dict[str, Any] = {"min_members": DEFAULT_MIN_MEMBERS, "trim": DEFAULT_TRIM}
-    given |= settings.model_dump(include={"min_members", "threshold", "trim", "max_update"}, exclude_none=True)
-    hiding: Any = "secure-sum" if settings.secure_sum else "encrypt" if settings.encrypt else None
-    protection = Protection(hiding, budget=budget, rule=settings.aggregate or "mean", **given)
+    given |= settings.flat(include={"min_members", "threshold", "trim", "max_update"}, exclude_none=True)
+    hiding: Any = "secure-sum" if settings.protection.secure_sum else "encrypt" if settings.protection.encrypt else None
+    protection = Protection(hiding, budget=budget, rule=settings.protection.aggregate or "mean", **given)
     return protection if protection.changes_combining or budget else None
 
 
 def _check_options(s: Settings) -> None:
-    is_hidden = s.secure_sum or s.encrypt
-    is_robust = s.aggregate not in (None, "mean")
-    of_clients = s.dp_epsilon and s.dp_level != "row"
-    hiding = "--secure-sum" if s.secure_sum else "--encrypt"
+    is_hidden = s.protection.secure_sum or s.protection.encrypt
+    is_robust = s.protection.aggregate not in (None, "mean")
+    of_clients = s.protection.dp_epsilon and s.protection.dp_level != "row"
+    hiding = "--secure-sum" if s.protection.secure_sum else "--encrypt"
     needs = {
         "min_members": (is_hidden, "--secure-sum or --encrypt"),
-        "threshold": (s.secure_sum, "--secure-sum"),
-        **dict.fromkeys(("dp_delta", "dp_level", "dp_clip", "dp_rounds"), (s.dp_epsilon, "--dp-epsilon")),
-        "trim": (s.aggregate == "trimmed-mean", "--aggregate trimmed-mean"),
-        "max_update": (s.aggregate == "clipped-mean", "--aggregate clipped-mean"),
+        "threshold": (s.protection.secure_sum, "--secure-sum"),
+        **dict.fromkeys(("dp_delta", "dp_level", "dp_clip", "dp_rounds"), (s.protection.dp_epsilon, "--dp-epsilon")),
+        "trim": (s.protection.aggregate == "trimmed-mean", "--aggregate trimmed-mean"),
+        "max_update": (s.protection.aggregate == "clipped-mean", "--aggregate clipped-mean"),
     }
     for name, (is_met, option) in needs.items():
-        if getattr(s, name) is not None and not is_met:
+        if getattr(s.protection, name) is not None and not is_met:
             raise ProtectionError(f"{flag(name)} does nothing without {option}. Add that, or leave it out.")
     clashes = {
-        "--secure-sum and --encrypt are two ways to hide the same updates. Keep one.": s.secure_sum and s.encrypt,
-        f"--aggregate {s.aggregate} must see each update, and {hiding} hides them. Keep one.": is_robust and is_hidden,
-        f"--aggregate {s.aggregate} cannot be accounted for at the client level, where updates are clipped anyway. "
+        "--secure-sum and --encrypt are two ways to hide the same updates. Keep one.": s.protection.secure_sum
+        and s.protection.encrypt,
+        f"--aggregate {s.protection.aggregate} must see each update, and {hiding} hides them. Keep one.": is_robust
+        and is_hidden,
+        f"--aggregate {s.protection.aggregate} cannot be accounted for at the client level, where updates are clipped anyway. "
         "Leave it out, or add --dp-level row.": is_robust and of_clients,
         f"Under client-level privacy --sample is by chance, so a round could be too small for {hiding}. Leave out "
-        "--sample.": of_clients and is_hidden and s.sample,
+        "--sample.": of_clients and is_hidden and s.scheduling.sample,
         "--profiles lets the clock decide who takes part, which --dp-epsilon does not account for. Leave it "
-        "out.": s.dp_epsilon and s.profiles,
+        "out.": s.protection.dp_epsilon and s.scheduling.profiles,
         "Ray replays a lost actor's rounds, and the noise of --dp-level row cannot be replayed. Use --runtime "
-        "local.": s.dp_level == "row" and s.runtime == "ray",
+        "local.": s.protection.dp_level == "row" and s.machine.runtime == "ray",
     }
     for reason in [reason for reason, applies in clashes.items() if applies]:
         raise ProtectionError(reason)
@@ -112,20 +116,24 @@ def with_budget(settings: Settings, sizes: InputSizes | np.ndarray) -> Settings:
     check_extra(settings)
     if not (protection := protection_of(settings)) or not (budget := protection.budget):
         return settings
-    assert settings.rounds and settings.lr
+    assert settings.training.rounds and settings.training.lr
     if isinstance(sizes, np.ndarray):
-        sizes = InputSizes.of(sizes, [], settings.batch_size)
-    rounds = settings.dp_rounds or settings.rounds
+        sizes = InputSizes.of(sizes, [], settings.training.batch_size)
+    rounds = settings.protection.dp_rounds or settings.training.rounds
     noise = rounds * accounting.client_noise(replace(budget, rounds=1, rate=None))
     # Larger inputs get smaller steps. By the root of that they magnify noise, lengthen gradients and shorten updates.
-    lr = Training(settings.lr, settings.batch_size, optimizer=settings.optimizer).plain_lr
+    lr = Training(settings.training.lr, settings.training.batch_size, optimizer=settings.training.optimizer).plain_lr
     scale = min(lr / _USUAL_LR, 1) ** 0.5
     if budget.level == "client":
         noise = noise / sizes.holders
         longest = _LONGEST_UPDATE * scale
     else:
-        steps = settings.steps * sizes.holders**0.5 if settings.steps else settings.epochs * sizes.batches_norm
+        steps = (
+            settings.training.steps * sizes.holders**0.5
+            if settings.training.steps
+            else settings.training.epochs * sizes.batches_norm
+        )
         noise *= lr * steps / sizes.rows
         longest = min(_LONGEST_GRADIENT / scale, 100)
-    clip = settings.dp_clip or float(f"{min(_NOISE_IN_A_WEIGHT * scale / noise, longest):.2g}")
-    return settings.model_copy(update={"dp_clip": clip, "dp_rounds": rounds, "rounds": min(settings.rounds, rounds)})
+    clip = settings.protection.dp_clip or float(f"{min(_NOISE_IN_A_WEIGHT * scale / noise, longest):.2g}")
+    return settings.but(dp_clip=clip, dp_rounds=rounds, rounds=min(settings.training.rounds, rounds))

@@ -68,7 +68,7 @@ class Result:
         self.best_method: str | None = self.results["best_method"]
         self._schema = Schema.model_validate(self._manifest["schema"])
         settings = parse_settings(read_toml(folder.settings))
-        self._settings = settings.model_copy(update={"data": settings.data.as_stored(self._manifest)})
+        self._settings = settings.but(data=settings.data.as_stored(self._manifest))
         self._specs = specs
         self._given_methods = methods
         self._public = public or {}
@@ -252,7 +252,7 @@ class Result:
         entry = self._manifest["methods"][label]
         if not entry["changes_model"]:
             return model
-        return adapt_model(self._method(label), model, Problem(**entry["problem"]), self._settings.seed)
+        return adapt_model(self._method(label), model, Problem(**entry["problem"]), self._settings.training.seed)
 
     @only_trusted_code()
     def _users_model(self, number: int) -> Architecture:
@@ -261,7 +261,7 @@ class Result:
         spec = self._specs[number] if self._specs else stored["name"]
         if not self._specs and stored["layers"]:
             spec = lambda: build_layers(stored["layers"])  # noqa: E731
-        model = build_for(spec, self._schema, seed=settings.seed, head=settings.head)
+        model = build_for(spec, self._schema, seed=settings.training.seed, head=settings.training.head)
         check_same_model(model, stored)
         return model
 

@@ -36,12 +36,12 @@ def with_defaults(settings: Settings, federation: Federation, methods: Iterable[
     schema = federation.schema
     measure: Callable[[np.ndarray, int], float | None] = steepness
     if _has_row_privacy(settings):
-        measure = RowNoise(settings.dp_epsilon or 0, settings.dp_delta or 1e-5).steepness
+        measure = RowNoise(settings.protection.dp_epsilon or 0, settings.protection.dp_delta or 1e-5).steepness
     holders = np.flatnonzero(train.sizes)
     asked = holders[:: max(-(-len(holders) // _CLIENTS_ASKED), 1)]
-    steepnesses = [measure(train.x[train.of(client)], settings.batch_size) for client in asked]
+    steepnesses = [measure(train.x[train.of(client)], settings.training.batch_size) for client in asked]
     far = sum(is_far_from_shared_scale(train.y[train.of(client)]) for client in holders.tolist())
-    sizes = InputSizes.of(train.sizes, steepnesses, settings.batch_size, far)
+    sizes = InputSizes.of(train.sizes, steepnesses, settings.training.batch_size, far)
     class_rows = np.bincount(train.y) if schema.task == "classification" else None
     return settle_from_sums(settings, schema.task, sizes, methods, class_rows)
 
@@ -56,7 +56,9 @@ def settle(
 ) -> Settings:
     """From two numbers for each client: its training rows, and its `steepness`."""
     steepnesses = map(steepness_of, np.flatnonzero(sizes).tolist())
-    return settle_from_sums(settings, task, InputSizes.of(sizes, steepnesses, settings.batch_size), methods, class_rows)
+    return settle_from_sums(
+        settings, task, InputSizes.of(sizes, steepnesses, settings.training.batch_size), methods, class_rows
+    )
 
 
 def settle_from_sums(
@@ -67,39 +69,41 @@ def settle_from_sums(
     class_rows: Sequence[float] | np.ndarray | None = None,
 ) -> Settings:
     """`class_rows` are all clients' training rows of each class."""
-    is_free = not settings.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
+    is_free = not settings.training.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
     if is_free and _lr(settings, task, sizes) < _SMALLEST_LR:  # unscaled inputs, where SGD would crawl
-        settings = settings.model_copy(update={"optimizer": "adam"})
+        settings = settings.but(optimizer="adam")
     # Squared error has no bound on its gradient, so one outlier can throw SGD off.
-    is_guarded = is_free and task == "regression" and settings.optimizer == "sgd"
-    metric = settings.metric
+    is_guarded = is_free and task == "regression" and settings.training.optimizer == "sgd"
+    metric = settings.evaluation.metric
     if metric is None and class_rows is not None and has_rare_outcome(np.asarray(class_rows)):
         metric = "log_loss" if _has_row_privacy(settings) else "auc"  # no noise can cover one row's effect on an AUC
     chosen = {
         "metric": choose_metric(metric, task),
-        "rounds": settings.rounds
+        "rounds": settings.training.rounds
         or max(_rounds(settings, sizes), _SEARCH_ROUNDS * any(own.selects_itself for own in methods)),
-        "lr": settings.lr or _lr(settings, task, sizes),
-        "clip": _REGRESSION_CLIP * is_guarded if settings.clip is None else settings.clip,
-        "eval_every": settings.eval_every or _eval_every(sizes.clients, settings.sample),
+        "lr": settings.training.lr or _lr(settings, task, sizes),
+        "clip": _REGRESSION_CLIP * is_guarded if settings.training.clip is None else settings.training.clip,
+        "eval_every": settings.evaluation.eval_every or _eval_every(sizes.clients, settings.scheduling.sample),
     }
     if settings.adjusts_targets and sizes.far_share >= _MIXED_SHARE:
         chosen["mixed_scales"] = True
-    return with_budget(settings.model_copy(update=chosen), sizes)
+    return with_budget(settings.but(**chosen), sizes)
 
 
 def _has_row_privacy(settings: Settings) -> bool:
-    return bool(settings.dp_epsilon) and settings.dp_level == "row"
+    return bool(settings.protection.dp_epsilon) and settings.protection.dp_level == "row"
 
 
 def _rounds(settings: Settings, sizes: InputSizes) -> int:
-    steps = settings.steps or settings.epochs * np.ceil(sizes.typical_rows / settings.batch_size)
+    steps = settings.training.steps or settings.training.epochs * np.ceil(
+        sizes.typical_rows / settings.training.batch_size
+    )
     return int(np.clip(round(_STEPS_PER_CLIENT / steps, -1), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
 
 def _lr(settings: Settings, task: Task, sizes: InputSizes) -> float:
     """For SGD, a step that is stable along the inputs' steepest direction."""
-    if settings.optimizer == "adam":
+    if settings.training.optimizer == "adam":
         return _ADAM_LR
     stable = _STABLE_STEP[task] / sizes.typical_steepness if sizes.typical_steepness else np.inf
     return float(f"{min(_LARGEST_LR[task], stable):.2g}")

@@ -45,24 +45,24 @@ class ProtectionOptions(BaseModel):
         None, gt=0, description="The longest update in a clipped mean; by default the round's median"
     )
 
-    def protection_told(self) -> dict[str, Any]:
+    def summary(self, is_sampled: bool) -> dict[str, Any]:
         """What is on, as results.json and a team's status have it. Empty if nothing is."""
-        told: dict[str, Any] = {}
+        summary: dict[str, Any] = {}
         if self.secure_sum or self.encrypt:
-            told["secure_sum" if self.secure_sum else "encrypt"] = {
+            summary["secure_sum" if self.secure_sum else "encrypt"] = {
                 "min_members": self.min_members or DEFAULT_MIN_MEMBERS,
                 **({"threshold": self.threshold} if self.secure_sum else {}),
             }
         if self.dp_epsilon:
-            told["privacy"] = {
+            summary["privacy"] = {
                 "level": self.dp_level or "client",
                 "epsilon": self.dp_epsilon,
                 "delta": self.dp_delta or DEFAULT_DELTA,
                 "clip": self.dp_clip,
                 "rounds": self.dp_rounds,
-                "secret_sample": bool(getattr(self, "sample", None)) and self.dp_level != "row",
+                "secret_sample": is_sampled and self.dp_level != "row",
             }
         if self.aggregate not in (None, "mean"):
             trim = self.trim or DEFAULT_TRIM if self.aggregate == "trimmed-mean" else None
-            told["aggregate"] = {"rule": self.aggregate, "trim": trim, "max_update": self.max_update}
-        return told
+            summary["aggregate"] = {"rule": self.aggregate, "trim": trim, "max_update": self.max_update}
+        return summary

@@ -111,7 +111,7 @@ def stream(
     feed = rows.feed(rows.clients, timeline, schema)
     described = {"source": rows.source, "data": rows.options, "model": (name_of(model),), "rounds": None}
     settings = with_defaults(settings, feed.first_rows(warm)).model_copy(update=described)
-    settings = settings.model_copy(update={"methods": tuple(map(method_list.describe_method, chosen))})
+    settings = settings.but(methods=tuple(map(method_list.describe_method, chosen)))
     setup = _Setup(rows, feed, settings, own, chosen, model, remarks)
     folder = RunFolder(tempfile.mkdtemp(prefix="tailorfed-") if out is None else out)
     try:
@@ -134,7 +134,7 @@ def go_on(folder: RunFolder, data: Any, model: Any, methods: Sequence[Method], q
     with folder.locked(), closing(Checkpoint(folder.stream)) as checkpoint:
         settings = parse_settings(read_toml(folder.settings))
         schema = Schema.model_validate(stored["schema"])
-        settings = settings.model_copy(update={"data": settings.data.as_stored(stored)})
+        settings = settings.but(data=settings.data.as_stored(stored))
         rows = _reread(data, settings, schema)
         progress = stored_progress(checkpoint)
         known = progress.clients or stored["clients"]
@@ -144,7 +144,7 @@ def go_on(folder: RunFolder, data: Any, model: Any, methods: Sequence[Method], q
             )
         clients = list(dict.fromkeys([*known, *rows.clients]))
         feed = rows.feed(clients, rows.timeline(clients), schema)
-        settings = settings.model_copy(update={"source": rows.source or settings.source})
+        settings = settings.but(source=rows.source or settings.source)
         own = parse_stream(stored["stream"]["settings"])
         chosen = method_list.restore(settings.methods, list(methods))
         rest = settings, own, chosen, model or settings.model[0], stored["stream"]["remarks"]
@@ -198,7 +198,7 @@ class _Setup:
         spec: ModelSpec,
         remarks: Mapping[str, Sequence[str]],
     ) -> None:
-        assert own.warm_up and settings.metric
+        assert own.warm_up and settings.evaluation.metric
         self._data = data
         self._feed = feed
         self._settings = settings
@@ -208,22 +208,24 @@ class _Setup:
         self._of_warm_up = remarks
         schema = feed.schema
         self._pace = Pace(own.period, own.warm_up, planning.change_times(own, data.examples.dated))
-        self._drift_monitor = planning.make_lookout(own, schema, settings.seed)
-        self.model = build_for(spec, schema, seed=settings.seed, head=settings.head)
+        self._drift_monitor = planning.make_lookout(own, schema, settings.training.seed)
+        self.model = build_for(spec, schema, seed=settings.training.seed, head=settings.training.head)
         self._size = int(feed.timeline.sizes.sum())
         self._model_of = np.zeros(len(feed.clients), int)
         problem = Problem(schema.task, schema.outputs, len(feed.clients), own.period * len(feed.clients))
         self.stream_plans = {}
-        for label, chosen in planning.choices(method_list.labelled(methods), own, settings.baselines).items():
+        for label, chosen in planning.choices(
+            method_list.labelled(methods), own, settings.evaluation.baselines
+        ).items():
             plan = plan_method(settings, chosen.method, [self.model], self._model_of, problem)
-            self.stream_plans[label] = planning.make_course(chosen, plan, self.model, settings.metric)
+            self.stream_plans[label] = planning.make_course(chosen, plan, self.model, settings.evaluation.metric)
 
     def manifest(self) -> dict[str, Any]:
         plans = {label: stream_plan.plan for label, stream_plan in self.stream_plans.items()}
         stored = provenance.contents(self._feed, [self._spec], [self.model], self._model_of, plans)
         for label, plan in plans.items():
             stored["methods"][label]["method"] = method_list.describe_method(plan.method)
-        fixed = self._settings.model_dump(mode="json", include={"methods", *OF_A_RUN} - {"executor", "threads"})
+        fixed = self._settings.flat(mode="json", include={"methods", *OF_A_RUN} - {"executor", "threads"})
         own = {"format": FORMAT, "settings": self._own.model_dump(mode="json"), "remarks": self._of_warm_up}
         split = {"group": self._data.examples.group_column, "time": self._data.options.time}
         return {"format": 1, **stored, "split": split, "fingerprints": {}, "settings": fixed, "stream": own}
@@ -234,7 +236,7 @@ class _Setup:
         display = Display(quiet)
         notes, warnings = self._remarks()
         try:
-            with start_executor(settings.executor, "cpu", settings.threads) as executor:
+            with start_executor(settings.machine.executor, "cpu", settings.machine.threads) as executor:
                 simulation = Simulation(feed, self._pace, self._drift_monitor, self.stream_plans, checkpoint, executor)
                 display.say(notes)
                 display.warn(warnings)
@@ -274,7 +276,7 @@ class _Setup:
         progress = simulation.progress
         everyone = range(len(self._feed.clients))
         is_dated = self._data.examples.dated
-        metric = self._settings.metric or ""
+        metric = self._settings.evaluation.metric or ""
         methods = {}
         scorer = Scorer(metric, feed.schema, feed.clients, feed.timeline, progress.done, progress.round, is_dated)
 
@@ -290,7 +292,7 @@ class _Setup:
             methods[label] = entry or {"status": "failed", "error": progress.errors[label]}
             if entry and (groups := simulation.groups(label)) is not None:
                 entry["model_of_client"] = dict(zip(feed.clients, map(int, groups), strict=True))
-        if self._settings.baselines:
+        if self._settings.evaluation.baselines:
             methods[LAST_VALUE] = scorer.baseline(map(simulation.last_value, everyone))
         alarms = scorer.alarms(map(simulation.intake, everyone))
         return stream_results(scorer, methods, alarms, self._settings, self._own, self._pace.changes)

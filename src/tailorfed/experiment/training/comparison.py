@@ -66,9 +66,11 @@ class Comparison:
     def __init__(
         self, data: Dataset, settings: Settings, methods: dict[str, Method], models: ClientModels, public: Any
     ) -> None:
-        check_device(settings.device)
-        if settings.runtime != "ray" and (settings.ray_address is not None or settings.ray_workers):
-            option = "--ray-workers" if settings.ray_workers else "--ray-address"
+        check_device(settings.machine.device)
+        if settings.machine.runtime != "ray" and (
+            settings.machine.ray_address is not None or settings.machine.ray_workers
+        ):
+            option = "--ray-workers" if settings.machine.ray_workers else "--ray-address"
             raise InputError(f"{option} is given, but clients do not run on Ray. Add --runtime ray, or leave it out.")
         if public is not None and not any(augmented(settings, own).needs_public for own in methods.values()):
             raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
@@ -78,13 +80,15 @@ class Comparison:
         self.methods = methods
         self._public = public
         self._held_out = choose_newcomers(settings, data.clients)
-        federation = data.prepare(settings.seed, self._held_out, survey_noise_of(settings, settings.seed))
-        if settings.fgsm and getattr(federation.schema.inputs, "tokens", False):
+        federation = data.prepare(
+            settings.training.seed, self._held_out, survey_noise_of(settings, settings.training.seed)
+        )
+        if settings.trials.fgsm and getattr(federation.schema.inputs, "tokens", False):
             raise InputError("--fgsm moves inputs along a gradient, and tokens have none. Leave it out.")
         self.specs, model_of = models.assign([*federation.clients, *self._held_out])
         self.model_of, self.model_of_newcomer = np.split(model_of, [len(federation.clients)])
         self.settings = with_shots(with_defaults(settings, federation, methods.values()), federation.newcomers)
-        self.first = self._set_up(federation, settings.seed)
+        self.first = self._set_up(federation, settings.training.seed)
         self._on_ray: MakeRuntime | None = None
 
     @contextmanager
@@ -92,29 +96,34 @@ class Comparison:
         """Wherever the clients run is ready for `train` meanwhile."""
         settings = self.settings
         plans = [entry.plan for entry in self.first.entries.values()]
-        if settings.runtime == "local":
+        if settings.machine.runtime == "local":
             yield
             return
-        workers = (settings.ray_workers, settings.executor, settings.device, settings.threads)
-        with start_ray(plans, settings.ray_address, *workers) as self._on_ray:
+        workers = (
+            settings.machine.ray_workers,
+            settings.machine.executor,
+            settings.machine.device,
+            settings.machine.threads,
+        )
+        with start_ray(plans, settings.machine.ray_address, *workers) as self._on_ray:
             yield
 
     @contextmanager
     def _runtime(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[Runtime]:
         settings = self.settings
-        if settings.runtime == "ray" and not entry.plan.method.needs_pooled:
+        if settings.machine.runtime == "ray" and not entry.plan.method.needs_pooled:
             assert self._on_ray
             yield self._on_ray(entry.plan, entry.federation, entry.public, checkpoint)
             return
-        with start_executor(self._executor_for(entry), settings.device, settings.threads) as executor:
-            client_data = hold(entry.federation, entry.public, settings.device)
+        with start_executor(self._executor_for(entry), settings.machine.device, settings.machine.threads) as executor:
+            client_data = hold(entry.federation, entry.public, settings.machine.device)
             yield make_worker(
                 entry.plan, client_data, checkpoint, with_edges(executor, entry.plan, client_data.clients)
             )
 
     def _executor_for(self, entry: Entry) -> str:
         """A model with nothing to train, such as a forest, has no step to compile."""
-        return self.settings.executor if entry.plan.models[0].trainable else "reference"
+        return self.settings.machine.executor if entry.plan.models[0].trainable else "reference"
 
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings = self.settings
@@ -122,8 +131,11 @@ class Comparison:
         if settings.adjusts_targets:
             federation = without_wild_targets(federation)
         federation, scaling = with_bad_members(federation, settings)
-        models = [build_for(spec, schema, seed=seed, head=settings.head, device=settings.device) for spec in self.specs]
-        seeded = settings.model_copy(update={"seed": seed})
+        models = [
+            build_for(spec, schema, seed=seed, head=settings.training.head, device=settings.machine.device)
+            for spec in self.specs
+        ]
+        seeded = settings.but(seed=seed)
         profiles = self._profiles(federation, seed)
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
         entries = {}
@@ -133,7 +145,7 @@ class Comparison:
             public = None
             notes = []
             if augmented(settings, method).needs_public:
-                if given is None and settings.dp_epsilon:
+                if given is None and settings.protection.dp_epsilon:
                     raise InputError(
                         f"{method.name} needs public rows, and --dp-epsilon forbids taking them from the clients. "
                         "Give --public FILE."
@@ -150,7 +162,11 @@ class Comparison:
                 check_enough(plan.protection, int(np.count_nonzero(rows.train.sizes)))
             method.check_clients(self.data.clients)
             notes += placement_notes(plan, federation.clients)
-            if settings.baselines and isinstance(plan.schedule, Tiered) and (times := plan.schedule.edge_rounds) > 1:
+            if (
+                settings.evaluation.baselines
+                and isinstance(plan.schedule, Tiered)
+                and (times := plan.schedule.edge_rounds) > 1
+            ):
                 notes.append(f"A round is {times} rounds at each edge, and so {times} times the steps of a baseline's.")
             is_attacked = plan.method.uplink and not method.needs_pooled
             plan = replace(plan, notes=(*plan.notes, *notes), scaling=scaling if is_attacked else None)
@@ -161,15 +177,19 @@ class Comparison:
         """Where one method needs a clock all get one, so that they can be compared by it."""
         settings = self.settings
         check_timing(settings, list(self.methods.values()), len(federation.clients))
-        if settings.profiles is None and not any(schedule_for(settings, method) for method in self.methods.values()):
+        if settings.scheduling.profiles is None and not any(
+            schedule_for(settings, method) for method in self.methods.values()
+        ):
             return None
-        return load_profiles("equal" if settings.profiles is None else settings.profiles, federation.clients, seed)
+        return load_profiles(
+            "equal" if settings.scheduling.profiles is None else settings.scheduling.profiles, federation.clients, seed
+        )
 
     def train(self, folder: RunFolder, display: Display) -> list[Repeat]:
         settings = self.settings
         repeats = []
-        for number in range(settings.repeats):
-            seed = settings.seed + number
+        for number in range(settings.evaluation.repeats):
+            seed = settings.training.seed + number
             setup = self.first
             if number:
                 setup = self._set_up(self.data.prepare(seed, self._held_out, survey_noise_of(settings, seed)), seed)
@@ -181,32 +201,36 @@ class Comparison:
         entries = setup.entries
         places = {label: folder.method(list(entries), label, number) for label in entries}
         stored = {label: load_outcome(place.outcome) for label, place in places.items()}
-        outcomes = {label: own for label, own in stored.items() if own and own.is_final(settings.rounds)}
+        outcomes = {label: own for label, own in stored.items() if own and own.is_final(settings.training.rounds)}
         for labels in sweeps(entries, settings):
             train_together([(entries[label], places[label]) for label in labels], settings, display)
         for label in [label for label in entries if label not in outcomes]:
-            title = f"{label} (repeat {number + 1})" if settings.repeats > 1 else label
+            title = f"{label} (repeat {number + 1})" if settings.evaluation.repeats > 1 else label
             outcomes[label] = outcome = self._train_one(entries[label], places[label], title, display, not number)
             save_outcome(places[label].outcome, outcome)
             display.say([] if number else [f"{label}: {note}" for note in outcome.notes])
             display.say([outcome.error or self._summary(title, outcome)])
         federation = _without_inputs(setup.federation) if number else setup.federation
-        return Repeat(settings.seed + number, federation, {label: outcomes[label] for label in entries})
+        return Repeat(settings.training.seed + number, federation, {label: outcomes[label] for label in entries})
 
     def _train_one(self, entry: Entry, place: MethodFolder, title: str, display: Display, keep_models: bool) -> Outcome:
         settings = self.settings
-        assert settings.metric and settings.rounds and settings.eval_every
+        assert settings.evaluation.metric and settings.training.rounds and settings.evaluation.eval_every
         place.path.mkdir(parents=True, exist_ok=True)
         with (
-            closing(Checkpoint(place.checkpoint, settings.device)) as checkpoint,
+            closing(Checkpoint(place.checkpoint, settings.machine.device)) as checkpoint,
             self._runtime(entry, checkpoint) as runtime,
         ):
             try:
                 rows = (entry.federation, entry.public)
-                schedule = start_schedule(entry.plan, *rows, runtime, checkpoint, settings.metric, settings.device)
-                with display.rounds(title, schedule.progress.round, settings.rounds) as show:
+                schedule = start_schedule(
+                    entry.plan, *rows, runtime, checkpoint, settings.evaluation.metric, settings.machine.device
+                )
+                with display.rounds(title, schedule.progress.round, settings.training.rounds) as show:
                     schedule.run(
-                        settings.rounds, settings.eval_every, lambda round: show(round, self._status(schedule.progress))
+                        settings.training.rounds,
+                        settings.evaluation.eval_every,
+                        lambda round: show(round, self._status(schedule.progress)),
                     )
                 place.outcome.unlink(missing_ok=True)  # it vouches for the models, which are about to change
                 writer = ModelWriter(place.models, len(entry.federation.clients)) if keep_models else None
@@ -222,7 +246,7 @@ class Comparison:
 
     def _status(self, progress: Progress) -> str:
         score = progress.curve[-1].val if progress.curve else None
-        return "" if score is None else f"validation {METRICS[self.settings.metric or ''].label} {score:.4g}"
+        return "" if score is None else f"validation {METRICS[self.settings.evaluation.metric or ''].label} {score:.4g}"
 
     def _summary(self, title: str, outcome: Outcome) -> str:
         simulated = f" ({duration(outcome.simulated['seconds'])} simulated)" if outcome.simulated else ""

@@ -43,21 +43,23 @@ def add_measures(
     federation = entry.federation
     if not plan.method.measures:
         return
-    shared = Trained.read(plan, place.checkpoint, result["selected_round"], settings.device).server.shared
+    shared = Trained.read(plan, place.checkpoint, result["selected_round"], settings.machine.device).server.shared
     c = StepContext(plan.models[0], plan.training, plan.problem)
-    held = hold(federation, None, settings.device)
-    with start_executor("reference", settings.device, settings.threads):  # for its threads and its device
+    held = hold(federation, None, settings.machine.device)
+    with start_executor(
+        "reference", settings.machine.device, settings.machine.threads
+    ):  # for its threads and its device
         if "before_tuning" in plan.method.measures and len(federation.test):
             outputs = c.model.outputs(shared, held.test.examples.x).numpy(force=True)
             outcome = Outcome({}, test_outputs=outputs)
-            metric = settings.metric or ""
-            scores = score_outcome(outcome, None, federation, metric, settings.show_small_clients)
+            metric = settings.evaluation.metric or ""
+            scores = score_outcome(outcome, None, federation, metric, settings.evaluation.show_small_clients)
             clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
             result["before_tuning"] = {"test": scores["test"], "metrics": scores["metrics"], "clients": clients}
         if "similarity" in plan.method.measures:
             display.say([f"Measuring how the clients differ at {plan.method.name}'s shared model."])
             result["shown"] = result.get("shown", {}) | _similarity(c, c.net(shared), held.train, federation.clients)
-            if not settings.show_small_clients:
+            if not settings.evaluation.show_small_clients:
                 withhold_small_clients(result["shown"], federation)
 
 

@@ -64,15 +64,15 @@ def about_run(settings: Settings, data: str) -> dict[str, Any]:
         "model": ", ".join(
             dict.fromkeys(Path(name).name for name in (*settings.model, *settings.client_model.values()))
         ),
-        "rounds": settings.rounds,
-        "seed": settings.seed,
-        "settings": settings.model_dump(
+        "rounds": settings.training.rounds,
+        "seed": settings.training.seed,
+        "settings": settings.flat(
             include={"epochs", "steps", "batch_size", "lr", "optimizer", "clip", "weight_decay", "sample", "augment"}
             | _OF_TIME,
             exclude_none=True,
         )
-        | settings.model_dump(include=_OF_PROTECTION, exclude_defaults=True),
-        **({"profiles": Path(settings.profiles).name} if settings.profiles else {}),
+        | settings.flat(include=_OF_PROTECTION, exclude_defaults=True),
+        **({"profiles": Path(settings.scheduling.profiles).name} if settings.scheduling.profiles else {}),
         **({"schedule_settings": settings.schedule_settings} if settings.schedule_settings else {}),
         **({"augment_settings": settings.augment_settings} if settings.augment_settings else {}),
         "versions": versions(),
@@ -112,7 +112,7 @@ def contents(
 
 
 def _fixed_settings(comparison: Comparison) -> dict[str, Any]:
-    fixed = comparison.settings.model_dump(mode="json", exclude=_FREE_SETTINGS | {"methods"})
+    fixed = comparison.settings.flat(mode="json", exclude=_FREE_SETTINGS | {"methods"})
     return fixed | {"methods": {label: method.settings() for label, method in comparison.methods.items()}}
 
 

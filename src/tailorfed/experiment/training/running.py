@@ -83,9 +83,8 @@ def run(
     if isinstance(profiles := options.get("profiles"), str | Path) and profiles not in PRESETS:
         options["profiles"] = str(Path(profiles).resolve() if Path(profiles).exists() else profiles)
     settings = parse_settings(options)
-    trust_cluster(settings.ray_address)
-    if "epochs" in settings.model_fields_set and settings.steps and settings.epochs != 1:
-        raise InputError("--epochs and --steps both say how long a round is. Keep one.")
+    trust_cluster(settings.machine.ray_address)
+    settings.check_round_length()
     settings, chosen = _choose_methods(methods, set or {}, settings, mixed=len(models.assign(data.clients)[0]) > 1)
     public_name = None if public is None else _name_of_public(public)
     described = {"source": data.source, "data": data.options, "public": public_name, **models.describe()}
@@ -102,7 +101,7 @@ def run(
             folder.create(provenance.manifest(comparison), comparison.settings.to_toml())
             display.say([*comparison.first.federation.notes, _training_note(comparison)])
             display.warn(comparison.first.federation.warnings)
-            display.warn(budget_warnings(comparison.settings, len(comparison.model_of), settings.rounds))
+            display.warn(budget_warnings(comparison.settings, len(comparison.model_of), settings.training.rounds))
             with folder.locked():
                 _keep_initial_weights(comparison, folder)
                 _train(comparison, folder, display)
@@ -159,34 +158,34 @@ def resume(
         extension = Extension(place.path)
         finished = _finished_results(place)
         settings = parse_settings(read_toml(place.settings))
-        rounds = parse_settings({"rounds": rounds}).rounds
-        if rounds is not None and rounds < (settings.rounds or 0):
-            raise InputError(f"The run is set to {settings.rounds} rounds, and --rounds can only raise that.")
+        rounds = parse_settings({"rounds": rounds}).training.rounds
+        if rounds is not None and rounds < (settings.training.rounds or 0):
+            raise InputError(f"The run is set to {settings.training.rounds} rounds, and --rounds can only raise that.")
         if extension.has_begun:
             begun = parse_settings(read_toml(RunFolder(extension.path).settings))
-            if rounds is None or rounds >= (begun.rounds or 0):
+            if rounds is None or rounds >= (begun.training.rounds or 0):
                 settings = begun
             else:
                 extension.discard()
         settings = _moved(settings, runtime=runtime, ray_address=ray_address, ray_workers=ray_workers)
         settings = _moved(settings, runtime=None, device=device)
-        settings = settings.model_copy(update={"data": settings.data.as_stored(stored)})
+        settings = settings.but(data=settings.data.as_stored(stored))
         trust_cluster(ray_address)
-        check_cluster(settings.ray_address)
+        check_cluster(settings.machine.ray_address)
         data = (data or _reload(settings)).in_edition_of(settings.data, stored["schema"])
-        if public is None and (settings.public or "").startswith(IN_MEMORY):
+        if public is None and (settings.training.public or "").startswith(IN_MEMORY):
             raise InputError("The run had its public rows from memory. Pass them again: resume(folder, public=...).")
         models = ClientModels.of(settings.model, settings.client_model) if model is None else ClientModels.of(model)
         chosen = dict(zip(stored["methods"], method_list.restore(settings.methods, given), strict=False))
         settings = settings.model_copy(
-            update={"rounds": rounds or settings.rounds, "source": data.source or settings.source}
+            update={"rounds": rounds or settings.training.rounds, "source": data.source or settings.source}
         )
-        comparison = Comparison(data, settings, chosen, models, settings.public if public is None else public)
+        comparison = Comparison(data, settings, chosen, models, settings.training.public if public is None else public)
         display = Display(quiet)
         display.warn(provenance.check_unchanged(comparison, stored))
         display.warn(budget_warnings(comparison.settings, len(comparison.model_of), rounds))
         with comparison.connected():
-            if finished and finished["run"]["rounds"] != comparison.settings.rounds:
+            if finished and finished["run"]["rounds"] != comparison.settings.training.rounds:
                 _extend(comparison, extension, finished, display)
             else:
                 write_atomically(place.settings, comparison.settings.to_toml())
@@ -218,7 +217,7 @@ def _extend(comparison: Comparison, extension: Extension, before: dict[str, Any]
 def _moved(settings: Settings, **place: Any) -> Settings:
     parse_settings(place)
     changed = {name: value for name, value in place.items() if value is not None or place["runtime"]}
-    return settings.model_copy(update=changed)
+    return settings.but(**changed)
 
 
 def _choose_methods(
@@ -226,14 +225,14 @@ def _choose_methods(
 ) -> tuple[Settings, dict[str, Method]]:
     chosen = method_list.make_methods(method_list.default_methods(settings, mixed) if methods is None else methods)
     method_list.check_search(settings, chosen)
-    if settings.baselines:
+    if settings.evaluation.baselines:
         chosen = method_list.with_baselines(chosen, shared_model=not mixed)
     if not chosen:
         raise InputError("There is no method to train. Name one with --method.")
     settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
     settings, changes = tune_augment(settings, changes, chosen)
     labelled = method_list.labelled(within_protection(settings, method_list.apply_settings(chosen, changes)))
-    if settings.baselines and "local" not in labelled:  # only variants of it
+    if settings.evaluation.baselines and "local" not in labelled:  # only variants of it
         labelled = {"local": method_list.make_method("local"), **labelled}
     return with_fair_baselines(settings, labelled)
 
@@ -268,21 +267,23 @@ def _training_note(comparison: Comparison) -> str:
     if len(models) == 1:
         name = next(iter(settings.client_model.values()), settings.model[0]).removeprefix(IN_MEMORY)
         model = f"{name} ({weights:,} weights, head {', '.join(map(repr, models[0].head_layers))})"
-    clipped = f", gradients clipped to {settings.clip:g}" if settings.clip else ""
-    steps = f"{settings.optimizer} at lr {settings.lr:g}{clipped}, batches of {settings.batch_size}"
+    clipped = f", gradients clipped to {settings.training.clip:g}" if settings.training.clip else ""
+    steps = f"{settings.training.optimizer} at lr {settings.training.lr:g}{clipped}, batches of {settings.training.batch_size}"
     if any(isinstance(method, Auto) for method in comparison.methods.values()):
-        return f"Searching for each client's best model in {settings.rounds} rounds, starting from {model}: {steps}."
-    return f"Training {model} for {settings.rounds} rounds: {steps}."
+        return f"Searching for each client's best model in {settings.training.rounds} rounds, starting from {model}: {steps}."
+    return f"Training {model} for {settings.training.rounds} rounds: {steps}."
 
 
 def _train(comparison: Comparison, folder: RunFolder, display: Display) -> dict[str, Any]:
     """Returns the results that it has written."""
     settings = comparison.settings
-    assert settings.metric
+    assert settings.evaluation.metric
     about = provenance.about_run(settings, Path(settings.source).name if settings.source else "in memory")
     try:
         repeats = comparison.train(folder, display)
-        results = build_results(repeats, settings.metric, about, show_small=settings.show_small_clients)
+        results = build_results(
+            repeats, settings.evaluation.metric, about, show_small=settings.evaluation.show_small_clients
+        )
         add_trials(results, comparison, repeats[0], folder, display)
         add_protection(results, settings, {label: entry.plan for label, entry in comparison.first.entries.items()})
         write_report(folder, results)

@@ -45,7 +45,7 @@ class _NotCompiledError(Exception):
 def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
     """The labels that can train together: one class, settings that differ only in numbers, and one wave for all."""
     alike: dict[tuple[type, str], list[str]] = defaultdict(list)
-    if settings.runtime == "local" and settings.executor == "auto":
+    if settings.machine.runtime == "local" and settings.machine.executor == "auto":
         for label, entry in entries.items():
             if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
                 continue
@@ -70,12 +70,12 @@ def train_together(members: Sequence[tuple[Entry, MethodFolder]], settings: Sett
     varied = differing_settings([entry.plan for entry, _ in members])  # of them all, so that rounding stays the same
     by_round = defaultdict(list)  # a kill between two commits leaves variants at different rounds
     for entry, place in members:
-        if (outcome := load_outcome(place.outcome)) and outcome.is_final(settings.rounds):
+        if (outcome := load_outcome(place.outcome)) and outcome.is_final(settings.training.rounds):
             continue
         place.path.mkdir(parents=True, exist_ok=True)
         with closing(Checkpoint(place.checkpoint)) as checkpoint:
             by_round[(checkpoint.progress or {}).get("round", 0)].append((entry, place))
-    by_round.pop(settings.rounds, None)
+    by_round.pop(settings.training.rounds, None)
     for remaining in by_round.values():
         while remaining and (failed := _advance(remaining, varied, settings, display)) is not None:
             remaining = [member for number, member in enumerate(remaining) if number not in failed]
@@ -85,16 +85,20 @@ def _advance(
     members: Sequence[tuple[Entry, MethodFolder]], varied: Sequence[str], settings: Settings, display: Display
 ) -> set[int] | None:
     """Returns the members to leave out if it stopped early. The others then stand at their last checkpoint."""
-    assert settings.metric and settings.rounds and settings.eval_every
+    assert settings.evaluation.metric and settings.training.rounds and settings.evaluation.eval_every
     first = members[0][0]
     plans = [entry.plan for entry, _ in members]
     at_fault = set(range(len(members)))
     with ExitStack() as stack:
-        executor = stack.enter_context(start_executor(settings.executor, settings.device, settings.threads))
-        opened = (Checkpoint(place.checkpoint, settings.device, MEMORY_BYTES // len(members)) for _, place in members)
+        executor = stack.enter_context(
+            start_executor(settings.machine.executor, settings.machine.device, settings.machine.threads)
+        )
+        opened = (
+            Checkpoint(place.checkpoint, settings.machine.device, MEMORY_BYTES // len(members)) for _, place in members
+        )
         checkpoints = [stack.enter_context(closing(checkpoint)) for checkpoint in opened]
         schedules: list[Synchronous] = []
-        client_data = hold(first.federation, first.public, settings.device)
+        client_data = hold(first.federation, first.public, settings.machine.device)
         if first.plan.masks_rare_inputs:
             client_data = without_rare_inputs(client_data)
         together = SideBySide(
@@ -103,17 +107,17 @@ def _advance(
         try:
             for plan, runtime, checkpoint in zip(plans, together.runtimes, checkpoints, strict=True):
                 schedules.append(
-                    Synchronous(plan, first.federation, runtime, checkpoint, settings.metric, 1 / len(plans))
+                    Synchronous(plan, first.federation, runtime, checkpoint, settings.evaluation.metric, 1 / len(plans))
                 )
             title = f"{len(plans)} variants of {plans[0].method.name}"
-            with display.rounds(title, schedules[0].progress.round, settings.rounds) as show:
+            with display.rounds(title, schedules[0].progress.round, settings.training.rounds) as show:
 
                 def after_round(round: int) -> None:
                     if executor.fallbacks:  # alone, with its settings as plain numbers, a variant may well compile
                         raise _NotCompiledError
                     show(round, "")
 
-                run_rounds(schedules, settings.rounds, settings.eval_every, after_round)
+                run_rounds(schedules, settings.training.rounds, settings.evaluation.eval_every, after_round)
         except NOT_THE_METHODS:
             raise
         except Exception as error:

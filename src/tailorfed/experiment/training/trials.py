@@ -41,16 +41,16 @@ def add_trials(
     places = {label: folder.method(labels, label) for label in labels if results["methods"][label]["status"] == "ok"}
     for label, place in places.items():
         add_measures(results["methods"][label], comparison.first.entries[label], place, settings, display)
-    if settings.fgsm:
+    if settings.trials.fgsm:
         display.say(["Scoring under FGSM."])
         bounds = _bounds(first.federation.schema)
-        results["fgsm"] = {"strengths": list(settings.fgsm), "clipped_to": bounds and list(bounds)}
+        results["fgsm"] = {"strengths": list(settings.trials.fgsm), "clipped_to": bounds and list(bounds)}
         for label, place in places.items():
             results["methods"][label]["fgsm"] = _members_under_attack(comparison, label, place, first.outcomes[label])
     if newcomers := first.federation.newcomers:
         display.say([f"Adapting to {counted(len(newcomers.clients), 'new client')}."])
         _add_newcomers(results, comparison, newcomers, places)
-    if settings.fgsm:
+    if settings.trials.fgsm:
         for label in places:
             if results["methods"][label]["fgsm"] is None and len(first.federation.test):
                 results["warnings"].append(f"{label} has no gradient in its inputs, so FGSM says nothing about it.")
@@ -76,16 +76,16 @@ class _Attack:
         self._test = test
         self._models = models
         self._model_of = model_of
-        self._outputs = np.zeros((len(settings.fgsm), len(federation.test), federation.schema.outputs))
+        self._outputs = np.zeros((len(settings.trials.fgsm), len(federation.test), federation.schema.outputs))
         self._has_gradient = False
 
     def add(self, client: int, weights: Weights) -> None:
-        if self._settings.fgsm and self._test.sizes[client]:
+        if self._settings.trials.fgsm and self._test.sizes[client]:
             model = self._models[self._model_of[client]]
             rows = self._test.of(client)
             weights = weights.map(lambda tensor: tensor.to(rows.x.device))
             outputs, moved = attacked_outputs(
-                model, weights, rows, self._settings.fgsm, _bounds(self._federation.schema)
+                model, weights, rows, self._settings.trials.fgsm, _bounds(self._federation.schema)
             )
             self._outputs[:, self._federation.test.of(client)] = outputs.numpy(force=True)
             self._has_gradient |= moved
@@ -93,10 +93,14 @@ class _Attack:
     def scores(self, clean: Outcome) -> list[dict[str, Any]] | None:
         """None where there was no gradient to follow, since such models would only seem robust."""
         entries = []
-        for xi, outputs in zip(self._settings.fgsm, self._outputs, strict=True):
+        for xi, outputs in zip(self._settings.trials.fgsm, self._outputs, strict=True):
             attacked = replace(clean, test_outputs=outputs) if xi else clean
             scores = score_outcome(
-                attacked, None, self._federation, self._settings.metric or "", self._settings.show_small_clients
+                attacked,
+                None,
+                self._federation,
+                self._settings.evaluation.metric or "",
+                self._settings.evaluation.show_small_clients,
             )
             clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
             entries.append({"xi": xi, "test": scores["test"], "metrics": scores["metrics"], "clients": clients})
@@ -109,9 +113,13 @@ def _members_under_attack(
     settings = comparison.settings
     federation = comparison.first.federation
     plan = comparison.first.entries[label].plan
-    attack = _Attack(settings, federation, hold(federation, None, settings.device).test, plan.models, plan.model_of)
+    attack = _Attack(
+        settings, federation, hold(federation, None, settings.machine.device).test, plan.models, plan.model_of
+    )
     stored = ModelReader(place.models)
-    with start_executor("reference", settings.device, settings.threads):  # for its threads and its device
+    with start_executor(
+        "reference", settings.machine.device, settings.machine.threads
+    ):  # for its threads and its device
         for client in np.flatnonzero(federation.test.sizes).tolist():
             attack.add(client, stored.weights(client))
     return attack.scores(outcome)
@@ -130,17 +138,17 @@ def _add_newcomers(
 ) -> None:
     settings = comparison.settings
     served = {}
-    given = [few_rows(newcomers, shots, settings.seed) for shots in settings.shots]
+    given = [few_rows(newcomers, shots, settings.training.seed) for shots in settings.trials.shots]
     results["new_clients"] = {
         "clients": list(newcomers.clients),
-        "shots": list(settings.shots),
-        "rounds": settings.adapt_rounds,
+        "shots": list(settings.trials.shots),
+        "rounds": settings.trials.adapt_rounds,
         "n_test": min(len(rows.test) for rows in given),
     }
     sizes = zip(newcomers.clients, newcomers.train.sizes.tolist(), strict=True)
-    if short := [name for name, size in sizes if size < settings.shots[-1]]:
+    if short := [name for name, size in sizes if size < settings.trials.shots[-1]]:
         results["notes"].append(
-            f"{counted(len(short), 'new client')} ({some_of(short)}) had fewer than {settings.shots[-1]:,} training "
+            f"{counted(len(short), 'new client')} ({some_of(short)}) had fewer than {settings.trials.shots[-1]:,} training "
             "rows, and used all where more were asked."
         )
     for label, place in places.items():
@@ -154,9 +162,11 @@ def _add_newcomers(
         entries = results["methods"][label]["new_clients"] = []
         for number, (own, rows) in enumerate(zip(of_method, given, strict=True)):
             alone = served[ALONE][number].outcome if ALONE in served and label != ALONE else None
-            scores = score_outcome(own.outcome, alone, rows, settings.metric or "", settings.show_small_clients)
-            attacked = {"fgsm": own.attacked} if settings.fgsm else {}
-            entries.append({"shots": settings.shots[number], "n_test": len(rows.test), **scores, **attacked})
+            scores = score_outcome(
+                own.outcome, alone, rows, settings.evaluation.metric or "", settings.evaluation.show_small_clients
+            )
+            attacked = {"fgsm": own.attacked} if settings.trials.fgsm else {}
+            entries.append({"shots": settings.trials.shots[number], "n_test": len(rows.test), **scores, **attacked})
 
 
 def _serve(
@@ -165,14 +175,14 @@ def _serve(
     settings = comparison.settings
     entry = comparison.first.entries[label]
     model_of = comparison.model_of_newcomer
-    trained = Trained.read(entry.plan, place.checkpoint, selected_round, settings.device)
+    trained = Trained.read(entry.plan, place.checkpoint, selected_round, settings.machine.device)
     served = []
-    with start_executor(settings.executor, settings.device, settings.threads) as executor:
+    with start_executor(settings.machine.executor, settings.machine.device, settings.machine.threads) as executor:
         reception = NewClientAdapter(trained, executor)
         for rows in given:
-            client_data = hold(rows, entry.public, settings.device)
+            client_data = hold(rows, entry.public, settings.machine.device)
             attack = _Attack(settings, rows, client_data.test, entry.plan.models, model_of)
-            outputs = reception.serve(client_data, model_of, settings.adapt_rounds or 0, attack.add)
+            outputs = reception.serve(client_data, model_of, settings.trials.adapt_rounds or 0, attack.add)
             outcome = Outcome({}, test_outputs=outputs)
             served.append(_Served(outcome, attack.scores(outcome)))
     return served

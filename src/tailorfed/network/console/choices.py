@@ -11,7 +11,8 @@ from tailorfed.data.options import NOT_OFFERED, DataOptions
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.planning.method_list import DEFAULT_METHODS
-from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS, RunOptions
+from tailorfed.experiment.settings.options import RunOptions
+from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS
 from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.network.task import DEFAULT_PATIENCE
 

@@ -37,7 +37,7 @@ class Arrivals:
     def __init__(self, c: Campaign) -> None:
         self._c = c
         self._progress = c.progress
-        self._keys = device_keys(c.settings.seed, [])
+        self._keys = device_keys(c.settings.training.seed, [])
         self._posted: dict[int, tuple[str, dict[str, Form]]] = {}  # by seat: the tenure, and the replies' forms
         self._scoring_since = time.monotonic()
         self._behind: set[int] = set()  # seats that scored too late. They train before they score again
@@ -60,7 +60,7 @@ class Arrivals:
             if received is not None and not gone:
                 self._take(seat, job, received, forms, entry)
         has_changed = bool(gone or arrived) | self._close_scoring(entry) | self._open_scoring() | self._give_jobs()
-        is_trained = progress.round >= (c.settings.rounds or 0) and not progress.scoring
+        is_trained = progress.round >= (c.settings.training.rounds or 0) and not progress.scoring
         if is_trained or not any(map(c.is_asynchronous, c.labels)):
             progress.stage = "finish"
             progress.jobs = {}
@@ -82,7 +82,7 @@ class Arrivals:
 
     def _cohort_size(self) -> int:
         able = sum(seat.belongs and seat.sizes[0] > 0 for seat in self._progress.seats)
-        return min(self._c.settings.sample or able, able)
+        return min(self._c.settings.scheduling.sample or able, able)
 
     def _give_jobs(self) -> bool:
         """Their messages come from the states that are about to be committed."""
@@ -92,8 +92,8 @@ class Arrivals:
         before = len(self._progress.jobs)
         step = progress.step + 1
         if len(self._keys) != len(progress.seats):
-            self._keys = device_keys(c.settings.seed, [seat.name for seat in progress.seats])
-        is_training = progress.round < (c.settings.rounds or 0)
+            self._keys = device_keys(c.settings.training.seed, [seat.name for seat in progress.seats])
+        is_training = progress.round < (c.settings.training.rounds or 0)
         able = there - self._behind if is_training else there
         for seat in [seat for seat in progress.scorers if seat in able and seat not in progress.jobs]:
             marks = progress.scoring
@@ -168,7 +168,7 @@ class Arrivals:
             label: own for label, own in c.validator.answers(received, job.order, forms).items() if label in c.labels
         }
         is_scoring = any(part.score for part in job.order.parts.values())
-        if not is_scoring and progress.round >= (c.settings.rounds or 0):
+        if not is_scoring and progress.round >= (c.settings.training.rounds or 0):
             return
         is_current = any(mark.step == job.step for mark in progress.scoring.values())
         then = {} if is_scoring else dict(c.ledger.held_at(job.step))
@@ -183,7 +183,7 @@ class Arrivals:
         if is_scoring and is_current:
             self._take_score_keys(seat, answers)
             progress.scorers = [other for other in progress.scorers if other != seat]
-        elif is_scoring and c.settings.deadline and progress.seats[seat].sizes[0]:
+        elif is_scoring and c.settings.scheduling.deadline and progress.seats[seat].sizes[0]:
             self._behind.add(seat)
         if not is_scoring:
             self._rest(seat, all(own.error is not None for label, own in answers.items() if c.is_asynchronous(label)))
@@ -233,13 +233,13 @@ class Arrivals:
         c = self._c
         c.note_troubles(label, {seat: error})
         members = sum(own.belongs for own in self._progress.seats)
-        if members - len(self._progress.tracks[label].troubles) < replies_needed(c.settings.quorum, members):
+        if members - len(self._progress.tracks[label].troubles) < replies_needed(c.settings.scheduling.quorum, members):
             c.fail(label, error)
 
     def _open_scoring(self) -> bool:
         c = self._c
         progress = self._progress
-        is_last = progress.round >= (c.settings.rounds or 0)
+        is_last = progress.round >= (c.settings.training.rounds or 0)
         is_due = progress.is_due and not progress.scoring
         progress.is_due = progress.is_due and is_last and bool(progress.scoring)
         if is_due:
@@ -256,9 +256,9 @@ class Arrivals:
             return False
         asked = self._able_to_score()
         missing = asked.intersection(progress.scorers)
-        deadline = c.settings.deadline
+        deadline = c.settings.scheduling.deadline
         is_late = deadline is not None and time.monotonic() - self._scoring_since >= deadline
-        has_quorum = len(asked - missing) >= replies_needed(c.settings.quorum, len(asked))
+        has_quorum = len(asked - missing) >= replies_needed(c.settings.scheduling.quorum, len(asked))
         if not has_quorum or (missing & self._there() and not is_late):
             return False
         if c.hiding.summaries and c.asks_for_tallies:
@@ -294,6 +294,6 @@ class Arrivals:
         progress = self._progress
         there = self._there()
         asked = [number for number, seat in enumerate(progress.seats) if c.registry.belongs(seat.tenure)]
-        is_last = progress.round >= (c.settings.rounds or 0)
+        is_last = progress.round >= (c.settings.training.rounds or 0)
         is_stuck = not there or (is_last and not there.intersection(progress.scorers))
         c.task_queue.set_hold_up(no_quorum(len(asked) - len(there), len(asked)) if is_stuck else None)

@@ -68,7 +68,7 @@ class Campaign:
         self.charter = charter
         self.schema = Schema.model_validate(charter.agreed_schema)
         self.settings = settled_settings(team.task, charter)
-        self.metric = self.settings.metric or ""
+        self.metric = self.settings.evaluation.metric or ""
         methods = task_methods(team.task, team.code)
         model = task_model(team.task.model, team.code)
         self.hiding = Hiding.of(team.task, methods)
@@ -93,13 +93,13 @@ class Campaign:
     def asks_for_tallies(self) -> bool:
         """Not of a handful of people. Nor under row-level privacy, where personal models learn without noise."""
         totals = self.progress.totals
-        return self.settings.dp_level != "row" and (totals is None or totals.people[1] >= FEWEST_PEOPLE)
+        return self.settings.protection.dp_level != "row" and (totals is None or totals.people[1] >= FEWEST_PEOPLE)
 
     @property
     def rounds_charged(self) -> int:
         """To a privacy budget. A row's is spent once an update is sent, and a client's once a model is."""
-        if self.settings.dp_level == "row":
-            return min(self.progress.asked, self.settings.dp_rounds or 0)
+        if self.settings.protection.dp_level == "row":
+            return min(self.progress.asked, self.settings.protection.dp_rounds or 0)
         return self.progress.round
 
     def is_asynchronous(self, label: str) -> bool:
@@ -200,7 +200,9 @@ class Campaign:
         return {"round": mark.round, "val": score, "val_loss": loss, "bytes": track.bytes_up + track.bytes_down}
 
     def is_scored(self, round: int) -> bool:
-        return round > 0 and (round % (self.settings.eval_every or 1) == 0 or round == self.settings.rounds)
+        return round > 0 and (
+            round % (self.settings.evaluation.eval_every or 1) == 0 or round == self.settings.training.rounds
+        )
 
     def hold_for(self, seat: int) -> list[str]:
         """The member's states that may still be needed."""

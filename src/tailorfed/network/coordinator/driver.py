@@ -112,7 +112,7 @@ def _input_sizes(c: Campaign) -> InputSizes:
     """Members answer once they have encoded their rows and built the model."""
 
     def needed(asked: int) -> int:
-        return max(replies_needed(c.settings.quorum, asked), min(fewest, asked))
+        return max(replies_needed(c.settings.scheduling.quorum, asked), min(fewest, asked))
 
     while True:
         c.registry.check()
@@ -137,13 +137,13 @@ def _prepare(c: Campaign) -> None:
     class_rows = progress.totals.class_rows if progress.totals and c.team.task.stream is None else None
     counts = None if class_rows is None else np.array(class_rows)
     settings = settle_from_sums(c.team.task.settings(), c.schema.task, _input_sizes(c), methods, counts)
-    settled = settings.model_dump(include=set(SETTLED), exclude_none=True)
+    settled = settings.flat(include=set(SETTLED), exclude_none=True)
     charter = c.charter.model_copy(update={"settled": settled})
     with c.home.transaction():
         c.home.execute("UPDATE charters SET content = ? WHERE team = ?", charter.model_dump_json(), c.team.id)
         c.home.execute("UPDATE trainings SET rounds = ? WHERE team = ?", settled["rounds"], c.team.id)
     c.plan()
     c.seat_everyone()
-    progress.lots = secrets.token_hex(32) if settings.dp_epsilon and settings.sample else None
+    progress.lots = secrets.token_hex(32) if settings.protection.dp_epsilon and settings.scheduling.sample else None
     progress.stage = "train" if c.labels else "finish"
     c.commit()

@@ -98,7 +98,7 @@ class Closing:
             c.task_queue, c.registry, dict.fromkeys(orders, 1), needed, None
         )  # writing models is no round: no deadline
         self._report()
-        was_cut_short = c.progress.round < (c.settings.rounds or 0) and c.registry.team.state == "stopping"
+        was_cut_short = c.progress.round < (c.settings.training.rounds or 0) and c.registry.team.state == "stopping"
         move(home, c.team.id, ["finishing", "stopping"], "stopped" if was_cut_short else "finished", "coordinator")
         c.task_queue.tidy()
 
@@ -107,7 +107,7 @@ class Closing:
         c = self._c
         if c.registry.team.state in (*OVER, "stopping"):
             return 0
-        return replies_needed(c.settings.quorum, asked + earlier) - earlier
+        return replies_needed(c.settings.scheduling.quorum, asked + earlier) - earlier
 
     def _sum_scores(self, told: dict[str, str]) -> FinalScores:
         c = self._c
@@ -201,7 +201,7 @@ class Closing:
         for label, own in self._pictures.items():
             shown = own if SEARCH in own else {GROUP: own[GROUP][order]} if GROUP in own else {}
             outcomes[label] = replace(outcomes[label], pictures=shown)
-        about = about_run(c.settings.model_copy(update={"model": (c.team.task.model,)}), "its members' own")
+        about = about_run(c.settings.but(model=(c.team.task.model,)), "its members' own")
         rows, split = self._totals()
         results = build_team_results(
             self._total(),

@@ -54,7 +54,7 @@ def exchange(
         payload = Payload(order.model_dump_json(exclude_defaults=True))
         posted[tenure] = Posted(id, payload, wanted.most_bytes, partial(read_answer, id, seat, wanted))
     c.task_queue.post(posted)
-    files = gather(c.task_queue, c.registry, dict.fromkeys(posted, 1), needed, c.settings.deadline)
+    files = gather(c.task_queue, c.registry, dict.fromkeys(posted, 1), needed, c.settings.scheduling.deadline)
     return (read_answer(id, seat, wanted, files[tenure]) for seat, tenure in tenures.items() if tenure in files)
 
 

@@ -32,11 +32,11 @@ def sum_final_scores(
 ) -> FinalScores:
     """`orders` are the `score` orders and their tensors, by seat. It is taken once: a second sum, with a member that
     comes back late, would show that member's own figures."""
-    final = partial(FinalScores, labels=labels, is_noisy=c.settings.dp_level == "row")
+    final = partial(FinalScores, labels=labels, is_noisy=c.settings.protection.dp_level == "row")
     nothing = final(total=None, seats=[])
     totals = c.progress.totals
     is_stream = c.team.task.stream is not None
-    if c.settings.dp_level == "row":
+    if c.settings.protection.dp_level == "row":
         size = noisy_scores_size(c.plans, c.metric, c.schema)
     elif totals and not is_stream and totals.people[2] < FEWEST_PEOPLE:
         size = 0

@@ -20,8 +20,8 @@ def fewest_founders(home: Home, team: Team, members: list[Member]) -> int:
     """As many as the task's sums need, or more if one of the `members` insists."""
     settings = team.task.settings()
     insisted = [told.fewest_members for member in members if (told := introduction_of(home, member))]
-    if settings.secure_sum or settings.encrypt:
-        return max([settings.min_members or DEFAULT_MIN_MEMBERS, *insisted])
+    if settings.protection.secure_sum or settings.protection.encrypt:
+        return max([settings.protection.min_members or DEFAULT_MIN_MEMBERS, *insisted])
     return max([team.task.hidden.min_members, *insisted]) if team.task.hidden else 1
 
 

@@ -67,7 +67,9 @@ class Founding:
         home = self._home
         team = self._team
         sums, members = self._call_roll()
-        if self._settings.dp_level == "row":  # without a secret, as a question must get the very same answer again
+        if (
+            self._settings.protection.dp_level == "row"
+        ):  # without a secret, as a question must get the very same answer again
             survey = self._checked(sums, members, self._survey(sums, members, is_coarse=len(members) == 1))
             agreement = survey.agreement()
         else:
@@ -123,7 +125,7 @@ class Founding:
         def needed(asked: int) -> int:
             if any(map(self._registry.belongs, awaited.intersection(self._task_queue.awaited()))):
                 return asked
-            return max(replies_needed(self._settings.quorum, asked), min(fewest, asked))
+            return max(replies_needed(self._settings.scheduling.quorum, asked), min(fewest, asked))
 
         sums = FullSums(self._task_queue, self._registry, 0, members, needed)
         present = [members[tenure] for tenure in sums.tenures]
@@ -134,7 +136,7 @@ class Founding:
     def _survey(self, sums: FullSums, members: list[Member], is_coarse: bool) -> Survey:
         survey = survey_of(self._home, self._team, members)
         while (question := survey.question) is not None:
-            if self._settings.dp_level == "row":
+            if self._settings.protection.dp_level == "row":
                 survey.receive(*self._noisy_total(sums, question, is_coarse))
             else:
                 survey.receive(_total(sums, question, is_coarse), 0.0)
@@ -146,8 +148,13 @@ class Founding:
         fact = f"noisy total {self._team.id} {asked}"
         settings = self._settings
         if (stored := read_fact(self._home, fact)) is None:
-            assert settings.dp_epsilon
-            noise = survey_noise(settings.dp_epsilon, settings.dp_delta or DEFAULT_DELTA, question, len(sums.tenures))
+            assert settings.protection.dp_epsilon
+            noise = survey_noise(
+                settings.protection.dp_epsilon,
+                settings.protection.dp_delta or DEFAULT_DELTA,
+                question,
+                len(sums.tenures),
+            )
             stored = json.dumps([_total(sums, question, is_coarse).tolist(), noise])
             write_fact(self._home, fact, stored)
         total, noise = json.loads(stored)
@@ -219,7 +226,7 @@ def _draft(
         )
         public = Payload("{}", Record(x=torch.tensor(rows[0]), y=torch.tensor(y)))
     notes = [*agreement.notes, *(f"{label}: {note}" for label, plan in plans.items() for note in plan.notes)]
-    warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(seats), task.settings().rounds)]
+    warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(seats), task.settings().training.rounds)]
     totals = Totals(
         rows=agreement.sizes,
         people=agreement.people,

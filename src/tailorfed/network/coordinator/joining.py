@@ -39,7 +39,9 @@ def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
     query = "SELECT content FROM profiles WHERE member = ?"
     profiles = {one.name: Profile.stored(json.loads(home.execute(query, one.id).fetchone()[0])) for one in members}
     task = team.task
-    return Survey(profiles, task.data_options(), task.given_outline(), is_noisy=task.settings().dp_level == "row")
+    return Survey(
+        profiles, task.data_options(), task.given_outline(), is_noisy=task.settings().protection.dp_level == "row"
+    )
 
 
 def offer(home: Home, member: Member) -> Offer:

@@ -23,7 +23,7 @@ def play_round(c: Campaign) -> bool:
     progress = c.progress
     settings = c.settings
     seats = c.progress.seats
-    is_last = progress.round >= (settings.rounds or 0)
+    is_last = progress.round >= (settings.training.rounds or 0)
     if not protected_round.is_ready(c, is_last):
         return False
     collectors = {} if is_last else protected_round.collectors(c)
@@ -36,7 +36,7 @@ def play_round(c: Campaign) -> bool:
     servers = {label: c.server(label) for label in plans}
 
     relays.post(servers)
-    floor = Floor(c.task_queue, _Direct(c.registry), c.validator, settings.deadline, collectors)
+    floor = Floor(c.task_queue, _Direct(c.registry), c.validator, settings.scheduling.deadline, collectors)
     harvests = floor.play(
         str(progress.step), progress.round, relays.direct, plans, servers, relays.beside(quorum.needed), not has_edges
     )
@@ -45,7 +45,9 @@ def play_round(c: Campaign) -> bool:
 
     has_replies = any(own.senders or own.errors or own.fault for own in harvests.values())
     has_replies |= c.team.task.stream is not None and any(own.states for own in harvests.values())
-    has_replies |= bool(settings.dp_epsilon) or not c.labels  # a private sample may be empty, or its budget spent
+    has_replies |= (
+        bool(settings.protection.dp_epsilon) or not c.labels
+    )  # a private sample may be empty, or its budget spent
     if quorum.was_waived or not has_quorum or not (is_last or has_replies):
         c.commit()  # the round is drawn again
         return False
@@ -68,11 +70,15 @@ def _brief(c: Campaign, is_last: bool) -> RoundSettings:
     seats = {number: seat for number, seat in enumerate(progress.seats) if protected_round.takes_part(c, seat)}
     able = [number for number, seat in seats.items() if seat.sizes[0]]
     present = [number for number in able if not seats[number].is_away]
-    pool = np.array(present if settings.sample and len(present) >= settings.sample else able, np.int64)
+    pool = np.array(
+        present if settings.scheduling.sample and len(present) >= settings.scheduling.sample else able, np.int64
+    )
 
     def cohort(label: str, turn: int) -> list[int]:
         drawn = protected_round.cohort_by_chance(c, label, able, turn)
-        return draw_cohort(pool, c.plans[label].sample_in(turn), settings.seed, turn) if drawn is None else drawn
+        return (
+            draw_cohort(pool, c.plans[label].sample_in(turn), settings.training.seed, turn) if drawn is None else drawn
+        )
 
     cohorts = {}
     for label in c.labels:
@@ -105,19 +111,21 @@ class _Quorum:
     def needed(self, asked: int) -> int:
         """None at all, where the sample is away but enough others are there to draw another."""
         c = self._c
-        needed = replies_needed(self._c.settings.quorum, asked)
+        needed = replies_needed(self._c.settings.scheduling.quorum, asked)
         if self._sampled:
             needed = max(needed, min(protected_round.fewest_senders(c), asked))
-        if c.settings.sample and self._sampled:
+        if c.settings.scheduling.sample and self._sampled:
             seats = enumerate(c.progress.seats)
             there = {
                 n
                 for n, own in seats
                 if own.sizes[0] and c.registry.belongs(own.tenure) and not c.registry.is_away(own.tenure)
             }
-            if c.settings.dp_epsilon and c.settings.dp_level != "row":  # a second draw would raise everyone's chance
+            if (
+                c.settings.protection.dp_epsilon and c.settings.protection.dp_level != "row"
+            ):  # a second draw would raise everyone's chance
                 return 0 if there else needed
-            self.was_waived |= len(there & self._sampled) < needed and len(there) >= c.settings.sample
+            self.was_waived |= len(there & self._sampled) < needed and len(there) >= c.settings.scheduling.sample
         return 0 if self.was_waived else needed
 
 
@@ -142,7 +150,7 @@ def _absorb(c: Campaign, label: str, harvest: Harvest, scores: ScoreTotal | None
     track = c.progress.tracks[label]
     plan = c.plans[label]
     sound = {*harvest.states, *harvest.tallies, *harvest.keys, *harvest.score_keys} - harvest.errors.keys()
-    too_few = len(sound) < replies_needed(c.settings.quorum, len(sound) + len(harvest.errors))
+    too_few = len(sound) < replies_needed(c.settings.scheduling.quorum, len(sound) + len(harvest.errors))
     if harvest.errors and label in c.hiding.masked:  # it would hold up the sum that it shares with the other methods
         too_few |= sum(seat.belongs for seat in progress.seats) - len(harvest.errors) < c.fewest_members
     if harvest.fault or too_few:

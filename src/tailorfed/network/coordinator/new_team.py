@@ -61,9 +61,9 @@ def create_team(
     check_extra(settings)
     _check_columns(task.columns, options.target)
     task.given_outline()
-    if settings.metric:
-        spelled = METRICS.get(settings.metric.lower().replace("-", "_"))
-        choose_metric(settings.metric, options.task or (spelled.task if spelled else "classification"))
+    if settings.evaluation.metric:
+        spelled = METRICS.get(settings.evaluation.metric.lower().replace("-", "_"))
+        choose_metric(settings.evaluation.metric, options.task or (spelled.task if spelled else "classification"))
 
     for spec in request.methods:
         names = spec.split(",") if isinstance(spec, str) else [str(spec.get("name"))]
@@ -73,7 +73,7 @@ def create_team(
         request.methods or (method_list.default_methods(settings) if task.stream is None else "ditto")
     )
     method_list.check_search(settings, chosen)
-    if settings.baselines:
+    if settings.evaluation.baselines:
         chosen = method_list.with_baselines(chosen, shared_model=False)  # fedavg would send more than was asked for
     settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
     settings, changes = tune_augment(settings, changes, chosen)
@@ -95,8 +95,8 @@ def create_team(
     update = {"methods": described, "model": model_in_task(request.model), "client_model": models}
     task = task.model_copy(update=update | {"public": public is not None})
 
-    if settings.augment and options.task and options.task not in built_in()[settings.augment].tasks:
-        raise InputError(f"{settings.augment} cannot do {options.task}. Use --augment data-sharing.")
+    if settings.training.augment and options.task and options.task not in built_in()[settings.training.augment].tasks:
+        raise InputError(f"{settings.training.augment} cannot do {options.task}. Use --augment data-sharing.")
     check_stream_methods(task, task_methods(task, code))
     methods = task_methods(task, code).values()
     for method in methods:

@@ -27,12 +27,12 @@ def fewest_senders(c: Campaign) -> int:
 
 
 def takes_part(c: Campaign, seat: Seat) -> bool:
-    return seat.belongs and (seat.has_key or not (c.settings.encrypt and fewest_senders(c)))
+    return seat.belongs and (seat.has_key or not (c.settings.protection.encrypt and fewest_senders(c)))
 
 
 def is_ready(c: Campaign, is_last: bool) -> bool:
     """Whether a round can hide each update among enough others. If not, it has committed what there was to do."""
-    if c.settings.encrypt and fewest_senders(c):
+    if c.settings.protection.encrypt and fewest_senders(c):
         from tailorfed.network.coordinator.keys import hand_out_key
 
         if hand_out_key(c):
@@ -42,7 +42,7 @@ def is_ready(c: Campaign, is_last: bool) -> bool:
         return True
     able = sum(takes_part(c, seat) and seat.sizes[0] > 0 for seat in c.progress.seats)
     fewest = fewest_senders(c)
-    able = min(able, c.settings.sample or able)
+    able = min(able, c.settings.scheduling.sample or able)
     c.task_queue.set_hold_up(cannot_hide(able, fewest) if able < fewest else None)
     if able < fewest:
         c.task_queue.wait(_STALLED_SECONDS)

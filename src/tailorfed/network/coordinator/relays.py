@@ -103,7 +103,9 @@ class Relays:
             is_short = 0 < short <= back and all(map(self.is_away, awaited))
             return 0 if is_short else short
 
-        deadline = c.settings.deadline and c.settings.deadline * (max(map(inner_rounds, self._plans.values())) + 1)
+        deadline = c.settings.scheduling.deadline and c.settings.scheduling.deadline * (
+            max(map(inner_rounds, self._plans.values())) + 1
+        )
         files = gather(
             c.task_queue, self, dict.fromkeys(self._orders, 0), lacking, deadline
         )  # `lacking` counts the votes
@@ -135,7 +137,7 @@ class Relays:
         """So is an edge that cannot close its round, because too many of its members are."""
         registry = self._c.registry
         voters = self._voters(self._duties[tenure])
-        share = share_of(self._c.settings.quorum, len(self._c.progress.seats))
+        share = share_of(self._c.settings.scheduling.quorum, len(self._c.progress.seats))
         there = [voter for voter in voters if not registry.is_away(voter.tenure)]
         return registry.is_away(tenure) or len(there) < replies_needed(share, len(voters))
 

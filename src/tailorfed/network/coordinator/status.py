@@ -20,7 +20,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
     training = home.execute("SELECT * FROM trainings WHERE team = ?", team.id).fetchone()
     glance = json.loads(training["glance"])
     waiting = set(json.loads(training["waiting"]))
-    told = glance.get("protection") or team.task.settings().protection_told()
+    told = glance.get("protection") or team.task.settings().protection_summary()
     is_at_work = team.state in ("running", "finishing")
     everyone = members_of(home, team.id)
 

@@ -83,7 +83,7 @@ def add_team(home: Home, name: str, task: TeamTask, code: dict[str, str], actor:
         team = home.execute(statement, name, new_secret(), time.time(), task.model_dump_json(), json.dumps(code))
         assert team.lastrowid
         statement = "INSERT INTO trainings (team, rounds, glance) VALUES (?, ?, ?)"
-        home.execute(statement, team.lastrowid, task.settings().rounds, json.dumps(_first_glance(task, code)))
+        home.execute(statement, team.lastrowid, task.settings().training.rounds, json.dumps(_first_glance(task, code)))
         home.audit(actor, "created the team", team.lastrowid, ", ".join(task.methods))
     return team_by_id(home, team.lastrowid)
 

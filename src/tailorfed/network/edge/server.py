@@ -104,7 +104,7 @@ class EdgeServer:
             self._plans = {label: through_edges(plan) for label, plan in plans.items()}
             public = terms.public and Examples(*map(torch.from_numpy, terms.public))
             self._validator = ReplyValidator(
-                self._plans, terms.schema, terms.settings.metric or "", public, self._hiding
+                self._plans, terms.schema, terms.settings.evaluation.metric or "", public, self._hiding
             )
         offloaded = [label for label, plan in self._plans.items() if plan.method.edge_phases()]
         keys = [(assignment.tenure, label) for assignment in brief.duties for label in offloaded]
@@ -118,8 +118,8 @@ class EdgeServer:
         self.is_serving = True
         self.standing = Standing(state="running", round=order.round, order=order.id)
 
-        needed = partial(replies_needed, share_of(terms.settings.quorum, brief.clients))
-        floor = Floor(self.task_queue, self, self._validator, terms.settings.deadline)
+        needed = partial(replies_needed, share_of(terms.settings.scheduling.quorum, brief.clients))
+        floor = Floor(self.task_queue, self, self._validator, terms.settings.scheduling.deadline)
         harvests = floor.play(order.id, order.round, brief, self._plans, servers, needed)
         if self._hiding.masked or self._hiding.summaries:  # the orders of secure sums are the coordinator's
             self.is_serving = False

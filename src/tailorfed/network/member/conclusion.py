@@ -31,14 +31,14 @@ def final_models(trainer: Trainer, order: Instruction, downs: Mapping[str, Recor
     """Writes each method's model. Returns their outputs on the member's own rows."""
     folder.results.unlink(missing_ok=True)
     outcomes = {label: _outcome(trainer, label, order, downs, folder) for label in trainer.plans}
-    return Repeat(trainer.terms.settings.seed, trainer.federation, outcomes)
+    return Repeat(trainer.terms.settings.training.seed, trainer.federation, outcomes)
 
 
 def write_results(
     trainer: Trainer, repeat: Repeat, order: Instruction, folder: RunFolder, membership: Membership, settings: Settings
 ) -> dict[str, Any]:
     """`settings` name this machine's own file and code."""
-    settings = settings.model_copy(update={"rounds": max(order.round, 1)})
+    settings = settings.but(rounds=max(order.round, 1))
     offer = membership.offer
     team = {"name": offer.team, "member": offer.name, "members": order.members}
     about = provenance.about_run(settings, Path(settings.source or "").name) | {"team": team}

@@ -97,7 +97,7 @@ def _warnings(setup: Setup, hiding: Hiding, is_noisy: bool) -> list[str]:
             for label, why in hiding.open.items()
         ]
         found += [line + risk for line in seen]
-    elif hiding.open or not setup.task.settings().protection_told().keys() & {"secure_sum", "encrypt"}:
+    elif hiding.open or not setup.task.settings().protection_summary().keys() & {"secure_sum", "encrypt"}:
         seen_all = (
             "NOT HIDDEN: this team has --no-secure-sum. The coordinator sees your own uploads, counts and scores."
         )
@@ -111,7 +111,7 @@ def _task(setup: Setup) -> list[str]:
     task = setup.task
     settings = setup.task.settings()
     length = f"for at most {counted(most_rounds(setup), 'round')}"
-    if settings.rounds == OPEN_ENDED:
+    if settings.training.rounds == OPEN_ENDED:
         length = "until the initiator stops the team"
     model = task.client_model.get(setup.offer.name, task.model)
     methods = ", ".join(_method_name(label, method) for label, method in setup.methods.items())

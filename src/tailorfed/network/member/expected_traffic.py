@@ -32,7 +32,7 @@ _PROTOCOL_BYTES = 3000  # in a round and each way: the messages, and the keys an
 
 def most_rounds(setup: Setup) -> int:
     """Where the task leaves the number open, the smallest members get the most."""
-    return _settled(setup, "classification", rows=1).rounds or 0
+    return _settled(setup, "classification", rows=1).training.rounds or 0
 
 
 def describe_traffic(setup: Setup, hiding: Hiding) -> str:
@@ -43,7 +43,7 @@ def describe_traffic(setup: Setup, hiding: Hiding) -> str:
     except (InputError, MethodError):
         return "It depends on the model, which cannot be built from your file alone. Ask the initiator."
     words = f"About {_rough(up)} sent and {_rough(down)} received in a round"
-    if (rounds := _settled(setup, "classification", max(setup.site.sizes[0], 1)).rounds or 0) != OPEN_ENDED:
+    if (rounds := _settled(setup, "classification", max(setup.site.sizes[0], 1)).training.rounds or 0) != OPEN_ENDED:
         words += f", and up to about {_rough(surveyed + rounds * (up + down))} in all"
     assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" * setup.task.public
     searches = any(method.selects_itself for method in setup.methods.values())
@@ -94,7 +94,7 @@ def _own_survey(setup: Setup) -> tuple[Schema, int]:
 
 
 def _settled(setup: Setup, task: Task, rows: int) -> Settings:
-    settings = setup.task.settings().model_copy(update={"metric": None})
+    settings = setup.task.settings().but(metric=None)
     return settle(settings, task, np.array([rows]), lambda _: None, setup.methods.values())
 
 

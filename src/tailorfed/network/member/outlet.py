@@ -46,7 +46,7 @@ class Outlet:
         self._choices = setup.choices
         self._filter = row_filter
         self._plans = plans
-        self._metric = terms.settings.metric or ""
+        self._metric = terms.settings.evaluation.metric or ""
         self._schema = terms.schema
         self.hiding = Hiding.of(setup.task, setup.methods)
         self._has_few_people = val_people < setup.choices.min_cell

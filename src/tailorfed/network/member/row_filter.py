@@ -36,8 +36,13 @@ class RowFilter:
     def __init__(self, settings: Settings, folder: Path, fewest: int = FEWEST_PEOPLE) -> None:
         self._folder = folder / "told"
         self._noise: RowNoise | None = None
-        if settings.dp_epsilon and settings.dp_level == "row":
-            self._noise = RowNoise(settings.dp_epsilon, settings.dp_delta or DEFAULT_DELTA, self._charge, fewest=fewest)
+        if settings.protection.dp_epsilon and settings.protection.dp_level == "row":
+            self._noise = RowNoise(
+                settings.protection.dp_epsilon,
+                settings.protection.dp_delta or DEFAULT_DELTA,
+                self._charge,
+                fewest=fewest,
+            )
 
     @property
     def is_on(self) -> bool:

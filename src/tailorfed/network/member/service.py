@@ -132,7 +132,7 @@ class Service:
             return trainer.outlet.final_sums(order, repeat)
         order = order.model_copy(update={"is_counted": order.is_counted and trainer.outlet.tells_scores(repeat)})
         if isinstance(trainer, StreamTrainer):
-            metric = trainer.terms.settings.metric or ""
+            metric = trainer.terms.settings.evaluation.metric or ""
             results = build_results([repeat], metric, {}, team_gains=order.gains, counted=order.is_counted)
         else:
             settings = self._setup.settings(trainer.terms.settings)
@@ -175,7 +175,7 @@ class Service:
             folder = self._folder
             return StreamTrainer(setup, terms, model, plans, store, executor, folder, outlet(0), self._say_once)
         self._shown = order.round
-        rounds = terms.settings.rounds or 0
+        rounds = terms.settings.training.rounds or 0
         self._display.say([f"Training {', '.join(plans)}: round {min(order.round + 1, rounds)} of {rounds}."])
         self._show = self._open.enter_context(self._display.rounds(setup.offer.team, order.round, rounds))
         own = setup.site.prepare(terms.schema)

@@ -55,12 +55,12 @@ class Setup:
         self.choices = choices
         self.task = task
         self.fewest_members = fewest_members(choices.demands)
-        if task.settings().protection_told() and (offer.edge or task.stream is not None):
+        if task.settings().protection_summary() and (offer.edge or task.stream is not None):
             raise InputError("The task promises protections that cannot be kept through an edge or in a stream.")
         check_extra(task.settings())
         self.methods: dict[str, Method] = task_methods(task, own_code(task, choices.methods))
         settings = task.settings()
-        is_default_sum = not (settings.secure_sum or settings.encrypt)
+        is_default_sum = not (settings.protection.secure_sum or settings.protection.encrypt)
         check_demands(choices.demands, Hiding.of(task, self.methods).told(settings), is_default_sum)
         if stream := task.stream_settings():
             if choices.device != "cpu":
@@ -70,7 +70,7 @@ class Setup:
         self.model = self._choose_model()
         self.profile: Profile | None = None
         if choices.profile is not None:
-            (self.profile,) = load_profiles(choices.profile, [offer.name], task.settings().seed)
+            (self.profile,) = load_profiles(choices.profile, [offer.name], task.settings().training.seed)
         self.offloads = self._check_what_is_sent()
         self.options = task.data_options({"min_cell": choices.min_cell} | choices.reading)
         if stream and stream.period < self.options.min_cell and any(own.uplink for own in self.methods.values()):
@@ -116,7 +116,13 @@ class Setup:
         team_min_cell = task.data_options().min_cell
         outline = task.given_outline() if self.offer.outline is None else read_message(Outline, self.offer.outline)
         return SiteData.read(
-            self.choices.data, self.offer.name, self.options, task.settings().seed, outline, warm_up, team_min_cell
+            self.choices.data,
+            self.offer.name,
+            self.options,
+            task.settings().training.seed,
+            outline,
+            warm_up,
+            team_min_cell,
         )
 
     def differences(self) -> list[Difference]:
@@ -132,4 +138,4 @@ class Setup:
     def settings(self, settled: Settings) -> Settings:
         """As the member's run folder records them."""
         own = {"source": str(self.choices.data.resolve()), "data": self.options, "model": (name_of(self.model),)}
-        return settled.model_copy(update=own | {"methods": tuple(map(describe_method, self.methods.values()))})
+        return settled.but(**own | {"methods": tuple(map(describe_method, self.methods.values()))})

@@ -69,9 +69,9 @@ class StreamTrainer:
         self._folder = folder
         self._stream = stream
         self._say = say
-        self._metric = terms.settings.metric or ""
+        self._metric = terms.settings.evaluation.metric or ""
         self._file = GrowingFile(setup.choices.data, setup.read, terms.schema, say)
-        self._drift_monitor = planning.make_lookout(stream, terms.schema, terms.settings.seed)
+        self._drift_monitor = planning.make_lookout(stream, terms.schema, terms.settings.training.seed)
         self._slot: dict[int, Record] = {}
         self._learners = {
             label: Learner(

@@ -108,7 +108,7 @@ class SurveyAnswers:
         terms = Terms.fetch(self._link, self._setup.task, self._incoming)
         self.check_late(terms.charter.outline)
         terms.plans(setup.methods, setup.model, setup.choices.device)
-        batch_size = terms.settings.batch_size
+        batch_size = terms.settings.training.batch_size
         train = setup.site.prepare(terms.schema).train
         steepness = self._filter.steepness(train.x, batch_size)
         is_far = terms.settings.adjusts_targets and is_far_from_shared_scale(train.y)

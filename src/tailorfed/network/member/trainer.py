@@ -63,7 +63,7 @@ class Trainer:
         self.model = model
         self.plans = plans
         self._store = store
-        self.metric = terms.settings.metric or ""
+        self.metric = terms.settings.evaluation.metric or ""
         self._slot = _OneState()
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
         client_data = self._client_data = hold(federation, terms.public, model.example.device)
@@ -98,7 +98,7 @@ class Trainer:
         answer: dict[str, Tree] = {}
         self._slot.before = self._store.state(part.base, label)
         self._slot.after = None
-        may_score = self.terms.settings.dp_level != "row"  # even a failure to score would tell of the rows
+        may_score = self.terms.settings.protection.dp_level != "row"  # even a failure to score would tell of the rows
         if part.score and may_score and len(self.federation.val):
             (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])
             self.latest[label] = tally(self.metric, outputs, self.federation.val.y, self.federation.schema)

@@ -1,0 +1,161 @@
+"""The options of `tailorfed run`, in groups. The command line, its help and the console are made from these."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from numbers import Integral, Real
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import PydanticCustomError
+
+from tailorfed.data.options import Name, Names
+from tailorfed.experiment.settings.protection_options import ProtectionOptions
+
+DEFAULT_BATCH_SIZE = 16
+DEFAULT_SHOTS = (1, 5, 20)
+DEFAULT_ADAPT_ROUNDS = 50
+DEFAULT_ATTACK_SCALE = -3.0
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _some_clients(value: Any) -> float | tuple[str, ...]:
+    """A share, a count or names. Names may be numbers too, so in a text one number alone is not a name."""
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                value = kind(value)
+                break
+    if isinstance(value, Real) and not isinstance(value, bool):
+        if isinstance(value, Integral) and int(value) >= 1:
+            return int(value)
+        if 0 < float(value) < 1:
+            return float(value)
+    elif isinstance(value, Iterable) and (names := tuple(map(str, _parts(value)))):
+        return names
+    raise PydanticCustomError("clients", "It should be a share below 1, a whole number of clients, or names as A,B")
+
+
+_ASCENDING = (BeforeValidator(_parts), AfterValidator(lambda values: tuple(sorted(set(values)))))
+
+
+class _Group(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class TrainingOptions(_Group):
+    """How long and how clients train."""
+
+    head: Names = Field((), description="The model's layers that form its head; by default the last with weights")
+    rounds: int | None = Field(None, ge=1, le=10**7, description="Rounds of training; by default 30 to 100, by size")
+    budget: float | None = Field(
+        None, gt=0, description="Work that auto may do, in billions of operations; by default it follows the data"
+    )
+    epochs: int = Field(1, ge=1, le=10**4, description="Passes over a client's rows in a round (1)")
+    steps: int | None = Field(None, ge=1, le=10**6, description="Steps in a round, in place of epochs")
+    batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1, description=f"Rows in a step ({DEFAULT_BATCH_SIZE})")
+    lr: float | None = Field(None, gt=0, description="The step size; by default it follows the scale of the inputs")
+    optimizer: Literal["sgd", "adam"] = Field(
+        "sgd", description="sgd (plain) or adam; by default sgd, unless inputs are unscaled"
+    )
+    weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
+    clip: float | None = Field(None, ge=0, description="Limit each gradient to this length; 0 for no limit")
+    augment: Literal["faug", "data-sharing"] | None = Field(
+        None, description="Give the methods, but not the baselines, the added rows of faug or data-sharing"
+    )
+    public: Name = Field(None, description="Rows that every client may see, for methods such as fedmd")
+    seed: int = Field(0, ge=0, lt=2**31, description="Decides the split, the initial weights and the batches (0)")
+
+
+class SchedulingOptions(_Group):
+    """Who takes part in a round, and how long the server waits."""
+
+    sample: int | None = Field(None, ge=1, description="Clients that take part in a round; by default all")
+    schedule: Literal["fedasync", "fedbuff", "hierfavg"] | None = Field(
+        None, description="Put the methods, but not the baselines, on the schedule of fedasync, fedbuff or hierfavg"
+    )
+    profiles: Name = Field(
+        None, description="Simulate time on such devices: equal, stragglers, flaky, sensors or a TOML file"
+    )
+    deadline: float | None = Field(None, gt=0, description="Seconds after which a round goes on without the slow")
+    quorum: float | None = Field(
+        None, gt=0, description="Replies that a round needs: a share up to 1, which is all, or a count (0.5)"
+    )
+
+
+class EvaluationOptions(_Group):
+    """How methods are scored and compared."""
+
+    repeats: int = Field(1, ge=1, le=1000, description="Runs with a new split and seed each, for a paired test (1)")
+    metric: str | None = Field(
+        None,
+        description="accuracy, balanced-accuracy, auc, log-loss, brier, f1, average-precision, rmse or mae; by default "
+        "accuracy, auc for a rare outcome, or rmse",
+    )
+    eval_every: int | None = Field(None, ge=1, description="Score on validation rows every this many rounds")
+    baselines: bool = Field(True, description="Also train local and fedavg, to compare with")
+    show_small_clients: bool = Field(False, description="Also report the figures of clients with fewer than 5 people")
+
+
+class TrialOptions(_Group):
+    """What a simulation tries on the selected models after training."""
+
+    new_clients: Annotated[Any, BeforeValidator(_some_clients)] = Field(
+        None, description="Hold clients out of training, and score them as new: a share, a count, or names as A,B"
+    )
+    shots: Annotated[tuple[Annotated[int, Field(ge=0, le=10**9)], ...], *_ASCENDING] = Field(
+        (), description="How many labelled rows a new client gets, one score for each (1,5,20)"
+    )
+    adapt_rounds: int | None = Field(
+        None, ge=0, le=10**5, description=f"Rounds in which a new client trains its own part ({DEFAULT_ADAPT_ROUNDS})"
+    )
+    fgsm: Annotated[tuple[Annotated[float, Field(ge=0, le=10**6)], ...], *_ASCENDING] = Field(
+        (), description="Also score on test inputs that FGSM moves by each of these amounts, such as 0.05,0.1"
+    )
+
+
+class AttackOptions(_Group):
+    """Simulated clients that work against the others."""
+
+    bad_members: Annotated[Any, BeforeValidator(_some_clients)] = Field(
+        None, description="Simulate clients that work against the others: a share, a count, or names as A,B"
+    )
+    attack: Literal["flip-labels", "scale-update"] | None = Field(
+        None, description="What they do: flip-labels (the default) or scale-update"
+    )
+    attack_scale: float | None = Field(
+        None, ge=-1e6, le=1e6, description=f"What they multiply their update by ({DEFAULT_ATTACK_SCALE:g})"
+    )
+
+
+class MachineOptions(_Group):
+    """Where the work runs. None of this changes what is computed."""
+
+    runtime: Literal["local", "ray"] = Field("local", description="Where clients run: local (this process) or ray")
+    ray_address: str | None = Field(None, description="HOST:PORT of a Ray cluster; by default Ray starts here")
+    ray_workers: int | None = Field(None, ge=1, le=10**4, description="Ray actors to train on; by default one a CPU")
+    device: str = Field("cpu", description="cpu, cuda or cuda:N")
+    executor: Literal["auto", "reference"] = Field(
+        "auto", description="auto compiles steps; reference is plain autograd"
+    )
+    threads: int | None = Field(
+        None, ge=1, le=1024, description="Threads to train on; by default as many as PyTorch uses"
+    )
+
+
+class RunOptions(
+    MachineOptions,
+    AttackOptions,
+    ProtectionOptions,
+    TrialOptions,
+    EvaluationOptions,
+    SchedulingOptions,
+    TrainingOptions,
+):
+    """All groups in one flat list, as the command line and the console offer them."""
