@@ -31,8 +31,9 @@ format: $(VENV)/.installed-dev
 	$(BIN)/ruff check --fix --select I .
 	$(BIN)/ruff format .
 
-docs: $(VENV)/.installed
-	$(BIN)/python docs/methods_page.py
+# The site, in build/site. A broken link or a wrong docstring fails it.
+docs: $(VENV)/.installed-dev
+	$(BIN)/python -m mkdocs build --strict
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -7,10 +7,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
+from data_files import DATA_DIR
 from output import chosen, machine, print_table, say
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -124,8 +124,7 @@ def report(federation: Federation, predictions: dict[str, np.ndarray]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    shared = Path(__file__).resolve().parents[2] / "shared" / "data"
-    parser.add_argument("--data-dir", default=shared if shared.is_dir() else None, help="a folder that has hapt")
+    parser.add_argument("--data-dir", default=DATA_DIR if DATA_DIR.is_dir() else None, help="a folder that has hapt")
     parser.add_argument("--only", metavar="NAME,...", help="all, scarce")
     parser.add_argument("--model", metavar="NAME,...", help=", ".join(MODELS))
     parser.add_argument("--seed", type=int, default=0)

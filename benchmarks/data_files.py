@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import argparse
 import gzip
+import os
 from pathlib import Path
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+# The public data sets, laid out as docs/maintainers/data-sets.md says.
+DATA_DIR = Path(os.environ.get("TAILORFED_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
 _PARTITION = "fashion-mnist-partition/dirichlet-0.1-20.npz"
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:
-    shared = Path(__file__).resolve().parents[2] / "shared" / "data"
-    parser.add_argument("--data-dir", type=Path, default=shared, help=f"the folder that holds {_PARTITION}")
+    parser.add_argument("--data-dir", type=Path, default=DATA_DIR, help=f"the folder that holds {_PARTITION}")
     images = Path("/usr/share/datasets/fashion-mnist")  # Debian's package dataset-fashion-mnist
     parser.add_argument("--images", type=Path, default=images, help="the folder of Fashion-MNIST's four IDX files")
 

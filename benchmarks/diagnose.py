@@ -1,6 +1,6 @@
 """How often `tailorfed diagnose` is right, on data whose truth is known. The figures are in docs/diagnose.md.
 
-python benchmarks/diagnose.py [--only cases,reach,traps,real] [--seeds 2] [--first-seed N] [--data ../shared/data]
+python benchmarks/diagnose.py [--only cases,reach,traps,real] [--seeds 2] [--first-seed N] [--data DIR]
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from data_files import DATA_DIR
 from output import chosen, machine, print_table, say
 from scipy.signal import lfilter
 
@@ -202,7 +203,7 @@ def main() -> None:
     parser.add_argument("--only", help=f"Some of {', '.join(parts)}")
     parser.add_argument("--seeds", type=int, default=2, help="Runs of each case, pace and timing")
     parser.add_argument("--first-seed", type=int, default=2_000_000)
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    parser.add_argument("--data", type=Path, default=DATA_DIR)
     options = parser.parse_args()
     print(machine())
     for name in chosen(options.only, list(parts)):

@@ -17,7 +17,6 @@ _MORE = {
     "weather-australia": ("days.csv.xz", {"client": "Location", "target": "RainTomorrow"}),
 }
 NAMES = [*real_tables.TABLES, *_MORE]
-DATA_DIR = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def load(name: str, data_dir: Path) -> tailorfed.Dataset:

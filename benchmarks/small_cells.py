@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import site_tables
+from data_files import DATA_DIR
 from output import chosen, print_table, say
 from sklearn import ensemble, linear_model
 
@@ -90,7 +91,7 @@ def errors(data: tailorfed.Dataset, encoder: TableEncoder, parts: list[np.ndarra
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--release", type=Path, required=True, help="the src folder of the release")
-    parser.add_argument("--data-dir", type=Path, default=site_tables.DATA_DIR)
+    parser.add_argument("--data-dir", type=Path, default=DATA_DIR)
     parser.add_argument("--only")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--method", help="one of tailorfed's, in place of scikit-learn's models")

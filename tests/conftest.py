@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+BESIDE_THE_CLONE = Path(__file__).resolve().parents[2] / "shared" / "data"
+SHARED_DATA = Path(os.environ.get("TAILORFED_DATA") or BESIDE_THE_CLONE).resolve()
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
@@ -23,6 +24,14 @@ def pytest_configure(config):
     os.environ["XDG_STATE_HOME"] = state.name
 
 
+@pytest.fixture(scope="session", autouse=True)
+def without_the_data_setting():
+    """The package reads TAILORFED_DATA too, and a test must behave alike with and without it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TAILORFED_DATA", raising=False)
+        yield
+
+
 def need(present, reason):
     """Skip without something that a bare clone lacks; under CI, where it must be there, fail."""
     if present:
@@ -34,7 +43,7 @@ def need(present, reason):
 
 @pytest.fixture(scope="session")
 def shared_data():
-    need(SHARED_DATA.is_dir(), "needs the public data sets in ../shared/data")
+    need(SHARED_DATA.is_dir(), "needs the public data sets in TAILORFED_DATA: see docs/maintainers/data-sets.md")
     return SHARED_DATA
 
 

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.data_files import DATA_DIR
 from benchmarks.output import say
 from tailorfed import Dataset
 from tailorfed.clients.client_data import hold
@@ -99,8 +100,7 @@ class Cell:
 
 def command_line(description: str | None, rounds: int | None, every: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    shared = Path(__file__).resolve().parents[3] / "shared" / "data"
-    parser.add_argument("--data-dir", type=Path, default=shared, help="the folder with a subfolder for each data set")
+    parser.add_argument("--data-dir", type=Path, default=DATA_DIR, help="the folder with a subfolder for each set")
     parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--eval-every", type=int, default=every, help=f"rounds between scores ({every})")
     parser.add_argument("--seed", type=int, default=0)
