@@ -24,10 +24,10 @@ from tailorfed.data.sites import SiteData
 from tailorfed.data.survey.questions import Question
 from tailorfed.evaluate.member_scores import score_sums_size
 from tailorfed.experiment.settings.input_sizes import size_sums
-from tailorfed.network.coordinator import members, teams
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.member_facts import introduction_of
-from tailorfed.network.coordinator.status import team_status
+from tailorfed.network.coordinator.records import members, teams
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.member_facts import introduction_of
+from tailorfed.network.coordinator.records.status import team_status
 from tailorfed.network.credentials import Invitation, hashed, new_secret
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import BEFORE_TRAINING, Exchange, Instruction
@@ -43,9 +43,9 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
         "tailorfed.cli.commands",
-        "tailorfed.network.coordinator.app",
+        "tailorfed.network.coordinator.server.app",
         "tailorfed.network.coordinator.driver",
-        "tailorfed.network.coordinator.founding",
+        "tailorfed.network.coordinator.founding.agreeing",
         "tailorfed.network.edge.running",
         "tailorfed.network.member.joining",
         "tailorfed.report.terminal",

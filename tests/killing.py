@@ -21,10 +21,10 @@ def member_dies_at_every_stage(folder, once_sent):
     from tailorfed.network.link import Link
     from tailorfed.network.member import service
 
-    read_order, upload, latest = service.read_order, Link._upload, []
+    read_instruction, upload, latest = service.read_instruction, Link._upload, []
 
     def reading(*given):
-        order, downs = read_order(*given)
+        order, downs = read_instruction(*given)
         latest[:] = [_stage(json.loads(order.model_dump_json()))]
         return order, downs
 
@@ -33,13 +33,13 @@ def member_dies_at_every_stage(folder, once_sent):
         _die_once(folder / latest[0])
         return answer if once_sent else upload(*given, **options)
 
-    service.read_order, Link._upload = reading, sending
+    service.read_instruction, Link._upload = reading, sending
 
 
 def coordinator_dies_at_every_stage(folder):
     """With all answers in, and nothing made of them."""
-    from tailorfed.network.hub.task_queue import TaskQueue
     from tailorfed.network.payloads import open_payload
+    from tailorfed.network.transport.task_queue import TaskQueue
 
     post, withdraw, latest = TaskQueue.post, TaskQueue.withdraw, []
 
@@ -48,10 +48,10 @@ def coordinator_dies_at_every_stage(folder):
             latest[:] = [_stage(json.loads(open_payload(b"".join(posted.payload)).message))]
         post(task_queue, orders)
 
-    def withdrawing(task_queue, tenures=None):
+    def withdrawing(task_queue, member_ids=None):
         if latest:
             _die_once(folder / latest[0])
-        return withdraw(task_queue, tenures)
+        return withdraw(task_queue, member_ids)
 
     TaskQueue.post, TaskQueue.withdraw = posting, withdrawing
 
@@ -59,12 +59,12 @@ def coordinator_dies_at_every_stage(folder):
 def member_dies_in_the_exact_survey():
     from tailorfed.network.member import service
 
-    read_order = service.read_order
+    read_instruction = service.read_instruction
 
     def reading(*given):
-        order, downs = read_order(*given)
+        order, downs = read_instruction(*given)
         if order.kind == "survey" and not order.is_coarse and order.question["step"] > 0:
             os.kill(os.getpid(), signal.SIGKILL)
         return order, downs
 
-    service.read_order = reading
+    service.read_instruction = reading

@@ -60,7 +60,7 @@ def record_messages(folder):
     from starlette.requests import Request
 
     from tailorfed.methods import Auto
-    from tailorfed.network.hub.task_queue import TaskQueue
+    from tailorfed.network.transport.task_queue import TaskQueue
 
     stream, post, update, numbers = Request.stream, TaskQueue.post, Auto.update, itertools.count()
     folder.mkdir(exist_ok=True)

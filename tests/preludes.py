@@ -33,10 +33,10 @@ def member_dies(mark, kind, round, answered):
     from tailorfed.network.link import Link
     from tailorfed.network.member import service
 
-    read_order, latest = service.read_order, []
+    read_instruction, latest = service.read_instruction, []
 
     def reading(*given):
-        order, downs = read_order(*given)
+        order, downs = read_instruction(*given)
         latest[:] = [order.kind == kind and round in (None, order.round)]
         if latest[0] and not answered:
             _die_once(mark)
@@ -47,12 +47,12 @@ def member_dies(mark, kind, round, answered):
             _die_once(mark)
         return upload(*given)
 
-    service.read_order, Link._upload = reading, sending
+    service.read_instruction, Link._upload = reading, sending
 
 
 def coordinator_dies(mark, kind, round):
     """With the answers to the orders of that kind in, and nothing made of them."""
-    from tailorfed.network.coordinator import exchanges
+    from tailorfed.network.coordinator.training import exchanges
 
     gather, order = exchanges.gather, exchanges.Order
     latest = []

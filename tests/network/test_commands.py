@@ -15,7 +15,7 @@ from support import visits
 
 import tailorfed
 from tailorfed.network import tls
-from tailorfed.network.coordinator import teams
+from tailorfed.network.coordinator.records import teams
 from tailorfed.network.credentials import Invitation
 
 pytestmark = pytest.mark.xdist_group("team commands")

@@ -9,8 +9,8 @@ import pytest
 from federations import PATIENCE, until
 from playwright.sync_api import expect, sync_playwright
 
-from tailorfed.network.coordinator import teams
-from tailorfed.network.coordinator.new_team import create_team
+from tailorfed.network.coordinator.admin.new_team import create_team
+from tailorfed.network.coordinator.records import teams
 from tailorfed.network.credentials import secret_in
 from tailorfed.network.task import TeamRequest
 from tailorfed.report.wording import chance

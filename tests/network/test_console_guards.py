@@ -10,8 +10,8 @@ from fastapi import Depends, HTTPException
 
 from tailorfed.network.console import attempts, console_router, require_admin
 from tailorfed.network.console.authentication import OWN_HEADER
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.members import holder_of
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.members import holder_of
 from tailorfed.network.credentials import Invitation, hashed, new_secret, secret_in
 from tailorfed.network.guards import MOST_BODY_BYTES, guarded_app
 from tailorfed.network.listening import Listening, make_server, open_port

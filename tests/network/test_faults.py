@@ -8,7 +8,7 @@ import pytest
 from federations import Coordinator, assert_same_models, free_port, until
 from wires import Wire
 
-from tailorfed.network.coordinator.teams import OVER
+from tailorfed.network.coordinator.records.teams import OVER
 
 KILLS = int(os.environ.get("TAILORFED_KILLS", "6"))
 

@@ -13,10 +13,10 @@ from federations import Coordinator, assert_same_models, until
 
 import tailorfed
 from tailorfed.core.protection import Protection
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.new_team import create_team
-from tailorfed.network.coordinator.survey_members import ExactSurvey
-from tailorfed.network.coordinator.teams import OVER
+from tailorfed.network.coordinator.admin.new_team import create_team
+from tailorfed.network.coordinator.founding.survey_members import ExactSurvey
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.teams import OVER
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.masking import Masking
 from tailorfed.network.payloads import open_payload

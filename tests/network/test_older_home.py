@@ -10,7 +10,7 @@ from federations import Coordinator, assert_same_models, until
 from moments import coordinator_dies_after
 
 import tailorfed
-from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.member.rollback import RollbackGuard, forget_counted
 from tailorfed.network.protocol import Instruction, Part
 

@@ -10,7 +10,7 @@ from tailorfed.core.tree import flatten, paths
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, new_secret
-from tailorfed.network.payloads import Form, Payload, open_payload
+from tailorfed.network.payloads import Payload, TensorSpec, open_payload
 
 TYPES = [torch.float32, torch.float64, torch.float16, torch.int64, torch.int8, torch.uint8, torch.bool]
 NAMES = ["w", "head.bias", "ditto[lam=0.1]", "<b>", "zürich", '"', "7"]
@@ -35,9 +35,9 @@ def test_any_tree_comes_back_as_it_was(tmp_path):
         tree = random_tree(np.random.default_rng(seed))
         payload, (tensors, layout) = Payload('{"é": 1}', tree), flatten(tree)
         opened = open_payload(written(payload, tmp_path / "p"))
-        assert payload.size == (tmp_path / "p").stat().st_size <= Form.of(tree).size + 2000
+        assert payload.size == (tmp_path / "p").stat().st_size <= TensorSpec.of(tree).size + 2000
         assert opened.message == '{"é": 1}'
-        for read in (opened.tree(), open_payload(b"".join(payload)).tree_of(Form.of(tree))):
+        for read in (opened.tree(), open_payload(b"".join(payload)).tree_of(TensorSpec.of(tree))):
             assert flatten(read).layout == layout
             torch.testing.assert_close(list(flatten(read).tensors), list(tensors), atol=0, rtol=0)
         theirs = safetensors.torch.load_file(tmp_path / "p")
@@ -62,7 +62,7 @@ def test_a_cut_or_changed_parcel_is_refused_or_still_of_its_form(tmp_path):
         changed = bytearray(whole)
         changed[chance.integers(len(whole))] = chance.integers(256)
         try:
-            assert Form.of(open_payload(bytes(changed)).tree_of(Form.of(tree))) == Form.of(tree)
+            assert TensorSpec.of(open_payload(bytes(changed)).tree_of(TensorSpec.of(tree))) == TensorSpec.of(tree)
         except ValueError:
             refused += 1
     assert refused > 100

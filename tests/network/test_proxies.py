@@ -18,7 +18,7 @@ from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation
 from tailorfed.network.link import Link, RefusedError, fetch_anchor
 from tailorfed.network.payloads import Payload
-from tailorfed.network.protocol import PARCEL_TYPE
+from tailorfed.network.protocol import PAYLOAD_TYPE
 from tailorfed.network.tls import fingerprint
 
 
@@ -48,7 +48,7 @@ def test_members_behind_nginx_with_gzip_train_across_a_renewal_under_another_int
             assert coordinator.home.address().fingerprint != unused.address.fingerprint
             assert fingerprint(fetch_anchor(unused.address, pytest.fail)) == unused.address.fingerprint
         answers = {line.split(maxsplit=3)[3] for line in proxy.requests if line.split()[2] == "200"}
-    assert answers == {f"{PARCEL_TYPE} gzip", "application/json gzip"}
+    assert answers == {f"{PAYLOAD_TYPE} gzip", "application/json gzip"}
     data = tailorfed.load(hospitals["bern"].parent, target="readmitted")
     same = {"model": model, "baselines": False, "rounds": 4, "lr": 0.1, "executor": "reference", "quiet": True}
     assert_same_models(results, tailorfed.run(data, "fedper", **same))

@@ -10,7 +10,7 @@ from federations import Coordinator, Hand, start_by_hand
 
 from tailorfed.core.record import Record
 from tailorfed.core.tree import map_leaves
-from tailorfed.network.coordinator import members, teams
+from tailorfed.network.coordinator.records import members, teams
 from tailorfed.network.credentials import Invitation, hashed
 
 pytestmark = pytest.mark.xdist_group("routes")

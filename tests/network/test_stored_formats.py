@@ -14,7 +14,7 @@ from federations import Coordinator
 
 import tailorfed
 from tailorfed.errors import InputError
-from tailorfed.network.coordinator.home import FORMAT, Home
+from tailorfed.network.coordinator.records.home import FORMAT, Home
 from tailorfed.network.membership import read_membership
 
 FIXTURE = Path(__file__).resolve().parents[1] / "fixtures" / "team-format-1"

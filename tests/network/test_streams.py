@@ -12,8 +12,8 @@ import tailorfed
 from tailorfed.data.options import DataOptions
 from tailorfed.data.sites import SiteData
 from tailorfed.data.streams.rows import stream_rows
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.new_team import create_team
+from tailorfed.network.coordinator.admin.new_team import create_team
+from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.member.growing_file import GrowingFile
 from tailorfed.network.task import TeamRequest
 

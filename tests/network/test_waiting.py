@@ -7,9 +7,9 @@ import time
 import pytest
 from federations import Coordinator, Hand, prepare, start_by_hand, until
 
-from tailorfed.network.coordinator import teams
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.watching import wait_for
+from tailorfed.network.coordinator.admin.watching import wait_for
+from tailorfed.network.coordinator.records import teams
+from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.task import TeamTask
 
 pytestmark = pytest.mark.xdist_group("waiting")

@@ -9,8 +9,8 @@ from support import visits
 
 from tailorfed.errors import InputError
 from tailorfed.methods.catalogue import built_in
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.new_team import create_team
+from tailorfed.network.coordinator.admin.new_team import create_team
+from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.credentials import Address
 from tailorfed.network.member.consent import disclose
 from tailorfed.network.member.demands import parse_demands

@@ -42,7 +42,7 @@ def serve(
     key: Key = None,
 ) -> None:
     """Run a coordinator and its web console, for any number of teams."""
-    from tailorfed.network.coordinator import app
+    from tailorfed.network.coordinator.server import app
     from tailorfed.network.listening import Listening
 
     with _going_on(0):

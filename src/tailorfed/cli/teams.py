@@ -19,8 +19,8 @@ from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS
 from tailorfed.experiment.streams.settings import StreamOptions
 
 if TYPE_CHECKING:
-    from tailorfed.network.coordinator.home import Home
-    from tailorfed.network.coordinator.teams import Team
+    from tailorfed.network.coordinator.records.home import Home
+    from tailorfed.network.coordinator.records.teams import Team
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Create a team, invite members, and train.")
 Name = Annotated[str, typer.Argument(metavar="TEAM", help="The team's name")]
@@ -36,8 +36,8 @@ _OPTIONS = (
 
 
 def _open(home: Path, name: str) -> tuple[Home, Team]:
-    from tailorfed.network.coordinator.home import Home
-    from tailorfed.network.coordinator.teams import team_named
+    from tailorfed.network.coordinator.records.home import Home
+    from tailorfed.network.coordinator.records.teams import team_named
 
     opened = Home(home)
     return opened, team_named(opened, name)
@@ -100,8 +100,8 @@ def create(
         stream=given(options, StreamOptions) if stream else None,
     )
 
-    from tailorfed.network.coordinator.home import Home
-    from tailorfed.network.coordinator.new_team import create_team
+    from tailorfed.network.coordinator.admin.new_team import create_team
+    from tailorfed.network.coordinator.records.home import Home
 
     rows = None if public is None else Path(public).expanduser()
     team = create_team(Home(home, create=True), request, _ACTOR, own_code=True, public=rows)
@@ -134,7 +134,7 @@ def invite(
     as_edge: Annotated[bool, typer.Option("--as-edge", help="Invite an edge, not a member")] = False,
 ) -> None:
     """Print an invitation that one member can use once. Send it privately."""
-    from tailorfed.network.coordinator import members
+    from tailorfed.network.coordinator.records import members
 
     print(
         members.invite(*_open(home, team), name, _ACTOR, hours=hours, edge=edge, role="edge" if as_edge else "member")
@@ -144,7 +144,7 @@ def invite(
 @app.command()
 def revoke(team: Name, name: MemberName, home: HomeFolder) -> None:
     """End a member's invitation and its credential. The others go on."""
-    from tailorfed.network.coordinator import members
+    from tailorfed.network.coordinator.records import members
 
     opened, found = _open(home, team)
     members.dismiss(opened, members.member_named(opened, found, name), "revoked", _ACTOR)
@@ -156,9 +156,9 @@ def start(
     team: Name, home: HomeFolder, wait: Annotated[bool, typer.Option("--wait", help="Until it is over")] = False
 ) -> None:
     """Start with whoever has joined, or go on after a pause."""
-    from tailorfed.network.coordinator import teams
-    from tailorfed.network.coordinator.status import team_status
-    from tailorfed.network.coordinator.watching import status_lines, wait_for, wait_for_survey
+    from tailorfed.network.coordinator.admin.watching import status_lines, wait_for, wait_for_survey
+    from tailorfed.network.coordinator.records import teams
+    from tailorfed.network.coordinator.records.status import team_status
 
     opened, found = _open(home, team)
     if not (wait and found.state in teams.OVER):
@@ -184,7 +184,7 @@ def start(
 @app.command()
 def pause(team: Name, home: HomeFolder) -> None:
     """Open no new round until `team start`."""
-    from tailorfed.network.coordinator import teams
+    from tailorfed.network.coordinator.records import teams
 
     teams.pause(*_open(home, team), _ACTOR)
     say(f"{team} pauses once the open round has closed.")
@@ -193,7 +193,7 @@ def pause(team: Name, home: HomeFolder) -> None:
 @app.command()
 def stop(team: Name, home: HomeFolder) -> None:
     """End training for good. Members get the models of the best round so far."""
-    from tailorfed.network.coordinator import teams
+    from tailorfed.network.coordinator.records import teams
     from tailorfed.network.wording import stands
 
     opened, found = _open(home, team)
@@ -208,10 +208,10 @@ def status(
     json: Json = False,
 ) -> None:
     """Show where a team stands, and who has joined."""
-    from tailorfed.network.coordinator.home import Home
-    from tailorfed.network.coordinator.status import team_status
-    from tailorfed.network.coordinator.teams import all_teams, team_named
-    from tailorfed.network.coordinator.watching import status_lines
+    from tailorfed.network.coordinator.admin.watching import status_lines
+    from tailorfed.network.coordinator.records.home import Home
+    from tailorfed.network.coordinator.records.status import team_status
+    from tailorfed.network.coordinator.records.teams import all_teams, team_named
 
     opened = Home(home)
     found = [team_status(opened, one) for one in (all_teams(opened) if team is None else [team_named(opened, team)])]
@@ -228,8 +228,8 @@ def log(
     json: Json = False,
 ) -> None:
     """Print the audit log, oldest first."""
-    from tailorfed.network.coordinator.home import Home
-    from tailorfed.network.coordinator.teams import team_named
+    from tailorfed.network.coordinator.records.home import Home
+    from tailorfed.network.coordinator.records.teams import team_named
     from tailorfed.report.wording import visible
 
     opened = Home(home)

@@ -21,7 +21,7 @@ from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address
 from tailorfed.network.protocol import (
     LONGEST_WAIT,
-    PARCEL_TYPE,
+    PAYLOAD_TYPE,
     ROOT,
     SMALL_BYTES,
     VERSION,
@@ -29,7 +29,7 @@ from tailorfed.network.protocol import (
     Instruction,
     M,
     Received,
-    Standing,
+    Status,
     parse_message,
 )
 from tailorfed.network.tls import fingerprint, trusting
@@ -129,18 +129,18 @@ class Link:
     def ask(self, kind: type[M], method: str, route: str, body: str | Payload | None = None) -> M:
         return read_message(kind, self.send(method, ROOT + route, body)[1])
 
-    def next_order(self, into: Path, wait: float = LONGEST_WAIT) -> Standing | Received:
+    def next_instruction(self, into: Path, wait: float = LONGEST_WAIT) -> Status | Received:
         """An order, or how the team stands if none comes. A large order goes `into` the file."""
-        return _order_or_standing(*self.send("GET", f"{ROOT}/orders/next?wait={wait:g}", into=into))
+        return _instruction_or_status(*self.send("GET", f"{ROOT}/orders/next?wait={wait:g}", into=into))
 
-    def answer(self, order: str, payload: Payload) -> bool:
+    def answer(self, instruction: str, payload: Payload) -> bool:
         """Whether it came in time to count."""
-        return self._upload(f"{ROOT}/orders/{order}/reply", payload, None) is not None
+        return self._upload(f"{ROOT}/orders/{instruction}/reply", payload, None) is not None
 
-    def answer_and_wait(self, order: str, payload: Payload, into: Path) -> Standing | Received | None:
-        """`answer` and `next_order` in one round trip. None if it came too late."""
-        told = self._upload(f"{ROOT}/orders/{order}/reply?wait={LONGEST_WAIT:g}", payload, into)
-        return None if told is None else _order_or_standing(*told)
+    def answer_and_wait(self, instruction: str, payload: Payload, into: Path) -> Status | Received | None:
+        """`answer` and `next_instruction` in one round trip. None if it came too late."""
+        told = self._upload(f"{ROOT}/orders/{instruction}/reply?wait={LONGEST_WAIT:g}", payload, into)
+        return None if told is None else _instruction_or_status(*told)
 
     def _upload(self, path: str, payload: Payload, into: Path | None) -> tuple[bool, Received] | None:
         try:
@@ -183,11 +183,11 @@ class Link:
         if isinstance(body, str):
             headers["Content-Type"] = "application/json"
         elif body is not None:
-            headers |= {"Content-Type": PARCEL_TYPE, "Content-Length": str(body.size)}
+            headers |= {"Content-Type": PAYLOAD_TYPE, "Content-Length": str(body.size)}
         try:
             with self._client.stream(method, path, content=body, headers=headers) as response:
-                is_parcel = response.is_success and response.headers.get("content-type") == PARCEL_TYPE
-                if is_parcel and into and not _is_small(response):
+                is_payload = response.is_success and response.headers.get("content-type") == PAYLOAD_TYPE
+                if is_payload and into and not _is_small(response):
                     into.unlink(missing_ok=True)  # writing over a file would make the system flush it
                     with into.open("wb") as file:
                         file.writelines(response.iter_bytes())
@@ -209,17 +209,17 @@ class Link:
             raise RefusedError(413, _too_large_message(self._url, response.request))
         if not response.is_success:
             raise RefusedError(response.status_code, _reason(content, response.status_code))
-        return is_parcel, bytes(content)
+        return is_payload, bytes(content)
 
     @contextmanager
-    def beating(self, seconds: float, heard: Callable[[Standing], None] = lambda _: None) -> Iterator[None]:
+    def beating(self, seconds: float, heard: Callable[[Status], None] = lambda _: None) -> Iterator[None]:
         """Tells the server meanwhile that this side is there, however long it computes."""
         ended = threading.Event()
 
         def beat() -> None:
             while not ended.wait(seconds):
                 with suppress(ConnectionError, InputError, RuntimeError):  # the last, once the link is closed
-                    heard(read_message(Standing, self.send_once("POST", f"{ROOT}/heartbeat")[1]))
+                    heard(read_message(Status, self.send_once("POST", f"{ROOT}/heartbeat")[1]))
 
         threading.Thread(target=beat, daemon=True).start()
         try:
@@ -270,11 +270,11 @@ def read_message(kind: type[M], content: Any) -> M:
         raise InputError(f"The coordinator asks for what this tailorfed does not know: {error}. Upgrade it.") from None
 
 
-def _order_or_standing(is_parcel: bool, content: Received) -> Standing | Received:
-    return content if is_parcel else read_message(Standing, content)
+def _instruction_or_status(is_payload: bool, content: Received) -> Status | Received:
+    return content if is_payload else read_message(Status, content)
 
 
-def read_order(received: Received, device: str = "cpu") -> tuple[Instruction, dict[str, Record]]:
+def read_instruction(received: Received, device: str = "cpu") -> tuple[Instruction, dict[str, Record]]:
     """The order, and its tensors by method."""
     from tailorfed.network.payloads import open_payload
 

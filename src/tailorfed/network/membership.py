@@ -34,7 +34,7 @@ class Membership(BaseModel):
     invitation: str  # hashed
     credential: str = Field(repr=False)
     offer: Offer  # as it was accepted; nothing that comes later can widen it
-    tenure: str | None = None
+    member_id: str | None = None
     is_welcomed: bool = False
     fingerprint: str | None = None  # of the member's rows
     offloads: list[str] = []  # what it agreed to send to its edge
@@ -79,7 +79,7 @@ def consider(invitation: Invitation, stored: Membership | None, role: str, folde
                     f"{folder} belongs to {stored.offer.name!r} of {stored.offer.team!r}. Choose another folder."
                 )
             draft.offer = stored.offer.model_copy(update={"edge": offer.edge})
-            draft.tenure = stored.tenure
+            draft.member_id = stored.member_id
             draft.fingerprint = stored.fingerprint
     if draft.offer.role != role:
         other = (
@@ -93,19 +93,19 @@ def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | 
     """The credential is stored before it is asked for, so that a crash in between costs no invitation."""
     before = read_membership(path)
     draft.save(path)
-    acceptance = Acceptance(credential_hash=hashed(draft.credential), tenure=draft.tenure, profile=profile)
+    acceptance = Acceptance(credential_hash=hashed(draft.credential), member_id=draft.member_id, profile=profile)
     with Link(draft.address, draft.anchor, invitation.secret, say) as link:
         try:
             welcome = link.ask(Welcome, "POST", "/invitation", acceptance.model_dump_json())
         except RefusedError as error:
-            if before and before.tenure:
+            if before and before.member_id:
                 before.save(path)
             else:
                 path.unlink()
             raise InputError(str(error)) from None
-    if welcome.tenure != draft.tenure:
+    if welcome.member_id != draft.member_id:
         forget_counted(path.parent / "work")
-    draft.tenure = welcome.tenure
+    draft.member_id = welcome.member_id
     draft.is_welcomed = True
     draft.save(path)
 

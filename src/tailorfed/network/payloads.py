@@ -65,7 +65,7 @@ class Payload:
             yield bytes(pending)
 
 
-class Parked:
+class SpooledPayload:
     """A parcel that waits in a file instead of in memory. The file goes when this does."""
 
     def __init__(self, payload: Payload, path: Path) -> None:
@@ -82,19 +82,19 @@ class Parked:
 
 
 @dataclass(frozen=True)
-class Form:
+class TensorSpec:
     """The names, shapes and types that a tree's tensors must have."""
 
     layout: Layout
     kinds: Mapping[str, tuple[tuple[int, ...], torch.dtype]]
 
     @classmethod
-    def of(cls, tree: Tree) -> Form:
+    def of(cls, tree: Tree) -> TensorSpec:
         tensors, layout = flatten(tree)
         return cls(layout, {name: (tuple(t.shape), t.dtype) for name, t in zip(paths(layout), tensors, strict=True)})
 
     @classmethod
-    def record(cls, fields: Mapping[str, Form]) -> Form:
+    def record(cls, fields: Mapping[str, TensorSpec]) -> TensorSpec:
         kinds = {f"{name}/{path}".rstrip("/"): kind for name, own in fields.items() for path, kind in own.kinds.items()}
         return cls(("record", tuple((name, own.layout) for name, own in fields.items())), kinds)
 
@@ -120,7 +120,7 @@ class Opened:
         except (LookupError, TypeError, RecursionError):
             raise ValueError("its tensors are not those that it lists") from None
 
-    def tree_of(self, form: Form, *, finite: bool = True) -> Tree:
+    def tree_of(self, form: TensorSpec, *, finite: bool = True) -> Tree:
         """As the receiver knows that it must be."""
         for name in self.tensors.keys() - form.kinds.keys():
             raise ValueError(f"it has a tensor {name[:200]!r} that was not asked for")

@@ -17,12 +17,12 @@ HEARTBEAT_SECONDS = 3.0  # at most; see `TeamTask.heartbeat`
 LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for much longer
 MOST_PROFILE_BYTES = 64 * 2**20
 MOST_COLUMNS_BYTES = 2**20  # of the names of the columns that disagree
-PARCEL_TYPE = "application/vnd.safetensors"
-ORDER_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a file's name
+PAYLOAD_TYPE = "application/vnd.safetensors"
+INSTRUCTION_ID_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a file's name
 FEWEST_MEMBERS = 2  # in a secure sum, unless the task or a member asks for more
 SMALL_BYTES = 2**18  # a parcel up to this size is kept in memory, and a larger one goes through a file
 
-OrderKind = Literal[
+InstructionKind = Literal[
     "keys", "deal", "survey", "check", "prepare",  # before training
     "round", "relay", "score", "finish",
     "share", "mask", "unmask",  # a secure sum
@@ -33,7 +33,7 @@ OF_A_KEY = ("greet", "seal", "admit")
 SumName = Literal["update", "search", "scores", "final"]
 FINAL_SCORES = "final scores"  # the name of that vector in its sum
 Received: TypeAlias = bytes | Path
-OrderId = Annotated[str, Field(pattern=ORDER_PATTERN)]
+InstructionId = Annotated[str, Field(pattern=INSTRUCTION_ID_PATTERN)]
 Hex = Annotated[str, Field(pattern=r"^[0-9a-f]{16,64}$")]
 PublicKeys = Annotated[str, Field(pattern=r"^[0-9a-f]{128}$")]  # a member's two, for one secure sum
 Columns = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=10**5)]
@@ -92,11 +92,11 @@ class Offer(Message):
 
 class Acceptance(Message):
     credential_hash: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # the member makes the credential itself
-    tenure: Hex | None = None  # of a member that was invited again and still has its folder
+    member_id: Hex | None = None  # of a member that was invited again and still has its folder
     profile: dict[str, Any] | None = None  # an edge has none
 
 
-class Whereabouts(Message):
+class EdgeAddress(Message):
     """Where an edge's members reach it."""
 
     url: Annotated[str, Field(pattern=r"^https://[!-~]{1,300}$")]
@@ -105,17 +105,17 @@ class Whereabouts(Message):
 
 
 class Welcome(Message):
-    tenure: Hex
+    member_id: Hex
 
 
-class Standing(Message):
+class Status(Message):
     """The answer to a heartbeat, and to asking for an order when there is none."""
 
     state: str
     round: int
     error: str | None = None
     hold_up: str | None = None  # why training waits, and the ways out
-    order: OrderId | None = None  # the one that is open for the asker
+    instruction_id: InstructionId | None = None  # the one that is open for the asker
     members: dict[Hex, Hex] | None = None  # for an edge: its members' tenures, by the hash of their credentials
     released: bool = False  # no further order will come
 
@@ -133,7 +133,7 @@ class AgreedSettings(Message):
 class Part(Message):
     """What an order asks for one method."""
 
-    base: OrderId | None  # the order that left the state to start from; None for a fresh one
+    base: InstructionId | None  # the order that left the state to start from; None for a fresh one
     done: Count  # rounds, as the method counts them. That one is scored and the next trained, from the same message
     score: bool = False
     train: bool = False
@@ -162,28 +162,28 @@ class Ending(Message):
 class Assignment(Message):
     """One member's place in a round."""
 
-    seat: int  # its number among the method's clients
-    tenure: Hex
+    client: int  # its index among the method's clients
+    member_id: Hex
     name: str
     rows: int
     scores: bool
-    bases: dict[str, OrderId]  # by method
-    hold: list[OrderId]
+    bases: dict[str, InstructionId]  # by method
+    hold: list[InstructionId]
 
 
 class RoundSettings(Message):
     """A round for several members, as a coordinator plays it itself or hands it to an edge."""
 
-    duties: list[Assignment]
+    assignments: list[Assignment]
     cohorts: dict[str, list[list[int]]]  # for each method and each of its inner rounds, the seats that send
     clients: int  # seats in the whole team
     is_one_sum: bool = False  # as in an order
 
 
-class Yield(Message):
+class EdgeResult(Message):
     """What came of a brief for one method, beside the tensors."""
 
-    states: dict[Count, OrderId] = {}  # by seat: the order whose work counted last
+    states: dict[Count, InstructionId] = {}  # by seat: the order whose work counted last
     errors: dict[Count, Reason] = {}  # by seat
     senders: list[Count] = []  # the seats whose replies counted
     scored: list[Count] = []  # and those whose tallies come along
@@ -211,14 +211,14 @@ class Exchange(Message):
 class Instruction(Message):
     """Its tensors are each method's message to this member, or for a `relay` to an edge each method's server state."""
 
-    id: OrderId
-    kind: OrderKind
+    id: InstructionId
+    kind: InstructionKind
     round: Count = 0  # of the team, done so far
     parts: dict[str, Part] = {}
-    hold: list[OrderId] = []  # other states can be deleted
+    hold: list[InstructionId] = []  # other states can be deleted
     endings: dict[str, Ending] = {}
     members: Count = 0
-    brief: RoundSettings | None = None
+    round_settings: RoundSettings | None = None
     exchange: Exchange | None = None
     is_one_sum: bool = False  # whether the tallies go into the sum of the updates, which saves three exchanges
     question: dict[str, Any] | None = None  # of a `survey`; of a `check`, the team's outline
@@ -230,7 +230,7 @@ class Instruction(Message):
 class Reply(Message):
     """Its tensors are, for each part, the method's reply and the tally of validation rows."""
 
-    order: OrderId
+    instruction_id: InstructionId
     errors: dict[str, Reason] = {}  # by method
     silent: list[str] = []  # methods with nothing to send: in a stream, or under a protection
     is_idle: bool = False  # in a stream: there are no new rows, and nothing has changed
@@ -240,7 +240,7 @@ class Reply(Message):
     unsummed_keys: PublicKeys | None = None  # of an idle member, whose last updates have been in no sum yet
     disagrees: Columns = []  # to a `check`
     scores: dict[str, Any] | None = None  # at the `finish`, unless the member keeps them
-    yields: dict[str, Yield] = {}  # an edge's
+    results: dict[str, EdgeResult] = {}  # an edge's
     exchange: Exchange | None = None  # None where the member takes no part in it
 
 

@@ -136,11 +136,11 @@ def describe_model(model: Architecture) -> dict[str, Any]:
         return {"shapes": {name: list(own.shape) for name, own in model.initial.items()}, "behaviour": behaviour(model)}
 
 
-def settled_settings(task: TeamTask, charter: AgreedSettings) -> Settings:
+def settled_settings(task: TeamTask, agreed: AgreedSettings) -> Settings:
     """The task's settings, with the charter's where the task left a default. A charter can change nothing else."""
-    settled = {name: value for name, value in charter.settled.items() if name in SETTLED}
+    settled = {name: value for name, value in agreed.settled.items() if name in SETTLED}
     settings = parse_settings({"lr": 1.0} | settled | {k: v for k, v in task.training.items() if v is not None})
-    metric = choose_metric(settings.evaluation.metric, Schema.model_validate(charter.agreed_schema).task)
+    metric = choose_metric(settings.evaluation.metric, Schema.model_validate(agreed.agreed_schema).task)
     rounds = settings.training.rounds and min(
         settings.training.rounds, settings.protection.dp_rounds or settings.training.rounds
     )

@@ -24,7 +24,7 @@ from tailorfed.network.task_code import describe_model, make_plans, settled_sett
 
 @dataclass(frozen=True)
 class Terms:
-    charter: AgreedSettings
+    agreed: AgreedSettings
     schema: Schema
     settings: Settings
     problem: Problem
@@ -32,13 +32,13 @@ class Terms:
 
     @classmethod
     def fetch(cls, link: Link, task: TeamTask, scratch: Path) -> Terms:
-        charter = link.ask(AgreedSettings, "GET", "/charter")
+        agreed = link.ask(AgreedSettings, "GET", "/charter")
         public = None
         if task.public:
             rows = open_payload(link.send("GET", f"{ROOT}/public", into=scratch)[1]).tree()
             public = (rows.x.numpy(), rows.y.numpy())
-        schema = read_message(Schema, charter.agreed_schema)
-        return cls(charter, schema, settled_settings(task, charter), Problem(**charter.problem), public)
+        schema = read_message(Schema, agreed.agreed_schema)
+        return cls(agreed, schema, settled_settings(task, agreed), Problem(**agreed.problem), public)
 
     def plans(
         self, methods: Mapping[str, Method], model: str, device: str = "cpu", clients: int | None = None
@@ -46,7 +46,7 @@ class Terms:
         """For a member, or with `clients` for one that stands in for the server."""
         problem = replace(self.problem, clients=clients or self.problem.clients)
         built, plans = make_plans(methods, model, self.schema, self.settings, problem, clients or 1, device)
-        theirs = self.charter.model
+        theirs = self.agreed.model
         is_same = describe_model(built)["shapes"] == theirs["shapes"] and behaves_as(built, theirs["behaviour"])
         if not is_same and not all(method.mixed_models for method in methods.values()):
             raise InputError(

@@ -8,10 +8,10 @@ from fastapi.responses import FileResponse
 from tailorfed.errors import InputError
 from tailorfed.network.console import shapes
 from tailorfed.network.console.authentication import guarded_router, require_admin
-from tailorfed.network.coordinator import members, teams
-from tailorfed.network.coordinator.home import Home, NotFoundError
-from tailorfed.network.coordinator.status import team_curves, team_status
-from tailorfed.network.coordinator.watching import wait_for_survey
+from tailorfed.network.coordinator.admin.watching import wait_for_survey
+from tailorfed.network.coordinator.records import members, teams
+from tailorfed.network.coordinator.records.home import Home, NotFoundError
+from tailorfed.network.coordinator.records.status import team_curves, team_status
 from tailorfed.network.credentials import Invitation
 from tailorfed.network.protocol import ROOT
 
@@ -33,7 +33,7 @@ def admin_router(home: Home) -> APIRouter:
     @router.post("/teams", summary="Create a team and its task", status_code=201, response_model=shapes.TeamStatus)
     def create_team(asked: shapes.NewTeam, request: Request) -> Any:
         """Built-in models and methods only: own code and public rows need `tailorfed team create`."""
-        from tailorfed.network.coordinator import new_team
+        from tailorfed.network.coordinator.admin import new_team
 
         return team_status(home, new_team.create_team(home, asked, request.state.actor))
 

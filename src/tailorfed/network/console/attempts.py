@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from fastapi import HTTPException
 
-from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.records.home import Home
 
 WINDOW_SECONDS = 60
 MOST_FROM_ONE = 5

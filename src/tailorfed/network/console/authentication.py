@@ -14,7 +14,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 
 from tailorfed.network.console.attempts import Attempts
-from tailorfed.network.coordinator.home import Home
+from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.credentials import hashed, new_secret, secret_in
 from tailorfed.network.guards import bearer, unauthorized
 

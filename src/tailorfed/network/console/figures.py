@@ -8,9 +8,9 @@ from typing import Any
 
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.status import team_collaboration, team_curves, team_status
-from tailorfed.network.coordinator.teams import OVER, Team
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.status import team_collaboration, team_curves, team_status
+from tailorfed.network.coordinator.records.teams import OVER, Team
 from tailorfed.report.charts import GREY, Figure, axis, figure, label, short
 from tailorfed.report.collaboration import collaboration_panel
 from tailorfed.report.curves import MOST_POINTS, WORST_SHOWN, Point

@@ -11,8 +11,8 @@ from fastapi import APIRouter, Body, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from tailorfed.network.console.authentication import door_of, guarded_router, refuse_other_sites
-from tailorfed.network.coordinator.home import Home, NotFoundError
-from tailorfed.network.coordinator.teams import team_by_id
+from tailorfed.network.coordinator.records.home import Home, NotFoundError
+from tailorfed.network.coordinator.records.teams import team_by_id
 
 _KINDS = {"js": "text/javascript", "css": "text/css"}
 _OWN = resources.files(__package__) / "assets"

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from tailorfed.network.coordinator.members import DEFAULT_HOURS
-from tailorfed.network.coordinator.teams import State
+from tailorfed.network.coordinator.records.members import DEFAULT_HOURS
+from tailorfed.network.coordinator.records.teams import State
 from tailorfed.network.task import TeamRequest
 
 

@@ -23,11 +23,11 @@ from tailorfed.engine.clock import device_keys, starting_order
 from tailorfed.engine.server import MethodServer
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.hidden_round import sum_scores
-from tailorfed.network.coordinator.progress import Job
-from tailorfed.network.hub.gathering import GLANCE_SECONDS
-from tailorfed.network.hub.replies import Answer, messages_for
-from tailorfed.network.payloads import Form, Parked, Payload
+from tailorfed.network.coordinator.records.progress import Job
+from tailorfed.network.payloads import Payload, SpooledPayload, TensorSpec
 from tailorfed.network.protocol import SMALL_BYTES, Instruction, Part, Received
+from tailorfed.network.transport.gathering import POLL_SECONDS
+from tailorfed.network.transport.replies import Answer, messages_for
 from tailorfed.network.wording import no_quorum
 
 _FIRST_REST, _LONGEST_REST = 0.5, 60.0  # seconds without a job, for a member whose jobs fail
@@ -38,7 +38,7 @@ class Arrivals:
         self._c = c
         self._progress = c.progress
         self._keys = device_keys(c.settings.training.seed, [])
-        self._posted: dict[int, tuple[str, dict[str, Form]]] = {}  # by seat: the tenure, and the replies' forms
+        self._posted: dict[int, tuple[str, dict[str, TensorSpec]]] = {}  # by seat: the tenure, and the replies' forms
         self._scoring_since = time.monotonic()
         self._behind: set[int] = set()  # seats that scored too late. They train before they score again
         self._rests: dict[int, tuple[float, float]] = {}  # by seat: how long, and until when
@@ -51,12 +51,12 @@ class Arrivals:
         answered = c.task_queue.answered()
         c.registry.check()
         entry: dict[str, Any] = {"points": {}, "counted": {}}
-        gone = [seat for seat, (tenure, _) in self._posted.items() if not c.registry.belongs(tenure)]
-        arrived = [seat for seat, (tenure, _) in self._posted.items() if tenure in answered]
+        gone = [seat for seat, (member_id, _) in self._posted.items() if not c.registry.belongs(member_id)]
+        arrived = [seat for seat, (member_id, _) in self._posted.items() if member_id in answered]
         for seat in gone or arrived[:1]:  # the job that has been out longest comes first
-            tenure, forms = self._posted.pop(seat)
+            member_id, forms = self._posted.pop(seat)
             job = progress.jobs.pop(seat)
-            received = c.task_queue.withdraw([tenure]).get(tenure)
+            received = c.task_queue.withdraw([member_id]).get(member_id)
             if received is not None and not gone:
                 self._take(seat, job, received, forms, entry)
         has_changed = bool(gone or arrived) | self._close_scoring(entry) | self._open_scoring() | self._give_jobs()
@@ -66,19 +66,23 @@ class Arrivals:
             progress.jobs = {}
             progress.scoring = {}
             c.task_queue.withdraw()
-        seated = {seat.tenure for seat in progress.seats}
+        seated = {seat.member_id for seat in progress.seats}
         has_newcomer = not seated.issuperset(c.registry.ready)
         if has_changed or has_newcomer or progress.stage == "finish":
             c.commit(entry if entry["points"] or entry["counted"] else None)
         else:
             self._note_hold_up()
-            c.task_queue.wait(GLANCE_SECONDS)
+            c.task_queue.wait(POLL_SECONDS)
         return progress.stage == "finish"
 
     def _there(self) -> set[int]:
         registry = self._c.registry
         seats = enumerate(self._progress.seats)
-        return {number for number, seat in seats if registry.belongs(seat.tenure) and not registry.is_away(seat.tenure)}
+        return {
+            number
+            for number, seat in seats
+            if registry.belongs(seat.member_id) and not registry.is_away(seat.member_id)
+        }
 
     def _cohort_size(self) -> int:
         able = sum(seat.belongs and seat.sizes[0] > 0 for seat in self._progress.seats)
@@ -107,7 +111,9 @@ class Arrivals:
                 (own.at_once(self._cohort_size()) for own in schedules if isinstance(own, Asynchronous)), default=0
             )
             # A member that is away keeps its job and may report later, but another takes its place meanwhile.
-            training = {seat for seat, job in progress.jobs.items() if any(p.train for p in job.order.parts.values())}
+            training = {
+                seat for seat, job in progress.jobs.items() if any(p.train for p in job.instruction.parts.values())
+            }
             resting = {seat for seat, (_, until) in self._rests.items() if time.monotonic() < until}
             free = most - len(training & there)
             idle = np.array(
@@ -128,14 +134,14 @@ class Arrivals:
 
     def _give(self, seat: int, parts: dict[str, Part], step: int) -> None:
         progress = self._progress
-        order = Instruction(
+        instruction = Instruction(
             id=f"{progress.step + 1}.{seat}",
             kind="round",
             round=progress.round,
             parts=parts,
             hold=self._c.hold_for(seat),
         )
-        progress.jobs[seat] = Job(order=order, step=step)
+        progress.jobs[seat] = Job(instruction=instruction, step=step)
 
     def _post_jobs(self) -> None:
         c = self._c
@@ -143,14 +149,14 @@ class Arrivals:
         for seat, job in self._progress.jobs.items():
             if seat not in self._posted:
                 held = c.ledger.held_at(job.step)
-                tenure = self._progress.seats[seat].tenure
-                downs = {label: self._message(label, held, seat) for label in job.order.parts}
+                member_id = self._progress.seats[seat].member_id
+                downs = {label: self._message(label, held, seat) for label in job.instruction.parts}
                 forms = {label: c.validator.reply_form(label, down) for label, down in downs.items()}
-                own = c.validator.posted(job.order, downs, forms)
+                own = c.validator.posted(job.instruction, downs, forms)
                 if isinstance(own.payload, Payload) and own.payload.size > SMALL_BYTES:  # each job has another version
-                    own = replace(own, payload=Parked(own.payload, c.task_queue.spool()))
-                posted[tenure] = own
-                self._posted[seat] = (tenure, forms)
+                    own = replace(own, payload=SpooledPayload(own.payload, c.task_queue.spool()))
+                posted[member_id] = own
+                self._posted[seat] = (member_id, forms)
         if posted:
             c.task_queue.post(posted)
 
@@ -161,13 +167,17 @@ class Arrivals:
             return Updater(plan).downlink(state).shared
         return messages_for(MethodServer(plan).downlink(state, self._progress.round + 1), [seat])[seat]
 
-    def _take(self, seat: int, job: Job, received: Received, forms: dict[str, Form], entry: dict[str, Any]) -> None:
+    def _take(
+        self, seat: int, job: Job, received: Received, forms: dict[str, TensorSpec], entry: dict[str, Any]
+    ) -> None:
         c = self._c
         progress = self._progress
         answers = {
-            label: own for label, own in c.validator.answers(received, job.order, forms).items() if label in c.labels
+            label: own
+            for label, own in c.validator.answers(received, job.instruction, forms).items()
+            if label in c.labels
         }
-        is_scoring = any(part.score for part in job.order.parts.values())
+        is_scoring = any(part.score for part in job.instruction.parts.values())
         if not is_scoring and progress.round >= (c.settings.training.rounds or 0):
             return
         is_current = any(mark.step == job.step for mark in progress.scoring.values())
@@ -225,9 +235,9 @@ class Arrivals:
                 return
             c.set_state(label, Updater(plan).take(state, answer.reply, message, staleness))
             entry.setdefault("staleness", {})[label] = staleness
-        track.states[seat] = job.order.id
+        track.states[seat] = job.instruction.id
         entry["counted"][label] = [seat]
-        entry["turn"] = job.order.parts[label].done + 1
+        entry["turn"] = job.instruction.parts[label].done + 1
 
     def _note_error(self, label: str, seat: int, error: str) -> None:
         c = self._c
@@ -272,7 +282,9 @@ class Arrivals:
         c = self._c
         seats = enumerate(self._progress.seats)
         return {
-            number for number, seat in seats if c.registry.belongs(seat.tenure) and seat.sizes[1] and c.asks_for_tallies
+            number
+            for number, seat in seats
+            if c.registry.belongs(seat.member_id) and seat.sizes[1] and c.asks_for_tallies
         }
 
     def _hidden_points(self) -> dict[str, Any]:
@@ -293,7 +305,7 @@ class Arrivals:
         c = self._c
         progress = self._progress
         there = self._there()
-        asked = [number for number, seat in enumerate(progress.seats) if c.registry.belongs(seat.tenure)]
+        asked = [number for number, seat in enumerate(progress.seats) if c.registry.belongs(seat.member_id)]
         is_last = progress.round >= (c.settings.training.rounds or 0)
         is_stuck = not there or (is_last and not there.intersection(progress.scorers))
         c.task_queue.set_hold_up(no_quorum(len(asked) - len(there), len(asked)) if is_stuck else None)

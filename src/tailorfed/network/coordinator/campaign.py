@@ -29,17 +29,17 @@ from tailorfed.evaluate.groups import GROUP, describe_groups
 from tailorfed.evaluate.selection import merit
 from tailorfed.evaluate.tallies import tally_scores, tally_size
 from tailorfed.experiment.results.protection_results import protection_so_far
-from tailorfed.network.coordinator.blind import as_the_coordinator_has_it
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.joining import agreed_settings_of
-from tailorfed.network.coordinator.ledger import Ledger
-from tailorfed.network.coordinator.member_registry import MemberRegistry
-from tailorfed.network.coordinator.progress import Mark
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.joining import agreed_settings_of
+from tailorfed.network.coordinator.records.member_registry import MemberRegistry
+from tailorfed.network.coordinator.records.progress import Mark
+from tailorfed.network.coordinator.training.blind import as_the_coordinator_has_it
+from tailorfed.network.coordinator.training.store import Ledger
 from tailorfed.network.hiding import Hiding
-from tailorfed.network.hub.replies import ReplyValidator
-from tailorfed.network.hub.task_queue import TaskQueue
 from tailorfed.network.payloads import open_payload
 from tailorfed.network.task_code import make_plans, settled_settings, task_methods, task_model
+from tailorfed.network.transport.replies import ReplyValidator
+from tailorfed.network.transport.task_queue import TaskQueue
 from tailorfed.store.codec import encode_arrays
 from tailorfed.store.files import write_atomically
 
@@ -62,17 +62,17 @@ class Campaign:
 
     def plan(self) -> None:
         team = self.team
-        charter = agreed_settings_of(self.home, self.team.id)
+        agreed = agreed_settings_of(self.home, self.team.id)
         seats = len(self.progress.seats)
-        assert charter
-        self.charter = charter
-        self.schema = Schema.model_validate(charter.agreed_schema)
-        self.settings = settled_settings(team.task, charter)
+        assert agreed
+        self.agreed = agreed
+        self.schema = Schema.model_validate(agreed.agreed_schema)
+        self.settings = settled_settings(team.task, agreed)
         self.metric = self.settings.evaluation.metric or ""
         methods = task_methods(team.task, team.code)
         model = task_model(team.task.model, team.code)
         self.hiding = Hiding.of(team.task, methods)
-        problem = replace(Problem(**charter.problem), clients=seats)
+        problem = replace(Problem(**agreed.problem), clients=seats)
         _, plans = make_plans(methods, model, self.schema, self.settings, problem, seats)
         self.plans = {label: as_the_coordinator_has_it(plan) for label, plan in plans.items()}
         public = Examples(**vars(open_payload(self.folder / "public.safetensors").tree())) if team.task.public else None
@@ -222,7 +222,7 @@ class Campaign:
             for track in progress.tracks.values():
                 track.kept = None  # the newcomer has no model of that round
         self.ledger.commit(entry)
-        self.task_queue.tidy([job.order.id for job in progress.jobs.values()])
+        self.task_queue.tidy([job.instruction.id for job in progress.jobs.values()])
         if time.monotonic() - self._glanced >= _GLANCE_SECONDS:
             self.show()
 
@@ -233,7 +233,7 @@ class Campaign:
         for label, held in self.ledger.held.items():
             tallies = () if self.hiding.summaries else zip(progress.seats, held.tallies.numpy(), strict=True)
             for seat, own in tallies:
-                val.setdefault(seat.tenure, {})[label] = tally_scores(self.metric, own, self.schema)[0]
+                val.setdefault(seat.member_id, {})[label] = tally_scores(self.metric, own, self.schema)[0]
             with suppress(MethodError):
                 pictures = MethodServer(self.plans[label]).pictures(self.server(label), progress.round)
                 maps |= {label: pictures["collaboration"]} if "collaboration" in pictures else {}

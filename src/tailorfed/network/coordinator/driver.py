@@ -15,18 +15,18 @@ from tailorfed.experiment.settings.defaults import settle_from_sums
 from tailorfed.experiment.settings.input_sizes import SIZE_SUMS, InputSizes
 from tailorfed.network.coordinator.arrivals import Arrivals
 from tailorfed.network.coordinator.campaign import Campaign
-from tailorfed.network.coordinator.ending import Closing
-from tailorfed.network.coordinator.founding import Founding
-from tailorfed.network.coordinator.full_sums import FullSums, RosterBroken
-from tailorfed.network.coordinator.home import Home
-from tailorfed.network.coordinator.joining import agreed_settings_of
+from tailorfed.network.coordinator.ending.closing import Closing
+from tailorfed.network.coordinator.founding.agreeing import Founding
+from tailorfed.network.coordinator.founding.full_sums import FullSums, RosterBroken
 from tailorfed.network.coordinator.lockstep import play_round
-from tailorfed.network.coordinator.member_facts import write_fact
-from tailorfed.network.coordinator.member_registry import MemberRegistry
-from tailorfed.network.coordinator.teams import Team, move
-from tailorfed.network.hub.gathering import GLANCE_SECONDS, Interrupted
-from tailorfed.network.hub.task_queue import TaskQueue
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.joining import agreed_settings_of
+from tailorfed.network.coordinator.records.member_facts import write_fact
+from tailorfed.network.coordinator.records.member_registry import MemberRegistry
+from tailorfed.network.coordinator.records.teams import Team, move
 from tailorfed.network.task_code import SETTLED
+from tailorfed.network.transport.gathering import POLL_SECONDS, Interrupted
+from tailorfed.network.transport.task_queue import TaskQueue
 from tailorfed.network.wording import NOBODY_LEFT, cannot_hide
 
 
@@ -85,13 +85,13 @@ def _train(c: Campaign) -> bool:
         if c.registry.team.state == "paused":
             c.show()
             return False
-        seated = {seat.tenure for seat in c.progress.seats if seat.sizes[0]}
+        seated = {seat.member_id for seat in c.progress.seats if seat.sizes[0]}
         able = seated.intersection(c.registry.joined) or any(seat.sizes[0] for seat in c.registry.ready.values())
         if answered or able:
             step()
         else:
             c.task_queue.set_hold_up(NOBODY_LEFT)
-            c.task_queue.wait(GLANCE_SECONDS)
+            c.task_queue.wait(POLL_SECONDS)
     return True
 
 
@@ -103,7 +103,9 @@ def _leave_format_1(c: Campaign) -> None:
         c.seat_everyone()
         c.progress.end_scoring()
         jobs = c.progress.jobs.items()
-        c.progress.jobs = {seat: job for seat, job in jobs if not any(part.score for part in job.order.parts.values())}
+        c.progress.jobs = {
+            seat: job for seat, job in jobs if not any(part.score for part in job.instruction.parts.values())
+        }
         if c.is_scored(c.progress.round) or any(map(c.is_asynchronous, c.plans)):
             c.commit()  # the next step asks anew
 
@@ -118,15 +120,15 @@ def _input_sizes(c: Campaign) -> InputSizes:
         c.registry.check()
         c.registry.call(c.progress)
         fewest = c.fewest_members if c.hiding.summaries else 1
-        tenures = [seat.tenure for seat in c.progress.seats if seat.belongs]
-        if len(tenures) < fewest:
-            c.task_queue.set_hold_up(cannot_hide(len(tenures), fewest))
+        member_ids = [seat.member_id for seat in c.progress.seats if seat.belongs]
+        if len(member_ids) < fewest:
+            c.task_queue.set_hold_up(cannot_hide(len(member_ids), fewest))
             c.task_queue.answered()
-            c.task_queue.wait(GLANCE_SECONDS)
+            c.task_queue.wait(POLL_SECONDS)
             continue
-        sums = FullSums(c.task_queue, c.registry, c.progress.step, tenures, needed)
+        sums = FullSums(c.task_queue, c.registry, c.progress.step, member_ids, needed)
         with suppress(RosterBroken):
-            if len(sums.tenures) >= fewest:
+            if len(sums.member_ids) >= fewest:
                 return InputSizes(sums.total("prepare", SIZE_SUMS, wide=True))
 
 
@@ -138,9 +140,9 @@ def _prepare(c: Campaign) -> None:
     counts = None if class_rows is None else np.array(class_rows)
     settings = settle_from_sums(c.team.task.settings(), c.schema.task, _input_sizes(c), methods, counts)
     settled = settings.flat(include=set(SETTLED), exclude_none=True)
-    charter = c.charter.model_copy(update={"settled": settled})
+    agreed = c.agreed.model_copy(update={"settled": settled})
     with c.home.transaction():
-        c.home.execute("UPDATE charters SET content = ? WHERE team = ?", charter.model_dump_json(), c.team.id)
+        c.home.execute("UPDATE charters SET content = ? WHERE team = ?", agreed.model_dump_json(), c.team.id)
         c.home.execute("UPDATE trainings SET rounds = ? WHERE team = ?", settled["rounds"], c.team.id)
     c.plan()
     c.seat_everyone()

@@ -10,10 +10,10 @@ import numpy as np
 from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.tallies import tally_size
 from tailorfed.network.coordinator.campaign import Campaign
-from tailorfed.network.coordinator.secure_sums import Piece, SecureSum
-from tailorfed.network.hub.floor import Harvest
-from tailorfed.network.hub.replies import messages_for
+from tailorfed.network.coordinator.training.secure_sums import Piece, SecureSum
 from tailorfed.network.protocol import SumName, scores_of
+from tailorfed.network.transport.floor import Harvest
+from tailorfed.network.transport.replies import messages_for
 from tailorfed.privacy.secure_sum import SumRefused
 from tailorfed.privacy.summands import Summands
 
@@ -117,6 +117,6 @@ def _count_only(c: Campaign, harvest: Harvest, seats: set[int]) -> None:
     """A member's new state counts only if its update does. In a stream it counts anyway, as its rows are used up."""
     if c.team.task.stream is None:
         left_out = harvest.senders - seats
-        harvest.states = {seat: order for seat, order in harvest.states.items() if seat not in left_out}
+        harvest.states = {seat: instruction for seat, instruction in harvest.states.items() if seat not in left_out}
         harvest.states |= dict.fromkeys(seats, str(c.progress.step))  # a restart may not have heard from all again
     harvest.senders = set(seats)

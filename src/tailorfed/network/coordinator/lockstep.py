@@ -12,10 +12,10 @@ from tailorfed.engine.tiers import Tiers
 from tailorfed.network.coordinator import protected_round
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.hidden_round import ScoreTotal, sum_round
-from tailorfed.network.coordinator.member_registry import MemberRegistry
-from tailorfed.network.coordinator.relays import Relays
-from tailorfed.network.hub.floor import Floor, Harvest, inner_rounds, through_edges
+from tailorfed.network.coordinator.records.member_registry import MemberRegistry
+from tailorfed.network.coordinator.training.edges import Relays
 from tailorfed.network.protocol import Assignment, RoundSettings
+from tailorfed.network.transport.floor import Floor, Harvest, inner_rounds, through_edges
 
 
 def play_round(c: Campaign) -> bool:
@@ -30,9 +30,9 @@ def play_round(c: Campaign) -> bool:
     progress.asked += not is_last
     has_edges = any(seat.edge for seat in seats if seat.belongs)
     plans = {label: through_edges(c.plans[label]) if has_edges else c.plans[label] for label in c.labels}
-    brief = _brief(c, is_last)
-    quorum = _Quorum(c, brief)
-    relays = Relays(c, brief, plans)
+    round_settings = _brief(c, is_last)
+    quorum = _Quorum(c, round_settings)
+    relays = Relays(c, round_settings, plans)
     servers = {label: c.server(label) for label in plans}
 
     relays.post(servers)
@@ -53,7 +53,7 @@ def play_round(c: Campaign) -> bool:
         return False
     entry: dict[str, Any] = {"points": {}, "counted": {}}
     protected_round.combine(c, collectors, harvests)
-    scores = sum_round(c, harvests, is_last, brief.is_one_sum)
+    scores = sum_round(c, harvests, is_last, round_settings.is_one_sum)
     for label in list(harvests):
         with c.failing(label):
             _absorb(c, label, harvests.pop(label), scores.get(label), entry)
@@ -85,10 +85,10 @@ def _brief(c: Campaign, is_last: bool) -> RoundSettings:
         first = progress.round * inner_rounds(c.plans[label]) + 1
         turns = () if is_last else range(first, first + inner_rounds(c.plans[label]))
         cohorts[label] = [cohort(label, turn) for turn in turns]
-    duties = [
+    assignments = [
         Assignment(
-            seat=number,
-            tenure=seat.tenure,
+            client=number,
+            member_id=seat.member_id,
             name=seat.name,
             rows=seat.sizes[0],
             scores=seat.sizes[1] > 0 and c.asks_for_tallies and c.is_scored(progress.round),
@@ -99,14 +99,14 @@ def _brief(c: Campaign, is_last: bool) -> RoundSettings:
     ]
     masked = [cohorts[label] for label in c.hiding.masked if label in cohorts]
     is_one_sum = bool(masked) and not c.hiding.searches and all(own == [list(seats)] for own in masked)
-    return RoundSettings(duties=duties, cohorts=cohorts, clients=len(progress.seats), is_one_sum=is_one_sum)
+    return RoundSettings(assignments=assignments, cohorts=cohorts, clients=len(progress.seats), is_one_sum=is_one_sum)
 
 
 class _Quorum:
-    def __init__(self, c: Campaign, brief: RoundSettings) -> None:
+    def __init__(self, c: Campaign, round_settings: RoundSettings) -> None:
         self._c = c
         self.was_waived = False
-        self._sampled = {seat for cohorts in brief.cohorts.values() for cohort in cohorts for seat in cohort}
+        self._sampled = {seat for cohorts in round_settings.cohorts.values() for cohort in cohorts for seat in cohort}
 
     def needed(self, asked: int) -> int:
         """None at all, where the sample is away but enough others are there to draw another."""
@@ -119,7 +119,7 @@ class _Quorum:
             there = {
                 n
                 for n, own in seats
-                if own.sizes[0] and c.registry.belongs(own.tenure) and not c.registry.is_away(own.tenure)
+                if own.sizes[0] and c.registry.belongs(own.member_id) and not c.registry.is_away(own.member_id)
             }
             if (
                 c.settings.protection.dp_epsilon and c.settings.protection.dp_level != "row"
@@ -138,11 +138,11 @@ class _Direct:
     def check(self) -> None:
         self._registry.check()
 
-    def is_away(self, tenure: str) -> bool:
-        return self._registry.is_away(tenure)
+    def is_away(self, member_id: str) -> bool:
+        return self._registry.is_away(member_id)
 
-    def belongs(self, tenure: str) -> bool:
-        return self._registry.belongs(tenure) and self._registry.joined[tenure].edge is None
+    def belongs(self, member_id: str) -> bool:
+        return self._registry.belongs(member_id) and self._registry.joined[member_id].edge is None
 
 
 def _absorb(c: Campaign, label: str, harvest: Harvest, scores: ScoreTotal | None, entry: dict[str, Any]) -> None:

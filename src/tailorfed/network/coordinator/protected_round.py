@@ -8,11 +8,11 @@ import numpy as np
 
 from tailorfed.core.protection import Protection
 from tailorfed.engine.server import MethodServer
-from tailorfed.network.coordinator.blind import Blind, BlindSum
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.hidden_round import skip
-from tailorfed.network.coordinator.progress import Seat
-from tailorfed.network.hub.floor import Harvest
+from tailorfed.network.coordinator.records.progress import Seat
+from tailorfed.network.coordinator.training.blind import Blind, BlindSum
+from tailorfed.network.transport.floor import Harvest
 from tailorfed.network.wording import cannot_hide
 from tailorfed.privacy.combining import Collector, collector
 from tailorfed.privacy.randomness import poisson_sample
@@ -33,7 +33,7 @@ def takes_part(c: Campaign, seat: Seat) -> bool:
 def is_ready(c: Campaign, is_last: bool) -> bool:
     """Whether a round can hide each update among enough others. If not, it has committed what there was to do."""
     if c.settings.protection.encrypt and fewest_senders(c):
-        from tailorfed.network.coordinator.keys import hand_out_key
+        from tailorfed.network.coordinator.training.keys import hand_out_key
 
         if hand_out_key(c):
             c.commit()

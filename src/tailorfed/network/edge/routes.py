@@ -12,14 +12,6 @@ from fastapi.responses import Response, StreamingResponse
 from tailorfed.network.credentials import hashed
 from tailorfed.network.edge.server import EdgeServer
 from tailorfed.network.guards import allow_body, bearer, guarded_app, unauthorized
-from tailorfed.network.hub.transfers import (
-    MaybeWait,
-    OrderInPath,
-    body_of,
-    message_response,
-    parcel_response,
-    take_reply,
-)
 from tailorfed.network.listening import add_health
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import (
@@ -28,6 +20,14 @@ from tailorfed.network.protocol import (
     Offload,
     Received,
     parse_message,
+)
+from tailorfed.network.transport.transfers import (
+    InstructionInPath,
+    MaybeWait,
+    body_of,
+    message_response,
+    payload_response,
+    take_reply,
 )
 
 _PASSED_UP = (
@@ -54,9 +54,9 @@ def edge_app(edge_server: EdgeServer, upstream: httpx.AsyncClient, anchor: str) 
     one_at_a_time: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def known(request: Request) -> str | None:
-        if tenure := edge_server.tenures.get(hashed(bearer(request))):
-            task_queue.hear(tenure)
-        return tenure
+        if member_id := edge_server.member_ids.get(hashed(bearer(request))):
+            task_queue.hear(member_id)
+        return member_id
 
     async def pass_up(request: Request, query: str = "") -> Response:
         if not bearer(request):
@@ -90,59 +90,59 @@ def edge_app(edge_server: EdgeServer, upstream: httpx.AsyncClient, anchor: str) 
         app.add_api_route(ROOT + route, as_it_is, methods=[method])
 
     @app.get(f"{ROOT}/orders/next")
-    async def next_order(request: Request, wait: MaybeWait = None) -> Response:
-        tenure = known(request)
-        if tenure is not None and edge_server.is_serving:
-            return await order_for(request, tenure, wait or 0)
+    async def next_instruction(request: Request, wait: MaybeWait = None) -> Response:
+        member_id = known(request)
+        if member_id is not None and edge_server.is_serving:
+            return await instruction_for(request, member_id, wait or 0)
         seconds = min(wait or 0, _WAIT_ABOVE)
         above = asyncio.ensure_future(pass_up(request, f"?wait={seconds:g}"))
-        if tenure is not None:  # a round may begin here meanwhile
-            here = asyncio.ensure_future(task_queue.next_order(tenure, seconds))
+        if member_id is not None:  # a round may begin here meanwhile
+            here = asyncio.ensure_future(task_queue.next_instruction(member_id, seconds))
             await asyncio.wait([above, here], return_when=asyncio.FIRST_COMPLETED)
             here.cancel()
-            if not above.done() and task_queue.open_order(tenure):
+            if not above.done() and task_queue.open_instruction(member_id):
                 above.cancel()
-                return await order_for(request, tenure, 0)
+                return await instruction_for(request, member_id, 0)
         return await above
 
-    async def order_for(request: Request, tenure: str, wait: float) -> Response:
+    async def instruction_for(request: Request, member_id: str, wait: float) -> Response:
         wait = wait if edge_server.is_serving and not edge_server.closing.is_set() else 0
-        posted = await task_queue.next_order(tenure, wait)
+        posted = await task_queue.next_instruction(member_id, wait)
         if posted and known(request):
-            return parcel_response(posted.payload)
-        hold_up = task_queue.hold_up or edge_server.standing.hold_up
-        own = {"order": None, "members": None, "released": False, "hold_up": hold_up}
-        return message_response(edge_server.standing.model_copy(update=own))
+            return payload_response(posted.payload)
+        hold_up = task_queue.hold_up or edge_server.status.hold_up
+        own = {"instruction_id": None, "members": None, "released": False, "hold_up": hold_up}
+        return message_response(edge_server.status.model_copy(update=own))
 
-    @app.put(f"{ROOT}/orders/{{order}}/reply")
-    async def reply(request: Request, order: OrderInPath, wait: MaybeWait = None) -> Response:
-        tenure = known(request)
-        if tenure is None or not edge_server.is_serving:
+    @app.put(f"{ROOT}/orders/{{instruction}}/reply")
+    async def reply(request: Request, instruction: InstructionInPath, wait: MaybeWait = None) -> Response:
+        member_id = known(request)
+        if member_id is None or not edge_server.is_serving:
             return await pass_up(request, "" if wait is None else "?wait=0")
-        receipt = await take_reply(request, task_queue, tenure, order, lambda reason: None)
-        return message_response(receipt) if wait is None else await order_for(request, tenure, wait)
+        receipt = await take_reply(request, task_queue, member_id, instruction, lambda reason: None)
+        return message_response(receipt) if wait is None else await instruction_for(request, member_id, wait)
 
     @app.post(f"{ROOT}/offload")
     async def offload(request: Request) -> Response:
-        tenure = known(request)
-        if tenure is None:
+        member_id = known(request)
+        if member_id is None:
             raise unauthorized("This needs the credential of one of this edge's members.")
-        if task_queue.open_order(tenure) is None:
+        if task_queue.open_instruction(member_id) is None:
             raise HTTPException(409, "No order is open for this member.")
         most = edge_server.most_offloaded_bytes + _NAMES_BYTES
         try:
-            async with one_at_a_time[tenure], body_of(request, task_queue, most) as received:
-                return parcel_response(await run_in_threadpool(_offloaded, edge_server, tenure, received))
+            async with one_at_a_time[member_id], body_of(request, task_queue, most) as received:
+                return payload_response(await run_in_threadpool(_offloaded, edge_server, member_id, received))
         except ValueError as error:
             raise HTTPException(400, f"The edge refuses the message: {error}.") from None
 
     return app
 
 
-def _offloaded(edge_server: EdgeServer, tenure: str, received: Received) -> Payload:
+def _offloaded(edge_server: EdgeServer, member_id: str, received: Received) -> Payload:
     opened = open_payload(received)
     asked = parse_message(Offload, opened.message)
-    if (layers := edge_server.layers(tenure, asked.method)) is None:
+    if (layers := edge_server.layers(member_id, asked.method)) is None:
         raise ValueError("the method offloads nothing")
     if asked.kind != "begin" and not layers.has_job:
         raise HTTPException(409, "The edge has no such job; it may have restarted. Begin again.")

@@ -16,7 +16,7 @@ from tailorfed.network.edge.server import EdgeServer
 from tailorfed.network.link import open_client
 from tailorfed.network.listening import Listening, make_server, open_port
 from tailorfed.network.membership import EDGE_FILE, Say, accept, consider, read_membership, while_it_belongs
-from tailorfed.network.protocol import HEARTBEAT_SECONDS, ROOT, Whereabouts
+from tailorfed.network.protocol import HEARTBEAT_SECONDS, ROOT, EdgeAddress
 from tailorfed.network.task import parse_task
 from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
 from tailorfed.network.tls import trusting
@@ -60,10 +60,10 @@ def run_edge(
                     membership.link(say) as link,
                     link.beating(task.heartbeat, edge_server.hear),
                 ):
-                    link.send("PUT", f"{ROOT}/address", Whereabouts(**asdict(port.address)).model_dump_json())
+                    link.send("PUT", f"{ROOT}/address", EdgeAddress(**asdict(port.address)).model_dump_json())
                     say(f"The edge {membership.offer.name} of {membership.offer.team} is at {port.address.url}")
-                    if (standing := edge_server.run(link)).released:
-                        say(f"{stands(membership.offer.team, standing.state)}.")
+                    if (status := edge_server.run(link)).released:
+                        say(f"{stands(membership.offer.team, status.state)}.")
                         edge_server.closing.wait(HEARTBEAT_SECONDS)  # for its members to hear that too
             except BaseException as error:
                 faults.append(error)

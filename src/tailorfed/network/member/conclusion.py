@@ -27,22 +27,29 @@ from tailorfed.store.outcomes import save_outcome
 from tailorfed.store.run_folder import FORMAT, RunFolder
 
 
-def final_models(trainer: Trainer, order: Instruction, downs: Mapping[str, Record], folder: RunFolder) -> Repeat:
+def final_models(trainer: Trainer, instruction: Instruction, downs: Mapping[str, Record], folder: RunFolder) -> Repeat:
     """Writes each method's model. Returns their outputs on the member's own rows."""
     folder.results.unlink(missing_ok=True)
-    outcomes = {label: _outcome(trainer, label, order, downs, folder) for label in trainer.plans}
+    outcomes = {label: _outcome(trainer, label, instruction, downs, folder) for label in trainer.plans}
     return Repeat(trainer.terms.settings.training.seed, trainer.federation, outcomes)
 
 
 def write_results(
-    trainer: Trainer, repeat: Repeat, order: Instruction, folder: RunFolder, membership: Membership, settings: Settings
+    trainer: Trainer,
+    repeat: Repeat,
+    instruction: Instruction,
+    folder: RunFolder,
+    membership: Membership,
+    settings: Settings,
 ) -> dict[str, Any]:
     """`settings` name this machine's own file and code."""
-    settings = settings.but(rounds=max(order.round, 1))
+    settings = settings.but(rounds=max(instruction.round, 1))
     offer = membership.offer
-    team = {"name": offer.team, "member": offer.name, "members": order.members}
+    team = {"name": offer.team, "member": offer.name, "members": instruction.members}
     about = provenance.about_run(settings, Path(settings.source or "").name) | {"team": team}
-    results = build_results([repeat], trainer.metric, about, team_gains=order.gains, counted=order.is_counted)
+    results = build_results(
+        [repeat], trainer.metric, about, team_gains=instruction.gains, counted=instruction.is_counted
+    )
     add_protection(
         results, settings, trainer.plans, trainer.protections.rounds_charged, trainer.outlet.hiding.told(settings)
     )
@@ -57,18 +64,18 @@ def write_results(
 
 
 def _outcome(
-    trainer: Trainer, label: str, order: Instruction, downs: Mapping[str, Record], folder: RunFolder
+    trainer: Trainer, label: str, instruction: Instruction, downs: Mapping[str, Record], folder: RunFolder
 ) -> Outcome:
     plan = trainer.plans[label]
     place = folder.method(list(trainer.plans), label)
-    outcome = outcome_of(order.endings[label], plan.method.settings())
+    outcome = outcome_of(instruction.endings[label], plan.method.settings())
     up, down = trainer.outlet.traffic.of(label)
     outcome = replace(outcome, bytes_up=up, bytes_down=down)
     place.path.mkdir(parents=True, exist_ok=True)
     if outcome.error is None:
         writer = ModelWriter(place.models, 1)
         try:
-            (val, test), pictures = trainer.outputs(label, order.parts[label], downs[label], writer.add)
+            (val, test), pictures = trainer.outputs(label, instruction.parts[label], downs[label], writer.add)
         except MethodError as error:
             outcome = Outcome(outcome.settings, error=str(error))
         else:

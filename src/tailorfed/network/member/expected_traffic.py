@@ -17,12 +17,12 @@ from tailorfed.errors import InputError
 from tailorfed.experiment.settings.defaults import settle
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.network.hiding import Hiding
-from tailorfed.network.hub.floor import inner_rounds
-from tailorfed.network.hub.replies import messages_for
 from tailorfed.network.link import read_message
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.task import OPEN_ENDED
 from tailorfed.network.task_code import make_plans
+from tailorfed.network.transport.floor import inner_rounds
+from tailorfed.network.transport.replies import messages_for
 from tailorfed.report.wording import size
 
 _ASSUMED_PUBLIC_ROWS = 1000

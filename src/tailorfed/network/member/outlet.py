@@ -57,7 +57,7 @@ class Outlet:
 
     def reply(
         self,
-        order: Instruction,
+        instruction: Instruction,
         answers: dict[str, dict[str, Any]],
         downs: Mapping[str, Record],
         faults: Mapping[str, MethodError],
@@ -69,22 +69,22 @@ class Outlet:
         `answers` has each sound method's plain `reply` and `tally`, `downs` the methods' messages, and `received` those
         as they came, which under encryption is another form.
         """
-        errors = {label: self._told_error(order, label, error) for label, error in faults.items()}
-        scored = [label for label, part in order.parts.items() if part.score]
+        errors = {label: self._told_error(instruction, label, error) for label, error in faults.items()}
+        scored = [label for label, part in instruction.parts.items() if part.score]
         tallies = {label: self._tally(label, answers.get(label, {})) for label in scored}
         sizes = {label: _values(own["reply"]) for label, own in answers.items() if "reply" in own}
 
         plain = {label: answers[label].pop("reply") for label in self.protections.encrypted if label in sizes}
-        for label, sealed in self.protections.hide(order, plain, downs, errors).items():
+        for label, sealed in self.protections.hide(instruction, plain, downs, errors).items():
             answers[label]["reply"] = sealed
-        score_keys = self._sums.hide(order, answers, downs, tallies if self.hiding.summaries else {})
+        score_keys = self._sums.hide(instruction, answers, downs, tallies if self.hiding.summaries else {})
         if not self.hiding.summaries:
             for label in tallies.keys() & answers.keys():
                 answers[label]["tally"] = torch.from_numpy(tallies[label])
 
-        sent = self._count_traffic(order, answers, sizes, received)
+        sent = self._count_traffic(instruction, answers, sizes, received)
         message = Reply(
-            order=order.id,
+            instruction_id=instruction.id,
             errors=errors,
             silent=[*silent, *(label for label in sizes if label not in sent)],
             score_keys=score_keys.hex() if score_keys else None,
@@ -92,36 +92,38 @@ class Outlet:
         )
         return message, Record(**{label: Record(**own) for label, own in answers.items() if label not in errors})
 
-    def idle(self, order: Instruction) -> Payload:
+    def idle(self, instruction: Instruction) -> Payload:
         """In a stream, to a round for which there are no new rows."""
         keys = self._sums.unsummed_keys()
-        return _parcel(Reply(order=order.id, is_idle=True, unsummed_keys=keys.hex() if keys else None))
+        return _parcel(Reply(instruction_id=instruction.id, is_idle=True, unsummed_keys=keys.hex() if keys else None))
 
-    def answer(self, order: Instruction) -> Payload:
+    def answer(self, instruction: Instruction) -> Payload:
         """To a stage of a secure sum, or to an order that passes on the team's key."""
-        return self.protections.answer(order) if order.kind in OF_A_KEY else self._sums.answer(order)
+        return self.protections.answer(instruction) if instruction.kind in OF_A_KEY else self._sums.answer(instruction)
 
-    def final_sums(self, order: Instruction, repeat: Repeat) -> Payload:
+    def final_sums(self, instruction: Instruction, repeat: Repeat) -> Payload:
         """To the order `score`."""
         is_hidden = self.hiding.summaries
         choices = self._choices
         if self._filter.is_on:
             sums = self._filter.final_scores(self._plans, repeat, self._metric)
         else:
-            labels = list(order.parts)
+            labels = list(instruction.parts)
             sums = score_sums(repeat, self._metric, labels, is_hidden, not choices.keeps_scores, choices.min_cell)
         if is_hidden and not (self._filter.is_on or (sums.any() and len(repeat.federation.test))):
-            return _parcel(Reply(order=order.id))  # zeros would count as a member, and hide nobody
+            return _parcel(Reply(instruction_id=instruction.id))  # zeros would count as a member, and hide nobody
         if is_hidden:
             keys = self._sums.hide_final(sums).hex()
-            return _parcel(Reply(order=order.id, score_keys=keys, keeps_scores=not self.tells_scores(repeat)))
+            return _parcel(
+                Reply(instruction_id=instruction.id, score_keys=keys, keeps_scores=not self.tells_scores(repeat))
+            )
         told = np.zeros_like(sums) if choices.keeps_scores else sums
-        return _parcel(Reply(order=order.id), Record(sums=torch.from_numpy(told)))
+        return _parcel(Reply(instruction_id=instruction.id), Record(sums=torch.from_numpy(told)))
 
-    def final_scores(self, order: Instruction, repeat: Repeat, results: dict[str, Any]) -> Payload:
+    def final_scores(self, instruction: Instruction, repeat: Repeat, results: dict[str, Any]) -> Payload:
         """To the order `finish`: the only figures of a hidden team that the coordinator can read."""
         scores = open_scores(results, repeat, self._choices.min_cell) if self.tells_scores(repeat) else None
-        return _parcel(Reply(order=order.id, scores=scores.model_dump(mode="json") if scores else None))
+        return _parcel(Reply(instruction_id=instruction.id, scores=scores.model_dump(mode="json") if scores else None))
 
     def tells_scores(self, repeat: Repeat) -> bool:
         """Whether its scores go openly, and its gains into the sums for the others' chances."""
@@ -144,18 +146,22 @@ class Outlet:
         # They only draw its curve.
         return not (self._has_few_people and self._plans[label].method.selects_itself)
 
-    def _told_error(self, order: Instruction, label: str, error: MethodError) -> str:
-        return self._filter.error(without_data(error, label, order.round + 1, self._name))
+    def _told_error(self, instruction: Instruction, label: str, error: MethodError) -> str:
+        return self._filter.error(without_data(error, label, instruction.round + 1, self._name))
 
     def _count_traffic(
-        self, order: Instruction, answers: Mapping[str, Any], values: Mapping[str, int], received: Mapping[str, Record]
+        self,
+        instruction: Instruction,
+        answers: Mapping[str, Any],
+        values: Mapping[str, int],
+        received: Mapping[str, Record],
     ) -> dict[str, int]:
         """Returns the bytes of the updates that leave, by method. `values` are how many numbers each has."""
         sent = {label: size_in_bytes(own["reply"]) for label, own in answers.items() if "reply" in own}
         for label in sent.keys() & self.hiding.masked:
             sent[label] = values[label] * self.hiding.bytes_per_value(label)
-        sizes = {label: (sent.get(label, 0), size_in_bytes(received[label])) for label in order.parts}
-        self.traffic.count(order.id, sizes)
+        sizes = {label: (sent.get(label, 0), size_in_bytes(received[label])) for label in instruction.parts}
+        self.traffic.count(instruction.id, sizes)
         return sent
 
 

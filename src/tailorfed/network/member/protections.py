@@ -66,35 +66,41 @@ class Protections:
             return self._encrypting[label].open(part.done + 1, sent) if label in self._encrypting else sent
 
     def hide(
-        self, order: Instruction, replies: Mapping[str, Record], downs: Mapping[str, Record], errors: dict[str, str]
+        self,
+        instruction: Instruction,
+        replies: Mapping[str, Record],
+        downs: Mapping[str, Record],
+        errors: dict[str, str],
     ) -> dict[str, Record]:
         """What leaves in place of the encrypted methods' replies: something for all that were asked, or for none.
 
         Two methods can have the same updates, and then two sums that differ by one member give its update away.
         """
-        asked = [label for label in self.encrypted if label in order.parts and order.parts[label].send]
+        asked = [label for label in self.encrypted if label in instruction.parts and instruction.parts[label].send]
         if not asked or not all(label in replies for label in asked):
             return {}
         sealed = {}
         for label in asked:
             try:
-                sealed[label] = self._encrypting[label].seal(replies[label], downs[label], order.members)
+                sealed[label] = self._encrypting[label].seal(replies[label], downs[label], instruction.members)
             except (ValueError, OutOfRangeError) as error:
-                errors[label] = self._stopped(label, order.parts[label].done + 1, error)
+                errors[label] = self._stopped(label, instruction.parts[label].done + 1, error)
                 return {}
         return sealed
 
-    def answer(self, order: Instruction) -> Payload:
+    def answer(self, instruction: Instruction) -> Payload:
         """To an order that passes on the team's key."""
-        if order.exchange is None or self._ring is None:
+        if instruction.exchange is None or self._ring is None:
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
         try:
-            reply = Reply(order=order.id, exchange=self._ring.answer(order.kind, order.exchange))
+            reply = Reply(
+                instruction_id=instruction.id, exchange=self._ring.answer(instruction.kind, instruction.exchange)
+            )
         except InputError:
             raise
         except ValueError as error:
-            errors = {label: self._stopped(label, order.round + 1, error) for label in self.encrypted}
-            reply = Reply(order=order.id, errors=errors)
+            errors = {label: self._stopped(label, instruction.round + 1, error) for label in self.encrypted}
+            reply = Reply(instruction_id=instruction.id, errors=errors)
             self._say(f"Warning: {errors[self.encrypted[0]]}")
         return Payload(reply.model_dump_json(exclude_unset=True))
 

@@ -25,15 +25,15 @@ class RollbackGuard:
         self._step = max(_steps(path.stem for path in work.glob("states/*.safetensors")), default=-1)
         self._counted = max(_steps(path.name.removeprefix(_MARKER) for path in work.glob(f"{_MARKER}*")), default=-1)
 
-    def check(self, order: Instruction) -> None:
+    def check(self, instruction: Instruction) -> None:
         """Raises `ConnectionError` for an order from an older copy. Call it before anything is done for the order."""
-        step = max(_steps([order.id]), default=self._step)
+        step = max(_steps([instruction.id]), default=self._step)
         if step < self._step:
             _refuse(self._link)
-        if not order.parts:
+        if not instruction.parts:
             return
         # An older copy that goes on without this member soon has higher steps, but never learns of its later work.
-        named = _steps([*order.hold, *(part.base for part in order.parts.values() if part.base)])
+        named = _steps([*instruction.hold, *(part.base for part in instruction.parts.values() if part.base)])
         counted = max((earlier for earlier in named if earlier < step), default=-1)
         if counted < self._counted:
             _refuse(self._link)
@@ -47,9 +47,9 @@ class RollbackGuard:
         self._counted = counted
 
 
-def check_relay(link: Link, order: Instruction, answered: str) -> None:
+def check_relay(link: Link, instruction: Instruction, answered: str) -> None:
     """For an edge, which has a stored reply to the order `answered`. Raises as `RollbackGuard.check` does."""
-    if _steps([order.id]) < _steps([answered]):
+    if _steps([instruction.id]) < _steps([answered]):
         _refuse(link)
 
 
@@ -69,6 +69,6 @@ def _refuse(link: Link) -> None:
     )
 
 
-def _steps(order_ids: Iterable[str]) -> list[int]:
-    beginnings = (order_id.partition(".")[0] for order_id in order_ids)
+def _steps(instruction_ids: Iterable[str]) -> list[int]:
+    beginnings = (instruction_id.partition(".")[0] for instruction_id in instruction_ids)
     return [int(beginning) for beginning in beginnings if beginning.isdecimal()]

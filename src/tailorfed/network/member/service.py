@@ -23,7 +23,7 @@ from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.experiment.training.display import Display
 from tailorfed.models.placement import NONE, place, what_it_sends
-from tailorfed.network.link import Link, RefusedError, read_order
+from tailorfed.network.link import Link, RefusedError, read_instruction
 from tailorfed.network.member.conclusion import final_models, write_results
 from tailorfed.network.member.outlet import Outlet
 from tailorfed.network.member.rollback import RollbackGuard
@@ -35,7 +35,7 @@ from tailorfed.network.member.surveying import SurveyAnswers
 from tailorfed.network.member.trainer import Trainer
 from tailorfed.network.membership import Membership
 from tailorfed.network.payloads import Payload, open_payload
-from tailorfed.network.protocol import BEFORE_TRAINING, ROOT, Instruction, Offload, Part, Received, Standing
+from tailorfed.network.protocol import BEFORE_TRAINING, ROOT, Instruction, Offload, Part, Received, Status
 from tailorfed.network.terms import Terms
 from tailorfed.network.wording import stands
 from tailorfed.store.run_folder import RunFolder
@@ -74,110 +74,118 @@ class Service:
     def run(self) -> None:
         with self._open:
             self._survey.introduce()
-            told: Standing | Received | None = self._link.ask(Standing, "POST", "/heartbeat")
-            while not self._has_concluded and not (isinstance(told, Standing) and self._is_over(told)):
-                told = self._obey(told) if isinstance(told, bytes | Path) else self._link.next_order(self._incoming)
+            told: Status | Received | None = self._link.ask(Status, "POST", "/heartbeat")
+            while not self._has_concluded and not (isinstance(told, Status) and self._is_over(told)):
+                told = (
+                    self._obey(told) if isinstance(told, bytes | Path) else self._link.next_instruction(self._incoming)
+                )
 
-    def _is_over(self, standing: Standing) -> bool:
-        if standing.released and not self._folder.results.exists():
-            why = standing.error or "It ended before this member had trained."
+    def _is_over(self, status: Status) -> bool:
+        if status.released and not self._folder.results.exists():
+            why = status.error or "It ended before this member had trained."
             raise ConnectionError(
-                f"{stands(self._membership.offer.team, standing.state)}, and there are no models. {why}"
+                f"{stands(self._membership.offer.team, status.state)}, and there are no models. {why}"
             )
-        self._say_once(_WORDS.get(standing.state))
-        if standing.state == "waiting" and standing.error:
-            self._say_once(f"The team could not start. {standing.error}")
-        if standing.hold_up and standing.hold_up != self._hold_up:
-            self._display.say([standing.hold_up])
-        self._hold_up = standing.hold_up
-        return standing.released
+        self._say_once(_WORDS.get(status.state))
+        if status.state == "waiting" and status.error:
+            self._say_once(f"The team could not start. {status.error}")
+        if status.hold_up and status.hold_up != self._hold_up:
+            self._display.say([status.hold_up])
+        self._hold_up = status.hold_up
+        return status.released
 
     def _say_once(self, line: str | None) -> None:
         if line and line not in self._said:
             self._said.add(line)
             self._display.say([line])
 
-    def _obey(self, received: Received) -> Standing | Received | None:
+    def _obey(self, received: Received) -> Status | Received | None:
         """Returns what came back with the answer, if anything."""
-        order, downs = read_order(received, self._setup.choices.device)
-        self._rollback.check(order)
-        if order.kind == "relay" or not order.parts.keys() <= self._setup.methods.keys() & downs.keys():
+        instruction, downs = read_instruction(received, self._setup.choices.device)
+        self._rollback.check(instruction)
+        if instruction.kind == "relay" or not instruction.parts.keys() <= self._setup.methods.keys() & downs.keys():
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
         if self._hold_up:
             self._hold_up = None
             self._display.say(["The team goes on."])
-        if order.kind in BEFORE_TRAINING:
-            return self._survey.obey(order)
-        trainer = self._trainer = self._trainer or self._start(order)
-        if order.kind == "round":
-            return self._work(trainer, order, downs)
-        if order.kind not in ("score", "finish"):
-            return self._link.answer_and_wait(order.id, trainer.outlet.answer(order), self._incoming)
-        if order.id not in self._replies:
-            self._replies[order.id] = self._conclude(trainer, order, downs)
-        if order.kind == "score":
-            return self._link.answer_and_wait(order.id, self._replies[order.id], self._incoming)
-        self._has_concluded = self._link.answer(order.id, self._replies[order.id])
+        if instruction.kind in BEFORE_TRAINING:
+            return self._survey.obey(instruction)
+        trainer = self._trainer = self._trainer or self._start(instruction)
+        if instruction.kind == "round":
+            return self._work(trainer, instruction, downs)
+        if instruction.kind not in ("score", "finish"):
+            return self._link.answer_and_wait(instruction.id, trainer.outlet.answer(instruction), self._incoming)
+        if instruction.id not in self._replies:
+            self._replies[instruction.id] = self._conclude(trainer, instruction, downs)
+        if instruction.kind == "score":
+            return self._link.answer_and_wait(instruction.id, self._replies[instruction.id], self._incoming)
+        self._has_concluded = self._link.answer(instruction.id, self._replies[instruction.id])
         return None
 
-    def _conclude(self, trainer: Trainer | StreamTrainer, order: Instruction, downs: dict[str, Record]) -> Payload:
+    def _conclude(
+        self, trainer: Trainer | StreamTrainer, instruction: Instruction, downs: dict[str, Record]
+    ) -> Payload:
         """Everything is written before any score is told."""
-        if self._final is None or self._final[0] != order.parts:
+        if self._final is None or self._final[0] != instruction.parts:
             if isinstance(trainer, StreamTrainer):
-                self._final = order.parts, trainer.conclude(order, downs)
+                self._final = instruction.parts, trainer.conclude(instruction, downs)
             else:
-                self._final = order.parts, final_models(trainer, order, downs, self._folder)
+                self._final = instruction.parts, final_models(trainer, instruction, downs, self._folder)
         repeat = self._final[1]
-        if order.kind == "score":
-            return trainer.outlet.final_sums(order, repeat)
-        order = order.model_copy(update={"is_counted": order.is_counted and trainer.outlet.tells_scores(repeat)})
+        if instruction.kind == "score":
+            return trainer.outlet.final_sums(instruction, repeat)
+        instruction = instruction.model_copy(
+            update={"is_counted": instruction.is_counted and trainer.outlet.tells_scores(repeat)}
+        )
         if isinstance(trainer, StreamTrainer):
             metric = trainer.terms.settings.evaluation.metric or ""
-            results = build_results([repeat], metric, {}, team_gains=order.gains, counted=order.is_counted)
+            results = build_results([repeat], metric, {}, team_gains=instruction.gains, counted=instruction.is_counted)
         else:
             settings = self._setup.settings(trainer.terms.settings)
-            results = write_results(trainer, repeat, order, self._folder, self._membership, settings)
-        return trainer.outlet.final_scores(order, repeat, results)
+            results = write_results(trainer, repeat, instruction, self._folder, self._membership, settings)
+        return trainer.outlet.final_scores(instruction, repeat, results)
 
     def _work(
-        self, trainer: Trainer | StreamTrainer, order: Instruction, downs: dict[str, Record]
-    ) -> Standing | Received | None:
-        self._store.keep_only({order.id, *order.hold, *(part.base for part in order.parts.values() if part.base)})
-        if (reply := self._store.reply(order.id)) is None:
+        self, trainer: Trainer | StreamTrainer, instruction: Instruction, downs: dict[str, Record]
+    ) -> Status | Received | None:
+        self._store.keep_only(
+            {instruction.id, *instruction.hold, *(part.base for part in instruction.parts.values() if part.base)}
+        )
+        if (reply := self._store.reply(instruction.id)) is None:
             try:
-                reply, errors = trainer.work(order, downs)
+                reply, errors = trainer.work(instruction, downs)
             except _EdgeLost:
                 return None
             for error in errors.values():
                 self._say_once(f"Warning: {error}")
-        if order.round > self._shown and isinstance(trainer, Trainer):
-            self._shown = order.round
-            self._show(order.round, self._scores(trainer))
-        if self._refused not in (None, order.id):  # an asynchronous job that made way for a sum is given again
+        if instruction.round > self._shown and isinstance(trainer, Trainer):
+            self._shown = instruction.round
+            self._show(instruction.round, self._scores(trainer))
+        if self._refused not in (None, instruction.id):  # an asynchronous job that made way for a sum is given again
             self._say_once("A reply came too late for its round. The next round starts from the last one that counted.")
-        told = self._link.answer_and_wait(order.id, reply, self._incoming)
-        self._refused = order.id if told is None else None
+        told = self._link.answer_and_wait(instruction.id, reply, self._incoming)
+        self._refused = instruction.id if told is None else None
         return told
 
-    def _start(self, order: Instruction) -> Trainer | StreamTrainer:
+    def _start(self, instruction: Instruction) -> Trainer | StreamTrainer:
         setup = self._setup
         choices = self._setup.choices
         terms = Terms.fetch(self._link, setup.task, self._incoming)
         model, plans = terms.plans(setup.methods, setup.model, choices.device)
-        if not order.hold:  # it has not trained yet, and may have been away when the team began
-            self._survey.check_late(terms.charter.outline)
+        if not instruction.hold:  # it has not trained yet, and may have been away when the team began
+            self._survey.check_late(terms.agreed.outline)
         plans = self._filter.plans(plans, setup.site.sizes[0])
-        outlet = partial(Outlet, setup, terms, plans, self._filter, order.round, self._protection, self._say_once)
+        outlet = partial(Outlet, setup, terms, plans, self._filter, instruction.round, self._protection, self._say_once)
         if setup.task.stream is not None:
             self._display.say([f"Following {choices.data} with {', '.join(plans)}. Append rows whenever they come."])
             executor = self._open.enter_context(start_executor(choices.executor, "cpu", choices.threads))
             store = self._store
             folder = self._folder
             return StreamTrainer(setup, terms, model, plans, store, executor, folder, outlet(0), self._say_once)
-        self._shown = order.round
+        self._shown = instruction.round
         rounds = terms.settings.training.rounds or 0
-        self._display.say([f"Training {', '.join(plans)}: round {min(order.round + 1, rounds)} of {rounds}."])
-        self._show = self._open.enter_context(self._display.rounds(setup.offer.team, order.round, rounds))
+        self._display.say([f"Training {', '.join(plans)}: round {min(instruction.round + 1, rounds)} of {rounds}."])
+        self._show = self._open.enter_context(self._display.rounds(setup.offer.team, instruction.round, rounds))
         own = setup.site.prepare(terms.schema)
         if terms.settings.adjusts_targets:
             own = without_wild_targets(own)

@@ -21,39 +21,39 @@ class WorkStore:
         self._stored = {path.stem for path in folder.iterdir()}
         self._latest: tuple[str, Record] | None = None
 
-    def _path(self, order: str) -> Path:
-        return self._folder / f"{order}.safetensors"
+    def _path(self, instruction: str) -> Path:
+        return self._folder / f"{instruction}.safetensors"
 
-    def state(self, order: str | None, label: str) -> Record | None:
+    def state(self, instruction: str | None, label: str) -> Record | None:
         """None where the method starts afresh, or keeps nothing."""
-        if order is None:
+        if instruction is None:
             return None
-        if self._latest and self._latest[0] == order:
+        if self._latest and self._latest[0] == instruction:
             return vars(self._latest[1]).get(label)
         try:
-            return vars(open_payload(self._path(order)).tree(self._device).states).get(label)
+            return vars(open_payload(self._path(instruction)).tree(self._device).states).get(label)
         except (ValueError, FileNotFoundError):
             raise InputError(
-                f"{self._path(order)} is missing or damaged, and the team goes on from it. Restore it; or ask for a "
+                f"{self._path(instruction)} is missing or damaged, and the team goes on from it. Restore it; or ask for a "
                 "new invitation, and join with a new --out to start afresh."
             ) from None
 
-    def reply(self, order: str) -> Payload | None:
+    def reply(self, instruction: str) -> Payload | None:
         """If this order has been worked already."""
-        if order not in self._stored:
+        if instruction not in self._stored:
             return None
         try:
-            opened = open_payload(self._path(order))
+            opened = open_payload(self._path(instruction))
             return Payload(opened.message, opened.tree().answers)
         except ValueError:
             return None
 
-    def put(self, order: str, message: str, states: Record, answers: Record) -> Payload:
-        write_durably(self._path(order), Payload(message, Record(states=states, answers=answers)))
-        self._stored.add(order)
-        self._latest = (order, states) if vars(states) else self._latest
+    def put(self, instruction: str, message: str, states: Record, answers: Record) -> Payload:
+        write_durably(self._path(instruction), Payload(message, Record(states=states, answers=answers)))
+        self._stored.add(instruction)
+        self._latest = (instruction, states) if vars(states) else self._latest
         return Payload(message, answers)
 
-    def keep_only(self, orders: set[str]) -> None:
-        delete_later(map(self._path, self._stored - orders))
-        self._stored &= orders
+    def keep_only(self, instructions: set[str]) -> None:
+        delete_later(map(self._path, self._stored - instructions))
+        self._stored &= instructions

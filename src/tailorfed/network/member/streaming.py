@@ -83,19 +83,19 @@ class StreamTrainer:
         self._rest = 0.0
         self._published = 0
 
-    def work(self, order: Instruction, downs: Mapping[str, Record]) -> tuple[Payload, dict[str, str]]:
+    def work(self, instruction: Instruction, downs: Mapping[str, Record]) -> tuple[Payload, dict[str, str]]:
         """The reply, which is stored by now unless there are no new rows, and the methods that failed."""
-        if order.round == self._idle_round:  # nobody else has rows either
+        if instruction.round == self._idle_round:  # nobody else has rows either
             self._wait()
         states = {}
         answers = {}
         faults = {}
         silent = []
         taken: dict[str | None, tuple[Arrival, Record] | None] = {}
-        for label, part in order.parts.items():
+        for label, part in instruction.parts.items():
             before = self._store.state(part.base, label)
             if part.base not in taken:
-                taken[part.base] = self._take(before, part.done + 1, order)
+                taken[part.base] = self._take(before, part.done + 1, instruction)
             try:
                 if new := taken[part.base]:
                     states[label], reply = self._learn(label, part, downs[label], before, *new)
@@ -104,18 +104,22 @@ class StreamTrainer:
             except MethodError as error:
                 faults[label] = error
         if not all(taken.values()):
-            self._idle_round = order.round
-            self._publish(order, downs, if_new=True)
-            return self.outlet.idle(order), {}
+            self._idle_round = instruction.round
+            self._publish(instruction, downs, if_new=True)
+            return self.outlet.idle(instruction), {}
         self._rest = 0.0
-        message, told = self.outlet.reply(order, answers, downs, faults, silent, downs)
-        payload = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), Record(**states), told)
+        message, told = self.outlet.reply(instruction, answers, downs, faults, silent, downs)
+        payload = self._store.put(
+            instruction.id, message.model_dump_json(exclude_defaults=True), Record(**states), told
+        )
         return payload, {label: str(error) for label, error in faults.items()}
 
-    def conclude(self, order: Instruction, downs: Mapping[str, Record]) -> Repeat:
+    def conclude(self, instruction: Instruction, downs: Mapping[str, Record]) -> Repeat:
         """Writes the member's models and report. Returns its latest predictions, of which it tells the scores."""
-        self._publish(order, downs, if_new=False)
-        states = {label: own for label, part in order.parts.items() if (own := self._store.state(part.base, label))}
+        self._publish(instruction, downs, if_new=False)
+        states = {
+            label: own for label, part in instruction.parts.items() if (own := self._store.state(part.base, label))
+        }
         y = max((state.y.numpy() for state in states.values()), key=len, default=np.zeros(0, np.int64))
         test = Rows(y[:, None], y, np.array([0, len(y)]))
         none = Rows(y[:0, None], y[:0], np.zeros(2, int))
@@ -128,7 +132,7 @@ class StreamTrainer:
         while time.monotonic() < until and not self._file.has_changed():
             time.sleep(_GLANCE_SECONDS)
 
-    def _take(self, before: Record | None, round: int, order: Instruction) -> tuple[Arrival, Record] | None:
+    def _take(self, before: Record | None, round: int, instruction: Instruction) -> tuple[Arrival, Record] | None:
         """The next rows, and what all methods keep of them."""
         intake = Intake.of(before and before.intake)
         last = LastValue.of(before and before.last)
@@ -140,7 +144,7 @@ class StreamTrainer:
         arrival = intake.take(0, chunk, self._drift_monitor)
         last.see(round, self._metric, chunk.y, chunk.times, is_scored)
         if len(intake.concepts.alarms) > earlier:
-            for alarm in self._scorer(intake, order).alarms([intake])[earlier:]:
+            for alarm in self._scorer(intake, instruction).alarms([intake])[earlier:]:
                 self._say(f"Alarm. {alarm_words(alarm)}.")
         return arrival, Record(intake=intake.record(), last=last.record())
 
@@ -168,16 +172,16 @@ class StreamTrainer:
         self._slot.update({0: state.client_state} if state else {})
         return self._learners[label]
 
-    def _scorer(self, intake: Intake, order: Instruction) -> Scorer:
+    def _scorer(self, intake: Intake, instruction: Instruction) -> Scorer:
         feed = self._file.feed
         sizes = [max(intake.seen, 1)]
         assert feed
         is_dated = self._setup.site.is_dated
-        return Scorer(self._metric, feed.schema, feed.clients, feed.timeline, sizes, order.round, is_dated)
+        return Scorer(self._metric, feed.schema, feed.clients, feed.timeline, sizes, instruction.round, is_dated)
 
-    def _publish(self, order: Instruction, downs: Mapping[str, Record], *, if_new: bool) -> None:
+    def _publish(self, instruction: Instruction, downs: Mapping[str, Record], *, if_new: bool) -> None:
         """The member's folder becomes a stream's, with its models and report as they are now."""
-        states = {label: self._store.state(part.base, label) for label, part in order.parts.items()}
+        states = {label: self._store.state(part.base, label) for label, part in instruction.parts.items()}
         furthest = max(filter(None, states.values()), key=lambda state: int(state.intake.seen), default=None)
         intake = Intake.of(furthest and furthest.intake)
         folder = self._folder
@@ -185,10 +189,10 @@ class StreamTrainer:
         if if_new and intake.seen == self._published:
             return
         self._file.following(intake.seen, intake.checksum, 1)  # after a restart it has not been read yet
-        scorer = self._scorer(intake, order)
+        scorer = self._scorer(intake, instruction)
         self._published = intake.seen
         folder.results.unlink(missing_ok=True)
-        methods = {label: self._entry(label, states, order, downs, scorer) for label in self._learners}
+        methods = {label: self._entry(label, states, instruction, downs, scorer) for label in self._learners}
         methods[LAST_VALUE] = scorer.baseline([LastValue.of(furthest and furthest.last)])
         settings = self._setup.settings(self.terms.settings).model_copy(update={"rounds": None})
         remarks = {"notes": list(self._setup.site.notes), "warnings": list(self._setup.site.warnings)}
@@ -205,18 +209,18 @@ class StreamTrainer:
         self,
         label: str,
         states: Mapping[str, Record | None],
-        order: Instruction,
+        instruction: Instruction,
         downs: Mapping[str, Record],
         scorer: Scorer,
     ) -> Entry:
         if label not in states:
-            ending = order.endings.get(label)
+            ending = instruction.endings.get(label)
             return {"status": "failed", "error": (ending and ending.error) or "The team has given it up."}
         state = states[label]
         learner = self._hold(label, state)
         concepts = Intake.of(state and state.intake).concepts
         try:
-            (outcome,) = learner.outcomes(order.parts[label].done + 1, [concepts], _downlink(downs[label]))
+            (outcome,) = learner.outcomes(instruction.parts[label].done + 1, [concepts], _downlink(downs[label]))
         except MethodError as error:
             return {"status": "failed", "error": str(error)}
         writer = ModelWriter(self._folder.method(list(self._learners), label).models, 1)

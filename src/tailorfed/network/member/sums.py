@@ -42,7 +42,7 @@ class HiddenSums:
 
     def hide(
         self,
-        order: Instruction,
+        instruction: Instruction,
         answers: Mapping[str, dict[str, Any]],
         downs: Mapping[str, Record],
         tallies: Mapping[str, np.ndarray],
@@ -52,29 +52,33 @@ class HiddenSums:
         Returns the keys for the tallies' sum.
         """
         scores = {scores_of(label): tally for label, tally in tallies.items()}
-        keys = self._offer_updates("update", order, answers, downs, scores if order.is_one_sum else {})
-        self._offer_updates("search", order, answers, downs, {})
+        keys = self._offer_updates("update", instruction, answers, downs, scores if instruction.is_one_sum else {})
+        self._offer_updates("search", instruction, answers, downs, {})
         if not scores:
             return None
-        round = 1 + max(part.done for part in order.parts.values())
-        return keys if order.is_one_sum else self._maskings["scores"].offer(round, scores)
+        round = 1 + max(part.done for part in instruction.parts.values())
+        return keys if instruction.is_one_sum else self._maskings["scores"].offer(round, scores)
 
     def _offer_updates(
         self,
         name: SumName,
-        order: Instruction,
+        instruction: Instruction,
         answers: Mapping[str, dict[str, Any]],
         downs: Mapping[str, Record],
         scores: Mapping[str, np.ndarray],
     ) -> bytes | None:
         """Two methods can have the same updates, and then two sums that differ by one member give its update away.
         So it offers all replies, or takes all out."""
-        asked = [label for label in self.hiding.update_sums[name] if label in order.parts and order.parts[label].send]
+        asked = [
+            label
+            for label in self.hiding.update_sums[name]
+            if label in instruction.parts and instruction.parts[label].send
+        ]
         replies = {label: answers[label].pop("reply") for label in asked if "reply" in answers.get(label, ())}
         if not asked or len(replies) < len(asked):
             return None
         updates = {label: self._summand(label, reply, downs[label]) for label, reply in replies.items()}
-        keys = self._maskings[name].offer(order.parts[asked[0]].done + 1, scores, updates)
+        keys = self._maskings[name].offer(instruction.parts[asked[0]].done + 1, scores, updates)
         for label in asked:
             answers[label]["reply"] = Record(keys=torch.tensor(list(keys), dtype=torch.uint8))
         return keys
@@ -87,21 +91,21 @@ class HiddenSums:
         """Returns the keys for the one sum of the final scores."""
         return self._maskings["final"].offer(1, {FINAL_SCORES: sums})
 
-    def answer(self, order: Instruction) -> Payload:
+    def answer(self, instruction: Instruction) -> Payload:
         """To a stage of a secure sum."""
-        if order.exchange is None or not (self.hiding.masked or self.hiding.summaries):
+        if instruction.exchange is None or not (self.hiding.masked or self.hiding.summaries):
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
-        reply = Reply(order=order.id)
+        reply = Reply(instruction_id=instruction.id)
         tensors = Record()
         try:
-            if answer := self._maskings[order.exchange.sum].answer(order.kind, order.exchange):
-                reply = Reply(order=order.id, exchange=answer[0])
+            if answer := self._maskings[instruction.exchange.sum].answer(instruction.kind, instruction.exchange):
+                reply = Reply(instruction_id=instruction.id, exchange=answer[0])
                 tensors = answer[1]
         except InputError:
             raise
         except OutOfRangeError as error:  # its message has the limit, and none of the values
-            text = f"{error.owner} stopped in round {order.round + 1} at client {self._name!r}: {error}"[:1000]
-            reply = Reply(order=order.id, errors={error.owner: text})
+            text = f"{error.owner} stopped in round {instruction.round + 1} at client {self._name!r}: {error}"[:1000]
+            reply = Reply(instruction_id=instruction.id, errors={error.owner: text})
             self._say(f"Warning: {text}")
         except ValueError as error:
             self._say(f"Warning: you took no part in a secure sum, as {error}.")

@@ -21,7 +21,7 @@ from tailorfed.network.link import Link, read_message
 from tailorfed.network.member.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.payloads import Payload
-from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Instruction, Received, Reply, Standing
+from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Instruction, Received, Reply, Status
 from tailorfed.network.terms import Terms
 from tailorfed.privacy.full_sum import FullMasker
 from tailorfed.privacy.words import encoded
@@ -46,12 +46,15 @@ class SurveyAnswers:
         told = introduction(setup.task, setup.methods, self._filter.rows(*setup.site.sizes), setup.fewest_members)
         self._link.send("PUT", f"{ROOT}/introduction", told.model_dump_json())
 
-    def obey(self, order: Instruction) -> Standing | Received | None:
+    def obey(self, instruction: Instruction) -> Status | Received | None:
         """Returns what came back with the answer. Raises `InputError` if this member's file disagrees."""
-        if order.kind == "check":
-            self._check(order.question, lambda columns: self._link.answer(order.id, _parcel(order, disagrees=columns)))
-            return self._link.answer_and_wait(order.id, _parcel(order), self._incoming)
-        return self._link.answer_and_wait(order.id, self._answer(order), self._incoming)
+        if instruction.kind == "check":
+            self._check(
+                instruction.question,
+                lambda columns: self._link.answer(instruction.id, _parcel(instruction, disagrees=columns)),
+            )
+            return self._link.answer_and_wait(instruction.id, _parcel(instruction), self._incoming)
+        return self._link.answer_and_wait(instruction.id, self._answer(instruction), self._incoming)
 
     def check_late(self, outline: dict[str, Any] | None) -> None:
         """For a member that may not have been in the survey. Raises `InputError` if its file disagrees."""
@@ -69,34 +72,34 @@ class SurveyAnswers:
             raise refusal(found)
         self._agreed = outline
 
-    def _answer(self, order: Instruction) -> Payload:
-        if order.kind == "keys":
-            if self._masker is None or self._masker[0] != order.id:
-                self._masker = order.id, FullMasker()
-            return _parcel(order, exchange=Exchange(pieces={0: self._masker[1].public}))
-        roster = order.exchange.pieces if order.exchange else {}
-        if self._masker is None or order.exchange is None or self._masker[1].public not in roster.values():
-            return _parcel(order)
+    def _answer(self, instruction: Instruction) -> Payload:
+        if instruction.kind == "keys":
+            if self._masker is None or self._masker[0] != instruction.id:
+                self._masker = instruction.id, FullMasker()
+            return _parcel(instruction, exchange=Exchange(pieces={0: self._masker[1].public}))
+        roster = instruction.exchange.pieces if instruction.exchange else {}
+        if self._masker is None or instruction.exchange is None or self._masker[1].public not in roster.values():
+            return _parcel(instruction)
         masker = self._masker[1]
         is_hidden = len(roster) >= self._fewest
         if self._must_hide and not is_hidden:
             raise ConnectionError(f"The coordinator asks for a sum of under {self._fewest} members. Nothing was sent.")
         try:
-            if order.kind == "deal":
-                return _parcel(order, exchange=Exchange(pieces=masker.deal_secret(roster)))
-            secret = masker.open_secret(roster, order.exchange.secret) if order.exchange.secret else b""
-            words = self._sizes() if order.kind == "prepare" else self._survey(order, len(roster), secret)
-            asked = order.model_dump_json(include={"id", "kind", "question", "is_coarse"})
+            if instruction.kind == "deal":
+                return _parcel(instruction, exchange=Exchange(pieces=masker.deal_secret(roster)))
+            secret = masker.open_secret(roster, instruction.exchange.secret) if instruction.exchange.secret else b""
+            words = self._sizes() if instruction.kind == "prepare" else self._survey(instruction, len(roster), secret)
+            asked = instruction.model_dump_json(include={"id", "kind", "question", "is_coarse"})
             masked = masker.masked(roster, hashlib.sha256(asked.encode() + secret).hexdigest(), words)
         except InputError:
             raise
         except ValueError as error:
             raise ConnectionError(f"The coordinator asks for a sum that would not hide you: {error}.") from None
-        return _parcel(order, Record(masked=torch.from_numpy(masked)), exchange=Exchange())
+        return _parcel(instruction, Record(masked=torch.from_numpy(masked)), exchange=Exchange())
 
-    def _survey(self, order: Instruction, members: int, secret: bytes) -> np.ndarray:
-        question = read_message(Question, order.question)
-        is_exact = members >= self._fewest and not order.is_coarse
+    def _survey(self, instruction: Instruction, members: int, secret: bytes) -> np.ndarray:
+        question = read_message(Question, instruction.question)
+        is_exact = members >= self._fewest and not instruction.is_coarse
         if question.members > members:
             raise ValueError("the question counts on more members than the sum has")
         secret = b"" if self._filter.is_on else secret
@@ -106,7 +109,7 @@ class SurveyAnswers:
         """The step size is not settled yet, so the model that is built here only shows that it can be."""
         setup = self._setup
         terms = Terms.fetch(self._link, self._setup.task, self._incoming)
-        self.check_late(terms.charter.outline)
+        self.check_late(terms.agreed.outline)
         terms.plans(setup.methods, setup.model, setup.choices.device)
         batch_size = terms.settings.training.batch_size
         train = setup.site.prepare(terms.schema).train
@@ -115,5 +118,5 @@ class SurveyAnswers:
         return encoded(size_sums(self._filter.rows(*setup.site.sizes)[0], steepness, batch_size, is_far), wide=True)
 
 
-def _parcel(order: Instruction, tensors: Record | None = None, **fields: Any) -> Payload:
-    return Payload(Reply(order=order.id, **fields).model_dump_json(exclude_unset=True), tensors)
+def _parcel(instruction: Instruction, tensors: Record | None = None, **fields: Any) -> Payload:
+    return Payload(Reply(instruction_id=instruction.id, **fields).model_dump_json(exclude_unset=True), tensors)

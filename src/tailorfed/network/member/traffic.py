@@ -20,10 +20,10 @@ class OwnTraffic:
         if path.exists():
             self._stored = read_json(path, FORMAT, list(self._stored))
 
-    def count(self, order: str, sizes: Mapping[str, tuple[int, int]]) -> None:
-        if order != self._stored["order"]:
+    def count(self, instruction: str, sizes: Mapping[str, tuple[int, int]]) -> None:
+        if instruction != self._stored["order"]:
             self._stored["before"] = {label: self.of(label) for label in self._labels()}
-        self._stored |= {"order": order, "last": dict(sizes)}
+        self._stored |= {"order": instruction, "last": dict(sizes)}
         write_json(self._path, self._stored, indent=None)
 
     def of(self, label: str) -> tuple[int, int]:

@@ -72,15 +72,15 @@ class Trainer:
             for label, plan in plans.items()
         }
 
-    def work(self, order: Instruction, downs: Mapping[str, Record]) -> tuple[Payload, dict[str, str]]:
+    def work(self, instruction: Instruction, downs: Mapping[str, Record]) -> tuple[Payload, dict[str, str]]:
         """The reply, which is stored by now, and the methods that failed."""
         answers: dict[str, dict[str, Tree]] = {}
         states = {}
         opened = {}
         protections = self.protections
         faults: dict[str, MethodError] = {}
-        silent = [label for label, part in order.parts.items() if part.train and protections.is_spent(label)]
-        for label, part in order.parts.items():
+        silent = [label for label, part in instruction.parts.items() if part.train and protections.is_spent(label)]
+        for label, part in instruction.parts.items():
             try:
                 opened[label] = protections.opened(label, part, downs[label])
                 answers[label] = self._answer(label, part, opened[label], part.train and label not in silent)
@@ -88,10 +88,10 @@ class Trainer:
                 faults[label] = error
             else:
                 states[label] = self._slot.after and unflatten(*self._slot.after)
-        message, told = self.outlet.reply(order, answers, opened, faults, silent, downs)
-        states |= {label: self._store.state(order.parts[label].base, label) for label in message.silent}
+        message, told = self.outlet.reply(instruction, answers, opened, faults, silent, downs)
+        states |= {label: self._store.state(instruction.parts[label].base, label) for label in message.silent}
         kept = Record(**{label: state for label, state in states.items() if state is not None})
-        payload = self._store.put(order.id, message.model_dump_json(exclude_defaults=True), kept, told)
+        payload = self._store.put(instruction.id, message.model_dump_json(exclude_defaults=True), kept, told)
         return payload, message.errors | {label: str(error) for label, error in faults.items()}
 
     def _answer(self, label: str, part: Part, down: Record, trains: bool) -> dict[str, Tree]:

@@ -1,0 +1,82 @@
+"""A team's status in a terminal."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.status import team_status
+from tailorfed.network.coordinator.records.teams import OVER, team_by_id
+from tailorfed.network.wording import stands
+from tailorfed.report.wording import visible
+
+_LOOK_SECONDS = 0.1
+_SAY_SECONDS = 5.0
+_MOST_NAMED = 5
+
+
+def headline(status: dict[str, Any]) -> str:
+    joined = sum(member["joined"] for member in status["members"])
+    rounds = f"round {status['round']}" + (f" of {status['rounds']}" if status["rounds"] else "")
+    where = f"{joined} of {len(status['members'])} invited have joined" if status["state"] == "waiting" else rounds
+    line = f"{stands(status['name'], status['state'])}: {where}."
+    absent = [one["name"] for one in (*status["edges"], *status["members"]) if one["awaited"] and not one["online"]]
+    if not status["serving"] and status["state"] not in OVER:
+        return f"{line} The coordinator is not running: start it with `tailorfed serve`."
+    line = f"{line} {status['hold_up']}" if status["hold_up"] else line
+    return f"{line} Not heard from: {', '.join(absent[:_MOST_NAMED])}." if absent else line
+
+
+def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
+    lines = [headline(status), *([f"Error: {status['error']}"] if status["error"] else [])]
+    lines += [f"{label} failed: {error}" for label, error in status["failed_methods"].items()]
+    lines += [f"{own['name']}. {own['meaning']}" for own in status["protections"]]
+    lines += [f"Warning: {warning}" for warning in status["warnings"]]
+    everyone = [*status["members"], *status["edges"]]
+    width = max((len(one["name"]) for one in everyone), default=0)
+    for one in everyone:
+        standing = one["state"]
+        if one["joined"] and status["state"] not in OVER:
+            standing = "online" if one["online"] else "offline"
+        facts = ["edge"] if one in status["edges"] else [f"via {one['edge']}"] if one["edge"] else []
+        if one["disagrees"]:
+            standing = "refused"
+            facts.append(f"disagrees in {', '.join(one['disagrees'])}")
+        lines.append(
+            f"  {one['name']:<{width}}  {standing:<8} {'; '.join([*facts, *_scores(one, status['metric'])])}".rstrip()
+        )
+    if status["has_report"]:
+        lines.append(f"Report: {home.team_folder(status['id']) / 'report.html'}")
+    return list(map(visible, lines))
+
+
+def _scores(member: dict[str, Any], metric: str | None) -> list[str]:
+    scores = {label: own["test"] for label, own in member["test"].items()} or member["val"]
+    shown = ", ".join(f"{label} {score:.4g}" for label, score in scores.items() if score is not None)
+    return [f"{'test' if member['test'] else 'validation'} {metric}: {shown}"] if shown else []
+
+
+def wait_for(home: Home, team: int, say: Callable[[str], None], every: float = _SAY_SECONDS) -> dict[str, Any]:
+    """Until the team is over, or cannot go on. It says what has changed `every` so many seconds."""
+    said = ""
+    last = time.monotonic()
+    while (found := team_by_id(home, team)).state not in OVER and not found.error:
+        if time.monotonic() - last >= every:
+            last = time.monotonic()
+            if (line := headline(team_status(home, found))) != said:
+                say(said := line)
+        time.sleep(_LOOK_SECONDS)
+    return team_status(home, found)
+
+
+def wait_for_survey(home: Home, team: int) -> dict[str, Any]:
+    """Until a team that was just started has agreed on its columns, has failed to, or has to wait for somebody."""
+    while True:
+        status = team_status(home, team_by_id(home, team))
+        is_awaiting_absent = any(one["awaited"] and not one["online"] for one in status["members"])
+        is_held = status["hold_up"] or is_awaiting_absent or not status["serving"]
+        if status["state"] != "running" or status["metric"] or is_held:
+            return status
+        time.sleep(_LOOK_SECONDS)

@@ -1,0 +1,37 @@
+"""Who a team starts with. It is light to import, for the commands that only look or ask."""
+
+from __future__ import annotations
+
+from tailorfed.errors import InputError
+from tailorfed.experiment.settings.protection_options import DEFAULT_MIN_MEMBERS
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.member_facts import disagreement_of, introduction_of
+from tailorfed.network.coordinator.records.members import Member, members_of
+from tailorfed.network.coordinator.records.teams import Team
+
+
+def founders(home: Home, team: Team) -> list[Member]:
+    """The members that have joined, but for those whose files are known to disagree with the team's."""
+    joined = [member for member in members_of(home, team.id) if member.state == "joined" and member.role == "member"]
+    return [member for member in joined if not disagreement_of(home, member)]
+
+
+def fewest_founders(home: Home, team: Team, members: list[Member]) -> int:
+    """As many as the task's sums need, or more if one of the `members` insists."""
+    settings = team.task.settings()
+    insisted = [told.fewest_members for member in members if (told := introduction_of(home, member))]
+    if settings.protection.secure_sum or settings.protection.encrypt:
+        return max([settings.protection.min_members or DEFAULT_MIN_MEMBERS, *insisted])
+    return max([team.task.hidden.min_members, *insisted]) if team.task.hidden else 1
+
+
+def check_enough_founders(home: Home, team: Team) -> None:
+    members = founders(home, team)
+    if not members:
+        raise InputError(f"Nobody has joined {team.name} yet. Invite members, and start once they have joined.")
+    if len(members) < (fewest := fewest_founders(home, team, members)):
+        raise InputError(
+            f"What a member of {team.name} sends must be hidden among {fewest} members, and it has only "
+            f"{len(members)}. Invite more, and start again. Or create a team with a lower --min-members, or with "
+            "--no-secure-sum, if its members accept that."
+        )

@@ -1,0 +1,51 @@
+"""What a member has said of itself: its introduction, and the columns in which it disagrees with the team."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.members import Member, changed
+from tailorfed.network.protocol import Introduction
+
+
+def read_fact(home: Home, name: str) -> str | None:
+    row = home.execute("SELECT value FROM facts WHERE name = ?", name).fetchone()
+    return row and row[0]
+
+
+def write_fact(home: Home, name: str, value: str | None) -> bool:
+    """None removes it. Returns whether it has changed."""
+    if read_fact(home, name) == value:
+        return False
+    if value is None:
+        home.execute("DELETE FROM facts WHERE name = ?", name)
+    else:
+        home.execute("REPLACE INTO facts VALUES (?, ?)", name, value)
+    return True
+
+
+def set_introduction(home: Home, member: Member, told: Introduction) -> None:
+    with home.transaction():
+        if write_fact(home, f"introduction {member.member_id}", told.model_dump_json()):
+            changed(home, member.team)
+
+
+def introduction_of(home: Home, member: Member) -> Introduction | None:
+    stored = read_fact(home, f"introduction {member.member_id}")
+    return None if stored is None else Introduction.model_validate_json(stored)
+
+
+def set_disagreement(home: Home, member: Member, columns: Sequence[str]) -> None:
+    """The columns in which the member's file differs from the team's. With none, it agrees."""
+    named = list(dict.fromkeys(columns))
+    with home.transaction():
+        if write_fact(home, f"disagreement {member.id}", json.dumps(named) if named else None):
+            changed(home, member.team)
+            if named:
+                home.audit(f"member {member.name}", "was refused for its columns", member.team, ", ".join(named))
+
+
+def disagreement_of(home: Home, member: Member) -> list[str]:
+    return json.loads(read_fact(home, f"disagreement {member.id}") or "[]")

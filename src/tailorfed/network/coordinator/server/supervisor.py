@@ -1,0 +1,122 @@
+"""Gives each team a desk, and a thread while it has work. A team that breaks stops no other."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sqlite3
+import threading
+import time
+from contextlib import suppress
+
+from tailorfed.errors import InputError
+from tailorfed.network.coordinator.records.home import Home
+from tailorfed.network.coordinator.records.member_facts import write_fact
+from tailorfed.network.coordinator.records.teams import move, team_by_id, teams_with_news
+from tailorfed.network.transport.task_queue import TaskQueue
+
+_AT_WORK = ("running", "finishing", "stopping")
+_LOOK_SECONDS = 0.1
+_NOTE_SECONDS = 1.0
+_RETRY_SECONDS = 5.0
+_log = logging.getLogger("tailorfed")
+
+
+class Supervisor:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._lock = threading.Lock()
+        self.closing = threading.Event()
+        self._desks: dict[int, TaskQueue] = {}
+        self._threads: dict[int, threading.Thread] = {}
+        self._revisions: dict[int, int] = {}
+        self._wanted: set[int] = set()
+        self._noted: dict[str, float] = {}
+        self._waiting: dict[int, list[str]] = {}
+        self._hold_ups: dict[int, str | None] = {}
+
+    def task_queue(self, team: int) -> TaskQueue:
+        with self._lock:
+            if team not in self._desks:
+                self._desks[team] = TaskQueue(self._home.team_folder(team) / "inbox")
+            return self._desks[team]
+
+    def want(self, team: int) -> None:
+        """A member of a team that is over has come for its models."""
+        self._wanted.add(team)
+
+    def close(self) -> None:
+        self.closing.set()
+        for task_queue in list(self._desks.values()):
+            task_queue.rouse()
+
+    def run(self) -> None:
+        noted = 0.0
+        while not self.closing.is_set():
+            try:
+                self._look()
+                if time.monotonic() - noted >= _NOTE_SECONDS:
+                    noted = time.monotonic()
+                    self._note_presence()
+                    self._wanted |= teams_with_news(self._home)
+            except (sqlite3.Error, OSError) as error:
+                _log.error("The coordinator's home cannot be used (%s). Is the disk full?", error)
+                self.closing.wait(_RETRY_SECONDS)
+            self.closing.wait(_LOOK_SECONDS)
+        for thread in self._threads.values():
+            thread.join(_RETRY_SECONDS)
+
+    def _look(self) -> None:
+        for team, state, revision in self._home.execute("SELECT id, state, revision FROM teams").fetchall():
+            if self._revisions.get(team) != revision and team in self._desks:
+                self._desks[team].rouse()
+            self._revisions[team] = revision
+            if (state in _AT_WORK or team in self._wanted) and not (
+                team in self._threads and self._threads[team].is_alive()
+            ):
+                self._threads[team] = threading.Thread(target=self._drive, args=(team,), daemon=True)
+                self._threads[team].start()
+            self._wanted.discard(team)
+
+    def _drive(self, team: int) -> None:
+        home = self._home
+        try:
+            from tailorfed.network.coordinator.driver import drive
+
+            drive(home, team_by_id(home, team), self.task_queue(team), self.closing)
+        except Exception as error:
+            is_plain = isinstance(error, InputError | OSError | sqlite3.Error | MemoryError)
+            reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            _log.error("Team %d cannot go on: %r", team, reason, exc_info=not is_plain)
+            with suppress(sqlite3.Error):
+                if not move(home, team, ["running"], "paused", "coordinator", reason):
+                    home.execute("UPDATE teams SET error = ? WHERE id = ?", reason, team)
+                    self.closing.wait(_RETRY_SECONDS)
+        finally:
+            self.task_queue(team).withdraw()
+
+    def _note_presence(self) -> None:
+        """For `team status`, which is another process."""
+        home = self._home
+        now = time.time()
+        desks = list(self._desks.items())
+        home.pulse.touch()
+        seen = {
+            member_id: now - silence for _, task_queue in desks for member_id, silence in task_queue.silences().items()
+        }
+        seen = {
+            member_id: when for member_id, when in seen.items() if when - self._noted.get(member_id, 0) > _NOTE_SECONDS
+        }
+        waiting = {team: own for team, task_queue in desks if (own := task_queue.awaited()) != self._waiting.get(team)}
+        if seen or waiting:
+            with home.transaction():
+                for member_id, when in seen.items():
+                    home.execute("UPDATE members SET seen = ? WHERE tenure = ?", when, member_id)
+                for team, member_ids in waiting.items():
+                    home.execute("UPDATE trainings SET waiting = ? WHERE team = ?", json.dumps(member_ids), team)
+            self._noted |= seen
+            self._waiting |= waiting
+        for team, task_queue in desks:
+            if team not in self._hold_ups or self._hold_ups[team] != task_queue.hold_up:
+                self._hold_ups[team] = reason = task_queue.hold_up
+                write_fact(home, f"hold-up {team}", reason)
