@@ -23,7 +23,7 @@ from benchmarks.output import say
 from tailorfed import Dataset
 from tailorfed.clients.client_data import hold
 from tailorfed.clients.faults import MethodError
-from tailorfed.clients.worker import Worker
+from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.engine.choice import start_schedule
@@ -166,7 +166,7 @@ def _train(cell: Cell) -> list[Curve]:
 
         def start(method: Method) -> Rounds:
             plan = replace(entry.plan, method=method)
-            worker = Worker(plan, client_data, checkpoint, executor)
+            worker = GradientClient(plan, client_data, checkpoint, executor)
             return start_schedule(
                 plan, federation, entry.public, worker, checkpoint, settings.evaluation.metric, settings.machine.device
             )
@@ -174,7 +174,7 @@ def _train(cell: Cell) -> list[Curve]:
         schedule = start(cell.method)
         unscored = start(cell.between) if cell.between else schedule
         unscored.progress = schedule.progress
-        workers = [Worker(plan, client_data, checkpoint, executor) for plan in plans]
+        workers = [GradientClient(plan, client_data, checkpoint, executor) for plan in plans]
         try:
             for round in range(1, settings.training.rounds + 1):
                 if round % settings.evaluation.eval_every and round < settings.training.rounds:

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from tailorfed.check.simulation import Scenario
-from tailorfed.clients import worker
 from tailorfed.clients.client_data import hold
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import MethodError
+from tailorfed.clients.gradient import client as worker
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import ClientContext, Problem
 from tailorfed.core.plan import make_plan
@@ -44,7 +44,7 @@ def replies_of_a_round(method, kind):
     server = method.init_server(s)
     downlink = Downlink(method.send(server, s), lambda some: method.send_each(server, torch.tensor(some), s))
     with closing(Checkpoint(None, "meta")) as states, start_executor(kind, "meta") as executor:
-        replies = worker.Worker(plan, hold(federation, public, "meta"), states, executor).train(
+        replies = worker.GradientClient(plan, hold(federation, public, "meta"), states, executor).train(
             1, [0, 1], [0, 1], downlink
         )
     assert executor.fallbacks == []

@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import tailorfed
-from tailorfed.clients.alone import ridge, trees
-from tailorfed.clients.alone.rows import OwnRows
 from tailorfed.data.wild_targets import tamed, without_wild_targets
+from tailorfed.methods.alone import ridge, trees
+from tailorfed.methods.alone.rows import OwnRows
 from tailorfed.models.custom_model import FOREST_DEPTH, Kernel, Trees
 
 

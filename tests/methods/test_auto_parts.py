@@ -12,11 +12,11 @@ from torch.nn import functional
 
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.clients.client_data import ClientData, Split
-from tailorfed.clients.search.folds import Folds
 from tailorfed.core.batch import Examples
 from tailorfed.core.record import Record
 from tailorfed.core.training import Training
 from tailorfed.methods.auto import blending
+from tailorfed.methods.auto.client.folds import Folds
 from tailorfed.methods.auto.offsets import LEVEL, Offsets
 from tailorfed.methods.auto.solved import Solved
 from tailorfed.models.table_net import Ramps

@@ -14,9 +14,9 @@ from torch.nn import functional
 from tailorfed import InputError
 from tailorfed.clients.client_data import hold
 from tailorfed.clients.faults import MethodError
+from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.clients.offload.device import OffloadingExecutor
 from tailorfed.clients.offload.edge import EdgeLayers
-from tailorfed.clients.worker import Worker
 from tailorfed.core.context import Problem
 from tailorfed.core.keys import seeded_torch
 from tailorfed.core.plan import make_plan
@@ -103,7 +103,7 @@ def one_round(scenario, through=lambda handle: handle, **settings):
     executor = OffloadingExecutor(ReferenceExecutor(), place(plan, "a"), call)
     downlink = MethodServer(plan).downlink(Record(shared=plan.models[0].initial), 1)
     with closing(Checkpoint(None)) as states:
-        replies = Worker(plan, hold(scenario.federation(), None), states, executor).train(1, [0], [0], downlink)
+        replies = GradientClient(plan, hold(scenario.federation(), None), states, executor).train(1, [0], [0], downlink)
     return dict(replies.combined().shared), log
 
 

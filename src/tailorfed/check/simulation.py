@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tailorfed.clients.choice import make_worker
+from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.offload.simulated import with_edges
 from tailorfed.core.context import Problem
@@ -105,6 +105,6 @@ def simulate(method: Method, scenario: Scenario, checkpoint_path: Path | None = 
         start_executor(scenario.executor) as executor,
     ):
         metric = loss_metric(federation.schema.task)
-        worker = make_worker(plan, hold(federation, public), checkpoint, with_edges(executor, plan, federation.clients))
+        worker = make_client(plan, hold(federation, public), checkpoint, with_edges(executor, plan, federation.clients))
         schedule = start_schedule(plan, federation, public, worker, checkpoint, metric)
         yield Simulation(federation.clients, schedule, checkpoint, executor)

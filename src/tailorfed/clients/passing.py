@@ -72,7 +72,7 @@ def reply_nothing(senders: Sequence[int], client_data: ClientData, into: Replies
     return replies
 
 
-class OnlyRead:
+class ReadOnlyStates:
     """States for a second worker, which must not change the first one's. With None it finds none."""
 
     def __init__(self, states: States | None) -> None:

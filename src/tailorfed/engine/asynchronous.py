@@ -16,10 +16,10 @@ import numpy as np
 import torch
 
 from tailorfed.clients.contract import Downlink
-from tailorfed.clients.dry_run import Work
 from tailorfed.clients.faults import settled
+from tailorfed.clients.gradient.client import wave_size
+from tailorfed.clients.gradient.dry_run import Work
 from tailorfed.clients.passing import kept_apart
-from tailorfed.clients.worker import wave_size
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.stack import stack_rows

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tailorfed.clients.dry_run import Work
+from tailorfed.clients.gradient.dry_run import Work
 from tailorfed.core import keys
 from tailorfed.core.draws import mix_bits
 from tailorfed.core.plan import Plan

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tailorfed.clients.choice import make_worker
+from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, ModelSink
 from tailorfed.clients.faults import NOT_THE_METHODS, method_error, on_server, settled
-from tailorfed.clients.worker import wave_size
+from tailorfed.clients.gradient.client import wave_size
 from tailorfed.core.context import ClientContext, ServerContext, StepContext
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
@@ -88,7 +88,7 @@ class NewClientAdapter:
         plan = replace(self._plan.unprotected(), model_of=model_of)
         states = _States()
         outputs = []
-        worker = make_worker(plan, client_data, states, self._executor)
+        worker = make_client(plan, client_data, states, self._executor)
         together = 1 if self._has_seats else wave_size(plan)
         count = len(client_data.clients)
         for start in range(0, count, together):

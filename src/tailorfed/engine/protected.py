@@ -8,8 +8,8 @@ import numpy as np
 
 from tailorfed.clients.contract import Downlink, Runtime
 from tailorfed.clients.faults import MethodError
+from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.passing import each_reply, kept_apart
-from tailorfed.clients.worker import wave_size
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.uplink import Replies

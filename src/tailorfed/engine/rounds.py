@@ -15,8 +15,8 @@ import numpy as np
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, ModelSink, Runtime
 from tailorfed.clients.diagnostics import ClientDiagnostics
-from tailorfed.clients.dry_run import DryRun, Work
 from tailorfed.clients.faults import MethodError
+from tailorfed.clients.gradient.dry_run import DryRun, Work
 from tailorfed.core.plan import Plan
 from tailorfed.core.uplink import Replies
 from tailorfed.data.federation import Federation

@@ -13,7 +13,7 @@ from torch import Tensor
 from tailorfed.clients.client_data import ClientData, Split
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import DivergedError, method_error
-from tailorfed.clients.worker import Worker, wave_size
+from tailorfed.clients.gradient.client import GradientClient, wave_size
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.record import Record
@@ -69,7 +69,7 @@ class Learner:
         self._client_data = ClientData(tuple(clients), none, none, none, None)
         self._in_steps = [remedy for remedy in stream_plan.remedies if remedy.in_steps]
         executor = Attaching(executor, self._in_steps, stream_plan.model) if self._in_steps else executor
-        self._worker = Worker(plan, self._client_data, self._states, executor)
+        self._worker = GradientClient(plan, self._client_data, self._states, executor)
 
     def play(
         self, round: int, arrivals: Sequence[Arrival], downlink: Downlink, is_scored: bool, into: Replies

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.clients.search.one_shared import sharing_plan
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.protection import Budget, Protection, ProtectionError
@@ -18,6 +17,7 @@ from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA, DEFAULT_MIN_MEMBERS, DEFAULT_TRIM
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import Auto
+from tailorfed.methods.auto.client.one_shared import sharing_plan
 from tailorfed.privacy import accounting
 from tailorfed.privacy.extra import check_installed
 from tailorfed.privacy.refusals import check_method, check_plan

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from tailorfed.clients.target_scales import is_far_from_shared_scale
+from tailorfed.clients.wrappers.target_scales import is_far_from_shared_scale
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.data.schema import Task

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.clients.choice import make_worker
+from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.contract import Runtime
 from tailorfed.clients.faults import MethodError
@@ -117,7 +117,7 @@ class Comparison:
             return
         with start_executor(self._executor_for(entry), settings.machine.device, settings.machine.threads) as executor:
             client_data = hold(entry.federation, entry.public, settings.machine.device)
-            yield make_worker(
+            yield make_client(
                 entry.plan, client_data, checkpoint, with_edges(executor, entry.plan, client_data.clients)
             )
 

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from tailorfed.clients.choice import has_plain_worker
+from tailorfed.clients.build import has_plain_client
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.faults import NOT_THE_METHODS
-from tailorfed.clients.rare_inputs import without_rare_inputs
-from tailorfed.clients.side_by_side import SideBySide, differing_settings, float_settings
-from tailorfed.clients.worker import wave_size
+from tailorfed.clients.gradient.client import wave_size
+from tailorfed.clients.gradient.side_by_side import SideBySide, differing_settings, float_settings
+from tailorfed.clients.wrappers.rare_inputs import without_rare_inputs
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.data.federation import Federation
@@ -50,7 +50,7 @@ def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
             if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
                 continue
             method = entry.plan.method
-            if method.needs_pooled or not has_plain_worker(entry.plan, hold(entry.federation, None)):
+            if method.needs_pooled or not has_plain_client(entry.plan, hold(entry.federation, None)):
                 continue  # its rounds, or its worker, are not the ordinary ones
             # A method that builds its own network may build it from any of its settings.
             free = float_settings(entry.plan) if type(method).architecture is Method.architecture else ["lr"]

@@ -8,11 +8,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from tailorfed.clients.gradient.packing import Packing
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.operations import count_operations
 from tailorfed.core.weights import Weights
 from tailorfed.methods.auto.candidates import Candidate, Family
-from tailorfed.methods.auto.packing import Packing
 from tailorfed.models.blend import Blend, BlendArchitecture
 from tailorfed.models.custom_model import OwnArchitecture
 

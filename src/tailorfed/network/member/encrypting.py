@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from tailorfed.clients.faults import settled
-from tailorfed.clients.search.one_shared import sharing_plan
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.methods.auto.client.one_shared import sharing_plan
 from tailorfed.network.protocol import Exchange
 from tailorfed.privacy.ckks import SecretKey
 from tailorfed.privacy.envelope import Envelope

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tailorfed.clients.target_scales import is_far_from_shared_scale
+from tailorfed.clients.wrappers.target_scales import is_far_from_shared_scale
 from tailorfed.core.record import Record
 from tailorfed.data.sites import Outline, refusal
 from tailorfed.data.survey.questions import Question

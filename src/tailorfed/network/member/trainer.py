@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tailorfed.clients.choice import make_worker
+from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import hold
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink
 from tailorfed.clients.diagnostics import ClientDiagnostics
@@ -68,7 +68,7 @@ class Trainer:
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
         client_data = self._client_data = hold(federation, terms.public, model.example.device)
         self.workers = {
-            label: make_worker(plan, client_data, self._slot, executor_for(label, plan))
+            label: make_client(plan, client_data, self._slot, executor_for(label, plan))
             for label, plan in plans.items()
         }
 

@@ -29,11 +29,11 @@ def start_ray(
     clients = plans[0].problem.clients
     threads = threads or 1
     with connected(address, cpus=min(workers, clients) * threads if workers else None):
-        from tailorfed.transports.ray.actor_pool import Crew
+        from tailorfed.transports.ray.actor_pool import ActorPool
         from tailorfed.transports.ray.payloads import pack_plan
         from tailorfed.transports.ray.runtime import RayRuntime
 
         for plan in plans:
             pack_plan(plan)
-        with closing(Crew(workers, clients, executor, device, threads)) as crew:
+        with closing(ActorPool(workers, clients, executor, device, threads)) as crew:
             yield partial(RayRuntime, crew)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailorfed.clients.choice import make_worker
+from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.contract import Downlink, HeldOut
 from tailorfed.clients.faults import NOT_THE_METHODS, MethodError
@@ -58,7 +58,7 @@ class Shard:
         self._states = self._open.enter_context(closing(Checkpoint(None, self._device)))
         self._states.keep(kept)
         executor = self._open.enter_context(start_executor(self._executor, self._device, self._threads))
-        self._worker = make_worker(unpack_plan(plan), self._client_data, self._states, executor)
+        self._worker = make_client(unpack_plan(plan), self._client_data, self._states, executor)
 
     def load(self, versions: Sequence[Version]) -> None:
         for version in versions:

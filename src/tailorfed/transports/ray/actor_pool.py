@@ -28,7 +28,7 @@ class WorkerLostError(ConnectionError):
     """The cluster cannot go on. The run can, from its last checkpoint."""
 
 
-class Crew:
+class ActorPool:
     def __init__(self, workers: int | None, clients: int, executor: str, device: str, threads: int) -> None:
         self._gpus = int(device != "cpu")
         self._threads = threads

@@ -22,7 +22,7 @@ from tailorfed.core.uplink import Replies
 from tailorfed.data.federation import Federation
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.transports.ray.actor import Request, read_versions
-from tailorfed.transports.ray.actor_pool import Crew
+from tailorfed.transports.ray.actor_pool import ActorPool
 from tailorfed.transports.ray.payloads import PIECE_BYTES, pack, pack_plan, unpack
 
 _LOG_BYTES = 128 * 2**20  # a longer log is cut by a flush
@@ -30,7 +30,7 @@ _LOG_BYTES = 128 * 2**20  # a longer log is cut by a flush
 
 class RayRuntime:
     def __init__(
-        self, crew: Crew, plan: Plan, federation: Federation, public: PublicRows | None, checkpoint: Checkpoint
+        self, crew: ActorPool, plan: Plan, federation: Federation, public: PublicRows | None, checkpoint: Checkpoint
     ) -> None:
         self._crew = crew
         self._plan = plan

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.clients.search.one_shared import sharing_plan
 from tailorfed.core.context import ServerContext
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.methods.auto import Auto
+from tailorfed.methods.auto.client.one_shared import sharing_plan
 from tailorfed.privacy.envelope import Envelope
 
 _PASSED_ON = ("name", "settings", "selects_itself", "asks_everyone", "trains_unsampled")

@@ -9,13 +9,13 @@ import numpy as np
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
-from tailorfed.clients.passing import MakeWorker, OnlyRead, PassingOn
-from tailorfed.clients.search.worker import SearchWorker
+from tailorfed.clients.passing import MakeWorker, PassingOn, ReadOnlyStates
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor
+from tailorfed.methods.auto.client.search import SearchClient
 from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.method import Auto, field_of
 from tailorfed.methods.fedavg import FedAvg
@@ -30,15 +30,15 @@ def sharing_plan(plan: Plan) -> Plan:
     return replace(plan, method=sender, models=(field_of(plan.models[0]).given,))
 
 
-class OneSharedWorker(PassingOn):
+class OneSharedClient(PassingOn):
     def __init__(
         self, make: MakeWorker, plan: Plan, client_data: ClientData, states: States, executor: Executor
     ) -> None:
         assert isinstance(plan.method, Auto)
         self._field = field_of(plan.models[0])
         self._standing = plan.method.own_standing(plan.server_context(0))[0]
-        self._inner = SearchWorker(plan, client_data, states, executor)
-        self._sender = make(sharing_plan(plan), client_data, OnlyRead(None), executor)
+        self._inner = SearchClient(plan, client_data, states, executor)
+        self._sender = make(sharing_plan(plan), client_data, ReadOnlyStates(None), executor)
 
     def train(
         self,

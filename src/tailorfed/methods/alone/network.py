@@ -11,13 +11,13 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from tailorfed.clients.alone.rows import Fits, OwnRows
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.copies import Copies
+from tailorfed.clients.gradient.copies import Copies
 from tailorfed.core.operations import count_operations
 from tailorfed.core.plan import Plan
 from tailorfed.core.training import Training
 from tailorfed.execute.job import Executor
+from tailorfed.methods.alone.rows import Fits, OwnRows
 from tailorfed.methods.auto.budget import PARTS
 from tailorfed.models.custom_model import OwnArchitecture
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from tailorfed.clients.alone.rows import Fits, OwnRows
+from tailorfed.methods.alone.rows import Fits, OwnRows
 from tailorfed.methods.auto import blending
 
 _PARTS = 5

@@ -10,8 +10,8 @@ import numpy as np
 from tailorfed.clients.client_data import ClientData, Split
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.clients.faults import NOT_THE_METHODS, settled_rows
-from tailorfed.clients.groups import Caller, Group
-from tailorfed.clients.worker import Worker
+from tailorfed.clients.gradient.client import GradientClient
+from tailorfed.clients.gradient.groups import Caller, Group
 from tailorfed.core.batch import Batch, Examples
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.draws import draw_batches
@@ -38,7 +38,7 @@ _REFIT_EPOCHS = 20
 _SETTLING_STEPS, _SETTLING_LR = 40, 0.25  # of the run's step size
 
 
-class RowPrivateWorker(Worker):
+class RowPrivateClient(GradientClient):
     """It trains with the rows sealed. Models are made by an ordinary worker, since they never leave."""
 
     def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
@@ -46,7 +46,7 @@ class RowPrivateWorker(Worker):
         super().__init__(plan, replace(client_data, train=_SealedSplit(**vars(client_data.train))), states, executor)
         self._budget = plan.protection.of_rows
         self._rows = client_data.train
-        self._scorer = Worker(replace(plan, method=_as_scored(plan)), client_data, states, executor)
+        self._scorer = GradientClient(replace(plan, method=_as_scored(plan)), client_data, states, executor)
         self._noisy: dict[int, NoisyContext] = {}
         if self._budget.rows:
             self._sizes = np.array(self._budget.rows)

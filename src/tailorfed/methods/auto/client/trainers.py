@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.clients.alone.search import OwnSearch
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import States
-from tailorfed.clients.search.family import FamilyWorker
-from tailorfed.clients.search.folds import Folds
-from tailorfed.clients.search.memory import Memory
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
 from tailorfed.execute.job import Executor
+from tailorfed.methods.alone.search import OwnSearch
+from tailorfed.methods.auto.client.family import FamilyTrainer
+from tailorfed.methods.auto.client.folds import Folds
+from tailorfed.methods.auto.client.state import SearchState
 from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.method import field_of
 
 
-class Crew:
+class CandidateTrainers:
     """Made at the first message, since the server decides how many folds and candidates there are."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Crew:
         self.outputs = plan.problem.outputs
         self.folds = Folds(client_data, int(standing.folds), plan.training.seed, plan.problem.in_order)
         self.workers = {
-            f"f{number}": FamilyWorker(plan, family, self.folds, states, executor)
+            f"f{number}": FamilyTrainer(plan, family, self.folds, states, executor)
             for number, family in enumerate(self.field.families)
             if not family.is_own_search and (standing.fate[self.field.numbers_in(family)] != Fate.UNTRIED).any()
         }
@@ -44,7 +44,7 @@ class Crew:
         start = self.folds.held_out.starts[client]
         return self._labels[start : start + self.folds.held_out.sizes[client]]
 
-    def search_alone(self, clients: Sequence[int], memories: Sequence[Memory]) -> None:
+    def search_alone(self, clients: Sequence[int], memories: Sequence[SearchState]) -> None:
         """Gives each memory that lacks it the client's own search, as the one version of the first candidate."""
         lacking = {client: memory for client, memory in zip(clients, memories, strict=True) if not memory.own}
         if not self._search:
@@ -56,15 +56,15 @@ class Crew:
             memory.latest_predictions = memory.kept_predictions = predictions
             memory.latest_age = memory.kept_age = np.append(1, memory.kept_age[1:])
 
-    def first_memory(self, client: int, round: int) -> Memory:
+    def first_memory(self, client: int, round: int) -> SearchState:
         count = len(self.field.candidates)
         predictions = self.field.like.new_zeros(int(self.folds.held_out.sizes[client]), count, self.outputs)
         first = {name: own.state.first.repeat(len(own.numbers), 1) for name, own in self.workers.items()}
         now = {name: own[:, None].repeat(1, self.folds.fits, 1) for name, own in first.items()}
         ages = np.zeros(count, np.int64)
-        return Memory(round - 1, ages, ages, predictions, predictions, now, first, dict(first))
+        return SearchState(round - 1, ages, ages, predictions, predictions, now, first, dict(first))
 
-    def shared(self, worker: FamilyWorker, sources: Sequence[Record], fits: int) -> Tensor:
+    def shared(self, worker: FamilyTrainer, sources: Sequence[Record], fits: int) -> Tensor:
         """[variants, fits, weights], each candidate's from the first of the message's `sources` that has it."""
 
         def of(number: int) -> Tensor:

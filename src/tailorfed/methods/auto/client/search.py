@@ -12,11 +12,6 @@ from torch import Tensor
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.clients.passing import KeepsStates
-from tailorfed.clients.search.crew import Crew
-from tailorfed.clients.search.family import FamilyWorker, Lanes
-from tailorfed.clients.search.judging import Judge
-from tailorfed.clients.search.memory import Memory
-from tailorfed.clients.search.scoring import Scorer
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
@@ -25,6 +20,11 @@ from tailorfed.core.tree import Flat, size_in_bytes, unflatten
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor
 from tailorfed.methods.auto.budget import is_check
+from tailorfed.methods.auto.client.family import FamilyTrainer, Lanes
+from tailorfed.methods.auto.client.judging import Judge
+from tailorfed.methods.auto.client.prediction import Scorer
+from tailorfed.methods.auto.client.state import SearchState
+from tailorfed.methods.auto.client.trainers import CandidateTrainers
 from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.standing import arrays, no_sums
 from tailorfed.models.blend import predictions
@@ -34,11 +34,11 @@ _WAVE_CLIENTS = 1024
 _WILDEST = 1e4  # of an output; beyond it a candidate has diverged
 
 
-class SearchWorker(KeepsStates):
+class SearchClient(KeepsStates):
     def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
         super().__init__(plan, client_data, states, executor)
         self._sizes = client_data.train.sizes
-        self._started: tuple[Crew, Scorer] | None = None
+        self._started: tuple[CandidateTrainers, Scorer] | None = None
 
     def train(
         self,
@@ -85,22 +85,28 @@ class SearchWorker(KeepsStates):
             clients, lambda one: _read(self._states.get_flat(one, round)), downlink.shared, splits, sink
         )
 
-    def _start(self, standing: Record) -> tuple[Crew, Scorer]:
+    def _start(self, standing: Record) -> tuple[CandidateTrainers, Scorer]:
         if self._started is None:
-            crew = Crew(self._plan, self._client_data, self._states, self._executor, standing)
+            crew = CandidateTrainers(self._plan, self._client_data, self._states, self._executor, standing)
             self._started = crew, Scorer(crew, self._client_data)
         return self._started
 
 
-def _read(state: Flat | None) -> Memory | None:
-    return Memory.read(unflatten(*state)) if state and state.tensors else None
+def _read(state: Flat | None) -> SearchState | None:
+    return SearchState.read(unflatten(*state)) if state and state.tensors else None
 
 
 class _Wave:
     """A few clients' round. It changes their memories."""
 
     def __init__(
-        self, crew: Crew, round: int, down: Record, standing: Record, clients: np.ndarray, memories: list[Memory]
+        self,
+        crew: CandidateTrainers,
+        round: int,
+        down: Record,
+        standing: Record,
+        clients: np.ndarray,
+        memories: list[SearchState],
     ) -> None:
         self._crew = crew
         self._round = round
@@ -139,7 +145,7 @@ class _Wave:
         sums = Record(**{field: torch.from_numpy(own) for field, own in self._sums.items()})
         return Record(shared=Record(**{key: shared[key] for key in vars(self._down.shared)}), sums=sums)
 
-    def _train_family(self, name: str, worker: FamilyWorker) -> dict[str, Tensor]:
+    def _train_family(self, name: str, worker: FamilyTrainer) -> dict[str, Tensor]:
         fits = self._crew.folds.fits
         down = self._down
         states = torch.stack([memory.now[name] for memory in self._memories], dim=1)  # [variants, clients, fits, _]
@@ -159,7 +165,7 @@ class _Wave:
         by_variant = shared.split(np.bincount(variant, minlength=len(worker.numbers)).tolist())
         return dict(zip(map(key_of, worker.numbers), by_variant, strict=True))
 
-    def _predict(self, name: str, worker: FamilyWorker, states: Tensor) -> None:
+    def _predict(self, name: str, worker: FamilyTrainer, states: Tensor) -> None:
         """Each fit on the part that it lacks. The result is these candidates' latest version."""
         crew = self._crew
         down = self._down

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData, Split
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
-from tailorfed.clients.copies import Copies
 from tailorfed.clients.faults import DivergedError, method_error
+from tailorfed.clients.gradient.copies import Copies
 from tailorfed.clients.passing import KeepsStates, reply_nothing
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Examples
@@ -69,7 +69,7 @@ class _Network:
         return replace(split, examples=Examples(x, split.examples.y))
 
 
-class TuningAlone(KeepsStates):
+class LocalTuningClient(KeepsStates):
     """An option is a network at a step size. A state has, for each network, its weights [step sizes, weights]."""
 
     def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:

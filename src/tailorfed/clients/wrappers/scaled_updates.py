@@ -13,7 +13,7 @@ import numpy as np
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, States
 from tailorfed.clients.faults import MethodError
-from tailorfed.clients.passing import MakeWorker, OnlyRead, PassingOn, each_reply, kept_apart
+from tailorfed.clients.passing import MakeWorker, PassingOn, ReadOnlyStates, each_reply, kept_apart
 from tailorfed.core.plan import Plan
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import paths
@@ -22,7 +22,7 @@ from tailorfed.execute.job import Executor, Job
 from tailorfed.execute.reference import ReferenceExecutor
 
 
-class WithScalers(PassingOn):
+class ScaledUpdates(PassingOn):
     def __init__(
         self, make: MakeWorker, plan: Plan, client_data: ClientData, states: States, executor: Executor
     ) -> None:
@@ -31,7 +31,7 @@ class WithScalers(PassingOn):
         self._uplink = plan.method.uplink
         self._sizes = client_data.train.sizes
         self._inner = make(replace(plan, scaling=None), client_data, states, executor)
-        self._idle = make(plan.unprotected(), client_data, OnlyRead(states), _Idle())
+        self._idle = make(plan.unprotected(), client_data, ReadOnlyStates(states), _Idle())
         # Beside weights, sums are only counts and scores.
         self._scaled = [name for name, rule in self._uplink.items() if not isinstance(rule, Sum)] or list(self._uplink)
 

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import HeldOut, ModelSink
-from tailorfed.clients.search.crew import Crew
-from tailorfed.clients.search.family import Lanes
-from tailorfed.clients.search.judging import Judge
-from tailorfed.clients.search.memory import Memory
 from tailorfed.core.record import Record
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.core.weights import Weights
+from tailorfed.methods.auto.client.family import Lanes
+from tailorfed.methods.auto.client.judging import Judge
+from tailorfed.methods.auto.client.state import SearchState
+from tailorfed.methods.auto.client.trainers import CandidateTrainers
 from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.standing import arrays
 from tailorfed.models.blend import blended, predictions
@@ -27,7 +27,7 @@ _WAVE_BYTES = 64 * 2**20
 class Scorer:
     """The models have trained on the validation rows, so those are scored by the fits that lacked them."""
 
-    def __init__(self, crew: Crew, client_data: ClientData) -> None:
+    def __init__(self, crew: CandidateTrainers, client_data: ClientData) -> None:
         self._crew = crew
         self._field = crew.field
         self._client_data = client_data
@@ -36,7 +36,7 @@ class Scorer:
     def score(
         self,
         clients: Sequence[int],
-        memory_of: Callable[[int], Memory | None],
+        memory_of: Callable[[int], SearchState | None],
         down: Record,
         splits: Sequence[HeldOut],
         sink: ModelSink | None,
@@ -58,7 +58,7 @@ class Scorer:
     def _no_rows(self) -> Tensor:
         return self._field.like.new_zeros(0, self._crew.outputs)
 
-    def _validate(self, client: int, memory: Memory | None, judge: Judge, down: Record) -> Tensor:
+    def _validate(self, client: int, memory: SearchState | None, judge: Judge, down: Record) -> Tensor:
         rows = self._client_data.val.sizes[client]
         if not rows:
             return self._no_rows()
@@ -77,12 +77,12 @@ class Scorer:
             self._validated[client] = version, torch.cat(halves)
         return self._validated[client][1]
 
-    def _shares(self, client: int, memory: Memory | None, judge: Judge, down: Record) -> np.ndarray:
+    def _shares(self, client: int, memory: SearchState | None, judge: Judge, down: Record) -> np.ndarray:
         if memory is not None:
             memory.keep_up_to(down.standing.kept_round.numpy(force=True), self._crew.numbers)
         return judge.shares(memory, self._crew.held_out_labels(client))
 
-    def _own_predictions(self, client: int, memory: Memory, split: HeldOut) -> Tensor:
+    def _own_predictions(self, client: int, memory: SearchState, split: HeldOut) -> Tensor:
         model = self._field.own_search
         x = getattr(self._client_data, split).of(client).x
         assert model
@@ -94,7 +94,7 @@ class Scorer:
     def _finish(
         self,
         clients: np.ndarray,
-        memories: Sequence[Memory | None],
+        memories: Sequence[SearchState | None],
         judge: Judge,
         down: Record,
         split: HeldOut,

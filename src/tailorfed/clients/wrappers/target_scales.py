@@ -49,7 +49,7 @@ def own_scales(plan: Plan, train: Split) -> np.ndarray | None:
     return scales if (scales != (0, 1)).any() and all(map(target_folder, plan.models)) else None
 
 
-class WithOwnScales(PassingOn):
+class LocalTargetScales(PassingOn):
     def __init__(
         self,
         make: MakeWorker,

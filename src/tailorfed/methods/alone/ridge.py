@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from tailorfed.clients.alone.rows import Arrays, Fits, OwnRows, calibrated
+from tailorfed.methods.alone.rows import Arrays, Fits, OwnRows, calibrated
 
 _LINEAR_PENALTIES = np.array([1000, 300, 100, 30, 10, 3, 1, 0.1, 0.001])  # in rows
 _LOGISTIC_PENALTIES = np.array([100, 30, 10, 3, 1, 0.1], np.float32)

@@ -13,8 +13,8 @@ from torch import Tensor
 from tailorfed.clients.client_data import ClientData, Split
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.clients.faults import DivergedError, first_not_finite, settled_rows
-from tailorfed.clients.groups import Caller, Group
-from tailorfed.clients.public_batches import PublicBatches
+from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.public_batches import PublicBatches
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.draws import client_key, draw_batches
@@ -35,7 +35,7 @@ def wave_size(plan: Plan) -> int:
     return min(max(_WAVE_BYTES // max(size_in_bytes(model.initial) for model in plan.models), 2), _WAVE_CLIENTS)
 
 
-class Worker:
+class GradientClient:
     def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
         client_data = client_data.pooled() if plan.method.needs_pooled else client_data
         self._plan = plan

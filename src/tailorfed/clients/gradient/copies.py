@@ -11,21 +11,21 @@ from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import HeldOut
-from tailorfed.clients.groups import Caller, Group
-from tailorfed.clients.passing import OnlyRead
-from tailorfed.clients.variants import SETTINGS_FIELD, Variants
-from tailorfed.clients.worker import Worker
+from tailorfed.clients.gradient.client import GradientClient
+from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.packing import Packing
+from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
+from tailorfed.clients.passing import ReadOnlyStates
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.core.weights import Weights
 from tailorfed.execute.job import Executor
-from tailorfed.methods.auto.packing import Packing
 from tailorfed.methods.fedavg import FedAvg
 
 
-class Copies(Worker):
+class Copies(GradientClient):
     """Weights go in and out as vectors, and nothing is stored. A copy that diverges raises no error.
 
     `clients` name a client for each vector. One may come several times.
@@ -36,7 +36,7 @@ class Copies(Worker):
         self._all = client_data
         method = Variants(method=FedAvg(), varied=("lr",))
         copying = Plan(method, (model,), plan.model_of, plan.training, plan.problem)
-        super().__init__(copying, client_data, OnlyRead(None), executor)
+        super().__init__(copying, client_data, ReadOnlyStates(None), executor)
         self.like = next(tensor for tensor in model.initial.values() if tensor.is_floating_point()).new_zeros(())
         self.packing = Packing(model.initial, self.like)
         self.at_once = self._wave

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from tailorfed.clients.alone.rows import Arrays, Fits, OwnRows, calibrated
 from tailorfed.core.people import FEWEST_PEOPLE
+from tailorfed.methods.alone.rows import Arrays, Fits, OwnRows, calibrated
 from tailorfed.models.custom_model import BOOSTING_DEPTH, FOREST_DEPTH
 
 _STEPS_PER_UNIT, _KNEE = 16, 0.5  # the grid is finest within the knee, in standard deviations

@@ -11,8 +11,8 @@ import torch
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink
-from tailorfed.clients.variants import SETTINGS_FIELD, Variants
-from tailorfed.clients.worker import Worker
+from tailorfed.clients.gradient.client import GradientClient
+from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack, stack_rows
@@ -54,7 +54,9 @@ class SideBySide:
         self._settings = {name: like.new_tensor([own[name] for own in values]) for name in varied}
         method = Variants(method=plans[0].method, varied=tuple(varied))
         plan = replace(plans[0], method=method, model_of=np.tile(plans[0].model_of, self._count))
-        self._worker = Worker(plan, client_data.repeated(self._count), _States(checkpoints, self._clients), executor)
+        self._worker = GradientClient(
+            plan, client_data.repeated(self._count), _States(checkpoints, self._clients), executor
+        )
         self._waiting: dict[int, Any] = {}
         self.runtimes = [_Seat(self, number, own, executor.fallbacks) for number, own in enumerate(checkpoints)]
 

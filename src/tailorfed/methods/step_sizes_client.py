@@ -11,8 +11,8 @@ from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
-from tailorfed.clients.copies import Copies
 from tailorfed.clients.faults import DivergedError, method_error
+from tailorfed.clients.gradient.copies import Copies
 from tailorfed.clients.passing import KeepsStates
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
@@ -26,7 +26,7 @@ _LARGEST_LOSS = 100.0  # of a row, so that one wild model does not overflow a se
 _LARGEST_GROWTH = 1e4  # of a parameter; beyond it a model has diverged
 
 
-class RacingWorker(KeepsStates):
+class RacingClient(KeepsStates):
     def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
         super().__init__(plan, client_data, states, executor)
         model = plan.models[0]

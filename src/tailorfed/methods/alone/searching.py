@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.clients.alone.search import OwnSearch
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
 from tailorfed.clients.passing import KeepsStates, reply_nothing
@@ -17,12 +16,13 @@ from tailorfed.core.record import Record
 from tailorfed.core.tree import flatten, unflatten
 from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor
+from tailorfed.methods.alone.search import OwnSearch
 from tailorfed.models.custom_model import OwnArchitecture
 
 _AT_ONCE = 256  # clients
 
 
-class SearchingAlone(KeepsStates):
+class LocalSearchClient(KeepsStates):
     def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
         super().__init__(plan, client_data, states, executor)
         assert isinstance(plan.models[0], OwnArchitecture)

@@ -13,9 +13,9 @@ import torch
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, States
 from tailorfed.clients.faults import NOT_THE_METHODS
-from tailorfed.clients.groups import Caller, Group
-from tailorfed.clients.passing import OnlyRead
-from tailorfed.clients.worker import Worker
+from tailorfed.clients.gradient.client import GradientClient
+from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.passing import ReadOnlyStates
 from tailorfed.core.batch import Batch
 from tailorfed.core.keys import seeded_torch
 from tailorfed.core.operations import count_operations
@@ -43,13 +43,13 @@ class _InGroups(ReferenceExecutor):
     stacks_clients = True
 
 
-class DryRun(Worker):
+class DryRun(GradientClient):
     """It reads the clients' states, and never changes them."""
 
     def __init__(self, plan: Plan, client_data: ClientData, states: States, per_row: dict[str, float]) -> None:
         """`per_row` is filled with the operations of each kind of step, and may hold those found earlier."""
         if isinstance(plan.method, Local) and not plan.method.is_plain:  # the clock counts one step size's work
-            states = OnlyRead(None)
+            states = ReadOnlyStates(None)
         super().__init__(plan, client_data, states, _InGroups())
         self._per_row = per_row
         self._placements = place_all(plan, client_data.clients)

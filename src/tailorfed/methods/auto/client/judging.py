@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import logsumexp
 
-from tailorfed.clients.search.memory import Memory
 from tailorfed.core.record import Record
 from tailorfed.methods.auto import blending
+from tailorfed.methods.auto.client.state import SearchState
 from tailorfed.methods.auto.field import Field
 
 _LARGEST_ERROR = 100.0  # in the target's spreads, so that one wild candidate does not overflow a secure sum
@@ -24,7 +24,7 @@ class Judge:
         self._is_usable = standing.kept_round > 0
         self._is_shared = np.array([not own.is_alone for own in field.candidates])
 
-    def shares(self, memory: Memory | None, y: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+    def shares(self, memory: SearchState | None, y: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
         """`y` are the held-out labels, of which the rows `without` have no say.
 
         A client that has not trained has only the shared candidates.
@@ -43,7 +43,7 @@ class Judge:
             shares[is_open], _ = blending.own_shares(errors, self._on_own_scale(prior, errors), self._standing.borrowed)
         return shares
 
-    def sums(self, memory: Memory, y: np.ndarray) -> dict[str, np.ndarray | float]:
+    def sums(self, memory: SearchState, y: np.ndarray) -> dict[str, np.ndarray | float]:
         """For a check. How much to borrow and how to calibrate are judged on the kept versions."""
         kept, latest = (own.numpy(force=True) for own in (memory.kept_predictions, memory.latest_predictions))
         errors = self._errors(kept, y)

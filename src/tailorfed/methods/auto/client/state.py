@@ -14,7 +14,7 @@ from tailorfed.core.weights import Weights
 
 
 @dataclass
-class Memory:
+class SearchState:
     """Each candidate has a `latest` version, from its last check, and a `kept` one. Tensors are replaced, not changed.
 
     A version is dated by the client's age in rounds, so one that joins late trains as long as the others did.
@@ -31,7 +31,7 @@ class Memory:
     own: Weights = field(default_factory=Weights)  # what its own search found; empty until then
 
     @classmethod
-    def read(cls, state: Record) -> Memory:
+    def read(cls, state: Record) -> SearchState:
         ages = state.ages.numpy(force=True)
         now, latest, kept = (dict(own.items()) for own in (state.now, state.latest, state.kept))
         predictions = state.latest_predictions, state.kept_predictions

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.contract import HeldOut, States
-from tailorfed.clients.groups import Caller, Group
-from tailorfed.clients.search.folds import Folds
-from tailorfed.clients.variants import SETTINGS_FIELD, Variants
-from tailorfed.clients.worker import Worker
+from tailorfed.clients.gradient.client import GradientClient
+from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.packing import Packing
+from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
 from tailorfed.core.context import ClientContext
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.execute.job import Executor
 from tailorfed.methods.auto.candidates import Family, slowing
+from tailorfed.methods.auto.client.folds import Folds
 from tailorfed.methods.auto.method import field_of
-from tailorfed.methods.auto.packing import Packing
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Lanes:
     shared: Tensor  # [variants, fits or 1, weights], packed
 
 
-class FamilyWorker(Worker):
+class FamilyTrainer(GradientClient):
     def __init__(self, search: Plan, family: Family, folds: Folds, states: States, executor: Executor) -> None:
         field = field_of(search.models[0])
         self.numbers = field.numbers_in(family)

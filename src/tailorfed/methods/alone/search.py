@@ -10,13 +10,8 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from tailorfed.clients.alone import ridge, trees
-from tailorfed.clients.alone.choosing import choose
-from tailorfed.clients.alone.network import NetworkSearch
-from tailorfed.clients.alone.rows import Fits, OwnRows, constant_fits
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.copies import only_clients
-from tailorfed.clients.search.folds import Folds
+from tailorfed.clients.gradient.copies import only_clients
 from tailorfed.core import keys
 from tailorfed.core.batch import Examples
 from tailorfed.core.plan import Plan
@@ -24,7 +19,12 @@ from tailorfed.core.record import Record
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.core.weights import Weights
 from tailorfed.execute.job import Executor
+from tailorfed.methods.alone import ridge, trees
+from tailorfed.methods.alone.choosing import choose
+from tailorfed.methods.alone.network import NetworkSearch
+from tailorfed.methods.alone.rows import Fits, OwnRows, constant_fits
 from tailorfed.methods.auto.budget import PARTS
+from tailorfed.methods.auto.client.folds import Folds
 from tailorfed.models.custom_model import NETWORK, OwnArchitecture
 
 _MOST_WAITING_BYTES = 512 * 2**20
