@@ -54,7 +54,7 @@ def coordinator_dies(mark, kind, round):
     """With the answers to the orders of that kind in, and nothing made of them."""
     from tailorfed.network.coordinator.training import exchanges
 
-    gather, order = exchanges.gather, exchanges.Order
+    gather, order = exchanges.gather, exchanges.Instruction
     latest = []
 
     def dying(*given):
@@ -63,7 +63,7 @@ def coordinator_dies(mark, kind, round):
             _die_once(mark)
         return files
 
-    exchanges.gather, exchanges.Order = dying, lambda **fields: latest.append(fields) or order(**fields)
+    exchanges.gather, exchanges.Instruction = dying, lambda **fields: latest.append(fields) or order(**fields)
 
 
 def fedper_sends_too_much():

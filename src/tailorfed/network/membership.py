@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError, fetch_anchor
 from tailorfed.network.member.forgetting import forget_keys
 from tailorfed.network.member.rollback import forget_counted
-from tailorfed.network.protocol import ROOT, Acceptance, Offer, Welcome, parse_message
+from tailorfed.network.protocol import ROOT, Acceptance, Offer, Welcome, parse_message, spelled
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
 from tailorfed.store.run_folder import RunFolder
 
@@ -26,7 +26,7 @@ Say = Callable[[str], None]
 class Membership(BaseModel):
     """It holds the credential, so its file is its owner's alone."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = spelled(member_id="tenure")
 
     format: Literal[1] = 1
     address: Address

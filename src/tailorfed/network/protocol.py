@@ -46,8 +46,28 @@ def scores_of(label: str) -> str:
     return f"scores of {label}"
 
 
+def spelled(**spellings: str) -> ConfigDict:
+    """Returns the configuration of a model whose fields have other `spellings` on the wire or on disk."""
+    return ConfigDict(
+        extra="forbid",
+        alias_generator=lambda field: spellings.get(field, field),
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+
+_ON_THE_WIRE = spelled(
+    member_id="tenure",
+    instruction_id="order",
+    client="seat",
+    assignments="duties",
+    round_settings="brief",
+    results="yields",
+)
+
+
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(**_ON_THE_WIRE, frozen=True, allow_inf_nan=False)
 
 
 class Health(BaseModel):

@@ -114,7 +114,7 @@ def edge_app(edge_server: EdgeServer, upstream: httpx.AsyncClient, anchor: str) 
         own = {"instruction_id": None, "members": None, "released": False, "hold_up": hold_up}
         return message_response(edge_server.status.model_copy(update=own))
 
-    @app.put(f"{ROOT}/orders/{{instruction}}/reply")
+    @app.put(ROOT + "/orders/{order}/reply")
     async def reply(request: Request, instruction: InstructionInPath, wait: MaybeWait = None) -> Response:
         member_id = known(request)
         if member_id is None or not edge_server.is_serving:

@@ -34,8 +34,8 @@ class WorkStore:
             return vars(open_payload(self._path(instruction)).tree(self._device).states).get(label)
         except (ValueError, FileNotFoundError):
             raise InputError(
-                f"{self._path(instruction)} is missing or damaged, and the team goes on from it. Restore it; or ask for a "
-                "new invitation, and join with a new --out to start afresh."
+                f"{self._path(instruction)} is missing or damaged, and the team goes on from it. Restore it; or ask "
+                "for a new invitation, and join with a new --out to start afresh."
             ) from None
 
     def reply(self, instruction: str) -> Payload | None:

@@ -29,7 +29,7 @@ from tailorfed.network.transport.task_queue import Posted, TaskQueue
 if TYPE_CHECKING:
     from tailorfed.network.payloads import Payload, SpooledPayload
 
-InstructionInPath = Annotated[str, PathParameter(pattern=INSTRUCTION_ID_PATTERN)]
+InstructionInPath = Annotated[str, PathParameter(alias="order", pattern=INSTRUCTION_ID_PATTERN)]
 MaybeWait = Annotated[float | None, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for an order")]
 
 _PAYLOAD = {"content": {PAYLOAD_TYPE: {"schema": {"type": "string", "format": "binary"}}}}

@@ -30,7 +30,7 @@ FORMAT = 2
 def sum_final_scores(
     c: Campaign, labels: list[str], instructions: Mapping[int, tuple[Instruction, Record]], needed: Callable[[int], int]
 ) -> FinalScores:
-    """`instructions` are the `score` orders and their tensors, by seat. It is taken once: a second sum, with a member that
+    """`instructions` are the `score` ones with their tensors. It is taken once: a second sum, with a member that
     comes back late, would show that member's own figures."""
     final = partial(FinalScores, labels=labels, is_noisy=c.settings.protection.dp_level == "row")
     nothing = final(total=None, seats=[])

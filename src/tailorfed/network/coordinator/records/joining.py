@@ -65,7 +65,7 @@ def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
         _note_misfit(home, invited, acceptance.profile)
     with home.transaction():
         row = home.execute("SELECT * FROM members WHERE invitation = ?", invited.invitation).fetchone()
-        member = row and Member(**row)
+        member = row and Member.of(row)
         if member and member.member_id and member.expires is None and member.credential == acceptance.credential_hash:
             return Welcome(member_id=member.member_id)
         if fault := invitation_fault(member):

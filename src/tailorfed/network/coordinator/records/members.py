@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sqlite3
 import time
 from dataclasses import dataclass, field
 from typing import Literal
@@ -34,9 +35,14 @@ class Member:
     address: str | None  # an edge's, as JSON
     seen: float | None
 
+    @classmethod
+    def of(cls, row: sqlite3.Row) -> Member:
+        """Returns the member that a row of the table `members` describes. The fields are in the columns' order."""
+        return cls(*row)
+
 
 def members_of(home: Home, team: int) -> list[Member]:
-    found = [Member(**row) for row in home.execute("SELECT * FROM members WHERE team = ?", team)]
+    found = [Member.of(row) for row in home.execute("SELECT * FROM members WHERE team = ?", team)]
     return sorted(found, key=lambda member: natural_key(member.name))
 
 
@@ -49,7 +55,7 @@ def member_named(home: Home, team: Team, name: str) -> Member:
 
 def holder_of(home: Home, kind: Literal["invitation", "credential"], secret: str) -> Member | None:
     row = home.execute(f"SELECT * FROM members WHERE {kind} = ?", hashed(secret)).fetchone()
-    return None if row is None else Member(**row)
+    return None if row is None else Member.of(row)
 
 
 def changed(home: Home, team: int) -> None:

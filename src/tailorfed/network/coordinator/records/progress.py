@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
-from tailorfed.network.protocol import FEWEST_MEMBERS, Instruction
+from tailorfed.network.protocol import FEWEST_MEMBERS, Instruction, spelled
 
 
 class _Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = spelled(member_id="tenure", instruction="order")
 
 
 class Seat(_Stored):
