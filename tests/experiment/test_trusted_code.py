@@ -11,8 +11,8 @@ from support import load_visits, visits
 
 import tailorfed
 from tailorfed import InputError
-from tailorfed.core.importing import import_named
-from tailorfed.core.trust import list_path
+from tailorfed.user_code.importing import import_named
+from tailorfed.user_code.trust import list_path
 
 CODE = """
 from dataclasses import dataclass

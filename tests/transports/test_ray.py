@@ -21,7 +21,6 @@ from ray.cluster_utils import Cluster
 from support import TAILORFED, load_visits, visits, weights_of
 
 import tailorfed
-from tailorfed.core.importing import import_named
 from tailorfed.engine import rounds, synchronous
 from tailorfed.errors import InputError
 from tailorfed.methods import Ditto
@@ -29,6 +28,7 @@ from tailorfed.methods.catalogue import built_in
 from tailorfed.transports.ray import actor_pool as crew
 from tailorfed.transports.ray import runtime as ray_runtime
 from tailorfed.transports.ray.connection import kept_private
+from tailorfed.user_code.importing import import_named
 
 psutil = pytest.importorskip("psutil")  # Ray brings its own
 pytestmark = pytest.mark.xdist_group("ray")

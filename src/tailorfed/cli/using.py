@@ -73,8 +73,8 @@ def trust(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="As path/file.py:factory or module:Class")],
 ) -> None:
     """Allow run folders to run this code, which you have read. Code that you give a command is trusted already."""
-    from tailorfed.core.importing import trust_named
-    from tailorfed.core.trust import list_path
+    from tailorfed.user_code.importing import trust_named
+    from tailorfed.user_code.trust import list_path
 
     for name in names:
         if not trust_named(name):

@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.metrics import MEANS, brier_by_class, by_group, f1, group_means, row_values
 from tailorfed.evaluate.people import Sample
-from tailorfed.evaluate.ranking import average_precision, class_scores, placements
+from tailorfed.tasks.ranking import average_precision, class_scores, placements
 
 # How far an imaginary row's placement differs between the models. Set by the coverage simulation in the tests.
 IMAGINARY_PLACEMENT = 0.35

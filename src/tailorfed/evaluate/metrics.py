@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from tailorfed.data.schema import Schema, Task
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.evaluate.ranking import auc_by_group, average_precision, pooled_auc
+from tailorfed.tasks.ranking import auc_by_group, average_precision, pooled_auc
 
 COMMON_SHARE = 0.8  # where one class has so many of the rows, accuracy cannot see the others
 FEW_CLASSES, RARE_SHARE = 5, 0.05  # nor, among a few classes, one with so few

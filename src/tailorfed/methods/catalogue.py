@@ -8,10 +8,10 @@ import typing
 from dataclasses import fields
 from typing import Any, Literal
 
-from tailorfed.core.importing import import_named
 from tailorfed.core.method import Method
 from tailorfed.core.uplink import Each
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.user_code.importing import import_named
 
 
 def built_in() -> dict[str, type[Method]]:

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.importing import anchored, import_named
 from tailorfed.core.keys import derive_key, seeded_torch
 from tailorfed.core.weights import without_compile_prefix
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models import builtin
 from tailorfed.models.eager import as_eager, refuse_scripted_head
 from tailorfed.models.probe import check_module, find_head
+from tailorfed.user_code.importing import anchored, import_named
 
 ModelSpec: TypeAlias = str | nn.Module | Callable[..., nn.Module]
 MOST_BUILTIN_WEIGHTS = 500_000_000

@@ -11,7 +11,6 @@ import numpy as np
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
-from tailorfed.core.importing import import_named
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.schedules import Asynchronous
@@ -29,6 +28,7 @@ from tailorfed.models.build import is_builtin, refuse_misspelled_model
 from tailorfed.models.probe import behaviour
 from tailorfed.network.protocol import AgreedSettings
 from tailorfed.network.task import OWN_CODE, TeamTask
+from tailorfed.user_code.importing import import_named
 
 Code = Mapping[str, str]  # from a name in the task to the `module:attribute` that stands for it here
 SETTLED = ("rounds", "lr", "optimizer", "clip", "eval_every", "dp_clip", "dp_rounds", "metric", "mixed_scales")

@@ -12,7 +12,6 @@ from tailorfed.clients.client_data import PublicRows
 from tailorfed.clients.faults import MethodError
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
-from tailorfed.core.importing import IN_MEMORY
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.labelled_rows import read_labelled_rows
 from tailorfed.data.loading import load
@@ -35,6 +34,7 @@ from tailorfed.experiment.training.display import Display
 from tailorfed.report.adapted import adapted_sentences
 from tailorfed.store.models import ModelReader
 from tailorfed.store.new_clients import adapted_models, add_adapted
+from tailorfed.user_code.importing import IN_MEMORY
 
 if TYPE_CHECKING:
     from tailorfed.experiment.results.result import Result

@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.importing import IN_MEMORY, anchored, name_for_import, trust_named
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models.build import ModelSpec, build_architecture, is_builtin
 from tailorfed.models.layer_list import describe_layers
 from tailorfed.models.probe import behaves_as, behaviour
+from tailorfed.user_code.importing import IN_MEMORY, anchored, name_for_import, trust_named
 
 Models: TypeAlias = ModelSpec | Sequence[ModelSpec] | Mapping[str, ModelSpec]
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any, TypeAlias
 
-from tailorfed.core.importing import IN_MEMORY, name_for_import
 from tailorfed.core.method import Method
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import Auto, FedAvg, Local
 from tailorfed.methods.augmented import Augmented
 from tailorfed.methods.catalogue import built_in, find_method
+from tailorfed.user_code.importing import IN_MEMORY, name_for_import
 
 MethodSpec: TypeAlias = str | Method | type[Method] | Mapping[str, Any]
 DEFAULT_METHODS = ("auto",)

@@ -16,7 +16,6 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import adapt_model
-from tailorfed.core.trust import only_trusted_code
 from tailorfed.core.weights import Weights
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
@@ -37,6 +36,7 @@ from tailorfed.report.verdict import verdict
 from tailorfed.store.models import ModelReader
 from tailorfed.store.new_clients import AdaptedModel, adapted_models
 from tailorfed.store.run_folder import RunFolder
+from tailorfed.user_code.trust import only_trusted_code
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,10 +11,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.importing import IN_MEMORY
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import PRESETS
-from tailorfed.core.trust import only_trusted_code
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
 from tailorfed.errors import InputError
@@ -40,6 +38,8 @@ from tailorfed.store.extension import Extension, complete_extension
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.run_folder import RunFolder
+from tailorfed.user_code.importing import IN_MEMORY
+from tailorfed.user_code.trust import only_trusted_code
 
 Methods = method_list.MethodSpec | Iterable[method_list.MethodSpec]
 

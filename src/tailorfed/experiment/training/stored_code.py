@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.importing import check_trusted
-from tailorfed.core.trust import is_trusted, trust
 from tailorfed.errors import InputError
 from tailorfed.store.run_folder import RunFolder
+from tailorfed.user_code.importing import check_trusted
+from tailorfed.user_code.trust import is_trusted, trust
 
 
 def trust_cluster(address: str | None) -> None:

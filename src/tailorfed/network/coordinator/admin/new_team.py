@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from tailorfed.core.importing import anchored, import_named
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.scheduling import check_uplink
 from tailorfed.data.tables.parsing.spelling import name_key
@@ -30,6 +29,7 @@ from tailorfed.network.coordinator.records.teams import Team, add_team
 from tailorfed.network.hiding import check_hiding, with_default_hiding
 from tailorfed.network.task import TeamRequest, parse_task
 from tailorfed.network.task_code import SEEDING, name_in_task, task_methods
+from tailorfed.user_code.importing import anchored, import_named
 
 
 def create_team(

@@ -11,8 +11,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.trust import is_reading_a_folder, is_trusted, trust
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.user_code.trust import is_reading_a_folder, is_trusted, trust
 
 IN_MEMORY = "in memory: "  # stored in place of a name, for code that only the program that made it has
 
