@@ -36,7 +36,8 @@ def check_settings(method: Any) -> None:
     """Convert each field to its type, since the command line gives text, and refuse what is out of bounds."""
     kind: type = type(method)
     for name in vars(kind).get("__annotations__", ()):
-        if name not in method.__dataclass_fields__:
+        is_inherited = any(hasattr(base, name) for base in kind.__bases__)
+        if name not in method.__dataclass_fields__ and not is_inherited:
             raise InputError(f"{kind.__name__} declares {name!r} but is no dataclass. Add @dataclass(frozen=True).")
     for name, validator in _validators(kind).items():
         value = getattr(method, name)

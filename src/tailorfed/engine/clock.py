@@ -13,6 +13,7 @@ import numpy as np
 
 from tailorfed.clients.gradient.dry_run import Work
 from tailorfed.core import keys
+from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.draws import mix_bits
 from tailorfed.core.plan import Plan
 from tailorfed.core.quorum import replies_needed
@@ -162,7 +163,7 @@ class Clock:
         needs = [_COPIES_IN_TRAINING * size_in_bytes(model.initial) / 1e6 for model in self._plan.models]
         pairs = zip(self._profiles, self._plan.model_of, strict=True)
         small = sum(needs[model] > profile.memory_mb for profile, model in pairs)
-        if small and not self._plan.method.edge_phases():  # the notes on placement cover a method that offloads
+        if small and not capability(self._plan.method, Offloading):  # the notes on placement cover those
             notes.append(
                 f"{small:,} of the devices have too little memory to train this model, and are timed as if they had "
                 f"enough. Try a smaller model, or perfit, which hands layers to an edge."

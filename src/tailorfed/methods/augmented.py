@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -18,6 +17,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.training import Training
 from tailorfed.core.tree import leaves
 from tailorfed.core.uplink import Each
+from tailorfed.core.wrapper import Wrapper
 from tailorfed.errors import InputError
 
 FIELD = "augment"  # the augmentation's part of the server's state, of a message and of a reply
@@ -33,6 +33,13 @@ class _Joined(Method):
 
     def asks_everyone(self, round: int) -> bool:
         return (round == 1 and FIELD in self.uplink) or self.parts()[0].asks_everyone(round)
+
+    def describe_upload(self) -> str:
+        method, augmentation = self.parts()
+        uploads = [method.describe_upload()] if method.uplink else []
+        if FIELD in self.uplink:
+            uploads.append(f"RAW ROWS: {augmentation.sends}")
+        return ". ".join(uploads)
 
     def init_server(self, s: ServerContext) -> Record:
         server = self.parts()[0].init_server(s)
@@ -92,10 +99,9 @@ class Augmentation(_Joined):
 
 
 @dataclass(frozen=True)
-class Augmented(_Joined):
+class Augmented(_Joined, Wrapper):
     """`method`, trained on the rows of `augmentation`. Whatever is not defined here is the method's, name included."""
 
-    method: Method
     augmentation: Augmentation
 
     def __post_init__(self) -> None:
@@ -129,12 +135,6 @@ class Augmented(_Joined):
         c = copy.copy(c)
         c.train = self.augmentation.training_rows(down, c)
         return self.method.training_rows(down, c)
-
-
-_NOT_PASSED_ON = {*vars(_Joined), *vars(Augmented), "uplink", "needs_public", "sends_samples", "lr"} - {"name"}
-for _name in vars(Method).keys() - _NOT_PASSED_ON:  # so that a hook that the contract gains needs no line here
-    if not _name.startswith("_"):
-        setattr(Augmented, _name, property(operator.attrgetter(f"method.{_name}")))
 
 
 def _without(record: Record, *names: str) -> Record:

@@ -69,6 +69,9 @@ class DomainAdapt(Method):
         check_features(model, self.name)
         return []
 
+    def network_spec(self) -> str:
+        return f'domain-adapt align="{self.align}"'
+
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         return with_batch_norm(model, self.name) if self.align == "batch-norm" else model
 

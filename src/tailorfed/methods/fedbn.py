@@ -27,6 +27,9 @@ class FedBN(Method):
     def check_model(self, model: Architecture) -> Sequence[str]:
         return batch_norm_notes(model)
 
+    def network_spec(self) -> str:
+        return "fedbn"
+
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         return with_batch_norm(model, self.name)
 

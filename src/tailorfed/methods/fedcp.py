@@ -1,3 +1,4 @@
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -50,6 +51,9 @@ class FedCP(Method):
     lam: float = setting(1.0, "weight of the MMD term; the paper's is 5 for the cnn", ge=0)
     policy: bool = setting(True, "learn how to divide the features; without it s = r = 1/2")
     images: int = setting(0, "training images of a client that the report shows, with each head's map", ge=0, le=8)
+
+    def network_spec(self) -> str:
+        return f"fedcp policy={json.dumps(self.policy)}"
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         module = model.module()

@@ -40,6 +40,7 @@ class FedDrift(Method):
     """
 
     uplink: ClassVar[Uplink] = dict.fromkeys(("weights", "taken", "is_new", "accuracies", "rows", "rounds"), Each())
+    follows_drift = True
     sends = "each of the team's models' accuracy on your rows, and the weights of the best after training on them"
 
     delta: float = setting(0.06, "the fall in accuracy that means another concept; 1 keeps one model", ge=0, le=1)

@@ -48,6 +48,9 @@ class Mocha(Method):
         if self.lr is not None:
             raise InputError("mocha solves each step exactly and has no step size. Leave out mocha.lr.")
 
+    def network_spec(self) -> str:
+        return "mocha"
+
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         if not model.example.is_floating_point():
             raise InputError("mocha is a linear model of numbers, and cannot take tokens. Choose another method.")

@@ -31,6 +31,9 @@ class UserContext(Method):
     width: int = setting(8, "numbers in a client's context; 0 is FedAvg", ge=0, le=4096)
     hidden: int = setting(64, "units in the layer that reads the features and the context", ge=1, le=4096)
 
+    def network_spec(self) -> str:
+        return f"user-context width={self.width} hidden={self.hidden}"
+
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         if not self.width:
             return model

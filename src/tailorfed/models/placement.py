@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.phase import Phase
 from tailorfed.core.plan import Plan
 from tailorfed.core.profiles import Profile
@@ -48,9 +49,20 @@ class Cost(NamedTuple):
         return computing + profile.exchanging(self.bytes_down, self.bytes_up, self.trips)
 
 
+def edge_phases(plan: Plan) -> Sequence[Phase]:
+    """Returns the phases with which an edge can help."""
+    offloading = capability(plan.method, Offloading)
+    return offloading.edge_phases() if offloading else ()
+
+
+def _requested(plan: Plan, client: str) -> str:
+    offloading = capability(plan.method, Offloading)
+    return offloading.offloading(client) if offloading else NONE
+
+
 def place(plan: Plan, client: str, profile: Profile | None = None) -> Placement:
     """As the method's settings name it, or under "auto" the quickest for this profile. Without one that is "none"."""
-    name = plan.method.offloading(client)
+    name = _requested(plan, client)
     if name == AUTO:
         return Placement(NONE) if profile is None else _quickest(plan, profile)
     return _named(plan, name)
@@ -60,7 +72,7 @@ def place_all(plan: Plan, clients: Sequence[str]) -> list[Placement]:
     """In a simulation, where the plan has everyone's profile."""
     quickest = functools.cache(lambda profile: _quickest(plan, profile))
     named = functools.cache(lambda name: _named(plan, name))
-    asked = zip(map(plan.method.offloading, clients), plan.profiles or [None] * len(clients), strict=True)
+    asked = zip([_requested(plan, client) for client in clients], plan.profiles or [None] * len(clients), strict=True)
     return [named(name) if name != AUTO else quickest(own) if own else named(NONE) for name, own in asked]
 
 
@@ -81,7 +93,7 @@ def _named(plan: Plan, name: str) -> Placement:
     if name == NONE:
         return Placement(NONE)
     cut = None if name == EVERYTHING else find_cuts(plan.models[0]).after(name)
-    return Placement(name, cut, plan.method.edge_phases())
+    return Placement(name, cut, edge_phases(plan))
 
 
 def _quickest(plan: Plan, profile: Profile) -> Placement:
@@ -93,7 +105,7 @@ def _quickest(plan: Plan, profile: Profile) -> Placement:
     own = plan.problem.rows / plan.problem.clients
     steps = training.steps or training.epochs * math.ceil(own / training.batch_size)
     rows = steps * min(own, training.batch_size) if training.steps else training.epochs * own
-    phase = plan.method.edge_phases()[0]
+    phase = edge_phases(plan)[0]
     operations = rows * 6 * find_cuts(model).multiplications  # and as many additions; the backward pass takes double
 
     def rank(option: Placement) -> tuple[float, float]:

@@ -21,6 +21,7 @@ from tailorfed.core.record import Net, Record
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.core.weights import Weights
 from tailorfed.models.cuts import Cut, find_cuts
+from tailorfed.models.placement import edge_phases
 
 
 class EdgeLayers:
@@ -32,7 +33,7 @@ class EdgeLayers:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._model = plan.models[0]
-        self._phases = plan.method.edge_phases()
+        self._phases = edge_phases(plan)
         self._cuts = list(find_cuts(self._model).possible.values())
         self._sides: dict[int, Architecture] = {}  # the latest cut's layers; each job brings its own weights
         self._job: _Job | None = None

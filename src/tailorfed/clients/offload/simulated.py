@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tailorfed.clients.offload.device import OffloadingExecutor
 from tailorfed.clients.offload.edge import EdgeLayers
+from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.plan import Plan
 from tailorfed.core.stack import Stack
 from tailorfed.execute.job import Executor, Job
@@ -15,7 +16,7 @@ from tailorfed.models.placement import EVERYTHING, NONE, memory_bytes, place_all
 
 def with_edges(executor: Executor, plan: Plan, clients: Sequence[str]) -> Executor:
     """The reference executor really runs the protocol. The fast one gets the same weights by training unsplit."""
-    if executor.stacks_clients or not plan.method.edge_phases():
+    if executor.stacks_clients or not capability(plan.method, Offloading):
         return executor
     return _WithEdges(executor, plan, clients)
 
@@ -42,7 +43,7 @@ class _WithEdges:
 
 def placement_notes(plan: Plan, clients: Sequence[str]) -> list[str]:
     """Who offloads what, if anyone does, and who has too little memory all the same."""
-    if not plan.method.edge_phases():
+    if not capability(plan.method, Offloading):
         return []
     placements = place_all(plan, clients)
     notes = []

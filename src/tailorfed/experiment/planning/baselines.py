@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tailorfed.core.capabilities import LendsNetwork, capability
 from tailorfed.core.method import Method
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import Auto, FedAvg, Local
-from tailorfed.methods.catalogue import built_in
 
-# The methods that change the network in a way that a client could use alone, and the settings that decide how.
-_NETWORK_SETTINGS = {
-    "fedbn": (),
-    "domain-adapt": ("align",),
-    "user-context": ("width", "hidden"),
-    "fedcp": ("policy",),
-    "mocha": (),
-}
 _PLAIN = "fedavg"
 
 
@@ -53,10 +44,8 @@ def _fair_local(local: Local, rivals: Sequence[Method], settings: Settings) -> L
 
 def _network_of(method: Method) -> str:
     """As `Local.layers` spells it."""
-    for name, settings in _NETWORK_SETTINGS.items():
-        if isinstance(method, built_in()[name]):
-            return " ".join([name, *(f"{key}={json.dumps(getattr(method, key))}" for key in settings)])
-    return _PLAIN
+    lender = capability(method, LendsNetwork)
+    return lender.network_spec() if lender else _PLAIN
 
 
 def _can_race(fedavg: FedAvg, rivals: Sequence[Method], settings: Settings) -> bool:

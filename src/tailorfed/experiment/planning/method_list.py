@@ -8,10 +8,10 @@ from dataclasses import fields, replace
 from typing import Any, TypeAlias
 
 from tailorfed.core.method import Method
+from tailorfed.core.wrapper import unwrapped
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import Auto, FedAvg, Local
-from tailorfed.methods.augmented import Augmented
 from tailorfed.methods.catalogue import built_in, find_method
 from tailorfed.user_code.importing import IN_MEMORY, name_for_import
 
@@ -123,7 +123,7 @@ def labelled(methods: list[Method]) -> dict[str, Method]:
 
 def describe_method(method: Method) -> dict[str, Any]:
     """What `make_method` takes to make it again. An augmentation beneath it is among the run's settings."""
-    method = method.method if isinstance(method, Augmented) else method
+    method = unwrapped(method)
     kind = type(method)
     values = method.settings()
     name = method.name if built_in().get(method.name) is kind else name_for_import(kind)

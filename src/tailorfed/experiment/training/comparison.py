@@ -15,8 +15,9 @@ from tailorfed.clients.contract import Runtime
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.offload.simulated import placement_notes, with_edges
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.capabilities import NamesClients, capability
 from tailorfed.core.context import Problem
-from tailorfed.core.method import Method
+from tailorfed.core.method import Method, is_federated
 from tailorfed.core.profiles import Profile, load_profiles
 from tailorfed.core.schedules import Tiered
 from tailorfed.data.dataset import Dataset
@@ -160,7 +161,8 @@ class Comparison:
             plan = with_noisy_rows(plan, federation.train.sizes)
             if plan.protection:
                 check_enough(plan.protection, int(np.count_nonzero(rows.train.sizes)))
-            method.check_clients(self.data.clients)
+            if names_clients := capability(method, NamesClients):
+                names_clients.check_clients(self.data.clients)
             notes += placement_notes(plan, federation.clients)
             if (
                 settings.evaluation.baselines
@@ -168,7 +170,7 @@ class Comparison:
                 and (times := plan.schedule.edge_rounds) > 1
             ):
                 notes.append(f"A round is {times} rounds at each edge, and so {times} times the steps of a baseline's.")
-            is_attacked = plan.method.uplink and not method.needs_pooled
+            is_attacked = is_federated(plan.method)
             plan = replace(plan, notes=(*plan.notes, *notes), scaling=scaling if is_attacked else None)
             entries[label] = Entry(plan, rows, public)
         return Setup(federation, models, given, entries)

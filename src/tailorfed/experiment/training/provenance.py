@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.method import Method
+from tailorfed.core.capabilities import ChangesModel, capability
 from tailorfed.core.plan import Plan
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
@@ -103,7 +103,7 @@ def contents(
         "model_of_client": model_of.tolist(),
         "methods": {
             label: {
-                "changes_model": type(plan.method).architecture is not Method.architecture,
+                "changes_model": capability(plan.method, ChangesModel) is not None,
                 "problem": asdict(plan.problem),
             }
             for label, plan in plans.items()

@@ -16,7 +16,7 @@ from tailorfed.clients.faults import NOT_THE_METHODS
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.gradient.side_by_side import SideBySide, differing_settings, float_settings
 from tailorfed.clients.wrappers.rare_inputs import without_rare_inputs
-from tailorfed.core.method import Method
+from tailorfed.core.capabilities import ChangesModel, capability
 from tailorfed.core.plan import Plan
 from tailorfed.data.federation import Federation
 from tailorfed.engine.rounds import run_rounds
@@ -53,7 +53,7 @@ def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
             if method.needs_pooled or not has_plain_client(entry.plan, hold(entry.federation, None)):
                 continue  # its rounds, or its worker, are not the ordinary ones
             # A method that builds its own network may build it from any of its settings.
-            free = float_settings(entry.plan) if type(method).architecture is Method.architecture else ["lr"]
+            free = ["lr"] if capability(method, ChangesModel) else float_settings(entry.plan)
             fixed = repr([value if name not in free else float for name, value in vars(method).items()])
             alike[type(method), fixed].append(label)
     found = []

@@ -16,6 +16,7 @@ import torch
 
 from tailorfed.clients.offload.edge import EdgeLayers
 from tailorfed.core.batch import Examples
+from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.quorum import replies_needed, share_of
@@ -111,7 +112,7 @@ class EdgeServer:
             self._validator = ReplyValidator(
                 self._plans, terms.schema, terms.settings.evaluation.metric or "", public, self._hiding
             )
-        offloaded = [label for label, plan in self._plans.items() if plan.method.edge_phases()]
+        offloaded = [label for label, plan in self._plans.items() if capability(plan.method, Offloading)]
         keys = [(assignment.member_id, label) for assignment in round_settings.assignments for label in offloaded]
         self._layers = {key: self._layers.get(key) or EdgeLayers(self._plans[key[1]]) for key in keys}
         self.task_queue.tidy([instruction.id])

@@ -11,11 +11,11 @@ from pydantic import BaseModel
 
 from tailorfed.core.method import Method
 from tailorfed.core.settings import plain_value
+from tailorfed.core.wrapper import unwrapped
 from tailorfed.data.options import flag
 from tailorfed.data.phrases import shape_text
 from tailorfed.data.sites.preview import ColumnPreview
 from tailorfed.data.tables.parsing.spelling import listed, shown
-from tailorfed.methods.augmented import FIELD, Augmentation, Augmented
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.expected_traffic import describe_traffic, most_rounds
 from tailorfed.network.member.setup import Setup
@@ -129,7 +129,7 @@ def _task(setup: Setup) -> list[str]:
 
 def _method_name(label: str, method: Method) -> str:
     """With the settings that are not its defaults. Those of a method that sends nothing concern nobody else."""
-    method = method.method if isinstance(method, Augmented) else method
+    method = unwrapped(method)
     defaults = {field.name: plain_value(field.default) for field in fields(method)}
     changed = [f"{name}={value}" for name, value in method.settings().items() if value != defaults[name]]
     return f"{label} ({', '.join(changed)})" if changed and method.uplink else label
@@ -178,19 +178,7 @@ def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
 
 
 def _upload(label: str, method: Method) -> str:
-    return f"In each round, for {label}: {_sends(method)}."
-
-
-def _sends(method: Method) -> str:
-    """A method that replies otherwise than FedAvg says so itself. If it does not, all that is known is its fields."""
-    if isinstance(method, Augmented | Augmentation):
-        above, augmentation = method.parts()
-        rows = [f"RAW ROWS: {augmentation.sends}"] if FIELD in method.uplink else []
-        return ". ".join([*([_sends(above)] if above.uplink else []), *rows])
-    kind = type(method)
-    if kind.sends != Method.sends or kind.uplink is Method.uplink:
-        return "RAW ROWS: " * method.sends_samples + method.sends
-    return f"what its code puts into {', '.join(map(repr, method.uplink))}"
+    return f"In each round, for {label}: {method.describe_upload()}."
 
 
 def _column(column: ColumnPreview, unit: str) -> str:

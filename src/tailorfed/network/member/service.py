@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from tailorfed.clients.offload.device import OffloadingExecutor
+from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.data.wild_targets import without_wild_targets
@@ -197,7 +198,7 @@ class Service:
         choices = self._setup.choices
         threads = choices.threads or self._threads
         executor = self._open.enter_context(start_executor(choices.executor, choices.device, threads))
-        placement = place(plan, setup.offer.name, setup.profile) if plan.method.edge_phases() else None
+        placement = place(plan, setup.offer.name, setup.profile) if capability(plan.method, Offloading) else None
         if placement is None or placement.name == NONE:
             return executor
         if setup.offer.edge is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
 from tailorfed.data.schema import Schema
@@ -92,7 +93,8 @@ class Setup:
         said = []
         raw = [label for label, method in self.methods.items() if method.sends_samples]
         for label, method in self.methods.items():
-            name = method.offloading(self.offer.name) if method.edge_phases() and self.offer.edge else NONE
+            offloads = capability(method, Offloading)
+            name = offloads.offloading(self.offer.name) if offloads and self.offer.edge else NONE
             if name == EVERYTHING or (name == AUTO and self.profile and self.profile.trusts_edge):
                 said.append(f"{label}, to the edge: RAW ROWS. Your training rows and their labels, as they are.")
                 raw.append(label)

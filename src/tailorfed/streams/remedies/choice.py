@@ -12,12 +12,13 @@ import torch
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Examples
+from tailorfed.core.capabilities import FollowsDrift, capability
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.method import Method, overrides
 from tailorfed.core.plan import Plan
 from tailorfed.core.tree import map_leaves
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.methods import Auto, CDAFedAvg, FedDrift, Local
+from tailorfed.methods import Auto, CDAFedAvg, Local
 from tailorfed.methods.augmented import _has_state_by_row
 from tailorfed.streams.remedies.ewc import EWC, OnlineEWC
 from tailorfed.streams.remedies.expansion import Expansion
@@ -50,7 +51,7 @@ def make_remedies(spec: str, settings: Mapping[str, Mapping[str, Any]]) -> tuple
 
 
 def follows_drift(method: Method) -> bool:
-    return isinstance(method, FedDrift | CDAFedAvg)
+    return capability(method, FollowsDrift) is not None
 
 
 def remedies_for(method: Method, remedies: tuple[Remedy, ...]) -> tuple[Remedy, ...]:
@@ -63,7 +64,7 @@ def remedies_for(method: Method, remedies: tuple[Remedy, ...]) -> tuple[Remedy, 
         (method.needs_pooled, "trains on everyone's rows at once"),
         (method.needs_public, "needs public rows"),
         (method.adds_rows, "adds rows that it makes once, from a client's first"),
-        (method.schedule() or method.edge_phases(), "has a schedule of its own, and a stream's is its rows' time"),
+        (method.schedule(), "has a schedule of its own, and a stream's is its rows' time"),
         (overrides(method, "asks_everyone"), "must hear all clients in one round, and a stream's come when they do"),
     ):
         if is_barred:
