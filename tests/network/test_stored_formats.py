@@ -19,11 +19,12 @@ from tailorfed.network.membership import read_membership
 
 FIXTURE = Path(__file__).resolve().parents[1] / "fixtures" / "team-format-1"
 FILES = {name: FIXTURE / "sites" / f"{name}.csv" for name in ("basel", "bern")}
+WEIGHTS = Path(__file__).with_name("weights-format-1.json")
 
 
-def assert_as_in_format_1(team, results):
-    """The file has the weights that the release of format 1 gives when it simulates these teams to their end."""
-    for method, by_member in json.loads(Path(__file__).with_name("weights-format-1.json").read_text())[team].items():
+def assert_as_in_format_1(team, results, file=WEIGHTS):
+    """The file has the weights with which the release of format 1 ends these teams."""
+    for method, by_member in json.loads(file.read_text())[team].items():
         for name, expected in by_member.items():
             weights = results[team][name].model(name, method).state_dict().values()
             assert torch.cat([own.flatten() for own in weights]).tolist() == pytest.approx(expected, abs=1e-4)
@@ -50,6 +51,31 @@ def test_the_teams_of_format_1_go_on(tmp_path):
         assert len(tailorfed.open_run(coordinator.out("over", "bern")).predict(FILES["bern"])) > 0
     finally:
         coordinator.close()
+
+
+@pytest.mark.long
+def test_teams_of_format_1_go_on_from_the_middle_of_a_step(tmp_path):
+    """make.py in the fixture says where each team stands."""
+    fixture = FIXTURE.with_name("schedules-format-1")
+    shutil.copytree(fixture, tmp_path, dirs_exist_ok=True)
+    files = {path.stem: path for path in (fixture / "sites").iterdir()}
+    coordinator = Coordinator(tmp_path)
+    try:
+        coordinator.edge("tiered", "east")
+        results = {}
+        for team, edges in {"tiered": {"basel": "east", "bern": "east"}, "buffered": {}, "in-turn": {}}.items():
+            joined = {name: coordinator.join(team, name, path, edge=edges.get(name)) for name, path in files.items()}
+            results[team] = coordinator.finish(team, joined)
+        arrivals = [step for step in coordinator.steps("buffered") if step["counted"]]
+    finally:
+        coordinator.close()
+    for team in ("tiered", "in-turn"):
+        assert_as_in_format_1(team, results, fixture / "weights.json")
+    tiered, buffered = (results[team]["bern"].results["methods"]["ditto"] for team in ("tiered", "buffered"))
+    assert [point["round"] for point in tiered["curve"]] == [1, 2, 3, 4, 5, 6]
+    scored = [point["round"] for point in buffered["curve"]]
+    assert len(arrivals) == 6 * 3 and scored[:2] == [1, 2] and scored[-1] == 6
+    assert buffered["selected_round"] == max(buffered["curve"], key=lambda p: (p["val"], -p["val_loss"]))["round"]
 
 
 def test_a_later_format_is_refused(tmp_path):
