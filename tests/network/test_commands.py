@@ -20,7 +20,7 @@ from tailorfed.network.credentials import Invitation
 
 pytestmark = pytest.mark.xdist_group("team commands")
 
-OWN_CODE = """
+CUSTOM_CODE = """
 from dataclasses import dataclass
 from pathlib import Path
 from torch import nn
@@ -191,7 +191,7 @@ def test_a_file_or_a_folder_that_does_not_fit_is_refused_and_the_invitation_stay
 def test_own_code_runs_only_where_its_user_names_it(cli, team, coordinator, hospitals, tmp_path):
     for folder, activation in (("initiator", "Tanh"), ("member", "Tanh"), ("other", "ReLU"), (".", "Tanh")):
         (tmp_path / folder).mkdir(exist_ok=True)
-        (tmp_path / folder / "ours.py").write_text(OWN_CODE.format(activation))
+        (tmp_path / folder / "ours.py").write_text(CUSTOM_CODE.format(activation))
     options = ["--target", "readmitted", "--rounds", 2, "--quorum", 1, "--no-secure-sum"]
     assert (
         team(
@@ -298,7 +298,7 @@ def test_what_is_said_of_a_team_without_a_target_and_of_one_that_is_over(team, c
 def test_a_supplied_certificate_is_pinned_by_its_issuer_and_checked_by_name(tmp_path):
     def issued():
         (tmp_path / "issuer" / "server.pem").unlink(missing_ok=True)
-        own = tls.own_identity(tmp_path / "issuer", ["localhost"])
+        own = tls.self_signed_identity(tmp_path / "issuer", ["localhost"])
         (tmp_path / "chain.pem").write_text(own.certificate.read_text() + own.anchor)
 
     issued()

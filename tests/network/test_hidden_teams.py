@@ -182,10 +182,10 @@ def test_a_death_at_every_stage_changes_no_weight_and_no_score(tmp_path, hospita
     ],
     ids=str,
 )
-def test_what_a_task_hides(tmp_path, asked, masked, is_open, tells_rows):
+def test_what_a_task_hides(tmp_path, asked, masked, is_open, shares_row_counts):
     task = create_team(Home(tmp_path, create=True), TeamRequest(name="t", data={"target": "y"}, **asked), "a test").task
     hiding = Hiding.of(task, task_methods(task, {}))
-    assert (list(hiding.masked), list(hiding.open), hiding.tells_rows) == (masked, is_open, tells_rows)
+    assert (list(hiding.masked), list(hiding.open), hiding.shares_row_counts) == (masked, is_open, shares_row_counts)
     assert hiding.summaries == (asked.get("training") != {"secure_sum": False})
 
 

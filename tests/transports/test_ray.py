@@ -35,7 +35,7 @@ pytestmark = pytest.mark.xdist_group("ray")
 
 OPTIONS = {"model": "mlp:4", "rounds": 4, "sample": 4, "eval_every": 1, "baselines": False, "quiet": True}
 
-OWN_CODE = """
+CUSTOM_CODE = """
 import os
 import signal
 from dataclasses import dataclass
@@ -112,7 +112,7 @@ def on_ray(cluster):
 def own(tmp_path_factory):
     """The user's loose file, which the workers cannot import."""
     file = tmp_path_factory.mktemp("own") / "own_code.py"
-    file.write_text(OWN_CODE)
+    file.write_text(CUSTOM_CODE)
     module = sys.modules[import_named(f"{file}:Network").__module__]
     file.unlink()
     return module

@@ -104,7 +104,7 @@ def create(
     from tailorfed.network.coordinator.records.home import Home
 
     rows = None if public is None else Path(public).expanduser()
-    team = create_team(Home(home, create=True), request, _ACTOR, own_code=True, public=rows)
+    team = create_team(Home(home, create=True), request, _ACTOR, custom_code=True, public=rows)
     say(f"Created {team.name}, to train {', '.join(team.task.methods)}. Invite members with `tailorfed team invite`.")
     if team.task.hidden is None:
         say("The coordinator will see each member's messages. Members read that before they accept.")
@@ -194,11 +194,11 @@ def pause(team: Name, home: HomeFolder) -> None:
 def stop(team: Name, home: HomeFolder) -> None:
     """End training for good. Members get the models of the best round so far."""
     from tailorfed.network.coordinator.records import teams
-    from tailorfed.network.wording import stands
+    from tailorfed.network.wording import describe_state
 
     opened, found = _open(home, team)
     teams.stop(opened, found, _ACTOR)
-    say(f"{stands(found.name, teams.team_by_id(opened, found.id).state)}.")
+    say(f"{describe_state(found.name, teams.team_by_id(opened, found.id).state)}.")
 
 
 @app.command()

@@ -33,7 +33,7 @@ class Hiding:
     summaries: bool  # whether row counts, the size of inputs and scores go only through secure sums
     masked: tuple[str, ...]  # the methods whose updates do
     open: dict[str, str]  # for each method whose updates the coordinator sees, the reason
-    tells_rows: bool  # whether the coordinator learns each member's number of training rows
+    shares_row_counts: bool  # whether the coordinator learns each member's number of training rows
     searches: tuple[str, ...] = ()  # masked methods that ask others than a round's sample, and so have their own sum
 
     @classmethod
@@ -71,7 +71,7 @@ class Hiding:
         """The rules of a secure sum, for a side that also insists on the `fewest` members in one."""
         return Protection("secure-sum", max(self.rules.min_members, fewest), self.rules.threshold)
 
-    def told(self, settings: Settings) -> dict[str, Any]:
+    def summary(self, settings: Settings) -> dict[str, Any]:
         """The team's protections, as results.json and its status have them."""
         told = settings.protection_summary()
         if self.summaries:
@@ -153,5 +153,5 @@ def introduction(
     task: TeamTask, methods: Mapping[str, Method], sizes: tuple[int, int, int], fewest: int = FEWEST_MEMBERS
 ) -> Introduction:
     """All that a member tells when it accepts. `sizes` are its training, validation and test rows."""
-    rows = sizes[0] if Hiding.of(task, methods).tells_rows else None
+    rows = sizes[0] if Hiding.of(task, methods).shares_row_counts else None
     return Introduction(trains=sizes[0] > 0, train_rows=rows, fewest_members=fewest)

@@ -212,7 +212,7 @@ class Link:
         return is_payload, bytes(content)
 
     @contextmanager
-    def beating(self, seconds: float, heard: Callable[[Status], None] = lambda _: None) -> Iterator[None]:
+    def sending_heartbeats(self, seconds: float, heard: Callable[[Status], None] = lambda _: None) -> Iterator[None]:
         """Tells the server meanwhile that this side is there, however long it computes."""
         ended = threading.Event()
 

@@ -16,7 +16,7 @@ from fastapi import FastAPI
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address
 from tailorfed.network.protocol import VERSION, Health
-from tailorfed.network.tls import Identity, fingerprint, own_identity, supplied_identity
+from tailorfed.network.tls import Identity, fingerprint, self_signed_identity, supplied_identity
 
 _EVERYWHERE = ("0.0.0.0", "::")
 _OPEN_FILES = 65536
@@ -45,7 +45,7 @@ def open_port(listening: Listening, tls: Path) -> Port:
     public_url = public_url and _checked_url(public_url)
     shown = socket.gethostname() if host in _EVERYWHERE else host
     names = [urlsplit(public_url or "").hostname or shown, shown, "localhost", "127.0.0.1", "::1"]
-    identity = supplied_identity(certificate, key or certificate) if certificate else own_identity(tls, names)
+    identity = supplied_identity(certificate, key or certificate) if certificate else self_signed_identity(tls, names)
     try:
         bound = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

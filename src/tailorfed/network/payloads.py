@@ -107,7 +107,7 @@ class TensorSpec:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedPayload:
     message: str
     tensors: dict[str, Tensor]
     _layout: str
@@ -136,7 +136,7 @@ class Opened:
         return unflatten([self.tensors[name] for name in form.kinds], form.layout)
 
 
-def open_payload(source: Received) -> Opened:
+def open_payload(source: Received) -> OpenedPayload:
     """Raises `ValueError` for what is no parcel. Nothing in one can run."""
     try:
         if isinstance(source, bytes):
@@ -147,7 +147,9 @@ def open_payload(source: Received) -> Opened:
                 arrays, about = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
         if about["format"] != str(FORMAT):
             raise ValueError(f"it is no parcel of format {FORMAT}")
-        return Opened(about["message"], {name: _aligned(arrays.pop(name)) for name in list(arrays)}, about["layout"])
+        return OpenedPayload(
+            about["message"], {name: _aligned(arrays.pop(name)) for name in list(arrays)}, about["layout"]
+        )
     except (SafetensorError, KeyError, TypeError, AttributeError) as error:  # the last two for types that numpy lacks
         raise ValueError(f"it is no whole parcel ({str(error)[:200]})") from None
 

@@ -16,7 +16,7 @@ from tailorfed.network.protocol import HEARTBEAT_SECONDS, SumRules
 if TYPE_CHECKING:
     from tailorfed.data.sites import Outline
 
-OWN_CODE = "own code: "  # in place of a model's or method's name; each side supplies the code itself
+CUSTOM_CODE = "own code: "  # in place of a model's or method's name; each side supplies the code itself
 DEFAULT_PATIENCE = 60.0
 OPEN_ENDED = 10**7  # rounds of a stream that goes on until it is stopped
 _SET_APART = {"source", "data", "model", "client_model", "methods", "public"}

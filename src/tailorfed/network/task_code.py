@@ -27,7 +27,7 @@ from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import is_builtin, refuse_misspelled_model
 from tailorfed.models.probe import behaviour
 from tailorfed.network.protocol import AgreedSettings
-from tailorfed.network.task import OWN_CODE, TeamTask
+from tailorfed.network.task import CUSTOM_CODE, TeamTask
 from tailorfed.user_code.importing import import_named
 
 Code = Mapping[str, str]  # from a name in the task to the `module:attribute` that stands for it here
@@ -38,7 +38,7 @@ SEEDING = threading.RLock()  # making a model seeds PyTorch's one generator, whi
 def name_in_task(spec: str) -> str:
     """Without the path, which is the initiator's own business."""
     place, _, attribute = spec.rpartition(":")
-    return f"{OWN_CODE}{Path(place).name.removesuffix('.py')}:{attribute}"
+    return f"{CUSTOM_CODE}{Path(place).name.removesuffix('.py')}:{attribute}"
 
 
 def task_methods(task: TeamTask, code: Code) -> dict[str, Method]:
@@ -56,7 +56,7 @@ def task_methods(task: TeamTask, code: Code) -> dict[str, Method]:
 
 
 def task_model(name: str, code: Code) -> str:
-    if name not in code and (name.startswith(OWN_CODE) or not is_builtin(name)):
+    if name not in code and (name.startswith(CUSTOM_CODE) or not is_builtin(name)):
         raise InputError(_lacking("model", name, "module:factory"))
     return code.get(name, name)
 
@@ -75,9 +75,9 @@ def check_through_edges(task: TeamTask, code: Code) -> None:
             )
 
 
-def own_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:
+def custom_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:
     """Pairs the methods that a member names with the task's, by the name of the class."""
-    wanted = {str(own.get("name")) for own in task.methods.values() if str(own.get("name")).startswith(OWN_CODE)}
+    wanted = {str(own.get("name")) for own in task.methods.values() if str(own.get("name")).startswith(CUSTOM_CODE)}
     code: dict[str, str] = {}
     for spec in given:
         found = [name for name in wanted if name.rpartition(":")[2] == spec.rpartition(":")[2] and ":" in spec]
@@ -90,7 +90,7 @@ def own_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:
 
 
 def checked_model(own: str, of_task: str, may_differ: bool) -> str:
-    if not (may_differ or of_task.startswith(OWN_CODE) or own == of_task):
+    if not (may_differ or of_task.startswith(CUSTOM_CODE) or own == of_task):
         raise InputError(
             f"The task's methods share weights, so all members train its model, {of_task}. Leave out --model."
         )
@@ -101,10 +101,10 @@ def checked_model(own: str, of_task: str, may_differ: bool) -> str:
 
 
 def _lacking(kind: str, name: str, form: str) -> str:
-    if not name.startswith(OWN_CODE):
+    if not name.startswith(CUSTOM_CODE):
         return f"The task's {kind} {name!r} is not built into this tailorfed. Upgrade tailorfed."
     return (
-        f"The task's {kind} is the team's own code ({name.removeprefix(OWN_CODE)}), and a task carries none. Get the "
+        f"The task's {kind} is the team's own code ({name.removeprefix(CUSTOM_CODE)}), and a task carries none. Get the "
         f"file from the initiator, read it, and name it with --{kind} {form}."
     )
 

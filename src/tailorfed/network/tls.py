@@ -103,7 +103,7 @@ def remember_anchor(folder: Path, anchor: str) -> list[str]:
     return [path.read_text(encoding="ascii") for path in folder.glob("pinned-*.pem")]
 
 
-def own_identity(folder: Path, hosts: Iterable[str]) -> Identity:
+def self_signed_identity(folder: Path, hosts: Iterable[str]) -> Identity:
     """The authority is made once. It signs only this server, so clients need not check the host's name."""
     folder.mkdir(mode=0o700, exist_ok=True)
     secret = folder / "authority-key.pem"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 
-def stands(team: str, state: str) -> str:
+def describe_state(team: str, state: str) -> str:
     return f"{team} has failed" if state == "failed" else f"{team} is {state}"
 
 

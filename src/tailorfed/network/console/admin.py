@@ -49,7 +49,7 @@ def admin_router(home: Home) -> APIRouter:
         member = members.member_named(home, found, asked.name)
         url = Invitation.parse(text).address.url
         return shapes.NewInvitation(
-            member=member.id, name=member.name, expires=member.expires, url=url, invitation=text
+            member=member.row_id, name=member.name, expires=member.expires, url=url, invitation=text
         )
 
     @router.delete(
@@ -57,7 +57,7 @@ def admin_router(home: Home) -> APIRouter:
     )
     def revoke(team: int, member: int, request: Request) -> None:
         found = teams.team_by_id(home, team)
-        by_id = {one.id: one for one in members.members_of(home, found.id)}
+        by_id = {one.row_id: one for one in members.members_of(home, found.id)}
         if member not in by_id:
             raise NotFoundError(f"{found.name} has no member number {member}.")
         if by_id[member].state != "revoked":

@@ -247,7 +247,7 @@ class Campaign:
         }
         glance = {"metric": self.metric, "val": val, "failed": failed, "groups": groups, **remarks, **more}
         glance["protection"] = protection_so_far(
-            self.settings, self.plans, self.rounds_charged, told=self.hiding.told(self.settings)
+            self.settings, self.plans, self.rounds_charged, told=self.hiding.summary(self.settings)
         )
         self.home.execute("UPDATE trainings SET glance = ? WHERE team = ?", json.dumps(glance), self.team.id)
         self._glanced = time.monotonic()

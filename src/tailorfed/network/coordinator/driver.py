@@ -63,7 +63,7 @@ def drive(home: Home, team: Team, task_queue: TaskQueue, closing: threading.Even
             home, team.id, ["running", "paused", "stopping"], "failed", "coordinator", f"Every method failed. {reason}"
         )
         return
-    registry.heeds_stop = False
+    registry.stops_on_request = False
     try:
         Closing(c).run()
     except Interrupted:

@@ -10,7 +10,7 @@ from tailorfed.core.protection import Protection
 from tailorfed.engine.server import MethodServer
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.hidden_round import skip
-from tailorfed.network.coordinator.records.progress import Seat
+from tailorfed.network.coordinator.records.progress import ClientEntry
 from tailorfed.network.coordinator.training.blind import Blind, BlindSum
 from tailorfed.network.transport.floor import Harvest
 from tailorfed.network.wording import cannot_hide
@@ -26,7 +26,7 @@ def fewest_senders(c: Campaign) -> int:
     return c.fewest_members if any(label not in c.hiding.open for label in hidden) else 0
 
 
-def takes_part(c: Campaign, seat: Seat) -> bool:
+def takes_part(c: Campaign, seat: ClientEntry) -> bool:
     return seat.belongs and (seat.has_key or not (c.settings.protection.encrypt and fewest_senders(c)))
 
 

@@ -18,9 +18,9 @@ from tailorfed.network.listening import Listening, make_server, open_port
 from tailorfed.network.membership import EDGE_FILE, Say, accept, consider, read_membership, while_it_belongs
 from tailorfed.network.protocol import HEARTBEAT_SECONDS, ROOT, EdgeAddress
 from tailorfed.network.task import parse_task
-from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
+from tailorfed.network.task_code import checked_model, custom_code, task_methods, task_model
 from tailorfed.network.tls import trusting
-from tailorfed.network.wording import stands
+from tailorfed.network.wording import describe_state
 from tailorfed.store.files import exclusive
 
 
@@ -39,7 +39,7 @@ def run_edge(
         membership = consider(invitation, read_membership(home / EDGE_FILE), "edge", home, say)
         task = parse_task(membership.offer.task)
         spec = task_model(task.model, {}) if model is None else checked_model(model, task.model, may_differ=False)
-        edge_server = EdgeServer(home, task, task_methods(task, own_code(task, methods)), spec)
+        edge_server = EdgeServer(home, task, task_methods(task, custom_code(task, methods)), spec)
         port = open_port(listening, home / "tls")
         if not membership.is_welcomed:
             accept(membership, invitation, None, home / EDGE_FILE, say)
@@ -48,7 +48,7 @@ def run_edge(
 
         def close() -> None:
             edge_server.closing.set()
-            edge_server.task_queue.rouse()
+            edge_server.task_queue.wake()
 
         server = make_server(edge_app(edge_server, upstream, port.identity.anchor), port, close)
         faults: list[BaseException] = []
@@ -58,12 +58,12 @@ def run_edge(
                 with (
                     while_it_belongs(membership),
                     membership.link(say) as link,
-                    link.beating(task.heartbeat, edge_server.hear),
+                    link.sending_heartbeats(task.heartbeat, edge_server.hear),
                 ):
                     link.send("PUT", f"{ROOT}/address", EdgeAddress(**asdict(port.address)).model_dump_json())
                     say(f"The edge {membership.offer.name} of {membership.offer.team} is at {port.address.url}")
                     if (status := edge_server.run(link)).released:
-                        say(f"{stands(membership.offer.team, status.state)}.")
+                        say(f"{describe_state(membership.offer.team, status.state)}.")
                         edge_server.closing.wait(HEARTBEAT_SECONDS)  # for its members to hear that too
             except BaseException as error:
                 faults.append(error)

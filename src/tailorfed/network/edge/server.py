@@ -63,7 +63,7 @@ class EdgeServer:
             self._belonging = set(status.members.values())
         if status.state != "running" and self._playing is None and self.is_serving:
             self.is_serving = False
-            self.task_queue.rouse()
+            self.task_queue.wake()
 
     def run(self, link: Link) -> Status:
         """Until the team has no more use for it."""
@@ -129,7 +129,7 @@ class EdgeServer:
         harvests = floor.play(instruction.id, instruction.round, round_settings, self._plans, servers, needed)
         if self._hiding.masked or self._hiding.summaries:  # the orders of secure sums are the coordinator's
             self.is_serving = False
-            self.task_queue.rouse()
+            self.task_queue.wake()
         passed = {}
         for label, harvest in harvests.items():
             tallies = Record(**{str(seat): own for seat, own in harvest.tallies.items()})

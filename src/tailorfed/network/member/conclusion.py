@@ -51,7 +51,7 @@ def write_results(
         [repeat], trainer.metric, about, team_gains=instruction.gains, counted=instruction.is_counted
     )
     add_protection(
-        results, settings, trainer.plans, trainer.protections.rounds_charged, trainer.outlet.hiding.told(settings)
+        results, settings, trainer.plans, trainer.protections.rounds_charged, trainer.outlet.hiding.summary(settings)
     )
     stored = provenance.contents(trainer.federation, settings.model, [trainer.model], np.zeros(1, int), trainer.plans)
     write_atomically(folder.settings, settings.to_toml())

@@ -56,7 +56,7 @@ class Disclosure(BaseModel):
 def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
     hiding = Hiding.of(setup.task, setup.methods)
     settings = setup.task.settings()
-    told = hiding.told(settings)
+    told = hiding.summary(settings)
     is_noisy = told.get("privacy", {}).get("level") == "row"
     fewest = hiding.protection(setup.fewest_members).min_members if "secure_sum" in told or "encrypt" in told else None
 
@@ -150,7 +150,7 @@ def _facts(draft: Membership, setup: Setup, hiding: Hiding, is_noisy: bool) -> l
     }[profile.form]
     disagreeing = "Whether your data disagrees with the team's" + ("" if is_noisy else ", and in which columns")
     found.append(f"{form}; the target's name and type. {disagreeing}.")
-    if hiding.tells_rows:
+    if hiding.shares_row_counts:
         found.append(f"How many training rows you have{', with noise' if is_noisy else f' ({setup.site.sizes[0]:,})'}.")
     if not (is_noisy or setup.choices.keeps_scores):
         found.append(

@@ -82,7 +82,7 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
             if stored and not _has_trained(folder):  # it may have mended or confirmed a difference
                 link.ask(Welcome, "PUT", "/profile", setup.site.profile.model_dump_json())
             say(f"{membership.offer.name} is in {membership.offer.team}. If this stops, the same command goes on.")
-            with link.beating(setup.task.heartbeat):
+            with link.sending_heartbeats(setup.task.heartbeat):
                 Service(link, setup, membership, folder, display).run()
         membership.standing, membership.credential = "finished", ""  # so that the folder can be passed on
         if membership.fingerprint == STREAM:

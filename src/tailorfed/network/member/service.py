@@ -38,7 +38,7 @@ from tailorfed.network.membership import Membership
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import BEFORE_TRAINING, ROOT, Instruction, Offload, Part, Received, Status
 from tailorfed.network.terms import Terms
-from tailorfed.network.wording import stands
+from tailorfed.network.wording import describe_state
 from tailorfed.store.run_folder import RunFolder
 
 _WORDS = {"waiting": "Waiting for the initiator to start.", "paused": "The team is paused."}
@@ -85,7 +85,7 @@ class Service:
         if status.released and not self._folder.results.exists():
             why = status.error or "It ended before this member had trained."
             raise ConnectionError(
-                f"{stands(self._membership.offer.team, status.state)}, and there are no models. {why}"
+                f"{describe_state(self._membership.offer.team, status.state)}, and there are no models. {why}"
             )
         self._say_once(_WORDS.get(status.state))
         if status.state == "waiting" and status.error:

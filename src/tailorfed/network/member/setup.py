@@ -25,7 +25,7 @@ from tailorfed.network.link import read_message
 from tailorfed.network.member.demands import Demands, check_demands, fewest_members
 from tailorfed.network.protocol import Offer
 from tailorfed.network.task import parse_task
-from tailorfed.network.task_code import checked_model, own_code, task_methods, task_model
+from tailorfed.network.task_code import checked_model, custom_code, task_methods, task_model
 from tailorfed.streams.detectors.errors import check_river
 
 
@@ -59,10 +59,10 @@ class Setup:
         if task.settings().protection_summary() and (offer.edge or task.stream is not None):
             raise InputError("The task promises protections that cannot be kept through an edge or in a stream.")
         check_extra(task.settings())
-        self.methods: dict[str, Method] = task_methods(task, own_code(task, choices.methods))
+        self.methods: dict[str, Method] = task_methods(task, custom_code(task, choices.methods))
         settings = task.settings()
         is_default_sum = not (settings.protection.secure_sum or settings.protection.encrypt)
-        check_demands(choices.demands, Hiding.of(task, self.methods).told(settings), is_default_sum)
+        check_demands(choices.demands, Hiding.of(task, self.methods).summary(settings), is_default_sum)
         if stream := task.stream_settings():
             if choices.device != "cpu":
                 raise InputError("A stream trains on the CPU. Leave out --device.")

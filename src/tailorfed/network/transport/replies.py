@@ -18,7 +18,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.tallies import check_tally, tally_size
-from tailorfed.network.payloads import Opened, Payload, TensorSpec, open_payload
+from tailorfed.network.payloads import OpenedPayload, Payload, TensorSpec, open_payload
 from tailorfed.network.protocol import Instruction, Received, Reply, parse_message
 from tailorfed.network.transport.task_queue import Posted
 from tailorfed.privacy.secure_sum import PUBLIC_BYTES
@@ -47,7 +47,7 @@ def messages_for(downlink: Downlink, seats: list[int]) -> dict[int, Record]:
     return {seat: downlink.shared.but(**vars(each.row(lane))) for lane, seat in enumerate(seats) if each}
 
 
-def open_answer(received: Received, id: str) -> tuple[Reply, Opened]:
+def open_answer(received: Received, id: str) -> tuple[Reply, OpenedPayload]:
     """To the order of that id, whatever its kind."""
     opened = open_payload(received)
     reply = parse_message(Reply, opened.message)
@@ -56,7 +56,7 @@ def open_answer(received: Received, id: str) -> tuple[Reply, Opened]:
     return reply, opened
 
 
-def open_reply(received: Received, instruction: Instruction) -> tuple[Reply, Opened]:
+def open_reply(received: Received, instruction: Instruction) -> tuple[Reply, OpenedPayload]:
     reply, opened = open_answer(received, instruction.id)
     if not reply.errors.keys() <= instruction.parts.keys():
         raise ValueError("it names a method that was not asked for")

@@ -59,7 +59,7 @@ class TaskQueue:
                 member_id: self._reply_path(member_id, instructions[member_id].id) for member_id in earlier
             }
             self._last_answer |= {member_id: instructions[member_id].id for member_id in earlier}
-        self.rouse(instructions)
+        self.wake(instructions)
 
     def _has_reply(self, member_id: str, posted: Posted) -> bool:
         """From before a restart. A power cut may have torn the file, and then the member is asked again."""
@@ -107,7 +107,7 @@ class TaskQueue:
         """Members that are waiting for an order hear of it at once."""
         if reason != self.hold_up:
             self.hold_up = reason
-            self.rouse(list(self._listeners) if reason else ())
+            self.wake(list(self._listeners) if reason else ())
 
     def note_path(self, instruction: str, name: str) -> Path:
         """For what a restart must know of an open step. It goes when the order's replies do."""
@@ -124,7 +124,7 @@ class TaskQueue:
         with self._lock:
             return sorted(self._instructions.keys() - self._answered.keys())
 
-    def rouse(self, member_ids: Iterable[str] | None = None) -> None:
+    def wake(self, member_ids: Iterable[str] | None = None) -> None:
         """Ends the wait of these members, or of all and of the team's thread."""
         with self._lock:
             waiting = [

@@ -33,13 +33,13 @@ from tailorfed.user_code.importing import anchored, import_named
 
 
 def create_team(
-    home: Home, request: TeamRequest, actor: str, *, own_code: bool = False, public: Path | None = None
+    home: Home, request: TeamRequest, actor: str, *, custom_code: bool = False, public: Path | None = None
 ) -> Team:
-    """`own_code` lets the request name modules to import, so it is for the coordinator's own command line alone."""
+    """`custom_code` lets the request name modules to import, so it is for the coordinator's own command line alone."""
     code: dict[str, str] = {}
 
     def in_task(spec: str) -> str:
-        if not own_code:
+        if not custom_code:
             raise InputError(f"{spec!r} names code, which only `tailorfed team create` on the coordinator can do.")
         import_named(spec)
         if code.setdefault(name_in_task(spec), anchored(spec)) != anchored(spec):

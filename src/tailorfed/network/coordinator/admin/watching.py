@@ -9,7 +9,7 @@ from typing import Any
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.status import team_status
 from tailorfed.network.coordinator.records.teams import OVER, team_by_id
-from tailorfed.network.wording import stands
+from tailorfed.network.wording import describe_state
 from tailorfed.report.wording import visible
 
 _LOOK_SECONDS = 0.1
@@ -21,7 +21,7 @@ def headline(status: dict[str, Any]) -> str:
     joined = sum(member["joined"] for member in status["members"])
     rounds = f"round {status['round']}" + (f" of {status['rounds']}" if status["rounds"] else "")
     where = f"{joined} of {len(status['members'])} invited have joined" if status["state"] == "waiting" else rounds
-    line = f"{stands(status['name'], status['state'])}: {where}."
+    line = f"{describe_state(status['name'], status['state'])}: {where}."
     absent = [one["name"] for one in (*status["edges"], *status["members"]) if one["awaited"] and not one["online"]]
     if not status["serving"] and status["state"] not in OVER:
         return f"{line} The coordinator is not running: start it with `tailorfed serve`."

@@ -225,7 +225,7 @@ class Closing:
             self._noisy_tallies(),
         )
         add_protection(
-            results, c.settings, c.plans, dict.fromkeys(c.plans, c.rounds_charged), c.hiding.told(c.settings)
+            results, c.settings, c.plans, dict.fromkeys(c.plans, c.rounds_charged), c.hiding.summary(c.settings)
         )
         maps = {label: own["collaboration"] for label, own in self._pictures.items() if "collaboration" in own}
         pictures = {label: {"collaboration": own[instruction][:, instruction]} for label, own in maps.items()}

@@ -33,7 +33,7 @@ from tailorfed.network.coordinator.records.joining import survey_of
 from tailorfed.network.coordinator.records.member_facts import read_fact, set_disagreement, write_fact
 from tailorfed.network.coordinator.records.member_registry import MemberRegistry
 from tailorfed.network.coordinator.records.members import Member
-from tailorfed.network.coordinator.records.progress import Progress, Seat, Totals, Track
+from tailorfed.network.coordinator.records.progress import ClientEntry, Progress, Totals, Track
 from tailorfed.network.coordinator.records.teams import Team, move
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import AgreedSettings
@@ -195,7 +195,7 @@ def _total(sums: FullSums, question: Question, is_coarse: bool) -> np.ndarray:
 
 
 def _draft(
-    home: Home, team: Team, agreement: Agreement, seats: list[Seat]
+    home: Home, team: Team, agreement: Agreement, seats: list[ClientEntry]
 ) -> tuple[AgreedSettings, Progress, Payload | None]:
     """Every method is planned once, to refuse early."""
     task = team.task

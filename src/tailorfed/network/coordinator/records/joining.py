@@ -14,7 +14,7 @@ from tailorfed.network.coordinator.records.members import Member, changed
 from tailorfed.network.coordinator.records.teams import OPEN, Team, team_by_id
 from tailorfed.network.credentials import new_secret
 from tailorfed.network.protocol import Acceptance, AgreedSettings, M, Offer, Welcome, parse_message
-from tailorfed.network.wording import stands
+from tailorfed.network.wording import describe_state
 
 if TYPE_CHECKING:
     from tailorfed.data.sites import Survey
@@ -37,7 +37,7 @@ def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
     from tailorfed.data.sites import Profile, Survey
 
     query = "SELECT content FROM profiles WHERE member = ?"
-    profiles = {one.name: Profile.stored(json.loads(home.execute(query, one.id).fetchone()[0])) for one in members}
+    profiles = {one.name: Profile.stored(json.loads(home.execute(query, one.row_id).fetchone()[0])) for one in members}
     task = team.task
     return Survey(
         profiles, task.data_options(), task.given_outline(), is_noisy=task.settings().protection.dp_level == "row"
@@ -76,13 +76,13 @@ def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
         member_id = member.member_id
         if member_id is None or acceptance.member_id != member_id:
             if team.state not in OPEN and member.role == "member":
-                raise InputError(f"{stands(team.name, team.state)}, so nobody new can join.")
+                raise InputError(f"{describe_state(team.name, team.state)}, so nobody new can join.")
             member_id = new_secret()[:24]
             (_take_profile if member.role == "member" else _check_edge)(home, member, acceptance)
         statement = (
             "UPDATE members SET state = 'joined', expires = NULL, credential = ?, tenure = ?, seen = ? WHERE id = ?"
         )
-        home.execute(statement, acceptance.credential_hash, member_id, time.time(), member.id)
+        home.execute(statement, acceptance.credential_hash, member_id, time.time(), member.row_id)
         changed(home, team.id)
         home.audit(f"{member.role} {member.name}", "joined", team.id)
     return Welcome(member_id=member_id)
@@ -104,7 +104,7 @@ def _take_profile(home: Home, member: Member, acceptance: Acceptance) -> None:
 def _store_profile(home: Home, member: Member, content: str | bytes) -> None:
     from tailorfed.data.sites import Profile
 
-    home.execute("REPLACE INTO profiles VALUES (?, ?)", member.id, _read(Profile, content).model_dump_json())
+    home.execute("REPLACE INTO profiles VALUES (?, ?)", member.row_id, _read(Profile, content).model_dump_json())
     set_disagreement(home, member, [])
 
 

@@ -41,11 +41,11 @@ def set_disagreement(home: Home, member: Member, columns: Sequence[str]) -> None
     """The columns in which the member's file differs from the team's. With none, it agrees."""
     named = list(dict.fromkeys(columns))
     with home.transaction():
-        if write_fact(home, f"disagreement {member.id}", json.dumps(named) if named else None):
+        if write_fact(home, f"disagreement {member.row_id}", json.dumps(named) if named else None):
             changed(home, member.team)
             if named:
                 home.audit(f"member {member.name}", "was refused for its columns", member.team, ", ".join(named))
 
 
 def disagreement_of(home: Home, member: Member) -> list[str]:
-    return json.loads(read_fact(home, f"disagreement {member.id}") or "[]")
+    return json.loads(read_fact(home, f"disagreement {member.row_id}") or "[]")

@@ -7,20 +7,20 @@ import threading
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.member_facts import disagreement_of, introduction_of
 from tailorfed.network.coordinator.records.members import Member, members_of
-from tailorfed.network.coordinator.records.progress import Progress, Seat
+from tailorfed.network.coordinator.records.progress import ClientEntry, Progress
 from tailorfed.network.coordinator.records.teams import Team, team_by_id
 from tailorfed.network.transport.gathering import Interrupted
 from tailorfed.network.transport.task_queue import TaskQueue
 
 
-def seat_for(home: Home, member: Member) -> Seat | None:
+def entry_for(home: Home, member: Member) -> ClientEntry | None:
     """None for a member that has not introduced itself yet."""
     told = introduction_of(home, member)
     if told is None:
         return None
     rows = int(told.trains) if told.train_rows is None else told.train_rows
-    return Seat(
-        member=member.id,
+    return ClientEntry(
+        member=member.row_id,
         name=member.name,
         member_id=member.member_id or "",
         sizes=(rows, 1, 1),
@@ -34,7 +34,7 @@ class MemberRegistry:
         self._home = home
         self._task_queue = task_queue
         self._closing = closing
-        self.heeds_stop = True
+        self.stops_on_request = True
         self._read(team.id)
 
     def _read(self, team: int) -> None:
@@ -45,7 +45,7 @@ class MemberRegistry:
         self.joined = {m.member_id or "": m for m in joined if m.edge is None or m.edge in self.edges}
         members = {member_id: member for member_id, member in self.joined.items() if member.role == "member"}
         # By tenure: the seat that each member would get now.
-        self.ready = {member_id: seat for member_id, own in members.items() if (seat := seat_for(self._home, own))}
+        self.ready = {member_id: seat for member_id, own in members.items() if (seat := entry_for(self._home, own))}
 
     def check(self) -> None:
         if (
@@ -53,7 +53,7 @@ class MemberRegistry:
             != self.team.revision
         ):
             self._read(self.team.id)
-        if self._closing.is_set() or (self.heeds_stop and self.team.state == "stopping"):
+        if self._closing.is_set() or (self.stops_on_request and self.team.state == "stopping"):
             raise Interrupted
 
     def belongs(self, member_id: str) -> bool:

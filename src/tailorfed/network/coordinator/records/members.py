@@ -13,7 +13,7 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.coordinator.records.teams import Team, checked_name, team_by_id
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
-from tailorfed.network.wording import stands
+from tailorfed.network.wording import describe_state
 
 DEFAULT_HOURS = 72.0
 _MOST_HOURS = 24 * 365
@@ -21,7 +21,7 @@ _MOST_HOURS = 24 * 365
 
 @dataclass(frozen=True)
 class Member:
-    id: int
+    row_id: int
     team: int
     name: str
     role: Literal["member", "edge"]
@@ -86,7 +86,7 @@ def invite(
                 raise InputError(f"{team.name} has the {other.role} {other.name!r} already. Choose another name.")
         state = team_by_id(home, team.id).state
         if state not in ("waiting", "running", "paused") and not any(one.member_id for one in namesakes):
-            raise InputError(f"{stands(team.name, state)}, so nobody new can join. Create a new team.")
+            raise InputError(f"{describe_state(team.name, state)}, so nobody new can join. Create a new team.")
         address = home.address() if edge is None else _address_of_edge(home, team, edge, role)
         statement = """
             INSERT INTO members (team, name, role, edge, state, invitation, expires)
@@ -123,7 +123,7 @@ def dismiss(home: Home, member: Member, state: Literal["left", "revoked"], actor
     """Its invitation and its credential stop working at once. What it has contributed stays in the models."""
     with home.transaction():
         statement = "UPDATE members SET state = ?, invitation = NULL, expires = NULL, credential = NULL WHERE id = ?"
-        home.execute(statement, state, member.id)
+        home.execute(statement, state, member.row_id)
         changed(home, member.team)
         home.audit(
             actor, "left the team" if state == "left" else f"revoked the {member.role}", member.team, member.name

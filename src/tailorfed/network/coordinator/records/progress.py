@@ -13,7 +13,7 @@ class _Stored(BaseModel):
     model_config = spelled(member_id="tenure", instruction="order")
 
 
-class Seat(_Stored):
+class ClientEntry(_Stored):
     """A member's place among the methods' clients. Seats are added, and never removed or reordered."""
 
     member: int
@@ -82,7 +82,7 @@ class Progress(_Stored):
     seconds: float = 0.0
     notes: list[str] = []
     warnings: list[str] = []
-    seats: list[Seat] = []
+    seats: list[ClientEntry] = []
     tracks: dict[str, Track] = {}
     key: str | None = None  # the fingerprint of the team's key, once a member has made it
     lots: str | None = None  # the secret from which a private sample is drawn

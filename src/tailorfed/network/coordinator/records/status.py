@@ -28,7 +28,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         joined = member.state == "joined"
         expired = member.state == "invited" and (member.expires or 0) < time.time()
         return {
-            "id": member.id,
+            "id": member.row_id,
             "name": member.name,
             "joined": joined,
             "state": "expired" if expired else member.state,

@@ -13,7 +13,7 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.credentials import new_secret
 from tailorfed.network.task import TeamTask, parse_task
-from tailorfed.network.wording import stands
+from tailorfed.network.wording import describe_state
 
 # waiting -> running <-> paused -> finishing -> finished; `stop` leads through stopping to stopped.
 State = Literal["waiting", "running", "paused", "finishing", "stopping", "finished", "stopped", "failed"]
@@ -93,7 +93,7 @@ def _first_glance(task: TeamTask, code: dict[str, str]) -> dict[str, Any]:
     from tailorfed.network.hiding import Hiding
     from tailorfed.network.task_code import task_methods
 
-    return {"protection": Hiding.of(task, task_methods(task, code)).told(task.settings())}
+    return {"protection": Hiding.of(task, task_methods(task, code)).summary(task.settings())}
 
 
 def move(home: Home, team: int, sources: Sequence[State], target: State, actor: str, error: str | None = None) -> bool:
@@ -115,17 +115,17 @@ def start(home: Home, team: Team, actor: str) -> None:
         move(home, team.id, ["waiting"], "running", actor)
         return
     if not move(home, team.id, ["paused"], "running", actor) and team.state in OVER:
-        raise InputError(f"{stands(team.name, team.state)}. To train again, create a new team.")
+        raise InputError(f"{describe_state(team.name, team.state)}. To train again, create a new team.")
 
 
 def pause(home: Home, team: Team, actor: str) -> None:
     """The round that is open still closes."""
     if not move(home, team.id, ["running"], "paused", actor) and team.state != "paused":
-        raise InputError(f"{stands(team.name, team.state)}, and only a running team can be paused.")
+        raise InputError(f"{describe_state(team.name, team.state)}, and only a running team can be paused.")
 
 
 def stop(home: Home, team: Team, actor: str) -> None:
     """Training ends, and members get the models of the best round so far."""
     moved = move(home, team.id, ["waiting"], "stopped", actor)
     if not (moved or move(home, team.id, ["running", "paused", "finishing"], "stopping", actor)) and team.state in OVER:
-        raise InputError(f"{stands(team.name, team.state)} already.")
+        raise InputError(f"{describe_state(team.name, team.state)} already.")

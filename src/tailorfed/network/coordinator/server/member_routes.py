@@ -147,8 +147,8 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
 
         def refused(reason: str) -> None:
             counters.uploads.labels("refused").inc()
-            if time.monotonic() - last_refusal.get(member.id, -_AUDIT_SECONDS) >= _AUDIT_SECONDS:
-                last_refusal[member.id] = time.monotonic()
+            if time.monotonic() - last_refusal.get(member.row_id, -_AUDIT_SECONDS) >= _AUDIT_SECONDS:
+                last_refusal[member.row_id] = time.monotonic()
                 home.audit(f"{member.role} {member.name}", "had an upload refused", member.team, reason)
 
         receipt = await take_reply(request, supervisor.task_queue(member.team), member_id, instruction, refused)
@@ -174,7 +174,7 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         if member.role != "edge":
             raise HTTPException(403, "Only an edge has an address.")
         told = json.dumps(_read(EdgeAddress, await request.body()).model_dump())
-        await run_in_threadpool(home.execute, "UPDATE members SET address = ? WHERE id = ?", told, member.id)
+        await run_in_threadpool(home.execute, "UPDATE members SET address = ? WHERE id = ?", told, member.row_id)
 
     @router.delete("/membership", summary="Leave the team", status_code=204)
     def leave(request: Request) -> None:

@@ -26,9 +26,9 @@ def rollback_router(home: Home) -> APIRouter:
         member = holder_of(home, "credential", bearer(request))
         if member is None:
             raise unauthorized("This needs a member's credential, and one that has not been revoked.")
-        if member.id in reporters:
+        if member.row_id in reporters:
             return
-        reporters.add(member.id)
+        reporters.add(member.row_id)
         message = (
             f"{member.name!r} refuses this home as an older copy: it has trained further with a newer one. "
             "Stop this coordinator, and serve the newest copy."

@@ -27,7 +27,7 @@ class Supervisor:
         self._home = home
         self._lock = threading.Lock()
         self.closing = threading.Event()
-        self._desks: dict[int, TaskQueue] = {}
+        self._queues: dict[int, TaskQueue] = {}
         self._threads: dict[int, threading.Thread] = {}
         self._revisions: dict[int, int] = {}
         self._wanted: set[int] = set()
@@ -37,9 +37,9 @@ class Supervisor:
 
     def task_queue(self, team: int) -> TaskQueue:
         with self._lock:
-            if team not in self._desks:
-                self._desks[team] = TaskQueue(self._home.team_folder(team) / "inbox")
-            return self._desks[team]
+            if team not in self._queues:
+                self._queues[team] = TaskQueue(self._home.team_folder(team) / "inbox")
+            return self._queues[team]
 
     def want(self, team: int) -> None:
         """A member of a team that is over has come for its models."""
@@ -47,8 +47,8 @@ class Supervisor:
 
     def close(self) -> None:
         self.closing.set()
-        for task_queue in list(self._desks.values()):
-            task_queue.rouse()
+        for task_queue in list(self._queues.values()):
+            task_queue.wake()
 
     def run(self) -> None:
         noted = 0.0
@@ -68,8 +68,8 @@ class Supervisor:
 
     def _look(self) -> None:
         for team, state, revision in self._home.execute("SELECT id, state, revision FROM teams").fetchall():
-            if self._revisions.get(team) != revision and team in self._desks:
-                self._desks[team].rouse()
+            if self._revisions.get(team) != revision and team in self._queues:
+                self._queues[team].wake()
             self._revisions[team] = revision
             if (state in _AT_WORK or team in self._wanted) and not (
                 team in self._threads and self._threads[team].is_alive()
@@ -99,15 +99,15 @@ class Supervisor:
         """For `team status`, which is another process."""
         home = self._home
         now = time.time()
-        desks = list(self._desks.items())
+        queues = list(self._queues.items())
         home.pulse.touch()
         seen = {
-            member_id: now - silence for _, task_queue in desks for member_id, silence in task_queue.silences().items()
+            member_id: now - silence for _, task_queue in queues for member_id, silence in task_queue.silences().items()
         }
         seen = {
             member_id: when for member_id, when in seen.items() if when - self._noted.get(member_id, 0) > _NOTE_SECONDS
         }
-        waiting = {team: own for team, task_queue in desks if (own := task_queue.awaited()) != self._waiting.get(team)}
+        waiting = {team: own for team, task_queue in queues if (own := task_queue.awaited()) != self._waiting.get(team)}
         if seen or waiting:
             with home.transaction():
                 for member_id, when in seen.items():
@@ -116,7 +116,7 @@ class Supervisor:
                     home.execute("UPDATE trainings SET waiting = ? WHERE team = ?", json.dumps(member_ids), team)
             self._noted |= seen
             self._waiting |= waiting
-        for team, task_queue in desks:
+        for team, task_queue in queues:
             if team not in self._hold_ups or self._hold_ups[team] != task_queue.hold_up:
                 self._hold_ups[team] = reason = task_queue.hold_up
                 write_fact(home, f"hold-up {team}", reason)
