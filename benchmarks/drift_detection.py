@@ -20,7 +20,7 @@ from data_files import add_data_options
 from output import machine, print_table, say
 
 import tailorfed
-from tailorfed.streams.detectors.watch import Detectors, Watch
+from tailorfed.streams.detectors.detector import DetectorSettings, DriftDetector
 
 ROWS, IN_TIME = 1200, 300
 Stream = tuple[np.ndarray, np.ndarray, int]  # x, y, and the first row after the change
@@ -89,8 +89,8 @@ def measure(family: Callable[[str, int], Stream], seeds: range) -> list[str]:
     for change in ("nothing", *KINDS):
         for seed in seeds:
             x, y, start = family(change, seed)
-            detectors = Detectors(True, "adwin", 0 if y.dtype.kind == "f" else int(y.max()) + 1, seed)
-            alarms = Watch().see(x, y, np.arange(ROWS, dtype=float), detectors)
+            detectors = DetectorSettings(True, "adwin", 0 if y.dtype.kind == "f" else int(y.max()) + 1, seed)
+            alarms = DriftDetector().see(x, y, np.arange(ROWS, dtype=float), detectors)
             found = next((alarm for alarm in alarms if alarm.row >= start), None)
             false_alarms += len(alarms) - bool(found)
             stable += start + (ROWS - found.row if found else 0)

@@ -18,7 +18,7 @@ from output import machine, print_table, say
 
 import tailorfed
 from tailorfed.data.synthetic.shift import rotate
-from tailorfed.streams.remedies.choice import REMEDIES
+from tailorfed.streams.remedies.registry import REMEDIES
 
 CLIENTS, ROWS, DEGREES = 5, 1200, (0, 45, 90, 135)
 OPTIONS: dict[str, Any] = {"model": "mlp:100", "period": 50, "probes": 120, "baselines": False, "quiet": True}

@@ -6,13 +6,13 @@ from scipy import stats
 from sklearn.datasets import load_digits
 
 from tailorfed.streams.detectors.confidence import fall_in_confidence
+from tailorfed.streams.detectors.detector import DetectorSettings, DriftDetector
 from tailorfed.streams.detectors.errors import river_suspects
 from tailorfed.streams.detectors.inputs import chance_of_inputs
 from tailorfed.streams.detectors.series import sketch
-from tailorfed.streams.detectors.watch import Detectors, Watch
 
 ROWS, CHANGE = 600, 340
-BOTH = Detectors(inputs=True, errors="adwin", classes=2, seed=0)
+BOTH = DetectorSettings(inputs=True, errors="adwin", classes=2, seed=0)
 
 
 def stream(moves=False, flips=False, seed=0):
@@ -23,7 +23,7 @@ def stream(moves=False, flips=False, seed=0):
 
 @pytest.mark.parametrize(("moves", "flips"), [(True, False), (False, True), (True, True)])
 def test_a_change_is_found_once_with_its_kind_and_onset(moves, flips):
-    (alarm,) = Watch().see(*stream(moves, flips), BOTH)
+    (alarm,) = DriftDetector().see(*stream(moves, flips), BOTH)
     assert (alarm.is_real, alarm.inputs_moved) == (flips, moves)
     assert CHANGE < alarm.row < CHANGE + 200 and alarm.time == 10 * alarm.row
     assert abs(alarm.onset - CHANGE) < 15 and alarm.since == 10 * alarm.onset
@@ -35,19 +35,21 @@ def test_inputs_that_move_far_are_real_drift_only_if_labels_go_against_the_old(r
     rows = np.random.default_rng(0).permutation(len(digits.target))[:ROWS]
     x, y = digits.images[rows], digits.target[rows]
     x[is_new] = x[is_new] + 8 * np.eye(8) if relabelled else np.rot90(x[is_new], axes=(1, 2))
-    (alarm,) = Watch().see(x, (y + is_new * relabelled) % 10, np.zeros(ROWS), Detectors(True, "adwin", 10, 0))
+    (alarm,) = DriftDetector().see(
+        x, (y + is_new * relabelled) % 10, np.zeros(ROWS), DetectorSettings(True, "adwin", 10, 0)
+    )
     assert alarm.errors_rose and alarm.is_real == relabelled
 
 
 def test_watching_inputs_cannot_see_pure_real_drift():
-    inputs_only = Detectors(inputs=True, errors=None, classes=2, seed=0)
-    assert Watch().see(*stream(flips=True), inputs_only) == []
-    assert len(Watch().see(*stream(moves=True), inputs_only)) == 1
+    inputs_only = DetectorSettings(inputs=True, errors=None, classes=2, seed=0)
+    assert DriftDetector().see(*stream(flips=True), inputs_only) == []
+    assert len(DriftDetector().see(*stream(moves=True), inputs_only)) == 1
 
 
 @pytest.mark.parametrize("name", ["ddm", "page-hinkley"])
 def test_rivers_other_detectors_find_real_drift(name):
-    (alarm,) = Watch().see(*stream(flips=True), Detectors(False, name, 2, 0))
+    (alarm,) = DriftDetector().see(*stream(flips=True), DetectorSettings(False, name, 2, 0))
     assert alarm.is_real and alarm.row > CHANGE
 
 
@@ -65,14 +67,14 @@ def test_alarms_depend_neither_on_the_cuts_nor_on_storing():
     x, y, times = stream(flips=True)
     record, alarms = None, []
     for part in np.array_split(np.arange(ROWS), 47):
-        watch = Watch.of(record)
+        watch = DriftDetector.of(record)
         alarms += watch.see(x[part], y[part], times[part], BOTH)
         record = watch.record()
-    assert alarms == Watch().see(x, y, times, BOTH) != []
+    assert alarms == DriftDetector().see(x, y, times, BOTH) != []
 
 
 def test_a_stable_stream_raises_nothing_and_its_state_stops_growing():
-    random, watch, sizes = np.random.default_rng(1), Watch(), []
+    random, watch, sizes = np.random.default_rng(1), DriftDetector(), []
     for _ in range(2):
         x = random.normal(size=(1100, 3))
         assert watch.see(x, (x[:, 0] + random.normal(size=1100) > 0).astype(int), np.zeros(1100), BOTH) == []

@@ -15,11 +15,11 @@ from tailorfed.core.training import Training
 from tailorfed.methods import Record
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture
+from tailorfed.streams.client import StreamingClient
 from tailorfed.streams.concepts import Change
-from tailorfed.streams.learner import Learner
-from tailorfed.streams.remedies.choice import REMEDIES
 from tailorfed.streams.remedies.ewc import EWC, OnlineEWC, fisher_information
 from tailorfed.streams.remedies.generative import GenerativeReplay
+from tailorfed.streams.remedies.registry import REMEDIES
 from tailorfed.streams.remedies.remedy import into_reservoir
 from tailorfed.streams.remedies.replay import Clear, Replay
 from tailorfed.streams.scores import transfer
@@ -147,7 +147,7 @@ def normalized(inputs, outputs):
 )
 def test_old_tasks_logits_never_change(remedy, method, model, monkeypatch):
     """Not under weight decay, Adam's momentum, batch norm or a method's own pull either."""
-    x, logits, predict = torch.randn(20, 4), {}, Learner._predict
+    x, logits, predict = torch.randn(20, 4), {}, StreamingClient._predict
 
     def watching(self, round, client_state, trained, arrival, is_scored):
         for task in range(self._task(client_state) + 1):
@@ -155,7 +155,7 @@ def test_old_tasks_logits_never_change(remedy, method, model, monkeypatch):
             logits.setdefault((arrival.client, task, task < self._task(client_state)), []).append(outputs)
         return predict(self, round, client_state, trained, arrival, is_scored)
 
-    monkeypatch.setattr(Learner, "_predict", watching)
+    monkeypatch.setattr(StreamingClient, "_predict", watching)
     options = {"optimizer": "adam", "lr": 0.02, "weight_decay": 0.05, "changes": [96, 192]}
     changes = {"packnet.release_after": 2} if remedy == "packnet" else {}
     result = streamed(remedy, method, 288, 3, model=model, set=changes, **options)

@@ -12,7 +12,7 @@ import torch
 from tailorfed.core.batch import Examples
 from tailorfed.core.record import Record
 from tailorfed.data.streams.feed import Chunk
-from tailorfed.streams.detectors.watch import Alarm, Detectors, Watch
+from tailorfed.streams.detectors.detector import Alarm, DetectorSettings, DriftDetector
 from tailorfed.streams.stored import Stored, appended, empty
 
 MOST_CONCEPTS = 10  # the latest, whose probes are kept
@@ -90,7 +90,7 @@ class Arrival:
 class DriftMonitor:
     """How clients take in new rows, once for all methods."""
 
-    detectors: Detectors | None
+    detectors: DetectorSettings | None
     probe_rows: int
     alarms_begin_concepts: bool
 
@@ -101,14 +101,14 @@ class Intake:
 
     seen: int = 0
     checksum: int = 0
-    watch: Watch = field(default_factory=Watch)
+    watch: DriftDetector = field(default_factory=DriftDetector)
     concepts: Concepts = field(default_factory=Concepts)
 
     @classmethod
     def of(cls, record: Record | None) -> Intake:
         if record is None:
             return cls()
-        return cls(int(record.seen), int(record.checksum), Watch.of(record.watch), Concepts.of(record.concepts))
+        return cls(int(record.seen), int(record.checksum), DriftDetector.of(record.watch), Concepts.of(record.concepts))
 
     def record(self) -> Record:
         counts = {"seen": torch.tensor(self.seen), "checksum": torch.tensor(self.checksum)}

@@ -15,9 +15,9 @@ from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.streams.concepts import Concepts, Intake
-from tailorfed.streams.course import Outcome, StreamPlan
-from tailorfed.streams.detectors.watch import Alarm
-from tailorfed.streams.remedies.rehearsal import Rehearsal
+from tailorfed.streams.detectors.detector import Alarm
+from tailorfed.streams.plan import Outcome, StreamPlan
+from tailorfed.streams.remedies.concept_replay import Rehearsal
 from tailorfed.streams.scores import Curve, in_units, transfer
 
 LAST_VALUE = "last-value"

@@ -20,9 +20,9 @@ from tailorfed.engine.server import MethodServer
 from tailorfed.errors import InputError
 from tailorfed.execute.job import Executor
 from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.streams.client import StreamingClient
 from tailorfed.streams.concepts import Arrival, Change, Concepts, DriftMonitor, Intake
-from tailorfed.streams.course import Outcome, StreamPlan
-from tailorfed.streams.learner import Learner
+from tailorfed.streams.plan import Outcome, StreamPlan
 from tailorfed.streams.remedies.masks import PackNet
 from tailorfed.streams.scores import LastValue
 
@@ -102,7 +102,7 @@ class Simulation:
         self._metric = next(iter(stream_plans.values())).metric
         self._servers = {label: MethodServer(stream_plan.plan) for label, stream_plan in stream_plans.items()}
         self._learners = {
-            label: Learner(stream_plan, feed.clients, self._shelves[label], executor)
+            label: StreamingClient(stream_plan, feed.clients, self._shelves[label], executor)
             for label, stream_plan in stream_plans.items()
         }
         progress = self.progress = stored_progress(checkpoint)

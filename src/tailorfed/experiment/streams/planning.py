@@ -19,10 +19,10 @@ from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.streams.settings import StreamSettings
 from tailorfed.methods import FedAvg, Local
 from tailorfed.streams.concepts import DriftMonitor
-from tailorfed.streams.course import StreamPlan
+from tailorfed.streams.detectors.detector import FEWEST_ROWS, DetectorSettings
 from tailorfed.streams.detectors.errors import check_river
-from tailorfed.streams.detectors.watch import FEWEST_ROWS, Detectors
-from tailorfed.streams.remedies import choice
+from tailorfed.streams.plan import StreamPlan
+from tailorfed.streams.remedies import registry as choice
 from tailorfed.streams.remedies.remedy import Remedy
 from tailorfed.streams.scores import METRICS
 
@@ -121,7 +121,7 @@ def make_lookout(stream: StreamSettings, schema: Schema, seed: int) -> DriftMoni
     errors = stream.error_detector if stream.detect in ("both", "errors") else None
     if errors:
         check_river()
-    detectors = Detectors(stream.detect != "errors", errors, len(schema.classes), seed)
+    detectors = DetectorSettings(stream.detect != "errors", errors, len(schema.classes), seed)
     return DriftMonitor(None if stream.detect == "none" else detectors, stream.probes, not stream.changes)
 
 

@@ -47,8 +47,8 @@ from tailorfed.store.files import check_format, write_atomically, write_json
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.run_folder import RunFolder
 from tailorfed.streams.concepts import Concepts
-from tailorfed.streams.course import Outcome
-from tailorfed.streams.detectors.watch import FEWEST_ROWS
+from tailorfed.streams.detectors.detector import FEWEST_ROWS
+from tailorfed.streams.plan import Outcome
 from tailorfed.streams.results import LAST_VALUE, Scorer
 from tailorfed.streams.simulation import Pace, Simulation, check_past, stored_progress
 

@@ -34,8 +34,8 @@ from tailorfed.report.stream_words import alarm_words
 from tailorfed.store import run_folder
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
+from tailorfed.streams.client import StreamingClient
 from tailorfed.streams.concepts import Arrival, Intake
-from tailorfed.streams.learner import Learner
 from tailorfed.streams.results import LAST_VALUE, Entry, Scorer
 from tailorfed.streams.scores import LastValue
 
@@ -74,7 +74,7 @@ class StreamTrainer:
         self._drift_monitor = planning.make_lookout(stream, terms.schema, terms.settings.training.seed)
         self._slot: dict[int, Record] = {}
         self._learners = {
-            label: Learner(
+            label: StreamingClient(
                 planning.make_course(own, plans[label], model, self._metric), [setup.offer.name], self._slot, executor
             )
             for label, own in planning.choices(setup.methods, stream, baselines=False).items()
@@ -167,7 +167,7 @@ class StreamTrainer:
         stacked = apart.combined()
         return state, Record(**{name: map_leaves(lambda own: own[0], getattr(stacked, name)) for name in uplink})
 
-    def _hold(self, label: str, state: Record | None) -> Learner:
+    def _hold(self, label: str, state: Record | None) -> StreamingClient:
         self._slot.clear()
         self._slot.update({0: state.client_state} if state else {})
         return self._learners[label]

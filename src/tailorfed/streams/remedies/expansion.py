@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.record import Record
 from tailorfed.core.weights import Weights
-from tailorfed.streams.remedies.tasks import ByTask, chain, with_parameters
+from tailorfed.streams.remedies.tasks import TaskRemedy, chain, with_parameters
 
 
 @dataclass(frozen=True)
-class Expansion(ByTask):
+class Expansion(TaskRemedy):
     """Each task adds as many units to every hidden layer as the model has, and a head.
 
         W = [[old, 0], [lateral, new]]:   new units read old ones, and old ones never read new ones

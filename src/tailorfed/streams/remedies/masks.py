@@ -15,7 +15,7 @@ from tailorfed.core.context import StepContext
 from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
 from tailorfed.core.weights import Weights
-from tailorfed.streams.remedies.tasks import ByTask, chain, matrices, ones_like, passed_through, with_parameters
+from tailorfed.streams.remedies.tasks import TaskRemedy, chain, matrices, ones_like, passed_through, with_parameters
 
 _FIRST_SCORE = 0.01
 _THRESHOLD = 0.005
@@ -24,7 +24,7 @@ _LARGEST_EMBEDDING = 6.0
 
 
 @dataclass(frozen=True)
-class PackNet(ByTask):
+class PackNet(TaskRemedy):
     """A task trains the free weights, releases the smallest, retrains the rest and locks them.
 
     Task t uses only the weights of tasks up to t. The server chooses what is released, by the clients' mean
@@ -61,7 +61,7 @@ class PackNet(ByTask):
 
 
 @dataclass(frozen=True)
-class Piggyback(ByTask):
+class Piggyback(TaskRemedy):
     """The first task trains the backbone. Each later one only learns which of its weights to use.
 
         w = backbone * [score > 0.005],   scores from 0.01, with the gradient passed straight through
@@ -91,7 +91,7 @@ class Piggyback(ByTask):
 
 
 @dataclass(frozen=True)
-class HAT(ByTask):
+class HAT(TaskRemedy):
     """Hard attention: a task gates each unit, and cannot change a weight between units that earlier tasks use.
 
         a = sigmoid(s e),   A = the largest earlier a,   a weight's change is scaled by 1 - min(A_out, A_in)

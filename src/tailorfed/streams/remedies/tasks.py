@@ -25,7 +25,7 @@ _UNITWISE = (nn.ReLU, nn.LeakyReLU, nn.MaxPool1d, nn.MaxPool2d, nn.AvgPool2d, nn
 
 
 @dataclass(frozen=True)
-class ByTask(Remedy):
+class TaskRemedy(Remedy):
     """Its state is `now`, which steps are given, and in `ended` what each earlier task keeps."""
 
     in_steps = needs_changes = True
@@ -61,7 +61,7 @@ class ByTask(Remedy):
 
 
 @dataclass(frozen=True)
-class TaskContext(ByTask):
+class TaskContext(TaskRemedy):
     """One head for each task, on a body that all tasks go on training."""
 
     name = "context"

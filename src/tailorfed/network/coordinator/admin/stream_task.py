@@ -11,7 +11,7 @@ from tailorfed.errors import InputError
 from tailorfed.experiment.streams import planning
 from tailorfed.experiment.streams.settings import DEFAULT_EPOCHS, OF_A_RUN
 from tailorfed.network.task import OPEN_ENDED, TeamTask
-from tailorfed.streams.remedies.tasks import ByTask
+from tailorfed.streams.remedies.tasks import TaskRemedy
 from tailorfed.streams.scores import METRICS
 
 _OF_ROUNDS = {"rounds", "deadline", "quorum"}
@@ -43,7 +43,7 @@ def check_stream_methods(task: TeamTask, methods: Mapping[str, Method]) -> None:
     if (stream := task.stream_settings()) is None:
         return
     for chosen in planning.choices(methods, stream, baselines=False).values():
-        for remedy in [remedy for remedy in chosen.remedies if isinstance(remedy, ByTask)]:
+        for remedy in [remedy for remedy in chosen.remedies if isinstance(remedy, TaskRemedy)]:
             raise InputError(
                 f"{remedy.name} needs all clients to end a task in the same round, which only a simulation arranges. "
                 "Use replay, clear, generative, ewc or online-ewc."

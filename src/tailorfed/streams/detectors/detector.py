@@ -29,7 +29,7 @@ FEWEST_ROWS = _WINDOW + _WAIT  # before which no alarm can come
 
 
 @dataclass(frozen=True)
-class Detectors:
+class DetectorSettings:
     inputs: bool
     errors: str | None  # the name of River's
     classes: int  # 0 for regression
@@ -47,7 +47,7 @@ class Alarm(NamedTuple):
 
 
 @dataclass
-class Watch(Stored):
+class DriftDetector(Stored):
     seen: int = 0
     held_since: int = 0
     x: np.ndarray = field(default_factory=empty())
@@ -61,7 +61,7 @@ class Watch(Stored):
     suspects_inputs: bool = False
     was_put_off: bool = False
 
-    def see(self, x: np.ndarray, y: np.ndarray, times: np.ndarray, detectors: Detectors) -> list[Alarm]:
+    def see(self, x: np.ndarray, y: np.ndarray, times: np.ndarray, detectors: DetectorSettings) -> list[Alarm]:
         """The alarms do not depend on how the stream is cut into calls."""
         alarms = []
         x = sketch(x)
@@ -75,7 +75,7 @@ class Watch(Stored):
                 alarms.append(alarm)
         return alarms
 
-    def _test(self, detectors: Detectors) -> Alarm | None:
+    def _test(self, detectors: DetectorSettings) -> Alarm | None:
         if len(self.y) > _REFERENCE + _RECENT:
             self._hold(np.r_[:_REFERENCE, -_RECENT:0])
         if len(self.coefficients):
@@ -106,24 +106,24 @@ class Watch(Stored):
         self.y = self.y[rows]
         self.times = self.times[rows]
 
-    def _latest_errors(self, detectors: Detectors) -> np.ndarray:
+    def _latest_errors(self, detectors: DetectorSettings) -> np.ndarray:
         known = slice(len(self.coefficients))
         y = self.y[-_STRIDE:]
         wanted = concept.targets(self.y[known], detectors.classes)
         outputs = concept.predict(self.x[-_STRIDE:], self.x[known], wanted, self.reach, self.coefficients)
         return outputs.argmax(axis=1) != y if detectors.classes else np.abs(outputs[:, 0] - y) > self.miss
 
-    def _suspects_errors(self, detectors: Detectors) -> bool:
+    def _suspects_errors(self, detectors: DetectorSettings) -> bool:
         if not detectors.errors or rise(self.errors, 1)[0] < _SOME_RISE:  # River's would also fire on a fall
             return False
         return river_suspects(detectors.errors, self.errors, _STRIDE)
 
-    def _chance(self, detectors: Detectors) -> float:
+    def _chance(self, detectors: DetectorSettings) -> float:
         recent = min(_WINDOW, len(self.x) // 2)
         random = keys.generator(detectors.seed, "shuffles", self.seen)
         return chance_of_inputs(self.x[:-recent][:_REFERENCE], self.x[-recent:], random)
 
-    def _judge(self, detectors: Detectors) -> Alarm | None:
+    def _judge(self, detectors: DetectorSettings) -> Alarm | None:
         """Errors rise under either kind of drift. So where the inputs have moved too, the labels must show a change."""
         moved = self._chance(detectors) <= (_CONFIRMING_LEVEL if self.suspects_inputs else _LEVEL)
         risen, after = rise(self.errors, _WAIT)

@@ -20,14 +20,14 @@ from tailorfed.core.tree import map_leaves
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.methods import Auto, CDAFedAvg, Local
 from tailorfed.methods.augmented import _has_state_by_row
+from tailorfed.streams.remedies.concept_replay import Rehearsal
 from tailorfed.streams.remedies.ewc import EWC, OnlineEWC
 from tailorfed.streams.remedies.expansion import Expansion
 from tailorfed.streams.remedies.generative import GenerativeReplay
 from tailorfed.streams.remedies.masks import HAT, PackNet, Piggyback
-from tailorfed.streams.remedies.rehearsal import Rehearsal
 from tailorfed.streams.remedies.remedy import Remedy
 from tailorfed.streams.remedies.replay import Clear, Replay
-from tailorfed.streams.remedies.tasks import ByTask, TaskContext
+from tailorfed.streams.remedies.tasks import TaskContext, TaskRemedy
 
 NONE = "none"
 DEFAULT = "replay"
@@ -45,7 +45,7 @@ def make_remedies(spec: str, settings: Mapping[str, Mapping[str, Any]]) -> tuple
         for setting in settings.get(name, {}).keys() - set(known):
             raise InputError(f"{name} has no setting {setting!r}. {did_you_mean(setting, known)}")
         made.append(REMEDIES[name](**settings.get(name, {})))
-    if len(made) > 1 and any(isinstance(remedy, ByTask) for remedy in made):
+    if len(made) > 1 and any(isinstance(remedy, TaskRemedy) for remedy in made):
         raise InputError(f"--remedy {spec} joins one that has tasks to another. Compare them with a comma instead.")
     return tuple(made)
 
@@ -81,7 +81,7 @@ def check_acts(plan: Plan, remedies: Sequence[Remedy], plain: Architecture) -> N
     for remedy in remedies:
         if isinstance(remedy, GenerativeReplay) and not plain.example.is_floating_point():
             raise InputError("generative makes up measurements, and tokens are none. Use --remedy replay.")
-        if isinstance(remedy, ByTask) and (_changes_model(method) or _reaches_past_steps(plan)):
+        if isinstance(remedy, TaskRemedy) and (_changes_model(method) or _reaches_past_steps(plan)):
             raise InputError(
                 f"{remedy.name} cannot act on {method.name}, which changes or runs the model outside its steps. Use "
                 "--remedy replay or ewc, or a method such as ditto or fedper."

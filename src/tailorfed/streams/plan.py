@@ -16,7 +16,7 @@ from tailorfed.core.tree import Flat, flatten, unflatten
 from tailorfed.core.weights import Weights
 from tailorfed.methods.choosing import listed
 from tailorfed.streams.remedies.remedy import Remedy
-from tailorfed.streams.remedies.tasks import ByTask
+from tailorfed.streams.remedies.tasks import TaskRemedy
 from tailorfed.streams.scores import Curve, Retention
 
 
@@ -32,8 +32,8 @@ class StreamPlan:
     looks_back: bool = False  # whether remedies need the model from before an alarm's onset
 
     @property
-    def by_task(self) -> ByTask | None:
-        return next((remedy for remedy in self.remedies if isinstance(remedy, ByTask)), None)
+    def by_task(self) -> TaskRemedy | None:
+        return next((remedy for remedy in self.remedies if isinstance(remedy, TaskRemedy)), None)
 
 
 @dataclass

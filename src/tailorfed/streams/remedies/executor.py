@@ -16,10 +16,10 @@ from tailorfed.core.stack import Stack
 from tailorfed.core.weights import Weights
 from tailorfed.execute.job import Executor, Job, JobError
 from tailorfed.streams.remedies.remedy import Remedy
-from tailorfed.streams.remedies.tasks import ByTask
+from tailorfed.streams.remedies.tasks import TaskRemedy
 
 
-class Attaching:
+class RemedyExecutor:
     """An executor whose steps have the remedies. What those are `given` comes in `down.remedies`."""
 
     def __init__(self, executor: Executor, remedies: Sequence[Remedy], plain: Architecture) -> None:
@@ -55,7 +55,7 @@ class _Step:
         given = [(remedy, getattr(down.remedies, remedy.name)) for remedy in self.remedies]
         model: Any = c.model
         for remedy, now in given:
-            model = _Viewed(c.model, self.plain, remedy, now) if isinstance(remedy, ByTask) else model
+            model = _Viewed(c.model, self.plain, remedy, now) if isinstance(remedy, TaskRemedy) else model
         return self.step(work, down, batch, _Context(c, model, given))
 
 
@@ -82,7 +82,7 @@ class _Viewed:
     outputs = Architecture.outputs
     features = Architecture.features
 
-    def __init__(self, model: Architecture, plain: Architecture, remedy: ByTask, now: Record) -> None:
+    def __init__(self, model: Architecture, plain: Architecture, remedy: TaskRemedy, now: Record) -> None:
         self._model = model
         self._plain = plain
         self._remedy = remedy

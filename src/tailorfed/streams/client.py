@@ -21,9 +21,9 @@ from tailorfed.core.tree import Flat, flatten, leaves, unflatten
 from tailorfed.core.uplink import Replies
 from tailorfed.core.weights import Weights
 from tailorfed.execute.job import Executor
-from tailorfed.streams.attaching import Attaching
 from tailorfed.streams.concepts import MOST_CONCEPTS, Arrival, Change, Concepts
-from tailorfed.streams.course import ClientState, Outcome, StreamPlan
+from tailorfed.streams.plan import ClientState, Outcome, StreamPlan
+from tailorfed.streams.remedies.executor import RemedyExecutor
 from tailorfed.streams.remedies.masks import PackNet
 from tailorfed.streams.scores import HISTORY, Curve, Retention, row_scores
 
@@ -52,7 +52,7 @@ class _MethodStates:
         """A stream selects no round."""
 
 
-class Learner:
+class StreamingClient:
     """`round` is the one that is about to be played, and `downlink` the server's message for it."""
 
     def __init__(self, stream_plan: StreamPlan, clients: Sequence[str], shelf: Shelf, executor: Executor) -> None:
@@ -68,7 +68,7 @@ class Learner:
         none = Split(self._no_rows, zeros, zeros)
         self._client_data = ClientData(tuple(clients), none, none, none, None)
         self._in_steps = [remedy for remedy in stream_plan.remedies if remedy.in_steps]
-        executor = Attaching(executor, self._in_steps, stream_plan.model) if self._in_steps else executor
+        executor = RemedyExecutor(executor, self._in_steps, stream_plan.model) if self._in_steps else executor
         self._worker = GradientClient(plan, self._client_data, self._states, executor)
 
     def play(
