@@ -1,0 +1,147 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+
+from tailorfed.engine.messages import Evaluate, Failure, Instruction, Result, Scores, Traffic
+from tailorfed.engine.schedules.base import Schedule
+from tailorfed.engine.selection import Validation, select_if_best
+from tailorfed.engine.state import MethodState, RunState, Store
+from tailorfed.engine.transport import RoundAbandoned, Transport
+
+
+class Engine:
+    """Trains one or several methods in step, from wherever the store says that they stand.
+
+    A step asks each method's schedule for instructions, has the transport carry them to the clients, applies the
+    results, and commits. It scores the round before and trains the next one in the same exchange, so a real team
+    pays one round trip for both. A method that fails stops, and the others go on.
+
+    The engine keeps nothing between steps but `state`, so a run that is killed goes on from its last commit.
+
+    Args:
+        schedules: The schedule of each method, by label.
+        transport: Carries instructions to the clients, and their results back.
+        store: Loads and commits the run state.
+        rounds: The round after which training ends. With None, the caller decides when to stop calling `step`.
+        validation: When and how rounds are scored. With None, no round is scored or selected.
+    """
+
+    def __init__(
+        self,
+        schedules: Mapping[str, Schedule],
+        transport: Transport,
+        store: Store,
+        rounds: int | None = None,
+        validation: Validation | None = None,
+    ) -> None:
+        self.schedules = dict(schedules)
+        self.transport = transport
+        self.store = store
+        self.rounds = rounds
+        self.validation = validation
+        self.state = store.load()
+        for label in self.schedules:
+            self.state.methods.setdefault(label, MethodState())
+        for _, schedule, method in self._running():
+            if method.server is None:
+                with method.isolating_failure():
+                    method.server = schedule.server.initial()
+
+    def run(self, after_step: Callable[[RunState], None] = lambda state: None) -> None:
+        """Takes steps until the last round is trained and scored, or every method has failed."""
+        while not self.is_finished:
+            self.step()
+            after_step(self.state)
+
+    def step(self) -> None:
+        """Plays one round and commits it. An asynchronous round of a real team takes a step for each reply."""
+        self.transport.begin_step(self.state)
+        with suppress(RoundAbandoned):  # nothing was updated, so the next step plays the round again
+            for instructions in self._exchanges():
+                for result in self.transport.exchange(instructions):
+                    self._apply(result)
+            self._end_round_if_complete()
+        self.store.commit(self.state)
+
+    @property
+    def is_training(self) -> bool:
+        """Whether there are rounds left to train."""
+        return self.rounds is None or self.state.round < self.rounds
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether no method has anything left to train or to score."""
+        return not any(self.is_training or self._needs_scores(method) for _, _, method in self._running())
+
+    def add_clients(self, schedules: Mapping[str, Schedule]) -> None:
+        """Goes on with schedules whose plans have more clients. Call it between rounds."""
+        self.schedules = dict(schedules)
+        for _, schedule, method in self._running():
+            method.best = None  # the new clients have no model of that round
+            with method.isolating_failure():
+                schedule.make_room(method)
+
+    def _exchanges(self) -> Iterator[list[Instruction]]:
+        """Yields the instructions of each exchange in this step. Only a tiered round has more than one."""
+        round = self.state.round
+        instructions: list[Instruction] = []
+        training = []
+        for label, schedule, method in self._running():
+            with method.isolating_failure():
+                if self._needs_scores(method):
+                    instructions.append(Evaluate(label, round, method.turn, schedule.downlink(method)))
+                if self.is_training:
+                    training.append((method, schedule.instructions(label, method, round + 1, self.transport.available)))
+        while True:
+            for method, remaining in training:
+                with method.isolating_failure(round + 1):
+                    if method.error is None and (instruction := next(remaining, None)):
+                        instructions.append(instruction)
+            if not instructions:
+                return
+            yield instructions
+            instructions = []
+
+    def _apply(self, result: Result) -> None:
+        method = self.state.methods[result.label]
+        if method.error is not None:
+            return
+        schedule = self.schedules[result.label]
+        match result:
+            case Failure():
+                method.fail(result.error)
+            case Traffic():
+                method.bytes_up += result.bytes_up
+                method.bytes_down += result.bytes_down
+            case Scores():
+                assert self.validation
+                if select_if_best(method, result, self.validation, schedule.plan):
+                    self.transport.keep(result)
+            case _:
+                with method.isolating_failure(self.state.round + 1):
+                    schedule.apply(method, result)
+
+    def _end_round_if_complete(self) -> None:
+        running = self._running()
+        if not self.is_training or not all(schedule.is_round_complete(method) for _, schedule, method in running):
+            return
+        round = self.state.round + 1
+        for _, schedule, method in running:
+            with method.isolating_failure(round):
+                schedule.end_round(method, round)
+        self.state.round = round
+
+    def _needs_scores(self, method: MethodState) -> bool:
+        round = self.state.round
+        if self.validation is None or method.scored_round >= round:
+            return False
+        return round % self.validation.every == 0 or round == self.rounds
+
+    def _running(self) -> list[tuple[str, Schedule, MethodState]]:
+        """Returns the label, schedule and state of each method that has not failed."""
+        methods = self.state.methods
+        schedules = self.schedules.items()
+        return [(label, schedule, methods[label]) for label, schedule in schedules if methods[label].error is None]

@@ -1,0 +1,122 @@
+"""The buffered asynchronous schedule: nobody waits, and the server updates as replies arrive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from tailorfed.clients.contract import Downlink
+from tailorfed.clients.faults import on_server
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.tree import Layout, flatten, leaves, paths, unflatten
+from tailorfed.engine.messages import Arrival, Dispatch, Replied
+from tailorfed.engine.schedules.base import Available, Schedule
+from tailorfed.engine.state import MethodState
+
+
+class BufferedSchedule(Schedule):
+    """A round is as many arrivals as a synchronous cohort has clients. `Asynchronous` gives the formulas.
+
+    A method that shares nothing can go along with an asynchronous one: its clients train, and nothing is updated.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._updates = isinstance(plan.schedule, Asynchronous)
+        self.settings = plan.schedule if isinstance(plan.schedule, Asynchronous) else Asynchronous(rate=1)
+        self._statistics = set(plan.models[0].initial) - plan.models[0].trainable
+        self._round_size = 0
+
+    def instructions(self, label: str, method: MethodState, round: int, available: Available) -> Iterator[Dispatch]:
+        clients = available(label, 0)
+        self._round_size = min(self.plan.sample or len(clients), len(clients))
+
+        def version(arrivals: int) -> int:
+            return method.version + (method.buffered + arrivals) // (self.settings.buffer or 1)
+
+        def message() -> Downlink:
+            return self.message(method.server_state, method.version)
+
+        yield Dispatch(label, round, self.settings, clients, self._round_size, version, message)
+
+    def message(self, server: Record, version: int) -> Downlink:
+        """Returns what a job gets that starts from this version of the server's state."""
+        return self.server.downlink(server, version + 1)
+
+    def apply(self, method: MethodState, result: Replied) -> None:
+        assert isinstance(result, Arrival)
+        method.arrivals += 1
+        method.turn = max(method.turn, result.turn)
+        if not self._updates:
+            return
+        with on_server(self.plan.method.name, method.version + 1):
+            replies = self._take(method, result)
+        if replies is not None:
+            method.server = self.server.update(method.server_state, replies, method.version + 1)
+            method.version += 1
+
+    def is_round_complete(self, method: MethodState) -> bool:
+        return method.arrivals >= max(self._round_size, 1)
+
+    def end_round(self, method: MethodState, round: int) -> None:
+        method.arrivals = 0
+
+    def make_room(self, method: MethodState) -> None:
+        if not self._updates:  # else the state has the shapes of the replies in flight
+            super().make_room(method)
+
+    def _take(self, method: MethodState, arrival: Arrival) -> Record | None:
+        """Returns the server's fields moved toward the replies, or None while the buffer is not yet full."""
+        settings = self.settings
+        current, layout = flatten(self._uplink_fields(method.server_state))
+        replied = arranged(self._uplink_fields(arrival.reply), layout)
+        if any(a.shape != b.shape for a, b in zip(current, replied, strict=True)):
+            raise TypeError("the reply differs in its shapes from the server's fields of the same names")
+        rate = settings.rate * settings.discount(method.version - arrival.version)
+        if settings.buffer is None:
+            return unflatten([_plus(w, rate, _minus(v, w)) for w, v in zip(current, replied, strict=True)], layout)
+
+        started = arranged(self._uplink_fields(arrival.message), layout)
+        changes = []
+        for path, w, v, start in zip(paths(layout), current, replied, started, strict=True):
+            # Stale changes could push a variance below 0, so batch-norm statistics are plainly averaged.
+            is_statistic = path.rpartition("/")[2] in self._statistics
+            changes.append(_minus(v, w) if is_statistic else rate * _minus(v, start))
+        if method.buffered:
+            changes = list(map(torch.add, changes, leaves(method.buffer)))
+        method.buffered += 1
+        if method.buffered < settings.buffer:
+            method.buffer = unflatten(changes, layout)
+            return None
+        method.buffered = 0
+        method.buffer = None
+        moved = [_plus(w, 1 / settings.buffer, change) for w, change in zip(current, changes, strict=True)]
+        return unflatten(moved, layout)
+
+    def _uplink_fields(self, record: Record) -> Record:
+        return Record(**{name: getattr(record, name) for name in self.plan.method.uplink})
+
+
+def arranged(record: Record, layout: Layout) -> Sequence[Tensor]:
+    """Returns a record's tensors in the order of `layout`. A reply lists parameters first, and a model need not."""
+    tensors, given = flatten(record)
+    if given == layout:
+        return tensors
+    named = dict(zip(paths(given), tensors, strict=True))
+    wanted = paths(layout)
+    if odd := sorted(named.keys() ^ set(wanted)):
+        raise TypeError(f"the server's state, its messages and the replies must all have {odd[0]!r}, or none of them")
+    return [named[path] for path in wanted]
+
+
+def _minus(a: Tensor, b: Tensor) -> Tensor:
+    return a - b if a.is_floating_point() else a.double() - b.double()
+
+
+def _plus(tensor: Tensor, factor: float, change: Tensor) -> Tensor:
+    moved = torch.add(tensor, change, alpha=factor)
+    return moved if tensor.is_floating_point() else moved.round().to(tensor.dtype)

@@ -1,0 +1,21 @@
+"""The schedule that a plan asks for."""
+
+from __future__ import annotations
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.schedules import Asynchronous, Tiered
+from tailorfed.engine.sampling import Sampler
+from tailorfed.engine.schedules.base import Schedule
+from tailorfed.engine.schedules.buffered import BufferedSchedule
+from tailorfed.engine.schedules.synchronous import SynchronousSchedule
+from tailorfed.engine.schedules.tiered import TieredSchedule
+
+
+def make_schedule(plan: Plan, sampler: Sampler | None = None) -> Schedule:
+    """Returns the plan's schedule. The buffered one samples no cohorts, and so has no use for a `sampler`."""
+    match plan.schedule:
+        case Asynchronous():
+            return BufferedSchedule(plan)
+        case Tiered():
+            return TieredSchedule(plan, sampler)
+    return SynchronousSchedule(plan, sampler)

@@ -1,0 +1,122 @@
+"""The tiered schedule: each edge runs several turns with its clients, and then the cloud combines the edges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from tailorfed.core.plan import Plan
+from tailorfed.core.record import Record
+from tailorfed.core.schedules import Tiered
+from tailorfed.core.tree import Tree, flatten, leaves, unflatten
+from tailorfed.core.uplink import Mean, Sum
+from tailorfed.engine.messages import Aggregate, Cohort, EdgeAggregate, Fit, Replied
+from tailorfed.engine.sampling import Sampler
+from tailorfed.engine.schedules.base import Available, Schedule
+from tailorfed.engine.state import MethodState
+
+
+class TieredSchedule(Schedule):
+    """Plays the edges of `plan.edge_of` side by side, or a single edge if that is None.
+
+    An edge in another process plays its own turns with an `EdgeSchedule`, and the transport yields what it passes up.
+    Any method whose replies can be summed may go through edges: one that knows no tiers has one turn a round.
+    """
+
+    def __init__(self, plan: Plan, sampler: Sampler | None = None) -> None:
+        super().__init__(plan, sampler)
+        self._edge_rounds = plan.schedule.edge_rounds if isinstance(plan.schedule, Tiered) else 1
+        self._edges = [0] if plan.edge_of is None else np.unique(plan.edge_of).tolist()
+        self._forget_round()
+
+    def turns(self, round: int) -> range:
+        """Returns the turns of a round. They count on from one round to the next, and the method knows only them."""
+        return range((round - 1) * self._edge_rounds + 1, round * self._edge_rounds + 1)
+
+    def instructions(self, label: str, method: MethodState, round: int, available: Available) -> Iterator[Fit]:
+        self._forget_round()
+        server = method.server_state
+        self._servers = dict.fromkeys(self._edges, server)
+        turns = self.turns(round)
+        for turn in turns:
+            self._turn = turn
+            cohorts = [self._cohort(edge, available(label, edge), turn) for edge in self._edges]
+            yield Fit(label, round, turn, turns, server, cohorts)
+
+    def apply(self, method: MethodState, result: Replied) -> None:
+        if isinstance(result, EdgeAggregate):
+            self._remote.append(result)
+            return
+        assert isinstance(result, Aggregate)
+        if result.replies is None:
+            self._had_too_few = True
+            return
+        passed_up = result.replies
+        if earlier := self._local.get(result.edge):
+            passed_up = self._with_earlier_sums(earlier.replies, result.replies)
+        self._local[result.edge] = EdgeAggregate(result.label, passed_up, result.clients, result.rows)
+        if self._turn % self._edge_rounds:  # the last turn's update is the cloud's to make
+            self._servers[result.edge] = self.server.update(self._servers[result.edge], result.replies, self._turn)
+
+    def end_round(self, method: MethodState, round: int) -> None:
+        # The order is fixed, since it decides the rounding.
+        edges = [*(self._local[edge] for edge in sorted(self._local)), *self._remote]
+        method.turn = self.turns(round)[-1]
+        if edges:
+            self._combine_edges(method, edges)
+        elif self._had_too_few:
+            method.skipped_rounds += 1
+        self._forget_round()
+
+    def _combine_edges(self, method: MethodState, edges: Sequence[EdgeAggregate]) -> None:
+        fields = {}
+        for name, rule in self.plan.method.uplink.items():
+            weights = [1.0] * len(edges)
+            if isinstance(rule, Mean):
+                counts = [edge.rows if rule.weighted else edge.clients for edge in edges]
+                weights = [count / sum(counts) for count in counts]
+            fields[name] = _weighted_sum([getattr(edge.replies, name) for edge in edges], weights)
+        method.server = self.server.update(method.server_state, Record(**fields), method.turn)
+
+    def _cohort(self, edge: int, available: np.ndarray, turn: int) -> Cohort:
+        """Returns the edge's share of a sample that is drawn from all clients."""
+        training, senders = self._draw(available, turn)
+        if (edge_of := self.plan.edge_of) is not None:
+            training = np.compress(edge_of[training] == edge, training).tolist()
+            senders = np.compress(edge_of[senders] == edge, senders).tolist()
+        return Cohort(edge, self.server.downlink(self._servers[edge], turn), training, senders)
+
+    def _with_earlier_sums(self, earlier: Record, replies: Record) -> Record:
+        names = [name for name, rule in self.plan.method.uplink.items() if isinstance(rule, Sum)]
+        sums = {name: _weighted_sum([getattr(earlier, name), getattr(replies, name)], [1, 1]) for name in names}
+        return replies.but(**sums)
+
+    def _forget_round(self) -> None:
+        self._turn = 0
+        self._servers: dict[int, Record] = {}  # each edge's copy of the method's state
+        self._local: dict[int, EdgeAggregate] = {}
+        self._remote: list[EdgeAggregate] = []
+        self._had_too_few = False
+
+
+class EdgeSchedule(TieredSchedule):
+    """One round on a real edge, whose plan has no `edge_of`. The cloud's update is left to the coordinator."""
+
+    passed_up: EdgeAggregate | None = None  # after the round; None if nobody replied
+
+    def _combine_edges(self, method: MethodState, edges: Sequence[EdgeAggregate]) -> None:
+        (self.passed_up,) = edges
+
+
+def _weighted_sum(trees: Sequence[Tree], weights: Sequence[float]) -> Tree:
+    totals = []
+    for column in zip(*map(leaves, trees), strict=True):
+        total = torch.zeros_like(column[0], dtype=torch.float64)
+        for tensor, weight in zip(column, weights, strict=True):
+            total.add_(tensor, alpha=weight)
+        if not column[0].is_floating_point():
+            total = total.round()
+        totals.append(total.to(column[0].dtype))
+    return unflatten(totals, flatten(trees[0]).layout)
