@@ -26,8 +26,8 @@ from output import chosen, print_table, say
 from sklearn import ensemble, linear_model
 
 import tailorfed
-from tailorfed.data.splits.choice import split_examples
-from tailorfed.data.tables import TableEncoder
+from tailorfed.data.read.tables import TableEncoder
+from tailorfed.data.split.choice import split_examples
 
 _PARTS = ("train", "val", "test")
 _MOST_ROWS = 20_000  # that a model is fitted or scored on

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import tailorfed
-from tailorfed.data.images.levels import choose_levels, level_counts
 from tailorfed.data.new_rows import read_new_rows
+from tailorfed.data.read.images.levels import choose_levels, level_counts
 from tailorfed.errors import InputError
 
 

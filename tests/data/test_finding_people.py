@@ -6,7 +6,7 @@ import pytest
 from data.made_up_tables import ID_FORMS, PREDICTORS, TRAITS, predictor, visits
 
 from tailorfed.data.options import parse_options
-from tailorfed.data.tables import read_table
+from tailorfed.data.read.tables import read_table
 from tailorfed.errors import InputError
 
 

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 
 import tailorfed
+from tailorfed.data.encode.table_encoder import Corrections
 from tailorfed.data.new_rows import read_new_rows
-from tailorfed.data.tables.encoding.encoder import Mends
 from tailorfed.errors import InputError
 from tailorfed.export.description import describe
 from tailorfed.export.script import predict_script
@@ -94,7 +94,7 @@ def test_a_members_later_file_is_mended_as_its_first_was(schema, shops, tmp_path
     teams = shops[:6].assign(flag=np.nan)
     own = teams.assign(ward=teams["ward"].map({"icu": "I", "skin": "S"}), a=(teams["a"] - 32) / 1.8)
     own.drop(columns="flag").rename(columns={"a": "Celsius"}).to_csv(tmp_path / "own.csv", index=False)
-    mends = Mends(
+    mends = Corrections(
         rename={"Celsius": "a"}, recode={"ward": {"i": "icu", "s": "skin"}}, scale={"a": (1.8, 32)}, absent=("flag",)
     )
     x, _ = read_both_ways(tmp_path / "own.csv", with_reading(schema, mends=mends))

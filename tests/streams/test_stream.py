@@ -13,8 +13,8 @@ from streams.streams import QUICK, loaded, readings, weights
 from torch import nn
 
 import tailorfed
+from tailorfed.data.read.files import pieces
 from tailorfed.data.streams.timeline import Timeline
-from tailorfed.data.tables.files import pieces
 from tailorfed.experiment.planning.combinations import catalogue
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.streams import simulation

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.arrays.npz import NpzFile
-from tailorfed.data.arrays.read import IN_MEMORY, column_beside, find_key
 from tailorfed.data.dataset import standardized
 from tailorfed.data.new_rows import NewRows, read_new_rows
 from tailorfed.data.options import NONE
 from tailorfed.data.owners import number_in_order
 from tailorfed.data.phrases import counted, some_of
+from tailorfed.data.read.arrays.npz import NpzFile
+from tailorfed.data.read.arrays.read import IN_MEMORY, column_beside, find_key
 from tailorfed.data.schema import Schema
 from tailorfed.data.sources import existing_path, is_frame
-from tailorfed.data.splits.copies import copies_in_array
+from tailorfed.data.split.copies import copies_in_array
 from tailorfed.errors import InputError
 
 
@@ -64,7 +64,7 @@ def read_labelled_rows(
         times = _array_beside(source, time, kept)
         persons = None if ids is None else number_in_order(ids)
     elif is_grouped or time:
-        from tailorfed.data.tables.people.new_people import NewClientTable
+        from tailorfed.data.read.people.new_people import NewClientTable
 
         table = NewClientTable(source, schema, kept, group if is_grouped else None, time)
         persons = table.people(y, copies) if is_grouped else None
@@ -96,7 +96,7 @@ def _own_rows(rows: NewRows, client: str | None, origin: str) -> tuple[np.ndarra
     everything = np.ones(len(rows.x), bool)
     if rows.client is None or client is None:
         return everything, []
-    from tailorfed.data.tables import client_key
+    from tailorfed.data.read.tables import client_key
 
     names, name_of = np.unique(rows.client.astype(str), return_inverse=True)
     is_own = np.array([client_key(name) == client_key(client) for name in names.tolist()])
@@ -132,7 +132,7 @@ def class_places(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
 
 
 def _class_place(label: str, classes: Sequence[str]) -> int:
-    from tailorfed.data.tables.parsing.spelling import find_label
+    from tailorfed.data.read.parsing.spelling import find_label
 
     if (found := find_label(label, classes)) is not None:
         return found
@@ -142,7 +142,7 @@ def _class_place(label: str, classes: Sequence[str]) -> int:
 
 def _meaning(label: str) -> str | float:
     """`YES` is `yes`, and `1,0` is `1`."""
-    from tailorfed.data.tables.parsing.spelling import category_key
+    from tailorfed.data.read.parsing.spelling import category_key
 
     try:
         return float(label.replace(",", "."))

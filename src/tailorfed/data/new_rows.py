@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailorfed.data.arrays import values
-from tailorfed.data.arrays.features import scale_pixels
-from tailorfed.data.arrays.npz import NpzFile, read_npy
-from tailorfed.data.arrays.read import IN_MEMORY, column_beside, find_key, need_key
-from tailorfed.data.images.files import describe_new_images, is_image, read_pixels
-from tailorfed.data.images.folders import Parts, folder_names, list_images, split_level
 from tailorfed.data.phrases import some_of
+from tailorfed.data.read.arrays import values
+from tailorfed.data.read.arrays.features import scale_pixels
+from tailorfed.data.read.arrays.npz import NpzFile, read_npy
+from tailorfed.data.read.arrays.read import IN_MEMORY, column_beside, find_key, need_key
+from tailorfed.data.read.images.files import describe_new_images, is_image, read_pixels
+from tailorfed.data.read.images.folders import Parts, folder_names, list_images, split_level
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
 from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.errors import InputError
 
 if TYPE_CHECKING:
+    from tailorfed.data.read.tables import TableEncoder
     from tailorfed.data.signals.encoder import SignalEncoder
-    from tailorfed.data.tables import TableEncoder
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def read_new_rows(source: Any, schema: Schema, *, labelled: bool = False) -> New
 
 
 def _from_table(source: Any, encoder: TableEncoder, schema: Schema, labelled: bool) -> NewRows:
-    from tailorfed.data.tables import read_for_prediction
+    from tailorfed.data.read.tables import read_for_prediction
 
     is_path = isinstance(source, Path)
     if not (

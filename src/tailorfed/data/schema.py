@@ -33,7 +33,7 @@ def _kind(inputs: Any) -> Any:
 
 
 def _table_encoder(inputs: Any) -> BaseModel:
-    from tailorfed.data.tables.encoding.encoder import TableEncoder
+    from tailorfed.data.encode.table_encoder import TableEncoder
 
     return TableEncoder.model_validate(inputs)
 
@@ -45,8 +45,8 @@ def _signal_encoder(inputs: Any) -> BaseModel:
 
 
 if TYPE_CHECKING:
+    from tailorfed.data.encode.table_encoder import TableEncoder
     from tailorfed.data.signals.encoder import SignalEncoder
-    from tailorfed.data.tables.encoding.encoder import TableEncoder
 
     Inputs = ArrayInputs | ImageInputs | TableEncoder | SignalEncoder
 else:

@@ -11,8 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tailorfed.data.arrays.npz import NpzFile
-from tailorfed.data.arrays.read import (
+from tailorfed.data.examples import Examples
+from tailorfed.data.options import DataOptions
+from tailorfed.data.read.arrays.npz import NpzFile
+from tailorfed.data.read.arrays.read import (
     IN_MEMORY,
     as_pair,
     find_key,
@@ -20,12 +22,10 @@ from tailorfed.data.arrays.read import (
     read_client_arrays,
     read_named_arrays,
 )
-from tailorfed.data.arrays.values import as_column, as_numbers, is_array
-from tailorfed.data.examples import Examples
-from tailorfed.data.images.files import is_image
-from tailorfed.data.images.folders import list_images, read_image_folder
-from tailorfed.data.named.sets import NAMES, read_named, set_held_by, set_name
-from tailorfed.data.options import DataOptions
+from tailorfed.data.read.arrays.values import as_column, as_numbers, is_array
+from tailorfed.data.read.images.files import is_image
+from tailorfed.data.read.images.folders import list_images, read_image_folder
+from tailorfed.data.read.named.sets import NAMES, read_named, set_held_by, set_name
 from tailorfed.errors import InputError, did_you_mean
 
 _SHARES = frozenset({"test_share", "val_share"})
@@ -77,7 +77,7 @@ def existing_path(source: str | os.PathLike[str], *, also: tuple[str, ...] = ())
 
 
 def _table(source: Any, reference: str | None) -> Source:
-    from tailorfed.data.tables.encoding.features import read_table_examples
+    from tailorfed.data.encode.table_features import read_table_examples
 
     mend = "Name the column that says whose row it is with --client"
     return Source("a table", _TABLE_OPTIONS, partial(read_table_examples, source), reference, mend)
@@ -102,7 +102,7 @@ def _named_set(name: str, folder: Path | None = None) -> Source:
 
 
 def _has_tables(folder: Path) -> bool:
-    from tailorfed.data.tables import is_table
+    from tailorfed.data.read.tables import is_table
 
     return any(map(is_table, folder.glob("*")))
 
@@ -156,7 +156,7 @@ def _in_memory(source: Any) -> Source:
             "or each client's arrays as {name: (x, y)}."
         )
     if source and all(map(is_frame, source.values())) and find_key(source, "x") is None:
-        from tailorfed.data.tables.encoding.features import read_client_frames
+        from tailorfed.data.encode.table_features import read_client_frames
 
         return Source("DataFrames given by client", _TABLE_OPTIONS - {"client"}, partial(read_client_frames, source))
     key = find_key(source, "x")

@@ -10,10 +10,10 @@ from typing import Any
 
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.phrases import some_of
+from tailorfed.data.read.parsing.spelling import name_words
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.data.splits.choice import are_clients_people
+from tailorfed.data.split.choice import are_clients_people
 from tailorfed.data.streams.cyclic_time import cycle_warnings
-from tailorfed.data.tables.parsing.spelling import name_words
 from tailorfed.diagnosis.advice import suited_methods
 from tailorfed.diagnosis.client.inputs import flattening_for
 from tailorfed.diagnosis.client.simulation import make_clients, refuse_few_rows

@@ -12,9 +12,9 @@ import onnx.compose
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
+from tailorfed.data.read.parsing.cells import MISSING
+from tailorfed.data.read.parsing.spelling import category_key
 from tailorfed.data.schema import Schema
-from tailorfed.data.tables.parsing.cells import MISSING
-from tailorfed.data.tables.parsing.spelling import category_key
 from tailorfed.export.description import Description, typed_labels
 from tailorfed.export.pipeline import Pipeline, trace
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, Arrays

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tailorfed.data.tables.encoding.encoder import CategoryColumn, DateColumn, NumberColumn, TableEncoder, TextColumn
-from tailorfed.data.tables.files.limits import LARGEST_NUMBER
+from tailorfed.data.encode.table_encoder import CategoryColumn, DateColumn, NumberColumn, TableEncoder, TextColumn
+from tailorfed.data.read.files.limits import LARGEST_NUMBER
 from tailorfed.export.description import Description
 from tailorfed.export.standalone.table_values import MISSING_CODE, missing_numbers
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailorfed.data.options import DataOptions
-from tailorfed.data.tables import read_table
+from tailorfed.data.read.tables import read_table
 from tailorfed.errors import InputError
 
 NAN = np.nan

@@ -13,12 +13,12 @@ import pytest
 
 import tailorfed
 from tailorfed.data.options import DataOptions
+from tailorfed.data.read.files import limits, long_table, pieces
+from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.sites import SiteData
-from tailorfed.data.sites.member_table import OwnTable
+from tailorfed.data.sites.member_table import MemberTable
 from tailorfed.data.streams.rows import stream_rows
 from tailorfed.data.streams.timeline import Timeline
-from tailorfed.data.tables.files import limits, long_table, pieces
-from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 
 ROLES = {"client": "site", "target": "level", "time": "when"}
@@ -227,7 +227,7 @@ def test_a_member_reads_its_own_rows_as_a_simulation_does(seed, tmp_path):
     save_somehow(draw, path, [row for row in made_rows(draw) if row[0] != "BASEL"], comma=False)
     clients, schema, _, _, chunks = as_read(tailorfed.load(path, **ROLES))
     site, remarks = SiteData.read(path, "Zürich", DataOptions(**ROLES), 0, warm_up=100), Remarks()
-    whole = OwnTable(path, "Zürich", DataOptions(**ROLES), None, remarks)
+    whole = MemberTable(path, "Zürich", DataOptions(**ROLES), None, remarks)
     expected = SiteData(whole, "Zürich", DataOptions(**ROLES), 0, remarks, warm_up=100, team_min_cell=5).profile
     columns = tuple(column for column in expected.columns if column.name != "when")  # a stream's time is no input
     assert site.profile == expected.model_copy(update={"columns": columns})

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from tailorfed.data.options import DataOptions
-from tailorfed.data.tables import fit_encoder, read_table
-from tailorfed.data.tables.checks.suspects import refuse_suspects
+from tailorfed.data.read.checks.suspects import refuse_suspects
+from tailorfed.data.read.tables import fit_encoder, read_table
 
 HEART = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
 VOWEL = "split,speaker,sex,a,b,c,d,e,f,g,h,i,j,vowel"

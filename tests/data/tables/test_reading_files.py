@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import tailorfed
 from tailorfed.data.options import DataOptions
-from tailorfed.data.tables import fit_encoder, is_table, read_table
-from tailorfed.data.tables.files import limits
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.tables import fit_encoder, is_table, read_table
 from tailorfed.errors import InputError
 
 HEADER = ["site", "age", "dose", "ward", "sick"]

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from tailorfed.data.options import DataOptions
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.tables import TableEncoder, fit_encoder, read_for_prediction, read_table
 from tailorfed.data.small_cells import CellRule
-from tailorfed.data.tables import TableEncoder, fit_encoder, read_for_prediction, read_table
-from tailorfed.data.tables.files import limits
 from tailorfed.errors import InputError
 
 ROWS = 400

@@ -12,12 +12,12 @@ import pytest
 
 import tailorfed
 from tailorfed.data.options import DataOptions
-from tailorfed.data.tables import read_table
-from tailorfed.data.tables.files.pieces import open_pieces
-from tailorfed.data.tables.files.raw import Request
-from tailorfed.data.tables.parsing.dates import read_dates
-from tailorfed.data.tables.parsing.spelling import find_label
-from tailorfed.data.tables.table import Remarks
+from tailorfed.data.read.files.pieces import open_pieces
+from tailorfed.data.read.files.raw import Request
+from tailorfed.data.read.parsing.dates import read_dates
+from tailorfed.data.read.parsing.spelling import find_label
+from tailorfed.data.read.tables import read_table
+from tailorfed.data.read.tables.table import Remarks
 from tailorfed.errors import InputError
 from tailorfed.export.standalone.table_values import read_date
 

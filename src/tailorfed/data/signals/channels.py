@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.parsing.spelling import listed, name_words, shown
+from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.signals.timeline import covered, window_starts
 from tailorfed.data.signals.windows import Samples
-from tailorfed.data.tables.parsing.columns import ColumnReader
-from tailorfed.data.tables.parsing.spelling import listed, name_words, shown
-from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 
 _CLOCK_WORDS = {"t", "ts", "time", "timestamp", "seconds", "ms", "millis", "index", "unnamed", "rownames"}

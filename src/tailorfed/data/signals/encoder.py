@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
-from tailorfed.data.tables.encoding.encoder import Reading
+from tailorfed.data.encode.table_encoder import Reading
 
 
 class SignalFormat(BaseModel):

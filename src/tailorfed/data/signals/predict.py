@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.arrays.values import check_size
+from tailorfed.data.read.arrays.values import check_size
+from tailorfed.data.read.files.raw import Request
+from tailorfed.data.read.files.sources import open_source
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.parsing.spelling import counted, listed, shown
+from tailorfed.data.read.tables.corrections import mend
+from tailorfed.data.read.tables.labels import read_labels
+from tailorfed.data.read.tables.roles import client_texts
+from tailorfed.data.read.tables.table import NewRows, Remarks
+from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.data.schema import Schema
 from tailorfed.data.signals import recordings, timeline
 from tailorfed.data.signals.encoder import SignalEncoder
-from tailorfed.data.tables.files.raw import Request
-from tailorfed.data.tables.files.sources import open_source
-from tailorfed.data.tables.labels import read_labels
-from tailorfed.data.tables.mending import mend
-from tailorfed.data.tables.parsing.columns import ColumnReader
-from tailorfed.data.tables.parsing.spelling import counted, listed, shown
-from tailorfed.data.tables.roles import client_texts
-from tailorfed.data.tables.table import NewRows, Remarks
-from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError
 
 

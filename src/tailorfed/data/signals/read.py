@@ -9,26 +9,26 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.examples import Examples, Target
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.data.owners import Owners, factorize
+from tailorfed.data.read.files.raw import RawTable
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.parsing.spelling import counted, shown
+from tailorfed.data.read.tables.corrections import mended_as_asked, open_renamed
+from tailorfed.data.read.tables.reader import Roles, find_roles, given_reading, request_of
+from tailorfed.data.read.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
+from tailorfed.data.read.tables.table import Remarks, Task
+from tailorfed.data.read.tables.target import Target as Labels
+from tailorfed.data.read.tables.target import TargetSpec, make_target, target_kind
 from tailorfed.data.signals import recordings, timeline
 from tailorfed.data.signals.channels import changing_channels, numeric_columns
 from tailorfed.data.signals.encoder import SignalFormat
 from tailorfed.data.signals.windows import Samples, cut, default_stride
-from tailorfed.data.tables.encoding.encoder import Reading
-from tailorfed.data.tables.files.raw import RawTable
-from tailorfed.data.tables.mending import mended_as_asked, open_renamed
-from tailorfed.data.tables.parsing.columns import ColumnReader
-from tailorfed.data.tables.parsing.spelling import counted, shown
-from tailorfed.data.tables.read import Roles, find_roles, given_reading, request_of
-from tailorfed.data.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
-from tailorfed.data.tables.table import Remarks, Task
-from tailorfed.data.tables.target import Goal, make_target, target_kind
-from tailorfed.data.tables.target import Target as Labels
 from tailorfed.errors import InputError
 
-MakeTarget = Callable[[ColumnReader, Goal, Task | None, np.ndarray | None, Remarks], Labels]
+MakeTarget = Callable[[ColumnReader, TargetSpec, Task | None, np.ndarray | None, Remarks], Labels]
 
 
 def read_signal_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
@@ -60,7 +60,7 @@ def cut_table(
 
     channels = numeric_columns(reader, [name for name in roles.features if name != recording], roles.forced, remarks)
     values, time = recordings.read_values(reader, channels, roles.time)
-    lacks = {"label": reader.absent(roles.goal.column)}
+    lacks = {"label": reader.absent(roles.target_spec.column)}
     if clients is None:
         clients = _clients(raw, roles, reading, remarks)
         lacks["client"] = clients == ""
@@ -135,7 +135,7 @@ def _recording_column(raw: RawTable, roles: Roles, options: DataOptions) -> str 
     if options.recording is None:
         return None
     column = raw.require(options.recording, "--recording")
-    if column in (roles.time, roles.goal.column):
+    if column in (roles.time, roles.target_spec.column):
         other = "--time" if column == roles.time else "--target"
         raise InputError(f"Column {shown(column)} is given to both {other} and --recording. Choose one.")
     return column
@@ -186,14 +186,14 @@ def _labels(
         everywhere[complete] = values
         return everywhere
 
-    goal = roles.goal
-    kinds = {goal.column: target_kind(reader, goal, options.task, roles.forced.get(goal.column))}
+    target_spec = roles.target_spec
+    kinds = {target_spec.column: target_kind(reader, target_spec, options.task, roles.forced.get(target_spec.column))}
     numbers = None
-    if kinds[goal.column] == "number":
-        numbers = reader.read(kinds)[goal.column]
-    found = make_target(reader, goal, options.task, numbers, remarks)
+    if kinds[target_spec.column] == "number":
+        numbers = reader.read(kinds)[target_spec.column]
+    found = make_target(reader, target_spec, options.task, numbers, remarks)
     marks = None if roles.split is None else spread(read_split(reader.raw, roles.split))
-    return Target(goal.name, found.task, spread(found.values), found.classes, found.label_type), marks
+    return Target(target_spec.name, found.task, spread(found.values), found.classes, found.label_type), marks
 
 
 def _layouts(reading: Reading, channels: list[str], time: str | None) -> tuple[tuple[str, ...], ...]:

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.read.parsing.cells import MISSING_NUMBERS, matching
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.parsing.dates import DATE_AS_NUMBER
+from tailorfed.data.read.parsing.spelling import category_key, counted, listed
+from tailorfed.data.read.tables.reader import sortable, time_kind
+from tailorfed.data.read.tables.table import Kind, Remarks
 from tailorfed.data.signals.timeline import GAP_IN_STEPS, Timeline
-from tailorfed.data.tables.parsing.cells import MISSING_NUMBERS, matching
-from tailorfed.data.tables.parsing.columns import ColumnReader
-from tailorfed.data.tables.parsing.dates import DATE_AS_NUMBER
-from tailorfed.data.tables.parsing.spelling import category_key, counted, listed
-from tailorfed.data.tables.read import sortable, time_kind
-from tailorfed.data.tables.table import Kind, Remarks
 
 _OTHER_RATE = 1.25
 

@@ -14,7 +14,7 @@ import numpy as np
 from tailorfed.data.examples import Target
 from tailorfed.data.owners import Owners
 from tailorfed.data.signals.timeline import changes
-from tailorfed.data.splits.shares import GIVEN_UP, TEST, TRAIN, VAL
+from tailorfed.data.split.shares import GIVEN_UP, TEST, TRAIN, VAL
 
 Blocks = list[tuple[int, float]]  # each one's split, and its share of the windows
 

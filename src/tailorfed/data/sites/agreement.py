@@ -8,11 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorfed.data.encode.fit import check_encoded_size
+from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.federation import SplitDescription
-from tailorfed.data.images.files import LONGEST_SIDE, common_shape
-from tailorfed.data.images.levels import LEVEL_COUNTS, choose_levels
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import shape_text
+from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape
+from tailorfed.data.read.images.levels import LEVEL_COUNTS, choose_levels
+from tailorfed.data.read.parsing.spelling import counted, listed, shown
+from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Inputs, Schema
 from tailorfed.data.signals.encoder import SignalEncoder, SignalFormat
 from tailorfed.data.signals.windows import default_stride
@@ -25,10 +29,6 @@ from tailorfed.data.survey.inquiry import Inquiry, Interview, Terms, Total, know
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET, ImageCounts, Question, Sizes
 from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
-from tailorfed.data.tables.encoding.encoder import Reading
-from tailorfed.data.tables.encoding.fit import check_encoded_size
-from tailorfed.data.tables.parsing.spelling import counted, listed, shown
-from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 
 

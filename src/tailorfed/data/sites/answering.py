@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tailorfed.data.sites.holding import Holding
-from tailorfed.data.sites.member_arrays import OwnArrays, OwnImages
-from tailorfed.data.splits.choice import DrawnSplit
-from tailorfed.data.splits.shares import TRAIN
+from tailorfed.data.sites.member_arrays import MemberArrays, MemberImages
+from tailorfed.data.sites.member_data import MemberData
+from tailorfed.data.split.choice import DrawnSplit
+from tailorfed.data.split.shares import TRAIN
 from tailorfed.data.survey.answers import ColumnAnswers, Respondent
 from tailorfed.data.survey.cohort import Cohort, Policy, Select
 from tailorfed.data.survey.name_answers import ClassAnswers
@@ -21,14 +21,14 @@ class SiteAnswers:
 
     def __init__(
         self,
-        holding: Holding,
+        data: MemberData,
         drawn: DrawnSplit,
         sizes: tuple[int, int, int],
         min_cell: int,
         team_min_cell: int,
         is_stream: bool,
     ) -> None:
-        self._holding = holding
+        self._data = data
         self._drawn = drawn
         self._sizes = sizes
         self._is_stream = is_stream
@@ -45,7 +45,7 @@ class SiteAnswers:
         may_pool = hidden and self._min_cell <= self._team_min_cell
         policy = Policy(members, self._min_cell, may_pool, select, secret, share=hidden / members)
         if self._latest is None or self._latest.policy != policy:
-            of_features = self._holding.answers(self._train, policy)
+            of_features = self._data.answers(self._train, policy)
 
             def column(name: str, kind: Kind) -> ColumnAnswers:
                 return self._target(kind, policy) if name == TARGET else of_features(name, kind)
@@ -58,7 +58,7 @@ class SiteAnswers:
         return Cohort.of(np.zeros_like(rows), None if people is None else people[rows], policy)
 
     def _target(self, kind: Kind, policy: Policy) -> ColumnAnswers:
-        target = self._holding.target
+        target = self._data.target
         train = self._train
         if kind == "number":
             numbers = np.full(len(train), np.nan) if target.numbers is None else target.numbers[train]
@@ -71,7 +71,7 @@ class SiteAnswers:
             self._cohort(rows, policy),
             np.isin(rows, train) & (target.codes is not None),
             np.bincount(places, np.broadcast_to(target.more, len(places)), len(names)).astype(np.int64),
-            are_plain=isinstance(self._holding, OwnArrays) and target.numbers is not None,
+            are_plain=isinstance(self._data, MemberArrays) and target.numbers is not None,
             keeps_rows=self._is_stream,
         )
 
@@ -81,8 +81,8 @@ class SiteAnswers:
             is_told = is_exact or sum(self.people) >= policy.fewest
             return np.array([*self._sizes, *self.people]) * is_told
         counts = np.zeros(0)
-        if isinstance(self._holding, OwnImages):
-            counts = self._holding.image_counts(1 if is_exact else policy.fewest)
+        if isinstance(self._data, MemberImages):
+            counts = self._data.image_counts(1 if is_exact else policy.fewest)
         if len(counts) != part.size:
             raise InputError("The coordinator asks about images that this data does not have. Nothing was sent.")
         return counts

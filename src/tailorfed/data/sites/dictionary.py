@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AliasChoices, BeforeValidator, Field, ValidationError, model_validator
 
 from tailorfed.data.options import DataOptions
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.parsing.spelling import category_key, label_key, name_key, shown
+from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.data.sites.outline import Facts, Outline
 from tailorfed.data.sites.profile import ColumnKind, Name, all_differ, need
 from tailorfed.data.survey.questions import TARGET, Sent
-from tailorfed.data.tables.files import limits
-from tailorfed.data.tables.parsing.spelling import category_key, label_key, name_key, shown
-from tailorfed.data.tables.target import possible_columns
 from tailorfed.errors import InputError
 
 

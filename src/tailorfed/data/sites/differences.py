@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.read.parsing.spelling import category_key, find_label, listed, name_key, shown
+from tailorfed.data.read.parsing.values import as_categories, as_numbers
 from tailorfed.data.sites import units
 from tailorfed.data.sites.outline import HOLDS, Facts, Outline, match_names, misfit_of_form
 from tailorfed.data.sites.profile import Column, ColumnKind, Profile
@@ -17,8 +19,6 @@ from tailorfed.data.sites.spellings import UNKNOWN, closest_name, look_alikes, o
 from tailorfed.data.survey.magnitudes import FEWEST_VOTING
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET
-from tailorfed.data.tables.parsing.spelling import category_key, find_label, listed, name_key, shown
-from tailorfed.data.tables.parsing.values import as_categories, as_numbers
 from tailorfed.errors import InputError
 
 _OUT_OF_RANGE = 0.1  # of a member's people, who may lie outside a dictionary's range

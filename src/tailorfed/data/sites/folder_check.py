@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.options import DataOptions
+from tailorfed.data.read.files.raw import RawTable
+from tailorfed.data.read.parsing.spelling import counted, listed, shown
+from tailorfed.data.read.tables.table import Table
 from tailorfed.data.sites.differences import Difference, DifferencesError, SiteRows, find_differences
 from tailorfed.data.sites.outline import Outline, match_names, outline_of
 from tailorfed.data.sites.profile import Profile, TargetProfile, column_profile
@@ -21,9 +24,6 @@ from tailorfed.data.survey.names import find_names
 from tailorfed.data.survey.questions import TARGET, Kind
 from tailorfed.data.survey.simulated import Simulation
 from tailorfed.data.survey.table_answers import TableAnswers
-from tailorfed.data.tables.files.raw import RawTable
-from tailorfed.data.tables.parsing.spelling import counted, listed, shown
-from tailorfed.data.tables.table import Table
 
 _MOST_SHOWN = 30
 

@@ -9,10 +9,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tailorfed.data.arrays import values as array_values
 from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import natural_key
+from tailorfed.data.read.arrays import values as array_values
+from tailorfed.data.read.parsing.cells import Cells
+from tailorfed.data.read.parsing.spelling import label_key
+from tailorfed.data.read.tables.table import LabelType
+from tailorfed.data.read.tables.target import Target, as_classes, infer_task
 from tailorfed.data.schema import Task
 from tailorfed.data.sites.outline import Outline, commonest
 from tailorfed.data.sites.profile import Holds, Profile, TargetProfile
@@ -21,16 +25,12 @@ from tailorfed.data.survey.name_answers import standard_pair
 from tailorfed.data.survey.names import RARE_CLASS, Classes, Common, find_classes
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import Spread, find_spread
-from tailorfed.data.tables.parsing.cells import Cells
-from tailorfed.data.tables.parsing.spelling import label_key
-from tailorfed.data.tables.table import LabelType
-from tailorfed.data.tables.target import Target, as_classes, infer_task
 
 _MOSTLY = 0.8  # of the people, who must be in common classes for numbers to be classes
 
 
 @dataclass(frozen=True)
-class OwnTarget:
+class MemberTarget:
     """A member's target column, ready for either task."""
 
     name: str

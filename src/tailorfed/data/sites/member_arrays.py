@@ -10,33 +10,33 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.arrays import values as array_values
-from tailorfed.data.arrays.features import ArrayFeatures
-from tailorfed.data.arrays.npz import NpzFile
-from tailorfed.data.arrays.read import find_key, need_key, read_named_arrays
 from tailorfed.data.examples import Encoding, Examples
-from tailorfed.data.images.files import LONGEST_SIDE, common_shape, read_pixels, survey
-from tailorfed.data.images.folders import lay_out, list_images, read_image_folder
-from tailorfed.data.images.levels import level_counts
 from tailorfed.data.options import DataOptions
+from tailorfed.data.read.arrays import values as array_values
+from tailorfed.data.read.arrays.features import ArrayFeatures
+from tailorfed.data.read.arrays.npz import NpzFile
+from tailorfed.data.read.arrays.read import find_key, need_key, read_named_arrays
+from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape, read_pixels, survey
+from tailorfed.data.read.images.folders import lay_out, list_images, read_image_folder
+from tailorfed.data.read.images.levels import level_counts
+from tailorfed.data.read.tables.table import LabelType, Remarks
 from tailorfed.data.schema import ImageInputs, Schema, Task
-from tailorfed.data.sites.holding import own_rows
-from tailorfed.data.sites.labels import OwnTarget
+from tailorfed.data.sites.labels import MemberTarget
+from tailorfed.data.sites.member_data import member_rows
 from tailorfed.data.sites.profile import ColumnKind
-from tailorfed.data.splits.choice import DrawnSplit, some_arrays, split_member
+from tailorfed.data.split.choice import DrawnSplit, some_arrays, split_member
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
-from tailorfed.data.tables.table import LabelType, Remarks
 from tailorfed.errors import InputError
 
 
-class _OwnExamples:
+class _MemberExamples:
     def __init__(self, examples: Examples, y: np.ndarray, name: str, task: Task | None, remarks: Remarks) -> None:
         mine: np.ndarray | slice = slice(None)
         self.client_column = None
         if examples.owners is not None:
-            mine, bear_name = own_rows(examples.owners, name, examples.origin, remarks)
+            mine, bear_name = member_rows(examples.owners, name, examples.origin, remarks)
             self.client_column = examples.client_column if bear_name else None
         self.target = _read_target(y[mine], examples, task)
         self._examples = own = some_arrays(examples, mine)
@@ -65,7 +65,7 @@ class _OwnExamples:
         return self._features.content()
 
 
-class OwnArrays(_OwnExamples):
+class MemberArrays(_MemberExamples):
     def __init__(self, path: Path, name: str, options: DataOptions, remarks: Remarks) -> None:
         arrays = NpzFile(path)
         origin = str(path)
@@ -85,12 +85,12 @@ class OwnArrays(_OwnExamples):
         return Encoding(schema.inputs, schema.input_shape, self._features.take)
 
 
-class OwnImages(_OwnExamples):
+class MemberImages(_MemberExamples):
     def __init__(self, folder: Path, name: str, options: DataOptions, remarks: Remarks) -> None:
         listing = list_images(folder)
         images, _, owners = lay_out(listing)
         paths = np.array([folder.joinpath(*parts) for parts in images], dtype=object)
-        self._paths = list(paths if owners is None else paths[own_rows(owners, name, str(folder), Remarks())[0]])
+        self._paths = list(paths if owners is None else paths[member_rows(owners, name, str(folder), Remarks())[0]])
         self._channels, self._sizes = survey(self._paths)
         examples = read_image_folder(listing, options, common_shape(self._channels, self._sizes, options.image_size))
         remarks.notes += listing.notes()
@@ -127,14 +127,14 @@ class OwnImages(_OwnExamples):
         return Encoding(inputs, shape, features.take)
 
 
-def _read_target(y: np.ndarray, examples: Examples, task: Task | None) -> OwnTarget:
+def _read_target(y: np.ndarray, examples: Examples, task: Task | None) -> MemberTarget:
     name = examples.target.name
     are_numbers = y.dtype.kind in "biuf"
     if task == "regression" or (not task and are_numbers and not array_values.may_be_classes(y)):
-        return OwnTarget(name, "float", y.astype(np.float64))
+        return MemberTarget(name, "float", y.astype(np.float64))
     target = array_values.read_target(y, name, "classification", array_values.rows_of(examples.origin))
     kind: LabelType = target.label_type
     numbers = y.astype(np.float64) if are_numbers else None
     if kind == "float":  # as spelled, since 0.1 in float32 is another number than in float64
         numbers = np.array(target.classes, dtype=np.float64)[target.values]
-    return OwnTarget(name, kind, numbers, target.classes, target.values, are_distinct=True)
+    return MemberTarget(name, kind, numbers, target.classes, target.values, are_distinct=True)

@@ -11,22 +11,23 @@ import pandas as pd
 
 from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.options import DataOptions
+from tailorfed.data.read.files.long_table import LongTable, client_names, count_clients
+from tailorfed.data.read.files.pieces import Pieces, open_pieces
+from tailorfed.data.read.people.warm_up_people import with_warm_up_people
+from tailorfed.data.read.tables import TableEncoder
+from tailorfed.data.read.tables import reader as read
+from tailorfed.data.read.tables.corrections import mended_pieces, renamed_as_asked, renames_of, with_old_names
+from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.schema import Schema
-from tailorfed.data.sites.holding import own_names
-from tailorfed.data.sites.member_table import OwnTable, kind_beside, own_roles, with_teams_columns
+from tailorfed.data.sites.member_data import member_names
+from tailorfed.data.sites.member_table import MemberTable, kind_beside, own_roles, with_teams_columns
 from tailorfed.data.sites.outline import Outline
 from tailorfed.data.streams.classes import few_people_by_class
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.names import RARE_CLASS
-from tailorfed.data.tables import TableEncoder, read
-from tailorfed.data.tables.files.long_table import LongTable, client_names, count_clients
-from tailorfed.data.tables.files.pieces import Pieces, open_pieces
-from tailorfed.data.tables.mending import mended_pieces, renamed_as_asked, renames_of, with_old_names
-from tailorfed.data.tables.people.warm_up_people import with_warm_up_people
-from tailorfed.data.tables.table import Remarks
 
 
-class OwnLongTable(OwnTable):
+class MemberStream(MemberTable):
     def __init__(
         self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks, warm_up: int
     ) -> None:
@@ -39,7 +40,7 @@ class OwnLongTable(OwnTable):
         self.client_column = None
         if roles.client is not None:
             counts = count_clients(pieces, roles.client)
-            is_own, bear_name = own_names(counts, name, top.name, remarks)
+            is_own, bear_name = member_names(counts, name, top.name, remarks)
             mine = np.array(list(counts), object)[is_own]
             pieces = Pieces(piece.keep(np.isin(client_names(piece, roles.client), mine)) for piece in pieces)
             self.client_column = roles.client if bear_name else None

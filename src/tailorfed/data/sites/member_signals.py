@@ -13,33 +13,33 @@ import pandas as pd
 from tailorfed.data.examples import Encoding
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize
+from tailorfed.data.read.files.raw import find_name
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.parsing.spelling import counted, listed, shown
+from tailorfed.data.read.tables.reader import find_roles
+from tailorfed.data.read.tables.roles import client_texts
+from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.tables.target import Target, TargetSpec, as_classes, check_class_count, check_finite, compare
 from tailorfed.data.schema import Schema, Task
 from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.signals.read import cut_table, open_signals
 from tailorfed.data.signals.timeline import covered
 from tailorfed.data.signals.windows import WindowFeatures
-from tailorfed.data.sites.holding import own_rows
-from tailorfed.data.sites.labels import OwnTarget
+from tailorfed.data.sites.labels import MemberTarget
+from tailorfed.data.sites.member_data import member_rows
 from tailorfed.data.sites.member_table import in_teams_names, with_teams_columns
 from tailorfed.data.sites.outline import Outline, match_names
 from tailorfed.data.sites.profile import Column
-from tailorfed.data.splits.choice import DrawnSplit, split_member
-from tailorfed.data.splits.shares import GIVEN_UP, TEST, TRAIN, VAL
+from tailorfed.data.split.choice import DrawnSplit, split_member
+from tailorfed.data.split.shares import GIVEN_UP, TEST, TRAIN, VAL
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Cohort, Policy
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import Kind
-from tailorfed.data.tables.files.raw import find_name
-from tailorfed.data.tables.parsing.columns import ColumnReader
-from tailorfed.data.tables.parsing.spelling import counted, listed, shown
-from tailorfed.data.tables.read import find_roles
-from tailorfed.data.tables.roles import client_texts
-from tailorfed.data.tables.table import Remarks
-from tailorfed.data.tables.target import Goal, Target, as_classes, check_class_count, check_finite, compare
 from tailorfed.errors import InputError
 
 
-class OwnSignals:
+class MemberSignals:
     """Its rows are the windows that the split keeps."""
 
     def __init__(
@@ -52,7 +52,7 @@ class OwnSignals:
         mine = np.ones(len(raw), dtype=bool)
         self.client_column = None
         if roles.client is not None and (clients := client_texts(raw, roles.client)) is not None:
-            mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
+            mine, bear_name = member_rows(Owners(*factorize(clients)), name, raw.name, remarks)
             self.client_column = roles.client if bear_name else None
         channels = [column for column in roles.features if column != raw.find(options.recording or "")]
         _, theirs, self.spare = with_teams_columns(replace(roles, features=tuple(channels)), outline, remarks)
@@ -80,12 +80,12 @@ class OwnSignals:
         self.features = pd.DataFrame(self._features.values, columns=list(self._features.format.channels))
         target = examples.target
         if target.task == "regression":
-            self.target = OwnTarget(target.name, "float", target.values[kept])
+            self.target = MemberTarget(target.name, "float", target.values[kept])
         else:
             labels, codes = np.unique(target.values[kept], return_inverse=True)
             texts = [target.classes[label] for label in labels]
             numbers = np.array(texts, dtype=np.float64)[codes] if target.label_type in ("integer", "float") else None
-            self.target = OwnTarget(target.name, "text" if numbers is None else "float", numbers, texts, codes)
+            self.target = MemberTarget(target.name, "text" if numbers is None else "float", numbers, texts, codes)
 
     def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
         return self._drawn
@@ -131,17 +131,19 @@ class OwnSignals:
 
 
 def _own_labels(
-    reader: ColumnReader, goal: Goal, task: Task | None, numbers: np.ndarray | None, remarks: Remarks
+    reader: ColumnReader, target_spec: TargetSpec, task: Task | None, numbers: np.ndarray | None, remarks: Remarks
 ) -> Target:
     """One member may have just one class. The task is never guessed, as it decides where windows are cut."""
-    check_finite(reader.raw, goal, numbers)
-    if goal.comparison:
-        return Target("classification", compare(reader, goal, numbers).astype(np.int64), ("0", "1"), "integer")
+    check_finite(reader.raw, target_spec, numbers)
+    if target_spec.comparison:
+        return Target("classification", compare(reader, target_spec, numbers).astype(np.int64), ("0", "1"), "integer")
     if numbers is not None and task == "regression":
         return Target("regression", numbers)
     if numbers is not None and (numbers % 1).any() and len(np.unique(numbers)) > 2:
-        raise InputError(f"The target {shown(goal.name)} holds measurements, so the task needs --task regression.")
-    cells = reader.cells(goal.column)
+        raise InputError(
+            f"The target {shown(target_spec.name)} holds measurements, so the task needs --task regression."
+        )
+    cells = reader.cells(target_spec.column)
     target = as_classes(cells, cells.counts, numbers)
-    check_class_count(goal.name, len(target.classes), len(reader.raw), are_numbers=numbers is not None)
+    check_class_count(target_spec.name, len(target.classes), len(reader.raw), are_numbers=numbers is not None)
     return target

@@ -11,35 +11,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.encode.fit import check_encoded_size
+from tailorfed.data.encode.table_encoder import Reading
+from tailorfed.data.encode.table_features import TableFeatures, as_examples
 from tailorfed.data.examples import Encoding
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import Owners, factorize
-from tailorfed.data.schema import Schema, Task
-from tailorfed.data.sites.holding import own_rows
-from tailorfed.data.sites.labels import OwnTarget
-from tailorfed.data.sites.outline import Outline, match_names
-from tailorfed.data.sites.profile import ColumnKind, column_profile
-from tailorfed.data.splits.choice import DrawnSplit, split_member
-from tailorfed.data.survey.answers import ColumnAnswers
-from tailorfed.data.survey.cohort import Policy
-from tailorfed.data.survey.table_answers import TableAnswers
-from tailorfed.data.tables import TableEncoder, fit_encoder, read
-from tailorfed.data.tables.checks.suspects import refuse_suspects
-from tailorfed.data.tables.encoding.encoder import Reading
-from tailorfed.data.tables.encoding.features import TableFeatures, as_examples
-from tailorfed.data.tables.encoding.fit import check_encoded_size
-from tailorfed.data.tables.files import limits
-from tailorfed.data.tables.files.raw import RawTable
-from tailorfed.data.tables.mending import mended_as_asked, open_renamed
-from tailorfed.data.tables.parsing.cells import MISSING_NUMBERS
-from tailorfed.data.tables.parsing.columns import ColumnReader
-from tailorfed.data.tables.parsing.spelling import listed, name_key, shown
-from tailorfed.data.tables.people.people_and_time import feature_kind, with_people_and_time
-from tailorfed.data.tables.roles import client_texts
-from tailorfed.data.tables.table import Kind, Remarks, Table
-from tailorfed.data.tables.target import (
-    Goal,
+from tailorfed.data.read.checks.suspects import refuse_suspects
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.files.raw import RawTable
+from tailorfed.data.read.parsing.cells import MISSING_NUMBERS
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.parsing.spelling import listed, name_key, shown
+from tailorfed.data.read.people.people_and_time import feature_kind, with_people_and_time
+from tailorfed.data.read.tables import TableEncoder, fit_encoder
+from tailorfed.data.read.tables import reader as read
+from tailorfed.data.read.tables.corrections import mended_as_asked, open_renamed
+from tailorfed.data.read.tables.roles import client_texts
+from tailorfed.data.read.tables.table import Kind, Remarks, Table
+from tailorfed.data.read.tables.target import (
     Target,
+    TargetSpec,
     as_classes,
     check_class_count,
     check_finite,
@@ -47,10 +39,19 @@ from tailorfed.data.tables.target import (
     infer_task,
     may_be_classes,
 )
+from tailorfed.data.schema import Schema, Task
+from tailorfed.data.sites.labels import MemberTarget
+from tailorfed.data.sites.member_data import member_rows
+from tailorfed.data.sites.outline import Outline, match_names
+from tailorfed.data.sites.profile import ColumnKind, column_profile
+from tailorfed.data.split.choice import DrawnSplit, split_member
+from tailorfed.data.survey.answers import ColumnAnswers
+from tailorfed.data.survey.cohort import Policy
+from tailorfed.data.survey.table_answers import TableAnswers
 from tailorfed.errors import InputError
 
 
-class OwnTable:
+class MemberTable:
     _table: Table
 
     def __init__(self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks) -> None:
@@ -59,7 +60,7 @@ class OwnTable:
         _warn_of_misspelled_drops(raw, roles, options, remarks)
         self.client_column = None
         if (clients := client_texts(raw, roles.client)) is not None:
-            mine, bear_name = own_rows(Owners(*factorize(clients)), name, raw.name, remarks)
+            mine, bear_name = member_rows(Owners(*factorize(clients)), name, raw.name, remarks)
             raw = raw.keep(mine)
             self.client_column = roles.client if bear_name else None
         roles, theirs, self.spare = with_teams_columns(roles, outline, remarks)
@@ -92,7 +93,7 @@ class OwnTable:
         task: Task | None,
         remarks: Remarks,
     ) -> None:
-        self.target, likely = _read_target(reader, roles.goal, numbers, task)
+        self.target, likely = _read_target(reader, roles.target_spec, numbers, task)
         self._table = read.as_table(reader, roles, reading, values, likely, None, remarks)
         self.split = self._table.split
         self.time = self._table.time
@@ -200,23 +201,25 @@ def kind_beside(of_team: dict[str, ColumnKind], options: DataOptions, reader: Co
 
 
 def _read_target(
-    reader: ColumnReader, goal: Goal, numbers: np.ndarray | None, task: Task | None
-) -> tuple[OwnTarget, Target]:
+    reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None, task: Task | None
+) -> tuple[MemberTarget, Target]:
     """The target for either task, and as this member alone would take it, to look for leaks."""
-    check_finite(reader.raw, goal, numbers)
-    if goal.comparison:
-        holds = compare(reader, goal, numbers).astype(np.int64)
+    check_finite(reader.raw, target_spec, numbers)
+    if target_spec.comparison:
+        holds = compare(reader, target_spec, numbers).astype(np.int64)
         present, codes = np.unique(holds, return_inverse=True)
-        own = OwnTarget(goal.name, "float", holds.astype(np.float64), tuple(map(str, present)), codes)
+        own = MemberTarget(target_spec.name, "float", holds.astype(np.float64), tuple(map(str, present)), codes)
         return own, Target("classification", holds)
     if numbers is not None:
         values, counts = np.unique(numbers, return_counts=True)
-        if task == "regression" or not (task or may_be_classes(goal.column, values)):
-            return OwnTarget(goal.name, "float", numbers), Target("regression", numbers)
-        task = task or infer_task(goal.column, values, counts)
-    cells = reader.cells(goal.column)
+        if task == "regression" or not (task or may_be_classes(target_spec.column, values)):
+            return MemberTarget(target_spec.name, "float", numbers), Target("regression", numbers)
+        task = task or infer_task(target_spec.column, values, counts)
+    cells = reader.cells(target_spec.column)
     likely = as_classes(cells, cells.counts, numbers)
     if len(likely.classes) > limits.MOST_CLASSES:
-        check_class_count(goal.name, len(likely.classes), len(reader.raw), are_numbers=numbers is not None)
-    own = OwnTarget(goal.name, "text" if numbers is None else "float", numbers, cells.texts.to_pylist(), cells.codes)
+        check_class_count(target_spec.name, len(likely.classes), len(reader.raw), are_numbers=numbers is not None)
+    own = MemberTarget(
+        target_spec.name, "text" if numbers is None else "float", numbers, cells.texts.to_pylist(), cells.codes
+    )
     return own, Target("regression", numbers) if task == "regression" and numbers is not None else likely

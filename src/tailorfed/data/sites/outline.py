@@ -9,14 +9,14 @@ from typing import Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from tailorfed.data.phrases import shape_text
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.parsing.spelling import counted, listed, name_key, shown
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites.profile import Column, ColumnKind, Form, Name, Profile, Shape, all_differ, need
 from tailorfed.data.sites.spellings import closest_name
 from tailorfed.data.survey.magnitudes import Typical
 from tailorfed.data.survey.names import Common
 from tailorfed.data.survey.questions import TARGET, Sent
-from tailorfed.data.tables.files import limits
-from tailorfed.data.tables.parsing.spelling import counted, listed, name_key, shown
 from tailorfed.errors import InputError
 
 T = TypeVar("T")

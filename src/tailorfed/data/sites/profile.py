@@ -12,13 +12,13 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from tailorfed.data.arrays.values import MOST_BYTES
 from tailorfed.data.federation import SplitDescription
+from tailorfed.data.read.arrays.values import MOST_BYTES
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.tables.table import LabelType, Table
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.questions import Sent
 from tailorfed.data.survey.simulated_table import kind_of
-from tailorfed.data.tables.files import limits
-from tailorfed.data.tables.table import LabelType, Table
 
 _MOST_CODES = 10
 _PLAIN_UNIT = 2  # characters, as in kg, which can tell nothing of a person

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.options import DataOptions
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.tables.reader import Roles
+from tailorfed.data.read.tables.table import Kind, Listed, Remarks, Table
 from tailorfed.data.sites.dictionary import given_outline, read_dictionary
 from tailorfed.data.sites.differences import DifferencesError, SiteRows, find_differences
 from tailorfed.data.sites.folder_check import site_profile
 from tailorfed.data.sites.member_table import kind_beside, with_teams_columns
 from tailorfed.data.sites.outline import Outline, match_names
 from tailorfed.data.survey.questions import TARGET
-from tailorfed.data.tables.parsing.columns import ColumnReader
-from tailorfed.data.tables.read import Roles
-from tailorfed.data.tables.table import Kind, Listed, Remarks, Table
 
 
 class SimulatedDictionary:

@@ -18,27 +18,27 @@ from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.loading import refuse_inapplicable
 from tailorfed.data.options import FIRST_EDITION, DataOptions, flag
 from tailorfed.data.owners import Owners
+from tailorfed.data.read.parsing.spelling import counted, listed, shown
+from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.schema import Schema, Task
 from tailorfed.data.sites.answering import SiteAnswers
 from tailorfed.data.sites.differences import Difference, SiteRows, find_differences, refusal
-from tailorfed.data.sites.holding import Holding
-from tailorfed.data.sites.member_arrays import OwnArrays, OwnImages
-from tailorfed.data.sites.member_long_table import OwnLongTable
-from tailorfed.data.sites.member_signals import OwnSignals
-from tailorfed.data.sites.member_table import OwnTable
+from tailorfed.data.sites.member_arrays import MemberArrays, MemberImages
+from tailorfed.data.sites.member_data import MemberData
+from tailorfed.data.sites.member_long_table import MemberStream
+from tailorfed.data.sites.member_signals import MemberSignals
+from tailorfed.data.sites.member_table import MemberTable
 from tailorfed.data.sites.outline import Outline, check_form, outline_of_schema
 from tailorfed.data.sites.preview import ColumnPreview, preview_of
 from tailorfed.data.sites.profile import Form, Profile
 from tailorfed.data.sources import existing_path, identify
-from tailorfed.data.splits.choice import DrawnSplit
-from tailorfed.data.splits.shares import TEST, TRAIN, grouped_rows
+from tailorfed.data.split.choice import DrawnSplit
+from tailorfed.data.split.shares import TEST, TRAIN, grouped_rows
 from tailorfed.data.streams.feed import Feed
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.cohort import Select
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import Question
-from tailorfed.data.tables.parsing.spelling import counted, listed, shown
-from tailorfed.data.tables.table import Remarks
 from tailorfed.errors import InputError
 
 _FORMS: dict[str, Form] = {"a table": "table", "arrays": "arrays", "a folder of images": "images"}
@@ -57,7 +57,7 @@ class SiteData:
 
     def __init__(
         self,
-        holding: Holding,
+        data: MemberData,
         name: str,
         options: DataOptions,
         seed: int,
@@ -65,29 +65,29 @@ class SiteData:
         warm_up: int | None,
         team_min_cell: int,
     ) -> None:
-        self._holding = holding
+        self._data = data
         self._name = name
         self._options = options
-        target = holding.target
+        target = data.target
         values = target.numbers if target.codes is None else target.codes
         assert values is not None
         if warm_up:
-            self._drawn = _warm_up_first(holding, name, options, warm_up)
+            self._drawn = _warm_up_first(data, name, options, warm_up)
         else:
-            self._drawn = holding.draw_split(name, options, seed)
+            self._drawn = data.draw_split(name, options, seed)
         train, val, test = (rows for rows, _ in self._drawn.parts)
-        size = int(holding.timeline.sizes[0]) if isinstance(holding, OwnLongTable) else len(values)
+        size = int(data.timeline.sizes[0]) if isinstance(data, MemberStream) else len(values)
 
-        self.profile = Profile(target=target.profile(), split=self._drawn.description, **holding.profile_parts())
+        self.profile = Profile(target=target.profile(), split=self._drawn.description, **data.profile_parts())
         self.min_cell = options.min_cell
         self._team_min_cell = team_min_cell
         self.sizes = len(train), len(val), len(test) + size - len(values)  # of a long table, only an excerpt is held
-        self._answers = SiteAnswers(holding, self._drawn, self.sizes, self.min_cell, team_min_cell, bool(warm_up))
+        self._answers = SiteAnswers(data, self._drawn, self.sizes, self.min_cell, team_min_cell, bool(warm_up))
         self.people = self._answers.people
 
         labels = json.dumps(list(target.texts))
         split = () if options.edition == FIRST_EDITION else (train, val, self._drawn.people)
-        self.fingerprint = digest_of((labels, values, holding.split, holding.time, *holding.content(), *split))
+        self.fingerprint = digest_of((labels, values, data.split, data.time, *data.content(), *split))
         sizes = f"{counted(size, 'row')}; split {self._drawn.how}: "
         sizes += f"{len(train):,} train, {len(val):,} val, {len(test):,} test."
         if warm_up:
@@ -98,7 +98,7 @@ class SiteData:
         if not len(train):
             remarks.warnings.append("There are no training rows, so this member can only use what others learn.")
         self.notes = tuple(dict.fromkeys((sizes, *remarks.notes, *self._drawn.notes)))
-        self.warnings = tuple(dict.fromkeys((*remarks.warnings, *self._drawn.warnings, *holding.suspicions(train))))
+        self.warnings = tuple(dict.fromkeys((*remarks.warnings, *self._drawn.warnings, *data.suspicions(train))))
 
     @classmethod
     def read(
@@ -119,18 +119,18 @@ class SiteData:
         path = existing_path(source)
         remarks = Remarks()
         form = _form_of(path, options, outline)
-        holding: Holding
+        data: MemberData
         if form == "table" and warm_up:
-            holding = OwnLongTable(path, name, options, outline, remarks, warm_up)
+            data = MemberStream(path, name, options, outline, remarks, warm_up)
         elif form == "table":
-            holding = OwnTable(path, name, options, outline, remarks)
+            data = MemberTable(path, name, options, outline, remarks)
         elif form == "signals":
             options = options.model_copy(update={"task": options.task or "classification"})
-            holding = OwnSignals(path, name, options, seed, outline, remarks)
+            data = MemberSignals(path, name, options, seed, outline, remarks)
         else:
-            holding = (OwnArrays if form == "arrays" else OwnImages)(path, name, options, remarks)
+            data = (MemberArrays if form == "arrays" else MemberImages)(path, name, options, remarks)
         try:
-            return cls(holding, name, options, seed, remarks, warm_up, team_min_cell or options.min_cell)
+            return cls(data, name, options, seed, remarks, warm_up, team_min_cell or options.min_cell)
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(
@@ -140,7 +140,7 @@ class SiteData:
 
     @property
     def is_dated(self) -> bool:
-        return self._holding.dated
+        return self._data.dated
 
     @property
     def most_rows_of_a_person(self) -> int:
@@ -177,36 +177,36 @@ class SiteData:
         return find_differences(self._rows_to_check(self._options.confirm), outline)
 
     def _rows_to_check(self, confirmed: Sequence[str]) -> SiteRows:
-        holding = self._holding
+        data = self._data
         people = self._drawn.people
         rows = np.sort(np.concatenate([rows for rows, _ in self._drawn.parts]))
-        labels = holding.target.numbers if holding.target.codes is None else holding.target.labels
+        labels = data.target.numbers if data.target.codes is None else data.target.labels
         assert labels is not None
         return SiteRows(
             self.profile,
-            holding.features.iloc[rows] if self.profile.form == "table" else holding.features,
+            data.features.iloc[rows] if self.profile.form == "table" else data.features,
             pd.Series(labels[rows]),
             None if people is None else people[rows],
             max(self.min_cell, self._team_min_cell),
             self._options.drop,
             confirmed,
-            holding.spare,
+            data.spare,
         )
 
     def feed(self, schema: Schema) -> Feed:
         """All rows in time order, encoded as the team agreed."""
-        holding = self._holding
+        data = self._data
         own, encoding, y = self._in_terms_of(schema)
         if (y < 0).any() and schema.task == "classification":
-            labels = sorted(set(holding.target.labels[y < 0]))
+            labels = sorted(set(data.target.labels[y < 0]))
             raise InputError(
                 f"The target {shown(schema.target)} has {listed(labels)}, which the team's model lacks: its classes "
                 f"are {listed(schema.classes, most=12)}. Leave those rows out, or have the team start again."
             )
-        if isinstance(holding, OwnLongTable):
-            return Feed([self._name], holding.timeline, own, partial(holding.encoded, own))
-        assert holding.time is not None
-        timeline = Timeline([(np.zeros(len(y), np.int64), holding.time)], 1)
+        if isinstance(data, MemberStream):
+            return Feed([self._name], data.timeline, own, partial(data.encoded, own))
+        assert data.time is not None
+        timeline = Timeline([(np.zeros(len(y), np.int64), data.time)], 1)
         return Feed([self._name], timeline, own, lambda rows: (encoding.take(rows), y[rows]))
 
     def prepare(self, schema: Schema) -> Federation:
@@ -225,7 +225,7 @@ class SiteData:
         """The schema with this member's way of reading, its inputs, and its labels: -1 for an unknown class."""
         if misfits := find_differences(self._rows_to_check(["all", *self._options.confirm]), outline_of_schema(schema)):
             raise refusal(misfits)
-        target = self._holding.target
+        target = self._data.target
         if schema.task == "regression":
             assert target.numbers is not None
             y = standardized(target.name, target.numbers, schema.target_mean, schema.target_scale)
@@ -233,18 +233,18 @@ class SiteData:
             y = class_places(target.labels, schema.classes)
             if RARE_CLASS in schema.classes:
                 y[y < 0] = schema.classes.index(RARE_CLASS)
-        encoding = self._holding.encoding(schema)
-        own = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._holding.client_column})
+        encoding = self._data.encoding(schema)
+        own = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._data.client_column})
         return own, encoding, y
 
 
-def _warm_up_first(holding: Holding, name: str, options: DataOptions, warm_up: int) -> DrawnSplit:
-    assert holding.time is not None
-    split = np.where(np.argsort(np.argsort(holding.time, kind="stable")) < warm_up, TRAIN, TEST)
+def _warm_up_first(data: MemberData, name: str, options: DataOptions, warm_up: int) -> DrawnSplit:
+    assert data.time is not None
+    split = np.where(np.argsort(np.argsort(data.time, kind="stable")) < warm_up, TRAIN, TEST)
     owners = Owners((name,), np.zeros(len(split), dtype=np.int64))
     description = SplitDescription(time=options.named_time, at_random=False)
-    people = holding.people if isinstance(holding, OwnLongTable) else None
-    return DrawnSplit(grouped_rows(owners, split, holding.time), people, description, "in time order", (), ())
+    people = data.people if isinstance(data, MemberStream) else None
+    return DrawnSplit(grouped_rows(owners, split, data.time), people, description, "in time order", (), ())
 
 
 def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:

@@ -7,8 +7,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.survey.names import Common
-from tailorfed.data.tables.parsing.spelling import name_key
 
 UNKNOWN = "?"  # in a suggested --recode, where the user must say which value is meant
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.survey.columns import is_named_like_an_id
 from tailorfed.data.survey.magnitudes import Magnitude, Typical, magnitude_of
-from tailorfed.data.tables.parsing.spelling import name_key
 
 # All in octaves. A factor must be of at least 1.8, and need never be above 5 to stand out from a column's own spread.
 _SMALLEST = math.log2(1.8)

@@ -11,12 +11,24 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.dataset import Dataset
+from tailorfed.data.encode.open_ended import check_kinds, opened
+from tailorfed.data.encode.table_features import TableFeatures, as_examples
 from tailorfed.data.examples import Encoding, Examples
 from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.loading import NoClientsError, load, refuse_inapplicable
 from tailorfed.data.options import FIRST_EDITION, NONE, DataOptions, parse_options
 from tailorfed.data.owners import number_in_order
 from tailorfed.data.phrases import some_of
+from tailorfed.data.read.checks.suspects import refuse_suspects
+from tailorfed.data.read.files.long_table import LongTable
+from tailorfed.data.read.files.pieces import open_pieces
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.people.warm_up_people import with_warm_up_people
+from tailorfed.data.read.tables import Table
+from tailorfed.data.read.tables import reader as read
+from tailorfed.data.read.tables.corrections import mended_pieces, renamed_as_asked, renames_of, with_old_names
+from tailorfed.data.read.tables.table import Kind, Remarks
+from tailorfed.data.read.tables.target import make_target
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.sources import existing_path, identify
@@ -27,17 +39,6 @@ from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.simulated import mean_and_scale
 from tailorfed.data.survey.targets import check_classes, rare_class_warning
-from tailorfed.data.tables import Table, read
-from tailorfed.data.tables.checks.suspects import refuse_suspects
-from tailorfed.data.tables.encoding.features import TableFeatures, as_examples
-from tailorfed.data.tables.encoding.opening import check_kinds, opened
-from tailorfed.data.tables.files.long_table import LongTable
-from tailorfed.data.tables.files.pieces import open_pieces
-from tailorfed.data.tables.mending import mended_pieces, renamed_as_asked, renames_of, with_old_names
-from tailorfed.data.tables.parsing.columns import ColumnReader
-from tailorfed.data.tables.people.warm_up_people import with_warm_up_people
-from tailorfed.data.tables.table import Kind, Remarks
-from tailorfed.data.tables.target import make_target
 from tailorfed.errors import InputError
 
 _ROWS_TO_FIND_PEOPLE = 2_000
@@ -271,7 +272,7 @@ def _on_disk(path: Path, options: DataOptions, source: str | None, kinds: Mappin
     pieces, reading = mended_pieces(top, pieces, read.given_reading(top, roles, options), options)
     long = LongTable(pieces, roles, reading, options, remarks, kind_of)
     reader, values, numbers = long.excerpt()
-    target = make_target(reader, roles.goal, options.task, numbers, remarks)
+    target = make_target(reader, roles.target_spec, options.task, numbers, remarks)
     table = read.as_table(reader, roles, reading, values, target, None, remarks)
     if not kinds and options.edition != FIRST_EDITION:
         refuse_suspects(table, options.accept, where=reader.raw.where)

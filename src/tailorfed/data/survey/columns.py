@@ -9,14 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tailorfed.data.survey.histogram import Histogram, find_histogram
-from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
-from tailorfed.data.survey.names import Common, Hashed, count_others, find_hashes, spell_out
-from tailorfed.data.survey.noisy_numbers import find_estimate
-from tailorfed.data.survey.pooling import pooled_where_safe
-from tailorfed.data.survey.questions import Habits, Kind, Presence, Words
-from tailorfed.data.survey.scaling import find_scalings, usual_range
-from tailorfed.data.tables.encoding.encoder import (
+from tailorfed.data.encode.table_encoder import (
     CategoryColumn,
     DateColumn,
     EncodedColumn,
@@ -26,9 +19,16 @@ from tailorfed.data.tables.encoding.encoder import (
     TableEncoder,
     TextColumn,
 )
-from tailorfed.data.tables.files import limits
-from tailorfed.data.tables.parsing.spelling import listed, name_words, shown
-from tailorfed.data.tables.table import FittedEncoder
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.parsing.spelling import listed, name_words, shown
+from tailorfed.data.read.tables.table import FittedEncoder
+from tailorfed.data.survey.histogram import Histogram, find_histogram
+from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
+from tailorfed.data.survey.names import Common, Hashed, count_others, find_hashes, spell_out
+from tailorfed.data.survey.noisy_numbers import find_estimate
+from tailorfed.data.survey.pooling import pooled_where_safe
+from tailorfed.data.survey.questions import Habits, Kind, Presence, Words
+from tailorfed.data.survey.scaling import find_scalings, usual_range
 from tailorfed.errors import InputError
 
 ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "rowid", "rownames", "rownum", "unnamed", "idx", "mrn"})

@@ -8,8 +8,8 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.read.parsing.spelling import name_words
 from tailorfed.data.survey.cohort import firsts, pair_codes
-from tailorfed.data.tables.parsing.spelling import name_words
 
 
 def _words(text: str) -> frozenset[str]:

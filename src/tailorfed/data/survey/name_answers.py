@@ -8,11 +8,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from tailorfed.data.encode.table_encoder import word_buckets
+from tailorfed.data.read.parsing.spelling import category_key, count_words
 from tailorfed.data.survey.cohort import Cohort
 from tailorfed.data.survey.pooling import blinded_losses
 from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Losses, Spellings
-from tailorfed.data.tables.encoding.encoder import word_buckets
-from tailorfed.data.tables.parsing.spelling import category_key, count_words
 
 STANDARD_PAIRS = (("0", "1"), ("no", "yes"), ("false", "true"))
 _PLAIN_LABELS = frozenset({*map(str, range(-1, 31)), *(label for pair in STANDARD_PAIRS for label in pair)})

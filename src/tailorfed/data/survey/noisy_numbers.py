@@ -15,10 +15,10 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
+from tailorfed.data.encode.table_encoder import Scaling
 from tailorfed.data.survey.histogram import plain
 from tailorfed.data.survey.inquiry import Inquiry, Total
 from tailorfed.data.survey.questions import Angles, Ranges
-from tailorfed.data.tables.encoding.encoder import Scaling
 
 _SEEN = 3.0  # standard deviations of noise, above which a count is more than a guess
 _CLEAR = 30.0  # the same, above which the rows are enough to do without a logarithm

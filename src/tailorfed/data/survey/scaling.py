@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
+from tailorfed.data.encode.table_encoder import Scaling
 from tailorfed.data.survey.histogram import Histogram, plain, tail_of
 from tailorfed.data.survey.inquiry import Inquiry, Terms, Total, together
 from tailorfed.data.survey.questions import Moments
-from tailorfed.data.tables.encoding.encoder import Scaling
 
 _FENCE = 1.5  # times the span of the bulk, beyond that span
 _HEAVY_TAIL = 8  # how many times longer than the other a tail must be

@@ -9,8 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from tailorfed.data.examples import SharedTarget, Target
+from tailorfed.data.read.parsing.spelling import label_key
 from tailorfed.data.small_cells import CellRule
-from tailorfed.data.splits.shares import GIVEN_UP, TRAIN
+from tailorfed.data.split.shares import GIVEN_UP, TRAIN
 from tailorfed.data.survey.answers import Respondent
 from tailorfed.data.survey.cohort import Cohort, Policy
 from tailorfed.data.survey.inquiry import Inquiry, Interview, Terms, together
@@ -19,7 +20,6 @@ from tailorfed.data.survey.names import RARE_CLASS, find_classes
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
-from tailorfed.data.tables.parsing.spelling import label_key
 
 T = TypeVar("T")
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from tailorfed.data.read.tables.table import Listed, Table
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.survey.answers import Respondent
 from tailorfed.data.survey.columns import ColumnPlan, Finding, survey_columns
 from tailorfed.data.survey.questions import Kind
 from tailorfed.data.survey.simulated import Simulation, rows_by_client
 from tailorfed.data.survey.table_answers import TableAnswers
-from tailorfed.data.tables.table import Listed, Table
 from tailorfed.errors import InputError
 
 

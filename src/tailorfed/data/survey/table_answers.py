@@ -5,6 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.read.files.raw import find_name
+from tailorfed.data.read.parsing.values import as_categories, as_numbers
+from tailorfed.data.read.people.column_names import is_person_or_device
+from tailorfed.data.read.tables.table import Table
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import CROWD, Cohort, Policy
@@ -12,10 +16,6 @@ from tailorfed.data.survey.identifiers import find_identifiers, people_named_by
 from tailorfed.data.survey.name_answers import NameAnswers
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import Kind
-from tailorfed.data.tables.files.raw import find_name
-from tailorfed.data.tables.parsing.values import as_categories, as_numbers
-from tailorfed.data.tables.people.column_names import is_person_or_device
-from tailorfed.data.tables.table import Table
 
 
 class TableAnswers:

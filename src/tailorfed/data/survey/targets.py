@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tailorfed.data.read.parsing.spelling import listed, shown
 from tailorfed.data.survey.histogram import find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.noisy_numbers import find_estimate
 from tailorfed.data.survey.pooling import pooled_where_safe
 from tailorfed.data.survey.scaling import find_mean_and_scale
-from tailorfed.data.tables.parsing.spelling import listed, shown
 from tailorfed.errors import InputError
 
 Spread = tuple[float, float]  # a mean and a standard deviation

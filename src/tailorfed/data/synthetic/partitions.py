@@ -13,7 +13,7 @@ import numpy as np
 from tailorfed.data.examples import Examples, Target
 from tailorfed.data.owners import Owners, first_rows, positions_within
 from tailorfed.data.phrases import counted
-from tailorfed.data.splits.shares import FEWEST_ROWS_TO_HOLD_OUT
+from tailorfed.data.split.shares import FEWEST_ROWS_TO_HOLD_OUT
 from tailorfed.data.synthetic.partition_spec import PartitionSpec
 from tailorfed.errors import InputError
 

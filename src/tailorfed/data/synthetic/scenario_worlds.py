@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.arrays.features import scale_pixels
-from tailorfed.data.arrays.values import check_size
+from tailorfed.data.read.arrays.features import scale_pixels
+from tailorfed.data.read.arrays.values import check_size
 from tailorfed.data.schema import Task
 from tailorfed.data.synthetic.shift import looks_like_images, rotate
 from tailorfed.errors import InputError

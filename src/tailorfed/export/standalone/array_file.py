@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.arrays.values import as_inputs, as_numbers, rows_of
-from tailorfed.data.images.files import describe_new_images, is_image, read_pixels
-from tailorfed.data.images.folders import list_images
+from tailorfed.data.read.arrays.values import as_inputs, as_numbers, rows_of
+from tailorfed.data.read.images.files import describe_new_images, is_image, read_pixels
+from tailorfed.data.read.images.folders import list_images
 from tailorfed.errors import InputError
 
 

@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tailorfed.data.tables.parsing.spelling import category_key, listed, shown
+from tailorfed.data.read.parsing.spelling import category_key, listed, shown
 from tailorfed.errors import InputError
 from tailorfed.export.standalone.array_file import read_x
 from tailorfed.export.standalone.runtimes import (

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.tables.files.decoding import decode
-from tailorfed.data.tables.files.delimited import END_MARK, find_dialect, has_end_marks, records_of
-from tailorfed.data.tables.files.formats import format_of, read_bytes
-from tailorfed.data.tables.files.layout import Layout, find_layout
-from tailorfed.data.tables.files.raw import Origin, Request, find_name
-from tailorfed.data.tables.files.workbook import read_sheet, refuse_unsaved_formulas
-from tailorfed.data.tables.parsing.spelling import category_key, listed
-from tailorfed.data.tables.table import Remarks
+from tailorfed.data.read.files.decoding import decode
+from tailorfed.data.read.files.delimited import END_MARK, find_dialect, has_end_marks, records_of
+from tailorfed.data.read.files.formats import format_of, read_bytes
+from tailorfed.data.read.files.layout import Layout, find_layout
+from tailorfed.data.read.files.raw import Origin, Request, find_name
+from tailorfed.data.read.files.workbook import read_sheet, refuse_unsaved_formulas
+from tailorfed.data.read.parsing.spelling import category_key, listed
+from tailorfed.data.read.tables.table import Remarks
 from tailorfed.errors import InputError
 
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.tables.checks.surprises import describe_surprises
-from tailorfed.data.tables.encoding.encoder import SECONDS_A_DAY
-from tailorfed.data.tables.files.limits import LARGEST_NUMBER
-from tailorfed.data.tables.parsing.cells import MISSING, MISSING_NUMBERS
-from tailorfed.data.tables.parsing.columns import vast_values_warning
-from tailorfed.data.tables.parsing.conventions import assumed_mark_note
-from tailorfed.data.tables.parsing.dates import (
+from tailorfed.data.encode.table_encoder import SECONDS_A_DAY
+from tailorfed.data.read.checks.surprises import describe_surprises
+from tailorfed.data.read.files.limits import LARGEST_NUMBER
+from tailorfed.data.read.parsing.cells import MISSING, MISSING_NUMBERS
+from tailorfed.data.read.parsing.columns import vast_values_warning
+from tailorfed.data.read.parsing.conventions import assumed_mark_note
+from tailorfed.data.read.parsing.dates import (
     _DATE_AND_CLOCK,
     _LIKE_THOSE_MOMENTS,
     _MOMENT_FORMATS,
@@ -28,8 +28,8 @@ from tailorfed.data.tables.parsing.dates import (
     _from_number,
     _seconds,
 )
-from tailorfed.data.tables.parsing.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, other_unit, unit_key
-from tailorfed.data.tables.parsing.spelling import category_key, shown, words
+from tailorfed.data.read.parsing.numbers import _INFINITE, _WITH_COMMA, _WITH_POINT, _undecorate, other_unit, unit_key
+from tailorfed.data.read.parsing.spelling import category_key, shown, words
 from tailorfed.errors import InputError
 from tailorfed.export.standalone.table_file import TextTable
 

@@ -14,8 +14,8 @@ from tailorfed.core.settings import plain_value
 from tailorfed.core.wrapper import unwrapped
 from tailorfed.data.options import flag
 from tailorfed.data.phrases import shape_text
+from tailorfed.data.read.parsing.spelling import listed, shown
 from tailorfed.data.sites.preview import ColumnPreview
-from tailorfed.data.tables.parsing.spelling import listed, shown
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.expected_traffic import describe_traffic, most_rounds
 from tailorfed.network.member.setup import Setup

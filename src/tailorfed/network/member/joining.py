@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from tailorfed.data.read.parsing.spelling import listed
 from tailorfed.data.sites import Misfit, refusal
 from tailorfed.data.sites.site import STREAM
-from tailorfed.data.tables.parsing.spelling import listed
 from tailorfed.errors import InputError
 from tailorfed.execute.choice import check_device
 from tailorfed.experiment.training.display import Display

@@ -9,11 +9,11 @@ from typing import Any
 from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
+from tailorfed.data.read.parsing.spelling import counted, listed
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Difference, Outline, SiteData
 from tailorfed.data.sites.outline import outline_of_schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.data.tables.parsing.spelling import counted, listed
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.client_models import name_of
 from tailorfed.experiment.planning.method_list import describe_method

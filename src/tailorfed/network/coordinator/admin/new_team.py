@@ -11,8 +11,8 @@ import torch
 
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.scheduling import check_uplink
-from tailorfed.data.tables.parsing.spelling import name_key
-from tailorfed.data.tables.target import possible_columns
+from tailorfed.data.read.parsing.spelling import name_key
+from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import METRICS, choose_metric
 from tailorfed.experiment.planning import method_list as method_list

@@ -19,9 +19,9 @@ from tailorfed.core.context import Problem
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
 from tailorfed.data.public import read_public
+from tailorfed.data.read.parsing.spelling import listed
 from tailorfed.data.sites import Agreement, Survey
 from tailorfed.data.survey.questions import Question
-from tailorfed.data.tables.parsing.spelling import listed
 from tailorfed.errors import InputError
 from tailorfed.experiment.results.protection_results import budget_warnings
 from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA

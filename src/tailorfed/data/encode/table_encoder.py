@@ -1,0 +1,197 @@
+"""How a table's columns become a model's inputs. Plain data, stored as JSON with a run."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Annotated, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, Field
+
+from tailorfed.data.read.parsing.spelling import category_key, words
+
+SECONDS_A_DAY = 86_400
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Corrections(_Stored):
+    """What fits a member's file to its team, in this order. All but `rename` use the team's column names."""
+
+    rename: dict[str, str] = {}  # from the file's name to the team's
+    recode: dict[str, dict[str, str]] = {}  # from a cell, as `category_key` spells it, to the team's text
+    scale: dict[str, tuple[float, float]] = {}  # the team's number is the file's times the first, plus the second
+    absent: tuple[str, ...] = ()  # columns that count as empty, whether the file has them or not
+
+
+class Reading(_Stored):
+    """How the training file was read, so that a later file is read the same way."""
+
+    layouts: tuple[tuple[str, ...], ...] = ()  # the columns that a file without a header may have
+    missing: tuple[str, ...] = ()
+    missing_in: dict[str, tuple[str, ...]] = {}
+    units: dict[str, str] = {}  # what a column's numbers were written with, such as % or kg
+    sheet: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    mends: Corrections = Corrections()
+
+
+class Scaling(_Stored):
+    """One input: `clip((v - center) / scale, -clip, clip)`, where v is x, or `asinh(x / knee)`. Missing gives 0."""
+
+    center: float
+    scale: float = Field(gt=0)
+    clip: float = Field(default=5.0, gt=0)
+    knee: float | None = Field(default=None, gt=0)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            bent = values if self.knee is None else np.arcsinh(values / self.knee)
+            return np.nan_to_num(np.clip((bent - self.center) / self.scale, -self.clip, self.clip), copy=False)
+
+
+class NumberColumn(_Stored):
+    """An input for each scaling, then 1 where the value is missing if `flag_missing`."""
+
+    kind: Literal["number"] = "number"
+    name: str
+    scalings: tuple[Scaling, ...]
+    flag_missing: bool = False
+    usual: tuple[float, float] | None = None  # round limits around the training values, but for the few most extreme
+
+    @property
+    def feature_names(self) -> list[str]:
+        names = [self.name if scaling.knee is None else f"{self.name} (log)" for scaling in self.scalings]
+        return names + [f"{self.name} (missing)"] * self.flag_missing
+
+    def write(self, column: pd.Series, out: np.ndarray) -> None:
+        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        for place, scaling in enumerate(self.scalings):
+            out[:, place] = scaling.apply(values)
+        if self.flag_missing:
+            out[:, -1] = np.isnan(values)
+
+
+class DateColumn(_Stored):
+    """Of the days since 1970 (UTC): the trend, the sine and cosine for each period, then the missing flag."""
+
+    kind: Literal["date"] = "date"
+    name: str
+    trend: Scaling | None
+    periods: tuple[Annotated[float, Field(gt=0)], ...] = ()  # in days
+    flag_missing: bool = False
+
+    @property
+    def feature_names(self) -> list[str]:
+        cycles = [f"{self.name} ({wave} {period:.0f}d)" for period in self.periods for wave in ("sin", "cos")]
+        return [self.name] * (self.trend is not None) + cycles + [f"{self.name} (missing)"] * self.flag_missing
+
+    def write(self, column: pd.Series, out: np.ndarray) -> None:
+        days = days_since_1970(column)
+        inputs = [] if self.trend is None else [self.trend.apply(days)]
+        for period in self.periods:
+            angle = 2 * np.pi * (days / period % 1)
+            inputs += [np.nan_to_num(np.sin(angle)), np.nan_to_num(np.cos(angle))]
+        if self.flag_missing:
+            inputs.append(np.isnan(days))
+        out[:] = np.column_stack(inputs)
+
+
+class CategoryColumn(_Stored):
+    """One-hot: `values`, then any other value if `flag_other`, then missing if `flag_missing`.
+
+    What has no input of its own marks the input `fallback`. With all 0, a linear model could single its rows out.
+    """
+
+    kind: Literal["category"] = "category"
+    name: str
+    values: tuple[str, ...]  # as `category_key` spells them
+    flag_other: bool = False
+    flag_missing: bool = False
+    fallback: int | None = Field(default=None, ge=0)
+
+    @property
+    def feature_names(self) -> list[str]:
+        flags = [f"{self.name} (other)"] * self.flag_other + [f"{self.name} (missing)"] * self.flag_missing
+        return [f"{self.name}={value}" for value in self.values] + flags
+
+    def write(self, column: pd.Series, out: np.ndarray) -> None:
+        codes, spellings = pd.factorize(column)
+        place_of = {value: place for place, value in enumerate(self.values)}
+        fallback = -1 if self.fallback is None else self.fallback
+        other = len(self.values) if self.flag_other else fallback
+        missing = out.shape[1] - 1 if self.flag_missing else fallback
+        places = np.array([*(place_of.get(category_key(str(text)), other) for text in spellings), missing])[codes]
+        rows = np.flatnonzero(places >= 0)
+        out[rows, places[rows]] = 1
+
+
+class TextColumn(_Stored):
+    """Each word marks input `crc32(UTF-8 word) % buckets`; a row's marks are equal and have length `norm`."""
+
+    kind: Literal["text"] = "text"
+    name: str
+    buckets: int = Field(gt=0)
+    norm: float = Field(gt=0)
+    unused: tuple[int, ...] = ()  # inputs that too few people mark, and that so stay 0
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name} (words {bucket})" for bucket in range(self.buckets)]
+
+    def write(self, column: pd.Series, out: np.ndarray) -> None:
+        unused = set(self.unused)
+        for row, text in enumerate(column.tolist()):
+            if pd.isna(text):
+                continue
+            marked = list(word_buckets(str(text), self.buckets) - unused)
+            if marked:
+                out[row, marked] = self.norm / len(marked) ** 0.5
+
+
+EncodedColumn = NumberColumn | DateColumn | CategoryColumn | TextColumn
+
+
+class TableEncoder(_Stored):
+    kind: Literal["table"] = "table"
+    columns: tuple[Annotated[EncodedColumn, Field(discriminator="kind")], ...]
+    reading: Reading = Reading()
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(name for column in self.columns for name in column.feature_names)
+
+    @property
+    def width(self) -> int:
+        return len(self.feature_names)
+
+    def with_reading(self, reading: Reading) -> TableEncoder:
+        """Without the units of columns that are no inputs. They may be the words of a single cell."""
+        names = {column.name for column in self.columns}
+        units = {name: unit for name, unit in reading.units.items() if name in names}
+        return self.model_copy(update={"reading": reading.model_copy(update={"units": units})})
+
+    def encode(self, features: pd.DataFrame) -> np.ndarray:
+        """float32 [rows, width] from parsed columns, such as `Table.features`."""
+        x = np.zeros((len(features), self.width), dtype=np.float32)
+        start = 0
+        for column in self.columns:
+            end = start + len(column.feature_names)
+            column.write(features[column.name], x[:, start:end])
+            start = end
+        return x
+
+
+def word_buckets(text: str, buckets: int) -> set[int]:
+    return {zlib.crc32(word.encode(errors="replace")) % buckets for word in words(text)}
+
+
+def days_since_1970(column: pd.Series) -> np.ndarray:
+    """float64, NaN where the date is missing."""
+    return (column.to_numpy(dtype="datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")

@@ -1,0 +1,98 @@
+"""A table's columns as the features of a data set."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tailorfed.data.examples import Encoding, Examples, Target
+from tailorfed.data.options import DataOptions
+from tailorfed.data.owners import Owners, factorize
+from tailorfed.data.read import tables
+from tailorfed.data.read.files.client_frames import CLIENT, joined_frames, refuse_other_columns
+from tailorfed.data.read.tables.table import Listed
+from tailorfed.data.signals.read import read_signal_examples
+from tailorfed.data.small_cells import CellRule
+from tailorfed.data.synthetic.shift import shift_numbers
+from tailorfed.errors import InputError
+
+
+@dataclass(frozen=True)
+class TableFeatures:
+    table: tables.Table
+
+    def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
+        fitted = tables.fit_encoder(self.table, np.split(train_rows, offsets[1:-1]), rule)
+        return replace(self.encoding(fitted.encoder), notes=fitted.notes, warnings=fitted.warnings)
+
+    def encoding(self, encoder: tables.TableEncoder) -> Encoding:
+        features = self.table.features
+        return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]))
+
+    def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[TableFeatures, str]:
+        features = self.table.features.copy()
+        names = [name for name in features.select_dtypes("float").columns if features[name].nunique() > 2]
+        if not names:
+            raise InputError("The partition 'shift' changes numeric columns, and the table has none. Leave it out.")
+        numbers = features[names].to_numpy(dtype=np.float64, copy=True)
+        note = shift_numbers(numbers, owners, strength, rng)
+        features[names] = numbers
+        return TableFeatures(replace(self.table, features=features)), note
+
+    def content(self) -> Iterator[np.ndarray | str]:
+        if self.table.listed:
+            yield json.dumps(self.table.listed)
+        # Not pandas' own hashes or category codes, which may change with its version.
+        for name, column in self.table.features.items():
+            yield str(name)
+            if column.dtype.kind == "f":
+                numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
+                yield np.where(np.isnan(numbers), np.nan, numbers)  # NaN has many bit patterns
+            elif column.dtype.kind == "M":
+                yield column.to_numpy(dtype="datetime64[us]").view(np.int64)
+            else:
+                codes, spellings = pd.factorize(column)
+                yield codes.astype(np.int64)
+                yield from map(str, spellings)
+
+
+def read_table_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
+    if options.window:
+        return read_signal_examples(source, options)
+    return as_examples(str(source) if isinstance(source, Path) else "the DataFrame", tables.read_table(source, options))
+
+
+def as_examples(origin: str, table: tables.Table) -> Examples:
+    listed = table.listed.get("", Listed())
+    return Examples(
+        origin,
+        TableFeatures(table),
+        Target(table.target_name, table.task, table.target, table.classes, table.label_type, *listed),
+        owners=None if table.client is None else Owners(*factorize(table.client)),
+        client_column=table.client_column,
+        split=table.split,
+        time=table.time,
+        dated=table.dated,
+        time_column=table.time_column,
+        people=table.people,
+        group_column=table.group_column,
+        are_lookalikes=table.are_lookalikes,
+        person_keys=table.person_keys,
+        notes=tuple(table.notes),
+        warnings=tuple(table.warnings),
+    )
+
+
+def read_client_frames(frames: Mapping[Any, pd.DataFrame], options: DataOptions) -> Examples:
+    """`{name: DataFrame}`, as one table whose column `client` holds the names."""
+    options = options.model_copy(update={"client": CLIENT})
+    if options.window:
+        refuse_other_columns(frames, options.drop)
+        return read_signal_examples(joined_frames(frames), options)
+    return as_examples("the DataFrames", tables.read_table(frames, options))

@@ -1,0 +1,201 @@
+"""Examples from named arrays, as in an .npz, and from arrays given client by client."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tailorfed.data.examples import Examples
+from tailorfed.data.options import DataOptions, flag
+from tailorfed.data.owners import Owners, natural_key, number_in_order
+from tailorfed.data.phrases import some_of
+from tailorfed.data.read.arrays import values
+from tailorfed.data.read.arrays.features import ArrayFeatures
+from tailorfed.data.schema import ArrayInputs
+from tailorfed.data.split.shares import SPLIT_WORDS, text_keys
+from tailorfed.errors import InputError, did_you_mean
+
+IN_MEMORY = "the arrays"
+
+
+def find_key(arrays: Mapping[str, Any], name: str) -> str | None:
+    """The key that is `name`, or differs from it only in letter case."""
+    keys = list(arrays)
+    return name if name in keys else next((key for key in keys if str(key).casefold() == name.casefold()), None)
+
+
+def need_key(arrays: Mapping[str, Any], name: str, origin: str, mend: str = "") -> str:
+    key = find_key(arrays, name)
+    if key is None:
+        raise InputError(f"There is no array {name!r} in {origin}. {did_you_mean(name, map(str, arrays))}{mend}")
+    return key
+
+
+def column_beside(arrays: Mapping[str, Any], key: str, x: np.ndarray, origin: str) -> np.ndarray:
+    column = values.as_column(arrays[key], f"{key!r} in {origin}")
+    if len(column) != len(x):
+        raise InputError(f"In {origin}, x has {len(x):,} rows but {key} has {len(column):,}. They must be equal.")
+    return column
+
+
+def _labelled(
+    x: np.ndarray, y: np.ndarray, target_name: str, origin: str, name_row: values.RowNamer, options: DataOptions
+) -> Examples:
+    x = values.as_inputs(x, name_row, tokens=options.tokens)
+    task = options.task or values.guess_task(y, flat_inputs=x.ndim == 2)
+    target = values.read_target(y, target_name, task, name_row)
+    notes = []
+    if not options.task and y.dtype.kind in "iuf" and len(target.classes) != 2 and (y == np.floor(y)).all():
+        other = "regression" if task == "classification" else "classification"
+        notes.append(f"The target is whole numbers, taken for {task}. If that is wrong, use --task {other}.")
+    return Examples(origin, ArrayFeatures(x, ArrayInputs(tokens=options.tokens)), target, notes=tuple(notes))
+
+
+def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptions, *, copy: bool) -> Examples:
+    """`x`, `y`, and perhaps `client` and `split`. The options for columns may name other arrays."""
+    keys = {"x": need_key(arrays, "x", origin, " The inputs must be saved as x.")}
+    keys["target"] = need_key(arrays, options.target or "y", origin, " --target names the array of labels.")
+    roles = (
+        ("client", options.client, "client"),
+        ("split_column", options.split_column, None if options.named_time else "split"),
+        ("group", options.named_group, None),
+        ("time", options.named_time, None),
+    )
+    for role, chosen, usual in roles:
+        key = need_key(arrays, chosen, origin, f" {flag(role)} names it.") if chosen else None
+        if key := key or (usual and find_key(arrays, usual)):
+            keys[role] = key
+
+    x = values.as_numbers(arrays[keys["x"]], f"x in {origin}")
+    if not len(x):
+        raise InputError(f"There are no rows in {origin}. Give data to train on.")
+    values.check_size(x.shape, f"x in {origin}")
+    columns = {role: column_beside(arrays, key, x, origin) for role, key in keys.items() if role != "x"}
+    name_row = values.rows_of(origin)
+    examples = _labelled(x.copy() if copy else x, columns["target"], keys["target"], origin, name_row, options)
+    unused = [str(key) for key in arrays if key not in keys.values()]
+    owners = values.read_owners(columns["client"], name_row) if "client" in keys else None
+    if "group" in keys:
+        ids = values.read_owners(columns["group"], name_row)
+        people = number_in_order(ids.index) if owners is None else number_in_order(owners.index, ids.index)
+        person_keys = text_keys(ids.names)[ids.index]
+        examples = replace(examples, people=people, group_column=keys["group"], person_keys=person_keys)
+    return replace(
+        examples,
+        owners=owners,
+        client_column=keys.get("client"),
+        split=values.read_split(columns["split_column"], name_row) if "split_column" in keys else None,
+        time=values.read_time(columns["time"], name_row) if "time" in keys else None,
+        time_column=keys.get("time"),
+        dated="time" in keys and columns["time"].dtype.kind == "M",
+        notes=examples.notes + ((f"Arrays not used: {some_of(unused)}.",) if unused else ()),
+    )
+
+
+@dataclass(frozen=True)
+class _Piece:
+    what: str
+    client: str
+    split: int | None
+    x: np.ndarray
+    y: np.ndarray
+
+
+def is_torch_dataset(value: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and isinstance(value, data.Dataset)
+
+
+def as_pair(given: Any, what: str) -> tuple[Any, Any]:
+    if isinstance(given, Mapping):
+        return given[need_key(given, "x", what)], given[need_key(given, "y", what)]
+    pair = getattr(given, "tensors", given)
+    if isinstance(pair, tuple | list):
+        if len(pair) == 2:
+            return pair[0], pair[1]
+    elif not values.is_array(given) and hasattr(given, "__getitem__") and hasattr(given, "__len__"):  # torch Dataset
+        items = [given[row] for row in range(len(given))]
+        if all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
+            return [_plain(item[0]) for item in items], [_plain(item[1]) for item in items]
+    raise InputError(
+        f"The data of {what} is a {type(given).__name__} and not a pair. "
+        "Give (x, y), or {'train': (x, y), 'val': (x, y), 'test': (x, y)}."
+    )
+
+
+def _plain(value: Any) -> Any:
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def _pieces(client: str, given: Any) -> Iterator[_Piece]:
+    parts: list[tuple[str, int | None, Any]] = [(f"client {client!r}", None, given)]
+    if isinstance(given, Mapping) and find_key(given, "x") is None:
+        parts = []
+        for word, part in given.items():
+            if str(word).casefold() not in SPLIT_WORDS:
+                offer = did_you_mean(str(word), ("train", "val", "test"))
+                raise InputError(f"Client {client!r} has the part {word!r}, which is not a split. {offer}")
+            if part is not None:
+                parts.append((f"{word!r} of client {client!r}", SPLIT_WORDS[str(word).casefold()], part))
+    for what, split, part in parts:
+        given_x, given_y = as_pair(part, what)
+        x = values.as_numbers(given_x, f"x of {what}")
+        y = values.as_column(given_y, f"y of {what}")
+        if len(x) != len(y):
+            raise InputError(f"In {what}, x has {len(x):,} rows but y has {len(y):,}. They must be equal.")
+        if len(x):
+            yield _Piece(what, client, split, x, y)
+
+
+def _refuse_mismatch(pieces: Sequence[_Piece]) -> None:
+    first = pieces[0]
+    for piece in pieces:
+        if piece.x.shape[1:] != first.x.shape[1:]:
+            raise InputError(
+                f"Rows of x have the shape {piece.x.shape[1:]} in {piece.what} but {first.x.shape[1:]} in "
+                f"{first.what}. Give every client the same features."
+            )
+        if (piece.y.dtype.kind in "biuf") != (first.y.dtype.kind in "biuf"):
+            raise InputError(f"y is text in only one of {first.what} and {piece.what}. Use the same labels everywhere.")
+        if (piece.split is None) != (first.split is None):
+            raise InputError(
+                f"Only one of the clients {first.client!r} and {piece.client!r} is split into 'train' and 'test'. "
+                "Split every client, or none."
+            )
+
+
+def read_client_arrays(clients: Mapping[Any, Any], options: DataOptions) -> Examples:
+    """`{name: (x, y)}` or `{name: {"train": (x, y), ...}}`."""
+    by_name: dict[str, Any] = {}
+    for key, given in clients.items():
+        if str(key) in by_name or not str(key).strip():
+            raise InputError(f"The client name {key!r} is empty or, as text, is there twice. Rename that client.")
+        by_name[str(key)] = given
+    pieces = [piece for name in sorted(by_name, key=natural_key) for piece in _pieces(name, by_name[name])]
+    if not pieces:
+        raise InputError("No client has any rows. Give {name: (x, y)} with data to train on.")
+    _refuse_mismatch(pieces)
+    sizes = np.array([len(piece.y) for piece in pieces])
+    starts = np.cumsum(sizes) - sizes
+    values.check_size((int(sizes.sum()), *pieces[0].x.shape[1:]), "x of all clients")
+
+    def name_row(row: int) -> str:
+        at = int(np.searchsorted(starts, row, side="right")) - 1
+        return values.rows_of(pieces[at].what)(row - int(starts[at]))
+
+    with np.errstate(over="ignore"):
+        x = np.concatenate([piece.x for piece in pieces], dtype=None if options.tokens else np.float32)
+    examples = _labelled(x, np.concatenate([piece.y for piece in pieces]), "y", IN_MEMORY, name_row, options)
+    number = {name: at for at, name in enumerate(dict.fromkeys(piece.client for piece in pieces))}
+    empty = [name for name in by_name if name not in number]
+    marked = pieces[0].split is not None
+    return replace(
+        examples,
+        owners=Owners(tuple(number), np.repeat([number[piece.client] for piece in pieces], sizes)),
+        split=np.array([piece.split for piece in pieces], dtype=np.int8).repeat(sizes) if marked else None,
+        warnings=(f"Clients without any rows were left out: {some_of(empty)}.",) if empty else (),
+    )

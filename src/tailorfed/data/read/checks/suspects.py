@@ -1,0 +1,108 @@
+"""Columns that give the target away or hide missing values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from tailorfed.data.encode.table_encoder import TableEncoder
+from tailorfed.data.read.checks.leaks import certain_leaks, possible_leak
+from tailorfed.data.read.checks.placeholders import find_placeholders
+from tailorfed.data.read.parsing.spelling import counted, listed, name_key, shown
+from tailorfed.data.read.tables.table import Table
+from tailorfed.errors import InputError
+
+_MOST_ROWS = 20_000  # that are searched for leaks
+_MOST_ALIKE = 5  # warnings of one kind
+
+
+def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Callable[[int], str] | None = None) -> None:
+    """Stops at columns that give the target away for certain or hold a placeholder, and names them all at once.
+
+    Args:
+        accepted: The columns that the user wants as they are, or "all".
+        where: Says where a row of the table is in its file.
+    """
+    keys = set(map(name_key, accepted))
+    if "all" in keys:
+        return
+    numbers = {str(name): column.to_numpy() for name, column in table.features.items() if column.dtype.kind == "f"}
+    dates = (str(name) for name, column in table.features.items() if column.dtype.kind == "M")
+    numbers |= {name: table.features[name].to_numpy().astype("datetime64[D]") for name in dates}
+    if (target := _target_as_numbers(table)) is not None:
+        numbers[table.target_name] = target
+    placeholders = {name: find_placeholders(values) for name, values in numbers.items() if name_key(name) not in keys}
+    placeholders = {name: found for name, found in placeholders.items() if found}
+    leaks = certain_leaks(table, _some_of(np.arange(len(table.target))))
+    leaks = {name: evidence for name, evidence in leaks.items() if name_key(name) not in keys}
+    placeholders = {name: found for name, found in placeholders.items() if name not in leaks}
+    said = []
+    if leaks:
+        said += [
+            f"Column {shown(name)} gives the target {shown(table.target_name)} away: {evidence}."
+            for name, evidence in list(leaks.items())[:_MOST_ALIKE]
+        ]
+        said.append(
+            f"A model would score well and be of no use, so add --drop {_as_option(leaks)}. "
+            f"If it is really known when predicting, keep it with --accept {_as_option(leaks)}."
+        )
+    if placeholders:
+        said += [
+            _describe_placeholder(name, numbers[name], found, where)
+            for name, found in list(placeholders.items())[:_MOST_ALIKE]
+        ]
+        markers = [f"{name}={_written(value)}" for name, found in placeholders.items() for value in found]
+        has_dates = any(numbers[name].dtype.kind == "M" for name in placeholders)
+        spelling = ", with dates spelled as in the file" * has_dates
+        said.append(
+            f"If that means no value, add --missing {_as_option(markers)}{spelling}. "
+            f"If it is a true value, keep it with --accept {_as_option(placeholders)}."
+        )
+    if said:
+        raise InputError(" ".join(said))
+
+
+def _as_option(names: Collection[str]) -> str:
+    return shown(",".join(names), most=2_000)
+
+
+def _written(value: float | np.datetime64) -> str:
+    return str(value) if isinstance(value, np.datetime64) else f"{value:.12g}"
+
+
+def _describe_placeholder(name: str, values: np.ndarray, found: list[Any], where: Callable[[int], str] | None) -> str:
+    rows = np.flatnonzero(np.isin(values, found))
+    first = f" ({'the first is ' * (len(rows) > 1)}{where(rows[0])})" if where else ""
+    codes = " or ".join(map(_written, found))
+    return f"Column {shown(name)} has {codes}, far from its other values, in {counted(len(rows), 'row')}{first}."
+
+
+def _target_as_numbers(table: Table) -> np.ndarray | None:
+    if table.task == "regression":
+        return table.target
+    if not table.classes or table.label_type != "integer":
+        return None
+    return np.array(table.classes, dtype=np.float64)[table.target]
+
+
+def _some_of(rows: np.ndarray) -> np.ndarray:
+    return rows if len(rows) <= _MOST_ROWS else np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
+
+
+def warnings_on(table: Table, rows: np.ndarray, encoder: TableEncoder) -> list[str]:
+    """Of columns that may leak the target. These need the training `rows`, and so are found where the rows are."""
+    rows = _some_of(rows)
+    leaks = []
+    for name in (column.name for column in encoder.columns if column.kind != "text"):
+        if evidence := possible_leak(table.features[name].iloc[rows], table.target[rows], table.task):
+            leaks.append((name, evidence))
+    said = [
+        f"Column {shown(name)} may leak the target {shown(table.target_name)} ({evidence}). "
+        f"If it is not known when predicting, add --drop {shown(name)}."
+        for name, evidence in leaks[:_MOST_ALIKE]
+    ]
+    if len(leaks) > _MOST_ALIKE:
+        said.append(f"These may leak it too: {listed(name for name, _ in leaks[_MOST_ALIKE:])}.")
+    return said

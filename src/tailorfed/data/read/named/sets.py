@@ -1,0 +1,38 @@
+"""The names, and the reader behind each."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tailorfed.data.examples import Examples
+from tailorfed.data.options import DataOptions
+from tailorfed.data.read.named import cifar, digits, hapt, idx, synthetic
+
+NAMES = ("digits", "synthetic", *idx.SETS, "cifar10", "hapt")
+DEFAULT_PARTITION = "dirichlet:0.5"
+
+
+def set_name(text: str) -> str | None:
+    """`text` as the name of a set, if it is one."""
+    name = text.strip().casefold()
+    return name if name in NAMES or name.startswith("synthetic:") else None
+
+
+def set_held_by(folder: Path) -> str | None:
+    """The set that a folder is named after, if it has that set's files."""
+    name = folder.name.casefold()
+    if name in hapt.FOLDER_NAMES and hapt.copy_in(folder):
+        return "hapt"
+    return name if (name in idx.SETS and idx.files_in(folder)) or (name == "cifar10" and cifar.is_in(folder)) else None
+
+
+def read_named(name: str, options: DataOptions) -> Examples:
+    if name.startswith("synthetic"):
+        return synthetic.generate(name, options.clients or synthetic.DEFAULT_CLIENTS, options.partition_seed)
+    if name == "digits":
+        return digits.read().as_examples(name)
+    if name == "hapt":
+        return hapt.read(options)
+    if name == "cifar10":
+        return cifar.read(options.data_dir).as_examples(name)
+    return idx.read(name, options.data_dir).as_examples(name)

@@ -1,0 +1,249 @@
+"""The column to predict: its task, its classes and its values."""
+
+from __future__ import annotations
+
+import operator
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.files.raw import RawTable
+from tailorfed.data.read.parsing.cells import Cells
+from tailorfed.data.read.parsing.columns import ColumnReader
+from tailorfed.data.read.parsing.spelling import counted, label_key, name_words, shown
+from tailorfed.data.read.tables.table import Kind, LabelType, Remarks, Task
+from tailorfed.errors import InputError, did_you_mean
+
+_COMPARISON = re.compile(r"(.+?)\s*(>=|<=|==|!=|>|<)\s*(.+)")
+_OPERATORS = {
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+_CLASS_WORDS = {"class", "label", "category", "activity", "type", "digit", "species"}
+_FRACTION = re.compile(r"[0-9]+\.0*[1-9][0-9]*")
+_MOST_ANYHOW, _MOST_NUMBERED = 10, 30  # whole numbers that are taken for classes
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class TargetSpec:
+    """What `--target` asks for: a column, perhaps compared with a value."""
+
+    column: str
+    comparison: str | None = None
+    value: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}{self.comparison or ''}{self.value}"
+
+
+@dataclass(frozen=True)
+class Target:
+    task: Task
+    values: np.ndarray
+    classes: tuple[str, ...] = ()
+    label_type: LabelType = "float"
+
+
+def possible_columns(target: str) -> tuple[str, ...]:
+    compared = _COMPARISON.fullmatch(target)
+    return (target, compared[1]) if compared else (target,)
+
+
+def find_target(raw: RawTable, target: str) -> TargetSpec:
+    compared = _COMPARISON.fullmatch(target)
+    if raw.find(target) is not None or not compared:
+        return TargetSpec(raw.require(target, "--target"))
+    return TargetSpec(raw.require(compared[1], "--target"), compared[2], compared[3].strip("'\" "))
+
+
+def target_kind(reader: ColumnReader, target_spec: TargetSpec, task: Task | None, forced: Kind | None) -> Kind:
+    if target_spec.comparison and task == "regression":
+        raise InputError(f"--target {shown(target_spec.name)} gives two classes, so leave out --task regression.")
+    if target_spec.comparison in ("==", "!=") and not _NUMBER.fullmatch(target_spec.value):
+        return "category"
+    if (
+        task == "classification"
+        and not target_spec.comparison
+        and not forced
+        and _has_codes_alike(reader, target_spec.column)
+    ):
+        return "category"
+    if task == "regression" and not target_spec.comparison and reader.holds_only_words(target_spec.column):
+        raise InputError(
+            f"--task regression needs numbers, but column {shown(target_spec.column)} holds words. Leave it out."
+        )
+    if target_spec.comparison or task == "regression" or forced == "number":
+        return "number"
+    if forced:
+        return "category"
+    return "number" if reader.infer_kind(target_spec.column) == "number" else "category"
+
+
+def _has_codes_alike(reader: ColumnReader, name: str) -> bool:
+    """Whether one file has labels such as 250.1 and 250.10, which are the same number but different codes."""
+    cells = reader.cells(name)
+    if len(cells.texts) > 4 * limits.MOST_CLASSES:
+        return False
+    first_spelling: dict[tuple[int, float], str] = {}
+    pairs = np.unique(np.column_stack([reader.raw.origin_of, cells.codes])[cells.codes >= 0], axis=0)
+    for file, code in pairs.tolist():
+        text = cells.texts[code].as_py()
+        if _FRACTION.fullmatch(text) and first_spelling.setdefault((file, float(text)), text) != text:
+            return True
+    return False
+
+
+def make_target(
+    reader: ColumnReader, target_spec: TargetSpec, task: Task | None, numbers: np.ndarray | None, remarks: Remarks
+) -> Target:
+    """`numbers` are the column's values, if it holds numbers."""
+    raw = reader.raw
+    check_finite(raw, target_spec, numbers)
+    if target_spec.comparison:
+        _check_value_occurs(reader, target_spec, numbers)
+        target = Target("classification", compare(reader, target_spec, numbers).astype(np.int64), ("0", "1"), "integer")
+    elif (
+        numbers is None
+        or (task or infer_task(target_spec.column, *np.unique(numbers, return_counts=True))) != "regression"
+    ):
+        cells = reader.cells(target_spec.column)
+        target = as_classes(cells, cells.counts, numbers)
+    else:
+        target = Target("regression", numbers)
+
+    if target.values.min() == target.values.max():
+        only = target.classes[target.values[0]] if target.classes else f"{target.values[0]:g}"
+        raise InputError(
+            f"The target {shown(target_spec.name)} is {shown(only)} in every row of {raw.name}, so there is nothing to learn. "
+            "Choose another --target."
+        )
+    if target.task == "classification":
+        _check_classes(raw, target_spec, target, numbers is not None, remarks)
+        found = f"{len(target.classes):,} classes"
+        doubtful = numbers is not None and len(target.classes) > 2
+        other = "regression"
+    else:
+        found = "numbers"
+        doubtful = bool((target.values % 1 == 0).all())
+        other = "classification"
+    mend = f" If that is wrong, add --task {other}." if doubtful and task is None else ""
+    remarks.notes.append(f"Task: {target.task}. The target {shown(target_spec.name)} has {found}.{mend}")
+    return target
+
+
+def check_finite(raw: RawTable, target_spec: TargetSpec, numbers: np.ndarray | None) -> None:
+    if numbers is not None:
+        for row in np.flatnonzero(np.isnan(numbers))[:1]:
+            raise InputError(
+                f"{raw.where(row)}: the target {shown(target_spec.column)} is no finite number. Empty the cell."
+            )
+
+
+def may_be_classes(name: str, values: np.ndarray) -> bool:
+    """Whether `infer_task` could find classes once other rows are added to those with these distinct values."""
+    most = limits.MOST_CLASSES if _is_named_like_a_class(name) else _MOST_ANYHOW
+    numbered = values[0] >= 0 and values[-1] <= _MOST_NUMBERED
+    return len(values) <= 2 or ((len(values) <= most or numbered) and not (values % 1).any())
+
+
+def _is_named_like_a_class(name: str) -> bool:
+    return not _CLASS_WORDS.isdisjoint(name_words(name)[-2:])
+
+
+def infer_task(name: str, values: np.ndarray, counts: np.ndarray) -> Task:
+    """From the distinct values in order, and how many rows have each."""
+    if len(values) <= 2:
+        return "classification"
+    if (values % 1 != 0).any():
+        return "regression"
+    most = _MOST_ANYHOW
+    if values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values):  # numbered from 0 or 1
+        most = _MOST_NUMBERED if counts.min() * 4 >= counts.max() else 12  # scores and counts thin out at their ends
+    if _is_named_like_a_class(name):
+        most = limits.MOST_CLASSES
+    return "classification" if len(values) <= min(most, counts.sum() / 2) else "regression"
+
+
+def compare(reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None) -> np.ndarray:
+    holds = _OPERATORS[target_spec.comparison or "=="]
+    if numbers is not None:
+        if not _NUMBER.fullmatch(target_spec.value):
+            raise InputError(
+                f"--target {shown(target_spec.name)} must compare with a number, as in '{target_spec.column}>0.5'."
+            )
+        return holds(numbers, float(target_spec.value))
+    cells = reader.cells(target_spec.column)
+    equal = np.array([label_key(text) == label_key(target_spec.value) for text in cells.texts.to_pylist()])
+    return holds(cells.per_row(equal, False), True)
+
+
+def _check_value_occurs(reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None) -> None:
+    if numbers is not None:
+        return
+    texts = reader.cells(target_spec.column).texts.to_pylist()
+    if label_key(target_spec.value) not in map(label_key, texts):
+        raise InputError(
+            f"Column {shown(target_spec.column)} is never {shown(target_spec.value)} (--target). {did_you_mean(target_spec.value, texts)}"
+        )
+
+
+def as_classes(cells: Cells, counts: np.ndarray, numbers: np.ndarray | None) -> Target:
+    """`counts` says how common each of the texts is, and `numbers` what each row's text means, if it is a number."""
+    return _word_classes(cells, counts) if numbers is None else _number_classes(cells, counts, numbers)
+
+
+def _number_classes(cells: Cells, counts: np.ndarray, numbers: np.ndarray) -> Target:
+    values, classes = np.unique(numbers, return_inverse=True)
+    # The user's spelling, unless Python could not read it back as the number, as with 1,5.
+    spellings = [
+        text if _NUMBER.fullmatch(text) and float(text) == value else repr(float(value)).removesuffix(".0")
+        for text, value in zip(_commonest_spellings(cells, counts, classes), values, strict=True)
+    ]
+    whole = all(re.fullmatch(r"[-+]?[0-9]+", text) for text in spellings)
+    return Target("classification", classes.astype(np.int64), tuple(spellings), "integer" if whole else "float")
+
+
+def _word_classes(cells: Cells, counts: np.ndarray) -> Target:
+    keys = [label_key(text) for text in cells.texts.to_pylist()]
+    ordered = sorted(set(keys), key=lambda key: (0, float(key), key) if _NUMBER.fullmatch(key) else (1, 0.0, key))
+    number_of = {key: number for number, key in enumerate(ordered)}
+    classes = cells.per_row(np.array([number_of[key] for key in keys], dtype=np.int64), -1)
+    spellings = tuple(_commonest_spellings(cells, counts, classes))
+    whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", text) for text in spellings)
+    label_type: LabelType = "boolean" if ordered == ["false", "true"] else "integer" if whole else "text"
+    return Target("classification", classes, spellings, label_type)
+
+
+def _commonest_spellings(cells: Cells, counts: np.ndarray, classes: np.ndarray) -> list[str]:
+    class_of = np.zeros(len(cells.texts), dtype=np.int64)
+    class_of[cells.codes] = classes
+    order = np.lexsort((-counts, class_of))
+    return cells.texts.take(order[np.unique(class_of[order], return_index=True)[1]]).to_pylist()
+
+
+def check_class_count(name: str, classes: int, rows: int, *, are_numbers: bool) -> None:
+    if classes > limits.MOST_CLASSES or classes > max(20, 0.8 * rows):
+        mend = "Use --task regression." if are_numbers else "Choose another --target, or group its values."
+        raise InputError(
+            f"The target {shown(name)} has {classes:,} different values in {counted(rows, 'row')}, "
+            f"too many for classes (they must repeat, and the limit is {limits.MOST_CLASSES:,}). {mend}"
+        )
+
+
+def _check_classes(raw: RawTable, target_spec: TargetSpec, target: Target, are_numbers: bool, remarks: Remarks) -> None:
+    counts = np.bincount(target.values)
+    check_class_count(target_spec.name, len(counts), len(raw), are_numbers=are_numbers)
+    single = np.flatnonzero(counts == 1)
+    if len(single) and len(raw) >= 10 * len(counts):
+        remarks.warnings.append(
+            f"{counted(len(single), 'label')} of {shown(target_spec.name)} {'are' if len(single) > 1 else 'is'} in only one "
+            f"row ({raw.where(np.argmax(target.values == single[0]))}). If that is a slip, correct it or add --missing."
+        )
