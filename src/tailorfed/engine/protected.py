@@ -14,7 +14,7 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.uplink import Replies
 from tailorfed.data.federation import Federation
-from tailorfed.privacy.combining import collector
+from tailorfed.privacy.aggregators import make_aggregator
 from tailorfed.privacy.summands import OutOfRangeError
 
 
@@ -32,7 +32,7 @@ class ProtectedReplies(Replies):
         downlink: Downlink,
     ) -> None:
         super().__init__(plan.method.uplink)
-        collected = collector(plan, downlink.shared, len(cohort))
+        collected = make_aggregator(plan, downlink.shared, len(cohort))
         sending = set(cohort)
         budget = plan.protection and plan.protection.of_rows
         sizes = np.array(budget.rows) if budget and budget.rows else federation.train.sizes

@@ -14,7 +14,7 @@ from tailorfed.network.coordinator.records.progress import ClientEntry
 from tailorfed.network.coordinator.training.blind import Blind, BlindSum
 from tailorfed.network.transport.floor import Harvest
 from tailorfed.network.wording import cannot_hide
-from tailorfed.privacy.combining import Collector, collector
+from tailorfed.privacy.aggregators import Aggregator, make_aggregator
 from tailorfed.privacy.randomness import poisson_sample
 
 _STALLED_SECONDS = 1.0
@@ -60,8 +60,8 @@ def cohort_by_chance(c: Campaign, label: str, able: list[int], turn: int) -> lis
     return poisson_sample(np.array(able, np.int64), protection.of_clients.rate, secret, f"{turn} {label}").tolist()
 
 
-def collectors(c: Campaign) -> dict[str, Collector]:
-    found: dict[str, Collector] = {}
+def collectors(c: Campaign) -> dict[str, Aggregator]:
+    found: dict[str, Aggregator] = {}
     for label in c.labels:
         protection = c.plans[label].protection
         if protection and protection.changes_combining and label not in c.hiding.masked:
@@ -70,15 +70,15 @@ def collectors(c: Campaign) -> dict[str, Collector]:
     return found
 
 
-def _collector(c: Campaign, label: str, protection: Protection) -> Collector:
+def _collector(c: Campaign, label: str, protection: Protection) -> Aggregator:
     plan = c.plans[label]
     down = MethodServer(plan).downlink(c.server(label), c.progress.round + 1).shared
     if isinstance(plan.method, Blind):
         return BlindSum(plan.method, protection.min_members)
-    return collector(plan, down, len(c.progress.seats))
+    return make_aggregator(plan, down, len(c.progress.seats))
 
 
-def combine(c: Campaign, collected: Mapping[str, Collector], harvests: Mapping[str, Harvest]) -> None:
+def combine(c: Campaign, collected: Mapping[str, Aggregator], harvests: Mapping[str, Harvest]) -> None:
     collected = {label: own for label, own in collected.items() if not harvests[label].fault}
     for label, own in collected.items():
         harvest = harvests[label]

@@ -24,7 +24,7 @@ from tailorfed.network.protocol import Assignment, EdgeResult, Instruction, Part
 from tailorfed.network.transport.gathering import Watch, gather
 from tailorfed.network.transport.replies import Answer, ReplyValidator, messages_for
 from tailorfed.network.transport.task_queue import TaskQueue
-from tailorfed.privacy.combining import Collector
+from tailorfed.privacy.aggregators import Aggregator
 
 
 def through_edges(plan: Plan) -> Plan:
@@ -77,7 +77,7 @@ class _Play:
         server: Record,
         round: int,
         group_of: Callable[[int], int],
-        collector: Collector | None,
+        collector: Aggregator | None,
         is_masked: bool,
     ) -> None:
         self._collector = collector
@@ -166,7 +166,7 @@ class Floor:
     watch: Watch
     validator: ReplyValidator
     deadline: float | None
-    collectors: Mapping[str, Collector] = field(default_factory=dict)  # by method; the caller combines what they got
+    collectors: Mapping[str, Aggregator] = field(default_factory=dict)  # by method; the caller combines what they got
 
     def play(
         self,

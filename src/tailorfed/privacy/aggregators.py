@@ -18,7 +18,7 @@ from tailorfed.privacy.vectors import Vectors
 MOST_MASKED = 16  # clients; masks cancel exactly and cost the square of this, so a larger simulation leaves them out
 
 
-class Collector(Protocol):
+class Aggregator(Protocol):
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
         """`rows` is how many training rows each of the clients has."""
 
@@ -26,7 +26,7 @@ class Collector(Protocol):
         """What the method's server gets, or None if the round gives nothing."""
 
 
-def collector(plan: Plan, down: Record, asked: int) -> Collector:
+def make_aggregator(plan: Plan, down: Record, asked: int) -> Aggregator:
     """`down` is the message that all of the `asked` clients got."""
     assert plan.protection
     return _Summed(plan, down, asked) if plan.protection.rule == "mean" else _Robust(plan.protection, down)
