@@ -4,9 +4,27 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, SerializeAsAny, Tag
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    PlainSerializer,
+    PlainValidator,
+    SerializeAsAny,
+    Tag,
+)
 
-Task = Literal["classification", "regression"]
+from tailorfed.tasks import Task, find_task
+
+
+def _known_task(name: Any) -> Task:
+    if not isinstance(name, str):
+        raise ValueError("a task is given by its name")
+    return find_task(name)
+
+
+StoredTask = Annotated[Task, PlainValidator(_known_task), PlainSerializer(str)]
 
 
 class ArrayInputs(BaseModel):
@@ -64,19 +82,19 @@ class Schema(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal[1] = 1
-    task: Task
+    task: StoredTask
     target: str
     client_column: str | None = None
     classes: tuple[str, ...] = ()  # the user's own spelling of each label, in class-number order
     label_type: Literal["text", "integer", "float", "boolean"] = "text"  # how Python callers get labels back
-    target_mean: float = 0.0  # regression: user's units = output * target_scale + target_mean
-    target_scale: float = 1.0
+    target_mean: float = 0.0  # of a target of numbers, over all clients' training rows
+    target_scale: float = 1.0  # its standard deviation
     input_shape: tuple[int, ...]
     inputs: Inputs = ArrayInputs()  # how raw inputs become x
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if self.task == "classification" else 1
+        return self.task.outputs(self)
 
     def is_in_order(self, time_column: str | None) -> bool:
         return time_column is not None or self.inputs.kind == "signal"

@@ -1,0 +1,27 @@
+"""What a model is asked to predict. A new task is a subclass of `Task`, with its metrics, in one file.
+
+Importing this package does not import PyTorch, so readers and reports can use it.
+"""
+
+from tailorfed.tasks.classification import CLASSIFICATION, Classification
+from tailorfed.tasks.metric import MeanMetric, Metric, SiteMetric, group_means
+from tailorfed.tasks.registry import BUILT_IN_METRICS, BUILT_IN_TASKS, find_task, register_task
+from tailorfed.tasks.regression import REGRESSION, Regression
+from tailorfed.tasks.task import TargetSummary, Task
+
+__all__ = [
+    "BUILT_IN_METRICS",
+    "BUILT_IN_TASKS",
+    "CLASSIFICATION",
+    "REGRESSION",
+    "Classification",
+    "MeanMetric",
+    "Metric",
+    "Regression",
+    "SiteMetric",
+    "TargetSummary",
+    "Task",
+    "find_task",
+    "group_means",
+    "register_task",
+]

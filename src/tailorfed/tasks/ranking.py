@@ -8,7 +8,7 @@ import numpy as np
 
 
 def class_scores(outputs: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each class to be ranked: every row's score for it, and which rows belong to it."""
+    """Yields, for each class to be ranked, every row's score for it, and which rows belong to it."""
     logits = np.array(outputs.T, dtype=np.float64, order="C")
     if len(logits) == 2:
         # Probabilities would round to 1 for confident rows and tie them.
@@ -21,6 +21,7 @@ def class_scores(outputs: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarra
 
 
 def pooled_auc(outputs: np.ndarray, y: np.ndarray) -> float | None:
+    """Returns the AUC of all rows together, or None with fewer than two classes."""
     areas = []
     for scores, positive in class_scores(outputs, y):
         inside = np.sort(scores[positive])
@@ -31,21 +32,28 @@ def pooled_auc(outputs: np.ndarray, y: np.ndarray) -> float | None:
     return float(np.mean(areas)) if areas else None
 
 
-def auc_by_group(outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """NaN for a group with fewer than two classes."""
+def auc(outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each group's score (NaN with fewer than two classes), and DeLong's part of each row in its error."""
     sizes = np.bincount(groups, minlength=count)
     totals = np.zeros(count)
     ranked = np.zeros(count)
+    influence = np.zeros(len(y))
     for scores, positive in class_scores(outputs, y):
         inside = np.bincount(groups[positive], minlength=count)
+        defined = (inside > 0) & (inside < sizes)
         placed = placements(scores, positive, groups, count)
-        totals += np.bincount(groups[positive], placed[positive], count) / np.maximum(inside, 1)
-        ranked += (inside > 0) & (inside < sizes)
-    return np.divide(totals, ranked, out=np.full(count, np.nan), where=ranked > 0)
+        of_class = np.bincount(groups[positive], placed[positive], count) / np.maximum(inside, 1)
+        alike = np.where(positive, inside[groups], (sizes - inside)[groups])
+        deviations = (placed - of_class[groups]) / np.sqrt(alike * np.maximum(alike - 1, 1))
+        influence += np.where(defined[groups], deviations, 0)
+        totals += of_class
+        ranked += defined
+    means = np.divide(totals, ranked, out=np.full(count, np.nan), where=ranked > 0)
+    return means, influence / np.maximum(ranked, 1)[groups]
 
 
 def placements(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """DeLong's placement of each row: the share of its group's opposite rows that it is correctly ordered against.
+    """Returns DeLong's placements: the share of its group's opposite rows that each row is correctly ordered against.
 
     Ties count half. A row with no opposite rows gets 0.
     """
@@ -68,7 +76,7 @@ def placements(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, cou
 def average_precision(
     outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's score (NaN with fewer than two classes), and how much of its error each row accounts for."""
+    """Returns each group's score (NaN with fewer than two classes), and how much of its error each row accounts for."""
     sizes = np.bincount(groups, minlength=count)
     totals = np.zeros(count)
     ranked = np.zeros(count)
@@ -89,7 +97,7 @@ def average_precision(
 def _precisions(
     scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The precision with each row's score as the threshold, and what the row adds to that of the positive rows."""
+    """Returns the precision with each row's score as the threshold, and what the row adds to the positive rows'."""
     ranks = np.unique(scores, return_inverse=True)[1]
     keys, tie = np.unique(groups * len(scores) + ranks, return_inverse=True)
     owners = keys // max(len(scores), 1)

@@ -1,0 +1,123 @@
+"""Finds tasks by name.
+
+Names come from run folders and from the network, so `find_task` never imports anything. A user's task is known only
+after `register_task`, which is called with what this machine's user gave.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import overload
+
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.tasks.classification import CLASSIFICATION
+from tailorfed.tasks.metric import MeanMetric, Metric
+from tailorfed.tasks.regression import REGRESSION
+from tailorfed.tasks.task import Task
+from tailorfed.user_code.importing import IN_MEMORY, anchored, import_named, name_for_import
+
+BUILT_IN_TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, REGRESSION)}
+BUILT_IN_METRICS: dict[str, Metric] = {
+    metric.name: metric for task in BUILT_IN_TASKS.values() for metric in task.metrics
+}
+_NAME = re.compile(r"\w[\w-]{0,99}")
+
+_registered: dict[str, Task] = {}  # by name, and by `module:Class`
+
+
+@overload
+def find_task(name: str) -> Task: ...
+@overload
+def find_task(name: None) -> None: ...
+def find_task(name: str | None) -> Task | None:
+    """Returns the built-in or registered task of this name. A task, or None, is returned as it is.
+
+    Args:
+        name: A task's name, or what `register_task` returned.
+
+    Examples:
+        >>> find_task("regression").loss_metric.label
+        'RMSE'
+    """
+    if name is None or isinstance(name, Task):
+        return name
+    task = BUILT_IN_TASKS.get(name) or _registered.get(name)
+    if task is None:
+        raise InputError(
+            f"There is no task {name!r}. {did_you_mean(name, list(BUILT_IN_TASKS))} "
+            "Name a task of your own as --task module:Class or --task file.py:Class."
+        )
+    return task
+
+
+def register_task(given: str | Task | type[Task]) -> str:
+    """Makes a task known to this process, and returns the text under which settings store it.
+
+    Args:
+        given: A task, its class, the name of a known task, or `module:Class` or `file.py:Class`, which is imported.
+            It must come from this machine's user, or from a run folder inside `only_trusted_code`.
+
+    Examples:
+        >>> register_task("classification")
+        'classification'
+    """
+    if isinstance(given, Task):
+        given = type(given)
+    if not isinstance(given, str):
+        return _register(given, None)
+    if ":" in given and not given.startswith(IN_MEMORY):
+        return _register(import_named(given), given)
+    find_task(given)
+    return given
+
+
+def choose_metric(name: str | None, task: Task) -> Metric:
+    """Returns the metric that the user meant, or the task's first. It explains a metric of another task."""
+    if name is None:
+        return task.metrics[0]
+    try:
+        return task.metric(name)
+    except InputError:
+        other = task_of_metric(name)
+        if other is None:
+            raise
+    fitting = ", ".join(metric.name for metric in task.metrics)
+    raise InputError(
+        f"The metric {name!r} is for {other}, and this task is {task}. Choose from {fitting}, or pass --task {other}."
+    )
+
+
+def task_of_metric(name: str) -> Task | None:
+    """Returns the first built-in task that has this metric."""
+    for task in BUILT_IN_TASKS.values():
+        try:
+            task.metric(name)
+        except InputError:
+            continue
+        return task
+    return None
+
+
+def _register(kind: object, source: str | None) -> str:
+    if not (isinstance(kind, type) and issubclass(kind, Task)):
+        raise InputError(f"{source or kind!r} is not a task. Name a subclass of tailorfed.tasks.Task.")
+    if type(BUILT_IN_TASKS.get(kind.name)) is kind:
+        return kind.name
+    _check(kind)
+    task = kind()
+    stored = name_for_import(kind) if source is None else anchored(source)
+    for key in (task.name, stored, source or stored):
+        _registered[key] = task
+    return stored
+
+
+def _check(kind: type[Task]) -> None:
+    if kind.name in BUILT_IN_TASKS or not _NAME.fullmatch(kind.name):
+        raise InputError(f"The task {kind.__name__} cannot be called {kind.name!r}. Give it another `name`, one word.")
+    if inspect.isabstract(kind):
+        missing = " and ".join(sorted(kind.__abstractmethods__))
+        raise InputError(f"The task {kind.__name__} lacks {missing}. Define what is missing.")
+    metrics = getattr(kind, "metrics", ())
+    if not isinstance(metrics, tuple | list) or not any(isinstance(metric, MeanMetric) for metric in metrics):
+        raise InputError(f"The task {kind.__name__} needs `metrics`: a tuple with at least one MeanMetric.")

@@ -1,0 +1,208 @@
+"""The contract of a task: all that generic code needs to know about the thing to predict."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.tasks.metric import MeanMetric, Metric, group_means
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class TargetSummary(Protocol):
+    """What the survey of the clients' sums found out about the target. A run's `Schema` is one."""
+
+    @property
+    def target(self) -> str:
+        """The target's name."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes, in the order of their numbers. Empty for a target of numbers."""
+
+    @property
+    def target_mean(self) -> float:
+        """The mean of a target of numbers over all clients' training rows."""
+
+    @property
+    def target_scale(self) -> float:
+        """Its standard deviation."""
+
+
+class Task(str, ABC):
+    """What is predicted, how it is learned, and how it is scored.
+
+    A subclass sets `metrics`, and gives `loss` and `naive_outputs`. The rest has defaults for one number per row.
+    A task has no state. Like a member of a `StrEnum` it is also its own name, so it is stored as that name, and
+    `c.problem.task == "classification"` holds.
+
+    Training and predicting use tensors. Encoding and scoring use NumPy arrays, and never need PyTorch.
+
+    Attributes:
+        name: What results call the task. By default it is the name of the class, in lower case.
+        metrics: Its metrics. The first is the default.
+        has_classes: Whether the target is read as classes. Then `y` holds class numbers and the outputs are logits.
+            Otherwise it is read as numbers.
+        is_least_squares: Whether the outputs estimate `y` itself under squared error. Then a client may shift and
+            scale its own target, and linear models can be solved exactly.
+        largest_lr: The default step size of SGD, where the inputs allow it.
+        stable_step: The largest stable product of the step size and the inputs' curvature.
+        gradient_clip: The default limit on a gradient's norm under SGD, or 0 if the loss needs none.
+
+    Examples:
+        >>> class Median(Task):
+        ...     metrics = (MeanMetric("miss", "miss", "the mean error", lambda out, y: abs(out[:, 0] - y)),)
+        ...
+        ...     def loss(self, outputs, y):
+        ...         return (outputs[:, 0] - y).abs()
+        ...
+        ...     def naive_outputs(self, y, groups, count, outputs):
+        ...         return np.array([[np.median(y[groups == group])] for group in range(count)])
+        >>> Median() == "median"
+        True
+    """
+
+    name: ClassVar[str]
+    metrics: ClassVar[tuple[Metric, ...]]
+    has_classes: ClassVar[bool] = False
+    is_least_squares: ClassVar[bool] = False
+    largest_lr: ClassVar[float] = 0.05
+    stable_step: ClassVar[float] = 0.4
+    gradient_clip: ClassVar[float] = 3.0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    def __new__(cls) -> Self:
+        return super().__new__(cls, cls.name)
+
+    def __getnewargs__(self) -> tuple[()]:  # type: ignore[override]
+        return ()
+
+    def is_among(self, names: Collection[str] | None) -> bool:
+        """Returns whether a method that declares these `tasks` can do this one. None stands for every task."""
+        return names is None or self.name in names
+
+    # Targets
+
+    def outputs(self, target: TargetSummary) -> int:
+        """Returns how many outputs a model has."""
+        return 1
+
+    def encode_targets(self, values: np.ndarray, target: TargetSummary) -> np.ndarray:
+        """Returns `y`, the targets as the loss and the metrics take them.
+
+        Args:
+            values: Class numbers, or numbers in the user's units.
+            target: What is known of all clients' targets together.
+
+        Raises:
+            InputError: If a value does not suit the task.
+        """
+        return values.astype(np.float32)
+
+    def blank_targets(self, rows: int) -> np.ndarray:
+        """Returns a `y` of the right type and shape, for rows that have no target."""
+        return np.zeros(rows, np.int64 if self.has_classes else np.float32)
+
+    # Training
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Returns the loss of each row."""
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        """Returns what the outputs predict of `truth`, along the last axis. A blend of models averages this."""
+        return outputs
+
+    def outputs_for(self, expected: Tensor) -> Tensor:
+        """Returns finite outputs that make this prediction. It is the inverse of `expected`."""
+        return expected
+
+    def truth(self, y: np.ndarray, outputs: int) -> np.ndarray:
+        """Returns the targets as [rows, outputs], in the form that `expected` predicts."""
+        return y[:, None]
+
+    # Scoring
+
+    @property
+    def loss_metric(self) -> MeanMetric:
+        """The metric that measures the loss. It breaks ties. By default it is the first `MeanMetric`."""
+        return next(metric for metric in self.metrics if isinstance(metric, MeanMetric))
+
+    @property
+    def proper_metric(self) -> MeanMetric:
+        """The proper score in which each client's chance of gain is measured."""
+        return self.loss_metric
+
+    def gain_variances(
+        self, outputs: np.ndarray, baseline: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int
+    ) -> np.ndarray:
+        """Returns, for each group, the variance to expect of one row's gain in the `proper_metric`."""
+        gains = self.proper_metric.row_values(baseline, y) - self.proper_metric.row_values(outputs, y)
+        return group_means(gains**2, groups, count)
+
+    @abstractmethod
+    def naive_outputs(self, y: np.ndarray, groups: np.ndarray, count: int, outputs: int) -> np.ndarray:
+        """Returns the best answer that ignores the inputs, as [count, outputs].
+
+        Args:
+            y: Encoded training targets.
+            groups: Each row's client. Every client has a row.
+            count: The number of clients.
+            outputs: The number of a model's outputs.
+        """
+
+    def unit(self, target: TargetSummary) -> float:
+        """Returns the factor that brings a metric with `has_unit` from the units of `y` into the user's."""
+        return 1.0
+
+    def metric(self, name: str) -> Metric:
+        """Returns the metric of this name, which may be spelled with capitals, hyphens or spaces."""
+        spelled = "_".join(name.casefold().replace("-", " ").split())
+        for metric in self.metrics:
+            if metric.name in (name, spelled):
+                return metric
+        names = [metric.name for metric in self.metrics]
+        raise InputError(f"There is no metric {name!r}. {did_you_mean(spelled, names)}")
+
+    def default_metric(self, class_rows: np.ndarray | None = None, row_private: bool = False) -> Metric:
+        """Returns the metric of a run that names none.
+
+        Args:
+            class_rows: All clients' training rows of each class, where they are known.
+            row_private: Whether the run is under row-level privacy.
+        """
+        return self.metrics[0]
+
+    def metric_warning(self, metric: Metric, y: np.ndarray, target: TargetSummary, in_team: bool) -> str | None:
+        """Returns a warning if the metric could mislead on these training targets."""
+        return None
+
+    def describe_naive(self) -> str:
+        """Returns a phrase that tells the reader of a report what the naive answer is."""
+        return "each client's best constant answer"
+
+    # Predictions
+
+    def decode(self, outputs: Tensor, target: TargetSummary) -> Tensor:
+        """Returns the predictions in the user's terms, with a row for each row of outputs."""
+        return self.expected(outputs)
+
+    def prediction_columns(self, values: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
+        """Returns the columns that `predict` gives, by name. One of them is "prediction".
+
+        Args:
+            values: What `decode` returned.
+            target: What is known of the target.
+            labels: The classes as the caller wants them back: as text, numbers or truth values.
+        """
+        return {"prediction": values[:, 0]}
