@@ -6,7 +6,7 @@
 other. `luck` is what all clients share when they are tested on the same days. A client may also be an exception, of
 which the others say nothing. All that the model needs of the other clients is sums, which a team can hide.
 
-Gains are in a proper score, which is far less noisy than accuracy: the Brier score, or the squared error. Each is
+Gains are in the task's proper score, such as the Brier score, which is far less noisy than accuracy. Each is
 divided by the spread of one row's gain, so that neither the size of a client's target nor the likeness of its two
 models sets its weight.
 """
@@ -18,10 +18,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_softmax, logit, logsumexp, ndtr, softmax
 
-from tailorfed.data.schema import Schema
 from tailorfed.evaluate.comparison import compare
-from tailorfed.evaluate.metrics import brier_by_class, group_means
 from tailorfed.evaluate.people import PERIODS, Sample
+from tailorfed.tasks import Task
 
 LIKELY = 0.9  # a chance from which a client is said to be likely to gain
 _EXCEPTIONS = 0.03  # their share of the clients, before anything is measured
@@ -43,32 +42,12 @@ class Measured(NamedTuple):
     by_period: np.ndarray  # [clients, PERIODS]: each period's part in the gain's error; zeros for rows in no order
 
 
-def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> Measured:
-    metric = "brier"
-    expected = _brier_variance
-    if schema.task == "regression":
-        metric = "rmse"
-        expected = _squared_error_variance
-    row_variance = expected(outputs.astype(np.float64), baseline.astype(np.float64), sample)
-    return Measured(*compare(metric, outputs, baseline, sample, schema).effects(row_variance))
-
-
-def _brier_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> np.ndarray:
-    """Of a row's gain, if classes fell as the two models predict.
-
-    A client that happens to see no rare outcome would otherwise seem sure that the lower predictions are better.
-    """
-    shares = (softmax(outputs, axis=1) + softmax(baseline, axis=1)) / 2
-    gains = brier_by_class(baseline) - brier_by_class(outputs)
-    of_rows = (shares * (gains - (shares * gains).sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
-    return group_means(of_rows, sample.groups, sample.count)
-
-
-def _squared_error_variance(outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> np.ndarray:
-    """Of a row's gain, if errors were no larger where the two models disagree than elsewhere."""
-    ours, theirs = (side.reshape(-1) - sample.y.reshape(-1) for side in (outputs, baseline))
-    apart, errors = (group_means(part**2, sample.groups, sample.count) for part in (ours - theirs, ours + theirs))
-    return apart * errors
+def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, task: Task) -> Measured:
+    """Returns each client's gain over the baseline in the task's proper score."""
+    ours = outputs.astype(np.float64)
+    theirs = baseline.astype(np.float64)
+    row_variance = task.gain_variances(ours, theirs, sample.y, sample.groups, sample.count)
+    return Measured(*compare(task.proper_metric, outputs, baseline, sample).effects(row_variance))
 
 
 def gain_sums(measured: Measured) -> np.ndarray:

@@ -11,12 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from tailorfed.data.schema import Schema
-from tailorfed.evaluate.contributions import contributions, imaginary_squares
 from tailorfed.evaluate.gains import FEWEST_FOR_INTERVAL, UPPER_QUANTILE, Gains
-from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.people import PERIODS, Sample
-from tailorfed.evaluate.tallies import standardized
+from tailorfed.tasks import MeanMetric, Metric
 
 NORMAL_QUANTILE = float(ndtri(UPPER_QUANTILE))
 _PRIOR_PEOPLE = 10  # what an expected variance counts for
@@ -28,7 +25,7 @@ SIZE = sum(int(np.prod(shape)) for shape in _SHAPES)
 class Comparison:
     """Every array has an entry for each group of rows."""
 
-    metric: str
+    metric: Metric
     people: np.ndarray
     imaginary: np.ndarray  # the square of an imaginary row's gain, times the rows
     totals: np.ndarray  # of the three numbers
@@ -41,7 +38,7 @@ class Comparison:
         return np.concatenate([part[0].ravel() for part in parts])
 
     @classmethod
-    def from_vector(cls, metric: str, vector: np.ndarray) -> Comparison:
+    def from_vector(cls, metric: Metric, vector: np.ndarray) -> Comparison:
         parts = np.split(vector, np.cumsum([int(np.prod(shape)) for shape in _SHAPES])[:-1])
         return cls(metric, *(part.reshape(1, *shape) for part, shape in zip(parts, _SHAPES, strict=True)))
 
@@ -49,17 +46,17 @@ class Comparison:
     def gains(self, unit: float = 1.0) -> Gains:
         """`unit` is that of a standardized error."""
         ours, theirs = self._scores()
-        gain = METRICS[self.metric].sign * (ours - theirs)
+        gain = self.metric.sign * (ours - theirs)
         centre = gain
         imaginary = self._imaginary_variance()
-        if self.metric == "rmse":
+        if self._is_root:
             slopes = [np.where(score > 0, 0.5 / score, 0) for score in (ours, theirs)]
             reach = self._reach(self._weights(slopes[1] - slopes[0], slopes[1]), imaginary)
-        elif self.metric == "accuracy":
+        elif isinstance(self.metric, MeanMetric) and self.metric.is_binary and self.metric.higher_is_better:
             centre, reach = self._adjusted_proportions(gain)
         else:
             reach = self._reach(self._weights(0, 1), imaginary)
-        limit = 1 if METRICS[self.metric].higher_is_better else np.inf  # those scores lie between 0 and 1
+        limit = self._largest_score
         low = np.minimum(centre - reach, gain).clip(-limit, limit)
         high = np.maximum(centre + reach, gain).clip(-limit, limit)
         return Gains(gain * unit, self._if_enough(low) * unit, self._if_enough(high) * unit)
@@ -68,13 +65,15 @@ class Comparison:
     def score_intervals(self, unit: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Of the method's own score."""
         score = self._scores()[0]
-        if METRICS[self.metric].higher_is_better:
+        if self.metric.higher_is_better:
             reach = self._reach(self._weights(1, 0), self._imaginary_variance())
-            return self._if_enough(score - reach).clip(0, 1), self._if_enough(score + reach).clip(0, 1)
+            low = self._if_enough(score - reach).clip(0, self._largest_score)
+            high = self._if_enough(score + reach).clip(0, self._largest_score)
+            return low * unit, high * unit
         # Losses are skewed, so theirs is even in the logarithm.
         mean = self._means()[0]
         reach = self._reach(self._weights(np.where(mean > 0, 1 / mean, 0), 0), 2 / self._effective_people() ** 2)
-        factor = self._if_enough(np.exp(reach / 2 if self.metric == "rmse" else reach))
+        factor = self._if_enough(np.exp(reach / 2 if self._is_root else reach))
         return score / factor * unit, score * factor * unit
 
     @np.errstate(all="ignore")
@@ -94,13 +93,21 @@ class Comparison:
         effect = np.where(unit == 0, 0, self.totals[:, 2] / rows / unit)
         return effect, self._if_enough(variance), np.nan_to_num(self._errors_by_period(weights))
 
+    @property
+    def _is_root(self) -> bool:
+        return isinstance(self.metric, MeanMetric) and self.metric.is_root
+
+    @property
+    def _largest_score(self) -> float:
+        return 1.0 if self.metric.is_share else np.inf
+
     def _means(self) -> tuple[np.ndarray, np.ndarray]:
         rows, ours, more = self.totals.T
         return ours / rows, np.maximum(ours + more, 0) / rows
 
     def _scores(self) -> tuple[np.ndarray, np.ndarray]:
         ours, theirs = self._means()
-        return (np.sqrt(ours), np.sqrt(theirs)) if self.metric == "rmse" else (ours, theirs)
+        return (np.sqrt(ours), np.sqrt(theirs)) if self._is_root else (ours, theirs)
 
     def _effective_people(self) -> np.ndarray:
         """Fewer than there are, where some have many more rows than others."""
@@ -148,13 +155,12 @@ class Comparison:
         return centre, np.fmax(quantile * np.sqrt(variance), self._reach_in_time(weights))
 
 
-def compare(metric: str, outputs: np.ndarray, baseline: np.ndarray, sample: Sample, schema: Schema) -> Comparison:
+def compare(metric: Metric, outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> Comparison:
     """A group that has no score gets zeros, so that it adds nothing to a total."""
     groups = sample.groups
     count = sample.count
-    schema = standardized(schema)
-    ours = contributions(metric, outputs, sample, schema)
-    theirs = ours if baseline is outputs else contributions(metric, baseline, sample, schema)
+    ours = metric.contributions(outputs, sample.y, groups, count)
+    theirs = ours if baseline is outputs else metric.contributions(baseline, sample.y, groups, count)
     scored = ~np.isnan(ours)
     of_rows = np.where(scored, [np.ones(len(ours)), ours, theirs - ours], 0)
     of_people = np.array([np.bincount(sample.people, values) for values in of_rows])
@@ -165,7 +171,7 @@ def compare(metric: str, outputs: np.ndarray, baseline: np.ndarray, sample: Samp
     periods = np.zeros((count, PERIODS, 3))
     if sample.periods is not None:
         periods = _sums(groups * PERIODS + sample.periods, of_rows, count * PERIODS).reshape(periods.shape)
-    imaginary = np.nan_to_num(imaginary_squares(metric, outputs, baseline, sample)) * totals[:, 0]
+    imaginary = np.nan_to_num(metric.imaginary_squares(outputs, baseline, sample.y, groups, count)) * totals[:, 0]
     people = np.bincount(group_of, of_people[0] > 0, count).astype(np.float64)
     return Comparison(metric, people, imaginary, totals, products, periods)
 

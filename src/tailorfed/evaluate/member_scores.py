@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate import chance, comparison
-from tailorfed.evaluate.metrics import metrics_for
 from tailorfed.evaluate.naive import naive_outputs
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import PERIODS, Sample, is_one_person, people_in_groups
@@ -93,7 +92,7 @@ class ScoreSums:
 
 def tallied_metrics(metric: str, schema: Schema) -> list[str]:
     """Balanced accuracy needs the rows of each class, however rare, so it is there only if the team chose it."""
-    return [name for name in metrics_for(schema.task) if name != "balanced_accuracy" or name == metric]
+    return [each.name for each in schema.task.metrics if not each.counts_classes or each.name == metric]
 
 
 def score_sums_size(metric: str, schema: Schema, labels: Sequence[str]) -> int:
@@ -129,14 +128,14 @@ def score_sums(
     def sums_of(own: np.ndarray, alone: np.ndarray) -> MethodSums:
         found = MethodSums.zeros(metric, schema)
         found.tallies = {name: tally(name, own, sample.y, schema) for name in found.tallies}
-        found.against_alone = comparison.compare(metric, own, alone, summed, schema).vector()
-        found.against_naive = comparison.compare(metric, own, naive, summed, schema).vector()
+        found.against_alone = comparison.compare(schema.task.metric(metric), own, alone, summed).vector()
+        found.against_naive = comparison.compare(schema.task.metric(metric), own, naive, summed).vector()
         if tells and may_tell:
-            measured = chance.measured_gains(own, alone, sample, schema)
+            measured = chance.measured_gains(own, alone, sample, schema.task)
             if summed.periods is None and not hidden:
                 measured.by_period[:] = 0
             found.gains = chance.gain_sums(measured)
-            found.evidence = chance.evidence_sums(chance.measured_gains(own, naive, sample, schema))
+            found.evidence = chance.evidence_sums(chance.measured_gains(own, naive, sample, schema.task))
         return found
 
     sums.counts[:] = 1, 1 if is_one_person(federation)[0] else sample.people_by_group()[0]

@@ -19,18 +19,17 @@ from tailorfed.evaluate import chance
 from tailorfed.evaluate.differences import describe_differences
 from tailorfed.evaluate.gains import CONFIDENCE
 from tailorfed.evaluate.groups import GROUP, describe_groups
-from tailorfed.evaluate.metrics import METRICS, has_rare_outcome
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
 from tailorfed.evaluate.people import count_training_people
 from tailorfed.evaluate.repeats import Scores, compare_with, summarize
 from tailorfed.evaluate.scores import SPLITS, Scorer, nullable, outputs_on_test, score_outcome, split_sizes
 from tailorfed.evaluate.search import describe_search
 from tailorfed.evaluate.selection import ALONE, RELATIVE_RANKING, Validation, rank, validate
+from tailorfed.tasks import Metric
 
 __all__ = ["FORMAT", "assemble", "build_results", "describe_data", "failure", "score_outcome", "withhold_small_clients"]
 
 FORMAT = 1
-TEAM_ADVICE = "The report also gives balanced accuracy and AUC."  # a team's metric is not one member's to change
 
 
 def build_results(
@@ -66,7 +65,7 @@ def build_results(
         first.outcomes,
         validations,
         scores,
-        metric,
+        federation.schema.task.metric(metric),
         seeds=[int(repeat.seed) for repeat in repeats],
         notes=[*federation.notes, *_withheld_notes(scorer)],
         warnings=[*federation.warnings, *_warnings(repeats, list(finished), metric, about)],
@@ -102,7 +101,7 @@ def assemble(
     outcomes: Mapping[str, Outcome],
     validations: dict[str, Validation],
     scores: dict[str, dict[str, Any]],
-    metric: str,
+    metric: Metric,
     *,
     seeds: list[int],
     notes: list[str],
@@ -133,8 +132,8 @@ def assemble(
     return {
         "format": FORMAT,
         "date": datetime.date.today().isoformat(),
-        "metric": metric,
-        "higher_is_better": METRICS[metric].higher_is_better,
+        "metric": metric.name,
+        "higher_is_better": metric.higher_is_better,
         "confidence": CONFIDENCE,
         "best_method": ranking[0] if ranking else None,
         "selected_on": "validation" if selected else None,
@@ -222,7 +221,7 @@ def _across_repeats(
         name: [test_score(name, *pair) for pair in zip(repeats, scorers, strict=True)] for name in validations
     }
     test_to_train = float(np.mean([len(repeat.federation.test) / len(repeat.federation.train) for repeat in repeats]))
-    sign = METRICS[metric].sign
+    sign = repeats[0].federation.schema.task.metric(metric).sign
     against_local = compare_with(ALONE, scores, sign, test_to_train) if ALONE in scores else {}
     against_best = compare_with(best, scores, sign, test_to_train)
     return {
@@ -269,12 +268,11 @@ def _withheld_notes(scorer: Scorer) -> list[str]:
 def _warnings(repeats: list[Repeat], finished: list[str], metric: str, about: dict[str, Any]) -> list[str]:
     federation = repeats[0].federation
     warnings = []
-    if metric == "accuracy" and has_rare_outcome(class_rows := np.bincount(federation.train.y)):
-        warnings.append(
-            f"{'Most' if 2 * class_rows.max() > class_rows.sum() else 'Many'} training rows are "
-            f"{federation.schema.classes[class_rows.argmax()]!r}, so accuracy can hide a model that misses the rarer "
-            f"classes. {TEAM_ADVICE if about.get('team') else 'Try --metric auc.'}"
-        )
+    task = federation.schema.task
+    if warning := task.metric_warning(
+        task.metric(metric), federation.train.y, federation.schema, bool(about.get("team"))
+    ):
+        warnings.append(warning)
     for name in finished:
         for number, repeat in enumerate(repeats, start=1):
             if (error := failure(repeat.outcomes.get(name))) is not None:

@@ -13,11 +13,10 @@ from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate import chance
 from tailorfed.evaluate.comparison import Comparison, compare
 from tailorfed.evaluate.gains import NOT_REPORTED, VERDICTS, Gains
-from tailorfed.evaluate.metrics import METRICS, by_group, metrics_for, pooled
+from tailorfed.evaluate.metrics import by_group, pooled, unit_of
 from tailorfed.evaluate.naive import naive_outputs
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.people import Sample, is_one_person
-from tailorfed.evaluate.tallies import error_unit
 
 SPLITS = ("n_train", "n_val", "n_test")
 NO_SCORES = {"pooled": None, "mean": None, "worst_tenth": None}
@@ -48,7 +47,7 @@ class Scorer:
         self._federation = federation
         self._metric = metric
         self._schema = federation.schema
-        self._unit = error_unit(federation.schema)
+        self._unit = unit_of(federation.schema.task.metric(metric), federation.schema)
         self._each = Sample.of_test_rows(federation)
         people = self._each.people_by_group()
         self._shown = (people >= FEWEST_PEOPLE) | is_one_person(federation) | show_small
@@ -72,14 +71,14 @@ class Scorer:
         sample = self._each
         of_clients = {
             name: self._if_shown(by_group(name, outputs, sample.y, schema, sample.groups, sample.count))
-            for name in metrics_for(schema.task)
+            for name in (each.name for each in schema.task.metrics)
         }
         metrics = {
-            name: {"pooled": self.pooled(name, outputs), **over_clients(scores, METRICS[name].sign)}
+            name: {"pooled": self.pooled(name, outputs), **over_clients(scores, schema.task.metric(name).sign)}
             for name, scores in of_clients.items()
         }
         baseline = outputs if alone is None else alone
-        each = compare(metric, outputs, baseline, sample, schema)
+        each = compare(schema.task.metric(metric), outputs, baseline, sample)
         together = self._compare_all(outputs, baseline)
         columns: dict[str, list[Any]] = {
             "test": nullable(of_clients[metric]),
@@ -89,7 +88,7 @@ class Scorer:
         }
         if alone is not None:
             gains = each.gains(self._unit)
-            measured = chance.measured_gains(outputs, alone, sample, schema)
+            measured = chance.measured_gains(outputs, alone, sample, schema.task)
             sums = chance.gain_sums(measured)
             if team_sums is not None:
                 sums = np.array(team_sums) + (0 if is_counted else sums)
@@ -112,7 +111,7 @@ class Scorer:
 
     def against_naive(self, outputs: np.ndarray) -> dict[str, Any]:
         gains = self._compare_all(outputs, self._naive).gains(self._unit)
-        evidence = chance.evidence_sums(chance.measured_gains(outputs, self._naive, self._each, self._schema))
+        evidence = chance.evidence_sums(chance.measured_gains(outputs, self._naive, self._each, self._schema.task))
         return overall_gain(gains) | {"chance": chance.overall_chance(evidence)}
 
     def pooled(self, metric: str, outputs: np.ndarray) -> float | None:
@@ -120,7 +119,7 @@ class Scorer:
 
     def _compare_all(self, outputs: np.ndarray, baseline: np.ndarray) -> Comparison:
         rows = self._pooled_rows
-        return compare(self._metric, outputs[rows], baseline[rows], self._all, self._schema)
+        return compare(self._schema.task.metric(self._metric), outputs[rows], baseline[rows], self._all)
 
     def _if_shown(self, values: np.ndarray) -> np.ndarray:
         return np.where(self._shown, values, np.nan)

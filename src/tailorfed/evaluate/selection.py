@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorfed.data.federation import Federation
-from tailorfed.evaluate.metrics import METRICS, RANKINGS, group_means, loss_metric, pooled
+from tailorfed.evaluate.metrics import METRICS, pooled
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.repeats import summarize
+from tailorfed.tasks import Metric, group_means
 
 ALONE = "local"
 SHARED = "fedavg"
@@ -39,18 +40,14 @@ class Validation:
 
 
 def merit(metric: str, score: float | None, loss: float | None) -> tuple[float, float]:
-    """Orders a method's rounds: higher is better, and the loss breaks ties."""
-    if metric in RANKINGS:
-        # A barely trained model can order the rows well, with useless probabilities. So all tie at the best score.
-        return 1.0, -(loss or 0.0)
-    return METRICS[metric].sign * (score or 0.0), -(loss or 0.0)
+    return METRICS[metric].merit(score, loss)
 
 
 def target_spreads(federation: Federation) -> np.ndarray | None:
     """Each client's, where they differ so much that a few clients' errors would decide a pooled score."""
     train = federation.train
     count = len(federation.clients)
-    if federation.schema.task != "regression" or not (train.sizes > 1).any():
+    if not federation.schema.task.is_least_squares or not (train.sizes > 1).any():
         return None
     y = train.y.reshape(-1).astype(np.float64)
     owners = train.owners
@@ -71,14 +68,14 @@ def validate(name: str, repeats: list[Repeat], metric: str) -> Validation:
             outputs, y = (side.reshape(-1) / spreads[federation.val.owners] for side in (outputs, y))
         return pooled(by, outputs, y, federation.schema)
 
-    loss = loss_metric(METRICS[metric].task)
+    loss = repeats[0].federation.schema.task.loss_metric.name
     scores, losses = ([score(repeat, by) for repeat in repeats] for by in (metric, loss))
     if (spreads := target_spreads(repeats[0].federation)) is None:
         return Validation(scores, losses)
     return Validation(scores, losses, summarize([score(repeat, metric, spreads) for repeat in repeats])["mean"])
 
 
-def rank(validations: dict[str, Validation], metric: str) -> list[str]:
+def rank(validations: dict[str, Validation], metric: Metric) -> list[str]:
     """Best first. Without validation rows: run order, baselines last."""
     if all(validation.loss is None for validation in validations.values()):
         return sorted(validations, key=lambda name: (name == ALONE, name == SHARED))
@@ -91,7 +88,7 @@ def rank(validations: dict[str, Validation], metric: str) -> list[str]:
             # A method that failed on some split is unreliable, and its mean is over other rows than the rest's.
             validation.losses.count(None),
             # Rounded, so that the order of a sum does not break a tie.
-            math.inf if score is None else float(f"{-METRICS[metric].sign * score:.12g}"),
+            math.inf if score is None else float(f"{-metric.sign * score:.12g}"),
             math.inf if loss is None else loss,
         )
 

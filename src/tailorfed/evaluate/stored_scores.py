@@ -15,11 +15,11 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.comparison import Comparison
 from tailorfed.evaluate.member_scores import OpenScores, ScoreSums, rounded_score
-from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.metrics import unit_of
 from tailorfed.evaluate.people import PERIODS
 from tailorfed.evaluate.scores import NO_GAIN, overall_gain
 from tailorfed.evaluate.selection import ALONE
-from tailorfed.evaluate.tallies import OWN_PART, ROWS, error_unit, standardized, tally_scores
+from tailorfed.evaluate.tallies import METRIC_SUMS, ROWS, tally_scores
 
 
 def read_format_1(
@@ -39,7 +39,7 @@ def read_format_1(
         if stored["paired"] is not None and entries[label]["test"] is not None:
             comparison = _comparison(stored, methods[ALONE], metric, schema)
             own.against_alone = comparison.vector()
-            gain = overall_gain(comparison.gains(error_unit(schema)))
+            gain = overall_gain(comparison.gains(unit_of(comparison.metric, schema)))
             entries[label] |= gain | {"gain": gain["pooled"]}
     sums.counts[:] = 1, rows
     if len(entries) < len(labels):
@@ -52,7 +52,7 @@ def _tallies(stored: dict[str, Any]) -> dict[str, np.ndarray]:
     tallies = {name: np.array(values) for name, values in stored["test"].items()}
     if "log_loss" in tallies:
         rows = 0 if stored["auc"] is None else tallies["log_loss"][ROWS]
-        tallies["auc"] = np.array([*tallies["log_loss"][:OWN_PART], rows, rows * (stored["auc"] or 0)])
+        tallies["auc"] = np.array([*tallies["log_loss"][:METRIC_SUMS], rows, rows * (stored["auc"] or 0)])
     return tallies
 
 
@@ -60,14 +60,15 @@ def _comparison(stored: dict[str, Any], alone: dict[str, Any], metric: str, sche
     """With the products that the interval of the gain needs."""
     rows = stored["test"][metric][ROWS]
     paired = np.array(stored["paired"])
-    scores = [tally_scores(metric, _tallies(side)[metric], standardized(schema))[0] for side in (stored, alone)]
+    unscaled = schema.model_copy(update={"target_scale": 1.0})
+    scores = [tally_scores(metric, _tallies(side)[metric], unscaled)[0] for side in (stored, alone)]
     ours, theirs = rows * np.array(scores, float) ** (2 if metric == "rmse" else 1)
     more = theirs - ours
     products = np.outer([rows, ours, more], [rows, ours, more]) / rows
     if metric == "rmse":
         aa, ab, bb, imaginary = paired
         products[1:, 1:] = [[aa, ab - aa], [ab - aa, aa - 2 * ab + bb]]
-    elif not METRICS[metric].higher_is_better:
+    elif not schema.task.metric(metric).higher_is_better:
         products[2, 2], imaginary = paired[1:]
     elif metric == "auc":  # its variance has the imaginary rows in it
         products[2, 2] += (stored["variance"] or 0) * rows * (rows - 1)
@@ -79,4 +80,4 @@ def _comparison(stored: dict[str, Any], alone: dict[str, Any], metric: str, sche
         products[2, 2] += weights @ (won + lost - (won - lost) ** 2 / sizes)
         imaginary = rows * weights.mean()
     parts = rows, imaginary, [rows, ours, more], products, np.zeros((PERIODS, 3))
-    return Comparison(metric, *(np.array([part], np.float64) for part in parts))
+    return Comparison(schema.task.metric(metric), *(np.array([part], np.float64) for part in parts))

@@ -1,45 +1,75 @@
-"""Scores as vectors that add up across a team's members, so that rows are scored together without leaving their sites.
+"""Scores as vectors that add up across clients, so that rows are scored together without leaving their sites.
 
-A tally holds the rows, how many of them have unusable outputs, the sum of their losses, and then the metric's own part:
-
-    accuracy            the hits
-    balanced accuracy   the rows of each class, then its hits
-    Brier score, MAE    the sum over the rows
-    the others          the rows if the member has a score, then those rows times its score
-
-So a team's AUC, average precision and F1 are means of its members' own, weighted by rows. Ranking one member's rows
-against another's would need counts by band of the score, which describe single people where an outcome is rare.
-
-Errors are summed in standardized units, so that the size of a sum does not depend on the target's.
+A tally holds the number of rows, how many of them have unusable outputs, the sum of their losses, and then the metric's
+own sums, unless the metric is the loss. Sums are in the units of the encoded target, so their size does not depend on
+the size of the user's.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.metrics import loss_metric, pooled, row_values
+from tailorfed.evaluate.metrics import unit_of
+from tailorfed.tasks import Metric
 
-ROWS, UNUSABLE, LOSS, OWN_PART = range(4)
-WITHIN_MEMBERS = ("auc", "average_precision", "f1")
+ROWS = 0
+UNUSABLE = 1
+LOSS = 2
+METRIC_SUMS = 3  # where the metric's own sums begin
 MOST_ROWS = 1e12
 LARGEST_OUTPUT = float(np.finfo(np.float32).max)
-LARGEST_SUM = 1e100  # above what such outputs can reach, and far from overflow
-LOSS_CAP = 4.0  # under row-level privacy: a probability of 2%, or an error of 2 standard deviations
-_SUMMED = {"accuracy": 1.0, "brier": 2.0, "mae": math.sqrt(LOSS_CAP)}  # and the cap on a row's value
+LARGEST_SUM = 1e100  # far from overflow
+
+
+@dataclass(frozen=True)
+class Tallier:
+    """Makes tallies, as the `score` of a request to evaluate. It can be pickled.
+
+    Rows that one process holds are tallied together, which is cheap and makes a metric such as AUC exact for them.
+
+    Args:
+        metric: The name of one of the task's metrics.
+        schema: The run's schema.
+    """
+
+    metric: str
+    schema: Schema
+
+    def __call__(self, outputs: np.ndarray, y: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
+        return tally(self.metric, outputs, y, self.schema)
+
+    def scores(self, total: np.ndarray) -> tuple[float | None, float | None]:
+        """Returns the metric and the loss of the rows whose tallies were added into `total`."""
+        return tally_scores(self.metric, total, self.schema)
 
 
 def tally_size(metric: str, schema: Schema) -> int:
-    if metric == "balanced_accuracy":
-        return OWN_PART + 2 * schema.outputs
-    return OWN_PART + (2 if metric in WITHIN_MEMBERS else int(metric in _SUMMED))
+    """Returns the length of a tally."""
+    return _size(_beside_loss(metric, schema), schema)
 
 
 def tally(metric: str, outputs: np.ndarray, y: np.ndarray, schema: Schema) -> np.ndarray:
-    """Always finite. Outputs that are not are counted, and leave the total without a score, as in `pooled`."""
-    values = np.zeros(tally_size(metric, schema))
+    """Returns the tally of some rows. It is always finite: wild outputs are counted, and leave the total unscored.
+
+    Args:
+        metric: The name of one of the task's metrics.
+        outputs: A model's outputs, [rows, outputs].
+        y: The encoded targets.
+        schema: The run's schema.
+
+    Examples:
+        >>> schema = Schema(task="regression", target="cost", target_scale=10, input_shape=(1,))
+        >>> here = tally("mae", np.array([[1.0]]), np.array([0.0]), schema)
+        >>> there = tally("mae", np.array([[7.0]]), np.array([0.0]), schema)
+        >>> tally_scores("mae", here + there, schema)
+        (40.0, 50.0)
+    """
+    other = _beside_loss(metric, schema)
+    values = np.zeros(_size(other, schema))
     values[ROWS] = len(y)
     if len(y) == 0:
         return values
@@ -47,114 +77,96 @@ def tally(metric: str, outputs: np.ndarray, y: np.ndarray, schema: Schema) -> np
     if not usable.all():
         values[UNUSABLE] = len(y) - usable.reshape(len(y), -1).all(axis=1).sum()
         return values
-    schema = standardized(schema)
-    values[LOSS] = row_values(loss_metric(schema.task), outputs, y, schema).sum()
-    if metric in WITHIN_MEMBERS:
-        if (score := pooled(metric, outputs, y, schema)) is not None:
-            values[OWN_PART:] = len(y), len(y) * min(score, 1)
-    elif metric == "balanced_accuracy":
-        hits = row_values(metric, outputs, y, schema)
-        values[OWN_PART:] = np.concatenate([np.bincount(y, weights, schema.outputs) for weights in (None, hits)])
-    elif metric in _SUMMED:
-        values[OWN_PART] = row_values(metric, outputs, y, schema).sum()
+    values[LOSS:METRIC_SUMS] = schema.task.loss_metric.sums(outputs, y)
+    if other is not None:
+        values[METRIC_SUMS:] = other.sums(outputs, y)
+    if not values.max() <= LARGEST_SUM:  # finite outputs can still overflow a loss, as exp() does
+        values[LOSS:] = 0
+        values[UNUSABLE] = len(y)
     return values
 
 
 def tally_scores(metric: str, total: np.ndarray, schema: Schema) -> tuple[float | None, float | None]:
-    """The metric and the loss of all the rows whose tallies were added into `total`, in the user's units."""
+    """Returns the metric and the loss, in the user's units, of the rows whose tallies were added into `total`."""
     rows = round(float(total[ROWS]))
     if rows <= 0 or round(float(total[UNUSABLE])):
         return None, None
-    loss = max(float(total[LOSS]), 0.0) / rows
-    if schema.task == "regression":
-        loss = math.sqrt(loss) * schema.target_scale
-    if metric in ("brier", "mae"):
-        return max(float(total[OWN_PART]), 0.0) / rows * error_unit(schema), loss
-    counts = np.rint(total[OWN_PART:])  # a sum in fixed point may be a hair off
-    if metric == "accuracy":
-        return float(counts[0]) / rows, loss
-    if metric in WITHIN_MEMBERS:
-        return (float(total[-1] / counts[0]) if counts[0] > 0 else None), loss
-    if metric == "balanced_accuracy":
-        sizes, hits = counts.reshape(2, -1)
-        return (float(np.mean(hits[sizes > 0] / sizes[sizes > 0])) if sizes.max() > 0 else None), loss
-    return loss, loss
+    loss = _score(schema.task.loss_metric, total[LOSS:METRIC_SUMS], rows, schema)
+    other = _beside_loss(metric, schema)
+    if other is None:
+        return loss, loss
+    return _score(other, total[METRIC_SUMS:], rows, schema), loss
 
 
 def capped_tally(metric: str, outputs: np.ndarray, y: np.ndarray, schema: Schema) -> np.ndarray:
-    """A tally that one row changes by at most `tally_sensitivity`. Of `WITHIN_MEMBERS` it has only the loss."""
-    values = np.zeros(tally_size(metric, schema))
+    """Returns a tally that one row changes by at most `tally_sensitivity`, for row-level privacy."""
+    other = _beside_loss(metric, schema)
+    values = np.zeros(_size(other, schema))
     if len(y) == 0:
         return values
     outputs = np.nan_to_num(outputs).clip(-LARGEST_OUTPUT, LARGEST_OUTPUT)
-    schema = standardized(schema)
     values[ROWS] = len(y)
-    values[LOSS] = row_values(loss_metric(schema.task), outputs, y, schema).clip(0, LOSS_CAP).sum()
-    if metric in _SUMMED:
-        values[OWN_PART] = row_values(metric, outputs, y, schema).clip(0, _SUMMED[metric]).sum()
-    elif metric == "balanced_accuracy":
-        values[OWN_PART:] = tally(metric, outputs, y, schema)[OWN_PART:]
+    values[LOSS:METRIC_SUMS] = schema.task.loss_metric.capped_sums(outputs, y)
+    if other is not None:
+        values[METRIC_SUMS:] = other.capped_sums(outputs, y)
     return values
 
 
 def tally_sensitivity(metric: str, schema: Schema) -> float:
-    """The most by which adding or removing one row moves a `capped_tally`, as a Euclidean distance."""
-    return math.hypot(1, LOSS_CAP, math.sqrt(2) if metric == "balanced_accuracy" else _SUMMED.get(metric, 0))
+    """Returns the largest Euclidean distance by which adding or removing one row moves a `capped_tally`."""
+    other = _beside_loss(metric, schema)
+    return math.hypot(1, schema.task.loss_metric.sensitivity, 0 if other is None else other.sensitivity)
 
 
 def repaired_tally(metric: str, noisy: np.ndarray, schema: Schema) -> np.ndarray:
-    """A total of capped tallies with noise on it, brought back into the range that rows can give."""
-    values = np.zeros(tally_size(metric, schema))
-    rows = values[ROWS] = max(np.rint(noisy[ROWS]), 0)
-    values[LOSS] = np.clip(noisy[LOSS], 0, LOSS_CAP * rows)
-    if metric in _SUMMED:
-        values[OWN_PART] = np.clip(noisy[OWN_PART], 0, _SUMMED[metric] * rows)
-    elif metric == "balanced_accuracy":
-        sizes, hits = np.rint(noisy[OWN_PART:]).clip(0).reshape(2, -1)
-        values[OWN_PART:] = np.concatenate([sizes, np.minimum(hits, sizes)])
+    """Brings a total of capped tallies with noise on it back into the range that rows can give."""
+    other = _beside_loss(metric, schema)
+    values = np.zeros(_size(other, schema))
+    rows = max(np.rint(noisy[ROWS]), 0)
+    values[ROWS] = rows
+    values[LOSS:METRIC_SUMS] = schema.task.loss_metric.repaired_sums(noisy[LOSS:METRIC_SUMS], rows)
+    if other is not None:
+        values[METRIC_SUMS:] = other.repaired_sums(noisy[METRIC_SUMS:], rows)
     return values
 
 
 def check_tally(metric: str, values: np.ndarray, schema: Schema) -> None:
     """Raises ValueError unless some rows could have given `values`. A sum of tallies passes too."""
-    size = tally_size(metric, schema)
+    other = _beside_loss(metric, schema)
+    size = _size(other, schema)
     values = np.asarray(values)
     if values.shape != (size,) or values.dtype.kind not in "fiu":
         raise ValueError(f"A tally of {metric} is {size} numbers, not {values.dtype} of shape {values.shape}.")
     values = values.astype(np.float64)
     if not ((values >= 0) & (values <= LARGEST_SUM)).all():
         raise ValueError("A tally holds a number that is negative, too large or not finite.")
-    counts = np.delete(values, [LOSS, size - 1] if metric in ("brier", "mae", *WITHIN_MEMBERS) else LOSS)
+    counts = values[:LOSS]
+    if other is not None:
+        counts = np.append(counts, other.counts_among(values[METRIC_SUMS:]))
     if (counts != np.rint(counts)).any() or counts.max() > min(values[ROWS], MOST_ROWS):
         raise ValueError("A tally holds a count that is not whole, or is more than the rows there can be.")
-    if not _adds_up(metric, values, schema):
+    if not _is_consistent(other, values):
         raise ValueError(f"The numbers in a tally of {metric} contradict each other.")
 
 
-def standardized(schema: Schema) -> Schema:
-    """Makes `row_values` leave errors in the model's own units."""
-    return schema.model_copy(update={"target_scale": 1.0}) if schema.task == "regression" else schema
+def _beside_loss(metric: str, schema: Schema) -> Metric | None:
+    """Returns the metric, or None if it is the loss, which every tally has anyway."""
+    found = schema.task.metric(metric)
+    return None if found.name == schema.task.loss_metric.name else found
 
 
-def error_unit(schema: Schema) -> float:
-    """Turns a score of `standardized` errors into the user's units."""
-    return schema.target_scale if schema.task == "regression" else 1.0
+def _size(other: Metric | None, schema: Schema) -> int:
+    return METRIC_SUMS if other is None else METRIC_SUMS + other.sums_size(schema.outputs)
 
 
-def _adds_up(metric: str, values: np.ndarray, schema: Schema) -> bool:
-    rows = values[ROWS]
-    own = values[OWN_PART:]
-    if rows == 0:
+def _score(metric: Metric, sums: np.ndarray, rows: int, schema: Schema) -> float | None:
+    score = metric.from_sums(sums, rows)
+    return None if score is None else score * unit_of(metric, schema)
+
+
+def _is_consistent(other: Metric | None, values: np.ndarray) -> bool:
+    if values[ROWS] == 0:
         return not values.any()
-    if values[UNUSABLE]:
-        return True  # the rest is never read
-    if metric == "balanced_accuracy":
-        sizes, hits = own.reshape(2, -1)
-        return bool(sizes.sum() == rows and (hits <= sizes).all())
-    if metric in WITHIN_MEMBERS:
-        return bool(own[1] <= own[0])
-    if metric == "brier":
-        return bool(own[0] <= 2.001 * rows)
-    if metric == "mae":  # never above the RMSE, but for rounding
-        return bool(own[0] / rows <= 1.001 * math.sqrt(values[LOSS] / rows) + 0.001)
-    return True
+    if other is None or values[UNUSABLE]:  # with unusable outputs, the rest is never read
+        return True
+    return other.are_possible(values[METRIC_SUMS:], values[ROWS], values[LOSS])

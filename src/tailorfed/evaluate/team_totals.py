@@ -15,7 +15,7 @@ from tailorfed.evaluate import chance, results
 from tailorfed.evaluate.comparison import Comparison
 from tailorfed.evaluate.gains import NOT_REPORTED
 from tailorfed.evaluate.member_scores import MethodSums, OpenScore, OpenScores, ScoreSums
-from tailorfed.evaluate.metrics import METRICS, metrics_for
+from tailorfed.evaluate.metrics import unit_of
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.scores import (
     NO_GAIN,
@@ -27,7 +27,8 @@ from tailorfed.evaluate.scores import (
     overall_gain,
 )
 from tailorfed.evaluate.selection import ALONE, Validation
-from tailorfed.evaluate.tallies import ROWS, WITHIN_MEMBERS, error_unit, tally_scores
+from tailorfed.evaluate.tallies import ROWS, tally_scores
+from tailorfed.tasks import SiteMetric
 
 MOST_NAMED = 5
 
@@ -81,7 +82,7 @@ def build_team_results(
         outcomes,
         {label: _validation(outcomes[label]) for label in labels},
         scores,
-        metric,
+        schema.task.metric(metric),
         seeds=[seed if isinstance(seed, int) else 0],
         notes=[*notes, *_notes(members, metric, schema, bool(noisy_tallies))],
         warnings=[*warnings, *_absences(len(members), int(counted) if total is not None and labels else None)],
@@ -112,13 +113,14 @@ def _score(sums: MethodSums, metric: str, schema: Schema) -> float | None:
 
 def _scores(sums: MethodSums, clients: dict[str, dict[str, Any]], metric: str, schema: Schema) -> dict[str, Any]:
     metrics: dict[str, dict[str, Any]] = {
-        name: {**NO_SCORES, "pooled": _score(sums, name, schema)} for name in metrics_for(schema.task)
+        name: {**NO_SCORES, "pooled": _score(sums, name, schema)}
+        for name in (each.name for each in schema.task.metrics)
     }
     told = np.array([entry["test"] for entry in clients.values()], float)
-    metrics[metric] |= over_clients(told, METRICS[metric].sign)
-    comparison = Comparison.from_vector(metric, sums.against_naive)
-    low, high = comparison.score_intervals(error_unit(schema))
-    if metric == "balanced_accuracy" and comparison.totals[0, 0] > 0:  # as in `_gain`
+    metrics[metric] |= over_clients(told, schema.task.metric(metric).sign)
+    comparison = Comparison.from_vector(schema.task.metric(metric), sums.against_naive)
+    low, high = comparison.score_intervals(unit_of(schema.task.metric(metric), schema))
+    if schema.task.metric(metric).counts_classes and comparison.totals[0, 0] > 0:  # as in `_gain`
         shift = (metrics[metric]["pooled"] or 0) - comparison.totals[0, 1] / comparison.totals[0, 0]
         low = (low + shift).clip(0, 1)
         high = (high + shift).clip(0, 1)
@@ -126,8 +128,12 @@ def _scores(sums: MethodSums, clients: dict[str, dict[str, Any]], metric: str, s
 
 
 def _gain(vector: np.ndarray, ours: MethodSums, theirs: MethodSums, metric: str, schema: Schema) -> dict[str, Any]:
-    gains = Comparison.from_vector(metric, vector).gains(error_unit(schema))
-    if metric == "balanced_accuracy":  # the comparison is of the members' own scores, so it gives only the width
+    gains = Comparison.from_vector(schema.task.metric(metric), vector).gains(
+        unit_of(schema.task.metric(metric), schema)
+    )
+    if schema.task.metric(
+        metric
+    ).counts_classes:  # the comparison is of the members' own scores, so it gives only the width
         exact = np.array([_score(ours, metric, schema)], float) - np.array([_score(theirs, metric, schema)], float)
         gains = replace(gains, gain=exact, low=gains.low + exact - gains.gain, high=gains.high + exact - gains.gain)
     return overall_gain(gains)
@@ -137,10 +143,9 @@ def _notes(members: Mapping[str, OpenScores | None], metric: str, schema: Schema
     notes = []
     if is_noisy:
         notes.append("The test scores carry the noise of row-level privacy, and each row's loss in them is capped.")
-    elif schema.task == "classification":
+    elif len(labels := [each.label for each in schema.task.metrics if isinstance(each, SiteMetric)]) > 1:
         notes.append(
-            f"The team's {', '.join(METRICS[name].label for name in WITHIN_MEMBERS[:-1])} and "
-            f"{METRICS[WITHIN_MEMBERS[-1]].label} are means of its members' own, weighted by their rows."
+            f"The team's {', '.join(labels[:-1])} and {labels[-1]} are means of its members' own, weighted by their rows."
         )
     if silent := [name for name, told in members.items() if told is None]:
         more = len(silent) - MOST_NAMED

@@ -38,7 +38,7 @@ class Units:
         label = METRICS[metric].label
         if metric in ("accuracy", "balanced_accuracy"):
             return cls(label, percent=True, decimals=1)
-        if METRICS[metric].task == "classification":
+        if not METRICS[metric].has_unit:
             return cls(label, percent=False, decimals=4 if metric == "brier" else 3)
         methods = [results["methods"][name] for name in results["ranking"]]
         scores = [method["metrics"][metric]["pooled"] for method in methods]

@@ -5,7 +5,7 @@ Importing this package does not import PyTorch, so readers and reports can use i
 
 from tailorfed.tasks.classification import CLASSIFICATION, Classification
 from tailorfed.tasks.metric import MeanMetric, Metric, SiteMetric, group_means
-from tailorfed.tasks.registry import BUILT_IN_METRICS, BUILT_IN_TASKS, find_task, register_task
+from tailorfed.tasks.registry import BUILT_IN_METRICS, BUILT_IN_TASKS, choose_metric, find_task, register_task
 from tailorfed.tasks.regression import REGRESSION, Regression
 from tailorfed.tasks.task import TargetSummary, Task
 
@@ -21,6 +21,7 @@ __all__ = [
     "SiteMetric",
     "TargetSummary",
     "Task",
+    "choose_metric",
     "find_task",
     "group_means",
     "register_task",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -84,8 +85,8 @@ class Task(str, ABC):
     def __new__(cls) -> Self:
         return super().__new__(cls, cls.name)
 
-    def __getnewargs__(self) -> tuple[()]:  # type: ignore[override]
-        return ()
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
 
     def is_among(self, names: Collection[str] | None) -> bool:
         """Returns whether a method that declares these `tasks` can do this one. None stands for every task."""
@@ -167,12 +168,17 @@ class Task(str, ABC):
 
     def metric(self, name: str) -> Metric:
         """Returns the metric of this name, which may be spelled with capitals, hyphens or spaces."""
+        by_name = self._metrics_by_name
+        if name in by_name:
+            return by_name[name]
         spelled = "_".join(name.casefold().replace("-", " ").split())
-        for metric in self.metrics:
-            if metric.name in (name, spelled):
-                return metric
-        names = [metric.name for metric in self.metrics]
-        raise InputError(f"There is no metric {name!r}. {did_you_mean(spelled, names)}")
+        if spelled not in by_name:
+            raise InputError(f"There is no metric {name!r}. {did_you_mean(spelled, by_name)}")
+        return by_name[spelled]
+
+    @cached_property
+    def _metrics_by_name(self) -> dict[str, Metric]:
+        return {metric.name: metric for metric in self.metrics}
 
     def default_metric(self, class_rows: np.ndarray | None = None, row_private: bool = False) -> Metric:
         """Returns the metric of a run that names none.
