@@ -6,9 +6,10 @@ import numpy as np
 
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.metrics import choose_metric, loss_metric, pooled
+from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
 from tailorfed.evaluate.results import build_results
+from tailorfed.tasks import choose_metric
 
 FEATURE_NAMES = ("age", "weight", "pressure", "pulse", "glucose", "visits")
 FEATURES = len(FEATURE_NAMES)
@@ -76,7 +77,8 @@ def fit(federation, metric, pull):
 
     sent = 4 * weights.size if pull else 0
     curve = [
-        CurvePoint(r, validate(metric, r), validate(loss_metric(schema.task), r), 2 * r * sent) for r in range(1, 11)
+        CurvePoint(r, validate(metric, r), validate(schema.task.loss_metric.name, r), 2 * r * sent)
+        for r in range(1, 11)
     ]
     return Outcome(
         settings={"pull": pull} if pull else {},
@@ -93,7 +95,7 @@ def fit(federation, metric, pull):
 def make_repeat(metric=None, pulls=None, seed=0, **options):
     """A pull of None makes a method that failed."""
     federation = make_federation(seed=seed, **options)
-    metric = choose_metric(metric, federation.schema.task)
+    metric = choose_metric(metric, federation.schema.task).name
     outcomes = {
         name: Outcome({}, error="The loss was not finite in round 3.")
         if pull is None
@@ -105,7 +107,7 @@ def make_repeat(metric=None, pulls=None, seed=0, **options):
 
 def make_results(metric=None, repeats=1, about=None, **options):
     runs = [make_repeat(metric, seed=seed, **options) for seed in range(repeats)]
-    return build_results(runs, choose_metric(metric, runs[0].federation.schema.task), about or {})
+    return build_results(runs, choose_metric(metric, runs[0].federation.schema.task).name, about or {})
 
 
 def grouped_weights(clients, groups=3):

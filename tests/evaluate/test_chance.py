@@ -44,7 +44,7 @@ def federation(rng, kind, clients, rows, visits=1):
         losses = (expit(told) - expit(true)) ** 2 @ WEIGHTS @ WEIGHTS
     people = np.repeat(np.arange(len(y)), visits)
     sample, schema = Sample(y[people], groups[people], clients, people), BINARY if y.dtype.kind == "i" else REGRESSION
-    return chance.measured_gains(outputs[0, people], outputs[1, people], sample, schema), losses[1] - losses[0]
+    return chance.measured_gains(outputs[0, people], outputs[1, people], sample, schema.task), losses[1] - losses[0]
 
 
 def chances_and_truths(kind, clients, rows, worlds, visits=1):
@@ -101,7 +101,7 @@ def test_clients_that_share_their_days_do_not_multiply_their_luck():
     for _ in range(80):
         sizes = np.exp([[0], [rng.normal(0, 0.1)]])
         ours, theirs = sizes * (rng.normal(size=(2, 16))[:, day // 10] + 0.5 * rng.normal(size=(2, len(day))))
-        measured = chance.measured_gains(ours[:, None], theirs[:, None], sample, REGRESSION)
+        measured = chance.measured_gains(ours[:, None], theirs[:, None], sample, REGRESSION.task)
         for is_seen, found in answers.items():
             chances = chances_of(measured._replace(by_period=measured.by_period * is_seen))
             found += [np.mean(chances >= 0.9 if sizes[1] < 1 else chances <= 0.1)]
@@ -114,6 +114,6 @@ def test_the_size_of_a_clients_target_does_not_matter():
 
     def measured(scales):
         sample = Sample((scales * y)[:, 0], groups, 4, np.arange(200))
-        return np.array(chance.measured_gains(scales * ours, scales * theirs, sample, REGRESSION)[:2])
+        return np.array(chance.measured_gains(scales * ours, scales * theirs, sample, REGRESSION.task)[:2])
 
     assert measured(10.0 ** -groups[:, None]) == pytest.approx(measured(1))

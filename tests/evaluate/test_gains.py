@@ -4,10 +4,11 @@ from scipy import stats
 
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.comparison import compare
-from tailorfed.evaluate.contributions import IMAGINARY_PLACEMENT
-from tailorfed.evaluate.metrics import METRICS, pooled
+from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.people import PERIODS, Sample
-from tailorfed.evaluate.tallies import error_unit
+from tailorfed.tasks import BUILT_IN_METRICS as METRICS
+from tailorfed.tasks import CLASSIFICATION
+from tailorfed.tasks.class_metrics import IMAGINARY_PLACEMENT
 
 
 def schema_of(classes):
@@ -24,7 +25,9 @@ def two_models(classes, noise, rows, rng):
 
 
 def paired_gains(metric, ours, theirs, y, schema, groups, count):
-    return compare(metric, ours, theirs, Sample(y, groups, count, np.arange(len(y))), schema).gains(error_unit(schema))
+    return compare(METRICS[metric], ours, theirs, Sample(y, groups, count, np.arange(len(y)))).gains(
+        schema.task.unit(schema)
+    )
 
 
 def one_client(metric, ours, theirs, y, classes):
@@ -36,7 +39,7 @@ def from_counts(only_ours, only_theirs, both):
     return one_client("accuracy", np.eye(2)[hits[:, 0]], np.eye(2)[hits[:, 1]], np.ones(len(hits), int), 2)
 
 
-CASES = [(name, c) for name, m in METRICS.items() for c in ((2, 5) if m.task == "classification" else (0,))]
+CASES = [(name, c) for name, m in METRICS.items() for c in ((2, 5) if m in CLASSIFICATION.metrics else (0,))]
 
 
 @pytest.mark.parametrize("noise", [0.3, 1.5])
@@ -110,7 +113,7 @@ def test_intervals_of_the_score_itself_cover_it(metric, classes):
     rng, schema = np.random.default_rng(4), schema_of(classes)
     ours, theirs, y = two_models(classes, 1, 100 * 300, rng)
     sample = Sample(y, np.repeat(np.arange(300), 100), 300, np.arange(len(y)))
-    low, high = compare(metric, ours, theirs, sample, schema).score_intervals(error_unit(schema))
+    low, high = compare(METRICS[metric], ours, theirs, sample).score_intervals(schema.task.unit(schema))
     truth = pooled(metric, ours, y, schema)
     assert 0.9 < np.mean((low <= truth) & (truth <= high)) < 0.995
 
@@ -121,7 +124,7 @@ def test_a_persons_further_rows_do_not_narrow_an_interval(metric):
     ours, theirs, y = two_models(classes, 1, 80, np.random.default_rng(5))
 
     def widths(rows, people):
-        found = compare(metric, ours[rows], theirs[rows], Sample(y[rows], 0 * rows, 1, people), schema_of(classes))
+        found = compare(METRICS[metric], ours[rows], theirs[rows], Sample(y[rows], 0 * rows, 1, people))
         return np.ravel([found.gains().high - found.gains().low, np.subtract(*found.score_intervals()[::-1])])
 
     once, visits = np.arange(80), np.repeat(np.arange(80), 9)
@@ -136,7 +139,7 @@ def test_intervals_in_time_allow_for_spells_of_large_errors():
 
     def coverage(periods):
         sample = Sample(y, groups, clients, np.arange(len(y)), periods)
-        low, high = compare("rmse", ours, ours, sample, schema_of(0)).score_intervals()
+        low, high = compare(METRICS["rmse"], ours, ours, sample).score_intervals()
         return np.mean((low <= truth) & (truth <= high))
 
     assert coverage(None) < 0.5 and coverage(np.arange(len(y)) % size * PERIODS // size) > 0.9

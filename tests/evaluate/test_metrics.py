@@ -5,12 +5,15 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics as sk
 
+from tailorfed import tasks
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
-from tailorfed.evaluate.metrics import METRICS, by_group, choose_metric, loss_metric, pooled
+from tailorfed.evaluate.metrics import by_group, pooled
 from tailorfed.experiment.settings.defaults import settle_from_sums
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.settings import Settings
+from tailorfed.tasks import BUILT_IN_METRICS as METRICS
+from tailorfed.tasks import CLASSIFICATION, choose_metric
 
 REGRESSION = Schema(task="regression", target="t", input_shape=(1,), target_mean=50, target_scale=7)
 
@@ -49,7 +52,7 @@ def test_scores_equal_sklearns_pooled_and_per_client(metric, classes):
     rng = np.random.default_rng(classes)
     sizes = [0, 1, 2, 3, 40, 0, 9, 120, 0]
     groups = np.repeat(np.arange(len(sizes)), sizes)
-    if METRICS[metric].task == "regression":
+    if METRICS[metric] in tasks.REGRESSION.metrics:
         schema, y = REGRESSION, rng.normal(size=len(groups)).astype(np.float32)
         outputs = rng.normal(size=(len(y), 1)).astype(np.float32)
     else:
@@ -81,15 +84,17 @@ def test_confident_outputs_neither_overflow_nor_tie():
 )
 def test_the_default_metric_can_see_a_rare_outcome(class_rows, metric):
     sizes = InputSizes.of(np.array([100]), [1.0], 16)
-    assert settle_from_sums(Settings(), "classification", sizes, (), class_rows).metric == metric
-    assert settle_from_sums(Settings().but(metric="f1"), "classification", sizes, (), class_rows).metric == "f1"
+    assert settle_from_sums(Settings(), CLASSIFICATION, sizes, (), class_rows).evaluation.metric == metric
+    assert (
+        settle_from_sums(Settings().but(metric="f1"), CLASSIFICATION, sizes, (), class_rows).evaluation.metric == "f1"
+    )
 
 
 def test_choosing_a_metric():
-    assert [choose_metric(None, task) for task in ("classification", "regression")] == ["accuracy", "rmse"]
-    assert [loss_metric(task) for task in ("classification", "regression")] == ["log_loss", "rmse"]
-    assert choose_metric(" Balanced-Accuracy", "classification") == "balanced_accuracy"
+    assert [choose_metric(None, task).name for task in tasks.BUILT_IN_TASKS.values()] == ["accuracy", "rmse"]
+    assert [task.loss_metric.name for task in tasks.BUILT_IN_TASKS.values()] == ["log_loss", "rmse"]
+    assert choose_metric(" Balanced-Accuracy", CLASSIFICATION).name == "balanced_accuracy"
     with pytest.raises(InputError, match="Did you mean 'accuracy'"):
-        choose_metric("acuracy", "classification")
+        choose_metric("acuracy", CLASSIFICATION)
     with pytest.raises(InputError, match=r"is for classification.*rmse, mae"):
-        choose_metric("auc", "regression")
+        choose_metric("auc", tasks.REGRESSION)

@@ -10,10 +10,11 @@ from sklearn import metrics as sk
 
 from tailorfed.core.search import SEARCH
 from tailorfed.data.federation import SplitDescription
-from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.table import results_table
 from tailorfed.report.page import render_report
+from tailorfed.tasks import BUILT_IN_METRICS as METRICS
+from tailorfed.tasks import REGRESSION
 
 
 def changed(repeat, name, **fields):
@@ -60,7 +61,7 @@ def test_the_stored_keys():
 @pytest.mark.parametrize("sizes", [(9, 9, 9), (1, 0, 0), ([0, 1, 2, 9], [0, 1, 0, 0], [0, 1, 2, 9])])
 @pytest.mark.parametrize("metric", METRICS)
 def test_results_are_strict_and_repeatable_json(metric, sizes):
-    options = {"classes": 0 if METRICS[metric].task == "regression" else 3, "sizes": sizes, "repeats": 2}
+    options = {"classes": 0 if METRICS[metric] in REGRESSION.metrics else 3, "sizes": sizes, "repeats": 2}
     about = {"data": Path("a.csv"), "settings": {"clip": np.inf, "drop": ("a",), "seed": np.int64(1)}}
     results = make_results(metric, about=about, **options)
     assert json.loads(json.dumps(results, allow_nan=False)) == results == make_results(metric, about=about, **options)

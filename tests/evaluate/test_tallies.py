@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
+from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.tallies import (
-    WITHIN_MEMBERS,
     capped_tally,
     check_tally,
     repaired_tally,
@@ -13,8 +12,10 @@ from tailorfed.evaluate.tallies import (
     tally_sensitivity,
     tally_size,
 )
+from tailorfed.tasks import BUILT_IN_METRICS as METRICS
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, SiteMetric
 
-CASES = [(name, n) for name, of in METRICS.items() for n in ((0,) if of.task == "regression" else (2, 5))]
+CASES = [(name, n) for name, of in METRICS.items() for n in ((0,) if of in REGRESSION.metrics else (2, 5))]
 
 
 def example(classes, rows=600, seed=0, scale=1.0):
@@ -37,12 +38,12 @@ def test_added_tallies_score_as_the_joined_rows_do(metric, classes):
     assert tally_scores(metric, parts[0], schema) == (None, None)
     score, loss = tally_scores(metric, sum(parts), schema)
     expected = pooled(metric, outputs, y, schema)
-    if metric in WITHIN_MEMBERS:
+    if isinstance(METRICS[metric], SiteMetric):
         own = [(pooled(metric, outputs[rows], y[rows], schema), len(rows)) for rows in members]
         scores, sizes = np.array([pair for pair in own if pair[0] is not None]).T
         expected = np.average(scores, weights=sizes)
     assert score == pytest.approx(expected, abs=1e-12)
-    assert loss == pytest.approx(pooled(loss_metric(schema.task), outputs, y, schema), abs=1e-12)
+    assert loss == pytest.approx(pooled(schema.task.loss_metric.name, outputs, y, schema), abs=1e-12)
 
 
 @pytest.mark.parametrize(("metric", "classes"), CASES)
@@ -68,7 +69,7 @@ def test_one_class_has_a_loss_but_no_auc():
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("metric", METRICS)
 def test_outputs_that_are_not_finite_leave_the_total_without_a_score(metric, bad):
-    outputs, y, schema = example(3 * (METRICS[metric].task == "classification"))
+    outputs, y, schema = example(3 * (METRICS[metric] in CLASSIFICATION.metrics))
     sound = tally(metric, outputs, y, schema)
     outputs[7] = bad
     total = sound + tally(metric, outputs, y, schema)

@@ -12,17 +12,18 @@ from rich.console import Console
 
 from tailorfed.data.federation import SplitDescription
 from tailorfed.evaluate.member_scores import OpenScore, ScoreSums, open_scores, score_sums, score_sums_size
-from tailorfed.evaluate.metrics import MEANS, METRICS
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.stored_scores import read_format_1
-from tailorfed.evaluate.tallies import WITHIN_MEMBERS, capped_tally
+from tailorfed.evaluate.tallies import capped_tally
 from tailorfed.evaluate.team_totals import build_team_results
 from tailorfed.report.clients import client_columns
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
+from tailorfed.tasks import BUILT_IN_METRICS as METRICS
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, MeanMetric, SiteMetric
 
-CASES = [(name, 0 if of.task == "regression" else 2 + len(name) % 2) for name, of in METRICS.items()]
+CASES = [(name, 0 if of in REGRESSION.metrics else 2 + len(name) % 2) for name, of in METRICS.items()]
 UNEVEN = {"clients": 6, "sizes": (30, [20, 0, 3, 40, 9, 30], [60, 7, 0, 120, 1, 4])}
 STORED = json.loads((Path(__file__).parent / "scores-format-1.json").read_text())
 
@@ -42,7 +43,7 @@ def test_hidden_totals_give_what_the_rows_do(metric, classes):
     for name in ("fedavg", "ditto"):
         found, wanted = ours["methods"][name], exact["methods"][name]
         assert set(found) == set(wanted) and found["val"] == wanted["val"]
-        if metric in WITHIN_MEMBERS:
+        if isinstance(METRICS[metric], SiteMetric):
             scores, rows = np.array([(own["test"], own["n_test"]) for own in wanted["clients"].values()], float).T
             known = np.isfinite(scores)
             assert found["test"]["pooled"] == pytest.approx(np.average(scores[known], weights=rows[known]))
@@ -50,7 +51,7 @@ def test_hidden_totals_give_what_the_rows_do(metric, classes):
             assert ours["naive"]["test"]["pooled"] == pytest.approx(exact["naive"]["test"]["pooled"])
             for part in ("test", "gain", "against_naive"):
                 assert found[part]["pooled"] == pytest.approx(wanted[part]["pooled"], abs=1e-9)
-                near = 1e-9 if metric in MEANS else 0.5 * np.ptp(wanted[part]["interval"])
+                near = 1e-9 if isinstance(METRICS[metric], MeanMetric) else 0.5 * np.ptp(wanted[part]["interval"])
                 assert found[part]["interval"] == pytest.approx(wanted[part]["interval"], abs=near)
         for client, own in wanted["clients"].items():
             told = found["clients"][client]
@@ -146,7 +147,7 @@ def test_malformed_scores_are_refused(change):
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_no_total_breaks_the_results(metric):
-    repeat = make_repeat(metric, clients=2, classes=3 * (METRICS[metric].task == "classification"))
+    repeat = make_repeat(metric, clients=2, classes=3 * (METRICS[metric] in CLASSIFICATION.metrics))
     sound, rng = hidden_total(repeat, metric), np.random.default_rng(0)
     for share in (0.02, 0.1, 0.1, 0.3, 1):
         odd = rng.choice([0.0, 1e-26, 1.0, -1.0, 7.0, 1e26, -1e26], size=len(sound))
@@ -158,7 +159,7 @@ def test_no_total_breaks_the_results(metric):
 @pytest.mark.parametrize("metric", STORED)
 def test_scores_stored_in_format_1_give_the_figures_that_the_first_release_reported(metric):
     """The file has what that release's members sent for this example, and its team's figures."""
-    repeat = make_repeat(metric, clients=2, classes=2 * (METRICS[metric].task == "classification"))
+    repeat = make_repeat(metric, clients=2, classes=2 * (METRICS[metric] in CLASSIFICATION.metrics))
     schema, labels, stored = repeat.federation.schema, ["local", "ditto"], STORED[metric]
     sums, told = zip(*(read_format_1(json.dumps(own), metric, schema, labels) for own in stored["sent"]), strict=True)
     outcomes, members = {label: repeat.outcomes[label] for label in labels}, dict(zip("ab", told, strict=True))

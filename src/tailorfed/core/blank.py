@@ -13,7 +13,7 @@ from tailorfed.core.record import Record
 def made_up_rows(plan: Plan, count: int | None = None) -> Examples:
     example = plan.models[0].example
     x = example if count is None else example[torch.arange(count) % len(example)]
-    return Examples(x, x.new_zeros(len(x), dtype=torch.float32 if plan.problem.task == "regression" else torch.int64))
+    return Examples(x, torch.from_numpy(plan.problem.task.blank_targets(len(x))).to(x.device))
 
 
 def blank_reply(plan: Plan, down: Record, public: Examples | None) -> Record:

@@ -21,6 +21,7 @@ from tailorfed.core.record import Net, Record
 from tailorfed.core.schedules import Schedule
 from tailorfed.core.seats import grown
 from tailorfed.core.uplink import Mean, Uplink
+from tailorfed.tasks import EVERY_TASK
 
 Capability = TypeVar("Capability")
 
@@ -64,14 +65,14 @@ class Requirements:
     """What a method needs from a run. The planner checks all of it before the first round.
 
     Attributes:
-        tasks: The names of the tasks that it can learn.
+        tasks: The names of the tasks that it can learn. By default it learns any task, through `c.loss`.
         mixed_models: Whether clients may have different architectures.
         needs_public: Whether it reads public rows.
         needs_pooled: Whether one client trains on everyone's rows. Such a method is only a reference.
         most_clients: The largest number of clients that it takes.
     """
 
-    tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
+    tasks: ClassVar[tuple[str, ...]] = EVERY_TASK
     mixed_models: ClassVar[bool] = False
     needs_public: ClassVar[bool] = False
     needs_pooled: ClassVar[bool] = False

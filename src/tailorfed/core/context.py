@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tailorfed.core import keys
@@ -18,13 +17,14 @@ from tailorfed.core.people import are_enough
 from tailorfed.core.record import Net
 from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
+from tailorfed.tasks import Task, find_task
 
 
 @dataclass(frozen=True)
 class Problem:
     """What both sides know before the first round."""
 
-    task: str  # "classification" or "regression"
+    task: Task  # equal to its name, which may be given in its place
     outputs: int
     clients: int
     rows: int  # training rows of all clients together
@@ -32,10 +32,13 @@ class Problem:
     public_labels: bool = False
     in_order: bool = False  # whether rows follow each other in time, so that neighbours are alike
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "task", find_task(self.task))
+
     @classmethod
     def of(
         cls,
-        task: str,
+        task: Task,
         outputs: int,
         sizes: np.ndarray,
         public: tuple[np.ndarray, np.ndarray | None] | None,
@@ -65,10 +68,8 @@ class StepContext:
         return self.model.run(net.params, net.buffers, batch.x, train=True, key=batch.key)
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Mean cross-entropy, or mean squared error."""
-        if self.problem.task == "classification":
-            return batch.mean(functional.cross_entropy(outputs, batch.y, reduction="none"))
-        return batch.mean((outputs.squeeze(1) - batch.y).square())
+        """Returns the task's loss, as a mean over the batch."""
+        return batch.mean(self.problem.task.loss(outputs, batch.y))
 
     def grad(
         self,

@@ -12,8 +12,8 @@ import numpy as np
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.evaluate.metrics import group_means
 from tailorfed.evaluate.people import count_people, people_in_groups, person_numbers
+from tailorfed.tasks import group_means
 
 MOST_CLIENTS = 1000
 MOST_CLASSES = 12

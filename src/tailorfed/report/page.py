@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from tailorfed.evaluate.chance import LIKELY
 from tailorfed.evaluate.gains import FEWEST_FOR_INTERVAL
-from tailorfed.evaluate.metrics import METRICS, metrics_for
+from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report import wording
 from tailorfed.report.clients import client_columns
@@ -30,6 +30,7 @@ from tailorfed.report.protection import protections
 from tailorfed.report.search import MOST_LISTED, searches
 from tailorfed.report.trials import attack_trials, new_client_trial, trial_panel
 from tailorfed.report.verdict import verdict_sentences
+from tailorfed.tasks import find_task
 
 
 def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndarray]]) -> str:
@@ -87,7 +88,7 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
 def _stored_metrics(results: dict[str, Any]) -> list[str]:
     """Those that some method has a score in. Results of the first release have fewer."""
     stored = [results["methods"][name]["metrics"] for name in results["ranking"]]
-    names = metrics_for(results["data"]["task"])
+    names = [metric.name for metric in find_task(results["data"]["task"]).metrics]
     return [name for name in names if any(own.get(name, {}).get("pooled") is not None for own in stored)]
 
 

@@ -5,7 +5,14 @@ Importing this package does not import PyTorch, so readers and reports can use i
 
 from tailorfed.tasks.classification import CLASSIFICATION, Classification
 from tailorfed.tasks.metric import MeanMetric, Metric, SiteMetric, group_means
-from tailorfed.tasks.registry import BUILT_IN_METRICS, BUILT_IN_TASKS, choose_metric, find_task, register_task
+from tailorfed.tasks.registry import (
+    BUILT_IN_METRICS,
+    BUILT_IN_TASKS,
+    EVERY_TASK,
+    choose_metric,
+    find_task,
+    register_task,
+)
 from tailorfed.tasks.regression import REGRESSION, Regression
 from tailorfed.tasks.task import TargetSummary, Task
 
@@ -13,6 +20,7 @@ __all__ = [
     "BUILT_IN_METRICS",
     "BUILT_IN_TASKS",
     "CLASSIFICATION",
+    "EVERY_TASK",
     "REGRESSION",
     "Classification",
     "MeanMetric",

@@ -12,7 +12,7 @@ from tailorfed.tasks import ranking
 from tailorfed.tasks.metric import MeanMetric, Metric, SiteMetric, contributions_of, group_means
 
 # How far an imaginary row moves each score. Set by the simulation of coverage in the tests.
-_IMAGINARY_PLACEMENT = 0.35
+IMAGINARY_PLACEMENT = 0.35
 _IMAGINARY_RECALL = 0.8
 _IMAGINARY_PRECISION = 0.6
 
@@ -166,7 +166,7 @@ class _AUC(SiteMetric):
     ) -> np.ndarray:
         cells = _ClassCells(y, groups, count, outputs.shape[1], positive_only=outputs.shape[1] == 2)
         outside = np.maximum(cells.group_sizes[cells.groups] - cells.rows, 1)
-        return cells.by_group(_IMAGINARY_PLACEMENT**2 * (1 / cells.rows**2 + 1 / outside**2))
+        return cells.by_group(IMAGINARY_PLACEMENT**2 * (1 / cells.rows**2 + 1 / outside**2))
 
 
 class _AveragePrecision(SiteMetric):

@@ -21,6 +21,16 @@ BUILT_IN_TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, 
 BUILT_IN_METRICS: dict[str, Metric] = {
     metric.name: metric for task in BUILT_IN_TASKS.values() for metric in task.metrics
 }
+
+
+class _EveryTask(tuple[str, ...]):
+    """Lists the built-in tasks, and also contains any that a user adds."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+EVERY_TASK: tuple[str, ...] = _EveryTask(BUILT_IN_TASKS)  # the `tasks` of a method that knows only the loss
 _NAME = re.compile(r"\w[\w-]{0,99}")
 
 _registered: dict[str, Task] = {}  # by name, and by `module:Class`

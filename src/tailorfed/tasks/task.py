@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -87,10 +87,6 @@ class Task(str, ABC):
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()
-
-    def is_among(self, names: Collection[str] | None) -> bool:
-        """Returns whether a method that declares these `tasks` can do this one. None stands for every task."""
-        return names is None or self.name in names
 
     # Targets
 

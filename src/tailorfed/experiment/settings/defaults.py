@@ -9,18 +9,14 @@ import numpy as np
 from tailorfed.clients.wrappers.target_scales import is_far_from_shared_scale
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
-from tailorfed.data.schema import Task
-from tailorfed.evaluate.metrics import choose_metric, has_rare_outcome
 from tailorfed.experiment.planning.protecting import with_budget
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.privacy.row_noise import RowNoise
+from tailorfed.tasks import Task, choose_metric
 
 _ADAM_LR = 0.003
-_LARGEST_LR = {"classification": 0.15, "regression": 0.05}
-_STABLE_STEP = {"classification": 3.0, "regression": 0.4}  # lr times the inputs' curvature
 _SMALLEST_LR = 0.001
-_REGRESSION_CLIP = 3.0
 _STEPS_PER_CLIENT = 1000
 _FEWEST_ROUNDS = 30
 _MOST_ROUNDS = 100
@@ -40,9 +36,11 @@ def with_defaults(settings: Settings, federation: Federation, methods: Iterable[
     holders = np.flatnonzero(train.sizes)
     asked = holders[:: max(-(-len(holders) // _CLIENTS_ASKED), 1)]
     steepnesses = [measure(train.x[train.of(client)], settings.training.batch_size) for client in asked]
-    far = sum(is_far_from_shared_scale(train.y[train.of(client)]) for client in holders.tolist())
+    far = 0
+    if schema.task.is_least_squares:
+        far = sum(is_far_from_shared_scale(train.y[train.of(client)]) for client in holders.tolist())
     sizes = InputSizes.of(train.sizes, steepnesses, settings.training.batch_size, far)
-    class_rows = np.bincount(train.y) if schema.task == "classification" else None
+    class_rows = np.bincount(train.y) if schema.task.has_classes else None
     return settle_from_sums(settings, schema.task, sizes, methods, class_rows)
 
 
@@ -72,17 +70,19 @@ def settle_from_sums(
     is_free = not settings.training.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
     if is_free and _lr(settings, task, sizes) < _SMALLEST_LR:  # unscaled inputs, where SGD would crawl
         settings = settings.but(optimizer="adam")
-    # Squared error has no bound on its gradient, so one outlier can throw SGD off.
-    is_guarded = is_free and task == "regression" and settings.training.optimizer == "sgd"
-    metric = settings.evaluation.metric
-    if metric is None and class_rows is not None and has_rare_outcome(np.asarray(class_rows)):
-        metric = "log_loss" if _has_row_privacy(settings) else "auc"  # no noise can cover one row's effect on an AUC
+    clip = settings.training.clip
+    if clip is None:  # where a loss has no bound on its gradient, one outlier can throw SGD off
+        clip = task.gradient_clip if is_free and settings.training.optimizer == "sgd" else 0.0
+    if settings.evaluation.metric is None:
+        metric = task.default_metric(None if class_rows is None else np.asarray(class_rows), _has_row_privacy(settings))
+    else:
+        metric = choose_metric(settings.evaluation.metric, task)
     chosen = {
-        "metric": choose_metric(metric, task),
+        "metric": metric.name,
         "rounds": settings.training.rounds
         or max(_rounds(settings, sizes), _SEARCH_ROUNDS * any(own.selects_itself for own in methods)),
         "lr": settings.training.lr or _lr(settings, task, sizes),
-        "clip": _REGRESSION_CLIP * is_guarded if settings.training.clip is None else settings.training.clip,
+        "clip": clip,
         "eval_every": settings.evaluation.eval_every or _eval_every(sizes.clients, settings.scheduling.sample),
     }
     if settings.adjusts_targets and sizes.far_share >= _MIXED_SHARE:
@@ -105,8 +105,8 @@ def _lr(settings: Settings, task: Task, sizes: InputSizes) -> float:
     """For SGD, a step that is stable along the inputs' steepest direction."""
     if settings.training.optimizer == "adam":
         return _ADAM_LR
-    stable = _STABLE_STEP[task] / sizes.typical_steepness if sizes.typical_steepness else np.inf
-    return float(f"{min(_LARGEST_LR[task], stable):.2g}")
+    stable = task.stable_step / sizes.typical_steepness if sizes.typical_steepness else np.inf
+    return float(f"{min(task.largest_lr, stable):.2g}")
 
 
 def steepness(x: np.ndarray, batch_size: int) -> float | None:

@@ -10,7 +10,7 @@ from tailorfed.core.context import Problem
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import leaves, size_in_bytes
-from tailorfed.data.schema import Schema, Task
+from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Survey
 from tailorfed.engine.server import MethodServer
 from tailorfed.errors import InputError
@@ -24,6 +24,7 @@ from tailorfed.network.task_code import make_plans
 from tailorfed.network.transport.floor import inner_rounds
 from tailorfed.network.transport.replies import messages_for
 from tailorfed.report.wording import size
+from tailorfed.tasks import CLASSIFICATION, Task
 
 _ASSUMED_PUBLIC_ROWS = 1000
 _SURVEYS = 4  # a team takes two, and each is about twice as long, as it also compares the members' units and codes
@@ -32,7 +33,7 @@ _PROTOCOL_BYTES = 3000  # in a round and each way: the messages, and the keys an
 
 def most_rounds(setup: Setup) -> int:
     """Where the task leaves the number open, the smallest members get the most."""
-    return _settled(setup, "classification", rows=1).training.rounds or 0
+    return _settled(setup, CLASSIFICATION, rows=1).training.rounds or 0
 
 
 def describe_traffic(setup: Setup, hiding: Hiding) -> str:
@@ -43,7 +44,7 @@ def describe_traffic(setup: Setup, hiding: Hiding) -> str:
     except (InputError, MethodError):
         return "It depends on the model, which cannot be built from your file alone. Ask the initiator."
     words = f"About {_rough(up)} sent and {_rough(down)} received in a round"
-    if (rounds := _settled(setup, "classification", max(setup.site.sizes[0], 1)).training.rounds or 0) != OPEN_ENDED:
+    if (rounds := _settled(setup, CLASSIFICATION, max(setup.site.sizes[0], 1)).training.rounds or 0) != OPEN_ENDED:
         words += f", and up to about {_rough(surveyed + rounds * (up + down))} in all"
     assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" * setup.task.public
     searches = any(method.selects_itself for method in setup.methods.values())

@@ -14,7 +14,6 @@ from tailorfed.core.scheduling import check_uplink
 from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.errors import InputError
-from tailorfed.evaluate.metrics import METRICS, choose_metric
 from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.planning.augmenting import tune_augment
 from tailorfed.experiment.planning.baselines import with_fair_baselines
@@ -29,6 +28,8 @@ from tailorfed.network.coordinator.records.teams import Team, add_team
 from tailorfed.network.hiding import check_hiding, with_default_hiding
 from tailorfed.network.task import TeamRequest, parse_task
 from tailorfed.network.task_code import SEEDING, name_in_task, task_methods
+from tailorfed.tasks import CLASSIFICATION, choose_metric, find_task
+from tailorfed.tasks.registry import task_of_metric
 from tailorfed.user_code.importing import anchored, import_named
 
 
@@ -62,8 +63,8 @@ def create_team(
     _check_columns(task.columns, options.target)
     task.given_outline()
     if settings.evaluation.metric:
-        spelled = METRICS.get(settings.evaluation.metric.lower().replace("-", "_"))
-        choose_metric(settings.evaluation.metric, options.task or (spelled.task if spelled else "classification"))
+        metric = settings.evaluation.metric
+        choose_metric(metric, find_task(options.task) or task_of_metric(metric) or CLASSIFICATION)
 
     for spec in request.methods:
         names = spec.split(",") if isinstance(spec, str) else [str(spec.get("name"))]
