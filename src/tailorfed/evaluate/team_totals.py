@@ -145,7 +145,8 @@ def _notes(members: Mapping[str, OpenScores | None], metric: str, schema: Schema
         notes.append("The test scores carry the noise of row-level privacy, and each row's loss in them is capped.")
     elif len(labels := [each.label for each in schema.task.metrics if isinstance(each, SiteMetric)]) > 1:
         notes.append(
-            f"The team's {', '.join(labels[:-1])} and {labels[-1]} are means of its members' own, weighted by their rows."
+            f"The team's {', '.join(labels[:-1])} and {labels[-1]} are means of its members' own, "
+            "weighted by their rows."
         )
     if silent := [name for name, told in members.items() if told is None]:
         more = len(silent) - MOST_NAMED
