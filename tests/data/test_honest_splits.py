@@ -16,7 +16,7 @@ from tailorfed.clients.client_data import hold
 from tailorfed.data.split.choice import split_examples
 from tailorfed.experiment.new_clients.holding_out import few_rows
 from tailorfed.experiment.planning.public_rows import set_aside
-from tailorfed.methods.auto.client.folds import Folds
+from tailorfed.methods.alone.folds import Folds
 
 
 def patients(people=160, visits=8, seed=0):

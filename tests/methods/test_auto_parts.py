@@ -15,8 +15,8 @@ from tailorfed.clients.client_data import ClientData, Split
 from tailorfed.core.batch import Examples
 from tailorfed.core.record import Record
 from tailorfed.core.training import Training
-from tailorfed.methods.auto import blending
-from tailorfed.methods.auto.client.folds import Folds
+from tailorfed.methods.alone import blending
+from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.auto.offsets import LEVEL, Offsets
 from tailorfed.methods.auto.solved import Solved
 from tailorfed.models.table_net import Ramps

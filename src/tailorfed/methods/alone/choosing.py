@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from tailorfed.methods.alone import blending
 from tailorfed.methods.alone.rows import Fits, OwnRows
-from tailorfed.methods.auto import blending
 
 _PARTS = 5
 _SPREAD = 2.0  # rows' worth of error that favours even shares among learners that cannot be told apart

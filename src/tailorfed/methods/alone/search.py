@@ -21,10 +21,10 @@ from tailorfed.core.weights import Weights
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone import ridge, trees
 from tailorfed.methods.alone.choosing import choose
+from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.alone.network import NetworkSearch
 from tailorfed.methods.alone.rows import Fits, OwnRows, constant_fits
 from tailorfed.methods.auto.budget import PARTS
-from tailorfed.methods.auto.client.folds import Folds
 from tailorfed.models.custom_model import NETWORK, OwnArchitecture
 
 _MOST_WAITING_BYTES = 512 * 2**20

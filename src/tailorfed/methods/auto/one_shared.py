@@ -16,7 +16,7 @@ from tailorfed.core.context import ClientContext, Problem, StepContext
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
-from tailorfed.methods.auto.blending import BORROWED_ROWS
+from tailorfed.methods.alone.blending import BORROWED_ROWS
 from tailorfed.methods.auto.candidates import Candidate, Family, own_search
 from tailorfed.methods.auto.offsets import Offsets
 from tailorfed.methods.ditto import Ditto

@@ -7,7 +7,8 @@ import torch
 
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
-from tailorfed.methods.auto import blending, budget
+from tailorfed.methods.alone import blending
+from tailorfed.methods.auto import budget
 from tailorfed.methods.auto.budget import PERIOD
 
 _NEEDED = 0.5  # of the shares of clients that are unlike the others, however few rows they have

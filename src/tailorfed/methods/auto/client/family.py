@@ -19,8 +19,8 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.execute.job import Executor
+from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.auto.candidates import Family, slowing
-from tailorfed.methods.auto.client.folds import Folds
 from tailorfed.methods.auto.method import field_of
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from tailorfed.core.record import Record
-from tailorfed.methods.auto import blending
+from tailorfed.methods.alone import blending
 from tailorfed.methods.auto.client.state import SearchState
 from tailorfed.methods.auto.field import Field
 

@@ -14,9 +14,9 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
 from tailorfed.execute.job import Executor
+from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.alone.search import OwnSearch
 from tailorfed.methods.auto.client.family import FamilyTrainer
-from tailorfed.methods.auto.client.folds import Folds
 from tailorfed.methods.auto.client.state import SearchState
 from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.method import field_of
