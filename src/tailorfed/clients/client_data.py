@@ -23,6 +23,15 @@ class Split:
         rows = slice(self.starts[client], self.starts[client] + self.sizes[client])
         return Examples(self.examples.x[rows], self.examples.y[rows])
 
+    def targets_of(self, clients: Sequence[int]) -> np.ndarray:
+        """Returns the targets of these clients' rows, client by client."""
+        sizes = self.sizes[clients]
+        offsets = self.starts[clients] - (np.cumsum(sizes) - sizes)
+        return self.examples.y.numpy(force=True)[offsets.repeat(sizes) + np.arange(sizes.sum())]
+
+    def only(self, clients: np.ndarray) -> Split:
+        return replace(self, starts=self.starts[clients], sizes=self.sizes[clients])
+
 
 @dataclass(frozen=True)
 class ClientData:
@@ -32,13 +41,22 @@ class ClientData:
     test: Split
     public: Examples | None
 
+    @property
+    def train_sizes(self) -> np.ndarray:
+        return self.train.sizes
+
+    def load(self, clients: Sequence[int]) -> ClientData:
+        """As a `DataSource` it has all rows at hand."""
+        return self
+
+    def only(self, clients: np.ndarray) -> ClientData:
+        """Returns these clients, numbered from 0, without copying a row. A client may come several times."""
+        names = tuple(self.clients[client] for client in clients)
+        return ClientData(names, self.train.only(clients), self.val.only(clients), self.test.only(clients), self.public)
+
     def repeated(self, times: int) -> ClientData:
-        """Every client several times over, without copying a row."""
-        splits = (self.train, self.val, self.test)
-        train, val, test = (
-            Split(own.examples, np.tile(own.starts, times), np.tile(own.sizes, times), own.people) for own in splits
-        )
-        return ClientData(self.clients * times, train, val, test, self.public)
+        """Returns every client several times over."""
+        return self.only(np.tile(np.arange(len(self.clients)), times))
 
     def training_on(self, clients: Sequence[int], rows: Sequence[Examples]) -> ClientData:
         """With other training rows for these clients, and none for the rest. Held-out rows stay as they are."""

@@ -14,16 +14,15 @@ from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.method import Method, overrides
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.search import BLEND
+from tailorfed.core.search import BLEND, Searches
 from tailorfed.core.stack import Stack
 from tailorfed.core.weights import Weights
-from tailorfed.methods.auto.method import Auto, field_of
 
 _MOST_PICTURED = 6  # clients
 
 
 def shows_clients(method: Method) -> bool:
-    return isinstance(method, Auto) or overrides(method, "client_numbers") or overrides(method, "client_images")
+    return isinstance(method, Searches) or overrides(method, "client_numbers") or overrides(method, "client_images")
 
 
 class ClientDiagnostics:
@@ -51,8 +50,8 @@ class ClientDiagnostics:
 
     def add(self, client: int, weights: Weights) -> None:
         self._sink(client, weights)
-        if isinstance(self._plan.method, Auto):
-            self._note_blend(client, weights["shares"].tolist())
+        if isinstance(self._plan.method, Searches):
+            self._note_blend(client, self._plan.method.blend_shares(self._plan.models[0], weights))
             return
         if not shows_clients(self._plan.method) or not self._client_data.train.sizes[client]:
             return
@@ -63,12 +62,12 @@ class ClientDiagnostics:
         except Exception as error:
             raise method_error(self._plan.method.name, self._client_data.clients[client], self._round, error) from error
 
-    def _note_blend(self, client: int, shares: list[float]) -> None:
+    def _note_blend(self, client: int, shares: dict[str, float]) -> None:
         if not self.pictures:  # a member has no server to ask, but the message tells as much
             told = self._plan.method.pictures(self._downlink.shared, self._plan.server_context(self._round))
             self.pictures = {name: own.float().numpy(force=True) for name, own in told.items()}
-        for candidate, share in zip(field_of(self._plan.models[0]).candidates, shares, strict=True):
-            self.pictures.setdefault(BLEND + candidate.words, np.zeros(len(self._client_data.clients)))[client] = share
+        for candidate, share in shares.items():
+            self.pictures.setdefault(BLEND + candidate, np.zeros(len(self._client_data.clients)))[client] = share
 
     def _draw(self, client: int, weights: Weights) -> None:
         plan = self._plan

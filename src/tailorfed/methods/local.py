@@ -1,7 +1,9 @@
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
+from tailorfed.clients.contract import ClientFactory
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import ClientContext, Problem, ServerContext
 from tailorfed.core.method import Method
@@ -10,6 +12,8 @@ from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Uplink
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
+from tailorfed.methods.alone.searching import LocalSearchClient
+from tailorfed.methods.alone.tuning import LocalTuningClient
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.blend import OneOf
 from tailorfed.models.custom_model import OwnArchitecture
@@ -40,9 +44,17 @@ class Local(Method):
             vars(self).update(selects_itself=True, mixed_models=False)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the functions below are all there is to it. Otherwise `runtime.alone` does the clients' work."""
-        return not (self.search or self.tune or self.own_scaling or self.layers)
+    def client_factory(self) -> ClientFactory | None:
+        """Without these settings, the functions below are all there is to the method."""
+        if self.search:
+            return LocalSearchClient
+        if self.tune or self.own_scaling or self.layers:
+            return partial(LocalTuningClient, tunes=bool(self.tune), scales_inputs=self.scales_targets)
+        return None
+
+    @property
+    def scales_targets(self) -> bool:
+        return bool(self.own_scaling)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         networks = {}

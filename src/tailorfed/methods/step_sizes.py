@@ -1,4 +1,4 @@
-"""`fedavg` with its step size chosen on validation rows. Its clients' side is `runtime.step_sizes`."""
+"""`fedavg` with its step size chosen on validation rows."""
 
 from __future__ import annotations
 
@@ -11,16 +11,12 @@ from tailorfed.core.context import ServerContext
 from tailorfed.core.record import Record
 from tailorfed.core.uplink import Mean, Sum, Uplink
 from tailorfed.methods.fedavg import FedAvg
+from tailorfed.methods.step_sizes_client import PACES, RacingClient, pace_key
 
-PACES = (1.0, 3.0, 1 / 3)  # times the run's step size. A tie goes to the earlier.
 _MEMORY = 0.6  # what the running mean of a loss keeps of its past
 _FIRST_DROP = 10
 _PERIOD = 5
 _FORESIGHT = 4
-
-
-def pace_key(number: int) -> str:
-    return f"p{number}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,7 @@ class RacingFedAvg(FedAvg):
     """
 
     name = "fedavg"
+    client_factory = RacingClient
     uplink: ClassVar[Uplink] = {"shared": Mean(), "sums": Sum()}
 
     def init_server(self, s: ServerContext) -> Record:

@@ -15,19 +15,18 @@ from tailorfed.execute.job import Job
 class PublicBatches:
     """A job draws from one table, so the public rows are put behind a copy of the clients'."""
 
-    def __init__(self, public: Examples | None) -> None:
-        self._public = public
+    def __init__(self) -> None:
         self._last: tuple[Examples, Examples] | None = None  # the clients' rows, and that table
 
-    def add_to(self, job: Job) -> Job:
+    def add_to(self, job: Job, public: Examples | None) -> Job:
         if not (count := job.phase.public_batches):
             return job
-        assert self._public is not None
+        assert public is not None
         if self._last is None or self._last[0] is not job.examples:
-            self._last = job.examples, Examples(*map(torch.cat, zip(job.examples, self._public, strict=True)))
+            self._last = job.examples, Examples(*map(torch.cat, zip(job.examples, public, strict=True)))
         rows = job.rows.copy()
         streams = mix_bits(job.draws.keys[:, -count:, None].astype(np.uint64))
-        drawn = mix_bits(streams + np.arange(rows.shape[2], dtype=np.uint64)) % np.uint64(len(self._public.y))
+        drawn = mix_bits(streams + np.arange(rows.shape[2], dtype=np.uint64)) % np.uint64(len(public.y))
         rows[:, -count:] = len(job.examples.y) + drawn.astype(np.int64)
         return replace(
             job,

@@ -7,21 +7,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorfed.clients.client_data import ClientData, Split
-from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
-from tailorfed.clients.faults import NOT_THE_METHODS, settled_rows
-from tailorfed.clients.gradient.client import GradientClient
+from tailorfed.clients.client_data import Split
+from tailorfed.clients.contract import ClientSetup, PredictRequest
+from tailorfed.clients.faults import NOT_THE_METHODS
+from tailorfed.clients.gradient.client import GradientClient, check_finite
 from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.core.batch import Batch, Examples
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.draws import draw_batches
 from tailorfed.core.method import Method
 from tailorfed.core.phase import Phase
 from tailorfed.core.plan import Plan
+from tailorfed.core.protection import Budget
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import flatten
-from tailorfed.core.uplink import Replies
 from tailorfed.execute.job import Executor, Job
 from tailorfed.privacy import accounting
 from tailorfed.privacy.row_gradients import (
@@ -39,56 +40,61 @@ _SETTLING_STEPS, _SETTLING_LR = 40, 0.25  # of the run's step size
 
 
 class RowPrivateClient(GradientClient):
-    """It trains with the rows sealed. Models are made by an ordinary worker, since they never leave."""
+    """It trains with the rows sealed. Its models are made by an ordinary client, since they never leave the site."""
 
-    def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
+    def __init__(self, setup: ClientSetup) -> None:
+        plan = setup.plan
         assert plan.protection and plan.protection.of_rows
-        super().__init__(plan, replace(client_data, train=_SealedSplit(**vars(client_data.train))), states, executor)
-        self._budget = plan.protection.of_rows
-        self._rows = client_data.train
-        self._scorer = GradientClient(replace(plan, method=_as_scored(plan)), client_data, states, executor)
-        self._noisy: dict[int, NoisyContext] = {}
-        if self._budget.rows:
-            self._sizes = np.array(self._budget.rows)
+        budget = plan.protection.of_rows
+        data = setup.data.load(range(len(setup.data.clients)))
+        super().__init__(replace(setup, data=replace(data, train=_SealedSplit(**vars(data.train)))))
+        self._noised_sizes = np.array(budget.rows) if budget.rows else data.train.sizes
+        self.trainer = _PrivateTrainer(plan, setup.executor, budget, data.train, self._noised_sizes)
+        self._predicting = GradientClient(replace(setup, plan=replace(plan, method=_as_scored(plan))))
 
-    def _record(self, caller: Caller, group: Group, senders: set[int], replies: Replies) -> None:
+    @property
+    def train_sizes(self) -> np.ndarray:
+        return self._noised_sizes
+
+    def check_and_store(self, caller: Caller, group: Group) -> None:
         """A personal model that diverges fails when it is scored. Withholding the reply would tell of the rows."""
-        state = group.records["state"]
-        super()._record(caller, group.having(state=Stack.shared(Record(), state.size)), senders, replies)
-        if state.tensors:
-            for client, own in zip(group.clients, settled_rows(state), strict=True):
-                self._states.put(client, caller.round, own)
+        check_finite(caller, group, [group.records["reply"]])
+        self.store_states(caller, group)
 
-    def _job(self, caller: Caller, group: Group, number: int) -> Job:
-        job = super()._job(caller, group, number)
+    def predict(self, request: PredictRequest) -> list[np.ndarray]:
+        return self._predicting.predict(request)
+
+
+class _PrivateTrainer(GroupTrainer):
+    """Takes the steps of private phases itself, with clipped and noised gradients."""
+
+    def __init__(self, plan: Plan, executor: Executor, budget: Budget, rows: Split, sizes: np.ndarray) -> None:
+        super().__init__(plan, executor)
+        self._budget = budget
+        self._rows = rows
+        self._sizes = sizes
+        self._noisy: dict[int, NoisyContext] = {}
+
+    def job(self, caller: Caller, group: Group, number: int) -> Job:
+        job = super().job(caller, group, number)
         if not is_private(job.phase):
             return job
         sizes = self._sizes[list(group.clients)]  # only the number of steps is used, which must follow the noised count
-        return replace(job, draws=draw_batches(job.phase, self._plan.training, sizes, sizes, 0))
+        return replace(job, draws=draw_batches(job.phase, self.plan.training, sizes, sizes, 0))
 
-    def score(
-        self,
-        round: int,
-        clients: Sequence[int],
-        downlink: Downlink,
-        splits: Sequence[HeldOut],
-        sink: ModelSink | None = None,
-    ) -> list[np.ndarray]:
-        return self._scorer.score(round, clients, downlink, splits, sink)
-
-    def _run_phases(self, caller: Caller, groups: list[Group]) -> list[Group]:
+    def run_phases(self, caller: Caller, groups: list[Group]) -> list[Group]:
         self._noisy = {}
         for group in groups:
             for client, count in zip(group.clients, self._gradients(caller, group).tolist(), strict=True):
                 if size := int(self._sizes[client]):
-                    rate = sampling_rate(size, self._plan.training.batch_size)
+                    rate = sampling_rate(size, self.plan.training.batch_size)
                     noise = accounting.row_noise(self._budget, rate, max(count, 1))
                     rows = self._rows.of(client)
                     self._noisy[client] = NoisyContext(group.context, rows, size, self._budget.clip, noise, count)
-        return super()._run_phases(caller, groups)
+        return super().run_phases(caller, groups)
 
     def _gradients(self, caller: Caller, group: Group) -> np.ndarray:
-        """How many each client is about to take."""
+        """Returns how many gradients each client is about to take."""
         sizes = self._sizes[list(group.clients)]
         counts = np.zeros_like(sizes)
         work = group.records["work"].row(0)
@@ -96,11 +102,11 @@ class RowPrivateClient(GradientClient):
         for phase in filter(is_private, group.phases):
             counter = SealedContext(group.context)
             self._steps(caller, group.clients[0], phase, work, down, counter, 1)
-            counts += counter.gradients * np.diff(draw_batches(phase, self._plan.training, sizes, sizes, 0).first_step)
+            counts += counter.gradients * np.diff(draw_batches(phase, self.plan.training, sizes, sizes, 0).first_step)
         return counts
 
-    def _run(self, caller: Caller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
-        plain = iter(super()._run(caller, [pair for pair in jobs if not is_private(pair[1].phase)]))
+    def run_jobs(self, caller: Caller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
+        plain = iter(super().run_jobs(caller, [pair for pair in jobs if not is_private(pair[1].phase)]))
         return [self._run_privately(caller, job) if is_private(job.phase) else next(plain) for _, job in jobs]
 
     def _run_privately(self, caller: Caller, job: Job) -> Stack:

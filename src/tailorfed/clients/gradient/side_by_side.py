@@ -10,7 +10,13 @@ import numpy as np
 import torch
 
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Downlink, HeldOut, ModelSink
+from tailorfed.clients.contract import (
+    ClientSetup,
+    Downlink,
+    FitRequest,
+    HeldOut,
+    PredictRequest,
+)
 from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
 from tailorfed.core.plan import Plan
@@ -54,9 +60,8 @@ class SideBySide:
         self._settings = {name: like.new_tensor([own[name] for own in values]) for name in varied}
         method = Variants(method=plans[0].method, varied=tuple(varied))
         plan = replace(plans[0], method=method, model_of=np.tile(plans[0].model_of, self._count))
-        self._worker = GradientClient(
-            plan, client_data.repeated(self._count), _States(checkpoints, self._clients), executor
-        )
+        states = _States(checkpoints, self._clients)
+        self._worker = GradientClient(ClientSetup(plan, client_data.repeated(self._count), states, executor))
         self._waiting: dict[int, Any] = {}
         self.runtimes = [_Seat(self, number, own, executor.fallbacks) for number, own in enumerate(checkpoints)]
 
@@ -66,7 +71,9 @@ class SideBySide:
     def train(self, variant: int, round: int, clients: Sequence[int], senders: Sequence[int]) -> Replies:
         if not self._waiting:
             sorter = _Sorter([Replies(self._uplink) for _ in range(self._count)], self._clients)
-            self._worker.train(round, self._everyones(clients), self._everyones(senders), self._downlink(), sorter)
+            self._worker.fit(
+                FitRequest(round, self._everyones(clients), self._everyones(senders), self._downlink(), sorter)
+            )
             extra = len(clients) * sum(values.element_size() for values in self._settings.values())
             for replies in sorter.replies:
                 replies.bytes_down = sorter.bytes_down // self._count - extra
@@ -75,7 +82,7 @@ class SideBySide:
 
     def score(self, variant: int, round: int, clients: Sequence[int], splits: Sequence[HeldOut]) -> list[np.ndarray]:
         if not self._waiting:
-            outputs = self._worker.score(round, self._everyones(clients), self._downlink(), splits)
+            outputs = self._worker.predict(PredictRequest(round, self._everyones(clients), self._downlink(), splits))
             self._waiting = dict(enumerate(zip(*(np.split(own, self._count) for own in outputs), strict=True)))
         return list(self._waiting.pop(variant))
 
@@ -115,26 +122,12 @@ class _Seat:
     checkpoint: Checkpoint
     fallbacks: list[str]
 
-    def train(
-        self,
-        round: int,
-        clients: Sequence[int],
-        senders: Sequence[int],
-        downlink: Downlink,
-        into: Replies | None = None,
-    ) -> Replies:
-        assert into is None
-        return self.together.train(self.variant, round, clients, senders)
+    def fit(self, request: FitRequest) -> Replies:
+        assert request.into is None
+        return self.together.train(self.variant, request.round, request.clients, request.senders)
 
-    def score(
-        self,
-        round: int,
-        clients: Sequence[int],
-        downlink: Downlink,
-        splits: Sequence[HeldOut],
-        sink: ModelSink | None = None,
-    ) -> list[np.ndarray]:
-        return self.together.score(self.variant, round, clients, splits)
+    def predict(self, request: PredictRequest) -> list[np.ndarray]:
+        return self.together.score(self.variant, request.round, request.clients, request.splits)
 
     def keep(self, round: int) -> None:
         self.checkpoint.keep(round)
@@ -153,10 +146,6 @@ class _States:
 
     def put(self, owner: int, round: int, state: Flat) -> None:
         self.checkpoints[owner // self.clients].put(owner % self.clients, round, state)
-
-    def keep(self, round: int) -> None:
-        for checkpoint in self.checkpoints:
-            checkpoint.keep(round)
 
 
 class _Sorter(Replies):

@@ -10,66 +10,60 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Downlink, States
+from tailorfed.clients.contract import ClientFactory, ClientSetup, FitRequest
 from tailorfed.clients.faults import MethodError
-from tailorfed.clients.passing import MakeWorker, PassingOn, ReadOnlyStates, each_reply, kept_apart
-from tailorfed.core.plan import Plan
+from tailorfed.clients.passing import ReadOnlyStates, each_reply, kept_apart
+from tailorfed.clients.wrappers.base import ClientWrapper
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import paths
 from tailorfed.core.uplink import Replies, Sum
-from tailorfed.execute.job import Executor, Job
+from tailorfed.execute.job import Job
 from tailorfed.execute.reference import ReferenceExecutor
 
 
-class ScaledUpdates(PassingOn):
-    def __init__(
-        self, make: MakeWorker, plan: Plan, client_data: ClientData, states: States, executor: Executor
-    ) -> None:
+class ScaledUpdates(ClientWrapper):
+    def __init__(self, setup: ClientSetup, make_inner: ClientFactory) -> None:
+        plan = setup.plan
         assert plan.scaling
+        super().__init__(setup, make_inner(replace(setup, plan=replace(plan, scaling=None))))
         self._scaling = plan.scaling
         self._uplink = plan.method.uplink
-        self._sizes = client_data.train.sizes
-        self._inner = make(replace(plan, scaling=None), client_data, states, executor)
-        self._idle = make(plan.unprotected(), client_data, ReadOnlyStates(states), _Idle())
+        self._idle = make_inner(ClientSetup(plan.unprotected(), setup.data, ReadOnlyStates(setup.states), _NoSteps()))
         # Beside weights, sums are only counts and scores.
-        self._scaled = [name for name, rule in self._uplink.items() if not isinstance(rule, Sum)] or list(self._uplink)
+        weight_fields = [name for name, rule in self._uplink.items() if not isinstance(rule, Sum)]
+        self._scaled_fields = weight_fields if weight_fields else list(self._uplink)
 
-    def train(
-        self,
-        round: int,
-        clients: Sequence[int],
-        senders: Sequence[int],
-        downlink: Downlink,
-        into: Replies | None = None,
-    ) -> Replies:
-        bad = sorted(self._scaling.clients.intersection(senders))
-        others, honest = (np.setdiff1d(own, bad).tolist() for own in (clients, senders))
-        replies = self._inner.train(round, others, honest, downlink, into)
+    def fit(self, request: FitRequest) -> Replies:
+        bad = sorted(self._scaling.clients.intersection(request.senders))
+        others = np.setdiff1d(request.clients, bad).tolist()
+        honest = np.setdiff1d(request.senders, bad).tolist()
+        replies = self.inner.fit(replace(request, clients=others, senders=honest))
         for client in bad:
-            idle = self._idle.train(round, [client], [client], downlink, kept_apart(self._uplink))
-            replies.add(
-                [client], self._sizes[[client]], self._scaled_reply(round, client, downlink, each_reply(idle)[1])
-            )
+            alone = replace(request, clients=[client], senders=[client])
+            idle = self._idle.fit(replace(alone, into=kept_apart(self._uplink)))
+            _, before = each_reply(idle)
+            replies.add([client], self.setup.data.train_sizes[[client]], self._scaled_reply(alone, before))
             replies.bytes_down += idle.bytes_down
         return replies
 
-    def _scaled_reply(self, round: int, client: int, downlink: Downlink, before: Stack) -> Stack:
-        """Where it has wrecked its own model it sends r0, since that is no failure of the method."""
+    def _scaled_reply(self, request: FitRequest, before: Stack) -> Stack:
+        """A client that has wrecked its own model sends r0, since that is no failure of the method."""
         try:
-            _, after = each_reply(self._inner.train(round, [client], [client], downlink, kept_apart(self._uplink)))
+            _, after = each_reply(self.inner.fit(replace(request, into=kept_apart(self._uplink))))
         except MethodError:
             return before
         start = dict(zip(paths(before.layout), before.tensors, strict=True))
         scaled = {
             number: start[path].lerp(tensor, self._scaling.factor)[None]
             for number, (path, tensor) in enumerate(zip(paths(after.layout), after.tensors, strict=True))
-            if path.partition("/")[0] in self._scaled and tensor.is_floating_point()
+            if path.partition("/")[0] in self._scaled_fields and tensor.is_floating_point()
         }
-        return after.replacing(scaled) if all(own.isfinite().all() for own in scaled.values()) else before
+        if all(tensor.isfinite().all() for tensor in scaled.values()):
+            return after.replacing(scaled)
+        return before
 
 
-class _Idle(ReferenceExecutor):
+class _NoSteps(ReferenceExecutor):
     stacks_clients = True
 
     def run(self, jobs: Sequence[Job]) -> list[Stack]:

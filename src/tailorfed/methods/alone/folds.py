@@ -9,7 +9,8 @@ from tailorfed.clients.client_data import ClientData, Split
 from tailorfed.core import keys
 from tailorfed.core.batch import Examples
 from tailorfed.data.owners import number_in_order
-from tailorfed.methods.auto.budget import PARTS
+
+PARTS = 5  # of a client's rows; a fold holds one of them out
 
 
 class Folds:

@@ -11,7 +11,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.gradient.copies import only_clients
+from tailorfed.clients.contract import Work
 from tailorfed.core import keys
 from tailorfed.core.batch import Examples
 from tailorfed.core.plan import Plan
@@ -21,10 +21,9 @@ from tailorfed.core.weights import Weights
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone import ridge, trees
 from tailorfed.methods.alone.choosing import choose
-from tailorfed.methods.alone.folds import Folds
+from tailorfed.methods.alone.folds import PARTS, Folds
 from tailorfed.methods.alone.network import NetworkSearch
 from tailorfed.methods.alone.rows import Fits, OwnRows, constant_fits
-from tailorfed.methods.auto.budget import PARTS
 from tailorfed.models.custom_model import NETWORK, OwnArchitecture
 
 _MOST_WAITING_BYTES = 512 * 2**20
@@ -86,8 +85,12 @@ class OwnSearch:
                 found += self._run_wave(np.array(clients[start : start + at_once]), least_folds)
         return found
 
+    def work(self, client: int) -> Work:
+        """Returns an estimate for the simulated clock: the longest training that the client's network can get."""
+        return self._network.work(int(self._client_data.train.sizes[client] + self._client_data.val.sizes[client]))
+
     def _run_wave(self, clients: np.ndarray, least_folds: int) -> list[Record]:
-        client_data = only_clients(self._client_data, clients)
+        client_data = self._client_data.only(clients)
         folds = Folds(client_data, PARTS, self._seed, self._problem.in_order)
         rows = {at: self._rows(folds, at) for at in np.flatnonzero(folds.held_out.sizes).tolist()}
         network_folds = {at: max(self._network.folds_for(len(own)), least_folds) for at, own in rows.items()}

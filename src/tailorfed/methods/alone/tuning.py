@@ -14,20 +14,25 @@ from scipy.special import softmax
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData, Split
-from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
+from tailorfed.clients.contract import (
+    Client,
+    ClientSetup,
+    FitRequest,
+    HeldOut,
+    PredictRequest,
+    Work,
+)
 from tailorfed.clients.faults import DivergedError, method_error
+from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.clients.gradient.copies import Copies
-from tailorfed.clients.passing import KeepsStates, reply_nothing
+from tailorfed.clients.passing import ReadOnlyStates, empty_replies
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Examples
-from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import flatten
 from tailorfed.core.uplink import Replies
 from tailorfed.core.weights import Weights
-from tailorfed.execute.job import Executor
-from tailorfed.methods.local import Local
-from tailorfed.methods.step_sizes import PACES
+from tailorfed.methods.step_sizes_client import PACES
 from tailorfed.models.blend import OneOf
 from tailorfed.models.rescaling import input_folder
 
@@ -38,14 +43,13 @@ _WIDEST = 10  # standard deviations that an input's range may span; a rarely set
 class _Network:
     """One architecture, and the clients' rows as it takes them."""
 
-    def __init__(self, plan: Plan, model: Architecture, client_data: ClientData, executor: Executor) -> None:
-        assert isinstance(plan.method, Local)
-        self._folder = input_folder(model) if plan.method.own_scaling and model.reads_table else None
+    def __init__(self, setup: ClientSetup, model: Architecture, client_data: ClientData, scales_inputs: bool) -> None:
+        self._folder = input_folder(model) if scales_inputs and model.reads_table else None
         if self._folder:
             self._scalings = [self._scaling(client_data, client) for client in range(len(client_data.clients))]
             train, val, test = map(self._scaled, (client_data.train, client_data.val, client_data.test))
             client_data = replace(client_data, train=train, val=val, test=test)
-        self.copies = Copies(plan, model, client_data, executor)
+        self.copies = Copies(setup.plan, model, client_data, setup.executor)
 
     def weights(self, client: int, vector: Tensor) -> Weights:
         """For inputs as they were before the client scaled them."""
@@ -69,52 +73,39 @@ class _Network:
         return replace(split, examples=Examples(x, split.examples.y))
 
 
-class LocalTuningClient(KeepsStates):
+class LocalTuningClient(Client):
     """An option is a network at a step size. A state has, for each network, its weights [step sizes, weights]."""
 
-    def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
-        super().__init__(plan, client_data, states, executor)
-        assert isinstance(plan.method, Local)
-        self._rates = plan.training.lr * np.array(PACES if plan.method.tune else PACES[:1])
-        self._networks = [
-            [
-                _Network(plan, own, client_data, executor)
-                for own in (model.options if isinstance(model, OneOf) else [model])
-            ]
-            for model in plan.models
-        ]
+    def __init__(self, setup: ClientSetup, tunes: bool, scales_inputs: bool) -> None:
+        super().__init__(setup)
+        self._rates = self.plan.training.lr * np.array(PACES if tunes else PACES[:1])
+        self._networks = []
+        for model in self.plan.models:
+            options = model.options if isinstance(model, OneOf) else [model]
+            self._networks.append([_Network(setup, option, self.data, scales_inputs) for option in options])
+        self._plain = GradientClient(replace(setup, states=ReadOnlyStates(None)))
 
-    def train(
-        self,
-        round: int,
-        clients: Sequence[int],
-        senders: Sequence[int],
-        downlink: Downlink,
-        into: Replies | None = None,
-    ) -> Replies:
-        for wave, networks, states in self._waves(clients, round - 1):
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+        """The clock counts the work of one step size."""
+        return self._plain.count_work(request, per_row)
+
+    def fit(self, request: FitRequest) -> Replies:
+        for wave, networks, states in self._waves(request.clients, request.round - 1):
             lanes = wave.repeat(len(self._rates))
             rates = np.tile(self._rates, len(wave))
             pairs = zip(networks, states, strict=True)
-            states = [network.copies.trained(round, lanes, vectors, rates) for network, vectors in pairs]
+            states = [network.copies.trained(request.round, lanes, vectors, rates) for network, vectors in pairs]
             for client in wave[~self._are_finite(networks, states).any(axis=1)][:1]:
-                raise method_error(self._plan.method.name, self._client_data.clients[client], round, DivergedError())
+                raise method_error(self.plan.method.name, self.data.clients[client], request.round, DivergedError())
             for client, *own in zip(wave.tolist(), *(own.split(len(self._rates)) for own in states), strict=True):
                 state = Record(**{f"n{number}": vectors.clone() for number, vectors in enumerate(own)})
-                self._states.put(client, round, flatten(state))
-        return reply_nothing(senders, self._client_data, into)
+                self.states.put(client, request.round, flatten(state))
+        return empty_replies(self, request)
 
-    def score(
-        self,
-        round: int,
-        clients: Sequence[int],
-        downlink: Downlink,
-        splits: Sequence[HeldOut],
-        sink: ModelSink | None = None,
-    ) -> list[np.ndarray]:
+    def predict(self, request: PredictRequest) -> list[np.ndarray]:
         found: dict[HeldOut, dict[int, np.ndarray]] = {"val": {}, "test": {}}
         paces = len(self._rates)
-        for wave, networks, states in self._waves(clients, round):
+        for wave, networks, states in self._waves(request.clients, request.round):
             lanes = wave.repeat(paces)
             are_finite = self._are_finite(networks, states)
             pairs = list(zip(networks, states, strict=True))
@@ -123,25 +114,25 @@ class LocalTuningClient(KeepsStates):
             for at, client in enumerate(wave.tolist()):
                 each = np.stack([own[lane] for own in outputs for lane in range(at * paces, (at + 1) * paces)])
                 chosen[at], found["val"][client] = self._choose(client, each, are_finite[at])
-            if sink or "test" in splits:
+            if request.sink or "test" in request.splits:
                 for number, (network, vectors) in enumerate(pairs):
                     users = np.flatnonzero(chosen // paces == number)
                     final = vectors[users * paces + chosen[users] % paces]
                     found["test"] |= zip(
                         wave[users].tolist(), network.copies.outputs(wave[users], final, "test"), strict=True
                     )
-                    if sink:
+                    if request.sink:
                         for client, vector in zip(wave[users].tolist(), final, strict=True):
-                            model = self._plan.models[self._plan.model_of[client]]
+                            model = self.plan.models[self.plan.model_of[client]]
                             weights = network.weights(client, vector)
-                            sink(client, model.using(number, weights) if isinstance(model, OneOf) else weights)
-        return [self._joined(round, clients, found[split]) for split in splits]
+                            request.sink(client, model.using(number, weights) if isinstance(model, OneOf) else weights)
+        return [self._joined(request.round, request.clients, found[split]) for split in request.splits]
 
     def _joined(self, round: int, clients: Sequence[int], outputs: dict[int, np.ndarray]) -> np.ndarray:
         for client in [client for client in clients if not np.isfinite(outputs[client]).all()][:1]:
             cause = DivergedError("its predictions")
-            raise method_error(self._plan.method.name, self._client_data.clients[client], round, cause)
-        nothing = np.zeros((0, self._plan.problem.outputs), np.float32)
+            raise method_error(self.plan.method.name, self.data.clients[client], round, cause)
+        nothing = np.zeros((0, self.plan.problem.outputs), np.float32)
         return np.concatenate([nothing, *(outputs[client] for client in clients)])
 
     def _choose(self, client: int, outputs: np.ndarray, is_open: np.ndarray) -> tuple[int, np.ndarray]:
@@ -151,12 +142,12 @@ class LocalTuningClient(KeepsStates):
         """
         is_finite = is_open & np.isfinite(outputs).all(axis=(1, 2))
         options = np.flatnonzero(is_finite if is_finite.any() else is_open)
-        val = self._client_data.val
+        val = self.data.val
         if len(options) == 1 or not val.sizes[client] or not is_finite.any():
             return options[0], outputs[options[0]]
         y = val.of(client).y.numpy(force=True)
         each = outputs[options].astype(np.float64)
-        if self._plan.problem.task == "classification":
+        if self.plan.problem.task == "classification":
             losses = np.square(softmax(each, axis=2) - (y[:, None] == np.arange(each.shape[2]))).sum(axis=2)
         else:
             losses = np.square(each[:, :, 0] - y)
@@ -179,11 +170,11 @@ class LocalTuningClient(KeepsStates):
         """A few clients with the same model, and each network's weights for them, [clients x step sizes, weights]."""
         asked = np.asarray(clients, np.int64)
         for model, networks in enumerate(self._networks):
-            alike = asked[self._plan.model_of[asked] == model]
+            alike = asked[self.plan.model_of[asked] == model]
             first = [network.copies.packing.first.expand(len(self._rates), -1) for network in networks]
             at_once = max(networks[0].copies.at_once // len(self._rates), 1)
             for start in range(0, len(alike), at_once):
                 wave = alike[start : start + at_once]
-                stored = [self._states.get_flat(client, round) for client in wave.tolist()]
+                stored = [self.states.get_flat(client, round) for client in wave.tolist()]
                 each = [state.tensors if state and state.tensors else first for state in stored]
                 yield wave, networks, [torch.cat(own) for own in zip(*each, strict=True)]

@@ -1,4 +1,4 @@
-"""The method that searches among methods. Its clients' side is `runtime.search`."""
+"""The method that searches among methods. `method` is its server's half, and `client/` the other."""
 
 from tailorfed.methods.auto.method import Auto
 

@@ -8,12 +8,11 @@ import numpy as np
 
 from tailorfed.core.context import ServerContext
 from tailorfed.core.search import Fate
+from tailorfed.methods.alone.folds import PARTS
 from tailorfed.methods.auto.candidates import Family
 from tailorfed.methods.auto.field import Field
 from tailorfed.methods.auto.solved import Solved
-from tailorfed.methods.ditto import Ditto
 
-PARTS = 5  # of a client's rows; a fold holds one of them out
 PERIOD = 5  # rounds between checks
 _ENOUGH_HELD_OUT = 4000  # rows
 _PER_WEIGHT, _PER_FIT = 200, 2e6  # moving a model in and out for a round takes as long as so many operations
@@ -42,12 +41,11 @@ def costs(field: Field, s: ServerContext) -> np.ndarray:
         mean = s.problem.rows / s.problem.clients
         rows = training.steps * min(training.batch_size, mean) if training.steps else training.epochs * mean
         weights = sum(t.numel() for t in family.model.initial.values())
-        models = 1 + isinstance(family.method, Ditto)
         if isinstance(family.method, Solved):
             inputs = family.model.example[0].numel()
             solving = inputs**2 * (2 * mean + 4 * inputs + _PER_WEIGHT)
             return (solving + _PER_FIT) / 1e9
-        return (models * (rows * field.operations[family] + _PER_WEIGHT * weights) + _PER_FIT) / 1e9
+        return (family.models_trained * (rows * field.operations[family] + _PER_WEIGHT * weights) + _PER_FIT) / 1e9
 
     return np.array([cost(own.family) for own in field.candidates])
 

@@ -43,6 +43,11 @@ class Family:
         """Then a client fits it once, in its first round."""
         return isinstance(self.model, OwnArchitecture)
 
+    @property
+    def models_trained(self) -> int:
+        """Ditto trains a personal model beside the shared one."""
+        return 2 if isinstance(self.method, Ditto) else 1
+
     def training(self, run: Training, problem: Problem) -> Training:
         """Clients that share take the same number of steps, or the mean by rows would count large ones twice."""
         if not self.method.uplink:

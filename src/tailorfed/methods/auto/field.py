@@ -46,6 +46,12 @@ class Field(BlendArchitecture):
         return Packing(marks, self.like).first > 0
 
 
+def field_of(model: Architecture) -> Field:
+    """Returns a plan's model as the `Field` that `auto` has made it."""
+    assert isinstance(model, Field)
+    return model
+
+
 def _shared(family: Family) -> Weights:
     model = family.model
     method = family.method

@@ -1,21 +1,30 @@
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from tailorfed.clients.contract import ClientFactory
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem, ServerContext
 from tailorfed.core.method import Method
+from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.search import SEARCH, TRIED, Fate
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Sum, Uplink
+from tailorfed.core.weights import Weights
+from tailorfed.errors import InputError
+from tailorfed.methods.alone.folds import PARTS
 from tailorfed.methods.auto import budget, one_shared, server_steps
-from tailorfed.methods.auto.budget import PARTS, is_check
+from tailorfed.methods.auto.budget import is_check
 from tailorfed.methods.auto.candidates import candidates
-from tailorfed.methods.auto.field import Field, key_of
+from tailorfed.methods.auto.client.one_shared import OneSharedClient
+from tailorfed.methods.auto.client.search import SearchClient
+from tailorfed.methods.auto.field import Field, field_of, key_of
 from tailorfed.methods.auto.standing import advanced, first_standing, no_sums
+from tailorfed.methods.fedavg import FedAvg
 
 
 @dataclass(frozen=True)
@@ -44,18 +53,38 @@ class Auto(Method):
     edition: int = setting(2, "of the list of candidates, which a run folder depends on", ge=1, le=2)
     one_shared: bool | None = setting(None, "share one model only; privacy, encryption and robust rules turn it on")
 
+    def __new__(cls, *positional: Any, **settings: Any) -> "Auto":
+        """As `Path()` gives a `PosixPath`, `Auto(one_shared=True)` gives a `OneSharedAuto`."""
+        if cls is Auto and settings.get("one_shared"):
+            return super().__new__(OneSharedAuto)
+        if cls is OneSharedAuto and settings and not settings.get("one_shared"):
+            return Auto(**settings)
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.one_shared:
-            sends = "the weights of one model, after training on your rows; your own models and their blend stay here"
-            vars(self).update(uplink=Method.uplink, selects_itself=False, sends=sends)
+        if bool(self.one_shared) != isinstance(self, OneSharedAuto):
+            raise InputError("one_shared is a keyword of Auto itself, as in Auto(one_shared=True).")
+
+    @property
+    def client_factory(self) -> ClientFactory:
+        return SearchClient
+
+    def with_budget(self, budget: float | None) -> "Auto":
+        return self if self.budget else replace(self, budget=budget)
+
+    def with_one_shared_model(self) -> "Auto":
+        return replace(self, one_shared=True)
+
+    def blend_shares(self, model: Architecture, weights: Weights) -> dict[str, float]:
+        names = [candidate.words for candidate in field_of(model).candidates]
+        return dict(zip(names, weights["shares"].tolist(), strict=True))
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        tried = (one_shared.personalizations if self.one_shared else candidates)(model, problem, self.edition)
-        return Field(tried, model, problem.task == "classification")
+        return Field(candidates(model, problem, self.edition), model, problem.task == "classification")
 
     def asks_everyone(self, round: int) -> bool:
-        return is_check(round) and not self.one_shared
+        return is_check(round)
 
     def _opening(self, s: ServerContext) -> tuple[Record, float]:
         """The first standing, and what a round then costs."""
@@ -65,15 +94,8 @@ class Auto(Method):
         folds, tried = budget.opening(costs, allowed, s.problem.rows, 1 if s.problem.in_order else self.folds)
         return first_standing(len(costs), tried, folds, allowed), (folds + 1) * float(costs[:tried].sum())
 
-    def own_standing(self, s: ServerContext) -> tuple[Record, float]:
-        """With `one_shared`, where each client works it out."""
-        first, cost = self._opening(s)
-        return one_shared.fixed_standing(first, int(min(max(float(first.budget) / cost, 1), 10**7))), cost
-
     def init_server(self, s: ServerContext) -> Record:
         field = field_of(s.model)
-        if self.one_shared:
-            return Record(shared=field.given.initial)
         standing, _ = self._opening(s)
         training = {
             key_of(number): server_steps.fresh(field.shared[own.family].first, int(standing.folds) + 1)
@@ -83,16 +105,12 @@ class Auto(Method):
         return Record(standing=standing, training=Record(**training), kept=Record())
 
     def send(self, server: Record, s: ServerContext) -> Record:
-        if self.one_shared:
-            return server
         training = vars(server.training)
         shared = Record(**{key: own.shared for key, own in training.items()})
         average = Record(**{key: own.average for key, own in training.items() if is_check(s.round)})
         return Record(standing=server.standing, shared=shared, average=average, kept=server.kept)
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
-        if self.one_shared:
-            return replies
         field = field_of(s.model)
         standing = advanced(server.standing, replies.sums, s.round, budget.costs(field, s))
         training = {}
@@ -110,9 +128,6 @@ class Auto(Method):
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
         """It reads only the standing, so a member's message serves too."""
-        if self.one_shared:
-            standing, cost = self.own_standing(s)
-            server = Record(standing=one_shared.as_told(standing, s.round, cost))
         now = server.standing
         table = torch.stack([own.double() for own in (now.fate, now.kept_round, now.loss)], dim=1)
         about = [now.budget, now.spent, now.folds, now.held_out, now.borrowed, now.sharpness]
@@ -120,20 +135,61 @@ class Auto(Method):
         return {SEARCH: torch.stack([own.double() for own in about]), **tried}
 
     def blank_reply(self, down: Record) -> Record:
-        if self.one_shared:
-            return down
         sums = {name: torch.from_numpy(own) for name, own in no_sums(len(down.standing.fate)).items()}
         return Record(shared=down.shared, sums=Record(**sums))
 
     def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
         """To a newcomer every candidate has stopped, and it catches up with each."""
-        if self.one_shared:
-            return server
         fate = server.standing.fate
         standing = server.standing.but(fate=fate.masked_fill(fate == Fate.TRAINING, Fate.SETTLED))
         return server.but(standing=standing, training=Record())
 
 
-def field_of(model: Architecture) -> Field:
-    assert isinstance(model, Field)
-    return model
+@dataclass(frozen=True)
+class OneSharedAuto(Auto):
+    """The server is FedAvg's. Each client searches among its own ways of personalizing that one model."""
+
+    name = "auto"
+    uplink: ClassVar[Uplink] = {"shared": Mean()}
+    sends = "the weights of one model, after training on your rows; your own models and their blend stay here"
+    selects_itself = False
+
+    @property
+    def client_factory(self) -> ClientFactory:
+        return partial(OneSharedClient, standing_of=self._fixed_standing)
+
+    def sharing_plan(self, plan: Plan) -> Plan:
+        sender = FedAvg()
+        vars(sender).update(name=self.name)
+        return replace(plan, method=sender, models=(field_of(plan.models[0]).given,))
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        return Field(one_shared.personalizations(model, problem, self.edition), model, problem.task == "classification")
+
+    def asks_everyone(self, round: int) -> bool:
+        return False
+
+    def _fixed_standing(self, s: ServerContext) -> Record:
+        first, round_cost = self._opening(s)
+        rounds = min(max(float(first.budget) / round_cost, 1), 10**7)
+        return one_shared.fixed_standing(first, int(rounds))
+
+    def init_server(self, s: ServerContext) -> Record:
+        return Record(shared=field_of(s.model).given.initial)
+
+    def send(self, server: Record, s: ServerContext) -> Record:
+        return server
+
+    def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
+        return replies
+
+    def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
+        _, round_cost = self._opening(s)
+        standing = one_shared.as_told(self._fixed_standing(s), s.round, round_cost)
+        return super().pictures(Record(standing=standing), s)
+
+    def blank_reply(self, down: Record) -> Record:
+        return down
+
+    def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
+        return server

@@ -11,7 +11,7 @@ import torch
 from tailorfed.clients.faults import settled
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.methods.auto.client.one_shared import sharing_plan
+from tailorfed.core.search import sharing_plan
 from tailorfed.network.protocol import Exchange
 from tailorfed.privacy.ckks import SecretKey
 from tailorfed.privacy.envelope import Envelope

@@ -10,7 +10,7 @@ import torch
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import hold
-from tailorfed.clients.contract import Downlink, HeldOut, ModelSink
+from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, HeldOut, ModelSink, PredictRequest
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.passing import each_reply, kept_apart
@@ -68,7 +68,7 @@ class Trainer:
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
         client_data = self._client_data = hold(federation, terms.public, model.example.device)
         self.workers = {
-            label: make_client(plan, client_data, self._slot, executor_for(label, plan))
+            label: make_client(ClientSetup(plan, client_data, self._slot, executor_for(label, plan)))
             for label, plan in plans.items()
         }
 
@@ -100,12 +100,12 @@ class Trainer:
         self._slot.after = None
         may_score = self.terms.settings.protection.dp_level != "row"  # even a failure to score would tell of the rows
         if part.score and may_score and len(self.federation.val):
-            (outputs,) = self.workers[label].score(part.done, [0], _downlink(down), ["val"])
+            (outputs,) = self.workers[label].predict(PredictRequest(part.done, [0], _downlink(down), ["val"]))
             self.latest[label] = tally(self.metric, outputs, self.federation.val.y, self.federation.schema)
             answer["tally"] = torch.from_numpy(self.latest[label])
         if trains:
             apart = kept_apart(self.plans[label].method.uplink)
-            self.workers[label].train(part.done + 1, [0], [0] * part.send, _downlink(down), apart)
+            self.workers[label].fit(FitRequest(part.done + 1, [0], [0] * part.send, _downlink(down), apart))
             self.protections.charge(label)
             if part.send:
                 answer["reply"] = each_reply(apart)[1].row(0)
@@ -121,7 +121,9 @@ class Trainer:
             self.plans[label], self._client_data, lambda _: state, _downlink(down), part.done, sink
         )
         splits: list[HeldOut] = ["val", "test"]
-        return self.workers[label].score(part.done, [0], _downlink(down), splits, diagnostics.add), diagnostics.pictures
+        return self.workers[label].predict(
+            PredictRequest(part.done, [0], _downlink(down), splits, diagnostics.add)
+        ), diagnostics.pictures
 
 
 def _downlink(down: Record) -> Downlink:

@@ -9,14 +9,14 @@ from functools import partial
 import torch
 
 from tailorfed.clients.client_data import PublicRows
-from tailorfed.clients.contract import Runtime
+from tailorfed.clients.contract import Client
 from tailorfed.core.plan import Plan
 from tailorfed.data.federation import Federation
 from tailorfed.errors import InputError
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.transports.ray.connection import connected
 
-MakeRuntime = Callable[[Plan, Federation, PublicRows | None, Checkpoint], Runtime]
+MakeRuntime = Callable[[Plan, Federation, PublicRows | None, Checkpoint], Client]
 
 
 @contextmanager

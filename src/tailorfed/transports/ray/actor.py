@@ -10,7 +10,7 @@ import numpy as np
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
-from tailorfed.clients.contract import Downlink, HeldOut
+from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, HeldOut, PredictRequest
 from tailorfed.clients.faults import NOT_THE_METHODS, MethodError
 from tailorfed.core.record import Record
 from tailorfed.core.tree import map_leaves, size_in_bytes
@@ -58,7 +58,7 @@ class Shard:
         self._states = self._open.enter_context(closing(Checkpoint(None, self._device)))
         self._states.keep(kept)
         executor = self._open.enter_context(start_executor(self._executor, self._device, self._threads))
-        self._worker = make_client(unpack_plan(plan), self._client_data, self._states, executor)
+        self._worker = make_client(ClientSetup(unpack_plan(plan), self._client_data, self._states, executor))
 
     def load(self, versions: Sequence[Version]) -> None:
         for version in versions:
@@ -75,7 +75,7 @@ class Shard:
         shared: Record,
     ) -> tuple[Replies, list[str]]:
         self._keep(kept)
-        replies = self._worker.train(round, clients, senders, _downlink(shared, each, clients), into)
+        replies = self._worker.fit(FitRequest(round, clients, senders, _downlink(shared, each, clients), into))
         return replies, self._worker.fallbacks
 
     def score(
@@ -91,7 +91,7 @@ class Shard:
         self._keep(kept)
         models: dict[int, Weights] = {}
         sink = models.__setitem__ if with_models else None
-        outputs = self._worker.score(round, clients, _downlink(shared, each, clients), splits, sink)
+        outputs = self._worker.predict(PredictRequest(round, clients, _downlink(shared, each, clients), splits, sink))
         return outputs, models, self._worker.fallbacks
 
     def changes(self, kept: int, since: int, clients: list[int], most_bytes: int) -> tuple[list[Version], int]:

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import ray
 
 from tailorfed.clients.client_data import PublicRows
-from tailorfed.clients.contract import Downlink, HeldOut, ModelSink
+from tailorfed.clients.contract import (
+    FitRequest,
+    PredictRequest,
+)
 from tailorfed.clients.faults import method_error
 from tailorfed.core.plan import Plan
 from tailorfed.core.tree import size_in_bytes
@@ -48,27 +51,27 @@ class RayRuntime:
         crew.hold(federation, public)
         crew.brief(self._history)
 
-    def train(
-        self,
-        round: int,
-        clients: Sequence[int],
-        senders: Sequence[int],
-        downlink: Downlink,
-        into: Replies | None = None,
-    ) -> Replies:
+    def fit(self, request: FitRequest) -> Replies:
         if not self._trained:
-            self._flushed_round = round - 1
-        shared = pack(downlink.shared)
-        sending = set(senders)
+            self._flushed_round = request.round - 1
+        shared = pack(request.downlink.shared)
+        sending = set(request.senders)
         kept = self._checkpoint.kept_round
         reference = ray.put(shared)
-        # In the order of a `Worker`, so that a fault of all clients names the same one as it does there.
-        by_size = sorted(clients, key=lambda client: -self._sizes[client])
+        # In the order of a `Worker`, so that a fault of all request.clients names the same one as it does there.
+        by_size = sorted(request.clients, key=lambda client: -self._sizes[client])
         requests = {}
         for shard, own in self._by_shard(by_size).items():
-            arguments = (kept, round, own, [client for client in own if client in sending], into, downlink.each(own))
+            arguments = (
+                kept,
+                request.round,
+                own,
+                [client for client in own if client in sending],
+                request.into,
+                request.downlink.each(own),
+            )
             requests[shard] = Request("train", pack(arguments), reference)
-        replies = into or Replies(self._plan.method.uplink)
+        replies = request.into or Replies(self._plan.method.uplink)
         for shard, (part, fallbacks) in self._crew.ask(requests, self._history).items():
             self._note(fallbacks)
             self._log[shard].append(requests[shard])
@@ -76,42 +79,41 @@ class RayRuntime:
                 replies.merge(part)
             except TypeError as error:
                 name = self._federation.clients[part.clients[0]]
-                raise method_error(self._plan.method.name, name, round, error) from error
-        self._trained.update(clients)
+                raise method_error(self._plan.method.name, name, request.round, error) from error
+        self._trained.update(request.clients)
         self._log_bytes += len(shared) + sum(len(request.payload) for request in requests.values())
         if self._log_bytes > _LOG_BYTES:
             self.flush()
         return replies
 
-    def score(
-        self,
-        round: int,
-        clients: Sequence[int],
-        downlink: Downlink,
-        splits: Sequence[HeldOut],
-        sink: ModelSink | None = None,
-    ) -> list[np.ndarray]:
-        model_bytes = max(size_in_bytes(model.initial) for model in self._plan.models) if sink else 0
-        at_once = max(self._piece_bytes // (model_bytes + size_in_bytes(downlink.each(clients[:1])) + 1), 1)
-        reference = ray.put(pack(downlink.shared))
+    def predict(self, request: PredictRequest) -> list[np.ndarray]:
+        model_bytes = max(size_in_bytes(model.initial) for model in self._plan.models) if request.sink else 0
+        at_once = max(
+            self._piece_bytes // (model_bytes + size_in_bytes(request.downlink.each(request.clients[:1])) + 1), 1
+        )
+        reference = ray.put(pack(request.downlink.shared))
         kept = self._checkpoint.kept_round
-        members = self._by_shard(clients)
+        members = self._by_shard(request.clients)
         scored: list[int] = []
         parts: list[list[np.ndarray]] = []
         for start in range(0, max(map(len, members.values())), at_once):
             pieces = {shard: piece for shard, own in members.items() if (piece := own[start : start + at_once])}
             requests = {
-                shard: Request("score", pack((kept, round, own, splits, bool(sink), downlink.each(own))), reference)
+                shard: Request(
+                    "score",
+                    pack((kept, request.round, own, request.splits, bool(request.sink), request.downlink.each(own))),
+                    reference,
+                )
                 for shard, own in pieces.items()
             }
             for shard, (outputs, models, fallbacks) in self._crew.ask(requests, self._history).items():
                 self._note(fallbacks)
                 scored += pieces[shard]
                 parts.append(outputs)
-                if sink:
+                if request.sink:
                     for client, weights in models.items():
-                        sink(client, weights)
-        owners = [np.repeat(scored, getattr(self._federation, split).sizes[scored]) for split in splits]
+                        request.sink(client, weights)
+        owners = [np.repeat(scored, getattr(self._federation, split).sizes[scored]) for split in request.splits]
         return [
             np.concatenate(outputs)[np.argsort(owner, kind="stable")]
             for owner, outputs in zip(owners, zip(*parts, strict=True), strict=True)

@@ -9,19 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.clients.contract import HeldOut, States
-from tailorfed.clients.gradient.client import GradientClient
+from tailorfed.clients.contract import HeldOut, Work
 from tailorfed.clients.gradient.groups import Caller, Group
 from tailorfed.clients.gradient.packing import Packing
+from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
 from tailorfed.core.context import ClientContext
+from tailorfed.core.draws import draw_batches
+from tailorfed.core.phase import Phase
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.auto.candidates import Family, slowing
-from tailorfed.methods.auto.method import field_of
+from tailorfed.methods.auto.field import field_of
+from tailorfed.models.placement import Cost
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class Lanes:
     shared: Tensor  # [variants, fits or 1, weights], packed
 
 
-class FamilyTrainer(GradientClient):
-    def __init__(self, search: Plan, family: Family, folds: Folds, states: States, executor: Executor) -> None:
+class FamilyTrainer:
+    def __init__(self, search: Plan, family: Family, folds: Folds, executor: Executor) -> None:
         field = field_of(search.models[0])
         self.numbers = field.numbers_in(family)
         self._name = search.method.name
@@ -50,36 +53,44 @@ class FamilyTrainer(GradientClient):
         self._each_has = len(folds.lanes.clients)
         method = Variants(method=family.method, varied=tuple(self._settings))
         model_of = np.zeros(len(client_data.clients), np.int64)
-        super().__init__(
-            Plan(method, (family.model,), model_of, training, search.problem), client_data, states, executor
+        self._data = client_data
+        self._trainer = GroupTrainer(Plan(method, (family.model,), model_of, training, search.problem), executor)
+        first = family.method.init_client(
+            ClientContext(self._trainer.contexts[0], "", 0, client_data.train.of(0), None)
         )
-        first = family.method.init_client(ClientContext(self._contexts[0], "", 0, client_data.train.of(0), None))
         self.state = Packing(first, field.like)
         self.shared = field.shared[family]
         self._like = field.like
+        self._operations_per_row = family.models_trained * field.operations[family]
 
     def train_lanes(self, round: int, lanes: Lanes) -> tuple[Tensor, Tensor]:
         """Each lane's new state and shared weights."""
         caller, group = self._start(round, lanes)
-        groups = self._trained(caller, [group])
+        groups = self._trainer.train(caller, [group])
         state = [self.state.pack(own.records["state"]) for own in groups]
         if not self.shared.size:
             return _joined(state), self._like.new_zeros(len(lanes.fit), 0)
         return _joined(state), _joined([self.shared.pack(own.records["reply"].fields()["shared"]) for own in groups])
 
+    def work(self, client: int) -> Work:
+        """Returns what one round of one candidate costs the client, with all its fits."""
+        training = self._trainer.plan.training
+        sizes = self._data.train.sizes[client * self._fits : (client + 1) * self._fits]
+        draws = draw_batches(Phase(self._trainer.plan.method.step), training, sizes, np.zeros_like(sizes), 0)
+        rows = int(draws.counts.sum())
+        return Work(len(draws.counts), rows, Cost(rows * self._operations_per_row))
+
     def personalized(self, lanes: Lanes) -> list[Group]:
         """Fine-tuning always draws the batches of round 0, so that a kept state gives the same model later."""
         caller, group = self._start(0, lanes)
-        return self._personalized(caller, [group])
+        return self._trainer.personalize(caller, [group])
 
     def outputs(self, groups: Sequence[Group], split: HeldOut) -> Tensor:
         """[rows, outputs], lane after lane."""
-        held = getattr(self._client_data, split)
-        asked = np.concatenate([group.clients for group in groups])
-        ends = np.cumsum(held.sizes[asked])
-        values = self._like.new_zeros(int(ends[-1]), self._plan.problem.outputs)
-        self._predict_into(Caller(self._name, self._client_data, 0), groups, asked, [(held, values, ends)])
-        return values
+        lanes = np.concatenate([group.clients for group in groups])
+        caller = Caller(self._name, self._data, 0)
+        (outputs,) = self._trainer.outputs(caller, groups, lanes, [getattr(self._data, split)])
+        return outputs
 
     def _start(self, round: int, lanes: Lanes) -> tuple[Caller, Group]:
         numbers = lanes.variant * self._each_has + lanes.client * self._fits + lanes.fit
@@ -89,13 +100,13 @@ class FamilyTrainer(GradientClient):
         settings["lr"] = settings["lr"] * slowing(lanes.turn)
         rows = torch.from_numpy(lanes.variant * fits + lanes.fit % fits).to(self._like.device)
         own = Record(
-            rows=self._like.new_tensor(self._sizes[numbers].clip(1)),
+            rows=self._like.new_tensor(self._data.train.sizes[numbers].clip(1)),
             **{SETTINGS_FIELD: Record(**{name: self._like.new_tensor(values) for name, values in settings.items()})},
         )
         fields = {"shared": self.shared.unpack(lanes.shared.flatten(0, 1), rows)}
         down = Stack.of_fields(fields | Stack.along_first_axis(own, count).fields(), count)
         records = {"down": down, "state": self.state.unpack(lanes.state)}
-        return Caller(self._name, self._client_data, round), Group(numbers.tolist(), self._contexts[0], records)
+        return Caller(self._name, self._data, round), Group(numbers.tolist(), self._trainer.contexts[0], records)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

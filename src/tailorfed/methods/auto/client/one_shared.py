@@ -2,64 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
-from tailorfed.clients.passing import MakeWorker, PassingOn, ReadOnlyStates
-from tailorfed.core.plan import Plan
+from tailorfed.clients.build import method_client
+from tailorfed.clients.contract import (
+    ClientSetup,
+    Downlink,
+    FitRequest,
+    PredictRequest,
+    Work,
+)
+from tailorfed.clients.passing import ReadOnlyStates
+from tailorfed.clients.wrappers.base import ClientWrapper
+from tailorfed.core.context import ServerContext
 from tailorfed.core.record import Record
+from tailorfed.core.search import sharing_plan
 from tailorfed.core.stack import Stack
 from tailorfed.core.uplink import Replies
-from tailorfed.execute.job import Executor
 from tailorfed.methods.auto.client.search import SearchClient
-from tailorfed.methods.auto.field import key_of
-from tailorfed.methods.auto.method import Auto, field_of
-from tailorfed.methods.fedavg import FedAvg
+from tailorfed.methods.auto.field import field_of, key_of
 
 
-def sharing_plan(plan: Plan) -> Plan:
-    """Of the part that sends."""
-    if not (isinstance(plan.method, Auto) and plan.method.one_shared):
-        return plan
-    sender = FedAvg()
-    vars(sender).update(name=plan.method.name)
-    return replace(plan, method=sender, models=(field_of(plan.models[0]).given,))
+class OneSharedClient(ClientWrapper):
+    """`standing_of` gives the search's fixed standing, which each client works out for itself."""
 
-
-class OneSharedClient(PassingOn):
-    def __init__(
-        self, make: MakeWorker, plan: Plan, client_data: ClientData, states: States, executor: Executor
-    ) -> None:
-        assert isinstance(plan.method, Auto)
+    def __init__(self, setup: ClientSetup, standing_of: Callable[[ServerContext], Record]) -> None:
+        super().__init__(setup, SearchClient(setup))
+        plan = setup.plan
         self._field = field_of(plan.models[0])
-        self._standing = plan.method.own_standing(plan.server_context(0))[0]
-        self._inner = SearchClient(plan, client_data, states, executor)
-        self._sender = make(sharing_plan(plan), client_data, ReadOnlyStates(None), executor)
+        self._standing = standing_of(plan.server_context(0))
+        self._sender = method_client(replace(setup, plan=sharing_plan(plan), states=ReadOnlyStates(None)))
 
-    def train(
-        self,
-        round: int,
-        clients: Sequence[int],
-        senders: Sequence[int],
-        downlink: Downlink,
-        into: Replies | None = None,
-    ) -> Replies:
-        self._inner.train(round, clients, (), self._for_the_search(downlink))
-        return self._sender.train(round, senders, senders, downlink, into)
+    def fit(self, request: FitRequest) -> Replies:
+        self.inner.fit(FitRequest(request.round, request.clients, (), self._for_the_search(request.downlink)))
+        return self._sender.fit(replace(request, clients=request.senders))
 
-    def score(
-        self,
-        round: int,
-        clients: Sequence[int],
-        downlink: Downlink,
-        splits: Sequence[HeldOut],
-        sink: ModelSink | None = None,
-    ) -> list[np.ndarray]:
-        return self._inner.score(round, clients, self._for_the_search(downlink), splits, sink)
+    def predict(self, request: PredictRequest) -> list[np.ndarray]:
+        return self.inner.predict(replace(request, downlink=self._for_the_search(request.downlink)))
+
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+        """The messages are those of the shared model, and the search adds its steps."""
+        work = self._sender.count_work(request, per_row)
+        searching = replace(request, downlink=self._for_the_search(request.downlink))
+        return {client: shared + self.inner.computation(client, searching) for client, shared in work.items()}
 
     def _for_the_search(self, downlink: Downlink) -> Downlink:
         field = self._field

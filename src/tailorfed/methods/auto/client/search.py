@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Downlink, HeldOut, ModelSink, States
-from tailorfed.clients.passing import KeepsStates
-from tailorfed.core.plan import Plan
+from tailorfed.clients.contract import (
+    Client,
+    ClientSetup,
+    FitRequest,
+    PredictRequest,
+    Work,
+)
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, size_in_bytes, unflatten
 from tailorfed.core.uplink import Replies
-from tailorfed.execute.job import Executor
 from tailorfed.methods.auto.budget import is_check
 from tailorfed.methods.auto.client.family import FamilyTrainer, Lanes
 from tailorfed.methods.auto.client.judging import Judge
@@ -34,61 +35,66 @@ _WAVE_CLIENTS = 1024
 _WILDEST = 1e4  # of an output; beyond it a candidate has diverged
 
 
-class SearchClient(KeepsStates):
-    def __init__(self, plan: Plan, client_data: ClientData, states: States, executor: Executor) -> None:
-        super().__init__(plan, client_data, states, executor)
-        self._sizes = client_data.train.sizes
+class SearchClient(Client):
+    def __init__(self, setup: ClientSetup) -> None:
+        super().__init__(setup)
+        self._sizes = self.data.train.sizes
         self._started: tuple[CandidateTrainers, Scorer] | None = None
 
-    def train(
-        self,
-        round: int,
-        clients: Sequence[int],
-        senders: Sequence[int],
-        downlink: Downlink,
-        into: Replies | None = None,
-    ) -> Replies:
-        down = downlink.shared
-        replies = into or Replies(self._plan.method.uplink)
-        sending = set(senders)
+    def fit(self, request: FitRequest) -> Replies:
+        down = request.downlink.shared
+        replies = self.replies_for(request)
+        sending = set(request.senders)
         standing = arrays(down.standing)
         crew, _ = self._start(standing)
         families = [own.family for own in crew.field.candidates]
         sizes = [0 if own.is_own_search else size_in_bytes(own.model.initial) for own in families]
         each = crew.folds.fits * max(sizes @ (standing.fate == Fate.TRAINING), *sizes)
         at_once = int(np.clip(_WAVE_BYTES // each, 1, _WAVE_CLIENTS))
-        for start in range(0, len(clients), at_once):
-            wave = sorted(clients[start : start + at_once])
-            stored = [self._states.get_flat(client, round - 1) for client in wave]
-            memories = [_read(own) or crew.first_memory(one, round) for one, own in zip(wave, stored, strict=True)]
+        for start in range(0, len(request.clients), at_once):
+            wave = sorted(request.clients[start : start + at_once])
+            stored = [self.states.get_flat(client, request.round - 1) for client in wave]
+            memories = [
+                _read(own) or crew.first_memory(one, request.round) for one, own in zip(wave, stored, strict=True)
+            ]
             crew.search_alone(wave, memories)
-            work = _Wave(crew, round, down, standing, np.array(wave), memories)
+            work = _Wave(crew, request.round, down, standing, np.array(wave), memories)
             reply = work.train()
             for client, memory, before, changed in zip(wave, memories, stored, work.changes, strict=True):
-                self._states.put(client, round, before if before and not changed else memory.flat())
+                self.states.put(client, request.round, before if before and not changed else memory.flat())
             replies.bytes_down += size_in_bytes(down) * len(wave)
             if lanes := [lane for lane, client in enumerate(wave) if client in sending]:
                 chosen = [wave[lane] for lane in lanes]
                 replies.add(chosen, self._sizes[chosen], Stack.along_first_axis(reply, len(wave)).select(lanes))
         return replies
 
-    def score(
-        self,
-        round: int,
-        clients: Sequence[int],
-        downlink: Downlink,
-        splits: Sequence[HeldOut],
-        sink: ModelSink | None = None,
-    ) -> list[np.ndarray]:
-        _, scorer = self._start(arrays(downlink.shared.standing))
+    def predict(self, request: PredictRequest) -> list[np.ndarray]:
+        _, scorer = self._start(arrays(request.downlink.shared.standing))
         return scorer.score(
-            clients, lambda one: _read(self._states.get_flat(one, round)), downlink.shared, splits, sink
+            request.clients,
+            lambda one: _read(self.states.get_flat(one, request.round)),
+            request.downlink.shared,
+            request.splits,
+            request.sink,
         )
+
+    def computation(self, client: int, request: FitRequest) -> Work:
+        """Every fit of each candidate that the client trains in this round, and in its first round its own search."""
+        standing = arrays(request.downlink.shared.standing)
+        trainers, _ = self._start(standing)
+        state = _read(self.states.get_flat(client, request.round - 1))
+        age = 1 if state is None else request.round - state.born
+        is_trained = (standing.fate == Fate.TRAINING) | (age <= standing.kept_round)
+        work = trainers.search.work(client) if state is None and trainers.search else Work()
+        for family in trainers.workers.values():
+            for _ in range(is_trained[family.numbers].sum()):
+                work += family.work(client)
+        return work
 
     def _start(self, standing: Record) -> tuple[CandidateTrainers, Scorer]:
         if self._started is None:
-            crew = CandidateTrainers(self._plan, self._client_data, self._states, self._executor, standing)
-            self._started = crew, Scorer(crew, self._client_data)
+            crew = CandidateTrainers(self.plan, self.data, self.setup.executor, standing)
+            self._started = crew, Scorer(crew, self.data)
         return self._started
 
 

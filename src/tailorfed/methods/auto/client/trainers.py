@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import States
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
@@ -18,25 +17,22 @@ from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.alone.search import OwnSearch
 from tailorfed.methods.auto.client.family import FamilyTrainer
 from tailorfed.methods.auto.client.state import SearchState
-from tailorfed.methods.auto.field import key_of
-from tailorfed.methods.auto.method import field_of
+from tailorfed.methods.auto.field import field_of, key_of
 
 
 class CandidateTrainers:
     """Made at the first message, since the server decides how many folds and candidates there are."""
 
-    def __init__(
-        self, plan: Plan, client_data: ClientData, states: States, executor: Executor, standing: Record
-    ) -> None:
+    def __init__(self, plan: Plan, client_data: ClientData, executor: Executor, standing: Record) -> None:
         self.field = field_of(plan.models[0])
         self.outputs = plan.problem.outputs
         self.folds = Folds(client_data, int(standing.folds), plan.training.seed, plan.problem.in_order)
         self.workers = {
-            f"f{number}": FamilyTrainer(plan, family, self.folds, states, executor)
+            f"f{number}": FamilyTrainer(plan, family, self.folds, executor)
             for number, family in enumerate(self.field.families)
             if not family.is_own_search and (standing.fate[self.field.numbers_in(family)] != Fate.UNTRIED).any()
         }
-        self._search = self.field.own_search and OwnSearch(plan, self.field.own_search, client_data, executor)
+        self.search = self.field.own_search and OwnSearch(plan, self.field.own_search, client_data, executor)
         self.numbers = {name: worker.numbers for name, worker in self.workers.items()}
         self._labels = self.folds.held_out.examples.y.numpy(force=True)
 
@@ -47,9 +43,9 @@ class CandidateTrainers:
     def search_alone(self, clients: Sequence[int], memories: Sequence[SearchState]) -> None:
         """Gives each memory that lacks it the client's own search, as the one version of the first candidate."""
         lacking = {client: memory for client, memory in zip(clients, memories, strict=True) if not memory.own}
-        if not self._search:
+        if not self.search:
             return
-        for memory, found in zip(lacking.values(), self._search.run(list(lacking), self.folds.fits - 1), strict=True):
+        for memory, found in zip(lacking.values(), self.search.run(list(lacking), self.folds.fits - 1), strict=True):
             memory.own = found.weights
             predictions = memory.kept_predictions.clone()
             predictions[:, 0] = found.held_out[: len(predictions)]
