@@ -22,6 +22,7 @@ from benchmarks.data_files import DATA_DIR
 from benchmarks.output import say
 from tailorfed import Dataset
 from tailorfed.clients.client_data import hold
+from tailorfed.clients.contract import ClientSetup, PredictRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.core.method import Method
@@ -166,7 +167,7 @@ def _train(cell: Cell) -> list[Curve]:
 
         def start(method: Method) -> Rounds:
             plan = replace(entry.plan, method=method)
-            worker = GradientClient(plan, client_data, checkpoint, executor)
+            worker = GradientClient(ClientSetup(plan, client_data, checkpoint, executor))
             return start_schedule(
                 plan, federation, entry.public, worker, checkpoint, settings.evaluation.metric, settings.machine.device
             )
@@ -174,7 +175,7 @@ def _train(cell: Cell) -> list[Curve]:
         schedule = start(cell.method)
         unscored = start(cell.between) if cell.between else schedule
         unscored.progress = schedule.progress
-        workers = [GradientClient(plan, client_data, checkpoint, executor) for plan in plans]
+        workers = [GradientClient(ClientSetup(plan, client_data, checkpoint, executor)) for plan in plans]
         try:
             for round in range(1, settings.training.rounds + 1):
                 if round % settings.evaluation.eval_every and round < settings.training.rounds:
@@ -183,7 +184,7 @@ def _train(cell: Cell) -> list[Curve]:
                 schedule.train_round()
                 turn = schedule.progress.turn
                 for plan, worker, curve in zip(plans, workers, curves, strict=True):
-                    outputs = worker.score(turn, clients, schedule.next_downlink(), ["val", "test"])
+                    outputs = worker.predict(PredictRequest(turn, clients, schedule.next_downlink(), ["val", "test"]))
                     curve.points.append(Point(round, *_scores(curve.metric, federation, clients, *outputs)))
                     trained = Trained(plan, checkpoint.server(turn), turn)
                     for name, score in cell.trials(trained, comparison, executor).items() if cell.trials else ():

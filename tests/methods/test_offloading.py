@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from tailorfed import InputError
 from tailorfed.clients.client_data import hold
+from tailorfed.clients.contract import ClientSetup, FitRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.clients.offload.device import OffloadingExecutor
@@ -103,7 +104,9 @@ def one_round(scenario, through=lambda handle: handle, **settings):
     executor = OffloadingExecutor(ReferenceExecutor(), place(plan, "a"), call)
     downlink = MethodServer(plan).downlink(Record(shared=plan.models[0].initial), 1)
     with closing(Checkpoint(None)) as states:
-        replies = GradientClient(plan, hold(scenario.federation(), None), states, executor).train(1, [0], [0], downlink)
+        replies = GradientClient(ClientSetup(plan, hold(scenario.federation(), None), states, executor)).fit(
+            FitRequest(1, [0], [0], downlink)
+        )
     return dict(replies.combined().shared), log
 
 

@@ -12,6 +12,7 @@ import torch
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.contract import ClientSetup
 from tailorfed.clients.offload.simulated import with_edges
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
@@ -105,6 +106,8 @@ def simulate(method: Method, scenario: Scenario, checkpoint_path: Path | None = 
         start_executor(scenario.executor) as executor,
     ):
         metric = loss_metric(federation.schema.task)
-        worker = make_client(plan, hold(federation, public), checkpoint, with_edges(executor, plan, federation.clients))
+        worker = make_client(
+            ClientSetup(plan, hold(federation, public), checkpoint, with_edges(executor, plan, federation.clients))
+        )
         schedule = start_schedule(plan, federation, public, worker, checkpoint, metric)
         yield Simulation(federation.clients, schedule, checkpoint, executor)

@@ -15,10 +15,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tailorfed.clients.contract import Downlink
+from tailorfed.clients.contract import Downlink, FitRequest, Work
 from tailorfed.clients.faults import settled
 from tailorfed.clients.gradient.client import wave_size
-from tailorfed.clients.gradient.dry_run import Work
 from tailorfed.clients.passing import kept_apart
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
@@ -148,7 +147,7 @@ class AsTheyArrive(Rounds):
         )
         self.progress.turn += 1
         apart = kept_apart(self._method.uplink)
-        stacked = self._runtime.train(self.progress.turn, clients, clients, downlink, apart).combined()
+        stacked = self._runtime.fit(FitRequest(self.progress.turn, clients, clients, downlink, apart)).combined()
         row_of = {client: row for row, client in enumerate(clients)}
         return {number: _row(stacked, row_of[job.client]) for number, job in jobs.items()}
 

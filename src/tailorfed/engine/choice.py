@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tailorfed.clients.client_data import PublicRows, hold
-from tailorfed.clients.contract import Runtime
+from tailorfed.clients.contract import Client
 from tailorfed.clients.diagnostics import shows_clients
 from tailorfed.core.plan import Plan
 from tailorfed.core.schedules import Asynchronous, Tiered
@@ -22,7 +22,7 @@ def start_schedule(
     plan: Plan,
     federation: Federation,
     public: PublicRows | None,
-    runtime: Runtime,
+    runtime: Client,
     checkpoint: Checkpoint,
     metric: str,
     device: str = "cpu",

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tailorfed.clients.gradient.dry_run import Work
+from tailorfed.clients.contract import Work
 from tailorfed.core import keys
 from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.draws import mix_bits

@@ -16,7 +16,7 @@ import torch
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Downlink, ModelSink
+from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, ModelSink, PredictRequest, brings_client
 from tailorfed.clients.faults import NOT_THE_METHODS, method_error, on_server, settled
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.core.context import ClientContext, ServerContext, StepContext
@@ -26,8 +26,6 @@ from tailorfed.core.seats import grown, has_grown
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, flatten, map_leaves
 from tailorfed.execute.job import Executor
-from tailorfed.methods.auto import Auto
-from tailorfed.methods.local import Local
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import damaged
 
@@ -79,8 +77,7 @@ class NewClientAdapter:
         with on_server(self._method.name, self._turn):
             self._seated = settled(self._method.seat_newcomer(self._frozen, self._context(0)))
         # The workers of these make the states themselves, and their servers have no seats.
-        is_alone = isinstance(self._method, Local) and not self._method.is_plain
-        self._is_a_search = is_alone or isinstance(self._method, Auto)
+        self._is_a_search = brings_client(self._method)
         self._has_seats = not self._is_a_search and has_grown(self._frozen, self._seated)
 
     def serve(self, client_data: ClientData, model_of: np.ndarray, rounds: int, sink: ModelSink) -> np.ndarray:
@@ -88,7 +85,7 @@ class NewClientAdapter:
         plan = replace(self._plan.unprotected(), model_of=model_of)
         states = _States()
         outputs = []
-        worker = make_client(plan, client_data, states, self._executor)
+        worker = make_client(ClientSetup(plan, client_data, states, self._executor))
         together = 1 if self._has_seats else wave_size(plan)
         count = len(client_data.clients)
         for start in range(0, count, together):
@@ -102,10 +99,14 @@ class NewClientAdapter:
             learning = [one for one in wave if client_data.train.sizes[one] and (all_learn or one in states)]
             if learning:
                 for round in range(self._turn + 1, self._turn + 1 + rounds):
-                    replies = worker.train(round, learning, learning * self._has_seats, self._downlink(server, round))
+                    replies = worker.fit(
+                        FitRequest(round, learning, learning * self._has_seats, self._downlink(server, round))
+                    )
                     if self._has_seats:
                         server = self._heard(server, replies.combined(), round)
-            outputs += worker.score(self._turn, wave, self._downlink(server, self._turn + 1), ["test"], sink)
+            outputs += worker.predict(
+                PredictRequest(self._turn, wave, self._downlink(server, self._turn + 1), ["test"], sink)
+            )
         return np.concatenate(outputs)
 
     def _context(self, round: int) -> ServerContext:

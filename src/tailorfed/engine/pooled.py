@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tailorfed.clients.contract import FitRequest
 from tailorfed.engine.rounds import Rounds
 
 
@@ -14,7 +15,7 @@ class Pooled(Rounds):
         train = self._federation.train
         trainer = [names.index(min(names))]
         with self._next_round() as round:
-            replies = self._runtime.train(round, trainer, trainer, self.next_downlink()).combined()
+            replies = self._runtime.fit(FitRequest(round, trainer, trainer, self.next_downlink())).combined()
             server = self._checkpoint.server(progress.turn)
             self._checkpoint.put_server(round, self._server.update(server, replies, round))
             progress.turn = round

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailorfed.clients.contract import Downlink, Runtime
+from tailorfed.clients.contract import Client, Downlink, FitRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.passing import each_reply, kept_apart
@@ -25,7 +25,7 @@ class ProtectedReplies(Replies):
         self,
         plan: Plan,
         federation: Federation,
-        runtime: Runtime,
+        runtime: Client,
         round: int,
         training: Sequence[int],
         cohort: Sequence[int],
@@ -39,7 +39,7 @@ class ProtectedReplies(Replies):
         for start in range(0, len(training), at_once := wave_size(plan)):
             wave = training[start : start + at_once]
             senders = [client for client in wave if client in sending]
-            apart = runtime.train(round, wave, senders, downlink, kept_apart(plan.method.uplink))
+            apart = runtime.fit(FitRequest(round, wave, senders, downlink, kept_apart(plan.method.uplink)))
             self.bytes_up += apart.bytes_up
             self.bytes_down += apart.bytes_down
             if senders:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Downlink, ModelSink, Runtime
+from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, ModelSink, PredictRequest, Work
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
-from tailorfed.clients.gradient.dry_run import DryRun, Work
 from tailorfed.core.plan import Plan
 from tailorfed.core.uplink import Replies
 from tailorfed.data.federation import Federation
@@ -26,6 +26,7 @@ from tailorfed.engine.server import MethodServer, draw_cohort
 from tailorfed.evaluate.metrics import loss_metric, pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome
 from tailorfed.evaluate.selection import merit
+from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.privacy.randomness import poisson_sample
 from tailorfed.store.checkpoint import Checkpoint
 
@@ -56,7 +57,7 @@ class Rounds:
         self,
         plan: Plan,
         federation: Federation,
-        runtime: Runtime,
+        runtime: Client,
         checkpoint: Checkpoint,
         metric: str,
         time_share: float = 1.0,
@@ -87,7 +88,8 @@ class Rounds:
         if plan.profiles is not None:
             assert client_data
             self._clock = Clock(plan, federation.clients, federation.train.sizes, tally)
-            self._dry_run = DryRun(plan, client_data, checkpoint, tally.per_row)
+            self._dry_run = make_client(ClientSetup(plan, client_data, checkpoint, ReferenceExecutor()))
+            self._per_row = tally.per_row
 
     def train_round(self, cohort: Sequence[int] | None = None) -> None:
         """With `cohort`, those clients take the place of the round's sample."""
@@ -103,7 +105,7 @@ class Rounds:
 
     def _measure(self, turn: int, clients: Sequence[int], downlink: Downlink) -> dict[int, Work]:
         self._runtime.flush()  # the rehearsal reads states from the checkpoint
-        return self._dry_run.measure(turn, clients, downlink)
+        return self._dry_run.count_work(FitRequest(turn, clients, (), downlink), self._per_row)
 
     def _exchange(
         self, turn: int, downlink: Downlink, now: float, cohort: Sequence[int] | None, among: np.ndarray | None = None
@@ -125,7 +127,7 @@ class Rounds:
             training, cohort, now = clock.round(self._measure(turn, training, downlink), cohort, now, turn)
         if protection and protection.changes_combining:
             return ProtectedReplies(self._plan, self._federation, self._runtime, turn, training, cohort, downlink), now
-        return (self._runtime.train(turn, training, cohort, downlink) if cohort else None), now
+        return (self._runtime.fit(FitRequest(turn, training, cohort, downlink)) if cohort else None), now
 
     @contextmanager
     def _next_round(self) -> Iterator[int]:
@@ -147,7 +149,9 @@ class Rounds:
         schema = self._federation.schema
         score = loss = None
         if self._validating:
-            (outputs,) = self._runtime.score(progress.turn, self._validating, self.next_downlink(), ["val"])
+            (outputs,) = self._runtime.predict(
+                PredictRequest(progress.turn, self._validating, self.next_downlink(), ["val"])
+            )
             score, loss = (pooled(name, outputs, val.y, schema) for name in (self._metric, loss_metric(schema.task)))
         timed = (tally.seconds, tally.cloud_bytes, tally.steps) if (tally := self._tally) else ()
         point = CurvePoint(progress.round, score, loss, progress.bytes_up + progress.bytes_down, *timed)
@@ -185,8 +189,8 @@ class Rounds:
         if sink and self._client_data:  # every state is in the checkpoint, since the last round was saved
             state_of = partial(self._checkpoint.get, round=turn)
             diagnostics = ClientDiagnostics(self._plan, self._client_data, state_of, downlink, turn, sink)
-        val, test = self._runtime.score(
-            turn, everyone, downlink, ["val", "test"], diagnostics.add if diagnostics else sink
+        val, test = self._runtime.predict(
+            PredictRequest(turn, everyone, downlink, ["val", "test"], diagnostics.add if diagnostics else sink)
         )
         pictures = self._server.pictures(server, turn) | (diagnostics.pictures if diagnostics else {})
         progress = self._timed()

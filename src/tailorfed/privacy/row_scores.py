@@ -15,7 +15,6 @@ from tailorfed.core.plan import Plan
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.tallies import capped_tally, repaired_tally, tally_sensitivity, tally_size
-from tailorfed.methods.auto import Auto
 from tailorfed.privacy.accounting import SHARES
 from tailorfed.privacy.row_noise import RowNoise
 
@@ -27,7 +26,7 @@ def shared_labels(plans: Mapping[str, Plan]) -> list[str]:
 
     def is_shared(plan: Plan) -> bool:
         method = plan.method
-        if not method.uplink or isinstance(method, Auto) or method.personal(plan.models[0]):
+        if not method.uplink or getattr(method, "client_factory", None) or method.personal(plan.models[0]):
             return False
         return not any(overrides(method, function) for function in _OF_OWN_MODELS)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData, Split
-from tailorfed.clients.contract import Downlink
+from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, PredictRequest
 from tailorfed.clients.faults import DivergedError, method_error
 from tailorfed.clients.gradient.client import GradientClient, wave_size
 from tailorfed.core.batch import Examples
@@ -69,7 +69,7 @@ class StreamingClient:
         self._client_data = ClientData(tuple(clients), none, none, none, None)
         self._in_steps = [remedy for remedy in stream_plan.remedies if remedy.in_steps]
         executor = RemedyExecutor(executor, self._in_steps, stream_plan.model) if self._in_steps else executor
-        self._worker = GradientClient(plan, self._client_data, self._states, executor)
+        self._worker = GradientClient(ClientSetup(plan, self._client_data, self._states, executor))
 
     def play(
         self, round: int, arrivals: Sequence[Arrival], downlink: Downlink, is_scored: bool, into: Replies
@@ -87,8 +87,11 @@ class StreamingClient:
                 if not (is_scored and self.stream_plan.is_frozen) and not arrival.is_probe.all():
                     rows[client], given[client] = self._prepare(round, client_state, arrival, outputs)
             if training := [client for client in rows if len(rows[client].y)]:
-                self._worker.hold(self._client_data.training_on(training, [rows[client] for client in training]))
-                self._worker.train(round, training, training, self._with_remedies(downlink, given), into)
+                self._worker.setup = replace(
+                    self._worker.setup,
+                    data=(self._client_data.training_on(training, [rows[client] for client in training])),
+                )
+                self._worker.fit(FitRequest(round, training, training, self._with_remedies(downlink, given), into))
         return predicted
 
     def react(self, round: int, concepts: Sequence[Concepts], downlink: Downlink) -> None:
@@ -160,11 +163,16 @@ class StreamingClient:
                 client: self._given(client_state, contexts[client]) for client, client_state in client_states.items()
             }
             models: dict[int, Weights] = {}
-            self._worker.hold(
-                self._client_data.training_on(list(client_states), [own.recent for own in client_states.values()])
+            self._worker.setup = replace(
+                self._worker.setup,
+                data=(
+                    self._client_data.training_on(list(client_states), [own.recent for own in client_states.values()])
+                ),
             )
-            self._worker.score(
-                round - 1, list(client_states), self._with_remedies(downlink, given), [], models.__setitem__
+            self._worker.predict(
+                PredictRequest(
+                    round - 1, list(client_states), self._with_remedies(downlink, given), [], models.__setitem__
+                )
             )
             yield {client: (client_state, models[client]) for client, client_state in client_states.items()}
             for client, client_state in client_states.items():

@@ -11,13 +11,13 @@ import numpy as np
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.protection import Budget, Protection, ProtectionError
+from tailorfed.core.search import sharing_plan
 from tailorfed.core.training import Training
 from tailorfed.data.options import flag
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA, DEFAULT_MIN_MEMBERS, DEFAULT_TRIM
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import Auto
-from tailorfed.methods.auto.client.one_shared import sharing_plan
 from tailorfed.privacy import accounting
 from tailorfed.privacy.extra import check_installed
 from tailorfed.privacy.refusals import check_method, check_plan

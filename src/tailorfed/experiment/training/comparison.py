@@ -11,7 +11,7 @@ import numpy as np
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
-from tailorfed.clients.contract import Runtime
+from tailorfed.clients.contract import Client, ClientSetup
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.offload.simulated import placement_notes, with_edges
 from tailorfed.core.architecture import Architecture
@@ -110,7 +110,7 @@ class Comparison:
             yield
 
     @contextmanager
-    def _runtime(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[Runtime]:
+    def _runtime(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[Client]:
         settings = self.settings
         if settings.machine.runtime == "ray" and not entry.plan.method.needs_pooled:
             assert self._on_ray
@@ -119,7 +119,7 @@ class Comparison:
         with start_executor(self._executor_for(entry), settings.machine.device, settings.machine.threads) as executor:
             client_data = hold(entry.federation, entry.public, settings.machine.device)
             yield make_client(
-                entry.plan, client_data, checkpoint, with_edges(executor, entry.plan, client_data.clients)
+                ClientSetup(entry.plan, client_data, checkpoint, with_edges(executor, entry.plan, client_data.clients))
             )
 
     def _executor_for(self, entry: Entry) -> str:

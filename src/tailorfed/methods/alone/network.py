@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,14 +13,16 @@ from scipy.special import softmax
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.contract import Work
 from tailorfed.clients.gradient.copies import Copies
 from tailorfed.core.operations import count_operations
 from tailorfed.core.plan import Plan
 from tailorfed.core.training import Training
 from tailorfed.execute.job import Executor
+from tailorfed.methods.alone.folds import PARTS
 from tailorfed.methods.alone.rows import Fits, OwnRows
-from tailorfed.methods.auto.budget import PARTS
 from tailorfed.models.custom_model import OwnArchitecture
+from tailorfed.models.placement import Cost
 
 _EPOCHS_PER_CHECK = 3
 _FEWEST_CHECKS = 6
@@ -74,7 +77,7 @@ class NetworkSearch:
 
     def fits(self, lanes: ClientData, rows: dict[int, OwnRows], folds: dict[int, int]) -> dict[int, Fits]:
         """`lanes` has each client's fits as `Folds` lays them out. Clients whose network diverged are left out."""
-        self._copies.hold(lanes)
+        self._copies.data = lanes
         trials = [trial for client, own in rows.items() for trial in self._trials(client, len(own), folds[client])]
         records = {client: _Record() for client in rows}
         for check in range(1, _MOST_CHECKS + 1):
@@ -82,6 +85,13 @@ class NetworkSearch:
                 for trial, outputs in zip(trials, self._advance(trials, check), strict=True):
                     _judge(trial, outputs, rows[trial.client], records[trial.client])
         return {client: self._fits(record) for client, record in records.items() if record.best is not None}
+
+    def work(self, rows: int) -> Work:
+        """Returns the most that the trials of a client with so many rows can cost."""
+        trials = self._trials(0, rows, self.folds_for(rows)) if rows else []
+        epochs = sum(_EPOCHS_PER_CHECK * trial.most_checks * len(trial.vectors) for trial in trials)
+        steps = epochs * math.ceil(rows / self.training.batch_size)
+        return Work(steps, epochs * rows, Cost(epochs * rows * self._operations))
 
     def _trials(self, client: int, rows: int, folds: int) -> list[_Trial]:
         if self._tries_all and rows < _FEWEST_ROWS:

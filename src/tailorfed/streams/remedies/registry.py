@@ -90,7 +90,7 @@ def check_acts(plan: Plan, remedies: Sequence[Remedy], plain: Architecture) -> N
 
 def _changes_model(method: Method) -> bool:
     if type(method) is Local:
-        return not method.is_plain
+        return method.client_factory is not None
     return overrides(method, "architecture")
 
 

@@ -13,9 +13,8 @@ from tailorfed.core.context import ServerContext
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.core.search import SharesPart, sharing_plan
 from tailorfed.core.stack import Stack
-from tailorfed.methods.auto import Auto
-from tailorfed.methods.auto.client.one_shared import sharing_plan
 from tailorfed.privacy.envelope import Envelope
 
 _PASSED_ON = ("name", "settings", "selects_itself", "asks_everyone", "trains_unsampled")
@@ -45,7 +44,7 @@ class Blind(Method):
         return replies.but(round=torch.tensor(s.round))
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
-        return self.method.pictures(Record(), s) if isinstance(self.method, Auto) else {}
+        return self.method.pictures(Record(), s) if isinstance(self.method, SharesPart) else {}
 
     def blank_reply(self, down: Record) -> Record:
         from tailorfed.privacy.ckks import shape_for
