@@ -126,6 +126,8 @@ def describe_method(method: Method) -> dict[str, Any]:
     method = unwrapped(method)
     kind = type(method)
     values = method.settings()
+    if kind.__module__ == getattr(built_in().get(method.name), "__module__", None):
+        kind = built_in()[method.name]  # which may give a subclass for some settings
     name = method.name if built_in().get(method.name) is kind else name_for_import(kind)
     try:
         faithful = kind(**values) == method
