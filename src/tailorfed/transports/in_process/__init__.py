@@ -1,0 +1,1 @@
+"""Clients that are called in this process, with or without a simulated clock."""
