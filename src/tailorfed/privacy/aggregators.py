@@ -1,4 +1,14 @@
-"""A round's replies under a plan's protection, where one process has them all: a simulation, or an open team."""
+"""Aggregators turn a cohort's replies into what the method's `update` gets.
+
+    plain      the means, sums and stacks that the method's uplink declares (`core.uplink.Replies`)
+    robust     a median, a trimmed mean or a clipped mean
+    noisy      a sum of clipped updates, with noise for client-level privacy
+    masked     a secure sum, with or without that noise
+    encrypted  a sum under CKKS, likewise
+
+These run where one process has all the replies. A real team's masked and encrypted sums take several messages, which
+its transport exchanges.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +21,7 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.protection import Protection
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
+from tailorfed.core.uplink import Replies
 from tailorfed.privacy.robust import robust_mean
 from tailorfed.privacy.summands import Summands, check_range
 from tailorfed.privacy.vectors import Vectors
@@ -19,20 +30,38 @@ MOST_MASKED = 16  # clients; masks cancel exactly and cost the square of this, s
 
 
 class Aggregator(Protocol):
+    """Serves one cohort for one turn."""
+
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
-        """`rows` is how many training rows each of the clients has."""
+        """Takes in these clients' replies. `rows` is how many training rows each of them has."""
 
     def combined(self) -> Record | None:
-        """What the method's server gets, or None if the round gives nothing."""
+        """Returns what the method's server gets, or None if too few replied."""
 
 
-def make_aggregator(plan: Plan, down: Record, asked: int) -> Aggregator:
-    """`down` is the message that all of the `asked` clients got."""
-    assert plan.protection
-    return _Summed(plan, down, asked) if plan.protection.rule == "mean" else _Robust(plan.protection, down)
+def make_aggregator(plan: Plan, down: Record, asked: int, edge: int | None = None) -> Aggregator:
+    """Returns the aggregator that the plan's protection asks for.
+
+    Args:
+        plan: The method's plan.
+        down: The message that the whole cohort got.
+        asked: How many clients were asked to reply.
+        edge: The cohort's edge among `plan.edge_of`, if the plan has edges.
+    """
+    protection = plan.protection
+    if protection is None or not protection.changes_combining:
+        return Replies(plan.method.uplink)
+    if protection.rule != "mean":
+        return RobustAggregator(protection, down)
+    population = plan.problem.clients
+    if edge is not None and plan.edge_of is not None:
+        population = int(np.count_nonzero(plan.edge_of == edge))
+    return SummingAggregator(plan, down, asked, population)
 
 
-class _Robust:
+class RobustAggregator:
+    """Holds every reply, since the protection's rule must see them side by side."""
+
     def __init__(self, protection: Protection, down: Record) -> None:
         self._protection = protection
         self._down = down
@@ -40,7 +69,8 @@ class _Robust:
         self._replies: list[np.ndarray] = []
 
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
-        self._vectors = self._vectors or Vectors(replies.row(0))
+        if self._vectors is None:
+            self._vectors = Vectors(replies.row(0))
         self._replies.append(self._vectors.of(replies))
 
     def combined(self) -> Record | None:
@@ -49,25 +79,32 @@ class _Robust:
         return robust_mean(self._protection, self._vectors, np.concatenate(self._replies), self._down)
 
 
-class _Summed:
-    def __init__(self, plan: Plan, down: Record, asked: int) -> None:
+class SummingAggregator:
+    """Adds one vector for each reply: in the open, under masks or under encryption. `Summands` gives the formulas."""
+
+    def __init__(self, plan: Plan, down: Record, asked: int, population: int) -> None:
         assert plan.protection
         self._plan = plan
         self._protection = plan.protection
         self._down = down
         self._asked = asked
+        self._count = 0
         self._summands: Summands | None = None
         if plan.protection.of_clients:  # a round that nobody came to gets its noise too
-            self._summands = Summands(plan, Record(**{name: getattr(down, name) for name in plan.method.uplink}), down)
-        kind = {"secure-sum": _Masked, "encrypt": _Encrypted, None: _Open}[plan.protection.hiding]
-        self._sum = kind(plan.protection, asked)
-        self._count = 0
+            like = Record(**{name: getattr(down, name) for name in plan.method.uplink})
+            self._summands = Summands(plan, like, down, population)
+        self._sum: _Sum = _OpenSum()
+        if plan.protection.hiding == "secure-sum":
+            self._sum = _MaskedSum(plan.protection, asked)
+        elif plan.protection.hiding == "encrypt":
+            self._sum = _EncryptedSum()
 
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
-        self._summands = summands = self._summands or Summands(self._plan, replies.row(0), self._down)
-        for client, summand in zip(clients, summands.of(replies, rows), strict=True):
+        if self._summands is None:
+            self._summands = Summands(self._plan, replies.row(0), self._down)
+        for client, summand in zip(clients, self._summands.of(replies, rows), strict=True):
             if self._protection.hiding:
-                check_range(summand, self._asked, summands.largest_field(summand), client)
+                check_range(summand, self._asked, self._summands.largest_field(summand), client)
             self._sum.add(summand)
             self._count += 1
 
@@ -77,8 +114,14 @@ class _Summed:
         return self._summands.noised(self._sum.total(self._summands.size))
 
 
-class _Open:
-    def __init__(self, protection: Protection, asked: int) -> None:
+class _Sum(Protocol):
+    def add(self, summand: np.ndarray) -> None: ...
+
+    def total(self, size: int) -> np.ndarray: ...
+
+
+class _OpenSum:
+    def __init__(self) -> None:
         self._total: np.ndarray | float = 0.0
 
     def add(self, summand: np.ndarray) -> None:
@@ -88,10 +131,15 @@ class _Open:
         return np.zeros(size) + self._total
 
 
-class _Masked(_Open):
+# The two below import their libraries late, since those are optional and slow to load.
+
+
+class _MaskedSum:
+    """Plays both sides of the secure-sum protocol."""
+
     def __init__(self, protection: Protection, asked: int) -> None:
         self._protection = protection
-        self._is_played = asked <= MOST_MASKED
+        self._uses_masks = asked <= MOST_MASKED
         self._count = 0
         self._words: list[np.ndarray] = []
 
@@ -100,24 +148,24 @@ class _Masked(_Open):
 
         self._words.append(to_words(summand))
         self._count += 1
-        if not self._is_played:
+        if not self._uses_masks:
             self._words = [np.sum(self._words, axis=0)]
 
     def total(self, size: int) -> np.ndarray:
         from tailorfed.privacy.secure_sum import Masker, from_words, routed, unmasked
 
-        if not self._is_played:
+        if not self._uses_masks:
             return from_words(self._words[0], self._count)
-        members = dict(enumerate(Masker(self._protection) for _ in self._words))
-        roster = {seat: member.public for seat, member in members.items()}
-        received = routed({seat: member.share(roster) for seat, member in members.items()})
-        total = np.sum([member.mask(received[seat], self._words[seat]) for seat, member in members.items()], axis=0)
-        given = {seat: member.unmask(members) for seat, member in members.items()}
-        return unmasked(self._protection, roster, members, total, given)
+        maskers = dict(enumerate(Masker(self._protection) for _ in self._words))
+        public_keys = {client: masker.public for client, masker in maskers.items()}
+        received = routed({client: masker.share(public_keys) for client, masker in maskers.items()})
+        masked = [masker.mask(received[client], self._words[client]) for client, masker in maskers.items()]
+        shares = {client: masker.unmask(maskers) for client, masker in maskers.items()}
+        return unmasked(self._protection, public_keys, maskers, np.sum(masked, axis=0), shares)
 
 
-class _Encrypted(_Open):
-    def __init__(self, protection: Protection, asked: int) -> None:
+class _EncryptedSum:
+    def __init__(self) -> None:
         from tailorfed.privacy.ckks import EncryptedSum, SecretKey
 
         self._key = SecretKey()

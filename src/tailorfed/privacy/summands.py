@@ -43,9 +43,17 @@ def check_range(summand: np.ndarray, members: int, largest_field: str, owner: An
 
 
 class Summands:
-    """For one round. `like` is any reply, and `down` the message that all clients got."""
+    """Turns one round's replies into vectors, and their sum back into what the method's server gets.
 
-    def __init__(self, plan: Plan, like: Record, down: Record) -> None:
+    Args:
+        plan: The method's plan.
+        like: Any reply.
+        down: The message that all clients got.
+        population: How many clients the sample is drawn from, if not from all.
+    """
+
+    def __init__(self, plan: Plan, like: Record, down: Record, population: int | None = None) -> None:
+        self._population = population or plan.problem.clients
         protection = plan.protection or Protection()
         self._vectors = Vectors(like)
         self._budget = protection.of_clients
@@ -77,7 +85,7 @@ class Summands:
         if self._budget is None:
             return None
         noise = randomness.gaussian(self._vectors.size) * accounting.client_noise(self._budget) * self._budget.clip
-        expected = self._problem.clients * (self._budget.rate or 1)
+        expected = self._population * (self._budget.rate or 1)
         return np.append(noise * self._vectors.trained(self._untrained), [expected, expected])
 
     def noised(self, total: np.ndarray) -> Record:

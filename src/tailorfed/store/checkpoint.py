@@ -19,11 +19,15 @@ from tailorfed.core.tree import Flat, flatten, size_in_bytes, unflatten
 from tailorfed.store.files import check_format, damaged
 from tailorfed.store.tree_codec import decode_tree, encode_tree
 
-FORMAT = 1
+FORMAT = 2  # format 1 differs only in its progress, which `transports.in_process.migration` reads
 MEMORY_BYTES = 256 * 2**20
 _PYTHON_OVERHEAD = 1024  # of one cached state
 _PIECE_BYTES = 2**28  # SQLite holds at most 1 GB in a cell
-_SERVER = -1  # the server's state is kept like a client's
+
+# Owners beside the clients, which count from 0. The last two are always put as of round 0, so none is kept as best.
+_SERVER = -1
+BUFFER = -2  # of the asynchronous schedule
+FIRST_MESSAGE = -3  # and downward: the messages that asynchronous jobs started from
 
 _SCHEMA = f"""
 PRAGMA page_size = 16384;
@@ -145,15 +149,16 @@ class Checkpoint:
         self._database.execute("DELETE FROM progress")
         content = json.dumps({"progress": progress, "kept_round": self._kept_round})
         self._database.execute("INSERT INTO progress VALUES (?)", (content,))
+        self._database.execute(f"PRAGMA user_version = {FORMAT}")
         self._database.execute("COMMIT")
         self._database.execute("BEGIN")
+        self.progress = progress
 
     def clear(self) -> None:
         """Forgets everything, at once and for good."""
         for owner in list(self._latest):
             for round in self.rounds_of(owner):
                 self._drop(owner, round)
-        self.progress = {}
         self._latest = {}
         self._superseded = {}
         self._kept_round = -1

@@ -47,8 +47,8 @@ class CheckpointStore:
             if progress := read_progress(checkpoint):
                 method = MethodState.model_validate(progress["method"])
                 method.server = self._servers[label] = checkpoint.server(method.turn)
-                if method.buffered:
-                    method.buffer = checkpoint.server_buffer()
+                if method.buffered and (buffer := checkpoint.get(BUFFER, 0)):
+                    method.buffer = buffer.changes
                 state.round = progress["round"]
                 state.methods[label] = method
                 self._earlier_seconds[label] = progress["seconds"]
