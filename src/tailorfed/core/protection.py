@@ -27,6 +27,7 @@ class Budget:
     methods: int = 1
     rate: float | None = None  # at the client level: each one's chance to be in a round, if it is not certain
     rows: tuple[int, ...] = ()  # at the row level: each client's count of training rows, with noise
+    turns: int = 1  # in a round. Through edges a client trains, and its edge adds noise, several times a round
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,11 @@ from tailorfed.privacy.randomness import poisson_sample
 Sampler: TypeAlias = Callable[[np.ndarray, int], list[int]]
 
 
+def everyone(available: np.ndarray, turn: int) -> list[int]:
+    """Is the sampler that takes all available clients."""
+    return available.tolist()
+
+
 @dataclass(frozen=True)
 class RandomSampler:
     """Samples as the plan says: uniformly by the seed or, under client-level privacy, each client by secret chance.

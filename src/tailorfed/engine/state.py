@@ -59,6 +59,11 @@ class MethodState(BaseModel):
         self.error = str(error)
         self.failure = error
 
+    def raise_failure(self) -> None:
+        """Raises the error that stopped the method, if any. It is for callers that run no other method."""
+        if self.error is not None:
+            raise self.failure or MethodError(self.error)
+
     @contextmanager
     def isolating_failure(self, round: int | None = None) -> Iterator[None]:
         """Stops this method, and no other, if the block raises a `MethodError`. Its message then names `round`."""

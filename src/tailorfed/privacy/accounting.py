@@ -70,7 +70,7 @@ def _delta(budget: Budget) -> float:
 
 
 def _releases(budget: Budget) -> int:
-    return budget.rounds * budget.methods
+    return budget.rounds * budget.turns * budget.methods
 
 
 @cache

@@ -4,35 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import on_server
 from tailorfed.core.plan import Plan
+from tailorfed.core.protection import Protection
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Layout, flatten, leaves, paths, unflatten
 from tailorfed.engine.messages import Arrival, Dispatch, Replied
+from tailorfed.engine.sampling import everyone
 from tailorfed.engine.schedules.base import Available, Schedule
 from tailorfed.engine.state import MethodState
+from tailorfed.privacy.aggregators import RobustAggregator
 
 
 class BufferedSchedule(Schedule):
     """A round is as many arrivals as a synchronous cohort has clients. `Asynchronous` gives the formulas.
 
+    A robust rule takes the place of the buffer's mean, so under one the buffer holds each change apart.
+
     A method that shares nothing can go along with an asynchronous one: its clients train, and nothing is updated.
     """
 
     def __init__(self, plan: Plan) -> None:
-        super().__init__(plan)
+        super().__init__(plan, everyone)  # the sampler says who may be given a job
         self._updates = isinstance(plan.schedule, Asynchronous)
         self.settings = plan.schedule if isinstance(plan.schedule, Asynchronous) else Asynchronous(rate=1)
         self._statistics = set(plan.models[0].initial) - plan.models[0].trainable
         self._round_size = 0
 
     def instructions(self, label: str, method: MethodState, round: int, available: Available) -> Iterator[Dispatch]:
-        clients = available(label, 0)
+        clients = np.array(self.sampler(available(label, 0), round), np.int64)
         self._round_size = min(self.plan.sample or len(clients), len(clients))
 
         def version(arrivals: int) -> int:
@@ -86,6 +93,8 @@ class BufferedSchedule(Schedule):
             # Stale changes could push a variance below 0, so batch-norm statistics are plainly averaged.
             is_statistic = path.rpartition("/")[2] in self._statistics
             changes.append(_minus(v, w) if is_statistic else rate * _minus(v, start))
+        if (protection := self.plan.protection) and protection.rule != "mean":
+            return self._take_robustly(method, protection, unflatten(changes, layout))
         if method.buffered:
             changes = list(map(torch.add, changes, leaves(method.buffer)))
         method.buffered += 1
@@ -96,6 +105,22 @@ class BufferedSchedule(Schedule):
         method.buffer = None
         moved = [_plus(w, 1 / settings.buffer, change) for w, change in zip(current, changes, strict=True)]
         return unflatten(moved, layout)
+
+    def _take_robustly(self, method: MethodState, protection: Protection, change: Record) -> Record | None:
+        held = (method.buffer or Record()).but(**{str(method.buffered): change})
+        method.buffered += 1
+        if method.buffered < (self.settings.buffer or 1):
+            method.buffer = held
+            return None
+        method.buffered = 0
+        method.buffer = None
+        fields = self._uplink_fields(method.server_state)
+        current, layout = flatten(fields)
+        aggregator = RobustAggregator(protection, fields)
+        for number, changes in enumerate(vars(held).values()):
+            moved = [_plus(w, 1, step) for w, step in zip(current, leaves(changes), strict=True)]
+            aggregator.add([number], np.ones(1), Stack.shared(unflatten(moved, layout), 1))
+        return aggregator.combined()
 
     def _uplink_fields(self, record: Record) -> Record:
         return Record(**{name: getattr(record, name) for name in self.plan.method.uplink})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,16 +11,21 @@ import torch
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Tiered
+from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Tree, flatten, leaves, unflatten
 from tailorfed.core.uplink import Mean, Sum
 from tailorfed.engine.messages import Aggregate, Cohort, EdgeAggregate, Fit, Replied
 from tailorfed.engine.sampling import Sampler
 from tailorfed.engine.schedules.base import Available, Schedule
 from tailorfed.engine.state import MethodState
+from tailorfed.privacy.aggregators import make_aggregator
 
 
 class TieredSchedule(Schedule):
     """Plays the edges of `plan.edge_of` side by side, or a single edge if that is None.
+
+    Each turn of each edge has an aggregator of its own. So a hidden sum is over one edge's clients, and an edge at
+    which too few reply passes on nothing of that turn.
 
     An edge in another process plays its own turns with an `EdgeSchedule`, and the transport yields what it passes up.
     Any method whose replies can be summed may go through edges: one that knows no tiers has one turn a round.
@@ -28,7 +34,9 @@ class TieredSchedule(Schedule):
     def __init__(self, plan: Plan, sampler: Sampler | None = None) -> None:
         super().__init__(plan, sampler)
         self._edge_rounds = plan.schedule.edge_rounds if isinstance(plan.schedule, Tiered) else 1
-        self._edges = [0] if plan.edge_of is None else np.unique(plan.edge_of).tolist()
+        self._population = {0: plan.problem.clients}  # by edge
+        if plan.edge_of is not None:
+            self._population = dict(sorted(Counter(plan.edge_of.tolist()).items()))
         self._forget_round()
 
     def turns(self, round: int) -> range:
@@ -38,11 +46,11 @@ class TieredSchedule(Schedule):
     def instructions(self, label: str, method: MethodState, round: int, available: Available) -> Iterator[Fit]:
         self._forget_round()
         server = method.server_state
-        self._servers = dict.fromkeys(self._edges, server)
+        self._servers = dict.fromkeys(self._population, server)
         turns = self.turns(round)
         for turn in turns:
             self._turn = turn
-            cohorts = [self._cohort(edge, available(label, edge), turn) for edge in self._edges]
+            cohorts = [self._cohort(edge, available(label, edge), turn) for edge in self._population]
             yield Fit(label, round, turn, turns, server, cohorts)
 
     def apply(self, method: MethodState, result: Replied) -> None:
@@ -56,7 +64,10 @@ class TieredSchedule(Schedule):
         passed_up = result.replies
         if earlier := self._local.get(result.edge):
             passed_up = self._with_earlier_sums(earlier.replies, result.replies)
-        self._local[result.edge] = EdgeAggregate(result.label, passed_up, result.clients, result.rows)
+        clients, rows = result.clients, result.rows
+        if self.plan.protection and self.plan.protection.of_clients:  # an edge's weight must not reveal who came
+            clients = rows = self._population[result.edge]
+        self._local[result.edge] = EdgeAggregate(result.label, passed_up, clients, rows)
         if self._turn % self._edge_rounds:  # the last turn's update is the cloud's to make
             self._servers[result.edge] = self.server.update(self._servers[result.edge], result.replies, self._turn)
 
@@ -71,6 +82,12 @@ class TieredSchedule(Schedule):
         self._forget_round()
 
     def _combine_edges(self, method: MethodState, edges: Sequence[EdgeAggregate]) -> None:
+        protection = self.plan.protection
+        is_robust = protection is not None and protection.rule != "mean"
+        replies = self._robust_mean(method, edges) if is_robust else self._weighted_mean(edges)
+        method.server = self.server.update(method.server_state, replies, method.turn)
+
+    def _weighted_mean(self, edges: Sequence[EdgeAggregate]) -> Record:
         fields = {}
         for name, rule in self.plan.method.uplink.items():
             weights = [1.0] * len(edges)
@@ -78,7 +95,19 @@ class TieredSchedule(Schedule):
                 counts = [edge.rows if rule.weighted else edge.clients for edge in edges]
                 weights = [count / sum(counts) for count in counts]
             fields[name] = _weighted_sum([getattr(edge.replies, name) for edge in edges], weights)
-        method.server = self.server.update(method.server_state, Record(**fields), method.turn)
+        return Record(**fields)
+
+    def _robust_mean(self, method: MethodState, edges: Sequence[EdgeAggregate]) -> Record:
+        """Applies the edges' rule once more, since bad clients may have the majority at one edge."""
+        if len(edges) == 1:
+            return edges[0].replies
+        message = self.server.downlink(method.server_state, method.turn).shared
+        aggregator = make_aggregator(self.plan, message, len(edges))
+        for number, edge in enumerate(edges):
+            aggregator.add([number], np.ones(1), Stack.shared(edge.replies, 1))
+        combined = aggregator.combined()
+        assert combined is not None
+        return combined
 
     def _cohort(self, edge: int, available: np.ndarray, turn: int) -> Cohort:
         """Returns the edge's share of a sample that is drawn from all clients."""

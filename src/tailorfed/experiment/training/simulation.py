@@ -1,0 +1,173 @@
+"""One method's simulated run: the engine, on clients in this process or on Ray, with a checkpoint as its store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.contract import Client, Downlink, ModelSink, PredictRequest
+from tailorfed.clients.diagnostics import ClientDiagnostics
+from tailorfed.clients.faults import MethodError
+from tailorfed.core.plan import Plan
+from tailorfed.data.federation import Federation
+from tailorfed.engine.engine import Engine
+from tailorfed.engine.schedules.choice import make_schedule
+from tailorfed.engine.selection import Validation
+from tailorfed.engine.state import MethodState, RunState
+from tailorfed.evaluate.outcome import Outcome
+from tailorfed.evaluate.tallies import Tallier
+from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.transports.in_process.clocked_site import ClockedSite
+from tailorfed.transports.in_process.site import PooledSite, Site
+from tailorfed.transports.in_process.store import CheckpointStore
+from tailorfed.transports.in_process.transport import InProcessTransport
+
+
+class RemoteStates(Protocol):
+    """Clients that hold their states themselves, as those on Ray do."""
+
+    def keep(self, round: int) -> None: ...
+
+    def flush(self) -> None: ...
+
+
+def make_site(
+    plan: Plan,
+    federation: Federation,
+    client: Client,
+    checkpoint: Checkpoint,
+    validation: Validation | None,
+    remote: RemoteStates | None = None,
+) -> Site:
+    """Returns the site that a plan asks for: pooled, with a clock, or plain."""
+    train = federation.train
+    given: dict[str, Any] = {"keep": remote.keep, "flush": remote.flush} if remote else {"keep": checkpoint.keep}
+    if validation:
+        given["validating"] = np.flatnonzero(federation.val.sizes).tolist()
+        given["score"] = Tallier(validation.metric, validation.schema)
+    if plan.method.needs_pooled:
+        pooled_bytes = train.x.nbytes + train.y.nbytes
+        return PooledSite(plan, client, federation.clients, train.sizes, pooled_bytes=pooled_bytes, **given)
+    if plan.profiles is not None:
+        return ClockedSite(plan, client, federation.clients, train.sizes, checkpoint=checkpoint, **given)
+    return Site(plan, client, federation.clients, train.sizes, **given)
+
+
+class SimulatedRun:
+    """Trains one method from wherever its checkpoint stands, and scores the selected round on the test rows.
+
+    Whatever stops the method is raised as a `MethodError`.
+
+    Args:
+        plan: The method's plan.
+        federation: All clients' rows.
+        client: Does the clients' work.
+        checkpoint: Holds the states of the server and the clients.
+        rounds: The last round. With None, the caller takes each `step` itself.
+        validation: When and how rounds are scored.
+        remote: The clients' states, if they are not in the checkpoint between commits.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        federation: Federation,
+        client: Client,
+        checkpoint: Checkpoint,
+        rounds: int | None = None,
+        validation: Validation | None = None,
+        remote: RemoteStates | None = None,
+    ) -> None:
+        if rounds and plan.method.needs_pooled and not plan.models[0].trainable:
+            rounds = 1  # a model such as a forest is fitted at once
+        self.plan = plan
+        self.checkpoint = checkpoint
+        self.site = make_site(plan, federation, client, checkpoint, validation, remote)
+        self.schedule = make_schedule(plan)
+        self._label = label = plan.method.name
+        sites = {label: self.site}
+        self._store = CheckpointStore(sites, {label: checkpoint}, rounds, validation.every if validation else 1)
+        self.engine = Engine({label: self.schedule}, InProcessTransport(sites), self._store, rounds, validation)
+        self.state.raise_failure()
+
+    @property
+    def state(self) -> MethodState:
+        """The method's part of the run state."""
+        return self.engine.state.methods[self._label]
+
+    def run(self, after_step: Callable[[RunState], None] = lambda state: None) -> None:
+        """Trains and scores all the rounds that are left."""
+        self.engine.run(after_step)
+        self.state.raise_failure()
+
+    def step(self) -> None:
+        """Trains one round."""
+        self.engine.step()
+        self.state.raise_failure()
+
+    def save(self) -> None:
+        """Writes the last round to disk now."""
+        self._store.write(self.engine.state)
+
+    def downlink(self) -> Downlink:
+        """Returns the server's message after the last round."""
+        return self.schedule.downlink(self.state)
+
+    def outcome(self, sink: ModelSink | None = None, client_data: ClientData | None = None) -> Outcome:
+        """Scores the selected round's models. Only now are test rows read.
+
+        Args:
+            sink: Gets each client's model.
+            client_data: The clients' rows, for a method that reports on each client's model.
+        """
+        plan = self.plan
+        state = self.state
+        rounds = self.engine.state.round
+        notes = (*plan.notes, *self.site.notes(), *self._notes_on_skipped_rounds())
+        turn = self.checkpoint.kept_round if state.best else state.turn
+        server = state.server_state if turn == state.turn else self.checkpoint.server(turn)
+        downlink = self.schedule.server.downlink(server, turn + 1)
+        diagnostics = None
+        if sink and client_data:  # every state is in the checkpoint, since the last round was saved
+            state_of = partial(self.checkpoint.get, round=turn)
+            diagnostics = ClientDiagnostics(plan, client_data, state_of, downlink, turn, sink)
+            sink = diagnostics.add
+        everyone = range(len(self.site.names))
+        val, test = self.site.client.predict(PredictRequest(turn, everyone, downlink, ["val", "test"], sink))
+        pictures = self.schedule.server.pictures(server, turn)
+        if diagnostics:
+            pictures |= diagnostics.pictures
+        return Outcome(
+            settings=plan.method.settings(),
+            rounds=rounds,
+            selected_round=state.best.round if state.best else rounds,
+            curve=tuple(state.curve),
+            val_outputs=val,
+            test_outputs=test,
+            bytes_up=state.bytes_up,
+            bytes_down=state.bytes_down,
+            seconds=self._store.seconds(self._label),
+            notes=notes,
+            pictures=pictures,
+            shows=dict(plan.method.shows),
+            simulated=self.site.simulated_totals(),
+            needs_pooled=plan.method.needs_pooled,
+        )
+
+    def _notes_on_skipped_rounds(self) -> list[str]:
+        skipped = self.state.skipped_rounds
+        rounds = self.engine.state.round
+        if not skipped:
+            return []
+        reason = f"In {skipped:,} of {rounds:,} rounds fewer than --min-members replied in time"
+        mend = "Raise --deadline or --quorum."
+        if self.plan.edge_of is not None:
+            reason += " at every edge"
+            mend = "Use fewer edges, or raise --sample, --deadline or --quorum."
+        if skipped == rounds:
+            raise MethodError(f"{self.plan.method.name} shared nothing. {reason}. {mend}")
+        return [f"{reason}, and those changed nothing."]
