@@ -17,7 +17,7 @@ _LEAST, _MOST = 1e-9, 1e9  # so that no time overflows
 
 
 class Machine(BaseModel):
-    """Something that computes, and its link toward the cloud. The defaults are an edge's."""
+    """A computer and its link toward the cloud. The defaults are an edge's."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
@@ -27,11 +27,11 @@ class Machine(BaseModel):
     latency_ms: float = Field(default=40.0, ge=0, le=_MOST)  # one way
 
     def computing(self, operations: float) -> float:
-        """Seconds."""
+        """Returns the seconds that so many operations take."""
         return operations / (self.gflops * 1e9)
 
     def exchanging(self, down: float, up: float, trips: float = 1) -> float:
-        """Seconds for these bytes to cross the link, in so many round trips."""
+        """Returns the seconds for these bytes to cross the link, in so many round trips."""
         return 8e-6 * (down / self.down_mbps + up / self.up_mbps) + 2e-3 * trips * self.latency_ms
 
 
@@ -76,7 +76,7 @@ class _Kind(Profile):
 
 
 def load_profiles(source: str, clients: Sequence[str], seed: int = 0) -> tuple[Profile, ...]:
-    """Each client's profile, from a preset or a file."""
+    """Returns each client's profile, from a preset or a file."""
     content = {"format": FORMAT, "devices": PRESETS[source]} if source in PRESETS else _read(source)
     try:
         return _deal(_kinds(content), clients, seed)
@@ -106,13 +106,13 @@ def _kinds(content: dict[str, Any]) -> list[_Kind]:
     if not isinstance(named, dict):
         raise InputError("Describe each edge in a table of its own, such as [edges.north].")
     usual = _parse(Machine, content.get("edge", {}), "[edge]")
-    edges = {name: _parse(Machine, own, f"[edges.{name}]", usual.model_dump()) for name, own in named.items()}
-    kinds = [_parse(_Kind, own, f"[[devices]] number {number + 1}") for number, own in enumerate(devices)]
+    edges = {name: _parse(Machine, table, f"[edges.{name}]", usual.model_dump()) for name, table in named.items()}
+    kinds = [_parse(_Kind, table, f"[[devices]] number {number + 1}") for number, table in enumerate(devices)]
     used = {kind.edge for kind in kinds}
     if None in used and len(used) > 1:
         raise InputError("Some [[devices]] name an edge and some do not. Give all of them one, or none.")
-    for name in sorted(edges.keys() - used):
-        raise InputError(f"No device has the edge {name!r}. Name it in a [[devices]] table, or remove it.")
+    if unused := sorted(edges.keys() - used):
+        raise InputError(f"No device has the edge {unused[0]!r}. Name it in a [[devices]] table, or remove it.")
     return [kind.model_copy(update={"edge_machine": edges.get(kind.edge or "", usual)}) for kind in kinds]
 
 
@@ -138,7 +138,7 @@ def _check_names(table: dict[str, Any], known: list[str], place: str) -> None:
 
 
 def _deal(kinds: list[_Kind], clients: Sequence[str], seed: int) -> tuple[Profile, ...]:
-    """Clients that no table names are divided at random among the tables without names, in their exact shares."""
+    """Gives each client its profile. Those that no table names are divided at random, in the exact shares."""
     profiles = [Profile(**{name: getattr(kind, name) for name in Profile.model_fields}) for kind in kinds]
     known = set(clients)
     kind_of: dict[str, int] = {}
@@ -151,7 +151,7 @@ def _deal(kinds: list[_Kind], clients: Sequence[str], seed: int) -> tuple[Profil
             if kind_of.setdefault(client, number) != number:
                 raise InputError(f"The client {client!r} has two devices. Name it once.")
     rest = sorted(known - kind_of.keys())
-    ends = np.cumsum([kind.share * (kind.clients is None) for kind in kinds])
+    ends = np.cumsum([kind.share if kind.clients is None else 0.0 for kind in kinds])
     if rest and not ends[-1]:
         raise InputError(f"The client {rest[0]!r} has no device. Name it, or add a [[devices]] table without clients.")
     places = (np.random.default_rng(seed).permutation(len(rest)) + 0.5) / max(len(rest), 1)

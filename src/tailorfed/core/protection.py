@@ -32,6 +32,8 @@ class Budget:
 
 @dataclass(frozen=True)
 class Protection:
+    """How a method's replies are hidden, noised or combined robustly."""
+
     hiding: Literal["secure-sum", "encrypt"] | None = None
     min_members: int = 2
     threshold: float | None = None
@@ -54,10 +56,11 @@ class Protection:
         return bool(self.hiding or self.of_clients or self.rule != "mean")
 
     def shares_needed(self, members: int) -> int:
-        """To recover a secret. More than half, so that no two groups can be told different things."""
+        """Returns how many shares recover a secret: over half, so that a server cannot deceive two groups apart."""
         return max(members // 2 + 1, math.ceil((self.threshold or 0) * members - 1e-9))
 
     def summands_needed(self, members: int) -> int:
+        """Returns how many of a secure sum's members must stay in it."""
         return max(self.shares_needed(members), self.min_members)
 
 

@@ -28,17 +28,17 @@ class Asynchronous:
     max_staleness: int | None = None
 
     def discount(self, staleness: int) -> float:
-        """s(d)."""
+        """Returns s(d), the weight of a reply of this staleness."""
         if self.weighting == "polynomial":
             return float((staleness + 1) ** -self.a)
         return 1 / (self.a * max(staleness - self.b, 0) + 1) if self.weighting == "hinge" else 1.0
 
     def accepts(self, staleness: int) -> bool:
-        """A reply that is not accepted counts for nothing, and its client's state stays as it was."""
+        """Returns whether a reply counts. If it does not, its client's state stays as it was."""
         return self.max_staleness is None or staleness <= self.max_staleness
 
     def at_once(self, cohort: int) -> int:
-        """How many clients may be at work. Under a bound, so few that the mean staleness is half of it."""
+        """Returns how many clients may be at work: under a bound, so few that the mean staleness is half of it."""
         if self.max_staleness is None:
             return cohort
         return min(cohort, self.max_staleness * (self.buffer or 1) // 2 + 1)

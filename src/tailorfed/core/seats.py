@@ -8,7 +8,7 @@ from tailorfed.core.tree import Tree, flatten, leaves, unflatten
 
 
 def grown(old: Tree, fresh: Tree) -> Tree:
-    """Where a state has a row for each client, newcomers get the rows of a fresh one. All else stays as it is."""
+    """Returns `old`, with the rows of `fresh` for new clients in each tensor that has a row for each client."""
     tensors, layout = flatten(old)
     if layout != flatten(fresh).layout:
         return old
@@ -16,16 +16,19 @@ def grown(old: Tree, fresh: Tree) -> Tree:
 
 
 def has_grown(old: Tree, new: Tree) -> bool:
+    """Returns whether some tensor of `new` is larger than that of `old`."""
     return any(map(_is_smaller, leaves(old), leaves(new)))
 
 
-def _within(own: Tensor, larger: Tensor) -> Tensor:
-    if not _is_smaller(own, larger):
-        return own
+def _within(tensor: Tensor, larger: Tensor) -> Tensor:
+    if not _is_smaller(tensor, larger):
+        return tensor
     larger = larger.clone()
-    larger[tuple(map(slice, own.shape))] = own
+    larger[tuple(map(slice, tensor.shape))] = tensor
     return larger
 
 
-def _is_smaller(own: Tensor, other: Tensor) -> bool:
-    return own.shape != other.shape and own.dim() == other.dim() and all(map(int.__le__, own.shape, other.shape))
+def _is_smaller(tensor: Tensor, other: Tensor) -> bool:
+    return (
+        tensor.shape != other.shape and tensor.dim() == other.dim() and all(map(int.__le__, tensor.shape, other.shape))
+    )

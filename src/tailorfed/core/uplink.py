@@ -1,4 +1,4 @@
-"""How the fields of clients' replies are combined. It is declared, so that the runtime can combine them on the way."""
+"""How the fields of clients' replies are combined. It is declared, so that they can be combined on the way."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class _Field:
 
 
 class Replies:
-    """The replies of one round so far. Running sums are kept in float64."""
+    """The plain aggregator: the replies of one round so far, with running sums in float64."""
 
     def __init__(self, uplink: Uplink) -> None:
         self._uplink = dict(uplink)
@@ -54,7 +54,7 @@ class Replies:
         self.bytes_down = 0  # of the messages that were answered
 
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
-        """`rows` is how many training rows each of the clients has."""
+        """Takes in these clients' replies. `rows` is how many training rows each of the clients has."""
         fields = replies.fields()
         if fields.keys() != self._uplink.keys():
             raise TypeError(f"the reply has the fields {list(fields)}, but uplink declares {list(self._uplink)}")
@@ -71,7 +71,7 @@ class Replies:
                 _accumulate(held, _means(stack, weights), float(weights.sum()))
 
     def merge(self, other: Replies) -> None:
-        """Take in the replies that other clients gave elsewhere."""
+        """Takes in the replies that other clients gave elsewhere."""
         self.clients += other.clients
         self.bytes_up += other.bytes_up
         self.bytes_down += other.bytes_down
@@ -88,6 +88,7 @@ class Replies:
         return held
 
     def combined(self) -> Record:
+        """Returns what the method's `update` gets."""
         fields = {name: _combine(held, self._uplink[name]) for name, held in self._fields.items()}
         if any(isinstance(rule, Each) for rule in self._uplink.values()):
             fields["clients"] = torch.tensor(sorted(self.clients))

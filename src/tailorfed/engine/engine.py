@@ -63,6 +63,8 @@ class Engine:
             for instructions in self._exchanges():
                 for result in self.transport.exchange(instructions):
                     self._apply(result)
+            for result in self.transport.end_exchanges():
+                self._apply(result)
             self._end_round_if_complete()
         self.store.commit(self.state)
 

@@ -24,7 +24,7 @@ class MethodState(BaseModel):
     one turn, and a tiered or an asynchronous round is several.
     """
 
-    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True, ser_json_inf_nan="constants")
 
     server: Record | None = Field(default=None, exclude=True)  # the method's own state; None until the engine starts
     turn: int = 0
@@ -82,7 +82,7 @@ def naming_round(error: MethodError, round: int) -> MethodError:
 class RunState(BaseModel):
     """The state of all the methods that one engine trains."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants")
 
     round: int = 0  # the last one that is complete
     methods: dict[str, MethodState] = {}  # by label

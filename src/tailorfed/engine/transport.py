@@ -12,7 +12,7 @@ from tailorfed.engine.state import RunState
 
 
 class RoundAbandoned(Exception):
-    """Raised by `Transport.exchange` when a round must not count, as without a quorum. It is then played again."""
+    """Raised by a transport when a round must not count, as without a quorum. It is then played again."""
 
 
 class Transport(Protocol):
@@ -33,6 +33,9 @@ class Transport(Protocol):
         The engine applies each result before it asks for the next. So a transport that yields `Scores` before it
         trains is told to `keep` the clients' states while it still has them.
         """
+
+    def end_exchanges(self) -> Iterator[Result]:
+        """Yields the results that come only after a step's last exchange, such as those of real edges."""
 
     def keep(self, scores: Scores) -> None:
         """Holds on to the server's and the clients' states of the round that was scored: it is the best so far."""

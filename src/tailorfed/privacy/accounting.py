@@ -4,7 +4,7 @@ Where nothing is sampled, rounds compose to one Gaussian mechanism, which has an
 gets an equal share of the Renyi divergence at one order. That order follows from the budget alone, so the count of
 rounds is a whole ledger, even if a round's rate or number of steps differs from the last one's.
 
-At the row level, the figures that a client tells beside its updates take `SHARES` of that divergence.
+At the row level, the figures that a client reports beside its updates take `SHARES` of that divergence.
 """
 
 from __future__ import annotations
@@ -26,32 +26,32 @@ SHARES = {
     "scores": 0.03,
 }
 BESIDE_TRAINING = sum(SHARES.values())
-NAMING_DELTA = 0.1  # the share of a row-level delta that is the chance that one row gets a name told
+NAMING_DELTA = 0.1  # the share of a row-level delta that is the chance that one row gets a name reported
 
 
 def client_noise(budget: Budget) -> float:
-    """The noise on a round's sum, over the clip."""
+    """Returns the noise on a round's sum, over the clip."""
     if budget.rate is None:
         return _exact_noise(budget.epsilon, budget.delta) * math.sqrt(_releases(budget))
     return _noise(budget.epsilon, budget.delta, budget.rate, _releases(budget))
 
 
 def row_noise(budget: Budget, rate: float, gradients: int) -> float:
-    """The noise on a sum of rows' gradients, over the clip, for a client that takes so many a round."""
+    """Returns the noise on a sum of rows' gradients, over the clip, for a client that takes so many a round."""
     return _noise(budget.epsilon, _delta(budget), rate, gradients * _releases(budget), BESIDE_TRAINING)
 
 
 def whole_noise(epsilon: float, delta: float) -> float:
-    """The noise, over the sensitivity, of one figure that takes a whole row-level budget."""
+    """Returns the noise, over the sensitivity, of one figure that takes a whole row-level budget."""
     return _noise(epsilon, delta * (1 - NAMING_DELTA), 1.0, 1)
 
 
 def spent(budget: Budget, rounds: int) -> float:
-    """Epsilon after so many rounds of each method. It may be asked beyond the budget, for runs that add up."""
+    """Returns epsilon after so many rounds of each method. They may exceed the budget, for runs that add up."""
     import dp_accounting
 
     share = rounds / budget.rounds
-    if budget.level == "row":  # the other figures count as told from the start
+    if budget.level == "row":  # the other figures count as spent from the start
         share = 1 - (1 - BESIDE_TRAINING) * (1 - share)
     if not share:
         return 0.0
@@ -82,7 +82,7 @@ def _exact_noise(epsilon: float, delta: float) -> float:
 
 @cache
 def _noise(epsilon: float, delta: float, rate: float, releases: int, reserved: float = 0.0) -> float:
-    """`reserved` is the share of the budget that goes to other figures."""
+    """Returns the noise for so many sampled releases. `reserved` is the budget's share for other figures."""
     import dp_accounting as dp
 
     others = [dp.GaussianDpEvent(_noise(epsilon, delta, 1.0, 1) / math.sqrt(reserved))] if reserved else []
@@ -104,7 +104,7 @@ def _accountant(epsilon: float, delta: float) -> Any:
 
 @cache
 def _order(epsilon: float, delta: float) -> int:
-    """The best one for a Gaussian mechanism that uses the whole budget."""
+    """Returns the best Renyi order for a Gaussian mechanism that uses the whole budget."""
     import dp_accounting as dp
 
     accountant = dp.rdp.RdpAccountant(_ORDERS).compose(dp.GaussianDpEvent(_exact_noise(epsilon, delta)))

@@ -20,13 +20,13 @@ MOST_KEY_BYTES = 3 * _DEGREE * 8 + 2048
 
 
 def shape_for(size: int) -> tuple[int, int]:
-    """Of the bytes that an encrypted vector takes."""
+    """Returns the shape of the bytes that an encrypted vector of this size takes."""
     return -(-size // _SLOTS), _PIECE_BYTES
 
 
 class SecretKey:
     def __init__(self, stored: bytes | None = None) -> None:
-        """Raises `ValueError` if that is no key."""
+        """Loads a stored key, or makes a new one. Raises `ValueError` if `stored` is no key."""
         self._context = _new_context() if stored is None else tenseal.context_from(stored, n_threads=1)
         left_out = {"save_public_key": False, "save_galois_keys": False, "save_relin_keys": False}
         self.stored: bytes = stored or self._context.serialize(save_secret_key=True, **left_out)
@@ -44,13 +44,13 @@ class SecretKey:
 
 
 class EncryptedSum:
-    """The server's side. It has no key of the members'."""
+    """The server's side, which adds ciphertexts without the members' key."""
 
     def __init__(self) -> None:
         self._pieces: list[Any] = []
 
     def add(self, packed: np.ndarray) -> None:
-        """Raises `ValueError`, and stays as it was, if that is not a vector under the scheme."""
+        """Adds a ciphertext. If it is not a vector under the scheme, raises `ValueError` and changes nothing."""
         pieces = _unpacked(_keyless_context(), packed)
         try:
             for piece, total in zip(pieces, self._pieces, strict=False):
@@ -60,7 +60,7 @@ class EncryptedSum:
         self._pieces = pieces
 
     def add_plain(self, vector: np.ndarray) -> None:
-        """To the first entries."""
+        """Adds a plain vector to the first entries."""
         for piece, part in zip(self._pieces, _parts(vector), strict=False):
             piece.add_(part)
 
@@ -87,7 +87,7 @@ def _parts(vector: np.ndarray) -> list[list[float]]:
 
 
 def _packed(pieces: list[Any]) -> np.ndarray:
-    """All rows have one length, so that an upload's form is known before it comes."""
+    """Returns the ciphertexts as rows of one length, so that an upload's shape is known before it comes."""
     packed = np.zeros((len(pieces), _PIECE_BYTES), np.uint8)
     for row, piece in zip(packed, pieces, strict=True):
         content = piece.serialize()
@@ -102,7 +102,7 @@ def _unpacked(context: Any, packed: np.ndarray) -> list[Any]:
             piece = tenseal.ckks_vector_from(context, row[4 : 4 + int.from_bytes(row[:4], "little")].tobytes())
         except (ValueError, RuntimeError):
             raise ValueError("its ciphertext cannot be read") from None
-        forms = [(own.scale, own.size(), own.coeff_modulus_size()) for own in piece.ciphertext()]
+        forms = [(part.scale, part.size(), part.coeff_modulus_size()) for part in piece.ciphertext()]
         if piece.size() != _SLOTS or forms != [(_SCALE, 2, len(_PRIME_BITS) - 1)]:
             raise ValueError("its ciphertext has other parameters than the team's")
         pieces.append(piece)

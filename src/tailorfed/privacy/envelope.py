@@ -19,7 +19,7 @@ from tailorfed.privacy.vectors import Vectors
 
 
 class Envelope:
-    """A vector of a summand, the server's state, and a 1."""
+    """The vector that a member encrypts: its summand, the server's state, and a 1 that counts it."""
 
     def __init__(self, plan: Plan) -> None:
         assert plan.protection
@@ -40,7 +40,7 @@ class Envelope:
         return vector
 
     def server_after(self, total: np.ndarray, round: int) -> Record:
-        """From the sum of that round."""
+        """Returns the server's state after `round`, from that round's decrypted sum."""
         summed, carried, (count,) = np.split(total, [self.summands.size, self.size - 1])
         if not (self._fewest <= count < 2**30 and abs(count - np.rint(count)) < 1e-4):
             raise ValueError(f"the sum is not one of at least {self._fewest} members under this member's key")

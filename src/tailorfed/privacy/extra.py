@@ -15,6 +15,10 @@ _MODULES = {
 
 
 def check_installed(protection: Protection) -> None:
-    for option in [f"--{protection.hiding}"] * bool(protection.hiding) + ["--dp-epsilon"] * bool(protection.budget):
+    """Raises `InputError` if a library that the protection needs is missing."""
+    options = [f"--{protection.hiding}"] if protection.hiding else []
+    if protection.budget:
+        options.append("--dp-epsilon")
+    for option in options:
         if not all(map(find_spec, _MODULES[option])):
             raise InputError(f'{option} needs the privacy extra. Run: pip install "tailorfed[privacy]"')

@@ -29,26 +29,29 @@ class FullMasker:
         self._roster: dict[int, bytes] | None = None
 
     def masked(self, roster: Pieces, purpose: str, words: np.ndarray) -> np.ndarray:
-        """`roster` has everyone's `public`. Other words need another `purpose`. A last word counts the members."""
+        """Returns the words with this member's masks added, and a last word that counts the members.
+
+        `roster` has every member's public key. Other words need another `purpose`.
+        """
         publics = self._publics(roster)
-        own = publics.index(self.public)
+        position = publics.index(self.public)
         masked = np.append(words, 1)
-        for other in {(own + shift) % len(publics) for shift in range(-_NEIGHBOURS, _NEIGHBOURS + 1)} - {own}:
+        for other in {(position + shift) % len(publics) for shift in range(-_NEIGHBOURS, _NEIGHBOURS + 1)} - {position}:
             mask = stream(self._keys.agreed_with(publics[other]), f"full sum {purpose}", len(masked))
-            (np.add if other > own else np.subtract)(masked, mask, out=masked)
+            (np.add if other > position else np.subtract)(masked, mask, out=masked)
         return masked
 
     def deal_secret(self, roster: Pieces) -> dict[int, bytes]:
-        """A new secret for all members, sealed for each. The first of the roster deals it."""
+        """Returns a new secret that all members share, sealed for each. The roster's first member deals it."""
         self._publics(roster)
         secret = os.urandom(SECRET_BYTES)
-        return {seat: self._keys.seal(secret, public) for seat, public in roster.items()}
+        return {client: self._keys.seal(secret, public) for client, public in roster.items()}
 
     def open_secret(self, roster: Pieces, sealed: bytes) -> bytes:
         return self._keys.open(sealed, self._publics(roster)[0])
 
     def _publics(self, roster: Pieces) -> list[bytes]:
-        publics = [roster[seat] for seat in sorted(roster)]
+        publics = [roster[client] for client in sorted(roster)]
         if self.public not in publics or len(set(publics)) < len(publics):
             raise SumRefused("the roster does not have each member's key once")
         if self._roster not in (None, roster):

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 
 def derived(secret: bytes, purpose: str) -> bytes:
+    """Returns a key for one purpose, derived from the secret by HKDF."""
     from cryptography.hazmat.primitives.hashes import SHA256
     from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -16,7 +17,7 @@ def derived(secret: bytes, purpose: str) -> bytes:
 
 
 def stream(secret: bytes, purpose: str, count: int) -> np.ndarray:
-    """64-bit words, from AES in counter mode."""
+    """Returns 64-bit words, from AES in counter mode."""
     from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
     cipher = Cipher(algorithms.AES(derived(secret, purpose)), modes.CTR(bytes(16)))
@@ -24,15 +25,16 @@ def stream(secret: bytes, purpose: str, count: int) -> np.ndarray:
 
 
 def uniform(count: int, secret: bytes | None = None, purpose: str = "") -> np.ndarray:
-    """Between 0 and 1. They are the system's, or with a `secret` the same whenever they are asked for."""
+    """Returns numbers between 0 and 1: from the system, or with a `secret` the same ones at every call."""
     words = np.frombuffer(os.urandom(8 * count), "<i8") if secret is None else stream(secret, purpose, count)
     return ((words.view("<u8") >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 def gaussian(count: int) -> np.ndarray:
+    """Returns standard normal numbers."""
     return ndtri(uniform(count))
 
 
 def poisson_sample(among: np.ndarray, rate: float, secret: bytes | None = None, purpose: str = "") -> np.ndarray:
-    """Each of these numbers by itself, with the same chance."""
+    """Returns a sample of the indices `among`, in which each is included independently with the chance `rate`."""
     return among[uniform(int(among.max(initial=-1)) + 1, secret, purpose)[among] < rate]

@@ -15,7 +15,7 @@ _MODULUS = 1 << _BITS | 0x87
 
 
 def recovered(places: Sequence[int], shares: Sequence[bytes]) -> bytes:
-    """`places` are the numbers that `Shamir.split` gave these `shares`."""
+    """Returns the secret. `places` are the numbers that `Shamir.split` gave these `shares`."""
     secret = 0
     for weight, share in zip(_weights(tuple(places)), shares, strict=True):
         secret ^= _product(int.from_bytes(share), weight)
@@ -46,7 +46,7 @@ def _product(a: int, b: int) -> int:
 
 
 def _inverse(a: int) -> int:
-    """a to the power of 2^128 - 2, which is the product of its squares, fourth powers, and so on."""
+    """Returns a to the power of 2^128 - 2, which is the product of its squares, fourth powers, and so on."""
     inverse = 1
     for _ in range(_BITS - 1):
         a = _product(a, a)

@@ -1,4 +1,4 @@
-"""Means that a few bad clients cannot move far. Every client counts the same, since a row count is its own word.
+"""Means that a few bad clients cannot move far. Every client counts the same, since nobody can check its row count.
 
 Norm clipping: Sun et al., arXiv:1911.07963. Median and trimmed mean, entry by entry: Yin et al., arXiv:1803.01498.
 """
@@ -15,7 +15,7 @@ from tailorfed.privacy.vectors import Vectors, clipped
 
 
 def robust_mean(protection: Protection, vectors: Vectors, replies: np.ndarray, down: Record) -> Record:
-    """`replies` is [clients, size]."""
+    """Returns the replies [clients, size] combined by the protection's rule. `down` is what they answer."""
     if protection.rule == "median":
         return vectors.reply(_trimmed(replies, len(replies)))
     if protection.rule == "trimmed-mean":
@@ -31,6 +31,6 @@ def robust_mean(protection: Protection, vectors: Vectors, replies: np.ndarray, d
 
 
 def _trimmed(values: np.ndarray, cut: int) -> np.ndarray:
-    """The mean without the `cut` least and greatest. At the most, that leaves the median."""
+    """Returns the mean without the `cut` least and greatest values. At the most, that leaves the median."""
     cut = min(cut, (len(values) - 1) // 2)
     return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)

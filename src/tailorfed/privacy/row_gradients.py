@@ -63,7 +63,7 @@ def private_step(phase: Phase, work: Record, down: Record, c: SealedContext) -> 
 
 
 class SealedContext(StepContext):
-    """It counts the gradients that are asked for. As it stands it has no rows, and they are all the same."""
+    """Counts the gradients that a step asks for. This base class has no rows, and returns a constant gradient."""
 
     def __init__(self, shared: StepContext) -> None:
         super().__init__(shared.model, shared.training, shared.problem)
@@ -119,17 +119,19 @@ class NoisyContext(SealedContext):
         return Weights({name: part.view_as(like).to(like) for (name, like), part in parts})
 
     def _clipped_sum(self, slopes: list[Tensor]) -> Tensor:
-        """A row whose gradient is not finite adds nothing."""
-        slopes = [own.double() for own in slopes]  # in float32, the squares of small values underflow to a length of 0
-        lengths = torch.stack([own.norm(dim=1) for own in slopes]).norm(dim=0)
+        """Returns the sum of the rows' clipped gradients. A row whose gradient is not finite adds nothing."""
+        slopes = [
+            slope.double() for slope in slopes
+        ]  # in float32, the squares of small values underflow to a length of 0
+        lengths = torch.stack([slope.norm(dim=1) for slope in slopes]).norm(dim=0)
         if not (is_sound := lengths.isfinite()).all():
-            slopes = [own[is_sound] for own in slopes]
+            slopes = [slope[is_sound] for slope in slopes]
             lengths = lengths[is_sound]
         shares = self._clip / lengths.clamp_min(self._clip)
-        return torch.cat([shares @ own for own in slopes])
+        return torch.cat([shares @ slope for slope in slopes])
 
     def _of_each_row(self, net: Net, params: Weights, chosen: Tensor) -> list[Tensor]:
-        """[rows, values] for each tensor. Each row goes through the model alone, so none can reach another."""
+        """Returns gradients [rows, values] for each tensor. Each row goes through the model alone."""
         x = self._rows.x[chosen]
         y = self._rows.y[chosen]
         keys = torch.from_numpy((randomness.uniform(len(y)) * 2**52).astype(np.int64)).to(y.device)  # for dropout
@@ -149,5 +151,7 @@ class NoisyContext(SealedContext):
         leaves = params.map(lambda tensor: tensor.detach().requires_grad_())
         with torch.enable_grad():
             losses = (loss(dict(leaves.items()), *row) for row in zip(x, y, keys, strict=True))
-            found = (torch.autograd.grad(own, list(leaves.values()), materialize_grads=True) for own in losses)
-            return [torch.stack(own).reshape(len(y), -1) for own in zip(*found, strict=True)]
+            found = (
+                torch.autograd.grad(row_loss, list(leaves.values()), materialize_grads=True) for row_loss in losses
+            )
+            return [torch.stack(column).reshape(len(y), -1) for column in zip(*found, strict=True)]

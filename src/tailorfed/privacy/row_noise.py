@@ -1,4 +1,4 @@
-"""Noise for all that a client tells beside its updates, under row-level privacy.
+"""Noise for everything that a client reports beside its updates, under row-level privacy.
 
 Each figure is a Gaussian mechanism. Their Renyi divergences add up, so each gets a share of the budget
 (`accounting.SHARES`), and training gets the rest.
@@ -30,7 +30,7 @@ _RESOLUTION = 2.0**-20  # of an answer to the survey, so that a hidden sum holds
 _CLEAR = 4.0  # standard deviations of noise, above which a count is believed
 
 # Takes a figure's kind in `SHARES`, its name, its share of the budget, and the figure with new noise.
-# Returns what may be told.
+# Returns what may be reported.
 Ledger = Callable[[str, str, float, np.ndarray], np.ndarray]
 
 
@@ -49,14 +49,14 @@ class RowNoise:
     delta: float
     ledger: Ledger = _no_ledger
     seed: int | None = None
-    fewest: int = FEWEST_PEOPLE  # behind a name that is told
+    fewest: int = FEWEST_PEOPLE  # behind a name that is reported
 
     def deviation(self, share: float) -> float:
-        """The standard deviation of the noise on figures that one row moves by a length of 1."""
+        """Returns the standard deviation of the noise on figures that one row moves by a length of 1."""
         return accounting.whole_noise(self.epsilon, self.delta) / math.sqrt(share)
 
     def noised(self, kind: str, name: str, exact: np.ndarray, sensitivity: float, share: float) -> np.ndarray:
-        """`sensitivity` is the furthest that adding or removing one row can move `exact`."""
+        """Returns `exact` with noise. `sensitivity` is the furthest that adding or removing one row can move it."""
         if not (0 < share <= 1 and 1e-9 < sensitivity < math.inf):
             raise ValueError("a noised figure needs a share of the budget, and a bound on what one row adds")
         exact = np.asarray(exact, np.float64)
@@ -67,7 +67,7 @@ class RowNoise:
         return self.ledger(kind, name, share, exact + normal.reshape(exact.shape) * sensitivity * self.deviation(share))
 
     def survey(self, question: Question, exact: np.ndarray, clients: int = 1) -> np.ndarray:
-        """The answer to a question, or the sum of so many clients' answers.
+        """Returns the noised answer to a question, or the noised sum of so many clients' answers.
 
         Entries that only spell out names which `select` has chosen need no further noise.
         """
@@ -75,33 +75,33 @@ class RowNoise:
             return exact
         name = "".join(part.model_dump_json(exclude={"pooled"}) for part in question.parts if part.sensitivity)
         share = SHARES["survey"] * question.share
-        told = np.array(exact, np.float64)
+        answer = np.array(exact, np.float64)
         sensitivity = question.sensitivity * math.sqrt(clients)
-        noised = self.noised("survey", name, told[question.noised], sensitivity, share)
-        told[question.noised] = np.rint(noised / _RESOLUTION) * _RESOLUTION
-        return told
+        noised = self.noised("survey", name, answer[question.noised], sensitivity, share)
+        answer[question.noised] = np.rint(noised / _RESOLUTION) * _RESOLUTION
+        return answer
 
     def rows(self, train: int, val: int, test: int) -> tuple[int, int, int]:
-        """The three counts. The first is at least 1, since training divides by it."""
+        """Returns the three row counts with noise. The first is at least 1, since training divides by it."""
         counts = self.noised("row counts", "", np.array([train, val, test]), 1, SHARES["row counts"]).tolist()
         return max(round(counts[0]), 1), max(round(counts[1]), 0), max(round(counts[2]), 0)
 
     def select(self, column: str, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
-        """Marks the names that may be told, of those that so many people have. `columns` input columns are asked.
+        """Returns a mask of the names that may be reported, given how many people have each.
 
         One row can bring a name up to the `fewest` people. So a name must clear a threshold which it then passes, in
-        the target or in any column, only with the chance that `accounting.NAMING_DELTA` sets aside.
+        the target or in any of the `columns` inputs, only with the chance that `accounting.NAMING_DELTA` sets aside.
         """
         kind = "classes" if is_target else "categories"
         share = SHARES[kind] / (1 if is_target else columns)
         chance = self.delta * accounting.NAMING_DELTA / (2 if is_target else 2 * columns)
         threshold = self.fewest - ndtri(chance) * self.deviation(share)
-        # A file that was mended since has other names, which a ledger's earlier answer does not stand for.
+        # A file that was corrected since has other names, which a ledger's earlier answer does not stand for.
         name = column + hashlib.sha256(np.asarray(counts, np.int64).tobytes()).hexdigest()
         return (self.noised(kind, name, counts, 1, share) > threshold) & (counts >= self.fewest)
 
     def steepness(self, x: np.ndarray, batch_size: int) -> float | None:
-        """About the largest eigenvalue of x'x / n for a batch, with 1 for the bias. None where noise drowns it.
+        """Estimates the largest eigenvalue of x'x / n for a batch, with 1 for the bias. None if noise drowns it.
 
         It is the usual squared length of a row, times the part of that which lies along the commonest direction.
         """
@@ -111,18 +111,19 @@ class RowNoise:
         lengths = np.einsum("ij,ij->i", flat, flat, dtype=np.float64) + 1
         powers = np.minimum(np.rint(np.log2(lengths)), _LARGEST_POWER).astype(int)
         exact = np.append(np.bincount(powers, minlength=_LARGEST_POWER + 1), _alignment(flat, lengths))
-        share, sensitivity = SHARES["size of inputs"], math.sqrt(2)  # a row adds 1 to a count, and up to 1 to the last
-        told = self.noised("size of inputs", "", exact, sensitivity, share)
-        counts = np.where(told[:-1] > _CLEAR * sensitivity * self.deviation(share), told[:-1], 0)
+        share = SHARES["size of inputs"]
+        sensitivity = math.sqrt(2)  # a row adds 1 to a count, and up to 1 to the last
+        noised = self.noised("size of inputs", "", exact, sensitivity, share)
+        counts = np.where(noised[:-1] > _CLEAR * sensitivity * self.deviation(share), noised[:-1], 0)
         if not counts.any():
             return None
         usual = 2 ** np.average(np.arange(len(counts)), weights=counts)
-        along = min(max(told[-1], 0) / counts.sum() + 1 / batch_size, 1)
+        along = min(max(noised[-1], 0) / counts.sum() + 1 / batch_size, 1)
         return float(max(usual * along, 1))
 
 
 def _alignment(flat: np.ndarray, lengths: np.ndarray) -> float:
-    """The largest eigenvalue of the sum of u u' over the rows, where u is a row with a 1 appended, at length 1."""
+    """Returns the largest eigenvalue of the sum of u u', where u is a row with a 1 appended, at length 1."""
     if not len(flat):
         return 0.0
 
@@ -136,7 +137,7 @@ def _alignment(flat: np.ndarray, lengths: np.ndarray) -> float:
 
 
 def survey_noise(epsilon: float, delta: float, question: Question, members: int) -> float:
-    """The standard deviation of each noised entry in the sum of the members' answers."""
+    """Returns the standard deviation of each noised entry in the sum of the members' answers."""
     if not question.sensitivity:
         return 0.0
     deviation = RowNoise(epsilon, delta).deviation(SHARES["survey"] * question.share)
@@ -158,7 +159,7 @@ class SimulatedSurveyNoise:
 
 
 def with_noisy_rows(plan: Plan, sizes: np.ndarray) -> Plan:
-    """A simulation's plan, in which clients go by noised counts of their training rows, as members do."""
+    """Returns a simulation's plan in which clients use noised counts of their training rows, as members do."""
     if not (plan.protection and (budget := plan.protection.of_rows)):
         return plan
     noise = RowNoise(budget.epsilon, budget.delta)
@@ -167,7 +168,7 @@ def with_noisy_rows(plan: Plan, sizes: np.ndarray) -> Plan:
 
 
 def with_rows(plan: Plan, counts: list[int]) -> Plan:
-    """The plan, with the counts that its clients' samples, steps and weights go by."""
+    """Returns the plan with the row counts that its clients' samples, steps and weights go by."""
     if not (plan.protection and (budget := plan.protection.of_rows)):
         return plan
     return replace(plan, protection=replace(plan.protection, budget=replace(budget, rows=tuple(counts))))

@@ -17,7 +17,7 @@ SEAL_BYTES = _NONCE_BYTES + _TAG_BYTES  # that sealing adds
 
 
 class KeyPair:
-    """Its functions raise `ValueError` for a key or a seal that is not sound."""
+    """A key pair derived from a secret. Its methods raise `ValueError` for an invalid key or a changed seal."""
 
     def __init__(self, secret: bytes) -> None:
         self._private = X25519PrivateKey.from_private_bytes(derived(secret, "key pair"))

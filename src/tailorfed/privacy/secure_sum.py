@@ -5,7 +5,8 @@
     mask     it sends  x_i + PRG(seed_i) + sum_j sign(j - i) PRG(agreed_ij),  over the members j that shared
     unmask   of each member that shared, it gives up one share: the seed's if that one's x came, or else the key's
 
-Members are known by their seats. `words` has the form of the numbers.
+Members are known by their client indices. The roster holds the public keys of those in the sum. `privacy.words` says
+how numbers are encoded.
 """
 
 from __future__ import annotations
@@ -26,20 +27,20 @@ from tailorfed.privacy.words import decoded, encoded
 PUBLIC_BYTES = 2 * KEY_BYTES
 SEALED_BYTES = 2 * SHARE_BYTES + SEAL_BYTES
 
-Pieces = Mapping[int, bytes]  # by seat
+Pieces = Mapping[int, bytes]  # by client index
 
 
 class SumRefused(ValueError):
-    """Going on could show a summand, or would give a wrong sum."""
+    """Going on could reveal a summand, or would give a wrong sum."""
 
 
 def to_words(summand: np.ndarray) -> np.ndarray:
-    """The caller has checked the range. A last word counts the summands, to show whether all masks came off."""
+    """Returns a summand in range as words. A last word counts the summands, to show whether all masks came off."""
     return np.append(encoded(summand, wide=False), 1)
 
 
 def counted_words(words: np.ndarray, summands: int) -> np.ndarray:
-    """A sum's words, without the last."""
+    """Returns a sum's words without the last, after checking that it counts `summands`."""
     if words[-1] != summands:
         raise SumRefused("the masks did not cancel, so a member sent a false share or vector")
     return words[:-1]
@@ -73,7 +74,7 @@ class Masker:
         self.public = self._sealing.public + self._masking.public
 
     def share(self, roster: Pieces) -> Pieces:
-        """From everyone's `public`, a sealed piece for each."""
+        """Returns a sealed pair of shares for each member of the roster, which holds everyone's public keys."""
         if self.vows.roster is None:
             if self.public not in roster.values() or len(set(roster.values())) < len(roster):
                 raise SumRefused("the roster does not have each member's keys once")
@@ -81,8 +82,8 @@ class Masker:
             needed = self._protection.shares_needed(len(roster))
             seeds, keys = (Shamir.split(needed, len(roster), secret) for secret in (self._seed, self._key))
             self.vows.sent = {
-                seat: self._sealing.seal(seed + key, roster[seat][:KEY_BYTES])
-                for seat, (_, seed), (_, key) in zip(sorted(roster), seeds, keys, strict=True)
+                client: self._sealing.seal(seed + key, roster[client][:KEY_BYTES])
+                for client, (_, seed), (_, key) in zip(sorted(roster), seeds, keys, strict=True)
             }
             self.vows.roster = dict(roster)
         if self.vows.roster != roster:
@@ -90,9 +91,9 @@ class Masker:
         return self.vows.sent
 
     def mask(self, received: Pieces, words: np.ndarray) -> np.ndarray:
-        """`received` are the pieces for this member, from all that shared."""
+        """Returns the masked words. `received` are the shares sealed for this member, from all that shared."""
         roster = self.vows.roster or {}
-        own = next((seat for seat, public in roster.items() if public == self.public), None)
+        own = next((client for client, public in roster.items() if public == self.public), None)
         if own is None or own not in received or not received.keys() <= roster.keys():
             raise SumRefused("the shares are not those of the roster")
         if self.vows.received not in (None, received):
@@ -101,11 +102,11 @@ class Masker:
         self._opened(received)  # only members that truly shared may count
         self.vows.received = dict(received)
         masked = words + stream(self._seed, "own mask", len(words))
-        _add_pairs(masked, self._masking, own, {seat: roster[seat] for seat in received if seat != own})
+        _add_pairs(masked, self._masking, own, {client: roster[client] for client in received if client != own})
         return masked
 
     def unmask(self, survivors: Collection[int]) -> Pieces:
-        """`survivors` are those whose masked words came."""
+        """Returns one share of each member: of its seed if it is among the `survivors`, and else of its key."""
         received = self.vows.received or {}
         survivors = sorted(set(survivors))
         if not set(survivors) <= received.keys():
@@ -115,11 +116,13 @@ class Masker:
         self._check_count(len(survivors), len(self.vows.roster or {}))
         self.vows.survivors = survivors
         both = self._opened(received)
-        return {seat: own[:SHARE_BYTES] if seat in survivors else own[SHARE_BYTES:] for seat, own in both.items()}
+        return {
+            client: pair[:SHARE_BYTES] if client in survivors else pair[SHARE_BYTES:] for client, pair in both.items()
+        }
 
     def _opened(self, received: Pieces) -> dict[int, bytes]:
         roster = self.vows.roster or {}
-        return {seat: self._sealing.open(piece, roster[seat][:KEY_BYTES]) for seat, piece in received.items()}
+        return {client: self._sealing.open(piece, roster[client][:KEY_BYTES]) for client, piece in received.items()}
 
     def _check_count(self, count: int, roster: int) -> None:
         if count < (needed := self._protection.summands_needed(roster)):
@@ -127,36 +130,36 @@ class Masker:
 
 
 def routed(sent: Mapping[int, Pieces]) -> dict[int, dict[int, bytes]]:
-    """From the pieces by sender, those for each sender."""
+    """Regroups pieces that are listed by sender into pieces by receiver."""
     return {receiver: {sender: pieces[receiver] for sender, pieces in sent.items()} for receiver in sent}
 
 
 def unmasked(
     protection: Protection, roster: Pieces, survivors: Collection[int], total: np.ndarray, given: Mapping[int, Pieces]
 ) -> np.ndarray:
-    """The sum of numbers that went through `to_words`."""
+    """Returns the sum of the numbers that went through `to_words`."""
     return decoded(unmasked_words(protection, roster, survivors, total, given), wide=False)
 
 
 def unmasked_words(
     protection: Protection, roster: Pieces, survivors: Collection[int], total: np.ndarray, given: Mapping[int, Pieces]
 ) -> np.ndarray:
-    """`total` is that of the survivors' masked words, and `given` what members answered to `unmask`."""
+    """Removes the masks from the `total` of the survivors' words. `given` is what members answered to `unmask`."""
     if len(given) < (needed := protection.shares_needed(len(roster))):
         raise SumRefused(f"only {len(given)} members gave their shares, and it needs {needed}")
-    place = {seat: number for number, seat in enumerate(sorted(roster), start=1)}
+    place = {client: number for number, client in enumerate(sorted(roster), start=1)}
     givers = sorted(given)[:needed]
     total = total.copy()
-    for seat in given[givers[0]]:
-        secret = recovered([place[giver] for giver in givers], [given[giver][seat] for giver in givers])
-        if seat in survivors:
+    for client in given[givers[0]]:
+        secret = recovered([place[giver] for giver in givers], [given[giver][client] for giver in givers])
+        if client in survivors:
             total -= stream(secret, "own mask", len(total))
         else:  # its own masks would have cancelled those of the survivors
-            _add_pairs(total, KeyPair(secret), seat, {other: roster[other] for other in survivors})
+            _add_pairs(total, KeyPair(secret), client, {other: roster[other] for other in survivors})
     return counted_words(total, len(survivors))
 
 
 def _add_pairs(words: np.ndarray, keys: KeyPair, own: int, others: Pieces) -> None:
-    for seat, public in others.items():
+    for client, public in others.items():
         mask = stream(keys.agreed_with(public[KEY_BYTES:]), "pair mask", len(words))
-        (np.add if seat > own else np.subtract)(words, mask, out=words)
+        (np.add if client > own else np.subtract)(words, mask, out=words)

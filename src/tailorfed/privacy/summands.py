@@ -33,7 +33,7 @@ class OutOfRangeError(ArithmeticError):
 
 
 def check_range(summand: np.ndarray, members: int, largest_field: str, owner: Any = None) -> None:
-    """So that the sum of so many cannot wrap around. The error has none of the values, but carries `owner`."""
+    """Raises `OutOfRangeError` if a sum of so many could wrap around. The error holds `owner` and no value."""
     if not np.abs(summand).max() < (limit := LARGEST_SUM / max(members, 1) - 1):
         raise OutOfRangeError(
             f"its {largest_field!r} is beyond {limit:,.0f}, the most that a hidden sum of {members:,} can hold. "
@@ -66,7 +66,7 @@ class Summands:
         self.size = self._vectors.size + 2
 
     def of(self, replies: Stack, rows: np.ndarray) -> np.ndarray:
-        """[clients, size]"""
+        """Returns the clients' summands, as a matrix [clients, size]."""
         values = self._vectors.of(replies)
         ends = np.zeros((replies.size, 2))
         if self._budget:
@@ -81,7 +81,7 @@ class Summands:
         return self._vectors.path_at(int(np.abs(summand).argmax()))
 
     def of_the_server(self) -> np.ndarray | None:
-        """What the server adds under client-level privacy. It is drawn anew at every call."""
+        """Returns what the server adds under client-level privacy. It is drawn anew at every call."""
         if self._budget is None:
             return None
         noise = randomness.gaussian(self._vectors.size) * accounting.client_noise(self._budget) * self._budget.clip
@@ -89,11 +89,12 @@ class Summands:
         return np.append(noise * self._vectors.trained(self._untrained), [expected, expected])
 
     def noised(self, total: np.ndarray) -> Record:
-        """`combined`, for a server that can read the sum."""
+        """Returns `combined` of the total with the server's noise, for a server that can read the sum."""
         noise = self.of_the_server()
         return self.combined(total if noise is None else total + noise)
 
     def combined(self, total: np.ndarray) -> Record:
+        """Returns the replies' means and sums, from the total of their summands."""
         values = total[:-2]
         weight, count = total[-2:]
         values = values / np.where(self._by_rows, weight, np.where(self._is_mean, count, 1))

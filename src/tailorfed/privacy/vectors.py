@@ -19,7 +19,7 @@ def by_path(tree: Tree) -> dict[str, Tensor]:
 
 
 class Vectors:
-    """Tensors lie in the order of their names, which all sides agree on."""
+    """Converts replies that are shaped `like` this one. Tensors lie in the order of their names, on every side."""
 
     def __init__(self, like: Record) -> None:
         self._layout = flatten(like).layout
@@ -31,7 +31,7 @@ class Vectors:
             self.size = self._places[path].stop
 
     def of(self, replies: Stack) -> np.ndarray:
-        """[clients, size]. The stack may have further tensors."""
+        """Returns the replies as a matrix [clients, size]. Further tensors in the stack are ignored."""
         numbers = {path: number for number, path in enumerate(paths(replies.layout))}
         matrix = np.empty((replies.size, self.size))
         for path, place in self._places.items():
@@ -52,7 +52,7 @@ class Vectors:
         return self._marking([path for path in self._like if path.partition("/")[0] in fields])
 
     def trained(self, untrained: Collection[str]) -> np.ndarray:
-        """Marks all but counters, and the weights of these names."""
+        """Returns a mask of the entries that gradients move: all but counters and the `untrained` weights."""
         floats = [path for path, like in self._like.items() if like.is_floating_point()]
         return self._marking([path for path in floats if path.rpartition("/")[2] not in untrained])
 
@@ -67,6 +67,6 @@ class Vectors:
 
 
 def clipped(updates: np.ndarray, longest: float) -> np.ndarray:
-    """Each row, shortened to that length if it is longer."""
+    """Returns the rows, each shortened to the length `longest` if it is longer."""
     lengths = np.linalg.norm(updates, axis=1, keepdims=True)
     return updates * np.divide(longest, lengths, out=np.ones_like(lengths), where=lengths > longest)

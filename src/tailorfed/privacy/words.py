@@ -18,7 +18,7 @@ def word_count(size: int, wide: bool) -> int:
 
 
 def encoded(values: np.ndarray, wide: bool) -> np.ndarray:
-    """The caller has checked the range of narrow values. Wide ones are cut to `LARGEST_WIDE`."""
+    """Returns the values as words. The caller checks the range of narrow ones; wide ones are cut to `LARGEST_WIDE`."""
     if not wide:
         return np.rint(values * _ONE).astype(np.int64)
     rest = np.nan_to_num(values.astype(np.float64), nan=LARGEST_WIDE).clip(-LARGEST_WIDE, LARGEST_WIDE)

@@ -88,11 +88,11 @@ class Checkpoint:
         return self._kept_round
 
     def rounds_of(self, owner: int) -> list[int]:
-        """The rounds of the owner's states, oldest first. Putting those in that order copies the owner."""
+        """Returns the rounds of the owner's states, oldest first. Putting those in that order copies the owner."""
         return [rounds[owner] for rounds in (self._superseded, self._latest) if owner in rounds]
 
     def get(self, owner: int, round: int) -> Record | None:
-        """The state after `round`, which is the latest or the kept round. None before the owner's first `put`."""
+        """Returns the state after `round`, which is the latest or the kept one. None before the owner's first `put`."""
         state = self.get_flat(owner, round)
         return None if state is None else unflatten(*state)
 
@@ -114,6 +114,7 @@ class Checkpoint:
             raise damaged(self._path, error) from None
 
     def put(self, owner: int, round: int, state: Record | Flat) -> None:
+        """Stores the owner's state after `round`."""
         state = flatten(state)
         previous = self._latest.get(owner)
         if previous is not None and previous <= self._kept_round < round:
@@ -137,13 +138,14 @@ class Checkpoint:
         self.put(_SERVER, round, state)
 
     def keep(self, round: int) -> None:
-        """Hold on to the states as they are now, after `round`, and let go of those kept before."""
+        """Holds on to the states as they are now, after `round`, and lets go of those kept before."""
         for owner, version in self._superseded.items():
             self._drop(owner, version)
         self._superseded = {}
         self._kept_round = round
 
     def commit(self, progress: dict[str, Any]) -> None:
+        """Writes all states to disk together with `progress`, which must be JSON."""
         for key, cached in self._cache.items():
             self._save(key, cached)
         self._database.execute("DELETE FROM progress")
@@ -165,7 +167,7 @@ class Checkpoint:
         self.commit({})
 
     def close(self) -> None:
-        """What was not committed is forgotten."""
+        """Closes the file. What was not committed is forgotten."""
         self._database.close()
 
     def _save(self, key: tuple[int, int], cached: _Cached) -> None:

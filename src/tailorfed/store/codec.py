@@ -17,7 +17,7 @@ def encode_arrays(arrays: Mapping[str, np.ndarray], about: Any = None) -> bytes:
 
 
 def decode_arrays(content: bytes) -> tuple[dict[str, np.ndarray], Any]:
-    """Raises `ValueError` for bytes that are not such a file."""
+    """Returns the arrays and their description. Raises `ValueError` for bytes that are not such a file."""
     try:
         arrays = safetensors.numpy.load(content)
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])

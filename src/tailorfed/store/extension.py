@@ -16,7 +16,7 @@ _SETTINGS = "settings.toml"
 
 
 class Extension:
-    """The caller holds the run's lock."""
+    """The copy in which a run is extended. The caller holds the run's lock."""
 
     def __init__(self, run: Path) -> None:
         self._run = run

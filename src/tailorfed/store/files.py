@@ -16,7 +16,7 @@ _DELETER = ThreadPoolExecutor(1)
 
 
 def write_atomically(path: Path, content: bytes | str | Iterable[bytes | memoryview], *, private: bool = False) -> None:
-    """A `private` file is its owner's alone from the first byte."""
+    """Replaces the file in one step. A `private` file is readable only by its owner from the first byte."""
     content = content.encode() if isinstance(content, str) else content
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -30,7 +30,7 @@ def write_atomically(path: Path, content: bytes | str | Iterable[bytes | memoryv
 
 
 def write_durably(path: Path, content: Iterable[bytes]) -> None:
-    """Quicker than `write_atomically`, for a new file that nothing relies on until this has returned."""
+    """Writes a new file that nothing relies on until this returns. It is quicker than `write_atomically`."""
     with path.open("wb") as file:
         file.writelines(content)
         file.flush()
@@ -39,7 +39,7 @@ def write_durably(path: Path, content: Iterable[bytes]) -> None:
 
 
 def delete_later(paths: Iterable[Path]) -> None:
-    """Deleting can take milliseconds, for which a round need not wait. The names must not be used again."""
+    """Deletes files in the background, so that a round need not wait. Their names must not be used again."""
     for path in paths:
         _DELETER.submit(path.unlink, missing_ok=True)
 
@@ -56,7 +56,7 @@ def sync_folder(path: Path) -> None:
 
 @contextmanager
 def exclusive(path: Path, refusal: str) -> Iterator[None]:
-    """The system drops the lock when the process ends, however it ends."""
+    """Holds a lock, or raises `refusal` as an `InputError`. The system drops the lock however the process ends."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path, timeout=0)

@@ -35,12 +35,12 @@ class AdaptedModel:
 
 
 def adapted_models(folder: Path) -> list[AdaptedModel]:
-    """Oldest first."""
+    """Returns the adapted models in a folder, oldest first."""
     return [_described(path) for _, path in _numbered(folder)]
 
 
 def add_adapted(folder: Path, weights: Weights, about: dict[str, Any]) -> AdaptedModel:
-    """`about` has "client" and "method". The caller holds the run's lock."""
+    """Stores one more model. `about` has "client" and "method". The caller holds the run's lock."""
     number = max((number for number, _ in _numbered(folder)), default=0) + 1
     hint = re.sub(r"[^a-z0-9]+", "-", f"{about['client'][:40]} {about['method'][:40]}".lower()).strip("-")
     path = folder / f"{number:04d}-{hint}.safetensors"

@@ -1,4 +1,4 @@
-"""The layout of a run folder. docs/runs.md describes each file."""
+"""The layout of a run folder."""
 
 from __future__ import annotations
 
@@ -25,14 +25,17 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.membership = self.path / "member.json"  # of a team's member
         self.report = self.path / "report.html"
-        self.initial = self.path / "initial"  # the first weights of a user's own models, which no seed gives again
+        self.initial = self.path / "initial"  # the first weights of a user's custom models, which no seed gives again
         self.stream = self.path / "stream.sqlite"  # the state of all that a stream trains
         self.new_clients = self.path / "new-clients"
 
     def method(self, labels: list[str], label: str, repeat: int = 0) -> MethodFolder:
-        name = label if re.fullmatch(r"[a-z][a-z0-9-]{0,60}", label) else None
-        name = name or f"{labels.index(label) + 1}-{re.sub(r'[^a-z0-9]+', '-', label.lower()).strip('-')[:60]}"
-        return MethodFolder((self.path / "repeats" / str(repeat + 1) if repeat else self.path / "methods") / name)
+        """Returns the folder of one of the run's methods. A label that is no safe name gets a numbered one."""
+        name = label
+        if not re.fullmatch(r"[a-z][a-z0-9-]{0,60}", label):
+            name = f"{labels.index(label) + 1}-{re.sub(r'[^a-z0-9]+', '-', label.lower()).strip('-')[:60]}"
+        parent = self.path / "repeats" / str(repeat + 1) if repeat else self.path / "methods"
+        return MethodFolder(parent / name)
 
     def check_free(self) -> None:
         if self.membership.exists():
@@ -46,7 +49,7 @@ class RunFolder:
             raise InputError(f"{self.path} exists and is not an empty folder. Choose another --out.")
 
     def create(self, manifest: dict[str, Any], settings: str) -> None:
-        """The folder appears whole or not at all. An empty one that exists is filled where it is."""
+        """Makes the folder, whole or not at all. An empty one that exists is filled where it is."""
         self.check_free()
         in_place = self.path.exists()
         staged = self if in_place else RunFolder(self.path.with_name(f".tailorfed-{uuid.uuid4().hex[:8]}"))

@@ -165,7 +165,7 @@ class AsynchronousJobs:
 
         downlink = Downlink(Record(), each)
         if len(messages) == 1:
-            downlink = Downlink(message_of[clients[0]], lambda _: Record())
+            downlink = Downlink.of(message_of[clients[0]])
         apart = kept_apart(self._plan.method.uplink)
         stacked = self._client.fit(FitRequest(turn, clients, clients, downlink, apart)).combined()
         row_of = {client: row for row, client in enumerate(clients)}

@@ -42,6 +42,9 @@ class InProcessTransport:
             while method.error is None and (result := next(results, None)):
                 yield result
 
+    def end_exchanges(self) -> Iterator[Result]:
+        return iter(())
+
     def keep(self, scores: Scores) -> None:
         self.sites[scores.label].keep(scores.turn)
 
