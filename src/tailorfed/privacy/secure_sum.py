@@ -93,8 +93,8 @@ class Masker:
     def mask(self, received: Pieces, words: np.ndarray) -> np.ndarray:
         """Returns the masked words. `received` are the shares sealed for this member, from all that shared."""
         roster = self.vows.roster or {}
-        own = next((client for client, public in roster.items() if public == self.public), None)
-        if own is None or own not in received or not received.keys() <= roster.keys():
+        index = next((client for client, public in roster.items() if public == self.public), None)
+        if index is None or index not in received or not received.keys() <= roster.keys():
             raise SumRefused("the shares are not those of the roster")
         if self.vows.received not in (None, received):
             raise SumRefused("this sum was already masked for other members")
@@ -102,7 +102,7 @@ class Masker:
         self._opened(received)  # only members that truly shared may count
         self.vows.received = dict(received)
         masked = words + stream(self._seed, "own mask", len(words))
-        _add_pairs(masked, self._masking, own, {client: roster[client] for client in received if client != own})
+        _add_pairs(masked, self._masking, index, {client: roster[client] for client in received if client != index})
         return masked
 
     def unmask(self, survivors: Collection[int]) -> Pieces:
@@ -159,7 +159,7 @@ def unmasked_words(
     return counted_words(total, len(survivors))
 
 
-def _add_pairs(words: np.ndarray, keys: KeyPair, own: int, others: Pieces) -> None:
+def _add_pairs(words: np.ndarray, keys: KeyPair, index: int, others: Pieces) -> None:
     for client, public in others.items():
         mask = stream(keys.agreed_with(public[KEY_BYTES:]), "pair mask", len(words))
-        (np.add if client > own else np.subtract)(words, mask, out=words)
+        (np.add if client > index else np.subtract)(words, mask, out=words)
