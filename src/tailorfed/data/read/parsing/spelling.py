@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 _PLAIN_NUMBER = re.compile(r"\+?(-?)0*([0-9]+?)(?:\.([0-9]*?)0*)?")
 _UNSPACED = "\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff"  # emoji, Japanese and Chinese
@@ -72,17 +72,4 @@ def count_words(text: str) -> int:
     return len(_SPACED_WORD.findall(text))
 
 
-def shown(value: object, *, most: int = 60) -> str:
-    """A value from a file, quoted and short enough for a message."""
-    text = str(value)
-    return repr(text if len(text) <= most else text[:most] + "...")
-
-
-def listed(names: Iterable[str], *, most: int = 8) -> str:
-    quoted = [shown(name) for name in names]
-    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+from tailorfed.data.phrases import counted, listed, shown  # noqa
