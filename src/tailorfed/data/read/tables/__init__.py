@@ -1,21 +1,22 @@
-"""Tables: from a file as people save it to a model's inputs."""
+"""From a raw table to typed columns with their roles."""
 
-from tailorfed.data.encode.fit import fit_encoder
-from tailorfed.data.encode.table_encoder import TableEncoder
-from tailorfed.data.read.files.formats import is_table
-from tailorfed.data.read.tables.predict import read_for_prediction
-from tailorfed.data.read.tables.reader import read_table
-from tailorfed.data.read.tables.roles import client_key
-from tailorfed.data.read.tables.table import FittedEncoder, NewRows, Table
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "FittedEncoder",
-    "NewRows",
-    "Table",
-    "TableEncoder",
-    "client_key",
-    "fit_encoder",
-    "is_table",
-    "read_for_prediction",
-    "read_table",
-]
+_HOMES = {
+    "FittedEncoder": "read.tables.table",
+    "NewRows": "read.tables.table",
+    "Table": "read.tables.table",
+    "TableEncoder": "encode.table_encoder",
+    "client_key": "read.tables.roles",
+    "fit_encoder": "encode.fit",
+    "is_table": "read.files.formats",
+    "read_for_prediction": "read.tables.predict",
+    "read_table": "read.tables.reader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(name)
+    return getattr(import_module(f"tailorfed.data.{_HOMES[name]}"), name)
