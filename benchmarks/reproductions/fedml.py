@@ -16,8 +16,8 @@ from benchmarks.reproductions.harness import BEST, SELECTED, Cell, Curve, comman
 from benchmarks.reproductions.images import read_images
 from tailorfed.clients.client_data import hold
 from tailorfed.core.weights import Weights
-from tailorfed.engine.newcomers import NewClientAdapter, Trained
 from tailorfed.execute.job import Executor
+from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
 from tailorfed.experiment.new_clients.holding_out import few_rows
 from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.methods import FedAvg, FedML, Local, RobustFedML

@@ -28,12 +28,12 @@ from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.engine.choice import start_schedule
-from tailorfed.engine.newcomers import Trained
 from tailorfed.engine.rounds import Rounds
 from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
+from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.planning.client_models import ClientModels
 from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.experiment.training.comparison import Comparison

@@ -17,9 +17,9 @@ from tailorfed.data.labelled_rows import read_labelled_rows
 from tailorfed.data.loading import load
 from tailorfed.data.public import read_public
 from tailorfed.data.schema import Schema
-from tailorfed.engine.newcomers import Trained
 from tailorfed.errors import InputError
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.new_clients.fitting import Fitting, why_not_judged
 from tailorfed.experiment.new_clients.holding_out import choose_newcomers
 from tailorfed.experiment.planning.augmenting import augmented

@@ -18,11 +18,11 @@ from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import ImageInputs, Schema
-from tailorfed.engine.newcomers import NewClientAdapter, Trained
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results import score_outcome
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.execute.choice import start_executor
+from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
 from tailorfed.experiment.new_clients.holding_out import few_rows
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.comparison import Comparison
