@@ -26,7 +26,7 @@ from tailorfed.errors import InputError
 from tailorfed.methods import Ditto
 from tailorfed.methods.catalogue import built_in
 from tailorfed.transports.ray import actor_pool as crew
-from tailorfed.transports.ray import runtime as ray_runtime
+from tailorfed.transports.ray import client as ray_runtime
 from tailorfed.transports.ray.connection import kept_private
 from tailorfed.user_code.importing import import_named
 

@@ -30,10 +30,10 @@ def start_ray(
     threads = threads or 1
     with connected(address, cpus=min(workers, clients) * threads if workers else None):
         from tailorfed.transports.ray.actor_pool import ActorPool
+        from tailorfed.transports.ray.client import RayClient
         from tailorfed.transports.ray.payloads import pack_plan
-        from tailorfed.transports.ray.runtime import RayRuntime
 
         for plan in plans:
             pack_plan(plan)
         with closing(ActorPool(workers, clients, executor, device, threads)) as crew:
-            yield partial(RayRuntime, crew)
+            yield partial(RayClient, crew)

@@ -31,7 +31,7 @@ from tailorfed.transports.ray.payloads import PIECE_BYTES, pack, pack_plan, unpa
 _LOG_BYTES = 128 * 2**20  # a longer log is cut by a flush
 
 
-class RayRuntime:
+class RayClient:
     def __init__(
         self, crew: ActorPool, plan: Plan, federation: Federation, public: PublicRows | None, checkpoint: Checkpoint
     ) -> None:
