@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tailorfed.evaluate.build_results import build_results
 from tailorfed.evaluate.member_scores import OpenScores, open_scores, score_sums, team_gains
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.team_totals import build_team_results
 
 

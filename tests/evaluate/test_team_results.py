@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from rich.console import Console
 
 from tailorfed.data.federation import SplitDescription
+from tailorfed.evaluate.build_results import build_results
 from tailorfed.evaluate.member_scores import OpenScore, ScoreSums, open_scores, score_sums, score_sums_size
 from tailorfed.evaluate.outcome import Outcome
-from tailorfed.evaluate.results import build_results
 from tailorfed.evaluate.stored_scores import read_format_1
 from tailorfed.evaluate.tallies import capped_tally
 from tailorfed.evaluate.team_totals import build_team_results

@@ -13,10 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate import chance, comparison
+from tailorfed.evaluate.build_results import failure
 from tailorfed.evaluate.naive import naive_outputs
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import PERIODS, Sample, is_one_person, people_in_groups
-from tailorfed.evaluate.results import failure
 from tailorfed.evaluate.scores import outputs_on_test
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.evaluate.tallies import tally, tally_size

@@ -11,7 +11,8 @@ import numpy as np
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.evaluate import chance, results
+from tailorfed.evaluate import build_results as results
+from tailorfed.evaluate import chance
 from tailorfed.evaluate.comparison import Comparison
 from tailorfed.evaluate.gains import NOT_REPORTED
 from tailorfed.evaluate.member_scores import MethodSums, OpenScore, OpenScores, ScoreSums
