@@ -22,7 +22,7 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import SiteData
 from tailorfed.data.survey.questions import Question
-from tailorfed.evaluate.member_scores import score_sums_size
+from tailorfed.evaluate.team.member_scores import score_sums_size
 from tailorfed.experiment.settings.input_sizes import size_sums
 from tailorfed.network.coordinator.records import members, teams
 from tailorfed.network.coordinator.records.home import Home

@@ -6,9 +6,9 @@ import numpy as np
 
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.build_results import build_results
 from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
+from tailorfed.evaluate.results.build import build_results
 from tailorfed.tasks import choose_metric
 
 FEATURE_NAMES = ("age", "weight", "pressure", "pulse", "glucose", "visits")

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailorfed.evaluate.build_results import build_results
-from tailorfed.evaluate.member_scores import OpenScores, open_scores, score_sums, team_gains
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.evaluate.team_totals import build_team_results
+from tailorfed.evaluate.results.build import build_results
+from tailorfed.evaluate.team.member_scores import OpenScores, open_scores, score_sums, team_gains
+from tailorfed.evaluate.team.totals import build_team_results
 
 
 def member(repeat, client):

@@ -6,8 +6,8 @@ from scipy import stats
 from scipy.special import expit
 
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate import chance
 from tailorfed.evaluate.people import PERIODS, Sample
+from tailorfed.evaluate.statistics import chance
 
 REGRESSION = Schema(task="regression", target="t", input_shape=(1,))
 BINARY = Schema(task="classification", target="t", input_shape=(1,), classes=("no", "yes"))

@@ -5,12 +5,12 @@ import pytest
 from evaluate.examples import FEATURE_NAMES, make_federation
 from sklearn.feature_selection import f_classif
 
-from tailorfed.evaluate.differences import describe_differences
+from tailorfed.evaluate.results.differences import describe_differences
 
 
 @pytest.mark.parametrize("block_values", [50, 600, 10**6])
 def test_input_summaries_equal_those_of_the_pooled_rows(block_values, monkeypatch):
-    monkeypatch.setattr("tailorfed.evaluate.differences.BLOCK_VALUES", block_values)
+    monkeypatch.setattr("tailorfed.evaluate.results.differences.BLOCK_VALUES", block_values)
     federation = make_federation(clients=8, sizes=([50, 0, 9, 30, 1, 80, 20, 40], 0, 0))
     x, owners = federation.train.x.astype(float), federation.train.owners
     differences = describe_differences(federation, show_small=True)

@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.comparison import compare
 from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.people import PERIODS, Sample
+from tailorfed.evaluate.statistics.comparison import compare
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import CLASSIFICATION
 from tailorfed.tasks.class_metrics import IMAGINARY_PLACEMENT

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tailorfed.evaluate.repeats import compare_with, corrected_t_test, holm
+from tailorfed.evaluate.results.repeats import compare_with, corrected_t_test, holm
 
 GAINS = np.array([0.02, 0.05, 0.01, 0.04, 0.03])
 

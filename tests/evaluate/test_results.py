@@ -10,8 +10,8 @@ from sklearn import metrics as sk
 
 from tailorfed.core.search import SEARCH
 from tailorfed.data.federation import SplitDescription
-from tailorfed.evaluate.build_results import build_results
-from tailorfed.evaluate.table import results_table
+from tailorfed.evaluate.results.build import build_results
+from tailorfed.evaluate.results.table import results_table
 from tailorfed.report.page import render_report
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import REGRESSION

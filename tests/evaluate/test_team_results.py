@@ -11,13 +11,13 @@ from pydantic import ValidationError
 from rich.console import Console
 
 from tailorfed.data.federation import SplitDescription
-from tailorfed.evaluate.build_results import build_results
-from tailorfed.evaluate.member_scores import OpenScore, ScoreSums, open_scores, score_sums, score_sums_size
 from tailorfed.evaluate.outcome import Outcome
-from tailorfed.evaluate.stored_scores import read_format_1
+from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.tallies import capped_tally
-from tailorfed.evaluate.team_totals import build_team_results
-from tailorfed.report.clients import client_columns
+from tailorfed.evaluate.team.format_1 import read_format_1
+from tailorfed.evaluate.team.member_scores import OpenScore, ScoreSums, open_scores, score_sums, score_sums_size
+from tailorfed.evaluate.team.totals import build_team_results
+from tailorfed.report.sections.clients import client_columns
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS

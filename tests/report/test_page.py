@@ -7,8 +7,8 @@ import pytest
 from evaluate.examples import HOSTILE, grouped_weights, make_repeat, make_results
 from evaluate.teams import member_results, team_results
 
-from tailorfed.report import clients
 from tailorfed.report.page import render_report
+from tailorfed.report.sections import clients
 from tailorfed.report.verdict import verdict
 from tailorfed.report.wording import VERDICT_WORDS, chance, client_verdict
 
@@ -150,6 +150,6 @@ def test_of_very_many_clients_the_page_keeps_a_sample_with_both_extremes(monkeyp
 
 
 def test_reporting_imports_nothing_slow():
-    code = "import sys, tailorfed.evaluate.build_results, tailorfed.report.page, tailorfed.report.terminal; print(*sys.modules)"
+    code = "import sys, tailorfed.evaluate.results.build, tailorfed.report.page, tailorfed.report.terminal; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"scipy.stats", "sklearn", "plotly.graph_objects"} & set(imported)

@@ -6,7 +6,7 @@ from evaluate.examples import HOSTILE, make_repeat, make_results
 from rich.cells import cell_len
 from rich.console import Console
 
-from tailorfed.evaluate.build_results import build_results
+from tailorfed.evaluate.results.build import build_results
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
 

@@ -9,9 +9,9 @@ from evaluate.examples import make_federation, make_results
 from rich.console import Console
 
 from tailorfed.data.federation import SplitDescription
-from tailorfed.evaluate.build_results import build_results
 from tailorfed.evaluate.outcome import Outcome, Repeat
-from tailorfed.evaluate.table import results_table
+from tailorfed.evaluate.results.build import build_results
+from tailorfed.evaluate.results.table import results_table
 from tailorfed.report.page import render_report
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import median
 from typing import Any
 
-from tailorfed.report.diagnosis_words import SLIGHT, concept_unknown, has_clear_groups
+from tailorfed.report.diagnosis.sentences import SLIGHT, concept_unknown, has_clear_groups
 
 _FEW_ROWS = 50
 _MOST = 5

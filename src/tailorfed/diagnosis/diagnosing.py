@@ -22,7 +22,7 @@ from tailorfed.diagnosis.server.findings import findings_of
 from tailorfed.diagnosis.server.survey import survey
 from tailorfed.diagnosis.small_clients import withhold_clients
 from tailorfed.errors import InputError
-from tailorfed.report.diagnosis_words import concept_unknown, diagnosis_text
+from tailorfed.report.diagnosis.sentences import concept_unknown, diagnosis_text
 from tailorfed.store.files import write_atomically
 
 _CALENDAR_WORDS = {"year", "quarter", "month", "week", "day", "date", "timestamp"}
@@ -55,7 +55,7 @@ class Diagnosis:
 
     def write_page(self, path: str | os.PathLike[str]) -> Path:
         """Writes the words and pictures as one HTML file that needs no network."""
-        from tailorfed.report.diagnosis_page import render_diagnosis
+        from tailorfed.report.diagnosis.page import render_diagnosis
 
         place = page_path(path)
         place.parent.mkdir(parents=True, exist_ok=True)

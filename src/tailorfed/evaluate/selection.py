@@ -10,7 +10,7 @@ import numpy as np
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.metrics import METRICS, pooled
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.evaluate.repeats import summarize
+from tailorfed.evaluate.results.repeats import summarize
 from tailorfed.tasks import Metric, group_means
 
 ALONE = "local"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tailorfed.evaluate.chance import LIKELY
+from tailorfed.evaluate.statistics.chance import LIKELY
 from tailorfed.report.wording import Audience, Units, chance, client_verdict, gaining_and_losing, naive_answer
 
 _JOINING = {

@@ -14,21 +14,21 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tailorfed.evaluate.chance import LIKELY
-from tailorfed.evaluate.gains import FEWEST_FOR_INTERVAL
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.evaluate.statistics.chance import LIKELY
+from tailorfed.evaluate.statistics.gains import FEWEST_FOR_INTERVAL
 from tailorfed.report import wording
-from tailorfed.report.clients import client_columns
-from tailorfed.report.collaboration import collaboration_panel
-from tailorfed.report.costs import cost_panels, cost_rows
-from tailorfed.report.curves import curve_panels
-from tailorfed.report.differences import difference_panels
 from tailorfed.report.headline import no_better_than_naive
-from tailorfed.report.portraits import galleries, number_panels, shown_numbers
-from tailorfed.report.protection import protections
-from tailorfed.report.search import MOST_LISTED, searches
-from tailorfed.report.trials import attack_trials, new_client_trial, trial_panel
+from tailorfed.report.sections.client_diagnostics import galleries, number_panels, shown_numbers
+from tailorfed.report.sections.clients import client_columns
+from tailorfed.report.sections.collaboration import collaboration_panel
+from tailorfed.report.sections.costs import cost_panels, cost_rows
+from tailorfed.report.sections.curves import curve_panels
+from tailorfed.report.sections.differences import difference_panels
+from tailorfed.report.sections.protection import protections
+from tailorfed.report.sections.search import MOST_LISTED, searches
+from tailorfed.report.sections.trials import attack_trials, new_client_trial, trial_panel
 from tailorfed.report.verdict import verdict_sentences
 from tailorfed.tasks import find_task
 

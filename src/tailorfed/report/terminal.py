@@ -11,11 +11,11 @@ from rich.text import Text
 
 from tailorfed.evaluate.selection import ALONE, RELATIVE_RANKING
 from tailorfed.report import stream_words
-from tailorfed.report.costs import cost_rows
 from tailorfed.report.headline import no_better_than_naive
-from tailorfed.report.protection import protections
-from tailorfed.report.search import Search, searches
-from tailorfed.report.trials import Trial, attack_trials, new_client_trial
+from tailorfed.report.sections.costs import cost_rows
+from tailorfed.report.sections.protection import protections
+from tailorfed.report.sections.search import Search, searches
+from tailorfed.report.sections.trials import Trial, attack_trials, new_client_trial
 from tailorfed.report.verdict import verdict_sentences
 from tailorfed.report.wording import (
     MISSING,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tailorfed.evaluate.gains import NOT_REPORTED
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.evaluate.statistics.gains import NOT_REPORTED
 from tailorfed.report.headline import chance_sentences, headline, member_headline, naive_sentences, own_chance
 from tailorfed.report.wording import Audience, Units, counted, featured_method
 

@@ -7,9 +7,9 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
-from tailorfed.evaluate.chance import answer
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.evaluate.statistics.chance import answer
 
 MISSING = "-"
 VERDICT_WORDS = {

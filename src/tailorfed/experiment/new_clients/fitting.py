@@ -15,8 +15,8 @@ from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation, Rows, SplitDescription
 from tailorfed.data.labelled_rows import LabelledRows
 from tailorfed.data.schema import Schema
-from tailorfed.evaluate.build_results import score_outcome
 from tailorfed.evaluate.outcome import Outcome
+from tailorfed.evaluate.results.build import score_outcome
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
 from tailorfed.experiment.settings.settings import Settings

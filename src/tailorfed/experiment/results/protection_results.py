@@ -10,7 +10,7 @@ from tailorfed.core.protection import Budget
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.privacy import accounting
 from tailorfed.privacy.aggregators import MOST_MASKED
-from tailorfed.report.protection import outside_the_protection
+from tailorfed.report.sections.protection import outside_the_protection
 
 _FEW_CLIENTS = 100
 

@@ -7,7 +7,7 @@ import tomllib
 from typing import Any
 
 from tailorfed.errors import InputError
-from tailorfed.evaluate.build_results import FORMAT
+from tailorfed.evaluate.results.build import FORMAT
 from tailorfed.report.page import render_report
 from tailorfed.report.stream_page import render_stream
 from tailorfed.store.files import damaged, read_json, write_atomically

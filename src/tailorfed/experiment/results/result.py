@@ -20,7 +20,7 @@ from tailorfed.core.weights import Weights
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.evaluate.table import results_table
+from tailorfed.evaluate.results.table import results_table
 from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.planning.client_models import ClientModels, Models, build_for, check_same_model
 from tailorfed.experiment.results import prediction

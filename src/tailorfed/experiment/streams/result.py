@@ -10,7 +10,7 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.method import Method
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
-from tailorfed.evaluate.build_results import FORMAT
+from tailorfed.evaluate.results.build import FORMAT
 from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.results.reporting import write_report
 from tailorfed.experiment.results.result import Result

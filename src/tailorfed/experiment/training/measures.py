@@ -15,8 +15,8 @@ from tailorfed.core import keys
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import StepContext
 from tailorfed.core.record import Net
-from tailorfed.evaluate.build_results import score_outcome, withhold_small_clients
 from tailorfed.evaluate.outcome import Outcome
+from tailorfed.evaluate.results.build import score_outcome, withhold_small_clients
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.settings.settings import Settings

@@ -16,7 +16,7 @@ from tailorfed.core.profiles import PRESETS
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
 from tailorfed.errors import InputError
-from tailorfed.evaluate.build_results import build_results
+from tailorfed.evaluate.results.build import build_results
 from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.planning.augmenting import tune_augment
 from tailorfed.experiment.planning.baselines import with_fair_baselines

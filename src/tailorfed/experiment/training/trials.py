@@ -18,8 +18,8 @@ from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import ImageInputs, Schema
-from tailorfed.evaluate.build_results import score_outcome
 from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.results.build import score_outcome
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained

@@ -12,8 +12,8 @@ from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.status import team_collaboration, team_curves, team_status
 from tailorfed.network.coordinator.records.teams import OVER, Team
 from tailorfed.report.charts import GREY, Figure, axis, figure, label, short
-from tailorfed.report.collaboration import collaboration_panel
-from tailorfed.report.curves import MOST_POINTS, WORST_SHOWN, Point
+from tailorfed.report.sections.collaboration import collaboration_panel
+from tailorfed.report.sections.curves import MOST_POINTS, WORST_SHOWN, Point
 from tailorfed.report.wording import VERDICT_WORDS, Units
 
 _COLOURS = ("#1268b3", "#c2540a", "#00866b", "#a8508b", "#b58900", "#1c2530")

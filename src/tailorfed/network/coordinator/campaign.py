@@ -25,7 +25,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.engine.arrivals import Updater
 from tailorfed.engine.server import MethodServer
-from tailorfed.evaluate.groups import GROUP, describe_groups
+from tailorfed.evaluate.results.groups import GROUP, describe_groups
 from tailorfed.evaluate.selection import merit
 from tailorfed.evaluate.tallies import tally_scores, tally_size
 from tailorfed.experiment.results.protection_results import protection_so_far

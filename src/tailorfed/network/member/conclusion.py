@@ -11,8 +11,8 @@ import numpy as np
 
 from tailorfed.clients.faults import MethodError
 from tailorfed.core.record import Record
-from tailorfed.evaluate.build_results import build_results
 from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.results.build import build_results
 from tailorfed.experiment.results.protection_results import add_protection
 from tailorfed.experiment.results.reporting import write_report
 from tailorfed.experiment.settings.settings import Settings

@@ -21,7 +21,7 @@ from tailorfed.network.member.expected_traffic import describe_traffic, most_rou
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.membership import Membership
 from tailorfed.network.task import OPEN_ENDED
-from tailorfed.report.protection import protections
+from tailorfed.report.sections.protection import protections
 from tailorfed.report.wording import counted
 
 _SAID_ELSEWHERE = {"target", "rounds", "client_scales", "edition"}  # of the task's options, or not the user's

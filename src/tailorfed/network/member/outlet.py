@@ -13,9 +13,9 @@ from tailorfed.clients.faults import MethodError
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import leaves, size_in_bytes
-from tailorfed.evaluate.member_scores import has_enough_people, open_scores, score_sums
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.tallies import tally_size
+from tailorfed.evaluate.team.member_scores import has_enough_people, open_scores, score_sums
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.faults import without_data
 from tailorfed.network.member.protections import Protections

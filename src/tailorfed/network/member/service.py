@@ -15,10 +15,10 @@ from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.data.wild_targets import without_wild_targets
-from tailorfed.evaluate.build_results import build_results
 from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import count_people, is_one_person
+from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.tallies import tally_scores
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor

@@ -16,9 +16,9 @@ from tailorfed.core.search import SEARCH
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.owners import natural_key
 from tailorfed.engine.server import MethodServer
-from tailorfed.evaluate.groups import GROUP
-from tailorfed.evaluate.member_scores import team_gains
-from tailorfed.evaluate.team_totals import build_team_results
+from tailorfed.evaluate.results.groups import GROUP
+from tailorfed.evaluate.team.member_scores import team_gains
+from tailorfed.evaluate.team.totals import build_team_results
 from tailorfed.experiment.results.protection_results import add_protection
 from tailorfed.experiment.training.provenance import about_run
 from tailorfed.network.coordinator.campaign import Campaign

@@ -11,8 +11,8 @@ import torch
 
 from tailorfed.core.record import Record
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.evaluate.member_scores import OpenScores, score_sums_size
-from tailorfed.evaluate.stored_scores import read_format_1
+from tailorfed.evaluate.team.format_1 import read_format_1
+from tailorfed.evaluate.team.member_scores import OpenScores, score_sums_size
 from tailorfed.network.coordinator.campaign import Campaign
 from tailorfed.network.coordinator.records.progress import FinalScores
 from tailorfed.network.coordinator.training.secure_sums import Piece, SecureSum

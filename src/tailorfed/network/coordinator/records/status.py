@@ -11,7 +11,7 @@ from tailorfed.network.coordinator.records.member_facts import disagreement_of, 
 from tailorfed.network.coordinator.records.members import Member, members_of
 from tailorfed.network.coordinator.records.teams import OVER, Team
 from tailorfed.network.protocol import HEARTBEAT_SECONDS
-from tailorfed.report.protection import protections
+from tailorfed.report.sections.protection import protections
 
 _ONLINE_SECONDS = 4 * HEARTBEAT_SECONDS
 

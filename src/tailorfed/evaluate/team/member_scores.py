@@ -12,13 +12,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.evaluate import chance, comparison
-from tailorfed.evaluate.build_results import failure
 from tailorfed.evaluate.naive import naive_outputs
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import PERIODS, Sample, is_one_person, people_in_groups
-from tailorfed.evaluate.scores import outputs_on_test
+from tailorfed.evaluate.results.build import failure
+from tailorfed.evaluate.results.scorer import outputs_on_test
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.evaluate.statistics import chance, comparison
 from tailorfed.evaluate.tallies import tally, tally_size
 
 LARGEST = 1e20  # of an entry; only a diverged model comes near it

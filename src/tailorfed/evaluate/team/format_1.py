@@ -13,13 +13,13 @@ import numpy as np
 
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.evaluate.comparison import Comparison
-from tailorfed.evaluate.member_scores import OpenScores, ScoreSums, rounded_score
 from tailorfed.evaluate.metrics import unit_of
 from tailorfed.evaluate.people import PERIODS
-from tailorfed.evaluate.scores import NO_GAIN, overall_gain
+from tailorfed.evaluate.results.scorer import NO_GAIN, overall_gain
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.evaluate.statistics.comparison import Comparison
 from tailorfed.evaluate.tallies import METRIC_SUMS, ROWS, tally_scores
+from tailorfed.evaluate.team.member_scores import OpenScores, ScoreSums, rounded_score
 
 
 def read_format_1(

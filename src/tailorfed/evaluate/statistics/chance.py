@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_softmax, logit, logsumexp, ndtr, softmax
 
-from tailorfed.evaluate.comparison import compare
 from tailorfed.evaluate.people import PERIODS, Sample
+from tailorfed.evaluate.statistics.comparison import compare
 from tailorfed.tasks import Task
 
 LIKELY = 0.9  # a chance from which a client is said to be likely to gain

@@ -11,14 +11,10 @@ import numpy as np
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.evaluate import build_results as results
-from tailorfed.evaluate import chance
-from tailorfed.evaluate.comparison import Comparison
-from tailorfed.evaluate.gains import NOT_REPORTED
-from tailorfed.evaluate.member_scores import MethodSums, OpenScore, OpenScores, ScoreSums
 from tailorfed.evaluate.metrics import unit_of
 from tailorfed.evaluate.outcome import Outcome
-from tailorfed.evaluate.scores import (
+from tailorfed.evaluate.results import build as results
+from tailorfed.evaluate.results.scorer import (
     NO_GAIN,
     NO_SCORES,
     SPLITS,
@@ -28,7 +24,11 @@ from tailorfed.evaluate.scores import (
     overall_gain,
 )
 from tailorfed.evaluate.selection import ALONE, Validation
+from tailorfed.evaluate.statistics import chance
+from tailorfed.evaluate.statistics.comparison import Comparison
+from tailorfed.evaluate.statistics.gains import NOT_REPORTED
 from tailorfed.evaluate.tallies import ROWS, tally_scores
+from tailorfed.evaluate.team.member_scores import MethodSums, OpenScore, OpenScores, ScoreSums
 from tailorfed.tasks import SiteMetric
 
 MOST_NAMED = 5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tailorfed.report.charts import Panel, axis, figure, label, line_styles, short
-from tailorfed.report.curves import score_axis, thinned
+from tailorfed.report.sections.curves import score_axis, thinned
 from tailorfed.report.wording import MISSING, Units, duration, size
 
 _COSTS = {

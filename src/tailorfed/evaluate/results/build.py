@@ -15,16 +15,16 @@ from tailorfed.data import phrases
 from tailorfed.data.federation import Federation, SplitDescription
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.evaluate import chance
-from tailorfed.evaluate.differences import describe_differences
-from tailorfed.evaluate.gains import CONFIDENCE
-from tailorfed.evaluate.groups import GROUP, describe_groups
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
 from tailorfed.evaluate.people import count_training_people
-from tailorfed.evaluate.repeats import Scores, compare_with, summarize
-from tailorfed.evaluate.scores import SPLITS, Scorer, nullable, outputs_on_test, score_outcome, split_sizes
-from tailorfed.evaluate.search import describe_search
+from tailorfed.evaluate.results.differences import describe_differences
+from tailorfed.evaluate.results.groups import GROUP, describe_groups
+from tailorfed.evaluate.results.repeats import Scores, compare_with, summarize
+from tailorfed.evaluate.results.scorer import SPLITS, Scorer, nullable, outputs_on_test, score_outcome, split_sizes
+from tailorfed.evaluate.results.search import describe_search
 from tailorfed.evaluate.selection import ALONE, RELATIVE_RANKING, Validation, rank, validate
+from tailorfed.evaluate.statistics import chance
+from tailorfed.evaluate.statistics.gains import CONFIDENCE
 from tailorfed.tasks import Metric
 
 __all__ = ["FORMAT", "assemble", "build_results", "describe_data", "failure", "score_outcome", "withhold_small_clients"]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tailorfed.report import diagnosis_words as words
 from tailorfed.report.charts import SHADES, Panel, axis, figure, label, named_axis, shade_bar
+from tailorfed.report.diagnosis import sentences as words
 from tailorfed.report.page import render_page
 
 _MOST_CLIENTS = 300

@@ -10,13 +10,13 @@ import numpy as np
 
 from tailorfed.data.federation import Federation
 from tailorfed.data.small_cells import FEWEST_PEOPLE
-from tailorfed.evaluate import chance
-from tailorfed.evaluate.comparison import Comparison, compare
-from tailorfed.evaluate.gains import NOT_REPORTED, VERDICTS, Gains
 from tailorfed.evaluate.metrics import by_group, pooled, unit_of
 from tailorfed.evaluate.naive import naive_outputs
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.people import Sample, is_one_person
+from tailorfed.evaluate.statistics import chance
+from tailorfed.evaluate.statistics.comparison import Comparison, compare
+from tailorfed.evaluate.statistics.gains import NOT_REPORTED, VERDICTS, Gains
 
 SPLITS = ("n_train", "n_val", "n_test")
 NO_SCORES = {"pooled": None, "mean": None, "worst_tenth": None}

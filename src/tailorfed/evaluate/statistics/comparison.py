@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from tailorfed.evaluate.gains import FEWEST_FOR_INTERVAL, UPPER_QUANTILE, Gains
 from tailorfed.evaluate.people import PERIODS, Sample
+from tailorfed.evaluate.statistics.gains import FEWEST_FOR_INTERVAL, UPPER_QUANTILE, Gains
 from tailorfed.tasks import MeanMetric, Metric
 
 NORMAL_QUANTILE = float(ndtri(UPPER_QUANTILE))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from tailorfed.evaluate.gains import CONFIDENCE, UPPER_QUANTILE
+from tailorfed.evaluate.statistics.gains import CONFIDENCE, UPPER_QUANTILE
 
 Scores = Sequence[float | None]  # one per repeat; None where the method failed or the score is undefined
 
