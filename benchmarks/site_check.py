@@ -20,7 +20,7 @@ from data_files import DATA_DIR
 from output import chosen, print_table, say
 
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.tables import Table
+from tailorfed.data.read.tables.table import Table
 from tailorfed.data.sites.folder_check import differences_by_site
 
 FACTORS = (2.20462, 2.54, 7.50062, 10, 18.016, 100, 1000)  # or their inverses

@@ -26,7 +26,7 @@ from output import chosen, print_table, say
 from sklearn import ensemble, linear_model
 
 import tailorfed
-from tailorfed.data.read.tables import TableEncoder
+from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.split.choice import split_examples
 
 _PARTS = ("train", "val", "test")

@@ -22,7 +22,7 @@ from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.errors import InputError
 
 if TYPE_CHECKING:
-    from tailorfed.data.read.tables import TableEncoder
+    from tailorfed.data.encode.table_encoder import TableEncoder
     from tailorfed.data.signals.encoder import SignalEncoder
 
 
@@ -62,7 +62,7 @@ def read_new_rows(source: Any, schema: Schema, *, labelled: bool = False) -> New
 
 
 def _from_table(source: Any, encoder: TableEncoder, schema: Schema, labelled: bool) -> NewRows:
-    from tailorfed.data.read.tables import read_for_prediction
+    from tailorfed.data.read.tables.predict import read_for_prediction
 
     is_path = isinstance(source, Path)
     if not (

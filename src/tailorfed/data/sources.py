@@ -102,7 +102,7 @@ def _named_set(name: str, folder: Path | None = None) -> Source:
 
 
 def _has_tables(folder: Path) -> bool:
-    from tailorfed.data.read.tables import is_table
+    from tailorfed.data.read.files.formats import is_table
 
     return any(map(is_table, folder.glob("*")))
 

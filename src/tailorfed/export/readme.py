@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import Any
 
-from tailorfed.data.read.parsing.spelling import listed, shown
+from tailorfed.data.phrases import listed, shown
 from tailorfed.export.description import Description
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, MODEL_FILES
 

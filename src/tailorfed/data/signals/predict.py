@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.arrays.values import check_size
 from tailorfed.data.read.files.raw import Request
 from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import counted, listed, shown
 from tailorfed.data.read.tables.corrections import mend
 from tailorfed.data.read.tables.labels import read_labels
 from tailorfed.data.read.tables.roles import client_texts

@@ -13,9 +13,9 @@ from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.examples import Examples, Target
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.data.owners import Owners, factorize
+from tailorfed.data.phrases import counted, shown
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import counted, shown
 from tailorfed.data.read.tables.corrections import mended_as_asked, open_renamed
 from tailorfed.data.read.tables.reader import Roles, find_roles, given_reading, request_of
 from tailorfed.data.read.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split

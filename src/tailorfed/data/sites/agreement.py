@@ -12,10 +12,9 @@ from tailorfed.data.encode.fit import check_encoded_size
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.options import DataOptions
-from tailorfed.data.phrases import shape_text
+from tailorfed.data.phrases import counted, listed, shape_text, shown
 from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape
 from tailorfed.data.read.images.levels import LEVEL_COUNTS, choose_levels
-from tailorfed.data.read.parsing.spelling import counted, listed, shown
 from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Inputs, Schema
 from tailorfed.data.signals.encoder import SignalEncoder, SignalFormat

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.options import DataOptions
+from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.spelling import counted, listed, shown
 from tailorfed.data.read.tables.table import Table
 from tailorfed.data.sites.differences import Difference, DifferencesError, SiteRows, find_differences
 from tailorfed.data.sites.outline import Outline, match_names, outline_of

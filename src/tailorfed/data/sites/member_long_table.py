@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.files.long_table import LongTable, client_names, count_clients
 from tailorfed.data.read.files.pieces import Pieces, open_pieces
 from tailorfed.data.read.people.warm_up_people import with_warm_up_people
-from tailorfed.data.read.tables import TableEncoder
 from tailorfed.data.read.tables import reader as read
 from tailorfed.data.read.tables.corrections import mended_pieces, renamed_as_asked, renames_of, with_old_names
 from tailorfed.data.read.tables.table import Remarks

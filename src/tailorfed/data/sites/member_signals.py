@@ -13,9 +13,9 @@ import pandas as pd
 from tailorfed.data.examples import Encoding
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize
+from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.files.raw import find_name
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import counted, listed, shown
 from tailorfed.data.read.tables.reader import find_roles
 from tailorfed.data.read.tables.roles import client_texts
 from tailorfed.data.read.tables.table import Remarks

@@ -18,7 +18,7 @@ from tailorfed.data.labelled_rows import class_places
 from tailorfed.data.loading import refuse_inapplicable
 from tailorfed.data.options import FIRST_EDITION, DataOptions, flag
 from tailorfed.data.owners import Owners
-from tailorfed.data.read.parsing.spelling import counted, listed, shown
+from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.schema import Schema, Task
 from tailorfed.data.sites.answering import SiteAnswers

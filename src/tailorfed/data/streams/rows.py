@@ -24,10 +24,9 @@ from tailorfed.data.read.files.long_table import LongTable
 from tailorfed.data.read.files.pieces import open_pieces
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.people.warm_up_people import with_warm_up_people
-from tailorfed.data.read.tables import Table
 from tailorfed.data.read.tables import reader as read
 from tailorfed.data.read.tables.corrections import mended_pieces, renamed_as_asked, renames_of, with_old_names
-from tailorfed.data.read.tables.table import Kind, Remarks
+from tailorfed.data.read.tables.table import Kind, Remarks, Table
 from tailorfed.data.read.tables.target import make_target
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import CellRule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tailorfed.data.read.parsing.spelling import listed, shown
+from tailorfed.data.phrases import listed, shown
 from tailorfed.data.survey.histogram import find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms
 from tailorfed.data.survey.names import RARE_CLASS

@@ -6,7 +6,7 @@ import shutil
 import textwrap
 from pathlib import Path
 
-from tailorfed.data.read.parsing.spelling import shown
+from tailorfed.data.phrases import shown
 from tailorfed.network.member.disclosure import Disclosure, disclosure_of
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.membership import Membership

@@ -13,8 +13,7 @@ from tailorfed.core.method import Method
 from tailorfed.core.settings import plain_value
 from tailorfed.core.wrapper import unwrapped
 from tailorfed.data.options import flag
-from tailorfed.data.phrases import shape_text
-from tailorfed.data.read.parsing.spelling import listed, shown
+from tailorfed.data.phrases import listed, shape_text, shown
 from tailorfed.data.sites.preview import ColumnPreview
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.expected_traffic import describe_traffic, most_rounds

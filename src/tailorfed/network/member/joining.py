@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tailorfed.data.read.parsing.spelling import listed
+from tailorfed.data.phrases import listed
 from tailorfed.data.sites import Misfit, refusal
 from tailorfed.data.sites.site import STREAM
 from tailorfed.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any
 from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
-from tailorfed.data.read.parsing.spelling import counted, listed
+from tailorfed.data.phrases import counted, listed
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Difference, Outline, SiteData
 from tailorfed.data.sites.outline import outline_of_schema

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.phrases import shown
 from tailorfed.data.read.files.raw import RawTable, Request, find_name
 from tailorfed.data.read.files.typed import read_frame
-from tailorfed.data.read.parsing.spelling import shown
 from tailorfed.errors import InputError
 
 CLIENT = "client"  # the column that gets the names

@@ -13,11 +13,11 @@ import pandas as pd
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import number_names
+from tailorfed.data.phrases import shown
 from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.pieces import Pieces
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import shown
 from tailorfed.data.read.tables import reader as read
 from tailorfed.data.read.tables.roles import client_texts, commonest_spellings
 from tailorfed.data.read.tables.table import Kind, Remarks

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tailorfed.data.phrases import shown
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.cells import Cells
-from tailorfed.data.read.parsing.spelling import shown
 from tailorfed.data.read.tables.table import Remarks
 from tailorfed.errors import InputError
 

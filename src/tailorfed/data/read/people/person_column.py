@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.parsing.spelling import listed, shown
 from tailorfed.data.read.people import column_names
 from tailorfed.data.read.people.person_evidence import Candidate, Companion
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tailorfed.data.encode.table_encoder import Reading
+from tailorfed.data.phrases import shown
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import shown
 from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.read.tables.target import TargetSpec, compare, find_target, possible_columns, target_kind
 from tailorfed.data.schema import Schema

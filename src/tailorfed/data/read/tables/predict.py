@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import TableEncoder, days_since_1970
+from tailorfed.data.phrases import listed
 from tailorfed.data.read.checks.surprises import describe_surprises
 from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.raw import RawTable, Request
 from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import listed
 from tailorfed.data.read.tables.corrections import mend
 from tailorfed.data.read.tables.labels import read_labels
 from tailorfed.data.read.tables.roles import client_texts

@@ -13,10 +13,10 @@ import pandas as pd
 
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.options import FIRST_EDITION, DataOptions
+from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.checks.suspects import refuse_suspects
 from tailorfed.data.read.files.raw import LINE, RawTable, Request, find_name
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import counted, listed, shown
 from tailorfed.data.read.people.people_and_time import feature_kind, with_people_and_time
 from tailorfed.data.read.tables.corrections import mended_as_asked, open_sites
 from tailorfed.data.read.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split

@@ -18,8 +18,8 @@ import torch
 from tailorfed.core.context import Problem
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
+from tailorfed.data.phrases import listed
 from tailorfed.data.public import read_public
-from tailorfed.data.read.parsing.spelling import listed
 from tailorfed.data.sites import Agreement, Survey
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
