@@ -26,12 +26,13 @@ from tailorfed.data.split.shares import FEWEST_ROWS_TO_HOLD_OUT, GIVEN_UP, TRAIN
 from tailorfed.errors import InputError
 
 
-def standardized(name: str, values: np.ndarray, mean: float, scale: float) -> np.ndarray:
+def encode_by_own_summary(target: Target, values: np.ndarray) -> np.ndarray:
+    """Encodes numbers of the target by their own mean and standard deviation, as if no other rows existed."""
     with np.errstate(all="ignore"):
-        y = ((values - mean) / scale).astype(np.float32)
-    if not (np.isfinite(scale) and np.isfinite(y).all()):
-        raise InputError(f"The values of the target {name!r} are too extreme to scale. Change its unit.")
-    return y
+        mean = float(values.mean())
+        scale = float(values.std())
+    summary = Schema(task=target.task, target=target.name, target_mean=mean, target_scale=scale, input_shape=())
+    return target.task.encode_targets(values, summary)
 
 
 def digest_of(parts: Iterable[np.ndarray | str | None]) -> str:
@@ -47,13 +48,13 @@ def digest_of(parts: Iterable[np.ndarray | str | None]) -> str:
 
 def _refuse_constant(target: Target, values: np.ndarray, rows: str, mend: str) -> None:
     if values.min() == values.max():
-        only = f"the class {target.classes[values[0]]!r}" if target.task == "classification" else f"{values[0]:g}"
+        only = f"the class {target.classes[values[0]]!r}" if target.task.has_classes else f"{values[0]:g}"
         raise InputError(f"The target {target.name!r} is {only} in {rows}, so there is nothing to learn. {mend}")
 
 
 def description(rows: int, clients: int, target: Target) -> str:
     task = f"{target.task} of {target.name!r}"
-    if target.task == "classification":
+    if target.task.has_classes:
         task += f" with {len(target.classes):,} classes"
     return f"{counted(rows, 'row')}, {counted(clients, 'client')}, {task}"
 
@@ -132,9 +133,8 @@ class Dataset:
         known = target.values[train_rows]
         _refuse_constant(target, known, f"every training row of {examples.origin}", "Add rows, or split differently.")
 
-        if target.task == "regression":
-            with np.errstate(all="ignore"):
-                standardized(target.name, known, known.mean(), known.std())  # refuses what cannot be scaled
+        if not target.task.has_classes:
+            encode_by_own_summary(target, known)  # refuses values that the task cannot take, before the survey
 
         rule = CellRule(options.min_cell, noise)
         if self._stored_inputs is None:
@@ -143,24 +143,22 @@ class Dataset:
             encoding = examples.features.encoding(self._stored_inputs)
         shared = self._shared_target(drawn, is_new, rule)
         target = shared.target
-        mean = shared.mean
-        scale = shared.scale
-        y = standardized(target.name, target.values, mean, scale) if target.task == "regression" else target.values
         if shared.left_out is not None:
             everyone = [self._without(part, shared.left_out) for part in everyone]
             clients, parts = self._among(everyone, ~is_new)
-        train, val, test = (drawn.rows(part, encoding.take, y) for part in parts)
         schema = Schema(
             task=target.task,
             target=target.name,
             client_column=examples.client_column,
             classes=target.classes,
             label_type=target.label_type,
-            target_mean=mean,
-            target_scale=scale,
+            target_mean=shared.mean,
+            target_scale=shared.scale,
             input_shape=encoding.shape,
             inputs=encoding.inputs,
         )
+        y = schema.task.encode_targets(target.values, schema)
+        train, val, test = (drawn.rows(part, encoding.take, y) for part in parts)
         sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test"
         summary = f"{description(len(self), len(self.clients), target)}; split {drawn.how}: {sizes}."
         newcomers = None
@@ -181,7 +179,7 @@ class Dataset:
         client = self._owners.index
         train_rows, _ = drawn.parts[TRAIN]
         is_plain = isinstance(self._examples.features, ArrayFeatures) and target.label_type != "text"
-        if target.task == "classification" and (is_plain or self.options.edition == FIRST_EDITION):
+        if target.task.has_classes and (is_plain or self.options.edition == FIRST_EDITION):
             return SharedTarget(target)  # numbered outputs name nothing
         if self.options.edition == FIRST_EDITION:
             rows = train_rows[~is_new[client[train_rows]]]

@@ -9,8 +9,9 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from tailorfed.data.owners import Owners
-from tailorfed.data.schema import Inputs, Task
+from tailorfed.data.schema import Inputs
 from tailorfed.data.small_cells import CellRule
+from tailorfed.tasks import Task
 
 
 @dataclass(frozen=True)

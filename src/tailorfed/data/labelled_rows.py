@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.dataset import standardized
 from tailorfed.data.new_rows import NewRows, read_new_rows
 from tailorfed.data.options import NONE
 from tailorfed.data.owners import number_in_order
@@ -81,7 +80,7 @@ def _array_beside(source: Any, name: str | None, kept: np.ndarray) -> np.ndarray
 
 def _labels_beside(source: Any, rows: NewRows, schema: Schema, origin: str) -> np.ndarray:
     """Of images, which lie in folders named after their classes, and of arrays."""
-    if rows.names and schema.task == "classification":
+    if rows.names and schema.task.has_classes:
         folders = np.array([Path(name).absolute().parent.name for name in rows.names])
         if all(Path(name).parent == source for name in rows.names) and folders[0] not in schema.classes:
             raise InputError(f"The images in {origin} have no labels. Put each in a folder named after its class.")
@@ -110,17 +109,17 @@ def _own_rows(rows: NewRows, client: str | None, origin: str) -> tuple[np.ndarra
 
 
 def in_run_terms(labels: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
-    if schema.task == "regression":
+    if not schema.task.has_classes:
         if labels.dtype.kind not in "biuf":
             raise InputError(f"The run predicts numbers, but {origin} has the label {str(labels[0])!r}. Give numbers.")
-        return standardized(schema.target, labels.astype(np.float64), schema.target_mean, schema.target_scale)
+        return schema.task.encode_targets(labels.astype(np.float64), schema)
     numbers = class_places(labels, schema.classes)
     if unknown := np.unique(labels[numbers < 0].astype(str)).tolist():
         raise InputError(
             f"The run does not know the {'class' if len(unknown) == 1 else 'classes'} {some_of(unknown)} in {origin}. "
             f"Its models predict {some_of(schema.classes, most=12)}. Correct those rows, or leave them out."
         )
-    return numbers
+    return schema.task.encode_targets(numbers, schema)
 
 
 def class_places(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:

@@ -25,16 +25,17 @@ from tailorfed.errors import InputError
 
 
 def _in_run_terms(target: Target, schema: Schema) -> np.ndarray | None:
-    if schema.task == "regression":
-        return ((target.values - schema.target_mean) / schema.target_scale).astype(np.float32)
+    if not schema.task.has_classes:
+        return schema.task.encode_targets(target.values, schema)
     number = {label: at for at, label in enumerate(schema.classes)}
     if not set(target.classes) <= set(number):
         return None
-    return np.array([number[label] for label in target.classes], dtype=np.int64)[target.values]
+    numbers = np.array([number[label] for label in target.classes], dtype=np.int64)[target.values]
+    return schema.task.encode_targets(numbers, schema)
 
 
 def _labels(y: np.ndarray, origin: str, schema: Schema) -> np.ndarray | None:
-    if schema.task == "classification" and len(np.unique(y)) > len(schema.classes):
+    if schema.task.has_classes and len(np.unique(y)) > len(schema.classes):
         return None
     return _in_run_terms(values.read_target(y, schema.target, schema.task, values.rows_of(origin)), schema)
 
@@ -47,7 +48,7 @@ def _named(name: str, schema: Schema, data_dir: str | None) -> tuple[np.ndarray,
     examples = read_named(name, DataOptions(data_dir=data_dir))
     assert isinstance(examples.features, ArrayFeatures)
     x = as_model_inputs(examples.features.take(np.arange(len(examples.target.values))), name, schema)
-    return x, _in_run_terms(examples.target, schema) if schema.task == "classification" else None
+    return x, _in_run_terms(examples.target, schema) if schema.task.has_classes else None
 
 
 def read_public(source: Any, schema: Schema, *, data_dir: str | None = None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -67,7 +68,7 @@ def read_public(source: Any, schema: Schema, *, data_dir: str | None = None) -> 
     rows = read_new_rows(source, schema)
     if not len(rows.x):
         raise InputError(f"There are no public rows in {origin}. Give some.")
-    if rows.names and schema.task == "classification":
+    if rows.names and schema.task.has_classes:
         return rows.x, _labels(np.array([Path(name).parent.name or "." for name in rows.names]), origin, schema)
     arrays = NpzFile(source) if isinstance(source, Path) and source.suffix.lower() == ".npz" else source
     if isinstance(arrays, Mapping) and (key := find_key(arrays, schema.target) or find_key(arrays, "y")):

@@ -32,7 +32,7 @@ def tamed(y: np.ndarray) -> np.ndarray:
 
 def without_wild_targets(federation: Federation) -> Federation:
     """Tames each client's training and validation targets, by its own rows alone. Test rows stay as they are."""
-    if federation.schema.task != "regression":
+    if not federation.schema.task.is_least_squares:
         return federation
     federation = _with_warning_of_test_rows(federation)
     train = federation.train

@@ -61,7 +61,7 @@ def typed_labels(schema: Schema) -> tuple[str, list[Any]]:
 
 
 def _outputs(schema: Schema, runtime: str) -> list[dict[str, Any]]:
-    if schema.task == "regression":
+    if not schema.task.has_classes:
         return [{"name": "prediction", "type": "float32", "shape": []}]
     name, dtype = ("prediction", typed_labels(schema)[0]) if runtime == "onnx" else ("class_index", "int64")
     return [

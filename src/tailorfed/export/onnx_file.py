@@ -48,7 +48,7 @@ def onnx_file(pipeline: Pipeline, schema: Schema, description: Description, exam
     after = _Nodes(f"{prefix}out/")
     for block, inner in zip(blocks, graph.input, strict=True):
         _join_columns(before, block, inner.name)
-    if schema.task == "regression":
+    if not schema.task.has_classes:
         after.add("Identity", [graph.output[0].name], "prediction")
     else:
         dtype, labels = typed_labels(schema)

@@ -29,13 +29,16 @@ class Pipeline(nn.Module):
             self.encoding = _ChannelScaling(schema.inputs)
         self.model = module
         self._outputs = schema.outputs
-        self._is_regression = schema.task == "regression"
+        self._schema = schema
 
     def forward(self, *blocks: Tensor) -> dict[str, Tensor]:
         x = self.encoding(*blocks)
         outputs = self.model(x).reshape(x.shape[0], self._outputs).float()
-        if self._is_regression:
+        task = self._schema.task
+        if task.is_least_squares:  # the model gives the target in its own units already
             return {"prediction": outputs[:, 0]}
+        if not task.has_classes:
+            return {"prediction": task.decode(outputs, self._schema)[:, 0]}
         return {"probabilities": outputs.softmax(dim=1), "class_index": outputs.argmax(dim=1)}
 
 

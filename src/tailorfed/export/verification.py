@@ -22,8 +22,9 @@ def verify(content: bytes, module: nn.Module, schema: Schema, description: Descr
         with torch.no_grad():
             outputs = module(rows.x[:count].clone()).reshape(count, schema.outputs).double()
         found = runner(model_inputs(rows.values, description, slice(count)))
-        if schema.task == "regression":
-            _compare(found["prediction"], outputs[:, 0].numpy(), _TOLERANCE * schema.target_scale, "predictions")
+        if not schema.task.has_classes:
+            values = outputs if schema.task.is_least_squares else schema.task.decode(outputs, schema)
+            _compare(found["prediction"], values[:, 0].numpy(), _TOLERANCE * schema.target_scale, "predictions")
         else:
             _compare(found["probabilities"], outputs.softmax(dim=1).numpy(), _TOLERANCE, "probabilities")
             _check_labels(found, schema)

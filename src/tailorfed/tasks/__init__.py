@@ -14,7 +14,7 @@ from tailorfed.tasks.registry import (
     register_task,
 )
 from tailorfed.tasks.regression import REGRESSION, Regression
-from tailorfed.tasks.task import TargetSummary, Task
+from tailorfed.tasks.task import TargetSummary, Task, needs_classes, needs_numbers
 
 __all__ = [
     "BUILT_IN_METRICS",
@@ -32,5 +32,7 @@ __all__ = [
     "choose_metric",
     "find_task",
     "group_means",
+    "needs_classes",
+    "needs_numbers",
     "register_task",
 ]

@@ -216,6 +216,8 @@ ACCURACY = MeanMetric(
     _hits,
     higher_is_better=True,
     is_share=True,
+    is_percent=True,
+    decimals=1,
     is_binary=True,
     cap=1.0,
 )
@@ -225,6 +227,8 @@ BALANCED_ACCURACY = _BalancedAccuracy(
     "the share predicted correctly within each class, averaged so that rare classes count as much as others",
     higher_is_better=True,
     is_share=True,
+    is_percent=True,
+    decimals=1,
 )
 AUC = _AUC(
     "auc",
@@ -233,16 +237,22 @@ AUC = _AUC(
     higher_is_better=True,
     is_share=True,
     sees_only_order=True,
+    decimals=3,
 )
 # Under row-level privacy a row counts down to a probability of 2%.
-LOG_LOSS = _LogLoss("log_loss", "log loss", "how little probability the true class was given", _log_losses, cap=4.0)
-BRIER = _Brier("brier", "Brier score", "the squared error of the predicted probabilities", _brier_scores, cap=2.0)
+LOG_LOSS = _LogLoss(
+    "log_loss", "log loss", "how little probability the true class was given", _log_losses, decimals=3, cap=4.0
+)
+BRIER = _Brier(
+    "brier", "Brier score", "the squared error of the predicted probabilities", _brier_scores, decimals=4, cap=2.0
+)
 F1 = _F1(
     "f1",
     "F1",
     "the harmonic mean of precision and recall, for the second of two classes or averaged over more",
     higher_is_better=True,
     is_share=True,
+    decimals=3,
 )
 AVERAGE_PRECISION = _AveragePrecision(
     "average_precision",
@@ -252,4 +262,5 @@ AVERAGE_PRECISION = _AveragePrecision(
     higher_is_better=True,
     is_share=True,
     sees_only_order=True,
+    decimals=3,
 )

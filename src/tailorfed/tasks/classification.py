@@ -102,8 +102,12 @@ class Classification(Task):
             f"misses the rarer classes. {advice}"
         )
 
-    def describe_naive(self) -> str:
-        return "each client's class shares"
+    def describe_naive(self, metric: Metric) -> str:
+        sees_only_the_class = metric in (ACCURACY, class_metrics.BALANCED_ACCURACY, class_metrics.F1)
+        return "commonest class" if sees_only_the_class else "class shares"
+
+    def describe_proper_metric(self) -> str:
+        return "the predicted probabilities (the Brier score)"
 
     def prediction_columns(self, values: np.ndarray, target: TargetSummary, labels: Sequence[Any]) -> dict[str, Any]:
         predicted = [labels[number] for number in values.argmax(axis=1)]
@@ -119,4 +123,4 @@ def has_rare_outcome(class_rows: np.ndarray) -> bool:
     return bool(shares.max() >= _COMMON_SHARE or (len(shares) <= _FEW_CLASSES and shares.min() < _RARE_SHARE))
 
 
-CLASSIFICATION = Classification()
+CLASSIFICATION: Task = Classification()

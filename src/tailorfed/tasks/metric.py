@@ -49,6 +49,8 @@ class Metric(ABC):
         is_share: Whether it lies between 0 and 1.
         has_unit: Whether it is in the target's units, so that `Task.unit` multiplies it.
         sees_only_order: Whether it ignores calibration. Then the loss selects the best round.
+        is_percent: Whether a report writes it as a percentage.
+        decimals: How many a report writes. By default that follows the size of the scores.
     """
 
     name: str
@@ -59,6 +61,8 @@ class Metric(ABC):
     is_share: bool = False
     has_unit: bool = False
     sees_only_order: bool = False
+    is_percent: bool = False
+    decimals: int | None = None
 
     # Whether its sums count the rows of each class, however rare. Then a team sends them only if it chose the metric.
     counts_classes: ClassVar[bool] = False

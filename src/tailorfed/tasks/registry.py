@@ -34,6 +34,7 @@ EVERY_TASK: tuple[str, ...] = _EveryTask(BUILT_IN_TASKS)  # the `tasks` of a met
 _NAME = re.compile(r"\w[\w-]{0,99}")
 
 _registered: dict[str, Task] = {}  # by name, and by `module:Class`
+_sources: dict[str, str] = {}  # from a name to what settings store
 
 
 @overload
@@ -53,6 +54,11 @@ def find_task(name: str | None) -> Task | None:
     if name is None or isinstance(name, Task):
         return name
     task = BUILT_IN_TASKS.get(name) or _registered.get(name)
+    if task is None and name.startswith(IN_MEMORY):
+        raise InputError(
+            f"The run had its task {name.removeprefix(IN_MEMORY)} from memory. Define it again, and pass it to "
+            "tailorfed.tasks.register_task first."
+        )
     if task is None:
         raise InputError(
             f"There is no task {name!r}. {did_you_mean(name, list(BUILT_IN_TASKS))} "
@@ -61,12 +67,13 @@ def find_task(name: str | None) -> Task | None:
     return task
 
 
-def register_task(given: str | Task | type[Task]) -> str:
+def register_task(given: str | Task | type[Task], *, alias: str | None = None) -> str:
     """Makes a task known to this process, and returns the text under which settings store it.
 
     Args:
         given: A task, its class, the name of a known task, or `module:Class` or `file.py:Class`, which is imported.
             It must come from this machine's user, or from a run folder inside `only_trusted_code`.
+        alias: One more name under which `find_task` finds it.
 
     Examples:
         >>> register_task("classification")
@@ -75,11 +82,14 @@ def register_task(given: str | Task | type[Task]) -> str:
     if isinstance(given, Task):
         given = type(given)
     if not isinstance(given, str):
-        return _register(given, None)
-    if ":" in given and not given.startswith(IN_MEMORY):
-        return _register(import_named(given), given)
-    find_task(given)
-    return given
+        name = _register(given, None)
+    elif ":" in given and not given.startswith(IN_MEMORY):
+        name = _register(import_named(given), given)
+    else:
+        name = find_task(given).name
+    if alias is not None:
+        _registered[alias] = find_task(name)
+    return _sources.get(name, name)
 
 
 def choose_metric(name: str | None, task: Task) -> Metric:
@@ -110,6 +120,7 @@ def task_of_metric(name: str) -> Task | None:
 
 
 def _register(kind: object, source: str | None) -> str:
+    """Returns the task's name. A later task takes the name over from an earlier one."""
     if not (isinstance(kind, type) and issubclass(kind, Task)):
         raise InputError(f"{source or kind!r} is not a task. Name a subclass of tailorfed.tasks.Task.")
     if type(BUILT_IN_TASKS.get(kind.name)) is kind:
@@ -119,7 +130,8 @@ def _register(kind: object, source: str | None) -> str:
     stored = name_for_import(kind) if source is None else anchored(source)
     for key in (task.name, stored, source or stored):
         _registered[key] = task
-    return stored
+    _sources[task.name] = stored
+    return task.name
 
 
 def _check(kind: type[Task]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tailorfed.errors import InputError
-from tailorfed.tasks.metric import MeanMetric, group_means
+from tailorfed.tasks.metric import MeanMetric, Metric, group_means
 from tailorfed.tasks.task import TargetSummary, Task
 
 if TYPE_CHECKING:
@@ -84,11 +84,14 @@ class Regression(Task):
     def unit(self, target: TargetSummary) -> float:
         return target.target_scale
 
-    def describe_naive(self) -> str:
-        return "each client's mean"
+    def describe_naive(self, metric: Metric) -> str:
+        return "mean"
+
+    def describe_proper_metric(self) -> str:
+        return "squared errors"
 
     def decode(self, outputs: Tensor, target: TargetSummary) -> Tensor:
         return outputs * target.target_scale + target.target_mean
 
 
-REGRESSION = Regression()
+REGRESSION: Task = Regression()

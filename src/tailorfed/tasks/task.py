@@ -189,9 +189,13 @@ class Task(str, ABC):
         """Returns a warning if the metric could mislead on these training targets."""
         return None
 
-    def describe_naive(self) -> str:
-        """Returns a phrase that tells the reader of a report what the naive answer is."""
-        return "each client's best constant answer"
+    def describe_naive(self, metric: Metric) -> str:
+        """Returns what a report calls the naive answer, as in "each client's mean"."""
+        return "best constant answer"
+
+    def describe_proper_metric(self) -> str:
+        """Returns what a report says that the chance of gain goes by."""
+        return f"the {self.proper_metric.label}"
 
     # Predictions
 
@@ -208,3 +212,13 @@ class Task(str, ABC):
             labels: The classes as the caller wants them back: as text, numbers or truth values.
         """
         return {"prediction": values[:, 0]}
+
+
+def needs_classes(task: Task | None) -> bool:
+    """Returns whether the target must be read as classes. None stands for a task that is still to be inferred."""
+    return task is not None and task.has_classes
+
+
+def needs_numbers(task: Task | None) -> bool:
+    """Returns whether the target must be read as numbers. None stands for a task that is still to be inferred."""
+    return task is not None and not task.has_classes

@@ -19,7 +19,7 @@ from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.tables.corrections import mended_as_asked, open_renamed
 from tailorfed.data.read.tables.reader import Roles, find_roles, given_reading, request_of
 from tailorfed.data.read.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
-from tailorfed.data.read.tables.table import Remarks, Task
+from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.read.tables.target import Target as Labels
 from tailorfed.data.read.tables.target import TargetSpec, make_target, target_kind
 from tailorfed.data.signals import recordings, timeline
@@ -27,6 +27,7 @@ from tailorfed.data.signals.channels import changing_channels, numeric_columns
 from tailorfed.data.signals.encoder import SignalFormat
 from tailorfed.data.signals.windows import Samples, cut, default_stride
 from tailorfed.errors import InputError
+from tailorfed.tasks import Task
 
 MakeTarget = Callable[[ColumnReader, TargetSpec, Task | None, np.ndarray | None, Remarks], Labels]
 
@@ -187,11 +188,13 @@ def _labels(
         return everywhere
 
     target_spec = roles.target_spec
-    kinds = {target_spec.column: target_kind(reader, target_spec, options.task, roles.forced.get(target_spec.column))}
+    kinds = {
+        target_spec.column: target_kind(reader, target_spec, options.named_task, roles.forced.get(target_spec.column))
+    }
     numbers = None
     if kinds[target_spec.column] == "number":
         numbers = reader.read(kinds)[target_spec.column]
-    found = make_target(reader, target_spec, options.task, numbers, remarks)
+    found = make_target(reader, target_spec, options.named_task, numbers, remarks)
     marks = None if roles.split is None else spread(read_split(reader.raw, roles.split))
     return Target(target_spec.name, found.task, spread(found.values), found.classes, found.label_type), marks
 

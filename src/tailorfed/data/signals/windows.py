@@ -36,7 +36,7 @@ class Samples:
     def stretches(self) -> tuple[np.ndarray, np.ndarray]:
         """The first sample and the length of each stretch that windows may lie in."""
         begins = self.begins | timeline.changes(self.owners.index)
-        if self.target.task == "classification":
+        if self.target.task.has_classes:
             begins |= timeline.changes(self.target.values)
         return timeline.stretches(begins, self.usable)
 
@@ -121,7 +121,7 @@ def cut(samples: Samples, format: SignalFormat) -> Examples:
 def _window_target(samples: Samples, starts: np.ndarray, window: int, warnings: list[str]) -> Target:
     """The class that all a window's samples have, or the mean of their numbers."""
     target = samples.target
-    if target.task == "regression":
+    if not target.task.has_classes:
         return replace(target, values=np.array([target.values[start : start + window].mean() for start in starts]))
     present, values = np.unique(target.values[starts], return_inverse=True)
     classes = tuple(target.classes[label] for label in present)

@@ -29,6 +29,7 @@ from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET, ImageCounts, Question, Sizes
 from tailorfed.data.survey.targets import check_classes, check_scale, find_spread, rare_class_warning
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class Survey:
             names = coded or common.get(name, ())
             rounded = tuple(one.model_copy(update={"people": one.people // fewest * fewest}) for one in names)
             facts[name] = outline.facts_of(name).model_copy(update={"common": rounded, "typical": typical})
-        target = "measurements" if self._target.task == "regression" and self._target.spread else outline.target
+        target = "measurements" if not self._target.task.has_classes and self._target.spread else outline.target
         return outline.model_copy(update={"columns": columns, "facts": facts, "target": target})
 
     def agreement(self) -> Agreement:
@@ -139,7 +140,7 @@ class Survey:
             raise InputError("No member has a row that is marked 'train'. Mark the rows to train on.")
         mean = 0.0
         scale = 1.0
-        if target.task == "regression":
+        if not target.task.has_classes:
             mean, scale = check_scale(target.name, target.spread, fewest)
         elif self._has_chosen_classes and len(target.classes) < 2:
             raise InputError(
@@ -172,7 +173,7 @@ class Survey:
     @property
     def _has_chosen_classes(self) -> bool:
         """Whether noise decided which classes are named."""
-        return self._terms.is_noisy and self._target.task == "classification" and not self._target.is_given
+        return self._terms.is_noisy and self._target.task.has_classes and not self._target.is_given
 
     def _remarks(self, sizes: Sequence[int]) -> Remarks:
         target = self._target
@@ -183,11 +184,11 @@ class Survey:
             mean, scale = (float(f"{figure:.3g}") for figure in target.spread)
             task += f"the mean {mean:g} and the standard deviation {scale:g}."
             doubtful = all(own.target.holds == "codes" for own in self._profiles)
-            other = "classification"
+            other = CLASSIFICATION
         else:
             task += f"{len(target.classes):,} classes ({listed(target.classes, most=12)})."
             doubtful = len(target.classes) > 2 and target.label_type != "text"
-            other = "regression"
+            other = REGRESSION
         if doubtful and self._options.task is None:
             task += f" If that is wrong, the task needs --task {other}."
         rows = f"{'About ' * self._terms.is_noisy}{counted(sum(sizes), 'row')}, {counted(members, 'member')}"

@@ -17,7 +17,6 @@ from tailorfed.data.read.parsing.cells import Cells
 from tailorfed.data.read.parsing.spelling import label_key
 from tailorfed.data.read.tables.table import LabelType
 from tailorfed.data.read.tables.target import Target, as_classes, infer_task
-from tailorfed.data.schema import Task
 from tailorfed.data.sites.outline import Outline, commonest
 from tailorfed.data.sites.profile import Holds, Profile, TargetProfile
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
@@ -25,6 +24,7 @@ from tailorfed.data.survey.name_answers import standard_pair
 from tailorfed.data.survey.names import RARE_CLASS, Classes, Common, find_classes
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import Spread, find_spread
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_classes, needs_numbers
 
 _MOSTLY = 0.8  # of the people, who must be in common classes for numbers to be classes
 
@@ -85,22 +85,23 @@ def survey_target(
     """Numbers that may be classes are surveyed both ways, and what is found decides."""
     targets = [profile.target for profile in profiles]
     facts = outline.facts_of(TARGET)
-    task = options.task or ("regression" if outline.target == "measurements" else None)
+    task = options.named_task or (REGRESSION if outline.target == "measurements" else None)
     given = facts.allowed
-    if terms.is_noisy and not given and task != "regression" and all(target.pair for target in targets):
+    if terms.is_noisy and not given and not needs_numbers(task) and all(target.pair for target in targets):
         given = commonest(target.pair or () for target in targets)
     if not task and (given or outline.target == "words" or outline.form in ("images", "signals")):
-        task = "classification"
+        task = CLASSIFICATION
     are_indices = outline.form == "arrays" and outline.target is None
-    asks_classes = task != "regression" and not (terms.is_noisy and given)
+    asks_classes = not needs_numbers(task) and not (terms.is_noisy and given)
 
     found, spread = yield from together(
         find_classes(replace(terms, fewest=1) if are_indices else terms) if asks_classes else known(Classes((), {}, 0)),
-        known(None) if task == "classification" else find_spread(TARGET, terms, facts.limits),
+        known(None) if needs_classes(task) else find_spread(TARGET, terms, facts.limits),
     )
     name = targets[0].name
-    if (task or _guess_task(profiles, outline, found, terms)) == "regression":
-        return TeamTarget(name, "regression", label_type="float" if outline.form == "table" else "text", spread=spread)
+    task = task or _guess_task(profiles, outline, found, terms)
+    if not task.has_classes:
+        return TeamTarget(name, task, label_type="float" if outline.form == "table" else "text", spread=spread)
 
     names = given or [one.name for one in found.common]
     classes, label_type = _classes_of(names, found.common, targets, outline)
@@ -120,7 +121,7 @@ def survey_target(
         class_rows += (int(found.others),) * bool(class_rows)
     return TeamTarget(
         name,
-        "classification",
+        task,
         classes,
         label_type,
         common=tuple(common.values()),
@@ -134,7 +135,7 @@ def _guess_task(profiles: Sequence[Profile], outline: Outline, found: Classes, t
     numbers = _as_numbers([one.name for one in found.common])
     people = [1_000 if terms.is_noisy else one.people for one in found.common]
     if numbers is None or not len(numbers) or sum(people) < _MOSTLY * (sum(people) + found.others):
-        return "regression"
+        return REGRESSION
     values, place = np.unique(numbers, return_inverse=True)
     counts = np.bincount(place, people)
     if outline.form == "arrays":

@@ -20,7 +20,7 @@ from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape, read_pi
 from tailorfed.data.read.images.folders import lay_out, list_images, read_image_folder
 from tailorfed.data.read.images.levels import level_counts
 from tailorfed.data.read.tables.table import LabelType, Remarks
-from tailorfed.data.schema import ImageInputs, Schema, Task
+from tailorfed.data.schema import ImageInputs, Schema
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.sites.member_data import member_rows
 from tailorfed.data.sites.profile import ColumnKind
@@ -29,6 +29,7 @@ from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
 
 
 class _MemberExamples:
@@ -72,11 +73,11 @@ class MemberArrays(_MemberExamples):
         key = need_key(arrays, options.target or "y", origin, " --target names the array of labels.")
         y = array_values.as_column(arrays[key], f"{key!r} in {origin}")
         # Read as a regression, numbers stay as they are until the team has its task.
-        task = options.task or ("regression" if y.dtype.kind in "biuf" else "classification")
+        task = options.task or (REGRESSION if y.dtype.kind in "biuf" else CLASSIFICATION)
         own = options.model_copy(update={"task": task, "client": options.client and find_key(arrays, options.client)})
         examples = read_named_arrays(arrays, origin, own, copy=False)
         remarks.notes += examples.notes
-        super().__init__(examples, y, name, options.task, remarks)
+        super().__init__(examples, y, name, options.named_task, remarks)
 
     def profile_parts(self) -> dict[str, Any]:
         return {"form": "arrays", "shape": self._features.x.shape[1:]}
@@ -95,7 +96,7 @@ class MemberImages(_MemberExamples):
         examples = read_image_folder(listing, options, common_shape(self._channels, self._sizes, options.image_size))
         remarks.notes += listing.notes()
         y = np.array(examples.target.classes)[examples.target.values]
-        super().__init__(examples, y, name, "classification", remarks)
+        super().__init__(examples, y, name, CLASSIFICATION, remarks)
         assert isinstance(self._features.inputs, ImageInputs)
         self._inputs = self._features.inputs
 
@@ -130,9 +131,9 @@ class MemberImages(_MemberExamples):
 def _read_target(y: np.ndarray, examples: Examples, task: Task | None) -> MemberTarget:
     name = examples.target.name
     are_numbers = y.dtype.kind in "biuf"
-    if task == "regression" or (not task and are_numbers and not array_values.may_be_classes(y)):
+    if needs_numbers(task) or (not task and are_numbers and not array_values.may_be_classes(y)):
         return MemberTarget(name, "float", y.astype(np.float64))
-    target = array_values.read_target(y, name, "classification", array_values.rows_of(examples.origin))
+    target = array_values.read_target(y, name, CLASSIFICATION, array_values.rows_of(examples.origin))
     kind: LabelType = target.label_type
     numbers = y.astype(np.float64) if are_numbers else None
     if kind == "float":  # as spelled, since 0.1 in float32 is another number than in float64

@@ -50,7 +50,7 @@ class MemberStream(MemberTable):
         self.timeline = Timeline(self._long.arrivals(), 1)
 
         reader, values, numbers = self._long.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
-        self._hold(reader, roles, reading, values, numbers, options.task, remarks)
+        self._hold(reader, roles, reading, values, numbers, options.named_task, remarks)
         person = self._find_people(warm_up, options, remarks)
         self._refuse_suspects(reader.raw, options)
         self.target = replace(self.target, more=self._labels_left_out())

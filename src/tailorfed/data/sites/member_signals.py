@@ -20,7 +20,7 @@ from tailorfed.data.read.tables.reader import find_roles
 from tailorfed.data.read.tables.roles import client_texts
 from tailorfed.data.read.tables.table import Remarks
 from tailorfed.data.read.tables.target import Target, TargetSpec, as_classes, check_class_count, check_finite, compare
-from tailorfed.data.schema import Schema, Task
+from tailorfed.data.schema import Schema
 from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.signals.read import cut_table, open_signals
 from tailorfed.data.signals.timeline import covered
@@ -37,6 +37,7 @@ from tailorfed.data.survey.cohort import Cohort, Policy
 from tailorfed.data.survey.number_answers import NumberAnswers
 from tailorfed.data.survey.questions import Kind
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION, Task
 
 
 class MemberSignals:
@@ -79,7 +80,7 @@ class MemberSignals:
         self._features = replace(examples.features, starts=examples.features.starts[kept])
         self.features = pd.DataFrame(self._features.values, columns=list(self._features.format.channels))
         target = examples.target
-        if target.task == "regression":
+        if not target.task.has_classes:
             self.target = MemberTarget(target.name, "float", target.values[kept])
         else:
             labels, codes = np.unique(target.values[kept], return_inverse=True)
@@ -136,9 +137,9 @@ def _own_labels(
     """One member may have just one class. The task is never guessed, as it decides where windows are cut."""
     check_finite(reader.raw, target_spec, numbers)
     if target_spec.comparison:
-        return Target("classification", compare(reader, target_spec, numbers).astype(np.int64), ("0", "1"), "integer")
-    if numbers is not None and task == "regression":
-        return Target("regression", numbers)
+        return Target(CLASSIFICATION, compare(reader, target_spec, numbers).astype(np.int64), ("0", "1"), "integer")
+    if numbers is not None and task is not None and not task.has_classes:
+        return Target(task, numbers)
     if numbers is not None and (numbers % 1).any() and len(np.unique(numbers)) > 2:
         raise InputError(
             f"The target {shown(target_spec.name)} holds measurements, so the task needs --task regression."

@@ -39,7 +39,7 @@ from tailorfed.data.read.tables.target import (
     infer_task,
     may_be_classes,
 )
-from tailorfed.data.schema import Schema, Task
+from tailorfed.data.schema import Schema
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.sites.member_data import member_rows
 from tailorfed.data.sites.outline import Outline, match_names
@@ -49,6 +49,7 @@ from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.table_answers import TableAnswers
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
 
 
 class MemberTable:
@@ -72,8 +73,8 @@ class MemberTable:
             column: roles.forced.get(column) or kind_beside(theirs, options, reader, column)
             for column in roles.features
         }
-        values, numbers = read.read_values(reader, roles, kinds, options.task)
-        self._hold(reader, roles, reading, values, numbers, options.task, remarks)
+        values, numbers = read.read_values(reader, roles, kinds, options.named_task)
+        self._hold(reader, roles, reading, values, numbers, options.named_task, remarks)
         self._table = with_people_and_time(self._table, reader, roles, options, remarks)
         self.time = self._table.time
         self.dated = self._table.dated
@@ -209,11 +210,11 @@ def _read_target(
         holds = compare(reader, target_spec, numbers).astype(np.int64)
         present, codes = np.unique(holds, return_inverse=True)
         own = MemberTarget(target_spec.name, "float", holds.astype(np.float64), tuple(map(str, present)), codes)
-        return own, Target("classification", holds)
+        return own, Target(CLASSIFICATION, holds)
     if numbers is not None:
         values, counts = np.unique(numbers, return_counts=True)
-        if task == "regression" or not (task or may_be_classes(target_spec.column, values)):
-            return MemberTarget(target_spec.name, "float", numbers), Target("regression", numbers)
+        if needs_numbers(task) or not (task or may_be_classes(target_spec.column, values)):
+            return MemberTarget(target_spec.name, "float", numbers), Target(task or REGRESSION, numbers)
         task = task or infer_task(target_spec.column, values, counts)
     cells = reader.cells(target_spec.column)
     likely = as_classes(cells, cells.counts, numbers)
@@ -222,4 +223,6 @@ def _read_target(
     own = MemberTarget(
         target_spec.name, "text" if numbers is None else "float", numbers, cells.texts.to_pylist(), cells.codes
     )
-    return own, Target("regression", numbers) if task == "regression" and numbers is not None else likely
+    if task is not None and not task.has_classes and numbers is not None:
+        return own, Target(task, numbers)
+    return own, likely

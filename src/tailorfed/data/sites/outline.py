@@ -156,8 +156,10 @@ def _shared_target(profiles: Sequence[Profile]) -> Literal["words", "measurement
 def outline_of_schema(schema: Schema) -> Outline:
     """What a model that is in training can take."""
     inputs = schema.inputs
-    is_regression = schema.task == "regression"
-    of_target = {"target": "measurements" if is_regression else None, "facts": {TARGET: Facts(allowed=schema.classes)}}
+    of_target = {
+        "target": None if schema.task.has_classes else "measurements",
+        "facts": {TARGET: Facts(allowed=schema.classes)},
+    }
     if inputs.kind == "table":
         columns = tuple((column.name, column.kind) for column in inputs.columns)
         outline = Outline(form="table", columns=columns)

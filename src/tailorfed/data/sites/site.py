@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
-from tailorfed.data.dataset import digest_of, standardized
+from tailorfed.data.dataset import digest_of
 from tailorfed.data.examples import Encoding
 from tailorfed.data.federation import Federation, SplitDescription
 from tailorfed.data.labelled_rows import class_places
@@ -20,7 +20,7 @@ from tailorfed.data.options import FIRST_EDITION, DataOptions, flag
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.tables.table import Remarks
-from tailorfed.data.schema import Schema, Task
+from tailorfed.data.schema import Schema
 from tailorfed.data.sites.answering import SiteAnswers
 from tailorfed.data.sites.differences import Difference, SiteRows, find_differences, refusal
 from tailorfed.data.sites.member_arrays import MemberArrays, MemberImages
@@ -40,6 +40,7 @@ from tailorfed.data.survey.cohort import Select
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
 
 _FORMS: dict[str, Form] = {"a table": "table", "arrays": "arrays", "a folder of images": "images"}
 STREAM = "stream"  # in place of a fingerprint. Its rows grow, so each round checks those before it instead
@@ -125,7 +126,7 @@ class SiteData:
         elif form == "table":
             data = MemberTable(path, name, options, outline, remarks)
         elif form == "signals":
-            options = options.model_copy(update={"task": options.task or "classification"})
+            options = options.model_copy(update={"task": options.task or CLASSIFICATION})
             data = MemberSignals(path, name, options, seed, outline, remarks)
         else:
             data = (MemberArrays if form == "arrays" else MemberImages)(path, name, options, remarks)
@@ -151,11 +152,11 @@ class SiteData:
     def possible_tasks(self) -> list[Task]:
         """Whether the team will classify may depend on the other members' files."""
         holds = self.profile.target.holds
-        if self._options.task:
-            return [self._options.task]
+        if task := self._options.named_task:
+            return [task]
         if holds == "codes" and not self.profile.target.pair and self.profile.form in ("table", "arrays"):
-            return ["classification", "regression"]
-        return ["regression" if holds == "measurements" else "classification"]
+            return [CLASSIFICATION, REGRESSION]
+        return [REGRESSION if holds == "measurements" else CLASSIFICATION]
 
     def answer(
         self, question: Question, *, hidden: bool, secret: bytes = b"", select: Select | None = None
@@ -197,7 +198,7 @@ class SiteData:
         """All rows in time order, encoded as the team agreed."""
         data = self._data
         own, encoding, y = self._in_terms_of(schema)
-        if (y < 0).any() and schema.task == "classification":
+        if (y < 0).any() and schema.task.has_classes:
             labels = sorted(set(data.target.labels[y < 0]))
             raise InputError(
                 f"The target {shown(schema.target)} has {listed(labels)}, which the team's model lacks: its classes "
@@ -214,7 +215,7 @@ class SiteData:
         own, encoding, y = self._in_terms_of(schema)
         parts = self._drawn.parts
         warnings = self.warnings
-        if schema.task == "classification" and (y < 0).any():
+        if schema.task.has_classes and (y < 0).any():
             kept = [rows[y[rows] >= 0] for rows, _ in parts]
             parts = [(rows, np.array([0, len(rows)])) for rows in kept]
             warnings += ("Rows of classes that the team lacks are left out.",)
@@ -226,9 +227,9 @@ class SiteData:
         if misfits := find_differences(self._rows_to_check(["all", *self._options.confirm]), outline_of_schema(schema)):
             raise refusal(misfits)
         target = self._data.target
-        if schema.task == "regression":
+        if not schema.task.has_classes:
             assert target.numbers is not None
-            y = standardized(target.name, target.numbers, schema.target_mean, schema.target_scale)
+            y = schema.task.encode_targets(target.numbers, schema)
         else:
             y = class_places(target.labels, schema.classes)
             if RARE_CLASS in schema.classes:
@@ -259,6 +260,6 @@ def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:
     for option in {"partition", "clients", "partition_seed"}.intersection(options.given):
         raise InputError(f"{flag(option)} makes simulated clients, and a team has real ones. Leave it out.")
     refuse_inapplicable(found, options)
-    if form == "images" and options.task == "regression":
-        raise InputError(f"The labels of {path} are classes, so --task regression does not apply.")
+    if form == "images" and needs_numbers(options.named_task):
+        raise InputError(f"The labels of {path} are classes, so --task {options.named_task} does not apply.")
     return form

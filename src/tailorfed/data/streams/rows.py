@@ -39,6 +39,7 @@ from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.simulated import mean_and_scale
 from tailorfed.data.survey.targets import check_classes, rare_class_warning
 from tailorfed.errors import InputError
+from tailorfed.tasks import register_task
 
 _ROWS_TO_FIND_PEOPLE = 2_000
 _NO_TIME = "A stream needs each row's time. Name its column with --time, or in Python with time=..."
@@ -77,7 +78,7 @@ class StreamRows:
         rule = CellRule(self.options.min_cell)
         client = np.repeat(np.arange(len(warm)), warm)
         people = None
-        if target.task == "classification":
+        if target.task.has_classes:
             labels = class_places(labels, target.classes)
         if self._table is None:
             encoding = self.examples.features.fit(rows, offsets, rule)
@@ -90,7 +91,7 @@ class StreamRows:
             table, notes = self._with_people(table, np.sort(rows), client[np.argsort(rows)])
             encoding = _opened_encoding(table, places, offsets, rule, notes)
             people = None if table.people is None else table.people[places]
-        if target.task == "regression":
+        if not target.task.has_classes:
             mean, scale = mean_and_scale(labels[places], client, people, rule) or (0.0, 1.0)
             scale = scale or max(abs(mean), 1.0)
         schema = Schema(
@@ -215,6 +216,8 @@ def stream_rows(data: Any, given: Mapping[str, Any], kinds: Mapping[str, Kind] |
     """`data` is a `Dataset`, or what `load` takes with the options `given`. `kinds` are of columns read before."""
     if isinstance(data, Dataset):
         return _in_memory(data)
+    if given.get("task") is not None:
+        given = {**given, "task": register_task(given["task"])}
     options = parse_options(**given)
     if options.named_time is None:
         raise InputError(_NO_TIME)
@@ -271,7 +274,7 @@ def _on_disk(path: Path, options: DataOptions, source: str | None, kinds: Mappin
     pieces, reading = mended_pieces(top, pieces, read.given_reading(top, roles, options), options)
     long = LongTable(pieces, roles, reading, options, remarks, kind_of)
     reader, values, numbers = long.excerpt()
-    target = make_target(reader, roles.target_spec, options.task, numbers, remarks)
+    target = make_target(reader, roles.target_spec, options.named_task, numbers, remarks)
     table = read.as_table(reader, roles, reading, values, target, None, remarks)
     if not kinds and options.edition != FIRST_EDITION:
         refuse_suspects(table, options.accept, where=reader.raw.where)

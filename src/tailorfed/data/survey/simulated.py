@@ -56,7 +56,7 @@ def shared_target(
     `is_known` is False for the rows of clients that are held out.
     """
     members = len(np.unique(client[is_known]))
-    if target.task == "regression":
+    if not target.task.has_classes:
         rows = np.flatnonzero(is_known & (split == TRAIN))
         spread = mean_and_scale(target.values[rows], client[rows], _of(people, rows), rule, members, target.limits)
         return SharedTarget(target, *check_scale(target.name, spread, rule.fewest))

@@ -162,7 +162,7 @@ def divide(labels: np.ndarray, spec: PartitionSpec, clients: int, rng: np.random
 
 def _strata(target: Target) -> np.ndarray:
     values = target.values
-    if target.task == "regression":
+    if not target.task.has_classes:
         # A row's bin follows from how many values lie below it, so equal values share a bin.
         values = np.searchsorted(np.sort(values), values) * _QUANTILE_BINS // len(values)
     return np.unique(values, return_inverse=True)[1]
@@ -186,7 +186,7 @@ def partition(
     sizes = owners.sizes
     notes = [f"Divided by {spec.text} among {counted(clients, 'client')} of {sizes.min():,} to {sizes.max():,} rows."]
     notes = notes if clients > 1 else []
-    if spec.uses_labels and examples.target.task == "regression":
+    if spec.uses_labels and not examples.target.task.has_classes:
         notes.append(f"The partition took {strata.max() + 1} quantile bins of the target for its labels.")
     if division.rows_moved:
         moved = counted(division.rows_moved, *(("person", "people") if examples.group_column else ("row",)))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from tailorfed.data.dataset import standardized
+from tailorfed.data.dataset import encode_by_own_summary
 from tailorfed.data.examples import Encoding, Examples
-from tailorfed.data.moments import mean_and_scale
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted
 from tailorfed.diagnosis.client.client import Client
 from tailorfed.diagnosis.client.inputs import Flattening
 from tailorfed.diagnosis.messages import MOST_OUTPUTS
 from tailorfed.errors import InputError
+from tailorfed.tasks import REGRESSION
 
 _FEWEST_ROWS = 10
 _SHORTEST_STREAM = 50
@@ -40,9 +42,8 @@ def make_clients(
     time = examples.time
     notes = []
     y = target.values
-    if target.task == "regression":
-        with np.errstate(all="ignore"):
-            y = standardized(target.name, y, *mean_and_scale(y, owners.index))
+    if not target.task.has_classes:  # a diagnosis models any number by least squares
+        y = encode_by_own_summary(replace(target, task=REGRESSION), y)
 
     rng = np.random.default_rng(0)
     histories = owners.rows_by_client()

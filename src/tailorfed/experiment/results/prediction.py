@@ -69,8 +69,7 @@ def predict(
             outputs[mine] = architecture.outputs(weights, torch.from_numpy(rows.x[mine])).double()
     for row in (~outputs.isfinite()).nonzero()[:1, 0].tolist():
         raise InputError(f"The prediction for row {row + 1} is not a finite number. Check the row for extreme values.")
-    is_classes = schema.task == "classification"
-    values = outputs.softmax(dim=1) if is_classes else outputs * schema.target_scale + schema.target_mean
+    values = schema.task.decode(outputs, schema)
     return Predictions(np.array(clients, dtype=object)[owners], values.numpy(), rows.names, rows.places)
 
 
@@ -92,11 +91,7 @@ def _owners(rows: NewRows, clients: Sequence[str], schema: Schema) -> np.ndarray
 
 
 def _columns(predictions: Predictions, schema: Schema, labels: Sequence[Any]) -> dict[str, Any]:
-    values = predictions.values
-    columns: dict[str, Any] = {"client": predictions.clients, "prediction": values[:, 0]}
-    if schema.task == "classification":
-        columns["prediction"] = [labels[number] for number in values.argmax(axis=1)]
-        columns |= {f"p_{name}": values[:, number] for number, name in enumerate(schema.classes)}
+    columns = {"client": predictions.clients, **schema.task.prediction_columns(predictions.values, schema, labels)}
     return columns | ({"file": predictions.files} if predictions.files else {}) | dict(predictions.places or {})
 
 

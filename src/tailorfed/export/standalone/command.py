@@ -90,7 +90,7 @@ def _mention_other_clients(table: TextTable, description: dict[str, Any]) -> Non
 
 
 def _output_columns(outputs: Arrays, description: dict[str, Any]) -> dict[str, Any]:
-    if description["task"] == "regression":
+    if not description["classes"]:
         columns = {"prediction": outputs["prediction"].tolist()}
     else:
         classes = description["classes"]

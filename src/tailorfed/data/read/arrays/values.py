@@ -12,9 +12,9 @@ import numpy as np
 from tailorfed.data.examples import Target
 from tailorfed.data.owners import Owners, factorize, number_names
 from tailorfed.data.phrases import shape_text
-from tailorfed.data.schema import Task
 from tailorfed.data.split.shares import SPLIT_WORDS
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task
 
 MOST_BYTES = 4 * 1024**3
 MOST_CLASSES = 1_000
@@ -148,17 +148,17 @@ def _spell(distinct: np.ndarray) -> list[str]:
 def guess_task(y: np.ndarray, *, flat_inputs: bool = True, rows: int | None = None) -> Task:
     """`y` may be just the distinct labels, if `rows` says how many rows there are."""
     if y.dtype.kind in "bU":
-        return "classification"
+        return CLASSIFICATION
     if y.dtype.kind == "f" and not (y == np.floor(y)).all():
-        return "regression"
+        return REGRESSION
     distinct = np.unique(y)
     repeated = 2 * len(distinct) <= (rows or len(y))
     if len(distinct) <= 2 or (len(distinct) <= _MOST_CLASSES_GUESSED and (repeated or y.dtype.kind != "f")):
-        return "classification"
+        return CLASSIFICATION
     # Many classes are numbered from 0 with few gaps, as PyTorch wants them. Scores and counts seldom are.
     numbered = distinct[0] >= 0 and distinct[-1] < min(MOST_CLASSES, 1.1 * len(distinct) + 1)
     like_classes = y.dtype.kind != "f" and numbered and (distinct[0] == 0 or not flat_inputs)
-    return "classification" if like_classes else "regression"
+    return CLASSIFICATION if like_classes else REGRESSION
 
 
 def may_be_classes(y: np.ndarray) -> bool:
@@ -171,9 +171,11 @@ def may_be_classes(y: np.ndarray) -> bool:
 
 def read_target(y: np.ndarray, name: str, task: Task, name_row: RowNamer) -> Target:
     _refuse_missing(y, f"target {name!r}", name_row)
-    if task == "regression":
+    if not task.has_classes:
         if y.dtype.kind not in "biuf":
-            raise InputError(f"Regression needs numbers, but {name_row(0)} has the target {str(y[0])!r}. Check --task.")
+            raise InputError(
+                f"{task.capitalize()} needs numbers, but {name_row(0)} has the target {str(y[0])!r}. Check --task."
+            )
         return Target(name, task, y.astype(np.float64))
     distinct, codes = np.unique(y, return_inverse=True)
     if len(distinct) > MOST_CLASSES:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from tailorfed.data.read.parsing.spelling import name_words
 from tailorfed.data.read.parsing.values import as_categories, as_numbers
-from tailorfed.data.read.tables.table import Table, Task
+from tailorfed.data.read.tables.table import Table
+from tailorfed.tasks import Task
 
 # Below these numbers of people, a merely strong predictor is too often perfect by chance.
 _FEWEST_FOR_CLASSES = 100
@@ -38,7 +39,7 @@ def certain_leaks(table: Table, rows: np.ndarray) -> dict[str, str]:
     leaks = {}
     for name, column in table.features.items():
         # One subject's measurements may lie on a line in time, and the time is known when predicting.
-        if table.task == "regression" and "time" in set(name_words(str(name))) - set(name_words(table.target_name)):
+        if not table.task.has_classes and "time" in set(name_words(str(name))) - set(name_words(table.target_name)):
             continue
         if evidence := _certain_leak(column.iloc[rows], target, table.task, clients, people):
             leaks[str(name)] = evidence
@@ -65,7 +66,7 @@ def _certain_leak(
     present = column.notna().to_numpy()
     numbers = as_numbers(column)
     levels = as_categories(column)[0] if numbers is None else pd.factorize(numbers)[0] + 1
-    is_class = task == "classification"
+    is_class = task.has_classes
 
     def is_fixed_by(groups: np.ndarray, rows: np.ndarray | slice) -> bool:
         if _count(people[rows]) < _PEOPLE_A_LEVEL * _count(groups[rows]):
@@ -109,11 +110,11 @@ def possible_leak(column: pd.Series, target: np.ndarray, task: Task) -> str | No
         x = numbers[present]
         y = target[present]
         if len(x) >= _FEWEST_ROWS and np.ptp(x) > 0 and np.ptp(y) > 0:
-            if task == "regression" and abs(correlation := np.corrcoef(x, y)[0, 1]) >= _CORRELATION:
+            if not task.has_classes and abs(correlation := np.corrcoef(x, y)[0, 1]) >= _CORRELATION:
                 return f"correlation {correlation:.2f}"
-            if task == "classification" and _explained_variance(y, x) >= 0.95:
+            if task.has_classes and _explained_variance(y, x) >= 0.95:
                 return "its value follows from the class"
-    share = _explained_variance(groups, target) if task == "regression" else _explained_classes(groups, target)
+    share = _explained_variance(groups, target) if not task.has_classes else _explained_classes(groups, target)
     return f"alone it explains {share:.0%} of it" if share >= _EXPLAINED else None
 
 

@@ -80,7 +80,7 @@ def _describe_placeholder(name: str, values: np.ndarray, found: list[Any], where
 
 
 def _target_as_numbers(table: Table) -> np.ndarray | None:
-    if table.task == "regression":
+    if not table.task.has_classes:
         return table.target
     if not table.classes or table.label_type != "integer":
         return None

@@ -20,6 +20,7 @@ from tailorfed.data.read.images.levels import choose_levels, level_counts
 from tailorfed.data.schema import ImageInputs
 from tailorfed.data.split.shares import SPLIT_WORDS
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION
 
 _DEEPEST = 4  # client/split/class/image; the limit also ends a loop of links
 _LAYOUTS = "Lay the images out as client/class/image, or as class/image with --partition."
@@ -103,7 +104,7 @@ def read_image_folder(listing: Listing, options: DataOptions, shape: tuple[int, 
     origin = str(listing.root)
     images, marks_at, owners = lay_out(listing)
     paths = [listing.root.joinpath(*parts) for parts in images]
-    target = read_target(np.array(folder_names(images, -2)), "class", "classification", rows_of(origin))
+    target = read_target(np.array(folder_names(images, -2)), "class", CLASSIFICATION, rows_of(origin))
     shape = shape or common_shape(*survey(paths), options.image_size)
     check_size((len(paths), *shape), f"The images in {origin}", "Use a smaller --image-size.")
     inputs = ImageInputs(levels=choose_levels(level_counts(paths)), pages=count_pages(paths))

@@ -25,6 +25,7 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, number_names
 from tailorfed.data.read.named.fetch import download, places
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION
 
 _ZIP = "smartphone+based+recognition+of+human+activities+and+postural+transitions.zip"
 URL = f"https://archive.ics.uci.edu/static/public/341/{_ZIP}"
@@ -158,7 +159,7 @@ def read(options: DataOptions) -> Examples:
     recording = np.repeat(np.arange(len(recorded)), list(map(len, labels)))
     label = np.concatenate(labels)
     owners = Owners(*number_names([f"user{user:02}" for _, user in recorded], recording))
-    target = Target("activity", "classification", label, CLASSES)
+    target = Target("activity", CLASSIFICATION, label, CLASSES)
     samples = Samples("hapt", np.concatenate(values), target, owners, changes(recording), label >= 0)
     window = options.window or WINDOW
     stride = options.stride or default_stride(window)

@@ -10,6 +10,7 @@ from tailorfed.data.examples import Examples, Target
 from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.schema import ImageInputs
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION
 
 
 @dataclass(frozen=True)
@@ -24,5 +25,5 @@ class Pictures:
             raise InputError(f"The files of {name} have labels outside 0 to {len(self.classes) - 1}. Replace them.")
         numbers = all(label.isdigit() for label in self.classes)
         labels = self.labels.astype(np.int64)
-        target = Target("label", "classification", labels, self.classes, "integer" if numbers else "text")
+        target = Target("label", CLASSIFICATION, labels, self.classes, "integer" if numbers else "text")
         return Examples(name, ArrayFeatures(self.pixels, ImageInputs()), target, warnings=self.warnings)

@@ -10,6 +10,7 @@ from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.read.arrays.values import check_size, read_target, rows_of
 from tailorfed.data.schema import ArrayInputs
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION
 
 DEFAULT_CLIENTS = 100
 _FEATURES = 60
@@ -44,5 +45,5 @@ def generate(name: str, clients: int, seed: int) -> Examples:
         x[rows] = inputs = input_means[client] + deviations * rng.standard_normal((len(rows), _FEATURES))
         y[rows] = (inputs @ weights + biases).argmax(axis=1)
     note = f"Generated Synthetic({a:g}, {b:g}): clients of {sizes.min():,} to {sizes.max():,} rows."
-    target = read_target(y, "label", "classification", rows_of(name))
+    target = read_target(y, "label", CLASSIFICATION, rows_of(name))
     return Examples(name, ArrayFeatures(x, ArrayInputs()), target, owners, notes=(note,))

@@ -20,7 +20,7 @@ from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.people.people_and_time import feature_kind, with_people_and_time
 from tailorfed.data.read.tables.corrections import mended_as_asked, open_sites
 from tailorfed.data.read.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
-from tailorfed.data.read.tables.table import Kind, Remarks, Table, Task
+from tailorfed.data.read.tables.table import Kind, Remarks, Table
 from tailorfed.data.read.tables.target import (
     Target,
     TargetSpec,
@@ -30,6 +30,7 @@ from tailorfed.data.read.tables.target import (
     target_kind,
 )
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def read_table(source: Path | pd.DataFrame | Mapping[Any, pd.DataFrame], options
     roles = find_roles(raw, options)
     _check_roles_in_every_file(roles, headers if request.may_lack else {})
     dictionary = None
-    task = options.task
+    task = options.named_task
     kind_of = partial(feature_kind, options=options)
     if options.dictionary:
         from tailorfed.data.sites.simulated_dictionary import SimulatedDictionary  # it builds on this package

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import Reading, TableEncoder
+from tailorfed.tasks import Task
 
 Kind = Literal["number", "date", "category", "text"]
 LabelType = Literal["text", "integer", "float", "boolean"]
-Task = Literal["classification", "regression"]
 
 
 class Listed(NamedTuple):

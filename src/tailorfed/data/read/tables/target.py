@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.cells import Cells
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.parsing.spelling import counted, label_key, name_words, shown
-from tailorfed.data.read.tables.table import Kind, LabelType, Remarks, Task
+from tailorfed.data.read.tables.table import Kind, LabelType, Remarks
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_classes, needs_numbers
 
 _COMPARISON = re.compile(r"(.+?)\s*(>=|<=|==|!=|>|<)\s*(.+)")
 _OPERATORS = {
@@ -65,22 +66,22 @@ def find_target(raw: RawTable, target: str) -> TargetSpec:
 
 
 def target_kind(reader: ColumnReader, target_spec: TargetSpec, task: Task | None, forced: Kind | None) -> Kind:
-    if target_spec.comparison and task == "regression":
-        raise InputError(f"--target {shown(target_spec.name)} gives two classes, so leave out --task regression.")
+    if target_spec.comparison and needs_numbers(task):
+        raise InputError(f"--target {shown(target_spec.name)} gives two classes, so leave out --task {task}.")
     if target_spec.comparison in ("==", "!=") and not _NUMBER.fullmatch(target_spec.value):
         return "category"
     if (
-        task == "classification"
+        needs_classes(task)
         and not target_spec.comparison
         and not forced
         and _has_codes_alike(reader, target_spec.column)
     ):
         return "category"
-    if task == "regression" and not target_spec.comparison and reader.holds_only_words(target_spec.column):
+    if needs_numbers(task) and not target_spec.comparison and reader.holds_only_words(target_spec.column):
         raise InputError(
-            f"--task regression needs numbers, but column {shown(target_spec.column)} holds words. Leave it out."
+            f"--task {task} needs numbers, but column {shown(target_spec.column)} holds words. Leave it out."
         )
-    if target_spec.comparison or task == "regression" or forced == "number":
+    if target_spec.comparison or needs_numbers(task) or forced == "number":
         return "number"
     if forced:
         return "category"
@@ -109,31 +110,35 @@ def make_target(
     check_finite(raw, target_spec, numbers)
     if target_spec.comparison:
         _check_value_occurs(reader, target_spec, numbers)
-        target = Target("classification", compare(reader, target_spec, numbers).astype(np.int64), ("0", "1"), "integer")
-    elif (
-        numbers is None
-        or (task or infer_task(target_spec.column, *np.unique(numbers, return_counts=True))) != "regression"
-    ):
-        cells = reader.cells(target_spec.column)
-        target = as_classes(cells, cells.counts, numbers)
+        holds = compare(reader, target_spec, numbers).astype(np.int64)
+        target = Target(task or CLASSIFICATION, holds, ("0", "1"), "integer")
     else:
-        target = Target("regression", numbers)
+        chosen = task or CLASSIFICATION
+        if task is None and numbers is not None:
+            chosen = infer_task(target_spec.column, *np.unique(numbers, return_counts=True))
+        if numbers is None or chosen.has_classes:
+            cells = reader.cells(target_spec.column)
+            target = as_classes(cells, cells.counts, numbers)
+            if chosen.has_classes:
+                target = replace(target, task=chosen)
+        else:
+            target = Target(chosen, numbers)
 
     if target.values.min() == target.values.max():
         only = target.classes[target.values[0]] if target.classes else f"{target.values[0]:g}"
         raise InputError(
-            f"The target {shown(target_spec.name)} is {shown(only)} in every row of {raw.name}, so there is nothing to learn. "
-            "Choose another --target."
+            f"The target {shown(target_spec.name)} is {shown(only)} in every row of {raw.name}, "
+            "so there is nothing to learn. Choose another --target."
         )
-    if target.task == "classification":
+    if target.task.has_classes:
         _check_classes(raw, target_spec, target, numbers is not None, remarks)
         found = f"{len(target.classes):,} classes"
         doubtful = numbers is not None and len(target.classes) > 2
-        other = "regression"
+        other = REGRESSION
     else:
         found = "numbers"
         doubtful = bool((target.values % 1 == 0).all())
-        other = "classification"
+        other = CLASSIFICATION
     mend = f" If that is wrong, add --task {other}." if doubtful and task is None else ""
     remarks.notes.append(f"Task: {target.task}. The target {shown(target_spec.name)} has {found}.{mend}")
     return target
@@ -161,15 +166,15 @@ def _is_named_like_a_class(name: str) -> bool:
 def infer_task(name: str, values: np.ndarray, counts: np.ndarray) -> Task:
     """From the distinct values in order, and how many rows have each."""
     if len(values) <= 2:
-        return "classification"
+        return CLASSIFICATION
     if (values % 1 != 0).any():
-        return "regression"
+        return REGRESSION
     most = _MOST_ANYHOW
     if values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values):  # numbered from 0 or 1
         most = _MOST_NUMBERED if counts.min() * 4 >= counts.max() else 12  # scores and counts thin out at their ends
     if _is_named_like_a_class(name):
         most = limits.MOST_CLASSES
-    return "classification" if len(values) <= min(most, counts.sum() / 2) else "regression"
+    return CLASSIFICATION if len(values) <= min(most, counts.sum() / 2) else REGRESSION
 
 
 def compare(reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None) -> np.ndarray:
@@ -208,7 +213,7 @@ def _number_classes(cells: Cells, counts: np.ndarray, numbers: np.ndarray) -> Ta
         for text, value in zip(_commonest_spellings(cells, counts, classes), values, strict=True)
     ]
     whole = all(re.fullmatch(r"[-+]?[0-9]+", text) for text in spellings)
-    return Target("classification", classes.astype(np.int64), tuple(spellings), "integer" if whole else "float")
+    return Target(CLASSIFICATION, classes.astype(np.int64), tuple(spellings), "integer" if whole else "float")
 
 
 def _word_classes(cells: Cells, counts: np.ndarray) -> Target:
@@ -219,7 +224,7 @@ def _word_classes(cells: Cells, counts: np.ndarray) -> Target:
     spellings = tuple(_commonest_spellings(cells, counts, classes))
     whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", text) for text in spellings)
     label_type: LabelType = "boolean" if ordered == ["false", "true"] else "integer" if whole else "text"
-    return Target("classification", classes, spellings, label_type)
+    return Target(CLASSIFICATION, classes, spellings, label_type)
 
 
 def _commonest_spellings(cells: Cells, counts: np.ndarray, classes: np.ndarray) -> list[str]:
