@@ -14,13 +14,13 @@ from tailorfed.data.dataset import Dataset
 from tailorfed.data.examples import Examples
 from tailorfed.data.options import DataOptions, flag, parse_options
 from tailorfed.data.read.named.sets import DEFAULT_PARTITION
+from tailorfed.data.schema import Task
 from tailorfed.data.sources import Source, identify
 from tailorfed.data.split.shares import TEST, VAL
 from tailorfed.data.synthetic.partition_spec import parse_partition
 from tailorfed.data.synthetic.partitions import DEFAULT_CLIENTS
 from tailorfed.data.synthetic.partitions import partition as divide_examples
 from tailorfed.errors import InputError
-from tailorfed.tasks import Task, register_task
 
 
 class NoClientsError(InputError):
@@ -32,7 +32,7 @@ def load(
     *,
     client: str | None = None,
     target: str | None = None,
-    task: str | Task | type[Task] | None = None,
+    task: Task | None = None,
     drop: str | Sequence[str] = (),
     names: str | Sequence[str] = (),
     split_column: str | None = None,
@@ -59,8 +59,7 @@ def load(
             "digits", "synthetic", "mnist", "fashion-mnist", "cifar10" or "hapt".
         client: The column that says whose row it is.
         target: The column to predict.
-        task: "classification", "regression", or a `tailorfed.tasks.Task` of your own, which may be named as
-            "module:Class". Inferred unless given.
+        task: "classification" or "regression". Inferred unless given.
         drop: Columns to leave out.
         names: The columns' names, for files without a header.
         split_column: A column that marks rows as train, val or test.
@@ -83,7 +82,7 @@ def load(
     chosen = parse_options(
         client=client,
         target=target,
-        task=None if task is None else register_task(task),
+        task=task,
         drop=drop,
         names=names,
         split_column=split_column,
@@ -137,8 +136,8 @@ def refuse_inapplicable(source: Source, options: DataOptions) -> None:
 
 
 def _refuse_contradicted(examples: Examples, options: DataOptions) -> None:
-    if options.task and options.named_task != examples.target.task:
-        raise InputError(f"The labels of {examples.origin} are classes, so --task {options.named_task} does not apply.")
+    if options.task and options.task != examples.target.task:
+        raise InputError(f"The labels of {examples.origin} are classes, so --task {options.task} does not apply.")
     if examples.split is None:
         return
     for option, part in (("val_share", VAL), ("test_share", TEST)):

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError, did_you_mean
-
-if TYPE_CHECKING:
-    from tailorfed.tasks import Task
 
 MOST_CLIENTS = 1_000_000
 # How a file is saved, which may differ from one member of a team to the next.
@@ -58,8 +55,8 @@ class DataOptions(BaseModel):
 
     client: Name = Field(default=None, description="The column that says whose row it is")
     target: Name = Field(default=None, description="The column to predict")
-    task: str | None = Field(
-        default=None, description="classification, regression, or your own as module:Class; inferred unless given"
+    task: Literal["classification", "regression"] | None = Field(
+        default=None, description="classification or regression; inferred unless given"
     )
     split_column: Name = Field(default=None, description="A column that marks rows as train, val or test")
     group: Name = Field(
@@ -135,13 +132,6 @@ class DataOptions(BaseModel):
                 "Together they must be less than 1"
             )
         return self
-
-    @property
-    def named_task(self) -> Task | None:
-        """The task that `task` names, or None if it is to be inferred. A user's task must have been registered."""
-        from tailorfed.tasks import find_task  # it imports NumPy, for which `--help` should not wait
-
-        return find_task(self.task)
 
     @property
     def named_group(self) -> str | None:

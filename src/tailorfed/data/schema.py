@@ -15,16 +15,18 @@ from pydantic import (
     Tag,
 )
 
-from tailorfed.tasks import Task, find_task
+from tailorfed import tasks
+
+Task = Literal["classification", "regression"]
 
 
-def _known_task(name: Any) -> Task:
+def _known_task(name: Any) -> tasks.Task:
     if not isinstance(name, str):
         raise ValueError("a task is given by its name")
-    return find_task(name)
+    return tasks.find_task(name)
 
 
-StoredTask = Annotated[Task, PlainValidator(_known_task), PlainSerializer(str)]
+StoredTask = Annotated[tasks.Task, PlainValidator(_known_task), PlainSerializer(str)]
 
 
 class ArrayInputs(BaseModel):

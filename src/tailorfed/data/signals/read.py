@@ -27,7 +27,7 @@ from tailorfed.data.signals.channels import changing_channels, numeric_columns
 from tailorfed.data.signals.encoder import SignalFormat
 from tailorfed.data.signals.windows import Samples, cut, default_stride
 from tailorfed.errors import InputError
-from tailorfed.tasks import Task
+from tailorfed.tasks import Task, find_task
 
 MakeTarget = Callable[[ColumnReader, TargetSpec, Task | None, np.ndarray | None, Remarks], Labels]
 
@@ -189,12 +189,14 @@ def _labels(
 
     target_spec = roles.target_spec
     kinds = {
-        target_spec.column: target_kind(reader, target_spec, options.named_task, roles.forced.get(target_spec.column))
+        target_spec.column: target_kind(
+            reader, target_spec, find_task(options.task), roles.forced.get(target_spec.column)
+        )
     }
     numbers = None
     if kinds[target_spec.column] == "number":
         numbers = reader.read(kinds)[target_spec.column]
-    found = make_target(reader, target_spec, options.named_task, numbers, remarks)
+    found = make_target(reader, target_spec, find_task(options.task), numbers, remarks)
     marks = None if roles.split is None else spread(read_split(reader.raw, roles.split))
     return Target(target_spec.name, found.task, spread(found.values), found.classes, found.label_type), marks
 

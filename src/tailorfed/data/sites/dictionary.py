@@ -17,7 +17,7 @@ from tailorfed.data.sites.outline import Facts, Outline
 from tailorfed.data.sites.profile import ColumnKind, Name, all_differ, need
 from tailorfed.data.survey.questions import TARGET, Sent
 from tailorfed.errors import InputError
-from tailorfed.tasks import needs_numbers
+from tailorfed.tasks import find_task, needs_numbers
 
 
 def _as_days(value: Any) -> Any:
@@ -95,10 +95,8 @@ def given_outline(dictionary: Dictionary | None, columns: tuple[str, ...], optio
         raise InputError("--target is missing, and a table needs one. Say which column to predict.")
     entries = {name_key(name): (name, entry) for name, entry in dictionary.columns.items()} if dictionary else {}
     _, target = entries.pop(name_key(options.target), ("", Entry()))
-    if options.task and target.kind != "empty" and needs_numbers(options.named_task) != (target.kind == "number"):
-        raise InputError(
-            f"--task {options.named_task} does not fit what the dictionary says of {shown(options.target)}."
-        )
+    if options.task and target.kind != "empty" and needs_numbers(find_task(options.task)) != (target.kind == "number"):
+        raise InputError(f"--task {options.task} does not fit what the dictionary says of {shown(options.target)}.")
     roles = (options.client, options.split_column, options.named_group, options.recording, *options.drop)
     for name in filter(None, (*possible_columns(options.target), options.named_time, *roles)):
         entries.pop(name_key(name), None)

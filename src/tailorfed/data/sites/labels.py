@@ -24,7 +24,7 @@ from tailorfed.data.survey.name_answers import standard_pair
 from tailorfed.data.survey.names import RARE_CLASS, Classes, Common, find_classes
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.data.survey.targets import Spread, find_spread
-from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_classes, needs_numbers
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_classes, needs_numbers
 
 _MOSTLY = 0.8  # of the people, who must be in common classes for numbers to be classes
 
@@ -85,7 +85,7 @@ def survey_target(
     """Numbers that may be classes are surveyed both ways, and what is found decides."""
     targets = [profile.target for profile in profiles]
     facts = outline.facts_of(TARGET)
-    task = options.named_task or (REGRESSION if outline.target == "measurements" else None)
+    task = find_task(options.task) or (REGRESSION if outline.target == "measurements" else None)
     given = facts.allowed
     if terms.is_noisy and not given and not needs_numbers(task) and all(target.pair for target in targets):
         given = commonest(target.pair or () for target in targets)

@@ -29,7 +29,7 @@ from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.questions import Kind
 from tailorfed.errors import InputError
-from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_numbers
 
 
 class _MemberExamples:
@@ -77,7 +77,7 @@ class MemberArrays(_MemberExamples):
         own = options.model_copy(update={"task": task, "client": options.client and find_key(arrays, options.client)})
         examples = read_named_arrays(arrays, origin, own, copy=False)
         remarks.notes += examples.notes
-        super().__init__(examples, y, name, options.named_task, remarks)
+        super().__init__(examples, y, name, find_task(options.task), remarks)
 
     def profile_parts(self) -> dict[str, Any]:
         return {"form": "arrays", "shape": self._features.x.shape[1:]}

@@ -25,6 +25,7 @@ from tailorfed.data.sites.outline import Outline
 from tailorfed.data.streams.classes import few_people_by_class
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.names import RARE_CLASS
+from tailorfed.tasks import find_task
 
 
 class MemberStream(MemberTable):
@@ -50,7 +51,7 @@ class MemberStream(MemberTable):
         self.timeline = Timeline(self._long.arrivals(), 1)
 
         reader, values, numbers = self._long.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
-        self._hold(reader, roles, reading, values, numbers, options.named_task, remarks)
+        self._hold(reader, roles, reading, values, numbers, find_task(options.task), remarks)
         person = self._find_people(warm_up, options, remarks)
         self._refuse_suspects(reader.raw, options)
         self.target = replace(self.target, more=self._labels_left_out())

@@ -49,7 +49,7 @@ from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.table_answers import TableAnswers
 from tailorfed.errors import InputError
-from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_numbers
 
 
 class MemberTable:
@@ -73,8 +73,8 @@ class MemberTable:
             column: roles.forced.get(column) or kind_beside(theirs, options, reader, column)
             for column in roles.features
         }
-        values, numbers = read.read_values(reader, roles, kinds, options.named_task)
-        self._hold(reader, roles, reading, values, numbers, options.named_task, remarks)
+        values, numbers = read.read_values(reader, roles, kinds, find_task(options.task))
+        self._hold(reader, roles, reading, values, numbers, find_task(options.task), remarks)
         self._table = with_people_and_time(self._table, reader, roles, options, remarks)
         self.time = self._table.time
         self.dated = self._table.dated

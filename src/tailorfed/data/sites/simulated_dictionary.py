@@ -18,7 +18,7 @@ from tailorfed.data.sites.folder_check import site_profile
 from tailorfed.data.sites.member_table import kind_beside, with_teams_columns
 from tailorfed.data.sites.outline import Outline, match_names
 from tailorfed.data.survey.questions import TARGET
-from tailorfed.tasks import CLASSIFICATION, REGRESSION
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, find_task
 
 
 class SimulatedDictionary:
@@ -33,7 +33,7 @@ class SimulatedDictionary:
         roles, self._kinds, self._spare = with_teams_columns(roles, outline, remarks)
         texts: dict[str, Kind] = {name: "text" for name, kind in self._kinds.items() if kind == "text"}
         self.roles = replace(roles, forced=texts | roles.forced)
-        self.task = options.named_task
+        self.task = find_task(options.task)
         if self.task is None and outline.target == "measurements":
             self.task = REGRESSION
         elif self.task is None and outline.facts_of(TARGET).allowed:

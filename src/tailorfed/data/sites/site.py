@@ -40,7 +40,7 @@ from tailorfed.data.survey.cohort import Select
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
-from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_numbers
 
 _FORMS: dict[str, Form] = {"a table": "table", "arrays": "arrays", "a folder of images": "images"}
 STREAM = "stream"  # in place of a fingerprint. Its rows grow, so each round checks those before it instead
@@ -152,7 +152,7 @@ class SiteData:
     def possible_tasks(self) -> list[Task]:
         """Whether the team will classify may depend on the other members' files."""
         holds = self.profile.target.holds
-        if task := self._options.named_task:
+        if task := find_task(self._options.task):
             return [task]
         if holds == "codes" and not self.profile.target.pair and self.profile.form in ("table", "arrays"):
             return [CLASSIFICATION, REGRESSION]
@@ -260,6 +260,6 @@ def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:
     for option in {"partition", "clients", "partition_seed"}.intersection(options.given):
         raise InputError(f"{flag(option)} makes simulated clients, and a team has real ones. Leave it out.")
     refuse_inapplicable(found, options)
-    if form == "images" and needs_numbers(options.named_task):
-        raise InputError(f"The labels of {path} are classes, so --task {options.named_task} does not apply.")
+    if form == "images" and needs_numbers(find_task(options.task)):
+        raise InputError(f"The labels of {path} are classes, so --task {options.task} does not apply.")
     return form

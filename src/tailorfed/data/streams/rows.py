@@ -39,7 +39,7 @@ from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.simulated import mean_and_scale
 from tailorfed.data.survey.targets import check_classes, rare_class_warning
 from tailorfed.errors import InputError
-from tailorfed.tasks import register_task
+from tailorfed.tasks import find_task, register_task
 
 _ROWS_TO_FIND_PEOPLE = 2_000
 _NO_TIME = "A stream needs each row's time. Name its column with --time, or in Python with time=..."
@@ -274,7 +274,7 @@ def _on_disk(path: Path, options: DataOptions, source: str | None, kinds: Mappin
     pieces, reading = mended_pieces(top, pieces, read.given_reading(top, roles, options), options)
     long = LongTable(pieces, roles, reading, options, remarks, kind_of)
     reader, values, numbers = long.excerpt()
-    target = make_target(reader, roles.target_spec, options.named_task, numbers, remarks)
+    target = make_target(reader, roles.target_spec, find_task(options.task), numbers, remarks)
     table = read.as_table(reader, roles, reading, values, target, None, remarks)
     if not kinds and options.edition != FIRST_EDITION:
         refuse_suspects(table, options.accept, where=reader.raw.where)

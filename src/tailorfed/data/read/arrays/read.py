@@ -18,7 +18,7 @@ from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.schema import ArrayInputs
 from tailorfed.data.split.shares import SPLIT_WORDS, text_keys
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.tasks import CLASSIFICATION, REGRESSION
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, find_task
 
 IN_MEMORY = "the arrays"
 
@@ -47,7 +47,7 @@ def _labelled(
     x: np.ndarray, y: np.ndarray, target_name: str, origin: str, name_row: values.RowNamer, options: DataOptions
 ) -> Examples:
     x = values.as_inputs(x, name_row, tokens=options.tokens)
-    task = options.named_task or values.guess_task(y, flat_inputs=x.ndim == 2)
+    task = find_task(options.task) or values.guess_task(y, flat_inputs=x.ndim == 2)
     target = values.read_target(y, target_name, task, name_row)
     notes = []
     if not options.task and y.dtype.kind in "iuf" and len(target.classes) != 2 and (y == np.floor(y)).all():

@@ -25,6 +25,7 @@ from tailorfed.data.read.tables.target import check_finite, compare
 from tailorfed.data.scratch import Scratch
 from tailorfed.data.streams.cyclic_time import ROWS_LOOKED_AT, cycle_warnings
 from tailorfed.errors import InputError
+from tailorfed.tasks import find_task
 
 SAMPLE_CELLS = 100_000
 FEWEST_SAMPLED = 2_000
@@ -59,7 +60,7 @@ class LongTable:
         self._sampled = _sample(self._pieces, roles, [*roles.features, roles.target_spec.column, roles.time or ""])
         self._like = ColumnReader(self._pieces.take(self._sampled), reading, remarks)
         kinds = {name: roles.forced.get(name) or kind_of(self._like, name) for name in roles.features}
-        self.kinds = read.with_target_and_time(self._like, roles, kinds, options.named_task)
+        self.kinds = read.with_target_and_time(self._like, roles, kinds, find_task(options.task))
         self._words = [name for name in roles.features if kinds[name] not in ("number", "date")]
         self._figures = [name for name in roles.features if kinds[name] in ("number", "date")]
         for piece in self._pieces:  # a value near the end may settle one at the start

@@ -30,7 +30,7 @@ from tailorfed.data.read.tables.target import (
     target_kind,
 )
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.tasks import Task
+from tailorfed.tasks import Task, find_task
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def read_table(source: Path | pd.DataFrame | Mapping[Any, pd.DataFrame], options
     roles = find_roles(raw, options)
     _check_roles_in_every_file(roles, headers if request.may_lack else {})
     dictionary = None
-    task = options.named_task
+    task = find_task(options.task)
     kind_of = partial(feature_kind, options=options)
     if options.dictionary:
         from tailorfed.data.sites.simulated_dictionary import SimulatedDictionary  # it builds on this package
