@@ -249,6 +249,7 @@ def _check_classes(raw: RawTable, target_spec: TargetSpec, target: Target, are_n
     single = np.flatnonzero(counts == 1)
     if len(single) and len(raw) >= 10 * len(counts):
         remarks.warnings.append(
-            f"{counted(len(single), 'label')} of {shown(target_spec.name)} {'are' if len(single) > 1 else 'is'} in only one "
+            f"{counted(len(single), 'label')} of {shown(target_spec.name)} "
+            f"{'are' if len(single) > 1 else 'is'} in only one "
             f"row ({raw.where(np.argmax(target.values == single[0]))}). If that is a slip, correct it or add --missing."
         )
