@@ -196,7 +196,8 @@ def _check_value_occurs(reader: ColumnReader, target_spec: TargetSpec, numbers: 
     texts = reader.cells(target_spec.column).texts.to_pylist()
     if label_key(target_spec.value) not in map(label_key, texts):
         raise InputError(
-            f"Column {shown(target_spec.column)} is never {shown(target_spec.value)} (--target). {did_you_mean(target_spec.value, texts)}"
+            f"Column {shown(target_spec.column)} is never {shown(target_spec.value)} (--target). "
+            f"{did_you_mean(target_spec.value, texts)}"
         )
 
 
