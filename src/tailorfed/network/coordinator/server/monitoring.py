@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Aggregator
+from prometheus_client.registry import Collector
 
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.status import team_status
@@ -22,7 +22,7 @@ class Counters:
         self.registry.register(_Teams(home))
 
 
-class _Teams(Aggregator):
+class _Teams(Collector):
     def __init__(self, home: Home) -> None:
         self._home = home
 
