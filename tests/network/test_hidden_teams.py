@@ -18,7 +18,7 @@ from tailorfed.network.coordinator.founding.survey_members import ExactSurvey
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.teams import OVER
 from tailorfed.network.hiding import Hiding
-from tailorfed.network.member.masking import Masking
+from tailorfed.network.member.outgoing.masking import Masking
 from tailorfed.network.payloads import open_payload
 from tailorfed.network.protocol import Exchange
 from tailorfed.network.task import TeamRequest

@@ -14,7 +14,7 @@ from tailorfed.data.sites import SiteData
 from tailorfed.data.streams.rows import stream_rows
 from tailorfed.network.coordinator.admin.new_team import create_team
 from tailorfed.network.coordinator.records.home import Home
-from tailorfed.network.member.growing_file import GrowingFile
+from tailorfed.network.member.training.growing_file import GrowingFile
 from tailorfed.network.task import TeamRequest
 
 FRAME = readings(448, flips={"north": 260})

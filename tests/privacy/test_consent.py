@@ -12,7 +12,7 @@ from tailorfed.methods.catalogue import built_in
 from tailorfed.network.coordinator.admin.new_team import create_team
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.credentials import Address
-from tailorfed.network.member.consent_screen import disclose
+from tailorfed.network.member.consent.screen import disclose
 from tailorfed.network.member.demands import parse_demands
 from tailorfed.network.member.setup import Choices, Setup
 from tailorfed.network.membership import Membership

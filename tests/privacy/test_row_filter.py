@@ -14,9 +14,9 @@ from tailorfed.experiment.planning.private_survey import survey_noise_of
 from tailorfed.experiment.settings.defaults import steepness
 from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.network.member.demands import check_demands, fewest_members, parse_demands
-from tailorfed.network.member.forgetting import forget_keys
-from tailorfed.network.member.row_filter import RowFilter
-from tailorfed.network.member.spending import Spending
+from tailorfed.network.member.outgoing.row_filter import RowFilter
+from tailorfed.network.member.store.budget_ledger import BudgetLedger
+from tailorfed.network.member.store.folder import forget_keys
 from tailorfed.privacy import accounting, randomness
 from tailorfed.privacy.row_noise import RowNoise
 
@@ -96,7 +96,7 @@ def test_a_mended_file_does_not_inherit_the_names_that_were_chosen_before(tmp_pa
 
 
 def test_a_coordinator_cannot_start_the_ledger_below_zero(tmp_path):
-    spending = Spending(tmp_path / "budget.json", 1, {"fedavg": -1000})
+    spending = BudgetLedger(tmp_path / "budget.json", 1, {"fedavg": -1000})
     spending.charge("fedavg")
     assert spending.is_spent("fedavg")
 

@@ -16,8 +16,8 @@ from tailorfed.execute.choice import check_device
 from tailorfed.experiment.training.display import Display
 from tailorfed.network.credentials import Invitation, hashed
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError
-from tailorfed.network.member.agreed_choices import remember_choices, would_tell_more
-from tailorfed.network.member.consent_screen import disclose
+from tailorfed.network.member.consent.agreed_choices import remember_choices, would_tell_more
+from tailorfed.network.member.consent.screen import disclose
 from tailorfed.network.member.service import Service
 from tailorfed.network.member.setup import Choices, Setup
 from tailorfed.network.membership import Membership, Say, accept, consider, read_membership, while_it_belongs

@@ -25,15 +25,15 @@ from tailorfed.execute.job import Executor
 from tailorfed.experiment.training.display import Display
 from tailorfed.models.placement import NONE, place, what_it_sends
 from tailorfed.network.link import Link, RefusedError, read_instruction
-from tailorfed.network.member.conclusion import final_models, write_results
-from tailorfed.network.member.outlet import Outlet
+from tailorfed.network.member.outgoing.outlet import Outlet
+from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.rollback import RollbackGuard
-from tailorfed.network.member.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
-from tailorfed.network.member.states import WorkStore
-from tailorfed.network.member.streaming import StreamTrainer
-from tailorfed.network.member.surveying import SurveyAnswers
-from tailorfed.network.member.trainer import Trainer
+from tailorfed.network.member.store.work import WorkStore
+from tailorfed.network.member.training.conclusion import final_models, write_results
+from tailorfed.network.member.training.streaming import StreamTrainer
+from tailorfed.network.member.training.surveying import SurveyAnswers
+from tailorfed.network.member.training.trainer import Trainer
 from tailorfed.network.membership import Membership
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import BEFORE_TRAINING, ROOT, Instruction, Offload, Part, Received, Status

@@ -11,7 +11,7 @@ from tailorfed.store.files import read_json, write_json
 FORMAT = 1
 
 
-class OwnTraffic:
+class TrafficCount:
     """Bytes by method, as (up, down). An order that is worked again after a crash counts once."""
 
     def __init__(self, path: Path) -> None:

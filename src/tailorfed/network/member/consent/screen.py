@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 from tailorfed.data.phrases import shown
-from tailorfed.network.member.disclosure import Disclosure, disclosure_of
+from tailorfed.network.member.consent.disclosure import Disclosure, disclosure_of
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.membership import Membership
 from tailorfed.report.wording import counted, visible

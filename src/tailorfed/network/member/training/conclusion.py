@@ -18,7 +18,7 @@ from tailorfed.experiment.results.reporting import write_report
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training import provenance
 from tailorfed.network.endings import outcome_of
-from tailorfed.network.member.trainer import Trainer
+from tailorfed.network.member.training.trainer import Trainer
 from tailorfed.network.membership import Membership
 from tailorfed.network.protocol import Instruction
 from tailorfed.store.files import write_atomically, write_json

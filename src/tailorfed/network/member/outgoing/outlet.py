@@ -17,12 +17,12 @@ from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.tallies import tally_size
 from tailorfed.evaluate.team.member_scores import has_enough_people, open_scores, score_sums
 from tailorfed.network.hiding import Hiding
-from tailorfed.network.member.faults import without_data
-from tailorfed.network.member.protections import Protections
-from tailorfed.network.member.row_filter import RowFilter
+from tailorfed.network.member.outgoing.errors import without_data
+from tailorfed.network.member.outgoing.protections import Protections
+from tailorfed.network.member.outgoing.row_filter import RowFilter
+from tailorfed.network.member.outgoing.sums import HiddenSums
 from tailorfed.network.member.setup import Setup
-from tailorfed.network.member.sums import HiddenSums
-from tailorfed.network.member.traffic import OwnTraffic
+from tailorfed.network.member.store.traffic import TrafficCount
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import OF_A_KEY, Instruction, Reply
 from tailorfed.network.terms import Terms
@@ -53,7 +53,7 @@ class Outlet:
         rows = row_filter.rows(*setup.site.sizes)[0]
         self.protections = Protections(plans, self._name, rows, round, folder, say)
         self._sums = HiddenSums(self.hiding, setup.fewest_members, plans, self._name, rows, folder, say)
-        self.traffic = OwnTraffic(folder.parent / "traffic.json")
+        self.traffic = TrafficCount(folder.parent / "traffic.json")
 
     def reply(
         self,
@@ -95,7 +95,7 @@ class Outlet:
     def idle(self, instruction: Instruction) -> Payload:
         """In a stream, to a round for which there are no new rows."""
         keys = self._sums.unsummed_keys()
-        return _parcel(Reply(instruction_id=instruction.id, is_idle=True, unsummed_keys=keys.hex() if keys else None))
+        return _payload(Reply(instruction_id=instruction.id, is_idle=True, unsummed_keys=keys.hex() if keys else None))
 
     def answer(self, instruction: Instruction) -> Payload:
         """To a stage of a secure sum, or to an order that passes on the team's key."""
@@ -111,19 +111,19 @@ class Outlet:
             labels = list(instruction.parts)
             sums = score_sums(repeat, self._metric, labels, is_hidden, not choices.keeps_scores, choices.min_cell)
         if is_hidden and not (self._filter.is_on or (sums.any() and len(repeat.federation.test))):
-            return _parcel(Reply(instruction_id=instruction.id))  # zeros would count as a member, and hide nobody
+            return _payload(Reply(instruction_id=instruction.id))  # zeros would count as a member, and hide nobody
         if is_hidden:
             keys = self._sums.hide_final(sums).hex()
-            return _parcel(
+            return _payload(
                 Reply(instruction_id=instruction.id, score_keys=keys, keeps_scores=not self.tells_scores(repeat))
             )
         told = np.zeros_like(sums) if choices.keeps_scores else sums
-        return _parcel(Reply(instruction_id=instruction.id), Record(sums=torch.from_numpy(told)))
+        return _payload(Reply(instruction_id=instruction.id), Record(sums=torch.from_numpy(told)))
 
     def final_scores(self, instruction: Instruction, repeat: Repeat, results: dict[str, Any]) -> Payload:
         """To the order `finish`: the only figures of a hidden team that the coordinator can read."""
         scores = open_scores(results, repeat, self._choices.min_cell) if self.tells_scores(repeat) else None
-        return _parcel(Reply(instruction_id=instruction.id, scores=scores.model_dump(mode="json") if scores else None))
+        return _payload(Reply(instruction_id=instruction.id, scores=scores.model_dump(mode="json") if scores else None))
 
     def tells_scores(self, repeat: Repeat) -> bool:
         """Whether its scores go openly, and its gains into the sums for the others' chances."""
@@ -169,5 +169,5 @@ def _values(reply: Record) -> int:
     return sum(tensor.numel() for tensor in leaves(reply))
 
 
-def _parcel(reply: Reply, tensors: Record | None = None) -> Payload:
+def _payload(reply: Reply, tensors: Record | None = None) -> Payload:
     return Payload(reply.model_dump_json(exclude_defaults=True), tensors)

@@ -18,7 +18,7 @@ from tailorfed.errors import InputError
 from tailorfed.experiment.settings.input_sizes import size_sums
 from tailorfed.network.hiding import Hiding, introduction
 from tailorfed.network.link import Link, read_message
-from tailorfed.network.member.row_filter import RowFilter
+from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import ROOT, Disagreement, Exchange, Instruction, Received, Reply, Status
@@ -51,9 +51,9 @@ class SurveyAnswers:
         if instruction.kind == "check":
             self._check(
                 instruction.question,
-                lambda columns: self._link.answer(instruction.id, _parcel(instruction, disagrees=columns)),
+                lambda columns: self._link.answer(instruction.id, _payload(instruction, disagrees=columns)),
             )
-            return self._link.answer_and_wait(instruction.id, _parcel(instruction), self._incoming)
+            return self._link.answer_and_wait(instruction.id, _payload(instruction), self._incoming)
         return self._link.answer_and_wait(instruction.id, self._answer(instruction), self._incoming)
 
     def check_late(self, outline: dict[str, Any] | None) -> None:
@@ -76,17 +76,17 @@ class SurveyAnswers:
         if instruction.kind == "keys":
             if self._masker is None or self._masker[0] != instruction.id:
                 self._masker = instruction.id, FullMasker()
-            return _parcel(instruction, exchange=Exchange(pieces={0: self._masker[1].public}))
+            return _payload(instruction, exchange=Exchange(pieces={0: self._masker[1].public}))
         roster = instruction.exchange.pieces if instruction.exchange else {}
         if self._masker is None or instruction.exchange is None or self._masker[1].public not in roster.values():
-            return _parcel(instruction)
+            return _payload(instruction)
         masker = self._masker[1]
         is_hidden = len(roster) >= self._fewest
         if self._must_hide and not is_hidden:
             raise ConnectionError(f"The coordinator asks for a sum of under {self._fewest} members. Nothing was sent.")
         try:
             if instruction.kind == "deal":
-                return _parcel(instruction, exchange=Exchange(pieces=masker.deal_secret(roster)))
+                return _payload(instruction, exchange=Exchange(pieces=masker.deal_secret(roster)))
             secret = masker.open_secret(roster, instruction.exchange.secret) if instruction.exchange.secret else b""
             words = self._sizes() if instruction.kind == "prepare" else self._survey(instruction, len(roster), secret)
             asked = instruction.model_dump_json(include={"id", "kind", "question", "is_coarse"})
@@ -95,7 +95,7 @@ class SurveyAnswers:
             raise
         except ValueError as error:
             raise ConnectionError(f"The coordinator asks for a sum that would not hide you: {error}.") from None
-        return _parcel(instruction, Record(masked=torch.from_numpy(masked)), exchange=Exchange())
+        return _payload(instruction, Record(masked=torch.from_numpy(masked)), exchange=Exchange())
 
     def _survey(self, instruction: Instruction, members: int, secret: bytes) -> np.ndarray:
         question = read_message(Question, instruction.question)
@@ -118,5 +118,5 @@ class SurveyAnswers:
         return encoded(size_sums(self._filter.rows(*setup.site.sizes)[0], steepness, batch_size, is_far), wide=True)
 
 
-def _parcel(instruction: Instruction, tensors: Record | None = None, **fields: Any) -> Payload:
+def _payload(instruction: Instruction, tensors: Record | None = None, **fields: Any) -> Payload:
     return Payload(Reply(instruction_id=instruction.id, **fields).model_dump_json(exclude_unset=True), tensors)

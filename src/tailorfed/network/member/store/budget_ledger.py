@@ -11,7 +11,7 @@ from tailorfed.store.files import read_json, sync_folder, write_json
 FORMAT = 1
 
 
-class Spending:
+class BudgetLedger:
     """`allowed` is how many rounds of each method the noise was sized for.
 
     A new ledger starts from `before`, since the same rows may have trained from another folder.

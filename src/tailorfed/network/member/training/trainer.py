@@ -21,8 +21,8 @@ from tailorfed.core.tree import Flat, Tree, flatten, unflatten
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.tallies import tally
 from tailorfed.execute.job import Executor
-from tailorfed.network.member.outlet import Outlet
-from tailorfed.network.member.states import WorkStore
+from tailorfed.network.member.outgoing.outlet import Outlet
+from tailorfed.network.member.store.work import WorkStore
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import Instruction, Part
 from tailorfed.network.terms import Terms

@@ -11,13 +11,13 @@ from tailorfed.clients.faults import MethodError
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.errors import InputError
-from tailorfed.network.member.spending import Spending
+from tailorfed.network.member.store.budget_ledger import BudgetLedger
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import Instruction, Part, Reply
 from tailorfed.privacy.summands import OutOfRangeError
 
 if TYPE_CHECKING:
-    from tailorfed.network.member.encrypting import Encrypting, KeyRing
+    from tailorfed.network.member.outgoing.encrypting import Encrypting, KeyRing
 
 
 class Protections:
@@ -30,7 +30,7 @@ class Protections:
         self._say = say
         self._ring: KeyRing | None = None
         self._encrypting: dict[str, Encrypting] = {}
-        self._spending: Spending | None = None
+        self._spending: BudgetLedger | None = None
         self.encrypted: list[str] = []
         protected = {label: plan for label, plan in plans.items() if plan.protection}
         if not (protection := next((plan.protection for plan in protected.values()), None)):
@@ -38,11 +38,11 @@ class Protections:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.encrypted = list(protected) if protection.hiding == "encrypt" else []
         if protection.of_rows:
-            self._spending = Spending(
+            self._spending = BudgetLedger(
                 folder / "budget.json", protection.of_rows.rounds, dict.fromkeys(protected, round)
             )
         if protection.hiding == "encrypt":
-            from tailorfed.network.member import encrypting
+            from tailorfed.network.member.outgoing import encrypting
 
             self._ring = ring = encrypting.KeyRing(folder / "key.json", say)
             self._encrypting = {label: encrypting.Encrypting(plan, rows, ring) for label, plan in protected.items()}

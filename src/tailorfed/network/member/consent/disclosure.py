@@ -16,7 +16,7 @@ from tailorfed.data.options import flag
 from tailorfed.data.phrases import listed, shape_text, shown
 from tailorfed.data.sites.preview import ColumnPreview
 from tailorfed.network.hiding import Hiding
-from tailorfed.network.member.expected_traffic import describe_traffic, most_rounds
+from tailorfed.network.member.consent.expected_traffic import describe_traffic, most_rounds
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.membership import Membership
 from tailorfed.network.task import OPEN_ENDED

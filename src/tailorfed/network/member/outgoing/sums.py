@@ -14,7 +14,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.errors import InputError
 from tailorfed.network.hiding import Hiding
-from tailorfed.network.member.masking import Masking
+from tailorfed.network.member.outgoing.masking import Masking
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import FINAL_SCORES, Instruction, Reply, SumName, scores_of
 from tailorfed.privacy.summands import OutOfRangeError, Summands

@@ -23,10 +23,10 @@ from tailorfed.experiment.streams import planning
 from tailorfed.experiment.streams.result import publish, stream_results
 from tailorfed.experiment.streams.settings import FORMAT
 from tailorfed.experiment.training import provenance
-from tailorfed.network.member.growing_file import GrowingFile
-from tailorfed.network.member.outlet import Outlet
+from tailorfed.network.member.outgoing.outlet import Outlet
 from tailorfed.network.member.setup import Setup
-from tailorfed.network.member.states import WorkStore
+from tailorfed.network.member.store.work import WorkStore
+from tailorfed.network.member.training.growing_file import GrowingFile
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import Instruction, Part
 from tailorfed.network.terms import Terms
