@@ -14,6 +14,7 @@ from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient import client as worker
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import ClientContext, Problem
+from tailorfed.core.optimizers import Adam
 from tailorfed.core.plan import make_plan
 from tailorfed.core.training import Training
 from tailorfed.core.tree import leaves
@@ -33,7 +34,7 @@ def without_reading_values(monkeypatch):
 
 
 def replies_of_a_round(method, kind):
-    generator, training = np.random.default_rng(0), Training(0.1, 4, optimizer="adam", clip=1.0)
+    generator, training = np.random.default_rng(0), Training(0.1, 4, optimizer=Adam(), clip=1.0)
     clients = {f"c{n}": (generator.normal(size=(n, 5)).astype("f"), generator.integers(3, size=n)) for n in (8, 6)}
     federation, public = Scenario(clients, 3, [], training).federation(), clients["c6"]
     module = nn.Sequential(nn.Linear(5, 6), nn.BatchNorm1d(6), nn.Dropout(0.2), nn.Linear(6, 3)).to("meta")

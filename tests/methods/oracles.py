@@ -12,6 +12,7 @@ from torch.nn import functional
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.core.draws import client_key, draw_batches
 from tailorfed.core.keys import seeded_torch
+from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.core.phase import Phase
 from tailorfed.core.training import Training
 
@@ -60,7 +61,7 @@ class Quadratic:
         self.start = flat(self.module.state_dict())
 
     def scenario(self, lr, steps=1, **training):
-        return Scenario(self.clients, 1, [self.module], Training(lr, 1000, steps=steps, **training))
+        return Scenario(self.clients, 1, [self.module], _training(lr=lr, batch_size=1000, steps=steps, **training))
 
     def gradient(self, name, w):
         return self.A[name] @ (w - self.c[name])
@@ -79,6 +80,10 @@ def network(width=5, norm=True, outputs=3):
         return nn.Sequential(OrderedDict(body=body, head=nn.Linear(width, outputs))).double()
 
 
+def _training(optimizer="sgd", **options):
+    return Training(optimizer=find_optimizer(optimizer), **options)
+
+
 def labelled(*models, sizes=(5, 10, 15), **training):
     """Three classes, and clients that disagree. In batches of 4 the last ones have 1, 2 and 3 rows."""
     random = np.random.default_rng(1)
@@ -86,7 +91,7 @@ def labelled(*models, sizes=(5, 10, 15), **training):
     for shift, (name, n) in enumerate(zip("abcdefgh", sizes, strict=False)):
         x = random.normal(0.3 * shift, size=(n, 4))
         clients[name] = x, (x[:, :3].argmax(axis=1) + shift) % 3
-    return Scenario(clients, 3, models or [network()], Training(**{"lr": 0.1, "batch_size": 4} | training))
+    return Scenario(clients, 3, models or [network()], _training(**{"lr": 0.1, "batch_size": 4} | training))
 
 
 def with_public(scenario, labels=True):
@@ -114,7 +119,7 @@ def loaded(module, weights=()):
 
 
 def optimizer_for(module, training):
-    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[training.optimizer]
+    kind = getattr(torch.optim, type(training.optimizer).__name__)
     return kind(module.parameters(), lr=training.lr, weight_decay=training.weight_decay)
 
 

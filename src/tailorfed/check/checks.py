@@ -16,6 +16,7 @@ from tailorfed.check.function_names import check_function_names
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.clients.faults import MethodError
 from tailorfed.core.method import Method
+from tailorfed.core.optimizers import Adam
 from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
 from tailorfed.experiment.planning.method_list import MethodSpec, make_method
@@ -104,7 +105,7 @@ def _fast_equals_reference(method: Method) -> None:
 
 
 def _adam(method: Method) -> None:
-    _executors_agree(method, replace(_scenario(method), training=Training(0.01, _BATCH, optimizer="adam")))
+    _executors_agree(method, replace(_scenario(method), training=Training(0.01, _BATCH, optimizer=Adam())))
 
 
 def _learns(method: Method) -> None:

@@ -79,14 +79,17 @@ class Method(
         return {name: plain_value(value) for name, value in values.items() if value is not None}
 
     def personal(self, model: Architecture) -> Collection[str]:
-        """Returns the names of the weights that never leave a client, such as `model.head`."""
+        """Returns the names of the weights that never leave a client, such as `model.head`.
+
+        All others are shared, except the parameters that the user has frozen with `requires_grad=False`.
+        """
         return ()
 
     # The server
 
     def init_server(self, s: ServerContext) -> Record:
-        """Returns the server's first state. By default it holds the initial weights that are not personal."""
-        return Record(shared=s.model.initial.without(self.personal(s.model)))
+        """Returns the server's first state. By default it holds the initial values of the shared weights."""
+        return Record(shared=s.model.initial.only(s.model.roles(self.personal(s.model)).shared))
 
     def send(self, server: Record, s: ServerContext) -> Record:
         """Returns the message that every client gets as `down`."""

@@ -31,7 +31,7 @@ class Net(Record):
     """A model in training. `c.net(weights)` makes one."""
 
     params: Weights  # what gradients train
-    buffers: Weights  # batch-norm statistics, counters and frozen parameters
+    buffers: Weights  # batch-norm statistics, counters, and other weights that no gradient trains
     moments: Record  # the optimizer's state
 
     @property

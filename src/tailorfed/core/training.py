@@ -3,65 +3,74 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from tailorfed.core.optimizers import SGD, Optimizer
 from tailorfed.core.record import Net, Record
 from tailorfed.core.weights import Weights
-
-_BETA_1 = 0.9
-_BETA_2 = 0.999
-_EPSILON = 1e-8
-_PLAIN_OVER_ADAM = 15
 
 
 @dataclass(frozen=True)
 class Training:
+    """The settings of local training, which a method reads as `c.training`.
+
+    Attributes:
+        lr: The step size.
+        batch_size: The rows in a step.
+        epochs: The passes over a client's rows in a round.
+        steps: A fixed number of steps in a round, in place of epochs.
+        optimizer: What turns a gradient into a step.
+        weight_decay: The multiple of the weights that is added to each gradient.
+        seed: The run's seed.
+        clip: The greatest length of a gradient, or 0 for no limit.
+    """
+
     lr: float
     batch_size: int
     epochs: int = 1
-    steps: int | None = None  # a fixed number of steps a round, in place of epochs
-    optimizer: Literal["sgd", "adam"] = "sgd"
+    steps: int | None = None
+    optimizer: Optimizer = SGD()
     weight_decay: float = 0.0
     seed: int = 0
-    clip: float = 0.0  # the longest that a loss's gradient may be; 0 for no limit
+    clip: float = 0.0
 
     @property
     def plain_lr(self) -> float:
-        """A size for steps that bypass the optimizer. Adam's own is far too small for them."""
-        return self.lr if self.optimizer == "sgd" else _PLAIN_OVER_ADAM * self.lr
+        """The size of a step that bypasses the optimizer."""
+        return self.optimizer.plain_lr_factor * self.lr
 
     def fresh_moments(self, params: Weights) -> Record:
-        if self.optimizer == "sgd":
-            return Record()
-        zeros = params.map(torch.zeros_like)
-        return Record(first=zeros, second=zeros, count=params.map(lambda tensor: tensor.new_zeros(())))
+        """Returns the optimizer's first state for these parameters."""
+        return self.optimizer.init(params)
 
     def clipped(self, gradient: Weights, squared_length: Tensor) -> Weights:
-        """`squared_length` is the whole gradient's, of which this may be a part."""
+        """Returns the gradient, shortened to `clip`. It may be one part of a gradient of that squared length."""
         return gradient * (self.clip / squared_length.sqrt().clamp_min(self.clip))
 
     def descend(self, net: Net, gradient: Weights, lr: float) -> Net:
-        """One optimizer step on the parameters that `gradient` names."""
-        if self.optimizer == "sgd":
-            direction = gradient
-            moments = net.moments
-        else:
-            old = net.moments
-            first = (1 - _BETA_1) * gradient + _BETA_1 * old.first.only(gradient)
-            second = (1 - _BETA_2) * gradient * gradient + _BETA_2 * old.second.only(gradient)
-            count = old.count.only(gradient) + 1
-            direction = first.map(_adam_direction, second, count)
-            moments = Record(first=old.first | first, second=old.second | second, count=old.count | count)
+        """Returns the net after one step of the optimizer on the parameters that `gradient` names."""
+        state = _restricted(net.moments, gradient)
+        direction, state = self.optimizer.update(gradient, state, net.params.only(gradient))
         moved = direction.map(lambda change, weight: _moved(weight, change, lr), net.params)
-        return Net(params=net.params | moved, buffers=net.buffers, moments=moments)
+        return Net(params=net.params | moved, buffers=net.buffers, moments=_merged(net.moments, state))
 
 
 def _moved(weight: Tensor, change: Tensor, lr: float | Tensor) -> Tensor:
     return weight - lr * change if isinstance(lr, Tensor) else torch.add(weight, change, alpha=-lr)
 
 
-def _adam_direction(first: Tensor, second: Tensor, count: Tensor) -> Tensor:
-    return first * (1 / (1 - _BETA_1**count)) / ((second * (1 / (1 - _BETA_2**count))).sqrt() + _EPSILON)
+def _restricted(state: Any, names: Weights) -> Any:
+    """Returns an optimizer's state with only these names in each of its `Weights`."""
+    if isinstance(state, Record):
+        return Record(**{field: _restricted(part, names) for field, part in vars(state).items()})
+    return state.only(names) if isinstance(state, Weights) else state
+
+
+def _merged(whole: Any, updated: Any) -> Any:
+    """Returns the whole state, with the updated part that came from `_restricted` put back."""
+    if isinstance(whole, Record):
+        return Record(**{field: _merged(part, getattr(updated, field)) for field, part in vars(whole).items()})
+    return whole | updated if isinstance(whole, Weights) else updated

@@ -3,6 +3,7 @@
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, ServerContext, StepContext
 from tailorfed.core.method import Method
+from tailorfed.core.optimizers import SGD, Adam, Optimizer
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
@@ -58,6 +59,8 @@ __all__ = [
     "FD",
     "FLHC",
     "L2GD",
+    "SGD",
+    "Adam",
     "Auto",
     "Batch",
     "CDAFedAvg",
@@ -97,6 +100,7 @@ __all__ = [
     "Method",
     "Mocha",
     "Net",
+    "Optimizer",
     "PFedMe",
     "PerFedAvg",
     "PerFit",

@@ -126,7 +126,9 @@ class FedCP(Method):
 
 
 def _head(model: Architecture, net: Net) -> PolicyHead:
-    return cast(PolicyHead, model.module(net.weights).get_submodule(model.head_layers[0]))
+    module = model.module()
+    module.load_state_dict(net.weights, strict=False)
+    return cast(PolicyHead, module.get_submodule(model.head_layers[0]))
 
 
 def _varied_rows(c: ClientContext, count: int) -> list[int]:

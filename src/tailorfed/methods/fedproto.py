@@ -47,6 +47,7 @@ class FedProto(Method):
     )
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        model = model.with_thawed_head()
         layer = model.head_layers[0]
         head = dict(model.module().named_modules()).get(layer)
         is_plain = len(model.head_layers) == 1 and type(head) is nn.Linear and head.bias is not None

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from tailorfed.core.architecture import Architecture, Pass
 from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
+from tailorfed.core.context import ClientContext, Problem, StepContext
 from tailorfed.core.method import Method
 from tailorfed.core.record import Net, Record
 from tailorfed.core.weights import Weights
@@ -40,6 +40,9 @@ class FedRoD(Method):
             if ours.shape == theirs.shape and (ours.is_meta or torch.allclose(ours, theirs, atol=1e-4)):
                 return []
         raise InputError("fedrod needs a head that is one linear layer and gives the logits. Use fedper or ditto.")
+
+    def architecture(self, model: Architecture, problem: Problem) -> Architecture:
+        return model.with_thawed_head()
 
     def init_client(self, c: ClientContext) -> Record:
         return Record(own=_head(c.model).map(torch.zeros_like))

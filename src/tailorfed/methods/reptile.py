@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 
 from tailorfed.core.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.optimizers import Adam
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
@@ -51,7 +52,7 @@ class Reptile(FedAvgFT):
         return server.but(shared=shared | net.params, moments=net.moments)
 
     def _adam(self, s: ServerContext) -> StepContext:
-        return StepContext(s.model, replace(s.training, optimizer="adam", lr=self.adam_lr), s.problem)
+        return StepContext(s.model, replace(s.training, optimizer=Adam(), lr=self.adam_lr), s.problem)
 
     def init_client(self, c: ClientContext) -> Record:
         like = next(iter(c.net(c.model.initial).params.values()))

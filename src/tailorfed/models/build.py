@@ -14,12 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.frozen import freeze
 from tailorfed.core.keys import derive_key, seeded_torch
+from tailorfed.core.signature import InputTensor, PickPrediction, UnpackInputs
 from tailorfed.core.weights import without_compile_prefix
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models import builtin
 from tailorfed.models.eager import as_eager, refuse_scripted_head
-from tailorfed.models.probe import check_module, find_head
+from tailorfed.models.probe import check_module, find_head, returns_several
 from tailorfed.user_code.importing import anchored, import_named
 
 ModelSpec: TypeAlias = str | nn.Module | Callable[..., nn.Module]
@@ -35,10 +37,24 @@ def build_architecture(
     seed: int,
     head: Sequence[str] = (),
     dtype: torch.dtype = torch.float32,
+    inputs: Sequence[InputTensor] = (),
+    frozen_apart: bool = True,
 ) -> Architecture:
-    """`example` is a few input rows, on the device to train on. A module that the user gave is never changed."""
+    """Returns the checked architecture of a model. A module that the user gave is never changed.
+
+    Args:
+        spec: A built-in model's name, a module, a function that makes one, or "module:factory".
+        example: A few input rows, on the device to train on.
+        outputs: The number of values that the task needs for each row.
+        seed: The seed under which a factory runs.
+        head: The names of the head's layers. By default it is the last layer with a weight matrix.
+        dtype: The type of the weights.
+        inputs: The tensors that each row of `example` holds side by side, if there are several.
+        frozen_apart: Whether parameters with `requires_grad=False` are frozen. Otherwise states and messages hold them.
+    """
     with seeded_torch(derive_key(seed, "model")):
         module = as_eager(_make_module(spec, tuple(example.shape[1:]), outputs)).to(example.device, dtype)
+        module = _with_signature(module, example, inputs, outputs)
         check_module(module, example, outputs)
         head = [without_compile_prefix(name) for name in head]
         refuse_scripted_head(module, head[0] if head else list(dict(module.named_parameters()))[-1])
@@ -48,12 +64,26 @@ def build_architecture(
     for name in set(head) - set(known):
         hint = did_you_mean(name, filter(None, known))
         raise InputError(f"The model has no layer with weights called {name!r} to be its head. {hint}")
+    module = _copied(module)
+    if frozen_apart:
+        freeze(module)
     try:
-        return Architecture(_copied(module), head, example, spec if isinstance(spec, str) else "")
+        return Architecture(module, head, example, spec if isinstance(spec, str) else "")
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"The model fails in training mode: {type(error).__name__}: {error}") from error
+
+
+def _with_signature(module: nn.Module, example: Tensor, inputs: Sequence[InputTensor], outputs: int) -> nn.Module:
+    """Returns a module that takes packed rows and returns the prediction. One that already does is left as it is."""
+    if inputs:
+        module = _copied(module)  # a factory may return the same module each time
+        module.register_forward_pre_hook(UnpackInputs(tuple(inputs)), with_kwargs=True)
+    if returns_several(module, example):
+        module = _copied(module)
+        module.register_forward_hook(PickPrediction(outputs))
+    return module
 
 
 def is_builtin(spec: str) -> bool:

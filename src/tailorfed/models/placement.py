@@ -120,13 +120,14 @@ def memory_bytes(plan: Plan, placement: Placement) -> int:
     gradients, the optimizer's state and a batch's activations."""
     model = plan.models[0]
     cuts = find_cuts(plan.models[0])
+    whole = size_in_bytes(model.initial | model.frozen)
     if placement.name == EVERYTHING:
-        return size_in_bytes(model.initial)
+        return whole
     trained = model.initial.only(model.trainable & placement.cut.device_weights if placement.cut else model.trainable)
     values = placement.cut.device_values if placement.cut else cuts.values
-    copies = 4 if plan.training.optimizer == "adam" else 2
+    optimizer_state = size_in_bytes(plan.training.fresh_moments(trained))
     activations = plan.training.batch_size * values * _number_bytes(model)
-    return size_in_bytes(model.initial) + copies * size_in_bytes(trained) + activations
+    return whole + 2 * size_in_bytes(trained) + optimizer_state + activations
 
 
 def job_cost(plan: Plan, placement: Placement, phase: Phase, rows: float, steps: float, operations: float) -> Cost:

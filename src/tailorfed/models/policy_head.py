@@ -7,6 +7,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from tailorfed.core.frozen import thaw
+
 
 class PolicyHead(nn.Module):
     context: Tensor
@@ -16,6 +18,7 @@ class PolicyHead(nn.Module):
         width = head.in_features
         self.personal = copy.deepcopy(head)
         self.shared = copy.deepcopy(head).requires_grad_(False)
+        thaw(self)  # the method rewrites both heads
         self.policy = None
         if policy:
             self.policy = nn.Sequential(nn.Linear(width, 2 * width), nn.LayerNorm(2 * width), nn.ReLU())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from tailorfed.core import keys
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.precision import exact_arithmetic
+from tailorfed.core.signature import inputs_of
 from tailorfed.errors import InputError
 
 _PIECE = 2**15  # hashing takes many times the memory of what it fills
@@ -41,17 +43,36 @@ def check_module(module: nn.Module, example: Tensor, outputs: int) -> None:
         )
 
 
-def _predict(module: nn.Module, example: Tensor) -> Tensor:
+def returns_several(module: nn.Module, example: Tensor) -> bool:
+    """Returns whether the module returns anything but one tensor, in evaluation or in training mode."""
+    if not isinstance(_call(module, example), Tensor):
+        return True
+    try:
+        with torch.no_grad(), keys.seeded_torch(0):
+            return not isinstance(copy.deepcopy(module).train()(example.clone()), Tensor)
+    except Exception:  # building the architecture meets the same failure, and explains it
+        return False
+
+
+def _call(module: nn.Module, example: Tensor) -> Any:
     try:
         with torch.no_grad(), exact_arithmetic(example.device):
-            result = module.eval()(example.clone())
+            return module.eval()(example.clone())
     except Exception as error:
+        if inputs := inputs_of(module):
+            given = ", ".join(f"{part.name or 'a tensor'} {list(part.shape)} of {part.dtype}" for part in inputs)
+            raise InputError(f"The model cannot take rows of {given}: {type(error).__name__}: {error}.") from error
         raise InputError(
             f"The model cannot take this data, whose rows have the shape {list(example.shape[1:])}: "
             f"{type(error).__name__}: {error}. A factory with the argument `inputs` or `input_shape` is told the size."
         ) from error
+
+
+def _predict(module: nn.Module, example: Tensor) -> Tensor:
+    result = _call(module, example)
     if not isinstance(result, Tensor):
-        raise InputError(f"The model returns a {type(result).__name__}. It must return one tensor, a row for each row.")
+        kind = type(result).__name__
+        raise InputError(f"The model returns a {kind}. It must return a tensor, or a tuple or dict of tensors.")
     return result
 
 
@@ -103,10 +124,11 @@ def behaviour(model: Architecture) -> list[float]:
             return values.sub_(0.5).mul_(3).div_(math.sqrt(max(like[0].numel(), 1)))
         return 0.2 + 0.3 * values
 
-    tensors = model.initial | model.masks
+    tensors = model.initial | model.masks | model.frozen
     weights = tensors | {name: made_up(tensors[name], draw) for draw, name in enumerate(model.names) if name in tensors}
-    example = made_up(model.example, -1)
-    example = example * math.sqrt(example[0].numel()) if example.is_floating_point() else example
+    example = model.example
+    if not model.takes_tokens:
+        example = made_up(example, -1) * math.sqrt(example[0].numel())
     with exact_arithmetic(example.device):  # a run from a GPU is opened on a CPU
         return model.outputs(weights, example)[:, :8].nan_to_num().flatten().tolist()
 

@@ -11,6 +11,7 @@ import numpy as np
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
+from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.core.plan import Plan, make_plan
 from tailorfed.core.profiles import Profile
 from tailorfed.core.schedules import Asynchronous, Schedule
@@ -44,7 +45,8 @@ def plan_method(
         if profiles or schedule_for(settings, method):
             raise InputError("fedavg.tune cannot run under a clock. Leave it out, and give fedavg.lr instead.")
         method = RacingFedAvg(**method.settings())
-    training = Training(**{each.name: getattr(settings.training, each.name) for each in fields(Training)})
+    options = {field.name: getattr(settings.training, field.name) for field in fields(Training)}
+    training = Training(**options | {"optimizer": find_optimizer(settings.training.optimizer)})
     plan = make_plan(
         augmented(settings, method),
         models,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tailorfed.core.method import Method
+from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.core.plan import Plan
 from tailorfed.core.protection import Budget, Protection, ProtectionError
 from tailorfed.core.search import sharing_plan
@@ -122,7 +123,9 @@ def with_budget(settings: Settings, sizes: InputSizes | np.ndarray) -> Settings:
     rounds = settings.protection.dp_rounds or settings.training.rounds
     noise = rounds * accounting.client_noise(replace(budget, rounds=1, rate=None))
     # Larger inputs get smaller steps. By the root of that they magnify noise, lengthen gradients and shorten updates.
-    lr = Training(settings.training.lr, settings.training.batch_size, optimizer=settings.training.optimizer).plain_lr
+    lr = Training(
+        settings.training.lr, settings.training.batch_size, optimizer=find_optimizer(settings.training.optimizer)
+    ).plain_lr
     scale = min(lr / _USUAL_LR, 1) ** 0.5
     if budget.level == "client":
         noise = noise / sizes.holders

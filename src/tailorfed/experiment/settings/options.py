@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import PydanticCustomError
 
 from tailorfed.data.options import Name, Names
+from tailorfed.errors import InputError
 from tailorfed.experiment.settings.protection_options import ProtectionOptions
 
 DEFAULT_BATCH_SIZE = 16
@@ -42,6 +43,15 @@ def _some_clients(value: Any) -> float | tuple[str, ...]:
     raise PydanticCustomError("clients", "It should be a share below 1, a whole number of clients, or names as A,B")
 
 
+def _optimizer_name(value: Any) -> str:
+    from tailorfed.core.optimizer_names import name_optimizer  # it imports PyTorch, for which --help does not wait
+
+    try:
+        return name_optimizer(value)
+    except InputError as error:
+        raise PydanticCustomError("optimizer", "{why}", {"why": str(error).removesuffix(".")}) from None
+
+
 _ASCENDING = (BeforeValidator(_parts), AfterValidator(lambda values: tuple(sorted(set(values)))))
 
 
@@ -61,8 +71,8 @@ class TrainingOptions(_Group):
     steps: int | None = Field(None, ge=1, le=10**6, description="Steps in a round, in place of epochs")
     batch_size: int = Field(DEFAULT_BATCH_SIZE, ge=1, description=f"Rows in a step ({DEFAULT_BATCH_SIZE})")
     lr: float | None = Field(None, gt=0, description="The step size; by default it follows the scale of the inputs")
-    optimizer: Literal["sgd", "adam"] = Field(
-        "sgd", description="sgd (plain) or adam; by default sgd, unless inputs are unscaled"
+    optimizer: Annotated[str, BeforeValidator(_optimizer_name)] = Field(
+        "sgd", description="sgd (plain), adam, or your own as module:Class; by default sgd, unless inputs are unscaled"
     )
     weight_decay: float = Field(0.0, ge=0, description="Add this multiple of the weights to each gradient (0)")
     clip: float | None = Field(None, ge=0, description="Limit each gradient to this length; 0 for no limit")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tailorfed.core.optimizer_names import split_name
 from tailorfed.errors import InputError
 from tailorfed.store.run_folder import RunFolder
 from tailorfed.user_code.importing import check_trusted
@@ -37,6 +38,7 @@ def check_config(config: Path, values: dict[str, Any], options: dict[str, Any]) 
     for name in _texts([values.get("model"), values.get("client_model"), values.get("methods")]):
         for part in {name, *name.split(",")}:  # a list of methods may be one text
             check_trusted(part)
+    check_trusted(split_name(values.get("optimizer", "sgd"))[0])
     if not options.get("ray_address") and options.get("runtime") != "local":
         check_cluster(values.get("ray_address"))
 

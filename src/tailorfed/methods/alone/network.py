@@ -16,6 +16,7 @@ from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Work
 from tailorfed.clients.gradient.copies import Copies
 from tailorfed.core.operations import count_operations
+from tailorfed.core.optimizers import Adam
 from tailorfed.core.plan import Plan
 from tailorfed.core.training import Training
 from tailorfed.execute.job import Executor
@@ -59,7 +60,7 @@ class NetworkSearch:
     def __init__(self, plan: Plan, own: OwnArchitecture, client_data: ClientData, executor: Executor) -> None:
         training = replace(plan.training, epochs=_EPOCHS_PER_CHECK, steps=None)
         if own.tries_all:  # inputs are standardized, so one setting serves, and it owes nothing to other clients
-            training = Training(0.003, 32, _EPOCHS_PER_CHECK, optimizer="adam", weight_decay=1e-3, seed=training.seed)
+            training = Training(0.003, 32, _EPOCHS_PER_CHECK, optimizer=Adam(), weight_decay=1e-3, seed=training.seed)
         self.training = training
         self._tries_all = own.tries_all
         model = own.network
