@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -32,7 +32,7 @@ class Training:
     batch_size: int
     epochs: int = 1
     steps: int | None = None
-    optimizer: Optimizer = SGD()
+    optimizer: Optimizer = field(default_factory=SGD)
     weight_decay: float = 0.0
     seed: int = 0
     clip: float = 0.0
@@ -65,12 +65,12 @@ def _moved(weight: Tensor, change: Tensor, lr: float | Tensor) -> Tensor:
 def _restricted(state: Any, names: Weights) -> Any:
     """Returns an optimizer's state with only these names in each of its `Weights`."""
     if isinstance(state, Record):
-        return Record(**{field: _restricted(part, names) for field, part in vars(state).items()})
+        return Record(**{name: _restricted(part, names) for name, part in vars(state).items()})
     return state.only(names) if isinstance(state, Weights) else state
 
 
 def _merged(whole: Any, updated: Any) -> Any:
     """Returns the whole state, with the updated part that came from `_restricted` put back."""
     if isinstance(whole, Record):
-        return Record(**{field: _merged(part, getattr(updated, field)) for field, part in vars(whole).items()})
+        return Record(**{name: _merged(part, getattr(updated, name)) for name, part in vars(whole).items()})
     return whole | updated if isinstance(whole, Weights) else updated

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tailorfed.data.phrases import some_of
-from tailorfed.data.read.arrays import values
+from tailorfed.data.read.arrays import several, values
 from tailorfed.data.read.arrays.features import scale_pixels
 from tailorfed.data.read.arrays.npz import NpzFile, read_npy
 from tailorfed.data.read.arrays.read import IN_MEMORY, column_beside, find_key, need_key
@@ -87,6 +87,9 @@ def _from_signals(source: Any, encoder: SignalEncoder, schema: Schema, labelled:
 
 
 def as_model_inputs(given: Any, origin: str, schema: Schema) -> np.ndarray:
+    parts = getattr(schema.inputs, "parts", ())
+    if parts and isinstance(given, Mapping | tuple):  # an array is rows that `encode` has packed already
+        given, _ = several.pack(given, origin, parts)
     x = values.as_numbers(given, f"x in {origin}")
     shape = schema.input_shape
     images = isinstance(schema.inputs, ImageInputs)
@@ -111,12 +114,22 @@ def as_model_inputs(given: Any, origin: str, schema: Schema) -> np.ndarray:
 
 
 def from_named_arrays(arrays: Mapping[str, Any], origin: str, schema: Schema) -> NewRows:
-    x = as_model_inputs(arrays[need_key(arrays, "x", origin)], origin, schema)
+    x = as_model_inputs(_inputs_among(arrays, origin, schema), origin, schema)
     key = find_key(arrays, schema.client_column or "client") or find_key(arrays, "client")
     if key is None:
         return NewRows(x)
     owners = values.read_owners(column_beside(arrays, key, x, origin), values.rows_of(origin))
     return NewRows(x, np.array(owners.names, dtype=str)[owners.index])
+
+
+def _inputs_among(arrays: Mapping[str, Any], origin: str, schema: Schema) -> Any:
+    """Returns `x`. Several inputs may instead be there as `x.NAME`, or under their bare names."""
+    names = [part.name for part in getattr(schema.inputs, "parts", ())]
+    if names and all(name in arrays for name in names):
+        return {name: arrays[name] for name in names}
+    if names and (dotted := several.dotted_inputs(arrays)):
+        return dotted
+    return arrays[need_key(arrays, "x", origin)]
 
 
 def _clients_of(images: list[Parts], schema: Schema) -> np.ndarray | None:

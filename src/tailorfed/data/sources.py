@@ -22,7 +22,7 @@ from tailorfed.data.read.arrays.read import (
     read_client_arrays,
     read_named_arrays,
 )
-from tailorfed.data.read.arrays.values import as_column, as_numbers, is_array
+from tailorfed.data.read.arrays.values import is_array
 from tailorfed.data.read.images.files import is_image
 from tailorfed.data.read.images.folders import list_images, read_image_folder
 from tailorfed.data.read.named.sets import NAMES, read_named, set_held_by, set_name
@@ -144,10 +144,9 @@ def _on_disk(source: str | os.PathLike[str], options: DataOptions) -> Source:
 def _in_memory(source: Any) -> Source:
     if is_torch_dataset(source):
         x, y = as_pair(source, "the Dataset")
-        arrays = {"x": as_numbers(x, "x of the Dataset"), "y": as_column(y, "y of the Dataset")}
-        return _named_arrays(arrays, "the Dataset", None)
+        return _named_arrays({"x": x, "y": y}, "the Dataset", None)
     if isinstance(source, tuple | list):
-        if len(source) == 2 and is_array(source[0]):
+        if len(source) == 2 and (is_array(source[0]) or is_array(source[1])):
             return _named_arrays(dict(zip("xy", source, strict=True)), IN_MEMORY, None)
         source = dict(enumerate(source))
     if not isinstance(source, Mapping):
@@ -160,7 +159,8 @@ def _in_memory(source: Any) -> Source:
 
         return Source("DataFrames given by client", _TABLE_OPTIONS - {"client"}, partial(read_client_frames, source))
     key = find_key(source, "x")
-    if key is not None and is_array(source[key]):
+    has_labels = is_array(source.get(find_key(source, "y")))
+    if has_labels or (key is not None and is_array(source[key])):
         return _named_arrays(source, IN_MEMORY, None)
     return Source("arrays given by client", _SHARES | {"task", "tokens"}, partial(read_client_arrays, source))
 

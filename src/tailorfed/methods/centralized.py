@@ -54,7 +54,7 @@ class Centralized(Method):
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         if self.learner == "network":
             return model
-        if not model.example.is_floating_point():
+        if model.takes_tokens:
             raise InputError(f"centralized.learner={self.learner} takes numbers, not tokens. Use the network.")
         return Architecture(self._empty(model, problem).to(model.example), [""], model.example)
 

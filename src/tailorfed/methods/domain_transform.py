@@ -44,7 +44,7 @@ class DomainTransform(Method):
     components: int | None = setting(None, "principal components to keep, with the full covariance", ge=1)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        if not model.example.is_floating_point():
+        if model.takes_tokens:
             raise InputError("domain-transform maps measurements, and tokens are not. Use fedbn or fedper.")
         width = model.example[0].numel()
         if self.components and self.covariance == "diagonal":

@@ -51,7 +51,7 @@ class FAug(Augmentation):
         object.__setattr__(self, "sends", sends)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        if not model.example.is_floating_point():
+        if model.takes_tokens:
             raise InputError("faug generates numbers, and cannot make tokens. Use data-sharing.")
         return model
 

@@ -50,7 +50,7 @@ class FLHC(Method):
             raise InputError(
                 f"flhc.linkage=ward needs the l2 distance, not {self.distance}. Add --set flhc.distance=l2."
             )
-        if self.by == "inputs" and not model.example.is_floating_point():
+        if self.by == "inputs" and model.takes_tokens:
             raise InputError(
                 "flhc.by=inputs takes the mean of each input, and tokens have none. Use updates or labels."
             )

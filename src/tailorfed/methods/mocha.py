@@ -52,7 +52,7 @@ class Mocha(Method):
         return "mocha"
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        if not model.example.is_floating_point():
+        if model.takes_tokens:
             raise InputError("mocha is a linear model of numbers, and cannot take tokens. Choose another method.")
         return Architecture(
             mlp(model.example.shape[1:], problem.outputs, ()).to(model.example), ["head"], model.example

@@ -43,7 +43,7 @@ class RobustFedML(FedML):
     generations: int = setting(2, "how often samples are added (the paper's R); 0 is fedml", ge=0, le=100)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        if not model.example.is_floating_point():
+        if model.takes_tokens:
             raise InputError("robust-fedml moves inputs along a gradient, and tokens have none. Use fedml.")
         return model
 

@@ -14,10 +14,24 @@ from torch.overrides import TorchFunctionMode
 from tailorfed.core import keys
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.precision import exact_arithmetic
-from tailorfed.core.signature import inputs_of
+from tailorfed.core.signature import InputTensor, inputs_of
 from tailorfed.errors import InputError
 
 _PIECE = 2**15  # hashing takes many times the memory of what it fills
+
+
+def example_rows(shape: Sequence[int], has_tokens: bool, inputs: Sequence[InputTensor] = ()) -> Tensor:
+    """Returns three made-up rows that any model of such data can take. The second differs from the first."""
+    rows = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
+    if has_tokens and not inputs:
+        rows = torch.zeros_like(rows)
+        rows[1] = 1
+    if inputs:
+        for part, values in zip(inputs, rows.split([math.prod(part.shape) for part in inputs], dim=1), strict=True):
+            if part.dtype != "float":
+                values.fill_(1)  # it may be a mask, which must not hide a whole row
+                values[1, -1] = 0
+    return rows.long() if has_tokens else rows
 
 
 def check_module(module: nn.Module, example: Tensor, outputs: int) -> None:

@@ -47,7 +47,7 @@ def input_folder(model: Architecture) -> InputFolder | None:
     x = model.example
     weights = _probe_weights(model)
     first = next((name for name, own in weights.items() if own.dim() == 2 and own.shape[1:] == x.shape[1:]), None)
-    if first is None or not x.is_floating_point():
+    if first is None or model.takes_tokens:
         return None
     bias = first.removesuffix("weight") + "bias"
     folder = InputFolder(first, bias if bias in weights and weights[bias].shape == weights[first].shape[:1] else None)

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
 from torch import nn
 
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.signature import InputTensor
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models.build import ModelSpec, build_architecture, is_builtin
 from tailorfed.models.layer_list import describe_layers
-from tailorfed.models.probe import behaves_as, behaviour
+from tailorfed.models.probe import behaves_as, behaviour, example_rows
 from tailorfed.user_code.importing import IN_MEMORY, anchored, name_for_import, trust_named
 
 Models: TypeAlias = ModelSpec | Sequence[ModelSpec] | Mapping[str, ModelSpec]
@@ -61,22 +61,25 @@ def name_of(spec: ModelSpec) -> str:
     return IN_MEMORY + type(spec).__name__ if isinstance(spec, nn.Module) else name_for_import(spec)
 
 
-def build_for(spec: ModelSpec, schema: Schema, *, seed: int, head: Sequence[str], device: str = "cpu") -> Architecture:
+def build_for(
+    spec: ModelSpec, schema: Schema, *, seed: int, head: Sequence[str], device: str = "cpu", frozen_apart: bool = False
+) -> Architecture:
     if isinstance(spec, str) and spec.startswith(IN_MEMORY):
         raise InputError(
             f"The model {spec.removeprefix(IN_MEMORY)} came from a Python program, and a run folder holds no code. "
             f"Pass it again: model=... to tailorfed.resume or tailorfed.open_run, or --model module:factory."
         )
-    generator = torch.Generator().manual_seed(0)
-    shape = (3, *schema.input_shape)
-    if getattr(schema.inputs, "tokens", False):
-        if isinstance(spec, str) and is_builtin(spec):
+    inputs = [InputTensor(part.name, part.shape, part.dtype) for part in getattr(schema.inputs, "parts", ())]
+    has_tokens = getattr(schema.inputs, "tokens", False)
+    if isinstance(spec, str) and is_builtin(spec):
+        if inputs:
+            raise InputError(f"The model {spec!r} takes one input, and the data has {len(inputs)}. Give your own.")
+        if has_tokens:
             raise InputError(f"The model {spec!r} takes numbers, not tokens. Give your own, or leave out --tokens.")
-        example = torch.zeros(shape, dtype=torch.int64)
-        example[1] = 1
-    else:
-        example = torch.randn(shape, generator=generator)
-    model = build_architecture(spec, example.to(device), schema.outputs, seed=seed, head=head)
+    example = example_rows(schema.input_shape, has_tokens, inputs).to(device)
+    model = build_architecture(
+        spec, example, schema.outputs, seed=seed, head=head, inputs=inputs, frozen_apart=frozen_apart
+    )
     model.reads_table = schema.inputs.kind == "table"
     return model
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tailorfed.clients.wrappers.target_scales import is_far_from_shared_scale
 from tailorfed.core.method import Method
+from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.data.federation import Federation
 from tailorfed.experiment.planning.protecting import with_budget
 from tailorfed.experiment.settings.input_sizes import InputSizes
@@ -15,7 +16,6 @@ from tailorfed.experiment.settings.settings import Settings
 from tailorfed.privacy.row_noise import RowNoise
 from tailorfed.tasks import Task, choose_metric
 
-_ADAM_LR = 0.003
 _SMALLEST_LR = 0.001
 _STEPS_PER_CLIENT = 1000
 _FEWEST_ROUNDS = 30
@@ -68,11 +68,12 @@ def settle_from_sums(
 ) -> Settings:
     """`class_rows` are all clients' training rows of each class."""
     is_free = not settings.training.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
-    if is_free and _lr(settings, task, sizes) < _SMALLEST_LR:  # unscaled inputs, where SGD would crawl
+    is_unscaled = is_free and _lr(settings, task, sizes) < _SMALLEST_LR
+    if is_unscaled:  # SGD would crawl
         settings = settings.but(optimizer="adam")
     clip = settings.training.clip
     if clip is None:  # where a loss has no bound on its gradient, one outlier can throw SGD off
-        clip = task.gradient_clip if is_free and settings.training.optimizer == "sgd" else 0.0
+        clip = task.gradient_clip if is_free and not is_unscaled else 0.0
     if settings.evaluation.metric is None:
         metric = task.default_metric(None if class_rows is None else np.asarray(class_rows), _has_row_privacy(settings))
     else:
@@ -102,9 +103,9 @@ def _rounds(settings: Settings, sizes: InputSizes) -> int:
 
 
 def _lr(settings: Settings, task: Task, sizes: InputSizes) -> float:
-    """For SGD, a step that is stable along the inputs' steepest direction."""
-    if settings.training.optimizer == "adam":
-        return _ADAM_LR
+    """Returns the optimizer's own default, or else a step that is stable along the inputs' steepest direction."""
+    if default := find_optimizer(settings.training.optimizer).default_lr:
+        return default
     stable = task.stable_step / sizes.typical_steepness if sizes.typical_steepness else np.inf
     return float(f"{min(task.largest_lr, stable):.2g}")
 

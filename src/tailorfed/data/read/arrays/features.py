@@ -39,7 +39,7 @@ class ArrayFeatures:
         return Encoding(encoder, self.x.shape[1:], self.take)
 
     def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[ArrayFeatures, str]:
-        if self.x.dtype == np.int64:
+        if self.x.dtype == np.int64 or any(part.dtype != "float" for part in getattr(self.inputs, "parts", ())):
             raise InputError("The partition 'shift' changes measurements, and tokens are not. Leave one of them out.")
         x = self.take(np.arange(len(self.x)))
         if isinstance(self.inputs, ImageInputs):
