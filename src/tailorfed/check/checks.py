@@ -183,9 +183,11 @@ def _differs_from_fedavg(method: Method) -> None:
 def _are_equal(first: Models, second: Models) -> bool:
     for client, weights in first.items():
         other = second[client]
-        if {name: own.shape for name, own in weights.items()} != {name: own.shape for name, own in other.items()}:
+        if {name: tensor.shape for name, tensor in weights.items()} != {
+            name: tensor.shape for name, tensor in other.items()
+        }:
             return False
-        if not all(torch.allclose(own, other[name], rtol=0, atol=1e-12) for name, own in weights.items()):
+        if not all(torch.allclose(tensor, other[name], rtol=0, atol=1e-12) for name, tensor in weights.items()):
             return False
     return True
 

@@ -26,13 +26,13 @@ def check_function_names(method: Method) -> None:
     used = {name for member in members if inspect.isfunction(member) for name in _names_in(member.__code__)}
     meanings = {name: name for name, _ in inspect.getmembers(Method, inspect.isfunction) if not name.startswith("_")}
     meanings |= {usual: name for name, usual_names in _USUAL_NAMES.items() for usual in usual_names}
-    own_classes = [kind for kind in classes if not kind.__module__.startswith("tailorfed.")]
-    own = {name for kind in own_classes for name in vars(kind) if inspect.ismethod(getattr(method, name, None))}
-    inherited = {name for kind in type(method).__mro__ if kind not in own_classes for name in vars(kind)}
+    users_classes = [kind for kind in classes if not kind.__module__.startswith("tailorfed.")]
+    defined = {name for kind in users_classes for name in vars(kind) if inspect.ismethod(getattr(method, name, None))}
+    inherited = {name for kind in type(method).__mro__ if kind not in users_classes for name in vars(kind)}
     faults = []
-    for name in sorted(own - used - inherited):
+    for name in sorted(defined - used - inherited):
         for close in difflib.get_close_matches(name, meanings, n=1, cutoff=0.8):
-            if meanings[close] not in own:
+            if meanings[close] not in defined:
                 faults.append(f"Nothing calls {name!r}. Did you mean {meanings[close]!r}?")
     if faults:
         raise AssertionError(" ".join(faults))

@@ -5,21 +5,24 @@ from __future__ import annotations
 import torch
 
 from tailorfed.core.batch import Examples
+from tailorfed.core.capabilities import ShapesReplies, capability
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 
 
 def made_up_rows(plan: Plan, count: int | None = None) -> Examples:
+    """Returns the model's example rows, or so many repeats of them, with blank targets."""
     example = plan.models[0].example
     x = example if count is None else example[torch.arange(count) % len(example)]
     return Examples(x, torch.from_numpy(plan.problem.task.blank_targets(len(x))).to(x.device))
 
 
 def blank_reply(plan: Plan, down: Record, public: Examples | None) -> Record:
+    """Returns a reply to `down` with the names, shapes and types that every client's reply has."""
     method = plan.method
-    if own := getattr(method, "blank_reply", None):  # one with a worker of its own
-        return own(down)
+    if shaped := capability(method, ShapesReplies):
+        return shaped.blank_reply(down)
     if not method.uplink:
         return Record()
     c = ClientContext(StepContext(plan.models[0], plan.training, plan.problem), "", 1, made_up_rows(plan), public)

@@ -259,3 +259,10 @@ class FollowsDrift(Protocol):
     """A method that responds to drift itself, so that a stream adds no remedy to it."""
 
     follows_drift: ClassVar[bool]
+
+
+class ShapesReplies(Protocol):
+    """A method whose replies and server state may change their shapes from round to round."""
+
+    def blank_reply(self, down: Record) -> Record:
+        """Returns a reply to this message with the right names, shapes and types, and any values."""

@@ -22,15 +22,25 @@ from tailorfed.tasks import Task, find_task
 
 @dataclass(frozen=True)
 class Problem:
-    """What both sides know before the first round."""
+    """What the server and all clients know before the first round. A method reads it as `c.problem` and `s.problem`.
 
-    task: Task  # equal to its name, which may be given in its place
+    Attributes:
+        task: What is predicted. It equals its name, which may be given in its place.
+        outputs: The number of a model's outputs for each row.
+        clients: The number of clients.
+        rows: The training rows of all clients together.
+        public_rows: The number of public rows.
+        public_labels: Whether the public rows have labels.
+        in_order: Whether rows follow each other in time, so that neighbours are alike.
+    """
+
+    task: Task
     outputs: int
     clients: int
-    rows: int  # training rows of all clients together
+    rows: int
     public_rows: int = 0
     public_labels: bool = False
-    in_order: bool = False  # whether rows follow each other in time, so that neighbours are alike
+    in_order: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", find_task(self.task))
@@ -49,7 +59,13 @@ class Problem:
 
 
 class StepContext:
-    """A step's door to the engine. It is the same for every client and round, so one compiled step serves them all."""
+    """What a step gets as `c`. It is the same for every client and round, so that one compiled step serves them all.
+
+    Args:
+        model: The architecture, with its `initial` weights and the names of its `head`, `body` and `trainable` ones.
+        training: The settings of local training, such as `lr` and `batch_size`.
+        problem: The task, and the numbers of outputs, clients and rows.
+    """
 
     def __init__(self, model: Architecture, training: Training, problem: Problem) -> None:
         self.model = model
@@ -57,14 +73,14 @@ class StepContext:
         self.problem = problem
 
     def net(self, weights: Weights) -> Net:
-        """A model to train from `weights`, with a fresh optimizer."""
+        """Returns a model to train from `weights`, with a fresh optimizer."""
         trainable = self.model.trainable
         params = Weights({name: weights[name] for name in self.model.initial if name in trainable})
         buffers = Weights({name: weights[name] for name in self.model.initial if name not in trainable})
         return Net(params=params, buffers=buffers, moments=self.training.fresh_moments(params))
 
     def forward(self, net: Net, batch: Batch) -> Pass:
-        """A pass in training mode. Dropout is keyed by the batch: two passes over one batch drop the same units."""
+        """Returns a pass in training mode. Two passes over one batch drop the same units."""
         return self.model.run(net.params, net.buffers, batch.x, train=True, key=batch.key)
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
@@ -78,9 +94,13 @@ class StepContext:
         loss: Callable[[Pass], Tensor] | None = None,
         only: Collection[str] | None = None,
     ) -> tuple[Weights, Net]:
-        """The gradient of the loss, and the net with its buffers updated.
+        """Returns the gradient of the loss, after clipping and weight decay, and the net with its buffers updated.
 
-        `loss` replaces the task's loss. With `only`, all other parameters and buffers are frozen.
+        Args:
+            net: The model to differentiate.
+            batch: The rows.
+            loss: A function of the forward pass, in place of the task's loss.
+            only: The names to differentiate by. All other parameters and buffers stay as they are.
         """
         gradient, _, buffers = self._differentiate(net, batch, loss, only, twice=False)
         if buffers is net.buffers:
@@ -88,13 +108,13 @@ class StepContext:
         return gradient, net.but(buffers=buffers if only is None else net.buffers | buffers.only(only))
 
     def hessian_times(self, net: Net, batch: Batch, vector: Weights) -> Weights:
-        """The Hessian of the task's loss times `vector`, by differentiating twice."""
+        """Returns the Hessian of the task's loss times `vector`, by differentiating twice."""
         with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
             gradient, params, _ = self._differentiate(net, batch, None, None, twice=True)
             return _gradient(gradient.dot(vector), params, twice=False)
 
     def step(self, net: Net, gradient: Weights, lr: float | None = None) -> Net:
-        """One step of the run's optimizer on the parameters that `gradient` names."""
+        """Returns the net after one step of the run's optimizer on the parameters that `gradient` names."""
         return self.training.descend(net, gradient, self.training.lr if lr is None else lr)
 
     def _differentiate(
@@ -120,7 +140,16 @@ def _gradient(value: Tensor, params: Weights, twice: bool) -> Weights:
 
 
 class ClientContext(StepContext):
-    """Outside of steps a client also knows who it is, the round, and its rows."""
+    """What a client's hooks get as `c`, outside of steps. It has all that a `StepContext` has.
+
+    Args:
+        shared: The context of the client's steps.
+        client: The client's name.
+        round: The round, from 1. It is 0 in `init_client`.
+        train: The client's training rows, as `x` and `y`.
+        public: The public rows, if the method needs them.
+        people: The person of each training row, where that is known.
+    """
 
     def __init__(
         self,
@@ -140,30 +169,40 @@ class ClientContext(StepContext):
 
     @property
     def public(self) -> Examples:
+        """The public rows, as `x` and `y`."""
         if self._public is None:
             raise AttributeError("a method that reads public rows must declare `needs_public = True`")
         return self._public
 
     def outputs(self, net: Net, x: Tensor) -> Tensor:
-        """Predictions for any number of rows, in evaluation mode."""
+        """Returns the predictions for any number of rows, in evaluation mode."""
         return self.model.outputs(net.weights, x)
 
     def are_enough_people(self, marks: Tensor) -> Tensor:
-        """For each column of `marks` [training rows, cells]: whether a figure of the rows it marks may be sent."""
+        """Returns, for each column of `marks` [training rows, cells], whether a figure of those rows may be sent."""
         return torch.from_numpy(are_enough(marks.numpy(force=True), self._people)).to(marks.device)
 
     def random(self, purpose: str) -> np.random.Generator:
-        """A generator of this client, round and purpose."""
+        """Returns a generator that depends only on the seed, this client, the round and the purpose."""
         return keys.generator(self.training.seed, "client", self.client, self.round, purpose)
 
 
 @dataclass(frozen=True)
 class ServerContext:
-    model: Architecture  # the first client's, where they differ
+    """What the server's hooks get as `s`.
+
+    Attributes:
+        model: The architecture. Where clients have different ones, it is the first client's.
+        training: The settings of local training.
+        problem: The task, and the numbers of outputs, clients and rows.
+        round: The round, from 1. It is 0 in `init_server`.
+    """
+
+    model: Architecture
     training: Training
     problem: Problem
-    round: int  # 0 in `init_server`
+    round: int
 
     def random(self, purpose: str) -> np.random.Generator:
-        """A generator of this round and purpose."""
+        """Returns a generator that depends only on the seed, the round and the purpose."""
         return keys.generator(self.training.seed, "server", self.round, purpose)

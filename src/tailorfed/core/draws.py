@@ -25,13 +25,13 @@ def client_key(name: str) -> int:
 
 
 def draw_batches(phase: Phase, training: Training, rows: np.ndarray, clients: np.ndarray, round: int) -> Draws:
-    """`rows` is how many each client has, and `clients` their keys.
+    """Returns the batches of a phase, for clients with so many `rows` and the keys in `clients`.
 
     An epoch holds every row once. With a number of steps, batches are full: rows are shuffled anew when too few remain.
     """
-    fixed, epochs = (
-        (training.steps, training.epochs) if phase.steps is phase.epochs is None else (phase.steps, phase.epochs)
-    )
+    length = training if phase.steps is None and phase.epochs is None else phase
+    fixed = length.steps
+    epochs = length.epochs
     size = np.clip(rows, 1, phase.batch_size or training.batch_size)
     per_pass = -(-rows // size) if fixed is None else rows // size
     steps = per_pass * epochs if fixed is None else (rows > 0) * fixed
@@ -57,7 +57,7 @@ def draw_batches(phase: Phase, training: Training, rows: np.ndarray, clients: np
 
 
 def _spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For runs of these lengths laid end to end: where each starts, and each entry's run and place in it."""
+    """Lays runs of these lengths end to end. Returns where each starts, and each entry's run and place in it."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     run = np.repeat(np.arange(len(lengths)), lengths)
@@ -65,14 +65,14 @@ def _spread(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def mix_bits(bits: np.ndarray) -> np.ndarray:
-    """The finalizer of SplitMix64."""
+    """Applies the finalizer of SplitMix64."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
 
 
 def _shuffled(row: np.ndarray, row_pass: np.ndarray, pass_keys: np.ndarray) -> np.ndarray:
-    """Each pass's rows, sorted by a keyed hash. The hash is one-to-one, so there are no ties to break."""
+    """Returns each pass's rows, sorted by a keyed hash. The hash is one-to-one, so there are no ties to break."""
     bits = row.astype(np.uint32)
     for half in (pass_keys, pass_keys >> np.uint64(32)):
         bits += half.astype(np.uint32)[row_pass]

@@ -18,7 +18,7 @@ _LOW_32 = 2**32 - 1
 
 
 def derive_key(*parts: object) -> int:
-    """A 62-bit key, which leaves room in an int64 to count steps from it."""
+    """Returns a 62-bit key, which leaves room in an int64 to count steps from it."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little") >> 2
 
 
@@ -28,7 +28,7 @@ def generator(*parts: object) -> np.random.Generator:
 
 @contextmanager
 def seeded_torch(key: int) -> Iterator[None]:
-    """Seed PyTorch's own generators for a block, and leave the caller's random stream as it was."""
+    """Seeds PyTorch's generators within this context, and leaves the caller's random stream as it was."""
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices=devices):
         torch.default_generator.manual_seed(key)
@@ -45,7 +45,7 @@ def _scramble(bits: Tensor) -> Tensor:
 
 
 def uniform(key: Tensor, draw: int, shape: Sequence[int], dtype: torch.dtype, first: int = 0) -> Tensor:
-    """Numbers in [0, 1) that depend only on the key, the draw's number and each entry's position, from `first` on.
+    """Returns numbers in [0, 1) that depend only on the key, the draw and each entry's position, from `first` on.
 
     They are plain integer arithmetic, so every executor and device gets the same ones.
     """
@@ -58,7 +58,7 @@ _CHANNEL_DROPOUT = (functional.dropout1d, functional.dropout2d, functional.dropo
 
 
 class KeyedDropout(TorchFunctionMode):
-    """Within it, dropout draws its masks from a key."""
+    """A context within which dropout draws its masks from a key."""
 
     def __init__(self, key: Tensor, earlier_draws: int = 0) -> None:
         super().__init__()

@@ -41,7 +41,7 @@ def _convolution(given: Tensor, weight: Tensor, result: Tensor, transposed: bool
 
 
 def count_operations(action: Callable[[], object]) -> int:
-    """Two for each multiplication in a matrix product or a convolution, and one for each entry of other arithmetic."""
+    """Counts two operations for each multiplication in a matrix product or convolution, and one for other entries."""
     fused: list[Any] = [torch.backends.mkldnn, torch.backends.cudnn]  # their recurrent layers hide the products
     before = [backend.enabled for backend in fused]
     try:

@@ -8,15 +8,15 @@ FEWEST_PEOPLE = 5
 
 
 def people_among(people: np.ndarray | None, first: int, count: int) -> np.ndarray | None:
-    """Whose `count` rows from the `first` are, where that is known."""
+    """Returns the person of each of `count` rows from the `first`, or None if people are not known."""
     return None if people is None else people[first : first + count]
 
 
 def are_enough(marks: np.ndarray, people: np.ndarray | None) -> np.ndarray:
-    """For each column of `marks` [rows, cells]: whether the rows that it marks are those of enough people.
+    """Returns, for each column of `marks` [rows, cells], whether the rows that it marks belong to enough people.
 
-    `people` says whose each row is; None means that each has a person of its own. A client that is itself one person
-    needs only enough rows.
+    `people` gives each row's person, and None means that every row is another person. A client that is itself one
+    person needs only enough rows.
     """
     has_rows = marks.sum(axis=0) >= FEWEST_PEOPLE
     if people is None or not len(people) or people.min() == people.max():

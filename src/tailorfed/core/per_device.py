@@ -12,7 +12,7 @@ from tailorfed.errors import InputError, did_you_mean
 
 @dataclass(frozen=True)
 class PerDevice:
-    """Read from "usual; alice:other; watch-*:third". A device's own name wins, and then the first pattern that fits."""
+    """A setting such as "usual; alice:other; watch-*:third". A device's name wins, then the first pattern that fits."""
 
     setting: str
     usual: str
@@ -28,7 +28,7 @@ class PerDevice:
         return next((value for name, value in self.exceptions.items() if fnmatchcase(client, name)), self.usual)
 
     def check_names(self, clients: Sequence[str]) -> None:
-        """Only for whoever knows all the names, which a member of a team does not."""
+        """Raises `InputError` if an exception fits none of the clients."""
         for name in self.exceptions:
             if name not in clients and not any(fnmatchcase(client, name) for client in clients):
                 raise InputError(f"{self.setting} names {name!r}, which is no client. {did_you_mean(name, clients)}")
@@ -36,7 +36,7 @@ class PerDevice:
 
 @functools.lru_cache(maxsize=256)
 def per_device(setting: str, text: str, default: str) -> PerDevice:
-    """`default` is the usual value where the text has only exceptions."""
+    """Parses the text of a setting. `default` is the usual value if the text has only exceptions."""
     usual = None
     exceptions = {}
     for entry in text.split(";"):

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 @contextmanager
 def overriding(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """One of PyTorch's global settings, for a block."""
+    """Changes one of PyTorch's global settings within this context."""
     before = getattr(owner, name)
     if before != value:
         setattr(owner, name, value)
@@ -25,7 +25,7 @@ def overriding(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @contextmanager
 def exact_arithmetic(device: torch.device | str) -> Iterator[None]:
-    """By default cuDNN rounds to TF32's ten bits and sums in any order. The caller's settings come back afterwards."""
+    """Turns off cuDNN's rounding to TF32 and its summing in any order, within this context."""
     with ExitStack() as stack:
         if torch.device(device).type == "cuda":
             cudnn: Any = torch.backends.cudnn

@@ -8,7 +8,17 @@ from tailorfed.core.weights import Weights
 
 
 class Record:
-    """Immutable named fields, each a tensor, a `Weights` or another record."""
+    """Immutable named fields. States, messages, replies and work in progress are all records.
+
+    Args:
+        **fields: Each is a tensor, a `Weights` or another record. Numbers go in as tensors.
+
+    Examples:
+        >>> import torch
+        >>> state = Record(rounds=torch.tensor(0))
+        >>> state.but(rounds=state.rounds + 1).rounds, state.rounds
+        (tensor(1), tensor(0))
+    """
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__.update(fields)
@@ -23,17 +33,24 @@ class Record:
         return f"{type(self).__name__}({', '.join(self.__dict__)})"
 
     def but(self, **changes: Any) -> Self:
-        """A copy with some fields replaced or added."""
+        """Returns a copy with some fields replaced or added."""
         return type(self)(**(self.__dict__ | changes))
 
 
 class Net(Record):
-    """A model in training. `c.net(weights)` makes one."""
+    """A model in training, which `c.net(weights)` makes.
 
-    params: Weights  # what gradients train
-    buffers: Weights  # batch-norm statistics, counters, and other weights that no gradient trains
-    moments: Record  # the optimizer's state
+    Attributes:
+        params: The weights that gradients train.
+        buffers: Batch-norm statistics, counters, and any other weights that change without gradients.
+        moments: The optimizer's state.
+    """
+
+    params: Weights
+    buffers: Weights
+    moments: Record
 
     @property
     def weights(self) -> Weights:
+        """The parameters and the buffers together."""
         return self.params | self.buffers

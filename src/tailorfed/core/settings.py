@@ -13,7 +13,25 @@ from tailorfed.errors import InputError
 
 
 def setting(default: Any, help: str, **bounds: float) -> Any:
-    """A dataclass field with a line of help and the bounds `ge`, `gt`, `le` or `lt`."""
+    """Declares a setting of a method, as a dataclass field that is checked when the method is made.
+
+    Args:
+        default: The value if none is given.
+        help: One line for `tailorfed methods` and the docs.
+        **bounds: Any of `ge`, `gt`, `le` and `lt`.
+
+    Examples:
+        >>> from dataclasses import dataclass
+        >>> from tailorfed.methods import Method
+        >>> @dataclass(frozen=True)
+        ... class Pull(Method):
+        ...     mu: float = setting(0.1, "pull toward the shared model", ge=0)
+        >>> Pull(mu="0.5").mu
+        0.5
+        >>> Pull(mu=-1)
+        Traceback (most recent call last):
+        tailorfed.errors.InputError: pull.mu cannot be -1: it should be greater than or equal to 0.
+    """
     return dataclasses.field(default=default, metadata={"help": help, "bounds": bounds})
 
 
@@ -33,7 +51,7 @@ def _validators(kind: type) -> dict[str, TypeAdapter[Any]]:
 
 
 def check_settings(method: Any) -> None:
-    """Convert each field to its type, since the command line gives text, and refuse what is out of bounds."""
+    """Converts each field to its type, since the command line gives text, and refuses values that are out of bounds."""
     kind: type = type(method)
     for name in vars(kind).get("__annotations__", ()):
         is_inherited = any(hasattr(base, name) for base in kind.__bases__)

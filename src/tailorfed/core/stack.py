@@ -13,7 +13,11 @@ from tailorfed.core.tree import Flat, Layout, Tree, flatten, unflatten
 
 @dataclass(frozen=True)
 class Stack:
-    """A tensor that `varies` has a first axis of clients; others are the same for all. With one client none does."""
+    """One record for each of `size` clients.
+
+    A tensor that `varies` has a first axis of clients, and the others are the same for all. With one client,
+    none varies.
+    """
 
     tensors: Sequence[Tensor]
     varies: Sequence[bool]
@@ -32,7 +36,7 @@ class Stack:
 
     @classmethod
     def of_rows(cls, rows: Sequence[Sequence[Tensor]], layout: Layout) -> Stack:
-        """From each client's tensors. A flag on which all agree does not vary, so a method may branch on it."""
+        """Stacks each client's tensors. A flag on which all agree does not vary, so that a method may branch on it."""
         stack = cls(rows[0], [False] * len(rows[0]), layout, len(rows))
         if len(rows) == 1:
             return stack
@@ -56,7 +60,7 @@ class Stack:
         return found
 
     def replacing(self, stacked: Mapping[int, Tensor]) -> Stack:
-        """With new values, one row per client, for the tensors of these numbers."""
+        """Returns a copy with new values, one row per client, for the tensors of these numbers."""
         tensors = list(self.tensors)
         varies = list(self.varies)
         for number, tensor in stacked.items():
@@ -64,12 +68,12 @@ class Stack:
         return Stack(tensors, varies, self.layout, self.size)
 
     def expanded(self, number: int) -> Tensor:
-        """One tensor with a row per client, whether it varies or not."""
+        """Returns one tensor with a row per client, whether it varies or not."""
         tensor = self.tensors[number]
         return tensor if self.varies[number] else tensor.expand(self.size, *tensor.shape)
 
     def kinds(self) -> tuple[tuple[torch.Size, torch.dtype], ...]:
-        """The shape and type of each tensor, for one client."""
+        """Returns the shape and type that each tensor has for one client."""
         pairs = zip(self.tensors, self.varies, strict=True)
         return tuple([(tensor.shape[1:] if varies else tensor.shape, tensor.dtype) for tensor, varies in pairs])
 
@@ -90,7 +94,7 @@ class Stack:
 
 
 def stack_rows(rows: Sequence[Tensor]) -> Tensor:
-    """A flag or count that a method makes lies on the CPU, but read from a checkpoint it lies on the GPU."""
+    """Stacks tensors on one device. A method makes flags on the CPU, but a checkpoint loads them onto the GPU."""
     device = next((row.device for row in rows if not row.is_cpu), None)
     return torch.stack(list(rows) if device is None else [row.to(device) if row.is_cpu else row for row in rows])
 
@@ -104,7 +108,7 @@ def _count(layout: Layout) -> int:
 
 
 def map_stacks(function: Callable[..., Sequence[Tree]], *stacks: Stack) -> list[Stack]:
-    """Call a function of one client's records once, for all. It raises where `torch.vmap` cannot do that."""
+    """Calls a function of one client's records once, for all clients. It raises where `torch.vmap` cannot do that."""
     size = stacks[0].size
     varying = [t for stack in stacks for t, varies in zip(stack.tensors, stack.varies, strict=True) if varies]
     if not varying:

@@ -21,7 +21,7 @@ class Flat(NamedTuple):
 
 
 def flatten(tree: Tree) -> Flat:
-    """A tree that is flat already stays so: states pass through the store without being built again."""
+    """Returns a tree's tensors and layout. A tree that is flat already is returned as it is."""
     if isinstance(tree, Flat):
         return tree
     tensors: list[Tensor] = []
@@ -59,7 +59,7 @@ def leaves(tree: Tree) -> Sequence[Tensor]:
 
 
 def paths(layout: Layout) -> list[str]:
-    """The name of each tensor, in the order of `flatten`."""
+    """Returns the name of each tensor, in the order of `flatten`."""
     if layout is None:
         return [""]
     return [f"{name}/{path}".rstrip("/") for name, child in layout[1] for path in paths(child)]

@@ -14,6 +14,16 @@ class Weights(Mapping[str, Tensor]):
 
     In `a + b`, `a - b` and `a * b` the left side decides the names, so a gradient of the body can meet a whole model.
     `a | b` joins two maps, and `b` wins.
+
+    Args:
+        tensors: The tensors by name, as in a module's `state_dict()`.
+
+    Examples:
+        >>> import torch
+        >>> model = Weights({"body": torch.tensor(1.0), "head": torch.tensor(2.0)})
+        >>> gradient = Weights({"head": torch.tensor(4.0)})
+        >>> dict(model | (model.only(gradient) - 0.25 * gradient))
+        {'body': tensor(1.), 'head': tensor(1.)}
     """
 
     __slots__ = ("_tensors",)
@@ -40,20 +50,23 @@ class Weights(Mapping[str, Tensor]):
         return f"Weights({', '.join(f'{name}{list(tensor.shape)}' for name, tensor in self.items())})"
 
     def only(self, names: Collection[str]) -> Weights:
+        """Returns the tensors that have one of these names."""
         return Weights({name: tensor for name, tensor in self.items() if name in names})
 
     def without(self, names: Collection[str]) -> Weights:
+        """Returns the tensors that have none of these names."""
         return Weights({name: tensor for name, tensor in self.items() if name not in names})
 
     def map(self, function: Callable[..., Tensor], *others: Mapping[str, Tensor]) -> Weights:
-        """Apply `function` to each tensor and its namesakes in `others`."""
+        """Returns `function` applied to each tensor and to the tensors of the same name in `others`."""
         return Weights({name: function(tensor, *[other[name] for other in others]) for name, tensor in self.items()})
 
     def dot(self, other: Weights) -> Tensor:
+        """Returns the sum of the products of all entries, over the names on the left."""
         return sum(((tensor * other[name]).sum() for name, tensor in self.items()), torch.zeros(()))
 
     def vector(self, *, stacked: bool = False) -> Tensor:
-        """All values in one row, or with `stacked` one row per client."""
+        """Returns all values in one row, or with `stacked` one row per client."""
         if stacked:
             return torch.cat([tensor.reshape(len(tensor), -1) for tensor in self.values()], dim=1)
         return torch.cat([tensor.reshape(-1) for tensor in self.values()])
@@ -87,5 +100,5 @@ class Weights(Mapping[str, Tensor]):
 
 
 def without_compile_prefix(name: str) -> str:
-    """A weight's name without what `torch.compile` adds to it. Folders of format 1 may hold such names."""
+    """Returns a weight's name without what `torch.compile` adds to it. Folders of format 1 may hold such names."""
     return name.replace("_orig_mod.", "")

@@ -20,7 +20,7 @@ _allowed_threads = [1]  # by the executors that are running
 
 @contextmanager
 def on_all_threads() -> Iterator[None]:
-    """For large work between rounds, while the executor's own threads are idle."""
+    """Gives PyTorch all allowed threads, for large work between rounds while the executor's threads are idle."""
     before = torch.get_num_threads()
     torch.set_num_threads(max(before, _allowed_threads[-1]))
     try:
@@ -55,7 +55,13 @@ def _working_on(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def start_executor(kind: str, device: str = "cpu", threads: int | None = None) -> Iterator[Executor]:
-    """`kind` is "auto", "reference", or "stacked" for the GPU's backend on any device."""
+    """Starts an executor, and closes it afterwards.
+
+    Args:
+        kind: "auto", "reference", or "stacked" for the GPU's backend on any device.
+        device: The device to train on.
+        threads: How many threads it may use. By default it takes as many as PyTorch does.
+    """
     before = torch.get_num_threads()
     is_native = kind == "auto" and torch.device(device).type == "cpu"
     executor: Executor = ReferenceExecutor()

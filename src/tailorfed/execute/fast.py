@@ -93,7 +93,7 @@ class FastExecutor:
 
 
 def _batch_width(job: Job) -> int:
-    """The batch size, or where all clients are far smaller than that one of a few smaller widths."""
+    """Returns the rows in a compiled batch: the batch size, or a smaller power of two if all clients have fewer."""
     size = job.phase.batch_size or job.context.training.batch_size
     width = 32
     while width < job.draws.positions.shape[2]:

@@ -1,4 +1,4 @@
-"""What an executor is given, and what it promises."""
+"""The contract of an executor, which runs the steps of one phase for many clients."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tailorfed.core.stack import Stack
 
 @dataclass(frozen=True)
 class Job:
-    """One phase of several clients, each in a lane of its own."""
+    """One phase of several clients. Each client is a lane of the job, which is independent of the others."""
 
     phase: Phase
     context: StepContext
@@ -43,7 +43,7 @@ class Job:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """The drawn positions as rows of `examples`."""
+        """Returns the drawn positions as row numbers of `examples`."""
         positions = self.draws.positions
         chosen = positions if self.phase.subset is None else self.phase.subset.astype(np.int64)[positions]
         return self._from(self.first_rows, chosen)
@@ -61,7 +61,7 @@ class Job:
         return self.examples.x.dtype if self.examples.x.is_floating_point() else torch.float32
 
     def batches(self, step: int) -> list[Batch]:
-        """The batches of one step, without padding."""
+        """Returns the batches of one step, without padding."""
         x, y = self.examples
         count = int(self.draws.counts[step])
         rows = torch.from_numpy(self.rows[step, :, :count]).to(x.device)
@@ -72,7 +72,7 @@ class Job:
     def take_step(
         self, work: Record, down: Record, batches: Sequence[Batch], entries: Tensor | None
     ) -> tuple[Record, Tensor | None]:
-        """The next work, and the next entries of the batch's rows."""
+        """Calls the method's step, and returns the next work and the next per-row entries of the batch."""
         field = self.phase.per_row
         given = work if field is None else work.but(**{field: entries})
         result = self.phase.step(given, down, batches[0] if len(batches) == 1 else tuple(batches), self.context)
@@ -84,7 +84,7 @@ class Job:
 
 
 class JobError(Exception):
-    """A client's own code failed; the cause says how."""
+    """Raised when a client's step fails. Its `__cause__` is the original error."""
 
     def __init__(self, job: Job, lane: int) -> None:
         super().__init__(lane)
@@ -98,6 +98,6 @@ class Executor(Protocol):
     fallbacks: list[str]  # why steps ran on the reference executor after all
 
     def run(self, jobs: Sequence[Job]) -> list[Stack]:
-        """Each job's work after its last step. No lane affects another."""
+        """Returns each job's work after its last step. No lane affects another."""
 
     def close(self) -> None: ...

@@ -22,9 +22,10 @@ from tailorfed.execute.trace import Graph, UntraceableError, trace
 
 @dataclass(frozen=True)
 class StepGraph:
-    """The inputs are the work, the per-row entries if any, the message, then x, y, share and key of each batch.
+    """A traced step.
 
-    The outputs are the next work and entries.
+    Its inputs are the work, the per-row entries if any, the message, and then x, y, share and key of each batch. Its
+    outputs are the next work and entries.
     """
 
     graph: Graph
@@ -44,7 +45,7 @@ class StepGraph:
 
 
 def trace_step(job: Job, width: int) -> StepGraph:
-    """Raises `UntraceableError`, or whatever the step itself raises."""
+    """Traces the job's step on batches of `width` rows. Raises `UntraceableError`, or whatever the step raises."""
     trial = trial_job(job, width, width, seed=0)
     work = trial.work
     down = trial.down
@@ -67,11 +68,11 @@ def trace_step(job: Job, width: int) -> StepGraph:
 
 
 def in_order(result: Record, layout: Layout) -> Sequence[Tensor]:
-    """The tensors of `result`, in the order of their namesakes in `layout`."""
-    tensors, own_layout = flatten(result)
-    if own_layout == layout:
+    """Returns the tensors of `result`, in the order that their names have in `layout`."""
+    tensors, result_layout = flatten(result)
+    if result_layout == layout:
         return tensors
-    by_name = dict(zip(paths(own_layout), tensors, strict=True))
+    by_name = dict(zip(paths(result_layout), tensors, strict=True))
     names = paths(layout)
     if by_name.keys() != set(names):
         raise UntraceableError("a step adds or removes fields of its work")
@@ -79,7 +80,7 @@ def in_order(result: Record, layout: Layout) -> Sequence[Tensor]:
 
 
 def trial_job(job: Job, width: int, count: int, seed: int) -> Job:
-    """One step of one lane on `count` rows, with every float disturbed: at the real start many terms are just zero."""
+    """Returns a job of one step on `count` rows. Every float is disturbed, since at the real start many terms are 0."""
     generator = torch.Generator().manual_seed(seed)
 
     def disturbed(tensor: Tensor, by: float = 0.01) -> Tensor:
@@ -101,11 +102,11 @@ def trial_job(job: Job, width: int, count: int, seed: int) -> Job:
 
 
 def agrees(run: Callable[[Job], Stack], trial: Job) -> bool:
-    """Whether `run` does to the trial what the reference executor does."""
+    """Returns whether `run` gives the reference executor's result on the trial."""
 
     def after(runner: Callable[[Job], Stack]) -> list[Tensor]:
-        own = replace(trial, entries=None if trial.entries is None else trial.entries.clone())
-        return [*in_order(runner(own).row(0), trial.work.layout), *([] if own.entries is None else [own.entries])]
+        copy = replace(trial, entries=None if trial.entries is None else trial.entries.clone())
+        return [*in_order(runner(copy).row(0), trial.work.layout), *([] if copy.entries is None else [copy.entries])]
 
     return all(map(ends_close, after(lambda job: job.work), after(run_job), after(run)))
 
@@ -118,7 +119,7 @@ def ends_close(start: Tensor, expected: Tensor, found: Tensor) -> bool:
 
 
 def ignores_padding(trial: Job, width: int) -> bool:
-    """Whether rows of share 0 leave no trace at all in the step's result."""
+    """Returns whether rows of share 0 have no effect at all on the step's result."""
     count = int(trial.draws.counts[0])
 
     def padded_with(number: int) -> Sequence[Tensor]:

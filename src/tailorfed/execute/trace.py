@@ -17,7 +17,7 @@ aten = torch.ops.aten
 
 
 class UntraceableError(Exception):
-    """The call is not one fixed sequence of tensor operations. The message says why, for users."""
+    """Raised for a call that is not one fixed sequence of tensor operations. The message tells the user why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ def values_in(nested: Any) -> Iterator[Value]:
 
 
 def substitute(nested: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
-    """A copy of nested arguments with each instance of `kind` replaced."""
+    """Returns a copy of nested arguments with each instance of `kind` replaced."""
     if isinstance(nested, kind):
         return replace(nested)
     if isinstance(nested, dict):
@@ -94,7 +94,7 @@ def _python_generators() -> tuple[Any, ...]:
 
 
 class _NoEscape(TorchFunctionMode):
-    """Values that leave PyTorch would be recorded as constants."""
+    """Refuses calls that take values out of PyTorch, since those would be recorded as constants."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in ("tolist", "numpy", "__array__", "__dlpack__"):
@@ -103,7 +103,7 @@ class _NoEscape(TorchFunctionMode):
 
 
 class _Recorder(TorchDispatchMode):
-    """Tensors are known by the memory that they view, so aliases and saved activations need no care."""
+    """Records operations. It knows tensors by the memory that they view, so aliases need no special care."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -24,6 +24,10 @@ class APFL(Method):
     for w. v starts at the w that a client first receives, not at the initial weights as in the paper. u keeps
     batch-norm statistics of its own. The step on a is plain whatever the run's optimizer.
     Deng et al., arXiv:2003.13461.
+
+    Args:
+        alpha: a at the start: 0 is the shared model, 1 the private one.
+        learn_alpha: Each client learns its own a.
     """
 
     sends = "the shared model's weights, after training on your rows; your personal model stays here"
@@ -36,8 +40,9 @@ class APFL(Method):
         return Record(own=c.model.initial, a=numbers(c.model, 0.0), trained=torch.tensor(False))
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        own, a = (state.own, state.a) if state.trained else (down.shared, state.a + self.alpha)
-        return Record(net=c.net(down.shared), own=c.net(own), a=a)
+        private = state.own if state.trained else down.shared
+        a = state.a if state.trained else state.a + self.alpha
+        return Record(net=c.net(down.shared), own=c.net(private), a=a)
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         shared_gradient, net = c.grad(work.net, batch)
@@ -45,8 +50,8 @@ class APFL(Method):
         a = work.a
         if self.learn_alpha:
             a = (a - c.training.plain_lr * (work.own.params - work.net.params).dot(g)).clamp(0, 1)
-        own = c.step(work.own.but(buffers=blend.buffers), g * work.a)
-        return Record(net=c.step(net, shared_gradient), own=own, a=a)
+        private = c.step(work.own.but(buffers=blend.buffers), g * work.a)
+        return Record(net=c.step(net, shared_gradient), own=private, a=a)
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         return Record(own=work.own.weights, a=work.a, trained=torch.tensor(True)), Record(shared=work.net.weights)

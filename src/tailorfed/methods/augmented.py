@@ -1,4 +1,4 @@
-"""Giving clients more rows to train on, beneath any method. The two become one method, which is all the engine sees."""
+"""Gives clients more rows to train on, beneath any method. The engine sees the two as one method."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ FIELD = "augment"  # the augmentation's part of the server's state, of a message
 
 
 class _Joined(Method):
-    """The rounds of a method and of an augmentation, side by side. One that hears nothing leaves them as they are."""
+    """Runs the rounds of a method and of an augmentation side by side, in one message and one reply."""
 
     adds_rows = True
 
@@ -76,9 +76,9 @@ class _Joined(Method):
 
 @dataclass(frozen=True)
 class Augmentation(_Joined):
-    """By itself it is FedAvg on the rows of `training_rows`.
+    """A source of added rows. By itself it is FedAvg on the rows of `training_rows`.
 
-    One that learns from the clients has `FIELD: Each()` in its uplink, and the two functions below.
+    One that learns from the clients has `FIELD: Each()` in its uplink, and defines `contribute` and `learn`.
     """
 
     keeps_rows: ClassVar[bool] = True  # whether a client has the same rows in every round
@@ -88,13 +88,15 @@ class Augmentation(_Joined):
         return Method(), self
 
     def beneath(self, method: Method) -> Augmented:
+        """Returns `method`, trained on this augmentation's rows."""
         return Augmented(method=method, augmentation=self, lr=method.lr)
 
     def contribute(self, learned: Record, c: ClientContext) -> Record:
-        """`learned` is empty at first. The server keeps it, and sends it as `down.augment`."""
+        """Returns what a client sends for the augmentation, given what the server has learned, at first nothing."""
         return Record()
 
     def learn(self, learned: Record, contributions: Record, s: ServerContext) -> Record:
+        """Returns what the server has learned after this round. Clients get it as `down.augment`."""
         return learned
 
 
@@ -151,5 +153,5 @@ def _has_state_by_row(method: Method, model: Architecture, problem: Problem) -> 
     shapes = []
     for x in (model.example, model.example[1:]):
         rows = Examples(x, x.new_zeros(len(x), dtype=torch.int64))
-        shapes.append([own.shape for own in leaves(method.init_client(ClientContext(shared, "", 0, rows, rows)))])
+        shapes.append([tensor.shape for tensor in leaves(method.init_client(ClientContext(shared, "", 0, rows, rows)))])
     return shapes[0] != shapes[1]

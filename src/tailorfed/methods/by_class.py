@@ -8,14 +8,14 @@ from tailorfed.core.context import ClientContext
 
 
 def zeros_for(model: Architecture, *shape: int) -> Tensor:
-    """Of the model's type, on its device."""
+    """Returns zeros with the type and on the device of the model's weights."""
     return next(tensor for tensor in model.initial.values() if tensor.is_floating_point()).new_zeros(shape)
 
 
 def class_means(values: Tensor, c: ClientContext) -> tuple[Tensor, Tensor]:
-    """The mean of `values` over each class's training rows, and [classes, 1], which is 1 where there is such a mean.
+    """Returns the mean of `values` over each class's training rows, and a [classes, 1] mark of those that have one.
 
-    A class that only a few people have gets zeros, as if it were not there: its mean would describe them.
+    A class that only a few people have gets zeros, as if it were not there, since its mean would describe them.
     """
     marks = _one_hot(c.train.y, c.problem.outputs, values)
     members = (marks * c.are_enough_people(marks > 0)).T
@@ -24,7 +24,7 @@ def class_means(values: Tensor, c: ClientContext) -> tuple[Tensor, Tensor]:
 
 
 def of_labels(table: Tensor, y: Tensor) -> Tensor:
-    """`table[y]`, as a product, which a step compiles."""
+    """Returns `table[y]`, computed as a product so that a step can compile it."""
     return _one_hot(y, len(table), table) @ table
 
 

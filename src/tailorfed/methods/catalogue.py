@@ -15,14 +15,14 @@ from tailorfed.user_code.importing import import_named
 
 
 def built_in() -> dict[str, type[Method]]:
-    """Every method that the package exports."""
+    """Returns every method that the package exports, by name."""
     exported = vars(sys.modules[__package__]).values()
     kinds = [kind for kind in exported if isinstance(kind, type) and issubclass(kind, Method) and kind is not Method]
     return {kind.name: kind for kind in sorted(kinds, key=lambda kind: kind.name)}
 
 
 def find_method(name: str) -> type[Method]:
-    """A built-in method by its name, or the user's own as `module:Class`."""
+    """Returns a built-in method by its name, or the user's own by `module:Class`."""
     if ":" in name:
         kind = import_named(name)
         if not (isinstance(kind, type) and issubclass(kind, Method)):
@@ -36,9 +36,9 @@ def find_method(name: str) -> type[Method]:
 
 
 def describe(kind: type[Method]) -> dict[str, Any]:
+    """Returns what `tailorfed methods` and the docs say of a method."""
     hints = typing.get_type_hints(kind)
-    text = inspect.getdoc(kind) or ""
-    sees = "each upload" if any(isinstance(rule, Each) for rule in kind.uplink.values()) else "only a mean or sum"
+    text = (inspect.getdoc(kind) or "").partition("\n\nArgs:")[0]  # the settings are listed by themselves
     return {
         "name": kind.name,
         "summary": text.partition("\n")[0],
@@ -47,7 +47,7 @@ def describe(kind: type[Method]) -> dict[str, Any]:
         "mixed_models": kind.mixed_models,
         "needs_public": kind.needs_public,
         "most_clients": kind.most_clients,
-        "server_sees": "all rows" if kind.needs_pooled else sees if kind.uplink else "nothing",
+        "server_sees": _server_sees(kind),
         "settings": {
             field.name: {
                 "default": field.default,
@@ -59,3 +59,11 @@ def describe(kind: type[Method]) -> dict[str, Any]:
             for field in fields(kind)
         },
     }
+
+
+def _server_sees(kind: type[Method]) -> str:
+    if kind.needs_pooled:
+        return "all rows"
+    if not kind.uplink:
+        return "nothing"
+    return "each upload" if any(isinstance(rule, Each) for rule in kind.uplink.values()) else "only a mean or sum"

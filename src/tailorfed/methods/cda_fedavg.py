@@ -10,6 +10,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Each, Uplink
 from tailorfed.methods.choosing import numbers, weighted_mean
+from tailorfed.tasks import CLASSIFICATION
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,17 @@ class CDAFedAvg(Method):
 
     The client's side needs `tailorfed stream`; in a run, where no rows are new, only the server's acts. Confidence
     cannot see a change of the labels alone. Casado et al., arXiv:2105.13309.
+
+    Args:
+        lam: The fall in mean confidence that counts; it is not a rate of false alarms.
+        margin: The fewest confidences on either side of a split.
+        memory: Rows in the sample of a concept.
+        rehearsals: Rounds of training once a sample is complete.
     """
 
     name = "cda-fedavg"
     uplink: ClassVar[Uplink] = {"shared": Each(), "rows": Each()}
-    tasks = ("classification",)
+    tasks = (CLASSIFICATION,)
     follows_drift = True
 
     lam: float = setting(0.05, "the fall in mean confidence that counts; it is not a rate of false alarms", gt=0, lt=1)

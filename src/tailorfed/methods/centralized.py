@@ -31,6 +31,13 @@ class Centralized(Method):
     It is scored on each client's rows, and never chosen while a federated method has finished. The last three are
     fitted once, on at most `most_rows` random rows, and their probabilities are not calibrated. An svm or knn model
     holds training rows. They are exported only from a run with --min-cell 1.
+
+    Args:
+        learner: What is trained.
+        c: The svm's cost of a mistake.
+        k: Neighbours, for knn.
+        trees: For forest.
+        most_rows: To fit on; by default 10,000 for svm, 20,000 for knn, 100,000 for forest.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(weighted=False)}
@@ -54,6 +61,8 @@ class Centralized(Method):
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         if self.learner == "network":
             return model
+        if not (problem.task.has_classes or problem.task.is_least_squares):
+            raise InputError(f"centralized.learner={self.learner} cannot do {problem.task}. Use the network.")
         if model.takes_tokens:
             raise InputError(f"centralized.learner={self.learner} takes numbers, not tokens. Use the network.")
         return Architecture(self._empty(model, problem).to(model.example), [""], model.example)
@@ -87,7 +96,7 @@ class Centralized(Method):
     def _empty(self, model: Architecture, problem: Problem) -> classical.Classical:
         rows = self._rows(problem)
         features = math.prod(model.example.shape[1:])
-        classes = problem.outputs if problem.task == "classification" else 0
+        classes = problem.outputs if problem.task.has_classes else 0
         if self.learner == "forest":
             self._check_size(self.trees * classical.tree_nodes(rows) * (problem.outputs + 7), "trees")
             return classical.Forest(rows, classes, self.trees)

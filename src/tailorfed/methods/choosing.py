@@ -18,7 +18,7 @@ from tailorfed.core.weights import Weights
 
 
 def set_apart(c: ClientContext, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """The training rows to fit on and those to judge on, the same in every round. A single row must serve as both.
+    """Returns the training rows to fit on and those to judge on, the same in every round. A single row is both.
 
     The run's validation rows are not used: a method that had fitted them would have an edge when methods are compared.
     """
@@ -29,18 +29,18 @@ def set_apart(c: ClientContext, share: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def numbers(model: Architecture, values: float | Sequence[float]) -> Tensor:
-    """With the type and on the device of the model's weights."""
+    """Returns the values with the type and on the device of the model's weights."""
     return next(iter(model.initial.only(model.trainable).values())).new_tensor(values)
 
 
 def summed_losses(models: Sequence[Weights], batch: Batch, c: StepContext) -> Tensor:
-    """Each model's loss in evaluation mode, summed over the batch's rows."""
+    """Returns each model's loss in evaluation mode, summed over the batch's rows."""
     means = [c.loss(c.model.outputs(weights, batch.x), batch).reshape(1) for weights in models]
     return torch.cat(means) * (batch.share > 0).to(batch.share.dtype).sum()
 
 
 def least(losses: Tensor, options: Sequence[Tree]) -> Tree:
-    """The option with the least loss, or the first of several."""
+    """Returns the option with the least loss, or the first of several such."""
     lowest = losses[0]
     best, layout = flatten(options[0])
     for number in range(1, len(options)):
@@ -51,12 +51,12 @@ def least(losses: Tensor, options: Sequence[Tree]) -> Tree:
 
 
 def listed(items: Sequence[Tree]) -> Record:
-    """A record holds no lists, so these are fields with numbers for names. `vars(record).values()` gives them back."""
+    """Returns a list as a record with numbers for names. `vars(record).values()` gives the items back."""
     return Record(**{str(number): item for number, item in enumerate(items)})
 
 
 def weighted_mean(stacked: Weights, weights: Tensor) -> Weights:
-    """Of models along a first axis. Integer counters are rounded."""
+    """Returns the weighted mean of models that are stacked along a first axis. Integer counters are rounded."""
 
     def mean(values: Tensor) -> Tensor:
         total = torch.tensordot(weights / weights.sum(), values.to(weights.dtype), dims=1)

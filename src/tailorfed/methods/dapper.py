@@ -30,6 +30,12 @@ class Dapper(Method):
     The pool is the public rows. Every client holds all of them, where the paper sends it 5 n_i. A batch has as many
     pool rows as own ones, weighted by 1 - lam and lam, where the paper draws each row with those chances. Batch norm
     sees both kinds. Mansour et al., arXiv:2002.10619.
+
+    Args:
+        lam: Weight of a client's own rows; by default each client chooses.
+        choices: Weights to choose from, evenly spaced from 0 to 1.
+        set_apart: Share of a client's training rows on which it chooses.
+        tune_epochs: Epochs of fine-tuning.
     """
 
     needs_public = True
@@ -81,7 +87,7 @@ class Dapper(Method):
 
 
 def _mixed_step(net: Net, lam: float | Tensor, batches: Sequence[Batch], c: StepContext) -> Net:
-    own, pool = batches
-    shares = torch.cat([lam * own.share, (1 - lam) * pool.share])
-    gradient, net = c.grad(net, Batch(torch.cat([own.x, pool.x]), torch.cat([own.y, pool.y]), shares, own.key))
+    local, pool = batches
+    shares = torch.cat([lam * local.share, (1 - lam) * pool.share])
+    gradient, net = c.grad(net, Batch(torch.cat([local.x, pool.x]), torch.cat([local.y, pool.y]), shares, local.key))
     return c.step(net, gradient)

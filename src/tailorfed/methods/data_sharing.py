@@ -28,6 +28,17 @@ class DataSharing(Augmentation):
     The server has no rows, so each client of the first round warms up on G and their mean stands for the server's
     warm-up. Beneath another method, by --augment, there is none. Means are weighted by the clients' own rows. For
     regression G is drawn at random. Zhao et al., arXiv:1806.00582.
+
+    Args:
+        beta: The size of the shared set, as a share of all training rows; 0 is FedAvg.
+        alpha: Each client's share of that set; by default half, but no more rows than the mean client has.
+        warm_epochs: Epochs on the shared set in the first round.
+
+    Examples:
+        >>> from tailorfed.methods import Ditto
+        >>> method = DataSharing(beta=0.2).beneath(Ditto())
+        >>> method.name, method.needs_public
+        ('ditto', True)
     """
 
     name = "data-sharing"
@@ -52,8 +63,8 @@ class DataSharing(Augmentation):
         shared = self._shared_set(c)
         usual = min(len(shared) / 2, c.problem.rows / c.problem.clients)
         count = math.ceil(usual if self.alpha is None else self.alpha * len(shared))
-        own = _balanced(shared, count, generator(c.training.seed, "share", c.client), c)
-        return Examples(*(torch.cat([mine, public[own]]) for mine, public in zip(c.train, c.public, strict=True)))
+        share = _balanced(shared, count, generator(c.training.seed, "share", c.client), c)
+        return Examples(*(torch.cat([mine, public[share]]) for mine, public in zip(c.train, c.public, strict=True)))
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         if c.round > 1 or not self.warm_epochs:
@@ -62,15 +73,15 @@ class DataSharing(Augmentation):
         return [Phase(self.step, self.warm_epochs, public=True, subset=shared, stream="warm-up"), Phase(self.step)]
 
     def _shared_set(self, c: ClientContext) -> Tensor:
-        """Row numbers among the public rows."""
+        """Returns the numbers of the public rows that form the shared set."""
         every = torch.arange(c.problem.public_rows, device=c.public.y.device)
         return _balanced(every, math.ceil(self.beta * c.problem.rows), generator(c.training.seed, "shared set"), c)
 
 
 def _balanced(rows: Tensor, count: int, random: np.random.Generator, c: ClientContext) -> Tensor:
-    """`count` of these public rows at random: one of each class, then a second of each, and so on."""
+    """Returns `count` of these public rows at random: one of each class, then a second of each, and so on."""
     rows = rows[torch.from_numpy(random.permutation(len(rows))).to(rows.device)]
-    if c.problem.task == "classification":
+    if c.problem.task.has_classes:
         labels, by_label = c.public.y[rows].sort(stable=True)
         nth = torch.arange(len(rows), device=rows.device) - torch.searchsorted(labels, labels)
         rows = rows[torch.empty_like(nth).scatter(0, by_label, nth).argsort(stable=True)]

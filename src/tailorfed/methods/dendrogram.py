@@ -19,7 +19,7 @@ def distances_between(first: Tensor, second: Tensor, distance: str) -> Tensor:
 
 
 def cluster(points: Tensor, distance: str, linkage: str, threshold: float | None) -> np.ndarray:
-    """Each point's group, counted from 0. Without a threshold, the cut with the best mean silhouette, if it is good."""
+    """Returns each point's group, from 0. Without a threshold it takes the cut of best mean silhouette, if good."""
     from scipy.cluster import hierarchy  # slow to import, and needed once in a run
 
     best = np.zeros(len(points), np.int64)
@@ -40,7 +40,7 @@ def cluster(points: Tensor, distance: str, linkage: str, threshold: float | None
 
 
 def mean_silhouette(distances: np.ndarray, groups: np.ndarray) -> float:
-    """How much nearer points are to their own group than to the next, from -1 to 1. A point alone counts as 0."""
+    """Returns how much nearer points are to their group than to the next, from -1 to 1. A point alone counts as 0."""
     points = np.arange(len(groups))
     sizes = np.bincount(groups)
     sums = distances @ np.eye(len(sizes))[groups]

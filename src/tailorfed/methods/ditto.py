@@ -19,6 +19,10 @@ class Ditto(Method):
 
     v_i is scored, or w for a client that has not trained yet. A new client's v_i starts at w.
     Li et al., arXiv:2012.04221.
+
+    Args:
+        lam: Pull toward the shared model; 0 is training alone.
+        personal_epochs: Epochs for the private model; by default as for the shared one.
     """
 
     sends = "the shared model's weights, after training on your rows; your personal model stays here"
@@ -39,8 +43,8 @@ class Ditto(Method):
         return [Phase(self.step), Phase(self.personal_step, epochs=self.personal_epochs, personal=True)]
 
     def personal_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
-        gradient, own = c.grad(work.own, batch)
-        return work.but(own=c.step(own, gradient + self.lam * (own.params - down.shared)))
+        gradient, private = c.grad(work.own, batch)
+        return work.but(own=c.step(private, gradient + self.lam * (private.params - down.shared)))
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         return Record(own=work.own.weights, trained=torch.tensor(True)), Record(shared=work.net.weights)

@@ -18,13 +18,13 @@ from tailorfed.core.uplink import Mean, Uplink
 from tailorfed.errors import InputError
 from tailorfed.methods.feature_statistics import (
     check_features,
+    contribution,
     coral,
     covariance,
     has_enough_people,
-    heard,
     no_features,
+    pooled_mean,
     some_rows,
-    told,
 )
 from tailorfed.models.batch_norm import batch_norm_notes, measured_statistics, with_batch_norm
 
@@ -49,6 +49,10 @@ class DomainAdapt(Method):
     means of the clients' covariances of h, and of their mean phi(h). phi is 128 random cosines and sines, whose inner
     product approaches a mean of Gaussian kernels, so MMD needs no one's rows. Sun and Saenko, arXiv:1607.01719, and
     Long et al., arXiv:1502.02791, align with the source's rows instead.
+
+    Args:
+        align: What is brought in line.
+        eta: Weight of the coral or mmd term; by default 10 and 1.
     """
 
     name = "domain-adapt"
@@ -79,7 +83,8 @@ class DomainAdapt(Method):
         if self.align == "batch-norm":
             return Record(shared=s.model.initial, reference=Record())
         return Record(
-            shared=s.model.initial, reference=told(self._statistic(no_features(s.model), s.training.seed), False)
+            shared=s.model.initial,
+            reference=contribution(self._statistic(no_features(s.model), s.training.seed), False),
         )
 
     def send(self, server: Record, s: ServerContext) -> Record:
@@ -92,7 +97,7 @@ class DomainAdapt(Method):
         work = Record(net=c.net(down.shared))
         if self.align == "mmd":
             work = work.but(waves=_waves(no_features(c.model), c.training.seed))
-        return work if self.align == "batch-norm" else work.but(reference=heard(down.reference))
+        return work if self.align == "batch-norm" else work.but(reference=pooled_mean(down.reference))
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         return [Phase(self.step if self.align == "batch-norm" else self.aligned_step)]
@@ -104,8 +109,8 @@ class DomainAdapt(Method):
             if self.align == "coral":
                 gap = coral(run.features, work.reference.value, batch)
             else:
-                own = (_phi(run.features.flatten(1), work.waves) * batch.share[:, None]).sum(dim=0)
-                gap = (own - work.reference.value).square().sum()
+                embedding = (_phi(run.features.flatten(1), work.waves) * batch.share[:, None]).sum(dim=0)
+                gap = (embedding - work.reference.value).square().sum()
             return c.loss(run.outputs, batch) + eta * gap
 
         gradient, net = c.grad(work.net, batch, loss)
@@ -116,7 +121,7 @@ class DomainAdapt(Method):
         reference = Record()
         if self.align != "batch-norm":
             features = c.model.features(weights, some_rows(c)).flatten(1)
-            reference = told(self._statistic(features, c.training.seed), has_enough_people(c))
+            reference = contribution(self._statistic(features, c.training.seed), has_enough_people(c))
         return state, Record(shared=weights, reference=reference)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
@@ -129,7 +134,7 @@ class DomainAdapt(Method):
 
 
 def _waves(features: Tensor, seed: int) -> Tensor:
-    """[K, waves], the same for everyone. The kernel of bandwidth t is exp(-|a - b|^2 / (2 t))."""
+    """Returns [K, waves], the same for everyone. The kernel of bandwidth t is exp(-|a - b|^2 / (2 t))."""
     width = features.shape[1]
     waves = generator(seed, "waves").normal(size=(width, _WAVES)) / np.sqrt(width * np.resize(_BANDWIDTHS, _WAVES))
     return torch.from_numpy(waves).to(features)

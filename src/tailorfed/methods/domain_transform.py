@@ -32,6 +32,12 @@ class DomainTransform(Method):
     Clients send count, sum x and sum x x' until the server has heard as many rows as there are: without sampling, in
     the first round only, which trains on unmapped rows. Where clients differ in their labels, the map erases some of
     what tells the classes apart. This is no single paper's method; the map is that of Sun et al., arXiv:1511.05547.
+
+    Args:
+        covariance: full needs many more rows a client than inputs.
+        eps: Added to each variance, as a share of the mean pooled one.
+        prior_rows: Rows that the pooled moments count for in a client's own.
+        components: Principal components to keep, with the full covariance.
     """
 
     name = "domain-transform"
@@ -87,23 +93,23 @@ class DomainTransform(Method):
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
         weights = c.model.initial | down.shared
         if "pooled" in vars(down):
-            own = self._map(state, down.pooled)
-            weights |= {name: tensor.to(weights[name]) for name, tensor in zip(_MAP, own, strict=True)}
+            mapping = self._map(state, down.pooled)
+            weights |= {name: tensor.to(weights[name]) for name, tensor in zip(_MAP, mapping, strict=True)}
         return Record(net=c.net(weights))
 
-    def _map(self, own: Record, pooled: Record) -> tuple[Tensor, Tensor, Tensor]:
-        rows = own.count
-        prior = self.prior_rows + (own.count == 0)
-        mean = (own.first + prior * pooled.mean) / (rows + prior)
-        second = (own.second + prior * (pooled.cov + _outer(pooled.mean, pooled.cov))) / (rows + prior)
+    def _map(self, sums: Record, pooled: Record) -> tuple[Tensor, Tensor, Tensor]:
+        rows = sums.count
+        prior = self.prior_rows + (sums.count == 0)
+        mean = (sums.first + prior * pooled.mean) / (rows + prior)
+        second = (sums.second + prior * (pooled.cov + _outer(pooled.mean, pooled.cov))) / (rows + prior)
         cov = second - _outer(mean, second)
         variance = (pooled.cov.diagonal() if cov.dim() == 2 else pooled.cov).mean().clamp_min(1e-12)
         # The floor is for inputs that never vary: both roots are then the same, and the map leaves them be.
-        root, own_inverse_root = (
+        root, inverse_root = (
             _power(matrix, self.eps * variance, 1e-10 * variance, exponent)
             for matrix, exponent in ((pooled.cov, 0.5), (cov, -0.5))
         )
-        matrix = root @ own_inverse_root if cov.dim() == 2 else root * own_inverse_root
+        matrix = root @ inverse_root if cov.dim() == 2 else root * inverse_root
         return mean, pooled.axes @ (pooled.axes.T @ matrix) if self.components else matrix, pooled.mean
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
@@ -111,7 +117,7 @@ class DomainTransform(Method):
 
 
 def _sums(x: Tensor, model: Architecture) -> Record:
-    """In float64, since a variance is a small difference of these."""
+    """Returns the count, sum and sum of squares in float64, since a variance is a small difference of these."""
     matrix = model.initial["inputs.matrix"]
     first, second = (matrix.new_zeros(shape, dtype=torch.float64) for shape in (len(matrix), matrix.shape))
     for part in x.split(1024):

@@ -13,6 +13,7 @@ from tailorfed.core.uplink import Each, Mean, Uplink
 from tailorfed.errors import InputError
 from tailorfed.methods.augmented import FIELD, Augmentation
 from tailorfed.models.gan import generate, train_gan
+from tailorfed.tasks import CLASSIFICATION
 
 _EMPTY = -1  # the label of a place in an upload that holds no row
 
@@ -30,11 +31,17 @@ class FAug(Augmentation):
     each time. Means are weighted by the clients' own rows. The decoys do not hide a label of which a client has fewer
     than `rows`, and G, which all clients get, can come close to the rows that trained it.
     Jeong et al., arXiv:1811.11479.
+
+    Args:
+        rows: Raw rows that a client sends of a label, at most.
+        scarce: How many of its scarcest labels it sends.
+        decoys: How many of its other labels it sends too, to hide which are scarce.
+        gan_steps: To train the GAN; by default 5 a row, up to 3,000.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(), FIELD: Each()}
     sends_samples = True
-    tasks = ("classification",)
+    tasks = (CLASSIFICATION,)
     keeps_rows = False
 
     rows: int = setting(5, "raw rows that a client sends of a label, at most", ge=1, le=1000)
@@ -56,7 +63,7 @@ class FAug(Augmentation):
         return model
 
     def contribute(self, learned: Record, c: ClientContext) -> Record:
-        """Whenever it is asked, a client picks the same rows, so that no more of them ever leave."""
+        """Returns the rows to send. A client always picks the same ones, so that no more of them ever leave."""
         if _is_trained(learned):
             return Record()
         x, y = c.train

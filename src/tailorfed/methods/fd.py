@@ -12,6 +12,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Sum, Uplink
 from tailorfed.methods.by_class import class_means, of_labels, zeros_for
+from tailorfed.tasks import CLASSIFICATION
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,14 @@ class FD(Method):
     Each client's own model is scored. p_ic is taken after a round's steps, not during them. A client sends the change
     in its p_i, so that the server's sum holds everyone's latest, sampled or not, and each can take itself out of it.
     Jeong et al., arXiv:1811.11479.
+
+    Args:
+        gamma: Weight of the others' predictions; 0 is training alone.
     """
 
     uplink: ClassVar[Uplink] = {"change": Sum()}
     sends = "which labels 5 or more of your people have, and for each your model's mean prediction on its rows"
-    tasks = ("classification",)
+    tasks = (CLASSIFICATION,)
     mixed_models = True
 
     gamma: float = setting(1.0, "weight of the others' predictions; 0 is training alone", ge=0)

@@ -10,18 +10,20 @@ from tailorfed.core.record import Record
 from tailorfed.errors import InputError
 
 _MOST_FEATURES = 2048  # a covariance has K^2 entries
-_MOST_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**19, 64, 2048  # that statistics are measured on
+_MOST_VALUES = 2**19  # these three bound the sample on which statistics are measured
+_FEWEST_ROWS = 64
+_MOST_ROWS = 2048
 
 
 def some_rows(c: ClientContext) -> Tensor:
-    """The client's training inputs or, of very many, a sample."""
+    """Returns the client's training inputs, or a sample if there are very many."""
     x = c.train.x
     most = min(max(_MOST_VALUES // c.model.example[0].numel(), _FEWEST_ROWS), _MOST_ROWS)
     return x if len(x) <= most else x[c.random("statistics").permutation(len(x))[:most]]
 
 
 def no_features(model: Architecture) -> Tensor:
-    """[0, K]"""
+    """Returns an empty tensor of features, [0, K]."""
     return model.features(model.initial, model.example).flatten(1)[:0]
 
 
@@ -42,13 +44,13 @@ def has_enough_people(c: ClientContext) -> bool:
     return bool(c.are_enough_people(torch.ones(len(c.train.y), 1, dtype=torch.bool)))
 
 
-def told(value: Tensor, is_told: bool) -> Record:
-    """A client's part of a mean. With too few rows or people it tells nothing."""
-    return Record(value=value if is_told else torch.zeros_like(value), weight=value.new_full((), is_told))
+def contribution(value: Tensor, is_reported: bool) -> Record:
+    """Returns a client's part of a mean. If it is not `is_reported`, as with too few people, it has no weight."""
+    return Record(value=value if is_reported else torch.zeros_like(value), weight=value.new_full((), is_reported))
 
 
-def heard(mean: Record) -> Record:
-    """The mean over those who told. `known` is 0 until someone has, and then 1."""
+def pooled_mean(mean: Record) -> Record:
+    """Returns the mean over the clients that reported. `known` is 0 until one has, and then 1."""
     return Record(value=mean.value / mean.weight.clamp_min(1e-12), known=mean.weight.sign())
 
 
@@ -58,10 +60,10 @@ def covariance(features: Tensor) -> Tensor:
 
 
 def coral(features: Tensor, source: Tensor, batch: Batch) -> Tensor:
-    """|source - the batch's unbiased covariance|^2 / (4 K^2), or 0 for a batch of one row."""
+    """Returns |source - the batch's unbiased covariance|^2 / (4 K^2), or 0 for a batch of one row."""
     features = features.flatten(1)
     share = batch.share[:, None]
     centred = features - (features * share).sum(dim=0)
     freedom = 1 - share.square().sum()  # (n - 1) / n, whatever the padding
-    own = (centred * share).T @ centred / freedom.clamp_min(0.25)
-    return (own - source).square().sum() * (freedom > 0.25) / (4 * source.numel())
+    target = (centred * share).T @ centred / freedom.clamp_min(0.25)
+    return (target - source).square().sum() * (freedom > 0.25) / (4 * source.numel())

@@ -26,6 +26,12 @@ class FedALA(Method):
     W is learned for one epoch a round on a share of the rows. FedAvg's training then begins at `start`, which is also
     what is scored. The first time, the paper learns W until the loss settles; here it is for `first_epochs`.
     Zhang et al., arXiv:2212.01197.
+
+    Args:
+        eta: Step size for W; 0 is fedavg.
+        layers: Top layers that are blended.
+        share: Share of the client's rows on which W is learned.
+        first_epochs: Epochs for W the first time.
     """
 
     eta: float = setting(1.0, "step size for W; 0 is fedavg", ge=0)
@@ -76,4 +82,4 @@ class FedALA(Method):
 
 
 def _start(old: Weights, taken: Weights, shared: Weights) -> Weights:
-    return old.map(lambda own, share, w: w + (1 - share) * (own - w), taken, shared)
+    return old.map(lambda local, share, w: w + (1 - share) * (local - w), taken, shared)

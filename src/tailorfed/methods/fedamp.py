@@ -31,7 +31,7 @@ class MessagePassing(Method):
     lam: float = setting(0.1, "pull toward the client's cloud model", ge=0)
 
     def attention(self, models: Tensor, others: Tensor) -> Tensor:
-        """xi off the diagonal, from one row of parameters per client. `others` marks whom each may listen to."""
+        """Returns xi off the diagonal, from one row of parameters per client. `others` marks whom each may heed."""
         raise NotImplementedError
 
     def init_server(self, s: ServerContext) -> Record:
@@ -102,6 +102,12 @@ class FedAMP(MessagePassing):
     The paper's constants depend on the model's scale, so by default sigma follows the median squared distance and
     alpha is sigma / m. A row that would sum past 1 is rescaled. lam is the paper's lam / alpha_k. w_i is scored.
     Huang et al., arXiv:2007.03797.
+
+    Args:
+        lam: Pull toward the client's cloud model.
+        sigma: The kernel's width; by default `width` times the median.
+        width: sigma as a share of the median squared distance between models.
+        alpha: The step on the attention term; by default sigma / clients.
     """
 
     sigma: float | None = setting(None, "the kernel's width; by default `width` times the median", gt=0)

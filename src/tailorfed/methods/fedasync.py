@@ -18,6 +18,18 @@ class FedAsync(Method):
         constant: s = 1;   polynomial: s = (d + 1)^-a;   hinge: s = 1 / (a max(d - b, 0) + 1)
 
     Rows carry no weight, so fast clients count for more. Xie et al., arXiv:1903.03934.
+
+    Args:
+        alpha: The weight of a fresh model.
+        weighting: How that weight falls with staleness.
+        a: How steeply; by default 0.5 for polynomial and 10 for hinge.
+        b: The staleness up to which hinge gives full weight.
+        max_staleness: Start fewer clients, and discard replies staler than this.
+        rho: Pull toward the model that was received.
+
+    Examples:
+        >>> FedAsync(weighting="hinge").schedule().a
+        10.0
     """
 
     alpha: float = setting(0.6, "the weight of a fresh model", gt=0, le=1)
@@ -30,7 +42,8 @@ class FedAsync(Method):
     rho: float = setting(0.005, "pull toward the model that was received", ge=0)
 
     def schedule(self) -> Asynchronous:
-        a = (10.0 if self.weighting == "hinge" else 0.5) if self.a is None else self.a
+        usual = 10.0 if self.weighting == "hinge" else 0.5
+        a = usual if self.a is None else self.a
         return Asynchronous(rate=self.alpha, weighting=self.weighting, a=a, b=self.b, max_staleness=self.max_staleness)
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:

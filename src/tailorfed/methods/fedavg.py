@@ -11,6 +11,13 @@ class FedAvg(Method):
         w_i = epochs of SGD from w;   w = sum_i n_i w_i / sum_i n_i
 
     Buffers are averaged too. McMahan et al., arXiv:1602.05629.
+
+    Args:
+        tune: Also try a third and three times the step size; on for a baseline without --lr.
+
+    Examples:
+        >>> FedAvg(lr=0.05).settings()
+        {'lr': 0.05}
     """
 
     tune: bool | None = setting(None, "also try a third and three times the step size; on for a baseline without --lr")

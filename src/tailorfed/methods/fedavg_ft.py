@@ -13,6 +13,9 @@ class FedAvgFT(Method):
     """FedAvg, and each client fine-tunes a copy of the shared model on its own rows.
 
     The copy is what is scored; training goes on from the shared model.
+
+    Args:
+        tune_epochs: Epochs of fine-tuning.
     """
 
     name = "fedavg-ft"

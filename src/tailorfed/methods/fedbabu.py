@@ -18,6 +18,9 @@ class FedBABU(Method):
         body = FedAvg under the initial head, which is the same for all and never moves
 
     A copy, with the body and the head fine-tuned on the client's rows, is scored. Oh et al., arXiv:2106.06042.
+
+    Args:
+        tune_epochs: Epochs of fine-tuning.
     """
 
     sends = "the weights of your model's body; its head stays here"

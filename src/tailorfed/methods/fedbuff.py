@@ -12,6 +12,11 @@ class FedBuff(Method):
         w = w + server_lr mean((v_i - the w that i started from) / sqrt(1 + d_i)),   d_i = the updates since then
 
     Batch-norm statistics are plainly averaged. Nguyen et al., arXiv:2106.06639.
+
+    Args:
+        buffer: Arrivals in an update; at most those of a round.
+        server_lr: The server's step.
+        max_staleness: Start fewer clients, and discard replies staler than this.
     """
 
     buffer: int = setting(10, "arrivals in an update; at most those of a round", ge=1)

@@ -36,6 +36,11 @@ class FedCP(Method):
     The body, the policy and (Hp + Hg) / 2 are averaged. The softmax has no Gumbel noise, which the authors' code adds
     even when scoring. The report's maps come from covering patches, which suits any model, and not from Grad-CAM.
     Zhang et al., arXiv:2307.01217.
+
+    Args:
+        lam: Weight of the MMD term; the paper's is 5 for the cnn.
+        policy: Learn how to divide the features; without it s = r = 1/2.
+        images: Training images of a client that the report shows, with each head's map.
     """
 
     sends = "the weights of your model's body and policy, and the mean of your own head and the shared one"
@@ -116,11 +121,11 @@ class FedCP(Method):
 
         def support(label: Tensor, x: Tensor) -> Tensor:
             parts = torch.stack([part.flatten(1) for part in head.parts(c.model.features(net.weights, x))], dim=1)
-            return parts[..., label] - parts.mean(dim=2) if c.problem.task == "classification" else parts[..., 0]
+            return parts[..., label] - parts.mean(dim=2) if c.problem.task.has_classes else parts[..., 0]
 
         x = c.train.x[rows]
         maps = torch.stack([occlusion_maps(partial(support, c.train.y[row]), c.train.x[row]) for row in rows])
-        maps = maps.relu() if c.problem.task == "classification" else maps.abs()
+        maps = maps.relu() if c.problem.task.has_classes else maps.abs()
         personal, shared = (maps / maps.amax(dim=(1, 2, 3), keepdim=True).clamp_min(1e-12)).unbind(dim=1)
         return {"image": as_shown(x), "global": as_shown(x, shared), "personal": as_shown(x, personal)}
 
@@ -132,9 +137,9 @@ def _head(model: Architecture, net: Net) -> PolicyHead:
 
 
 def _varied_rows(c: ClientContext, count: int) -> list[int]:
-    """One row of each label, the commonest label first, and then a second of each."""
+    """Returns one row of each label, the commonest label first, and then a second of each."""
     by_label: dict[float, list[int]] = {}
-    labels = c.train.y.tolist()
+    labels = c.train.y.reshape(len(c.train.y), -1)[:, 0].tolist()
     for row in c.random("images").permutation(len(labels)).tolist():
         by_label.setdefault(labels[row], []).append(row)
     groups = sorted(by_label.values(), key=len, reverse=True)
@@ -142,7 +147,7 @@ def _varied_rows(c: ClientContext, count: int) -> list[int]:
 
 
 def squared_mmd(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
-    """mean k(X, X) + mean k(Y, Y) - 2 mean k(X, Y), with `share` as the weight of each row."""
+    """Returns mean k(X, X) + mean k(Y, Y) - 2 mean k(X, Y), with `share` as the weight of each row."""
 
     def mean_kernel(a: Tensor, b: Tensor) -> Tensor:
         a = a.flatten(1)

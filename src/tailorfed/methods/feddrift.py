@@ -15,6 +15,7 @@ from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Each, Uplink
 from tailorfed.core.weights import Weights
 from tailorfed.methods.choosing import numbers, weighted_mean
+from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 _USUAL_ROWS = 200  # over which a client's usual accuracy is averaged
 _SENIORITY = 10  # rounds with a model, up to which a client's weight in it grows
@@ -37,9 +38,15 @@ class FedDrift(Method):
     it sent predicts its next rows better than the average does, by as much. No old rows are kept: a model that nobody
     takes stays as it is, until its place is needed. For regression, accuracy is exp(-error^2). It is made for
     `tailorfed stream`. Jothimurugesan et al., arXiv:2206.00799.
+
+    Args:
+        delta: The fall in accuracy that means another concept; 1 keeps one model.
+        evidence: Rows wrong, beyond what delta allows, before a new model is made.
+        models: The most that the pool holds.
     """
 
     uplink: ClassVar[Uplink] = dict.fromkeys(("weights", "taken", "is_new", "accuracies", "rows", "rounds"), Each())
+    tasks = (CLASSIFICATION, REGRESSION)
     follows_drift = True
     sends = "each of the team's models' accuracy on your rows, and the weights of the best after training on them"
 
@@ -62,9 +69,9 @@ class FedDrift(Method):
         return Record(pool=server.pool, live=server.sizes > 0)
 
     def send_each(self, server: Record, clients: Tensor, s: ServerContext) -> Record:
-        """A client without a model has the one that has learned most."""
-        own = server.model_of[clients]
-        return Record(own=torch.where(own < 0, server.sizes.argmax(), own))
+        """Tells each client its model. A client that has none yet gets the one that has learned most."""
+        current = server.model_of[clients]
+        return Record(own=torch.where(current < 0, server.sizes.argmax(), current))
 
     def init_client(self, c: ClientContext) -> Record:
         zero = numbers(c.model, 0)
@@ -74,7 +81,7 @@ class FedDrift(Method):
         return Record(net=c.net(_model(down.pool, down.own)))
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        hits = torch.stack([_hits(down.pool.map(lambda own, k=k: own[k]), c) for k in range(self.models)])
+        hits = torch.stack([_hits(down.pool.map(lambda stacked, k=k: stacked[k]), c) for k in range(self.models)])
         gaps = state.usual - self.delta - _at(hits, down.own)
         since = gaps.flip(0).cumsum(0).flip(0)  # the shortfall, if it began at each row
         shortfall, onset = torch.cat([since[:1] + state.shortfall, since[1:]]).max(dim=0)
@@ -82,8 +89,8 @@ class FedDrift(Method):
         counted = torch.arange(len(gaps), device=gaps.device) >= onset * has_fallen
         accuracies = (hits * counted).sum(dim=1) / counted.sum()
 
-        is_own = torch.arange(self.models, device=gaps.device) == down.own
-        taken = torch.where(down.live, accuracies + (self.delta + 1e-6) * is_own, -1).argmax()
+        is_current = torch.arange(self.models, device=gaps.device) == down.own
+        taken = torch.where(down.live, accuracies + (self.delta + 1e-6) * is_current, -1).argmax()
         lack = (state.usual - self.delta - _at(accuracies, taken)) * counted.sum()
         lead = state.lead + (state.rounds > 0) * (_hits(state.sent, c) - _at(hits, down.own) - self.delta).sum()
         is_misplaced = (taken == down.own) & (lead > self.evidence)
@@ -92,7 +99,7 @@ class FedDrift(Method):
         stays = (taken == down.own) & ~is_new
         rows = stays * state.usual_rows.clamp(max=_USUAL_ROWS) + counted.sum()
         usual = state.usual + (_at(accuracies, taken) - state.usual) * counted.sum() / rows
-        shortfall, lead = (stays * own.clamp(min=0) for own in (shortfall, lead))
+        shortfall, lead = (stays * total.clamp(min=0) for total in (shortfall, lead))
         state = state.but(usual=usual, usual_rows=rows, shortfall=shortfall, lead=lead, rounds=stays * state.rounds + 1)
         choice = Record(taken=taken, is_new=is_new, accuracies=accuracies, rows=counted.sum().to(hits.dtype))
         return Record(net=c.net(_model(down.pool, taken)), state=state, choice=choice, counted=counted.to(hits.dtype))
@@ -143,20 +150,22 @@ class FedDrift(Method):
         return {"group": server.model_of + 1}
 
     def _places(self, server: Record, replies: Record) -> Tensor:
-        """Each reply's model. New ones get free places, or else the one longest idle, and share if those are few."""
+        """Returns each reply's model. New ones get free places, or else the one longest idle, and may share them."""
         taken = replies.taken.clone()
         asking = replies.is_new.nonzero()[:, 0].tolist()
         idle = [k for k in range(self.models) if k not in taken[~replies.is_new]]
-        places = [k for k in idle if not server.sizes[k]] or sorted(idle, key=server.last_taken.tolist().__getitem__)[
-            :1
-        ]
+        places = [k for k in idle if not server.sizes[k]]
+        if idle and not places:
+            places = [min(idle, key=server.last_taken.tolist().__getitem__)]
+        if not places:
+            return taken
         by_profile = sorted(asking, key=lambda reply: replies.accuracies[reply].tolist())
-        for rank, reply in enumerate(by_profile if places else ()):
+        for rank, reply in enumerate(by_profile):
             taken[reply] = places[rank * min(len(places), len(asking)) // len(asking)]
         return taken
 
     def _alike(self, server: Record) -> list[list[int]]:
-        """Complete linkage."""
+        """Returns the groups of models to merge, by complete linkage."""
         accuracy = server.hits / server.tried.clamp(min=1)
         loss = torch.where(server.tried >= _COMPARED_ROWS, accuracy.diagonal()[:, None] - accuracy, torch.inf)
         distance = torch.maximum(loss, loss.T)
@@ -170,10 +179,10 @@ class FedDrift(Method):
 
 
 def _merge(server: Record, group: list[int]) -> None:
-    """Into the first, by the rows that each has learned from. `server` is `update`'s own copy."""
+    """Merges the group into its first model, weighted by rows. It changes `server`, which is `update`'s copy."""
     first = group[0]
     others = group[1:]
-    for name, mean in weighted_mean(server.pool.map(lambda own: own[group]), server.sizes[group]).items():
+    for name, mean in weighted_mean(server.pool.map(lambda stacked: stacked[group]), server.sizes[group]).items():
         server.pool[name][first] = mean
     server.sizes[first] = server.sizes[group].sum()
     server.last_taken[first] = server.last_taken[group].max()
@@ -183,8 +192,8 @@ def _merge(server: Record, group: list[int]) -> None:
 
 def _hits(weights: Weights, c: ClientContext) -> Tensor:
     outputs = c.model.outputs(weights, c.train.x)
-    if c.problem.task == "regression":
-        return torch.exp(-(outputs[:, 0] - c.train.y).square())
+    if not c.problem.task.has_classes:
+        return torch.exp(-c.problem.task.loss(outputs, c.train.y))
     return (outputs.argmax(dim=1) == c.train.y).to(outputs.dtype)
 
 

@@ -15,13 +15,13 @@ from tailorfed.core.uplink import Mean, Uplink
 from tailorfed.errors import InputError
 from tailorfed.methods.feature_statistics import (
     check_features,
+    contribution,
     coral,
     covariance,
     has_enough_people,
-    heard,
     no_features,
+    pooled_mean,
     some_rows,
-    told,
 )
 from tailorfed.models.layers import layers_of, weights_in
 
@@ -38,6 +38,11 @@ class FedHealth(Method):
 
     The paper's source is a data set in the cloud, on which the model is also trained first. Here Cs is the mean of the
     clients' own covariances in the last round, so no rows are needed. Chen et al., arXiv:1907.09173.
+
+    Args:
+        frozen: Low layers that are not tuned; by default all below the last hidden one.
+        eta: Weight of the CORAL term.
+        tune_epochs: Epochs of tuning.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(), "source": Mean()}
@@ -63,7 +68,7 @@ class FedHealth(Method):
         return []
 
     def init_server(self, s: ServerContext) -> Record:
-        return Record(shared=s.model.initial, source=told(covariance(no_features(s.model)), False))
+        return Record(shared=s.model.initial, source=contribution(covariance(no_features(s.model)), False))
 
     def send(self, server: Record, s: ServerContext) -> Record:
         return server
@@ -73,10 +78,10 @@ class FedHealth(Method):
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         features = c.model.features(work.net.weights, some_rows(c)).flatten(1)
-        return state, Record(shared=work.net.weights, source=told(covariance(features), has_enough_people(c)))
+        return state, Record(shared=work.net.weights, source=contribution(covariance(features), has_enough_people(c)))
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
-        return Record(net=c.net(down.shared), source=heard(down.source))
+        return Record(net=c.net(down.shared), source=pooled_mean(down.source))
 
     def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         layers_of(c.model)  # finding them runs the model, which must not first happen inside a step

@@ -27,6 +27,13 @@ class FedMD(Method):
         server:      consensus = mean of the outputs
 
     No weights are sent, and each client's own model is scored. Li and Wang, arXiv:1910.03581.
+
+    Args:
+        public_rows: Public rows to agree on in a round, at most.
+        public_epochs: Epochs on the public rows' labels before a client's first round.
+        match_epochs: Epochs of fitting the consensus.
+        match_batch_size: Batch size on public rows; by default the run's.
+        match: The loss against the consensus.
     """
 
     uplink: ClassVar[Uplink] = {"outputs": Mean(weighted=False)}
@@ -41,7 +48,7 @@ class FedMD(Method):
     match: Literal["absolute", "squared", "probabilities"] = setting("absolute", "the loss against the consensus")
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        if self.match == "probabilities" and problem.task != "classification":
+        if self.match == "probabilities" and not problem.task.has_classes:
             raise InputError("fedmd.match=probabilities needs classes. For regression use absolute or squared.")
         return model
 

@@ -32,6 +32,11 @@ class FedML(Method):
     model is w after alpha steps on its rows, or on 256 of them. A simulation also reports the score before those
     steps, and how far each source's gradient and Hessian lie from everyone's (the paper's delta_i and sigma_i).
     Lin et al., arXiv:2001.03229; unrelated to the library of that name.
+
+    Args:
+        support: Rows in a support set, of all classes together (the paper's K).
+        alpha: The adaptation's step; by default lr / 2 (7.5 lr under Adam).
+        adapt_steps: alpha steps before scoring.
     """
 
     measures = ("before_tuning", "similarity")
@@ -41,7 +46,7 @@ class FedML(Method):
     adapt_steps: int = setting(1, "alpha steps before scoring", ge=0)
 
     def split(self, c: ClientContext) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the support set and of the query set. They are the same in every round."""
+        """Returns the rows of the support set and of the query set. They are the same in every round."""
         order = keys.generator(c.training.seed, "support", c.client).permutation(len(c.train.y))
         count = min(self.support, len(order) // 2)
         return (order[:count], order[count:]) if count else (order, order)

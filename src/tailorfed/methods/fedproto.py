@@ -13,6 +13,7 @@ from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Sum, Uplink
 from tailorfed.errors import InputError
 from tailorfed.methods.by_class import class_means, of_labels, zeros_for
+from tailorfed.tasks import CLASSIFICATION
 
 _NEVER = -1e6  # the logit of a class that has no prototype
 
@@ -31,6 +32,10 @@ class FedProto(Method):
     average pooling, which is ours. A model with no hidden layer has its inputs as features, and cannot move them.
     A client with a class that has no prototype keeps the head that it trained.
     Clients count equally, where the paper weights them by their rows of the class. Tan et al., arXiv:2105.00243.
+
+    Args:
+        lam: Pull of features toward their prototype.
+        width: Of the prototypes; by default that of the first model's features.
     """
 
     uplink: ClassVar[Uplink] = {"means": Sum(), "held": Sum()}
@@ -38,7 +43,7 @@ class FedProto(Method):
         "which labels 5 or more of your people have, and for each the mean of your model's features on its rows; for "
         "a model with no hidden layer that is the mean of the rows themselves"
     )
-    tasks = ("classification",)
+    tasks = (CLASSIFICATION,)
     mixed_models = True
 
     lam: float = setting(1.0, "pull of features toward their prototype", ge=0)
@@ -76,10 +81,10 @@ class FedProto(Method):
         return Record(own=c.model.initial)
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        own = c.model.initial[_head(c.model, "weight")].shape[1]
+        width = c.model.initial[_head(c.model, "weight")].shape[1]
         common = down.prototypes.shape[1]
         work = Record(net=c.net(state.own))
-        return work if own == common else work.but(pooling=_pooling(own, common, zeros_for(c.model)))
+        return work if width == common else work.but(pooling=_pooling(width, common, zeros_for(c.model)))
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         def loss(run: Pass) -> Tensor:
@@ -117,7 +122,7 @@ def _pooled(features: Tensor, work: Record) -> Tensor:
 
 
 def _pooling(inputs: int, outputs: int, like: Tensor) -> Tensor:
-    """Adaptive average pooling as a matrix, [inputs, outputs], so that it can be folded into the head."""
+    """Returns adaptive average pooling as a matrix, [inputs, outputs], so that it can be folded into the head."""
     place = torch.arange(inputs, device=like.device)[:, None]
     window = torch.arange(outputs, device=like.device)
     inside = (((place + 1) * outputs > window * inputs) & (place * outputs < (window + 1) * inputs)).to(like.dtype)

@@ -14,6 +14,9 @@ class FedProx(Method):
         v = v - lr (grad f_i(v) + mu (v - w))
 
     Li et al., arXiv:1812.06127.
+
+    Args:
+        mu: Pull toward the shared model; 0 is FedAvg.
     """
 
     mu: float = setting(0.1, "pull toward the shared model; 0 is FedAvg", ge=0)

@@ -15,6 +15,9 @@ class FedRep(Method):
     """A shared body and a private head, trained in turn: first the head, then the body.
 
     While one part trains the other is frozen, with its batch-norm statistics. Collins et al., arXiv:2102.07078.
+
+    Args:
+        head_epochs: Epochs for the head before the body trains.
     """
 
     sends = "the weights of your model's body; its head stays here"

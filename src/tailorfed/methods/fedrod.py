@@ -12,8 +12,9 @@ from tailorfed.core.method import Method
 from tailorfed.core.record import Net, Record
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
+from tailorfed.tasks import CLASSIFICATION
 
-_OWN = "own head/"  # before the names of the private head's weights, while they train beside the shared ones
+_PRIVATE = "own head/"  # before the names of the private head's weights, while they train beside the shared ones
 _ABSENT = 1e-12  # the count of a class that a client lacks, so that its logarithm is finite
 
 
@@ -29,7 +30,7 @@ class FedRoD(Method):
     starts at 0. This is the paper's linear variant, without its hypernetwork. Chen and Chao, arXiv:2107.00778.
     """
 
-    tasks = ("classification",)
+    tasks = (CLASSIFICATION,)
     sends = "the shared model's weights, after training on your rows; your own head and class counts stay here"
 
     def check_model(self, model: Architecture) -> Sequence[str]:
@@ -49,30 +50,32 @@ class FedRoD(Method):
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
         net = c.net(down.shared)
-        params = net.params | {_OWN + name: tensor for name, tensor in state.own.items()}
+        params = net.params | {_PRIVATE + name: tensor for name, tensor in state.own.items()}
         net = Net(params=params, buffers=net.buffers, moments=c.training.fresh_moments(params))
         counts = (c.train.y[:, None] == torch.arange(c.problem.outputs, device=c.train.y.device)).sum(dim=0)
         return Record(net=net, log_counts=counts.to(next(iter(params.values()))).clamp_min(_ABSENT).log())
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         def loss(run: Pass) -> Tensor:
-            own = functional.linear(run.features.detach(), *_own(run.params, c.model).values()).flatten(1)
-            return c.loss(run.outputs + work.log_counts, batch) + c.loss(run.outputs.detach() + own, batch)
+            correction = functional.linear(run.features.detach(), *_private_head(run.params, c.model).values()).flatten(
+                1
+            )
+            return c.loss(run.outputs + work.log_counts, batch) + c.loss(run.outputs.detach() + correction, batch)
 
         gradient, net = c.grad(work.net, batch, loss)
         return work.but(net=c.step(net, gradient))
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        return Record(own=_own(work.net.params, c.model)), Record(shared=work.net.weights.only(down.shared))
+        return Record(own=_private_head(work.net.params, c.model)), Record(shared=work.net.weights.only(down.shared))
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         return Record(net=c.net(down.shared | (state.own + down.shared)))
 
 
 def _head(model: Architecture) -> Weights:
-    """The weight, and then the bias if there is one."""
+    """Returns the head's weight, and then its bias if it has one."""
     return model.initial.only(model.head)
 
 
-def _own(params: Weights, model: Architecture) -> Weights:
-    return Weights({name: params[_OWN + name] for name in _head(model)})
+def _private_head(params: Weights, model: Architecture) -> Weights:
+    return Weights({name: params[_PRIVATE + name] for name in _head(model)})

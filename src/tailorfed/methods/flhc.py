@@ -30,6 +30,17 @@ class FLHC(Method):
     So a lone outsider among very few clients may stay with them.
     A client that missed the clustering has w until it has trained from it once, and then joins the group whose mean
     update is nearest. Clustering by the data's summaries is our addition. Briggs et al., arXiv:2004.11791.
+
+    Args:
+        warm_rounds: Rounds of FedAvg before the one that clusters.
+        by: Cluster updates, label shares or input means.
+        distance: Between two clients.
+        linkage: Between two groups; ward needs l2.
+        threshold: Groups further apart stay apart; by default found from the tree.
+
+    Examples:
+        >>> [round for round in range(1, 6) if FLHC(warm_rounds=3).asks_everyone(round)]
+        [4]
     """
 
     uplink: ClassVar[Uplink] = {"model": Each(), "rows": Each(), "summary": Each()}
@@ -107,19 +118,23 @@ class FLHC(Method):
         x, y = c.train
         if self.by == "inputs":
             return x.reshape(len(x), -1).mean(dim=0)
-        if self.by == "labels" and c.problem.task == "classification":
+        if self.by == "labels" and c.problem.task.has_classes:
             return functional.one_hot(y, c.problem.outputs).double().mean(dim=0)
-        return torch.stack([y.mean(), y.std(correction=0)]) if self.by == "labels" else torch.zeros(0)
+        return (
+            torch.stack([y.mean(dim=0), y.std(dim=0, correction=0)]).flatten()
+            if self.by == "labels"
+            else torch.zeros(0)
+        )
 
     def _points(self, server: Record, replies: Record, among: Tensor, s: ServerContext) -> Tensor:
         if self.by != "updates":
             return replies.summary[among]
         trained = replies.model.only(s.model.trainable)
-        return trained.map(lambda own, models: own[among] - models[0], server.models).vector(stacked=True)
+        return trained.map(lambda new, models: new[among] - models[0], server.models).vector(stacked=True)
 
 
 def _averaged(models: Weights, replies: Record, group: Tensor, counted: Tensor) -> Weights:
-    """FedAvg within each group. One without a reply keeps its model."""
+    """Averages within each group. A group without a reply keeps its model."""
     heard = group[counted].unique()
     rows = (heard[:, None] == group) * replies.rows.to(group.device).clamp(min=1).double()
     shares = rows / rows.sum(dim=1, keepdim=True)

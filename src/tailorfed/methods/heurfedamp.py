@@ -17,6 +17,12 @@ class HeurFedAMP(MessagePassing):
 
     Cosines between whole models are all near 1, so by default sigma is `sharpness` over the median of 1 - cos.
     lam is the paper's lam / alpha_k. w_i is scored. Huang et al., arXiv:2007.03797.
+
+    Args:
+        lam: Pull toward the client's cloud model.
+        sigma: The softmax's scale; by default it follows the cosines.
+        sharpness: sigma times the median of 1 - cos.
+        self_weight: xi_ii, what a client keeps of its own model.
     """
 
     sigma: float | None = setting(None, "the softmax's scale; by default it follows the cosines", ge=0)

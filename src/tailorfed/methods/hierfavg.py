@@ -13,6 +13,10 @@ class HierFAVG(Method):
         cloud, once a round:        w = sum_e n_e w_e / sum_e n_e
 
     Liu et al., arXiv:1905.06641.
+
+    Args:
+        edge_rounds: Rounds at each edge in one round of the cloud; 1 is FedAvg.
+        edges: By default those of the profiles, or the square root of the clients.
     """
 
     edge_rounds: int = setting(2, "rounds at each edge in one round of the cloud; 1 is FedAvg", ge=1, le=10**4)

@@ -17,7 +17,9 @@ from tailorfed.core.weights import Weights
 from tailorfed.methods.choosing import least, numbers, summed_losses
 
 _NUDGE = 0.01  # of each weight. So little that a client's gradient decides which side it takes
-_PASSES, _REPLIES_PER_GROUP = 3, 50  # a model is given up after so many replies without a taker, whichever is fewer
+# A model that nobody takes is given up after the fewer of these replies.
+_PASSES = 3  # for each client
+_REPLIES_PER_GROUP = 50
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class HypCluster(Method):
     Instead of random starts and restarts, the models start 1% apart, and groups that have collapsed are split: each
     round, one model that nobody has taken for long becomes a disturbed copy of the one whose clients have most loss.
     Mansour et al., arXiv:2002.10619; Ghosh et al., arXiv:2006.04088.
+
+    Args:
+        groups: How many models there are; 1 is FedAvg.
+        shared_body: All groups share the body, and only the heads differ (IFCA).
     """
 
     uplink: ClassVar[Uplink] = {"body": Mean(), "placed": Mean(), "share": Mean(), "loss": Sum(), "takers": Sum()}
@@ -69,7 +75,7 @@ class HypCluster(Method):
         return Record(body=replies.body, models=models, share=replies.share, idle=idle)
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        """A client without rows to choose by is left with the largest group's model."""
+        """Starts from the largest group's model, which a client without rows to choose by keeps."""
         return self._take(-down.share, down, c).but(losses=torch.zeros_like(down.share))
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
@@ -85,7 +91,9 @@ class HypCluster(Method):
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         weights = work.net.weights
         taken = (numbers(c.model, range(self.groups)) == work.group).to(work.group.dtype)
-        placed = weights.only(down.models).map(lambda own, stacked: _by_group(taken, stacked) * own, down.models)
+        placed = weights.only(down.models).map(
+            lambda trained, stacked: _by_group(taken, stacked) * trained, down.models
+        )
         body = weights.only(down.body)
         return state, Record(body=body, placed=placed, share=taken, loss=taken * work.losses, takers=taken)
 

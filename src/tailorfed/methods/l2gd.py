@@ -30,6 +30,10 @@ class L2GD(Method):
     The paper has full gradients and no sampling. Here a step takes a batch, xbar is the mean over the round's sample,
     and a client has xbar until it first trains. Batch-norm statistics stay each client's own.
     Hanzely and Richtarik, arXiv:2002.05516.
+
+    Args:
+        lam: Pull toward the mean model, by default such that g is 0.15; 0 is alone.
+        p: Chance of an averaging step; by default such that a round is as long as the run's.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(weighted=False)}
@@ -70,6 +74,6 @@ class L2GD(Method):
 
 
 def _steps_in_a_round(s: ServerContext) -> int:
-    """Under other methods, for a client of the mean size."""
+    """Returns the steps that a client of the mean size takes in a round of other methods."""
     training = s.training
     return training.steps or training.epochs * math.ceil(s.problem.rows / s.problem.clients / training.batch_size)

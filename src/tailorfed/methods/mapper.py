@@ -15,6 +15,7 @@ from tailorfed.core.settings import setting
 from tailorfed.core.weights import Weights
 from tailorfed.methods.choosing import least, listed, numbers, set_apart, summed_losses
 from tailorfed.models.mixture import Mixture
+from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 _LEAST_WEIGHT = 0.02  # to divide by
 
@@ -32,8 +33,15 @@ class Mapper(Method):
     all the client's rows. A fit is a few epochs, not the paper's exact minimum. Each model's step is divided by its
     weight in p, or the lighter one would hardly learn. The grid leaves out 0 and 1, where one would not learn at all.
     Mansour et al., arXiv:2002.10619.
+
+    Args:
+        lam: Weight of the private model; by default each client chooses.
+        choices: Weights to choose from: the middles of so many equal parts of 0 to 1.
+        set_apart: Share of a client's training rows on which it chooses.
+        private_epochs: Epochs in a fit of the private model.
     """
 
+    tasks = (CLASSIFICATION, REGRESSION)
     sends = "the shared model's weights, after training on your rows; your personal model stays here"
     shows: ClassVar[Mapping[str, str]] = {"private_weight": "The private model's part in each prediction."}
 
@@ -43,7 +51,7 @@ class Mapper(Method):
     private_epochs: int = setting(2, "epochs in a fit of the private model", ge=1)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        mixture = Mixture(model.module(), has_classes=problem.task == "classification")
+        mixture = Mixture(model.module(), has_classes=problem.task.has_classes)
         return Architecture(mixture, [f"own.{layer}".rstrip(".") for layer in model.head_layers], model.example)
 
     def personal(self, model: Architecture) -> Collection[str]:
@@ -67,16 +75,16 @@ class Mapper(Method):
 
     def try_each(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         stepped = []
-        for own in vars(work.trials).values():
-            mixture = work.net.but(params=work.net.params | own.params, buffers=work.net.buffers | own.buffers)
-            gradient, mixture = c.grad(mixture, batch, _loss_over(own.buffers["lam"], batch, c), only=own.weights)
-            stepped.append(c.step(own.but(buffers=mixture.buffers.only(own.buffers)), gradient))
+        for trial in vars(work.trials).values():
+            mixture = work.net.but(params=work.net.params | trial.params, buffers=work.net.buffers | trial.buffers)
+            gradient, mixture = c.grad(mixture, batch, _loss_over(trial.buffers["lam"], batch, c), only=trial.weights)
+            stepped.append(c.step(trial.but(buffers=mixture.buffers.only(trial.buffers)), gradient))
         return work.but(trials=listed(stepped))
 
     def judge(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         net = work.net
         trials = list(vars(work.trials).values())
-        losses = work.losses + summed_losses([net.weights | own.weights for own in trials], batch, c)
+        losses = work.losses + summed_losses([net.weights | trial.weights for trial in trials], batch, c)
         best = least(losses, trials)
         return work.but(losses=losses, net=net.but(params=net.params | best.params, buffers=net.buffers | best.buffers))
 
@@ -114,6 +122,6 @@ def _copy_of(shared: Weights) -> Weights:
     return Weights({"own" + name.removeprefix("shared"): tensor for name, tensor in shared.items()})
 
 
-def _private_net(own: Weights, c: StepContext) -> Net:
-    params = own.only(c.model.trainable)
-    return Net(params=params, buffers=own.without(params), moments=c.training.fresh_moments(params))
+def _private_net(weights: Weights, c: StepContext) -> Net:
+    params = weights.only(c.model.trainable)
+    return Net(params=params, buffers=weights.without(params), moments=c.training.fresh_moments(params))

@@ -17,6 +17,7 @@ from tailorfed.core.uplink import Each, Uplink
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.models.builtin import mlp
+from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,16 @@ class Mocha(Method):
     is linear whatever the run's is, and its probabilities are a softmax of margins. Smith et al., arXiv:1705.10467.
     Ours: a new client's w is the members' mean, plus a part of its own that may stray as far as theirs do. And a
     round in which the a_ij of fewer than 5 people moved is undone for that class, since dv would be their rows.
+
+    Args:
+        lam: Regularization; by default 30 over all training rows.
+        relate_every: Rounds between updates of Sig; 0 keeps the clients independent.
+        eps: Keeps Sig positive definite.
     """
 
     uplink: ClassVar[Uplink] = {"dv": Each()}
     sends = "the change in a weighted sum of your rows, from which your linear model follows"
+    tasks = (CLASSIFICATION, REGRESSION)
     mixed_models = True
     most_clients = 2000  # Sig is clients x clients, and is decomposed
 
@@ -84,12 +91,12 @@ class Mocha(Method):
 
     def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
         with_mean = server.sig.mean(dim=0)  # each member's covariance with the mean of all
-        own = server.sig.diag().mean(dim=0, keepdim=True)
-        sig = torch.cat([torch.cat([server.sig, with_mean[:, None]], dim=1), torch.cat([with_mean, own])[None]])
+        variance = server.sig.diag().mean(dim=0, keepdim=True)
+        sig = torch.cat([torch.cat([server.sig, with_mean[:, None]], dim=1), torch.cat([with_mean, variance])[None]])
         return super().seat_newcomer(server, s).but(sig=sig)
 
     def hear_newcomer(self, server: Record, replies: Record, s: ServerContext) -> Record:
-        """A few rows are too few to learn its relations from."""
+        """Keeps Sig as it is, since a few rows are too few to learn a client's relations from."""
         return self.update(server, replies, s).but(sig=server.sig)
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
@@ -111,7 +118,7 @@ class Mocha(Method):
         x = functional.pad(batch.x.flatten(1), (0, 1), value=1.0)
         margin = x @ (down.w + down.q * work.dv).T
         curvature = down.q * x.square().sum() / work.n
-        if c.problem.task == "regression":
+        if not c.problem.task.has_classes:
             a = work.a + (batch.y - margin - work.a) / (1 + curvature)
             change = a - work.a
         else:

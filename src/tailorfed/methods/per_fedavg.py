@@ -22,6 +22,12 @@ class PerFedAvg(Method):
 
     lr is the paper's beta. A copy after one alpha step on training rows is scored. The server weights clients by
     their rows, as FedAvg does; the paper's mean is unweighted. Fallah et al., arXiv:2002.07948.
+
+    Args:
+        alpha: The adaptation's step; by default lr (15 lr under Adam); 0 is FedAvg.
+        variant: How the Hessian is treated.
+        delta: The finite difference of hessian-free.
+        adapt_steps: alpha steps before scoring.
     """
 
     name = "per-fedavg"

@@ -23,18 +23,20 @@ from tailorfed.models.cuts import find_cuts
 from tailorfed.models.placement import AUTO, EVERYTHING, NONE
 from tailorfed.models.pruning import Units, removable_units, unit_mask, weight_mask
 
-_PLAIN, _META = FedAvg(), PerFedAvg()  # whose steps train the shared model
+# The steps of these two train the shared model.
+_PLAIN = FedAvg()
+_META = PerFedAvg()
 
 # How a device can personalize. Each is a method whose server is FedAvg's, and whose first phase trains `work.net`
 # for the mean.
 _WAYS: dict[str, Callable[["PerFit"], Method]] = {
-    "transfer": lambda own: FedAvgFT(tune_epochs=own.tune_epochs),
-    "transfer-head": lambda own: TuneHead(tune_epochs=own.tune_epochs),
-    "meta": lambda own: _META,
-    "multi-task": lambda own: Ditto(lam=own.lam),
-    "distill": lambda own: Distill(),
-    "augment": lambda own: DataSharing().beneath(FedAvgFT(tune_epochs=own.tune_epochs)),
-    "none": lambda own: _PLAIN,
+    "transfer": lambda perfit: FedAvgFT(tune_epochs=perfit.tune_epochs),
+    "transfer-head": lambda perfit: TuneHead(tune_epochs=perfit.tune_epochs),
+    "meta": lambda perfit: _META,
+    "multi-task": lambda perfit: Ditto(lam=perfit.lam),
+    "distill": lambda perfit: Distill(),
+    "augment": lambda perfit: DataSharing().beneath(FedAvgFT(tune_epochs=perfit.tune_epochs)),
+    "none": lambda perfit: _PLAIN,
 }
 
 
@@ -58,6 +60,22 @@ class PerFit(Method):
 
     `offload`, `personalize_by` and `prune` take exceptions: "transfer; alice:meta; watch-*:none". The split's protocol,
     the choice of a cut and the rule for pruning are ours. Wu et al., arXiv:2002.10671.
+
+    Args:
+        offload: none, everything, the last layer on the device, or auto: by the device's profile.
+        edge_rounds: Rounds at each edge in one round of the cloud.
+        edges: By default those of the profiles, or the square root of the clients.
+        personalize_by: One of the ways above, or none.
+        tune_epochs: Epochs of transfer.
+        lam: Multi-task's pull toward the shared model.
+        prune: The share of each layer to remove, from 0 to below 1.
+        prune_by: Whole units, so that the model shrinks, or weights.
+        prune_epochs: Epochs of fine-tuning after pruning.
+
+    Examples:
+        >>> perfit = PerFit(offload="none; watch-*:everything")
+        >>> perfit.offloading("phone-1"), perfit.offloading("watch-7")
+        ('none', 'everything')
     """
 
     offload: str = setting(AUTO, "none, everything, the last layer on the device, or auto: by the device's profile")
@@ -127,34 +145,34 @@ class PerFit(Method):
         return Tiered(edge_rounds=self.edge_rounds, edges=self.edges)
 
     def training_rows(self, down: Record, c: ClientContext) -> Examples:
-        return self._own_way(c).training_rows(down, c)
+        return self._way_of(c).training_rows(down, c)
 
     def init_client(self, c: ClientContext) -> Record:
-        return self._own_way(c).init_client(c)
+        return self._way_of(c).init_client(c)
 
     def init_newcomer(self, down: Record, c: ClientContext) -> Record:
-        return self._own_way(c).init_newcomer(down, c)
+        return self._way_of(c).init_newcomer(down, c)
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        return self._own_way(c).begin(state, down, c)
+        return self._way_of(c).begin(state, down, c)
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
-        way = self._own_way(c)
+        way = self._way_of(c)
         shared, *private = way.phases(state, down, c)
         return [replace(shared, step=_PLAIN.step) if shared.step == way.step else shared, *private]
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        return self._own_way(c).finish(state, work, down, c)
+        return self._way_of(c).finish(state, work, down, c)
 
     # 3. Personalization
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
-        work = self._own_way(c).personalize(state, down, c)
-        return work.but(mask=work.net.params * 0) if self._own_share(c) else work
+        work = self._way_of(c).personalize(state, down, c)
+        return work.but(mask=work.net.params * 0) if self._prune_share(c) else work
 
     def adaptation(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
-        phases = list(self._own_way(c).adaptation(state, down, c))
-        if share := self._own_share(c):
+        phases = list(self._way_of(c).adaptation(state, down, c))
+        if share := self._prune_share(c):
             pruning = _Pruning(share, removable_units(c.model) if self.prune_by == "units" else None)
             phases += [Phase(pruning, steps=1), Phase(self.masked_step, epochs=self.prune_epochs, stream="prune")]
         return phases
@@ -163,10 +181,10 @@ class PerFit(Method):
         gradient, net = c.grad(work.net, batch)
         return work.but(net=c.step(net, gradient * work.mask))
 
-    def _own_way(self, c: ClientContext) -> Method:
+    def _way_of(self, c: ClientContext) -> Method:
         return _way(self, _choice(self._ways, c))
 
-    def _own_share(self, c: ClientContext) -> float:
+    def _prune_share(self, c: ClientContext) -> float:
         return float(_choice(self._shares, c))
 
 
@@ -184,13 +202,13 @@ class _Pruning:
 
 
 @functools.lru_cache(maxsize=4096)
-def _way(own: PerFit, name: str) -> Method:
-    """Kept, since a step is compiled once for each method that it is bound to."""
-    return _WAYS[name](own)
+def _way(perfit: PerFit, name: str) -> Method:
+    """Returns the method of that name. It is cached, since a step is compiled once for each method instance."""
+    return _WAYS[name](perfit)
 
 
 def _choice(choices: PerDevice, c: ClientContext) -> str:
-    """Without exceptions it does not ask who the client is, so that one call serves many."""
+    """Returns the client's value. Without exceptions it leaves `c.client` unread, so that one call serves many."""
     return choices.of(c.client) if choices.exceptions else choices.usual
 
 

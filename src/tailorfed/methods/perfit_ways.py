@@ -50,5 +50,5 @@ class Distill(Ditto):
 
 
 def _public_rows(c: ClientContext) -> np.ndarray:
-    """The same for all devices, and others in each round."""
+    """Returns the round's public rows, which are the same for all devices."""
     return generator(c.training.seed, "distill", c.round).permutation(c.problem.public_rows)[: _FEDMD.public_rows]

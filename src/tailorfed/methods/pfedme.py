@@ -22,6 +22,14 @@ class PFedMe(Method):
     (under Adam, lr is 15 times the run's). A round is as long as the run's epochs or steps; the paper takes 20.
     Buffers are averaged without beta.
     Dinh et al., arXiv:2006.08848.
+
+    Args:
+        lam: How close personal models stay to the shared one.
+        inner_steps: K, the steps on each batch.
+        personal_lr: plr, the inner step size; by default 1 / (lam + 1 / lr).
+        beta: The server's step.
+        all_train: Clients outside the round's sample train too, as in the paper.
+        score: Score th, w_i (as the authors' code) or w.
     """
 
     lam: float = setting(15.0, "how close personal models stay to the shared one", gt=0)
@@ -57,8 +65,8 @@ class PFedMe(Method):
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         local = work.net.weights | work.local
-        own = local if self.score == "local" else work.net.weights
-        return Record(own=own, trained=torch.tensor(True)), Record(shared=local)
+        scored = local if self.score == "local" else work.net.weights
+        return Record(own=scored, trained=torch.tensor(True)), Record(shared=local)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
         return Record(net=c.net(state.own if state.trained and self.score != "global" else down.shared))

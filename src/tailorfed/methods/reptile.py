@@ -24,6 +24,14 @@ class Reptile(FedAvgFT):
 
     The copy is scored, and a simulation also reports the score before stage 3. The round that is selected may lie in
     either stage. Batch-norm statistics are averaged as in FedAvg. Jiang et al., arXiv:1909.12488.
+
+    Args:
+        tune_epochs: Epochs of fine-tuning.
+        fedavg_rounds: Rounds of stage 1.
+        momentum: The server's, in stage 1.
+        server_lr: The server's step in stage 1.
+        meta_steps: A client's steps in a round of stage 2.
+        adam_lr: The server's step in stage 2.
     """
 
     # A mean of `change` over a mean of `say` is weighted by rows in one stage, and unweighted in the other.

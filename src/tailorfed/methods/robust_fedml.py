@@ -12,6 +12,7 @@ from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
 from tailorfed.errors import InputError
 from tailorfed.methods.fedml import FedML
+from tailorfed.tasks import CLASSIFICATION
 
 _ROWS_AT_ONCE = 256
 
@@ -31,10 +32,20 @@ class RobustFedML(FedML):
     point. The draw of x0 is stratified: one for each query row, from that row and its earlier samples. A step takes
     the samples of its batch's rows. It does no regression, where a small lam leaves the maximum unbounded.
     Lin et al., arXiv:2001.03229.
+
+    Args:
+        support: Rows in a support set, of all classes together (the paper's K).
+        alpha: The adaptation's step; by default lr / 2 (7.5 lr under Adam).
+        adapt_steps: alpha steps before scoring.
+        lam: The price of moving an input; smaller is more robust.
+        nu: The ascent's step.
+        ascent_steps: Steps of the ascent (the paper's Ta).
+        generate_every: A client's rounds between new samples (the paper's N0).
+        generations: How often samples are added (the paper's R); 0 is fedml.
     """
 
     name = "robust-fedml"
-    tasks = ("classification",)
+    tasks = (CLASSIFICATION,)
 
     lam: float = setting(1.0, "the price of moving an input; smaller is more robust", gt=0)
     nu: float = setting(1.0, "the ascent's step", gt=0)
@@ -72,7 +83,7 @@ class RobustFedML(FedML):
             phi = work.net.but(params=run.params)
             count = work.samples.shape[1]
             passes = [c.forward(phi, batch._replace(x=work.samples[:, number])) for number in range(count)]
-            return c.loss(run.outputs, batch) + sum(c.loss(own.outputs, batch) for own in passes) / count
+            return c.loss(run.outputs, batch) + sum(c.loss(attacked.outputs, batch) for attacked in passes) / count
 
         return self.meta_step(work, batch, c, outer_loss)
 
@@ -101,7 +112,7 @@ class RobustFedML(FedML):
 
 
 def _input_gradients(net: Net, x: Tensor, y: Tensor, c: StepContext) -> Tensor:
-    """In evaluation mode rows do not affect each other, so the gradient of their summed loss is each row's own."""
+    """Returns each row's gradient. In evaluation mode rows are independent, so one pass finds all."""
     x = x.detach().requires_grad_()
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's RNNs have no backward in this mode
         outputs = c.model.run(net.params, net.buffers, x, train=False).outputs

@@ -23,6 +23,10 @@ class UserContext(Method):
     client's own, and is 0 in the model of a client that has not trained yet. The added hidden layer is what lets e_i
     change how the inputs are read. Attributes that are known need no method: give them as columns.
     This form is our own, and follows no single paper.
+
+    Args:
+        width: Numbers in a client's context; 0 is FedAvg.
+        hidden: Units in the layer that reads the features and the context.
     """
 
     name = "user-context"

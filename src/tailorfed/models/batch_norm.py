@@ -24,7 +24,7 @@ _NORM_AFTER: dict[type, tuple[type[_BatchNorm], int]] = {
 
 
 def with_batch_norm(model: Architecture, method: str) -> Architecture:
-    """The model itself if it has batch norm. Otherwise each hidden layer gets one, which takes its bias's place."""
+    """Returns the model itself if it has batch norm. Otherwise each hidden layer gets one, in place of its bias."""
     if model.norms:
         return model
     module = model.module()
@@ -64,7 +64,7 @@ def _bare_layers(model: Architecture) -> list[str]:
 
 
 def measured_statistics(model: Architecture, weights: Weights, x: Tensor, prior_rows: float) -> Weights:
-    """`weights` with each norm's mean and variance taken over `x`, on top of the new ones of the norms below it.
+    """Returns `weights` with each batch norm's mean and variance measured on `x`, from the lowest layer up.
 
     The old statistics count as `prior_rows` more rows.
     """

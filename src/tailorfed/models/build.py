@@ -1,4 +1,4 @@
-"""From what the user names as a model to a checked architecture."""
+"""Builds a checked architecture from what the user names as a model."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def is_builtin(spec: str) -> bool:
 
 
 def refuse_misspelled_model(spec: str) -> None:
-    """`mlp:abc` has the form of `module:factory`, but unless there is such a module it means widths."""
+    """Refuses a name such as `mlp:abc`, which means widths unless there is a module of that name."""
     name = spec.partition(":")[0]
     if is_builtin(name) and not is_builtin(spec) and anchored(spec) == spec and find_spec(name) is None:
         raise InputError(f"The model {spec!r} cannot be read. Only mlp takes widths, each above 0, as in mlp:400,100.")
@@ -139,7 +139,7 @@ def _make_builtin(spec: str, input_shape: tuple[int, ...], outputs: int) -> nn.M
 
 
 def _call_factory(factory: Callable[..., Any], input_shape: tuple[int, ...], outputs: int) -> Any:
-    """A factory gets what it asks for by name; two required arguments of other names are the inputs and outputs."""
+    """Calls a factory with what it asks for by name. Two required arguments of other names get inputs and outputs."""
     offered = {"input_shape": input_shape, "inputs": math.prod(input_shape), "outputs": outputs}
     try:
         wanted = inspect.signature(factory).parameters

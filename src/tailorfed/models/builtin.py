@@ -15,7 +15,7 @@ WIDTHS = {"mlp": DEFAULT_WIDTHS, "3nn": (400, 100)}  # 3nn is the dense network 
 
 
 def mlp(input_shape: Sequence[int], outputs: int, widths: Sequence[int] = DEFAULT_WIDTHS) -> nn.Module:
-    """Hidden ReLU layers of the given widths; with none it is the linear model."""
+    """Returns a network with hidden ReLU layers of the given widths. With none it is the linear model."""
     layers: dict[str, nn.Module] = {"flatten": nn.Flatten()}
     inputs = math.prod(input_shape)
     for number, width in enumerate(widths, start=1):
@@ -25,7 +25,7 @@ def mlp(input_shape: Sequence[int], outputs: int, widths: Sequence[int] = DEFAUL
 
 
 def cnn(input_shape: Sequence[int], outputs: int) -> nn.Module:
-    """Two 5x5 convolutions (32, 64), each with ReLU and a 2x2 max-pool, then a dense layer of 512."""
+    """Returns two 5x5 convolutions (32, 64), each with ReLU and a 2x2 max-pool, and then a dense layer of 512."""
     layers: dict[str, nn.Module] = {}
     if len(input_shape) == 2:
         layers["channel"] = nn.Unflatten(1, (1, input_shape[0]))

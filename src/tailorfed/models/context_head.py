@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class ContextHead(nn.Module):
-    """Without the hidden layer, a context could only shift each output by a constant."""
+    """Adds to a head a hidden layer that reads the context. Without it, a context could only shift each output."""
 
     def __init__(self, head: nn.Linear, width: int, hidden: int) -> None:
         super().__init__()

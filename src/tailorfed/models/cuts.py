@@ -30,7 +30,7 @@ class Cut:
     _dropouts: int = field(repr=False)
 
     def device_side(self, model: Architecture) -> Architecture:
-        """From rows to activations, which are [rows, width]."""
+        """Runs the device's layers, from rows to activations of [rows, width]."""
         graph = self._graph
         operations = graph.operations[: graph.operations.index(self._result) + 1]
         return model.part(
@@ -38,7 +38,7 @@ class Cut:
         )
 
     def edge_side(self, model: Architecture) -> Architecture:
-        """From activations to outputs."""
+        """Runs the edge's layers, from activations to outputs."""
         graph = self._graph
         operations = graph.operations[graph.operations.index(self._result) + 1 :]
 
@@ -72,7 +72,7 @@ _lock = threading.Lock()
 
 
 def find_cuts(model: Architecture) -> Cuts:
-    """The first call for a model traces it, and no other thread may run any module meanwhile."""
+    """Returns the model's cuts. The first call traces the model, and no other thread may run a module meanwhile."""
     with _lock:
         if model not in _found:
             try:
@@ -149,7 +149,7 @@ class _Survey:
         )
 
     def _size(self, value: Any, other: Any) -> Callable[[int], Any]:
-        """What crosses beside the activations must be something that the edge can tell from the number of rows."""
+        """Beside the activations, a cut may cross only values that the edge can work out from the number of rows."""
         if isinstance(value, tuple):
             parts = list(map(self._size, value, other))
             kind = type(value)
@@ -166,6 +166,6 @@ class _Survey:
         return value.numel() // self._rows[0] if isinstance(value, Tensor) else 0
 
     def _arithmetic(self, number: int) -> float:
-        """Multiplications for a row: each value that a layer makes takes one row of each of its matrices."""
+        """Counts a row's multiplications. Each value that a layer makes takes one row of each of its matrices."""
         matrices = [tensor for tensor in self._model.initial.only(self._weights[number]).values() if tensor.dim() > 1]
         return self._made[number] * sum(matrix[0].numel() for matrix in matrices) + 1e-9  # so that the sum is not 0

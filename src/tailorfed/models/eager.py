@@ -12,7 +12,7 @@ from tailorfed.errors import InputError
 
 
 def as_eager(module: nn.Module) -> nn.Module:
-    """The module without `torch.compile`, wherever in it that was applied. It is changed in place."""
+    """Removes `torch.compile` wherever it was applied in the module, in place, and returns the module."""
     while "_orig_mod" in module._modules:
         module = module.get_submodule("_orig_mod")
     if isinstance(module, torch.jit.ScriptModule):
@@ -30,7 +30,7 @@ def as_eager(module: nn.Module) -> nn.Module:
 
 
 def refuse_scripted_head(module: nn.Module, head_layer: str) -> None:
-    """TorchScript hides which layer is used last, and what it is given. Parts before the head may be scripted."""
+    """Refuses a scripted head, since TorchScript hides what a layer is given. Parts before it may be scripted."""
     for path, layer in module.named_modules():
         if isinstance(layer, torch.jit.ScriptModule) and (not path or f"{head_layer}.".startswith(f"{path}.")):
             raise InputError(

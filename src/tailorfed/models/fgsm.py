@@ -22,7 +22,7 @@ def attacked_outputs(
     strengths: Sequence[float],
     bounds: tuple[float, float] | None,
 ) -> tuple[Tensor, bool]:
-    """Outputs [strengths, rows, outputs] on the moved inputs, and whether any input had a gradient to move along."""
+    """Returns the outputs on the moved inputs, as [strengths, rows, outputs], and whether any input had a gradient."""
     parts = []
     has_gradient = False
     for x, y in zip(rows.x.split(_ROWS_AT_ONCE), rows.y.split(_ROWS_AT_ONCE), strict=True):
@@ -30,13 +30,13 @@ def attacked_outputs(
         has_gradient |= bool(direction.any())
         moved = [x + strength * direction for strength in strengths]
         if bounds:  # an input that was outside them already is not pulled in, or it would move by more than xi
-            moved = [own.clamp(x.clamp(max=bounds[0]), x.clamp(min=bounds[1])) for own in moved]
-        parts.append(torch.stack([model.outputs(weights, own) for own in moved]))
+            moved = [inputs.clamp(x.clamp(max=bounds[0]), x.clamp(min=bounds[1])) for inputs in moved]
+        parts.append(torch.stack([model.outputs(weights, inputs) for inputs in moved]))
     return torch.cat(parts, dim=1), has_gradient
 
 
 def _direction(model: Architecture, weights: Weights, x: Tensor, y: Tensor) -> Tensor:
-    """In evaluation mode rows do not affect each other, so the gradient of their sum is each row's own."""
+    """Returns the sign of each row's gradient. In evaluation mode rows are independent, so one pass finds all."""
     x = x.detach().requires_grad_()
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's RNNs have no backward in this mode
         loss = _rising_with_the_loss(model.run(weights, weights, x, train=False).outputs, y).sum()

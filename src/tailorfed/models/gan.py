@@ -26,7 +26,7 @@ _MEMORY = 0.1  # the share of the steps over which G's weights are averaged
 
 
 def train_gan(x: Tensor, y: Tensor, classes: int, steps: int, random: np.random.Generator) -> Weights:
-    """The generator's weights. Rare classes are oversampled, so that each comes as often as the others."""
+    """Trains the GAN and returns the generator's weights. Rare classes are oversampled to be as common as the rest."""
     device = x.device
     table = torch.cat([y[:, None].to(x), x.flatten(1)], dim=1).cpu()
     table = table[np.lexsort(table.numpy().T)]  # whoever sent them, and in whatever order
@@ -65,17 +65,17 @@ def train_gan(x: Tensor, y: Tensor, classes: int, steps: int, random: np.random.
             averaged.lerp_(g.vector.detach(), 1 / max(_MEMORY * step, 1))
     final = g.weights(averaged)
     in_units = {"last": final["last"] * spread, "last_bias": final["last_bias"] * spread + center}
-    return (final | in_units | {"least": x.amin(dim=0), "most": x.amax(dim=0)}).map(lambda own: own.to(device))
+    return (final | in_units | {"least": x.amin(dim=0), "most": x.amax(dim=0)}).map(lambda tensor: tensor.to(device))
 
 
 def generate(weights: Weights, labels: Tensor, random: np.random.Generator) -> Tensor:
-    """A flat row for each label, within the range that each value had in the real rows."""
+    """Returns a flat row for each label, within the range that each value had in the real rows."""
     noise = torch.from_numpy(random.standard_normal((len(labels), _NOISE))).to(weights["first"])
     return _network(weights, noise, labels).clamp(weights["least"], weights["most"])
 
 
 def _network(weights: Weights, inputs: Tensor, labels: Tensor) -> Tensor:
-    """Both G and D: two hidden layers, of which the first is told the label."""
+    """Runs G or D, which both have two hidden layers. The first layer also reads the label."""
     hidden = functional.linear(inputs, weights["first"], weights["first_bias"]) + weights["labels"][labels]
     hidden = functional.linear(functional.silu(hidden), weights["second"], weights["second_bias"])
     return functional.linear(functional.silu(hidden), weights["last"], weights["last_bias"])

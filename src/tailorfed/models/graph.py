@@ -30,9 +30,10 @@ class _Tracer(fx.Tracer):
 
 
 class ForwardGraph:
-    """Making one raises whatever tracing does, and `ValueError` if the trace does not compute what the module does.
+    """A traced forward pass.
 
-    While it traces, PyTorch reroutes the calls of all modules: no other thread may run one meanwhile.
+    Making one raises whatever tracing does, and `ValueError` if the trace does not compute what the module does. While
+    it traces, PyTorch reroutes the calls of all modules, so no other thread may run one meanwhile.
     """
 
     def __init__(self, model: Architecture) -> None:
@@ -71,7 +72,7 @@ class ForwardGraph:
         return values
 
     def trial(self, x: Tensor) -> tuple[Values, list[int]]:
-        """Every operation's result for these rows, and how many dropout masks had been drawn by its end."""
+        """Returns every operation's result for these rows, and how many dropout masks had been drawn by its end."""
         values = {self.input: x.clone()}
         drawn = []
         with seeded_torch(0), torch.no_grad(), KeyedDropout(x.new_zeros((), dtype=torch.int64)) as dropout:
@@ -81,7 +82,7 @@ class ForwardGraph:
         return values, drawn
 
     def weights_of(self, node: fx.Node) -> set[str]:
-        """The names of the weights that an operation reads."""
+        """Returns the names of the weights that an operation reads."""
         read = [operator.attrgetter(str(n.target))(self._module) for n in node.all_input_nodes if n.op == "get_attr"]
         if node.op == "call_module":
             read += self._module.get_submodule(str(node.target)).state_dict(keep_vars=True).values()

@@ -26,7 +26,7 @@ class InputMap(nn.Module):
 
 
 def behind_input_map(model: Architecture, diagonal: bool) -> Architecture:
-    """The map's weights are "inputs.centre" and so on, and the model's own get the prefix "model."."""
+    """Returns the model behind a map. The map's weights get the prefix "inputs.", and the model's get "model."."""
     inputs = InputMap(model.example[0].numel(), diagonal).to(model.example)
     module = nn.Sequential(OrderedDict(inputs=inputs, model=model.module()))
     return Architecture(module, [f"model.{layer}".rstrip(".") for layer in model.head_layers], model.example)

@@ -24,7 +24,7 @@ _LAYERS: dict[str, type[nn.Module]] = {
 
 
 def describe_layers(module: nn.Module) -> dict[str, Any] | None:
-    """None where the module has anything that the description would lose."""
+    """Returns the module's description, or None if the module has anything that a description would lose."""
     tensors = module.state_dict(keep_vars=True)
     if len(set(map(id, tensors.values()))) < len(tensors) or not all(p.requires_grad for p in module.parameters()):
         return None

@@ -14,7 +14,7 @@ _found: weakref.WeakKeyDictionary[Architecture, dict[str, frozenset[str]]] = wea
 
 
 def layers_of(model: Architecture) -> dict[str, frozenset[str]]:
-    """The names of each layer's weights, in the order in which the layers run. The whole head is the last layer.
+    """Returns the names of each layer's weights, in the order in which the layers run. The head is the last layer.
 
     A layer has a weight matrix or a kernel. What has none, such as batch norm, counts with the layer before it.
     """
@@ -41,7 +41,7 @@ def weights_in(layers: Iterable[frozenset[str]]) -> frozenset[str]:
 
 
 def output_shapes(module: nn.Module, example: Tensor) -> dict[str, list[torch.Size]]:
-    """What each submodule returns at each of its calls, in the order in which they are first entered."""
+    """Returns the shape of each submodule's result at each of its calls, in the order of their first calls."""
     shapes: dict[str, list[torch.Size]] = {}
 
     def watch(name: str, layer: nn.Module) -> list[torch.utils.hooks.RemovableHandle]:
@@ -62,7 +62,7 @@ def output_shapes(module: nn.Module, example: Tensor) -> dict[str, list[torch.Si
 
 
 def _place(owner: str, called: list[str]) -> int:
-    """A module that is never called, as the projection inside attention, runs with its parent."""
+    """Returns when a module runs. One that is never called, as the projection in attention, runs with its parent."""
     while owner not in called:
         owner = owner.rpartition(".")[0]
     return called.index(owner)

@@ -11,7 +11,7 @@ _FLOOR = 1e-30  # so that a weight of 0 or 1 never leads to the logarithm of 0
 
 
 class Mixture(nn.Module):
-    """For classes it gives the logarithms of the mixed probabilities, which serve as logits."""
+    """Mixes the predictions of a private and a shared copy. For classes it returns log probabilities, as logits."""
 
     lam: Tensor
 
@@ -24,10 +24,10 @@ class Mixture(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         shared = self.shared(x)
-        own = self.own(x)
+        private = self.own(x)
         if not self.has_classes:
-            return self.lam * own + (1 - self.lam) * shared
-        own = own.log_softmax(dim=1)
+            return self.lam * private + (1 - self.lam) * shared
+        private = private.log_softmax(dim=1)
         shared = shared.log_softmax(dim=1)
-        larger = torch.maximum(own, shared).detach()
-        return larger + (self.lam * (own - larger).exp() + (1 - self.lam) * (shared - larger).exp() + _FLOOR).log()
+        larger = torch.maximum(private, shared).detach()
+        return larger + (self.lam * (private - larger).exp() + (1 - self.lam) * (shared - larger).exp() + _FLOOR).log()

@@ -29,14 +29,14 @@ class Placement:
     phases: Sequence[Phase] = ()  # the method's `edge_phases`, unless the device trains alone
 
     def offloads(self, phase: Phase) -> bool:
-        return any(phase.step == own.step for own in self.phases)
+        return any(phase.step == offloaded.step for offloaded in self.phases)
 
     def phase_number(self, phase: Phase) -> int:
-        return [own.step for own in self.phases].index(phase.step)
+        return [offloaded.step for offloaded in self.phases].index(phase.step)
 
 
 class Cost(NamedTuple):
-    """Of one job. The bytes and round trips are on the device's link, beside the round's own messages."""
+    """The cost of one job. Bytes and round trips are on the device's link, beside the round's usual messages."""
 
     device_operations: float = 0.0
     edge_operations: float = 0.0
@@ -61,7 +61,7 @@ def _requested(plan: Plan, client: str) -> str:
 
 
 def place(plan: Plan, client: str, profile: Profile | None = None) -> Placement:
-    """As the method's settings name it, or under "auto" the quickest for this profile. Without one that is "none"."""
+    """Returns the placement that the method names. "auto" is the quickest for the profile, or "none" without one."""
     name = _requested(plan, client)
     if name == AUTO:
         return Placement(NONE) if profile is None else _quickest(plan, profile)
@@ -69,15 +69,21 @@ def place(plan: Plan, client: str, profile: Profile | None = None) -> Placement:
 
 
 def place_all(plan: Plan, clients: Sequence[str]) -> list[Placement]:
-    """In a simulation, where the plan has everyone's profile."""
+    """Returns every client's placement in a simulation, where the plan has all profiles."""
     quickest = functools.cache(lambda profile: _quickest(plan, profile))
     named = functools.cache(lambda name: _named(plan, name))
-    asked = zip([_requested(plan, client) for client in clients], plan.profiles or [None] * len(clients), strict=True)
-    return [named(name) if name != AUTO else quickest(own) if own else named(NONE) for name, own in asked]
+    placements = []
+    for number, client in enumerate(clients):
+        name = _requested(plan, client)
+        if name != AUTO:
+            placements.append(named(name))
+        else:
+            placements.append(quickest(plan.profiles[number]) if plan.profiles else named(NONE))
+    return placements
 
 
 def what_it_sends(placement: Placement) -> str:
-    """For whoever has to agree to it."""
+    """Returns a description of what the edge gets, for the member who has to agree to it."""
     if placement.name == EVERYTHING:
         return "Your training rows and their labels go to the edge as they are, with the model. The edge can read them."
     if placement.cut is None:
@@ -97,14 +103,16 @@ def _named(plan: Plan, name: str) -> Placement:
 
 
 def _quickest(plan: Plan, profile: Profile) -> Placement:
-    """For a client of the mean size, among those that fit its memory; if none does, the one that needs least."""
+    """Returns the quickest placement that fits in memory, for a client of the mean size, or else the smallest."""
     model = plan.models[0]
     training = plan.training
     cuts = [name for name in find_cuts(model).possible if name not in (NONE, EVERYTHING, AUTO)]
-    options = [_named(plan, name) for name in (NONE, *cuts, *[EVERYTHING] * profile.trusts_edge)]
-    own = plan.problem.rows / plan.problem.clients
-    steps = training.steps or training.epochs * math.ceil(own / training.batch_size)
-    rows = steps * min(own, training.batch_size) if training.steps else training.epochs * own
+    options = [_named(plan, name) for name in (NONE, *cuts)]
+    if profile.trusts_edge:
+        options.append(_named(plan, EVERYTHING))
+    mean_rows = plan.problem.rows / plan.problem.clients
+    steps = training.steps or training.epochs * math.ceil(mean_rows / training.batch_size)
+    rows = steps * min(mean_rows, training.batch_size) if training.steps else training.epochs * mean_rows
     phase = edge_phases(plan)[0]
     operations = rows * 6 * find_cuts(model).multiplications  # and as many additions; the backward pass takes double
 
@@ -116,8 +124,11 @@ def _quickest(plan: Plan, profile: Profile) -> Placement:
 
 
 def memory_bytes(plan: Plan, placement: Placement) -> int:
-    """A device always holds the whole model. For the layers that it trains, it also holds their new values and
-    gradients, the optimizer's state and a batch's activations."""
+    """Returns the memory that a device needs.
+
+    It always holds the whole model. For the layers that it trains, it also holds their new values and gradients, the
+    optimizer's state and a batch's activations.
+    """
     model = plan.models[0]
     cuts = find_cuts(plan.models[0])
     whole = size_in_bytes(model.initial | model.frozen)
@@ -131,7 +142,7 @@ def memory_bytes(plan: Plan, placement: Placement) -> int:
 
 
 def job_cost(plan: Plan, placement: Placement, phase: Phase, rows: float, steps: float, operations: float) -> Cost:
-    """A phase of so many steps, which see so many `rows` in each of their batches together and take `operations`."""
+    """Returns the cost of a phase of so many `steps`, which see `rows` rows in all and take `operations`."""
     if not placement.offloads(phase) or not steps:
         return Cost(operations)
     model = plan.models[0]
@@ -141,7 +152,9 @@ def job_cost(plan: Plan, placement: Placement, phase: Phase, rows: float, steps:
     rows = rows * phase.batches
     passes = steps * phase.batches
     if cut is None:
-        row = model.example[0].nbytes + (8 if plan.problem.task == "classification" else number)
+        row = model.example[0].nbytes + (
+            8 if plan.problem.task.has_classes else number * plan.problem.task.blank_targets(1).size
+        )
         sent = rows * row + 8 * (steps + passes)
         return Cost(0, operations, 16 + weights + sent, weights, 2 + math.ceil(sent / ROWS_BYTES))
     clips = bool(plan.training.clip)

@@ -31,7 +31,7 @@ class PolicyHead(nn.Module):
         return torch.sigmoid(personal - shared)  # the softmax across two values
 
     def parts(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """What the personal and the global classifier add to the outputs."""
+        """Returns what the personal and the global classifier each add to the outputs."""
         personal = self.personal_share(features) * features
         return self.personal(personal), self.shared(features - personal)
 

@@ -1,4 +1,4 @@
-"""Trying a module on a few made-up rows: is it fit to train, where is its head, and is it the one of a stored run?"""
+"""Tries a module on made-up rows, to check that it can be trained, to find its head, and to recognize it later."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def example_rows(shape: Sequence[int], has_tokens: bool, inputs: Sequence[InputT
 
 
 def check_module(module: nn.Module, example: Tensor, outputs: int) -> None:
-    """This also sizes lazy layers."""
+    """Raises `InputError` if the module cannot be trained on such rows. Running it also sizes its lazy layers."""
     rows = len(example)
     result = _predict(module, example)
     if result.shape != (rows, outputs) and not (outputs == 1 and result.shape == (rows,)):
@@ -104,13 +104,14 @@ class _UseOrder(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor | tuple) and not isinstance(result, torch.Size):
-            given = [item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])]
-            self.used += [item for item in given if id(item) in self._parameters]
+            for arg in args:
+                given = arg if isinstance(arg, list | tuple) else [arg]
+                self.used += [item for item in given if id(item) in self._parameters]
         return result
 
 
 def find_head(module: nn.Module, example: Tensor) -> str:
-    """The layer of the last weight matrix to be used, or that matrix itself if its layer has other layers inside."""
+    """Returns the name of the layer whose weight matrix is used last, or of that matrix if the layer has sublayers."""
     with _UseOrder(module) as order:
         _predict(module, example)
     last = next((tensor for tensor in reversed(order.used) if tensor.dim() > 1), order.used[-1] if order.used else None)
@@ -125,7 +126,7 @@ def find_head(module: nn.Module, example: Tensor) -> str:
 
 
 def behaviour(model: Architecture) -> list[float]:
-    """Outputs for fixed weights and inputs. They change when the model's code does, whatever its initial weights."""
+    """Returns outputs for fixed weights and inputs. They change with the model's code, but not with its weights."""
 
     def made_up(like: Tensor, draw: int) -> Tensor:
         if not like.is_floating_point() or like.isinf().any():

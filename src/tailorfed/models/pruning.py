@@ -33,12 +33,12 @@ class Units:
 
 
 def weight_mask(params: Weights, share: float) -> Weights:
-    """0 for this share of the smallest entries in each matrix or kernel, and 1 elsewhere."""
+    """Returns a mask with 0 for this share of the smallest entries in each matrix or kernel, and 1 elsewhere."""
     return params.map(lambda p: _largest(p.abs().flatten(), share).view(p.shape) if p.dim() > 1 else torch.ones_like(p))
 
 
 def unit_mask(params: Weights, layers: tuple[Units, ...], share: float) -> Weights:
-    """0 for all weights into and out of this share of each layer's units: those with the least |in| |out|."""
+    """Returns a mask with 0 for the weights into and out of each layer's weakest units, those of least |in| |out|."""
     mask = dict(params.map(torch.ones_like).items())
     for units in layers:
         into = f"{units.layer}.weight"
@@ -63,7 +63,7 @@ def removable_units(model: Architecture) -> tuple[Units, ...]:
 
 
 def without_pruned_units(module: nn.Module, example: Tensor) -> nn.Module:
-    """The module, in evaluation mode, less the units whose weights in and out are all 0. Its outputs stay the same."""
+    """Returns the module without the units whose weights in and out are all 0. Its outputs stay the same."""
     if all(layer.weight.flatten(1).any(1).all() for layer in module.modules() if isinstance(layer, _MIXING)):
         return module
     kept = {}
@@ -77,7 +77,7 @@ def without_pruned_units(module: nn.Module, example: Tensor) -> nn.Module:
 
 
 def _find_units(module: nn.Module, example: Tensor) -> list[Units]:
-    """Layers that run one after the other are candidates. Removing some units shows whether they are what they seem."""
+    """Finds the removable units. Each pair of consecutive layers is tested by removing some and comparing outputs."""
     module = copy.deepcopy(module)
     order = []
     owners = Counter(id(tensor) for _, tensor in module.named_parameters(remove_duplicate=False))
@@ -133,7 +133,7 @@ def _outputs(module: nn.Module, example: Tensor) -> Tensor:
 
 
 def _by_unit(reader: Any, units: Units) -> Tensor:
-    """Its weight as [outputs, units, the rest]. After a flatten, each channel has a run of columns."""
+    """Returns the layer's weight as [outputs, units, the rest]. After a flatten, each channel has several columns."""
     return reader.weight.detach().reshape(len(reader.weight), units.count, -1)
 
 

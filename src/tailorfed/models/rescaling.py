@@ -25,7 +25,7 @@ class InputFolder:
         return self.bias is not None
 
     def fold(self, weights: Weights, center: Tensor, scale: Tensor) -> Weights:
-        """From a model of (x - center) / scale to the same model of x."""
+        """Turns the weights of a model of (x - center) / scale into those of the same model of x."""
         folded = {self.weight: weights[self.weight] / scale}
         if self.bias is not None:
             folded[self.bias] = weights[self.bias] - folded[self.weight] @ center
@@ -38,7 +38,7 @@ class TargetFolder:
     shifted: str
 
     def fold(self, weights: Weights, shift: float, scale: float) -> Weights:
-        """To the model whose outputs are shift + scale x this one's."""
+        """Returns the weights of the model whose outputs are shift + scale times this one's."""
         weights = weights | weights.only(self.scaled) * scale
         return weights | {self.shifted: weights[self.shifted] + shift}
 
@@ -46,7 +46,9 @@ class TargetFolder:
 def input_folder(model: Architecture) -> InputFolder | None:
     x = model.example
     weights = _probe_weights(model)
-    first = next((name for name, own in weights.items() if own.dim() == 2 and own.shape[1:] == x.shape[1:]), None)
+    first = next(
+        (name for name, tensor in weights.items() if tensor.dim() == 2 and tensor.shape[1:] == x.shape[1:]), None
+    )
     if first is None or model.takes_tokens:
         return None
     bias = first.removesuffix("weight") + "bias"
@@ -61,7 +63,9 @@ def target_folder(model: Architecture) -> TargetFolder | None:
     if "target_shift" in model.initial and "target_scale" in model.initial:
         return TargetFolder(("target_shift", "target_scale"), "target_shift")
     weights = _probe_weights(model)
-    layers = [name.removesuffix("bias") for name, own in weights.items() if name.endswith("bias") and own.shape == (1,)]
+    layers = [
+        name.removesuffix("bias") for name, tensor in weights.items() if name.endswith("bias") and tensor.shape == (1,)
+    ]
     if not layers:
         return None
     scaled = tuple(name for layer in layers for name in (f"{layer}weight", f"{layer}bias") if name in weights)
@@ -71,10 +75,12 @@ def target_folder(model: Architecture) -> TargetFolder | None:
 
 
 def _probe_weights(model: Architecture) -> Weights:
-    """Moved off their start, where a layer of zeros would let anything pass."""
+    """Returns disturbed initial weights, since a layer of zeros would pass any test."""
     generator = torch.Generator().manual_seed(0)
     trainable = model.initial.only(model.trainable)
-    return model.initial | trainable.map(lambda own: own + 0.05 * torch.randn(own.shape, generator=generator).to(own))
+    return model.initial | trainable.map(
+        lambda tensor: tensor + 0.05 * torch.randn(tensor.shape, generator=generator).to(tensor)
+    )
 
 
 def _agree(found: Tensor, wanted: Tensor) -> bool:

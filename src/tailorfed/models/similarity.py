@@ -35,17 +35,17 @@ def gradient_gaps(c: StepContext, net: Net, clients: Sequence[Examples], everyon
 def hessian_gaps(
     c: StepContext, net: Net, clients: Sequence[Examples], everyone: Examples, random: np.random.Generator
 ) -> list[float]:
-    """By power iteration, which nears each from below."""
+    """Returns each client's sigma_i by power iteration, which approaches it from below."""
     pooled = _hessian(c, net, everyone)
     like = net.params.vector()
     gaps = []
     start = torch.from_numpy(random.standard_normal(len(like))).to(like)
     for rows in clients:
-        own = _hessian(c, net, rows)
+        local = _hessian(c, net, rows)
         vector = start / start.norm()
         gap = 0.0
         for _ in range(ITERATIONS):
-            vector = own(vector) - pooled(vector)
+            vector = local(vector) - pooled(vector)
             before = gap
             gap = float(vector.norm())
             if not gap - before > _SETTLED * gap:  # also where it is 0, or not a number
@@ -56,7 +56,7 @@ def hessian_gaps(
 
 
 def _hessian(c: StepContext, net: Net, rows: Examples) -> Callable[[Tensor], Tensor]:
-    """Its product with a vector. The gradient's graph is kept, so a product costs one backward pass."""
+    """Returns a function that multiplies a vector by the Hessian, at the cost of one backward pass."""
     gradient, params = _gradient(c, net, rows.x, rows.y, twice=True)
 
     def times(vector: Tensor) -> Tensor:

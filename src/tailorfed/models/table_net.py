@@ -14,7 +14,7 @@ _GAIN = 1.5  # over PyTorch's initialization, which is timid for ReLU
 
 
 class Ramps(nn.Module):
-    """Each input, and beside it how far it has come from each knot to the next. An input of 0 gives zeros.
+    """Encodes each input as itself and its progress from each knot to the next. An input of 0 gives zeros.
 
     This is the piecewise linear encoding of Gorishniy et al., arXiv:2203.05556. The knots are fixed, not the data's
     quantiles, so nothing need be sent to agree on them.
@@ -38,7 +38,7 @@ class Ramps(nn.Module):
 
 
 def table_net(inputs: int, outputs: int, widths: Sequence[int], ramps: int = 0, dropout: float = 0) -> nn.Module:
-    """Its head starts at 0. With no widths it is linear, or with ramps additive."""
+    """Returns a network whose head starts at 0. With no widths it is linear, or additive if it has an encoding."""
     net = nn.Sequential()
     sizes = [inputs * (ramps + 1), *widths]
     net.add_module("flatten", nn.Flatten())

@@ -10,7 +10,10 @@ from tailorfed.core.weights import Weights
 
 
 def in_target_units(architecture: Architecture, weights: Weights, mean: float, scale: float) -> nn.Module:
-    """The scaling goes into the head where that is the last thing the module does, so it stays the user's own class."""
+    """Returns the module with its outputs scaled back.
+
+    If the head is the module's last operation, the scaling goes into its weights, so that the module keeps its class.
+    """
     module = architecture.module(weights)
     example = architecture.example
     head = dict(module.named_modules()).get(architecture.head_layers[-1])

@@ -1,1 +1,5 @@
-"""Compiles a traced step to machine code with LLVM. docs/architecture.md describes the stages."""
+"""Compiles a traced step to machine code with LLVM.
+
+The stages are `lowering` (by `rules` and `terms`) to an `expression` for each kernel, `memory`, `kernels` and `driver`
+(through `assembly`), and `machine`. `program` holds the result, and `backend` runs it.
+"""

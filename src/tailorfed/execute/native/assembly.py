@@ -65,7 +65,7 @@ class Function:
         body: Callable[[str, list[Vector]], Sequence[Vector] | None],
         carried: Sequence[Vector] = (),
     ) -> list[Vector]:
-        """Run `body(index, carried)` at least once. It returns the values to carry on."""
+        """Emits a loop that runs `body(index, carried)` at least once. The body returns the values to carry on."""
         if count == 1:
             return list(body("0", list(carried)) or ())
         index = self.fresh()
@@ -103,7 +103,7 @@ class Function:
             text = str(int(value))
         return Vector(f"splat ({_TYPES[dtype]} {text})", dtype, width)
 
-    def ramp(self, step: int, width: int) -> Vector:
+    def arange(self, step: int, width: int) -> Vector:
         return Vector(f"<{', '.join(f'i64 {lane * step}' for lane in range(width))}>", torch.int64, width)
 
     def splat(self, scalar: str, dtype: torch.dtype, width: int) -> Vector:
@@ -111,7 +111,7 @@ class Function:
         return self.shuffle(Vector(one, dtype, 1), [0] * width)
 
     def shuffle(self, vector: Vector, lanes: Sequence[int]) -> Vector:
-        """Lanes past the vector's own are zero."""
+        """Returns the vector's entries in the given order. Positions past its width give zero."""
         mask = ", ".join(f"i32 {min(lane, vector.width)}" for lane in lanes)
         name = self.emit(f"shufflevector {vector}, {vector.type} zeroinitializer, <{len(lanes)} x i32> <{mask}>")
         return Vector(name, vector.dtype, len(lanes))
@@ -159,12 +159,16 @@ class Function:
             return self.apply("ne", [vector, self.constant(0, source, vector.width)])
         unsigned = source in (torch.bool, torch.uint8)
         wider = dtype.itemsize > source.itemsize or source == torch.bool
-        if source.is_floating_point:
-            code = ("fpext" if wider else "fptrunc") if dtype.is_floating_point else "fptosi"
+        if source.is_floating_point and dtype.is_floating_point:
+            code = "fpext" if wider else "fptrunc"
+        elif source.is_floating_point:
+            code = "fptosi"
         elif dtype.is_floating_point:
             code = "uitofp" if unsigned else "sitofp"
+        elif wider:
+            code = "zext" if unsigned else "sext"
         else:
-            code = ("zext" if unsigned else "sext") if wider else "trunc"
+            code = "trunc"
         return result._replace(name=self.emit(f"{code} {vector} to {result.type}"))
 
     def intrinsic(self, name: str, *args: Vector) -> Vector:
@@ -192,14 +196,16 @@ class Function:
         if function in LIBRARY_FUNCTIONS:
             return self._library_call(function, args)
         if function in ("eq", "ne", "lt", "le", "gt", "ge"):
-            sign = "" if function in ("eq", "ne") else "u" if first.dtype == torch.uint8 else "s"
+            sign = "u" if first.dtype == torch.uint8 else "s"
+            if function in ("eq", "ne"):
+                sign = ""
             code = f"fcmp {'u' if function == 'ne' else 'o'}{function}" if is_float else f"icmp {sign}{function}"
             return Vector(self.emit(f"{code} {first}, {last.name}"), torch.bool, first.width)
         code = _FLOAT_CODES[function] if is_float else _INTEGER_CODES.get(function, function)
         return first._replace(name=self.emit(f"{code} {first}, {last.name}"))
 
     def fold(self, function: str, vector: Vector) -> Vector:
-        """Reduce a vector to one entry, by halves."""
+        """Reduces a vector to one entry, by halving it repeatedly."""
         while vector.width > 1:
             half = vector.width // 2
             folded = self.apply(function, [self.shuffle(vector, range(at, at + half)) for at in (0, half)])

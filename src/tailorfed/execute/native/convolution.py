@@ -100,7 +100,10 @@ def _max_pool(
 def _pooled_backward(
     out: Value, slope: Term, index: Term, columns: int, x: Term, filters: Term, stride: Any, padding: Any
 ) -> tuple[Term, Term, Term]:
-    """`index` says which entry of the convolution's result, `columns` wide, each pooled `slope` belongs to."""
+    """Returns the patches that the pooled gradient reaches.
+
+    `index` says to which entry of the convolution's result, which is `columns` wide, each pooled `slope` belongs.
+    """
     builder = x.builder
     slope = slope.laid_out(CHANNELS_LAST)
     padded = _padded(x, padding)

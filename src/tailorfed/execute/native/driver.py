@@ -16,7 +16,10 @@ from tailorfed.execute.native.patch_kernel import write_patch_sum
 
 
 class Slot(IntEnum):
-    """The table that describes a job. After these, each state tensor has its address and the bytes between lanes."""
+    """The entries of the table that describes a job.
+
+    After them, each state tensor has its address and the bytes between its lanes.
+    """
 
     NEXT_LANE = 0
     LANES = 1
@@ -34,7 +37,7 @@ class Slot(IntEnum):
 
 @dataclass(frozen=True)
 class Feeds:
-    """The step's inputs, by where they come from."""
+    """The step's inputs, grouped by where they come from."""
 
     state: list[Stored]  # loaded once for each lane
     batches: list[Sequence[Stored]]  # x, y, share and key of each
@@ -42,7 +45,7 @@ class Feeds:
 
 
 def write_program(plan: MemoryPlan, feeds: Feeds, changed: set[Buffer]) -> tuple[str, list[str | TorchCall]]:
-    """The source, and the parts of a step in turn. Every function takes (memory, table, first, count)."""
+    """Returns the LLVM source, and the parts of a step in order. Every function takes (memory, table, first, count)."""
     groups: list[list[Kernel | PatchSum] | TorchCall] = [[]]
     for instruction in plan.instructions:
         if isinstance(instruction, TorchCall):
@@ -87,7 +90,7 @@ class _Writer:
     # Lanes
 
     def take_lane(self) -> str:
-        """The next lane that no thread has taken, or -1."""
+        """Emits the function that returns the next lane that no thread has taken, or -1."""
         emit = self.code.emit
         place = emit("atomicrmw add ptr %table, i64 1 monotonic")
         is_left = emit(f"icmp slt i64 {place}, {self._read('%table', Slot.LANES)}")
@@ -193,7 +196,7 @@ class _Writer:
         return self.code.shift_pointer(base, torch.uint8, self.code.emit(f"mul i64 {row}, {_row_bytes(stored)}"))
 
     def _entry(self, step: str, drawn_row: str, row: str) -> tuple[str, str]:
-        """Where a row's entry lies in the job, and in the step."""
+        """Returns where a row's entry lies in the job, and where it lies in the step."""
         entries = self.feeds.entries
         assert entries
         outside = self._row(self._table(Slot.ENTRIES), self._drawn(Slot.ENTRY_ROWS, step, 0, drawn_row), entries)

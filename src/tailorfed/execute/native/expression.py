@@ -81,7 +81,7 @@ Expression: TypeAlias = Load | Literal | Apply | Product
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """At each position in `shape`, write `expression` to `out`; or reduce it along axes where `out` stands still."""
+    """A loop that writes `expression` to `out` at each position in `shape`, or reduces it where `out` has stride 0."""
 
     shape: Shape
     out: Load
@@ -128,8 +128,9 @@ class TorchCall:
 
 @dataclass(frozen=True, eq=False)
 class PatchSum:
-    """Each of [items, outputs] slopes ties its output's filter to the patch of `images` that starts at its corner.
+    """The backward pass of a pooled convolution.
 
+    Each of the [items, outputs] slopes ties its output's filter to the patch of `images` that starts at its corner.
     Either slope times filter is added into the patch, or each filter becomes the sum of slope times patch.
     """
 
@@ -160,7 +161,7 @@ Instruction: TypeAlias = Kernel | PatchSum | TorchCall
 
 
 def parts(expression: Expression) -> Iterator[Expression]:
-    """Every distinct subexpression, but not the operands of a product."""
+    """Yields every distinct subexpression, except the operands of a product."""
     seen = set()
     pending = [expression]
     while pending:
@@ -175,7 +176,10 @@ def parts(expression: Expression) -> Iterator[Expression]:
 def loads(expression: Expression) -> list[Load]:
     found: list[Load] = []
     for part in parts(expression):
-        found += [part] if isinstance(part, Load) else [part.left, part.right] if isinstance(part, Product) else []
+        if isinstance(part, Load):
+            found.append(part)
+        elif isinstance(part, Product):
+            found += [part.left, part.right]
     return found
 
 
@@ -184,7 +188,7 @@ def product_in(expression: Expression) -> Product | None:
 
 
 def rewrite(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
-    """Replace the leaves, keeping shared parts shared."""
+    """Returns the expression with its leaves replaced. Parts that were shared stay shared."""
     done: dict[Expression, Expression] = {}
 
     def visit(part: Expression) -> Expression:
@@ -205,7 +209,7 @@ def map_loads(expression: Expression, change: Callable[[Load], Load]) -> Express
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
-    """Strides without gaps, for axes in `order` from slowest to fastest. An axis of one entry has stride 0."""
+    """Returns strides without gaps, for axes in `order` from slowest to fastest. An axis of one entry has stride 0."""
     strides = [0] * len(shape)
     step = 1
     for axis in reversed(range(len(shape)) if order is None else order):
@@ -215,7 +219,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
-    """The strides that view the same entries in `new_shape`, if there are any."""
+    """Returns the strides that view the same entries in `new_shape`, or None if there are none."""
     runs: list[list[int]] = []  # [size, stride] of each stretch that is evenly spaced
     for size, stride in zip(shape, strides, strict=True):
         if size > 1 and runs and runs[-1][1] == size * stride:

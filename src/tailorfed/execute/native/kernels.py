@@ -29,7 +29,8 @@ from tailorfed.execute.native.terms import is_dot_form
 Position = dict[int, tuple[str, int]]  # axis -> (a run-time index, plus a constant)
 Body = Callable[[Position, list[Vector]], Sequence[Vector] | None]
 Steps = tuple[int, int]  # an operand's strides along the two axes below
-_DEPTH, _LINE = -1, -2  # the axes that a product sums over
+_DEPTH = -1  # this and the next are the axes that a product sums over
+_LINE = -2
 
 
 class KernelCode(NamedTuple):
@@ -44,7 +45,7 @@ def write_kernel(kernel: Kernel) -> KernelCode:
 
 
 def _simplified(kernel: Kernel) -> Kernel:
-    """The same kernel with its axes from slowest to fastest, and neighbours merged where every operand allows."""
+    """Returns the kernel with its axes from slowest to fastest, and neighbours merged where every operand allows it."""
     operands = [kernel.out, *loads(kernel.expression)]
     axes = [axis for axis, size in enumerate(kernel.shape) if size > 1]
     guide = kernel.out
@@ -107,7 +108,7 @@ class _Writer:
         return self.code.loop(count, inside, carried) if count else list(carried)
 
     def _blocks(self, axis: int | None, block: int, at: Position, body: Callable[[Position, int], None]) -> None:
-        """Call `body(start, size)` for blocks along an axis; the last may be short."""
+        """Calls `body(start, size)` for blocks along an axis. The last block may be short."""
         if axis is None:
             return body(at, 1)
         count, rest = divmod(self.kernel.shape[axis], block)
@@ -117,7 +118,7 @@ class _Writer:
     # Values
 
     def _place(self, load: Load, at: Position, steps: Steps = (0, 0)) -> tuple[str, int]:
-        """A load's index as a run-time part and a constant."""
+        """Returns a load's index as a run-time part and a constant."""
         moving = "0"
         fixed = 0
         for axis, (index, constant) in at.items():
@@ -141,7 +142,7 @@ class _Writer:
         if load.buffer is None:
             moving, fixed = self._place(load, at)
             start = code.splat(code.emit(f"add i64 {moving}, {fixed + load.offset}"), torch.int64, width)
-            return code.apply("add", [start, code.ramp(stride, width)])
+            return code.apply("add", [start, code.arange(stride, width)])
         if any(load.strides):
             return code.load(self._address(load, at), load.dtype, stride, width)
         if (load, width) not in self._numbers:
@@ -208,8 +209,8 @@ class _Writer:
 
     # Matrix products
 
-    def _own_axis(self, load: Load, other: Load, besides: int | None = None) -> int | None:
-        """The longest axis along which only this operand moves."""
+    def _exclusive_axis(self, load: Load, other: Load, besides: int | None = None) -> int | None:
+        """Returns the longest axis along which only this operand moves."""
         axes = [axis for axis, stride in enumerate(load.strides) if stride and not other.strides[axis]]
         return max((axis for axis in axes if axis != besides), key=self.kernel.shape.__getitem__, default=None)
 
@@ -217,7 +218,7 @@ class _Writer:
         return 1 if axis is None else self.kernel.shape[axis]
 
     def _tile(self, rows: int, columns: int) -> tuple[int, int]:
-        """The block of sums to hold in registers that takes the fewest cycles, by a rough count."""
+        """Returns the block of sums to hold in registers that takes the fewest cycles, by a rough count."""
 
         def cycles(tile: tuple[int, int]) -> float:
             blocks = [[size] * (n // size) + [n % size] * (n % size > 0) for n, size in zip((rows, columns), tile)]  # noqa: B905
@@ -229,14 +230,14 @@ class _Writer:
         return min((tile for tile in tiles if (tile[0] + 1) * tile[1] + 1 <= self._registers), key=cycles)
 
     def _write_tiles(self, product: Product) -> None:
-        """Vectors run along the result's rows; the rest of the formula is applied while a tile is in registers."""
+        """Emits a product whose vectors run along the result's rows, and finishes each tile in registers."""
         code = self.code
         inner = self._inner
         lanes = self._lanes
         facing = product if product.right.strides[inner] else product.swapped()
         left = facing.left
         right = facing.right
-        across = self._own_axis(left, right, besides=inner)
+        across = self._exclusive_axis(left, right, besides=inner)
         high, wide = self._tile(self._size(across), -(-self._size(inner) // lanes))
 
         def tile(at: Position, rows: int, columns: int) -> None:
@@ -270,10 +271,10 @@ class _Writer:
         self._nest([axis for axis in range(inner) if axis != across], {}, by_rows)
 
     def _write_dots(self, product: Product) -> None:
-        """Vectors run along the depth, where both operands are contiguous."""
+        """Emits a product whose vectors run along the depth, for operands that are both contiguous there."""
         code = self.code
         lanes = self._lanes
-        axes = [self._own_axis(product.left, product.right), self._own_axis(product.right, product.left)]
+        axes = [self._exclusive_axis(product.left, product.right), self._exclusive_axis(product.right, product.left)]
         long, short = sorted(axes, key=self._size, reverse=True)  # the larger operand passes through the cache once
         high, wide = self._tile(self._size(short), self._size(long))
         count, rest = divmod(product.depth, lanes)
@@ -303,7 +304,7 @@ class _Writer:
         self._nest([axis for axis in range(self._inner + 1) if axis not in axes], {}, by_columns)
 
     def _reader(self, depth: Position) -> Callable[..., Vector]:
-        """Loads of a product's operands at one depth, each made once."""
+        """Loads a product's operands at one depth, and makes each load only once."""
         known: dict[object, Vector] = {}
 
         def read(load: Load, steps: Steps, cell: Position, stride: int, width: int, padded: int = 0) -> Vector:

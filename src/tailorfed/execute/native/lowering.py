@@ -1,4 +1,4 @@
-"""From a traced graph to a list of fused kernels and calls to PyTorch."""
+"""Lowers a traced graph to a list of fused kernels and calls to PyTorch."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Lowered:
 
 
 def lower(graph: Graph, row_inputs: Sequence[int]) -> Lowered:
-    """Output `i` of the graph is the next value of input `i`. `row_inputs` are filled by rows, so stay dense."""
+    """Lowers a graph whose output `i` is the next value of input `i`. `row_inputs` are fed by rows and stay dense."""
     builder = Builder()
     graph = with_pooled_backward(graph)
     uses = Counter([*(value for node in graph.nodes for value in node.operands), *graph.outputs])
@@ -63,7 +63,7 @@ def lower(graph: Graph, row_inputs: Sequence[int]) -> Lowered:
     for old, order, value in zip(inputs, orders, graph.outputs, strict=False):
         new = term_of(value)
         if new.expression != old.load:
-            if not _fills_own_buffer(new, order) or new.load.buffer in taken:
+            if not _fills_its_buffer(new, order) or new.load.buffer in taken:
                 new = new.copy(order)
             updates[old.buffer] = new.in_memory().buffer
             taken.add(updates[old.buffer])
@@ -128,14 +128,14 @@ def _trial_operand(stored: Stored) -> Tensor:
 
 
 def view_of(memory: Tensor, stored: Stored) -> Tensor:
-    """The tensor that `stored` describes, given the memory of its buffer."""
+    """Returns the tensor that `stored` describes, given the memory of its buffer."""
     # PyTorch reads a layout from the strides even of axes with one entry, which are 0 here.
     whole = max((size * stride for size, stride in zip(stored.shape, stored.load.strides, strict=True)), default=1)
     strides = [stride or (max(whole, 1) if axis == 0 else 1) for axis, stride in enumerate(stored.load.strides)]
     return memory.as_strided(stored.shape, strides, memory.storage_offset() + stored.load.offset)
 
 
-def _fills_own_buffer(term: Term, order: Sequence[int]) -> bool:
+def _fills_its_buffer(term: Term, order: Sequence[int]) -> bool:
     buffer = term.load.buffer if term.is_laid_out(order) else None
     return buffer is not None and buffer.constant is None and buffer.size == math.prod(term.shape)
 

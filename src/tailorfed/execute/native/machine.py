@@ -24,7 +24,7 @@ def _llvm() -> Any:
 
 @functools.cache
 def vector_unit() -> tuple[int, int]:
-    """The bytes in a vector register, and how many registers there are."""
+    """Returns the bytes in a vector register, and the number of such registers."""
     features = _llvm().get_host_cpu_features()
     if features.get("avx512f"):
         return 64, 32

@@ -65,7 +65,7 @@ def _move_home(
     writers: dict[Buffer, list[int]],
     homes: dict[Buffer, Buffer],
 ) -> bool:
-    """Let `final`, and the chain of values that lead to it, take the place of `home` where nothing is lost by that."""
+    """Puts `final`, and the chain of values that lead to it, in the memory of `home` if no value is lost by that."""
     buffer: Buffer | None = final
     while buffer is not None:
         born = writers[buffer][0]
@@ -84,7 +84,7 @@ def _move_home(
 
 
 def _reads_in_step(instruction: Instruction, buffer: Buffer) -> bool:
-    """Whether each entry of `buffer` is read only to compute the entry at the same place."""
+    """Returns whether each entry of `buffer` is read only to compute the entry at the same place."""
     if not isinstance(instruction, Kernel) or instruction.reduction:
         return False
     out = instruction.writes[0]

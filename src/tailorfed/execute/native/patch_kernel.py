@@ -21,7 +21,7 @@ def write_patch_sum(patches: PatchSum) -> KernelCode:
     pieces = [(line, at, min(lanes, length - at)) for line in range(patches.lines) for at in range(0, length, lanes)]
 
     def item(number: str, output: str) -> tuple[Vector, str]:
-        """A slope, and the corner of the patch of the image that it came from."""
+        """Returns a slope, and the corner of the image's patch that it came from."""
         place = code.emit(f"add i64 {code.emit(f'mul i64 {number}, {patches.outputs}')}, {output}")
         corner = code.emit(f"load i32, ptr {code.shift_pointer(_CORNERS, torch.int32, place)}")
         patch = code.shift_pointer(_IMAGES, dtype, code.emit(f"sext i32 {corner} to i64"))
@@ -31,11 +31,11 @@ def write_patch_sum(patches: PatchSum) -> KernelCode:
         narrowed = code.shuffle(slope, range(total.width))
         return code.intrinsic("fmuladd", narrowed, code.load(source, dtype, 1, total.width), total)
 
-    def add_to_image(number: str, output: str, own_filter: str) -> None:
+    def add_to_image(number: str, output: str, filter_start: str) -> None:
         slope, patch = item(number, output)
 
         def one_line(line: str, _: object) -> None:
-            source = code.shift_pointer(own_filter, dtype, code.emit(f"mul i64 {line}, {length}"))
+            source = code.shift_pointer(filter_start, dtype, code.emit(f"mul i64 {line}, {length}"))
             target = code.shift_pointer(patch, dtype, code.emit(f"mul i64 {line}, {patches.image_line}"))
             for _, at, width in pieces[: len(pieces) // patches.lines]:
                 place = code.shift_pointer(target, dtype, at)
@@ -46,7 +46,7 @@ def write_patch_sum(patches: PatchSum) -> KernelCode:
         is_live = code.apply("ne", [code.shuffle(slope, [0]), code.constant(0, dtype, 1)])  # a ReLU zeroes about half
         code.only_if(code.emit(f"extractelement {is_live}, i32 0"), lambda: code.loop(patches.lines, one_line))
 
-    def sum_filter(output: str, own_filter: str, held: list[tuple[int, int, int]]) -> None:
+    def sum_filter(output: str, filter_start: str, held: list[tuple[int, int, int]]) -> None:
         def add(number: str, sums: list[Vector]) -> list[Vector]:
             slope, patch = item(number, output)
             sources = [code.shift_pointer(patch, dtype, line * patches.image_line + at) for line, at, _ in held]
@@ -54,15 +54,15 @@ def write_patch_sum(patches: PatchSum) -> KernelCode:
 
         sums = code.loop(patches.items, add, [code.constant(0, dtype, width) for _, _, width in held])
         for (line, at, _), total in zip(held, sums, strict=True):
-            code.store(code.shift_pointer(own_filter, dtype, line * length + at), total)
+            code.store(code.shift_pointer(filter_start, dtype, line * length + at), total)
 
     def one_output(output: str, _: object) -> None:
-        own_filter = code.shift_pointer(_FILTERS, dtype, code.emit(f"mul i64 {output}, {patches.lines * length}"))
+        filter_start = code.shift_pointer(_FILTERS, dtype, code.emit(f"mul i64 {output}, {patches.lines * length}"))
         if patches.into_images:
-            code.loop(patches.items, lambda number, _: add_to_image(number, output, own_filter))
+            code.loop(patches.items, lambda number, _: add_to_image(number, output, filter_start))
             return
         for start in range(0, len(pieces), registers - 3):
-            sum_filter(output, own_filter, pieces[start : start + registers - 3])
+            sum_filter(output, filter_start, pieces[start : start + registers - 3])
 
     code.loop(patches.outputs, one_output)
     operands = (patches.slopes, patches.corners, patches.images, patches.filters)

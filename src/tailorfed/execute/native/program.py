@@ -42,7 +42,7 @@ class Program:
         self._per_thread = threading.local()
 
     def workspace(self) -> tuple[int, list[Callable[..., Any]]]:
-        """This thread's memory, and the calls that make up a step in it."""
+        """Returns the address of this thread's memory, and the calls that make up a step in it."""
         local = self._per_thread
         if not hasattr(local, "memory"):
             memory = torch.zeros(self.bytes, dtype=torch.uint8)
@@ -77,7 +77,7 @@ def _bound(call: TorchCall, view: Callable[[Stored], Tensor]) -> Callable[..., N
 
 
 class Run:
-    """`work` starts as a copy of the job's, and lanes are updated in it. Threads may share a run."""
+    """One job's use of a program. `work` starts as a copy of the job's and is updated in place by several threads."""
 
     def __init__(self, program: Program, job: Job) -> None:
         self.program = program
@@ -147,7 +147,7 @@ class Run:
 
 
 def _in_program_layout(stacked: Tensor, *, copy: bool) -> Tensor:
-    """The same values, with each lane dense and laid out as the compiled step keeps it."""
+    """Returns the same values, with each lane dense and laid out as the compiled step keeps it."""
     if stacked.dim() != 5:
         return stacked.clone(memory_format=torch.contiguous_format) if copy else stacked.contiguous()
     order = [0, *(axis + 1 for axis in CHANNELS_LAST)]

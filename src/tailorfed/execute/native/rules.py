@@ -49,7 +49,8 @@ def _slice(out: Value, x: Term, axis: int = 0, start: int | None = None, end: in
 
 @rule("split", "split_with_sizes")
 def _split(out: Value, x: Term, sizes: int | list[int], axis: int = 0) -> list[Term]:
-    x, total = x.cheap(), x.shape[axis]
+    x = x.cheap()
+    total = x.shape[axis]
     if isinstance(sizes, int):
         sizes = [min(sizes, total - start) for start in range(0, total, sizes)]
     return [x.narrow(axis, sum(sizes[:number]), size) for number, size in enumerate(sizes)]
@@ -79,7 +80,7 @@ rule("fill")(lambda out, x, fill: (fill.to(out.dtype) if isinstance(fill, Term) 
 
 
 def entrywise(*names: str) -> Callable[[Rule], Rule]:
-    """Register a formula whose tensors are first converted to the result's type."""
+    """Registers a formula whose tensors are first converted to the result's type."""
 
     def register(formula: Rule) -> Rule:
         def converted(out: Value, *args: Any, **kwargs: Any) -> Any:
@@ -148,7 +149,9 @@ def _divide(x: Term, other: Operand, rounding_mode: str | None = None) -> Term:
 def _power(x: Term, exponent: Operand) -> Term:
     if isinstance(exponent, Term) or exponent not in (1, 2, 3):
         return x.apply("pow", exponent) if x.dtype.is_floating_point else NotImplemented
-    return x if exponent == 1 else x * x if exponent == 2 else x * x * x
+    if exponent == 1:
+        return x
+    return x * x if exponent == 2 else x * x * x
 
 
 @entrywise("clamp", "hardtanh")
@@ -269,7 +272,7 @@ def _layer_norm_backward(
 
 
 def _channels(x: Term) -> tuple[list[int], tuple[int, ...]]:
-    """The axes that batch normalization reduces, and the shape of a value per channel."""
+    """Returns the axes that batch normalization reduces, and the shape of a value per channel."""
     return [0, *range(2, len(x.shape))], (1, x.shape[1], *[1] * (len(x.shape) - 2))
 
 

@@ -89,7 +89,7 @@ class Term:
     # Memory
 
     def cheap(self) -> Term:
-        """The same values, in a form that can be read many times over."""
+        """Returns the same values in a form that is cheap to read many times."""
         return self if isinstance(self.expression, Load | Literal) else self.copy()
 
     def in_memory(self) -> Stored:
@@ -97,7 +97,7 @@ class Term:
         return Stored(self.shape, term.load)
 
     def copy(self, order: Sequence[int] | None = None) -> Term:
-        """Compute into a new buffer whose axes lie in `order`, by default as those of the largest operand."""
+        """Computes the values into a new buffer whose axes lie in `order`, by default that of the largest operand."""
         order = self._natural_order() if order is None else order
         expression = self._with_fast_product(next((axis for axis in reversed(order) if self.shape[axis] > 1), None))
         target = self.builder.fresh(self.shape, self.dtype, order)
@@ -105,7 +105,7 @@ class Term:
         return target
 
     def is_laid_out(self, order: Sequence[int]) -> bool:
-        """Whether it is in memory without gaps, with its axes in `order`."""
+        """Returns whether the values are in memory without gaps, with their axes in `order`."""
         load = self.expression
         return isinstance(load, Load) and load.buffer is not None and load.strides == dense_strides(self.shape, order)
 
@@ -113,7 +113,7 @@ class Term:
         return self if self.is_laid_out(order) else self.copy(order)
 
     def assign(self, values: Term) -> None:
-        """Fill this view of a buffer that nothing has read yet."""
+        """Fills this view of a buffer that nothing has read yet."""
         source = values.copy() if product_in(values.expression) else values
         self.builder.instructions.append(Kernel(self.shape, self.load, source.expression))
 
@@ -126,7 +126,7 @@ class Term:
         return _along(product.right) if product and 1 in product.right.strides else list(range(len(self.shape)))
 
     def _with_fast_product(self, inner: int | None) -> Expression:
-        """Make a product's right operand run along the fastest axis, or else compute the product by itself."""
+        """Makes a product's right operand run along the fastest axis, or else computes the product by itself."""
         old = product_in(self.expression)
         if old is None:
             return self.expression
@@ -195,7 +195,7 @@ class Term:
     # Arithmetic
 
     def apply(self, function: str, *others: Operand) -> Term:
-        """An entrywise function. Operands are broadcast, and numbers take the type of the last tensor."""
+        """Applies an entrywise function. Operands are broadcast, and numbers take the type of the last tensor."""
         dtype = next(term for term in (*reversed(others), self) if isinstance(term, Term)).dtype
         terms = [self, *(other if isinstance(other, Term) else self.builder.number(other, dtype) for other in others)]
         shape = np.broadcast_shapes(*(term.shape for term in terms))
@@ -207,10 +207,10 @@ class Term:
         return Term(self.builder, shape, Apply(function, tuple(term.expression for term in terms), result_type))
 
     def to(self, dtype: torch.dtype) -> Term:
-        own = self.expression
-        is_widened = isinstance(own, Apply) and own.function == "cast" and own.dtype == torch.int64
-        if isinstance(own, Apply) and is_widened and own.args[0].dtype == dtype == torch.int32:
-            return replace(self, expression=own.args[0])
+        inner = self.expression
+        is_widened = isinstance(inner, Apply) and inner.function == "cast" and inner.dtype == torch.int64
+        if isinstance(inner, Apply) and is_widened and inner.args[0].dtype == dtype == torch.int32:
+            return replace(self, expression=inner.args[0])
         return self if dtype == self.dtype else replace(self, expression=Apply("cast", (self.expression,), dtype))
 
     def like(self, value: float) -> Term:
@@ -238,7 +238,7 @@ class Term:
         return self.apply("neg")
 
     def __matmul__(self, other: Term) -> Term:
-        """[..., m, k] times [..., k, n], with equal leading axes."""
+        """Returns the product of [..., m, k] and [..., k, n], whose leading axes are equal."""
         left = self.in_memory().load
         right = other.in_memory().load
         product = Product(
@@ -251,7 +251,7 @@ class Term:
         return Term(self.builder, (*self.shape[:-1], other.shape[-1]), product)
 
     def reduce(self, function: str, axes: Sequence[int]) -> Term:
-        """The reduced axes stay, with one entry each."""
+        """Reduces along some axes, which stay with one entry each."""
         gone = {axis % len(self.shape) for axis in axes} if self.shape else set()
         shape = tuple(1 if axis in gone else size for axis, size in enumerate(self.shape))
         if shape == self.shape:
@@ -270,7 +270,7 @@ class Term:
 
 
 def _along(load: Load) -> list[int]:
-    """The axes from slowest to fastest, ending with those along which `load` moves."""
+    """Returns the axes from slowest to fastest, ending with those along which `load` moves."""
     return sorted(range(len(load.strides)), key=lambda axis: -load.strides[axis] or -math.inf)
 
 

@@ -1,4 +1,4 @@
-"""Taking a job's lanes through their steps together, one turn after another."""
+"""Takes all lanes of a job through their steps together. One step of all of them is a turn."""
 
 from __future__ import annotations
 
@@ -49,10 +49,10 @@ def _run(prepared: Prepared, job: Job) -> Stack:
 
 
 class _Run:
-    """Lanes are seated longest first, so those that still have steps are always the first few.
+    """Runs one job. Lanes get positions longest first, so those that still have steps are always the first few.
 
-    A turn takes a rounded number of seats. A lane's result is copied out when it ends, and a seat that is not needed
-    repeats its last step for nobody, which costs less than masking it would.
+    A turn takes a rounded number of these positions. A lane's result is copied out when it ends, and an idle position
+    repeats its last step, which costs less than masking it would.
     """
 
     def __init__(self, job: Job, prepared: Prepared) -> None:
@@ -60,26 +60,26 @@ class _Run:
         self._pads = prepared.pads
         self._device = job.examples.x.device
         self._entries = job.entries
-        if job.entries is not None:  # with a spare last row, for what padding and idle seats write
+        if job.entries is not None:  # with a spare last row, for what padding and idle positions write
             job = replace(job, entries=torch.cat([job.entries, job.entries[:1]]))
         self._job = job
         step = self._program.step
 
         lengths = np.diff(job.draws.first_step)
         self._order = np.argsort(-lengths, kind="stable")
-        seats = np.arange(rounded_up(job.lanes))
-        self._lane = self._order[np.minimum(seats, job.lanes - 1)]
-        self._lengths = np.where(seats < job.lanes, lengths[self._lane], 0)
+        positions = np.arange(rounded_up(job.lanes))
+        self._lane = self._order[np.minimum(positions, job.lanes - 1)]
+        self._lengths = np.where(positions < job.lanes, lengths[self._lane], 0)
         counts = np.arange(1, step.width + 1)[:, None]
         self._shares = self._placed((np.arange(step.width) < counts) / counts).to(job.share_type)  # by count, less 1
 
-        self._inputs = self._program.inputs_for(len(seats), self._device)
+        self._inputs = self._program.inputs_for(len(positions), self._device)
         lanes = self._placed(self._lane)
         for stack, first in ((job.work, 0), (job.down, step.down.start)):
             for number, (tensor, varies) in enumerate(zip(stack.tensors, stack.varies, strict=True), first):
                 if number in self._inputs:
                     values = tensor.detach().to(self._device)
-                    self._inputs[number][: len(seats)] = values.index_select(0, lanes) if varies else values
+                    self._inputs[number][: len(positions)] = values.index_select(0, lanes) if varies else values
         written = [number for number in self._program.changed if number < step.work]
         self._results = {number: torch.empty_like(self._inputs[number][: job.lanes]) for number in written}
         self._unfinished = job.lanes
@@ -88,22 +88,22 @@ class _Run:
         job = self._job
         busy = np.searchsorted(-self._lengths, -np.arange(self._lengths[0] + 1)).tolist()  # before each turn
         self._retire(busy[0])
-        for seats, stretch in groupby(range(len(busy) - 1), lambda turn: rounded_up(busy[turn])):
-            self._take_turns(list(stretch), seats, busy)
+        for positions, stretch in groupby(range(len(busy) - 1), lambda turn: rounded_up(busy[turn])):
+            self._take_turns(list(stretch), positions, busy)
         if self._entries is not None and job.entries is not None:
             self._entries.copy_(job.entries[:-1])
         results = self._results
         if (np.diff(self._order) < 0).any():
-            seat_of = self._placed(np.argsort(self._order))
-            results = {number: tensor.index_select(0, seat_of) for number, tensor in results.items()}
+            position_of = self._placed(np.argsort(self._order))
+            results = {number: tensor.index_select(0, position_of) for number, tensor in results.items()}
         return job.work.replacing({n: tensor.to(job.work.tensors[n].device) for n, tensor in results.items()})
 
-    def _take_turns(self, turns: list[int], seats: int, busy: list[int]) -> None:
+    def _take_turns(self, turns: list[int], positions: int, busy: list[int]) -> None:
         job = self._job
         step = self._program.step
         column = np.array(turns)[:, None]
-        lengths = self._lengths[:seats]
-        steps = job.draws.first_step[self._lane[:seats]] + np.minimum(column, lengths - 1)
+        lengths = self._lengths[:positions]
+        steps = job.draws.first_step[self._lane[:positions]] + np.minimum(column, lengths - 1)
         steps = np.where(lengths > 0, steps, steps[:, :1])
         counts = job.draws.counts[steps]
         is_busy = column < lengths
@@ -115,51 +115,55 @@ class _Run:
             rows = self._padded(job.entry_rows[steps, 0])
             is_real = is_stacked[..., None] & (np.arange(step.width) < counts[..., None])
             targets = self._by_turn(np.where(is_real, rows, len(job.entries) - 1))
-            entries = self._inputs[step.work][:seats].flatten(0, 1)
+            entries = self._inputs[step.work][:positions].flatten(0, 1)
             feeds.append((job.entries, self._by_turn(rows), entries))
 
         has_short = is_short.any(axis=1).tolist()
         has_stacked = is_stacked.any(axis=1).tolist()
         for at, turn in enumerate(turns):
             short = np.flatnonzero(is_short[at]).tolist() if has_short[at] else []
-            alone = [self._step_alone(seat, int(steps[at, seat])) for seat in short]
+            alone = [self._step_alone(position, int(steps[at, position])) for position in short]
             if has_stacked[at]:
                 for source, indices, buffer in feeds:
                     torch.index_select(source, 0, indices[at], out=buffer)
-                self._program.advance(seats)
+                self._program.advance(positions)
                 if job.entries is not None:
                     job.entries.index_copy_(0, targets[at], entries)
-            for seat, result in zip(short, alone, strict=True):
+            for position, result in zip(short, alone, strict=True):
                 for number, tensor in result.items():
-                    self._inputs[number][seat] = tensor
+                    self._inputs[number][position] = tensor
             self._retire(busy[turn + 1])
 
     def _feeds(self, steps: np.ndarray) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """For each part of a batch that the step reads: its source, each turn's rows of that, and where they go."""
+        """Returns the source, each turn's rows of it, and the target, for each part of a batch that the step reads."""
         job = self._job
         step = self._program.step
-        seats = steps.shape[1]
+        positions = steps.shape[1]
         feeds = []
         for slot in range(step.batches):
             x, y, share, key = range(step.down.stop + 4 * slot, step.down.stop + 4 * slot + 4)
             rows = self._by_turn(self._padded(job.rows[steps, slot]))
             for number, source in zip((x, y), job.examples, strict=True):
                 if number in self._inputs:
-                    feeds.append((source, rows, self._inputs[number][:seats].flatten(0, 1)))
+                    feeds.append((source, rows, self._inputs[number][:positions].flatten(0, 1)))
             if share in self._inputs:
-                feeds.append((self._shares, self._by_turn(job.draws.counts[steps] - 1), self._inputs[share][:seats]))
+                feeds.append(
+                    (self._shares, self._by_turn(job.draws.counts[steps] - 1), self._inputs[share][:positions])
+                )
             if key in self._inputs:
                 places = torch.arange(steps.size, device=self._device).view(steps.shape)
-                feeds.append((self._placed(job.draws.keys[steps.flatten(), slot]), places, self._inputs[key][:seats]))
+                feeds.append(
+                    (self._placed(job.draws.keys[steps.flatten(), slot]), places, self._inputs[key][:positions])
+                )
         return feeds
 
-    def _step_alone(self, seat: int, step: int) -> dict[int, Tensor]:
-        """A short batch that may not be padded, as the reference takes it."""
+    def _step_alone(self, position: int, step: int) -> dict[int, Tensor]:
+        """Runs one step on the reference executor, for a short batch that may not be padded."""
         work = self._job.work
-        lane = int(self._lane[seat])
+        lane = int(self._lane[position])
         now = [work.expanded(number)[lane] for number in range(len(work.tensors))]
         for number in self._results:
-            now[number] = self._inputs[number][seat].to(now[number].device, copy=True)
+            now[number] = self._inputs[number][position].to(now[number].device, copy=True)
         result = in_order(run_steps(self._job, lane, unflatten(now, work.layout), [step]), work.layout)
         return {number: result[number].detach() for number in self._results}
 

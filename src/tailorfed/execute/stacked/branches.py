@@ -26,7 +26,7 @@ class Branches:
 
     @contextmanager
     def forked(self) -> Iterator[None]:
-        """What is run within follows the current stream's work so far, and precedes its work to come."""
+        """Orders the work within this context after the current stream's earlier work, and before its later work."""
         trunk = torch.cuda.current_stream()
         self._makers = {}
         self._last = {}
@@ -63,7 +63,7 @@ class Branches:
         return result
 
     def _cost(self, branch: int, past: int) -> tuple[int, int]:
-        """Best is a branch whose work must be waited for anyway, then an empty one, then the one longest unused."""
+        """Prefers a branch whose work must be waited for anyway, then an empty one, then the one longest unused."""
         if branch not in self._last:
             return 1, 0
         number = self._last[branch].number

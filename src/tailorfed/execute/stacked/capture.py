@@ -21,7 +21,7 @@ Work = Callable[[Branches | None], None]
 
 @cache
 def _streams(device: torch.device) -> list[torch.cuda.Stream]:
-    """Always the same ones, since cuBLAS keeps a workspace for each stream that it has seen."""
+    """Returns the same streams each time, since cuBLAS keeps a workspace for each stream that it has seen."""
     return [torch.cuda.Stream(device) for _ in range(1 + _BRANCHES)]
 
 
@@ -36,7 +36,7 @@ class Captures:
         self._has_failed = False
 
     def run(self, key: Hashable, work: Work, written: Iterable[Tensor]) -> None:
-        """Work of the same `key` must launch the same kernels. It is captured when it comes a second time."""
+        """Runs work, and captures it when its `key` comes again. Work of one key must launch the same kernels."""
         if key in self._graphs:
             self._graphs[key].replay()
             return
@@ -52,7 +52,7 @@ class Captures:
                 self._has_failed = True
 
     def _capture(self, work: Work, written: Sequence[Tensor], before: Sequence[Tensor]) -> torch.cuda.CUDAGraph:
-        """A graph is trusted once it has done to `before` what the work itself just did."""
+        """Captures a graph, and keeps it only if it changes `before` as the work itself just did."""
         graph = self._record(work)
         expected = [tensor.clone() for tensor in written]
         try:
@@ -92,7 +92,7 @@ class Captures:
 
 @contextmanager
 def _undisturbed() -> Iterator[None]:
-    """Waiting for the GPU, or collecting an old graph, would break a capture off. The first now raises in good time."""
+    """Guards a capture, which a wait for the GPU or the collection of an old graph would break. A wait raises early."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())

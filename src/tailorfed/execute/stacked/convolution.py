@@ -25,7 +25,7 @@ class _Form(NamedTuple):
         return is_plain and x.numel() * weight.shape[2:].numel() <= _MOST_PATCH_VALUES
 
     def patches(self, x: Tensor, weight: Tensor) -> Tensor:
-        """[rows, channels, kernel height, kernel width, height, width], as a view."""
+        """Returns a view of the patches, as [rows, channels, kernel height, kernel width, height, width]."""
         if any(self.padding):
             x = functional.pad(x, (self.padding[-1], self.padding[-1], self.padding[0], self.padding[0]))
         windows = x.unfold(2, weight.shape[2], self.stride[0]).unfold(3, weight.shape[3], self.stride[-1])

@@ -14,7 +14,7 @@ from tailorfed.execute.job import Job
 
 
 def source_of(job: Job) -> Hashable:
-    """What must be the same, beside the step, for jobs to be joined."""
+    """Returns what must be equal, beside the step, for jobs to be joined."""
     return id(job.examples.x), id(job.examples.y), id(job.phase.subset)
 
 
@@ -56,10 +56,10 @@ def _joined_stack(stacks: Sequence[Stack]) -> Stack:
 
 
 def _joined_draws(draws: Sequence[Draws]) -> Draws:
-    columns = np.arange(max(own.positions.shape[2] for own in draws))
+    columns = np.arange(max(part.positions.shape[2] for part in draws))
     return Draws(
-        np.cumsum(np.concatenate([[0], *(np.diff(own.first_step) for own in draws)])),
-        np.concatenate([own.positions[..., np.minimum(columns, own.positions.shape[2] - 1)] for own in draws]),
-        np.concatenate([own.counts for own in draws]),
-        np.concatenate([own.keys for own in draws]),
+        np.cumsum(np.concatenate([[0], *(np.diff(part.first_step) for part in draws)])),
+        np.concatenate([part.positions[..., np.minimum(columns, part.positions.shape[2] - 1)] for part in draws]),
+        np.concatenate([part.counts for part in draws]),
+        np.concatenate([part.keys for part in draws]),
     )

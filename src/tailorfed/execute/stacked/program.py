@@ -15,7 +15,7 @@ from tailorfed.execute.trace import Graph
 
 
 def rounded_up(lanes: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12 and so on: each number of seats is captured apart, so there are few."""
+    """Rounds up to 1, 2, 3, 4, 6, 8, 12 and so on. Each count of positions needs its own capture, so there are few."""
     grain = 1 << max(lanes.bit_length() - 2, 0)
     return -(-lanes // grain) * grain
 
@@ -31,30 +31,32 @@ class Program:
         self._needed = {number: value for number, value in enumerate(graph.inputs) if value in needed}
         self._graph = Graph(list(self._needed.values()), graph.nodes, outputs)
         self._inputs: dict[int, Tensor] = {}
-        self._seats = 0
+        self._positions = 0
         self._captures: Captures | None = None
 
-    def inputs_for(self, seats: int, device: torch.device) -> dict[int, Tensor]:
-        """A buffer of at least so many seats for each input that matters, by the input's number."""
-        if seats > self._seats:
+    def inputs_for(self, positions: int, device: torch.device) -> dict[int, Tensor]:
+        """Returns a buffer of at least so many positions for each input that is read, by the input's number."""
+        if positions > self._positions:
             self._captures = Captures(device) if device.type == "cuda" else None  # the old ones name the old buffers
             self._inputs = {
-                number: torch.empty(seats, *value.shape, dtype=value.dtype, device=device)
+                number: torch.empty(positions, *value.shape, dtype=value.dtype, device=device)
                 for number, value in self._needed.items()
             }
-            self._seats = seats
+            self._positions = positions
         return self._inputs
 
-    def advance(self, seats: int) -> None:
-        """One step in the first seats, in place."""
+    def advance(self, positions: int) -> None:
+        """Takes one step in the first so many positions, and updates their buffers."""
         if self._captures is None:
-            self._advance(seats, None)
+            self._advance(positions, None)
         else:
-            self._captures.run(seats, partial(self._advance, seats), (self._inputs[n][:seats] for n in self.changed))
+            self._captures.run(
+                positions, partial(self._advance, positions), (self._inputs[n][:positions] for n in self.changed)
+            )
 
     @torch.no_grad()
-    def _advance(self, seats: int, branches: Branches | None) -> None:
-        inputs = {number: buffer[:seats] for number, buffer in self._inputs.items()}
+    def _advance(self, positions: int, branches: Branches | None) -> None:
+        inputs = {number: buffer[:positions] for number, buffer in self._inputs.items()}
         found = torch.vmap(partial(replay, self._graph, branches))(*inputs.values())
         # A result may be a view of an input that is about to be overwritten.
         held = {inputs[number].untyped_storage().data_ptr() for number in self.changed}
