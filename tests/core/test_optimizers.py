@@ -57,7 +57,7 @@ def test_a_users_optimizer_compiles_in_a_run_and_is_found_again_by_resume(tmp_pa
 
     x = np.random.default_rng(0).normal(size=(20, 3)).astype("float32")
     y = (x[:, 0] > 0).astype("int64")
-    data = tailorfed.load({"a": {"train": (x[:12], y[:12]), "test": (x[12:], y[12:])}}, val=0)
+    data = tailorfed.load({"a": {"train": (x[:12], y[:12]), "test": (x[12:], y[12:])}})
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2))
     options = {"epochs": 3, "lr": 0.1, "baselines": False, "out": tmp_path / "run", "quiet": True}

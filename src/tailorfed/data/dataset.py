@@ -29,8 +29,9 @@ from tailorfed.errors import InputError
 def encode_by_own_summary(target: Target, values: np.ndarray) -> np.ndarray:
     """Encodes numbers of the target by their own mean and standard deviation, as if no other rows existed."""
     with np.errstate(all="ignore"):
-        mean = float(values.mean())
-        scale = float(values.std())
+        first_column = values.reshape(len(values), -1)[:, 0]
+        mean = float(first_column.mean())
+        scale = float(first_column.std())
     summary = Schema(task=target.task, target=target.name, target_mean=mean, target_scale=scale, input_shape=())
     return target.task.encode_targets(values, summary)
 
@@ -83,6 +84,8 @@ class Dataset:
         groups: tuple[tuple[str, ...], ...] | None = None,
     ) -> None:
         target = examples.target
+        if target.task.target_columns > 1 and target.further is None:
+            raise InputError(f"{target.task} needs a target of several columns. Give arrays, with y as a tuple.")
         _refuse_constant(target, target.values, f"every row of {examples.origin}", "Check the labels, or --target.")
         self._examples = examples
         self._owners = owners
@@ -107,7 +110,7 @@ class Dataset:
         described = json.dumps([target.name, target.task, target.classes, self.clients])
         parts: list[np.ndarray | str | None] = [
             described,
-            target.values,
+            target.all_values,
             self._owners.index,
             examples.split,
             examples.time,
@@ -134,7 +137,9 @@ class Dataset:
         _refuse_constant(target, known, f"every training row of {examples.origin}", "Add rows, or split differently.")
 
         if not target.task.has_classes:
-            encode_by_own_summary(target, known)  # refuses values that the task cannot take, before the survey
+            encode_by_own_summary(
+                target, target.all_values[train_rows]
+            )  # refuses values that the task cannot take, before the survey
 
         rule = CellRule(options.min_cell, noise)
         if self._stored_inputs is None:
@@ -157,7 +162,7 @@ class Dataset:
             input_shape=encoding.shape,
             inputs=encoding.inputs,
         )
-        y = schema.task.encode_targets(target.values, schema)
+        y = schema.task.encode_targets(target.all_values, schema)
         train, val, test = (drawn.rows(part, encoding.take, y) for part in parts)
         sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test"
         summary = f"{description(len(self), len(self.clients), target)}; split {drawn.how}: {sizes}."

@@ -23,6 +23,12 @@ class Target:
     label_type: Literal["text", "integer", "float", "boolean"] = "text"
     limits: tuple[float, float] | None = None  # from a data dictionary, as are the `listed` classes
     listed: tuple[str, ...] = ()
+    further: np.ndarray | None = None  # [rows, columns] after the first, for a task whose target has several
+
+    @property
+    def all_values(self) -> np.ndarray:
+        """What the task encodes: `values`, with any further columns beside them."""
+        return self.values if self.further is None else np.column_stack([self.values, self.further])
 
 
 @dataclass(frozen=True)

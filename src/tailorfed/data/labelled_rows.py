@@ -48,14 +48,15 @@ def read_labelled_rows(
         raise InputError(f"There are no rows in {origin}. Give some labelled rows of the new client.")
     labels = _labels_beside(source, rows, schema, origin) if rows.labels is None else rows.labels
     own, notes = _own_rows(rows, client, origin)
-    kept = own & ~(np.isnan(labels) if labels.dtype.kind == "f" else labels.astype(str) == "")
+    is_blank = np.isnan(labels) if labels.dtype.kind == "f" else labels.astype(str) == ""
+    kept = own & ~is_blank.reshape(len(labels), -1).any(axis=1)
     if not kept.any():
         raise InputError(f"No row of {client!r} in {origin} has a label. Fill in {schema.target!r}.")
     if unlabelled := int(own.sum() - kept.sum()):
         notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
     x = rows.x[kept]
     y = in_run_terms(labels[kept], schema, origin)
-    copies = copies_in_array(x, y, np.zeros(len(y), np.int64))
+    copies = copies_in_array(x, y.reshape(len(y), -1)[:, 0], np.zeros(len(y), np.int64))
     is_grouped = (group or "").casefold() != NONE
     persons = times = None
     if schema.inputs.kind != "table":
@@ -87,7 +88,7 @@ def _labels_beside(source: Any, rows: NewRows, schema: Schema, origin: str) -> n
         return folders
     arrays = NpzFile(source) if isinstance(source, Path) and source.suffix.lower() == ".npz" else source
     if isinstance(arrays, Mapping) and (key := find_key(arrays, schema.target) or find_key(arrays, "y")):
-        return column_beside(arrays, key, rows.x, origin)
+        return column_beside(arrays, key, rows.x, origin, schema.task)
     raise InputError(f"There are no labels in {origin}. Give an .npz with the arrays x and y, or in Python (x, y).")
 
 

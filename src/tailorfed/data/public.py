@@ -26,7 +26,7 @@ from tailorfed.errors import InputError
 
 def _in_run_terms(target: Target, schema: Schema) -> np.ndarray | None:
     if not schema.task.has_classes:
-        return schema.task.encode_targets(target.values, schema)
+        return schema.task.encode_targets(target.all_values, schema)
     number = {label: at for at, label in enumerate(schema.classes)}
     if not set(target.classes) <= set(number):
         return None
@@ -72,7 +72,7 @@ def read_public(source: Any, schema: Schema, *, data_dir: str | None = None) -> 
         return rows.x, _labels(np.array([Path(name).parent.name or "." for name in rows.names]), origin, schema)
     arrays = NpzFile(source) if isinstance(source, Path) and source.suffix.lower() == ".npz" else source
     if isinstance(arrays, Mapping) and (key := find_key(arrays, schema.target) or find_key(arrays, "y")):
-        return rows.x, _labels(column_beside(arrays, key, rows.x, origin), origin, schema)
+        return rows.x, _labels(column_beside(arrays, key, rows.x, origin, schema.task), origin, schema)
     if schema.inputs.kind == "table":
         with suppress(InputError):
             labelled = read_labelled_rows(source, schema, None)

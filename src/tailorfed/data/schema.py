@@ -12,7 +12,9 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     SerializeAsAny,
+    SerializerFunctionWrapHandler,
     Tag,
+    model_serializer,
 )
 
 from tailorfed import tasks
@@ -29,6 +31,16 @@ def _known_task(name: Any) -> tasks.Task:
 StoredTask = Annotated[tasks.Task, PlainValidator(_known_task), PlainSerializer(str)]
 
 
+class InputPart(BaseModel):
+    """One of several input arrays, whose values lie side by side in each row of `x`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str | None  # the model's argument, or None if it is passed by position
+    shape: tuple[int, ...]  # of one row
+    dtype: Literal["float", "int", "bool"]
+
+
 class ArrayInputs(BaseModel):
     """Arrays are used as they are."""
 
@@ -36,6 +48,12 @@ class ArrayInputs(BaseModel):
 
     kind: Literal["array"] = "array"
     tokens: bool = False  # x is int64 rather than float32
+    parts: tuple[InputPart, ...] = ()  # empty for a single input
+
+    @model_serializer(mode="wrap")
+    def _without_empty_parts(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Stored schemas are compared as they were written, and those of one input have no `parts`."""
+        return {name: value for name, value in serialize(self).items() if name != "parts" or value}
 
 
 class ImageInputs(BaseModel):

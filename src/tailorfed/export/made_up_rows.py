@@ -42,6 +42,8 @@ def made_up_rows(module: nn.Module, schema: Schema, description: Description) ->
             x = random.integers(256, size=shape, dtype=np.uint8)
         elif isinstance(inputs, SignalEncoder):
             x = random.normal(np.c_[list(inputs.centers)], np.c_[list(inputs.scales)], shape).astype(np.float32)
+        elif inputs.parts:  # 0 and 1 suit tokens, masks and measurements alike
+            x = (random.random(shape) < 0.9).astype(np.int64 if inputs.tokens else np.float32)
         else:
             x = _tokens(module, shape, random) if inputs.tokens else random.standard_normal(shape, dtype=np.float32)
         return MadeUpRows({"x": as_x(x, _NAME, description["inputs"][0])}, torch.tensor(read_new_rows(x, schema).x))

@@ -50,6 +50,8 @@ class Task(str, ABC):
         metrics: Its metrics. The first is the default.
         has_classes: Whether the target is read as classes. Then `y` holds class numbers and the outputs are logits.
             Otherwise it is read as numbers.
+        target_columns: How many numbers make up one row's target, such as 2 for a time with an event flag. With more
+            than one, `encode_targets` gets [rows, target_columns], and splits and summaries go by the first column.
         is_least_squares: Whether the outputs estimate `y` itself under squared error. Then a client may shift and
             scale its own target, and linear models can be solved exactly.
         largest_lr: The default step size of SGD, where the inputs allow it.
@@ -72,6 +74,7 @@ class Task(str, ABC):
     name: ClassVar[str]
     metrics: ClassVar[tuple[Metric, ...]]
     has_classes: ClassVar[bool] = False
+    target_columns: ClassVar[int] = 1
     is_least_squares: ClassVar[bool] = False
     largest_lr: ClassVar[float] = 0.05
     stable_step: ClassVar[float] = 0.4
@@ -108,7 +111,8 @@ class Task(str, ABC):
 
     def blank_targets(self, rows: int) -> np.ndarray:
         """Returns a `y` of the right type and shape, for rows that have no target."""
-        return np.zeros(rows, np.int64 if self.has_classes else np.float32)
+        shape = (rows, self.target_columns) if self.target_columns > 1 else (rows,)
+        return np.zeros(shape, np.int64 if self.has_classes else np.float32)
 
     # Training
 

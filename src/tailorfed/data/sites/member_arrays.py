@@ -76,6 +76,8 @@ class MemberArrays(_MemberExamples):
         task = options.task or (REGRESSION if y.dtype.kind in "biuf" else CLASSIFICATION)
         own = options.model_copy(update={"task": task, "client": options.client and find_key(arrays, options.client)})
         examples = read_named_arrays(arrays, origin, own, copy=False)
+        if isinstance(examples.features, ArrayFeatures) and getattr(examples.features.inputs, "parts", ()):
+            raise InputError(f"{origin} has several inputs, and a team takes one. Save them side by side as x.")
         remarks.notes += examples.notes
         super().__init__(examples, y, name, find_task(options.task), remarks)
 

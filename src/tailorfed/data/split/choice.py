@@ -86,7 +86,7 @@ def some_arrays(examples: Examples, rows: np.ndarray | slice) -> Examples:
     return replace(
         examples,
         features=replace(examples.features, x=examples.features.x[rows]),
-        target=replace(examples.target, values=examples.target.values[rows]),
+        target=replace(examples.target, values=examples.target.values[rows], further=taken(examples.target.further)),
         owners=None,
         split=taken(examples.split),
         time=taken(examples.time),

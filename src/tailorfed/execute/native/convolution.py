@@ -100,7 +100,7 @@ def _max_pool(
 def _pooled_backward(
     out: Value, slope: Term, index: Term, columns: int, x: Term, filters: Term, stride: Any, padding: Any
 ) -> tuple[Term, Term, Term]:
-    """Returns the patches that the pooled gradient reaches.
+    """Returns the gradients of a convolution whose result was max-pooled.
 
     `index` says to which entry of the convolution's result, which is `columns` wide, each pooled `slope` belongs.
     """

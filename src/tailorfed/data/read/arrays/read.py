@@ -13,12 +13,12 @@ from tailorfed.data.examples import Examples
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.data.owners import Owners, natural_key, number_in_order
 from tailorfed.data.phrases import some_of
-from tailorfed.data.read.arrays import values
+from tailorfed.data.read.arrays import several, values
 from tailorfed.data.read.arrays.features import ArrayFeatures
-from tailorfed.data.schema import ArrayInputs
+from tailorfed.data.schema import ArrayInputs, InputPart
 from tailorfed.data.split.shares import SPLIT_WORDS, text_keys
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.tasks import CLASSIFICATION, REGRESSION, find_task
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task
 
 IN_MEMORY = "the arrays"
 
@@ -36,29 +36,40 @@ def need_key(arrays: Mapping[str, Any], name: str, origin: str, mend: str = "") 
     return key
 
 
-def column_beside(arrays: Mapping[str, Any], key: str, x: np.ndarray, origin: str) -> np.ndarray:
-    column = values.as_column(arrays[key], f"{key!r} in {origin}")
+def column_beside(
+    arrays: Mapping[str, Any], key: str, x: np.ndarray, origin: str, task: Task | None = None
+) -> np.ndarray:
+    """Returns the array of this key, with an entry for each row of `x`. With a `task` it is read as its target."""
+    column = values.as_target(arrays[key], f"{key!r} in {origin}", task)
     if len(column) != len(x):
         raise InputError(f"In {origin}, x has {len(x):,} rows but {key} has {len(column):,}. They must be equal.")
     return column
 
 
 def _labelled(
-    x: np.ndarray, y: np.ndarray, target_name: str, origin: str, name_row: values.RowNamer, options: DataOptions
+    x: np.ndarray,
+    parts: tuple[InputPart, ...],
+    y: np.ndarray,
+    target_name: str,
+    origin: str,
+    name_row: values.RowNamer,
+    options: DataOptions,
 ) -> Examples:
-    x = values.as_inputs(x, name_row, tokens=options.tokens)
+    inputs = ArrayInputs(tokens=x.dtype == np.int64 if parts else options.tokens, parts=parts)
+    x = values.as_inputs(x, name_row, tokens=inputs.tokens)
     task = find_task(options.task) or values.guess_task(y, flat_inputs=x.ndim == 2)
     target = values.read_target(y, target_name, task, name_row)
     notes = []
     if not options.task and y.dtype.kind in "iuf" and len(target.classes) != 2 and (y == np.floor(y)).all():
         other = REGRESSION if task.has_classes else CLASSIFICATION
         notes.append(f"The target is whole numbers, taken for {task}. If that is wrong, use --task {other}.")
-    return Examples(origin, ArrayFeatures(x, ArrayInputs(tokens=options.tokens)), target, notes=tuple(notes))
+    return Examples(origin, ArrayFeatures(x, inputs), target, notes=tuple(notes))
 
 
 def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptions, *, copy: bool) -> Examples:
     """`x`, `y`, and perhaps `client` and `split`. The options for columns may name other arrays."""
-    keys = {"x": need_key(arrays, "x", origin, " The inputs must be saved as x.")}
+    dotted = {} if find_key(arrays, "x") else several.dotted_inputs(arrays)
+    keys = {} if dotted else {"x": need_key(arrays, "x", origin, " The inputs must be saved as x.")}
     keys["target"] = need_key(arrays, options.target or "y", origin, " --target names the array of labels.")
     roles = (
         ("client", options.client, "client"),
@@ -71,14 +82,18 @@ def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptio
         if key := key or (usual and find_key(arrays, usual)):
             keys[role] = key
 
-    x = values.as_numbers(arrays[keys["x"]], f"x in {origin}")
+    y = values.as_target(arrays[keys["target"]], f"{keys['target']!r} in {origin}", options.named_task)
+    x, parts = several.read_inputs(dotted or arrays[keys["x"]], len(y), f"x in {origin}")
     if not len(x):
         raise InputError(f"There are no rows in {origin}. Give data to train on.")
     values.check_size(x.shape, f"x in {origin}")
-    columns = {role: column_beside(arrays, key, x, origin) for role, key in keys.items() if role != "x"}
+    if len(y) != len(x):
+        raise InputError(f"In {origin}, x has {len(x):,} rows but {keys['target']} has {len(y):,}. They must be equal.")
+    columns = {role: column_beside(arrays, key, x, origin) for role, key in keys.items() if role not in ("x", "target")}
     name_row = values.rows_of(origin)
-    examples = _labelled(x.copy() if copy else x, columns["target"], keys["target"], origin, name_row, options)
-    unused = [str(key) for key in arrays if key not in keys.values()]
+    examples = _labelled(x.copy() if copy else x, parts, y, keys["target"], origin, name_row, options)
+    used = {*keys.values(), *(f"x.{name}" for name in dotted)}
+    unused = [str(key) for key in arrays if key not in used]
     owners = values.read_owners(columns["client"], name_row) if "client" in keys else None
     if "group" in keys:
         ids = values.read_owners(columns["group"], name_row)
@@ -103,6 +118,7 @@ class _Piece:
     client: str
     split: int | None
     x: np.ndarray
+    parts: tuple[InputPart, ...]
     y: np.ndarray
 
 
@@ -118,21 +134,30 @@ def as_pair(given: Any, what: str) -> tuple[Any, Any]:
     if isinstance(pair, tuple | list):
         if len(pair) == 2:
             return pair[0], pair[1]
+        if len(pair) > 2 and pair is not given:  # a TensorDataset of several inputs and a target
+            return tuple(pair[:-1]), pair[-1]
     elif not values.is_array(given) and hasattr(given, "__getitem__") and hasattr(given, "__len__"):  # torch Dataset
         items = [given[row] for row in range(len(given))]
         if all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
-            return [_plain(item[0]) for item in items], [_plain(item[1]) for item in items]
+            return _collated([item[0] for item in items]), _collated([item[1] for item in items])
     raise InputError(
         f"The data of {what} is a {type(given).__name__} and not a pair. "
         "Give (x, y), or {'train': (x, y), 'val': (x, y), 'test': (x, y)}."
     )
 
 
+def _collated(rows: Sequence[Any]) -> Any:
+    """Returns a Dataset's items as a list, or as a dict of lists if each item is a dict."""
+    if rows and all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
+        return {name: [_plain(row[name]) for row in rows] for name in rows[0]}
+    return [_plain(row) for row in rows]
+
+
 def _plain(value: Any) -> Any:
     return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
-def _pieces(client: str, given: Any) -> Iterator[_Piece]:
+def _pieces(client: str, given: Any, task: Task | None, expected: tuple[InputPart, ...]) -> Iterator[_Piece]:
     parts: list[tuple[str, int | None, Any]] = [(f"client {client!r}", None, given)]
     if isinstance(given, Mapping) and find_key(given, "x") is None:
         parts = []
@@ -144,17 +169,20 @@ def _pieces(client: str, given: Any) -> Iterator[_Piece]:
                 parts.append((f"{word!r} of client {client!r}", SPLIT_WORDS[str(word).casefold()], part))
     for what, split, part in parts:
         given_x, given_y = as_pair(part, what)
-        x = values.as_numbers(given_x, f"x of {what}")
-        y = values.as_column(given_y, f"y of {what}")
+        y = values.as_target(given_y, f"y of {what}", task)
+        x, inputs = several.read_inputs(given_x, len(y), f"x of {what}", expected)
         if len(x) != len(y):
             raise InputError(f"In {what}, x has {len(x):,} rows but y has {len(y):,}. They must be equal.")
         if len(x):
-            yield _Piece(what, client, split, x, y)
+            expected = inputs
+            yield _Piece(what, client, split, x, inputs, y)
 
 
 def _refuse_mismatch(pieces: Sequence[_Piece]) -> None:
     first = pieces[0]
     for piece in pieces:
+        if piece.parts != first.parts:
+            raise InputError(f"x has several inputs in only one of {first.what} and {piece.what}. Give all the same.")
         if piece.x.shape[1:] != first.x.shape[1:]:
             raise InputError(
                 f"Rows of x have the shape {piece.x.shape[1:]} in {piece.what} but {first.x.shape[1:]} in "
@@ -176,7 +204,9 @@ def read_client_arrays(clients: Mapping[Any, Any], options: DataOptions) -> Exam
         if str(key) in by_name or not str(key).strip():
             raise InputError(f"The client name {key!r} is empty or, as text, is there twice. Rename that client.")
         by_name[str(key)] = given
-    pieces = [piece for name in sorted(by_name, key=natural_key) for piece in _pieces(name, by_name[name])]
+    pieces: list[_Piece] = []
+    for name in sorted(by_name, key=natural_key):
+        pieces += _pieces(name, by_name[name], options.named_task, pieces[0].parts if pieces else ())
     if not pieces:
         raise InputError("No client has any rows. Give {name: (x, y)} with data to train on.")
     _refuse_mismatch(pieces)
@@ -188,9 +218,10 @@ def read_client_arrays(clients: Mapping[Any, Any], options: DataOptions) -> Exam
         at = int(np.searchsorted(starts, row, side="right")) - 1
         return values.rows_of(pieces[at].what)(row - int(starts[at]))
 
+    parts = pieces[0].parts
     with np.errstate(over="ignore"):
-        x = np.concatenate([piece.x for piece in pieces], dtype=None if options.tokens else np.float32)
-    examples = _labelled(x, np.concatenate([piece.y for piece in pieces]), "y", IN_MEMORY, name_row, options)
+        x = np.concatenate([piece.x for piece in pieces], dtype=None if options.tokens or parts else np.float32)
+    examples = _labelled(x, parts, np.concatenate([piece.y for piece in pieces]), "y", IN_MEMORY, name_row, options)
     number = {name: at for at, name in enumerate(dict.fromkeys(piece.client for piece in pieces))}
     empty = [name for name in by_name if name not in number]
     marked = pieces[0].split is not None

@@ -20,13 +20,23 @@ _LARGEST_EXACT = 2**24  # float32 holds every whole number up to this
 _DTYPES: dict[str, Any] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
 
 
-def are_several(x: Any, rows: int) -> bool:
-    """Returns whether `x` is a dict or tuple of inputs, rather than one input of so many rows."""
+def read_inputs(
+    x: Any, rows: int, what: str, expected: Sequence[InputPart] = ()
+) -> tuple[np.ndarray, tuple[InputPart, ...]]:
+    """Returns the inputs of so many rows as one array, and its parts if `x` holds several inputs."""
+    if _are_several(x, rows) or (expected and isinstance(x, tuple)):
+        return pack(x, what, expected)
+    return values.as_numbers(x, what), ()
+
+
+def _are_several(x: Any, rows: int) -> bool:
+    """Returns whether `x` is a dict or tuple of inputs, rather than one input as a tuple of rows."""
     if isinstance(x, Mapping):
         return True
     if not (isinstance(x, tuple) and len(x) > 1 and all(map(values.is_array, x))):
         return False
-    return len(x) != rows or len({np.shape(part) for part in x}) > 1
+    shapes = {tuple(np.shape(part)) for part in x}
+    return len(x) != rows or len(shapes) > 1
 
 
 def dotted_inputs(arrays: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -127,6 +127,25 @@ def as_column(value: Any, what: str) -> np.ndarray:
     return column
 
 
+def as_target(value: Any, what: str, task: Task | None) -> np.ndarray:
+    """Returns one label for each row, or [rows, columns] of numbers if the task's target has several.
+
+    Those may be given as such an array, or as a tuple or dict with an array for each column.
+    """
+    if task is None or task.target_columns == 1:
+        return as_column(value, what)
+    if isinstance(value, Mapping | tuple):
+        given = value.values() if isinstance(value, Mapping) else value
+        columns = [as_column(column, what) for column in given]
+        if len({len(column) for column in columns}) != 1:
+            raise InputError(f"The columns of {what} have {[len(column) for column in columns]} rows. Make them equal.")
+        value = np.column_stack(columns)
+    y = as_numbers(value, what).astype(np.float64)
+    if y.shape[1:] != (task.target_columns,):
+        raise InputError(f"{what} has the shape {y.shape}, but {task} needs {task.target_columns} values for each row.")
+    return y
+
+
 def _is_missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, float) and cell != cell)
 
@@ -170,6 +189,10 @@ def may_be_classes(y: np.ndarray) -> bool:
 
 
 def read_target(y: np.ndarray, name: str, task: Task, name_row: RowNamer) -> Target:
+    if y.ndim == 2:
+        for column in y.T:
+            _refuse_missing(column, f"target {name!r}", name_row)
+        return Target(name, task, y[:, 0], further=y[:, 1:])
     _refuse_missing(y, f"target {name!r}", name_row)
     if not task.has_classes:
         if y.dtype.kind not in "biuf":
