@@ -73,7 +73,7 @@ def test_a_users_optimizer_compiles_in_a_run_and_is_found_again_by_resume(tmp_pa
             oracle.step()
     torch.testing.assert_close(result.model("a").state_dict(), expected.state_dict())
     entry = result.results["methods"]["fedavg"]
-    assert entry["executor"] == "auto" and not entry["notes"]
+    assert entry["executor"] == "fast" and not entry["notes"]
 
 
 @pytest.mark.parametrize("optimizer", [SGD(), Adam(), Adam(beta_2=0.9), Momentum(beta=0.25)], ids=repr)

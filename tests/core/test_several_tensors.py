@@ -103,7 +103,7 @@ def test_ids_with_a_mask_train_score_and_predict_as_in_a_plain_loop(executor, ch
     data = tailorfed.load(given)
     entry = tailorfed.run(data, "fedavg", model=model, executor=executor, out=tmp_path / "run", **RUN).results
     entry = entry["methods"]["fedavg"]
-    assert (entry["executor"], entry["notes"]) == (executor, [])
+    assert (entry["executor"], entry["notes"]) == (executor.replace("auto", "fast"), [])
 
     result = tailorfed.open_run(tmp_path / "run", model=model)
     expected = plain_fedavg(model, given, cross_entropy)

@@ -81,14 +81,16 @@ def test_a_compiled_module_trains_as_the_module_inside(data):
         assert_same_run(train(data, "fedper", model, executor="auto"), expected)
 
 
-def test_further_outputs_in_training_are_refused_with_the_mend(data):
+def test_further_outputs_in_training_leave_the_first_as_the_prediction(data):
     class Auxiliary(nn.Linear):
         def forward(self, x):
             outputs = super().forward(x)
             return (outputs, outputs) if self.training else outputs
 
-    with pytest.raises(InputError, match=r"In training mode the model returns a tuple.*returns only the first"):
-        train(data, "fedavg", lambda inputs, outputs: Auxiliary(inputs, outputs))
+    assert_same_run(
+        train(data, "fedavg", lambda inputs, outputs: Auxiliary(inputs, outputs)),
+        train(data, "fedavg", lambda inputs, outputs: nn.Linear(inputs, outputs)),
+    )
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptio
         if key := key or (usual and find_key(arrays, usual)):
             keys[role] = key
 
-    y = values.as_target(arrays[keys["target"]], f"{keys['target']!r} in {origin}", options.named_task)
+    y = values.as_target(arrays[keys["target"]], f"{keys['target']!r} in {origin}", find_task(options.task))
     x, parts = several.read_inputs(dotted or arrays[keys["x"]], len(y), f"x in {origin}")
     if not len(x):
         raise InputError(f"There are no rows in {origin}. Give data to train on.")
@@ -206,7 +206,7 @@ def read_client_arrays(clients: Mapping[Any, Any], options: DataOptions) -> Exam
         by_name[str(key)] = given
     pieces: list[_Piece] = []
     for name in sorted(by_name, key=natural_key):
-        pieces += _pieces(name, by_name[name], options.named_task, pieces[0].parts if pieces else ())
+        pieces += _pieces(name, by_name[name], find_task(options.task), pieces[0].parts if pieces else ())
     if not pieces:
         raise InputError("No client has any rows. Give {name: (x, y)} with data to train on.")
     _refuse_mismatch(pieces)
