@@ -71,8 +71,8 @@ def _check_options(s: Settings) -> None:
         and s.protection.encrypt,
         f"--aggregate {s.protection.aggregate} must see each update, and {hiding} hides them. Keep one.": is_robust
         and is_hidden,
-        f"--aggregate {s.protection.aggregate} cannot be accounted for at the client level, where updates are clipped anyway. "
-        "Leave it out, or add --dp-level row.": is_robust and of_clients,
+        f"--aggregate {s.protection.aggregate} cannot be accounted for at the client level, where updates are "
+        "clipped anyway. Leave it out, or add --dp-level row.": is_robust and of_clients,
         f"Under client-level privacy --sample is by chance, so a round could be too small for {hiding}. Leave out "
         "--sample.": of_clients and is_hidden and s.scheduling.sample,
         "--profiles lets the clock decide who takes part, which --dp-epsilon does not account for. Leave it "
