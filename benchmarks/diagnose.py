@@ -1,4 +1,4 @@
-"""How often `tailorfed diagnose` is right, on data whose truth is known. The figures are in docs/diagnose.md.
+"""How often `tailorfed diagnose` is right, on data whose truth is known. See docs/measurements/diagnosis.md.
 
 python benchmarks/diagnose.py [--only cases,reach,traps,real] [--seeds 2] [--first-seed N] [--data DIR]
 """

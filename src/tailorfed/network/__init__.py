@@ -1,4 +1,4 @@
-"""Real federations: a coordinator, its members and their edges. docs/protocol.md says what passes between them."""
+"""Real federations: a coordinator, its members and their edges. docs/reference/protocol.md has the protocol."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,4 @@
-"""The messages between a coordinator and its members. docs/protocol.md describes their order.
+"""The messages between a coordinator and its members. docs/reference/protocol.md describes their order.
 
 A member only ever asks for its next order and answers it. Schedules, tiers and sums of several steps are so just other
 sequences and kinds of orders. A side that meets a kind or a field that it does not know refuses it and says so.
@@ -216,7 +216,7 @@ class EdgeResult(Message):
 
 
 class Exchange(Message):
-    """A stage of a secure sum, or of passing on a key. docs/protocol.md says what the pieces are in each."""
+    """A stage of a secure sum, or of passing on a key. docs/reference/protocol.md lists the pieces."""
 
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 

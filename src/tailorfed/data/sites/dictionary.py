@@ -1,4 +1,4 @@
-"""A team's data dictionary, as its initiator writes it. docs/dictionary.md describes the format."""
+"""A team's data dictionary, as its initiator writes it. docs/how-to/dictionary.md describes the format."""
 
 from __future__ import annotations
 
