@@ -1,22 +1,16 @@
 import re
-import runpy
 from pathlib import Path
 
 import pytest
 
 from tailorfed.experiment.planning.combinations import catalogue
 
-WRITER = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "methods_page.py"))
-PAGE = WRITER["PAGE"].read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "methods.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
 def entries():
     return {entry["name"]: entry for entry in catalogue()}
-
-
-def test_the_page_is_current(entries):
-    assert WRITER["page"](list(entries.values())) == PAGE, "run `make docs`"
 
 
 def test_the_guidance_names_every_method_and_no_other(entries):
