@@ -56,7 +56,7 @@ def test_a_cut_or_changed_parcel_is_refused_or_still_of_its_form(tmp_path):
     for end in range(len(whole)):
         (tmp_path / "p").write_bytes(whole[:end])
         for source in (tmp_path / "p", whole[:end]):
-            with pytest.raises(ValueError, match="no whole parcel"):
+            with pytest.raises(ValueError, match="no whole payload"):
                 open_payload(source)
     for _ in range(500):
         changed = bytearray(whole)
@@ -72,7 +72,7 @@ def test_a_type_that_numpy_lacks_is_refused(tmp_path):
     about = {"format": "1", "message": "{}", "layout": "null"}
     safetensors.torch.save_file({"w": torch.ones(2, dtype=torch.bfloat16)}, tmp_path / "p", about)
     for source in (tmp_path / "p", (tmp_path / "p").read_bytes()):
-        with pytest.raises(ValueError, match="no whole parcel"):
+        with pytest.raises(ValueError, match="no whole payload"):
             open_payload(source)
 
 

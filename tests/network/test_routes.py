@@ -50,7 +50,7 @@ def test_a_bad_upload_is_refused_and_a_good_one_counts_once(coordinator, hospita
         (upload(shared | {"head.bias": torch.zeros(12_000)}), 413, "too large"),
         (upload(shared, claimed="99"), 400, "wrong round"),
         (upload(shared, to={"id": "99"}), 409, "wrong round"),
-        (basel.client.put(f"/v1/orders/{order['id']}/reply", content=b"\x80\x04N."), 400, "no whole parcel"),
+        (basel.client.put(f"/v1/orders/{order['id']}/reply", content=b"\x80\x04N."), 400, "no whole payload"),
         (basel.client.put(f"/v1/orders/{order['id']}/reply", content=iter([bytes(60_000)])), 413, "too large"),
     ]
     for answer, status, reason in refusals:

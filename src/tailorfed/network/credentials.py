@@ -1,4 +1,4 @@
-"""Secrets: made at random, stored hashed or for their owner alone, and never logged."""
+"""Invitations and credentials. Secrets are random, are stored hashed or for their owner alone, and are never logged."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ def new_secret() -> str:
 
 
 def hashed(secret: str) -> str:
-    """Secrets are long and random, so a slow hash would add nothing."""
+    """Returns the SHA-256 of a secret. Secrets are long and random, so a slow hash would add nothing."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def secret_in(path: Path) -> str:
-    """The secret that the file holds. An absent or empty file gets a new one."""
+    """Returns the secret in the file. An absent or empty file gets a new one."""
     if not path.exists() or not path.read_bytes().strip():
         write_atomically(path, new_secret() + "\n", private=True)
     return path.read_text(encoding="utf-8-sig", errors="replace").strip()
@@ -33,7 +33,7 @@ def secret_in(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Address:
-    """Where a server is, and how to know that it is that one."""
+    """A server's URL, and the certificate that identifies it."""
 
     url: str
     fingerprint: str  # SHA-256 of the one certificate to trust
@@ -42,6 +42,8 @@ class Address:
 
 @dataclass(frozen=True)
 class Invitation:
+    """A server's address and a secret that one member can use once, which travel as one line of text."""
+
     address: Address
     secret: str = field(repr=False)
 

@@ -1,4 +1,4 @@
-"""How a method ended in a team, as the results of a run take it."""
+"""Converts the summary of a method's training in a team to the outcome that results are built from."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every server here does to every request: limits its body, and answers errors as JSON."""
+"""Limits the body of every request, and answers errors as JSON."""
 
 from __future__ import annotations
 
@@ -16,15 +16,17 @@ from tailorfed.errors import InputError
 MOST_BODY_BYTES = 64 * 2**10  # unless a route allows more, once it knows who is asking
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
 # Newer releases of FastAPI report requests to OpenTelemetry wherever the environment sets that up.
-_UNTOLD: dict[str, Any] = {"telemetry": dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)}
+_NO_TELEMETRY: dict[str, Any] = {"telemetry": dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)}
 _CLOSE = {"Connection": "close"}  # or the server would go on reading what it has refused
 
 
 def allow_body(request: Request, most_bytes: int) -> None:
+    """Sets the limit on this request's body. Call it once the sender is known."""
     request.scope["most_bytes"] = most_bytes
 
 
 def bearer(request: Request) -> str:
+    """Returns the request's bearer token, or an empty string."""
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else ""
 
@@ -58,8 +60,8 @@ class _Guard:
 
         async def marked(message: Message) -> None:
             if message["type"] == "http.response.start":
-                own = dict(message["headers"])
-                message["headers"] = [*message["headers"], *(pair for pair in _HEADERS if pair[0] not in own)]
+                present = dict(message["headers"])
+                message["headers"] = [*message["headers"], *(pair for pair in _HEADERS if pair[0] not in present)]
                 self._count(message["status"])
             await send(message)
 
@@ -67,8 +69,8 @@ class _Guard:
 
 
 def guarded_app(count: Callable[[int], None] = lambda status: None, **about: Any) -> FastAPI:
-    """Without FastAPI's own pages, which need no credential and load scripts from elsewhere."""
-    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, redirect_slashes=False, **_UNTOLD | about)
+    """Returns an app with the guards. FastAPI's doc pages are off: they need no credential and load outside scripts."""
+    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None, redirect_slashes=False, **_NO_TELEMETRY | about)
     app.add_middleware(_Guard, count=count)
 
     @app.exception_handler(InputError)

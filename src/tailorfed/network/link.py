@@ -1,4 +1,4 @@
-"""The outbound connection of a member or an edge. It checks the server's certificate, and outlasts cuts."""
+"""The outbound connection of a member or an edge. It checks the server's certificate, and retries after cuts."""
 
 from __future__ import annotations
 
@@ -43,12 +43,14 @@ TIMEOUT = httpx.Timeout(LONGEST_WAIT + 20, connect=10)
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 10.0
 _MOST_JSON_BYTES = 2**27
-_NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's codes
+# OpenSSL's codes
+_NOT_YET_VALID = 9
+_EXPIRED = 10
 Client = TypeVar("Client", httpx.Client, httpx.AsyncClient)
 
 
 class RefusedError(ConnectionError):
-    """The server understood, and said no. Asking again will not help."""
+    """The server understood the request and refused it. Asking again will not help."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
@@ -60,7 +62,7 @@ class CertificateError(ConnectionError):
 
 
 def open_client(kind: type[Client], address: Address, trust: ssl.SSLContext) -> Client:
-    """An HTTP client for the server. It asks for no compression, since weights do not shrink."""
+    """Returns an HTTP client for the server. It asks for no compression, since weights do not shrink."""
     try:
         return kind(**client_options(address, trust), headers={"Accept-Encoding": "identity"})
     except (ValueError, httpx.InvalidURL):  # its text is left out, as a proxy's address may hold a password
@@ -71,7 +73,7 @@ def open_client(kind: type[Client], address: Address, trust: ssl.SSLContext) -> 
 
 
 def client_options(address: Address, trust: ssl.SSLContext) -> dict[str, Any]:
-    """HTTPS_PROXY is followed, except to this machine itself."""
+    """Returns the options of an httpx client. It follows HTTPS_PROXY, except for loopback addresses."""
     host = urlsplit(address.url).hostname or ""
     is_here = host == "localhost"
     with suppress(ValueError):
@@ -81,7 +83,7 @@ def client_options(address: Address, trust: ssl.SSLContext) -> dict[str, Any]:
 
 
 def fetch_anchor(address: Address, say: Callable[[str], None]) -> str:
-    """The certificate that the invitation pins. No secret is sent until it has been checked."""
+    """Fetches the certificate that an invitation pins. No secret is sent until it has been checked."""
     unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     unchecked.check_hostname = False
     unchecked.verify_mode = ssl.CERT_NONE
@@ -104,6 +106,8 @@ def fetch_anchor(address: Address, say: Callable[[str], None]) -> str:
 
 
 class Link:
+    """An authenticated connection to a coordinator or an edge."""
+
     def __init__(
         self,
         address: Address,
@@ -112,7 +116,15 @@ class Link:
         say: Callable[[str], None],
         patience: float | None = None,
     ) -> None:
-        """`trust` is the pinned certificate. Without `patience`, in seconds, it tries for ever."""
+        """Prepares the connection, and sends nothing yet.
+
+        Args:
+            address: Where the server is.
+            trust: The pinned certificate, or a ready TLS context.
+            secret: The credential or invitation that requests carry.
+            say: Shows a line to the user.
+            patience: For how many seconds a request is retried. By default there is no limit.
+        """
         trust = trusting(trust, address.check_name) if isinstance(trust, str) else trust
         self._client = open_client(httpx.Client, address, trust)
         self._headers = {"Authorization": f"Bearer {secret}"} if secret else {}
@@ -127,20 +139,21 @@ class Link:
         self._client.close()
 
     def ask(self, kind: type[M], method: str, route: str, body: str | Payload | None = None) -> M:
+        """Sends a request to a route of the protocol, and parses the answer as a message of that `kind`."""
         return read_message(kind, self.send(method, ROOT + route, body)[1])
 
     def next_instruction(self, into: Path, wait: float = LONGEST_WAIT) -> Status | Received:
-        """An order, or how the team stands if none comes. A large order goes `into` the file."""
+        """Returns the next instruction, or the team's status if none comes. A large one is written `into` the file."""
         return _instruction_or_status(*self.send("GET", f"{ROOT}/orders/next?wait={wait:g}", into=into))
 
     def answer(self, instruction: str, payload: Payload) -> bool:
-        """Whether it came in time to count."""
+        """Uploads a reply, and returns whether it came in time to count."""
         return self._upload(f"{ROOT}/orders/{instruction}/reply", payload, None) is not None
 
     def answer_and_wait(self, instruction: str, payload: Payload, into: Path) -> Status | Received | None:
-        """`answer` and `next_instruction` in one round trip. None if it came too late."""
-        told = self._upload(f"{ROOT}/orders/{instruction}/reply?wait={LONGEST_WAIT:g}", payload, into)
-        return None if told is None else _instruction_or_status(*told)
+        """Does `answer` and `next_instruction` in one round trip. Returns None if the reply came too late."""
+        answer = self._upload(f"{ROOT}/orders/{instruction}/reply?wait={LONGEST_WAIT:g}", payload, into)
+        return None if answer is None else _instruction_or_status(*answer)
 
     def _upload(self, path: str, payload: Payload, into: Path | None) -> tuple[bool, Received] | None:
         try:
@@ -153,10 +166,10 @@ class Link:
     def send(
         self, method: str, path: str, body: str | Payload | None = None, into: Path | None = None
     ) -> tuple[bool, Received]:
-        """Tries until the server answers, so it is for requests that are safe to repeat."""
+        """Retries `send_once` until the server answers. Use it only for requests that are safe to repeat."""
         pause = _FIRST_PAUSE
         started = time.monotonic()
-        has_told = False
+        has_warned = False
         while True:
             try:
                 answer = self.send_once(method, path, body, into)
@@ -165,20 +178,20 @@ class Link:
             except ConnectionError as error:
                 if self._patience is not None and time.monotonic() - started > self._patience:
                     raise ConnectionError(f"{error} Is it running, and can this machine reach that address?") from None
-                if not has_told and pause > 2 * _FIRST_PAUSE:
+                if not has_warned and pause > 2 * _FIRST_PAUSE:
                     self._say(f"{error} Trying again.")
-                    has_told = True
+                    has_warned = True
                 time.sleep(pause * random.uniform(0.5, 1))  # so that members do not all come back at once
                 pause = min(1.5 * pause, _LONGEST_PAUSE)
             else:
-                if has_told:
+                if has_warned:
                     self._say("Connected again.")
                 return answer
 
     def send_once(
         self, method: str, path: str, body: str | Payload | None = None, into: Path | None = None
     ) -> tuple[bool, Received]:
-        """Whether the answer is a parcel, and its content. A large parcel goes `into` the file."""
+        """Returns whether the answer is a payload, and its content. A large payload is written `into` the file."""
         headers = dict(self._headers)
         if isinstance(body, str):
             headers["Content-Type"] = "application/json"
@@ -213,7 +226,7 @@ class Link:
 
     @contextmanager
     def sending_heartbeats(self, seconds: float, heard: Callable[[Status], None] = lambda _: None) -> Iterator[None]:
-        """Tells the server meanwhile that this side is there, however long it computes."""
+        """Sends heartbeats from a thread while the block runs, and passes each answer to `heard`."""
         ended = threading.Event()
 
         def beat() -> None:
@@ -229,7 +242,7 @@ class Link:
 
 
 def _is_small(response: httpx.Response) -> bool:
-    """The length of a compressed answer says nothing about its content."""
+    """Returns whether the answer can be kept in memory. The length of a compressed one says nothing about that."""
     headers = response.headers
     return "content-encoding" not in headers and int(headers.get("content-length", 2**62)) <= SMALL_BYTES
 
@@ -264,6 +277,7 @@ def _too_large_message(url: str, request: httpx.Request) -> str:
 
 
 def read_message(kind: type[M], content: Any) -> M:
+    """Parses a message from the coordinator. One that cannot be read asks the user to upgrade."""
     try:
         return parse_message(kind, content)
     except ValueError as error:
@@ -275,14 +289,14 @@ def _instruction_or_status(is_payload: bool, content: Received) -> Status | Rece
 
 
 def read_instruction(received: Received, device: str = "cpu") -> tuple[Instruction, dict[str, Record]]:
-    """The order, and its tensors by method."""
+    """Returns the instruction in a payload, and its tensors by method."""
     from tailorfed.network.payloads import open_payload
 
     try:
         opened = open_payload(received)
         tensors = dict(vars(opened.tree(device)))
     except ValueError as error:
-        raise ConnectionError(f"The coordinator's order cannot be read: {error}.") from None
+        raise ConnectionError(f"The coordinator's instruction cannot be read: {error}.") from None
     return read_message(Instruction, opened.message), tensors
 
 

@@ -1,4 +1,4 @@
-"""One HTTPS port, for a coordinator or an edge."""
+"""Opens and serves the one HTTPS port of a coordinator or an edge."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _IDLE_SECONDS = 75  # longer than a client keeps a connection, so that the serve
 
 
 class Listening(NamedTuple):
+    """The command line's options for a port."""
+
     listen: str
     public_url: str | None = None
     certificate: Path | None = None
@@ -38,6 +40,7 @@ class Port:
 
 
 def open_port(listening: Listening, tls: Path) -> Port:
+    """Binds the port, with the operator's certificate or with one from the authority in the folder `tls`."""
     listen, public_url, certificate, key = listening
     host, port = _host_and_port(listen)
     if key and not certificate:
@@ -51,7 +54,8 @@ def open_port(listening: Listening, tls: Path) -> Port:
     except OSError as error:
         raise InputError(f"Nothing can listen on {listen}: {error.strerror}. Choose another --listen.") from None
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it; else small answers wait 40 ms
-    url = public_url or f"https://{f'[{shown}]' if ':' in shown else shown}:{bound.getsockname()[1]}"
+    host_in_url = f"[{shown}]" if ":" in shown else shown
+    url = public_url or f"https://{host_in_url}:{bound.getsockname()[1]}"
     return Port(bound, identity, identity.address(url))
 
 
@@ -84,7 +88,7 @@ def add_health(app: FastAPI, anchor: str, earlier_anchors: Iterable[str] = ()) -
 
 
 def _allow_many_connections() -> None:
-    """Each member holds two, and the usual soft limit is 1,024 open files."""
+    """Raises the limit on open files. Each member holds two connections, and the usual limit is 1,024."""
     with suppress(ImportError, ValueError, OSError):
         import resource
 
@@ -101,7 +105,7 @@ class _Server(uvicorn.Server):
 
 
 def make_server(app: FastAPI, port: Port, on_exit: Callable[[], None]) -> uvicorn.Server:
-    """Run it with `.run([port.socket])`. `on_exit` is called before it waits for open requests."""
+    """Returns a server to start with `.run([port.socket])`. It calls `on_exit` before it waits for open requests."""
     _allow_many_connections()
     config = uvicorn.Config(
         app,

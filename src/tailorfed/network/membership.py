@@ -1,4 +1,4 @@
-"""What a member or an edge keeps of its place in a team, and how it comes by one."""
+"""What a member or an edge stores about its place in a team, and how it joins and leaves."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Say = Callable[[str], None]
 
 
 class Membership(BaseModel):
-    """It holds the credential, so its file is its owner's alone."""
+    """The stored membership. It holds the credential, so only its owner can read the file."""
 
     model_config = spelled(member_id="tenure")
 
@@ -49,6 +49,7 @@ class Membership(BaseModel):
 
 
 def read_membership(path: Path) -> Membership | None:
+    """Returns the membership in the file, or None if there is no file."""
     if not path.exists():
         return None
     try:
@@ -60,7 +61,7 @@ def read_membership(path: Path) -> Membership | None:
 
 
 def consider(invitation: Invitation, stored: Membership | None, role: str, folder: Path, say: Say) -> Membership:
-    """The stored membership if the invitation is its own. Otherwise a draft, for which nothing has been sent."""
+    """Returns the stored membership if it came from this invitation, or else a draft that is not accepted yet."""
     if stored and stored.invitation == hashed(invitation.secret):
         draft = stored
     else:
@@ -90,7 +91,7 @@ def consider(invitation: Invitation, stored: Membership | None, role: str, folde
 
 
 def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | None, path: Path, say: Say) -> None:
-    """The credential is stored before it is asked for, so that a crash in between costs no invitation."""
+    """Accepts the invitation. The credential is stored first, so that a crash does not waste the invitation."""
     before = read_membership(path)
     draft.save(path)
     acceptance = Acceptance(credential_hash=hashed(draft.credential), member_id=draft.member_id, profile=profile)
@@ -98,7 +99,7 @@ def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | 
         try:
             welcome = link.ask(Welcome, "POST", "/invitation", acceptance.model_dump_json())
         except RefusedError as error:
-            if before and before.member_id:
+            if before is not None and before.member_id:
                 before.save(path)
             else:
                 path.unlink()
@@ -112,6 +113,7 @@ def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | 
 
 @contextmanager
 def while_it_belongs(membership: Membership) -> Iterator[None]:
+    """Turns a refused credential into a message that says how to go on."""
     try:
         yield
     except RefusedError as error:
@@ -124,6 +126,7 @@ def while_it_belongs(membership: Membership) -> Iterator[None]:
 
 
 def leave(folder: Path, say: Say) -> Membership:
+    """Takes the member or edge in this folder out of its team, and deletes its credential and keys."""
     path = folder / EDGE_FILE if (folder / EDGE_FILE).exists() else RunFolder(folder).membership
     membership = read_membership(path)
     if membership is None or membership.standing != "active":

@@ -1,4 +1,6 @@
-"""A message and its tensors as one safetensors stream. It is written piece by piece, and never whole in memory."""
+"""A payload is a message and its tensors as one safetensors stream. It is written in chunks, and is never whole in
+memory.
+"""
 
 from __future__ import annotations
 
@@ -32,10 +34,17 @@ _TYPE_OF = {np.dtype(name): code for name, code in _TYPES.items()}
 
 
 class Payload:
-    """To send or store. It shares the tensors' memory, so one model can go to many members at once."""
+    """A JSON message and a tree of tensors, ready to send or store. Iterating over it gives the bytes.
+
+    It shares the tensors' memory, so one model can go to many members at once.
+
+    Examples:
+        >>> sent = Payload("{}", Record(w=torch.ones(2)))
+        >>> open_payload(b"".join(sent)).tree().w
+        tensor([1., 1.])
+    """
 
     def __init__(self, message: str, tree: Tree | None = None) -> None:
-        """`message` is JSON."""
         tensors, layout = flatten(Record() if tree is None else tree)
         arrays = [np.asarray(tensor.numpy(force=True), order="C") for tensor in tensors]
         named = sorted(zip(paths(layout), arrays, strict=True), key=lambda pair: -pair[1].itemsize)  # keeps all aligned
@@ -66,7 +75,7 @@ class Payload:
 
 
 class SpooledPayload:
-    """A parcel that waits in a file instead of in memory. The file goes when this does."""
+    """A payload that waits in a file instead of in memory. The file is deleted with this object."""
 
     def __init__(self, payload: Payload, path: Path) -> None:
         self.size = payload.size
@@ -90,17 +99,21 @@ class TensorSpec:
 
     @classmethod
     def of(cls, tree: Tree) -> TensorSpec:
+        """Returns the spec that this tree meets."""
         tensors, layout = flatten(tree)
         return cls(layout, {name: (tuple(t.shape), t.dtype) for name, t in zip(paths(layout), tensors, strict=True)})
 
     @classmethod
     def record(cls, fields: Mapping[str, TensorSpec]) -> TensorSpec:
-        kinds = {f"{name}/{path}".rstrip("/"): kind for name, own in fields.items() for path, kind in own.kinds.items()}
-        return cls(("record", tuple((name, own.layout) for name, own in fields.items())), kinds)
+        """Returns the spec of a record whose fields meet these specs."""
+        kinds = {
+            f"{name}/{path}".rstrip("/"): kind for name, spec in fields.items() for path, kind in spec.kinds.items()
+        }
+        return cls(("record", tuple((name, spec.layout) for name, spec in fields.items())), kinds)
 
     @property
     def size(self) -> int:
-        """At least the bytes that such tensors take in a parcel, their names included."""
+        """An upper bound on the bytes that such tensors take in a payload, their names included."""
         return sum(
             math.prod(shape) * kind.itemsize + 16 * len(name) + 200 for name, (shape, kind) in self.kinds.items()
         )
@@ -108,23 +121,25 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class OpenedPayload:
+    """A payload that has been read. Its tensors are not checked until `tree_of` is called."""
+
     message: str
     tensors: dict[str, Tensor]
     _layout: str
 
     def tree(self, device: torch.device | str = "cpu") -> Tree:
-        """As the sender says that it is built."""
+        """Returns the tensors in the layout that the sender gave."""
         try:
             layout = _hashable(json.loads(self._layout))
             return unflatten([self.tensors[name].to(device) for name in paths(layout)], layout)
         except (LookupError, TypeError, RecursionError):
             raise ValueError("its tensors are not those that it lists") from None
 
-    def tree_of(self, form: TensorSpec, *, finite: bool = True) -> Tree:
-        """As the receiver knows that it must be."""
-        for name in self.tensors.keys() - form.kinds.keys():
-            raise ValueError(f"it has a tensor {name[:200]!r} that was not asked for")
-        for name, (shape, kind) in form.kinds.items():
+    def tree_of(self, spec: TensorSpec, *, finite: bool = True) -> Tree:
+        """Returns the tensors in the layout of `spec`. Raises `ValueError` if they do not meet it."""
+        if unasked := self.tensors.keys() - spec.kinds.keys():
+            raise ValueError(f"it has a tensor {min(unasked)[:200]!r} that was not asked for")
+        for name, (shape, kind) in spec.kinds.items():
             if name not in self.tensors:
                 raise ValueError(f"it lacks the tensor {name!r}")
             tensor = self.tensors[name]
@@ -133,29 +148,30 @@ class OpenedPayload:
                 raise ValueError(f"its tensor {name!r} has the shape {found}, not {wanted}")
             if finite and not np.isfinite(tensor.numpy()).all():
                 raise ValueError(f"its tensor {name!r} holds NaN or infinity")
-        return unflatten([self.tensors[name] for name in form.kinds], form.layout)
+        return unflatten([self.tensors[name] for name in spec.kinds], spec.layout)
 
 
 def open_payload(source: Received) -> OpenedPayload:
-    """Raises `ValueError` for what is no parcel. Nothing in one can run."""
+    """Reads a payload from bytes or a file, and raises `ValueError` if it is none. Nothing in one can run."""
     try:
         if isinstance(source, bytes):
             arrays = safetensors.numpy.load(source)
             about = json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])["__metadata__"]
         else:
             with safe_open(source, "np") as file:
-                arrays, about = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                about = file.metadata()
         if about["format"] != str(FORMAT):
-            raise ValueError(f"it is no parcel of format {FORMAT}")
+            raise ValueError(f"it is no payload of format {FORMAT}")
         return OpenedPayload(
             about["message"], {name: _aligned(arrays.pop(name)) for name in list(arrays)}, about["layout"]
         )
     except (SafetensorError, KeyError, TypeError, AttributeError) as error:  # the last two for types that numpy lacks
-        raise ValueError(f"it is no whole parcel ({str(error)[:200]})") from None
+        raise ValueError(f"it is no whole payload ({str(error)[:200]})") from None
 
 
 def _aligned(array: np.ndarray) -> Tensor:
-    """As PyTorch would have placed it: where a tensor lies can change the rounding."""
+    """Returns a tensor that is aligned as PyTorch would align it, since alignment can change the rounding."""
     tensor = torch.from_numpy(array)
     return tensor.clone() if tensor.data_ptr() % 64 else tensor
 

@@ -1,7 +1,7 @@
-"""The messages between a coordinator and its members. docs/reference/protocol.md describes their order.
+"""The messages between a coordinator, its edges and its members.
 
-A member only ever asks for its next order and answers it. Schedules, tiers and sums of several steps are so just other
-sequences and kinds of orders. A side that meets a kind or a field that it does not know refuses it and says so.
+A member only ever asks for its next instruction and answers it. Schedules, edges and secure sums are therefore just
+other sequences and kinds of instructions. A side that meets an unknown kind or field refuses it and says so.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 VERSION = 1
 ROOT = f"/v{VERSION}"
 HEARTBEAT_SECONDS = 3.0  # at most; see `TeamTask.heartbeat`
-LONGEST_WAIT = 25.0  # for an order; proxies cut connections that are silent for much longer
+LONGEST_WAIT = 25.0  # seconds, for an instruction; proxies cut connections that are silent for much longer
 MOST_PROFILE_BYTES = 64 * 2**20
 MOST_COLUMNS_BYTES = 2**20  # of the names of the columns that disagree
 PAYLOAD_TYPE = "application/vnd.safetensors"
-INSTRUCTION_ID_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # an order's id becomes part of a file's name
+INSTRUCTION_ID_PATTERN = r"^[0-9a-f][0-9a-f.]{0,63}$"  # the id becomes part of a file's name
 FEWEST_MEMBERS = 2  # in a secure sum, unless the task or a member asks for more
-SMALL_BYTES = 2**18  # a parcel up to this size is kept in memory, and a larger one goes through a file
+SMALL_BYTES = 2**18  # a payload up to this size is kept in memory, and a larger one goes through a file
 
 InstructionKind = Literal[
     "keys", "deal", "survey", "check", "prepare",  # before training
@@ -42,7 +42,7 @@ Count = Annotated[int, Field(ge=0, lt=2**62)]
 
 
 def scores_of(label: str) -> str:
-    """The name of a method's validation tally in a secure sum."""
+    """Returns the name of a method's validation tally in a secure sum."""
     return f"scores of {label}"
 
 
@@ -67,11 +67,13 @@ _ON_THE_WIRE = spelled(
 
 
 class Message(BaseModel):
+    """The base of all messages. They are immutable, and refuse unknown fields, NaN and infinity."""
+
     model_config = ConfigDict(**_ON_THE_WIRE, frozen=True, allow_inf_nan=False)
 
 
 class Health(BaseModel):
-    """The same in every version of the protocol, apart from added fields."""
+    """The answer of `/health`. Later versions of the protocol may add fields, but change none."""
 
     status: str = "ok"
     protocols: list[int]
@@ -86,7 +88,7 @@ class SumRules(Message):
 
 
 class Introduction(Message):
-    """What a member tells of itself once it has accepted."""
+    """What a member tells the coordinator about itself after it has accepted an invitation."""
 
     trains: bool  # whether it has any training rows
     train_rows: Annotated[int, Field(ge=0, le=10**10)] | None = None  # only where the task leaves that open
@@ -94,11 +96,13 @@ class Introduction(Message):
 
 
 class Disagreement(Message):
+    """A member's report that its file does not fit the team's columns."""
+
     columns: Columns  # in which a member's file differs from the team's
 
 
 class Offer(Message):
-    """What an invitation is to. Reading it does not use the invitation up."""
+    """The team and the task that an invitation is for. Reading it does not use the invitation up."""
 
     team: str
     team_uid: Hex
@@ -111,13 +115,15 @@ class Offer(Message):
 
 
 class Acceptance(Message):
+    """Exchanges an invitation for a credential."""
+
     credential_hash: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # the member makes the credential itself
     member_id: Hex | None = None  # of a member that was invited again and still has its folder
     profile: dict[str, Any] | None = None  # an edge has none
 
 
 class EdgeAddress(Message):
-    """Where an edge's members reach it."""
+    """Where an edge's members can reach it."""
 
     url: Annotated[str, Field(pattern=r"^https://[!-~]{1,300}$")]
     fingerprint: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -125,23 +131,25 @@ class EdgeAddress(Message):
 
 
 class Welcome(Message):
+    """The answer to an acceptance. It gives the member its id."""
+
     member_id: Hex
 
 
 class Status(Message):
-    """The answer to a heartbeat, and to asking for an order when there is none."""
+    """The team's state. It answers a heartbeat, and a request for an instruction when there is none."""
 
     state: str
     round: int
     error: str | None = None
     hold_up: str | None = None  # why training waits, and the ways out
-    instruction_id: InstructionId | None = None  # the one that is open for the asker
-    members: dict[Hex, Hex] | None = None  # for an edge: its members' tenures, by the hash of their credentials
-    released: bool = False  # no further order will come
+    instruction_id: InstructionId | None = None  # of the instruction that is open for the asker
+    members: dict[Hex, Hex] | None = None  # for an edge: its members' ids, by the hash of their credentials
+    released: bool = False  # no further instruction will come
 
 
 class AgreedSettings(Message):
-    """What the team has settled since the member accepted."""
+    """The settings that the team has worked out from its members' data."""
 
     agreed_schema: dict[str, Any]
     problem: dict[str, Any]
@@ -151,16 +159,18 @@ class AgreedSettings(Message):
 
 
 class Part(Message):
-    """What an order asks for one method."""
+    """What an instruction asks a member to do for one method."""
 
-    base: InstructionId | None  # the order that left the state to start from; None for a fresh one
-    done: Count  # rounds, as the method counts them. That one is scored and the next trained, from the same message
+    base: InstructionId | None  # the instruction that produced the state to start from; None for a fresh state
+    done: Count  # the method's turns so far. That turn is scored and the next one trained, from the same message
     score: bool = False
     train: bool = False
     send: bool = False
 
 
 class Point(Message):
+    """One point of a method's validation curve."""
+
     round: int
     val: float | None
     val_loss: float | None
@@ -168,7 +178,7 @@ class Point(Message):
 
 
 class Ending(Message):
-    """How a method ended, over the whole team."""
+    """The summary of one method's training, over the whole team."""
 
     error: str | None = None
     rounds: int = 0
@@ -180,7 +190,7 @@ class Ending(Message):
 
 
 class Assignment(Message):
-    """One member's place in a round."""
+    """What an edge must know about one of its members to play a round with it."""
 
     client: int  # its index among the method's clients
     member_id: Hex
@@ -192,31 +202,31 @@ class Assignment(Message):
 
 
 class RoundSettings(Message):
-    """A round for several members, as a coordinator plays it itself or hands it to an edge."""
+    """A round that the coordinator hands to an edge."""
 
     assignments: list[Assignment]
-    cohorts: dict[str, list[list[int]]]  # for each method and each of its inner rounds, the seats that send
-    clients: int  # seats in the whole team
-    is_one_sum: bool = False  # as in an order
+    cohorts: dict[str, list[list[int]]]  # by method and then by edge round: the clients that send
+    clients: int  # in the whole team
+    is_one_sum: bool = False  # as in an instruction
 
 
 class EdgeResult(Message):
-    """What came of a brief for one method, beside the tensors."""
+    """What an edge reports about one method's round. The tensors travel beside it."""
 
-    states: dict[Count, InstructionId] = {}  # by seat: the order whose work counted last
-    errors: dict[Count, Reason] = {}  # by seat
-    senders: list[Count] = []  # the seats whose replies counted
-    scored: list[Count] = []  # and those whose tallies come along
-    keys: dict[Count, PublicKeys] = {}  # by seat, in place of masked replies
+    states: dict[Count, InstructionId] = {}  # by client: the instruction whose work counted last
+    errors: dict[Count, Reason] = {}  # by client
+    senders: list[Count] = []  # the clients whose replies counted
+    scored: list[Count] = []  # and those whose tallies are in the payload
+    keys: dict[Count, PublicKeys] = {}  # by client, in place of masked replies
     score_keys: dict[Count, PublicKeys] = {}  # and of hidden tallies
-    unscored: list[Count] = []  # the seats among those whose tallies are zeros
+    unscored: list[Count] = []  # the clients among those whose tallies are zeros
     fault: Reason | None = None  # of the method's server side
     bytes_up: Count = 0
     bytes_down: Count = 0
 
 
 class Exchange(Message):
-    """A stage of a secure sum, or of passing on a key. docs/reference/protocol.md lists the pieces."""
+    """One stage of a secure sum, or of passing on a key. The meaning of `pieces` depends on the stage."""
 
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
@@ -229,7 +239,10 @@ class Exchange(Message):
 
 
 class Instruction(Message):
-    """Its tensors are each method's message to this member, or for a `relay` to an edge each method's server state."""
+    """A piece of work for a member or an edge.
+
+    Its tensors are each method's message to this member. In a `relay` to an edge they are each method's server state.
+    """
 
     id: InstructionId
     kind: InstructionKind
@@ -248,7 +261,7 @@ class Instruction(Message):
 
 
 class Reply(Message):
-    """Its tensors are, for each part, the method's reply and the tally of validation rows."""
+    """The answer to an instruction. Its tensors are each method's update and validation tally."""
 
     instruction_id: InstructionId
     errors: dict[str, Reason] = {}  # by method
@@ -265,13 +278,15 @@ class Reply(Message):
 
 
 class Offload(Message):
-    """One message of a member's offloaded work, to its edge."""
+    """One message from a member to its edge, during work that the member offloads."""
 
     method: str
     kind: str
 
 
 class Receipt(Message):
+    """Acknowledges a reply."""
+
     repeated: bool  # an earlier upload for this order stands, and this one was not looked at
 
 
@@ -279,7 +294,15 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def parse_message(kind: type[M], content: Any) -> M:
-    """Raises `ValueError` with a reason that quotes none of the content."""
+    """Validates JSON text or plain values as a message of that `kind`.
+
+    Raises:
+        ValueError: If it is not valid. The reason quotes none of the content.
+
+    Examples:
+        >>> parse_message(Receipt, '{"repeated": false}')
+        Receipt(repeated=False)
+    """
     try:
         return kind.model_validate_json(content) if isinstance(content, bytes | str) else kind.model_validate(content)
     except ValidationError as error:

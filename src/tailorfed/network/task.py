@@ -1,4 +1,4 @@
-"""What a team trains, as its members see it: settings, and never code."""
+"""What a team trains, as its members see it. A task holds settings, and never code."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _SET_APART = {"source", "data", "model", "client_model", "methods", "public"}
 
 
 class TeamTask(BaseModel):
+    """The settings that a member reads and accepts before it joins."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     format: Literal[1, 2] = 2  # a team of format 1 keeps the first edition of the data options
@@ -41,20 +43,21 @@ class TeamTask(BaseModel):
 
     @property
     def heartbeat(self) -> float:
-        """Seconds between a member's signs of life: so few that one lost on the way does not make it away."""
+        """The seconds between a member's heartbeats. One lost heartbeat does not make a member count as away."""
         return min(HEARTBEAT_SECONDS, self.patience / 3)
 
-    def data_options(self, own: Mapping[str, Any] | None = None) -> DataOptions:
-        """With a member's `own` way of reading its file on top."""
+    def data_options(self, overrides: Mapping[str, Any] | None = None) -> DataOptions:
+        """Returns the task's data options, with a member's `overrides` for reading its file on top."""
         _refuse(self.data, NOT_FOR_TEAMS)
-        own = dict(own or {})
-        for name in own.keys() & {"missing", "drop", "accept", "confirm", "rename", "recode", "scale"}:
-            own[name] = getattr(parse_options(**self.data), name) + getattr(parse_options(**{name: own[name]}), name)
-        options = parse_options(**self.data | own)
+        overrides = dict(overrides or {})
+        for name in overrides.keys() & {"missing", "drop", "accept", "confirm", "rename", "recode", "scale"}:
+            of_member = parse_options(**{name: overrides[name]})
+            overrides[name] = getattr(parse_options(**self.data), name) + getattr(of_member, name)
+        options = parse_options(**self.data | overrides)
         return options.of_first_edition() if self.format == 1 else options
 
     def given_outline(self) -> Outline | None:
-        """What its dictionary and its columns settle of the members' data."""
+        """Returns what the task's dictionary and columns settle about the members' data, if anything."""
         if self.dictionary is None and not self.columns:
             return None
         from tailorfed.data.sites.dictionary import given_outline, parse_dictionary
@@ -73,6 +76,8 @@ class TeamTask(BaseModel):
 
 
 class TeamRequest(BaseModel):
+    """What an initiator asks for, on the command line or in the console. `create_team` turns it into a task."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
@@ -101,5 +106,5 @@ def parse_task(values: Mapping[str, Any]) -> TeamTask:
 
 
 def _refuse(given: Iterable[str], barred: set[str] | frozenset[str]) -> None:
-    for name in barred.intersection(given):
-        raise InputError(f"{flag(name)} is no part of a team's task: each member has its own data and machine.")
+    if refused := barred.intersection(given):
+        raise InputError(f"{flag(min(refused))} is no part of a team's task: each member has its own data and machine.")

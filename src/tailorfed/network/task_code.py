@@ -77,7 +77,8 @@ def check_through_edges(task: TeamTask, code: Code) -> None:
 
 def custom_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:
     """Pairs the methods that a member names with the task's, by the name of the class."""
-    wanted = {str(own.get("name")) for own in task.methods.values() if str(own.get("name")).startswith(CUSTOM_CODE)}
+    names = [str(described.get("name")) for described in task.methods.values()]
+    wanted = {name for name in names if name.startswith(CUSTOM_CODE)}
     code: dict[str, str] = {}
     for spec in given:
         found = [name for name in wanted if name.rpartition(":")[2] == spec.rpartition(":")[2] and ":" in spec]
@@ -104,8 +105,8 @@ def _lacking(kind: str, name: str, form: str) -> str:
     if not name.startswith(CUSTOM_CODE):
         return f"The task's {kind} {name!r} is not built into this tailorfed. Upgrade tailorfed."
     return (
-        f"The task's {kind} is the team's own code ({name.removeprefix(CUSTOM_CODE)}), and a task carries none. Get the "
-        f"file from the initiator, read it, and name it with --{kind} {form}."
+        f"The task's {kind} is the team's own code ({name.removeprefix(CUSTOM_CODE)}), and a task carries none. Get "
+        f"the file from the initiator, read it, and name it with --{kind} {form}."
     )
 
 

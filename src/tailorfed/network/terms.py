@@ -1,4 +1,4 @@
-"""The settled terms of a team, as a member or an edge fetches and checks them."""
+"""A team's agreed settings, as a member or an edge fetches and checks them."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from tailorfed.network.task_code import describe_model, make_plans, settled_sett
 
 @dataclass(frozen=True)
 class Terms:
+    """The agreed settings, parsed, with the team's public rows."""
+
     agreed: AgreedSettings
     schema: Schema
     settings: Settings
@@ -43,7 +45,10 @@ class Terms:
     def plans(
         self, methods: Mapping[str, Method], model: str, device: str = "cpu", clients: int | None = None
     ) -> tuple[Architecture, dict[str, Plan]]:
-        """For a member, or with `clients` for one that stands in for the server."""
+        """Builds the model and each method's plan, and checks that the model is the coordinator's.
+
+        A member leaves out `clients`. An edge gives the number of clients in the team.
+        """
         problem = replace(self.problem, clients=clients or self.problem.clients)
         built, plans = make_plans(methods, model, self.schema, self.settings, problem, clients or 1, device)
         theirs = self.agreed.model

@@ -40,6 +40,7 @@ class Identity:
 
 
 def fingerprint(pem: str) -> str:
+    """Returns the SHA-256 of a certificate, in hexadecimal."""
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).hexdigest()
 
 
@@ -65,7 +66,7 @@ def trusting(anchor: str, check_name: bool) -> ssl.SSLContext:
 
 
 def _issuers(certificate: x509.Certificate, store: ssl.SSLContext) -> list[bytes]:
-    """Those of the store's roots whose signature the certificate bears, in DER."""
+    """Returns the roots in the store that have signed the certificate, in DER."""
     issuers = []
     with warnings.catch_warnings(action="ignore"):  # some old roots have a serial number of 0
         for root in store.get_ca_certs(binary_form=True):
@@ -76,7 +77,10 @@ def _issuers(certificate: x509.Certificate, store: ssl.SSLContext) -> list[bytes
 
 
 def supplied_identity(certificate: Path, key: Path) -> Identity:
-    """The chain's last certificate is pinned, so that a renewed one is still trusted: see `trusting`."""
+    """Loads the operator's certificate chain.
+
+    The chain's last certificate is pinned, so that a renewed one is still trusted: see `trusting`.
+    """
     try:
         chain = x509.load_pem_x509_certificates(certificate.read_bytes())
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
@@ -104,7 +108,10 @@ def remember_anchor(folder: Path, anchor: str) -> list[str]:
 
 
 def self_signed_identity(folder: Path, hosts: Iterable[str]) -> Identity:
-    """The authority is made once. It signs only this server, so clients need not check the host's name."""
+    """Returns a certificate for these hosts, from an authority that is made once and kept in `folder`.
+
+    The authority signs only this server, so clients need not check the host's name.
+    """
     folder.mkdir(mode=0o700, exist_ok=True)
     secret = folder / "authority-key.pem"
     server = folder / "server.pem"
@@ -141,11 +148,11 @@ def self_signed_identity(folder: Path, hosts: Iterable[str]) -> Identity:
 
 def _still_serves(path: Path, authority: x509.Certificate, names: x509.SubjectAlternativeName) -> bool:
     try:
-        own = x509.load_pem_x509_certificate(path.read_bytes())
+        served = x509.load_pem_x509_certificate(path.read_bytes())
     except (OSError, ValueError):
         return False
-    is_young = (own.not_valid_after_utc - datetime.datetime.now(datetime.UTC)).days > _SERVER_DAYS / 2
-    return is_young and own.issuer == authority.subject and any(each.value == names for each in own.extensions)
+    is_young = (served.not_valid_after_utc - datetime.datetime.now(datetime.UTC)).days > _SERVER_DAYS / 2
+    return is_young and served.issuer == authority.subject and any(each.value == names for each in served.extensions)
 
 
 def _name(text: str) -> x509.Name:
@@ -162,7 +169,8 @@ def _host(host: str) -> x509.GeneralName:
 def _builder(name: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
     public = key.public_key()
-    start, end = now - datetime.timedelta(days=2), now + datetime.timedelta(days=days)  # clocks differ
+    start = now - datetime.timedelta(days=2)  # clocks differ
+    end = now + datetime.timedelta(days=days)
     builder = x509.CertificateBuilder(issuer, name, public, x509.random_serial_number(), start, end)
     return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
 

@@ -1,4 +1,6 @@
-"""What an edge's members can ask of it. Rounds are answered here; all else is passed to the coordinator as it is."""
+"""The routes that an edge offers its members. Rounds are answered here, and all else is passed on to the
+coordinator.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -44,7 +46,7 @@ _PASSED_UP = (
 )
 _HEADERS = ("authorization", "content-type", "content-length", "content-encoding")
 _WAIT_ABOVE = 1.0
-_NAMES_BYTES = 2**20  # of a parcel's header
+_NAMES_BYTES = 2**20  # of a payload's header
 
 
 def edge_app(edge_server: EdgeServer, upstream: httpx.AsyncClient, anchor: str) -> FastAPI:
@@ -83,11 +85,11 @@ def edge_app(edge_server: EdgeServer, upstream: httpx.AsyncClient, anchor: str) 
         kept = {name: answer.headers[name] for name in (*_HEADERS, "connection") if name in answer.headers}
         return StreamingResponse(chunks(), answer.status_code, kept)
 
-    async def as_it_is(request: Request) -> Response:
+    async def forward(request: Request) -> Response:
         return await pass_up(request)
 
     for method, route in _PASSED_UP:
-        app.add_api_route(ROOT + route, as_it_is, methods=[method])
+        app.add_api_route(ROOT + route, forward, methods=[method])
 
     @app.get(f"{ROOT}/orders/next")
     async def next_instruction(request: Request, wait: MaybeWait = None) -> Response:
@@ -111,15 +113,15 @@ def edge_app(edge_server: EdgeServer, upstream: httpx.AsyncClient, anchor: str) 
         if posted and known(request):
             return payload_response(posted.payload)
         hold_up = task_queue.hold_up or edge_server.status.hold_up
-        own = {"instruction_id": None, "members": None, "released": False, "hold_up": hold_up}
-        return message_response(edge_server.status.model_copy(update=own))
+        for_member = {"instruction_id": None, "members": None, "released": False, "hold_up": hold_up}
+        return message_response(edge_server.status.model_copy(update=for_member))
 
     @app.put(ROOT + "/orders/{order}/reply")
-    async def reply(request: Request, instruction: InstructionInPath, wait: MaybeWait = None) -> Response:
+    async def reply(request: Request, instruction_id: InstructionInPath, wait: MaybeWait = None) -> Response:
         member_id = known(request)
         if member_id is None or not edge_server.is_serving:
             return await pass_up(request, "" if wait is None else "?wait=0")
-        receipt = await take_reply(request, task_queue, member_id, instruction, lambda reason: None)
+        receipt = await take_reply(request, task_queue, member_id, instruction_id, lambda reason: None)
         return message_response(receipt) if wait is None else await instruction_for(request, member_id, wait)
 
     @app.post(f"{ROOT}/offload")
@@ -128,7 +130,7 @@ def edge_app(edge_server: EdgeServer, upstream: httpx.AsyncClient, anchor: str) 
         if member_id is None:
             raise unauthorized("This needs the credential of one of this edge's members.")
         if task_queue.open_instruction(member_id) is None:
-            raise HTTPException(409, "No order is open for this member.")
+            raise HTTPException(409, "No instruction is open for this member.")
         most = edge_server.most_offloaded_bytes + _NAMES_BYTES
         try:
             async with one_at_a_time[member_id], body_of(request, task_queue, most) as received:

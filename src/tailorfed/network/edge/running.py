@@ -1,4 +1,4 @@
-"""`tailorfed edge`."""
+"""The command `tailorfed edge`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tailorfed.store.files import exclusive
 def run_edge(
     invitation: Invitation, home: Path, listening: Listening, model: str | None, methods: Sequence[str], say: Say
 ) -> None:
-    """Until the team is over and the edge's members have their models."""
+    """Joins the team as an edge, and serves until the team is over and the edge's members have their models."""
     home = home.expanduser()
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -71,5 +71,5 @@ def run_edge(
 
         threading.Thread(target=work, daemon=True).start()
         server.run([port.socket])
-        for fault in faults:
-            raise fault
+        if faults:
+            raise faults[0]

@@ -1,1 +1,1 @@
-"""What a coordinator and an edge share: giving orders to members, and taking in their replies."""
+"""The HTTPS transport, which a coordinator and an edge share: instructions go out, and checked replies come in."""

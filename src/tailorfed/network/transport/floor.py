@@ -21,7 +21,7 @@ from tailorfed.engine.server import MethodServer
 from tailorfed.engine.tiers import Tiers
 from tailorfed.network.payloads import TensorSpec
 from tailorfed.network.protocol import Assignment, EdgeResult, Instruction, Part, RoundSettings
-from tailorfed.network.transport.gathering import Watch, gather
+from tailorfed.network.transport.gathering import Presence, gather
 from tailorfed.network.transport.replies import Answer, ReplyValidator, messages_for
 from tailorfed.network.transport.task_queue import TaskQueue
 from tailorfed.privacy.aggregators import Aggregator
@@ -163,7 +163,7 @@ class _Play:
 @dataclass(frozen=True)
 class Floor:
     task_queue: TaskQueue
-    watch: Watch
+    watch: Presence
     validator: ReplyValidator
     deadline: float | None
     collectors: Mapping[str, Aggregator] = field(default_factory=dict)  # by method; the caller combines what they got

@@ -1,4 +1,4 @@
-"""When to stop waiting for replies."""
+"""Decides when to stop waiting for replies."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ POLL_SECONDS = 0.1
 
 
 class Interrupted(Exception):
-    """What was being waited for is no longer wanted."""
+    """The work that was being waited for is no longer wanted."""
 
 
-class Watch(Protocol):
+class Presence(Protocol):
+    """Tells who belongs to the team, and who can be reached."""
+
     def check(self) -> None:
         """Catches up on changes, and raises `Interrupted` if the work should end."""
 
@@ -27,20 +29,31 @@ class Watch(Protocol):
 
 
 def gather(
-    task_queue: TaskQueue, watch: Watch, votes: Mapping[str, int], needed: Callable[[int], int], deadline: float | None
+    task_queue: TaskQueue,
+    presence: Presence,
+    votes: Mapping[str, int],
+    needed: Callable[[int], int],
+    deadline: float | None,
 ) -> dict[str, Received]:
-    """The replies to the posted orders of those in `votes`, which says how much each counts toward the quorum.
+    """Waits for the replies to instructions that are already posted, and returns them by member id.
 
-    It waits for all. Once the rest are away or the deadline has passed, `needed(votes asked)` is enough.
+    It waits for everyone. Once the missing members are away or the deadline has passed, a quorum is enough.
+
+    Args:
+        task_queue: Where the instructions are posted.
+        presence: Tells who belongs and who is away.
+        votes: For each member that was asked, how much it counts toward the quorum.
+        needed: Gives the quorum for a number of votes.
+        deadline: In seconds, or None.
     """
     started = time.monotonic()
     while True:
         answered = task_queue.answered()
-        watch.check()
-        asked = [member_id for member_id in votes if watch.belongs(member_id)]
+        presence.check()
+        asked = [member_id for member_id in votes if presence.belongs(member_id)]
         missing = [member_id for member_id in asked if member_id not in answered]
         is_late = deadline is not None and time.monotonic() - started >= deadline
-        are_away = all(map(watch.is_away, missing))
+        are_away = all(map(presence.is_away, missing))
         hold_up = None
         if is_late or are_away:
             total = sum(votes[member_id] for member_id in asked)
@@ -48,7 +61,7 @@ def gather(
                 return {
                     member_id: path
                     for member_id, path in task_queue.withdraw(votes).items()
-                    if watch.belongs(member_id)
+                    if presence.belongs(member_id)
                 }
             hold_up = no_quorum(len(missing), len(asked)) if are_away else None
         task_queue.set_hold_up(hold_up)

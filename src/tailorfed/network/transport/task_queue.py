@@ -1,4 +1,4 @@
-"""The orders that are out and the replies that are in: where a team's thread meets the server's event loop."""
+"""The instructions that are out and the replies that are in. Here a team's thread meets the server's event loop."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Posted:
+    """An instruction as the queue holds it, with the rules for its reply."""
+
     id: str
     payload: Payload | SpooledPayload
     most_bytes: int  # of the reply
@@ -28,7 +30,10 @@ class Posted:
 
 
 class TaskQueue:
-    """Members are known by their tenure. Accepted replies are files in `inbox`, so that they outlast the process."""
+    """Holds at most one open instruction for each member id.
+
+    Accepted replies are files in `inbox`, so that they outlast the process.
+    """
 
     def __init__(self, inbox: Path) -> None:
         self._inbox = inbox
@@ -49,6 +54,7 @@ class TaskQueue:
     # For the thread that runs the team
 
     def post(self, instructions: Mapping[str, Posted]) -> None:
+        """Opens these instructions, by member id. A reply that was stored before a restart counts at once."""
         earlier = [member_id for member_id, posted in instructions.items() if self._has_reply(member_id, posted)]
         with self._lock:
             self._instructions |= instructions
@@ -62,7 +68,7 @@ class TaskQueue:
         self.wake(instructions)
 
     def _has_reply(self, member_id: str, posted: Posted) -> bool:
-        """From before a restart. A power cut may have torn the file, and then the member is asked again."""
+        """Returns whether a valid reply is stored. A power cut may have torn it, and then the member is asked again."""
         path = self._reply_path(member_id, posted.id)
         if path.exists():
             with suppress(ValueError):
@@ -75,17 +81,18 @@ class TaskQueue:
         return len(self._instructions)
 
     def answered(self) -> set[str]:
+        """Returns the members that have answered their open instruction."""
         self._news.clear()
         with self._lock:
             return set(self._answered)
 
     def wait(self, seconds: float, *, for_all: bool = False) -> None:
-        """Until there is news since `answered` was last asked: one more reply, or `for_all` the last."""
+        """Waits for one more reply since `answered` was last called, or with `for_all` for the last reply."""
         self._hurry = not for_all
         self._news.wait(seconds)
 
     def withdraw(self, member_ids: Iterable[str] | None = None) -> dict[str, Received]:
-        """Closes these orders, or all, and gives the replies to them."""
+        """Closes these members' instructions, or all, and returns the replies to them."""
         with self._lock:
             closed = [
                 member_id
@@ -98,40 +105,38 @@ class TaskQueue:
             return {member_id: self._answered.pop(member_id) for member_id in closed if member_id in self._answered}
 
     def tidy(self, keep: Collection[str] = ()) -> None:
-        """Deletes the replies to all but these orders. Call it once what they did is committed."""
+        """Deletes the stored replies, except to the instructions in `keep`. Call it once their effect is committed."""
         for path in self._inbox.iterdir():
             if not path.name.startswith(".") and path.name.partition("-")[0] not in keep:
                 path.unlink()
 
     def set_hold_up(self, reason: str | None) -> None:
-        """Members that are waiting for an order hear of it at once."""
+        """Records why the team is waiting. Members that wait for an instruction hear of it at once."""
         if reason != self.hold_up:
             self.hold_up = reason
             self.wake(list(self._listeners) if reason else ())
 
-    def note_path(self, instruction: str, name: str) -> Path:
-        """For what a restart must know of an open step. It goes when the order's replies do."""
-        return self._inbox / f"{instruction}-{name}"
+    def note_path(self, instruction_id: str, name: str) -> Path:
+        """Returns a path for what a restart must know about an open instruction. `tidy` deletes it with the replies."""
+        return self._inbox / f"{instruction_id}-{name}"
 
     def silence(self, member_id: str) -> float:
-        """Seconds since it was heard, or since this process began to listen."""
+        """Returns the seconds since the member was last heard, or since this process began to listen."""
         return time.monotonic() - self._heard.get(member_id, self._opened)
 
     def silences(self) -> dict[str, float]:
         return {member_id: self.silence(member_id) for member_id in list(self._heard)}
 
     def awaited(self) -> list[str]:
+        """Returns the members that have not answered their open instruction."""
         with self._lock:
             return sorted(self._instructions.keys() - self._answered.keys())
 
     def wake(self, member_ids: Iterable[str] | None = None) -> None:
-        """Ends the wait of these members, or of all and of the team's thread."""
+        """Ends the long poll of these members. By default it ends everyone's, and the wait of the team's thread."""
         with self._lock:
-            waiting = [
-                one
-                for t in (self._listeners if member_ids is None else member_ids)
-                for one in self._listeners.get(t, ())
-            ]
+            woken = self._listeners if member_ids is None else member_ids
+            waiting = [wait for member_id in woken for wait in self._listeners.get(member_id, ())]
         if member_ids is None:
             self._news.set()
         if waiting:
@@ -141,17 +146,20 @@ class TaskQueue:
     # For the routes
 
     def hear(self, member_id: str) -> None:
+        """Records that a request has come from this member."""
         self._heard[member_id] = time.monotonic()
 
     def open_instruction(self, member_id: str) -> Posted | None:
+        """Returns the instruction that this member has yet to answer, if any."""
         with self._lock:
             return None if member_id in self._answered else self._instructions.get(member_id)
 
-    def has_answered(self, member_id: str, instruction: str) -> bool:
+    def has_answered(self, member_id: str, instruction_id: str) -> bool:
         posted = self.open_instruction(member_id)
-        return self._last_answer.get(member_id) == instruction and not (posted and posted.id == instruction)
+        return self._last_answer.get(member_id) == instruction_id and not (posted and posted.id == instruction_id)
 
     async def next_instruction(self, member_id: str, seconds: float) -> Posted | None:
+        """Returns the member's open instruction, and waits up to `seconds` for one."""
         loop = asyncio.get_running_loop()
         roused = loop.create_future()
         with self._lock:
@@ -167,25 +175,26 @@ class TaskQueue:
                 self._listeners[member_id].discard(roused)
 
     def spool(self) -> Path:
+        """Returns a new path for a temporary file."""
         return self._inbox / f".{new_secret()}"
 
-    def deliver(self, member_id: str, instruction: str, reply: Received) -> bool:
-        """Whether it counts: the order is still open, and this is its first reply."""
+    def deliver(self, member_id: str, instruction_id: str, reply: Received) -> bool:
+        """Stores a reply, and returns whether it counts: the instruction is still open, and this is its first reply."""
         with self._lock:
             posted = self._instructions.get(member_id)
-            if posted is None or posted.id != instruction or member_id in self._answered:
+            if posted is None or posted.id != instruction_id or member_id in self._answered:
                 return False
-            path = self._reply_path(member_id, instruction)
+            path = self._reply_path(member_id, instruction_id)
             if isinstance(reply, bytes):
                 path.write_bytes(reply)
             self._answered[member_id] = reply if isinstance(reply, bytes) else reply.replace(path)
-            self._last_answer[member_id] = instruction
+            self._last_answer[member_id] = instruction_id
             if self._hurry or len(self._answered) == len(self._instructions):
                 self._news.set()
         return True
 
-    def _reply_path(self, member_id: str, instruction: str) -> Path:
-        return self._inbox / f"{instruction}-{member_id}"
+    def _reply_path(self, member_id: str, instruction_id: str) -> Path:
+        return self._inbox / f"{instruction_id}-{member_id}"
 
 
 def _end_waits(waits: Iterable[asyncio.Future[None]]) -> None:

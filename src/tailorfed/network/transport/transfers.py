@@ -1,4 +1,4 @@
-"""Orders and replies over HTTP, streamed, for the routes of a coordinator and of an edge."""
+"""Streams instructions and replies over HTTP, for the routes of a coordinator and of an edge."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tailorfed.network.payloads import Payload, SpooledPayload
 
 InstructionInPath = Annotated[str, PathParameter(alias="order", pattern=INSTRUCTION_ID_PATTERN)]
-MaybeWait = Annotated[float | None, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for an order")]
+MaybeWait = Annotated[float | None, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for an instruction")]
 
 _PAYLOAD = {"content": {PAYLOAD_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
 PAYLOAD_BODY: dict[str, Any] = {"requestBody": _PAYLOAD}  # for the OpenAPI description
@@ -55,6 +55,7 @@ def payload_response(payload: Payload | SpooledPayload) -> Response:
 
 @asynccontextmanager
 async def body_of(request: Request, task_queue: TaskQueue, most_bytes: int) -> AsyncIterator[Received]:
+    """Yields a request's body: a small one as bytes, and a large one as a temporary file."""
     allow_body(request, most_bytes)
     if int(request.headers.get("content-length", most_bytes)) <= SMALL_BYTES:
         yield await request.body()
@@ -70,11 +71,11 @@ async def body_of(request: Request, task_queue: TaskQueue, most_bytes: int) -> A
 
 
 async def take_reply(
-    request: Request, task_queue: TaskQueue, member_id: str, instruction: str, refused: Callable[[str], None]
+    request: Request, task_queue: TaskQueue, member_id: str, instruction_id: str, refused: Callable[[str], None]
 ) -> Receipt:
-    """An upload that is refused, cut short or repeated changes nothing."""
+    """Checks and stores an uploaded reply. An upload that is refused, cut short or repeated changes nothing."""
     posted = task_queue.open_instruction(member_id)
-    if posted is not None and posted.id == instruction:
+    if posted is not None and posted.id == instruction_id:
         try:
             async with body_of(request, task_queue, posted.most_bytes) as received:
                 if isinstance(received, bytes):
@@ -83,7 +84,7 @@ async def take_reply(
                     await run_in_threadpool(_check_large, posted, received)
                 if posted.keep:
                     await run_in_threadpool(posted.keep, received)
-                if task_queue.deliver(member_id, instruction, received):
+                if task_queue.deliver(member_id, instruction_id, received):
                     return Receipt(repeated=False)
         except ValueError as error:
             refused(str(error))
@@ -95,12 +96,12 @@ async def take_reply(
             raise HTTPException(503, f"The upload cannot be stored: {error.strerror}.") from None
         except sqlite3.Error as error:
             raise HTTPException(503, f"The upload cannot be stored: {error}.") from None
-    if task_queue.has_answered(member_id, instruction):
+    if task_queue.has_answered(member_id, instruction_id):
         return Receipt(repeated=True)
     posted = task_queue.open_instruction(member_id)
     now = f"The open one is {posted.id}." if posted else "None is open."
     raise HTTPException(
-        409, f"The upload is for the wrong round: order {instruction} is closed, or was never given. {now}"
+        409, f"The upload is for the wrong round: instruction {instruction_id} is closed, or was never given. {now}"
     )
 
 

@@ -1,0 +1,1 @@
+"""Creating a team, and watching it from a terminal."""

@@ -1,4 +1,4 @@
-"""A team's status in a terminal."""
+"""Shows a team's status in a terminal."""
 
 from __future__ import annotations
 
@@ -18,11 +18,16 @@ _MOST_NAMED = 5
 
 
 def headline(status: dict[str, Any]) -> str:
+    """Returns member line that says where the team stands, and whom it waits for."""
     joined = sum(member["joined"] for member in status["members"])
     rounds = f"round {status['round']}" + (f" of {status['rounds']}" if status["rounds"] else "")
     where = f"{joined} of {len(status['members'])} invited have joined" if status["state"] == "waiting" else rounds
     line = f"{describe_state(status['name'], status['state'])}: {where}."
-    absent = [one["name"] for one in (*status["edges"], *status["members"]) if one["awaited"] and not one["online"]]
+    absent = [
+        member["name"]
+        for member in (*status["edges"], *status["members"])
+        if member["awaited"] and not member["online"]
+    ]
     if not status["serving"] and status["state"] not in OVER:
         return f"{line} The coordinator is not running: start it with `tailorfed serve`."
     line = f"{line} {status['hold_up']}" if status["hold_up"] else line
@@ -32,34 +37,39 @@ def headline(status: dict[str, Any]) -> str:
 def status_lines(home: Home, status: dict[str, Any]) -> list[str]:
     lines = [headline(status), *([f"Error: {status['error']}"] if status["error"] else [])]
     lines += [f"{label} failed: {error}" for label, error in status["failed_methods"].items()]
-    lines += [f"{own['name']}. {own['meaning']}" for own in status["protections"]]
+    lines += [f"{protection['name']}. {protection['meaning']}" for protection in status["protections"]]
     lines += [f"Warning: {warning}" for warning in status["warnings"]]
     everyone = [*status["members"], *status["edges"]]
-    width = max((len(one["name"]) for one in everyone), default=0)
-    for one in everyone:
-        standing = one["state"]
-        if one["joined"] and status["state"] not in OVER:
-            standing = "online" if one["online"] else "offline"
-        facts = ["edge"] if one in status["edges"] else [f"via {one['edge']}"] if one["edge"] else []
-        if one["disagrees"]:
-            standing = "refused"
-            facts.append(f"disagrees in {', '.join(one['disagrees'])}")
-        lines.append(
-            f"  {one['name']:<{width}}  {standing:<8} {'; '.join([*facts, *_scores(one, status['metric'])])}".rstrip()
-        )
+    width = max((len(member["name"]) for member in everyone), default=0)
+    for member in everyone:
+        state = member["state"]
+        if member["joined"] and status["state"] not in OVER:
+            state = "online" if member["online"] else "offline"
+        facts = []
+        if member in status["edges"]:
+            facts.append("edge")
+        elif member["edge"]:
+            facts.append(f"via {member['edge']}")
+        if member["disagrees"]:
+            state = "refused"
+            facts.append(f"disagrees in {', '.join(member['disagrees'])}")
+        facts += _scores(member, status["metric"])
+        lines.append(f"  {member['name']:<{width}}  {state:<8} {'; '.join(facts)}".rstrip())
     if status["has_report"]:
         lines.append(f"Report: {home.team_folder(status['id']) / 'report.html'}")
     return list(map(visible, lines))
 
 
 def _scores(member: dict[str, Any], metric: str | None) -> list[str]:
-    scores = {label: own["test"] for label, own in member["test"].items()} or member["val"]
+    scores = {label: entry["test"] for label, entry in member["test"].items()} or member["val"]
     shown = ", ".join(f"{label} {score:.4g}" for label, score in scores.items() if score is not None)
     return [f"{'test' if member['test'] else 'validation'} {metric}: {shown}"] if shown else []
 
 
 def wait_for(home: Home, team: int, say: Callable[[str], None], every: float = _SAY_SECONDS) -> dict[str, Any]:
-    """Until the team is over, or cannot go on. It says what has changed `every` so many seconds."""
+    """Waits until the team is over or cannot go on, and returns its status. It says what has changed `every` few
+    seconds.
+    """
     said = ""
     last = time.monotonic()
     while (found := team_by_id(home, team)).state not in OVER and not found.error:
@@ -72,10 +82,10 @@ def wait_for(home: Home, team: int, say: Callable[[str], None], every: float = _
 
 
 def wait_for_survey(home: Home, team: int) -> dict[str, Any]:
-    """Until a team that was just started has agreed on its columns, has failed to, or has to wait for somebody."""
+    """Waits until a team that was just started has agreed on its columns, has failed to, or must wait for somebody."""
     while True:
         status = team_status(home, team_by_id(home, team))
-        is_awaiting_absent = any(one["awaited"] and not one["online"] for one in status["members"])
+        is_awaiting_absent = any(member["awaited"] and not member["online"] for member in status["members"])
         is_held = status["hold_up"] or is_awaiting_absent or not status["serving"]
         if status["state"] != "running" or status["metric"] or is_held:
             return status

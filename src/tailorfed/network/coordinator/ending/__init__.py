@@ -1,0 +1,1 @@
+"""The end of a team: the members get their models, and the team gets its report."""

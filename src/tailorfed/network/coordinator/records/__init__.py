@@ -1,0 +1,1 @@
+"""What a coordinator's home stores: teams, members and progress. Importing it does not load PyTorch."""

@@ -1,4 +1,4 @@
-"""Who a team starts with. It is light to import, for the commands that only look or ask."""
+"""Decides which members a team can start with."""
 
 from __future__ import annotations
 
@@ -11,21 +11,23 @@ from tailorfed.network.coordinator.records.teams import Team
 
 
 def founders(home: Home, team: Team) -> list[Member]:
-    """The members that have joined, but for those whose files are known to disagree with the team's."""
+    """Returns the members that have joined, except those whose files are known to disagree with the team's."""
     joined = [member for member in members_of(home, team.id) if member.state == "joined" and member.role == "member"]
     return [member for member in joined if not disagreement_of(home, member)]
 
 
 def fewest_founders(home: Home, team: Team, members: list[Member]) -> int:
-    """As many as the task's sums need, or more if one of the `members` insists."""
+    """Returns how many members the task's sums need, or more if one of the `members` insists."""
     settings = team.task.settings()
-    insisted = [told.fewest_members for member in members if (told := introduction_of(home, member))]
+    introductions = [introduction_of(home, member) for member in members]
+    insisted = [introduction.fewest_members for introduction in introductions if introduction]
     if settings.protection.secure_sum or settings.protection.encrypt:
         return max([settings.protection.min_members or DEFAULT_MIN_MEMBERS, *insisted])
     return max([team.task.hidden.min_members, *insisted]) if team.task.hidden else 1
 
 
 def check_enough_founders(home: Home, team: Team) -> None:
+    """Raises `InputError` if too few members have joined to start."""
     members = founders(home, team)
     if not members:
         raise InputError(f"Nobody has joined {team.name} yet. Invite members, and start once they have joined.")

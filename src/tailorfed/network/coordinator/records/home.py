@@ -52,6 +52,8 @@ class NotFoundError(InputError):
 
 
 class Home:
+    """A coordinator's folder. Each thread gets its own connection to the database."""
+
     def __init__(self, path: str | os.PathLike[str], *, create: bool = False) -> None:
         self.path = Path(path).expanduser()
         self.database = self.path / "coordinator.sqlite"
@@ -109,7 +111,7 @@ class Home:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All of it or none, and one writer at a time. One inside another is part of that one."""
+        """Runs the block atomically, with one writer at a time. A nested transaction is part of the outer one."""
         if self._connection.in_transaction:
             yield
             return
@@ -122,7 +124,7 @@ class Home:
                 self.execute("ROLLBACK")
 
     def team_folder(self, team: int) -> Path:
-        """Named by number, since a team's name is free text."""
+        """Returns a team's folder. It is named by number, since a team's name is free text."""
         return self.path / "teams" / str(team)
 
     def record_address(self, address: Address) -> None:
@@ -135,11 +137,12 @@ class Home:
         return Address(**json.loads(row[0]))
 
     def audit(self, actor: str, action: str, team: int | None = None, detail: str = "") -> None:
+        """Adds an entry to the audit log."""
         statement = "INSERT INTO audit (time, actor, action, team, detail) VALUES (?, ?, ?, ?, ?)"
         self.execute(statement, time.time(), actor, action, team, detail[:1000])
 
     def audit_log(self, team: int | None = None, *, before: int | None = None, most: int = -1) -> list[dict[str, Any]]:
-        """Newest first."""
+        """Returns the entries of one team or of all, newest first."""
         statement = """
             SELECT audit.id, time, actor, action, teams.name AS team, detail
             FROM audit LEFT JOIN teams ON teams.id = team

@@ -1,4 +1,4 @@
-"""From an invitation to a credential."""
+"""Exchanges an invitation for a credential."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def invitation_fault(member: Member | None) -> str | None:
+    """Returns why this member's invitation cannot be used, or None if it can."""
     if member is None:
         return "The coordinator does not know this invitation. It was revoked or replaced: ask for a new one."
     if member.expires is None:
@@ -29,11 +30,13 @@ def invitation_fault(member: Member | None) -> str | None:
 
 
 def agreed_settings_of(home: Home, team: int) -> AgreedSettings | None:
+    """Returns the team's agreed settings, or None before it has started."""
     row = home.execute("SELECT content FROM charters WHERE team = ?", team).fetchone()
-    return row and AgreedSettings.model_validate_json(row[0])
+    return None if row is None else AgreedSettings.model_validate_json(row[0])
 
 
 def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
+    """Returns a new survey of these members' columns."""
     from tailorfed.data.sites import Profile, Survey
 
     query = "SELECT content FROM profiles WHERE member = ?"
@@ -45,6 +48,7 @@ def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
 
 
 def offer(home: Home, member: Member) -> Offer:
+    """Returns what this member's invitation is for."""
     team = team_by_id(home, member.team)
     agreed = agreed_settings_of(home, member.team)
     return Offer(
@@ -60,16 +64,17 @@ def offer(home: Home, member: Member) -> Offer:
 
 
 def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
-    """It may be repeated with the same credential, since the answer can be lost."""
+    """Admits an invited member. It may be repeated with the same credential, since the answer can be lost."""
     if acceptance.profile and "disagrees" in acceptance.profile:
         _note_misfit(home, invited, acceptance.profile)
     with home.transaction():
         row = home.execute("SELECT * FROM members WHERE invitation = ?", invited.invitation).fetchone()
-        member = row and Member.of(row)
+        member = None if row is None else Member.of(row)
         if member and member.member_id and member.expires is None and member.credential == acceptance.credential_hash:
             return Welcome(member_id=member.member_id)
         if fault := invitation_fault(member):
             raise InputError(fault)
+        assert member is not None
         if home.execute("SELECT 1 FROM members WHERE credential = ?", acceptance.credential_hash).fetchone():
             raise InputError("That credential is in use. Make a new one.")
         team = team_by_id(home, member.team)
@@ -78,7 +83,10 @@ def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
             if team.state not in OPEN and member.role == "member":
                 raise InputError(f"{describe_state(team.name, team.state)}, so nobody new can join.")
             member_id = new_secret()[:24]
-            (_take_profile if member.role == "member" else _check_edge)(home, member, acceptance)
+            if member.role == "member":
+                _store_profile(home, member, json.dumps(acceptance.profile))
+            elif acceptance.profile is not None:
+                raise InputError("This invitation is for an edge. Use it with `tailorfed edge`.")
         statement = (
             "UPDATE members SET state = 'joined', expires = NULL, credential = ?, tenure = ?, seen = ? WHERE id = ?"
         )
@@ -89,16 +97,12 @@ def accept(home: Home, invited: Member, acceptance: Acceptance) -> Welcome:
 
 
 def replace_profile(home: Home, member: Member, body: bytes) -> Welcome:
-    """Of a member that has mended its file. It is checked again at the next start, or before its first round."""
+    """Stores the new profile of a member that has mended its file. It is checked again before the member trains."""
     if member.role != "member" or member.member_id is None:
         raise InputError("An edge has no data to describe.")
     with home.transaction():
         _store_profile(home, member, body)
     return Welcome(member_id=member.member_id)
-
-
-def _take_profile(home: Home, member: Member, acceptance: Acceptance) -> None:
-    _store_profile(home, member, json.dumps(acceptance.profile))
 
 
 def _store_profile(home: Home, member: Member, content: str | bytes) -> None:
@@ -108,14 +112,14 @@ def _store_profile(home: Home, member: Member, content: str | bytes) -> None:
     set_disagreement(home, member, [])
 
 
-def _note_misfit(home: Home, invited: Member, told: dict[str, Any]) -> NoReturn:
-    """The invitation stays good."""
+def _note_misfit(home: Home, invited: Member, misfit: dict[str, Any]) -> NoReturn:
+    """Records the columns for which an invited member's file does not fit. The invitation stays valid."""
     from tailorfed.data.sites import Misfit
 
     if fault := invitation_fault(invited):
         raise InputError(fault)
     if invited.role == "member" and invited.state == "invited":
-        set_disagreement(home, invited, _read(Misfit, json.dumps(told)).disagrees)
+        set_disagreement(home, invited, _read(Misfit, json.dumps(misfit)).disagrees)
     raise InputError("The initiator can see that your data was refused, and for which columns.")
 
 
@@ -124,8 +128,3 @@ def _read(kind: type[M], content: str | bytes) -> M:
         return parse_message(kind, content)
     except ValueError as error:
         raise InputError(f"The file's description is refused: {error}.") from None
-
-
-def _check_edge(home: Home, member: Member, acceptance: Acceptance) -> None:
-    if acceptance.profile is not None:
-        raise InputError("This invitation is for an edge. Use it with `tailorfed edge`.")

@@ -1,4 +1,4 @@
-"""What a member has said of itself: its introduction, and the columns in which it disagrees with the team."""
+"""Stores what a member has said about itself: its introduction, and the columns in which it disagrees with the team."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from tailorfed.network.protocol import Introduction
 
 def read_fact(home: Home, name: str) -> str | None:
     row = home.execute("SELECT value FROM facts WHERE name = ?", name).fetchone()
-    return row and row[0]
+    return None if row is None else str(row[0])
 
 
 def write_fact(home: Home, name: str, value: str | None) -> bool:
-    """None removes it. Returns whether it has changed."""
+    """Stores a named value, or removes it if it is None. Returns whether it has changed."""
     if read_fact(home, name) == value:
         return False
     if value is None:
@@ -26,9 +26,9 @@ def write_fact(home: Home, name: str, value: str | None) -> bool:
     return True
 
 
-def set_introduction(home: Home, member: Member, told: Introduction) -> None:
+def set_introduction(home: Home, member: Member, introduction: Introduction) -> None:
     with home.transaction():
-        if write_fact(home, f"introduction {member.member_id}", told.model_dump_json()):
+        if write_fact(home, f"introduction {member.member_id}", introduction.model_dump_json()):
             changed(home, member.team)
 
 
@@ -38,7 +38,7 @@ def introduction_of(home: Home, member: Member) -> Introduction | None:
 
 
 def set_disagreement(home: Home, member: Member, columns: Sequence[str]) -> None:
-    """The columns in which the member's file differs from the team's. With none, it agrees."""
+    """Records the columns in which the member's file differs from the team's. With no columns, it agrees."""
     named = list(dict.fromkeys(columns))
     with home.transaction():
         if write_fact(home, f"disagreement {member.row_id}", json.dumps(named) if named else None):

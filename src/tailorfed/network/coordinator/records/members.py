@@ -21,6 +21,8 @@ _MOST_HOURS = 24 * 365
 
 @dataclass(frozen=True)
 class Member:
+    """A member or an edge, from its invitation on. `row_id` stays for life, and `member_id` changes with its folder."""
+
     row_id: int
     team: int
     name: str
@@ -54,11 +56,13 @@ def member_named(home: Home, team: Team, name: str) -> Member:
 
 
 def holder_of(home: Home, kind: Literal["invitation", "credential"], secret: str) -> Member | None:
+    """Returns the member that has this invitation or credential, if any."""
     row = home.execute(f"SELECT * FROM members WHERE {kind} = ?", hashed(secret)).fetchone()
     return None if row is None else Member.of(row)
 
 
 def changed(home: Home, team: int) -> None:
+    """Tells the team's thread that it must read the members again."""
     home.execute("UPDATE teams SET revision = revision + 1 WHERE id = ?", team)
 
 
@@ -72,7 +76,7 @@ def invite(
     edge: str | None = None,
     role: Literal["member", "edge"] = "member",
 ) -> str:
-    """A new invitation ends that name's earlier one. A member that has joined stays so until the new one is used."""
+    """Returns a new invitation, which ends that name's earlier one. A member stays joined until the new one is used."""
     name = checked_name(name, role)
     secret = new_secret()
     if not 0 < hours <= _MOST_HOURS:
@@ -94,7 +98,7 @@ def invite(
             ON CONFLICT (team, name) DO UPDATE SET invitation = excluded.invitation, expires = excluded.expires,
                 edge = iif(state = 'joined', edge, excluded.edge), state = iif(state = 'joined', state, 'invited')
         """
-        edge = edge and edge.strip()
+        edge = None if edge is None else edge.strip()
         if any(one.state == "joined" and one.edge != edge for one in namesakes):
             raise InputError(f"{name} has joined by another way. To move it, revoke it first, then invite it again.")
         home.execute(statement, team.id, name, role, edge, hashed(secret), time.time() + 3600 * hours)
@@ -120,7 +124,7 @@ def _address_of_edge(home: Home, team: Team, name: str, role: str) -> Address:
 
 
 def dismiss(home: Home, member: Member, state: Literal["left", "revoked"], actor: str) -> None:
-    """Its invitation and its credential stop working at once. What it has contributed stays in the models."""
+    """Ends a member's invitation and credential at once. What it has contributed stays in the models."""
     with home.transaction():
         statement = "UPDATE members SET state = ?, invitation = NULL, expires = NULL, credential = NULL WHERE id = ?"
         home.execute(statement, state, member.row_id)

@@ -1,4 +1,4 @@
-"""Where a team stands, as `team status --json` and the console show it. Keys are added, and never renamed."""
+"""A team's status, as `team status --json` and the console show it. Keys are added, and never renamed."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ _ONLINE_SECONDS = 4 * HEARTBEAT_SECONDS
 
 
 def team_status(home: Home, team: Team) -> dict[str, Any]:
+    """Returns the team's state, progress, members and latest scores."""
     training = home.execute("SELECT * FROM trainings WHERE team = ?", team.id).fetchone()
-    glance = json.loads(training["glance"])
+    snapshot = json.loads(training["glance"])
     waiting = set(json.loads(training["waiting"]))
-    told = glance.get("protection") or team.task.settings().protection_summary()
+    protection = snapshot.get("protection") or team.task.settings().protection_summary()
     is_at_work = team.state in ("running", "finishing")
     everyone = members_of(home, team.id)
 
@@ -39,8 +40,8 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
             "edge": member.edge,
             "n_train": _train_rows(home, member),  # only where the task leaves it open
             "disagrees": disagreement_of(home, member),  # the columns for which it was refused
-            "val": glance.get("val", {}).get(member.member_id, {}),  # its latest validation score, by method
-            "test": glance.get("test", {}).get(member.member_id, {}),  # at the end: test, gain, interval and verdict
+            "val": snapshot.get("val", {}).get(member.member_id, {}),  # its latest validation score, by method
+            "test": snapshot.get("test", {}).get(member.member_id, {}),  # at the end: test, gain, interval and verdict
         }
 
     return {
@@ -52,13 +53,13 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
         "serving": home.pulse.exists() and time.time() - home.pulse.stat().st_mtime < _ONLINE_SECONDS,
         "round": training["round"],
         "rounds": training["rounds"],
-        "metric": glance.get("metric"),
-        "best_method": glance.get("best_method"),
-        "failed_methods": glance.get("failed", {}),
-        "groups": glance.get("groups", {}),  # by method: the latest, and at the end those of the round that was kept
-        "notes": glance.get("notes", []),
-        "warnings": glance.get("warnings", []),
-        "protections": [{"name": name, "meaning": words} for name, words in protections(told)],
+        "metric": snapshot.get("metric"),
+        "best_method": snapshot.get("best_method"),
+        "failed_methods": snapshot.get("failed", {}),
+        "groups": snapshot.get("groups", {}),  # by method: the latest, and at the end those of the round that was kept
+        "notes": snapshot.get("notes", []),
+        "warnings": snapshot.get("warnings", []),
+        "protections": [{"name": name, "meaning": words} for name, words in protections(protection)],
         "hold_up": read_fact(home, f"hold-up {team.id}") if is_at_work else None,  # why it waits, and the ways out
         "has_report": (home.team_folder(team.id) / "report.html").exists(),
         "task": team.task.model_dump(mode="json"),
@@ -68,12 +69,13 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
 
 
 def _train_rows(home: Home, member: Member) -> int | None:
-    told = introduction_of(home, member)
-    return (member.train_rows or None) if told is None else told.train_rows
+    if (introduction := introduction_of(home, member)) is not None:
+        return introduction.train_rows
+    return member.train_rows or None  # as format 1 stored it
 
 
 def team_curves(home: Home, team: int) -> dict[str, list[dict[str, Any]]]:
-    """For each method, the pooled validation score and loss of every scored round, with the bytes so far."""
+    """Returns for each method the validation score and loss of every scored round, with the bytes so far."""
     curves: dict[str, list[dict[str, Any]]] = {}
     for (content,) in home.execute("SELECT content FROM rounds WHERE team = ? ORDER BY step", team):
         for label, point in json.loads(content)["points"].items():
@@ -82,7 +84,7 @@ def team_curves(home: Home, team: int) -> dict[str, list[dict[str, Any]]]:
 
 
 def team_collaboration(home: Home, team: int) -> tuple[list[str], dict[str, Any]]:
-    """The members' names, and for each method that has one its latest [members, members] map."""
+    """Returns the members' names, and the latest [members, members] map of each method that has one."""
     from tailorfed.store.codec import decode_arrays
 
     path = home.team_folder(team) / "collaboration.safetensors"

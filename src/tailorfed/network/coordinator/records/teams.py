@@ -1,4 +1,4 @@
-"""What an initiator does to a team, from the command line or the console."""
+"""Teams and their states, which an initiator changes from the command line or the console."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def team_named(home: Home, name: str) -> Team:
 
 
 def teams_with_news(home: Home) -> set[int]:
-    """Those that have a member's scores which their report does not show yet."""
+    """Returns the teams that have a member's scores which their report does not show yet."""
     return {team for (team,) in home.execute("SELECT team FROM scores JOIN members USING (tenure) WHERE is_news")}
 
 
@@ -83,13 +83,15 @@ def add_team(home: Home, name: str, task: TeamTask, code: dict[str, str], actor:
         team = home.execute(statement, name, new_secret(), time.time(), task.model_dump_json(), json.dumps(code))
         assert team.lastrowid
         statement = "INSERT INTO trainings (team, rounds, glance) VALUES (?, ?, ?)"
-        home.execute(statement, team.lastrowid, task.settings().training.rounds, json.dumps(_first_glance(task, code)))
+        home.execute(
+            statement, team.lastrowid, task.settings().training.rounds, json.dumps(_first_snapshot(task, code))
+        )
         home.audit(actor, "created the team", team.lastrowid, ", ".join(task.methods))
     return team_by_id(home, team.lastrowid)
 
 
-def _first_glance(task: TeamTask, code: dict[str, str]) -> dict[str, Any]:
-    """What the task hides follows from its methods, which `team status` should not have to import."""
+def _first_snapshot(task: TeamTask, code: dict[str, str]) -> dict[str, Any]:
+    """Returns a new team's protections. They are stored, so that `team status` need not import the methods."""
     from tailorfed.network.hiding import Hiding
     from tailorfed.network.task_code import task_methods
 
@@ -97,7 +99,7 @@ def _first_glance(task: TeamTask, code: dict[str, str]) -> dict[str, Any]:
 
 
 def move(home: Home, team: int, sources: Sequence[State], target: State, actor: str, error: str | None = None) -> bool:
-    """Whether the team stood at one of `sources`, and so has moved."""
+    """Sets the team's state to `target` if it is one of `sources`, and returns whether it was."""
     with home.transaction():
         if team_by_id(home, team).state not in sources:
             return False
@@ -107,7 +109,7 @@ def move(home: Home, team: int, sources: Sequence[State], target: State, actor: 
 
 
 def start(home: Home, team: Team, actor: str) -> None:
-    """Starts with whoever has joined, or goes on after a pause. The server then surveys the members' columns."""
+    """Starts with whoever has joined, or resumes after a pause. The server then surveys the members' columns."""
     if team.state == "waiting":
         from tailorfed.network.coordinator.records.founders import check_enough_founders
 
@@ -119,13 +121,13 @@ def start(home: Home, team: Team, actor: str) -> None:
 
 
 def pause(home: Home, team: Team, actor: str) -> None:
-    """The round that is open still closes."""
+    """Opens no new round. The round that is open still closes."""
     if not move(home, team.id, ["running"], "paused", actor) and team.state != "paused":
         raise InputError(f"{describe_state(team.name, team.state)}, and only a running team can be paused.")
 
 
 def stop(home: Home, team: Team, actor: str) -> None:
-    """Training ends, and members get the models of the best round so far."""
+    """Ends training. Members get the models of the best round so far."""
     moved = move(home, team.id, ["waiting"], "stopped", actor)
     if not (moved or move(home, team.id, ["running", "paused", "finishing"], "stopping", actor)) and team.state in OVER:
         raise InputError(f"{describe_state(team.name, team.state)} already.")

@@ -1,0 +1,1 @@
+"""The coordinator's HTTPS server, and the threads that run its teams."""

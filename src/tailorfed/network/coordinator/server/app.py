@@ -1,4 +1,4 @@
-"""`tailorfed serve`."""
+"""The command `tailorfed serve`."""
 
 import hmac
 import logging
@@ -55,7 +55,7 @@ def make_app(home: Home, supervisor: Supervisor, anchor: str) -> FastAPI:
 
 
 def serve(path: Path, listening: Listening, say: Callable[[str], None]) -> None:
-    """Until Ctrl-C or a signal to end. Nothing is lost however it ends."""
+    """Serves the home until Ctrl-C or a signal to end. Nothing is lost however it ends."""
     home = Home(path, create=True)
     with exclusive(home.path / ".lock", f"Another coordinator is serving {home.path}. Stop it, or use another home."):
         port = open_port(listening, home.tls)

@@ -69,7 +69,7 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
             released = home.execute(query, member.team, member.name).fetchone() is None
         task_queue = supervisor.task_queue(member.team)
         posted = task_queue.open_instruction(member.member_id or "")
-        told = Status(
+        current = Status(
             state=state,
             round=round,
             error=error,
@@ -79,8 +79,10 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         )
         if member.role == "edge":
             query = "SELECT credential, tenure FROM members WHERE team = ? AND edge = ? AND state = 'joined'"
-            return told.model_copy(update={"members": dict(home.execute(query, member.team, member.name).fetchall())})
-        return told
+            return current.model_copy(
+                update={"members": dict(home.execute(query, member.team, member.name).fetchall())}
+            )
+        return current
 
     @router.get("/invitation", summary="Read the task that an invitation is to")
     def read_offer(request: Request) -> Offer:
@@ -119,7 +121,9 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
     async def heartbeat(request: Request) -> Status:
         return status(asker(request)[0])
 
-    @router.get("/orders/next", summary="Wait for the next order", response_model=Status, responses=PAYLOAD_ANSWER)
+    @router.get(
+        "/orders/next", summary="Wait for the next instruction", response_model=Status, responses=PAYLOAD_ANSWER
+    )
     async def next_instruction(request: Request, wait: MaybeWait = None) -> Response:
         return await instruction_for(request, *asker(request), wait or 0)
 
@@ -137,12 +141,12 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
 
     @router.put(
         "/orders/{order}/reply",
-        summary="Answer an order; safe to repeat",
+        summary="Answer an instruction; safe to repeat",
         response_model=Receipt,
         openapi_extra=PAYLOAD_BODY,
     )
-    async def reply(request: Request, instruction: InstructionInPath, wait: MaybeWait = None) -> Response:
-        """With `wait`, an upload that is taken is answered as asking for the next order would be."""
+    async def reply(request: Request, instruction_id: InstructionInPath, wait: MaybeWait = None) -> Response:
+        """With `wait`, an upload that is taken is answered as asking for the next instruction would be."""
         member, member_id = asker(request)
 
         def refused(reason: str) -> None:
@@ -151,12 +155,12 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
                 last_refusal[member.row_id] = time.monotonic()
                 home.audit(f"{member.role} {member.name}", "had an upload refused", member.team, reason)
 
-        receipt = await take_reply(request, supervisor.task_queue(member.team), member_id, instruction, refused)
+        receipt = await take_reply(request, supervisor.task_queue(member.team), member_id, instruction_id, refused)
         counters.uploads.labels("repeated" if receipt.repeated else "accepted").inc()
         return message_response(receipt) if wait is None else await instruction_for(request, member, member_id, wait)
 
     @router.get("/charter", summary="Read what the team has settled")
-    def agreed(request: Request) -> AgreedSettings:
+    def agreed_settings(request: Request) -> AgreedSettings:
         if (found := joining.agreed_settings_of(home, asker(request)[0].team)) is None:
             raise NotFoundError("The team has not started.")
         return found
@@ -169,12 +173,12 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         return FileResponse(path, media_type=PAYLOAD_TYPE)
 
     @router.put("/address", summary="Tell where an edge's members reach it", status_code=204)
-    async def address(request: Request) -> None:
+    async def set_address(request: Request) -> None:
         member, _ = asker(request)
         if member.role != "edge":
             raise HTTPException(403, "Only an edge has an address.")
-        told = json.dumps(_read(EdgeAddress, await request.body()).model_dump())
-        await run_in_threadpool(home.execute, "UPDATE members SET address = ? WHERE id = ?", told, member.row_id)
+        address = json.dumps(_read(EdgeAddress, await request.body()).model_dump())
+        await run_in_threadpool(home.execute, "UPDATE members SET address = ? WHERE id = ?", address, member.row_id)
 
     @router.delete("/membership", summary="Leave the team", status_code=204)
     def leave(request: Request) -> None:

@@ -1,4 +1,4 @@
-"""What Prometheus can read of a coordinator."""
+"""The metrics that Prometheus can read from a coordinator."""
 
 from __future__ import annotations
 
@@ -36,6 +36,6 @@ class _Teams(Collector):
             status = team_status(self._home, team)
             states.add_metric([team.name, team.state], 1)
             rounds.add_metric([team.name], status["round"])
-            for standing in ("joined", "online", "awaited"):
-                members.add_metric([team.name, standing], sum(member[standing] for member in status["members"]))
+            for condition in ("joined", "online", "awaited"):
+                members.add_metric([team.name, condition], sum(member[condition] for member in status["members"]))
         yield from (states, rounds, members)

@@ -19,7 +19,7 @@ def rollback_router(home: Home) -> APIRouter:
 
     @router.post("/rollback", summary="Say that one has trained further than this home knows", status_code=204)
     def rollback(request: Request) -> None:
-        """The team pauses, or members that the newer copy had not asked lately would go on with this one.
+        """Pauses the team. Otherwise members that the newer copy had not asked lately would go on with this one.
 
         Each member can do that once, so the initiator can overrule a false report by starting the team again.
         """

@@ -1,4 +1,4 @@
-"""Gives each team a desk, and a thread while it has work. A team that breaks stops no other."""
+"""Gives each team a task queue, and a thread while it has work. A team that breaks stops no other."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Supervisor:
             return self._queues[team]
 
     def want(self, team: int) -> None:
-        """A member of a team that is over has come for its models."""
+        """Starts the thread of a team that is over, because a member has come for its models."""
         self._wanted.add(team)
 
     def close(self) -> None:
@@ -51,6 +51,7 @@ class Supervisor:
             task_queue.wake()
 
     def run(self) -> None:
+        """Watches the teams until `close` is called."""
         noted = 0.0
         while not self.closing.is_set():
             try:
@@ -71,9 +72,8 @@ class Supervisor:
             if self._revisions.get(team) != revision and team in self._queues:
                 self._queues[team].wake()
             self._revisions[team] = revision
-            if (state in _AT_WORK or team in self._wanted) and not (
-                team in self._threads and self._threads[team].is_alive()
-            ):
+            is_running = team in self._threads and self._threads[team].is_alive()
+            if (state in _AT_WORK or team in self._wanted) and not is_running:
                 self._threads[team] = threading.Thread(target=self._drive, args=(team,), daemon=True)
                 self._threads[team].start()
             self._wanted.discard(team)
@@ -96,7 +96,7 @@ class Supervisor:
             self.task_queue(team).withdraw()
 
     def _note_presence(self) -> None:
-        """For `team status`, which is another process."""
+        """Stores who was heard and who is awaited, for `team status`, which is another process."""
         home = self._home
         now = time.time()
         queues = list(self._queues.items())
@@ -107,7 +107,8 @@ class Supervisor:
         seen = {
             member_id: when for member_id, when in seen.items() if when - self._noted.get(member_id, 0) > _NOTE_SECONDS
         }
-        waiting = {team: own for team, task_queue in queues if (own := task_queue.awaited()) != self._waiting.get(team)}
+        awaited = {team: task_queue.awaited() for team, task_queue in queues}
+        waiting = {team: member_ids for team, member_ids in awaited.items() if member_ids != self._waiting.get(team)}
         if seen or waiting:
             with home.transaction():
                 for member_id, when in seen.items():

@@ -1,0 +1,1 @@
+"""What the engine needs to train a team: a transport to its members and edges, and a store in its home."""
