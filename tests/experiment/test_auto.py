@@ -14,7 +14,7 @@ from torch import nn
 
 import tailorfed
 from tailorfed.methods import Auto
-from tailorfed.models.custom_model import OwnModel
+from tailorfed.models.local_model import LocalModel
 
 pytestmark = pytest.mark.xdist_group("auto")
 SHORT = {"rounds": 10, "baselines": False, "quiet": True, "model": "mlp:8"}
@@ -123,7 +123,7 @@ def test_your_own_model_is_all_that_is_blended():
 
     result = tailorfed.run(load_visits(), **SHORT | {"model": model, "rounds": 3})
     parts = list(result.model("bern").models.values())
-    alone = [part for part in parts if isinstance(part, OwnModel)]
+    alone = [part for part in parts if isinstance(part, LocalModel)]
     assert all(set(part.models) <= {"network", "constant"} for part in alone)
     parts = [part for part in parts if part not in alone]
     parts += [part.models["network"] for part in alone if "network" in part.models]

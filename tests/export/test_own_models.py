@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tailorfed
-from tailorfed.models.custom_model import Kernel, Trees
+from tailorfed.models.local_model import Kernel, Trees
 
 pytestmark = pytest.mark.long
 

@@ -9,8 +9,8 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 import tailorfed
 from tailorfed.data.wild_targets import tamed, without_wild_targets
 from tailorfed.methods.alone import ridge, trees
-from tailorfed.methods.alone.rows import OwnRows
-from tailorfed.models.custom_model import FOREST_DEPTH, Kernel, Trees
+from tailorfed.methods.alone.rows import LocalRows
+from tailorfed.models.local_model import FOREST_DEPTH, Kernel, Trees
 
 
 def own_rows(count=120, inputs=4, classes=0, visits=1):
@@ -18,7 +18,7 @@ def own_rows(count=120, inputs=4, classes=0, visits=1):
     x = random.normal(size=(count, inputs)).astype(np.float32)
     y = x[:, 0] - x[:, 1] + 0.5 * random.normal(size=count)
     y = np.digitize(y, [-0.7, 0.7]) if classes else y
-    return OwnRows(x, y, np.arange(count) // visits, np.arange(count) * 5 // count, classes)
+    return LocalRows(x, y, np.arange(count) // visits, np.arange(count) * 5 // count, classes)
 
 
 @pytest.mark.parametrize("inputs", [4, 60], ids=["tall", "wide"])

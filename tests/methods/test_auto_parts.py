@@ -151,7 +151,7 @@ def test_a_client_leaves_the_federations_blend_only_on_clear_evidence():
 
     def share_of_the_second(extra):
         errors = random.normal(size=(40, 1, 1)) + random.normal(size=(40, 2, 1)) * np.array(extra)[:, None]
-        return blending.own_shares(errors, prior, 3000)[0][1]
+        return blending.client_shares(errors, prior, 3000)[0][1]
 
     assert np.mean([share_of_the_second([0, 0.55]) > 0.1 for _ in range(200)]) < 0.03
     assert np.mean([share_of_the_second([2, 0]) > 0.8 for _ in range(200)]) > 0.95

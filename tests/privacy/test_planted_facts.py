@@ -16,7 +16,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.survey.questions import Question
 from tailorfed.experiment.planning.client_models import build_for
 from tailorfed.methods import Auto
-from tailorfed.methods.auto.field import key_of
+from tailorfed.methods.auto.candidate_set import key_of
 from tailorfed.privacy.words import encoded
 
 RELEASE = Path(__file__).parent / "release_messages"

@@ -24,7 +24,7 @@ Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="0.0.0.0:PORT let
 PublicUrl = Annotated[str | None, typer.Option(metavar="URL", help="The address that members use, if it is another")]
 Certificate = Annotated[Path | None, typer.Option(metavar="FILE", help="A chain in PEM; by default it makes its own")]
 Key = Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's private key")]
-OwnModel = Annotated[str | None, typer.Option(metavar="MODULE:FACTORY", help="Your copy of the team's own model")]
+LocalModel = Annotated[str | None, typer.Option(metavar="MODULE:FACTORY", help="Your copy of the team's own model")]
 OwnMethods = Annotated[list[str] | None, typer.Option(metavar="MODULE:CLASS", help="Your copy of its own method")]
 
 
@@ -67,7 +67,7 @@ def join(
             "members, and dp=3 the largest epsilon",
         ),
     ] = None,
-    model: OwnModel = None,
+    model: LocalModel = None,
     method: OwnMethods = None,
     profile: Annotated[str | None, typer.Option(metavar="FILE", help="This device, to choose what it offloads")] = None,
     **options: Any,
@@ -130,7 +130,7 @@ def edge(
     public_url: PublicUrl = None,
     certificate: Certificate = None,
     key: Key = None,
-    model: OwnModel = None,
+    model: LocalModel = None,
     method: OwnMethods = None,
 ) -> None:
     """Run an edge: its members connect to it, and it combines their updates and trains the layers they offload."""

@@ -12,11 +12,11 @@ from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Uplink
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
-from tailorfed.methods.alone.searching import LocalSearchClient
-from tailorfed.methods.alone.tuning import LocalTuningClient
+from tailorfed.methods.alone.search_client import LocalSearchClient
+from tailorfed.methods.alone.tuning_client import LocalTuningClient
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.blend import OneOf
-from tailorfed.models.custom_model import OwnArchitecture
+from tailorfed.models.local_model import LocalArchitecture
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Local(Method):
         options = list(networks.values())
         if self.search:
             tries_all = model.name == "mlp"
-            return OwnArchitecture(model if tries_all else options[0], problem, tries_all)
+            return LocalArchitecture(model if tries_all else options[0], problem, tries_all)
         return options[0] if len(options) == 1 else OneOf(options, problem.task == "classification")
 
     def trains_unsampled(self) -> bool:

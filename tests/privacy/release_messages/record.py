@@ -16,7 +16,7 @@ import planted
 from federations import Coordinator
 
 from tailorfed.data.schema import Schema
-from tailorfed.methods.auto.field import key_of
+from tailorfed.methods.auto.candidate_set import key_of
 
 HERE = Path(__file__).parent
 PULLS = {key_of(1): 20, key_of(4): 2, key_of(5): 200}

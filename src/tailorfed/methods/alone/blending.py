@@ -45,7 +45,7 @@ def best_shares(matrix: np.ndarray) -> np.ndarray:
     return found / found.sum()
 
 
-def own_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> tuple[np.ndarray, bool]:
+def client_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> tuple[np.ndarray, bool]:
     """And whether the client's rows clearly show that it is unlike the others, so that it borrows the least."""
     own = products(errors)
     fewest = BORROWED_ROWS[0]

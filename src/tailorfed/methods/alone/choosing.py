@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from tailorfed.methods.alone import blending
-from tailorfed.methods.alone.rows import Fits, OwnRows
+from tailorfed.methods.alone.rows import Fits, LocalRows
 
 _PARTS = 5
 _SPREAD = 2.0  # rows' worth of error that favours even shares among learners that cannot be told apart
@@ -31,7 +31,7 @@ class Choice:
         return (1 - self.smoothing) * sharpened + self.smoothing / sharpened.shape[1]
 
 
-def choose(rows: OwnRows, fits: Mapping[str, Fits]) -> tuple[Choice, np.ndarray]:
+def choose(rows: LocalRows, fits: Mapping[str, Fits]) -> tuple[Choice, np.ndarray]:
     """The choice, and held-out predictions for the first rows: as many as every learner has predicted.
 
     Each part of those is predicted under the choice that the other parts make, so that choosing flatters nothing.
@@ -46,7 +46,7 @@ def choose(rows: OwnRows, fits: Mapping[str, Fits]) -> tuple[Choice, np.ndarray]
     return _chosen(rows, fits, losses, everything), held_out
 
 
-def _chosen(rows: OwnRows, fits: Mapping[str, Fits], losses: Mapping[str, np.ndarray], by: np.ndarray) -> Choice:
+def _chosen(rows: LocalRows, fits: Mapping[str, Fits], losses: Mapping[str, np.ndarray], by: np.ndarray) -> Choice:
     settings = {name: int(own[:, by].sum(axis=1).argmin()) for name, own in losses.items()}
     each = np.stack([fits[name].held_out[setting, by] for name, setting in settings.items()], axis=1)
     products = blending.products(each - rows.truth[by, None])

@@ -21,8 +21,8 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.training import Training
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone.folds import PARTS
-from tailorfed.methods.alone.rows import Fits, OwnRows
-from tailorfed.models.custom_model import OwnArchitecture
+from tailorfed.methods.alone.rows import Fits, LocalRows
+from tailorfed.models.local_model import LocalArchitecture
 from tailorfed.models.placement import Cost
 
 _EPOCHS_PER_CHECK = 3
@@ -57,7 +57,7 @@ class _Record:
 
 
 class NetworkSearch:
-    def __init__(self, plan: Plan, own: OwnArchitecture, client_data: ClientData, executor: Executor) -> None:
+    def __init__(self, plan: Plan, own: LocalArchitecture, client_data: ClientData, executor: Executor) -> None:
         training = replace(plan.training, epochs=_EPOCHS_PER_CHECK, steps=None)
         if own.tries_all:  # inputs are standardized, so one setting serves, and it owes nothing to other clients
             training = Training(0.003, 32, _EPOCHS_PER_CHECK, optimizer=Adam(), weight_decay=1e-3, seed=training.seed)
@@ -76,7 +76,7 @@ class NetworkSearch:
         """As many as a client with so many rows can afford."""
         return int(np.clip(_FOLD_WORK / max(rows * self._operations, 1), 1, PARTS))
 
-    def fits(self, lanes: ClientData, rows: dict[int, OwnRows], folds: dict[int, int]) -> dict[int, Fits]:
+    def fits(self, lanes: ClientData, rows: dict[int, LocalRows], folds: dict[int, int]) -> dict[int, Fits]:
         """`lanes` has each client's fits as `Folds` lays them out. Clients whose network diverged are left out."""
         self._copies.data = lanes
         trials = [trial for client, own in rows.items() for trial in self._trials(client, len(own), folds[client])]
@@ -125,7 +125,7 @@ class NetworkSearch:
         return Fits(np.stack(record.held_out), lambda _: weights)
 
 
-def _judge(trial: _Trial, outputs: np.ndarray | None, rows: OwnRows, record: _Record) -> None:
+def _judge(trial: _Trial, outputs: np.ndarray | None, rows: LocalRows, record: _Record) -> None:
     if outputs is None or not len(outputs):
         trial.is_over = True
         return

@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from tailorfed.methods.alone.rows import Arrays, Fits, OwnRows, calibrated
+from tailorfed.methods.alone.rows import Arrays, Fits, LocalRows, calibrated
 
 _LINEAR_PENALTIES = np.array([1000, 300, 100, 30, 10, 3, 1, 0.1, 0.001])  # in rows
 _LOGISTIC_PENALTIES = np.array([100, 30, 10, 3, 1, 0.1], np.float32)
@@ -31,7 +31,7 @@ def _directions(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class _Ridge:
     """Least squares on centered features. A fold's residuals follow from those of the fit on all rows."""
 
-    def __init__(self, features: np.ndarray, rows: OwnRows, penalties: np.ndarray) -> None:
+    def __init__(self, features: np.ndarray, rows: LocalRows, penalties: np.ndarray) -> None:
         self._mean = features.mean(axis=0)
         centered = features - self._mean
         u, squares = _directions(centered)
@@ -62,7 +62,7 @@ def _without(u: np.ndarray, kept: np.ndarray, residuals: np.ndarray) -> np.ndarr
 class _Logistic:
     """Nesterov's steps under Böhning's bound on the curvature, which is diagonal in the inputs' own directions."""
 
-    def __init__(self, features: np.ndarray, rows: OwnRows) -> None:
+    def __init__(self, features: np.ndarray, rows: LocalRows) -> None:
         self._mean = features.mean(axis=0)
         self._classes = rows.classes
         self._held = np.unique(rows.y)
@@ -108,7 +108,7 @@ class _Logistic:
         return weight, bias - self._mean @ weight
 
 
-def linear_fits(rows: OwnRows) -> Fits:
+def linear_fits(rows: LocalRows) -> Fits:
     """Ridge regression, or logistic regression with the same penalty."""
     inputs = [rows.inputs * weighting for weighting in rows.weightings]
     paths = [_Logistic(x, rows) if rows.classes else _Ridge(x, rows, _LINEAR_PENALTIES) for x in inputs]
@@ -121,7 +121,7 @@ def linear_fits(rows: OwnRows) -> Fits:
     return Fits(np.concatenate([path.held_out for path in paths]), weights)
 
 
-def kernel_fits(rows: OwnRows, frequencies: np.ndarray) -> Fits:
+def kernel_fits(rows: LocalRows, frequencies: np.ndarray) -> Fits:
     """Kernel ridge regression, of the target or of each class's indicator."""
     frequencies = frequencies[rows.used, : None if len(rows) <= _FEW_ROWS else _FEWER_PAIRS].astype(np.float32)
     height = np.float32(frequencies.shape[1] ** -0.5)

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from tailorfed.core.people import FEWEST_PEOPLE, are_enough
 from tailorfed.data.wild_targets import tamed
-from tailorfed.models.custom_model import CLIP, LEAST_VOTE
+from tailorfed.models.local_model import CLIP, LEAST_VOTE
 
 _VOTE_SHARPNESS = (1.0, 1.4, 2.0, 3.0, 4.5)
 Arrays = Mapping[str, np.ndarray]
@@ -24,12 +24,12 @@ class Fits:
     held_out: np.ndarray  # [settings, rows, outputs]: probabilities or the target, from the fit that lacked the row
     weights: Callable[[int], Arrays]  # of the final model at a setting
 
-    def losses(self, rows: OwnRows, count: int) -> np.ndarray:
+    def losses(self, rows: LocalRows, count: int) -> np.ndarray:
         """[settings, rows]: the squared error of each of the first `count` rows."""
         return np.stack([np.square(own[:count] - rows.truth[:count]).sum(axis=1) for own in self.held_out])
 
 
-class OwnRows:
+class LocalRows:
     """The rows lie fold after fold. `people` numbers them from 0."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, people: np.ndarray, fold: np.ndarray, classes: int) -> None:
@@ -112,14 +112,14 @@ class OwnRows:
         return truth.sum(axis=0) / max(len(truth), 1)
 
 
-def constant_fits(rows: OwnRows) -> Fits:
+def constant_fits(rows: LocalRows) -> Fits:
     held_out = np.zeros_like(rows.truth)
     for fold in rows.folds:
         held_out[fold] = rows.usual(rows.fold != rows.fold[fold[0]])
     return Fits(held_out[None], lambda _: {"value": np.log(rows.usual()) if rows.classes else rows.usual()})
 
 
-def calibrated(rows: OwnRows, fits: Fits) -> Fits:
+def calibrated(rows: LocalRows, fits: Fits) -> Fits:
     """For a learner that gives votes for the classes: each setting at each of several sharpnesses."""
     if not rows.classes:
         return fits

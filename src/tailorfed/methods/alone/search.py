@@ -23,8 +23,8 @@ from tailorfed.methods.alone import ridge, trees
 from tailorfed.methods.alone.choosing import choose
 from tailorfed.methods.alone.folds import PARTS, Folds
 from tailorfed.methods.alone.network import NetworkSearch
-from tailorfed.methods.alone.rows import Fits, OwnRows, constant_fits
-from tailorfed.models.custom_model import NETWORK, OwnArchitecture
+from tailorfed.methods.alone.rows import Fits, LocalRows, constant_fits
+from tailorfed.models.local_model import NETWORK, LocalArchitecture
 
 _MOST_WAITING_BYTES = 512 * 2**20
 _MOST_OUTPUTS, _MOST_KERNEL_OUTPUTS = 2_000_000, 300_000  # a client's rows times the classes
@@ -58,10 +58,10 @@ class _Handover:
 _HANDOVER = _Handover()
 
 
-class OwnSearch:
+class LocalSearch:
     """What it finds for a client follows from that client's rows, its name and the seed."""
 
-    def __init__(self, plan: Plan, own: OwnArchitecture, client_data: ClientData, executor: Executor) -> None:
+    def __init__(self, plan: Plan, own: LocalArchitecture, client_data: ClientData, executor: Executor) -> None:
         self._own = own
         self._client_data = client_data
         self._problem = plan.problem
@@ -113,19 +113,19 @@ class OwnSearch:
             _HANDOVER.leave(self._setup, digests[at], found[at])
         return [found.get(at) or self._without_rows() for at in range(len(clients))]
 
-    def _rows(self, folds: Folds, at: int) -> OwnRows:
+    def _rows(self, folds: Folds, at: int) -> LocalRows:
         held = folds.held_out
         x, y = (part.numpy(force=True) for part in held.of(at))
         own = slice(held.starts[at], held.starts[at] + held.sizes[at])
         people = np.arange(len(y)) if held.people is None else held.people[own]
         sizes = folds.lanes.val.sizes[at * folds.fits + 1 : (at + 1) * folds.fits]
-        return OwnRows(x, y, people, np.repeat(np.arange(PARTS), sizes), self._classes)
+        return LocalRows(x, y, people, np.repeat(np.arange(PARTS), sizes), self._classes)
 
-    def _can_search(self, rows: OwnRows) -> bool:
+    def _can_search(self, rows: LocalRows) -> bool:
         has_inputs = not self._own.scales_inputs or len(rows.used) > 0
         return has_inputs and len(rows.folds) > 1 and rows.y.min() < rows.y.max()
 
-    def _scaled_lanes(self, folds: Folds, rows: dict[int, OwnRows]) -> ClientData:
+    def _scaled_lanes(self, folds: Folds, rows: dict[int, LocalRows]) -> ClientData:
         """`Folds` has copied the rows, but `rows` are views of that copy, so scaling takes another."""
         x, y = folds.held_out.examples
         x = x.clone() if self._own.scales_inputs else x
@@ -140,7 +140,7 @@ class OwnSearch:
         train, val = (replace(split, examples=Examples(x, y)) for split in (folds.lanes.train, folds.lanes.val))
         return replace(folds.lanes, train=train, val=val)
 
-    def _classical_fits(self, rows: OwnRows, name: str) -> dict[str, Fits]:
+    def _classical_fits(self, rows: LocalRows, name: str) -> dict[str, Fits]:
         """Those that fit into memory and time. The rest of a very large client's search is the network's."""
         fits: dict[str, Fits] = {}
         if rows.truth.size > _MOST_OUTPUTS:
@@ -157,7 +157,7 @@ class OwnSearch:
             fits["boosting"] = trees.boosting_fits(rows, random, least_loss)
         return fits
 
-    def _blend(self, rows: OwnRows, fits: dict[str, Fits]) -> Record:
+    def _blend(self, rows: LocalRows, fits: dict[str, Fits]) -> Record:
         choice, held_out = choose(rows, fits)
         values: dict[str, object] = {"shares": [choice.shares.get(name, 0) for name in self._own.members]}
         for name, setting in choice.settings.items():

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.special import softmax
 
 from tailorfed.core.people import FEWEST_PEOPLE
-from tailorfed.methods.alone.rows import Arrays, Fits, OwnRows, calibrated
-from tailorfed.models.custom_model import BOOSTING_DEPTH, FOREST_DEPTH
+from tailorfed.methods.alone.rows import Arrays, Fits, LocalRows, calibrated
+from tailorfed.models.local_model import BOOSTING_DEPTH, FOREST_DEPTH
 
 _STEPS_PER_UNIT, _KNEE = 16, 0.5  # the grid is finest within the knee, in standard deviations
 _TREES_PER_FOLD, _ROWS_PER_TREE = (6, 16), 15  # with few rows, the trees of a fold are much alike
@@ -45,7 +45,7 @@ class _Tree:
 
 
 class _Grower:
-    def __init__(self, rows: OwnRows, random: np.random.Generator) -> None:
+    def __init__(self, rows: LocalRows, random: np.random.Generator) -> None:
         self._rows = rows
         self._random = random
         self._state = np.random.RandomState(random.integers(2**31))
@@ -106,7 +106,7 @@ class _Grower:
         tree.leaf_of = at
 
 
-def _joined(rows: OwnRows, trees: Sequence[_Tree], values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+def _joined(rows: LocalRows, trees: Sequence[_Tree], values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
     """As `Trees` holds them."""
     sizes = [len(tree.left) for tree in trees]
     roots = np.cumsum(sizes) - sizes
@@ -121,7 +121,7 @@ def _joined(rows: OwnRows, trees: Sequence[_Tree], values: Sequence[np.ndarray])
     }
 
 
-def can_grow_trees(rows: OwnRows) -> bool:
+def can_grow_trees(rows: LocalRows) -> bool:
     """Whether each fold leaves enough rows for a few leaves, and enough people for one."""
     for fold in rows.folds:
         people = np.delete(rows.people, fold)
@@ -130,13 +130,13 @@ def can_grow_trees(rows: OwnRows) -> bool:
     return True
 
 
-def _columns(rows: OwnRows) -> np.ndarray:
+def _columns(rows: LocalRows) -> np.ndarray:
     """The outputs that decide a split. Of two classes, one says it all."""
     held = np.unique(rows.y) if rows.classes else np.zeros(1, np.int64)
     return held[1:] if len(held) == 2 else held
 
 
-def forest_fits(rows: OwnRows, random: np.random.Generator) -> Fits:
+def forest_fits(rows: LocalRows, random: np.random.Generator) -> Fits:
     grower = _Grower(rows, random)
     columns = _columns(rows)
     counted = np.column_stack([rows.truth, np.ones(len(rows))])
@@ -165,7 +165,7 @@ def _is_over(losses: Sequence[float], rival_loss: float) -> bool:
     return recent > 0.998 * earlier or recent - _FORESIGHT * (earlier - recent) > _NEAR * rival_loss
 
 
-def boosting_fits(rows: OwnRows, random: np.random.Generator, rival_loss: float = np.inf) -> Fits:
+def boosting_fits(rows: LocalRows, random: np.random.Generator, rival_loss: float = np.inf) -> Fits:
     """Newton boosting, with one tree for all classes in each round. A setting is a number of rounds.
 
     It gives up once its gains are too small to bring it near `rival_loss`, another learner's summed squared error.

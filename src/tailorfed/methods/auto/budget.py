@@ -9,8 +9,8 @@ import numpy as np
 from tailorfed.core.context import ServerContext
 from tailorfed.core.search import Fate
 from tailorfed.methods.alone.folds import PARTS
+from tailorfed.methods.auto.candidate_set import CandidateSet
 from tailorfed.methods.auto.candidates import Family
-from tailorfed.methods.auto.field import Field
 from tailorfed.methods.auto.solved import Solved
 
 PERIOD = 5  # rounds between checks
@@ -31,11 +31,11 @@ def is_check(round: int) -> bool:
     return round <= 3 or round % PERIOD == 0
 
 
-def costs(field: Field, s: ServerContext) -> np.ndarray:
+def costs(candidate_set: CandidateSet, s: ServerContext) -> np.ndarray:
     """Of one round of each candidate, for one fit on one client."""
 
     def cost(family: Family) -> float:
-        if family.is_own_search:  # it is the baseline's work, which the budget does not count
+        if family.is_local_search:  # it is the baseline's work, which the budget does not count
             return 0.0
         training = family.training(s.training, s.problem)
         mean = s.problem.rows / s.problem.clients
@@ -45,14 +45,16 @@ def costs(field: Field, s: ServerContext) -> np.ndarray:
             inputs = family.model.example[0].numel()
             solving = inputs**2 * (2 * mean + 4 * inputs + _PER_WEIGHT)
             return (solving + _PER_FIT) / 1e9
-        return (family.models_trained * (rows * field.operations[family] + _PER_WEIGHT * weights) + _PER_FIT) / 1e9
+        return (
+            family.models_trained * (rows * candidate_set.operations[family] + _PER_WEIGHT * weights) + _PER_FIT
+        ) / 1e9
 
-    return np.array([cost(own.family) for own in field.candidates])
+    return np.array([cost(own.family) for own in candidate_set.candidates])
 
 
-def default_budget(field: Field, rows: int, round_costs: np.ndarray) -> float:
+def default_budget(candidate_set: CandidateSet, rows: int, round_costs: np.ndarray) -> float:
     """It grows with the rows, and not with the clients. `round_costs` are for one fit on all clients."""
-    dearest = rows * max(field.operations.values()) / 1e9
+    dearest = rows * max(candidate_set.operations.values()) / 1e9
     wanted = max(_LEAST_DEFAULT, min(_PASSES_AFFORDED * dearest, _LARGE_DEFAULT), _FEWEST_AFFORDED * round_costs[1])
     return float(f"{wanted:.2g}")
 

@@ -18,7 +18,7 @@ from tailorfed.methods.ditto import Ditto
 from tailorfed.methods.fedavg_ft import FedAvgFT
 from tailorfed.methods.fedper import FedPer
 from tailorfed.methods.local import Local
-from tailorfed.models.custom_model import OwnArchitecture
+from tailorfed.models.local_model import LocalArchitecture
 from tailorfed.models.table_net import table_net
 
 _MOST_RAMPED, _MOST_SOLVED = 256, 128  # inputs
@@ -36,12 +36,12 @@ class Family:
 
     model: Architecture
     method: Method
-    is_own: bool = False  # whether the model is auto's, and not the user's
+    has_built_in_model: bool = False  # whether the model is auto's, and not the user's
 
     @property
-    def is_own_search(self) -> bool:
+    def is_local_search(self) -> bool:
         """Then a client fits it once, in its first round."""
-        return isinstance(self.model, OwnArchitecture)
+        return isinstance(self.model, LocalArchitecture)
 
     @property
     def models_trained(self) -> int:
@@ -52,7 +52,7 @@ class Family:
         """Clients that share take the same number of steps, or the mean by rows would count large ones twice."""
         if not self.method.uplink:
             return run
-        if self.is_own:
+        if self.has_built_in_model:
             run = replace(run, batch_size=_BATCH, clip=run.clip or _CLIP)
         steps = math.ceil(run.epochs * problem.rows / problem.clients / run.batch_size)
         return replace(run, steps=run.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS))
@@ -77,7 +77,7 @@ def slowing(round: np.ndarray) -> np.ndarray:
     return 1 / (1 + round / _HALF_STEP_ROUND)
 
 
-def own_search(model: Architecture, problem: Problem) -> Candidate:
+def local_search(model: Architecture, problem: Problem) -> Candidate:
     """What `local` is beside `auto`."""
     alone = Local(search=True)
     return Candidate("alone", Family(alone.architecture(model, problem), alone))
@@ -85,8 +85,8 @@ def own_search(model: Architecture, problem: Problem) -> Candidate:
 
 def candidates(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
     """The most needed first, since a small budget leaves out the last."""
-    found = _with_own_models(model, problem, edition) if model.name == "mlp" else _for_any_model(model)
-    return found if edition == 1 else [own_search(model, problem), *(own for own in found if not own.is_alone)]
+    found = _with_built_in_models(model, problem, edition) if model.name == "mlp" else _for_any_model(model)
+    return found if edition == 1 else [local_search(model, problem), *(own for own in found if not own.is_alone)]
 
 
 def _for_any_model(model: Architecture) -> list[Candidate]:
@@ -106,13 +106,13 @@ def _for_any_model(model: Architecture) -> list[Candidate]:
     return [own for own in found if model.body or not isinstance(own.family.method, FedPer)]
 
 
-def _with_own_models(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
+def _with_built_in_models(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
     inputs = model.example[0].numel()
     ramps = int(np.clip(_RAMPED_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_RAMPED else 0
 
     def family(method: Method, *widths: int, ramps: int = 0, dropout: float = 0) -> Family:
         module = table_net(inputs, problem.outputs, widths, ramps, dropout).to(model.example)
-        return Family(Architecture(module, ["head"], model.example), method, is_own=True)
+        return Family(Architecture(module, ["head"], model.example), method, has_built_in_model=True)
 
     def pooled(kind: str, family: Family, lam: float, decay: float | None = None, **server: float) -> Candidate:
         numbers = {"lam": lam} | ({} if decay is None else {"decay": decay})

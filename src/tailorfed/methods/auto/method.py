@@ -19,10 +19,10 @@ from tailorfed.errors import InputError
 from tailorfed.methods.alone.folds import PARTS
 from tailorfed.methods.auto import budget, one_shared, server_steps
 from tailorfed.methods.auto.budget import is_check
+from tailorfed.methods.auto.candidate_set import CandidateSet, candidate_set_of, key_of
 from tailorfed.methods.auto.candidates import candidates
 from tailorfed.methods.auto.client.one_shared import OneSharedClient
 from tailorfed.methods.auto.client.search import SearchClient
-from tailorfed.methods.auto.field import Field, field_of, key_of
 from tailorfed.methods.auto.standing import advanced, first_standing, no_sums
 from tailorfed.methods.fedavg import FedAvg
 
@@ -77,29 +77,29 @@ class Auto(Method):
         return replace(self, one_shared=True)
 
     def blend_shares(self, model: Architecture, weights: Weights) -> dict[str, float]:
-        names = [candidate.words for candidate in field_of(model).candidates]
+        names = [candidate.words for candidate in candidate_set_of(model).candidates]
         return dict(zip(names, weights["shares"].tolist(), strict=True))
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        return Field(candidates(model, problem, self.edition), model, problem.task == "classification")
+        return CandidateSet(candidates(model, problem, self.edition), model, problem.task == "classification")
 
     def asks_everyone(self, round: int) -> bool:
         return is_check(round)
 
     def _opening(self, s: ServerContext) -> tuple[Record, float]:
         """The first standing, and what a round then costs."""
-        field = field_of(s.model)
-        costs = s.problem.clients * budget.costs(field, s)
-        allowed = self.budget or budget.default_budget(field, s.problem.rows, costs)
+        candidate_set = candidate_set_of(s.model)
+        costs = s.problem.clients * budget.costs(candidate_set, s)
+        allowed = self.budget or budget.default_budget(candidate_set, s.problem.rows, costs)
         folds, tried = budget.opening(costs, allowed, s.problem.rows, 1 if s.problem.in_order else self.folds)
         return first_standing(len(costs), tried, folds, allowed), (folds + 1) * float(costs[:tried].sum())
 
     def init_server(self, s: ServerContext) -> Record:
-        field = field_of(s.model)
+        candidate_set = candidate_set_of(s.model)
         standing, _ = self._opening(s)
         training = {
-            key_of(number): server_steps.fresh(field.shared[own.family].first, int(standing.folds) + 1)
-            for number, own in enumerate(field.candidates)
+            key_of(number): server_steps.fresh(candidate_set.shared[own.family].first, int(standing.folds) + 1)
+            for number, own in enumerate(candidate_set.candidates)
             if standing.fate[number] == Fate.TRAINING and not own.is_alone
         }
         return Record(standing=standing, training=Record(**training), kept=Record())
@@ -111,18 +111,18 @@ class Auto(Method):
         return Record(standing=server.standing, shared=shared, average=average, kept=server.kept)
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
-        field = field_of(s.model)
-        standing = advanced(server.standing, replies.sums, s.round, budget.costs(field, s))
+        candidate_set = candidate_set_of(s.model)
+        standing = advanced(server.standing, replies.sums, s.round, budget.costs(candidate_set, s))
         training = {}
         kept = dict(vars(server.kept))
-        for number, candidate in enumerate(field.candidates):
+        for number, candidate in enumerate(candidate_set.candidates):
             if (own := vars(server.training).get(key := key_of(number))) is None:
                 continue
             if standing.kept_round[number] == s.round:
                 kept[key] = own.average[0]
             if standing.fate[number] == Fate.TRAINING:
                 mean = getattr(replies.shared, key)
-                is_trained = field.is_trained(candidate.family)
+                is_trained = candidate_set.is_trained(candidate.family)
                 training[key] = server_steps.stepped(own, mean, candidate, is_trained, s.round)
         return Record(standing=standing, training=Record(**training), kept=Record(**kept))
 
@@ -131,7 +131,7 @@ class Auto(Method):
         now = server.standing
         table = torch.stack([own.double() for own in (now.fate, now.kept_round, now.loss)], dim=1)
         about = [now.budget, now.spent, now.folds, now.held_out, now.borrowed, now.sharpness]
-        tried = {TRIED + own.words: row for own, row in zip(field_of(s.model).candidates, table, strict=True)}
+        tried = {TRIED + own.words: row for own, row in zip(candidate_set_of(s.model).candidates, table, strict=True)}
         return {SEARCH: torch.stack([own.double() for own in about]), **tried}
 
     def blank_reply(self, down: Record) -> Record:
@@ -161,10 +161,12 @@ class OneSharedAuto(Auto):
     def sharing_plan(self, plan: Plan) -> Plan:
         sender = FedAvg()
         vars(sender).update(name=self.name)
-        return replace(plan, method=sender, models=(field_of(plan.models[0]).given,))
+        return replace(plan, method=sender, models=(candidate_set_of(plan.models[0]).given,))
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        return Field(one_shared.personalizations(model, problem, self.edition), model, problem.task == "classification")
+        return CandidateSet(
+            one_shared.personalizations(model, problem, self.edition), model, problem.task == "classification"
+        )
 
     def asks_everyone(self, round: int) -> bool:
         return False
@@ -175,7 +177,7 @@ class OneSharedAuto(Auto):
         return one_shared.fixed_standing(first, int(rounds))
 
     def init_server(self, s: ServerContext) -> Record:
-        return Record(shared=field_of(s.model).given.initial)
+        return Record(shared=candidate_set_of(s.model).given.initial)
 
     def send(self, server: Record, s: ServerContext) -> Record:
         return server
@@ -185,7 +187,7 @@ class OneSharedAuto(Auto):
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
         _, round_cost = self._opening(s)
-        standing = one_shared.as_told(self._fixed_standing(s), s.round, round_cost)
+        standing = one_shared.reported_standing(self._fixed_standing(s), s.round, round_cost)
         return super().pictures(Record(standing=standing), s)
 
     def blank_reply(self, down: Record) -> Record:

@@ -17,7 +17,7 @@ from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
 from tailorfed.methods.alone.blending import BORROWED_ROWS
-from tailorfed.methods.auto.candidates import Candidate, Family, own_search
+from tailorfed.methods.auto.candidates import Candidate, Family, local_search
 from tailorfed.methods.auto.offsets import Offsets
 from tailorfed.methods.ditto import Ditto
 from tailorfed.methods.fedavg_ft import FedAvgFT
@@ -49,7 +49,7 @@ def personalizations(model: Architecture, problem: Problem, edition: int) -> lis
     adjusted = Family(model, Adjusted())
     pulled = Family(model, Pulled())
     return [
-        Candidate("alone", Family(model, Local())) if edition == 1 else own_search(model, problem),
+        Candidate("alone", Family(model, Local())) if edition == 1 else local_search(model, problem),
         Candidate("shared, with own offsets (lam 10)", adjusted, {"lam": 10}),
         Candidate("shared, as it is", Family(model, Tuned(tune_epochs=0))),
         Candidate("shared, fine-tuned", Family(model, Tuned())),
@@ -70,7 +70,7 @@ def fixed_standing(first: Record, rounds: int) -> Record:
     )
 
 
-def as_told(standing: Record, round: int, round_cost: float) -> Record:
+def reported_standing(standing: Record, round: int, round_cost: float) -> Record:
     """For the report. No rows are borrowed, since the prior is nobody's."""
     is_stopped = standing.kept_round.max() < round
     kept_round = standing.kept_round.clamp(max=round)

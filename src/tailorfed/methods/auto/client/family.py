@@ -22,8 +22,8 @@ from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone.folds import Folds
+from tailorfed.methods.auto.candidate_set import candidate_set_of
 from tailorfed.methods.auto.candidates import Family, slowing
-from tailorfed.methods.auto.field import field_of
 from tailorfed.models.placement import Cost
 
 
@@ -41,10 +41,10 @@ class Lanes:
 
 class FamilyTrainer:
     def __init__(self, search: Plan, family: Family, folds: Folds, executor: Executor) -> None:
-        field = field_of(search.models[0])
-        self.numbers = field.numbers_in(family)
+        candidate_set = candidate_set_of(search.models[0])
+        self.numbers = candidate_set.numbers_in(family)
         self._name = search.method.name
-        own = [field.candidates[number] for number in self.numbers]
+        own = [candidate_set.candidates[number] for number in self.numbers]
         training = family.training(search.training, search.problem)
         self._settings = {"lr": training.lr * np.array([candidate.pace for candidate in own])}
         self._settings |= {name: np.array([candidate.numbers[name] for candidate in own]) for name in own[0].numbers}
@@ -58,10 +58,10 @@ class FamilyTrainer:
         first = family.method.init_client(
             ClientContext(self._trainer.contexts[0], "", 0, client_data.train.of(0), None)
         )
-        self.state = Packing(first, field.like)
-        self.shared = field.shared[family]
-        self._like = field.like
-        self._operations_per_row = family.models_trained * field.operations[family]
+        self.state = Packing(first, candidate_set.like)
+        self.shared = candidate_set.shared[family]
+        self._like = candidate_set.like
+        self._operations_per_row = family.models_trained * candidate_set.operations[family]
 
     def train_lanes(self, round: int, lanes: Lanes) -> tuple[Tensor, Tensor]:
         """Each lane's new state and shared weights."""

@@ -7,8 +7,8 @@ from scipy.special import logsumexp
 
 from tailorfed.core.record import Record
 from tailorfed.methods.alone import blending
+from tailorfed.methods.auto.candidate_set import CandidateSet
 from tailorfed.methods.auto.client.state import SearchState
-from tailorfed.methods.auto.field import Field
 
 _LARGEST_ERROR = 100.0  # in the target's spreads, so that one wild candidate does not overflow a secure sum
 _ROWS_FOR_A_SCALE = 5  # with so many, a client's errors move the prior halfway to their size
@@ -17,12 +17,12 @@ _ROWS_FOR_A_SCALE = 5  # with so many, a client's errors move the prior halfway 
 class Judge:
     """For one standing, given as arrays."""
 
-    def __init__(self, field: Field, standing: Record) -> None:
-        self._has_classes = field.has_classes
+    def __init__(self, candidate_set: CandidateSet, standing: Record) -> None:
+        self._has_classes = candidate_set.has_classes
         self._standing = standing
-        self._rescales = field.own_search is not None  # edition 1 does not
+        self._rescales = candidate_set.local_search is not None  # edition 1 does not
         self._is_usable = standing.kept_round > 0
-        self._is_shared = np.array([not own.is_alone for own in field.candidates])
+        self._is_shared = np.array([not own.is_alone for own in candidate_set.candidates])
 
     def shares(self, memory: SearchState | None, y: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
         """`y` are the held-out labels, of which the rows `without` have no say.
@@ -40,7 +40,9 @@ class Judge:
         else:
             errors = self._errors(memory.kept_predictions.numpy(force=True)[:, is_open], y)
             errors = errors if without is None else np.delete(errors, without, axis=0)
-            shares[is_open], _ = blending.own_shares(errors, self._on_own_scale(prior, errors), self._standing.borrowed)
+            shares[is_open], _ = blending.client_shares(
+                errors, self._on_client_scale(prior, errors), self._standing.borrowed
+            )
         return shares
 
     def sums(self, memory: SearchState, y: np.ndarray) -> dict[str, np.ndarray | float]:
@@ -55,11 +57,11 @@ class Judge:
             return found
         prior = self._standing.prior[np.ix_(is_open, is_open)]
         use, needed = np.zeros((2, len(is_open)))
-        prior = self._on_own_scale(prior, errors[:, is_open])
+        prior = self._on_client_scale(prior, errors[:, is_open])
         borrowing = blending.try_borrowing(errors[:, is_open], prior)
         own = blending.products(errors[:, is_open])
         use[is_open] = blending.best_shares(own + blending.BORROWED_ROWS[1] * prior)
-        shares, is_unlike = blending.own_shares(errors[:, is_open], prior, self._standing.borrowed)
+        shares, is_unlike = blending.client_shares(errors[:, is_open], prior, self._standing.borrowed)
         needed[is_open] = is_unlike * shares
         found |= {"borrowing": borrowing, "borrowing_squared": borrowing**2, "use": len(y) * use, "needed": needed}
         if self._has_classes:
@@ -67,7 +69,7 @@ class Judge:
             found["log_losses"] = (logsumexp(logits, axis=2) - logits[:, np.arange(len(y)), y]).sum(axis=1)
         return found
 
-    def _on_own_scale(self, prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    def _on_client_scale(self, prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """A borrowed row should weigh as much as one of the client's own, whatever the size of its target."""
         if self._has_classes or not self._rescales or not len(errors):
             return prior

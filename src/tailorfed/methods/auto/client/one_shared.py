@@ -22,8 +22,8 @@ from tailorfed.core.record import Record
 from tailorfed.core.search import sharing_plan
 from tailorfed.core.stack import Stack
 from tailorfed.core.uplink import Replies
+from tailorfed.methods.auto.candidate_set import candidate_set_of, key_of
 from tailorfed.methods.auto.client.search import SearchClient
-from tailorfed.methods.auto.field import field_of, key_of
 
 
 class OneSharedClient(ClientWrapper):
@@ -32,7 +32,7 @@ class OneSharedClient(ClientWrapper):
     def __init__(self, setup: ClientSetup, standing_of: Callable[[ServerContext], Record]) -> None:
         super().__init__(setup, SearchClient(setup))
         plan = setup.plan
-        self._field = field_of(plan.models[0])
+        self._candidates = candidate_set_of(plan.models[0])
         self._standing = standing_of(plan.server_context(0))
         self._sender = method_client(replace(setup, plan=sharing_plan(plan), states=ReadOnlyStates(None)))
 
@@ -50,11 +50,11 @@ class OneSharedClient(ClientWrapper):
         return {client: shared + self.inner.computation(client, searching) for client, shared in work.items()}
 
     def _for_the_search(self, downlink: Downlink) -> Downlink:
-        field = self._field
+        candidate_set = self._candidates
         shared = Stack.shared(downlink.shared.shared, 1)
         kept = {
-            key_of(number): field.shared[own.family].pack(shared)[0]
-            for number, own in enumerate(field.candidates)
+            key_of(number): candidate_set.shared[own.family].pack(shared)[0]
+            for number, own in enumerate(candidate_set.candidates)
             if not own.is_alone
         }
         return replace(

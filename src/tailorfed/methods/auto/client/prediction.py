@@ -13,23 +13,23 @@ from tailorfed.clients.contract import HeldOut, ModelSink
 from tailorfed.core.record import Record
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.core.weights import Weights
+from tailorfed.methods.auto.candidate_set import key_of
 from tailorfed.methods.auto.client.family import Lanes
 from tailorfed.methods.auto.client.judging import Judge
 from tailorfed.methods.auto.client.state import SearchState
 from tailorfed.methods.auto.client.trainers import CandidateTrainers
-from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.standing import arrays
 from tailorfed.models.blend import blended, predictions
 
 _WAVE_BYTES = 64 * 2**20
 
 
-class Scorer:
+class BlendPredictions:
     """The models have trained on the validation rows, so those are scored by the fits that lacked them."""
 
-    def __init__(self, crew: CandidateTrainers, client_data: ClientData) -> None:
-        self._crew = crew
-        self._field = crew.field
+    def __init__(self, trainers: CandidateTrainers, client_data: ClientData) -> None:
+        self._trainers = trainers
+        self._candidates = trainers.candidate_set
         self._client_data = client_data
         self._validated: dict[int, tuple[bytes, Tensor]] = {}  # nothing changes between checks
 
@@ -42,9 +42,9 @@ class Scorer:
         sink: ModelSink | None,
     ) -> list[np.ndarray]:
         standing = arrays(down.standing)
-        judge = Judge(self._field, standing)
+        judge = Judge(self._candidates, standing)
         found = {split: [self._no_rows()] for split in splits}
-        at_once = max(_WAVE_BYTES // size_in_bytes(self._field.initial), 1)
+        at_once = max(_WAVE_BYTES // size_in_bytes(self._candidates.initial), 1)
         for start in range(0, len(clients), at_once):
             wave = np.array(clients[start : start + at_once])
             memories = list(map(memory_of, wave.tolist()))
@@ -56,7 +56,7 @@ class Scorer:
         return [torch.cat(found[split]).numpy(force=True) for split in splits]
 
     def _no_rows(self) -> Tensor:
-        return self._field.like.new_zeros(0, self._crew.outputs)
+        return self._candidates.like.new_zeros(0, self._trainers.outputs)
 
     def _validate(self, client: int, memory: SearchState | None, judge: Judge, down: Record) -> Tensor:
         rows = self._client_data.val.sizes[client]
@@ -68,8 +68,8 @@ class Scorer:
             memory.latest_age, [int(down.standing.checked), int(down.standing.kept_round.sum())]
         ).tobytes()
         if self._validated.get(client, (None,))[0] != version:
-            memory.keep_up_to(down.standing.kept_round.numpy(force=True), self._crew.numbers)
-            labels = self._crew.held_out_labels(client)
+            memory.keep_up_to(down.standing.kept_round.numpy(force=True), self._trainers.numbers)
+            labels = self._trainers.held_out_labels(client)
             halves = []
             for half in np.array_split(np.arange(rows), min(rows, 2)):  # neither has a say in its own shares
                 shares = judge.shares(memory, labels, without=half)
@@ -79,17 +79,17 @@ class Scorer:
 
     def _shares(self, client: int, memory: SearchState | None, judge: Judge, down: Record) -> np.ndarray:
         if memory is not None:
-            memory.keep_up_to(down.standing.kept_round.numpy(force=True), self._crew.numbers)
-        return judge.shares(memory, self._crew.held_out_labels(client))
+            memory.keep_up_to(down.standing.kept_round.numpy(force=True), self._trainers.numbers)
+        return judge.shares(memory, self._trainers.held_out_labels(client))
 
-    def _own_predictions(self, client: int, memory: SearchState, split: HeldOut) -> Tensor:
-        model = self._field.own_search
+    def _local_predictions(self, client: int, memory: SearchState, split: HeldOut) -> Tensor:
+        model = self._candidates.local_search
         x = getattr(self._client_data, split).of(client).x
         assert model
-        return predictions(model.outputs(model.initial | memory.own, x), self._field.has_classes)
+        return predictions(model.outputs(model.initial | memory.own, x), self._candidates.has_classes)
 
     def _blended(self, each: Tensor, shares: np.ndarray, down: Record) -> Tensor:
-        return blended(each, each.new_tensor(shares), float(down.standing.sharpness), self._field.has_classes)
+        return blended(each, each.new_tensor(shares), float(down.standing.sharpness), self._candidates.has_classes)
 
     def _finish(
         self,
@@ -101,33 +101,43 @@ class Scorer:
         sink: ModelSink | None,
     ) -> list[Tensor]:
         """Makes each client's model from its kept states, and returns its outputs."""
-        crew, field, fit = self._crew, self._field, int(split == "val")  # the first fold holds the validation rows
+        trainers, candidate_set, fit = (
+            self._trainers,
+            self._candidates,
+            int(split == "val"),
+        )  # the first fold holds the validation rows
         shares = np.stack([self._shares(*pair, judge, down) for pair in zip(clients, memories, strict=True)])
-        known = [memory or crew.first_memory(client, 1) for client, memory in zip(clients, memories, strict=True)]
-        sizes = getattr(crew.folds.lanes, split).sizes[clients * crew.folds.fits + fit]
-        each = [field.like.new_zeros(size, len(field.candidates), crew.outputs) for size in sizes.tolist()]
+        known = [memory or trainers.first_memory(client, 1) for client, memory in zip(clients, memories, strict=True)]
+        sizes = getattr(trainers.folds.lanes, split).sizes[clients * trainers.folds.fits + fit]
+        each = [
+            candidate_set.like.new_zeros(size, len(candidate_set.candidates), trainers.outputs)
+            for size in sizes.tolist()
+        ]
         weights: list[dict[str, Tensor]] = [{} for _ in clients]
-        for name, worker in crew.workers.items():
-            variant, at = np.nonzero(shares[:, worker.numbers].T)
+        for name, trainer in trainers.families.items():
+            variant, at = np.nonzero(shares[:, trainer.numbers].T)
             if not len(at):
                 continue
-            pairs = [(worker.numbers[own], one) for own, one in zip(variant.tolist(), at.tolist(), strict=True)]
+            pairs = [(trainer.numbers[own], one) for own, one in zip(variant.tolist(), at.tolist(), strict=True)]
             ages = np.array([known[one].kept_age[number] for number, one in pairs])
             states = torch.stack([known[one].kept[name][own] for own, one in zip(variant, at, strict=True)])
-            shared = crew.shared(worker, [down.kept], 1)
-            groups = worker.personalized(Lanes(variant, clients[at], np.full_like(at, fit), ages, states, shared))
-            parts = predictions(worker.outputs(groups, split), field.has_classes).split(sizes[at].tolist())
+            shared = trainers.shared(trainer, [down.kept], 1)
+            groups = trainer.personalized(Lanes(variant, clients[at], np.full_like(at, fit), ages, states, shared))
+            parts = predictions(trainer.outputs(groups, split), candidate_set.has_classes).split(sizes[at].tolist())
             nets = (group.records["work"].row(lane).net for group in groups for lane in range(len(group.clients)))
             for (number, one), part, net in zip(pairs, parts, nets, strict=True):
                 each[one][:, number] = part
                 weights[one] |= {f"models.{key_of(number)}.{key}": own for key, own in net.weights.items()}
-        if field.own_search:
+        if candidate_set.local_search:
             for one in np.flatnonzero(shares[:, 0]).tolist():
                 weights[one] |= {f"models.{key_of(0)}.{key}": own for key, own in known[one].own.items()}
                 if sizes[one]:
-                    each[one][:, 0] = self._own_predictions(clients[one], known[one], split)
+                    each[one][:, 0] = self._local_predictions(clients[one], known[one], split)
         if sink:
             for client, own, share in zip(clients.tolist(), weights, shares, strict=True):
-                mixing = {"shares": field.like.new_tensor(share), "sharpness": down.standing.sharpness.to(field.like)}
-                sink(client, field.initial | Weights(own | mixing))
+                mixing = {
+                    "shares": candidate_set.like.new_tensor(share),
+                    "sharpness": down.standing.sharpness.to(candidate_set.like),
+                }
+                sink(client, candidate_set.initial | Weights(own | mixing))
         return [self._blended(own, share, down) for own, share in zip(each, shares, strict=True)]

@@ -21,12 +21,12 @@ from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, size_in_bytes, unflatten
 from tailorfed.core.uplink import Replies
 from tailorfed.methods.auto.budget import is_check
+from tailorfed.methods.auto.candidate_set import key_of
 from tailorfed.methods.auto.client.family import FamilyTrainer, Lanes
 from tailorfed.methods.auto.client.judging import Judge
-from tailorfed.methods.auto.client.prediction import Scorer
+from tailorfed.methods.auto.client.prediction import BlendPredictions
 from tailorfed.methods.auto.client.state import SearchState
 from tailorfed.methods.auto.client.trainers import CandidateTrainers
-from tailorfed.methods.auto.field import key_of
 from tailorfed.methods.auto.standing import arrays, no_sums
 from tailorfed.models.blend import predictions
 
@@ -39,26 +39,26 @@ class SearchClient(Client):
     def __init__(self, setup: ClientSetup) -> None:
         super().__init__(setup)
         self._sizes = self.data.train.sizes
-        self._started: tuple[CandidateTrainers, Scorer] | None = None
+        self._started: tuple[CandidateTrainers, BlendPredictions] | None = None
 
     def fit(self, request: FitRequest) -> Replies:
         down = request.downlink.shared
         replies = self.replies_for(request)
         sending = set(request.senders)
         standing = arrays(down.standing)
-        crew, _ = self._start(standing)
-        families = [own.family for own in crew.field.candidates]
-        sizes = [0 if own.is_own_search else size_in_bytes(own.model.initial) for own in families]
-        each = crew.folds.fits * max(sizes @ (standing.fate == Fate.TRAINING), *sizes)
+        trainers, _ = self._start(standing)
+        families = [own.family for own in trainers.candidate_set.candidates]
+        sizes = [0 if own.is_local_search else size_in_bytes(own.model.initial) for own in families]
+        each = trainers.folds.fits * max(sizes @ (standing.fate == Fate.TRAINING), *sizes)
         at_once = int(np.clip(_WAVE_BYTES // each, 1, _WAVE_CLIENTS))
         for start in range(0, len(request.clients), at_once):
             wave = sorted(request.clients[start : start + at_once])
             stored = [self.states.get_flat(client, request.round - 1) for client in wave]
             memories = [
-                _read(own) or crew.first_memory(one, request.round) for one, own in zip(wave, stored, strict=True)
+                _read(own) or trainers.first_memory(one, request.round) for one, own in zip(wave, stored, strict=True)
             ]
-            crew.search_alone(wave, memories)
-            work = _Wave(crew, request.round, down, standing, np.array(wave), memories)
+            trainers.search_alone(wave, memories)
+            work = _Wave(trainers, request.round, down, standing, np.array(wave), memories)
             reply = work.train()
             for client, memory, before, changed in zip(wave, memories, stored, work.changes, strict=True):
                 self.states.put(client, request.round, before if before and not changed else memory.flat())
@@ -86,15 +86,15 @@ class SearchClient(Client):
         age = 1 if state is None else request.round - state.born
         is_trained = (standing.fate == Fate.TRAINING) | (age <= standing.kept_round)
         work = trainers.search.work(client) if state is None and trainers.search else Work()
-        for family in trainers.workers.values():
+        for family in trainers.families.values():
             for _ in range(is_trained[family.numbers].sum()):
                 work += family.work(client)
         return work
 
-    def _start(self, standing: Record) -> tuple[CandidateTrainers, Scorer]:
+    def _start(self, standing: Record) -> tuple[CandidateTrainers, BlendPredictions]:
         if self._started is None:
-            crew = CandidateTrainers(self.plan, self.data, self.setup.executor, standing)
-            self._started = crew, Scorer(crew, self.data)
+            trainers = CandidateTrainers(self.plan, self.data, self.setup.executor, standing)
+            self._started = trainers, BlendPredictions(trainers, self.data)
         return self._started
 
 
@@ -107,14 +107,14 @@ class _Wave:
 
     def __init__(
         self,
-        crew: CandidateTrainers,
+        trainers: CandidateTrainers,
         round: int,
         down: Record,
         standing: Record,
         clients: np.ndarray,
         memories: list[SearchState],
     ) -> None:
-        self._crew = crew
+        self._trainers = trainers
         self._round = round
         self._down = down
         self._standing = standing
@@ -133,67 +133,67 @@ class _Wave:
 
     def train(self) -> Record:
         """The replies, stacked."""
-        crew = self._crew
+        trainers = self._trainers
         shared: dict[str, Tensor] = {}
         self._sums["clients"] += 1
         for memory in itertools.compress(self._memories, self._predicts.any(axis=1) | self._is_check):
-            memory.keep_up_to(self._standing.kept_round, crew.numbers)
+            memory.keep_up_to(self._standing.kept_round, trainers.numbers)
             memory.latest_predictions = memory.latest_predictions.clone()
-        for name, worker in crew.workers.items():
-            if self._trains[:, worker.numbers].any():
-                shared |= self._train_family(name, worker)
-        judge = Judge(crew.field, self._standing)
+        for name, trainer in trainers.families.items():
+            if self._trains[:, trainer.numbers].any():
+                shared |= self._train_family(name, trainer)
+        judge = Judge(trainers.candidate_set, self._standing)
         if self._is_check:
             for at, memory in enumerate(self._memories):
-                memory.keep_up_to(self._standing.kept_round, crew.numbers)
-                for field, value in judge.sums(memory, crew.held_out_labels(self._clients[at])).items():
+                memory.keep_up_to(self._standing.kept_round, trainers.numbers)
+                for field, value in judge.sums(memory, trainers.held_out_labels(self._clients[at])).items():
                     self._sums[field][at] = value
         sums = Record(**{field: torch.from_numpy(own) for field, own in self._sums.items()})
         return Record(shared=Record(**{key: shared[key] for key in vars(self._down.shared)}), sums=sums)
 
-    def _train_family(self, name: str, worker: FamilyTrainer) -> dict[str, Tensor]:
-        fits = self._crew.folds.fits
+    def _train_family(self, name: str, trainer: FamilyTrainer) -> dict[str, Tensor]:
+        fits = self._trainers.folds.fits
         down = self._down
         states = torch.stack([memory.now[name] for memory in self._memories], dim=1)  # [variants, clients, fits, _]
-        variant, at = np.nonzero(self._trains[:, worker.numbers].T)
-        sent = self._crew.shared(worker, [down.shared, down.kept], fits)
-        trained = worker.train_lanes(self._round, self._lanes(states, variant, at, range(fits), sent))
+        variant, at = np.nonzero(self._trains[:, trainer.numbers].T)
+        sent = self._trainers.shared(trainer, [down.shared, down.kept], fits)
+        trained = trainer.train_lanes(self._round, self._lanes(states, variant, at, range(fits), sent))
         state, shared = (own.view(len(at), fits, own.shape[1]) for own in trained)
         for pair in (~(state.sum(dim=(1, 2)) + shared.sum(dim=(1, 2))).isfinite()).nonzero()[:, 0].tolist():
             state[pair] = states[variant[pair], at[pair]]
             shared[pair] = sent[variant[pair]]
-            self._sums["diverged"][at[pair], worker.numbers[variant[pair]]] = 1
+            self._sums["diverged"][at[pair], trainer.numbers[variant[pair]]] = 1
         states[variant, at] = state
         for memory, own in zip(self._memories, states.unbind(1), strict=True):
             memory.now[name] = own.clone(memory_format=torch.contiguous_format)
-        if self._predicts[:, worker.numbers].any():
-            self._predict(name, worker, states)
-        by_variant = shared.split(np.bincount(variant, minlength=len(worker.numbers)).tolist())
-        return dict(zip(map(key_of, worker.numbers), by_variant, strict=True))
+        if self._predicts[:, trainer.numbers].any():
+            self._predict(name, trainer, states)
+        by_variant = shared.split(np.bincount(variant, minlength=len(trainer.numbers)).tolist())
+        return dict(zip(map(key_of, trainer.numbers), by_variant, strict=True))
 
-    def _predict(self, name: str, worker: FamilyTrainer, states: Tensor) -> None:
+    def _predict(self, name: str, trainer: FamilyTrainer, states: Tensor) -> None:
         """Each fit on the part that it lacks. The result is these candidates' latest version."""
-        crew = self._crew
+        trainers = self._trainers
         down = self._down
-        predicts = self._predicts[:, worker.numbers]
+        predicts = self._predicts[:, trainer.numbers]
         variant, at = np.nonzero(predicts.T)
-        shared = crew.shared(worker, [down.average, down.shared, down.kept], crew.folds.fits)
-        groups = worker.personalized(self._lanes(states, variant, at, range(1, crew.folds.fits), shared))
-        outputs = worker.outputs(groups, "val").nan_to_num(_WILDEST).clamp(-_WILDEST, _WILDEST)
-        parts = predictions(outputs, crew.field.has_classes).split(
-            crew.folds.held_out.sizes[self._clients[at]].tolist()
+        shared = trainers.shared(trainer, [down.average, down.shared, down.kept], trainers.folds.fits)
+        groups = trainer.personalized(self._lanes(states, variant, at, range(1, trainers.folds.fits), shared))
+        outputs = trainer.outputs(groups, "val").nan_to_num(_WILDEST).clamp(-_WILDEST, _WILDEST)
+        parts = predictions(outputs, trainers.candidate_set.has_classes).split(
+            trainers.folds.held_out.sizes[self._clients[at]].tolist()
         )
         is_wild = (outputs.abs() == _WILDEST).any(dim=1).numpy(force=True)
         pairs = np.repeat(np.arange(len(at)), list(map(len, parts)))[is_wild]
-        self._sums["diverged"][at[pairs], np.take(worker.numbers, variant[pairs])] = 1
+        self._sums["diverged"][at[pairs], np.take(trainer.numbers, variant[pairs])] = 1
         for own, one, part in zip(variant.tolist(), at.tolist(), parts, strict=True):
-            self._memories[one].latest_predictions[:, worker.numbers[own]] = part
+            self._memories[one].latest_predictions[:, trainer.numbers[own]] = part
         for one in np.unique(at):
             memory = self._memories[one]
             marks = torch.from_numpy(predicts[one]).to(states.device)
             memory.latest[name] = torch.where(marks[:, None], states[:, one, 0], memory.latest[name])
             memory.latest_age = memory.latest_age.copy()
-            memory.latest_age[np.compress(predicts[one], worker.numbers)] = self._ages[one]
+            memory.latest_age[np.compress(predicts[one], trainer.numbers)] = self._ages[one]
 
     def _lanes(self, states: Tensor, variant: np.ndarray, at: np.ndarray, fits: range, shared: Tensor) -> Lanes:
         variant, at, fit = variant.repeat(len(fits)), at.repeat(len(fits)), np.tile(fits, len(at))

@@ -20,8 +20,8 @@ from tailorfed.clients.passing import empty_replies
 from tailorfed.core.record import Record
 from tailorfed.core.tree import flatten, unflatten
 from tailorfed.core.uplink import Replies
-from tailorfed.methods.alone.search import OwnSearch
-from tailorfed.models.custom_model import OwnArchitecture
+from tailorfed.methods.alone.search import LocalSearch
+from tailorfed.models.local_model import LocalArchitecture
 
 _AT_ONCE = 256  # clients
 
@@ -30,9 +30,9 @@ class LocalSearchClient(Client):
     def __init__(self, setup: ClientSetup) -> None:
         super().__init__(setup)
         plan = setup.plan
-        assert isinstance(plan.models[0], OwnArchitecture)
+        assert isinstance(plan.models[0], LocalArchitecture)
         self._model = plan.models[0]
-        self._search = OwnSearch(plan, self._model, self.data, setup.executor)
+        self._search = LocalSearch(plan, self._model, self.data, setup.executor)
 
     def fit(self, request: FitRequest) -> Replies:
         for client, found, is_new in self._found(request.clients, request.round - 1):

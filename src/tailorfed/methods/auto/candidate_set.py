@@ -14,7 +14,7 @@ from tailorfed.core.operations import count_operations
 from tailorfed.core.weights import Weights
 from tailorfed.methods.auto.candidates import Candidate, Family
 from tailorfed.models.blend import Blend, BlendArchitecture
-from tailorfed.models.custom_model import OwnArchitecture
+from tailorfed.models.local_model import LocalArchitecture
 
 
 def key_of(number: int) -> str:
@@ -22,13 +22,13 @@ def key_of(number: int) -> str:
     return f"c{number}"
 
 
-class Field(BlendArchitecture):
+class CandidateSet(BlendArchitecture):
     def __init__(self, candidates: Sequence[Candidate], given: Architecture, has_classes: bool) -> None:
         """`given` is the user's model."""
         first = candidates[0].family
-        self.own_search = first.model if isinstance(first.model, OwnArchitecture) else None  # from edition 2
+        self.local_search = first.model if isinstance(first.model, LocalArchitecture) else None  # from edition 2
         modules = {key_of(at): own.family.model.module() for at, own in enumerate(candidates)}
-        super().__init__(Blend(modules, has_classes, rescales=first.is_own_search), key_of(0), first.model)
+        super().__init__(Blend(modules, has_classes, rescales=first.is_local_search), key_of(0), first.model)
         self.candidates = tuple(candidates)
         self.has_classes = has_classes
         self.given = given
@@ -46,9 +46,9 @@ class Field(BlendArchitecture):
         return Packing(marks, self.like).first > 0
 
 
-def field_of(model: Architecture) -> Field:
-    """Returns a plan's model as the `Field` that `auto` has made it."""
-    assert isinstance(model, Field)
+def candidate_set_of(model: Architecture) -> CandidateSet:
+    """Returns a plan's model as the `CandidateSet` that `auto` has made it."""
+    assert isinstance(model, CandidateSet)
     return model
 
 

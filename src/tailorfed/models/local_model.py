@@ -114,7 +114,7 @@ def _from_votes(votes: Tensor, sharpness: Tensor) -> Tensor:
     return sharpness * votes.clamp(min=LEAST_VOTE).log()
 
 
-class OwnModel(Blend):
+class LocalModel(Blend):
     center: Tensor
     inverse_scale: Tensor  # 0 for an input that the client does not use
     smoothing: Tensor  # the share of the probability that is spread over all classes, seen or not
@@ -138,7 +138,7 @@ class OwnModel(Blend):
         return ((1 - self.smoothing) * outputs.softmax(dim=1) + self.smoothing / outputs.shape[1] + 1e-12).log()
 
 
-class OwnArchitecture(BlendArchitecture):
+class LocalArchitecture(BlendArchitecture):
     """With the default model, all learners. With a model that the user chose, only that one."""
 
     def __init__(self, network: Architecture, problem: Problem, tries_all: bool) -> None:
@@ -156,5 +156,5 @@ class OwnArchitecture(BlendArchitecture):
         self.tries_all = tries_all
         self.members = tuple(members)
         self.scales_inputs = tries_all or network.reads_table
-        model = OwnModel(members, has_classes, example.shape[1:] if self.scales_inputs else None)
+        model = LocalModel(members, has_classes, example.shape[1:] if self.scales_inputs else None)
         super().__init__(model, NETWORK, network)
