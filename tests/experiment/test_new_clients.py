@@ -266,10 +266,10 @@ def test_fgsm_is_clipped_and_finds_its_way_where_the_model_is_sure():
     model = build_architecture(nn.Linear(2, 2, bias=False), torch.zeros(3, 2), 2, seed=0, head=())
     weights = model.initial.map(lambda _: torch.tensor([[300.0, -300.0], [200.0, -200.0]]))
     rows = Examples(torch.tensor([[-0.25, -0.95]]), torch.tensor([0]))
-    outputs, has_gradient = attacked_outputs(model, weights, rows, [1.0], (-1.0, 1.0))
+    outputs, has_gradient = attacked_outputs(model, weights, rows, [1.0], (-1.0, 1.0), tailorfed.tasks.CLASSIFICATION)
     assert has_gradient
     torch.testing.assert_close(outputs[0], model.outputs(weights, torch.tensor([[-1.0, 0.05]])))
-    assert not attacked_outputs(model, weights * 0, rows, [1.0], None)[1]
+    assert not attacked_outputs(model, weights * 0, rows, [1.0], None, tailorfed.tasks.CLASSIFICATION)[1]
 
 
 def test_the_options_survive_resume_and_are_shown(cli):

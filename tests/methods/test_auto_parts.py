@@ -19,7 +19,7 @@ from tailorfed.methods.alone import blending
 from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.auto.offsets import LEVEL, Offsets
 from tailorfed.methods.auto.solved import Solved
-from tailorfed.models.table_net import Ramps
+from tailorfed.models.table_net import PiecewiseLinear
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -71,11 +71,11 @@ def test_each_fold_trains_on_exactly_the_rows_that_it_does_not_hold_out(seed, in
 
 
 def test_ramps_interpolate_between_their_knots():
-    ramps, x = Ramps(5), torch.linspace(-4, 4, 81)[:, None]
-    knots = np.append(ramps.starts, ramps.starts[-1] + 1 / ramps.slopes[-1])
+    pieces, x = PiecewiseLinear(5), torch.linspace(-4, 4, 81)[:, None]
+    knots = np.append(pieces.starts, pieces.starts[-1] + 1 / pieces.slopes[-1])
     steps = [np.arange(6) > ramp for ramp in range(5)]
     expected = np.stack([np.interp(x[:, 0], knots, step) - np.interp(0, knots, step) for step in steps], axis=1)
-    np.testing.assert_allclose(ramps(x), np.hstack([x, 0.6 * expected]), atol=1e-6)
+    np.testing.assert_allclose(pieces(x), np.hstack([x, 0.6 * expected]), atol=1e-6)
 
 
 def rows(task, count=40):

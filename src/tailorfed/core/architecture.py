@@ -175,7 +175,7 @@ class Architecture:
         weights = frozenset(self.initial)
         return WeightRoles(frozenset(self.frozen), weights.difference(personal), weights.intersection(personal))
 
-    def with_own_weights(self) -> Self:
+    def with_copied_weights(self) -> Self:
         """Returns the same model with a copy of the initial weights, so that changes in place affect nobody else."""
         model = copy.copy(self)
         model.initial = self.initial.map(torch.clone)

@@ -86,7 +86,7 @@ def make_plan(
     if sample is not None and sample > problem.clients:
         raise InputError(f"--sample {sample} is more than the {problem.clients} clients. Lower it, or leave it out.")
     notes = list(dict.fromkeys(note for model in models for note in method.check_model(model)))
-    adapted = tuple(adapt_model(method, model.with_own_weights(), problem, training.seed) for model in models)
+    adapted = tuple(adapt_model(method, model.with_copied_weights(), problem, training.seed) for model in models)
     notes += method.notes(problem)
     if not method.mixed_models and set(method.personal(adapted[0])) >= set(adapted[0].initial):
         notes.append(f"This model is all head and no body, so {name} shares nothing and is training alone.")

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 _KNOT_SPREAD = 1.2  # of the normal distribution at whose quantiles the knots lie; inputs are standardized
-_RAMP_HEIGHT = 0.6
+_PIECE_HEIGHT = 0.6
 _GAIN = 1.5  # over PyTorch's initialization, which is timid for ReLU
 
 
-class Ramps(nn.Module):
+class PiecewiseLinear(nn.Module):
     """Encodes each input as itself and its progress from each knot to the next. An input of 0 gives zeros.
 
     This is the piecewise linear encoding of Gorishniy et al., arXiv:2203.05556. The knots are fixed, not the data's
@@ -24,9 +24,9 @@ class Ramps(nn.Module):
     slopes: Tensor
     at_zero: Tensor
 
-    def __init__(self, ramps: int) -> None:
+    def __init__(self, pieces: int) -> None:
         super().__init__()
-        knots = _KNOT_SPREAD * torch.special.ndtri((torch.arange(ramps + 1) + 0.5) / (ramps + 1))[:, None]
+        knots = _KNOT_SPREAD * torch.special.ndtri((torch.arange(pieces + 1) + 0.5) / (pieces + 1))[:, None]
         starts = knots[:-1].clone()
         slopes = 1 / knots.diff(dim=0)
         for name, tensor in {"starts": starts, "slopes": slopes, "at_zero": (-starts * slopes).clamp(0, 1)}.items():
@@ -34,16 +34,16 @@ class Ramps(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         climbed = ((x.unsqueeze(1) - self.starts) * self.slopes).clamp(0, 1) - self.at_zero
-        return torch.cat([x, _RAMP_HEIGHT * climbed.flatten(1)], dim=1)
+        return torch.cat([x, _PIECE_HEIGHT * climbed.flatten(1)], dim=1)
 
 
-def table_net(inputs: int, outputs: int, widths: Sequence[int], ramps: int = 0, dropout: float = 0) -> nn.Module:
+def table_net(inputs: int, outputs: int, widths: Sequence[int], pieces: int = 0, dropout: float = 0) -> nn.Module:
     """Returns a network whose head starts at 0. With no widths it is linear, or additive if it has an encoding."""
     net = nn.Sequential()
-    sizes = [inputs * (ramps + 1), *widths]
+    sizes = [inputs * (pieces + 1), *widths]
     net.add_module("flatten", nn.Flatten())
-    if ramps:
-        net.add_module("ramps", Ramps(ramps))
+    if pieces:
+        net.add_module("ramps", PiecewiseLinear(pieces))
     for number, (before, width) in enumerate(itertools.pairwise(sizes), start=1):
         dense = nn.Linear(before, width)
         dense.weight.data *= _GAIN

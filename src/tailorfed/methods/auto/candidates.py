@@ -108,10 +108,10 @@ def _for_any_model(model: Architecture) -> list[Candidate]:
 
 def _with_built_in_models(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
     inputs = model.example[0].numel()
-    ramps = int(np.clip(_RAMPED_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_RAMPED else 0
+    pieces = int(np.clip(_RAMPED_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_RAMPED else 0
 
-    def family(method: Method, *widths: int, ramps: int = 0, dropout: float = 0) -> Family:
-        module = table_net(inputs, problem.outputs, widths, ramps, dropout).to(model.example)
+    def family(method: Method, *widths: int, pieces: int = 0, dropout: float = 0) -> Family:
+        module = table_net(inputs, problem.outputs, widths, pieces, dropout).to(model.example)
         return Family(Architecture(module, ["head"], model.example), method, has_built_in_model=True)
 
     def pooled(kind: str, family: Family, lam: float, decay: float | None = None, **server: float) -> Candidate:
@@ -120,7 +120,7 @@ def _with_built_in_models(model: Architecture, problem: Problem, edition: int) -
 
     linear = family(Offsets())
     solved = family(Solved()) if edition == 1 and inputs <= _MOST_SOLVED else linear
-    large = family(Offsets(boost=9), 128, 64, ramps=ramps, dropout=0.15)
+    large = family(Offsets(boost=9), 128, 64, pieces=pieces, dropout=0.15)
     small = family(Offsets(boost=9), 64, 64)
     return [
         Candidate("mlp, alone", Family(model, Local())),
