@@ -19,8 +19,10 @@ from tailorfed.core.method import Method
 from tailorfed.core.optimizers import Adam
 from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
+from tailorfed.errors import InputError
 from tailorfed.experiment.planning.method_list import MethodSpec, make_method
 from tailorfed.methods.catalogue import built_in
+from tailorfed.tasks import BUILT_IN_TASKS, find_task
 
 _FEATURES = 5
 _CLASSES = 3
@@ -31,13 +33,21 @@ Models = dict[str, Weights]
 
 
 def check_method(method: MethodSpec, *, may_equal_fedavg: bool = False) -> list[str]:
-    """Trains a method in many small ways, and raises `AssertionError` with every check that it fails.
+    """Trains a method in many small ways on made-up data, to show that it keeps the contract.
 
-    `method` is an instance, a class or a name. Returns the names of the checks that it passed. These show that the
-    method keeps the contract, not that it is the one in the paper: test that against a closed form.
+    That does not show that it is the method of its paper. Test that against a closed form or a plain PyTorch loop.
 
-    A method of your own fails if it trains exactly as FedAvg does, since a function is then misnamed or has no effect.
-    Give `may_equal_fedavg` for one that departs from FedAvg only after many rounds, or on other data.
+    Args:
+        method: An instance, a class or a name.
+        may_equal_fedavg: Whether it may train exactly as FedAvg does. Otherwise a method of your own fails for that,
+            since a hook is then misnamed or has no effect. Give it for one that departs from FedAvg only after many
+            rounds, or on other data.
+
+    Returns:
+        The names of the checks, which it has all passed.
+
+    Raises:
+        AssertionError: With every check that it fails.
     """
     made = make_method(method)
     passed = []
@@ -58,16 +68,24 @@ def check_method(method: MethodSpec, *, may_equal_fedavg: bool = False) -> list[
     return passed
 
 
+def _checked_tasks(method: Method) -> list[str]:
+    """Returns the built-in tasks that the method takes. Only for those can targets be made up."""
+    tasks = [name for name in BUILT_IN_TASKS if name in method.tasks]
+    if not tasks:
+        raise InputError(f"check_method makes up data for {' and '.join(BUILT_IN_TASKS)}. {method.name} takes neither.")
+    return tasks
+
+
 def _scenario(method: Method, sizes: Sequence[int] = (9, 14, 8, 6), task: str | None = None) -> Scenario:
     generator = np.random.default_rng(0)
-    task = task or method.tasks[0]
-    outputs = _CLASSES if task == "classification" else 1
+    has_classes = find_task(task or _checked_tasks(method)[0]).has_classes
+    outputs = _CLASSES if has_classes else 1
     truth = generator.normal(size=(_FEATURES, outputs))
 
     def rows(count: int) -> tuple[np.ndarray, np.ndarray]:
         x = generator.normal(size=(count, _FEATURES)) + 0.3 * generator.normal(size=_FEATURES)
         signal = x @ (truth + 0.3 * generator.normal(size=truth.shape))
-        return x, signal.argmax(axis=1) if task == "classification" else 0.5 * signal[:, 0]
+        return x, signal.argmax(axis=1) if has_classes else 0.5 * signal[:, 0]
 
     clients = {chr(ord("a") + number): rows(size) for number, size in enumerate(sizes)}
     public = rows(10) if method.needs_public else None
@@ -100,7 +118,7 @@ def _executors_agree(method: Method, scenario: Scenario, cohorts: Sequence[Seque
 
 
 def _fast_equals_reference(method: Method) -> None:
-    for task in method.tasks:
+    for task in _checked_tasks(method):
         _executors_agree(method, _scenario(method, task=task))
 
 
@@ -167,7 +185,7 @@ def _batch_norm_and_dropout(method: Method) -> None:
 
 
 def _differs_from_fedavg(method: Method) -> None:
-    trials = [(_scenario(method, task=task), _ROUNDS) for task in method.tasks]
+    trials = [(_scenario(method, task=task), _ROUNDS) for task in _checked_tasks(method)]
     trials.append((replace(_scenario(method), models=[_normalized_model]), _CHANGING))
     trials.append((_scenario(method), _ROUNDS * 10))
     for scenario, cohorts in trials:

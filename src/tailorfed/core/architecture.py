@@ -190,11 +190,6 @@ class Architecture:
                 return Architecture(module, self.head_layers, self.example, self.name)
         return self
 
-    def load_frozen(self, stored: Mapping[str, Tensor]) -> None:
-        """Overwrites the frozen parameters, here and in every architecture that was built from this one."""
-        for name, tensor in self.frozen.items():
-            tensor.copy_(stored[name])
-
     def run(self, params: Weights, buffers: Weights, x: Tensor, *, train: bool, key: Tensor | None = None) -> Pass:
         """Returns one forward pass with these weights. In training mode, `key` decides the dropout masks."""
         self._set_mode(train, single_row=train and bool(self._norms) and x.shape[0] == 1)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
+
+from tailorfed.errors import InputError
 
 
 class FrozenParameter(nn.Parameter):
@@ -25,10 +28,25 @@ def is_frozen(tensor: Tensor) -> bool:
     return type(tensor) is FrozenParameter and not tensor.requires_grad
 
 
-def freeze(module: nn.Module) -> None:
-    """Marks the module's parameters that have `requires_grad=False` as frozen. Tied parameters stay tied."""
-    for parameter in module.parameters():
-        if type(parameter) is nn.Parameter and not parameter.requires_grad:
+def freeze(module: nn.Module, stored: Mapping[str, Tensor] | None = None) -> None:
+    """Marks the module's frozen parameters. Tied parameters stay tied.
+
+    Args:
+        module: The module, which is changed in place.
+        stored: The parameters to freeze, with their values. By default they are those with `requires_grad=False`.
+
+    Raises:
+        InputError: If the module has no parameter of a stored name and shape.
+    """
+    parameters = dict(module.named_parameters())
+    if stored is None:
+        stored = {name: parameter.data for name, parameter in parameters.items() if not parameter.requires_grad}
+    for name, values in stored.items():
+        parameter = parameters.get(name)
+        if parameter is None or parameter.shape != values.shape:
+            raise InputError(f"The model is not the one that was trained: they differ at {name!r}. Give that one.")
+        parameter.requires_grad_(False).data = values.to(parameter)
+        if type(parameter) is nn.Parameter:
             parameter.__class__ = FrozenParameter
 
 

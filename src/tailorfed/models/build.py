@@ -6,7 +6,7 @@ import copy
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any, TypeAlias
 
@@ -38,7 +38,7 @@ def build_architecture(
     head: Sequence[str] = (),
     dtype: torch.dtype = torch.float32,
     inputs: Sequence[InputTensor] = (),
-    frozen_apart: bool = True,
+    frozen: Mapping[str, Tensor] | None = None,
 ) -> Architecture:
     """Returns the checked architecture of a model. A module that the user gave is never changed.
 
@@ -50,7 +50,7 @@ def build_architecture(
         head: The names of the head's layers. By default it is the last layer with a weight matrix.
         dtype: The type of the weights.
         inputs: The tensors that each row of `example` holds side by side, if there are several.
-        frozen_apart: Whether parameters with `requires_grad=False` are frozen. Otherwise states and messages hold them.
+        frozen: The frozen parameters of a stored run. By default they are those with `requires_grad=False`.
     """
     with seeded_torch(derive_key(seed, "model")):
         module = as_eager(_make_module(spec, tuple(example.shape[1:]), outputs)).to(example.device, dtype)
@@ -65,8 +65,7 @@ def build_architecture(
         hint = did_you_mean(name, filter(None, known))
         raise InputError(f"The model has no layer with weights called {name!r} to be its head. {hint}")
     module = _copied(module)
-    if frozen_apart:
-        freeze(module)
+    freeze(module, frozen)
     try:
         return Architecture(module, head, example, spec if isinstance(spec, str) else "")
     except InputError:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Examples
 from tailorfed.core.weights import Weights
+from tailorfed.tasks import Task
 
 _ROWS_AT_ONCE = 256
 
@@ -21,12 +22,13 @@ def attacked_outputs(
     rows: Examples,
     strengths: Sequence[float],
     bounds: tuple[float, float] | None,
+    task: Task,
 ) -> tuple[Tensor, bool]:
     """Returns the outputs on the moved inputs, as [strengths, rows, outputs], and whether any input had a gradient."""
     parts = []
     has_gradient = False
     for x, y in zip(rows.x.split(_ROWS_AT_ONCE), rows.y.split(_ROWS_AT_ONCE), strict=True):
-        direction = _direction(model, weights, x, y)
+        direction = _direction(model, task, weights, x, y)
         has_gradient |= bool(direction.any())
         moved = [x + strength * direction for strength in strengths]
         if bounds:  # an input that was outside them already is not pulled in, or it would move by more than xi
@@ -35,18 +37,18 @@ def attacked_outputs(
     return torch.cat(parts, dim=1), has_gradient
 
 
-def _direction(model: Architecture, weights: Weights, x: Tensor, y: Tensor) -> Tensor:
+def _direction(model: Architecture, task: Task, weights: Weights, x: Tensor, y: Tensor) -> Tensor:
     """Returns the sign of each row's gradient. In evaluation mode rows are independent, so one pass finds all."""
     x = x.detach().requires_grad_()
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's RNNs have no backward in this mode
-        loss = _rising_with_the_loss(model.run(weights, weights, x, train=False).outputs, y).sum()
+        loss = _rising_with_the_loss(task, model.run(weights, weights, x, train=False).outputs, y).sum()
         slope = torch.autograd.grad(loss, x, allow_unused=True)[0] if loss.requires_grad else None
     return torch.zeros_like(x) if slope is None else slope.nan_to_num().sign()
 
 
-def _rising_with_the_loss(outputs: Tensor, y: Tensor) -> Tensor:
-    if y.is_floating_point():
-        return (outputs.squeeze(1) - y).square()
+def _rising_with_the_loss(task: Task, outputs: Tensor, y: Tensor) -> Tensor:
+    if not task.has_classes:
+        return task.loss(outputs, y)
     # Cross-entropy is the softplus of this, so the signs are the same. Its own gradient is lost to rounding in a row
     # of which the model is sure, and such a model would seem robust.
     is_true = functional.one_hot(y, outputs.shape[1]).bool()

@@ -26,6 +26,7 @@ class RunFolder:
         self.membership = self.path / "member.json"  # of a team's member
         self.report = self.path / "report.html"
         self.initial = self.path / "initial"  # the first weights of a user's custom models, which no seed gives again
+        self.frozen = self.path / "frozen"  # the parameters that never change
         self.stream = self.path / "stream.sqlite"  # the state of all that a stream trains
         self.new_clients = self.path / "new-clients"
 

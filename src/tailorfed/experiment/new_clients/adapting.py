@@ -96,7 +96,9 @@ def _trained(run: Result, results: dict[str, Any], label: str) -> Trained:
     folder = run._folder
     model = run._users_model(0)
     if folder.initial.exists():
-        model = Architecture(model.module(ModelReader(folder.initial).weights(0)), model.head_layers, model.example)
+        module = model.module()
+        module.load_state_dict(ModelReader(folder.initial).weights(0), strict=False)
+        model = Architecture(module, model.head_layers, model.example)
     problem = Problem(**run._manifest["methods"][label]["problem"])
     plan = plan_method(run._settings, run._method(label), [model], np.zeros(problem.clients, int), problem)
     checkpoint = folder.method(list(results["methods"]), label).checkpoint

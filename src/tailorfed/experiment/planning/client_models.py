@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.signature import InputTensor
+from tailorfed.core.weights import Weights
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models.build import ModelSpec, build_architecture, is_builtin
@@ -62,7 +63,13 @@ def name_of(spec: ModelSpec) -> str:
 
 
 def build_for(
-    spec: ModelSpec, schema: Schema, *, seed: int, head: Sequence[str], device: str = "cpu", frozen_apart: bool = False
+    spec: ModelSpec,
+    schema: Schema,
+    *,
+    seed: int,
+    head: Sequence[str],
+    device: str = "cpu",
+    frozen: Mapping[str, Tensor] | None = Weights(),
 ) -> Architecture:
     if isinstance(spec, str) and spec.startswith(IN_MEMORY):
         raise InputError(
@@ -77,9 +84,7 @@ def build_for(
         if has_tokens:
             raise InputError(f"The model {spec!r} takes numbers, not tokens. Give your own, or leave out --tokens.")
     example = example_rows(schema.input_shape, has_tokens, inputs).to(device)
-    model = build_architecture(
-        spec, example, schema.outputs, seed=seed, head=head, inputs=inputs, frozen_apart=frozen_apart
-    )
+    model = build_architecture(spec, example, schema.outputs, seed=seed, head=head, inputs=inputs, frozen=frozen)
     model.reads_table = schema.inputs.kind == "table"
     return model
 

@@ -84,8 +84,9 @@ class _Attack:
             model = self._models[self._model_of[client]]
             rows = self._test.of(client)
             weights = weights.map(lambda tensor: tensor.to(rows.x.device))
+            schema = self._federation.schema
             outputs, moved = attacked_outputs(
-                model, weights, rows, self._settings.trials.fgsm, _bounds(self._federation.schema)
+                model, weights, rows, self._settings.trials.fgsm, _bounds(schema), schema.task
             )
             self._outputs[:, self._federation.test.of(client)] = outputs.numpy(force=True)
             self._has_gradient |= moved

@@ -1,0 +1,29 @@
+"""The frozen parameters of a run's models. They are stored once, and are in no checkpoint or client's model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tailorfed.core.architecture import Architecture
+from tailorfed.core.weights import Weights
+from tailorfed.store.models import ModelReader, ModelWriter
+from tailorfed.store.run_folder import RunFolder
+
+
+def write_frozen(folder: RunFolder, models: Sequence[Architecture]) -> None:
+    """Stores the frozen parameters of the user's models, if they have any. Call it before any state is stored."""
+    if any(model.frozen for model in models):
+        writer = ModelWriter(folder.frozen, len(models))
+        for number, model in enumerate(models):
+            writer.add(number, model.frozen)
+        writer.close()
+
+
+def read_frozen(folder: RunFolder, number: int = 0) -> Weights:
+    """Returns the frozen parameters of one of the run's models.
+
+    The first release kept them among the other weights, so its folders have none here, and go on as they began.
+    """
+    if not (folder.frozen / "index.json").exists():
+        return Weights()
+    return ModelReader(folder.frozen).weights(number)
