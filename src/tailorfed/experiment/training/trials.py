@@ -149,8 +149,8 @@ def _add_newcomers(
     sizes = zip(newcomers.clients, newcomers.train.sizes.tolist(), strict=True)
     if short := [name for name, size in sizes if size < settings.trials.shots[-1]]:
         results["notes"].append(
-            f"{counted(len(short), 'new client')} ({some_of(short)}) had fewer than {settings.trials.shots[-1]:,} training "
-            "rows, and used all where more were asked."
+            f"{counted(len(short), 'new client')} ({some_of(short)}) had fewer than {settings.trials.shots[-1]:,} "
+            "training rows, and used all where more were asked."
         )
     for label, place in places.items():
         entry = results["methods"][label]
