@@ -118,7 +118,7 @@ def test_the_task_is_inferred(y, task, classes, label_type):
         ({"x": X[:0]}, "no rows"),
         ({"x": X[:, :0]}, "rows are empty"),
         ({"client": ["a"] * 11 + [" "]}, "client is empty in row 11"),
-        ({"client": None}, "Add an array 'client'.*--partition"),
+        ({"client": None}, "Add an array 'client'.*`partition`"),
         ({"split": np.arange(12)}, "'3' in row 3"),
     ],
 )

@@ -60,7 +60,8 @@ def test_a_simulation_makes_the_same_check(tmp_path, as_frames):
         "scale": ["b/sysbp=7.50062"],
         "drop": ["stage"],
     }
-    assert all(f"--{name} {value}" in str(refused.value) for name in options for value in options[name])
+    assert all(f'`{name}="{value}"`' in str(refused.value) for name in ("recode", "scale") for value in options[name])
+    assert '`drop="stage"`' in str(refused.value)
 
     federation = load(source, target="died", **options).prepare(0)
     assert federation.schema.classes == ("no", "yes")
@@ -73,7 +74,7 @@ def test_a_simulation_makes_the_same_check(tmp_path, as_frames):
 def test_one_clients_dataframe_is_renamed():
     frames = {name: patients(member) for member, name in enumerate("abc")}
     odd = frames | {"b": frames["b"].rename(columns={"sysbp": "sbp"})}
-    with pytest.raises(InputError, match="--rename sbp=sysbp"):
+    with pytest.raises(InputError, match='`rename="sbp=sysbp"`'):
         load(odd, target="died")
     assert load(odd, target="died", rename="sbp=sysbp").fingerprint == load(frames, target="died").fingerprint
     with pytest.raises(InputError, match="the DataFrame of 'c' has no column 'died'"):

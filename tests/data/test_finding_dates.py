@@ -134,7 +134,7 @@ def test_a_named_time_gives_what_a_found_one_does():
 
 
 def test_two_unrelated_dates_stop_the_run_with_the_options():
-    with pytest.raises(InputError, match=r"'a', 'b'.*--time 'a'.*--time none"):
+    with pytest.raises(InputError, match=r"""'a', 'b'.*`time='a'`.*`time="none"`"""):
         prepare({"a": WHEN, "b": OTHER})
     assert is_in_time_order(prepare({"a": WHEN, "b": OTHER}, time="a"))
 

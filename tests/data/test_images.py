@@ -52,12 +52,12 @@ def test_relabelling_an_image_keeps_the_order_of_rows(folder):
 
 
 def test_classes_alone_need_a_partition(folder):
-    with pytest.raises(InputError, match=r"client/class/image.*--partition"):
+    with pytest.raises(InputError, match=r"client/class/image.*`partition`"):
         load(folder / "ana")
     assert load(folder / "ana", partition="iid", clients=2, **UNSPLIT).prepare(0).train.sizes.tolist() == [5, 5]
     with pytest.raises(InputError, match="no folder that names their class"):
         load(folder / "ana" / "cat")
-    with pytest.raises(InputError, match="--target does not apply to a folder of images"):
+    with pytest.raises(InputError, match="`target` does not apply to a folder of images"):
         load(folder, target="label")
 
 

@@ -106,7 +106,7 @@ def test_a_set_is_downloaded_once(publisher, monkeypatch):
 
 
 def test_a_failed_download_leaves_nothing(publisher, tmp_path):
-    with pytest.raises(InputError, match=r"could not be downloaded.*--data-dir"):
+    with pytest.raises(InputError, match=r"could not be downloaded.*`data_dir`"):
         load("mnist")
     write_idx(publisher)
     with pytest.raises(InputError, match="wrong checksum"):
@@ -173,9 +173,9 @@ def test_real_cifar_sheets_give_the_official_batch(shared_data):
     [
         ("fashion_mnist", {}, "Did you mean 'fashion-mnist'"),
         ("synthetic:1", {}, "needs two numbers"),
-        ("synthetic", {"clients": 1_000_000}, "Lower --clients"),
-        ("synthetic", {"partition": "iid"}, "--partition does not apply"),
-        ("digits", {"target": "y"}, "--target does not apply to the set digits"),
+        ("synthetic", {"clients": 1_000_000}, "Lower `clients`"),
+        ("synthetic", {"partition": "iid"}, "`partition` does not apply"),
+        ("digits", {"target": "y"}, "`target` does not apply to the set digits"),
         ("digits", {"task": "regression"}, "are classes"),
         ("mnist", {"data_dir": "nowhere"}, "is not a folder"),
     ],

@@ -199,15 +199,15 @@ def test_a_class_or_client_too_short_for_a_window_is_named():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"window": 41}, "has 40 samples. Give a smaller --window"),
-        ({"window": 1}, "--window cannot be 1"),
-        ({"window": 8, "stride": 0}, "--stride cannot be 0"),
-        ({"stride": 4}, "Add --window"),
-        ({"window": 8, "max_gap": 2}, "Name it with --time"),
+        ({"window": 41}, "has 40 samples. Give a smaller `window`"),
+        ({"window": 1}, "`window` cannot be 1"),
+        ({"window": 8, "stride": 0}, "`stride` cannot be 0"),
+        ({"stride": 4}, "Add `window`"),
+        ({"window": 8, "max_gap": 2}, "Name it with `time`"),
         ({"window": 8, "recording": "take"}, "no column 'take'"),
-        ({"window": 8, "recording": "doing"}, "both --target and --recording"),
+        ({"window": 8, "recording": "doing"}, "both `target` and `recording`"),
         ({"window": 8, "client": None, "drop": "who"}, "no clients"),
-        ({"window": 8, "partition": "iid"}, "--partition does not go with --window"),
+        ({"window": 8, "partition": "iid"}, "`partition` does not go with `window`"),
         ({"window": 8, "drop": "n,x"}, "no column left"),
     ],
 )

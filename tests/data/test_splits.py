@@ -113,7 +113,7 @@ def test_marks_without_val_or_test():
         (["test"] * 4, {}, "No row .* is marked 'train'"),
         (["train", "test"] * 2, {}, "the class '0' in every training row"),
         (["train", "tarin", "test", "test"], {}, "'tarin' in row 1"),
-        (["train", "train", "test", "test"], {"test_share": 0.3}, "--test-share does not apply"),
+        (["train", "train", "test", "test"], {"test_share": 0.3}, "`test_share` does not apply"),
     ],
 )
 def test_bad_marks(marks, options, message):

@@ -75,7 +75,7 @@ class Summing(Method):
         ("ditto", {"schedule": "fedasync", "set": {"fedasync.alpha": [0.1, 1]}}, "takes one value"),
         ("ditto", {"schedule": "fedasync", "set": {"fedasync.rho": 1}}, "not its schedule"),
         ("local", {"schedule": "fedasync"}, "none of the methods"),
-        ("ditto", {"deadline": 3}, "Add --profiles"),
+        ("ditto", {"deadline": 3}, "Add `profiles`"),
         ("fedasync", {"deadline": 3, "profiles": "equal", "baselines": False}, "none of the methods waits"),
         ("ditto", {"quorum": 4, "profiles": "equal"}, "more than the 3"),
         ("ditto", {"profiles": "straglers"}, "Did you mean 'stragglers'"),

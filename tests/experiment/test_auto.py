@@ -138,10 +138,10 @@ def test_rows_in_time_order_are_judged_only_on_the_latest():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"methods": "auto", "profiles": "equal"}, "auto cannot run with --profiles"),
-        ({"methods": "auto", "schedule": "fedbuff"}, "auto cannot run with --schedule"),
-        ({"methods": "ditto", "budget": 5}, "--budget is for auto"),
-        ({"budget": 0}, "--budget cannot be 0"),
+        ({"methods": "auto", "profiles": "equal"}, "auto cannot run with `profiles`"),
+        ({"methods": "auto", "schedule": "fedbuff"}, "auto cannot run with `schedule`"),
+        ({"methods": "ditto", "budget": 5}, "`budget` is for auto"),
+        ({"budget": 0}, "`budget` cannot be 0"),
     ],
 )
 def test_what_it_cannot_do_is_refused(options, cause):

@@ -100,7 +100,7 @@ def test_an_extended_run_equals_a_longer_one(table):
 def test_changed_data_or_settings_are_refused_and_moved_data_is_found(table, tmp_path):
     result = uninterrupted(table, 2)
     moved = table.rename(tmp_path / "moved.csv")
-    with pytest.raises(InputError, match=r"no longer at .*--data"):
+    with pytest.raises(InputError, match=r"no longer at .*`data`"):
         tailorfed.resume(result.path, rounds=3)
     with pytest.raises(InputError, match="The data changed"):
         tailorfed.resume(result.path, rounds=3, data=load_visits(visits(seed=1)))

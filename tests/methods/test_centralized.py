@@ -97,7 +97,7 @@ def test_it_is_marked_as_a_reference_and_never_chosen(compared):
 
 def test_a_model_that_holds_rows_is_exported_only_where_single_rows_may_be_described(compared, tmp_path):
     for label in list(compared.results["methods"])[1:]:
-        with pytest.raises(InputError, match="--min-cell 1"):
+        with pytest.raises(InputError, match="`min_cell=1`"):
             compared.export(compared.clients[0], tmp_path / "refused", format="torch", method=label)
     assert not any(tmp_path.iterdir())
     data = load_visits(visits(60), min_cell=1)

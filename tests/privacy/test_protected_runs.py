@@ -210,7 +210,7 @@ def test_a_new_client_of_auto_learns_whenever_the_run_ended(options):
             for key, own in PROTECTIONS.items()
             if key != "row privacy"
         ],
-        ("mocha", {"secure_sum": True, "model": "linear"}, "mocha cannot run with --secure-sum: its server needs each"),
+        ("mocha", {"secure_sum": True, "model": "linear"}, "mocha cannot run with `secure_sum`: its server needs each"),
         ("hypcluster", {"encrypt": True}, "a group with one member is that member's model"),
         ("fedasync", {"secure_sum": True}, "needs whole rounds at one server"),
         ("ditto", {"encrypt": True, "schedule": "hierfavg"}, "needs whole rounds at one server"),
@@ -228,15 +228,15 @@ def test_a_new_client_of_auto_learns_whenever_the_run_ended(options):
         ("ditto", {"secure_sum": True, "encrypt": True}, "Keep one"),
         ("ditto", {"secure_sum": True, "aggregate": "median"}, "must see each update"),
         ("ditto", {"dp_epsilon": 1, "aggregate": "median"}, "cannot be accounted for"),
-        ("ditto", {"dp_epsilon": 1, "secure_sum": True, "sample": 3}, "Leave out --sample"),
+        ("ditto", {"dp_epsilon": 1, "secure_sum": True, "sample": 3}, "Leave out `sample`"),
         ("ditto", {"dp_epsilon": 1, "profiles": "flaky"}, "lets the clock decide"),
         ("ditto", {"dp_epsilon": 1, "dp_level": "row", "runtime": "ray"}, "cannot be replayed"),
-        ("ditto", {"dp_delta": 1e-6}, "--dp-delta does nothing without --dp-epsilon"),
-        ("ditto", {"dp_epsilon": 0}, "--dp-epsilon cannot be 0"),
-        ("ditto", {"threshold": 0.5, "secure_sum": True}, "--threshold cannot be 0.5"),
-        ("ditto", {"attack": "scale-update"}, "Add --bad-members"),
+        ("ditto", {"dp_delta": 1e-6}, "`dp_delta` does nothing without `dp_epsilon`"),
+        ("ditto", {"dp_epsilon": 0}, "`dp_epsilon` cannot be 0"),
+        ("ditto", {"threshold": 0.5, "secure_sum": True}, "`threshold` cannot be 0.5"),
+        ("ditto", {"attack": "scale-update"}, "Add `bad_members`"),
         ("ditto", {"bad_members": 3}, "none of the 3 clients honest"),
-        ("ditto", {"bad_members": "born"}, "--bad-members: .*'bern'"),
+        ("ditto", {"bad_members": "born"}, "`bad_members`: .*'bern'"),
     ],
 )
 def test_what_cannot_be_kept_is_refused_before_anything_is_written(tmp_path, methods, options, words):

@@ -240,7 +240,7 @@ def test_a_remedy_acts_on_each_method_or_is_refused(name):
         ("ewc", "fedavg", {"changes": None}, "nothing would say when"),
         ("replay+hat", "fedavg", {}, "joins one that has tasks"),
         ("replai", "fedavg", {}, "Did you mean 'replay'"),
-        ("replay", "fedavg", {"set": {"ewc.lam": 1}}, "needs --remedy ewc"),
+        ("replay", "fedavg", {"set": {"ewc.lam": 1}}, "needs `remedy.*ewc"),
         ("replay", "fedavg", {"set": {"replay.memory": -1}}, "replay.memory cannot be -1"),
         ("none", "mocha", {"model": "linear"}, "a value for each training row"),
         ("none", "auto", {}, "a stream has none"),

@@ -288,8 +288,8 @@ def is_training(process):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"ray_address": "127.0.0.1:1"}, "--ray-address is given.*Add --runtime ray"),
-        ({"ray_workers": 2}, "--ray-workers is given.*Add --runtime ray"),
+        ({"ray_address": "127.0.0.1:1"}, '`ray_address` is given.*Add `runtime="ray"`'),
+        ({"ray_workers": 2}, '`ray_workers` is given.*Add `runtime="ray"`'),
         ({"runtime": "ray", "ray_address": "head"}, "HOST:PORT"),
     ],
 )

@@ -7,6 +7,7 @@ import os
 import sys
 
 from tailorfed.errors import InputError
+from tailorfed.option_names import keeping_flags
 
 
 def main() -> None:
@@ -15,7 +16,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to stop
     try:
-        app(prog_name="tailorfed")
+        with keeping_flags():
+            app(prog_name="tailorfed")
     except InputError as error:
         _stop(getattr(error, "lines", [str(error)]), 2)  # a list of differences has several
     except BrokenPipeError:  # the reader has seen enough, as with `| head`

@@ -21,12 +21,14 @@ from tailorfed.data.synthetic.partition_spec import parse_partition
 from tailorfed.data.synthetic.partitions import DEFAULT_CLIENTS
 from tailorfed.data.synthetic.partitions import partition as divide_examples
 from tailorfed.errors import InputError
+from tailorfed.option_names import python_api
 
 
 class NoClientsError(InputError):
     """The rows name no client, and no partition was asked for."""
 
 
+@python_api
 def load(
     source: Any,
     *,

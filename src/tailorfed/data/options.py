@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.option_names import flag
 
 MOST_CLIENTS = 1_000_000
 # How a file is saved, which may differ from one member of a team to the next.
@@ -160,11 +161,6 @@ class DataOptions(BaseModel):
 
 def _unless_none(name: str | None) -> str | None:
     return None if name is None or name.casefold() == NONE else name
-
-
-def flag(option: str) -> str:
-    """An option as the command line spells it."""
-    return "--" + option.replace("_", "-")
 
 
 def parse_options(**options: Any) -> DataOptions:

@@ -22,6 +22,7 @@ from tailorfed.diagnosis.server.findings import findings_of
 from tailorfed.diagnosis.server.survey import survey
 from tailorfed.diagnosis.small_clients import withhold_clients
 from tailorfed.errors import InputError
+from tailorfed.option_names import python_api
 from tailorfed.report.diagnosis.sentences import concept_unknown, diagnosis_text
 from tailorfed.store.files import write_atomically
 
@@ -77,6 +78,7 @@ def page_path(path: str | os.PathLike[str]) -> Path:
     return place
 
 
+@python_api
 def diagnose(data: Dataset, *, show_small_clients: bool = False) -> Diagnosis:
     """Finds whether inputs, label shares and the concept differ across clients and, if it has a `time`, over time.
 

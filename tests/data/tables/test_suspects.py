@@ -40,7 +40,7 @@ LEAKS = {
 @pytest.mark.parametrize("kind", LEAKS)
 def test_a_certain_leak_stops_the_run(kind):
     frame = LEAKS[kind](visits())
-    with pytest.raises(InputError, match=r"'leak' gives the target 'y' away.*--drop 'leak'.*--accept 'leak'"):
+    with pytest.raises(InputError, match=r"'leak' gives the target 'y' away.*`drop='leak'`.*`accept='leak'`"):
         load(frame)
     load(frame, drop="leak")
     assert "leak" in [column.name for column in load(frame, accept="leak").prepare(0).schema.inputs.columns]
@@ -76,7 +76,7 @@ def test_a_placeholder_stops_the_run(values, codes):
     grades[7:27] = np.resize(codes, 20)
     frame, markers = visits().assign(grade=grades), ",".join(f"grade={code}" for code in codes)
     with pytest.raises(
-        InputError, match=rf"20 rows \(the first is .*index 7\).*--missing '{markers}'.*--accept 'grade'"
+        InputError, match=rf"20 rows \(the first is .*index 7\).*`missing='{markers}'`.*`accept='grade'`"
     ):
         load(frame)
     for options, is_missing in (({"missing": markers}, True), ({"accept": "grade"}, False)):
@@ -88,7 +88,7 @@ def test_a_placeholder_stops_the_run(values, codes):
 def test_a_placeholder_among_dates(day):
     born = pd.Series(pd.date_range("1925-01-01", periods=ROWS, freq="90D").strftime("%Y-%m-%d"))
     frame = visits().assign(born=born.mask(born.index % 30 == 0, day))
-    with pytest.raises(InputError, match=rf"'born' has {day}.*10 rows.*--missing 'born={day}'"):
+    with pytest.raises(InputError, match=rf"'born' has {day}.*10 rows.*`missing='born={day}'`"):
         load(frame, time="none")
     columns = load(frame, time="none", missing=f"born={day}").prepare(0).schema.inputs.columns
     assert next(column.flag_missing for column in columns if column.name == "born")

@@ -12,6 +12,7 @@ from tailorfed.data.loading import load
 from tailorfed.data.schema import Task
 from tailorfed.data.synthetic.scenario_worlds import ImageWorld, TableWorld
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.option_names import python_api
 
 Difference = Literal["nothing", "inputs", "concept", "both"]
 Pace = Literal["sudden", "gradual", "recurring"]
@@ -57,6 +58,7 @@ class Scenario:
         return load({"x": self.x, "y": self.y, "client": self.client, "time": self.time}, time="time", task=task)
 
 
+@python_api
 def scenario(
     across_clients: Difference = "nothing",
     over_time: Difference = "nothing",

@@ -31,6 +31,7 @@ from tailorfed.models.build import ModelSpec
 from tailorfed.models.layer_list import build_layers
 from tailorfed.models.pruning import without_pruned_units
 from tailorfed.models.units import in_target_units
+from tailorfed.option_names import python_api
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
 from tailorfed.store.models import ModelReader
@@ -91,6 +92,7 @@ class Result:
         """One row per client and method."""
         return results_table(self.results)
 
+    @python_api
     def model(self, client: str, method: str | None = None) -> nn.Module:
         """The client's model as an ordinary module in evaluation mode. It gives logits, or the target in its own units.
 
@@ -107,6 +109,7 @@ class Result:
         """New rows, in the form that was trained on, as a model's inputs."""
         return torch.tensor(read_new_rows(rows, self._schema).x)
 
+    @python_api
     def predict(self, rows: Any, *, client: str | None = None, method: str | None = None) -> pd.DataFrame:
         """A row for each of `rows`, in order: `client`, `prediction`, and `p_<class>` for each class.
 
@@ -114,6 +117,7 @@ class Result:
         """
         return prediction.as_frame(self._predict(rows, client, method), self._schema, rows)
 
+    @python_api
     def export(
         self, client: str, path: str | os.PathLike[str], *, format: str | None = None, method: str | None = None
     ) -> Path:
@@ -134,6 +138,7 @@ class Result:
             may_hold_rows=self._settings.data.min_cell == 1,
         )
 
+    @python_api
     def adapt(
         self,
         rows: Any,
@@ -275,6 +280,7 @@ def _held_out(results: Mapping[str, Any]) -> list[str]:
     return list(results.get("new_clients", {}).get("clients", ()))
 
 
+@python_api
 def open_run(folder: str | os.PathLike[str], *, model: Models | None = None, methods: Any = ()) -> Result:
     """A finished run. A run folder holds no code, so a model or method that came from memory is passed again.
 

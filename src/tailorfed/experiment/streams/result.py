@@ -17,6 +17,7 @@ from tailorfed.experiment.results.result import Result
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.streams.settings import StreamSettings
 from tailorfed.experiment.training import provenance
+from tailorfed.option_names import python_api
 from tailorfed.report import stream_words
 from tailorfed.store.files import write_json
 from tailorfed.store.models import ModelReader
@@ -51,6 +52,7 @@ class StreamResult(Result):
         ]
         return pd.DataFrame(rows, columns=["client", "method", *_COLUMNS])
 
+    @python_api
     def adapt(self, rows: Any, **options: Any) -> dict[str, Any]:
         raise InputError("A stream takes a new client by itself. Append its rows to the data, and resume.")
 

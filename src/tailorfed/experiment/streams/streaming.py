@@ -42,6 +42,7 @@ from tailorfed.experiment.streams.settings import (
 from tailorfed.experiment.training import provenance
 from tailorfed.experiment.training.display import Display
 from tailorfed.models.build import ModelSpec
+from tailorfed.option_names import python_api
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import check_format, write_atomically, write_json
 from tailorfed.store.models import ModelWriter
@@ -53,6 +54,7 @@ from tailorfed.streams.results import LAST_VALUE, Scorer
 from tailorfed.streams.simulation import Pace, Simulation, check_past, stored_progress
 
 
+@python_api
 def stream(
     data: Any,
     methods: Any = None,

@@ -34,6 +34,7 @@ from tailorfed.experiment.training.stored_code import check_cluster, trust_clust
 from tailorfed.experiment.training.trials import add_trials
 from tailorfed.methods import Auto
 from tailorfed.models.build import is_builtin
+from tailorfed.option_names import python_api
 from tailorfed.store.extension import Extension, complete_extension
 from tailorfed.store.files import write_atomically, write_json
 from tailorfed.store.models import ModelWriter
@@ -44,6 +45,7 @@ from tailorfed.user_code.trust import only_trusted_code
 Methods = method_list.MethodSpec | Iterable[method_list.MethodSpec]
 
 
+@python_api
 def run(
     data: Dataset,
     methods: Methods | None = None,
@@ -115,6 +117,7 @@ def run(
     return result if quiet else _announced(result)
 
 
+@python_api
 def resume(
     folder: str | os.PathLike[str],
     *,
