@@ -139,7 +139,9 @@ def test_the_gan_learns_where_each_class_lies():
 def test_what_cannot_have_added_rows_is_refused():
     with pytest.raises(InputError, match="mocha keeps a value for each training row"):
         scored(FAug().beneath(Mocha()), SCENARIO)
-    with pytest.raises(InputError, match="ditto cannot run asynchronously with faug"):
+    with pytest.raises(
+        InputError, match="ditto cannot run asynchronously: its server needs each client's own 'augment'"
+    ):
         scored(FAug().beneath(Ditto()), replace(SCENARIO, schedule=Asynchronous(rate=0.5)))
     with pytest.raises(InputError, match="takes labelled rows"):
         scored(DataSharing(), replace(SCENARIO, public=(_PUBLIC_X, None)))

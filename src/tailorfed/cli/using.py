@@ -96,6 +96,7 @@ def report(folder: Folder) -> None:
 
 def methods(json: Annotated[bool, typer.Option("--json", help="For scripts")] = False) -> None:
     """List the methods, their settings, and what each can be combined with."""
+    from tailorfed.core.refusals import conflict_table
     from tailorfed.experiment.planning.combinations import catalogue, in_words
 
     entries = catalogue()
@@ -111,4 +112,7 @@ def methods(json: Annotated[bool, typer.Option("--json", help="For scripts")] = 
             if name != "lr":
                 print(f"    {name}{default}: {setting['help']}{choices}")
         print()
-    print("Change a setting with --set NAME.SETTING=VALUE. Every method also has lr, a step size of its own.")
+    print("What cannot be combined, and why:")
+    for row in conflict_table():
+        print(f"  {row['This']}: not with {row['Cannot go with']}.\n    Because {row['Because']}.")
+    print("\nChange a setting with --set NAME.SETTING=VALUE. Every method also has lr, a step size of its own.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem, ServerContext
+from tailorfed.core.features import check_schedule
 from tailorfed.core.keys import derive_key, seeded_torch
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile
@@ -91,8 +92,9 @@ def make_plan(
     if not method.mixed_models and set(method.personal(adapted[0])) >= set(adapted[0].initial):
         notes.append(f"This model is all head and no body, so {name} shares nothing and is training alone.")
     training = replace(training, lr=method.lr or training.lr)
-    if schedule := method.schedule() or schedule:
-        schedule = fit_schedule(schedule, method, ServerContext(adapted[0], training, problem, 0), sample)
+    schedule = fit_schedule(method.schedule() or schedule, sample or problem.clients)
+    if schedule:
+        check_schedule(schedule, method, ServerContext(adapted[0], training, problem, 0))
     edge_of = assign_edges(schedule, profiles, problem.clients)
     return Plan(
         method,

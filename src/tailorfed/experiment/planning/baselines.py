@@ -13,6 +13,12 @@ from tailorfed.methods import Auto, FedAvg, Local
 _PLAIN = "fedavg"
 
 
+def is_baseline(settings: Settings, method: Method) -> bool:
+    """Returns whether a method is there only for comparison, so that --schedule and --augment leave it alone."""
+    is_shared_baseline = settings.evaluation.baselines and method.name == FedAvg.name
+    return method.name == Local.name or method.needs_pooled or is_shared_baseline
+
+
 def with_fair_baselines(settings: Settings, methods: dict[str, Method]) -> tuple[Settings, dict[str, Method]]:
     """For a new run or team. What is chosen here is stored with it, so an older one goes on as it began."""
     if settings.client_scales is None:

@@ -14,9 +14,11 @@ from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.protection import ProtectionError
+from tailorfed.core.refusals import ConflictError, Feature
 from tailorfed.core.schedules import Asynchronous, Tiered
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import augmented
+from tailorfed.experiment.planning.features import check_method
 from tailorfed.experiment.planning.plans import plan_method, schedule_for
 from tailorfed.experiment.planning.protecting import protection_of, within_protection
 from tailorfed.experiment.settings.settings import Settings, parse_settings
@@ -24,7 +26,6 @@ from tailorfed.experiment.streams.planning import can_stream
 from tailorfed.methods.augmented import Augmentation, Augmented
 from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.models.build import build_architecture
-from tailorfed.privacy.refusals import check_method
 
 _CLIENTS = 16
 _OUTPUTS = {"classification": 3, "regression": 1}
@@ -56,7 +57,7 @@ def combinations(method: Method) -> dict[str, Any]:
         "mixed_models": _plan(method, widths=(6, 4)) is not None,
         "needs_public": _plan(method, public_rows=0) is None,
         "streams": can_stream(_plan(method)),
-        "real_teams": not method.needs_pooled,
+        "real_teams": _runs_in_teams(method),
         "asynchronous": runs_on(Asynchronous, "fedasync"),
         "through_edges": runs_on(Tiered, "hierfavg", edge_rounds=1),
         "several_edge_rounds": runs_on(Tiered, "hierfavg", edge_rounds=2),
@@ -90,24 +91,29 @@ def in_words(entry: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def check_protection(settings: Settings, method: Method) -> None:
+def check_for_a_team(settings: Settings, method: Method, *features: Feature) -> None:
     """Refuses what no model could mend, before a team has one. The user's own method may need the real model."""
     protection = protection_of(settings)
-    own = augmented(settings, method)
-    if protection is None or not own.uplink:
-        return
-    check_method(own, protection, schedule_for(settings, method) is not None)
-    if built_in().get(method.name) is type(method):
+    check_method(settings, augmented(settings, method), schedule_for(settings, method), Feature.TEAM, *features)
+    if protection and method.uplink and built_in().get(method.name) is type(method):
         task = method.tasks[0]
         clients = max(_CLIENTS, settings.scheduling.sample or 0, settings.protection.min_members or 0)
         problem = Problem(task, _OUTPUTS[task], clients, 100 * clients, 100, True)
         given = settings.but(lr=0.1, clip=0)
         try:
             plan_method(given, method, [_model(6, _OUTPUTS[task], False)], np.zeros(clients, int), problem)
-        except ProtectionError:
+        except (ConflictError, ProtectionError):
             raise
         except InputError:  # the made-up model's fault
             return
+
+
+def _runs_in_teams(method: Method) -> bool:
+    try:
+        check_for_a_team(Settings(), method)
+    except ConflictError:
+        return False
+    return True
 
 
 def _can_keep(method: Method, options: dict[str, Any]) -> bool:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Any
 
 import numpy as np
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
-from tailorfed.core.method import Method
+from tailorfed.core.method import Method, is_federated
 from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.core.plan import Plan, make_plan
 from tailorfed.core.profiles import Profile
@@ -19,13 +18,12 @@ from tailorfed.core.training import Training
 from tailorfed.core.uplink import Each
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import augmented
+from tailorfed.experiment.planning.baselines import is_baseline
 from tailorfed.experiment.planning.method_list import check_search, make_method
 from tailorfed.experiment.planning.protecting import protected
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import Auto, FedAvg
 from tailorfed.methods.step_sizes import RacingFedAvg
-
-_OF_STEPS = ("lr", "rho")  # settings of the scheduling methods that say nothing about the schedule
 
 
 def plan_method(
@@ -68,67 +66,39 @@ def plan_method(
 
 
 def _needs_each(plan: Plan, settings: Settings) -> bool:
-    """Whether the server, or an edge, has to see each client's upload."""
+    """Returns whether the server, or an edge, sees each client's upload by itself."""
     method = plan.method
-    takes_each = method.replies_by_group or any(isinstance(rule, Each) for rule in method.uplink.values())
-    is_by_chance = bool(
-        settings.scheduling.sample and settings.protection.dp_epsilon
-    )  # so that a round may have a single client
-    takes_each = takes_each or settings.scheduling.sample == 1 or is_by_chance
-    return takes_each or plan.schedule is not None or settings.protection.aggregate not in (None, "mean")
+    sample = settings.scheduling.sample
+    if method.replies_by_group or any(isinstance(rule, Each) for rule in method.uplink.values()):
+        return True
+    is_drawn_by_chance = sample is not None and settings.protection.dp_epsilon is not None
+    may_be_alone = sample == 1 or is_drawn_by_chance
+    return may_be_alone or plan.schedule is not None or settings.protection.has_robust_rule
 
 
 def schedule_for(settings: Settings, method: Method) -> Schedule | None:
-    """The method's own, or else the run's. Baselines, and methods that send nothing, stay synchronous."""
-    is_baseline = (
-        not method.uplink or method.needs_pooled or (settings.evaluation.baselines and method.name == "fedavg")
-    )
-    if method.schedule() or is_baseline or settings.scheduling.schedule is None:
+    """Returns the method's schedule, or else the run's. Baselines and methods that send nothing stay synchronous."""
+    name = settings.scheduling.schedule
+    if method.schedule() or name is None or not method.uplink or is_baseline(settings, method):
         return method.schedule()
-    return make_method({**settings.schedule_settings, "name": settings.scheduling.schedule}).schedule()
+    return make_method({**settings.schedule_settings, "name": name}).schedule()
 
 
 def check_timing(settings: Settings, methods: Sequence[Method], clients: int) -> None:
     """Refuses the options of a simulated clock that would do nothing."""
-    schedules = [schedule_for(settings, method) for method in methods if method.uplink and not method.needs_pooled]
-    if settings.scheduling.schedule and not any(
-        schedule_for(settings, method) and not method.schedule() for method in methods
-    ):
+    options = settings.scheduling
+    schedules = [schedule_for(settings, method) for method in methods if is_federated(method)]
+    if options.schedule and not any(schedule_for(settings, method) for method in methods if not method.schedule()):
         raise InputError(
             "--schedule applies to none of the methods: each is a baseline or has its own. Add one such as ditto, or "
             "leave it out."
         )
-    if option := "--deadline" if settings.scheduling.deadline else "--quorum" if settings.scheduling.quorum else None:
-        if settings.scheduling.profiles is None:
+    if options.deadline or options.quorum:
+        option = "--deadline" if options.deadline else "--quorum"
+        if options.profiles is None:
             raise InputError(f"{option} needs devices to wait for. Add --profiles stragglers, or leave it out.")
         if all(isinstance(schedule, Asynchronous) for schedule in schedules):
             raise InputError(f"{option} is given, but none of the methods waits for a round's replies. Leave it out.")
-    if (settings.scheduling.quorum or 0) > (asked := settings.scheduling.sample or clients):
-        raise InputError(
-            f"--quorum {settings.scheduling.quorum:g} is more than the {asked:,} clients of a round. Lower it."
-        )
-
-
-def tune_schedule(
-    settings: Settings, changes: Mapping[str, Any], methods: Collection[str]
-) -> tuple[Settings, Mapping[str, Any]]:
-    """Takes from `--set` what is for `--schedule`. Returns the changes that are left for the `methods` so named."""
-    name = settings.scheduling.schedule
-    if name is None and settings.schedule_settings:
-        raise InputError("schedule_settings are given, but no schedule. Add --schedule, or leave them out.")
-    if name is None or not isinstance(changes, Mapping):
-        return settings, changes
-    own = {key: value for key, value in changes.items() if key.rpartition(".")[0] == name}
-    tuned = dict(settings.schedule_settings)
-    for key, value in own.items():
-        setting = key.rpartition(".")[2].replace("-", "_")
-        values = value if isinstance(value, list) else [value]
-        if setting in _OF_STEPS and name not in methods:
-            raise InputError(f"--set {key} is for the steps of {name} itself, not its schedule. Add --method {name}.")
-        if setting not in _OF_STEPS:
-            if len(values) != 1:
-                raise InputError(f"--set {key} tunes --schedule {name}, and so takes one value. Make a run for each.")
-            tuned[setting] = values[0]
-    checked = make_method({**tuned, "name": name}).settings()
-    left = changes if name in methods else {key: value for key, value in changes.items() if key not in own}
-    return settings.but(**{"schedule_settings": {k: v for k, v in checked.items() if k in tuned}}), left
+    asked = options.sample or clients
+    if options.quorum and options.quorum > asked:
+        raise InputError(f"--quorum {options.quorum:g} is more than the {asked:,} clients of a round. Lower it.")

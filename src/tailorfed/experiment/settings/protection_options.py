@@ -45,6 +45,18 @@ class ProtectionOptions(BaseModel):
         None, gt=0, description="The longest update in a clipped mean; by default the round's median"
     )
 
+    @property
+    def has_client_privacy(self) -> bool:
+        return bool(self.dp_epsilon) and self.dp_level != "row"
+
+    @property
+    def has_row_privacy(self) -> bool:
+        return bool(self.dp_epsilon) and self.dp_level == "row"
+
+    @property
+    def has_robust_rule(self) -> bool:
+        return self.aggregate not in (None, "mean")
+
     def summary(self, is_sampled: bool) -> dict[str, Any]:
         """What is on, as results.json and a team's status have it. Empty if nothing is."""
         summary: dict[str, Any] = {}
@@ -62,7 +74,7 @@ class ProtectionOptions(BaseModel):
                 "rounds": self.dp_rounds,
                 "secret_sample": is_sampled and self.dp_level != "row",
             }
-        if self.aggregate not in (None, "mean"):
+        if self.has_robust_rule:
             trim = self.trim or DEFAULT_TRIM if self.aggregate == "trimmed-mean" else None
             summary["aggregate"] = {"rule": self.aggregate, "trim": trim, "max_update": self.max_update}
         return summary

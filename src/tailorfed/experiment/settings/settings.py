@@ -77,7 +77,7 @@ class Settings(BaseModel):
     client_scales: bool | None = None
     mixed_scales: bool | None = None  # whether so many clients' targets are far from that scale that all use their own
     # Whether a secure sum carries the uploads that it can, as in a default team, which a simulation stands for.
-    hides_uploads: bool = Field(True, exclude=True)
+    hides_uploads: bool = Field(default=True, exclude=True)
 
     @property
     def adjusts_targets(self) -> bool:

@@ -36,12 +36,12 @@ from tailorfed.experiment.planning.bad_members import with_bad_members
 from tailorfed.experiment.planning.client_models import ClientModels, build_for
 from tailorfed.experiment.planning.plans import check_timing, plan_method, schedule_for
 from tailorfed.experiment.planning.private_survey import survey_noise_of
+from tailorfed.experiment.planning.protecting import check_enough
 from tailorfed.experiment.planning.public_rows import set_aside
 from tailorfed.experiment.settings.defaults import with_defaults
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.together import Entry, sweeps, train_together
-from tailorfed.privacy.refusals import check_enough
 from tailorfed.privacy.row_noise import with_noisy_rows
 from tailorfed.report.wording import counted, duration
 from tailorfed.store.checkpoint import Checkpoint

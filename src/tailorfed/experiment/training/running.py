@@ -18,11 +18,10 @@ from tailorfed.data.loading import load
 from tailorfed.errors import InputError
 from tailorfed.evaluate.results.build import build_results
 from tailorfed.experiment.planning import method_list as method_list
-from tailorfed.experiment.planning.augmenting import tune_augment
 from tailorfed.experiment.planning.baselines import with_fair_baselines
 from tailorfed.experiment.planning.client_models import ClientModels, Models
-from tailorfed.experiment.planning.plans import tune_schedule
 from tailorfed.experiment.planning.protecting import within_protection
+from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
 from tailorfed.experiment.results.protection_results import add_protection, budget_warnings
 from tailorfed.experiment.results.reporting import read_results, write_report
 from tailorfed.experiment.results.result import Result
@@ -270,11 +269,12 @@ def _training_note(comparison: Comparison) -> str:
     if len(models) == 1:
         name = next(iter(settings.client_model.values()), settings.model[0]).removeprefix(IN_MEMORY)
         model = f"{name} ({weights:,} weights, head {', '.join(map(repr, models[0].head_layers))})"
-    clipped = f", gradients clipped to {settings.training.clip:g}" if settings.training.clip else ""
-    steps = f"{settings.training.optimizer} at lr {settings.training.lr:g}{clipped}, batches of {settings.training.batch_size}"
+    training = settings.training
+    clipped = f", gradients clipped to {training.clip:g}" if training.clip else ""
+    steps = f"{training.optimizer} at lr {training.lr:g}{clipped}, batches of {training.batch_size}"
     if any(isinstance(method, Auto) for method in comparison.methods.values()):
-        return f"Searching for each client's best model in {settings.training.rounds} rounds, starting from {model}: {steps}."
-    return f"Training {model} for {settings.training.rounds} rounds: {steps}."
+        return f"Searching for each client's best model in {training.rounds} rounds, starting from {model}: {steps}."
+    return f"Training {model} for {training.rounds} rounds: {steps}."
 
 
 def _train(comparison: Comparison, folder: RunFolder, display: Display) -> dict[str, Any]:

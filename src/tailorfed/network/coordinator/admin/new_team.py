@@ -10,16 +10,15 @@ from typing import Any
 import torch
 
 from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.scheduling import check_uplink
 from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning import method_list as method_list
-from tailorfed.experiment.planning.augmenting import tune_augment
 from tailorfed.experiment.planning.baselines import with_fair_baselines
-from tailorfed.experiment.planning.combinations import check_protection
-from tailorfed.experiment.planning.plans import schedule_for, tune_schedule
+from tailorfed.experiment.planning.combinations import check_for_a_team
+from tailorfed.experiment.planning.plans import schedule_for
 from tailorfed.experiment.planning.protecting import check_extra, within_protection
+from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
 from tailorfed.network.coordinator.admin.stream_task import as_stream, check_stream_methods
@@ -101,8 +100,6 @@ def create_team(
     check_stream_methods(task, task_methods(task, code))
     methods = task_methods(task, code).values()
     for method in methods:
-        if schedule := schedule_for(settings, method):
-            check_uplink(schedule, method)
         if options.task and options.task not in method.tasks:
             raise InputError(f"{method.name} cannot do {options.task}. Choose another method.")
         if models and not method.mixed_models:
@@ -115,7 +112,7 @@ def create_team(
     check_hiding(task, task_methods(task, code))
     with SEEDING:
         for method in labelled.values():
-            check_protection(settings, method)
+            check_for_a_team(settings, method)
     if public is not None and not any(method.needs_public for method in methods):
         raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
     if public is not None and not public.exists():

@@ -1,0 +1,262 @@
+"""The one table of what cannot be combined, each row with its reason.
+
+The planner, teams and streams name the features of what they are asked to run, and call `refuse_conflicts`. The docs
+and `tailorfed methods` show the same table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+from tailorfed.errors import InputError
+
+
+class ConflictError(InputError):
+    """Two features of a run that cannot be combined."""
+
+
+class Feature(Enum):
+    """Something that is true of a run. Each has a name for the table, and options have a phrase for messages."""
+
+    # Declared by a method, or found by trying it on a made-up client.
+    POOLS_ROWS = "A method that pools all rows", ""
+    EACH_UPLOAD = "A method that needs each upload (`Each`)", ""
+    UPLOADS_SUM = "A method that uploads a `Sum`", ""
+    NOT_AN_UPDATE = "A method whose upload is no new value of what the server sent", ""
+    SENDS_ROWS = "A method that uploads raw rows", ""
+    REPLIES_BY_GROUP = "A method whose clients reply only for their group", ""
+    SENDS_EACH = "A method that sends each client its own message", ""
+    ASKS_EVERYONE = "A method that asks everyone in some rounds", ""
+    CHANGES_SHAPE = "A method whose server state changes shape", ""
+    READS_ROWS = "A method that reads rows other than through gradients", ""
+    SHARED_BATCH_NORM = "A model with shared batch norm statistics", ""
+    MIXES_ROWS = "A model that mixes the rows of a batch, as batch norm does", ""
+
+    # Asked for by options.
+    SECURE_SUM = "A secure sum", "with --secure-sum"
+    ENCRYPTION = "Encryption", "with --encrypt"
+    CLIENT_PRIVACY = "Client-level privacy", "with client-level privacy (--dp-epsilon)"
+    PRIVATE_SAMPLE = "A sample under client-level privacy", "with --sample under client-level privacy"
+    ROW_PRIVACY = "Row-level privacy", "with row-level privacy"
+    ROBUST_RULE = "A robust rule", "with a robust rule (--aggregate)"
+    CLIPPED_MEAN = "A clipped mean", "with a clipped mean (--aggregate)"
+    ASYNCHRONOUS = "An asynchronous schedule", "asynchronously"
+    EDGES = "Edges", "through edges"
+    SEVERAL_EDGE_ROUNDS = "Several edge rounds", "through edges for several rounds"
+    CLOCK = "Device profiles", "with --profiles"
+    RAY = "Ray", "on Ray"
+    TEAM = "A real team", "in a real team"
+    STREAM = "A stream", "in a stream"
+
+    def __init__(self, title: str, phrase: str) -> None:
+        self.title = title
+        self.phrase = phrase
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """`feature` cannot be combined with any of `others`. In `reason`, {} stands for the field or cause at fault."""
+
+    feature: Feature
+    others: tuple[Feature, ...]
+    reason: str
+    advice: str
+    in_general: str = "its upload"  # what the table shows for {}
+
+
+# Whether a run has a feature. Text is a yes that names the field or cause. A function is called only if it matters.
+Evidence = bool | str | None
+Features = Mapping[Feature, Evidence | Callable[[], Evidence]]
+
+_HIDING = (Feature.SECURE_SUM, Feature.ENCRYPTION)
+_PRIVACY = (Feature.CLIENT_PRIVACY, Feature.ROW_PRIVACY)
+_OTHER_METHOD = "Use auto, ditto, fedper or pfedme"
+_KEEP_ONE = "Keep one"
+
+CONFLICTS = (
+    Conflict(
+        Feature.SECURE_SUM,
+        (Feature.ENCRYPTION,),
+        "they are two ways to hide the same updates",
+        _KEEP_ONE,
+    ),
+    Conflict(
+        Feature.ROBUST_RULE,
+        (*_HIDING, Feature.EDGES),
+        "the rule must see each update, and the server would get only their sum",
+        _KEEP_ONE,
+    ),
+    Conflict(
+        Feature.ROBUST_RULE,
+        (Feature.CLIENT_PRIVACY,),
+        "the noise is sized for one client's effect on a mean, and its effect on another rule can be larger",
+        "Leave out --aggregate, since private updates are clipped anyway, or add --dp-level row",
+    ),
+    Conflict(
+        Feature.PRIVATE_SAMPLE,
+        _HIDING,
+        "the sample is drawn by chance, so a round could have too few updates to hide one among",
+        "Leave out --sample",
+    ),
+    Conflict(
+        Feature.CLOCK,
+        _PRIVACY,
+        "that lets the clock decide who takes part, which the budget does not account for",
+        "Leave out --profiles",
+    ),
+    Conflict(
+        Feature.RAY,
+        (Feature.ROW_PRIVACY,),
+        "a lost actor's rounds are played again, and secret noise cannot be replayed without spending the budget twice",
+        "Use --runtime local",
+    ),
+    Conflict(
+        Feature.STREAM,
+        _PRIVACY,
+        "a budget lasts for a fixed number of rounds, and a stream has no end",
+        "Leave out --dp-epsilon",
+    ),
+    Conflict(
+        Feature.ASYNCHRONOUS,
+        (*_HIDING, Feature.ROBUST_RULE, Feature.EDGES),
+        "that combines the updates of a whole round, and this schedule takes each update by itself",
+        "Use a synchronous method, without --schedule",
+    ),
+    Conflict(
+        Feature.ASYNCHRONOUS,
+        _PRIVACY,
+        "a budget counts rounds, and on this schedule a fast client takes part any number of times",
+        "Use a synchronous method, without --schedule",
+    ),
+    Conflict(
+        Feature.EDGES,
+        (Feature.ENCRYPTION, *_PRIVACY),
+        "an edge would have to read, and send back, sums that are meant to stay encrypted or to get noise first",
+        "Use a synchronous method, without --schedule",
+    ),
+    Conflict(
+        Feature.POOLS_ROWS,
+        (Feature.TEAM, Feature.STREAM, *_HIDING, *_PRIVACY, Feature.ROBUST_RULE),
+        "it needs all rows in one place",
+        _OTHER_METHOD,
+    ),
+    Conflict(
+        Feature.SENDS_ROWS,
+        (*_HIDING, *_PRIVACY),
+        "it sends raw rows, which no sum or noise covers",
+        f"{_OTHER_METHOD}, without --augment",
+    ),
+    Conflict(
+        Feature.EACH_UPLOAD,
+        (*_HIDING, Feature.CLIENT_PRIVACY, Feature.ROBUST_RULE, Feature.EDGES, Feature.ASYNCHRONOUS),
+        "its server needs each client's own {} side by side, and would get only one combined value",
+        _OTHER_METHOD,
+        in_general="upload",
+    ),
+    Conflict(
+        Feature.UPLOADS_SUM,
+        (Feature.CLIENT_PRIVACY, Feature.ROBUST_RULE, Feature.ASYNCHRONOUS),
+        "{} is a sum over a round, and only a mean of updates can be clipped, compared or mixed in late",
+        "Use ditto, fedper or pfedme",
+    ),
+    Conflict(
+        Feature.NOT_AN_UPDATE,
+        (Feature.CLIENT_PRIVACY, Feature.CLIPPED_MEAN, Feature.ASYNCHRONOUS),
+        "{} is no update to something that the server sent, so there is no change to clip or to mix in late",
+        "Use ditto, fedper or pfedme",
+    ),
+    Conflict(
+        Feature.NOT_AN_UPDATE,
+        (Feature.SEVERAL_EDGE_ROUNDS,),
+        "{} answers an edge's last message, which the cloud has not seen",
+        "Set edge_rounds to 1, as in --set hierfavg.edge_rounds=1",
+    ),
+    Conflict(
+        Feature.REPLIES_BY_GROUP,
+        _HIDING,
+        "the sum of a group with one member is that member's model",
+        _OTHER_METHOD,
+    ),
+    Conflict(
+        Feature.SENDS_EACH,
+        (Feature.ENCRYPTION,),
+        "its server must read the sum to make each client's message",
+        "Use --secure-sum",
+    ),
+    Conflict(
+        Feature.SENDS_EACH,
+        (Feature.ASYNCHRONOUS,),
+        "it sends each client a message of its own, so a late reply is no update to the shared state",
+        "Use ditto, fedper or pfedme",
+    ),
+    Conflict(
+        Feature.ASKS_EVERYONE,
+        (Feature.PRIVATE_SAMPLE,),
+        "in some rounds it asks everyone, and the budget counts on each client being drawn by chance",
+        "Leave out --sample",
+    ),
+    Conflict(
+        Feature.SHARED_BATCH_NORM,
+        (Feature.CLIENT_PRIVACY,),
+        "noise could make a variance negative among batch norm's statistics",
+        "Use fedbn, or group or layer norm",
+    ),
+    Conflict(
+        Feature.CHANGES_SHAPE,
+        (Feature.ENCRYPTION,),
+        "its server's state changes its form, and a ciphertext has a fixed size",
+        "Use --secure-sum",
+    ),
+    Conflict(
+        Feature.MIXES_ROWS,
+        (Feature.ROW_PRIVACY,),
+        "the model mixes the rows of a batch, as batch norm does, so clipping a row's gradient bounds nothing",
+        "Use a model with group or layer norm",
+    ),
+    Conflict(
+        Feature.READS_ROWS,
+        (Feature.ROW_PRIVACY,),
+        "only gradients get noise, and {}",
+        _OTHER_METHOD,
+        in_general="rows reach its reply in another way",
+    ),
+)
+
+
+def conflicts(features: Features) -> Iterator[tuple[Conflict, Feature, str]]:
+    """Yields each conflict that applies, with the other feature in it and the reason filled in."""
+    for conflict in CONFLICTS:
+        for other in conflict.others:
+            if features.get(other) and (evidence := _evidence(features, conflict.feature)):
+                yield conflict, other, conflict.reason.format(evidence)
+
+
+def _evidence(features: Features, feature: Feature) -> Evidence:
+    evidence = features.get(feature)
+    return evidence() if callable(evidence) else evidence
+
+
+def refuse_conflicts(features: Features, subject: str = "Training") -> None:
+    """Raises `ConflictError` for the first row of the table that applies.
+
+    Args:
+        features: What is true of the run.
+        subject: What the message begins with, such as a method's name.
+    """
+    for conflict, other, reason in conflicts(features):
+        phrases = " and ".join(filter(None, [conflict.feature.phrase, other.phrase]))
+        raise ConflictError(f"{subject} cannot run {phrases}: {reason}. {conflict.advice}.")
+
+
+def conflict_table() -> list[dict[str, str]]:
+    """Returns the table as rows of text."""
+    return [
+        {
+            "This": conflict.feature.title,
+            "Cannot go with": "; ".join(other.title for other in conflict.others),
+            "Because": conflict.reason.format(conflict.in_general),
+        }
+        for conflict in CONFLICTS
+    ]
