@@ -27,8 +27,6 @@ from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
-from tailorfed.engine.choice import start_schedule
-from tailorfed.engine.rounds import Rounds
 from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
 from tailorfed.execute.choice import start_executor
@@ -37,6 +35,7 @@ from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.planning.client_models import ClientModels
 from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.experiment.training.comparison import Comparison
+from tailorfed.experiment.training.simulation import SimulatedRun
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import write_json
 
@@ -164,27 +163,21 @@ def _train(cell: Cell) -> list[Curve]:
         closing(Checkpoint(None, settings.machine.device, _MEMORY_BYTES)) as checkpoint,
         start_executor(settings.machine.executor, settings.machine.device, settings.machine.threads) as executor,
     ):
-
-        def start(method: Method) -> Rounds:
-            plan = replace(entry.plan, method=method)
-            worker = GradientClient(ClientSetup(plan, client_data, checkpoint, executor))
-            return start_schedule(
-                plan, federation, entry.public, worker, checkpoint, settings.evaluation.metric, settings.machine.device
-            )
-
-        schedule = start(cell.method)
-        unscored = start(cell.between) if cell.between else schedule
-        unscored.progress = schedule.progress
-        workers = [GradientClient(ClientSetup(plan, client_data, checkpoint, executor)) for plan in plans]
+        trainers = [GradientClient(ClientSetup(plan, client_data, checkpoint, executor)) for plan in plans]
+        unscored_plan = replace(entry.plan, method=cell.between or cell.method)
+        unscored = GradientClient(ClientSetup(unscored_plan, client_data, checkpoint, executor))
         try:
+            run = SimulatedRun(plans[0], federation, trainers[0], checkpoint)
             for round in range(1, settings.training.rounds + 1):
-                if round % settings.evaluation.eval_every and round < settings.training.rounds:
-                    unscored.train_round()
+                is_scored = round % settings.evaluation.eval_every == 0 or round == settings.training.rounds
+                run.site.client = unscored if cell.between and not is_scored else trainers[0]
+                run.schedule.plan = run.site.client.plan
+                run.step()
+                if not is_scored:
                     continue
-                schedule.train_round()
-                turn = schedule.progress.turn
-                for plan, worker, curve in zip(plans, workers, curves, strict=True):
-                    outputs = worker.predict(PredictRequest(turn, clients, schedule.next_downlink(), ["val", "test"]))
+                turn = run.state.turn
+                for plan, client, curve in zip(plans, trainers, curves, strict=True):
+                    outputs = client.predict(PredictRequest(turn, clients, run.downlink(), ["val", "test"]))
                     curve.points.append(Point(round, *_scores(curve.metric, federation, clients, *outputs)))
                     trained = Trained(plan, checkpoint.server(turn), turn)
                     for name, score in cell.trials(trained, comparison, executor).items() if cell.trials else ():

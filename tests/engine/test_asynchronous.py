@@ -25,7 +25,7 @@ def taking(*seconds):
 def after(method, problem, rounds, seconds, **scenario):
     with simulate(method, replace(problem.scenario(LR, steps=2), profiles=taking(*seconds), **scenario)) as sim:
         sim.train(*[None] * rounds)
-        return {client: flat(weights) for client, weights in sim.models().items()}, sim.schedule.outcome().simulated
+        return {client: flat(weights) for client, weights in sim.models().items()}, sim.outcome().simulated
 
 
 def two_steps(problem, client, w, rho=0.0, toward=None):

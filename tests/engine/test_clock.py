@@ -21,7 +21,7 @@ def device(**costly):
 def timed(method, scenario, profiles, rounds=1, **options):
     with simulate(method, replace(scenario, profiles=tuple(profiles), **options)) as sim:
         sim.train(*[None] * rounds)
-        return sim.models(), sim.schedule.outcome().simulated
+        return sim.models(), sim.outcome().simulated
 
 
 def test_operations_are_those_of_the_textbook():
@@ -59,7 +59,7 @@ def test_a_late_client_is_as_if_it_had_not_been_asked(method, options, counted, 
     scenario, devices = labelled(), [device(latency_ms=500 * each) for each in (1, 2, 3)]
     with simulate(method, replace(scenario, profiles=tuple(devices), **options)) as sim:
         sim.train(None, None)
-        totals = sim.schedule.outcome().simulated
+        totals = sim.outcome().simulated
         sim.train(["c"])  # any trace of its late work would show now
         assert_same(sim.models(), scored(method, scenario, [counted, counted, "c"]), 0)
     assert (totals["seconds"], totals["replies"]["late"]) == (pytest.approx(2 * seconds), 2 * (3 - len(counted)))

@@ -30,7 +30,7 @@ def test_it_is_the_nested_average_and_counts_bytes_by_tier():
         sim.train(None, None)
         assert_near(flat(sim.models()["a"]), w)
         both_ways = 2 * 3 * 8
-        assert sim.schedule.outcome().simulated["bytes"] == {"devices": 2 * 3 * 5 * both_ways, "cloud": 4 * both_ways}
+        assert sim.outcome().simulated["bytes"] == {"devices": 2 * 3 * 5 * both_ways, "cloud": 4 * both_ways}
 
 
 @pytest.mark.parametrize("method", [FedAvg(), Ditto(), PFedMe(beta=1.5), FedMD()], ids=lambda method: method.name)

@@ -79,7 +79,7 @@ def compare(method, case):
     for executor in ("reference", "auto", "stacked"):
         with simulate(method, replace(case, executor=executor)) as simulation:
             simulation.train(None, None)
-            outputs = torch.from_numpy(simulation.schedule.outcome().test_outputs)
+            outputs = torch.from_numpy(simulation.outcome().test_outputs)
             models[executor] = dict(simulation.models()["c7"], outputs=outputs)
         torch.testing.assert_close(models[executor], models["reference"], rtol=1e-8, atol=1e-9)
         fallbacks += simulation.executor.fallbacks

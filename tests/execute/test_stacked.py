@@ -61,7 +61,7 @@ def test_unequal_clients_share_one_job_and_end_as_on_the_reference(method, monke
             lanes.clear()
             simulation.train(None)
             assert max(lanes, default=len(sizes)) == len(sizes)
-            outputs.append(simulation.schedule.outcome().test_outputs)
+            outputs.append(simulation.outcome().test_outputs)
         assert simulation.executor.fallbacks == []
     np.testing.assert_allclose(*outputs, atol=1e-10)
 

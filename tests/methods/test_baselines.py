@@ -48,7 +48,7 @@ def test_local_is_a_plain_loop_on_each_client(optimizer, all_train):
 def test_local_sends_nothing():
     with simulate(Local(), labelled()) as sim:
         sim.train(None)
-        assert sim.schedule.progress.bytes_up == sim.schedule.progress.bytes_down == 0
+        assert sim.state.bytes_up == sim.state.bytes_down == 0
 
 
 def test_fedavg_with_one_full_batch_step_is_a_centralized_step():

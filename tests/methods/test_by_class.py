@@ -54,7 +54,7 @@ def test_fd_without_a_teacher_is_local():
 def test_a_message_of_fd_has_a_number_for_each_two_classes():
     with simulate(FD(), mixed()) as sim:
         sim.train(["a"])
-        assert sim.schedule.progress.bytes_up == sim.schedule.progress.bytes_down == 3 * 3 * 8
+        assert sim.state.bytes_up == sim.state.bytes_down == 3 * 3 * 8
 
 
 @pytest.mark.usefixtures("any_cell_size")

@@ -143,7 +143,7 @@ def predictions(name, **settings):
     """Outputs rather than weights, since some methods change the architecture."""
     with simulate(quick(name, **settings), SCENARIO) as sim:
         sim.train(*COHORTS)
-        return sim.schedule.outcome().test_outputs
+        return sim.outcome().test_outputs
 
 
 @each_method

@@ -94,7 +94,7 @@ def test_it_is_a_plain_loop_from_the_cloud_model_that_keeps_absent_clients(metho
     with simulate(method, scenario) as sim:
         sim.train(*cohorts)
         assert_same(sim.models(), own)
-        assert_near(sim.schedule.outcome().pictures["collaboration"], xi, 1e-6)
+        assert_near(sim.outcome().pictures["collaboration"], xi, 1e-6)
 
 
 @pytest.mark.parametrize("kind", [FedAMP, HeurFedAMP])

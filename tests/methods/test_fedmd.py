@@ -73,4 +73,4 @@ def test_without_matching_it_is_local():
 def test_only_outputs_are_sent():
     with simulate(FedMD(public_rows=8), mixed()) as sim:
         sim.train(None)
-        assert sim.schedule.progress.bytes_up == 3 * 8 * 3 * 8  # clients, rows, classes, bytes
+        assert sim.state.bytes_up == 3 * 8 * 3 * 8  # clients, rows, classes, bytes

@@ -46,7 +46,7 @@ def lines(*slopes, **training):
 
 
 def groups_of(sim):
-    pictures = sim.schedule.outcome(lambda client, weights: None).pictures
+    pictures = sim.outcome(lambda client, weights: None).pictures
     groups = describe_groups(pictures["group"], sim.clients)
     return ["".join(group) for group in groups["members"]], "".join(groups["ungrouped"])
 
@@ -82,7 +82,7 @@ def test_with_exact_fits_hypclusters_total_loss_never_rises():
     with simulate(HypCluster(groups=4), Scenario(clients, 1, ["linear"], Training(0.5, 100))) as sim:
         for _ in range(7):
             sim.train(None)
-            totals.append(np.square(sim.schedule.outcome().test_outputs[:, 0] - y).sum())
+            totals.append(np.square(sim.outcome().test_outputs[:, 0] - y).sum())
     assert np.diff(totals).max() < 1e-9 and totals[-1] < 0.8 * totals[0]
 
 

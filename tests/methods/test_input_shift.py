@@ -48,7 +48,7 @@ def test_after_the_first_round_it_is_fedavg_on_mapped_rows_and_sends_only_weight
     with simulate(DomainTransform(), SCENARIO) as sim:
         for _ in range(3):
             sim.train(None)
-            sent.append(sim.schedule.progress.bytes_up)
+            sent.append(sim.state.bytes_up)
         models = sim.models()
     shared = module.state_dict()
     for round in (1, 2, 3):

@@ -40,7 +40,7 @@ def plain(models):
 
 def notes(method, scenario):
     with simulate(method, scenario) as sim:
-        return " ".join(sim.schedule.outcome().notes)
+        return " ".join(sim.outcome().notes)
 
 
 def deep():

@@ -42,7 +42,7 @@ EVERYONE_FIRST = (None, ["a", "b"], ["b", "c"])
 def shown(method, scenario, cohorts, name):
     with simulate(method, scenario) as sim:
         sim.train(*cohorts)
-        return sim.schedule.outcome(lambda client, weights: None).pictures[name].tolist()
+        return sim.outcome(lambda client, weights: None).pictures[name].tolist()
 
 
 def coin_tosses(method, training, count):
@@ -219,7 +219,7 @@ def test_only_a_context_solves_opposite_labels_on_the_same_inputs():
     def accuracy(method):
         with simulate(method, scenario) as sim:
             sim.train(*[None] * 20)
-            return np.mean(sim.schedule.outcome().test_outputs.argmax(axis=1) == np.r_[y, 1 - y])
+            return np.mean(sim.outcome().test_outputs.argmax(axis=1) == np.r_[y, 1 - y])
 
     assert accuracy(FedAvg()) == 0.5 and accuracy(UserContext()) >= 0.95
 

@@ -63,7 +63,7 @@ def test_the_reference_executor_really_splits_and_the_fast_one_is_timed_alike():
         method = PerFit(offload=offload, personalize_by=way, edge_rounds=1)
         with simulate(method, replace(slow, executor=executor)) as sim:
             sim.train(None)
-            return sim.schedule._tally
+            return sim.site.clock.totals
 
     alone = timed("none")
     assert came_from == {"NoneType", "TanhBackward0"}
@@ -72,7 +72,7 @@ def test_the_reference_executor_really_splits_and_the_fast_one_is_timed_alike():
     # The head's 18 weights and, for each of 6 rows, 5 activations and 3 slopes; all in float64.
     assert split.bytes_down - alone.bytes_down == 8 * (18 + 6 * (5 + 3))
     assert split.seconds == pytest.approx(alone.seconds * 20 / 35, rel=0.1)  # 4 x 5 of the 4 x 5 + 5 x 3 products
-    assert timed("body", executor="stacked").plain() == split.plain()
+    assert timed("body", executor="stacked").dump() == split.dump()
     assert timed("everything").seconds < 0.1 * alone.seconds
     assert timed("everything", "multi-task").seconds > alone.seconds  # the private model still trains at home
 

@@ -32,7 +32,7 @@ def test_the_servers_control_is_the_mean_over_all_clients_sampled_or_not():
     with simulate(Scaffold(), labelled()) as sim:
         sim.train(["a", "b"], ["b"])
         controls = [flat(sim.checkpoint.get(client, 2).control) for client in (0, 1)]
-        assert_near(flat(sim.schedule.next_downlink().shared.control), sum(controls) / 3)
+        assert_near(flat(sim.downlink().shared.control), sum(controls) / 3)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])

@@ -21,10 +21,11 @@ from ray.cluster_utils import Cluster
 from support import TAILORFED, load_visits, visits, weights_of
 
 import tailorfed
-from tailorfed.engine import rounds, synchronous
+from tailorfed.engine import pacing
 from tailorfed.errors import InputError
 from tailorfed.methods import Ditto
 from tailorfed.methods.catalogue import built_in
+from tailorfed.transports.in_process.store import CheckpointStore
 from tailorfed.transports.ray import actor_pool as crew
 from tailorfed.transports.ray import client as ray_runtime
 from tailorfed.transports.ray.connection import kept_private
@@ -157,18 +158,18 @@ KILLS = {"calm": 0, "killed": 1, "doomed": 2}
 @pytest.fixture(scope="module")
 def disturbed(cluster, own, tmp_path_factory):
     """One method three times over, killed as `KILLS` says. The last stops the run, which then goes on locally."""
-    folder, train_round = tmp_path_factory.mktemp("disturbed"), synchronous.Synchronous.train_round
+    folder, commit = tmp_path_factory.mktemp("disturbed"), CheckpointStore.commit
     methods = [watched(own, folder / name, kills) for name, kills in KILLS.items()]
 
-    def saving_after_round_two(schedule):  # so that a replacement has states to load, and round 3 to redo
-        if schedule.progress.round == 2:
-            schedule.save()
-        train_round(schedule)
+    def saving_after_round_two(store, state):  # so that a replacement has states to load, and round 3 to redo
+        commit(store, state)
+        if state.round == 2:
+            store.write(state)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crew, "REPLACEMENTS", 1)
-        patch.setattr(rounds, "SAVE_SECONDS", 1e9)
-        patch.setattr(synchronous.Synchronous, "train_round", saving_after_round_two)
+        patch.setattr(pacing, "SAVE_SECONDS", 1e9)
+        patch.setattr(CheckpointStore, "commit", saving_after_round_two)
         options = OPTIONS | {"sample": None, "rounds": 6, "runtime": "ray", "ray_address": cluster.address}
         with pytest.raises(crew.WorkerLostError, match="died 2 times"):
             tailorfed.run(DATA, methods, out=folder / "run", **options)

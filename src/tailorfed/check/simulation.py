@@ -16,24 +16,25 @@ from tailorfed.clients.contract import ClientSetup
 from tailorfed.clients.offload.simulated import with_edges
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
-from tailorfed.core.plan import make_plan
+from tailorfed.core.plan import Plan, make_plan
 from tailorfed.core.profiles import Profile
 from tailorfed.core.schedules import Schedule
 from tailorfed.core.training import Training
 from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
-from tailorfed.engine.choice import start_schedule
-from tailorfed.engine.rounds import Rounds
-from tailorfed.evaluate.metrics import loss_metric
+from tailorfed.engine.sampling import Sampler, everyone
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
+from tailorfed.experiment.training.simulation import SimulatedRun
 from tailorfed.models.build import ModelSpec, build_architecture
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """The clients, models and options of a small simulation."""
+
     clients: Mapping[str, tuple[np.ndarray, np.ndarray]]  # float64 x; int64 classes, or float64 targets
     outputs: int
     models: Sequence[ModelSpec]  # dealt out in the order of the clients' names
@@ -47,7 +48,7 @@ class Scenario:
     quorum: float | None = None
 
     def federation(self) -> Federation:
-        """Every row trains, and is scored as a test row too."""
+        """Returns a federation in which every row trains, and is scored as a test row too."""
         x, y = (np.concatenate(parts) for parts in zip(*self.clients.values(), strict=True))
         rows = Rows(x, y, np.cumsum([0, *(len(labels) for _, labels in self.clients.values())]))
         classes = tuple(map(str, range(self.outputs))) if y.dtype.kind == "i" else ()
@@ -56,27 +57,37 @@ class Scenario:
         return Federation(tuple(self.clients), rows, Rows(x[:0], y[:0], 0 * rows.offsets), rows, schema)
 
 
-@dataclass(frozen=True)
-class Simulation:
-    clients: tuple[str, ...]
-    schedule: Rounds
-    checkpoint: Checkpoint
-    executor: Executor
+class Simulation(SimulatedRun):
+    """A run whose caller says who takes part in each round."""
+
+    def __init__(
+        self, plan: Plan, federation: Federation, public: PublicRows | None, checkpoint: Checkpoint, executor: Executor
+    ) -> None:
+        self.clients = federation.clients
+        self.executor = executor
+        client_data = hold(federation, public)
+        client = make_client(ClientSetup(plan, client_data, checkpoint, with_edges(executor, plan, self.clients)))
+        super().__init__(plan, federation, client, checkpoint, client_data=client_data)
 
     def train(self, *cohorts: Sequence[str] | None) -> None:
-        """One round for each cohort; None is everyone."""
+        """Trains one round for each cohort of names. None is everyone."""
         for cohort in cohorts:
-            self.schedule.train_round(None if cohort is None else sorted(map(self.clients.index, cohort)))
+            self.schedule.sampler = everyone if cohort is None else self._sampler_of(cohort)
+            self.step()
 
     def models(self) -> dict[str, Weights]:
-        """Each client's model as it would be scored now."""
+        """Returns each client's model as it would be scored now."""
         found: dict[str, Weights] = {}
-        self.schedule.outcome(lambda client, weights: found.update({self.clients[client]: weights}))
+        self.outcome(lambda client, weights: found.update({self.clients[client]: weights}))
         return found
+
+    def _sampler_of(self, cohort: Sequence[str]) -> Sampler:
+        return lambda available, turn: sorted(map(self.clients.index, cohort))
 
 
 @contextmanager
 def simulate(method: Method, scenario: Scenario, checkpoint_path: Path | None = None) -> Iterator[Simulation]:
+    """Yields a simulation of the method, which goes on from the checkpoint at `checkpoint_path` if there is one."""
     federation = scenario.federation()
     training = scenario.training
     public = scenario.public
@@ -105,9 +116,4 @@ def simulate(method: Method, scenario: Scenario, checkpoint_path: Path | None = 
         closing(Checkpoint(checkpoint_path, memory_bytes=scenario.memory_bytes)) as checkpoint,
         start_executor(scenario.executor) as executor,
     ):
-        metric = loss_metric(federation.schema.task)
-        worker = make_client(
-            ClientSetup(plan, hold(federation, public), checkpoint, with_edges(executor, plan, federation.clients))
-        )
-        schedule = start_schedule(plan, federation, public, worker, checkpoint, metric)
-        yield Simulation(federation.clients, schedule, checkpoint, executor)
+        yield Simulation(plan, federation, public, checkpoint, executor)

@@ -11,7 +11,6 @@ from tailorfed.data.schema import Schema
 from tailorfed.engine.messages import Scores
 from tailorfed.engine.state import Merit, MethodState
 from tailorfed.evaluate.outcome import CurvePoint
-from tailorfed.evaluate.selection import merit
 from tailorfed.evaluate.tallies import tally_scores
 
 _SETS_REMEMBERED = 32
@@ -37,12 +36,13 @@ def select_if_best(method: MethodState, scores: Scores, validation: Validation, 
     if loss is None:
         return False
 
-    round_merit = merit(validation.metric, score, loss)
+    metric = validation.schema.task.metric(validation.metric)
+    round_merit = metric.merit(score, loss)
     wins_ties = False
     if scores.clients is not None:
         round_merit, wins_ties = _comparable_merit(method, round_merit, scores.clients)
     if method.best is not None and not _last_round_counts(plan):
-        best_merit = method.best_merit or merit(validation.metric, method.best.val, method.best.val_loss)
+        best_merit = method.best_merit or metric.merit(method.best.val, method.best.val_loss)
         if round_merit < best_merit or (round_merit == best_merit and not wins_ties):
             return False
     method.best = point

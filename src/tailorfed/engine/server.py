@@ -21,7 +21,10 @@ _LARGE_SERVER_BYTES = 2**25  # of uploads; on less, threads cost the server more
 
 
 class MethodServer:
-    """It keeps no state. What goes wrong inside the method is raised as a `MethodError` that names the round."""
+    """Calls the method's server functions, and keeps no state.
+
+    What goes wrong inside the method is raised as a `MethodError` that names the round.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -31,10 +34,12 @@ class MethodServer:
         self._threads: Callable[[], AbstractContextManager[None]] = on_all_threads if is_large else nullcontext
 
     def initial(self) -> Record:
+        """Returns the server's state before the first round."""
         with on_server(self._method.name, 0):
             return settled(self._method.init_server(self._plan.server_context(0)))
 
     def downlink(self, server: Record, round: int) -> Downlink:
+        """Returns what the clients get in this round."""
         method = self._method
         context = self._plan.server_context(round)
 
@@ -46,10 +51,12 @@ class MethodServer:
             return Downlink(method.send(server, context), each)
 
     def update(self, server: Record, replies: Record, round: int) -> Record:
+        """Returns the server's state after this round's aggregated replies."""
         with on_server(self._method.name, round), self._threads():
             return settled(self._method.update(server, replies, self._plan.server_context(round)))
 
     def pictures(self, server: Record, round: int) -> dict[str, np.ndarray]:
+        """Returns what the method shows of its server in the report."""
         with on_server(self._method.name, round):
             pictures = self._method.pictures(server, self._plan.server_context(round))
         return {name: picture.float().numpy(force=True) for name, picture in pictures.items()}

@@ -15,7 +15,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.seats import grown
 from tailorfed.core.uplink import Replies
 from tailorfed.data.streams.feed import Feed
-from tailorfed.engine.rounds import SAVE_SECONDS
+from tailorfed.engine.pacing import SAVE_SECONDS
 from tailorfed.engine.server import MethodServer
 from tailorfed.errors import InputError
 from tailorfed.execute.job import Executor

@@ -11,6 +11,7 @@ import torch
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import (
+    Client,
     ClientSetup,
     Downlink,
     FitRequest,
@@ -63,7 +64,9 @@ class SideBySide:
         states = _States(checkpoints, self._clients)
         self._worker = GradientClient(ClientSetup(plan, client_data.repeated(self._count), states, executor))
         self._waiting: dict[int, Any] = {}
-        self.runtimes = [_Seat(self, number, own, executor.fallbacks) for number, own in enumerate(checkpoints)]
+        pairs = zip(plans, checkpoints, strict=True)
+        setups = [ClientSetup(plan, client_data, checkpoint, executor) for plan, checkpoint in pairs]
+        self.clients = [_VariantClient(self, number, setup) for number, setup in enumerate(setups)]
 
     def variant_of(self, client: int) -> int:
         return client // self._clients
@@ -113,27 +116,20 @@ def _picked(records: Sequence[Record], index: tuple[torch.Tensor, ...]) -> Recor
     return unflatten([stack_rows(column)[index] for column in columns], flat[0].layout)
 
 
-@dataclass(frozen=True)
-class _Seat:
-    """One variant's runtime. It serves rounds and their validation, not the scoring of a kept round."""
+class _VariantClient(Client):
+    """One variant's share. It serves rounds and their validation, not the scoring of a kept round."""
 
-    together: SideBySide
-    variant: int
-    checkpoint: Checkpoint
-    fallbacks: list[str]
+    def __init__(self, together: SideBySide, variant: int, setup: ClientSetup) -> None:
+        super().__init__(setup)
+        self._together = together
+        self._variant = variant
 
     def fit(self, request: FitRequest) -> Replies:
         assert request.into is None
-        return self.together.train(self.variant, request.round, request.clients, request.senders)
+        return self._together.train(self._variant, request.round, request.clients, request.senders)
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
-        return self.together.score(self.variant, request.round, request.clients, request.splits)
-
-    def keep(self, round: int) -> None:
-        self.checkpoint.keep(round)
-
-    def flush(self) -> None:
-        """States go to the checkpoint as they are made."""
+        return self._together.score(self._variant, request.round, request.clients, request.splits)
 
 
 @dataclass(frozen=True)

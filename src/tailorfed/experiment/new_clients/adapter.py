@@ -1,12 +1,12 @@
 """Models for clients that a trained method has never seen.
 
-Each newcomer takes part in some rounds alone, against its own copy of the server. That copy is frozen, but for the
-newcomer's seat where the server has a row for each client. So no newcomer affects a member, or another newcomer.
+Each new client runs the engine for some rounds alone, against its own copy of the server. That copy is frozen, but for
+the client's own row where the server has a row for each client. So no new client affects a member, or another new one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,9 +25,18 @@ from tailorfed.core.record import Record
 from tailorfed.core.seats import grown, has_grown
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, flatten, map_leaves
+from tailorfed.engine.engine import Engine
+from tailorfed.engine.messages import Fit, Result
+from tailorfed.engine.sampling import everyone
+from tailorfed.engine.schedules.synchronous import SynchronousSchedule
+from tailorfed.engine.server import MethodServer
+from tailorfed.engine.state import MemoryStore, MethodState, RunState
 from tailorfed.execute.job import Executor
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import damaged
+from tailorfed.transports.in_process.site import Site
+from tailorfed.transports.in_process.store import read_progress
+from tailorfed.transports.in_process.transport import InProcessTransport
 
 
 @dataclass(frozen=True)
@@ -40,19 +49,64 @@ class Trained:
 
     @classmethod
     def read(cls, plan: Plan, path: Path, selected_round: int, device: str = "cpu") -> Trained:
+        """Reads the server's state of `selected_round` from the checkpoint at `path`."""
         if not path.exists():  # opening it would make an empty one
             raise damaged(path, "")
         with closing(Checkpoint(path, device)) as checkpoint:
-            if not (progress := checkpoint.progress):
+            if not (progress := read_progress(checkpoint)):
                 raise damaged(path, "it holds no round")
             # The last round may have been selected after the last save.
             is_last = selected_round == progress["round"]
-            turn = progress.get("turn", progress["round"]) if is_last else checkpoint.kept_round
+            turn = progress["method"]["turn"] if is_last else checkpoint.kept_round
             return cls(plan, checkpoint.server(turn), turn)
 
 
-class _States(dict[int, Flat]):
-    """Newcomers have only their latest state."""
+class FrozenServer(MethodServer):
+    """A trained server as a new client meets it. The client is the last of one more than were trained."""
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__(trained.plan)
+        self._frozen = trained.server
+        self._index = torch.tensor([trained.plan.problem.clients])
+        with on_server(self._method.name, trained.turn):
+            self._initial = settled(self._method.seat_newcomer(self._frozen, self._context(0)))
+        self.has_row_per_client = has_grown(self._frozen, self._initial)
+
+    def initial(self) -> Record:
+        return self._initial
+
+    def downlink(self, server: Record, round: int) -> Downlink:
+        with on_server(self._method.name, round):
+            shared = self._method.send(server, self._context(round))
+            personal = self._method.send_each(server, self._index, self._context(round))
+
+        def each(clients: Sequence[int]) -> Record:
+            return map_leaves(lambda tensor: tensor.expand(len(clients), *tensor.shape[1:]).contiguous(), personal)
+
+        return Downlink(shared, each)
+
+    def update(self, server: Record, replies: Record, round: int) -> Record:
+        if "clients" in vars(replies):
+            replies = replies.but(clients=self._index)
+        with on_server(self._method.name, round):
+            return settled(grown(self._frozen, self._method.hear_newcomer(server, replies, self._context(round))))
+
+    def _context(self, round: int) -> ServerContext:
+        context = self._plan.server_context(round)
+        return replace(context, problem=replace(context.problem, clients=context.problem.clients + 1))
+
+
+class _SilentSite(Site):
+    """Its clients train and do not reply, since the server would keep nothing of what they say."""
+
+    def fit(self, instruction: Fit) -> Iterator[Result]:
+        (cohort,) = instruction.cohorts
+        self.client.fit(FitRequest(instruction.turn, cohort.training, [], cohort.downlink))
+        return iter(())
+
+
+class _LatestStates(dict[int, Flat]):
+    """New clients have only their latest state, since no round is selected."""
 
     def get_flat(self, owner: int, round: int) -> Flat | None:
         return self.get(owner)
@@ -60,86 +114,73 @@ class _States(dict[int, Flat]):
     def put(self, owner: int, round: int, state: Flat) -> None:
         self[owner] = state
 
-    def keep(self, round: int) -> None:
-        """No round is selected."""
-
 
 class NewClientAdapter:
-    """What goes wrong inside the method is raised as a `MethodError`."""
+    """Makes models for new clients. What goes wrong inside the method is raised as a `MethodError`."""
 
     def __init__(self, trained: Trained, executor: Executor) -> None:
         self._plan = trained.plan
         self._method = trained.plan.method
         self._executor = executor
-        self._frozen = trained.server
         self._turn = trained.turn
-        self._seat = torch.tensor([self._plan.problem.clients])
-        with on_server(self._method.name, self._turn):
-            self._seated = settled(self._method.seat_newcomer(self._frozen, self._context(0)))
-        # The workers of these make the states themselves, and their servers have no seats.
-        self._is_a_search = brings_client(self._method)
-        self._has_seats = not self._is_a_search and has_grown(self._frozen, self._seated)
+        self._server = FrozenServer(trained)
+        self._brings_client = brings_client(self._method)  # such a client makes its first state itself
+        self._replies = self._server.has_row_per_client and not self._brings_client
 
     def serve(self, client_data: ClientData, model_of: np.ndarray, rounds: int, sink: ModelSink) -> np.ndarray:
-        """Hands `sink` each newcomer's model, made from its training rows. Returns the outputs on their test rows."""
+        """Returns the outputs of the new clients' models on their test rows.
+
+        Args:
+            client_data: The new clients' rows. Their models are made from the training rows.
+            model_of: Each one's index into the plan's models.
+            rounds: How many rounds each takes part in.
+            sink: Gets each model.
+        """
         plan = replace(self._plan.unprotected(), model_of=model_of)
-        states = _States()
+        states = _LatestStates()
+        client = make_client(ClientSetup(plan, client_data, states, self._executor))
+        sizes = client_data.train.sizes
+        at_once = 1 if self._replies else wave_size(plan)
         outputs = []
-        worker = make_client(ClientSetup(plan, client_data, states, self._executor))
-        together = 1 if self._has_seats else wave_size(plan)
-        count = len(client_data.clients)
-        for start in range(0, count, together):
-            wave = range(start, min(start + together, count))
-            server = self._seated
+        for start in range(0, len(sizes), at_once):
+            wave = range(start, min(start + at_once, len(sizes)))
             states.clear()
-            if not self._is_a_search:
+            learning = list(wave)
+            if not self._brings_client:
                 states.update(self._first_states(plan, client_data, wave))
-            # A client that keeps nothing, on a server that keeps nothing of it, would train in vain.
-            all_learn = self._has_seats or self._is_a_search
-            learning = [one for one in wave if client_data.train.sizes[one] and (all_learn or one in states)]
-            if learning:
-                for round in range(self._turn + 1, self._turn + 1 + rounds):
-                    replies = worker.fit(
-                        FitRequest(round, learning, learning * self._has_seats, self._downlink(server, round))
-                    )
-                    if self._has_seats:
-                        server = self._heard(server, replies.combined(), round)
-            outputs += worker.predict(
-                PredictRequest(self._turn, wave, self._downlink(server, self._turn + 1), ["test"], sink)
-            )
+                if not self._replies:  # a client that keeps no state would then train in vain
+                    learning = list(states)
+            wave_sizes = np.zeros_like(sizes)
+            wave_sizes[learning] = sizes[learning]
+            site = (Site if self._replies else _SilentSite)(plan, client, client_data.clients, wave_sizes)
+            server = self._train(site, rounds) if wave_sizes.any() else self._server.initial()
+            downlink = self._server.downlink(server, self._turn + 1)
+            outputs += client.predict(PredictRequest(self._turn, wave, downlink, ["test"], sink))
         return np.concatenate(outputs)
 
-    def _context(self, round: int) -> ServerContext:
-        context = self._plan.server_context(round)
-        return replace(context, problem=replace(context.problem, clients=context.problem.clients + 1))
-
-    def _downlink(self, server: Record, round: int) -> Downlink:
-        with on_server(self._method.name, round):
-            shared = self._method.send(server, self._context(round))
-            own = self._method.send_each(server, self._seat, self._context(round))
-
-        def each(clients: Sequence[int]) -> Record:
-            return map_leaves(lambda tensor: tensor.expand(len(clients), *tensor.shape[1:]).contiguous(), own)
-
-        return Downlink(shared, each)
-
-    def _heard(self, server: Record, replies: Record, round: int) -> Record:
-        replies = replies.but(clients=self._seat) if "clients" in vars(replies) else replies
-        with on_server(self._method.name, round):
-            return settled(grown(self._frozen, self._method.hear_newcomer(server, replies, self._context(round))))
+    def _train(self, site: Site, rounds: int) -> Record:
+        """Returns the server's state after so many rounds."""
+        label = self._method.name
+        method = MethodState(turn=self._turn)
+        store = MemoryStore(RunState(round=self._turn, methods={label: method}))
+        schedule = SynchronousSchedule(site.plan, everyone, self._server)
+        Engine({label: schedule}, InProcessTransport({label: site}), store, self._turn + rounds).run()
+        method.raise_failure()
+        return method.server_state
 
     def _first_states(self, plan: Plan, client_data: ClientData, wave: Sequence[int]) -> dict[int, Flat]:
-        downlink = self._downlink(self._seated, self._turn + 1)
-        states = {}
+        """Returns the first state of each client that has one."""
+        downlink = self._server.downlink(self._server.initial(), self._turn + 1)
         down = Record(**vars(downlink.shared), **vars(Stack.along_first_axis(downlink.each([0]), 1).row(0)))
-        for one in wave:
-            name = client_data.clients[one]
-            shared = StepContext(plan.models[plan.model_of[one]], plan.training, plan.problem)
-            context = ClientContext(shared, name, 0, client_data.train.of(one), client_data.public)
+        states = {}
+        for client in wave:
+            name = client_data.clients[client]
+            shared = StepContext(plan.models[plan.model_of[client]], plan.training, plan.problem)
+            context = ClientContext(shared, name, 0, client_data.train.of(client), client_data.public)
             try:
-                states[one] = flatten(settled(self._method.init_newcomer(down, context)))
+                states[client] = flatten(settled(self._method.init_newcomer(down, context)))
             except NOT_THE_METHODS:
                 raise
             except Exception as error:
                 raise method_error(self._method.name, name, self._turn, error) from error
-        return {one: state for one, state in states.items() if state.tensors}
+        return {client: state for client, state in states.items() if state.tensors}

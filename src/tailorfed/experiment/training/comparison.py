@@ -12,6 +12,7 @@ import numpy as np
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.contract import Client, ClientSetup
+from tailorfed.clients.diagnostics import shows_clients
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.offload.simulated import placement_notes, with_edges
 from tailorfed.core.architecture import Architecture
@@ -24,10 +25,9 @@ from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
 from tailorfed.data.public import read_public
 from tailorfed.data.wild_targets import without_wild_targets
-from tailorfed.engine.choice import start_schedule
-from tailorfed.engine.rounds import Progress
+from tailorfed.engine.selection import Validation
+from tailorfed.engine.state import MethodState
 from tailorfed.errors import InputError
-from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.execute.choice import check_device, start_executor
 from tailorfed.experiment.new_clients.holding_out import choose_newcomers, with_shots
@@ -41,6 +41,7 @@ from tailorfed.experiment.planning.public_rows import set_aside
 from tailorfed.experiment.settings.defaults import with_defaults
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.display import Display
+from tailorfed.experiment.training.simulation import RemoteStates, SimulatedRun
 from tailorfed.experiment.training.together import Entry, sweeps, train_together
 from tailorfed.privacy.row_noise import with_noisy_rows
 from tailorfed.report.wording import counted, duration
@@ -110,17 +111,18 @@ class Comparison:
             yield
 
     @contextmanager
-    def _runtime(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[Client]:
-        settings = self.settings
-        if settings.machine.runtime == "ray" and not entry.plan.method.needs_pooled:
+    def _client(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[tuple[Client, RemoteStates | None]]:
+        """Yields what does the clients' work and, if that is on Ray, what holds their states there."""
+        machine = self.settings.machine
+        if machine.runtime == "ray" and not entry.plan.method.needs_pooled:
             assert self._on_ray
-            yield self._on_ray(entry.plan, entry.federation, entry.public, checkpoint)
+            on_ray = self._on_ray(entry.plan, entry.federation, entry.public, checkpoint)
+            yield on_ray, on_ray
             return
-        with start_executor(self._executor_for(entry), settings.machine.device, settings.machine.threads) as executor:
-            client_data = hold(entry.federation, entry.public, settings.machine.device)
-            yield make_client(
-                ClientSetup(entry.plan, client_data, checkpoint, with_edges(executor, entry.plan, client_data.clients))
-            )
+        with start_executor(self._executor_for(entry), machine.device, machine.threads) as executor:
+            client_data = hold(entry.federation, entry.public, machine.device)
+            offloading = with_edges(executor, entry.plan, client_data.clients)
+            yield make_client(ClientSetup(entry.plan, client_data, checkpoint, offloading)), None
 
     def _executor_for(self, entry: Entry) -> str:
         """A model with nothing to train, such as a forest, has no step to compile."""
@@ -217,43 +219,43 @@ class Comparison:
 
     def _train_one(self, entry: Entry, place: MethodFolder, title: str, display: Display, keep_models: bool) -> Outcome:
         settings = self.settings
-        assert settings.evaluation.metric and settings.training.rounds and settings.evaluation.eval_every
+        plan = entry.plan
+        rounds = settings.training.rounds
+        assert settings.evaluation.metric and rounds and settings.evaluation.eval_every
+        validation = Validation(settings.evaluation.metric, entry.federation.schema, settings.evaluation.eval_every)
+        client_data = None
+        if shows_clients(plan.method):
+            client_data = hold(entry.federation, entry.public, settings.machine.device)
         place.path.mkdir(parents=True, exist_ok=True)
         with (
             closing(Checkpoint(place.checkpoint, settings.machine.device)) as checkpoint,
-            self._runtime(entry, checkpoint) as runtime,
+            self._client(entry, checkpoint) as (client, remote),
         ):
             try:
-                rows = (entry.federation, entry.public)
-                schedule = start_schedule(
-                    entry.plan, *rows, runtime, checkpoint, settings.evaluation.metric, settings.machine.device
-                )
-                with display.rounds(title, schedule.progress.round, settings.training.rounds) as show:
-                    schedule.run(
-                        settings.training.rounds,
-                        settings.evaluation.eval_every,
-                        lambda round: show(round, self._status(schedule.progress)),
-                    )
+                run = SimulatedRun(plan, entry.federation, client, checkpoint, rounds, validation, remote, client_data)
+                with display.rounds(title, run.engine.state.round, rounds) as show:
+                    run.run(lambda state: show(state.round, _status(run.state, validation)))
                 place.outcome.unlink(missing_ok=True)  # it vouches for the models, which are about to change
                 writer = ModelWriter(place.models, len(entry.federation.clients)) if keep_models else None
-                outcome = schedule.outcome(writer.add if writer else None)
+                outcome = run.outcome(writer.add if writer else None)
                 if writer:
                     writer.close()
             except MethodError as error:
-                cause = " The bad members' updates may be the cause." * bool(entry.plan.scaling)
-                return Outcome(entry.plan.method.settings(), error=f"{error}{cause}")
-        notes = [f"A step ran on the slower reference executor: {reason}." for reason in runtime.fallbacks]
+                cause = " The bad members' updates may be the cause." if plan.scaling else ""
+                return Outcome(plan.method.settings(), error=f"{error}{cause}")
+        notes = [f"A step ran on the slower reference executor: {reason}." for reason in client.fallbacks]
         kind = "reference" if notes or self._executor_for(entry) == "reference" else "fast"
         return replace(outcome, executor=kind, notes=(*outcome.notes, *notes))
-
-    def _status(self, progress: Progress) -> str:
-        score = progress.curve[-1].val if progress.curve else None
-        return "" if score is None else f"validation {METRICS[self.settings.evaluation.metric or ''].label} {score:.4g}"
 
     def _summary(self, title: str, outcome: Outcome) -> str:
         simulated = f" ({duration(outcome.simulated['seconds'])} simulated)" if outcome.simulated else ""
         took = f"{outcome.seconds:.1f} s{simulated}"
         return f"{title}: {counted(outcome.rounds, 'round')} in {took}, round {outcome.selected_round} kept."
+
+
+def _status(method: MethodState, validation: Validation) -> str:
+    score = method.curve[-1].val if method.curve else None
+    return "" if score is None else f"validation {validation.schema.task.metric(validation.metric).label} {score:.4g}"
 
 
 def _set_aside_note(rows: int) -> str:

@@ -70,6 +70,7 @@ class SimulatedRun:
         rounds: The last round. With None, the caller takes each `step` itself.
         validation: When and how rounds are scored.
         remote: The clients' states, if they are not in the checkpoint between commits.
+        client_data: The clients' rows, for a method that reports on each client's model.
     """
 
     def __init__(
@@ -81,10 +82,12 @@ class SimulatedRun:
         rounds: int | None = None,
         validation: Validation | None = None,
         remote: RemoteStates | None = None,
+        client_data: ClientData | None = None,
     ) -> None:
         if rounds and plan.method.needs_pooled and not plan.models[0].trainable:
             rounds = 1  # a model such as a forest is fitted at once
         self.plan = plan
+        self._client_data = client_data
         self.checkpoint = checkpoint
         self.site = make_site(plan, federation, client, checkpoint, validation, remote)
         self.schedule = make_schedule(plan)
@@ -117,13 +120,8 @@ class SimulatedRun:
         """Returns the server's message after the last round."""
         return self.schedule.downlink(self.state)
 
-    def outcome(self, sink: ModelSink | None = None, client_data: ClientData | None = None) -> Outcome:
-        """Scores the selected round's models. Only now are test rows read.
-
-        Args:
-            sink: Gets each client's model.
-            client_data: The clients' rows, for a method that reports on each client's model.
-        """
+    def outcome(self, sink: ModelSink | None = None) -> Outcome:
+        """Scores the selected round's models. Only now are test rows read. `sink` gets each client's model."""
         plan = self.plan
         state = self.state
         rounds = self.engine.state.round
@@ -132,9 +130,9 @@ class SimulatedRun:
         server = state.server_state if turn == state.turn else self.checkpoint.server(turn)
         downlink = self.schedule.server.downlink(server, turn + 1)
         diagnostics = None
-        if sink and client_data:  # every state is in the checkpoint, since the last round was saved
+        if sink and self._client_data:  # every state is in the checkpoint, since the last round was saved
             state_of = partial(self.checkpoint.get, round=turn)
-            diagnostics = ClientDiagnostics(plan, client_data, state_of, downlink, turn, sink)
+            diagnostics = ClientDiagnostics(plan, self._client_data, state_of, downlink, turn, sink)
             sink = diagnostics.add
         everyone = range(len(self.site.names))
         val, test = self.site.client.predict(PredictRequest(turn, everyone, downlink, ["val", "test"], sink))

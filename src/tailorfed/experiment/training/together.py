@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from tailorfed.clients.build import has_plain_client
 from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import NOT_THE_METHODS
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.gradient.side_by_side import SideBySide, differing_settings, float_settings
@@ -19,14 +20,19 @@ from tailorfed.clients.wrappers.rare_inputs import without_rare_inputs
 from tailorfed.core.capabilities import ChangesModel, capability
 from tailorfed.core.plan import Plan
 from tailorfed.data.federation import Federation
-from tailorfed.engine.rounds import run_rounds
-from tailorfed.engine.synchronous import Synchronous
+from tailorfed.engine.engine import Engine
+from tailorfed.engine.schedules.synchronous import SynchronousSchedule
+from tailorfed.engine.selection import Validation
+from tailorfed.engine.state import RunState
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.display import Display
+from tailorfed.experiment.training.simulation import make_site
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 from tailorfed.store.outcomes import load_outcome
 from tailorfed.store.run_folder import MethodFolder
+from tailorfed.transports.in_process.store import CheckpointStore, read_progress
+from tailorfed.transports.in_process.transport import InProcessTransport
 
 
 @dataclass(frozen=True)
@@ -42,85 +48,101 @@ class _NotCompiledError(Exception):
     pass
 
 
+class _AllOrNoneStore(CheckpointStore):
+    """Refuses to commit a round that any of the variants should play again alone."""
+
+    def commit(self, state: RunState) -> None:
+        for label, site in self._sites.items():
+            state.methods[label].raise_failure()
+            if site.client.fallbacks:  # alone, with its settings as plain numbers, a variant may well compile
+                raise _NotCompiledError
+        super().commit(state)
+
+
 def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
-    """The labels that can train together: one class, settings that differ only in numbers, and one wave for all."""
+    """Returns groups of labels that can train together: one class, settings that differ only in numbers, one wave."""
+    if settings.machine.runtime != "local" or settings.machine.executor != "auto":
+        return []
     alike: dict[tuple[type, str], list[str]] = defaultdict(list)
-    if settings.machine.runtime == "local" and settings.machine.executor == "auto":
-        for label, entry in entries.items():
-            if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
-                continue
-            method = entry.plan.method
-            if method.needs_pooled or not has_plain_client(entry.plan, hold(entry.federation, None)):
-                continue  # its rounds, or its worker, are not the ordinary ones
-            # A method that builds its own network may build it from any of its settings.
-            free = ["lr"] if capability(method, ChangesModel) else float_settings(entry.plan)
-            fixed = repr([value if name not in free else float for name, value in vars(method).items()])
-            alike[type(method), fixed].append(label)
-    found = []
+    for label, entry in entries.items():
+        method = entry.plan.method
+        if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
+            continue
+        if method.needs_pooled or not has_plain_client(entry.plan, hold(entry.federation, None)):
+            continue
+        # A method that builds its own network may build it from any of its settings.
+        free = ["lr"] if capability(method, ChangesModel) else float_settings(entry.plan)
+        fixed = repr([float if name in free else value for name, value in vars(method).items()])
+        alike[type(method), fixed].append(label)
+    groups = []
     for labels in alike.values():
         plan = entries[labels[0]].plan
-        most = wave_size(plan) // (
-            plan.problem.clients if plan.method.trains_unsampled() else plan.sample or plan.problem.clients
-        )
-        found += [labels[start : start + most] for start in range(0, len(labels), most)] if most > 1 else []
-    return [labels for labels in found if len(labels) > 1]
+        training = plan.problem.clients
+        if plan.sample and not plan.method.trains_unsampled():
+            training = plan.sample
+        most = max(wave_size(plan) // training, 1)
+        groups += [labels[start : start + most] for start in range(0, len(labels), most)]
+    return [labels for labels in groups if len(labels) > 1]
 
 
-def train_together(members: Sequence[tuple[Entry, MethodFolder]], settings: Settings, display: Display) -> None:
-    varied = differing_settings([entry.plan for entry, _ in members])  # of them all, so that rounding stays the same
-    by_round = defaultdict(list)  # a kill between two commits leaves variants at different rounds
-    for entry, place in members:
-        if (outcome := load_outcome(place.outcome)) and outcome.is_final(settings.training.rounds):
+def train_together(variants: Sequence[tuple[Entry, MethodFolder]], settings: Settings, display: Display) -> None:
+    """Advances the checkpoints of one of the `sweeps` as far as its variants can go together."""
+    varied = differing_settings([entry.plan for entry, _ in variants])  # of them all, so that rounding stays the same
+    in_step = defaultdict(list)  # a kill between two commits leaves variants at different rounds
+    for entry, folder in variants:
+        if (outcome := load_outcome(folder.outcome)) and outcome.is_final(settings.training.rounds):
             continue
-        place.path.mkdir(parents=True, exist_ok=True)
-        with closing(Checkpoint(place.checkpoint)) as checkpoint:
-            by_round[(checkpoint.progress or {}).get("round", 0)].append((entry, place))
-    by_round.pop(settings.training.rounds, None)
-    for remaining in by_round.values():
-        while remaining and (failed := _advance(remaining, varied, settings, display)) is not None:
-            remaining = [member for number, member in enumerate(remaining) if number not in failed]
+        folder.path.mkdir(parents=True, exist_ok=True)
+        with closing(Checkpoint(folder.checkpoint)) as checkpoint:
+            progress = read_progress(checkpoint)
+        if progress is None:
+            in_step[0, 0].append((entry, folder))
+        elif progress["round"] != settings.training.rounds:
+            in_step[progress["round"], progress["method"]["scored_round"]].append((entry, folder))
+    for remaining in in_step.values():
+        while remaining and (failed := _advance(remaining, varied, settings, display)):
+            remaining = [variant for number, variant in enumerate(remaining) if number not in failed]
 
 
 def _advance(
-    members: Sequence[tuple[Entry, MethodFolder]], varied: Sequence[str], settings: Settings, display: Display
-) -> set[int] | None:
-    """Returns the members to leave out if it stopped early. The others then stand at their last checkpoint."""
-    assert settings.evaluation.metric and settings.training.rounds and settings.evaluation.eval_every
-    first = members[0][0]
-    plans = [entry.plan for entry, _ in members]
-    at_fault = set(range(len(members)))
+    variants: Sequence[tuple[Entry, MethodFolder]], varied: Sequence[str], settings: Settings, display: Display
+) -> set[int]:
+    """Returns the variants to leave out if it stopped early. The others then stand at their last checkpoint."""
+    machine = settings.machine
+    rounds = settings.training.rounds
+    assert settings.evaluation.metric and rounds and settings.evaluation.eval_every
+    first = variants[0][0]
+    plans = [entry.plan for entry, _ in variants]
+    labels = [str(number) for number in range(len(plans))]
+    validation = Validation(settings.evaluation.metric, first.federation.schema, settings.evaluation.eval_every)
+    client_data = hold(first.federation, first.public, machine.device)
+    if first.plan.masks_rare_inputs:
+        client_data = without_rare_inputs(client_data)
+
+    def downlinks() -> list[Downlink]:
+        return [schedule.downlink(engine.state.methods[label]) for label, schedule in engine.schedules.items()]
+
     with ExitStack() as stack:
-        executor = stack.enter_context(
-            start_executor(settings.machine.executor, settings.machine.device, settings.machine.threads)
-        )
-        opened = (
-            Checkpoint(place.checkpoint, settings.machine.device, MEMORY_BYTES // len(members)) for _, place in members
-        )
-        checkpoints = [stack.enter_context(closing(checkpoint)) for checkpoint in opened]
-        schedules: list[Synchronous] = []
-        client_data = hold(first.federation, first.public, settings.machine.device)
-        if first.plan.masks_rare_inputs:
-            client_data = without_rare_inputs(client_data)
-        together = SideBySide(
-            plans, client_data, checkpoints, executor, lambda: [own.next_downlink() for own in schedules], varied
-        )
+        executor = stack.enter_context(start_executor(machine.executor, machine.device, machine.threads))
+        checkpoints = {}
+        for label, (_, folder) in zip(labels, variants, strict=True):
+            checkpoint = Checkpoint(folder.checkpoint, machine.device, MEMORY_BYTES // len(variants))
+            checkpoints[label] = stack.enter_context(closing(checkpoint))
+        together = SideBySide(plans, client_data, list(checkpoints.values()), executor, downlinks, varied)
+        sites = {}
+        for label, plan, client in zip(labels, plans, together.clients, strict=True):
+            sites[label] = make_site(plan, first.federation, client, checkpoints[label], validation)
+        schedules = {label: SynchronousSchedule(site.plan) for label, site in sites.items()}
+        transport = InProcessTransport(sites, isolates_failures=False)  # they share one client, which is left midway
+        store = _AllOrNoneStore(sites, checkpoints, rounds, validation.every)
         try:
-            for plan, runtime, checkpoint in zip(plans, together.runtimes, checkpoints, strict=True):
-                schedules.append(
-                    Synchronous(plan, first.federation, runtime, checkpoint, settings.evaluation.metric, 1 / len(plans))
-                )
+            engine = Engine(schedules, transport, store, rounds, validation)
             title = f"{len(plans)} variants of {plans[0].method.name}"
-            with display.rounds(title, schedules[0].progress.round, settings.training.rounds) as show:
-
-                def after_round(round: int) -> None:
-                    if executor.fallbacks:  # alone, with its settings as plain numbers, a variant may well compile
-                        raise _NotCompiledError
-                    show(round, "")
-
-                run_rounds(schedules, settings.training.rounds, settings.evaluation.eval_every, after_round)
+            with display.rounds(title, engine.state.round, rounds) as show:
+                engine.run(lambda state: show(state.round, ""))
         except NOT_THE_METHODS:
             raise
         except Exception as error:
-            client = getattr(error, "client", None)
-            return at_fault if client is None else {together.variant_of(client)}
-    return None
+            client_at_fault = getattr(error, "client", None)
+            return set(range(len(plans))) if client_at_fault is None else {together.variant_of(client_at_fault)}
+    return set()

@@ -9,20 +9,27 @@ from __future__ import annotations
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 import ray
 
-from tailorfed.clients.client_data import PublicRows
+from tailorfed.clients.build import make_client
+from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.contract import (
+    Client,
+    ClientSetup,
+    EvaluateRequest,
     FitRequest,
     PredictRequest,
+    Work,
 )
 from tailorfed.clients.faults import method_error
 from tailorfed.core.plan import Plan
 from tailorfed.core.tree import size_in_bytes
 from tailorfed.core.uplink import Replies
 from tailorfed.data.federation import Federation
+from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.transports.ray.actor import Request, read_versions
 from tailorfed.transports.ray.actor_pool import ActorPool
@@ -38,6 +45,7 @@ class RayClient:
         self._crew = crew
         self._plan = plan
         self._federation = federation
+        self._public = public
         self._checkpoint = checkpoint
         self._sizes = federation.train.sizes
         self._piece_bytes = PIECE_BYTES // crew.size
@@ -118,6 +126,20 @@ class RayClient:
             np.concatenate(outputs)[np.argsort(owner, kind="stable")]
             for owner, outputs in zip(owners, zip(*parts, strict=True), strict=True)
         ]
+
+    def evaluate(self, request: EvaluateRequest) -> np.ndarray:
+        (outputs,) = self.predict(PredictRequest(request.round, request.clients, request.downlink, [request.split]))
+        rows = getattr(self._federation, request.split)
+        return request.score(outputs, rows.y[np.isin(rows.owners, request.clients)], rows.sizes[request.clients])
+
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+        self.flush()  # the work is counted here, from the states in the checkpoint
+        return self._counting_client.count_work(request, per_row)
+
+    @cached_property
+    def _counting_client(self) -> Client:
+        data = hold(self._federation, self._public)
+        return make_client(ClientSetup(self._plan, data, self._checkpoint, ReferenceExecutor()))
 
     def keep(self, round: int) -> None:
         self._checkpoint.keep(round)  # an actor hears of it with its next request
