@@ -89,9 +89,7 @@ def run(
     settings, chosen = _choose_methods(methods, set or {}, settings, mixed=len(models.assign(data.clients)[0]) > 1)
     public_name = None if public is None else _name_of_public(public)
     described = {"source": data.source, "data": data.options, "public": public_name, **models.describe()}
-    settings = settings.model_copy(
-        update=described | {"methods": tuple(map(method_list.describe_method, chosen.values()))}
-    )
+    settings = settings.but(**described, methods=tuple(map(method_list.describe_method, chosen.values())))
     if out is not None:
         RunFolder(out).check_free()
     comparison = Comparison(data, settings, chosen, models, public_name if isinstance(public, str | Path) else public)
@@ -179,9 +177,7 @@ def resume(
             raise InputError("The run had its public rows from memory. Pass them again: resume(folder, public=...).")
         models = ClientModels.of(settings.model, settings.client_model) if model is None else ClientModels.of(model)
         chosen = dict(zip(stored["methods"], method_list.restore(settings.methods, given), strict=False))
-        settings = settings.model_copy(
-            update={"rounds": rounds or settings.training.rounds, "source": data.source or settings.source}
-        )
+        settings = settings.but(rounds=rounds or settings.training.rounds, source=data.source or settings.source)
         comparison = Comparison(data, settings, chosen, models, settings.training.public if public is None else public)
         display = Display(quiet)
         display.warn(provenance.check_unchanged(comparison, stored))
