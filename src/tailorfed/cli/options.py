@@ -21,8 +21,8 @@ def with_options(*models: type[BaseModel], only: Collection[str] | None = None) 
     """Replace a command's `**options` with one option per field. Each is None unless it is given."""
 
     def decorate(command: Command) -> Command:
-        own = inspect.signature(command, eval_str=True).parameters.values()
-        parameters = [parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD]
+        declared = inspect.signature(command, eval_str=True).parameters.values()
+        parameters = [parameter for parameter in declared if parameter.kind is not parameter.VAR_KEYWORD]
         for model in models:
             for name, field in model.model_fields.items():
                 if name in NOT_OFFERED or (only is not None and name not in only):

@@ -123,13 +123,14 @@ def resume(
     moved: Any = data
     if data is not None and "stream" not in manifest:
         moved = load(data, **read_toml(place.settings)["data"].as_stored(manifest).model_dump())
+    models = model[0] if model and len(model) == 1 else model
     with _resumable(place):
         _conclude(
             running.resume(
                 folder,
                 rounds=rounds,
                 data=moved,
-                model=(model[0] if len(model) == 1 else model) if model else None,
+                model=models or None,
                 runtime=runtime,
                 ray_address=ray_address,
                 ray_workers=ray_workers,

@@ -42,7 +42,7 @@ class Plan:
     masks_rare_inputs: bool = False  # whether a client trains without the inputs that few of its people set
 
     def unprotected(self) -> Plan:
-        """For work whose replies go nowhere."""
+        """Returns the plan without protections, for work whose replies go nowhere."""
         return replace(self, protection=None, scaling=None, masks_rare_inputs=False)
 
     def sample_in(self, round: int) -> int | None:
@@ -65,7 +65,7 @@ def make_plan(
     deadline: float | None = None,
     quorum: float | None = None,
 ) -> Plan:
-    """`schedule` is for a method that has none of its own."""
+    """Returns the plan, or raises `InputError`. `schedule` applies if the method has none of its own."""
     name = method.name
     for field, rule in method.uplink.items():
         if not isinstance(rule, Sum | Mean | Each) or field == "clients":

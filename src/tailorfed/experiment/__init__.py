@@ -1,0 +1,1 @@
+"""The Python API's work, from a run's settings to its results."""

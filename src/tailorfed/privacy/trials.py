@@ -22,16 +22,16 @@ _ROUNDS = 3
 
 
 def first_exchange(plan: Plan) -> tuple[Record, Record, Record]:
-    """The server's first state, its message, and a reply of the right form."""
+    """Returns the server's first state, its first message, and a reply of the right form."""
     server = plan.method.init_server(plan.server_context(0))
     down = plan.method.send(server, plan.server_context(1))
     return server, down, blank_reply(plan, down, _public(plan))
 
 
 def field_without_a_namesake(plan: Plan) -> str | None:
-    """One of the reply that is not a new value for something that the server sent."""
+    """Returns a field of the reply that is not a new value for something that the server sent, if there is one."""
     _, down, reply = first_exchange(plan)
-    return next((name for name, own in vars(reply).items() if _form(own) != _form(vars(down).get(name))), None)
+    return next((name for name, field in vars(reply).items() if _form(field) != _form(vars(down).get(name))), None)
 
 
 def changes_form(plan: Plan) -> bool:
@@ -40,7 +40,7 @@ def changes_form(plan: Plan) -> bool:
 
 
 def couples_rows(model: Architecture) -> bool:
-    """Whether a row's output in training depends on the other rows of its batch."""
+    """Returns whether a row's output in training depends on the other rows of its batch."""
     params = model.initial.only(model.trainable)
     buffers = model.initial.without(model.trainable)
     first = model.example[:1]
@@ -70,7 +70,7 @@ def has_personal_phase(plan: Plan) -> bool:
 
 
 def _first_message(plan: Plan) -> Record:
-    """To the first client."""
+    """Returns the message that the first client gets in the first round."""
     method = plan.method
     server = plan.method.init_server(plan.server_context(0))
     each = method.send_each(server, torch.zeros(1, dtype=torch.int64), plan.server_context(1))
@@ -105,4 +105,4 @@ def _public(plan: Plan) -> Examples | None:
 
 
 def _form(tree: Tree | None) -> Hashable:
-    return None if tree is None else frozenset((path, own.shape) for path, own in by_path(tree).items())
+    return None if tree is None else frozenset((path, tensor.shape) for path, tensor in by_path(tree).items())

@@ -1,0 +1,1 @@
+"""Models for clients that took no part in training."""

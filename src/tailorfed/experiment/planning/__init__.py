@@ -1,0 +1,1 @@
+"""Turns settings and methods into checked plans, before anything trains."""

@@ -20,7 +20,10 @@ def is_baseline(settings: Settings, method: Method) -> bool:
 
 
 def with_fair_baselines(settings: Settings, methods: dict[str, Method]) -> tuple[Settings, dict[str, Method]]:
-    """For a new run or team. What is chosen here is stored with it, so an older one goes on as it began."""
+    """Returns a new run's settings and methods, with the baselines tuned.
+
+    The choices are stored with the run or team, so an older one goes on as it began.
+    """
     if settings.client_scales is None:
         settings = settings.but(client_scales=True)
     if not settings.evaluation.baselines:
@@ -37,7 +40,7 @@ def with_fair_baselines(settings: Settings, methods: dict[str, Method]) -> tuple
 
 
 def _fair_local(local: Local, rivals: Sequence[Method], settings: Settings) -> Local:
-    """Settings that the user gave stay."""
+    """Returns `local` with its rivals' networks, and a search or tuning. Settings that the user gave stay."""
     searches = any(isinstance(rival, Auto) for rival in rivals) if local.search is None else local.search
     networks = sorted(set(map(_network_of, rivals)), key=lambda words: (words == _PLAIN, words))
     chosen: dict[str, object] = {"layers": "; ".join(networks) if set(networks) - {_PLAIN} else None}
@@ -49,13 +52,16 @@ def _fair_local(local: Local, rivals: Sequence[Method], settings: Settings) -> L
 
 
 def _network_of(method: Method) -> str:
-    """As `Local.layers` spells it."""
+    """Returns the network that a method trains, as `Local.layers` spells it."""
     lender = capability(method, LendsNetwork)
     return lender.network_spec() if lender else _PLAIN
 
 
 def _can_race(fedavg: FedAvg, rivals: Sequence[Method], settings: Settings) -> bool:
-    """Several step sizes send several models and a sum. A clock would count them, and some protections forbid it."""
+    """Returns whether `fedavg` may try several step sizes at once.
+
+    That sends several models and a sum, which a clock would count and some protections forbid.
+    """
     has_step_size = settings.training.lr is not None or fedavg.lr is not None
     is_timed = settings.scheduling.profiles or settings.scheduling.schedule or any(rival.schedule() for rival in rivals)
     is_limited = (

@@ -37,8 +37,9 @@ class ClientModels:
         return cls(dealt, named or {})
 
     def assign(self, clients: Sequence[str]) -> tuple[list[ModelSpec], np.ndarray]:
-        """The distinct models in use, and each client's index among them."""
-        for client in self.named.keys() - set(clients):
+        """Returns the distinct models in use, and each client's index among them."""
+        if unknown := sorted(self.named.keys() - set(clients)):
+            client = unknown[0]
             raise InputError(f"A model is given for {client!r}, which is no client. {did_you_mean(client, clients)}")
         specs = [self.named.get(client, self.dealt[number % len(self.dealt)]) for number, client in enumerate(clients)]
         index = {spec: number for number, spec in enumerate(dict.fromkeys(specs))}
@@ -51,7 +52,7 @@ class ClientModels:
                 trust_named(spec)
 
     def describe(self) -> dict[str, Any]:
-        """The settings `model` and `client_model`."""
+        """Returns the settings `model` and `client_model` that name these models."""
         named = {client: name_of(spec) for client, spec in self.named.items()}
         return {"model": tuple(map(name_of, self.dealt)), "client_model": named}
 
@@ -90,7 +91,7 @@ def build_for(
 
 
 def record_model(spec: ModelSpec, model: Architecture) -> dict[str, Any]:
-    """What a run folder keeps of a model, to make it again."""
+    """Returns what a run folder stores of a model, so that it can be built again."""
     name = name_of(spec)
     layers = None if is_builtin(name) else describe_layers(model.module())
     return {"name": name, "layers": layers, "behaviour": behaviour(model)}

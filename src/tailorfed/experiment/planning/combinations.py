@@ -39,7 +39,7 @@ _PROTECTIONS: dict[str, dict[str, Any]] = {
 
 
 def catalogue() -> list[dict[str, Any]]:
-    """Each built-in method's description, with its combinations at its default settings."""
+    """Returns each built-in method's description, with what it can be combined with at its default settings."""
     return [describe(kind) | combinations(kind()) for kind in built_in().values()]
 
 
@@ -68,7 +68,7 @@ def combinations(method: Method) -> dict[str, Any]:
 
 
 def in_words(entry: dict[str, Any]) -> dict[str, str]:
-    """An entry of the catalogue as the cells of a table's row."""
+    """Returns an entry of the catalogue as the cells of a table's row."""
 
     def yes(key: str) -> str:
         return "yes" if entry[key] else "no"
@@ -129,7 +129,7 @@ def _plan(
     has_norm: bool = True,
     **options: Any,
 ) -> Plan | None:
-    """None if the planner refuses."""
+    """Returns the method's plan for a made-up problem, or None if the planner refuses it."""
     task = task or method.tasks[0]
     models = [_model(width, _OUTPUTS[task], has_norm) for width in widths]
     problem = Problem(task, _OUTPUTS[task], _CLIENTS, 1000, public_rows, public_rows > 0)
@@ -142,7 +142,7 @@ def _plan(
 
 @functools.cache
 def _model(width: int, outputs: int, has_norm: bool) -> Architecture:
-    """With all that a method may ask for: hidden layers, batch norm and a linear head."""
+    """Returns a model with all that a method may ask for: hidden layers, batch norm and a linear head."""
 
     def factory() -> nn.Module:
         body = [nn.Linear(5, width), *[nn.BatchNorm1d(width)] * has_norm, nn.ReLU(), nn.Linear(width, width), nn.ReLU()]

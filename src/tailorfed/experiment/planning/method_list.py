@@ -41,8 +41,13 @@ def _hinders_a_search(settings: Settings) -> str | None:
 
 def make_methods(specs: MethodSpec | Iterable[MethodSpec]) -> list[Method]:
     listed: list[Any] = list(specs) if isinstance(specs, Iterable) and not isinstance(specs, str | Mapping) else [specs]
-    names = [part for spec in listed for part in (spec.split(",") if isinstance(spec, str) else [spec])]
-    return [make_method(name) for name in names if name != ""]
+    methods = []
+    for spec in listed:
+        if isinstance(spec, str):
+            methods += [make_method(name) for name in spec.split(",") if name]
+        else:
+            methods.append(make_method(spec))
+    return methods
 
 
 def make_method(spec: MethodSpec) -> Method:
@@ -82,7 +87,7 @@ def with_baselines(methods: list[Method], *, shared_model: bool) -> list[Method]
 
 
 def apply_settings(methods: list[Method], changes: Mapping[str, Any]) -> list[Method]:
-    """`changes` maps "ditto.lam" to a value. A list of values gives one variant of the method for each."""
+    """Returns the methods with `changes` such as {"ditto.lam": 0.1}. A list of values gives a variant for each."""
     if not isinstance(changes, Mapping):
         raise InputError(f"set takes a dict such as {{'ditto.lam': 0.1}}, not {changes!r}.")
     by_method: dict[str, dict[str, list[Any]]] = {}
@@ -109,20 +114,20 @@ def apply_settings(methods: list[Method], changes: Mapping[str, Any]) -> list[Me
 
 
 def labelled(methods: list[Method]) -> dict[str, Method]:
-    """Each under its name, or where several share one under a label such as `ditto[lam=0.1]`."""
-    method_list: dict[str, Method] = {}
+    """Returns the methods by label: the name, or one such as `ditto[lam=0.1]` where several share a name."""
+    by_label: dict[str, Method] = {}
     for method in methods:
-        own = method.settings()
+        values = method.settings()
         namesakes = [other.settings() for other in methods if other.name == method.name]
-        differing = [f"{key}={value}" for key, value in own.items() if any(s.get(key) != value for s in namesakes)]
+        differing = [f"{key}={value}" for key, value in values.items() if any(s.get(key) != value for s in namesakes)]
         label = f"{method.name}[{' '.join(differing)}]" if differing else method.name
-        if method_list.setdefault(label, method) != method:
+        if by_label.setdefault(label, method) != method:
             raise InputError(f"Two different methods are called {label!r}. Give your own another `name`.")
-    return method_list
+    return by_label
 
 
 def describe_method(method: Method) -> dict[str, Any]:
-    """What `make_method` takes to make it again. An augmentation beneath it is among the run's settings."""
+    """Returns what `make_method` needs to make the method again. An augmentation is in the run's settings instead."""
     method = unwrapped(method)
     kind = type(method)
     values = method.settings()
@@ -137,7 +142,7 @@ def describe_method(method: Method) -> dict[str, Any]:
 
 
 def restore(described: Iterable[Mapping[str, Any]], given: list[Method]) -> list[Method]:
-    """Stored methods. One that no name can find is taken from those `given`."""
+    """Returns the stored methods. One that cannot be found by name is taken from those `given`."""
 
     def one(description: Mapping[str, Any]) -> Method:
         same = (method for method in given if describe_method(method) == description)

@@ -35,7 +35,7 @@ def plan_method(
     profiles: tuple[Profile, ...] | None = None,
     sharing_the_budget: int = 1,
 ) -> Plan:
-    """`settings` have their defaults settled. `profiles` are from `load_profiles`."""
+    """Returns the checked plan of one method. `settings` must have their defaults settled."""
     if isinstance(method, Auto):
         check_search(settings, [method])
         method = replace(method, budget=method.budget or settings.training.budget)

@@ -9,11 +9,11 @@ from tailorfed.privacy.row_noise import RowNoise, SimulatedSurveyNoise
 
 
 def survey_noise_of(settings: Settings, seed: int) -> SimulatedSurveyNoise | None:
-    """For `Dataset.prepare`. None without row-level privacy."""
-    if not (settings.protection.dp_epsilon and settings.protection.dp_level == "row"):
+    """Returns the noise for `Dataset.prepare`, or None without row-level privacy."""
+    options = settings.protection
+    if not options.has_row_privacy:
         return None
     check_extra(settings)
-    delta = settings.protection.dp_delta or DEFAULT_DELTA
-    return SimulatedSurveyNoise(
-        RowNoise(settings.protection.dp_epsilon, delta, seed=seed, fewest=settings.data.min_cell)
-    )
+    assert options.dp_epsilon
+    delta = options.dp_delta or DEFAULT_DELTA
+    return SimulatedSurveyNoise(RowNoise(options.dp_epsilon, delta, seed=seed, fewest=settings.data.min_cell))

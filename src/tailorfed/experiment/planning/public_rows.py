@@ -16,9 +16,9 @@ _MOST_ROWS = 5000
 
 
 def set_aside(federation: Federation, seed: int) -> tuple[Federation, PublicRows]:
-    """The federation without a random part of its training rows, and that part.
+    """Returns the federation without a random part of its training rows, and that part.
 
-    People are taken whole. Every client keeps its first.
+    A person's rows stay together, and every client keeps at least its first person.
     """
     train = federation.train
     people = np.arange(len(train)) if train.people is None else number_in_order(train.people)

@@ -1,0 +1,1 @@
+"""A finished run: its scores, its report and each client's predictor."""

@@ -31,7 +31,7 @@ def with_defaults(settings: Settings, federation: Federation, methods: Iterable[
     train = federation.train
     schema = federation.schema
     measure: Callable[[np.ndarray, int], float | None] = steepness
-    if _has_row_privacy(settings):
+    if settings.protection.has_row_privacy:
         measure = RowNoise(settings.protection.dp_epsilon or 0, settings.protection.dp_delta or 1e-5).steepness
     holders = np.flatnonzero(train.sizes)
     asked = holders[:: max(-(-len(holders) // _CLIENTS_ASKED), 1)]
@@ -52,7 +52,7 @@ def settle(
     methods: Iterable[Method] = (),
     class_rows: np.ndarray | None = None,
 ) -> Settings:
-    """From two numbers for each client: its training rows, and its `steepness`."""
+    """Returns the settings with their defaults, from each client's count of training rows and its `steepness`."""
     steepnesses = map(steepness_of, np.flatnonzero(sizes).tolist())
     return settle_from_sums(
         settings, task, InputSizes.of(sizes, steepnesses, settings.training.batch_size), methods, class_rows
@@ -66,7 +66,7 @@ def settle_from_sums(
     methods: Iterable[Method] = (),
     class_rows: Sequence[float] | np.ndarray | None = None,
 ) -> Settings:
-    """`class_rows` are all clients' training rows of each class."""
+    """Returns the settings with their defaults. `class_rows` counts all clients' training rows of each class."""
     is_free = not settings.training.model_fields_set & {"lr", "optimizer"}  # whoever sets either gets just that
     is_unscaled = is_free and _lr(settings, task, sizes) < _SMALLEST_LR
     if is_unscaled:  # SGD would crawl
@@ -75,13 +75,17 @@ def settle_from_sums(
     if clip is None:  # where a loss has no bound on its gradient, one outlier can throw SGD off
         clip = task.gradient_clip if is_free and not is_unscaled else 0.0
     if settings.evaluation.metric is None:
-        metric = task.default_metric(None if class_rows is None else np.asarray(class_rows), _has_row_privacy(settings))
+        metric = task.default_metric(
+            None if class_rows is None else np.asarray(class_rows), settings.protection.has_row_privacy
+        )
     else:
         metric = choose_metric(settings.evaluation.metric, task)
+    rounds = _rounds(settings, sizes)
+    if any(method.selects_itself for method in methods):
+        rounds = max(rounds, _SEARCH_ROUNDS)
     chosen = {
         "metric": metric.name,
-        "rounds": settings.training.rounds
-        or max(_rounds(settings, sizes), _SEARCH_ROUNDS * any(own.selects_itself for own in methods)),
+        "rounds": settings.training.rounds or rounds,
         "lr": settings.training.lr or _lr(settings, task, sizes),
         "clip": clip,
         "eval_every": settings.evaluation.eval_every or _eval_every(sizes.clients, settings.scheduling.sample),
@@ -91,14 +95,9 @@ def settle_from_sums(
     return with_budget(settings.but(**chosen), sizes)
 
 
-def _has_row_privacy(settings: Settings) -> bool:
-    return bool(settings.protection.dp_epsilon) and settings.protection.dp_level == "row"
-
-
 def _rounds(settings: Settings, sizes: InputSizes) -> int:
-    steps = settings.training.steps or settings.training.epochs * np.ceil(
-        sizes.typical_rows / settings.training.batch_size
-    )
+    training = settings.training
+    steps = training.steps or training.epochs * np.ceil(sizes.typical_rows / training.batch_size)
     return int(np.clip(round(_STEPS_PER_CLIENT / steps, -1), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
 
@@ -111,7 +110,7 @@ def _lr(settings: Settings, task: Task, sizes: InputSizes) -> float:
 
 
 def steepness(x: np.ndarray, batch_size: int) -> float | None:
-    """The largest eigenvalue of x'x / n for a batch, with 1 for the bias: the curvature of a linear model's loss."""
+    """Returns the curvature of a linear model's loss: the largest eigenvalue of x'x / n for a batch, bias included."""
     if x.dtype.kind != "f" or not len(x):
         return None
     count = min(len(x), batch_size, _ROWS_ASKED)
@@ -120,5 +119,5 @@ def steepness(x: np.ndarray, batch_size: int) -> float | None:
 
 
 def _eval_every(clients: int, sample: int | None) -> int:
-    """In a large population, often enough that scoring everyone costs no more than the rounds between."""
+    """Returns the rounds between validations. In a large population, scoring costs no more than those rounds."""
     return 1 if sample is None or clients <= _ALWAYS_SCORED else max(clients // sample, 1)

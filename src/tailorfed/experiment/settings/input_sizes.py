@@ -13,21 +13,25 @@ SIZE_SUMS = 8
 
 
 def size_sums(rows: int, steepness: float | None, batch_size: int, is_far: bool = False) -> np.ndarray:
-    """One client's part of `InputSizes.total`. `rows` are its training rows."""
+    """Returns one client's part of `InputSizes.total`. `rows` is its count of training rows."""
     return InputSizes.of(np.array([rows]), [steepness], batch_size, is_far).total
 
 
 @dataclass(frozen=True)
 class InputSizes:
-    """Typical values are geometric means: unlike medians, they can be had from a sum that hides each client's own."""
+    """Sums over the clients. Typical values are geometric means, since a hidden sum can give those but no median."""
 
     total: np.ndarray
 
     @classmethod
     def of(cls, sizes: np.ndarray, steepnesses: Iterable[float | None], batch_size: int, far: int = 0) -> InputSizes:
-        """`sizes` are all clients' training rows. `steepnesses` may be those of only some clients.
+        """Returns the sums for clients that are all in this process.
 
-        `far` counts the clients whose targets are far from the shared scale.
+        Args:
+            sizes: Each client's count of training rows.
+            steepnesses: The curvature of the inputs, perhaps of only some clients.
+            batch_size: The rows in a step.
+            far: How many clients have targets that are far from the shared scale.
         """
         held = sizes[sizes > 0].astype(np.float64)
         batches = np.ceil(held / batch_size)
@@ -45,7 +49,7 @@ class InputSizes:
 
     @property
     def holders(self) -> int:
-        """The clients that have training rows."""
+        """The number of clients that have training rows."""
         return round(self.total[_HOLDERS])
 
     @property
@@ -67,5 +71,5 @@ class InputSizes:
 
     @property
     def batches_norm(self) -> float:
-        """The length of the vector of each client's batches in an epoch."""
+        """The Euclidean norm of the clients' numbers of batches in an epoch."""
         return math.sqrt(self.total[_SQUARED_BATCHES])

@@ -27,7 +27,7 @@ def _parts(value: Any) -> Any:
 
 
 def _some_clients(value: Any) -> float | tuple[str, ...]:
-    """A share, a count or names. Names may be numbers too, so in a text one number alone is not a name."""
+    """Parses a share, a count or names of clients. A text that is one number is a share or a count, not a name."""
     if isinstance(value, str):
         for kind in (int, float):
             with suppress(ValueError):

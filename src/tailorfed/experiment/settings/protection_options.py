@@ -58,7 +58,7 @@ class ProtectionOptions(BaseModel):
         return self.aggregate not in (None, "mean")
 
     def summary(self, is_sampled: bool) -> dict[str, Any]:
-        """What is on, as results.json and a team's status have it. Empty if nothing is."""
+        """Returns the protections that are on, as results.json and a team's status hold them."""
         summary: dict[str, Any] = {}
         if self.secure_sum or self.encrypt:
             summary["secure_sum" if self.secure_sum else "encrypt"] = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -81,7 +81,7 @@ class Settings(BaseModel):
 
     @property
     def adjusts_targets(self) -> bool:
-        """Not under row-level privacy, where one row must not move the others' gradients."""
+        """Whether clients rescale targets. Under row-level privacy one row must not move the others' gradients."""
         return bool(self.client_scales) and self.protection.dp_level != "row"
 
     def but(self, **changes: Any) -> Settings:
@@ -90,6 +90,11 @@ class Settings(BaseModel):
         for group in update.keys() & _GROUPS.keys():
             update[group] = getattr(self, group).model_copy(update=update[group])
         return self.model_copy(update=update)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        # Pydantic would accept a flat name here, and change nothing.
+        assert set(update or ()) <= Settings.model_fields.keys(), "use `but` to change an option"
+        return super().model_copy(update=update, deep=deep)
 
     def flat(
         self,
@@ -152,7 +157,7 @@ def parse_settings(values: dict[str, Any]) -> Settings:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """The file's settings under the names that `Settings` has, with "methods" and "set" as they were written."""
+    """Returns a file's settings under their flat names. "methods" and "set" stay as they were written."""
     try:
         values = _underscored(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
@@ -184,5 +189,5 @@ def _underscored(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _beside(config: Path, name: Any) -> Any:
-    """A path in a file counts from that file's folder, where something of that name lies there."""
+    """Resolves a path against the settings file's folder, if a file of that name is there."""
     return str(config.parent / name) if isinstance(name, str) and (config.parent / name).exists() else name

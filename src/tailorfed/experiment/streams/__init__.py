@@ -1,0 +1,1 @@
+"""Runs and resumes a stream in a simulation."""

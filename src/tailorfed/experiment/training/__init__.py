@@ -1,0 +1,1 @@
+"""Runs and resumes a comparison of methods in a simulation."""

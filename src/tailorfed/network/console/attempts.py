@@ -1,4 +1,4 @@
-"""Guesses at the password: few for each address, few in all, and noted in the audit log without flooding it."""
+"""Limits wrong passwords for each address and in all, and logs them without flooding the audit log."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Attempts:
         self._logged_at = -math.inf
 
     def judge(self, address: str, is_right: bool) -> None:
-        """Over the limit a right password is refused too, or the answer would still tell it from a wrong one."""
+        """Records an attempt. Over the limit a right password is refused too, or the answer would give it away."""
         with self._lock:
             now = self._clock()
             origin = _network_of(address)
@@ -51,16 +51,16 @@ class Attempts:
     def _wait(self, origin: str, now: float) -> int:
         while self._failures and self._failures[0][0] + WINDOW_SECONDS <= now:
             self._failures.popleft()
-        own = [when for when, source in self._failures if source == origin]
-        if len(own) >= MOST_FROM_ONE:
-            return math.ceil(own[0] + WINDOW_SECONDS - now)
+        recent = [when for when, source in self._failures if source == origin]
+        if len(recent) >= MOST_FROM_ONE:
+            return math.ceil(recent[0] + WINDOW_SECONDS - now)
         if len(self._failures) >= MOST_IN_ALL:
             return math.ceil(self._failures[0][0] + WINDOW_SECONDS - now)
         return 0
 
 
 def _network_of(address: str) -> str:
-    """One IPv6 machine commonly has a whole /64 to choose from."""
+    """Returns the address, or its /64 network for IPv6, since one machine commonly has all of that to choose from."""
     try:
         parsed = ipaddress.IPv6Address(address)
     except ValueError:

@@ -39,7 +39,7 @@ class Authentication:
         self._scripts: dict[str, float] = {}  # when each address last got an entry in the log
 
     def admit(self, request: Request) -> str:
-        """The name under which the audit log shows what this request does."""
+        """Authenticates a request, and returns the name under which the audit log shows what it does."""
         if secret := bearer(request):
             refuse_other_sites(request, needs_header=False)
             self._check(request, secret)
@@ -71,7 +71,7 @@ class Authentication:
         response.delete_cookie(_cookie_name(request), secure=True, httponly=True, samesite="strict")
 
     def _stored(self, token: str) -> str:
-        """Bound to the password, so that a change made while the coordinator is down ends sessions too."""
+        """A session is bound to the password, so a change made while the coordinator is down ends sessions too."""
         return hashed(token + self._password())
 
     def _password(self) -> str:
@@ -101,7 +101,7 @@ class Authentication:
 
 @cache
 def door_of(home: Home) -> Authentication:
-    """One for each home, so that all routes share the limit on attempts."""
+    """Returns the home's one `Authentication`, so that all routes share the limit on attempts."""
     return Authentication(home)
 
 

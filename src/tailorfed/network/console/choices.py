@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from tailorfed.core.method import is_federated
 from tailorfed.data.options import NOT_OFFERED, DataOptions
-from tailorfed.evaluate.metrics import METRICS
-from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.planning.method_list import DEFAULT_METHODS
 from tailorfed.experiment.settings.options import RunOptions
 from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS
 from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.network.task import DEFAULT_PATIENCE
+from tailorfed.tasks import BUILT_IN_METRICS
 
 # A member's file holds one client, public rows need a path, and without `local` nobody learns what joining gained.
 _LEFT_OUT = NOT_FOR_TEAMS | {"client", "public", "baselines"} | NOT_OFFERED
@@ -22,7 +22,7 @@ _LEFT_OUT = NOT_FOR_TEAMS | {"client", "public", "baselines"} | NOT_OFFERED
 
 def task_choices() -> dict[str, Any]:
     training = _options(RunOptions, _LEFT_OUT)
-    training["metric"] |= {"choices": list(METRICS), "help": "What picks the best round and method"}
+    training["metric"] |= {"choices": list(BUILT_IN_METRICS), "help": "What picks the best round and method"}
     return {
         "data": _options(DataOptions, _LEFT_OUT),
         "training": training,
@@ -30,7 +30,7 @@ def task_choices() -> dict[str, Any]:
         "methods": [
             describe(kind) | {"default": name in DEFAULT_METHODS, "sends_samples": kind.sends_samples}
             for name, kind in built_in().items()
-            if name != ALONE and not kind.needs_pooled and not kind.needs_public
+            if is_federated(kind()) and not kind.needs_public
         ],
     }
 

@@ -21,7 +21,7 @@ _DASHES = ("solid", "dash", "dashdot")
 
 
 def team_figures(home: Home, team: Team, mapped: str) -> dict[str, Any]:
-    """Only one collaboration map, that of `mapped` or else the first: with many members each is large."""
+    """Returns the figures. They hold one collaboration map, that of `mapped` or the first, since each is large."""
     status = team_status(home, team)
     metric = status["metric"]
     if metric is None:

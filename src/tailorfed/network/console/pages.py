@@ -1,4 +1,4 @@
-"""What only the browser asks for: the sign-in page, the console's one page and its files, and what they draw."""
+"""The routes that only a browser uses: the sign-in page, the console's page, its files and its figures."""
 
 import base64
 import gzip
@@ -28,7 +28,7 @@ def sign_in_router(home: Home) -> APIRouter:
 
     @router.get("/sign-in")
     def sign_in_page() -> Response:
-        """Whole in itself, since the console's files need a credential."""
+        """Returns the sign-in page. It loads no other file, since those need a credential."""
         page = (_OWN / "sign-in.html").read_text(encoding="utf-8")
         style, script = (
             _source(page.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]) for tag in ("style", "script")

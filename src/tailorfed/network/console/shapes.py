@@ -21,7 +21,7 @@ class Refusal(BaseModel):
 
 
 class NewTeam(TeamRequest):
-    """Its `dictionary` may also be the text of the TOML file."""
+    """A request for a new team. Its `dictionary` may also be the text of the TOML file."""
 
     @field_validator("dictionary", mode="before")
     @classmethod
