@@ -24,7 +24,7 @@ def run(method, scenario, cohorts=COHORTS):
     """Each client's scored model, and the server's state."""
     with simulate(method, scenario) as sim:
         sim.train(*cohorts)
-        return sim.models(), sim.checkpoint.server(sim.schedule.progress.turn)
+        return sim.models(), sim.state.server
 
 
 def scored(method, scenario, cohorts=COHORTS):

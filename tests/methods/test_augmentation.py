@@ -115,10 +115,10 @@ def test_beneath_ditto_the_generated_rows_train_from_the_second_round_and_are_ne
     method = FAug(gan_steps=2).beneath(Ditto(lam=0))
     with simulate(method, SCENARIO) as sim:
         sim.train(None)
-        sent_first = sim.schedule.progress.bytes_up
+        sent_first = sim.state.bytes_up
         rows = extended(method, sim.checkpoint.server(1), round=2)
         sim.train(None)
-        models, outcome = sim.models(), sim.schedule.outcome()
+        models, outcome = sim.models(), sim.outcome()
     for name in rows:
         steps = batches(SCENARIO, name, 1) + batches(SCENARIO, name, 2, rows[name])
         assert_same(models[name], fit(loaded(module), steps, SCENARIO.training))

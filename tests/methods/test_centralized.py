@@ -56,7 +56,7 @@ def test_its_outputs_are_those_of_scikit_learn(learner, held):
     scenario = HeldOut({"a": (x[:25], y[:25]), "b": (x[25:], y[25:])}, 4 if held else 1, ["linear"], Training(0.1, 4))
     with simulate(Centralized(learner=learner, **SETTINGS), scenario) as sim:
         sim.train(None)
-        outputs = sim.schedule.outcome().test_outputs
+        outputs = sim.outcome().test_outputs
     reference, x = REFERENCES[learner][not held].fit(x, y), new_rows(x)
     if not held:
         assert_near(outputs[:, 0], reference.predict(x), 2e-3)
@@ -73,7 +73,7 @@ def test_neighbours_that_tie_share_the_last_place():
     x, y = np.array([[0], [1], [1], [-1], [5]], np.float32), np.array([6, 1, 2, 9, 50], np.float32)
     with simulate(Centralized(learner="knn", k=2), Scenario({"a": (x, y)}, 1, ["linear"], Training(0.1, 4))) as sim:
         sim.train(None)
-        assert_near(sim.schedule.outcome().test_outputs[0], [(6 + (1 + 2 + 9) / 3) / 2], 1e-5)
+        assert_near(sim.outcome().test_outputs[0], [(6 + (1 + 2 + 9) / 3) / 2], 1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -146,7 +146,7 @@ def _save_and_load(method: Method) -> None:
         for cohort in _CHANGING:  # each round in a new simulation, from the disk alone
             with simulate(replace(method), replace(scenario, memory_bytes=0), Path(folder) / "state") as simulation:
                 simulation.train(cohort)
-                simulation.schedule.save()
+                simulation.save()
                 reloaded = simulation.models()
     cause = "Keep all state in the records that init_server, update, init_client and finish return."
     _assert_same(_trained(method, scenario, _CHANGING), reloaded, cause, tolerance=0)
