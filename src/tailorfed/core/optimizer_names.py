@@ -56,6 +56,12 @@ def find_optimizer(text: str) -> Optimizer:
     return _made(kind, text)
 
 
+def check_built_in(text: str) -> None:
+    """Refuses a user's own optimizer. Call it on any name from the network, since finding it would import code."""
+    if split_name(text)[0] not in BUILT_IN:
+        raise InputError(f"A team takes the optimizers {' and '.join(BUILT_IN)}. Your own works only in a simulation.")
+
+
 def split_name(text: str) -> tuple[str, str]:
     """Returns the name of the optimizer's class, and its arguments with their brackets."""
     call = _CALL.fullmatch(text)

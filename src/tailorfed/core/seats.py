@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from tailorfed.core.tree import Tree, flatten, leaves, unflatten
+from tailorfed.core.tree import Tree, flatten, leaves, paths, unflatten
 
 
 def grown(old: Tree, fresh: Tree) -> Tree:
     """Returns `old`, with the rows of `fresh` for new clients in each tensor that has a row for each client."""
     tensors, layout = flatten(old)
-    if layout != flatten(fresh).layout:
+    fresh_tensors, fresh_layout = flatten(fresh)
+    # By name, since a reply lists a model's parameters before its buffers and a fresh state does not.
+    by_name = dict(zip(paths(fresh_layout), fresh_tensors, strict=True))
+    names = paths(layout)
+    if by_name.keys() != set(names):
         return old
-    return unflatten(map(_within, tensors, leaves(fresh)), layout)
+    return unflatten(map(_within, tensors, [by_name[name] for name in names]), layout)
 
 
 def has_grown(old: Tree, new: Tree) -> bool:

@@ -150,3 +150,15 @@ def behaviour(model: Architecture) -> list[float]:
 
 def behaves_as(model: Architecture, stored: Sequence[float]) -> bool:
     return _same(torch.tensor(stored), torch.tensor(behaviour(model)), tolerance=1e-3)
+
+
+def frozen_sample(model: Architecture) -> list[float]:
+    """Returns a few values of each frozen parameter. Nobody sends those, so each side of a team checks its own."""
+    flat = [tensor.flatten() for tensor in model.frozen.values()]
+    return [value for tensor in flat for value in tensor[:: max(len(tensor) // 4, 1)][:4].nan_to_num().tolist()]
+
+
+def has_frozen(model: Architecture, sample: Sequence[float]) -> bool:
+    """Returns whether the model's frozen parameters give this `frozen_sample`, up to rounding."""
+    found = frozen_sample(model)
+    return len(found) == len(sample) and torch.allclose(torch.tensor(found), torch.tensor(sample), 1e-4, 1e-6)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from tailorfed.core.optimizer_names import check_built_in
 from tailorfed.data.options import DataOptions, Names, flag, parse_options
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS, Settings, parse_settings
@@ -72,6 +73,7 @@ class TeamTask(BaseModel):
         _refuse(self.training, NOT_FOR_TEAMS | _SET_APART)
         settings = parse_settings(self.training)
         settings.check_round_length()
+        check_built_in(settings.training.optimizer)
         return settings
 
 

@@ -12,9 +12,11 @@ import numpy as np
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
+from tailorfed.core.optimizer_names import check_built_in
 from tailorfed.core.plan import Plan
 from tailorfed.core.schedules import Asynchronous
 from tailorfed.core.uplink import Each
+from tailorfed.core.weights import Weights
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import choose_metric
@@ -25,7 +27,7 @@ from tailorfed.experiment.planning.plans import plan_method, schedule_for
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import is_builtin, refuse_misspelled_model
-from tailorfed.models.probe import behaviour
+from tailorfed.models.probe import behaviour, frozen_sample
 from tailorfed.network.protocol import AgreedSettings
 from tailorfed.network.task import CUSTOM_CODE, TeamTask
 from tailorfed.user_code.importing import import_named
@@ -122,7 +124,9 @@ def make_plans(
     """`clients` counts those that this side knows: all on a coordinator, and itself on a member."""
     model_of = np.zeros(clients, np.int64)
     with SEEDING:
-        built = build_for(model, schema, seed=settings.training.seed, head=settings.training.head, device=device)
+        training = settings.training
+        frozen = Weights() if settings.sends_frozen else None
+        built = build_for(model, schema, seed=training.seed, head=training.head, device=device, frozen=frozen)
         sending = sum(bool(own.uplink) for own in methods.values())
         plans = {
             label: plan_method(settings, own, [built], model_of, problem, sharing_the_budget=sending)
@@ -134,15 +138,18 @@ def make_plans(
 def describe_model(model: Architecture) -> dict[str, Any]:
     """Enough to tell whether another side has built the same one."""
     with SEEDING:
-        return {"shapes": {name: list(own.shape) for name, own in model.initial.items()}, "behaviour": behaviour(model)}
+        shapes = {name: list(tensor.shape) for name, tensor in model.initial.items()}
+        return {"shapes": shapes, "behaviour": behaviour(model), "frozen": frozen_sample(model)}
 
 
 def settled_settings(task: TeamTask, agreed: AgreedSettings) -> Settings:
     """The task's settings, with the charter's where the task left a default. A charter can change nothing else."""
     settled = {name: value for name, value in agreed.settled.items() if name in SETTLED}
     settings = parse_settings({"lr": 1.0} | settled | {k: v for k, v in task.training.items() if v is not None})
+    check_built_in(settings.training.optimizer)
     metric = choose_metric(settings.evaluation.metric, Schema.model_validate(agreed.agreed_schema).task)
     rounds = settings.training.rounds and min(
         settings.training.rounds, settings.protection.dp_rounds or settings.training.rounds
     )
-    return settings.but(metric=metric, rounds=rounds, hides_uploads=task.hidden is not None)
+    sends_frozen = bool(agreed.model) and "frozen" not in agreed.model
+    return settings.but(metric=metric, rounds=rounds, hides_uploads=task.hidden is not None, sends_frozen=sends_frozen)

@@ -14,7 +14,7 @@ from tailorfed.core.plan import Plan
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.models.probe import behaves_as
+from tailorfed.models.probe import behaves_as, has_frozen
 from tailorfed.network.link import Link, read_message
 from tailorfed.network.payloads import open_payload
 from tailorfed.network.protocol import ROOT, AgreedSettings
@@ -53,6 +53,7 @@ class Terms:
         built, plans = make_plans(methods, model, self.schema, self.settings, problem, clients or 1, device)
         theirs = self.agreed.model
         is_same = describe_model(built)["shapes"] == theirs["shapes"] and behaves_as(built, theirs["behaviour"])
+        is_same = is_same and has_frozen(built, theirs.get("frozen", []))
         if not is_same and not all(method.mixed_models for method in methods.values()):
             raise InputError(
                 f"The model {model} is not the one that the coordinator has: its weights or its outputs differ. Get "

@@ -12,7 +12,7 @@ from tailorfed.store.run_folder import RunFolder
 
 def write_frozen(folder: RunFolder, models: Sequence[Architecture]) -> None:
     """Stores the frozen parameters of the user's models, if they have any. Call it before any state is stored."""
-    if any(model.frozen for model in models):
+    if any(model.frozen for model in models) and not _is_stored(folder):
         writer = ModelWriter(folder.frozen, len(models))
         for number, model in enumerate(models):
             writer.add(number, model.frozen)
@@ -24,6 +24,8 @@ def read_frozen(folder: RunFolder, number: int = 0) -> Weights:
 
     The first release kept them among the other weights, so its folders have none here, and go on as they began.
     """
-    if not (folder.frozen / "index.json").exists():
-        return Weights()
-    return ModelReader(folder.frozen).weights(number)
+    return ModelReader(folder.frozen).weights(number) if _is_stored(folder) else Weights()
+
+
+def _is_stored(folder: RunFolder) -> bool:
+    return (folder.frozen / "index.json").exists()  # it is written last

@@ -34,6 +34,7 @@ from tailorfed.models.units import in_target_units
 from tailorfed.option_names import python_api
 from tailorfed.report.terminal import print_summary
 from tailorfed.report.verdict import verdict
+from tailorfed.store.frozen import read_frozen
 from tailorfed.store.models import ModelReader
 from tailorfed.store.new_clients import AdaptedModel, adapted_models
 from tailorfed.store.run_folder import RunFolder
@@ -266,7 +267,8 @@ class Result:
         spec = self._specs[number] if self._specs else stored["name"]
         if not self._specs and stored["layers"]:
             spec = lambda: build_layers(stored["layers"])  # noqa: E731
-        model = build_for(spec, self._schema, seed=settings.training.seed, head=settings.training.head)
+        frozen = read_frozen(self._folder, number)
+        model = build_for(spec, self._schema, seed=settings.training.seed, head=settings.training.head, frozen=frozen)
         check_same_model(model, stored)
         return model
 

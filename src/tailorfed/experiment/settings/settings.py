@@ -78,6 +78,8 @@ class Settings(BaseModel):
     mixed_scales: bool | None = None  # whether so many clients' targets are far from that scale that all use their own
     # Whether a secure sum carries the uploads that it can, as in a default team, which a simulation stands for.
     hides_uploads: bool = Field(default=True, exclude=True)
+    # Whether frozen parameters travel with the other weights, as in a team that the first release founded.
+    sends_frozen: bool = Field(default=False, exclude=True)
 
     @property
     def adjusts_targets(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
@@ -24,6 +25,7 @@ from tailorfed.core.schedules import Tiered
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
 from tailorfed.data.public import read_public
+from tailorfed.data.schema import Schema
 from tailorfed.data.wild_targets import without_wild_targets
 from tailorfed.engine.selection import Validation
 from tailorfed.engine.state import MethodState
@@ -46,6 +48,7 @@ from tailorfed.experiment.training.together import Entry, sweeps, train_together
 from tailorfed.privacy.row_noise import with_noisy_rows
 from tailorfed.report.wording import counted, duration
 from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.frozen import read_frozen
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.outcomes import load_outcome, save_outcome
 from tailorfed.store.run_folder import MethodFolder, RunFolder
@@ -66,8 +69,15 @@ class Comparison:
     """Making one checks everything that can be checked before training, and settles the defaults."""
 
     def __init__(
-        self, data: Dataset, settings: Settings, methods: dict[str, Method], models: ClientModels, public: Any
+        self,
+        data: Dataset,
+        settings: Settings,
+        methods: dict[str, Method],
+        models: ClientModels,
+        public: Any,
+        stored: RunFolder | None = None,
     ) -> None:
+        self._stored = stored  # the folder of a run that goes on
         check_device(settings.machine.device)
         if settings.machine.runtime != "ray" and (
             settings.machine.ray_address is not None or settings.machine.ray_workers
@@ -128,16 +138,22 @@ class Comparison:
         """A model with nothing to train, such as a forest, has no step to compile."""
         return self.settings.machine.executor if entry.plan.models[0].trainable else "reference"
 
+    def _build(self, number: int, schema: Schema, seed: int) -> Architecture:
+        settings = self.settings
+        spec = self.specs[number]
+        frozen = None if self._stored is None else read_frozen(self._stored, number)
+        if frozen and seed != settings.training.seed and not isinstance(spec, nn.Module):
+            frozen = None  # a factory makes other values for each repeat, and only the first repeat's are stored
+        device = settings.machine.device
+        return build_for(spec, schema, seed=seed, head=settings.training.head, device=device, frozen=frozen)
+
     def _set_up(self, federation: Federation, seed: int) -> Setup:
         settings = self.settings
         schema = federation.schema
         if settings.adjusts_targets:
             federation = without_wild_targets(federation)
         federation, scaling = with_bad_members(federation, settings)
-        models = [
-            build_for(spec, schema, seed=seed, head=settings.training.head, device=settings.machine.device)
-            for spec in self.specs
-        ]
+        models = [self._build(number, schema, seed) for number in range(len(self.specs))]
         seeded = settings.but(seed=seed)
         profiles = self._profiles(federation, seed)
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)

@@ -36,6 +36,7 @@ from tailorfed.models.build import is_builtin
 from tailorfed.option_names import python_api
 from tailorfed.store.extension import Extension, complete_extension
 from tailorfed.store.files import write_atomically, write_json
+from tailorfed.store.frozen import write_frozen
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.run_folder import RunFolder
 from tailorfed.user_code.importing import IN_MEMORY
@@ -102,6 +103,7 @@ def run(
             display.warn(comparison.first.federation.warnings)
             display.warn(budget_warnings(comparison.settings, len(comparison.model_of), settings.training.rounds))
             with folder.locked():
+                write_frozen(folder, comparison.first.models)
                 _keep_initial_weights(comparison, folder)
                 _train(comparison, folder, display)
                 result = _result(comparison, folder)
@@ -178,7 +180,8 @@ def resume(
         models = ClientModels.of(settings.model, settings.client_model) if model is None else ClientModels.of(model)
         chosen = dict(zip(stored["methods"], method_list.restore(settings.methods, given), strict=False))
         settings = settings.but(rounds=rounds or settings.training.rounds, source=data.source or settings.source)
-        comparison = Comparison(data, settings, chosen, models, settings.training.public if public is None else public)
+        public = settings.training.public if public is None else public
+        comparison = Comparison(data, settings, chosen, models, public, place)
         display = Display(quiet)
         display.warn(provenance.check_unchanged(comparison, stored))
         display.warn(budget_warnings(comparison.settings, len(comparison.model_of), rounds))

@@ -22,6 +22,7 @@ from tailorfed.network.member.training.trainer import Trainer
 from tailorfed.network.membership import Membership
 from tailorfed.network.protocol import Instruction
 from tailorfed.store.files import write_atomically, write_json
+from tailorfed.store.frozen import write_frozen
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.outcomes import save_outcome
 from tailorfed.store.run_folder import FORMAT, RunFolder
@@ -53,6 +54,7 @@ def write_results(
     add_protection(
         results, settings, trainer.plans, trainer.protections.rounds_charged, trainer.outlet.hiding.summary(settings)
     )
+    write_frozen(folder, [trainer.model])
     stored = provenance.contents(trainer.federation, settings.model, [trainer.model], np.zeros(1, int), trainer.plans)
     write_atomically(folder.settings, settings.to_toml())
     write_json(
