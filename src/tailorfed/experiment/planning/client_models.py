@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.signature import InputTensor
-from tailorfed.core.weights import Weights
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models.build import ModelSpec, build_architecture, is_builtin
@@ -70,7 +69,7 @@ def build_for(
     seed: int,
     head: Sequence[str],
     device: str = "cpu",
-    frozen: Mapping[str, Tensor] | None = Weights(),
+    frozen: Mapping[str, Tensor] | None = None,
 ) -> Architecture:
     if isinstance(spec, str) and spec.startswith(IN_MEMORY):
         raise InputError(
