@@ -1,4 +1,4 @@
-"""An MkDocs hook that replaces each `<!-- generated: NAME -->` with text made from the code."""
+"""MkDocs hooks: they fill in the generated parts of pages, and refuse a page that loads from another host."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import Any
 import commands_page
 import methods_page
 import python_page
+from mkdocs.exceptions import PluginError
 
 MARK = re.compile(r"^<!-- generated: ([\w-]+) -->$", re.MULTILINE)
+OTHER_HOST = re.compile(r'<(?:img|script|link|iframe)\b[^>]*\b(?:src|href)="(?:https?:)?//[^"]*')
 
 
 def changelog() -> str:
@@ -32,3 +34,8 @@ GENERATORS: dict[str, Callable[[], str]] = {
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
     return MARK.sub(lambda mark: GENERATORS[mark[1]](), markdown)
+
+
+def on_post_page(html: str, page: Any, **_: Any) -> None:
+    if found := OTHER_HOST.search(html):
+        raise PluginError(f"{page.file.src_uri} loads from another host: {found[0]}")
