@@ -138,8 +138,8 @@ def test_rows_in_time_order_are_judged_only_on_the_latest():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"methods": "auto", "profiles": "equal"}, "auto cannot run with `profiles`"),
-        ({"methods": "auto", "schedule": "fedbuff"}, "auto cannot run with `schedule`"),
+        ({"methods": "auto", "schedule": "hierfavg", "set": {"hierfavg.edge_rounds": 2}}, "judges its candidates"),
+        ({"methods": "auto", "schedule": "fedbuff"}, "auto cannot run asynchronously"),
         ({"methods": "ditto", "budget": 5}, "`budget` is for auto"),
         ({"budget": 0}, "`budget` cannot be 0"),
     ],

@@ -213,7 +213,7 @@ def test_a_new_client_of_auto_learns_whenever_the_run_ended(options):
         ("mocha", {"secure_sum": True, "model": "linear"}, "mocha cannot run with `secure_sum`: its server needs each"),
         ("hypcluster", {"encrypt": True}, "a group with one member is that member's model"),
         ("fedasync", {"secure_sum": True}, "takes each update by itself"),
-        ("ditto", {"encrypt": True, "schedule": "hierfavg"}, "through edges and with `encrypt`"),
+        ("fedasync", {"aggregate": "median"}, "compares several updates"),
         ("centralized", {"dp_epsilon": 1}, "needs all rows in one place"),
         ("faug", {"dp_epsilon": 1, "dp_level": "row"}, "sends raw rows"),
         ("scaffold", {"dp_epsilon": 1}, "'change' is a sum"),

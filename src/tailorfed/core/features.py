@@ -9,6 +9,7 @@ from tailorfed.core.schedules import Asynchronous, Schedule, Tiered
 from tailorfed.core.uplink import Each, Mean, Sum
 
 _FIRST_ROUNDS = range(1, 1001)
+_FEWEST_TO_OUTVOTE = 3  # updates, of which a robust rule can outvote one
 
 
 def declared_features(method: Method) -> Features:
@@ -22,6 +23,7 @@ def declared_features(method: Method) -> Features:
         Feature.SENDS_ROWS: method.sends_samples,
         Feature.REPLIES_BY_GROUP: method.replies_by_group,
         Feature.SENDS_EACH: overrides(method, "send_each"),
+        Feature.SELECTS_ITSELF: method.selects_itself,
         Feature.ASKS_EVERYONE: lambda: any(map(method.asks_everyone, _FIRST_ROUNDS)),
     }
 
@@ -29,6 +31,7 @@ def declared_features(method: Method) -> Features:
 def schedule_features(schedule: Schedule | None) -> Features:
     return {
         Feature.ASYNCHRONOUS: isinstance(schedule, Asynchronous),
+        Feature.UNBUFFERED: isinstance(schedule, Asynchronous) and (schedule.buffer or 1) < _FEWEST_TO_OUTVOTE,
         Feature.EDGES: isinstance(schedule, Tiered),
         Feature.SEVERAL_EDGE_ROUNDS: isinstance(schedule, Tiered) and schedule.edge_rounds > 1,
     }

@@ -29,6 +29,7 @@ class Feature(Enum):
     REPLIES_BY_GROUP = "A method whose clients reply only for their group", ""
     SENDS_EACH = "A method that sends each client its own message", ""
     ASKS_EVERYONE = "A method that asks everyone in some rounds", ""
+    SELECTS_ITSELF = "A method that judges its own candidates, as auto does", ""
     CHANGES_SHAPE = "A method whose server state changes shape", ""
     READS_ROWS = "A method that reads rows other than through gradients", ""
     SHARED_BATCH_NORM = "A model with shared batch norm statistics", ""
@@ -43,7 +44,9 @@ class Feature(Enum):
     ROBUST_RULE = "A robust rule", "with a robust rule (--aggregate)"
     CLIPPED_MEAN = "A clipped mean", "with a clipped mean (--aggregate)"
     ASYNCHRONOUS = "An asynchronous schedule", "asynchronously"
+    UNBUFFERED = "An asynchronous schedule with a buffer under 3", "asynchronously with a buffer under 3"
     EDGES = "Edges", "through edges"
+    TEAM_EDGES = "Edges in a real team", "through a real team's edges"
     SEVERAL_EDGE_ROUNDS = "Several edge rounds", "through edges for several rounds"
     CLOCK = "Device profiles", "with --profiles"
     RAY = "Ray", "on Ray"
@@ -84,7 +87,7 @@ CONFLICTS = (
     ),
     Conflict(
         Feature.ROBUST_RULE,
-        (*_HIDING, Feature.EDGES),
+        (*_HIDING, Feature.TEAM_EDGES),
         "the rule must see each update, and the server would get only their sum",
         _KEEP_ONE,
     ),
@@ -120,9 +123,15 @@ CONFLICTS = (
     ),
     Conflict(
         Feature.ASYNCHRONOUS,
-        (*_HIDING, Feature.ROBUST_RULE, Feature.EDGES),
+        (*_HIDING, Feature.EDGES),
         "that combines the updates of a whole round, and this schedule takes each update by itself",
         "Use a synchronous method, without --schedule",
+    ),
+    Conflict(
+        Feature.UNBUFFERED,
+        (Feature.ROBUST_RULE,),
+        "the rule compares several updates, and this schedule takes each update by itself",
+        "Use fedbuff, with a buffer of at least 3",
     ),
     Conflict(
         Feature.ASYNCHRONOUS,
@@ -131,7 +140,7 @@ CONFLICTS = (
         "Use a synchronous method, without --schedule",
     ),
     Conflict(
-        Feature.EDGES,
+        Feature.TEAM_EDGES,
         (Feature.ENCRYPTION, *_PRIVACY),
         "an edge would have to read, and send back, sums that are meant to stay encrypted or to get noise first",
         "Use a synchronous method, without --schedule",
@@ -166,6 +175,12 @@ CONFLICTS = (
         (Feature.CLIENT_PRIVACY, Feature.CLIPPED_MEAN, Feature.ASYNCHRONOUS),
         "{} is no update to something that the server sent, so there is no change to clip or to mix in late",
         "Use ditto, fedper or pfedme",
+    ),
+    Conflict(
+        Feature.SELECTS_ITSELF,
+        (Feature.SEVERAL_EDGE_ROUNDS, Feature.ASYNCHRONOUS),
+        "it judges its candidates in rounds in which all clients start from the same models",
+        "Leave out --schedule, or use hierfavg with --set hierfavg.edge_rounds=1",
     ),
     Conflict(
         Feature.NOT_AN_UPDATE,

@@ -26,7 +26,9 @@ def check_method(settings: Settings, method: Method, schedule: Schedule | None, 
     """Refuses what conflicts with a method's declarations. It needs no model."""
     if method.uplink:
         found = {**_of_options(settings), **schedule_features(schedule), **declared_features(method)}
-        refuse_conflicts(found | dict.fromkeys(features, True), method.name)
+        found |= dict.fromkeys(features, True)
+        found[Feature.TEAM_EDGES] = Feature.TEAM in features and found[Feature.EDGES]
+        refuse_conflicts(found, method.name)
 
 
 def check_plan(settings: Settings, plan: Plan) -> None:

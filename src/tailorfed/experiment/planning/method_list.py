@@ -22,21 +22,18 @@ _MOST_METHODS = 256
 
 
 def default_methods(settings: Settings, mixed: bool = False) -> tuple[str, ...]:
-    return ("fedmd",) if mixed else _WITHOUT_A_SEARCH if _hinders_a_search(settings) else DEFAULT_METHODS
+    if mixed:
+        return ("fedmd",)
+    compares_methods = any(settings.flat({"schedule", "profiles", "augment"}).values())
+    return _WITHOUT_A_SEARCH if compares_methods else DEFAULT_METHODS
 
 
 def check_search(settings: Settings, methods: Iterable[Method]) -> None:
     searches = any(isinstance(method, Auto) for method in methods)
-    if searches and (option := _hinders_a_search(settings)):
-        raise InputError(f"auto cannot run with {option}. Name methods such as ditto, or leave {option} out.")
+    if searches and any(settings.flat({"augment"}).values()):
+        raise InputError("auto cannot run with --augment. Name methods such as ditto, or leave --augment out.")
     if settings.training.budget and not searches:
         raise InputError("--budget is for auto, which is not among the methods. Add it, or leave --budget out.")
-
-
-def _hinders_a_search(settings: Settings) -> str | None:
-    return next(
-        (f"--{name}" for name, value in settings.flat({"schedule", "profiles", "augment"}).items() if value), None
-    )
 
 
 def make_methods(specs: MethodSpec | Iterable[MethodSpec]) -> list[Method]:

@@ -13,7 +13,7 @@ from tailorfed.core.method import Method, is_federated
 from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.core.plan import Plan, make_plan
 from tailorfed.core.profiles import Profile
-from tailorfed.core.schedules import Asynchronous, Schedule
+from tailorfed.core.schedules import Asynchronous, Schedule, Tiered
 from tailorfed.core.training import Training
 from tailorfed.core.uplink import Each
 from tailorfed.errors import InputError
@@ -53,7 +53,7 @@ def plan_method(
         problem,
         settings.scheduling.sample,
         schedule=schedule_for(settings, method),
-        profiles=None if method.needs_pooled or isinstance(method, Auto) else profiles,
+        profiles=None if method.needs_pooled else profiles,
         deadline=settings.scheduling.deadline,
         quorum=settings.scheduling.quorum,
     )
@@ -81,7 +81,10 @@ def schedule_for(settings: Settings, method: Method) -> Schedule | None:
     name = settings.scheduling.schedule
     if method.schedule() or name is None or not method.uplink or is_baseline(settings, method):
         return method.schedule()
-    return make_method({**settings.schedule_settings, "name": name}).schedule()
+    schedule = make_method({**settings.schedule_settings, "name": name}).schedule()
+    if isinstance(schedule, Tiered) and method.selects_itself and "edge_rounds" not in settings.schedule_settings:
+        return replace(schedule, edge_rounds=1)  # the only number that it can take
+    return schedule
 
 
 def check_timing(settings: Settings, methods: Sequence[Method], clients: int) -> None:

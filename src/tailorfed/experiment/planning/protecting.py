@@ -12,6 +12,7 @@ from tailorfed.core.method import Method
 from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.core.plan import Plan
 from tailorfed.core.protection import Budget, Protection, ProtectionError
+from tailorfed.core.schedules import Tiered
 from tailorfed.core.search import sharing_plan
 from tailorfed.core.training import Training
 from tailorfed.data.options import flag
@@ -119,7 +120,27 @@ def protected(plan: Plan, settings: Settings, methods: int = 1) -> Plan:
         return plan
     check_enough(protection, plan.sample or plan.problem.clients)
     model = sending.models[0]
-    return replace(plan, protection=replace(protection, untrained=frozenset(model.initial) - model.trainable))
+    plan = replace(plan, protection=replace(protection, untrained=frozenset(model.initial) - model.trainable))
+    return _fitted_to_edges(plan, plan.schedule) if isinstance(plan.schedule, Tiered) else plan
+
+
+def _fitted_to_edges(plan: Plan, schedule: Tiered) -> Plan:
+    """Returns the plan with a budget that pays for every turn, and with edges that can each hide an update."""
+    protection = plan.protection
+    edge_of = plan.edge_of
+    assert protection and edge_of is not None
+    if protection.budget:
+        protection = replace(protection, budget=replace(protection.budget, turns=schedule.edge_rounds))
+    if protection.hiding and np.bincount(edge_of).min() < protection.min_members:
+        most = plan.problem.clients // protection.min_members
+        are_named = plan.profiles is not None and plan.profiles[0].edge is not None
+        if schedule.edges is not None or are_named:
+            raise ProtectionError(
+                f"--{protection.hiding} hides an update among at least {protection.min_members}, but an edge has only "
+                f"{np.bincount(edge_of).min()}. Use at most {most} edges of even size, or lower --min-members."
+            )
+        edge_of = np.arange(plan.problem.clients) % most
+    return replace(plan, protection=protection, edge_of=edge_of)
 
 
 def with_budget(settings: Settings, sizes: InputSizes | np.ndarray) -> Settings:
