@@ -8,15 +8,26 @@ from typing import Any
 
 from markup import escape, table
 
+from tailorfed.core.refusals import conflict_table
 from tailorfed.experiment.planning.combinations import catalogue, in_words
 from tailorfed.methods.catalogue import built_in
 
-# Both tables need the catalogue, which takes seconds to compute.
+_NEEDS = ("Tasks", "Mixed models", "Public rows", "The server sees", "Raw rows leave")
+
+# The catalogue takes seconds to compute, and is needed twice.
 _entries = functools.cache(catalogue)
 
 
 def combinations() -> str:
-    return table([{"Method": f"[`{entry['name']}`](#{entry['name']})", **in_words(entry)} for entry in _entries()])
+    """Returns what the methods need, and then what they run with. One table would be too wide for a page."""
+    needs = []
+    runs_with = []
+    for entry in _entries():
+        link = {"Method": f"[`{entry['name']}`](#{entry['name']})"}
+        cells = in_words(entry)
+        needs.append(link | {title: cells.pop(title) for title in _NEEDS})
+        runs_with.append(link | cells)
+    return "\n\n".join(["### What each needs", table(needs), "### What each runs with", table(runs_with)])
 
 
 def methods() -> str:
@@ -24,7 +35,8 @@ def methods() -> str:
 
 
 def refusals() -> str:
-    return ""
+    rows = conflict_table()
+    return table([row | {"Because": row["Because"][0].upper() + row["Because"][1:] + "."} for row in rows])
 
 
 def _section(entry: dict[str, Any]) -> str:
