@@ -84,7 +84,8 @@ def test_a_backbone_is_stored_once_and_the_rest_trains_as_in_a_plain_loop(execut
     entry = tailorfed.run(data(), "fedper", model=Adapted(), executor=executor, out=folder, **RUN).results["methods"]
     assert entry["fedper"]["notes"] == []
     backbone_bytes = 4 * WIDTH**2
-    large = [path.parent.name for path in folder.rglob("*") if path.stat().st_size > backbone_bytes]
+    stored = [path for path in folder.rglob("*") if path.name != "report.html"]
+    large = [path.parent.name for path in stored if path.stat().st_size > backbone_bytes]
     assert large == ["frozen"]
     assert entry["fedper"]["bytes"]["up"] == RUN["rounds"] * len(SIZES) * 4 * 12  # the adapter has 12 weights
 
@@ -109,6 +110,7 @@ def test_every_method_leaves_frozen_parameters_as_they_are(layer):
     methods = [name for name in built_in() if name not in {"mocha", "faug", *rewrite_the_head}]
     big = tailorfed.load({name: rows(seed, 60) for seed, name in enumerate("abc")})
     options = {"model": model, "rounds": 2, "executor": "reference", "baselines": False, "quiet": True}
+    options["budget"] = 0.001
     result = tailorfed.run(big, [*methods, *rewrite_the_head - {"fedala"}], public=rows(9, 30), **options)
     assert {entry["status"] for entry in result.results["methods"].values()} == {"ok"}
     for name in set(methods) - {"auto"}:  # whose blend may leave this network out
