@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailorfed.core.capabilities import capability
 from tailorfed.core.context import ServerContext
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
@@ -44,7 +45,7 @@ class Blind(Method):
         return replies.but(round=torch.tensor(s.round))
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
-        return self.method.pictures(Record(), s) if isinstance(self.method, SharesPart) else {}
+        return self.method.pictures(Record(), s) if capability(self.method, SharesPart) else {}
 
     def blank_reply(self, down: Record) -> Record:
         from tailorfed.privacy.ckks import shape_for
