@@ -11,6 +11,7 @@ from tailorfed.data.wild_targets import tamed, without_wild_targets
 from tailorfed.methods.alone import ridge, trees
 from tailorfed.methods.alone.rows import LocalRows
 from tailorfed.models.local_model import FOREST_DEPTH, Kernel, Trees
+from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 
 def own_rows(count=120, inputs=4, classes=0, visits=1):
@@ -18,7 +19,8 @@ def own_rows(count=120, inputs=4, classes=0, visits=1):
     x = random.normal(size=(count, inputs)).astype(np.float32)
     y = x[:, 0] - x[:, 1] + 0.5 * random.normal(size=count)
     y = np.digitize(y, [-0.7, 0.7]) if classes else y
-    return LocalRows(x, y, np.arange(count) // visits, np.arange(count) * 5 // count, classes)
+    task = CLASSIFICATION if classes else REGRESSION
+    return LocalRows(x, y, np.arange(count) // visits, np.arange(count) * 5 // count, task, max(classes, 1))
 
 
 @pytest.mark.parametrize("inputs", [4, 60], ids=["tall", "wide"])

@@ -58,15 +58,17 @@ class Local(Method):
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         networks = {}
-        for rival in map(_rival, self.layers.split(";")) if self.layers else [Method()]:
+        rivals = list(map(_rival, self.layers.split(";"))) if self.layers else [Method()]
+        for rival in rivals:
             network = rival.architecture(model, problem)
             network.reads_table = model.reads_table
             networks[repr([(name, tensor.shape) for name, tensor in network.initial.items()])] = network
         options = list(networks.values())
         if self.search:
-            tries_all = model.name == "mlp"
+            # The linear, kernel and tree learners know only classes and squared error.
+            tries_all = model.name == "mlp" and (problem.task.has_classes or problem.task.is_least_squares)
             return LocalArchitecture(model if tries_all else options[0], problem, tries_all)
-        return options[0] if len(options) == 1 else OneOf(options, problem.task == "classification")
+        return options[0] if len(options) == 1 else OneOf(options, problem.task)
 
     def trains_unsampled(self) -> bool:
         return self.all_train or bool(self.search)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
 from tailorfed.clients.contract import (
@@ -60,7 +59,9 @@ class RacingClient(Client):
         is_wild = ~self._copies.are_finite(after) | (after.abs() > self._bounds).any(dim=1).numpy(force=True)
         if is_wild.any():
             after[is_wild] = before[is_wild]
-        rows, losses, diverged = np.zeros(len(wave)), *np.zeros((2, len(wave), len(PACES)))
+        rows = np.zeros(len(wave))
+        losses = np.zeros((len(wave), len(PACES)))
+        diverged = np.zeros_like(losses)
         diverged[:, numbers] = is_wild.reshape(len(numbers), -1).T
         if len(numbers) > 1:
             rows += self.data.val.sizes[wave]
@@ -74,14 +75,10 @@ class RacingClient(Client):
         return Stack.of_fields({"shared": shared, "sums": Stack.along_first_axis(sums, len(wave))}, len(wave))
 
     def _loss(self, client: int, outputs: np.ndarray) -> float:
-        """The summed squared error on the client's validation rows, of the probabilities or the target."""
+        """Returns the sum of the task's proper score over the client's validation rows."""
         y = self.data.val.of(client).y.numpy(force=True)
         outputs = np.nan_to_num(outputs).astype(np.float64)
-        if self.plan.problem.task == "classification":
-            errors = softmax(outputs, axis=1) - (y[:, None] == np.arange(outputs.shape[1]))
-        else:
-            errors = outputs - y[:, None]
-        return float(np.square(errors).sum(axis=1).clip(max=_LARGEST_LOSS).sum())
+        return float(self.plan.problem.task.proper_metric.row_values(outputs, y).clip(max=_LARGEST_LOSS).sum())
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
         model = self.plan.models[0]

@@ -9,19 +9,13 @@ from torch import Tensor, nn
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.weights import Weights
-
-_FLOOR = 1e-12  # of a probability, so that its logarithm is finite
-
-
-def predictions(outputs: Tensor, has_classes: bool) -> Tensor:
-    """What is averaged: probabilities, or the target."""
-    return outputs.softmax(dim=-1) if has_classes else outputs
+from tailorfed.tasks import Task
 
 
-def blended(each: Tensor, shares: Tensor, sharpness: Tensor | float, has_classes: bool) -> Tensor:
-    """From `predictions` [rows, models, outputs] to logits, or the target."""
-    mean = (each * shares.unsqueeze(-1)).sum(dim=1)
-    return sharpness * (mean + _FLOOR).log() if has_classes else mean
+def blended(each: Tensor, shares: Tensor, sharpness: Tensor | float, task: Task) -> Tensor:
+    """Returns a blend's outputs, from what its models expect, [rows, models, outputs]."""
+    outputs = task.outputs_for((each * shares.unsqueeze(-1)).sum(dim=1))
+    return sharpness * outputs if task.has_classes else outputs
 
 
 class Blend(nn.Module):
@@ -30,24 +24,22 @@ class Blend(nn.Module):
     target_shift: Tensor
     target_scale: Tensor
 
-    def __init__(self, models: Mapping[str, nn.Module], has_classes: bool, rescales: bool = False) -> None:
+    def __init__(self, models: Mapping[str, nn.Module], task: Task, rescales: bool = False) -> None:
         """With `rescales`, the models may learn a target on a scale of the client's own."""
         super().__init__()
-        self.rescales = rescales and not has_classes
+        self.rescales = rescales and task.is_least_squares
         if self.rescales:
             self.register_buffer("target_shift", torch.zeros(()))
             self.register_buffer("target_scale", torch.ones(()))
         self.models = nn.ModuleDict(models)
-        self.has_classes = has_classes
+        self.task = task
         self.register_buffer("shares", torch.full((len(models),), 1 / len(models)))
         self.register_buffer("sharpness", torch.ones(()))
 
     def forward(self, x: Tensor) -> Tensor:
         # A copy for each, since a model may change its input in place.
         each = [model(x.clone()).reshape(x.shape[0], 1, -1) for model in self.models.values()]
-        outputs = blended(
-            predictions(torch.cat(each, dim=1), self.has_classes), self.shares, self.sharpness, self.has_classes
-        )
+        outputs = blended(self.task.expected(torch.cat(each, dim=1)), self.shares, self.sharpness, self.task)
         return self.target_shift + self.target_scale * outputs if self.rescales else outputs
 
     def drop_unused(self) -> None:
@@ -71,7 +63,7 @@ class BlendArchitecture(Architecture):
         )
 
     def module(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
-        """Without the models that have no share."""
+        """Returns the blend without the models that have no share."""
         blend = super().module(weights)
         assert isinstance(blend, Blend)
         blend.drop_unused()
@@ -81,12 +73,13 @@ class BlendArchitecture(Architecture):
 class OneOf(BlendArchitecture):
     """Several networks, of which each client uses one."""
 
-    def __init__(self, options: Sequence[Architecture], has_classes: bool) -> None:
+    def __init__(self, options: Sequence[Architecture], task: Task) -> None:
         self.options = tuple(options)
         modules = {f"n{number}": option.module() for number, option in enumerate(options)}
-        super().__init__(Blend(modules, has_classes, rescales=True), "n0", options[0])
+        super().__init__(Blend(modules, task, rescales=True), "n0", options[0])
 
     def using(self, number: int, weights: Weights) -> Weights:
-        """The blend's weights, from those of that option."""
+        """Returns the weights of a blend that uses only this option, with these weights."""
         shares = torch.eye(len(self.options))[number].to(self.initial["shares"])
-        return self.initial | {f"models.n{number}.{name}": own for name, own in weights.items()} | {"shares": shares}
+        option = {f"models.n{number}.{name}": tensor for name, tensor in weights.items()}
+        return self.initial | option | {"shares": shares}

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-MOST_LEAVES, MOST_DEPTH = 4096, 32  # of a tree
+MOST_LEAVES = 4096  # of a tree
+MOST_DEPTH = 32
 _LEAST_SHARE = 1e-4  # of the votes, so that a class without any has a finite logit
 _ROUNDING = 4e-6  # of a squared distance in float32, relative to the rows' own lengths
 _NEVER = -1e4  # the logit of a class without training rows

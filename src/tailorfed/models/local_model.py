@@ -15,6 +15,7 @@ from torch.nn import functional
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.models.blend import Blend, BlendArchitecture
+from tailorfed.tasks import Task
 
 CLIP = 5.0  # of a standardized input
 FOREST_DEPTH = 14
@@ -119,33 +120,33 @@ class LocalModel(Blend):
     inverse_scale: Tensor  # 0 for an input that the client does not use
     smoothing: Tensor  # the share of the probability that is spread over all classes, seen or not
 
-    def __init__(self, models: Mapping[str, nn.Module], has_classes: bool, scaled: torch.Size | None) -> None:
+    def __init__(self, models: Mapping[str, nn.Module], task: Task, scaled: torch.Size | None) -> None:
         """`scaled` is the shape of a row, if the client standardizes its inputs."""
-        super().__init__(models, has_classes, rescales=True)
+        super().__init__(models, task, rescales=True)
         self.scales_inputs = scaled is not None
         if scaled is not None:
             self.register_buffer("center", torch.zeros(scaled))
             self.register_buffer("inverse_scale", torch.ones(scaled))
-        if has_classes:
+        if task.has_classes:
             self.register_buffer("smoothing", torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.scales_inputs:
             x = ((x - self.center) * self.inverse_scale).clamp(-CLIP, CLIP)
         outputs = super().forward(x)
-        if not self.has_classes:
+        if not self.task.has_classes:
             return outputs
         return ((1 - self.smoothing) * outputs.softmax(dim=1) + self.smoothing / outputs.shape[1] + 1e-12).log()
 
 
 class LocalArchitecture(BlendArchitecture):
-    """With the default model, all learners. With a model that the user chose, only that one."""
+    """With `tries_all` it has a place for every learner, and otherwise only for the network and a constant."""
 
     def __init__(self, network: Architecture, problem: Problem, tries_all: bool) -> None:
         example = network.example
         outputs = problem.outputs
         inputs = math.prod(example.shape[1:])
-        has_classes = problem.task == "classification"
+        has_classes = problem.task.has_classes
         members: dict[str, nn.Module] = {"constant": Constant(outputs), NETWORK: network.module()}
         if tries_all:
             members["linear"] = Linear(inputs, outputs)
@@ -156,5 +157,5 @@ class LocalArchitecture(BlendArchitecture):
         self.tries_all = tries_all
         self.members = tuple(members)
         self.scales_inputs = tries_all or network.reads_table
-        model = LocalModel(members, has_classes, example.shape[1:] if self.scales_inputs else None)
+        model = LocalModel(members, problem.task, example.shape[1:] if self.scales_inputs else None)
         super().__init__(model, NETWORK, network)

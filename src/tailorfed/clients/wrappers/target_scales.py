@@ -43,7 +43,7 @@ def target_scales(plan: Plan, source: DataSource) -> np.ndarray | None:
     A method that declares `scales_targets` gets one for every client.
     """
     always = plan.mixed_scales or getattr(plan.method, "scales_targets", False)
-    if plan.problem.task != "regression" or not (plan.client_scales or always):
+    if not plan.problem.task.is_least_squares or not (plan.client_scales or always):
         return None
     clients = range(len(source.clients))
     train = source.load(clients).train

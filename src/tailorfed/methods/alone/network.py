@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
@@ -31,7 +30,8 @@ _MOST_CHECKS = 30
 _PATIENCE = 3
 _HALF_STEP_CHECK = 10
 _PACES = (1.0, 3.0, 0.3)  # times the run's step size, for a model of the user's choice
-_FOLD_WORK, _MOST_WORK = 1e9, 4e12  # operations: in an epoch of all folds, and in all of one client's training
+_FOLD_WORK = 1e9  # operations in an epoch of all folds
+_MOST_WORK = 4e12  # operations in all of one client's training
 _FEWEST_ROWS = 30  # with fewer, the default network adds nothing to the other learners
 
 
@@ -48,7 +48,7 @@ class _Trial:
 
 
 @dataclass
-class _Record:
+class _History:
     """One client's checks, of all step sizes."""
 
     held_out: list[np.ndarray] = field(default_factory=list)
@@ -57,13 +57,13 @@ class _Record:
 
 
 class NetworkSearch:
-    def __init__(self, plan: Plan, own: LocalArchitecture, client_data: ClientData, executor: Executor) -> None:
+    def __init__(self, plan: Plan, local: LocalArchitecture, client_data: ClientData, executor: Executor) -> None:
         training = replace(plan.training, epochs=_EPOCHS_PER_CHECK, steps=None)
-        if own.tries_all:  # inputs are standardized, so one setting serves, and it owes nothing to other clients
+        if local.tries_all:  # inputs are standardized, so one setting serves, and it owes nothing to other clients
             training = Training(0.003, 32, _EPOCHS_PER_CHECK, optimizer=Adam(), weight_decay=1e-3, seed=training.seed)
         self.training = training
-        self._tries_all = own.tries_all
-        model = own.network
+        self._tries_all = local.tries_all
+        model = local.network
         self._copies = Copies(replace(plan, training=training), model, client_data, executor)
         forward = count_operations(partial(model.outputs, model.initial, model.example))
         self._operations = max(3 * forward / len(model.example), 1)  # of a step, for each row
@@ -80,12 +80,12 @@ class NetworkSearch:
         """`lanes` has each client's fits as `Folds` lays them out. Clients whose network diverged are left out."""
         self._copies.data = lanes
         trials = [trial for client, own in rows.items() for trial in self._trials(client, len(own), folds[client])]
-        records = {client: _Record() for client in rows}
+        histories = {client: _History() for client in rows}
         for check in range(1, _MOST_CHECKS + 1):
             if trials := [trial for trial in trials if not trial.is_over]:
                 for trial, outputs in zip(trials, self._advance(trials, check), strict=True):
-                    _judge(trial, outputs, rows[trial.client], records[trial.client])
-        return {client: self._fits(record) for client, record in records.items() if record.best is not None}
+                    _judge(trial, outputs, rows[trial.client], histories[trial.client])
+        return {client: self._fits(history) for client, history in histories.items() if history.best is not None}
 
     def work(self, rows: int) -> Work:
         """Returns the most that the trials of a client with so many rows can cost."""
@@ -97,7 +97,9 @@ class NetworkSearch:
     def _trials(self, client: int, rows: int, folds: int) -> list[_Trial]:
         if self._tries_all and rows < _FEWEST_ROWS:
             return []
-        paces = _PACES[:1] if self._tries_all else _PACES if folds == PARTS else _PACES[:2]
+        paces = _PACES if folds == PARTS else _PACES[:2]
+        if self._tries_all:
+            paces = _PACES[:1]
         work = _EPOCHS_PER_CHECK * rows * self._operations * (folds + 1) * len(paces)
         checks = int(np.clip(_MOST_WORK / work, _FEWEST_CHECKS, _MOST_CHECKS))
         return [_Trial(client, pace, checks, self._copies.packing.first.expand(folds + 1, -1)) for pace in paces]
@@ -118,24 +120,24 @@ class NetworkSearch:
             found.append(held_out if are_finite[own].all() and np.isfinite(held_out).all() else None)
         return found
 
-    def _fits(self, record: _Record) -> Fits:
+    def _fits(self, history: _History) -> Fits:
         """Only the best check's weights were kept. It is the setting that all held-out rows choose."""
-        assert record.best is not None
-        weights = {name: tensor.numpy(force=True) for name, tensor in self._copies.weights(record.best).items()}
-        return Fits(np.stack(record.held_out), lambda _: weights)
+        assert history.best is not None
+        weights = {name: tensor.numpy(force=True) for name, tensor in self._copies.weights(history.best).items()}
+        return Fits(np.stack(history.held_out), lambda _: weights)
 
 
-def _judge(trial: _Trial, outputs: np.ndarray | None, rows: LocalRows, record: _Record) -> None:
+def _judge(trial: _Trial, outputs: np.ndarray | None, rows: LocalRows, history: _History) -> None:
     if outputs is None or not len(outputs):
         trial.is_over = True
         return
-    held_out = softmax(outputs, axis=1) if rows.classes else outputs
+    held_out = rows.task.expected(torch.from_numpy(outputs)).numpy()
     loss = float(np.square(held_out - rows.truth[: len(held_out)]).sum())
     trial.losses.append(loss)
-    record.held_out.append(held_out)
-    if loss < record.least_loss:
-        record.least_loss = loss
-        record.best = trial.vectors[0].clone()
+    history.held_out.append(held_out)
+    if loss < history.least_loss:
+        history.least_loss = loss
+        history.best = trial.vectors[0].clone()
     recent = trial.losses[-_PATIENCE:]
     earlier = trial.losses[:-_PATIENCE]
     trial.is_over = len(trial.losses) == trial.most_checks or min(recent) > 0.995 * min(earlier, default=np.inf)

@@ -14,7 +14,8 @@ _KERNEL_PENALTIES = np.array([10, 3, 1, 0.3, 0.1, 0.01])
 _KERNEL_WIDTHS = (0.3, 0.7, 1.5)  # a typical pair of rows has the kernel value exp(-width^2)
 _MOST_DIRECTIONS = 256  # of a logistic model
 _LOGISTIC_STEPS = 50
-_FEW_ROWS, _FEWER_PAIRS = 600, 256  # beyond so many rows, a kernel model takes only so many frequencies
+_FEW_ROWS = 600
+_FEWER_PAIRS = 256  # of frequencies, for a kernel model on more rows than that
 _NEVER = -30.0  # the logit of a class that the client lacks
 
 
@@ -92,7 +93,8 @@ class _Logistic:
         for number in range(_LOGISTIC_STEPS):
             errors = (probabilities(ahead) - truth[:, None, None]) * trains
             slope = (errors.reshape(-1, len(x)) @ x).reshape(weights.shape) + pull * ahead
-            weights, before = ahead - step * slope, weights
+            before = weights
+            weights = ahead - step * slope
             ahead = weights + number / (number + 3) * (weights - before)
         self._weights = weights[:, :, -1]
         each = probabilities(weights)

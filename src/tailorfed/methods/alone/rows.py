@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy.special import softmax
 
 from tailorfed.core.people import FEWEST_PEOPLE, are_enough
 from tailorfed.data.wild_targets import tamed
 from tailorfed.models.local_model import CLIP, LEAST_VOTE
+from tailorfed.tasks import Task
 
 _VOTE_SHARPNESS = (1.0, 1.4, 2.0, 3.0, 4.5)
 Arrays = Mapping[str, np.ndarray]
@@ -32,26 +34,26 @@ class Fits:
 class LocalRows:
     """The rows lie fold after fold. `people` numbers them from 0."""
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, people: np.ndarray, fold: np.ndarray, classes: int) -> None:
-        """`classes` is 0 for regression."""
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, people: np.ndarray, fold: np.ndarray, task: Task, outputs: int
+    ) -> None:
         self.x = x
         self.fold = fold
-        self.classes = classes
+        self.task = task
+        self.classes = outputs if task.has_classes else 0
         self.has_one_unit = x.ndim > 2  # as pixels have. A scale for each would magnify those that hardly vary.
         self.people = np.unique(people, return_inverse=True)[1]
         self.people_count = int(self.people.max()) + 1
         self.fewest_people = FEWEST_PEOPLE if self.people_count > 1 else 1  # a client may itself be one person
         self.shift = 0.0
         self.scale = 1.0
-        if classes:
-            self.y = y
-            self.truth = np.eye(classes)[y]
-        else:
+        self.y = y
+        if task.is_least_squares:
             values = tamed(y).astype(np.float64)
             self.shift = float(values.mean())
             self.scale = float(values.std())
             self.y = (values - self.shift) / (self.scale or 1)
-            self.truth = self.y[:, None]
+        self.truth = task.truth(self.y, outputs).astype(np.float64)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -116,7 +118,8 @@ def constant_fits(rows: LocalRows) -> Fits:
     held_out = np.zeros_like(rows.truth)
     for fold in rows.folds:
         held_out[fold] = rows.usual(rows.fold != rows.fold[fold[0]])
-    return Fits(held_out[None], lambda _: {"value": np.log(rows.usual()) if rows.classes else rows.usual()})
+    value = rows.task.outputs_for(torch.from_numpy(rows.usual())).numpy()
+    return Fits(held_out[None], lambda _: {"value": value})
 
 
 def calibrated(rows: LocalRows, fits: Fits) -> Fits:

@@ -27,7 +27,8 @@ from tailorfed.methods.alone.rows import Fits, LocalRows, constant_fits
 from tailorfed.models.local_model import NETWORK, LocalArchitecture
 
 _MOST_WAITING_BYTES = 512 * 2**20
-_MOST_OUTPUTS, _MOST_KERNEL_OUTPUTS = 2_000_000, 300_000  # a client's rows times the classes
+_MOST_OUTPUTS = 2_000_000  # a client's rows times the classes
+_MOST_KERNEL_OUTPUTS = 300_000
 _MOST_KERNEL_ROWS = 30_000
 _LARGEST_MATRIX = 3072
 
@@ -61,16 +62,21 @@ _HANDOVER = _Handover()
 class LocalSearch:
     """What it finds for a client follows from that client's rows, its name and the seed."""
 
-    def __init__(self, plan: Plan, own: LocalArchitecture, client_data: ClientData, executor: Executor) -> None:
-        self._own = own
+    def __init__(self, plan: Plan, model: LocalArchitecture, client_data: ClientData, executor: Executor) -> None:
+        self._model = model
         self._client_data = client_data
         self._problem = plan.problem
         self._seed = plan.training.seed
-        self._classes = plan.problem.outputs if plan.problem.task == "classification" else 0
-        self._network = NetworkSearch(plan, own, client_data, executor)
-        network = own.network
-        tensors = [*own.initial.values(), network.outputs(network.initial, network.example)]
-        described = (network.module(), self._network.training, self._classes, type(executor), network.example.device)
+        self._network = NetworkSearch(plan, model, client_data, executor)
+        network = model.network
+        tensors = [*model.initial.values(), network.outputs(network.initial, network.example)]
+        described = (
+            network.module(),
+            self._network.training,
+            plan.problem.task,
+            type(executor),
+            network.example.device,
+        )
         self._setup = _digest(described, (tensor.numpy(force=True) for tensor in tensors))
 
     def run(self, clients: Sequence[int], least_folds: int = 1) -> list[Record]:
@@ -105,7 +111,7 @@ class LocalSearch:
         networks = self._network.fits(self._scaled_lanes(folds, searchable), searchable, network_folds)
         for at, own in rows.items():
             fits = {"constant": constant_fits(own)}
-            if at in searchable and self._own.tries_all:
+            if at in searchable and self._model.tries_all:
                 fits |= self._classical_fits(own, client_data.clients[at])
             if at in networks:
                 fits[NETWORK] = networks[at]
@@ -119,23 +125,23 @@ class LocalSearch:
         own = slice(held.starts[at], held.starts[at] + held.sizes[at])
         people = np.arange(len(y)) if held.people is None else held.people[own]
         sizes = folds.lanes.val.sizes[at * folds.fits + 1 : (at + 1) * folds.fits]
-        return LocalRows(x, y, people, np.repeat(np.arange(PARTS), sizes), self._classes)
+        return LocalRows(x, y, people, np.repeat(np.arange(PARTS), sizes), self._problem.task, self._problem.outputs)
 
     def _can_search(self, rows: LocalRows) -> bool:
-        has_inputs = not self._own.scales_inputs or len(rows.used) > 0
+        has_inputs = not self._model.scales_inputs or len(rows.used) > 0
         return has_inputs and len(rows.folds) > 1 and rows.y.min() < rows.y.max()
 
     def _scaled_lanes(self, folds: Folds, rows: dict[int, LocalRows]) -> ClientData:
         """`Folds` has copied the rows, but `rows` are views of that copy, so scaling takes another."""
         x, y = folds.held_out.examples
-        x = x.clone() if self._own.scales_inputs else x
+        x = x.clone() if self._model.scales_inputs else x
         y = y.clone()
         starts = np.append(folds.held_out.starts, len(y))
         for at, own in rows.items():
             stretch = slice(starts[at], starts[at + 1])
             again = np.arange(starts[at + 1] - starts[at]) % len(own)
             y[stretch] = y.new_tensor(own.y[again])
-            if self._own.scales_inputs:
+            if self._model.scales_inputs:
                 x[stretch] = x.new_tensor(own.standardized[again]).view_as(x[stretch])
         train, val = (replace(split, examples=Examples(x, y)) for split in (folds.lanes.train, folds.lanes.val))
         return replace(folds.lanes, train=train, val=val)
@@ -148,7 +154,7 @@ class LocalSearch:
         if min(rows.inputs.shape) <= _LARGEST_MATRIX:
             fits["linear"] = ridge.linear_fits(rows)
         if len(rows) <= _MOST_KERNEL_ROWS and rows.truth.size <= _MOST_KERNEL_OUTPUTS:
-            frequencies = self._own.initial["models.kernel.frequencies"].numpy(force=True)
+            frequencies = self._model.initial["models.kernel.frequencies"].numpy(force=True)
             fits["kernel"] = ridge.kernel_fits(rows, frequencies)
         if trees.can_grow_trees(rows):
             random = keys.generator(self._seed, "trees", name)
@@ -159,26 +165,26 @@ class LocalSearch:
 
     def _blend(self, rows: LocalRows, fits: dict[str, Fits]) -> Record:
         choice, held_out = choose(rows, fits)
-        values: dict[str, object] = {"shares": [choice.shares.get(name, 0) for name in self._own.members]}
+        values: dict[str, object] = {"shares": [choice.shares.get(name, 0) for name in self._model.members]}
         for name, setting in choice.settings.items():
             values |= {f"models.{name}.{key}": own for key, own in fits[name].weights(setting).items()}
-        if self._own.scales_inputs:
+        if self._model.scales_inputs:
             center, inverse_scale = (own.reshape(rows.x.shape[1:]) for own in rows.scaling)
             values |= {"center": center, "inverse_scale": inverse_scale}
         if rows.classes:
             values |= {"sharpness": choice.sharpness, "smoothing": choice.smoothing}
-        else:
+        elif rows.task.is_least_squares:
             values |= {"target_shift": rows.shift, "target_scale": rows.scale}
             held_out = rows.shift + rows.scale * held_out
         return self._result(values, held_out)
 
     def _without_rows(self) -> Record:
-        shares = [float(name == "constant") for name in self._own.members]
+        shares = [float(name == "constant") for name in self._model.members]
         return self._result({"shares": shares}, np.zeros((0, self._problem.outputs)))
 
     def _result(self, values: dict[str, object], held_out: np.ndarray) -> Record:
         def like(name: str, value: object) -> torch.Tensor:
-            return self._own.initial[name].new_tensor(np.array(value, order="C"))
+            return self._model.initial[name].new_tensor(np.array(value, order="C"))
 
         weights = Weights({name: like(name, value) for name, value in values.items()})
         return Record(weights=weights, held_out=like("shares", held_out))

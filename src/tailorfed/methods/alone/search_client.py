@@ -48,7 +48,7 @@ class LocalSearchClient(Client):
         for client, found, _ in self._found(request.clients, request.round):
             if "val" in outputs:
                 held_out = found.held_out[: self.data.val.sizes[client]]
-                outputs["val"].append(held_out.log() if self.plan.problem.task == "classification" else held_out)
+                outputs["val"].append(self.plan.problem.task.outputs_for(held_out))
             if "test" in outputs and self.data.test.sizes[client]:
                 x = self.data.test.of(client).x
                 outputs["test"].append(self._model.outputs(self._model.initial | found.weights, x))

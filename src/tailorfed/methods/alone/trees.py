@@ -16,9 +16,12 @@ from tailorfed.core.people import FEWEST_PEOPLE
 from tailorfed.methods.alone.rows import Arrays, Fits, LocalRows, calibrated
 from tailorfed.models.local_model import BOOSTING_DEPTH, FOREST_DEPTH
 
-_STEPS_PER_UNIT, _KNEE = 16, 0.5  # the grid is finest within the knee, in standard deviations
-_TREES_PER_FOLD, _ROWS_PER_TREE = (6, 16), 15  # with few rows, the trees of a fold are much alike
-_MOST_ROWS, _MOST_INPUTS = 4000, 32  # that one tree looks at, and one split
+_STEPS_PER_UNIT = 16
+_KNEE = 0.5  # in standard deviations; the grid is finest within it
+_TREES_PER_FOLD = (6, 16)  # the fewest and the most
+_ROWS_PER_TREE = 15  # with few rows, the trees of a fold are much alike
+_MOST_ROWS = 4000  # that one tree looks at
+_MOST_INPUTS = 32  # that one split looks at
 _MOST_LEAVES = 200
 _RATE = 0.15
 _LEAF_PENALTY = 1.0
@@ -27,7 +30,8 @@ _MOST_CHECKS = 30
 _PATIENCE = 2
 _FORESIGHT = 2
 _NEAR = 1.15
-_BOOSTED_DEPTHS, _BOOSTED_LEAVES = (2, BOOSTING_DEPTH), 24  # depths take turns, for additive effects and the others
+_BOOSTED_DEPTHS = (2, BOOSTING_DEPTH)  # they take turns, for additive effects and the others
+_BOOSTED_LEAVES = 24
 
 
 @dataclass

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData, Split
@@ -64,7 +63,9 @@ class _Network:
         is_number = ((x != 0) & (x != 1)).any(dim=0)
         extent = x.amax(dim=0) - x.amin(dim=0)
         scale = torch.where(is_number & (extent > 0), x.std(dim=0, correction=0).maximum(extent / _WIDEST), 1)
-        return x.mean(dim=0) * is_number * bool(self._folder and self._folder.centers), scale
+        if self._folder and self._folder.centers:
+            return x.mean(dim=0) * is_number, scale
+        return torch.zeros_like(scale), scale
 
     def _scaled(self, split: Split) -> Split:
         x = split.examples.x.clone()
@@ -95,8 +96,10 @@ class LocalTuningClient(Client):
             rates = np.tile(self._rates, len(wave))
             pairs = zip(networks, states, strict=True)
             states = [network.copies.trained(request.round, lanes, vectors, rates) for network, vectors in pairs]
-            for client in wave[~self._are_finite(networks, states).any(axis=1)][:1]:
-                raise method_error(self.plan.method.name, self.data.clients[client], request.round, DivergedError())
+            diverged = wave[~self._are_finite(networks, states).any(axis=1)]
+            if len(diverged):
+                name = self.data.clients[diverged[0]]
+                raise method_error(self.plan.method.name, name, request.round, DivergedError())
             for client, *own in zip(wave.tolist(), *(own.split(len(self._rates)) for own in states), strict=True):
                 state = Record(**{f"n{number}": vectors.clone() for number, vectors in enumerate(own)})
                 self.states.put(client, request.round, flatten(state))
@@ -117,21 +120,24 @@ class LocalTuningClient(Client):
             if request.sink or "test" in request.splits:
                 for number, (network, vectors) in enumerate(pairs):
                     users = np.flatnonzero(chosen // paces == number)
+                    clients = wave[users]
                     final = vectors[users * paces + chosen[users] % paces]
-                    found["test"] |= zip(
-                        wave[users].tolist(), network.copies.outputs(wave[users], final, "test"), strict=True
-                    )
+                    found["test"] |= zip(clients.tolist(), network.copies.outputs(clients, final, "test"), strict=True)
                     if request.sink:
-                        for client, vector in zip(wave[users].tolist(), final, strict=True):
-                            model = self.plan.models[self.plan.model_of[client]]
-                            weights = network.weights(client, vector)
-                            request.sink(client, model.using(number, weights) if isinstance(model, OneOf) else weights)
+                        for client, vector in zip(clients.tolist(), final, strict=True):
+                            request.sink(client, self._stored(client, number, network.weights(client, vector)))
         return [self._joined(request.round, request.clients, found[split]) for split in request.splits]
 
+    def _stored(self, client: int, network: int, weights: Weights) -> Weights:
+        """Returns the weights of the method's model, from those of one of its networks."""
+        model = self.plan.models[self.plan.model_of[client]]
+        return model.using(network, weights) if isinstance(model, OneOf) else weights
+
     def _joined(self, round: int, clients: Sequence[int], outputs: dict[int, np.ndarray]) -> np.ndarray:
-        for client in [client for client in clients if not np.isfinite(outputs[client]).all()][:1]:
-            cause = DivergedError("its predictions")
-            raise method_error(self.plan.method.name, self.data.clients[client], round, cause)
+        for client in clients:
+            if not np.isfinite(outputs[client]).all():
+                cause = DivergedError("its predictions")
+                raise method_error(self.plan.method.name, self.data.clients[client], round, cause)
         nothing = np.zeros((0, self.plan.problem.outputs), np.float32)
         return np.concatenate([nothing, *(outputs[client] for client in clients)])
 
@@ -146,11 +152,8 @@ class LocalTuningClient(Client):
         if len(options) == 1 or not val.sizes[client] or not is_finite.any():
             return options[0], outputs[options[0]]
         y = val.of(client).y.numpy(force=True)
-        each = outputs[options].astype(np.float64)
-        if self.plan.problem.task == "classification":
-            losses = np.square(softmax(each, axis=2) - (y[:, None] == np.arange(each.shape[2]))).sum(axis=2)
-        else:
-            losses = np.square(each[:, :, 0] - y)
+        metric = self.plan.problem.task.proper_metric
+        losses = np.stack([metric.row_values(outputs[option].astype(np.float64), y) for option in options])
         people = np.arange(len(y))
         if val.people is not None:
             people = np.unique(val.people[val.starts[client] :][: len(y)], return_inverse=True)[1]

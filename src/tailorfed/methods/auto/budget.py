@@ -15,12 +15,15 @@ from tailorfed.methods.auto.solved import Solved
 
 PERIOD = 5  # rounds between checks
 _ENOUGH_HELD_OUT = 4000  # rows
-_PER_WEIGHT, _PER_FIT = 200, 2e6  # moving a model in and out for a round takes as long as so many operations
+# Moving a model in and out for a round takes as long as so many operations.
+_PER_WEIGHT = 200
+_PER_FIT = 2e6
 _LEAST_DEFAULT = 1200.0
 _PASSES_AFFORDED = 600
 _LARGE_DEFAULT = 20_000.0
 _FEWEST_AFFORDED = 120
-_PATIENCE, _LEAST_GAIN = 3, 5e-4  # so many checks without this relative gain, and a candidate has settled
+_PATIENCE = 3  # checks without the least gain, after which a candidate has settled
+_LEAST_GAIN = 5e-4  # relative to its loss
 _FIRST_DROP = 10
 _FORESIGHT = 4
 _LEAST_USE = 0.03

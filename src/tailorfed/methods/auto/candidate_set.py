@@ -15,6 +15,7 @@ from tailorfed.core.weights import Weights
 from tailorfed.methods.auto.candidates import Candidate, Family
 from tailorfed.models.blend import Blend, BlendArchitecture
 from tailorfed.models.local_model import LocalArchitecture
+from tailorfed.tasks import Task
 
 
 def key_of(number: int) -> str:
@@ -23,14 +24,14 @@ def key_of(number: int) -> str:
 
 
 class CandidateSet(BlendArchitecture):
-    def __init__(self, candidates: Sequence[Candidate], given: Architecture, has_classes: bool) -> None:
+    def __init__(self, candidates: Sequence[Candidate], given: Architecture, task: Task) -> None:
         """`given` is the user's model."""
         first = candidates[0].family
         self.local_search = first.model if isinstance(first.model, LocalArchitecture) else None  # from edition 2
         modules = {key_of(at): own.family.model.module() for at, own in enumerate(candidates)}
-        super().__init__(Blend(modules, has_classes, rescales=first.is_local_search), key_of(0), first.model)
+        super().__init__(Blend(modules, task, rescales=first.is_local_search), key_of(0), first.model)
         self.candidates = tuple(candidates)
-        self.has_classes = has_classes
+        self.task = task
         self.given = given
         self.like = self.initial["shares"].new_zeros(())
         self.families = tuple(dict.fromkeys(own.family for own in candidates))

@@ -21,8 +21,9 @@ from tailorfed.methods.local import Local
 from tailorfed.models.local_model import LocalArchitecture
 from tailorfed.models.table_net import table_net
 
-_MOST_RAMPED, _MOST_SOLVED = 256, 128  # inputs
-_RAMPED_INPUTS = 540  # what ramps make of the inputs, as far as 4 to 16 for each allow
+_MOST_PIECEWISE = 256  # inputs that get a piecewise-linear encoding
+_MOST_SOLVED = 128  # inputs
+_PIECEWISE_INPUTS = 540  # what that encoding makes of the inputs, as far as 4 to 16 pieces for each allow
 _BATCH = 32
 _CLIP = 3.0
 _FEWEST_STEPS = 4
@@ -108,7 +109,7 @@ def _for_any_model(model: Architecture) -> list[Candidate]:
 
 def _with_built_in_models(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
     inputs = model.example[0].numel()
-    pieces = int(np.clip(_RAMPED_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_RAMPED else 0
+    pieces = int(np.clip(_PIECEWISE_INPUTS // inputs - 1, 4, 16)) if inputs <= _MOST_PIECEWISE else 0
 
     def family(method: Method, *widths: int, pieces: int = 0, dropout: float = 0) -> Family:
         module = table_net(inputs, problem.outputs, widths, pieces, dropout).to(model.example)

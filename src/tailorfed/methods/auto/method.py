@@ -81,7 +81,7 @@ class Auto(Method):
         return dict(zip(names, weights["shares"].tolist(), strict=True))
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        return CandidateSet(candidates(model, problem, self.edition), model, problem.task == "classification")
+        return CandidateSet(candidates(model, problem, self.edition), model, problem.task)
 
     def asks_everyone(self, round: int) -> bool:
         return is_check(round)
@@ -164,9 +164,7 @@ class OneSharedAuto(Auto):
         return replace(plan, method=sender, models=(candidate_set_of(plan.models[0]).given,))
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        return CandidateSet(
-            one_shared.personalizations(model, problem, self.edition), model, problem.task == "classification"
-        )
+        return CandidateSet(one_shared.personalizations(model, problem, self.edition), model, problem.task)
 
     def asks_everyone(self, round: int) -> bool:
         return False

@@ -27,25 +27,26 @@ class Offsets(Method):
 
     def init_client(self, c: ClientContext) -> Record:
         names = [name for name in c.model.trainable if name in c.model.head or name.endswith("bias")]
-        return Record(own=c.model.initial.only(names).map(torch.zeros_like))
+        return Record(offsets=c.model.initial.only(names).map(torch.zeros_like))
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        own = Net(params=state.own, buffers=Weights(), moments=c.training.fresh_moments(state.own))
-        return Record(net=c.net(down.shared), own=own)
+        offsets = Net(params=state.offsets, buffers=Weights(), moments=c.training.fresh_moments(state.offsets))
+        return Record(net=c.net(down.shared), offsets=offsets)
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         net = work.net
-        own = work.own
+        offsets = work.offsets
         head = c.model.head
-        gradient, run = c.grad(net.but(params=net.params | (own.params + net.params)), batch)
-        own = c.step(own, gradient.only(own.params) | gradient.only(own.params).without(head) * self.boost)
+        gradient, run = c.grad(net.but(params=net.params | (offsets.params + net.params)), batch)
+        slopes = gradient.only(offsets.params)
+        offsets = c.step(offsets, slopes | slopes.without(head) * self.boost)
         pull = c.training.plain_lr * self.lam / down.rows
-        levels = own.params.only([name for name in head if name.endswith("bias")])
-        own = own.but(params=own.params / (1 + pull) | levels / (1 + LEVEL * pull))
-        return Record(net=c.step(net.but(buffers=run.buffers), gradient + net.params * self.decay), own=own)
+        levels = offsets.params.only([name for name in head if name.endswith("bias")])
+        offsets = offsets.but(params=offsets.params / (1 + pull) | levels / (1 + LEVEL * pull))
+        return Record(net=c.step(net.but(buffers=run.buffers), gradient + net.params * self.decay), offsets=offsets)
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        return Record(own=work.own.params), Record(shared=work.net.weights)
+        return Record(offsets=work.offsets.params), Record(shared=work.net.weights)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
-        return Record(net=c.net(down.shared | (state.own + down.shared)))
+        return Record(net=c.net(down.shared | (state.offsets + down.shared)))

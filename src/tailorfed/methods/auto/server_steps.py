@@ -8,7 +8,9 @@ from torch import Tensor
 from tailorfed.core.record import Record
 from tailorfed.methods.auto.candidates import Candidate
 
-_SQUARES, _AVERAGING = 0.95, 0.8  # what running means keep of their past
+# What the running means keep of their past.
+_SQUARES = 0.95
+_AVERAGING = 0.8
 _FLOOR = 0.1  # of the typical change: weights that move less than that take steps in proportion
 
 

@@ -32,19 +32,21 @@ class Solved(Method):
     lam: float = 10.0
 
     def init_client(self, c: ClientContext) -> Record:
-        return Record(own=c.model.initial, trained=torch.tensor(False))
+        return Record(local=c.model.initial, trained=torch.tensor(False))
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        own = _matrix(state.own)
-        return Record(own=own, slope=torch.zeros_like(own), curvature=own.new_zeros(own.shape[1], own.shape[1]))
+        local = _matrix(state.local)
+        return Record(
+            local=local, slope=torch.zeros_like(local), curvature=local.new_zeros(local.shape[1], local.shape[1])
+        )
 
     def phases(self, state: Record, down: Record, c: ClientContext) -> Sequence[Phase]:
         return [Phase(self.step, epochs=1, shuffle=False)]
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
         x = functional.pad(batch.x.flatten(1), (0, 1), value=1.0) * (batch.share > 0).to(batch.x.dtype)[:, None]
-        outputs = x @ work.own.T
-        if c.problem.task == "classification":
+        outputs = x @ work.local.T
+        if c.problem.task.has_classes:
             p = outputs.softmax(dim=1)
             errors = p - (batch.y[:, None] == torch.arange(p.shape[1], device=p.device)).to(p.dtype)
             bends = (2 * p * (1 - p)).amax(dim=1, keepdim=True).clamp_min(_LEAST_CURVATURE)
@@ -54,15 +56,15 @@ class Solved(Method):
         return work.but(slope=work.slope + errors.T @ x, curvature=work.curvature + x.T @ (bends * x))
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
-        pull = self.lam * functional.pad(work.own.new_ones(work.own.shape[1] - 1), (0, 1), value=LEVEL)
-        slope = work.slope + pull * (work.own - _matrix(down.shared))
+        pull = self.lam * functional.pad(work.local.new_ones(work.local.shape[1] - 1), (0, 1), value=LEVEL)
+        slope = work.slope + pull * (work.local - _matrix(down.shared))
         damped = work.curvature + torch.diag(pull + _JITTER * work.curvature.diagonal())
-        own = work.own - torch.cholesky_solve(slope.T, torch.linalg.cholesky_ex(damped).L).T
-        weights = Weights({"head.weight": own[:, :-1], "head.bias": own[:, -1]})
-        return Record(own=weights, trained=torch.tensor(True)), Record(shared=down.shared)
+        local = work.local - torch.cholesky_solve(slope.T, torch.linalg.cholesky_ex(damped).L).T
+        weights = Weights({"head.weight": local[:, :-1], "head.bias": local[:, -1]})
+        return Record(local=weights, trained=torch.tensor(True)), Record(shared=down.shared)
 
     def personalize(self, state: Record, down: Record, c: ClientContext) -> Record:
-        return Record(net=c.net(state.own if state.trained else down.shared))
+        return Record(net=c.net(state.local if state.trained else down.shared))
 
 
 def _matrix(weights: Weights) -> Tensor:

@@ -18,38 +18,39 @@ class Judge:
     """For one standing, given as arrays."""
 
     def __init__(self, candidate_set: CandidateSet, standing: Record) -> None:
-        self._has_classes = candidate_set.has_classes
+        self._task = candidate_set.task
         self._standing = standing
         self._rescales = candidate_set.local_search is not None  # edition 1 does not
         self._is_usable = standing.kept_round > 0
         self._is_shared = np.array([not own.is_alone for own in candidate_set.candidates])
 
-    def shares(self, memory: SearchState | None, y: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+    def shares(self, state: SearchState | None, y: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
         """`y` are the held-out labels, of which the rows `without` have no say.
 
         A client that has not trained has only the shared candidates.
         """
-        is_open = self._is_usable & (self._is_shared if memory is None else memory.kept_age > 0)
+        is_known = self._is_shared if state is None else state.kept_age > 0
+        is_open = self._is_usable & is_known
         shares = np.zeros(len(is_open))
         if not is_open.any():
             shares[self._is_shared.argmax()] = 1
             return shares
         prior = self._standing.prior[np.ix_(is_open, is_open)]
-        if memory is None:
+        if state is None:
             shares[is_open] = blending.best_shares(prior)
         else:
-            errors = self._errors(memory.kept_predictions.numpy(force=True)[:, is_open], y)
+            errors = self._errors(state.kept_predictions.numpy(force=True)[:, is_open], y)
             errors = errors if without is None else np.delete(errors, without, axis=0)
             shares[is_open], _ = blending.client_shares(
                 errors, self._on_client_scale(prior, errors), self._standing.borrowed
             )
         return shares
 
-    def sums(self, memory: SearchState, y: np.ndarray) -> dict[str, np.ndarray | float]:
+    def sums(self, state: SearchState, y: np.ndarray) -> dict[str, np.ndarray | float]:
         """For a check. How much to borrow and how to calibrate are judged on the kept versions."""
-        kept, latest = (own.numpy(force=True) for own in (memory.kept_predictions, memory.latest_predictions))
+        kept, latest = (own.numpy(force=True) for own in (state.kept_predictions, state.latest_predictions))
         errors = self._errors(kept, y)
-        is_open = self._is_usable & (memory.kept_age > 0)
+        is_open = self._is_usable & (state.kept_age > 0)
         both = np.concatenate([errors, self._errors(latest, y)], axis=1)
         products = blending.products(both.clip(-_LARGEST_ERROR, _LARGEST_ERROR))
         found: dict[str, np.ndarray | float] = {"rows": len(y), "products": products}
@@ -64,18 +65,18 @@ class Judge:
         shares, is_unlike = blending.client_shares(errors[:, is_open], prior, self._standing.borrowed)
         needed[is_open] = is_unlike * shares
         found |= {"borrowing": borrowing, "borrowing_squared": borrowing**2, "use": len(y) * use, "needed": needed}
-        if self._has_classes:
+        if self._task.has_classes:
             logits = np.multiply.outer(blending.SHARPNESS, np.log(shares @ kept[:, is_open] + 1e-12))
             found["log_losses"] = (logsumexp(logits, axis=2) - logits[:, np.arange(len(y)), y]).sum(axis=1)
         return found
 
     def _on_client_scale(self, prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """A borrowed row should weigh as much as one of the client's own, whatever the size of its target."""
-        if self._has_classes or not self._rescales or not len(errors):
+        if self._task.has_classes or not self._rescales or not len(errors):
             return prior
         ratio = np.square(errors, dtype=np.float64).mean(axis=(0, 2)).min() / max(prior.diagonal().min(), 1e-30)
         return prior * np.clip(ratio, 1e-6, 1e6) ** (len(errors) / (len(errors) + _ROWS_FOR_A_SCALE))
 
     def _errors(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        truth = y[:, None] == np.arange(predictions.shape[2]) if self._has_classes else y[:, None]
+        truth = self._task.truth(y, predictions.shape[2])
         return predictions - truth[:, None]

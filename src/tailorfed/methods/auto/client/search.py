@@ -8,13 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.clients.contract import (
-    Client,
-    ClientSetup,
-    FitRequest,
-    PredictRequest,
-    Work,
-)
+from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest, Work
 from tailorfed.core.record import Record
 from tailorfed.core.search import Fate
 from tailorfed.core.stack import Stack
@@ -28,7 +22,6 @@ from tailorfed.methods.auto.client.prediction import BlendPredictions
 from tailorfed.methods.auto.client.state import SearchState
 from tailorfed.methods.auto.client.trainers import CandidateTrainers
 from tailorfed.methods.auto.standing import arrays, no_sums
-from tailorfed.models.blend import predictions
 
 _WAVE_BYTES = 24 * 2**20
 _WAVE_CLIENTS = 1024
@@ -47,21 +40,18 @@ class SearchClient(Client):
         sending = set(request.senders)
         standing = arrays(down.standing)
         trainers, _ = self._start(standing)
-        families = [own.family for own in trainers.candidate_set.candidates]
-        sizes = [0 if own.is_local_search else size_in_bytes(own.model.initial) for own in families]
-        each = trainers.folds.fits * max(sizes @ (standing.fate == Fate.TRAINING), *sizes)
-        at_once = int(np.clip(_WAVE_BYTES // each, 1, _WAVE_CLIENTS))
+        at_once = _clients_at_once(trainers, standing)
         for start in range(0, len(request.clients), at_once):
             wave = sorted(request.clients[start : start + at_once])
             stored = [self.states.get_flat(client, request.round - 1) for client in wave]
-            memories = [
-                _read(own) or trainers.first_memory(one, request.round) for one, own in zip(wave, stored, strict=True)
-            ]
-            trainers.search_alone(wave, memories)
-            work = _Wave(trainers, request.round, down, standing, np.array(wave), memories)
+            states = []
+            for client, flat in zip(wave, stored, strict=True):
+                states.append(_read(flat) or trainers.first_state(client, request.round))
+            trainers.search_alone(wave, states)
+            work = _Wave(trainers, request.round, down, standing, np.array(wave), states)
             reply = work.train()
-            for client, memory, before, changed in zip(wave, memories, stored, work.changes, strict=True):
-                self.states.put(client, request.round, before if before and not changed else memory.flat())
+            for client, state, before, changed in zip(wave, states, stored, work.changes, strict=True):
+                self.states.put(client, request.round, before if before and not changed else state.flat())
             replies.bytes_down += size_in_bytes(down) * len(wave)
             if lanes := [lane for lane, client in enumerate(wave) if client in sending]:
                 chosen = [wave[lane] for lane in lanes]
@@ -69,14 +59,8 @@ class SearchClient(Client):
         return replies
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
-        _, scorer = self._start(arrays(request.downlink.shared.standing))
-        return scorer.score(
-            request.clients,
-            lambda one: _read(self.states.get_flat(one, request.round)),
-            request.downlink.shared,
-            request.splits,
-            request.sink,
-        )
+        _, blends = self._start(arrays(request.downlink.shared.standing))
+        return blends.predict(request, lambda client: _read(self.states.get_flat(client, request.round)))
 
     def computation(self, client: int, request: FitRequest) -> Work:
         """Every fit of each candidate that the client trains in this round, and in its first round its own search."""
@@ -98,12 +82,19 @@ class SearchClient(Client):
         return self._started
 
 
+def _clients_at_once(trainers: CandidateTrainers, standing: Record) -> int:
+    families = [candidate.family for candidate in trainers.candidate_set.candidates]
+    sizes = [0 if family.is_local_search else size_in_bytes(family.model.initial) for family in families]
+    client_bytes = trainers.folds.fits * max(sizes @ (standing.fate == Fate.TRAINING), *sizes)
+    return int(np.clip(_WAVE_BYTES // client_bytes, 1, _WAVE_CLIENTS))
+
+
 def _read(state: Flat | None) -> SearchState | None:
     return SearchState.read(unflatten(*state)) if state and state.tensors else None
 
 
 class _Wave:
-    """A few clients' round. It changes their memories."""
+    """A few clients' round. It changes their states."""
 
     def __init__(
         self,
@@ -112,19 +103,19 @@ class _Wave:
         down: Record,
         standing: Record,
         clients: np.ndarray,
-        memories: list[SearchState],
+        states: list[SearchState],
     ) -> None:
         self._trainers = trainers
         self._round = round
         self._down = down
         self._standing = standing
         self._clients = clients
-        self._memories = memories
-        self._ages = round - np.array([memory.born for memory in memories])
+        self._states = states
+        self._ages = round - np.array([state.born for state in states])
         is_live = standing.fate == Fate.TRAINING
         is_behind = ~is_live & (self._ages[:, None] <= standing.kept_round)  # it came too late to train with the rest
         self._trains = is_live | is_behind  # [clients, candidates]
-        is_new = np.stack([memory.latest_age == 0 for memory in memories])
+        is_new = np.stack([state.latest_age == 0 for state in states])
         self._predicts = self._trains & (is_check(round) | is_behind | is_new)
         self._is_check = is_check(round) and not standing.is_over
         self.changes = self._trains.any(axis=1) | self._is_check
@@ -136,17 +127,17 @@ class _Wave:
         trainers = self._trainers
         shared: dict[str, Tensor] = {}
         self._sums["clients"] += 1
-        for memory in itertools.compress(self._memories, self._predicts.any(axis=1) | self._is_check):
-            memory.keep_up_to(self._standing.kept_round, trainers.numbers)
-            memory.latest_predictions = memory.latest_predictions.clone()
+        for state in itertools.compress(self._states, self._predicts.any(axis=1) | self._is_check):
+            state.keep_up_to(self._standing.kept_round, trainers.numbers)
+            state.latest_predictions = state.latest_predictions.clone()
         for name, trainer in trainers.families.items():
             if self._trains[:, trainer.numbers].any():
                 shared |= self._train_family(name, trainer)
         judge = Judge(trainers.candidate_set, self._standing)
         if self._is_check:
-            for at, memory in enumerate(self._memories):
-                memory.keep_up_to(self._standing.kept_round, trainers.numbers)
-                for field, value in judge.sums(memory, trainers.held_out_labels(self._clients[at])).items():
+            for at, state in enumerate(self._states):
+                state.keep_up_to(self._standing.kept_round, trainers.numbers)
+                for field, value in judge.sums(state, trainers.held_out_labels(self._clients[at])).items():
                     self._sums[field][at] = value
         sums = Record(**{field: torch.from_numpy(own) for field, own in self._sums.items()})
         return Record(shared=Record(**{key: shared[key] for key in vars(self._down.shared)}), sums=sums)
@@ -154,47 +145,48 @@ class _Wave:
     def _train_family(self, name: str, trainer: FamilyTrainer) -> dict[str, Tensor]:
         fits = self._trainers.folds.fits
         down = self._down
-        states = torch.stack([memory.now[name] for memory in self._memories], dim=1)  # [variants, clients, fits, _]
+        packed = torch.stack([state.now[name] for state in self._states], dim=1)  # [variants, clients, fits, _]
         variant, at = np.nonzero(self._trains[:, trainer.numbers].T)
         sent = self._trainers.shared(trainer, [down.shared, down.kept], fits)
-        trained = trainer.train_lanes(self._round, self._lanes(states, variant, at, range(fits), sent))
-        state, shared = (own.view(len(at), fits, own.shape[1]) for own in trained)
-        for pair in (~(state.sum(dim=(1, 2)) + shared.sum(dim=(1, 2))).isfinite()).nonzero()[:, 0].tolist():
-            state[pair] = states[variant[pair], at[pair]]
+        trained = trainer.train_lanes(self._round, self._lanes(packed, variant, at, range(fits), sent))
+        after, shared = (own.view(len(at), fits, own.shape[1]) for own in trained)
+        for pair in (~(after.sum(dim=(1, 2)) + shared.sum(dim=(1, 2))).isfinite()).nonzero()[:, 0].tolist():
+            after[pair] = packed[variant[pair], at[pair]]
             shared[pair] = sent[variant[pair]]
             self._sums["diverged"][at[pair], trainer.numbers[variant[pair]]] = 1
-        states[variant, at] = state
-        for memory, own in zip(self._memories, states.unbind(1), strict=True):
-            memory.now[name] = own.clone(memory_format=torch.contiguous_format)
+        packed[variant, at] = after
+        for state, own in zip(self._states, packed.unbind(1), strict=True):
+            state.now[name] = own.clone(memory_format=torch.contiguous_format)
         if self._predicts[:, trainer.numbers].any():
-            self._predict(name, trainer, states)
+            self._predict(name, trainer, packed)
         by_variant = shared.split(np.bincount(variant, minlength=len(trainer.numbers)).tolist())
         return dict(zip(map(key_of, trainer.numbers), by_variant, strict=True))
 
-    def _predict(self, name: str, trainer: FamilyTrainer, states: Tensor) -> None:
+    def _predict(self, name: str, trainer: FamilyTrainer, packed: Tensor) -> None:
         """Each fit on the part that it lacks. The result is these candidates' latest version."""
         trainers = self._trainers
         down = self._down
         predicts = self._predicts[:, trainer.numbers]
         variant, at = np.nonzero(predicts.T)
         shared = trainers.shared(trainer, [down.average, down.shared, down.kept], trainers.folds.fits)
-        groups = trainer.personalized(self._lanes(states, variant, at, range(1, trainers.folds.fits), shared))
+        groups = trainer.personalized(self._lanes(packed, variant, at, range(1, trainers.folds.fits), shared))
         outputs = trainer.outputs(groups, "val").nan_to_num(_WILDEST).clamp(-_WILDEST, _WILDEST)
-        parts = predictions(outputs, trainers.candidate_set.has_classes).split(
-            trainers.folds.held_out.sizes[self._clients[at]].tolist()
-        )
+        sizes = trainers.folds.held_out.sizes[self._clients[at]]
+        parts = trainers.candidate_set.task.expected(outputs).split(sizes.tolist())
         is_wild = (outputs.abs() == _WILDEST).any(dim=1).numpy(force=True)
         pairs = np.repeat(np.arange(len(at)), list(map(len, parts)))[is_wild]
         self._sums["diverged"][at[pairs], np.take(trainer.numbers, variant[pairs])] = 1
         for own, one, part in zip(variant.tolist(), at.tolist(), parts, strict=True):
-            self._memories[one].latest_predictions[:, trainer.numbers[own]] = part
+            self._states[one].latest_predictions[:, trainer.numbers[own]] = part
         for one in np.unique(at):
-            memory = self._memories[one]
-            marks = torch.from_numpy(predicts[one]).to(states.device)
-            memory.latest[name] = torch.where(marks[:, None], states[:, one, 0], memory.latest[name])
-            memory.latest_age = memory.latest_age.copy()
-            memory.latest_age[np.compress(predicts[one], trainer.numbers)] = self._ages[one]
+            state = self._states[one]
+            marks = torch.from_numpy(predicts[one]).to(packed.device)
+            state.latest[name] = torch.where(marks[:, None], packed[:, one, 0], state.latest[name])
+            state.latest_age = state.latest_age.copy()
+            state.latest_age[np.compress(predicts[one], trainer.numbers)] = self._ages[one]
 
-    def _lanes(self, states: Tensor, variant: np.ndarray, at: np.ndarray, fits: range, shared: Tensor) -> Lanes:
-        variant, at, fit = variant.repeat(len(fits)), at.repeat(len(fits)), np.tile(fits, len(at))
-        return Lanes(variant, self._clients[at], fit, self._ages[at], states[variant, at, fit], shared)
+    def _lanes(self, packed: Tensor, variant: np.ndarray, at: np.ndarray, fits: range, shared: Tensor) -> Lanes:
+        fit = np.tile(fits, len(at))
+        variant = variant.repeat(len(fits))
+        at = at.repeat(len(fits))
+        return Lanes(variant, self._clients[at], fit, self._ages[at], packed[variant, at, fit], shared)

@@ -1,4 +1,4 @@
-"""What one client remembers of the search."""
+"""The state that one client keeps of the search."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class SearchState:
     now: dict[str, Tensor]  # by family: [variants, fits, packed state]
     latest: dict[str, Tensor]  # by family: [variants, packed state], of the fit on all rows
     kept: dict[str, Tensor]
-    own: Weights = field(default_factory=Weights)  # what its own search found; empty until then
+    local_weights: Weights = field(default_factory=Weights)  # what its own search found; empty until then
 
     @classmethod
     def read(cls, state: Record) -> SearchState:
@@ -47,7 +47,7 @@ class SearchState:
             now=Weights(self.now),
             latest=Weights(self.latest),
             kept=Weights(self.kept),
-            own=self.own,
+            own=self.local_weights,
         )
         return flatten(state)
 

@@ -1,4 +1,4 @@
-"""The workers of all families, and the rows that they share."""
+"""The trainers of all families, and the rows that they share."""
 
 from __future__ import annotations
 
@@ -33,9 +33,8 @@ class CandidateTrainers:
             if not family.is_local_search
             and (standing.fate[self.candidate_set.numbers_in(family)] != Fate.UNTRIED).any()
         }
-        self.search = self.candidate_set.local_search and LocalSearch(
-            plan, self.candidate_set.local_search, client_data, executor
-        )
+        local = self.candidate_set.local_search
+        self.search = None if local is None else LocalSearch(plan, local, client_data, executor)
         self.numbers = {name: trainer.numbers for name, trainer in self.families.items()}
         self._labels = self.folds.held_out.examples.y.numpy(force=True)
 
@@ -43,19 +42,19 @@ class CandidateTrainers:
         start = self.folds.held_out.starts[client]
         return self._labels[start : start + self.folds.held_out.sizes[client]]
 
-    def search_alone(self, clients: Sequence[int], memories: Sequence[SearchState]) -> None:
-        """Gives each memory that lacks it the client's own search, as the one version of the first candidate."""
-        lacking = {client: memory for client, memory in zip(clients, memories, strict=True) if not memory.own}
+    def search_alone(self, clients: Sequence[int], states: Sequence[SearchState]) -> None:
+        """Gives each state that lacks it the client's own search, as the one version of the first candidate."""
+        lacking = {client: state for client, state in zip(clients, states, strict=True) if not state.local_weights}
         if not self.search:
             return
-        for memory, found in zip(lacking.values(), self.search.run(list(lacking), self.folds.fits - 1), strict=True):
-            memory.own = found.weights
-            predictions = memory.kept_predictions.clone()
+        for state, found in zip(lacking.values(), self.search.run(list(lacking), self.folds.fits - 1), strict=True):
+            state.local_weights = found.weights
+            predictions = state.kept_predictions.clone()
             predictions[:, 0] = found.held_out[: len(predictions)]
-            memory.latest_predictions = memory.kept_predictions = predictions
-            memory.latest_age = memory.kept_age = np.append(1, memory.kept_age[1:])
+            state.latest_predictions = state.kept_predictions = predictions
+            state.latest_age = state.kept_age = np.append(1, state.kept_age[1:])
 
-    def first_memory(self, client: int, round: int) -> SearchState:
+    def first_state(self, client: int, round: int) -> SearchState:
         count = len(self.candidate_set.candidates)
         predictions = self.candidate_set.like.new_zeros(int(self.folds.held_out.sizes[client]), count, self.outputs)
         first = {name: own.state.first.repeat(len(own.numbers), 1) for name, own in self.families.items()}
