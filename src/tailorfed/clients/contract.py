@@ -14,9 +14,11 @@ import numpy as np
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.data_source import DataSource
 from tailorfed.core.blank import blank_reply
+from tailorfed.core.capabilities import BringsClient, capability
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
+from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, size_in_bytes
 from tailorfed.core.uplink import Replies
 from tailorfed.core.weights import Weights
@@ -40,6 +42,10 @@ class Downlink:
     def of(cls, message: Record) -> Downlink:
         """Returns a downlink that gives every client the same message."""
         return cls(message, lambda clients: Record())
+
+    def to(self, client: int) -> Record:
+        """Returns all that one client gets."""
+        return self.shared.but(**vars(Stack.along_first_axis(self.each([client]), 1).row(0)))
 
 
 @dataclass(frozen=True)
@@ -206,13 +212,6 @@ class Client(ABC):
             return Replies(self.plan.method.uplink)
         return request.into
 
-    def keep(self, round: int) -> None:
-        self.states.keep(round)  # type: ignore[attr-defined]
-
-    def flush(self) -> None:
-        """States are stored as they are made."""
-        return
-
 
 ClientFactory = Callable[[ClientSetup], Client]
 
@@ -222,12 +221,10 @@ def client_factory(method: Method) -> ClientFactory | None:
 
     None stands for the gradient client, which runs the method's `begin`, `phases` and `finish`.
     """
-    return getattr(method, "client_factory", None)
+    declared = capability(method, BringsClient)
+    return declared.client_factory if declared else None
 
 
 def brings_client(method: Method) -> bool:
     """Returns whether the method has a client of its own, which also makes its own first states."""
     return client_factory(method) is not None
-
-
-Runtime = Client

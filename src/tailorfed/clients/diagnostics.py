@@ -9,20 +9,23 @@ import torch
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, ModelSink
-from tailorfed.clients.faults import NOT_THE_METHODS, method_error
+from tailorfed.clients.faults import on_client
+from tailorfed.core.capabilities import capability
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.method import Method, overrides
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.search import BLEND, Searches
-from tailorfed.core.stack import Stack
 from tailorfed.core.weights import Weights
 
 _MOST_PICTURED = 6  # clients
 
 
 def shows_clients(method: Method) -> bool:
-    return isinstance(method, Searches) or overrides(method, "client_numbers") or overrides(method, "client_images")
+    """Returns whether the method has anything to show of each client's final model."""
+    return (
+        bool(capability(method, Searches)) or overrides(method, "client_numbers") or overrides(method, "client_images")
+    )
 
 
 class ClientDiagnostics:
@@ -50,17 +53,13 @@ class ClientDiagnostics:
 
     def add(self, client: int, weights: Weights) -> None:
         self._sink(client, weights)
-        if isinstance(self._plan.method, Searches):
-            self._note_blend(client, self._plan.method.blend_shares(self._plan.models[0], weights))
+        if search := capability(self._plan.method, Searches):
+            self._note_blend(client, search.blend_shares(self._plan.models[0], weights))
             return
         if not shows_clients(self._plan.method) or not self._client_data.train.sizes[client]:
             return
-        try:
+        with on_client(self._plan.method.name, self._client_data.clients[client], self._round):
             self._draw(client, weights)
-        except NOT_THE_METHODS:
-            raise
-        except Exception as error:
-            raise method_error(self._plan.method.name, self._client_data.clients[client], self._round, error) from error
 
     def _note_blend(self, client: int, shares: dict[str, float]) -> None:
         if not self.pictures:  # a member has no server to ask, but the message tells as much
@@ -71,17 +70,17 @@ class ClientDiagnostics:
 
     def _draw(self, client: int, weights: Weights) -> None:
         plan = self._plan
-        held = self._client_data
+        data = self._client_data
         method = self._plan.method
         shared = StepContext(plan.models[plan.model_of[client]], plan.training, plan.problem)
 
         def context(round: int) -> ClientContext:
-            return ClientContext(shared, held.clients[client], round, held.train.of(client), held.public)
+            return ClientContext(shared, data.clients[client], round, data.train.of(client), data.public)
 
         net = shared.net(weights)
         c = context(self._round)
         state = self._state_of(client) or method.init_client(context(0))
-        down = self._downlink.shared.but(**vars(Stack.along_first_axis(self._downlink.each([client]), 1).row(0)))
+        down = self._downlink.to(client)
         with torch.no_grad():
             numbers = method.client_numbers(net, state, down, c)
             images = method.client_images(net, c) if client in self._pictured else {}
@@ -90,7 +89,7 @@ class ClientDiagnostics:
                 raise TypeError(f"it shows {name!r}, which `shows` does not describe")
         for name, number in numbers.items():
             if name not in self.pictures:
-                self.pictures[name] = np.full(len(held.clients), np.nan)
+                self.pictures[name] = np.full(len(data.clients), np.nan)
             self.pictures[name][client] = float(number)
         for name, strip in images.items():
             if strip.dim() != 4 or strip.shape[1] not in (1, 3):

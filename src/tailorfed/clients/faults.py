@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor
@@ -36,13 +36,19 @@ def method_error(method: str, client: str | None, round: int, cause: BaseExcepti
 
 
 @contextmanager
-def on_server(method: str, round: int) -> Iterator[None]:
+def on_client(method: str, client: str | None, round: int) -> Iterator[None]:
+    """Raises what goes wrong meanwhile as a `MethodError` that names the client."""
     try:
         yield
     except (*NOT_THE_METHODS, MethodError):
         raise
     except Exception as error:
-        raise method_error(method, None, round, error) from error
+        raise method_error(method, client, round, error) from error
+
+
+def on_server(method: str, round: int) -> AbstractContextManager[None]:
+    """Raises what goes wrong meanwhile as a `MethodError` of the server."""
+    return on_client(method, None, round)
 
 
 def first_not_finite(stacks: Sequence[Stack]) -> int | None:

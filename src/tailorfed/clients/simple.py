@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tailorfed.clients.contract import Client, Downlink, FitRequest, PredictRequest
+from tailorfed.clients.contract import Client, FitRequest, PredictRequest
 from tailorfed.clients.faults import DivergedError, first_not_finite, on_client, settled
 from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.people import people_among
@@ -46,7 +46,7 @@ class SimpleClient(Client):
         replies = self.replies_for(request)
         senders = set(request.senders)
         for client in request.clients:
-            down = _message(request.downlink, client)
+            down = request.downlink.to(client)
             with self._context(client, request.round) as c:
                 state, reply = self.fit_one(self._state(client, request.round - 1), down, c)
                 self.states.put(client, request.round, flatten(settled(state)))
@@ -59,7 +59,7 @@ class SimpleClient(Client):
         no_rows = np.zeros((0, self.plan.problem.outputs), np.float32)
         by_split = [[no_rows] for _ in request.splits]
         for client in request.clients:
-            down = _message(request.downlink, client)
+            down = request.downlink.to(client)
             with self._context(client, request.round) as c:
                 predictor = self.predictor(self._state(client, request.round), down, c)
                 for parts, outputs in zip(by_split, self._outputs(predictor, client, request.splits), strict=True):
@@ -94,7 +94,3 @@ class SimpleClient(Client):
         people = people_among(train.people, train.starts[client], train.sizes[client])
         with on_client(plan.method.name, data.clients[client], round):
             yield ClientContext(shared, data.clients[client], round, train.of(client), data.public, people)
-
-
-def _message(downlink: Downlink, client: int) -> Record:
-    return downlink.to(client)

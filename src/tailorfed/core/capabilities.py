@@ -261,6 +261,21 @@ class FollowsDrift(Protocol):
     follows_drift: ClassVar[bool]
 
 
+class BringsClient(Protocol):
+    """A method whose clients do their work in another way than by `begin`, `phases` and `finish`."""
+
+    @property
+    def client_factory(self) -> Callable[[Any], Any] | None:
+        """A subclass of `Client`, or anything else that makes one from a `ClientSetup`. None is the ordinary client."""
+
+
+class ScalesTargets(Protocol):
+    """A method whose clients each standardize a numeric target by their own rows."""
+
+    @property
+    def scales_targets(self) -> bool: ...
+
+
 class ShapesReplies(Protocol):
     """A method whose replies and server state may change their shapes from round to round."""
 

@@ -31,6 +31,8 @@ class Feature(Enum):
     ASKS_EVERYONE = "A method that asks everyone in some rounds", ""
     SELECTS_ITSELF = "A method that judges its own candidates, as auto does", ""
     CHANGES_SHAPE = "A method whose server state changes shape", ""
+    SHAPES_REPLIES = "A method whose server shapes the next replies", ""
+    BRINGS_CLIENT = "A method that brings its own client", ""
     READS_ROWS = "A method that reads rows other than through gradients", ""
     SHARED_BATCH_NORM = "A model with shared batch norm statistics", ""
     MIXES_ROWS = "A model that mixes the rows of a batch, as batch norm does", ""
@@ -49,6 +51,7 @@ class Feature(Enum):
     TEAM_EDGES = "Edges in a real team", "through a real team's edges"
     SEVERAL_EDGE_ROUNDS = "Several edge rounds", "through edges for several rounds"
     CLOCK = "Device profiles", "with --profiles"
+    AUGMENTATION = "Augmentation", "with --augment"
     RAY = "Ray", "on Ray"
     TEAM = "A real team", "in a real team"
     STREAM = "A stream", "in a stream"
@@ -187,6 +190,18 @@ CONFLICTS = (
         (Feature.SEVERAL_EDGE_ROUNDS,),
         "{} answers an edge's last message, which the cloud has not seen",
         "Set edge_rounds to 1, as in --set hierfavg.edge_rounds=1",
+    ),
+    Conflict(
+        Feature.SHAPES_REPLIES,
+        (Feature.SEVERAL_EDGE_ROUNDS, Feature.ASYNCHRONOUS),
+        "its server decides in each round what to ask next, and replies to different questions do not add up",
+        "Leave out --schedule, or use hierfavg with --set hierfavg.edge_rounds=1",
+    ),
+    Conflict(
+        Feature.BRINGS_CLIENT,
+        (Feature.ROW_PRIVACY, Feature.AUGMENTATION),
+        "that acts on the batches of gradient steps, and this method's client reads its rows in its own way",
+        "Use ditto, fedper or pfedme",
     ),
     Conflict(
         Feature.REPLIES_BY_GROUP,

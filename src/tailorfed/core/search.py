@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.capabilities import capability
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.weights import Weights
@@ -25,7 +26,6 @@ class Fate(IntEnum):
     DIVERGED = 5
 
 
-@runtime_checkable
 class Searches(Protocol):
     """A method that tries several candidates within a budget of work, and gives each client a blend of them.
 
@@ -42,7 +42,6 @@ class Searches(Protocol):
         """Returns each candidate's share in a client's final model, by the candidate's name."""
 
 
-@runtime_checkable
 class SharesPart(Protocol):
     """A method of which only one part takes part in the federation. Its `pictures` must not read the server."""
 
@@ -52,6 +51,6 @@ class SharesPart(Protocol):
 
 def sharing_plan(plan: Plan) -> Plan:
     """Returns the plan whose uploads the protections have to cover."""
-    if isinstance(plan.method, SharesPart):
-        return plan.method.sharing_plan(plan)
+    if method := capability(plan.method, SharesPart):
+        return method.sharing_plan(plan)
     return plan

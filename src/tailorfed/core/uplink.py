@@ -70,6 +70,10 @@ class Replies:
                 weights = rows if isinstance(rule, Mean) and rule.weighted else np.ones(len(clients))
                 _accumulate(held, _means(stack, weights), float(weights.sum()))
 
+    def empty_copy(self) -> Replies:
+        """Returns replies with the same rules and nothing in them, to be filled elsewhere and merged."""
+        return Replies(self._uplink)
+
     def merge(self, other: Replies) -> None:
         """Takes in the replies that other clients gave elsewhere."""
         self.clients += other.clients

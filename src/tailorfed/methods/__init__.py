@@ -1,10 +1,13 @@
 """The methods, and the pieces from which a new one is written."""
 
+from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest
+from tailorfed.clients.simple import SimpleClient
 from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, ServerContext, StepContext
 from tailorfed.core.method import Method
 from tailorfed.core.optimizers import SGD, Adam, Optimizer
 from tailorfed.core.phase import Phase
+from tailorfed.core.predictor import Predictor
 from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Each, Mean, Sum
@@ -65,7 +68,9 @@ __all__ = [
     "Batch",
     "CDAFedAvg",
     "Centralized",
+    "Client",
     "ClientContext",
+    "ClientSetup",
     "Dapper",
     "DataSharing",
     "Ditto",
@@ -91,6 +96,7 @@ __all__ = [
     "FedProx",
     "FedRep",
     "FedRoD",
+    "FitRequest",
     "HeurFedAMP",
     "HierFAVG",
     "HypCluster",
@@ -105,11 +111,14 @@ __all__ = [
     "PerFedAvg",
     "PerFit",
     "Phase",
+    "PredictRequest",
+    "Predictor",
     "Record",
     "Reptile",
     "RobustFedML",
     "Scaffold",
     "ServerContext",
+    "SimpleClient",
     "StepContext",
     "Sum",
     "UserContext",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,9 +13,11 @@ from tailorfed.clients.contract import (
     ClientSetup,
     FitRequest,
     PredictRequest,
+    Work,
 )
 from tailorfed.clients.faults import DivergedError, method_error
 from tailorfed.clients.gradient.copies import Copies
+from tailorfed.clients.gradient.dry_run import operations_per_row, plain_work
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import size_in_bytes
@@ -50,6 +54,15 @@ class RacingClient(Client):
             replies.add(wave.tolist(), self.data.train.sizes[wave], self._replies(request.round, wave, numbers, sent))
         replies.bytes_down += size_in_bytes(down) * len(request.clients)
         return replies
+
+    def computation(self, client: int, request: FitRequest) -> Work:
+        """One round of plain steps for each step size that is still in the race."""
+        sizes = self.data.train.sizes[client].repeat(len(vars(request.downlink.shared.racing)))
+        return plain_work(self.plan.training, sizes, self._operations_per_row)
+
+    @cached_property
+    def _operations_per_row(self) -> float:
+        return operations_per_row(self.plan.models[0])
 
     def _replies(self, round: int, wave: np.ndarray, numbers: list[int], sent: Tensor) -> Stack:
         lanes = np.tile(wave, len(numbers))

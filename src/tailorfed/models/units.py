@@ -5,16 +5,18 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.weights import Weights
+from tailorfed.core.predictor import NetworkPredictor, Predictor
 
 
-def in_target_units(architecture: Architecture, weights: Weights, mean: float, scale: float) -> nn.Module:
-    """Returns the module with its outputs scaled back.
+def in_target_units(predictor: Predictor, mean: float, scale: float) -> nn.Module:
+    """Returns the predictor as a module whose one output is in the target's units.
 
-    If the head is the module's last operation, the scaling goes into its weights, so that the module keeps its class.
+    The scaling goes into the head where that is the last thing a network does, so that it stays the user's own class.
     """
-    module = architecture.module(weights)
+    module = predictor.module()
+    if not isinstance(predictor, NetworkPredictor):
+        return _rescaled(module, mean, scale)
+    architecture = predictor.architecture
     example = architecture.example
     head = dict(module.named_modules()).get(architecture.head_layers[-1])
     with torch.no_grad():
@@ -27,7 +29,13 @@ def in_target_units(architecture: Architecture, weights: Weights, mean: float, s
                 head.weight.mul_(scale)
                 head.bias.mul_(scale).add_(mean)
                 return module
-        rescale = nn.utils.skip_init(nn.Linear, 1, 1)
+    return _rescaled(module, mean, scale)
+
+
+def _rescaled(module: nn.Module, mean: float, scale: float) -> nn.Module:
+    """Returns the module followed by a layer that brings its one output into the target's units."""
+    rescale = nn.utils.skip_init(nn.Linear, 1, 1)
+    with torch.no_grad():
         rescale.weight.fill_(scale)
         rescale.bias.fill_(mean)
-        return nn.Sequential(module, nn.Flatten(0), nn.Unflatten(0, (-1, 1)), rescale).eval()
+    return nn.Sequential(module, nn.Flatten(0), nn.Unflatten(0, (-1, 1)), rescale).eval()

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tailorfed.core.capabilities import BringsClient, capability
 from tailorfed.core.method import overrides
 from tailorfed.core.plan import Plan
 from tailorfed.data.schema import Schema
@@ -26,7 +27,7 @@ def shared_labels(plans: Mapping[str, Plan]) -> list[str]:
 
     def is_shared(plan: Plan) -> bool:
         method = plan.method
-        if not method.uplink or getattr(method, "client_factory", None) or method.personal(plan.models[0]):
+        if not method.uplink or capability(method, BringsClient) or method.personal(plan.models[0]):
             return False
         return not any(overrides(method, function) for function in _OF_OWN_MODELS)
 

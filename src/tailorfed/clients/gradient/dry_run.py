@@ -1,28 +1,48 @@
-"""An executor that counts each client's work for the simulated clock, and takes no steps."""
+"""Counting the work of gradient steps for the simulated clock, without taking them."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
 from tailorfed.clients.contract import Work
 from tailorfed.clients.faults import NOT_THE_METHODS
+from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Batch
+from tailorfed.core.draws import draw_batches
 from tailorfed.core.keys import seeded_torch
+from tailorfed.core.method import Method
 from tailorfed.core.operations import count_operations
+from tailorfed.core.phase import Phase
 from tailorfed.core.plan import Plan
 from tailorfed.core.stack import Stack
+from tailorfed.core.training import Training
 from tailorfed.execute.job import Job, JobError
 from tailorfed.execute.reference import ReferenceExecutor
-from tailorfed.models.placement import job_cost, place_all
+from tailorfed.models.placement import Cost, job_cost, place_all
 
 _MOST_ROWS = 256  # in the one step that is counted
 
 
+def operations_per_row(model: Architecture) -> float:
+    """Returns what a plain gradient step costs for each row. The backward pass takes twice the forward one."""
+    return 3 * count_operations(partial(model.outputs, model.initial, model.example)) / len(model.example)
+
+
+def plain_work(training: Training, sizes: np.ndarray, per_row: float) -> Work:
+    """Returns the work of one round of plain steps on each of several sets of rows, which have these sizes."""
+    draws = draw_batches(Phase(Method().step), training, sizes, np.zeros_like(sizes), 0)
+    rows = int(draws.counts.sum())
+    return Work(len(draws.counts), rows, Cost(rows * per_row))
+
+
 class StepCounter(ReferenceExecutor):
+    """An executor that adds each job to its clients' work."""
+
     stacks_clients = True
 
     def __init__(self, plan: Plan, clients: Sequence[str]) -> None:
@@ -71,6 +91,3 @@ class StepCounter(ReferenceExecutor):
             with seeded_torch(0):
                 self._per_row[kind] = count_operations(lambda: job.take_step(work, down, batches, entries)) / size
         return self._per_row[kind]
-
-
-DryRun = StepCounter

@@ -11,6 +11,7 @@ from tailorfed.clients.contract import ClientFactory, ClientSetup, ModelSink, Pr
 from tailorfed.clients.data_source import DataSource
 from tailorfed.clients.wrappers.base import ClientWrapper
 from tailorfed.core.batch import Examples
+from tailorfed.core.capabilities import ScalesTargets, capability
 from tailorfed.core.plan import Plan
 from tailorfed.core.weights import Weights
 from tailorfed.data.small_cells import FEWEST_PEOPLE
@@ -42,7 +43,8 @@ def target_scales(plan: Plan, source: DataSource) -> np.ndarray | None:
 
     A method that declares `scales_targets` gets one for every client.
     """
-    always = plan.mixed_scales or getattr(plan.method, "scales_targets", False)
+    declared = capability(plan.method, ScalesTargets)
+    always = plan.mixed_scales or (declared is not None and declared.scales_targets)
     if not plan.problem.task.is_least_squares or not (plan.client_scales or always):
         return None
     clients = range(len(source.clients))

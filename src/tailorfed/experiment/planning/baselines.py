@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from tailorfed.core.capabilities import LendsNetwork, capability
 from tailorfed.core.method import Method
+from tailorfed.core.search import Searches
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.methods import Auto, FedAvg, Local
+from tailorfed.methods import FedAvg, Local
+from tailorfed.methods.step_sizes import RacingFedAvg
 
 _PLAIN = "fedavg"
 
@@ -39,9 +41,16 @@ def with_fair_baselines(settings: Settings, methods: dict[str, Method]) -> tuple
     return settings, fair
 
 
+def with_step_size_race(method: Method) -> Method:
+    """Returns the method that trains for this one: `fedavg` with `tune` is a race of several step sizes."""
+    if type(method) is FedAvg and method.tune:
+        return RacingFedAvg(**method.settings())
+    return method
+
+
 def _fair_local(local: Local, rivals: Sequence[Method], settings: Settings) -> Local:
     """Returns `local` with its rivals' networks, and a search or tuning. Settings that the user gave stay."""
-    searches = any(isinstance(rival, Auto) for rival in rivals) if local.search is None else local.search
+    searches = any(capability(rival, Searches) for rival in rivals) if local.search is None else local.search
     networks = sorted(set(map(_network_of, rivals)), key=lambda words: (words == _PLAIN, words))
     chosen: dict[str, object] = {"layers": "; ".join(networks) if set(networks) - {_PLAIN} else None}
     if searches:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
+from tailorfed.clients.contract import brings_client
+from tailorfed.core.capabilities import ShapesReplies, capability
 from tailorfed.core.features import declared_features, schedule_features
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.refusals import ConflictError, Feature, Features, refuse_conflicts
 from tailorfed.core.schedules import Schedule
+from tailorfed.core.search import SharesPart
+from tailorfed.experiment.planning.baselines import is_baseline
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.privacy import trials
 from tailorfed.privacy.row_gradients import RowsNeededError
@@ -26,6 +30,7 @@ def check_method(settings: Settings, method: Method, schedule: Schedule | None, 
     """Refuses what conflicts with a method's declarations. It needs no model."""
     if method.uplink:
         found = {**_of_options(settings), **schedule_features(schedule), **declared_features(method)}
+        found |= _of_its_client(settings, method)
         found |= dict.fromkeys(features, True)
         found[Feature.TEAM_EDGES] = Feature.TEAM in features and found[Feature.EDGES]
         refuse_conflicts(found, method.name)
@@ -50,6 +55,17 @@ def _of_options(settings: Settings) -> Features:
         Feature.CLIPPED_MEAN: protection.aggregate == "clipped-mean",
         Feature.CLOCK: settings.scheduling.profiles is not None,
         Feature.RAY: settings.machine.runtime == "ray",
+    }
+
+
+def _of_its_client(settings: Settings, method: Method) -> Features:
+    # What a method shares through a part of itself comes from the ordinary client, which can keep rows private.
+    shares_part = capability(method, SharesPart) is not None
+    is_augmented = bool(settings.flat({"augment"})["augment"]) and not is_baseline(settings, method)
+    return {
+        Feature.BRINGS_CLIENT: brings_client(method) and (is_augmented or not shares_part),
+        Feature.SHAPES_REPLIES: capability(method, ShapesReplies) is not None,
+        Feature.AUGMENTATION: is_augmented,
     }
 
 

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any, TypeAlias
 
+from tailorfed.core.capabilities import capability
 from tailorfed.core.method import Method
+from tailorfed.core.search import Searches
 from tailorfed.core.wrapper import unwrapped
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.methods import Auto, FedAvg, Local
+from tailorfed.methods import FedAvg, Local
 from tailorfed.methods.catalogue import built_in, find_method
 from tailorfed.user_code.importing import IN_MEMORY, name_for_import
 
@@ -29,10 +31,8 @@ def default_methods(settings: Settings, mixed: bool = False) -> tuple[str, ...]:
 
 
 def check_search(settings: Settings, methods: Iterable[Method]) -> None:
-    searches = any(isinstance(method, Auto) for method in methods)
-    if searches and any(settings.flat({"augment"}).values()):
-        raise InputError("auto cannot run with --augment. Name methods such as ditto, or leave --augment out.")
-    if settings.training.budget and not searches:
+    """Refuses a budget that no method would use."""
+    if settings.training.budget and not any(capability(method, Searches) for method in methods):
         raise InputError("--budget is for auto, which is not among the methods. Add it, or leave --budget out.")
 
 

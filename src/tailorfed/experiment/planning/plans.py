@@ -8,22 +8,22 @@ from dataclasses import fields, replace
 import numpy as np
 
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.capabilities import ShapesReplies, capability
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method, is_federated
 from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.core.plan import Plan, make_plan
 from tailorfed.core.profiles import Profile
 from tailorfed.core.schedules import Asynchronous, Schedule, Tiered
+from tailorfed.core.search import Searches
 from tailorfed.core.training import Training
 from tailorfed.core.uplink import Each
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import augmented
-from tailorfed.experiment.planning.baselines import is_baseline
-from tailorfed.experiment.planning.method_list import check_search, make_method
+from tailorfed.experiment.planning.baselines import is_baseline, with_step_size_race
+from tailorfed.experiment.planning.method_list import make_method
 from tailorfed.experiment.planning.protecting import protected
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.methods import Auto, FedAvg
-from tailorfed.methods.step_sizes import RacingFedAvg
 
 
 def plan_method(
@@ -36,13 +36,9 @@ def plan_method(
     sharing_the_budget: int = 1,
 ) -> Plan:
     """Returns the checked plan of one method. `settings` must have their defaults settled."""
-    if isinstance(method, Auto):
-        check_search(settings, [method])
-        method = replace(method, budget=method.budget or settings.training.budget)
-    if type(method) is FedAvg and method.tune:
-        if profiles or schedule_for(settings, method):
-            raise InputError("fedavg.tune cannot run under a clock. Leave it out, and give fedavg.lr instead.")
-        method = RacingFedAvg(**method.settings())
+    if search := capability(method, Searches):
+        method = search.with_budget(settings.training.budget)
+    method = with_step_size_race(method)
     options = {field.name: getattr(settings.training, field.name) for field in fields(Training)}
     training = Training(**options | {"optimizer": find_optimizer(settings.training.optimizer)})
     plan = make_plan(
@@ -82,7 +78,8 @@ def schedule_for(settings: Settings, method: Method) -> Schedule | None:
     if method.schedule() or name is None or not method.uplink or is_baseline(settings, method):
         return method.schedule()
     schedule = make_method({**settings.schedule_settings, "name": name}).schedule()
-    if isinstance(schedule, Tiered) and method.selects_itself and "edge_rounds" not in settings.schedule_settings:
+    needs_every_edge = method.selects_itself or capability(method, ShapesReplies)
+    if isinstance(schedule, Tiered) and needs_every_edge and "edge_rounds" not in settings.schedule_settings:
         return replace(schedule, edge_rounds=1)  # the only number that it can take
     return schedule
 

@@ -8,15 +8,16 @@ from typing import Literal
 
 import numpy as np
 
+from tailorfed.core.capabilities import capability
 from tailorfed.core.method import Method
 from tailorfed.core.optimizer_names import find_optimizer
 from tailorfed.core.plan import Plan
 from tailorfed.core.protection import Budget, Protection, ProtectionError
 from tailorfed.core.schedules import Tiered
-from tailorfed.core.search import sharing_plan
+from tailorfed.core.search import Searches, sharing_plan
 from tailorfed.core.training import Training
 from tailorfed.data.options import flag
-from tailorfed.experiment.planning.features import check_options, check_plan
+from tailorfed.experiment.planning.features import check_method, check_options, check_plan
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.protection_options import (
     DEFAULT_DELTA,
@@ -25,7 +26,6 @@ from tailorfed.experiment.settings.protection_options import (
     ProtectionOptions,
 )
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.methods import Auto
 from tailorfed.privacy import accounting
 from tailorfed.privacy.extra import check_installed
 
@@ -103,17 +103,22 @@ def check_extra(settings: Settings) -> None:
 
 
 def within_protection(settings: Settings, methods: Iterable[Method]) -> list[Method]:
-    """A secure sum carries auto's whole search. Under the other protections it has one shared model."""
+    """A secure sum carries a whole search. Under the other protections a search has one shared model."""
     protection = protection_of(settings)
     if protection is None:
         return list(methods)
     is_limited = protection.budget or protection.hiding != "secure-sum"
-    return [replace(own, one_shared=True) if is_limited and isinstance(own, Auto) else own for own in methods]
+    protectable = []
+    for method in methods:
+        search = capability(method, Searches)
+        protectable.append(search.with_one_shared_model() if search and is_limited else method)
+    return protectable
 
 
 def protected(plan: Plan, settings: Settings, methods: int = 1) -> Plan:
     """Returns the plan with its protection, after refusing whatever conflicts with its method."""
     protection = protection_of(settings, plan.problem.clients, methods)
+    check_method(settings, plan.method, plan.schedule)
     sending = sharing_plan(plan)
     check_plan(settings, sending)
     if protection is None or not plan.method.uplink:

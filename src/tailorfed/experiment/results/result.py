@@ -13,9 +13,11 @@ from torch import nn
 
 from tailorfed.clients.client_data import PublicRows
 from tailorfed.core.architecture import Architecture
+from tailorfed.core.capabilities import capability
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.plan import adapt_model
+from tailorfed.core.predictor import LoadsPredictor, NetworkPredictor, Predictor
 from tailorfed.core.weights import Weights
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
@@ -99,12 +101,16 @@ class Result:
 
         It takes encoded inputs: arrays as they were, and for a table or images what `encode` returns.
         """
-        architecture, weights = self._model(self._client_number(client), method)
-        if self._schema.task == "classification":
-            module = architecture.module(weights)
+        predictor = self._predictor(self._client_number(client), method)
+        task = self._schema.task
+        if not task.is_least_squares:
+            module = predictor.module()
         else:
-            module = in_target_units(architecture, weights, self._schema.target_mean, self._schema.target_scale)
-        return without_pruned_units(module, architecture.example)
+            mean = float(task.decode(torch.zeros(1, 1, dtype=torch.float64), self._schema))
+            module = in_target_units(predictor, mean, task.unit(self._schema))
+        if not isinstance(predictor, NetworkPredictor):
+            return module
+        return without_pruned_units(module, predictor.architecture.example)
 
     def encode(self, rows: Any) -> torch.Tensor:
         """New rows, in the form that was trained on, as a model's inputs."""
@@ -180,12 +186,12 @@ class Result:
             self._refuse_held_out(new.client)
         Display(quiet=False).say(new.notes)
 
-        def model_of(one: int) -> tuple[Architecture, Weights]:
+        def predictor_of(one: int) -> Predictor:
             if (own := self._label_for(one, method)) != label:
                 Display(quiet=False).say([f"The model of {everyone[one]!r} is from {own}, with which it was adapted."])
-            return self._model(one, own)
+            return self._predictor(one, own)
 
-        return prediction.predict(new, number, everyone, self._schema, model_of)
+        return prediction.predict(new, number, everyone, self._schema, predictor_of)
 
     def _adapted_models(self) -> list[AdaptedModel]:
         if self._adapted is None:
@@ -232,16 +238,31 @@ class Result:
             raise InputError(f"{label} has no models, as it did not finish: {entries[label]['error']}")
         return label
 
-    def _model(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
+    def _predictor(self, client: int, method: str | None) -> Predictor:
         label = self._label_for(client, method)
-        is_member = client < len(self.clients)
-        key = (label, self._manifest["model_of_client"][client] if is_member else 0)
-        if key not in self._architectures:
-            self._architectures[key] = self._architecture(*key)
+        entry = self._manifest["methods"][label]
+        if not entry.get("loads_predictor"):
+            return NetworkPredictor(*self._model(client, method))
+        loader = capability(self._method(label), LoadsPredictor)
+        if loader is None:
+            raise InputError(f"{label} is not the method that was trained: it has no load_predictor. Give that one.")
+        return loader.load_predictor(self._weights(client, label), Problem(**entry["problem"]))
+
+    def _weights(self, client: int, label: str) -> Weights:
+        if client >= len(self.clients):
+            return self._adapted_model(client, label).weights()
         if label not in self._readers:
             self._readers[label] = ModelReader(self._folder.method(list(self.results["methods"]), label).models)
+        return self._readers[label].weights(client)
+
+    def _model(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
+        """Returns a client's network and its weights, after checking that the two fit."""
+        label = self._label_for(client, method)
+        key = (label, self._manifest["model_of_client"][client] if client < len(self.clients) else 0)
+        if key not in self._architectures:
+            self._architectures[key] = self._architecture(*key)
         architecture = self._architectures[key]
-        weights = self._readers[label].weights(client) if is_member else self._adapted_model(client, label).weights()
+        weights = self._weights(client, label)
         weights = weights.without(architecture.masks)  # which folders of format 1 may hold
         wanted, stored = (
             {name: None if name in architecture.resizable else tensor.shape for name, tensor in side.items()}

@@ -52,7 +52,7 @@ from tailorfed.store.frozen import read_frozen
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.outcomes import load_outcome, save_outcome
 from tailorfed.store.run_folder import MethodFolder, RunFolder
-from tailorfed.transports.ray import MakeRuntime, start_ray
+from tailorfed.transports.ray import RemoteClients, start_ray
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Comparison:
         self.model_of, self.model_of_newcomer = np.split(model_of, [len(federation.clients)])
         self.settings = with_shots(with_defaults(settings, federation, methods.values()), federation.newcomers)
         self.first = self._set_up(federation, settings.training.seed)
-        self._on_ray: MakeRuntime | None = None
+        self._on_ray: RemoteClients | None = None
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -126,8 +126,8 @@ class Comparison:
         machine = self.settings.machine
         if machine.runtime == "ray" and not entry.plan.method.needs_pooled:
             assert self._on_ray
-            on_ray = self._on_ray(entry.plan, entry.federation, entry.public, checkpoint)
-            yield on_ray, on_ray
+            with self._on_ray(entry.plan, entry.federation, entry.public, checkpoint) as on_ray:
+                yield on_ray, on_ray
             return
         with start_executor(self._executor_for(entry), machine.device, machine.threads) as executor:
             client_data = hold(entry.federation, entry.public, machine.device)

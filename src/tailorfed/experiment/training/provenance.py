@@ -15,6 +15,7 @@ import numpy as np
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.capabilities import ChangesModel, capability
 from tailorfed.core.plan import Plan
+from tailorfed.core.predictor import LoadsPredictor
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.client_models import check_same_model, record_model
@@ -104,6 +105,7 @@ def contents(
         "methods": {
             label: {
                 "changes_model": capability(plan.method, ChangesModel) is not None,
+                "loads_predictor": capability(plan.method, LoadsPredictor) is not None,
                 "problem": asdict(plan.problem),
             }
             for label, plan in plans.items()

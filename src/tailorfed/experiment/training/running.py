@@ -11,8 +11,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tailorfed.core.capabilities import capability
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import PRESETS
+from tailorfed.core.search import Searches
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
 from tailorfed.errors import InputError
@@ -31,7 +33,6 @@ from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.stored_code import check_cluster, trust_cluster
 from tailorfed.experiment.training.trials import add_trials
-from tailorfed.methods import Auto
 from tailorfed.models.build import is_builtin
 from tailorfed.option_names import python_api
 from tailorfed.store.extension import Extension, complete_extension
@@ -271,7 +272,7 @@ def _training_note(comparison: Comparison) -> str:
     training = settings.training
     clipped = f", gradients clipped to {training.clip:g}" if training.clip else ""
     steps = f"{training.optimizer} at lr {training.lr:g}{clipped}, batches of {training.batch_size}"
-    if any(isinstance(method, Auto) for method in comparison.methods.values()):
+    if any(capability(method, Searches) for method in comparison.methods.values()):
         return f"Searching for each client's best model in {training.rounds} rounds, starting from {model}: {steps}."
     return f"Training {model} for {training.rounds} rounds: {steps}."
 

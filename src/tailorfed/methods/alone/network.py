@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from torch import Tensor
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Work
 from tailorfed.clients.gradient.copies import Copies
-from tailorfed.core.operations import count_operations
+from tailorfed.clients.gradient.dry_run import operations_per_row
 from tailorfed.core.optimizers import Adam
 from tailorfed.core.plan import Plan
 from tailorfed.core.training import Training
@@ -65,8 +64,7 @@ class NetworkSearch:
         self._tries_all = local.tries_all
         model = local.network
         self._copies = Copies(replace(plan, training=training), model, client_data, executor)
-        forward = count_operations(partial(model.outputs, model.initial, model.example))
-        self._operations = max(3 * forward / len(model.example), 1)  # of a step, for each row
+        self._operations = max(operations_per_row(model), 1)
 
     @property
     def clients_at_once(self) -> int:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
 
+from tailorfed.clients.gradient.dry_run import operations_per_row
 from tailorfed.clients.gradient.packing import Packing
 from tailorfed.core.architecture import Architecture
-from tailorfed.core.operations import count_operations
 from tailorfed.core.weights import Weights
 from tailorfed.methods.auto.candidates import Candidate, Family
 from tailorfed.models.blend import Blend, BlendArchitecture
@@ -36,7 +35,7 @@ class CandidateSet(BlendArchitecture):
         self.like = self.initial["shares"].new_zeros(())
         self.families = tuple(dict.fromkeys(own.family for own in candidates))
         self.shared = {family: Packing(_shared(family), self.like) for family in self.families}
-        self.operations = {family: _operations_per_row(family.model) for family in self.families}
+        self.operations = {family: operations_per_row(family.model) for family in self.families}
 
     def numbers_in(self, family: Family) -> list[int]:
         return [number for number, own in enumerate(self.candidates) if own.family is family]
@@ -57,8 +56,3 @@ def _shared(family: Family) -> Weights:
     model = family.model
     method = family.method
     return model.initial.without(method.personal(model)) if method.uplink else Weights()
-
-
-def _operations_per_row(model: Architecture) -> float:
-    """Of a step: the backward pass takes twice the forward one."""
-    return 3 * count_operations(partial(model.outputs, model.initial, model.example)) / len(model.example)

@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 
 from tailorfed.clients.client_data import PublicRows
-from tailorfed.clients.contract import Client
+from tailorfed.clients.contract import ClientFactory
 from tailorfed.core.plan import Plan
 from tailorfed.data.federation import Federation
 from tailorfed.errors import InputError
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.transports.ray.connection import connected
 
-MakeRuntime = Callable[[Plan, Federation, PublicRows | None, Checkpoint], Client]
+if TYPE_CHECKING:
+    from tailorfed.transports.ray.client import RayClient
+
+
+class RemoteClients(Protocol):
+    """Opens one method's client on the actors, as a context manager. The arguments are those of `RayClient`."""
+
+    def __call__(
+        self,
+        plan: Plan,
+        federation: Federation,
+        public: PublicRows | None,
+        checkpoint: Checkpoint,
+        factory: ClientFactory = ...,
+    ) -> AbstractContextManager[RayClient]: ...
 
 
 @contextmanager
 def start_ray(
     plans: Sequence[Plan], address: str | None, workers: int | None, executor: str, device: str, threads: int | None
-) -> Iterator[MakeRuntime]:
-    """Ray for a whole run, whose methods take turns on the same actors. Entering refuses what Ray cannot run."""
+) -> Iterator[RemoteClients]:
+    """Starts Ray for a whole run, whose methods share the same actors. Entering refuses what Ray cannot run."""
     if torch.device(device).index:
         raise InputError(f"With --runtime ray, Ray chooses each worker's GPU. Use --device cuda, not {device}.")
     clients = plans[0].problem.clients
@@ -35,5 +49,5 @@ def start_ray(
 
         for plan in plans:
             pack_plan(plan)
-        with closing(ActorPool(workers, clients, executor, device, threads)) as crew:
-            yield partial(RayClient, crew)
+        with closing(ActorPool(workers, clients, executor, device, threads)) as pool:
+            yield lambda *arguments, **options: closing(RayClient(pool, *arguments, **options))

@@ -1,20 +1,19 @@
-"""What runs on the cluster: a shard's rows and states, and the `Worker` that trains them."""
+"""What runs on the cluster: a shard's rows, and for each method an ordinary client with its states."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
-from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, HeldOut, PredictRequest
+from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, PredictRequest, Work
 from tailorfed.clients.faults import NOT_THE_METHODS, MethodError
 from tailorfed.core.record import Record
 from tailorfed.core.tree import map_leaves, size_in_bytes
-from tailorfed.core.uplink import Replies
 from tailorfed.core.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.execute.choice import start_executor
@@ -24,25 +23,52 @@ from tailorfed.transports.ray.payloads import pack, unpack, unpack_plan
 Version = tuple[int, int, Record]  # a client, a round, and its state after that round
 
 
-class Request(NamedTuple):
+class Call(NamedTuple):
     """A call of one of `Shard`'s methods."""
 
     action: str
     payload: bytes  # its arguments
-    shared: Any = None  # an object reference to a parcel with one more, which every actor gets
+    shared: Any = None  # an object reference to a payload with one more argument, which every actor gets
+
+
+class RemoteDownlink(NamedTuple):
+    """What travels in place of a request's downlink: the fields that differ by client, stacked."""
+
+    clients: list[int]
+    each: Record
+
+    def with_shared(self, shared: Record) -> Downlink:
+        row_of = {client: row for row, client in enumerate(self.clients)}
+
+        def select(clients: Sequence[int]) -> Record:
+            rows = [row_of[client] for client in clients]
+            return map_leaves(lambda stacked: stacked[rows], self.each)
+
+        return Downlink(shared, select)
+
+
+class _Served(NamedTuple):
+    client: Client
+    states: Checkpoint
+    resources: ExitStack
 
 
 class Shard:
+    """The actor. `key` names one of the clients that are open, and `kept` is the round whose states are kept."""
+
     def __init__(self, executor: str, device: str, threads: int) -> None:
         self._executor = executor
         self._device = device
         self._threads = threads
-        self._open = ExitStack()
+        self._served: dict[int, _Served] = {}
 
     def perform(self, action: str, payload: bytes, shared: bytes | None) -> bytes:
-        """The result, or an error that the driver is to raise as if it were its own."""
+        """Returns the packed result, or an error that the driver is to raise as if it were its own."""
         try:
-            return pack(getattr(self, action)(*unpack(payload), *([] if shared is None else [unpack(shared)])))
+            arguments = list(unpack(payload))
+            if shared is not None:
+                arguments.append(unpack(shared))
+            return pack(getattr(self, action)(*arguments))
         except (*NOT_THE_METHODS, MethodError) as error:
             return pack(error)
 
@@ -50,62 +76,65 @@ class Shard:
         """Answers once the process has started."""
 
     def hold(self, federation: Federation, public: PublicRows | None) -> None:
-        self._client_data = hold(federation, public, self._device)
+        self._data = hold(federation, public, self._device)
 
-    def begin(self, plan: bytes, kept: int) -> None:
-        """Forget the method before, and take up this one."""
-        self._open.close()
-        self._states = self._open.enter_context(closing(Checkpoint(None, self._device)))
-        self._states.keep(kept)
-        executor = self._open.enter_context(start_executor(self._executor, self._device, self._threads))
-        self._worker = make_client(ClientSetup(unpack_plan(plan), self._client_data, self._states, executor))
+    def open(self, key: int, packed_plan: bytes, kept: int, open_keys: list[int]) -> None:
+        """Makes a method's client, and frees those that the driver has closed."""
+        for other in reversed(list(self._served)):
+            if other not in open_keys:
+                self._served.pop(other).resources.close()
+        plan, factory = unpack_plan(packed_plan)
+        resources = ExitStack()
+        states = resources.enter_context(closing(Checkpoint(None, self._device)))
+        states.keep(kept)
+        executor = resources.enter_context(start_executor(self._executor, self._device, self._threads))
+        self._served[key] = _Served(factory(ClientSetup(plan, self._data, states, executor)), states, resources)
 
-    def load(self, versions: Sequence[Version]) -> None:
+    def load(self, key: int, versions: Sequence[Version]) -> None:
         for version in versions:
-            self._states.put(*version)
+            self._served[key].states.put(*version)
 
-    def train(
-        self,
-        kept: int,
-        round: int,
-        clients: list[int],
-        senders: list[int],
-        into: Replies | None,
-        each: Record,
-        shared: Record,
-    ) -> tuple[Replies, list[str]]:
-        self._keep(kept)
-        replies = self._worker.fit(FitRequest(round, clients, senders, _downlink(shared, each, clients), into))
-        return replies, self._worker.fallbacks
+    def serve(
+        self, key: int, kept: int, action: str, request: Any, arguments: Sequence[Any], shared: Record
+    ) -> tuple[Any, list[str]]:
+        """Returns the answer to one request, and the client's fallbacks."""
+        client = self._keeping(key, kept).client
+        request = replace(request, downlink=request.downlink.with_shared(shared))
+        return _ACTIONS[action](client, request, *arguments), client.fallbacks
 
-    def score(
-        self,
-        kept: int,
-        round: int,
-        clients: list[int],
-        splits: Sequence[HeldOut],
-        with_models: bool,
-        each: Record,
-        shared: Record,
-    ) -> tuple[list[np.ndarray], dict[int, Weights], list[str]]:
-        self._keep(kept)
-        models: dict[int, Weights] = {}
-        sink = models.__setitem__ if with_models else None
-        outputs = self._worker.predict(PredictRequest(round, clients, _downlink(shared, each, clients), splits, sink))
-        return outputs, models, self._worker.fallbacks
+    def changes(
+        self, key: int, kept: int, since: int, clients: list[int], most_bytes: int
+    ) -> tuple[list[Version], int]:
+        return read_versions(self._keeping(key, kept).states, clients, since, most_bytes)
 
-    def changes(self, kept: int, since: int, clients: list[int], most_bytes: int) -> tuple[list[Version], int]:
-        self._keep(kept)
-        self._worker.flush()
-        return read_versions(self._states, clients, since, most_bytes)
+    def _keeping(self, key: int, kept: int) -> _Served:
+        served = self._served[key]
+        if kept != served.states.kept_round:
+            served.states.keep(kept)
+        return served
 
-    def _keep(self, kept: int) -> None:
-        if kept != self._states.kept_round:
-            self._worker.keep(kept)
+
+def _predict(client: Client, request: PredictRequest, with_models: bool) -> tuple[list[np.ndarray], dict[int, Weights]]:
+    models: dict[int, Weights] = {}
+    return client.predict(replace(request, sink=models.__setitem__ if with_models else None)), models
+
+
+def _count_work(
+    client: Client, request: FitRequest, per_row: dict[str, float]
+) -> tuple[dict[int, Work], dict[str, float]]:
+    return client.count_work(request, per_row), per_row
+
+
+_ACTIONS: dict[str, Callable[..., Any]] = {
+    "summarize": lambda client, request: client.summarize(request),
+    "fit": lambda client, request: client.fit(request),
+    "predict": _predict,
+    "count_work": _count_work,
+}
 
 
 def read_versions(states: Checkpoint, clients: Sequence[int], since: int, most_bytes: int) -> tuple[list[Version], int]:
-    """States newer than round `since`, for as many of the first clients as fit; and how many clients that is."""
+    """Returns the states newer than round `since` of as many of the first clients as fit, and how many that is."""
     versions: list[Version] = []
     size = 0
     for done, client in enumerate(clients):
@@ -116,13 +145,3 @@ def read_versions(states: Checkpoint, clients: Sequence[int], since: int, most_b
                 versions.append((client, round, state))
                 size += size_in_bytes(state)
     return versions, len(clients)
-
-
-def _downlink(shared: Record, each: Record, clients: Sequence[int]) -> Downlink:
-    row_of = {client: row for row, client in enumerate(clients)}
-
-    def select(some: Sequence[int]) -> Record:
-        rows = [row_of[client] for client in some]
-        return map_leaves(lambda stacked: stacked[rows], each)
-
-    return Downlink(shared, select)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -12,16 +13,17 @@ from ray.exceptions import ActorUnschedulableError, ObjectLostError, OutOfMemory
 from tailorfed.clients.client_data import PublicRows
 from tailorfed.data.federation import Federation
 from tailorfed.errors import InputError
-from tailorfed.transports.ray.actor import Request, Shard
+from tailorfed.transports.ray.actor import Call, Shard
 from tailorfed.transports.ray.payloads import pack, unpack
 from tailorfed.transports.ray.shards import assign_shards, restricted
 
 REPLACEMENTS = 2  # of one actor, for one request
 START_SECONDS = 180
-_READY = Request("ready", pack(()))
+_READY = Call("ready", pack(()))
 _LOSSES = (RayActorError, ActorUnschedulableError, ObjectLostError, OutOfMemoryError)
 
-History = Callable[[int], Iterable[Request]]  # what brings a new actor with a shard's rows to where the old one was
+# From a client's key and a shard to the calls that bring a new actor with that shard's rows to where the old one was.
+History = Callable[[int, int], Iterable[Call]]
 
 
 class WorkerLostError(ConnectionError):
@@ -36,11 +38,15 @@ class ActorPool:
         room = sum(self._room_on(node["Resources"]) for node in ray.nodes() if node["Alive"])
         self.size = min(workers or room, clients)
         if not 0 < self.size <= room:
-            needs = f"{threads} CPU{'s' * (threads > 1)}{' and a GPU' * self._gpus}"
+            needs = "1 CPU" if threads == 1 else f"{threads} CPUs"
+            if self._gpus:
+                needs += " and a GPU"
             mend = "Lower --ray-workers" if room else "Change --threads or --device"
             raise InputError(f"Ray has room for {room} workers with {needs} each. {mend}, or add nodes.")
         self.shard_of = np.empty(0, np.int64)
         self._actors: dict[int, Any] = {}
+        self._histories: dict[int, History] = {}  # of the clients that are open
+        self._keys = itertools.count()
         self._rows: tuple[Federation, PublicRows | None] | None = None
 
     def _room_on(self, resources: Mapping[str, float]) -> int:
@@ -48,7 +54,7 @@ class ActorPool:
         return min(by_cpus, int(resources.get("GPU", 0))) if self._gpus else by_cpus
 
     def hold(self, federation: Federation, public: PublicRows | None) -> None:
-        """Give each actor its clients' rows, unless it has them from the method before."""
+        """Gives each actor its clients' rows, unless it has them from the method before."""
         if self._rows and self._rows[0] is federation and self._rows[1] is public:
             return
         self._rows = (federation, public)
@@ -56,25 +62,40 @@ class ActorPool:
         if not self._actors:
             self._actors = {shard: self._start(self._threads) for shard in range(self.size)}
             self._await_start(list(self._actors))
-        self.brief(lambda shard: [self._rows_of(shard)])
-
-    def brief(self, history: History) -> None:
-        """Take each actor through its history, one at a time, so that the driver holds only one request."""
         for shard in range(self.size):
-            try:
-                self._replay(shard, history(shard))
-            except _LOSSES:
-                self._ask_replacement(shard, _READY, history)
+            self._replay_or_replace(shard, [self._rows_of(shard)])
 
-    def ask(self, requests: Mapping[int, Request], history: History) -> dict[int, Any]:
-        """Each shard's answer. Of several errors, the one that comes first in `requests` is raised."""
-        pending = {shard: self._send(shard, request) for shard, request in requests.items()}
+    @property
+    def open_keys(self) -> list[int]:
+        return list(self._histories)
+
+    def open(self, history: History) -> int:
+        """Starts a client on every actor, and returns its key."""
+        key = next(self._keys)
+        self._histories[key] = history
+        for shard in range(self.size):  # one at a time, so that the driver holds only one call
+            self._replay_or_replace(shard, history(key, shard))
+        return key
+
+    def forget(self, key: int) -> None:
+        """The actors free this client when the next one opens."""
+        del self._histories[key]
+
+    def _replay_or_replace(self, shard: int, calls: Iterable[Call]) -> None:
+        try:
+            self._replay(shard, calls)
+        except _LOSSES:
+            self._ask_replacement(shard, _READY)
+
+    def ask(self, calls: Mapping[int, Call]) -> dict[int, Any]:
+        """Returns each shard's answer. Of several errors, the one that comes first in `calls` is raised."""
+        pending = {shard: self._send(shard, call) for shard, call in calls.items()}
         answers = {}
         for shard, reference in pending.items():
             try:
                 answers[shard] = _receive(reference)
             except _LOSSES:
-                answers[shard] = self._ask_replacement(shard, requests[shard], history)
+                answers[shard] = self._ask_replacement(shard, calls[shard])
         return {shard: _unless_error(answer) for shard, answer in answers.items()}
 
     def close(self) -> None:
@@ -83,15 +104,16 @@ class ActorPool:
         self._actors = {}
         self._rows = None
 
-    def _ask_replacement(self, shard: int, request: Request, history: History) -> Any:
+    def _ask_replacement(self, shard: int, call: Call) -> Any:
         for _ in range(REPLACEMENTS):
             ray.kill(self._actors[shard])
             self._actors[shard] = self._start(cpus=0)  # if its node is gone, the others have no CPU to spare
             self._await_start([shard])
             try:
                 self._replay(shard, [self._rows_of(shard)])
-                self._replay(shard, history(shard))
-                return _receive(self._send(shard, request))
+                for key, history in self._histories.items():
+                    self._replay(shard, history(key, shard))
+                return _receive(self._send(shard, call))
             except _LOSSES as error:
                 loss = error
         raise WorkerLostError(
@@ -99,9 +121,9 @@ class ActorPool:
             f"short of memory, or the method or the model may crash its process"
         ) from loss
 
-    def _replay(self, shard: int, requests: Iterable[Request]) -> None:
-        for request in requests:
-            _unless_error(_receive(self._send(shard, request)))
+    def _replay(self, shard: int, calls: Iterable[Call]) -> None:
+        for call in calls:
+            _unless_error(_receive(self._send(shard, call)))
 
     def _start(self, cpus: int) -> Any:
         return ray.remote(num_cpus=cpus, num_gpus=self._gpus, scheduling_strategy="SPREAD")(Shard).remote(
@@ -115,13 +137,13 @@ class ActorPool:
                 f"Ray found no place for a worker in {START_SECONDS} s. Free some CPUs, or lower --ray-workers"
             )
 
-    def _rows_of(self, shard: int) -> Request:
+    def _rows_of(self, shard: int) -> Call:
         assert self._rows
         federation, public = self._rows
-        return Request("hold", pack((restricted(federation, self.shard_of == shard), public)))
+        return Call("hold", pack((restricted(federation, self.shard_of == shard), public)))
 
-    def _send(self, shard: int, request: Request) -> Any:
-        return self._actors[shard].perform.remote(*request)
+    def _send(self, shard: int, call: Call) -> Any:
+        return self._actors[shard].perform.remote(*call)
 
 
 def _receive(reference: Any) -> Any:

@@ -1,15 +1,16 @@
-"""The driver's side of one method's training on Ray.
+"""The driver's side of one method's clients on Ray.
 
-The driver's checkpoint has every client's state as of the last flush, and the requests to train since then are kept.
-Training is deterministic, so the two together bring a new actor to exactly where a dead one was.
+The driver's checkpoint has every client's state as of the last flush, and the requests that changed states since then
+are logged. Training is deterministic, so the two together bring a new actor to exactly where a dead one was.
 """
 
 from __future__ import annotations
 
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import ray
@@ -18,10 +19,12 @@ from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.contract import (
     Client,
+    ClientFactory,
     ClientSetup,
-    EvaluateRequest,
+    Downlink,
     FitRequest,
     PredictRequest,
+    SummaryRequest,
     Work,
 )
 from tailorfed.clients.faults import method_error
@@ -31,160 +34,199 @@ from tailorfed.core.uplink import Replies
 from tailorfed.data.federation import Federation
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.store.checkpoint import Checkpoint
-from tailorfed.transports.ray.actor import Request, read_versions
+from tailorfed.transports.ray.actor import Call, RemoteDownlink, read_versions
 from tailorfed.transports.ray.actor_pool import ActorPool
 from tailorfed.transports.ray.payloads import PIECE_BYTES, pack, pack_plan, unpack
 
 _LOG_BYTES = 128 * 2**20  # a longer log is cut by a flush
 
 
-class RayClient:
+class RayClient(Client):
+    """Divides each request among the actors, which each run an ordinary client, and joins their answers.
+
+    It scores on the driver, from the actors' outputs, so that a metric such as AUC is the same as without Ray.
+
+    Args:
+        pool: The actors. Clients that are open at the same time must have the same `federation` and `public`.
+        plan: The method's plan.
+        federation: All clients' rows.
+        public: The public rows, if the method has any.
+        checkpoint: Where the clients' states start from, and where `flush` puts them.
+        factory: Makes the client on each actor. It must be possible to pickle.
+    """
+
     def __init__(
-        self, crew: ActorPool, plan: Plan, federation: Federation, public: PublicRows | None, checkpoint: Checkpoint
+        self,
+        pool: ActorPool,
+        plan: Plan,
+        federation: Federation,
+        public: PublicRows | None,
+        checkpoint: Checkpoint,
+        factory: ClientFactory = make_client,
     ) -> None:
-        self._crew = crew
-        self._plan = plan
-        self._federation = federation
-        self._public = public
+        super().__init__(ClientSetup(plan, hold(federation, public), checkpoint, ReferenceExecutor()))
+        self._pool = pool
         self._checkpoint = checkpoint
-        self._sizes = federation.train.sizes
-        self._piece_bytes = PIECE_BYTES // crew.size
-        self.fallbacks: list[str] = []
-        self._log: dict[int, list[Request]] = {shard: [] for shard in range(crew.size)}
+        self._packed_plan = pack_plan(plan, factory)
+        self._piece_bytes = PIECE_BYTES // pool.size
+        self._fallbacks: dict[str, None] = {}  # a set that keeps its order
+        self._log: dict[int, list[Call]] = {shard: [] for shard in range(pool.size)}
         self._log_bytes = 0
-        self._trained: set[int] = set()  # since the last flush
+        self._changed: set[int] = set()  # the clients whose states are newer than the checkpoint's
         self._flushed_round = -1
-        self._packed_plan = pack_plan(plan)
         self._kept_at_flush = checkpoint.kept_round
-        crew.hold(federation, public)
-        crew.brief(self._history)
+        pool.hold(federation, public)
+        self._key = pool.open(self._history)
+
+    @property
+    def fallbacks(self) -> list[str]:
+        return list(self._fallbacks)
+
+    def summarize(self, request: SummaryRequest) -> dict[int, Any]:
+        parts = {
+            shard: replace(request, questions={client: request.questions[client] for client in clients})
+            for shard, clients in self._by_shard(request.questions).items()
+        }
+        answers = {}
+        for part in self._ask("summarize", parts, request.downlink, is_logged=True).values():
+            answers |= part
+        self._note_changes(request.round, request.questions)
+        return {client: answers[client] for client in request.questions}
 
     def fit(self, request: FitRequest) -> Replies:
-        if not self._trained:
-            self._flushed_round = request.round - 1
-        shared = pack(request.downlink.shared)
-        sending = set(request.senders)
-        kept = self._checkpoint.kept_round
-        reference = ray.put(shared)
-        # In the order of a `Worker`, so that a fault of all request.clients names the same one as it does there.
-        by_size = sorted(request.clients, key=lambda client: -self._sizes[client])
-        requests = {}
-        for shard, own in self._by_shard(by_size).items():
-            arguments = (
-                kept,
-                request.round,
-                own,
-                [client for client in own if client in sending],
-                request.into,
-                request.downlink.each(own),
-            )
-            requests[shard] = Request("train", pack(arguments), reference)
-        replies = request.into or Replies(self._plan.method.uplink)
-        for shard, (part, fallbacks) in self._crew.ask(requests, self._history).items():
-            self._note(fallbacks)
-            self._log[shard].append(requests[shard])
+        parts = self._ask("fit", self._divided(request), request.downlink, is_logged=True)
+        replies = self.replies_for(request)
+        for part in parts.values():
             try:
                 replies.merge(part)
             except TypeError as error:
-                name = self._federation.clients[part.clients[0]]
-                raise method_error(self._plan.method.name, name, request.round, error) from error
-        self._trained.update(request.clients)
-        self._log_bytes += len(shared) + sum(len(request.payload) for request in requests.values())
-        if self._log_bytes > _LOG_BYTES:
-            self.flush()
+                name = self.data.clients[part.clients[0]]
+                raise method_error(self.plan.method.name, name, request.round, error) from error
+        self._note_changes(request.round, request.clients)
         return replies
 
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+        work: dict[int, Work] = {}
+        for part, counted in self._ask("count_work", self._divided(request), request.downlink, per_row).values():
+            work |= part
+            per_row |= counted
+        return work
+
+    def _divided(self, request: FitRequest) -> dict[int, FitRequest]:
+        """Largest clients come first, as without Ray, so that a fault of all clients names the same one."""
+        sizes = self.data.train.sizes
+        senders = set(request.senders)
+        by_shard = self._by_shard(sorted(request.clients, key=lambda client: -sizes[client]))
+        # Each actor adds to an empty copy, so that replies which `into` holds already are not counted again.
+        into = None if request.into is None else request.into.empty_copy()
+        return {
+            shard: replace(request, clients=clients, senders=[one for one in clients if one in senders], into=into)
+            for shard, clients in by_shard.items()
+        }
+
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
-        model_bytes = max(size_in_bytes(model.initial) for model in self._plan.models) if request.sink else 0
-        at_once = max(
-            self._piece_bytes // (model_bytes + size_in_bytes(request.downlink.each(request.clients[:1])) + 1), 1
-        )
-        reference = ray.put(pack(request.downlink.shared))
-        kept = self._checkpoint.kept_round
-        members = self._by_shard(request.clients)
-        scored: list[int] = []
-        parts: list[list[np.ndarray]] = []
-        for start in range(0, max(map(len, members.values())), at_once):
-            pieces = {shard: piece for shard, own in members.items() if (piece := own[start : start + at_once])}
-            requests = {
-                shard: Request(
-                    "score",
-                    pack((kept, request.round, own, request.splits, bool(request.sink), request.downlink.each(own))),
-                    reference,
-                )
-                for shard, own in pieces.items()
+        client_bytes = size_in_bytes(request.downlink.each(request.clients[:1])) + 1
+        if request.sink:
+            client_bytes += max(size_in_bytes(model.initial) for model in self.plan.models)
+        at_once = max(self._piece_bytes // client_bytes, 1)
+        by_shard = self._by_shard(request.clients)
+        order: list[int] = []
+        pieces: list[list[np.ndarray]] = []
+        for start in range(0, max(map(len, by_shard.values())), at_once):
+            parts = {
+                shard: replace(request, clients=clients[start : start + at_once], sink=None)
+                for shard, clients in by_shard.items()
+                if len(clients) > start
             }
-            for shard, (outputs, models, fallbacks) in self._crew.ask(requests, self._history).items():
-                self._note(fallbacks)
-                scored += pieces[shard]
-                parts.append(outputs)
+            for shard, (outputs, models) in self._ask("predict", parts, request.downlink, bool(request.sink)).items():
+                order += parts[shard].clients
+                pieces.append(outputs)
                 if request.sink:
                     for client, weights in models.items():
                         request.sink(client, weights)
-        owners = [np.repeat(scored, getattr(self._federation, split).sizes[scored]) for split in request.splits]
-        return [
-            np.concatenate(outputs)[np.argsort(owner, kind="stable")]
-            for owner, outputs in zip(owners, zip(*parts, strict=True), strict=True)
-        ]
-
-    def evaluate(self, request: EvaluateRequest) -> np.ndarray:
-        (outputs,) = self.predict(PredictRequest(request.round, request.clients, request.downlink, [request.split]))
-        rows = getattr(self._federation, request.split)
-        return request.score(outputs, rows.y[np.isin(rows.owners, request.clients)], rows.sizes[request.clients])
-
-    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
-        self.flush()  # the work is counted here, from the states in the checkpoint
-        return self._counting_client.count_work(request, per_row)
-
-    @cached_property
-    def _counting_client(self) -> Client:
-        data = hold(self._federation, self._public)
-        return make_client(ClientSetup(self._plan, data, self._checkpoint, ReferenceExecutor()))
+        joined = []
+        for split, outputs in zip(request.splits, zip(*pieces, strict=True), strict=True):
+            owners = np.repeat(order, getattr(self.data, split).sizes[order])
+            joined.append(np.concatenate(outputs)[np.argsort(owners, kind="stable")])
+        return joined
 
     def keep(self, round: int) -> None:
-        self._checkpoint.keep(round)  # an actor hears of it with its next request
+        """Holds on to the states of this round. An actor hears of it with its next request."""
+        self._checkpoint.keep(round)
 
     def flush(self) -> None:
+        """Puts the clients' states into the checkpoint, which is about to be committed."""
         kept = self._checkpoint.kept_round
-        waiting = self._by_shard(sorted(self._trained))
+        waiting = self._by_shard(sorted(self._changed))
         # An actor that dies meanwhile starts again from the checkpoint, so that changes only once all is here.
         with tempfile.SpooledTemporaryFile(PIECE_BYTES) as staged:
             pieces = 0
             while waiting:
-                requests = {
-                    shard: Request("changes", pack((kept, self._flushed_round, own, self._piece_bytes)))
-                    for shard, own in waiting.items()
+                calls = {
+                    shard: Call("changes", pack((self._key, kept, self._flushed_round, clients, self._piece_bytes)))
+                    for shard, clients in waiting.items()
                 }
-                for shard, (versions, done) in self._crew.ask(requests, self._history).items():
+                for shard, (versions, done) in self._pool.ask(calls).items():
                     pickle.dump(pack(versions), staged)
-                    pieces = pieces + 1
+                    pieces += 1
                     waiting[shard] = waiting[shard][done:]
-                waiting = {shard: own for shard, own in waiting.items() if own}
+                waiting = {shard: clients for shard, clients in waiting.items() if clients}
             staged.seek(0)
             for _ in range(pieces):
                 for version in unpack(pickle.load(staged)):
                     self._checkpoint.put(*version)
         self._log = {shard: [] for shard in self._log}
         self._log_bytes = 0
-        self._trained = set()
+        self._changed = set()
         self._kept_at_flush = kept
 
-    def _history(self, shard: int) -> Iterator[Request]:
-        yield Request("begin", pack((self._packed_plan, self._kept_at_flush)))
-        waiting = np.flatnonzero(self._crew.shard_of == shard).tolist()
+    def close(self) -> None:
+        """Lets the actors forget this client."""
+        self._pool.forget(self._key)
+
+    def _ask(
+        self, action: str, requests: Mapping[int, Any], downlink: Downlink, *arguments: Any, is_logged: bool = False
+    ) -> dict[int, Any]:
+        """Returns each shard's answer to its request. The message that all clients get is sent only once."""
+        shared = pack(downlink.shared)
+        reference = ray.put(shared)
+        calls = {}
+        for shard, request in requests.items():
+            clients = list(request.questions if isinstance(request, SummaryRequest) else request.clients)
+            sent = replace(request, downlink=RemoteDownlink(clients, downlink.each(clients)))
+            payload = pack((self._key, self._checkpoint.kept_round, action, sent, arguments))
+            calls[shard] = Call("serve", payload, reference)
+        answers = {}
+        for shard, (answer, fallbacks) in self._pool.ask(calls).items():
+            answers[shard] = answer
+            self._fallbacks |= dict.fromkeys(fallbacks)
+        if is_logged:
+            for shard, call in calls.items():
+                self._log[shard].append(call)
+            self._log_bytes += len(shared) + sum(len(call.payload) for call in calls.values())
+        return answers
+
+    def _note_changes(self, round: int, clients: Iterable[int]) -> None:
+        if not self._changed:
+            self._flushed_round = round - 1
+        self._changed.update(clients)
+        if self._log_bytes > _LOG_BYTES:
+            self.flush()
+
+    def _history(self, key: int, shard: int) -> Iterator[Call]:
+        """Yields the calls that bring an actor with this shard's rows to where the client stands."""
+        yield Call("open", pack((key, self._packed_plan, self._kept_at_flush, self._pool.open_keys)))
+        waiting = np.flatnonzero(self._pool.shard_of == shard).tolist()
         while waiting:
             versions, done = read_versions(self._checkpoint, waiting, -1, self._piece_bytes)
             waiting = waiting[done:]
             if versions:
-                yield Request("load", pack((versions,)))
+                yield Call("load", pack((key, versions)))
         yield from self._log[shard]
 
     def _by_shard(self, clients: Iterable[int]) -> dict[int, list[int]]:
-        """Clients keep their order, and shards come in that of their first clients."""
+        """Clients keep their order, and shards come in the order of their first clients."""
         members: dict[int, list[int]] = {}
         for client in clients:
-            members.setdefault(int(self._crew.shard_of[client]), []).append(client)
+            members.setdefault(int(self._pool.shard_of[client]), []).append(client)
         return members
-
-    def _note(self, fallbacks: list[str]) -> None:
-        self.fallbacks += [reason for reason in fallbacks if reason not in self.fallbacks]

@@ -15,6 +15,8 @@ import torch
 from ray import cloudpickle
 from torch import Tensor
 
+from tailorfed.clients.build import make_client
+from tailorfed.clients.contract import ClientFactory
 from tailorfed.core.plan import Plan
 from tailorfed.errors import InputError
 
@@ -45,14 +47,14 @@ def unpack(payload: bytes) -> Any:
     return pickle.loads(payload)
 
 
-def pack_plan(plan: Plan) -> bytes:
-    """With the code of whatever is not installed, since other nodes do not have the user's files."""
+def pack_plan(plan: Plan, factory: ClientFactory = make_client) -> bytes:
+    """Packs both with the code of whatever is not installed, since other nodes do not have the user's files."""
     registered = cloudpickle.list_registry_pickle_by_value()
     loose = [module for module in _loose_modules() if module.__name__ not in registered]
     for module in loose:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(plan)
+        return cloudpickle.dumps((plan, factory))
     except Exception as error:
         raise InputError(
             f"{plan.method.name} or its model cannot be sent to Ray's workers: {error}. Keep open files, locks and "
@@ -63,7 +65,7 @@ def pack_plan(plan: Plan) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def unpack_plan(payload: bytes) -> Plan:
+def unpack_plan(payload: bytes) -> tuple[Plan, ClientFactory]:
     try:
         return unpack(payload)
     except (ImportError, AttributeError) as error:

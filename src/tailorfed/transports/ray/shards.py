@@ -11,7 +11,7 @@ from tailorfed.data.federation import Federation, Rows
 
 
 def assign_shards(sizes: np.ndarray, shards: int) -> np.ndarray:
-    """Each client's shard, given its training rows: the largest first, each to the shard with the least so far."""
+    """Returns each client's shard. The largest client goes first, and each to the shard with the fewest rows so far."""
     loads = [(0, shard) for shard in range(shards)]
     shard_of = np.empty(len(sizes), np.int64)
     for client in np.argsort(-sizes, kind="stable").tolist():
@@ -22,10 +22,12 @@ def assign_shards(sizes: np.ndarray, shards: int) -> np.ndarray:
 
 
 def restricted(federation: Federation, members: np.ndarray) -> Federation:
-    """Clients keep their numbers, but only those that the mask `members` marks keep their rows."""
+    """Returns all clients under their indices, but with rows only for those that the mask `members` marks."""
 
-    def own(rows: Rows) -> Rows:
+    def of_members(rows: Rows) -> Rows:
         kept = np.repeat(members, rows.sizes)
         return rows.take(kept, np.concatenate([[0], np.cumsum(rows.sizes * members)]))
 
-    return replace(federation, train=own(federation.train), val=own(federation.val), test=own(federation.test))
+    return replace(
+        federation, train=of_members(federation.train), val=of_members(federation.val), test=of_members(federation.test)
+    )

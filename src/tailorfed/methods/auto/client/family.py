@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.contract import HeldOut, Work
+from tailorfed.clients.gradient.dry_run import plain_work
 from tailorfed.clients.gradient.groups import Caller, Group
 from tailorfed.clients.gradient.packing import Packing
 from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
 from tailorfed.core.context import ClientContext
-from tailorfed.core.draws import draw_batches
-from tailorfed.core.phase import Phase
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.stack import Stack
@@ -24,7 +23,6 @@ from tailorfed.execute.job import Executor
 from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.auto.candidate_set import candidate_set_of
 from tailorfed.methods.auto.candidates import Family, slowing
-from tailorfed.models.placement import Cost
 
 
 @dataclass(frozen=True)
@@ -74,11 +72,8 @@ class FamilyTrainer:
 
     def work(self, client: int) -> Work:
         """Returns what one round of one candidate costs the client, with all its fits."""
-        training = self._trainer.plan.training
         sizes = self._data.train.sizes[client * self._fits : (client + 1) * self._fits]
-        draws = draw_batches(Phase(self._trainer.plan.method.step), training, sizes, np.zeros_like(sizes), 0)
-        rows = int(draws.counts.sum())
-        return Work(len(draws.counts), rows, Cost(rows * self._operations_per_row))
+        return plain_work(self._trainer.plan.training, sizes, self._operations_per_row)
 
     def personalized(self, lanes: Lanes) -> list[Group]:
         """Fine-tuning always draws the batches of round 0, so that a kept state gives the same model later."""
