@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 import torch
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.weights import Weights
+from tailorfed.core.predictor import Predictor
 from tailorfed.data.new_rows import NewRows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
@@ -58,15 +57,15 @@ def predict(
     client: int | None,
     clients: Sequence[str],
     schema: Schema,
-    model_of: Callable[[int], tuple[Architecture, Weights]],
+    predictor_of: Callable[[int], Predictor],
 ) -> Predictions:
     owners = np.full(len(rows.x), client) if client is not None else _owners(rows, clients, schema)
     outputs = torch.zeros(len(owners), schema.outputs, dtype=torch.float64)
     order = np.argsort(owners, kind="stable")
     if len(order):
         for mine in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-            architecture, weights = model_of(int(owners[mine[0]]))
-            outputs[mine] = architecture.outputs(weights, torch.from_numpy(rows.x[mine])).double()
+            predictor = predictor_of(int(owners[mine[0]]))
+            outputs[mine] = predictor.outputs(torch.from_numpy(rows.x[mine])).double()
     for row in (~outputs.isfinite()).nonzero()[:1, 0].tolist():
         raise InputError(f"The prediction for row {row + 1} is not a finite number. Check the row for extreme values.")
     values = schema.task.decode(outputs, schema)
