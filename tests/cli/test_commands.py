@@ -162,7 +162,7 @@ def test_a_finished_run_is_never_overwritten_and_its_misuse_is_explained(cli, ta
         refused = cli(*arguments)
         assert (refused.returncode, message in refused.stderr) == (2, True), refused.stderr
     assert Path("a/results.json").read_bytes() == before
-    next(Path("a/methods/ditto/models").glob("*.safetensors")).write_bytes(b"cut")
+    next(Path("a/methods/personal_models/ditto/models").glob("*.safetensors")).write_bytes(b"cut")
     assert "is damaged" in cli("predict", "a", "visits.csv", "--method", "ditto").stderr
 
 

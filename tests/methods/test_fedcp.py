@@ -20,7 +20,7 @@ from torch import nn
 from torch.nn import functional
 
 from tailorfed.methods import FedCP
-from tailorfed.methods.fedcp import squared_mmd
+from tailorfed.methods.personal_layers.fedcp import squared_mmd
 from tailorfed.models.policy_head import PolicyHead
 
 

@@ -31,7 +31,7 @@ from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.core.training import Training
 from tailorfed.evaluate.results.groups import adjusted_rand_index, describe_groups
 from tailorfed.methods import FLHC, FedAvg, HypCluster
-from tailorfed.methods.dendrogram import cluster, mean_silhouette
+from tailorfed.methods.similar_clients.dendrogram import cluster, mean_silhouette
 
 NORMED = labelled()
 

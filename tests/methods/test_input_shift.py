@@ -12,7 +12,8 @@ from torch.nn import functional
 from tailorfed import InputError
 from tailorfed.check.simulation import simulate
 from tailorfed.core.keys import seeded_torch
-from tailorfed.methods import DomainAdapt, DomainTransform, FedAvg, domain_adapt
+from tailorfed.methods import DomainAdapt, DomainTransform, FedAvg
+from tailorfed.methods.input_shift import domain_adapt
 from tailorfed.models.batch_norm import measured_statistics
 from tailorfed.models.build import build_architecture
 from tailorfed.models.input_map import InputMap

@@ -12,10 +12,10 @@ from torch import nn
 import tailorfed
 from tailorfed.check.simulation import simulate
 from tailorfed.core.keys import generator, seeded_torch
-from tailorfed.core.per_device import per_device
 from tailorfed.core.profiles import Profile
 from tailorfed.core.weights import Weights
 from tailorfed.methods import Ditto, FedAvg, FedAvgFT, HierFAVG, PerFedAvg, PerFit
+from tailorfed.methods.offloading.per_device import per_device
 from tailorfed.models.build import build_architecture
 from tailorfed.models.pruning import removable_units, unit_mask, without_pruned_units
 

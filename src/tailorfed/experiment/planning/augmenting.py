@@ -9,7 +9,7 @@ from tailorfed.core.method import Method
 from tailorfed.experiment.planning.baselines import is_baseline
 from tailorfed.experiment.planning.method_list import make_method
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.methods.augmented import Augmentation, Augmented
+from tailorfed.methods.augmentation.augmented import Augmentation, Augmented
 
 
 def augmented(settings: Settings, method: Method) -> Method:

@@ -10,7 +10,7 @@ from tailorfed.core.method import Method
 from tailorfed.core.search import Searches
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import FedAvg, Local
-from tailorfed.methods.step_sizes import RacingFedAvg
+from tailorfed.methods.shared_model.step_sizes import RacingFedAvg
 
 _PLAIN = "fedavg"
 

@@ -23,7 +23,7 @@ from tailorfed.experiment.planning.plans import plan_method, schedule_for
 from tailorfed.experiment.planning.protecting import protection_of, within_protection
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.streams.planning import can_stream
-from tailorfed.methods.augmented import Augmentation, Augmented
+from tailorfed.methods.augmentation.augmented import Augmentation, Augmented
 from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.models.build import build_architecture
 

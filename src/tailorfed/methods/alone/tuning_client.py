@@ -31,7 +31,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.tree import flatten
 from tailorfed.core.uplink import Replies
 from tailorfed.core.weights import Weights
-from tailorfed.methods.step_sizes_client import PACES
+from tailorfed.methods.shared_model.step_sizes_client import PACES
 from tailorfed.models.blend import OneOf
 from tailorfed.models.rescaling import input_folder
 

@@ -14,10 +14,10 @@ from tailorfed.core.method import Method
 from tailorfed.core.training import Training
 from tailorfed.methods.auto.offsets import Offsets
 from tailorfed.methods.auto.solved import Solved
-from tailorfed.methods.ditto import Ditto
-from tailorfed.methods.fedavg_ft import FedAvgFT
-from tailorfed.methods.fedper import FedPer
+from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
 from tailorfed.methods.local import Local
+from tailorfed.methods.personal_layers.fedper import FedPer
+from tailorfed.methods.personal_models.ditto import Ditto
 from tailorfed.models.local_model import LocalArchitecture
 from tailorfed.models.table_net import table_net
 

@@ -24,7 +24,7 @@ from tailorfed.methods.auto.candidates import candidates
 from tailorfed.methods.auto.client.one_shared import OneSharedClient
 from tailorfed.methods.auto.client.search import SearchClient
 from tailorfed.methods.auto.standing import advanced, first_standing, no_sums
-from tailorfed.methods.fedavg import FedAvg
+from tailorfed.methods.shared_model.fedavg import FedAvg
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from tailorfed.core.search import Fate
 from tailorfed.methods.alone.blending import BORROWED_ROWS
 from tailorfed.methods.auto.candidates import Candidate, Family, local_search
 from tailorfed.methods.auto.offsets import Offsets
-from tailorfed.methods.ditto import Ditto
-from tailorfed.methods.fedavg_ft import FedAvgFT
+from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
 from tailorfed.methods.local import Local
+from tailorfed.methods.personal_models.ditto import Ditto
 
 _SPREAD = 0.03  # squared error for each borrowed row, which favours even shares where a client has few rows
 

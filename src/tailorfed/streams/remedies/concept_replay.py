@@ -12,7 +12,7 @@ from torch import Tensor
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import ClientContext
 from tailorfed.core.record import Record
-from tailorfed.methods.cda_fedavg import CDAFedAvg
+from tailorfed.methods.drift.cda_fedavg import CDAFedAvg
 from tailorfed.streams.detectors.confidence import fall_in_confidence
 from tailorfed.streams.remedies.remedy import Remedy, joined
 

@@ -19,7 +19,7 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.tree import map_leaves
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.methods import Auto, CDAFedAvg, Local
-from tailorfed.methods.augmented import _has_state_by_row
+from tailorfed.methods.augmentation.augmented import _has_state_by_row
 from tailorfed.streams.remedies.concept_replay import Rehearsal
 from tailorfed.streams.remedies.ewc import EWC, OnlineEWC
 from tailorfed.streams.remedies.expansion import Expansion

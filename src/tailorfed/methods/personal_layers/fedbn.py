@@ -7,7 +7,7 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import ClientContext, Problem
 from tailorfed.core.method import Method
 from tailorfed.core.record import Record
-from tailorfed.methods.feature_statistics import some_rows
+from tailorfed.methods.input_shift.feature_statistics import some_rows
 from tailorfed.models.batch_norm import batch_norm_notes, measured_statistics, with_batch_norm
 
 

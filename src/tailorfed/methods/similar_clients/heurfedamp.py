@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tailorfed.core.settings import setting
-from tailorfed.methods.fedamp import MessagePassing
+from tailorfed.methods.similar_clients.fedamp import MessagePassing
 
 
 @dataclass(frozen=True)

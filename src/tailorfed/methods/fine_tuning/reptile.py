@@ -10,7 +10,7 @@ from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Uplink
-from tailorfed.methods.fedavg_ft import FedAvgFT
+from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tailorfed.core.phase import Phase
 from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
 from tailorfed.errors import InputError
-from tailorfed.methods.fedml import FedML
+from tailorfed.methods.fine_tuning.fedml import FedML
 from tailorfed.tasks import CLASSIFICATION
 
 _ROWS_AT_ONCE = 256

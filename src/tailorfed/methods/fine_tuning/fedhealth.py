@@ -13,7 +13,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Uplink
 from tailorfed.errors import InputError
-from tailorfed.methods.feature_statistics import (
+from tailorfed.methods.input_shift.feature_statistics import (
     check_features,
     contribution,
     coral,

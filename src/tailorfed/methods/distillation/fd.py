@@ -11,7 +11,7 @@ from tailorfed.core.method import Method
 from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Sum, Uplink
-from tailorfed.methods.by_class import class_means, of_labels, zeros_for
+from tailorfed.methods.distillation.by_class import class_means, of_labels, zeros_for
 from tailorfed.tasks import CLASSIFICATION
 
 

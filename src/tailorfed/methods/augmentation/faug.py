@@ -11,7 +11,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Each, Mean, Uplink
 from tailorfed.errors import InputError
-from tailorfed.methods.augmented import FIELD, Augmentation
+from tailorfed.methods.augmentation.augmented import FIELD, Augmentation
 from tailorfed.models.gan import generate, train_gan
 from tailorfed.tasks import CLASSIFICATION
 

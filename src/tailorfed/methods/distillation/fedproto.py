@@ -12,7 +12,7 @@ from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Sum, Uplink
 from tailorfed.errors import InputError
-from tailorfed.methods.by_class import class_means, of_labels, zeros_for
+from tailorfed.methods.distillation.by_class import class_means, of_labels, zeros_for
 from tailorfed.tasks import CLASSIFICATION
 
 _NEVER = -1e6  # the logit of a class that has no prototype

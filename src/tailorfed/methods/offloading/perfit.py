@@ -7,18 +7,18 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Batch, Examples
 from tailorfed.core.context import ClientContext, Problem, StepContext
 from tailorfed.core.method import Method
-from tailorfed.core.per_device import PerDevice, per_device
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
 from tailorfed.core.schedules import Tiered
 from tailorfed.core.settings import setting
 from tailorfed.errors import InputError, did_you_mean
-from tailorfed.methods.data_sharing import DataSharing
-from tailorfed.methods.ditto import Ditto
-from tailorfed.methods.fedavg import FedAvg
-from tailorfed.methods.fedavg_ft import FedAvgFT
-from tailorfed.methods.per_fedavg import PerFedAvg
-from tailorfed.methods.perfit_ways import Distill, TuneHead
+from tailorfed.methods.augmentation.data_sharing import DataSharing
+from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
+from tailorfed.methods.fine_tuning.per_fedavg import PerFedAvg
+from tailorfed.methods.offloading.per_device import PerDevice, per_device
+from tailorfed.methods.offloading.perfit_ways import Distill, TuneHead
+from tailorfed.methods.personal_models.ditto import Ditto
+from tailorfed.methods.shared_model.fedavg import FedAvg
 from tailorfed.models.cuts import find_cuts
 from tailorfed.models.placement import AUTO, EVERYTHING, NONE
 from tailorfed.models.pruning import Units, removable_units, unit_mask, weight_mask

@@ -11,10 +11,10 @@ from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.keys import generator
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
-from tailorfed.methods.ditto import Ditto
-from tailorfed.methods.fedavg_ft import FedAvgFT
-from tailorfed.methods.fedmd import FedMD
-from tailorfed.methods.fedrep import FedRep
+from tailorfed.methods.distillation.fedmd import FedMD
+from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
+from tailorfed.methods.personal_layers.fedrep import FedRep
+from tailorfed.methods.personal_models.ditto import Ditto
 
 _FEDMD = FedMD()
 _FEDREP = FedRep()

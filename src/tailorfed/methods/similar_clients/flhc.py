@@ -14,7 +14,7 @@ from tailorfed.core.uplink import Each, Uplink
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.methods.choosing import numbers
-from tailorfed.methods.dendrogram import cluster, distances_between
+from tailorfed.methods.similar_clients.dendrogram import cluster, distances_between
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import torch
 from tailorfed.core.context import ServerContext
 from tailorfed.core.record import Record
 from tailorfed.core.uplink import Mean, Sum, Uplink
-from tailorfed.methods.fedavg import FedAvg
-from tailorfed.methods.step_sizes_client import PACES, RacingClient, pace_key
+from tailorfed.methods.shared_model.fedavg import FedAvg
+from tailorfed.methods.shared_model.step_sizes_client import PACES, RacingClient, pace_key
 
 _MEMORY = 0.6  # what the running mean of a loss keeps of its past
 _FIRST_DROP = 10

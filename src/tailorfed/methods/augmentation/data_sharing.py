@@ -14,7 +14,7 @@ from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.errors import InputError
-from tailorfed.methods.augmented import Augmentation
+from tailorfed.methods.augmentation.augmented import Augmentation
 
 
 @dataclass(frozen=True)
