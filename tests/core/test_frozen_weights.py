@@ -78,7 +78,7 @@ def test_a_network_that_a_method_builds_shares_the_frozen_memory(method):
     assert not any("backbone" in name for name in built.initial)
 
 
-@pytest.mark.parametrize("executor", ["auto", "reference"])
+@pytest.mark.parametrize("executor", ["auto", pytest.param("reference", marks=pytest.mark.long)])
 def test_a_backbone_is_stored_once_and_the_rest_trains_as_in_a_plain_loop(executor, tmp_path):
     folder = tmp_path / "run"
     entry = tailorfed.run(data(), "fedper", model=Adapted(), executor=executor, out=folder, **RUN).results["methods"]

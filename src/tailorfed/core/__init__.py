@@ -1,0 +1,1 @@
+"""The contracts and values that every other package shares."""

@@ -1,0 +1,1 @@
+"""Executors, which run the steps of a phase for many clients."""

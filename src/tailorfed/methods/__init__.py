@@ -1,4 +1,7 @@
-"""The methods, and the pieces from which a new one is written."""
+"""The methods, and the pieces from which a new one is written.
+
+The folders are families of methods. A built-in method is one file in one of them, and its export here.
+"""
 
 from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest
 from tailorfed.clients.simple import SimpleClient

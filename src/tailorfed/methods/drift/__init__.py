@@ -1,0 +1,1 @@
+"""Methods for data that changes over time."""

@@ -1,0 +1,1 @@
+"""Methods that bring the clients' inputs or features into line."""

@@ -1,0 +1,1 @@
+"""PerFit, which leaves some of a weak device's layers to its edge."""

@@ -1,0 +1,1 @@
+"""Methods in which some layers of one model stay with each client."""
