@@ -29,6 +29,7 @@ from tailorfed.execute.job import Executor
 from tailorfed.experiment.training.simulation import SimulatedRun
 from tailorfed.models.build import ModelSpec, build_architecture
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
+from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class Scenario:
         x, y = (np.concatenate(parts) for parts in zip(*self.clients.values(), strict=True))
         rows = Rows(x, y, np.cumsum([0, *(len(labels) for _, labels in self.clients.values())]))
         classes = tuple(map(str, range(self.outputs))) if y.dtype.kind == "i" else ()
-        task = "classification" if classes else "regression"
-        schema = Schema(task=task, target="y", classes=classes, input_shape=x.shape[1:])  # type: ignore[arg-type]
+        task = CLASSIFICATION if classes else REGRESSION
+        schema = Schema(task=task, target="y", classes=classes, input_shape=x.shape[1:])
         return Federation(tuple(self.clients), rows, Rows(x[:0], y[:0], 0 * rows.offsets), rows, schema)
 
 

@@ -14,7 +14,6 @@ from tailorfed.data.dataset import Dataset
 from tailorfed.data.examples import Examples
 from tailorfed.data.options import DataOptions, flag, parse_options
 from tailorfed.data.read.named.sets import DEFAULT_PARTITION
-from tailorfed.data.schema import Task
 from tailorfed.data.sources import Source, identify
 from tailorfed.data.split.shares import TEST, VAL
 from tailorfed.data.synthetic.partition_spec import parse_partition
@@ -22,6 +21,7 @@ from tailorfed.data.synthetic.partitions import DEFAULT_CLIENTS
 from tailorfed.data.synthetic.partitions import partition as divide_examples
 from tailorfed.errors import InputError
 from tailorfed.option_names import python_api
+from tailorfed.tasks import Task, find_task, register_task
 
 
 class NoClientsError(InputError):
@@ -34,7 +34,7 @@ def load(
     *,
     client: str | None = None,
     target: str | None = None,
-    task: Task | None = None,
+    task: str | Task | type[Task] | None = None,
     drop: str | Sequence[str] = (),
     names: str | Sequence[str] = (),
     split_column: str | None = None,
@@ -61,7 +61,8 @@ def load(
             "digits", "synthetic", "mnist", "fashion-mnist", "cifar10" or "hapt".
         client: The column that says whose row it is.
         target: The column to predict.
-        task: "classification" or "regression". Inferred unless given.
+        task: "classification", "regression", or a `tailorfed.tasks.Task` of your own, which may be named as
+            "module:Class". Inferred unless given.
         drop: Columns to leave out.
         names: The columns' names, for files without a header.
         split_column: A column that marks rows as train, val or test.
@@ -84,7 +85,7 @@ def load(
     chosen = parse_options(
         client=client,
         target=target,
-        task=task,
+        task=None if task is None else register_task(task),
         drop=drop,
         names=names,
         split_column=split_column,
@@ -138,7 +139,7 @@ def refuse_inapplicable(source: Source, options: DataOptions) -> None:
 
 
 def _refuse_contradicted(examples: Examples, options: DataOptions) -> None:
-    if options.task and options.task != examples.target.task:
+    if options.task and find_task(options.task) != examples.target.task:
         raise InputError(f"The labels of {examples.origin} are classes, so --task {options.task} does not apply.")
     if examples.split is None:
         return

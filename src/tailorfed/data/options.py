@@ -56,8 +56,8 @@ class DataOptions(BaseModel):
 
     client: Name = Field(default=None, description="The column that says whose row it is")
     target: Name = Field(default=None, description="The column to predict")
-    task: Literal["classification", "regression"] | None = Field(
-        default=None, description="classification or regression; inferred unless given"
+    task: str | None = Field(
+        default=None, description="classification, regression, or your own as module:Class; inferred unless given"
     )
     split_column: Name = Field(default=None, description="A column that marks rows as train, val or test")
     group: Name = Field(

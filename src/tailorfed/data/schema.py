@@ -17,18 +17,16 @@ from pydantic import (
     model_serializer,
 )
 
-from tailorfed import tasks
-
-Task = Literal["classification", "regression"]
+from tailorfed.tasks import Task, find_task
 
 
-def _known_task(name: Any) -> tasks.Task:
+def _known_task(name: Any) -> Task:
     if not isinstance(name, str):
         raise ValueError("a task is given by its name")
-    return tasks.find_task(name)
+    return find_task(name)
 
 
-StoredTask = Annotated[tasks.Task, PlainValidator(_known_task), PlainSerializer(str)]
+StoredTask = Annotated[Task, PlainValidator(_known_task), PlainSerializer(str)]
 
 
 class InputPart(BaseModel):

@@ -80,7 +80,7 @@ def tally(metric: str, outputs: np.ndarray, y: np.ndarray, schema: Schema) -> np
     values[LOSS:METRIC_SUMS] = schema.task.loss_metric.sums(outputs, y)
     if other is not None:
         values[METRIC_SUMS:] = other.sums(outputs, y)
-    if not values.max() <= LARGEST_SUM:  # finite outputs can still overflow a loss, as exp() does
+    if not np.abs(values).max() <= LARGEST_SUM:  # finite outputs can still overflow a loss, as exp() does
         values[LOSS:] = 0
         values[UNUSABLE] = len(y)
     return values
@@ -138,12 +138,17 @@ def check_tally(metric: str, values: np.ndarray, schema: Schema) -> None:
     if values.shape != (size,) or values.dtype.kind not in "fiu":
         raise ValueError(f"A tally of {metric} is {size} numbers, not {values.dtype} of shape {values.shape}.")
     values = values.astype(np.float64)
-    if not ((values >= 0) & (values <= LARGEST_SUM)).all():
+    lowest = np.zeros(size)
+    if schema.task.loss_metric.is_signed:
+        lowest[LOSS] = -LARGEST_SUM
+    if other is not None and other.is_signed:
+        lowest[METRIC_SUMS:] = -LARGEST_SUM
+    if not ((values >= lowest) & (values <= LARGEST_SUM)).all():
         raise ValueError("A tally holds a number that is negative, too large or not finite.")
     counts = values[:LOSS]
     if other is not None:
         counts = np.append(counts, other.counts_among(values[METRIC_SUMS:]))
-    if (counts != np.rint(counts)).any() or counts.max() > min(values[ROWS], MOST_ROWS):
+    if (counts != np.rint(counts).clip(0)).any() or counts.max() > min(values[ROWS], MOST_ROWS):
         raise ValueError("A tally holds a count that is not whole, or is more than the rows there can be.")
     if not _is_consistent(other, values):
         raise ValueError(f"The numbers in a tally of {metric} contradict each other.")

@@ -39,7 +39,7 @@ def group_means(values: np.ndarray, groups: np.ndarray, count: int, weights: np.
 
 @dataclass(frozen=True)
 class Metric(ABC):
-    """A score of predictions, which is never negative. Most metrics are a `MeanMetric`.
+    """A score of predictions. Most metrics are a `MeanMetric`.
 
     Args:
         name: What `--metric` and the results call it.
@@ -47,6 +47,7 @@ class Metric(ABC):
         meaning: A phrase that explains it to the reader of a report.
         higher_is_better: Its direction.
         is_share: Whether it lies between 0 and 1.
+        is_signed: Whether it can be negative, as a log likelihood can.
         has_unit: Whether it is in the target's units, so that `Task.unit` multiplies it.
         sees_only_order: Whether it ignores calibration. Then the loss selects the best round.
         is_percent: Whether a report writes it as a percentage.
@@ -59,6 +60,7 @@ class Metric(ABC):
     _: KW_ONLY
     higher_is_better: bool = False
     is_share: bool = False
+    is_signed: bool = False
     has_unit: bool = False
     sees_only_order: bool = False
     is_percent: bool = False
@@ -151,7 +153,7 @@ class MeanMetric(Metric):
     """The mean of one value for each row, or the root of that mean.
 
     Args:
-        of_rows: From outputs and encoded targets to a value for each row, which is not negative.
+        of_rows: From outputs and encoded targets to a value for each row.
         cap: The most that one row counts for under row-level privacy.
         is_root: Whether the score is the square root of the mean.
         is_binary: Whether each row's value is 0 or 1.
@@ -173,9 +175,11 @@ class MeanMetric(Metric):
         values = np.asarray(self.of_rows(outputs, y), np.float64)
         if values.shape != (len(y),):
             raise InputError(f"The metric {self.name!r} must give one value for each row, not {values.shape}.")
-        if values.min(initial=0) < 0:
+        if not self.is_signed and values.min(initial=0) < 0:
             if values.min() < -_ROUNDING * max(values.max(), 1):
-                raise InputError(f"The metric {self.name!r} gives a row a negative value. Shift it, so that none is.")
+                raise InputError(
+                    f"The metric {self.name!r} gives a row a negative value. If it may, add is_signed=True."
+                )
             return values.clip(0)
         return values
 
@@ -197,6 +201,8 @@ class MeanMetric(Metric):
 
     def from_sums(self, sums: np.ndarray, rows: int) -> float | None:
         total = float(sums[0])
+        if self.is_signed:
+            return total / rows
         mean = max(round(total) if self.is_binary else total, 0.0) / rows
         return math.sqrt(mean) if self.is_root else mean
 
@@ -210,12 +216,16 @@ class MeanMetric(Metric):
     def sensitivity(self) -> float:
         return self.cap
 
+    @property
+    def _floor(self) -> float:
+        return -self.cap if self.is_signed else 0.0
+
     def capped_sums(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         values = np.nan_to_num(self.row_values(outputs, y), nan=self.cap)
-        return values.clip(0, self.cap).sum(keepdims=True)
+        return values.clip(self._floor, self.cap).sum(keepdims=True)
 
     def repaired_sums(self, noisy: np.ndarray, rows: float) -> np.ndarray:
-        return noisy.clip(0, self.cap * rows)
+        return noisy.clip(self._floor * rows, self.cap * rows)
 
     def contributions(self, outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         return self.row_values(outputs, y)

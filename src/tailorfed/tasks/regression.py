@@ -67,6 +67,9 @@ class Regression(Task):
             raise InputError(f"The values of the target {target.target!r} are too extreme to scale. Change its unit.")
         return y
 
+    def decode_targets(self, y: np.ndarray, target: TargetSummary) -> np.ndarray:
+        return y.reshape(-1).astype(np.float64) * target.target_scale + target.target_mean
+
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return (outputs.squeeze(1) - y).square()
 

@@ -109,6 +109,13 @@ class Task(str, ABC):
         """
         return values.astype(np.float32)
 
+    def decode_targets(self, y: np.ndarray, target: TargetSummary) -> np.ndarray | None:
+        """Returns one number for each row in the user's units, for the report's chart of how the clients differ.
+
+        By default it returns None, and there is no such chart.
+        """
+        return None
+
     def blank_targets(self, rows: int) -> np.ndarray:
         """Returns a `y` of the right type and shape, for rows that have no target."""
         shape = (rows, self.target_columns) if self.target_columns > 1 else (rows,)
@@ -130,7 +137,7 @@ class Task(str, ABC):
 
     def truth(self, y: np.ndarray, outputs: int) -> np.ndarray:
         """Returns the targets as [rows, outputs], in the form that `expected` predicts."""
-        return y[:, None]
+        return y[:, None] if y.ndim == 1 else y
 
     # Scoring
 

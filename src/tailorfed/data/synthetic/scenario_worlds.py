@@ -8,9 +8,9 @@ import numpy as np
 
 from tailorfed.data.read.arrays.features import scale_pixels
 from tailorfed.data.read.arrays.values import check_size
-from tailorfed.data.schema import Task
 from tailorfed.data.synthetic.shift import looks_like_images, rotate
 from tailorfed.errors import InputError
+from tailorfed.tasks import Task
 
 _COLUMNS = 8
 _MOVED_COLUMNS = 3
@@ -25,7 +25,7 @@ class TableWorld:
     """Normal inputs, of which a domain moves and rescales some, and labels from a small random network."""
 
     def __init__(self, task: Task, strength: float, rng: np.random.Generator) -> None:
-        self._numeric = task == "regression"
+        self._numeric = not task.has_classes
         self._strength = strength
         moved = np.array([rng.permutation(_COLUMNS) < _MOVED_COLUMNS for _ in range(2)])
         self._offsets = strength * moved * rng.choice([-1, 1], moved.shape)

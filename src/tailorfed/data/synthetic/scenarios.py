@@ -9,10 +9,10 @@ import numpy as np
 
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
-from tailorfed.data.schema import Task
 from tailorfed.data.synthetic.scenario_worlds import ImageWorld, TableWorld
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.option_names import python_api
+from tailorfed.tasks import BUILT_IN_TASKS, CLASSIFICATION, REGRESSION, find_task
 
 Difference = Literal["nothing", "inputs", "concept", "both"]
 Pace = Literal["sudden", "gradual", "recurring"]
@@ -54,7 +54,7 @@ class Scenario:
     groups: tuple[tuple[str, ...], ...]
 
     def load(self) -> Dataset:
-        task: Task = "regression" if self.y.dtype.kind == "f" else "classification"
+        task = REGRESSION if self.y.dtype.kind == "f" else CLASSIFICATION
         return load({"x": self.x, "y": self.y, "client": self.client, "time": self.time}, time="time", task=task)
 
 
@@ -66,7 +66,7 @@ def scenario(
     pace: Pace = "sudden",
     staggered: bool = False,
     form: Form | tuple[Any, Any] = "table",
-    task: Task = "classification",
+    task: str = CLASSIFICATION,
     clients: int = 8,
     rows: int = 600,
     strength: float = 1.0,
@@ -86,18 +86,19 @@ def scenario(
         ("across_clients", across_clients, Difference),
         ("over_time", over_time, Difference),
         ("pace", pace, Pace),
-        ("task", task, Task),
         *([("form", form, Form)] if isinstance(form, str) else []),
     ):
         if value not in get_args(kind):
             raise InputError(f"{name} cannot be {value!r}. {did_you_mean(str(value), get_args(kind))}")
+    if task not in BUILT_IN_TASKS:
+        raise InputError(f"task cannot be {task!r}. {did_you_mean(str(task), BUILT_IN_TASKS)}")
     _check_amounts(clients, 1 if across_clients == "nothing" else 2, rows, strength, seed)
     is_table = isinstance(form, str) and form == "table"
-    if task == "regression" and not is_table:
+    if not find_task(task).has_classes and not is_table:
         raise InputError("Images have classes, so task='regression' needs form='table'.")
 
     rng = np.random.default_rng(seed)
-    world = TableWorld(task, strength, rng) if is_table else ImageWorld(form, strength, rng)
+    world = TableWorld(find_task(task), strength, rng) if is_table else ImageWorld(form, strength, rng)
     owner, time = np.divmod(np.arange(clients * rows), rows)
     spans = _spans(pace, staggered, clients, rows, rng) if over_time != "nothing" else np.empty((clients, 0, 2), int)
     is_new = np.zeros(len(time), bool)

@@ -65,6 +65,9 @@ class Comparison:
     def score_intervals(self, unit: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Of the method's own score."""
         score = self._scores()[0]
+        if self.metric.is_signed:
+            reach = self._reach(self._weights(1, 0), self._imaginary_variance())
+            return self._if_enough(score - reach) * unit, self._if_enough(score + reach) * unit
         if self.metric.higher_is_better:
             reach = self._reach(self._weights(1, 0), self._imaginary_variance())
             low = self._if_enough(score - reach).clip(0, self._largest_score)
@@ -91,7 +94,8 @@ class Comparison:
         by_periods = (self._reach_in_time(weights) / NORMAL_QUANTILE) ** 2
         variance = np.where(unit == 0, 0, np.fmax(np.maximum(by_people, 1 / rows), by_periods))
         effect = np.where(unit == 0, 0, self.totals[:, 2] / rows / unit)
-        return effect, self._if_enough(variance), np.nan_to_num(self._errors_by_period(weights))
+        errors = np.nan_to_num(self._errors_by_period(weights))
+        return -self.metric.sign * effect, self._if_enough(variance), -self.metric.sign * errors
 
     @property
     def _is_root(self) -> bool:
@@ -103,7 +107,8 @@ class Comparison:
 
     def _means(self) -> tuple[np.ndarray, np.ndarray]:
         rows, ours, more = self.totals.T
-        return ours / rows, np.maximum(ours + more, 0) / rows
+        theirs = ours + more if self.metric.is_signed else np.maximum(ours + more, 0)
+        return ours / rows, theirs / rows
 
     def _scores(self) -> tuple[np.ndarray, np.ndarray]:
         ours, theirs = self._means()

@@ -26,9 +26,10 @@ from tailorfed.experiment.streams.planning import can_stream
 from tailorfed.methods.augmentation.augmented import Augmentation, Augmented
 from tailorfed.methods.catalogue import built_in, describe
 from tailorfed.models.build import build_architecture
+from tailorfed.tasks import BUILT_IN_TASKS, find_task
 
 _CLIENTS = 16
-_OUTPUTS = {"classification": 3, "regression": 1}
+_OUTPUTS = {name: 3 if task.has_classes else 1 for name, task in BUILT_IN_TASKS.items()}
 _PROTECTIONS: dict[str, dict[str, Any]] = {
     "secure sum": {"secure_sum": True},
     "encryption": {"encrypt": True},
@@ -98,7 +99,7 @@ def check_for_a_team(settings: Settings, method: Method, *features: Feature) -> 
     if protection and method.uplink and built_in().get(method.name) is type(method):
         task = method.tasks[0]
         clients = max(_CLIENTS, settings.scheduling.sample or 0, settings.protection.min_members or 0)
-        problem = Problem(task, _OUTPUTS[task], clients, 100 * clients, 100, True)
+        problem = Problem(find_task(task), _OUTPUTS[task], clients, 100 * clients, 100, True)
         given = settings.but(lr=0.1, clip=0)
         try:
             plan_method(given, method, [_model(6, _OUTPUTS[task], False)], np.zeros(clients, int), problem)
@@ -132,7 +133,7 @@ def _plan(
     """Returns the method's plan for a made-up problem, or None if the planner refuses it."""
     task = task or method.tasks[0]
     models = [_model(width, _OUTPUTS[task], has_norm) for width in widths]
-    problem = Problem(task, _OUTPUTS[task], _CLIENTS, 1000, public_rows, public_rows > 0)
+    problem = Problem(find_task(task), _OUTPUTS[task], _CLIENTS, 1000, public_rows, public_rows > 0)
     settings = parse_settings({"lr": 0.1, "clip": 0, "baselines": False, **options})
     try:
         return plan_method(settings, method, models, np.arange(_CLIENTS) % len(models), problem)

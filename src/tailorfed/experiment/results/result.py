@@ -29,6 +29,7 @@ from tailorfed.experiment.results import prediction
 from tailorfed.experiment.results.reporting import read_results
 from tailorfed.experiment.settings.settings import parse_settings, read_toml
 from tailorfed.experiment.training.display import Display
+from tailorfed.experiment.training.stored_code import register_stored_task
 from tailorfed.models.build import ModelSpec
 from tailorfed.models.layer_list import build_layers
 from tailorfed.models.pruning import without_pruned_units
@@ -70,8 +71,9 @@ class Result:
         self._manifest = folder.read_manifest()
         self.clients: tuple[str, ...] = tuple(self._manifest["clients"])
         self.best_method: str | None = self.results["best_method"]
-        self._schema = Schema.model_validate(self._manifest["schema"])
         settings = parse_settings(read_toml(folder.settings))
+        register_stored_task(settings.data.task)
+        self._schema = Schema.model_validate(self._manifest["schema"])
         self._settings = settings.but(data=settings.data.as_stored(self._manifest))
         self._specs = specs
         self._given_methods = methods

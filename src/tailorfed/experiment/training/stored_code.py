@@ -9,8 +9,9 @@ from typing import Any
 from tailorfed.core.optimizer_names import split_name
 from tailorfed.errors import InputError
 from tailorfed.store.run_folder import RunFolder
+from tailorfed.tasks import register_task
 from tailorfed.user_code.importing import check_trusted
-from tailorfed.user_code.trust import is_trusted, trust
+from tailorfed.user_code.trust import is_trusted, only_trusted_code, trust
 
 
 def trust_cluster(address: str | None) -> None:
@@ -28,6 +29,13 @@ def check_cluster(address: str | None) -> None:
         )
 
 
+def register_stored_task(name: str | None) -> None:
+    """Imports the task that a run folder's settings name, if it is the user's own and is trusted on this machine."""
+    if name is not None:
+        with only_trusted_code():
+            register_task(name)
+
+
 def check_config(config: Path, values: dict[str, Any], options: dict[str, Any]) -> None:
     """Refuses the untrusted code in a settings file that lies in a run folder. Any other file is the user's own.
 
@@ -35,7 +43,8 @@ def check_config(config: Path, values: dict[str, Any], options: dict[str, Any]) 
     """
     if not any(RunFolder(path.parent).manifest.exists() for path in (config, config.resolve())):
         return
-    for name in _texts([values.get("model"), values.get("client_model"), values.get("methods")]):
+    named_task = getattr(values.get("data"), "task", None)
+    for name in _texts([values.get("model"), values.get("client_model"), values.get("methods"), named_task]):
         for part in {name, *name.split(",")}:  # a list of methods may be one text
             check_trusted(part)
     check_trusted(split_name(values.get("optimizer", "sgd"))[0])
