@@ -33,7 +33,11 @@ class Hazard(Task):
     """Exponential survival times: the output is the logarithm of the hazard, and y is (time, event)."""
 
     target_columns = 2
-    metrics = (MeanMetric("nll", "NLL", "the loss", lambda out, y: np.exp(out[:, 0]) * y[:, 0] - y[:, 1] * out[:, 0]),)
+    metrics = (
+        MeanMetric(
+            "nll", "NLL", "the loss", lambda out, y: np.exp(out[:, 0]) * y[:, 0] - y[:, 1] * out[:, 0], is_signed=True
+        ),
+    )
 
     def loss(self, outputs, y):
         return outputs[:, 0].exp() * y[:, 0] - y[:, 1] * outputs[:, 0]

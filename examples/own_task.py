@@ -1,0 +1,63 @@
+"""A task of your own, in one file: counts, such as visits in a year, learned by Poisson regression.
+
+    tailorfed run visits.csv --client clinic --target visits --task own_task.py:Poisson
+
+In a team the initiator gives the same --task to `tailorfed team create`, and each member to `tailorfed join`.
+"""
+
+import numpy as np
+from scipy.special import xlogy
+
+from tailorfed import InputError
+from tailorfed.tasks import MeanMetric, Task, group_means
+
+
+def deviances(outputs, y):
+    rates = np.exp(outputs[:, 0].astype(np.float64))
+    return 2 * (xlogy(y, y / rates) - y + rates)
+
+
+def misses(outputs, y):
+    return np.abs(np.exp(outputs[:, 0].astype(np.float64)) - y)
+
+
+class Poisson(Task):
+    """The model gives the logarithm of a rate. Counts are divided by their mean, so that training starts near it."""
+
+    metrics = (
+        MeanMetric("deviance", "Poisson deviance", "how unlikely the true counts were", deviances, has_unit=True),
+        MeanMetric("mae", "MAE", "the average error in the count", misses, has_unit=True),
+    )
+
+    def encode_targets(self, values, target):
+        if (values < 0).any():
+            raise InputError(f"The target {target.target!r} has a negative value, and counts cannot. Correct it.")
+        return (values / target.target_mean).astype(np.float32)
+
+    def decode_targets(self, y, target):
+        return y * target.target_mean
+
+    def unit(self, target):
+        return target.target_mean
+
+    def loss(self, outputs, y):
+        return outputs[:, 0].exp() - y * outputs[:, 0]
+
+    def expected(self, outputs):
+        return outputs.exp()
+
+    def outputs_for(self, expected):
+        return expected.clamp(min=1e-12).log()
+
+    def naive_outputs(self, y, groups, count, outputs):
+        """Each client's mean, kept above zero."""
+        return np.log(np.maximum(group_means(y, groups, count), 0.01))[:, None]
+
+    def describe_naive(self, metric):
+        return "mean count"
+
+    def decode(self, outputs, target):
+        return outputs.exp() * target.target_mean
+
+    def prediction_columns(self, values, target, labels):
+        return {"prediction": values[:, 0], "p_zero": np.exp(-values[:, 0])}
