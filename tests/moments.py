@@ -6,18 +6,18 @@ import signal
 
 def coordinator_dies_after(rounds, marks):
     """Once after each of these rounds is committed. `marks` is a folder."""
-    from tailorfed.network.coordinator.campaign import Campaign
+    from tailorfed.network.coordinator.training.store import TeamStore
 
-    commit = Campaign.commit
+    commit = TeamStore.commit
 
-    def dying(campaign, *given):
-        commit(campaign, *given)
-        mark = marks / f"died-after-{campaign.progress.round}"
-        if campaign.progress.round in rounds and not mark.exists():
+    def dying(store, *given):
+        commit(store, *given)
+        mark = marks / f"died-after-{store.progress.run.round}"
+        if store.progress.run.round in rounds and not mark.exists():
             mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Campaign.commit = dying
+    TeamStore.commit = dying
 
 
 def set_environment(**variables):

@@ -52,7 +52,7 @@ def member_dies(mark, kind, round, answered):
 
 def coordinator_dies(mark, kind, round):
     """With the answers to the orders of that kind in, and nothing made of them."""
-    from tailorfed.network.coordinator.training import exchanges
+    from tailorfed.network.transport import exchanges
 
     gather, order = exchanges.gather, exchanges.Instruction
     latest = []

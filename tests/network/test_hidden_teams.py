@@ -170,7 +170,7 @@ def test_a_death_at_every_stage_changes_no_weight_and_no_score(tmp_path, hospita
 
 
 @pytest.mark.parametrize(
-    ("asked", "masked", "is_open", "tells_rows"),
+    ("asked", "masked", "is_open", "shares_row_counts"),
     [
         ({}, ["auto"], [], False),
         ({"methods": ["ditto", "fedamp"]}, ["ditto"], ["fedamp"], False),

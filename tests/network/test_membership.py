@@ -68,15 +68,15 @@ def test_a_reply_after_the_deadline_moves_neither_side(coordinator, hospitals):
         process.kill()
 
     progress = json.loads(coordinator.home.execute("SELECT content FROM progress").fetchone()[0])
-    server = open_payload(coordinator.home.team_folder(1) / "states" / f"{progress['step']}.safetensors").tree()
+    server = open_payload(coordinator.home.team_folder(1) / "servers" / f"{progress['step']}.safetensors").tree()
     work = (
-        coordinator.out("t", "bern") / "work" / "states" / f"{progress['tracks']['mocha']['states']['1']}.safetensors"
+        coordinator.out("t", "bern") / "work" / "states" / f"{progress['methods']['mocha']['latest']['1']}.safetensors"
     )
     train = tailorfed.load(hospitals["bern"].parent, target="readmitted", val_share=0).prepare(0).train
     x = torch.tensor(np.pad(train.x[train.of(1)], ((0, 0), (0, 1)), constant_values=1))
     signs = 2 * torch.nn.functional.one_hot(torch.tensor(train.y[train.of(1)])).float() - 1
     a = open_payload(work).tree().states.mocha.a
-    torch.testing.assert_close(server.mocha.state.v[1], (a * signs).T @ x / len(x), atol=1e-5, rtol=0)
+    torch.testing.assert_close(server.mocha.server.v[1], (a * signs).T @ x / len(x), atol=1e-5, rtol=0)
     assert "came too late" in joined["bern"].output
 
 

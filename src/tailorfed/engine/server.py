@@ -10,7 +10,6 @@ import torch
 
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import on_server, settled
-from tailorfed.core import keys
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import size_in_bytes
@@ -60,10 +59,3 @@ class MethodServer:
         with on_server(self._method.name, round):
             pictures = self._method.pictures(server, self._plan.server_context(round))
         return {name: picture.float().numpy(force=True) for name, picture in pictures.items()}
-
-
-def draw_cohort(able: np.ndarray, sample: int | None, seed: int, round: int) -> list[int]:
-    """The round's sample of the clients that are `able` to train."""
-    if sample is None or sample >= len(able):
-        return able.tolist()
-    return sorted(keys.generator(seed, "cohort", round).choice(able, sample, False).tolist())

@@ -30,7 +30,7 @@ InstructionKind = Literal[
 ]  # fmt: skip
 BEFORE_TRAINING = ("keys", "deal", "survey", "check", "prepare")
 OF_A_KEY = ("greet", "seal", "admit")
-SumName = Literal["update", "search", "scores", "final"]
+SumName = Literal["update", "search", "edge", "scores", "final"]
 FINAL_SCORES = "final scores"  # the name of that vector in its sum
 Received: TypeAlias = bytes | Path
 InstructionId = Annotated[str, Field(pattern=INSTRUCTION_ID_PATTERN)]
@@ -208,6 +208,11 @@ class RoundSettings(Message):
     cohorts: dict[str, list[list[int]]]  # by method and then by edge round: the clients that send
     clients: int  # in the whole team
     is_one_sum: bool = False  # as in an instruction
+    fewest_members: int = FEWEST_MEMBERS  # in a secure sum
+
+    def senders(self) -> set[int]:
+        """Returns the clients that are asked for an update in any turn of any method."""
+        return {client for turns in self.cohorts.values() for cohort in turns for client in cohort}
 
 
 class EdgeResult(Message):
@@ -221,6 +226,7 @@ class EdgeResult(Message):
     score_keys: dict[Count, PublicKeys] = {}  # and of hidden tallies
     unscored: list[Count] = []  # the clients among those whose tallies are zeros
     fault: Reason | None = None  # of the method's server side
+    skipped: Reason | None = None  # why updates were left out that could not be hidden
     bytes_up: Count = 0
     bytes_down: Count = 0
 
@@ -254,6 +260,7 @@ class Instruction(Message):
     round_settings: RoundSettings | None = None
     exchange: Exchange | None = None
     is_one_sum: bool = False  # whether the tallies go into the sum of the updates, which saves three exchanges
+    is_masked_by_edge: bool = False  # whether this member's edge is large enough for a secure sum of its own
     question: dict[str, Any] | None = None  # of a `survey`; of a `check`, the team's outline
     is_coarse: bool = False  # whether the answer must be safe to read by itself
     gains: dict[str, list[float]] = {}  # at the `finish`: the team's, by method

@@ -14,8 +14,6 @@ from tailorfed.core.context import Problem
 from tailorfed.core.method import Method
 from tailorfed.core.optimizer_names import check_built_in
 from tailorfed.core.plan import Plan
-from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.uplink import Each
 from tailorfed.core.weights import Weights
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
@@ -23,7 +21,7 @@ from tailorfed.evaluate.metrics import choose_metric
 from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.client_models import build_for
 from tailorfed.experiment.planning.method_list import make_method
-from tailorfed.experiment.planning.plans import plan_method, schedule_for
+from tailorfed.experiment.planning.plans import plan_method
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import is_builtin, refuse_misspelled_model
@@ -61,20 +59,6 @@ def task_model(name: str, code: Code) -> str:
     if name not in code and (name.startswith(CUSTOM_CODE) or not is_builtin(name)):
         raise InputError(_lacking("model", name, "module:factory"))
     return code.get(name, name)
-
-
-def check_through_edges(task: TeamTask, code: Code) -> None:
-    if task.stream is not None:
-        raise InputError("The members of a stream connect to the coordinator itself. Invite no edge.")
-    if task.settings().protection_summary():
-        raise InputError("The members of a protected team connect to the coordinator itself. Invite no edge.")
-    for method in task_methods(task, code).values():
-        if isinstance(schedule_for(task.settings(), method), Asynchronous):
-            raise InputError(f"{method.name} is asynchronous here, and an edge combines whole rounds. Invite no edge.")
-        if any(isinstance(rule, Each) for rule in method.uplink.values()):
-            raise InputError(
-                f"{method.name} needs each member's upload, and an edge passes on only sums. Invite no edge."
-            )
 
 
 def custom_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:

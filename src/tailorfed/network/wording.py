@@ -24,3 +24,11 @@ def cannot_hide(able: int, fewest: int) -> str:
         f"Training waits: what members send must be hidden among {fewest}, and only {able} can take part. The "
         f"initiator can add a member with `tailorfed team invite`, or {_STOP}."
     )
+
+
+def cannot_hide_at_edge(edge: str | None, able: int, fewest: int) -> str:
+    place = "an edge that the coordinator plays itself" if edge is None else f"the edge {edge}"
+    return (
+        f"Training waits: what members send must be hidden among {fewest} at each edge, and {place} has only {able}. "
+        f"The initiator can add members with `tailorfed team invite`, or {_STOP}."
+    )

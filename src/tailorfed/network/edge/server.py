@@ -1,13 +1,13 @@
-"""An edge's work: it is a member to the coordinator, and the server to its own members.
+"""An edge's work. It is a client to the coordinator, and the server to its own members.
 
-It keeps nothing between cloud rounds. One that dies plays the open round again from the coordinator's order, and its
+It keeps nothing between rounds. One that dies plays the open round again from the coordinator's instruction. Its
 members hold the states for that, so the result is the same.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.quorum import replies_needed, share_of
 from tailorfed.core.record import Record
+from tailorfed.network.edge.transport import play_round
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.link import Link, RefusedError, read_instruction
 from tailorfed.network.member.rollback import check_relay
@@ -28,16 +29,18 @@ from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import Instruction, Reply, RoundSettings, Status
 from tailorfed.network.task import TeamTask
 from tailorfed.network.terms import Terms
-from tailorfed.network.transport.floor import Floor, through_edges
+from tailorfed.network.transport.exchanges import Channel
 from tailorfed.network.transport.gathering import Interrupted
 from tailorfed.network.transport.replies import ReplyValidator
 from tailorfed.network.transport.task_queue import TaskQueue
 from tailorfed.store.files import write_atomically
 
-_LOOK_SECONDS = 2.0  # so that it soon hears when rounds are over, and lets its members' last orders through
+_LOOK_SECONDS = 2.0  # so that it soon hears when rounds are over, and lets its members' last instructions through
 
 
 class EdgeServer:
+    """Answers the coordinator's instructions. It is also the `Presence` of its members."""
+
     def __init__(self, folder: Path, task: TeamTask, methods: Mapping[str, Method], model: str) -> None:
         self._folder = folder
         self._task = task
@@ -47,16 +50,19 @@ class EdgeServer:
         self.task_queue = TaskQueue(folder / "inbox")
         self.closing = threading.Event()
         self.status = Status(state="waiting", round=0)
-        self.is_serving = False  # its members' orders come from here, and not from the coordinator
+        self.is_serving = False  # whether its members' instructions come from here, and not from the coordinator
         self.member_ids: dict[str, str] = {}  # by the hash of the credential
         self._belonging: set[str] = set()
         self._stored = folder / "reply.safetensors"
         self._playing: str | None = None
         self._terms: Terms | None = None
-        self._plans: dict[str, Plan] = {}
+        self._validator: ReplyValidator | None = None
+        self._clients = 0  # in the team, when the validator's plans were made
+        self.most_offloaded_bytes = 0
         self._layers: dict[tuple[str, str], EdgeLayers] = {}
 
     def hear(self, status: Status) -> None:
+        """Takes in the coordinator's latest status, with the list of this edge's members."""
         self.status = status
         if status.members is not None:
             self.member_ids = status.members
@@ -66,21 +72,19 @@ class EdgeServer:
             self.task_queue.wake()
 
     def run(self, link: Link) -> Status:
-        """Until the team has no more use for it."""
+        """Answers instructions until the team has no more use for this edge, and returns the last status."""
         incoming = self._folder / "incoming"
         refused = None
         while not self.closing.is_set() and not self.status.released:
-            if isinstance(told := link.next_instruction(incoming, _LOOK_SECONDS), Status):
-                self.hear(told)
+            if isinstance(received := link.next_instruction(incoming, _LOOK_SECONDS), Status):
+                self.hear(received)
                 continue
-            instruction, servers = read_instruction(told)
-            if (
-                instruction.round_settings is None
-                or not instruction.round_settings.cohorts.keys() <= self._methods.keys() & servers.keys()
-            ):
+            instruction, servers = read_instruction(received)
+            settings = instruction.round_settings
+            if settings is None or not settings.cohorts.keys() <= self._methods.keys() & servers.keys():
                 raise ConnectionError("The coordinator asks for work that is not in the task.")
             try:
-                link.answer(instruction.id, self._reply(link, instruction, instruction.round_settings, servers))
+                link.answer(instruction.id, self._reply(link, instruction, settings, servers))
             except Interrupted:
                 self.task_queue.withdraw()
             except RefusedError as error:
@@ -95,59 +99,56 @@ class EdgeServer:
         return self.status
 
     def _reply(
-        self, link: Link, instruction: Instruction, round_settings: RoundSettings, servers: Mapping[str, Record]
+        self, link: Link, instruction: Instruction, settings: RoundSettings, servers: Mapping[str, Record]
     ) -> Payload:
-        """It is stored before it is sent: once it may have counted, its members must keep the states that it names."""
+        """Returns the reply, which is stored first: once it may have counted, members must keep the states it names."""
         with suppress(FileNotFoundError, ValueError):
             opened = open_payload(self._stored)
             answered = Reply.model_validate_json(opened.message).instruction_id
             check_relay(link, instruction, answered)
             if answered == instruction.id:
                 return Payload(opened.message, opened.tree())
-        terms = self._terms = self._terms or Terms.fetch(link, self._task, self._folder / "public")
-        if not self._plans or next(iter(self._plans.values())).problem.clients != round_settings.clients:
-            _, plans = terms.plans(self._methods, self._model, clients=round_settings.clients)
-            self._plans = {label: through_edges(plan) for label, plan in plans.items()}
-            public = terms.public and Examples(*map(torch.from_numpy, terms.public))
-            self._validator = ReplyValidator(
-                self._plans, terms.schema, terms.settings.evaluation.metric or "", public, self._hiding
-            )
-        offloaded = [label for label, plan in self._plans.items() if capability(plan.method, Offloading)]
-        keys = [(assignment.member_id, label) for assignment in round_settings.assignments for label in offloaded]
-        self._layers = {key: self._layers.get(key) or EdgeLayers(self._plans[key[1]]) for key in keys}
+        if self._terms is None:
+            self._terms = Terms.fetch(link, self._task, self._folder / "public")
+        if self._validator is None or self._clients != settings.clients:
+            self._validator = self._make_validator(self._terms, settings.clients)
+            self._clients = settings.clients
+        member_ids = {member.client: member.member_id for member in settings.assignments}
+        self._prepare_offloading(self._validator.plans, member_ids.values())
         self.task_queue.tidy([instruction.id])
-        if not all(
-            self.belongs(assignment.member_id) for assignment in round_settings.assignments
-        ):  # it has left, or has only just come
+        if not all(map(self.belongs, member_ids.values())):  # one has left, or has only just come
             self.hear(link.ask(Status, "POST", "/heartbeat"))
         self._playing = instruction.id
         self.is_serving = True
         self.status = Status(state="running", round=instruction.round, instruction_id=instruction.id)
 
-        needed = partial(replies_needed, share_of(terms.settings.scheduling.quorum, round_settings.clients))
-        floor = Floor(self.task_queue, self, self._validator, terms.settings.scheduling.deadline)
-        harvests = floor.play(instruction.id, instruction.round, round_settings, self._plans, servers, needed)
-        if self._hiding.masked or self._hiding.summaries:  # the orders of secure sums are the coordinator's
+        scheduling = self._terms.settings.scheduling
+        channel = Channel(self.task_queue, self, member_ids, instruction.round, scheduling.deadline)
+        needed = partial(replies_needed, share_of(scheduling.quorum, settings.clients))
+        payload = play_round(instruction.id, settings, servers, channel, self._validator, needed)
+        if self._hiding.masked or self._hiding.summaries:  # the sums of the whole team are the coordinator's
             self.is_serving = False
             self.task_queue.wake()
-        passed = {}
-        for label, harvest in harvests.items():
-            tallies = Record(**{str(seat): own for seat, own in harvest.tallies.items()})
-            partial_sums = {"partial": harvest.partials[0]} if harvest.partials and not harvest.fault else {}
-            passed[label] = Record(tallies=tallies, **partial_sums)
-        reply = Reply(
-            instruction_id=instruction.id, results={label: harvest.told() for label, harvest in harvests.items()}
-        )
-        payload = Payload(reply.model_dump_json(), Record(**passed))
         write_atomically(self._stored, payload)
         return payload
 
-    def layers(self, member_id: str, label: str) -> EdgeLayers | None:
-        return self._layers.get((member_id, label))
+    def _make_validator(self, terms: Terms, clients: int) -> ReplyValidator:
+        _, plans = terms.plans(self._methods, self._model, clients=clients)
+        public = None if terms.public is None else Examples(*map(torch.from_numpy, terms.public))
+        metric = terms.settings.evaluation.metric or ""
+        is_stream = self._task.stream is not None
+        mean_rows = terms.problem.rows / terms.problem.clients
+        return ReplyValidator(plans, terms.schema, metric, public, self._hiding, is_stream, mean_rows)
 
-    @property
-    def most_offloaded_bytes(self) -> int:
-        return max((own.most_bytes for own in list(self._layers.values())[: len(self._plans)]), default=0)
+    def _prepare_offloading(self, plans: Mapping[str, Plan], member_ids: Iterable[str]) -> None:
+        offloaded = [label for label, plan in plans.items() if capability(plan.method, Offloading)]
+        keys = [(member_id, label) for member_id in member_ids for label in offloaded]
+        self._layers = {key: self._layers.get(key) or EdgeLayers(plans[key[1]]) for key in keys}
+        self.most_offloaded_bytes = max((self._layers[key].most_bytes for key in keys[: len(offloaded)]), default=0)
+
+    def layers(self, member_id: str, label: str) -> EdgeLayers | None:
+        """Returns the layers that run here for this member and method, or None if the method offloads nothing."""
+        return self._layers.get((member_id, label))
 
     def check(self) -> None:
         is_wanted = self.status.state in ("running", "paused") and self.status.instruction_id in (None, self._playing)

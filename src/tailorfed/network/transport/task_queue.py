@@ -105,9 +105,13 @@ class TaskQueue:
             return {member_id: self._answered.pop(member_id) for member_id in closed if member_id in self._answered}
 
     def tidy(self, keep: Collection[str] = ()) -> None:
-        """Deletes the stored replies, except to the instructions in `keep`. Call it once their effect is committed."""
+        """Deletes the stored replies and notes, once their effect is committed.
+
+        It keeps those of the instructions in `keep`, and of the later turns and the sums that belong to them.
+        """
+        kept = (".", *(f"{id}-" for id in keep), *(f"{id}." for id in keep))
         for path in self._inbox.iterdir():
-            if not path.name.startswith(".") and path.name.partition("-")[0] not in keep:
+            if not path.name.startswith(kept):
                 path.unlink()
 
     def set_hold_up(self, reason: str | None) -> None:

@@ -1,9 +1,8 @@
-"""The end of training: the members' scores are summed, each gets its last order, and the team's report is written."""
+"""The end of training: the members' scores are summed, each member gets its models, and the report is written."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,233 +11,149 @@ import numpy as np
 from tailorfed.clients.faults import MethodError
 from tailorfed.core.quorum import replies_needed
 from tailorfed.core.record import Record
-from tailorfed.core.search import SEARCH
-from tailorfed.data.federation import SplitDescription
-from tailorfed.data.owners import natural_key
 from tailorfed.engine.server import MethodServer
-from tailorfed.evaluate.results.groups import GROUP
 from tailorfed.evaluate.team.member_scores import team_gains
-from tailorfed.evaluate.team.totals import build_team_results
-from tailorfed.experiment.results.protection_results import add_protection
-from tailorfed.experiment.training.provenance import about_run
-from tailorfed.network.coordinator.campaign import Campaign
-from tailorfed.network.coordinator.ending.final_scores import from_format_1, stored_form, sum_final_scores, told_openly
-from tailorfed.network.coordinator.records.progress import FinalScores
+from tailorfed.network.coordinator.ending.final_scores import (
+    checked_scores,
+    from_format_1,
+    stored_scores,
+    sum_final_scores,
+)
+from tailorfed.network.coordinator.ending.report import write_report
 from tailorfed.network.coordinator.records.status import team_curves
 from tailorfed.network.coordinator.records.teams import OVER, move, teams_with_news
-from tailorfed.network.endings import outcome_of
+from tailorfed.network.coordinator.training.progress import FinalScores, Snapshot
+from tailorfed.network.coordinator.training.team import TrainingTeam
 from tailorfed.network.payloads import Payload, TensorSpec
 from tailorfed.network.protocol import Ending, Instruction, InstructionKind, Part, Point, Received
-from tailorfed.network.transport.floor import inner_rounds
 from tailorfed.network.transport.gathering import gather
 from tailorfed.network.transport.replies import MESSAGE_BYTES, messages_for, open_reply
 from tailorfed.network.transport.task_queue import Posted
-from tailorfed.privacy.row_scores import noisy_tallies
-from tailorfed.report.page import render_report
-from tailorfed.store.files import write_atomically, write_json
 
 
 class Closing:
-    def __init__(self, c: Campaign) -> None:
-        self._c = c
-        self._pictures = {}
-        progress = c.progress
-        curves = team_curves(c.home, c.team.id)
-        self._downs: dict[str, dict[int, Record]] = {}
-        self._marks = {}
-        for label in c.labels:
-            done = progress.starts or progress.round * inner_rounds(c.plans[label])
-            mark = self._marks[label] = progress.tracks[label].kept or c.mark(label, done)
-            with c.failing(label):
-                side = MethodServer(c.plans[label])
-                held = c.ledger.held_at(mark.step)
-                turn = int(held[label].state.version) if c.is_asynchronous(label) else mark.done
-                downlink = side.downlink(c.server(label, held), turn + 1)
-                self._downs[label] = messages_for(downlink, list(range(len(progress.seats))))
-                with suppress(MethodError):
-                    self._pictures[label] = side.pictures(c.server(label, held), turn)
-        self._endings = {
-            label: Ending(error=track.error)
-            if track.error
-            else Ending(
-                rounds=progress.round,
-                selected_round=self._marks[label].round,
-                curve=[Point(**point) for point in curves.get(label, [])],
-                seconds=progress.seconds,
-                bytes_up=track.bytes_up,
-                bytes_down=track.bytes_down,
-            )
-            for label, track in progress.tracks.items()
-        }
+    """Gives the members each method's best round, or its last if none was scored."""
+
+    def __init__(self, team: TrainingTeam) -> None:
+        self._team = team
+        self._snapshots: dict[str, Snapshot] = {}
+        self._messages: dict[str, dict[int, Record]] = {}  # by method and then by client
+        self._pictures: dict[str, dict[str, np.ndarray]] = {}
+        for label in team.running:
+            with team.progress.run.methods[label].isolating_failure():
+                self._load(label, team.progress.methods[label].best or team.snapshot(label))
+        curves = team_curves(team.home, team.id)
+        self._endings = {label: self._ending(label, curves.get(label, [])) for label in team.plans}
 
     def run(self) -> None:
-        """Once the team is over this is called again whenever a member comes back late for its models."""
-        c = self._c
-        home = self._c.home
-        seats = self._c.progress.seats
+        """Ends the team. Once it is over, this is called again whenever a member comes back late for its models."""
+        team = self._team
+        home = team.home
+        clients = team.progress.clients
         with home.transaction():
-            for seat in seats:
-                home.execute("INSERT OR IGNORE INTO scores (tenure) VALUES (?)", seat.member_id)
-            move(home, c.team.id, ["running", "paused"], "finishing", "coordinator")
-        told = self._told()
-        if c.progress.final is None:
-            c.progress.final = final = self._sum_scores(told)
-            if 0 < len(final.seats) < len(seats):
-                c.progress.notes.append(
-                    f"The team's total test scores are of {len(final.seats)} of its {len(seats)} members. The others "
-                    "were away or had no scores when those were added up, or were too few to keep theirs hidden."
-                )
-            c.commit()
-        if c.registry.team.state in OVER and c.team.id in teams_with_news(home):
-            self._report()  # without waiting for others that are still to come
-        instructions = {
-            seat.member_id: self._last_order(number) for number, seat in enumerate(seats) if seat.member_id not in told
-        }
-        c.task_queue.post(instructions)
-        needed = partial(self._needed, sum(map(c.registry.belongs, told)))
-        gather(
-            c.task_queue, c.registry, dict.fromkeys(instructions, 1), needed, None
-        )  # writing models is no round: no deadline
-        self._report()
-        was_cut_short = c.progress.round < (c.settings.training.rounds or 0) and c.registry.team.state == "stopping"
-        move(home, c.team.id, ["finishing", "stopping"], "stopped" if was_cut_short else "finished", "coordinator")
-        c.task_queue.tidy()
+            for entry in clients:
+                home.execute("INSERT OR IGNORE INTO scores (tenure) VALUES (?)", entry.member_id)
+            move(home, team.id, ["running", "paused"], "finishing", "coordinator")
+        answered = stored_scores(team)
+        final = team.progress.final or self._commit_final_scores(answered)
+        if team.registry.team.state in OVER and team.id in teams_with_news(home):
+            write_report(team, final, self._endings, self._pictures)  # without waiting for others that may still come
+
+        remaining = [client for client in range(len(clients)) if client not in answered]
+        posted = {clients[client].member_id: self._finish(client, final) for client in remaining}
+        team.task_queue.post(posted)
+        earlier = sum(team.registry.belongs(clients[client].member_id) for client in answered)
+        gather(team.task_queue, team.registry, dict.fromkeys(posted, 1), partial(self._needed, earlier), deadline=None)
+        write_report(team, final, self._endings, self._pictures)
+        was_cut_short = team.round < (team.settings.training.rounds or 0) and team.registry.team.state == "stopping"
+        move(home, team.id, ["finishing", "stopping"], "stopped" if was_cut_short else "finished", "coordinator")
+        team.task_queue.tidy()
+
+    def _load(self, label: str, snapshot: Snapshot) -> None:
+        team = self._team
+        side = MethodServer(team.plans[label])
+        server = team.store.servers_at(snapshot.step)[label]
+        downlink = side.downlink(server, snapshot.version + 1)
+        self._messages[label] = messages_for(downlink, list(range(len(team.progress.clients))))
+        self._snapshots[label] = snapshot
+        with suppress(MethodError):
+            self._pictures[label] = side.pictures(server, snapshot.version)
+
+    def _ending(self, label: str, curve: list[dict[str, Any]]) -> Ending:
+        progress = self._team.progress
+        method = progress.run.methods[label]
+        if method.error is not None:
+            return Ending(error=method.error)
+        return Ending(
+            rounds=progress.run.round,
+            selected_round=self._snapshots[label].round,
+            curve=[Point(**point) for point in curve],
+            seconds=progress.seconds,
+            bytes_up=method.bytes_up,
+            bytes_down=method.bytes_down,
+        )
 
     def _needed(self, earlier: int, asked: int) -> int:
-        """`earlier` members have answered before a restart."""
-        c = self._c
-        if c.registry.team.state in (*OVER, "stopping"):
+        """Returns the quorum, of which `earlier` members have answered before a restart."""
+        team = self._team
+        if team.registry.team.state in (*OVER, "stopping"):
             return 0
-        return replies_needed(c.settings.scheduling.quorum, asked + earlier) - earlier
+        return replies_needed(team.settings.scheduling.quorum, asked + earlier) - earlier
 
-    def _sum_scores(self, told: dict[str, str]) -> FinalScores:
-        c = self._c
-        labels = list(self._downs)
-        seats = list(enumerate(self._c.progress.seats))
-        if told:
-            return from_format_1(
-                c, labels, {number: told[seat.member_id] for number, seat in seats if seat.member_id in told}
+    def _commit_final_scores(self, answered: dict[int, str]) -> FinalScores:
+        team = self._team
+        progress = team.progress
+        labels = list(self._snapshots)
+        if answered:  # only in format 1 did members finish before there was a sum
+            final = from_format_1(team, labels, answered)
+        else:
+            entries = enumerate(progress.clients)
+            members = [client for client, entry in entries if team.registry.belongs(entry.member_id)]
+            instructions = {client: self._instruction(client, f"{progress.step}.f", "score") for client in members}
+            final = sum_final_scores(team, labels, instructions, partial(self._needed, 0))
+        if 0 < len(final.clients) < len(progress.clients):
+            progress.notes.append(
+                f"The team's total test scores are of {len(final.clients)} of its {len(progress.clients)} members. The "
+                "others were away or had no scores when those were added up, or were too few to keep theirs hidden."
             )
-        id = f"{c.progress.step}.f"
-        instructions = {
-            number: self._order(number, id, "score") for number, seat in seats if c.registry.belongs(seat.member_id)
-        }
-        return sum_final_scores(c, labels, instructions, partial(self._needed, 0))
+        progress.final = final
+        team.commit()
+        return final
 
-    def _told(self) -> dict[str, str]:
-        """The scores that are in, by tenure."""
-        query = "SELECT content FROM scores WHERE tenure = ?"
-        found = {
-            seat.member_id: self._c.home.execute(query, seat.member_id).fetchone()[0] for seat in self._c.progress.seats
-        }
-        return {member_id: content for member_id, content in found.items() if content is not None}
-
-    def _order(self, seat: int, id: str, kind: InstructionKind, **more: Any) -> tuple[Instruction, Record]:
-        progress = self._c.progress
-        parts = {
-            label: Part(base=self._marks[label].states.get(seat), done=self._marks[label].done) for label in self._downs
-        }
+    def _instruction(self, client: int, id: str, kind: InstructionKind, **more: Any) -> tuple[Instruction, Record]:
+        """Returns an instruction to make the final models, and its tensors."""
+        progress = self._team.progress
+        parts = {label: Part(base=one.states.get(client), done=one.turn) for label, one in self._snapshots.items()}
         instruction = Instruction(
             id=id,
             kind=kind,
-            round=progress.round,
+            round=progress.run.round,
             parts=parts,
-            hold=self._c.hold_for(seat),
+            hold=progress.states_to_hold(client),
             endings=self._endings,
-            members=len(progress.seats),
+            members=len(progress.clients),
             **more,
         )
-        return instruction, Record(**{label: own[seat] for label, own in self._downs.items()})
+        return instruction, Record(**{label: by_client[client] for label, by_client in self._messages.items()})
 
-    def _last_order(self, seat: int) -> Posted:
-        c = self._c
-        final = self._final
-        gains = team_gains(self._total(), c.metric, c.schema, final.labels)
-        instruction, downs = self._order(
-            seat, str(c.progress.step), "finish", gains=gains, is_counted=seat in final.seats
+    def _finish(self, client: int, final: FinalScores) -> Posted:
+        """Returns a member's last instruction, which has the team's gains."""
+        team = self._team
+        gains = team_gains(final.exact_total(), team.metric, team.schema, final.labels)
+        is_counted = client in final.clients
+        instruction, tensors = self._instruction(
+            client, str(team.progress.step), "finish", gains=gains, is_counted=is_counted
         )
-        payload = Payload(instruction.model_dump_json(exclude_defaults=True), downs)
-        most = MESSAGE_BYTES * (len(self._endings) + 1)
-        keep = partial(self._keep, c.progress.seats[seat].member_id, instruction)
-        return Posted(instruction.id, payload, most, partial(self._scores, instruction), keep)
 
-    @property
-    def _final(self) -> FinalScores:
-        assert self._c.progress.final
-        return self._c.progress.final
+        def read_scores(received: Received) -> str:
+            reply, opened = open_reply(received, instruction)
+            opened.tree_of(TensorSpec.record({}))
+            return checked_scores(team, reply.scores)
 
-    def _total(self) -> np.ndarray | None:
-        """Of the members' `score_sums`."""
-        return None if self._final.total is None or self._final.is_noisy else np.array(self._final.total)
+        def store_scores(received: Received) -> None:
+            """Runs before the acknowledgement, since the member then ends for good."""
+            statement = "UPDATE scores SET content = ?, is_news = 1 WHERE tenure = ? AND content IS NULL"
+            team.home.execute(statement, read_scores(received), team.progress.clients[client].member_id)
 
-    def _noisy_tallies(self) -> dict[str, np.ndarray] | None:
-        c = self._c
-        final = self._final
-        if final.total is None or not final.is_noisy:
-            return None
-        return noisy_tallies(np.array(final.total), c.plans, c.metric, c.schema)
-
-    def _keep(self, member_id: str, instruction: Instruction, received: Received) -> None:
-        """Before the acknowledgement, on which the member ends for good."""
-        statement = "UPDATE scores SET content = ?, is_news = 1 WHERE tenure = ? AND content IS NULL"
-        self._c.home.execute(statement, self._scores(instruction, received), member_id)
-
-    def _scores(self, instruction: Instruction, received: Received) -> str:
-        reply, opened = open_reply(received, instruction)
-        opened.tree_of(TensorSpec.record({}))
-        return stored_form(self._c, reply.scores)
-
-    def _totals(self) -> tuple[tuple[int, int, int], SplitDescription]:
-        """The team's training, validation and test rows, and what its split stands for."""
-        progress = self._c.progress
-        if progress.totals is None:
-            train, val, test = np.sum([seat.sizes for seat in progress.seats], axis=0).tolist()
-            return (train, val, test), SplitDescription()
-        return progress.totals.rows, SplitDescription(**progress.totals.split)
-
-    def _report(self) -> None:
-        c = self._c
-        progress = self._c.progress
-        seats = sorted(progress.seats, key=lambda seat: natural_key(seat.name))
-        scores = self._told()
-        told = {seat.name: told_openly(c, self._final.labels, scores.get(seat.member_id)) for seat in seats}
-        outcomes = {
-            label: outcome_of(ending, c.plans[label].method.settings()) for label, ending in self._endings.items()
-        }
-        instruction = [progress.seats.index(seat) for seat in seats]
-        for label, own in self._pictures.items():
-            shown = own if SEARCH in own else {GROUP: own[GROUP][instruction]} if GROUP in own else {}
-            outcomes[label] = replace(outcomes[label], pictures=shown)
-        about = about_run(c.settings.but(model=(c.team.task.model,)), "its members' own")
-        rows, split = self._totals()
-        results = build_team_results(
-            self._total(),
-            told,
-            rows,
-            outcomes,
-            c.schema,
-            c.metric,
-            about | {"rounds": progress.round, "team": {"name": c.team.name, "members": len(seats)}},
-            progress.notes,
-            [*progress.warnings, *c.troubles()],
-            split,
-            self._noisy_tallies(),
-        )
-        add_protection(
-            results, c.settings, c.plans, dict.fromkeys(c.plans, c.rounds_charged), c.hiding.summary(c.settings)
-        )
-        maps = {label: own["collaboration"] for label, own in self._pictures.items() if "collaboration" in own}
-        pictures = {label: {"collaboration": own[instruction][:, instruction]} for label, own in maps.items()}
-        write_json(c.folder / "results.json", results)
-        write_atomically(c.folder / "report.html", render_report(results, pictures))
-        entries = {label: entry["clients"] for label, entry in results["methods"].items() if entry["status"] == "ok"}
-        test = {
-            seat.member_id: {label: own[seat.name] for label, own in entries.items()}
-            for seat in seats
-            if told[seat.name]
-        }
-        groups = {label: entry["groups"] for label, entry in results["methods"].items() if "groups" in entry}
-        c.show(test=test, best_method=results["best_method"], groups=groups)
-        with c.home.transaction():
-            for member_id in scores:
-                c.home.execute("UPDATE scores SET is_news = 0 WHERE tenure = ?", member_id)
+        payload = Payload(instruction.model_dump_json(exclude_defaults=True), tensors)
+        return Posted(instruction.id, payload, MESSAGE_BYTES * (len(self._endings) + 1), read_scores, store_scores)

@@ -25,16 +25,16 @@ from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
 from tailorfed.experiment.results.protection_results import budget_warnings
 from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA
-from tailorfed.network.coordinator.founding.full_sums import FullSums, RosterBroken
+from tailorfed.network.coordinator.founding.full_sums import FullSums, MemberLost
 from tailorfed.network.coordinator.founding.survey_members import ExactSurvey
 from tailorfed.network.coordinator.records.founders import check_enough_founders, fewest_founders, founders
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.joining import survey_of
 from tailorfed.network.coordinator.records.member_facts import read_fact, set_disagreement, write_fact
-from tailorfed.network.coordinator.records.member_registry import MemberRegistry
 from tailorfed.network.coordinator.records.members import Member
-from tailorfed.network.coordinator.records.progress import ClientEntry, Progress, Totals, Track
 from tailorfed.network.coordinator.records.teams import Team, move
+from tailorfed.network.coordinator.training.progress import ClientEntry, MemberStates, Progress, Totals
+from tailorfed.network.coordinator.training.registry import MemberRegistry
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import AgreedSettings
 from tailorfed.network.task_code import describe_model, make_plans, settled_settings, task_methods, task_model
@@ -44,6 +44,8 @@ from tailorfed.store.files import write_atomically
 
 
 class Founding:
+    """Surveys a team's members, and stores its agreed settings and its first progress."""
+
     def __init__(self, home: Home, registry: MemberRegistry, task_queue: TaskQueue) -> None:
         self._home = home
         self._registry = registry
@@ -53,10 +55,10 @@ class Founding:
         self._fact = f"surveyed {registry.team.id}"  # has the last `ExactSurvey`
 
     def run(self) -> bool:
-        """Whether the team has its charter. If not, it is waiting again, with the reason as its error."""
+        """Returns whether the team has agreed. If not, it is waiting again, with the reason as its error."""
         try:
             while True:
-                with suppress(RosterBroken):
+                with suppress(MemberLost):
                     self._attempt()
                     return True
         except InputError as error:
@@ -66,19 +68,18 @@ class Founding:
     def _attempt(self) -> None:
         home = self._home
         team = self._team
-        sums, members = self._call_roll()
-        if (
-            self._settings.protection.dp_level == "row"
-        ):  # without a secret, as a question must get the very same answer again
+        sums, members = self._find_present()
+        if self._settings.protection.dp_level == "row":
+            # This survey has no secret, since a question must get the very same answer when it is asked again.
             survey = self._checked(sums, members, self._survey(sums, members, is_coarse=len(members) == 1))
             agreement = survey.agreement()
         else:
             agreement = self._agree(sums, members)
         self._registry.check()
         if not self._registry.ready.keys() >= set(sums.member_ids):
-            raise RosterBroken
-        seats = [self._registry.ready[member_id].model_copy() for member_id in sums.member_ids]
-        agreed, progress, public = _draft(home, team, agreement, seats)
+            raise MemberLost
+        clients = [self._registry.ready[member_id].model_copy() for member_id in sums.member_ids]
+        agreed, progress, public = _draft(home, team, agreement, clients)
         with home.transaction():
             if public is not None:
                 write_atomically(home.team_folder(team.id) / "public.safetensors", public)
@@ -101,7 +102,7 @@ class Founding:
         if chosen != sums.member_ids:
             exact = FullSums(self._task_queue, self._registry, 0, chosen, lambda _: 0)
             if exact.member_ids != chosen:
-                raise RosterBroken
+                raise MemberLost
             exact.share_secret()
         write_fact(self._home, self._fact, ExactSurvey(members=chosen).model_dump_json())
         surveyed = [member for member in members if member.member_id in chosen]
@@ -111,8 +112,11 @@ class Founding:
         stored = read_fact(self._home, self._fact)
         return None if stored is None else ExactSurvey.model_validate_json(stored)
 
-    def _call_roll(self) -> tuple[FullSums, list[Member]]:
-        """Members that are away join late. But after an exact survey was cut short, its members are waited for."""
+    def _find_present(self) -> tuple[FullSums, list[Member]]:
+        """Returns the members that answer, and their sums.
+
+        Members that are away join late. But after an exact survey was cut short, its members are waited for.
+        """
         home = self._home
         team = self._team
         self._registry.check()
@@ -130,7 +134,7 @@ class Founding:
         sums = FullSums(self._task_queue, self._registry, 0, members, needed)
         present = [members[member_id] for member_id in sums.member_ids]
         if len(present) < fewest_founders(home, team, present):
-            raise RosterBroken
+            raise MemberLost
         return sums, present
 
     def _survey(self, sums: FullSums, members: list[Member], is_coarse: bool) -> Survey:
@@ -143,7 +147,10 @@ class Founding:
         return survey
 
     def _noisy_total(self, sums: FullSums, question: Question, is_coarse: bool) -> tuple[np.ndarray, float]:
-        """With its noise. It is kept for later attempts, whose other totals would lead to questions over the budget."""
+        """Returns a question's total and its noise.
+
+        Both are stored for later attempts, whose other totals would lead to questions beyond the budget.
+        """
         asked = hashlib.sha256(question.model_dump_json(include={"parts"}).encode()).hexdigest()
         fact = f"noisy total {self._team.id} {asked}"
         settings = self._settings
@@ -161,7 +168,7 @@ class Founding:
         return np.array(total), noise
 
     def _checked(self, sums: FullSums, members: list[Member], survey: Survey) -> Survey:
-        """Raises `InputError` if any member's file disagrees with the team's."""
+        """Returns the survey, or raises `InputError` if any member's file disagrees with the team's."""
         found = sums.disagreements(survey.outline().model_dump(mode="json"))
         for member in members:
             set_disagreement(self._home, member, found.get(member.member_id or "", []))
@@ -195,15 +202,15 @@ def _total(sums: FullSums, question: Question, is_coarse: bool) -> np.ndarray:
 
 
 def _draft(
-    home: Home, team: Team, agreement: Agreement, seats: list[ClientEntry]
+    home: Home, team: Team, agreement: Agreement, clients: list[ClientEntry]
 ) -> tuple[AgreedSettings, Progress, Payload | None]:
-    """Every method is planned once, to refuse early."""
+    """Returns the agreed settings, the first progress and the public rows. It plans every method, to refuse early."""
     task = team.task
     schema = agreement.schema
     rows = read_public(next((home.team_folder(team.id) / "public").iterdir()), schema) if task.public else None
     in_order = schema.is_in_order(agreement.split.time or task.data_options().named_time)
     problem = Problem.of(schema.task, schema.outputs, np.array(agreement.sizes[:1]), rows, in_order)
-    problem = replace(problem, clients=len(seats))
+    problem = replace(problem, clients=len(clients))
     agreed = AgreedSettings(
         agreed_schema=schema.model_dump(mode="json"),
         problem=asdict(problem),
@@ -213,9 +220,9 @@ def _draft(
     )
     methods = task_methods(task, team.code)
     spec = task_model(task.model, team.code)
-    model, plans = make_plans(methods, spec, schema, settled_settings(task, agreed), problem, len(seats))
+    model, plans = make_plans(methods, spec, schema, settled_settings(task, agreed), problem, len(clients))
     for name in set(task.client_model.values()):
-        make_plans({}, task_model(name, team.code), schema, settled_settings(task, agreed), problem, len(seats))
+        make_plans({}, task_model(name, team.code), schema, settled_settings(task, agreed), problem, len(clients))
 
     public = None
     if rows is not None:
@@ -226,7 +233,7 @@ def _draft(
         )
         public = Payload("{}", Record(x=torch.tensor(rows[0]), y=torch.tensor(y)))
     notes = [*agreement.notes, *(f"{label}: {note}" for label, plan in plans.items() for note in plan.notes)]
-    warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(seats), task.settings().training.rounds)]
+    warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(clients), task.settings().training.rounds)]
     totals = Totals(
         rows=agreement.sizes,
         people=agreement.people,
@@ -234,6 +241,10 @@ def _draft(
         split=asdict(agreement.split),
     )
     progress = Progress(
-        seats=seats, tracks={label: Track() for label in plans}, notes=notes, warnings=warnings, totals=totals
+        clients=clients,
+        methods={label: MemberStates() for label in plans},
+        notes=notes,
+        warnings=warnings,
+        totals=totals,
     )
     return agreed.model_copy(update={"model": describe_model(model)}), progress, public

@@ -1,4 +1,4 @@
-"""The coordinator's side of the sums before training, to which every member of a roster must add.
+"""The coordinator's side of the sums before training, to which every member that gave a key must add.
 
 Nothing of them is stored. After a restart on either side they begin again with new keys, and the same members give the
 same totals.
@@ -17,10 +17,10 @@ import torch
 
 from tailorfed.core.record import Record
 from tailorfed.errors import InputError
-from tailorfed.network.coordinator.records.member_registry import MemberRegistry
-from tailorfed.network.coordinator.training.exchanges import Answered, Wanted, exactly, read_answer
+from tailorfed.network.coordinator.training.registry import MemberRegistry
 from tailorfed.network.payloads import Payload, TensorSpec
 from tailorfed.network.protocol import MOST_COLUMNS_BYTES, Exchange, Instruction, InstructionKind
+from tailorfed.network.transport.exchanges import AnswerSpec, ExchangeAnswer, exactly, read_answer
 from tailorfed.network.transport.gathering import gather
 from tailorfed.network.transport.task_queue import Posted, TaskQueue
 from tailorfed.privacy.full_sum import SECRET_BYTES
@@ -29,14 +29,19 @@ from tailorfed.privacy.secure_sum import SumRefused, counted_words
 from tailorfed.privacy.words import decoded, word_count
 
 
-class RosterBroken(Exception):
+class MemberLost(Exception):
     """A member has gone away, or has restarted and lost its key."""
 
 
 class FullSums:
-    """Making one asks the members with these `member_ids` for keys. Those that answer are its `member_ids`.
+    """A series of sums over the same members. Making one asks the members for keys.
 
-    `needed` says how many of those asked must answer before the ones that are away are no longer waited for.
+    Args:
+        task_queue: Reaches the members.
+        registry: Tells who belongs and who is away.
+        step: The team's step, with which the instructions' ids begin.
+        member_ids: Those that are asked. The attribute of this name has those that answered.
+        needed: Gives how many of those asked must answer, before the ones that are away are no longer waited for.
     """
 
     def __init__(
@@ -49,63 +54,70 @@ class FullSums:
     ) -> None:
         self._task_queue = task_queue
         self._registry = registry
-        self._ids = map(f"{step}.{secrets.token_hex(4)}.{{}}".format, itertools.count())
+        attempt = secrets.token_hex(4)
+        self._ids = (f"{step}.{attempt}.{number}" for number in itertools.count())
         self._secrets: dict[int, bytes] = {}
         self.member_ids = list(member_ids)
-        answers = self._ask("keys", range(len(self.member_ids)), Wanted(frozenset({0}), exactly(KEY_BYTES)), needed)
-        keys = {self.member_ids[number]: own.told.pieces[0] for number, own in answers.items() if own.told}
+        answers = self._ask("keys", range(len(self.member_ids)), AnswerSpec(frozenset({0}), exactly(KEY_BYTES)), needed)
+        keys = {
+            self.member_ids[number]: answer.exchange.pieces[0] for number, answer in answers.items() if answer.exchange
+        }
         self.member_ids = list(keys)
-        self._roster = dict(enumerate(keys.values()))
+        self._public_keys = dict(enumerate(keys.values()))
 
     def share_secret(self) -> None:
         """Has the first member deal a secret to all, which the coordinator cannot read."""
-        wanted = Wanted(frozenset(self._roster), exactly(SECRET_BYTES + SEAL_BYTES))
-        self._secrets = self._from_all("deal", [0], wanted)[0].told.pieces
+        spec = AnswerSpec(frozenset(self._public_keys), exactly(SECRET_BYTES + SEAL_BYTES))
+        self._secrets = self._from_all("deal", [0], spec)[0].exchange.pieces
 
     def total(self, kind: InstructionKind, size: int, wide: bool, **fields: Any) -> np.ndarray:
-        """The sum of the vectors that members answer this order with."""
+        """Returns the sum of the vectors with which members answer this instruction."""
         words = np.zeros(word_count(size, wide) + 1, np.int64)
-        wanted = Wanted(form=TensorSpec.of(Record(masked=torch.from_numpy(words))))
-        for own in self._from_all(kind, self._roster, wanted, **fields).values():
-            np.add(words, own.tensors.masked.numpy(), out=words)
+        spec = AnswerSpec(tensors=TensorSpec.of(Record(masked=torch.from_numpy(words))))
+        for answer in self._from_all(kind, self._public_keys, spec, **fields).values():
+            np.add(words, answer.tensors.masked.numpy(), out=words)
         try:
-            return decoded(counted_words(words, len(self._roster)), wide)
+            return decoded(counted_words(words, len(self._public_keys)), wide)
         except SumRefused as error:
             raise InputError(f"The members' answers cannot be added up: {error}.") from None
 
     def disagreements(self, outline: dict[str, Any]) -> dict[str, list[str]]:
-        """By tenure, the columns in which members find their files to differ from the team's."""
-        answers = self._ask("check", self._roster, Wanted(spare=MOST_COLUMNS_BYTES), lambda _: 0, question=outline)
-        found = {self.member_ids[number]: list(own.disagrees) for number, own in answers.items() if own.disagrees}
-        if not found and len(answers) < len(self._roster):
-            raise RosterBroken
+        """Returns by member id the columns in which members find that their files differ from the team's."""
+        answers = self._ask(
+            "check", self._public_keys, AnswerSpec(spare=MOST_COLUMNS_BYTES), lambda _: 0, question=outline
+        )
+        found = {
+            self.member_ids[number]: list(answer.disagrees) for number, answer in answers.items() if answer.disagrees
+        }
+        if not found and len(answers) < len(self._public_keys):
+            raise MemberLost
         return found
 
-    def _from_all(self, kind: InstructionKind, asked: Iterable[int], wanted: Wanted, **fields: Any) -> dict[int, Any]:
+    def _from_all(self, kind: InstructionKind, asked: Iterable[int], spec: AnswerSpec, **fields: Any) -> dict[int, Any]:
         asked = list(asked)
-        answers = self._ask(kind, asked, wanted, lambda _: 0, **fields)
-        if sum(own.told is not None for own in answers.values()) < len(asked):
-            raise RosterBroken
+        answers = self._ask(kind, asked, spec, lambda _: 0, **fields)
+        if sum(answer.exchange is not None for answer in answers.values()) < len(asked):
+            raise MemberLost
         return answers
 
     def _ask(
-        self, kind: InstructionKind, asked: Iterable[int], wanted: Wanted, needed: Callable[[int], int], **fields: Any
-    ) -> dict[int, Answered]:
+        self, kind: InstructionKind, asked: Iterable[int], spec: AnswerSpec, needed: Callable[[int], int], **fields: Any
+    ) -> dict[int, ExchangeAnswer]:
         id = next(self._ids)
         posted = {}
         asked = list(asked)
         for number in asked:
-            exchange = Exchange() if kind == "keys" else Exchange(pieces=self._roster, secret=self._secrets.get(number))
+            exchange = (
+                Exchange() if kind == "keys" else Exchange(pieces=self._public_keys, secret=self._secrets.get(number))
+            )
             instruction = Instruction(id=id, kind=kind, exchange=exchange, **fields)
             payload = Payload(instruction.model_dump_json(exclude_unset=True))
             posted[self.member_ids[number]] = Posted(
-                id, payload, wanted.most_bytes, partial(read_answer, id, number, wanted)
+                id, payload, spec.most_bytes, partial(read_answer, id, number, spec)
             )
         self._task_queue.post(posted)
-        files = gather(
-            self._task_queue, self._registry, dict.fromkeys(posted, 1), needed, None
-        )  # it is no round: no deadline
-        answered = [number for number in asked if self.member_ids[number] in files]
-        answers = {number: read_answer(id, number, wanted, files[self.member_ids[number]]) for number in answered}
+        received = gather(self._task_queue, self._registry, dict.fromkeys(posted, 1), needed, deadline=None)
+        answered = [number for number in asked if self.member_ids[number] in received]
+        answers = {number: read_answer(id, number, spec, received[self.member_ids[number]]) for number in answered}
         self._task_queue.tidy()
         return answers

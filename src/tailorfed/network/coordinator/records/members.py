@@ -82,7 +82,7 @@ def invite(
     if not 0 < hours <= _MOST_HOURS:
         raise InputError(f"An invitation lasts more than 0 and at most {_MOST_HOURS} hours, not {hours:g}.")
     if role == "edge":
-        _check_summable(team)
+        _check_takes_edges(team)
     with home.transaction():
         namesakes = [one for one in members_of(home, team.id) if one.name.casefold() == name.casefold()]
         for other in namesakes:
@@ -106,10 +106,12 @@ def invite(
     return Invitation(address, secret).text()
 
 
-def _check_summable(team: Team) -> None:
-    from tailorfed.network.task_code import check_through_edges
+def _check_takes_edges(team: Team) -> None:
+    # These load PyTorch, which the other `team` commands do without.
+    from tailorfed.network.edge_refusals import check_through_edges
+    from tailorfed.network.task_code import task_methods
 
-    check_through_edges(team.task, team.code)
+    check_through_edges(team.task, task_methods(team.task, team.code))
 
 
 def _address_of_edge(home: Home, team: Team, name: str, role: str) -> Address:

@@ -16,12 +16,11 @@ from tailorfed.engine.server import MethodServer
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.defaults import settle
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.network.hiding import Hiding
+from tailorfed.network.hiding import Hiding, turns_per_round
 from tailorfed.network.link import read_message
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.task import OPEN_ENDED
 from tailorfed.network.task_code import make_plans
-from tailorfed.network.transport.floor import inner_rounds
 from tailorfed.network.transport.replies import messages_for
 from tailorfed.report.wording import size
 from tailorfed.tasks import CLASSIFICATION, Task
@@ -60,8 +59,8 @@ def _round_traffic(plans: dict[str, Plan], hiding: Hiding) -> tuple[int, int]:
             message, reply = _first_exchange(plan)
             sent = hiding.bytes_per_value(label) * sum(tensor.numel() for tensor in leaves(reply))
             is_encrypted = label not in (*hiding.masked, *hiding.open)
-            up += inner_rounds(plan) * sent
-            down += inner_rounds(plan) * (sent if is_encrypted else size_in_bytes(message))
+            up += turns_per_round(plan.schedule) * sent
+            down += turns_per_round(plan.schedule) * (sent if is_encrypted else size_in_bytes(message))
     return up, down
 
 

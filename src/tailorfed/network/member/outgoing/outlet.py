@@ -158,7 +158,7 @@ class Outlet:
     ) -> dict[str, int]:
         """Returns the bytes of the updates that leave, by method. `values` are how many numbers each has."""
         sent = {label: size_in_bytes(own["reply"]) for label, own in answers.items() if "reply" in own}
-        for label in sent.keys() & self.hiding.masked:
+        for label in sent.keys() & self.hiding.masked_in(instruction):
             sent[label] = values[label] * self.hiding.bytes_per_value(label)
         sizes = {label: (sent.get(label, 0), size_in_bytes(received[label])) for label in instruction.parts}
         self.traffic.count(instruction.id, sizes)

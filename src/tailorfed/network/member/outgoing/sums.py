@@ -54,6 +54,7 @@ class HiddenSums:
         scores = {scores_of(label): tally for label, tally in tallies.items()}
         keys = self._offer_updates("update", instruction, answers, downs, scores if instruction.is_one_sum else {})
         self._offer_updates("search", instruction, answers, downs, {})
+        self._offer_updates("edge", instruction, answers, downs, {})
         if not scores:
             return None
         round = 1 + max(part.done for part in instruction.parts.values())
@@ -71,7 +72,7 @@ class HiddenSums:
         So it offers all replies, or takes all out."""
         asked = [
             label
-            for label in self.hiding.update_sums[name]
+            for label in self.hiding.update_sums(instruction)[name]
             if label in instruction.parts and instruction.parts[label].send
         ]
         replies = {label: answers[label].pop("reply") for label in asked if "reply" in answers.get(label, ())}

@@ -1,4 +1,4 @@
-"""A method as a coordinator has it under encryption: its server's state is the last sum, which it cannot read."""
+"""A method as a coordinator has it under encryption. Its server state is the last sum, which it cannot read."""
 
 from __future__ import annotations
 
@@ -16,19 +16,30 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.search import SharesPart, sharing_plan
 from tailorfed.core.stack import Stack
+from tailorfed.privacy.aggregators import Aggregator, make_aggregator
 from tailorfed.privacy.envelope import Envelope
 
 _PASSED_ON = ("name", "settings", "selects_itself", "asks_everyone", "trains_unsampled")
 
 
 def as_the_coordinator_has_it(plan: Plan) -> Plan:
+    """Returns the plan itself or, under encryption, one whose server only passes sums on."""
     if plan.protection is None or plan.protection.hiding != "encrypt":
         return plan
-    return replace(plan, method=Blind(plan.method, Envelope(sharing_plan(plan))))
+    return replace(plan, method=EncryptedMethod(plan.method, Envelope(sharing_plan(plan))))
+
+
+def coordinator_aggregator(plan: Plan, down: Record, asked: int, edge: int) -> Aggregator:
+    """Returns a cohort's aggregator as `make_aggregator` does, except that this side has no key to decrypt with."""
+    if plan.protection is not None and isinstance(plan.method, EncryptedMethod):
+        return CiphertextAggregator(plan.method, plan.protection.min_members)
+    return make_aggregator(plan, down, asked, edge)
 
 
 @dataclass(frozen=True)
-class Blind(Method):
+class EncryptedMethod(Method):
+    """Sends the last encrypted sum to the members, who run the real method's server side themselves."""
+
     method: Method
     envelope: Envelope
 
@@ -53,10 +64,10 @@ class Blind(Method):
         return Record(sealed=torch.zeros(shape_for(self.envelope.size), dtype=torch.uint8))
 
 
-class BlindSum:
-    """For one round."""
+class CiphertextAggregator:
+    """Adds up the encrypted updates of one round."""
 
-    def __init__(self, method: Blind, min_members: int) -> None:
+    def __init__(self, method: EncryptedMethod, min_members: int) -> None:
         from tailorfed.privacy.ckks import EncryptedSum
 
         self._summands = method.envelope.summands

@@ -1,0 +1,81 @@
+"""Runs the engine for a team, and between its steps admits members, pauses, and waits where it must."""
+
+from __future__ import annotations
+
+import time
+
+from tailorfed.engine.engine import Engine
+from tailorfed.engine.selection import Validation
+from tailorfed.network.coordinator.training.dashboard import publish
+from tailorfed.network.coordinator.training.job_transport import JobTransport
+from tailorfed.network.coordinator.training.quorum import encrypted_labels, why_updates_cannot_be_hidden
+from tailorfed.network.coordinator.training.round_transport import RoundTransport
+from tailorfed.network.coordinator.training.team import TrainingTeam
+from tailorfed.network.transport.gathering import POLL_SECONDS
+from tailorfed.network.wording import NOBODY_LEFT
+
+_PUBLISH_SECONDS = 1.0
+
+
+def train(team: TrainingTeam) -> bool:
+    """Trains from the last commit on. Returns True once training is over, and False if the team is paused."""
+    transport = JobTransport(team) if team.is_asynchronous else RoundTransport(team)
+    validation = None
+    if not team.is_stream:  # whose members score each row before they train on it
+        validation = Validation(team.metric, team.schema, team.settings.evaluation.eval_every or 1)
+    engine = Engine(transport.schedules(), transport, team.store, team.settings.training.rounds, validation)
+    if team.progress.stage == "prepare":
+        team.progress.stage = "train"
+        team.commit()
+    publish(team)
+    published = time.monotonic()
+    while not engine.is_finished:
+        has_stored_replies = bool(team.task_queue.answered())
+        team.registry.check()
+        if team.registry.team.state == "paused":
+            publish(team)
+            return False
+        if _passes_on_key(team):
+            team.commit()
+        elif reason := _why_it_must_wait(team, engine.is_training, has_stored_replies):
+            team.task_queue.set_hold_up(reason)
+            team.task_queue.wait(POLL_SECONDS)
+        else:
+            team.task_queue.set_hold_up(None)
+            engine.step()
+        if not engine.is_finished:
+            _update_members(team, engine, transport)
+        if time.monotonic() - published >= _PUBLISH_SECONDS:
+            publish(team)
+            published = time.monotonic()
+    return True
+
+
+def _passes_on_key(team: TrainingTeam) -> bool:
+    if not encrypted_labels(team):
+        return False
+    from tailorfed.network.coordinator.training.keys import hand_out_key  # which needs the extra for encryption
+
+    return hand_out_key(team)
+
+
+def _why_it_must_wait(team: TrainingTeam, is_training: bool, has_stored_replies: bool) -> str | None:
+    has_trainer = any(entry.train_rows and entry.belongs for entry in team.progress.clients)
+    if not has_trainer and not has_stored_replies:
+        return NOBODY_LEFT
+    return why_updates_cannot_be_hidden(team) if is_training else None
+
+
+def _update_members(team: TrainingTeam, engine: Engine, transport: JobTransport | RoundTransport) -> None:
+    """Commits any change of the members. It happens only between steps, so a step's instructions never change."""
+    progress = team.progress
+    before = [entry.model_copy() for entry in progress.clients]
+    if team.registry.update_clients(progress):
+        progress.scoring = None  # the newcomer has no model of that round
+        team.make_plans()
+        engine.add_clients(transport.schedules())
+    elif progress.clients != before:
+        engine.schedules = transport.schedules()  # which depend on who is behind an edge
+    else:
+        return
+    team.commit()

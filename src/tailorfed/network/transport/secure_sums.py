@@ -1,0 +1,162 @@
+"""The server's side of a secure sum, on a coordinator or on an edge.
+
+Members have offered public keys with their replies. They then share their secrets, send masked vectors, and help to
+unmask the total. Who answered each stage is on disk before the next one opens. So a restart gives the same
+instructions, and never asks members to unmask for another set of survivors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict
+
+from tailorfed.core.protection import Protection
+from tailorfed.core.record import Record
+from tailorfed.network.payloads import Payload, TensorSpec, open_payload
+from tailorfed.network.protocol import Exchange, InstructionKind, SumName
+from tailorfed.network.transport.exchanges import AnswerSpec, Channel, ExchangeAnswer, exactly
+from tailorfed.privacy.recovery import SHARE_BYTES
+from tailorfed.privacy.secure_sum import SEALED_BYTES, SumRefused, routed, unmasked_words
+from tailorfed.privacy.words import decoded, word_count
+from tailorfed.store.files import damaged, sync_folder, write_atomically
+
+_STAGES = ("share", "mask", "unmask")
+# These keep the ids of one sum's instructions apart from another's, and from those of asynchronous jobs.
+_ID_PREFIXES = {"update": "", "search": "a", "scores": "c", "edge": "e", "final": "f"}
+
+Pieces: TypeAlias = dict[int, dict[int, bytes]]  # by the client that sent them, and then by the client they are for
+
+
+class _ClosedStage(BaseModel):
+    """A stage's outcome on disk. Its payload has the format's number."""
+
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
+
+    pieces: Pieces  # of the clients that answered in time
+
+
+@dataclass(frozen=True)
+class Vector:
+    """One of the vectors that lie end to end in a sum."""
+
+    size: int
+    is_wide: bool = True
+    empty_at: Collection[int] = ()  # clients that add only zeros to it, and so hide nobody
+
+
+class SecureSum:
+    """One sum of several vectors, which therefore all have the same members.
+
+    Args:
+        channel: Reaches the members.
+        id: The ids of the sum's instructions begin with it.
+        name: Which of the members' waiting sums this is.
+        vectors: What is summed, by the names that members use.
+        rules: How many members the sum needs.
+    """
+
+    def __init__(
+        self, channel: Channel, id: str, name: SumName, vectors: Mapping[str, Vector], rules: Protection
+    ) -> None:
+        self._channel = channel
+        self._id = id
+        self._name = name
+        self._vectors = vectors
+        self._rules = rules
+        self._lengths = [word_count(vector.size, vector.is_wide) for vector in vectors.values()]
+        self._needed = 0
+        self.survivors: set[int] = set()  # the clients whose vectors are in the totals
+        self.errors: dict[str, dict[int, str]] = {name: {} for name in vectors}
+
+    def totals(self, keys: Mapping[int, bytes]) -> dict[str, np.ndarray]:
+        """Runs the sum among the clients that offered these public `keys`, and returns each vector's total.
+
+        Raises:
+            SumRefused: If too few members are left.
+        """
+        offered, _ = self._once("keys", lambda: ({client: {client: key} for client, key in keys.items()}, Record()))
+        public_keys = {client: pieces[client] for client, pieces in offered.items()}
+        self._needed = self._rules.summands_needed(len(public_keys))
+        self._check_enough(public_keys)
+
+        shared, _ = self._once("share", lambda: self._share(public_keys))
+        self._check_enough(shared)
+
+        masked, tensors = self._once("mask", lambda: self._mask(shared))
+        self._check_enough(masked)
+
+        self._needed = self._rules.shares_needed(len(public_keys))
+        asked = dict.fromkeys(masked, Exchange(survivors=sorted(masked)))
+        shares = _pieces(self._ask("unmask", asked, AnswerSpec(frozenset(shared), exactly(SHARE_BYTES))))
+        try:
+            words = unmasked_words(self._rules, public_keys, masked, tensors.total.numpy(), shares)
+        except ValueError as error:
+            raise SumRefused(str(error)) from None
+        self.survivors = set(masked)
+        parts = zip(self._vectors.items(), np.split(words, np.cumsum(self._lengths)[:-1]), strict=True)
+        return {name: decoded(part, vector.is_wide) for (name, vector), part in parts}
+
+    def _share(self, public_keys: dict[int, bytes]) -> tuple[Pieces, Record]:
+        asked = dict.fromkeys(public_keys, Exchange(pieces=public_keys))
+        spec = AnswerSpec(frozenset(public_keys), exactly(SEALED_BYTES))
+        return _pieces(self._ask("share", asked, spec)), Record()
+
+    def _mask(self, shared: Pieces) -> tuple[Pieces, Record]:
+        total = torch.zeros(sum(self._lengths) + 1, dtype=torch.int64)
+        asked = {client: Exchange(pieces=pieces) for client, pieces in routed(shared).items()}
+        answered: Pieces = {}
+        for answer in self._ask("mask", asked, AnswerSpec(tensors=TensorSpec.of(Record(masked=total)))):
+            np.add(total.numpy(), answer.tensors.masked.numpy(), out=total.numpy())
+            answered[answer.client] = {}
+        return answered, Record(total=total)
+
+    def _ask(self, kind: InstructionKind, asked: dict[int, Exchange], spec: AnswerSpec) -> Iterator[ExchangeAnswer]:
+        """Yields the answers of the members that take part in a stage."""
+        channel = self._channel
+        member_ids = {channel.member_ids[client] for client in asked}
+
+        def needed(_: int) -> int:
+            """Members that are away are not waited for, even if the sum is then lost."""
+            missing = filter(channel.presence.belongs, member_ids.intersection(channel.task_queue.awaited()))
+            return 0 if all(map(channel.presence.is_away, missing)) else self._needed
+
+        about = {"methods": list(self._vectors), "sum": self._name}
+        named = {client: exchange.model_copy(update=about) for client, exchange in asked.items()}
+        id = f"{self._id}.{_ID_PREFIXES[self._name]}{_STAGES.index(kind) + 1}"
+        for answer in channel.ask(id, kind, named, spec, needed):
+            for label in answer.errors.keys() & self.errors.keys():
+                self.errors[label][answer.client] = answer.errors[label]
+            if answer.exchange is not None:
+                yield answer
+
+    def _check_enough(self, clients: Collection[int]) -> None:
+        if len(clients) < self._needed:
+            raise SumRefused(f"only {len(clients)} members were left in the secure sum, and it needs {self._needed}")
+        for name, vector in self._vectors.items():
+            adding = len(set(clients).difference(vector.empty_at))
+            if adding < self._rules.min_members:
+                raise SumRefused(f"only {adding} members had {name}, and a sum needs {self._rules.min_members}")
+
+    def _once(self, stage: str, play: Callable[[], tuple[Pieces, Record]]) -> tuple[Pieces, Record]:
+        """Returns the stage's outcome from disk, or else plays the stage and stores its outcome."""
+        note = stage if self._name == "update" else f"{self._name}-{stage}"
+        path = self._channel.task_queue.note_path(self._id, note)
+        if path.exists():
+            try:
+                opened = open_payload(path)
+                return _ClosedStage.model_validate_json(opened.message).pieces, opened.tree()
+            except ValueError as error:
+                raise damaged(path, error) from None
+        pieces, tensors = play()
+        write_atomically(path, Payload(_ClosedStage(pieces=pieces).model_dump_json(), tensors))
+        sync_folder(path.parent)
+        return pieces, tensors
+
+
+def _pieces(answers: Iterator[ExchangeAnswer]) -> Pieces:
+    return {answer.client: answer.exchange.pieces for answer in answers if answer.exchange}
