@@ -68,9 +68,9 @@ def arguments_for(workload: Workload, data: Path) -> list[object]:
     ]
 
 
-def run(arguments: Sequence[object], rounds: int) -> Run:
+def run(arguments: Sequence[object], rounds: int, command: Sequence[object] = COMMAND) -> Run:
     with tempfile.TemporaryDirectory(prefix="tailorfed-run-") as folder:
-        done = measure([*COMMAND, "run", *arguments, "--no-baselines", "--rounds", rounds, "--out", folder])
+        done = measure([*command, "run", *arguments, "--no-baselines", "--rounds", rounds, "--out", folder])
         methods = list(json.loads(Path(folder, "results.json").read_text())["methods"].values())
         size = sum(path.stat().st_size for path in Path(folder).rglob("*"))
     for method in methods:

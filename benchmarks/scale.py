@@ -60,6 +60,13 @@ class Bench:
         frame.to_csv(path, index=False)
         return [path, "--client", "site", "--target", "label", "--method", method, "--model", "mlp"]
 
+    def run(self, arguments: list[object], rounds: int) -> product.Run:
+        return product.run(arguments, rounds)
+
+    def start_up(self, words: list[str]) -> float:
+        """Returns the seconds of a command that trains nothing."""
+        return float(np.median([measure([*product.COMMAND, *words]).wall for _ in range(1 if self.quick else 5)]))
+
     def pair(self, arguments: list[object], rounds: int, extra_rounds: int) -> product.Pair:
         return product.run_pair(arguments, rounds, self.size(extra_rounds), least_seconds=0 if self.quick else 3)
 
@@ -71,7 +78,7 @@ def ratio(claim: str, first: float, second: float, most: float, unit: str) -> Fi
 def spill(bench: Bench) -> Iterator[Figure]:
     clients, sample, rounds = bench.size(10_000), bench.size(100), 10 if bench.quick else 120
     arguments = bench.arrays("ditto", "mlp:100", clients, (5, 1), inputs=784)
-    run = product.run([*arguments, "--sample", sample], rounds)
+    run = bench.run([*arguments, "--sample", sample], rounds)
     # After 120 rounds about 7,000 clients hold a model of 318 kB, which is more than the limit.
     detail = f"{rounds} rounds in {run.wall:.0f} s; the run folder holds {run.folder_mb / 1000:.1f} GB"
     yield Figure(f"Peak memory: Ditto, mlp:100, {sample} of {clients:,} clients", run.peak_mb / 1000, 2, "GB", detail)
@@ -87,21 +94,21 @@ def population(bench: Bench) -> Iterator[Figure]:
 
 def long_run(bench: Bench) -> Iterator[Figure]:
     arguments = bench.table("ditto", clients=20, rows=2000)
-    long, short = (product.run(arguments, bench.size(rounds)) for rounds in (1000, 100))
+    long, short = (bench.run(arguments, bench.size(rounds)) for rounds in (1000, 100))
     claim = f"Peak memory of Ditto over {long.rounds:,} rounds against {short.rounds}"
     yield ratio(claim, long.peak_mb, short.peak_mb, 1.05, "MB")
 
 
 def fedamp(bench: Bench) -> Iterator[Figure]:
     clients = bench.size(1000)
-    run = product.run(bench.arrays("fedamp", "mlp:100", clients, (10, 2), inputs=784), rounds=3)
+    run = bench.run(bench.arrays("fedamp", "mlp:100", clients, (10, 2), inputs=784), rounds=3)
     detail = f"peak memory {run.peak_mb:.0f} MB"
     yield Figure(f"FedAMP, mlp:100, {clients:,} clients: the whole command for 3 rounds", run.wall, None, "s", detail)
 
 
 def table_size(bench: Bench) -> Iterator[Figure]:
     rows = bench.size(50_000)
-    large, small = (product.run(bench.table("fedavg", 20, count), rounds=10) for count in (10 * rows, rows))
+    large, small = (bench.run(bench.table("fedavg", 20, count), rounds=10) for count in (10 * rows, rows))
     claim = f"A table of {10 * rows:,} rows against {rows:,}"
     yield ratio(f"{claim}: the whole command", large.wall, small.wall, 10, "s")
     yield ratio(f"{claim}: training", large.seconds, small.seconds, 10, "s")
@@ -111,7 +118,7 @@ def table_size(bench: Bench) -> Iterator[Figure]:
 def learning_rates(bench: Bench) -> Iterator[Figure]:
     arguments = bench.table("fedavg", clients=10, rows=1000)
     several, one = (
-        product.run([*arguments, "--set", f"fedavg.lr={','.join(map(str, rates))}"], bench.size(100))
+        bench.run([*arguments, "--set", f"fedavg.lr={','.join(map(str, rates))}"], bench.size(100))
         for rates in (LEARNING_RATES, LEARNING_RATES[3:4])
     )
     claim = f"{len(several.methods)} learning rates against one, 1,000 rows, {one.rounds} rounds"
@@ -126,7 +133,7 @@ def scoring(bench: Bench) -> Iterator[Figure]:
     arguments = [data_files.save(bench.folder / "rows.npz", arrays), "--task", "classification", "--method", "fedper"]
     arguments += ["--model", "mlp:100", "--lr", 0.005, "--batch-size", 10, "--val-share", 0.2, "--test-share", 0.05]
     unscored = bench.pair([*arguments, "--eval-every", NEVER], rounds=2, extra_rounds=100)
-    scored = product.run([*arguments, "--eval-every", 1], unscored.long.rounds)
+    scored = bench.run([*arguments, "--eval-every", 1], unscored.long.rounds)
     cost = (scored.seconds - unscored.long.seconds) / (scored.rounds - 1)
     claim = "Scoring all clients against a training round: FedPer, mlp:100"
     yield ratio(claim, 1000 * cost, 1000 * unscored.per_round, 1, "ms")
@@ -134,8 +141,7 @@ def scoring(bench: Bench) -> Iterator[Figure]:
 
 def help_time(bench: Bench) -> Iterator[Figure]:
     for words in (["--help"], ["run", "--help"]):
-        times = [measure([*product.COMMAND, *words]).wall for _ in range(1 if bench.quick else 5)]
-        yield Figure(f"`tailorfed {' '.join(words)}`", float(np.median(times)), 0.5, "s", f"median of {len(times)}")
+        yield Figure(f"`tailorfed {' '.join(words)}`", bench.start_up(words), 0.5, "s", "a median")
 
 
 CLAIMS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
