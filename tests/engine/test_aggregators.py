@@ -14,6 +14,7 @@ from tailorfed.check.simulation import Simulation, simulate
 from tailorfed.core.profiles import Profile
 from tailorfed.core.protection import Budget, Protection
 from tailorfed.errors import InputError
+from tailorfed.experiment.planning import plans
 from tailorfed.methods import FedBuff, HierFAVG
 from tailorfed.privacy import accounting, aggregators, randomness
 from tailorfed.store.checkpoint import Checkpoint
@@ -48,7 +49,7 @@ def stepped(clients, start):
     return np.array([start - 0.1 * PROBLEM.gradient(client, start) for client in clients])
 
 
-@pytest.mark.parametrize("hiding", ["secure_sum", "encrypt"])
+@pytest.mark.parametrize("hiding", ["secure_sum", pytest.param("encrypt", marks=pytest.mark.long)])
 def test_a_hidden_sum_on_the_tiered_schedule_gives_the_plain_result(hiding, monkeypatch):
     plain, sizes, combined = through_edges("ditto", 2), [], aggregators.SummingAggregator.combined
     monkeypatch.setattr(
@@ -104,6 +105,7 @@ def test_each_edge_adds_the_noise_of_a_whole_sum_in_every_turn(monkeypatch):
     assert_near(found, np.average(at_edges, axis=0, weights=[2, 3]))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("level", ["client", "row"])
 def test_a_budget_through_edges_pays_for_every_turn(level, monkeypatch):
     releases, count = set(), accounting._releases
@@ -114,7 +116,8 @@ def test_a_budget_through_edges_pays_for_every_turn(level, monkeypatch):
 
 
 @pytest.mark.long
-def test_auto_runs_with_device_profiles_and_through_edges():
+def test_auto_runs_with_device_profiles_and_through_edges(monkeypatch):
+    monkeypatch.setattr(plans, "_needs_each", lambda *_: True)  # so that all three runs leave out rare inputs
     options = {"rounds": 4, "baselines": False, "quiet": True}
     data = hospitals(6)
     plain = tailorfed.run(data, quick("auto"), **options)
