@@ -1,4 +1,4 @@
-"""`{name: DataFrame}` as one table, which is read as a folder with a table for each site is."""
+"""Reads `{name: DataFrame}` as one table, like a folder with a table for each client."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.phrases import shown
-from tailorfed.data.read.files.raw import RawTable, Request, find_name
+from tailorfed.data.read.files.raw import RawTable, Request
 from tailorfed.data.read.files.typed import read_frame
+from tailorfed.data.read.parsing.spelling import find_name
 from tailorfed.errors import InputError
 
 CLIENT = "client"  # the column that gets the names
 
 
-def open_frames(
-    frames: Mapping[Any, pd.DataFrame], request: Request, renames: Mapping[str, str]
-) -> tuple[RawTable, dict[str, list[str]]]:
-    """And the columns that each frame has, by what messages call it."""
+def read_frames(frames: Mapping[Any, pd.DataFrame], request: Request) -> tuple[RawTable, dict[str, list[str]]]:
+    """Returns the joined table, and the columns of each frame under the name that messages give it."""
+    renames = request.renames
     for old in renames:
         if not any(find_name(old, list(map(str, frame.columns))) for frame in frames.values()):
             raise InputError(f"None of the DataFrames has a column {shown(old)} (--rename).")
@@ -37,6 +37,7 @@ def open_frames(
 
 
 def joined_frames(frames: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
+    """Stacks the frames, with their names in the column `CLIENT`."""
     for name, frame in frames.items():
         if CLIENT in frame.columns or not frame.columns.is_unique:
             raise InputError(f"The DataFrame of {name!r} has a column {CLIENT!r}, or two of one name. Rename it.")
@@ -44,6 +45,7 @@ def joined_frames(frames: Mapping[Any, pd.DataFrame]) -> pd.DataFrame:
 
 
 def refuse_other_columns(frames: Mapping[Any, pd.DataFrame], dropped: Collection[str]) -> None:
+    """Raises `InputError` unless all frames have the same columns, apart from the `dropped` ones."""
     first_name, first = next(iter(frames.items()))
     for name, frame in frames.items():
         if odd := [str(column) for column in set(frame.columns) ^ set(first.columns) if str(column) not in dropped]:
@@ -54,6 +56,6 @@ def refuse_other_columns(frames: Mapping[Any, pd.DataFrame], dropped: Collection
 
 
 def _renamed(frame: pd.DataFrame, renames: Mapping[str, str]) -> pd.DataFrame:
-    own = {str(column): column for column in frame.columns}
-    found = {own[name]: new for old, new in renames.items() if (name := find_name(old, own))}
+    columns = {str(column): column for column in frame.columns}
+    found = {columns[name]: new for old, new in renames.items() if (name := find_name(old, columns))}
     return frame.rename(columns=found) if found else frame

@@ -1,52 +1,49 @@
-"""A last line without a line end, which whoever writes the file may not have finished."""
+"""Holds back a stream's last line if whoever writes the file may not have finished it."""
 
 from __future__ import annotations
 
-import io
 import statistics
-from typing import IO
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 
-from tailorfed.data.read.files.decoding import plain, wide_codec
-from tailorfed.data.read.files.delimited import split_lines
+from tailorfed.data.read.files.decoding import UNDECODED
 from tailorfed.data.read.files.raw import Request
+from tailorfed.data.read.tables.table import Remarks
 
-_START_BYTES = 1 << 12
-_TAIL_BYTES = 1 << 20
-_LINES_ABOVE = 100
+_LINES_COMPARED = 100
 
-
-def unfinished_bytes(file: IO[bytes], request: Request, *, is_growing: bool) -> int:
-    """How many at the file's end should wait. Unless the file is known to grow, a line that looks whole is whole."""
-    file.seek(0)
-    codec = wide_codec(file.read(_START_BYTES)) or "latin-1"  # in which any byte is a character
-    size = file.seek(0, io.SEEK_END)
-    file.seek(max(size - _TAIL_BYTES, 0) // 4 * 4)
-    tail = file.read()
-    if not (waiting := _bytes_after_lines(tail, codec)):
-        return 0
-    *above, last = plain(tail.decode(codec, errors="replace")).split("\n")
-    above = [line for line in above if line.strip()][-_LINES_ABOVE:]
-    return waiting if above and last.strip() and (is_growing or _looks_cut([*above, last], request)) else 0
+SplitLine = Callable[[str], list[str]]
 
 
-def _bytes_after_lines(tail: bytes, codec: str) -> int:
-    width = len("\n".encode(codec))
-    ends = {"\n".encode(codec), "\r".encode(codec)}
-    end = len(tail) // width * width
-    while end and tail[end - width : end] not in ends:
-        end -= width
-    return len(tail) - end
+def without_unfinished_line(
+    name: str, lines: Iterable[str], split: SplitLine, request: Request, remarks: Remarks
+) -> Iterator[str]:
+    """Yields the finished lines. Unless the file is known to grow, a line that looks whole counts as finished."""
+    above: deque[str] = deque(maxlen=_LINES_COMPARED)
+    for line in lines:
+        if not line.endswith("\n") and _must_wait(line, above, split, request):
+            remarks.notes.append(f"The last line of {name} may be half written, and waits until it has a line end.")
+            return
+        above.append(line)
+        yield line
 
 
-def _looks_cut(lines: list[str], request: Request) -> bool:
-    """It ends within a character or quotes, it lacks cells, or its last cell is the beginning of those above it."""
-    *above, last = split_lines(lines, request)
-    is_open = lines[-1].endswith("\ufffd") or lines[-1].count('"') % 2 > lines[-2].count('"') % 2
-    if is_open or len(last) < statistics.median(map(len, above)):
+def _must_wait(line: str, above: Iterable[str], split: SplitLine, request: Request) -> bool:
+    """A cut line ends within a character or a quote, lacks cells, or ends in the beginning of a cell above it."""
+    if line.endswith(UNDECODED):
         return True
-    cell = last[-1]
-    others = {row[-1] for row in above if len(row) == len(last)}
+    filled = [other for other in above if other.strip()]
+    if not filled or not line.strip():
+        return False
+    if request.is_growing or line.count('"') % 2 > filled[-1].count('"') % 2:
+        return True
+    rows = [split(other) for other in filled]
+    row = split(line)
+    if len(row) < statistics.median(map(len, rows)):
+        return True
+    cell = row[-1]
+    others = {other[-1] for other in rows if len(other) == len(row)}
     if cell in others or not others:
         return False
-    is_word = not any(map(str.isdigit, cell))  # 12 is no sign of a cut where others have 120
+    is_word = not any(map(str.isdigit, cell))  # The number 12 is no sign of a cut where others have 120.
     return len(cell) < min(map(len, others)) or (is_word and any(other.startswith(cell) for other in others))

@@ -1,17 +1,16 @@
-"""Finding the table in a grid: its header, and the titles, units, totals and blank rows around it."""
+"""Finds the table in a grid: its header, and the titles, units, totals and blank rows around it."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sized
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from tailorfed.data.read.files.raw import Grid, Origin, RawTable, Request, check_names_differ
+from tailorfed.data.read.files.raw import Grid, Origin, RawTable, Request
 from tailorfed.data.read.parsing.cells import MISSING_NUMBERS
 from tailorfed.data.read.parsing.spelling import counted, fold, name_key, shown
 from tailorfed.data.read.tables.table import Remarks
@@ -25,100 +24,98 @@ _STARTS_AS_VALUE = re.compile(r"(?!1 ?/ ?[^\W\d]|10\^)['\"]?[-+(\u2212$€£]*[.
 _TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|totale|sum|summe|gesamt|average|mean|итого|合计|合計):?")
 
 
-class CellGrid(Protocol):
-    """What is needed of a `Grid`. An export's script, which has no Arrow, has one of its own."""
-
-    @property
-    def origin(self) -> Origin: ...
-    @property
-    def columns(self) -> Sized: ...
-    @property
-    def lines(self) -> np.ndarray: ...
-    @property
-    def widths(self) -> np.ndarray | None: ...
-    @property
-    def start(self) -> int: ...
-    @property
-    def is_cut(self) -> bool: ...
-    def rows(self, places: np.ndarray) -> list[Row]: ...
-    def texts(self, column: int, places: np.ndarray) -> list[str]: ...
-    def equals(self, column: int, text: str) -> np.ndarray: ...
-    def starts_with(self, column: int, text: str) -> np.ndarray: ...
+def find_table(grids: Iterable[Grid], request: Request, remarks: Remarks) -> Iterator[RawTable]:
+    """Yields the table's rows in each grid of a file."""
+    return map(TableFinder(request, remarks).rows_in, grids)
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where the table is in a grid."""
+class TableFinder:
+    """Finds the header in a file's first grid, and the rows of data in each grid.
 
-    names: list[str]
-    places: list[int]  # of the named columns
-    rows: np.ndarray
-    units: Row = ()
+    Attributes:
+        columns: The names of the table's columns in the latest grid, by their index in it.
+    """
+
+    def __init__(self, request: Request, remarks: Remarks) -> None:
+        self._request = request
+        self._remarks = remarks
+        self._names: list[str] = []
+        self._header: Row = ()  # The header's cells, unless they could also be a row of data.
+        self._header_width = 0
+        self._units: Row = ()
+        self.columns: dict[int, str] = {}
+
+    def rows_in(self, grid: Grid) -> RawTable:
+        """Returns the rows of data in the file's next grid."""
+        remarks = self._remarks
+        is_first = not self._names
+        grid = grid.padded(max(len(self._names), len(self._header)))
+        filled = np.zeros(len(grid.lines), dtype=np.int64)  # How many cells of each row have text.
+        reach = np.zeros(len(grid.lines), dtype=np.int64)  # How far to the right its text goes.
+        for place in range(len(grid.columns)):
+            has_text = ~grid.equals(place, "")
+            filled += has_text
+            reach[has_text] = place + 1
+        rows = np.flatnonzero(filled)
+        if is_first:
+            rows = self._read_header(grid, rows, reach)
+        width = max(place for place, text in enumerate(self._names, 1) if text)
+        rows = _without_repeated_header(grid, self._header, rows, remarks)
+        rows = _without_comments(grid, rows, width, remarks)
+        if grid.is_last:
+            rows = _without_footer(grid, rows, filled, width, remarks, has_all_rows=is_first)
+        _check_widths(grid, rows, reach, width, max(width, self._header_width))
+
+        self.columns = {}
+        for place, name in enumerate(self._names):
+            if name or not grid.equals(place, "")[rows].all():
+                self.columns[place] = name or _name_for_blank(place, self._names)
+        columns = [_take(grid.columns[place], rows) for place in self.columns]
+        origin = replace(grid.origin, units=self._units)
+        return RawTable.of(origin, list(self.columns.values()), columns, grid.lines[rows])
+
+    def _read_header(self, grid: Grid, rows: np.ndarray, reach: np.ndarray) -> np.ndarray:
+        """Remembers the names and units of the columns, and returns the rows below them."""
+        if not len(rows):
+            raise InputError(f"{grid.origin.name} has no rows. Export it again.")
+        head = grid.rows(rows[:_HEAD_ROWS])
+        at = _header_place(head, self._request)
+        if at is None:
+            names = _given_names(grid, rows, reach, self._request, self._remarks)
+        else:
+            names = list(head[at])
+            _note_skipped(grid, rows[:at], "above the header", self._remarks)
+            if not all(_NUMBER_LIKE.fullmatch(text) for text in names if text):  # 0,1,2 may well be a row too.
+                self._header = head[at]
+            if grid.widths is not None:
+                self._header_width = int(grid.widths[rows[at]])
+            rows = rows[at + 1 :]
+            head = head[at + 1 :]
+            if _lacks_row_name(grid, self._header_width, rows, reach):
+                names = ["rownames", *names[:-1]]
+        self._names = [" ".join(text.split()) for text in names[: len(grid.columns)]]
+        if len(head) > 1 and head[0] != self._header and _is_units_row(head[0], head[1:]):
+            _note_skipped(grid, rows[:1], "of units or column names", self._remarks)
+            self._units = head[0]
+            return rows[1:]
+        return rows
 
 
-def find_table(grid: Grid, request: Request, remarks: Remarks) -> RawTable:
-    return as_raw_table(grid, find_layout(grid, request, remarks))
-
-
-def as_raw_table(grid: Grid, layout: Layout) -> RawTable:
-    taken = pa.array(layout.rows)
-    columns = [grid.columns[place].take(taken) for place in layout.places]
-    return RawTable.of(replace(grid.origin, units=layout.units), layout.names, columns, grid.lines[layout.rows])
-
-
-def find_layout(grid: CellGrid, request: Request, remarks: Remarks) -> Layout:
-    name = grid.origin.name
-    filled, reach = np.zeros((2, len(grid.lines)), dtype=np.int64)
-    for place in range(len(grid.columns)):
-        has_text = ~grid.equals(place, "")
-        filled += has_text
-        reach[has_text] = place + 1
-    rows = np.flatnonzero(filled)
-    if not len(rows):
-        raise InputError(f"{name} has no rows. Export it again.")
-    head = grid.rows(rows[:_HEAD_ROWS])
-
-    at = _header_place(head, request)
-    header = None
-    if at is None:
-        names = _given_names(grid, rows, reach, request, remarks)
-    else:
-        names = list(head[at])
-        if at:
-            _say_skipped(grid, rows[:at], "above the header", remarks)
-        header = int(rows[at])
-        rows = rows[at + 1 :]
-        head = head[at + 1 :]
-        if _lacks_row_name(grid, header, rows, reach):
-            names = ["rownames", *names[:-1]]
-        if not all(_NUMBER_LIKE.fullmatch(text) for text in names if text):  # 0,1,2 may well be a row too
-            rows = _without_repeated_header(grid, header, rows, remarks)
-    units: Row = ()
-    if len(head) > 1 and _is_units_row(head[0], head[1:]):
-        _say_skipped(grid, rows[:1], "of units or column names", remarks)
-        rows = rows[1:]
-        units = head[0]
-    width = max(place for place, text in enumerate(names, 1) if text)
-    rows = _without_comments(grid, rows, width, remarks)
-    rows = rows if grid.is_cut else _without_footer(grid, rows, filled, width, remarks)
-    _check_widths(grid, rows, reach, width, header)
-    rows = rows[grid.lines[rows] >= grid.start]
-
-    names = [" ".join(text.split()) for text in names[: len(grid.columns)]]
-    places = [place for place, text in enumerate(names) if text or not grid.equals(place, "")[rows].all()]
-    names = [names[place] or _name_for_blank(place, names) for place in places]
-    check_names_differ(name, names)
-    return Layout(names, places, rows, units)
+def _take(column: pa.Array, rows: np.ndarray) -> pa.Array:
+    """Takes rows that are in order. Most often they have no gaps, and need no copy."""
+    if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
+        return column.slice(rows[0], len(rows))
+    return column.take(rows)
 
 
 def _name_for_blank(place: int, taken: list[str]) -> str:
-    """As pandas names it, also in a file that was saved from pandas with such a name before."""
-    choices = (f"Unnamed: {place}{f'.{copy}' * (copy > 0)}" for copy in range(len(taken) + 1))
+    """Names a column without a header as pandas does, also in a file that pandas saved with such a name before."""
+    choices = [f"Unnamed: {place}", *(f"Unnamed: {place}.{copy}" for copy in range(1, len(taken) + 1))]
     return next(name for name in choices if name not in taken)
 
 
 def _header_place(head: list[Row], request: Request) -> int | None:
-    """None for a file without a header."""
+    """Returns the index of the header among the first rows, or None if the file has no header."""
     if request.layouts:
         keys = set(map(name_key, request.layouts[0]))
         for place, row in enumerate(head[:10]):
@@ -146,7 +143,8 @@ def _header_place(head: list[Row], request: Request) -> int | None:
     return max(candidates, key=merit)
 
 
-def _given_names(grid: CellGrid, rows: np.ndarray, reach: np.ndarray, request: Request, remarks: Remarks) -> list[str]:
+def _given_names(grid: Grid, rows: np.ndarray, reach: np.ndarray, request: Request, remarks: Remarks) -> list[str]:
+    """Chooses the names for a file without a header from the request's layouts."""
     used = int(np.median(reach[rows]))
     cells = len(grid.columns) if grid.widths is None else int(np.median(grid.widths[rows]))
     layout = next((layout for layout in request.layouts if used <= len(layout) <= cells), None)
@@ -168,34 +166,36 @@ def _given_names(grid: CellGrid, rows: np.ndarray, reach: np.ndarray, request: R
     return list(layout)
 
 
-def _lacks_row_name(grid: CellGrid, header: int, rows: np.ndarray, reach: np.ndarray) -> bool:
-    """R's write.table names every column but the first."""
-    if grid.widths is None or len(rows) < 2 or not (grid.widths[rows] == grid.widths[header] + 1).all():
+def _lacks_row_name(grid: Grid, header_width: int, rows: np.ndarray, reach: np.ndarray) -> bool:
+    """Returns whether the header names every column but the first, as R's `write.table` does."""
+    if grid.widths is None or len(rows) < 2 or not (grid.widths[rows] == header_width + 1).all():
         return False
-    unique = len(set(grid.texts(0, rows))) == len(rows)
+    are_unique = len(set(grid.texts(0, rows))) == len(rows)
     first_is_counter = grid.texts(0, rows[:1]) == ["1"]
-    return unique and (reach[rows] > grid.widths[header]).any() and (first_is_counter or grid.origin.delimiter != ",")
+    return are_unique and (reach[rows] > header_width).any() and (first_is_counter or grid.origin.delimiter != ",")
 
 
-def _without_repeated_header(grid: CellGrid, header: int, rows: np.ndarray, remarks: Remarks) -> np.ndarray:
-    repeats = rows if len(grid.columns) > 1 else rows[:0]
-    for place, text in enumerate(grid.rows(np.array([header]))[0]):
+def _without_repeated_header(grid: Grid, header: Row, rows: np.ndarray, remarks: Remarks) -> np.ndarray:
+    if len(header) < 2:
+        return rows
+    repeats = rows
+    for place, text in enumerate(header):
+        repeats = repeats[grid.equals(place, text)[repeats]]
         if not len(repeats):
             return rows
-        repeats = repeats[grid.equals(place, text)[repeats]]
-    if len(repeats):
-        _say_skipped(grid, repeats, "with the header again", remarks)
+    _note_skipped(grid, repeats, "with the header again", remarks)
     return np.setdiff1d(rows, repeats, assume_unique=True)
 
 
 def _is_units_row(row: Row, below: list[Row]) -> bool:
+    """Returns whether the row has words, such as kg or yyyy-mm-dd, above columns of values."""
     if all(re.fullmatch(r"[-:=_]*", cell) for cell in row):
         return True
     over_values = []
     over_nothing = []
     for cell, *column in zip(row, *below, strict=True):
         if _STARTS_AS_VALUE.match(cell) or (cell and cell in column):
-            return False  # a row of data
+            return False  # This is a row of data.
         if fold(cell) in MISSING_NUMBERS:
             continue
         present = [text for text in column if fold(text) not in MISSING_NUMBERS]
@@ -209,38 +209,40 @@ def _is_units_row(row: Row, below: list[Row]) -> bool:
     return bool(over_values) and len(over_values) + len(over_nothing) > 1
 
 
-def _without_comments(grid: CellGrid, rows: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
-    """A line that starts with # is a row only if it has a row's cells."""
+def _without_comments(grid: Grid, rows: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
+    """Drops the lines that start with #, unless they have all the cells of a row."""
     if grid.widths is None:
         return rows
     marked = grid.starts_with(0, "#")
     comments = marked[rows] & (grid.widths[rows] < width)
-    if comments.any():
-        _say_skipped(grid, rows[comments], "of comments", remarks)
+    _note_skipped(grid, rows[comments], "of comments", remarks)
     return rows[~comments]
 
 
-def _without_footer(grid: CellGrid, rows: np.ndarray, filled: np.ndarray, width: int, remarks: Remarks) -> np.ndarray:
+def _without_footer(
+    grid: Grid, rows: np.ndarray, filled: np.ndarray, width: int, remarks: Remarks, *, has_all_rows: bool
+) -> np.ndarray:
+    """Drops the totals and remarks at the end. A sum can be checked only in a grid that `has_all_rows`."""
     end = len(rows)
     while end > max(1, len(rows) - 10):
         last = rows[end - 1]
         is_remark = width > 2 and filled[last] == 1 and grid.widths is not None and grid.widths[last] == 1
         (row,) = grid.rows(rows[end - 1 : end])
-        if not (is_remark or row[0] == "```" or _is_total_row(grid, row, rows[: end - 1], filled[last] < width)):
+        must_add_up = has_all_rows and filled[last] >= width
+        if not (is_remark or row[0] == "```" or _is_total_row(grid, row, rows[: end - 1], must_add_up)):
             break
         end -= 1
-    if end < len(rows):
-        _say_skipped(grid, rows[end:], "of totals or remarks below the table", remarks)
+    _note_skipped(grid, rows[end:], "of totals or remarks below the table", remarks)
     return rows[:end]
 
 
-def _is_total_row(grid: CellGrid, row: Row, above: np.ndarray, has_gaps: bool) -> bool:
+def _is_total_row(grid: Grid, row: Row, above: np.ndarray, must_add_up: bool) -> bool:
     place = next((place for place, cell in enumerate(row) if cell and not _NUMBER_LIKE.fullmatch(cell)), None)
     if place is None or not _TOTAL.fullmatch(fold(row[place])):
         return False
     if grid.equals(place, row[place])[above].any():
-        return False  # an ordinary value of its column
-    if has_gaps or grid.start:  # a piece has too few of the rows to check a sum
+        return False  # The word is an ordinary value of its column.
+    if not must_add_up:
         return True
     return any(_is_sum(cell, grid.texts(place, above)) for place, cell in enumerate(row))
 
@@ -253,31 +255,33 @@ def _is_sum(cell: str, column: list[str]) -> bool:
     return total != 0 and len(parts) > 1 and math.isclose(total, sum(parts), rel_tol=1e-4)
 
 
-def _check_widths(grid: CellGrid, rows: np.ndarray, reach: np.ndarray, named: int, header: int | None) -> None:
+def _check_widths(grid: Grid, rows: np.ndarray, reach: np.ndarray, named: int, allowed: int) -> None:
+    """Refuses a line that lacks a cell for one of the `named` columns, or has text beyond the `allowed` ones."""
     if grid.widths is None:
         return
-    allowed = named if header is None else max(named, grid.widths[header])
     wrong = rows[(grid.widths[rows] < named) | (reach[rows] > allowed)]
     if len(wrong):
         cells = int(grid.widths[wrong[0]])
-        mend = (
+        advice = (
             "Complete the line or delete it."
             if cells < named
             else f"Put quotes around a value that contains {grid.origin.delimiter!r}, or give the right --delimiter."
         )
         raise InputError(
             f"{grid.origin.name}, line {grid.lines[wrong[0]]}, has {counted(cells, 'cell')}, "
-            f"but the table has {counted(named, 'column')}. {mend}"
+            f"but the table has {counted(named, 'column')}. {advice}"
         )
 
 
-def _say_skipped(grid: CellGrid, rows: np.ndarray, why: str, remarks: Remarks) -> None:
+def _note_skipped(grid: Grid, rows: np.ndarray, why: str, remarks: Remarks) -> None:
+    if not len(rows):
+        return
     name = grid.origin.name
     word = grid.origin.row_word
-    lines = grid.lines[rows]
-    if len(lines := lines[lines >= grid.start]):
-        remarks.tally(
-            (name, why),
-            len(lines),
-            lambda count: f"Skipped {counted(count, word)} {why} in {name} ({'from ' * (count > 1)}{word} {lines[0]}).",
-        )
+    first = f"{word} {grid.lines[rows[0]]}"
+
+    def sentence(count: int) -> str:
+        where = f"from {first}" if count > 1 else first
+        return f"Skipped {counted(count, word)} {why} in {name} ({where})."
+
+    remarks.tally((name, why), len(rows), sentence)

@@ -1,4 +1,4 @@
-"""The largest tables that are read. Anything beyond is refused before the work is done."""
+"""The limits on a table's size. Anything beyond them is refused before the work is done."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ MOST_UNPACKED_BYTES = 512 * 1024**2  # of a file or folder, after gz, xz or Parq
 MOST_WORKBOOK_BYTES = 128 * 1024**2  # of the XML inside an xlsx
 MOST_COLUMNS = 10_000
 MOST_CELLS = 100_000_000
-MOST_WORKBOOK_CELLS = 5_000_000  # xlsx is read a hundred times slower than CSV
+MOST_WORKBOOK_CELLS = 5_000_000
 MOST_CELL_CHARACTERS = 131_072  # the csv module's own limit
+PIECE_CELLS = 1 << 16  # of a stream, held in memory at a time
 MOST_CLASSES = 1_000
 MOST_CATEGORIES = 200  # per column; rarer values share one input
 MOST_INPUTS = 50_000
@@ -34,7 +35,10 @@ def check_workbook_bytes(name: str, size: int) -> None:
 
 def check_workbook_cells(name: str, cells: int) -> None:
     if cells > MOST_WORKBOOK_CELLS:
-        raise InputError(f"{name} has more than {MOST_WORKBOOK_CELLS:,} cells, the limit for xlsx. Save it as CSV.")
+        raise InputError(
+            f"{name} has more than {MOST_WORKBOOK_CELLS:,} cells up to its last value, the limit for xlsx. "
+            "Delete stray values far from the table, or save it as CSV."
+        )
 
 
 def check_shape(name: str, rows: int, columns: int) -> None:

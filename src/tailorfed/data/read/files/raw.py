@@ -1,64 +1,89 @@
-"""A table whose columns have names but no meaning yet, and which knows where each row came from."""
+"""The types that the file readers share: what to look for, the cells of a file, and the table found in them."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailorfed.data.read.parsing.spelling import name_key, shown
+from tailorfed.data.phrases import shown
+from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.errors import InputError, did_you_mean
 
-LINE = "line"  # what --time may name in a file that has no such column
+LINE = "line"  # --time may name this in a file that has no such column.
 
 
 @dataclass(frozen=True)
 class Request:
-    """What is known of a file before it is opened."""
+    """What is known about a source before it is opened.
 
-    wanted: tuple[str, ...] = ()  # names that the header should have; they tell it from a title
-    layouts: tuple[tuple[str, ...], ...] = ()  # names for a file without a header, the likeliest first
-    ignored: tuple[str, ...] = ()  # columns that the files of a folder need not share
+    Attributes:
+        wanted: Names that the header should have. They tell it from a title.
+        layouts: Column names for a file without a header, the likeliest first.
+        ignored: Columns that the files of a folder need not share.
+        renames: New names for columns, by their names in the file.
+        predicting: Only the `wanted` columns matter. The sheet, delimiter and encoding were remembered from the
+            training file, and give way to what this file shows.
+        nested: A folder may hold a folder of tables for each client.
+        wants_lines: The line numbers become a column.
+        may_lack: A column that some files of a folder lack is empty in their rows.
+        streaming: The source may have any length, and its last line may be half written.
+        is_growing: Rows are still being appended, so a last line without a line end is never whole.
+    """
+
+    wanted: tuple[str, ...] = ()
+    layouts: tuple[tuple[str, ...], ...] = ()
+    ignored: tuple[str, ...] = ()
+    renames: Mapping[str, str] = field(default_factory=dict)
     sheet: str | None = None
     delimiter: str | None = None
     encoding: str | None = None
-    predicting: bool = False  # then only `wanted` matters, and the rest was remembered from another file
-    nested: bool = False  # a folder may hold a folder of tables for each client
-    wants_lines: bool = False  # as a column
-    may_lack: bool = False  # a column that some files of a folder lack is empty there
+    predicting: bool = False
+    nested: bool = False
+    wants_lines: bool = False
+    may_lack: bool = False
+    streaming: bool = False
+    is_growing: bool = False
 
     @cached_property
     def wanted_keys(self) -> frozenset[str]:
-        return frozenset(map(name_key, self.wanted))
+        return frozenset(map(name_key, (*self.wanted, *self.renames)))
 
     def matches(self, row: Iterable[str | None]) -> int:
-        """How many wanted names the row has."""
+        """Counts the wanted names in a row."""
         return len(self.wanted_keys & {name_key(cell) for cell in row if cell})
+
+    def needs(self, column: str) -> bool:
+        """Returns whether the column's values will be used."""
+        if self.predicting:
+            return name_key(column) in self.wanted_keys
+        return name_key(column) not in map(name_key, self.ignored)
 
 
 @dataclass(frozen=True)
 class Origin:
-    name: str  # as messages show it
+    """The file or DataFrame that rows came from.
+
+    Attributes:
+        name: What messages call it.
+        stem: The name of the client whose table it is, if the source is a folder.
+        is_nested: It lies in its client's folder, which `stem` names.
+        keys: Columns and their values, from folders named like `site=a`.
+        units: The cells of its row of units, if it has one.
+    """
+
+    name: str
     stem: str = ""
     row_word: str = "line"
     delimiter: str | None = None
-    is_nested: bool = False  # it lies in its client's folder, which `stem` names
-    keys: tuple[tuple[str, str], ...] = ()  # columns and their values, from folders named like site=a
-    units: tuple[str, ...] = ()  # the cells of its row of units, if it has one
-    shift: int = 0  # from the lines of a piece to those of its file
-
-
-def find_name(name: str, names: Collection[str]) -> str | None:
-    """That name, or the only one that differs from it just in case and spacing."""
-    if name in names:
-        return name
-    alike = [other for other in names if name_key(other) == name_key(name)]
-    return alike[0] if len(alike) == 1 else None
+    is_nested: bool = False
+    keys: tuple[tuple[str, str], ...] = ()
+    units: tuple[str, ...] = ()
 
 
 def check_names_differ(source: str, names: Iterable[str]) -> None:
@@ -68,13 +93,21 @@ def check_names_differ(source: str, names: Iterable[str]) -> None:
 
 @dataclass(frozen=True)
 class RawTable:
+    """Named columns as the source has them, and where each row came from.
+
+    Attributes:
+        origin_of: For each row, its index in `origins`.
+        lines: For each row, the line number or index label that the user sees.
+        categorical: Columns of numbers that the source itself declares to be categories.
+    """
+
     name: str
     columns: dict[str, pa.Array]
     origins: tuple[Origin, ...]
-    origin_of: np.ndarray  # per row, its place in `origins`
-    lines: np.ndarray  # per row, the line number or index label that the user sees
+    origin_of: np.ndarray
+    lines: np.ndarray
     is_folder: bool = False
-    categorical: frozenset[str] = frozenset()  # numbers that the source itself declares to be categories
+    categorical: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, origin: Origin, names: Sequence[str], columns: Sequence[pa.Array], lines: np.ndarray) -> RawTable:
@@ -86,10 +119,12 @@ class RawTable:
         return len(self.lines)
 
     def where(self, row: int | np.integer) -> str:
+        """Names the file and the line of a row."""
         origin = self.origins[self.origin_of[row]]
         return f"{origin.name}, {origin.row_word} {self.lines[row]}"
 
     def keep(self, mask: np.ndarray) -> RawTable:
+        """Returns the rows that the mask marks."""
         if mask.all():
             return self
         rows = pa.array(np.flatnonzero(mask))
@@ -97,17 +132,32 @@ class RawTable:
         return replace(self, columns=columns, origin_of=self.origin_of[mask], lines=self.lines[mask])
 
     def with_lines(self, request: Request) -> RawTable:
+        """Adds the line numbers as a column, if the request wants them."""
         if not request.wants_lines or self.find(LINE) is not None:
             return self
         return replace(self, columns=self.columns | {LINE: pa.array(self.lines)})
 
     def with_keys(self, keys: Iterable[tuple[str, str]]) -> RawTable:
-        """With a column for each of `Origin.keys` that the file itself lacks."""
+        """Adds a column for each of `Origin.keys` that the file itself lacks."""
         more = {name: pa.repeat(value, len(self)) for name, value in keys if self.find(name) is None}
         return replace(self, columns=self.columns | more)
 
+    def renamed(self, request: Request) -> RawTable:
+        """Applies the request's renames. A file to predict on may have the new names already."""
+        new_names = {}
+        for old, new in request.renames.items():
+            if self.find(old) and not (request.predicting and self.find(new)):
+                new_names[self.find(old)] = new
+        if not new_names:
+            return self
+        columns = {new_names.get(name, name): column for name, column in self.columns.items()}
+        if len(columns) < len(self.columns):
+            raise InputError(f"--rename gives two columns of {self.name} one name. Give each its own.")
+        categorical = frozenset(new_names.get(name, name) for name in self.categorical)
+        return replace(self, columns=columns, categorical=categorical)
+
     @cached_property
-    def _by_key(self) -> dict[str, str | None]:
+    def _names_by_key(self) -> dict[str, str | None]:
         found: dict[str, str | None] = {}
         for name in self.columns:
             key = name_key(name)
@@ -115,31 +165,54 @@ class RawTable:
         return found
 
     def find(self, name: str) -> str | None:
-        """The column of that name, or the only one that differs from it just in case and spacing."""
-        return name if name in self.columns else self._by_key.get(name_key(name))
+        """Returns the column of that name, or the only one that differs from it just in case and spacing."""
+        return name if name in self.columns else self._names_by_key.get(name_key(name))
 
     def require(self, name: str, option: str) -> str:
+        """Finds the column that an option names, and raises `InputError` if there is none."""
         found = self.find(name)
         if found is None:
             raise InputError(f"{self.name} has no column {shown(name)} ({option}). {self.advice_on(name)}")
         return found
 
     def advice_on(self, name: str) -> str:
-        numbers = sum(column.lstrip("-+").replace(".", "", 1).isdecimal() for column in self.columns)
-        hint = " If the file has no header, name its columns with --names A,B,..." if numbers else ""
+        """Suggests what to do about a column that is not there."""
+        has_numbers = any(column.lstrip("-+").replace(".", "", 1).isdecimal() for column in self.columns)
+        hint = " If the file has no header, name its columns with --names A,B,..." if has_numbers else ""
         return did_you_mean(name, self.columns) + hint
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Every cell of a text file or sheet, titles and header included. Cells are trimmed, and "" where absent."""
+    """The cells of a sheet, a text file or a piece of one, with its titles and header.
+
+    Attributes:
+        columns: Trimmed text, with "" where a row has no cell.
+        widths: How many cells each line had. None for a sheet, where that says nothing.
+        is_last: No further piece of the file follows.
+    """
 
     origin: Origin
     columns: list[pa.Array]
     lines: np.ndarray
-    widths: np.ndarray | None  # how many cells each line had; None for a sheet, where that says nothing
-    start: int = 0  # in a later piece of a file, the lines before this one repeat the file's head
-    is_cut: bool = False  # another piece follows
+    widths: np.ndarray | None
+    is_last: bool = True
+
+    @classmethod
+    def of(cls, origin: Origin, rows: pa.ListArray, lines: np.ndarray) -> Grid:
+        """Turns rows of any lengths, as `text_rows` gives them, into columns."""
+        offsets = rows.offsets.to_numpy()
+        widths = np.diff(offsets)
+        columns = []
+        for place in range(widths.max(initial=0)):
+            cells = rows.values.take(pa.array(offsets[:-1] + place, mask=widths <= place))
+            columns.append(pc.utf8_trim_whitespace(cells).fill_null(""))
+        return cls(origin, columns, lines, widths)
+
+    def padded(self, width: int) -> Grid:
+        """Adds empty columns until there are at least `width`."""
+        empty = [pa.repeat("", len(self.lines)) for _ in range(len(self.columns), width)]
+        return replace(self, columns=[*self.columns, *empty])
 
     def rows(self, places: np.ndarray) -> list[tuple[str, ...]]:
         taken = pa.array(places, pa.int64())
@@ -155,7 +228,6 @@ class Grid:
         return pc.starts_with(self.columns[column], text).to_numpy(zero_copy_only=False)
 
 
-def text_columns(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:
-    padded = (row if len(row) == width else [*row, *[""] * (width - len(row))] for row in rows)
-    columns = zip(*padded, strict=True) if rows else [()] * width
-    return [pa.array(column, pa.string()) for column in columns]
+def text_rows(rows: Sequence[Sequence[str]]) -> pa.ListArray:
+    """Packs rows of cells into one Arrow array, which takes far less memory than Python's strings."""
+    return pa.array(rows, pa.list_(pa.string()))

@@ -1,205 +1,145 @@
-"""A file, a folder or a DataFrame as one raw table."""
+"""Opens a file, a folder or DataFrames as one raw table. Every way into the package reads tables through here."""
 
 from __future__ import annotations
 
-import re
+import io
 import unicodedata
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tailorfed.data.owners import natural_key
 from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.arff import read_arff
-from tailorfed.data.read.files.decoding import decode
+from tailorfed.data.read.files.client_frames import read_frames
+from tailorfed.data.read.files.decoding import open_text
 from tailorfed.data.read.files.delimited import read_delimited
-from tailorfed.data.read.files.formats import TABLE_ENDINGS, format_of, is_table, read_bytes, split_name
+from tailorfed.data.read.files.folders import read_folder
+from tailorfed.data.read.files.formats import format_of, split_name, unpacked_copy
 from tailorfed.data.read.files.layout import find_table
+from tailorfed.data.read.files.pieces import Pieces, gathered
 from tailorfed.data.read.files.raw import Origin, RawTable, Request
 from tailorfed.data.read.files.typed import read_frame, read_parquet
 from tailorfed.data.read.files.workbook import read_workbook
 from tailorfed.data.read.parsing.cells import as_text
-from tailorfed.data.read.parsing.spelling import counted, listed, name_key, name_words, shown
 from tailorfed.data.read.tables.table import Remarks
-from tailorfed.errors import InputError
 
-_DOCUMENT_WORDS = {"readme", "license", "licence", "copying", "changelog", "citation", "codebook"}
-_PARTITION = re.compile(r"([^=]+)=(.*)")
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-_HIDDEN = (".", "~$", "__MACOSX", "_SUCCESS", "_metadata", "_common_metadata")
-_MOST_REMARKS = 6
-_MOST_LEVELS = 3
-ReadFile = Callable[[Path, Request, Remarks], RawTable]
+TableSource = Path | pd.DataFrame | Mapping[Any, pd.DataFrame]
 
 
-def open_source(source: Path | pd.DataFrame, request: Request, remarks: Remarks) -> RawTable:
+@dataclass(frozen=True)
+class OpenedSource:
+    """A source whose cells are split, but not yet parsed.
+
+    Attributes:
+        table: All rows. If the request was streaming, only the first row of each file.
+        pieces: All rows on disk, if the request was streaming.
+        headers: The columns of each file of a folder, by the file's name.
+    """
+
+    table: RawTable
+    pieces: Pieces | None
+    headers: dict[str, list[str]]
+
+
+def open_source(source: TableSource, request: Request, remarks: Remarks) -> OpenedSource:
+    """Reads the source's cells, and renames its columns as the request says.
+
+    Examples:
+        >>> _ = Path("visits.csv").write_text("Visits in May\\n\\nsite;age\\nbern;61\\n")
+        >>> table = open_source(Path("visits.csv"), Request(wanted=("site",)), Remarks()).table
+        >>> table.columns["age"].to_pylist(), table.where(0)
+        (['61'], 'visits.csv, line 4')
+    """
+    if isinstance(source, Mapping):
+        table, headers = read_frames(source, request)
+        return OpenedSource(table, None, headers)
+    unused_renames = set() if request.predicting else set(request.renames)
+
+    def renamed(piece: RawTable) -> RawTable:
+        unused_renames.difference_update(filter(piece.find, request.renames))
+        return piece.renamed(request)
+
     if isinstance(source, pd.DataFrame):
-        return read_frame(source, request)
-    raw = open_path(Path(source), request, remarks, lambda path, *how: read_content(path, read_bytes(path), *how))
-    return raw.with_lines(request)
+        opened = OpenedSource(renamed(read_frame(source, request)), None, {})
+    else:
+        opened = _open_path(Path(source), request, remarks, renamed)
+    for old in sorted(unused_renames):
+        opened.table.require(old, "--rename")
+    return opened
 
 
-def open_path(path: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable:
-    return _read_folder(path, request, remarks, read_file) if path.is_dir() else read_file(path, request, remarks)
+def _open_path(path: Path, request: Request, remarks: Remarks, renamed: Callable[[RawTable], RawTable]) -> OpenedSource:
+    stored = Pieces() if request.streaming else None
+    columns_of_file = {}
 
-
-def origin_of(path: Path) -> Origin:
-    return Origin(str(path), unicodedata.normalize("NFC", split_name(path)[0]))
-
-
-def read_content(path: Path, content: bytes, request: Request, remarks: Remarks) -> RawTable:
-    if not content or content.isspace():
-        raise InputError(f"{path} is empty. Export it again.")
-    origin = origin_of(path)
-    format = format_of(path, content, content)
-    if format == "parquet":
-        return read_parquet(origin, content)
-    if format == "workbook":
-        return read_workbook(origin, content, request, remarks)
-    text = decode(origin.name, content, request.encoding, remarks, prefer_utf8=request.predicting)
-    if format == "arff":
-        grid, names = read_arff(origin, text)
-        given = () if request.predicting else request.layouts
-        return find_table(grid, Request(layouts=given or (names,)), remarks)
-    return find_table(read_delimited(origin, text, request), request, remarks)
-
-
-def _entries(folder: Path, depth: int) -> list[Path]:
-    """What the folder holds, with the content of its folders in their place: `depth` levels, and all partitions."""
-    try:
-        entries = sorted(path for path in folder.iterdir() if not path.name.startswith(_HIDDEN))
-    except OSError as error:
-        raise InputError(f"{folder} cannot be read: {error.strerror}.") from None
-    if depth:
-        entries.sort(key=lambda path: natural_key(path.name))  # recordings are numbered in the order they were made
-    found = []
-    for path in entries:
-        is_opened = path.is_dir() and (depth or _PARTITION.fullmatch(path.name))
-        found += _entries(path, max(depth - 1, 0)) if is_opened else [path]
-    return found
-
-
-def _in_its_folders(part: RawTable, path: Path, folder: Path) -> RawTable:
-    """Spark, Arrow and DuckDB write a column's value only in a folder's name, as site=a."""
-    names = [unicodedata.normalize("NFC", name) for name in path.relative_to(folder).parts[:-1]]
-    partitions = filter(None, map(_PARTITION.fullmatch, [folder.name, *names]))
-    keys = tuple((unquote(found[1]), "" if found[2] == _NO_VALUE else unquote(found[2])) for found in partitions)
-    if not names and not keys:
-        return part
-    owner = names[0] if names and not _PARTITION.fullmatch(names[0]) else keys[0][1]
-    origin = replace(part.origins[0], stem=owner, is_nested=True, keys=keys)
-    return replace(part.with_keys(keys), origins=(origin,))
-
-
-def _without_empty_files(parts: list[RawTable], remarks: Remarks) -> list[RawTable]:
-    """A row of units with nothing below it is known only from the other files."""
-    units = {tuple(filter(None, part.origins[0].units)) for part in parts}
-    kept = []
-    for part in parts:
-        only_row = (
-            tuple(filter(None, (column[0].as_py() for column in part.columns.values()))) if len(part) == 1 else ()
-        )
-        if not len(part) or (only_row and any(only_row == row for row in units)):
-            remarks.warnings.append(f"Skipped {part.name}, which has a header but no rows.")
+    def read_file(file: Path, remarks: Remarks) -> RawTable:
+        pieces = map(renamed, _read_file(file, request, remarks))
+        if stored is None:
+            (table,) = pieces
         else:
-            kept.append(part)
-    return kept
+            table = _store(pieces, stored)
+        columns_of_file[table.name] = list(table.columns)
+        return table
+
+    headers = {}
+    if path.is_dir():
+        table = read_folder(path, request, remarks, read_file)
+        headers = {origin.name: [*columns_of_file[origin.name], *dict(origin.keys)] for origin in table.origins}
+    else:
+        table = read_file(path, remarks)
+    pieces = None
+    if stored is not None:
+        pieces = Pieces(piece.with_lines(request) for piece in gathered(_with_columns_of(table, stored)))
+    return OpenedSource(table.with_lines(request), pieces, headers)
 
 
-def _read_folder(folder: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable:
-    for depth in (_MOST_LEVELS,) if request.nested else (0, 1):  # a client's tables may lie in a folder of its own
-        entries = _entries(folder, depth)
-        if paths := [path for path in entries if path.is_file() and is_table(path) and not _is_document(path)]:
-            break
-    if not paths:
-        raise InputError(
-            f"{folder} holds no tables. Their names end in {', '.join(TABLE_ENDINGS)}, or also .gz or .xz."
-        )
-    if skipped := sorted(set(entries) - set(paths)):
-        remarks.notes.append(f"Skipped what is not a table in {folder}: {listed(path.name for path in skipped)}.")
-
-    of_files = Remarks()
-    txt_may_be_prose = any(split_name(path)[1] != ".txt" for path in paths)
-    parts = []
-    rows = 0
-    size = 0
-    for path in paths:
-        may_be_prose = txt_may_be_prose and split_name(path)[1] == ".txt"
-        part = (
-            _read_if_table(path, request, of_files, read_file) if may_be_prose else read_file(path, request, of_files)
-        )
-        if part is not None:
-            parts.append(_in_its_folders(part, path, folder))
-            rows += len(part)
-            size += sum(column.nbytes for column in part.columns.values() if pa.types.is_string(column.type))
-            limits.check_shape(str(folder), rows, len(part.columns))
-            limits.check_unpacked(str(folder), size)
-    parts = _without_empty_files(parts, of_files)
-    for said, to in ((of_files.notes, remarks.notes), (of_files.warnings, remarks.warnings)):
-        to += said[:_MOST_REMARKS]
-        if len(said) > _MOST_REMARKS:
-            to.append(f"There are {counted(len(said) - _MOST_REMARKS, 'more remark')} like these on other files.")
-    if not parts:
-        raise InputError(f"The tables in {folder} have no rows. Export them again.")
-    return _join(folder, parts, request)
+def _read_file(path: Path, request: Request, remarks: Remarks) -> Iterator[RawTable]:
+    """Yields a file's table: whole, or in pieces if the request is streaming."""
+    origin = Origin(str(path), unicodedata.normalize("NFC", split_name(path)[0]))
+    with unpacked_copy(path, on_disk=request.streaming) as file:
+        format = format_of(path, file)
+        if format == "parquet":
+            yield from read_parquet(origin, file, request)
+        elif format == "workbook":
+            limits.check_unpacked(origin.name, file.seek(0, io.SEEK_END))
+            yield read_workbook(origin, file, request, remarks)
+        elif format == "arff":
+            yield from read_arff(origin, open_text(origin.name, file, request, remarks), request, remarks)
+        else:
+            grids = read_delimited(origin, open_text(origin.name, file, request, remarks), request, remarks)
+            yield from find_table(grids, request, remarks)
 
 
-def _is_document(path: Path) -> bool:
-    return split_name(path)[1] == ".txt" and not _DOCUMENT_WORDS.isdisjoint(name_words(path.name.lower()))
+def _store(pieces: Iterable[RawTable], stored: Pieces) -> RawTable:
+    """Adds a file's pieces to those on disk, and returns its first row."""
+    first = None
+    for piece in pieces:
+        stored.add(piece)
+        if first is None or not len(first):
+            first = piece.keep(np.arange(len(piece)) == 0)
+        # A column without a header is there only in the pieces in which it has values.
+        more = {name: pa.nulls(len(first), pa.string()) for name in piece.columns if name not in first.columns}
+        first = replace(first, columns=first.columns | more)
+    assert first is not None
+    return first
 
 
-def _read_if_table(path: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable | None:
-    """A .txt file among tables of other kinds is often a description of them."""
-    own = Remarks()
-    try:
-        part = read_file(path, request, own)
-        if not request.matches(part.columns):
-            raise InputError("it lacks the columns that were named")
-    except InputError as error:
-        reason = str(error).removeprefix(str(path)).lstrip(", ").split(". ")[0].rstrip(".")
-        remarks.warnings.append(f"Skipped {path}, which does not look like the other tables ({reason}).")
-        return None
-    remarks.notes += own.notes
-    remarks.warnings += own.warnings
-    return part
-
-
-def _join(folder: Path, parts: list[RawTable], request: Request) -> RawTable:
-    ignored = set(map(name_key, request.ignored))
-    owner: dict[str, RawTable] = {}
-    first_spelling: dict[str, str] = {}
-    for part in parts:
-        for name in part.columns:
-            if name not in owner and (name_key(name) not in first_spelling or part is parts[0]):
-                owner[name] = part
-                first_spelling.setdefault(name_key(name), name)
-
-    columns = {}
-    for name, having in owner.items():
-        needed = name_key(name) in request.wanted_keys if request.predicting else name_key(name) not in ignored
-        pieces = []
-        for part in parts:
-            found = part.find(name)
-            if found is None and needed and not request.may_lack and not name.startswith("Unnamed: "):
-                raise InputError(
-                    f"{part.name} has no column {shown(name)}, which {having.name} has. {part.advice_on(name)} "
-                    "Give every file the same columns, or leave this one out with --drop."
-                )
-            pieces.append(pa.nulls(len(part), pa.string()) if found is None else part.columns[found])
-        if len({piece.type for piece in pieces}) > 1:
-            pieces = [as_text(piece, name, part.name) for piece, part in zip(pieces, parts, strict=True)]
-        columns[name] = pa.concat_arrays(pieces)
-    return replace(
-        parts[0],
-        name=str(folder),
-        columns=columns,
-        origins=tuple(part.origins[0] for part in parts),
-        origin_of=np.repeat(np.arange(len(parts)), [len(part) for part in parts]),
-        lines=np.concatenate([part.lines for part in parts]),
-        is_folder=True,
-    )
+def _with_columns_of(first_rows: RawTable, pieces: Iterable[RawTable]) -> Iterator[RawTable]:
+    """Gives all pieces the same columns. The files of a folder may order, spell and type them differently."""
+    file_numbers = {origin.name: number for number, origin in enumerate(first_rows.origins)}
+    for piece in pieces:
+        number = file_numbers.get(piece.name)
+        if number is None:  # The file was skipped.
+            continue
+        piece = piece.with_keys(first_rows.origins[number].keys)
+        columns = {}
+        for name, model in first_rows.columns.items():
+            found = piece.find(name)
+            column = pa.nulls(len(piece)) if found is None else piece.columns[found]
+            columns[name] = column if column.type == model.type else as_text(column, name, piece.name)
+        yield replace(first_rows, columns=columns, origin_of=np.full(len(piece), number), lines=piece.lines)

@@ -1,11 +1,10 @@
-"""Sources whose columns have types of their own: Parquet files and DataFrames."""
+"""Reads the sources whose columns have types: Parquet files and DataFrames."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -18,47 +17,42 @@ from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.errors import InputError
 
 
-def read_parquet(origin: Origin, content: bytes) -> RawTable:
+def read_parquet(origin: Origin, file: IO[bytes], request: Request) -> Iterator[RawTable]:
+    """Yields the whole table, or its pieces if the request is streaming."""
     import pyarrow.parquet
 
-    with _as_parquet(origin):
-        metadata = pyarrow.parquet.read_metadata(pa.BufferReader(content))
-        leaves = [metadata.schema.column(place) for place in range(metadata.num_columns)]
-        limits.check_shape(origin.name, metadata.num_rows, len(leaves))
-        groups = [metadata.row_group(place) for place in range(metadata.num_row_groups)]
-        chunks = [group.column(place) for group in groups for place in range(len(leaves))]
-        limits.check_shape(origin.name, sum(chunk.num_values for chunk in chunks) // max(len(leaves), 1), len(leaves))
-        fixed = metadata.num_rows * sum(max(leaf.length or 0, 0) for leaf in leaves)
-        limits.check_unpacked(origin.name, max(fixed, sum(chunk.total_uncompressed_size for chunk in chunks)))
-        # Text stays a dictionary until its size is known: one long value repeated is tiny on disk.
-        texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
-        table = pyarrow.parquet.ParquetFile(pa.BufferReader(content), read_dictionary=texts).read()
-        limits.check_unpacked(origin.name, sum(_expanded_size(chunk) for column in table for chunk in column.chunks))
-        return _as_raw(origin, table, 0)
-
-
-def parquet_pieces(origin: Origin, file: IO[bytes], cells: int) -> Iterator[RawTable]:
-    """Of about so many cells each."""
-    import pyarrow.parquet
-
-    with _as_parquet(origin):
-        opened = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+    try:
+        parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+        width = max(len(parquet.schema), 1)
+        limits.check_shape(origin.name, 1, width)
+        if not (request.streaming and parquet.metadata.num_rows):
+            yield _as_raw(origin, _read_within_limits(origin.name, file, parquet.metadata), 0)
+            return
         done = 0
-        limits.check_shape(origin.name, 1, len(opened.schema))
-        if not opened.metadata.num_rows:
-            yield _as_raw(origin, opened.read(), 0)
-        for batch in opened.iter_batches(max(cells // max(len(opened.schema), 1), 1), use_threads=False):
+        for batch in parquet.iter_batches(max(limits.PIECE_CELLS // width, 1), use_threads=False):
             yield _as_raw(origin, batch, done)
             done += batch.num_rows
-
-
-@contextmanager
-def _as_parquet(origin: Origin) -> Iterator[None]:
-    try:
-        yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{origin.name} is not a readable Parquet file ({reason}). Export it again.") from None
+
+
+def _read_within_limits(name: str, file: IO[bytes], metadata: Any) -> pa.Table:
+    import pyarrow.parquet
+
+    leaves = [metadata.schema.column(place) for place in range(metadata.num_columns)]
+    limits.check_shape(name, metadata.num_rows, len(leaves))
+    groups = [metadata.row_group(place) for place in range(metadata.num_row_groups)]
+    chunks = [group.column(place) for group in groups for place in range(len(leaves))]
+    limits.check_shape(name, sum(chunk.num_values for chunk in chunks) // max(len(leaves), 1), len(leaves))
+    fixed = metadata.num_rows * sum(max(leaf.length or 0, 0) for leaf in leaves)
+    limits.check_unpacked(name, max(fixed, sum(chunk.total_uncompressed_size for chunk in chunks)))
+    # Text stays a dictionary until its size is known, because one long value that repeats is tiny on disk.
+    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+    file.seek(0)
+    table = pyarrow.parquet.ParquetFile(pa.BufferReader(file.read()), read_dictionary=texts).read()
+    limits.check_unpacked(name, sum(_expanded_size(chunk) for column in table for chunk in column.chunks))
+    return table
 
 
 def _as_raw(origin: Origin, table: pa.Table | pa.RecordBatch, rows_before: int) -> RawTable:
@@ -69,6 +63,7 @@ def _as_raw(origin: Origin, table: pa.Table | pa.RecordBatch, rows_before: int) 
 
 
 def read_frame(frame: pd.DataFrame, request: Request) -> RawTable:
+    """Reads a DataFrame. A level of its index becomes a column if the request wants it."""
     origin = Origin("the DataFrame", row_word="index")
     limits.check_shape(origin.name, *frame.shape)
     names = [str(name).strip() for name in frame.columns]
@@ -99,7 +94,7 @@ def _from_pandas(column: pd.Series) -> pa.Array:
             if not isinstance(getattr(converted.type, "value_type", None), pa.ExtensionType):
                 return _plain(converted)
         except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-            pass  # mixed types, which are read as a file's text would be
+            pass  # The types are mixed, so the values are read as a file's text would be.
     texts = [str(value).encode(errors="replace").decode() for value in column.tolist()]
     return pa.array(texts, pa.string(), mask=column.isna().to_numpy())
 
@@ -111,7 +106,7 @@ def _expanded_size(chunk: pa.Array) -> int:
 
 
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """As text, numbers or timestamps. Lists and the like stay as they are, and are refused only if used."""
+    """Converts a column to text, numbers or timestamps. Lists and the like stay, and are refused only if used."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if isinstance(column, pa.ChunkedArray):

@@ -1,169 +1,158 @@
-"""A sheet of an xlsx workbook as a table."""
+"""Reads a sheet of an xlsx workbook as a table, with python-calamine."""
 
 from __future__ import annotations
 
 import datetime
-import io
 import re
-import warnings
 import zipfile
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from tailorfed.data.read.files.layout import CellGrid, Layout, as_raw_table, find_layout
-from tailorfed.data.read.files.limits import check_shape, check_workbook_bytes, check_workbook_cells
-from tailorfed.data.read.files.raw import Grid, Origin, RawTable, Request, text_columns
-from tailorfed.data.read.files.sheet_marks import SheetMarks, read_marks
-from tailorfed.data.read.parsing.spelling import counted, fold, listed, name_key, shown
+from tailorfed.data.phrases import counted, listed, shown
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.files.layout import TableFinder
+from tailorfed.data.read.files.raw import Grid, Origin, RawTable, Request, text_rows
+from tailorfed.data.read.files.sheet_xml import SheetXml, XmlCell
+from tailorfed.data.read.parsing.spelling import fold
 from tailorfed.data.read.tables.table import Remarks
 from tailorfed.errors import InputError, did_you_mean
 
-_HEAD_ROWS = 50
+_SHEET_HEAD_ROWS = 50
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _COMMA_NUMBER = re.compile(r"\d,\d")
 
-Rows = dict[int, list[Any]]  # the values of each row that has any, by its number
+SheetRows = list[list[Any]]  # The values from A1 on, with None for an empty cell.
 
 
-def read_workbook(origin: Origin, content: bytes, request: Request, remarks: Remarks) -> RawTable:
-    texts, lines, marks = read_sheet(origin.name, content, request, remarks)
-    columns = text_columns(texts, max(map(len, texts), default=0))
-    grid = Grid(replace(origin, row_word="row"), columns, np.array(lines, dtype=np.int64), None)
-    layout = find_layout(grid, request, remarks)
-    refuse_unsaved_formulas(grid, layout, marks, request)
-    return as_raw_table(grid, layout)
+class Sheet:
+    """One sheet's values, and its XML."""
+
+    def __init__(self, name: str, book: Any, archive: zipfile.ZipFile, title: str) -> None:
+        self.title = title
+        self.xml = SheetXml(archive, title)
+        height, width = self.xml.extent()  # calamine would allocate this whole rectangle.
+        limits.check_shape(name, 1, width)
+        limits.check_workbook_cells(name, height * width)
+        self._loaded = book.get_sheet_by_name(title, load_merged_cells=True)
+
+    def rows(self, count: int | None = None) -> SheetRows:
+        return self._loaded.to_python(skip_empty_area=False, nrows=count, empty_as_none=True)
+
+    def complete_rows(self, name: str) -> SheetRows:
+        """Returns all rows, with merged cells filled and dates before 1900 restored."""
+        rows = self.rows()
+        if any(isinstance(value, datetime.time) for row in rows for value in row):
+            for cell, moment in self.xml.dates_before_1900():
+                if isinstance(rows[cell.row][cell.column], datetime.time):
+                    rows[cell.row][cell.column] = moment
+        filled = 0
+        for (top, left), (bottom, right) in self._loaded.merged_cell_ranges:
+            if top >= len(rows) or left >= len(rows[top]) or rows[top][left] is None:
+                continue
+            is_title = right > left and sum(value is not None for value in rows[top]) == 1
+            if is_title:
+                continue
+            for row in rows[top : bottom + 1]:
+                filled += len(row[left : right + 1])
+                limits.check_workbook_cells(name, filled)
+                if any(value is not None for value in row):
+                    row[left : right + 1] = [rows[top][left] for _ in row[left : right + 1]]
+        return rows
 
 
-def read_sheet(
-    name: str, content: bytes, request: Request, remarks: Remarks
-) -> tuple[list[list[str]], list[int], SheetMarks]:
-    """The cells of each row that has any, as text; those rows' numbers; and the sheet's marks."""
-    import openpyxl
+def read_workbook(origin: Origin, file: IO[bytes], request: Request, remarks: Remarks) -> RawTable:
+    """Reads the sheet that the request names, or the one that has the wanted columns."""
+    import python_calamine
 
+    name = origin.name
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
+        with zipfile.ZipFile(file) as archive:
             # zipfile never gives more than the declared sizes.
-            check_workbook_bytes(name, sum(member.file_size for member in archive.infolist()))
-            warnings.simplefilter("ignore")  # about styles and extensions, which do not matter here
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
-            sheet = _choose_sheet(name, book.worksheets, request, remarks)
-            rows = _filled_rows(name, sheet)
-            marks = read_marks(archive, sheet)
+            limits.check_workbook_bytes(name, sum(member.file_size for member in archive.infolist()))
+            file.seek(0)
+            book = python_calamine.CalamineWorkbook.from_filelike(file)
+            sheet = _choose_sheet(name, book, archive, request, remarks)
+            rows = sheet.complete_rows(name)
+            unsaved = sheet.xml.unsaved_formulas()
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # openpyxl passes on whatever a damaged part makes its parsers raise
+    except Exception as error:  # A damaged part makes the zip, XML and sheet parsers raise many kinds.
         raise InputError(f"{name} is not a readable xlsx workbook ({error}). Save it as xlsx or CSV.") from None
-    _fill_merged_cells(name, rows, marks)
-    has_commas = any(isinstance(value, str) and _COMMA_NUMBER.search(value) for row in rows.values() for value in row)
-    may_expect_commas = has_commas or request.predicting  # the training file may have had them
-    return [[_as_text(value, may_expect_commas) for value in row] for row in rows.values()], list(rows), marks
+
+    has_commas = any(isinstance(value, str) and _COMMA_NUMBER.search(value) for row in rows for value in row)
+    may_expect_commas = has_commas or request.predicting  # The training file may have had them.
+    texts = text_rows([[_cell_text(value, may_expect_commas) for value in row] for row in rows])
+    grid = replace(Grid.of(replace(origin, row_word="row"), texts, np.arange(len(rows)) + 1), widths=None)
+    finder = TableFinder(request, remarks)
+    table = finder.rows_in(grid)
+    filled_lines = {line for line, row in enumerate(rows, 1) if any(value is not None for value in row)}
+    skipped = filled_lines - set(table.lines.tolist())  # These are titles and totals.
+    used = {place: column for place, column in finder.columns.items() if request.needs(column)}
+    if cells := [cell for cell in unsaved if cell.column in used and cell.row + 1 not in skipped]:
+        raise _unsaved_formulas_error(name, cells, used)
+    return table
 
 
-def _choose_sheet(name: str, sheets: list[Any], request: Request, remarks: Remarks) -> Any:
-    for sheet in sheets:
-        sheet.reset_dimensions()  # the stated size is often wrong
+def _choose_sheet(name: str, book: Any, archive: zipfile.ZipFile, request: Request, remarks: Remarks) -> Sheet:
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    worksheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    is_visible = {sheet.name: sheet.visible == SheetVisibleEnum.Visible for sheet in worksheets}
+    titles = list(is_visible)
     if request.sheet is not None:
-        named = [sheet for sheet in sheets if fold(sheet.title) == fold(request.sheet)]
-        if named:
-            return named[0]
+        if named := [title for title in titles if fold(title) == fold(request.sheet)]:
+            return Sheet(name, book, archive, named[0])
         if not request.predicting:
-            advice = did_you_mean(request.sheet, (sheet.title for sheet in sheets))
-            raise InputError(f"{name} has no sheet {shown(request.sheet)}. {advice}")
-    if len(sheets) == 1:
-        return sheets[0]
+            raise InputError(f"{name} has no sheet {shown(request.sheet)}. {did_you_mean(request.sheet, titles)}")
+    if len(titles) == 1:
+        return Sheet(name, book, archive, titles[0])
 
-    heads = {sheet: list(sheet.iter_rows(max_row=_HEAD_ROWS, values_only=True)) for sheet in sheets}
+    heads = {title: Sheet(name, book, archive, title).rows(_SHEET_HEAD_ROWS) for title in titles}
 
-    def merit(sheet: Any) -> tuple[int, bool, bool]:
-        head = [[str(value) for value in row if value is not None] for row in heads[sheet]]
+    def merit(title: str) -> tuple[int, bool, bool]:
+        head = [[_cell_text(value, False) for value in row if value is not None] for row in heads[title]]
         is_table = sum(len(row) > 1 for row in head) > 1
-        return max(map(request.matches, head), default=0), sheet.sheet_state == "visible", is_table
+        return max(map(request.matches, head), default=0), is_visible[title], is_table
 
-    merits = [merit(sheet) for sheet in sheets]
-    best = [sheet for sheet, found in zip(sheets, merits, strict=True) if found == max(merits)]
-    others = [sheet for sheet in sheets if sheet not in best and sheet.sheet_state == "visible"]
-    best += [sheet for sheet in others if _goes_on(heads[best[0]], heads[sheet])]
+    highest = max(map(merit, titles))
+    best = [title for title in titles if merit(title) == highest]
+    others = [title for title in titles if title not in best and is_visible[title]]
+    best += [title for title in others if _continues(heads[best[0]], heads[title])]
     if len(best) > 1:
         # They may hold further rows or the same rows again, and only the user knows which.
-        mend = "Keep one of them" if request.predicting else "Choose one with --sheet"
+        advice = "Keep one of them" if request.predicting else "Choose one with --sheet"
         raise InputError(
-            f"{name} has {len(best)} sheets that could be the table: {listed(sheet.title for sheet in best)}. "
-            f"{mend}, or put all their rows on one sheet."
+            f"{name} has {len(best)} sheets that could be the table: {listed(best)}. "
+            f"{advice}, or put all their rows on one sheet."
         )
-    remarks.notes.append(f"Read the sheet {shown(best[0].title)} of {name}. Choose another with --sheet.")
-    return best[0]
+    remarks.notes.append(f"Read the sheet {shown(best[0])} of {name}. Choose another with --sheet.")
+    return Sheet(name, book, archive, best[0])
 
 
-def _goes_on(head: list[tuple[Any, ...]], other: list[tuple[Any, ...]]) -> bool:
-    """Whether the other sheet starts, without a header, with a row that has words and numbers where this one's do."""
+def _continues(head: SheetRows, other: SheetRows) -> bool:
+    """Returns whether the other sheet starts with a row of data that has words and numbers where this one does."""
 
-    def shape(row: tuple[Any, ...]) -> list[tuple[int, bool]]:
+    def shape(row: list[Any]) -> list[tuple[int, bool]]:
         return [(place, isinstance(value, str)) for place, value in enumerate(row) if value is not None]
 
     first = shape(other[0]) if other else []
     return len(first) > 1 and not all(is_word for _, is_word in first) and first in map(shape, head)
 
 
-def _filled_rows(name: str, sheet: Any) -> Rows:
-    rows: Rows = {}
-    visited = widest = 0
-    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        row = list(values)
-        visited += len(row) + 1
-        while row and row[-1] is None:
-            row.pop()
-        if row:
-            rows[line] = row
-            widest = max(widest, len(row))
-            check_shape(name, len(rows), widest)
-        check_workbook_cells(name, max(visited, len(rows) * widest))
-    return rows
+def _unsaved_formulas_error(name: str, cells: list[XmlCell], columns: dict[int, str]) -> InputError:
+    references = ", ".join(cell.reference for cell in cells[:5])
+    if len(cells) > 5:
+        references += f" ... {cells[-1].reference}"
+    names = listed(dict.fromkeys(columns[cell.column] for cell in cells))
+    return InputError(
+        f"{name} has {counted(len(cells), 'formula')} without a saved value, in {names}: {references}. The program "
+        "that wrote the file did not calculate them. Open it in Excel or LibreOffice, recalculate and save it."
+    )
 
 
-def _fill_merged_cells(name: str, rows: Rows, marks: SheetMarks) -> None:
-    """A file holds the value of merged cells only in the first. One that is alone in its row is a title or remark."""
-    widest = max(map(len, rows.values()), default=0)
-    last = max(rows, default=0)
-    visited = 0
-    for left, top, right, bottom in marks.merged:
-        first = rows.get(top, [])
-        if len(first) < left or first[left - 1] is None:
-            continue
-        right = min(right, widest)
-        bottom = min(bottom, last)
-        if right > left and sum(value is not None for value in first) == 1:
-            continue
-        visited += (bottom - top + 1) * (right - left + 1)
-        check_workbook_cells(name, visited)
-        for row in filter(None, map(rows.get, range(top, bottom + 1))):
-            row += [None] * (right - len(row))
-            row[left - 1 : right] = [first[left - 1]] * (right - left + 1)
-
-
-def refuse_unsaved_formulas(grid: CellGrid, layout: Layout, marks: SheetMarks, request: Request) -> None:
-    from openpyxl.utils import get_column_letter
-
-    ignored = set(map(name_key, request.ignored))
-    used = {
-        place + 1: name
-        for name, place in zip(layout.names, layout.places, strict=True)
-        if (name_key(name) in request.wanted_keys if request.predicting else name_key(name) not in ignored)
-    }
-    skipped = set(grid.lines.tolist()) - set(grid.lines[layout.rows].tolist())  # titles and totals
-    cells = [(line, column) for line, column in marks.unsaved if column in used and line not in skipped]
-    if cells:
-        places = [f"{get_column_letter(column)}{line}" for line, column in cells]
-        names = listed(dict.fromkeys(used[column] for _, column in cells))
-        raise InputError(
-            f"{grid.origin.name} has {counted(len(cells), 'formula')} without a saved value, in {names}: "
-            f"{', '.join(places[:5])}{f' ... {places[-1]}' * (len(places) > 5)}. The program that wrote the file "
-            "did not calculate them. Open it in Excel or LibreOffice, recalculate and save it."
-        )
-
-
-def _as_text(value: Any, may_expect_commas: bool) -> str:
+def _cell_text(value: Any, may_expect_commas: bool) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
@@ -174,4 +163,4 @@ def _as_text(value: Any, may_expect_commas: bool) -> str:
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, datetime.timedelta):
         return repr(value.total_seconds())
-    return str(value).strip()
+    return str(value)
