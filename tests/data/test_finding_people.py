@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from data.made_up_tables import ID_FORMS, PREDICTORS, TRAITS, predictor, visits
 
+from tailorfed.data.load_table import read_table
 from tailorfed.data.options import parse_options
-from tailorfed.data.read.tables import read_table
 from tailorfed.errors import InputError
 
 

@@ -19,16 +19,18 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def _run_script(folder, *arguments):
+def _run_script(folder, *arguments, without=""):
     other_runtime = "torch" if (folder / "model.onnx").exists() else "onnxruntime"
-    blocked = f"tailorfed,pandas,pyarrow,pydantic,sklearn,scipy,onnx,onnxscript,{other_runtime}"
+    docstring = (folder / "predict.py").read_text(encoding="utf-8").split('"""')[1]
+    unnamed = {"pandas", "pyarrow", "pydantic"} - set(docstring.split())
+    blocked = ",".join(["tailorfed,sklearn,scipy,openpyxl,onnx,onnxscript", other_runtime, *unnamed, *without.split()])
     command = [sys.executable, "-c", _ALONE, blocked, folder / "predict.py", *arguments]
     return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
 
 
 @pytest.fixture(scope="session")
 def run_script():
-    """Runs an export's predict.py where only numpy and its runtime can be imported."""
+    """Runs an export's predict.py where tailorfed, and libraries that it does not name, cannot be imported."""
     return _run_script
 
 

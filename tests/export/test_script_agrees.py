@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import re
 import subprocess
 import symtable
 import sys
@@ -19,8 +20,7 @@ from tailorfed.errors import InputError
 from tailorfed.export.description import describe
 from tailorfed.export.script import predict_script
 from tailorfed.export.standalone.array_file import read_x
-from tailorfed.export.standalone.table_file import read_table
-from tailorfed.export.standalone.table_values import table_remarks, table_values
+from tailorfed.export.standalone.table_file import read_table_inputs
 from tailorfed.export.table_encoding import TableEncoding, input_blocks
 
 HEADER = "site,a,cost,ward,day,flag\n"
@@ -55,22 +55,22 @@ def schema(shops):
 def test_the_same_rows_and_remarks(schema, tmp_path, kind, encoding):
     (path := tmp_path / "new.csv").write_text(FILES[kind], encoding=encoding)
     description = describe(schema, "onnx", client="東京", method="local")
-    table, rows = read_table(path, description), read_new_rows(path, schema)
-    values = table_values(table, description)
+    values, remarks, _ = read_table_inputs(path, description)
+    rows = read_new_rows(path, schema)
     assert len(rows.x) == 6
     assert values["a"][:4].tolist() == [0, 0.1, 0.2, 0.3] and len(values["a"]) == 6
-    assert sorted(table_remarks(table, values, description)) == sorted(rows.notes)
+    assert sorted(remarks) == sorted(rows.notes)
 
 
 def read_both_ways(path, schema):
     """The model's inputs and the remarks, after checking that the script has the same."""
     description = describe(schema, "torch", client="東京", method="local")
-    table, rows = read_table(path, description), read_new_rows(path, schema)
-    values = table_values(table, description)
+    values, remarks, _ = read_table_inputs(path, description)
+    rows = read_new_rows(path, schema)
     blocks = [np.stack([values[entry["name"]] for entry in block], axis=1) for block in input_blocks(description)]
     x = TableEncoding(schema.inputs, description)(*map(torch.tensor, blocks))
     np.testing.assert_allclose(x, rows.x, rtol=0, atol=1e-6)
-    assert sorted(table_remarks(table, values, description)) == sorted(rows.notes)
+    assert sorted(remarks) == sorted(rows.notes)
     return rows.x, rows.notes
 
 
@@ -106,19 +106,21 @@ def test_another_unit_than_in_training_is_named(schema, tmp_path, units, message
     (path := tmp_path / "new.csv").write_text(HEADER + "a,1,€5,icu,2021-03-01,0\n", encoding="utf-8")
     schema = with_reading(schema, units=units)
     description = describe(schema, "onnx", client="東京", method="local")
-    for read in (lambda: read_new_rows(path, schema), lambda: table_values(read_table(path, description), description)):
+    for read in (lambda: read_new_rows(path, schema), lambda: read_table_inputs(path, description)):
         with pytest.raises(InputError, match=f"line 2: '€5' in column 'cost' is in '€', but the training .* {message}"):
             read()
 
 
-def test_the_script_defines_every_name_that_it_uses():
+@pytest.mark.parametrize("data", ["table", "image"])
+def test_the_script_defines_every_name_that_it_uses(data):
     def used(scope):
         own = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
         return own.union(*map(used, scope.get_children()))
 
-    script = symtable.symtable(predict_script(), "predict.py", "exec")
+    script = symtable.symtable(predict_script(data).text, "predict.py", "exec")
     defined = {symbol.get_name() for symbol in script.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
     assert used(script) - defined - set(dir(builtins)) == {"__file__"}
+    assert not re.search(r"(?m)^ *(from|import) tailorfed", predict_script(data).text)
 
 
 def test_far_values_are_named_by_row_and_column(schema, shops, tmp_path):

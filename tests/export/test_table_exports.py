@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import tailorfed
-from tailorfed.export.standalone.runtimes import import_onnxruntime
-from tailorfed.export.standalone.table_values import mark_words
+from tailorfed.export.script import predict_script
+from tailorfed.export.standalone.runtimes import import_onnxruntime, mark_words
 
 FORMATS = ("onnx", "torch")
 QUICK = {"rounds": 2, "quiet": True, "baselines": False, "executor": "reference"}
@@ -60,7 +60,7 @@ def test_the_script_reads_odd_spellings(table_run, table_exports, tmp_path, asse
     [
         ("age,cost,chol,seen,note\n1,2,3,,x\n", "no column 'ward'"),
         ("age,cost,chol,ward,seen,note\nold,2,3,ICU,,x\n", "line 2: 'old' in column 'age' is not a number"),
-        ("age,cost,chol,ward,seen,note\n1,2,3,ICU,01/02/2024,x\n", "can be read in two ways"),
+        ("age,cost,chol,ward,seen,note\n1,2,3,ICU,01/02/2024,x\n", "either the day or the month may come first"),
         ("age,cost,chol,ward,seen,note\n1,2,3\n", "line 2, has 3 cells"),
         ("age,cost,chol,ward,seen,note\n", "no rows"),
         ("PK\x03\x04\x00\x00", "not a readable xlsx"),
@@ -144,3 +144,24 @@ def test_a_run_of_format_1_exports_with_its_stored_predictions(tmp_path, run_scr
     found = pd.read_csv(io.StringIO(run_script(export, folder / "visits.csv").stdout))["p_yes"].to_numpy()
     assert is_own.any()
     np.testing.assert_allclose(found[: len(stored)][is_own], stored[is_own], atol=1e-5)
+
+
+@pytest.mark.parametrize("script", ["as stored", "as generated now"])
+def test_an_export_of_format_1_gives_its_stored_predictions(script, tmp_path, run_script):
+    fixture = Path(__file__).parents[1] / "fixtures" / "export-format-1"
+    with zipfile.ZipFile(fixture / "export.zip") as archive:
+        archive.extractall(tmp_path)
+    if script == "as generated now":
+        (tmp_path / "predict.py").write_text(predict_script("table").text, encoding="utf-8")
+    done = run_script(tmp_path, fixture / "visits.csv")
+    assert done.returncode == 0, done.stderr
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(done.stdout)), pd.read_csv(fixture / "predictions.csv"))
+
+
+def test_the_export_names_the_libraries_that_its_script_needs(table_exports, run_script):
+    command = "pip install chardet numpy pandas pyarrow pydantic python-calamine"
+    assert f"{command} onnxruntime" in (table_exports["onnx"] / "README.txt").read_text(encoding="utf-8")
+    done = run_script(table_exports["onnx"], "rows.csv", without="pyarrow")
+    assert (done.returncode, done.stderr) == (2, f"Error: pyarrow is not installed. Run: {command}\n")
+    assert predict_script("array").libraries == ("numpy",)
+    assert predict_script("image").libraries == ("numpy", "pillow")

@@ -13,7 +13,7 @@ from streams.streams import QUICK, loaded, readings, weights
 from torch import nn
 
 import tailorfed
-from tailorfed.data.read.files import pieces
+from tailorfed.data.read.files import limits
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.experiment.planning.combinations import catalogue
 from tailorfed.store.checkpoint import Checkpoint
@@ -208,7 +208,7 @@ def test_a_new_class_starts_the_stream_again(cli, tmp_path):
 
 
 def test_a_file_on_disk_gives_what_it_gives_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1 << 12)
+    monkeypatch.setattr(limits, "PIECE_CELLS", 1 << 9)
     DRIFTING.sample(frac=1, random_state=0).to_csv(path := tmp_path / "readings.csv", index=False)
     on_disk = tailorfed.stream(path, "ditto", client="site", target="level", time="hour", **QUICK)
     assert_same_stream(on_disk, tailorfed.stream(loaded(path), "ditto", **QUICK))

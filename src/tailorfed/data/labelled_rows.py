@@ -96,7 +96,7 @@ def _own_rows(rows: NewRows, client: str | None, origin: str) -> tuple[np.ndarra
     everything = np.ones(len(rows.x), bool)
     if rows.client is None or client is None:
         return everything, []
-    from tailorfed.data.read.tables.roles import client_key
+    from tailorfed.data.read.tables.clients import client_key
 
     names, name_of = np.unique(rows.client.astype(str), return_inverse=True)
     is_own = np.array([client_key(name) == client_key(client) for name in names.tolist()])

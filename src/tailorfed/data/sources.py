@@ -77,7 +77,7 @@ def existing_path(source: str | os.PathLike[str], *, also: tuple[str, ...] = ())
 
 
 def _table(source: Any, reference: str | None) -> Source:
-    from tailorfed.data.encode.table_features import read_table_examples
+    from tailorfed.data.load_table import read_table_examples
 
     mend = "Name the column that says whose row it is with --client"
     return Source("a table", _TABLE_OPTIONS, partial(read_table_examples, source), reference, mend)
@@ -155,7 +155,7 @@ def _in_memory(source: Any) -> Source:
             "or each client's arrays as {name: (x, y)}."
         )
     if source and all(map(is_frame, source.values())) and find_key(source, "x") is None:
-        from tailorfed.data.encode.table_features import read_client_frames
+        from tailorfed.data.load_table import read_client_frames
 
         return Source("DataFrames given by client", _TABLE_OPTIONS - {"client"}, partial(read_client_frames, source))
     key = find_key(source, "x")

@@ -72,7 +72,7 @@ def export_model(
         MODEL_FILES[format]: model,
         DESCRIPTION_FILE: json.dumps(description, indent=1) + "\n",
         "README.txt": readme(description, holds_rows=holds_rows),
-        "predict.py": predict_script(),
+        "predict.py": predict_script(description["data"]).text,
     }
     place(path, files)
     return path

@@ -16,8 +16,7 @@ from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.export.description import Description
 from tailorfed.export.standalone.array_file import as_x
 from tailorfed.export.standalone.runtimes import Arrays
-from tailorfed.export.standalone.table_file import TextTable
-from tailorfed.export.standalone.table_values import table_values
+from tailorfed.export.standalone.table_file import read_table_inputs
 
 ROWS = 37
 _NAME = "the made-up rows"
@@ -52,8 +51,8 @@ def made_up_rows(module: nn.Module, schema: Schema, description: Description) ->
         absent = ["", "NA", *entry["missing"][:3]]
         for row, text in zip(random.permutation(ROWS), absent, strict=False):
             columns[entry["column"]][row] = text
-    values = table_values(TextTable(_NAME, columns, list(range(1, ROWS + 1))), description)
-    return MadeUpRows(values, torch.tensor(read_new_rows(pd.DataFrame(columns, dtype=object), schema).x))
+    frame = pd.DataFrame(columns, dtype=object)
+    return MadeUpRows(read_table_inputs(frame, description).values, torch.tensor(read_new_rows(frame, schema).x))
 
 
 def _tokens(module: nn.Module, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:

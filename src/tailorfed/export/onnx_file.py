@@ -12,13 +12,13 @@ import onnx.compose
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
+from tailorfed.data.encode.table_encoder import MISSING_CODE
 from tailorfed.data.read.parsing.cells import MISSING
-from tailorfed.data.read.parsing.spelling import category_key
+from tailorfed.data.read.parsing.spelling import category_key, input_key
 from tailorfed.data.schema import Schema
 from tailorfed.export.description import Description, typed_labels
 from tailorfed.export.pipeline import Pipeline, trace
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, Arrays
-from tailorfed.export.standalone.table_values import MISSING_CODE
 from tailorfed.export.table_encoding import Block, input_blocks
 
 _OPSET = 18
@@ -111,6 +111,8 @@ def _code(nodes: _Nodes, entry: dict[str, Any]) -> str:
     for key, code in known:
         for spelling in _spellings(key):
             codes.setdefault(spelling.encode().lower().decode(), code)
+    for key, code in known:  # As in `CategoryColumn.codes`, 0.5 takes the input of 0.50 if it has none.
+        codes.setdefault(category_key(key), code)
     lowered = nodes.add("StringNormalizer", [entry["name"]], case_change_action="LOWER", locale="C")
     return nodes.add(
         "LabelEncoder",
@@ -123,11 +125,11 @@ def _code(nodes: _Nodes, entry: dict[str, Any]) -> str:
 
 
 def _spellings(key: str) -> list[str]:
-    """The usual ways to write what `category_key` turns into `key`."""
+    """The usual ways to write what `input_key` turns into `key`."""
     plain = (key, key.upper().lower(), key.replace("ss", "\u00df"))  # folding also hides a final sigma and a sharp s
     cased = [spelling for form in plain for spelling in (form, form.upper(), form.title(), form.capitalize())]
     candidates = [*cased, f"{key}.0"] if re.fullmatch(r"-?\d+", key) else cased
-    return [spelling for spelling in candidates if category_key(spelling) == key]
+    return [spelling for spelling in candidates if input_key(spelling) == key]
 
 
 def _forget_origins(message: Any) -> None:

@@ -7,17 +7,17 @@ from typing import Any
 
 from tailorfed.data.phrases import listed, shown
 from tailorfed.export.description import Description
+from tailorfed.export.script import predict_script
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FILE, MODEL_FILES
 
 _PACKAGES = {"onnx": "onnxruntime", "torch": "torch"}
 _FILES = {
     "table": (
         "rows.csv",
-        "The file is delimited text or xlsx, with the columns that were trained on in any order. xlsx needs openpyxl, "
-        "and text that is not Unicode needs chardet.",
+        "The file is delimited text, xlsx, Parquet or ARFF, with the columns that were trained on in any order.",
     ),
     "array": ("rows.npz", "The file is an .npy, or an .npz with an array x."),
-    "image": ("images/", "Give an image or a folder of images (these need Pillow), or an .npy or .npz."),
+    "image": ("images/", "Give an image or a folder of images, or an .npy or .npz."),
     "signal": ("windows.npz", "The file is an .npy, or an .npz with an array x, of windows that you have cut."),
 }
 _KINDS = {
@@ -51,6 +51,7 @@ _HOLDS_ROWS = " THE MODEL HOLDS TRAINING ROWS OF EVERY CLIENT, OR VALUES OF SING
 def readme(description: Description, *, holds_rows: bool) -> str:
     runtime = description["runtime"]
     file, about_file = _FILES[description["data"]]
+    libraries = " ".join(predict_script(description["data"]).libraries)
     kinds = dict.fromkeys(entry["kind"] for entry in description["inputs"])
     notes = [_CATEGORIES[runtime] if kind == "category" else _KINDS[kind] for kind in kinds]
     notes += [_OUTPUTS[entry["name"]] for entry in description["outputs"]]
@@ -64,7 +65,7 @@ def readme(description: Description, *, holds_rows: bool) -> str:
             f"tailorfed with the method {shown(description['method'])}.{classes}{_HOLDS_ROWS * holds_rows}"
         ),
         "FROM A FILE",
-        f"    pip install numpy {_PACKAGES[runtime]}\n    python predict.py {file} > predictions.csv",
+        f"    pip install {libraries} {_PACKAGES[runtime]}\n    python predict.py {file} > predictions.csv",
         _wrap(f"{about_file} Every row goes through this client's model."),
         "FROM CODE",
         _wrap(f"{MODEL_FILES[runtime]} needs no other file, and takes any number of rows.{scaling}"),

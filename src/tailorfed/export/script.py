@@ -1,6 +1,6 @@
-"""The text of predict.py: `standalone.command.main` and every definition that it reaches, in one file.
+"""Generates an export's predict.py: its entry points and every definition that they reach, in one file.
 
-Copying the definitions keeps the script's rules for words, numbers, dates and images the same as the package's.
+The definitions are copied from this package's source, so the script reads files exactly as `tailorfed predict` does.
 """
 
 from __future__ import annotations
@@ -10,21 +10,57 @@ import functools
 import importlib
 import inspect
 import re
+import sys
+from typing import NamedTuple
 
-_ENTRY = "tailorfed.export.standalone.command"
+_COMMAND = "tailorfed.export.standalone.command"
+_TABLE_READER = ("tailorfed.export.standalone.table_file", "read_table_inputs")
+_ARRAY_READER = ("tailorfed.export.standalone.array_file", "read_array_inputs")
+_DISTRIBUTIONS = {"PIL": "pillow", "python_calamine": "python-calamine"}  # where pip's name is not the module's
+_RUNTIMES = {"onnxruntime", "torch"}  # A model needs only one of these.
+_TEMPLATE = '''"""{docstring}
+
+It needs the model's runtime (onnxruntime or torch), and: pip install {libraries}
+"""
+
+from __future__ import annotations
+
+{standard_imports}
+
+try:
+{library_imports}
+except ModuleNotFoundError as error:
+    print(f"Error: {{error.name}} is not installed. Run: pip install {libraries}", file=sys.stderr)
+    raise SystemExit(2) from None
 
 
-class _Source:
-    """A module's top level: what it defines, and what it imports."""
+{definitions}
 
-    def __init__(self, module: str) -> None:
-        text = inspect.getsource(importlib.import_module(module))
+
+if __name__ == "__main__":
+    raise SystemExit(main({reader}))
+'''
+
+
+class Script(NamedTuple):
+    """The text of a predict.py, and the libraries that it needs besides the model's runtime."""
+
+    text: str
+    libraries: tuple[str, ...]
+
+
+class _Module:
+    """The top level of one of this package's modules."""
+
+    def __init__(self, name: str) -> None:
+        text = inspect.getsource(importlib.import_module(name))
         tree = ast.parse(text)
+        self.name = name
         self.docstring = ast.get_docstring(tree)
         self._lines = text.split("\n")
         self.definitions: dict[str, ast.stmt] = {}
-        self.borrowed: dict[str, str] = {}  # name: the module of this package that has it
-        self.imports: dict[str, str] = {}  # name: the statement that brings it from elsewhere
+        self.internal: dict[str, str] = {}  # For a name from this package, the module that it is imported from.
+        self.external: dict[str, str] = {}  # For any other imported name, the statement that imports it.
         for node in tree.body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 self.definitions[node.name] = node
@@ -33,64 +69,106 @@ class _Source:
                     self.definitions |= {name.id: node for name in _names(target)}
             elif isinstance(node, ast.Import):
                 for alias in node.names:
-                    self.imports[alias.asname or alias.name.split(".")[0]] = f"import {ast.unparse(alias)}"
+                    self.external[alias.asname or alias.name.split(".")[0]] = f"import {ast.unparse(alias)}"
             elif isinstance(node, ast.ImportFrom) and node.module:
                 for alias in node.names:
                     if node.module.startswith("tailorfed"):
-                        self.borrowed[alias.name] = node.module
+                        self.internal[alias.name] = node.module
                     else:
-                        self.imports[alias.asname or alias.name] = f"from {node.module} import {ast.unparse(alias)}"
+                        self.external[alias.asname or alias.name] = f"from {node.module} import {ast.unparse(alias)}"
+
+    def submodule(self, name: str) -> str | None:
+        """Returns the module that a name stands for, as `limits` does after `from ...files import limits`."""
+        if name in self.internal and inspect.ismodule(getattr(sys.modules[self.name], name)):
+            return f"{self.internal[name]}.{name}"
+        return None
 
     def text_of(self, node: ast.stmt) -> str:
         first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-        return "\n".join(self._lines[first - 1 : node.end_lineno])
+        text = "\n".join(self._lines[first - 1 : node.end_lineno])
+        for name in filter(self.submodule, self.internal):
+            text = re.sub(rf"(?<![\w.]){name}\.(?=\w)", "", text)
+        return text
+
+
+class _Gatherer:
+    """Collects definitions, each after those that it uses."""
+
+    def __init__(self) -> None:
+        self.module = functools.cache(_Module)
+        self.imports: set[str] = set()
+        self.definitions: list[tuple[_Module, ast.stmt]] = []
+        self._seen: set[ast.stmt] = set()
+
+    def add(self, module_name: str, name: str) -> None:
+        module = self.module(module_name)
+        if name in module.external:
+            self.imports.add(module.external[name])
+        elif name in module.internal:
+            self.add(module.internal[name], name)
+        elif (node := module.definitions.get(name)) and node not in self._seen:
+            self._seen.add(node)
+            for part in ast.walk(node):
+                if isinstance(part, ast.Attribute) and (submodule := module.submodule(getattr(part.value, "id", ""))):
+                    self.add(submodule, part.attr)
+            for used in _global_names(node):
+                self.add(module_name, used)
+            self.definitions.append((module, node))
+
+    def texts(self) -> list[str]:
+        """Returns the definitions' source. A private name that two modules define gets the later one's as a suffix."""
+        first_in: dict[str, _Module] = {}
+        renamed: list[tuple[_Module, str]] = []
+        for module, node in self.definitions:
+            for name, definition in module.definitions.items():
+                if definition is node and first_in.setdefault(name, module) is not module:
+                    assert name.startswith("_"), f"{module.name} and {first_in[name].name} both define {name}"
+                    renamed.append((module, name))
+        texts = []
+        for module, node in self.definitions:
+            text = module.text_of(node)
+            suffix = module.name.rpartition(".")[2]
+            for name in (name for home, name in renamed if home is module):
+                text = re.sub(rf"(?<![\w.]){name}\b", f"{name}_{suffix.upper() if name.isupper() else suffix}", text)
+            texts.append(text)
+        return texts
+
+
+@functools.cache
+def predict_script(data: str) -> Script:
+    """Returns the script for a kind of data: "table", "array", "image" or "signal"."""
+    reader_module, reader = _TABLE_READER if data == "table" else _ARRAY_READER
+    gatherer = _Gatherer()
+    gatherer.add(reader_module, reader)
+    gatherer.add(_COMMAND, "main")
+    imports = sorted(gatherer.imports, key=lambda line: (line.startswith("from"), line))
+    definitions = "\n\n\n".join(gatherer.texts())
+    lazy_imports = re.findall(r"(?m)^ +((?:import [\w.]+$|from [\w.]+ import ).*)", definitions)
+    modules = set(map(_top_module, [*imports, *lazy_imports])) - sys.stdlib_module_names - _RUNTIMES
+    if data != "image":
+        modules.discard("PIL")
+    libraries = tuple(sorted(_DISTRIBUTIONS.get(module, module) for module in modules))
+    standard = [line for line in imports if _top_module(line) in sys.stdlib_module_names]
+    text = _TEMPLATE.format(
+        docstring=gatherer.module(_COMMAND).docstring,
+        libraries=" ".join(libraries),
+        standard_imports="\n".join(standard),
+        library_imports="\n".join(f"    {line}" for line in imports if line not in standard),
+        definitions=definitions,
+        reader=reader,
+    )
+    return Script(text, libraries)
+
+
+def _top_module(import_statement: str) -> str:
+    return import_statement.split()[1].partition(".")[0]
 
 
 def _names(node: ast.AST) -> list[ast.Name]:
     return [part for part in ast.walk(node) if isinstance(part, ast.Name)]
 
 
-def _used_names(node: ast.stmt) -> list[str]:
-    """Without the node's own variables."""
-    own = {name.id for name in _names(node) if isinstance(name.ctx, ast.Store)}
-    return [name.id for name in _names(node) if name.id not in own]
-
-
-@functools.cache
-def predict_script() -> str:
-    source_of = functools.cache(_Source)
-    imports: set[str] = set()
-    seen: set[ast.stmt] = set()
-    ordered: list[tuple[str, ast.stmt]] = []  # each after those that it uses
-
-    def gather(module: str, name: str) -> None:
-        source = source_of(module)
-        if name in source.borrowed:
-            gather(source.borrowed[name], name)
-        elif name in source.imports:
-            imports.add(source.imports[name])
-        elif (node := source.definitions.get(name)) and node not in seen:
-            seen.add(node)
-            for used in _used_names(node):
-                gather(module, used)
-            ordered.append((module, node))
-
-    gather(_ENTRY, "main")
-    first_in: dict[str, str] = {}
-    renamed: list[tuple[str, str]] = []  # private names that two modules both define
-    for module, node in ordered:
-        for name, definition in source_of(module).definitions.items():
-            if definition is node and first_in.setdefault(name, module) != module:
-                renamed.append((module, name))
-
-    def text_of(module: str, node: ast.stmt) -> str:
-        text = source_of(module).text_of(node)
-        for name in (name for home, name in renamed if home == module):
-            suffix = module.rpartition(".")[2]
-            text = re.sub(rf"(?<![\w.]){name}\b", f"{name}_{suffix.upper() if name.isupper() else suffix}", text)
-        return text
-
-    header = [f'"""{source_of(_ENTRY).docstring}\n"""\n', "from __future__ import annotations\n"]
-    header += sorted(imports, key=lambda line: (line.startswith("from"), line))
-    ending = 'if __name__ == "__main__":\n    raise SystemExit(main())\n'
-    return "\n\n\n".join(["\n".join(header), *(text_of(*entry) for entry in ordered), ending])
+def _global_names(node: ast.stmt) -> list[str]:
+    """Returns the names that a definition uses and does not assign itself."""
+    assigned = {name.id for name in _names(node) if isinstance(name.ctx, ast.Store)}
+    return [name.id for name in _names(node) if name.id not in assigned]

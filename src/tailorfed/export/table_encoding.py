@@ -8,10 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tailorfed.data.encode.table_encoder import CategoryColumn, DateColumn, NumberColumn, TableEncoder, TextColumn
+from tailorfed.data.encode.table_encoder import (
+    MISSING_CODE,
+    CategoryColumn,
+    DateColumn,
+    NumberColumn,
+    TableEncoder,
+    TextColumn,
+)
 from tailorfed.data.read.files.limits import LARGEST_NUMBER
+from tailorfed.data.read.parsing.numbers import marker_numbers
 from tailorfed.export.description import Description
-from tailorfed.export.standalone.table_values import MISSING_CODE, missing_numbers
 
 Block = list[dict[str, Any]]  # inputs, as described, that are stacked into one tensor
 
@@ -43,7 +50,8 @@ class TableEncoding(nn.Module):
             elif block[0]["kind"] == "text":
                 part = _Words(columns[0])
             else:
-                part = _Numbers(columns, [missing_numbers(entry) for entry in block])
+                markers = [entry["missing"] if entry["kind"] == "number" else [] for entry in block]
+                part = _Numbers(columns, [marker_numbers(texts).tolist() for texts in markers])
             self.parts.append(part)
             made += part.made
         place_of = {output: place for place, output in enumerate(made)}

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tailorfed.data.load_table import read_table
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.tables import read_table
 from tailorfed.errors import InputError
 
 NAN = np.nan

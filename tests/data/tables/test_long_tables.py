@@ -6,20 +6,27 @@ import io
 import random
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import tailorfed
+from tailorfed.data.load_table import read_table
+from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.files import limits, long_table, pieces
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.files import limits
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables import reader
 from tailorfed.data.sites import SiteData
+from tailorfed.data.sites.member_stream import MemberStream
 from tailorfed.data.sites.member_table import MemberTable
 from tailorfed.data.streams.rows import stream_rows
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.errors import InputError
+from tailorfed.export.description import describe
+from tailorfed.export.script import predict_script
 
 ROLES = {"client": "site", "target": "level", "time": "when"}
 HEADER = ["site", "when", "dose", "cost", "ward", "note", "seen", "level"]
@@ -28,9 +35,9 @@ HEADER = ["site", "when", "dose", "cost", "ward", "note", "seen", "level"]
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     """So that a thousand rows are several pieces, and more than the sample."""
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1 << 12)
-    monkeypatch.setattr(long_table, "SAMPLE_CELLS", 0)
-    monkeypatch.setattr(long_table, "FEWEST_SAMPLED", 200)
+    monkeypatch.setattr(limits, "PIECE_CELLS", 1 << 9)
+    monkeypatch.setattr(reader, "SAMPLE_CELLS", 0)
+    monkeypatch.setattr(reader, "FEWEST_SAMPLED", 200)
 
 
 def made_rows(draw, count=900, comma=False):
@@ -200,10 +207,11 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_does_not_follow_the_length(tmp_path):
     def peak_kb(count):
-        plain_frame(count).sample(frac=1, random_state=0).to_csv(tmp_path / "long.csv", index=False)
+        frame = plain_frame(count).assign(patient_id=lambda frame: frame.index % 200)  # whose classes are counted
+        frame.sample(frac=1, random_state=0).to_csv(tmp_path / "long.csv", index=False)
         return int(subprocess.check_output([sys.executable, "-c", PEAK_OF_READING, tmp_path / "long.csv"]))
 
-    assert peak_kb(1_000_000) < peak_kb(200_000) + 15_000  # the file grows by 19,000
+    assert peak_kb(1_000_000) < peak_kb(200_000) + 8_000  # the file grows by 22,000
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -233,6 +241,75 @@ def test_a_member_reads_its_own_rows_as_a_simulation_does(seed, tmp_path):
     assert site.profile == expected.model_copy(update={"columns": columns})
     feed = site.feed(schema)
     np.testing.assert_equal(tuple(feed.chunk(0, 0, feed.timeline.sizes[0])), chunks[clients.index("Zürich")])
+
+
+@pytest.fixture(scope="module")
+def script():
+    """An export's predict.py, as a module."""
+    module = sys.modules["exported_script"] = types.ModuleType("exported_script")
+    exec(predict_script("table").text, vars(module))
+    yield module
+    del sys.modules["exported_script"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_way_in_gives_the_same_values(seed, script, tmp_path):
+    draw, comma, path = random.Random(100 + seed), seed % 3 == 0, tmp_path / "rows.csv"
+    rows = [["Zürich", *row[1:]] for row in made_rows(draw, 420, comma) if row[-1] not in ("", "?")]
+    save_somehow(draw, path, rows, comma)
+    written = pd.DataFrame(rows, columns=HEADER)
+    expected = {
+        "dose": pd.to_numeric(written.dose.str.replace(",", ".").replace("inf", ""), errors="coerce").to_numpy(),
+        "cost": written.cost.str.removesuffix(" kg").astype(float).to_numpy(),
+        "seen": pd.to_datetime(written.seen).to_numpy("datetime64[us]"),
+        "ward": written.ward.to_numpy(object),
+        "note": written.note.to_numpy(object),
+    }
+    options, everything = DataOptions(**ROLES, group="none"), np.arange(len(rows))
+    table = read_table(path, options)
+    for features in (
+        table.features,
+        MemberTable(path, "Zürich", options, None, Remarks()).features,
+        stream_rows(path, ROLES).take(everything)[0],
+        MemberStream(path, "Zürich", options, None, Remarks(), 100)._store.take(everything)[0],
+    ):
+        for name, values in expected.items():
+            found = features[name].to_numpy(object, na_value="") if values.dtype == object else features[name]
+            np.testing.assert_array_equal(found, values, err_msg=name)
+
+    schema = tailorfed.load(path, **ROLES, group="none").prepare(0).schema
+    np.testing.assert_array_equal(read_new_rows(path, schema).x, schema.inputs.encode(table.features))
+    description = describe(schema, "onnx", client="Zürich", method="local")
+    exported = script.read_table_inputs(path, description).values
+    np.testing.assert_array_equal(exported["dose"], expected["dose"])
+    np.testing.assert_array_equal(exported["cost"], expected["cost"])
+    np.testing.assert_array_equal(exported["seen"], expected["seen"].astype("datetime64[D]").astype(float))
+    is_common = ~written.ward.str.startswith("rare").to_numpy()
+    assert exported["ward"][is_common].tolist() == written.ward[is_common].str.lower().tolist()
+
+
+def test_a_stream_renames_each_file_of_a_folder_as_load_does(tmp_path):
+    frame = plain_frame().drop(columns="site")
+    frame[:700].to_csv(tmp_path / "a.csv", index=False)
+    frame[700:].rename(columns={"dose": "Dosis"}).to_csv(tmp_path / "b.csv", index=False)
+    assert_as_if_whole(tmp_path, client=None, rename="Dosis=dose")
+
+
+def test_a_stream_keeps_to_its_dictionary(tmp_path):
+    plain_frame().assign(spare=lambda frame: frame.index % 7).to_csv(tmp_path / "long.csv", index=False)
+    (tmp_path / "columns.toml").write_text('[columns.dose]\ntype = "number"\n')
+    assert_as_if_whole(tmp_path / "long.csv", dictionary=tmp_path / "columns.toml")
+    schema = as_read(tmp_path / "long.csv", **ROLES, dictionary=tmp_path / "columns.toml")[1]
+    assert [column.name for column in schema.inputs.columns] == ["dose"]
+
+
+def test_a_long_arff_file_is_read_in_pieces(tmp_path, monkeypatch):
+    frame = plain_frame()
+    head = "".join(f"@attribute {name} string\n" for name in frame) + "@data\n"
+    (tmp_path / "long.arff").write_text(head + frame.to_csv(index=False, header=False))
+    assert_as_if_whole(tmp_path / "long.arff")
+    monkeypatch.setattr(limits, "MOST_CELLS", 3_000)
+    assert stream_rows(tmp_path / "long.arff", ROLES).clients == ("north", "south")
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tailorfed.data.encode.fit import fit_encoder
+from tailorfed.data.encode.table_encoder import TableEncoder
+from tailorfed.data.load_table import read_table
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.files import limits
-from tailorfed.data.read.tables import TableEncoder, fit_encoder, read_for_prediction, read_table
+from tailorfed.data.read.tables.predict import read_for_prediction
 from tailorfed.data.small_cells import CellRule
 from tailorfed.errors import InputError
 

@@ -1,5 +1,6 @@
 """Workbooks, units, quotes, encodings and folders that are easily misread without a word."""
 
+import datetime
 import io
 import re
 import zipfile
@@ -11,15 +12,15 @@ import pyarrow as pa
 import pytest
 
 import tailorfed
+from tailorfed.data.load_table import read_table
+from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.files.pieces import open_pieces
 from tailorfed.data.read.files.raw import Request
+from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.dates import read_dates
 from tailorfed.data.read.parsing.spelling import find_label
-from tailorfed.data.read.tables import read_table
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
-from tailorfed.export.standalone.table_values import read_date
 
 
 def read(source, **options):
@@ -166,7 +167,6 @@ def test_dates_in_quotes_and_rarer_forms(tmp_path, form):
     visits(when=days.dt.strftime(form).mask(days.index == 3, "''")).to_csv(tmp_path / "t.csv", index=False, sep=";")
     found = read(tmp_path / "t.csv", time="when", decimal=".").time
     np.testing.assert_array_equal(found, (days.drop(3) - pd.Timestamp(0)).dt.total_seconds())
-    assert read_date(days[0].strftime(form)) == (found[0] / 86_400,) * 2  # as an export's script reads it
 
 
 @pytest.mark.parametrize("length", [300, 3_000])
@@ -247,7 +247,7 @@ def test_partitioned_folders(tmp_path):
         table = read(tmp_path, **options)
         found = sorted(zip(table.client, table.features["year"], table.target, strict=True))
         assert found == sorted(frame[["site", "year", "y"]].itertuples(index=False, name=None))
-    pieces = open_pieces(tmp_path, Request(), Remarks())[1]
+    pieces = open_source(tmp_path, Request(streaming=True), Remarks()).pieces
     assert sorted(name for piece in pieces for name in piece.columns["site"].to_pylist()) == sorted(frame["site"])
     assert read(tmp_path / "site=b").client.tolist() == ["b"] * 12
 
@@ -271,3 +271,53 @@ def test_a_number_that_two_files_write_differently_is_one_class(tmp_path):
     visits(y=["0.5", "1"] * 12).to_csv(tmp_path / "a.csv", index=False)
     visits(y=["0.50", "1.00"] * 12).to_csv(tmp_path / "b.csv", index=False)
     assert len(read(tmp_path, task="classification").classes) == 2
+
+
+def test_codes_that_are_equal_as_numbers_are_different_inputs():
+    codes = ["250.1", "250.10", "V10", "401.90"]
+    data = tailorfed.load(visits(120, diagnosis=codes * 30), client="site", target="y", categorical="diagnosis")
+    schema = data.prepare(0).schema
+    assert schema.inputs.columns[-1].values == ("250.1", "250.10", "401.90", "v10")
+    x = read_new_rows(pd.DataFrame({"x": 0.0, "diagnosis": [*codes, "401.9"]}), schema).x
+    assert x[:, -4:].argmax(axis=1).tolist() == [0, 1, 3, 2, 2]  # a spreadsheet drops the last zero
+
+
+def test_dates_before_1900_in_a_workbook(tmp_path):
+    days = [datetime.datetime(1880 + row, 3, 1, 6) for row in range(24)]
+    workbook(visits(when=pd.Series(days, dtype=object))).save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx", time="none").features["when"].tolist() == days
+
+
+def test_a_value_far_from_a_workbooks_table_is_refused_before_the_sheet_is_loaded(tmp_path):
+    book = workbook(visits())
+    book.active["CA1000000"] = 1
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="Delete stray values"):
+        read(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("cells", [["same", '"', '"'], ['5" nail', '"Best" nail', "nail"]])
+def test_quotes_that_are_plain_characters(tmp_path, cells):
+    (tmp_path / "t.csv").write_text("site,kind,y\n" + "".join(f"a,{cell},{row}.5\n" for row, cell in enumerate(cells)))
+    assert read(tmp_path / "t.csv").features["kind"].tolist() == [cell.replace('"Best"', "Best") for cell in cells]
+
+
+def test_a_cell_whose_lines_look_like_rows_stays_one_cell(tmp_path):
+    visits(address="Main St, 4, left\nBern, CH")[["site", "address", "x", "y"]].to_csv(tmp_path / "t.csv", index=False)
+    assert len(read(tmp_path / "t.csv").target) == 24
+
+
+@pytest.mark.parametrize(
+    ("clock", "hours"),
+    [
+        ("24:00", 24),
+        ("1:30 PM", 13.5),
+        ("12:00:00.0am", 0),
+        ("06:30:00+01", 5.5),
+        ("6:30 GMT-0100", 7.5),
+        ("6:00:00,0Z", 6),
+    ],
+)
+def test_times_of_day(clock, hours):
+    assert read_dates(pa.array([f"1970-01-01 {clock}", "1970-01-01 25:00"]))[0].tolist()[0] == hours * 3600
+    assert np.isnan(read_dates(pa.array([f"1970-01-01 {clock} or so", "1970-01-01 25:00"]))).all()

@@ -12,15 +12,13 @@ from tailorfed.data.read.checks.suspects import warnings_on
 from tailorfed.data.read.files import limits
 from tailorfed.data.read.tables.table import FittedEncoder, Table
 from tailorfed.data.small_cells import CellRule
+from tailorfed.data.survey.columns import encoder_of
+from tailorfed.data.survey.simulated_table import survey_table
 from tailorfed.errors import InputError
 
 
 def fit_encoder(table: Table, train_rows: list[np.ndarray], rule: CellRule | None = None) -> FittedEncoder:
     """`train_rows` holds each client's training rows, as positions in the table. No other row is looked at."""
-    # The survey builds on this package, so it cannot be imported while the package is.
-    from tailorfed.data.survey.columns import encoder_of
-    from tailorfed.data.survey.simulated_table import survey_table
-
     rule = rule or CellRule()
     fitted = encoder_of(survey_table(table, train_rows, rule), table.reading, rule.fewest)
     check_encoded_size(fitted.encoder, len(table.target))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import zlib
 from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
-from tailorfed.data.read.parsing.spelling import category_key, words
+from tailorfed.data.read.parsing.spelling import category_key, input_key, word_buckets
 
 SECONDS_A_DAY = 86_400
+MISSING_CODE = -1
 
 
 class _Stored(BaseModel):
@@ -111,7 +111,7 @@ class CategoryColumn(_Stored):
 
     kind: Literal["category"] = "category"
     name: str
-    values: tuple[str, ...]  # as `category_key` spells them
+    values: tuple[str, ...]  # as `input_key` spells them
     flag_other: bool = False
     flag_missing: bool = False
     fallback: int | None = Field(default=None, ge=0)
@@ -121,13 +121,23 @@ class CategoryColumn(_Stored):
         flags = [f"{self.name} (other)"] * self.flag_other + [f"{self.name} (missing)"] * self.flag_missing
         return [f"{self.name}={value}" for value in self.values] + flags
 
+    def codes(self, column: pd.Series) -> np.ndarray:
+        """Returns each row's index in `values`. Any other value gets the next index, and a missing one -1."""
+        spelling_of, spellings = pd.factorize(column)
+        index_of = {value: index for index, value in enumerate(self.values)}
+        # A number such as 0.5 that has no input of its own takes that of 0.50, and the other way round.
+        by_number = {category_key(value): index for value, index in reversed(index_of.items())}
+
+        def code(text: str) -> int:
+            return index_of.get(input_key(text), by_number.get(category_key(text), len(self.values)))
+
+        return np.array([*(code(str(text)) for text in spellings), MISSING_CODE])[spelling_of]
+
     def write(self, column: pd.Series, out: np.ndarray) -> None:
-        codes, spellings = pd.factorize(column)
-        place_of = {value: place for place, value in enumerate(self.values)}
         fallback = -1 if self.fallback is None else self.fallback
         other = len(self.values) if self.flag_other else fallback
         missing = out.shape[1] - 1 if self.flag_missing else fallback
-        places = np.array([*(place_of.get(category_key(str(text)), other) for text in spellings), missing])[codes]
+        places = np.array([*range(len(self.values)), other, missing])[self.codes(column)]
         rows = np.flatnonzero(places >= 0)
         out[rows, places[rows]] = 1
 
@@ -186,10 +196,6 @@ class TableEncoder(_Stored):
             column.write(features[column.name], x[:, start:end])
             start = end
         return x
-
-
-def word_buckets(text: str, buckets: int) -> set[int]:
-    return {zlib.crc32(word.encode(errors="replace")) % buckets for word in words(text)}
 
 
 def days_since_1970(column: pd.Series) -> np.ndarray:

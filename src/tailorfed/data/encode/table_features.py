@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.encode.fit import fit_encoder
+from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.examples import Encoding, Examples, Target
-from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize
-from tailorfed.data.read import tables
-from tailorfed.data.read.files.client_frames import CLIENT, joined_frames, refuse_other_columns
-from tailorfed.data.read.tables.table import Listed
-from tailorfed.data.signals.read import read_signal_examples
+from tailorfed.data.read.tables.table import Listed, Table
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.synthetic.shift import shift_numbers
 from tailorfed.errors import InputError
@@ -25,13 +21,13 @@ from tailorfed.errors import InputError
 
 @dataclass(frozen=True)
 class TableFeatures:
-    table: tables.Table
+    table: Table
 
     def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
-        fitted = tables.fit_encoder(self.table, np.split(train_rows, offsets[1:-1]), rule)
+        fitted = fit_encoder(self.table, np.split(train_rows, offsets[1:-1]), rule)
         return replace(self.encoding(fitted.encoder), notes=fitted.notes, warnings=fitted.warnings)
 
-    def encoding(self, encoder: tables.TableEncoder) -> Encoding:
+    def encoding(self, encoder: TableEncoder) -> Encoding:
         features = self.table.features
         return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]))
 
@@ -62,13 +58,7 @@ class TableFeatures:
                 yield from map(str, spellings)
 
 
-def read_table_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
-    if options.window:
-        return read_signal_examples(source, options)
-    return as_examples(str(source) if isinstance(source, Path) else "the DataFrame", tables.read_table(source, options))
-
-
-def as_examples(origin: str, table: tables.Table) -> Examples:
+def as_examples(origin: str, table: Table) -> Examples:
     listed = table.listed.get("", Listed())
     return Examples(
         origin,
@@ -87,12 +77,3 @@ def as_examples(origin: str, table: tables.Table) -> Examples:
         notes=tuple(table.notes),
         warnings=tuple(table.warnings),
     )
-
-
-def read_client_frames(frames: Mapping[Any, pd.DataFrame], options: DataOptions) -> Examples:
-    """`{name: DataFrame}`, as one table whose column `client` holds the names."""
-    options = options.model_copy(update={"client": CLIENT})
-    if options.window:
-        refuse_other_columns(frames, options.drop)
-        return read_signal_examples(joined_frames(frames), options)
-    return as_examples("the DataFrames", tables.read_table(frames, options))

@@ -11,13 +11,12 @@ import pandas as pd
 
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.arrays.values import check_size
-from tailorfed.data.read.files.raw import Request
-from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.tables.corrections import mend
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.clients import client_texts
 from tailorfed.data.read.tables.labels import read_labels
-from tailorfed.data.read.tables.roles import client_texts
-from tailorfed.data.read.tables.table import NewRows, Remarks
+from tailorfed.data.read.tables.predict import open_as_in_training
+from tailorfed.data.read.tables.table import NewRows
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.data.schema import Schema
 from tailorfed.data.signals import recordings, timeline
@@ -37,16 +36,8 @@ def read_new_windows(
     window = encoder.window
     roles = (client_column, encoder.time_column, encoder.recording_column)
     targets = possible_columns(labels_of.target) if labels_of else ()
-    request = Request(
-        wanted=(*encoder.channels, *filter(None, roles), *targets, *reading.mends.rename),
-        layouts=reading.layouts,
-        sheet=reading.sheet,
-        delimiter=reading.delimiter,
-        encoding=reading.encoding,
-        predicting=True,
-        nested=True,
-    )
-    raw = mend(open_source(source, request, remarks), reading)
+    wanted = (*encoder.channels, *filter(None, roles), *targets)
+    raw = open_as_in_training(source, reading, wanted, remarks, nested=True)
     if absent := [name for name in encoder.channels if raw.find(name) is None]:
         raise InputError(
             f"{raw.name} has no column {listed(absent)}, which the model was trained with. {raw.advice_on(absent[0])}"
@@ -54,7 +45,7 @@ def read_new_windows(
     if not len(raw):
         raise InputError(f"{raw.name} has a header but no rows. Add the samples.")
     labels = read_labels(raw, labels_of, reading, remarks) if labels_of else None
-    raw = replace(raw, columns={name: raw.columns[own] for name in request.wanted if (own := raw.find(name))})
+    raw = replace(raw, columns={name: raw.columns[own] for name in wanted if (own := raw.find(name))})
     client, time_column, recording = (name if name in raw.columns else None for name in roles)
     if encoder.time_column and not time_column:
         remarks.notes.append(f"There is no column {shown(encoder.time_column)}, so the samples are taken as unbroken.")

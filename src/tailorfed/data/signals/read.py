@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,21 +14,20 @@ from tailorfed.data.options import DataOptions, flag
 from tailorfed.data.owners import Owners, factorize
 from tailorfed.data.phrases import counted, shown
 from tailorfed.data.read.files.raw import RawTable
+from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.tables.corrections import mended_as_asked, open_renamed
-from tailorfed.data.read.tables.reader import Roles, find_roles, given_reading, request_of
-from tailorfed.data.read.tables.roles import check_one_file_each, client_texts, merge_spellings, read_split
-from tailorfed.data.read.tables.table import Remarks
-from tailorfed.data.read.tables.target import Target as Labels
-from tailorfed.data.read.tables.target import TargetSpec, make_target, target_kind
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.clients import check_one_file_each, client_texts, merge_spellings
+from tailorfed.data.read.tables.corrections import corrected_as_asked
+from tailorfed.data.read.tables.reader import MakeTarget, given_reading, request_of
+from tailorfed.data.read.tables.roles import Roles, find_roles, read_split
+from tailorfed.data.read.tables.target import make_target, target_kind
 from tailorfed.data.signals import recordings, timeline
 from tailorfed.data.signals.channels import changing_channels, numeric_columns
 from tailorfed.data.signals.encoder import SignalFormat
 from tailorfed.data.signals.windows import Samples, cut, default_stride
 from tailorfed.errors import InputError
-from tailorfed.tasks import Task, find_task
-
-MakeTarget = Callable[[ColumnReader, TargetSpec, Task | None, np.ndarray | None, Remarks], Labels]
+from tailorfed.tasks import find_task
 
 
 def read_signal_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
@@ -40,9 +38,7 @@ def read_signal_examples(source: Path | pd.DataFrame, options: DataOptions) -> E
 
 def open_signals(source: Path | pd.DataFrame, options: DataOptions, remarks: Remarks) -> RawTable:
     _refuse_inapplicable(options)
-    request = request_of(options)
-    wanted = (*request.wanted, *filter(None, [options.recording]))
-    return open_renamed(source, replace(request, wanted=wanted, nested=True), options, remarks)
+    return open_source(source, replace(request_of(options), nested=True), remarks).table
 
 
 def cut_table(
@@ -56,7 +52,7 @@ def cut_table(
     assert options.window
     roles = find_roles(raw, options)
     recording = _recording_column(raw, roles, options)
-    raw, reading = mended_as_asked(raw, given_reading(raw, roles, options), options)
+    raw, reading = corrected_as_asked(raw, given_reading(raw, roles, options), options)
     reader = ColumnReader(raw, reading, remarks)
 
     channels = numeric_columns(reader, [name for name in roles.features if name != recording], roles.forced, remarks)

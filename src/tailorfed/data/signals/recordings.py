@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.phrases import counted, listed
 from tailorfed.data.read.parsing.cells import MISSING_NUMBERS, matching
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.parsing.dates import DATE_AS_NUMBER
-from tailorfed.data.read.parsing.spelling import category_key, counted, listed
+from tailorfed.data.read.parsing.spelling import category_key
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.tables.reader import sortable, time_kind
-from tailorfed.data.read.tables.table import Kind, Remarks
+from tailorfed.data.read.tables.table import Kind
 from tailorfed.data.signals.timeline import GAP_IN_STEPS, Timeline
 
 _OTHER_RATE = 1.25

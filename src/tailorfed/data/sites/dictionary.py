@@ -10,11 +10,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AliasChoices, BeforeValidator, Field, ValidationError, model_validator
 
 from tailorfed.data.options import DataOptions
+from tailorfed.data.phrases import shown
 from tailorfed.data.read.files import limits
-from tailorfed.data.read.parsing.spelling import category_key, label_key, name_key, shown
+from tailorfed.data.read.parsing.spelling import input_key, label_key, name_key
+from tailorfed.data.read.tables.table import ColumnKind
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.data.sites.outline import Facts, Outline
-from tailorfed.data.sites.profile import ColumnKind, Name, all_differ, need
+from tailorfed.data.sites.profile import Name, all_differ, need
 from tailorfed.data.survey.questions import TARGET, Sent
 from tailorfed.errors import InputError
 from tailorfed.tasks import find_task, needs_numbers
@@ -105,7 +107,7 @@ def given_outline(dictionary: Dictionary | None, columns: tuple[str, ...], optio
 
     facts = {TARGET: Facts(unit=target.unit, limits=target.range, allowed=target.categories)}
     for name, entry in entries.values():
-        facts[name] = Facts(unit=entry.unit, limits=entry.range, allowed=tuple(map(category_key, entry.categories)))
+        facts[name] = Facts(unit=entry.unit, limits=entry.range, allowed=tuple(map(input_key, entry.categories)))
     return Outline(
         form="signals" if options.window else "table",
         columns=tuple((name, entry.kind) for name, entry in entries.values()),

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.read.parsing.spelling import category_key, find_label, listed, name_key, shown
+from tailorfed.data.phrases import listed, shown
+from tailorfed.data.read.parsing.spelling import category_key, find_label, match_names, name_key
 from tailorfed.data.read.parsing.values import as_categories, as_numbers
+from tailorfed.data.read.tables.table import ColumnKind
 from tailorfed.data.sites import units
-from tailorfed.data.sites.outline import HOLDS, Facts, Outline, match_names, misfit_of_form
-from tailorfed.data.sites.profile import Column, ColumnKind, Profile
+from tailorfed.data.sites.outline import HOLDS, Facts, Outline, misfit_of_form
+from tailorfed.data.sites.profile import Column, Profile
 from tailorfed.data.sites.spellings import UNKNOWN, closest_name, look_alikes, other_codes, other_spellings
 from tailorfed.data.survey.magnitudes import FEWEST_VOTING
 from tailorfed.data.survey.names import RARE_CLASS

@@ -11,9 +11,10 @@ import pandas as pd
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.files.raw import RawTable
+from tailorfed.data.read.parsing.spelling import match_names
 from tailorfed.data.read.tables.table import Table
 from tailorfed.data.sites.differences import Difference, DifferencesError, SiteRows, find_differences
-from tailorfed.data.sites.outline import Outline, match_names, outline_of
+from tailorfed.data.sites.outline import Outline, outline_of
 from tailorfed.data.sites.profile import Profile, TargetProfile, column_profile
 from tailorfed.data.sites.usage import survey_usage
 from tailorfed.data.small_cells import CellRule

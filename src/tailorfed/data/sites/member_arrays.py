@@ -19,11 +19,11 @@ from tailorfed.data.read.arrays.read import find_key, need_key, read_named_array
 from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape, read_pixels, survey
 from tailorfed.data.read.images.folders import lay_out, list_images, read_image_folder
 from tailorfed.data.read.images.levels import level_counts
-from tailorfed.data.read.tables.table import LabelType, Remarks
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.clients import member_rows
+from tailorfed.data.read.tables.table import ColumnKind, LabelType
 from tailorfed.data.schema import ImageInputs, Schema
 from tailorfed.data.sites.labels import MemberTarget
-from tailorfed.data.sites.member_data import member_rows
-from tailorfed.data.sites.profile import ColumnKind
 from tailorfed.data.split.choice import DrawnSplit, some_arrays, split_member
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy

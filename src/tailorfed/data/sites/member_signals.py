@@ -14,11 +14,11 @@ from tailorfed.data.examples import Encoding
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize
 from tailorfed.data.phrases import counted, listed, shown
-from tailorfed.data.read.files.raw import find_name
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.tables.reader import find_roles
-from tailorfed.data.read.tables.roles import client_texts
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.parsing.spelling import find_name, match_names
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.clients import client_texts, member_rows
+from tailorfed.data.read.tables.roles import find_roles, options_for_member, with_agreed_columns
 from tailorfed.data.read.tables.target import Target, TargetSpec, as_classes, check_class_count, check_finite, compare
 from tailorfed.data.schema import Schema
 from tailorfed.data.signals.encoder import SignalEncoder
@@ -26,9 +26,8 @@ from tailorfed.data.signals.read import cut_table, open_signals
 from tailorfed.data.signals.timeline import covered
 from tailorfed.data.signals.windows import WindowFeatures
 from tailorfed.data.sites.labels import MemberTarget
-from tailorfed.data.sites.member_data import member_rows
-from tailorfed.data.sites.member_table import in_teams_names, with_teams_columns
-from tailorfed.data.sites.outline import Outline, match_names
+from tailorfed.data.sites.member_table import agreed_columns, in_teams_names
+from tailorfed.data.sites.outline import Outline
 from tailorfed.data.sites.profile import Column
 from tailorfed.data.split.choice import DrawnSplit, split_member
 from tailorfed.data.split.shares import GIVEN_UP, TEST, TRAIN, VAL
@@ -47,8 +46,7 @@ class MemberSignals:
         self, path: Path, name: str, options: DataOptions, seed: int, outline: Outline | None, remarks: Remarks
     ) -> None:
         raw = open_signals(path, options, remarks)
-        present = {"client": options.client and raw.find(options.client), "drop": tuple(filter(raw.find, options.drop))}
-        options = options.model_copy(update=present)
+        options = options_for_member(raw, options, remarks)
         roles = find_roles(raw, options)
         mine = np.ones(len(raw), dtype=bool)
         self.client_column = None
@@ -56,7 +54,9 @@ class MemberSignals:
             mine, bear_name = member_rows(Owners(*factorize(clients)), name, raw.name, remarks)
             self.client_column = roles.client if bear_name else None
         channels = [column for column in roles.features if column != raw.find(options.recording or "")]
-        _, theirs, self.spare = with_teams_columns(replace(roles, features=tuple(channels)), outline, remarks)
+        _, theirs, self.spare = with_agreed_columns(
+            replace(roles, features=tuple(channels)), agreed_columns(outline), remarks
+        )
         if theirs:
             options = options.model_copy(update={"numeric": tuple(theirs), "drop": (*options.drop, *self.spare)})
         examples = cut_table(raw, options, remarks, np.where(mine, name, "").astype(object), _own_labels)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,24 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.encode.fit import check_encoded_size
-from tailorfed.data.encode.table_encoder import Reading
+from tailorfed.data.encode.fit import check_encoded_size, fit_encoder
+from tailorfed.data.encode.table_encoder import Reading, TableEncoder
 from tailorfed.data.encode.table_features import TableFeatures, as_examples
 from tailorfed.data.examples import Encoding
-from tailorfed.data.options import FIRST_EDITION, DataOptions
-from tailorfed.data.owners import Owners, factorize
-from tailorfed.data.read.checks.suspects import refuse_suspects
+from tailorfed.data.options import DataOptions
 from tailorfed.data.read.files import limits
-from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.cells import MISSING_NUMBERS
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import listed, name_key, shown
-from tailorfed.data.read.people.people_and_time import feature_kind, with_people_and_time
-from tailorfed.data.read.tables import TableEncoder, fit_encoder
-from tailorfed.data.read.tables import reader as read
-from tailorfed.data.read.tables.corrections import mended_as_asked, open_renamed
-from tailorfed.data.read.tables.roles import client_texts
-from tailorfed.data.read.tables.table import Kind, Remarks, Table
+from tailorfed.data.read.parsing.spelling import match_names, name_key
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.reader import TableReader
+from tailorfed.data.read.tables.table import ColumnKind, Kind, Table
 from tailorfed.data.read.tables.target import (
     Target,
     TargetSpec,
@@ -41,65 +33,41 @@ from tailorfed.data.read.tables.target import (
 )
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites.labels import MemberTarget
-from tailorfed.data.sites.member_data import member_rows
-from tailorfed.data.sites.outline import Outline, match_names
-from tailorfed.data.sites.profile import ColumnKind, column_profile
+from tailorfed.data.sites.outline import Outline
+from tailorfed.data.sites.profile import column_profile
 from tailorfed.data.split.choice import DrawnSplit, split_member
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
 from tailorfed.data.survey.table_answers import TableAnswers
 from tailorfed.errors import InputError
-from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, find_task, needs_numbers
+from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
 
 
 class MemberTable:
-    _table: Table
+    """The rows of the member `name` in a table. With an `outline`, only the team's columns are read."""
 
     def __init__(self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks) -> None:
-        raw = open_renamed(path, read.request_of(options), options, remarks)
-        roles = own_roles(raw, options)
-        _warn_of_misspelled_drops(raw, roles, options, remarks)
-        self.client_column = None
-        if (clients := client_texts(raw, roles.client)) is not None:
-            mine, bear_name = member_rows(Owners(*factorize(clients)), name, raw.name, remarks)
-            raw = raw.keep(mine)
-            self.client_column = roles.client if bear_name else None
-        roles, theirs, self.spare = with_teams_columns(roles, outline, remarks)
-        raw, reading = mended_as_asked(raw, read.given_reading(raw, roles, options), options)
-        raw, _ = read.complete_rows(raw, replace(roles, client=None), reading, remarks)
+        reader = TableReader(path, options, remarks, member=name, agreed=agreed_columns(outline))
+        self._use(reader, reader.table_to_split(self._read_target))
+        reader.refuse_suspects(self._table)
 
-        reader = ColumnReader(raw, reading, remarks)
-        kinds = {
-            column: roles.forced.get(column) or kind_beside(theirs, options, reader, column)
-            for column in roles.features
-        }
-        values, numbers = read.read_values(reader, roles, kinds, find_task(options.task))
-        self._hold(reader, roles, reading, values, numbers, find_task(options.task), remarks)
-        self._table = with_people_and_time(self._table, reader, roles, options, remarks)
-        self.time = self._table.time
-        self.dated = self._table.dated
-        self._refuse_suspects(raw, options)
+    def _read_target(
+        self, columns: ColumnReader, target_spec: TargetSpec, task: Task | None, numbers: np.ndarray | None, _: Remarks
+    ) -> Target:
+        self.target, likely = _targets(columns, target_spec, numbers, task)
+        return likely
 
-    def _refuse_suspects(self, raw: RawTable, options: DataOptions) -> None:
-        if options.edition != FIRST_EDITION:
-            refuse_suspects(self._table, options.accept, where=raw.where)
-
-    def _hold(
-        self,
-        reader: ColumnReader,
-        roles: read.Roles,
-        reading: Reading,
-        values: dict[str, Any],
-        numbers: np.ndarray | None,
-        task: Task | None,
-        remarks: Remarks,
-    ) -> None:
-        self.target, likely = _read_target(reader, roles.target_spec, numbers, task)
-        self._table = read.as_table(reader, roles, reading, values, likely, None, remarks)
-        self.split = self._table.split
-        self.time = self._table.time
-        self.dated = self._table.dated
-        self._blank = {name for name in roles.features if name not in roles.forced and self.features[name].isna().all()}
+    def _use(self, reader: TableReader, table: Table) -> None:
+        self._table = table
+        self.client_column = reader.member_column
+        self.spare = reader.spare
+        self.split = table.split
+        self.time = table.time
+        self.dated = table.dated
+        inferred = [
+            name for name in reader.roles.features if name in table.features and name not in reader.roles.forced
+        ]
+        self._blank = {name for name in inferred if table.features[name].isna().all()}
 
     @property
     def features(self) -> pd.DataFrame:
@@ -160,48 +128,12 @@ def in_teams_names(reading: Reading, names: Collection[str], own: Collection[str
     return reading.model_copy(update=habits | {"mends": reading.mends.model_copy(update=mends)})
 
 
-def own_roles(raw: RawTable, options: DataOptions) -> read.Roles:
-    """The task's client column, and those that it drops or gives a type, need not be in the member's file."""
-    lists = {
-        name: tuple(filter(raw.find, getattr(options, name))) for name in ("drop", "categorical", "numeric", "text")
-    }
-    present = {"client": options.client and raw.find(options.client), **lists}
-    return read.find_roles(raw, options.model_copy(update=present))
+def agreed_columns(outline: Outline | None) -> dict[str, ColumnKind]:
+    """Returns the team's columns with their kinds, or none if the team has not agreed on any yet."""
+    return dict(outline.columns) if outline else {}
 
 
-def _warn_of_misspelled_drops(raw: RawTable, roles: read.Roles, options: DataOptions, remarks: Remarks) -> None:
-    """A column that the member means to keep back must not go unnoticed."""
-    for name in options.drop:
-        if not raw.find(name) and (close := difflib.get_close_matches(name, roles.features, n=1, cutoff=0.8)):
-            remarks.warnings.append(f"There is no column {shown(name)} to drop, and {shown(close[0])} is used.")
-
-
-def with_teams_columns(
-    roles: read.Roles, outline: Outline | None, remarks: Remarks
-) -> tuple[read.Roles, dict[str, ColumnKind], dict[str, ColumnKind]]:
-    """And the kinds that the team has for them, and the other columns, which are not read."""
-    kinds = dict(outline.columns) if outline else {}
-    theirs = {own: kinds[name] for name, own in match_names(kinds, roles.features).items()}
-    if not theirs:
-        return roles, {}, {}
-    spare: dict[str, ColumnKind] = {column: "empty" for column in roles.features if column not in theirs}
-    if spare:
-        remarks.notes.append(f"Left out {listed(spare)}, which the team does not use.")
-    return replace(roles, features=tuple(column for column in roles.features if column in theirs)), theirs, spare
-
-
-def kind_beside(of_team: dict[str, ColumnKind], options: DataOptions, reader: ColumnReader, name: str) -> Kind:
-    """The kind that the column would have beside the team's. One that cannot have the team's keeps its own."""
-    theirs = of_team.get(name, "empty")
-    own = feature_kind(reader, name, options)
-    if theirs == "category" or theirs == "text":
-        return "category"
-    if theirs == "empty" or theirs == own:
-        return own
-    return own if len(reader.cells(name).without_spellings(MISSING_NUMBERS).texts) else theirs
-
-
-def _read_target(
+def _targets(
     reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None, task: Task | None
 ) -> tuple[MemberTarget, Target]:
     """The target for either task, and as this member alone would take it, to look for leaks."""

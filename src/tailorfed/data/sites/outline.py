@@ -8,11 +8,12 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from tailorfed.data.phrases import shape_text
+from tailorfed.data.phrases import counted, listed, shape_text, shown
 from tailorfed.data.read.files import limits
-from tailorfed.data.read.parsing.spelling import counted, listed, name_key, shown
+from tailorfed.data.read.parsing.spelling import match_names, name_key
+from tailorfed.data.read.tables.table import ColumnKind
 from tailorfed.data.schema import Schema
-from tailorfed.data.sites.profile import Column, ColumnKind, Form, Name, Profile, Shape, all_differ, need
+from tailorfed.data.sites.profile import Column, Form, Name, Profile, Shape, all_differ, need
 from tailorfed.data.sites.spellings import closest_name
 from tailorfed.data.survey.magnitudes import Typical
 from tailorfed.data.survey.names import Common
@@ -62,22 +63,6 @@ class Outline(Sent):
             return f"Recordings with the target and the channels {channels}, for windows of {self.shape[0]:,} samples."
         columns = ", ".join(f"{shown(name)} ({HOLDS[kind]})" for name, kind in self.columns)
         return f"A table with the target and {counted(len(self.columns), 'more column')}: {columns}."
-
-
-def match_names(wanted: Iterable[str], own: Iterable[str]) -> dict[str, str]:
-    """Each wanted name's own spelling: the same, or the only one that differs in case or spacing."""
-    wanted = list(wanted)
-    own = set(own)
-    spare: dict[str, list[str]] = {}
-    for name in own.difference(wanted):
-        spare.setdefault(name_key(name), []).append(name)
-    found = {}
-    for name in wanted:
-        if name in own:
-            found[name] = name
-        elif len(spare.get(name_key(name), ())) == 1:
-            found[name] = spare[name_key(name)].pop()
-    return found
 
 
 def commonest(values: Iterable[T]) -> T:

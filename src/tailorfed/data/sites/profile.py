@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.read.arrays.values import MOST_BYTES
 from tailorfed.data.read.files import limits
-from tailorfed.data.read.tables.table import LabelType, Table
+from tailorfed.data.read.tables.table import ColumnKind, LabelType, Table
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.questions import Sent
 from tailorfed.data.survey.simulated_table import kind_of
@@ -24,7 +24,6 @@ _MOST_CODES = 10
 _PLAIN_UNIT = 2  # characters, as in kg, which can tell nothing of a person
 
 Form = Literal["table", "arrays", "images", "signals"]
-ColumnKind = Literal["number", "date", "category", "text", "empty"]  # an empty column fits every kind
 Holds = Literal["words", "codes", "measurements"]  # codes are numbers that may be classes
 Name = Annotated[str, Field(strict=True, min_length=1, max_length=1_000)]
 Positive = Annotated[int, Field(strict=True, ge=1, le=10**10)]

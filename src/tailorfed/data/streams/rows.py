@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,27 +19,24 @@ from tailorfed.data.loading import NoClientsError, load, refuse_inapplicable
 from tailorfed.data.options import FIRST_EDITION, NONE, DataOptions, parse_options
 from tailorfed.data.owners import number_in_order
 from tailorfed.data.phrases import some_of
-from tailorfed.data.read.checks.suspects import refuse_suspects
-from tailorfed.data.read.files.long_table import LongTable
-from tailorfed.data.read.files.pieces import open_pieces
-from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.people.warm_up_people import with_warm_up_people
-from tailorfed.data.read.tables import reader as read
-from tailorfed.data.read.tables.corrections import mended_pieces, renamed_as_asked, renames_of, with_old_names
-from tailorfed.data.read.tables.table import Kind, Remarks, Table
-from tailorfed.data.read.tables.target import make_target
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.reader import TableReader
+from tailorfed.data.read.tables.table import Kind, Table
 from tailorfed.data.schema import Schema
+from tailorfed.data.sites.simulated_dictionary import SimulatedDictionary
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.sources import existing_path, identify
-from tailorfed.data.streams.classes import few_people_by_class
+from tailorfed.data.streams.classes import People, batches_of_rows, few_people_by_class
 from tailorfed.data.streams.cyclic_time import cycle_warnings
 from tailorfed.data.streams.feed import Feed
+from tailorfed.data.streams.row_store import RowStore
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.simulated import mean_and_scale
 from tailorfed.data.survey.targets import check_classes, rare_class_warning
 from tailorfed.errors import InputError
-from tailorfed.tasks import find_task, register_task
+from tailorfed.tasks import register_task
 
 _ROWS_TO_FIND_PEOPLE = 2_000
 _NO_TIME = "A stream needs each row's time. Name its column with --time, or in Python with time=..."
@@ -176,13 +173,16 @@ def _classes_of_few_people(stream: StreamRows, counts: np.ndarray) -> list[int]:
     known = examples.people if examples.group_column else None
     if column is None and known is None:
         return []
-    owners = np.concatenate([own for own, _ in stream.arrivals()])
 
-    def people(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        features, labels = stream.take(rows)
-        return labels, owners[rows], features[column].to_numpy() if known is None else known[rows]
+    def people() -> Iterator[People]:
+        start = 0
+        for clients, _ in stream.arrivals():
+            for rows in batches_of_rows(len(clients)):
+                features, labels = stream.take(start + rows)
+                yield labels, clients[rows], features[column].to_numpy() if known is None else known[start + rows]
+            start += len(clients)
 
-    return list(few_people_by_class(classes, counts, people, options.min_cell))
+    return list(few_people_by_class(classes, counts, people(), options.min_cell))
 
 
 def _with_rare_classes_joined(stream: StreamRows, counts: np.ndarray) -> StreamRows:
@@ -264,23 +264,19 @@ def _in_memory(data: Dataset) -> StreamRows:
 
 
 def _on_disk(path: Path, options: DataOptions, source: str | None, kinds: Mapping[str, Kind]) -> StreamRows:
-    def kind_of(reader: ColumnReader, name: str) -> Kind:
-        return kinds.get(name) or reader.infer_kind(name)
-
     remarks = Remarks()
-    top, pieces = open_pieces(path, with_old_names(read.request_of(options), renames_of(options)), remarks)
-    top = renamed_as_asked(top, options)
-    roles = read.find_roles(top, options)
-    pieces, reading = mended_pieces(top, pieces, read.given_reading(top, roles, options), options)
-    long = LongTable(pieces, roles, reading, options, remarks, kind_of)
-    reader, values, numbers = long.excerpt()
-    target = make_target(reader, roles.target_spec, find_task(options.task), numbers, remarks)
-    table = read.as_table(reader, roles, reading, values, target, None, remarks)
-    if not kinds and options.edition != FIRST_EDITION:
-        refuse_suspects(table, options.accept, where=reader.raw.where)
-    stream = StreamRows(as_examples(str(path), table), long.clients, options, source, long.arrivals, long.take)
+    dictionary = SimulatedDictionary(options)
+    reader = TableReader(
+        path, options, remarks, streaming=True, agreed=dictionary.columns, known_kinds=kinds, task=dictionary.task
+    )
+    store = RowStore(reader, options, remarks)
+    excerpt = store.excerpt()
+    table = dictionary.applied(reader.table(excerpt), reader.spare)
+    if not kinds:  # A stream that has begun is not stopped for a column that it learns from already.
+        reader.refuse_suspects(table, excerpt)
+    stream = StreamRows(as_examples(str(path), table), store.clients, options, source, store.arrivals, store.take)
     if not table.classes or table.label_type != "text":
         return stream
-    counts = long.label_counts()
+    counts = store.label_counts()
     places = class_places(np.array(list(counts), object), table.classes)
     return _with_rare_classes_joined(stream, np.bincount(places, list(counts.values()), len(table.classes)))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tailorfed.data.scratch import Scratch
+from tailorfed.data.streams.scratch import Scratch
 
 _DAY = 86_400
 _SORT = """

@@ -19,8 +19,9 @@ from tailorfed.data.encode.table_encoder import (
     TableEncoder,
     TextColumn,
 )
+from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.files import limits
-from tailorfed.data.read.parsing.spelling import listed, name_words, shown
+from tailorfed.data.read.parsing.spelling import name_words
 from tailorfed.data.read.tables.table import FittedEncoder
 from tailorfed.data.survey.histogram import Histogram, find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.read.files.raw import find_name
+from tailorfed.data.read.parsing.spelling import find_name
 from tailorfed.data.read.parsing.values import as_categories, as_numbers
 from tailorfed.data.read.people.column_names import is_person_or_device
 from tailorfed.data.read.tables.table import Table

@@ -37,7 +37,7 @@ def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
     number = {client: at for at, client in enumerate(clients)}
     if all(name in number for name in names):
         return [number[name] for name in names]
-    from tailorfed.data.read.tables.roles import client_key
+    from tailorfed.data.read.tables.clients import client_key
 
     loosely = {client_key(client): at for client, at in number.items()}
     for name in names:

@@ -1,5 +1,4 @@
-"""The source of an export's predict.py, which `tailorfed.export.script` joins into one file.
+"""The entry points of an export's predict.py. `tailorfed.export.script` copies all that they reach into one file.
 
-What `command.main` reaches may need only numpy and the standard library, apart from imports inside functions. Import
-from this package as `from module import name`, at the top of a file: those definitions are copied into the script.
+Code that they reach must import from this package at the top of its file, as `from module import name`.
 """

@@ -14,6 +14,13 @@ from tailorfed.data.read.arrays.values import as_inputs, as_numbers, rows_of
 from tailorfed.data.read.images.files import describe_new_images, is_image, read_pixels
 from tailorfed.data.read.images.folders import list_images
 from tailorfed.errors import InputError
+from tailorfed.export.standalone.runtimes import ModelInputs
+
+
+def read_array_inputs(path: Path, description: dict[str, Any]) -> ModelInputs:
+    """Reads an .npy, an .npz, an image or a folder of images."""
+    x, files, remarks = read_x(path, description["inputs"][0])
+    return ModelInputs({"x": x}, remarks, files)
 
 
 def read_x(path: Path, entry: dict[str, Any]) -> tuple[np.ndarray, list[str], list[str]]:

@@ -13,34 +13,36 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tailorfed.data.read.parsing.spelling import category_key, listed, shown
 from tailorfed.errors import InputError
-from tailorfed.export.standalone.array_file import read_x
 from tailorfed.export.standalone.runtimes import (
     DESCRIPTION_FILE,
     DESCRIPTION_FORMAT,
     MODEL_FILES,
     Arrays,
+    ModelInputs,
     load_model,
     run_model,
 )
-from tailorfed.export.standalone.table_file import TextTable, read_table
-from tailorfed.export.standalone.table_values import table_remarks, table_values
 
 # What a spreadsheet would run. Labels such as -1, + or -ve are left as they are.
 _FORMULA = re.compile(r"\s*(?:[=@].|[+-].*[(|!])", re.DOTALL)
 
 
-def main() -> int:
+ReadInputs = Callable[[Path, dict[str, Any]], ModelInputs]
+
+
+def main(read_inputs: ReadInputs) -> int:
+    """Runs the script, and returns its exit code."""
     parser = argparse.ArgumentParser(description="Write a CSV of predictions to standard output.")
     parser.add_argument("file", type=Path, help="new rows, in the form that was trained on")
     parser.add_argument("--verbatim", action="store_true", help="do not guard names that look like formulas")
     arguments = parser.parse_args()
     try:
-        _write_csv(_predict(Path(__file__).resolve().parent, arguments.file), verbatim=arguments.verbatim)
+        _write_csv(_predict(Path(__file__).resolve().parent, arguments.file, read_inputs), verbatim=arguments.verbatim)
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ModuleNotFoundError as error:
@@ -52,24 +54,18 @@ def main() -> int:
     return 0
 
 
-def _predict(folder: Path, file: Path) -> dict[str, Any]:
+def _predict(folder: Path, file: Path, read_inputs: ReadInputs) -> dict[str, Any]:
     description = _read_description(folder / DESCRIPTION_FILE)
     if not file.exists():
         raise InputError(f"{file} does not exist. Check the path.")
-    files: list[str] = []
-    if description["data"] == "table":
-        table = read_table(file, description)
-        values = table_values(table, description)
-        for remark in table_remarks(table, values, description):
-            _say(remark)
-        _mention_other_clients(table, description)
-    else:
-        x, files, remarks = read_x(file, description["inputs"][0])
-        for remark in remarks:
-            _say(remark)
-        values = {"x": x}
+    inputs = read_inputs(file, description)
+    for remark in inputs.remarks:
+        _say(remark)
     runner = load_model((folder / MODEL_FILES[description["runtime"]]).read_bytes(), description)
-    return _output_columns(run_model(runner, values, description), description) | ({"file": files} if files else {})
+    columns = _output_columns(run_model(runner, inputs.values, description), description)
+    if inputs.files:
+        columns["file"] = inputs.files
+    return columns
 
 
 def _read_description(path: Path) -> dict[str, Any]:
@@ -80,13 +76,6 @@ def _read_description(path: Path) -> dict[str, Any]:
     if not isinstance(description, dict) or description.get("format") != DESCRIPTION_FORMAT:
         raise InputError(f"{path} is damaged, or was not written with this script. Export the model again.")
     return description
-
-
-def _mention_other_clients(table: TextTable, description: dict[str, Any]) -> None:
-    client = description["client"]
-    named = set(table.columns.get(description["client_column"], ()))
-    if others := sorted(name for name in named if name and category_key(name) != category_key(client)):
-        _say(f"Some rows name other clients ({listed(others)}). All rows go through the model of {shown(client)}.")
 
 
 def _output_columns(outputs: Arrays, description: dict[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,11 @@ import io
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailorfed.export.standalone.table_values import mark_words
+from tailorfed.data.read.parsing.spelling import word_buckets
 
 MODEL_FILES = {"onnx": "model.onnx", "torch": "model.pt2"}
 DESCRIPTION_FILE = "model.json"
@@ -21,7 +21,16 @@ Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
 
+class ModelInputs(NamedTuple):
+    """What was read from the user's file."""
+
+    values: Arrays  # by the name of the model's input
+    remarks: list[str]
+    files: list[str]  # the file of each row, if the rows are images
+
+
 def import_onnxruntime() -> Any:
+    """Imports onnxruntime with its telemetry turned off."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, as the library starts
     import onnxruntime
 
@@ -59,7 +68,16 @@ def _load_torch(content: bytes, *, by_name: bool) -> Runner:
     return run
 
 
+def mark_words(texts: np.ndarray, buckets: int) -> np.ndarray:
+    """Returns a row for each text, with a 1 at the hash of each of its words."""
+    marks = np.zeros((len(texts), buckets), dtype=np.float32)
+    for row, text in enumerate(texts):
+        marks[row, list(word_buckets(text, buckets))] = 1
+    return marks
+
+
 def model_inputs(values: Arrays, description: dict[str, Any], rows: slice) -> Arrays:
+    """Returns some of the rows in the form that the model takes."""
     inputs = {}
     for entry in description["inputs"]:
         part = values[entry["name"]][rows]

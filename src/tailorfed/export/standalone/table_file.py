@@ -1,120 +1,61 @@
-"""A delimited text file or a workbook as the columns that a model needs, found by the package's own rules."""
+"""Reads a table as an exported model's inputs, with the reader that `tailorfed predict` uses."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tailorfed.data.read.files.decoding import decode
-from tailorfed.data.read.files.delimited import END_MARK, find_dialect, has_end_marks, records_of
-from tailorfed.data.read.files.formats import format_of, read_bytes
-from tailorfed.data.read.files.layout import Layout, find_layout
-from tailorfed.data.read.files.raw import Origin, Request, find_name
-from tailorfed.data.read.files.workbook import read_sheet, refuse_unsaved_formulas
-from tailorfed.data.read.parsing.spelling import category_key, listed
-from tailorfed.data.read.tables.table import Remarks
-from tailorfed.errors import InputError
+from tailorfed.data.encode.table_encoder import Reading, TableEncoder, days_since_1970
+from tailorfed.data.phrases import listed, shown
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.clients import client_key, client_texts
+from tailorfed.data.read.tables.predict import open_as_in_training, read_features
+from tailorfed.export.standalone.runtimes import ModelInputs
 
-
-@dataclass(frozen=True)
-class TextTable:
-    name: str
-    columns: dict[str, list[str]]
-    lines: list[int]
-    delimiter: str | None = None
-    remarks: Remarks = field(default_factory=Remarks)
-    row_word: str = "line"
-
-    def name_row(self, row: int) -> str:
-        return f"{self.row_word} {self.lines[row]}"
+_UNSEEN = " unseen"  # No category begins with a space.
 
 
-@dataclass(frozen=True)
-class TextGrid:
-    """Every cell of the file, as `find_layout` looks at it."""
-
-    origin: Origin
-    columns: list[np.ndarray]
-    lines: np.ndarray
-    widths: np.ndarray | None
-    start: int = 0
-    is_cut: bool = False
-
-    def rows(self, places: np.ndarray) -> list[tuple[str, ...]]:
-        return list(zip(*(column[places] for column in self.columns), strict=True))
-
-    def texts(self, column: int, places: np.ndarray) -> list[str]:
-        return self.columns[column][places].tolist()
-
-    def equals(self, column: int, text: str) -> np.ndarray:
-        return self.columns[column] == text
-
-    def starts_with(self, column: int, text: str) -> np.ndarray:
-        return np.array([cell.startswith(text) for cell in self.columns[column]], dtype=bool)
-
-
-def read_table(path: Path, description: dict[str, Any]) -> TextTable:
-    """The columns are named and recoded as in training. The client column is among them if the file has it."""
-    reading = description["reading"]
+def read_table_inputs(source: Path | pd.DataFrame, description: dict[str, Any]) -> ModelInputs:
+    """Returns the values of each input. Text stays text until `model_inputs` hashes it, a few rows at a time."""
+    encoder = _encoder_of(description)
+    client_column = description["client_column"]
     remarks = Remarks()
-    needed = [entry["column"] for entry in description["inputs"]]
-    mends = reading["mends"]
-    request = Request(
-        wanted=(*needed, *filter(None, [description["client_column"]]), *mends["rename"]),
-        layouts=tuple(map(tuple, reading["layouts"])),
-        sheet=reading["sheet"],
-        delimiter=reading["delimiter"],
-        encoding=reading["encoding"],
-        predicting=True,
-    )
-    grid, layout = _find_table(path, request, remarks)
-    found = {name: find_name(name, layout.names) for name in request.wanted}
-    found |= {new: found[old] for old, new in mends["rename"].items() if found[old] and not found.get(new)}
-    if absent := [name for name in needed if found[name] is None and name not in mends["absent"]]:
-        raise InputError(
-            f"{path} has no column {listed(absent)}, which the model was trained with. "
-            "Add it to the header; its cells may be empty."
+    wanted = (*(column.name for column in encoder.columns), client_column)
+    raw = open_as_in_training(source, encoder.reading, wanted, remarks)
+    features = read_features(raw, encoder, remarks)
+
+    values = {}
+    for entry, column in zip(description["inputs"], encoder.columns, strict=True):
+        parsed = features[column.name]
+        if column.kind == "number":
+            values[entry["name"]] = parsed.to_numpy(dtype=np.float64, copy=True)
+        elif column.kind == "date":
+            values[entry["name"]] = days_since_1970(parsed)
+        elif column.kind == "text":
+            values[entry["name"]] = parsed.to_numpy(dtype=object, na_value="")
+        elif entry["type"] == "string":
+            values[entry["name"]] = np.array([*column.values, _UNSEEN, ""], dtype=object)[column.codes(parsed)]
+        else:
+            values[entry["name"]] = column.codes(parsed).astype(np.int64)
+
+    client = description["client"]
+    names = client_texts(raw, raw.find(client_column) if client_column else None)
+    named = set() if names is None else set(names)
+    if others := sorted(name for name in named if name and client_key(name) != client_key(client)):
+        remarks.warnings.append(
+            f"Some rows name other clients ({listed(others)}). All rows go through the model of {shown(client)}."
         )
-    if not len(layout.rows):
-        raise InputError(f"{path} has a header but no rows. Add the rows to predict.")
-    place_of = dict(zip(layout.names, layout.places, strict=True))
-    columns = {name: grid.texts(place_of[own], layout.rows) for name, own in found.items() if own is not None}
-    for name, spellings in mends["recode"].items():
-        if name in columns:
-            columns[name] = [text and spellings.get(category_key(text), text) for text in columns[name]]
-    columns |= {name: [""] * len(layout.rows) for name in mends["absent"]}
-    origin = grid.origin
-    return TextTable(origin.name, columns, grid.lines[layout.rows].tolist(), origin.delimiter, remarks, origin.row_word)
+    return ModelInputs(values, [*remarks.notes, *remarks.warnings], [])
 
 
-def _find_table(path: Path, request: Request, remarks: Remarks) -> tuple[TextGrid, Layout]:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give one CSV or xlsx file.")
-    content = read_bytes(path)
-    format = format_of(path, content, content)
-    if format == "workbook":
-        rows, lines, marks = read_sheet(str(path), content, request, remarks)
-        grid = TextGrid(Origin(str(path), row_word="row"), _as_columns(rows), np.array(lines, dtype=np.int64), None)
-        layout = find_layout(grid, request, remarks)
-        refuse_unsaved_formulas(grid, layout, marks, request)
-        return grid, layout
-    if format != "delimited":
-        raise InputError(f"{path} is not a text table or a workbook. Save it as CSV.")
-    text = decode(str(path), content, request.encoding, remarks, prefer_utf8=True)
-    origin, text = find_dialect(Origin(str(path)), text, request)
-    rows, lines = records_of(origin, text)
-    columns = _as_columns(rows)
-    if columns and has_end_marks(columns[-1].tolist()):
-        columns[-1] = np.array([cell.rstrip(END_MARK) for cell in columns[-1]], dtype=object)
-    grid = TextGrid(origin, columns, np.array(lines, dtype=np.int64), np.array(list(map(len, rows)), dtype=np.int64))
-    return grid, find_layout(grid, request, remarks)
-
-
-def _as_columns(rows: list[list[str]]) -> list[np.ndarray]:
-    return [
-        np.array([row[place].strip() if place < len(row) else "" for row in rows], dtype=object)
-        for place in range(max(map(len, rows), default=0))
-    ]
+def _encoder_of(description: dict[str, Any]) -> TableEncoder:
+    entries = description["inputs"]
+    reading = Reading(
+        **description["reading"],
+        missing_in={entry["column"]: entry["missing"] for entry in entries},
+        units={entry["column"]: entry["unit"] for entry in entries if entry.get("unit")},
+    )
+    return TableEncoder(columns=description["encoding"], reading=reading)

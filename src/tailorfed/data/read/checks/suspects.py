@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.encode.table_encoder import TableEncoder
+from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.checks.leaks import certain_leaks, possible_leak
 from tailorfed.data.read.checks.placeholders import find_placeholders
-from tailorfed.data.read.parsing.spelling import counted, listed, name_key, shown
+from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.read.tables.table import Table
 from tailorfed.errors import InputError
 

@@ -13,7 +13,7 @@ from tailorfed.data.read.files.decoding import TextFile
 from tailorfed.data.read.files.delimited import Dialect, split_lines
 from tailorfed.data.read.files.layout import find_table
 from tailorfed.data.read.files.raw import Origin, RawTable, Request
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 
 _DATA = re.compile(r"(?i)\s*@data\b")

@@ -12,7 +12,7 @@ from typing import IO
 from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.formats import BLOCK_BYTES, blocks_of
 from tailorfed.data.read.files.raw import Request
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 
 UNDECODED = "\udcff"  # This stands for bytes that are no character. No decoder gives it.

@@ -20,12 +20,13 @@ from tailorfed.data.read.files.decoding import TextFile
 from tailorfed.data.read.files.formats import blocks_of
 from tailorfed.data.read.files.last_line import without_unfinished_line
 from tailorfed.data.read.files.raw import Grid, Origin, Request, text_rows
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # Those that are less likely inside a value come first.
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
 _SEP_LINE = re.compile(r'"?sep=(.)"?[^\w\n]*\n', re.IGNORECASE)
+_FILLED = re.compile(r"[^\s,;|]")
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 1 << 17  # of each line
 _BATCH_ROWS = 128  # This is more than a header or a footer is looked for in.
@@ -62,9 +63,11 @@ class Dialect:
 
 def read_delimited(origin: Origin, text: TextFile, request: Request, remarks: Remarks) -> Iterator[Grid]:
     """Yields one grid for the whole file, or one for each piece if the request is streaming."""
-    head = [line[:_HEAD_CHARACTERS] for line in itertools.islice(text.lines(), _HEAD_LINES)]
+    head = [line[:_HEAD_CHARACTERS] for line in itertools.islice(filter(_FILLED.search, text.lines()), _HEAD_LINES)]
+    if not head:
+        raise InputError(f"{origin.name} has no rows. Export it again.")
     delimiter = None if request.predicting else _given_delimiter(request.delimiter)
-    declared = _SEP_LINE.fullmatch(head[0]) if head else None
+    declared = _SEP_LINE.fullmatch(head[0])
     if delimiter is None:
         delimiter = declared[1] if declared else _find_delimiter(head, request)
     dialect = Dialect(delimiter)
@@ -75,7 +78,7 @@ def read_delimited(origin: Origin, text: TextFile, request: Request, remarks: Re
 
     lines = text.lines()
     if declared:
-        lines = itertools.chain(["\n"], itertools.islice(lines, 1, None))
+        lines = ("\n" if line == declared[0] else line for line in lines)
     # Loggers end each record with a semicolon, which stays on the last cell when the file is saved another way.
     ends = [cell for row in rows for cell in list(filter(None, row))[-1:]]
     has_end_marks = sum(cell.rstrip().endswith(";") for cell in ends) > 0.8 * len(ends)

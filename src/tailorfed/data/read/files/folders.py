@@ -19,7 +19,7 @@ from tailorfed.data.read.files.formats import TABLE_ENDINGS, is_table, split_nam
 from tailorfed.data.read.files.raw import RawTable, Request
 from tailorfed.data.read.parsing.cells import as_text
 from tailorfed.data.read.parsing.spelling import name_key, name_words
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 
 _DOCUMENT_WORDS = {"readme", "license", "licence", "copying", "changelog", "citation", "codebook"}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from tailorfed.data.read.files.decoding import UNDECODED
 from tailorfed.data.read.files.raw import Request
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 
 _LINES_COMPARED = 100
 

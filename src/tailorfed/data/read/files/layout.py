@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from tailorfed.data.read.files.raw import Grid, Origin, RawTable, Request
+from tailorfed.data.phrases import counted, shown
+from tailorfed.data.read.files.raw import Grid, RawTable, Request
 from tailorfed.data.read.parsing.cells import MISSING_NUMBERS
-from tailorfed.data.read.parsing.spelling import counted, fold, name_key, shown
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.parsing.spelling import fold, name_key
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 
 Row = tuple[str, ...]

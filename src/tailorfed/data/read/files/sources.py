@@ -26,7 +26,7 @@ from tailorfed.data.read.files.raw import Origin, RawTable, Request
 from tailorfed.data.read.files.typed import read_frame, read_parquet
 from tailorfed.data.read.files.workbook import read_workbook
 from tailorfed.data.read.parsing.cells import as_text
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 
 TableSource = Path | pd.DataFrame | Mapping[Any, pd.DataFrame]
 

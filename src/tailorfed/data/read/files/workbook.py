@@ -16,7 +16,7 @@ from tailorfed.data.read.files.layout import TableFinder
 from tailorfed.data.read.files.raw import Grid, Origin, RawTable, Request, text_rows
 from tailorfed.data.read.files.sheet_xml import SheetXml, XmlCell
 from tailorfed.data.read.parsing.spelling import fold
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError, did_you_mean
 
 _SHEET_HEAD_ROWS = 50

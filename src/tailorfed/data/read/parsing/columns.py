@@ -11,14 +11,16 @@ import pandas as pd
 import pyarrow as pa
 
 from tailorfed.data.encode.table_encoder import Reading
+from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.cells import MISSING, MISSING_NUMBERS, Cells, as_text, matching
 from tailorfed.data.read.parsing.conventions import FIRST, SECOND, UNKNOWN, Convention, Evidence, Readings
 from tailorfed.data.read.parsing.dates import DATE_AS_NUMBER, read_dates
-from tailorfed.data.read.parsing.numbers import count_units, other_unit, read_numbers, unit_key
-from tailorfed.data.read.parsing.spelling import counted, listed, name_words, shown
-from tailorfed.data.read.tables.table import Kind, Remarks
+from tailorfed.data.read.parsing.numbers import count_units, marker_numbers, other_unit, read_numbers, unit_key
+from tailorfed.data.read.parsing.spelling import name_words
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.table import Kind
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 
@@ -215,8 +217,7 @@ class ColumnReader:
     def _is_marked(self, name: str, values: np.ndarray) -> np.ndarray:
         if not self._markers(name):
             return np.zeros(len(values), dtype=bool)
-        point, comma, _ = read_numbers(pa.array(self._markers(name), pa.string()), "")
-        marked = np.where(np.isnan(point), comma, point)
+        marked = marker_numbers(self._markers(name))
         return np.isin(values, marked.astype(values.dtype) if values.dtype.kind == "f" else marked)
 
     def _number_values(self, name: str) -> np.ndarray:
@@ -232,10 +233,11 @@ class ColumnReader:
             values[infinite] = np.nan
             where = self.raw.where(infinite[0])
 
-            def words(count: int) -> str:
-                return vast_values_warning(name, count, where)
+            def sentence(count: int) -> str:
+                found = counted(count, "infinite or vast value")
+                return f"Column {shown(name)} has {found}, read as missing ({where})."
 
-            self._remarks.tally(("infinite", name), len(infinite), words, is_warning=True)
+            self._remarks.tally(("infinite", name), len(infinite), sentence, is_warning=True)
         return values
 
     def _date_values(self, name: str) -> np.ndarray:
@@ -288,10 +290,6 @@ class ColumnReader:
         raise InputError(
             f"{self.raw.where(rows[0])}: {shown(text)} in column {shown(name)} is not {what}{more}. {mend}"
         )
-
-
-def vast_values_warning(name: str, count: int, where: str) -> str:
-    return f"Column {shown(name)} has {counted(count, 'infinite or vast value')}, read as missing ({where})."
 
 
 def _named(units: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from tailorfed.data.phrases import shown
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.cells import Cells
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 
 UNKNOWN, FIRST, SECOND, BOTH = 0, 1, 2, 3  # bits: which ways the values show to be in use

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -59,6 +60,13 @@ def read_numbers(texts: pa.Array, unit: str | None = None) -> tuple[np.ndarray, 
     accepted = [text if found in ("", unit_key(unit)) else "" for text, found in zip(plain, units, strict=True)]
     point[odd], comma[odd] = _read_plain(pa.array(accepted, pa.string()))
     return point, comma, unit
+
+
+def marker_numbers(markers: Sequence[str]) -> np.ndarray:
+    """Returns the numbers among the spellings of a missing value."""
+    point, comma, _ = read_numbers(pa.array(markers, pa.string()), "")
+    numbers = np.where(np.isnan(point), comma, point)
+    return numbers[np.isfinite(numbers)]
 
 
 def _read_plain(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

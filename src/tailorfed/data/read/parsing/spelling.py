@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 import unicodedata
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Iterable, Sequence
 
 _PLAIN_NUMBER = re.compile(r"\+?(-?)0*([0-9]+?)(?:\.([0-9]*?)0*)?")
 _UNSPACED = "\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff"  # emoji, Japanese and Chinese
@@ -13,6 +14,7 @@ _PUNCTUATION = r"\s\x00-/:-@\[-`{-\xbf" + "\u2000-\u206f\u3000-\u303f\ufe0f"
 _WORD = re.compile(f"[{_UNSPACED}]|[^{_PUNCTUATION}{_UNSPACED}]+")
 _SPACED_WORD = re.compile(rf"[{_UNSPACED}]{{1,3}}|[^\s{_UNSPACED}]+")
 _LONGEST_NUMBER = 40
+_ZEROS_AFTER_DECIMALS = re.compile(r"[-+]?[0-9]+\.[0-9]*[1-9](0+)")
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0")
 LONGEST_KEY = 1_000
 
@@ -36,6 +38,19 @@ def category_key(text: str) -> str:
     return "0" if key == "-0" else key
 
 
+def input_key(text: str) -> str:
+    """Returns the name of a category's input. It is `category_key`, but codes keep the zeros that end their decimals.
+
+    Examples:
+        >>> input_key("250.10"), input_key("250.1"), input_key("3.00")
+        ('250.10', '250.1', '3')
+    """
+    key = category_key(text)
+    if "." in key and (zeros := _ZEROS_AFTER_DECIMALS.fullmatch(fold(text))):
+        return key.rstrip("0") + zeros[1]
+    return key
+
+
 def label_key(text: str) -> str:
     """What identifies a class. Zeros matter in codes: `250.10` is not `250.1`, nor `038` `38`. But `1.0` is `1`."""
     folded = fold(text)
@@ -57,6 +72,30 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_]+", "", fold(name))
 
 
+def find_name(name: str, names: Collection[str]) -> str | None:
+    """Returns that name, or the only one of `names` that differs from it just in case and spacing."""
+    if name in names:
+        return name
+    alike = [other for other in names if name_key(other) == name_key(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
+    """Maps each wanted name to its spelling among those present, as `find_name` does, but uses none twice."""
+    wanted = list(wanted)
+    present = set(present)
+    spare: dict[str, list[str]] = {}
+    for name in present.difference(wanted):
+        spare.setdefault(name_key(name), []).append(name)
+    found = {}
+    for name in wanted:
+        if name in present:
+            found[name] = name
+        elif len(spare.get(name_key(name), ())) == 1:
+            found[name] = spare[name_key(name)].pop()
+    return found
+
+
 def name_words(name: str) -> list[str]:
     """The words of a column's name, be it `patientId` or `PATIENT_ID`."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
@@ -67,9 +106,11 @@ def words(text: str) -> list[str]:
     return _WORD.findall(fold(text).replace("'", "").replace("\u2019", ""))
 
 
+def word_buckets(text: str, buckets: int) -> set[int]:
+    """Returns the inputs that the words of a text mark."""
+    return {zlib.crc32(word.encode(errors="replace")) % buckets for word in words(text)}
+
+
 def count_words(text: str) -> int:
     """Words as a reader counts them, so that a code such as `a1-b2-c3` is one."""
     return len(_SPACED_WORD.findall(text))
-
-
-from tailorfed.data.phrases import counted, listed, shown  # noqa

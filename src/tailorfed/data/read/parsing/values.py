@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import days_since_1970
-from tailorfed.data.read.parsing.spelling import category_key
+from tailorfed.data.read.parsing.spelling import input_key
 
 
 def as_numbers(column: pd.Series) -> np.ndarray | None:
@@ -19,5 +19,5 @@ def as_numbers(column: pd.Series) -> np.ndarray | None:
 def as_categories(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Each row's place among the categories, and these in order. The first is "", for missing."""
     spelling_of, spellings = pd.factorize(column)
-    key_of, keys = pd.factorize(np.array([*(category_key(str(text)) for text in spellings), ""], object), sort=True)
+    key_of, keys = pd.factorize(np.array([*(input_key(str(text)) for text in spellings), ""], object), sort=True)
     return key_of[spelling_of], keys

@@ -10,15 +10,13 @@ import pandas as pd
 
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.owners import first_rows, number_in_order
-from tailorfed.data.read.files.raw import Request
-from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.parsing.numeric_dates import dates_in_parts, dates_in_periods
 from tailorfed.data.read.parsing.plain_column import PlainColumn
 from tailorfed.data.read.people.people_and_time import person_keys, readable_column
 from tailorfed.data.read.people.person_column import find_person_column
-from tailorfed.data.read.tables.corrections import mend
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.predict import open_as_in_training
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.data.schema import Schema
 
@@ -33,15 +31,8 @@ class NewClientTable:
         reading = schema.inputs.reading
         self._roles = [*possible_columns(schema.target), *filter(None, [schema.client_column])]
         inputs = [column.name for column in schema.inputs.columns]
-        request = Request(
-            wanted=(*inputs, *self._roles, *filter(None, [group, time]), *reading.mends.rename),
-            layouts=reading.layouts,
-            sheet=reading.sheet,
-            delimiter=reading.delimiter,
-            encoding=reading.encoding,
-            predicting=True,
-        )
-        self._raw = mend(open_source(source, request, Remarks()), reading).keep(kept)
+        wanted = (*inputs, *self._roles, group, time)
+        self._raw = open_as_in_training(source, reading, wanted, Remarks()).keep(kept)
         self._reader = ColumnReader(self._raw, reading, Remarks())
         self._group = group
         self._time = time

@@ -9,8 +9,9 @@ import numpy as np
 
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import first_rows, number_in_order
+from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.parsing.spelling import listed, name_key, shown
+from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.read.people.person_column import find_person_column, other_names
 from tailorfed.data.read.people.person_evidence import Candidate
 from tailorfed.data.read.tables.table import Table

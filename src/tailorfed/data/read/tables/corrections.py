@@ -1,29 +1,22 @@
-"""`--rename`, `--recode` and `--scale`: fitting a file to the columns of a team."""
+"""Applies `--rename`, `--recode` and `--scale`, which fit a file to the columns of a team."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from tailorfed.data.encode.table_encoder import Corrections, Reading
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.files.client_frames import open_frames
-from tailorfed.data.read.files.formats import read_bytes
-from tailorfed.data.read.files.pieces import Pieces
-from tailorfed.data.read.files.raw import RawTable, Request
-from tailorfed.data.read.files.sources import open_path, open_source, read_content
+from tailorfed.data.phrases import listed, shown
+from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.cells import Cells, as_text
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import category_key, listed, shown
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.parsing.spelling import category_key
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -31,16 +24,16 @@ _CONVERSION = re.compile(rf"\s*(-?{_NUMBER})\s*([-+]{_NUMBER})?\s*")
 _PAIRS = re.compile(r"(.+?)=([^,=]*(?:,[^,=]*)*?)(?:,(?=[^,]*=)|$)")
 
 
-def mend(raw: RawTable, reading: Reading) -> RawTable:
-    """A later file, read as the training file was. A column that it lacks is passed over."""
-    mends = reading.mends
-    raw = _renamed(raw, {old: new for old, new in mends.rename.items() if raw.find(old) and not raw.find(new)})
-    raw = _with_values_mended(raw, reading, mends, np.ones(len(raw), dtype=bool))
-    empty = {raw.find(name) or name: pa.nulls(len(raw), pa.string()) for name in mends.absent}
-    return replace(raw, columns=raw.columns | empty) if empty else raw
+def with_stored_corrections(raw: RawTable, reading: Reading) -> RawTable:
+    """Corrects the values of a later file as the training file's were. A column that it lacks is passed over."""
+    corrections = reading.mends
+    raw = _with_values_corrected(raw, reading, corrections, np.ones(len(raw), dtype=bool))
+    empty = {raw.find(name) or name: pa.nulls(len(raw), pa.string()) for name in corrections.absent}
+    return replace(raw, columns=raw.columns | empty)
 
 
 def renames_of(options: DataOptions) -> dict[str, str]:
+    """Returns the team's name for each column that `--rename` names."""
     renames = {}
     for given in options.rename:
         old, _, new = (part.strip() for part in given.rpartition("="))
@@ -50,55 +43,10 @@ def renames_of(options: DataOptions) -> dict[str, str]:
     return renames
 
 
-def with_old_names(request: Request, renames: Mapping[str, str]) -> Request:
-    """So that the header is known by the file's own names too."""
-    return replace(request, wanted=(*request.wanted, *renames))
+def corrected_as_asked(raw: RawTable, reading: Reading, options: DataOptions) -> tuple[RawTable, Reading]:
+    """Returns the table with its values corrected, and the reading that corrects later files alike.
 
-
-def open_renamed(source: Path | pd.DataFrame, request: Request, options: DataOptions, remarks: Remarks) -> RawTable:
-    """As `open_source`, with `--rename`."""
-    return open_sites(source, request, options, remarks)[0]
-
-
-def open_sites(
-    source: Path | pd.DataFrame | Mapping[Any, pd.DataFrame], request: Request, options: DataOptions, remarks: Remarks
-) -> tuple[RawTable, dict[str, list[str]]]:
-    """And the columns that each file has, by the file's name. A folder's files are renamed one by one."""
-    renames = renames_of(options)
-    request = with_old_names(request, renames)
-    if isinstance(source, Mapping):
-        return open_frames(source, request, renames)
-    if isinstance(source, pd.DataFrame) or not source.is_dir():
-        return renamed_as_asked(open_source(source, request, remarks), options), {}
-    headers: dict[str, list[str]] = {}
-    unused = set(renames)
-
-    def read_file(path: Path, request: Request, remarks: Remarks) -> RawTable:
-        part = read_content(path, read_bytes(path), request, remarks)
-        own = {old: new for old, new in renames.items() if part.find(old)}
-        unused.difference_update(own)
-        part = _renamed(part, own)
-        headers[part.name] = list(part.columns)
-        return part
-
-    raw = open_path(source, request, remarks, read_file).with_lines(request)
-    for old in unused:
-        raw.require(old, "--rename")
-    return raw, {origin.name: [*headers[origin.name], *dict(origin.keys)] for origin in raw.origins}
-
-
-def renamed_as_asked(raw: RawTable, options: DataOptions) -> RawTable:
-    """To be called before any column is looked for."""
-    renames = renames_of(options)
-    for old in renames:
-        raw.require(old, "--rename")
-    return _renamed(raw, renames)
-
-
-def mended_as_asked(raw: RawTable, reading: Reading, options: DataOptions) -> tuple[RawTable, Reading]:
-    """The table with its values mended, and the reading that mends later files alike.
-
-    In a folder, `SITE/COL` mends one site's rows. That is not stored: later files have the team's spelling and unit.
+    In a folder, `SITE/COL` corrects one site's rows. That is not stored: later files have the team's spelling and unit.
     """
     by_site: dict[str, tuple[dict[str, dict[str, str]], dict[str, tuple[float, float]]]] = {"": ({}, {})}
     for given in options.recode:
@@ -111,21 +59,13 @@ def mended_as_asked(raw: RawTable, reading: Reading, options: DataOptions) -> tu
     for site, (recode, scale) in by_site.items():
         if recode or scale:
             rows = (stems == site)[raw.origin_of] if site else np.ones(len(raw), dtype=bool)
-            raw = _with_values_mended(raw, reading, Corrections(recode=recode, scale=scale), rows)
-    mends = Corrections(rename=renames_of(options), recode=by_site[""][0], scale=by_site[""][1])
-    return raw, reading.model_copy(update={"mends": mends})
-
-
-def mended_pieces(top: RawTable, pieces: Pieces, reading: Reading, options: DataOptions) -> tuple[Pieces, Reading]:
-    """The same for a long table, whose first rows are `top`. Its pieces are not renamed yet."""
-    if not (options.rename or options.recode or options.scale):
-        return pieces, reading
-    mended = Pieces(mended_as_asked(renamed_as_asked(piece, options), reading, options)[0] for piece in pieces)
-    return mended, mended_as_asked(top, reading, options)[1]
+            raw = _with_values_corrected(raw, reading, Corrections(recode=recode, scale=scale), rows)
+    corrections = Corrections(rename=renames_of(options), recode=by_site[""][0], scale=by_site[""][1])
+    return raw, reading.model_copy(update={"mends": corrections})
 
 
 def _column_of(raw: RawTable, given: str, mark: str, option: str, form: str) -> tuple[str, str, str]:
-    """The site, if one is named; the column; and the rest. A column's name may itself have the mark."""
+    """Splits an option into the site (or ""), the column and the rest. A column's name may itself have the mark."""
     cuts = [place for place, character in enumerate(given) if character == mark]
     if not cuts:
         raise InputError(f"{option} takes {form}, not {shown(given)}.")
@@ -164,25 +104,15 @@ def _read_conversion(text: str, given: str) -> tuple[float, float]:
     return factor, offset
 
 
-def _renamed(raw: RawTable, renames: dict[str, str]) -> RawTable:
-    if not renames:
-        return raw
-    new = {raw.find(old): name for old, name in renames.items()}
-    columns = {new.get(name, name): column for name, column in raw.columns.items()}
-    if len(columns) < len(raw.columns):
-        raise InputError(f"--rename gives two columns of {raw.name} one name. Give each its own.")
-    return replace(raw, columns=columns, categorical=frozenset(new.get(name, name) for name in raw.categorical))
-
-
-def _with_values_mended(raw: RawTable, reading: Reading, mends: Corrections, rows: np.ndarray) -> RawTable:
-    for name, spellings in mends.recode.items():
+def _with_values_corrected(raw: RawTable, reading: Reading, corrections: Corrections, rows: np.ndarray) -> RawTable:
+    for name, spellings in corrections.recode.items():
         if column := raw.find(name):
             cells = Cells.of(as_text(raw.columns[column], column, raw.name))
             old = cells.texts.to_pylist()
             new = [spellings.get(category_key(text), text) for text in old]
             places = pa.array(cells.codes + len(old) * rows, mask=cells.codes < 0)
             raw = replace(raw, columns=raw.columns | {column: pa.array([*old, *new], pa.string()).take(places)})
-    for name, (factor, offset) in mends.scale.items():
+    for name, (factor, offset) in corrections.scale.items():
         if column := raw.find(name):
             markers = {column: reading.missing_in.get(name, reading.missing_in.get(column, ()))}
             reader = ColumnReader(raw, reading.model_copy(update={"missing_in": markers}), Remarks())

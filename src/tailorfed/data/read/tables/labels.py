@@ -8,7 +8,7 @@ from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.phrases import shown
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.tables.target import TargetSpec, compare, find_target, possible_columns, target_kind
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError

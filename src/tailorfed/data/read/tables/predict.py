@@ -1,24 +1,25 @@
-"""New rows, read and encoded as the training rows were."""
+"""Reads rows that come after training as the training rows were read. An export's predict.py is made from this."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from tailorfed.data.encode.table_encoder import TableEncoder, days_since_1970
+from tailorfed.data.encode.table_encoder import Reading, TableEncoder
 from tailorfed.data.phrases import listed
 from tailorfed.data.read.checks.surprises import describe_surprises
 from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.raw import RawTable, Request
 from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.tables.corrections import mend
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.clients import client_texts
+from tailorfed.data.read.tables.corrections import with_stored_corrections
 from tailorfed.data.read.tables.labels import read_labels
-from tailorfed.data.read.tables.roles import client_texts
-from tailorfed.data.read.tables.table import NewRows, Remarks
+from tailorfed.data.read.tables.table import NewRows
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
@@ -27,59 +28,72 @@ from tailorfed.errors import InputError, did_you_mean
 def read_for_prediction(
     source: Path | pd.DataFrame, encoder: TableEncoder, client_column: str | None, labels_of: Schema | None = None
 ) -> NewRows:
-    """One row of inputs for each row of `source`, in order. Columns that the encoder does not use are ignored,
-    but for the target of `labels_of`."""
+    """Returns one row of model inputs for each row of `source`, in order.
+
+    Args:
+        source: A file, a folder or a DataFrame. Columns that the encoder does not use are ignored.
+        encoder: The run's encoder, which also remembers how the training file was read.
+        client_column: The column that names the client, which the source need not have.
+        labels_of: A schema whose target is read too.
+    """
     remarks = Remarks()
-    reading = encoder.reading
-    names = tuple(column.name for column in encoder.columns)
     targets = possible_columns(labels_of.target) if labels_of else ()
-    request = Request(
-        wanted=(*names, *filter(None, [client_column]), *targets, *reading.mends.rename),
-        layouts=reading.layouts,
-        sheet=reading.sheet,
-        delimiter=reading.delimiter,
-        encoding=reading.encoding,
-        predicting=True,
-    )
-    raw = mend(open_source(source, request, remarks), reading)
-    features = _named_as_in_training(raw, names)
-    if not len(raw):
-        raise InputError(
-            f"{raw.name} has a header but no rows. Add the rows to {'learn from' if labels_of else 'predict'}."
-        )
+    wanted = (*(column.name for column in encoder.columns), client_column, *targets)
+    raw = open_as_in_training(source, encoder.reading, wanted, remarks)
     if len(raw) * encoder.width > limits.MOST_ENCODED_VALUES:
         raise InputError(
             f"{raw.name} has {len(raw):,} rows, and this model takes at most "
             f"{limits.MOST_ENCODED_VALUES // encoder.width:,} at a time. Divide the file."
         )
-    reader = ColumnReader(features, reading, remarks, predicting=True)
-    frame = pd.DataFrame(reader.read({column.name: column.kind for column in encoder.columns}))
-    surprises = _surprises(encoder, frame, raw)
+    features = read_features(raw, encoder, remarks, purpose="learn from" if labels_of else "predict")
     clients = client_texts(raw, None if client_column is None else raw.find(client_column))
-    labels = read_labels(raw, labels_of, reading, remarks) if labels_of else None
-    return NewRows(encoder.encode(frame), clients, (*remarks.notes, *remarks.warnings, *surprises), labels)
+    labels = read_labels(raw, labels_of, encoder.reading, remarks) if labels_of else None
+    return NewRows(encoder.encode(features), clients, (*remarks.notes, *remarks.warnings), labels)
 
 
-def _named_as_in_training(raw: RawTable, names: tuple[str, ...]) -> RawTable:
-    found = {name: raw.find(name) for name in names}
-    if absent := [name for name, column in found.items() if column is None]:
-        spare = [column for column in raw.columns if column not in found.values()]
-        advice = did_you_mean(absent[0], spare)
-        raise InputError(
-            f"{raw.name} has no column {listed(absent)}, which the model was trained with. "
-            f"{advice if advice.startswith('Did') else 'Add it to the header; its cells may be empty.'}"
-        )
-    return replace(raw, columns={name: raw.columns[column] for name, column in found.items() if column is not None})
+def open_as_in_training(
+    source: Path | pd.DataFrame,
+    reading: Reading,
+    wanted: Iterable[str | None],
+    remarks: Remarks,
+    *,
+    nested: bool = False,
+) -> RawTable:
+    """Opens a source with the settings and corrections of the training file. `wanted` may hold None."""
+    request = Request(
+        wanted=tuple(filter(None, wanted)),
+        layouts=reading.layouts,
+        renames=reading.mends.rename,
+        sheet=reading.sheet,
+        delimiter=reading.delimiter,
+        encoding=reading.encoding,
+        predicting=True,
+        nested=nested,
+    )
+    return with_stored_corrections(open_source(source, request, remarks).table, reading)
 
 
-def _surprises(encoder: TableEncoder, frame: pd.DataFrame, raw: RawTable) -> list[str]:
-    def plain(column: pd.Series) -> np.ndarray:
-        if column.dtype.kind == "M":
-            return days_since_1970(column)
-        return column.to_numpy() if column.dtype.kind == "f" else column.to_numpy(dtype=object, na_value="")
+def read_features(raw: RawTable, encoder: TableEncoder, remarks: Remarks, purpose: str = "predict") -> pd.DataFrame:
+    """Parses the encoder's columns, and warns of values that are unlike the training rows'."""
+    kinds = {column.name: column.kind for column in encoder.columns}
+    renamed = _named_as_in_training(raw, kinds)
+    if not len(raw):
+        raise InputError(f"{raw.name} has a header but no rows. Add the rows to {purpose}.")
+    features = pd.DataFrame(ColumnReader(renamed, encoder.reading, remarks, predicting=True).read(kinds))
 
     def name_row(row: int) -> str:
         return raw.where(row) if raw.is_folder else f"{raw.origins[0].row_word} {raw.lines[row]}"
 
-    columns = [column.model_dump() for column in encoder.columns]
-    return describe_surprises(columns, {str(name): plain(column) for name, column in frame.items()}, name_row)
+    remarks.warnings += describe_surprises(encoder, features, name_row)
+    return features
+
+
+def _named_as_in_training(raw: RawTable, names: Iterable[str]) -> RawTable:
+    found = {name: raw.find(name) for name in names}
+    if absent := [name for name, column in found.items() if column is None]:
+        spare = [column for column in raw.columns if column not in found.values()]
+        advice = did_you_mean(absent[0], spare)
+        if not advice.startswith("Did"):
+            advice = "Add it to the header; its cells may be empty."
+        raise InputError(f"{raw.name} has no column {listed(absent)}, which the model was trained with. {advice}")
+    return replace(raw, columns={name: raw.columns[column] for name, column in found.items() if column is not None})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,6 +12,7 @@ from tailorfed.data.encode.table_encoder import Reading, TableEncoder
 from tailorfed.tasks import Task
 
 Kind = Literal["number", "date", "category", "text"]
+ColumnKind = Literal["number", "date", "category", "text", "empty"]  # An empty column fits every kind.
 LabelType = Literal["text", "integer", "float", "boolean"]
 
 
@@ -66,19 +66,3 @@ class NewRows:
     client: np.ndarray | None  # str per row, "" where empty
     notes: tuple[str, ...] = ()
     labels: np.ndarray | None = None  # as `read_labels` gives them, where they were asked for
-
-
-@dataclass
-class Remarks:
-    """Sentences for the user, gathered while reading."""
-
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    _tallies: dict[Hashable, tuple[int, int, Callable[[int], str]]] = field(default_factory=dict)
-
-    def tally(self, about: Hashable, count: int, words: Callable[[int], str], *, is_warning: bool = False) -> None:
-        """One sentence for all the pieces of a table: the first one's `words`, with the sum of their counts."""
-        said = self.warnings if is_warning else self.notes
-        place, earlier, words = self._tallies.get(about, (len(said), 0, words))
-        self._tallies[about] = place, earlier + count, words
-        said[place : place + 1] = [words(earlier + count)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,48 +11,30 @@ import pandas as pd
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.files.long_table import LongTable, client_names, count_clients
-from tailorfed.data.read.files.pieces import Pieces, open_pieces
 from tailorfed.data.read.people.warm_up_people import with_warm_up_people
-from tailorfed.data.read.tables import reader as read
-from tailorfed.data.read.tables.corrections import mended_pieces, renamed_as_asked, renames_of, with_old_names
-from tailorfed.data.read.tables.table import Remarks
+from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.tables.reader import TableReader
 from tailorfed.data.schema import Schema
-from tailorfed.data.sites.member_data import member_names
-from tailorfed.data.sites.member_table import MemberTable, kind_beside, own_roles, with_teams_columns
+from tailorfed.data.sites.member_table import MemberTable, agreed_columns
 from tailorfed.data.sites.outline import Outline
-from tailorfed.data.streams.classes import few_people_by_class
+from tailorfed.data.streams.classes import People, batches_of_rows, few_people_by_class
+from tailorfed.data.streams.row_store import RowStore
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.names import RARE_CLASS
-from tailorfed.tasks import find_task
 
 
 class MemberStream(MemberTable):
     def __init__(
         self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks, warm_up: int
     ) -> None:
-        request = with_old_names(read.request_of(options), renames_of(options))
-        top, pieces = open_pieces(path, request, remarks, is_growing=True)
-        top = renamed_as_asked(top, options)
-        roles = own_roles(top, options)
-        pieces, reading = mended_pieces(top, pieces, read.given_reading(top, roles, options), options)
-        self._origin = top.name
-        self.client_column = None
-        if roles.client is not None:
-            counts = count_clients(pieces, roles.client)
-            is_own, bear_name = member_names(counts, name, top.name, remarks)
-            mine = np.array(list(counts), object)[is_own]
-            pieces = Pieces(piece.keep(np.isin(client_names(piece, roles.client), mine)) for piece in pieces)
-            self.client_column = roles.client if bear_name else None
-        roles, theirs, self.spare = with_teams_columns(roles, outline, remarks)
-        kind_of = partial(kind_beside, theirs, options)
-        self._long = LongTable(pieces, replace(roles, client=None), reading, options, remarks, kind_of)
-        self.timeline = Timeline(self._long.arrivals(), 1)
-
-        reader, values, numbers = self._long.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
-        self._hold(reader, roles, reading, values, numbers, find_task(options.task), remarks)
+        reader = TableReader(path, options, remarks, streaming=True, member=name, agreed=agreed_columns(outline))
+        self._origin = reader.name
+        self._store = RowStore(reader, options, remarks)
+        self.timeline = Timeline(self._store.arrivals(), 1)
+        excerpt = self._store.excerpt(self.timeline.rows(0, 0, warm_up)[0].tolist())
+        self._use(reader, reader.table(excerpt, self._read_target))
         person = self._find_people(warm_up, options, remarks)
-        self._refuse_suspects(reader.raw, options)
+        reader.refuse_suspects(self._table, excerpt)
         self.target = replace(self.target, more=self._labels_left_out())
         if person is not None and self.target.codes is not None:
             self.target = replace(self.target, more=self._people_left_out(person, options.min_cell))
@@ -87,7 +68,7 @@ class MemberStream(MemberTable):
         if target.codes is None:
             return 0
         held = np.array(target.texts, object)[target.codes] if target.numbers is None else target.numbers
-        totals = self._long.label_counts()
+        totals = self._store.label_counts()
         more = np.zeros(len(target.texts), np.int64)
         for label, row, count in zip(*np.unique(held, return_index=True, return_counts=True), strict=True):
             more[target.codes[row]] = totals[label] - count
@@ -101,18 +82,19 @@ class MemberStream(MemberTable):
         held = pd.DataFrame({"place": places[target.codes], "person": self.people}).groupby("place").person
         rows = held.size().to_numpy() + np.bincount(places, more).astype(np.int64)
 
-        def people(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            features, labels = self._long.take(rows)
+        def people(rows: np.ndarray) -> People:
+            features, labels = self._store.take(rows)
             return labels, np.zeros_like(rows), features[column].to_numpy()
 
-        for place, count in few_people_by_class(classes, rows, people, fewest).items():
+        batches = map(people, batches_of_rows(len(self._store)))
+        for place, count in few_people_by_class(classes, rows, batches, fewest).items():
             more[places == place] = 0
             more[np.argmax(places == place)] = count - held.nunique()[place]
         return more
 
     def encoded(self, schema: Schema, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert isinstance(schema.inputs, TableEncoder)
-        features, labels = self._long.take(rows)
+        features, labels = self._store.take(rows)
         x = schema.inputs.encode(self._as_the_team_has(features, schema.inputs))
         if RARE_CLASS in schema.classes:
             labels = np.where(class_places(labels, schema.classes) < 0, RARE_CLASS, labels.astype(str))
