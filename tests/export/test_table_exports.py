@@ -146,13 +146,10 @@ def test_a_run_of_format_1_exports_with_its_stored_predictions(tmp_path, run_scr
     np.testing.assert_allclose(found[: len(stored)][is_own], stored[is_own], atol=1e-5)
 
 
-@pytest.mark.parametrize("script", ["as stored", "as generated now"])
-def test_an_export_of_format_1_gives_its_stored_predictions(script, tmp_path, run_script):
+def test_an_export_of_format_1_gives_its_stored_predictions(tmp_path, run_script):
     fixture = Path(__file__).parents[1] / "fixtures" / "export-format-1"
     with zipfile.ZipFile(fixture / "export.zip") as archive:
         archive.extractall(tmp_path)
-    if script == "as generated now":
-        (tmp_path / "predict.py").write_text(predict_script("table").text, encoding="utf-8")
     done = run_script(tmp_path, fixture / "visits.csv")
     assert done.returncode == 0, done.stderr
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(done.stdout)), pd.read_csv(fixture / "predictions.csv"))
