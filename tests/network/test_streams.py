@@ -109,13 +109,13 @@ def test_a_spoiled_file_waits_and_loses_nothing(spoil, words, tmp_path):
     schema, _ = rows.fit_schema(timeline, np.array([100, 100]))
     whole = rows.feed(rows.clients, timeline, schema)
     file = GrowingFile(path, lambda: SiteData.read(path, "north", options, 0, warm_up=100), schema, said.append)
-    checksum = file.following(0, 0, 200).checksum(0)
+    checksum = file.next_rows(0, 0, 200).checksum(0)
 
     path.write_text(spoil(write(tmp_path, "north", 300).read_text()))
-    assert file.following(200, checksum, 500) is None and file.following(200, checksum, 500) is None
+    assert file.next_rows(200, checksum, 500) is None and file.next_rows(200, checksum, 500) is None
     assert len(said) == 1 and words in said[0]
     write(tmp_path, "north", 300, tail="north,300,0.5,0.5,0.5,high")
-    np.testing.assert_equal(tuple(file.following(200, checksum, 500)), tuple(whole.chunk(0, 200, 300)))
+    np.testing.assert_equal(tuple(file.next_rows(200, checksum, 500)), tuple(whole.chunk(0, 200, 300)))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_spoiled_file_waits_and_loses_nothing(spoil, words, tmp_path):
         ({"data": {"target": "level"}}, "Name its column with --time"),
         ({"stream": {"remedy": "packnet"}}, "only a simulation arranges"),
         ({"stream": {"remedy": "ewc,replay"}}, "one --remedy"),
-        ({"training": {"sample": 2}}, "--sample does not apply"),
+        ({"training": {"dp_epsilon": 1}}, "a stream has no end"),
         ({"methods": ["fedasync"]}, "cannot follow a stream"),
     ],
 )

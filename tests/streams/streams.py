@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 import tailorfed
 
@@ -38,3 +39,28 @@ def weights(result, method=None):
         for client in result.clients
         for name, tensor in result.model(client, method).state_dict().items()
     }
+
+
+def flat_weights(result, method=None):
+    return torch.cat([tensor.flatten() for tensor in weights(result, method).values()]).tolist()
+
+
+def assert_same_stream(first, second):
+    for key in ("methods", "alarms", "data"):
+        assert first.results[key] == second.results[key]
+    for method, entry in first.results["methods"].items():
+        if entry["has_models"]:
+            torch.testing.assert_close(weights(first, method), weights(second, method), rtol=0, atol=0)
+
+
+def scale_updates():
+    """A prelude for a member's process, which then sends -10 times each update of FedAvg."""
+    from tailorfed.network.member.training.stream_method import StreamMethod
+
+    play = StreamMethod.play
+
+    def scaled(self, part, down, *rest):
+        state, reply = play(self, part, down, *rest)
+        return state, reply.but(shared=down.shared - 10 * (reply.shared - down.shared))
+
+    StreamMethod.play = scaled

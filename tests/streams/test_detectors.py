@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from tailorfed.streams.detectors.confidence import fall_in_confidence
 from tailorfed.streams.detectors.detector import DetectorSettings, DriftDetector
 from tailorfed.streams.detectors.errors import river_suspects
-from tailorfed.streams.detectors.inputs import chance_of_inputs
+from tailorfed.streams.detectors.inputs import shift_p_value
 from tailorfed.streams.detectors.series import sketch
 
 ROWS, CHANGE = 600, 340
@@ -88,14 +88,14 @@ def test_the_p_value_holds_its_level_for_dependent_rows_too(memory):
     x = random.normal(size=(150, 60, 3))
     for row in range(1, 150):
         x[row] = memory * x[row - 1] + math.sqrt(1 - memory**2) * x[row]
-    chances = np.array([chance_of_inputs(x[:100, run], x[100:, run], random) for run in range(60)])
+    chances = np.array([shift_p_value(x[:100, run], x[100:, run], random) for run in range(60)])
     assert (chances <= 0.02).sum() <= 4
 
 
 def test_the_mmd_sees_what_no_single_column_shows():
     random = np.random.default_rng(0)
     old, new = (random.multivariate_normal([0, 0], [[1, r], [r, 1]], 150) for r in (0.9, -0.9))
-    assert chance_of_inputs(old, new, random) <= 0.001
+    assert shift_p_value(old, new, random) <= 0.001
 
 
 def test_folding_wide_rows_keeps_their_distances():

@@ -15,8 +15,8 @@ from tailorfed.core.training import Training
 from tailorfed.methods import Record
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture
-from tailorfed.streams.client import StreamingClient
 from tailorfed.streams.concepts import Change
+from tailorfed.streams.learner import Learner
 from tailorfed.streams.remedies.ewc import EWC, OnlineEWC, fisher_information
 from tailorfed.streams.remedies.generative import GenerativeReplay
 from tailorfed.streams.remedies.registry import REMEDIES
@@ -46,7 +46,7 @@ def context(x, y=None):
 
 def taught(remedy, c, state=None, first=0):
     rows = len(c.train.y)
-    return remedy.learn(state or remedy.start(c), first + torch.arange(rows), torch.randn(rows, 2), c)
+    return remedy.remember(state or remedy.start(c), first + torch.arange(rows), torch.randn(rows, 2), c)
 
 
 @pytest.mark.parametrize(
@@ -79,13 +79,16 @@ def test_real_drift_empties_what_virtual_drift_keeps():
     replay, generative, ewc = Replay(), GenerativeReplay(), EWC()
 
     def after(remedy, change):
-        return remedy.after(taught(remedy, c), change, c.model.initial, c)
+        return remedy.on_change(taught(remedy, c), change, c.model.initial, c)
 
     assert [sorted(after(replay, own).held.positions.tolist()) for own in (VIRTUAL, REAL)] == [
         list(range(130)),
         list(range(100, 130)),
     ]
-    assert [len(generative.rows(after(generative, own), c.train, c).y) for own in (VIRTUAL, REAL)] == [260, 130]
+    assert [len(generative.training_rows(after(generative, own), c.train, c).y) for own in (VIRTUAL, REAL)] == [
+        260,
+        130,
+    ]
     assert [bool(after(ewc, own).fisher.vector().any()) for own in (VIRTUAL, REAL)] == [True, False]
 
 
@@ -93,7 +96,7 @@ def test_the_fisher_information_of_logistic_regression():
     x = torch.randn(1200, 2, generator=torch.Generator().manual_seed(0)) * torch.tensor([1.0, 2.0])
     model = context(x).model
     p = model.outputs(model.initial, x).softmax(dim=1)[:, :1]
-    found = fisher_information(model, model.initial, x, "classification", np.random.default_rng(0))
+    found = fisher_information(model, model.initial, x, tailorfed.tasks.CLASSIFICATION, np.random.default_rng(0))
     torch.testing.assert_close(found["head.weight"][0], (p * (1 - p) * x.square()).mean(dim=0), rtol=0.15, atol=0)
 
 
@@ -108,8 +111,8 @@ def test_ewc_pulls_as_the_sum_over_concepts_and_online_as_the_latest():
     for remedy, pull in expected.items():
         state = remedy.start(c)
         for new, anchor in zip(fishers, anchors, strict=True):
-            state = state.but(**dict(zip(("fisher", "anchor"), remedy.consolidated(state, new, anchor), strict=True)))
-        penalty = remedy.penalty(remedy.given(state, c), Record(params=now), None, None, c)
+            state = state.but(**dict(zip(("fisher", "anchor"), remedy.consolidate(state, new, anchor), strict=True)))
+        penalty = remedy.penalty(remedy.step_inputs(state, c), Record(params=now), None, None, c)
         torch.testing.assert_close(torch.autograd.grad(penalty, list(now.values())), tuple(pull.values()))
 
 
@@ -117,7 +120,7 @@ def test_clears_term_is_the_divergence_from_the_stored_outputs():
     c, remedy = context(torch.randn(4, 3)), Clear(cloning=0.5)
     state, net = taught(remedy, c), c.net(c.model.initial)
     stored, now = state.held.outputs.softmax(dim=1), c.outputs(net, state.held.x).log_softmax(dim=1)
-    found = remedy.penalty(remedy.given(state, c), Record(params=net.params), net, None, c)
+    found = remedy.penalty(remedy.step_inputs(state, c), Record(params=net.params), net, None, c)
     torch.testing.assert_close(found, 0.5 * nn.functional.kl_div(now, stored, reduction="batchmean"))
 
 
@@ -125,8 +128,8 @@ def test_the_generator_learns_all_earlier_concepts_in_equal_shares():
     remedy, state = GenerativeReplay(components=10), None
     for center in (-10, 10):
         c = context(center + torch.randn(200, 3, generator=torch.Generator().manual_seed(0)))
-        state = remedy.after(taught(remedy, c, state), VIRTUAL, c.model.initial, c)
-    made = remedy.rows(state, c.train, c)
+        state = remedy.on_change(taught(remedy, c, state), VIRTUAL, c.model.initial, c)
+    made = remedy.training_rows(state, c.train, c)
     x = made.x[200:]
     assert len(x) == 400 and 0.4 < (x[:, 0] > 0).float().mean() < 0.6 and (x.abs() - 10).std() < 1.3
     assert torch.equal(made.y[200:], c.model.outputs(c.model.initial, x).argmax(dim=1))
@@ -147,15 +150,15 @@ def normalized(inputs, outputs):
 )
 def test_old_tasks_logits_never_change(remedy, method, model, monkeypatch):
     """Not under weight decay, Adam's momentum, batch norm or a method's own pull either."""
-    x, logits, predict = torch.randn(20, 4), {}, StreamingClient._predict
+    x, logits, predict = torch.randn(20, 4), {}, Learner._predict
 
-    def watching(self, round, client_state, trained, arrival, is_scored):
-        for task in range(self._task(client_state) + 1):
-            outputs = self.stream_plan.model.outputs(self._viewed(client_state, trained, task), x)
-            logits.setdefault((arrival.client, task, task < self._task(client_state)), []).append(outputs)
-        return predict(self, round, client_state, trained, arrival, is_scored)
+    def watching(self, new):
+        for task in range(self.task + 1):
+            outputs = self._c.model.outputs(self.weights(task), x)
+            logits.setdefault((self._c.client, task, task < self.task), []).append(outputs)
+        return predict(self, new)
 
-    monkeypatch.setattr(StreamingClient, "_predict", watching)
+    monkeypatch.setattr(Learner, "_predict", watching)
     options = {"optimizer": "adam", "lr": 0.02, "weight_decay": 0.05, "changes": [96, 192]}
     changes = {"packnet.release_after": 2} if remedy == "packnet" else {}
     result = streamed(remedy, method, 288, 3, model=model, set=changes, **options)

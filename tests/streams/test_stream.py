@@ -3,21 +3,25 @@ import io
 import json
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from streams.streams import QUICK, loaded, readings, weights
+from streams.streams import QUICK, assert_same_stream, flat_weights, loaded, readings
 from torch import nn
 
 import tailorfed
 from tailorfed.data.read.files import limits
 from tailorfed.data.streams.timeline import Timeline
+from tailorfed.engine import pacing
+from tailorfed.engine.engine import Engine
 from tailorfed.experiment.planning.combinations import catalogue
+from tailorfed.experiment.streams.settings import FORMAT
+from tailorfed.methods.catalogue import built_in
 from tailorfed.store.checkpoint import Checkpoint
-from tailorfed.streams import simulation
 from tailorfed.streams.scores import MOST_BINS, Curve
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "stream-format-1"
@@ -25,14 +29,6 @@ COLUMNS = ["--client", "site", "--target", "level", "--time", "hour"]
 FLAGS = [*COLUMNS, "--executor", "reference", "--model", "mlp:8", "--lr", 0.5, "--epochs", 1]
 DRIFTING = readings(420, flips={"north": 220}, moves={"south": 250})
 UNWATCHED = QUICK | {"detect": "none"}
-
-
-def assert_same_stream(first, second):
-    for key in ("methods", "alarms", "data"):
-        assert first.results[key] == second.results[key]
-    for method, entry in first.results["methods"].items():
-        if entry["has_models"]:
-            torch.testing.assert_close(weights(first, method), weights(second, method), rtol=0, atol=0)
 
 
 def test_the_command_on_unsorted_rows_with_dates(cli, tmp_path):
@@ -56,7 +52,7 @@ def test_the_command_on_unsorted_rows_with_dates(cli, tmp_path):
     (tmp_path / "out" / "report.html").unlink()
     assert cli("report", "out").returncode == 0 and "2 alarms" in (tmp_path / "out" / "report.html").read_text("utf-8")
     assert "only a baseline" in cli("predict", "out", "new.csv", "--method", "last-value").stderr
-    assert "only --data" in cli("resume", "out", "--rounds", 5).stderr
+    assert "lasts as long as its rows do" in cli("resume", "out", "--rounds", 5).stderr
 
 
 def test_it_is_a_plain_loop_that_predicts_and_then_trains():
@@ -129,20 +125,24 @@ def test_appending_rows_gives_what_one_pass_would(remedy, tmp_path):
 
 
 def test_an_interrupted_stream_ends_the_same(tmp_path, monkeypatch):
-    data, play = loaded(readings(256)), simulation.Simulation._play
+    data, step = loaded(readings(256)), Engine.step
     whole = tailorfed.stream(data, "ditto", **UNWATCHED)
 
-    def interrupted(self, done, ends):
-        play(self, done, ends)
-        if self.progress.round == 5:
+    def interrupted(self):
+        if self.state.round == 4:
+            patch.setattr(self.store, "commit", lambda state: None)
+        step(self)
+        if self.state.round == 5:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(simulation, "SAVE_SECONDS", 0)
-        patch.setattr(simulation.Simulation, "_play", interrupted)
+        patch.setattr(pacing.CommitPacer, "is_due", lambda self: True)
+        patch.setattr(Engine, "step", interrupted)
         tailorfed.stream(data, "ditto", out=tmp_path / "out", **UNWATCHED)
     with pytest.raises(tailorfed.InputError, match="not finished"):
         tailorfed.open_run(tmp_path / "out")
+    with closing(Checkpoint(tmp_path / "out" / "stream.sqlite")) as checkpoint:
+        assert checkpoint.progress["round"] == 4
     assert_same_stream(tailorfed.resume(tmp_path / "out", data=data, quiet=True), whole)
 
 
@@ -181,15 +181,15 @@ def test_what_is_kept_does_not_grow_with_the_stream(tmp_path):
 
 
 def test_rounds_leave_no_objects_behind(monkeypatch):
-    play, alive = simulation.Simulation._play, {}
+    step, alive = Engine.step, {}
 
-    def counting(self, done, ends):
-        play(self, done, ends)
-        if self.progress.round in (50, 150):
+    def counting(self):
+        step(self)
+        if self.state.round in (50, 150):
             gc.collect()
-            alive[self.progress.round] = sum(type(own) is torch.Tensor for own in gc.get_objects())
+            alive[self.state.round] = sum(type(own) is torch.Tensor for own in gc.get_objects())
 
-    monkeypatch.setattr(simulation.Simulation, "_play", counting)
+    monkeypatch.setattr(Engine, "step", counting)
     tailorfed.stream(loaded(readings(1200)), ["ditto", "feddrift", "cda-fedavg"], period=8, **QUICK)
     assert alive[150] < alive[50] + 50
 
@@ -281,7 +281,8 @@ def test_the_catalogue_says_which_methods_stream():
     data, streams = loaded(readings(100)), {entry["name"]: entry["streams"] for entry in catalogue()}
     for name, is_listed in streams.items():
         try:
-            result = tailorfed.stream(data, name, warm_up=32, **UNWATCHED | {"model": "mlp:8,8"})
+            public = readings(40, seed=1) if built_in()[name].needs_public else None
+            result = tailorfed.stream(data, name, warm_up=32, public=public, **UNWATCHED | {"model": "mlp:8,8"})
         except tailorfed.InputError as error:
             assert not is_listed, error
         else:
@@ -336,9 +337,22 @@ def test_a_stream_of_format_1_opens_and_goes_on(tmp_path):
     assert all(own["status"] == "ok" for own in resumed.results["methods"].values())
 
     manifest = json.loads((out / "run.json").read_text())
-    (out / "run.json").write_text(json.dumps(manifest | {"stream": manifest["stream"] | {"format": 2}}))
+    (out / "run.json").write_text(json.dumps(manifest | {"stream": manifest["stream"] | {"format": FORMAT + 1}}))
     with pytest.raises(tailorfed.InputError, match="Upgrade tailorfed"):
         tailorfed.resume(out, data=data, quiet=True)
+
+
+def test_a_stream_of_format_1_goes_on_in_its_second_task_to_the_weights_of_that_release(tmp_path):
+    midway = FIXTURE.with_name("streams-midway-format-1")
+    out = shutil.copytree(midway / "tasks", tmp_path / "out")
+    resumed = tailorfed.resume(out, data=loaded(pd.read_csv(midway / "readings.csv")), quiet=True)
+    for method, expected in json.loads((midway / "expected.json").read_text())["tasks"].items():
+        assert flat_weights(resumed, method) == pytest.approx(expected, abs=1e-5), method
+
+
+def test_a_rare_outcome_is_scored_by_accuracy_too():
+    frame = readings(200).assign(level=lambda rows: np.where(rows.a > 1.3, "high", "low"))
+    assert tailorfed.stream(loaded(frame), "fedavg", **UNWATCHED).results["metric"] == "accuracy"
 
 
 @pytest.mark.long

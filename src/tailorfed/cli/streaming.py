@@ -8,32 +8,29 @@ from typing import Annotated, Any
 import typer
 
 from tailorfed.cli.options import given, pairs, with_options
-from tailorfed.cli.training import Methods, Out, _conclude, _new_folder, _resumable
+from tailorfed.cli.training import _MODEL_HELP, ClientModel, Methods, Out, _conclude, _new_folder, _resumable
 from tailorfed.data.options import DataOptions
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.options import RunOptions
-from tailorfed.experiment.streams.settings import OF_A_RUN, StreamOptions, parse_stream
+from tailorfed.experiment.streams.settings import RUN_OPTIONS, StreamOptions, parse_stream
 from tailorfed.store.run_folder import RunFolder
 
-_NOT_FOR_STREAMS = {"time", "split_column", "test_share", "val_share", "window", "stride", "recording", "max_gap"}
+_OF_SPLITS = {"split_column", "test_share", "val_share", "window", "stride", "recording", "max_gap"}
+_DESCRIBED_HERE = {"time", "epochs", "metric", "baselines"}
+_OFFERED = {*StreamOptions.model_fields, *DataOptions.model_fields, *RUN_OPTIONS}
+_NEVER_TAKEN = {"dictionary", "device", "dp_delta", "dp_level", "dp_clip", "dp_rounds"}  # --dp-epsilon says why
 
 
-@with_options(
-    StreamOptions,
-    DataOptions,
-    RunOptions,
-    only={*StreamOptions.model_fields, *DataOptions.model_fields, *OF_A_RUN}
-    - _NOT_FOR_STREAMS
-    - {"epochs", "metric", "baselines", "dictionary"},
-)
+@with_options(StreamOptions, DataOptions, RunOptions, only=_OFFERED - _OF_SPLITS - _DESCRIBED_HERE - _NEVER_TAKEN)
 def stream(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A table, a folder of tables or an .npz")],
     time: Annotated[str | None, typer.Option(metavar="COL", help="When a row came, or `line` for file order")] = None,
     method: Methods = None,
     set: Annotated[list[str] | None, typer.Option(metavar="ewc.lam=10", help="A method's or remedy's setting")] = None,
-    model: Annotated[str, typer.Option(metavar="NAME", help="linear, mlp, mlp:400,100, cnn or module:factory")] = "mlp",
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODEL_HELP)] = None,
+    client_model: ClientModel = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over a round's rows (3)")] = None,
-    metric: Annotated[str | None, typer.Option(metavar="NAME", help="accuracy, rmse or mae")] = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="accuracy, log-loss, brier, rmse or mae")] = None,
     baselines: Annotated[bool, typer.Option(help="Compare with local, naive, frozen and last-value")] = True,
     out: Out = None,
     **options: Any,
@@ -55,5 +52,6 @@ def stream(
 
     options |= {"time": time, "epochs": epochs, "metric": metric, "baselines": baselines}
     chosen = given(options, RunOptions) | given(options, StreamOptions) | given(options, DataOptions)
+    chosen["client_model"] = pairs("--client-model", client_model, "zurich=mlp:32")
     with _resumable(folder):
-        _conclude(streaming.stream(data, method, model=model, out=folder.path, set=changes, **chosen))
+        _conclude(streaming.stream(data, method, model=model or "mlp", out=folder.path, set=changes, **chosen))

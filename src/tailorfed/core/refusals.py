@@ -34,6 +34,8 @@ class Feature(Enum):
     SHAPES_REPLIES = "A method whose server shapes the next replies", ""
     BRINGS_CLIENT = "A method that brings its own client", ""
     READS_ROWS = "A method that reads rows other than through gradients", ""
+    NEEDS_VALIDATION = "A method that chooses on validation rows", ""
+    STATE_BY_ROW = "A method that keeps a value for each training row", ""
     SHARED_BATCH_NORM = "A model with shared batch norm statistics", ""
     MIXES_ROWS = "A model that mixes the rows of a batch, as batch norm does", ""
 
@@ -226,6 +228,24 @@ CONFLICTS = (
         (Feature.PRIVATE_SAMPLE,),
         "in some rounds it asks everyone, and the budget counts on each client being drawn by chance",
         "Leave out --sample",
+    ),
+    Conflict(
+        Feature.NEEDS_VALIDATION,
+        (Feature.STREAM,),
+        "it chooses on validation rows, and a stream has none, since it trains on each row that it has scored",
+        "Use ditto or feddrift",
+    ),
+    Conflict(
+        Feature.ASKS_EVERYONE,
+        (Feature.STREAM,),
+        "it must hear all clients in one round, and a stream's round has only those with new rows",
+        "Use ditto or feddrift",
+    ),
+    Conflict(
+        Feature.STATE_BY_ROW,
+        (Feature.STREAM,),
+        "it keeps a value for each training row, and a stream's rows have no end",
+        "Use ditto or feddrift",
     ),
     Conflict(
         Feature.SHARED_BATCH_NORM,

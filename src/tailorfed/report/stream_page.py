@@ -4,165 +4,187 @@ from __future__ import annotations
 
 import datetime
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tailorfed.evaluate.stream_results import Alarm, ScoreCurve, StreamResults, Time
 from tailorfed.report import stream_words as words
 from tailorfed.report.charts import GREY, GRID, Figure, Panel, axis, figure, label, line_styles, named_axis, short
 from tailorfed.report.page import render_page
-from tailorfed.report.stream_words import Results
 
 _MOST_PANELS = 24
 _MOST_LANES = 200
 _MOST_LISTED = 500
+_MOST_RULES = 30  # lines at a client's alarms
 _MARKERS = {"real": {"color": "#c2540a", "symbol": "diamond"}, "virtual": {"color": "#1268b3", "symbol": "circle-open"}}
-_BASELINE_LINES = {name: {"dash": dash, "width": 1.2} for name, dash in (("frozen", "dash"), ("last-value", "dashdot"))}
-_POINT_ROWS, _FEWEST_POINTS = 100, 16  # neighbours on a curve are joined until a point has that many rows
+_DASHES = {"frozen": "dash", "last-value": "dashdot"}  # of the baselines that learn nothing
+# Neighbours on a curve are joined until a point has so many rows, but so many points remain.
+_POINT_ROWS = 100
+_FEWEST_POINTS = 16
 _EPOCH = datetime.datetime(1970, 1, 1)
 _DATE_RANGE = (-62_135_596_800, 253_402_300_799)  # seconds of the years 1 to 9999, which an axis's margin may pass
 
+Trace = dict[str, Any]  # as Plotly takes it
 
-def render_stream(results: Results) -> str:
+
+def render_stream(results: StreamResults) -> str:
+    """Returns the report as one HTML page."""
     alarms = defaultdict(list)
-    for alarm in results["alarms"]:
-        alarms[alarm["client"]].append(alarm)
-    best = results["best_method"]
-    clients = results["data"]["clients"]
+    for alarm in results.alarms:
+        alarms[alarm.client].append(alarm)
     panels = {"timeline": _timeline(results, alarms)}
-    own_panels = {}
-    if best in results["ranking"]:
+    client_panels = {}
+    if results.best_method in results.ranking:
         panels["curves"] = _curves(results)
-        drawn = [name for name in clients if results["methods"][best]["clients"][name].get("curve", {}).get("rows")]
-        shown = sorted(drawn, key=lambda name: not alarms[name])[: _MOST_PANELS * (len(clients) > 1)]
-        own_panels = {f"client-{at}": _client(results, name, alarms[name]) for at, name in enumerate(shown)}
+        client_panels = _client_panels(results, alarms)
     return render_page(
         "stream.html",
-        {"figures": {name: panel.figure for name, panel in (panels | own_panels).items()}, "clients": None},
+        {"figures": {name: panel.figure for name, panel in (panels | client_panels).items()}, "clients": None},
         results=results,
-        date=results.get("date"),
+        date=results.date,
         words=words,
         units=words.units_of(results),
         panels=panels,
-        own_panels=own_panels,
+        client_panels=client_panels,
         alarms=alarms,
         most=_MOST_LISTED,
     )
 
 
-def _x(results: Results, time: Any) -> Any:
-    """Plotly reads a date as text."""
-    if results["data"]["dated"] and not isinstance(time, str):
+def _x(results: StreamResults, time: Time) -> Time:
+    """Returns a time as Plotly takes it, which for a date is text."""
+    if results.data.dated and not isinstance(time, str):
         return (_EPOCH + datetime.timedelta(seconds=float(np.clip(time, *_DATE_RANGE)))).isoformat(" ")
     return time
 
 
-def _time_axis(results: Results, titled: bool = True) -> dict[str, Any]:
-    data = results["data"]
-    spans = np.array(results["data"]["spans"])
+def _time_axis(results: StreamResults, title: str, ticks: int) -> dict[str, Any]:
+    spans = np.array(results.data.spans)
     margin = 0.01 * np.ptp(spans)
     span = [_x(results, float(spans.min() - margin)), _x(results, float(spans.max() + margin))]
-    kind = "date" if data["dated"] else "linear"
-    return axis(label(data["time"]) * titled, type=kind, range=span, showgrid=False, nticks=9 if titled else 4)
+    return axis(title, type="date" if results.data.dated else "linear", range=span, showgrid=False, nticks=ticks)
 
 
-def _rules(times: list[Any], color: str, dash: str = "dot") -> list[dict[str, Any]]:
-    line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": color, "width": 1, "dash": dash}}
-    return [{**line, "x0": time, "x1": time, "layer": "below"} for time in times]
-
-
-def _marks(alarms: list[dict[str, Any]], heights: list[float], size: int, **more: Any) -> list[dict[str, Any]]:
-    return [
-        {
-            "x": [alarm["time"] for alarm, _ in own],
-            "y": [height for _, height in own],
-            "hovertext": [label(words.alarm_words(alarm), 200) for alarm, _ in own],
-            "hoverinfo": "text",
-            "mode": "markers",
-            "name": f"{kind} drift",
-            "marker": {**marker, "size": size, "line": {"width": 1.5, "color": marker["color"]}},
-            **more,
-        }
-        for kind, marker in _MARKERS.items()
-        if (own := [pair for pair in zip(alarms, heights, strict=True) if pair[0]["kind"] == kind])
-    ]
-
-
-def _with_legend(traces: list[dict[str, Any]], height: int, results: Results, yaxis: dict[str, Any]) -> Figure:
-    legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0}
-    rules = _rules(results["stream"]["changes"], GREY)
-    return figure(traces, height, _time_axis(results), yaxis, showlegend=True, legend=legend, shapes=rules)
-
-
-def _timeline(results: Results, alarms: dict[str, list[dict[str, Any]]]) -> Panel:
-    data = results["data"]
-    lanes = sorted(sorted(range(len(data["clients"])), key=lambda at: not alarms[data["clients"][at]])[:_MOST_LANES])
-    names = [data["clients"][at] for at in lanes]
-    spans = {
-        "x": [end for at in lanes for end in (*(_x(results, time) for time in data["spans"][at]), None)],
-        "y": [end for lane in range(len(lanes)) for end in (lane, lane, None)],
-        "mode": "lines",
-        "line": {"color": GRID, "width": 6 if len(names) < 60 else 1},
-        "hoverinfo": "skip",
-        "showlegend": False,
-    }
-    heights = [float(lane) for lane, name in enumerate(names) for _ in alarms[name]]
-    marks = _marks([alarm for name in names for alarm in alarms[name]], heights, 9 if len(heights) < 300 else 5)
-    drawn = _with_legend([spans, *marks], 100 + min(24 * len(names), 520), results, named_axis(names, "clients", True))
-    caption = "Virtual drift is a change of the inputs alone. Real drift is a change of what they say about the label."
-    return Panel("Alarms", caption + f" {len(names)} clients are shown." * (len(names) < len(data["clients"])), drawn)
-
-
-def _line(results: Results, name: str, curve: dict[str, list[float]]) -> dict[str, Any]:
-    units = words.units_of(results)
-    rows = np.array(curve["rows"])
-    power = 2 if results["metric"] == "rmse" else 1
-    joined = max(min(round(_POINT_ROWS / rows.mean()), len(rows) // _FEWEST_POINTS), 1)
-    point = np.arange(len(rows)) // joined
-    times, scores = (
-        np.bincount(point, rows * values) / np.bincount(point, rows)
-        for values in (np.array(curve["time"]), np.power(curve["score"], power))
-    )
-    scores **= 1 / power
-    return {
-        "x": [_x(results, time) for time in times.tolist()],
-        "y": [short(score * units.scale) for score in scores],
-        "hovertext": [f"{label(name)}: {units.score(score)}" for score in scores],
-        "hoverinfo": "text",
-        "mode": "lines" if len(times) > 1 else "markers",
-        "name": label(name),
-        "line": _style(results, name),
-    }
-
-
-def _style(results: Results, name: str) -> dict[str, Any]:
-    """Colours go to the methods first, and the baselines that learn nothing are dashed."""
-    trained = [own for own in results["ranking"] if own not in words.BASELINES]
-    style = line_styles([*trained, *words.BASELINES])[name]
-    return style | _BASELINE_LINES.get(name, {"width": 1.2} if name in words.BASELINES else {})
-
-
-def _score_axis(results: Results) -> dict[str, Any]:
+def _score_axis(results: StreamResults) -> dict[str, Any]:
     if words.units_of(results).percent:
         return axis(ticksuffix="%", range=[0, 102], nticks=6)
     return axis(rangemode="tozero", nticks=6)
 
 
-def _curves(results: Results) -> Panel:
-    traces = [_line(results, name, results["methods"][name]["curve"]) for name in results["ranking"]]
+def _vertical_rule(time: Time, color: str) -> dict[str, Any]:
+    line = {"color": color, "width": 1, "dash": "dot"}
+    return {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": line, "x0": time, "x1": time, "layer": "below"}
+
+
+def _alarm_marks(alarms: Sequence[Alarm], heights: Sequence[float], size: int, **options: Any) -> list[Trace]:
+    traces = []
+    for kind, marker in _MARKERS.items():
+        chosen = [number for number, alarm in enumerate(alarms) if alarm.kind == kind]
+        if not chosen:
+            continue
+        trace = {
+            "x": [alarms[number].time for number in chosen],
+            "y": [heights[number] for number in chosen],
+            "hovertext": [label(words.describe_alarm(alarms[number]), 200) for number in chosen],
+            "hoverinfo": "text",
+            "mode": "markers",
+            "name": f"{kind} drift",
+            "marker": {**marker, "size": size, "line": {"width": 1.5, "color": marker["color"]}},
+        }
+        traces.append(trace | options)
+    return traces
+
+
+def _with_legend(traces: list[Trace], height: int, results: StreamResults, yaxis: dict[str, Any]) -> Figure:
+    legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0}
+    rules = [_vertical_rule(time, GREY) for time in results.stream.changes]
+    xaxis = _time_axis(results, label(results.data.time), ticks=9)
+    return figure(traces, height, xaxis, yaxis, showlegend=True, legend=legend, shapes=rules)
+
+
+def _timeline(results: StreamResults, alarms: Mapping[str, list[Alarm]]) -> Panel:
+    """Returns a lane for each client with its alarms. If there are too many, those with alarms come first."""
+    data = results.data
+    alarmed_first = sorted(range(len(data.clients)), key=lambda client: not alarms[data.clients[client]])
+    shown = sorted(alarmed_first[:_MOST_LANES])
+    names = [data.clients[client] for client in shown]
+    x: list[Time | None] = []
+    y: list[int | None] = []
+    for lane, client in enumerate(shown):
+        first, last = data.spans[client]
+        x += [_x(results, first), _x(results, last), None]
+        y += [lane, lane, None]
+    line = {"color": GRID, "width": 6 if len(names) < 60 else 1}
+    lanes = {"x": x, "y": y, "mode": "lines", "line": line, "hoverinfo": "skip", "showlegend": False}
+
+    heights = [float(lane) for lane, name in enumerate(names) for _ in alarms[name]]
+    marks = _alarm_marks([alarm for name in names for alarm in alarms[name]], heights, 9 if len(heights) < 300 else 5)
+    drawn = _with_legend([lanes, *marks], 100 + min(24 * len(names), 520), results, named_axis(names, "clients", True))
+    caption = "Virtual drift is a change of the inputs alone. Real drift is a change of what they say about the label."
+    if len(names) < len(data.clients):
+        caption += f" {len(names)} clients are shown."
+    return Panel("Alarms", caption, drawn)
+
+
+def _line(results: StreamResults, method: str, curve: ScoreCurve) -> Trace:
+    units = words.units_of(results)
+    power = 2 if words.metric_of(results).is_root else 1
+    rows = np.array(curve.rows)
+    joined = max(min(round(_POINT_ROWS / rows.mean()), len(rows) // _FEWEST_POINTS), 1)
+    point = np.arange(len(rows)) // joined
+    point_rows = np.bincount(point, rows)
+    times = np.bincount(point, rows * np.array(curve.time)) / point_rows
+    scores = (np.bincount(point, rows * np.power(curve.score, power)) / point_rows) ** (1 / power)
+    return {
+        "x": [_x(results, time) for time in times.tolist()],
+        "y": [short(score * units.scale) for score in scores],
+        "hovertext": [f"{label(method)}: {units.score(score)}" for score in scores],
+        "hoverinfo": "text",
+        "mode": "lines" if len(times) > 1 else "markers",
+        "name": label(method),
+        "line": _line_style(results, method),
+    }
+
+
+def _line_style(results: StreamResults, method: str) -> dict[str, Any]:
+    """Colours go to the methods first, and the baselines get thinner lines."""
+    compared = [name for name in results.ranking if name not in words.BASELINES]
+    style = line_styles([*compared, *words.BASELINES])[method]
+    if method in words.BASELINES:
+        style = style | {"width": 1.2}
+    if method in _DASHES:
+        style = style | {"dash": _DASHES[method]}
+    return style
+
+
+def _curves(results: StreamResults) -> Panel:
+    traces = [_line(results, name, method.curve) for name, method in results.ranked.items() if method.curve.rows]
     caption = "Each row was predicted before any model trained on it. A click on a name hides its line."
     title = f"The {words.units_of(results).label} over time"
     return Panel(title, caption, _with_legend(traces, 380, results, _score_axis(results)))
 
 
-def _client(results: Results, name: str, alarms: list[dict[str, Any]]) -> Panel:
-    best = results["best_method"]
-    entries = {own: results["methods"][own]["clients"][name] for own in ("naive", best) if own in results["ranking"]}
-    traces = [_line(results, method, entry["curve"]) for method, entry in entries.items()]
+def _client_panels(results: StreamResults, alarms: Mapping[str, list[Alarm]]) -> dict[str, Panel]:
+    """Returns a small chart for each of the first clients, and before others for those with alarms."""
+    if len(results.data.clients) == 1:
+        return {}
+    best = results.ranked[results.best_method or ""]
+    with_curves = [name for name, client in best.clients.items() if client.curve and client.curve.rows]
+    shown = sorted(with_curves, key=lambda name: not alarms[name])[:_MOST_PANELS]
+    return {f"client-{number}": _client_panel(results, name, alarms[name]) for number, name in enumerate(shown)}
+
+
+def _client_panel(results: StreamResults, client: str, alarms: Sequence[Alarm]) -> Panel:
+    best = results.best_method or ""
+    ranked = results.ranked
+    scores = {name: ranked[name].clients[client] for name in (words.NAIVE, best) if name in ranked}
+    traces = [_line(results, name, of_method.curve) for name, of_method in scores.items() if of_method.curve]
     if len(traces) > 1:
         traces[0]["line"] = {"color": GREY, "width": 1.2}
-    traces += _marks(alarms, [0.0] * len(alarms), 8, cliponaxis=False)
-    rules = [rule for own in alarms[:30] for rule in _rules([own["time"]], _MARKERS[own["kind"]]["color"])]
-    below_marks = _time_axis(results, titled=False) | {"ticklabelstandoff": 6}
+    traces += _alarm_marks(alarms, [0.0] * len(alarms), 8, cliponaxis=False)
+    rules = [_vertical_rule(alarm.time, _MARKERS[alarm.kind]["color"]) for alarm in alarms[:_MOST_RULES]]
+    below_marks = _time_axis(results, "", ticks=4) | {"ticklabelstandoff": 6}
     drawn = figure(traces, 170, below_marks, _score_axis(results), shapes=rules)
-    return Panel(name, words.units_of(results).score(entries[best]["test"]), drawn)
+    return Panel(client, words.units_of(results).score(scores[best].test), drawn)

@@ -4,92 +4,111 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any
 
-from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.stream_results import Alarm, MethodScores, StreamResults
 from tailorfed.report.wording import Units, counted, one_line, visible
+from tailorfed.tasks import find_task
+from tailorfed.tasks.metric import MeanMetric
 
-Results = dict[str, Any]
+NAIVE = "naive"
 BASELINES = {
     "local": "training alone",
-    "naive": "one model, no remedy",
+    NAIVE: "one model, no remedy",
     "frozen": "never trained after the warm-up",
     "last-value": "repeats the previous label",
 }
 _MOST_ALARMS = 10
+_TEXT_COLUMNS = 2  # of the summary's table, which are aligned to the left
 
 
-def units_of(results: Results) -> Units:
-    label = METRICS[results["metric"]].label
-    if results["metric"] == "accuracy":
-        return Units(label, percent=True, decimals=1)
-    scores = (results["methods"][name]["test"]["pooled"] for name in results["ranking"])
-    magnitude = math.floor(math.log10(min(filter(None, scores), default=1)))
-    return Units(label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
+def metric_of(results: StreamResults) -> MeanMetric:
+    """Returns the stream's metric."""
+    metric = find_task(results.data.task).metric(results.metric)
+    assert isinstance(metric, MeanMetric)
+    return metric
 
 
-def described(results: Results, name: str) -> str:
-    remedies = results["methods"][name].get("remedies")
-    return f"with {' and '.join(remedies)}" if remedies and "+" not in name else BASELINES.get(name, "")
+def units_of(results: StreamResults) -> Units:
+    """Returns how the stream's scores are written."""
+    metric = metric_of(results)
+    if metric.is_share:
+        return Units(metric.label, percent=True, decimals=1)
+    scores = [method.test.pooled for method in results.ranked.values() if method.test.pooled]
+    magnitude = math.floor(math.log10(min(scores, default=1)))
+    return Units(metric.label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
 
 
-def headline(results: Results) -> str:
-    alarms = results["alarms"]
-    clients = results["data"]["clients"]
-    if results["stream"]["detect"] == "none":
+def describe_method(label: str, method: MethodScores) -> str:
+    """Returns a few words that go beside a method's label: its remedies, or what a baseline does."""
+    if method.remedies and "+" not in label:
+        return f"with {' and '.join(method.remedies)}"
+    return BASELINES.get(label, "")
+
+
+def headline(results: StreamResults) -> str:
+    """Returns a sentence that counts the alarms."""
+    alarms = results.alarms
+    clients = len(results.data.clients)
+    if results.stream.detect == "none":
         return "Drift was not watched for."
     if not alarms:
         return "No drift was found."
-    kinds = Counter(alarm["kind"] for alarm in alarms)
-    alarmed = len({alarm["client"] for alarm in alarms})
-    where = f" at {alarmed:,} of {len(clients):,} clients" * (len(clients) > 1)
-    return (
-        f"{counted(len(alarms), 'alarm')}{where}: {kinds['real']:,} of real drift and {kinds['virtual']:,} of virtual."
-    )
+    kinds = Counter(alarm.kind for alarm in alarms)
+    count = counted(len(alarms), "alarm")
+    if clients > 1:
+        count += f" at {len({alarm.client for alarm in alarms}):,} of {clients:,} clients"
+    return f"{count}: {kinds['real']:,} of real drift and {kinds['virtual']:,} of virtual."
 
 
-def verdict(results: Results) -> str:
-    best = results["best_method"]
+def verdict(results: StreamResults) -> str:
+    """Returns which method predicted best, beside the baselines."""
+    best = results.best_method
     units = units_of(results)
-    ranking = results["ranking"]
-    if best not in ranking:
+    scores = {label: units.score(method.test.pooled) for label, method in results.ranked.items()}
+    if best not in scores:
         return "No method has a score."
-
-    def score(name: str) -> str:
-        return units.score(results["methods"][name]["test"]["pooled"])
-
-    against = [f"{name} {score(name)}" for name in BASELINES if name in ranking and name != best]
-    words = f"Of the models, {best} predicted new rows best: {units.label} {score(best)}"
+    against = [f"{label} {scores[label]}" for label in BASELINES if label in scores and label != best]
+    words = f"Of the models, {best} predicted new rows best: {units.label} {scores[best]}"
     words += f", against {', '.join(against)}." if against else "."
-    return words + " Repeating the previous label did better; give it as an input column." * (ranking[0] != best)
+    if results.ranking[0] != best:
+        words += " Repeating the previous label did better; give it as an input column."
+    return words
 
 
-def concepts_measured(results: Results, name: str) -> int:
-    """Those that a method's forgetting is the mean of."""
-    clients = results["methods"][name]["clients"].values()
-    return sum(own["has_ended"] and not own["outdated"] for client in clients for own in client["concepts"])
+def concepts_measured(method: MethodScores) -> int:
+    """Returns the number of concepts over which the method's forgetting is averaged."""
+    concepts = (concept for client in method.clients.values() for concept in client.concepts)
+    return sum(concept.has_ended and not concept.outdated for concept in concepts)
 
 
-def summary(results: Results) -> str:
+def summary(results: StreamResults) -> str:
+    """Returns what the terminal shows: a table of the methods, the latest alarms and the verdict."""
+    results = StreamResults.model_validate(results)
+    failures = [f"{label} failed. {one_line(error)}" for label, error in results.errors.items()]
+    heading = headline(results)
+    if len(results.alarms) > _MOST_ALARMS:
+        heading += f" The last {_MOST_ALARMS}:"
+    alarms = [f"  {describe_alarm(alarm)}" for alarm in results.alarms[-_MOST_ALARMS:]]
+    lines = ["", *_table(results), *failures, "", heading, *alarms, "", verdict(results)]
+    return "\n".join(map(visible, lines))
+
+
+def describe_alarm(alarm: Alarm) -> str:
+    """Returns an alarm as a phrase."""
+    return f"{alarm.client}: {alarm.kind} drift at {alarm.time}, since about {alarm.since}"
+
+
+def _table(results: StreamResults) -> list[str]:
     units = units_of(results)
-    methods = results["methods"]
-    alarms = results["alarms"]
     rows = [["Method", "", units.label[0].upper() + units.label[1:], "Worst tenth", "Forgetting", "Backward transfer"]]
-    for name in results["ranking"]:
-        own = methods[name]
-        scores = [units.score(methods[name]["test"][key]) for key in ("pooled", "worst_tenth")]
-        kept = [units.number(own.get("forgetting")), units.gain(own.get("backward_transfer"))]
-        rows.append([name, described(results, name), *scores, *kept])
+    for label, method in results.ranked.items():
+        scores = [units.score(method.test.pooled), units.score(method.test.worst_tenth)]
+        retention = [units.number(method.forgetting), units.gain(method.backward_transfer)]
+        rows.append([label, describe_method(label, method), *scores, *retention])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(cell.ljust(width) if at < 2 else cell.rjust(width) for at, (cell, width) in enumerate(cells))
-        for cells in (zip(row, widths, strict=True) for row in rows)
-    ]
-    lines += [f"{name} failed. {one_line(own['error'])}" for name, own in methods.items() if own["status"] != "ok"]
-    lines += ["", headline(results) + f" The last {_MOST_ALARMS}:" * (len(alarms) > _MOST_ALARMS)]
-    lines += [f"  {alarm_words(alarm)}" for alarm in alarms[-_MOST_ALARMS:]]
-    return "\n".join(map(visible, ["", *lines, "", verdict(results)]))
-
-
-def alarm_words(alarm: dict[str, Any]) -> str:
-    return f"{alarm['client']}: {alarm['kind']} drift at {alarm['time']}, since about {alarm['since']}"
+    lines = []
+    for row in rows:
+        texts = map(str.ljust, row[:_TEXT_COLUMNS], widths)
+        numbers = map(str.rjust, row[_TEXT_COLUMNS:], widths[_TEXT_COLUMNS:])
+        lines.append("  ".join([*texts, *numbers]))
+    return lines

@@ -1,8 +1,7 @@
-"""A client's stream as a sequence of concepts, with rows of each set apart to measure forgetting on."""
+"""A client's stream as a sequence of concepts, with probes: rows of each concept that measure forgetting."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,122 +9,94 @@ import numpy as np
 import torch
 
 from tailorfed.core.batch import Examples
-from tailorfed.core.record import Record
 from tailorfed.data.streams.feed import Chunk
-from tailorfed.streams.detectors.detector import Alarm, DetectorSettings, DriftDetector
+from tailorfed.streams.detectors.detector import Alarm
 from tailorfed.streams.stored import Stored, appended, empty
 
-MOST_CONCEPTS = 10  # the latest, whose probes are kept
+MOST_CONCEPTS = 10  # only the latest concepts keep their probes
 _PROBE_EVERY = 10  # rows
 
 
 class Change(NamedTuple):
-    onset: int  # the client's first row after it
+    """A change in one client's stream.
+
+    Attributes:
+        onset: The client's first row after it.
+        is_real: Whether the same inputs now have other labels.
+        begins_concept: Whether it starts a new concept. An alarm does not if the user has said when concepts begin.
+    """
+
+    onset: int
     is_real: bool
-    begins_concept: bool  # an alarm does not, where the user has said when concepts begin
+    begins_concept: bool
 
 
 @dataclass
 class Concepts(Stored):
+    """One client's changes, alarms and probes. Nothing trains on a probe.
+
+    Attributes:
+        changes: A row for each `Change`.
+        alarms: A row for each `Alarm`.
+        starts: The time at which each concept began.
+        x: The probes' inputs.
+        y: The probes' targets.
+        rows: The probes' positions in the client's stream.
+    """
+
     changes: np.ndarray = field(default_factory=empty(len(Change._fields), dtype=np.int64))
     alarms: np.ndarray = field(default_factory=empty(len(Alarm._fields)))
-    starts: np.ndarray = field(default_factory=empty())  # the time of each concept
-    x: np.ndarray = field(default_factory=empty())  # of the probes, on which nothing trains
+    starts: np.ndarray = field(default_factory=empty())
+    x: np.ndarray = field(default_factory=empty())
     y: np.ndarray = field(default_factory=empty())
     rows: np.ndarray = field(default_factory=empty(dtype=np.int64))
 
     def all_changes(self) -> list[Change]:
+        """Returns the changes so far, oldest first."""
         return [Change(onset, bool(is_real), bool(begins)) for onset, is_real, begins in self.changes.tolist()]
 
     @property
     def current(self) -> int:
-        return int(self.changes[:, 2].sum())
+        """The number of the current concept, from 0."""
+        return len(self._onsets())
 
-    def numbers(self) -> np.ndarray:
-        """Each probe's concept."""
-        return np.searchsorted(self.changes[self.changes[:, 2] == 1, 0], self.rows, "right")
+    def concept_of_probes(self) -> np.ndarray:
+        """Returns the number of each probe's concept."""
+        return np.searchsorted(self._onsets(), self.rows, "right")
 
     def probes(self, concept: int) -> Examples:
-        chosen = self.numbers() == concept
+        """Returns the probes of a concept."""
+        chosen = self.concept_of_probes() == concept
         return Examples(torch.from_numpy(self.x[chosen]), torch.from_numpy(self.y[chosen]))
 
     def is_outdated(self, concept: int) -> bool:
-        """Whether real drift has ended it or come since, so that its labels may no longer hold."""
-        onsets = self.changes[self.changes[:, 2] == 1, 0]
-        return concept < len(onsets) and bool(self.changes[self.changes[:, 0] >= onsets[concept], 1].any())
+        """Returns whether real drift ended the concept or came later, so that its labels may no longer hold."""
+        if concept >= self.current:
+            return False
+        end = self._onsets()[concept]
+        return any(change.is_real for change in self.all_changes() if change.onset >= end)
 
     def add(self, change: Change, time: float) -> None:
+        """Records a change, and drops the probes of concepts that are now too old."""
         self.changes = appended(self.changes, np.array([change], np.int64))
         if change.begins_concept:
             self.starts = np.append(self.starts, time)
-            kept = self.numbers() > self.current - MOST_CONCEPTS
+            kept = self.concept_of_probes() > self.current - MOST_CONCEPTS
             self.x = self.x[kept]
             self.y = self.y[kept]
             self.rows = self.rows[kept]
 
-    def set_apart(self, chunk: Chunk, rows: np.ndarray, most: int) -> np.ndarray:
-        """Which of the rows become probes."""
-        is_probe = rows % _PROBE_EVERY == _PROBE_EVERY - 1
-        is_probe &= np.cumsum(is_probe) <= most - (self.numbers() == self.current).sum()
+    def take_probes(self, chunk: Chunk, positions: np.ndarray, most: int) -> np.ndarray:
+        """Keeps every tenth row as a probe until the current concept has `most`. Returns which rows it took."""
+        wanted = most - (self.concept_of_probes() == self.current).sum()
+        is_probe = positions % _PROBE_EVERY == _PROBE_EVERY - 1
+        is_probe &= np.cumsum(is_probe) <= wanted
         self.x = appended(self.x, chunk.x[is_probe])
         self.y = appended(self.y, chunk.y[is_probe])
-        self.rows = appended(self.rows, rows[is_probe])
+        self.rows = appended(self.rows, positions[is_probe])
         return is_probe
 
-
-@dataclass(frozen=True)
-class Arrival:
-    """What a round brings one client."""
-
-    client: int
-    rows: Examples
-    positions: np.ndarray  # in the client's stream
-    times: np.ndarray
-    is_probe: np.ndarray
-    changes: Sequence[Change]  # all that were known before these rows
-    concepts: Concepts
-
-
-@dataclass(frozen=True)
-class DriftMonitor:
-    """How clients take in new rows, once for all methods."""
-
-    detectors: DetectorSettings | None
-    probe_rows: int
-    alarms_begin_concepts: bool
-
-
-@dataclass
-class Intake:
-    """One client's side of that."""
-
-    seen: int = 0
-    checksum: int = 0
-    watch: DriftDetector = field(default_factory=DriftDetector)
-    concepts: Concepts = field(default_factory=Concepts)
-
-    @classmethod
-    def of(cls, record: Record | None) -> Intake:
-        if record is None:
-            return cls()
-        return cls(int(record.seen), int(record.checksum), DriftDetector.of(record.watch), Concepts.of(record.concepts))
-
-    def record(self) -> Record:
-        counts = {"seen": torch.tensor(self.seen), "checksum": torch.tensor(self.checksum)}
-        return Record(**counts, watch=self.watch.record(), concepts=self.concepts.record())
-
-    def take(self, client: int, chunk: Chunk, drift_monitor: DriftMonitor) -> Arrival:
-        concepts = self.concepts
-        positions = self.seen + np.arange(len(chunk.y))
-        self.seen = self.seen + len(positions)
-        self.checksum = chunk.checksum(self.checksum)
-        concepts.starts = concepts.starts if len(concepts.starts) else chunk.times[:1].copy()
-        known = concepts.all_changes()
-        is_probe = concepts.set_apart(chunk, positions, drift_monitor.probe_rows)
-        if drift_monitor.detectors:
-            for alarm in self.watch.see(*chunk, drift_monitor.detectors):
-                concepts.alarms = appended(concepts.alarms, np.array([alarm], np.float64))
-                onset = max([alarm.onset, *(change.onset for change in concepts.all_changes()[-1:])])
-                concepts.add(Change(onset, alarm.is_real, drift_monitor.alarms_begin_concepts), alarm.since)
-        rows = Examples(torch.from_numpy(chunk.x), torch.from_numpy(chunk.y))
-        return Arrival(client, rows, positions, chunk.times, is_probe, known, concepts)
+    def _onsets(self) -> np.ndarray:
+        """Returns the first row of each concept but the first."""
+        onsets, _, begins_concept = self.changes.T
+        return onsets[begins_concept == 1]

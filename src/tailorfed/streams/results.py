@@ -1,176 +1,236 @@
-"""A stream's results.json."""
+"""Turns what a stream's clients have kept into results, in the user's units and times."""
 
 from __future__ import annotations
 
 import datetime
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.streams.timeline import Timeline
-from tailorfed.evaluate.metrics import METRICS
-from tailorfed.streams.concepts import Concepts, Intake
-from tailorfed.streams.detectors.detector import Alarm
-from tailorfed.streams.plan import Outcome, StreamPlan
-from tailorfed.streams.remedies.concept_replay import Rehearsal
-from tailorfed.streams.scores import Curve, in_units, transfer
+from tailorfed.evaluate.metrics import unit_of
+from tailorfed.evaluate.stream_results import (
+    Alarm,
+    ClientScores,
+    ConceptScores,
+    FailedMethod,
+    MethodAlarm,
+    MethodScores,
+    OverallScores,
+    ScoreCurve,
+    Time,
+)
+from tailorfed.streams.concepts import Concepts
+from tailorfed.streams.detectors import detector
+from tailorfed.streams.learner import ClientOutcome
+from tailorfed.streams.plan import StreamPlan
+from tailorfed.streams.scores import Curve, transfer
+from tailorfed.tasks.metric import MeanMetric
 
 LAST_VALUE = "last-value"
 _FEWEST_PROBES = 5
-_MOST_CURVES = 200  # clients whose own curves are kept
-Entry = dict[str, Any]
-
-
-def _without_small_bins(bins: np.ndarray) -> np.ndarray:
-    """Merges neighbours, so that no point of a curve describes only a few rows."""
-    merged = []
-    rest = np.zeros(bins.shape[1])
-    for sums in bins:
-        rest = rest + sums
-        if rest[0] >= FEWEST_PEOPLE:
-            merged.append(rest)
-            rest = np.zeros_like(rest)
-    if merged:
-        merged[-1] += rest
-    return np.reshape(merged, (-1, bins.shape[1]))
+_MOST_CURVES = 200  # later clients get no curve of their own
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Turns what clients have kept into the user's units and times."""
+    """Makes the parts of a stream's results.
 
-    metric: str
+    Attributes:
+        metric: The stream's metric.
+        schema: Describes the target.
+        clients: The clients' names.
+        timeline: The times of their rows.
+        sizes: How many rows each has had.
+        rounds: How many rounds there have been.
+        is_dated: Whether times are dates.
+        fewest_rows: No score of fewer rows is shown.
+        unscored: The clients whose scores do not count, such as simulated bad members.
+    """
+
+    metric: MeanMetric
     schema: Schema
     clients: Sequence[str]
     timeline: Timeline
-    sizes: Sequence[int]  # the rows of each client that have come
+    sizes: Sequence[int]
     rounds: int
     is_dated: bool
+    fewest_rows: int = FEWEST_PEOPLE
+    unscored: Collection[int] = ()
 
-    def moment(self, time: float) -> Any:
-        """As the time column has it: a number, or a date in ISO form."""
+    def time(self, time: float) -> Time:
+        """Returns a time as the time column has it."""
         if not self.is_dated:
             return int(time) if time.is_integer() else time
         when = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=time)
         return when.isoformat(" ") if self.timeline.has_hours else str(when.date())
 
-    def alarms(self, intakes: Iterable[Intake]) -> list[Entry]:
+    def alarms(self, concepts: Iterable[Concepts]) -> list[Alarm]:
+        """Returns all clients' alarms in time order, given each client's concepts."""
         raised = [
-            (Alarm(*values), name)
-            for name, intake in zip(self.clients, intakes, strict=True)
-            for values in intake.concepts.alarms.tolist()
+            (detector.Alarm(*values), name)
+            for name, of_client in zip(self.clients, concepts, strict=True)
+            for values in of_client.alarms.tolist()
         ]
-        return [
-            {
-                "client": name,
-                "time": self.moment(alarm.time),
-                "kind": "real" if alarm.is_real else "virtual",
-                "row": int(alarm.row),
-                "since": self.moment(alarm.since),
-                "evidence": ["inputs"] * bool(alarm.inputs_moved) + ["errors"] * bool(alarm.errors_rose),
-            }
-            for alarm, name in sorted(raised, key=lambda pair: pair[0].time)
-        ]
+        return [self._alarm(alarm, name) for alarm, name in sorted(raised, key=lambda pair: pair[0].time)]
 
-    def baseline(self, curves: Iterable[Curve]) -> Entry:
-        return {"status": "ok", "selected_round": self.rounds, "has_models": False, **self._scores(list(curves))}
+    def baseline(self, curves: Iterable[Curve]) -> MethodScores:
+        """Returns the results of a baseline without models, given each client's curve."""
+        return self._scores(list(curves), has_models=False)
 
-    def method(self, stream_plan: StreamPlan, outcomes: Iterable[tuple[Outcome, Concepts]]) -> Entry:
+    def method(self, plan: StreamPlan, outcomes: Iterable[tuple[ClientOutcome, Concepts]]) -> MethodScores:
+        """Returns a method's results. It holds one client's model at a time."""
         curves = []
-        details = []
-        alarms = []
+        trained = []
+        concept_scores = []
+        alarms: dict[int, list[int]] = {}
         for client, (outcome, concepts) in enumerate(outcomes):
-            curves.append(outcome.client_state.curve)
-            details.append({"n_train": outcome.client_state.trained, **self._retention(stream_plan, outcome, concepts)})
-            if own := outcome.client_state.remedies.get(Rehearsal.name):
-                when = [
-                    {"time": self.moment(self.timeline.time(client, row)), "row": row} for row in own.alarms.tolist()
-                ]
-                alarms += [{"client": self.clients[client], "kind": "virtual", **each} for each in when]
-        if len(curves) < len(self.clients):
-            return {}
-        entry = {"status": "ok", "selected_round": self.rounds, "has_models": True, **self._scores(curves)}
-        for own, more in zip(entry["clients"].values(), details, strict=True):
-            own |= more
-        for key in ("forgetting", "backward_transfer", "average"):
-            known = [own[key] for own in details if own[key] is not None]
-            entry[key] = float(np.mean(known)) if known else None
-        shown = [remedy for remedy in stream_plan.remedies if not isinstance(remedy, Rehearsal)]
-        return entry | {
-            "method": stream_plan.plan.method.name,
-            "settings": stream_plan.plan.method.settings(),
-            "remedies": {remedy.name: vars(remedy) for remedy in shown},
-            "notes": list(stream_plan.plan.notes),
-            **({"alarms": alarms} if len(shown) < len(stream_plan.remedies) else {}),
+            curves.append(outcome.curve)
+            trained.append(outcome.trained)
+            concept_scores.append([] if client in self.unscored else self._concepts(plan, outcome, concepts))
+            if outcome.alarm_rows is not None:
+                alarms[client] = outcome.alarm_rows
+
+        result = self._scores(curves, has_models=True)
+        clients = result.clients.values()
+        for scores, rows, of_concepts in zip(clients, trained, concept_scores, strict=True):
+            scores.n_train = rows
+            self._add_forgetting(scores, of_concepts)
+        result.forgetting = _mean(scores.forgetting for scores in clients)
+        result.backward_transfer = _mean(scores.backward_transfer for scores in clients)
+        result.average = _mean(scores.average for scores in clients)
+        result.method = plan.plan.method.name
+        result.settings = plan.plan.method.settings()
+        result.remedies = {remedy.name: vars(remedy) for remedy in plan.remedies if not remedy.is_part_of_method}
+        result.notes = list(plan.plan.notes)
+        if alarms:
+            result.alarms = [self._method_alarm(client, row) for client, rows in alarms.items() for row in rows]
+        return result
+
+    def ranking(self, methods: Mapping[str, MethodScores | FailedMethod]) -> list[str]:
+        """Returns the labels of the methods that have a score, best first."""
+        losses = {
+            label: -self.metric.sign * method.test.pooled
+            for label, method in methods.items()
+            if isinstance(method, MethodScores) and method.test.pooled is not None
         }
+        return sorted(losses, key=losses.__getitem__)
 
-    def ranking(self, methods: Mapping[str, Entry]) -> list[str]:
-        scored = [name for name, own in methods.items() if own["status"] == "ok" and own["test"]["pooled"] is not None]
-        return sorted(scored, key=lambda name: -METRICS[self.metric].sign * methods[name]["test"]["pooled"])
+    def _alarm(self, alarm: detector.Alarm, client: str) -> Alarm:
+        evidence: list[Literal["inputs", "errors"]] = []
+        if alarm.inputs_moved:
+            evidence.append("inputs")
+        if alarm.errors_rose:
+            evidence.append("errors")
+        return Alarm(
+            client=client,
+            time=self.time(alarm.time),
+            kind="real" if alarm.is_real else "virtual",
+            row=int(alarm.row),
+            since=self.time(alarm.since),
+            evidence=evidence,
+        )
 
-    def _score(self, total: float, rows: float = 1) -> float | None:
-        return float(in_units(self.metric, total / rows, self.schema.target_scale)) if rows and total == total else None
+    def _method_alarm(self, client: int, row: int) -> MethodAlarm:
+        time = self.time(self.timeline.time(client, row))
+        return MethodAlarm(client=self.clients[client], time=time, kind="virtual", row=row)
 
-    def _points(self, bins: np.ndarray) -> Entry:
-        filled = _without_small_bins(bins)
-        return {
-            "time": (filled[:, 2] / filled[:, 0]).tolist(),
-            "score": [float(f"{self._score(total, rows):.5g}") for rows, total, _ in filled],
-            "rows": filled[:, 0].astype(int).tolist(),
-        }
-
-    def _scores(self, curves: Sequence[Curve]) -> Entry:
-        clients: dict[str, Entry] = {}
-        everyone = Curve().as_of(self.rounds)
-        for number, (name, curve) in enumerate(zip(self.clients, curves, strict=True)):
-            bins = curve.as_of(self.rounds)
-            everyone = everyone + bins
+    def _scores(self, curves: Sequence[Curve], has_models: bool) -> MethodScores:
+        clients = {}
+        all_bins = Curve().as_of(self.rounds)
+        for client, (name, curve) in enumerate(zip(self.clients, curves, strict=True)):
+            bins = (Curve() if client in self.unscored else curve).as_of(self.rounds)
+            all_bins = all_bins + bins
             rows, total, _ = bins.sum(axis=0)
-            score = self._score(total, rows) if rows >= FEWEST_PEOPLE else None
-            clients[name] = {"test": score, "n_train": 0, "n_val": 0, "n_test": int(rows)}
-            clients[name] |= {"curve": self._points(bins)} if number < _MOST_CURVES else {}
-        known: list[Any] = [own["test"] for own in clients.values() if own["test"] is not None]
-        worst_first = sorted(known)[:: METRICS[self.metric].sign]
-        test = {
-            "pooled": self._score(everyone[:, 1].sum(), everyone[:, 0].sum()),
-            "mean": float(np.mean(known)) if known else None,
-            "worst_tenth": float(np.mean(worst_first[: math.ceil(len(known) / 10)])) if known else None,
-        }
-        return {"test": test, "curve": self._points(everyone), "clients": clients}
+            score = self._score(total, rows) if rows >= self.fewest_rows else None
+            clients[name] = ClientScores(test=score, n_train=0, n_val=0, n_test=int(rows))
+            if client < _MOST_CURVES:
+                clients[name].curve = self._curve(bins)
+        scores = [client.test for client in clients.values() if client.test is not None]
+        worst_first = sorted(scores, reverse=not self.metric.higher_is_better)
+        test = OverallScores(
+            pooled=self._score(all_bins[:, 1].sum(), all_bins[:, 0].sum()),
+            mean=_mean(scores),
+            worst_tenth=_mean(worst_first[: math.ceil(len(scores) / 10)]),
+        )
+        curve = self._curve(all_bins)
+        return MethodScores(
+            status="ok", selected_round=self.rounds, has_models=has_models, test=test, curve=curve, clients=clients
+        )
 
-    def _retention(self, stream_plan: StreamPlan, outcome: Outcome, concepts: Concepts) -> Entry:
-        """Labels that real drift has outdated are meant to be forgotten, unless each task has its own model."""
-        retention = outcome.client_state.retention
-        sign = METRICS[self.metric].sign
-        best = retention.highest if sign > 0 else retention.lowest
-        learned, best, last = (
-            in_units(self.metric, own, self.schema.target_scale) for own in (retention.learned, best, outcome.last)
+    def _curve(self, bins: np.ndarray) -> ScoreCurve:
+        rows, totals, times = _merge_small_bins(bins, self.fewest_rows).T
+        return ScoreCurve(
+            time=(times / rows).tolist(),
+            score=[float(f"{score:.5g}") for score in self._in_units(totals / rows)],
+            rows=rows.astype(int).tolist(),
         )
-        probes = np.bincount(concepts.numbers(), minlength=len(last))
-        is_valid = np.array([bool(stream_plan.by_task) or not concepts.is_outdated(own) for own in range(len(last))])
-        is_measured = (probes >= _FEWEST_PROBES) & np.isfinite(last) & np.isfinite(np.append(learned, 0))
-        ended = (is_measured & is_valid)[:-1]
-        forgetting, backward = (
-            transfer(learned[ended], best[ended], last[:-1][ended], sign) if ended.any() else [None] * 2
-        )
-        return {
-            "forgetting": forgetting,
-            "backward_transfer": backward,
-            "average": float(last[is_measured & is_valid].mean()) if (is_measured & is_valid).any() else None,
-            "concepts": [
-                {
-                    "since": self.moment(float(concepts.starts[own])),
-                    "probes": int(probes[own]),
-                    "learned": float(np.append(learned, last[-1])[own]),
-                    "last": float(last[own]),
-                    "has_ended": own < len(learned),
-                    "outdated": not is_valid[own],
-                }
-                for own in np.flatnonzero(is_measured).tolist()
-            ],
-        }
+
+    def _score(self, total: float, rows: float) -> float | None:
+        if rows == 0 or math.isnan(total):
+            return None
+        return float(self._in_units(total / rows))
+
+    def _in_units(self, means: np.ndarray | float) -> np.ndarray:
+        """Turns means of row scores into scores in the target's units."""
+        return self.metric.of_mean(means) * unit_of(self.metric, self.schema)
+
+    def _concepts(
+        self, plan: StreamPlan, outcome: ClientOutcome, concepts: Concepts
+    ) -> list[tuple[ConceptScores, float]]:
+        """Returns the scores on each concept that has enough probes, each with the best score that it has had."""
+        retention = outcome.retention
+        best_when_ended = retention.highest if self.metric.higher_is_better else retention.lowest
+        last = self._in_units(outcome.probe_scores)
+        learned = np.append(self._in_units(retention.learned), last[-1])
+        best = np.append(self._in_units(best_when_ended), last[-1])
+        probes = np.bincount(concepts.concept_of_probes(), minlength=len(last))
+        is_measured = (probes >= _FEWEST_PROBES) & np.isfinite(last) & np.isfinite(learned)
+        found = []
+        for concept in np.flatnonzero(is_measured).tolist():
+            scores = ConceptScores(
+                since=self.time(float(concepts.starts[concept])),
+                probes=int(probes[concept]),
+                learned=float(learned[concept]),
+                last=float(last[concept]),
+                has_ended=concept < len(retention.learned),
+                # Labels that real drift has outdated are meant to be forgotten, unless each task has its own model.
+                outdated=plan.task_remedy is None and concepts.is_outdated(concept),
+            )
+            found.append((scores, float(best[concept])))
+        return found
+
+    def _add_forgetting(self, client: ClientScores, concepts: Sequence[tuple[ConceptScores, float]]) -> None:
+        valid = [(scores, best) for scores, best in concepts if not scores.outdated]
+        ended = np.array([(scores.learned, best, scores.last) for scores, best in valid if scores.has_ended])
+        client.forgetting = None
+        client.backward_transfer = None
+        if len(ended):
+            learned, best, last = ended.T
+            client.forgetting, client.backward_transfer = transfer(learned, best, last, self.metric.sign)
+        client.average = _mean(scores.last for scores, _ in valid)
+        client.concepts = [scores for scores, _ in concepts]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _merge_small_bins(bins: np.ndarray, fewest_rows: int) -> np.ndarray:
+    """Merges neighbouring bins, so that no point of a curve describes only a few rows."""
+    merged = []
+    rest = np.zeros(bins.shape[1])
+    for sums in bins:
+        rest = rest + sums
+        if rest[0] >= fewest_rows:
+            merged.append(rest)
+            rest = np.zeros_like(rest)
+    if merged:
+        merged[-1] += rest
+    return np.reshape(merged, (-1, bins.shape[1]))

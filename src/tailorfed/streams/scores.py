@@ -1,43 +1,41 @@
-"""What one client measures of one method: predictions made before training, and how earlier concepts fare."""
+"""What one client measures of one method: its predictions before training, and its scores on earlier concepts."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from tailorfed.streams.stored import Stored, empty
+from tailorfed.tasks.task import Task
 
-METRICS = ("accuracy", "rmse", "mae")
 MOST_BINS = 128
-HISTORY, _HISTORY_STEP = 10, 25  # entries, and rows between them: enough to reach back to an alarm's onset
-
-
-def row_scores(metric: str, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """`in_units` of their mean is the metric."""
-    if metric == "accuracy":
-        return (outputs.argmax(axis=1) == y).astype(np.float64)
-    return np.abs(outputs[:, 0].astype(np.float64) - y) ** (2 if metric == "rmse" else 1)
-
-
-def in_units(metric: str, mean: np.ndarray | float, target_scale: float) -> np.ndarray:
-    return np.asarray(mean if metric == "accuracy" else target_scale * (np.sqrt(mean) if metric == "rmse" else mean))
+# The history of probe scores is just long enough to reach back to an alarm's onset.
+HISTORY = 10  # entries
+_HISTORY_STEP = 25  # rows between entries
 
 
 @dataclass
 class Curve(Stored):
-    """Sums by stretch of rounds. When there are too many, neighbours merge."""
+    """Sums of a client's scores, in bins of consecutive rounds. Neighbouring bins merge when there are too many.
 
-    bins: np.ndarray = field(default_factory=empty(3))  # rows, and the sums of their scores and their times
-    width: int = 1  # rounds in a bin
+    Attributes:
+        bins: For each bin, the number of rows, the sum of their scores and the sum of their times.
+        width: The number of rounds in a bin.
+    """
+
+    bins: np.ndarray = field(default_factory=empty(3))
+    width: int = 1
 
     def add(self, round: int, scores: np.ndarray, times: np.ndarray) -> None:
+        """Adds the scores of a round's rows."""
         self.bins = self.as_of(round)
         self.width = _width(round)
         self.bins[-1] += len(scores), scores.sum(), times.sum()
 
     def as_of(self, round: int) -> np.ndarray:
-        """The bins that every client has in that round."""
+        """Returns the sums in the bins that all clients have in that round, so that they can be added."""
         width = _width(round)
         bins = np.zeros((round // width + 1, 3))
         np.add.at(bins, np.arange(len(self.bins)) * self.width // width, self.bins)
@@ -50,56 +48,88 @@ def _width(round: int) -> int:
 
 @dataclass
 class LastValue(Curve):
-    """The baseline that repeats the label of the client's previous row."""
+    """The curve of the baseline that repeats the target of the client's previous row."""
 
-    previous: float = 0.0
+    previous: float | np.ndarray = 0.0
 
-    def see(self, round: int, metric: str, y: np.ndarray, times: np.ndarray, is_scored: bool) -> None:
-        guesses = np.append(self.previous, y[:-1])
-        self.previous = float(y[-1])
-        if is_scored:
-            self.add(round, guesses == y if metric == "accuracy" else row_scores(metric, guesses[:, None], y), times)
+    def predict(self, y: np.ndarray, task: Task, outputs: int) -> np.ndarray:
+        """Returns the outputs that predict each row's predecessor, and remembers the last row."""
+        guesses = np.roll(y, 1, axis=0).astype(np.float64)
+        guesses[0] = self.previous
+        self.previous = y[-1].astype(np.float64)
+        expected = task.truth(guesses, outputs).astype(np.float64)
+        return task.outputs_for(torch.from_numpy(expected)).numpy()
 
 
 @dataclass
 class Retention(Stored):
-    """With R[t, j] the mean row score on the probes of concept j when concept t ends."""
+    """How well a client's model keeps earlier concepts.
 
-    learned: np.ndarray = field(default_factory=empty())  # R[j, j], for each concept that has ended; NaN without probes
-    lowest: np.ndarray = field(default_factory=empty())  # of R[t, j] over t
+    R[t, j] is the mean row score on the probes of concept j at the end of concept t.
+
+    Attributes:
+        learned: R[j, j] for each concept that has ended, or NaN for one without probes.
+        lowest: The minimum of R[t, j] over t.
+        highest: The maximum of R[t, j] over t.
+        tasks: The task that learned each concept, under a remedy that has tasks.
+        history: Recent entries of the current concept. Each has the row, the task, and then each probe's score.
+    """
+
+    learned: np.ndarray = field(default_factory=empty())
+    lowest: np.ndarray = field(default_factory=empty())
     highest: np.ndarray = field(default_factory=empty())
-    tasks: np.ndarray = field(
-        default_factory=empty(dtype=np.int64)
-    )  # which task learned it, under a remedy that has tasks
-    history: np.ndarray = field(default_factory=empty(2))  # row, task, then each probe's score, in the current concept
+    tasks: np.ndarray = field(default_factory=empty(dtype=np.int64))
+    history: np.ndarray = field(default_factory=empty(2))
 
-    def is_due(self, row: int) -> bool:
+    def is_entry_due(self, row: int) -> bool:
+        """Returns whether enough rows have passed since the history's last entry."""
         return not len(self.history) or row - self.history[-1, 0] >= _HISTORY_STEP
 
-    def note(self, row: int, task: int, scores: np.ndarray) -> None:
+    def add_entry(self, row: int, task: int, scores: np.ndarray) -> None:
+        """Adds the scores on the current concept's probes to the history."""
         history = np.full((len(self.history) + 1, max(self.history.shape[1], 2 + len(scores))), np.nan)
         history[:-1, : self.history.shape[1]] = self.history
         history[-1, : 2 + len(scores)] = [row, task, *scores]
         self.history = history[-HISTORY:]
 
-    def close(self, onset: int, probes: int) -> int:
-        """An alarm comes late, so what counts as learned is the last entry from before its onset. Returns which."""
+    def end_concept(self, onset: int, probes: int) -> int:
+        """Records how well the current concept was learned, and returns the history's entry that says so, or -1.
+
+        An alarm comes late, so that is the last entry from before the onset.
+        """
         entry = int((self.history[:, 0] <= onset).sum()) - 1
-        _, task, *scores = self.history[entry, : 2 + probes] if entry >= 0 else (0, 0)
-        score = np.nanmean(scores) if np.isfinite(scores).any() else np.nan
-        self.learned, self.lowest, self.highest = (
-            np.append(own, score) for own in (self.learned, self.lowest, self.highest)
-        )
-        self.tasks = np.append(self.tasks, int(task))
+        task = 0
+        score = np.nan
+        if entry >= 0:
+            task = int(self.history[entry, 1])
+            scores = self.history[entry, 2 : 2 + probes]
+            if np.isfinite(scores).any():
+                score = float(np.nanmean(scores))
+        self.learned = np.append(self.learned, score)
+        self.lowest = np.append(self.lowest, score)
+        self.highest = np.append(self.highest, score)
+        self.tasks = np.append(self.tasks, task)
         self.history = self.history[:0, :2]
         return entry
 
     def observe(self, scores: np.ndarray) -> None:
-        """`scores` are those of the ended concepts now, with NaN for those without probes."""
+        """Takes in the present scores on the concepts that have ended, with NaN for those without probes."""
         self.lowest = np.fmin(self.lowest, scores)
         self.highest = np.fmax(self.highest, scores)
 
 
 def transfer(learned: np.ndarray, best: np.ndarray, last: np.ndarray, sign: int) -> tuple[float, float]:
-    """Forgetting and backward transfer over earlier concepts. `sign` is -1 where lower scores are better."""
+    """Returns the forgetting and the backward transfer, as means over earlier concepts.
+
+    Args:
+        learned: The score on each concept when it ended.
+        best: The best score on it at the end of any concept.
+        last: The score on it now.
+        sign: -1 if lower scores are better, and otherwise 1.
+
+    Examples:
+        >>> transfer(learned=np.array([0.75]), best=np.array([1.0]), last=np.array([0.5]), sign=1)
+        (0.5, -0.25)
+    """
+    # Adding zero turns -0.0 into 0.0.
     return float(sign * (best - last).mean()) + 0.0, float(sign * (last - learned).mean()) + 0.0

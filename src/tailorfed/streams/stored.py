@@ -1,4 +1,4 @@
-"""A client's bookkeeping as plain numbers, which a checkpoint can hold."""
+"""Dataclasses of numbers and arrays that a checkpoint can hold."""
 
 from __future__ import annotations
 
@@ -12,23 +12,28 @@ from tailorfed.core.record import Record
 
 
 def empty(*shape: int, dtype: type = np.float64) -> Callable[[], np.ndarray]:
-    """For a dataclass field that starts as an array without rows."""
+    """Returns the default factory of a field that starts as an array without rows."""
     return lambda: np.zeros((0, *shape), dtype)
 
 
 def appended(rows: np.ndarray, more: np.ndarray) -> np.ndarray:
-    """The first rows decide the shape and type."""
+    """Returns a new array with both sets of rows. The first rows ever added decide its shape and type."""
     return np.concatenate([rows, more]) if len(rows) else more.copy()
 
 
 class Stored:
-    """For a dataclass of numbers and arrays. An array shares its record's memory: replace it, never change it."""
+    """A base for dataclasses that convert to and from a `Record`. Their field names are part of the stored format.
+
+    An array that was read from a record shares that record's memory, so replace it instead of changing it in place.
+    """
 
     def record(self) -> Record:
-        """A copy. An unchanged array would keep its tensor alive, and that the array before it, round after round."""
+        """Returns a copy as tensors. Without the copy, each round's tensor would keep the one before it alive."""
         return Record(**{name: torch.from_numpy(np.array(value, order="C")) for name, value in vars(self).items()})
 
     @classmethod
     def of(cls, record: Record | None) -> Self:
-        tensors = vars(record) if record else {}
-        return cls(**{name: own.numpy() if own.dim() else own.item() for name, own in tensors.items()})
+        """Returns the object that `record` stores, or a new one for None."""
+        if record is None:
+            return cls()
+        return cls(**{name: value.numpy() if value.dim() else value.item() for name, value in vars(record).items()})

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,47 +11,78 @@ from tailorfed.core.protection import Scaling
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.options import flag
 from tailorfed.data.phrases import counted, some_of
+from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.experiment.new_clients.holding_out import choose_clients
 from tailorfed.experiment.settings.options import DEFAULT_ATTACK_SCALE
 from tailorfed.experiment.settings.settings import Settings
 
 
-def with_bad_members(federation: Federation, settings: Settings) -> tuple[Federation, Scaling | None]:
-    """They lose their validation and test rows, so that selection and scores are the honest clients'."""
-    if settings.attacks.bad_members is None:
-        if (
-            option := "attack"
-            if settings.attacks.attack
-            else "attack_scale"
-            if settings.attacks.attack_scale is not None
-            else None
-        ):
-            raise InputError(f"{flag(option)} is for simulated bad members. Add --bad-members 0.2.")
-        return federation, None
-    if settings.attacks.attack_scale is not None and settings.attacks.attack != "scale-update":
+@dataclass(frozen=True)
+class BadMembers:
+    """The simulated bad members, of whom there may be none.
+
+    Attributes:
+        clients: Their client indices.
+        flips_labels: Whether they train on flipped labels.
+        scaling: How they scale their updates, if they do.
+        warnings: What the user is told of them.
+    """
+
+    clients: Sequence[int] = ()
+    flips_labels: bool = False
+    scaling: Scaling | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def choose_bad_members(names: Sequence[str], settings: Settings) -> BadMembers:
+    """Returns the bad members that the settings ask for among these clients."""
+    options = settings.attacks
+    if options.bad_members is None:
+        for option in ("attack", "attack_scale"):
+            if getattr(options, option) is not None:
+                raise InputError(f"{flag(option)} is for simulated bad members. Add --bad-members 0.2.")
+        return BadMembers()
+    if options.attack_scale is not None and options.attack != "scale-update":
         raise InputError("--attack-scale does nothing without --attack scale-update. Add that, or leave it out.")
-    names = federation.clients
-    bad = choose_clients(settings.attacks.bad_members, names, settings.training.seed, "bad member", "--bad-members")
+    bad = choose_clients(options.bad_members, names, settings.training.seed, "bad member", "--bad-members")
     if len(bad) == len(names):
         raise InputError(f"--bad-members leaves none of the {len(names):,} clients honest. Name fewer.")
-    train = federation.train
     scaling = None
     deed = "trained on flipped labels"
-    if settings.attacks.attack == "scale-update":
-        factor = DEFAULT_ATTACK_SCALE if settings.attacks.attack_scale is None else settings.attacks.attack_scale
+    if options.attack == "scale-update":
+        factor = DEFAULT_ATTACK_SCALE if options.attack_scale is None else options.attack_scale
         scaling = Scaling(frozenset(bad), factor)
         deed = f"sent {factor:g} times the true update"
-    else:  # a target is standardized, so its mirror image is its negative
-        flipped = federation.schema.outputs - 1 - train.y if federation.schema.task == "classification" else -train.y
-        train = replace(train, y=np.where(np.isin(train.owners, bad), flipped, train.y))
-    note = (
-        f"{counted(len(bad), 'simulated bad member')} ({some_of([names[number] for number in bad])}) {deed}. "
-        "They are not scored."
-    )
-    val = _without(federation.val, bad)
-    test = _without(federation.test, bad)
-    return replace(federation, train=train, val=val, test=test, warnings=(*federation.warnings, note)), scaling
+    who = f"{counted(len(bad), 'simulated bad member')} ({some_of([names[number] for number in bad])})"
+    return BadMembers(bad, scaling is None, scaling, (f"{who} {deed}. They are not scored.",))
+
+
+def flipped_targets(y: np.ndarray, schema: Schema) -> np.ndarray:
+    """Returns the classes in reverse order, or the numbers mirrored at their mean."""
+    if schema.task.has_classes:
+        return schema.outputs - 1 - y
+    if not schema.task.is_least_squares:  # only a standardized target has its negative as its mirror image
+        raise InputError(f"The targets of {schema.task} have no opposite to flip to. Use --attack scale-update.")
+    return -y
+
+
+def with_bad_members(federation: Federation, settings: Settings) -> tuple[Federation, Scaling | None]:
+    """Returns the rows with the bad members' labels, and without their validation and test rows.
+
+    Selection and scores are then those of the honest clients.
+    """
+    bad = choose_bad_members(federation.clients, settings)
+    if not bad.clients:
+        return federation, None
+    train = federation.train
+    if bad.flips_labels:
+        flipped = flipped_targets(train.y, federation.schema)
+        train = replace(train, y=np.where(np.isin(train.owners, bad.clients), flipped, train.y))
+    val = _without(federation.val, bad.clients)
+    test = _without(federation.test, bad.clients)
+    warnings = (*federation.warnings, *bad.warnings)
+    return replace(federation, train=train, val=val, test=test, warnings=warnings), bad.scaling
 
 
 def _without(rows: Rows, clients: Collection[int]) -> Rows:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tailorfed.errors import InputError
 from tailorfed.evaluate.results.build import FORMAT
+from tailorfed.evaluate.stream_results import StreamResults
 from tailorfed.report.page import render_report
 from tailorfed.report.stream_page import render_stream
 from tailorfed.store.files import damaged, read_json, write_atomically
@@ -41,7 +42,7 @@ def write_report(folder: RunFolder, results: dict[str, Any]) -> None:
     if "date" not in results and folder.results.exists():  # a report is as old as its results
         results = results | {"date": datetime.date.fromtimestamp(folder.results.stat().st_mtime).isoformat()}
     if "stream" in results:
-        write_atomically(folder.report, render_stream(results))
+        write_atomically(folder.report, render_stream(StreamResults.model_validate(results)))
         return
     labels = list(results["methods"])
     outcomes = {label: load_outcome(folder.method(labels, label).outcome) for label in labels}

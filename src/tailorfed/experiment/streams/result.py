@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.text import Text
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.method import Method
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.evaluate.results.build import FORMAT
-from tailorfed.experiment.planning import method_list as method_list
+from tailorfed.evaluate.stream_results import (
+    Alarm,
+    FailedMethod,
+    MethodScores,
+    StreamData,
+    StreamDescription,
+    StreamResults,
+)
+from tailorfed.experiment.planning import method_list
 from tailorfed.experiment.results.reporting import write_report
 from tailorfed.experiment.results.result import Result
 from tailorfed.experiment.settings.settings import Settings
@@ -22,8 +34,8 @@ from tailorfed.report import stream_words
 from tailorfed.store.files import write_json
 from tailorfed.store.models import ModelReader
 from tailorfed.store.run_folder import RunFolder
-from tailorfed.streams.remedies.expansion import Expansion, widened
-from tailorfed.streams.results import Entry, Scorer
+from tailorfed.streams.remedies.registry import REMEDIES
+from tailorfed.streams.results import Scorer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,42 +44,58 @@ _COLUMNS = ("test", "n_train", "n_test", "forgetting", "backward_transfer")
 
 
 class StreamResult(Result):
-    """What `stream` returns. `best_method` is the one that predicted best before training."""
+    """What `stream` returns. `best_method` is the one that predicted new rows best."""
 
     def __repr__(self) -> str:
-        return f"<Stream in {self.path}: {stream_words.headline(self.results)}>"
+        return f"<Stream in {self.path}: {stream_words.headline(self._typed)}>"
 
     @property
     def alarms(self) -> list[dict[str, Any]]:
-        return self.results["alarms"]
+        """The alarms in time order, each with `client`, `time`, `kind`, `row`, `since` and `evidence`."""
+        return [alarm.model_dump() for alarm in self._typed.alarms]
+
+    def summary(self) -> None:
+        """Prints the methods ranked, the latest alarms and the verdict."""
+        Console().print(Text(stream_words.summary(self._typed)), soft_wrap=True)
 
     def table(self) -> pd.DataFrame:
-        """One row per client and method."""
+        """Returns one row for each client and method."""
         import pandas as pd
 
         rows = [
-            (client, method, *map(own.get, _COLUMNS))
-            for method in self.results["ranking"]
-            for client, own in self.results["methods"][method]["clients"].items()
+            (client, label, *(getattr(scores, column) for column in _COLUMNS))
+            for label, method in self._typed.ranked.items()
+            for client, scores in method.clients.items()
         ]
         return pd.DataFrame(rows, columns=["client", "method", *_COLUMNS])
 
     @python_api
     def adapt(self, rows: Any, **options: Any) -> dict[str, Any]:
+        """Raises `InputError`, since a stream takes in new clients with their rows."""
         raise InputError("A stream takes a new client by itself. Append its rows to the data, and resume.")
+
+    @cached_property
+    def _typed(self) -> StreamResults:
+        return StreamResults.model_validate(self.results)
+
+    def _scores(self, label: str) -> MethodScores:
+        scores = self._typed.methods[label]
+        assert isinstance(scores, MethodScores)
+        return scores
 
     def _label(self, method: str | None) -> str:
         label = super()._label(method)
-        if not self.results["methods"][label]["has_models"]:
+        if not self._scores(label).has_models:
             raise InputError(f"{label} is only a baseline, and has no models. Name another method.")
         return label
 
     def _model(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
         label = self._label(method)
-        if Expansion.name not in self.results["methods"][label]["remedies"]:
-            return super()._model(client, label)
-        weights = ModelReader(self._folder.method(list(self.results["methods"]), label).models).weights(client)
-        return widened(self._users_model(0), weights), weights
+        for name in self._scores(label).remedies:
+            if REMEDIES[name].grows_model:
+                weights = ModelReader(self._folder.method(list(self._typed.methods), label).models).weights(client)
+                return REMEDIES[name].model_for(self._users_model(0), weights), weights
+        return super()._model(client, label)
 
     def _method(self, label: str) -> Method:
         return method_list.restore([self._manifest["methods"][label]["method"]], self._given_methods)[0]
@@ -75,40 +103,45 @@ class StreamResult(Result):
 
 def stream_results(
     scorer: Scorer,
-    methods: dict[str, Entry],
-    alarms: list[Entry],
+    methods: dict[str, MethodScores | FailedMethod],
+    alarms: list[Alarm],
     settings: Settings,
-    own: StreamSettings,
+    stream: StreamSettings,
+    notes: Sequence[str],
+    warnings: Sequence[str],
     changes: Sequence[float] = (),
-) -> dict[str, Any]:
+) -> StreamResults:
+    """Returns all of a stream's results. `changes` are the given times at which concepts begin."""
     ranking = scorer.ranking(methods)
-    schema = scorer.schema
-    with_models = [name for name in (*ranking, *methods) if methods[name].get("has_models")]
-    return {
-        "format": FORMAT,
-        "metric": scorer.metric,
-        "best_method": next(iter(with_models), None),
-        "ranking": ranking,
-        "methods": methods,
-        "alarms": alarms,
-        "data": {
-            "task": schema.task,
-            "target": schema.target,
-            "time": settings.data.time,
-            "dated": scorer.is_dated,
-            "clients": list(scorer.clients),
-            "sizes": list(scorer.sizes),
-            "spans": scorer.timeline.spans(scorer.sizes),
-        },
-        "stream": {
-            "rounds": scorer.rounds,
-            **own.model_dump(mode="json"),
-            "changes": list(map(scorer.moment, changes)),
-        },
-        "run": provenance.about_run(settings, Path(settings.source).name if settings.source else "in memory"),
-    }
+    with_models = [label for label, method in methods.items() if isinstance(method, MethodScores) and method.has_models]
+    best_first = [label for label in (*ranking, *methods) if label in with_models]
+    data = StreamData(
+        task=scorer.schema.task.name,
+        target=scorer.schema.target,
+        time=str(settings.data.time),
+        dated=scorer.is_dated,
+        clients=list(scorer.clients),
+        sizes=list(scorer.sizes),
+        spans=scorer.timeline.spans(scorer.sizes),
+    )
+    options = stream.model_dump(mode="json") | {"changes": list(map(scorer.time, changes))}
+    return StreamResults(
+        format=FORMAT,
+        metric=scorer.metric.name,
+        best_method=best_first[0] if best_first else None,
+        ranking=ranking,
+        methods=methods,
+        alarms=alarms,
+        data=data,
+        stream=StreamDescription(rounds=scorer.rounds, **options),
+        run=provenance.about_run(settings, Path(settings.source).name if settings.source else "in memory"),
+        notes=list(notes),
+        warnings=list(warnings),
+    )
 
 
-def publish(folder: RunFolder, results: dict[str, Any]) -> None:
-    write_report(folder, results)
-    write_json(folder.results, results, indent=None)  # last, since it marks the models as whole
+def publish(folder: RunFolder, results: StreamResults) -> None:
+    """Writes the report and results.json."""
+    stored = results.as_json()
+    write_report(folder, stored)
+    write_json(folder.results, stored, indent=None)  # last, since it marks the models as whole

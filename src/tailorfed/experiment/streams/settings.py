@@ -1,4 +1,4 @@
-"""What decides a stream beyond a run's settings."""
+"""A stream's own options, and which of a run's options it takes."""
 
 from __future__ import annotations
 
@@ -8,17 +8,27 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tailorfed.data.options import Names, flag
 from tailorfed.errors import InputError
+from tailorfed.experiment.settings.options import RunOptions
 
-FORMAT = 1
+FORMAT = 2  # format 1 differs only in its checkpoint's progress, which `streams.checkpoint` reads
 DEFAULT_EPOCHS = 3
-# The options of a run that a stream has too.
-OF_A_RUN = frozenset(
-    {"head", "epochs", "steps", "batch_size", "lr", "optimizer", "weight_decay", "clip", "seed", "metric", "baselines"}
-    | {"executor", "threads"}
-)
+
+_NEW_CLIENTS = "a client whose rows begin late is taken in when they come"
+# The options of a run that mean nothing in a stream, each with the reason. A stream takes all others.
+NOT_FOR_STREAMS = {
+    "rounds": "it lasts as long as its rows do",
+    "budget": "that is for a search on validation rows, and a stream has none",
+    "eval_every": "every row is scored when it comes",
+    "repeats": "its rows are not split, so there is no new split to repeat on",
+    "fgsm": "that moves held-out test rows, and a stream holds none out",
+    **dict.fromkeys(("new_clients", "shots", "adapt_rounds"), _NEW_CLIENTS),
+}
+RUN_OPTIONS = frozenset(RunOptions.model_fields.keys() - NOT_FOR_STREAMS.keys())
 
 
 class StreamOptions(BaseModel):
+    """The options that only a stream has."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     remedy: Names = Field(
@@ -41,14 +51,22 @@ class StreamOptions(BaseModel):
 
 
 class StreamSettings(StreamOptions):
-    remedy_settings: dict[str, dict[str, Any]] = {}  # by the remedy's name
+    """A stream's options, with the settings of its remedies by name."""
+
+    remedy_settings: dict[str, dict[str, Any]] = {}
 
 
 def parse_stream(values: dict[str, Any]) -> StreamSettings:
-    """None stands for the default."""
+    """Validates a stream's own options. None stands for the default."""
     try:
         return StreamSettings(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].replace("Input should", "It should")
         raise InputError(f"{flag(str(problem['loc'][0]))} cannot be {problem['input']!r}. {reason}.") from None
+
+
+def refuse_option(name: str) -> None:
+    """Raises `InputError` if this option of a run means nothing in a stream."""
+    if name in NOT_FOR_STREAMS:
+        raise InputError(f"{flag(name)} does not apply to a stream: {NOT_FOR_STREAMS[name]}. Leave it out.")

@@ -20,7 +20,6 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.capabilities import NamesClients, capability
 from tailorfed.core.context import Problem
 from tailorfed.core.method import Method, is_federated
-from tailorfed.core.profiles import Profile, load_profiles
 from tailorfed.core.schedules import Tiered
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
@@ -36,10 +35,11 @@ from tailorfed.experiment.new_clients.holding_out import choose_newcomers, with_
 from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.bad_members import with_bad_members
 from tailorfed.experiment.planning.client_models import ClientModels, build_for
-from tailorfed.experiment.planning.plans import check_timing, plan_method, schedule_for
+from tailorfed.experiment.planning.plans import plan_method
 from tailorfed.experiment.planning.private_survey import survey_noise_of
 from tailorfed.experiment.planning.protecting import check_enough
 from tailorfed.experiment.planning.public_rows import set_aside
+from tailorfed.experiment.planning.resources import check_runtime, device_profiles
 from tailorfed.experiment.settings.defaults import with_defaults
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.display import Display
@@ -79,11 +79,7 @@ class Comparison:
     ) -> None:
         self._stored = stored  # the folder of a run that goes on
         check_device(settings.machine.device)
-        if settings.machine.runtime != "ray" and (
-            settings.machine.ray_address is not None or settings.machine.ray_workers
-        ):
-            option = "--ray-workers" if settings.machine.ray_workers else "--ray-address"
-            raise InputError(f"{option} is given, but clients do not run on Ray. Add --runtime ray, or leave it out.")
+        check_runtime(settings.machine)
         if public is not None and not any(augmented(settings, own).needs_public for own in methods.values()):
             raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
         if public is not None and isinstance(public, str) and public == data.source:
@@ -155,7 +151,7 @@ class Comparison:
         federation, scaling = with_bad_members(federation, settings)
         models = [self._build(number, schema, seed) for number in range(len(self.specs))]
         seeded = settings.but(seed=seed)
-        profiles = self._profiles(federation, seed)
+        profiles = device_profiles(settings, list(self.methods.values()), federation.clients, seed)
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
         entries = {}
         spared = None
@@ -192,18 +188,6 @@ class Comparison:
             plan = replace(plan, notes=(*plan.notes, *notes), scaling=scaling if is_attacked else None)
             entries[label] = Entry(plan, rows, public)
         return Setup(federation, models, given, entries)
-
-    def _profiles(self, federation: Federation, seed: int) -> tuple[Profile, ...] | None:
-        """Where one method needs a clock all get one, so that they can be compared by it."""
-        settings = self.settings
-        check_timing(settings, list(self.methods.values()), len(federation.clients))
-        if settings.scheduling.profiles is None and not any(
-            schedule_for(settings, method) for method in self.methods.values()
-        ):
-            return None
-        return load_profiles(
-            "equal" if settings.scheduling.profiles is None else settings.scheduling.profiles, federation.clients, seed
-        )
 
     def train(self, folder: RunFolder, display: Display) -> list[Repeat]:
         settings = self.settings

@@ -129,13 +129,18 @@ def _fingerprints(comparison: Comparison) -> dict[str, str]:
         "device profiles": hashlib.sha256(devices.encode()).hexdigest() if profiles else "",
         "data": comparison.data.fingerprint,
         "split": _digest(array for rows in splits for array in (rows.offsets, rows.y)),
-        "public rows": _digest(array for array in first.public or () if array is not None),
+        "public rows": public_digest(first.public or ()),
         _INITIAL: _digest(initial),
     }
 
 
+def public_digest(rows: Iterable[np.ndarray | None]) -> str:
+    """Returns the fingerprint of public rows, which may have no labels."""
+    return _digest(array for array in rows if array is not None)
+
+
 def is_same_public(rows: Iterable[np.ndarray | None], stored: Mapping[str, Any]) -> bool:
-    return bool(_digest(array for array in rows if array is not None) == stored["fingerprints"]["public rows"])
+    return bool(public_digest(rows) == stored["fingerprints"]["public rows"])
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> str:

@@ -13,7 +13,6 @@ from typing import Any
 
 from tailorfed.core.capabilities import capability
 from tailorfed.core.method import Method
-from tailorfed.core.profiles import PRESETS
 from tailorfed.core.search import Searches
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
@@ -23,11 +22,13 @@ from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.planning.baselines import with_fair_baselines
 from tailorfed.experiment.planning.client_models import ClientModels, Models
 from tailorfed.experiment.planning.protecting import within_protection
+from tailorfed.experiment.planning.resources import name_of_profiles, name_of_public
 from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
 from tailorfed.experiment.results.protection_results import add_protection, budget_warnings
 from tailorfed.experiment.results.reporting import read_results, write_report
 from tailorfed.experiment.results.result import Result
 from tailorfed.experiment.settings.settings import Settings, parse_settings, read_toml
+from tailorfed.experiment.streams.settings import refuse_option
 from tailorfed.experiment.training import provenance
 from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.experiment.training.display import Display
@@ -83,13 +84,12 @@ def run(
     if not isinstance(data, Dataset):
         raise InputError(f"run takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
     models = ClientModels.of(model, options.pop("client_model", None))
-    if isinstance(profiles := options.get("profiles"), str | Path) and profiles not in PRESETS:
-        options["profiles"] = str(Path(profiles).resolve() if Path(profiles).exists() else profiles)
+    options["profiles"] = name_of_profiles(options.get("profiles"))
     settings = parse_settings(options)
     trust_cluster(settings.machine.ray_address)
     settings.check_round_length()
     settings, chosen = _choose_methods(methods, set or {}, settings, mixed=len(models.assign(data.clients)[0]) > 1)
-    public_name = None if public is None else _name_of_public(public)
+    public_name = name_of_public(public)
     described = {"source": data.source, "data": data.options, "public": public_name, **models.describe()}
     settings = settings.but(**described, methods=tuple(map(method_list.describe_method, chosen.values())))
     if out is not None:
@@ -150,12 +150,16 @@ def resume(
     if "team" in stored:
         raise InputError(f"{place.path} holds a member's part of a team's training, which is over. Create a new team.")
     if "stream" in stored:
-        from tailorfed.experiment.streams.streaming import go_on
+        from tailorfed.experiment.streams.streaming import resume_stream
 
-        if any(option is not None for option in (rounds, public, runtime, ray_address, ray_workers, device)):
-            raise InputError(f"{place.path} holds a stream, which goes as far as its data does. It takes only --data.")
+        if rounds is not None:
+            refuse_option("rounds")
         with only_trusted_code():
-            return go_on(place, data, model, given, quiet)
+            settings = parse_settings(read_toml(place.settings))
+            settings = _moved(settings, runtime=runtime, ray_address=ray_address, ray_workers=ray_workers)
+            settings = _moved(settings, runtime=None, device=device)
+            trust_cluster(ray_address)
+            return resume_stream(place, settings, data, model, given, public, quiet)
     with place.locked(), only_trusted_code():
         complete_extension(place.path)
         extension = Extension(place.path)
@@ -237,12 +241,6 @@ def _choose_methods(
     if settings.evaluation.baselines and "local" not in labelled:  # only variants of it
         labelled = {"local": method_list.make_method("local"), **labelled}
     return with_fair_baselines(settings, labelled)
-
-
-def _name_of_public(public: Any) -> str:
-    if not isinstance(public, str | Path):
-        return IN_MEMORY + type(public).__name__
-    return str(Path(public).resolve() if Path(public).exists() else public)
 
 
 def _reload(settings: Settings) -> Dataset:

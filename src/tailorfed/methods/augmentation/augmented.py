@@ -123,7 +123,7 @@ class Augmented(_Joined, Wrapper):
         if problem.task not in augmentation.tasks:
             raise InputError(f"{augmentation.name} cannot do {problem.task}. Use --augment data-sharing.")
         model = method.architecture(augmentation.architecture(model, problem), problem)
-        if not augmentation.keeps_rows and _has_state_by_row(method, model, problem):
+        if not augmentation.keeps_rows and has_state_by_row(method, model, problem):
             raise InputError(
                 f"{method.name} keeps a value for each training row, and the rows of {augmentation.name} change from "
                 "round to round. Run it without --augment, or with --augment data-sharing."
@@ -148,7 +148,8 @@ def _replies_of(method: Method, replies: Record) -> Record:
     return _without(replies, FIELD) if sees_each else _without(replies, FIELD, "clients")
 
 
-def _has_state_by_row(method: Method, model: Architecture, problem: Problem) -> bool:
+def has_state_by_row(method: Method, model: Architecture, problem: Problem) -> bool:
+    """Returns whether a client's state has other shapes for another number of rows."""
     shared = StepContext(model, Training(lr=1.0, batch_size=1), problem)
     shapes = []
     for x in (model.example, model.example[1:]):

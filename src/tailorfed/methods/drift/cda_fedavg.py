@@ -35,6 +35,7 @@ class CDAFedAvg(Method):
     uplink: ClassVar[Uplink] = {"shared": Each(), "rows": Each()}
     tasks = (CLASSIFICATION,)
     follows_drift = True
+    stream_remedy = "rehearsal"
 
     lam: float = setting(0.05, "the fall in mean confidence that counts; it is not a rate of false alarms", gt=0, lt=1)
     margin: int = setting(100, "the fewest confidences on either side of a split", ge=2, le=500)

@@ -9,6 +9,7 @@ from typing import Any
 from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.method import Method
 from tailorfed.core.profiles import Profile, load_profiles
+from tailorfed.core.refusals import Feature
 from tailorfed.data.phrases import counted, listed
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Difference, Outline, SiteData
@@ -16,6 +17,7 @@ from tailorfed.data.sites.outline import outline_of_schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.client_models import name_of
+from tailorfed.experiment.planning.features import check_options
 from tailorfed.experiment.planning.method_list import describe_method
 from tailorfed.experiment.planning.protecting import check_extra
 from tailorfed.experiment.settings.settings import Settings
@@ -56,14 +58,15 @@ class Setup:
         self.choices = choices
         self.task = task
         self.fewest_members = fewest_members(choices.demands)
-        if task.settings().protection_summary() and (offer.edge or task.stream is not None):
-            raise InputError("The task promises protections that cannot be kept through an edge or in a stream.")
+        if task.settings().protection_summary() and offer.edge:
+            raise InputError("The task promises protections that cannot be kept through an edge.")
         check_extra(task.settings())
         self.methods: dict[str, Method] = task_methods(task, custom_code(task, choices.methods))
         settings = task.settings()
         is_default_sum = not (settings.protection.secure_sum or settings.protection.encrypt)
         check_demands(choices.demands, Hiding.of(task, self.methods).summary(settings), is_default_sum)
         if stream := task.stream_settings():
+            check_options(settings, Feature.STREAM)
             if choices.device != "cpu":
                 raise InputError("A stream trains on the CPU. Leave out --device.")
             if stream.detect in ("both", "errors"):

@@ -29,12 +29,12 @@ class Ridge(NamedTuple):
 
 
 def targets(y: np.ndarray, classes: int) -> np.ndarray:
-    """One-hot rows, or with 0 classes the numbers themselves."""
+    """Returns one-hot rows or, with 0 classes, the numbers themselves."""
     return (y[:, None] == np.arange(classes) if classes else y[:, None]).astype(np.float64)
 
 
 def fit(x: np.ndarray, wanted: np.ndarray) -> Ridge:
-    """With the reach and the ridge of least leave-one-out error."""
+    """Returns the regression whose kernel width and ridge have the least leave-one-out error."""
     z = standardized(x, x)
     centered = wanted - wanted.mean(axis=0)
     distances = squared_distances(z, z)
@@ -45,7 +45,7 @@ def fit(x: np.ndarray, wanted: np.ndarray) -> Ridge:
             shrunk = vectors / (values + ridge)
             coefficients = shrunk @ (vectors.T @ centered)
             fits.append(Ridge(reach, ridge, coefficients, coefficients / (shrunk * vectors).sum(axis=1)[:, None]))
-    return min(fits, key=lambda own: np.square(own.residuals).sum())
+    return min(fits, key=lambda candidate: np.square(candidate.residuals).sum())
 
 
 def predict(x: np.ndarray, known: np.ndarray, wanted: np.ndarray, reach: float, coefficients: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ def predict(x: np.ndarray, known: np.ndarray, wanted: np.ndarray, reach: float, 
 
 
 def evidence_of_change(x: np.ndarray, wanted: np.ndarray, old: int) -> float:
-    """That the first `old` rows are labelled otherwise than the rest, in standard errors.
+    """Returns the evidence, in standard errors, that the first `old` rows are labelled otherwise than the rest.
 
     Knowing a row's period then helps to predict it. But where old and new inputs overlap little, that helps anyway, as
     one fit serves two regions badly. There it must help more than a guess of the period does, or the new labels must
@@ -91,7 +91,7 @@ def evidence_of_change(x: np.ndarray, wanted: np.ndarray, old: int) -> float:
 
 
 def _guessed(x: np.ndarray, is_old: np.ndarray) -> np.ndarray:
-    """Each row's chance of being old, from its inputs and the other rows."""
+    """Returns each row's chance of being old, from its inputs and the other rows."""
     scores = is_old - fit(x, targets(is_old, 0)).residuals[:, 0]
     old = scores[is_old].mean()
     new = scores[~is_old].mean()
@@ -100,7 +100,7 @@ def _guessed(x: np.ndarray, is_old: np.ndarray) -> np.ndarray:
 
 
 def _contradiction(x: np.ndarray, wanted: np.ndarray, old: int) -> float:
-    """How far the old rows' predictions for the new ones are worse than unrelated, in standard errors."""
+    """Returns how much worse than unrelated the old rows' predictions for the new ones are, in standard errors."""
     ridge = fit(x[:old], wanted[:old])
     outputs = predict(x[old:], x[:old], wanted[:old], ridge.reach, ridge.coefficients)
     new = wanted[old:]

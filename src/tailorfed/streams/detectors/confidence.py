@@ -10,9 +10,11 @@ _LEAST_VARIANCE = 1e-8
 
 
 def fall_in_confidence(confidences: np.ndarray, lam: float, margin: int) -> tuple[float, int]:
-    """The highest score of any split k, and that k. A score above -ln(lam) is an alarm.
+    """Returns the highest score of any split k, and that k. A score above -ln(lam) is an alarm.
 
-    score(k) = sum over i >= k of log(Beta_after(q_i) / Beta_before(q_i)),   where mean(after) <= (1 - lam) mean(before)
+        score(k) = sum over i >= k of log(Beta_after(q_i) / Beta_before(q_i))
+
+    Only splits with mean(after) <= (1 - lam) mean(before) count.
     """
     q = np.clip(confidences, _EDGE, 1 - _EDGE)
     splits = np.arange(margin, len(confidences) - margin + 1)

@@ -1,4 +1,4 @@
-"""One client's watch over its own stream. A detector raises a suspicion, and some rows later that is judged."""
+"""One client's drift detector. A test raises a suspicion, and some rows later that is confirmed or dropped."""
 
 from __future__ import annotations
 
@@ -10,37 +10,55 @@ import numpy as np
 from tailorfed.core import keys
 from tailorfed.streams.detectors import concept
 from tailorfed.streams.detectors.errors import rise, river_suspects
-from tailorfed.streams.detectors.inputs import chance_of_inputs
+from tailorfed.streams.detectors.inputs import shift_p_value
 from tailorfed.streams.detectors.series import jumps, levels_and_spreads, sketch, standardized
 from tailorfed.streams.stored import Stored, appended, empty
 
 _STRIDE = 25  # rows between tests
-_REFERENCE, _RECENT = 300, 200  # the first rows since the last alarm, and the latest, are held
-_WINDOW = 100  # of the latest, whose inputs are tested
+_REFERENCE = 300  # the first rows since the last alarm, which are held
+_RECENT = 200  # the latest rows, which are held too
+_WINDOW = 100  # the latest rows, whose inputs are tested
 _WAIT = 50  # rows from a suspicion to its judgement
 _MOST_ERRORS = 1000
 _REFITS = (50, 100, 200, 300)  # rows since the last alarm
-_LEVEL, _CONFIRMING_LEVEL = 0.001, 0.01  # of one test of inputs; 1,000 rows have 40
-_SURE_RISE, _SOME_RISE = 3.8, 2.0  # standard errors
-_DOUBTFUL, _LIKELY, _SURE = 0.5, 2.3, 3.5  # standard errors, of a change of the concept
-_SECOND_WAIT = 75  # rows more, where that is in doubt
+_LEVEL = 0.001  # of one test of the inputs, of which 1,000 rows have 40
+_CONFIRMING_LEVEL = 0.01
+# A rise of the errors, in standard errors.
+_SURE_RISE = 3.8
+_SOME_RISE = 2.0
+# The evidence that the concept has changed, in standard errors.
+_DOUBTFUL = 0.5
+_LIKELY = 2.3
+_SURE = 3.5
+_SECOND_WAIT = 75  # further rows, if that evidence is doubtful
 _USUAL_MISS = 0.85  # a number is missed if the residual is above this quantile
-FEWEST_ROWS = _WINDOW + _WAIT  # before which no alarm can come
+FEWEST_ROWS = _WINDOW + _WAIT  # no alarm can come earlier
 
 
 @dataclass(frozen=True)
 class DetectorSettings:
+    """What a detector watches.
+
+    Attributes:
+        inputs: Whether it tests the inputs.
+        errors: The name of River's detector for the errors, or None to ignore them.
+        classes: The number of classes, or 0 for a target of numbers.
+        seed: Decides the permutations.
+    """
+
     inputs: bool
-    errors: str | None  # the name of River's
-    classes: int  # 0 for regression
+    errors: str | None
+    classes: int
     seed: int
 
 
 class Alarm(NamedTuple):
-    row: int  # at which it was raised
+    """A confirmed change. It was raised at `row` and `time`, and is thought to have begun at `onset` and `since`."""
+
+    row: int
     time: float
-    onset: int  # the first row that is thought to be of the new kind
-    since: float  # and its time
+    onset: int
+    since: float
     is_real: bool
     inputs_moved: bool
     errors_rose: bool
@@ -48,21 +66,38 @@ class Alarm(NamedTuple):
 
 @dataclass
 class DriftDetector(Stored):
+    """Tests one client's rows for a change of the inputs, and of what they say about the target.
+
+    Attributes:
+        seen: The number of rows so far.
+        held_since: The first row of the reference.
+        x: The inputs of the reference rows and the recent ones.
+        y: Their targets.
+        times: Their times.
+        errors: Whether the ridge regression missed each row since its first fit.
+        coefficients: Those of the ridge regression, on as many of the first rows.
+        reach: The width of its kernel.
+        miss: The residual above which a number counts as missed.
+        due: The row at which a suspicion is judged, or 0 if there is none.
+        suspects_inputs: Whether the test of the inputs raised that suspicion.
+        was_put_off: Whether its judgement has been put off once.
+    """
+
     seen: int = 0
     held_since: int = 0
     x: np.ndarray = field(default_factory=empty())
     y: np.ndarray = field(default_factory=empty())
     times: np.ndarray = field(default_factory=empty())
     errors: np.ndarray = field(default_factory=empty())
-    coefficients: np.ndarray = field(default_factory=empty())  # of the ridge regression on as many of the first rows
+    coefficients: np.ndarray = field(default_factory=empty())
     reach: float = 1.0
     miss: float = 0.0
-    due: int = 0  # the row at which a suspicion is judged
+    due: int = 0
     suspects_inputs: bool = False
     was_put_off: bool = False
 
-    def see(self, x: np.ndarray, y: np.ndarray, times: np.ndarray, detectors: DetectorSettings) -> list[Alarm]:
-        """The alarms do not depend on how the stream is cut into calls."""
+    def see(self, x: np.ndarray, y: np.ndarray, times: np.ndarray, settings: DetectorSettings) -> list[Alarm]:
+        """Takes in the next rows, and returns their alarms. These do not depend on how rows are cut into calls."""
         alarms = []
         x = sketch(x)
         ends = range(_STRIDE - self.seen % _STRIDE, len(y), _STRIDE)
@@ -71,22 +106,22 @@ class DriftDetector(Stored):
             self.y = appended(self.y, y[part])
             self.times = appended(self.times, times[part])
             self.seen = self.seen + len(part)
-            if self.seen % _STRIDE == 0 and (alarm := self._test(detectors)):
+            if self.seen % _STRIDE == 0 and (alarm := self._test(settings)):
                 alarms.append(alarm)
         return alarms
 
-    def _test(self, detectors: DetectorSettings) -> Alarm | None:
+    def _test(self, settings: DetectorSettings) -> Alarm | None:
         if len(self.y) > _REFERENCE + _RECENT:
             self._hold(np.r_[:_REFERENCE, -_RECENT:0])
         if len(self.coefficients):
-            self.errors = np.append(self.errors, self._latest_errors(detectors))[-_MOST_ERRORS:]
+            self.errors = np.append(self.errors, self._latest_errors(settings))[-_MOST_ERRORS:]
         alarm = None
         if self.due == self.seen:
             self.due = 0
-            alarm = self._judge(detectors)
+            alarm = self._judge(settings)
         elif not self.due and len(self.y) >= _WINDOW:
-            self.suspects_inputs = detectors.inputs and self._chance(detectors) <= _LEVEL
-            if self.suspects_inputs or self._suspects_errors(detectors):
+            self.suspects_inputs = settings.inputs and self._inputs_p_value(settings) <= _LEVEL
+            if self.suspects_inputs or self._suspects_errors(settings):
                 self.due = self.seen + _WAIT
                 self.was_put_off = False
         if alarm:
@@ -94,8 +129,8 @@ class DriftDetector(Stored):
             self.held_since = self.seen - _WAIT
             self.errors = self.errors[:0]
             self.coefficients = self.coefficients[:0]
-        if detectors.errors and not self.due and self.seen - self.held_since in _REFITS:
-            ridge = concept.fit(self.x, concept.targets(self.y, detectors.classes))
+        if settings.errors and not self.due and self.seen - self.held_since in _REFITS:
+            ridge = concept.fit(self.x, concept.targets(self.y, settings.classes))
             self.coefficients = ridge.coefficients
             self.reach = float(ridge.reach)
             self.miss = float(np.quantile(np.abs(ridge.residuals), _USUAL_MISS))
@@ -106,26 +141,31 @@ class DriftDetector(Stored):
         self.y = self.y[rows]
         self.times = self.times[rows]
 
-    def _latest_errors(self, detectors: DetectorSettings) -> np.ndarray:
+    def _latest_errors(self, settings: DetectorSettings) -> np.ndarray:
         known = slice(len(self.coefficients))
         y = self.y[-_STRIDE:]
-        wanted = concept.targets(self.y[known], detectors.classes)
+        wanted = concept.targets(self.y[known], settings.classes)
         outputs = concept.predict(self.x[-_STRIDE:], self.x[known], wanted, self.reach, self.coefficients)
-        return outputs.argmax(axis=1) != y if detectors.classes else np.abs(outputs[:, 0] - y) > self.miss
+        if settings.classes:
+            return outputs.argmax(axis=1) != y
+        return np.abs(outputs[:, 0] - y) > self.miss
 
-    def _suspects_errors(self, detectors: DetectorSettings) -> bool:
-        if not detectors.errors or rise(self.errors, 1)[0] < _SOME_RISE:  # River's would also fire on a fall
+    def _suspects_errors(self, settings: DetectorSettings) -> bool:
+        if not settings.errors or rise(self.errors, 1)[0] < _SOME_RISE:  # River's would also fire on a fall
             return False
-        return river_suspects(detectors.errors, self.errors, _STRIDE)
+        return river_suspects(settings.errors, self.errors, _STRIDE)
 
-    def _chance(self, detectors: DetectorSettings) -> float:
+    def _inputs_p_value(self, settings: DetectorSettings) -> float:
         recent = min(_WINDOW, len(self.x) // 2)
-        random = keys.generator(detectors.seed, "shuffles", self.seen)
-        return chance_of_inputs(self.x[:-recent][:_REFERENCE], self.x[-recent:], random)
+        random = keys.generator(settings.seed, "shuffles", self.seen)
+        return shift_p_value(self.x[:-recent][:_REFERENCE], self.x[-recent:], random)
 
-    def _judge(self, detectors: DetectorSettings) -> Alarm | None:
-        """Errors rise under either kind of drift. So where the inputs have moved too, the labels must show a change."""
-        moved = self._chance(detectors) <= (_CONFIRMING_LEVEL if self.suspects_inputs else _LEVEL)
+    def _judge(self, settings: DetectorSettings) -> Alarm | None:
+        """Returns an alarm if the suspicion holds.
+
+        Errors rise under either kind of drift. So if the inputs have moved too, real drift needs its own evidence.
+        """
+        moved = self._inputs_p_value(settings) <= (_CONFIRMING_LEVEL if self.suspects_inputs else _LEVEL)
         risen, after = rise(self.errors, _WAIT)
         if not moved and risen < _SURE_RISE:
             return None
@@ -135,7 +175,7 @@ class DriftDetector(Stored):
             rows_after = np.arange(len(clarity), 0, -1)
             possible = (rows_after >= _WAIT) & (rows_after <= min(_RECENT, len(self.x) - _STRIDE))
             after = int(rows_after[np.where(possible, clarity, -1).argmax()])
-            wanted = concept.targets(self.y, detectors.classes)
+            wanted = concept.targets(self.y, settings.classes)
             evidence = concept.evidence_of_change(self.x, wanted, len(self.x) - after)
             is_real = evidence > (_LIKELY if risen > _SOME_RISE else _SURE)
             if not is_real and evidence > _DOUBTFUL and not self.was_put_off:
@@ -143,5 +183,12 @@ class DriftDetector(Stored):
                 self.was_put_off = True
                 return None
         after = min(after, _RECENT, len(self.times))
-        when = self.seen - 1, float(self.times[-1]), self.seen - after, float(self.times[-after])
-        return Alarm(*when, is_real, moved, risen >= _SURE_RISE)
+        return Alarm(
+            row=self.seen - 1,
+            time=float(self.times[-1]),
+            onset=self.seen - after,
+            since=float(self.times[-after]),
+            is_real=is_real,
+            inputs_moved=moved,
+            errors_rose=risen >= _SURE_RISE,
+        )

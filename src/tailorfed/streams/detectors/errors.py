@@ -22,7 +22,7 @@ def check_river() -> None:
 
 
 def river_suspects(name: str, errors: np.ndarray, fresh: int) -> bool:
-    """Whether the detector fires on one of the last `fresh` errors. It may be eager, as `rise` must agree later."""
+    """Returns whether the detector fires on one of the last `fresh` errors. It may be eager, as `rise` confirms it."""
     from river import drift
 
     detector: Any
@@ -40,7 +40,7 @@ def river_suspects(name: str, errors: np.ndarray, fresh: int) -> bool:
 
 
 def rise(errors: np.ndarray, fewest_after: int) -> tuple[float, int]:
-    """The clearest rise of the error rate, in standard errors, and how many errors follow it."""
+    """Returns the clearest rise of the error rate, in standard errors, and how many errors follow it."""
     if len(errors) < _FEWEST_BEFORE + fewest_after:
         return 0.0, len(errors)
     scores = jumps(errors[:, None])[_FEWEST_BEFORE - 1 : len(errors) - fewest_after, 0]

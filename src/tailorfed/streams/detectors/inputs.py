@@ -1,4 +1,4 @@
-"""Whether recent inputs come from another distribution than earlier ones. It reads no labels."""
+"""A test of whether recent inputs come from another distribution than earlier ones. It reads no labels."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ _SHUFFLES = (30, 200, 3769)  # in stages, since a few show that most windows are
 _ORDINARY = 3  # shuffles that are as extreme as the rows themselves
 
 
-def chance_of_inputs(reference: np.ndarray, recent: np.ndarray, random: np.random.Generator) -> float:
-    """A permutation p-value, of the MMD and of the one column that moved most, with Bonferroni's correction.
+def shift_p_value(reference: np.ndarray, recent: np.ndarray, random: np.random.Generator) -> float:
+    """Returns a permutation p-value of the MMD and of the one column that moved most, with Bonferroni's correction.
 
-    Shuffling treats rows as independent, so the rows' own statistics are first divided by their `inflation`.
+    Shuffling treats rows as independent, so the observed statistics are first divided by their `inflation`.
     """
     pooled = np.concatenate([reference, recent])
     z = standardized(pooled, pooled).astype(np.float32)
@@ -25,9 +25,9 @@ def chance_of_inputs(reference: np.ndarray, recent: np.ndarray, random: np.rando
     def squared_mmd(sides: np.ndarray) -> np.ndarray:
         return ((sides @ kernel) * sides).sum(axis=-1)
 
-    worth = inflation(columns[: len(reference)])
-    mmd = squared_mmd(sides) / worth.max()
-    column = (np.square(sides @ columns) / worth).max()
+    inflations = inflation(columns[: len(reference)])
+    mmd = squared_mmd(sides) / inflations.max()
+    column = (np.square(sides @ columns) / inflations).max()
     as_extreme = np.zeros(2)
     done = 0
     for count in _SHUFFLES:

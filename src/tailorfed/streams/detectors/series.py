@@ -1,4 +1,4 @@
-"""What the detectors share: comparable columns, the worth of dependent rows, and where a series changed."""
+"""Statistics that the detectors share: scaling, autocorrelation and change points."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SURE = 3.0  # standard errors, above which a column's own autocorrelation count
 
 
 def sketch(x: np.ndarray) -> np.ndarray:
-    """Flat rows. Wide ones are folded with random signs, which keeps their distances."""
+    """Returns the rows as flat vectors. Wide ones are folded with random signs, which keeps their distances."""
     flat = x.reshape(len(x), -1).astype(np.float32)
     if flat.shape[1] <= MOST_COLUMNS:
         return flat
@@ -35,7 +35,7 @@ def standardized(x: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def levels_and_spreads(z: np.ndarray) -> np.ndarray:
-    """Columns whose means tell of the level and the spread of those of `z`."""
+    """Returns columns whose means measure the level and the spread of each column of `z`."""
     both = np.hstack([z, np.abs(z)])
     both -= both.mean(axis=0)
     return both / np.maximum(both.std(axis=0), 1e-3)
@@ -46,17 +46,17 @@ def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def inflation(series: np.ndarray) -> np.ndarray:
-    """For each column, how many of its rows are worth one independent row: (1 + r) / (1 - r) at lag 1."""
+    """Returns how many rows of each column are worth one independent row: (1 + r) / (1 - r) at lag 1."""
     rows = len(series)
     centered = series - series.mean(axis=0)
-    own = (centered[1:] * centered[:-1]).sum(axis=0) / np.maximum(np.square(centered).sum(axis=0), 1e-12)
-    r = np.maximum(np.where(own > _SURE / np.sqrt(rows), own, 0), max(own.mean(), 0))
+    by_column = (centered[1:] * centered[:-1]).sum(axis=0) / np.maximum(np.square(centered).sum(axis=0), 1e-12)
+    r = np.maximum(np.where(by_column > _SURE / np.sqrt(rows), by_column, 0), max(by_column.mean(), 0))
     r = np.minimum(r * (1 + 4 / rows), 1 - 1 / rows)  # a short series understates it
     return (1 + r) / (1 - r)
 
 
 def jumps(series: np.ndarray) -> np.ndarray:
-    """[rows - 1, columns]: the mean after each cut less the mean before it, in standard errors."""
+    """Returns the mean after each cut less the mean before it, in standard errors, as [rows - 1, columns]."""
     rows = len(series)
     before = np.arange(1, len(series))[:, None]
     centered = (series - series.mean(axis=0)) / np.maximum(series.std(axis=0), 1e-9)

@@ -1,1 +1,1 @@
-"""Add-ons against forgetting. Each keeps its state on the client."""
+"""Remedies against forgetting. `remedy.Remedy` is their contract, and `registry` lists them."""

@@ -14,7 +14,7 @@ from tailorfed.core.context import ClientContext
 from tailorfed.core.record import Record
 from tailorfed.methods.drift.cda_fedavg import CDAFedAvg
 from tailorfed.streams.detectors.confidence import fall_in_confidence
-from tailorfed.streams.remedies.remedy import Remedy, joined
+from tailorfed.streams.remedies.remedy import Remedy, concatenate
 
 _MOST_CONFIDENCES = 1000
 _MOST_CONCEPTS = 10  # whose samples the memory holds
@@ -22,27 +22,31 @@ _PATIENCE = 2  # samples' worth of rows, after which a class that is rare is no 
 
 
 @dataclass(frozen=True)
-class Rehearsal(Remedy):
+class ConceptReplay(Remedy):
     """A client gathers a sample of a concept, trains on its memory, and then only watches until the next alarm."""
 
     name = "rehearsal"
+    is_part_of_method = True
 
     method: CDAFedAvg
 
     def __post_init__(self) -> None:
-        """The method has checked its settings."""
+        """Checks nothing, since the settings are the method's."""
 
     def start(self, c: ClientContext) -> Record:
-        none = Examples(c.train.x[:0], c.train.y[:0])
-        return self._gathering(Record(x=none.x, y=none.y, alarms=torch.zeros(0, dtype=torch.int64)), c)
+        state = Record(x=c.train.x[:0], y=c.train.y[:0], alarms=torch.zeros(0, dtype=torch.int64))
+        return self._begin_sample(state, c)
 
-    def rows(self, state: Record, rows: Examples, c: ClientContext) -> Examples:
+    def alarm_rows(self, state: Record) -> list[int]:
+        return list(state.alarms.tolist())
+
+    def training_rows(self, state: Record, rows: Examples, c: ClientContext) -> Examples:
         memory = Examples(state.x, state.y)
         if state.gathering:
-            return joined(memory, rows)
+            return concatenate(memory, rows)
         return memory if state.rounds_left else Examples(rows.x[:0], rows.y[:0])
 
-    def learn(self, state: Record, positions: Tensor, outputs: Tensor, c: ClientContext) -> Record:
+    def remember(self, state: Record, positions: Tensor, outputs: Tensor, c: ClientContext) -> Record:
         if state.gathering:
             return self._gather(state, c)
         if state.rounds_left:
@@ -52,10 +56,10 @@ class Rehearsal(Remedy):
         for row in np.flatnonzero(c.random("tests").random(len(new)) < np.exp(-2 * new.numpy())):
             known = confidences[: len(state.confidences) + row + 1][-_MOST_CONFIDENCES:].numpy()
             if fall_in_confidence(known, self.method.lam, self.method.margin)[0] > -math.log(self.method.lam):
-                return self._gathering(state.but(alarms=torch.cat([state.alarms, positions[row, None]])), c)
+                return self._begin_sample(state.but(alarms=torch.cat([state.alarms, positions[row, None]])), c)
         return state.but(confidences=confidences[-_MOST_CONFIDENCES:])
 
-    def _gathering(self, state: Record, c: ClientContext) -> Record:
+    def _begin_sample(self, state: Record, c: ClientContext) -> Record:
         return state.but(
             gathering=torch.tensor(_PATIENCE * self.method.memory),  # rows still to look at
             counts=torch.zeros(c.problem.outputs, dtype=torch.int64),
@@ -64,14 +68,16 @@ class Rehearsal(Remedy):
         )
 
     def _gather(self, state: Record, c: ClientContext) -> Record:
-        each = -(-self.method.memory // c.problem.outputs)
+        per_class = math.ceil(self.method.memory / c.problem.outputs)
         counts = state.counts.clone()
         taken = []
         for row, label in enumerate(c.train.y.tolist()):
-            if counts[label] < each:
+            if counts[label] < per_class:
                 counts[label] += 1
                 taken.append(row)
-        x, y = joined(Examples(state.x, state.y), Examples(c.train.x[taken], c.train.y[taken]))
-        left = (state.gathering - len(c.train.y)).clamp(min=0) * (counts < each).any()
+        x, y = concatenate(Examples(state.x, state.y), Examples(c.train.x[taken], c.train.y[taken]))
+        left = (state.gathering - len(c.train.y)).clamp(min=0)
+        if (counts >= per_class).all():
+            left = torch.tensor(0)
         most = _MOST_CONCEPTS * self.method.memory
         return state.but(x=x[-most:], y=y[-most:], counts=counts, gathering=left)

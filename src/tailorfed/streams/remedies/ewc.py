@@ -16,6 +16,7 @@ from tailorfed.core.settings import setting
 from tailorfed.core.weights import Weights
 from tailorfed.streams.concepts import Change
 from tailorfed.streams.remedies.remedy import Remedy, into_reservoir
+from tailorfed.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class EWC(Remedy):
     """
 
     name = "ewc"
-    in_steps = needs_changes = True
+    acts_in_steps = True
+    needs_changes = True
 
     lam: float = setting(30.0, "the strength of the pull; 0 is no remedy", ge=0)
     sample: int = setting(100, "rows of the current concept that a client keeps, to estimate F", ge=1, le=10**6)
@@ -39,32 +41,35 @@ class EWC(Remedy):
         held = Record(x=c.train.x[:0], positions=torch.zeros(0, dtype=torch.int64))
         return Record(fisher=zeros, anchor=zeros, held=held, seen=torch.tensor(0))
 
-    def learn(self, state: Record, positions: Tensor, outputs: Tensor, c: ClientContext) -> Record:
+    def remember(self, state: Record, positions: Tensor, outputs: Tensor, c: ClientContext) -> Record:
         new = Record(x=c.train.x, positions=positions)
         held = into_reservoir(state.held, new, int(state.seen), self.sample, c.random("fisher rows"))
         return state.but(held=held, seen=state.seen + len(positions))
 
-    def after(self, state: Record, change: Change, weights: Weights, c: ClientContext) -> Record:
+    def on_change(self, state: Record, change: Change, weights: Weights, c: ClientContext) -> Record:
         if change.is_real:
             return self.start(c)
         x = state.held.x[state.held.positions < change.onset]
         if not change.begins_concept or not len(x):
             return state
         new = fisher_information(c.model, weights, x, c.problem.task, c.random("fisher"))
-        fisher, anchor = self.consolidated(state, new, weights.only(new))
+        fisher, anchor = self.consolidate(state, new, weights.only(new))
         return self.start(c).but(fisher=fisher, anchor=anchor)
 
-    def consolidated(self, state: Record, new: Weights, weights: Weights) -> tuple[Weights, Weights]:
+    def consolidate(self, state: Record, new: Weights, weights: Weights) -> tuple[Weights, Weights]:
+        """Returns F and the anchor w*, once a concept with these F and weights has ended."""
         fisher = state.fisher + new
-        return fisher, (state.fisher * state.anchor + new * weights) / fisher.map(lambda own: own.clamp(min=1e-30))
+        return fisher, (state.fisher * state.anchor + new * weights) / fisher.map(
+            lambda tensor: tensor.clamp(min=1e-30)
+        )
 
-    def given(self, state: Record, c: ClientContext) -> Record:
-        stiffness = (self.lam * state.fisher).map(lambda own: own.clamp(max=1 / c.training.lr))
+    def step_inputs(self, state: Record, c: ClientContext) -> Record:
+        stiffness = (self.lam * state.fisher).map(lambda tensor: tensor.clamp(max=1 / c.training.lr))
         return Record(stiffness=stiffness, anchor=state.anchor)
 
-    def penalty(self, given: Record, run: Pass, net: Net, batch: Batch, c: StepContext) -> Tensor:
-        gap = run.params.only(given.anchor) - given.anchor
-        return 0.5 * (gap * given.stiffness).dot(gap)
+    def penalty(self, inputs: Record, run: Pass, net: Net, batch: Batch, c: StepContext) -> Tensor:
+        gap = run.params.only(inputs.anchor) - inputs.anchor
+        return 0.5 * (gap * inputs.stiffness).dot(gap)
 
 
 @dataclass(frozen=True)
@@ -75,20 +80,23 @@ class OnlineEWC(EWC):
 
     gamma: float = setting(0.9, "how much of the earlier F stays", ge=0, le=1)
 
-    def consolidated(self, state: Record, new: Weights, weights: Weights) -> tuple[Weights, Weights]:
+    def consolidate(self, state: Record, new: Weights, weights: Weights) -> tuple[Weights, Weights]:
         return self.gamma * state.fisher + new, weights
 
 
 def fisher_information(
-    model: Architecture, weights: Weights, x: Tensor, task: str, random: np.random.Generator
+    model: Architecture, weights: Weights, x: Tensor, task: Task, random: np.random.Generator
 ) -> Weights:
-    """Each row's gradient is squared by itself. For a number, p is a normal of variance 1, which gives (grad f)^2."""
-    params = weights.only(model.trainable).map(lambda own: own.detach().requires_grad_())
+    """Returns the diagonal of the Fisher information: the mean of each row's squared gradient.
+
+    For a target of numbers, p is a normal of variance 1, which gives (grad f)^2.
+    """
+    params = weights.only(model.trainable).map(lambda tensor: tensor.detach().requires_grad_())
     total = params.map(torch.zeros_like)
     for row in x.split(1):
         with torch.enable_grad():
             outputs = model.run(params, weights, row, train=False).outputs[0]
-            if task == "classification":
+            if task.has_classes:
                 drawn = int((outputs.detach() + torch.from_numpy(random.gumbel(size=len(outputs)))).argmax())
                 outputs = outputs.log_softmax(dim=0)[drawn]
             slopes = torch.autograd.grad(outputs.sum(), list(params.values()), materialize_grads=True)

@@ -1,4 +1,4 @@
-"""A network that grows with each task."""
+"""A remedy whose network grows with each task."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.record import Record
 from tailorfed.core.weights import Weights
-from tailorfed.streams.remedies.tasks import TaskRemedy, chain, with_parameters
+from tailorfed.streams.remedies.layers import layer_chain, with_parameters
+from tailorfed.streams.remedies.tasks import TaskRemedy
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,30 @@ class Expansion(TaskRemedy):
     """
 
     name = "expansion"
+    grows_model = True
 
-    def extended(self, model: Architecture) -> Architecture:
-        layers = chain(super().extended(model), self.name)[1:]
-        weights = {f"{layer}.lateral": model.initial[f"{layer}.weight"] for layer in layers}
-        return with_parameters(
-            model, {name: torch.cat([0 * own] * (self.tasks - 1), 1) for name, own in weights.items()}
-        )
+    def extend(self, model: Architecture) -> Architecture:
+        laterals = {}
+        for layer in layer_chain(model, self.name)[1:]:
+            zeros = torch.zeros_like(model.initial[f"{layer}.weight"])
+            laterals[f"{layer}.lateral"] = torch.cat([zeros] * (self.tasks - 1), dim=1)
+        return with_parameters(model, laterals)
 
-    def first(self, model: Architecture) -> Record:
+    @classmethod
+    def model_for(cls, model: Architecture, weights: Weights) -> Architecture:
+        """Returns the model with layers as wide as those of `weights`."""
+        module = model.module()
+        for name, values in weights.items():
+            path, _, parameter = name.rpartition(".")
+            layer = module.get_submodule(path)
+            layer.register_parameter(parameter, nn.Parameter(values.clone()))
+            if parameter == "weight":
+                kind = "features" if isinstance(layer, nn.Linear) else "channels"
+                setattr(layer, f"out_{kind}", values.shape[0])
+                setattr(layer, f"in_{kind}", values.shape[1])
+        return Architecture(module, model.head_layers, model.example)
+
+    def first_task(self, model: Architecture) -> Record:
         return Record(old=Weights())
 
     def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
@@ -47,31 +63,21 @@ class Expansion(TaskRemedy):
                 if below:
                     old = torch.cat([old, new.new_zeros(len(old), *new.shape[1:])], dim=1)
                     new = torch.cat([change[f"{layer}.lateral"][:, : now.old[weight].shape[1]], new], dim=1)
-                weights[weight] = new if layer == layers[-1] else torch.cat([old, new])
-                weights[bias] = weights[bias] if layer == layers[-1] else torch.cat([now.old[bias], weights[bias]])
+                if layer == layers[-1]:  # each task has its own head
+                    weights[weight] = new
+                else:
+                    weights[weight] = torch.cat([old, new])
+                    weights[bias] = torch.cat([now.old[bias], weights[bias]])
         return Weights(weights)
 
-    def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
-        head, *hidden = reversed(chain(model, self.name))
+    def lock(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
+        head, *hidden = reversed(layer_chain(model, self.name))
         units = Weights({layer: torch.tensor(weights[f"{layer}.weight"].shape[:2]) for layer in hidden})
         return Record(old=weights), Record(own=weights.only([f"{head}.weight", f"{head}.bias"]), units=units)
 
-    def earlier(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
+    def ended_model(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
         weights = dict(kept.own)
         for layer, (outputs, inputs) in kept.units.items():
             weights[f"{layer}.weight"] = now.old[f"{layer}.weight"][:outputs, :inputs].contiguous()
             weights[f"{layer}.bias"] = now.old[f"{layer}.bias"][:outputs]
         return Weights(weights)
-
-
-def widened(model: Architecture, weights: Weights) -> Architecture:
-    """The model with layers as wide as those of `weights`."""
-    module = model.module()
-    for name, values in weights.items():
-        path, _, own = name.rpartition(".")
-        layer = module.get_submodule(path)
-        layer.register_parameter(own, nn.Parameter(values.clone()))
-        if own == "weight":
-            sizes = ("out_features", "in_features") if isinstance(layer, nn.Linear) else ("out_channels", "in_channels")
-            vars(layer).update(zip(sizes, values.shape, strict=False))
-    return Architecture(module, model.head_layers, model.example)

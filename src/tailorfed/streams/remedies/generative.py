@@ -1,4 +1,4 @@
-"""Replaying made-up rows, where real ones may not be kept for long."""
+"""A remedy that replays made-up rows, for sites that may not keep real ones for long."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailorfed.core.architecture import Architecture
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import ClientContext
+from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.settings import setting
 from tailorfed.core.weights import Weights
+from tailorfed.errors import InputError
 from tailorfed.streams.concepts import Change
-from tailorfed.streams.remedies.remedy import Remedy, joined
+from tailorfed.streams.remedies.remedy import Remedy, concatenate
 
 _DRAWS = 20  # for each component, when two generators become one
 
@@ -35,39 +38,49 @@ class GenerativeReplay(Remedy):
     components: int = setting(50, "normals in the generator", ge=1, le=10**4)
     least_new: float = setting(0.2, "the least that r can be; 1 is no remedy", gt=0, le=1)
 
+    def check(self, plan: Plan, model: Architecture) -> None:
+        task = plan.problem.task
+        if model.takes_tokens:
+            raise InputError(f"{self.name} makes up measurements, and tokens are none. Use --remedy replay.")
+        if not (task.has_classes or task.is_least_squares):
+            raise InputError(f"{self.name} needs outputs that can serve as labels, unlike {task}. Use --remedy replay.")
+
     def start(self, c: ClientContext) -> Record:
-        none = torch.zeros(0, c.model.example[0].numel())
-        mixture = Record(counts=torch.zeros(0), sums=none, squares=none)
+        no_rows = torch.zeros(0, c.model.example[0].numel())
+        mixture = Record(counts=torch.zeros(0), sums=no_rows, squares=no_rows)
         return Record(current=mixture, frozen=mixture, teacher=Weights(), concepts=torch.tensor(1))
 
-    def learn(self, state: Record, positions: Tensor, outputs: Tensor, c: ClientContext) -> Record:
-        return state.but(current=self._fitted(state.current, c.train.x.flatten(1)))
+    def remember(self, state: Record, positions: Tensor, outputs: Tensor, c: ClientContext) -> Record:
+        return state.but(current=self._fit(state.current, c.train.x.flatten(1)))
 
-    def after(self, state: Record, change: Change, weights: Weights, c: ClientContext) -> Record:
+    def on_change(self, state: Record, change: Change, weights: Weights, c: ClientContext) -> Record:
         fresh = self.start(c)
-        if change.is_real or not change.begins_concept or not len(state.current.counts):
-            return fresh if change.is_real else state
+        if change.is_real:
+            return fresh
+        if not change.begins_concept or not len(state.current.counts):
+            return state
         frozen = state.current
         if len(state.frozen.counts):
             random = c.random("generator")
             total = _DRAWS * self.components
             new = round(total / int(state.concepts))
-            mix = torch.cat([_drawn(state.current, new, random), _drawn(state.frozen, total - new, random)])
+            mix = torch.cat([_sample(state.current, new, random), _sample(state.frozen, total - new, random)])
             frozen = fresh.current
             for rows in mix[random.permutation(total)].split(self.components):
-                frozen = self._fitted(frozen, rows)
+                frozen = self._fit(frozen, rows)
         return fresh.but(frozen=frozen, teacher=weights, concepts=state.concepts + 1)
 
-    def rows(self, state: Record, rows: Examples, c: ClientContext) -> Examples:
+    def training_rows(self, state: Record, rows: Examples, c: ClientContext) -> Examples:
         r = max(1 / int(state.concepts), self.least_new)
         if not (count := round(len(c.train.y) * (1 - r) / r)):
             return rows
-        x = _drawn(state.frozen, count, c.random("generated")).view(count, *rows.x.shape[1:])
+        x = _sample(state.frozen, count, c.random("generated")).view(count, *rows.x.shape[1:])
         outputs = c.model.outputs(state.teacher, x)
-        return joined(rows, Examples(x, outputs.argmax(dim=1) if c.problem.task == "classification" else outputs[:, 0]))
+        y = outputs.argmax(dim=1) if c.problem.task.has_classes else outputs[:, 0]
+        return concatenate(rows, Examples(x, y))
 
-    def _fitted(self, mixture: Record, x: Tensor) -> Record:
-        """Sequential k-means. The first rows found the components, and each later one joins its nearest."""
+    def _fit(self, mixture: Record, x: Tensor) -> Record:
+        """Updates the mixture by sequential k-means. The first rows start the components, and later ones join them."""
         first = x[: self.components - len(mixture.counts)]
         x = x[self.components - len(mixture.counts) :]
         counts = torch.cat([mixture.counts, torch.ones(len(first))])
@@ -81,9 +94,11 @@ class GenerativeReplay(Remedy):
         return Record(counts=counts, sums=sums, squares=squares)
 
 
-def _drawn(mixture: Record, count: int, random: np.random.Generator) -> Tensor:
+def _sample(mixture: Record, count: int, random: np.random.Generator) -> Tensor:
     shares = mixture.counts.double().numpy()
     chosen = random.choice(len(shares), count, p=shares / shares.sum())
-    mean, square = (sums[chosen] / mixture.counts[chosen, None] for sums in (mixture.sums, mixture.squares))
+    counts = mixture.counts[chosen, None]
+    mean = mixture.sums[chosen] / counts
+    square = mixture.squares[chosen] / counts
     noise = torch.from_numpy(random.standard_normal(mean.shape, np.float32))
     return mean + (square - mean.square()).clamp(min=0).sqrt() * noise

@@ -1,4 +1,4 @@
-"""Tasks that share one network through masks."""
+"""Remedies whose tasks share one network through masks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from tailorfed.core.context import StepContext
 from tailorfed.core.record import Net, Record
 from tailorfed.core.settings import setting
 from tailorfed.core.weights import Weights
-from tailorfed.streams.remedies.tasks import TaskRemedy, chain, matrices, ones_like, passed_through, with_parameters
+from tailorfed.streams.remedies.layers import body_matrices, layer_chain, with_parameters
+from tailorfed.streams.remedies.tasks import TaskRemedy
 
 _FIRST_SCORE = 0.01
 _THRESHOLD = 0.005
@@ -36,27 +37,34 @@ class PackNet(TaskRemedy):
     release: float = setting(0.5, "the share of its weights that a task gives back", gt=0, lt=1)
     release_after: int = setting(10, "rounds of a task before that; the rest retrain", ge=1)
 
-    def first(self, model: Architecture) -> Record:
-        ones = ones_like(model.initial.only(matrices(model)))
+    def first_task(self, model: Architecture) -> Record:
+        ones = _ones_like(model.initial.only(body_matrices(model)))
         return Record(base=model.initial, free=ones, visible=ones)
 
     def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
         return (change + now.base) | now.visible * (now.free * change + now.base)
 
-    def released(self, now: Record, magnitudes: Weights) -> Record:
+    def sum_round(self) -> int:
+        return self.release_after
+
+    def summand(self, weights: Weights) -> Weights:
+        return weights.map(torch.abs)
+
+    def apply_sum(self, now: Record, total: Weights) -> Record:
+        """Releases the free weights whose magnitudes have the smallest sums."""
+
         def visible(free: Tensor, sizes: Tensor) -> Tensor:
             order = torch.where(free > 0, sizes, torch.inf).flatten().argsort(stable=True)
-            return (
-                torch.ones_like(free).flatten().index_fill(0, order[: int(self.release * free.sum())], 0).view_as(free)
-            )
+            released = order[: int(self.release * free.sum())]
+            return torch.ones_like(free).flatten().index_fill(0, released, 0).view_as(free)
 
-        return now.but(visible=now.free.map(visible, magnitudes))
+        return now.but(visible=now.free.map(visible, total))
 
-    def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
+    def lock(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
         kept = Record(own=weights.without(now.free), mask=now.visible.map(Tensor.bool))
-        return Record(base=weights, free=ones_like(now.free) - now.visible, visible=ones_like(now.free)), kept
+        return Record(base=weights, free=_ones_like(now.free) - now.visible, visible=_ones_like(now.free)), kept
 
-    def earlier(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
+    def ended_model(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
         return kept.own | kept.mask * self.view(now, change, model, None)
 
 
@@ -71,22 +79,23 @@ class Piggyback(TaskRemedy):
 
     name = "piggyback"
 
-    def first(self, model: Architecture) -> Record:
+    def first_task(self, model: Architecture) -> Record:
         return Record(base=model.initial, backbone=Weights())
 
     def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
         def masked(backbone: Tensor, moved: Tensor) -> Tensor:
             is_used = (_FIRST_SCORE + moved > _THRESHOLD).to(moved.dtype)
-            return backbone * passed_through(is_used, moved / backbone.abs().mean())  # at any scale of the weights
+            return backbone * _straight_through(is_used, moved / backbone.abs().mean())  # at any scale of the weights
 
         return (change + now.base) | now.backbone.map(masked, change)
 
-    def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
-        shared = weights.only(matrices(model))
-        kept = Record(own=weights.without(shared), mask=shared.map(lambda own: own != 0))
-        return Record(base=weights, backbone=now.backbone or shared), kept
+    def lock(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
+        shared = weights.only(body_matrices(model))
+        kept = Record(own=weights.without(shared), mask=shared.map(lambda tensor: tensor != 0))
+        backbone = now.backbone if now.backbone else shared
+        return Record(base=weights, backbone=backbone), kept
 
-    def earlier(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
+    def ended_model(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
         return kept.own | kept.mask * now.backbone
 
 
@@ -105,34 +114,36 @@ class HAT(TaskRemedy):
 
     sparsity: float = setting(0.75, "the price of units that no task has used yet", ge=0)
 
-    def extended(self, model: Architecture) -> Architecture:
-        return with_parameters(model, dict(self._gates(super().extended(model)).map(torch.zeros_like)))
+    def extend(self, model: Architecture) -> Architecture:
+        return with_parameters(model, dict(self._gates(model).map(torch.zeros_like)))
 
-    def first(self, model: Architecture) -> Record:
-        return self._task(model.initial, self._gates(model).map(torch.zeros_like), model, 0)
+    def first_task(self, model: Architecture) -> Record:
+        return self._begin_task(model.initial, self._gates(model).map(torch.zeros_like), model, 0)
 
     def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
         return _gated(self._ungated(now, change), self._attention(now, change, key))
 
-    def penalty(self, given: Record, run: Pass, net: Net, batch: Batch, c: StepContext) -> Tensor:
-        attention = self._attention(given, run.params - c.model.initial, batch.key)
-        unused = ones_like(given.used) - given.used
-        return self.sparsity * attention.dot(unused) / unused.dot(ones_like(unused)).clamp(min=1)
+    def penalty(self, inputs: Record, run: Pass, net: Net, batch: Batch, c: StepContext) -> Tensor:
+        attention = self._attention(inputs, run.params - c.model.initial, batch.key)
+        unused = _ones_like(inputs.used) - inputs.used
+        return self.sparsity * attention.dot(unused) / unused.dot(_ones_like(unused)).clamp(min=1)
 
-    def locked(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
+    def lock(self, now: Record, change: Weights, weights: Weights, model: Architecture) -> tuple[Record, Record]:
         attention = self._attention(now, change, None)
         plain = self._ungated(now, change)
         kept = Record(own=plain.without(now.free), attention=attention)
-        following = self._task(plain, now.used.map(torch.maximum, attention), model, int(now.task) + 1)
+        following = self._begin_task(plain, now.used.map(torch.maximum, attention), model, int(now.task) + 1)
         return following, kept
 
-    def earlier(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
+    def ended_model(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
         return _gated(self._ungated(now, change) | kept.own, kept.attention)
 
     def _gates(self, model: Architecture) -> Weights:
-        return Weights({f"{layer}.gate": model.initial[f"{layer}.bias"] for layer in chain(model, self.name)[:-1]})
+        return Weights(
+            {f"{layer}.gate": model.initial[f"{layer}.bias"] for layer in layer_chain(model, self.name)[:-1]}
+        )
 
-    def _task(self, base: Weights, used: Weights, model: Architecture, task: int) -> Record:
+    def _begin_task(self, base: Weights, used: Weights, model: Architecture, task: int) -> Record:
         free = {}
         random = keys.generator("embeddings", task)
         for below, name in itertools.pairwise(["", *used]):
@@ -143,7 +154,7 @@ class HAT(TaskRemedy):
                 taken = torch.minimum(taken, used[below].repeat_interleave(weight.shape[1] // len(used[below])))
             free[f"{layer}.weight"] = (1 - taken).view(*taken.shape, *[1] * (weight.dim() - 2))
             free[f"{layer}.bias"] = 1 - used[name]
-        embeddings = used.map(lambda own: own.new_tensor(random.normal(size=len(own))))
+        embeddings = used.map(lambda tensor: tensor.new_tensor(random.normal(size=len(tensor))))
         return Record(base=base, used=used, free=Weights(free), embeddings=embeddings, task=torch.tensor(task))
 
     def _ungated(self, now: Record, change: Weights) -> Weights:
@@ -154,15 +165,25 @@ class HAT(TaskRemedy):
 
         def gate(e: Tensor) -> Tensor:
             e = e.clamp(-_LARGEST_EMBEDDING, _LARGEST_EMBEDDING)
-            return passed_through(torch.sigmoid(s * e), _STEEPEST * torch.sigmoid(e))
+            return _straight_through(torch.sigmoid(s * e), _STEEPEST * torch.sigmoid(e))
 
         return (now.embeddings + change).map(gate)
 
 
 def _gated(weights: Weights, attention: Weights) -> Weights:
-    """A gate scales its unit's own weights, which ReLU and pooling pass on."""
+    """Scales each unit's incoming weights by its gate. ReLU and pooling pass that factor on."""
     gated = {}
     for name, gates in attention.items():
-        for own in (name.removesuffix("gate") + kind for kind in ("weight", "bias")):
-            gated[own] = weights[own] * gates.view(-1, *[1] * (weights[own].dim() - 1))
+        for kind in ("weight", "bias"):
+            scaled = name.removesuffix("gate") + kind
+            gated[scaled] = weights[scaled] * gates.view(-1, *[1] * (weights[scaled].dim() - 1))
     return weights | gated
+
+
+def _straight_through(value: Tensor, surrogate: Tensor) -> Tensor:
+    """Returns `value`, with the gradient of `surrogate`."""
+    return value.detach() + (surrogate - surrogate.detach())
+
+
+def _ones_like(weights: Weights) -> Weights:
+    return weights.map(torch.ones_like)

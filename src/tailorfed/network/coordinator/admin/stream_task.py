@@ -6,45 +6,69 @@ from collections.abc import Mapping
 from typing import Any
 
 from tailorfed.core.method import Method
+from tailorfed.core.refusals import Feature
 from tailorfed.data.options import flag
 from tailorfed.errors import InputError
+from tailorfed.experiment.planning.features import check_options
+from tailorfed.experiment.planning.plans import schedule_for
 from tailorfed.experiment.streams import planning
-from tailorfed.experiment.streams.settings import DEFAULT_EPOCHS, OF_A_RUN
+from tailorfed.experiment.streams.settings import DEFAULT_EPOCHS, refuse_option
 from tailorfed.network.task import OPEN_ENDED, TeamTask
 from tailorfed.streams.remedies.tasks import TaskRemedy
-from tailorfed.streams.scores import METRICS
+from tailorfed.tasks import find_task
+from tailorfed.tasks.registry import task_of_metric
 
-_OF_ROUNDS = {"rounds", "deadline", "quorum"}
 _OF_SPLITS = {"split_column", "test_share", "val_share", "window"}
 
 
 def as_stream(task: TeamTask, changes: Mapping[str, Any]) -> tuple[TeamTask, Mapping[str, Any]]:
-    """With a stream's defaults settled. Returns what is left of `--set` for the methods."""
-    if (stream := task.stream_settings()) is None:
+    """Returns the task with a stream's defaults, and what is left of `--set` for the methods."""
+    stream = task.stream_settings()
+    if stream is None:
         return task, changes
     if "time" not in task.data:
         raise InputError("A stream needs each row's time. Name its column with --time.")
-    for name in (task.training.keys() - OF_A_RUN - _OF_ROUNDS) | (task.data.keys() & _OF_SPLITS):
-        raise InputError(f"{flag(name)} does not apply to a stream. Leave it out.")
-    if task.training.get("metric", METRICS[0]) not in METRICS:
-        raise InputError(f"A stream sums a score row by row. For --metric use {', '.join(METRICS)}.")
+    for name in task.training.keys() - {"rounds"}:  # a team's files have no end, so it may be given one
+        refuse_option(name)
+    if splitting := sorted(task.data.keys() & _OF_SPLITS):
+        raise InputError(f"{flag(splitting[0])} does not apply to a stream. Leave it out.")
     if len(stream.remedy) > 1 or stream.changes:
         raise InputError("A team has one --remedy, and its concepts end at its members' alarms, not at --changes.")
-    stream, changes = planning.tune_remedies(
-        stream.model_copy(update={"warm_up": stream.warm_up or planning.WARM_UP}), changes
-    )
-    defaults = {"rounds": OPEN_ENDED} | ({} if "steps" in task.training else {"epochs": DEFAULT_EPOCHS})
-    return task.model_copy(
-        update={"stream": stream.model_dump(mode="json"), "training": defaults | task.training}
-    ), changes
+    check_options(task.settings(), Feature.STREAM)
+    _check_metric(task)
+
+    stream = stream.model_copy(update={"warm_up": stream.warm_up or planning.WARM_UP})
+    stream, changes = planning.tune_remedies(stream, changes)
+    defaults = {"rounds": OPEN_ENDED}
+    if "steps" not in task.training:
+        defaults["epochs"] = DEFAULT_EPOCHS
+    update = {"stream": stream.model_dump(mode="json"), "training": defaults | task.training}
+    return task.model_copy(update=update), changes
 
 
 def check_stream_methods(task: TeamTask, methods: Mapping[str, Method]) -> None:
-    if (stream := task.stream_settings()) is None:
+    """Refuses the methods and remedies that a team cannot follow a stream with."""
+    stream = task.stream_settings()
+    if stream is None:
         return
-    for chosen in planning.choices(methods, stream, baselines=False).values():
-        for remedy in [remedy for remedy in chosen.remedies if isinstance(remedy, TaskRemedy)]:
+    for label, candidate in planning.candidates(methods, stream).items():
+        if schedule_for(task.settings(), candidate.method):
             raise InputError(
-                f"{remedy.name} needs all clients to end a task in the same round, which only a simulation arranges. "
-                "Use replay, clear, generative, ewc or online-ewc."
+                f"{label} cannot follow a stream in a team, whose members each take their next rows once a round. Use "
+                "a synchronous method, without --schedule."
             )
+        for remedy in candidate.remedies:
+            if isinstance(remedy, TaskRemedy):
+                raise InputError(
+                    f"{remedy.name} needs all clients to end a task in the same round, which only a simulation "
+                    "arranges. Use replay, clear, generative, ewc or online-ewc."
+                )
+
+
+def _check_metric(task: TeamTask) -> None:
+    """Refuses a metric that a stream cannot sum, although the members' data has not yet decided what is predicted."""
+    metric = task.training.get("metric")
+    if metric is None:
+        return
+    if predicted := find_task(task.data_options().task) or task_of_metric(metric):
+        planning.stream_metric(metric, predicted)

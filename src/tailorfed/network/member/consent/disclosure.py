@@ -81,7 +81,7 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
         coordinator_reads_only_in_totals=in_totals,
         hides_summaries=hiding.summaries,
         columns={column.name: _column(column, units.get(column.name, "")) for column in setup.site.preview()},
-        members_get=_members_get(draft, fewest, "privacy" in told),
+        members_get=_members_get(draft, fewest, "privacy" in told, setup.task.stream is not None),
         protections=[*further, *(_several_rows(setup, told["privacy"]) if is_noisy else [])],
         traffic=describe_traffic(setup, hiding),
     )
@@ -140,7 +140,7 @@ def _facts(draft: Membership, setup: Setup, hiding: Hiding, is_noisy: bool) -> l
     address = "" if draft.offer.edge else ", your network address"
     found = [f"Your name in the team{address}, when you train or score, and the kind of error if a method fails here."]
     if setup.task.stream is not None:
-        found.append("In each round, whether you have new rows.")
+        found.append("In each round, whether you have new rows, and whether you have trained on them.")
     form = {
         "table": "The names, types and units of your columns, and which ones identify or date a row",
         "signals": "The names of your channels",
@@ -202,7 +202,7 @@ def _dates(low: float, high: float) -> list[str]:
     return [str(np.datetime64(int(end), "D").astype(f"datetime64[{precision}]")) for end in (low, high)]
 
 
-def _members_get(draft: Membership, fewest: int | None, has_noise: bool) -> list[str]:
+def _members_get(draft: Membership, fewest: int | None, has_noise: bool, is_stream: bool) -> list[str]:
     risk = "" if has_noise else " A model can reveal something of the rows that trained it."
     found = [
         "The team's columns with their ranges, common values and rounded counts; its scores; and models that yours "
@@ -211,6 +211,11 @@ def _members_get(draft: Membership, fewest: int | None, has_noise: bool) -> list
     if (fewest or 2) < 3:
         way_out = " To train only among three or more, add --require secure-sum." if fewest else ""
         found.append(f"In a team of two, the other member can work out your part of these.{way_out}")
+        if is_stream:
+            found.append(
+                "A round has only the members that have new rows. If that is you and one other, that member can work "
+                "out your update, however large the team is."
+            )
     if edge := draft.offer.edge:
         found.append(
             f"You connect only to the edge {shown(edge)}. It sees your network address and all that you send and get, "

@@ -1,4 +1,4 @@
-"""A member's file in a team that follows a stream."""
+"""A member's file in a team that follows a stream, to which rows are appended."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tailorfed.errors import InputError
 
 
 class GrowingFile:
-    """While it cannot be used, it offers no new rows, and says why."""
+    """Reads the file again when it has changed. While it cannot be used, it has no new rows, and `warn` says why."""
 
     def __init__(self, path: Path, read: Callable[[], SiteData], schema: Schema, warn: Callable[[str], None]) -> None:
         self._path = path.expanduser()
@@ -24,18 +24,26 @@ class GrowingFile:
         self._size = 0
 
     def has_changed(self) -> bool:
-        return self._look() != self._stamp
+        """Returns whether the file has changed since it was last read."""
+        return self._stamp_now() != self._stamp
 
-    def following(self, seen: int, checksum: int, most: int, fewest: int = 1) -> Chunk | None:
-        """The next rows after the `seen` that have this checksum. None until the `fewest` have come."""
+    def next_rows(self, seen: int, checksum: int, most: int, fewest: int = 1) -> Chunk | None:
+        """Returns the next rows, or None if too few have come.
+
+        Args:
+            seen: How many rows the member has had.
+            checksum: The checksum of those, which the file must still begin with.
+            most: The most rows to return.
+            fewest: The fewest rows to return.
+        """
         if self._size - seen < most and self.has_changed():
-            self._renew(seen, checksum)
+            self._read_again(seen, checksum)
         if self.feed is None or self._size - seen < fewest:
             return None
         return self.feed.chunk(0, seen, min(seen + most, self._size))
 
-    def _renew(self, seen: int, checksum: int) -> None:
-        self._stamp = self._look()
+    def _read_again(self, seen: int, checksum: int) -> None:
+        self._stamp = self._stamp_now()
         try:
             feed = self._read().feed(self._schema)
             if not feed.begins_with(0, seen, checksum):
@@ -51,7 +59,7 @@ class GrowingFile:
             self.feed = feed
             self._size = int(feed.timeline.sizes[0])
 
-    def _look(self) -> tuple[int, int]:
+    def _stamp_now(self) -> tuple[int, int]:
         try:
             found = self._path.stat()
         except OSError:

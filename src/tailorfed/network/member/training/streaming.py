@@ -1,4 +1,4 @@
-"""A member's side of the orders in a team that follows a stream, done by the simulator's own learner."""
+"""A member's work in a team that follows a stream. It uses the same client and drift monitor as a simulation."""
 
 from __future__ import annotations
 
@@ -6,19 +6,16 @@ import time
 from collections.abc import Callable, Mapping
 
 import numpy as np
-import torch
 
-from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import MethodError
-from tailorfed.clients.passing import kept_apart
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.tree import map_leaves
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.evaluate.outcome import Outcome, Repeat
+from tailorfed.evaluate.stream_results import FailedMethod, MethodScores
 from tailorfed.execute.job import Executor
-from tailorfed.experiment.planning import method_list as roster
+from tailorfed.experiment.planning import method_list
 from tailorfed.experiment.streams import planning
 from tailorfed.experiment.streams.result import publish, stream_results
 from tailorfed.experiment.streams.settings import FORMAT
@@ -27,25 +24,28 @@ from tailorfed.network.member.outgoing.outlet import Outlet
 from tailorfed.network.member.setup import Setup
 from tailorfed.network.member.store.work import WorkStore
 from tailorfed.network.member.training.growing_file import GrowingFile
+from tailorfed.network.member.training.stream_method import MemberState, StreamMethod
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import Instruction, Part
 from tailorfed.network.terms import Terms
-from tailorfed.report.stream_words import alarm_words
+from tailorfed.report.stream_words import describe_alarm
 from tailorfed.store import run_folder
 from tailorfed.store.files import write_atomically, write_json
+from tailorfed.store.frozen import write_frozen
 from tailorfed.store.models import ModelWriter
-from tailorfed.streams.client import StreamingClient
-from tailorfed.streams.concepts import Arrival, Intake
-from tailorfed.streams.results import LAST_VALUE, Entry, Scorer
-from tailorfed.streams.scores import LastValue
+from tailorfed.streams.monitor import MonitorState, NewRows
+from tailorfed.streams.results import LAST_VALUE, Scorer
 
-_TOLD_ROWS = 1000  # the latest, whose scores go into the team's report
-_GLANCE_SECONDS = 0.05
-_LONGEST_REST = 5.0
+_POLL_SECONDS = 0.05
+_LONGEST_WAIT_SECONDS = 5.0
 
 
 class StreamTrainer:
-    """All that it knows of a method is in that method's state, so a reply that does not count uses up no rows."""
+    """Answers each round with the next rows of the member's file.
+
+    How far it has read is part of the state that each instruction names, so a reply that does not count uses up no
+    rows.
+    """
 
     def __init__(
         self,
@@ -59,175 +59,165 @@ class StreamTrainer:
         outlet: Outlet,
         say: Callable[[str], None],
     ) -> None:
-        self.outlet = outlet
         stream = setup.task.stream_settings()
         assert stream
-        self._setup = setup
+        self.outlet = outlet
         self.terms = terms
+        self._setup = setup
         self._model = model
         self._store = store
         self._folder = folder
         self._stream = stream
         self._say = say
-        self._metric = terms.settings.evaluation.metric or ""
+        self._metric = planning.stream_metric(terms.settings.evaluation.metric, terms.schema.task)
         self._file = GrowingFile(setup.choices.data, setup.read, terms.schema, say)
-        self._drift_monitor = planning.make_lookout(stream, terms.schema, terms.settings.training.seed)
-        self._slot: dict[int, Record] = {}
-        self._learners = {
-            label: StreamingClient(
-                planning.make_course(own, plans[label], model, self._metric), [setup.offer.name], self._slot, executor
-            )
-            for label, own in planning.choices(setup.methods, stream, baselines=False).items()
-        }
+        self._monitor = planning.make_monitor(stream, terms.schema, self._metric, terms.settings.training.seed)
+        self._methods = {}
+        for label, candidate in planning.candidates(setup.methods, stream).items():
+            stream_plan = planning.make_stream_plan(candidate, plans[label], [model], self._metric)
+            self._methods[label] = StreamMethod(stream_plan, setup.offer.name, terms, executor, setup.site.min_cell)
         self._idle_round = -1
-        self._rest = 0.0
-        self._published = 0
+        self._wait_seconds = 0.0
+        self._published_rows = 0
 
     def work(self, instruction: Instruction, downs: Mapping[str, Record]) -> tuple[Payload, dict[str, str]]:
-        """The reply, which is stored by now unless there are no new rows, and the methods that failed."""
-        if instruction.round == self._idle_round:  # nobody else has rows either
-            self._wait()
-        states = {}
-        answers = {}
-        faults = {}
-        silent = []
-        taken: dict[str | None, tuple[Arrival, Record] | None] = {}
+        """Returns the reply, which is stored unless there are no new rows, and the error of each failed method."""
+        if instruction.round == self._idle_round:  # the round is asked again, so nobody else has rows either
+            self._wait_for_rows()
+        before = self._states(instruction)
+        taken = {}  # by base, which is the same for all methods unless one of them has failed here before
         for label, part in instruction.parts.items():
-            before = self._store.state(part.base, label)
             if part.base not in taken:
-                taken[part.base] = self._take(before, part.done + 1, instruction)
+                taken[part.base] = self._take_rows(before[label].monitor, part, instruction)
+        if None in taken.values():
+            self._idle_round = instruction.round
+            self._publish(instruction, downs, only_if_new=True)
+            return self.outlet.idle(instruction), {}
+        self._wait_seconds = 0.0
+
+        states = {}
+        opened = {}
+        answers: dict[str, dict[str, Record]] = {}
+        faults = {}
+        for label, part in instruction.parts.items():
+            new = taken[part.base]
+            assert new
             try:
-                if new := taken[part.base]:
-                    states[label], reply = self._learn(label, part, downs[label], before, *new)
-                    answers[label] = {"reply": reply} if reply else {}
-                    silent += [] if reply else [label]
+                opened[label] = self.outlet.protections.opened(label, part, downs[label])
+                state, reply = self._methods[label].play(part, opened[label], before[label], *new)
             except MethodError as error:
                 faults[label] = error
-        if not all(taken.values()):
-            self._idle_round = instruction.round
-            self._publish(instruction, downs, if_new=True)
-            return self.outlet.idle(instruction), {}
-        self._rest = 0.0
-        message, told = self.outlet.reply(instruction, answers, downs, faults, silent, downs)
-        payload = self._store.put(
-            instruction.id, message.model_dump_json(exclude_defaults=True), Record(**states), told
-        )
-        return payload, {label: str(error) for label, error in faults.items()}
+            else:
+                states[label] = state.record()
+                answers[label] = {} if reply is None else {"reply": reply}
+        silent = [label for label, answer in answers.items() if instruction.parts[label].send and not answer]
+        message, tensors = self.outlet.reply(instruction, answers, opened, faults, silent, downs)
+        stored_message = message.model_dump_json(exclude_defaults=True)
+        payload = self._store.put(instruction.id, stored_message, Record(**states), tensors)
+        return payload, message.errors | {label: str(error) for label, error in faults.items()}
 
     def conclude(self, instruction: Instruction, downs: Mapping[str, Record]) -> Repeat:
-        """Writes the member's models and report. Returns its latest predictions, of which it tells the scores."""
-        self._publish(instruction, downs, if_new=False)
-        states = {
-            label: own for label, part in instruction.parts.items() if (own := self._store.state(part.base, label))
-        }
-        y = max((state.y.numpy() for state in states.values()), key=len, default=np.zeros(0, np.int64))
+        """Writes the member's models and report. Returns its latest predictions, whose scores go to the team."""
+        self._publish(instruction, downs, only_if_new=False)
+        predictions = {label: state.latest for label, state in self._states(instruction).items() if state.latest}
+        no_targets = self.terms.schema.task.blank_targets(0)
+        y = max((latest.y.numpy() for latest in predictions.values()), key=len, default=no_targets)
         test = Rows(y[:, None], y, np.array([0, len(y)]))
-        none = Rows(y[:0, None], y[:0], np.zeros(2, int))
-        outcomes = {label: Outcome({}, test_outputs=state.outputs.numpy()) for label, state in states.items()}
-        return Repeat(0, Federation((self._setup.offer.name,), none, none, test, self.terms.schema), outcomes)
+        no_rows = Rows(y[:0, None], y[:0], np.zeros(2, int))
+        federation = Federation((self._setup.offer.name,), no_rows, no_rows, test, self.terms.schema)
+        outcomes = {label: Outcome({}, test_outputs=latest.outputs.numpy()) for label, latest in predictions.items()}
+        return Repeat(0, federation, outcomes)
 
-    def _wait(self) -> None:
-        self._rest = min(max(2 * self._rest, _GLANCE_SECONDS), _LONGEST_REST)
-        until = time.monotonic() + self._rest
+    def _states(self, instruction: Instruction) -> dict[str, MemberState]:
+        return {label: MemberState.of(self._store.state(part.base, label)) for label, part in instruction.parts.items()}
+
+    def _wait_for_rows(self) -> None:
+        """Waits until the file changes, but only for a while, which doubles each time."""
+        self._wait_seconds = min(max(2 * self._wait_seconds, _POLL_SECONDS), _LONGEST_WAIT_SECONDS)
+        until = time.monotonic() + self._wait_seconds
         while time.monotonic() < until and not self._file.has_changed():
-            time.sleep(_GLANCE_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
-    def _take(self, before: Record | None, round: int, instruction: Instruction) -> tuple[Arrival, Record] | None:
-        """The next rows, and what all methods keep of them."""
-        intake = Intake.of(before and before.intake)
-        last = LastValue.of(before and before.last)
-        fewest = self._setup.site.min_cell  # an update from fewer rows would give them away
-        if (chunk := self._file.following(intake.seen, intake.checksum, self._stream.period, fewest)) is None:
+    def _take_rows(
+        self, monitor: MonitorState, part: Part, instruction: Instruction
+    ) -> tuple[NewRows, MonitorState] | None:
+        """Passes the next rows through the drift monitor, and prints its alarms. Returns None if too few have come."""
+        chunk = self._file.next_rows(monitor.seen, monitor.checksum, self._stream.period, self._setup.site.min_cell)
+        if chunk is None:
             return None
-        earlier = len(intake.concepts.alarms)
-        is_scored = intake.seen >= (self._stream.warm_up or 0)
-        arrival = intake.take(0, chunk, self._drift_monitor)
-        last.see(round, self._metric, chunk.y, chunk.times, is_scored)
-        if len(intake.concepts.alarms) > earlier:
-            for alarm in self._scorer(intake, instruction).alarms([intake])[earlier:]:
-                self._say(f"Alarm. {alarm_words(alarm)}.")
-        return arrival, Record(intake=intake.record(), last=last.record())
+        known_alarms = len(monitor.concepts.alarms)
+        is_scored = monitor.seen >= (self._stream.warm_up or 0)
+        new_rows = self._monitor.take(monitor, chunk, part.done + 1, is_scored)
+        if len(monitor.concepts.alarms) > known_alarms:
+            for alarm in self._scorer(monitor, instruction).alarms([monitor.concepts])[known_alarms:]:
+                self._say(f"Alarm. {describe_alarm(alarm)}.")
+        return new_rows, monitor
 
-    def _learn(
-        self, label: str, part: Part, down: Record, before: Record | None, arrival: Arrival, common: Record
-    ) -> tuple[Record, Record | None]:
-        """The next state, and the method's reply if it has trained."""
-        learner = self._hold(label, before)
-        is_scored = bool(arrival.positions[0] >= (self._stream.warm_up or 0))
-        uplink = learner.stream_plan.plan.method.uplink
-        apart = kept_apart(uplink)
-        predicted = learner.play(part.done + 1, [arrival], _downlink(down), is_scored, apart)[0]
-        outputs, y = (own if is_scored else own[:0] for own in (predicted, arrival.rows.y))
-        if before:
-            outputs = torch.cat([before.outputs, outputs])
-            y = torch.cat([before.y, y])
-        state = common.but(client_state=self._slot[0], outputs=outputs[-_TOLD_ROWS:], y=y[-_TOLD_ROWS:])
-        if not apart.clients:
-            return state, None
-        stacked = apart.combined()
-        return state, Record(**{name: map_leaves(lambda own: own[0], getattr(stacked, name)) for name in uplink})
-
-    def _hold(self, label: str, state: Record | None) -> StreamingClient:
-        self._slot.clear()
-        self._slot.update({0: state.client_state} if state else {})
-        return self._learners[label]
-
-    def _scorer(self, intake: Intake, instruction: Instruction) -> Scorer:
+    def _scorer(self, monitor: MonitorState, instruction: Instruction) -> Scorer:
         feed = self._file.feed
-        sizes = [max(intake.seen, 1)]
         assert feed
+        sizes = [max(monitor.seen, 1)]
         is_dated = self._setup.site.is_dated
         return Scorer(self._metric, feed.schema, feed.clients, feed.timeline, sizes, instruction.round, is_dated)
 
-    def _publish(self, instruction: Instruction, downs: Mapping[str, Record], *, if_new: bool) -> None:
-        """The member's folder becomes a stream's, with its models and report as they are now."""
-        states = {label: self._store.state(part.base, label) for label, part in instruction.parts.items()}
-        furthest = max(filter(None, states.values()), key=lambda state: int(state.intake.seen), default=None)
-        intake = Intake.of(furthest and furthest.intake)
-        folder = self._folder
-        offer = self._setup.offer
-        if if_new and intake.seen == self._published:
+    def _publish(self, instruction: Instruction, downs: Mapping[str, Record], *, only_if_new: bool) -> None:
+        """Makes the member's folder that of a stream, with the models and the report as they are now."""
+        states = self._states(instruction)
+        monitors = [state.monitor for state in states.values()]
+        monitor = max(monitors, key=lambda monitor: monitor.seen, default=MonitorState())
+        if only_if_new and monitor.seen == self._published_rows:
             return
-        self._file.following(intake.seen, intake.checksum, 1)  # after a restart it has not been read yet
-        scorer = self._scorer(intake, instruction)
-        self._published = intake.seen
-        folder.results.unlink(missing_ok=True)
-        methods = {label: self._entry(label, states, instruction, downs, scorer) for label in self._learners}
-        methods[LAST_VALUE] = scorer.baseline([LastValue.of(furthest and furthest.last)])
-        settings = self._setup.settings(self.terms.settings).model_copy(update={"rounds": None})
-        remarks = {"notes": list(self._setup.site.notes), "warnings": list(self._setup.site.warnings)}
-        plans = {label: learner.stream_plan.plan for label, learner in self._learners.items()}
-        stored = provenance.contents(scorer, settings.model, [self._model], np.zeros(1, int), plans)
-        for label, plan in plans.items():
-            stored["methods"][label]["method"] = roster.describe_method(plan.method)
-        own = {"stream": {"format": FORMAT}, "team": {"name": offer.team, "member": offer.name}, "fingerprints": {}}
-        write_atomically(folder.settings, settings.to_toml())
-        write_json(folder.manifest, {"format": run_folder.FORMAT, **stored, **own})
-        publish(folder, stream_results(scorer, methods, scorer.alarms([intake]), settings, self._stream) | remarks)
+        self._published_rows = monitor.seen
+        self._file.next_rows(monitor.seen, monitor.checksum, 1)  # after a restart the file has not been read yet
+        scorer = self._scorer(monitor, instruction)
+        self._folder.results.unlink(missing_ok=True)  # it vouches for the models, which are about to change
+        methods = {label: self._save_method(label, states, instruction, downs, scorer) for label in self._methods}
+        methods[LAST_VALUE] = scorer.baseline([monitor.last_value])
+        settings = self._setup.settings(self.terms.settings).but(rounds=None)
+        write_atomically(self._folder.settings, settings.to_toml())
+        self._write_manifest(scorer, settings.model[0])
+        site = self._setup.site
+        alarms = scorer.alarms([monitor.concepts])
+        publish(
+            self._folder, stream_results(scorer, methods, alarms, settings, self._stream, site.notes, site.warnings)
+        )
 
-    def _entry(
+    def _save_method(
         self,
         label: str,
-        states: Mapping[str, Record | None],
+        states: Mapping[str, MemberState],
         instruction: Instruction,
         downs: Mapping[str, Record],
         scorer: Scorer,
-    ) -> Entry:
+    ) -> MethodScores | FailedMethod:
+        """Writes the member's model of a method, and returns the method's results."""
         if label not in states:
             ending = instruction.endings.get(label)
-            return {"status": "failed", "error": (ending and ending.error) or "The team has given it up."}
-        state = states[label]
-        learner = self._hold(label, state)
-        concepts = Intake.of(state and state.intake).concepts
+            reason = ending.error if ending and ending.error else "The team has given it up."
+            return FailedMethod(status="failed", error=reason)
+        method = self._methods[label]
+        part = instruction.parts[label]
         try:
-            (outcome,) = learner.outcomes(instruction.parts[label].done + 1, [concepts], _downlink(downs[label]))
+            outcome = method.outcome(part, self.outlet.protections.opened(label, part, downs[label]), states[label])
         except MethodError as error:
-            return {"status": "failed", "error": str(error)}
-        writer = ModelWriter(self._folder.method(list(self._learners), label).models, 1)
+            return FailedMethod(status="failed", error=str(error))
+        writer = ModelWriter(self._folder.method(list(self._methods), label).models, 1)
         writer.add(0, outcome.weights)
         writer.close()
-        return scorer.method(learner.stream_plan, [(outcome, concepts)])
+        return scorer.method(method.stream_plan, [(outcome, states[label].monitor.concepts)])
 
-
-def _downlink(down: Record) -> Downlink:
-    return Downlink(down, lambda clients: Record())
+    def _write_manifest(self, scorer: Scorer, model_name: str) -> None:
+        offer = self._setup.offer
+        plans = {label: method.stream_plan.plan for label, method in self._methods.items()}
+        contents = provenance.contents(scorer, [model_name], [self._model], np.zeros(1, int), plans)
+        for label, plan in plans.items():
+            contents["methods"][label]["method"] = method_list.describe_method(plan.method)
+        manifest = {
+            "format": run_folder.FORMAT,
+            **contents,
+            "stream": {"format": FORMAT},
+            "team": {"name": offer.team, "member": offer.name},
+            "fingerprints": {},
+        }
+        write_frozen(self._folder, [self._model])
+        write_json(self._folder.manifest, manifest)

@@ -1,0 +1,79 @@
+"""Sampling and protections in a team that follows a stream, and a team that the release left midway."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from federations import Coordinator, until
+from streams.streams import QUICK, flat_weights, loaded, readings, scale_updates, weights
+
+import tailorfed
+
+pytestmark = pytest.mark.long
+
+FRAME = readings(256, sites=("a", "b", "c"))
+COLUMNS = ["--stream", "--target", "level", "--time", "hour", "--client", "site", "--no-baselines"]
+TASK = [*COLUMNS, "--model", "mlp:8", "--epochs", 1, "--lr", 0.5, "--warm-up", 128, "--rounds", 8, "--detect", "none"]
+SIMULATED = QUICK | {"lr": 0.5, "warm_up": 128, "detect": "none"}
+
+
+def write_files(frame, folder):
+    for site, rows in frame.groupby("site"):
+        rows.to_csv(folder / f"{site}.csv", index=False)
+    return {site: folder / f"{site}.csv" for site in frame.site.unique()}
+
+
+def team_weights(results):
+    return {key: tensor for result in results.values() for key, tensor in weights(result).items()}
+
+
+@pytest.mark.parametrize("hiding", ["--secure-sum", "--encrypt"])
+def test_a_hidden_sum_of_a_sample_gives_the_plain_simulations_weights_and_scores(coordinator, tmp_path, hiding):
+    options = ["--method", "ditto", "--sample", 2, hiding, "--min-members", 2]
+    results = coordinator.train("sampled", write_files(FRAME, tmp_path), *TASK, *options)
+    plain = tailorfed.stream(loaded(FRAME), "ditto", sample=2, **SIMULATED)
+    torch.testing.assert_close(team_weights(results), weights(plain), rtol=0, atol=1e-4)
+    counted = [step["counted"]["ditto"] for step in coordinator.steps("sampled")][:8]
+    assert [len(members) for members in counted] == [2] * 8
+    tables = pd.concat(result.table().query("method == 'ditto'") for result in results.values())
+    assert tables.n_test.tolist() == [128] * 3  # sampled or not
+    assert tables.test.tolist() == pytest.approx(plain.table().test.tolist())
+    disclosure = (coordinator.out("sampled", "a") / "disclosure.json").read_text()
+    assert "NOT HIDDEN" not in disclosure and "only the members that have new rows" in disclosure
+
+
+def test_the_median_withstands_a_bad_member(coordinator, tmp_path):
+    coordinator.team("create", "robust", *TASK, "--method", "fedavg", "--aggregate", "median")
+    files = write_files(FRAME, tmp_path)
+    joined = {"c": coordinator.join("robust", "c", files.pop("c"), prelude=scale_updates)}
+    joined = coordinator.join_all("robust", files) | joined
+    until(lambda: coordinator._is_ready("robust", "c"), coordinator.outputs)
+    coordinator.start("robust")
+    results = coordinator.finish("robust", joined)
+
+    attack = {"bad_members": ["c"], "attack": "scale-update", "attack_scale": -10}
+    robust = tailorfed.stream(loaded(FRAME), "fedavg", aggregate="median", **attack, **SIMULATED)
+    mean = tailorfed.stream(loaded(FRAME), "fedavg", **attack, **SIMULATED)
+    torch.testing.assert_close(team_weights(results), weights(robust), rtol=0, atol=1e-4)
+    real, unprotected = (result.results["methods"]["fedavg"]["clients"]["a"]["test"] for result in (results["a"], mean))
+    assert real > 0.85 and unprotected < 0.6
+
+
+def test_a_team_of_format_1_goes_on_to_the_weights_of_that_release(tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "streams-midway-format-1"
+    shutil.copytree(fixture / "team", tmp_path, dirs_exist_ok=True)
+    files = write_files(pd.read_csv(fixture / "readings.csv"), tmp_path)
+    coordinator = Coordinator(tmp_path)
+    try:
+        assert coordinator.status("live")["round"] == 5
+        results = coordinator.finish(
+            "live", {name: coordinator.join("live", name, path) for name, path in files.items()}
+        )
+    finally:
+        coordinator.close()
+    for method, expected in json.loads((fixture / "expected.json").read_text())["team"].items():
+        found = flat_weights(results["north"], method) + flat_weights(results["south"], method)
+        assert found == pytest.approx(expected, abs=1e-4), method
