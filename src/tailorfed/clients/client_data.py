@@ -46,7 +46,7 @@ class ClientData:
         return self.train.sizes
 
     def load(self, clients: Sequence[int]) -> ClientData:
-        """As a `DataSource` it has all rows at hand."""
+        """Returns itself, since as a `DataSource` it has all rows at hand."""
         return self
 
     def only(self, clients: np.ndarray) -> ClientData:
@@ -59,16 +59,16 @@ class ClientData:
         return self.only(np.tile(np.arange(len(self.clients)), times))
 
     def training_on(self, clients: Sequence[int], rows: Sequence[Examples]) -> ClientData:
-        """With other training rows for these clients, and none for the rest. Held-out rows stay as they are."""
+        """Returns data with other training rows for these clients, and none for the rest. Held-out rows stay."""
         starts = np.zeros_like(self.train.starts)
         sizes = np.zeros_like(self.train.sizes)
         chosen = list(clients)
-        sizes[chosen] = [len(own.y) for own in rows]
+        sizes[chosen] = [len(examples.y) for examples in rows]
         starts[chosen] = np.cumsum(sizes[chosen]) - sizes[chosen]
         return replace(self, train=Split(Examples(*map(torch.cat, zip(*rows, strict=True))), starts, sizes))
 
     def pooled(self) -> ClientData:
-        """Every client with the training rows of all, in the order of their owners' names."""
+        """Returns data in which every client has the training rows of all, in the order of their owners' names."""
         by_name = sorted(range(len(self.clients)), key=self.clients.__getitem__)
         train = self.training_on(by_name, list(map(self.train.of, by_name))).train
         everyone = np.ones_like(train.sizes)

@@ -63,8 +63,8 @@ class ClientDiagnostics:
 
     def _note_blend(self, client: int, shares: dict[str, float]) -> None:
         if not self.pictures:  # a member has no server to ask, but the message tells as much
-            told = self._plan.method.pictures(self._downlink.shared, self._plan.server_context(self._round))
-            self.pictures = {name: own.float().numpy(force=True) for name, own in told.items()}
+            pictures = self._plan.method.pictures(self._downlink.shared, self._plan.server_context(self._round))
+            self.pictures = {name: picture.float().numpy(force=True) for name, picture in pictures.items()}
         for candidate, share in shares.items():
             self.pictures.setdefault(BLEND + candidate, np.zeros(len(self._client_data.clients)))[client] = share
 

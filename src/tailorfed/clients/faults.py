@@ -52,7 +52,7 @@ def on_server(method: str, round: int) -> AbstractContextManager[None]:
 
 
 def first_not_finite(stacks: Sequence[Stack]) -> int | None:
-    """The first lane that holds a NaN or an infinity."""
+    """Returns the first lane that holds a NaN or an infinity."""
     distinct = {id(t): (t, varies) for stack in stacks for t, varies in zip(stack.tensors, stack.varies, strict=True)}
     for tensor, varies in distinct.values():
         # A sum is the quickest test, but it can overflow where no entry does.
@@ -62,7 +62,7 @@ def first_not_finite(stacks: Sequence[Stack]) -> int | None:
 
 
 def settled(state: Tree) -> Tree:
-    """Checked state, laid out in memory as it would be after a save and a load: layout can change rounding."""
+    """Returns a finite state as it would lie in memory after a save and a load, since layout can change rounding."""
     stack = Stack.shared(state, 1)
     if first_not_finite([stack]) is not None:
         raise DivergedError
@@ -70,12 +70,14 @@ def settled(state: Tree) -> Tree:
 
 
 def settled_rows(states: Stack) -> list[Flat]:
-    """Each client's state in dense memory of its own, so that keeping one does not keep the whole stack."""
+    """Returns each client's state in dense memory of its own, so that keeping one does not keep the whole stack."""
     columns = [
         torch.ops.aten.unbind_copy.int(tensor.detach().contiguous()) if varies else [_dense(tensor)] * states.size
         for tensor, varies in zip(states.tensors, states.varies, strict=True)
     ]
-    return [Flat(row, states.layout) for row in (zip(*columns, strict=True) if columns else [()] * states.size)]
+    if not columns:
+        return [Flat((), states.layout)] * states.size
+    return [Flat(row, states.layout) for row in zip(*columns, strict=True)]
 
 
 def _dense(tensor: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class Local(Method):
 
     @property
     def client_factory(self) -> ClientFactory | None:
-        """Without these settings, the functions below are all there is to the method."""
+        """The client that these settings need. Without any, the functions below are all there is to the method."""
         if self.search:
             return LocalSearchClient
         if self.tune or self.own_scaling or self.layers:
@@ -87,7 +87,7 @@ class Local(Method):
 
 
 def _rival(words: str) -> Method:
-    """Only a built-in method, since these words may come from a task or a run folder."""
+    """Returns the method that the words name. It must be built in, since they may come from a task or a run folder."""
     try:
         name, *pairs = words.split()
         return built_in()[name](**{key: json.loads(value) for key, value in (pair.split("=") for pair in pairs)})

@@ -1,4 +1,4 @@
-"""Clients that a method's functions cannot tell apart, so that one call serves them all."""
+"""Groups of clients that a method's functions cannot tell apart, so that one call serves a whole group."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _OneClientNeededError(BaseException):
 
 
 class _GroupContext(ClientContext):
-    """Whatever would tell its clients apart makes the call go one client at a time."""
+    """A context for a whole group. Asking it what differs by client makes the call go one client at a time."""
 
     def __init__(self, shared: StepContext, round: int, public: Examples | None) -> None:
         StepContext.__init__(self, shared.model, shared.training, shared.problem)
@@ -56,7 +56,7 @@ class Caller:
     round: int
 
     def each(self, groups: Sequence[Group], action: Callable[[Group, ClientContext], Group]) -> list[Group]:
-        """`action` on each group as a whole, or where that fails on its clients one by one."""
+        """Runs `action` on each group as a whole, or on its clients one by one where that fails."""
         done = []
         for group in groups:
             if len(group.clients) == 1:
@@ -70,12 +70,12 @@ class Caller:
 
     def _for_one(self, group: Group, action: Callable[[Group, ClientContext], Group]) -> Group:
         (client,) = group.clients
-        held = self.client_data
-        rows = held.train.of(client)
-        people = people_among(held.train.people, held.train.starts[client], held.train.sizes[client])
+        data = self.client_data
+        rows = data.train.of(client)
+        people = people_among(data.train.people, data.train.starts[client], data.train.sizes[client])
         try:
             return action(
-                group, ClientContext(group.context, held.clients[client], self.round, rows, held.public, people)
+                group, ClientContext(group.context, data.clients[client], self.round, rows, data.public, people)
             )
         except NOT_THE_METHODS:
             raise

@@ -19,14 +19,16 @@ class Packing:
         self.first = self.pack(Stack.shared(first, 1))[0]
 
     def pack(self, stack: Stack) -> Tensor:
-        """[lanes, size]. The stack may have its tensors in another order."""
+        """Returns the vectors, [lanes, size]. The stack may have its tensors in another order."""
         place = {path: at for at, path in enumerate(paths(stack.layout))}
         tensors = [stack.expanded(place[path]) for path in paths(self._layout)]
-        parts = [own.reshape(stack.size, size).to(self._like) for own, size in zip(tensors, self.sizes, strict=True)]
+        parts = [
+            tensor.reshape(stack.size, size).to(self._like) for tensor, size in zip(tensors, self.sizes, strict=True)
+        ]
         return torch.cat(parts, dim=1) if parts else self._like.new_zeros(stack.size, 0)
 
     def unpack(self, vectors: Tensor, rows: Tensor | None = None) -> Stack:
-        """A lane for each vector, or for each of those that `rows` names."""
+        """Returns a stack with a lane for each vector, or for each of those that `rows` names."""
         lanes = len(vectors if rows is None else rows)
         varying = {}
         tensors = list(self._tensors)

@@ -36,7 +36,8 @@ from tailorfed.privacy.row_gradients import (
 from tailorfed.privacy.trials import has_personal_phase
 
 _REFIT_EPOCHS = 20
-_SETTLING_STEPS, _SETTLING_LR = 40, 0.25  # of the run's step size
+_SETTLING_STEPS = 40
+_SETTLING_LR = 0.25  # of the run's step size
 
 
 class RowPrivateClient(GradientClient):

@@ -1,4 +1,4 @@
-"""Several variants of a method on one worker. Variant k's client i is that worker's client `k * clients + i`."""
+"""Several variants of a method, trained by one client. Variant k's client i has the index `k * clients + i` there."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ from tailorfed.store.checkpoint import Checkpoint
 
 
 def float_settings(plan: Plan) -> dict[str, float]:
-    """The settings in which variants that run side by side may differ."""
-    own = {name: value for name, value in vars(plan.method).items() if type(value) is float}
-    return own | {"lr": plan.training.lr}
+    """Returns the settings in which variants that run side by side may differ."""
+    settings = {name: value for name, value in vars(plan.method).items() if type(value) is float}
+    return settings | {"lr": plan.training.lr}
 
 
 def differing_settings(plans: Sequence[Plan]) -> list[str]:
     values = list(map(float_settings, plans))
-    return [name for name in values[0] if len({own[name] for own in values}) > 1]
+    return [name for name in values[0] if len({settings[name] for settings in values}) > 1]
 
 
 class SideBySide:
@@ -58,11 +58,11 @@ class SideBySide:
         self._uplink = plans[0].method.uplink
         values = list(map(float_settings, plans))
         like = next(tensor for tensor in plans[0].models[0].initial.values() if tensor.is_floating_point())
-        self._settings = {name: like.new_tensor([own[name] for own in values]) for name in varied}
+        self._settings = {name: like.new_tensor([settings[name] for settings in values]) for name in varied}
         method = Variants(method=plans[0].method, varied=tuple(varied))
         plan = replace(plans[0], method=method, model_of=np.tile(plans[0].model_of, self._count))
         states = _States(checkpoints, self._clients)
-        self._worker = GradientClient(ClientSetup(plan, client_data.repeated(self._count), states, executor))
+        self._client_of_all = GradientClient(ClientSetup(plan, client_data.repeated(self._count), states, executor))
         self._waiting: dict[int, Any] = {}
         pairs = zip(plans, checkpoints, strict=True)
         setups = [ClientSetup(plan, client_data, checkpoint, executor) for plan, checkpoint in pairs]
@@ -74,8 +74,10 @@ class SideBySide:
     def train(self, variant: int, round: int, clients: Sequence[int], senders: Sequence[int]) -> Replies:
         if not self._waiting:
             sorter = _Sorter([Replies(self._uplink) for _ in range(self._count)], self._clients)
-            self._worker.fit(
-                FitRequest(round, self._everyones(clients), self._everyones(senders), self._downlink(), sorter)
+            self._client_of_all.fit(
+                FitRequest(
+                    round, self._in_all_variants(clients), self._in_all_variants(senders), self._downlink(), sorter
+                )
             )
             extra = len(clients) * sum(values.element_size() for values in self._settings.values())
             for replies in sorter.replies:
@@ -85,11 +87,15 @@ class SideBySide:
 
     def score(self, variant: int, round: int, clients: Sequence[int], splits: Sequence[HeldOut]) -> list[np.ndarray]:
         if not self._waiting:
-            outputs = self._worker.predict(PredictRequest(round, self._everyones(clients), self._downlink(), splits))
-            self._waiting = dict(enumerate(zip(*(np.split(own, self._count) for own in outputs), strict=True)))
+            outputs = self._client_of_all.predict(
+                PredictRequest(round, self._in_all_variants(clients), self._downlink(), splits)
+            )
+            self._waiting = dict(
+                enumerate(zip(*(np.split(of_split, self._count) for of_split in outputs), strict=True))
+            )
         return list(self._waiting.pop(variant))
 
-    def _everyones(self, clients: Sequence[int]) -> list[int]:
+    def _in_all_variants(self, clients: Sequence[int]) -> list[int]:
         return (np.arange(self._count)[:, None] * self._clients + np.asarray(clients)).flatten().tolist()
 
     def _downlink(self) -> Downlink:
@@ -101,18 +107,18 @@ class SideBySide:
             variant = torch.from_numpy(variants)
             row = torch.from_numpy(rows)
             shared = _picked([downlink.shared for downlink in downlinks], (variant,))
-            own = _picked([downlink.each(distinct.tolist()) for downlink in downlinks], (variant, row))
+            by_client = _picked([downlink.each(distinct.tolist()) for downlink in downlinks], (variant, row))
             settings = Record(**{name: values[variant] for name, values in self._settings.items()})
-            return shared.but(**vars(own), **{SETTINGS_FIELD: settings})
+            return shared.but(**vars(by_client), **{SETTINGS_FIELD: settings})
 
         return Downlink(Record(), each)
 
 
 def _picked(records: Sequence[Record], index: tuple[torch.Tensor, ...]) -> Record:
     flat = list(map(flatten, records))
-    if len({own.layout for own in flat}) > 1:
+    if len({message.layout for message in flat}) > 1:
         raise TypeError("the variants' messages have different fields")
-    columns = zip(*(own.tensors for own in flat), strict=True)
+    columns = zip(*(message.tensors for message in flat), strict=True)
     return unflatten([stack_rows(column)[index] for column in columns], flat[0].layout)
 
 
@@ -150,10 +156,10 @@ class _Sorter(Replies):
     def __init__(self, replies: list[Replies], clients: int) -> None:
         super().__init__({})
         self.replies = replies
-        self._each_has = clients
+        self._clients_per_variant = clients
 
     def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
-        variants, own = np.divmod(clients, self._each_has)
+        variants, indices = np.divmod(clients, self._clients_per_variant)
         for variant in np.unique(variants).tolist():
             lanes = np.flatnonzero(variants == variant)
-            self.replies[variant].add(own[lanes].tolist(), rows[lanes], replies.select(lanes.tolist()))
+            self.replies[variant].add(indices[lanes].tolist(), rows[lanes], replies.select(lanes.tolist()))

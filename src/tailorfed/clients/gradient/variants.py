@@ -48,9 +48,11 @@ class Variants(Method):
         fields = dict(vars(down))
         method, c = self._with(vars(fields.pop(SETTINGS_FIELD)), c)
         result = getattr(method, function)(*first, Record(**fields), *last, c)
-        return [self._own(phase, method) for phase in result] if function in ("phases", "adaptation") else result
+        return (
+            [self._of_variants(phase, method) for phase in result] if function in ("phases", "adaptation") else result
+        )
 
-    def _own(self, phase: Phase, method: Method) -> Phase:
+    def _of_variants(self, phase: Phase, method: Method) -> Phase:
         if getattr(phase.step, "__self__", None) is not method:
             raise TypeError("a phase's step is not a method of the method")
         return replace(phase, step=_Step(self, phase.step.__name__))

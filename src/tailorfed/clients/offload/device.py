@@ -28,7 +28,7 @@ from tailorfed.models.placement import Placement
 class OffloadingExecutor:
     """Runs the method's `edge_phases` together with an edge, and leaves all else to `inner`.
 
-    `call` is the only door to the edge. An `OSError` from it, such as `ConnectionError`, passes through unchanged.
+    `call` is the only edge to the edge. An `OSError` from it, such as `ConnectionError`, passes through unchanged.
     """
 
     def __init__(self, inner: Executor, placement: Placement, call: Call) -> None:
@@ -66,15 +66,15 @@ class OffloadingExecutor:
         model = job.context.model
         if not steps:
             return work
-        door = _Door(self._call, model.example.device)
+        edge = _EdgeConnection(self._call, model.example.device)
         net = work.net
         away = net.weights.only(cut.edge_weights) if cut else net.weights
         number = list(find_cuts(model).possible).index(cut.layer) if cut else NO_CUT
         phase = self._placement.phase_number(job.phase)
-        door.ask("begin", Record(phase=torch.tensor(phase), cut=torch.tensor(number), weights=away))
+        edge.ask("begin", Record(phase=torch.tensor(phase), cut=torch.tensor(number), weights=away))
         if cut:
             self._side = self._side or cut.device_side(model)
-            c = _DeviceContext(self._side, job.context, door)
+            c = _DeviceContext(self._side, job.context, edge)
             part = Record(net=c.net(net.weights))
             split = replace(job, context=c)
             with seeded_torch(int(job.draws.keys[steps[0], 0])):
@@ -82,18 +82,18 @@ class OffloadingExecutor:
                     part, _ = split.take_step(part, Record(), job.batches(step), None)
             home = part.net.weights
         else:
-            _send_rows(job, steps, door)
+            _send_rows(job, steps, edge)
             home = Weights()
-        return work.but(net=job.context.net(home | door.ask("end", Record(), weights=away).weights))
+        return work.but(net=job.context.net(home | edge.ask("end", Record(), weights=away).weights))
 
 
-class _Door:
+class _EdgeConnection:
     def __init__(self, call: Call, device: torch.device) -> None:
         self._call = call
         self._device = device
 
     def ask(self, kind: str, message: Record, **reply: Form | Weights) -> Record:
-        """The edge's reply, checked. Training that diverges is reported as that, and not as a bad message."""
+        """Returns the edge's checked reply. Training that diverges is reported as that, and not as a bad message."""
         if not all(tensor.isfinite().all() for tensor in leaves(message)):
             raise DivergedError
         try:
@@ -102,7 +102,7 @@ class _Door:
             raise DivergedError from None
 
 
-def _send_rows(job: Job, steps: range, door: _Door) -> None:
+def _send_rows(job: Job, steps: range, edge: _EdgeConnection) -> None:
     most = messages.steps_a_message(job.context.model, job.phase, job.context.training)
     for start in range(0, len(steps), most):
         some = steps[start : start + most]
@@ -110,15 +110,15 @@ def _send_rows(job: Job, steps: range, door: _Door) -> None:
         x = torch.cat([batch.x for batch in batches])
         y = torch.cat([batch.y for batch in batches])
         counts, keys = (torch.tensor(column[some.start : some.stop]) for column in (job.draws.counts, job.draws.keys))
-        door.ask("rows", Record(x=x, y=y, counts=counts, keys=keys))
+        edge.ask("rows", Record(x=x, y=y, counts=counts, keys=keys))
 
 
 class _DeviceContext(StepContext):
     """A step sees only the device's layers, and its gradients come by way of the edge."""
 
-    def __init__(self, side: Architecture, whole: StepContext, door: _Door) -> None:
+    def __init__(self, side: Architecture, whole: StepContext, edge: _EdgeConnection) -> None:
         super().__init__(side, whole.training, whole.problem)
-        self._door = door
+        self._edge = edge
 
     def grad(self, net: Net, batch: Batch, loss: Any = None, only: Any = None) -> tuple[Weights, Net]:
         if loss is not None or only is not None:
@@ -127,16 +127,16 @@ class _DeviceContext(StepContext):
         activations = half.outputs.detach()
         numbers = half.outputs.dtype
         forward = Record(activations=activations, key=batch.key)
-        outputs = self._door.ask(
+        outputs = self._edge.ask(
             "forward", forward, outputs=Form((len(batch.x), self.problem.outputs), numbers)
         ).outputs
         with torch.enable_grad():
             (slopes,) = torch.autograd.grad(self.loss(outputs.requires_grad_(), batch), outputs)
         forms = {"slopes": Form(tuple(activations.shape), numbers)}
         forms |= {"square": Form((), numbers)} if self.training.clip else {}
-        reply = self._door.ask("backward", Record(slopes=slopes), **forms)
+        reply = self._edge.ask("backward", Record(slopes=slopes), **forms)
         half.backward(reply.slopes)
         if not self.training.clip:
             return half.result()
-        self._door.ask("clip", Record(square=half.square))
+        self._edge.ask("clip", Record(square=half.square))
         return half.result(reply.square)

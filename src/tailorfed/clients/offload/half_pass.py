@@ -24,7 +24,7 @@ class HalfPass:
         self._buffers = run.buffers
 
     def backward(self, slopes: Tensor) -> Tensor | None:
-        """The slopes of the inputs, if they require them."""
+        """Returns the slopes of the inputs, if they require them."""
         wanted = [*self._params.values(), *[self._inputs] * self._inputs.requires_grad]
         if self.outputs.requires_grad:
             found = list(torch.autograd.grad(self.outputs, wanted, slopes, materialize_grads=True))
@@ -38,7 +38,7 @@ class HalfPass:
         return self._gradient.dot(self._gradient)
 
     def result(self, other_square: Tensor | None = None) -> tuple[Weights, Net]:
-        """Clipping goes by the length of the whole gradient, so it needs the other side's `square`."""
+        """Returns this side's gradient. Clipping goes by the whole gradient, so it needs the other side's `square`."""
         gradient = self._gradient
         training = self._training
         if other_square is not None:

@@ -43,7 +43,7 @@ class NotFiniteError(ValueError):
 
 
 def checked(message: Any, device: torch.device, /, **forms: Form | Mapping[str, Tensor]) -> Record:
-    """The message on `device`, if it has just these fields, of these forms or like these weights, and is finite."""
+    """Returns the message on `device`, after checking that it has just these fields and forms, and is finite."""
     if not isinstance(message, Record) or vars(message).keys() != forms.keys():
         raise ValueError(f"the message must have the fields {list(forms)}")
     fields: dict[str, Any] = {}
@@ -78,7 +78,7 @@ def batch_size(phase: Phase, training: Training) -> int:
 
 
 def step_bytes(model: Architecture, phase: Phase, training: Training) -> int:
-    """The most that one step takes in a message of rows."""
+    """Returns the most bytes that one step takes in a message of rows."""
     return phase.batches * (batch_size(phase, training) * (model.example[0].nbytes + 8) + 8) + 8
 
 

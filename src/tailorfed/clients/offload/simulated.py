@@ -29,10 +29,12 @@ class _WithEdges:
         self.scoring_rows = inner.scoring_rows
         self.fallbacks = inner.fallbacks
         placements = place_all(plan, clients)
-        distinct = {own.name: own for own in placements if own.name != NONE}
+        distinct = {placement.name: placement for placement in placements if placement.name != NONE}
         # Jobs run one at a time and leave nothing behind, so devices that are placed alike can share a pair.
-        pairs = {name: OffloadingExecutor(inner, own, EdgeLayers(plan).handle) for name, own in distinct.items()}
-        self._executors = [pairs.get(own.name, inner) for own in placements]
+        pairs = {
+            name: OffloadingExecutor(inner, placement, EdgeLayers(plan).handle) for name, placement in distinct.items()
+        }
+        self._executors = [pairs.get(placement.name, inner) for placement in placements]
 
     def run(self, jobs: Sequence[Job]) -> list[Stack]:
         return [(self._executors[job.clients[0]] if job.clients else self._inner).run([job])[0] for job in jobs]
@@ -42,19 +44,22 @@ class _WithEdges:
 
 
 def placement_notes(plan: Plan, clients: Sequence[str]) -> list[str]:
-    """Who offloads what, if anyone does, and who has too little memory all the same."""
+    """Returns sentences on who offloads what, and on who has too little memory all the same."""
     if not capability(plan.method, Offloading):
         return []
     placements = place_all(plan, clients)
     notes = []
-    counts = Counter(own.name for own in placements)
+    counts = Counter(placement.name for placement in placements)
     if counts.keys() != {NONE}:
         words = {NONE: "nothing", EVERYTHING: "everything"}
         parts = [f"{words.get(name, f'all after {name!r}')} ({count:,})" for name, count in counts.most_common()]
         notes.append(f"Devices by what they offload: {', '.join(parts)}.")
-    needs = {name: memory_bytes(plan, own) / 1e6 for name, own in {own.name: own for own in placements}.items()}
+    needs = {
+        name: memory_bytes(plan, placement) / 1e6
+        for name, placement in {placement.name: placement for placement in placements}.items()
+    }
     pairs = zip(placements, plan.profiles or (), strict=False)
-    if over := [needs[own.name] for own, profile in pairs if needs[own.name] > profile.memory_mb]:
+    if over := [needs[placement.name] for placement, profile in pairs if needs[placement.name] > profile.memory_mb]:
         notes.append(
             f"For {len(over):,} of the devices, training needs more memory than the profile has: up to "
             f"{max(over):.3g} MB. The simulation trains them all the same."

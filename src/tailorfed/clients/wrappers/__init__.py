@@ -1,0 +1,1 @@
+"""What a plan may add to any client: scales of its own, masks for rare inputs, and simulated bad members."""

@@ -15,8 +15,11 @@ from tailorfed.core.people import are_enough, people_among
 
 
 def without_rare_inputs(client_data: ClientData) -> ClientData:
-    """Test rows stay as they are. Validation rows do not, since `auto` trains on them."""
-    train, val = (_with_own_inputs(split) for split in (client_data.train, client_data.val))
+    """Returns the data with each client's rare inputs made constant.
+
+    Test rows stay as they are. Validation rows do not, since a method may train on them.
+    """
+    train, val = (_with_copied_inputs(split) for split in (client_data.train, client_data.val))
     for client in np.flatnonzero(train.sizes).tolist():
         x = train.of(client).x.numpy(force=True)
         people = people_among(train.people, train.starts[client], len(x))
@@ -29,5 +32,5 @@ def without_rare_inputs(client_data: ClientData) -> ClientData:
     return replace(client_data, train=train, val=val)
 
 
-def _with_own_inputs(split: Split) -> Split:
+def _with_copied_inputs(split: Split) -> Split:
     return replace(split, examples=Examples(split.examples.x.clone(), split.examples.y))

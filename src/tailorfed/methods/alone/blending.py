@@ -22,20 +22,20 @@ _SPREAD = 2.0  # rows' worth of error that favours even shares among candidates 
 
 
 def products(errors: np.ndarray) -> np.ndarray:
-    """G, from [rows, candidates, outputs]."""
+    """Returns G, from errors of the shape [rows, candidates, outputs]."""
     flat = errors.transpose(1, 0, 2).reshape(errors.shape[1], errors[:, 0].size).astype(np.float64)
     return flat @ flat.T
 
 
 def federation_prior(total: np.ndarray, rows: float) -> np.ndarray:
-    """G for one typical row. It is made positive, so that a member's false sums cannot stop the others' solvers."""
+    """Returns G for one typical row. It is made positive, so that a member's false sums cannot stop others' solvers."""
     values, vectors = np.linalg.eigh((total + total.T) / 2)
     mean = (vectors * values.clip(0)) @ vectors.T / max(rows, 1)
     return mean + np.eye(len(mean)) * _SPREAD * mean.diagonal().min() / max(rows, 1)
 
 
 def best_shares(matrix: np.ndarray) -> np.ndarray:
-    """The least a'Ga over shares that are at least 0 and sum to 1."""
+    """Returns the shares a with the least a'Ga, among those that are at least 0 and sum to 1."""
     count = len(matrix)
     diagonal = matrix.diagonal()
     least = diagonal.min()
@@ -46,10 +46,10 @@ def best_shares(matrix: np.ndarray) -> np.ndarray:
 
 
 def client_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> tuple[np.ndarray, bool]:
-    """And whether the client's rows clearly show that it is unlike the others, so that it borrows the least."""
-    own = products(errors)
+    """Returns a client's shares, and whether it is so clearly unlike the others that it borrows the least."""
+    client_products = products(errors)
     fewest = BORROWED_ROWS[0]
-    usual, free = (best_shares(own + rows * prior) for rows in (borrowed, fewest))
+    usual, free = (best_shares(client_products + rows * prior) for rows in (borrowed, fewest))
     # The first test flatters the free shares, and only spares most clients the second.
     if _is_clear(_losses(errors, usual) - _losses(errors, free)) and _is_clear(
         np.subtract(*_losses_apart(errors, prior, (borrowed, fewest)))
@@ -59,7 +59,7 @@ def client_shares(errors: np.ndarray, prior: np.ndarray, borrowed: float) -> tup
 
 
 def try_borrowing(errors: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """For each of `BORROWED_ROWS`, a client's squared error beyond the last's."""
+    """Returns, for each of `BORROWED_ROWS`, how much more squared error a client has than with the last."""
     losses = _losses_apart(errors, prior, BORROWED_ROWS).sum(axis=1)
     return losses - losses[-1]
 
@@ -69,7 +69,7 @@ def _losses(errors: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _losses_apart(errors: np.ndarray, prior: np.ndarray, borrowed: Sequence[float]) -> np.ndarray:
-    """[borrowed, rows]: each row's squared error under shares that the other parts of the rows chose."""
+    """Returns each row's squared error, [borrowed, rows], under shares that the other parts of the rows chose."""
     whole = products(errors)
     found = []
     for part in np.array_split(errors, min(_PARTS, len(errors))):
@@ -83,10 +83,10 @@ def _is_clear(gains: np.ndarray) -> bool:
 
 
 def choose_borrowing(losses: np.ndarray, squares: np.ndarray) -> int:
-    """From the sums over clients of `try_borrowing` and of its square. A tie goes to the federation."""
+    """Returns the rows to borrow, from the sums of `try_borrowing` and of its square. A tie goes to borrowing more."""
     return BORROWED_ROWS[::-1][int(np.argmin((losses + _DOUBT * np.sqrt(squares.clip(0)))[::-1]))]
 
 
 def choose_sharpness(log_losses: np.ndarray) -> float:
-    """From the summed log loss at each of `SHARPNESS`."""
+    """Returns the best sharpness, from the summed log loss at each of `SHARPNESS`."""
     return SHARPNESS[int(np.argmin(log_losses + _SHARPNESS_PRIOR * np.log(SHARPNESS) ** 2))]

@@ -32,12 +32,12 @@ class Choice:
 
 
 def choose(rows: LocalRows, fits: Mapping[str, Fits]) -> tuple[Choice, np.ndarray]:
-    """The choice, and held-out predictions for the first rows: as many as every learner has predicted.
+    """Returns the choice, and held-out predictions for as many of the first rows as every learner has predicted.
 
     Each part of those is predicted under the choice that the other parts make, so that choosing flatters nothing.
     """
-    count = min(own.held_out.shape[1] for own in fits.values())
-    losses = {name: own.losses(rows, count) for name, own in fits.items()}
+    count = min(learner.held_out.shape[1] for learner in fits.values())
+    losses = {name: learner.losses(rows, count) for name, learner in fits.items()}
     everything = np.arange(count)
     held_out = np.zeros_like(rows.truth[:count])
     for part in np.array_split(everything, min(_PARTS, count)):
@@ -47,7 +47,7 @@ def choose(rows: LocalRows, fits: Mapping[str, Fits]) -> tuple[Choice, np.ndarra
 
 
 def _chosen(rows: LocalRows, fits: Mapping[str, Fits], losses: Mapping[str, np.ndarray], by: np.ndarray) -> Choice:
-    settings = {name: int(own[:, by].sum(axis=1).argmin()) for name, own in losses.items()}
+    settings = {name: int(by_setting[:, by].sum(axis=1).argmin()) for name, by_setting in losses.items()}
     each = np.stack([fits[name].held_out[setting, by] for name, setting in settings.items()], axis=1)
     products = blending.products(each - rows.truth[by, None])
     spread = _SPREAD * products.diagonal().min() / max(len(by), 1)

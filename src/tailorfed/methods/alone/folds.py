@@ -1,4 +1,4 @@
-"""Each client once for every fit: fit 0 has all its training and validation rows, and fit k lacks the k-th part."""
+"""Cross-validation on each client. Fit 0 has all its training and validation rows, and fit k lacks the k-th part."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ class Folds:
         for client, name in enumerate(client_data.clients):
             marked = len(train.examples.y) + val.starts[client] + np.arange(val.sizes[client])
             others = train.starts[client] + np.arange(train.sizes[client])
-            order, own_bounds = _parts(marked, others, people, keys.generator(seed, "parts", name), in_order)
-            bounds[client] = own_bounds[: self.fits]
+            order, part_starts = _parts(marked, others, people, keys.generator(seed, "parts", name), in_order)
+            bounds[client] = part_starts[: self.fits]
             orders.append(np.concatenate([order, order[: bounds[client, -2]]]))
         chosen = np.concatenate(orders)
         rows = torch.from_numpy(chosen).to(train.examples.y.device)
@@ -58,7 +58,7 @@ class Folds:
 def _parts(
     marked: np.ndarray, others: np.ndarray, people: np.ndarray | None, random: np.random.Generator, in_order: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One client's validation and training rows, part after part, and where each part starts."""
+    """Returns one client's validation and training rows, part after part, and where each part starts."""
     rows = np.concatenate([marked, others])
     persons = np.arange(len(rows)) if people is None else number_in_order(people[rows])
     count = int(persons.max(initial=-1)) + 1
@@ -71,7 +71,7 @@ def _parts(
 
 
 def _bounds(count: int, marked: int, luck: int, in_order: bool) -> np.ndarray:
-    """`luck` decides which parts get the odd rows, so that every fold hears from tiny clients."""
+    """Returns where each part starts. `luck` spreads the odd rows, so that every fold hears from tiny clients."""
     even = (np.arange(PARTS + 1) * count + luck) // PARTS
     first = marked if in_order and marked else max(int(even[1]), marked)
     return np.concatenate([[0], first + (np.arange(PARTS) * (count - first) + luck % (PARTS - 1)) // (PARTS - 1)])

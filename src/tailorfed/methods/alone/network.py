@@ -71,13 +71,15 @@ class NetworkSearch:
         return max(self._copies.at_once // (PARTS + 1), 1)
 
     def folds_for(self, rows: int) -> int:
-        """As many as a client with so many rows can afford."""
+        """Returns how many folds a client with so many rows can afford."""
         return int(np.clip(_FOLD_WORK / max(rows * self._operations, 1), 1, PARTS))
 
     def fits(self, lanes: ClientData, rows: dict[int, LocalRows], folds: dict[int, int]) -> dict[int, Fits]:
-        """`lanes` has each client's fits as `Folds` lays them out. Clients whose network diverged are left out."""
+        """Returns each client's fits, unless its network diverged. `lanes` has the rows as `Folds` lays them out."""
         self._copies.data = lanes
-        trials = [trial for client, own in rows.items() for trial in self._trials(client, len(own), folds[client])]
+        trials = [
+            trial for client, of_client in rows.items() for trial in self._trials(client, len(of_client), folds[client])
+        ]
         histories = {client: _History() for client in rows}
         for check in range(1, _MOST_CHECKS + 1):
             if trials := [trial for trial in trials if not trial.is_over]:
@@ -112,14 +114,14 @@ class NetworkSearch:
         are_finite = self._copies.are_finite(vectors)
         found = []
         for trial, end, count in zip(trials, np.cumsum(counts).tolist(), counts, strict=True):
-            own = slice(end - count, end)
-            trial.vectors = vectors[own]
-            held_out = np.concatenate(outputs[own])
-            found.append(held_out if are_finite[own].all() and np.isfinite(held_out).all() else None)
+            of_trial = slice(end - count, end)
+            trial.vectors = vectors[of_trial]
+            held_out = np.concatenate(outputs[of_trial])
+            found.append(held_out if are_finite[of_trial].all() and np.isfinite(held_out).all() else None)
         return found
 
     def _fits(self, history: _History) -> Fits:
-        """Only the best check's weights were kept. It is the setting that all held-out rows choose."""
+        """Returns a setting for each check. Only the best one's weights were kept, which all held-out rows choose."""
         assert history.best is not None
         weights = {name: tensor.numpy(force=True) for name, tensor in self._copies.weights(history.best).items()}
         return Fits(np.stack(history.held_out), lambda _: weights)

@@ -20,7 +20,7 @@ _NEVER = -30.0  # the logit of a class that the client lacks
 
 
 def _directions(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`u` with orthonormal columns and `squares`, with x x' = u diag(squares) u', the largest first."""
+    """Returns `u` with orthonormal columns and falling `squares`, such that x x' = u diag(squares) u'."""
     is_wide = x.shape[1] > len(x)
     squares, vectors = np.linalg.eigh((x @ x.T if is_wide else x.T @ x).astype(np.float64))
     kept = np.flatnonzero(squares > 1e-6 * squares[-1])[::-1]
@@ -53,7 +53,7 @@ class _Ridge:
 
 
 def _without(u: np.ndarray, kept: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """(I - H)^-1 residuals for a fold's block H = u diag(kept) u' of the hat matrix, solved on the smaller side."""
+    """Returns (I - H)^-1 residuals for a fold's block H = u diag(kept) u' of the hat matrix."""
     if len(u) <= u.shape[1]:
         return np.linalg.solve(np.eye(len(u)) - (u * kept[:, None]) @ u.T, residuals)
     inner = np.eye(u.shape[1]) / kept[:, None] - u.T @ u
@@ -111,7 +111,7 @@ class _Logistic:
 
 
 def linear_fits(rows: LocalRows) -> Fits:
-    """Ridge regression, or logistic regression with the same penalty."""
+    """Fits ridge regression, or logistic regression with the same penalty."""
     inputs = [rows.inputs * weighting for weighting in rows.weightings]
     paths = [_Logistic(x, rows) if rows.classes else _Ridge(x, rows, _LINEAR_PENALTIES) for x in inputs]
 
@@ -124,7 +124,7 @@ def linear_fits(rows: LocalRows) -> Fits:
 
 
 def kernel_fits(rows: LocalRows, frequencies: np.ndarray) -> Fits:
-    """Kernel ridge regression, of the target or of each class's indicator."""
+    """Fits kernel ridge regression, of the target or of each class's indicator."""
     frequencies = frequencies[rows.used, : None if len(rows) <= _FEW_ROWS else _FEWER_PAIRS].astype(np.float32)
     height = np.float32(frequencies.shape[1] ** -0.5)
     scales = [

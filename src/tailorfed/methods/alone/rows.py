@@ -27,8 +27,8 @@ class Fits:
     weights: Callable[[int], Arrays]  # of the final model at a setting
 
     def losses(self, rows: LocalRows, count: int) -> np.ndarray:
-        """[settings, rows]: the squared error of each of the first `count` rows."""
-        return np.stack([np.square(own[:count] - rows.truth[:count]).sum(axis=1) for own in self.held_out])
+        """Returns the squared error of each of the first `count` rows, [settings, rows]."""
+        return np.stack([np.square(predicted[:count] - rows.truth[:count]).sum(axis=1) for predicted in self.held_out])
 
 
 class LocalRows:
@@ -101,13 +101,13 @@ class LocalRows:
         return [even] if by_range.std() < 0.15 else [even, by_range.astype(np.float32)]
 
     def widened(self, values: np.ndarray) -> np.ndarray:
-        """From a row for each input that is used to a row for each input."""
+        """Returns values with a row for each input, from those with a row for each input that is used."""
         wide = np.zeros((len(self.scaling[1]), *values.shape[1:]))
         wide[self.used] = values
         return wide
 
     def usual(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The mean target, or the shares of the classes with half a row added, spread over them all."""
+        """Returns the mean target, or the shares of the classes with half a row spread over them all."""
         truth = self.truth[rows]
         if self.classes:
             return (truth.sum(axis=0) + 0.5 / self.classes) / (len(truth) + 0.5)
@@ -123,7 +123,7 @@ def constant_fits(rows: LocalRows) -> Fits:
 
 
 def calibrated(rows: LocalRows, fits: Fits) -> Fits:
-    """For a learner that gives votes for the classes: each setting at each of several sharpnesses."""
+    """Returns the fits of a learner that votes for classes, with each setting at each of several sharpnesses."""
     if not rows.classes:
         return fits
     logits = np.log(fits.held_out.clip(LEAST_VOTE)).astype(np.float32)

@@ -60,7 +60,7 @@ _HANDOVER = _Handover()
 
 
 class LocalSearch:
-    """What it finds for a client follows from that client's rows, its name and the seed."""
+    """Searches on each client. What it finds follows from that client's rows, its name and the seed alone."""
 
     def __init__(self, plan: Plan, model: LocalArchitecture, client_data: ClientData, executor: Executor) -> None:
         self._model = model
@@ -80,9 +80,9 @@ class LocalSearch:
         self._setup = _digest(described, (tensor.numpy(force=True) for tensor in tensors))
 
     def run(self, clients: Sequence[int], least_folds: int = 1) -> list[Record]:
-        """For each client: `weights`, those of the architecture's that it has set, and `held_out` predictions.
+        """Returns for each client the `weights` that it has set, and `held_out` predictions.
 
-        These are probabilities or the target, for the rows of at least the first `least_folds` parts of `Folds`.
+        These are what the task expects, for the rows of at least the first `least_folds` parts of `Folds`.
         """
         at_once = self._network.clients_at_once
         found = []
@@ -99,31 +99,36 @@ class LocalSearch:
         client_data = self._client_data.only(clients)
         folds = Folds(client_data, PARTS, self._seed, self._problem.in_order)
         rows = {at: self._rows(folds, at) for at in np.flatnonzero(folds.held_out.sizes).tolist()}
-        network_folds = {at: max(self._network.folds_for(len(own)), least_folds) for at, own in rows.items()}
+        network_folds = {
+            at: max(self._network.folds_for(len(client_rows)), least_folds) for at, client_rows in rows.items()
+        }
         digests = {
-            at: _digest((client_data.clients[at], network_folds[at]), [own.x, own.truth, own.people, own.fold])
-            + _digest((own.shift, own.scale), [])
-            for at, own in rows.items()
+            at: _digest(
+                (client_data.clients[at], network_folds[at]),
+                [client_rows.x, client_rows.truth, client_rows.people, client_rows.fold],
+            )
+            + _digest((client_rows.shift, client_rows.scale), [])
+            for at, client_rows in rows.items()
         }
         found = {at: left for at in rows if (left := _HANDOVER.take(self._setup, digests[at]))}
-        rows = {at: own for at, own in rows.items() if at not in found}
-        searchable = {at: own for at, own in rows.items() if self._can_search(own)}
+        rows = {at: client_rows for at, client_rows in rows.items() if at not in found}
+        searchable = {at: client_rows for at, client_rows in rows.items() if self._can_search(client_rows)}
         networks = self._network.fits(self._scaled_lanes(folds, searchable), searchable, network_folds)
-        for at, own in rows.items():
-            fits = {"constant": constant_fits(own)}
+        for at, client_rows in rows.items():
+            fits = {"constant": constant_fits(client_rows)}
             if at in searchable and self._model.tries_all:
-                fits |= self._classical_fits(own, client_data.clients[at])
+                fits |= self._classical_fits(client_rows, client_data.clients[at])
             if at in networks:
                 fits[NETWORK] = networks[at]
-            found[at] = self._blend(own, fits)
+            found[at] = self._blend(client_rows, fits)
             _HANDOVER.leave(self._setup, digests[at], found[at])
         return [found.get(at) or self._without_rows() for at in range(len(clients))]
 
     def _rows(self, folds: Folds, at: int) -> LocalRows:
         held = folds.held_out
         x, y = (part.numpy(force=True) for part in held.of(at))
-        own = slice(held.starts[at], held.starts[at] + held.sizes[at])
-        people = np.arange(len(y)) if held.people is None else held.people[own]
+        stretch = slice(held.starts[at], held.starts[at] + held.sizes[at])
+        people = np.arange(len(y)) if held.people is None else held.people[stretch]
         sizes = folds.lanes.val.sizes[at * folds.fits + 1 : (at + 1) * folds.fits]
         return LocalRows(x, y, people, np.repeat(np.arange(PARTS), sizes), self._problem.task, self._problem.outputs)
 
@@ -132,22 +137,22 @@ class LocalSearch:
         return has_inputs and len(rows.folds) > 1 and rows.y.min() < rows.y.max()
 
     def _scaled_lanes(self, folds: Folds, rows: dict[int, LocalRows]) -> ClientData:
-        """`Folds` has copied the rows, but `rows` are views of that copy, so scaling takes another."""
+        """Returns the folds with each client's rows scaled. It scales a copy, since `rows` are views of the folds."""
         x, y = folds.held_out.examples
         x = x.clone() if self._model.scales_inputs else x
         y = y.clone()
         starts = np.append(folds.held_out.starts, len(y))
-        for at, own in rows.items():
+        for at, client_rows in rows.items():
             stretch = slice(starts[at], starts[at + 1])
-            again = np.arange(starts[at + 1] - starts[at]) % len(own)
-            y[stretch] = y.new_tensor(own.y[again])
+            again = np.arange(starts[at + 1] - starts[at]) % len(client_rows)
+            y[stretch] = y.new_tensor(client_rows.y[again])
             if self._model.scales_inputs:
-                x[stretch] = x.new_tensor(own.standardized[again]).view_as(x[stretch])
+                x[stretch] = x.new_tensor(client_rows.standardized[again]).view_as(x[stretch])
         train, val = (replace(split, examples=Examples(x, y)) for split in (folds.lanes.train, folds.lanes.val))
         return replace(folds.lanes, train=train, val=val)
 
     def _classical_fits(self, rows: LocalRows, name: str) -> dict[str, Fits]:
-        """Those that fit into memory and time. The rest of a very large client's search is the network's."""
+        """Fits the learners that memory and time allow. For a very large client only the network is left."""
         fits: dict[str, Fits] = {}
         if rows.truth.size > _MOST_OUTPUTS:
             return fits
@@ -159,7 +164,7 @@ class LocalSearch:
         if trees.can_grow_trees(rows):
             random = keys.generator(self._seed, "trees", name)
             fits["forest"] = trees.forest_fits(rows, random)
-            least_loss = min(own.losses(rows, len(rows)).sum(axis=1).min() for own in fits.values())
+            least_loss = min(learner.losses(rows, len(rows)).sum(axis=1).min() for learner in fits.values())
             fits["boosting"] = trees.boosting_fits(rows, random, least_loss)
         return fits
 
@@ -167,9 +172,9 @@ class LocalSearch:
         choice, held_out = choose(rows, fits)
         values: dict[str, object] = {"shares": [choice.shares.get(name, 0) for name in self._model.members]}
         for name, setting in choice.settings.items():
-            values |= {f"models.{name}.{key}": own for key, own in fits[name].weights(setting).items()}
+            values |= {f"models.{name}.{key}": array for key, array in fits[name].weights(setting).items()}
         if self._model.scales_inputs:
-            center, inverse_scale = (own.reshape(rows.x.shape[1:]) for own in rows.scaling)
+            center, inverse_scale = (array.reshape(rows.x.shape[1:]) for array in rows.scaling)
             values |= {"center": center, "inverse_scale": inverse_scale}
         if rows.classes:
             values |= {"sharpness": choice.sharpness, "smoothing": choice.smoothing}

@@ -61,7 +61,7 @@ class LocalSearchClient(Client):
         return Work() if stored and stored.tensors else self._search.work(client)
 
     def _found(self, clients: Sequence[int], round: int) -> Iterator[tuple[int, Record, bool]]:
-        """Each client's result, and whether it had to search for it now."""
+        """Yields each client, its result, and whether it had to search for that now."""
         for start in range(0, len(clients), _AT_ONCE):
             stored = {client: self.states.get_flat(client, round) for client in clients[start : start + _AT_ONCE]}
             states = {client: unflatten(*state) for client, state in stored.items() if state and state.tensors}

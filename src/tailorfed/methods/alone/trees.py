@@ -43,7 +43,7 @@ class _Tree:
     leaf_of: np.ndarray  # for each of the client's rows
 
     def sums(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """[nodes, columns]: the sum of `values` over those of `rows` that end in each node."""
+        """Returns [nodes, columns]: the sum of `values` over those of `rows` that end in each node."""
         leaves = self.leaf_of[rows]
         return np.column_stack([np.bincount(leaves, column, len(self.left)) for column in values.T])
 
@@ -111,7 +111,7 @@ class _Grower:
 
 
 def _joined(rows: LocalRows, trees: Sequence[_Tree], values: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    """As `Trees` holds them."""
+    """Returns the trees as the one table of nodes that `Trees` holds."""
     sizes = [len(tree.left) for tree in trees]
     roots = np.cumsum(sizes) - sizes
     thresholds = np.concatenate([tree.thresholds for tree in trees])
@@ -126,7 +126,7 @@ def _joined(rows: LocalRows, trees: Sequence[_Tree], values: Sequence[np.ndarray
 
 
 def can_grow_trees(rows: LocalRows) -> bool:
-    """Whether each fold leaves enough rows for a few leaves, and enough people for one."""
+    """Returns whether each fold leaves enough rows for a few leaves, and enough people for one."""
     for fold in rows.folds:
         people = np.delete(rows.people, fold)
         if len(people) < 6 * FEWEST_PEOPLE or len(np.unique(people)) < rows.fewest_people:
@@ -135,7 +135,7 @@ def can_grow_trees(rows: LocalRows) -> bool:
 
 
 def _columns(rows: LocalRows) -> np.ndarray:
-    """The outputs that decide a split. Of two classes, one says it all."""
+    """Returns the outputs that decide a split. Of two classes, one is enough."""
     held = np.unique(rows.y) if rows.classes else np.zeros(1, np.int64)
     return held[1:] if len(held) == 2 else held
 
@@ -177,7 +177,7 @@ def boosting_fits(rows: LocalRows, random: np.random.Generator, rival_loss: floa
     grower = _Grower(rows, random)
     columns = _columns(rows)
     others = [np.delete(np.arange(len(rows)), fold) for fold in rows.folds]
-    starts = np.array([np.log(rows.usual(own)) if rows.classes else rows.usual(own) for own in others])
+    starts = np.array([np.log(rows.usual(training)) if rows.classes else rows.usual(training) for training in others])
     outputs = np.repeat(starts[:, None], len(rows), axis=1)  # [folds, rows, outputs]
     # Two classes' logits move apart, so each takes half of the step.
     rate = _RATE / 2 if rows.classes and len(columns) == 1 else _RATE
@@ -190,14 +190,14 @@ def boosting_fits(rows: LocalRows, random: np.random.Generator, rival_loss: floa
         return softmax(outputs, axis=-1) if rows.classes else outputs
 
     for round in range(_MOST_CHECKS * _ROUNDS_PER_CHECK):
-        for own, output in zip(others, outputs, strict=True):
-            among = grower.some(own, 0.8)
-            now = predicted(output[own])
-            errors = rows.truth[own] - now
+        for training, output in zip(others, outputs, strict=True):
+            among = grower.some(training, 0.8)
+            now = predicted(output[training])
+            errors = rows.truth[training] - now
             depth = _BOOSTED_DEPTHS[round % len(_BOOSTED_DEPTHS)]
-            tree = grower.grow(among, errors[np.searchsorted(own, among)][:, columns], depth, _BOOSTED_LEAVES, 0.5)
+            tree = grower.grow(among, errors[np.searchsorted(training, among)][:, columns], depth, _BOOSTED_LEAVES, 0.5)
             curvature = now * (1 - now) if rows.classes else np.ones_like(now)
-            value = rate * tree.sums(own, errors) / (tree.sums(own, curvature) + _LEAF_PENALTY)
+            value = rate * tree.sums(training, errors) / (tree.sums(training, curvature) + _LEAF_PENALTY)
             output += value[tree.leaf_of]
             trees.append(tree)
             values.append(value / len(others))

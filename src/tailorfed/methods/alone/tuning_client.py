@@ -51,12 +51,12 @@ class _Network:
         self.copies = Copies(setup.plan, model, client_data, setup.executor)
 
     def weights(self, client: int, vector: Tensor) -> Weights:
-        """For inputs as they were before the client scaled them."""
+        """Returns weights that take the inputs as they were before the client scaled them."""
         weights = self.copies.weights(vector)
         return self._folder.fold(weights, *self._scalings[client]) if self._folder else weights
 
     def _scaling(self, client_data: ClientData, client: int) -> tuple[Tensor, Tensor]:
-        """Each input's center and scale. Indicators stay as they are."""
+        """Returns each input's center and scale. Indicators stay as they are."""
         x = torch.cat([client_data.train.of(client).x, client_data.val.of(client).x])
         if not len(x):
             return x.new_zeros(x.shape[1]), x.new_ones(x.shape[1])
@@ -100,8 +100,9 @@ class LocalTuningClient(Client):
             if len(diverged):
                 name = self.data.clients[diverged[0]]
                 raise method_error(self.plan.method.name, name, request.round, DivergedError())
-            for client, *own in zip(wave.tolist(), *(own.split(len(self._rates)) for own in states), strict=True):
-                state = Record(**{f"n{number}": vectors.clone() for number, vectors in enumerate(own)})
+            by_client = [vectors.split(len(self._rates)) for vectors in states]
+            for client, *by_network in zip(wave.tolist(), *by_client, strict=True):
+                state = Record(**{f"n{number}": vectors.clone() for number, vectors in enumerate(by_network)})
                 self.states.put(client, request.round, flatten(state))
         return empty_replies(self, request)
 
@@ -115,7 +116,9 @@ class LocalTuningClient(Client):
             outputs = [network.copies.outputs(lanes, vectors, "val") for network, vectors in pairs]
             chosen = np.zeros(len(wave), np.int64)
             for at, client in enumerate(wave.tolist()):
-                each = np.stack([own[lane] for own in outputs for lane in range(at * paces, (at + 1) * paces)])
+                each = np.stack(
+                    [of_network[lane] for of_network in outputs for lane in range(at * paces, (at + 1) * paces)]
+                )
                 chosen[at], found["val"][client] = self._choose(client, each, are_finite[at])
             if request.sink or "test" in request.splits:
                 for number, (network, vectors) in enumerate(pairs):
@@ -142,9 +145,9 @@ class LocalTuningClient(Client):
         return np.concatenate([nothing, *(outputs[client] for client in clients)])
 
     def _choose(self, client: int, outputs: np.ndarray, is_open: np.ndarray) -> tuple[int, np.ndarray]:
-        """The client's option, from their `outputs` [options, rows, outputs] on its validation rows.
+        """Returns the client's option, chosen by the `outputs` [options, rows, outputs] on its validation rows.
 
-        Each of those rows gets the outputs of the option that the other people's rows choose, so as not to flatter.
+        It also returns outputs for those rows, each from the option that other people's rows choose, so as not to flatter.
         """
         is_finite = is_open & np.isfinite(outputs).all(axis=(1, 2))
         options = np.flatnonzero(is_finite if is_finite.any() else is_open)
@@ -157,7 +160,7 @@ class LocalTuningClient(Client):
         people = np.arange(len(y))
         if val.people is not None:
             people = np.unique(val.people[val.starts[client] :][: len(y)], return_inverse=True)[1]
-        extra = np.stack([np.bincount(people, own) for own in losses - losses[0]])
+        extra = np.stack([np.bincount(people, of_option) for of_option in losses - losses[0]])
         total = extra.sum(axis=1, keepdims=True)
         squares = np.square(extra).sum(axis=1, keepdims=True)
         without = (total - extra + _DOUBT * np.sqrt((squares - np.square(extra)).clip(0))).argmin(axis=0)
@@ -165,12 +168,14 @@ class LocalTuningClient(Client):
         return chosen, outputs[options[without[people]], np.arange(len(y))]
 
     def _are_finite(self, networks: Sequence[_Network], states: Sequence[Tensor]) -> np.ndarray:
-        """[clients, options]."""
+        """Returns whether each option's weights are finite, [clients, options]."""
         pairs = zip(networks, states, strict=True)
-        return np.hstack([network.copies.are_finite(own).reshape(-1, len(self._rates)) for network, own in pairs])
+        return np.hstack(
+            [network.copies.are_finite(vectors).reshape(-1, len(self._rates)) for network, vectors in pairs]
+        )
 
     def _waves(self, clients: Sequence[int], round: int) -> Iterator[tuple[np.ndarray, list[_Network], list[Tensor]]]:
-        """A few clients with the same model, and each network's weights for them, [clients x step sizes, weights]."""
+        """Yields a few clients with the same model, its networks, and their weights, [clients x step sizes, weights]."""
         asked = np.asarray(clients, np.int64)
         for model, networks in enumerate(self._networks):
             alike = asked[self.plan.model_of[asked] == model]
@@ -180,4 +185,4 @@ class LocalTuningClient(Client):
                 wave = alike[start : start + at_once]
                 stored = [self.states.get_flat(client, round) for client in wave.tolist()]
                 each = [state.tensors if state and state.tensors else first for state in stored]
-                yield wave, networks, [torch.cat(own) for own in zip(*each, strict=True)]
+                yield wave, networks, [torch.cat(vectors) for vectors in zip(*each, strict=True)]

@@ -30,12 +30,12 @@ _LEAST_USE = 0.03
 
 
 def is_check(round: int) -> bool:
-    """The first rounds too, so that the shortest run has a model."""
+    """Returns whether candidates are judged in this round. The first rounds count, so that any run has a model."""
     return round <= 3 or round % PERIOD == 0
 
 
 def costs(candidate_set: CandidateSet, s: ServerContext) -> np.ndarray:
-    """Of one round of each candidate, for one fit on one client."""
+    """Returns what one round of each candidate costs, for one fit on one client."""
 
     def cost(family: Family) -> float:
         if family.is_local_search:  # it is the baseline's work, which the budget does not count
@@ -52,18 +52,18 @@ def costs(candidate_set: CandidateSet, s: ServerContext) -> np.ndarray:
             family.models_trained * (rows * candidate_set.operations[family] + _PER_WEIGHT * weights) + _PER_FIT
         ) / 1e9
 
-    return np.array([cost(own.family) for own in candidate_set.candidates])
+    return np.array([cost(candidate.family) for candidate in candidate_set.candidates])
 
 
 def default_budget(candidate_set: CandidateSet, rows: int, round_costs: np.ndarray) -> float:
-    """It grows with the rows, and not with the clients. `round_costs` are for one fit on all clients."""
+    """Returns a budget that grows with the rows, not the clients. `round_costs` are for one fit on all clients."""
     dearest = rows * max(candidate_set.operations.values()) / 1e9
     wanted = max(_LEAST_DEFAULT, min(_PASSES_AFFORDED * dearest, _LARGE_DEFAULT), _FEWEST_AFFORDED * round_costs[1])
     return float(f"{wanted:.2g}")
 
 
 def opening(round_costs: np.ndarray, budget: float, rows: int, most_folds: int) -> tuple[int, int]:
-    """How many folds and candidates there are: the first period may take a fifth of the budget."""
+    """Returns the numbers of folds and candidates with which the first period takes at most a fifth of the budget."""
     folds = min(math.ceil(_ENOUGH_HELD_OUT * PARTS / rows), most_folds)
     count = len(round_costs)
 
@@ -84,7 +84,7 @@ def idle_checks(idle: np.ndarray, loss: np.ndarray, gain: np.ndarray) -> np.ndar
 def judged(
     fate: np.ndarray, round: int, loss: np.ndarray, gain: np.ndarray, idle: np.ndarray, use: np.ndarray
 ) -> np.ndarray:
-    """`gain` is what the last period took off `loss`, and `use` how much clients rely on each."""
+    """Returns the fates after a period. `gain` is what it took off `loss`, and `use` is how much clients rely on each."""
     fate = np.where((fate == Fate.TRAINING) & (idle >= _PATIENCE), Fate.SETTLED, fate)
     hope = promise(loss, gain)
     is_hopeless = (hope > (loss.min() + hope.min()) / 2 * (1 + 1 / round)) & (use < _LEAST_USE) & (round >= _FIRST_DROP)
@@ -96,7 +96,7 @@ def promise(loss: np.ndarray, gain: np.ndarray) -> np.ndarray:
 
 
 def afforded(fate: np.ndarray, worst_first: np.ndarray, period_costs: np.ndarray, left: float) -> np.ndarray:
-    """The next period may take a third of what is left, or with a single candidate all of it."""
+    """Returns the fates with which the next period takes a third of what is left, or all of it for one candidate."""
     fate = fate.copy()
     for number in worst_first:
         training = fate == Fate.TRAINING

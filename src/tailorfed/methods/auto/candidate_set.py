@@ -18,7 +18,7 @@ from tailorfed.tasks import Task
 
 
 def key_of(number: int) -> str:
-    """A candidate's name in messages, states and the blend."""
+    """Returns a candidate's name in messages, states and the blend."""
     return f"c{number}"
 
 
@@ -27,21 +27,21 @@ class CandidateSet(BlendArchitecture):
         """`given` is the user's model."""
         first = candidates[0].family
         self.local_search = first.model if isinstance(first.model, LocalArchitecture) else None  # from edition 2
-        modules = {key_of(at): own.family.model.module() for at, own in enumerate(candidates)}
+        modules = {key_of(at): candidate.family.model.module() for at, candidate in enumerate(candidates)}
         super().__init__(Blend(modules, task, rescales=first.is_local_search), key_of(0), first.model)
         self.candidates = tuple(candidates)
         self.task = task
         self.given = given
         self.like = self.initial["shares"].new_zeros(())
-        self.families = tuple(dict.fromkeys(own.family for own in candidates))
+        self.families = tuple(dict.fromkeys(candidate.family for candidate in candidates))
         self.shared = {family: Packing(_shared(family), self.like) for family in self.families}
         self.operations = {family: operations_per_row(family.model) for family in self.families}
 
     def numbers_in(self, family: Family) -> list[int]:
-        return [number for number, own in enumerate(self.candidates) if own.family is family]
+        return [number for number, candidate in enumerate(self.candidates) if candidate.family is family]
 
     def is_trained(self, family: Family) -> Tensor:
-        """Which of the packed shared weights follow gradients; the others are batch norm's statistics and the like."""
+        """Returns which of the packed shared weights follow gradients, unlike batch norm's statistics."""
         marks = Weights({n: torch.full_like(t, n in family.model.trainable) for n, t in _shared(family).items()})
         return Packing(marks, self.like).first > 0
 

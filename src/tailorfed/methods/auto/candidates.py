@@ -1,4 +1,4 @@
-"""What is tried. Run folders depend on these lists: to change one, add an edition."""
+"""The candidates that `auto` tries. Run folders depend on these lists: to change one, add an edition."""
 
 from __future__ import annotations
 
@@ -41,16 +41,19 @@ class Family:
 
     @property
     def is_local_search(self) -> bool:
-        """Then a client fits it once, in its first round."""
+        """Whether it is the search that each client makes alone, once, in its first round."""
         return isinstance(self.model, LocalArchitecture)
 
     @property
     def models_trained(self) -> int:
-        """Ditto trains a personal model beside the shared one."""
+        """The number of models that a step trains. Ditto has a personal one beside the shared one."""
         return 2 if isinstance(self.method, Ditto) else 1
 
     def training(self, run: Training, problem: Problem) -> Training:
-        """Clients that share take the same number of steps, or the mean by rows would count large ones twice."""
+        """Returns the family's training settings.
+
+        Clients that share take the same number of steps, or the mean by rows would count large ones twice.
+        """
         if not self.method.uplink:
             return run
         if self.has_built_in_model:
@@ -74,24 +77,28 @@ class Candidate:
 
 
 def slowing(round: np.ndarray) -> np.ndarray:
-    """Of the clients' step size."""
+    """Returns the factor by which the clients' step size has fallen in this round."""
     return 1 / (1 + round / _HALF_STEP_ROUND)
 
 
 def local_search(model: Architecture, problem: Problem) -> Candidate:
-    """What `local` is beside `auto`."""
+    """Returns the candidate that is `local` with a search."""
     alone = Local(search=True)
     return Candidate("alone", Family(alone.architecture(model, problem), alone))
 
 
 def candidates(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
-    """The most needed first, since a small budget leaves out the last."""
+    """Returns the candidates with the most needed first, since a small budget leaves out the last."""
     found = _with_built_in_models(model, problem, edition) if model.name == "mlp" else _for_any_model(model)
-    return found if edition == 1 else [local_search(model, problem), *(own for own in found if not own.is_alone)]
+    return (
+        found
+        if edition == 1
+        else [local_search(model, problem), *(candidate for candidate in found if not candidate.is_alone)]
+    )
 
 
 def _for_any_model(model: Architecture) -> list[Candidate]:
-    """The default step size is a cautious one, so each kind of model is also tried with larger steps."""
+    """Returns candidates on the user's model. The default step size is cautious, so larger ones are tried too."""
     alone = Family(model, Local())
     pooled = Family(model, Offsets())
     found = [
@@ -104,7 +111,7 @@ def _for_any_model(model: Architecture) -> list[Candidate]:
         Candidate("fedper, steps x3", Family(model, FedPer()), pace=3, momentum=0.5),
         Candidate("ditto", Family(model, Ditto()), momentum=0),
     ]
-    return [own for own in found if model.body or not isinstance(own.family.method, FedPer)]
+    return [candidate for candidate in found if model.body or not isinstance(candidate.family.method, FedPer)]
 
 
 def _with_built_in_models(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:

@@ -87,7 +87,7 @@ class Auto(Method):
         return is_check(round)
 
     def _opening(self, s: ServerContext) -> tuple[Record, float]:
-        """The first standing, and what a round then costs."""
+        """Returns the first standing, and what a round then costs."""
         candidate_set = candidate_set_of(s.model)
         costs = s.problem.clients * budget.costs(candidate_set, s)
         allowed = self.budget or budget.default_budget(candidate_set, s.problem.rows, costs)
@@ -98,16 +98,16 @@ class Auto(Method):
         candidate_set = candidate_set_of(s.model)
         standing, _ = self._opening(s)
         training = {
-            key_of(number): server_steps.fresh(candidate_set.shared[own.family].first, int(standing.folds) + 1)
-            for number, own in enumerate(candidate_set.candidates)
-            if standing.fate[number] == Fate.TRAINING and not own.is_alone
+            key_of(number): server_steps.fresh(candidate_set.shared[candidate.family].first, int(standing.folds) + 1)
+            for number, candidate in enumerate(candidate_set.candidates)
+            if standing.fate[number] == Fate.TRAINING and not candidate.is_alone
         }
         return Record(standing=standing, training=Record(**training), kept=Record())
 
     def send(self, server: Record, s: ServerContext) -> Record:
         training = vars(server.training)
-        shared = Record(**{key: own.shared for key, own in training.items()})
-        average = Record(**{key: own.average for key, own in training.items() if is_check(s.round)})
+        shared = Record(**{key: optimizer.shared for key, optimizer in training.items()})
+        average = Record(**{key: optimizer.average for key, optimizer in training.items() if is_check(s.round)})
         return Record(standing=server.standing, shared=shared, average=average, kept=server.kept)
 
     def update(self, server: Record, replies: Record, s: ServerContext) -> Record:
@@ -116,30 +116,33 @@ class Auto(Method):
         training = {}
         kept = dict(vars(server.kept))
         for number, candidate in enumerate(candidate_set.candidates):
-            if (own := vars(server.training).get(key := key_of(number))) is None:
+            if (optimizer := vars(server.training).get(key := key_of(number))) is None:
                 continue
             if standing.kept_round[number] == s.round:
-                kept[key] = own.average[0]
+                kept[key] = optimizer.average[0]
             if standing.fate[number] == Fate.TRAINING:
                 mean = getattr(replies.shared, key)
                 is_trained = candidate_set.is_trained(candidate.family)
-                training[key] = server_steps.stepped(own, mean, candidate, is_trained, s.round)
+                training[key] = server_steps.stepped(optimizer, mean, candidate, is_trained, s.round)
         return Record(standing=standing, training=Record(**training), kept=Record(**kept))
 
     def pictures(self, server: Record, s: ServerContext) -> dict[str, Tensor]:
-        """It reads only the standing, so a member's message serves too."""
+        """Returns the search's progress. It reads only the standing, so a member's message serves as `server` too."""
         now = server.standing
-        table = torch.stack([own.double() for own in (now.fate, now.kept_round, now.loss)], dim=1)
+        table = torch.stack([column.double() for column in (now.fate, now.kept_round, now.loss)], dim=1)
         about = [now.budget, now.spent, now.folds, now.held_out, now.borrowed, now.sharpness]
-        tried = {TRIED + own.words: row for own, row in zip(candidate_set_of(s.model).candidates, table, strict=True)}
-        return {SEARCH: torch.stack([own.double() for own in about]), **tried}
+        tried = {
+            TRIED + candidate.words: row
+            for candidate, row in zip(candidate_set_of(s.model).candidates, table, strict=True)
+        }
+        return {SEARCH: torch.stack([value.double() for value in about]), **tried}
 
     def blank_reply(self, down: Record) -> Record:
-        sums = {name: torch.from_numpy(own) for name, own in no_sums(len(down.standing.fate)).items()}
+        sums = {name: torch.from_numpy(zeros) for name, zeros in no_sums(len(down.standing.fate)).items()}
         return Record(shared=down.shared, sums=Record(**sums))
 
     def seat_newcomer(self, server: Record, s: ServerContext) -> Record:
-        """To a newcomer every candidate has stopped, and it catches up with each."""
+        """Returns a server on which every candidate has stopped, so that a new client catches up with each."""
         fate = server.standing.fate
         standing = server.standing.but(fate=fate.masked_fill(fate == Fate.TRAINING, Fate.SETTLED))
         return server.but(standing=standing, training=Record())

@@ -45,7 +45,7 @@ class Adjusted(Offsets):
 
 
 def personalizations(model: Architecture, problem: Problem, edition: int) -> list[Candidate]:
-    """The most needed first. Run folders depend on this list: to change it, add an edition."""
+    """Returns the candidates, the most needed first. Run folders depend on this list: to change it, add an edition."""
     adjusted = Family(model, Adjusted())
     pulled = Family(model, Pulled())
     return [
@@ -59,7 +59,7 @@ def personalizations(model: Architecture, problem: Problem, edition: int) -> lis
 
 
 def fixed_standing(first: Record, rounds: int) -> Record:
-    """Each candidate counts as settled after `rounds`, so a client catches up with it as a late member would."""
+    """Returns a standing in which each candidate has settled after `rounds`, so that clients catch up with it."""
     is_tried = first.fate == Fate.TRAINING
     return first.but(
         fate=first.fate.masked_fill(is_tried, Fate.SETTLED),
@@ -71,7 +71,7 @@ def fixed_standing(first: Record, rounds: int) -> Record:
 
 
 def reported_standing(standing: Record, round: int, round_cost: float) -> Record:
-    """For the report. No rows are borrowed, since the prior is nobody's."""
+    """Returns the standing as the report shows it after this round. No rows are borrowed from other clients."""
     is_stopped = standing.kept_round.max() < round
     kept_round = standing.kept_round.clamp(max=round)
     return standing.but(

@@ -19,17 +19,20 @@ def fresh(first: Tensor, fits: int) -> Record:
     return Record(shared=shared, average=shared, momentum=torch.zeros_like(shared), squares=torch.zeros_like(shared))
 
 
-def stepped(own: Record, mean: Tensor, candidate: Candidate, is_trained: Tensor, round: int) -> Record:
-    """FedAvgM, or FedAdam (Reddi et al., arXiv:2003.00295). `average` smooths the weights, and is what is scored."""
-    change = (mean - own.shared) * is_trained
-    momentum = candidate.momentum * own.momentum + change
-    squares = own.squares
+def stepped(state: Record, mean: Tensor, candidate: Candidate, is_trained: Tensor, round: int) -> Record:
+    """Returns the state after a step of FedAvgM, or of FedAdam (Reddi et al., arXiv:2003.00295).
+
+    Its `average` smooths the weights, and is what is scored.
+    """
+    change = (mean - state.shared) * is_trained
+    momentum = candidate.momentum * state.momentum + change
+    squares = state.squares
     step = momentum
     if candidate.adam_lr:
         squares = _SQUARES * squares + (1 - _SQUARES) * change.square()
         scale = squares.sqrt() + _FLOOR * squares.mean(dim=1, keepdim=True).sqrt() + 1e-12
         unbiased = (1 - _SQUARES**round) ** 0.5 * (1 - candidate.momentum) / (1 - candidate.momentum**round)
         step = candidate.adam_lr * unbiased * momentum / scale
-    shared = torch.where(is_trained, own.shared + step, mean)
-    average = shared.lerp(own.average, min(_AVERAGING, (round - 1) / (round + 3)))
+    shared = torch.where(is_trained, state.shared + step, mean)
+    average = shared.lerp(state.average, min(_AVERAGING, (round - 1) / (round + 3)))
     return Record(shared=shared, average=average, momentum=momentum, squares=squares)

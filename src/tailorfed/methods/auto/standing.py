@@ -1,4 +1,4 @@
-"""Where the search stands, which the server keeps and every client is told, and the sums by which it moves."""
+"""The standing: where the search stands. The server keeps it, sends it to all, and moves it by the clients' sums."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def first_standing(candidates: int, tried: int, folds: int, allowed: float) -> R
 
 
 def no_sums(candidates: int) -> dict[str, np.ndarray]:
-    """A client's part of the reply. `products` is of each candidate's kept version, and then of each one's latest."""
+    """Returns a reply's sums as zeros. `products` is of each candidate's kept version, and then of its latest."""
     borrowing = len(blending.BORROWED_ROWS)
     shapes = {"clients": (), "rows": (), "products": (2 * candidates, 2 * candidates), "diverged": (candidates,)}
     shapes |= {
@@ -53,7 +53,7 @@ def arrays(record: Record) -> Record:
 
 
 def advanced(standing: Record, sums: Record, round: int, costs: np.ndarray) -> Record:
-    """After a round. `costs` are of each candidate for one client."""
+    """Returns the standing after a round. `costs` are those of each candidate for one client."""
     now = arrays(standing)
     sums = arrays(sums)
     training = now.fate == Fate.TRAINING
@@ -99,4 +99,4 @@ def _checked(now: Record, sums: Record, round: int, round_costs: np.ndarray) -> 
 
 
 def _tensors(**values: object) -> Record:
-    return Record(**{name: torch.from_numpy(np.array(own)) for name, own in values.items()})
+    return Record(**{name: torch.from_numpy(np.array(value)) for name, value in values.items()})

@@ -39,9 +39,9 @@ class RacingClient(Client):
         plan = setup.plan
         model = plan.models[0]
         self._copies = Copies(plan, model, self.data, setup.executor)
-        bounds = model.initial.map(lambda own: torch.full(own.shape, torch.inf))
-        bounds |= model.initial.only(model.trainable).map(lambda own: own.abs() + _LARGEST_GROWTH)
-        self._bounds = torch.cat([own.flatten().to(self._copies.like) for own in bounds.values()])
+        bounds = model.initial.map(lambda tensor: torch.full(tensor.shape, torch.inf))
+        bounds |= model.initial.only(model.trainable).map(lambda tensor: tensor.abs() + _LARGEST_GROWTH)
+        self._bounds = torch.cat([tensor.flatten().to(self._copies.like) for tensor in bounds.values()])
 
     def fit(self, request: FitRequest) -> Replies:
         down = request.downlink.shared
@@ -56,7 +56,7 @@ class RacingClient(Client):
         return replies
 
     def computation(self, client: int, request: FitRequest) -> Work:
-        """One round of plain steps for each step size that is still in the race."""
+        """Counts one round of plain steps for each step size that is still in the race."""
         sizes = self.data.train.sizes[client].repeat(len(vars(request.downlink.shared.racing)))
         return plain_work(self.plan.training, sizes, self._operations_per_row)
 
@@ -83,7 +83,7 @@ class RacingClient(Client):
         sums = Record(rows=torch.from_numpy(rows), losses=torch.from_numpy(losses), diverged=torch.from_numpy(diverged))
         parts = zip(numbers, after.split(len(wave)), strict=True)
         shared = Stack.of_fields(
-            {pace_key(number): self._copies.packing.unpack(own) for number, own in parts}, len(wave)
+            {pace_key(number): self._copies.packing.unpack(vectors) for number, vectors in parts}, len(wave)
         )
         return Stack.of_fields({"shared": shared, "sums": Stack.along_first_axis(sums, len(wave))}, len(wave))
 

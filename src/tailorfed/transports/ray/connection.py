@@ -24,7 +24,7 @@ _PRIVATE_ENVIRONMENT = {
 
 @contextmanager
 def connected(address: str | None, cpus: int | None = None) -> Iterator[None]:
-    """A Ray that this program already uses is left as it is. `cpus` is the size of a Ray that is started here."""
+    """Connects to Ray, unless this program already has. `cpus` is the size of a Ray that is started here."""
     try:
         ray = importlib.import_module("ray")
     except ImportError:
@@ -39,8 +39,8 @@ def connected(address: str | None, cpus: int | None = None) -> Iterator[None]:
         with kept_private():
             if address is None:
                 # Where it finds a TPU, Ray would ask the cloud's metadata service about it.
-                own = {"num_cpus": cpus, "resources": {"TPU": 0}, "include_dashboard": False}
-                ray.init("local", logging_level=logging.ERROR, **own)
+                options = {"num_cpus": cpus, "resources": {"TPU": 0}, "include_dashboard": False}
+                ray.init("local", logging_level=logging.ERROR, **options)
             else:
                 _join(ray, address)
         yield

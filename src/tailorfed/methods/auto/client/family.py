@@ -1,4 +1,4 @@
-"""One family's candidates and fits, side by side in the lanes of the ordinary worker."""
+"""Training one family's candidates and fits side by side, each in a lane of its own."""
 
 from __future__ import annotations
 
@@ -42,13 +42,15 @@ class FamilyTrainer:
         candidate_set = candidate_set_of(search.models[0])
         self.numbers = candidate_set.numbers_in(family)
         self._name = search.method.name
-        own = [candidate_set.candidates[number] for number in self.numbers]
+        members = [candidate_set.candidates[number] for number in self.numbers]
         training = family.training(search.training, search.problem)
-        self._settings = {"lr": training.lr * np.array([candidate.pace for candidate in own])}
-        self._settings |= {name: np.array([candidate.numbers[name] for candidate in own]) for name in own[0].numbers}
-        client_data = folds.lanes.repeated(len(own))
+        self._settings = {"lr": training.lr * np.array([candidate.pace for candidate in members])}
+        self._settings |= {
+            name: np.array([candidate.numbers[name] for candidate in members]) for name in members[0].numbers
+        }
+        client_data = folds.lanes.repeated(len(members))
         self._fits = folds.fits
-        self._each_has = len(folds.lanes.clients)
+        self._lanes_per_variant = len(folds.lanes.clients)
         method = Variants(method=family.method, varied=tuple(self._settings))
         model_of = np.zeros(len(client_data.clients), np.int64)
         self._data = client_data
@@ -62,13 +64,15 @@ class FamilyTrainer:
         self._operations_per_row = family.models_trained * candidate_set.operations[family]
 
     def train_lanes(self, round: int, lanes: Lanes) -> tuple[Tensor, Tensor]:
-        """Each lane's new state and shared weights."""
+        """Returns each lane's new state and shared weights."""
         caller, group = self._start(round, lanes)
         groups = self._trainer.train(caller, [group])
-        state = [self.state.pack(own.records["state"]) for own in groups]
+        state = [self.state.pack(trained.records["state"]) for trained in groups]
         if not self.shared.size:
             return _joined(state), self._like.new_zeros(len(lanes.fit), 0)
-        return _joined(state), _joined([self.shared.pack(own.records["reply"].fields()["shared"]) for own in groups])
+        return _joined(state), _joined(
+            [self.shared.pack(trained.records["reply"].fields()["shared"]) for trained in groups]
+        )
 
     def work(self, client: int) -> Work:
         """Returns what one round of one candidate costs the client, with all its fits."""
@@ -76,30 +80,30 @@ class FamilyTrainer:
         return plain_work(self._trainer.plan.training, sizes, self._operations_per_row)
 
     def personalized(self, lanes: Lanes) -> list[Group]:
-        """Fine-tuning always draws the batches of round 0, so that a kept state gives the same model later."""
+        """Returns the lanes' models. It draws the batches of round 0, so that a kept state gives the same model later."""
         caller, group = self._start(0, lanes)
         return self._trainer.personalize(caller, [group])
 
     def outputs(self, groups: Sequence[Group], split: HeldOut) -> Tensor:
-        """[rows, outputs], lane after lane."""
+        """Returns the models' outputs, [rows, outputs], lane after lane."""
         lanes = np.concatenate([group.clients for group in groups])
         caller = Caller(self._name, self._data, 0)
         (outputs,) = self._trainer.outputs(caller, groups, lanes, [getattr(self._data, split)])
         return outputs
 
     def _start(self, round: int, lanes: Lanes) -> tuple[Caller, Group]:
-        numbers = lanes.variant * self._each_has + lanes.client * self._fits + lanes.fit
+        numbers = lanes.variant * self._lanes_per_variant + lanes.client * self._fits + lanes.fit
         count = len(numbers)
         fits = lanes.shared.shape[1]
         settings = {name: values[lanes.variant] for name, values in self._settings.items()}
         settings["lr"] = settings["lr"] * slowing(lanes.turn)
         rows = torch.from_numpy(lanes.variant * fits + lanes.fit % fits).to(self._like.device)
-        own = Record(
+        by_lane = Record(
             rows=self._like.new_tensor(self._data.train.sizes[numbers].clip(1)),
             **{SETTINGS_FIELD: Record(**{name: self._like.new_tensor(values) for name, values in settings.items()})},
         )
         fields = {"shared": self.shared.unpack(lanes.shared.flatten(0, 1), rows)}
-        down = Stack.of_fields(fields | Stack.along_first_axis(own, count).fields(), count)
+        down = Stack.of_fields(fields | Stack.along_first_axis(by_lane, count).fields(), count)
         records = {"down": down, "state": self.state.unpack(lanes.state)}
         return Caller(self._name, self._data, round), Group(numbers.tolist(), self._trainer.contexts[0], records)
 

@@ -15,17 +15,17 @@ _ROWS_FOR_A_SCALE = 5  # with so many, a client's errors move the prior halfway 
 
 
 class Judge:
-    """For one standing, given as arrays."""
+    """Judges a client's candidates under one standing, which is given as arrays."""
 
     def __init__(self, candidate_set: CandidateSet, standing: Record) -> None:
         self._task = candidate_set.task
         self._standing = standing
         self._rescales = candidate_set.local_search is not None  # edition 1 does not
         self._is_usable = standing.kept_round > 0
-        self._is_shared = np.array([not own.is_alone for own in candidate_set.candidates])
+        self._is_shared = np.array([not candidate.is_alone for candidate in candidate_set.candidates])
 
     def shares(self, state: SearchState | None, y: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
-        """`y` are the held-out labels, of which the rows `without` have no say.
+        """Returns the shares of the client's blend. `y` are its held-out labels, of which the rows `without` have no say.
 
         A client that has not trained has only the shared candidates.
         """
@@ -47,8 +47,8 @@ class Judge:
         return shares
 
     def sums(self, state: SearchState, y: np.ndarray) -> dict[str, np.ndarray | float]:
-        """For a check. How much to borrow and how to calibrate are judged on the kept versions."""
-        kept, latest = (own.numpy(force=True) for own in (state.kept_predictions, state.latest_predictions))
+        """Returns the client's sums at a check. Borrowing and calibration are judged on the kept versions."""
+        kept, latest = (version.numpy(force=True) for version in (state.kept_predictions, state.latest_predictions))
         errors = self._errors(kept, y)
         is_open = self._is_usable & (state.kept_age > 0)
         both = np.concatenate([errors, self._errors(latest, y)], axis=1)
@@ -60,8 +60,8 @@ class Judge:
         use, needed = np.zeros((2, len(is_open)))
         prior = self._on_client_scale(prior, errors[:, is_open])
         borrowing = blending.try_borrowing(errors[:, is_open], prior)
-        own = blending.products(errors[:, is_open])
-        use[is_open] = blending.best_shares(own + blending.BORROWED_ROWS[1] * prior)
+        client_products = blending.products(errors[:, is_open])
+        use[is_open] = blending.best_shares(client_products + blending.BORROWED_ROWS[1] * prior)
         shares, is_unlike = blending.client_shares(errors[:, is_open], prior, self._standing.borrowed)
         needed[is_open] = is_unlike * shares
         found |= {"borrowing": borrowing, "borrowing_squared": borrowing**2, "use": len(y) * use, "needed": needed}
@@ -71,7 +71,7 @@ class Judge:
         return found
 
     def _on_client_scale(self, prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """A borrowed row should weigh as much as one of the client's own, whatever the size of its target."""
+        """Returns the prior, scaled so that a borrowed row weighs as much as one of the client's."""
         if self._task.has_classes or not self._rescales or not len(errors):
             return prior
         ratio = np.square(errors, dtype=np.float64).mean(axis=(0, 2)).min() / max(prior.diagonal().min(), 1e-30)

@@ -53,9 +53,9 @@ class OneSharedClient(ClientWrapper):
         candidate_set = self._candidates
         shared = Stack.shared(downlink.shared.shared, 1)
         kept = {
-            key_of(number): candidate_set.shared[own.family].pack(shared)[0]
-            for number, own in enumerate(candidate_set.candidates)
-            if not own.is_alone
+            key_of(number): candidate_set.shared[candidate.family].pack(shared)[0]
+            for number, candidate in enumerate(candidate_set.candidates)
+            if not candidate.is_alone
         }
         return replace(
             downlink, shared=Record(standing=self._standing, shared=Record(), average=Record(), kept=Record(**kept))

@@ -25,7 +25,7 @@ _WAVE_BYTES = 64 * 2**20
 
 
 class BlendPredictions:
-    """The models have trained on the validation rows, so those are scored by the fits that lacked them."""
+    """Makes each client's blend. Its models have trained on the validation rows, so the folds predict those."""
 
     def __init__(self, trainers: CandidateTrainers, client_data: ClientData) -> None:
         self._trainers = trainers
@@ -111,26 +111,30 @@ class BlendPredictions:
             variant, at = np.nonzero(shares[:, trainer.numbers].T)
             if not len(at):
                 continue
-            pairs = [(trainer.numbers[own], one) for own, one in zip(variant.tolist(), at.tolist(), strict=True)]
+            pairs = [
+                (trainer.numbers[member], lane) for member, lane in zip(variant.tolist(), at.tolist(), strict=True)
+            ]
             ages = np.array([known[one].kept_age[number] for number, one in pairs])
-            packed = torch.stack([known[one].kept[name][own] for own, one in zip(variant, at, strict=True)])
+            packed = torch.stack([known[lane].kept[name][member] for member, lane in zip(variant, at, strict=True)])
             shared = trainers.shared(trainer, [down.kept], 1)
             groups = trainer.personalized(Lanes(variant, clients[at], np.full_like(at, fit), ages, packed, shared))
             parts = candidate_set.task.expected(trainer.outputs(groups, split)).split(sizes[at].tolist())
             nets = (group.records["work"].row(lane).net for group in groups for lane in range(len(group.clients)))
             for (number, one), part, net in zip(pairs, parts, nets, strict=True):
                 each[one][:, number] = part
-                weights[one] |= {f"models.{key_of(number)}.{key}": own for key, own in net.weights.items()}
+                weights[one] |= {f"models.{key_of(number)}.{key}": tensor for key, tensor in net.weights.items()}
         if candidate_set.local_search:
             for one in np.flatnonzero(shares[:, 0]).tolist():
-                weights[one] |= {f"models.{key_of(0)}.{key}": own for key, own in known[one].local_weights.items()}
+                weights[one] |= {
+                    f"models.{key_of(0)}.{key}": tensor for key, tensor in known[one].local_weights.items()
+                }
                 if sizes[one]:
                     each[one][:, 0] = self._local_predictions(clients[one], known[one], split)
         if sink:
-            for client, own, share in zip(clients.tolist(), weights, shares, strict=True):
+            for client, of_members, share in zip(clients.tolist(), weights, shares, strict=True):
                 mixing = {
                     "shares": candidate_set.like.new_tensor(share),
                     "sharpness": down.standing.sharpness.to(candidate_set.like),
                 }
-                sink(client, candidate_set.initial | Weights(own | mixing))
-        return [self._blended(own, share, down) for own, share in zip(each, shares, strict=True)]
+                sink(client, candidate_set.initial | Weights(of_members | mixing))
+        return [self._blended(expected, share, down) for expected, share in zip(each, shares, strict=True)]

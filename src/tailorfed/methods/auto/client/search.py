@@ -63,7 +63,7 @@ class SearchClient(Client):
         return blends.predict(request, lambda client: _read(self.states.get_flat(client, request.round)))
 
     def computation(self, client: int, request: FitRequest) -> Work:
-        """Every fit of each candidate that the client trains in this round, and in its first round its own search."""
+        """Counts every fit of each candidate that the client trains, and in its first round its search alone."""
         standing = arrays(request.downlink.shared.standing)
         trainers, _ = self._start(standing)
         state = _read(self.states.get_flat(client, request.round - 1))
@@ -94,7 +94,7 @@ def _read(state: Flat | None) -> SearchState | None:
 
 
 class _Wave:
-    """A few clients' round. It changes their states."""
+    """The round of a few clients. It changes their states."""
 
     def __init__(
         self,
@@ -120,10 +120,10 @@ class _Wave:
         self._is_check = is_check(round) and not standing.is_over
         self.changes = self._trains.any(axis=1) | self._is_check
         blank = no_sums(len(is_live))
-        self._sums = {name: np.zeros((len(clients), *own.shape)) for name, own in blank.items()}
+        self._sums = {name: np.zeros((len(clients), *zeros.shape)) for name, zeros in blank.items()}
 
     def train(self) -> Record:
-        """The replies, stacked."""
+        """Trains the clients, and returns their stacked replies."""
         trainers = self._trainers
         shared: dict[str, Tensor] = {}
         self._sums["clients"] += 1
@@ -139,7 +139,7 @@ class _Wave:
                 state.keep_up_to(self._standing.kept_round, trainers.numbers)
                 for field, value in judge.sums(state, trainers.held_out_labels(self._clients[at])).items():
                     self._sums[field][at] = value
-        sums = Record(**{field: torch.from_numpy(own) for field, own in self._sums.items()})
+        sums = Record(**{field: torch.from_numpy(values) for field, values in self._sums.items()})
         return Record(shared=Record(**{key: shared[key] for key in vars(self._down.shared)}), sums=sums)
 
     def _train_family(self, name: str, trainer: FamilyTrainer) -> dict[str, Tensor]:
@@ -149,21 +149,21 @@ class _Wave:
         variant, at = np.nonzero(self._trains[:, trainer.numbers].T)
         sent = self._trainers.shared(trainer, [down.shared, down.kept], fits)
         trained = trainer.train_lanes(self._round, self._lanes(packed, variant, at, range(fits), sent))
-        after, shared = (own.view(len(at), fits, own.shape[1]) for own in trained)
+        after, shared = (vectors.view(len(at), fits, vectors.shape[1]) for vectors in trained)
         for pair in (~(after.sum(dim=(1, 2)) + shared.sum(dim=(1, 2))).isfinite()).nonzero()[:, 0].tolist():
             after[pair] = packed[variant[pair], at[pair]]
             shared[pair] = sent[variant[pair]]
             self._sums["diverged"][at[pair], trainer.numbers[variant[pair]]] = 1
         packed[variant, at] = after
-        for state, own in zip(self._states, packed.unbind(1), strict=True):
-            state.now[name] = own.clone(memory_format=torch.contiguous_format)
+        for state, of_client in zip(self._states, packed.unbind(1), strict=True):
+            state.now[name] = of_client.clone(memory_format=torch.contiguous_format)
         if self._predicts[:, trainer.numbers].any():
             self._predict(name, trainer, packed)
         by_variant = shared.split(np.bincount(variant, minlength=len(trainer.numbers)).tolist())
         return dict(zip(map(key_of, trainer.numbers), by_variant, strict=True))
 
     def _predict(self, name: str, trainer: FamilyTrainer, packed: Tensor) -> None:
-        """Each fit on the part that it lacks. The result is these candidates' latest version."""
+        """Predicts with each fit on the part that it lacks. The result is these candidates' latest version."""
         trainers = self._trainers
         down = self._down
         predicts = self._predicts[:, trainer.numbers]
@@ -176,8 +176,8 @@ class _Wave:
         is_wild = (outputs.abs() == _WILDEST).any(dim=1).numpy(force=True)
         pairs = np.repeat(np.arange(len(at)), list(map(len, parts)))[is_wild]
         self._sums["diverged"][at[pairs], np.take(trainer.numbers, variant[pairs])] = 1
-        for own, one, part in zip(variant.tolist(), at.tolist(), parts, strict=True):
-            self._states[one].latest_predictions[:, trainer.numbers[own]] = part
+        for member, one, part in zip(variant.tolist(), at.tolist(), parts, strict=True):
+            self._states[one].latest_predictions[:, trainer.numbers[member]] = part
         for one in np.unique(at):
             state = self._states[one]
             marks = torch.from_numpy(predicts[one]).to(packed.device)

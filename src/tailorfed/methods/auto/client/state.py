@@ -33,7 +33,7 @@ class SearchState:
     @classmethod
     def read(cls, state: Record) -> SearchState:
         ages = state.ages.numpy(force=True)
-        now, latest, kept = (dict(own.items()) for own in (state.now, state.latest, state.kept))
+        now, latest, kept = (dict(by_family.items()) for by_family in (state.now, state.latest, state.kept))
         predictions = state.latest_predictions, state.kept_predictions
         found_alone = vars(state).get("own", Weights())  # edition 1 has none
         return cls(int(state.born), ages[0], ages[1], *predictions, now, latest, kept, found_alone)
@@ -59,6 +59,6 @@ class SearchState:
         self.kept_age = np.where(is_newer, self.latest_age, self.kept_age)
         marks = torch.from_numpy(is_newer).to(self.kept_predictions.device)[:, None]
         self.kept_predictions = torch.where(marks, self.latest_predictions, self.kept_predictions)
-        for name, own in numbers.items():
-            if is_newer[own].any():
-                self.kept[name] = torch.where(marks[own], self.latest[name], self.kept[name])
+        for name, members in numbers.items():
+            if is_newer[members].any():
+                self.kept[name] = torch.where(marks[members], self.latest[name], self.kept[name])

@@ -21,7 +21,7 @@ from tailorfed.methods.auto.client.state import SearchState
 
 
 class CandidateTrainers:
-    """Made at the first message, since the server decides how many folds and candidates there are."""
+    """A trainer for each family. It is made at the first message, which says how many folds and candidates there are."""
 
     def __init__(self, plan: Plan, client_data: ClientData, executor: Executor, standing: Record) -> None:
         self.candidate_set = candidate_set_of(plan.models[0])
@@ -57,13 +57,13 @@ class CandidateTrainers:
     def first_state(self, client: int, round: int) -> SearchState:
         count = len(self.candidate_set.candidates)
         predictions = self.candidate_set.like.new_zeros(int(self.folds.held_out.sizes[client]), count, self.outputs)
-        first = {name: own.state.first.repeat(len(own.numbers), 1) for name, own in self.families.items()}
-        now = {name: own[:, None].repeat(1, self.folds.fits, 1) for name, own in first.items()}
+        first = {name: family.state.first.repeat(len(family.numbers), 1) for name, family in self.families.items()}
+        now = {name: packed[:, None].repeat(1, self.folds.fits, 1) for name, packed in first.items()}
         ages = np.zeros(count, np.int64)
         return SearchState(round - 1, ages, ages, predictions, predictions, now, first, dict(first))
 
     def shared(self, trainer: FamilyTrainer, sources: Sequence[Record], fits: int) -> Tensor:
-        """[variants, fits, weights], each candidate's from the first of the message's `sources` that has it."""
+        """Returns [variants, fits, weights], each candidate's from the first of the message's `sources` that has it."""
 
         def of(number: int) -> Tensor:
             found = (vars(source)[key_of(number)] for source in sources if key_of(number) in vars(source))
