@@ -28,7 +28,7 @@ from tailorfed.models.placement import Placement
 class OffloadingExecutor:
     """Runs the method's `edge_phases` together with an edge, and leaves all else to `inner`.
 
-    `call` is the only edge to the edge. An `OSError` from it, such as `ConnectionError`, passes through unchanged.
+    `call` is the only way to the edge. An `OSError` from it, such as `ConnectionError`, passes through unchanged.
     """
 
     def __init__(self, inner: Executor, placement: Placement, call: Call) -> None:

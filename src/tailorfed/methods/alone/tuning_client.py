@@ -147,7 +147,7 @@ class LocalTuningClient(Client):
     def _choose(self, client: int, outputs: np.ndarray, is_open: np.ndarray) -> tuple[int, np.ndarray]:
         """Returns the client's option, chosen by the `outputs` [options, rows, outputs] on its validation rows.
 
-        It also returns outputs for those rows, each from the option that other people's rows choose, so as not to flatter.
+        It also returns outputs for those rows. Each is from the option that other people's rows choose.
         """
         is_finite = is_open & np.isfinite(outputs).all(axis=(1, 2))
         options = np.flatnonzero(is_finite if is_finite.any() else is_open)
@@ -175,7 +175,7 @@ class LocalTuningClient(Client):
         )
 
     def _waves(self, clients: Sequence[int], round: int) -> Iterator[tuple[np.ndarray, list[_Network], list[Tensor]]]:
-        """Yields a few clients with the same model, its networks, and their weights, [clients x step sizes, weights]."""
+        """Yields a few clients with the same model, its networks and their weights, [clients x step sizes, weights]."""
         asked = np.asarray(clients, np.int64)
         for model, networks in enumerate(self._networks):
             alike = asked[self.plan.model_of[asked] == model]

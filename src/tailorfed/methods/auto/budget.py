@@ -84,7 +84,7 @@ def idle_checks(idle: np.ndarray, loss: np.ndarray, gain: np.ndarray) -> np.ndar
 def judged(
     fate: np.ndarray, round: int, loss: np.ndarray, gain: np.ndarray, idle: np.ndarray, use: np.ndarray
 ) -> np.ndarray:
-    """Returns the fates after a period. `gain` is what it took off `loss`, and `use` is how much clients rely on each."""
+    """Returns the fates after a period. `gain` is what it took off `loss`, and `use` is the clients' reliance."""
     fate = np.where((fate == Fate.TRAINING) & (idle >= _PATIENCE), Fate.SETTLED, fate)
     hope = promise(loss, gain)
     is_hopeless = (hope > (loss.min() + hope.min()) / 2 * (1 + 1 / round)) & (use < _LEAST_USE) & (round >= _FIRST_DROP)

@@ -80,7 +80,7 @@ class FamilyTrainer:
         return plain_work(self._trainer.plan.training, sizes, self._operations_per_row)
 
     def personalized(self, lanes: Lanes) -> list[Group]:
-        """Returns the lanes' models. It draws the batches of round 0, so that a kept state gives the same model later."""
+        """Returns the lanes' models. It draws the batches of round 0, so that a kept state gives the same model."""
         caller, group = self._start(0, lanes)
         return self._trainer.personalize(caller, [group])
 

@@ -25,7 +25,7 @@ class Judge:
         self._is_shared = np.array([not candidate.is_alone for candidate in candidate_set.candidates])
 
     def shares(self, state: SearchState | None, y: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
-        """Returns the shares of the client's blend. `y` are its held-out labels, of which the rows `without` have no say.
+        """Returns the blend's shares. `y` are its held-out labels, of which the rows `without` have no say.
 
         A client that has not trained has only the shared candidates.
         """

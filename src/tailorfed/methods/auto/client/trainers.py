@@ -21,7 +21,7 @@ from tailorfed.methods.auto.client.state import SearchState
 
 
 class CandidateTrainers:
-    """A trainer for each family. It is made at the first message, which says how many folds and candidates there are."""
+    """A trainer for each family. It needs the first message, which says how many folds and candidates there are."""
 
     def __init__(self, plan: Plan, client_data: ClientData, executor: Executor, standing: Record) -> None:
         self.candidate_set = candidate_set_of(plan.models[0])
