@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -64,6 +65,22 @@ def coordinator_dies(mark, kind, round):
         return files
 
     exchanges.gather, exchanges.Instruction = dying, lambda **fields: latest.append(fields) or order(**fields)
+
+
+def records_and_dies_at(folder, mark, pattern):
+    """Records everything, and dies once the answers to an instruction whose id matches the pattern are in."""
+    from tailorfed.network.transport.exchanges import Channel
+
+    record_everything(folder)
+    ask = Channel.ask
+
+    def dying(channel, id, *given):
+        answers = ask(channel, id, *given)
+        if re.fullmatch(pattern, id):
+            _die_once(mark)
+        return answers
+
+    Channel.ask = dying
 
 
 def fedper_sends_too_much():

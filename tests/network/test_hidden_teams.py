@@ -178,6 +178,8 @@ def test_a_death_at_every_stage_changes_no_weight_and_no_score(tmp_path, hospita
         ({"methods": ["ditto"], "training": {"aggregate": "median"}}, [], ["ditto"], False),
         ({"methods": ["fedasync"]}, [], ["fedasync"], False),
         ({"methods": ["hierfavg"]}, [], ["hierfavg"], True),
+        ({"methods": ["hierfavg"], "set": {"hierfavg.edge_rounds": 1}}, ["hierfavg"], [], False),
+        ({"methods": ["hierfavg"], "training": {"secure_sum": True}}, ["hierfavg"], [], False),
         ({"methods": ["ditto"], "training": {"secure_sum": False}}, [], ["ditto"], True),
     ],
     ids=str,

@@ -348,8 +348,9 @@ def test_a_member_sees_the_protections_and_refuses_a_task_without_those_it_requi
     read = " ".join(content.output.split())
     assert "gets only as a total over 3 or more members" in read and "epsilon 3 at delta 1e-05" in read
     assert "but not against the coordinator" in read and "the weights of one model" in read
-    with pytest.raises(InputError, match="Invite no edge"):
-        coordinator.invite("t", "east", role="edge")
+    coordinator.team("create", "open", *TASK, "--no-secure-sum", "--dp-epsilon", 3)
+    with pytest.raises(InputError, match="invite no edge"):
+        coordinator.invite("open", "east", role="edge")
     for options, words in (
         (["--method", "fedamp", "--secure-sum"], "fedamp cannot run with --secure-sum"),
         (["--method", "fedcp", "--dp-epsilon", 1, "--dp-level", "row"], "fedcp cannot run with row-level"),

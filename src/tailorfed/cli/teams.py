@@ -77,9 +77,8 @@ def create(
         values["secure_sum"] = False
     elif not values.get("secure_sum"):  # a simulation's settings say false, which must not open a team
         values.pop("secure_sum", None)
-    if not stream:
-        for option in given(options, StreamOptions):
-            raise InputError(f"{flag(option)} is for a team that follows a stream. Add --stream, or leave it out.")
+    if not stream and (of_a_stream := list(given(options, StreamOptions))):
+        raise InputError(f"{flag(of_a_stream[0])} is for a team that follows a stream. Add --stream, or leave it out.")
     models = model or values.pop("model", "mlp")
     if not isinstance(models, str):
         raise InputError("A team's members are not dealt models in turn. Give one, and others with --client-model.")
@@ -214,7 +213,8 @@ def status(
     from tailorfed.network.coordinator.records.teams import all_teams, team_named
 
     opened = Home(home)
-    found = [team_status(opened, one) for one in (all_teams(opened) if team is None else [team_named(opened, team)])]
+    teams = all_teams(opened) if team is None else [team_named(opened, team)]
+    found = [team_status(opened, one) for one in teams]
     if json:
         print(json_format.dumps(found if team is None else found[0], indent=1))
     else:
@@ -236,7 +236,7 @@ def log(
     entries = opened.audit_log(None if team is None else team_named(opened, team).id)[::-1]
     if json:
         print(json_format.dumps(entries, indent=1))
-    if not json:
+    else:
         for entry in entries:
             when = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(entry["time"]))
             detail = f": {entry['detail']}" if entry["detail"] else ""

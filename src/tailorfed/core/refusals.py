@@ -50,7 +50,8 @@ class Feature(Enum):
     ASYNCHRONOUS = "An asynchronous schedule", "asynchronously"
     UNBUFFERED = "An asynchronous schedule with a buffer under 3", "asynchronously with a buffer under 3"
     EDGES = "Edges", "through edges"
-    TEAM_EDGES = "Edges in a real team", "through a real team's edges"
+    TEAM_EDGES = "An edge server that combines its members' updates", "through an edge server"
+    TEAM_EDGE_ROUNDS = "Several edge rounds in a real team", "for several edge rounds in a real team"
     SEVERAL_EDGE_ROUNDS = "Several edge rounds", "through edges for several rounds"
     CLOCK = "Device profiles", "with --profiles"
     AUGMENTATION = "Augmentation", "with --augment"
@@ -146,9 +147,21 @@ CONFLICTS = (
     ),
     Conflict(
         Feature.TEAM_EDGES,
-        (Feature.ENCRYPTION, *_PRIVACY),
-        "an edge would have to read, and send back, sums that are meant to stay encrypted or to get noise first",
-        "Use a synchronous method, without --schedule",
+        (Feature.ENCRYPTION, Feature.CLIENT_PRIVACY),
+        "the edge would have to read its members' mean, which is meant to stay encrypted or to get noise first",
+        "Use --secure-sum, or invite no edge",
+    ),
+    Conflict(
+        Feature.TEAM_EDGE_ROUNDS,
+        (Feature.ENCRYPTION,),
+        "an edge's next round starts from its members' mean, which no server can read",
+        "Use --secure-sum, or set edge_rounds to 1",
+    ),
+    Conflict(
+        Feature.TEAM_EDGE_ROUNDS,
+        _PRIVACY,
+        "edge rounds are played again after a restart, and each time their new noise would spend the budget again",
+        "Set edge_rounds to 1, as in --set hierfavg.edge_rounds=1",
     ),
     Conflict(
         Feature.POOLS_ROWS,

@@ -1,4 +1,7 @@
-"""Real federations: a coordinator, its members and their edges. docs/reference/protocol.md has the protocol."""
+"""Real federations. A coordinator and its edges run the engine, over HTTPS, for members on other machines.
+
+docs/reference/protocol.md has the protocol.
+"""
 
 from importlib.util import find_spec
 

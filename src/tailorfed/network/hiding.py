@@ -11,8 +11,10 @@ from typing import Any
 
 from tailorfed.core.method import Method
 from tailorfed.core.protection import Protection, ProtectionError
+from tailorfed.core.refusals import Feature
 from tailorfed.core.schedules import Asynchronous, Schedule, Tiered
 from tailorfed.core.uplink import Each, Mean
+from tailorfed.experiment.planning.features import check_method
 from tailorfed.experiment.planning.plans import schedule_for
 from tailorfed.experiment.settings.protection_options import DEFAULT_MIN_MEMBERS
 from tailorfed.experiment.settings.settings import Settings
@@ -124,16 +126,6 @@ def turns_per_round(schedule: Schedule | None) -> int:
     return schedule.edge_rounds if isinstance(schedule, Tiered) else 1
 
 
-def has_client_privacy(settings: Settings) -> bool:
-    """Returns whether the server adds noise for each client."""
-    return bool(settings.protection.dp_epsilon) and settings.protection.dp_level != "row"
-
-
-def has_robust_rule(settings: Settings) -> bool:
-    """Returns whether the server compares the updates instead of averaging them."""
-    return settings.protection.aggregate not in (None, "mean")
-
-
 def _why_open(method: Method, settings: Settings, rules: SumRules) -> str | None:
     sample = settings.scheduling.sample
     if method.sends_samples:
@@ -144,9 +136,9 @@ def _why_open(method: Method, settings: Settings, rules: SumRules) -> str | None
         return "the sum of a group with one member would be that member's model"
     if isinstance(schedule_for(settings, method), Asynchronous):
         return "its schedule takes each upload by itself, as it comes"
-    if has_robust_rule(settings):
+    if settings.protection.has_robust_rule:
         return f"--aggregate {settings.protection.aggregate} compares the members' uploads"
-    if sample and has_client_privacy(settings):
+    if sample and settings.protection.has_client_privacy:
         return "a round's sample is drawn by chance, and may be a single member"
     if sample and sample < rules.min_members:
         return f"--sample {sample} leaves too few in a round to hide among"
@@ -167,7 +159,7 @@ def _is_search(method: Method) -> bool:
 
 def _is_weighted_by_rows(method: Method, settings: Settings) -> bool:
     """Returns whether the coordinator needs each member's rows to combine the method's open uploads."""
-    counts_each_once = has_robust_rule(settings) or has_client_privacy(settings)
+    counts_each_once = settings.protection.has_robust_rule or settings.protection.has_client_privacy
     if counts_each_once or isinstance(schedule_for(settings, method), Asynchronous):
         return False
     return any(isinstance(rule, Mean) and rule.weighted for rule in method.uplink.values())
@@ -201,11 +193,6 @@ def check_hiding(task: TeamTask, methods: Mapping[str, Method]) -> None:
         labels = [label for label, method in methods.items() if method.uplink]
     hidden = [methods[label] for label in labels]
     tiered = [method for method in hidden if turns_per_round(schedule_for(settings, method)) > 1]
-    if tiered and settings.protection.encrypt:
-        raise ProtectionError(
-            f"{tiered[0].name} has several edge rounds, and an edge cannot go on from a mean that it cannot read. Use "
-            "--secure-sum, or set edge_rounds to 1."
-        )
     if tiered and len({schedule_for(settings, method) for method in hidden}) > 1:
         raise ProtectionError(
             f"{tiered[0].name} is summed edge by edge, and the hidden sums of a round must all have the same members. "
@@ -228,3 +215,12 @@ def introduction(
     """Returns all that a member says when it accepts. `sizes` are its training, validation and test rows."""
     rows = sizes[0] if Hiding.of(task, methods).shares_row_counts else None
     return Introduction(trains=sizes[0] > 0, train_rows=rows, fewest_members=fewest)
+
+
+def check_through_edges(task: TeamTask, methods: Mapping[str, Method]) -> None:
+    """Refuses a task that cannot have an edge server, since an edge passes on only what it has combined."""
+    settings = task.settings()
+    summed_by_team = Hiding.of(task, methods).summed_by_team  # of which an edge passes on only the keys
+    for label, method in methods.items():
+        if label not in summed_by_team:
+            check_method(settings, method, schedule_for(settings, method), Feature.EDGES, Feature.TEAM_EDGES)

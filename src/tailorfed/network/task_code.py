@@ -1,4 +1,4 @@
-"""From a task's names to methods, models and plans. Code is imported only by names that this machine's user gave."""
+"""Turns a task's names into methods, models and plans. Code is imported only by names that this machine's user gave."""
 
 from __future__ import annotations
 
@@ -36,13 +36,13 @@ SEEDING = threading.RLock()  # making a model seeds PyTorch's one generator, whi
 
 
 def name_in_task(spec: str) -> str:
-    """Without the path, which is the initiator's own business."""
+    """Returns the task's name for `module:attribute`. It leaves out the path, which members need not know."""
     place, _, attribute = spec.rpartition(":")
     return f"{CUSTOM_CODE}{Path(place).name.removesuffix('.py')}:{attribute}"
 
 
 def task_methods(task: TeamTask, code: Code) -> dict[str, Method]:
-    """As they train: with the task's augmentation beneath them, so that each declares all that it sends."""
+    """Returns the task's methods by label, wrapped in its augmentation, so that each declares all that it sends."""
     methods = {}
     settings = task.settings()
     for label, described in task.methods.items():
@@ -56,6 +56,7 @@ def task_methods(task: TeamTask, code: Code) -> dict[str, Method]:
 
 
 def task_model(name: str, code: Code) -> str:
+    """Returns the spec from which this machine builds the model that the task names."""
     if name not in code and (name.startswith(CUSTOM_CODE) or not is_builtin(name)):
         raise InputError(_lacking("model", name, "module:factory"))
     return code.get(name, name)
@@ -76,15 +77,16 @@ def custom_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:
     return code
 
 
-def checked_model(own: str, of_task: str, may_differ: bool) -> str:
-    if not (may_differ or of_task.startswith(CUSTOM_CODE) or own == of_task):
+def checked_model(given: str, of_task: str, may_differ: bool) -> str:
+    """Returns the model that a member or an edge has `given`, if the task allows it in place of its own."""
+    if not (may_differ or of_task.startswith(CUSTOM_CODE) or given == of_task):
         raise InputError(
             f"The task's methods share weights, so all members train its model, {of_task}. Leave out --model."
         )
-    if not is_builtin(own):
-        refuse_misspelled_model(own)
-        import_named(own)
-    return own
+    if not is_builtin(given):
+        refuse_misspelled_model(given)
+        import_named(given)
+    return given
 
 
 def _lacking(kind: str, name: str, form: str) -> str:
@@ -105,35 +107,39 @@ def make_plans(
     clients: int,
     device: str = "cpu",
 ) -> tuple[Architecture, dict[str, Plan]]:
-    """`clients` counts those that this side knows: all on a coordinator, and itself on a member."""
+    """Builds the model, and plans each method.
+
+    `clients` counts those that this side knows: all of them on a server, and only itself on a member.
+    """
     model_of = np.zeros(clients, np.int64)
     with SEEDING:
         training = settings.training
         frozen = Weights() if settings.sends_frozen else None
         built = build_for(model, schema, seed=training.seed, head=training.head, device=device, frozen=frozen)
-        sending = sum(bool(own.uplink) for own in methods.values())
+        sending = sum(bool(method.uplink) for method in methods.values())
         plans = {
-            label: plan_method(settings, own, [built], model_of, problem, sharing_the_budget=sending)
-            for label, own in methods.items()
+            label: plan_method(settings, method, [built], model_of, problem, sharing_the_budget=sending)
+            for label, method in methods.items()
         }
     return built, plans
 
 
 def describe_model(model: Architecture) -> dict[str, Any]:
-    """Enough to tell whether another side has built the same one."""
+    """Returns enough about a model to tell whether another side has built the same one."""
     with SEEDING:
         shapes = {name: list(tensor.shape) for name, tensor in model.initial.items()}
         return {"shapes": shapes, "behaviour": behaviour(model), "frozen": frozen_sample(model)}
 
 
 def settled_settings(task: TeamTask, agreed: AgreedSettings) -> Settings:
-    """The task's settings, with the charter's where the task left a default. A charter can change nothing else."""
+    """Returns the task's settings, with the agreed values where the task left a default. They change nothing else."""
     settled = {name: value for name, value in agreed.settled.items() if name in SETTLED}
-    settings = parse_settings({"lr": 1.0} | settled | {k: v for k, v in task.training.items() if v is not None})
+    given = {name: value for name, value in task.training.items() if value is not None}
+    settings = parse_settings({"lr": 1.0} | settled | given)
     check_built_in(settings.training.optimizer)
     metric = choose_metric(settings.evaluation.metric, Schema.model_validate(agreed.agreed_schema).task)
-    rounds = settings.training.rounds and min(
-        settings.training.rounds, settings.protection.dp_rounds or settings.training.rounds
-    )
+    rounds = settings.training.rounds
+    if rounds and settings.protection.dp_rounds:
+        rounds = min(rounds, settings.protection.dp_rounds)
     sends_frozen = bool(agreed.model) and "frozen" not in agreed.model
     return settings.but(metric=metric, rounds=rounds, hides_uploads=task.hidden is not None, sends_frozen=sends_frozen)

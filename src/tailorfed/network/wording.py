@@ -4,6 +4,7 @@ from __future__ import annotations
 
 
 def describe_state(team: str, state: str) -> str:
+    """Returns the beginning of a sentence, as in "heart is paused"."""
     return f"{team} has failed" if state == "failed" else f"{team} is {state}"
 
 
@@ -12,6 +13,7 @@ NOBODY_LEFT = f"Training waits: no member with training rows is left. The initia
 
 
 def no_quorum(silent: int, asked: int) -> str:
+    """Returns why training waits for members that cannot be reached, and the ways out."""
     return (
         f"Training waits, as too few are there for a quorum or a hidden sum: {silent} of the {asked} that were asked "
         "cannot be reached. Each of those can run its `tailorfed join` again. Or the initiator can remove them with "
@@ -20,6 +22,7 @@ def no_quorum(silent: int, asked: int) -> str:
 
 
 def cannot_hide(able: int, fewest: int) -> str:
+    """Returns why training waits for enough members to hide an update among, and the ways out."""
     return (
         f"Training waits: what members send must be hidden among {fewest}, and only {able} can take part. The "
         f"initiator can add a member with `tailorfed team invite`, or {_STOP}."
@@ -27,6 +30,7 @@ def cannot_hide(able: int, fewest: int) -> str:
 
 
 def cannot_hide_at_edge(edge: str | None, able: int, fewest: int) -> str:
+    """Returns why training waits for an edge's members, and the ways out. `edge` is None for the coordinator's."""
     place = "an edge that the coordinator plays itself" if edge is None else f"the edge {edge}"
     return (
         f"Training waits: what members send must be hidden among {fewest} at each edge, and {place} has only {able}. "

@@ -32,7 +32,7 @@ def check_method(settings: Settings, method: Method, schedule: Schedule | None, 
         found = {**_of_options(settings), **schedule_features(schedule), **declared_features(method)}
         found |= _of_its_client(settings, method)
         found |= dict.fromkeys(features, True)
-        found[Feature.TEAM_EDGES] = Feature.TEAM in features and found[Feature.EDGES]
+        found[Feature.TEAM_EDGE_ROUNDS] = Feature.TEAM in features and found[Feature.SEVERAL_EDGE_ROUNDS]
         refuse_conflicts(found, method.name)
 
 

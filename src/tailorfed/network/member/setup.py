@@ -22,7 +22,7 @@ from tailorfed.experiment.planning.method_list import describe_method
 from tailorfed.experiment.planning.protecting import check_extra
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.models.placement import AUTO, EVERYTHING, NONE
-from tailorfed.network.hiding import Hiding
+from tailorfed.network.hiding import Hiding, check_through_edges
 from tailorfed.network.link import read_message
 from tailorfed.network.member.demands import Demands, check_demands, fewest_members
 from tailorfed.network.protocol import Offer
@@ -58,10 +58,10 @@ class Setup:
         self.choices = choices
         self.task = task
         self.fewest_members = fewest_members(choices.demands)
-        if task.settings().protection_summary() and offer.edge:
-            raise InputError("The task promises protections that cannot be kept through an edge.")
         check_extra(task.settings())
         self.methods: dict[str, Method] = task_methods(task, custom_code(task, choices.methods))
+        if offer.edge:
+            check_through_edges(task, self.methods)
         settings = task.settings()
         is_default_sum = not (settings.protection.secure_sum or settings.protection.encrypt)
         check_demands(choices.demands, Hiding.of(task, self.methods).summary(settings), is_default_sum)

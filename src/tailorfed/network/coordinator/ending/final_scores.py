@@ -44,7 +44,7 @@ def sum_final_scores(
         instructions: Each client's `score` instruction, with its tensors.
         needed: Gives the quorum for a number of members that were asked.
     """
-    final = FinalScores(total=None, labels=labels, clients=[], is_noisy=team.settings.protection.dp_level == "row")
+    final = FinalScores(total=None, labels=labels, clients=[], is_noisy=team.settings.protection.has_row_privacy)
     size = _size(team, labels)
     if not size:
         return final
@@ -65,7 +65,7 @@ def sum_final_scores(
 def _size(team: TrainingTeam, labels: list[str]) -> int:
     """Returns the length of a member's vector of scores. It is 0 where the test rows are of too few people."""
     totals = team.progress.totals
-    if team.settings.protection.dp_level == "row":
+    if team.settings.protection.has_row_privacy:
         return noisy_scores_size(team.plans, team.metric, team.schema)
     if totals and not team.is_stream and totals.people[2] < FEWEST_PEOPLE:
         return 0

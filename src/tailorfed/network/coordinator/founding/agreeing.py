@@ -69,7 +69,7 @@ class Founding:
         home = self._home
         team = self._team
         sums, members = self._find_present()
-        if self._settings.protection.dp_level == "row":
+        if self._settings.protection.has_row_privacy:
             # This survey has no secret, since a question must get the very same answer when it is asked again.
             survey = self._checked(sums, members, self._survey(sums, members, is_coarse=len(members) == 1))
             agreement = survey.agreement()
@@ -140,7 +140,7 @@ class Founding:
     def _survey(self, sums: FullSums, members: list[Member], is_coarse: bool) -> Survey:
         survey = survey_of(self._home, self._team, members)
         while (question := survey.question) is not None:
-            if self._settings.protection.dp_level == "row":
+            if self._settings.protection.has_row_privacy:
                 survey.receive(*self._noisy_total(sums, question, is_coarse))
             else:
                 survey.receive(_total(sums, question, is_coarse), 0.0)
@@ -226,12 +226,10 @@ def _draft(
 
     public = None
     if rows is not None:
-        y = (
-            np.zeros(len(rows[0]), np.float32 if schema.task == "regression" else np.int64)
-            if rows[1] is None
-            else rows[1]
-        )
-        public = Payload("{}", Record(x=torch.tensor(rows[0]), y=torch.tensor(y)))
+        x, y = rows
+        if y is None:
+            y = schema.task.blank_targets(len(x))
+        public = Payload("{}", Record(x=torch.tensor(x), y=torch.tensor(y)))
     notes = [*agreement.notes, *(f"{label}: {note}" for label, plan in plans.items() for note in plan.notes)]
     warnings = [*agreement.warnings, *budget_warnings(task.settings(), len(clients), task.settings().training.rounds)]
     totals = Totals(

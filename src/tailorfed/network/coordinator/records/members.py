@@ -108,7 +108,7 @@ def invite(
 
 def _check_takes_edges(team: Team) -> None:
     # These load PyTorch, which the other `team` commands do without.
-    from tailorfed.network.edge_refusals import check_through_edges
+    from tailorfed.network.hiding import check_through_edges
     from tailorfed.network.task_code import task_methods
 
     check_through_edges(team.task, task_methods(team.task, team.code))

@@ -36,7 +36,7 @@ def upgrade(home: Home, team: int, settings: Settings, tally_size: int, turns: M
         progress = _progress(old, tensors, team_curves(home, team), turns)
         latest = tensors.get(progress.step, {})
         keeps_tallies = all(held.tallies.shape[1] == tally_size for held in latest.values())
-        if settings.protection.dp_level == "row":  # whose members no longer send any
+        if settings.protection.has_row_privacy:  # whose members no longer send any
             keeps_tallies = False
         if latest and not keeps_tallies:
             _ask_for_scores_again(progress, settings)

@@ -8,7 +8,6 @@ from collections.abc import Collection
 from tailorfed.core.quorum import replies_needed
 from tailorfed.network.coordinator.training.progress import ClientEntry
 from tailorfed.network.coordinator.training.team import TrainingTeam
-from tailorfed.network.hiding import has_client_privacy
 from tailorfed.network.wording import cannot_hide, cannot_hide_at_edge
 
 
@@ -77,7 +76,7 @@ class Quorum:
         present = {
             client for client, entry in entries if entry.train_rows and team.registry.is_present(entry.member_id)
         }
-        if has_client_privacy(team.settings):  # a second draw would raise everyone's chance
+        if team.settings.protection.has_client_privacy:  # a second draw would raise everyone's chance
             return 0 if present else needed
         self.was_waived |= len(present & self._senders) < needed and len(present) >= sample
         return 0 if self.was_waived else needed

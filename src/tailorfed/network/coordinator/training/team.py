@@ -108,12 +108,12 @@ class TrainingTeam:
         learn without noise.
         """
         totals = self.progress.totals
-        return self.settings.protection.dp_level != "row" and (totals is None or totals.people[1] >= FEWEST_PEOPLE)
+        return not self.settings.protection.has_row_privacy and (totals is None or totals.people[1] >= FEWEST_PEOPLE)
 
     @property
     def rounds_charged(self) -> int:
         """The rounds of the privacy budget that are spent: by a row once an update is sent, else once a model is."""
-        if self.settings.protection.dp_level == "row":
+        if self.settings.protection.has_row_privacy:
             return min(self.progress.rounds_asked, self.settings.protection.dp_rounds or 0)
         return self.round
 
