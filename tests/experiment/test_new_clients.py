@@ -194,7 +194,7 @@ def test_clients_are_chosen_by_share_count_or_name():
         ({"new_clients": "1.5"}, "a share below 1"),
         ({"new_clients": 0}, "a share below 1"),
         ({"new_clients": "zz"}, "no client 'zz'"),
-        ({"shots": "1,5"}, "Add `new_clients`"),
+        ({"shots": "1,5"}, "Add `new_clients=0.2`"),
         ({"new_clients": 1, "shots": "1,x"}, "`shots` cannot be 'x'"),
         ({"fgsm": "-0.1"}, "`fgsm` cannot be"),
         ({"fgsm": "nan"}, "`fgsm` cannot be"),

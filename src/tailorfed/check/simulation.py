@@ -29,7 +29,7 @@ from tailorfed.execute.job import Executor
 from tailorfed.experiment.training.simulation import SimulatedRun
 from tailorfed.models.build import ModelSpec, build_architecture
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
-from tailorfed.tasks import CLASSIFICATION, REGRESSION
+from tailorfed.tasks import BUILT_IN_TASKS, find_task
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Scenario:
         x, y = (np.concatenate(parts) for parts in zip(*self.clients.values(), strict=True))
         rows = Rows(x, y, np.cumsum([0, *(len(labels) for _, labels in self.clients.values())]))
         classes = tuple(map(str, range(self.outputs))) if y.dtype.kind == "i" else ()
-        task = CLASSIFICATION if classes else REGRESSION
+        task = next(task for task in map(find_task, BUILT_IN_TASKS) if task.has_classes == bool(classes))
         schema = Schema(task=task, target="y", classes=classes, input_shape=x.shape[1:])
         return Federation(tuple(self.clients), rows, Rows(x[:0], y[:0], 0 * rows.offsets), rows, schema)
 

@@ -13,7 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tailorfed.errors import InputError, did_you_mean
 
 FORMAT = 1
-_LEAST, _MOST = 1e-9, 1e9  # so that no time overflows
+# Bounds on a profile's figures, so that no time overflows.
+_LEAST = 1e-9
+_MOST = 1e9
 
 
 class Machine(BaseModel):

@@ -19,28 +19,28 @@ from tailorfed.evaluate.tallies import capped_tally, repaired_tally, tally_sensi
 from tailorfed.privacy.accounting import SHARES
 from tailorfed.privacy.row_noise import RowNoise
 
-_OF_OWN_MODELS = ("init_client", "begin", "personalize", "adaptation")
+_PERSONALIZING_HOOKS = ("init_client", "begin", "personalize", "adaptation")
 
 
 def shared_labels(plans: Mapping[str, Plan]) -> list[str]:
-    """The methods whose model is the server's message as it is."""
+    """Returns the labels of the methods whose model is the server's message as it is."""
 
     def is_shared(plan: Plan) -> bool:
         method = plan.method
         if not method.uplink or capability(method, BringsClient) or method.personal(plan.models[0]):
             return False
-        return not any(overrides(method, function) for function in _OF_OWN_MODELS)
+        return not any(overrides(method, function) for function in _PERSONALIZING_HOOKS)
 
     return [label for label, plan in plans.items() if is_shared(plan)]
 
 
 def noisy_scores_size(plans: Mapping[str, Plan], metric: str, schema: Schema) -> int:
-    """0 where no method's score can be told."""
+    """Returns the length of `noisy_scores`, which is 0 if no method's score can be reported."""
     return len(shared_labels(plans)) * tally_size(metric, schema)
 
 
 def noisy_scores(noise: RowNoise, plans: Mapping[str, Plan], repeat: Repeat, metric: str) -> np.ndarray:
-    """A vector for the team to add up. `repeat` has one client, the member."""
+    """Returns a vector for the team to add up. `repeat` has one client, the member."""
     schema = repeat.federation.schema
     y = repeat.federation.test.y
     labels = shared_labels(plans)
@@ -54,6 +54,8 @@ def noisy_scores(noise: RowNoise, plans: Mapping[str, Plan], repeat: Repeat, met
 
 
 def noisy_tallies(total: np.ndarray, plans: Mapping[str, Plan], metric: str, schema: Schema) -> dict[str, np.ndarray]:
-    """By method, from the sum of the members' `noisy_scores`."""
+    """Returns each method's tally, from the sum of the members' `noisy_scores`."""
     parts = np.reshape(total, (-1, tally_size(metric, schema)))
-    return {label: repaired_tally(metric, own, schema) for label, own in zip(shared_labels(plans), parts, strict=True)}
+    return {
+        label: repaired_tally(metric, part, schema) for label, part in zip(shared_labels(plans), parts, strict=True)
+    }

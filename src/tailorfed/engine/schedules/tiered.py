@@ -64,7 +64,8 @@ class TieredSchedule(Schedule):
         passed_up = result.replies
         if earlier := self._local.get(result.edge):
             passed_up = self._with_earlier_sums(earlier.replies, result.replies)
-        clients, rows = result.clients, result.rows
+        clients = result.clients
+        rows = result.rows
         if self.plan.protection and self.plan.protection.of_clients:  # an edge's weight must not reveal who came
             clients = rows = self._population[result.edge]
         self._local[result.edge] = EdgeAggregate(result.label, passed_up, clients, rows)

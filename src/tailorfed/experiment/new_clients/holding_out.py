@@ -18,16 +18,11 @@ from tailorfed.experiment.settings.settings import Settings
 
 
 def choose_newcomers(settings: Settings, clients: Sequence[str]) -> tuple[str, ...]:
-    """In the order of `clients`."""
+    """Returns the names of the clients that are held out, in the order of `clients`."""
     asked = settings.trials.new_clients
     if asked is None:
-        if (
-            option := "shots"
-            if settings.trials.shots
-            else "adapt_rounds"
-            if settings.trials.adapt_rounds is not None
-            else None
-        ):
+        if settings.trials.shots or settings.trials.adapt_rounds is not None:
+            option = "shots" if settings.trials.shots else "adapt_rounds"
             raise InputError(f"{flag(option)} is for clients that are held out of training. Add --new-clients 0.2.")
         return ()
     chosen = choose_clients(asked, clients, settings.training.seed, "new client", "--new-clients")
@@ -40,7 +35,7 @@ def choose_newcomers(settings: Settings, clients: Sequence[str]) -> tuple[str, .
 def choose_clients(
     asked: float | tuple[str, ...], clients: Sequence[str], seed: int, purpose: str, option: str
 ) -> list[int]:
-    """The numbers of a share, a count or the names. Those that are drawn depend only on the seed and the names."""
+    """Returns the indices of a share of clients, a count, or named ones. A draw depends only on seed and names."""
     if isinstance(asked, tuple):
         try:
             return sorted(set(find_clients(asked, clients)))
@@ -51,7 +46,7 @@ def choose_clients(
 
 
 def with_shots(settings: Settings, newcomers: Federation | None) -> Settings:
-    """With the defaults of the new clients' options settled."""
+    """Returns the settings with the defaults of the new clients' options."""
     if newcomers is None:
         return settings
     if not len(newcomers.test):
@@ -61,7 +56,7 @@ def with_shots(settings: Settings, newcomers: Federation | None) -> Settings:
 
 
 def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:
-    """Each client with `shots` of its training rows, or all if it has fewer. More shots only add rows.
+    """Returns each client with `shots` of its training rows, or all if it has fewer. More shots only add rows.
 
     After a random split it is tested on all rows of the people whom it did not learn from. After any other split, it
     keeps its test rows, since the others may be too close to those that it or the trained clients learned from.
@@ -75,11 +70,12 @@ def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:
     learned = []
     tested = []
     for number, name in enumerate(newcomers.clients):
-        own = [start + np.arange(*part.offsets[number : number + 2]) for start, part in zip(starts, parts, strict=True)]
-        persons = number_in_order(people[own[0]])
+        ranges = [np.arange(*part.offsets[number : number + 2]) for part in parts]
+        train_rows, val_rows, test_rows = (start + within for start, within in zip(starts, ranges, strict=True))
+        persons = number_in_order(people[train_rows])
         turns = np.argsort(keys.generator(seed, "shots", name).permutation(persons.max(initial=-1) + 1))
-        learned.append(own[0][np.argsort(turns[persons], kind="stable")[:shots]])
-        candidates = np.concatenate(own) if is_any_row_fair else own[2]
+        learned.append(train_rows[np.argsort(turns[persons], kind="stable")[:shots]])
+        candidates = np.concatenate([train_rows, val_rows, test_rows]) if is_any_row_fair else test_rows
         is_known = np.isin(people[candidates], people[learned[-1]]) & is_any_row_fair
         tested.append(candidates[~is_known])
 
@@ -91,7 +87,7 @@ def few_rows(newcomers: Federation, shots: int, seed: int) -> Federation:
 
 
 def _joined(parts: Sequence[Rows]) -> Rows:
-    """Without clients."""
+    """Returns the rows of all parts, as if they were one client's."""
     x = np.concatenate([part.x for part in parts])
     y = np.concatenate([part.y for part in parts])
     people = [part.people for part in parts if part.people is not None]

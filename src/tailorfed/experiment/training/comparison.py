@@ -66,7 +66,16 @@ class Setup:
 
 
 class Comparison:
-    """Making one checks everything that can be checked before training, and settles the defaults."""
+    """The methods of one run. Making one checks all that can be checked before training, and settles the defaults.
+
+    Args:
+        data: The run's data.
+        settings: The run's settings.
+        methods: The methods, by label.
+        models: The clients' models.
+        public: The user's public rows, or where they are.
+        stored: The folder of a run that goes on.
+    """
 
     def __init__(
         self,
@@ -77,13 +86,10 @@ class Comparison:
         public: Any,
         stored: RunFolder | None = None,
     ) -> None:
-        self._stored = stored  # the folder of a run that goes on
+        self._stored = stored
         check_device(settings.machine.device)
         check_runtime(settings.machine)
-        if public is not None and not any(augmented(settings, own).needs_public for own in methods.values()):
-            raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
-        if public is not None and isinstance(public, str) and public == data.source:
-            raise InputError("--public names the run's own data, test rows included. Give other rows, or leave it out.")
+        _check_public(data, settings, methods, public)
         self.data = data
         self.methods = methods
         self._public = public
@@ -101,19 +107,15 @@ class Comparison:
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        """Wherever the clients run is ready for `train` meanwhile."""
+        """Starts Ray for the length of the block, if the clients run there. Call `train` inside it."""
         settings = self.settings
         plans = [entry.plan for entry in self.first.entries.values()]
         if settings.machine.runtime == "local":
             yield
             return
-        workers = (
-            settings.machine.ray_workers,
-            settings.machine.executor,
-            settings.machine.device,
-            settings.machine.threads,
-        )
-        with start_ray(plans, settings.machine.ray_address, *workers) as self._on_ray:
+        machine = settings.machine
+        workers = (machine.ray_workers, machine.executor, machine.device, machine.threads)
+        with start_ray(plans, machine.ray_address, *workers) as self._on_ray:
             yield
 
     @contextmanager
@@ -131,7 +133,7 @@ class Comparison:
             yield make_client(ClientSetup(entry.plan, client_data, checkpoint, offloading)), None
 
     def _executor_for(self, entry: Entry) -> str:
-        """A model with nothing to train, such as a forest, has no step to compile."""
+        """Returns the executor's name. A model with nothing to train, such as a forest, has no step to compile."""
         return self.settings.machine.executor if entry.plan.models[0].trainable else "reference"
 
     def _build(self, number: int, schema: Schema, seed: int) -> Architecture:
@@ -153,8 +155,8 @@ class Comparison:
         seeded = settings.but(seed=seed)
         profiles = device_profiles(settings, list(self.methods.values()), federation.clients, seed)
         given = None if self._public is None else read_public(self._public, schema, data_dir=settings.data.data_dir)
+        with_public = None  # the rows and the public rows of the methods that need those
         entries = {}
-        spared = None
         for label, method in self.methods.items():
             rows = federation
             public = None
@@ -165,12 +167,13 @@ class Comparison:
                         f"{method.name} needs public rows, and --dp-epsilon forbids taking them from the clients. "
                         "Give --public FILE."
                     )
-                spared = spared or ((federation, given) if given else set_aside(federation, seed))
-                rows, public = spared
-                notes = [] if given else [_set_aside_note(len(public[0]))]
-            problem = Problem.of(
-                schema.task, schema.outputs, rows.train.sizes, public, schema.is_in_order(federation.split.time)
-            )
+                if with_public is None:
+                    with_public = (federation, given) if given else set_aside(federation, seed)
+                rows, public = with_public
+                if not given:
+                    notes.append(_set_aside_note(len(public[0])))
+            is_in_order = schema.is_in_order(federation.split.time)
+            problem = Problem.of(schema.task, schema.outputs, rows.train.sizes, public, is_in_order)
             plan = plan_method(seeded, method, models, self.model_of, problem, profiles)
             plan = with_noisy_rows(plan, federation.train.sizes)
             if plan.protection:
@@ -178,18 +181,15 @@ class Comparison:
             if names_clients := capability(method, NamesClients):
                 names_clients.check_clients(self.data.clients)
             notes += placement_notes(plan, federation.clients)
-            if (
-                settings.evaluation.baselines
-                and isinstance(plan.schedule, Tiered)
-                and (times := plan.schedule.edge_rounds) > 1
-            ):
-                notes.append(f"A round is {times} rounds at each edge, and so {times} times the steps of a baseline's.")
-            is_attacked = is_federated(plan.method)
-            plan = replace(plan, notes=(*plan.notes, *notes), scaling=scaling if is_attacked else None)
+            turns = plan.schedule.edge_rounds if isinstance(plan.schedule, Tiered) else 1
+            if settings.evaluation.baselines and turns > 1:
+                notes.append(f"A round is {turns} rounds at each edge, and so {turns} times the steps of a baseline's.")
+            plan = replace(plan, notes=(*plan.notes, *notes), scaling=scaling if is_federated(plan.method) else None)
             entries[label] = Entry(plan, rows, public)
         return Setup(federation, models, given, entries)
 
     def train(self, folder: RunFolder, display: Display) -> list[Repeat]:
+        """Trains every repeat of every method, and stores the outcomes and the first repeat's models."""
         settings = self.settings
         repeats = []
         for number in range(settings.evaluation.repeats):
@@ -205,14 +205,19 @@ class Comparison:
         entries = setup.entries
         places = {label: folder.method(list(entries), label, number) for label in entries}
         stored = {label: load_outcome(place.outcome) for label, place in places.items()}
-        outcomes = {label: own for label, own in stored.items() if own and own.is_final(settings.training.rounds)}
+        outcomes = {
+            label: outcome
+            for label, outcome in stored.items()
+            if outcome and outcome.is_final(settings.training.rounds)
+        }
         for labels in sweeps(entries, settings):
             train_together([(entries[label], places[label]) for label in labels], settings, display)
         for label in [label for label in entries if label not in outcomes]:
             title = f"{label} (repeat {number + 1})" if settings.evaluation.repeats > 1 else label
             outcomes[label] = outcome = self._train_one(entries[label], places[label], title, display, not number)
             save_outcome(places[label].outcome, outcome)
-            display.say([] if number else [f"{label}: {note}" for note in outcome.notes])
+            if not number:
+                display.say([f"{label}: {note}" for note in outcome.notes])
             display.say([outcome.error or self._summary(title, outcome)])
         federation = _without_inputs(setup.federation) if number else setup.federation
         return Repeat(settings.training.seed + number, federation, {label: outcomes[label] for label in entries})
@@ -253,6 +258,13 @@ class Comparison:
         return f"{title}: {counted(outcome.rounds, 'round')} in {took}, round {outcome.selected_round} kept."
 
 
+def _check_public(data: Dataset, settings: Settings, methods: dict[str, Method], public: Any) -> None:
+    if public is not None and not any(augmented(settings, method).needs_public for method in methods.values()):
+        raise InputError("--public is given, but none of the methods uses public rows. Add fedmd, or leave it out.")
+    if isinstance(public, str) and public == data.source:
+        raise InputError("--public names the run's own data, test rows included. Give other rows, or leave it out.")
+
+
 def _status(method: MethodState, validation: Validation) -> str:
     score = method.curve[-1].val if method.curve else None
     return "" if score is None else f"validation {validation.schema.task.metric(validation.metric).label} {score:.4g}"
@@ -263,7 +275,7 @@ def _set_aside_note(rows: int) -> str:
 
 
 def _without_inputs(federation: Federation) -> Federation:
-    """Later repeats are only scored, so their copy of the inputs need not stay in memory."""
+    """Returns the federation without its inputs. Later repeats are only scored, so those need not stay in memory."""
     splits = {name: getattr(federation, name) for name in ("train", "val", "test")}
     bare = {name: replace(rows, x=rows.x[:0].copy()) for name, rows in splits.items()}
     return replace(federation, newcomers=None, **bare)

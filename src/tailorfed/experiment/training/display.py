@@ -15,6 +15,8 @@ _LOG_SECONDS = 10  # between lines, where there is no terminal to draw a bar on
 
 
 class Display:
+    """Prints notes, warnings and progress, unless it is `quiet`."""
+
     def __init__(self, quiet: bool) -> None:
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -28,7 +30,7 @@ class Display:
 
     @contextmanager
     def rounds(self, title: str, done: int, total: int, unit: str = "round") -> Iterator[Callable[[int, str], None]]:
-        """Gives a function to call with each finished round and a few words on it."""
+        """Yields a function to call with each finished round and a few words on it."""
         if not self._console.is_terminal or self._console.quiet:
             yield self._logger(title, total, unit)
             return
@@ -47,13 +49,14 @@ class Display:
         def log(round: int, words: str) -> None:
             nonlocal first, last
             now = time.monotonic()
-            first = first or (round, now)
+            if first is None:
+                first = (round, now)
             if now - last < _LOG_SECONDS:
                 return
             last = now
-            said = f"{title}: {unit} {round} of {total}"
+            line = f"{title}: {unit} {round} of {total}"
             if round > first[0]:
-                said += f", about {(now - first[1]) / (round - first[0]) * (total - round):.0f} s left"
-            self.say([f"{said}. {words}".strip()])
+                line += f", about {(now - first[1]) / (round - first[0]) * (total - round):.0f} s left"
+            self.say([f"{line}. {words}".strip()])
 
         return log
