@@ -42,13 +42,22 @@ def positions_within(groups: np.ndarray, order: np.ndarray | None = None) -> np.
     return positions
 
 
+def sorted_by_group(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Returns all rows sorted by group, and within a group as in `order`. It is many times quicker than a lexsort."""
+    keys = groups[order].astype(np.int64) * len(order) + np.arange(len(order))
+    return order[np.sort(keys) % max(len(order), 1)]
+
+
 def number_in_order(*columns: np.ndarray) -> np.ndarray:
     """A number for each row, which rows that agree in all `columns` share. They count up as they first appear."""
     codes = np.unique(columns[0], return_inverse=True)[1]
     for column in columns[1:]:
         values, more = np.unique(column, return_inverse=True)
         codes = np.unique(codes * len(values) + more, return_inverse=True)[1]
-    return np.argsort(np.argsort(first_rows(codes)))[codes]
+    firsts = first_rows(codes)
+    is_first = np.zeros(len(codes), bool)
+    is_first[firsts] = True
+    return (np.cumsum(is_first) - 1)[firsts][codes]
 
 
 def first_rows(numbers: np.ndarray) -> np.ndarray:

@@ -21,13 +21,17 @@ def person_numbers(rows: Rows) -> np.ndarray:
 
 def count_people(rows: Rows) -> np.ndarray:
     """For each client."""
+    if rows.people is None:
+        return rows.sizes
     return people_in_groups(person_numbers(rows), rows.owners, len(rows.sizes))
 
 
 def people_in_groups(people: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
     """How many different people each of `count` groups of rows holds."""
     width = people.max(initial=0) + 1
-    return np.bincount(np.unique(groups * width + people) // width, minlength=count)
+    pairs = np.sort(groups * width + people)  # many times quicker than the hashing of np.unique
+    distinct = pairs[np.diff(pairs, prepend=-1) != 0]
+    return np.bincount(distinct // width, minlength=count)
 
 
 def count_training_people(federation: Federation) -> np.ndarray:

@@ -15,6 +15,7 @@ from tailorfed.data.split.shares import mixed
 
 _WIDEST_COARSE_ARRAY = 64
 _COLUMNS_PROBED = 32
+_COLUMNS_SCREENED = 4
 _FEW_VALUES = 12
 _FEWEST_ACROSS_CLIENTS = 10
 _LEAST_SHARE_ACROSS_CLIENTS = 0.02
@@ -30,13 +31,25 @@ def copies_in_columns(columns: Sequence[np.ndarray], target: np.ndarray, owners:
 def copies_in_array(x: np.ndarray, target: np.ndarray, owners: np.ndarray) -> np.ndarray | None:
     """The same for an array of any shape, with rows on its first axis."""
     flat = x.reshape(len(x), -1)
+    suspects = _rows_that_may_repeat(flat)
     seen: dict[int, int] = {}
-    inputs = np.fromiter((seen.setdefault(hash(row.tobytes()), len(seen)) for row in flat), np.int64, len(flat))
-    if len(seen) == len(flat):
+    inputs = np.arange(len(flat))
+    inputs[suspects] = [seen.setdefault(hash(flat[row].tobytes()), row) for row in suspects.tolist()]
+    if len(seen) == len(suspects):
         return None
     if flat.shape[1] <= _WIDEST_COARSE_ARRAY:
         return copies_in_columns(list(flat.T), target, owners)
     return _copies(number_in_order(inputs, target), owners, None)
+
+
+def _rows_that_may_repeat(flat: np.ndarray) -> np.ndarray:
+    """Returns the rows that agree with another in a few columns. Only those need to be compared whole."""
+    places = np.unique(np.linspace(0, flat.shape[1], _COLUMNS_SCREENED + 2)[1:-1].astype(int))
+    keys = np.zeros(len(flat), np.uint64)
+    for place in places[places < flat.shape[1]].tolist():
+        keys += _bits(flat[:, place], place)
+    in_order = np.sort(keys)
+    return np.flatnonzero(np.isin(keys, in_order[1:][in_order[1:] == in_order[:-1]]))
 
 
 def _bits(column: np.ndarray, place: int) -> np.ndarray:

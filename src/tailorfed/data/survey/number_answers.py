@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.owners import sorted_by_group
 from tailorfed.data.survey.cohort import Cohort, exact, firsts, pair_codes
 from tailorfed.data.survey.magnitudes import FEWEST_VOTING, magnitude_of, vote
 from tailorfed.data.survey.pooling import blinded_losses
@@ -72,7 +73,7 @@ class NumberAnswers:
         """The values of the clients that group their people, by client and size; the running weight; each client's."""
         cohort = self._cohort
         rows, weights = self._shares(np.flatnonzero(~np.isnan(self._values) & (cohort.step > 1)[cohort.client]))
-        order = np.lexsort((self._values[rows], cohort.client[rows]))
+        order = sorted_by_group(cohort.client[rows], np.argsort(self._values[rows]))
         totals = np.bincount(cohort.client[rows], weights, cohort.clients).astype(np.int64)
         return self._values[rows[order]], np.cumsum(weights[order]), totals
 

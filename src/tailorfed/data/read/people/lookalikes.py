@@ -103,11 +103,15 @@ def _of_some_clients(rows: np.ndarray, owners: np.ndarray) -> np.ndarray:
 
 def _ranks(columns: Sequence[PlainColumn], rows: np.ndarray) -> np.ndarray:
     """From 0 to 1, and the same for a row whichever others are asked for."""
-    return np.column_stack([_rank(column)[rows] for column in columns])
+    return np.column_stack([_rank(column, rows) for column in columns])
 
 
-def _rank(column: PlainColumn) -> np.ndarray:
-    return pd.Series(column.numbers).rank(pct=True).fillna(0).to_numpy()
+def _rank(column: PlainColumn, rows: np.ndarray) -> np.ndarray:
+    """Returns the mean rank of each row's value among all rows, as a share. A missing value has 0."""
+    known = np.sort(column.numbers[~np.isnan(column.numbers)])
+    values = column.numbers[rows]
+    ranks = (np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right") + 1) / 2
+    return np.where(np.isnan(values), 0.0, ranks / max(len(known), 1))
 
 
 def _joint(*columns: np.ndarray) -> np.ndarray:
@@ -202,7 +206,7 @@ def _holds(likeness: _Likeness, x: np.ndarray, owners: np.ndarray, target: Plain
 
 def _share_the_target(target: PlainColumn, rows: np.ndarray, groups: np.ndarray, neighbours: np.ndarray) -> bool:
     """Much more than with the nearest other group, of which `neighbours` has a row for each group."""
-    y = (target.numbers if target.kind == "category" else _rank(target))[rows]
+    y = target.numbers[rows] if target.kind == "category" else _rank(target, rows)
     firsts = first_rows(groups)
     lasts = len(groups) - 1 - first_rows(groups[::-1])
     is_several = firsts != lasts

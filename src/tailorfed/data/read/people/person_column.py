@@ -105,11 +105,14 @@ def _candidates(columns: Sequence[PlainColumn], owners: np.ndarray, distinct_row
         hint = column_names.hint(column.name)
         return hint == "person", hint == "id", column.is_whole, len(column.distinct)
 
+    has_traits = any(map(_is_named_as_a_trait, columns))
     found: list[Candidate] = []
     for column in sorted(columns, key=promise, reverse=True):
         is_named = column_names.hint(column.name) == "person"
         if column.kind == "date" and not _may_hold_births(column):
             continue
+        if column.kind == "number" and not column.is_whole and not has_traits:
+            continue  # a measurement can stand in for an ID only together with a sex or an age
         if len(column.distinct) < (2 if is_named else _FEWEST_VALUES):
             continue
         candidate = Candidate(column, owners, np.arange(len(owners)) if is_named else distinct_rows)
@@ -118,6 +121,10 @@ def _candidates(columns: Sequence[PlainColumn], owners: np.ndarray, distinct_row
         if len(found) == _MOST_CANDIDATES:
             break
     return found
+
+
+def _is_named_as_a_trait(column: PlainColumn) -> bool:
+    return column_names.is_sex_or_age(column.name) or column_names.is_birth(column.name)
 
 
 def _may_hold_births(dates: PlainColumn) -> bool:

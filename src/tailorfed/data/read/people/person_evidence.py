@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.owners import first_rows
+from tailorfed.data.owners import first_rows, sorted_by_group
 from tailorfed.data.read.parsing.plain_column import PlainColumn
 from tailorfed.data.read.people import column_names
 
@@ -182,7 +182,7 @@ class Candidate:
     def _same(self) -> Pairs:
         """Rows of one group."""
         random = np.random.default_rng(0)
-        order = np.lexsort((random.random(len(self.rows)), self._groups))
+        order = sorted_by_group(self._groups, np.argsort(random.random(len(self.rows))))
         places = random.permutation(np.flatnonzero(np.diff(self._groups[order]) == 0))[:_MOST_PAIRS]
         return self.rows[order[places]], self.rows[order[places + 1]]
 
