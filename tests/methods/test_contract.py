@@ -1,6 +1,8 @@
+import inspect
 import itertools
 import random
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, fields
 
 import pytest
 import torch
@@ -148,3 +150,10 @@ def test_helpers_of_any_name_and_a_late_difference_from_fedavg_pass(monkeypatch)
     monkeypatch.setattr("tailorfed.check.checks._CHECKS", {})
     assert "it differs from FedAvg" in tailorfed.check_method(CallsItsOwnAggregate)
     assert "it differs from FedAvg" not in tailorfed.check_method(PenaltyWithoutGradient, may_equal_fedavg=True)
+
+
+@pytest.mark.parametrize("kind", built_in().values(), ids=built_in())
+def test_the_docstring_of_a_method_explains_each_of_its_settings(kind):
+    settings = {field.name for field in fields(kind)} - {"lr"}
+    arguments = inspect.getdoc(kind).partition("\n\nArgs:\n")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^ {4}(\w+):", arguments, re.MULTILINE)) - {"lr"} == settings
