@@ -11,11 +11,13 @@ import torch
 from torch import nn
 
 import tailorfed
+from tailorfed.core.architecture import Architecture
 from tailorfed.core.context import Problem
 from tailorfed.core.plan import adapt_model
 from tailorfed.methods import FedPer, Mapper, UserContext
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture
+from tailorfed.models.pruning import removable_units
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "frozen-format-1"
 WIDTH = 300
@@ -76,6 +78,15 @@ def test_a_network_that_a_method_builds_shares_the_frozen_memory(method):
     built = adapt_model(method, model, Problem("classification", 2, 2, 19), seed=0)
     assert {tensor.data_ptr() for tensor in built.frozen.values()} == {t.data_ptr() for t in model.frozen.values()}
     assert not any("backbone" in name for name in built.initial)
+
+
+def test_changing_a_copy_of_the_module_leaves_the_frozen_parameters_alone():
+    model = build_architecture(Adapted(), torch.randn(3, 3), 2, seed=0)
+    module = model.module()
+    module.backbone[0].weight.data.zero_()
+    removable_units(model)  # it tries random weights on a copy
+    assert not Architecture(module, model.head_layers, model.example).frozen["backbone.0.weight"].any()
+    torch.testing.assert_close(dict(model.frozen), {name: Adapted().get_parameter(name).data for name in model.frozen})
 
 
 @pytest.mark.parametrize("executor", ["auto", pytest.param("reference", marks=pytest.mark.long)])

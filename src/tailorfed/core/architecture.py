@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from tailorfed.core.frozen import is_frozen, thaw
+from tailorfed.core.frozen import is_frozen, share_originals, sharing_copy, thaw
 from tailorfed.core.keys import KeyedDropout, seeded_torch
 from tailorfed.core.signature import inputs_of, picking_layer
 from tailorfed.core.weights import Weights
@@ -72,7 +72,7 @@ class Architecture:
     It is not safe to call from two threads at once.
 
     Args:
-        module: The network. It is copied and never changed.
+        module: The network. The architecture keeps it, so do not change it afterwards.
         head_layers: The names of the layers or parameters that form the head.
         example: A few made-up input rows.
         name: The model's name, if the user gave it by name.
@@ -100,8 +100,9 @@ class Architecture:
         self.example = example
         has_token_input = any(part.dtype != "float" for part in inputs_of(module))
         self.takes_tokens = has_token_input or not example.is_floating_point()
+        share_originals(module)
         self._template = module
-        self._module = copy.deepcopy(module)
+        self._module = sharing_copy(module)
         self._slots: list[tuple[dict[str, Any], str, str]] = []  # a layer's dict, the key in it, and the weight's name
         self._fixed: Collection[str] = ()
         self._state = _ModuleState(example)
@@ -183,12 +184,14 @@ class Architecture:
 
     def with_thawed_head(self) -> Architecture:
         """Returns the model with its head's frozen parameters among the weights, for a method that rewrites them."""
+        layers = dict(self._template.named_modules())
+        heads = [name for name in self.head_layers if name in layers and any(map(is_frozen, layers[name].parameters()))]
+        if not heads:
+            return self
         module = self.module()
-        for name, layer in module.named_modules():
-            if name in self.head_layers and any(map(is_frozen, layer.parameters())):
-                thaw(layer)
-                return Architecture(module, self.head_layers, self.example, self.name)
-        return self
+        for name in heads:
+            thaw(module.get_submodule(name))
+        return Architecture(module, self.head_layers, self.example, self.name)
 
     def run(self, params: Weights, buffers: Weights, x: Tensor, *, train: bool, key: Tensor | None = None) -> Pass:
         """Returns one forward pass with these weights. In training mode, `key` decides the dropout masks."""
@@ -267,11 +270,17 @@ class Architecture:
         part._earlier_dropouts = earlier_dropouts
         return part
 
+    def borrowed_module(self, weights: Weights) -> nn.Module:
+        """Returns a module with these weights for a client's brief use. It shares the frozen parameters."""
+        module = sharing_copy(self._template)
+        module.load_state_dict(weights, strict=False)
+        return module.eval()
+
     def module(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
         """Returns a new module in evaluation mode.
 
-        With `weights` it is an ordinary module that shares nothing with this architecture. Without them it has the
-        initial weights and shares the frozen ones, which suits building another architecture from it.
+        With `weights` it is an ordinary module. Without them it has the initial weights, and its frozen parameters
+        stay frozen in another architecture that is built from it.
         """
         module = copy.deepcopy(self._template)
         if weights is None:

@@ -1,24 +1,33 @@
-"""Frozen parameters, which all clients and all copies of a module share."""
+"""Frozen parameters, of which one copy serves all clients and all architectures that are built from a model."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from tailorfed.errors import InputError
 
 
 class FrozenParameter(nn.Parameter):
-    """A parameter that never changes, so that a copy of its module shares its memory.
+    """A parameter that the user has frozen.
 
-    The class survives `copy.deepcopy`, which keeps a parameter frozen in any network that a method builds from the
-    user's. A parameter that merely has `requires_grad=False` is a weight that a method may still set by hand.
+    The class survives `copy.deepcopy`, which keeps it frozen in any network that a method builds from the user's. A
+    parameter that merely has `requires_grad=False` is a weight that a method may still set by hand.
+
+    Attributes:
+        original: For a copy, the values that it was first copied from.
     """
 
+    original: Tensor | None = None
+
     def __deepcopy__(self, memo: dict[int, Any]) -> FrozenParameter:
-        return memo.setdefault(id(self), FrozenParameter(self.data, self.requires_grad))  # type: ignore[no-any-return]
+        copied = FrozenParameter(self.data.clone(), self.requires_grad)
+        copied.original = self.data if self.original is None else self.original
+        return copied
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return FrozenParameter, (self.data, self.requires_grad)
@@ -51,8 +60,23 @@ def freeze(module: nn.Module, stored: Mapping[str, Tensor] | None = None) -> Non
 
 
 def thaw(module: nn.Module) -> None:
-    """Turns the module's frozen parameters into ordinary ones with memory of their own. They stay untrainable."""
+    """Turns the module's frozen parameters into ordinary ones, which stay untrainable."""
     for parameter in module.parameters():
         if type(parameter) is FrozenParameter:
-            parameter.data = parameter.data.clone()
+            vars(parameter).pop("original", None)
             parameter.__class__ = nn.Parameter  # type: ignore[assignment]
+
+
+def share_originals(module: nn.Module) -> None:
+    """Frees the memory of each copied frozen parameter that still equals its original, by using that instead."""
+    for parameter in filter(is_frozen, module.parameters()):
+        original = getattr(parameter, "original", None)
+        is_alike = original is not None and (original.dtype, original.device) == (parameter.dtype, parameter.device)
+        if original is not None and is_alike and torch.equal(original, parameter):
+            parameter.data = original
+
+
+def sharing_copy(module: nn.Module) -> nn.Module:
+    """Returns a deep copy that shares the memory of the frozen parameters. They must not be changed in place."""
+    frozen = filter(is_frozen, module.parameters())
+    return copy.deepcopy(module, {id(parameter): FrozenParameter(parameter.data, False) for parameter in frozen})

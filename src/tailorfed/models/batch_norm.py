@@ -68,8 +68,7 @@ def measured_statistics(model: Architecture, weights: Weights, x: Tensor, prior_
 
     The old statistics count as `prior_rows` more rows.
     """
-    module = model.module()
-    module.load_state_dict(weights, strict=False)
+    module = model.borrowed_module(weights)
     share = len(x) / max(len(x) + prior_rows, 1)
 
     def measure(norm: Any, inputs: tuple[Tensor, ...]) -> None:

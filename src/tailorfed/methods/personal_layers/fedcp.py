@@ -131,9 +131,7 @@ class FedCP(Method):
 
 
 def _head(model: Architecture, net: Net) -> PolicyHead:
-    module = model.module()
-    module.load_state_dict(net.weights, strict=False)
-    return cast(PolicyHead, module.get_submodule(model.head_layers[0]))
+    return cast(PolicyHead, model.borrowed_module(net.weights).get_submodule(model.head_layers[0]))
 
 
 def _varied_rows(c: ClientContext, count: int) -> list[int]:

@@ -56,6 +56,7 @@ def pack(
         what: What messages call them.
         expected: The inputs of other rows of the same data, which these must match.
     """
+    named: Sequence[tuple[str | None, Any]]
     named = list(x.items()) if isinstance(x, Mapping) else [(None, array) for array in x]
     if not named or not all(name is None or str(name).isidentifier() for name, _ in named):
         raise InputError(f"The names in {what} must be those of the model's arguments, such as 'input_ids'.")
