@@ -35,9 +35,9 @@ class Centralized(Method):
     Args:
         learner: What is trained.
         c: The svm's cost of a mistake.
-        k: Neighbours, for knn.
-        trees: For forest.
-        most_rows: To fit on; by default 10,000 for svm, 20,000 for knn, 100,000 for forest.
+        k: The number of neighbours, for knn.
+        trees: The number of trees, for forest.
+        most_rows: The most rows to fit on; by default 10,000 for svm, 20,000 for knn, 100,000 for forest.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(weighted=False)}
@@ -47,10 +47,10 @@ class Centralized(Method):
 
     learner: Literal["network", "svm", "knn", "forest"] = setting("network", "what is trained")
     c: float = setting(1.0, "the svm's cost of a mistake", gt=0)
-    k: int = setting(5, "neighbours, for knn", ge=1)
-    trees: int = setting(100, "for forest", ge=1, le=10**4)
+    k: int = setting(5, "the number of neighbours, for knn", ge=1)
+    trees: int = setting(100, "the number of trees, for forest", ge=1, le=10**4)
     most_rows: int | None = setting(
-        None, "to fit on; by default 10,000 for svm, 20,000 for knn, 100,000 for forest", ge=1
+        None, "the most rows to fit on; by default 10,000 for svm, 20,000 for knn, 100,000 for forest", ge=1
     )
 
     def __post_init__(self) -> None:

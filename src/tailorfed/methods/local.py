@@ -27,6 +27,13 @@ class Local(Method):
     own rows, and blends them. Beside other methods it trains their network, in the rounds in which it is sampled, on
     inputs and a target that it scales itself, at the step size that its validation rows choose. A run sets these
     settings for its baseline. With --no-baselines they are off.
+
+    Args:
+        all_train: Whether clients outside the round's sample train too.
+        search: Whether each client searches for its best model. With --model it searches only among fits of that one.
+        tune: Whether each client also tries a third and three times the step size.
+        own_scaling: Whether each client standardizes a table's numbers and the target by itself.
+        layers: The built-in methods whose networks it tries, as in "fedbn; user-context width=4".
     """
 
     uplink: ClassVar[Uplink] = {}

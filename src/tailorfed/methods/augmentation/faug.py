@@ -36,7 +36,7 @@ class FAug(Augmentation):
         rows: Raw rows that a client sends of a label, at most.
         scarce: How many of its scarcest labels it sends.
         decoys: How many of its other labels it sends too, to hide which are scarce.
-        gan_steps: To train the GAN; by default 5 a row, up to 3,000.
+        gan_steps: Steps to train the GAN; by default 5 a row, up to 3,000.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(), FIELD: Each()}
@@ -47,7 +47,7 @@ class FAug(Augmentation):
     rows: int = setting(5, "raw rows that a client sends of a label, at most", ge=1, le=1000)
     scarce: int = setting(3, "how many of its scarcest labels it sends", ge=1)
     decoys: int = setting(2, "how many of its other labels it sends too, to hide which are scarce", ge=0)
-    gan_steps: int | None = setting(None, "to train the GAN; by default 5 a row, up to 3,000", ge=1, le=10**6)
+    gan_steps: int | None = setting(None, "steps to train the GAN; by default 5 a row, up to 3,000", ge=1, le=10**6)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -39,6 +39,12 @@ class Auto(Method):
     Each client's own search, which is `local`, is a candidate. k, and a temperature for the probabilities, are chosen
     on held-out rows too. The server sees only means and sums. With the default model it brings networks of its own.
     With `one_shared` the server is FedAvg's, and each client blends its own ways of personalizing that model.
+
+    Args:
+        budget: The work that it may do, in billions of operations. By default it follows the data.
+        folds: The most folds to cross-validate on.
+        edition: The edition of the list of candidates, on which a run folder depends.
+        one_shared: Whether to share one model only. Privacy, encryption and robust rules turn it on.
     """
 
     uplink: ClassVar[Uplink] = {"shared": Mean(), "sums": Sum()}

@@ -35,7 +35,7 @@ class FedProto(Method):
 
     Args:
         lam: Pull of features toward their prototype.
-        width: Of the prototypes; by default that of the first model's features.
+        width: The prototypes' width; by default that of the first model's features.
     """
 
     uplink: ClassVar[Uplink] = {"means": Sum(), "held": Sum()}
@@ -48,7 +48,7 @@ class FedProto(Method):
 
     lam: float = setting(1.0, "pull of features toward their prototype", ge=0)
     width: int | None = setting(
-        None, "of the prototypes; by default that of the first model's features", ge=1, le=2**16
+        None, "the prototypes' width; by default that of the first model's features", ge=1, le=2**16
     )
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:

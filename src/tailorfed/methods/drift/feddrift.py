@@ -42,7 +42,7 @@ class FedDrift(Method):
     Args:
         delta: The fall in accuracy that means another concept; 1 keeps one model.
         evidence: Rows wrong, beyond what delta allows, before a new model is made.
-        models: The most that the pool holds.
+        models: The most models that the pool holds.
     """
 
     uplink: ClassVar[Uplink] = dict.fromkeys(("weights", "taken", "is_new", "accuracies", "rows", "rounds"), Each())
@@ -52,7 +52,7 @@ class FedDrift(Method):
 
     delta: float = setting(0.06, "the fall in accuracy that means another concept; 1 keeps one model", ge=0, le=1)
     evidence: float = setting(8.0, "rows wrong, beyond what delta allows, before a new model is made", ge=0)
-    models: int = setting(8, "the most that the pool holds", ge=1, le=64)
+    models: int = setting(8, "the most models that the pool holds", ge=1, le=64)
 
     def init_server(self, s: ServerContext) -> Record:
         zeros = numbers(s.model, [0] * self.models)

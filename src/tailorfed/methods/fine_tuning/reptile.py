@@ -28,7 +28,7 @@ class Reptile(FedAvgFT):
     Args:
         tune_epochs: Epochs of fine-tuning.
         fedavg_rounds: Rounds of stage 1.
-        momentum: The server's, in stage 1.
+        momentum: The server's momentum in stage 1.
         server_lr: The server's step in stage 1.
         meta_steps: A client's steps in a round of stage 2.
         adam_lr: The server's step in stage 2.
@@ -40,7 +40,7 @@ class Reptile(FedAvgFT):
     measures = ("before_tuning",)
 
     fedavg_rounds: int = setting(20, "rounds of stage 1", ge=0)
-    momentum: float = setting(0.9, "the server's, in stage 1", ge=0, lt=1)
+    momentum: float = setting(0.9, "the server's momentum in stage 1", ge=0, lt=1)
     server_lr: float = setting(1.0, "the server's step in stage 1", gt=0)
     meta_steps: int = setting(10, "a client's steps in a round of stage 2", ge=1)
     adam_lr: float = setting(0.001, "the server's step in stage 2", gt=0)

@@ -34,7 +34,7 @@ class DomainTransform(Method):
     what tells the classes apart. This is no single paper's method; the map is that of Sun et al., arXiv:1511.05547.
 
     Args:
-        covariance: full needs many more rows a client than inputs.
+        covariance: Which covariance to use; full needs many more rows a client than there are inputs.
         eps: Added to each variance, as a share of the mean pooled one.
         prior_rows: Rows that the pooled moments count for in a client's own.
         components: Principal components to keep, with the full covariance.
@@ -44,7 +44,9 @@ class DomainTransform(Method):
     uplink: ClassVar[Uplink] = {"shared": Mean(), "sums": Sum()}
     sends = "the weights of your model and, at first, the count, means and variances (or covariances) of your inputs"
 
-    covariance: Literal["diagonal", "full"] = setting("diagonal", "full needs many more rows a client than inputs")
+    covariance: Literal["diagonal", "full"] = setting(
+        "diagonal", "which covariance to use; full needs many more rows a client than there are inputs"
+    )
     eps: float = setting(0.1, "added to each variance, as a share of the mean pooled one", ge=0)
     prior_rows: int = setting(10, "rows that the pooled moments count for in a client's own", ge=0)
     components: int | None = setting(None, "principal components to keep, with the full covariance", ge=1)

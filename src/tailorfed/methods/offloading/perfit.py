@@ -64,7 +64,7 @@ class PerFit(Method):
     Args:
         offload: none, everything, the last layer on the device, or auto: by the device's profile.
         edge_rounds: Rounds at each edge in one round of the cloud.
-        edges: By default those of the profiles, or the square root of the clients.
+        edges: How many edges; by default the profiles', or the square root of the clients.
         personalize_by: One of the ways above, or none.
         tune_epochs: Epochs of transfer.
         lam: Multi-task's pull toward the shared model.
@@ -80,7 +80,9 @@ class PerFit(Method):
 
     offload: str = setting(AUTO, "none, everything, the last layer on the device, or auto: by the device's profile")
     edge_rounds: int = setting(2, "rounds at each edge in one round of the cloud", ge=1, le=10**4)
-    edges: int | None = setting(None, "by default those of the profiles, or the square root of the clients", ge=1)
+    edges: int | None = setting(
+        None, "how many edges; by default the profiles', or the square root of the clients", ge=1
+    )
     personalize_by: str = setting("transfer", ", ".join(_WAYS))
     tune_epochs: int = setting(1, "epochs of transfer", ge=0)
     lam: float = setting(0.1, "multi-task's pull toward the shared model", ge=0)

@@ -22,7 +22,7 @@ class FedAsync(Method):
     Args:
         alpha: The weight of a fresh model.
         weighting: How that weight falls with staleness.
-        a: How steeply; by default 0.5 for polynomial and 10 for hinge.
+        a: How steeply it falls; by default 0.5 for polynomial and 10 for hinge.
         b: The staleness up to which hinge gives full weight.
         max_staleness: Start fewer clients, and discard replies staler than this.
         rho: Pull toward the model that was received.
@@ -36,7 +36,7 @@ class FedAsync(Method):
     weighting: Literal["constant", "polynomial", "hinge"] = setting(
         "polynomial", "how that weight falls with staleness"
     )
-    a: float | None = setting(None, "how steeply; by default 0.5 for polynomial and 10 for hinge", ge=0)
+    a: float | None = setting(None, "how steeply it falls; by default 0.5 for polynomial and 10 for hinge", ge=0)
     b: int = setting(4, "the staleness up to which hinge gives full weight", ge=0)
     max_staleness: int | None = setting(None, "start fewer clients, and discard replies staler than this", ge=0)
     rho: float = setting(0.005, "pull toward the model that was received", ge=0)

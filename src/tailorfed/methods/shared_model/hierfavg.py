@@ -16,11 +16,13 @@ class HierFAVG(Method):
 
     Args:
         edge_rounds: Rounds at each edge in one round of the cloud; 1 is FedAvg.
-        edges: By default those of the profiles, or the square root of the clients.
+        edges: How many edges; by default the profiles', or the square root of the clients.
     """
 
     edge_rounds: int = setting(2, "rounds at each edge in one round of the cloud; 1 is FedAvg", ge=1, le=10**4)
-    edges: int | None = setting(None, "by default those of the profiles, or the square root of the clients", ge=1)
+    edges: int | None = setting(
+        None, "how many edges; by default the profiles', or the square root of the clients", ge=1
+    )
 
     def schedule(self) -> Tiered:
         return Tiered(edge_rounds=self.edge_rounds, edges=self.edges)

@@ -34,8 +34,8 @@ class FLHC(Method):
     Args:
         warm_rounds: Rounds of FedAvg before the one that clusters.
         by: Cluster updates, label shares or input means.
-        distance: Between two clients.
-        linkage: Between two groups; ward needs l2.
+        distance: The distance between two clients.
+        linkage: The distance between two groups; ward needs l2.
         threshold: Groups further apart stay apart; by default found from the tree.
 
     Examples:
@@ -52,8 +52,10 @@ class FLHC(Method):
 
     warm_rounds: int = setting(2, "rounds of FedAvg before the one that clusters", ge=0)
     by: Literal["updates", "labels", "inputs"] = setting("updates", "cluster updates, label shares or input means")
-    distance: Literal["cosine", "l2", "l1"] = setting("cosine", "between two clients")
-    linkage: Literal["average", "complete", "single", "ward"] = setting("average", "between two groups; ward needs l2")
+    distance: Literal["cosine", "l2", "l1"] = setting("cosine", "the distance between two clients")
+    linkage: Literal["average", "complete", "single", "ward"] = setting(
+        "average", "the distance between two groups; ward needs l2"
+    )
     threshold: float | None = setting(None, "groups further apart stay apart; by default found from the tree", ge=0)
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
