@@ -27,6 +27,8 @@ class Engine:
         store: Loads and commits the run state.
         rounds: The round after which training ends. With None, the caller decides when to stop calling `step`.
         validation: When and how rounds are scored. With None, no round is scored or selected.
+
+    `experiment.training.simulation.SimulatedRun` shows how the parts are put together.
     """
 
     def __init__(

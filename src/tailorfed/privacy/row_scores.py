@@ -27,7 +27,8 @@ def shared_labels(plans: Mapping[str, Plan]) -> list[str]:
 
     def is_shared(plan: Plan) -> bool:
         method = plan.method
-        if not method.uplink or capability(method, BringsClient) or method.personal(plan.models[0]):
+        brings_client = capability(method, BringsClient) is not None
+        if not method.uplink or brings_client or method.personal(plan.models[0]):
             return False
         return not any(overrides(method, function) for function in _PERSONALIZING_HOOKS)
 

@@ -31,6 +31,10 @@ class TieredSchedule(Schedule):
     Any method whose replies can be summed may go through edges: one that knows no tiers has one turn a round.
     """
 
+    _servers: dict[int, Record]  # each edge's copy of the method's state
+    _local: dict[int, EdgeAggregate]  # what the edges that are played here will pass up
+    _remote: list[EdgeAggregate]
+
     def __init__(self, plan: Plan, sampler: Sampler | None = None) -> None:
         super().__init__(plan, sampler)
         self._edge_rounds = plan.schedule.edge_rounds if isinstance(plan.schedule, Tiered) else 1
@@ -125,9 +129,9 @@ class TieredSchedule(Schedule):
 
     def _forget_round(self) -> None:
         self._turn = 0
-        self._servers: dict[int, Record] = {}  # each edge's copy of the method's state
-        self._local: dict[int, EdgeAggregate] = {}
-        self._remote: list[EdgeAggregate] = []
+        self._servers = {}
+        self._local = {}
+        self._remote = []
         self._had_too_few = False
 
 

@@ -106,7 +106,7 @@ def train_together(variants: Sequence[tuple[Entry, MethodFolder]], settings: Set
 
 def _advance(
     variants: Sequence[tuple[Entry, MethodFolder]], varied: Sequence[str], settings: Settings, display: Display
-) -> set[int]:
+) -> set[int] | None:
     """Returns the variants to leave out if it stopped early. The others then stand at their last checkpoint."""
     machine = settings.machine
     rounds = settings.training.rounds
@@ -145,4 +145,4 @@ def _advance(
         except Exception as error:
             client_at_fault = getattr(error, "client", None)
             return set(range(len(plans))) if client_at_fault is None else {together.variant_of(client_at_fault)}
-    return set()
+    return None
