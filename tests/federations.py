@@ -24,6 +24,7 @@ from tailorfed.data.sites import SiteData
 from tailorfed.data.survey.questions import Question
 from tailorfed.evaluate.team.member_scores import score_sums_size
 from tailorfed.experiment.settings.input_sizes import size_sums
+from tailorfed.network.coordinator.admin import controls
 from tailorfed.network.coordinator.records import members, teams
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.member_facts import introduction_of
@@ -154,7 +155,7 @@ class Coordinator:
         return members.invite(self.home, teams.team_named(self.home, team), name, "a test", **options)
 
     def start(self, team):
-        teams.start(self.home, teams.team_named(self.home, team), "a test")
+        controls.start(self.home, teams.team_named(self.home, team), "a test")
 
     def revoke(self, team, name):
         members.dismiss(

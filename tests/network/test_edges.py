@@ -4,8 +4,11 @@ import json
 import signal
 
 import pytest
-from federations import Hand, prepare, until
+import torch
+from federations import Hand, prepare, until, write_sites
+from streams.streams import QUICK, loaded, readings, weights
 
+import tailorfed
 from tailorfed.network.payloads import Payload, open_payload
 
 OPTIONS = ["--target", "readmitted", "--model", "linear", "--method", "fedavg", "--no-baselines", "--quorum", 1]
@@ -66,3 +69,19 @@ def test_a_member_behind_an_edge_goes_on_with_a_new_invitation(coordinator, hosp
         process.signal(signal.SIGTERM)
         assert process.wait() == status and "Nothing is lost" in process.output
     assert not coordinator.home.pulse.exists()
+
+
+@pytest.mark.long
+def test_a_stream_goes_through_an_edge(coordinator, tmp_path):
+    frame = readings(256, sites=("a", "b", "c"))
+    columns = ["--stream", "--target", "level", "--time", "hour", "--no-baselines", "--method", "ditto"]
+    training = ["--model", "mlp:8", "--epochs", 1, "--lr", 0.5, "--warm-up", 128, "--rounds", 8, "--detect", "none"]
+    coordinator.team("create", "t", *columns, *training, "--sample", 2)
+    coordinator.edge("t", "east")
+    joined = coordinator.join_all("t", write_sites(frame, tmp_path, "site"), edges={"a": "east", "b": "east"})
+    coordinator.start("t")
+    results = coordinator.finish("t", joined)
+    options = QUICK | {"lr": 0.5, "warm_up": 128, "detect": "none"}
+    expected = tailorfed.stream(loaded(frame), "ditto", sample=2, **options)
+    found = {key: tensor for result in results.values() for key, tensor in weights(result).items()}
+    torch.testing.assert_close(found, weights(expected), rtol=0, atol=1e-4)

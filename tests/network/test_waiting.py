@@ -7,6 +7,7 @@ import time
 import pytest
 from federations import Coordinator, Hand, prepare, start_by_hand, until
 
+from tailorfed.network.coordinator.admin import controls
 from tailorfed.network.coordinator.admin.watching import wait_for
 from tailorfed.network.coordinator.records import teams
 from tailorfed.network.coordinator.records.home import Home
@@ -175,6 +176,6 @@ def test_waiting_for_a_team_reads_its_status_only_now_and_then(tmp_path):
     home, statements, said = Home(tmp_path, create=True), [], []
     team = teams.add_team(home, "t", TeamTask(), {}, "a test")
     home.execute("SELECT 1").connection.set_trace_callback(statements.append)
-    threading.Timer(1, teams.stop, [home, team, "a test"]).start()
+    threading.Timer(1, controls.stop, [home, team, "a test"]).start()
     assert wait_for(home, team.id, said.append, every=0.4)["state"] == "stopped"
     assert len(said) == 1 and sum("FROM trainings" in statement for statement in statements) <= 4

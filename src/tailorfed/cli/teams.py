@@ -155,13 +155,14 @@ def start(
     team: Name, home: HomeFolder, wait: Annotated[bool, typer.Option("--wait", help="Until it is over")] = False
 ) -> None:
     """Start with whoever has joined, or go on after a pause."""
+    from tailorfed.network.coordinator.admin import controls
     from tailorfed.network.coordinator.admin.watching import status_lines, wait_for, wait_for_survey
     from tailorfed.network.coordinator.records import teams
     from tailorfed.network.coordinator.records.status import team_status
 
     opened, found = _open(home, team)
     if not (wait and found.state in teams.OVER):
-        teams.start(opened, found, _ACTOR)
+        controls.start(opened, found, _ACTOR)
     try:
         status = team_status(opened, teams.team_by_id(opened, found.id))
         if found.state == "waiting":
@@ -183,20 +184,21 @@ def start(
 @app.command()
 def pause(team: Name, home: HomeFolder) -> None:
     """Open no new round until `team start`."""
-    from tailorfed.network.coordinator.records import teams
+    from tailorfed.network.coordinator.admin import controls
 
-    teams.pause(*_open(home, team), _ACTOR)
+    controls.pause(*_open(home, team), _ACTOR)
     say(f"{team} pauses once the open round has closed.")
 
 
 @app.command()
 def stop(team: Name, home: HomeFolder) -> None:
     """End training for good. Members get the models of the best round so far."""
+    from tailorfed.network.coordinator.admin import controls
     from tailorfed.network.coordinator.records import teams
     from tailorfed.network.wording import describe_state
 
     opened, found = _open(home, team)
-    teams.stop(opened, found, _ACTOR)
+    controls.stop(opened, found, _ACTOR)
     say(f"{describe_state(found.name, teams.team_by_id(opened, found.id).state)}.")
 
 

@@ -65,10 +65,10 @@ class Hiding:
         elif task.hidden is None:
             reasons = dict.fromkeys(sending, "the team was made without a secure sum")
         else:
-            reasons = {label: why for label, one in sending.items() if (why := _why_open(one, settings, rules))}
+            reasons = {label: why for label, method in sending.items() if (why := _why_open(method, settings, rules))}
 
         summable = {label: method for label, method in sending.items() if label not in reasons}
-        tiered = [label for label, one in summable.items() if turns_per_round(schedule_for(settings, one)) > 1]
+        tiered = [label for label, method in summable.items() if turns_per_round(schedule_for(settings, method)) > 1]
         by_edge = tuple(label for label in tiered if _have_one_cohort(summable[label], summable[tiered[0]], settings))
         if not protection.secure_sum:
             reasons |= dict.fromkeys(tiered, "its edge rounds have other members than those of the hidden methods")

@@ -146,13 +146,13 @@ class Link:
         """Returns the next instruction, or the team's status if none comes. A large one is written `into` the file."""
         return _instruction_or_status(*self.send("GET", f"{ROOT}/orders/next?wait={wait:g}", into=into))
 
-    def answer(self, instruction: str, payload: Payload) -> bool:
+    def answer(self, instruction_id: str, payload: Payload) -> bool:
         """Uploads a reply, and returns whether it came in time to count."""
-        return self._upload(f"{ROOT}/orders/{instruction}/reply", payload, None) is not None
+        return self._upload(f"{ROOT}/orders/{instruction_id}/reply", payload, None) is not None
 
-    def answer_and_wait(self, instruction: str, payload: Payload, into: Path) -> Status | Received | None:
+    def answer_and_wait(self, instruction_id: str, payload: Payload, into: Path) -> Status | Received | None:
         """Does `answer` and `next_instruction` in one round trip. Returns None if the reply came too late."""
-        answer = self._upload(f"{ROOT}/orders/{instruction}/reply?wait={LONGEST_WAIT:g}", payload, into)
+        answer = self._upload(f"{ROOT}/orders/{instruction_id}/reply?wait={LONGEST_WAIT:g}", payload, into)
         return None if answer is None else _instruction_or_status(*answer)
 
     def _upload(self, path: str, payload: Payload, into: Path | None) -> tuple[bool, Received] | None:

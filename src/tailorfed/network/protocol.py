@@ -294,7 +294,7 @@ class Offload(Message):
 class Receipt(Message):
     """Acknowledges a reply."""
 
-    repeated: bool  # an earlier upload for this order stands, and this one was not looked at
+    repeated: bool  # an earlier upload for this instruction stands, and this one was not looked at
 
 
 M = TypeVar("M", bound=BaseModel)

@@ -8,6 +8,7 @@ from fastapi.responses import FileResponse
 from tailorfed.errors import InputError
 from tailorfed.network.console import shapes
 from tailorfed.network.console.authentication import guarded_router, require_admin
+from tailorfed.network.coordinator.admin import controls
 from tailorfed.network.coordinator.admin.watching import wait_for_survey
 from tailorfed.network.coordinator.records import members, teams
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
@@ -66,7 +67,7 @@ def admin_router(home: Home) -> APIRouter:
     @router.post("/teams/{team}/start", summary="Start with whoever has joined, or go on after a pause")
     def start(team: int, request: Request) -> shapes.Started:
         found = teams.team_by_id(home, team)
-        teams.start(home, found, request.state.actor)
+        controls.start(home, found, request.state.actor)
         if found.state != "waiting":
             return shapes.Started(notes=[])
         status = wait_for_survey(home, team)
@@ -76,11 +77,11 @@ def admin_router(home: Home) -> APIRouter:
 
     @router.post("/teams/{team}/pause", summary="Pause after the open round", status_code=204)
     def pause(team: int, request: Request) -> None:
-        teams.pause(home, teams.team_by_id(home, team), request.state.actor)
+        controls.pause(home, teams.team_by_id(home, team), request.state.actor)
 
     @router.post("/teams/{team}/stop", summary="End training, with the best round so far", status_code=204)
     def stop(team: int, request: Request) -> None:
-        teams.stop(home, teams.team_by_id(home, team), request.state.actor)
+        controls.stop(home, teams.team_by_id(home, team), request.state.actor)
 
     @router.get("/teams/{team}/curves", summary="Each method's pooled validation score, by round")
     def read_curves(team: int) -> dict[str, list[dict[str, Any]]]:

@@ -88,7 +88,7 @@ class MemberRound:
         id = self._instruction_ids[self._turns_played]
         self._turns_played += 1
         assignments = self._settings.assignments
-        members = {one.client: one for one in assignments if self._channel.presence.belongs(one.member_id)}
+        members = {member.client: member for member in assignments if self._channel.presence.belongs(member.member_id)}
         groups, tasks, specs = self._prepare(evaluations, fits, members)
         masked_edges = self._edges_that_mask(groups)
 

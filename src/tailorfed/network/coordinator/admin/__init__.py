@@ -1,1 +1,1 @@
-"""Creating a team, and watching it from a terminal."""
+"""What an initiator does: create a team, start, pause or stop it, and watch it from a terminal."""

@@ -123,7 +123,10 @@ class Closing:
     def _instruction(self, client: int, id: str, kind: InstructionKind, **more: Any) -> tuple[Instruction, Record]:
         """Returns an instruction to make the final models, and its tensors."""
         progress = self._team.progress
-        parts = {label: Part(base=one.states.get(client), done=one.turn) for label, one in self._snapshots.items()}
+        parts = {
+            label: Part(base=snapshot.states.get(client), done=snapshot.turn)
+            for label, snapshot in self._snapshots.items()
+        }
         instruction = Instruction(
             id=id,
             kind=kind,

@@ -1,4 +1,4 @@
-"""Teams and their states, which an initiator changes from the command line or the console."""
+"""Teams and their states, as the database has them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from tailorfed.errors import InputError, did_you_mean
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.credentials import new_secret
 from tailorfed.network.task import TeamTask, parse_task
-from tailorfed.network.wording import describe_state
 
 # waiting -> running <-> paused -> finishing -> finished; `stop` leads through stopping to stopped.
 State = Literal["waiting", "running", "paused", "finishing", "stopping", "finished", "stopped", "failed"]
@@ -106,28 +105,3 @@ def move(home: Home, team: int, sources: Sequence[State], target: State, actor: 
         home.execute("UPDATE teams SET state = ?, error = ?, revision = revision + 1 WHERE id = ?", target, error, team)
         home.audit(actor, f"set the team to {target}", team, error or "")
     return True
-
-
-def start(home: Home, team: Team, actor: str) -> None:
-    """Starts with whoever has joined, or resumes after a pause. The server then surveys the members' columns."""
-    if team.state == "waiting":
-        from tailorfed.network.coordinator.records.founders import check_enough_founders
-
-        check_enough_founders(home, team)
-        move(home, team.id, ["waiting"], "running", actor)
-        return
-    if not move(home, team.id, ["paused"], "running", actor) and team.state in OVER:
-        raise InputError(f"{describe_state(team.name, team.state)}. To train again, create a new team.")
-
-
-def pause(home: Home, team: Team, actor: str) -> None:
-    """Opens no new round. The round that is open still closes."""
-    if not move(home, team.id, ["running"], "paused", actor) and team.state != "paused":
-        raise InputError(f"{describe_state(team.name, team.state)}, and only a running team can be paused.")
-
-
-def stop(home: Home, team: Team, actor: str) -> None:
-    """Ends training. Members get the models of the best round so far."""
-    moved = move(home, team.id, ["waiting"], "stopped", actor)
-    if not (moved or move(home, team.id, ["running", "paused", "finishing"], "stopping", actor)) and team.state in OVER:
-        raise InputError(f"{describe_state(team.name, team.state)} already.")

@@ -106,7 +106,9 @@ class EdgeRound:
         if is_short:
             return None
         aggregates = []
-        for edge in filter(received.__contains__, self._settings):
+        for edge in self._settings:  # in a fixed order, since that decides the rounding
+            if edge not in received:
+                continue
             for label, (result, tensors) in self._read(edge, received[edge]).items():
                 tallies = {int(client): tally for client, tally in vars(tensors.tallies).items()}
                 reports[label].merge(RoundReport.from_message(result, tallies))

@@ -87,7 +87,7 @@ class JobTransport:
         """Waits until there is something to commit, or until the team's members or state have changed."""
         team = self._team
         evaluations = [instruction for instruction in instructions if isinstance(instruction, Evaluate)]
-        dispatches = {one.label: one for one in instructions if isinstance(one, Dispatch)}
+        dispatches = {dispatch.label: dispatch for dispatch in instructions if isinstance(dispatch, Dispatch)}
         while True:
             answered = team.task_queue.answered()
             team.registry.check()
@@ -141,7 +141,8 @@ class JobTransport:
 
     def _give_scoring_job(self, client: int, snapshots: Mapping[str, Snapshot]) -> None:
         parts = {
-            label: Part(base=one.states.get(client), done=one.turn, score=True) for label, one in snapshots.items()
+            label: Part(base=snapshot.states.get(client), done=snapshot.turn, score=True)
+            for label, snapshot in snapshots.items()
         }
         versions = {label: snapshot.version for label, snapshot in snapshots.items()}
         self._give(client, parts, next(iter(snapshots.values())).step, versions)
@@ -272,8 +273,10 @@ class JobTransport:
         """Takes a snapshot for members to score, if nothing has counted since the round ended."""
         progress = self._progress
         methods = progress.run.methods
-        labels = [one.label for one in evaluations if methods[one.label].scored_round < one.round]
-        labels = [label for label in labels if methods[label].error is None]
+        unscored = [
+            evaluation.label for evaluation in evaluations if methods[evaluation.label].scored_round < evaluation.round
+        ]
+        labels = [label for label in unscored if methods[label].error is None]
         has_moved_on = is_training and any(methods[label].arrivals for label in labels)
         if progress.scoring is not None or not labels or has_moved_on:
             return False

@@ -31,6 +31,7 @@ def hand_out_key(team: TrainingTeam) -> bool:
     if not lacking or not givers:
         return False
 
+    team.task_queue.tidy()  # a pass that fails commits nothing, and its replies must not pile up
     giver = secrets.choice(givers)  # so that one that cannot give does not hold up the rest
     one_key = AnswerSpec(frozenset({0}), exactly(KEY_BYTES))
     greeted = _ask(team, "greet", dict.fromkeys({giver, *lacking}, Exchange()), one_key)

@@ -11,10 +11,10 @@ from tailorfed.network.coordinator.training.job_transport import JobTransport
 from tailorfed.network.coordinator.training.quorum import encrypted_labels, why_updates_cannot_be_hidden
 from tailorfed.network.coordinator.training.round_transport import RoundTransport
 from tailorfed.network.coordinator.training.team import TrainingTeam
-from tailorfed.network.transport.gathering import POLL_SECONDS
 from tailorfed.network.wording import NOBODY_LEFT
 
 _PUBLISH_SECONDS = 1.0
+_HOLD_UP_SECONDS = 1.0  # unless the members or the team's state change sooner
 
 
 def train(team: TrainingTeam) -> bool:
@@ -39,7 +39,7 @@ def train(team: TrainingTeam) -> bool:
             team.commit()
         elif reason := _why_it_must_wait(team, engine.is_training, has_stored_replies):
             team.task_queue.set_hold_up(reason)
-            team.task_queue.wait(POLL_SECONDS)
+            team.task_queue.wait(_HOLD_UP_SECONDS)
         else:
             team.task_queue.set_hold_up(None)
             engine.step()

@@ -41,7 +41,7 @@ class TrainingTeam:
         self._methods = task_methods(self.task, registry.team.code)
         self.hiding = Hiding.of(self.task, self._methods)
         self.read_settings()
-        turns = {label: turns_per_round(schedule_for(self.settings, one)) for label, one in self._methods.items()}
+        turns = {label: turns_per_round(schedule_for(self.settings, method)) for label, method in self._methods.items()}
         format_1.upgrade(home, self.id, self.settings, self.tally_size, turns)
         self.store = TeamStore(home, self.id, task_queue)
         self.progress = self.store.progress
