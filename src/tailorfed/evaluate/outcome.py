@@ -12,9 +12,11 @@ from tailorfed.data.federation import Federation
 
 @dataclass(frozen=True)
 class CurvePoint:
+    """The validation scores after one round, and what training had cost until then."""
+
     round: int
     val: float | None  # the run's metric, pooled over validation rows; None where there are none
-    val_loss: float | None  # log loss, or RMSE in the user's units
+    val_loss: float | None  # the task's loss metric, in the user's units
     bytes: int  # up and down, so far, on the clients' links
     # So far too, where a clock is simulated:
     simulated_seconds: float | None = None
@@ -24,13 +26,14 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class Outcome:
+    """One method's training on one split: its curve, its costs, and the outputs of the models that were kept."""
+
     settings: dict[str, Any]  # the method's own
     error: str | None = None  # why training stopped; such an outcome has no outputs
     rounds: int = 0
     selected_round: int = 0
     curve: tuple[CurvePoint, ...] = ()
-    # Of the selected round's models, row for row with the federation's split: logits [rows, classes], or
-    # standardized predictions [rows, 1].
+    # Of the selected round's models, row for row with the federation's split: [rows, outputs].
     val_outputs: np.ndarray | None = None
     test_outputs: np.ndarray | None = None
     bytes_up: int = 0
@@ -46,7 +49,23 @@ class Outcome:
     needs_pooled: bool = False  # then it is only a reference
 
     def is_final(self, rounds: int | None) -> bool:
+        """Returns whether a run of so many rounds has nothing left to train for this method."""
         return self.error is not None or self.rounds == rounds
+
+    def outputs_on_test(self, federation: Federation) -> np.ndarray:
+        """Returns the test outputs, which are empty where there are none."""
+        return np.zeros((0, federation.schema.outputs)) if self.test_outputs is None else self.test_outputs
+
+
+def failure(outcome: Outcome | None) -> str | None:
+    """Returns why a method has no scores, or None if it has them."""
+    if outcome is None:
+        return "It did not run."
+    if outcome.error is not None:
+        return outcome.error
+    if any(side is not None and not np.isfinite(side).all() for side in (outcome.val_outputs, outcome.test_outputs)):
+        return "Some of its predictions are not finite numbers. Try a smaller --lr."
+    return None
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from tailorfed.evaluate.results.methods import FinishedMethod
+from tailorfed.evaluate.results.model import Results
+from tailorfed.evaluate.results.scores import ClientScore, GainOverAlone
 from tailorfed.evaluate.statistics.chance import LIKELY
-from tailorfed.report.wording import Audience, Units, chance, client_verdict, gaining_and_losing, naive_answer
+from tailorfed.report.wording import Audience, Units, chance, client_verdict, counted, gaining_and_losing
 
 _JOINING = {
     "better": "Joining {team} paid: on your test rows, {method} beats training alone.",
@@ -19,15 +20,15 @@ _JOINING = {
 }
 
 
-def headline(results: dict[str, Any], name: str, overall: str) -> str:
-    """For a simulation or a team. `overall` is the verdict of all test rows together."""
-    method = results["methods"][name]
+def headline(results: Results, name: str, gain: GainOverAlone, overall: str) -> str:
+    """Returns the headline for a simulation or a team. `overall` is the verdict of all test rows together."""
+    method = results.finished[name]
     noun = Audience.of(results).noun
     if _learned_nothing(method, LIKELY):
         verb = "help" if overall == "worse" else "give a useful model"
         return f"Joining does not {verb}: {name} is not clearly better than the naive answer."
-    gaining, losing = gaining_and_losing(method["gain"])
-    half = len(method["clients"]) / 2
+    gaining, losing = gaining_and_losing(gain)
+    half = len(method.clients) / 2
     some = f"{'most' if gaining > half else 'some'} {noun}s"
     if overall == "better" and losing:
         return f"Joining helps overall, but not every {noun}."
@@ -46,74 +47,80 @@ def headline(results: dict[str, Any], name: str, overall: str) -> str:
     return "Joining makes no clear difference."
 
 
-def member_headline(results: dict[str, Any], name: str) -> str:
-    method = results["methods"][name]
-    kind = client_verdict({"verdict": method["gain"]["verdict"], "chance_of_gain": own_chance(method)})
+def member_headline(results: Results, name: str, gain: GainOverAlone) -> str:
+    """Returns the headline of a member's own results."""
+    method = results.finished[name]
+    kind = client_verdict(ClientScore(verdict=gain.verdict, chance_of_gain=member_chance(method)))
     if kind != "worse" and _learned_nothing(method, 0.5):  # one member's few rows seldom show a clear lead
         kind = "naive"
     return _JOINING[kind].format(team=Audience.of(results).team, method=name)
 
 
-def own_chance(method: dict[str, Any]) -> float | None:
-    """In a member's own results."""
-    return next(iter(method["clients"].values())).get("chance_of_gain")
+def member_chance(method: FinishedMethod) -> float | None:
+    """Returns the chance of gain in a member's own results."""
+    return next(iter(method.clients.values())).chance_of_gain
 
 
-def chance_sentences(results: dict[str, Any], name: str) -> list[str]:
-    method = results["methods"][name]
+def chance_sentences(results: Results, name: str) -> list[str]:
+    """Returns what there is to say of the clients' chances of gain under the method."""
+    method = results.finished[name]
     audience = Audience.of(results)
     if audience.member:
-        own = own_chance(method)
-        return [] if own is None else [f"Your chance of gain is {chance(own)}."]
-    counts = method["gain"].get("chances")
-    if not counts or not sum(counts.values()):
+        value = member_chance(method)
+        return [] if value is None else [f"Your chance of gain is {chance(value)}."]
+    counts = None if method.gain is None else method.gain.chances
+    if counts is None or not counts.total:
         return []
 
     def some(number: int) -> str:
-        return f"{number:,} {'is' if number == 1 else 'are'}" if number else "none is"
+        if number == 0:
+            return "none is"
+        return "1 is" if number == 1 else f"{number:,} are"
 
-    total = len(method["clients"])
+    total = len(method.clients)
     said = (
-        f"Of {total:,} {audience.noun}{'s' * (total > 1)}, {some(counts['likely'])} likely to gain "
-        f"(a chance of {LIKELY:.0%} or more) and {some(counts['unlikely'])} likely to lose"
+        f"Of {counted(total, audience.noun)}, {some(counts.likely)} likely to gain "
+        f"(a chance of {LIKELY:.0%} or more) and {some(counts.unlikely)} likely to lose"
     )
-    if counts["open"]:
-        said += f"; for {counts['open']:,} it is open"
-    if unknown := total - sum(counts.values()):
+    if counts.open:
+        said += f"; for {counts.open:,} it is open"
+    if unknown := total - counts.total:
         said += f"; {unknown:,} did not say" if audience.team else f"; {unknown:,} cannot be judged"
-    if counts["likely"] and _learned_nothing(method, LIKELY):
+    if counts.likely and _learned_nothing(method, LIKELY):
         return [f"{said}.", "Such a gain may only mean that it fits less noise than training alone does."]
     return [f"{said}."]
 
 
-def naive_sentences(results: dict[str, Any], name: str, units: Units) -> list[str]:
-    """Results of the first release have no naive answer."""
-    against = results["methods"][name].get("against_naive")
-    if not against or against["pooled"] is None:
+def naive_sentences(results: Results, name: str, units: Units) -> list[str]:
+    """Returns how the method compares with the naive answer, which results of the first release lack."""
+    against = results.finished[name].against_naive
+    if against is None or against.pooled is None or results.naive is None:
         return []
     audience = Audience.of(results)
     whose = "your" if audience.member else f"each {audience.noun}'s"
-    said = (
-        f"The naive answer ({whose} {naive_answer(results)}) scores {units.score(results['naive']['test']['pooled'])}"
-    )
-    if against["pooled"] <= 0:
+    said = f"The naive answer ({whose} {results.task.naive_answer}) scores {units.score(results.naive.test.pooled)}"
+    if against.pooled <= 0:
         return [f"{said}: in {units.label}, {name} is no better than that."]
-    if against["verdict"] != "better":
+    if against.verdict != "better":
         return [f"{said}: in {units.label}, {name} is not clearly better than that."]
     return [f"{said}."]
 
 
-def no_better_than_naive(results: dict[str, Any]) -> list[str]:
-    """The methods whose test score does not exceed the naive answer's."""
-    gains = {name: (results["methods"][name].get("against_naive") or {}).get("pooled") for name in results["ranking"]}
-    return [name for name, gain in gains.items() if gain is not None and gain <= 0]
+def no_better_than_naive(results: Results) -> list[str]:
+    """Returns the methods whose test score does not exceed the naive answer's."""
+    return [name for name, method in results.finished.items() if _loses_to_naive(method)]
 
 
-def _learned_nothing(method: dict[str, Any], needed: float) -> bool:
-    """Neither the run's metric nor, with the `needed` chance, a proper score puts it above the naive answer."""
-    against = method.get("against_naive")
-    if not against or against["verdict"] in ("better", "too_few_rows"):
+def _loses_to_naive(method: FinishedMethod) -> bool:
+    against = method.against_naive
+    return against is not None and against.pooled is not None and against.pooled <= 0
+
+
+def _learned_nothing(method: FinishedMethod, needed: float) -> bool:
+    """Neither the run's metric nor, with the `needed` chance, the proper score puts it above the naive answer."""
+    against = method.against_naive
+    if against is None or against.verdict in ("better", "too_few_rows"):
         return False
-    if against["chance"] is None:
-        return bool(against["pooled"] <= 0)
-    return bool(against["chance"] < needed and (needed > 0.5 or against["pooled"] <= 0))
+    if against.chance is None:
+        return _loses_to_naive(method)
+    return against.chance < needed and (needed > 0.5 or _loses_to_naive(method))

@@ -14,7 +14,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.evaluate.statistics.chance import LIKELY
 from tailorfed.evaluate.statistics.gains import FEWEST_FOR_INTERVAL
@@ -30,48 +30,56 @@ from tailorfed.report.sections.protection import protections
 from tailorfed.report.sections.search import MOST_LISTED, searches
 from tailorfed.report.sections.trials import attack_trials, new_client_trial, trial_panel
 from tailorfed.report.verdict import verdict_sentences
-from tailorfed.tasks import find_task
 
 
-def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndarray]]) -> str:
-    """`pictures` are by method, then by name; those that the report does not know are passed over."""
-    clients = results["data"]["clients"]
-    collaborations = [
-        collaboration_panel(name, pictures[name]["collaboration"], clients)
-        for name in results["ranking"]
-        if "collaboration" in pictures.get(name, {}) and len(clients) > 1
-    ]
-    panels = {"curve": curve_panels(results), "difference": difference_panels(results), "collaboration": collaborations}
-    panels["cost"] = cost_panels(results)
+def render_report(results: Results, pictures: dict[str, dict[str, np.ndarray]]) -> str:
+    """Returns the page as HTML.
+
+    Args:
+        results: The run's results.
+        pictures: Arrays by method, then by name. Those that the report does not know are passed over.
+    """
+    clients = results.data.clients
+    units = wording.Units.of(results)
     newcomers = new_client_trial(results)
     attacks = attack_trials(results)
-    panels["newcomers"] = [trial_panel(newcomers, wording.Units.of(results))] if newcomers else []
-    panels["attack"] = [trial_panel(trial, wording.Units.of(results)) for trial in attacks]
-    panels["number"] = number_panels(results)
+    panels = {
+        "curve": curve_panels(results),
+        "difference": difference_panels(results),
+        "collaboration": [
+            collaboration_panel(name, pictures[name]["collaboration"], clients)
+            for name in results.ranking
+            if "collaboration" in pictures.get(name, {}) and len(clients) > 1
+        ],
+        "cost": cost_panels(results),
+        "newcomers": [trial_panel(newcomers, units)] if newcomers else [],
+        "attack": [trial_panel(trial, units) for trial in attacks],
+        "number": number_panels(results),
+    }
     figures = {f"{kind}-{i}": panel.figure for kind, group in panels.items() for i, panel in enumerate(group)}
     columns = client_columns(results)
-    run = dict(results["run"])
     featured = wording.featured_method(results)
+    run = results.run.stored()
     run.pop("team", None)  # the header names it
     return render_page(
         "report.html",
         {"figures": figures, "clients": columns},
         results=results,
-        date=results.get("date"),
-        methods=results["methods"],
-        title=run.pop("title", None) or f"Predicting {results['data']['target']}",
-        notes=list(dict.fromkeys([*results["notes"], *_sentences(run.pop("notes", None))])),
+        date=results.date,
+        methods=results.methods,
+        title=run.pop("title", None) or f"Predicting {results.data.target}",
+        notes=list(dict.fromkeys([*results.notes, *_sentences(run.pop("notes", None))])),
         run=run,
         sentences=verdict_sentences(results),
         featured=featured,
         audience=wording.Audience.of(results),
-        compared=ALONE in results["ranking"] and featured != ALONE,
+        compared=ALONE in results.ranking and featured != ALONE,
         listed=len(columns["names"]) if columns else 0,
-        metric=METRICS[results["metric"]],
-        units=wording.Units.of(results),
-        all_units={name: wording.Units.of(results, name) for name in _stored_metrics(results)},
-        naive=results.get("naive"),
-        naive_answer=wording.naive_answer(results),
+        metric=results.task.metrics[results.metric],
+        units=units,
+        all_units={name: wording.Units.of(results, name) for name in _scored_metrics(results)},
+        naive=results.naive,
+        naive_answer=results.task.naive_answer,
         useless=no_better_than_naive(results),
         place=_GainScale(results),
         panels=panels,
@@ -79,21 +87,25 @@ def render_report(results: dict[str, Any], pictures: dict[str, dict[str, np.ndar
         newcomers=newcomers,
         attacks=attacks,
         searches=searches(results),
-        protections=protections(results.get("protection", {})),
+        protections=protections(results.protection) if results.protection else [],
         numbers=shown_numbers(results),
         galleries=galleries(results, pictures),
     )
 
 
-def _stored_metrics(results: dict[str, Any]) -> list[str]:
-    """Those that some method has a score in. Results of the first release have fewer."""
-    stored = [results["methods"][name]["metrics"] for name in results["ranking"]]
-    names = [metric.name for metric in find_task(results["data"]["task"]).metrics]
-    return [name for name in names if any(own.get(name, {}).get("pooled") is not None for own in stored)]
+def _scored_metrics(results: Results) -> list[str]:
+    """Returns the metrics in which some method has a score. Results of the first release have fewer."""
+    scored = {
+        name
+        for method in results.finished.values()
+        for name, summary in method.metrics.items()
+        if summary.pooled is not None
+    }
+    return [name for name in results.task.metrics if name in scored]
 
 
 def render_page(template: str, payload: dict[str, Any], /, date: str | None = None, **values: Any) -> str:
-    """A template that extends frame.html. `payload` is what report.js draws."""
+    """Renders a template that extends frame.html. `payload` is what report.js draws."""
     scripts = [_read("plotly", "package_data/plotly.min.js"), _read("tailorfed.report", "assets/report.js")]
     return (
         _environment()
@@ -112,9 +124,11 @@ def render_page(template: str, payload: dict[str, Any], /, date: str | None = No
 class _GainScale:
     """Places a pooled gain along a bar that spans zero and every method's interval, in percent of its width."""
 
-    def __init__(self, results: dict[str, Any]) -> None:
-        gains = [results["methods"][name]["gain"] for name in results["ranking"]]
-        ends = [0, *(end for gain in gains if gain for end in gain["interval"] or ())]
+    def __init__(self, results: Results) -> None:
+        ends = [0.0]
+        for method in results.finished.values():
+            if method.gain and method.gain.interval:
+                ends += method.gain.interval
         self.low = min(ends)
         self.span = max(ends) - min(ends) or 1
 
@@ -163,7 +177,7 @@ def _sentences(notes: Any) -> list[str]:
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Nested settings as dotted names and their values, without those that are not set."""
+    """Yields nested settings as dotted names and their values, without those that are not set."""
     for key, value in settings.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.results.methods import FinishedMethod
+from tailorfed.evaluate.results.model import Results
+from tailorfed.evaluate.results.scores import ClientScore, GainOverAlone, PairedTest
+from tailorfed.evaluate.results.task_info import MetricInfo
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.evaluate.statistics.chance import answer
+from tailorfed.evaluate.statistics.gains import NOT_REPORTED
 
 MISSING = "-"
 VERDICT_WORDS = {
@@ -33,23 +37,34 @@ class Units:
     decimals: int | None  # None for magnitudes that need an exponent
 
     @classmethod
-    def of(cls, results: dict[str, Any], metric: str | None = None) -> Units:
-        metric = metric or results["metric"]
-        label = METRICS[metric].label
-        if metric in ("accuracy", "balanced_accuracy"):
-            return cls(label, percent=True, decimals=1)
-        if not METRICS[metric].has_unit:
-            return cls(label, percent=False, decimals=4 if metric == "brier" else 3)
-        methods = [results["methods"][name] for name in results["ranking"]]
-        scores = [method["metrics"][metric]["pooled"] for method in methods]
-        if not any(scores):
-            scores = [point["val"] for method in methods for point in method.get("curve", [])[-1:]]
+    def for_scores(cls, metric: MetricInfo, scores: Iterable[float | None], smallest: float | None = None) -> Units:
+        """Returns units that suit these pooled scores.
+
+        A client whose score is the `smallest`, far below the others', still gets two digits, within reason.
+        """
+        if metric.decimals is not None:
+            return cls(metric.label, metric.is_percent, metric.decimals)
+        if metric.is_percent:
+            return cls(metric.label, percent=True, decimals=1)
         least = min(filter(None, scores), default=1)
-        # A client whose target is far smaller than the others' still gets two digits, within reason.
-        of_clients = (own["test"] for method in methods[:1] for own in method.get("clients", {}).values())
-        smallest = min(filter(None, of_clients), default=least) if metric == results["metric"] else least
-        magnitude = math.floor(math.log10(min(least, max(100 * smallest, least / 1000))))
-        return cls(label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
+        magnitude = math.floor(math.log10(min(least, max(100 * (smallest or least), least / 1000))))
+        return cls(metric.label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
+
+    @classmethod
+    def of(cls, results: Results, metric: str | None = None) -> Units:
+        """Returns the units of a metric in these results. By default it is the run's."""
+        metric = metric or results.metric
+        info = results.task.metrics[metric]
+        if info.decimals is not None:
+            return cls.for_scores(info, ())
+        methods = list(results.finished.values())
+        scores = [method.metrics[metric].pooled for method in methods]
+        if not any(scores):
+            scores = [method.curve[-1].val for method in methods if method.curve]
+        smallest = None
+        if methods and metric == results.metric:
+            smallest = min((client.test for client in methods[0].clients.values() if client.test), default=None)
+        return cls.for_scores(info, scores, smallest)
 
     @property
     def scale(self) -> int:
@@ -88,42 +103,44 @@ class Audience:
     members: int = 0
 
     @classmethod
-    def of(cls, results: dict[str, Any]) -> Audience:
-        team = results["run"].get("team")
-        if not team:
+    def of(cls, results: Results) -> Audience:
+        team = results.run.team
+        if team is None:
             return cls()
-        return cls(team["name"], team.get("member"), team.get("members", len(results["data"]["clients"])))
+        return cls(team.name, team.member, len(results.data.clients) if team.members is None else team.members)
 
     @property
     def noun(self) -> str:
         return "member" if self.team else "client"
 
 
-def featured_method(results: dict[str, Any]) -> str | None:
-    """The method whose gains are shown first: the chosen one or, when training alone won, the runner-up."""
-    return next((name for name in results["ranking"] if name != ALONE), results["best_method"])
+def featured_method(results: Results) -> str | None:
+    """Returns the method whose gains are shown first: the chosen one or, when training alone won, the runner-up."""
+    return next((name for name in results.ranking if name != ALONE), results.best_method)
 
 
-def has_client_figures(results: dict[str, Any], method: str) -> bool:
-    entries = results["methods"][method]["clients"].values()
-    return any(entry["test"] is not None or entry.get("chance_of_gain") is not None for entry in entries)
+def has_client_figures(method: FinishedMethod) -> bool:
+    """Returns whether any client's score or chance of gain is known."""
+    return any(client.test is not None or client.chance_of_gain is not None for client in method.clients.values())
 
 
-def client_verdict(entry: dict[str, Any]) -> str:
-    """That of a client's own interval or, where this is not clear, of its chance of gain."""
-    by_chance = answer(entry.get("chance_of_gain"))
-    return entry["verdict"] if entry["verdict"] in ("better", "worse") or by_chance == "open" else by_chance
+def client_verdict(client: ClientScore) -> str:
+    """Returns the verdict of a client's own interval or, where that is not clear, of its chance of gain."""
+    by_chance = answer(client.chance_of_gain)
+    if client.verdict in ("better", "worse") or by_chance == "open":
+        return client.verdict or NOT_REPORTED
+    return by_chance
 
 
-def gaining_and_losing(gain: dict[str, Any]) -> tuple[int, int]:
-    """How many clients are likely to. Results of the first release have only the verdicts."""
-    if "chances" in gain:
-        return gain["chances"]["likely"], gain["chances"]["unlikely"]
-    return gain["clients"]["better"], gain["clients"]["worse"]
+def gaining_and_losing(gain: GainOverAlone) -> tuple[int, int]:
+    """Returns how many clients are likely to gain and to lose. Results of the first release have only the verdicts."""
+    if gain.chances is None:
+        return gain.clients["better"], gain.clients["worse"]
+    return gain.chances.likely, gain.chances.unlikely
 
 
 def chance(value: float | None) -> str:
-    """No model of the clients is good enough to promise certainty."""
+    """Writes a chance in percent. It is never 0% or 100%, since no model of the clients can promise certainty."""
     if value is None:
         return MISSING
     if not 0.01 <= value <= 0.99:
@@ -131,23 +148,17 @@ def chance(value: float | None) -> str:
     return f"{50 + math.trunc(round(100 * value - 50, 6))}%"  # towards even, so that 90% and 10% are never open
 
 
-def naive_answer(results: dict[str, Any]) -> str:
-    """What the naive answer is, for the run's metric."""
-    if results["data"]["task"] == "regression":
-        return "mean"
-    return "commonest class" if results["metric"] in ("accuracy", "balanced_accuracy", "f1") else "class shares"
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def traffic(method: dict[str, Any]) -> str:
-    """Bytes up and down together."""
-    return size(method["bytes"]["up"] + method["bytes"]["down"])
+def traffic(method: FinishedMethod) -> str:
+    """Writes the bytes up and down together."""
+    return size(method.bytes.up + method.bytes.down)
 
 
 def size(count: float) -> str:
+    """Writes a number of bytes with three digits and a unit."""
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
@@ -156,12 +167,18 @@ def size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    length, unit = (1, "s") if seconds < 300 else (60, "min") if seconds < 7200 else (3600, "h")
+    """Writes a time in seconds, minutes or hours."""
+    if seconds < 300:
+        length, unit = 1, "s"
+    elif seconds < 7200:
+        length, unit = 60, "min"
+    else:
+        length, unit = 3600, "h"
     return f"{seconds / length:.3g} {unit}" if seconds < 999 * length else f"{seconds / length:,.0f} {unit}"
 
 
-def p_value(test: dict[str, Any]) -> str:
-    adjusted = test["p_adjusted"]
+def p_value(test: PairedTest) -> str:
+    adjusted = test.p_adjusted
     if adjusted is None:
         return MISSING
     return "<0.001" if adjusted < 0.001 else f"{adjusted:.3f}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.people import count_people, people_in_groups, person_numbers
+from tailorfed.evaluate.results.stored import StoredModel
 from tailorfed.tasks import group_means
 
 MOST_CLIENTS = 1000
@@ -21,8 +21,60 @@ MOST_FEATURES = 8
 BLOCK_VALUES = 1 << 20  # bounds the memory of a pass over the inputs
 
 
-def describe_differences(federation: Federation, show_small: bool = False) -> dict[str, Any] | None:
-    """None where no client has enough people. Clients that are each one person are described only together."""
+class SizeRange(StoredModel):
+    min: int
+    median: float
+    max: int
+
+
+class LabelShares(StoredModel):
+    """The commonest classes, and their shares of all clients' rows."""
+
+    classes: list[str]
+    shares: list[float]
+
+
+class TargetSpread(StoredModel):
+    mean: float
+    std: float
+
+
+class Feature(StoredModel):
+    name: str
+    between_clients: float  # the share of its variance that lies between clients
+
+
+class DifferingInputs(StoredModel):
+    features: list[Feature]
+
+
+class ClientSummary(StoredModel):
+    """One client's training rows. Which fields it has depends on the kinds of the target and the inputs."""
+
+    n_train: int
+    label_shares: list[float | None] | None = None  # of `LabelShares.classes`; None for those that few people have
+    label_distance: float | None = None
+    target_mean: float | None = None
+    target_std: float | None = None
+    input_distance: float | None = None  # from everyone's mean inputs, in standard deviations
+    input_distance_by_chance: float | None = None
+    top_feature: str | None = None
+    top_feature_shift: float | None = None
+
+
+class Differences(StoredModel):
+    n_train: SizeRange
+    labels: LabelShares | None
+    target: TargetSpread | None
+    inputs: DifferingInputs | None
+    clients: dict[str, ClientSummary]
+
+
+Summaries = dict[int, ClientSummary]  # by the client's index
+
+
+def describe_differences(federation: Federation, show_small: bool = False) -> Differences | None:
+    """Returns None where no client has enough people. Clients that are each one person are described only together."""
     fewest = 1 if show_small else FEWEST_PEOPLE
     schema = federation.schema
     sizes = federation.train.sizes
@@ -35,25 +87,19 @@ def describe_differences(federation: Federation, show_small: bool = False) -> di
         listed = _listed_clients(train.sizes)
     if count_people(train).sum() < fewest:
         return None
-    if schema.task == "classification":
-        target, target_of = _labels(train, schema, listed, fewest)
-    else:
-        target, target_of = _target(train, schema, listed)
-    inputs, inputs_of = _inputs(train, schema, listed, fewest)
-    return {
-        "n_train": {"min": int(sizes.min()), "median": float(np.median(sizes)), "max": int(sizes.max())},
-        "labels": target if schema.task == "classification" else None,
-        "target": target if schema.task == "regression" else None,
-        "inputs": inputs,
-        "clients": {
-            federation.clients[client]: {"n_train": int(sizes[client]), **target_of[i], **inputs_of[i]}
-            for i, client in enumerate(listed)
-        },
-    }
+    summaries = {client: ClientSummary(n_train=int(sizes[client])) for client in listed.tolist()}
+    has_classes = schema.task.has_classes
+    return Differences(
+        n_train=SizeRange(min=int(sizes.min()), median=float(np.median(sizes)), max=int(sizes.max())),
+        labels=_add_labels(summaries, train, schema, fewest) if has_classes else None,
+        target=None if has_classes else _add_target(summaries, train, schema),
+        inputs=_add_inputs(summaries, train, schema, fewest),
+        clients={federation.clients[client]: summary for client, summary in summaries.items()},
+    )
 
 
 def _of_clients(rows: Rows, kept: np.ndarray) -> Rows:
-    """The other clients stay, without rows."""
+    """Returns the rows of the kept clients. The others stay, without rows."""
     if kept[rows.sizes > 0].all():
         return rows
     chosen = kept[rows.owners]
@@ -61,7 +107,7 @@ def _of_clients(rows: Rows, kept: np.ndarray) -> Rows:
 
 
 def _listed_clients(sizes: np.ndarray) -> np.ndarray:
-    """Those with training rows; of very many, a sample that spans the smallest to the largest."""
+    """Returns the clients with training rows or, of very many, a sample that spans the smallest to the largest."""
     clients = np.flatnonzero(sizes)
     if len(clients) <= MOST_CLIENTS:
         return clients
@@ -73,10 +119,11 @@ def _short(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-def _labels(
-    train: Rows, schema: Schema, listed: np.ndarray, fewest: int
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """A class that only a few people have gets no share, and the other shares are of the remaining rows."""
+def _add_labels(summaries: Summaries, train: Rows, schema: Schema, fewest: int) -> LabelShares:
+    """Adds each client's class shares, and returns those of all.
+
+    A class that only a few people have gets no share, and the other shares are of the remaining rows.
+    """
     classes = len(schema.classes)
     people = person_numbers(train)
 
@@ -89,52 +136,57 @@ def _labels(
     overall = np.nan_to_num(shares_in(slice(None)))
     kept = np.sort(np.argsort(-overall, kind="stable")[:MOST_CLASSES])
     kept = kept[overall[kept] > 0]
-    clients: list[dict[str, Any]] = []
-    for client in listed:
+    for client, summary in summaries.items():
         shares = shares_in(train.of(client))
         if np.isnan(shares).any() and (shares > 0).sum() < 2:  # what is left says only that the others are few
-            clients.append({"label_shares": None, "label_distance": None})
-            continue
-        distance = np.abs(np.nan_to_num(shares) - overall).sum() / 2
-        clients.append({"label_shares": _two_digits(shares[kept]), "label_distance": round(float(distance), 2)})
-    return {"classes": [schema.classes[label] for label in kept], "shares": _two_digits(overall[kept])}, clients
+            summary.label_shares = None
+            summary.label_distance = None
+        else:
+            summary.label_shares = [None if math.isnan(share) else _two_digits(share) for share in shares[kept]]
+            summary.label_distance = round(float(np.abs(np.nan_to_num(shares) - overall).sum() / 2), 2)
+    return LabelShares(classes=[schema.classes[label] for label in kept], shares=list(map(_two_digits, overall[kept])))
 
 
-def _two_digits(shares: np.ndarray) -> list[float | None]:
-    """Coarse, since the rows that were left out would follow from exact shares."""
-    return [None if math.isnan(share) else float(f"{share:.2g}") for share in shares.tolist()]
+def _two_digits(share: float) -> float:
+    """Shares are coarse, since the rows that were left out would follow from exact ones."""
+    return float(f"{share:.2g}")
 
 
-def _target(train: Rows, schema: Schema, listed: np.ndarray) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    y = train.y.reshape(-1).astype(np.float64) * schema.target_scale + schema.target_mean
+def _add_target(summaries: Summaries, train: Rows, schema: Schema) -> TargetSpread | None:
+    """Adds each client's mean and spread of the target, and returns those of all, if the task can tell them."""
+    y = schema.task.decode_targets(train.y, schema)
+    if y is None:
+        return None
     owners = train.owners
     count = len(train.sizes)
     means = group_means(y, owners, count)
     spreads = np.sqrt(group_means((y - means[owners]) ** 2, owners, count))
-    clients = [_mean_and_spread(means[client], spreads[client], "target_") for client in listed]
-    return _mean_and_spread(y.mean(), y.std()), clients
+    for client, summary in summaries.items():
+        summary.target_mean, summary.target_std = _rounded(means[client], spreads[client])
+    mean, spread = _rounded(y.mean(), y.std())
+    return TargetSpread(mean=mean, std=spread)
 
 
-def _mean_and_spread(mean: float, spread: float, prefix: str = "") -> dict[str, float]:
-    """The mean to the third digit of the spread."""
+def _rounded(mean: float, spread: float) -> tuple[float, float]:
+    """Rounds both to the third digit of the spread."""
     decimals = 2 - math.floor(math.log10(spread or abs(mean) or 1))
-    return {f"{prefix}mean": round(float(mean), decimals), f"{prefix}std": round(float(spread), decimals)}
+    return round(float(mean), decimals), round(float(spread), decimals)
 
 
-def _inputs(
-    train: Rows, schema: Schema, listed: np.ndarray, fewest: int
-) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
-    """None for tokens, whose means mean nothing, and for inputs that never vary."""
+def _add_inputs(summaries: Summaries, train: Rows, schema: Schema, fewest: int) -> DifferingInputs | None:
+    """Adds how far each client's inputs lie from everyone's, and returns the inputs that differ most.
+
+    There is nothing to say of tokens, whose means mean nothing, or of inputs that never vary.
+    """
     x = train.x.reshape(len(train), -1)
     present = np.flatnonzero(train.sizes)
-    nothing: tuple[None, list[dict[str, Any]]] = None, [{} for _ in listed]
     if x.dtype.kind != "f":
-        return nothing
+        return None
     mean, variance = _moments(x)
     people = person_numbers(train)
     varying = np.flatnonzero((variance > 0) & ~_set_by_few(x, people, fewest))
     if len(varying) == 0:
-        return nothing
+        return None
     mean = mean[varying]
     spread = np.sqrt(variance[varying])
 
@@ -148,35 +200,32 @@ def _inputs(
         return f"x[{', '.join(map(str, np.unravel_index(varying[feature], train.x.shape[1:])))}]"
 
     between = np.zeros(len(varying))
-    clients = []
+    listed = list(summaries)
     for block, means in _client_means(train, present):
         shifts = (means[:, varying] - mean) / spread
         between += np.einsum("c,cf,cf->f", sizes[block], shifts, shifts)
         wanted = np.isin(block, listed)
         for client, shift in zip(block[wanted], shifts[wanted], strict=True):
             size = sizes[client]
-            own = train.of(client)
-            shift = np.where(_set_by_few(x[own], people[own], fewest)[varying], 0, shift)
+            rows = train.of(client)
+            shift = np.where(_set_by_few(x[rows], people[rows], fewest)[varying], 0, shift)
             most = int(np.abs(shift).argmax())
-            clients.append(
-                {
-                    "input_distance": _short(np.sqrt(np.mean(shift**2))),
-                    "input_distance_by_chance": _short(np.sqrt((len(x) / size - 1) / (len(x) - 1))),
-                    "top_feature": name_of(most),
-                    "top_feature_shift": _short(shift[most]),
-                }
-            )
+            summary = summaries[client]
+            summary.input_distance = _short(np.sqrt(np.mean(shift**2)))
+            summary.input_distance_by_chance = _short(np.sqrt((len(x) / size - 1) / (len(x) - 1)))
+            summary.top_feature = name_of(most)
+            summary.top_feature_shift = _short(shift[most])
     # Adjusted R-squared: many small clients would otherwise seem to explain much by chance alone.
     explained = 1 - (1 - between / len(x)) * (len(x) - 1) / max(len(x) - len(present), 1)
     features = [
-        {"name": name_of(feature), "between_clients": round(max(float(explained[feature]), 0.0), 4)}
+        Feature(name=name_of(feature), between_clients=round(max(float(explained[feature]), 0.0), 4))
         for feature in np.argsort(-explained, kind="stable")[:MOST_FEATURES]
     ]
-    return {"features": features}, clients
+    return DifferingInputs(features=features)
 
 
 def _set_by_few(x: np.ndarray, people: np.ndarray, fewest: int) -> np.ndarray:
-    """For each column, whether only a few people depart from its lowest or its highest value, as in a rare category."""
+    """Returns whether only a few people depart from each column's lowest or highest value, as in a rare category."""
     few = np.zeros(x.shape[1], bool)
     order = np.argsort(people, kind="stable")
     starts = np.unique(people[order], return_index=True)[1]
@@ -190,7 +239,7 @@ def _set_by_few(x: np.ndarray, people: np.ndarray, fewest: int) -> np.ndarray:
 
 
 def _client_means(train: Rows, present: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Clients and their mean inputs, a large client by itself and small ones many at a time."""
+    """Yields clients and their mean inputs, a large client by itself and small ones many at a time."""
     x = train.x.reshape(len(train), -1)
     offsets = train.offsets
     first_block, last_block = (offsets[present + side] * x.shape[1] // BLOCK_VALUES for side in (0, 1))
@@ -206,7 +255,7 @@ def _client_means(train: Rows, present: np.ndarray) -> Iterator[tuple[np.ndarray
 
 
 def _moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and variance. Measured from the first row, so that a constant column has exactly none."""
+    """Returns each column's mean and variance. Measured from the first row, a constant column has exactly none."""
     sums = np.zeros(x.shape[1])
     squares = np.zeros(x.shape[1])
     step = max(BLOCK_VALUES // max(x.shape[1], 1), 1)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tailorfed.evaluate.results.model import Results
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,16 +25,18 @@ COLUMNS = (
 )
 
 
-def results_table(results: dict[str, Any]) -> pd.DataFrame:
-    """One row per client and finished method; within a client, the best method on validation comes first."""
+def results_table(results: Results) -> pd.DataFrame:
+    """Returns a row for each client and finished method. Within a client, the best method on validation is first."""
     import pandas as pd  # slow to import, and a run does not need it
 
     rows = []
-    for client in results["data"]["clients"]:
-        for method in results["ranking"]:
-            entry = results["methods"][method]["clients"][client]
-            low, high = entry["interval"] or (None, None)
-            named = {"client": client, "method": method, "metric": results["metric"]}
-            rows.append({**entry, **named, "gain_low": low, "gain_high": high})
+    methods = results.finished
+    for client in results.data.clients:
+        for name, method in methods.items():
+            score = method.clients[client]
+            low, high = score.interval or (None, None)
+            gain = (score.gain, low, high, score.verdict)
+            sizes = (score.n_train, score.n_val, score.n_test)
+            rows.append((client, name, results.metric, score.test, *gain, *sizes, score.chance_of_gain))
     table = pd.DataFrame(rows, columns=list(COLUMNS))
     return table.astype(dict.fromkeys(("test", "gain", "gain_low", "gain_high", "chance_of_gain"), float))

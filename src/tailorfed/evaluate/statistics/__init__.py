@@ -1,0 +1,1 @@
+"""Intervals and chances of gain, computed from sums over people."""

@@ -1,0 +1,1 @@
+"""A team's final scores: what each member sends, and the results that the coordinator builds from the total."""

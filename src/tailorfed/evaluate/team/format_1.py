@@ -15,7 +15,8 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.metrics import unit_of
 from tailorfed.evaluate.people import PERIODS
-from tailorfed.evaluate.results.scorer import NO_GAIN, overall_gain
+from tailorfed.evaluate.results.scorer import pooled_gain
+from tailorfed.evaluate.results.scores import ClientScore
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.evaluate.statistics.comparison import Comparison
 from tailorfed.evaluate.tallies import METRIC_SUMS, ROWS, tally_scores
@@ -25,27 +26,31 @@ from tailorfed.evaluate.team.member_scores import OpenScores, ScoreSums, rounded
 def read_format_1(
     content: str, metric: str, schema: Schema, labels: Sequence[str]
 ) -> tuple[np.ndarray, OpenScores | None]:
-    """What `score_sums` and `open_scores` would give for that member."""
+    """Returns what `score_sums` and `open_scores` would give for that member."""
     methods = json.loads(content)["methods"]
     sums = ScoreSums.zeros(metric, schema, labels)
-    entries = {}
+    scores = {}
     rows = 0
-    for label in [label for label in labels if label in methods]:
+    for label in labels:
+        if label not in methods:
+            continue
         stored = methods[label]
-        own = sums.methods[label]
+        method = sums.methods[label]
         rows = stored["test"][metric][ROWS]
-        own.tallies |= {name: tally for name, tally in _tallies(stored).items() if name in own.tallies}
-        entries[label] = {"test": tally_scores(metric, own.tallies[metric], schema)[0], **NO_GAIN}
-        if stored["paired"] is not None and entries[label]["test"] is not None:
+        method.tallies |= {name: tally for name, tally in _tallies(stored).items() if name in method.tallies}
+        test, _ = tally_scores(metric, method.tallies[metric], schema)
+        scores[label] = ClientScore(test=test)
+        if stored["paired"] is not None and test is not None:
             comparison = _comparison(stored, methods[ALONE], metric, schema)
-            own.against_alone = comparison.vector()
-            gain = overall_gain(comparison.gains(unit_of(comparison.metric, schema)))
-            entries[label] |= gain | {"gain": gain["pooled"]}
+            method.against_alone = comparison.vector()
+            gain = pooled_gain(comparison.gains(unit_of(comparison.metric, schema)))
+            scores[label] = ClientScore(test=test, gain=gain.pooled, interval=gain.interval, verdict=gain.verdict)
     sums.counts[:] = 1, rows
-    if len(entries) < len(labels):
+    if len(scores) < len(labels):
         sums = ScoreSums.zeros(metric, schema, labels)
-    told = OpenScores(methods={label: rounded_score(entry) for label, entry in entries.items()})
-    return sums.vector(), told if rows >= FEWEST_PEOPLE else None
+    if rows < FEWEST_PEOPLE:
+        return sums.vector(), None
+    return sums.vector(), OpenScores(methods={label: rounded_score(score) for label, score in scores.items()})
 
 
 def _tallies(stored: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -57,7 +62,7 @@ def _tallies(stored: dict[str, Any]) -> dict[str, np.ndarray]:
 
 
 def _comparison(stored: dict[str, Any], alone: dict[str, Any], metric: str, schema: Schema) -> Comparison:
-    """With the products that the interval of the gain needs."""
+    """Rebuilds the comparison with training alone, with those products that the interval of the gain needs."""
     rows = stored["test"][metric][ROWS]
     paired = np.array(stored["paired"])
     unscaled = schema.model_copy(update={"target_scale": 1.0})

@@ -1,11 +1,11 @@
-"""What a member of a team tells when training ends: sums that can be hidden, and a few rounded figures."""
+"""What a member of a team sends when training ends: sums that can be hidden, and a few rounded figures."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,10 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.naive import naive_outputs
-from tailorfed.evaluate.outcome import Repeat
+from tailorfed.evaluate.outcome import Repeat, failure
 from tailorfed.evaluate.people import PERIODS, Sample, is_one_person, people_in_groups
-from tailorfed.evaluate.results.build import failure
-from tailorfed.evaluate.results.scorer import outputs_on_test
+from tailorfed.evaluate.results.model import Results
+from tailorfed.evaluate.results.scores import ClientScore
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.evaluate.statistics import chance, comparison
 from tailorfed.evaluate.tallies import tally, tally_size
@@ -28,6 +28,8 @@ _Figure = Annotated[float, Field(ge=-1e100, le=1e100)]
 
 
 class OpenScore(BaseModel):
+    """One method's rounded figures, which a member sends as they are. They come from the network, so are checked."""
+
     model_config = _STRICT
 
     test: Annotated[_Figure, Field(ge=0)] | None = None
@@ -38,7 +40,7 @@ class OpenScore(BaseModel):
 
 
 class OpenScores(BaseModel):
-    """Methods that failed at the member are left out."""
+    """A member's `OpenScore` by method. Methods that failed at the member are left out."""
 
     model_config = _STRICT
 
@@ -47,7 +49,7 @@ class OpenScores(BaseModel):
 
 @dataclass
 class MethodSums:
-    """Of one method, or of the naive answer, on the test rows."""
+    """The sums of one method, or of the naive answer, on the test rows."""
 
     tallies: dict[str, np.ndarray]  # by metric
     against_alone: np.ndarray  # a `Comparison`; with itself, where there is nothing to compare it with
@@ -66,6 +68,8 @@ class MethodSums:
 
 @dataclass
 class ScoreSums:
+    """All that a member adds to the team's total. It travels as one vector."""
+
     counts: np.ndarray  # members, and the people behind their test rows
     naive: MethodSums
     methods: dict[str, MethodSums]
@@ -79,23 +83,24 @@ class ScoreSums:
     def from_vector(cls, total: np.ndarray, metric: str, schema: Schema, labels: Sequence[str]) -> ScoreSums:
         sums = cls.zeros(metric, schema, labels)
         ends = np.cumsum([len(part) for part in sums._parts()])
-        for part, own in zip(sums._parts(), np.split(np.asarray(total), ends[:-1]), strict=True):
-            part[:] = own
+        for part, values in zip(sums._parts(), np.split(np.asarray(total), ends[:-1]), strict=True):
+            part[:] = values
         return sums
 
     def vector(self) -> np.ndarray:
         return np.nan_to_num(np.concatenate(self._parts())).clip(-LARGEST, LARGEST)
 
     def _parts(self) -> list[np.ndarray]:
-        return [self.counts, *(part for own in (self.naive, *self.methods.values()) for part in own.parts())]
+        return [self.counts, *(part for sums in (self.naive, *self.methods.values()) for part in sums.parts())]
 
 
 def tallied_metrics(metric: str, schema: Schema) -> list[str]:
-    """Balanced accuracy needs the rows of each class, however rare, so it is there only if the team chose it."""
+    """Returns the metrics that members tally. One that counts each class, however rare, is there only if chosen."""
     return [each.name for each in schema.task.metrics if not each.counts_classes or each.name == metric]
 
 
 def score_sums_size(metric: str, schema: Schema, labels: Sequence[str]) -> int:
+    """Returns the length of `score_sums`."""
     return len(ScoreSums.zeros(metric, schema, labels).vector())
 
 
@@ -107,7 +112,7 @@ def score_sums(
     tells: bool = True,
     min_people: int = FEWEST_PEOPLE,
 ) -> np.ndarray:
-    """A vector for the team to add up. `repeat` has one client, the member.
+    """Returns a vector for the team to add up. `repeat` has one client, the member.
 
     It is all zeros if the member lacks one of the `labels`, so that methods are compared on the same rows, or if the
     sum is not `hidden` and it has too few people. Its own gains count towards the others' chances only if it `tells`.
@@ -117,7 +122,7 @@ def score_sums(
     sums = ScoreSums.zeros(metric, schema, labels)
     sample = Sample.of_test_rows(federation)
     finished = [label for label in labels if failure(repeat.outcomes.get(label)) is None]
-    outputs = {label: outputs_on_test(repeat.outcomes[label], federation) for label in finished}
+    outputs = {label: repeat.outcomes[label].outputs_on_test(federation) for label in finished}
     is_whole = all(label in outputs and len(outputs[label]) == len(sample.y) for label in labels)
     may_tell = has_enough_people(repeat, min_people)
     if not is_whole or not (hidden or may_tell):
@@ -125,61 +130,66 @@ def score_sums(
     naive = naive_outputs(federation)
     summed = _without_small_periods(sample, min_people)
 
-    def sums_of(own: np.ndarray, alone: np.ndarray) -> MethodSums:
+    chosen = schema.task.metric(metric)
+
+    def sums_of(ours: np.ndarray, alone: np.ndarray) -> MethodSums:
         found = MethodSums.zeros(metric, schema)
-        found.tallies = {name: tally(name, own, sample.y, schema) for name in found.tallies}
-        found.against_alone = comparison.compare(schema.task.metric(metric), own, alone, summed).vector()
-        found.against_naive = comparison.compare(schema.task.metric(metric), own, naive, summed).vector()
+        found.tallies = {name: tally(name, ours, sample.y, schema) for name in found.tallies}
+        found.against_alone = comparison.compare(chosen, ours, alone, summed).vector()
+        found.against_naive = comparison.compare(chosen, ours, naive, summed).vector()
         if tells and may_tell:
-            measured = chance.measured_gains(own, alone, sample, schema.task)
+            measured = chance.measured_gains(ours, alone, sample, schema.task)
             if summed.periods is None and not hidden:
                 measured.by_period[:] = 0
             found.gains = chance.gain_sums(measured)
-            found.evidence = chance.evidence_sums(chance.measured_gains(own, naive, sample, schema.task))
+            found.evidence = chance.evidence_sums(chance.measured_gains(ours, naive, sample, schema.task))
         return found
 
-    sums.counts[:] = 1, 1 if is_one_person(federation)[0] else sample.people_by_group()[0]
+    people = 1 if is_one_person(federation)[0] else sample.people_by_group()[0]
+    sums.counts[:] = 1, people
     sums.naive = sums_of(naive, naive)
-    sums.methods = {label: sums_of(own, outputs.get(ALONE, own)) for label, own in outputs.items()}
+    sums.methods = {label: sums_of(ours, outputs.get(ALONE, ours)) for label, ours in outputs.items()}
     return sums.vector()
 
 
 def team_gains(total: np.ndarray | None, metric: str, schema: Schema, labels: Sequence[str]) -> dict[str, list[float]]:
-    """The part of the total that goes back to the members, for their chances of gain."""
+    """Returns the part of the total that goes back to the members, for their chances of gain."""
     if total is None:
         return {}
     methods = ScoreSums.from_vector(total, metric, schema, labels).methods
-    return {label: own.gains.tolist() for label, own in methods.items() if own.gains.any()}
+    return {label: sums.gains.tolist() for label, sums in methods.items() if sums.gains.any()}
 
 
-def open_scores(results: dict[str, Any], repeat: Repeat, min_people: int = FEWEST_PEOPLE) -> OpenScores | None:
-    """From the member's own results. None where they would describe too few people."""
+def open_scores(results: Results, repeat: Repeat, min_people: int = FEWEST_PEOPLE) -> OpenScores | None:
+    """Returns rounded figures from the member's own results, or None where they would describe too few people."""
     if not has_enough_people(repeat, min_people):
         return None
-    (member,) = results["data"]["clients"]
-    entries = {label: results["methods"][label]["clients"][member] for label in results["ranking"]}
-    return OpenScores(methods={label: rounded_score(entry) for label, entry in entries.items()})
+    (member,) = results.data.clients
+    scores = {label: method.clients[member] for label, method in results.finished.items()}
+    return OpenScores(methods={label: rounded_score(score) for label, score in scores.items()})
 
 
-def rounded_score(entry: dict[str, Any]) -> OpenScore:
-    """A client's entry, with three digits of its score and as many decimals of its gain."""
-    size = max(entry["test"] or 0, abs(entry["gain"] or 0)) or 0.5
+def rounded_score(score: ClientScore) -> OpenScore:
+    """Rounds a client's figures to three digits of its score, and as many decimals of its gain."""
+    size = max(score.test or 0, abs(score.gain or 0)) or 0.5
     decimals = 2 - math.floor(math.log10(size))
 
-    def rounded(value: float | None, to: int = decimals) -> Any:
+    def rounded(value: float | None, to: int = decimals) -> float | None:
         return None if value is None else round(float(value), to)
 
-    return OpenScore(
-        test=rounded(entry["test"]),
-        gain=rounded(entry["gain"]),
-        interval=entry["interval"] and [rounded(end) for end in entry["interval"]],
-        verdict=entry["verdict"],
-        chance_of_gain=rounded(entry["chance_of_gain"], 2),
+    return OpenScore.model_validate(
+        {
+            "test": rounded(score.test),
+            "gain": rounded(score.gain),
+            "interval": None if score.interval is None else [rounded(end) for end in score.interval],
+            "verdict": score.verdict,
+            "chance_of_gain": rounded(score.chance_of_gain, 2),
+        }
     )
 
 
 def has_enough_people(repeat: Repeat, min_people: int) -> bool:
-    """Where the member is itself one person, its rows count in place of people."""
+    """Returns whether the test rows hold so many people. Where the member is one person, its rows count instead."""
     return bool(Sample.of_test_rows(repeat.federation).people_by_group()[0] >= min_people)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import base64
 import io
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from tailorfed.evaluate.results.model import Results
 from tailorfed.report.charts import ACCENT, MOST_NAMED, Panel, axis, figure, label, named_axis, short
 from tailorfed.report.wording import Audience
 
@@ -17,22 +17,26 @@ MOST_DOTS = 1000
 
 @dataclass(frozen=True)
 class Gallery:
+    """The images that one method shows."""
+
     method: str
     meanings: dict[str, str]  # of each kind of strip
     strips: dict[str, dict[str, list[str]]]  # by client, then by kind: the images as data addresses
 
 
-def shown_numbers(results: dict[str, Any]) -> list[tuple[str, str, dict[str, float]]]:
-    """Each number's title, its meaning, and its value for the clients that have one."""
+def shown_numbers(results: Results) -> list[tuple[str, str, dict[str, float]]]:
+    """Returns each number's title, its meaning, and its value for the clients that have one."""
     found = []
-    for method in results["ranking"]:
-        for name, shown in results["methods"][method].get("shown", {}).items():
-            if values := {client: value for client, value in shown.get("clients", {}).items() if value is not None}:
-                found.append((f"{method}: {name.replace('_', ' ')}", shown["meaning"], values))
+    for method_name, method in results.finished.items():
+        for name, diagnostic in method.shown.items():
+            values = {client: value for client, value in (diagnostic.clients or {}).items() if value is not None}
+            if values:
+                found.append((f"{method_name}: {name.replace('_', ' ')}", diagnostic.meaning, values))
     return found
 
 
-def number_panels(results: dict[str, Any]) -> list[Panel]:
+def number_panels(results: Results) -> list[Panel]:
+    """Returns a chart for each number. A member has only its own value, which needs none."""
     audience = Audience.of(results)
     return [] if audience.member else [_number_panel(*shown, audience.noun) for shown in shown_numbers(results)]
 
@@ -59,18 +63,19 @@ def _number_panel(title: str, meaning: str, values: dict[str, float], noun: str)
     return Panel(title, meaning, figure([trace], height, xaxis, yaxis))
 
 
-def galleries(results: dict[str, Any], pictures: dict[str, dict[str, np.ndarray]]) -> list[Gallery]:
+def galleries(results: Results, pictures: dict[str, dict[str, np.ndarray]]) -> list[Gallery]:
+    """Returns the gallery of each method that shows images. `pictures` are by method, then by NAME/CLIENT."""
     found = []
-    for method in results["ranking"]:
-        own = pictures.get(method, {})
-        shown = results["methods"][method].get("shown", {})
-        meanings = {name: entry["meaning"] for name, entry in shown.items() if "clients" not in entry}
-        strips = {
-            client: {name: [_address(image) for image in own[f"{name}/{number}"]] for name in kinds}
-            for number, client in enumerate(results["data"]["clients"])
-            if (kinds := [name for name in meanings if f"{name}/{number}" in own])
-        }
-        found += [Gallery(method, meanings, strips)] if strips else []
+    for method_name, method in results.finished.items():
+        images = pictures.get(method_name, {})
+        meanings = {name: shown.meaning for name, shown in method.shown.items() if shown.clients is None}
+        strips = {}
+        for index, client in enumerate(results.data.clients):
+            kinds = [name for name in meanings if f"{name}/{index}" in images]
+            if kinds:
+                strips[client] = {name: list(map(_address, images[f"{name}/{index}"])) for name in kinds}
+        if strips:
+            found.append(Gallery(method_name, meanings, strips))
     return found
 
 

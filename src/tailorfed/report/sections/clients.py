@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.charts import INK, axis, figure, short
 from tailorfed.report.wording import (
@@ -23,39 +24,40 @@ MOST_SCORES = 40_000  # clients times methods, at about 40 bytes each
 VERDICTS = list(VERDICT_WORDS)
 
 
-def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
+def client_columns(results: Results) -> dict[str, Any] | None:
+    """Returns what report.js draws, or None where no client has figures to list."""
     featured = featured_method(results)
     audience = Audience.of(results)
-    if featured is None or audience.member or not has_client_figures(results, featured):
+    methods = results.finished
+    if featured is None or audience.member or not has_client_figures(methods[featured]):
         return None
     units = Units.of(results)
-    methods = results["methods"]
     names = _listed(results, featured)
 
     def columns(method: str) -> dict[str, Any]:
-        entries = [methods[method]["clients"][name] for name in names]
-        scores: dict[str, Any] = {"test": [short(entry["test"]) for entry in entries]}
-        if methods[method]["gain"] is not None:
-            scores["gain"] = [short(entry["gain"]) for entry in entries]
+        clients = [methods[method].clients[name] for name in names]
+        scores: dict[str, Any] = {"test": [short(client.test) for client in clients]}
+        if methods[method].gain is not None:
+            scores["gain"] = [short(client.gain) for client in clients]
             for side, key in enumerate(("low", "high")):
-                scores[key] = [short(entry["interval"] and entry["interval"][side]) for entry in entries]
-            scores["verdict"] = [VERDICTS.index(client_verdict(entry)) for entry in entries]
-            scores["chance"] = [entry.get("chance_of_gain") for entry in entries]
+                scores[key] = [short(client.interval[side]) if client.interval else None for client in clients]
+            scores["verdict"] = [VERDICTS.index(client_verdict(client)) for client in clients]
+            scores["chance"] = [client.chance_of_gain for client in clients]
         return scores
 
-    compared = ALONE in results["ranking"] and featured != ALONE
-    offered = [name for name in results["ranking"] if name != ALONE] or [ALONE]
+    compared = ALONE in methods and featured != ALONE
+    offered = [ALONE] if featured == ALONE else [name for name in methods if name != ALONE]
     title = f"gain, {units.gain_unit}" if compared else f"test {units.label}"
     return {
         "noun": audience.noun,
         "names": [visible(name) for name in names],
-        "trainRows": [methods[featured]["clients"][name]["n_train"] for name in names],
-        "testRows": [methods[featured]["clients"][name]["n_test"] for name in names],
+        "trainRows": [methods[featured].clients[name].n_train for name in names],
+        "testRows": [methods[featured].clients[name].n_test for name in names],
         "alone": columns(ALONE)["test"] if compared else None,
         "methods": [{"name": name, **columns(name)} for name in offered],
         "verdicts": [{"key": key, "words": VERDICT_WORDS[key]} for key in VERDICTS],
         "units": {"scale": units.scale, "decimals": units.decimals, "suffix": "%" if units.percent else ""},
-        "higherIsBetter": results["higher_is_better"],
+        "higherIsBetter": results.higher_is_better,
         "layout": figure(
             [],
             300,
@@ -65,13 +67,14 @@ def client_columns(results: dict[str, Any]) -> dict[str, Any] | None:
     }
 
 
-def _listed(results: dict[str, Any], featured: str) -> list[str]:
-    """All clients or, of very many, an even sample from the largest gain to the largest loss."""
-    names = results["data"]["clients"]
-    method = results["methods"][featured]
-    most = min(MOST_CLIENTS, MOST_SCORES // len(results["ranking"]))
+def _listed(results: Results, featured: str) -> list[str]:
+    """Returns all clients or, of very many, an even sample from the largest gain to the largest loss."""
+    names = results.data.clients
+    method = results.finished[featured]
+    most = min(MOST_CLIENTS, MOST_SCORES // len(results.ranking))
     if len(names) <= most:
         return names
-    key = "test" if method["gain"] is None else "gain"
-    order = np.argsort(np.array([method["clients"][name][key] for name in names], dtype=float), kind="stable")
+    clients = [method.clients[name] for name in names]
+    values = [client.test if method.gain is None else client.gain for client in clients]
+    order = np.argsort(np.array(values, dtype=float), kind="stable")
     return [names[i] for i in np.sort(order[np.linspace(0, len(names) - 1, most).round().astype(int)])]

@@ -13,7 +13,7 @@ MOST_CELLS = 100  # a side
 
 
 def collaboration_panel(method: str, weights: np.ndarray, clients: Sequence[str]) -> Panel:
-    """`weights[i, j]` is how much client i takes from client j."""
+    """Returns the heat map of one method. `weights[i, j]` is how much client i takes from client j."""
     sample = np.linspace(0, len(clients) - 1, min(len(clients), MOST_ORDERED)).round().astype(int)
     taken = np.nan_to_num(np.asarray(weights[np.ix_(sample, sample)], dtype=np.float64), posinf=0, neginf=0)
     kept = f"On average each keeps {taken.diagonal().mean():.1%} of its own model"
@@ -57,14 +57,15 @@ def collaboration_panel(method: str, weights: np.ndarray, clients: Sequence[str]
 
 
 def group_order(taken: np.ndarray) -> np.ndarray:
-    """The leaves of an average-linkage tree, built by following chains of nearest neighbours in quadratic time."""
+    """Returns the leaves of an average-linkage tree, built in quadratic time from chains of nearest neighbours."""
     shares = taken / np.maximum(np.abs(taken).sum(axis=1, keepdims=True), np.finfo(float).tiny)
     closeness = shares + shares.T
     np.fill_diagonal(closeness, -np.inf)
     members = {client: [client] for client in range(len(taken))}
     chain: list[int] = []
     while len(members) > 1:
-        chain = chain or [next(iter(members))]
+        if not chain:
+            chain.append(next(iter(members)))
         last = chain[-1]
         nearest = int(closeness[last].argmax())
         if len(chain) < 2 or closeness[last, nearest] > closeness[last, chain[-2]]:
@@ -79,7 +80,7 @@ def group_order(taken: np.ndarray) -> np.ndarray:
 
 
 def block_means(taken: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Means over blocks of neighbours, not counting the zeroed diagonal, and where each block starts."""
+    """Returns means over blocks of neighbours, not counting the zeroed diagonal, and where each block starts."""
     blocks = len(taken) if len(taken) <= most else min(most, len(taken) // 2)
     starts = np.arange(blocks) * len(taken) // blocks
     sizes = np.diff(starts, append=len(taken))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
+from tailorfed.evaluate.results.model import Results
 from tailorfed.report.charts import Panel, axis, figure, label, line_styles, short
-from tailorfed.report.sections.curves import score_axis, thinned
+from tailorfed.report.sections.curves import scaled_scores, score_axis, thinned_curves
 from tailorfed.report.wording import MISSING, Units, duration, size
 
 _COSTS = {
@@ -18,52 +20,73 @@ _BYTES = [m * 10.0**e for e in range(16) for m in (1, 3)]
 _MOST_TICKS = 7
 
 
-def cost_rows(results: dict[str, Any]) -> list[dict[str, str]]:
-    """A row of the table for each method, or none where no clock was simulated."""
+@dataclass(frozen=True)
+class CostRow:
+    """One method's row of the table, as text."""
+
+    name: str
+    schedule: str
+    time: str
+    kept: str  # the time until the round that was kept
+    devices: str
+    cloud: str
+    missed: str
+
+
+def cost_rows(results: Results) -> list[CostRow]:
+    """Returns a row for each method, or none where no clock was simulated."""
     rows = []
-    for name in _timed(results):
-        method = results["methods"][name]
-        totals = method["simulated"]
-        replies = method["simulated"]["replies"]
-        kept = [point for point in method["curve"] if point["round"] == method["selected_round"]]
-        missed = sum(replies.values()) - replies["counted"]
+    for name, method in results.finished.items():
+        totals = method.simulated
+        if totals is None:
+            continue
+        seconds = {point.round: point.simulated_seconds for point in method.curve}.get(method.selected_round)
+        replies = sum(totals.replies.values())
+        missed = replies - totals.replies["counted"]
         rows.append(
-            {
-                "name": name,
-                "schedule": totals["schedule"],
-                "time": duration(totals["seconds"]),
-                "kept": duration(kept[0]["simulated_seconds"]) if kept else MISSING,
-                "devices": size(totals["bytes"]["devices"]),
-                "cloud": size(totals["bytes"]["cloud"]),
-                "missed": f"{missed:,} of {sum(replies.values()):,}" if totals["bytes"]["devices"] else MISSING,
-            }
+            CostRow(
+                name=name,
+                schedule=totals.schedule,
+                time=duration(totals.seconds),
+                kept=MISSING if seconds is None else duration(seconds),
+                devices=size(totals.bytes.devices),
+                cloud=size(totals.bytes.cloud),
+                missed=f"{missed:,} of {replies:,}" if totals.bytes.devices else MISSING,
+            )
         )
     return rows
 
 
-def cost_panels(results: dict[str, Any]) -> list[Panel]:
+def cost_panels(results: Results) -> list[Panel]:
+    """Returns a chart for each kind of cost, or none where no clock was simulated."""
     units = Units.of(results)
-    curves = {name: curve for name in _timed(results) if (curve := thinned(results["methods"][name]))}
+    methods = results.finished
+    curves = {name: curve for name, curve in thinned_curves(results).items() if methods[name].simulated}
     lines = line_styles(curves)
     panels = []
-    for key, (title, caption, written) in _COSTS.items():
-        traces: list[dict[str, Any]] = [
-            {
-                "name": label(name),
-                "x": [short(point[key]) for point in points],
-                "y": [short(point["val"] * units.scale) for point in points],
-                "hovertext": [
-                    f"{label(name)}, round {point['round']}: {units.score(point['val'])} after {written(point[key])}"
-                    for point in points
-                ],
-                "hoverinfo": "text",
-                "mode": "lines" if len(points) > 1 else "markers",
-                "line": lines[name],
-                "marker": {"color": lines[name]["color"]},
-            }
-            for name, curve in curves.items()
-            if (points := [point for point in curve if point[key]])  # a logarithmic axis has no 0
-        ]
+    for field, (title, caption, written) in _COSTS.items():
+        traces: list[dict[str, Any]] = []
+        for name, curve in curves.items():
+            points = [point for point in curve if getattr(point, field)]  # a logarithmic axis has no 0
+            if not points:
+                continue
+            costs = [getattr(point, field) for point in points]
+            hover = [
+                f"{label(name)}, round {point.round}: {units.score(point.val)} after {written(cost)}"
+                for point, cost in zip(points, costs, strict=True)
+            ]
+            traces.append(
+                {
+                    "name": label(name),
+                    "x": list(map(short, costs)),
+                    "y": scaled_scores(points, units),
+                    "hovertext": hover,
+                    "hoverinfo": "text",
+                    "mode": "lines" if len(points) > 1 else "markers",
+                    "line": lines[name],
+                    "marker": {"color": lines[name]["color"]},
+                }
+            )
         if traces:
             ticks = _ticks(_SECONDS if written is duration else _BYTES, [x for trace in traces for x in trace["x"]])
             xaxis = axis("logarithmic scale", type="log", tickvals=ticks, ticktext=list(map(written, ticks)))
@@ -72,10 +95,6 @@ def cost_panels(results: dict[str, Any]) -> list[Panel]:
             drawn = figure(traces, height, xaxis, score_axis(results, curves), showlegend=True, legend=legend)
             panels.append(Panel(title, caption, drawn))
     return panels
-
-
-def _timed(results: dict[str, Any]) -> list[str]:
-    return [name for name in results["ranking"] if results["methods"][name].get("simulated")]
 
 
 def _ticks(round_values: list[float], values: list[float]) -> list[float]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.evaluate.results.differences import ClientSummary, LabelShares, SizeRange, TargetSpread
+from tailorfed.evaluate.results.model import Results
 from tailorfed.report.charts import (
     ACCENT,
     GREY,
@@ -22,107 +24,110 @@ from tailorfed.report.charts import (
     shade_bar,
 )
 
-Clients = dict[str, dict[str, Any]]
-Reading = Callable[[dict[str, Any]], Any]
+Clients = dict[str, ClientSummary]
+ClassShares = dict[str, list[float | None]]  # by client
+Reading = Callable[[Any], Any]  # from what is known of a client to one figure or text
 
 
-def difference_panels(results: dict[str, Any]) -> list[Panel]:
-    differences = results["differences"]
-    if differences is None or not differences["clients"] or len(results["data"]["clients"]) == 1:
+def difference_panels(results: Results) -> list[Panel]:
+    """Returns charts of the clients' sizes, targets and inputs, as far as those may be shown."""
+    differences = results.differences
+    if differences is None or not differences.clients or len(results.data.clients) == 1:
         return []
-    clients = {
-        name: differences["clients"][name] for name in results["data"]["clients"] if name in differences["clients"]
-    }
-    sizes = differences["n_train"]
-    panels = [_sizes(clients, sizes)] if sizes["min"] < sizes["max"] else []
-    if differences["target"]:
-        panels.append(_target(clients, differences["target"], results["data"]["target"]))
-    elif labelled := {name: own for name, own in clients.items() if own["label_shares"]}:
-        labels = differences["labels"]
-        classes = len(results["data"]["classes"])
-        is_binary = classes == len(labels["classes"]) == 2
-        panel = _rarer_class(labelled, labels) if is_binary else _class_shares(labelled, labels, classes)
-        if len(labelled) < len(clients) or any(None in own["label_shares"] for own in labelled.values()):
+    clients = {name: differences.clients[name] for name in results.data.clients if name in differences.clients}
+    panels = []
+    if differences.n_train.min < differences.n_train.max:
+        panels.append(_sizes(clients, differences.n_train))
+    if differences.target:
+        panels.append(_target(clients, differences.target, results.data.target))
+    shares = {name: client.label_shares for name, client in clients.items() if client.label_shares}
+    if differences.labels and shares:
+        classes = len(results.data.classes)
+        if classes == len(differences.labels.classes) == 2:
+            panel = _rarer_class(shares, differences.labels)
+        else:
+            panel = _class_shares(shares, differences.labels, classes)
+        if len(shares) < len(clients) or any(None in of_client for of_client in shares.values()):
             panel = replace(panel, caption=f"{panel.caption} What fewer than {FEWEST_PEOPLE} people have is left out.")
         panels.append(panel)
-    if differences["inputs"]:
+    if differences.inputs:
         panels.append(_inputs(clients))
     return panels
 
 
-def _sizes(clients: Clients, sizes: dict[str, float]) -> Panel:
-    caption = f"From {sizes['min']:,} to {sizes['max']:,} training rows; the median client has {sizes['median']:,.0f}."
-    drawn = _ranked(clients, lambda c: c["n_train"], lambda c: f"{c['n_train']:,} rows", axis("training rows"))
+def _sizes(clients: Clients, sizes: SizeRange) -> Panel:
+    caption = f"From {sizes.min:,} to {sizes.max:,} training rows; the median client has {sizes.median:,.0f}."
+    drawn = _ranked(clients, lambda c: c.n_train, lambda c: f"{c.n_train:,} rows", axis("training rows"))
     return Panel("Amount of data", caption, drawn)
 
 
-def _target(clients: Clients, overall: dict[str, float], target: str) -> Panel:
+def _target(clients: Clients, overall: TargetSpread, target: str) -> Panel:
     drawn = _ranked(
         clients,
-        lambda c: c["target_mean"],
-        lambda c: f"mean {c['target_mean']:,.5g}, spread {c['target_std']:,.4g}",
+        lambda c: c.target_mean,
+        lambda c: f"mean {c.target_mean:,.5g}, spread {c.target_std:,.4g}",
         axis(label(target)),
-        spread=lambda c: c["target_std"],
-        overall=overall["mean"],
+        spread=lambda c: c.target_std,
+        overall=overall.mean,
     )
     caption = "Each client's mean, with one standard deviation to either side. The dotted line is the mean of all rows."
     return Panel("Target", caption, drawn)
 
 
-def _rarer_class(clients: Clients, labels: dict[str, Any]) -> Panel:
-    rarer = int(labels["shares"][1] <= labels["shares"][0])
+def _rarer_class(clients: ClassShares, labels: LabelShares) -> Panel:
+    rarer = int(labels.shares[1] <= labels.shares[0])
     drawn = _ranked(
         clients,
-        lambda c: c["label_shares"][rarer],
-        lambda c: f"{c['label_shares'][rarer]:.1%}",
+        lambda shares: shares[rarer],
+        lambda shares: f"{shares[rarer]:.1%}",
         axis("share of training rows", tickformat="~%"),
-        overall=labels["shares"][rarer],
+        overall=labels.shares[rarer],
     )
-    caption = f"How often the label is “{labels['classes'][rarer]}”. The dotted line is its share of all rows."
+    caption = f"How often the label is “{labels.classes[rarer]}”. The dotted line is its share of all rows."
     return Panel("Labels", caption, drawn)
 
 
-def _class_shares(clients: Clients, labels: dict[str, Any], class_count: int) -> Panel:
+def _class_shares(clients: ClassShares, labels: LabelShares, class_count: int) -> Panel:
     def commonest_class(name: str) -> tuple[int, float]:
-        shares = [share or 0 for share in clients[name]["label_shares"]]
+        shares = [share or 0 for share in clients[name]]
         return shares.index(max(shares)), -max(shares)
 
     names = sorted(clients, key=commonest_class)
     trace = {
         "type": "heatmap",
-        "z": [clients[name]["label_shares"] for name in names],
+        "z": [clients[name] for name in names],
         "hovertext": [
             [
                 f"{label(name)}<br>{label(of)}: {'few people' if share is None else format(share, '.0%')}"
-                for of, share in zip(labels["classes"], clients[name]["label_shares"], strict=True)
+                for of, share in zip(labels.classes, clients[name], strict=True)
             ]
             for name in names
         ],
         "hoverinfo": "text",
         "colorscale": SHADES,
         "zmin": 0,
-        "zmax": max(share or 0 for client in clients.values() for share in client["label_shares"]),
+        "zmax": max(share or 0 for shares in clients.values() for share in shares),
         "xgap": 1,
         "ygap": int(len(names) <= MOST_NAMED),
         "colorbar": shade_bar(tickformat="~%"),
     }
     caption = "Each label's share of a client's training rows. Clients with a similar mix look alike."
-    if class_count > len(labels["classes"]):
-        caption += f" These are the {len(labels['classes'])} commonest of {class_count:,} labels."
+    if class_count > len(labels.classes):
+        caption += f" These are the {len(labels.classes)} commonest of {class_count:,} labels."
     yaxis = named_axis(names, "clients, by commonest label", downward=True)
-    return Panel("Labels", caption, figure([trace], _height(names), named_axis(labels["classes"]), yaxis))
+    return Panel("Labels", caption, figure([trace], _height(names), named_axis(labels.classes), yaxis))
 
 
 def _inputs(clients: Clients) -> Panel:
     drawn = _ranked(
         clients,
-        lambda c: c["input_distance"],
+        lambda c: c.input_distance,
         lambda c: (
-            f"{c['input_distance']:.2f}; by chance {c['input_distance_by_chance']:.2f}"
-            f"<br>most of all {label(c['top_feature'])} ({c['top_feature_shift']:+.2f})"
+            f"{c.input_distance:.2f}; by chance {c.input_distance_by_chance:.2f}"
+            f"<br>most of all {label(c.top_feature)} ({c.top_feature_shift:+.2f})"
         ),
         axis("standard deviations"),
-        mark=lambda c: c["input_distance_by_chance"],
+        mark=lambda c: c.input_distance_by_chance,
     )
     caption = (
         "How far a client's average inputs lie from everyone's. "
@@ -136,7 +141,7 @@ def _height(names: list[str]) -> int:
 
 
 def _ranked(
-    clients: Clients,
+    clients: Mapping[str, Any],
     value: Reading,
     hover: Reading,
     scale: dict[str, Any],
@@ -145,7 +150,7 @@ def _ranked(
     mark: Reading | None = None,
     overall: float | None = None,
 ) -> Figure:
-    """One figure per client, largest first: named bars down the page for a few, a profile across it for many."""
+    """Draws one figure per client, largest first: named bars down the page for a few, a profile across it for many."""
     names = sorted(clients, key=lambda name: -value(clients[name]))
     few = len(names) <= MOST_NAMED
     along, across = ("x", "y") if few else ("y", "x")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
+from tailorfed.evaluate.results.model import Results
+from tailorfed.evaluate.results.search import Candidate, Search
 from tailorfed.report.wording import MISSING, Audience, counted
 
 MOST_LISTED = 200  # clients
@@ -20,69 +21,87 @@ _FATES = {
 
 
 @dataclass(frozen=True)
-class Search:
+class CandidateRow:
+    """One candidate's row of the table."""
+
+    name: str
+    error: str
+    round: str
+    fate: str
+    share: float | None  # its mean over the clients, where their blends are known
+
+
+@dataclass(frozen=True)
+class SearchSection:
+    """What the report and the terminal show of one method's search."""
+
     method: str
     sentences: list[str]
-    candidates: list[dict[str, Any]]  # `name`, `error`, `round`, `fate`, and `share` where blends are known
+    candidates: list[CandidateRow]
     blends: dict[str, list[tuple[int, float]]]  # by client: the places of its candidates, and their shares
 
     @property
     def has_errors(self) -> bool:
-        return any(own["error"] != MISSING for own in self.candidates)
+        return any(candidate.error != MISSING for candidate in self.candidates)
 
     def in_words(self, client: str) -> str:
+        """Returns the client's blend as text, with the largest share first."""
         largest = sorted(self.blends[client], key=lambda part: -part[1])
-        named = [f"{share:.0%} {self.candidates[at]['name']}" for at, share in largest if share >= _LEAST_NAMED]
+        named = [f"{share:.0%} {self.candidates[at].name}" for at, share in largest if share >= _LEAST_NAMED]
         return "; ".join(named)
 
 
-def searches(results: dict[str, Any]) -> list[Search]:
-    entries = [(name, results["methods"][name]) for name in results["ranking"]]
-    return [_search(name, entry["search"], results) for name, entry in entries if "search" in entry]
+def searches(results: Results) -> list[SearchSection]:
+    """Returns a section for each method that searched."""
+    return [_section(name, method.search, results) for name, method in results.finished.items() if method.search]
 
 
-def _search(method: str, search: dict[str, Any], results: dict[str, Any]) -> Search:
-    place = {own["name"]: at for at, own in enumerate(search["candidates"])}
-    blends = search["blends"]
-    candidates = [
-        {
-            "name": own["name"],
-            "error": MISSING if own["error"] is None else "least" if own["error"] == 1 else f"+{own['error'] - 1:.1%}",
-            "round": own["kept_round"] or MISSING,
-            "fate": _FATES[own["fate"]],
-            "share": sum(blend.get(own["name"], 0) for blend in blends.values()) / len(blends) if blends else None,
-        }
-        for own in search["candidates"]
-    ]
-    listed = {client: [(place[name], share) for name, share in own.items()] for client, own in blends.items()}
-    return Search(method, _sentences(method, search, results), candidates, listed)
+def _section(method: str, search: Search, results: Results) -> SearchSection:
+    place = {candidate.name: index for index, candidate in enumerate(search.candidates)}
+    blends = {
+        client: [(place[name], share) for name, share in blend.items()] for client, blend in search.blends.items()
+    }
+    rows = [_row(candidate, search) for candidate in search.candidates]
+    return SearchSection(method, _sentences(method, search, results), rows, blends)
 
 
-def _sentences(method: str, search: dict[str, Any], results: dict[str, Any]) -> list[str]:
-    fates = [own["fate"] for own in search["candidates"]]
+def _row(candidate: Candidate, search: Search) -> CandidateRow:
+    if candidate.error is None:
+        error = MISSING
+    else:
+        error = "least" if candidate.error == 1 else f"+{candidate.error - 1:.1%}"
+    share = None
+    if search.blends:
+        share = sum(blend.get(candidate.name, 0) for blend in search.blends.values()) / len(search.blends)
+    kept_round = str(candidate.kept_round) if candidate.kept_round else MISSING
+    return CandidateRow(candidate.name, error, kept_round, _FATES[candidate.fate], share)
+
+
+def _sentences(method: str, search: Search, results: Results) -> list[str]:
+    fates = [candidate.fate for candidate in search.candidates]
     noun = Audience.of(results).noun
-    rounds = results["methods"][method]["rounds"]
+    rounds = results.methods[method].rounds
     tried = counted(len(fates) - fates.count("untried"), "candidate")
-    if not search["borrowed_rows"]:
+    if not search.borrowed_rows:
         return [
             f"{method} shared one model. Each {noun} tried {tried} for making that its own, and blended them by its "
-            f"own held-out rows ({counted(search['folds'], 'fold')}). Nothing of that search left the {noun}.",
-            f"It used {search['spent']:,g} of its budget for work, {search['budget']:,g}.",
+            f"own held-out rows ({counted(search.folds, 'fold')}). Nothing of that search left the {noun}.",
+            f"It used {search.spent:,g} of its budget for work, {search.budget:,g}.",
         ]
     sentences = [
-        f"{method} tried {tried}, judged them on {counted(search['held_out_rows'], 'held-out row')} "
-        f"({counted(search['folds'], 'fold')}), and used {search['spent']:,g} of its budget of {search['budget']:,g}.",
+        f"{method} tried {tried}, judged them on {counted(search.held_out_rows, 'held-out row')} "
+        f"({counted(search.folds, 'fold')}), and used {search.spent:,g} of its budget of {search.budget:,g}.",
         f"Each {noun} got a blend of them, chosen by its own held-out rows together with everyone's, which count as "
-        f"{search['borrowed_rows']:,} more rows. The models in it were trained on the validation rows too.",
+        f"{search.borrowed_rows:,} more rows. The models in it were trained on the validation rows too.",
     ]
-    if results["data"]["task"] == "classification":
-        temperature = search["temperature"]
+    if results.data.classes:
+        temperature = search.temperature
         needed = (
             "needed no calibration" if temperature == 1 else f"were calibrated with a temperature of {temperature:g}"
         )
         sentences.append(f"The probabilities {needed}.")
     if fates[0] == "unaffordable":
         sentences.append("The best candidate was stopped by the budget, so a new run with a larger --budget may gain.")
-    elif fates[0] == "training" and search["candidates"][0]["kept_round"] > rounds - 5:
+    elif fates[0] == "training" and (search.candidates[0].kept_round or 0) > rounds - 5:
         sentences.append("The best candidate had not settled, so more --rounds may gain.")
     return sentences

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
+from tailorfed.evaluate.results.methods import FinishedMethod
+from tailorfed.evaluate.results.model import Results
+from tailorfed.evaluate.results.scores import GainOverAlone, NewClientScores
 from tailorfed.report.charts import Panel, axis, figure, label, line_styles, short
 from tailorfed.report.wording import Units, counted
 
@@ -25,36 +28,39 @@ class Trial:
     intervals: dict[str, list[list[float] | None]] = field(default_factory=dict)  # of the scores
 
 
-def new_client_trial(results: dict[str, Any]) -> Trial | None:
-    if not (served := _having(results, "new_clients")):
+def new_client_trial(results: Results) -> Trial | None:
+    """Returns the new clients' scores by the number of rows that they got, if any were held out."""
+    about = results.new_clients
+    served = _new_client_scores(results)
+    if about is None or not served:
         return None
-    about = results["new_clients"]
     return Trial(
-        f"{counted(len(about['clients']), 'new client')}, by the labelled rows that each gets",
+        f"{counted(len(about.clients), 'new client')}, by the labelled rows that each gets",
         "labelled rows",
-        about["shots"],
-        [counted(shots, "row") for shots in about["shots"]],
-        {name: [entry["test"]["pooled"] for entry in entries] for name, entries in served.items()},
-        {name: [_verdict(entry["gain"]) for entry in entries] for name, entries in served.items()},
+        list(about.shots),
+        [counted(shots, "row") for shots in about.shots],
+        {name: [scores.test.pooled for scores in by_shots] for name, by_shots in served.items()},
+        {name: [_verdict(scores.gain) for scores in by_shots] for name, by_shots in served.items()},
         is_spaced=True,
-        intervals={name: [entry["test"].get("interval") for entry in entries] for name, entries in served.items()},
+        intervals={name: [scores.test.interval for scores in by_shots] for name, by_shots in served.items()},
     )
 
 
-def attack_trials(results: dict[str, Any]) -> list[Trial]:
-    """The clients that trained, then the new ones with the most rows that they were given."""
-    trials = [_attacked("Under FGSM", {name: results["methods"][name] for name in results["ranking"]})]
-    if served := _having(results, "new_clients"):
-        title = f"New clients with {counted(results['new_clients']['shots'][-1], 'row')}, under FGSM"
-        trials.append(_attacked(title, {name: entries[-1] for name, entries in served.items()}))
+def attack_trials(results: Results) -> list[Trial]:
+    """Returns the attack on the clients that trained, and then that on the new ones with their most rows."""
+    trials = [_attacked("Under FGSM", results.finished)]
+    served = _new_client_scores(results)
+    if results.new_clients is not None and served:
+        title = f"New clients with {counted(results.new_clients.shots[-1], 'row')}, under FGSM"
+        trials.append(_attacked(title, {name: by_shots[-1] for name, by_shots in served.items()}))
     return [trial for trial in trials if trial]
 
 
-def _attacked(title: str, entries: dict[str, dict[str, Any]]) -> Trial | None:
+def _attacked(title: str, methods: Mapping[str, FinishedMethod | NewClientScores]) -> Trial | None:
     scores = {
-        name: {0.0: entry["test"]["pooled"]} | {own["xi"]: own["test"]["pooled"] for own in entry["fgsm"]}
-        for name, entry in entries.items()
-        if entry.get("fgsm")
+        name: {0.0: clean.test.pooled} | {attacked.xi: attacked.test.pooled for attacked in clean.fgsm}
+        for name, clean in methods.items()
+        if clean.fgsm
     }
     if not scores:
         return None
@@ -64,20 +70,21 @@ def _attacked(title: str, entries: dict[str, dict[str, Any]]) -> Trial | None:
         "xi, by which each input moves",
         steps,
         [f"xi {xi:g}" if xi else "clean" for xi in steps],
-        {name: list(own.values()) for name, own in scores.items()},
+        {name: list(by_strength.values()) for name, by_strength in scores.items()},
         {name: [None] * len(steps) for name in scores},
     )
 
 
-def _having(results: dict[str, Any], key: str) -> dict[str, Any]:
-    return {name: own for name in results["ranking"] if (own := results["methods"][name].get(key))}
+def _new_client_scores(results: Results) -> dict[str, list[NewClientScores]]:
+    return {name: method.new_clients for name, method in results.finished.items() if method.new_clients}
 
 
-def _verdict(gain: dict[str, Any] | None) -> str | None:
-    return gain["verdict"] if gain and gain["verdict"] in _BEYOND_NOISE else None
+def _verdict(gain: GainOverAlone | None) -> str | None:
+    return gain.verdict if gain and gain.verdict in _BEYOND_NOISE else None
 
 
 def trial_panel(trial: Trial, units: Units) -> Panel:
+    """Returns the trial as a chart, with a line for each method."""
     lines = line_styles(trial.scores)
     places = list(range(len(trial.steps))) if trial.is_spaced else trial.steps
     traces = [

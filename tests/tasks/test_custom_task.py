@@ -1,0 +1,156 @@
+"""A task in one file, examples/own_task.py, through the whole product."""
+
+import io
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import PoissonRegressor
+from sklearn.metrics import mean_absolute_error, mean_poisson_deviance
+
+import tailorfed
+from tailorfed import InputError
+from tailorfed.data.schema import Schema
+from tailorfed.tasks import CLASSIFICATION, MeanMetric, Task, find_task, register_task
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "own_task.py"
+POISSON = f"{EXAMPLE}:Poisson"
+CLINICS = {"bern": 1.0, "graz": 3.0, "oslo": 0.4}
+
+
+def visits(rows=120, seed=0):
+    rng = np.random.default_rng(seed)
+    clinic = np.repeat(list(CLINICS), rows)
+    age, dose = rng.normal(size=(2, len(clinic))).round(3)
+    rate = 4 * np.repeat(list(CLINICS.values()), rows) * np.exp(0.5 * age - 0.3 * dose)
+    part = np.where(np.arange(len(clinic)) % 4 == 0, "test", "train")
+    return pd.DataFrame({"clinic": clinic, "age": age, "dose": dose, "visits": rng.poisson(rate), "part": part})
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    """FedAvg with one full batch a round is gradient descent on all rows."""
+    folder = tmp_path_factory.mktemp("counts")
+    table = visits()
+    table.to_csv(folder / "visits.csv", index=False)
+    data = tailorfed.load(folder / "visits.csv", client="clinic", target="visits", task=POISSON, split_column="part", val_share=0)
+    options = {"rounds": 80, "lr": 0.3, "batch_size": 200, "executor": "reference", "baselines": False}
+    return tailorfed.run(data, "fedavg", model="linear", out=folder / "run", quiet=True, **options), table
+
+
+def test_the_model_is_scikit_learns_poisson_regression(fitted):
+    result, table = fitted
+    train, test = table[table.part == "train"], table[table.part == "test"]
+    oracle = PoissonRegressor(alpha=0, tol=1e-10).fit(result.encode(train).double(), train.visits)
+    predicted = result.predict(test)
+    assert list(predicted) == ["client", "prediction", "p_zero"]
+    assert predicted.prediction.to_numpy() == pytest.approx(oracle.predict(result.encode(test).double()), rel=1e-4)
+    assert predicted.p_zero.to_numpy() == pytest.approx(np.exp(-predicted.prediction.to_numpy()))
+
+
+def test_its_scores_and_naive_answer_are_scikit_learns(fitted):
+    result, table = fitted
+    train, test = table[table.part == "train"], table[table.part == "test"]
+    predicted = result.predict(test).prediction
+    metrics = result.results["methods"]["fedavg"]["metrics"]
+    assert result.results["metric"] == "deviance" and result.results["data"]["task"] == "poisson"
+    assert metrics["deviance"]["pooled"] == pytest.approx(mean_poisson_deviance(test.visits, predicted), rel=1e-5)
+    assert metrics["mae"]["pooled"] == pytest.approx(mean_absolute_error(test.visits, predicted), rel=1e-5)
+    means = test.clinic.map(train.groupby("clinic").visits.mean())
+    assert result.results["naive"]["test"]["pooled"] == pytest.approx(mean_poisson_deviance(test.visits, means), 1e-5)
+
+
+def test_its_report_needs_neither_its_code_nor_pytorch(fitted, tmp_path):
+    shutil.copytree(fitted[0].path, tmp_path / "run")
+    (tmp_path / "run" / "report.html").unlink()
+    program = f"""if True:
+        import sys
+        sys.modules["torch"] = None
+        from tailorfed.cli import main
+        sys.argv = ["tailorfed", "report", {str(tmp_path / "run")!r}]
+        try:
+            main()
+        finally:
+            assert not [name for name in sys.modules if "own_task" in name]
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "Poisson deviance" in page and "how unlikely the true counts were" in page and "mean count" in page
+
+
+def test_a_run_folder_runs_no_task_that_the_user_has_not_named(fitted, tmp_path):
+    shutil.copytree(fitted[0].path, tmp_path / "run")
+    planted = tmp_path / "planted.py"
+    planted.write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\n" + EXAMPLE.read_text())
+    settings = tmp_path / "run" / "settings.toml"
+    assert str(EXAMPLE) in settings.read_text()
+    settings.write_text(settings.read_text().replace(str(EXAMPLE), str(planted)))
+    for opener in (tailorfed.open_run, tailorfed.resume):
+        with pytest.raises(InputError, match="code that you have not used"):
+            opener(tmp_path / "run")
+    with pytest.raises(InputError, match="no task"):
+        find_task(f"{planted}:Poisson")
+    with pytest.raises(ValueError, match="no task"):
+        Schema(task=f"{planted}:Poisson", target="y", input_shape=(1,))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_task_refuses_targets_that_it_cannot_take():
+    table = visits().drop(columns="part")
+    with pytest.raises(InputError, match="negative value"):
+        data = tailorfed.load(table.assign(visits=table.visits - 1), client="clinic", target="visits", task=POISSON)
+        tailorfed.run(data, "fedavg", quiet=True)
+    data = tailorfed.load(table, client="clinic", target="visits", task=POISSON)
+    with pytest.raises(InputError, match="fedproto cannot do poisson"):
+        tailorfed.run(data, "fedproto", quiet=True)
+    with pytest.raises(InputError, match="is for regression, and this task is poisson"):
+        tailorfed.run(data, "fedavg", metric="rmse", quiet=True)
+
+
+def test_a_task_is_its_name():
+    assert CLASSIFICATION == "classification" and {"classification": 1}[CLASSIFICATION] == 1
+    assert json.dumps(CLASSIFICATION) == '"classification"' and f"{CLASSIFICATION}" == "classification"
+    assert type(pickle.loads(pickle.dumps(CLASSIFICATION))) is type(CLASSIFICATION)
+
+
+def test_an_unfinished_task_is_refused_with_what_it_lacks():
+    class Bare(Task):
+        pass
+
+    class Unscored(Task):
+        loss = naive_outputs = print
+
+    class Regression(Unscored):
+        metrics = (MeanMetric("m", "m", "m", print),)
+
+    for kind, message in ((Bare, "loss and naive_outputs"), (Unscored, "metrics"), (Regression, "another `name`"), (dict, "not a task")):
+        with pytest.raises(InputError, match=message):
+            register_task(kind)
+
+
+@pytest.mark.long
+def test_the_default_methods_learn_it_and_its_commands_work(cli, tmp_path):
+    table = visits(rows=200).drop(columns="part")
+    table.to_csv("visits.csv", index=False)
+    shutil.copy(EXAMPLE, "counts.py")
+    run = ["run", "visits.csv", "--client", "clinic", "--target", "visits", "--task", "counts.py:Poisson"]
+    done = cli(*run, "--rounds", 20, "--out", "run")
+    assert done.returncode == 0, done.stderr
+    results = json.loads(Path("run/results.json").read_text())
+    assert {name: method["status"] for name, method in results["methods"].items()} == dict.fromkeys(("local", "fedavg", "auto"), "ok")
+    # Counts drawn from their true rates have a deviance of about 1.1, and one model for all clinics cannot reach that.
+    scores = {name: method["test"]["pooled"] for name, method in results["methods"].items()}
+    assert scores["auto"] < 1.4 and scores["local"] < 1.6 and min(scores["fedavg"], results["naive"]["test"]["pooled"]) > 2
+
+    new = visits(rows=300, seed=1)
+    new.drop(columns=["visits", "part"]).to_csv("new.csv", index=False)
+    for method in ("auto", "local"):
+        predicted = pd.read_csv(io.StringIO(cli("predict", "run", "new.csv", "--method", method).stdout))
+        assert list(predicted) == ["client", "prediction", "p_zero"]
+        assert mean_poisson_deviance(new.visits, predicted.prediction) < 1.6
