@@ -3,12 +3,12 @@
 from types import SimpleNamespace
 
 import numpy as np
+from evaluate.as_json import build_results
 
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, Repeat
-from tailorfed.evaluate.results.build import build_results
 from tailorfed.tasks import choose_metric
 
 FEATURE_NAMES = ("age", "weight", "pressure", "pulse", "glucose", "visits")

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+from evaluate.as_json import build_results, build_team_results, open_scores
 
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.evaluate.results.build import build_results
-from tailorfed.evaluate.team.member_scores import OpenScores, open_scores, score_sums, team_gains
-from tailorfed.evaluate.team.totals import build_team_results
+from tailorfed.evaluate.team.member_scores import OpenScores, score_sums, team_gains
 
 
 def member(repeat, client):

@@ -2,10 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from evaluate.as_json import describe_differences
 from evaluate.examples import FEATURE_NAMES, make_federation
 from sklearn.feature_selection import f_classif
-
-from tailorfed.evaluate.results.differences import describe_differences
 
 
 @pytest.mark.parametrize("block_values", [50, 600, 10**6])

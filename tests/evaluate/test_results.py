@@ -4,15 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from evaluate.as_json import build_results, render_report, results_table
 from evaluate.examples import make_repeat, make_results
 from sklearn import dummy
 from sklearn import metrics as sk
 
 from tailorfed.core.search import SEARCH
 from tailorfed.data.federation import SplitDescription
-from tailorfed.evaluate.results.build import build_results
-from tailorfed.evaluate.results.table import results_table
-from tailorfed.report.page import render_report
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import REGRESSION
 

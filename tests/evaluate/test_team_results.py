@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from evaluate.as_json import build_results, build_team_results, client_columns, open_scores, print_summary, verdict
 from evaluate.examples import make_repeat
 from evaluate.teams import hidden_total, labels_of, member, member_results, team_results
 from pydantic import ValidationError
@@ -12,14 +13,9 @@ from rich.console import Console
 
 from tailorfed.data.federation import SplitDescription
 from tailorfed.evaluate.outcome import Outcome
-from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.tallies import capped_tally
 from tailorfed.evaluate.team.format_1 import read_format_1
-from tailorfed.evaluate.team.member_scores import OpenScore, ScoreSums, open_scores, score_sums, score_sums_size
-from tailorfed.evaluate.team.totals import build_team_results
-from tailorfed.report.sections.clients import client_columns
-from tailorfed.report.terminal import print_summary
-from tailorfed.report.verdict import verdict
+from tailorfed.evaluate.team.member_scores import OpenScore, OpenScores, ScoreSums, score_sums, score_sums_size
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, MeanMetric, SiteMetric
 
@@ -137,12 +133,18 @@ def test_under_row_privacy_only_a_shared_model_has_a_score():
     assert f"{tally[-1] / 160:.1%}" in verdict(results)
 
 
-@pytest.mark.parametrize(
-    "change", [{"rows": 1.0}, {"test": -1.0}, {"gain": float("nan")}, {"interval": [1.0]}], ids=str
-)
+@pytest.mark.parametrize("change", [{"rows": 1.0}, {"gain": float("nan")}, {"interval": [1.0]}], ids=str)
 def test_malformed_scores_are_refused(change):
     with pytest.raises(ValidationError):
         OpenScore.model_validate(change)
+
+
+def test_a_negative_score_is_not_shown_unless_the_metric_can_be_negative():
+    repeat = make_repeat()
+    members = dict.fromkeys(repeat.federation.clients, OpenScores(methods={"ditto": OpenScore(test=-1.0, gain=0.1)}))
+    results = build_team_results(None, members, (1, 1, 1), repeat.outcomes, repeat.federation.schema, "accuracy", {})
+    for entry in results["methods"]["ditto"]["clients"].values():
+        assert (entry["test"], entry["gain"], entry["verdict"]) == (None, None, "not_reported")
 
 
 @pytest.mark.parametrize("metric", METRICS)

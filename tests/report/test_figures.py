@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from evaluate.as_json import curve_panels
 from evaluate.examples import grouped_weights, make_results
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 from tailorfed.report.sections.collaboration import block_means, collaboration_panel, group_order
-from tailorfed.report.sections.curves import curve_panels
 
 
 def test_the_order_keeps_every_cluster_of_scipys_tree_together():

@@ -4,12 +4,12 @@ import subprocess
 import sys
 
 import pytest
+from evaluate.as_json import client_columns, render_report, verdict
 from evaluate.examples import HOSTILE, grouped_weights, make_repeat, make_results
 from evaluate.teams import member_results, team_results
 
-from tailorfed.report.page import render_report
+from tailorfed.evaluate.results.scores import ClientScore
 from tailorfed.report.sections import clients
-from tailorfed.report.verdict import verdict
 from tailorfed.report.wording import VERDICT_WORDS, chance, client_verdict
 
 CLIENT_NAMES = "#client-table tbody th"
@@ -105,7 +105,7 @@ def test_1000_clients_can_be_searched_sorted_and_compared(show):
     assert page.locator("#client-table tbody td").all_text_contents() == [
         *("8", "12", f"{alone['test']:.3f}", f"{entry['test']:.3f}", f"{entry['gain']:+.3f}", ""),
         "{:+.3f} to {:+.3f}".format(*entry["interval"]),
-        VERDICT_WORDS[client_verdict(entry)],
+        VERDICT_WORDS[client_verdict(ClientScore(**entry))],
         chance(entry["chance_of_gain"]),
     ]
 
@@ -145,7 +145,7 @@ def test_of_very_many_clients_the_page_keeps_a_sample_with_both_extremes(monkeyp
     monkeypatch.setattr(clients, "MOST_SCORES", 100)
     results = make_results(clients=300, classes=0, pulls={"local": 0, "ditto": 9})
     gains = {entry["gain"]: name for name, entry in results["methods"]["ditto"]["clients"].items()}
-    assert {gains[min(gains)], gains[max(gains)]} <= set(clients.client_columns(results)["names"])
+    assert {gains[min(gains)], gains[max(gains)]} <= set(client_columns(results)["names"])
     assert "an even sample of 50 of the 300 clients" in render_report(results, {})
 
 

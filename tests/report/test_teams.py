@@ -3,15 +3,13 @@ import re
 from dataclasses import replace
 
 import pytest
+from evaluate.as_json import print_summary, render_report, verdict
 from evaluate.examples import HOSTILE, make_repeat
 from evaluate.teams import member_results, team_results
 from report.test_verdict import staged
 from rich.console import Console
 
 from tailorfed.evaluate.outcome import Outcome
-from tailorfed.report.page import render_report
-from tailorfed.report.terminal import print_summary
-from tailorfed.report.verdict import verdict
 
 
 def printed(results):

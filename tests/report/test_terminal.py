@@ -2,13 +2,10 @@ import io
 from dataclasses import replace
 
 import pytest
+from evaluate.as_json import build_results, print_summary, verdict
 from evaluate.examples import HOSTILE, make_repeat, make_results
 from rich.cells import cell_len
 from rich.console import Console
-
-from tailorfed.evaluate.results.build import build_results
-from tailorfed.report.terminal import print_summary
-from tailorfed.report.verdict import verdict
 
 
 def printed(results, width=80):

@@ -5,17 +5,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from evaluate.as_json import (
+    build_results,
+    featured_method,
+    print_summary,
+    render_report,
+    results_table,
+    units_of,
+    verdict,
+)
 from evaluate.examples import make_federation, make_results
 from rich.console import Console
 
 from tailorfed.data.federation import SplitDescription
 from tailorfed.evaluate.outcome import Outcome, Repeat
-from tailorfed.evaluate.results.build import build_results
-from tailorfed.evaluate.results.table import results_table
-from tailorfed.report.page import render_report
-from tailorfed.report.terminal import print_summary
-from tailorfed.report.verdict import verdict
-from tailorfed.report.wording import Units, featured_method
+from tailorfed.report.wording import Units
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -87,7 +91,7 @@ def test_the_verdict_says_what_the_score_stands_for():
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("[!s]*/**/results.json")), ids=lambda path: path.parent.name)
 def test_results_of_the_first_release_are_still_told(path):
     results = json.loads(path.read_text())
-    score = Units.of(results).score(results["methods"][featured_method(results)]["test"]["pooled"])
+    score = units_of(results).score(results["methods"][featured_method(results)]["test"]["pooled"])
     console = Console(file=io.StringIO())
     print_summary(results, console)
     assert score in verdict(results) and score in console.file.getvalue() and score in render_report(results, {})
@@ -115,7 +119,7 @@ def test_what_cannot_be_known_is_said(options, words):
 )
 def test_errors_of_any_size_keep_their_digits(rmse, written):
     results = {"metric": "rmse", "ranking": ["a"], "methods": {"a": {"metrics": {"rmse": {"pooled": rmse}}}}}
-    assert Units.of(results).score(rmse) == written
+    assert units_of(results).score(rmse) == written
 
 
 def test_a_client_with_a_tiny_target_keeps_its_digits():

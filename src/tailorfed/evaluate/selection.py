@@ -1,8 +1,9 @@
-"""Which method to recommend. Nothing here sees a test row."""
+"""Chooses the method to recommend. Nothing here sees a test row."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,6 @@ import numpy as np
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.metrics import METRICS, pooled
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.evaluate.results.repeats import summarize
 from tailorfed.tasks import Metric, group_means
 
 ALONE = "local"
@@ -32,19 +32,24 @@ class Validation:
 
     @property
     def score(self) -> float | None:
-        return summarize(self.scores)["mean"]
+        return _mean(self.scores)
 
     @property
     def loss(self) -> float | None:
-        return summarize(self.losses)["mean"]
+        return _mean(self.losses)
 
 
 def merit(metric: str, score: float | None, loss: float | None) -> tuple[float, float]:
     return METRICS[metric].merit(score, loss)
 
 
+def _mean(scores: Sequence[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return float(np.mean(known)) if known else None
+
+
 def target_spreads(federation: Federation) -> np.ndarray | None:
-    """Each client's, where they differ so much that a few clients' errors would decide a pooled score."""
+    """Returns each client's spread of the target, if they differ so much that a few would decide a pooled score."""
     train = federation.train
     count = len(federation.clients)
     if not federation.schema.task.is_least_squares or not (train.sizes > 1).any():
@@ -57,6 +62,8 @@ def target_spreads(federation: Federation) -> np.ndarray | None:
 
 
 def validate(name: str, repeats: list[Repeat], metric: str) -> Validation:
+    """Returns the validation scores of the method of this name."""
+
     def score(repeat: Repeat, by: str, spreads: np.ndarray | None = None) -> float | None:
         outcome = repeat.outcomes.get(name)
         federation = repeat.federation
@@ -72,11 +79,11 @@ def validate(name: str, repeats: list[Repeat], metric: str) -> Validation:
     scores, losses = ([score(repeat, by) for repeat in repeats] for by in (metric, loss))
     if (spreads := target_spreads(repeats[0].federation)) is None:
         return Validation(scores, losses)
-    return Validation(scores, losses, summarize([score(repeat, metric, spreads) for repeat in repeats])["mean"])
+    return Validation(scores, losses, _mean([score(repeat, metric, spreads) for repeat in repeats]))
 
 
-def rank(validations: dict[str, Validation], metric: Metric) -> list[str]:
-    """Best first. Without validation rows: run order, baselines last."""
+def rank(validations: Mapping[str, Validation], metric: Metric) -> list[str]:
+    """Returns the methods best first. Without validation rows they keep their order, with the baselines last."""
     if all(validation.loss is None for validation in validations.values()):
         return sorted(validations, key=lambda name: (name == ALONE, name == SHARED))
 

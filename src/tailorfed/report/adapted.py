@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.report.wording import VERDICT_WORDS, Units, counted, visible
 
 
-def adapted_sentences(about: dict[str, Any], results: dict[str, Any]) -> list[str]:
+def adapted_sentences(about: dict[str, Any], results: Results) -> list[str]:
+    """Returns what to print. `about` is what `adapt` returns, and `results` are the run's."""
     units = Units.of(results)
     method = about["method"]
     estimate = about["estimate"]
     said = [f"Adapted {method} to {about['client']!r} from {counted(about['rows'], 'row')}, in {about['file']}."]
     if about["earlier"]:
         said.append(f"Its earlier model is kept in {about['earlier']}. Delete the new file to go back to it.")
-    if method != results["best_method"]:
+    if method != results.best_method:
         said.append(f"To be sure of using this model, give predict and export --method {method} too.")
     if method == ALONE:
         said.append("That is training alone, which uses nothing of the run. With few rows, try another --method.")
@@ -32,12 +34,12 @@ def adapted_sentences(about: dict[str, Any], results: dict[str, Any]) -> list[st
                 f"{units.gain(estimate['gain'])}, with a 95% interval of {units.interval(estimate['interval'])}: "
                 f"{VERDICT_WORDS[estimate['verdict']]}."
             )
-    comparable = results.get("new_clients", {}).get("rounds") == about["rounds"]
-    scored = [own for own in results["methods"][method].get("new_clients") or () if 0 < own["shots"] <= about["rows"]]
-    if comparable and scored:
+    held_out = results.new_clients
+    scored = [scores for scores in results.finished[method].new_clients or () if 0 < scores.shots <= about["rows"]]
+    if held_out is not None and held_out.rounds == about["rounds"] and scored:
         said.append(
-            f"The run's {counted(len(results['new_clients']['clients']), 'held-out client')} reached "
-            f"{units.score(scored[-1]['test']['pooled'])} with {counted(scored[-1]['shots'], 'row')} each. "
+            f"The run's {counted(len(held_out.clients), 'held-out client')} reached "
+            f"{units.score(scored[-1].test.pooled)} with {counted(scored[-1].shots, 'row')} each. "
             "This client may differ."
         )
     return list(map(visible, said))

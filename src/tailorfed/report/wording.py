@@ -46,7 +46,7 @@ class Units:
             return cls(metric.label, metric.is_percent, metric.decimals)
         if metric.is_percent:
             return cls(metric.label, percent=True, decimals=1)
-        least = min(filter(None, scores), default=1)
+        least = min((abs(score) for score in scores if score), default=1)
         magnitude = math.floor(math.log10(min(least, max(100 * (smallest or least), least / 1000))))
         return cls(metric.label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
 
@@ -63,7 +63,7 @@ class Units:
             scores = [method.curve[-1].val for method in methods if method.curve]
         smallest = None
         if methods and metric == results.metric:
-            smallest = min((client.test for client in methods[0].clients.values() if client.test), default=None)
+            smallest = min((abs(client.test) for client in methods[0].clients.values() if client.test), default=None)
         return cls.for_scores(info, scores, smallest)
 
     @property

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from tailorfed.evaluate.results.groups import Groups
 from tailorfed.evaluate.results.scores import (
     AttackedScores,
@@ -100,7 +102,7 @@ class FinishedMethod(MethodScores, MethodTraining):
     repeats: Repeats | None
     groups: Groups | None = None
     search: Search | None = None
-    shown: dict[str, ClientDiagnostic] = {}
+    shown: dict[str, ClientDiagnostic] = Field(default_factory=dict)
     before_tuning: UncomparedScores | None = None
     fgsm: list[AttackedScores] | None = None
     new_clients: list[NewClientScores] | None = None

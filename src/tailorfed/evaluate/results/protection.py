@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from tailorfed.evaluate.results.stored import StoredModel
 
 
@@ -10,7 +12,7 @@ class HiddenSums(StoredModel):
 
     min_members: int
     threshold: float | None = None  # the share of a round's members that must stay
-    open: dict[str, str] = {}  # the methods whose updates are not hidden, each with the reason
+    open: dict[str, str] = Field(default_factory=dict)  # the methods whose updates are not hidden, each with the reason
     summaries: bool = False  # whether counts, summaries and scores are hidden too
 
 
@@ -37,4 +39,4 @@ class Protection(StoredModel):
     encrypt: HiddenSums | None = None
     privacy: DifferentialPrivacy | None = None
     aggregate: RobustRule | None = None
-    outside: list[str] = []  # what the protections do not cover
+    outside: list[str] = Field(default_factory=list)  # what the protections do not cover

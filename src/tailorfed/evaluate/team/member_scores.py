@@ -32,7 +32,7 @@ class OpenScore(BaseModel):
 
     model_config = _STRICT
 
-    test: Annotated[_Figure, Field(ge=0)] | None = None
+    test: _Figure | None = None
     gain: _Figure | None = None
     interval: Annotated[list[_Figure], Field(min_length=2, max_length=2)] | None = None
     verdict: Literal["better", "worse", "within_noise", "too_few_rows"] | None = None
@@ -171,7 +171,7 @@ def open_scores(results: Results, repeat: Repeat, min_people: int = FEWEST_PEOPL
 
 def rounded_score(score: ClientScore) -> OpenScore:
     """Rounds a client's figures to three digits of its score, and as many decimals of its gain."""
-    size = max(score.test or 0, abs(score.gain or 0)) or 0.5
+    size = max(abs(score.test or 0), abs(score.gain or 0)) or 0.5
     decimals = 2 - math.floor(math.log10(size))
 
     def rounded(value: float | None, to: int = decimals) -> float | None:

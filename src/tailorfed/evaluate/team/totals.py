@@ -102,7 +102,7 @@ class _SumScorer:
     def method_scores(self, label: str) -> MethodScores:
         ours = self._sums.methods[label]
         alone = None if label == ALONE else self._sums.methods.get(ALONE)
-        clients = {name: _client_score(scores, label, alone is not None) for name, scores in self._members.items()}
+        clients = {name: self._client_score(scores, label, alone is not None) for name, scores in self._members.items()}
         gain = None
         if alone is not None:
             gain = gain_over_alone(self._gains(ours.against_alone, ours, alone), clients.values())
@@ -127,6 +127,20 @@ class _SumScorer:
             low = (low + shift).clip(0, 1)
             high = (high + shift).clip(0, 1)
         return Scores(test=summary.model_copy(update={"interval": intervals(low, high)[0]}), metrics=metrics)
+
+    def _client_score(self, scores: OpenScores | None, label: str, is_compared: bool) -> ClientScore:
+        score = None if scores is None else scores.methods.get(label)
+        if score is None or ((score.test or 0) < 0 and not self._metric.is_signed):
+            score = OpenScore()
+        if not is_compared:
+            return ClientScore(test=score.test)
+        return ClientScore(
+            test=score.test,
+            gain=score.gain,
+            interval=score.interval,
+            verdict=score.verdict or NOT_REPORTED,
+            chance_of_gain=score.chance_of_gain,
+        )
 
     def _score(self, sums: MethodSums, metric: str) -> float | None:
         if metric not in sums.tallies:
@@ -159,21 +173,6 @@ def _validation(outcome: Outcome) -> Validation:
         if point.round == outcome.selected_round:
             return Validation([point.val], [point.val_loss])
     return Validation([None], [None])
-
-
-def _client_score(scores: OpenScores | None, label: str, is_compared: bool) -> ClientScore:
-    score = OpenScore()
-    if scores is not None:
-        score = scores.methods.get(label, score)
-    if not is_compared:
-        return ClientScore(test=score.test)
-    return ClientScore(
-        test=score.test,
-        gain=score.gain,
-        interval=score.interval,
-        verdict=score.verdict or NOT_REPORTED,
-        chance_of_gain=score.chance_of_gain,
-    )
 
 
 def _notes(members: Mapping[str, OpenScores | None], schema: Schema, is_noisy: bool) -> list[str]:

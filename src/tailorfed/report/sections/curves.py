@@ -54,7 +54,7 @@ def score_axis(results: Results, curves: dict[str, list[Point]]) -> dict[str, An
     scores = [[point.val for point in curve if point.val is not None] for curve in curves.values()]
     low = min(map(min, scores))
     high = max(map(max, scores))
-    if not results.higher_is_better:
+    if not results.higher_is_better and low >= 0:
         high = min(high, WORST_SHOWN * max(map(min, scores)))
     margin = 0.08 * ((high - low) or abs(high) or 1)
     span = [(low - margin) * units.scale, (high + margin) * units.scale]

@@ -66,9 +66,8 @@ def _section(method: str, search: Search, results: Results) -> SearchSection:
 
 
 def _row(candidate: Candidate, search: Search) -> CandidateRow:
-    if candidate.error is None:
-        error = MISSING
-    else:
+    error = MISSING
+    if candidate.error is not None:
         error = "least" if candidate.error == 1 else f"+{candidate.error - 1:.1%}"
     share = None
     if search.blends:
