@@ -43,7 +43,7 @@ def test_clients_that_take_nothing_from_others():
 
 def test_a_long_curve_is_thinned_and_keeps_its_selected_round():
     results = make_results(pulls={"ditto": 9})
-    curve = [{"round": r, "val": r / 10_000} for r in range(1, 5001)]
+    curve = [{"round": r, "val": r / 10_000, "val_loss": None, "bytes": 0} for r in range(1, 5001)]
     results["methods"]["ditto"].update(curve=curve, selected_round=1234, rounds=5000)
     line, selected = curve_panels(results)[0].figure["data"]
     assert len(line["x"]) < 210 and line["x"][-1] == 5000

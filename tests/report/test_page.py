@@ -150,6 +150,7 @@ def test_of_very_many_clients_the_page_keeps_a_sample_with_both_extremes(monkeyp
 
 
 def test_reporting_imports_nothing_slow():
-    code = "import sys, tailorfed.evaluate.results.build, tailorfed.report.page, tailorfed.report.terminal; print(*sys.modules)"
+    code = "import sys, tailorfed.evaluate.results.build, tailorfed.report.page, tailorfed.report.terminal"
+    code += "; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"scipy.stats", "sklearn", "plotly.graph_objects"} & set(imported)

@@ -19,7 +19,6 @@ from rich.console import Console
 
 from tailorfed.data.federation import SplitDescription
 from tailorfed.evaluate.outcome import Outcome, Repeat
-from tailorfed.report.wording import Units
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -118,10 +117,14 @@ def test_what_cannot_be_known_is_said(options, words):
     ("rmse", "written"), [(0.012345, "0.01235"), (8.2, "8.200"), (54321.9, "54,322"), (3e-7, "3.00e-07"), (0, "0.000")]
 )
 def test_errors_of_any_size_keep_their_digits(rmse, written):
-    results = {"metric": "rmse", "ranking": ["a"], "methods": {"a": {"metrics": {"rmse": {"pooled": rmse}}}}}
+    results = make_results(classes=0, pulls={"a": 9})
+    results["methods"]["a"].update(clients={}, curve=[])
+    results["methods"]["a"]["metrics"]["rmse"]["pooled"] = rmse
     assert units_of(results).score(rmse) == written
 
 
 def test_a_client_with_a_tiny_target_keeps_its_digits():
-    method = {"metrics": {"rmse": {"pooled": 1335.0}}, "clients": {"hyper": {"test": 2311.0}, "kiosk": {"test": 0.24}}}
-    assert Units.of({"metric": "rmse", "ranking": ["a"], "methods": {"a": method}}).score(0.24) == "0.24"
+    results = make_results(classes=0, pulls={"a": 9})
+    results["methods"]["a"]["clients"] = {"hyper": {"test": 2311.0}, "kiosk": {"test": 0.24}}
+    results["methods"]["a"]["metrics"]["rmse"]["pooled"] = 1335.0
+    assert units_of(results).score(0.24) == "0.24"
