@@ -28,7 +28,7 @@ from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.core.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.engine.server import MethodServer
-from tailorfed.evaluate.metrics import METRICS, loss_metric, pooled
+from tailorfed.evaluate.metrics import pooled
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.experiment.new_clients.adapter import Trained
@@ -38,6 +38,7 @@ from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.experiment.training.simulation import SimulatedRun
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import write_json
+from tailorfed.tasks import BUILT_IN_METRICS
 
 SELECTED, BEST = "Test, round chosen on validation", "Best test round"
 _MEMORY_BYTES = 2**30  # of clients' states; nothing is resumed from them, so writing them out only costs time
@@ -66,7 +67,7 @@ class Curve:
 
     def merit(self, point: Point) -> tuple[float, float]:
         """By the paper's metric, also where that is AUC, under which a run would go by the loss."""
-        return METRICS[self.metric].sign * (point.val or 0.0), -(point.val_loss or 0.0)
+        return BUILT_IN_METRICS[self.metric].sign * (point.val or 0.0), -(point.val_loss or 0.0)
 
     @property
     def selected(self) -> Point:
@@ -74,7 +75,7 @@ class Curve:
 
     @property
     def best_test(self) -> float:
-        return max((point.test for point in self.points), key=lambda test: METRICS[self.metric].sign * test)
+        return max((point.test for point in self.points), key=lambda test: BUILT_IN_METRICS[self.metric].sign * test)
 
     def figures(self, scale: float = 100, digits: int = 2) -> list[str]:
         """For the columns `SELECTED` and `BEST`."""
@@ -194,5 +195,5 @@ def _train(cell: Cell) -> list[Curve]:
 
 def _scores(metric: str, federation: Federation, clients: list[int], val: np.ndarray, test: np.ndarray) -> list[Any]:
     val_y, test_y = (rows.y[np.isin(rows.owners, clients)] for rows in (federation.val, federation.test))
-    asked = ((metric, val, val_y), (loss_metric(federation.schema.task), val, val_y), (metric, test, test_y))
+    asked = ((metric, val, val_y), (federation.schema.task.loss_metric.name, val, val_y), (metric, test, test_y))
     return [pooled(*each, federation.schema) for each in asked]

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from evaluate.as_json import verdict
 from methods.oracles import assert_near, assert_same, batches, fit, labelled, loaded, scored
 from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
@@ -16,7 +17,6 @@ from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.core.training import Training
 from tailorfed.errors import InputError
 from tailorfed.methods import Centralized
-from tailorfed.report.verdict import verdict
 
 SETTINGS = {"c": 2, "k": 3, "trees": 4}
 REFERENCES = {

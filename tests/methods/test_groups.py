@@ -47,7 +47,7 @@ def lines(*slopes, **training):
 
 def groups_of(sim):
     pictures = sim.outcome(lambda client, weights: None).pictures
-    groups = describe_groups(pictures["group"], sim.clients)
+    groups = describe_groups(pictures["group"], sim.clients).stored()
     return ["".join(group) for group in groups["members"]], "".join(groups["ungrouped"])
 
 

@@ -94,13 +94,18 @@ def join(
 
     from rich.console import Console
 
-    from tailorfed.experiment.results.reporting import read_results
+    from tailorfed.evaluate.stream_results import StreamResults
+    from tailorfed.experiment.results.reporting import load_results
+    from tailorfed.report import stream_words
     from tailorfed.report.terminal import print_summary
 
-    results = read_results(RunFolder(out))
-    print_summary(results, Console())
+    results = load_results(RunFolder(out))
+    if isinstance(results, StreamResults):
+        print(stream_words.summary(results))
+    else:
+        print_summary(results, Console())
     print(f"\nReport: {RunFolder(out).report}")
-    if results["best_method"] is None:
+    if results.best_method is None:
         raise typer.Exit(1)
 
 

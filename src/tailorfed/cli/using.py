@@ -87,10 +87,10 @@ def trust(
 
 def report(folder: Folder) -> None:
     """Write report.html again."""
-    from tailorfed.experiment.results.reporting import read_results, write_report
+    from tailorfed.experiment.results.reporting import load_results, write_report
 
     place = RunFolder(folder)
-    write_report(place, read_results(place))
+    write_report(place, load_results(place))
     print(place.report)
 
 

@@ -5,17 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tailorfed.data.schema import Schema
-from tailorfed.tasks import BUILT_IN_METRICS, Metric, Task, find_task, registry
-
-METRICS = BUILT_IN_METRICS
-
-
-def loss_metric(task: Task) -> str:
-    return find_task(task).loss_metric.name
-
-
-def choose_metric(name: str | None, task: Task) -> str:
-    return registry.choose_metric(name, find_task(task)).name
+from tailorfed.tasks import Metric
 
 
 def unit_of(metric: Metric, schema: Schema) -> float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorfed.data.federation import Federation
-from tailorfed.evaluate.metrics import METRICS, pooled
+from tailorfed.evaluate.metrics import pooled
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.tasks import Metric, group_means
 
@@ -37,10 +37,6 @@ class Validation:
     @property
     def loss(self) -> float | None:
         return _mean(self.losses)
-
-
-def merit(metric: str, score: float | None, loss: float | None) -> tuple[float, float]:
-    return METRICS[metric].merit(score, loss)
 
 
 def _mean(scores: Sequence[float | None]) -> float | None:

@@ -6,6 +6,8 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
+from tailorfed.evaluate.results.task_info import TaskInfo
+
 Time: TypeAlias = int | float | str  # as the time column has it: a number, or a date in ISO form
 DriftKind: TypeAlias = Literal["real", "virtual"]
 
@@ -148,6 +150,7 @@ class StreamResults(_Part):
     notes: list[str]
     warnings: list[str]
     date: str | None = None
+    custom_task: TaskInfo | None = None
 
     @property
     def ranked(self) -> dict[str, MethodScores]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 
+from tailorfed.evaluate.results.task_info import MetricInfo
 from tailorfed.evaluate.stream_results import Alarm, MethodScores, StreamResults
 from tailorfed.report.wording import Units, counted, one_line, visible
 from tailorfed.tasks import find_task
-from tailorfed.tasks.metric import MeanMetric
 
 NAIVE = "naive"
 BASELINES = {
@@ -21,21 +20,16 @@ _MOST_ALARMS = 10
 _TEXT_COLUMNS = 2  # of the summary's table, which are aligned to the left
 
 
-def metric_of(results: StreamResults) -> MeanMetric:
+def metric_of(results: StreamResults) -> MetricInfo:
     """Returns the stream's metric."""
-    metric = find_task(results.data.task).metric(results.metric)
-    assert isinstance(metric, MeanMetric)
-    return metric
+    if results.custom_task is not None:
+        return results.custom_task.metrics[results.metric]
+    return MetricInfo.of(find_task(results.data.task).metric(results.metric))
 
 
 def units_of(results: StreamResults) -> Units:
     """Returns how the stream's scores are written."""
-    metric = metric_of(results)
-    if metric.is_share:
-        return Units(metric.label, percent=True, decimals=1)
-    scores = [method.test.pooled for method in results.ranked.values() if method.test.pooled]
-    magnitude = math.floor(math.log10(min(scores, default=1)))
-    return Units(metric.label, percent=False, decimals=max(3 - magnitude, 0) if -3 <= magnitude <= 6 else None)
+    return Units.for_scores(metric_of(results), (method.test.pooled for method in results.ranked.values()))
 
 
 def describe_method(label: str, method: MethodScores) -> str:

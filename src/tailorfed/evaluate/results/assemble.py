@@ -64,7 +64,7 @@ def assemble(
             methods[name] = FailedMethod(**_training(outcome).given_fields(), status="failed", error=error)
         else:
             methods[name] = _finished(outcome, validations[name], scores[name], data.clients, planted)
-    return Results(
+    results = Results(
         format=FORMAT,
         date=datetime.date.today().isoformat(),
         metric=metric,
@@ -81,8 +81,10 @@ def assemble(
         naive=naive,
         methods=methods,
         differences=differences,
-        **({} if task in BUILT_IN_TASKS else {"custom_task": TaskInfo.of(task, metric)}),
     )
+    if task not in BUILT_IN_TASKS:
+        results.custom_task = TaskInfo.of(task, metric)
+    return results
 
 
 def describe_data(schema: Schema, clients: Sequence[str], rows: Sequence[int], split: SplitDescription) -> DataInfo:

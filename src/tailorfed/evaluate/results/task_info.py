@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tailorfed.evaluate.results.stored import StoredModel
-from tailorfed.tasks import Metric, SiteMetric, Task
+from tailorfed.tasks import MeanMetric, Metric, SiteMetric, Task
 
 
 class MetricInfo(StoredModel):
@@ -14,6 +14,7 @@ class MetricInfo(StoredModel):
     higher_is_better: bool
     is_percent: bool
     decimals: int | None
+    is_root: bool
     compares_rows: bool  # whether it is a `SiteMetric`, which rows that are all alike leave undefined
 
     @classmethod
@@ -24,6 +25,7 @@ class MetricInfo(StoredModel):
             higher_is_better=metric.higher_is_better,
             is_percent=metric.is_percent,
             decimals=metric.decimals,
+            is_root=isinstance(metric, MeanMetric) and metric.is_root,
             compares_rows=isinstance(metric, SiteMetric),
         )
 

@@ -18,6 +18,7 @@ from tailorfed.data.loading import load
 from tailorfed.data.public import read_public
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
+from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.new_clients.fitting import Fitting, why_not_judged
@@ -26,7 +27,7 @@ from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.plans import plan_method
 from tailorfed.experiment.planning.public_rows import set_aside
 from tailorfed.experiment.results.prediction import find_clients
-from tailorfed.experiment.results.reporting import read_results
+from tailorfed.experiment.results.reporting import parse_results, read_results
 from tailorfed.experiment.settings.options import DEFAULT_ADAPT_ROUNDS
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training import provenance
@@ -68,11 +69,12 @@ def adapt(
         shared = run._public.get(label) or _public_rows(label, settings, schema, run._manifest, public)
     try:
         with folder.locked():
-            results = read_results(folder)  # the run may have been extended since it was opened
+            # The run may have been extended since it was opened.
+            results = parse_results(Results, read_results(folder), folder)
             weights, tested = fitting.model(_trained(run, results, label), shared)
             estimate = None
             if tested:
-                has_bar = label != ALONE and ALONE in results["ranking"]
+                has_bar = label != ALONE and ALONE in results.ranking
                 estimate = fitting.estimate(tested, fitting.bar(_trained(run, results, ALONE)) if has_bar else None)
             about = {"client": name, "method": label, "rows": len(rows.y), "rounds": int(rounds), "estimate": estimate}
             about["no_estimate"] = None if estimate else reason or "it did not train on a part of them"
@@ -91,7 +93,7 @@ def adapt(
     return about
 
 
-def _trained(run: Result, results: dict[str, Any], label: str) -> Trained:
+def _trained(run: Result, results: Results, label: str) -> Trained:
     """For the run's first model, which is the one that a new client gets where they differ."""
     folder = run._folder
     model = run._users_model(0)
@@ -101,8 +103,8 @@ def _trained(run: Result, results: dict[str, Any], label: str) -> Trained:
         model = Architecture(module, model.head_layers, model.example)
     problem = Problem(**run._manifest["methods"][label]["problem"])
     plan = plan_method(run._settings, run._method(label), [model], np.zeros(problem.clients, int), problem)
-    checkpoint = folder.method(list(results["methods"]), label).checkpoint
-    return Trained.read(plan, checkpoint, results["methods"][label]["selected_round"])
+    checkpoint = folder.method(list(results.methods), label).checkpoint
+    return Trained.read(plan, checkpoint, results.finished[label].selected_round)
 
 
 def _free_name(client: Any, members: Sequence[str], adapted: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ from tailorfed.data.federation import Federation, Rows, SplitDescription
 from tailorfed.data.labelled_rows import LabelledRows
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.outcome import Outcome
-from tailorfed.evaluate.results.build import score_outcome
+from tailorfed.evaluate.results.scorer import score_outcome
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
 from tailorfed.experiment.settings.settings import Settings
@@ -102,10 +102,10 @@ class Fitting:
             alone = alone and _reordered(alone, order)
         rows = self._lanes([self._everything], [tested])
         rows = replace(rows, split=SplitDescription(time=None if time is None else "time"))
-        scores = score_outcome(own, alone, rows, metric, show_small=True)["clients"][self._client]
-        bar = alone and score_outcome(alone, None, rows, metric, show_small=True)["test"]["pooled"]
-        compared = {key: scores[key] for key in ("gain", "interval", "verdict")}
-        return {"metric": metric, "folds": len(self._tested), "score": scores["test"], "alone": bar, **compared}
+        scores = score_outcome(own, alone, rows, metric, show_small=True).clients[self._client]
+        bar = None if alone is None else score_outcome(alone, None, rows, metric, show_small=True).test.pooled
+        compared = {"gain": scores.gain, "interval": scores.interval, "verdict": scores.verdict}
+        return {"metric": metric, "folds": len(self._tested), "score": scores.test, "alone": bar, **compared}
 
     def _cross_validate(self, reception: NewClientAdapter, public: PublicRows | None) -> Outcome | None:
         if not self._tested:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,11 +23,12 @@ from tailorfed.core.weights import Weights
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.table import results_table
 from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.planning.client_models import ClientModels, Models, build_for, check_same_model
 from tailorfed.experiment.results import prediction
-from tailorfed.experiment.results.reporting import read_results
+from tailorfed.experiment.results.reporting import parse_results, read_results
 from tailorfed.experiment.settings.settings import parse_settings, read_toml
 from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.stored_code import register_stored_task
@@ -82,8 +84,12 @@ class Result:
         self._readers: dict[str, ModelReader] = {}
         self._architectures: dict[tuple[str, int], Architecture] = {}
 
+    @cached_property
+    def _typed_results(self) -> Results:
+        return parse_results(Results, self.results, self._folder)
+
     def __repr__(self) -> str:
-        return f"<Result in {self.path}: {verdict(self.results)}>"
+        return f"<Result in {self.path}: {verdict(self._typed_results)}>"
 
     @property
     def new_clients(self) -> tuple[str, ...]:
@@ -91,11 +97,11 @@ class Result:
 
     def summary(self) -> None:
         """Prints the methods ranked, who gained, and the verdict."""
-        print_summary(self.results, Console())
+        print_summary(self._typed_results, Console())
 
     def table(self) -> pd.DataFrame:
         """One row per client and method."""
-        return results_table(self.results)
+        return results_table(self._typed_results)
 
     @python_api
     def model(self, client: str, method: str | None = None) -> nn.Module:

@@ -14,7 +14,8 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.method import Method
 from tailorfed.core.weights import Weights
 from tailorfed.errors import InputError
-from tailorfed.evaluate.results.build import FORMAT
+from tailorfed.evaluate.results.model import FORMAT
+from tailorfed.evaluate.results.task_info import TaskInfo
 from tailorfed.evaluate.stream_results import (
     Alarm,
     FailedMethod,
@@ -36,6 +37,7 @@ from tailorfed.store.models import ModelReader
 from tailorfed.store.run_folder import RunFolder
 from tailorfed.streams.remedies.registry import REMEDIES
 from tailorfed.streams.results import Scorer
+from tailorfed.tasks import BUILT_IN_TASKS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -125,7 +127,7 @@ def stream_results(
         spans=scorer.timeline.spans(scorer.sizes),
     )
     options = stream.model_dump(mode="json") | {"changes": list(map(scorer.time, changes))}
-    return StreamResults(
+    results = StreamResults(
         format=FORMAT,
         metric=scorer.metric.name,
         best_method=best_first[0] if best_first else None,
@@ -138,10 +140,12 @@ def stream_results(
         notes=list(notes),
         warnings=list(warnings),
     )
+    if scorer.schema.task not in BUILT_IN_TASKS:
+        results.custom_task = TaskInfo.of(scorer.schema.task, scorer.metric.name)
+    return results
 
 
 def publish(folder: RunFolder, results: StreamResults) -> None:
     """Writes the report and results.json."""
-    stored = results.as_json()
-    write_report(folder, stored)
-    write_json(folder.results, stored, indent=None)  # last, since it marks the models as whole
+    write_report(folder, results)
+    write_json(folder.results, results.as_json(), indent=None)  # last, since it marks the models as whole

@@ -43,7 +43,7 @@ from tailorfed.experiment.streams.settings import (
 from tailorfed.experiment.streams.setup import StreamRequest, StreamSetup, fixed_settings
 from tailorfed.experiment.streams.simulation import simulated_stream
 from tailorfed.experiment.training.display import Display
-from tailorfed.experiment.training.stored_code import check_cluster, trust_cluster
+from tailorfed.experiment.training.stored_code import check_cluster, register_stored_task, trust_cluster
 from tailorfed.option_names import python_api
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import check_format, write_atomically, write_json
@@ -173,6 +173,7 @@ def resume_stream(
     if public is None and (settings.training.public or "").startswith(IN_MEMORY):
         raise InputError("The stream had its public rows from memory. Pass them again: resume(folder, public=...).")
     with folder.locked(), closing(Checkpoint(folder.stream)) as checkpoint:
+        register_stored_task(settings.data.task)
         schema = Schema.model_validate(stored["schema"])
         settings = settings.but(data=settings.data.as_stored(stored))
         rows = _read_again(data, settings, schema)

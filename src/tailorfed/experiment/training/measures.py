@@ -6,7 +6,6 @@ Nothing here flows back into training or selection. It only adds keys to the res
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,10 @@ from tailorfed.core.batch import Examples
 from tailorfed.core.context import StepContext
 from tailorfed.core.record import Net
 from tailorfed.evaluate.outcome import Outcome
-from tailorfed.evaluate.results.build import score_outcome, withhold_small_clients
+from tailorfed.evaluate.results.build import withhold_small_clients
+from tailorfed.evaluate.results.methods import ClientDiagnostic, FinishedMethod
+from tailorfed.evaluate.results.scorer import score_outcome
+from tailorfed.evaluate.results.scores import UncomparedScores
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.settings.settings import Settings
@@ -36,14 +38,14 @@ _SIGMA = "How far a client's curvature (its Hessian) lies from everyone's, at th
 
 
 def add_measures(
-    result: dict[str, Any], entry: Entry, place: MethodFolder, settings: Settings, display: Display
+    result: FinishedMethod, entry: Entry, place: MethodFolder, settings: Settings, display: Display
 ) -> None:
-    """`result` is the method's part of results.json."""
+    """Adds the measures that the method asks for to its `result`."""
     plan = entry.plan
     federation = entry.federation
     if not plan.method.measures:
         return
-    shared = Trained.read(plan, place.checkpoint, result["selected_round"], settings.machine.device).server.shared
+    shared = Trained.read(plan, place.checkpoint, result.selected_round, settings.machine.device).server.shared
     c = StepContext(plan.models[0], plan.training, plan.problem)
     held = hold(federation, None, settings.machine.device)
     with start_executor(
@@ -54,16 +56,15 @@ def add_measures(
             outcome = Outcome({}, test_outputs=outputs)
             metric = settings.evaluation.metric or ""
             scores = score_outcome(outcome, None, federation, metric, settings.evaluation.show_small_clients)
-            clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
-            result["before_tuning"] = {"test": scores["test"], "metrics": scores["metrics"], "clients": clients}
+            result.before_tuning = UncomparedScores.of(scores)
         if "similarity" in plan.method.measures:
             display.say([f"Measuring how the clients differ at {plan.method.name}'s shared model."])
-            result["shown"] = result.get("shown", {}) | _similarity(c, c.net(shared), held.train, federation.clients)
+            result.shown = result.shown | _similarity(c, c.net(shared), held.train, federation.clients)
             if not settings.evaluation.show_small_clients:
-                withhold_small_clients(result["shown"], federation)
+                withhold_small_clients(result, federation)
 
 
-def _similarity(c: StepContext, net: Net, train: Split, names: tuple[str, ...]) -> dict[str, Any]:
+def _similarity(c: StepContext, net: Net, train: Split, names: tuple[str, ...]) -> dict[str, ClientDiagnostic]:
     random = keys.generator(c.training.seed, "similarity")
     holders = np.flatnonzero(train.sizes).tolist()
     deltas = gradient_gaps(c, net, [train.of(client) for client in holders], train.examples)
@@ -86,6 +87,6 @@ def _similarity(c: StepContext, net: Net, train: Split, names: tuple[str, ...]) 
         return {name: known.get(name) for name in names}
 
     return {
-        "delta": {"meaning": _DELTA, "clients": by_name(holders, deltas)},
-        "sigma": {"meaning": _SIGMA + sampled, "clients": by_name(asked, sigmas)},
+        "delta": ClientDiagnostic(meaning=_DELTA, clients=by_name(holders, deltas)),
+        "sigma": ClientDiagnostic(meaning=_SIGMA + sampled, clients=by_name(asked, sigmas)),
     }

@@ -288,10 +288,11 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> dict[
         add_trials(results, comparison, repeats[0], folder, display)
         add_protection(results, settings, {label: entry.plan for label, entry in comparison.first.entries.items()})
         write_report(folder, results)
-        write_json(folder.results, results)  # last, since it marks the run as finished
+        stored = results.stored()
+        write_json(folder.results, stored)  # last, since it marks the run as finished
     except sqlite3.OperationalError as error:
         raise OSError(f"a checkpoint could not be written or read ({error})") from error
-    return results
+    return stored
 
 
 def _result(comparison: Comparison, folder: RunFolder) -> Result:

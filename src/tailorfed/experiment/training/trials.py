@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,9 @@ from tailorfed.data.federation import Federation
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import ImageInputs, Schema
 from tailorfed.evaluate.outcome import Outcome, Repeat
-from tailorfed.evaluate.results.build import score_outcome
+from tailorfed.evaluate.results.model import AttackInfo, NewClientsInfo, Results
+from tailorfed.evaluate.results.scorer import score_outcome
+from tailorfed.evaluate.results.scores import AttackedScores, NewClientScores, UncomparedScores
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
@@ -33,27 +34,26 @@ from tailorfed.store.models import ModelReader
 from tailorfed.store.run_folder import MethodFolder, RunFolder
 
 
-def add_trials(
-    results: dict[str, Any], comparison: Comparison, first: Repeat, folder: RunFolder, display: Display
-) -> None:
+def add_trials(results: Results, comparison: Comparison, first: Repeat, folder: RunFolder, display: Display) -> None:
     settings = comparison.settings
-    labels = list(results["methods"])
-    places = {label: folder.method(labels, label) for label in labels if results["methods"][label]["status"] == "ok"}
+    labels = list(results.methods)
+    methods = results.finished
+    places = {label: folder.method(labels, label) for label in labels if label in methods}
     for label, place in places.items():
-        add_measures(results["methods"][label], comparison.first.entries[label], place, settings, display)
+        add_measures(methods[label], comparison.first.entries[label], place, settings, display)
     if settings.trials.fgsm:
         display.say(["Scoring under FGSM."])
         bounds = _bounds(first.federation.schema)
-        results["fgsm"] = {"strengths": list(settings.trials.fgsm), "clipped_to": bounds and list(bounds)}
+        results.fgsm = AttackInfo(strengths=list(settings.trials.fgsm), clipped_to=list(bounds) if bounds else None)
         for label, place in places.items():
-            results["methods"][label]["fgsm"] = _members_under_attack(comparison, label, place, first.outcomes[label])
+            methods[label].fgsm = _members_under_attack(comparison, label, place, first.outcomes[label])
     if newcomers := first.federation.newcomers:
         display.say([f"Adapting to {counted(len(newcomers.clients), 'new client')}."])
         _add_newcomers(results, comparison, newcomers, places)
     if settings.trials.fgsm:
         for label in places:
-            if results["methods"][label]["fgsm"] is None and len(first.federation.test):
-                results["warnings"].append(f"{label} has no gradient in its inputs, so FGSM says nothing about it.")
+            if methods[label].fgsm is None and len(first.federation.test):
+                results.warnings.append(f"{label} has no gradient in its inputs, so FGSM says nothing about it.")
 
 
 def _bounds(schema: Schema) -> tuple[float, float] | None:
@@ -91,7 +91,7 @@ class _Attack:
             self._outputs[:, self._federation.test.of(client)] = outputs.numpy(force=True)
             self._has_gradient |= moved
 
-    def scores(self, clean: Outcome) -> list[dict[str, Any]] | None:
+    def scores(self, clean: Outcome) -> list[AttackedScores] | None:
         """None where there was no gradient to follow, since such models would only seem robust."""
         entries = []
         for xi, outputs in zip(self._settings.trials.fgsm, self._outputs, strict=True):
@@ -103,14 +103,13 @@ class _Attack:
                 self._settings.evaluation.metric or "",
                 self._settings.evaluation.show_small_clients,
             )
-            clients = {name: {"test": own["test"]} for name, own in scores["clients"].items()}
-            entries.append({"xi": xi, "test": scores["test"], "metrics": scores["metrics"], "clients": clients})
+            entries.append(AttackedScores(xi=xi, **UncomparedScores.of(scores).given_fields()))
         return entries if self._has_gradient else None
 
 
 def _members_under_attack(
     comparison: Comparison, label: str, place: MethodFolder, outcome: Outcome
-) -> list[dict[str, Any]] | None:
+) -> list[AttackedScores] | None:
     settings = comparison.settings
     federation = comparison.first.federation
     plan = comparison.first.entries[label].plan
@@ -131,43 +130,46 @@ class _Served:
     """The new clients of one method, after one number of shots."""
 
     outcome: Outcome
-    attacked: list[dict[str, Any]] | None
+    attacked: list[AttackedScores] | None
 
 
 def _add_newcomers(
-    results: dict[str, Any], comparison: Comparison, newcomers: Federation, places: dict[str, MethodFolder]
+    results: Results, comparison: Comparison, newcomers: Federation, places: dict[str, MethodFolder]
 ) -> None:
     settings = comparison.settings
     served = {}
     given = [few_rows(newcomers, shots, settings.training.seed) for shots in settings.trials.shots]
-    results["new_clients"] = {
-        "clients": list(newcomers.clients),
-        "shots": list(settings.trials.shots),
-        "rounds": settings.trials.adapt_rounds,
-        "n_test": min(len(rows.test) for rows in given),
-    }
+    results.new_clients = NewClientsInfo(
+        clients=list(newcomers.clients),
+        shots=list(settings.trials.shots),
+        rounds=settings.trials.adapt_rounds,
+        n_test=min(len(rows.test) for rows in given),
+    )
     sizes = zip(newcomers.clients, newcomers.train.sizes.tolist(), strict=True)
     if short := [name for name, size in sizes if size < settings.trials.shots[-1]]:
-        results["notes"].append(
+        results.notes.append(
             f"{counted(len(short), 'new client')} ({some_of(short)}) had fewer than {settings.trials.shots[-1]:,} "
             "training rows, and used all where more were asked."
         )
     for label, place in places.items():
-        entry = results["methods"][label]
+        method = results.finished[label]
         try:
-            served[label] = _serve(comparison, label, place, entry["selected_round"], given)
+            served[label] = _serve(comparison, label, place, method.selected_round, given)
         except MethodError as error:
-            entry["new_clients"] = None
-            results["warnings"].append(f"{label} could not serve the new clients. {error}")
+            method.new_clients = None
+            results.warnings.append(f"{label} could not serve the new clients. {error}")
     for label, of_method in served.items():
-        entries = results["methods"][label]["new_clients"] = []
-        for number, (own, rows) in enumerate(zip(of_method, given, strict=True)):
+        entries = []
+        for number, (adapted, rows) in enumerate(zip(of_method, given, strict=True)):
             alone = served[ALONE][number].outcome if ALONE in served and label != ALONE else None
             scores = score_outcome(
-                own.outcome, alone, rows, settings.evaluation.metric or "", settings.evaluation.show_small_clients
+                adapted.outcome, alone, rows, settings.evaluation.metric or "", settings.evaluation.show_small_clients
             )
-            attacked = {"fgsm": own.attacked} if settings.trials.fgsm else {}
-            entries.append({"shots": settings.trials.shots[number], "n_test": len(rows.test), **scores, **attacked})
+            entry = NewClientScores(shots=settings.trials.shots[number], n_test=len(rows.test), **scores.given_fields())
+            if settings.trials.fgsm:
+                entry.fgsm = adapted.attacked
+            entries.append(entry)
+        results.finished[label].new_clients = entries
 
 
 def _serve(

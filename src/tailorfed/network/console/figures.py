@@ -6,16 +6,19 @@ import itertools
 from dataclasses import asdict
 from typing import Any
 
-from tailorfed.evaluate.metrics import METRICS
+from tailorfed.evaluate.results.task_info import MetricInfo
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.status import team_collaboration, team_curves, team_status
 from tailorfed.network.coordinator.records.teams import OVER, Team
+from tailorfed.network.task_code import load_prediction_task
 from tailorfed.report.charts import GREY, Figure, axis, figure, label, short
 from tailorfed.report.sections.collaboration import collaboration_panel
-from tailorfed.report.sections.curves import MOST_POINTS, WORST_SHOWN, Point
+from tailorfed.report.sections.curves import MOST_POINTS, WORST_SHOWN
 from tailorfed.report.wording import VERDICT_WORDS, Units
+from tailorfed.tasks import BUILT_IN_METRICS, Metric, find_task
 
+Point = dict[str, Any]  # as the coordinator's records hold it
 _COLOURS = ("#1268b3", "#c2540a", "#00866b", "#a8508b", "#b58900", "#1c2530")
 _DASHES = ("solid", "dash", "dashdot")
 
@@ -23,17 +26,16 @@ _DASHES = ("solid", "dash", "dashdot")
 def team_figures(home: Home, team: Team, mapped: str) -> dict[str, Any]:
     """Returns the figures. They hold one collaboration map, that of `mapped` or the first, since each is large."""
     status = team_status(home, team)
-    metric = status["metric"]
-    if metric is None:
+    if status["metric"] is None:
         return {"units": None, "curves": None, "mappable": [], "map": None}
     curves = {name: _thinned(curve) for name, curve in team_curves(home, team.id).items()}
     curves = {name: curve for name, curve in curves.items() if curve}
-    latest = {name: {"metrics": {metric: {"pooled": curve[-1]["val"]}}} for name, curve in curves.items()}
-    units = Units.of({"metric": metric, "ranking": list(latest), "methods": latest})
+    metric = _metric(team, status["metric"])
+    units = Units.for_scores(MetricInfo.of(metric), (curve[-1]["val"] for curve in curves.values()))
     members, maps = team_collaboration(home, team.id)
     mappable = sorted(maps) if len(members) > 1 else []
     mapped = mapped if mapped in mappable else next(iter(mappable), "")
-    sign = METRICS[metric].sign
+    sign = metric.sign
     rounds = status["round"] if team.state in OVER else status["rounds"]
     return {
         "units": asdict(units) | {"gain_unit": units.gain_unit, "sign": sign, "verdicts": VERDICT_WORDS},
@@ -41,6 +43,12 @@ def team_figures(home: Home, team: Team, mapped: str) -> dict[str, Any]:
         "mappable": mappable,
         "map": asdict(collaboration_panel(mapped, maps[mapped], members)) if mapped else None,
     }
+
+
+def _metric(team: Team, name: str) -> Metric:
+    load_prediction_task(team.task, team.code)
+    task = find_task(team.task.data_options().task)
+    return BUILT_IN_METRICS[name] if task is None else task.metric(name)
 
 
 def _thinned(curve: list[Point]) -> list[Point]:
@@ -65,7 +73,7 @@ def _curve_figure(curves: dict[str, list[Point]], units: Units, higher_is_better
     values = [[point["val"] for point in curve] for curve in curves.values()]
     low = min(map(min, values))
     high = max(map(max, values))
-    if not higher_is_better:
+    if not higher_is_better and low >= 0:
         high = min(high, WORST_SHOWN * max(map(min, values)))
     margin = 0.08 * ((high - low) or abs(high) or 1)
     last = max(rounds or 0, *(curve[-1]["round"] for curve in curves.values()), 1)

@@ -15,7 +15,6 @@ from tailorfed.core.capabilities import Offloading, capability
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.data.wild_targets import without_wild_targets
-from tailorfed.evaluate.metrics import METRICS
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import count_people, is_one_person
 from tailorfed.evaluate.results.build import build_results
@@ -223,4 +222,8 @@ class Service:
             label: tally_scores(trainer.metric, own, trainer.terms.schema)[0] for label, own in trainer.latest.items()
         }
         shown = [f"{label} {score:.4g}" for label, score in scores.items() if score is not None]
-        return f"your validation {METRICS[trainer.metric].label}: {', '.join(shown)}" if shown else ""
+        return (
+            f"your validation {trainer.federation.schema.task.metric(trainer.metric).label}: {', '.join(shown)}"
+            if shown
+            else ""
+        )

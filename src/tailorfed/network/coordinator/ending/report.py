@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -67,17 +67,17 @@ def write_report(
     )
     charged = dict.fromkeys(team.plans, team.rounds_charged)
     add_protection(results, team.settings, team.plans, charged, team.hiding.summary(team.settings))
-    write_json(team.folder / "results.json", results)
+    write_json(team.folder / "results.json", results.stored())
     write_atomically(team.folder / "report.html", render_report(results, maps))
 
-    sound = {label: entry for label, entry in results["methods"].items() if entry["status"] == "ok"}
+    methods = results.finished
     test = {
-        client.member_id: {label: entry["clients"][client.name] for label, entry in sound.items()}
+        client.member_id: {label: asdict(method.clients[client.name]) for label, method in methods.items()}
         for client in clients
         if scores[client.name]
     }
-    groups = {label: entry["groups"] for label, entry in results["methods"].items() if "groups" in entry}
-    publish(team, test=test, best_method=results["best_method"], groups=groups)
+    groups = {label: method.groups.stored() for label, method in methods.items() if method.groups is not None}
+    publish(team, test=test, best_method=results.best_method, groups=groups)
     with team.home.transaction():
         for client in stored:
             team.home.execute("UPDATE scores SET is_news = 0 WHERE tenure = ?", clients[client].member_id)

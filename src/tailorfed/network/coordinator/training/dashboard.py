@@ -33,7 +33,7 @@ def publish(team: TrainingTeam, **more: Any) -> None:
             if COLLABORATION in pictures:
                 maps[label] = pictures[COLLABORATION]
             if GROUP in pictures:
-                groups[label] = describe_groups(pictures[GROUP], names)
+                groups[label] = describe_groups(pictures[GROUP], names).stored()
     if maps:
         write_atomically(team.folder / "collaboration.safetensors", encode_arrays(maps, {"members": names}))
     summary = team.hiding.summary(team.settings)

@@ -14,6 +14,7 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import leaves, size_in_bytes
 from tailorfed.evaluate.outcome import Repeat
+from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.tallies import tally_size
 from tailorfed.evaluate.team.member_scores import has_enough_people, open_scores, score_sums
 from tailorfed.network.hiding import Hiding
@@ -120,7 +121,7 @@ class Outlet:
         told = np.zeros_like(sums) if choices.keeps_scores else sums
         return _payload(Reply(instruction_id=instruction.id), Record(sums=torch.from_numpy(told)))
 
-    def final_scores(self, instruction: Instruction, repeat: Repeat, results: dict[str, Any]) -> Payload:
+    def final_scores(self, instruction: Instruction, repeat: Repeat, results: Results) -> Payload:
         """To the order `finish`: the only figures of a hidden team that the coordinator can read."""
         scores = open_scores(results, repeat, self._choices.min_cell) if self.tells_scores(repeat) else None
         return _payload(Reply(instruction_id=instruction.id, scores=scores.model_dump(mode="json") if scores else None))

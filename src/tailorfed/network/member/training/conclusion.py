@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tailorfed.clients.faults import MethodError
 from tailorfed.core.record import Record
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results.build import build_results
+from tailorfed.evaluate.results.model import Results
 from tailorfed.experiment.results.protection_results import add_protection
 from tailorfed.experiment.results.reporting import write_report
 from tailorfed.experiment.settings.settings import Settings
@@ -42,7 +42,7 @@ def write_results(
     folder: RunFolder,
     membership: Membership,
     settings: Settings,
-) -> dict[str, Any]:
+) -> Results:
     """`settings` name this machine's own file and code."""
     settings = settings.but(rounds=max(instruction.round, 1))
     offer = membership.offer
@@ -61,7 +61,7 @@ def write_results(
         folder.manifest, {"format": FORMAT, **stored, "fingerprints": {"data": membership.fingerprint}, "team": team}
     )
     write_report(folder, results)
-    write_json(folder.results, results)
+    write_json(folder.results, results.stored())
     return results
 
 
