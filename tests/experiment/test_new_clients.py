@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from evaluate.as_json import print_summary
 from rich.console import Console
 from support import load_visits, quick, visits, weights_of
 from torch import nn
@@ -20,7 +21,6 @@ from tailorfed.methods import Method
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture
 from tailorfed.models.fgsm import attacked_outputs
-from tailorfed.report.terminal import print_summary
 
 QUICK = {"rounds": 2, "model": "mlp:4", "executor": "reference", "threads": 1, "quiet": True}
 

@@ -16,8 +16,7 @@ from tailorfed.core.optimizer_names import check_built_in
 from tailorfed.core.plan import Plan
 from tailorfed.core.weights import Weights
 from tailorfed.data.schema import Schema
-from tailorfed.errors import InputError
-from tailorfed.evaluate.metrics import choose_metric
+from tailorfed.errors import InputError, did_you_mean
 from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.client_models import build_for
 from tailorfed.experiment.planning.method_list import make_method
@@ -28,6 +27,7 @@ from tailorfed.models.build import is_builtin, refuse_misspelled_model
 from tailorfed.models.probe import behaviour, frozen_sample
 from tailorfed.network.protocol import AgreedSettings
 from tailorfed.network.task import CUSTOM_CODE, TeamTask
+from tailorfed.tasks import BUILT_IN_TASKS, choose_metric, register_task
 from tailorfed.user_code.importing import import_named
 
 Code = Mapping[str, str]  # from a name in the task to the `module:attribute` that stands for it here
@@ -41,8 +41,22 @@ def name_in_task(spec: str) -> str:
     return f"{CUSTOM_CODE}{Path(place).name.removesuffix('.py')}:{attribute}"
 
 
+def load_prediction_task(task: TeamTask, code: Code) -> None:
+    """Makes the team's `--task` known to this process. If that is a user's own, it is imported from `code`."""
+    name = task.data_options().task
+    if name is None or name in BUILT_IN_TASKS:
+        return
+    if name in code:
+        register_task(code[name], alias=name)
+    elif name.startswith(CUSTOM_CODE):
+        raise InputError(_lacking("task", name, "module:Class"))
+    else:
+        raise InputError(f"There is no task {name!r} in this tailorfed. {did_you_mean(name, BUILT_IN_TASKS)}")
+
+
 def task_methods(task: TeamTask, code: Code) -> dict[str, Method]:
     """Returns the task's methods by label, wrapped in its augmentation, so that each declares all that it sends."""
+    load_prediction_task(task, code)
     methods = {}
     settings = task.settings()
     for label, described in task.methods.items():
@@ -62,8 +76,8 @@ def task_model(name: str, code: Code) -> str:
     return code.get(name, name)
 
 
-def custom_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:
-    """Pairs the methods that a member names with the task's, by the name of the class."""
+def custom_code(task: TeamTask, given: Sequence[str], given_task: str | None = None) -> dict[str, str]:
+    """Pairs the methods and the `--task` that a member names with the team's, by the name of the class."""
     names = [str(described.get("name")) for described in task.methods.values()]
     wanted = {name for name in names if name.startswith(CUSTOM_CODE)}
     code: dict[str, str] = {}
@@ -74,6 +88,12 @@ def custom_code(task: TeamTask, given: Sequence[str]) -> dict[str, str]:
                 f"--method {spec} is not among the task's own methods. The initiator chooses them; leave it out."
             )
         code |= dict.fromkeys(found, spec)
+    if given_task is not None:
+        name = task.data_options().task or ""
+        is_same_class = ":" in given_task and name.rpartition(":")[2] == given_task.rpartition(":")[2]
+        if not (name.startswith(CUSTOM_CODE) and is_same_class):
+            raise InputError(f"--task {given_task} is not the team's own code. The initiator chooses it; leave it out.")
+        code[name] = given_task
     return code
 
 
@@ -93,7 +113,7 @@ def _lacking(kind: str, name: str, form: str) -> str:
     if not name.startswith(CUSTOM_CODE):
         return f"The task's {kind} {name!r} is not built into this tailorfed. Upgrade tailorfed."
     return (
-        f"The task's {kind} is the team's own code ({name.removeprefix(CUSTOM_CODE)}), and a task carries none. Get "
+        f"The team's {kind} is its own code ({name.removeprefix(CUSTOM_CODE)}), and a task carries none. Get "
         f"the file from the initiator, read it, and name it with --{kind} {form}."
     )
 
@@ -137,7 +157,7 @@ def settled_settings(task: TeamTask, agreed: AgreedSettings) -> Settings:
     given = {name: value for name, value in task.training.items() if value is not None}
     settings = parse_settings({"lr": 1.0} | settled | given)
     check_built_in(settings.training.optimizer)
-    metric = choose_metric(settings.evaluation.metric, Schema.model_validate(agreed.agreed_schema).task)
+    metric = choose_metric(settings.evaluation.metric, Schema.model_validate(agreed.agreed_schema).task).name
     rounds = settings.training.rounds
     if rounds and settings.protection.dp_rounds:
         rounds = min(rounds, settings.protection.dp_rounds)

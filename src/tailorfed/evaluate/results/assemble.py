@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,8 @@ def assemble(
             methods[name] = FailedMethod(**_training(outcome).given_fields(), status="failed", error=error)
         else:
             methods[name] = _finished(outcome, validations[name], scores[name], data.clients, planted)
-    results = Results(
+    described: dict[str, Any] = {} if task in BUILT_IN_TASKS else {"custom_task": TaskInfo.of(task, metric)}
+    return Results(
         format=FORMAT,
         date=datetime.date.today().isoformat(),
         metric=metric,
@@ -81,10 +83,8 @@ def assemble(
         naive=naive,
         methods=methods,
         differences=differences,
+        **described,
     )
-    if task not in BUILT_IN_TASKS:
-        results.custom_task = TaskInfo.of(task, metric)
-    return results
 
 
 def describe_data(schema: Schema, clients: Sequence[str], rows: Sequence[int], split: SplitDescription) -> DataInfo:

@@ -25,10 +25,10 @@ from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
 from tailorfed.network.coordinator.admin.stream_task import as_stream, check_stream_methods
 from tailorfed.network.coordinator.records.home import Home
-from tailorfed.network.coordinator.records.teams import Team, add_team
+from tailorfed.network.coordinator.records.teams import OVER, Team, add_team, all_teams
 from tailorfed.network.hiding import check_hiding, with_default_hiding
 from tailorfed.network.task import TeamRequest, TeamTask, parse_task
-from tailorfed.network.task_code import SEEDING, name_in_task, task_methods
+from tailorfed.network.task_code import SEEDING, load_prediction_task, name_in_task, task_methods
 from tailorfed.tasks import choose_metric, find_task
 from tailorfed.tasks.registry import BUILT_IN_TASKS, task_of_metric
 from tailorfed.user_code.importing import anchored, import_named
@@ -51,8 +51,11 @@ def create_team(
     """
     code = _CustomCode(is_allowed=custom_code)
     given = {part: _given(getattr(request, part)) for part in ("data", "training")}
+    if ":" in str(given["data"].get("task")):
+        given["data"]["task"] = code.add(given["data"]["task"])
     task = parse_task(request.model_dump(include={"about", "columns", "dictionary", "patience", "stream"}) | given)
     task, changes = as_stream(with_default_hiding(task), request.set)
+    _load_prediction_task(home, task, code.specs)
     _check_options(task)
     task, methods = _choose_methods(task, request, changes, code)
     update = {
@@ -114,6 +117,21 @@ class _CustomCode:
         if described["name"] in built_in():
             return described
         return described | {"name": self.add(described["name"])}
+
+
+def _load_prediction_task(home: Home, task: TeamTask, code: dict[str, str]) -> None:
+    """Loads the team's `--task`. A process knows one task of each name, so two running teams must not share one."""
+    name = task.data_options().task or ""
+    taken = {}
+    if name in code:
+        for other in all_teams(home):
+            source = other.code.get(other.task.data.get("task", ""))
+            if other.state not in OVER and source not in (None, code[name]):
+                load_prediction_task(other.task, other.code)
+                taken[find_task(source).name] = other.name
+    load_prediction_task(task, code)
+    if taken and (wanted := find_task(name).name) in taken:
+        raise InputError(f"The team {taken[wanted]} has another task called {wanted!r}. Give yours another `name`.")
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from tailorfed.network.coordinator.records.members import Member, changed
 from tailorfed.network.coordinator.records.teams import OPEN, Team, team_by_id
 from tailorfed.network.credentials import new_secret
 from tailorfed.network.protocol import Acceptance, AgreedSettings, M, Offer, Welcome, parse_message
+from tailorfed.network.task_code import load_prediction_task
 from tailorfed.network.wording import describe_state
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def survey_of(home: Home, team: Team, members: Sequence[Member]) -> Survey:
     query = "SELECT content FROM profiles WHERE member = ?"
     profiles = {one.name: Profile.stored(json.loads(home.execute(query, one.row_id).fetchone()[0])) for one in members}
     task = team.task
+    load_prediction_task(task, team.code)
     return Survey(
         profiles, task.data_options(), task.given_outline(), is_noisy=task.settings().protection.dp_level == "row"
     )
