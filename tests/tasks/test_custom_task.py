@@ -39,7 +39,9 @@ def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("counts")
     table = visits()
     table.to_csv(folder / "visits.csv", index=False)
-    data = tailorfed.load(folder / "visits.csv", client="clinic", target="visits", task=POISSON, split_column="part", val_share=0)
+    data = tailorfed.load(
+        folder / "visits.csv", client="clinic", target="visits", task=POISSON, split_column="part", val_share=0
+    )
     options = {"rounds": 80, "lr": 0.3, "batch_size": 200, "executor": "reference", "baselines": False}
     return tailorfed.run(data, "fedavg", model="linear", out=folder / "run", quiet=True, **options), table
 
@@ -129,7 +131,12 @@ def test_an_unfinished_task_is_refused_with_what_it_lacks():
     class Regression(Unscored):
         metrics = (MeanMetric("m", "m", "m", print),)
 
-    for kind, message in ((Bare, "loss and naive_outputs"), (Unscored, "metrics"), (Regression, "another `name`"), (dict, "not a task")):
+    for kind, message in (
+        (Bare, "loss and naive_outputs"),
+        (Unscored, "metrics"),
+        (Regression, "another `name`"),
+        (dict, "not a task"),
+    ):
         with pytest.raises(InputError, match=message):
             register_task(kind)
 
@@ -143,10 +150,14 @@ def test_the_default_methods_learn_it_and_its_commands_work(cli, tmp_path):
     done = cli(*run, "--rounds", 20, "--out", "run")
     assert done.returncode == 0, done.stderr
     results = json.loads(Path("run/results.json").read_text())
-    assert {name: method["status"] for name, method in results["methods"].items()} == dict.fromkeys(("local", "fedavg", "auto"), "ok")
+    assert {name: method["status"] for name, method in results["methods"].items()} == dict.fromkeys(
+        ("local", "fedavg", "auto"), "ok"
+    )
     # Counts drawn from their true rates have a deviance of about 1.1, and one model for all clinics cannot reach that.
     scores = {name: method["test"]["pooled"] for name, method in results["methods"].items()}
-    assert scores["auto"] < 1.4 and scores["local"] < 1.6 and min(scores["fedavg"], results["naive"]["test"]["pooled"]) > 2
+    assert (
+        scores["auto"] < 1.4 and scores["local"] < 1.6 and min(scores["fedavg"], results["naive"]["test"]["pooled"]) > 2
+    )
 
     new = visits(rows=300, seed=1)
     new.drop(columns=["visits", "part"]).to_csv("new.csv", index=False)

@@ -2,28 +2,14 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
 from typing import Protocol
 
 from tailorfed.core.architecture import Architecture
 from tailorfed.core.capabilities import capability
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
+from tailorfed.core.search_pictures import BLEND, SEARCH, TRIED, Fate  # noqa: F401
 from tailorfed.core.weights import Weights
-
-# The names under which the search appears among the method's pictures.
-SEARCH = "search"  # [budget, spent, folds, held-out rows, borrowed rows, sharpness]
-TRIED = "tried/"  # and a candidate's name: [fate, kept round, mean squared held-out error]
-BLEND = "blend/"  # and a candidate's name: its share for each client
-
-
-class Fate(IntEnum):
-    UNTRIED = 0
-    TRAINING = 1
-    SETTLED = 2
-    DROPPED = 3
-    UNAFFORDABLE = 4
-    DIVERGED = 5
 
 
 class Searches(Protocol):
