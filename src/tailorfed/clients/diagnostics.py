@@ -15,7 +15,8 @@ from tailorfed.core.context import ClientContext, StepContext
 from tailorfed.core.method import Method, overrides
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.search import BLEND, Searches
+from tailorfed.core.search import Searches
+from tailorfed.core.search_pictures import BLEND
 from tailorfed.core.weights import Weights
 
 _MOST_PICTURED = 6  # clients

@@ -8,7 +8,6 @@ from tailorfed.core.architecture import Architecture
 from tailorfed.core.capabilities import capability
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
-from tailorfed.core.search_pictures import BLEND, SEARCH, TRIED, Fate  # noqa: F401
 from tailorfed.core.weights import Weights
 
 

@@ -11,7 +11,7 @@ from tailorfed.core.context import Problem, ServerContext
 from tailorfed.core.method import Method
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.search import SEARCH, TRIED, Fate
+from tailorfed.core.search_pictures import SEARCH, TRIED, Fate
 from tailorfed.core.settings import setting
 from tailorfed.core.uplink import Mean, Sum, Uplink
 from tailorfed.core.weights import Weights

@@ -15,7 +15,7 @@ from tailorfed.core.batch import Batch
 from tailorfed.core.context import ClientContext, Problem, StepContext
 from tailorfed.core.phase import Phase
 from tailorfed.core.record import Record
-from tailorfed.core.search import Fate
+from tailorfed.core.search_pictures import Fate
 from tailorfed.methods.alone.blending import BORROWED_ROWS
 from tailorfed.methods.auto.candidates import Candidate, Family, local_search
 from tailorfed.methods.auto.offsets import Offsets

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from tailorfed.core.record import Record
-from tailorfed.core.search import Fate
+from tailorfed.core.search_pictures import Fate
 from tailorfed.methods.alone import blending
 from tailorfed.methods.auto import budget
 from tailorfed.methods.auto.budget import PERIOD

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest, Work
 from tailorfed.core.record import Record
-from tailorfed.core.search import Fate
+from tailorfed.core.search_pictures import Fate
 from tailorfed.core.stack import Stack
 from tailorfed.core.tree import Flat, size_in_bytes, unflatten
 from tailorfed.core.uplink import Replies

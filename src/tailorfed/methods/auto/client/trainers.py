@@ -11,7 +11,7 @@ from torch import Tensor
 from tailorfed.clients.client_data import ClientData
 from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
-from tailorfed.core.search import Fate
+from tailorfed.core.search_pictures import Fate
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.alone.search import LocalSearch
