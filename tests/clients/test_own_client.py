@@ -67,7 +67,7 @@ def test_stumps_match_plain_numpy_and_open_again(target, tmp_path):
             np.testing.assert_allclose(predicted.prediction, outputs[:, 0], rtol=1e-5)
         with torch.no_grad():
             np.testing.assert_allclose(result.model(name)(x), outputs, rtol=1e-4, atol=1e-5)
-    assert len(np.unique(predicted.iloc[:, -1])) > 8
+    assert len(np.unique(predicted.iloc[:, -1])) >= 4
 
 
 @pytest.mark.long

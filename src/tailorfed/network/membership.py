@@ -13,7 +13,7 @@ from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError, fetch_anchor
 from tailorfed.network.member.rollback import forget_counted
-from tailorfed.network.member.store.folder import forget_keys
+from tailorfed.network.member.store.folder import WorkFolder, forget_keys
 from tailorfed.network.protocol import ROOT, Acceptance, Offer, Welcome, parse_message, spelled
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
 from tailorfed.store.run_folder import RunFolder
@@ -38,6 +38,7 @@ class Membership(BaseModel):
     is_welcomed: bool = False
     fingerprint: str | None = None  # of the member's rows
     offloads: list[str] = []  # what it agreed to send to its edge
+    limits: dict[str, int] = {}  # on what it sends, as it last agreed to them
     standing: Literal["active", "finished", "left"] = "active"
 
     def save(self, path: Path) -> None:
@@ -105,7 +106,7 @@ def accept(draft: Membership, invitation: Invitation, profile: dict[str, Any] | 
                 path.unlink()
             raise InputError(str(error)) from None
     if welcome.member_id != draft.member_id:
-        forget_counted(path.parent / "work")
+        forget_counted(WorkFolder(path.parent).path)
     draft.member_id = welcome.member_id
     draft.is_welcomed = True
     draft.save(path)

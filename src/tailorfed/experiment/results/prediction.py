@@ -33,7 +33,7 @@ class Predictions:
 
 
 def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
-    """Each name's number. A name that is not there as written may differ in case, spaces or as 7.0 does from 7."""
+    """Returns each name's index. A name that is not there as written may differ in case, spaces or as 7.0 from 7."""
     number = {client: at for at, client in enumerate(clients)}
     if all(name in number for name in names):
         return [number[name] for name in names]
@@ -47,7 +47,7 @@ def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
 
 
 def client_of_file(path: Path, clients: Sequence[str]) -> int | None:
-    """The client that a file is named after, as in a folder with a table for each."""
+    """Returns the client that a file is named after, as in a folder with a table for each."""
     names = [name for name in (path.stem, Path(path.stem).stem) if name in clients]
     return clients.index(names[0]) if names else None
 
@@ -66,7 +66,8 @@ def predict(
         for mine in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
             predictor = predictor_of(int(owners[mine[0]]))
             outputs[mine] = predictor.outputs(torch.from_numpy(rows.x[mine])).double()
-    for row in (~outputs.isfinite()).nonzero()[:1, 0].tolist():
+    if not outputs.isfinite().all():
+        row = int((~outputs.isfinite()).nonzero()[0, 0])
         raise InputError(f"The prediction for row {row + 1} is not a finite number. Check the row for extreme values.")
     values = schema.task.decode(outputs, schema)
     return Predictions(np.array(clients, dtype=object)[owners], values.numpy(), rows.names, rows.places)

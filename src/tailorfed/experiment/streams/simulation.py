@@ -52,7 +52,7 @@ def simulated_stream(setup: StreamSetup, file: Checkpoint) -> Iterator[Simulated
             make_client = partial(StreamingClient, stream_plan)
             remote = None
             if machine.runtime == "ray":
-                remote = on_ray(plan, federation, setup.public_for(label), states, make_client)
+                remote = stack.enter_context(on_ray(plan, federation, setup.public_for(label), states, make_client))
                 client: Client = remote
             else:
                 client = make_client(ClientSetup(plan, hold(federation, setup.public_for(label)), states, executor))

@@ -19,15 +19,17 @@ _KEYS = {"secure-sum": "secure_sum", "encrypt": "encrypt", "dp": "privacy", "row
 _MOST_DELTA = 1e-5  # an epsilon says little where delta is large
 _MOST_EPSILON = 8.0  # where a demand names none
 _FEWEST_MEMBERS = 3  # likewise; in a sum of two, each can work out the other's part
-_LEAST_TRIM, _LONGEST_UPDATE = 0.1, 10.0  # beyond these, a robust rule is a plain mean in all but name
+# Beyond these, a robust rule is a plain mean in all but name.
+_LEAST_TRIM = 0.1
+_LONGEST_UPDATE = 10.0
 
 Demands = dict[str, float | None]
 
 
 def parse_demands(texts: Iterable[str]) -> Demands:
-    """A number is the fewest members of a hidden sum, or the largest epsilon."""
+    """Returns the demands by name. A number is the fewest members of a hidden sum, or the largest epsilon."""
     demands: Demands = {}
-    for text in (part.strip() for own in texts for part in own.split(",")):
+    for text in (part.strip() for listed in texts for part in listed.split(",")):
         name, equals, number = (part.strip() for part in text.lower().replace("_", "-").partition("="))
         if name not in _WORDS:
             raise InputError(f"--require {text} is no protection. {did_you_mean(name, _WORDS)}")
@@ -42,42 +44,42 @@ def parse_demands(texts: Iterable[str]) -> Demands:
 
 
 def fewest_members(demands: Demands) -> int:
-    """The smallest hidden sum that this member takes part in."""
+    """Returns the size of the smallest hidden sum that this member takes part in."""
     bounds = [demands[name] or _FEWEST_MEMBERS for name in ("secure-sum", "encrypt") if name in demands]
     if not bounds and "dp" in demands:  # the coordinator adds the noise for each client, and sees the sum without
         bounds = [_FEWEST_MEMBERS]
     return max(math.ceil(max(bounds, default=0)), 2)
 
 
-def check_demands(demands: Demands, told: Mapping[str, Any], is_default_sum: bool = False) -> None:
-    """`told` are the task's protections, as results.json has them.
+def check_demands(demands: Demands, protections: Mapping[str, Any], is_default_sum: bool = False) -> None:
+    """Raises `InputError` if the task's `protections`, as results.json has them, do not meet the demands.
 
     A default team's sums take any number of members. It meets a demand that names no number, since the member then
     holds to `fewest_members` by itself.
     """
     fewest = 0 if is_default_sum else _FEWEST_MEMBERS
     for name, bound in demands.items():
-        if lack := _lack(name, bound, told, fewest):
+        if lack := _lack(name, bound, protections, fewest):
             raise InputError(
                 f"You require {_WORDS[name]}, and the task {lack}. Nothing has been sent. Ask the initiator for a team "
                 "that has it."
             )
 
 
-def _lack(name: str, bound: float | None, told: Mapping[str, Any], fewest: int) -> str | None:
-    own = told.get(_KEYS[name])
-    if own is None or (name == "row-dp" and own["level"] != "row"):
+def _lack(name: str, bound: float | None, protections: Mapping[str, Any], fewest: int) -> str | None:
+    protection = protections.get(_KEYS[name])
+    if protection is None or (name == "row-dp" and protection["level"] != "row"):
         return f"has no {_WORDS[name].removeprefix('a ')}"
     if name == "robust":
-        return _weak_rule(own)
+        return _weak_rule(protection)
     if name in ("secure-sum", "encrypt"):
-        return _small_sum(own, bound or fewest)
+        return _small_sum(protection, bound or fewest)
     most = bound or _MOST_EPSILON
-    if own["epsilon"] > most or own["delta"] > _MOST_DELTA:
-        return f"has epsilon {own['epsilon']:g} at delta {own['delta']:g}, not at most {most:g} at {_MOST_DELTA:g}"
-    if own["level"] == "row":
+    if protection["epsilon"] > most or protection["delta"] > _MOST_DELTA:
+        return f"has epsilon {protection['epsilon']:g} at delta {protection['delta']:g}, not at most {most:g} at {_MOST_DELTA:g}"
+    if protection["level"] == "row":
         return None
-    hiding = told.get("secure_sum") or told.get("encrypt")
+    hiding = protections.get("secure_sum") or protections.get("encrypt")
     if not hiding:
         return "shows the coordinator your updates before any noise is added"
     return _small_sum(hiding, fewest)

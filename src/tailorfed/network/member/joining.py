@@ -1,4 +1,4 @@
-"""`tailorfed join`: show the task, ask, and then do the team's orders until it is over."""
+"""`tailorfed join`: show the task, ask, and then follow the team's instructions until it is over."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from tailorfed.execute.choice import check_device
 from tailorfed.experiment.training.display import Display
 from tailorfed.network.credentials import Invitation, hashed
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError
-from tailorfed.network.member.consent.agreed_choices import remember_choices, would_tell_more
 from tailorfed.network.member.consent.screen import disclose
 from tailorfed.network.member.service import Service
 from tailorfed.network.member.setup import Choices, Setup
+from tailorfed.network.member.store.folder import WorkFolder
 from tailorfed.network.membership import Membership, Say, accept, consider, read_membership, while_it_belongs
 from tailorfed.network.protocol import Acceptance, Welcome
 from tailorfed.store.run_folder import RunFolder
@@ -28,7 +28,7 @@ _BEFORE_ACCEPTING = {"disclosure.json", ".disclosure.json.partial", ".member.jso
 
 
 def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[], bool]) -> bool:
-    """Whether the member has its models now, rather than having declined."""
+    """Takes part in a team until it ends. Returns False if the member declined the task."""
     folder = RunFolder(out)
     display = Display(quiet=False)
 
@@ -38,10 +38,10 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
     check_device(choices.device)
     if not choices.data.expanduser().exists() and not folder.results.exists():
         raise InputError(f"There is no {choices.data}. Check the path.")
-    is_own = folder.membership.exists() or (
+    is_member_folder = folder.membership.exists() or (
         folder.path.is_dir() and {p.name for p in folder.path.iterdir()} <= _BEFORE_ACCEPTING
     )
-    if not is_own:
+    if not is_member_folder:
         folder.check_free()
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -57,14 +57,14 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
             return True
         setup = Setup(membership.offer, choices)
         has_new_rows = membership.fingerprint not in (None, setup.site.fingerprint)
-        if has_new_rows and _has_trained(folder):  # until then a member may mend its file
+        if has_new_rows and WorkFolder(folder.path).has_trained:  # until then a member may mend its file
             raise InputError(
                 f"The rows of {choices.data} are not those that {membership.offer.name} joined with. Put them back, "
                 "with the same options; or ask for a new invitation, and join with a new --out."
             )
         if membership.fingerprint is None or has_new_rows:
             _check_fit(setup, membership, invitation, agrees, say)
-        if membership is not stored or has_new_rows or would_tell_more(setup, folder.path):
+        if membership is not stored or has_new_rows or _would_send_more(setup, membership):
             display.say(disclose(membership, setup, folder.path))
             if not agrees():
                 return False
@@ -73,27 +73,38 @@ def join(invitation: Invitation, choices: Choices, out: Path, agrees: Callable[[
         if not membership.is_welcomed or has_new_rows:
             membership.fingerprint = setup.site.fingerprint
             membership.offloads = setup.offloads
+        membership.limits = _limits(setup)
         if not membership.is_welcomed:
             accept(membership, invitation, setup.site.profile.model_dump(mode="json"), folder.membership, say)
-        elif has_new_rows:
+        else:
             membership.save(folder.membership)
-        remember_choices(setup, folder.path)
         with while_it_belongs(membership), membership.link(say) as link:
-            if stored and not _has_trained(folder):  # it may have mended or confirmed a difference
+            if stored and not WorkFolder(folder.path).has_trained:  # it may have mended or confirmed a difference
                 link.ask(Welcome, "PUT", "/profile", setup.site.profile.model_dump_json())
             say(f"{membership.offer.name} is in {membership.offer.team}. If this stops, the same command goes on.")
             with link.sending_heartbeats(setup.task.heartbeat):
                 Service(link, setup, membership, folder, display).run()
-        membership.standing, membership.credential = "finished", ""  # so that the folder can be passed on
+        membership.standing = "finished"
+        membership.credential = ""  # so that the folder can be passed on
         if membership.fingerprint == STREAM:
             membership.fingerprint = _stream_fingerprint(choices.data)
         membership.save(folder.membership)
-        shutil.rmtree(folder.path / "work", ignore_errors=True)
+        shutil.rmtree(WorkFolder(folder.path).path, ignore_errors=True)
     return True
 
 
-def _has_trained(folder: RunFolder) -> bool:
-    return any((folder.path / "work" / "states").glob("*"))
+def _limits(setup: Setup) -> dict[str, int]:
+    """Returns the member's choices of how much it sends. The higher each is, the less it sends."""
+    return {
+        "keeps_scores": int(setup.choices.keeps_scores),
+        "min_cell": setup.site.min_cell,
+        "fewest_members": setup.fewest_members,
+    }
+
+
+def _would_send_more(setup: Setup, membership: Membership) -> bool:
+    """Returns whether this command has dropped a limit with which the member accepted, so that it is asked again."""
+    return any(limit < membership.limits.get(name, limit) for name, limit in _limits(setup).items())
 
 
 def _check_fit(
@@ -118,7 +129,7 @@ def _check_fit(
 
 
 def _check_finished(membership: Membership, choices: Choices, folder: RunFolder, say: Say) -> None:
-    """An old result must not pass for one of new rows."""
+    """Refuses new rows for a team that has finished, so that an old result does not pass for theirs."""
     offer = membership.offer
     fingerprint = membership.fingerprint
     if choices.data.expanduser().exists() and fingerprint not in (None, STREAM):
@@ -133,7 +144,7 @@ def _check_finished(membership: Membership, choices: Choices, folder: RunFolder,
 
 
 def _stream_fingerprint(path: Path) -> str:
-    """Of the file when the stream ended."""
+    """Returns the fingerprint of a stream's file as it is now."""
     try:
         with path.expanduser().open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

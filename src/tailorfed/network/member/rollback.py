@@ -1,8 +1,8 @@
-"""Refusing the orders of a coordinator that serves an older copy of its home.
+"""Refusing the instructions of a coordinator that serves an older copy of its home.
 
-An order says which states a member may delete. One from an older copy knows nothing of the newest states, so obeying it
-would lose them for good. Two numbers never fall while one home is served: the step with which an order's id begins, and
-the step of the latest state that an order names.
+An instruction says which states a member may delete. One from an older copy knows nothing of the newest states, so
+obeying it would lose them for good. Two numbers never fall while one home is served: the step with which an
+instruction's id begins, and the step of the latest state that an instruction names.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class RollbackGuard:
         self._counted = max(_steps(path.name.removeprefix(_MARKER) for path in work.glob(f"{_MARKER}*")), default=-1)
 
     def check(self, instruction: Instruction) -> None:
-        """Raises `ConnectionError` for an order from an older copy. Call it before anything is done for the order."""
+        """Raises `ConnectionError` for an instruction from an older copy. Call it before acting on one."""
         step = max(_steps([instruction.id]), default=self._step)
         if step < self._step:
             _refuse(self._link)
@@ -48,13 +48,13 @@ class RollbackGuard:
 
 
 def check_relay(link: Link, instruction: Instruction, answered: str) -> None:
-    """For an edge, which has a stored reply to the order `answered`. Raises as `RollbackGuard.check` does."""
+    """Raises as `RollbackGuard.check` does, for an edge that has a stored reply to the instruction `answered`."""
     if _steps([instruction.id]) < _steps([answered]):
         _refuse(link)
 
 
 def forget_counted(work: Path) -> None:
-    """For a member that the team takes in as a new one, so that no order names its earlier states."""
+    """Starts the count afresh for a member that the team takes in as new, so that its earlier states go unnamed."""
     for path in work.glob(f"{_MARKER}*"):
         path.unlink()
 

@@ -1,4 +1,4 @@
-"""A member's loop: ask for the next order, do it, answer."""
+"""A member's loop: ask for the next instruction, do it, and answer."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ from tailorfed.network.member.outgoing.outlet import Outlet
 from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.rollback import RollbackGuard
 from tailorfed.network.member.setup import Setup
+from tailorfed.network.member.store.folder import WorkFolder
 from tailorfed.network.member.store.work import WorkStore
 from tailorfed.network.member.training.conclusion import final_models, write_results
 from tailorfed.network.member.training.streaming import StreamTrainer
@@ -44,41 +45,48 @@ _WORDS = {"waiting": "Waiting for the initiator to start.", "paused": "The team 
 
 
 class _EdgeLost(ConnectionError):
-    """In the middle of offloaded work, which is then done again from its beginning."""
+    """The edge went away in the middle of offloaded work, which is then done again from its beginning."""
 
 
 class Service:
+    """Does the coordinator's instructions until the team is over."""
+
     def __init__(self, link: Link, setup: Setup, membership: Membership, folder: RunFolder, display: Display) -> None:
         self._link = link
         self._setup = setup
         self._membership = membership
         self._folder = folder
         self._display = display
-        self._store = WorkStore(folder.path / "work" / "states", setup.choices.device)
-        self._rollback = RollbackGuard(link, folder.path / "work")
-        self._protection = folder.path / "work" / "protection"
-        self._filter = RowFilter(setup.task.settings(), self._protection, setup.site.min_cell)
-        self._survey = SurveyAnswers(link, setup, self._filter, folder.path / "work" / "incoming")
-        self._incoming = folder.path / "work" / "incoming"
+        work = WorkFolder(folder.path)
+        self._incoming = work.incoming
+        self._protection = work.protection
+        self._store = WorkStore(work.states, setup.choices.device)
+        self._rollback = RollbackGuard(link, work.path)
+        self._filter = RowFilter(setup.task.settings(), work.protection, setup.site.min_cell)
+        self._survey = SurveyAnswers(link, setup, self._filter, work.incoming)
         self._open = ExitStack()
         self._trainer: Trainer | StreamTrainer | None = None
         self._final: tuple[dict[str, Part], Repeat] | None = None  # the final models' outputs, and what they came from
-        self._replies: dict[str, Payload] = {}  # to the last two orders, by id
+        self._replies: dict[str, Payload] = {}  # to the last two instructions, by id
         self._hold_up: str | None = None
-        self._refused: str | None = None  # the last round's order, if it had closed before the reply came
+        self._refused: str | None = None  # the last round's instruction, if it had closed before the reply came
         self._has_concluded = False
         self._said: set[str] = set()
         self._show: Callable[[int, str], None] = lambda round, words: None
-        self._shown, self._threads = 0, torch.get_num_threads()  # as it is before an executor lowers it
+        self._shown = 0
+        self._threads = torch.get_num_threads()  # as it is before an executor lowers it
 
     def run(self) -> None:
         with self._open:
             self._survey.introduce()
-            told: Status | Received | None = self._link.ask(Status, "POST", "/heartbeat")
-            while not self._has_concluded and not (isinstance(told, Status) and self._is_over(told)):
-                told = (
-                    self._obey(told) if isinstance(told, bytes | Path) else self._link.next_instruction(self._incoming)
-                )
+            answer: Status | Received | None = self._link.ask(Status, "POST", "/heartbeat")
+            while not self._has_concluded:
+                if isinstance(answer, Status) and self._is_over(answer):
+                    return
+                if isinstance(answer, bytes | Path):
+                    answer = self._obey(answer)
+                else:
+                    answer = self._link.next_instruction(self._incoming)
 
     def _is_over(self, status: Status) -> bool:
         if status.released and not self._folder.results.exists():
@@ -110,7 +118,9 @@ class Service:
             self._display.say(["The team goes on."])
         if instruction.kind in BEFORE_TRAINING:
             return self._survey.obey(instruction)
-        trainer = self._trainer = self._trainer or self._start(instruction)
+        if self._trainer is None:
+            self._trainer = self._start(instruction)
+        trainer = self._trainer
         if instruction.kind == "round":
             return self._work(trainer, instruction, downs)
         if instruction.kind not in ("score", "finish"):
@@ -125,7 +135,7 @@ class Service:
     def _conclude(
         self, trainer: Trainer | StreamTrainer, instruction: Instruction, downs: dict[str, Record]
     ) -> Payload:
-        """Everything is written before any score is told."""
+        """Answers the last instructions. The models and results are written before any score is sent."""
         if self._final is None or self._final[0] != instruction.parts:
             if isinstance(trainer, StreamTrainer):
                 self._final = instruction.parts, trainer.conclude(instruction, downs)
@@ -163,9 +173,9 @@ class Service:
             self._show(instruction.round, self._scores(trainer))
         if self._refused not in (None, instruction.id):  # an asynchronous job that made way for a sum is given again
             self._say_once("A reply came too late for its round. The next round starts from the last one that counted.")
-        told = self._link.answer_and_wait(instruction.id, reply, self._incoming)
-        self._refused = instruction.id if told is None else None
-        return told
+        answer = self._link.answer_and_wait(instruction.id, reply, self._incoming)
+        self._refused = instruction.id if answer is None else None
+        return answer
 
     def _start(self, instruction: Instruction) -> Trainer | StreamTrainer:
         setup = self._setup
@@ -175,7 +185,9 @@ class Service:
         if not instruction.hold:  # it has not trained yet, and may have been away when the team began
             self._survey.check_late(terms.agreed.outline)
         plans = self._filter.plans(plans, setup.site.sizes[0])
-        outlet = partial(Outlet, setup, terms, plans, self._filter, instruction.round, self._protection, self._say_once)
+        outlet = partial(
+            Outlet, setup, terms, plans, self._filter, instruction.round, self._protection, self._store, self._say_once
+        )
         if setup.task.stream is not None:
             self._display.say([f"Following {choices.data} with {', '.join(plans)}. Append rows whenever they come."])
             executor = self._open.enter_context(start_executor(choices.executor, "cpu", choices.threads))
@@ -186,11 +198,11 @@ class Service:
         rounds = terms.settings.training.rounds or 0
         self._display.say([f"Training {', '.join(plans)}: round {min(instruction.round + 1, rounds)} of {rounds}."])
         self._show = self._open.enter_context(self._display.rounds(setup.offer.team, instruction.round, rounds))
-        own = setup.site.prepare(terms.schema)
+        federation = setup.site.prepare(terms.schema)
         if terms.settings.adjusts_targets:
-            own = without_wild_targets(own)
-        val_people = len(own.val) if is_one_person(own)[0] else int(count_people(own.val).sum())
-        return Trainer(terms, own, model, plans, self._store, self._executor_for, outlet(val_people))
+            federation = without_wild_targets(federation)
+        val_people = len(federation.val) if is_one_person(federation)[0] else int(count_people(federation.val).sum())
+        return Trainer(terms, federation, model, plans, self._store, self._executor_for, outlet(val_people))
 
     def _executor_for(self, label: str, plan: Plan) -> Executor:
         setup = self._setup
@@ -219,7 +231,8 @@ class Service:
 
     def _scores(self, trainer: Trainer) -> str:
         scores = {
-            label: tally_scores(trainer.metric, own, trainer.terms.schema)[0] for label, own in trainer.latest.items()
+            label: tally_scores(trainer.metric, tally, trainer.terms.schema)[0]
+            for label, tally in trainer.latest.items()
         }
         shown = [f"{label} {score:.4g}" for label, score in scores.items() if score is not None]
         return (

@@ -48,7 +48,7 @@ class Choices:
 
 
 class Setup:
-    """Making one refuses whatever can be refused before anything is sent."""
+    """A member's file, methods and model for one task. Making one refuses all it can before anything is sent."""
 
     def __init__(self, offer: Offer, choices: Choices) -> None:
         task = parse_task(offer.task)
@@ -77,7 +77,7 @@ class Setup:
             (self.profile,) = load_profiles(choices.profile, [offer.name], task.settings().training.seed)
         self.offloads = self._check_what_is_sent()
         self.options = task.data_options({"min_cell": choices.min_cell} | choices.reading)
-        if stream and stream.period < self.options.min_cell and any(own.uplink for own in self.methods.values()):
+        if stream and stream.period < self.options.min_cell and any(method.uplink for method in self.methods.values()):
             raise InputError(
                 f"Each update of this stream would come from only {counted(stream.period, 'row')}, which could be "
                 "worked out from it. Ask for a longer --period or, if the rows are not about people, add --min-cell 1."
@@ -86,13 +86,13 @@ class Setup:
 
     def _choose_model(self) -> str:
         name = self.task.client_model.get(self.offer.name, self.task.model)
-        own = self.choices.model
-        if own is None:
+        chosen = self.choices.model
+        if chosen is None:
             return task_model(name, {})
-        return checked_model(own, name, all(method.mixed_models for method in self.methods.values()))
+        return checked_model(chosen, name, all(method.mixed_models for method in self.methods.values()))
 
     def _check_what_is_sent(self) -> list[str]:
-        """Sentences on offloading."""
+        """Refuses raw rows without consent, and returns sentences on what is offloaded."""
         said = []
         raw = [label for label, method in self.methods.items() if method.sends_samples]
         for label, method in self.methods.items():
@@ -131,7 +131,7 @@ class Setup:
         )
 
     def differences(self) -> list[Difference]:
-        """From as much of the team's data as was settled when it invited this member."""
+        """Returns how the file differs from what the team had settled when it invited this member."""
         offer = self.offer
         outline = self.task.given_outline()
         if offer.agreed_schema is not None and offer.outline is None:
@@ -141,6 +141,10 @@ class Setup:
         return [] if outline is None else self.site.differences(outline)
 
     def settings(self, settled: Settings) -> Settings:
-        """As the member's run folder records them."""
-        own = {"source": str(self.choices.data.resolve()), "data": self.options, "model": (name_of(self.model),)}
-        return settled.but(**own | {"methods": tuple(map(describe_method, self.methods.values()))})
+        """Returns the team's settings as the member's run folder records them."""
+        of_this_member = {
+            "source": str(self.choices.data.resolve()),
+            "data": self.options,
+            "model": (name_of(self.model),),
+        }
+        return settled.but(**of_this_member | {"methods": tuple(map(describe_method, self.methods.values()))})

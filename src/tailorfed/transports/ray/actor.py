@@ -75,10 +75,10 @@ class Shard:
     def ready(self) -> None:
         """Answers once the process has started."""
 
-    def hold(self, federation: Federation, public: PublicRows | None) -> None:
-        self._data = hold(federation, public, self._device)
+    def hold(self, federation: Federation) -> None:
+        self._federation = federation
 
-    def open(self, key: int, packed_plan: bytes, kept: int, open_keys: list[int]) -> None:
+    def open(self, key: int, packed_plan: bytes, public: PublicRows | None, kept: int, open_keys: list[int]) -> None:
         """Makes a method's client, and frees those that the driver has closed."""
         for other in reversed(list(self._served)):
             if other not in open_keys:
@@ -88,7 +88,8 @@ class Shard:
         states = resources.enter_context(closing(Checkpoint(None, self._device)))
         states.keep(kept)
         executor = resources.enter_context(start_executor(self._executor, self._device, self._threads))
-        self._served[key] = _Served(factory(ClientSetup(plan, self._data, states, executor)), states, resources)
+        setup = ClientSetup(plan, hold(self._federation, public, self._device), states, executor)
+        self._served[key] = _Served(factory(setup), states, resources)
 
     def load(self, key: int, versions: Sequence[Version]) -> None:
         for version in versions:

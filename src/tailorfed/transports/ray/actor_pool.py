@@ -10,7 +10,6 @@ import numpy as np
 import ray
 from ray.exceptions import ActorUnschedulableError, ObjectLostError, OutOfMemoryError, RayActorError
 
-from tailorfed.clients.client_data import PublicRows
 from tailorfed.data.federation import Federation
 from tailorfed.errors import InputError
 from tailorfed.transports.ray.actor import Call, Shard
@@ -47,17 +46,17 @@ class ActorPool:
         self._actors: dict[int, Any] = {}
         self._histories: dict[int, History] = {}  # of the clients that are open
         self._keys = itertools.count()
-        self._rows: tuple[Federation, PublicRows | None] | None = None
+        self._federation: Federation | None = None
 
     def _room_on(self, resources: Mapping[str, float]) -> int:
         by_cpus = int(resources.get("CPU", 0) // self._threads)
         return min(by_cpus, int(resources.get("GPU", 0))) if self._gpus else by_cpus
 
-    def hold(self, federation: Federation, public: PublicRows | None) -> None:
+    def hold(self, federation: Federation) -> None:
         """Gives each actor its clients' rows, unless it has them from the method before."""
-        if self._rows and self._rows[0] is federation and self._rows[1] is public:
+        if self._federation is federation:
             return
-        self._rows = (federation, public)
+        self._federation = federation
         self.shard_of = assign_shards(federation.train.sizes, self.size)
         if not self._actors:
             self._actors = {shard: self._start(self._threads) for shard in range(self.size)}
@@ -102,7 +101,7 @@ class ActorPool:
         for actor in self._actors.values():
             ray.kill(actor)
         self._actors = {}
-        self._rows = None
+        self._federation = None
 
     def _ask_replacement(self, shard: int, call: Call) -> Any:
         for _ in range(REPLACEMENTS):
@@ -138,9 +137,8 @@ class ActorPool:
             )
 
     def _rows_of(self, shard: int) -> Call:
-        assert self._rows
-        federation, public = self._rows
-        return Call("hold", pack((restricted(federation, self.shard_of == shard), public)))
+        assert self._federation is not None
+        return Call("hold", pack((restricted(self._federation, self.shard_of == shard),)))
 
     def _send(self, shard: int, call: Call) -> Any:
         return self._actors[shard].perform.remote(*call)

@@ -47,7 +47,7 @@ class RayClient(Client):
     It scores on the driver, from the actors' outputs, so that a metric such as AUC is the same as without Ray.
 
     Args:
-        pool: The actors. Clients that are open at the same time must have the same `federation` and `public`.
+        pool: The actors. Clients that are open at the same time must have the same `federation`.
         plan: The method's plan.
         federation: All clients' rows.
         public: The public rows, if the method has any.
@@ -75,7 +75,8 @@ class RayClient(Client):
         self._changed: set[int] = set()  # the clients whose states are newer than the checkpoint's
         self._flushed_round = -1
         self._kept_at_flush = checkpoint.kept_round
-        pool.hold(federation, public)
+        self._public = public
+        pool.hold(federation)
         self._key = pool.open(self._history)
 
     @property
@@ -215,7 +216,7 @@ class RayClient(Client):
 
     def _history(self, key: int, shard: int) -> Iterator[Call]:
         """Yields the calls that bring an actor with this shard's rows to where the client stands."""
-        yield Call("open", pack((key, self._packed_plan, self._kept_at_flush, self._pool.open_keys)))
+        yield Call("open", pack((key, self._packed_plan, self._public, self._kept_at_flush, self._pool.open_keys)))
         waiting = np.flatnonzero(self._pool.shard_of == shard).tolist()
         while waiting:
             versions, done = read_versions(self._checkpoint, waiting, -1, self._piece_bytes)

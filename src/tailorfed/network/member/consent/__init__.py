@@ -1,0 +1,1 @@
+"""What a member is shown before it accepts a task."""

@@ -89,7 +89,9 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
 
 def _warnings(setup: Setup, hiding: Hiding, is_noisy: bool) -> list[str]:
     risk = "" if is_noisy else " An upload can reveal single rows."
-    found = [f"RAW ROWS: {label} sends rows as they are." for label, own in setup.methods.items() if own.sends_samples]
+    found = [
+        f"RAW ROWS: {label} sends rows as they are." for label, method in setup.methods.items() if method.sends_samples
+    ]
     if hiding.summaries:
         seen = [
             f"NOT HIDDEN: the coordinator sees your own uploads for {label}, as {why}."
@@ -127,7 +129,7 @@ def _task(setup: Setup) -> list[str]:
 
 
 def _method_name(label: str, method: Method) -> str:
-    """With the settings that are not its defaults. Those of a method that sends nothing concern nobody else."""
+    """Returns the method's name with the settings that are not its defaults, unless it sends nothing."""
     method = unwrapped(method)
     defaults = {field.name: plain_value(field.default) for field in fields(method)}
     changed = [f"{name}={value}" for name, value in method.settings().items() if value != defaults[name]]
@@ -135,7 +137,7 @@ def _method_name(label: str, method: Method) -> str:
 
 
 def _facts(draft: Membership, setup: Setup, hiding: Hiding, is_noisy: bool) -> list[str]:
-    """What no secure sum hides."""
+    """Returns sentences on what no secure sum hides."""
     profile = setup.site.profile
     address = "" if draft.offer.edge else ", your network address"
     found = [f"Your name in the team{address}, when you train or score, and the kind of error if a method fails here."]
@@ -160,7 +162,7 @@ def _facts(draft: Membership, setup: Setup, hiding: Hiding, is_noisy: bool) -> l
 
 
 def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
-    """What goes only into totals, unless the team has no secure sum. The last one leads up to the columns."""
+    """Returns sentences on what goes only into totals under a secure sum. The last one leads up to the columns."""
     scores = "Sums of your models' errors: on validation rows in each round, and on test rows at the end."
     if is_noisy:
         scores = "At the end, with noise: sums of the shared models' errors on your test rows."
@@ -197,7 +199,7 @@ def _column(column: ColumnPreview, unit: str) -> str:
 
 
 def _dates(low: float, high: float) -> list[str]:
-    """From days since 1970."""
+    """Returns the date that lies so many days after 1970."""
     precision = "Y" if high - low > _LONG_SPAN_DAYS else "D"
     return [str(np.datetime64(int(end), "D").astype(f"datetime64[{precision}]")) for end in (low, high)]
 
@@ -226,10 +228,10 @@ def _members_get(draft: Membership, fewest: int | None, has_noise: bool, is_stre
 
 def _several_rows(setup: Setup, privacy: Mapping[str, Any]) -> list[str]:
     rows = setup.site.most_rows_of_a_person
-    own = "No such person was found in your file."
+    in_this_file = "No such person was found in your file."
     if rows > 1:
-        own = f"One person has {rows:,} rows in your file, and so an epsilon of {rows * privacy['epsilon']:g}."
+        in_this_file = f"One person has {rows:,} rows in your file, and so an epsilon of {rows * privacy['epsilon']:g}."
     return [
         "That budget is for one row. For a person with several, epsilon is multiplied by their number, and delta "
-        f"grows faster still. {own} To give everyone the budget, keep one row of each person."
+        f"grows faster still. {in_this_file} To give everyone the budget, keep one row of each person."
     ]

@@ -31,28 +31,28 @@ _PROTOCOL_BYTES = 3000  # in a round and each way: the messages, and the keys an
 
 
 def most_rounds(setup: Setup) -> int:
-    """Where the task leaves the number open, the smallest members get the most."""
+    """Returns the most rounds that the team can train. Where the task leaves that open, small members get most."""
     return _settled(setup, CLASSIFICATION, rows=1).training.rounds or 0
 
 
 def describe_traffic(setup: Setup, hiding: Hiding) -> str:
     try:
         agreed = setup.offer.agreed_schema
-        schema, surveyed = _own_survey(setup) if agreed is None else (read_message(Schema, agreed), 0)
+        schema, surveyed = _survey_alone(setup) if agreed is None else (read_message(Schema, agreed), 0)
         up, down = _round_traffic(_plans(setup, schema), hiding)
     except (InputError, MethodError):
         return "It depends on the model, which cannot be built from your file alone. Ask the initiator."
     words = f"About {_rough(up)} sent and {_rough(down)} received in a round"
     if (rounds := _settled(setup, CLASSIFICATION, max(setup.site.sizes[0], 1)).training.rounds or 0) != OPEN_ENDED:
         words += f", and up to about {_rough(surveyed + rounds * (up + down))} in all"
-    assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" * setup.task.public
+    assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" if setup.task.public else ""
     searches = any(method.selects_itself for method in setup.methods.values())
-    less = " The search sends less once it has dropped weak models." * searches
+    less = " The search sends less once it has dropped weak models." if searches else ""
     return f"{words}, if the others' data is like yours{assumed}.{less}"
 
 
 def _round_traffic(plans: dict[str, Plan], hiding: Hiding) -> tuple[int, int]:
-    """Bytes up and down in the first round."""
+    """Returns the bytes up and down in the first round."""
     up = down = _PROTOCOL_BYTES
     for label, plan in plans.items():
         if plan.method.uplink:
@@ -72,16 +72,16 @@ def _first_exchange(plan: Plan) -> tuple[Record, Record]:
 
 
 def _plans(setup: Setup, schema: Schema) -> dict[str, Plan]:
-    """As in a team of three such members."""
+    """Returns the plans that a team of three such members would have."""
     rows = max(setup.site.sizes[0], 1)
-    public_rows = _ASSUMED_PUBLIC_ROWS * setup.task.public
+    public_rows = _ASSUMED_PUBLIC_ROWS if setup.task.public else 0
     in_order = schema.is_in_order(setup.site.profile.split.time)
     problem = Problem(schema.task, schema.outputs, 3, 3 * rows, public_rows, bool(public_rows), in_order)
     return make_plans(setup.methods, setup.model, schema, _settled(setup, schema.task, rows), problem, 3)[1]
 
 
-def _own_survey(setup: Setup) -> tuple[Schema, int]:
-    """The schema from a survey of this member alone, of which nothing leaves; and the bytes that a team's takes."""
+def _survey_alone(setup: Setup) -> tuple[Schema, int]:
+    """Returns the schema from a survey of this member alone, which sends nothing, and the bytes of a team's survey."""
     site = setup.site
     surveyed = 0
     survey = Survey({setup.offer.name: site.profile}, setup.options, setup.task.given_outline())

@@ -14,7 +14,8 @@ from tailorfed.report.wording import counted, visible
 from tailorfed.store.files import write_atomically
 
 _WIDEST = 100
-_MOST_COLUMNS, _LONGEST_COLUMN = 15, 180  # on the screen; the file has all
+_MOST_COLUMNS = 15  # on the screen; the file has all
+_LONGEST_COLUMN = 180
 
 
 def disclose(draft: Membership, setup: Setup, folder: Path) -> list[str]:
@@ -22,13 +23,13 @@ def disclose(draft: Membership, setup: Setup, folder: Path) -> list[str]:
     disclosure = disclosure_of(draft, setup)
     path = folder / "disclosure.json"
     write_atomically(path, disclosure.model_dump_json(indent=1))
-    own_file = [*setup.site.notes, *(f"Warning: {warning}" for warning in setup.site.warnings)]
+    about_the_file = [*setup.site.notes, *(f"Warning: {warning}" for warning in setup.site.warnings)]
     readable = _items(disclosure.coordinator_reads)
     in_totals = _items(disclosure.coordinator_reads_only_in_totals)
     (in_totals if disclosure.hides_summaries else readable).extend(_columns(disclosure))
     sections = {
         "The task": _indented([*setup.task.about.splitlines(), *disclosure.task]),
-        "Your file": _indented(own_file),
+        "Your file": _indented(about_the_file),
         "The coordinator can read": readable,
         f"The coordinator gets only as a total over {disclosure.hidden_among} or more members": in_totals,
         "Other members get": _items(disclosure.members_get),
@@ -36,9 +37,11 @@ def disclose(draft: Membership, setup: Setup, folder: Path) -> list[str]:
         "Traffic": _indented([disclosure.traffic]),
     }
     lines = [f"The team {shown(disclosure.team)} invites you as {shown(disclosure.member)}, at {disclosure.address}."]
-    lines += ["", *disclosure.warnings] if disclosure.warnings else []
+    if disclosure.warnings:
+        lines += ["", *disclosure.warnings]
     for title, content in sections.items():
-        lines += ["", title, *content] if content else []
+        if content:
+            lines += ["", title, *content]
     lines += ["", f"To show this to someone else, give them {path}."]
     return [part for line in lines for part in _wrapped(line)]
 
@@ -62,10 +65,10 @@ def _indented(lines: list[str], by: int = 2) -> list[str]:
 
 
 def _wrapped(line: str) -> list[str]:
-    """Paths and addresses stay whole."""
+    """Returns the line wrapped to the terminal's width. Paths and addresses stay whole."""
     width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
     indent = len(line) - len(line.lstrip(" "))
-    hanging = " " * (indent and indent + 2)
+    hanging = " " * (indent + 2) if indent else ""
     parts = textwrap.wrap(
         visible(line), width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False
     )

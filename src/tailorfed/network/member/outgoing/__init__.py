@@ -1,0 +1,1 @@
+"""All that leaves a member passes through here, to be masked, encrypted or noised."""

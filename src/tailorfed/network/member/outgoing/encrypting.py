@@ -22,7 +22,7 @@ FORMAT = 1
 
 
 class KeyRing:
-    """Its functions raise `ValueError` where it refuses."""
+    """This member's key pair and its copy of the team's key. It raises `ValueError` where it refuses."""
 
     def __init__(self, path: Path, say: Callable[[str], None]) -> None:
         self._path = path
@@ -56,7 +56,7 @@ class KeyRing:
             raise ValueError("this member has another key than the team's")
         if kind == "admit":
             return Exchange()
-        sealed = {seat: self._pair.seal(self.key.stored, public) for seat, public in asked.pieces.items()}
+        sealed = {member: self._pair.seal(self.key.stored, public) for member, public in asked.pieces.items()}
         return Exchange(pieces=sealed, key=self.key.fingerprint)
 
     def _take(self, key: SecretKey) -> None:
@@ -65,13 +65,14 @@ class KeyRing:
         self._say(f"The team's key has the fingerprint {key.fingerprint}. Every member should see the same.")
 
     def _save(self) -> None:
-        content = {"format": FORMAT, "secret": self._secret.hex(), "key": self._key and self._key.stored.hex()}
+        key = None if self._key is None else self._key.stored.hex()
+        content = {"format": FORMAT, "secret": self._secret.hex(), "key": key}
         write_json(self._path, content, private=True)
         sync_folder(self._path.parent)
 
 
 class Encrypting:
-    """For one method. `open` comes before `seal` in each round."""
+    """Decrypts one method's messages and encrypts its replies. `open` comes before `seal` in each round."""
 
     def __init__(self, plan: Plan, rows: int, ring: KeyRing) -> None:
         self._plan = sharing_plan(plan)
@@ -81,7 +82,7 @@ class Encrypting:
         self._server = self._envelope.first_server
 
     def open(self, round: int, sent: Record) -> Record:
-        """The method's message for that round."""
+        """Returns the method's message for that round."""
         self._server = self._envelope.first_server
         if sent.sealed.numel():
             total = self._ring.key.decrypt(sent.sealed.numpy(force=True), self._envelope.size)

@@ -8,7 +8,7 @@ from tailorfed.clients.faults import DivergedError, MethodError
 
 
 def without_data(error: MethodError, label: str, round: int, member: str) -> str:
-    """Only the kind of the error leaves, and only as one of Python's own kinds."""
+    """Returns a message that names only the kind of the error, and only as one of Python's own kinds."""
     cause = error.__cause__ or error.__context__
     place = f"{label} stopped in round {round} at client {member!r}"
     if isinstance(cause, DivergedError) or "are no longer finite" in str(error):

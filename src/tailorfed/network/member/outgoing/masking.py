@@ -33,7 +33,7 @@ class _Record(BaseModel):
 
 
 class _Waiting(BaseModel):
-    """Beside the vectors. Its parcel has the format's number."""
+    """What is stored beside the vectors that wait for a sum. Its payload has the format's number."""
 
     model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
 
@@ -69,7 +69,7 @@ class Masking:
         return masker.public
 
     def offer_again(self) -> bytes | None:
-        """The public keys for the vectors that are waiting. None if there are none, or if they have left."""
+        """Returns the public keys for the vectors that are waiting, or None if there are none or they have left."""
         if not self._waiting.exists():
             return None
         opened = open_payload(self._waiting)
@@ -89,7 +89,10 @@ class Masking:
         sync_folder(self._waiting.parent)
 
     def answer(self, kind: str, asked: Exchange) -> tuple[Exchange, Record] | None:
-        """None where it takes no part. Raises `ValueError` or `OutOfRangeError` where it refuses."""
+        """Answers one stage of the sum, or returns None to take no part.
+
+        Raises `ValueError` or `OutOfRangeError` where it refuses.
+        """
         if not self._waiting.exists():
             raise SumRefused("this member has nothing waiting for that sum")
         opened = open_payload(self._waiting)
@@ -105,10 +108,10 @@ class Masking:
             masker.vows = record.vows
         if waiting.round <= record.masked_round and masker.vows.received is None:
             return None  # two sums of one vector, with other members in each, would give it away
-        told = Exchange()
+        exchange = Exchange()
         tensors = Record()
         if kind == "share":
-            told = Exchange(pieces=dict(masker.share(asked.pieces)))
+            exchange = Exchange(pieces=dict(masker.share(asked.pieces)))
         elif kind == "mask":
             for label, field in waiting.largest.items():
                 check_range(vectors[label].numpy(), len(asked.pieces), field, label)
@@ -117,13 +120,13 @@ class Masking:
             tensors = Record(masked=torch.from_numpy(masked))
             record.masked_round = waiting.round
         else:
-            told = Exchange(pieces=dict(masker.unmask(asked.survivors)))
+            exchange = Exchange(pieces=dict(masker.unmask(asked.survivors)))
         record.public = masker.public
         record.parts = asked.methods
         record.vows = masker.vows
         write_atomically(self._record, record.model_dump_json(), private=True)
         sync_folder(self._record.parent)
-        return told, tensors
+        return exchange, tensors
 
     def _read(self) -> _Record:
         if not self._record.exists():

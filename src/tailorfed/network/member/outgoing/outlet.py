@@ -23,14 +23,18 @@ from tailorfed.network.member.outgoing.protections import Protections
 from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.outgoing.sums import HiddenSums
 from tailorfed.network.member.setup import Setup
-from tailorfed.network.member.store.traffic import TrafficCount
+from tailorfed.network.member.store.work import WorkStore
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import OF_A_KEY, Instruction, Reply
 from tailorfed.network.terms import Terms
 
 
 class Outlet:
-    """`round` is the team's when this process gets its first order. `val_people` are behind its validation rows."""
+    """Turns a member's results into what it sends.
+
+    `round` is the team's round at this process's first instruction. `val_people` is the number of people behind the
+    member's validation rows.
+    """
 
     def __init__(
         self,
@@ -40,6 +44,7 @@ class Outlet:
         row_filter: RowFilter,
         round: int,
         folder: Path,
+        store: WorkStore,
         say: Callable[[str], None],
         val_people: int,
     ) -> None:
@@ -54,7 +59,7 @@ class Outlet:
         rows = row_filter.rows(*setup.site.sizes)[0]
         self.protections = Protections(plans, self._name, rows, round, folder, say)
         self._sums = HiddenSums(self.hiding, setup.fewest_members, plans, self._name, rows, folder, say)
-        self.traffic = TrafficCount(folder.parent / "traffic.json")
+        self._store = store
 
     def reply(
         self,
@@ -65,15 +70,15 @@ class Outlet:
         silent: Sequence[str],
         received: Mapping[str, Record],
     ) -> tuple[Reply, Record]:
-        """The message and the tensors that answer a round.
+        """Returns the message and the tensors that answer a round.
 
         `answers` has each sound method's plain `reply` and `tally`, `downs` the methods' messages, and `received` those
         as they came, which under encryption is another form.
         """
-        errors = {label: self._told_error(instruction, label, error) for label, error in faults.items()}
+        errors = {label: self._error_to_send(instruction, label, error) for label, error in faults.items()}
         scored = [label for label, part in instruction.parts.items() if part.score]
         tallies = {label: self._tally(label, answers.get(label, {})) for label in scored}
-        sizes = {label: _values(own["reply"]) for label, own in answers.items() if "reply" in own}
+        sizes = {label: _values(answer["reply"]) for label, answer in answers.items() if "reply" in answer}
 
         plain = {label: answers[label].pop("reply") for label in self.protections.encrypted if label in sizes}
         for label, sealed in self.protections.hide(instruction, plain, downs, errors).items():
@@ -91,19 +96,19 @@ class Outlet:
             score_keys=score_keys.hex() if score_keys else None,
             unscored=[label for label in scored if score_keys and not tallies[label].any()],
         )
-        return message, Record(**{label: Record(**own) for label, own in answers.items() if label not in errors})
+        return message, Record(**{label: Record(**answer) for label, answer in answers.items() if label not in errors})
 
     def idle(self, instruction: Instruction) -> Payload:
-        """In a stream, to a round for which there are no new rows."""
+        """Answers a round of a stream for which there are no new rows."""
         keys = self._sums.unsummed_keys()
         return _payload(Reply(instruction_id=instruction.id, is_idle=True, unsummed_keys=keys.hex() if keys else None))
 
     def answer(self, instruction: Instruction) -> Payload:
-        """To a stage of a secure sum, or to an order that passes on the team's key."""
+        """Answers a stage of a secure sum, or an instruction that passes on the team's key."""
         return self.protections.answer(instruction) if instruction.kind in OF_A_KEY else self._sums.answer(instruction)
 
     def final_sums(self, instruction: Instruction, repeat: Repeat) -> Payload:
-        """To the order `score`."""
+        """Answers the instruction `score`."""
         is_hidden = self.hiding.summaries
         choices = self._choices
         if self._filter.is_on:
@@ -118,21 +123,21 @@ class Outlet:
             return _payload(
                 Reply(instruction_id=instruction.id, score_keys=keys, keeps_scores=not self.tells_scores(repeat))
             )
-        told = np.zeros_like(sums) if choices.keeps_scores else sums
-        return _payload(Reply(instruction_id=instruction.id), Record(sums=torch.from_numpy(told)))
+        sent = np.zeros_like(sums) if choices.keeps_scores else sums
+        return _payload(Reply(instruction_id=instruction.id), Record(sums=torch.from_numpy(sent)))
 
     def final_scores(self, instruction: Instruction, repeat: Repeat, results: Results) -> Payload:
-        """To the order `finish`: the only figures of a hidden team that the coordinator can read."""
+        """Answers the instruction `finish`. These are the only figures of a hidden team that the coordinator reads."""
         scores = open_scores(results, repeat, self._choices.min_cell) if self.tells_scores(repeat) else None
         return _payload(Reply(instruction_id=instruction.id, scores=scores.model_dump(mode="json") if scores else None))
 
     def tells_scores(self, repeat: Repeat) -> bool:
-        """Whether its scores go openly, and its gains into the sums for the others' chances."""
+        """Returns whether its scores are sent openly, and its gains go into the sums for the others' chances."""
         is_kept = self._filter.is_on or self._choices.keeps_scores
         return not is_kept and has_enough_people(repeat, self._choices.min_cell)
 
     def _tally(self, label: str, answer: dict[str, Any]) -> np.ndarray:
-        """Takes it out of the answer. It is zeros where the method has failed, or where it may not be told."""
+        """Takes the tally out of the answer. It is zeros where the method has failed, or where it may not be sent."""
         tally = answer.pop("tally", None)
         if tally is None or not self._may_tell_tally(label):
             return np.zeros(tally_size(self._metric, self._schema))
@@ -147,7 +152,7 @@ class Outlet:
         # They only draw its curve.
         return not (self._has_few_people and self._plans[label].method.selects_itself)
 
-    def _told_error(self, instruction: Instruction, label: str, error: MethodError) -> str:
+    def _error_to_send(self, instruction: Instruction, label: str, error: MethodError) -> str:
         return self._filter.error(without_data(error, label, instruction.round + 1, self._name))
 
     def _count_traffic(
@@ -158,11 +163,11 @@ class Outlet:
         received: Mapping[str, Record],
     ) -> dict[str, int]:
         """Returns the bytes of the updates that leave, by method. `values` are how many numbers each has."""
-        sent = {label: size_in_bytes(own["reply"]) for label, own in answers.items() if "reply" in own}
+        sent = {label: size_in_bytes(answer["reply"]) for label, answer in answers.items() if "reply" in answer}
         for label in sent.keys() & self.hiding.masked_in(instruction):
             sent[label] = values[label] * self.hiding.bytes_per_value(label)
         sizes = {label: (sent.get(label, 0), size_in_bytes(received[label])) for label in instruction.parts}
-        self.traffic.count(instruction.id, sizes)
+        self._store.count_traffic(sizes)
         return sent
 
 

@@ -1,4 +1,4 @@
-"""A member's encryption and privacy budget. They follow the task that it accepted, and never an order."""
+"""A member's encryption and privacy budget. They follow the task that it accepted, and never an instruction."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Protections:
-    """`round` is the team's, when this process gets its first order."""
+    """Encrypts replies and charges the budget. `round` is the team's round at this process's first instruction."""
 
     def __init__(
         self, plans: Mapping[str, Plan], name: str, rows: int, round: int, folder: Path, say: Callable[[str], None]
@@ -61,7 +61,7 @@ class Protections:
             self._spending.charge(label)
 
     def opened(self, label: str, part: Part, sent: Record) -> Record:
-        """The method's message."""
+        """Returns the method's message, decrypted where it came encrypted."""
         with self._as_the_methods_fault(label, part.done):
             return self._encrypting[label].open(part.done + 1, sent) if label in self._encrypting else sent
 
@@ -72,7 +72,7 @@ class Protections:
         downs: Mapping[str, Record],
         errors: dict[str, str],
     ) -> dict[str, Record]:
-        """What leaves in place of the encrypted methods' replies: something for all that were asked, or for none.
+        """Returns the encrypted replies of all methods that were asked, or of none.
 
         Two methods can have the same updates, and then two sums that differ by one member give its update away.
         """
@@ -89,7 +89,7 @@ class Protections:
         return sealed
 
     def answer(self, instruction: Instruction) -> Payload:
-        """To an order that passes on the team's key."""
+        """Answers an instruction that passes on the team's key."""
         if instruction.exchange is None or self._ring is None:
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
         try:

@@ -52,7 +52,7 @@ class RowFilter:
         return self._noise.rows(train, val, test) if self._noise else (train, val, test)
 
     def plans(self, plans: Mapping[str, Plan], train: int) -> dict[str, Plan]:
-        """With the count that was told, by which the member then samples, steps and is weighted."""
+        """Returns the plans with the noised count of rows, by which the member then samples, steps and is weighted."""
         count = self.rows(train, 0, 0)[0]
         return {label: with_rows(plan, [count]) for label, plan in plans.items()}
 
@@ -60,22 +60,22 @@ class RowFilter:
         return self._noise.steepness(x, batch_size) if self._noise else steepness(x, batch_size)
 
     def survey(self, site: SiteData, question: Question, **options: Any) -> np.ndarray:
-        """The answer to a question of the survey. `options` are those of `site.answer`."""
+        """Returns the answer to a question of the survey. `options` are those of `site.answer`."""
         if self._noise is None:
             return site.answer(question, **options)
         return self._noise.survey(question, site.answer(question, **options, select=self._noise.select))
 
     def final_scores(self, plans: Mapping[str, Plan], repeat: Repeat, metric: str) -> np.ndarray:
-        """Under row-level privacy, in place of all other scores. See `privacy.row_scores`."""
+        """Returns the only scores that leave under row-level privacy. See `privacy.row_scores`."""
         assert self._noise
         return noisy_scores(self._noise, plans, repeat, metric)
 
     def error(self, text: str) -> str:
-        """A message may quote a row, and no noise can cover that."""
+        """Returns the error as it may be sent. A message may quote a row, and no noise can cover that."""
         return "It failed at this member, whose own output has the reason." if self._noise else text
 
     def columns(self, differing: list[str]) -> list[str]:
-        """Which columns disagree with the team's follows from the rows, without noise."""
+        """Returns the disagreeing columns as they may be sent. Which they are follows from the rows, without noise."""
         return [_SOME_COLUMN] if self._noise and differing else differing
 
     def _charge(self, kind: str, name: str, share: float, noised: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class RowFilter:
         """
         path = self._folder / f"{kind}-{hashlib.sha256(name.encode()).hexdigest()}.json"
         if not path.exists():
-            spent = sum(read_json(own, FORMAT, ["share"])["share"] for own in self._folder.glob(f"{kind}-*.json"))
+            spent = sum(read_json(charge, FORMAT, ["share"])["share"] for charge in self._folder.glob(f"{kind}-*.json"))
             if spent + share > SHARES[kind] + _ROUNDING:
                 raise InputError(
                     f"The coordinator asks for more than the part of your privacy budget that is for the {kind}. "

@@ -1,4 +1,4 @@
-"""Puts what is hidden into secure sums. It follows the task that the member accepted, and never an order."""
+"""Puts what is hidden into secure sums. It follows the task that the member accepted, and never an instruction."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class HiddenSums:
         self._name = name
         self._rows = rows
         self._say = say
-        self._maskings = {own: Masking(hiding.protection(fewest), folder, own) for own in get_args(SumName)}
+        self._maskings = {kind: Masking(hiding.protection(fewest), folder, kind) for kind in get_args(SumName)}
 
     def hide(
         self,
@@ -68,8 +68,10 @@ class HiddenSums:
         downs: Mapping[str, Record],
         scores: Mapping[str, np.ndarray],
     ) -> bytes | None:
-        """Two methods can have the same updates, and then two sums that differ by one member give its update away.
-        So it offers all replies, or takes all out."""
+        """Offers all replies to the sum, or takes all out. Returns the public keys.
+
+        Two methods can have the same updates, and then two sums that differ by one member give its update away.
+        """
         asked = [
             label
             for label in self.hiding.update_sums(instruction)[name]
@@ -85,7 +87,7 @@ class HiddenSums:
         return keys
 
     def unsummed_keys(self) -> bytes | None:
-        """For the last updates, if they have been in no sum. Members of a stream seldom get new rows at one moment."""
+        """Returns the keys of the last updates if those were in no sum. A stream's members seldom get rows together."""
         return self._maskings["update"].offer_again() if self.hiding.masked else None
 
     def hide_final(self, sums: np.ndarray) -> bytes:
@@ -93,7 +95,7 @@ class HiddenSums:
         return self._maskings["final"].offer(1, {FINAL_SCORES: sums})
 
     def answer(self, instruction: Instruction) -> Payload:
-        """To a stage of a secure sum."""
+        """Answers a stage of a secure sum."""
         if instruction.exchange is None or not (self.hiding.masked or self.hiding.summaries):
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
         reply = Reply(instruction_id=instruction.id)

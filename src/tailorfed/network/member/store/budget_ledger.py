@@ -12,7 +12,7 @@ FORMAT = 1
 
 
 class BudgetLedger:
-    """`allowed` is how many rounds of each method the noise was sized for.
+    """Counts each method's rounds. `allowed` is how many of them the noise was sized for.
 
     A new ledger starts from `before`, since the same rows may have trained from another folder.
     """
@@ -34,7 +34,7 @@ class BudgetLedger:
         return label in self.rounds and self.rounds[label] >= self._allowed
 
     def charge(self, label: str) -> None:
-        """Before anything of the round is stored or sent."""
+        """Counts one round. Call it before anything of the round is stored or sent."""
         if label not in self.rounds:  # it sends nothing
             return
         self.rounds[label] += 1

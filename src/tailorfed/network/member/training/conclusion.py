@@ -1,4 +1,4 @@
-"""A member's last order: its folder becomes a run folder, with its own models and its own report."""
+"""A member's last step: its folder becomes a run folder, with its own models and its own report."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def write_results(
     membership: Membership,
     settings: Settings,
 ) -> Results:
-    """`settings` name this machine's own file and code."""
+    """Writes the settings, manifest, report and results. `settings` name this machine's own file and code."""
     settings = settings.but(rounds=max(instruction.round, 1))
     offer = membership.offer
     team = {"name": offer.team, "member": offer.name, "members": instruction.members}
@@ -71,7 +71,7 @@ def _outcome(
     plan = trainer.plans[label]
     place = folder.method(list(trainer.plans), label)
     outcome = outcome_of(instruction.endings[label], plan.method.settings())
-    up, down = trainer.outlet.traffic.of(label)
+    up, down = trainer.store.traffic(label)
     outcome = replace(outcome, bytes_up=up, bytes_down=down)
     place.path.mkdir(parents=True, exist_ok=True)
     if outcome.error is None:
@@ -82,7 +82,7 @@ def _outcome(
             outcome = Outcome(outcome.settings, error=str(error))
         else:
             writer.close()
-            slow = [f"A step ran on the slower reference executor: {why}." for why in trainer.workers[label].fallbacks]
+            slow = [f"A step ran on the slower reference executor: {why}." for why in trainer.clients[label].fallbacks]
             outcome = replace(outcome, val_outputs=val, test_outputs=test, notes=(*plan.notes, *slow))
             outcome = replace(outcome, pictures=pictures, shows=dict(plan.method.shows))
     save_outcome(place.outcome, outcome)

@@ -28,7 +28,10 @@ from tailorfed.privacy.words import encoded
 
 
 class SurveyAnswers:
-    """Its key is only in memory. After a restart it takes no part, and the coordinator begins again."""
+    """Answers the instructions before training.
+
+    Its key is only in memory. After a restart it takes no part, and the coordinator begins again.
+    """
 
     def __init__(self, link: Link, setup: Setup, row_filter: RowFilter, incoming: Path) -> None:
         self._link = link
@@ -38,13 +41,13 @@ class SurveyAnswers:
         hiding = Hiding.of(setup.task, setup.methods)
         self._fewest = hiding.protection(setup.fewest_members).min_members
         self._must_hide = hiding.summaries
-        self._masker: tuple[str, FullMasker] | None = None  # with the id of the order that it was made for
+        self._masker: tuple[str, FullMasker] | None = None  # with the id of the instruction that it was made for
         self._agreed: dict[str, Any] | None = None  # the last outline that this member's file fitted
 
     def introduce(self) -> None:
         setup = self._setup
-        told = introduction(setup.task, setup.methods, self._filter.rows(*setup.site.sizes), setup.fewest_members)
-        self._link.send("PUT", f"{ROOT}/introduction", told.model_dump_json())
+        message = introduction(setup.task, setup.methods, self._filter.rows(*setup.site.sizes), setup.fewest_members)
+        self._link.send("PUT", f"{ROOT}/introduction", message.model_dump_json())
 
     def obey(self, instruction: Instruction) -> Status | Received | None:
         """Returns what came back with the answer. Raises `InputError` if this member's file disagrees."""
@@ -57,7 +60,7 @@ class SurveyAnswers:
         return self._link.answer_and_wait(instruction.id, self._answer(instruction), self._incoming)
 
     def check_late(self, outline: dict[str, Any] | None) -> None:
-        """For a member that may not have been in the survey. Raises `InputError` if its file disagrees."""
+        """Raises `InputError` if the file of a member that may have missed the survey disagrees with the team's."""
 
         def tell(columns: list[str]) -> None:
             self._link.send("PUT", f"{ROOT}/disagreement", Disagreement(columns=columns).model_dump_json())
@@ -66,7 +69,7 @@ class SurveyAnswers:
             self._check(outline, tell)
 
     def _check(self, outline: dict[str, Any] | None, tell: Callable[[list[str]], object]) -> None:
-        """Only the names of the columns leave."""
+        """Compares the file with the team's outline. Only the names of the columns that disagree are sent."""
         if outline != self._agreed and (found := self._setup.site.differences(read_message(Outline, outline))):
             tell(self._filter.columns([difference.column for difference in found]))
             raise refusal(found)
@@ -77,20 +80,24 @@ class SurveyAnswers:
             if self._masker is None or self._masker[0] != instruction.id:
                 self._masker = instruction.id, FullMasker()
             return _payload(instruction, exchange=Exchange(pieces={0: self._masker[1].public}))
-        roster = instruction.exchange.pieces if instruction.exchange else {}
-        if self._masker is None or instruction.exchange is None or self._masker[1].public not in roster.values():
+        public_keys = instruction.exchange.pieces if instruction.exchange else {}
+        if self._masker is None or instruction.exchange is None or self._masker[1].public not in public_keys.values():
             return _payload(instruction)
         masker = self._masker[1]
-        is_hidden = len(roster) >= self._fewest
+        is_hidden = len(public_keys) >= self._fewest
         if self._must_hide and not is_hidden:
             raise ConnectionError(f"The coordinator asks for a sum of under {self._fewest} members. Nothing was sent.")
         try:
             if instruction.kind == "deal":
-                return _payload(instruction, exchange=Exchange(pieces=masker.deal_secret(roster)))
-            secret = masker.open_secret(roster, instruction.exchange.secret) if instruction.exchange.secret else b""
-            words = self._sizes() if instruction.kind == "prepare" else self._survey(instruction, len(roster), secret)
+                return _payload(instruction, exchange=Exchange(pieces=masker.deal_secret(public_keys)))
+            secret = (
+                masker.open_secret(public_keys, instruction.exchange.secret) if instruction.exchange.secret else b""
+            )
+            words = (
+                self._sizes() if instruction.kind == "prepare" else self._survey(instruction, len(public_keys), secret)
+            )
             asked = instruction.model_dump_json(include={"id", "kind", "question", "is_coarse"})
-            masked = masker.masked(roster, hashlib.sha256(asked.encode() + secret).hexdigest(), words)
+            masked = masker.masked(public_keys, hashlib.sha256(asked.encode() + secret).hexdigest(), words)
         except InputError:
             raise
         except ValueError as error:
@@ -106,7 +113,7 @@ class SurveyAnswers:
         return encoded(self._filter.survey(self._setup.site, question, hidden=is_exact, secret=secret), wide=False)
 
     def _sizes(self) -> np.ndarray:
-        """The step size is not settled yet, so the model that is built here only shows that it can be."""
+        """Returns the sums from which the step size is settled. The model is built here only to show that it can be."""
         setup = self._setup
         terms = Terms.fetch(self._link, self._setup.task, self._incoming)
         self.check_late(terms.agreed.outline)

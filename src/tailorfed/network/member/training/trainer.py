@@ -1,4 +1,4 @@
-"""A member's side of the orders, done by the simulator's own worker."""
+"""A member's rounds. They are done by the same client as a simulation's, with a cohort of one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,14 @@ import torch
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import hold
-from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, HeldOut, ModelSink, PredictRequest
+from tailorfed.clients.contract import (
+    ClientSetup,
+    Downlink,
+    EvaluateRequest,
+    FitRequest,
+    ModelSink,
+    PredictRequest,
+)
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.passing import each_reply, kept_apart
@@ -19,7 +26,7 @@ from tailorfed.core.plan import Plan
 from tailorfed.core.record import Record
 from tailorfed.core.tree import Flat, Tree, flatten, unflatten
 from tailorfed.data.federation import Federation
-from tailorfed.evaluate.tallies import tally
+from tailorfed.evaluate.tallies import Tallier
 from tailorfed.execute.job import Executor
 from tailorfed.network.member.outgoing.outlet import Outlet
 from tailorfed.network.member.store.work import WorkStore
@@ -30,7 +37,7 @@ from tailorfed.network.terms import Terms
 
 @dataclass
 class _OneState:
-    """What the worker takes for a checkpoint: the order says which state to start from."""
+    """The client's store of states. It holds one, since each instruction says which state to start from."""
 
     before: Record | None = None
     after: Flat | None = None
@@ -41,11 +48,10 @@ class _OneState:
     def put(self, owner: int, round: int, state: Flat) -> None:
         self.after = state
 
-    def keep(self, round: int) -> None:
-        """Orders say what to keep."""
-
 
 class Trainer:
+    """Does each round's instruction for all methods, and stores the result before it is sent."""
+
     def __init__(
         self,
         terms: Terms,
@@ -62,18 +68,18 @@ class Trainer:
         self.federation = federation
         self.model = model
         self.plans = plans
-        self._store = store
+        self.store = store
         self.metric = terms.settings.evaluation.metric or ""
         self._slot = _OneState()
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
         client_data = self._client_data = hold(federation, terms.public, model.example.device)
-        self.workers = {
+        self.clients = {
             label: make_client(ClientSetup(plan, client_data, self._slot, executor_for(label, plan)))
             for label, plan in plans.items()
         }
 
     def work(self, instruction: Instruction, downs: Mapping[str, Record]) -> tuple[Payload, dict[str, str]]:
-        """The reply, which is stored by now, and the methods that failed."""
+        """Returns the reply, which is stored by now, and the error of each method that failed."""
         answers: dict[str, dict[str, Tree]] = {}
         states = {}
         opened = {}
@@ -87,25 +93,27 @@ class Trainer:
             except MethodError as error:
                 faults[label] = error
             else:
-                states[label] = self._slot.after and unflatten(*self._slot.after)
-        message, told = self.outlet.reply(instruction, answers, opened, faults, silent, downs)
-        states |= {label: self._store.state(instruction.parts[label].base, label) for label in message.silent}
+                states[label] = None if self._slot.after is None else unflatten(*self._slot.after)
+        message, tensors = self.outlet.reply(instruction, answers, opened, faults, silent, downs)
+        states |= {label: self.store.state(instruction.parts[label].base, label) for label in message.silent}
         kept = Record(**{label: state for label, state in states.items() if state is not None})
-        payload = self._store.put(instruction.id, message.model_dump_json(exclude_defaults=True), kept, told)
+        payload = self.store.put(instruction.id, message.model_dump_json(exclude_defaults=True), kept, tensors)
         return payload, message.errors | {label: str(error) for label, error in faults.items()}
 
     def _answer(self, label: str, part: Part, down: Record, trains: bool) -> dict[str, Tree]:
         answer: dict[str, Tree] = {}
-        self._slot.before = self._store.state(part.base, label)
+        client = self.clients[label]
+        self._slot.before = self.store.state(part.base, label)
         self._slot.after = None
         may_score = self.terms.settings.protection.dp_level != "row"  # even a failure to score would tell of the rows
         if part.score and may_score and len(self.federation.val):
-            (outputs,) = self.workers[label].predict(PredictRequest(part.done, [0], _downlink(down), ["val"]))
-            self.latest[label] = tally(self.metric, outputs, self.federation.val.y, self.federation.schema)
+            score = Tallier(self.metric, self.federation.schema)
+            self.latest[label] = client.evaluate(EvaluateRequest(part.done, [0], Downlink.of(down), score))
             answer["tally"] = torch.from_numpy(self.latest[label])
         if trains:
             apart = kept_apart(self.plans[label].method.uplink)
-            self.workers[label].fit(FitRequest(part.done + 1, [0], [0] * part.send, _downlink(down), apart))
+            senders = [0] if part.send else []
+            client.fit(FitRequest(part.done + 1, [0], senders, Downlink.of(down), apart))
             self.protections.charge(label)
             if part.send:
                 answer["reply"] = each_reply(apart)[1].row(0)
@@ -114,17 +122,12 @@ class Trainer:
     def outputs(
         self, label: str, part: Part, down: Record, sink: ModelSink
     ) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-        """On the validation and the test rows; and what the method shows of this member, which is never sent."""
+        """Returns the outputs on the validation and test rows, and the method's pictures. Neither is ever sent."""
         down = self.protections.opened(label, part, down)
-        state = self._slot.before = self._store.state(part.base, label)
+        state = self._slot.before = self.store.state(part.base, label)
         diagnostics = ClientDiagnostics(
-            self.plans[label], self._client_data, lambda _: state, _downlink(down), part.done, sink
+            self.plans[label], self._client_data, lambda _: state, Downlink.of(down), part.done, sink
         )
-        splits: list[HeldOut] = ["val", "test"]
-        return self.workers[label].predict(
-            PredictRequest(part.done, [0], _downlink(down), splits, diagnostics.add)
-        ), diagnostics.pictures
-
-
-def _downlink(down: Record) -> Downlink:
-    return Downlink(down, lambda clients: Record())
+        request = PredictRequest(part.done, [0], Downlink.of(down), ["val", "test"], diagnostics.add)
+        outputs = self.clients[label].predict(request)
+        return outputs, diagnostics.pictures
