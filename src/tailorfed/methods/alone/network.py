@@ -97,7 +97,7 @@ class NetworkSearch:
     def _trials(self, client: int, rows: int, folds: int) -> list[_Trial]:
         if self._tries_all and rows < _FEWEST_ROWS:
             return []
-        paces = _PACES if folds == PARTS else _PACES[:2]
+        paces: tuple[float, ...] = _PACES if folds == PARTS else _PACES[:2]
         if self._tries_all:
             paces = _PACES[:1]
         work = _EPOCHS_PER_CHECK * rows * self._operations * (folds + 1) * len(paces)

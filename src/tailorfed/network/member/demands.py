@@ -76,7 +76,8 @@ def _lack(name: str, bound: float | None, protections: Mapping[str, Any], fewest
         return _small_sum(protection, bound or fewest)
     most = bound or _MOST_EPSILON
     if protection["epsilon"] > most or protection["delta"] > _MOST_DELTA:
-        return f"has epsilon {protection['epsilon']:g} at delta {protection['delta']:g}, not at most {most:g} at {_MOST_DELTA:g}"
+        budget = f"epsilon {protection['epsilon']:g} at delta {protection['delta']:g}"
+        return f"has {budget}, not at most {most:g} at {_MOST_DELTA:g}"
     if protection["level"] == "row":
         return None
     hiding = protections.get("secure_sum") or protections.get("encrypt")

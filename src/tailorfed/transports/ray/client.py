@@ -88,7 +88,7 @@ class RayClient(Client):
             shard: replace(request, questions={client: request.questions[client] for client in clients})
             for shard, clients in self._by_shard(request.questions).items()
         }
-        answers = {}
+        answers: dict[int, Any] = {}
         for part in self._ask("summarize", parts, request.downlink, is_logged=True).values():
             answers |= part
         self._note_changes(request.round, request.questions)
