@@ -55,9 +55,11 @@ class Disclosure(BaseModel):
 def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
     hiding = Hiding.of(setup.task, setup.methods)
     settings = setup.task.settings()
-    told = hiding.summary(settings)
-    is_noisy = told.get("privacy", {}).get("level") == "row"
-    fewest = hiding.protection(setup.fewest_members).min_members if "secure_sum" in told or "encrypt" in told else None
+    summary = hiding.summary(settings)
+    is_noisy = summary.get("privacy", {}).get("level") == "row"
+    fewest = (
+        hiding.protection(setup.fewest_members).min_members if "secure_sum" in summary or "encrypt" in summary else None
+    )
 
     summaries = _summaries(setup, is_noisy)
     uploads = {label: _upload(label, method) for label, method in setup.methods.items() if method.uplink}
@@ -69,7 +71,9 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
     (in_totals if hiding.summaries else readable).extend(summaries)
 
     units = {column.name: column.unit for column in setup.site.profile.columns}
-    further = [f"{name}. {words}" for name, words in protections({k: v for k, v in told.items() if k != "secure_sum"})]
+    further = [
+        f"{name}. {words}" for name, words in protections({k: v for k, v in summary.items() if k != "secure_sum"})
+    ]
     return Disclosure(
         team=draft.offer.team,
         member=draft.offer.name,
@@ -81,8 +85,8 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
         coordinator_reads_only_in_totals=in_totals,
         hides_summaries=hiding.summaries,
         columns={column.name: _column(column, units.get(column.name, "")) for column in setup.site.preview()},
-        members_get=_members_get(draft, fewest, "privacy" in told, setup.task.stream is not None),
-        protections=[*further, *(_several_rows(setup, told["privacy"]) if is_noisy else [])],
+        members_get=_members_get(draft, fewest, "privacy" in summary, setup.task.stream is not None),
+        protections=[*further, *(_several_rows(setup, summary["privacy"]) if is_noisy else [])],
         traffic=describe_traffic(setup, hiding),
     )
 
