@@ -46,7 +46,8 @@ def add_protection(
         results.notes.append(
             f"With over {MOST_MASKED} clients a round, the simulation adds the same integers without their masks."
         )
-    if not is_team and (times := 2 * settings.protection.secure_sum + 16 * settings.protection.encrypt):
+    if not is_team and (settings.protection.secure_sum or settings.protection.encrypt):
+        times = 16 if settings.protection.encrypt else 2
         results.notes.append(
             f"Traffic is counted without hiding. A team's uploads are at least {times} times as large."
         )
@@ -97,7 +98,7 @@ def _budgets(plans: Mapping[str, Plan]) -> dict[str, Budget]:
 
 
 def budget_warnings(settings: Settings, clients: int, asked: int | None = None) -> list[str]:
-    """`asked` are the rounds that the user wants."""
+    """Returns warnings on a privacy budget. `asked` are the rounds that the user wants."""
     found = []
     if settings.protection.dp_epsilon and settings.protection.dp_level != "row" and clients < _FEW_CLIENTS:
         found.append(

@@ -34,7 +34,7 @@ def read_results(folder: RunFolder) -> dict[str, Any]:
 
 
 def _has_models_of(folder: RunFolder, results: dict[str, Any]) -> bool:
-    """Whether no model has changed since these results. Earlier versions extended a run in place, and could fail."""
+    """Returns whether no model is newer than these results, as after a failed extension of a run of format 1."""
     labels = list(results["methods"])
     for label in labels:
         outcome = load_outcome(folder.method(labels, label).outcome)

@@ -93,21 +93,26 @@ class Result:
 
     @property
     def new_clients(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(own.client for own in self._adapted_models()))
+        return tuple(dict.fromkeys(model.client for model in self._adapted_models()))
 
     def summary(self) -> None:
         """Prints the methods ranked, who gained, and the verdict."""
         print_summary(self._typed_results, Console())
 
     def table(self) -> pd.DataFrame:
-        """One row per client and method."""
+        """Returns the scores, with one row for each client and method."""
         return results_table(self._typed_results)
 
     @python_api
     def model(self, client: str, method: str | None = None) -> nn.Module:
-        """The client's model as an ordinary module in evaluation mode. It gives logits, or the target in its own units.
+        """Returns the client's model as an ordinary module in evaluation mode.
 
-        It takes encoded inputs: arrays as they were, and for a table or images what `encode` returns.
+        It takes encoded inputs: arrays as they were, and for a table or images what `encode` returns. It gives logits,
+        or the target in its own units.
+
+        Args:
+            client: The client's name.
+            method: The method whose model it is; by default `best_method`.
         """
         predictor = self._predictor(self._client_number(client), method)
         task = self._schema.task
@@ -121,14 +126,21 @@ class Result:
         return without_pruned_units(module, predictor.architecture.example)
 
     def encode(self, rows: Any) -> torch.Tensor:
-        """New rows, in the form that was trained on, as a model's inputs."""
+        """Returns new rows as the inputs that `model` takes.
+
+        Args:
+            rows: A path, a DataFrame or an array, in the form that was trained on.
+        """
         return torch.tensor(read_new_rows(rows, self._schema).x)
 
     @python_api
     def predict(self, rows: Any, *, client: str | None = None, method: str | None = None) -> pd.DataFrame:
-        """A row for each of `rows`, in order: `client`, `prediction`, and `p_<class>` for each class.
+        """Returns a row for each of `rows`, in order: `client`, `prediction`, and `p_<class>` for each class.
 
-        `rows` is a path, a DataFrame or an array. Each row's client is read from it, unless `client` names one.
+        Args:
+            rows: A path, a DataFrame or an array, in the form that was trained on.
+            client: The client whose model predicts all rows. By default each row's client is read from the row.
+            method: The method whose models predict; by default `best_method`.
         """
         return prediction.as_frame(self._predict(rows, client, method), self._schema, rows)
 
@@ -136,7 +148,17 @@ class Result:
     def export(
         self, client: str, path: str | os.PathLike[str], *, format: str | None = None, method: str | None = None
     ) -> Path:
-        """Writes the client's model, with its preprocessing, in a form that runs without this package."""
+        """Writes the client's model, with its preprocessing, in a form that runs without this package.
+
+        Args:
+            client: The client's name.
+            path: Where to write it.
+            format: "onnx" or "torch". By default it is "torch" for a path that ends in .pt2, and otherwise "onnx".
+            method: The method whose model it is; by default `best_method`.
+
+        Returns:
+            The path that was written.
+        """
         from tailorfed.export.bundle import export_model
 
         number = self._client_number(client)
@@ -168,8 +190,11 @@ class Result:
 
         Args:
             rows: Its labelled rows in the form that was trained on: a path, a DataFrame or a pair `(x, y)`.
+            client: The new client's name.
+            method: The trained method to adapt; by default `best_method`.
             rounds: Rounds in which it trains its own part; by default the run's `adapt_rounds`, or 50.
             public: The run's public rows, for a method that needs them, if they came from memory or have moved.
+            quiet: Whether to print nothing.
 
         Returns:
             `client`, `method`, `rows`, `rounds`, `file`, the `earlier` file that it takes the place of, and an
@@ -195,9 +220,10 @@ class Result:
         Display(quiet=False).say(new.notes)
 
         def predictor_of(one: int) -> Predictor:
-            if (own := self._label_for(one, method)) != label:
-                Display(quiet=False).say([f"The model of {everyone[one]!r} is from {own}, with which it was adapted."])
-            return self._predictor(one, own)
+            used = self._label_for(one, method)
+            if used != label:
+                Display(quiet=False).say([f"The model of {everyone[one]!r} is from {used}, with which it was adapted."])
+            return self._predictor(one, used)
 
         return prediction.predict(new, number, everyone, self._schema, predictor_of)
 
@@ -207,16 +233,16 @@ class Result:
         return self._adapted
 
     def _client_number(self, client: str) -> int:
-        """New clients come after those that trained."""
+        """Returns the client's index. New clients come after those that trained."""
         self._refuse_held_out([str(client)])
         return prediction.find_clients([str(client)], (*self.clients, *self.new_clients))[0]
 
     def _refuse_held_out(self, names: Iterable[str]) -> None:
-        if waiting := set(_held_out(self.results)).difference(self.new_clients):
-            for name in sorted(waiting.intersection(names)):
-                raise InputError(
-                    f"{name!r} was held out of training and has no model. Make one with `tailorfed adapt`."
-                )
+        held_out = set(_held_out(self.results)).difference(self.new_clients)
+        if held_out and (asked := held_out.intersection(names)):
+            raise InputError(
+                f"{min(asked)!r} was held out of training and has no model. Make one with `tailorfed adapt`."
+            )
 
     def _name(self, client: int) -> str:
         return (*self.clients, *self.new_clients)[client]
@@ -225,17 +251,17 @@ class Result:
         return self._label(method) if client < len(self.clients) else self._adapted_model(client, method).method
 
     def _adapted_model(self, client: int, method: str | None) -> AdaptedModel:
-        """Its latest of that method. Where it has none of the default one, its latest of all."""
+        """Returns a new client's latest model of that method or, if none was named and it has none, of any method."""
         name = self._name(client)
         label = self._label(method)
-        own = [model for model in self._adapted_models() if model.client == name]
-        fitting = [model for model in own if model.method == label]
+        adapted = [model for model in self._adapted_models() if model.client == name]
+        fitting = [model for model in adapted if model.method == label]
         if method and not fitting:
             raise InputError(
-                f"{name!r} was adapted with {own[-1].method}, not with {label}. Leave out --method, or first run "
+                f"{name!r} was adapted with {adapted[-1].method}, not with {label}. Leave out --method, or first run "
                 f"`tailorfed adapt` with --method {label}."
             )
-        return (fitting or own)[-1]
+        return (fitting or adapted)[-1]
 
     def _label(self, method: str | None) -> str:
         entries = self.results["methods"]
@@ -313,9 +339,23 @@ def _held_out(results: Mapping[str, Any]) -> list[str]:
 
 @python_api
 def open_run(folder: str | os.PathLike[str], *, model: Models | None = None, methods: Any = ()) -> Result:
-    """A finished run. A run folder holds no code, so a model or method that came from memory is passed again.
+    """Opens a finished run.
 
-    Code that the folder names is run only if the user has named it on this machine, here or earlier.
+    A run folder holds no code, so a model or method that came from memory is passed again. Code that the folder names
+    is run only if the user has named it on this machine, here or earlier.
+
+    Args:
+        folder: The folder of a run, a stream or a team's member.
+        model: The run's model, if it was a module or function in memory.
+        methods: The run's methods that were defined in memory.
+
+    Raises:
+        InputError: If the folder holds no finished run.
+
+    Examples:
+        >>> open_run("no-such-folder")
+        Traceback (most recent call last):
+        tailorfed.errors.InputError: ...
     """
     place = RunFolder(folder)
     specs = None

@@ -23,7 +23,7 @@ from tailorfed.network.task import OPEN_ENDED
 from tailorfed.network.task_code import make_plans
 from tailorfed.network.transport.replies import messages_for
 from tailorfed.report.wording import size
-from tailorfed.tasks import CLASSIFICATION, Task
+from tailorfed.tasks import Task
 
 _ASSUMED_PUBLIC_ROWS = 1000
 _SURVEYS = 4  # a team takes two, and each is about twice as long, as it also compares the members' units and codes
@@ -32,7 +32,7 @@ _PROTOCOL_BYTES = 3000  # in a round and each way: the messages, and the keys an
 
 def most_rounds(setup: Setup) -> int:
     """Returns the most rounds that the team can train. Where the task leaves that open, small members get most."""
-    return _settled(setup, CLASSIFICATION, rows=1).training.rounds or 0
+    return _settled(setup, setup.site.possible_tasks[0], rows=1).training.rounds or 0
 
 
 def describe_traffic(setup: Setup, hiding: Hiding) -> str:
@@ -43,7 +43,9 @@ def describe_traffic(setup: Setup, hiding: Hiding) -> str:
     except (InputError, MethodError):
         return "It depends on the model, which cannot be built from your file alone. Ask the initiator."
     words = f"About {_rough(up)} sent and {_rough(down)} received in a round"
-    if (rounds := _settled(setup, CLASSIFICATION, max(setup.site.sizes[0], 1)).training.rounds or 0) != OPEN_ENDED:
+    if (
+        rounds := _settled(setup, setup.site.possible_tasks[0], max(setup.site.sizes[0], 1)).training.rounds or 0
+    ) != OPEN_ENDED:
         words += f", and up to about {_rough(surveyed + rounds * (up + down))} in all"
     assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" if setup.task.public else ""
     searches = any(method.selects_itself for method in setup.methods.values())
