@@ -13,24 +13,12 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import mean_absolute_error, mean_poisson_deviance
+from tasks.counts import EXAMPLE, POISSON, visits
 
 import tailorfed
 from tailorfed import InputError
 from tailorfed.data.schema import Schema
 from tailorfed.tasks import CLASSIFICATION, MeanMetric, Task, find_task, register_task
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "own_task.py"
-POISSON = f"{EXAMPLE}:Poisson"
-CLINICS = {"bern": 1.0, "graz": 3.0, "oslo": 0.4}
-
-
-def visits(rows=120, seed=0):
-    rng = np.random.default_rng(seed)
-    clinic = np.repeat(list(CLINICS), rows)
-    age, dose = rng.normal(size=(2, len(clinic))).round(3)
-    rate = 4 * np.repeat(list(CLINICS.values()), rows) * np.exp(0.5 * age - 0.3 * dose)
-    part = np.where(np.arange(len(clinic)) % 4 == 0, "test", "train")
-    return pd.DataFrame({"clinic": clinic, "age": age, "dose": dose, "visits": rng.poisson(rate), "part": part})
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +61,12 @@ def test_its_report_needs_neither_its_code_nor_pytorch(fitted, tmp_path):
     (tmp_path / "run" / "report.html").unlink()
     program = f"""if True:
         import sys
-        sys.modules["torch"] = None
         from tailorfed.cli import main
         sys.argv = ["tailorfed", "report", {str(tmp_path / "run")!r}]
         try:
             main()
         finally:
-            assert not [name for name in sys.modules if "own_task" in name]
+            assert not [name for name in sys.modules if "own_task" in name or name == "torch"]
     """
     subprocess.run([sys.executable, "-c", program], check=True)
     page = (tmp_path / "run" / "report.html").read_text()

@@ -25,6 +25,7 @@ PublicUrl = Annotated[str | None, typer.Option(metavar="URL", help="The address 
 Certificate = Annotated[Path | None, typer.Option(metavar="FILE", help="A chain in PEM; by default it makes its own")]
 Key = Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's private key")]
 LocalModel = Annotated[str | None, typer.Option(metavar="MODULE:FACTORY", help="Your copy of the team's own model")]
+CustomTask = Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Your copy of its own --task")]
 OwnMethods = Annotated[list[str] | None, typer.Option(metavar="MODULE:CLASS", help="Your copy of its own method")]
 
 
@@ -69,6 +70,7 @@ def join(
     ] = None,
     model: LocalModel = None,
     method: OwnMethods = None,
+    task: CustomTask = None,
     profile: Annotated[str | None, typer.Option(metavar="FILE", help="This device, to choose what it offloads")] = None,
     **options: Any,
 ) -> None:
@@ -84,7 +86,7 @@ def join(
     from tailorfed.network.member import joining
     from tailorfed.network.member.setup import Choices
 
-    code: dict[str, Any] = {"model": model, "methods": tuple(method or ()), "demands": demands}
+    code: dict[str, Any] = {"model": model, "methods": tuple(method or ()), "task": task, "demands": demands}
     code |= {"keeps_scores": keep_scores, "min_cell": options["min_cell"] or FEWEST_PEOPLE}
     choices = Choices(data, given(options, DataOptions), profile=profile, allow_samples=allow_samples, **machine | code)
     with _going_on(1):
@@ -137,6 +139,7 @@ def edge(
     key: Key = None,
     model: LocalModel = None,
     method: OwnMethods = None,
+    task: CustomTask = None,
 ) -> None:
     """Run an edge: its members connect to it, and it combines their updates and trains the layers they offload."""
     from tailorfed.network.credentials import Invitation
@@ -147,7 +150,7 @@ def edge(
     from tailorfed.network.listening import Listening
 
     with _going_on(1):
-        run_edge(parsed, home, Listening(listen, public_url, certificate, key), model, method or (), say)
+        run_edge(parsed, home, Listening(listen, public_url, certificate, key), model, method or (), say, task)
 
 
 @contextmanager

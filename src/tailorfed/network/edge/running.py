@@ -25,7 +25,13 @@ from tailorfed.store.files import exclusive
 
 
 def run_edge(
-    invitation: Invitation, home: Path, listening: Listening, model: str | None, methods: Sequence[str], say: Say
+    invitation: Invitation,
+    home: Path,
+    listening: Listening,
+    model: str | None,
+    methods: Sequence[str],
+    say: Say,
+    custom_task: str | None = None,
 ) -> None:
     """Joins the team as an edge, and serves until the team is over and the edge's members have their models."""
     home = home.expanduser()
@@ -39,7 +45,7 @@ def run_edge(
         membership = consider(invitation, read_membership(home / EDGE_FILE), "edge", home, say)
         task = parse_task(membership.offer.task)
         spec = task_model(task.model, {}) if model is None else checked_model(model, task.model, may_differ=False)
-        edge_server = EdgeServer(home, task, task_methods(task, custom_code(task, methods)), spec)
+        edge_server = EdgeServer(home, task, task_methods(task, custom_code(task, methods, custom_task)), spec)
         port = open_port(listening, home / "tls")
         if not membership.is_welcomed:
             accept(membership, invitation, None, home / EDGE_FILE, say)

@@ -29,6 +29,7 @@ from tailorfed.network.protocol import Offer
 from tailorfed.network.task import parse_task
 from tailorfed.network.task_code import checked_model, custom_code, task_methods, task_model
 from tailorfed.streams.detectors.errors import check_river
+from tailorfed.tasks import register_task
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Choices:
     reading: dict[str, Any] = field(default_factory=dict)  # how its file is saved and mended
     model: str | None = None
     methods: tuple[str, ...] = ()
+    task: str | None = None  # as `module:Class`, if the team predicts something of its own
     device: str = "cpu"
     executor: str = "auto"
     threads: int | None = None
@@ -59,7 +61,7 @@ class Setup:
         self.task = task
         self.fewest_members = fewest_members(choices.demands)
         check_extra(task.settings())
-        self.methods: dict[str, Method] = task_methods(task, custom_code(task, choices.methods))
+        self.methods: dict[str, Method] = task_methods(task, custom_code(task, choices.methods, choices.task))
         if offer.edge:
             check_through_edges(task, self.methods)
         settings = task.settings()
@@ -76,7 +78,10 @@ class Setup:
         if choices.profile is not None:
             (self.profile,) = load_profiles(choices.profile, [offer.name], task.settings().training.seed)
         self.offloads = self._check_what_is_sent()
-        self.options = task.data_options({"min_cell": choices.min_cell} | choices.reading)
+        reading = {"min_cell": choices.min_cell} | choices.reading
+        if choices.task is not None:  # so that its folder names this machine's copy
+            reading["task"] = register_task(choices.task)
+        self.options = task.data_options(reading)
         if stream and stream.period < self.options.min_cell and any(method.uplink for method in self.methods.values()):
             raise InputError(
                 f"Each update of this stream would come from only {counted(stream.period, 'row')}, which could be "
