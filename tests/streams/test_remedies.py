@@ -255,6 +255,6 @@ def test_refusals(remedy, method, options, words):
 
 
 def test_the_page_names_every_remedy_and_setting():
-    page = (Path(__file__).parents[2] / "docs" / "drift.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "streams.md").read_text(encoding="utf-8")
     names = [f"`{own}`" for name, kind in REMEDIES.items() for own in (name, *(field.name for field in fields(kind)))]
     assert [name for name in names if name not in page] == []

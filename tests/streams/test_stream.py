@@ -351,7 +351,7 @@ def test_a_stream_of_format_1_goes_on_in_its_second_task_to_the_weights_of_that_
 
 
 def test_a_rare_outcome_is_scored_by_accuracy_too():
-    frame = readings(200).assign(level=lambda rows: np.where(rows.a > 1.3, "high", "low"))
+    frame = readings(200).assign(level=lambda rows: np.where(rows.a + rows.b > 1.8, "high", "low"))
     assert tailorfed.stream(loaded(frame), "fedavg", **UNWATCHED).results["metric"] == "accuracy"
 
 

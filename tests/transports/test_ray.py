@@ -18,6 +18,7 @@ import pytest
 import ray
 import torch
 from ray.cluster_utils import Cluster
+from streams import streams
 from support import TAILORFED, load_visits, visits, weights_of
 
 import tailorfed
@@ -72,6 +73,8 @@ class Watched(Ditto):
     def finish(self, state, work, down, c):
         import ray
 
+        if not ray.is_initialized():  # the planner's trial; asking for a context would connect, and not on loopback
+            return super().finish(state, work, down, c)
         folder, client = Path(self.folder), c.client
         (folder / "seen" / f"{ray.get_runtime_context().get_node_id()} {os.getpid()}").touch()
         if (c.round, client) == (4, "a"):
@@ -314,3 +317,23 @@ def test_without_ray_the_message_says_how_to_install_it(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="pip install ray"):
         tailorfed.run(DATA, "fedavg", out=tmp_path / "run", runtime="ray")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.long
+def test_a_stream_is_the_local_one_through_a_lost_actor_and_appended_rows(on_ray, own, tmp_path):
+    frame = streams.readings(200, sites=("a", "b", "c"))
+    method = watched(own, tmp_path, kills=1)
+    options = streams.QUICK | {"remedy": "clear,packnet", "changes": [80], "warm_up": 32, "detect": "none", "sample": 2}
+    options |= {"set": {"packnet.release_after": 2}, "baselines": True}
+    early = streams.loaded(frame[frame.hour < 170])
+    tailorfed.stream(early, method, out=tmp_path / "out", **options, **on_ray)
+    remote = tailorfed.resume(tmp_path / "out", data=streams.loaded(frame), methods=[method], quiet=True)
+    assert not any((tmp_path / "kills").iterdir()) and len(list((tmp_path / "seen").iterdir())) >= 3
+
+    local = tailorfed.stream(streams.loaded(frame), "ditto", **options)
+    assert len(local.results["methods"]) == 6
+    for ours, theirs in zip(remote.results["methods"], local.results["methods"], strict=True):
+        scores = (result.results["methods"][label]["test"] for result, label in ((remote, ours), (local, theirs)))
+        assert next(scores) == pytest.approx(next(scores))
+        if theirs != "last-value":
+            torch.testing.assert_close(streams.weights(remote, ours), streams.weights(local, theirs))
