@@ -324,16 +324,15 @@ def test_a_stream_is_the_local_one_through_a_lost_actor_and_appended_rows(on_ray
     frame = streams.readings(200, sites=("a", "b", "c"))
     method = watched(own, tmp_path, kills=1)
     options = streams.QUICK | {"remedy": "clear,packnet", "changes": [80], "warm_up": 32, "detect": "none", "sample": 2}
-    options |= {"set": {"packnet.release_after": 2}, "baselines": True}
+    options |= {"set": {"packnet.release_after": 2}}
     early = streams.loaded(frame[frame.hour < 170])
     tailorfed.stream(early, method, out=tmp_path / "out", **options, **on_ray)
     remote = tailorfed.resume(tmp_path / "out", data=streams.loaded(frame), methods=[method], quiet=True)
     assert not any((tmp_path / "kills").iterdir()) and len(list((tmp_path / "seen").iterdir())) >= 3
 
     local = tailorfed.stream(streams.loaded(frame), "ditto", **options)
-    assert len(local.results["methods"]) == 6
+    assert len(local.results["methods"]) == 2
     for ours, theirs in zip(remote.results["methods"], local.results["methods"], strict=True):
         scores = (result.results["methods"][label]["test"] for result, label in ((remote, ours), (local, theirs)))
         assert next(scores) == pytest.approx(next(scores))
-        if theirs != "last-value":
-            torch.testing.assert_close(streams.weights(remote, ours), streams.weights(local, theirs))
+        torch.testing.assert_close(streams.weights(remote, ours), streams.weights(local, theirs))

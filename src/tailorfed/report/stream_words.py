@@ -77,7 +77,6 @@ def concepts_measured(method: MethodScores) -> int:
 
 def summary(results: StreamResults) -> str:
     """Returns what the terminal shows: a table of the methods, the latest alarms and the verdict."""
-    results = StreamResults.model_validate(results)
     failures = [f"{label} failed. {one_line(error)}" for label, error in results.errors.items()]
     heading = headline(results)
     if len(results.alarms) > _MOST_ALARMS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -56,7 +57,9 @@ def simulated_stream(setup: StreamSetup, file: Checkpoint) -> Iterator[Simulated
                 client: Client = remote
             else:
                 client = make_client(ClientSetup(plan, hold(federation, setup.public_for(label)), states, executor))
-            sites[label] = make_site(plan, federation, client, states, None, remote)
+            site = make_site(plan, federation, client, states, None, remote)
+            # A clock learns from the first sizes which clients have rows at all.
+            sites[label] = replace(site, train_sizes=setup.feed.timeline.sizes)
         yield SimulatedStream(setup, source, sites)
 
 
