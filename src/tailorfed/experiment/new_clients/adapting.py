@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 def adapt(
     run: Result, source: Any, client: Any, method: str | None, rounds: Any, public: Any, quiet: bool
 ) -> dict[str, Any]:
+    """Adds a model for a new client to the run's folder, and returns its description. See `Result.adapt`."""
     folder = run._folder
     settings = run._settings
     schema = run._schema
@@ -57,8 +58,8 @@ def adapt(
     if isinstance(rounds, bool) or not isinstance(rounds, int | np.integer) or not 0 <= rounds <= 10**5:
         raise InputError(f"--rounds cannot be {rounds!r}. It should be a whole number from 0 to 100,000.")
     # Training alone may rank first among the members, but it has nothing to give a new client.
-    label = run._label(method or next((own for own in run.results["ranking"] if own != ALONE), None))
-    name = _free_name(client, run.clients, [own.client for own in adapted_models(folder.new_clients)])
+    label = run._label(method or next((ranked for ranked in run.results["ranking"] if ranked != ALONE), None))
+    name = _free_name(client, run.clients, [model.client for model in adapted_models(folder.new_clients)])
     split = run._manifest.get("split", {"group": None, "time": settings.data.named_time})
     rows = read_labelled_rows(source, schema, name, split["group"] or settings.data.group, split["time"])
     Display(quiet).say(rows.notes)
@@ -74,12 +75,16 @@ def adapt(
             weights, tested = fitting.model(_trained(run, results, label), shared)
             estimate = None
             if tested:
-                has_bar = label != ALONE and ALONE in results.ranking
-                estimate = fitting.estimate(tested, fitting.bar(_trained(run, results, ALONE)) if has_bar else None)
+                alone = None
+                if label != ALONE and ALONE in results.ranking:
+                    alone = fitting.baseline(_trained(run, results, ALONE))
+                estimate = fitting.estimate(tested, alone)
             about = {"client": name, "method": label, "rows": len(rows.y), "rounds": int(rounds), "estimate": estimate}
-            about["no_estimate"] = None if estimate else reason or "it did not train on a part of them"
+            about["no_estimate"] = None
+            if not estimate:
+                about["no_estimate"] = reason or "it did not train on a part of them"
             before = adapted_models(folder.new_clients)
-            earlier = [str(own.path) for own in before if (own.client, own.method) == (name, label)]
+            earlier = [str(model.path) for model in before if (model.client, model.method) == (name, label)]
             stored = add_adapted(folder.new_clients, weights, about)
     except MethodError as error:
         raise InputError(
@@ -94,7 +99,7 @@ def adapt(
 
 
 def _trained(run: Result, results: Results, label: str) -> Trained:
-    """For the run's first model, which is the one that a new client gets where they differ."""
+    """Returns the trained method with the run's first model, which a new client gets where models differ."""
     folder = run._folder
     model = run._users_model(0)
     if folder.initial.exists():
@@ -108,7 +113,7 @@ def _trained(run: Result, results: Results, label: str) -> Trained:
 
 
 def _free_name(client: Any, members: Sequence[str], adapted: Sequence[str]) -> str:
-    """As `predict` will find it: a name that was adapted before keeps that spelling."""
+    """Returns the new client's name as `predict` will find it. One that was adapted before keeps its spelling."""
     name = unicodedata.normalize("NFC", str(client)).strip()
     if client is None or not name:
         raise InputError("The new client needs a name. Give one with --client NAME.")
@@ -126,7 +131,7 @@ def _free_name(client: Any, members: Sequence[str], adapted: Sequence[str]) -> s
 
 
 def _public_rows(label: str, settings: Settings, schema: Schema, manifest: Mapping[str, Any], given: Any) -> PublicRows:
-    """A run folder holds no rows, so they are read from where the run had them."""
+    """Returns the public rows, read again from where the run had them, since a run folder holds no rows."""
     lack = f"{label} needs the run's public rows, which a run folder does not hold"
     if given is None and (settings.training.public or "").startswith(IN_MEMORY):
         raise InputError(f"{lack}. Pass them again, as in result.adapt(..., public=...), or choose another method.")

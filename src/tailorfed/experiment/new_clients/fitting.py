@@ -1,4 +1,4 @@
-"""A model for one new client of a finished run, and what its few rows can tell of how good it is."""
+"""A model for one new client of a finished run, and an estimate of its quality from that client's few rows."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LATE_SHARE = 1 / 3
 
 
 def why_not_judged(rows: LabelledRows, schema: Schema, time: str | None) -> str | None:
-    """Why cross-validation would mislead, if it would. `time` is the column by which the run was split."""
+    """Returns why cross-validation would mislead, if it would. `time` is the column by which the run was split."""
     if schema.inputs.kind == "signal":
         return "windows of one recording are too alike to test on each other"
     if time is not None and rows.time is None:
@@ -44,7 +44,7 @@ def why_not_judged(rows: LabelledRows, schema: Schema, time: str | None) -> str 
 
 
 def _folds(rows: LabelledRows, random: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The training and the test rows of each. Nobody is tested on what they taught, or on an earlier time."""
+    """Returns each fold's training and test rows. They share no person, and the test rows are the later ones."""
     people = np.arange(len(rows.y)) if rows.people is None else rows.people
     fold_of = (random.permutation(people.max() + 1) % FOLDS)[people]
     is_late = is_early = np.ones(len(people), bool)
@@ -62,7 +62,7 @@ def _reordered(outcome: Outcome, order: np.ndarray) -> Outcome:
 
 
 class Fitting:
-    """One client's rows. With `judged`, each method is also fitted without each fold of them, and tested on that."""
+    """Fits methods to one client's rows. With `judged`, it also cross-validates them."""
 
     def __init__(
         self, client: str, rows: LabelledRows, schema: Schema, settings: Settings, rounds: int, judged: bool
@@ -78,48 +78,50 @@ class Fitting:
         self._tested = [test for _, test in folds]
 
     def model(self, trained: Trained, public: PublicRows | None) -> tuple[Weights, Outcome | None]:
-        """The model from all rows, and the outputs of cross-validation."""
+        """Returns the model from all rows, and the outputs of cross-validation."""
         models: dict[int, Weights] = {}
         with start_executor(self._settings.machine.executor, "cpu", self._settings.machine.threads) as executor:
-            reception = NewClientAdapter(trained, executor)
+            adapter = NewClientAdapter(trained, executor)
             # Tested on its own rows only so that a model whose outputs are not finite is refused.
-            client_data = hold(self._lanes([self._everything], [self._everything]), public)
-            reception.serve(client_data, np.zeros(1, int), self._rounds, models.__setitem__)
-            return models[0], self._cross_validate(reception, public)
+            client_data = hold(self._copies([self._everything], [self._everything]), public)
+            adapter.serve(client_data, np.zeros(1, int), self._rounds, models.__setitem__)
+            return models[0], self._cross_validate(adapter, public)
 
-    def bar(self, alone: Trained) -> Outcome | None:
+    def baseline(self, alone: Trained) -> Outcome | None:
+        """Returns the cross-validated outputs of training alone."""
         with start_executor(self._settings.machine.executor, "cpu", self._settings.machine.threads) as executor:
             return self._cross_validate(NewClientAdapter(alone, executor), None)
 
-    def estimate(self, own: Outcome, alone: Outcome | None) -> dict[str, Any]:
+    def estimate(self, fitted: Outcome, alone: Outcome | None) -> dict[str, Any]:
+        """Returns the cross-validated score, and the gain over training alone."""
         tested = np.concatenate(self._tested)
         time = self._rows.time
         metric = self._settings.evaluation.metric or ""
         if time is not None:  # intervals take the rows to be in time order
             order = np.argsort(time[tested], kind="stable")
             tested = tested[order]
-            own = _reordered(own, order)
-            alone = alone and _reordered(alone, order)
-        rows = self._lanes([self._everything], [tested])
+            fitted = _reordered(fitted, order)
+            alone = None if alone is None else _reordered(alone, order)
+        rows = self._copies([self._everything], [tested])
         rows = replace(rows, split=SplitDescription(time=None if time is None else "time"))
-        scores = score_outcome(own, alone, rows, metric, show_small=True).clients[self._client]
-        bar = None if alone is None else score_outcome(alone, None, rows, metric, show_small=True).test.pooled
+        scores = score_outcome(fitted, alone, rows, metric, show_small=True).clients[self._client]
+        baseline = None if alone is None else score_outcome(alone, None, rows, metric, show_small=True).test.pooled
         compared = {"gain": scores.gain, "interval": scores.interval, "verdict": scores.verdict}
-        return {"metric": metric, "folds": len(self._tested), "score": scores.test, "alone": bar, **compared}
+        return {"metric": metric, "folds": len(self._tested), "score": scores.test, "alone": baseline, **compared}
 
-    def _cross_validate(self, reception: NewClientAdapter, public: PublicRows | None) -> Outcome | None:
+    def _cross_validate(self, adapter: NewClientAdapter, public: PublicRows | None) -> Outcome | None:
         if not self._tested:
             return None
-        lanes = self._lanes(self._learned, self._tested)
+        copies = self._copies(self._learned, self._tested)
         models = np.zeros(len(self._tested), int)
         try:
-            outputs = reception.serve(hold(lanes, public), models, self._rounds, lambda *_: None)
+            outputs = adapter.serve(hold(copies, public), models, self._rounds, lambda *_: None)
         except MethodError:  # the model itself may be sound
             return None
         return Outcome({}, test_outputs=outputs)
 
-    def _lanes(self, train: Sequence[np.ndarray], test: Sequence[np.ndarray]) -> Federation:
-        """The client once for each choice of training and test rows."""
+    def _copies(self, train: Sequence[np.ndarray], test: Sequence[np.ndarray]) -> Federation:
+        """Returns a federation that has the client once for each choice of training and test rows."""
 
         def split(chosen: Sequence[np.ndarray]) -> Rows:
             rows = np.concatenate(chosen)

@@ -48,9 +48,8 @@ def add_measures(
     shared = Trained.read(plan, place.checkpoint, result.selected_round, settings.machine.device).server.shared
     c = StepContext(plan.models[0], plan.training, plan.problem)
     held = hold(federation, None, settings.machine.device)
-    with start_executor(
-        "reference", settings.machine.device, settings.machine.threads
-    ):  # for its threads and its device
+    machine = settings.machine
+    with start_executor("reference", machine.device, machine.threads):  # for its threads and its device
         if "before_tuning" in plan.method.measures and len(federation.test):
             outputs = c.model.outputs(shared, held.test.examples.x).numpy(force=True)
             outcome = Outcome({}, test_outputs=outputs)
@@ -66,27 +65,30 @@ def add_measures(
 
 def _similarity(c: StepContext, net: Net, train: Split, names: tuple[str, ...]) -> dict[str, ClientDiagnostic]:
     random = keys.generator(c.training.seed, "similarity")
-    holders = np.flatnonzero(train.sizes).tolist()
-    deltas = gradient_gaps(c, net, [train.of(client) for client in holders], train.examples)
+    with_rows = np.flatnonzero(train.sizes).tolist()
+    deltas = gradient_gaps(c, net, [train.of(client) for client in with_rows], train.examples)
 
     affordable = _EFFORT / (ITERATIONS * sum(tensor.numel() for tensor in net.params.values()))  # clients x rows
-    count = min(len(holders), int(np.clip(affordable / _FEWEST_ROWS, 1, _MOST_CLIENTS)))
+    count = min(len(with_rows), int(np.clip(affordable / _FEWEST_ROWS, 1, _MOST_CLIENTS)))
     most = int(np.clip(affordable / count, _FEWEST_ROWS, _MOST_ROWS))
 
     def some(rows: Examples) -> Examples:
         chosen = np.sort(random.permutation(len(rows.y))[:most])
         return Examples(rows.x[chosen], rows.y[chosen])
 
-    asked = sorted(random.permutation(holders)[:count].tolist())
+    asked = sorted(random.permutation(with_rows)[:count].tolist())
     sigmas = hessian_gaps(c, net, [some(train.of(client)) for client in asked], some(train.examples), random)
-    sampled = f" Each Hessian is of at most {most:,} random rows, which adds noise." * (len(train.examples.y) > most)
-    sampled += f" Measured for {count:,} of the {len(holders):,} clients, drawn at random." * (count < len(holders))
+    sampled = ""
+    if len(train.examples.y) > most:
+        sampled += f" Each Hessian is of at most {most:,} random rows, which adds noise."
+    if count < len(with_rows):
+        sampled += f" Measured for {count:,} of the {len(with_rows):,} clients, drawn at random."
 
     def by_name(clients: list[int], values: list[float]) -> dict[str, float | None]:
         known = {names[client]: value for client, value in zip(clients, values, strict=True) if math.isfinite(value)}
         return {name: known.get(name) for name in names}
 
     return {
-        "delta": ClientDiagnostic(meaning=_DELTA, clients=by_name(holders, deltas)),
+        "delta": ClientDiagnostic(meaning=_DELTA, clients=by_name(with_rows, deltas)),
         "sigma": ClientDiagnostic(meaning=_SIGMA + sampled, clients=by_name(asked, sigmas)),
     }

@@ -35,6 +35,7 @@ from tailorfed.store.run_folder import MethodFolder, RunFolder
 
 
 def add_trials(results: Results, comparison: Comparison, first: Repeat, folder: RunFolder, display: Display) -> None:
+    """Adds the measures, the scores under FGSM and those of new clients to `results`, as the settings ask."""
     settings = comparison.settings
     labels = list(results.methods)
     methods = results.finished
@@ -61,7 +62,7 @@ def _bounds(schema: Schema) -> tuple[float, float] | None:
 
 
 class _Attack:
-    """Takes each client's model, and scores it on that client's moved test rows."""
+    """Takes each client's model, and scores it on that client's test rows as FGSM perturbs them."""
 
     def __init__(
         self,
@@ -92,7 +93,7 @@ class _Attack:
             self._has_gradient |= moved
 
     def scores(self, clean: Outcome) -> list[AttackedScores] | None:
-        """None where there was no gradient to follow, since such models would only seem robust."""
+        """Returns the scores at each strength. None if no model had a gradient, since it would only seem robust."""
         entries = []
         for xi, outputs in zip(self._settings.trials.fgsm, self._outputs, strict=True):
             attacked = replace(clean, test_outputs=outputs) if xi else clean
@@ -117,9 +118,8 @@ def _members_under_attack(
         settings, federation, hold(federation, None, settings.machine.device).test, plan.models, plan.model_of
     )
     stored = ModelReader(place.models)
-    with start_executor(
-        "reference", settings.machine.device, settings.machine.threads
-    ):  # for its threads and its device
+    machine = settings.machine
+    with start_executor("reference", machine.device, machine.threads):  # for its threads and its device
         for client in np.flatnonzero(federation.test.sizes).tolist():
             attack.add(client, stored.weights(client))
     return attack.scores(outcome)
@@ -181,11 +181,11 @@ def _serve(
     trained = Trained.read(entry.plan, place.checkpoint, selected_round, settings.machine.device)
     served = []
     with start_executor(settings.machine.executor, settings.machine.device, settings.machine.threads) as executor:
-        reception = NewClientAdapter(trained, executor)
+        adapter = NewClientAdapter(trained, executor)
         for rows in given:
             client_data = hold(rows, entry.public, settings.machine.device)
             attack = _Attack(settings, rows, client_data.test, entry.plan.models, model_of)
-            outputs = reception.serve(client_data, model_of, settings.trials.adapt_rounds or 0, attack.add)
+            outputs = adapter.serve(client_data, model_of, settings.trials.adapt_rounds or 0, attack.add)
             outcome = Outcome({}, test_outputs=outputs)
             served.append(_Served(outcome, attack.scores(outcome)))
     return served
