@@ -18,6 +18,7 @@ from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
 from tailorfed.errors import InputError
 from tailorfed.evaluate.results.build import build_results
+from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.planning.baselines import with_fair_baselines
 from tailorfed.experiment.planning.client_models import ClientModels, Models
@@ -238,8 +239,8 @@ def _choose_methods(
     settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
     settings, changes = tune_augment(settings, changes, chosen)
     labelled = method_list.labelled(within_protection(settings, method_list.apply_settings(chosen, changes)))
-    if settings.evaluation.baselines and "local" not in labelled:  # only variants of it
-        labelled = {"local": method_list.make_method("local"), **labelled}
+    if settings.evaluation.baselines and ALONE not in labelled:  # only variants of it
+        labelled = {ALONE: method_list.make_method(ALONE), **labelled}
     return with_fair_baselines(settings, labelled)
 
 
