@@ -16,6 +16,7 @@ from tailorfed.evaluate.results.stored import StoredModel
 from tailorfed.tasks import group_means
 
 MOST_CLIENTS = 1000
+_PEOPLE_SAMPLED = 4000
 MOST_CLASSES = 12
 MOST_FEATURES = 8
 BLOCK_VALUES = 1 << 20  # bounds the memory of a pass over the inputs
@@ -226,15 +227,20 @@ def _add_inputs(summaries: Summaries, train: Rows, schema: Schema, fewest: int) 
 
 def _set_by_few(x: np.ndarray, people: np.ndarray, fewest: int) -> np.ndarray:
     """Returns whether only a few people depart from each column's lowest or highest value, as in a rare category."""
-    few = np.zeros(x.shape[1], bool)
     order = np.argsort(people, kind="stable")
-    starts = np.unique(people[order], return_index=True)[1]
+    starts = np.flatnonzero(np.diff(people[order], prepend=-1))
+    # A column in which enough of a sample of people depart from both ends needs no pass over all rows.
+    sample = x[order[starts[:: 1 + len(starts) // _PEOPLE_SAMPLED]]]
+    departing = np.minimum((sample != sample.min(axis=0)).sum(axis=0), (sample != sample.max(axis=0)).sum(axis=0))
+    doubtful = np.flatnonzero(departing < fewest)
+    few = np.zeros(x.shape[1], bool)
+    x = x.take(doubtful, axis=1)
     for usual in (x.min(axis=0), x.max(axis=0)):
         departs = x != usual
         if len(starts) < len(x):
             departs = np.logical_or.reduceat(departs[order], starts, axis=0)
         count = departs.sum(axis=0)
-        few |= (count > 0) & (count < fewest)
+        few[doubtful] |= (count > 0) & (count < fewest)
     return few
 
 

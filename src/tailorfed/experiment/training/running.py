@@ -46,6 +46,7 @@ from tailorfed.user_code.importing import IN_MEMORY
 from tailorfed.user_code.trust import only_trusted_code
 
 Methods = method_list.MethodSpec | Iterable[method_list.MethodSpec]
+_MOST_CLIENTS_INDENTED = 1000  # indenting takes several times as long, and nobody reads a larger file by eye
 
 
 @python_api
@@ -290,7 +291,8 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> dict[
         add_protection(results, settings, {label: entry.plan for label, entry in comparison.first.entries.items()})
         write_report(folder, results)
         stored = results.stored()
-        write_json(folder.results, stored)  # last, since it marks the run as finished
+        indent = 1 if len(comparison.model_of) <= _MOST_CLIENTS_INDENTED else None
+        write_json(folder.results, stored, indent=indent)  # last, since it marks the run as finished
     except sqlite3.OperationalError as error:
         raise OSError(f"a checkpoint could not be written or read ({error})") from error
     return stored
