@@ -11,7 +11,7 @@ from tailorfed.privacy.ckks import EncryptedSum, SecretKey, shape_for
 from tailorfed.privacy.full_sum import FullMasker
 from tailorfed.privacy.recovery import recovered
 from tailorfed.privacy.sealing import KeyPair
-from tailorfed.privacy.secure_sum import Masker, SumRefused, Vows, counted_words, routed, to_words, unmasked
+from tailorfed.privacy.secure_sum import Commitments, Masker, SumRefused, counted_words, routed, to_words, unmasked
 from tailorfed.privacy.summands import LARGEST_SUM, OutOfRangeError, check_range
 from tailorfed.privacy.words import LARGEST_WIDE, decoded, encoded
 
@@ -107,7 +107,7 @@ def test_a_member_answers_each_stage_in_one_way_only_even_after_a_restart():
     played.total()
     seat, other = list(played.values)[:2]
     before, words = played.members[seat], to_words(played.values[seat])
-    member = Masker(RULES, before.secret, Vows.model_validate_json(before.vows.model_dump_json()))
+    member = Masker(RULES, before.secret, Commitments.model_validate_json(before.vows.model_dump_json()))
 
     def without(pieces):
         return {key: value for key, value in pieces.items() if key != other}

@@ -26,14 +26,14 @@ class FullMasker:
     def __init__(self) -> None:
         self._keys = KeyPair(os.urandom(32))
         self.public = self._keys.public
-        self._roster: dict[int, bytes] | None = None
+        self._public_keys: dict[int, bytes] | None = None
 
-    def masked(self, roster: Pieces, purpose: str, words: np.ndarray) -> np.ndarray:
+    def masked(self, public_keys: Pieces, purpose: str, words: np.ndarray) -> np.ndarray:
         """Returns the words with this member's masks added, and a last word that counts the members.
 
         `roster` has every member's public key. Other words need another `purpose`.
         """
-        publics = self._publics(roster)
+        publics = self._publics(public_keys)
         position = publics.index(self.public)
         masked = np.append(words, 1)
         for other in {(position + shift) % len(publics) for shift in range(-_NEIGHBOURS, _NEIGHBOURS + 1)} - {position}:
@@ -41,20 +41,20 @@ class FullMasker:
             (np.add if other > position else np.subtract)(masked, mask, out=masked)
         return masked
 
-    def deal_secret(self, roster: Pieces) -> dict[int, bytes]:
+    def deal_secret(self, public_keys: Pieces) -> dict[int, bytes]:
         """Returns a new secret that all members share, sealed for each. The roster's first member deals it."""
-        self._publics(roster)
+        self._publics(public_keys)
         secret = os.urandom(SECRET_BYTES)
-        return {client: self._keys.seal(secret, public) for client, public in roster.items()}
+        return {client: self._keys.seal(secret, public) for client, public in public_keys.items()}
 
-    def open_secret(self, roster: Pieces, sealed: bytes) -> bytes:
-        return self._keys.open(sealed, self._publics(roster)[0])
+    def open_secret(self, public_keys: Pieces, sealed: bytes) -> bytes:
+        return self._keys.open(sealed, self._publics(public_keys)[0])
 
-    def _publics(self, roster: Pieces) -> list[bytes]:
-        publics = [roster[client] for client in sorted(roster)]
+    def _publics(self, public_keys: Pieces) -> list[bytes]:
+        publics = [public_keys[client] for client in sorted(public_keys)]
         if self.public not in publics or len(set(publics)) < len(publics):
             raise SumRefused("the roster does not have each member's key once")
-        if self._roster not in (None, roster):
+        if self._public_keys not in (None, public_keys):
             raise SumRefused("this key already has another roster")
-        self._roster = dict(roster)
+        self._public_keys = dict(public_keys)
         return publics

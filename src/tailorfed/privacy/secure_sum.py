@@ -50,7 +50,7 @@ def from_words(words: np.ndarray, summands: int) -> np.ndarray:
     return decoded(counted_words(words, summands), wide=False)
 
 
-class Vows(BaseModel):
+class Commitments(BaseModel):
     """What a member has answered in one sum. It stores them before it sends, and then answers no other way."""
 
     model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
@@ -64,10 +64,10 @@ class Vows(BaseModel):
 class Masker:
     """One member's side of one sum. Each stage may be repeated, with the same arguments."""
 
-    def __init__(self, protection: Protection, secret: bytes | None = None, vows: Vows | None = None) -> None:
+    def __init__(self, protection: Protection, secret: bytes | None = None, vows: Commitments | None = None) -> None:
         self._protection = protection
         self.secret = secret or os.urandom(32)
-        self.vows = vows or Vows()
+        self.vows = vows or Commitments()
         self._seed, self._key = (derived(self.secret, purpose)[:SHARE_BYTES] for purpose in ("seed", "masking"))
         self._sealing = KeyPair(self.secret)
         self._masking = KeyPair(self._key)

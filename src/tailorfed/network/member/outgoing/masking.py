@@ -14,7 +14,7 @@ from tailorfed.core.protection import Protection
 from tailorfed.core.record import Record
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import Exchange, SumName
-from tailorfed.privacy.secure_sum import Masker, SumRefused, Vows
+from tailorfed.privacy.secure_sum import Commitments, Masker, SumRefused
 from tailorfed.privacy.summands import check_range
 from tailorfed.privacy.words import encoded
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
@@ -29,7 +29,7 @@ class _Record(BaseModel):
     masked_round: int = 0  # the latest whose vectors have left
     public: bytes = b""  # of the sum that the vows are of
     parts: list[str] | None = None  # of that sum
-    vows: Vows = Vows()
+    vows: Commitments = Commitments()
 
 
 class _Waiting(BaseModel):
