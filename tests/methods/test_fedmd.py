@@ -38,7 +38,7 @@ def test_it_is_a_plain_loop_over_different_architectures(match, optimizer, label
     method = FedMD(public_rows=8, public_epochs=2, match_epochs=2, match_batch_size=3, match=match)
     with simulate(method, scenario) as sim:
         for round, cohort in rounds(scenario):
-            asked = sim.checkpoint.server(round - 1).asked
+            asked = sim.state.server.asked
             assert len(asked.unique()) == 8
             every_asked |= set(asked.tolist())
             for client in cohort:

@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any
 
 from tailorfed.report.diagnosis.sentences import SLIGHT, concept_unknown, has_clear_groups
+from tailorfed.tasks import find_task
 
 _FEW_ROWS = 50
 _MOST = 5
@@ -38,7 +39,7 @@ def suited_methods(findings: dict[str, Any]) -> list[dict[str, str]]:
         elif "concept" not in marked and details["concept"]["explained_by"] is None:
             advice["fedavg"] = "With no sign of different concepts, one flexible model may serve everyone."
     if "labels" in marked:
-        if data["task"] == "classification":
+        if find_task(data["task"]).has_classes:
             advice["fedrod"] = "A shared model for balanced classes, corrected for each client's shares."
         advice["fedavg-ft"] = "Fine-tuning moves the shared model toward each client's own labels."
     if not advice:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 
 from tailorfed.evaluate.results.task_info import MetricInfo
+from tailorfed.evaluate.selection import ALONE
 from tailorfed.evaluate.stream_results import Alarm, MethodScores, StreamResults
 from tailorfed.report.wording import Units, counted, one_line, visible
 from tailorfed.tasks import find_task
 
 NAIVE = "naive"
 BASELINES = {
-    "local": "training alone",
+    ALONE: "training alone",
     NAIVE: "one model, no remedy",
     "frozen": "never trained after the warm-up",
     "last-value": "repeats the previous label",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,13 +13,28 @@ from torch import Tensor
 from tailorfed.core.batch import Examples
 from tailorfed.core.context import ClientContext
 from tailorfed.core.record import Record
-from tailorfed.methods.drift.cda_fedavg import CDAFedAvg
 from tailorfed.streams.detectors.confidence import fall_in_confidence
 from tailorfed.streams.remedies.remedy import Remedy, concatenate
 
 _MOST_CONFIDENCES = 1000
 _MOST_CONCEPTS = 10  # whose samples the memory holds
 _PATIENCE = 2  # samples' worth of rows, after which a class that is rare is no longer waited for
+
+
+class ConceptReplaySettings(Protocol):
+    """The settings that a method with this remedy has. `CDAFedAvg` explains them."""
+
+    @property
+    def lam(self) -> float: ...
+
+    @property
+    def margin(self) -> int: ...
+
+    @property
+    def memory(self) -> int: ...
+
+    @property
+    def rehearsals(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +44,7 @@ class ConceptReplay(Remedy):
     name = "rehearsal"
     is_part_of_method = True
 
-    method: CDAFedAvg
+    method: ConceptReplaySettings
 
     def __post_init__(self) -> None:
         """Checks nothing, since the settings are the method's."""
