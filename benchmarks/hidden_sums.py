@@ -24,7 +24,7 @@ from output import chosen, machine, print_table, say
 from federations import HEART_COLUMNS, Coordinator, free_port, write_sites
 from wires import Wire
 
-from tailorfed.core.protection import Protection
+from tailorfed.core.planning.protection import Protection
 from tailorfed.privacy.secure_sum import Masker, routed, to_words, unmasked
 
 MEMBERS, MODEL, WEIGHTS = 20, "mlp:1000,977", 1_000_933

@@ -27,7 +27,7 @@ from federations import Coordinator, until
 
 import tailorfed
 from tailorfed.experiment.planning.client_models import build_for
-from tailorfed.models.cuts import find_cuts
+from tailorfed.models.offloading.cuts import find_cuts
 
 Row = tuple[str, str]
 OPEN = "--no-secure-sum"

@@ -17,7 +17,7 @@ import httpx
 import torch
 
 import tailorfed
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.data.options import DataOptions
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import SiteData

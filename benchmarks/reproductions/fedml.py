@@ -15,13 +15,13 @@ from benchmarks.output import chosen, print_table
 from benchmarks.reproductions.harness import BEST, SELECTED, Cell, Curve, command_line, measure, run_options
 from benchmarks.reproductions.images import read_images
 from tailorfed.clients.client_data import hold
-from tailorfed.core.weights import Weights
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor
 from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
 from tailorfed.experiment.new_clients.holding_out import few_rows
 from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.methods import FedAvg, FedML, Local, RobustFedML
-from tailorfed.models.fgsm import attacked_outputs
+from tailorfed.models.analysis.fgsm import attacked_outputs
 
 SPREADS = {"synthetic-0": "0,0", "synthetic-0.5": "0.5,0.5", "synthetic-1": "1,1"}
 DATA = (*SPREADS, "mnist")

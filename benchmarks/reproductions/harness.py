@@ -25,7 +25,7 @@ from tailorfed.clients.client_data import hold
 from tailorfed.clients.contract import ClientSetup, PredictRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import GradientClient
-from tailorfed.core.method import Method
+from tailorfed.core.contract.method import Method
 from tailorfed.data.federation import Federation
 from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.metrics import pooled

@@ -8,7 +8,7 @@ from typing import Any
 
 from markup import escape, table
 
-from tailorfed.core.refusals import conflict_table
+from tailorfed.core.planning.refusals import conflict_table
 from tailorfed.experiment.planning.combinations import catalogue, in_words
 from tailorfed.methods.catalogue import built_in
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tailorfed
 import tailorfed.methods
-from tailorfed.core import capabilities
+from tailorfed.core.contract import capabilities
 from tailorfed.methods.catalogue import built_in
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 import tailorfed
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem
-from tailorfed.core.plan import adapt_model
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import adapt_model
 from tailorfed.methods import FedPer, Mapper, UserContext
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture

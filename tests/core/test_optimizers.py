@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import tailorfed
-from tailorfed.core.optimizer_names import find_optimizer, name_optimizer
-from tailorfed.core.training import Training
+from tailorfed.core.steps.optimizer_names import find_optimizer, name_optimizer
+from tailorfed.core.steps.training import Training
 from tailorfed.methods import SGD, Adam, Net, Optimizer, Record, Weights
 
 

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from tailorfed.core import keys
-from tailorfed.core.draws import client_key, draw_batches
-from tailorfed.core.phase import Phase
-from tailorfed.core.training import Training
+from tailorfed.core.steps.draws import client_key, draw_batches
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors import keys
 
 
 def draw(phase, training, rows, client, round):

@@ -11,8 +11,8 @@ from support import load_visits, quick, visits, weights_of
 
 import tailorfed
 from tailorfed.check.simulation import Simulation, simulate
-from tailorfed.core.profiles import Profile
-from tailorfed.core.protection import Budget, Protection
+from tailorfed.core.planning.profiles import Profile
+from tailorfed.core.planning.protection import Budget, Protection
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning import plans
 from tailorfed.methods import FedBuff, HierFAVG

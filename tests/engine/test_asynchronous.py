@@ -7,8 +7,8 @@ import pytest
 from methods.oracles import Quadratic, assert_near, assert_same, flat, labelled, scored
 
 from tailorfed.check.simulation import simulate
-from tailorfed.core.profiles import Profile
-from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.planning.profiles import Profile
 from tailorfed.methods import Ditto, FedAsync, FedAvg, FedBuff, FedPer, Mean, PFedMe
 
 LR = 0.1

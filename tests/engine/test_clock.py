@@ -7,8 +7,8 @@ from methods.oracles import Quadratic, assert_same, labelled, network, scored
 from torch import nn
 
 from tailorfed.check.simulation import simulate
-from tailorfed.core.operations import count_operations
-from tailorfed.core.profiles import Machine, Profile
+from tailorfed.core.planning.profiles import Machine, Profile
+from tailorfed.core.tensors.operations import count_operations
 from tailorfed.methods import Ditto, FedAvg, Local, Mocha, PFedMe
 
 FREE = {"gflops": 1e9, "up_mbps": 1e9, "down_mbps": 1e9, "latency_ms": 0}

@@ -7,8 +7,8 @@ from methods.oracles import Quadratic
 
 from tailorfed.check.simulation import simulate
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.record import Record
-from tailorfed.core.tree import map_leaves
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import map_leaves
 from tailorfed.data.schema import Schema
 from tailorfed.engine.engine import Engine
 from tailorfed.engine.messages import Aggregate, Evaluate, Failure, Scores

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from tailorfed import InputError
-from tailorfed.core.profiles import PRESETS, load_profiles
+from tailorfed.core.planning.profiles import PRESETS, load_profiles
 
 CLIENTS = [f"c{number}" for number in range(20)]
 FILE = """format = 1

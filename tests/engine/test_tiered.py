@@ -6,8 +6,8 @@ import torch
 from methods.oracles import Quadratic, assert_near, assert_same, flat, labelled, scored, with_public
 
 from tailorfed.check.simulation import simulate
-from tailorfed.core.profiles import Profile
-from tailorfed.core.schedules import Tiered
+from tailorfed.core.contract.schedules import Tiered
+from tailorfed.core.planning.profiles import Profile
 from tailorfed.methods import Ditto, FedAvg, FedMD, FedPer, HierFAVG, Mean, Method, PFedMe, Record, Sum
 
 EDGES = {"north": "ad", "south": "bce"}

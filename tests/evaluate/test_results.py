@@ -9,7 +9,7 @@ from evaluate.examples import make_repeat, make_results
 from sklearn import dummy
 from sklearn import metrics as sk
 
-from tailorfed.core.search_pictures import SEARCH
+from tailorfed.core.contract.search_pictures import SEARCH
 from tailorfed.data.federation import SplitDescription
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import REGRESSION

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from tailorfed.core.batch import Examples
-from tailorfed.core.draws import draw_batches
-from tailorfed.core.stack import Stack
-from tailorfed.core.training import Training
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.draws import draw_batches
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.execute.fast import Prepared
 from tailorfed.execute.job import Job
 from tailorfed.execute.native import kernels

@@ -10,7 +10,7 @@ from support import assert_same_run, visits, weights_of
 from torch import nn
 
 import tailorfed
-from tailorfed.core.precision import overriding
+from tailorfed.core.tensors.precision import overriding
 from tailorfed.execute.stacked.capture import Captures
 from tailorfed.experiment.training import comparison, together
 from tailorfed.methods import Ditto, PerFedAvg

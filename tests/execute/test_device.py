@@ -12,12 +12,12 @@ from tailorfed.clients.client_data import hold
 from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient import client as worker
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext, Problem
-from tailorfed.core.optimizers import Adam
-from tailorfed.core.plan import make_plan
-from tailorfed.core.training import Training
-from tailorfed.core.tree import leaves
+from tailorfed.core.contract.context import ClientContext, Problem
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import make_plan
+from tailorfed.core.steps.optimizers import Adam
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.tree import leaves
 from tailorfed.execute import fast
 from tailorfed.execute.choice import start_executor
 from tailorfed.methods import Method, Record

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from tailorfed.check.simulation import Scenario, simulate
-from tailorfed.core.training import Training
+from tailorfed.core.steps.training import Training
 from tailorfed.methods import FedAvg, Method, PerFedAvg, Phase
 
 

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from tailorfed.check.simulation import Scenario, simulate
-from tailorfed.core.precision import exact_arithmetic, overriding
-from tailorfed.core.training import Training
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.precision import exact_arithmetic, overriding
 from tailorfed.execute.stacked import backend
 from tailorfed.execute.stacked.branches import Branches
 from tailorfed.execute.stacked.capture import Captures

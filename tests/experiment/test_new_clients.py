@@ -14,13 +14,13 @@ from torch.nn import functional
 
 import tailorfed
 from tailorfed import InputError
-from tailorfed.core.batch import Examples
+from tailorfed.core.steps.batch import Examples
 from tailorfed.experiment.new_clients.holding_out import choose_newcomers, few_rows
 from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.methods import Method
 from tailorfed.methods.catalogue import built_in
+from tailorfed.models.analysis.fgsm import attacked_outputs
 from tailorfed.models.build import build_architecture
-from tailorfed.models.fgsm import attacked_outputs
 
 QUICK = {"rounds": 2, "model": "mlp:4", "executor": "reference", "threads": 1, "quiet": True}
 

@@ -14,4 +14,4 @@ def one_thread():
 @pytest.fixture
 def any_cell_size(monkeypatch):
     """For tests of a paper's formula on a handful of rows, most of which the small-cell rule would hold back."""
-    monkeypatch.setattr("tailorfed.core.people.FEWEST_PEOPLE", 1)
+    monkeypatch.setattr("tailorfed.core.contract.people.FEWEST_PEOPLE", 1)

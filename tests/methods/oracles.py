@@ -10,11 +10,11 @@ from torch import nn
 from torch.nn import functional
 
 from tailorfed.check.simulation import Scenario, simulate
-from tailorfed.core.draws import client_key, draw_batches
-from tailorfed.core.keys import seeded_torch
-from tailorfed.core.optimizer_names import find_optimizer
-from tailorfed.core.phase import Phase
-from tailorfed.core.training import Training
+from tailorfed.core.steps.draws import client_key, draw_batches
+from tailorfed.core.steps.optimizer_names import find_optimizer
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.keys import seeded_torch
 
 # None is everyone. "c" joins late, and "a" misses a round.
 COHORTS = (["a", "b"], ["b", "c"], None)

@@ -11,11 +11,11 @@ from support import load_visits, visits
 import tailorfed
 from tailorfed import InputError
 from tailorfed.check.simulation import simulate
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, Problem, StepContext
-from tailorfed.core.record import Record
-from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.training import Training
+from tailorfed.core.contract.context import ClientContext, Problem, StepContext
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods import DataSharing, Ditto, FAug, FedAMP, FedAvg, FedAvgFT, FedMD, Mocha, PerFit
 from tailorfed.models.gan import generate, train_gan
 

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.clients.client_data import ClientData, Split
-from tailorfed.core.batch import Examples
-from tailorfed.core.record import Record
-from tailorfed.core.training import Training
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.alone import blending
 from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.auto.offsets import LEVEL, Offsets

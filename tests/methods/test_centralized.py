@@ -14,7 +14,7 @@ from support import load_visits, visits
 
 import tailorfed
 from tailorfed.check.simulation import Scenario, simulate
-from tailorfed.core.training import Training
+from tailorfed.core.steps.training import Training
 from tailorfed.errors import InputError
 from tailorfed.methods import Centralized
 

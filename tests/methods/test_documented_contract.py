@@ -8,7 +8,14 @@ import pytest
 import torch
 
 import tailorfed
-from tailorfed.core.capabilities import ChangesModel, HasSchedule, LendsNetwork, Offloading, Reports, capability
+from tailorfed.core.contract.capabilities import (
+    ChangesModel,
+    HasSchedule,
+    LendsNetwork,
+    Offloading,
+    Reports,
+    capability,
+)
 from tailorfed.methods import (
     DataSharing,
     Each,

@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from tailorfed.methods import FedCP
 from tailorfed.methods.personal_layers.fedcp import squared_mmd
-from tailorfed.models.policy_head import PolicyHead
+from tailorfed.models.parts.policy_head import PolicyHead
 
 
 class PlainHead(nn.Module):

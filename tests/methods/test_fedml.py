@@ -23,15 +23,15 @@ from torch.nn import functional
 import tailorfed
 from tailorfed.check.simulation import simulate
 from tailorfed.clients.client_data import hold
-from tailorfed.core import keys
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import Problem, StepContext
-from tailorfed.core.training import Training
+from tailorfed.core.contract.context import Problem, StepContext
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors import keys
 from tailorfed.errors import InputError
 from tailorfed.experiment.training import measures
 from tailorfed.methods import FedML, RobustFedML
-from tailorfed.models.similarity import gradient_gaps, hessian_gaps
+from tailorfed.models.analysis.similarity import gradient_gaps, hessian_gaps
 
 ALPHA = 0.3
 

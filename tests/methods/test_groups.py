@@ -28,7 +28,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import tailorfed
 from tailorfed.check.simulation import Scenario, simulate
-from tailorfed.core.training import Training
+from tailorfed.core.steps.training import Training
 from tailorfed.evaluate.results.groups import adjusted_rand_index, describe_groups
 from tailorfed.methods import FLHC, FedAvg, HypCluster
 from tailorfed.methods.similar_clients.dendrogram import cluster, mean_silhouette

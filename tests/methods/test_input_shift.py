@@ -11,12 +11,12 @@ from torch.nn import functional
 
 from tailorfed import InputError
 from tailorfed.check.simulation import simulate
-from tailorfed.core.keys import seeded_torch
+from tailorfed.core.tensors.keys import seeded_torch
 from tailorfed.methods import DomainAdapt, DomainTransform, FedAvg
 from tailorfed.methods.input_shift import domain_adapt
-from tailorfed.models.batch_norm import measured_statistics
 from tailorfed.models.build import build_architecture
-from tailorfed.models.input_map import InputMap
+from tailorfed.models.parts.batch_norm import measured_statistics
+from tailorfed.models.parts.input_map import InputMap
 
 SCENARIO = labelled(network(norm=False), sizes=(9, 10, 15))
 POOLED = np.concatenate([x for x, _ in SCENARIO.clients.values()])

@@ -26,7 +26,7 @@ from torch.nn import functional
 
 from tailorfed import InputError
 from tailorfed.check.simulation import simulate
-from tailorfed.core.keys import generator, seeded_torch
+from tailorfed.core.tensors.keys import generator, seeded_torch
 from tailorfed.methods import FedALA, FedAvg, FedAvgFT, FedBABU, FedBN, FedHealth, FedRoD
 from tailorfed.models.build import build_architecture
 from tailorfed.models.layers import layers_of

@@ -28,12 +28,12 @@ from torch.nn import functional
 
 from tailorfed import InputError
 from tailorfed.check.simulation import Scenario, simulate
-from tailorfed.core.context import Problem, ServerContext
-from tailorfed.core.training import Training
+from tailorfed.core.contract.context import Problem, ServerContext
+from tailorfed.core.steps.training import Training
 from tailorfed.methods import APFL, L2GD, Dapper, FedAvg, FedAvgFT, Local, Mapper, Record, UserContext
 from tailorfed.methods.choosing import set_apart
 from tailorfed.models.build import build_architecture
-from tailorfed.models.mixture import Mixture
+from tailorfed.models.parts.mixture import Mixture
 
 PLAIN = labelled(network(norm=False))
 EVERYONE_FIRST = (None, ["a", "b"], ["b", "c"])

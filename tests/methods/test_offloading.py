@@ -18,18 +18,18 @@ from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.clients.offload.device import OffloadingExecutor
 from tailorfed.clients.offload.edge import EdgeLayers
-from tailorfed.core.context import Problem
-from tailorfed.core.keys import seeded_torch
-from tailorfed.core.plan import make_plan
-from tailorfed.core.profiles import Profile
-from tailorfed.core.record import Record
-from tailorfed.core.tree import size_in_bytes
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.planning.plan import make_plan
+from tailorfed.core.planning.profiles import Profile
+from tailorfed.core.tensors.keys import seeded_torch
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import size_in_bytes
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.engine.server import MethodServer
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.methods import PerFit
 from tailorfed.models.build import build_architecture
-from tailorfed.models.placement import job_cost, place, what_it_sends
+from tailorfed.models.offloading.placement import job_cost, place, what_it_sends
 from tailorfed.store.checkpoint import Checkpoint
 
 

@@ -11,9 +11,9 @@ from torch import nn
 
 import tailorfed
 from tailorfed.check.simulation import simulate
-from tailorfed.core.keys import generator, seeded_torch
-from tailorfed.core.profiles import Profile
-from tailorfed.core.weights import Weights
+from tailorfed.core.planning.profiles import Profile
+from tailorfed.core.tensors.keys import generator, seeded_torch
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods import Ditto, FedAvg, FedAvgFT, HierFAVG, PerFedAvg, PerFit
 from tailorfed.methods.offloading.per_device import per_device
 from tailorfed.models.build import build_architecture

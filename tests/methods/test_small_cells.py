@@ -9,7 +9,7 @@ from methods.oracles import labelled, run
 
 import tailorfed
 from tailorfed.check.simulation import simulate
-from tailorfed.core.people import are_enough
+from tailorfed.core.contract.people import are_enough
 from tailorfed.methods import FD, DomainAdapt, FedHealth, FedProto, Mocha
 
 

@@ -12,7 +12,7 @@ import torch
 from federations import Coordinator, assert_same_models, until
 
 import tailorfed
-from tailorfed.core.protection import Protection
+from tailorfed.core.planning.protection import Protection
 from tailorfed.network.coordinator.admin.new_team import create_team
 from tailorfed.network.coordinator.founding.survey_members import ExactSurvey
 from tailorfed.network.coordinator.records.home import Home

@@ -5,9 +5,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from tailorfed.core.record import Net, Record
-from tailorfed.core.tree import flatten, paths
-from tailorfed.core.weights import Weights
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.tree import flatten, paths
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, new_secret
 from tailorfed.network.payloads import Payload, TensorSpec, open_payload

@@ -16,7 +16,7 @@ from federations import HEART_COLUMNS, Coordinator, assert_same_models, until, w
 from support import visits
 
 import tailorfed
-from tailorfed.core.protection import Budget
+from tailorfed.core.planning.protection import Budget
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
 from tailorfed.network.member.demands import check_demands, parse_demands

@@ -13,7 +13,7 @@ from moments import coordinator_dies_after, set_environment
 from proxies import Nginx, socks_proxy
 
 import tailorfed
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation
 from tailorfed.network.link import Link, RefusedError, fetch_anchor

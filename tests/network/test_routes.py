@@ -8,8 +8,8 @@ import pytest
 import torch
 from federations import Coordinator, Hand, start_by_hand
 
-from tailorfed.core.record import Record
-from tailorfed.core.tree import map_leaves
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import map_leaves
 from tailorfed.network.coordinator.records import members, teams
 from tailorfed.network.credentials import Invitation, hashed
 

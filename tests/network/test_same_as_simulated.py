@@ -7,7 +7,7 @@ from federations import HEART_COLUMNS, assert_same_models
 from support import visits
 
 import tailorfed
-from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.contract.schedules import Asynchronous
 from tailorfed.methods.catalogue import built_in
 
 DEPLOYABLE = {name: kind() for name, kind in built_in().items() if not kind.needs_pooled}

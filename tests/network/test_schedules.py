@@ -9,7 +9,7 @@ from federations import assert_same_models, until
 
 import tailorfed
 from tailorfed.experiment.planning.client_models import build_for
-from tailorfed.models.cuts import find_cuts
+from tailorfed.models.offloading.cuts import find_cuts
 
 
 def test_asynchronous_members_train_from_stale_models_and_count_once(coordinator, hospitals):

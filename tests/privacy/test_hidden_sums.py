@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from Crypto.Protocol.SecretSharing import Shamir
 
-from tailorfed.core.protection import Protection
+from tailorfed.core.planning.protection import Protection
 from tailorfed.privacy.ckks import EncryptedSum, SecretKey, shape_for
 from tailorfed.privacy.full_sum import FullMasker
 from tailorfed.privacy.recovery import recovered

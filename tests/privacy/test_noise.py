@@ -10,11 +10,11 @@ from scipy import stats
 from torch import nn
 
 import tailorfed
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import StepContext
-from tailorfed.core.phase import Phase
-from tailorfed.core.protection import Budget
-from tailorfed.core.training import Training
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.planning.protection import Budget
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.steps.training import Training
 from tailorfed.methods import Ditto, FedAvg, FedPer
 from tailorfed.privacy import accounting, randomness
 from tailorfed.privacy.row_gradients import NoisyContext

@@ -11,7 +11,7 @@ import planted
 import pytest
 from federations import Coordinator
 
-from tailorfed.core.context import Problem
+from tailorfed.core.contract.context import Problem
 from tailorfed.data.schema import Schema
 from tailorfed.data.survey.questions import Question
 from tailorfed.experiment.planning.client_models import build_for

@@ -13,7 +13,7 @@ from support import load_visits, quick, visits, weights_of
 from torch import nn
 
 import tailorfed
-from tailorfed.core.tree import map_leaves
+from tailorfed.core.tensors.tree import map_leaves
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.combinations import catalogue
 from tailorfed.experiment.planning.private_survey import survey_noise_of

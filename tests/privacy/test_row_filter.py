@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import tailorfed
-from tailorfed.core.protection import Budget
+from tailorfed.core.planning.protection import Budget
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.private_survey import survey_noise_of
 from tailorfed.experiment.settings.defaults import steepness

@@ -13,7 +13,7 @@ from PIL import Image
 
 import tailorfed
 from tailorfed.methods import FedCP, Method, Record
-from tailorfed.models.occlusion import occlusion_maps
+from tailorfed.models.analysis.occlusion import occlusion_maps
 
 OPTIONS = {"rounds": 3, "quiet": True, "baselines": False, "executor": "reference", "model": "mlp:4"}
 NAMES = ("<b>a</b>", "b")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailorfed import InputError
-from tailorfed.core.tree import flatten
+from tailorfed.core.tensors.tree import flatten
 from tailorfed.methods import Net, Record, Weights
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.tree_codec import decode_tree, encode_tree

@@ -9,9 +9,9 @@ from streams.streams import QUICK, two_tasks, weights
 from torch import nn
 
 import tailorfed
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, Problem, StepContext
-from tailorfed.core.training import Training
+from tailorfed.core.contract.context import ClientContext, Problem, StepContext
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.training import Training
 from tailorfed.methods import Record
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture

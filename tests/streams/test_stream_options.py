@@ -9,7 +9,7 @@ from streams.streams import QUICK, assert_same_stream, loaded, readings, weights
 from torch import nn
 
 import tailorfed
-from tailorfed.core import keys
+from tailorfed.core.tensors import keys
 from tailorfed.privacy.secure_sum import Masker
 
 SITES = ("a", "b", "c", "d", "e")

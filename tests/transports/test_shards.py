@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from support import load_visits
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.transports.ray.actor import read_versions
 from tailorfed.transports.ray.payloads import pack, unpack

@@ -15,10 +15,10 @@ from torch import nn
 from tailorfed.check.function_names import check_function_names
 from tailorfed.check.simulation import Scenario, simulate
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.method import Method
-from tailorfed.core.optimizers import Adam
-from tailorfed.core.training import Training
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.method import Method
+from tailorfed.core.steps.optimizers import Adam
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.method_list import MethodSpec, make_method
 from tailorfed.methods.catalogue import built_in

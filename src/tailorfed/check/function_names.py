@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from tailorfed.core.method import Method
+from tailorfed.core.contract.method import Method
 
 # What other frameworks and papers call them.
 _USUAL_NAMES = {

@@ -14,13 +14,13 @@ from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.contract import ClientSetup
 from tailorfed.clients.offload.simulated import with_edges
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan, make_plan
-from tailorfed.core.profiles import Profile
-from tailorfed.core.schedules import Schedule
-from tailorfed.core.training import Training
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.schedules import Schedule
+from tailorfed.core.planning.plan import Plan, make_plan
+from tailorfed.core.planning.profiles import Profile
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
 from tailorfed.engine.sampling import Sampler, everyone

@@ -96,7 +96,7 @@ def report(folder: Folder) -> None:
 
 def methods(json: Annotated[bool, typer.Option("--json", help="For scripts")] = False) -> None:
     """List the methods, their settings, and what each can be combined with."""
-    from tailorfed.core.refusals import conflict_table
+    from tailorfed.core.planning.refusals import conflict_table
     from tailorfed.experiment.planning.combinations import catalogue, in_words
 
     entries = catalogue()

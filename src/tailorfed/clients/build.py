@@ -11,7 +11,7 @@ from tailorfed.clients.gradient.row_private import RowPrivateClient
 from tailorfed.clients.wrappers.rare_inputs import without_rare_inputs
 from tailorfed.clients.wrappers.scaled_updates import ScaledUpdates
 from tailorfed.clients.wrappers.target_scales import LocalTargetScales, target_scales
-from tailorfed.core.plan import Plan
+from tailorfed.core.planning.plan import Plan
 
 
 def make_client(setup: ClientSetup) -> Client:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from tailorfed.core.batch import Examples
+from tailorfed.core.steps.batch import Examples
 from tailorfed.data.federation import Federation, Rows
 
 

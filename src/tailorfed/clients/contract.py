@@ -13,17 +13,17 @@ import numpy as np
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.data_source import DataSource
-from tailorfed.core.blank import blank_reply
-from tailorfed.core.capabilities import BringsClient, capability
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Flat, size_in_bytes
-from tailorfed.core.uplink import Replies
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.capabilities import BringsClient, capability
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.planning.blank import blank_reply
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Flat, size_in_bytes
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor
-from tailorfed.models.placement import Cost
+from tailorfed.models.offloading.placement import Cost
 
 HeldOut = Literal["val", "test"]
 ModelSink = Callable[[int, Weights], None]  # gets a client's index and the weights of its predictor

@@ -10,14 +10,14 @@ import torch
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Downlink, ModelSink
 from tailorfed.clients.faults import on_client
-from tailorfed.core.capabilities import capability
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.method import Method, overrides
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.search import Searches
-from tailorfed.core.search_pictures import BLEND
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.capabilities import capability
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.method import Method, overrides
+from tailorfed.core.contract.search_pictures import BLEND
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.search import Searches
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 
 _MOST_PICTURED = 6  # clients
 

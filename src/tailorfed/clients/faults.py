@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 from torch import Tensor
 
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Flat, Tree, unflatten
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Flat, Tree, unflatten
 from tailorfed.errors import InputError
 
 # These are the machine's faults or the user's, not a method's, and they stop the whole run.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tailorfed.clients.contract import Client, FitRequest, States
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Flat
-from tailorfed.core.uplink import Each, Replies
+from tailorfed.core.contract.uplink import Each, Replies
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Flat
 
 
 def empty_replies(client: Client, request: FitRequest) -> Replies:

@@ -10,13 +10,13 @@ import numpy as np
 
 from tailorfed.clients.contract import Client, FitRequest, PredictRequest
 from tailorfed.clients.faults import DivergedError, first_not_finite, on_client, settled
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.people import people_among
-from tailorfed.core.predictor import Predictor
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import flatten, size_in_bytes, unflatten
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.people import people_among
+from tailorfed.core.contract.predictor import Predictor
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import flatten, size_in_bytes, unflatten
 
 
 class SimpleClient(Client):

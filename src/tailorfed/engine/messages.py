@@ -10,8 +10,8 @@ import numpy as np
 
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.record import Record
-from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.tensors.record import Record
 
 # Instructions
 

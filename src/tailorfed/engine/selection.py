@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tailorfed.core.plan import Plan
+from tailorfed.core.planning.plan import Plan
 from tailorfed.data.schema import Schema
 from tailorfed.engine.messages import Scores
 from tailorfed.engine.state import Merit, MethodState

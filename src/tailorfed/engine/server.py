@@ -10,10 +10,10 @@ import torch
 
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import on_server, settled
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.tree import size_in_bytes
-from tailorfed.core.uplink import Each
+from tailorfed.core.contract.uplink import Each
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.execute.choice import on_all_threads
 
 _LARGE_SERVER_BYTES = 2**25  # of uploads; on less, threads cost the server more than they gain

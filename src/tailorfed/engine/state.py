@@ -11,7 +11,7 @@ from typing import Protocol
 from pydantic import BaseModel, ConfigDict, Field
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.evaluate.outcome import CurvePoint
 
 Merit = tuple[float, float]  # higher is better, and the second number breaks ties

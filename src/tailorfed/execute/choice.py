@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from tailorfed.core.precision import exact_arithmetic
+from tailorfed.core.tensors.precision import exact_arithmetic
 from tailorfed.errors import InputError
 from tailorfed.execute.fast import FastExecutor
 from tailorfed.execute.job import Executor

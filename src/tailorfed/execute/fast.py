@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from tailorfed.core.stack import Stack
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.execute.job import Job, JobError
 from tailorfed.execute.reference import run_job
 from tailorfed.execute.step_graph import StepGraph, agrees, ignores_padding, trace_step, trial_job

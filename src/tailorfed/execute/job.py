@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.batch import Batch, Examples
-from tailorfed.core.context import StepContext
-from tailorfed.core.draws import Draws
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.steps.batch import Batch, Examples
+from tailorfed.core.steps.draws import Draws
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 
 
 @dataclass(frozen=True)

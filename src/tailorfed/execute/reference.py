@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from tailorfed.core.keys import seeded_torch
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import flatten, map_leaves
+from tailorfed.core.tensors.keys import seeded_torch
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import flatten, map_leaves
 from tailorfed.execute.job import Job, JobError
 
 

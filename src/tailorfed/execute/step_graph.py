@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.batch import Batch, Examples
-from tailorfed.core.draws import Draws
-from tailorfed.core.precision import overriding
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Layout, flatten, map_leaves, paths, unflatten
+from tailorfed.core.steps.batch import Batch, Examples
+from tailorfed.core.steps.draws import Draws
+from tailorfed.core.tensors.precision import overriding
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Layout, flatten, map_leaves, paths, unflatten
 from tailorfed.execute.job import Job
 from tailorfed.execute.reference import run_job
 from tailorfed.execute.trace import Graph, UntraceableError, trace

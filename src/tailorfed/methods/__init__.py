@@ -5,16 +5,16 @@ The folders are families of methods. A built-in method is one file in one of the
 
 from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest
 from tailorfed.clients.simple import SimpleClient
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.optimizers import SGD, Adam, Optimizer
-from tailorfed.core.phase import Phase
-from tailorfed.core.predictor import Predictor
-from tailorfed.core.record import Net, Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Each, Mean, Sum
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.predictor import Predictor
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Each, Mean, Sum
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.optimizers import SGD, Adam, Optimizer
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.augmentation.data_sharing import DataSharing
 from tailorfed.methods.augmentation.faug import FAug
 from tailorfed.methods.auto import Auto

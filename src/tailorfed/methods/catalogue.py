@@ -8,8 +8,8 @@ import typing
 from dataclasses import fields
 from typing import Any, Literal
 
-from tailorfed.core.method import Method
-from tailorfed.core.uplink import Each
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.uplink import Each
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.user_code.importing import import_named
 

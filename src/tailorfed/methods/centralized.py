@@ -3,15 +3,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext, Problem
-from tailorfed.core.keys import generator
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Mean, Uplink
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Mean, Uplink
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.keys import generator
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.models import classical
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core import keys
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.record import Record
-from tailorfed.core.tree import Tree, flatten, leaves, unflatten
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import Tree, flatten, leaves, unflatten
+from tailorfed.core.tensors.weights import Weights
 
 
 def set_apart(c: ClientContext, share: float) -> tuple[np.ndarray, np.ndarray]:

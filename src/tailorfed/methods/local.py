@@ -4,13 +4,13 @@ from functools import partial
 from typing import ClassVar
 
 from tailorfed.clients.contract import ClientFactory
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext, Problem, ServerContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Uplink
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Uplink
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.methods.alone.search_client import LocalSearchClient
 from tailorfed.methods.alone.tuning_client import LocalTuningClient

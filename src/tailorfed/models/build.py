@@ -13,11 +13,11 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.frozen import freeze
-from tailorfed.core.keys import derive_key, seeded_torch
-from tailorfed.core.signature import InputTensor, PickPrediction, UnpackInputs
-from tailorfed.core.weights import without_compile_prefix
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.model.frozen import freeze
+from tailorfed.core.model.signature import InputTensor, PickPrediction, UnpackInputs
+from tailorfed.core.tensors.keys import derive_key, seeded_torch
+from tailorfed.core.tensors.weights import without_compile_prefix
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models import builtin
 from tailorfed.models.eager import as_eager, refuse_scripted_head

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tailorfed.core.weights import Weights
+from tailorfed.core.tensors.weights import Weights
 
 _NOISE = 16
 _HIDDEN = 96

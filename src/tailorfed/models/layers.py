@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from tailorfed.core.architecture import Architecture
+from tailorfed.core.model.architecture import Architecture
 
 _found: weakref.WeakKeyDictionary[Architecture, dict[str, frozenset[str]]] = weakref.WeakKeyDictionary()
 

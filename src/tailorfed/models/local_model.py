@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.model.architecture import Architecture
 from tailorfed.models.blend import Blend, BlendArchitecture
 from tailorfed.tasks import Task
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from tailorfed.core import keys
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.precision import exact_arithmetic
-from tailorfed.core.signature import InputTensor, inputs_of
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.model.signature import InputTensor, inputs_of
+from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.precision import exact_arithmetic
 from tailorfed.errors import InputError
 
 _PIECE = 2**15  # hashing takes many times the memory of what it fills

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.keys import seeded_torch
-from tailorfed.core.precision import exact_arithmetic
-from tailorfed.core.weights import Weights
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.keys import seeded_torch
+from tailorfed.core.tensors.precision import exact_arithmetic
+from tailorfed.core.tensors.weights import Weights
 
 _MIXING = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)

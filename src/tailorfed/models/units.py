@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from tailorfed.core.predictor import NetworkPredictor, Predictor
+from tailorfed.core.contract.predictor import NetworkPredictor, Predictor
 
 
 def in_target_units(predictor: Predictor, mean: float, scale: float) -> nn.Module:

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tailorfed.core.method import Method
-from tailorfed.core.protection import Protection, ProtectionError
-from tailorfed.core.refusals import Feature
-from tailorfed.core.schedules import Asynchronous, Schedule, Tiered
-from tailorfed.core.uplink import Each, Mean
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.schedules import Asynchronous, Schedule, Tiered
+from tailorfed.core.contract.uplink import Each, Mean
+from tailorfed.core.planning.protection import Protection, ProtectionError
+from tailorfed.core.planning.refusals import Feature
 from tailorfed.experiment.planning.features import check_method
 from tailorfed.experiment.planning.plans import schedule_for
 from tailorfed.experiment.settings.protection_options import DEFAULT_MIN_MEMBERS

@@ -35,7 +35,7 @@ from tailorfed.network.protocol import (
 from tailorfed.network.tls import fingerprint, trusting
 
 if TYPE_CHECKING:
-    from tailorfed.core.record import Record
+    from tailorfed.core.tensors.record import Record
     from tailorfed.network.payloads import Payload
 
 FIRST_CONTACT_SECONDS = 30.0

@@ -18,8 +18,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tailorfed.core.record import Record
-from tailorfed.core.tree import Layout, Tree, flatten, paths, unflatten
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import Layout, Tree, flatten, paths, unflatten
 from tailorfed.network.protocol import Received
 
 FORMAT = 1

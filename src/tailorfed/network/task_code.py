@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method
-from tailorfed.core.optimizer_names import check_built_in
-from tailorfed.core.plan import Plan
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.optimizer_names import check_built_in
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.experiment.planning.augmenting import augmented

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tailorfed.clients.client_data import PublicRows
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.settings import Settings

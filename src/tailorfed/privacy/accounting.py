@@ -13,7 +13,7 @@ import math
 from functools import cache, partial
 from typing import Any
 
-from tailorfed.core.protection import Budget
+from tailorfed.core.planning.protection import Budget
 
 _ORDERS = (*range(2, 65), 80, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096)
 

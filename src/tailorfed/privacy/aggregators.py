@@ -17,11 +17,11 @@ from typing import Protocol
 
 import numpy as np
 
-from tailorfed.core.plan import Plan
-from tailorfed.core.protection import Protection
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.protection import Protection
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.privacy.robust import robust_mean
 from tailorfed.privacy.summands import Summands, check_range
 from tailorfed.privacy.vectors import Vectors

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tailorfed.core.method import overrides
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
+from tailorfed.core.contract.method import overrides
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.privacy.summands import Summands, check_range
 from tailorfed.privacy.trials import first_exchange
 from tailorfed.privacy.vectors import Vectors

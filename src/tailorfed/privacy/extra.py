@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from tailorfed.core.protection import Protection
+from tailorfed.core.planning.protection import Protection
 from tailorfed.errors import InputError
 
 _MODULES = {

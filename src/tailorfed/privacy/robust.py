@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from tailorfed.core.protection import Protection
-from tailorfed.core.record import Record
+from tailorfed.core.planning.protection import Protection
+from tailorfed.core.tensors.record import Record
 from tailorfed.privacy.vectors import Vectors, clipped
 
 

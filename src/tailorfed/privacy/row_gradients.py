@@ -16,12 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Pass
-from tailorfed.core.batch import Batch, Examples
-from tailorfed.core.context import StepContext
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Net, Record
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.model.architecture import Pass
+from tailorfed.core.steps.batch import Batch, Examples
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.privacy import randomness
 
 _MOST_VALUES = 2**23  # of rows' gradients at once

@@ -16,8 +16,8 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import ndtri
 
-from tailorfed.core import keys
-from tailorfed.core.plan import Plan
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors import keys
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.privacy import accounting, randomness
 from tailorfed.privacy.accounting import SHARES

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tailorfed.core.capabilities import BringsClient, capability
-from tailorfed.core.method import overrides
-from tailorfed.core.plan import Plan
+from tailorfed.core.contract.capabilities import BringsClient, capability
+from tailorfed.core.contract.method import overrides
+from tailorfed.core.planning.plan import Plan
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.tallies import capped_tally, repaired_tally, tally_sensitivity, tally_size

@@ -18,7 +18,7 @@ import numpy as np
 from Crypto.Protocol.SecretSharing import Shamir
 from pydantic import BaseModel, ConfigDict
 
-from tailorfed.core.protection import Protection
+from tailorfed.core.planning.protection import Protection
 from tailorfed.privacy.randomness import derived, stream
 from tailorfed.privacy.recovery import SHARE_BYTES, recovered
 from tailorfed.privacy.sealing import KEY_BYTES, SEAL_BYTES, KeyPair

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.core.plan import Plan
-from tailorfed.core.protection import Protection
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.uplink import Mean
+from tailorfed.core.contract.uplink import Mean
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.protection import Protection
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.privacy import accounting, randomness
 from tailorfed.privacy.vectors import Vectors, clipped
 

@@ -6,15 +6,15 @@ from collections.abc import Hashable
 
 import torch
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch, Examples
-from tailorfed.core.blank import blank_reply, made_up_rows
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.keys import seeded_torch
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Tree, leaves
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.blank import blank_reply, made_up_rows
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Batch, Examples
+from tailorfed.core.tensors.keys import seeded_torch
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Tree, leaves
 from tailorfed.privacy.row_gradients import SEALED_ROWS, RowsNeededError, SealedContext, is_private, private_step
 from tailorfed.privacy.vectors import by_path
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Tree, flatten, paths, unflatten
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Tree, flatten, paths, unflatten
 
 
 def by_path(tree: Tree) -> dict[str, Tensor]:

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from tailorfed.core.record import Record
-from tailorfed.core.tree import Flat, flatten, size_in_bytes, unflatten
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import Flat, flatten, size_in_bytes, unflatten
 from tailorfed.store.files import check_format, damaged
 from tailorfed.store.tree_codec import decode_tree, encode_tree
 

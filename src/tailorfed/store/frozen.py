@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.weights import Weights
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.store.models import ModelReader, ModelWriter
 from tailorfed.store.run_folder import RunFolder
 

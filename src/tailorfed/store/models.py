@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tailorfed.core.weights import Weights, without_compile_prefix
+from tailorfed.core.tensors.weights import Weights, without_compile_prefix
 from tailorfed.store.codec import encode_arrays
 from tailorfed.store.files import damaged, read_json, write_atomically, write_json
 

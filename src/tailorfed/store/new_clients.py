@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from tailorfed.core.weights import Weights, without_compile_prefix
+from tailorfed.core.tensors.weights import Weights, without_compile_prefix
 from tailorfed.errors import InputError
 from tailorfed.store.codec import decode_arrays, encode_arrays
 from tailorfed.store.files import check_format, write_atomically

@@ -6,8 +6,8 @@ import json
 
 import torch
 
-from tailorfed.core.tree import Tree, flatten, unflatten
-from tailorfed.core.weights import without_compile_prefix
+from tailorfed.core.tensors.tree import Tree, flatten, unflatten
+from tailorfed.core.tensors.weights import without_compile_prefix
 from tailorfed.store.codec import decode_arrays, encode_arrays
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tailorfed.core.record import Record
-from tailorfed.core.tree import Flat
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import Flat
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.streams.monitor import MonitorState
 

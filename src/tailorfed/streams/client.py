@@ -15,12 +15,12 @@ from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, PredictRequest, SummaryRequest, Work
 from tailorfed.clients.gradient.client import wave_size
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.record import Record
-from tailorfed.core.tree import Flat, flatten, leaves, unflatten
-from tailorfed.core.uplink import Replies
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import Flat, flatten, leaves, unflatten
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.schema import Schema
 from tailorfed.streams.client_state import ClientState

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import torch
 
-from tailorfed.core.batch import Examples
-from tailorfed.core.record import Record
-from tailorfed.core.weights import Weights
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.streams.scores import Curve, Retention
 
 

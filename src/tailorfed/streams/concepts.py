@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tailorfed.core.batch import Examples
+from tailorfed.core.steps.batch import Examples
 from tailorfed.data.streams.feed import Chunk
 from tailorfed.streams.detectors.detector import Alarm
 from tailorfed.streams.stored import Stored, appended, empty

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.faults import DivergedError, MethodError, method_error
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext
-from tailorfed.core.record import Record
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.streams.client_state import ClientState
 from tailorfed.streams.concepts import MOST_CONCEPTS, Change, Concepts
 from tailorfed.streams.monitor import NewRows

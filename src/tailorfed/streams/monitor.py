@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from tailorfed.core.batch import Examples
-from tailorfed.core.record import Record
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
 from tailorfed.data.streams.feed import Chunk
 from tailorfed.streams.concepts import Change, Concepts
 from tailorfed.streams.detectors.detector import DetectorSettings, DriftDetector

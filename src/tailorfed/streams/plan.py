@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.plan import Plan
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
 from tailorfed.streams.remedies.remedy import Remedy
 from tailorfed.streams.remedies.tasks import TaskRemedy
 from tailorfed.tasks.metric import MeanMetric

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 
 
 def empty(*shape: int, dtype: type = np.float64) -> Callable[[], np.ndarray]:

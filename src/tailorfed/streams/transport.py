@@ -8,9 +8,9 @@ import numpy as np
 
 from tailorfed.clients.contract import SummaryRequest
 from tailorfed.clients.gradient.client import wave_size
-from tailorfed.core.plan import Plan
-from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.engine.schedules.base import Schedule
 from tailorfed.engine.schedules.buffered import BufferedSchedule
 from tailorfed.engine.schedules.choice import make_schedule

@@ -15,12 +15,12 @@ from tailorfed.clients.faults import DivergedError, first_not_finite, settled_ro
 from tailorfed.clients.gradient.dry_run import StepCounter
 from tailorfed.clients.gradient.groups import Caller, Group
 from tailorfed.clients.gradient.trainer import GroupTrainer
-from tailorfed.core.context import ClientContext
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.stack import Stack, is_flag
-from tailorfed.core.tree import Flat, size_in_bytes
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.context import ClientContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.stack import Stack, is_flag
+from tailorfed.core.tensors.tree import Flat, size_in_bytes
 
 _WAVE_BYTES = 48 * 2**20  # of models that are in training at once; work in progress is a few times that
 _WAVE_CLIENTS = 1024

@@ -15,12 +15,12 @@ from tailorfed.clients.gradient.groups import Caller, Group
 from tailorfed.clients.gradient.packing import Packing
 from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor
 
 

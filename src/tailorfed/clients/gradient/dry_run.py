@@ -11,19 +11,19 @@ import torch
 
 from tailorfed.clients.contract import Work
 from tailorfed.clients.faults import NOT_THE_METHODS
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
-from tailorfed.core.draws import draw_batches
-from tailorfed.core.keys import seeded_torch
-from tailorfed.core.method import Method
-from tailorfed.core.operations import count_operations
-from tailorfed.core.phase import Phase
-from tailorfed.core.plan import Plan
-from tailorfed.core.stack import Stack
-from tailorfed.core.training import Training
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.draws import draw_batches
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.keys import seeded_torch
+from tailorfed.core.tensors.operations import count_operations
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.execute.job import Job, JobError
 from tailorfed.execute.reference import ReferenceExecutor
-from tailorfed.models.placement import Cost, job_cost, place_all
+from tailorfed.models.offloading.placement import Cost, job_cost, place_all
 
 _MOST_ROWS = 256  # in the one step that is counted
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.faults import NOT_THE_METHODS, MethodError, method_error
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.people import people_among
-from tailorfed.core.phase import Phase
-from tailorfed.core.stack import Stack
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.people import people_among
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.stack import Stack
 
 
 @dataclass(frozen=True)

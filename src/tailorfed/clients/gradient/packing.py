@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from tailorfed.core.stack import Stack, is_flag
-from tailorfed.core.tree import Tree, flatten, paths
+from tailorfed.core.tensors.stack import Stack, is_flag
+from tailorfed.core.tensors.tree import Tree, flatten, paths
 
 
 class Packing:

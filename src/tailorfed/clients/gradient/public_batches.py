@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tailorfed.core.batch import Examples
-from tailorfed.core.draws import mix_bits
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.draws import mix_bits
 from tailorfed.execute.job import Job
 
 

@@ -13,16 +13,16 @@ from tailorfed.clients.faults import NOT_THE_METHODS
 from tailorfed.clients.gradient.client import GradientClient, check_finite
 from tailorfed.clients.gradient.groups import Caller, Group
 from tailorfed.clients.gradient.trainer import GroupTrainer
-from tailorfed.core.batch import Batch, Examples
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.draws import draw_batches
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.plan import Plan
-from tailorfed.core.protection import Budget
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import flatten
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.protection import Budget
+from tailorfed.core.steps.batch import Batch, Examples
+from tailorfed.core.steps.draws import draw_batches
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import flatten
 from tailorfed.execute.job import Executor, Job
 from tailorfed.privacy import accounting
 from tailorfed.privacy.row_gradients import (

@@ -20,11 +20,11 @@ from tailorfed.clients.contract import (
 )
 from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack, stack_rows
-from tailorfed.core.tree import Flat, flatten, unflatten
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack, stack_rows
+from tailorfed.core.tensors.tree import Flat, flatten, unflatten
 from tailorfed.execute.job import Executor
 from tailorfed.store.checkpoint import Checkpoint
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from tailorfed.clients.client_data import ClientData, Split
 from tailorfed.clients.gradient.groups import Caller, Group
 from tailorfed.clients.gradient.public_batches import PublicBatches
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.draws import client_key, draw_batches
-from tailorfed.core.phase import Phase
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack, map_stacks
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.draws import client_key, draw_batches
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack, map_stacks
 from tailorfed.execute.job import Executor, Job, JobError
 
 

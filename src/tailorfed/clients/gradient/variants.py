@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
 
 SETTINGS_FIELD = "_settings"
 Context = TypeVar("Context", bound=StepContext)

@@ -12,17 +12,17 @@ from tailorfed.clients.faults import DivergedError
 from tailorfed.clients.offload import messages
 from tailorfed.clients.offload.half_pass import HalfPass
 from tailorfed.clients.offload.messages import NO_CUT, Call, Form, NotFiniteError, checked
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import StepContext
-from tailorfed.core.keys import seeded_torch
-from tailorfed.core.record import Net, Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import flatten, leaves
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.keys import seeded_torch
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import flatten, leaves
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor, Job, JobError
-from tailorfed.models.cuts import find_cuts
-from tailorfed.models.placement import Placement
+from tailorfed.models.offloading.cuts import find_cuts
+from tailorfed.models.offloading.placement import Placement
 
 
 class OffloadingExecutor:

@@ -11,17 +11,17 @@ from torch import Tensor
 from tailorfed.clients.offload import messages
 from tailorfed.clients.offload.half_pass import HalfPass
 from tailorfed.clients.offload.messages import NO_CUT, NUMBER, Form, checked
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import StepContext
-from tailorfed.core.keys import seeded_torch
-from tailorfed.core.phase import Phase
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Net, Record
-from tailorfed.core.tree import size_in_bytes
-from tailorfed.core.weights import Weights
-from tailorfed.models.cuts import Cut, find_cuts
-from tailorfed.models.placement import edge_phases
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.keys import seeded_torch
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.tree import size_in_bytes
+from tailorfed.core.tensors.weights import Weights
+from tailorfed.models.offloading.cuts import Cut, find_cuts
+from tailorfed.models.offloading.placement import edge_phases
 
 
 class EdgeLayers:

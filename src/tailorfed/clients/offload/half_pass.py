@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from tailorfed.core.context import StepContext
-from tailorfed.core.record import Net
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.tensors.record import Net
+from tailorfed.core.tensors.weights import Weights
 
 
 class HalfPass:

@@ -19,12 +19,12 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.training import Training
-from tailorfed.core.weights import Weights
-from tailorfed.models.placement import ROWS_BYTES
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
+from tailorfed.models.offloading.placement import ROWS_BYTES
 
 Call: TypeAlias = Callable[[str, Record], Record]
 NO_CUT = -1  # as `cut`: the edge runs every layer. Otherwise it is the cut's number among the model's.

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from tailorfed.clients.offload.device import OffloadingExecutor
 from tailorfed.clients.offload.edge import EdgeLayers
-from tailorfed.core.capabilities import Offloading, capability
-from tailorfed.core.plan import Plan
-from tailorfed.core.stack import Stack
+from tailorfed.core.contract.capabilities import Offloading, capability
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.execute.job import Executor, Job
-from tailorfed.models.placement import EVERYTHING, NONE, memory_bytes, place_all
+from tailorfed.models.offloading.placement import EVERYTHING, NONE, memory_bytes, place_all
 
 
 def with_edges(executor: Executor, plan: Plan, clients: Sequence[str]) -> Executor:

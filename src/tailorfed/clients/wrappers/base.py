@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest, SummaryRequest, Work
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.uplink import Replies
 
 
 class ClientWrapper(Client):

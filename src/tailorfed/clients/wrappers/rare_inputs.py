@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from tailorfed.clients.client_data import ClientData, Split
-from tailorfed.core.batch import Examples
-from tailorfed.core.people import are_enough, people_among
+from tailorfed.core.contract.people import are_enough, people_among
+from tailorfed.core.steps.batch import Examples
 
 
 def without_rare_inputs(client_data: ClientData) -> ClientData:

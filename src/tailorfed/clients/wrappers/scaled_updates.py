@@ -14,9 +14,9 @@ from tailorfed.clients.contract import ClientFactory, ClientSetup, FitRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.passing import ReadOnlyStates, each_reply, kept_apart
 from tailorfed.clients.wrappers.base import ClientWrapper
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import paths
-from tailorfed.core.uplink import Replies, Sum
+from tailorfed.core.contract.uplink import Replies, Sum
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import paths
 from tailorfed.execute.job import Job
 from tailorfed.execute.reference import ReferenceExecutor
 

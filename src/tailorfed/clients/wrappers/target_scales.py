@@ -10,10 +10,10 @@ from tailorfed.clients.client_data import Split
 from tailorfed.clients.contract import ClientFactory, ClientSetup, ModelSink, PredictRequest
 from tailorfed.clients.data_source import DataSource
 from tailorfed.clients.wrappers.base import ClientWrapper
-from tailorfed.core.batch import Examples
-from tailorfed.core.capabilities import ScalesTargets, capability
-from tailorfed.core.plan import Plan
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.capabilities import ScalesTargets, capability
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.wild_targets import tamed
 from tailorfed.models.rescaling import target_folder

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from tailorfed.clients.contract import Downlink
-from tailorfed.core.plan import Plan
-from tailorfed.core.seats import grown
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.growth import grown
 from tailorfed.engine.messages import Instruction, Replied
 from tailorfed.engine.sampling import RandomSampler, Sampler
 from tailorfed.engine.server import MethodServer

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import on_server
-from tailorfed.core.plan import Plan
-from tailorfed.core.protection import Protection
-from tailorfed.core.record import Record
-from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Layout, flatten, leaves, paths, unflatten
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.protection import Protection
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Layout, flatten, leaves, paths, unflatten
 from tailorfed.engine.messages import Arrival, Dispatch, Replied
 from tailorfed.engine.sampling import everyone
 from tailorfed.engine.schedules.base import Available, Schedule

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tailorfed.core.plan import Plan
-from tailorfed.core.schedules import Asynchronous, Tiered
+from tailorfed.core.contract.schedules import Asynchronous, Tiered
+from tailorfed.core.planning.plan import Plan
 from tailorfed.engine.sampling import Sampler
 from tailorfed.engine.schedules.base import Schedule
 from tailorfed.engine.schedules.buffered import BufferedSchedule

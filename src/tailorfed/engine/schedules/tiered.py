@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.schedules import Tiered
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Tree, flatten, leaves, unflatten
-from tailorfed.core.uplink import Mean, Sum
+from tailorfed.core.contract.schedules import Tiered
+from tailorfed.core.contract.uplink import Mean, Sum
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Tree, flatten, leaves, unflatten
 from tailorfed.engine.messages import Aggregate, Cohort, EdgeAggregate, Fit, Replied
 from tailorfed.engine.sampling import Sampler
 from tailorfed.engine.schedules.base import Available, Schedule

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.core.search_pictures import SEARCH
+from tailorfed.core.contract.search_pictures import SEARCH
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.outcome import CurvePoint, Outcome, failure

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tailorfed.core.search_pictures import BLEND, SEARCH, TRIED, Fate
+from tailorfed.core.contract.search_pictures import BLEND, SEARCH, TRIED, Fate
 from tailorfed.evaluate.results.stored import StoredModel
 
 _LEAST_SHARE = 5e-5  # smaller ones round to zero

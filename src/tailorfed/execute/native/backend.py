@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import torch
 
-from tailorfed.core.stack import Stack
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.execute.fast import Prepared
 from tailorfed.execute.job import Job
 from tailorfed.execute.native.program import Program, Run

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import unflatten
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import unflatten
 from tailorfed.execute.fast import Prepared
 from tailorfed.execute.job import Job
 from tailorfed.execute.reference import run_steps

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tailorfed.core.draws import Draws
-from tailorfed.core.stack import Stack, stack_rows
+from tailorfed.core.steps.draws import Draws
+from tailorfed.core.tensors.stack import Stack, stack_rows
 from tailorfed.execute.job import Job
 
 

@@ -19,12 +19,12 @@ from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, ModelSink, PredictRequest, brings_client
 from tailorfed.clients.faults import NOT_THE_METHODS, method_error, on_server, settled
 from tailorfed.clients.gradient.client import wave_size
-from tailorfed.core.context import ClientContext, ServerContext, StepContext
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.seats import grown, has_grown
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Flat, flatten, map_leaves
+from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.growth import grown, has_grown
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Flat, flatten, map_leaves
 from tailorfed.engine.engine import Engine
 from tailorfed.engine.messages import Fit, Result
 from tailorfed.engine.sampling import everyone

@@ -10,8 +10,8 @@ import numpy as np
 
 from tailorfed.clients.client_data import PublicRows
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.model.architecture import Architecture
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.labelled_rows import read_labelled_rows
 from tailorfed.data.loading import load

@@ -10,8 +10,8 @@ import numpy as np
 
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.faults import MethodError
-from tailorfed.core import keys
-from tailorfed.core.weights import Weights
+from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.federation import Federation, Rows, SplitDescription
 from tailorfed.data.labelled_rows import LabelledRows
 from tailorfed.data.schema import Schema

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailorfed.core import keys
+from tailorfed.core.tensors import keys
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.options import flag
 from tailorfed.data.owners import number_in_order

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tailorfed.core.method import Method
+from tailorfed.core.contract.method import Method
 from tailorfed.experiment.planning.baselines import is_baseline
 from tailorfed.experiment.planning.method_list import make_method
 from tailorfed.experiment.settings.settings import Settings

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorfed.core.protection import Scaling
+from tailorfed.core.planning.protection import Scaling
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.options import flag
 from tailorfed.data.phrases import counted, some_of

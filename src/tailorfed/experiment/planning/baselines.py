@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailorfed.core.capabilities import LendsNetwork, capability
-from tailorfed.core.method import Method
-from tailorfed.core.search import Searches
+from tailorfed.core.contract.capabilities import LendsNetwork, capability
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.search import Searches
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import FedAvg, Local
 from tailorfed.methods.shared_model.step_sizes import RacingFedAvg

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from torch import Tensor, nn
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.signature import InputTensor
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.model.signature import InputTensor
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.models.build import ModelSpec, build_architecture, is_builtin

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.protection import ProtectionError
-from tailorfed.core.refusals import ConflictError, Feature
-from tailorfed.core.schedules import Asynchronous, Tiered
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.schedules import Asynchronous, Tiered
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.protection import ProtectionError
+from tailorfed.core.planning.refusals import ConflictError, Feature
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.features import check_method

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tailorfed.clients.contract import brings_client
-from tailorfed.core.capabilities import ShapesReplies, capability
-from tailorfed.core.features import declared_features, schedule_features
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.refusals import ConflictError, Feature, Features, refuse_conflicts
-from tailorfed.core.schedules import Schedule
-from tailorfed.core.search import SharesPart
+from tailorfed.core.contract.capabilities import ShapesReplies, capability
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.schedules import Schedule
+from tailorfed.core.planning.features import declared_features, schedule_features
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.refusals import ConflictError, Feature, Features, refuse_conflicts
+from tailorfed.core.planning.search import SharesPart
 from tailorfed.experiment.planning.baselines import is_baseline
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.privacy import trials

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any, TypeAlias
 
-from tailorfed.core.capabilities import capability
-from tailorfed.core.method import Method
-from tailorfed.core.search import Searches
-from tailorfed.core.wrapper import unwrapped
+from tailorfed.core.contract.capabilities import capability
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.wrapper import unwrapped
+from tailorfed.core.planning.search import Searches
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.methods import FedAvg, Local

@@ -7,17 +7,17 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.capabilities import ShapesReplies, capability
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method, is_federated
-from tailorfed.core.optimizer_names import find_optimizer
-from tailorfed.core.plan import Plan, make_plan
-from tailorfed.core.profiles import Profile
-from tailorfed.core.schedules import Asynchronous, Schedule, Tiered
-from tailorfed.core.search import Searches
-from tailorfed.core.training import Training
-from tailorfed.core.uplink import Each
+from tailorfed.core.contract.capabilities import ShapesReplies, capability
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method, is_federated
+from tailorfed.core.contract.schedules import Asynchronous, Schedule, Tiered
+from tailorfed.core.contract.uplink import Each
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan, make_plan
+from tailorfed.core.planning.profiles import Profile
+from tailorfed.core.planning.search import Searches
+from tailorfed.core.steps.optimizer_names import find_optimizer
+from tailorfed.core.steps.training import Training
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.baselines import is_baseline, with_step_size_race

@@ -8,14 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from tailorfed.core.capabilities import capability
-from tailorfed.core.method import Method
-from tailorfed.core.optimizer_names import find_optimizer
-from tailorfed.core.plan import Plan
-from tailorfed.core.protection import Budget, Protection, ProtectionError
-from tailorfed.core.schedules import Tiered
-from tailorfed.core.search import Searches, sharing_plan
-from tailorfed.core.training import Training
+from tailorfed.core.contract.capabilities import capability
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.schedules import Tiered
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.protection import Budget, Protection, ProtectionError
+from tailorfed.core.planning.search import Searches, sharing_plan
+from tailorfed.core.steps.optimizer_names import find_optimizer
+from tailorfed.core.steps.training import Training
 from tailorfed.data.options import flag
 from tailorfed.experiment.planning.features import check_method, check_options, check_plan
 from tailorfed.experiment.settings.input_sizes import InputSizes

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tailorfed.clients.client_data import PublicRows
-from tailorfed.core import keys
+from tailorfed.core.tensors import keys
 from tailorfed.data.federation import Federation
 from tailorfed.data.owners import number_in_order
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.method import Method
-from tailorfed.core.profiles import PRESETS, Profile, load_profiles
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.profiles import PRESETS, Profile, load_profiles
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.plans import check_timing, schedule_for
 from tailorfed.experiment.settings.options import MachineOptions

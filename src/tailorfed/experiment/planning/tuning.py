@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tailorfed.core.method import Method
+from tailorfed.core.contract.method import Method
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import make_augmentation, takes_augmentation
 from tailorfed.experiment.planning.method_list import make_method

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 import torch
 
-from tailorfed.core.predictor import Predictor
+from tailorfed.core.contract.predictor import Predictor
 from tailorfed.data.new_rows import NewRows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean

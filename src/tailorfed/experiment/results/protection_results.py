@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tailorfed.core.plan import Plan
-from tailorfed.core.protection import Budget
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.protection import Budget
 from tailorfed.evaluate.results.methods import FinishedMethod, PrivacySpent
 from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.protection import DifferentialPrivacy, Protection

@@ -13,13 +13,13 @@ from rich.console import Console
 from torch import nn
 
 from tailorfed.clients.client_data import PublicRows
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.capabilities import capability
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method
-from tailorfed.core.plan import adapt_model
-from tailorfed.core.predictor import LoadsPredictor, NetworkPredictor, Predictor
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.capabilities import capability
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.predictor import LoadsPredictor, NetworkPredictor, Predictor
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import adapt_model
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean

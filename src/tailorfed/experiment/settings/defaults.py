@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tailorfed.clients.wrappers.target_scales import is_far_from_shared_scale
-from tailorfed.core.method import Method
-from tailorfed.core.optimizer_names import find_optimizer
+from tailorfed.core.contract.method import Method
+from tailorfed.core.steps.optimizer_names import find_optimizer
 from tailorfed.data.federation import Federation
 from tailorfed.experiment.planning.protecting import with_budget
 from tailorfed.experiment.settings.input_sizes import InputSizes

@@ -44,7 +44,9 @@ def _some_clients(value: Any) -> float | tuple[str, ...]:
 
 
 def _optimizer_name(value: Any) -> str:
-    from tailorfed.core.optimizer_names import name_optimizer  # it imports PyTorch, for which --help does not wait
+    from tailorfed.core.steps.optimizer_names import (
+        name_optimizer,  # it imports PyTorch, for which --help does not wait
+    )
 
     try:
         return name_optimizer(value)

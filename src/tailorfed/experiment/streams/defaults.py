@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tailorfed.core.method import Method
+from tailorfed.core.contract.method import Method
 from tailorfed.experiment.streams.settings import StreamSettings
 from tailorfed.methods import FedAvg, Local
 from tailorfed.streams.remedies.remedy import Remedy

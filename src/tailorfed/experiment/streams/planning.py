@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from tailorfed.clients.contract import brings_client
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.features import declared_features
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.refusals import Feature, refuse_conflicts
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.features import declared_features
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.refusals import Feature, refuse_conflicts
 from tailorfed.data.schema import Schema
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.errors import InputError

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.text import Text
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.method import Method
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.evaluate.results.model import FORMAT
 from tailorfed.evaluate.results.task_info import TaskInfo

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tailorfed.clients.client_data import PublicRows
-from tailorfed.core.capabilities import NamesClients, capability
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method, is_federated
+from tailorfed.core.contract.capabilities import NamesClients, capability
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method, is_federated
 from tailorfed.data.dataset import description
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.public import read_public

@@ -12,8 +12,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.method import Method
-from tailorfed.core.refusals import Feature
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.refusals import Feature
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import some_of

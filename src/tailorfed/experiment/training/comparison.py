@@ -16,11 +16,11 @@ from tailorfed.clients.contract import Client, ClientSetup
 from tailorfed.clients.diagnostics import shows_clients
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.offload.simulated import placement_notes, with_edges
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.capabilities import NamesClients, capability
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method, is_federated
-from tailorfed.core.schedules import Tiered
+from tailorfed.core.contract.capabilities import NamesClients, capability
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method, is_federated
+from tailorfed.core.contract.schedules import Tiered
+from tailorfed.core.model.architecture import Architecture
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.federation import Federation
 from tailorfed.data.public import read_public

@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from tailorfed.clients.client_data import Split, hold
-from tailorfed.core import keys
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import StepContext
-from tailorfed.core.record import Net
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.record import Net
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.results.build import withhold_small_clients
 from tailorfed.evaluate.results.methods import ClientDiagnostic, FinishedMethod
@@ -24,7 +24,7 @@ from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.together import Entry
-from tailorfed.models.similarity import ITERATIONS, gradient_gaps, hessian_gaps
+from tailorfed.models.analysis.similarity import ITERATIONS, gradient_gaps, hessian_gaps
 from tailorfed.store.run_folder import MethodFolder
 
 # Each client's sigma needs its own passes over everyone's rows, so a large run measures it on samples.

@@ -12,10 +12,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.capabilities import ChangesModel, capability
-from tailorfed.core.plan import Plan
-from tailorfed.core.predictor import LoadsPredictor
+from tailorfed.core.contract.capabilities import ChangesModel, capability
+from tailorfed.core.contract.predictor import LoadsPredictor
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.client_models import check_same_model, record_model

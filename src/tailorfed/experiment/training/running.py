@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.capabilities import capability
-from tailorfed.core.method import Method
-from tailorfed.core.search import Searches
+from tailorfed.core.contract.capabilities import capability
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.search import Searches
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.loading import load
 from tailorfed.errors import InputError

@@ -12,7 +12,7 @@ from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Client, Downlink, ModelSink, PredictRequest
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.plan import Plan
+from tailorfed.core.planning.plan import Plan
 from tailorfed.data.federation import Federation
 from tailorfed.engine.engine import Engine
 from tailorfed.engine.schedules.choice import make_schedule

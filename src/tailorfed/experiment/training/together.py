@@ -17,8 +17,8 @@ from tailorfed.clients.faults import NOT_THE_METHODS
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.gradient.side_by_side import SideBySide, differing_settings, float_settings
 from tailorfed.clients.wrappers.rare_inputs import without_rare_inputs
-from tailorfed.core.capabilities import ChangesModel, capability
-from tailorfed.core.plan import Plan
+from tailorfed.core.contract.capabilities import ChangesModel, capability
+from tailorfed.core.planning.plan import Plan
 from tailorfed.data.federation import Federation
 from tailorfed.engine.engine import Engine
 from tailorfed.engine.schedules.synchronous import SynchronousSchedule

@@ -12,8 +12,8 @@ import numpy as np
 
 from tailorfed.clients.client_data import Split, hold
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.weights import Weights
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import ImageInputs, Schema
@@ -29,7 +29,7 @@ from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.measures import add_measures
-from tailorfed.models.fgsm import attacked_outputs
+from tailorfed.models.analysis.fgsm import attacked_outputs
 from tailorfed.store.models import ModelReader
 from tailorfed.store.run_folder import MethodFolder, RunFolder
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from tailorfed.clients.client_data import ClientData, Split
-from tailorfed.core import keys
-from tailorfed.core.batch import Examples
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors import keys
 from tailorfed.data.owners import number_in_order
 
 PARTS = 5  # of a client's rows; a fold holds one of them out

@@ -14,14 +14,14 @@ from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Work
 from tailorfed.clients.gradient.copies import Copies
 from tailorfed.clients.gradient.dry_run import operations_per_row
-from tailorfed.core.optimizers import Adam
-from tailorfed.core.plan import Plan
-from tailorfed.core.training import Training
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.optimizers import Adam
+from tailorfed.core.steps.training import Training
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone.folds import PARTS
 from tailorfed.methods.alone.rows import Fits, LocalRows
 from tailorfed.models.local_model import LocalArchitecture
-from tailorfed.models.placement import Cost
+from tailorfed.models.offloading.placement import Cost
 
 _EPOCHS_PER_CHECK = 3
 _FEWEST_CHECKS = 6

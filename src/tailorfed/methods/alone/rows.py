@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
-from tailorfed.core.people import FEWEST_PEOPLE, are_enough
+from tailorfed.core.contract.people import FEWEST_PEOPLE, are_enough
 from tailorfed.data.wild_targets import tamed
 from tailorfed.models.local_model import CLIP, LEAST_VOTE
 from tailorfed.tasks import Task

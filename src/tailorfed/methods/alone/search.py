@@ -12,12 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import Work
-from tailorfed.core import keys
-from tailorfed.core.batch import Examples
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.tree import size_in_bytes
-from tailorfed.core.weights import Weights
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import size_in_bytes
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone import ridge, trees
 from tailorfed.methods.alone.choosing import choose

@@ -17,9 +17,9 @@ from tailorfed.clients.contract import (
     Work,
 )
 from tailorfed.clients.passing import empty_replies
-from tailorfed.core.record import Record
-from tailorfed.core.tree import flatten, unflatten
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import flatten, unflatten
 from tailorfed.methods.alone.search import LocalSearch
 from tailorfed.models.local_model import LocalArchitecture
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from tailorfed.core.people import FEWEST_PEOPLE
+from tailorfed.core.contract.people import FEWEST_PEOPLE
 from tailorfed.methods.alone.rows import Arrays, Fits, LocalRows, calibrated
 from tailorfed.models.local_model import BOOSTING_DEPTH, FOREST_DEPTH
 

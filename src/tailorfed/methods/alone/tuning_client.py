@@ -25,12 +25,12 @@ from tailorfed.clients.faults import DivergedError, method_error
 from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.clients.gradient.copies import Copies
 from tailorfed.clients.passing import ReadOnlyStates, empty_replies
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Examples
-from tailorfed.core.record import Record
-from tailorfed.core.tree import flatten
-from tailorfed.core.uplink import Replies
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import flatten
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.shared_model.step_sizes_client import PACES
 from tailorfed.models.blend import OneOf
 from tailorfed.models.rescaling import input_folder

@@ -9,15 +9,15 @@ from typing import ClassVar
 
 import torch
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
-from tailorfed.core.training import Training
-from tailorfed.core.tree import leaves
-from tailorfed.core.uplink import Each
-from tailorfed.core.wrapper import Wrapper
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.uplink import Each
+from tailorfed.core.contract.wrapper import Wrapper
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.training import Training
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import leaves
 from tailorfed.errors import InputError
 
 FIELD = "augment"  # the augmentation's part of the server's state, of a message and of a reply

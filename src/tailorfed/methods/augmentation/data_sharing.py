@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, Problem
-from tailorfed.core.keys import generator
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.context import ClientContext, Problem
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.keys import generator
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.methods.augmentation.augmented import Augmentation
 

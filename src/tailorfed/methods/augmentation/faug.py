@@ -3,13 +3,13 @@ from typing import ClassVar
 
 import torch
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, Problem, ServerContext
-from tailorfed.core.keys import generator
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Each, Mean, Uplink
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Each, Mean, Uplink
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.keys import generator
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.methods.augmentation.augmented import FIELD, Augmentation
 from tailorfed.models.gan import generate, train_gan

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from tailorfed.core.context import ServerContext
-from tailorfed.core.search_pictures import Fate
+from tailorfed.core.contract.context import ServerContext
+from tailorfed.core.contract.search_pictures import Fate
 from tailorfed.methods.alone.folds import PARTS
 from tailorfed.methods.auto.candidate_set import CandidateSet
 from tailorfed.methods.auto.candidates import Family

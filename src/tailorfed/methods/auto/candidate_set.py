@@ -9,8 +9,8 @@ from torch import Tensor
 
 from tailorfed.clients.gradient.dry_run import operations_per_row
 from tailorfed.clients.gradient.packing import Packing
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.weights import Weights
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.auto.candidates import Candidate, Family
 from tailorfed.models.blend import Blend, BlendArchitecture
 from tailorfed.models.local_model import LocalArchitecture

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem
-from tailorfed.core.method import Method
-from tailorfed.core.training import Training
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.training import Training
 from tailorfed.methods.auto.offsets import Offsets
 from tailorfed.methods.auto.solved import Solved
 from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.contract import ClientFactory
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import Problem, ServerContext
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.search_pictures import SEARCH, TRIED, Fate
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Mean, Sum, Uplink
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import Problem, ServerContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.search_pictures import SEARCH, TRIED, Fate
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Mean, Sum, Uplink
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.methods.alone.folds import PARTS
 from tailorfed.methods.auto import budget, one_shared, server_steps

@@ -2,11 +2,11 @@ from dataclasses import dataclass
 
 import torch
 
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Net, Record
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 
 LEVEL = 0.03  # of the pull, for the head's bias: clients differ most often in their base rate or mean
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import torch
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, Problem, StepContext
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.search_pictures import Fate
+from tailorfed.core.contract.context import ClientContext, Problem, StepContext
+from tailorfed.core.contract.search_pictures import Fate
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.alone.blending import BORROWED_ROWS
 from tailorfed.methods.auto.candidates import Candidate, Family, local_search
 from tailorfed.methods.auto.offsets import Offsets

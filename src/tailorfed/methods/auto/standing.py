@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from tailorfed.core.record import Record
-from tailorfed.core.search_pictures import Fate
+from tailorfed.core.contract.search_pictures import Fate
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.alone import blending
 from tailorfed.methods.auto import budget
 from tailorfed.methods.auto.budget import PERIOD

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext
+from tailorfed.core.contract.context import ClientContext
+from tailorfed.core.model.architecture import Architecture
 
 
 def zeros_for(model: Architecture, *shape: int) -> Tensor:

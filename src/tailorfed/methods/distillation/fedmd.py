@@ -5,14 +5,14 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Mean, Uplink
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Mean, Uplink
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 
 _ROUNDING = 1e-5  # the absolute error has a slope of 1 even at a gap that is only rounding, so those count as 0

@@ -4,13 +4,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Sum, Uplink
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Sum, Uplink
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.methods.distillation.by_class import class_means, of_labels, zeros_for
 from tailorfed.tasks import CLASSIFICATION

@@ -6,14 +6,14 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Each, Uplink
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Each, Uplink
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.choosing import numbers, weighted_mean
 from tailorfed.tasks import CLASSIFICATION, REGRESSION
 

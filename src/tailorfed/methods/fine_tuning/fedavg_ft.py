@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tailorfed.core.context import ClientContext
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.context import ClientContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
 
 
 @dataclass(frozen=True)

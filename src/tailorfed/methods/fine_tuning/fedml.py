@@ -4,14 +4,14 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from tailorfed.core import keys
-from tailorfed.core.architecture import Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Net, Record
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.record import Net, Record
 
 _ADAPTING_ROWS = 256  # at most, in one step
 _OTHER_MASKS = 2**40  # added to a batch's key, so that dropout treats support and query rows independently

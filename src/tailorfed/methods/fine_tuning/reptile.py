@@ -4,12 +4,12 @@ from typing import ClassVar
 
 import torch
 
-from tailorfed.core.context import ClientContext, ServerContext, StepContext
-from tailorfed.core.optimizers import Adam
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Mean, Uplink
+from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Mean, Uplink
+from tailorfed.core.steps.optimizers import Adam
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
 
 

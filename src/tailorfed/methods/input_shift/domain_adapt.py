@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
-from tailorfed.core.keys import generator
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Mean, Uplink
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Mean, Uplink
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.keys import generator
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.methods.input_shift.feature_statistics import (
     check_features,
@@ -26,7 +26,7 @@ from tailorfed.methods.input_shift.feature_statistics import (
     pooled_mean,
     some_rows,
 )
-from tailorfed.models.batch_norm import batch_norm_notes, measured_statistics, with_batch_norm
+from tailorfed.models.parts.batch_norm import batch_norm_notes, measured_statistics, with_batch_norm
 
 _WAVES = 128
 _BANDWIDTHS = (1 / 16, 1 / 4, 1, 4)  # times the number of features

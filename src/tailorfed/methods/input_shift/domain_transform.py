@@ -5,14 +5,14 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext, Problem, ServerContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Mean, Sum, Uplink
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Mean, Sum, Uplink
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
-from tailorfed.models.input_map import behind_input_map
+from tailorfed.models.parts.input_map import behind_input_map
 
 _FULL_AT_MOST = 2048  # inputs
 _MAP = ("inputs.centre", "inputs.matrix", "inputs.offset")

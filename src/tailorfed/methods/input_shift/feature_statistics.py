@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext
-from tailorfed.core.record import Record
+from tailorfed.core.contract.context import ClientContext
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 
 _MOST_FEATURES = 2048  # a covariance has K^2 entries

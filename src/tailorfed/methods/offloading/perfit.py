@@ -3,14 +3,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch, Examples
-from tailorfed.core.context import ClientContext, Problem, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.schedules import Tiered
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.context import ClientContext, Problem, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.schedules import Tiered
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Batch, Examples
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.methods.augmentation.data_sharing import DataSharing
 from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
@@ -19,8 +19,8 @@ from tailorfed.methods.offloading.per_device import PerDevice, per_device
 from tailorfed.methods.offloading.perfit_ways import Distill, TuneHead
 from tailorfed.methods.personal_models.ditto import Ditto
 from tailorfed.methods.shared_model.fedavg import FedAvg
-from tailorfed.models.cuts import find_cuts
-from tailorfed.models.placement import AUTO, EVERYTHING, NONE
+from tailorfed.models.offloading.cuts import find_cuts
+from tailorfed.models.offloading.placement import AUTO, EVERYTHING, NONE
 from tailorfed.models.pruning import Units, removable_units, unit_mask, weight_mask
 
 # The steps of these two train the shared model.

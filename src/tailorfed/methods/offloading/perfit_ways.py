@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.keys import generator
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.keys import generator
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.distillation.fedmd import FedMD
 from tailorfed.methods.fine_tuning.fedavg_ft import FedAvgFT
 from tailorfed.methods.personal_layers.fedrep import FedRep

@@ -3,12 +3,12 @@ from dataclasses import dataclass
 
 import torch
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext, Problem
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
+from tailorfed.core.contract.context import ClientContext, Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.input_shift.feature_statistics import some_rows
-from tailorfed.models.batch_norm import batch_norm_notes, measured_statistics, with_batch_norm
+from tailorfed.models.parts.batch_norm import batch_norm_notes, measured_statistics, with_batch_norm
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, Problem, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Net, Record
-from tailorfed.core.settings import setting
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
-from tailorfed.models.occlusion import are_images, as_shown, occlusion_maps
-from tailorfed.models.policy_head import PolicyHead
+from tailorfed.models.analysis.occlusion import are_images, as_shown, occlusion_maps
+from tailorfed.models.parts.policy_head import PolicyHead
 
 _BANDWIDTHS = (10, 15, 20, 50)
 _MOST_ROWS = 1024  # that a client's personal share is measured on

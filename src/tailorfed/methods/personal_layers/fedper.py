@@ -1,8 +1,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.method import Method
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, Problem, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Net, Record
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, Problem, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION
 

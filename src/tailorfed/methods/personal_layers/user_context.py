@@ -4,13 +4,13 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext, Problem
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.context import ClientContext, Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
-from tailorfed.models.context_head import ContextHead
+from tailorfed.models.parts.context_head import ContextHead
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Net, Record
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Net, Record
 from tailorfed.methods.choosing import numbers
 
 

@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import torch
 
-from tailorfed.core.context import ClientContext, ServerContext
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Mean, Uplink
+from tailorfed.core.contract.context import ClientContext, ServerContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Mean, Uplink
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.choosing import numbers
 
 _USUAL_G = 0.15  # a fixed lam would cut the rounds of large clients down to a few steps

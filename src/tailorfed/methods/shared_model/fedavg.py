@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from tailorfed.core.method import Method
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 
-from tailorfed.core.method import Method
-from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.contract.settings import setting
 
 
 @dataclass(frozen=True)

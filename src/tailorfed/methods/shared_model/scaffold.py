@@ -3,11 +3,11 @@ from typing import ClassVar
 
 import torch
 
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
-from tailorfed.core.uplink import Mean, Sum, Uplink
+from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.uplink import Mean, Sum, Uplink
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Record
 
 
 @dataclass(frozen=True)

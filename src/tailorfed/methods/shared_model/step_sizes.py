@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import torch
 
-from tailorfed.core.context import ServerContext
-from tailorfed.core.record import Record
-from tailorfed.core.uplink import Mean, Sum, Uplink
+from tailorfed.core.contract.context import ServerContext
+from tailorfed.core.contract.uplink import Mean, Sum, Uplink
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.shared_model.fedavg import FedAvg
 from tailorfed.methods.shared_model.step_sizes_client import PACES, RacingClient, pace_key
 

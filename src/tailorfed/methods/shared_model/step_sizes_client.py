@@ -18,10 +18,10 @@ from tailorfed.clients.contract import (
 from tailorfed.clients.faults import DivergedError, method_error
 from tailorfed.clients.gradient.copies import Copies
 from tailorfed.clients.gradient.dry_run import operations_per_row, plain_work
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import size_in_bytes
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import size_in_bytes
 
 PACES = (1.0, 3.0, 1 / 3)  # times the run's step size. A tie goes to the earlier.
 _LARGEST_LOSS = 100.0  # of a row, so that one wild model does not overflow a secure sum

@@ -5,12 +5,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Each, Uplink
+from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Each, Uplink
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Record
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.context import ClientContext, Problem, ServerContext
-from tailorfed.core.method import Method
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Each, Uplink
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, Problem, ServerContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Each, Uplink
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.methods.choosing import numbers
 from tailorfed.methods.similar_clients.dendrogram import cluster, distances_between

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tailorfed.core.settings import setting
+from tailorfed.core.contract.settings import setting
 from tailorfed.methods.similar_clients.fedamp import MessagePassing
 
 

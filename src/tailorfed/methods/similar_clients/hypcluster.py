@@ -5,15 +5,15 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, ServerContext, StepContext
-from tailorfed.core.method import Method
-from tailorfed.core.phase import Phase
-from tailorfed.core.record import Net, Record
-from tailorfed.core.settings import setting
-from tailorfed.core.uplink import Mean, Sum, Uplink
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.contract.uplink import Mean, Sum, Uplink
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.steps.phase import Phase
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.choosing import least, numbers, summed_losses
 
 _NUDGE = 0.01  # of each weight. So little that a client's gradient decides which side it takes

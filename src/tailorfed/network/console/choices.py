@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tailorfed.core.method import is_federated
+from tailorfed.core.contract.method import is_federated
 from tailorfed.data.options import NOT_OFFERED, DataOptions
 from tailorfed.experiment.planning.method_list import DEFAULT_METHODS
 from tailorfed.experiment.settings.options import RunOptions

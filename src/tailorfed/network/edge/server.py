@@ -15,12 +15,12 @@ from pathlib import Path
 import torch
 
 from tailorfed.clients.offload.edge import EdgeLayers
-from tailorfed.core.batch import Examples
-from tailorfed.core.capabilities import Offloading, capability
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.quorum import replies_needed, share_of
-from tailorfed.core.record import Record
+from tailorfed.core.contract.capabilities import Offloading, capability
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.quorum import replies_needed, share_of
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
 from tailorfed.network.edge.transport import play_round
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.link import Link, RefusedError, read_instruction

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.engine import messages
 from tailorfed.engine.engine import Engine
 from tailorfed.engine.messages import EdgeAggregate, Evaluate, Fit, Result, Scores

@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 
 from tailorfed.clients.offload.device import OffloadingExecutor
-from tailorfed.core.capabilities import Offloading, capability
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
+from tailorfed.core.contract.capabilities import Offloading, capability
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
 from tailorfed.data.wild_targets import without_wild_targets
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.people import count_people, is_one_person
@@ -22,7 +22,7 @@ from tailorfed.evaluate.tallies import tally_scores
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
 from tailorfed.experiment.training.display import Display
-from tailorfed.models.placement import NONE, place, what_it_sends
+from tailorfed.models.offloading.placement import NONE, place, what_it_sends
 from tailorfed.network.link import Link, RefusedError, read_instruction
 from tailorfed.network.member.outgoing.outlet import Outlet
 from tailorfed.network.member.outgoing.row_filter import RowFilter

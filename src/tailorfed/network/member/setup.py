@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.capabilities import Offloading, capability
-from tailorfed.core.method import Method
-from tailorfed.core.profiles import Profile, load_profiles
-from tailorfed.core.refusals import Feature
+from tailorfed.core.contract.capabilities import Offloading, capability
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.profiles import Profile, load_profiles
+from tailorfed.core.planning.refusals import Feature
 from tailorfed.data.phrases import counted, listed
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Difference, Outline, SiteData
@@ -21,7 +21,7 @@ from tailorfed.experiment.planning.features import check_options
 from tailorfed.experiment.planning.method_list import describe_method
 from tailorfed.experiment.planning.protecting import check_extra
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.models.placement import AUTO, EVERYTHING, NONE
+from tailorfed.models.offloading.placement import AUTO, EVERYTHING, NONE
 from tailorfed.network.hiding import Hiding, check_through_edges
 from tailorfed.network.link import read_message
 from tailorfed.network.member.demands import Demands, check_demands, fewest_members

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.network.payloads import Payload, TensorSpec
 from tailorfed.network.protocol import Exchange, Instruction, InstructionKind, Received
 from tailorfed.network.transport.gathering import Presence, gather

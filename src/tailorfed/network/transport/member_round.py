@@ -11,10 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import size_in_bytes
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.engine.messages import Aggregate, Cohort, Evaluate, Fit
 from tailorfed.network.payloads import TensorSpec
 from tailorfed.network.protocol import Assignment, Instruction, Part, RoundSettings

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import on_server
-from tailorfed.core.batch import Examples
-from tailorfed.core.blank import blank_reply
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
+from tailorfed.core.planning.blank import blank_reply
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.tallies import check_tally, tally_size
 from tailorfed.network.hiding import Hiding

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorfed.core.protection import Protection
+from tailorfed.core.planning.protection import Protection
 from tailorfed.engine.messages import Aggregate, Cohort
 from tailorfed.network.protocol import SumName
 from tailorfed.network.transport.exchanges import Channel

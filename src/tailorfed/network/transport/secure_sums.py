@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict
 
-from tailorfed.core.protection import Protection
-from tailorfed.core.record import Record
+from tailorfed.core.planning.protection import Protection
+from tailorfed.core.tensors.record import Record
 from tailorfed.network.payloads import Payload, TensorSpec, open_payload
 from tailorfed.network.protocol import Exchange, InstructionKind, SumName
 from tailorfed.network.transport.exchanges import AnswerSpec, Channel, ExchangeAnswer, exactly

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailorfed.core import keys
+from tailorfed.core.tensors import keys
 from tailorfed.streams.detectors import concept
 from tailorfed.streams.detectors.errors import rise, river_suspects
 from tailorfed.streams.detectors.inputs import shift_p_value

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from tailorfed.core import keys
+from tailorfed.core.tensors import keys
 
 MOST_COLUMNS = 256
 _CLIP = 4.0  # standard deviations

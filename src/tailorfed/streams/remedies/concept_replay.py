@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext
-from tailorfed.core.record import Record
+from tailorfed.core.contract.context import ClientContext
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
 from tailorfed.streams.detectors.confidence import fall_in_confidence
 from tailorfed.streams.remedies.remedy import Remedy, concatenate
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.record import Net, Record
-from tailorfed.core.settings import setting
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.streams.concepts import Change
 from tailorfed.streams.remedies.remedy import Remedy, into_reservoir
 from tailorfed.tasks.task import Task

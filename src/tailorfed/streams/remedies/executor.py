@@ -8,12 +8,12 @@ from typing import Any
 
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import StepContext
-from tailorfed.core.record import Net, Record
-from tailorfed.core.stack import Stack
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor, Job, JobError
 from tailorfed.streams.remedies.remedy import Remedy
 

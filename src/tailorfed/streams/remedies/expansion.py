@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.record import Record
-from tailorfed.core.weights import Weights
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.streams.remedies.layers import layer_chain, with_parameters
 from tailorfed.streams.remedies.tasks import TaskRemedy
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.settings import setting
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.streams.concepts import Change
 from tailorfed.streams.remedies.remedy import Remedy, concatenate

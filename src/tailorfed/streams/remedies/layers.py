@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from tailorfed.core.architecture import Architecture
+from tailorfed.core.model.architecture import Architecture
 from tailorfed.errors import InputError
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d)

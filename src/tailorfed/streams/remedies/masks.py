@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tailorfed.core import keys
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch
-from tailorfed.core.context import StepContext
-from tailorfed.core.record import Net, Record
-from tailorfed.core.settings import setting
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import StepContext
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.steps.batch import Batch
+from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.streams.remedies.layers import body_matrices, layer_chain, with_parameters
 from tailorfed.streams.remedies.tasks import TaskRemedy
 

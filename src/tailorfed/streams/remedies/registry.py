@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, ClassVar, Protocol
 
-from tailorfed.core.capabilities import FollowsDrift, capability
-from tailorfed.core.method import Method
+from tailorfed.core.contract.capabilities import FollowsDrift, capability
+from tailorfed.core.contract.method import Method
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.streams.remedies.concept_replay import ConceptReplay
 from tailorfed.streams.remedies.ewc import EWC, OnlineEWC

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Batch, Examples
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Net, Record
-from tailorfed.core.settings import check_settings
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.settings import check_settings
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Batch, Examples
+from tailorfed.core.tensors.record import Net, Record
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.streams.concepts import Change
 
 

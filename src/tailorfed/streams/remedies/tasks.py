@@ -14,15 +14,15 @@ from typing import Any, NoReturn, cast
 import torch
 from torch import Tensor
 
-from tailorfed.core.architecture import Architecture, Pass
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import ClientContext, StepContext
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.settings import setting
-from tailorfed.core.tree import map_leaves
-from tailorfed.core.weights import Weights
+from tailorfed.core.contract.context import ClientContext, StepContext
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.contract.settings import setting
+from tailorfed.core.model.architecture import Architecture, Pass
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.steps.batch import Examples
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import map_leaves
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.streams.remedies.layers import body_matrices
 from tailorfed.streams.remedies.remedy import Remedy

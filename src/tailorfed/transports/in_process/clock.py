@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tailorfed.clients.contract import Work
-from tailorfed.core import keys
-from tailorfed.core.capabilities import Offloading, capability
-from tailorfed.core.draws import mix_bits
-from tailorfed.core.plan import Plan
-from tailorfed.core.quorum import replies_needed
-from tailorfed.core.tree import size_in_bytes
+from tailorfed.core.contract.capabilities import Offloading, capability
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.quorum import replies_needed
+from tailorfed.core.steps.draws import mix_bits
+from tailorfed.core.tensors import keys
+from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.engine.sampling import device_keys
 
 _MOST_SPELLS = 1000  # a job that takes longer is just slowed by the share of time offline

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tailorfed.clients.contract import Downlink, FitRequest, Work
-from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.tree import size_in_bytes
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.engine.messages import Dispatch, Evaluate, Fit, Result, Scores, Traffic
 from tailorfed.engine.state import MethodState
 from tailorfed.store.checkpoint import Checkpoint

@@ -19,10 +19,10 @@ from tailorfed.clients.contract import Client, Downlink, FitRequest, Work
 from tailorfed.clients.faults import settled
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.passing import kept_apart
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import stack_rows
-from tailorfed.core.tree import flatten, map_leaves, unflatten
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import stack_rows
+from tailorfed.core.tensors.tree import flatten, map_leaves, unflatten
 from tailorfed.engine.messages import Arrival, Dispatch
 from tailorfed.engine.sampling import StartOrder
 from tailorfed.engine.schedules.buffered import arranged

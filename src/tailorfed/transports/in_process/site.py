@@ -12,7 +12,7 @@ from tailorfed.clients.contract import Client, EvaluateRequest, FitRequest, Scor
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.passing import each_reply, kept_apart
-from tailorfed.core.plan import Plan
+from tailorfed.core.planning.plan import Plan
 from tailorfed.engine.messages import Aggregate, Cohort, Dispatch, Evaluate, Fit, Result, Scores, Traffic
 from tailorfed.engine.state import MethodState
 from tailorfed.privacy.aggregators import make_aggregator

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.engine.pacing import CommitPacer
 from tailorfed.engine.state import MethodState, RunState
 from tailorfed.store.checkpoint import BUFFER, Checkpoint

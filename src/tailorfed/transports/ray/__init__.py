@@ -10,7 +10,7 @@ import torch
 
 from tailorfed.clients.client_data import PublicRows
 from tailorfed.clients.contract import ClientFactory
-from tailorfed.core.plan import Plan
+from tailorfed.core.planning.plan import Plan
 from tailorfed.data.federation import Federation
 from tailorfed.errors import InputError
 from tailorfed.store.checkpoint import Checkpoint

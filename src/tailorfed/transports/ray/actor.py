@@ -12,9 +12,9 @@ import numpy as np
 from tailorfed.clients.client_data import PublicRows, hold
 from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, PredictRequest, Work
 from tailorfed.clients.faults import NOT_THE_METHODS, MethodError
-from tailorfed.core.record import Record
-from tailorfed.core.tree import map_leaves, size_in_bytes
-from tailorfed.core.weights import Weights
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import map_leaves, size_in_bytes
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.execute.choice import start_executor
 from tailorfed.store.checkpoint import Checkpoint

@@ -28,9 +28,9 @@ from tailorfed.clients.contract import (
     Work,
 )
 from tailorfed.clients.faults import method_error
-from tailorfed.core.plan import Plan
-from tailorfed.core.tree import size_in_bytes
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.data.federation import Federation
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.store.checkpoint import Checkpoint

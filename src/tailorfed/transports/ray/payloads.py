@@ -17,7 +17,7 @@ from torch import Tensor
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.contract import ClientFactory
-from tailorfed.core.plan import Plan
+from tailorfed.core.planning.plan import Plan
 from tailorfed.errors import InputError
 
 PIECE_BYTES = 64 * 2**20  # of states, messages or models under way at once, over all actors

@@ -15,10 +15,10 @@ from tailorfed.clients.gradient.groups import Caller, Group
 from tailorfed.clients.gradient.packing import Packing
 from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
-from tailorfed.core.context import ClientContext
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
+from tailorfed.core.contract.context import ClientContext
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.auto.candidate_set import candidate_set_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import logsumexp
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.methods.alone import blending
 from tailorfed.methods.auto.candidate_set import CandidateSet
 from tailorfed.methods.auto.client.state import SearchState

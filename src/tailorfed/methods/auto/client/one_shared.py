@@ -17,11 +17,11 @@ from tailorfed.clients.contract import (
 )
 from tailorfed.clients.passing import ReadOnlyStates
 from tailorfed.clients.wrappers.base import ClientWrapper
-from tailorfed.core.context import ServerContext
-from tailorfed.core.record import Record
-from tailorfed.core.search import sharing_plan
-from tailorfed.core.stack import Stack
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.context import ServerContext
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.planning.search import sharing_plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.methods.auto.candidate_set import candidate_set_of, key_of
 from tailorfed.methods.auto.client.search import SearchClient
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import HeldOut, ModelSink, PredictRequest
-from tailorfed.core.record import Record
-from tailorfed.core.tree import size_in_bytes
-from tailorfed.core.weights import Weights
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import size_in_bytes
+from tailorfed.core.tensors.weights import Weights
 from tailorfed.methods.auto.candidate_set import key_of
 from tailorfed.methods.auto.client.family import Lanes
 from tailorfed.methods.auto.client.judging import Judge

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest, Work
-from tailorfed.core.record import Record
-from tailorfed.core.search_pictures import Fate
-from tailorfed.core.stack import Stack
-from tailorfed.core.tree import Flat, size_in_bytes, unflatten
-from tailorfed.core.uplink import Replies
+from tailorfed.core.contract.search_pictures import Fate
+from tailorfed.core.contract.uplink import Replies
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import Flat, size_in_bytes, unflatten
 from tailorfed.methods.auto.budget import is_check
 from tailorfed.methods.auto.candidate_set import key_of
 from tailorfed.methods.auto.client.family import FamilyTrainer, Lanes

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.record import Record
-from tailorfed.core.tree import Flat, flatten
-from tailorfed.core.weights import Weights
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import Flat, flatten
+from tailorfed.core.tensors.weights import Weights
 
 
 @dataclass

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.search_pictures import Fate
+from tailorfed.core.contract.search_pictures import Fate
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
 from tailorfed.execute.job import Executor
 from tailorfed.methods.alone.folds import Folds
 from tailorfed.methods.alone.search import LocalSearch

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from tailorfed.core.method import Method
-from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.schedules import Asynchronous
 from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.errors import InputError

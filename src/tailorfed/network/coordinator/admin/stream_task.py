@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tailorfed.core.method import Method
-from tailorfed.core.refusals import Feature
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.refusals import Feature
 from tailorfed.data.options import flag
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.features import check_options

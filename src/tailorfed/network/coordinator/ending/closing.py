@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.quorum import replies_needed
-from tailorfed.core.record import Record
+from tailorfed.core.planning.quorum import replies_needed
+from tailorfed.core.tensors.record import Record
 from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.team.member_scores import team_gains
 from tailorfed.network.coordinator.ending.final_scores import (

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.team.format_1 import read_format_1
 from tailorfed.evaluate.team.member_scores import OpenScores, score_sums_size

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from tailorfed.core.search_pictures import SEARCH
+from tailorfed.core.contract.search_pictures import SEARCH
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.owners import natural_key
 from tailorfed.evaluate.results.groups import GROUP

@@ -15,9 +15,9 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 
-from tailorfed.core.context import Problem
-from tailorfed.core.quorum import replies_needed
-from tailorfed.core.record import Record
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.planning.quorum import replies_needed
+from tailorfed.core.tensors.record import Record
 from tailorfed.data.phrases import listed
 from tailorfed.data.public import read_public
 from tailorfed.data.sites import Agreement, Survey

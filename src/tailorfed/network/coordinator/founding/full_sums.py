@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.coordinator.training.registry import MemberRegistry
 from tailorfed.network.payloads import Payload, TensorSpec

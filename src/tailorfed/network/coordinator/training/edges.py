@@ -8,8 +8,8 @@ from functools import partial
 
 import torch
 
-from tailorfed.core.quorum import replies_needed, share_of
-from tailorfed.core.record import Record
+from tailorfed.core.planning.quorum import replies_needed, share_of
+from tailorfed.core.tensors.record import Record
 from tailorfed.engine.messages import EdgeAggregate, Fit
 from tailorfed.network.coordinator.training.team import TrainingTeam
 from tailorfed.network.payloads import Payload, TensorSpec

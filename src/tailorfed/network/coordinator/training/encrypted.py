@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.core.capabilities import capability
-from tailorfed.core.context import ServerContext
-from tailorfed.core.method import Method
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.search import SharesPart, sharing_plan
-from tailorfed.core.stack import Stack
+from tailorfed.core.contract.capabilities import capability
+from tailorfed.core.contract.context import ServerContext
+from tailorfed.core.contract.method import Method
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.search import SharesPart, sharing_plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.privacy.aggregators import Aggregator, make_aggregator
 from tailorfed.privacy.envelope import Envelope
 

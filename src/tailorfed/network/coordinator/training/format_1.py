@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.engine.state import MethodState, RunState
 from tailorfed.evaluate.outcome import CurvePoint
 from tailorfed.experiment.settings.settings import Settings

@@ -14,10 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.quorum import replies_needed
-from tailorfed.core.record import Record
-from tailorfed.core.schedules import Asynchronous
-from tailorfed.core.tree import size_in_bytes
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.planning.quorum import replies_needed
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.engine import messages
 from tailorfed.engine.messages import Arrival, Dispatch, Evaluate, Failure, Result, Scores, Traffic
 from tailorfed.engine.sampling import StartOrder

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 
-from tailorfed.core.quorum import replies_needed
+from tailorfed.core.planning.quorum import replies_needed
 from tailorfed.network.coordinator.training.progress import ClientEntry
 from tailorfed.network.coordinator.training.team import TrainingTeam
 from tailorfed.network.wording import cannot_hide, cannot_hide_at_edge

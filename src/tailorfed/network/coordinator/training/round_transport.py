@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.quorum import replies_needed
-from tailorfed.core.schedules import Tiered
+from tailorfed.core.contract.schedules import Tiered
+from tailorfed.core.planning.quorum import replies_needed
 from tailorfed.engine import messages
 from tailorfed.engine.messages import Aggregate, EdgeAggregate, Evaluate, Failure, Fit, Result, Scores, Traffic
 from tailorfed.engine.sampling import RandomSampler

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 from torch import Tensor
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.engine.state import MethodState, RunState
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.training.progress import FORMAT, Progress

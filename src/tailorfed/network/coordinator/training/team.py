@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tailorfed.core.batch import Examples
-from tailorfed.core.context import Problem
-from tailorfed.core.protection import Protection
-from tailorfed.core.schedules import Asynchronous
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.schedules import Asynchronous
+from tailorfed.core.planning.protection import Protection
+from tailorfed.core.steps.batch import Examples
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.evaluate.tallies import tally_size

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
-from tailorfed.core.method import Method
-from tailorfed.core.settings import plain_value
-from tailorfed.core.wrapper import unwrapped
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.settings import plain_value
+from tailorfed.core.contract.wrapper import unwrapped
 from tailorfed.data.options import flag
 from tailorfed.data.phrases import listed, shape_text, shown
 from tailorfed.data.sites.preview import ColumnPreview

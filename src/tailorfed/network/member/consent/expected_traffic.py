@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.blank import blank_reply, made_up_rows
-from tailorfed.core.context import Problem
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.tree import leaves, size_in_bytes
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.planning.blank import blank_reply, made_up_rows
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import leaves, size_in_bytes
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Survey
 from tailorfed.engine.server import MethodServer

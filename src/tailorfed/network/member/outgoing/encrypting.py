@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from tailorfed.clients.faults import settled
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.search import sharing_plan
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.search import sharing_plan
+from tailorfed.core.tensors.record import Record
 from tailorfed.network.protocol import Exchange
 from tailorfed.privacy.ckks import SecretKey
 from tailorfed.privacy.envelope import Envelope

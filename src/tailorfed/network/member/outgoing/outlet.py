@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.tree import leaves, size_in_bytes
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import leaves, size_in_bytes
 from tailorfed.evaluate.outcome import Repeat
 from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.tallies import tally_size

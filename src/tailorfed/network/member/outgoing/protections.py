@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.member.store.budget_ledger import BudgetLedger
 from tailorfed.network.payloads import Payload

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailorfed.core.plan import Plan
+from tailorfed.core.planning.plan import Plan
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 from tailorfed.evaluate.outcome import Repeat

@@ -9,9 +9,9 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.stack import Stack
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack
 from tailorfed.errors import InputError
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.outgoing.masking import Masking

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.errors import InputError
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.store.files import delete_later, write_durably

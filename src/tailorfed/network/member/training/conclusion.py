@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.results.model import Results

@@ -12,8 +12,8 @@ from torch import Tensor
 from tailorfed.clients.client_data import hold
 from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, SummaryRequest
 from tailorfed.clients.passing import each_reply, kept_apart
-from tailorfed.core.record import Record
-from tailorfed.core.tree import Flat, flatten, unflatten
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import Flat, flatten, unflatten
 from tailorfed.execute.job import Executor
 from tailorfed.network.protocol import Part
 from tailorfed.network.terms import Terms

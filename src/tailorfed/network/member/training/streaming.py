@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.stream_results import FailedMethod, MethodScores

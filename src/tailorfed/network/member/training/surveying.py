@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from tailorfed.clients.wrappers.target_scales import is_far_from_shared_scale
-from tailorfed.core.record import Record
+from tailorfed.core.tensors.record import Record
 from tailorfed.data.sites import Outline, refusal
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError

@@ -21,10 +21,10 @@ from tailorfed.clients.contract import (
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.passing import each_reply, kept_apart
-from tailorfed.core.architecture import Architecture
-from tailorfed.core.plan import Plan
-from tailorfed.core.record import Record
-from tailorfed.core.tree import Flat, Tree, flatten, unflatten
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import Plan
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.tree import Flat, Tree, flatten, unflatten
 from tailorfed.data.federation import Federation
 from tailorfed.evaluate.tallies import Tallier
 from tailorfed.execute.job import Executor

@@ -1,0 +1,126 @@
+"""How the fields of clients' replies are combined. It is declared, so that they can be combined on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailorfed.core.tensors.record import Record
+from tailorfed.core.tensors.stack import Stack, stack_rows
+from tailorfed.core.tensors.tree import Layout, Tree, unflatten
+
+
+@dataclass(frozen=True)
+class Sum:
+    """The server sees the sum over the clients that replied."""
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The server sees the mean, by training rows unless `weighted` is off. Integer counters are rounded."""
+
+    weighted: bool = True
+
+
+@dataclass(frozen=True)
+class Each:
+    """The server sees every reply, stacked along a first axis, and in `replies.clients` whose they are."""
+
+
+Uplink = Mapping[str, Sum | Mean | Each]
+
+
+@dataclass
+class _Field:
+    layout: Layout
+    kinds: list[tuple[torch.Size, torch.dtype]]
+    totals: list[Tensor] = field(default_factory=list)
+    weight: float = 0.0
+    each: dict[int, list[Tensor]] = field(default_factory=dict)
+
+
+class Replies:
+    """The plain aggregator: the replies of one round so far, with running sums in float64."""
+
+    def __init__(self, uplink: Uplink) -> None:
+        self._uplink = dict(uplink)
+        self._fields: dict[str, _Field] = {}
+        self.clients: list[int] = []
+        self.bytes_up = 0
+        self.bytes_down = 0  # of the messages that were answered
+
+    def add(self, clients: Sequence[int], rows: np.ndarray, replies: Stack) -> None:
+        """Takes in these clients' replies. `rows` is how many training rows each of the clients has."""
+        fields = replies.fields()
+        if fields.keys() != self._uplink.keys():
+            raise TypeError(f"the reply has the fields {list(fields)}, but uplink declares {list(self._uplink)}")
+        self.clients += clients
+        self.bytes_up += replies.bytes_each() * len(clients)
+        for name, rule in self._uplink.items():
+            stack = fields[name]
+            held = self._field(name, stack.layout, list(stack.kinds()))
+            if isinstance(rule, Each):
+                columns = [stack.expanded(number).unbind() for number in range(len(stack.tensors))]
+                held.each |= {client: [column[lane] for column in columns] for lane, client in enumerate(clients)}
+            else:
+                weights = rows if isinstance(rule, Mean) and rule.weighted else np.ones(len(clients))
+                _accumulate(held, _means(stack, weights), float(weights.sum()))
+
+    def empty_copy(self) -> Replies:
+        """Returns replies with the same rules and nothing in them, to be filled elsewhere and merged."""
+        return Replies(self._uplink)
+
+    def merge(self, other: Replies) -> None:
+        """Takes in the replies that other clients gave elsewhere."""
+        self.clients += other.clients
+        self.bytes_up += other.bytes_up
+        self.bytes_down += other.bytes_down
+        for name, part in other._fields.items():
+            held = self._field(name, part.layout, part.kinds)
+            held.each |= part.each
+            held.totals = list(map(torch.add, held.totals, part.totals)) if held.totals else part.totals
+            held.weight += part.weight
+
+    def _field(self, name: str, layout: Layout, kinds: list[tuple[torch.Size, torch.dtype]]) -> _Field:
+        held = self._fields.get(name) or self._fields.setdefault(name, _Field(layout, kinds))
+        if held.layout != layout or held.kinds != kinds:
+            raise TypeError(f"the reply's field {name!r} differs in its names or shapes from one client to another")
+        return held
+
+    def combined(self) -> Record:
+        """Returns what the method's `update` gets."""
+        fields = {name: _combine(held, self._uplink[name]) for name, held in self._fields.items()}
+        if any(isinstance(rule, Each) for rule in self._uplink.values()):
+            fields["clients"] = torch.tensor(sorted(self.clients))
+        return Record(**fields)
+
+
+def _means(stack: Stack, weights: np.ndarray) -> list[Tensor]:
+    shares = torch.from_numpy(weights / weights.sum())
+    means = list(stack.tensors)
+    for number, tensor in enumerate(stack.tensors):
+        if stack.varies[number]:
+            values = tensor if tensor.is_floating_point() else tensor.double()
+            means[number] = (shares.to(values) @ values.reshape(stack.size, -1)).view(tensor.shape[1:])
+    return means
+
+
+def _accumulate(held: _Field, tensors: list[Tensor], weight: float) -> None:
+    if not held.totals:
+        held.totals = [torch.zeros_like(tensor, dtype=torch.float64) for tensor in tensors]
+    if tensors:
+        torch._foreach_add_(held.totals, tensors, alpha=weight)
+    held.weight += weight
+
+
+def _combine(held: _Field, rule: Sum | Mean | Each) -> Tree:
+    if isinstance(rule, Each):
+        in_order = [held.each[client] for client in sorted(held.each)]
+        return unflatten([stack_rows(column) for column in zip(*in_order, strict=True)], held.layout)
+    totals = [total / held.weight for total in held.totals] if isinstance(rule, Mean) else held.totals
+    pairs = zip(totals, held.kinds, strict=True)
+    return unflatten([(t if kind.is_floating_point else t.round()).to(kind) for t, (_, kind) in pairs], held.layout)
