@@ -1,0 +1,1 @@
+"""Local training: its settings, phases, batches and optimizers."""

@@ -1,0 +1,1 @@
+"""Named tensors, records of them, stacks of records over clients, and keyed randomness."""

@@ -1,0 +1,1 @@
+"""Layers that methods add to the user's model."""
