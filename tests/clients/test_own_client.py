@@ -91,6 +91,7 @@ def test_a_growing_model_resumes_passes_through_edges_and_serves_a_new_client():
     ("options", "cause"),
     [
         ({"dp_epsilon": 1, "dp_level": "row"}, "row-level privacy: .* reads its rows in its own way"),
+        ({"fgsm": [0.1]}, "models are no networks"),
         ({"schedule": "hierfavg", "set": {"hierfavg.edge_rounds": 2}}, "different questions do not add up"),
     ],
 )

@@ -126,6 +126,19 @@ class States(Protocol):
         """Stores the state that this round has left."""
 
 
+class ReadOnlyStates:
+    """States for a second client, which must not change those of the first. With None it finds no states."""
+
+    def __init__(self, states: States | None) -> None:
+        self._states = states
+
+    def get_flat(self, owner: int, round: int) -> Flat | None:
+        return None if self._states is None else self._states.get_flat(owner, round)
+
+    def put(self, owner: int, round: int, state: Flat) -> None:
+        """Discards the state."""
+
+
 @dataclass(frozen=True)
 class ClientSetup:
     """All that a client is made from."""

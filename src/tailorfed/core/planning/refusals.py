@@ -33,6 +33,7 @@ class Feature(Enum):
     CHANGES_SHAPE = "A method whose server state changes shape", ""
     SHAPES_REPLIES = "A method whose server shapes the next replies", ""
     BRINGS_CLIENT = "A method that brings its own client", ""
+    LOADS_PREDICTOR = "A method whose clients end with no network", ""
     READS_ROWS = "A method that reads rows other than through gradients", ""
     NEEDS_VALIDATION = "A method that chooses on validation rows", ""
     STATE_BY_ROW = "A method that keeps a value for each training row", ""
@@ -55,6 +56,7 @@ class Feature(Enum):
     SEVERAL_EDGE_ROUNDS = "Several edge rounds", "through edges for several rounds"
     CLOCK = "Device profiles", "with --profiles"
     AUGMENTATION = "Augmentation", "with --augment"
+    GRADIENT_ATTACK = "A gradient attack", "with --fgsm"
     RAY = "Ray", "on Ray"
     TEAM = "A real team", "in a real team"
     STREAM = "A stream", "in a stream"
@@ -235,6 +237,18 @@ CONFLICTS = (
         (Feature.ASYNCHRONOUS,),
         "it sends each client a message of its own, so a late reply is no update to the shared state",
         "Use ditto, fedper or pfedme",
+    ),
+    Conflict(
+        Feature.BRINGS_CLIENT,
+        (Feature.STREAM,),
+        "a stream's remedies act on the gradient steps of the ordinary client, and this method brings its own",
+        "Use ditto or feddrift",
+    ),
+    Conflict(
+        Feature.LOADS_PREDICTOR,
+        (Feature.GRADIENT_ATTACK,),
+        "that moves inputs along a network's gradient, and this method's models are no networks",
+        "Leave out --fgsm",
     ),
     Conflict(
         Feature.ASKS_EVERYONE,

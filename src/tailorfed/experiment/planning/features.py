@@ -8,6 +8,7 @@ from typing import TypeVar
 from tailorfed.clients.contract import brings_client
 from tailorfed.core.contract.capabilities import ShapesReplies, capability
 from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.predictor import LoadsPredictor
 from tailorfed.core.contract.schedules import Schedule
 from tailorfed.core.planning.features import declared_features, schedule_features
 from tailorfed.core.planning.plan import Plan
@@ -28,6 +29,10 @@ def check_options(settings: Settings, *features: Feature) -> None:
 
 def check_method(settings: Settings, method: Method, schedule: Schedule | None, *features: Feature) -> None:
     """Refuses what conflicts with a method's declarations. It needs no model."""
+    has_no_network = capability(method, LoadsPredictor) is not None
+    refuse_conflicts(
+        {Feature.LOADS_PREDICTOR: has_no_network, Feature.GRADIENT_ATTACK: bool(settings.trials.fgsm)}, method.name
+    )
     if method.uplink:
         found = {**_of_options(settings), **schedule_features(schedule), **declared_features(method)}
         found |= _of_its_client(settings, method)

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from tailorfed.clients.contract import brings_client
+from tailorfed.core.contract.capabilities import capability
 from tailorfed.core.contract.method import Method
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.features import declared_features
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.planning.refusals import Feature, refuse_conflicts
+from tailorfed.core.planning.search import Searches
 from tailorfed.data.schema import Schema
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.errors import InputError
@@ -82,7 +84,8 @@ def _check_method(method: Method, plan: Plan | None = None) -> None:
     features = {
         **declared_features(method),
         Feature.STREAM: True,
-        Feature.NEEDS_VALIDATION: brings_client(method),
+        Feature.NEEDS_VALIDATION: capability(method, Searches) is not None,
+        Feature.BRINGS_CLIENT: brings_client(method),
         Feature.STATE_BY_ROW: plan is not None and has_state_by_row(method, plan.models[0], plan.problem),
     }
     refuse_conflicts(features, method.name)

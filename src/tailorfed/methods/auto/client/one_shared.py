@@ -13,9 +13,9 @@ from tailorfed.clients.contract import (
     Downlink,
     FitRequest,
     PredictRequest,
+    ReadOnlyStates,
     Work,
 )
-from tailorfed.clients.passing import ReadOnlyStates
 from tailorfed.clients.wrappers.base import ClientWrapper
 from tailorfed.core.contract.context import ServerContext
 from tailorfed.core.contract.uplink import Replies
