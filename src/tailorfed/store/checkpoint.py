@@ -10,7 +10,7 @@ import sqlite3
 from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -25,7 +25,7 @@ _PYTHON_OVERHEAD = 1024  # of one cached state
 _PIECE_BYTES = 2**28  # SQLite holds at most 1 GB in a cell
 
 # Owners beside the clients, which count from 0. The last two are always put as of round 0, so none is kept as best.
-_SERVER = -1
+SERVER = -1
 BUFFER = -2  # of the asynchronous schedule
 FIRST_MESSAGE = -3  # and downward: the messages that asynchronous jobs started from
 
@@ -37,6 +37,32 @@ CREATE TABLE progress (content TEXT);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+
+
+class MethodCheckpoint(Protocol):
+    """Where one method's states are kept: a whole `Checkpoint`, or a stream's part of one. See that class."""
+
+    @property
+    def progress(self) -> dict[str, Any] | None: ...
+
+    @property
+    def kept_round(self) -> int: ...
+
+    def rounds_of(self, owner: int) -> list[int]: ...
+
+    def get(self, owner: int, round: int) -> Record | None: ...
+
+    def get_flat(self, owner: int, round: int) -> Flat | None: ...
+
+    def put(self, owner: int, round: int, state: Record | Flat) -> None: ...
+
+    def server(self, round: int) -> Record: ...
+
+    def put_server(self, round: int, state: Record) -> None: ...
+
+    def keep(self, round: int) -> None: ...
+
+    def commit(self, progress: dict[str, Any]) -> None: ...
 
 
 @dataclass
@@ -130,12 +156,12 @@ class Checkpoint:
             self._save(key, oldest)
 
     def server(self, round: int) -> Record:
-        state = self.get(_SERVER, round)
+        state = self.get(SERVER, round)
         assert state is not None
         return state
 
     def put_server(self, round: int, state: Record) -> None:
-        self.put(_SERVER, round, state)
+        self.put(SERVER, round, state)
 
     def keep(self, round: int) -> None:
         """Holds on to the states as they are now, after `round`, and lets go of those kept before."""

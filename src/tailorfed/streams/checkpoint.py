@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import Flat
-from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.checkpoint import SERVER, Checkpoint
 from tailorfed.streams.monitor import MonitorState
 
 # Each client has a slot for its monitor, one for its last-value baseline, and then one for each method.
@@ -47,7 +47,7 @@ class StreamProgress(BaseModel):
 
 
 class MethodSlots:
-    """One method's part of the file, which the engine and the clients use as that method's checkpoint."""
+    """One method's part of the file. It is a `MethodCheckpoint`."""
 
     kept_round = -1  # a stream selects no round
 
@@ -69,8 +69,13 @@ class MethodSlots:
     def put(self, owner: int, round: int, state: Record | Flat) -> None:
         self._file.put(self._key(owner), round, state)
 
-    server = Checkpoint.server
-    put_server = Checkpoint.put_server
+    def server(self, round: int) -> Record:
+        state = self.get(SERVER, round)
+        assert state is not None
+        return state
+
+    def put_server(self, round: int, state: Record) -> None:
+        self.put(SERVER, round, state)
 
     def keep(self, round: int) -> None:
         raise TypeError("a stream selects no round")

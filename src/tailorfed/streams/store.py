@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import cast
 
 from tailorfed.engine.state import MethodState, RunState
-from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.streams.source import StreamSource
 from tailorfed.transports.in_process.site import Site
 from tailorfed.transports.in_process.store import CheckpointStore
@@ -24,7 +22,7 @@ class StreamStore(CheckpointStore):
     """
 
     def __init__(self, source: StreamSource, sites: Mapping[str, Site]) -> None:
-        super().__init__(sites, cast(Mapping[str, Checkpoint], source.checkpoint.methods))
+        super().__init__(sites, source.checkpoint.methods)
         self._source = source
 
     def load(self) -> RunState:

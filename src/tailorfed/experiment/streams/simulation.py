@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 from tailorfed.clients.client_data import hold
 from tailorfed.clients.contract import Client, ClientSetup
@@ -49,7 +48,7 @@ def simulated_stream(setup: StreamSetup, file: Checkpoint) -> Iterator[Simulated
             executor = stack.enter_context(start_executor(machine.executor, machine.device, machine.threads))
         for label, stream_plan in setup.plans.items():
             plan = stream_plan.plan
-            states = cast(Checkpoint, checkpoint.methods[label])
+            states = checkpoint.methods[label]
             make_client = partial(StreamingClient, stream_plan)
             remote = None
             if machine.runtime == "ray":

@@ -20,7 +20,7 @@ from tailorfed.engine.selection import Validation
 from tailorfed.engine.state import MethodState, RunState
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.tallies import Tallier
-from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.checkpoint import Checkpoint, MethodCheckpoint
 from tailorfed.transports.in_process.clocked_site import ClockedSite
 from tailorfed.transports.in_process.site import PooledSite, Site
 from tailorfed.transports.in_process.store import CheckpointStore
@@ -39,7 +39,7 @@ def make_site(
     plan: Plan,
     federation: Federation,
     client: Client,
-    checkpoint: Checkpoint,
+    checkpoint: MethodCheckpoint,
     validation: Validation | None,
     remote: RemoteStates | None = None,
 ) -> Site:

@@ -13,7 +13,7 @@ from tailorfed.core.contract.schedules import Asynchronous
 from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.engine.messages import Dispatch, Evaluate, Fit, Result, Scores, Traffic
 from tailorfed.engine.state import MethodState
-from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.checkpoint import MethodCheckpoint
 from tailorfed.transports.in_process.clock import Clock, ClockTotals
 from tailorfed.transports.in_process.jobs import AsynchronousJobs
 from tailorfed.transports.in_process.site import Site
@@ -26,7 +26,7 @@ class ClockedSite(Site):
     Every edge keeps its own time within a round, and the cloud waits for all of them.
     """
 
-    checkpoint: Checkpoint = field(kw_only=True)  # holds the messages that asynchronous jobs started from
+    checkpoint: MethodCheckpoint = field(kw_only=True)  # holds the messages that asynchronous jobs started from
 
     def __post_init__(self) -> None:
         plan = self.plan

@@ -26,7 +26,7 @@ from tailorfed.core.tensors.tree import flatten, map_leaves, unflatten
 from tailorfed.engine.messages import Arrival, Dispatch
 from tailorfed.engine.sampling import StartOrder
 from tailorfed.engine.schedules.buffered import arranged
-from tailorfed.store.checkpoint import FIRST_MESSAGE, Checkpoint
+from tailorfed.store.checkpoint import FIRST_MESSAGE, MethodCheckpoint
 from tailorfed.transports.in_process.clock import Clock, Job
 
 _COUNTED_TOGETHER = 16  # up to this many clients for each arrival, counting all is quicker than each when it starts
@@ -48,7 +48,7 @@ class AsynchronousJobs:
         client: Client,
         names: Sequence[str],
         clock: Clock,
-        checkpoint: Checkpoint,
+        checkpoint: MethodCheckpoint,
         count_work: Callable[[int, Sequence[int], Downlink], dict[int, Work]],
     ) -> None:
         self._plan = plan

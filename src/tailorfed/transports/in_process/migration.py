@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tailorfed.evaluate.outcome import CurvePoint
-from tailorfed.store.checkpoint import BUFFER, Checkpoint
+from tailorfed.store.checkpoint import BUFFER, MethodCheckpoint
 
 
-def upgraded_progress(checkpoint: Checkpoint) -> dict[str, Any]:
+def upgraded_progress(checkpoint: MethodCheckpoint) -> dict[str, Any]:
     """Returns the progress in today's format. The tensors have stayed where they were."""
     old = checkpoint.progress
     assert old

@@ -9,7 +9,7 @@ from typing import Any
 from tailorfed.core.tensors.record import Record
 from tailorfed.engine.pacing import CommitPacer
 from tailorfed.engine.state import MethodState, RunState
-from tailorfed.store.checkpoint import BUFFER, Checkpoint
+from tailorfed.store.checkpoint import BUFFER, MethodCheckpoint
 from tailorfed.transports.in_process.migration import upgraded_progress
 from tailorfed.transports.in_process.site import Site
 
@@ -28,7 +28,7 @@ class CheckpointStore:
     def __init__(
         self,
         sites: Mapping[str, Site],
-        checkpoints: Mapping[str, Checkpoint],
+        checkpoints: Mapping[str, MethodCheckpoint],
         rounds: int | None = None,
         eval_every: int = 1,
     ) -> None:
@@ -90,7 +90,7 @@ class CheckpointStore:
         return is_scored == (state.round % self._eval_every == 0)
 
 
-def read_progress(checkpoint: Checkpoint) -> dict[str, Any] | None:
+def read_progress(checkpoint: MethodCheckpoint) -> dict[str, Any] | None:
     """Returns what `CheckpointStore` last wrote beside the tensors, in today's format."""
     if not checkpoint.progress:
         return None

@@ -13,7 +13,7 @@ from tailorfed.clients.contract import ClientFactory
 from tailorfed.core.planning.plan import Plan
 from tailorfed.data.federation import Federation
 from tailorfed.errors import InputError
-from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.checkpoint import MethodCheckpoint
 from tailorfed.transports.ray.connection import connected
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class RemoteClients(Protocol):
         plan: Plan,
         federation: Federation,
         public: PublicRows | None,
-        checkpoint: Checkpoint,
+        checkpoint: MethodCheckpoint,
         factory: ClientFactory = ...,
     ) -> AbstractContextManager[RayClient]: ...
 

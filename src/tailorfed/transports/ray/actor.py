@@ -17,7 +17,7 @@ from tailorfed.core.tensors.tree import map_leaves, size_in_bytes
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.federation import Federation
 from tailorfed.execute.choice import start_executor
-from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.checkpoint import Checkpoint, MethodCheckpoint
 from tailorfed.transports.ray.payloads import pack, unpack, unpack_plan
 
 Version = tuple[int, int, Record]  # a client, a round, and its state after that round
@@ -134,7 +134,9 @@ _ACTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def read_versions(states: Checkpoint, clients: Sequence[int], since: int, most_bytes: int) -> tuple[list[Version], int]:
+def read_versions(
+    states: MethodCheckpoint, clients: Sequence[int], since: int, most_bytes: int
+) -> tuple[list[Version], int]:
     """Returns the states newer than round `since` of as many of the first clients as fit, and how many that is."""
     versions: list[Version] = []
     size = 0

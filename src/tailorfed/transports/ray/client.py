@@ -33,7 +33,7 @@ from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.data.federation import Federation
 from tailorfed.execute.reference import ReferenceExecutor
-from tailorfed.store.checkpoint import Checkpoint
+from tailorfed.store.checkpoint import MethodCheckpoint
 from tailorfed.transports.ray.actor import Call, RemoteDownlink, read_versions
 from tailorfed.transports.ray.actor_pool import ActorPool
 from tailorfed.transports.ray.payloads import PIECE_BYTES, pack, pack_plan, unpack
@@ -61,7 +61,7 @@ class RayClient(Client):
         plan: Plan,
         federation: Federation,
         public: PublicRows | None,
-        checkpoint: Checkpoint,
+        checkpoint: MethodCheckpoint,
         factory: ClientFactory = make_client,
     ) -> None:
         super().__init__(ClientSetup(plan, hold(federation, public), checkpoint, ReferenceExecutor()))
