@@ -12,7 +12,7 @@ import numpy as np
 
 from tailorfed.clients.contract import ClientFactory, ClientSetup, FitRequest, ReadOnlyStates
 from tailorfed.clients.faults import MethodError
-from tailorfed.clients.passing import each_reply, kept_apart
+from tailorfed.clients.replies import each_reply, kept_apart
 from tailorfed.clients.wrappers.base import ClientWrapper
 from tailorfed.core.contract.uplink import Replies, Sum
 from tailorfed.core.tensors.stack import Stack

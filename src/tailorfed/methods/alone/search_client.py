@@ -16,7 +16,7 @@ from tailorfed.clients.contract import (
     PredictRequest,
     Work,
 )
-from tailorfed.clients.passing import empty_replies
+from tailorfed.clients.replies import empty_replies
 from tailorfed.core.contract.uplink import Replies
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import flatten, unflatten

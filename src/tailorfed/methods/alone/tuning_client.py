@@ -25,7 +25,7 @@ from tailorfed.clients.contract import (
 from tailorfed.clients.faults import DivergedError, method_error
 from tailorfed.clients.gradient.client import GradientClient
 from tailorfed.clients.gradient.copies import Copies
-from tailorfed.clients.passing import empty_replies
+from tailorfed.clients.replies import empty_replies
 from tailorfed.core.contract.uplink import Replies
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.steps.batch import Examples

@@ -18,7 +18,7 @@ import torch
 from tailorfed.clients.contract import Client, Downlink, FitRequest, Work
 from tailorfed.clients.faults import settled
 from tailorfed.clients.gradient.client import wave_size
-from tailorfed.clients.passing import kept_apart
+from tailorfed.clients.replies import kept_apart
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import stack_rows

@@ -11,7 +11,7 @@ import numpy as np
 from tailorfed.clients.contract import Client, EvaluateRequest, FitRequest, Score
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import wave_size
-from tailorfed.clients.passing import each_reply, kept_apart
+from tailorfed.clients.replies import each_reply, kept_apart
 from tailorfed.core.planning.plan import Plan
 from tailorfed.engine.messages import Aggregate, Cohort, Dispatch, Evaluate, Fit, Result, Scores, Traffic
 from tailorfed.engine.state import MethodState

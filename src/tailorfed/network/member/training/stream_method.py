@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tailorfed.clients.client_data import hold
 from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, SummaryRequest
-from tailorfed.clients.passing import each_reply, kept_apart
+from tailorfed.clients.replies import each_reply, kept_apart
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import Flat, flatten, unflatten
 from tailorfed.execute.job import Executor

@@ -20,7 +20,7 @@ from tailorfed.clients.contract import (
 )
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
-from tailorfed.clients.passing import each_reply, kept_apart
+from tailorfed.clients.replies import each_reply, kept_apart
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.record import Record
