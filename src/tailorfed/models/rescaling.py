@@ -21,7 +21,7 @@ class InputFolder:
 
     @property
     def centers(self) -> bool:
-        """Whether a center other than 0 can be folded in."""
+        """Whether a center other than 0 can be folded in, which takes a bias."""
         return self.bias is not None
 
     def fold(self, weights: Weights, center: Tensor, scale: Tensor) -> Weights:

@@ -18,9 +18,10 @@ IN_MEMORY = "in memory: "  # stored in place of a name, for code that only the p
 
 
 def import_named(name: str) -> Any:
-    """The object `attribute` of `module:attribute` or `path/file.py:attribute`. The current folder is searched too.
+    """Returns the object that `module:attribute` or `path/file.py:attribute` names.
 
-    A name from the user becomes trusted on this machine. One from a run folder must be trusted already.
+    The current folder is searched too. A name from the user becomes trusted on this machine. One from a run folder must
+    be trusted already.
     """
     place, _, attribute = name.rpartition(":")
     if place.partition(".")[0] in sys.stdlib_module_names and not place.endswith(".py"):
@@ -68,7 +69,7 @@ def check_trusted(name: str) -> None:
 
 
 def _locate(name: str) -> str | None:
-    """The name with the file that it leads to, so that trust never passes to a namesake. None if there is none."""
+    """Returns the name with the file that it leads to, so that trust never passes to a namesake, or else None."""
     place, _, attribute = name.rpartition(":")
     if place.endswith(".py"):
         return f"{Path(place).resolve()}:{attribute}" if os.path.isfile(place) else None  # noqa: PTH113 - never raises
@@ -86,7 +87,7 @@ def _locate(name: str) -> str | None:
 
 
 def _installed(module: str) -> ModuleSpec | None:
-    """Where Python finds the outermost package. Asking for an inner one would run that package."""
+    """Returns where Python finds the outermost package. Asking for an inner one would run that package."""
     try:
         return importlib.util.find_spec(module.partition(".")[0])
     except ValueError:  # a module that a program has made itself
@@ -108,7 +109,7 @@ def _import_file(path: Path) -> Any:
 
 
 def name_for_import(thing: Any) -> str:
-    """What `import_named` would take to find a class or function again, or else a name that starts with IN_MEMORY.
+    """Returns the name by which `import_named` finds a class or function, or else one that starts with IN_MEMORY.
 
     The user's program has run that code already, so the name becomes trusted.
     """
@@ -124,7 +125,7 @@ def name_for_import(thing: Any) -> str:
 
 
 def anchored(name: str) -> str:
-    """The same `module:attribute`, so spelled that it is found from any folder."""
+    """Returns the same `module:attribute`, spelled so that it is found from any folder."""
     place, _, attribute = name.rpartition(":")
     file = Path(place if place.endswith(".py") else f"{place}.py")
     return f"{file.resolve()}:{attribute}" if file.is_file() else name

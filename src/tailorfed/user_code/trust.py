@@ -16,7 +16,7 @@ _unsaved: set[str] = set()  # where the list cannot be written, an entry lasts a
 
 
 def list_path() -> Path:
-    """A text file with one entry on each line."""
+    """Returns the path of the list, a text file with one entry on each line."""
     state = Path(os.environ.get("XDG_STATE_HOME") or Path("~/.local/state").expanduser())
     return state / "tailorfed" / "trusted.txt"
 
@@ -41,13 +41,13 @@ def trust(entry: str) -> bool:
 
 
 def _line(entry: str) -> bytes:
-    """Escaped, so that a file's name with a line break in it cannot add a second entry."""
+    """Returns the entry escaped, so that a file's name with a line break in it cannot add a second entry."""
     return entry.encode("unicode_escape")
 
 
 @contextmanager
 def only_trusted_code() -> Iterator[None]:
-    """Meanwhile names come from a run folder and not from the user, so `import_named` takes only trusted ones."""
+    """Within this context names come from a run folder, not from the user, so only trusted ones are imported."""
     token = _reading_a_folder.set(True)
     try:
         yield

@@ -16,19 +16,26 @@ from tailorfed.core.tensors.tree import Layout, Tree, unflatten
 
 @dataclass(frozen=True)
 class Sum:
-    """The server sees the sum over the clients that replied."""
+    """A field of `uplink` of which the server gets the sum over the clients that replied."""
 
 
 @dataclass(frozen=True)
 class Mean:
-    """The server sees the mean, by training rows unless `weighted` is off. Integer counters are rounded."""
+    """A field of `uplink` of which the server gets the mean. Integer counters are rounded.
+
+    Args:
+        weighted: Whether clients count by their training rows, rather than equally.
+    """
 
     weighted: bool = True
 
 
 @dataclass(frozen=True)
 class Each:
-    """The server sees every reply, stacked along a first axis, and in `replies.clients` whose they are."""
+    """A field of `uplink` of which the server gets every client's value, stacked along a first axis.
+
+    `replies.clients` says whose they are. No secure sum can hide such a field.
+    """
 
 
 Uplink = Mapping[str, Sum | Mean | Each]
