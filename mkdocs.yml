@@ -127,6 +127,8 @@ nav:
   - Maintainers:
       - maintainers/architecture.md
       - maintainers/add-a-method.md
+      - maintainers/add-a-task.md
+      - maintainers/add-an-optimizer.md
       - maintainers/executors.md
       - maintainers/tests.md
       - maintainers/data-sets.md

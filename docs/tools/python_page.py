@@ -7,6 +7,8 @@ import tailorfed.methods
 from tailorfed.core.contract import capabilities
 from tailorfed.methods.catalogue import built_in
 
+_PARTS_OF_A_TASK = ("Task", "MeanMetric", "SiteMetric", "Metric", "group_means", "register_task")
+
 
 def api() -> str:
     # The built-in methods have a page of their own.
@@ -15,6 +17,8 @@ def api() -> str:
     parts += [f"::: tailorfed.{name}" for name in _functions_first(tailorfed.__all__) if name != "methods"]
     parts += ["## tailorfed.methods", "This package also exports a class for each [built-in method](methods.md)."]
     parts += [f"::: tailorfed.methods.{name}" for name in tailorfed.methods.__all__ if name not in methods]
+    parts += ["## tailorfed.tasks", "These are the parts of [a new task](../maintainers/add-a-task.md)."]
+    parts += [f"::: tailorfed.tasks.{name}" for name in _PARTS_OF_A_TASK]
     return "\n\n".join(parts)
 
 
