@@ -126,8 +126,10 @@ nav:
       - measurements/reproductions.md
   - Maintainers:
       - maintainers/architecture.md
+      - maintainers/one-round.md
       - maintainers/add-a-method.md
       - maintainers/add-a-task.md
+      - maintainers/add-a-learner.md
       - maintainers/add-an-optimizer.md
       - maintainers/executors.md
       - maintainers/tests.md
