@@ -31,7 +31,7 @@ class FullMasker:
     def masked(self, public_keys: Pieces, purpose: str, words: np.ndarray) -> np.ndarray:
         """Returns the words with this member's masks added, and a last word that counts the members.
 
-        `roster` has every member's public key. Other words need another `purpose`.
+        `public_keys` has every member's public key. Other words need another `purpose`.
         """
         publics = self._publics(public_keys)
         position = publics.index(self.public)

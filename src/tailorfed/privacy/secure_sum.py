@@ -16,7 +16,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 from Crypto.Protocol.SecretSharing import Shamir
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from tailorfed.core.planning.protection import Protection
 from tailorfed.privacy.randomness import derived, stream
@@ -53,9 +53,9 @@ def from_words(words: np.ndarray, summands: int) -> np.ndarray:
 class Commitments(BaseModel):
     """What a member has answered in one sum. It stores them before it sends, and then answers no other way."""
 
-    model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
+    model_config = ConfigDict(extra="forbid", ser_json_bytes="hex", val_json_bytes="hex", serialize_by_alias=True)
 
-    roster: dict[int, bytes] | None = None
+    public_keys: dict[int, bytes] | None = Field(default=None, alias="roster")
     sent: dict[int, bytes] = {}
     received: dict[int, bytes] | None = None
     survivors: list[int] | None = None
@@ -73,36 +73,38 @@ class Masker:
         self._masking = KeyPair(self._key)
         self.public = self._sealing.public + self._masking.public
 
-    def share(self, roster: Pieces) -> Pieces:
+    def share(self, public_keys: Pieces) -> Pieces:
         """Returns a sealed pair of shares for each member of the roster, which holds everyone's public keys."""
-        if self.vows.roster is None:
-            if self.public not in roster.values() or len(set(roster.values())) < len(roster):
+        if self.vows.public_keys is None:
+            if self.public not in public_keys.values() or len(set(public_keys.values())) < len(public_keys):
                 raise SumRefused("the roster does not have each member's keys once")
-            self._check_count(len(roster), len(roster))
-            needed = self._protection.shares_needed(len(roster))
-            seeds, keys = (Shamir.split(needed, len(roster), secret) for secret in (self._seed, self._key))
+            self._check_count(len(public_keys), len(public_keys))
+            needed = self._protection.shares_needed(len(public_keys))
+            seeds, keys = (Shamir.split(needed, len(public_keys), secret) for secret in (self._seed, self._key))
             self.vows.sent = {
-                client: self._sealing.seal(seed + key, roster[client][:KEY_BYTES])
-                for client, (_, seed), (_, key) in zip(sorted(roster), seeds, keys, strict=True)
+                client: self._sealing.seal(seed + key, public_keys[client][:KEY_BYTES])
+                for client, (_, seed), (_, key) in zip(sorted(public_keys), seeds, keys, strict=True)
             }
-            self.vows.roster = dict(roster)
-        if self.vows.roster != roster:
+            self.vows.public_keys = dict(public_keys)
+        if self.vows.public_keys != public_keys:
             raise SumRefused("this sum already has another roster")
         return self.vows.sent
 
     def mask(self, received: Pieces, words: np.ndarray) -> np.ndarray:
         """Returns the masked words. `received` are the shares sealed for this member, from all that shared."""
-        roster = self.vows.roster or {}
-        index = next((client for client, public in roster.items() if public == self.public), None)
-        if index is None or index not in received or not received.keys() <= roster.keys():
+        public_keys = self.vows.public_keys or {}
+        index = next((client for client, public in public_keys.items() if public == self.public), None)
+        if index is None or index not in received or not received.keys() <= public_keys.keys():
             raise SumRefused("the shares are not those of the roster")
         if self.vows.received not in (None, received):
             raise SumRefused("this sum was already masked for other members")
-        self._check_count(len(received), len(roster))
+        self._check_count(len(received), len(public_keys))
         self._opened(received)  # only members that truly shared may count
         self.vows.received = dict(received)
         masked = words + stream(self._seed, "own mask", len(words))
-        _add_pairs(masked, self._masking, index, {client: roster[client] for client in received if client != index})
+        _add_pairs(
+            masked, self._masking, index, {client: public_keys[client] for client in received if client != index}
+        )
         return masked
 
     def unmask(self, survivors: Collection[int]) -> Pieces:
@@ -113,7 +115,7 @@ class Masker:
             raise SumRefused("the survivors are not among those that shared")
         if self.vows.survivors not in (None, survivors):
             raise SumRefused("this sum was already unmasked for other survivors")
-        self._check_count(len(survivors), len(self.vows.roster or {}))
+        self._check_count(len(survivors), len(self.vows.public_keys or {}))
         self.vows.survivors = survivors
         both = self._opened(received)
         return {
@@ -121,11 +123,13 @@ class Masker:
         }
 
     def _opened(self, received: Pieces) -> dict[int, bytes]:
-        roster = self.vows.roster or {}
-        return {client: self._sealing.open(piece, roster[client][:KEY_BYTES]) for client, piece in received.items()}
+        public_keys = self.vows.public_keys or {}
+        return {
+            client: self._sealing.open(piece, public_keys[client][:KEY_BYTES]) for client, piece in received.items()
+        }
 
-    def _check_count(self, count: int, roster: int) -> None:
-        if count < (needed := self._protection.summands_needed(roster)):
+    def _check_count(self, count: int, members: int) -> None:
+        if count < (needed := self._protection.summands_needed(members)):
             raise SumRefused(f"only {count} members are left in the sum, and it needs {needed}")
 
 
@@ -135,19 +139,27 @@ def routed(sent: Mapping[int, Pieces]) -> dict[int, dict[int, bytes]]:
 
 
 def unmasked(
-    protection: Protection, roster: Pieces, survivors: Collection[int], total: np.ndarray, given: Mapping[int, Pieces]
+    protection: Protection,
+    public_keys: Pieces,
+    survivors: Collection[int],
+    total: np.ndarray,
+    given: Mapping[int, Pieces],
 ) -> np.ndarray:
     """Returns the sum of the numbers that went through `to_words`."""
-    return decoded(unmasked_words(protection, roster, survivors, total, given), wide=False)
+    return decoded(unmasked_words(protection, public_keys, survivors, total, given), wide=False)
 
 
 def unmasked_words(
-    protection: Protection, roster: Pieces, survivors: Collection[int], total: np.ndarray, given: Mapping[int, Pieces]
+    protection: Protection,
+    public_keys: Pieces,
+    survivors: Collection[int],
+    total: np.ndarray,
+    given: Mapping[int, Pieces],
 ) -> np.ndarray:
     """Removes the masks from the `total` of the survivors' words. `given` is what members answered to `unmask`."""
-    if len(given) < (needed := protection.shares_needed(len(roster))):
+    if len(given) < (needed := protection.shares_needed(len(public_keys))):
         raise SumRefused(f"only {len(given)} members gave their shares, and it needs {needed}")
-    place = {client: number for number, client in enumerate(sorted(roster), start=1)}
+    place = {client: number for number, client in enumerate(sorted(public_keys), start=1)}
     givers = sorted(given)[:needed]
     total = total.copy()
     for client in given[givers[0]]:
@@ -155,7 +167,7 @@ def unmasked_words(
         if client in survivors:
             total -= stream(secret, "own mask", len(total))
         else:  # its own masks would have cancelled those of the survivors
-            _add_pairs(total, KeyPair(secret), client, {other: roster[other] for other in survivors})
+            _add_pairs(total, KeyPair(secret), client, {other: public_keys[other] for other in survivors})
     return counted_words(total, len(survivors))
 
 
