@@ -131,6 +131,7 @@ nav:
       - maintainers/add-a-task.md
       - maintainers/add-a-learner.md
       - maintainers/add-an-optimizer.md
+      - maintainers/data-path.md
       - maintainers/executors.md
       - maintainers/tests.md
       - maintainers/data-sets.md
