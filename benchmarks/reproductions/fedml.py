@@ -82,7 +82,11 @@ def on_targets(trained: Trained, comparison: Comparison, executor: Executor) -> 
         )
         if shots == K and settings.trials.fgsm:
             attack = partial(
-                attacked_outputs, trained.plan.models[0], strengths=settings.trials.fgsm, bounds=(0.0, 1.0)
+                attacked_outputs,
+                trained.plan.models[0],
+                strengths=settings.trials.fgsm,
+                bounds=(0.0, 1.0),
+                task=given.schema.task,
             )
             outputs = [attack(models[node], held.test.of(node))[0].numpy(force=True) for node in sorted(models)]
             right = np.concatenate(outputs, axis=1).argmax(2) == given.test.y
