@@ -286,7 +286,7 @@ def test_the_catalogue_says_which_methods_stream():
         except tailorfed.InputError as error:
             assert not is_listed, error
         else:
-            assert is_listed and result.results["methods"][name]["status"] == "ok", name
+            assert is_listed and result.results["methods"][name].get("error") is None, name
     assert streams["ditto"] and not streams["auto"]
 
 
