@@ -17,6 +17,7 @@ from tailorfed.core.planning.plan import adapt_model
 from tailorfed.methods import FedPer, Mapper, UserContext
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture
+from tailorfed.models.probe import frozen_sample, has_frozen
 from tailorfed.models.pruning import removable_units
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "frozen-format-1"
@@ -87,6 +88,12 @@ def test_changing_a_copy_of_the_module_leaves_the_frozen_parameters_alone():
     removable_units(model)  # it tries random weights on a copy
     assert not Architecture(module, model.head_layers, model.example).frozen["backbone.0.weight"].any()
     torch.testing.assert_close(dict(model.frozen), {name: Adapted().get_parameter(name).data for name in model.frozen})
+
+
+def test_a_sample_tells_other_frozen_values_but_not_rounding():
+    ours, theirs = (build_architecture(Adapted(seed), torch.randn(3, 3), 2, seed=0) for seed in (0, 1))
+    assert has_frozen(ours, [value * (1 + 1e-6) for value in frozen_sample(ours)])
+    assert not has_frozen(ours, frozen_sample(theirs)) and not has_frozen(ours, [])
 
 
 @pytest.mark.parametrize("executor", ["auto", pytest.param("reference", marks=pytest.mark.long)])
