@@ -16,6 +16,7 @@ from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.tallies import capped_tally
 from tailorfed.evaluate.team.format_1 import read_format_1
 from tailorfed.evaluate.team.member_scores import OpenScore, OpenScores, ScoreSums, score_sums, score_sums_size
+from tailorfed.report import wording
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, MeanMetric, SiteMetric
 
@@ -55,7 +56,8 @@ def test_hidden_totals_give_what_the_rows_do(metric, classes):
                 assert (told["test"], told["gain"], told["verdict"]) == (None, None, "not_reported")
             else:
                 assert told["verdict"] == own["verdict"]
-                assert told["chance_of_gain"] == pytest.approx(own["chance_of_gain"], abs=0.0051)
+                assert told["chance_of_gain"] == pytest.approx(own["chance_of_gain"], abs=0.01)
+                assert wording.chance(told["chance_of_gain"]) == wording.chance(own["chance_of_gain"])
                 assert [told["test"], told["gain"]] == pytest.approx([own["test"], own["gain"]], abs=own["test"] / 190)
                 assert told["test"] == float(f"{told['test']:.3g}")
 

@@ -152,3 +152,26 @@ def test_the_default_methods_learn_it_and_its_commands_work(cli, tmp_path):
         predicted = pd.read_csv(io.StringIO(cli("predict", "run", "new.csv", "--method", method).stdout))
         assert list(predicted) == ["client", "prediction", "p_zero"]
         assert mean_poisson_deviance(new.visits, predicted.prediction) < 1.6
+
+
+@pytest.mark.long
+def test_it_is_exported_with_its_link(fitted, tmp_path):
+    result, table = fitted
+    result.export("bern", tmp_path / "model")
+    table.drop(columns="clinic").to_csv(tmp_path / "rows.csv", index=False)
+    command = [sys.executable, tmp_path / "model" / "predict.py", tmp_path / "rows.csv"]
+    exported = pd.read_csv(io.StringIO(subprocess.run(command, check=True, capture_output=True, text=True).stdout))
+    assert exported.prediction.to_numpy() == pytest.approx(result.predict(table, client="bern").prediction, rel=1e-4)
+
+
+@pytest.mark.long
+def test_it_is_learned_from_a_stream_that_goes_on(tmp_path):
+    table = visits(rows=500).drop(columns="part").assign(day=np.tile(np.arange(500), 3)).sort_values("day")
+    table[:900].to_csv(tmp_path / "visits.csv", index=False)
+    options = {"client": "clinic", "target": "visits", "time": "day", "task": POISSON}
+    tailorfed.stream(tmp_path / "visits.csv", "ditto", model="linear", out=tmp_path / "run", quiet=True, **options)
+    table.to_csv(tmp_path / "visits.csv", index=False)
+    result = tailorfed.resume(tmp_path / "run", quiet=True)
+    scores = {name: method["test"]["pooled"] for name, method in result.results["methods"].items()}
+    assert result.results["metric"] == "deviance" and scores["ditto"] < min(2, scores["frozen"])
+    assert "Poisson deviance" in (tmp_path / "run" / "report.html").read_text()

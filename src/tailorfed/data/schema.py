@@ -97,6 +97,8 @@ else:
 
 
 class Schema(BaseModel):
+    """What a model's inputs and outputs mean. It is also the `TargetSummary` that its task encodes targets by."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal[1] = 1
@@ -112,7 +114,9 @@ class Schema(BaseModel):
 
     @property
     def outputs(self) -> int:
+        """The number of a model's outputs."""
         return self.task.outputs(self)
 
     def is_in_order(self, time_column: str | None) -> bool:
+        """Returns whether the rows follow each other in time, so that neighbours are alike."""
         return time_column is not None or self.inputs.kind == "signal"

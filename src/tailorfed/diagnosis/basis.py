@@ -16,6 +16,8 @@ _MIXED_IN_INPUTS = 32
 
 @dataclass(frozen=True)
 class Scaler:
+    """Standardizes inputs."""
+
     center: np.ndarray
     scale: np.ndarray
 
@@ -26,7 +28,7 @@ class Scaler:
 
 @dataclass(frozen=True)
 class Basis:
-    """In blocks, simplest first: 1, the coordinates, their squares, products of pairs, hinges, and random mixtures."""
+    """Expands inputs into blocks of terms: 1, the coordinates, squares, products, hinges and random mixtures."""
 
     scaler: Scaler
     components: np.ndarray | None  # from inputs to coordinates, where those are not the same
@@ -50,7 +52,7 @@ class Basis:
 
     @cached_property
     def columns(self) -> np.ndarray:
-        """[terms, 2]: the inputs that each term is a function of, or -1."""
+        """The inputs that each term is a function of, or -1, as [terms, 2]."""
         columns = np.full((self.ends[-1], 2), -1)
         if self.components is None:
             bent = np.arange(min(self.coordinates, _MOST_BENT))
@@ -70,7 +72,7 @@ class Basis:
         return np.hstack([np.ones((len(z), 1), np.float32), z, bent**2 / 2, products / 2, *hinges, waves])
 
     def input_features(self, x: np.ndarray, terms: np.ndarray) -> np.ndarray:
-        """Each input's level and spread, and then how inputs go together."""
+        """Returns each input's level and spread, and then how inputs go together."""
         level = self.scaler(x) if self.by_column else terms[:, 1 : self.ends[0]]
         return np.hstack([level, np.abs(level), terms[:, self._joint_terms]])
 
@@ -80,7 +82,7 @@ class Basis:
 
     @property
     def input_columns(self) -> np.ndarray:
-        """As `columns`, for `input_features`. A product is left unnamed, as it moves whenever one factor does."""
+        """The `columns` of `input_features`. A product is left unnamed, as it moves whenever one factor does."""
         columns = np.full((2 * self.levels + len(self._joint_terms), 2), -1)
         if self.by_column:
             columns[: 2 * self.levels, 0] = np.tile(np.arange(self.levels), 2)

@@ -42,16 +42,17 @@ class Diagnosis:
 
     @property
     def over_time(self) -> dict[str, bool] | None:
-        """The same, or None for data without a time."""
+        """Whether each of the three changes over time, or None for data without a time."""
         return self.findings.get("over_time")
 
     @property
     def groups(self) -> list[list[str]]:
+        """The clients in groups that are alike."""
         return self.findings["groups"]
 
     @property
     def methods(self) -> list[str]:
-        """Those that suit, as `tailorfed.run` takes them."""
+        """The names of the methods that suit the data, as `tailorfed.run` takes them."""
         return [method["name"] for method in self.findings["methods"]]
 
     def write_page(self, path: str | os.PathLike[str]) -> Path:
@@ -68,7 +69,7 @@ class Diagnosis:
 
 
 def page_path(path: str | os.PathLike[str]) -> Path:
-    """Any name but one ending in .html is a folder, so that a slip cannot overwrite the data."""
+    """Returns where the page goes. A name without .html is a folder, so that a slip cannot overwrite the data."""
     place = Path(path)
     place = place if place.suffix.lower() in (".html", ".htm") and not place.is_dir() else place / "diagnosis.html"
     if blocking := next((folder for folder in place.parents if folder.is_file()), None):
@@ -121,7 +122,8 @@ def diagnose(data: Dataset, *, show_small_clients: bool = False) -> Diagnosis:
     findings["notes"] = [*examples.notes, *encoding.notes, *notes]
     if not show_small_clients:
         is_person = are_clients_people(examples)
-        withhold_clients(findings, {name for name, own in by_name.items() if is_person or own.rows < FEWEST_PEOPLE})
+        small = {name for name, client in by_name.items() if is_person or client.rows < FEWEST_PEOPLE}
+        withhold_clients(findings, small)
     warnings = [*examples.warnings, *encoding.warnings]
     if examples.time is not None:
         warnings += cycle_warnings(time_name, owners.index, examples.time)

@@ -19,6 +19,8 @@ RESOLUTIONS = (2, 4, 8, PERIODS)  # neighbouring periods are also compared joine
 
 
 class Summable:
+    """A dataclass that adds field by field."""
+
     def __add__(self, other: Self) -> Self:
         names = [field.name for field in fields(self)]  # type: ignore[arg-type]
         return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
@@ -28,19 +30,24 @@ Reply = TypeVar("Reply", bound=Summable | np.ndarray)
 
 
 def total(replies: Iterable[Reply]) -> Reply:
+    """Returns the sum of the replies."""
     return reduce(operator.add, replies)
 
 
 @dataclass(frozen=True)
 class Scales:
-    """At which the resemblance of neighbours in time is measured."""
+    """The scales at which the resemblance of neighbours in time is measured."""
 
     lag: int  # in rows
     batches: int  # stretches of a history
 
     @classmethod
     def for_history(cls, rows: int) -> Scales:
-        return cls(max(2, rows // PERIODS), 32 if rows < 2500 else 64 if rows < 5000 else 128)
+        """Returns the scales that suit a history of so many rows."""
+        lag = max(2, rows // PERIODS)
+        if rows < 2500:
+            return cls(lag, 32)
+        return cls(lag, 64 if rows < 5000 else 128)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class Question:
 
 @dataclass(frozen=True)
 class GroupSums(Summable):
+    """The rows of each group, and the sums of their features."""
+
     counts: np.ndarray  # [groups]
     sums: np.ndarray  # [groups, features]
 
@@ -86,13 +95,13 @@ class Ridge:
 
 
 def whitening(scatter: np.ndarray) -> np.ndarray:
-    """Gram-Schmidt as a matrix: each coordinate loses what those before it explain."""
+    """Returns Gram-Schmidt as a matrix: each coordinate loses what those before it explain."""
     return lapack.dtrtri(np.linalg.cholesky(scatter), lower=True)[0].T
 
 
 @dataclass(frozen=True)
 class Loss(Summable):
-    """Of a blend of predictions, with its derivatives by the blend's weights."""
+    """The loss of a blend of predictions, with its derivatives by the blend's weights."""
 
     value: float
     gradient: np.ndarray
@@ -133,6 +142,8 @@ class Persistence(Summable):
 
 @dataclass(frozen=True)
 class Answer:
+    """A client's reply to a `Question`."""
+
     contrast: Contrast
     shape: Shape
     persistence: Persistence | None

@@ -18,8 +18,9 @@ def withhold_clients(findings: dict[str, Any], small: Collection[str]) -> None:
         for detail in details.values():
             if "clients" not in detail:
                 continue
-            detail["clients"] = [own for own in detail["clients"] if own["name"] not in small]
-            picture, key = (detail["profile"], "shifts") if "profile" in detail else (detail["timeline"], "moved")
+            detail["clients"] = [client for client in detail["clients"] if client["name"] not in small]
+            picture = detail["profile" if "profile" in detail else "timeline"]
+            key = "shifts" if "profile" in detail else "moved"
             picture[key] = [None if hidden else row for row, hidden in zip(picture[key], is_small, strict=True)]
     findings["withheld"] = len(small)
     findings["notes"].append(

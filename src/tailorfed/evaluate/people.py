@@ -1,4 +1,4 @@
-"""Who is behind the rows. Intervals and the small-cell rule count people, since one person's rows are alike."""
+"""Counts the people behind rows. Intervals and the small-cell rule need them, since one person's rows are alike."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ PERIODS = 8  # rows in time order are cut into so many runs, since neighbours ar
 
 
 def person_numbers(rows: Rows) -> np.ndarray:
-    """Each row's person, from 0. No two clients share a number."""
+    """Returns each row's person, from 0. No two clients share a number."""
     if rows.people is None:
         return np.arange(len(rows))
     within = np.unique(rows.people, return_inverse=True)[1]
@@ -20,14 +20,14 @@ def person_numbers(rows: Rows) -> np.ndarray:
 
 
 def count_people(rows: Rows) -> np.ndarray:
-    """For each client."""
+    """Returns the number of people at each client."""
     if rows.people is None:
         return rows.sizes
     return people_in_groups(person_numbers(rows), rows.owners, len(rows.sizes))
 
 
 def people_in_groups(people: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """How many different people each of `count` groups of rows holds."""
+    """Returns how many different people each of `count` groups of rows holds."""
     width = people.max(initial=0) + 1
     pairs = np.sort(groups * width + people)  # many times quicker than the hashing of np.unique
     distinct = pairs[np.diff(pairs, prepend=-1) != 0]
@@ -35,13 +35,13 @@ def people_in_groups(people: np.ndarray, groups: np.ndarray, count: int) -> np.n
 
 
 def count_training_people(federation: Federation) -> np.ndarray:
-    """For each client."""
+    """Returns the number of people in each client's training rows."""
     people = count_people(federation.train)
     return np.minimum(people, 1) if federation.split.clients_are_people else people
 
 
 def is_one_person(federation: Federation) -> np.ndarray:
-    """For each client."""
+    """Returns whether each client is a single person."""
     return _tests_on_its_only_person(federation) | federation.split.clients_are_people
 
 
@@ -67,21 +67,23 @@ class Sample:
 
     @classmethod
     def of_test_rows(cls, federation: Federation) -> Sample:
-        """A group for each client. Where a client is one person, its score is about that person's further rows."""
+        """Returns a group for each client. Where a client is one person, each of its rows counts as a person."""
         rows = federation.test
         owners = rows.owners
         people = person_numbers(rows)
-        if (own := _tests_on_its_only_person(federation)[owners]).any():
-            people = np.unique(np.where(own, len(rows) + np.arange(len(rows)), people), return_inverse=True)[1]
+        if (counts_alone := _tests_on_its_only_person(federation)[owners]).any():
+            people = np.where(counts_alone, len(rows) + np.arange(len(rows)), people)
+            people = np.unique(people, return_inverse=True)[1]
         periods = None
         if federation.schema.is_in_order(federation.split.time):
             periods = (np.arange(len(rows)) - rows.offsets[owners]) * PERIODS // rows.sizes[owners]
         return cls(rows.y, owners, len(federation.clients), people, periods)
 
     def together(self, rows: np.ndarray | slice = slice(None)) -> Sample:
-        """These rows as one group."""
+        """Returns these rows as one group."""
         periods = None if self.periods is None else self.periods[rows]
         return Sample(self.y[rows], np.zeros_like(self.groups[rows]), 1, self.people[rows], periods)
 
     def people_by_group(self) -> np.ndarray:
+        """Returns the number of people in each group."""
         return people_in_groups(self.people, self.groups, self.count)

@@ -28,13 +28,15 @@ _DASHES = ("solid", "dash", "dashdot", "longdash")
 
 @dataclass(frozen=True)
 class Panel:
+    """A figure with its title and caption."""
+
     title: str
     caption: str
     figure: Figure
 
 
 def label(name: str, most: int = HOVER_LENGTH) -> str:
-    """A name from the data as Plotly text, which reads some HTML. Never put one into a `hovertemplate`."""
+    """Returns a name from the data as Plotly text, which reads some HTML. Never put one into a `hovertemplate`."""
     name = visible(name)
     if len(name) > most:
         name = f"{name[: most // 2]}…{name[-(most // 2 - 1) :]}"
@@ -42,6 +44,7 @@ def label(name: str, most: int = HOVER_LENGTH) -> str:
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
+    """Returns an axis in the report's style. `options` are Plotly's."""
     plain = {
         "type": "linear",
         "gridcolor": GRID,
@@ -54,7 +57,7 @@ def axis(title: str = "", **options: Any) -> dict[str, Any]:
 
 
 def named_axis(names: Sequence[str], unnamed_title: str = "", downward: bool = False) -> dict[str, Any]:
-    """Positions 0, 1, ... with names as tick text: as categories, Plotly would merge 7 with 007 and parse dates."""
+    """Returns positions with names as ticks. As categories, Plotly would merge 7 with 007, and parse dates."""
     span = [-0.5, len(names) - 0.5][:: -1 if downward else 1]
     if len(names) > MOST_NAMED:
         return axis(unnamed_title, range=span, showgrid=False, showticklabels=False)
@@ -65,6 +68,7 @@ def named_axis(names: Sequence[str], unnamed_title: str = "", downward: bool = F
 def figure(
     traces: list[dict[str, Any]], height: int, xaxis: dict[str, Any], yaxis: dict[str, Any], **more: Any
 ) -> Figure:
+    """Returns a figure in the report's style. `more` goes into its layout."""
     layout = {
         "height": height,
         "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
@@ -82,6 +86,7 @@ def figure(
 
 
 def line_styles(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Returns a colour and a dash for each method. Training alone is grey."""
     others = [name for name in methods if name != ALONE]
     return {
         name: {"color": _COLOURS[n % len(_COLOURS)], "dash": _DASHES[n // len(_COLOURS) % len(_DASHES)], "width": 2}
@@ -90,9 +95,10 @@ def line_styles(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 
 def shade_bar(**options: Any) -> dict[str, Any]:
+    """Returns the colour bar of a heat map."""
     return {"thickness": 10, "outlinewidth": 0, "len": 160, "lenmode": "pixels", "y": 1, "yanchor": "top", **options}
 
 
 def short(value: float | None) -> float | None:
-    """Enough digits to draw with, and a third of the bytes."""
+    """Rounds a value to enough digits to draw with, which takes a third of the bytes."""
     return None if value is None else float(f"{value:.6g}")

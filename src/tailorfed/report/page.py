@@ -173,7 +173,8 @@ def _script_safe_json(value: Any) -> Markup:
 
 
 def _sentences(notes: Any) -> list[str]:
-    return [str(note) for note in (notes if isinstance(notes, list) else [notes]) if note]
+    listed = notes if isinstance(notes, list) else [notes]
+    return [str(note) for note in listed if note]
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

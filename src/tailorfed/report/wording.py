@@ -12,7 +12,7 @@ from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.scores import ClientScore, GainOverAlone, PairedTest
 from tailorfed.evaluate.results.task_info import MetricInfo
 from tailorfed.evaluate.selection import ALONE
-from tailorfed.evaluate.statistics.chance import answer
+from tailorfed.evaluate.statistics.chance import answer, in_percent
 from tailorfed.evaluate.statistics.gains import NOT_REPORTED
 
 MISSING = "-"
@@ -145,7 +145,7 @@ def chance(value: float | None) -> str:
         return MISSING
     if not 0.01 <= value <= 0.99:
         return ">99%" if value > 0.5 else "<1%"
-    return f"{50 + math.trunc(round(100 * value - 50, 6))}%"  # towards even, so that 90% and 10% are never open
+    return f"{in_percent(value)}%"
 
 
 def counted(number: int, noun: str) -> str:
@@ -169,12 +169,11 @@ def size(count: float) -> str:
 def duration(seconds: float) -> str:
     """Writes a time in seconds, minutes or hours."""
     if seconds < 300:
-        length, unit = 1, "s"
-    elif seconds < 7200:
-        length, unit = 60, "min"
-    else:
-        length, unit = 3600, "h"
-    return f"{seconds / length:.3g} {unit}" if seconds < 999 * length else f"{seconds / length:,.0f} {unit}"
+        return f"{seconds:.3g} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.3g} min"
+    hours = seconds / 3600
+    return f"{hours:.3g} h" if hours < 999 else f"{hours:,.0f} h"
 
 
 def p_value(test: PairedTest) -> str:

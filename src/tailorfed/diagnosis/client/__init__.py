@@ -1,1 +1,1 @@
-"""What runs where the rows are."""
+"""The clients' side of a diagnosis, which runs where the rows are."""

@@ -12,8 +12,8 @@ from tailorfed.diagnosis.client.periods import even_periods, periods_at_jumps
 from tailorfed.diagnosis.client.predictions import Blend, ridge_predictions, unit_scores
 from tailorfed.diagnosis.messages import PERIODS, RESOLUTIONS, Answer, GroupSums, Loss, Products, Question, Ridge
 
-_MOST_OWN_TERMS = 160
-_OWN_PENALTY = 3.0
+_MOST_LOCAL_TERMS = 160
+_LOCAL_PENALTY = 3.0
 _ROWS_TO_CALIBRATE = 60
 _FEWEST_VALUES = 12  # an input with fewer is a code or a count, and has no calibration
 # From the periods to the units of all resolutions, side by side.
@@ -21,7 +21,14 @@ _JOINING = np.hstack([np.eye(parts)[np.arange(PERIODS) * parts // PERIODS] for p
 
 
 class Client:
-    """`x` is flat, and `y` holds class numbers or standardized numbers. With a `time`, the rows are in its order."""
+    """Answers the server's questions about one client's rows.
+
+    Args:
+        x: The inputs, as flat rows.
+        y: Class numbers or standardized numbers.
+        time: Each row's time, in increasing order, or None.
+        seed: For the random signs of its sketches.
+    """
 
     def __init__(self, x: np.ndarray, y: np.ndarray, time: np.ndarray | None, seed: int) -> None:
         self._x = x
@@ -33,13 +40,13 @@ class Client:
         self._period = np.zeros(self.rows, int) if time is None else even_periods(time)
 
     def during(self, start: float, end: float) -> Client:
-        """The same client, confined to a part of its history. It keeps at least one row."""
+        """Returns the client confined to a part of its history, given as shares. It keeps at least one row."""
         first = min(int(start * self.rows), self.rows - 1)
         rows = slice(first, max(int(end * self.rows), first + 1))
         return Client(self._x[rows], self._y[rows], None if self._time is None else self._time[rows], self._seed)
 
     def recalibrated(self, scaler: Scaler, *, by_period: bool) -> Client:
-        """The same client with any offset and scale of its instruments taken out, as a whole or period by period."""
+        """Returns the client with its instruments' offset and scale taken out, as a whole or period by period."""
         parts = max([RESOLUTIONS[1], *(parts for parts in RESOLUTIONS if self.rows >= _ROWS_TO_CALIBRATE * parts)])
         part = self._period * parts // PERIODS if by_period else np.zeros(self.rows, int)
         x = scaler(self._x, clipped=False)
@@ -50,6 +57,7 @@ class Client:
         return Client(x, self._y, self._time, self._seed)
 
     def times_at(self, shares: np.ndarray) -> np.ndarray:
+        """Returns the times at these shares of the client's history."""
         assert self._time is not None
         return self._time[np.minimum(np.rint(shares * self.rows).astype(int), self.rows - 1)]
 
@@ -62,6 +70,7 @@ class Client:
         return ((self._x - center) ** 2).sum(axis=0)
 
     def scatter_times(self, scaler: Scaler, directions: np.ndarray) -> np.ndarray:
+        """Returns the scaled inputs' scatter matrix times the directions, for one step of power iteration."""
         z = scaler(self._x)
         return z.T @ (z @ directions)
 
@@ -69,7 +78,10 @@ class Client:
         return np.bincount(np.searchsorted(edges, self._y), minlength=len(edges) + 1)
 
     def adopt(self, basis: Basis, edges: np.ndarray, output_of: np.ndarray | None) -> Products:
-        """`edges` cut the labels into strata. `output_of` gives each class its output, and is None for numbers."""
+        """Takes over the server's basis, and returns the sums for a ridge regression on it.
+
+        `edges` cut the labels into strata. `output_of` gives each class its output, and is None for numbers.
+        """
         self._basis = basis
         self._terms = basis(self._x)
         self._stratum = np.searchsorted(edges, self._y)
@@ -82,9 +94,10 @@ class Client:
         terms = self._terms.astype(np.float64)
         return Products(terms.T @ terms, terms.T @ self._labels)
 
-    # Predicting the label, and the unit that a row belongs to. Each `try` readies a blend of so many experts.
+    # Predicting the label, and the unit that a row belongs to. Each `try` returns the size of its blend.
 
     def try_shared_models(self, ridges: Sequence[Ridge], mean: np.ndarray) -> int:
+        """Prepares a blend of the shared models' predictions of the label, and returns their number."""
         experts = [
             prediction - mean
             for ridge in ridges
@@ -95,64 +108,69 @@ class Client:
         self._blend = Blend.of([np.broadcast_to(usual, self._labels.shape), *experts], self._labels)
         return len(self._blend.experts)
 
-    def try_own_models(self) -> int:
-        """Beside the shared model: models of this client's labels, and of what the shared one gets wrong here."""
-        ends = np.minimum(self._basis.ends[:3], _MOST_OWN_TERMS).tolist()
+    def try_local_models(self) -> int:
+        """Prepares a blend of the shared model with local models of the labels and of its errors."""
+        ends = np.minimum(self._basis.ends[:3], _MOST_LOCAL_TERMS).tolist()
         terms = self._terms[:, : ends[-1]]
         experts = [self._scores]
         exact = terms.astype(np.float64)
         fitted = np.hstack([self._labels, self._residuals])
-        ridge = Ridge.fit(Products(exact.T @ exact, exact.T @ fitted), _OWN_PENALTY)
+        ridge = Ridge.fit(Products(exact.T @ exact, exact.T @ fitted), _LOCAL_PENALTY)
         for prediction in ridge_predictions(ridge, terms, fitted, [1, *ends]):
             experts += np.hsplit(prediction, 2)
         self._blend = Blend.of(experts, self._labels)
         return len(experts)
 
     def keep_label_blend(self, weights: np.ndarray, probes: np.ndarray) -> None:
-        """`probes` turn the first terms of the basis into the functions along which errors are compared."""
+        """Keeps the blend's errors. `probes` turn the first terms into the functions along which they are compared."""
         self._scores = self._blend.scores(weights).T
         self._residuals = (self._labels - self._blend.predict(weights)).astype(np.float32)
         self._probes = self._terms[:, : len(probes)] @ probes.astype(np.float32)
 
     def centre_probes(self) -> None:
-        """Or an input that is constant here would seem to have a part in every change."""
+        """Centres the probes. Otherwise an input that is constant here would seem to have a part in every change."""
         self._probes[:, 1:] -= self._probes[:, 1:].mean(axis=0, dtype=np.float64).astype(np.float32)
 
     def prediction_squares(self) -> float:
-        """About their mean, for one output."""
+        """Returns the predictions' sum of squares about their mean, for one output."""
         return float((self._labels - self._residuals).var(axis=0).mean() * self.rows)
 
     def term_sums(self, *, by_period: bool) -> GroupSums:
+        """Returns the sums of the basis' terms, over all rows or in each period."""
         group = self._period if by_period else np.zeros(self.rows, int)
         return sums.group_sums(self._terms[:, 1:], group, PERIODS if by_period else 1)
 
-    def try_telling_clients(
-        self, rotation: np.ndarray, ends: Sequence[int], center: np.ndarray, panel: GroupSums, seat: int
+    def try_predicting_clients(
+        self, rotation: np.ndarray, ends: Sequence[int], center: np.ndarray, panel: GroupSums, index: int
     ) -> int:
+        """Prepares a blend that predicts which client of the panel a row belongs to. `index` is this one's place."""
         z = (self._terms[:, 1 : 1 + len(rotation)] - center) @ rotation
-        return self._try_telling(unit_scores(z, np.full(self.rows, seat), panel, ends), seat, panel.counts)
+        return self._try_predicting_units(unit_scores(z, np.full(self.rows, index), panel, ends), index, panel.counts)
 
     def cut_periods_at_jumps(self, rotation: np.ndarray) -> None:
+        """Moves the periods' bounds to where the inputs jump."""
         assert self._time is not None
         self._period = periods_at_jumps(self._time, self._terms[:, 1 : 1 + len(rotation)] @ rotation)
 
-    def try_telling_periods(self, rotation: np.ndarray, ends: Sequence[int], everyone: GroupSums) -> int:
+    def try_predicting_periods(self, rotation: np.ndarray, ends: Sequence[int], everyone: GroupSums) -> int:
+        """Prepares a blend that predicts which period a row belongs to."""
         terms = self._terms[:, 1 : 1 + len(rotation)]
         z = (terms - terms.mean(axis=0)) @ rotation.astype(np.float32)
         experts = unit_scores(z, self._period, everyone, ends)
         for parts in RESOLUTIONS:
             part_of = np.arange(PERIODS) * parts // PERIODS
-            own = part_of[self._period]
-            scores = unit_scores(z, own, sums.group_sums(z, own, parts), [ends[0], ends[-1]])
+            part = part_of[self._period]
+            scores = unit_scores(z, part, sums.group_sums(z, part, parts), [ends[0], ends[-1]])
             experts += [score[:, part_of] for score in scores]
-        return self._try_telling(experts, self._period, np.bincount(self._period, minlength=PERIODS))
+        return self._try_predicting_units(experts, self._period, np.bincount(self._period, minlength=PERIODS))
 
-    def _try_telling(self, experts: list[np.ndarray], own: np.ndarray | int, counts: np.ndarray) -> int:
-        truth = np.eye(len(counts), dtype=np.float32)[np.broadcast_to(own, self.rows)]
+    def _try_predicting_units(self, experts: list[np.ndarray], unit: np.ndarray | int, counts: np.ndarray) -> int:
+        truth = np.eye(len(counts), dtype=np.float32)[np.broadcast_to(unit, self.rows)]
         self._blend = Blend.of(experts, truth, np.where(counts > 0, np.log(np.maximum(counts, 1)), -1e9))
         return len(experts)
 
     def keep_unit_blend(self, weights: np.ndarray) -> None:
+        """Keeps each row's chance of belonging to each client or period."""
         self._chances = self._blend.predict(weights)
 
     def blend_loss(self, weights: np.ndarray) -> Loss:
@@ -161,14 +179,19 @@ class Client:
     # Comparing
 
     def feature_sums(self, question: Question) -> GroupSums:
+        """Returns the sums of the question's features in each stratum."""
         return sums.group_sums(self._features(question), *self._strata_for(question))
 
-    def against_clients(self, question: Question, panel: GroupSums, counts: np.ndarray, seat: int) -> Answer:
-        """`panel` is the total of some clients' `feature_sums`, and `counts` [strata, clients] their rows."""
-        belongs = np.eye(counts.shape[1])[np.full(self.rows, seat)]
+    def against_clients(self, question: Question, panel: GroupSums, counts: np.ndarray, index: int) -> Answer:
+        """Compares this client with its panel, in which it has the place `index`.
+
+        `panel` is the total of those clients' `feature_sums`, and `counts` [strata, clients] are their rows.
+        """
+        belongs = np.eye(counts.shape[1])[np.full(self.rows, index)]
         return self._answer(question, self._features(question), panel, counts, belongs, np.eye(counts.shape[1]))
 
-    def against_own_past(self, question: Question) -> Answer:
+    def against_past(self, question: Question) -> Answer:
+        """Compares the periods of this client's history with each other."""
         features = self._features(question)
         strata = self._strata_for(question)
         belongs = np.eye(PERIODS)[self._period]

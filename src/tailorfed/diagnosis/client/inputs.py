@@ -1,4 +1,4 @@
-"""Model inputs of any shape as flat rows of numbers."""
+"""Turns model inputs of any shape into flat rows of numbers."""
 
 from __future__ import annotations
 
@@ -18,12 +18,15 @@ _CHANNEL_SUMMARIES = ("mean", "deviation", "lowest", "highest", "roughness")
 
 @dataclass(frozen=True)
 class Flattening:
+    """A function that flattens inputs, with the names of what it gives."""
+
     apply: Callable[[np.ndarray], np.ndarray]
     inputs: tuple[str, ...] = ()  # empty where one input alone means nothing
     columns: tuple[str, ...] = ()  # the column that each input comes from
 
 
 def flattening_for(encoding: Encoding) -> Flattening:
+    """Returns the flattening that suits the kind of the inputs."""
     inputs = encoding.inputs
     shape = encoding.shape
     if inputs.kind == "table":
@@ -52,7 +55,7 @@ def _small_images(x: np.ndarray) -> np.ndarray:
 
 
 def _channel_summaries(x: np.ndarray) -> np.ndarray:
-    """A window starts anywhere in a movement, so its single samples say little."""
+    """Summarizes each channel. A window starts anywhere in a movement, so its single samples say little."""
     roughness = np.abs(np.diff(x, axis=2)).mean(axis=2)
     return np.hstack([x.mean(axis=2), x.std(axis=2), x.min(axis=2), x.max(axis=2), roughness])
 

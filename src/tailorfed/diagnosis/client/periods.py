@@ -1,4 +1,4 @@
-"""Cutting a client's history into periods. The rows are in time order, and those of one moment stay together."""
+"""Cuts a client's history into periods. The rows are in time order, and those of one moment stay together."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ _SHORTEST = 0.1  # of the stretch that is cut
 
 
 def even_periods(time: np.ndarray) -> np.ndarray:
+    """Returns each row's period, where all periods have about the same number of rows."""
     return np.searchsorted(time, time) * PERIODS // len(time)
 
 
 def periods_at_jumps(time: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Halves of halves, but cut where the whitened inputs `z` jump.
+    """Returns each row's period, from halving the history again and again where the whitened inputs `z` jump.
 
     A period that straddles a jump overlaps with both sides, which would drown the few rows that really overlap.
     """

@@ -11,7 +11,7 @@ from tailorfed.diagnosis.messages import GroupSums, Loss, Ridge
 
 
 def ridge_predictions(ridge: Ridge, terms: np.ndarray, labels: np.ndarray, ends: Sequence[int]) -> list[np.ndarray]:
-    """Leave-one-out, in closed form, from the first `end` terms for each of `ends`."""
+    """Returns leave-one-out predictions in closed form, from the first `end` terms for each of `ends`."""
     rotated = terms @ ridge.rotation.astype(np.float32)
     predictions = []
     for end in ends:
@@ -21,10 +21,10 @@ def ridge_predictions(ridge: Ridge, terms: np.ndarray, labels: np.ndarray, ends:
     return predictions
 
 
-def unit_scores(z: np.ndarray, own: np.ndarray, units: GroupSums, ends: Sequence[int]) -> list[np.ndarray]:
-    """Linear discriminants [rows, units] from each block of whitened features, with each row left out of its unit."""
-    is_own = np.eye(len(units.counts), dtype=np.float32)[own]
-    others = units.counts - is_own
+def unit_scores(z: np.ndarray, unit_of_row: np.ndarray, units: GroupSums, ends: Sequence[int]) -> list[np.ndarray]:
+    """Returns linear discriminants [rows, units] for each block of features, with each row left out of its unit."""
+    belongs = np.eye(len(units.counts), dtype=np.float32)[unit_of_row]
+    others = units.counts - belongs
     count = others + 1  # as if each unit had one more row, at the centre
     scores = []
     for start, end in zip([0, *ends], ends, strict=False):
@@ -32,8 +32,8 @@ def unit_scores(z: np.ndarray, own: np.ndarray, units: GroupSums, ends: Sequence
         sums = units.sums[:, start:end]
         dot = part @ sums.T
         length = np.einsum("ij,ij->i", part, part)[:, None]
-        squared = (sums**2).sum(axis=1) - is_own * (2 * dot - length) - (end - start) * others  # less its noise
-        scores.append((dot - is_own * length) / count - squared / (2 * count**2))
+        squared = (sums**2).sum(axis=1) - belongs * (2 * dot - length) - (end - start) * others  # less its noise
+        scores.append((dot - belongs * length) / count - squared / (2 * count**2))
     return scores
 
 
@@ -55,11 +55,12 @@ class Blend:
         return flat.reshape(self.truth.shape) + self.offset
 
     def predict(self, weights: np.ndarray) -> np.ndarray:
-        """[rows, outputs]"""
+        """Returns numbers or probabilities, as [rows, outputs]."""
         scores = self.scores(weights)
         return (scores if len(scores) == 1 else np.exp(_log_softmax(scores))).T
 
     def loss(self, weights: np.ndarray) -> Loss:
+        """Returns the squared error or the log loss, with its derivatives by the weights."""
         scores = self.scores(weights)
         flat = self.experts.reshape(len(weights), -1)
         if len(scores) == 1:

@@ -1,4 +1,4 @@
-"""From the features of rows to the sums that are sent."""
+"""Turns the features of rows into the sums that are sent."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ _SKETCHES = 40
 
 
 def group_sums(features: np.ndarray, group: np.ndarray, groups: int) -> GroupSums:
+    """Returns the rows of each group, and the sums of their features."""
     belongs = (np.arange(groups)[:, None] == group).astype(features.dtype)
     return GroupSums(np.bincount(group, minlength=groups), (belongs @ features).astype(np.float64))
 
@@ -17,7 +18,10 @@ def group_sums(features: np.ndarray, group: np.ndarray, groups: int) -> GroupSum
 def contrast(
     features: np.ndarray, belongs: np.ndarray, chances: np.ndarray, peers: np.ndarray, estimated: bool
 ) -> Contrast:
-    """`belongs` and `chances` are [rows, units]. Chances are `estimated`, or exact shares of each row's `peers`."""
+    """Returns how each unit's features depart from what they would be if all units were alike.
+
+    `belongs` and `chances` are [rows, units]. Chances are `estimated`, or exact shares of each row's `peers`.
+    """
     surprise = (belongs - chances).astype(np.float32)
     doubt = (chances * (1 - chances)).astype(np.float32)
     squares = features**2 * (peers / np.maximum(peers - 1, 1)).astype(np.float32)
@@ -27,6 +31,7 @@ def contrast(
 
 
 def shape(features: np.ndarray, rng: np.random.Generator) -> Shape:
+    """Returns sums that describe the features' tails and correlations."""
     squares = features**2
     powers = [squares.sum(axis=0), *(np.einsum("ij,ij->j", squares, other) for other in (features, squares))]
     signs = rng.integers(2, size=(_SKETCHES, len(features))).astype(np.float32) * 2 - 1
@@ -34,7 +39,7 @@ def shape(features: np.ndarray, rng: np.random.Generator) -> Shape:
 
 
 def persistence(features: np.ndarray, scales: Scales) -> Persistence:
-    """The rows are in time order."""
+    """Returns sums that describe how much rows resemble their neighbours. The rows are in time order."""
     rows = len(features)
     centred = features - features.mean(axis=0)
     spread = _summed_squares(centred)

@@ -1,1 +1,1 @@
-"""What runs on the clients' summaries alone."""
+"""The server's side of a diagnosis, which sees only the clients' sums."""

@@ -1,4 +1,4 @@
-"""How much less a sum of rows says when neighbours in time resemble each other."""
+"""Estimates how much the variance of a sum grows when neighbours in time resemble each other."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ _LEAST_UNSHARED = 0.25
 class Inflation:
     """Factors on the variance that independent rows would give."""
 
-    own: np.ndarray  # [clients, features]
+    by_client: np.ndarray  # [clients, features]
     common: np.ndarray  # [features]: a further factor for a sum over clients, which may share their ups and downs
     unshared: np.ndarray  # [features]: one for a difference between clients, in which those cancel
     within: np.ndarray  # [features]: the variance within a client, which is all that they apply to
 
 
 def inflation(replies: Sequence[Persistence], lag: int, memory: float) -> Inflation:
-    """The larger of two estimates: an autoregression's, which sees far, and batch means', which assume less.
+    """Returns the larger of two estimates: an autoregression's, which sees far, and batch means', which assume less.
 
     Rows are taken to resemble each other over at most the share `memory` of a history.
     """
@@ -54,9 +54,9 @@ def inflation(replies: Sequence[Persistence], lag: int, memory: float) -> Inflat
     by_batches = np.where(by_batches > 1, by_batches * growth, 1)
     factor = np.maximum(by_batches, _autoregressive(pooled, lag, longest, 0.0))
     factor *= 1 + 2 * np.maximum(error, _MODEL_ERROR) * (1 - 1 / factor)  # the estimate is itself uncertain
-    own = [np.maximum(factor, _autoregressive(reply, lag, longest, 4 / np.sqrt(reply.rows))) for reply in replies]
+    by_client = [np.maximum(factor, _autoregressive(reply, lag, longest, 4 / np.sqrt(reply.rows))) for reply in replies]
     most = [[max(2 * reply.rows, _SHORT_MEMORY)] for reply in replies]  # a history is worth about one row, at least
-    return Inflation(np.minimum(own, most), common, unshared, pooled.spread / max(1, pooled.rows - len(replies)))
+    return Inflation(np.minimum(by_client, most), common, unshared, pooled.spread / max(1, pooled.rows - len(replies)))
 
 
 def _beyond_noise(ratio: np.ndarray, error: np.ndarray | float) -> np.ndarray:
@@ -64,19 +64,19 @@ def _beyond_noise(ratio: np.ndarray, error: np.ndarray | float) -> np.ndarray:
 
 
 def _batch_variance(batches: np.ndarray) -> np.ndarray:
-    """The variance of the batches' total, from the differences between neighbours, which a trend hardly touches."""
+    """Returns the variance of the batches' total from differences between neighbours, which a trend hardly moves."""
     squares = np.sort(np.diff(batches, axis=0) ** 2, axis=0)[: -int(_JUMPS * len(batches))]
     return len(batches) * squares.sum(axis=0, dtype=np.float64) / (2 * _sum_of_least(len(squares), len(batches) - 1))
 
 
 @cache
 def _sum_of_least(kept: int, count: int) -> float:
-    """Of `count` squared standard normal numbers."""
+    """Returns the expected sum of the `kept` least of `count` squared standard normal numbers."""
     return float(chdtri(1, 1 - (np.arange(kept) + 0.5) / count).sum())
 
 
 def _autoregressive(reply: Persistence, lag: int, longest: float, slack: float) -> np.ndarray:
-    """Of an AR(1) series, in which the long step's variance is (1 - r^lag) / (1 - r) times the next step's."""
+    """Returns the factor of an AR(1) series, whose long step has (1 - r^lag) / (1 - r) times the short's variance."""
     correlations = 1 - np.geomspace(1, 1 / longest, 64)
     ratios = (1 - correlations**lag) / (1 - correlations)
     gap = np.interp(reply.long_step / (reply.next_step + _TINY) / (1 + slack), ratios, 1 - correlations)

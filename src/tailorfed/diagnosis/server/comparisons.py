@@ -1,4 +1,4 @@
-"""Asking the clients a question, and turning their answers into evidence."""
+"""Asks the clients a question, and turns their answers into evidence."""
 
 from __future__ import annotations
 
@@ -27,22 +27,23 @@ _BEYOND_DOUBT = 1e-4
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of clients, where there is one set, or of periods, where each client is a set."""
+    """The result of comparing clients, which form one set, or periods, where each client is a set."""
 
     p_value: float
     evidence: Evidence
     comparable: float  # the share of rows that have a counterpart in other units
     uneven_p_value: float = 1.0  # that the clients change in different ways, or at different times
-    parts: Contrast | None = None  # each client's own, where all were compared with all given their inputs
+    parts: Contrast | None = None  # by client, where all were compared with all given their inputs
 
 
 def panels_of(count: int) -> list[np.ndarray]:
-    """Drawn at random, as clients with neighbouring names are often alike."""
+    """Divides the clients into panels at random, since clients with neighbouring names are often alike."""
     order = np.random.default_rng(0).permutation(count)
     return [np.sort(panel) for panel in np.array_split(order, -(-count // _PANEL))]
 
 
 def compare_clients(clients: Sequence[Client], question: Question, shared: Shared) -> Comparison:
+    """Compares each client with the others of its panel."""
     panels = panels_of(len(clients))
     replies = _Replies()
     contrasts = []
@@ -50,7 +51,7 @@ def compare_clients(clients: Sequence[Client], question: Question, shared: Share
         sums = [clients[member].feature_sums(question) for member in panel]
         everyone = total(sums)
         counts = np.column_stack([reply.counts for reply in sums])
-        answers = (clients[at].against_clients(question, everyone, counts, seat) for seat, at in enumerate(panel))
+        answers = (clients[at].against_clients(question, everyone, counts, index) for index, at in enumerate(panel))
         parts = list(map(replies.take, answers))
         contrasts.append(total(parts))
     order = np.argsort(np.concatenate(panels))
@@ -59,16 +60,16 @@ def compare_clients(clients: Sequence[Client], question: Question, shared: Share
     judge = _Judge(question, shared, replies.tails(question, shared), _comparable(contrast, share))
     factors = replies.inflation(question, order, memory=1.0)
     within = np.minimum(factors.within / (_spread(contrast) + TINY), 1)
-    evidence = judge.weigh(contrast, share, 1 + within * np.maximum(factors.own * factors.unshared - 1, 0)[None])
+    evidence = judge.weigh(contrast, share, 1 + within * np.maximum(factors.by_client * factors.unshared - 1, 0)[None])
     paired = len(panels) == 1 and question.given == "inputs"
     each = Contrast(*map(np.stack, _by_field(parts))) if paired else None
     return Comparison(evidence.p_value(), evidence, judge.comparable, parts=each)
 
 
 def compare_periods(clients: Sequence[Client], question: Question, shared: Shared) -> Comparison:
-    """At each resolution: a change that the clients share, and what each does beyond that."""
+    """Tests, at each resolution, for a change that the clients share and for what each does beyond that."""
     replies = _Replies()
-    contrasts = [replies.take(client.against_own_past(question)) for client in clients]
+    contrasts = [replies.take(client.against_past(question)) for client in clients]
     stacked = [np.stack(parts) for parts in _by_field(contrasts)]
     tails = replies.tails(question, shared)
     factors = replies.inflation(question, np.arange(len(clients)), _DRIFT)
@@ -81,11 +82,11 @@ def compare_periods(clients: Sequence[Client], question: Question, shared: Share
         share = contrast.rows / contrast.rows.sum(axis=1, keepdims=True)
         comparable.append(_comparable(contrast, share))
         judge = _Judge(question, shared, tails, min(comparable))
-        each = judge.weigh(contrast, share, factors.own[:, None])
+        each = judge.weigh(contrast, share, factors.by_client[:, None])
 
         summed = Contrast(*(getattr(contrast, field.name).sum(axis=0, keepdims=True) for field in fields(Contrast)))
         part = contrast.variance / (summed.variance + TINY)
-        factor = (part * factors.own[:, None]).sum(axis=0) * factors.common
+        factor = (part * factors.by_client[:, None]).sum(axis=0) * factors.common
         common.append(judge.weigh(summed, summed.rows / summed.rows.sum(), factor).p_value())
         rest = replace(each, excess=each.excess - part * summed.excess, variance=each.variance * (1 - part))
         uneven.append(rest.p_value())
@@ -98,7 +99,7 @@ def compare_periods(clients: Sequence[Client], question: Question, shared: Share
 
 
 class _Replies:
-    """Keeps what the answers say beside their contrasts."""
+    """Collects the parts of the answers other than their contrasts."""
 
     def __init__(self) -> None:
         self._shape: list[Shape] = []
@@ -119,12 +120,17 @@ class _Replies:
             return Inflation(np.ones((1, 1)), *np.ones((3, 1)))
         factors = inflation([self._persistence[at] for at in order], question.scales.lag, memory)
         if question.aspect == "labels":  # they are all views of one series, and some hide how long it lingers
-            return replace(factors, own=np.broadcast_to(factors.own.max(axis=1, keepdims=True), factors.own.shape))
+            return replace(
+                factors,
+                by_client=np.broadcast_to(factors.by_client.max(axis=1, keepdims=True), factors.by_client.shape),
+            )
         return factors
 
 
 @dataclass(frozen=True)
 class _Judge:
+    """Turns a contrast into evidence, allowing for dependent rows and imperfect models."""
+
     question: Question
     shared: Shared
     tails: Tails

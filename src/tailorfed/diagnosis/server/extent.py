@@ -1,4 +1,4 @@
-"""How large a difference is, and in which columns, clients and times it lies."""
+"""Finds how large a difference is, and in which columns, clients and times it lies."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _MOMENTS = 32
 
 @dataclass(frozen=True)
 class Names:
+    """The user's names for what is compared."""
+
     clients: Sequence[str]
     inputs: Sequence[str]  # empty where single inputs mean nothing
     columns: Sequence[str]  # the column that each input comes from
@@ -32,13 +34,15 @@ class Names:
 
 @dataclass(frozen=True)
 class Feature:
+    """One compared feature, with the columns that it comes from."""
+
     name: str
     columns: tuple[str, ...] = ()
     is_named: bool = True
 
 
 def features_of(aspect: Aspect, shared: Shared, names: Names) -> list[Feature]:
-    """In the order of `Client._features`."""
+    """Returns the aspect's features, in the order of `Client._features`."""
     basis = shared.basis
 
     def named(inputs: np.ndarray, number: int, suffix: str = "") -> Feature:
@@ -47,8 +51,9 @@ def features_of(aspect: Aspect, shared: Shared, names: Names) -> list[Feature]:
         return Feature(name + suffix, tuple(names.columns[at] for at in known), bool(known))
 
     if aspect == "inputs":
-        suffixes = [" (spread)" * (basis.levels <= at < 2 * basis.levels) for at in range(len(basis.input_columns))]
-        return [named(inputs, at + 1, suffixes[at]) for at, inputs in enumerate(basis.input_columns)]
+        spreads = range(basis.levels, 2 * basis.levels)
+        columns = enumerate(basis.input_columns)
+        return [named(inputs, at + 1, " (spread)" if at in spreads else "") for at, inputs in columns]
     if aspect == "labels" and names.classes:
         return [Feature(name, (name,)) for name in names.classes]
     if aspect == "labels":
@@ -61,6 +66,7 @@ def features_of(aspect: Aspect, shared: Shared, names: Names) -> list[Feature]:
 
 
 def extent(aspect: Aspect, evidence: Evidence, shared: Shared, features: Sequence[Feature]) -> dict[str, Any]:
+    """Returns the size of a difference, and the columns or classes in which it lies."""
     shares = evidence.pooled_shares()
     columns = dict[str, float]()
     clear = evidence.clear_features(LEVEL)
@@ -80,12 +86,14 @@ def extent(aspect: Aspect, evidence: Evidence, shared: Shared, features: Sequenc
 
 
 def among_clients(evidence: Evidence, features: Sequence[Feature], names: Sequence[str]) -> dict[str, Any]:
+    """Returns the clients that stand apart, and a profile of every client for the picture."""
     shifts, noise = (values[0] for values in evidence.shifts())
     leading = evidence.leading_features(len(features))
     distances = np.sqrt(np.maximum(shifts[:, leading] ** 2 - 4 * noise[:, leading], 0).max(axis=1))
     apart = evidence.unit_p_values()[0] * len(names) < LEVEL
     strongest: dict[tuple[str, ...] | str, int] = {}  # of each column, or pair of them
-    for at in [at for at in leading.tolist() if features[at].is_named] or leading.tolist():
+    named = [at for at in leading.tolist() if features[at].is_named]
+    for at in named if named else leading.tolist():
         strongest.setdefault(features[at].columns or features[at].name, at)
     drawn = list(strongest.values())[:_MOST_DRAWN]
     signal = np.maximum(np.average(shifts[:, drawn] ** 2, axis=0, weights=evidence.overlap[0, :, 0] + TINY), TINY)
@@ -99,10 +107,11 @@ def among_clients(evidence: Evidence, features: Sequence[Feature], names: Sequen
 
 
 def along_time(evidence: Evidence, clients: Sequence[Client], names: Sequence[str]) -> dict[str, Any]:
-    """Each client's distance from its own start, and the moment that best divides its history."""
+    """Returns each client's distance from its start, and the moment that best divides its history."""
     leading = evidence.leading_features(_MOST_DRAWN)
     shifts, noise = (values[..., leading] for values in evidence.shifts())
-    shifts, noise = shifts * evidence.weight, noise * evidence.weight**2  # from the mean, not from the others
+    shifts = shifts * evidence.weight  # from the mean, not from the others
+    noise = noise * evidence.weight**2
     ends = np.cumsum(evidence.rows, axis=1) / evidence.rows.sum(axis=1, keepdims=True)
     moments = (np.arange(_MOMENTS) + 0.5) / _MOMENTS
     period = (ends[:, None] <= moments[:, None]).sum(axis=2)[..., None]

@@ -1,4 +1,4 @@
-"""A survey as plain data, which is what `--json` prints."""
+"""Turns a survey into plain data, which is what `--json` prints."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _LEFT_OVER_WHERE_INPUTS_DIFFER = 0.35  # one concept looks a little different fr
 
 
 def findings_of(survey: Survey, clients: Sequence[Client], names: Names) -> dict[str, Any]:
+    """Returns the verdicts, the groups, and the details of each difference."""
     found: dict[str, Any] = {"across_clients": dict.fromkeys(ASPECTS, False)}
     details: dict[str, Any] = {}
     for key, axis in (("across_clients", survey.across_clients), ("over_time", survey.over_time)):
@@ -62,7 +63,7 @@ def _detail(aspect: Aspect, axis: Axis, survey: Survey, clients: Sequence[Client
 
 
 def _grouping_aspect(axis: Axis | None) -> Aspect | None:
-    """The one that matters most for sharing a model."""
+    """Returns the differing aspect that matters most for sharing a model."""
     if axis is None:
         return None
     order: tuple[Aspect, ...] = ("labels",) if axis.only_label_shift else ("inputs", "labels")

@@ -1,4 +1,4 @@
-"""Clients that are alike."""
+"""Finds groups of clients that are alike."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CLEAR_GAP = 3.5  # standard deviations; the halves of one normal distribution a
 
 
 def find_groups(evidence: Evidence, left_over: float) -> tuple[np.ndarray, bool]:
-    """Each client's group, and whether the groups are clear rather than slices of a continuum.
+    """Returns each client's group, and whether the groups are clear rather than slices of a continuum.
 
     They are the fewest within which there is only noise, or the share `left_over` of the differences.
     """
@@ -34,7 +34,7 @@ def find_groups(evidence: Evidence, left_over: float) -> tuple[np.ndarray, bool]
     noise_of_all = weights @ noise.sum(axis=1) + TINY
 
     def scatter(groups: np.ndarray) -> tuple[float, float]:
-        """Within the groups: what is seen, and what noise alone would give."""
+        """Returns the scatter within the groups, and what noise alone would give."""
         seen = weights @ ((points - _centres(points, weights, groups)[groups]) ** 2).sum(axis=1)
         return seen, noise_of_all * (1 - (groups.max() + 1) / len(groups)) + TINY
 
@@ -54,7 +54,7 @@ def find_groups(evidence: Evidence, left_over: float) -> tuple[np.ndarray, bool]
 
 
 def _are_clear(points: np.ndarray, noise: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> bool:
-    """Most clients have company, and most groups lie well apart from the nearest, along the line between them."""
+    """Returns whether most clients have company, and most groups lie well apart from the nearest one."""
     sizes = np.bincount(groups)
     centres = _centres(points, weights, groups)
     if len(sizes) == 1 or 2 * np.count_nonzero(sizes == 1) > len(groups):

@@ -1,4 +1,4 @@
-"""Fitting the shared models, in rounds of summed replies."""
+"""Fits the models that a diagnosis needs, in rounds of summed replies."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ class Shared:
     basis: Basis
     gram: np.ndarray
     probes: np.ndarray
-    classes: int  # 0 for regression
+    classes: int  # 0 for a target of numbers
     strata: int  # of the label: its classes, or ranges of its values
     outputs: int  # of the errors that are compared
     label_variance: float  # of one output
 
 
 def fit_shared(clients: Sequence[Client], classes: int, by_column: bool) -> Shared:
-    """`classes` is 0 for regression. Leaves each client with the errors that the model makes on its rows."""
+    """Fits one model for all, and leaves each client with its errors. `classes` is 0 for a target of numbers."""
     rows = sum(client.rows for client in clients)
     basis = _choose_basis(clients, rows, by_column)
     edges = np.arange(classes - 1) + 0.5 if classes else _deciles(clients, rows)
@@ -56,9 +56,9 @@ def fit_shared(clients: Sequence[Client], classes: int, by_column: bool) -> Shar
     return Shared(basis, products.gram, probes, classes, len(edges) + 1, outputs, variance)
 
 
-def fit_own(clients: Sequence[Client], shared: Shared) -> None:
-    """From here on, a client's errors are those of its own model."""
-    weights = _blend_weights(clients, max(client.try_own_models() for client in clients))
+def fit_local(clients: Sequence[Client], shared: Shared) -> None:
+    """Fits a model for each client. From here on, a client's errors are those of that model."""
+    weights = _blend_weights(clients, max(client.try_local_models() for client in clients))
     for client in clients:
         client.keep_label_blend(weights, shared.probes)
         client.centre_probes()
@@ -71,13 +71,13 @@ def fit_client_chances(panels: Sequence[Sequence[Client]], shared: Shared) -> No
     rotation, ends = _within_whitening(shared, total(panel.means.T @ panel.sums for panel in units))
     for panel, members in zip(panels, units, strict=True):
         center, centred = _centred(members, rotation)
-        for seat, client in enumerate(panel):
-            experts = client.try_telling_clients(rotation, ends, center, centred, seat)
+        for index, client in enumerate(panel):
+            experts = client.try_predicting_clients(rotation, ends, center, centred, index)
     _keep_chances([client for panel in panels for client in panel], experts)
 
 
 def fit_period_chances(clients: Sequence[Client], shared: Shared) -> None:
-    """The same for the periods of each client's own history."""
+    """Leaves each client with the chance, from a row's inputs alone, that it belongs to each period."""
     replies = [client.term_sums(by_period=True) for client in clients]
     rotation, ends = _within_whitening(shared, total(reply.means.T @ reply.sums for reply in replies))
     for client in clients:
@@ -85,7 +85,7 @@ def fit_period_chances(clients: Sequence[Client], shared: Shared) -> None:
     replies = [client.term_sums(by_period=True) for client in clients]
     rotation, ends = _within_whitening(shared, total(reply.means.T @ reply.sums for reply in replies))
     everyone = total(_centred(reply, rotation)[1] for reply in replies)
-    _keep_chances(clients, max(client.try_telling_periods(rotation, ends, everyone) for client in clients))
+    _keep_chances(clients, max(client.try_predicting_periods(rotation, ends, everyone) for client in clients))
 
 
 def _keep_chances(clients: Sequence[Client], experts: int) -> None:
@@ -138,7 +138,7 @@ def _deciles(clients: Sequence[Client], rows: int) -> np.ndarray:
 
 
 def _probes(basis: Basis, moments: np.ndarray, most: int) -> np.ndarray:
-    """Uncorrelated versions of the basis' first terms. Each coordinate stays as close to itself as it can."""
+    """Returns uncorrelated versions of the basis' first terms. Each coordinate stays as close to itself as it can."""
     linear = basis.ends[0]
     count = max(linear, min(basis.ends[3], most))
     moments = moments[:count, :count] + 0.02 * np.eye(count)
@@ -148,7 +148,10 @@ def _probes(basis: Basis, moments: np.ndarray, most: int) -> np.ndarray:
 
 
 def _blend_weights(clients: Sequence[Client], experts: int) -> np.ndarray:
-    """Newton's method. No weight is negative, as that would read a row's label from its own absence in a model."""
+    """Fits a blend by Newton's method.
+
+    No weight is negative, since that would read a row's label from its own absence in a model.
+    """
     weights = np.zeros(experts)
     loss = total(client.blend_loss(weights) for client in clients)
     step = 1.0
@@ -160,5 +163,10 @@ def _blend_weights(clients: Sequence[Client], experts: int) -> np.ndarray:
             break
         tried = weights + step * (aim - weights)
         after = total(client.blend_loss(tried) for client in clients)
-        weights, loss, step = (tried, after, 1.0) if after.value < loss.value else (weights, loss, step / 3)
+        if after.value < loss.value:
+            weights = tried
+            loss = after
+            step = 1.0
+        else:
+            step /= 3
     return weights

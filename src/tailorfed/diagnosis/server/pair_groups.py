@@ -1,4 +1,4 @@
-"""Groups by concept where inputs differ.
+"""Finds groups by concept where the inputs differ.
 
 One concept looks different from each client's inputs, so clients are compared two at a time, where those two overlap.
 """
@@ -18,14 +18,14 @@ _NEAR = 0.5  # of the usual distance
 
 
 def count_islands(parts: Contrast) -> int:
-    """Into how many sets the clients fall whose inputs hardly meet those of another set."""
+    """Returns into how many sets the clients fall whose inputs hardly meet those of another set."""
     rows = parts.rows.sum(axis=1)
     if_alike = np.outer(rows, rows) / rows.sum()
     return int(connected_components(parts.expected + parts.expected.T > 2 * _MEETING * if_alike, directed=False)[0])
 
 
 def groups_from_pairs(parts: Contrast, evidence: Evidence) -> tuple[np.ndarray, bool]:
-    """As `find_groups`, by average linkage. `parts` is [whose rows, against which client, ...]."""
+    """Returns what `find_groups` does, by average linkage. `parts` is [whose rows, against which client, ...]."""
     kept = evidence.leading_features(_MOST_FEATURES)
     excess = parts.excess[..., kept]
     variance = parts.seen_variance[..., kept]

@@ -24,6 +24,8 @@ _END = 0.2  # the share of a history that is its start, or its end
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether one aspect differs."""
+
     comparison: Comparison
     # What accounts for a difference that is there, but is not one of its own.
     explained_by: Literal["inputs", "labels", "time"] | None = None
@@ -39,18 +41,30 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Axis:
+    """The verdicts across clients, or over time."""
+
     verdicts: dict[Aspect, Verdict]
     only_label_shift: bool  # the inputs of each class are alike, however the classes' shares differ
 
 
 @dataclass(frozen=True)
 class Survey:
+    """All that the questions found."""
+
     shared: models.Shared
     across_clients: Axis | None  # None for one client
     over_time: Axis | None
 
 
 def survey(clients: Sequence[Client], classes: int, by_column: bool, timed: bool) -> Survey:
+    """Asks all questions, and returns the verdicts.
+
+    Args:
+        clients: The clients to ask.
+        classes: The number of classes, or 0 for a target of numbers.
+        by_column: Whether single inputs mean something to the user.
+        timed: Whether the rows have a time.
+    """
     shared = models.fit_shared(clients, classes, by_column)
     across = _judge(_Inquiry(clients, shared, timed, by_period=False)) if len(clients) > 1 else None
     if not timed:
@@ -67,15 +81,16 @@ def survey(clients: Sequence[Client], classes: int, by_column: bool, timed: bool
 
 
 def _confirmed(verdicts: Sequence[Verdict]) -> bool:
-    """By Fisher's method."""
+    """Combines the verdicts' p-values by Fisher's method, and returns whether a difference remains."""
     p_values = [1.0 if each.explained_by else max(each.comparison.p_value, 1e-300) for each in verdicts]
     return bool(chdtrc(2 * len(p_values), -2 * np.log(p_values).sum()) < _CONFIRMATION)
 
 
 def _doubted(across: Axis, over_time: Axis) -> list[Aspect]:
-    """Clients that are alike at the start and at the end seem to differ if they change at different times.
+    """Returns the aspects in which the clients may differ only because of change over time.
 
-    So do their concepts if inputs change too, as the same input is then an early one here and a late one there.
+    Clients that are alike at the start and at the end seem to differ if they change at different times. So do their
+    concepts if inputs change too, as the same input is then an early one here and a late one there.
     """
     drift = over_time.verdicts
     uneven = any(verdict.seen and verdict.comparison.uneven_p_value < _SUSPICION for verdict in drift.values())
@@ -110,7 +125,7 @@ class _Inquiry:
 
     def compare_concepts(self, inputs: Comparison, *, recalibrated: bool = False) -> Comparison:
         if self.by_period:
-            models.fit_own(self.clients, self.shared)
+            models.fit_local(self.clients, self.shared)
         question = Question("concept")
         if recalibrated:  # offsets and scales are estimates, whose errors reach the predictions as a mean's would
             squares, rows = np.sum([(client.prediction_squares(), client.rows) for client in self.clients], axis=0)
@@ -140,7 +155,7 @@ def _judge(inquiry: _Inquiry) -> Axis:
 
 
 def _only_calibration(inquiry: _Inquiry, before: Comparison) -> bool:
-    """Instruments with their own offset and scale move P(y|x) too, but are mended as a shift of the inputs is."""
+    """Returns whether the concepts stop differing once each instrument's offset and scale are taken out."""
     if not inquiry.shared.basis.by_column:
         return False
     scaler = inquiry.shared.basis.scaler

@@ -13,7 +13,7 @@ from tailorfed.evaluate.results.protection import Protection
 from tailorfed.evaluate.results.scores import Scores
 from tailorfed.evaluate.results.stored import StoredModel
 from tailorfed.evaluate.results.task_info import TaskInfo
-from tailorfed.tasks import BUILT_IN_TASKS
+from tailorfed.tasks import BUILT_IN_METRICS, BUILT_IN_TASKS
 
 FORMAT = 1
 
@@ -105,6 +105,8 @@ class Results(StoredModel):
             raise ValueError("the ranking names a method that has no scores")
         if self.custom_task is None and self.data.task not in BUILT_IN_TASKS:
             raise ValueError(f"the task {self.data.task!r} is not described")
+        if self.metric not in (self.custom_task.metrics if self.custom_task else BUILT_IN_METRICS):
+            raise ValueError(f"the metric {self.metric!r} is not described")
         return self
 
     @cached_property

@@ -13,6 +13,7 @@ models sets its weight.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ SUMS_SIZE = _BY_SPREAD + PERIODS + 3
 
 
 class Measured(NamedTuple):
-    """An entry for each client."""
+    """Each client's measured gain, with its uncertainty."""
 
     gain: np.ndarray
     variance: np.ndarray  # NaN with too few people, and 0 for equal models
@@ -51,7 +52,7 @@ def measured_gains(outputs: np.ndarray, baseline: np.ndarray, sample: Sample, ta
 
 
 def gain_sums(measured: Measured) -> np.ndarray:
-    """`SUMS_SIZE` numbers that add up across clients."""
+    """Returns `SUMS_SIZE` numbers that add up across clients, and hold all that the model needs of them."""
     by_spread = [part.sum(axis=0) for part in _terms(measured.gain, measured.variance)]
     timed = (measured.variance > 0) & measured.by_period.any(axis=1)
     weights = 1 / np.sqrt(measured.variance[timed] + _SPREADS[0] ** 2)
@@ -60,7 +61,7 @@ def gain_sums(measured: Measured) -> np.ndarray:
 
 
 def _terms(gain: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """[3, clients, spreads]: what each client adds to the likelihood. Zeros for one that has measured nothing."""
+    """Returns what each client adds to the likelihood, as [3, clients, spreads]. It is zero without a measurement."""
     gain = gain[:, None]
     variance = variance[:, None]
     weights = 1 / (variance + _SPREADS**2)
@@ -68,7 +69,7 @@ def _terms(gain: np.ndarray, variance: np.ndarray) -> np.ndarray:
 
 
 def _shared_luck(sums: np.ndarray) -> float:
-    """Its variance, from how far the errors of different clients go together from period to period."""
+    """Returns the variance of the shared luck, from how far the clients' errors go together from period to period."""
     errors = sums[_BY_SPREAD:-3]
     squares, weights, weights_squared = sums[-3:]
     pairs = weights**2 - weights_squared
@@ -79,7 +80,10 @@ def _shared_luck(sums: np.ndarray) -> float:
 
 @np.errstate(all="ignore")  # sums from a team may be absurd
 def chances(measured: Measured, sums: np.ndarray) -> np.ndarray:
-    """`sums` include these clients'. One with too few people gets the chance of any client, or NaN if none is known."""
+    """Returns each client's chance of gain. `sums` must include these clients'.
+
+    A client with too few people gets the chance of any client, or NaN if none is known.
+    """
     found = np.full(len(measured.gain), np.nan)
     if (sums[: len(_SPREADS)] > 0).all():
         for start in range(0, len(found), _CHUNK):
@@ -89,7 +93,7 @@ def chances(measured: Measured, sums: np.ndarray) -> np.ndarray:
 
 
 def _chances(gain: np.ndarray, variance: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Arrays are [clients, sizes, spreads]. The other clients give the prior, which the client's own gain updates."""
+    """Updates the prior that the other clients give by each client's gain. Arrays are [clients, sizes, spreads]."""
     weight, weighted, misfit = (sums[:_BY_SPREAD].reshape(3, 1, -1) - _terms(gain, variance))[:, :, None]
     luck = _shared_luck(sums)
     level_variance = _SIZES**2 + luck  # the level is the mean and the luck together
@@ -132,7 +136,7 @@ def _updated(
     surprise_variance: np.ndarray,
     covariance: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Under a mixture of normal priors: the chance of a true gain, and the log likelihood of the measured one."""
+    """Returns, under a mixture of normal priors, the chance of a true gain and the measured one's log likelihood."""
     grid = (1, 2)
     log_joint = log_softmax(log_prior, axis=grid) - (surprise**2 / surprise_variance + np.log(surprise_variance)) / 2
     slope = covariance / surprise_variance
@@ -142,18 +146,23 @@ def _updated(
 
 
 def answer(chance: float | None) -> str:
-    """Whether a gain is "likely", "unlikely" or "open"."""
+    """Returns whether a gain is "likely", "unlikely" or "open"."""
     if chance is None or round(max(chance, 1 - chance), 9) < LIKELY:
         return "open"
     return "likely" if chance > 0.5 else "unlikely"
 
 
+def in_percent(chance: float) -> int:
+    """Rounds a chance to a whole percentage towards 50, so that rounding never changes its `answer`."""
+    return 50 + math.trunc(round(100 * chance - 50, 6))
+
+
 def evidence_sums(measured: Measured) -> np.ndarray:
-    """Two numbers that add up across clients, for `overall_chance`."""
+    """Returns two numbers that add up across clients, for `overall_chance`."""
     known = measured.variance > 0
     return np.array([(measured.gain[known] / np.sqrt(measured.variance[known])).sum(), known.sum()])
 
 
 def overall_chance(evidence: np.ndarray) -> float | None:
-    """That the clients gain on the whole, each counted once (Stouffer's method)."""
+    """Returns the chance that the clients gain on the whole, with each counted once (Stouffer's method)."""
     return float(ndtr(evidence[0] / np.sqrt(evidence[1]))) if evidence[1] > 0.5 else None

@@ -1,7 +1,7 @@
-"""A method against a baseline on the same rows, as sums over people. They add up across clients, and give intervals.
+"""Compares a method with a baseline on the same rows, by sums over people that add up across clients.
 
 Each person has three numbers: their rows, what those rows contribute to the method's score, and how much more they
-contribute to the baseline's. Errors are in standardized units.
+contribute to the baseline's. They are in the units of the encoded target.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ SIZE = sum(int(np.prod(shape)) for shape in _SHAPES)
 
 @dataclass(frozen=True)
 class Comparison:
-    """Every array has an entry for each group of rows."""
+    """The sums from which gains and intervals follow. Every array has an entry for each group of rows."""
 
     metric: Metric
     people: np.ndarray
@@ -33,18 +33,19 @@ class Comparison:
     periods: np.ndarray  # the totals of each period; zeros where rows are in no order
 
     def vector(self) -> np.ndarray:
-        """`SIZE` numbers, of the first group."""
+        """Returns the first group's sums as `SIZE` numbers."""
         parts = self.people, self.imaginary, self.totals, self.products, self.periods
         return np.concatenate([part[0].ravel() for part in parts])
 
     @classmethod
     def from_vector(cls, metric: Metric, vector: np.ndarray) -> Comparison:
+        """Returns the comparison of one group, from a `vector` or a total of them."""
         parts = np.split(vector, np.cumsum([int(np.prod(shape)) for shape in _SHAPES])[:-1])
         return cls(metric, *(part.reshape(1, *shape) for part, shape in zip(parts, _SHAPES, strict=True)))
 
     @np.errstate(all="ignore")  # too few rows give NaN, as they should
     def gains(self, unit: float = 1.0) -> Gains:
-        """`unit` is that of a standardized error."""
+        """Returns each group's gain with its interval. `unit` brings them into the user's units."""
         ours, theirs = self._scores()
         gain = self.metric.sign * (ours - theirs)
         centre = gain
@@ -63,7 +64,7 @@ class Comparison:
 
     @np.errstate(all="ignore")
     def score_intervals(self, unit: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """Of the method's own score."""
+        """Returns the low and the high ends of the intervals of the method's score."""
         score = self._scores()[0]
         if self.metric.is_signed:
             reach = self._reach(self._weights(1, 0), self._imaginary_variance())
@@ -81,7 +82,7 @@ class Comparison:
 
     @np.errstate(all="ignore")
     def effects(self, row_variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Gains in the mean loss, their variances, and each period's part in their errors.
+        """Returns the gains in the mean of the rows' values, their variances, and each period's part in their errors.
 
         The unit is the root of `row_variance`, which is expected of one row's gain. A few people tell little of a
         variance, so theirs is drawn towards that.
@@ -115,7 +116,7 @@ class Comparison:
         return (np.sqrt(ours), np.sqrt(theirs)) if self._is_root else (ours, theirs)
 
     def _effective_people(self) -> np.ndarray:
-        """Fewer than there are, where some have many more rows than others."""
+        """Returns the effective number of people, which is lower where some have many more rows than others."""
         return self.totals[:, 0] ** 2 / self.products[:, 0, 0]
 
     def _imaginary_variance(self) -> np.ndarray:
@@ -125,22 +126,22 @@ class Comparison:
         return np.where((np.rint(self.people) >= FEWEST_FOR_INTERVAL) & np.isfinite(values), values, np.nan)
 
     def _weights(self, of_ours: np.ndarray | float, of_more: np.ndarray | float) -> np.ndarray:
-        """On a person's three numbers."""
+        """Returns weights on a person's three numbers."""
         return np.stack(np.broadcast_arrays(np.zeros_like(self.people), of_ours, of_more), axis=1)
 
     def _reach(self, weights: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
-        """Half the interval of a weighted sum of the two means: by people or by periods, whichever is wider."""
+        """Returns half the interval of a weighted sum of the two means: by people or by periods, whichever is wider."""
         people = self._effective_people()
         variance = self._scatter(weights) * people / (people - 1)
         return np.fmax(_t_quantiles(people - 1) * np.sqrt(variance + imaginary), self._reach_in_time(weights))
 
     def _scatter(self, weights: np.ndarray) -> np.ndarray:
-        """The sum of the squares of people's parts in the error of a mean."""
+        """Returns the sum of the squares of people's parts in the error of a mean."""
         centred = _centred(weights, self.totals)
         return np.einsum("gi,gij,gj->g", centred, self.products, centred).clip(0) / self.totals[:, 0] ** 2
 
     def _errors_by_period(self, weights: np.ndarray) -> np.ndarray:
-        """The periods' parts in the error of a mean. NaN where rows are in no order."""
+        """Returns the periods' parts in the error of a mean, and NaN where rows are in no order."""
         totals = self.periods.sum(axis=1)
         return np.einsum("gpi,gi->gp", self.periods, _centred(weights, totals)) / totals[:, :1]
 
@@ -150,7 +151,7 @@ class Comparison:
         return _t_quantiles(periods - 1) * np.sqrt(variance)
 
     def _adjusted_proportions(self, gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Bonett and Price's centre and reach for paired proportions, with people in place of rows."""
+        """Returns Bonett and Price's centre and reach for paired proportions, with people in place of rows."""
         people = self._effective_people()
         weights = self._weights(0, 1)
         centre = gain * people / (people + 2)
@@ -161,7 +162,7 @@ class Comparison:
 
 
 def compare(metric: Metric, outputs: np.ndarray, baseline: np.ndarray, sample: Sample) -> Comparison:
-    """A group that has no score gets zeros, so that it adds nothing to a total."""
+    """Returns the sums that compare two sets of outputs. A group without a score gets zeros, and so adds nothing."""
     groups = sample.groups
     count = sample.count
     ours = metric.contributions(outputs, sample.y, groups, count)
@@ -186,7 +187,7 @@ def _sums(groups: np.ndarray, columns: np.ndarray, count: int) -> np.ndarray:
 
 
 def _centred(weights: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Weights on the three numbers that give a deviation from the mean."""
+    """Returns weights on the three numbers that give a deviation from the mean."""
     centred = weights.copy()
     centred[:, 0] = -(weights * totals).sum(axis=1) / totals[:, 0]
     return centred

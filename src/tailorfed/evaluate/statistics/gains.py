@@ -15,7 +15,7 @@ NOT_REPORTED = "not_reported"  # in place of a verdict, for a member of a team
 
 @dataclass(frozen=True)
 class Gains:
-    """One entry per group, positive where the method is better; NaN where there is too little to go on."""
+    """Each group's gain and its interval. It is positive where the method is better, and NaN with too few rows."""
 
     gain: np.ndarray
     low: np.ndarray
@@ -23,4 +23,5 @@ class Gains:
 
     @property
     def verdicts(self) -> np.ndarray:
+        """Each group's verdict, which is one of `VERDICTS`."""
         return np.select([self.low > 0, self.high < 0, np.isfinite(self.low)], VERDICTS[:3], VERDICTS[3])

@@ -174,8 +174,8 @@ def rounded_score(score: ClientScore) -> OpenScore:
     size = max(abs(score.test or 0), abs(score.gain or 0)) or 0.5
     decimals = 2 - math.floor(math.log10(size))
 
-    def rounded(value: float | None, to: int = decimals) -> float | None:
-        return None if value is None else round(float(value), to)
+    def rounded(value: float | None) -> float | None:
+        return None if value is None else round(float(value), decimals)
 
     return OpenScore.model_validate(
         {
@@ -183,9 +183,14 @@ def rounded_score(score: ClientScore) -> OpenScore:
             "gain": rounded(score.gain),
             "interval": None if score.interval is None else [rounded(end) for end in score.interval],
             "verdict": score.verdict,
-            "chance_of_gain": rounded(score.chance_of_gain, 2),
+            "chance_of_gain": None if score.chance_of_gain is None else _coarse(score.chance_of_gain),
         }
     )
+
+
+def _coarse(value: float) -> float:
+    """Rounds a chance so that the team's report writes it just as the member's own does."""
+    return chance.in_percent(value) / 100 if 0.01 <= value <= 0.99 else float(round(value))
 
 
 def has_enough_people(repeat: Repeat, min_people: int) -> bool:

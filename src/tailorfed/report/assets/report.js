@@ -52,7 +52,8 @@
   }
 
   function formats({ scale, decimals, suffix }) {
-    const fixed = new Intl.NumberFormat("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+    const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
+    const fixed = new Intl.NumberFormat("en-US", { ...digits, roundingMode: "halfEven" }); // as Python rounds
     const number = (value) =>
       decimals === null || Math.abs(value) >= 1e8 ? value.toExponential(2) : fixed.format(value * scale);
     const orDash = (format) => (value) => (value === null ? "-" : format(value));

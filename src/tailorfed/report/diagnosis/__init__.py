@@ -1,0 +1,1 @@
+"""A diagnosis in sentences and as a page."""

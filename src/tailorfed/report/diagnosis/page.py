@@ -19,6 +19,7 @@ _CAPTIONS = {
 
 
 def render_diagnosis(findings: dict[str, Any]) -> str:
+    """Returns the page as HTML."""
     panels = {
         f"{axis_name}-{aspect}": (_timeline if "timeline" in detail else _profile)(findings, aspect, detail)
         for axis_name, details in findings["details"].items()
@@ -30,17 +31,17 @@ def render_diagnosis(findings: dict[str, Any]) -> str:
 
 
 def _picture(detail: dict[str, Any]) -> list[list[float] | None]:
-    """A row for each client; None for one whose figures are withheld."""
+    """Returns a row for each client, or None for one whose figures are withheld."""
     return detail["timeline"]["moved"] if "timeline" in detail else detail["profile"]["shifts"]
 
 
 def _rows(
     findings: dict[str, Any], detail: dict[str, Any], groups: list[list[str]]
 ) -> tuple[list[int], list[str], str]:
-    """The clients to draw, group by group, and a sentence if those are not all."""
+    """Returns the clients to draw, group by group, and a sentence if those are not all."""
     place = {name: at for at, name in enumerate(findings["data"]["clients"]) if _picture(detail)[at]}
     names = [name for group in groups for name in group if name in place][:: -(-len(place) // _MOST_CLIENTS)]
-    note = f" An even sample of {len(names):,} of the {len(place):,} clients." * (len(names) < len(place))
+    note = f" An even sample of {len(names):,} of the {len(place):,} clients." if len(names) < len(place) else ""
     return [place[name] for name in names], names, note
 
 

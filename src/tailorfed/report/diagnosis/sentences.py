@@ -13,7 +13,8 @@ from typing import Any
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.report.wording import visible
 
-SLIGHT, LARGE = 0.01, 0.14  # Cohen's small and large shares of variance
+SLIGHT = 0.01  # Cohen's small share of variance
+LARGE = 0.14  # and his large one
 AXES = {"across_clients": "Across clients", "over_time": "Over time"}
 ASPECTS = {"inputs": "Inputs, P(x)", "labels": "Labels, P(y)", "concept": "Concept, P(y|x)"}
 _NOUNS = {"inputs": "inputs", "labels": "labels", "concept": "concept"}
@@ -28,6 +29,8 @@ Findings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Statement:
+    """What is said of one aspect along one axis."""
+
     aspect: str
     differs: bool
     verdict: str
@@ -35,6 +38,8 @@ class Statement:
 
 
 def headline(findings: Findings) -> list[str]:
+    """Returns the first sentences: what differs, and what changes."""
+
     def found(axis: str) -> str:
         return _joined([noun for aspect, noun in _NOUNS.items() if findings[axis][aspect]])
 
@@ -48,12 +53,14 @@ def headline(findings: Findings) -> list[str]:
             sentences = ["No difference between the clients was found."]
     if "over_time" in findings:
         changing = found("over_time")
-        change = f"Over time, the {changing} change{'s' * (changing == 'concept')}."
+        verb = "changes" if changing == "concept" else "change"
+        change = f"Over time, the {changing} {verb}."
         sentences.append(change if changing else "No change over time was found.")
     return sentences
 
 
 def statements(findings: Findings, axis: str) -> list[Statement]:
+    """Returns a statement for each aspect, across clients or over time."""
     return [_statement(findings, axis, aspect) for aspect in ASPECTS]
 
 
@@ -66,8 +73,7 @@ def _statement(findings: Findings, axis: str, aspect: str) -> Statement:
     verdict = "no change found" if timed else "no difference found"
     if differs:
         size = detail["size"]
-        degree = "slight" if size < SLIGHT else "moderate" if size < LARGE else "large"
-        verdict = f"{degree} {'change' if timed else 'difference'}"
+        verdict = f"{_degree(size)} {'change' if timed else 'difference'}"
         sentences = [_how_much(aspect, size, timed), *_where(detail), *_who(findings, detail, timed)]
     if detail["explained_by"] == "time":
         verdict = "only in passing"
@@ -87,7 +93,14 @@ def _statement(findings: Findings, axis: str, aspect: str) -> Statement:
     return Statement(aspect, differs, verdict, sentences)
 
 
+def _degree(size: float) -> str:
+    if size < SLIGHT:
+        return "slight"
+    return "moderate" if size < LARGE else "large"
+
+
 def concept_unknown(detail: dict[str, Any]) -> bool:
+    """Returns whether the inputs overlap too little for concepts to be compared."""
     return detail["explained_by"] is None and (detail["overlap"] < _LITTLE_OVERLAP or detail["islands"] > 1)
 
 
@@ -95,12 +108,14 @@ def _where_comparable(detail: dict[str, Any]) -> list[str]:
     only = "Concepts can be compared only where inputs overlap"
     if detail["islands"] > 1 and detail["overlap"] >= _LITTLE_OVERLAP:
         return [f"{only}, and the clients fall into {detail['islands']} sets that hardly do."]
-    return [f"{only}: in {_percent(detail['overlap'])} of the rows."] * (detail["overlap"] < _AMPLE_OVERLAP)
+    if detail["overlap"] < _AMPLE_OVERLAP:
+        return [f"{only}: in {_percent(detail['overlap'])} of the rows."]
+    return []
 
 
 def _telling_columns(inputs: dict[str, Any]) -> list[str]:
     names = [column["name"] for column in inputs.get("columns", ()) if column["size"] >= _TELLING]
-    return [f"If {some_of(names)} only names the client, give it as --client or --drop it."] * bool(names)
+    return [f"If {some_of(names)} only names the client, give it as --client or --drop it."] if names else []
 
 
 def _how_much(aspect: str, size: float, timed: bool) -> str:
@@ -108,14 +123,14 @@ def _how_much(aspect: str, size: float, timed: bool) -> str:
     if aspect == "concept":
         model = "a client's model for all times" if timed else "one model for all"
         return f"{cause} explains {_percent(size)} of the errors of {model}."
-    return f"{cause} explains {'up to ' * (size >= 0.001)}{_percent(size)} of the variation."
+    return f"{cause} explains {'up to ' if size >= 0.001 else ''}{_percent(size)} of the variation."
 
 
 def _where(detail: dict[str, Any]) -> list[str]:
     for key, least in (("columns", 1), ("classes", 3)):
         if len(detail.get(key, ())) >= least:
             named = [f"{entry['name']!r} ({_percent(entry['size'])})" for entry in detail[key][:4]]
-            return [f"{key.capitalize()}: {', '.join(named)}{' and more' * (len(detail[key]) > 4)}."]
+            return [f"{key.capitalize()}: {', '.join(named)}{' and more' if len(detail[key]) > 4 else ''}."]
     return []
 
 
@@ -124,7 +139,8 @@ def _who(findings: Findings, detail: dict[str, Any], timed: bool) -> list[str]:
     everyone = len(findings["data"]["clients"])
     sentences = []
     if findings.get("withheld"):
-        sentences += [f"Seen most in {_joined([repr(name) for name in names[:3]])}."] * bool(names)
+        if names:
+            sentences.append(f"Seen most in {_joined([repr(name) for name in names[:3]])}.")
     elif not names and everyone > 1:
         sentences.append("It shows in the clients together, and in none alone.")
     elif everyone > 2 or (timed and everyone > 1):
@@ -139,12 +155,14 @@ def _who(findings: Findings, detail: dict[str, Any], timed: bool) -> list[str]:
 
 
 def has_clear_groups(findings: Findings) -> bool:
+    """Returns whether the groups are clear, and few enough to list."""
     aspect = findings["grouped_by"]
     clear = aspect is not None and findings["details"]["across_clients"][aspect]["clear_groups"]
     return clear and len(findings["groups"]) <= _MOST_GROUPS
 
 
 def groups_sentence(findings: Findings) -> str | None:
+    """Returns a sentence on the groups, or None where nothing differs."""
     if findings["grouped_by"] is None:
         return None
     noun = _NOUNS[findings["grouped_by"]]
@@ -154,6 +172,7 @@ def groups_sentence(findings: Findings) -> str | None:
 
 
 def cautions(findings: Findings) -> list[str]:
+    """Returns advice on drift, and on clients that are too small to judge."""
     drift = findings.get("over_time", {})
     sentences = []
     if drift.get("concept"):
@@ -172,6 +191,7 @@ def cautions(findings: Findings) -> list[str]:
 
 
 def moment(findings: Findings, time: float) -> str:
+    """Writes a time as the user's column has it: as a date or as a number."""
     if not findings["data"]["dated"] or not -6e10 < time < 2.5e11:  # the years that a date can have
         return f"{time:.10g}"
     when = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=round(time))
@@ -179,6 +199,7 @@ def moment(findings: Findings, time: float) -> str:
 
 
 def diagnosis_text(findings: Findings) -> str:
+    """Returns the whole diagnosis, wrapped for the terminal."""
     width = min(110, max(40, shutil.get_terminal_size().columns))
 
     def wrapped(text: str, indent: int = 0, hanging: int = 0) -> str:
@@ -193,7 +214,8 @@ def diagnosis_text(findings: Findings) -> str:
         blocks.append([AXES[axis]])
         for statement in statements(findings, axis):
             blocks[-1].append(f"  {ASPECTS[statement.aspect]}: {statement.verdict}")
-            blocks[-1] += [wrapped(" ".join(statement.sentences), 4)] if statement.sentences else []
+            if statement.sentences:
+                blocks[-1].append(wrapped(" ".join(statement.sentences), 4))
     if sentence := groups_sentence(findings):
         listed = findings["groups"] if has_clear_groups(findings) else []
         blocks.append([sentence, *(wrapped(f"{at + 1}. {some_of(group, 8)}", 2, 3) for at, group in enumerate(listed))])
@@ -206,7 +228,9 @@ def diagnosis_text(findings: Findings) -> str:
 
 
 def _percent(share: float) -> str:
-    return "under 0.1%" if share < 0.001 else f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
+    if share < 0.001:
+        return "under 0.1%"
+    return f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
 
 
 def _joined(words: Sequence[str]) -> str:
