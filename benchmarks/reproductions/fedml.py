@@ -18,7 +18,7 @@ from tailorfed.clients.client_data import hold
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor
 from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
-from tailorfed.experiment.new_clients.holding_out import few_rows
+from tailorfed.experiment.planning.holding_out import few_rows
 from tailorfed.experiment.training.comparison import Comparison
 from tailorfed.methods import FedAvg, FedML, Local, RobustFedML
 from tailorfed.models.analysis.fgsm import attacked_outputs

@@ -9,7 +9,7 @@ from typing import Any
 from markup import escape, table
 
 from tailorfed.core.planning.refusals import conflict_table
-from tailorfed.experiment.planning.combinations import catalogue, in_words
+from tailorfed.experiment.combinations import catalogue, in_words
 from tailorfed.methods.catalogue import built_in
 
 _NEEDS = ("Tasks", "Mixed models", "Public rows", "The server sees", "Raw rows leave")

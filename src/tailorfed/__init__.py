@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from tailorfed.data.synthetic.scenarios import scenario
     from tailorfed.diagnosis.diagnosing import diagnose
     from tailorfed.experiment.results.result import Result, open_run
+    from tailorfed.experiment.running import resume, run
     from tailorfed.experiment.streams.streaming import stream
-    from tailorfed.experiment.training.running import resume, run
 
 __all__ = [
     "Dataset",
@@ -41,8 +41,8 @@ _HOMES = {
     "diagnose": "diagnosis.diagnosing",
     "load": "data.loading",
     "open_run": "experiment.results.result",
-    "resume": "experiment.training.running",
-    "run": "experiment.training.running",
+    "resume": "experiment.running",
+    "run": "experiment.running",
     "scenario": "data.synthetic.scenarios",
     "stream": "experiment.streams.streaming",
 }

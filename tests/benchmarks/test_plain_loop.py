@@ -27,7 +27,7 @@ def distance(one, other):
 )
 def test_plain_loop_and_product_train_the_same_models(method, model, steps, cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
-    monkeypatch.setattr("tailorfed.experiment.training.running.write_report", lambda *_: None)  # half of a tiny run
+    monkeypatch.setattr("tailorfed.experiment.running.write_report", lambda *_: None)  # half of a tiny run
     contestant, data_files, plain_loop, product, workloads = map(
         import_module, ("contestant", "data_files", "plain_loop", "product", "workloads")
     )

@@ -18,7 +18,7 @@ def harness(monkeypatch):
 
 
 def test_the_harness_selects_and_scores_as_a_run_does(harness, tmp_path, monkeypatch):
-    monkeypatch.setattr("tailorfed.experiment.training.running.write_report", lambda *_: None)  # half of a tiny run
+    monkeypatch.setattr("tailorfed.experiment.running.write_report", lambda *_: None)  # half of a tiny run
     rng = np.random.default_rng(0)
     x = rng.standard_normal((160, 6))
     data = tailorfed.load({"x": x, "y": x[:, 0] + 2 * rng.standard_normal(160) > 0, "client": np.arange(160) % 4})
@@ -39,7 +39,7 @@ def test_the_harness_selects_and_scores_as_a_run_does(harness, tmp_path, monkeyp
 
 
 def test_fedmls_targets_are_scored_as_a_runs_new_clients_are(harness, monkeypatch):
-    monkeypatch.setattr("tailorfed.experiment.training.running.write_report", lambda *_: None)
+    monkeypatch.setattr("tailorfed.experiment.running.write_report", lambda *_: None)
     on_targets = import_module("benchmarks.reproductions.fedml").on_targets
     x = np.random.default_rng(0).uniform(0.05, 0.95, (400, 3))  # so that the attack's clipping has no say
     data = tailorfed.load({"x": x, "y": x[:, 0] > x[:, 1], "client": np.arange(400) % 4})

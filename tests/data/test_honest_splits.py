@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import tailorfed
 from tailorfed.clients.client_data import hold
 from tailorfed.data.split.choice import split_examples
-from tailorfed.experiment.new_clients.holding_out import few_rows
+from tailorfed.experiment.planning.holding_out import few_rows
 from tailorfed.experiment.planning.public_rows import set_aside
 from tailorfed.methods.alone.folds import Folds
 

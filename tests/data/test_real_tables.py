@@ -6,7 +6,7 @@ import pytest
 from scipy.io import loadmat
 
 import tailorfed
-from tailorfed.experiment.new_clients.holding_out import few_rows
+from tailorfed.experiment.planning.holding_out import few_rows
 
 pytestmark = pytest.mark.long
 

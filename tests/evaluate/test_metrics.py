@@ -9,7 +9,7 @@ from tailorfed import tasks
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
 from tailorfed.evaluate.metrics import by_group, pooled
-from tailorfed.experiment.settings.defaults import settle_from_sums
+from tailorfed.experiment.planning.defaults import settle_from_sums
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS

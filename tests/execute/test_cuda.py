@@ -41,7 +41,7 @@ def captures(monkeypatch):
         return graph
 
     monkeypatch.setattr(Captures, "_capture", watched)
-    monkeypatch.setattr("tailorfed.experiment.training.running.write_report", lambda *_: None)  # half of a tiny run
+    monkeypatch.setattr("tailorfed.experiment.running.write_report", lambda *_: None)  # half of a tiny run
     yield outcomes
     assert [outcome for outcome in outcomes if outcome is not True] == []
 

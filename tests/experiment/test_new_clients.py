@@ -15,7 +15,7 @@ from torch.nn import functional
 import tailorfed
 from tailorfed import InputError
 from tailorfed.core.steps.batch import Examples
-from tailorfed.experiment.new_clients.holding_out import choose_newcomers, few_rows
+from tailorfed.experiment.planning.holding_out import choose_newcomers, few_rows
 from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.methods import Method
 from tailorfed.methods.catalogue import built_in

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tailorfed.experiment.planning.combinations import catalogue
+from tailorfed.experiment.combinations import catalogue
 
 PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "methods.md").read_text(encoding="utf-8")
 

@@ -8,8 +8,8 @@ import httpx
 import pytest
 from fastapi import Depends, HTTPException
 
-from tailorfed.network.console import attempts, console_router, require_admin
-from tailorfed.network.console.authentication import OWN_HEADER
+from tailorfed.network.coordinator.console import attempts, console_router, require_admin
+from tailorfed.network.coordinator.console.authentication import OWN_HEADER
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.members import holder_of
 from tailorfed.network.credentials import Invitation, hashed, new_secret, secret_in
@@ -235,5 +235,5 @@ def test_a_file_that_the_browser_has_is_not_sent_again(console):
 
 
 def test_importing_the_console_loads_neither_torch_nor_pandas():
-    code = "import sys, tailorfed.network.console; print([name for name in ('torch', 'pandas') if name in sys.modules])"
+    code = "import sys, tailorfed.network.coordinator.console; print([name for name in ('torch', 'pandas') if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

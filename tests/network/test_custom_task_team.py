@@ -10,8 +10,8 @@ from tasks.counts import CLINICS, EXAMPLE, visits
 
 import tailorfed
 from tailorfed import InputError
-from tailorfed.network.console.figures import team_figures
 from tailorfed.network.coordinator.admin.new_team import create_team
+from tailorfed.network.coordinator.console.figures import team_figures
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.teams import team_named
 from tailorfed.network.task import TeamRequest

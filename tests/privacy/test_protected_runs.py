@@ -15,7 +15,7 @@ from torch import nn
 import tailorfed
 from tailorfed.core.tensors.tree import map_leaves
 from tailorfed.errors import InputError
-from tailorfed.experiment.planning.combinations import catalogue
+from tailorfed.experiment.combinations import catalogue
 from tailorfed.experiment.planning.private_survey import survey_noise_of
 from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.methods import Ditto, FedAvg, Method

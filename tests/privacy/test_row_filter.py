@@ -10,8 +10,8 @@ import pytest
 import tailorfed
 from tailorfed.core.planning.protection import Budget
 from tailorfed.errors import InputError
+from tailorfed.experiment.planning.defaults import steepness
 from tailorfed.experiment.planning.private_survey import survey_noise_of
-from tailorfed.experiment.settings.defaults import steepness
 from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.network.member.demands import check_demands, fewest_members, parse_demands
 from tailorfed.network.member.outgoing.row_filter import RowFilter

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from tailorfed.experiment.training import display
+from tailorfed.experiment.output import display
 
 
 def test_a_slow_first_round_does_not_set_the_pace(monkeypatch, capsys):

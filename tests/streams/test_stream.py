@@ -18,7 +18,7 @@ from tailorfed.data.read.files import limits
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.engine import pacing
 from tailorfed.engine.engine import Engine
-from tailorfed.experiment.planning.combinations import catalogue
+from tailorfed.experiment.combinations import catalogue
 from tailorfed.experiment.streams.settings import FORMAT
 from tailorfed.methods.catalogue import built_in
 from tailorfed.store.checkpoint import Checkpoint

@@ -27,7 +27,7 @@ def diagnose(
     from tailorfed.data.loading import load
     from tailorfed.data.streams.rows import load_over_time
     from tailorfed.diagnosis import diagnosing
-    from tailorfed.experiment.training.display import Display
+    from tailorfed.experiment.output.display import Display
 
     page = out and diagnosing.page_path(out)
     reading = given(options | {"time": time or NONE}, DataOptions)

@@ -97,7 +97,7 @@ def join(
     from rich.console import Console
 
     from tailorfed.evaluate.stream_results import StreamResults
-    from tailorfed.experiment.results.reporting import load_results
+    from tailorfed.experiment.output.reporting import load_results
     from tailorfed.report import stream_words
     from tailorfed.report.terminal import print_summary
 

@@ -65,7 +65,7 @@ def run(
 
     dataset = load(source, **data_options)
 
-    from tailorfed.experiment.training import running
+    from tailorfed.experiment import running
 
     with _resumable(folder):
         _conclude(running.run(dataset, method or listed, out=folder.path, set=changes, **values))
@@ -94,7 +94,7 @@ def demo(out: Out = None) -> None:
     folder.check_free()
 
     from tailorfed.data.loading import load
-    from tailorfed.experiment.training import running
+    from tailorfed.experiment import running
 
     data = load("digits", **DEMO_DATA)
     with _resumable(folder):
@@ -118,7 +118,7 @@ def resume(
     manifest = place.read_manifest()
 
     from tailorfed.data.loading import load
-    from tailorfed.experiment.training import running
+    from tailorfed.experiment import running
 
     moved: Any = data
     if data is not None and "stream" not in manifest:

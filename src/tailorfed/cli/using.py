@@ -28,7 +28,7 @@ def predict(
     verbatim: Annotated[bool, typer.Option("--verbatim", help="Do not guard names that look like formulas")] = False,
 ) -> None:
     """Write a CSV of predictions to standard output, each row from its own client's model."""
-    from tailorfed.experiment.results.prediction import write_csv
+    from tailorfed.experiment.output.prediction import write_csv
     from tailorfed.experiment.results.result import open_run
 
     result = open_run(folder, model=model or None)
@@ -87,7 +87,7 @@ def trust(
 
 def report(folder: Folder) -> None:
     """Write report.html again."""
-    from tailorfed.experiment.results.reporting import load_results, write_report
+    from tailorfed.experiment.output.reporting import load_results, write_report
 
     place = RunFolder(folder)
     write_report(place, load_results(place))
@@ -97,7 +97,7 @@ def report(folder: Folder) -> None:
 def methods(json: Annotated[bool, typer.Option("--json", help="For scripts")] = False) -> None:
     """List the methods, their settings, and what each can be combined with."""
     from tailorfed.core.planning.refusals import conflict_table
-    from tailorfed.experiment.planning.combinations import catalogue, in_words
+    from tailorfed.experiment.combinations import catalogue, in_words
 
     entries = catalogue()
     if json:

@@ -13,7 +13,7 @@ from tailorfed.data.options import flag
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError
-from tailorfed.experiment.new_clients.holding_out import choose_clients
+from tailorfed.experiment.planning.holding_out import choose_clients
 from tailorfed.experiment.settings.options import DEFAULT_ATTACK_SCALE
 from tailorfed.experiment.settings.settings import Settings
 

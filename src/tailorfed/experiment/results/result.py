@@ -25,12 +25,12 @@ from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.table import results_table
+from tailorfed.experiment.output import prediction
+from tailorfed.experiment.output.display import Display
+from tailorfed.experiment.output.reporting import parse_results, read_results
 from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.planning.client_models import ClientModels, Models, build_for, check_same_model
-from tailorfed.experiment.results import prediction
-from tailorfed.experiment.results.reporting import parse_results, read_results
 from tailorfed.experiment.settings.settings import parse_settings, read_toml
-from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.stored_code import register_stored_task
 from tailorfed.models.build import ModelSpec
 from tailorfed.models.layer_list import build_layers
@@ -200,7 +200,7 @@ class Result:
             `client`, `method`, `rows`, `rounds`, `file`, the `earlier` file that it takes the place of, and an
             `estimate` by cross-validation, or None with the reason in `no_estimate`.
         """
-        from tailorfed.experiment.new_clients import adapting
+        from tailorfed.experiment.results import adapting
 
         try:
             with only_trusted_code():

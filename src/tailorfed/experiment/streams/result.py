@@ -24,8 +24,8 @@ from tailorfed.evaluate.stream_results import (
     StreamDescription,
     StreamResults,
 )
+from tailorfed.experiment.output.reporting import write_report
 from tailorfed.experiment.planning import method_list
-from tailorfed.experiment.results.reporting import write_report
 from tailorfed.experiment.results.result import Result
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.streams.settings import StreamSettings

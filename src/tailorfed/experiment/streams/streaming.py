@@ -20,13 +20,14 @@ from tailorfed.data.phrases import some_of
 from tailorfed.data.schema import Schema
 from tailorfed.data.streams.rows import StreamRows, stream_rows
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.experiment.output.display import Display
 from tailorfed.experiment.planning import method_list
 from tailorfed.experiment.planning.bad_members import choose_bad_members
 from tailorfed.experiment.planning.client_models import ClientModels, Models, check_same_model
+from tailorfed.experiment.planning.defaults import with_defaults
 from tailorfed.experiment.planning.features import check_options
 from tailorfed.experiment.planning.resources import check_runtime, name_of_profiles, name_of_public
 from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
-from tailorfed.experiment.settings.defaults import with_defaults
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.streams import planning
 from tailorfed.experiment.streams.defaults import default_methods
@@ -42,7 +43,6 @@ from tailorfed.experiment.streams.settings import (
 )
 from tailorfed.experiment.streams.setup import StreamRequest, StreamSetup, fixed_settings
 from tailorfed.experiment.streams.simulation import simulated_stream
-from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.stored_code import check_cluster, register_stored_task, trust_cluster
 from tailorfed.option_names import python_api
 from tailorfed.store.checkpoint import Checkpoint

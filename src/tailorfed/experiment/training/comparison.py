@@ -31,18 +31,18 @@ from tailorfed.engine.state import MethodState
 from tailorfed.errors import InputError
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.execute.choice import check_device, start_executor
-from tailorfed.experiment.new_clients.holding_out import choose_newcomers, with_shots
+from tailorfed.experiment.output.display import Display
 from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.bad_members import with_bad_members
 from tailorfed.experiment.planning.client_models import ClientModels, build_for
+from tailorfed.experiment.planning.defaults import with_defaults
+from tailorfed.experiment.planning.holding_out import choose_newcomers, with_shots
 from tailorfed.experiment.planning.plans import plan_method
 from tailorfed.experiment.planning.private_survey import survey_noise_of
 from tailorfed.experiment.planning.protecting import check_enough
 from tailorfed.experiment.planning.public_rows import set_aside
 from tailorfed.experiment.planning.resources import check_runtime, device_profiles
-from tailorfed.experiment.settings.defaults import with_defaults
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.simulation import RemoteStates, SimulatedRun
 from tailorfed.experiment.training.together import Entry, sweeps, train_together
 from tailorfed.privacy.row_noise import with_noisy_rows

@@ -21,8 +21,8 @@ from tailorfed.evaluate.results.scorer import score_outcome
 from tailorfed.evaluate.results.scores import UncomparedScores
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import Trained
+from tailorfed.experiment.output.display import Display
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.together import Entry
 from tailorfed.models.analysis.similarity import ITERATIONS, gradient_gaps, hessian_gaps
 from tailorfed.store.run_folder import MethodFolder

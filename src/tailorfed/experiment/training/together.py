@@ -25,8 +25,8 @@ from tailorfed.engine.schedules.synchronous import SynchronousSchedule
 from tailorfed.engine.selection import Validation
 from tailorfed.engine.state import RunState
 from tailorfed.execute.choice import start_executor
+from tailorfed.experiment.output.display import Display
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.simulation import make_site
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 from tailorfed.store.outcomes import load_outcome

@@ -24,10 +24,10 @@ from tailorfed.evaluate.results.scores import AttackedScores, NewClientScores, U
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
-from tailorfed.experiment.new_clients.holding_out import few_rows
+from tailorfed.experiment.output.display import Display
+from tailorfed.experiment.planning.holding_out import few_rows
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.comparison import Comparison
-from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.measures import add_measures
 from tailorfed.models.analysis.fgsm import attacked_outputs
 from tailorfed.store.models import ModelReader

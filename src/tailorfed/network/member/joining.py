@@ -13,7 +13,7 @@ from tailorfed.data.sites import Misfit, refusal
 from tailorfed.data.sites.site import STREAM
 from tailorfed.errors import InputError
 from tailorfed.execute.choice import check_device
-from tailorfed.experiment.training.display import Display
+from tailorfed.experiment.output.display import Display
 from tailorfed.network.credentials import Invitation, hashed
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError
 from tailorfed.network.member.consent.screen import disclose

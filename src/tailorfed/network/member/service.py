@@ -21,7 +21,7 @@ from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.tallies import tally_scores
 from tailorfed.execute.choice import start_executor
 from tailorfed.execute.job import Executor
-from tailorfed.experiment.training.display import Display
+from tailorfed.experiment.output.display import Display
 from tailorfed.models.offloading.placement import NONE, place, what_it_sends
 from tailorfed.network.link import Link, RefusedError, read_instruction
 from tailorfed.network.member.outgoing.outlet import Outlet

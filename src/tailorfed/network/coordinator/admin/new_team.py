@@ -15,9 +15,9 @@ from tailorfed.core.contract.schedules import Asynchronous
 from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.errors import InputError
+from tailorfed.experiment.combinations import check_for_a_team
 from tailorfed.experiment.planning import method_list
 from tailorfed.experiment.planning.baselines import with_fair_baselines
-from tailorfed.experiment.planning.combinations import check_for_a_team
 from tailorfed.experiment.planning.plans import schedule_for
 from tailorfed.experiment.planning.protecting import check_extra, within_protection
 from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule

@@ -12,7 +12,7 @@ from tailorfed.data.federation import SplitDescription
 from tailorfed.data.owners import natural_key
 from tailorfed.evaluate.results.groups import GROUP
 from tailorfed.evaluate.team.totals import build_team_results
-from tailorfed.experiment.results.protection_results import add_protection
+from tailorfed.experiment.output.protection_results import add_protection
 from tailorfed.experiment.training.provenance import about_run
 from tailorfed.network.coordinator.ending.final_scores import open_scores, stored_scores
 from tailorfed.network.coordinator.training.dashboard import COLLABORATION, publish

@@ -23,7 +23,7 @@ from tailorfed.data.public import read_public
 from tailorfed.data.sites import Agreement, Survey
 from tailorfed.data.survey.questions import Question
 from tailorfed.errors import InputError
-from tailorfed.experiment.results.protection_results import budget_warnings
+from tailorfed.experiment.output.protection_results import budget_warnings
 from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA
 from tailorfed.network.coordinator.founding.full_sums import FullSums, MemberLost
 from tailorfed.network.coordinator.founding.survey_members import ExactSurvey

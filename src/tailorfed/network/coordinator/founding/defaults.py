@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from tailorfed.core.planning.quorum import replies_needed
-from tailorfed.experiment.settings.defaults import settle_from_sums
+from tailorfed.experiment.planning.defaults import settle_from_sums
 from tailorfed.experiment.settings.input_sizes import SIZE_SUMS, InputSizes
 from tailorfed.network.coordinator.founding.full_sums import FullSums, MemberLost
 from tailorfed.network.coordinator.training.team import TrainingTeam

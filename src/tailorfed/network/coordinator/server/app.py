@@ -12,7 +12,7 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.responses import Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from tailorfed.network.console import console_router, require_admin
+from tailorfed.network.coordinator.console import console_router, require_admin
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.server.member_routes import member_router
 from tailorfed.network.coordinator.server.monitoring import Counters

@@ -11,7 +11,7 @@ from tailorfed.clients.faults import MethodError
 from tailorfed.engine.server import MethodServer
 from tailorfed.evaluate.results.groups import GROUP, describe_groups
 from tailorfed.evaluate.tallies import tally_scores
-from tailorfed.experiment.results.protection_results import protection_so_far
+from tailorfed.experiment.output.protection_results import protection_so_far
 from tailorfed.network.coordinator.training.team import TrainingTeam
 from tailorfed.store.codec import encode_arrays
 from tailorfed.store.files import write_atomically

@@ -14,7 +14,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Survey
 from tailorfed.engine.server import MethodServer
 from tailorfed.errors import InputError
-from tailorfed.experiment.settings.defaults import settle
+from tailorfed.experiment.planning.defaults import settle
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.network.hiding import Hiding, turns_per_round
 from tailorfed.network.link import read_message

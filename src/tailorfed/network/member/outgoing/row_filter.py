@@ -13,7 +13,7 @@ from tailorfed.core.planning.plan import Plan
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 from tailorfed.evaluate.outcome import Repeat
-from tailorfed.experiment.settings.defaults import steepness
+from tailorfed.experiment.planning.defaults import steepness
 from tailorfed.experiment.settings.protection_options import DEFAULT_DELTA
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.privacy.accounting import SHARES

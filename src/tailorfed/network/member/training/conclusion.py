@@ -13,8 +13,8 @@ from tailorfed.core.tensors.record import Record
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.results.model import Results
-from tailorfed.experiment.results.protection_results import add_protection
-from tailorfed.experiment.results.reporting import write_report
+from tailorfed.experiment.output.protection_results import add_protection
+from tailorfed.experiment.output.reporting import write_report
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training import provenance
 from tailorfed.network.endings import outcome_of

@@ -13,7 +13,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 
-from tailorfed.network.console.attempts import Attempts
+from tailorfed.network.coordinator.console.attempts import Attempts
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.credentials import hashed, new_secret, secret_in
 from tailorfed.network.guards import bearer, unauthorized

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter
 
-from tailorfed.network.console.admin import admin_router
-from tailorfed.network.console.authentication import require_admin
-from tailorfed.network.console.pages import pages_router, sign_in_router
+from tailorfed.network.coordinator.console.admin import admin_router
+from tailorfed.network.coordinator.console.authentication import require_admin
+from tailorfed.network.coordinator.console.pages import pages_router, sign_in_router
 from tailorfed.network.coordinator.records.home import Home
 
 __all__ = ["console_router", "require_admin"]

@@ -19,20 +19,20 @@ from tailorfed.data.loading import load
 from tailorfed.errors import InputError
 from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.selection import ALONE
+from tailorfed.experiment.output.display import Display
+from tailorfed.experiment.output.protection_results import add_protection, budget_warnings
+from tailorfed.experiment.output.reporting import read_results, write_report
 from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.planning.baselines import with_fair_baselines
 from tailorfed.experiment.planning.client_models import ClientModels, Models
 from tailorfed.experiment.planning.protecting import within_protection
 from tailorfed.experiment.planning.resources import name_of_profiles, name_of_public
 from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
-from tailorfed.experiment.results.protection_results import add_protection, budget_warnings
-from tailorfed.experiment.results.reporting import read_results, write_report
 from tailorfed.experiment.results.result import Result
 from tailorfed.experiment.settings.settings import Settings, parse_settings, read_toml
 from tailorfed.experiment.streams.settings import refuse_option
 from tailorfed.experiment.training import provenance
 from tailorfed.experiment.training.comparison import Comparison
-from tailorfed.experiment.training.display import Display
 from tailorfed.experiment.training.stored_code import check_cluster, trust_cluster
 from tailorfed.experiment.training.trials import add_trials
 from tailorfed.models.build import is_builtin

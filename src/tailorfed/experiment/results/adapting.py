@@ -22,16 +22,16 @@ from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.new_clients.fitting import Fitting, why_not_judged
-from tailorfed.experiment.new_clients.holding_out import choose_newcomers
+from tailorfed.experiment.output.display import Display
+from tailorfed.experiment.output.prediction import find_clients
+from tailorfed.experiment.output.reporting import parse_results, read_results
 from tailorfed.experiment.planning.augmenting import augmented
+from tailorfed.experiment.planning.holding_out import choose_newcomers
 from tailorfed.experiment.planning.plans import plan_method
 from tailorfed.experiment.planning.public_rows import set_aside
-from tailorfed.experiment.results.prediction import find_clients
-from tailorfed.experiment.results.reporting import parse_results, read_results
 from tailorfed.experiment.settings.options import DEFAULT_ADAPT_ROUNDS
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training import provenance
-from tailorfed.experiment.training.display import Display
 from tailorfed.report.adapted import adapted_sentences
 from tailorfed.store.models import ModelReader
 from tailorfed.store.new_clients import adapted_models, add_adapted

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from tailorfed.network.console.authentication import door_of, guarded_router, refuse_other_sites
+from tailorfed.network.coordinator.console.authentication import door_of, guarded_router, refuse_other_sites
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.coordinator.records.teams import team_by_id
 
@@ -81,13 +81,13 @@ def pages_router(home: Home) -> APIRouter:
 
     @router.get("/console/choices")
     def choices() -> dict[str, Any]:
-        from tailorfed.network.console.choices import task_choices
+        from tailorfed.network.coordinator.console.choices import task_choices
 
         return task_choices()
 
     @router.get("/console/figures/{team}")
     def figures(team: int, mapped: str = "") -> Response:
-        from tailorfed.network.console.figures import team_figures
+        from tailorfed.network.coordinator.console.figures import team_figures
 
         return JSONResponse(team_figures(home, team_by_id(home, team), mapped))
 

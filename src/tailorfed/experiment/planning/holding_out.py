@@ -12,7 +12,7 @@ from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.options import flag
 from tailorfed.data.owners import number_in_order
 from tailorfed.errors import InputError
-from tailorfed.experiment.results.prediction import find_clients
+from tailorfed.experiment.output.prediction import find_clients
 from tailorfed.experiment.settings.options import DEFAULT_ADAPT_ROUNDS, DEFAULT_SHOTS
 from tailorfed.experiment.settings.settings import Settings
 

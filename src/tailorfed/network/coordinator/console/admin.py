@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import FileResponse
 
 from tailorfed.errors import InputError
-from tailorfed.network.console import shapes
-from tailorfed.network.console.authentication import guarded_router, require_admin
 from tailorfed.network.coordinator.admin import controls
 from tailorfed.network.coordinator.admin.watching import wait_for_survey
+from tailorfed.network.coordinator.console import shapes
+from tailorfed.network.coordinator.console.authentication import guarded_router, require_admin
 from tailorfed.network.coordinator.records import members, teams
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.coordinator.records.status import team_curves, team_status
