@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from tailorfed.data.loading import load
     from tailorfed.data.synthetic.scenarios import scenario
     from tailorfed.diagnosis.diagnosing import diagnose
-    from tailorfed.experiment.results.result import Result, open_run
+    from tailorfed.experiment.opening import open_run
+    from tailorfed.experiment.results.result import Result
     from tailorfed.experiment.running import resume, run
     from tailorfed.experiment.streams.streaming import stream
 
@@ -40,7 +41,7 @@ _HOMES = {
     "check_method": "check",
     "diagnose": "diagnosis.diagnosing",
     "load": "data.loading",
-    "open_run": "experiment.results.result",
+    "open_run": "experiment.opening",
     "resume": "experiment.running",
     "run": "experiment.running",
     "scenario": "data.synthetic.scenarios",

@@ -174,7 +174,7 @@ def test_images_are_labelled_by_their_folders(tmp_path):
         Image.new("L", (4, 4), 200 * (number // 8) + number).save(folder / f"{number}.png")
     result = tailorfed.run(tailorfed.load(tmp_path / "images"), "fedavg", baselines=False, fgsm=0.1, **QUICK)
     assert result.results["fgsm"]["clipped_to"] == [-1, 1]
-    rows = read_labelled_rows(tmp_path / "images/a", result._schema, "c")
+    rows = read_labelled_rows(tmp_path / "images/a", result.stored.schema, "c")
     assert rows.y.tolist() == (rows.x.mean(axis=(1, 2, 3)) > 0).tolist()
     assert result.adapt(tmp_path / "images/a", client="c", quiet=True)["rows"] == 8
     with pytest.raises(InputError, match="folder named after its class"):
@@ -190,7 +190,7 @@ def test_no_window_of_a_recording_spans_two_labels():
 
     data = tailorfed.load(pd.concat(map(recording, "ab")), client="who", target="doing", window=4)
     result = tailorfed.run(data, "local", baselines=False, **QUICK)
-    rows = read_labelled_rows(recording("c"), result._schema, "c")
+    rows = read_labelled_rows(recording("c"), result.stored.schema, "c")
     assert rows.y.tolist() == ([0] * 9 + [1] * 9) * 2
     assert torch.tensor(rows.x > 0).eq(torch.tensor(rows.y)[:, None, None]).all()
     assert "too alike" in result.adapt(recording("c"), client="c", rounds=1, quiet=True)["no_estimate"]

@@ -30,4 +30,4 @@ def test_the_script_predicts_as_the_run_does(sales, target, tmp_path, assert_sam
     assert {Trees, Kernel} <= kinds
     for shop, method, format in (("steps", "local", "onnx"), ("waves", "local", "onnx"), ("steps", "auto", "torch")):
         folder = result.export(shop, tmp_path / f"{shop}-{method}", format=format, method=method)
-        assert_same_predictions(result, folder, file, shop, method, tolerance=1e-5 * result._schema.target_scale)
+        assert_same_predictions(result, folder, file, shop, method, tolerance=1e-5 * result.stored.schema.target_scale)

@@ -137,7 +137,7 @@ def test_the_script_itself_where_the_console_is_windows_1252(table_run, table_ex
     command = [sys.executable, table_exports["onnx"] / "predict.py", path]
     done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, check=True)
     assert len(done.stdout.splitlines()) == 1 + len(table_run.predict(path)) == 6
-    notes = read_new_rows(path, table_run._schema).notes
+    notes = read_new_rows(path, table_run.stored.schema).notes
     assert len(notes) == 3
     assert done.stderr.splitlines() == [note.encode("cp1252", "backslashreplace") for note in notes]
 

@@ -235,5 +235,6 @@ def test_a_file_that_the_browser_has_is_not_sent_again(console):
 
 
 def test_importing_the_console_loads_neither_torch_nor_pandas():
-    code = "import sys, tailorfed.network.coordinator.console; print([name for name in ('torch', 'pandas') if name in sys.modules])"
+    code = "import sys, tailorfed.network.coordinator.console\n"
+    code += "print([name for name in ('torch', 'pandas') if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

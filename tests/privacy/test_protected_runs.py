@@ -294,7 +294,7 @@ def test_under_row_privacy_the_scales_have_noise_and_one_persons_many_rows_name_
         for seed in (0, 1)
     ]
     assert schemas[0] != schemas[1] and not any("hers" in own.model_dump_json() for own in schemas)
-    assert run("fedavg", data, rounds=1, dp_epsilon=20, dp_level="row", batch_size=500)._schema == schemas[0]
+    assert run("fedavg", data, rounds=1, dp_epsilon=20, dp_level="row", batch_size=500).stored.schema == schemas[0]
 
 
 def test_row_privacy_takes_dropout_and_layers_that_cannot_be_mapped():

@@ -28,13 +28,13 @@ def predict(
     verbatim: Annotated[bool, typer.Option("--verbatim", help="Do not guard names that look like formulas")] = False,
 ) -> None:
     """Write a CSV of predictions to standard output, each row from its own client's model."""
+    from tailorfed.experiment.opening import open_run
     from tailorfed.experiment.output.prediction import write_csv
-    from tailorfed.experiment.results.result import open_run
 
-    result = open_run(folder, model=model or None)
+    stored = open_run(folder, model=model or None).stored
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a file on Windows would get cp1252, which lacks most letters
-    if write_csv(result._predict(file, client, method), result._schema, sys.stdout, verbatim=verbatim):
+    if write_csv(stored.predict(file, client, method), stored.schema, sys.stdout, verbatim=verbatim):
         print("Names that a spreadsheet would run as formulas begin with '. --verbatim leaves them.", file=sys.stderr)
 
 
@@ -47,11 +47,12 @@ def export(
     out: Annotated[Path | None, typer.Option(help="Where to write; by default under DIR/exports")] = None,
 ) -> None:
     """Write a client's model, with its preprocessing, in a form that runs without tailorfed."""
-    from tailorfed.experiment.results.result import open_run
+    from tailorfed.experiment.opening import open_run
 
     result = open_run(folder, model=model or None)
-    number = result._client_number(client)
-    name = re.sub(r"[^\w]+", "-", f"{number + 1} {client[:60]} {result._label_for(number, method)} {format or 'onnx'}")
+    stored = result.stored
+    number = stored.client_number(client)
+    name = re.sub(r"[^\w]+", "-", f"{number + 1} {client[:60]} {stored.label_for(number, method)} {format or 'onnx'}")
     print(result.export(client, out or folder / "exports" / name, format=format, method=method))
 
 
@@ -64,7 +65,7 @@ def adapt(
     model: Model = None,
 ) -> None:
     """Personalize for a client that took no part in the run, from a few labelled rows."""
-    from tailorfed.experiment.results.result import open_run
+    from tailorfed.experiment.opening import open_run
 
     open_run(folder, model=model or None).adapt(file, client=client, method=method, rounds=rounds)
 

@@ -29,6 +29,7 @@ from tailorfed.experiment.planning.protecting import within_protection
 from tailorfed.experiment.planning.resources import name_of_profiles, name_of_public
 from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
 from tailorfed.experiment.results.result import Result
+from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.experiment.settings.settings import Settings, parse_settings, read_toml
 from tailorfed.experiment.streams.settings import refuse_option
 from tailorfed.experiment.training import provenance
@@ -300,7 +301,7 @@ def _train(comparison: Comparison, folder: RunFolder, display: Display) -> dict[
 
 def _result(comparison: Comparison, folder: RunFolder) -> Result:
     public = {label: entry.public for label, entry in comparison.first.entries.items() if entry.public}
-    return Result(folder, comparison.specs, list(comparison.methods.values()), public)
+    return Result(StoredRun(folder, comparison.specs, list(comparison.methods.values()), public))
 
 
 def _announced(result: Result) -> Result:

@@ -1,0 +1,1 @@
+"""What a run shows and writes: progress, results, the report and predictions."""

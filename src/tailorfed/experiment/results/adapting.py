@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.holding_out import choose_newcomers
 from tailorfed.experiment.planning.plans import plan_method
 from tailorfed.experiment.planning.public_rows import set_aside
+from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.experiment.settings.options import DEFAULT_ADAPT_ROUNDS
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training import provenance
@@ -37,18 +38,15 @@ from tailorfed.store.models import ModelReader
 from tailorfed.store.new_clients import adapted_models, add_adapted
 from tailorfed.user_code.importing import IN_MEMORY
 
-if TYPE_CHECKING:
-    from tailorfed.experiment.results.result import Result
-
 
 def adapt(
-    run: Result, source: Any, client: Any, method: str | None, rounds: Any, public: Any, quiet: bool
+    run: StoredRun, source: Any, client: Any, method: str | None, rounds: Any, public: Any, quiet: bool
 ) -> dict[str, Any]:
     """Adds a model for a new client to the run's folder, and returns its description. See `Result.adapt`."""
-    folder = run._folder
-    settings = run._settings
-    schema = run._schema
-    if "team" in run._manifest:
+    folder = run.folder
+    settings = run.settings
+    schema = run.schema
+    if "team" in run.manifest:
         raise InputError(
             f"{folder.path} holds a team's results, without the server's state that a new client learns from. "
             "Invite the new client to a team, or adapt a run of `tailorfed run`."
@@ -58,16 +56,16 @@ def adapt(
     if isinstance(rounds, bool) or not isinstance(rounds, int | np.integer) or not 0 <= rounds <= 10**5:
         raise InputError(f"--rounds cannot be {rounds!r}. It should be a whole number from 0 to 100,000.")
     # Training alone may rank first among the members, but it has nothing to give a new client.
-    label = run._label(method or next((ranked for ranked in run.results["ranking"] if ranked != ALONE), None))
+    label = run.label(method or next((ranked for ranked in run.results["ranking"] if ranked != ALONE), None))
     name = _free_name(client, run.clients, [model.client for model in adapted_models(folder.new_clients)])
-    split = run._manifest.get("split", {"group": None, "time": settings.data.named_time})
+    split = run.manifest.get("split", {"group": None, "time": settings.data.named_time})
     rows = read_labelled_rows(source, schema, name, split["group"] or settings.data.group, split["time"])
     Display(quiet).say(rows.notes)
     reason = why_not_judged(rows, schema, split["time"])
     fitting = Fitting(name, rows, schema, settings, int(rounds), judged=reason is None)
     shared = None
-    if augmented(settings, run._method(label)).needs_public:
-        shared = run._public.get(label) or _public_rows(label, settings, schema, run._manifest, public)
+    if augmented(settings, run.method(label)).needs_public:
+        shared = run.public.get(label) or _public_rows(label, settings, schema, run.manifest, public)
     try:
         with folder.locked():
             # The run may have been extended since it was opened.
@@ -98,16 +96,16 @@ def adapt(
     return about
 
 
-def _trained(run: Result, results: Results, label: str) -> Trained:
+def _trained(run: StoredRun, results: Results, label: str) -> Trained:
     """Returns the trained method with the run's first model, which a new client gets where models differ."""
-    folder = run._folder
-    model = run._users_model(0)
+    folder = run.folder
+    model = run.users_model(0)
     if folder.initial.exists():
         module = model.module()
         module.load_state_dict(ModelReader(folder.initial).weights(0), strict=False)
         model = Architecture(module, model.head_layers, model.example)
-    problem = Problem(**run._manifest["methods"][label]["problem"])
-    plan = plan_method(run._settings, run._method(label), [model], np.zeros(problem.clients, int), problem)
+    problem = Problem(**run.manifest["methods"][label]["problem"])
+    plan = plan_method(run.settings, run.method(label), [model], np.zeros(problem.clients, int), problem)
     checkpoint = folder.method(list(results.methods), label).checkpoint
     return Trained.read(plan, checkpoint, results.finished[label].selected_round)
 

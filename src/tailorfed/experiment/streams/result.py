@@ -27,6 +27,7 @@ from tailorfed.evaluate.stream_results import (
 from tailorfed.experiment.output.reporting import write_report
 from tailorfed.experiment.planning import method_list
 from tailorfed.experiment.results.result import Result
+from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.streams.settings import StreamSettings
 from tailorfed.experiment.training import provenance
@@ -45,20 +46,54 @@ if TYPE_CHECKING:
 _COLUMNS = ("test", "n_train", "n_test", "forgetting", "backward_transfer")
 
 
+class StoredStream(StoredRun):
+    """A stream's folder. Its baselines have no models, and a remedy may have grown a client's network."""
+
+    @cached_property
+    def typed_results(self) -> StreamResults:
+        return StreamResults.model_validate(self.results)
+
+    def _scores(self, label: str) -> MethodScores:
+        scores = self.typed_results.methods[label]
+        assert isinstance(scores, MethodScores)
+        return scores
+
+    def label(self, method: str | None) -> str:
+        label = super().label(method)
+        if not self._scores(label).has_models:
+            raise InputError(f"{label} is only a baseline, and has no models. Name another method.")
+        return label
+
+    def network(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
+        label = self.label(method)
+        for name in self._scores(label).remedies:
+            if REMEDIES[name].grows_model:
+                weights = ModelReader(self.folder.method(list(self.typed_results.methods), label).models).weights(
+                    client
+                )
+                return REMEDIES[name].model_for(self.users_model(0), weights), weights
+        return super().network(client, label)
+
+    def method(self, label: str) -> Method:
+        return method_list.restore([self.manifest["methods"][label]["method"]], self._given_methods)[0]
+
+
 class StreamResult(Result):
     """What `stream` returns. `best_method` is the one that predicted new rows best."""
 
+    stored: StoredStream
+
     def __repr__(self) -> str:
-        return f"<Stream in {self.path}: {stream_words.headline(self._typed)}>"
+        return f"<Stream in {self.path}: {stream_words.headline(self.stored.typed_results)}>"
 
     @property
     def alarms(self) -> list[dict[str, Any]]:
         """The alarms in time order, each with `client`, `time`, `kind`, `row`, `since` and `evidence`."""
-        return [alarm.model_dump() for alarm in self._typed.alarms]
+        return [alarm.model_dump() for alarm in self.stored.typed_results.alarms]
 
     def summary(self) -> None:
         """Prints the methods ranked, the latest alarms and the verdict."""
-        Console().print(Text(stream_words.summary(self._typed)), soft_wrap=True)
+        Console().print(Text(stream_words.summary(self.stored.typed_results)), soft_wrap=True)
 
     def table(self) -> pd.DataFrame:
         """Returns one row for each client and method."""
@@ -66,7 +101,7 @@ class StreamResult(Result):
 
         rows = [
             (client, label, *(getattr(scores, column) for column in _COLUMNS))
-            for label, method in self._typed.ranked.items()
+            for label, method in self.stored.typed_results.ranked.items()
             for client, scores in method.clients.items()
         ]
         return pd.DataFrame(rows, columns=["client", "method", *_COLUMNS])
@@ -75,32 +110,6 @@ class StreamResult(Result):
     def adapt(self, rows: Any, **options: Any) -> dict[str, Any]:
         """Raises `InputError`, since a stream takes in new clients with their rows."""
         raise InputError("A stream takes a new client by itself. Append its rows to the data, and resume.")
-
-    @cached_property
-    def _typed(self) -> StreamResults:
-        return StreamResults.model_validate(self.results)
-
-    def _scores(self, label: str) -> MethodScores:
-        scores = self._typed.methods[label]
-        assert isinstance(scores, MethodScores)
-        return scores
-
-    def _label(self, method: str | None) -> str:
-        label = super()._label(method)
-        if not self._scores(label).has_models:
-            raise InputError(f"{label} is only a baseline, and has no models. Name another method.")
-        return label
-
-    def _model(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
-        label = self._label(method)
-        for name in self._scores(label).remedies:
-            if REMEDIES[name].grows_model:
-                weights = ModelReader(self._folder.method(list(self._typed.methods), label).models).weights(client)
-                return REMEDIES[name].model_for(self._users_model(0), weights), weights
-        return super()._model(client, label)
-
-    def _method(self, label: str) -> Method:
-        return method_list.restore([self._manifest["methods"][label]["method"]], self._given_methods)[0]
 
 
 def stream_results(

@@ -31,7 +31,7 @@ from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.streams import planning
 from tailorfed.experiment.streams.defaults import default_methods
-from tailorfed.experiment.streams.result import StreamResult, publish
+from tailorfed.experiment.streams.result import StoredStream, StreamResult, publish
 from tailorfed.experiment.streams.settings import (
     DEFAULT_EPOCHS,
     FORMAT,
@@ -309,7 +309,7 @@ def _follow(setup: StreamSetup, folder: RunFolder, checkpoint: Checkpoint, quiet
     write_atomically(folder.settings, setup.request.settings.to_toml())
     write_json(folder.manifest, setup.manifest())
     publish(folder, results)
-    result = StreamResult(folder, setup.specs, setup.request.methods)
+    result = StreamResult(StoredStream(folder, setup.specs, setup.request.methods))
     if not quiet:
         result.summary()
     return result

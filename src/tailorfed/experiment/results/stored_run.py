@@ -1,0 +1,204 @@
+"""A run folder opened for use: its settings, its clients and their predictors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tailorfed.clients.client_data import PublicRows
+from tailorfed.core.contract.capabilities import capability
+from tailorfed.core.contract.context import Problem
+from tailorfed.core.contract.method import Method
+from tailorfed.core.contract.predictor import LoadsPredictor, NetworkPredictor, Predictor
+from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.plan import adapt_model
+from tailorfed.core.tensors.weights import Weights
+from tailorfed.data.new_rows import read_new_rows
+from tailorfed.data.schema import Schema
+from tailorfed.errors import InputError, did_you_mean
+from tailorfed.experiment.output import prediction
+from tailorfed.experiment.output.display import Display
+from tailorfed.experiment.output.reporting import read_results
+from tailorfed.experiment.planning import method_list as method_list
+from tailorfed.experiment.planning.client_models import build_for, check_same_model
+from tailorfed.experiment.settings.settings import parse_settings, read_toml
+from tailorfed.experiment.training.stored_code import register_stored_task
+from tailorfed.models.build import ModelSpec
+from tailorfed.models.layer_list import build_layers
+from tailorfed.store.frozen import read_frozen
+from tailorfed.store.models import ModelReader
+from tailorfed.store.new_clients import AdaptedModel, adapted_models
+from tailorfed.store.run_folder import RunFolder
+from tailorfed.user_code.trust import only_trusted_code
+
+
+class StoredRun:
+    """Reads clients' predictors from a run folder as they are needed. `Result` is the users' view of it.
+
+    Args:
+        folder: The folder of a finished run.
+        specs: The run's models, if they cannot be found by their stored names.
+        methods: Those of the run's methods that cannot be found by name.
+        public: The public rows of each method that had any, if they are still in memory.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        specs: Sequence[ModelSpec] | None,
+        methods: list[Method],
+        public: Mapping[str, PublicRows] | None = None,
+    ) -> None:
+        self.results = read_results(folder)
+        self.folder = folder
+        self.manifest = folder.read_manifest()
+        self.clients: tuple[str, ...] = tuple(self.manifest["clients"])
+        self.best_method: str | None = self.results["best_method"]
+        settings = parse_settings(read_toml(folder.settings))
+        register_stored_task(settings.data.task)
+        self.schema = Schema.model_validate(self.manifest["schema"])
+        self.settings = settings.but(data=settings.data.as_stored(self.manifest))
+        self._specs = specs
+        self._given_methods = methods
+        self.public = public or {}
+        self._adapted: list[AdaptedModel] | None = None  # read when first needed
+        self._readers: dict[str, ModelReader] = {}
+        self._architectures: dict[tuple[str, int], Architecture] = {}
+
+    @property
+    def new_clients(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(model.client for model in self._adapted_models()))
+
+    def forget_new_clients(self) -> None:
+        """Has the list of new clients read again, after one was added."""
+        self._adapted = None
+
+    def predict(self, rows: Any, client: str | None, method: str | None) -> prediction.Predictions:
+        label = self.label(method)
+        everyone = (*self.clients, *self.new_clients)
+        number = None if client is None else self.client_number(client)
+        new = read_new_rows(rows, self.schema)
+        if number is None and new.client is None and isinstance(rows, str | os.PathLike):
+            number = prediction.client_of_file(Path(rows), everyone)
+        if number is None and new.client is not None:
+            self._refuse_held_out(new.client)
+        Display(quiet=False).say(new.notes)
+
+        def predictor_of(one: int) -> Predictor:
+            used = self.label_for(one, method)
+            if used != label:
+                Display(quiet=False).say([f"The model of {everyone[one]!r} is from {used}, with which it was adapted."])
+            return self.predictor(one, used)
+
+        return prediction.predict(new, number, everyone, self.schema, predictor_of)
+
+    def _adapted_models(self) -> list[AdaptedModel]:
+        if self._adapted is None:
+            self._adapted = adapted_models(self.folder.new_clients)
+        return self._adapted
+
+    def client_number(self, client: str) -> int:
+        """Returns the client's index. New clients come after those that trained."""
+        self._refuse_held_out([str(client)])
+        return prediction.find_clients([str(client)], (*self.clients, *self.new_clients))[0]
+
+    def _refuse_held_out(self, names: Iterable[str]) -> None:
+        held_out = set(held_out_clients(self.results)).difference(self.new_clients)
+        if held_out and (asked := held_out.intersection(names)):
+            raise InputError(
+                f"{min(asked)!r} was held out of training and has no model. Make one with `tailorfed adapt`."
+            )
+
+    def client_name(self, client: int) -> str:
+        return (*self.clients, *self.new_clients)[client]
+
+    def label_for(self, client: int, method: str | None) -> str:
+        return self.label(method) if client < len(self.clients) else self._adapted_model(client, method).method
+
+    def _adapted_model(self, client: int, method: str | None) -> AdaptedModel:
+        """Returns a new client's latest model of that method or, if none was named and it has none, of any method."""
+        name = self.client_name(client)
+        label = self.label(method)
+        adapted = [model for model in self._adapted_models() if model.client == name]
+        fitting = [model for model in adapted if model.method == label]
+        if method and not fitting:
+            raise InputError(
+                f"{name!r} was adapted with {adapted[-1].method}, not with {label}. Leave out --method, or first run "
+                f"`tailorfed adapt` with --method {label}."
+            )
+        return (fitting or adapted)[-1]
+
+    def label(self, method: str | None) -> str:
+        entries = self.results["methods"]
+        label = method or self.best_method or next(iter(entries))
+        if label not in entries:
+            raise InputError(f"The run has no method {label!r}. {did_you_mean(label, entries)}")
+        if entries[label]["status"] != "ok":
+            raise InputError(f"{label} has no models, as it did not finish: {entries[label]['error']}")
+        return label
+
+    def predictor(self, client: int, method: str | None) -> Predictor:
+        label = self.label_for(client, method)
+        entry = self.manifest["methods"][label]
+        if not entry.get("loads_predictor"):
+            return NetworkPredictor(*self.network(client, method))
+        loader = capability(self.method(label), LoadsPredictor)
+        if loader is None:
+            raise InputError(f"{label} is not the method that was trained: it has no load_predictor. Give that one.")
+        return loader.load_predictor(self._weights(client, label), Problem(**entry["problem"]))
+
+    def _weights(self, client: int, label: str) -> Weights:
+        if client >= len(self.clients):
+            return self._adapted_model(client, label).weights()
+        if label not in self._readers:
+            self._readers[label] = ModelReader(self.folder.method(list(self.results["methods"]), label).models)
+        return self._readers[label].weights(client)
+
+    def network(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
+        """Returns a client's network and its weights, after checking that the two fit."""
+        label = self.label_for(client, method)
+        key = (label, self.manifest["model_of_client"][client] if client < len(self.clients) else 0)
+        if key not in self._architectures:
+            self._architectures[key] = self._architecture(*key)
+        architecture = self._architectures[key]
+        weights = self._weights(client, label)
+        weights = weights.without(architecture.masks)  # which folders of format 1 may hold
+        wanted, stored = (
+            {name: None if name in architecture.resizable else tensor.shape for name, tensor in side.items()}
+            for side in (architecture.initial, weights)
+        )
+        if wanted != stored:
+            name = next(name for name in (*stored, *wanted) if wanted.get(name, 0) != stored.get(name, 0))
+            raise InputError(f"The model is not the one that was trained: they differ at {name!r}. Give that one.")
+        return architecture, weights
+
+    @only_trusted_code()
+    def _architecture(self, label: str, number: int) -> Architecture:
+        model = self.users_model(number)
+        entry = self.manifest["methods"][label]
+        if not entry["changes_model"]:
+            return model
+        return adapt_model(self.method(label), model, Problem(**entry["problem"]), self.settings.training.seed)
+
+    @only_trusted_code()
+    def users_model(self, number: int) -> Architecture:
+        settings = self.settings
+        stored = self.manifest["models"][number]
+        spec = self._specs[number] if self._specs else stored["name"]
+        if not self._specs and stored["layers"]:
+            spec = lambda: build_layers(stored["layers"])  # noqa: E731
+        frozen = read_frozen(self.folder, number)
+        model = build_for(spec, self.schema, seed=settings.training.seed, head=settings.training.head, frozen=frozen)
+        check_same_model(model, stored)
+        return model
+
+    @only_trusted_code()
+    def method(self, label: str) -> Method:
+        described = self.settings.methods[list(self.manifest["methods"]).index(label)]
+        return method_list.restore([described], self._given_methods)[0]
+
+
+def held_out_clients(results: Mapping[str, Any]) -> list[str]:
+    return list(results.get("new_clients", {}).get("clients", ()))
