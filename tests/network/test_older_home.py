@@ -11,8 +11,8 @@ from moments import coordinator_dies_after
 
 import tailorfed
 from tailorfed.network.coordinator.records.home import Home
-from tailorfed.network.member.rollback import RollbackGuard, forget_counted
 from tailorfed.network.protocol import Instruction, Part
+from tailorfed.network.rollback import RollbackGuard, forget_counted
 
 OPTIONS = {"model": "mlp:4", "rounds": 7, "lr": 0.1}
 

@@ -16,7 +16,7 @@ from tailorfed.experiment.settings.settings import parse_settings
 from tailorfed.network.member.demands import check_demands, fewest_members, parse_demands
 from tailorfed.network.member.outgoing.row_filter import RowFilter
 from tailorfed.network.member.store.budget_ledger import BudgetLedger
-from tailorfed.network.member.store.folder import forget_keys
+from tailorfed.network.work_folder import forget_keys
 from tailorfed.privacy import accounting, randomness
 from tailorfed.privacy.row_noise import RowNoise
 

@@ -12,9 +12,9 @@ from pydantic import BaseModel, Field
 from tailorfed.errors import InputError
 from tailorfed.network.credentials import Address, Invitation, hashed, new_secret
 from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError, fetch_anchor
-from tailorfed.network.member.rollback import forget_counted
-from tailorfed.network.member.store.folder import WorkFolder, forget_keys
 from tailorfed.network.protocol import ROOT, Acceptance, Offer, Welcome, parse_message, spelled
+from tailorfed.network.rollback import forget_counted
+from tailorfed.network.work_folder import WorkFolder, forget_keys
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
 from tailorfed.store.run_folder import RunFolder
 

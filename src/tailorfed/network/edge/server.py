@@ -24,9 +24,9 @@ from tailorfed.core.tensors.record import Record
 from tailorfed.network.edge.transport import play_round
 from tailorfed.network.hiding import Hiding
 from tailorfed.network.link import Link, RefusedError, read_instruction
-from tailorfed.network.member.rollback import check_relay
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import Instruction, Reply, RoundSettings, Status
+from tailorfed.network.rollback import check_relay
 from tailorfed.network.task import TeamTask
 from tailorfed.network.terms import Terms
 from tailorfed.network.transport.exchanges import Channel

@@ -19,9 +19,9 @@ from tailorfed.network.link import FIRST_CONTACT_SECONDS, Link, RefusedError
 from tailorfed.network.member.consent.screen import disclose
 from tailorfed.network.member.service import Service
 from tailorfed.network.member.setup import Choices, Setup
-from tailorfed.network.member.store.folder import WorkFolder
 from tailorfed.network.membership import Membership, Say, accept, consider, read_membership, while_it_belongs
 from tailorfed.network.protocol import Acceptance, Welcome
+from tailorfed.network.work_folder import WorkFolder
 from tailorfed.store.run_folder import RunFolder
 
 _BEFORE_ACCEPTING = {"disclosure.json", ".disclosure.json.partial", ".member.json.partial", ".lock"}

@@ -26,9 +26,7 @@ from tailorfed.models.offloading.placement import NONE, place, what_it_sends
 from tailorfed.network.link import Link, RefusedError, read_instruction
 from tailorfed.network.member.outgoing.outlet import Outlet
 from tailorfed.network.member.outgoing.row_filter import RowFilter
-from tailorfed.network.member.rollback import RollbackGuard
 from tailorfed.network.member.setup import Setup
-from tailorfed.network.member.store.folder import WorkFolder
 from tailorfed.network.member.store.work import WorkStore
 from tailorfed.network.member.training.conclusion import final_models, write_results
 from tailorfed.network.member.training.streaming import StreamTrainer
@@ -37,8 +35,10 @@ from tailorfed.network.member.training.trainer import Trainer
 from tailorfed.network.membership import Membership
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import BEFORE_TRAINING, ROOT, Instruction, Offload, Part, Received, Status
+from tailorfed.network.rollback import RollbackGuard
 from tailorfed.network.terms import Terms
 from tailorfed.network.wording import describe_state
+from tailorfed.network.work_folder import WorkFolder
 from tailorfed.store.run_folder import RunFolder
 
 _WORDS = {"waiting": "Waiting for the initiator to start.", "paused": "The team is paused."}
