@@ -120,6 +120,7 @@ def test_no_secure_sum_is_taken_while_too_few_clients_have_rows():
     assert late.table().n_test.tolist() == [128, 64, 64]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("method", "options"),
     [
@@ -138,6 +139,7 @@ def test_appending_rows_gives_what_one_pass_would(method, options, tmp_path):
     assert_same_stream(tailorfed.resume(tmp_path, data=loaded(frame), quiet=True), whole)
 
 
+@pytest.mark.long
 def test_a_stream_keeps_its_public_rows(tmp_path):
     data, public = loaded(readings(96)), readings(20, seed=1)
     with pytest.raises(tailorfed.InputError, match="sets none aside"):

@@ -92,7 +92,7 @@ class StreamingClient(Client):
         return replies
 
     def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
-        work = {}
+        work: dict[int, Work] = {}
         for _, for_wave in self._fit_requests(request):
             work |= self._inner.count_work(for_wave, per_row)
         return work

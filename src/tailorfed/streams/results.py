@@ -158,9 +158,9 @@ class Scorer:
             mean=_mean(scores),
             worst_tenth=_mean(worst_first[: math.ceil(len(scores) / 10)]),
         )
-        curve = self._curve(all_bins)
+        overall = self._curve(all_bins)
         return MethodScores(
-            status="ok", selected_round=self.rounds, has_models=has_models, test=test, curve=curve, clients=clients
+            status="ok", selected_round=self.rounds, has_models=has_models, test=test, curve=overall, clients=clients
         )
 
     def _curve(self, bins: np.ndarray) -> ScoreCurve:
