@@ -144,7 +144,7 @@ def stream_results(
         methods=methods,
         alarms=alarms,
         data=data,
-        stream=StreamDescription(rounds=scorer.rounds, **options),
+        stream=StreamDescription.model_validate({"rounds": scorer.rounds, **options}),
         run=provenance.about_run(settings, Path(settings.source).name if settings.source else "in memory"),
         notes=list(notes),
         warnings=list(warnings),
