@@ -40,7 +40,8 @@ def plan_method(
         method = search.with_budget(settings.training.budget)
     method = with_step_size_race(method)
     options = {field.name: getattr(settings.training, field.name) for field in fields(Training)}
-    training = Training(**options | {"optimizer": find_optimizer(settings.training.optimizer)})
+    options["optimizer"] = find_optimizer(settings.training.optimizer)
+    training = Training(**options)
     plan = make_plan(
         augmented(settings, method),
         models,
@@ -78,7 +79,7 @@ def schedule_for(settings: Settings, method: Method) -> Schedule | None:
     if method.schedule() or name is None or not method.uplink or is_baseline(settings, method):
         return method.schedule()
     schedule = make_method({**settings.schedule_settings, "name": name}).schedule()
-    needs_every_edge = method.selects_itself or capability(method, ShapesReplies)
+    needs_every_edge = method.selects_itself or capability(method, ShapesReplies) is not None
     if isinstance(schedule, Tiered) and needs_every_edge and "edge_rounds" not in settings.schedule_settings:
         return replace(schedule, edge_rounds=1)  # the only number that it can take
     return schedule
