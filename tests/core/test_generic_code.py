@@ -31,7 +31,7 @@ KINDS = {
             "experiment/planning/method_list.py",  # the default methods
             "experiment/streams/defaults.py",  # the same two choices for a stream
             "experiment/settings/options.py",  # the values of --augment and --schedule
-            "experiment/planning/combinations.py",  # which tries each of those values on every method
+            "experiment/combinations.py",  # which tries each of those values on every method
             "diagnosis/advice.py",  # which methods to recommend
         ),
     ),
