@@ -147,6 +147,7 @@ class SimulatedStream:
             if skipped and protection and protection.hiding and not stream_plan.is_frozen:
                 warnings.append(
                     f"In {skipped:,} of {state.round:,} rounds {label} shared nothing, since fewer than "
-                    f"{protection.min_members} clients had an update to hide among. Try a longer --period."
+                    f"{protection.min_members} clients had an update to hide among. Lower --min-members, or let "
+                    "more clients into a round."
                 )
         return warnings
