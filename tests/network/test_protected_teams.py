@@ -355,7 +355,7 @@ def test_a_member_sees_the_protections_and_refuses_a_task_without_those_it_requi
         (["--method", "fedamp", "--secure-sum"], "fedamp cannot run with --secure-sum"),
         (["--method", "fedcp", "--dp-epsilon", 1, "--dp-level", "row"], "fedcp cannot run with row-level"),
         (["--method", "auto,ditto", "--secure-sum", "--sample", 3], "auto asks everyone in some rounds"),
-        (["--stream", "--time", "day", "--encrypt"], "--encrypt does not apply to a stream"),
+        (["--stream", "--time", "day", "--dp-epsilon", 1], "a stream has no end"),
     ):
         status, output = coordinator.run("team", "create", "u", "--home", coordinator.home.path, *TASK, *options)
         assert status == 2 and words in output

@@ -52,7 +52,9 @@ def publish(team: TrainingTeam, **more: Any) -> None:
 def _validation_scores(team: TrainingTeam) -> dict[str, dict[str, float | None]]:
     """Returns the scores that members have sent openly, by member id and then by method."""
     scores: dict[str, dict[str, float | None]] = defaultdict(dict)
-    for label in filter(team.store.tallies.__contains__, team.running):
-        for entry, tally in zip(team.progress.clients, team.store.tallies[label].numpy(), strict=False):
+    for label, table in team.store.tallies.items():
+        if label not in team.running:
+            continue
+        for entry, tally in zip(team.progress.clients, table.numpy(), strict=False):
             scores[entry.member_id][label] = tally_scores(team.metric, tally, team.schema)[0]
     return scores
