@@ -246,7 +246,7 @@ def test_a_remedy_acts_on_each_method_or_is_refused(name):
         ("replay", "fedavg", {"set": {"ewc.lam": 1}}, "needs `remedy.*ewc"),
         ("replay", "fedavg", {"set": {"replay.memory": -1}}, "replay.memory cannot be -1"),
         ("none", "mocha", {"model": "linear"}, "a value for each training row"),
-        ("none", "auto", {}, "a stream has none"),
+        ("none", "auto", {}, "auto cannot run in a stream.*brings its own"),
     ],
 )
 def test_refusals(remedy, method, options, words):

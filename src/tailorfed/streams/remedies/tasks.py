@@ -47,8 +47,8 @@ class TaskRemedy(Remedy):
             raise InputError(f"{self.name} divides one network among the tasks, so all clients need the same model.")
         if isinstance(plan.schedule, Asynchronous):
             raise InputError(
-                f"{self.name} cannot run asynchronously: a late reply would bring an ended task's weights into the "
-                "next one. Use a synchronous method, or --remedy replay."
+                f"{self.name} cannot act on {method.name}, which runs asynchronously: a late reply would bring an "
+                "ended task's weights into the next one. Use a synchronous method, or --remedy replay."
             )
         if method.architecture(model, plan.problem) is not model or _uses_model_outside_steps(plan):
             raise InputError(
