@@ -1,4 +1,4 @@
-"""Which methods suit what was found."""
+"""Suggests the methods that suit what a diagnosis found."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST = 5
 
 
 def suited_methods(findings: dict[str, Any]) -> list[dict[str, str]]:
-    """The likeliest first, each with its reason."""
+    """Returns the methods, the likeliest first, each with its reason."""
     data = findings["data"]
     differs = findings["across_clients"]
     if len(data["clients"]) == 1:
