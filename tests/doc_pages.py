@@ -103,6 +103,8 @@ class Reader:
                 self.start([*words[1:], "--listen", free_address()], until="console are at")
             case ["tailorfed", "join", *_]:
                 self.members.append(self.start(words[1:], until=" is in "))
+            case ["tailorfed", "team", "create", *_]:
+                call_with_arguments(tailorfed.cli.main, [*words, "--rounds", "5"])
             case ["tailorfed", "run", *_] if self.rounds and "--rounds" not in words:
                 call_with_arguments(tailorfed.cli.main, [*words, "--rounds", str(self.rounds)])
             case ["tailorfed", *_]:
