@@ -15,7 +15,7 @@ from tailorfed.errors import InputError
 
 
 def mends(found):
-    return {name: [one.mend.spelled() for one in own] for name, own in found.items()}
+    return {name: [one.fix.spelled() for one in own] for name, own in found.items()}
 
 
 def as_options(spelled):

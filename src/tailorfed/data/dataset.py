@@ -1,4 +1,4 @@
-"""Loaded data, from which each seed prepares a federation."""
+"""Holds loaded data, and prepares a federation from it for each seed."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tailorfed.data.split.shares import FEWEST_ROWS_TO_HOLD_OUT, GIVEN_UP, TRAIN
 from tailorfed.errors import InputError
 
 
-def encode_by_own_summary(target: Target, values: np.ndarray) -> np.ndarray:
+def encode_standalone(target: Target, values: np.ndarray) -> np.ndarray:
     """Encodes numbers of the target by their own mean and standard deviation, as if no other rows existed."""
     with np.errstate(all="ignore"):
         first_column = values.reshape(len(values), -1)[:, 0]
@@ -37,6 +37,7 @@ def encode_by_own_summary(target: Target, values: np.ndarray) -> np.ndarray:
 
 
 def digest_of(parts: Iterable[np.ndarray | str | None]) -> str:
+    """Returns the SHA-256 of these arrays and texts."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -47,10 +48,10 @@ def digest_of(parts: Iterable[np.ndarray | str | None]) -> str:
     return digest.hexdigest()
 
 
-def _refuse_constant(target: Target, values: np.ndarray, rows: str, mend: str) -> None:
+def _refuse_constant(target: Target, values: np.ndarray, rows: str, advice: str) -> None:
     if values.min() == values.max():
         only = f"the class {target.classes[values[0]]!r}" if target.task.has_classes else f"{values[0]:g}"
-        raise InputError(f"The target {target.name!r} is {only} in {rows}, so there is nothing to learn. {mend}")
+        raise InputError(f"The target {target.name!r} is {only} in {rows}, so there is nothing to learn. {advice}")
 
 
 def description(rows: int, clients: int, target: Target) -> str:
@@ -137,7 +138,7 @@ class Dataset:
         _refuse_constant(target, known, f"every training row of {examples.origin}", "Add rows, or split differently.")
 
         if not target.task.has_classes:
-            encode_by_own_summary(
+            encode_standalone(
                 target, target.all_values[train_rows]
             )  # refuses values that the task cannot take, before the survey
 
@@ -203,7 +204,9 @@ class Dataset:
         return rows, np.concatenate([[0], np.cumsum(sizes)])
 
     def in_edition_of(self, stored: DataOptions, schema: Mapping[str, Any] | None = None) -> Dataset:
-        """This data as it was read, split and encoded by the run that has the `stored` options and that `schema`."""
+        """Returns this data as it was read, split and encoded by the run that has the `stored` options and that
+        `schema`.
+        """
         data = copy.copy(self)
         if stored.edition != self.options.edition:
             options = self.options.model_copy(update={"edition": stored.edition})
@@ -214,13 +217,16 @@ class Dataset:
         return data
 
     def _whole(self) -> tuple[Examples, Owners, Encoding]:
-        """For work that holds no rows out: the encoder is fitted on them all."""
+        """Fits the encoder on all rows, for work that holds none out."""
         examples = self._over_time()
         rows, offsets = grouped_rows(self._owners, np.full(len(self), TRAIN), examples.time)[TRAIN]
         return examples, self._owners, examples.features.fit(rows, offsets, CellRule(self.options.min_cell))
 
     def _over_time(self) -> Examples:
-        """For work that follows the rows through time: only a time that the user named counts, and it is no input."""
+        """Returns the examples for work that follows them through time.
+
+        Only a time that the user named counts, and it is no input.
+        """
         examples = self._examples
         if examples.time_column is None:
             return examples
@@ -236,7 +242,7 @@ class Dataset:
         return replace(examples, features=TableFeatures(replace(table, features=features, seasons_only=())))
 
     def _among(self, parts: Sequence[Part], chosen: np.ndarray) -> tuple[tuple[str, ...], list[Part]]:
-        """The names and the rows of the `chosen` clients."""
+        """Returns the names and the rows of the `chosen` clients."""
         kept = [
             (rows[chosen[self._owners.index[rows]]], np.concatenate([[0], np.cumsum(np.diff(offsets)[chosen])]))
             for rows, offsets in parts

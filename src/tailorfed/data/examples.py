@@ -1,4 +1,4 @@
-"""What every reader gives: labelled rows, not yet split or encoded."""
+"""The form that every reader gives: labelled rows that are not yet split or encoded."""
 
 from __future__ import annotations
 
@@ -54,21 +54,25 @@ class Encoding:
 
 
 class Features(Protocol):
+    """The inputs of a data set before they are encoded."""
+
     def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
-        """Client `i` trains on the rows `train_rows[offsets[i]:offsets[i + 1]]`."""
+        """Fits the encoder. Client `i` trains on the rows `train_rows[offsets[i]:offsets[i + 1]]`."""
 
     def encoding(self, encoder: Any) -> Encoding:
-        """With the `inputs` of an earlier fit."""
+        """Returns the encoding that uses the `inputs` of an earlier fit."""
 
     def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[Features, str]:
-        """A copy in which each client's features are changed in its own way, and a sentence that says how."""
+        """Returns a copy in which each client's features are changed in its own way, and a sentence that says how."""
 
     def content(self) -> Iterator[np.ndarray | str]:
-        """Everything that the fingerprint must cover."""
+        """Yields everything that the fingerprint must cover."""
 
 
 @dataclass(frozen=True)
 class Examples:
+    """Labelled rows, with what is known of their clients, people and times."""
+
     origin: str  # what messages call the data
     features: Features
     target: Target

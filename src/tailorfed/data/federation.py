@@ -33,10 +33,11 @@ class Rows:
         return np.repeat(np.arange(len(self.offsets) - 1), self.sizes)
 
     def of(self, client: int) -> slice:
+        """Returns the slice of a client's rows."""
         return slice(int(self.offsets[client]), int(self.offsets[client + 1]))
 
     def take(self, rows: np.ndarray, offsets: np.ndarray) -> Rows:
-        """These rows, given as numbers or a mask, with `offsets` saying where each client starts among them."""
+        """Returns these rows, given as numbers or a mask. `offsets` says where each client starts among them."""
         return Rows(self.x[rows], self.y[rows], offsets, None if self.people is None else self.people[rows])
 
 
@@ -53,6 +54,8 @@ class SplitDescription:
 
 @dataclass(frozen=True)
 class Federation:
+    """Every client's training, validation and test rows, with the schema that encoded them."""
+
     clients: tuple[str, ...]
     train: Rows
     val: Rows

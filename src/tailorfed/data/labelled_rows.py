@@ -1,4 +1,4 @@
-"""A new client's labelled rows, in the terms of a run that is trained already."""
+"""Reads a new client's labelled rows in the terms of a run that is trained already."""
 
 from __future__ import annotations
 
@@ -34,25 +34,32 @@ class LabelledRows:
 def read_labelled_rows(
     source: Any, schema: Schema, client: str | None, group: str | None = NONE, time: str | None = None
 ) -> LabelledRows:
-    """`source` is a pair `(x, y)`, or what `read_new_rows` takes. If it has rows of `client`, only those count.
+    """Returns a client's labelled rows, encoded as the run's are.
 
-    `group` is the column that names the person, "none", or None to look for one. `time` is the column of the time.
+    Args:
+        source: A pair `(x, y)`, or what `read_new_rows` takes.
+        schema: The run's schema.
+        client: If the source has rows of this client, only those count.
+        group: The column that names the person, "none", or None to look for one.
+        time: The column of the time.
     """
     if isinstance(source, str | os.PathLike):
         source = existing_path(source)
     elif isinstance(source, tuple | list) and len(source) == 2:
         source = dict(zip("xy", source, strict=True))
-    origin = str(source) if isinstance(source, Path) else "the DataFrame" if is_frame(source) else IN_MEMORY
+    origin = "the DataFrame" if is_frame(source) else IN_MEMORY
+    if isinstance(source, Path):
+        origin = str(source)
     rows = read_new_rows(source, schema, labelled=True)
     if not len(rows.x):
         raise InputError(f"There are no rows in {origin}. Give some labelled rows of the new client.")
     labels = _labels_beside(source, rows, schema, origin) if rows.labels is None else rows.labels
-    own, notes = _own_rows(rows, client, origin)
+    is_client, notes = _rows_of_client(rows, client, origin)
     is_blank = np.isnan(labels) if labels.dtype.kind == "f" else labels.astype(str) == ""
-    kept = own & ~is_blank.reshape(len(labels), -1).any(axis=1)
+    kept = is_client & ~is_blank.reshape(len(labels), -1).any(axis=1)
     if not kept.any():
         raise InputError(f"No row of {client!r} in {origin} has a label. Fill in {schema.target!r}.")
-    if unlabelled := int(own.sum() - kept.sum()):
+    if unlabelled := int(is_client.sum() - kept.sum()):
         notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
     x = rows.x[kept]
     y = in_run_terms(labels[kept], schema, origin)
@@ -80,7 +87,7 @@ def _array_beside(source: Any, name: str | None, kept: np.ndarray) -> np.ndarray
 
 
 def _labels_beside(source: Any, rows: NewRows, schema: Schema, origin: str) -> np.ndarray:
-    """Of images, which lie in folders named after their classes, and of arrays."""
+    """Returns the labels of arrays, or of images that lie in folders named after their classes."""
     if rows.names and schema.task.has_classes:
         folders = np.array([Path(name).absolute().parent.name for name in rows.names])
         if all(Path(name).parent == source for name in rows.names) and folders[0] not in schema.classes:
@@ -92,24 +99,25 @@ def _labels_beside(source: Any, rows: NewRows, schema: Schema, origin: str) -> n
     raise InputError(f"There are no labels in {origin}. Give an .npz with the arrays x and y, or in Python (x, y).")
 
 
-def _own_rows(rows: NewRows, client: str | None, origin: str) -> tuple[np.ndarray, list[str]]:
+def _rows_of_client(rows: NewRows, client: str | None, origin: str) -> tuple[np.ndarray, list[str]]:
     everything = np.ones(len(rows.x), bool)
     if rows.client is None or client is None:
         return everything, []
     from tailorfed.data.read.tables.clients import client_key
 
     names, name_of = np.unique(rows.client.astype(str), return_inverse=True)
-    is_own = np.array([client_key(name) == client_key(client) for name in names.tolist()])
-    others = [name for name in names[~is_own].tolist() if name]
+    names_client = np.array([client_key(name) == client_key(client) for name in names.tolist()])
+    others = [name for name in names[~names_client].tolist() if name]
     if not others:
         return everything, []
-    if not is_own.any():
+    if not names_client.any():
         return everything, [f"The rows of {origin} name {some_of(others)}, but all count as those of {client!r}."]
-    own = is_own[name_of]
-    return own, [f"Left out {counted(int((~own).sum()), 'row')} of other clients ({some_of(others)})."]
+    is_client = names_client[name_of]
+    return is_client, [f"Left out {counted(int((~is_client).sum()), 'row')} of other clients ({some_of(others)})."]
 
 
 def in_run_terms(labels: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
+    """Returns labels as the run's targets. Refuses a class that the run does not know."""
     if not schema.task.has_classes:
         if labels.dtype.kind not in "biuf":
             raise InputError(f"The run predicts numbers, but {origin} has the label {str(labels[0])!r}. Give numbers.")
@@ -124,7 +132,7 @@ def in_run_terms(labels: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
 
 
 def class_places(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """Each label's class, however it is spelled; -1 where there is none."""
+    """Returns the index of each label's class, however it is spelled, or -1 where there is none."""
     texts, text_of = np.unique(labels.astype(str), return_inverse=True)
     exact = {name: number for number, name in enumerate(classes)}
     numbers = [exact[text] if text in exact else _class_place(text, classes) for text in texts.tolist()]
@@ -141,7 +149,7 @@ def _class_place(label: str, classes: Sequence[str]) -> int:
 
 
 def _meaning(label: str) -> str | float:
-    """`YES` is `yes`, and `1,0` is `1`."""
+    """Returns what a label means, so that `YES` is `yes` and `1,0` is `1`."""
     from tailorfed.data.read.parsing.spelling import category_key
 
     try:

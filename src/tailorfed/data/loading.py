@@ -1,4 +1,4 @@
-"""`tailorfed.load`."""
+"""Defines `tailorfed.load`."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ def load(
         parse_partition(chosen.partition)  # before a slow read or a download
     paths = chosen.model_dump(include={"data_dir", "dictionary"}, exclude_none=True)
     chosen = chosen.model_copy(
-        update={name: str(Path(own).expanduser().resolve()) for name, own in paths.items() if own}
+        update={name: str(Path(path).expanduser().resolve()) for name, path in paths.items() if path}
     )
     data = _load(source, chosen)
     found = data._examples
@@ -123,6 +123,7 @@ def _load(source: Any, chosen: DataOptions) -> Dataset:
 
 
 def refuse_inapplicable(source: Source, options: DataOptions) -> None:
+    """Refuses the options that do not apply to this form of data, or that contradict each other."""
     for option in options.given:
         if (option == "group" and not options.named_group) or (option == "time" and not options.named_time):
             continue

@@ -1,4 +1,4 @@
-"""Statistics of all clients' values, from a few numbers that each client could send."""
+"""Computes statistics of all clients' values from a few numbers that each client could send."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import numpy as np
 
 
 def client_moments(values: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each client's count, mean and sum of squares about that mean."""
+    """Returns each client's count, mean and sum of squares about that mean."""
     counts = np.bincount(owners, minlength=1)
     means = np.bincount(owners, weights=values, minlength=1) / np.maximum(counts, 1)
     return counts, means, np.bincount(owners, weights=(values - means[owners]) ** 2, minlength=1)
 
 
 def pooled(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> tuple[float, float]:
-    """The mean and standard deviation of all clients' values, from their `client_moments`."""
+    """Returns the mean and standard deviation of all clients' values, from their `client_moments`."""
     mean = (counts * means).sum() / counts.sum()
     return float(mean), float(np.sqrt((squares + counts * (means - mean) ** 2).sum() / counts.sum()))
 

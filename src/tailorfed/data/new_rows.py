@@ -1,4 +1,4 @@
-"""Rows that come after training, encoded as the training rows were."""
+"""Reads rows that come after training, and encodes them as the training rows were."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class NewRows:
+    """Rows that come after training, as model inputs."""
+
     x: np.ndarray  # [rows, *input_shape], in the order given
     client: np.ndarray | None = None  # str for each row, where the source says
     notes: tuple[str, ...] = ()
@@ -37,7 +39,13 @@ class NewRows:
 
 
 def read_new_rows(source: Any, schema: Schema, *, labelled: bool = False) -> NewRows:
-    """`source` is in the form that was trained on. Only a table or recording that is `labelled` has its target read."""
+    """Returns the model's inputs for rows in the form that was trained on.
+
+    Args:
+        source: A path, a DataFrame or arrays.
+        schema: The run's schema.
+        labelled: Also read the target, if the source is a table or a recording.
+    """
     if isinstance(source, str | os.PathLike):
         source = existing_path(source)
     if schema.inputs.kind == "signal":
@@ -76,7 +84,7 @@ def _from_table(source: Any, encoder: TableEncoder, schema: Schema, labelled: bo
 
 
 def _from_signals(source: Any, encoder: SignalEncoder, schema: Schema, labelled: bool) -> NewRows:
-    """A recording, or windows that are cut already but not scaled."""
+    """Reads a recording, or windows that are cut already but not scaled."""
     from tailorfed.data.signals.predict import read_new_windows
 
     if is_frame(source) or (isinstance(source, Path) and source.suffix.lower() not in (".npz", ".npy")):
@@ -97,9 +105,9 @@ def as_model_inputs(given: Any, origin: str, schema: Schema) -> np.ndarray:
         x = x[:, None]
     if x.shape[1:] != shape:
         one_row = shape in (x.shape, x.shape[:-1]) and x.size == np.prod(shape)
-        mend = "If this is one row, give x[None]." if one_row else "Give rows of that shape."
+        advice = "If this is one row, give x[None]." if one_row else "Give rows of that shape."
         raise InputError(
-            f"Rows of x in {origin} have the shape {x.shape[1:]}, but the run was trained on {shape}. {mend}"
+            f"Rows of x in {origin} have the shape {x.shape[1:]}, but the run was trained on {shape}. {advice}"
         )
     if images and x.dtype == np.uint8:
         return scale_pixels(x)
@@ -133,7 +141,7 @@ def _inputs_among(arrays: Mapping[str, Any], origin: str, schema: Schema) -> Any
 
 
 def _clients_of(images: list[Parts], schema: Schema) -> np.ndarray | None:
-    """From client/class/image, or from client/image where the folders are not named after classes."""
+    """Returns the clients from client/class/image, or from client/image if the folders are not named after classes."""
     depth = len(images[0])
     if depth == 1 or any(len(parts) != depth for parts in images):
         return None

@@ -1,4 +1,4 @@
-"""How data is read, divided and split. Stored with a run, so that the same data can be loaded again."""
+"""The options that say how data is read, divided and split. They are stored with a run, to load it again."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ NOT_OFFERED = frozenset({"edition"})  # stored with a run, and never given by a 
 
 
 def _as_name(value: Any) -> Any:
-    """DataFrames often have numbers for column names, and folders come as paths."""
+    """Turns a number or a path into text. DataFrames often have numbers for column names."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
@@ -42,7 +42,9 @@ def _as_names(value: Any) -> Any:
 
 
 def _as_texts(value: Any) -> Any:
-    return () if value is None else (value,) if isinstance(value, str) else value
+    if value is None:
+        return ()
+    return (value,) if isinstance(value, str) else value
 
 
 Name = Annotated[str | None, BeforeValidator(_as_name)]
@@ -141,15 +143,15 @@ class DataOptions(BaseModel):
 
     @property
     def named_time(self) -> str | None:
-        """The same for `time`."""
+        """The column that `time` names. None both for "none" and where it is to be found."""
         return _unless_none(self.time)
 
     def of_first_edition(self) -> DataOptions:
-        """These options as a run or team of the first edition meant them."""
+        """Returns these options as a run or team of the first edition meant them."""
         return self.model_copy(update={"edition": FIRST_EDITION})
 
     def as_stored(self, manifest: Mapping[str, Any]) -> DataOptions:
-        """These options, read from the folder of the run that has this manifest."""
+        """Returns these options as they were meant by the run that has this manifest."""
         return self if "split" in manifest else self.of_first_edition()
 
     @property
@@ -164,7 +166,7 @@ def _unless_none(name: str | None) -> str | None:
 
 
 def parse_options(**options: Any) -> DataOptions:
-    """`DataOptions`, with a mistake reported as an `InputError`. None stands for the default."""
+    """Returns `DataOptions`, and reports a mistake as an `InputError`. None stands for the default."""
     for name in options:
         if name not in DataOptions.model_fields:
             raise InputError(f"There is no data option {name!r}. {did_you_mean(name, DataOptions.model_fields)}")

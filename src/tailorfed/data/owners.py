@@ -1,4 +1,4 @@
-"""Which client owns each row."""
+"""Numbers the clients, and records which of them owns each row."""
 
 from __future__ import annotations
 
@@ -12,20 +12,23 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 def natural_key(name: str) -> tuple[list[tuple[int, str]], str]:
-    """Orders 'site2' before 'site10'. Digits are compared as text by length, as a name may hold thousands of them."""
+    """Returns a sort key that puts 'site2' before 'site10'.
+
+    Digits are compared as text, by their length first, because a name may hold thousands of them.
+    """
     parts = _DIGITS.split(name.casefold())
     return [(len(part.lstrip("0")), part.lstrip("0")) if at % 2 else (0, part) for at, part in enumerate(parts)], name
 
 
 def number_names(names: Sequence[str], codes: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    """The distinct `names` in natural order, and `codes` (positions in `names`) as positions in that order."""
+    """Returns the distinct `names` in natural order, and `codes` (positions in `names`) as positions in that order."""
     ordered = tuple(sorted(set(names), key=natural_key))
     position = {name: at for at, name in enumerate(ordered)}
     return ordered, np.array([position[name] for name in names], dtype=np.int64)[codes]
 
 
 def factorize(values: Sequence[str] | np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    """The distinct texts in natural order, and each value's position among them."""
+    """Returns the distinct texts in natural order, and each value's position among them."""
     seen: dict[str, int] = {}
     texts = values.tolist() if isinstance(values, np.ndarray) else values
     codes = np.fromiter((seen.setdefault(text, len(seen)) for text in texts), dtype=np.int64, count=len(texts))
@@ -33,7 +36,9 @@ def factorize(values: Sequence[str] | np.ndarray) -> tuple[tuple[str, ...], np.n
 
 
 def positions_within(groups: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:
-    """Each row's position among the rows of its group: in row order, or in `order`, which must sort by group first."""
+    """Returns each row's position among the rows of its group: in row order, or in `order`, which must sort by group
+    first.
+    """
     if order is None:
         order = np.argsort(groups, kind="stable")
     sizes = np.bincount(groups)
@@ -49,7 +54,7 @@ def sorted_by_group(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def number_in_order(*columns: np.ndarray) -> np.ndarray:
-    """A number for each row, which rows that agree in all `columns` share. They count up as they first appear."""
+    """Returns a number for each row, shared by the rows that agree in all `columns`, in order of appearance."""
     codes = np.unique(columns[0], return_inverse=True)[1]
     for column in columns[1:]:
         values, more = np.unique(column, return_inverse=True)
@@ -61,7 +66,7 @@ def number_in_order(*columns: np.ndarray) -> np.ndarray:
 
 
 def first_rows(numbers: np.ndarray) -> np.ndarray:
-    """The first row of each number, which must count from 0 without gaps."""
+    """Returns the first row of each number, which must count from 0 without gaps."""
     firsts = np.full(int(numbers.max(initial=-1)) + 1, len(numbers), dtype=np.int64)
     np.minimum.at(firsts, numbers, np.arange(len(numbers)))
     return firsts
@@ -69,6 +74,8 @@ def first_rows(numbers: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Owners:
+    """The clients' names, and each row's client."""
+
     names: tuple[str, ...]  # in natural order
     index: np.ndarray  # int64 [rows], positions in `names`
 

@@ -1,4 +1,4 @@
-"""A public data set that every client may see, for methods that share predictions rather than weights."""
+"""Reads a public data set that every client may see, for methods that share predictions rather than weights."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _named(name: str, schema: Schema, data_dir: str | None) -> tuple[np.ndarray,
 
 
 def read_public(source: Any, schema: Schema, *, data_dir: str | None = None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Inputs encoded as the run's, and labels as in `Rows.y`.
+    """Returns the inputs encoded as the run's are, and the labels as in `Rows.y`.
 
     `source` is a named set, a pair `(x, y)`, or anything that `read_new_rows` takes. The labels are None
     wherever they are absent or not all among the run's classes: public data often comes from a related task.

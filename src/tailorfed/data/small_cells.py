@@ -17,10 +17,10 @@ class SurveyNoise(Protocol):
     """Row-level privacy for the survey of a simulation."""
 
     def noised(self, question: Question, total: np.ndarray, clients: int) -> tuple[np.ndarray, float]:
-        """The total as `clients` members would give it, and the standard deviation of the noise in its entries."""
+        """Returns the total as `clients` members would give it, and the standard deviation of its noise."""
 
     def select(self, column: str, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
-        """Which names may be told. Each count is of one client's rows with one name."""
+        """Returns which names may be shared. Each count is of one client's rows with one name."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Telling which form of data a user has given, and reading it."""
+"""Tells which form of data a user has given, and which reader takes it."""
 
 from __future__ import annotations
 
@@ -36,11 +36,13 @@ _TABLE_OPTIONS = frozenset(DataOptions.model_fields) - {"image_size", "tokens", 
 
 @dataclass(frozen=True)
 class Source:
+    """A form of data, with its reader."""
+
     form: str  # in words
     options: frozenset[str]  # those that apply
     read: Callable[[DataOptions], Examples]
     reference: str | None = None  # what loads it again
-    how_to_name_clients: str = ""  # the mend when it turns out to have none
+    how_to_name_clients: str = ""  # the advice when it turns out to have none
     is_named_set: bool = False
 
 
@@ -57,7 +59,7 @@ def _exists(path: Path) -> bool:
 
 
 def existing_path(source: str | os.PathLike[str], *, also: tuple[str, ...] = ()) -> Path:
-    """The path, or an error that offers the nearest file beside it, or the nearest of `also`."""
+    """Returns the path, or an error that offers the nearest file beside it, or the nearest of `also`."""
     text = os.fspath(source)
     if not text.strip():
         raise InputError("The name of the data is empty. Give a file or a folder.")
@@ -79,14 +81,14 @@ def existing_path(source: str | os.PathLike[str], *, also: tuple[str, ...] = ())
 def _table(source: Any, reference: str | None) -> Source:
     from tailorfed.data.load_table import read_table_examples
 
-    mend = "Name the column that says whose row it is with --client"
-    return Source("a table", _TABLE_OPTIONS, partial(read_table_examples, source), reference, mend)
+    advice = "Name the column that says whose row it is with --client"
+    return Source("a table", _TABLE_OPTIONS, partial(read_table_examples, source), reference, advice)
 
 
 def _named_arrays(arrays: Mapping[str, Any], origin: str, reference: str | None) -> Source:
     read = partial(read_named_arrays, arrays, origin, copy=reference is None)
-    mend = "Add an array 'client' or name it with --client"
-    return Source("arrays", _DIVIDING | _ROLES | {"tokens"}, read, reference, mend)
+    advice = "Add an array 'client' or name it with --client"
+    return Source("arrays", _DIVIDING | _ROLES | {"tokens"}, read, reference, advice)
 
 
 def _named_set(name: str, folder: Path | None = None) -> Source:
@@ -115,8 +117,8 @@ def _folder(path: Path, options: DataOptions) -> Source:
         listing = list_images(path)
         if len(listing.images) > sum(len(parts) == 1 for parts in listing.strays):
             applying = _DIVIDING | {"image_size", "task"}
-            mend = "Lay the images out as client/class/image"
-            return Source("a folder of images", applying, partial(read_image_folder, listing), str(absolute), mend)
+            advice = "Lay the images out as client/class/image"
+            return Source("a folder of images", applying, partial(read_image_folder, listing), str(absolute), advice)
         if set_name(str(path)):
             raise InputError(
                 f"{str(path)!r} is a folder here, which wins over the set of that name. For the set, rename the "

@@ -1,4 +1,4 @@
-"""A few target values that lie far from all of a client's others, as typing errors and wrong units do."""
+"""Clips the few target values that lie far from all of a client's others, as typing errors and wrong units do."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from tailorfed.data.phrases import counted, some_of
 
 _GAP = 10  # times as far from the median as any ordinary value. A real tail, however long, has no such gap.
 _FEWEST_ORDINARY = 10  # different values; among fewer, gaps say little
-_FEW, _ROWS_FOR_EACH, _MOST_WILD_SHARE = (3, 6), 12, 0.02  # a small client may have 3 wild values, a larger one 6
+_FEW = (3, 6)  # A small client may have 3 outliers, and a larger one 6.
+_ROWS_FOR_EACH = 12
+_MOST_WILD_SHARE = 0.02
 
 
 def tamed(y: np.ndarray) -> np.ndarray:
-    """One client's targets, with the wild ones moved to the edge of the others."""
+    """Returns one client's targets with the outliers moved to the edge of the other values."""
     if len(y) <= _FEWEST_ORDINARY:
         return y
     distance = np.abs(y.astype(np.float64) - np.median(y))
@@ -31,7 +33,7 @@ def tamed(y: np.ndarray) -> np.ndarray:
 
 
 def without_wild_targets(federation: Federation) -> Federation:
-    """Tames each client's training and validation targets, by its own rows alone. Test rows stay as they are."""
+    """Clips each client's training and validation targets, by its own rows alone. Test rows stay as they are."""
     if not federation.schema.task.is_least_squares:
         return federation
     federation = _with_warning_of_test_rows(federation)
@@ -62,8 +64,8 @@ def _with_warning_of_test_rows(federation: Federation) -> Federation:
     parts = (federation.test, federation.train, federation.val)
     names = []
     for client, name in enumerate(federation.clients):
-        own = np.concatenate([part.y[part.of(client)] for part in parts])
-        if (tamed(own) != own)[: len(federation.test.y[federation.test.of(client)])].any():
+        targets = np.concatenate([part.y[part.of(client)] for part in parts])
+        if (tamed(targets) != targets)[: len(federation.test.y[federation.test.of(client)])].any():
             names.append(name)
     if not names:
         return federation

@@ -1,4 +1,4 @@
-"""A client's model, with its preprocessing, in a form that runs without this package."""
+"""Exports a client's model, with its preprocessing, in a form that runs without this package."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ def _reason(error: BaseException) -> str:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters print, warn and log about their own workings."""
+    """Silences the exporters, which print, warn and log about their own workings."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

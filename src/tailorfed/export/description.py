@@ -1,4 +1,4 @@
-"""model.json: what an exported model takes and gives."""
+"""Builds model.json, which says what an exported model takes and gives."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _OUTPUT_NAMES = ("prediction", "probabilities")
 
 
 def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Description:
-    """Shapes are those of one row."""
+    """Returns the content of model.json. Its shapes are those of one row."""
     inputs = schema.inputs
     description: Description = {
         "format": DESCRIPTION_FORMAT,
@@ -45,7 +45,7 @@ def describe(schema: Schema, runtime: str, *, client: str, method: str) -> Descr
 
 
 def typed_labels(schema: Schema) -> tuple[str, list[Any]]:
-    """The type and the values of ONNX's `prediction`: the labels as the training data had them."""
+    """Returns the type and the values of ONNX's `prediction`: the labels as the training data had them."""
     try:
         if schema.label_type == "boolean":
             return "bool", [label.lower() == "true" for label in schema.classes]

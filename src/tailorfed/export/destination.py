@@ -23,7 +23,7 @@ def check_free(path: Path, *, as_folder: bool) -> None:
 
 
 def place(path: Path, content: bytes | dict[str, bytes | str]) -> None:
-    """`content` is a file's bytes, or a folder's files by name."""
+    """Writes `content`, which is a file's bytes or a folder's files by name, whole or not at all."""
     target = path.resolve()
     partial = target.with_name(f".export-{secrets.token_hex(4)}.partial")
     try:

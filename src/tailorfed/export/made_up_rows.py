@@ -1,4 +1,4 @@
-"""Raw rows to try an export on. A run folder holds none of the data."""
+"""Makes up raw rows to try an export on, because a run folder holds none of the data."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from tailorfed.export.standalone.table_file import read_table_inputs
 ROWS = 37
 _NAME = "the made-up rows"
 _WORDS = ("Pain", "since", "MONDAY", "didn't", "sleep", "caf\u00e9", "\u75db\u3044", "38.5")
-_FIRST_DAY, _LAST_DAY = -350_000, 2_900_000  # years of four digits
+_FIRST_DAY = -350_000  # Days between these two have years of four digits.
+_LAST_DAY = 2_900_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class MadeUpRows:
 
 
 def made_up_rows(module: nn.Module, schema: Schema, description: Description) -> MadeUpRows:
-    """For a table they include missing values, unseen categories and numbers beyond the clipping."""
+    """Returns the rows. For a table they include missing values, unseen categories and numbers beyond the clipping."""
     random = np.random.default_rng(0)
     inputs = schema.inputs
     shape = (ROWS, *schema.input_shape)

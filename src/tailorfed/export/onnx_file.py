@@ -104,7 +104,10 @@ def _join_columns(nodes: _Nodes, block: Block, output: str) -> None:
 
 
 def _code(nodes: _Nodes, entry: dict[str, Any]) -> str:
-    """Only the C locale is on every machine. It lowers just A to Z, so other capitals are listed as spellings."""
+    """Adds the nodes that turn a category's string into its code.
+
+    Only the C locale is on every machine. It lowers just A to Z, so other capitals are listed as spellings.
+    """
     absent = [*sorted(MISSING), *map(category_key, entry["missing"])]
     known = [*((value, code) for code, value in enumerate(entry["values"])), *((key, MISSING_CODE) for key in absent)]
     codes = dict(reversed(known))
@@ -125,7 +128,7 @@ def _code(nodes: _Nodes, entry: dict[str, Any]) -> str:
 
 
 def _spellings(key: str) -> list[str]:
-    """The usual ways to write what `input_key` turns into `key`."""
+    """Returns the usual ways to write what `input_key` turns into `key`."""
     plain = (key, key.upper().lower(), key.replace("ss", "\u00df"))  # folding also hides a final sigma and a sharp s
     cased = [spelling for form in plain for spelling in (form, form.upper(), form.title(), form.capitalize())]
     candidates = [*cased, f"{key}.0"] if re.fullmatch(r"-?\d+", key) else cased
@@ -133,11 +136,12 @@ def _spellings(key: str) -> list[str]:
 
 
 def _forget_origins(message: Any) -> None:
-    """The exporter notes on every node the source files and lines that it came from."""
+    """Removes the source files and lines that the exporter notes on every node."""
     if not isinstance(message, TensorProto):
         for field, value in message.ListFields():
             if field.message_type is not None:
-                for part in [value] if hasattr(value, "ListFields") else value:
+                parts = [value] if hasattr(value, "ListFields") else value
+                for part in parts:
                     _forget_origins(part)
     for name in ("metadata_props", "doc_string"):
         if name in message.DESCRIPTOR.fields_by_name:

@@ -1,4 +1,4 @@
-"""A module between its preprocessing and its answers, and the tracing that both formats start from."""
+"""Wraps a module in its preprocessing and its outputs, and traces it for both formats."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tailorfed.export.table_encoding import TableEncoding
 
 
 class Pipeline(nn.Module):
-    """Takes a tensor for each of `input_blocks`."""
+    """A module with its preprocessing. It takes a tensor for each of `input_blocks`."""
 
     def __init__(self, module: nn.Module, schema: Schema, description: Description) -> None:
         super().__init__()
@@ -62,10 +62,11 @@ class _ChannelScaling(nn.Module):
 
 
 def trace(module: nn.Module, arguments: tuple[Any, ...]) -> ExportedProgram:
-    """For any number of rows."""
+    """Traces a module for any number of rows."""
     shapes: Any = torch.export.ShapesCollection()
     for argument in arguments:
-        for tensor in argument.values() if isinstance(argument, dict) else [argument]:
+        tensors = argument.values() if isinstance(argument, dict) else [argument]
+        for tensor in tensors:
             shapes[tensor] = {0: Dim.DYNAMIC}
     with torch.no_grad():
         return torch.export.export(module, arguments, dynamic_shapes=shapes, strict=False)

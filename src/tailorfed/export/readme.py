@@ -1,4 +1,4 @@
-"""An export's README.txt. Names from the data appear only as Python literals, so the example is safe to paste."""
+"""Writes an export's README.txt. Names from the data appear only as Python literals, so it is safe to paste."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _OUTPUTS = {
     "class_index": 'class_index is the place of the likeliest among "classes".',
     "prediction": "prediction is in the target's own labels or units.",
 }
-_MENDED = (
+_CORRECTED = (
     "The model takes the team's column names, spellings and units. predict.py turns yours into those, as "
     f'"mends" in {DESCRIPTION_FILE} says.'
 )
@@ -56,13 +56,14 @@ def readme(description: Description, *, holds_rows: bool) -> str:
     notes = [_CATEGORIES[runtime] if kind == "category" else _KINDS[kind] for kind in kinds]
     notes += [_OUTPUTS[entry["name"]] for entry in description["outputs"]]
     if any(description.get("reading", {}).get("mends", {}).values()):
-        notes.append(_MENDED)
+        notes.append(_CORRECTED)
     classes = f" Its classes are {listed(description['classes'])}." if description["classes"] else ""
     scaling = " Scaling, missing values and one-hot encoding are inside it." if description["data"] == "table" else ""
+    caution = _HOLDS_ROWS if holds_rows else ""
     parts = [
         _wrap(
             f"The model of client {shown(description['client'])} for {shown(description['target'])}, trained by "
-            f"tailorfed with the method {shown(description['method'])}.{classes}{_HOLDS_ROWS * holds_rows}"
+            f"tailorfed with the method {shown(description['method'])}.{classes}{caution}"
         ),
         "FROM A FILE",
         f"    pip install {libraries} {_PACKAGES[runtime]}\n    python predict.py {file} > predictions.csv",

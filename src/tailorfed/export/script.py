@@ -65,7 +65,8 @@ class _Module:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 self.definitions[node.name] = node
             elif isinstance(node, ast.Assign | ast.AnnAssign):
-                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                for target in targets:
                     self.definitions |= {name.id: node for name in _names(target)}
             elif isinstance(node, ast.Import):
                 for alias in node.names:

@@ -1,4 +1,4 @@
-"""A table's encoder as tensor operations. Their number does not grow with the columns, so wide tables export too."""
+"""Expresses a table's encoder as tensor operations, whose number does not grow with the columns."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Block = list[dict[str, Any]]  # inputs, as described, that are stacked into one 
 
 
 def input_blocks(description: Description) -> list[Block]:
-    """Numbers with dates, then categories, then each text column alone."""
+    """Groups the inputs: numbers with dates, then categories, then each text column alone."""
     entries = description["inputs"]
     numbers = [entry for entry in entries if entry["kind"] in ("number", "date")]
     categories = [entry for entry in entries if entry["kind"] == "category"]
@@ -33,7 +33,7 @@ def input_blocks(description: Description) -> list[Block]:
 
 
 class TableEncoding(nn.Module):
-    """From a tensor for each of `input_blocks` to what `TableEncoder.encode` gives."""
+    """Computes what `TableEncoder.encode` gives, from a tensor for each of `input_blocks`."""
 
     order: Tensor
 
@@ -50,7 +50,7 @@ class TableEncoding(nn.Module):
             elif block[0]["kind"] == "text":
                 part = _Words(columns[0])
             else:
-                markers = [entry["missing"] if entry["kind"] == "number" else [] for entry in block]
+                markers: list[list[str]] = [entry["missing"] if entry["kind"] == "number" else [] for entry in block]
                 part = _Numbers(columns, [marker_numbers(texts).tolist() for texts in markers])
             self.parts.append(part)
             made += part.made
@@ -64,7 +64,7 @@ class TableEncoding(nn.Module):
 
 
 class _Numbers(nn.Module):
-    """In float64, as the encoder is: a large number with a small spread would lose its digits in float32."""
+    """Encodes numbers and dates in float64. A large number with a small spread would lose its digits in float32."""
 
     markers: Tensor
     largest: Tensor
@@ -77,7 +77,8 @@ class _Numbers(nn.Module):
         made: tuple[list[tuple[str, int]], ...] = ([], [], [])
         for source, column in enumerate(columns):
             steps: list[tuple[int, tuple[float, ...]]] = []
-            for scaling in column.scalings if column.kind == "number" else filter(None, [column.trend]):
+            scalings = column.scalings if column.kind == "number" else (column.trend,)
+            for scaling in filter(None, scalings):
                 steps.append((0, (source, scaling.center, scaling.scale, scaling.clip, scaling.knee or 0.0)))
             if column.kind == "date":
                 for period in column.periods:
@@ -91,7 +92,7 @@ class _Numbers(nn.Module):
         kinds = ((_Scaled, scaled), (_Waves, waves), (_Flags, flags))
         self.steps = nn.ModuleList(kind(rows) for kind, rows in kinds if rows)
         most = max(map(len, markers))
-        padded = [[*own, *[math.inf] * (most - len(own))] for own in markers]
+        padded = [[*values, *[math.inf] * (most - len(values))] for values in markers]
         self.register_buffer("markers", torch.tensor(padded, dtype=torch.float64).T.contiguous() if most else None)
         self.register_buffer("largest", torch.tensor([LARGEST_NUMBER], dtype=torch.float64))
 
@@ -105,7 +106,7 @@ class _Numbers(nn.Module):
 
 
 class _Step(nn.Module):
-    """Each of `rows` makes one output. It holds the place of its column, then a value for each of `settings`."""
+    """A step with an output for each of `rows`, which holds its column's index and a value for each of `settings`."""
 
     settings: tuple[str, ...] = ()
     source: Tensor
@@ -138,7 +139,7 @@ class _Scaled(_Step):
 
 
 class _Waves(_Step):
-    """In float64 to the end, as a tree may divide values that differ in the last digit of a float32."""
+    """Encodes the seasons in float64, because a tree may divide values that differ in a float32's last digit."""
 
     settings = ("period", "lead", "turn")  # a cosine leads its sine by a quarter of a turn
     period: Tensor
@@ -156,7 +157,7 @@ class _Flags(_Step):
 
 
 class _Categories(nn.Module):
-    """A code is a place in the column's values, one more for any other value, or MISSING_CODE."""
+    """Encodes categories. A code is an index in the column's values, the next for any other, or MISSING_CODE."""
 
     source: Tensor
     code: Tensor
@@ -171,14 +172,16 @@ class _Categories(nn.Module):
         others = []
         missings = []
         for source, column in enumerate(columns):
-            own = [*range(len(column.values) + column.flag_other), *[MISSING_CODE] * column.flag_missing]
-            sources += [source] * len(own)
-            codes += own
-            for place, code in enumerate(own):
+            column_codes = list(range(len(column.values) + column.flag_other))
+            if column.flag_missing:
+                column_codes.append(MISSING_CODE)
+            sources += [source] * len(column_codes)
+            codes += column_codes
+            for place, code in enumerate(column_codes):
                 is_fallback = place == column.fallback
                 others.append(len(column.values) if is_fallback and not column.flag_other else code)
                 missings.append(MISSING_CODE if is_fallback and not column.flag_missing else code)
-            self.made += [(column.name, place) for place in range(len(own))]
+            self.made += [(column.name, place) for place in range(len(column_codes))]
         self.register_buffer("source", torch.tensor(sources))
         self.register_buffer("code", torch.tensor(codes))
         self.register_buffer("other", torch.tensor(others))

@@ -1,4 +1,4 @@
-"""An exported file must answer as the package does."""
+"""Checks that an exported file answers as the package does."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ROUNDING = 1e-5  # relative, for a target that is large beside its spread
 
 
 def verify(content: bytes, module: nn.Module, schema: Schema, description: Description, rows: MadeUpRows) -> None:
-    """Raises ValueError if it does not."""
+    """Raises ValueError if the exported `content` answers differently from `module` on the made-up rows."""
     runner = load_model(content, description)
     for count in (ROWS, 1):
         with torch.no_grad():

@@ -1,0 +1,1 @@
+"""The last step of the data path: from parsed columns to model inputs."""

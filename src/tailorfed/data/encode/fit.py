@@ -1,4 +1,4 @@
-"""Fitting the encoder when every client's rows are on this machine."""
+"""Fits a table's encoder when every client's rows are on this machine."""
 
 from __future__ import annotations
 
@@ -18,7 +18,13 @@ from tailorfed.errors import InputError
 
 
 def fit_encoder(table: Table, train_rows: list[np.ndarray], rule: CellRule | None = None) -> FittedEncoder:
-    """`train_rows` holds each client's training rows, as positions in the table. No other row is looked at."""
+    """Surveys the clients' training rows, and returns the encoder that a team of them would agree on.
+
+    Args:
+        table: All rows.
+        train_rows: Each client's training rows, as positions in the table. No other row is looked at.
+        rule: The small-cell rule, if not the default.
+    """
     rule = rule or CellRule()
     fitted = encoder_of(survey_table(table, train_rows, rule), table.reading, rule.fewest)
     check_encoded_size(fitted.encoder, len(table.target))
@@ -27,6 +33,7 @@ def fit_encoder(table: Table, train_rows: list[np.ndarray], rule: CellRule | Non
 
 
 def check_encoded_size(encoder: TableEncoder, rows: int) -> None:
+    """Refuses an encoder that would make too many inputs of so many rows."""
     width = encoder.width
     if width > limits.MOST_INPUTS or rows * width > limits.MOST_ENCODED_VALUES:
         widest = sorted(encoder.columns, key=lambda column: -len(column.feature_names))[:3]

@@ -1,4 +1,4 @@
-"""An encoder that was fitted on a stream's first rows, made ready for what later rows may bring."""
+"""Prepares an encoder that was fitted on a stream's first rows for what later rows may bring."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _TYPES = {"number": "f", "date": "M"}
 def opened(
     encoder: TableEncoder, first_rows: pd.DataFrame, notes: Sequence[str]
 ) -> tuple[TableEncoder, tuple[str, ...]]:
-    """New categories get an input, and so do columns that have not varied yet. The `notes` are those of the fit."""
+    """Adds inputs for new categories, and for columns that have not varied yet. `notes` are those of the fit."""
     columns: list[EncodedColumn] = [
         column.model_copy(update={"flag_other": True}) if column.kind == "category" else column
         for column in encoder.columns
@@ -37,11 +37,13 @@ def opened(
             known = tuple(input_key(str(value)) for value in values)
             columns.append(CategoryColumn(name=name, values=known, flag_other=True))
     kept = [note for note in notes if not any(shown(name) in note for name in quiet)]
-    kept += [f"No change in {listed(quiet)} during the warm-up, so later values are scaled by a guess."] * bool(quiet)
+    if quiet:
+        kept.append(f"No change in {listed(quiet)} during the warm-up, so later values are scaled by a guess.")
     return encoder.model_copy(update={"columns": tuple(columns)}), tuple(kept)
 
 
 def check_kinds(encoder: TableEncoder, features: pd.DataFrame) -> None:
+    """Refuses rows whose columns are no longer those that the stream began with."""
     for column in encoder.columns:
         if column.name not in features:
             raise InputError(f"The column {shown(column.name)}, which the stream learns from, is gone. Put it back.")

@@ -1,4 +1,4 @@
-"""How a table's columns become a model's inputs. Plain data, stored as JSON with a run."""
+"""Turns a table's columns into a model's inputs. The encoder is plain data, stored as JSON with a run."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class _Stored(BaseModel):
 
 
 class Corrections(_Stored):
-    """What fits a member's file to its team, in this order. All but `rename` use the team's column names."""
+    """What fits a member's file to its team, applied in this order. All but `rename` use the team's column names."""
 
     rename: dict[str, str] = {}  # from the file's name to the team's
     recode: dict[str, dict[str, str]] = {}  # from a cell, as `category_key` spells it, to the team's text
@@ -39,7 +39,7 @@ class Reading(_Stored):
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
-    mends: Corrections = Corrections()
+    mends: Corrections = Corrections()  # Stored runs and exports spell it so.
 
 
 class Scaling(_Stored):
@@ -57,7 +57,7 @@ class Scaling(_Stored):
 
 
 class NumberColumn(_Stored):
-    """An input for each scaling, then 1 where the value is missing if `flag_missing`."""
+    """Encodes a number: an input for each scaling, then 1 where the value is missing if `flag_missing`."""
 
     kind: Literal["number"] = "number"
     name: str
@@ -68,7 +68,7 @@ class NumberColumn(_Stored):
     @property
     def feature_names(self) -> list[str]:
         names = [self.name if scaling.knee is None else f"{self.name} (log)" for scaling in self.scalings]
-        return names + [f"{self.name} (missing)"] * self.flag_missing
+        return [*names, f"{self.name} (missing)"] if self.flag_missing else names
 
     def write(self, column: pd.Series, out: np.ndarray) -> None:
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -79,7 +79,7 @@ class NumberColumn(_Stored):
 
 
 class DateColumn(_Stored):
-    """Of the days since 1970 (UTC): the trend, the sine and cosine for each period, then the missing flag."""
+    """Encodes the days since 1970 in UTC: the trend, a sine and a cosine for each period, then the missing flag."""
 
     kind: Literal["date"] = "date"
     name: str
@@ -90,7 +90,8 @@ class DateColumn(_Stored):
     @property
     def feature_names(self) -> list[str]:
         cycles = [f"{self.name} ({wave} {period:.0f}d)" for period in self.periods for wave in ("sin", "cos")]
-        return [self.name] * (self.trend is not None) + cycles + [f"{self.name} (missing)"] * self.flag_missing
+        names = cycles if self.trend is None else [self.name, *cycles]
+        return [*names, f"{self.name} (missing)"] if self.flag_missing else names
 
     def write(self, column: pd.Series, out: np.ndarray) -> None:
         days = days_since_1970(column)
@@ -104,7 +105,7 @@ class DateColumn(_Stored):
 
 
 class CategoryColumn(_Stored):
-    """One-hot: `values`, then any other value if `flag_other`, then missing if `flag_missing`.
+    """Encodes a category one-hot: `values`, then any other value if `flag_other`, then missing if `flag_missing`.
 
     What has no input of its own marks the input `fallback`. With all 0, a linear model could single its rows out.
     """
@@ -118,8 +119,10 @@ class CategoryColumn(_Stored):
 
     @property
     def feature_names(self) -> list[str]:
-        flags = [f"{self.name} (other)"] * self.flag_other + [f"{self.name} (missing)"] * self.flag_missing
-        return [f"{self.name}={value}" for value in self.values] + flags
+        names = [f"{self.name}={value}" for value in self.values]
+        if self.flag_other:
+            names.append(f"{self.name} (other)")
+        return [*names, f"{self.name} (missing)"] if self.flag_missing else names
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Returns each row's index in `values`. Any other value gets the next index, and a missing one -1."""
@@ -169,6 +172,8 @@ EncodedColumn = NumberColumn | DateColumn | CategoryColumn | TextColumn
 
 
 class TableEncoder(_Stored):
+    """The encoding of each column that is an input, and how the training file was read."""
+
     kind: Literal["table"] = "table"
     columns: tuple[Annotated[EncodedColumn, Field(discriminator="kind")], ...]
     reading: Reading = Reading()
@@ -182,13 +187,22 @@ class TableEncoder(_Stored):
         return len(self.feature_names)
 
     def with_reading(self, reading: Reading) -> TableEncoder:
-        """Without the units of columns that are no inputs. They may be the words of a single cell."""
+        """Returns a copy with this reading, less the units of columns that are no inputs.
+
+        Such a unit may be the words of a single cell, which must not be stored.
+        """
         names = {column.name for column in self.columns}
         units = {name: unit for name, unit in reading.units.items() if name in names}
         return self.model_copy(update={"reading": reading.model_copy(update={"units": units})})
 
     def encode(self, features: pd.DataFrame) -> np.ndarray:
-        """float32 [rows, width] from parsed columns, such as `Table.features`."""
+        """Returns float32 [rows, width] from parsed columns, such as `Table.features`.
+
+        Examples:
+            >>> ward = CategoryColumn(name="ward", values=("eye", "skin"))
+            >>> TableEncoder(columns=(ward,)).encode(pd.DataFrame({"ward": ["Skin"]})).tolist()
+            [[0.0, 1.0]]
+        """
         x = np.zeros((len(features), self.width), dtype=np.float32)
         start = 0
         for column in self.columns:
@@ -199,5 +213,5 @@ class TableEncoder(_Stored):
 
 
 def days_since_1970(column: pd.Series) -> np.ndarray:
-    """float64, NaN where the date is missing."""
+    """Returns dates as float64 days, with NaN where one is missing."""
     return (column.to_numpy(dtype="datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")

@@ -1,4 +1,4 @@
-"""A table's columns as the features of a data set."""
+"""Presents a parsed table as the examples of a data set."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from tailorfed.errors import InputError
 
 @dataclass(frozen=True)
 class TableFeatures:
+    """The `Features` of a table."""
+
     table: Table
 
     def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
@@ -59,6 +61,7 @@ class TableFeatures:
 
 
 def as_examples(origin: str, table: Table) -> Examples:
+    """Returns the table's rows as examples. `origin` is what messages call it."""
     listed = table.listed.get("", Listed())
     return Examples(
         origin,

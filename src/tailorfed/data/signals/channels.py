@@ -1,4 +1,4 @@
-"""Which of a table's other columns are signals. The rest could give away the label or the client."""
+"""Chooses which of a table's columns are channels. The rest could give away the label or the client."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def numeric_columns(reader: ColumnReader, names: Sequence[str], forced: Collecti
 def changing_channels(
     samples: Samples, names: Sequence[str], forced: Collection[str], window: int, remarks: Remarks
 ) -> list[int]:
-    """The places in `names` of all but the columns that are constant in every stretch, and those that are clocks."""
+    """Returns the indices in `names` of all but the clocks, and the columns that are constant in every stretch."""
     firsts, lengths = samples.stretches()
     if lengths.max(initial=0) < window:
         return list(range(len(names)))

@@ -1,4 +1,4 @@
-"""How a recording becomes a model's inputs. Plain data, stored as JSON with a run."""
+"""Turns a recording into a model's inputs. The encoder is plain data, stored as JSON with a run."""
 
 from __future__ import annotations
 
@@ -36,16 +36,16 @@ class SignalEncoder(SignalFormat):
 
     @classmethod
     def of(cls, format: SignalFormat, moments: Sequence[tuple[float, float]]) -> SignalEncoder:
-        """`moments` are each channel's mean and standard deviation. That of a constant is only rounding."""
+        """Makes an encoder from each channel's mean and standard deviation. That of a constant is only rounding."""
         scales = tuple(scale if scale > 1e-12 * abs(mean) else 1.0 for mean, scale in moments)
         return cls(**dict(format), centers=tuple(mean for mean, _ in moments), scales=scales)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
-        """`values` has the channels on its last axis."""
+        """Scales values that have the channels on their last axis."""
         with np.errstate(over="ignore"):
             return np.clip((values - self.centers) / self.scales, -self.clip, self.clip).astype(np.float32)
 
     def encode(self, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        """The windows of `values`, which is [samples, channels], that begin at `starts`."""
+        """Returns the windows of `values`, which is [samples, channels], that begin at `starts`."""
         windows = np.lib.stride_tricks.sliding_window_view(self.scaled(values), self.window, axis=0)
         return np.ascontiguousarray(windows[starts])

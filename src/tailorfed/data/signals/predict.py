@@ -1,4 +1,4 @@
-"""New recordings, cut and scaled as the training windows were."""
+"""Reads new recordings, and cuts and scales them as the training windows were."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tailorfed.errors import InputError
 def read_new_windows(
     source: Path | pd.DataFrame, encoder: SignalEncoder, client_column: str | None, labels_of: Schema | None = None
 ) -> tuple[NewRows, dict[str, Any]]:
-    """A row for each window, and columns that say where each lies in the source.
+    """Returns a row for each window, and columns that say where each lies in the source.
 
     Labels are looked at only with `labels_of`. A window then has one class, or the mean of its samples' numbers.
     """
@@ -45,7 +45,7 @@ def read_new_windows(
     if not len(raw):
         raise InputError(f"{raw.name} has a header but no rows. Add the samples.")
     labels = read_labels(raw, labels_of, reading, remarks) if labels_of else None
-    raw = replace(raw, columns={name: raw.columns[own] for name in wanted if (own := raw.find(name))})
+    raw = replace(raw, columns={name: raw.columns[column] for name in wanted if (column := raw.find(name))})
     client, time_column, recording = (name if name in raw.columns else None for name in roles)
     if encoder.time_column and not time_column:
         remarks.notes.append(f"There is no column {shown(encoder.time_column)}, so the samples are taken as unbroken.")

@@ -1,4 +1,4 @@
-"""Signal files to train on."""
+"""Reads signal files to train on."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.examples import Examples, Target
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.data.owners import Owners, factorize
-from tailorfed.data.phrases import counted, shown
+from tailorfed.data.phrases import counted, first_at, shown
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
@@ -31,7 +31,7 @@ from tailorfed.tasks import find_task
 
 
 def read_signal_examples(source: Path | pd.DataFrame, options: DataOptions) -> Examples:
-    """From a table with a client column, or a folder with a table or a folder of recordings for each client."""
+    """Reads a table with a client column, or a folder with a table or a folder of recordings for each client."""
     remarks = Remarks()
     return cut_table(open_signals(source, options, remarks), options, remarks)
 
@@ -48,7 +48,10 @@ def cut_table(
     clients: np.ndarray | None = None,
     make_target: MakeTarget = make_target,
 ) -> Examples:
-    """A team's member gives `clients`, its name in its own rows and "" in others, and reads labels in its own way."""
+    """Cuts a table's samples into labelled windows.
+
+    A team's member gives `clients`, with its name in its rows and "" in the others, and its own `make_target`.
+    """
     assert options.window
     roles = find_roles(raw, options)
     recording = _recording_column(raw, roles, options)
@@ -139,7 +142,7 @@ def _recording_column(raw: RawTable, roles: Roles, options: DataOptions) -> str 
 
 
 def _clients(raw: RawTable, roles: Roles, reading: Reading, remarks: Remarks) -> np.ndarray:
-    """str per row, "" where there is none."""
+    """Returns each row's client, or "" where it has none."""
     clients = client_texts(raw, roles.client)
     if clients is None:
         raise InputError(
@@ -163,7 +166,7 @@ def _complete_rows(raw: RawTable, lacks: dict[str, np.ndarray], remarks: Remarks
         if len(rows):
             remarks.notes.append(
                 f"No window has the {counted(len(rows), 'sample')} without a {role} "
-                f"({'the first is ' * (len(rows) > 1)}{raw.where(rows[0])})."
+                f"({first_at(raw.where(rows[0]), len(rows))})."
             )
     return complete
 
@@ -176,7 +179,7 @@ def _labels(
     remarks: Remarks,
     make_target: MakeTarget,
 ) -> tuple[Target, np.ndarray | None]:
-    """The target and the marks of the split for every row, with 0 in those that are not complete."""
+    """Returns the target and the marks of the split for every row, with 0 in those that are not complete."""
 
     def spread(values: np.ndarray) -> np.ndarray:
         everywhere = np.zeros(len(complete), dtype=values.dtype)
@@ -198,7 +201,10 @@ def _labels(
 
 
 def _layouts(reading: Reading, channels: list[str], time: str | None) -> tuple[tuple[str, ...], ...]:
-    """A new file without a header has every column, all but the label, the time and the channels, or just those."""
+    """Returns the columns that a new file without a header may have.
+
+    Those are all columns, all but the label, the time and the channels, or just the channels.
+    """
     if not reading.layouts:
         return ()
     timed = tuple(name for name in reading.layouts[0] if name in (*channels, time))

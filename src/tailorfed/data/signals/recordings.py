@@ -1,4 +1,4 @@
-"""What reading signals for training and for prediction share: recordings, their clock, and the channels' values."""
+"""Reads recordings, their clock and their channels, both for training and for prediction."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.phrases import counted, listed
+from tailorfed.data.phrases import counted, first_at, listed
 from tailorfed.data.read.parsing.cells import MISSING_NUMBERS, matching
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.parsing.dates import DATE_AS_NUMBER
@@ -23,7 +23,7 @@ _OTHER_RATE = 1.25
 def read_values(
     reader: ColumnReader, channels: Sequence[str], time_column: str | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """[samples, channels] and each sample's time, with NaN for missing. Dates become seconds."""
+    """Returns the values as [samples, channels], and each sample's time. NaN is missing, and dates become seconds."""
     kinds: dict[str, Kind] = dict.fromkeys(channels, "number")
     if time_column is not None:
         texts = reader.cells(time_column).without_spellings(MISSING_NUMBERS).texts
@@ -35,7 +35,7 @@ def read_values(
 
 
 def number_recordings(reader: ColumnReader, clients: np.ndarray | None, column: str | None) -> np.ndarray:
-    """A number for each row, which rows share if they have the same file, client and recording."""
+    """Returns a number for each row, which rows share if they have the same file, client and recording."""
     keys = [] if clients is None else [pd.factorize(clients)[0]]
     if column is not None:
         cells = reader.cells(column)
@@ -62,7 +62,7 @@ def say_breaks(
         names = listed(name for name, lacks in zip(channels, missing.any(axis=0), strict=True) if lacks)
         remarks.notes.append(
             f"No window has the {counted(len(rows), 'sample')} with a value missing in {names} "
-            f"({'the first is ' * (len(rows) > 1)}{reader.raw.where(rows[0])})."
+            f"({first_at(reader.raw.where(rows[0]), len(rows))})."
         )
 
 

@@ -1,4 +1,4 @@
-"""Train, validation and test windows that have no sample in common.
+"""Splits windows so that the training, validation and test windows have no sample in common.
 
 The windows of one client and one class are laid in a line and cut into blocks, one for each split. After a block,
 those that overlap its last window are given up. Windows of different classes or clients never overlap.
@@ -47,13 +47,13 @@ class BlockSplit:
 
 
 def marked_split(marks: np.ndarray, starts: np.ndarray, window: int) -> np.ndarray:
-    """Each window's mark, where all its samples have the same one."""
+    """Returns each window's mark, where all its samples have the same one."""
     spell = np.cumsum(changes(marks))
     return np.where(spell[starts] == spell[starts + window - 1], marks[starts], GIVEN_UP).astype(np.int8)
 
 
 def _last_apart(starts: np.ndarray, window: int, most: int) -> list[int]:
-    """Up to `most` windows that do not overlap, each as late as it can be."""
+    """Returns up to `most` windows that do not overlap, each as late as it can be."""
     found = [len(starts) - 1]
     while len(found) < most and (before := np.searchsorted(starts, starts[found[0]] - window, side="right")):
         found.insert(0, int(before) - 1)
@@ -61,7 +61,7 @@ def _last_apart(starts: np.ndarray, window: int, most: int) -> list[int]:
 
 
 def _shuffled(blocks: Blocks, has_room: bool, key: tuple[int, str, str]) -> Blocks:
-    """Where there is room, training goes on both sides of the held-out blocks, so that these can lie anywhere."""
+    """Orders the blocks at random. Where there is room, training goes on both sides of the held-out blocks."""
     digest = hashlib.blake2b(repr(key).encode(errors="surrogatepass"), digest_size=16).digest()
     rng = np.random.default_rng(int.from_bytes(digest))
     if not has_room or len(blocks) == 1:
@@ -72,7 +72,7 @@ def _shuffled(blocks: Blocks, has_room: bool, key: tuple[int, str, str]) -> Bloc
 
 
 def _cut(starts: np.ndarray, window: int, blocks: Blocks) -> np.ndarray:
-    """Every block gets a window at least, which `_last_apart` leaves room for."""
+    """Assigns the windows to the blocks. Every block gets at least one, which `_last_apart` leaves room for."""
     latest = _last_apart(starts, window, len(blocks))
     ends = np.cumsum([share for _, share in blocks])
     kept = len(starts)

@@ -1,4 +1,4 @@
-"""Putting samples in order, and finding the unbroken stretches from which windows are cut."""
+"""Puts samples in order, and finds the unbroken stretches from which windows are cut."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Timeline:
 
 
 def arrange(recordings: np.ndarray, time: np.ndarray | None, max_gap: float | None) -> Timeline:
-    """`recordings` numbers each row's recording. With a time, the stretches come in the order in which they began."""
+    """Orders the samples of the numbered `recordings`. Timed stretches come in the order of their start."""
     order = np.argsort(recordings, kind="stable")
     begins = changes(recordings[order])
     if time is None:
@@ -55,18 +55,18 @@ def arrange(recordings: np.ndarray, time: np.ndarray | None, max_gap: float | No
 
 
 def _moves(time: np.ndarray) -> np.ndarray:
-    """The steps of a clock, which may be coarser than the samples."""
+    """Returns the steps of a clock, which may be coarser than the samples."""
     steps = np.diff(time[~np.isnan(time)])
     return steps[steps != 0]
 
 
 def changes(values: np.ndarray) -> np.ndarray:
-    """True at the first value, and wherever one differs from the one before."""
+    """Marks the first value, and each that differs from the one before."""
     return np.concatenate([[True], values[1:] != values[:-1]])
 
 
 def stretches(begins: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first sample and the length of each unbroken stretch of usable samples."""
+    """Returns the first sample and the length of each unbroken stretch of usable samples."""
     firsts = np.flatnonzero(begins | changes(usable))
     lengths = np.diff(firsts, append=len(begins))
     return firsts[usable[firsts]], lengths[usable[firsts]]
@@ -77,13 +77,13 @@ def window_counts(lengths: np.ndarray, window: int, stride: int) -> np.ndarray:
 
 
 def window_starts(firsts: np.ndarray, lengths: np.ndarray, window: int, stride: int) -> np.ndarray:
-    """Every `stride` samples from the beginning of each stretch, while a whole window fits."""
+    """Returns a start every `stride` samples from the beginning of each stretch, while a whole window fits."""
     counts = window_counts(lengths, window, stride)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     return np.repeat(firsts, counts) + stride * within
 
 
 def covered(starts: np.ndarray, window: int, samples: int) -> np.ndarray:
-    """Which samples are in at least one of the windows."""
+    """Returns which samples are in at least one of the windows."""
     edges = np.bincount(starts, minlength=samples + 1) - np.bincount(starts + window, minlength=samples + 1)
     return np.cumsum(edges[:-1]) > 0

@@ -1,4 +1,4 @@
-"""Labelled samples cut into windows, which are the rows of a data set."""
+"""Cuts labelled samples into windows, which are the rows of a data set."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from tailorfed.errors import InputError
 
 @dataclass(frozen=True)
 class Samples:
-    """Every array has an entry for each sample, and the samples of a stretch follow each other."""
+    """Labelled samples. Every array has an entry for each, and the samples of a stretch follow each other."""
 
     origin: str
     values: np.ndarray  # [samples, channels]
@@ -34,7 +34,7 @@ class Samples:
     marks: np.ndarray | None = None  # int8: TRAIN, VAL or TEST
 
     def stretches(self) -> tuple[np.ndarray, np.ndarray]:
-        """The first sample and the length of each stretch that windows may lie in."""
+        """Returns the first sample and the length of each stretch that windows may lie in."""
         begins = self.begins | timeline.changes(self.owners.index)
         if self.target.task.has_classes:
             begins |= timeline.changes(self.target.values)
@@ -48,7 +48,7 @@ class WindowFeatures:
     format: SignalFormat
 
     def fit(self, train_rows: np.ndarray, offsets: np.ndarray, rule: CellRule) -> Encoding:
-        """A sample counts once, however many training windows have it."""
+        """Fits each channel's scaling. A sample counts once, however many training windows have it."""
         starts = self.starts[train_rows]
         window = self.format.window
         order = np.argsort(starts)
@@ -119,7 +119,7 @@ def cut(samples: Samples, format: SignalFormat) -> Examples:
 
 
 def _window_target(samples: Samples, starts: np.ndarray, window: int, warnings: list[str]) -> Target:
-    """The class that all a window's samples have, or the mean of their numbers."""
+    """Returns the class that all a window's samples have, or the mean of their numbers."""
     target = samples.target
     if not target.task.has_classes:
         return replace(target, values=np.array([target.values[start : start + window].mean() for start in starts]))

@@ -35,6 +35,8 @@ from tailorfed.tasks import CLASSIFICATION, REGRESSION
 
 @dataclass(frozen=True)
 class Agreement:
+    """What the survey has settled for a team."""
+
     schema: Schema
     outline: Outline  # against which those who join late check their files
     sizes: tuple[int, int, int]  # the team's training, validation and test rows
@@ -46,7 +48,7 @@ class Agreement:
 
 
 class Survey:
-    """Ask every member `question` and `receive` the sum, until there is no question left.
+    """The survey of a team. Ask every member `question` and `receive` the sum, until there is no question left.
 
     Args:
         profiles: By member name.
@@ -84,7 +86,7 @@ class Survey:
     def _inquiry(self) -> Inquiry[None]:
         outline = self._outline
         terms = self._terms
-        channels = [name for name, _ in outline.columns] * (outline.form == "signals")
+        channels = [name for name, _ in outline.columns] if outline.form == "signals" else []
         found = yield from together(
             _total_of(Sizes()),
             survey_target(self._profiles, outline, self._options, terms),
@@ -116,7 +118,7 @@ class Survey:
         ]
 
     def outline(self) -> Outline:
-        """With what the survey found. No one needs a column that gives no input."""
+        """Returns the outline with what the survey found. No member needs a column that gives no input."""
         outline = self._outline
         fewest = self._terms.fewest
         unused = {finding.name for finding in self._findings if not finding.encoded}
@@ -132,7 +134,7 @@ class Survey:
         return outline.model_copy(update={"columns": columns, "facts": facts, "target": target})
 
     def agreement(self) -> Agreement:
-        """Raises `InputError` if there is nothing to learn."""
+        """Returns the survey's result. Raises `InputError` if there is nothing to learn."""
         target = self._target
         fewest = self._terms.fewest
         train, val, test, *people = np.maximum(np.rint(self._sizes.values), 0).astype(np.int64).tolist()
@@ -168,8 +170,8 @@ class Survey:
             of_target = outline.facts_of(TARGET).model_copy(update={"allowed": target.classes})
             outline = outline.model_copy(update={"facts": outline.facts | {TARGET: of_target}})
         split = commonest(profile.split for profile in self._profiles)
-        said = tuple(remarks.notes), tuple(remarks.warnings)
-        return Agreement(schema, outline, sizes, tuple(people), target.class_rows, split, *said)
+        messages = tuple(remarks.notes), tuple(remarks.warnings)
+        return Agreement(schema, outline, sizes, tuple(people), target.class_rows, split, *messages)
 
     @property
     def _has_chosen_classes(self) -> bool:
@@ -184,7 +186,7 @@ class Survey:
         if target.spread:
             mean, scale = (float(f"{figure:.3g}") for figure in target.spread)
             task += f"the mean {mean:g} and the standard deviation {scale:g}."
-            doubtful = all(own.target.holds == "codes" for own in self._profiles)
+            doubtful = all(member_profile.target.holds == "codes" for member_profile in self._profiles)
             other = CLASSIFICATION
         else:
             task += f"{len(target.classes):,} classes ({listed(target.classes, most=12)})."
@@ -192,7 +194,8 @@ class Survey:
             other = REGRESSION
         if doubtful and self._options.task is None:
             task += f" If that is wrong, the task needs --task {other}."
-        rows = f"{'About ' * self._terms.is_noisy}{counted(sum(sizes), 'row')}, {counted(members, 'member')}"
+        about = "About " if self._terms.is_noisy else ""
+        rows = f"{about}{counted(sum(sizes), 'row')}, {counted(members, 'member')}"
         remarks = Remarks([f"{rows}; {train:,} train, {val:,} val, {test:,} test.", task])
         if not val:
             remarks.notes.append("There are no validation rows, so nothing is selected and the last round counts.")
@@ -213,7 +216,7 @@ class Survey:
         return remarks
 
     def inputs(self, remarks: Remarks | None = None) -> tuple[Inputs, tuple[int, ...]]:
-        """And their shape."""
+        """Returns the team's encoder, and the shape of its inputs."""
         form = self._outline.form
         remarks = remarks or Remarks()
         if form == "arrays":

@@ -17,7 +17,7 @@ from tailorfed.errors import InputError
 
 
 class SiteAnswers:
-    """`sizes` are the member's training, validation and test rows, and `people` the people among them."""
+    """A member's answers. `sizes` are its training, validation and test rows, and `people` the people among them."""
 
     def __init__(
         self,
@@ -41,7 +41,10 @@ class SiteAnswers:
         self._latest: Respondent | None = None
 
     def respondent(self, members: int, hidden: bool, secret: bytes, select: Select | None) -> Respondent:
-        """A member that asks for more than its team does cannot leave the rule to the team's totals."""
+        """Returns the respondent for these terms.
+
+        A member with a stricter small-cell rule than its team cannot leave the rule to the team's totals.
+        """
         may_pool = hidden and self._min_cell <= self._team_min_cell
         policy = Policy(members, self._min_cell, may_pool, select, secret, share=hidden / members)
         if self._latest is None or self._latest.policy != policy:
@@ -78,8 +81,8 @@ class SiteAnswers:
     def _counts(self, part: Part, policy: Policy) -> np.ndarray:
         is_exact = policy.can_pool or policy.select is not None
         if isinstance(part, Sizes):
-            is_told = is_exact or sum(self.people) >= policy.fewest
-            return np.array([*self._sizes, *self.people]) * is_told
+            is_shared = is_exact or sum(self.people) >= policy.fewest
+            return np.array([*self._sizes, *self.people]) * is_shared
         counts = np.zeros(0)
         if isinstance(self._data, MemberImages):
             counts = self._data.image_counts(1 if is_exact else policy.fewest)

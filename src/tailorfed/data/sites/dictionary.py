@@ -29,7 +29,9 @@ def _as_days(value: Any) -> Any:
 
 
 def _as_text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, int | float) else value
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
 
 
 Limit = Annotated[float, BeforeValidator(_as_days)]
@@ -37,6 +39,8 @@ Value = Annotated[str, BeforeValidator(_as_text), Field(min_length=1, max_length
 
 
 class Entry(Sent):
+    """What a dictionary says of one column."""
+
     type: Literal["number", "date", "category", "text"] | None = None
     about: str = Field(default="", max_length=1_000)
     unit: str = Field(default="", max_length=100)
@@ -47,7 +51,11 @@ class Entry(Sent):
 
     @property
     def kind(self) -> ColumnKind:
-        return self.type or ("category" if self.categories else "number" if self.range or self.unit else "empty")
+        if self.type:
+            return self.type
+        if self.categories:
+            return "category"
+        return "number" if self.range or self.unit else "empty"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -90,7 +98,7 @@ def parse_dictionary(content: dict[str, Any], what: str = "The dictionary") -> D
 
 
 def given_outline(dictionary: Dictionary | None, columns: tuple[str, ...], options: DataOptions) -> Outline | None:
-    """What the task settles of the team's columns. `columns` are those of `--columns`."""
+    """Returns what the task settles of the team's columns. `columns` are those of `--columns`."""
     if dictionary is None and not columns:
         return None
     if options.target is None:

@@ -1,4 +1,4 @@
-"""The check of one site's rows against its team's outline. It runs where the rows are."""
+"""Checks one site's rows against its team's outline. It runs where the rows are."""
 
 from __future__ import annotations
 
@@ -28,38 +28,43 @@ _MOST_CODES = 10  # more different fractions are measurements
 
 
 class DifferencesError(InputError):
-    """The command line prints its `lines` one below the other."""
+    """A list of differences. The command line prints its `lines` one below the other."""
 
     def __init__(self, opening: str, items: Sequence[str] = (), ending: str = "") -> None:
         self.lines = [opening, *(f"({number}) {item}" for number, item in enumerate(items, 1)), ending]
         super().__init__(" ".join(self.lines).strip())
 
 
-class Mend(NamedTuple):
+class Fix(NamedTuple):
+    """An option that would remove a difference."""
+
     option: str
     value: str  # it begins with a column's name
 
     def spelled(self, site: str = "") -> str:
-        """In a folder, all but `--rename` and `--drop` can be for one site."""
+        """Returns the option as it is typed. In a folder, all but `--rename` and `--drop` can be for one site."""
         is_for_site = site and self.option not in ("--rename", "--drop")
         return f"{self.option} {shlex.quote(f'{site}/{self.value}' if is_for_site else self.value)}"
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One way in which a site's data differs from its team's."""
+
     column: str  # as the team calls it. Nothing else of a difference leaves the site
     text: str
-    mend: Mend | None = None
+    fix: Fix | None = None
     may_be_real: bool = True  # so that --confirm settles it
 
     def describe(self, site: str = "") -> str:
-        verb = "Go on without it" if self.mend and self.mend.option == "--drop" else "Mend it"
-        ways = [f"{verb} with {self.mend.spelled(site)}"] if self.mend else []
-        if self.mend and UNKNOWN in self.mend.value:
+        verb = "Go on without it" if self.fix and self.fix.option == "--drop" else "Mend it"
+        ways = [f"{verb} with {self.fix.spelled(site)}"] if self.fix else []
+        if self.fix and UNKNOWN in self.fix.value:
             ways[0] += f" (fill in each {UNKNOWN})"
         if self.may_be_real:
-            confirm = Mend("--confirm", self.column).spelled(site)
-            ways.append(f"If {'instead ' * bool(self.mend)}the difference is real, add {confirm}")
+            confirm = Fix("--confirm", self.column).spelled(site)
+            condition = "If instead" if self.fix else "If"
+            ways.append(f"{condition} the difference is real, add {confirm}")
         return " ".join([self.text, *(f"{way}." for way in ways)])
 
 
@@ -81,7 +86,7 @@ class SiteRows:
         return len(np.unique(self.people[rows])) if self.people is not None and is_known else int(rows.sum())
 
     def people_by(self, codes: np.ndarray, names: Collection[str]) -> dict[str, int]:
-        """`codes` has each row's place in `names`. An empty name is a missing value."""
+        """Counts the people with each name. `codes` has each row's index in `names`, and "" is a missing value."""
         if self.people is not None and len(self.people) == len(codes):
             codes = np.unique(np.column_stack([codes, self.people]), axis=0)[:, 0]
         counts = np.bincount(codes, minlength=len(names)).tolist()
@@ -89,19 +94,19 @@ class SiteRows:
 
 
 def find_differences(site: SiteRows, outline: Outline) -> list[Difference]:
-    """All at once, but for those that the site has confirmed."""
+    """Returns all differences at once, apart from those that the site has confirmed."""
     profile = site.profile
     if misfit := misfit_of_form(profile.form, profile.shape, outline):
         return [Difference("(the form of the data)", misfit, may_be_real=False)]
     kinds = dict(outline.columns)
-    own = {column.name: column for column in profile.columns}
-    matched = match_names(kinds, own)
-    spare = {**site.spare, **{name: own[name].kind for name in own if name not in matched.values()}}
+    columns = {column.name: column for column in profile.columns}
+    matched = match_names(kinds, columns)
+    spare = {**site.spare, **{name: columns[name].kind for name in columns if name not in matched.values()}}
     excused = set(map(name_key, (*site.dropped, *site.confirmed, *profile.personal)))
     found = list(_of_the_target(site, outline))
     for name, kind in kinds.items():
         if name in matched:
-            found += _of_a_column(site, name, kind, own[matched[name]], outline.facts_of(name))
+            found += _of_a_column(site, name, kind, columns[matched[name]], outline.facts_of(name))
         elif not (name_key(name) in excused and outline.form == "table") and not name.startswith("Unnamed: "):
             found.append(_lacking(name, kind, spare, outline))
     confirmed = set(map(name_key, site.confirmed))
@@ -117,48 +122,48 @@ def _lacking(name: str, kind: ColumnKind, spare: Mapping[str, ColumnKind], outli
     text = f"There is no column {shown(name)}, which the team has."
     fitting = [other for other in spare if "empty" in (kind, spare[other]) or HOLDS[kind] == HOLDS[spare[other]]]
     if close := closest_name(name, fitting):
-        mend = Mend("--rename", f"{close}={name}")
-        return Difference(name, f"{text} Did you mean {shown(close)}?", mend, may_be_real=False)
+        fix = Fix("--rename", f"{close}={name}")
+        return Difference(name, f"{text} Did you mean {shown(close)}?", fix, may_be_real=False)
     if fitting:
-        text += f" If it is one of {listed(fitting)}, add {Mend('--rename', f'YOURS={name}').spelled()}."
+        text += f" If it is one of {listed(fitting)}, add {Fix('--rename', f'YOURS={name}').spelled()}."
     if outline.form != "table":
         return Difference(name, text, may_be_real=False)
-    return Difference(name, text, Mend("--drop", name), may_be_real=False)
+    return Difference(name, text, Fix("--drop", name), may_be_real=False)
 
 
-def _of_a_column(site: SiteRows, name: str, kind: ColumnKind, own: Column, facts: Facts) -> Iterator[Difference]:
-    values = site.features[own.name]
-    if "empty" in (kind, own.kind) or kind == "text":
+def _of_a_column(site: SiteRows, name: str, kind: ColumnKind, column: Column, facts: Facts) -> Iterator[Difference]:
+    values = site.features[column.name]
+    if "empty" in (kind, column.kind) or kind == "text":
         return
-    if kind == "category" and own.kind != "date":
+    if kind == "category" and column.kind != "date":
         names = site.people_by(*as_categories(values))
-        if own.kind == "number" and _are_measurements(names, facts):
-            yield _of_another_kind(name, kind, own, values)
+        if column.kind == "number" and _are_measurements(names, facts):
+            yield _of_another_kind(name, kind, column, values)
         else:
             yield from _of_names(site, name, names, facts, is_target=False)
-    elif kind != own.kind:
-        yield _of_another_kind(name, kind, own, values)
-    elif own.is_coded and facts.common and not facts.limits:
+    elif kind != column.kind:
+        yield _of_another_kind(name, kind, column, values)
+    elif column.is_coded and facts.common and not facts.limits:
         names = site.people_by(*as_categories(values))
         yield from _recoded(name, other_codes(names, facts.common, facts.members, site.fewest), facts)
     else:
-        yield from _of_numbers(site, name, values, own.unit, facts)
+        yield from _of_numbers(site, name, values, column.unit, facts)
 
 
 def _are_measurements(names: Collection[str], facts: Facts) -> bool:
-    """Grades and codes merely look like numbers. Many different fractions that no one else has are numbers."""
+    """Returns whether the values are many fractions that no one else has, rather than grades or codes."""
     shared = {*facts.allowed, *(one.name for one in facts.common if one.members > 1)}
     return sum("." in name for name in names) > _MOST_CODES and shared.isdisjoint(names)
 
 
-def _of_another_kind(name: str, kind: ColumnKind, own: Column, values: pd.Series) -> Difference:
+def _of_another_kind(name: str, kind: ColumnKind, column: Column, values: pd.Series) -> Difference:
     words = sorted(map(str, values.dropna().unique()), key=lambda text: not any(map(str.isalpha, text)))
-    example = f", such as {shown(words[0])}" if own.kind == "category" else ""
+    example = f", such as {shown(words[0])}" if column.kind == "category" else ""
     text = (
-        f"Column {shown(name)} holds {HOLDS[own.kind]}{example}, but the team's holds {HOLDS[kind]}. Write it as the "
+        f"Column {shown(name)} holds {HOLDS[column.kind]}{example}, but the team's holds {HOLDS[kind]}. Write it as the "
         "others do, or add --missing for what means no value."
     )
-    return Difference(name, text, Mend("--drop", name), may_be_real=False)
+    return Difference(name, text, Fix("--drop", name), may_be_real=False)
 
 
 def _of_numbers(site: SiteRows, name: str, column: pd.Series, unit: str, facts: Facts) -> Iterator[Difference]:
@@ -207,7 +212,7 @@ def _rounded(value: float) -> str:
 def _scaled(name: str, text: str, conversion: units.Conversion | None) -> Difference:
     if conversion:
         text += f" The factor of {conversion.name} would fit." if conversion.name else " The factor is an estimate."
-    return Difference(name, text, Mend("--scale", f"{name}={conversion or UNKNOWN}"))
+    return Difference(name, text, Fix("--scale", f"{name}={conversion or UNKNOWN}"))
 
 
 def _of_the_target(site: SiteRows, outline: Outline) -> Iterator[Difference]:
@@ -225,14 +230,16 @@ def _of_the_target(site: SiteRows, outline: Outline) -> Iterator[Difference]:
         yield from _of_names(site, target.name, site.people_by(*pd.factorize(site.labels)), facts, is_target=True)
 
 
-def _of_names(site: SiteRows, name: str, own: dict[str, int], facts: Facts, is_target: bool) -> Iterator[Difference]:
-    keyed = {category_key(text): people for text, people in own.items()}
+def _of_names(
+    site: SiteRows, name: str, people_of: dict[str, int], facts: Facts, is_target: bool
+) -> Iterator[Difference]:
+    keyed = {category_key(text): people for text, people in people_of.items()}
     common = [one.model_copy(update={"name": category_key(one.name)}) for one in facts.common]
     found = other_codes(keyed, common, facts.members, site.fewest) if is_target else {}
     if not facts.allowed:
         found = found or other_spellings(keyed, common, facts.members, site.fewest, is_target)
     else:
-        strange = {category_key(text): own[text] for text in own if find_label(text, facts.allowed) is None}
+        strange = {category_key(text): people_of[text] for text in people_of if find_label(text, facts.allowed) is None}
         alike = look_alikes(strange, [key for key in map(category_key, facts.allowed) if key not in keyed])
         has_none = len(strange) == len(keyed) and RARE_CLASS not in facts.allowed
         odd = [key for key, people in strange.items() if people >= site.fewest or has_none]
@@ -244,10 +251,10 @@ def _recoded(name: str, found: dict[str, str], facts: Facts, is_target: bool = F
     if not found:
         return
     by_use = [one.name for one in sorted(facts.common, key=lambda one: -one.members)]
-    own_only = found.keys() - found.values()
-    theirs = [text for text in facts.allowed or by_use if category_key(text) not in own_only]
+    only_here = found.keys() - found.values()
+    theirs = [text for text in facts.allowed or by_use if category_key(text) not in only_here]
     spelling = {category_key(text): text for text in theirs}
     pairs = ",".join(f"{old}={spelling.get(new, new)}" for old, new in sorted(found.items()))
     what = "The target" if is_target else "Column"
     text = f"{what} {shown(name)} has {listed(sorted(found))}, where the team has {listed(theirs, most=12)}."
-    yield Difference(name, text, Mend("--recode", f"{name}:{pairs}"))
+    yield Difference(name, text, Fix("--recode", f"{name}:{pairs}"))

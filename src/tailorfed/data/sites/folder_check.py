@@ -1,4 +1,4 @@
-"""The check that a team's members make at home, for a simulation of a folder with a table for each site."""
+"""Runs the check that a team's members make at home, for a simulated folder with a table for each site."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _MOST_SHOWN = 30
 
 
 def checked_sites(table: Table, raw: RawTable, headers: Mapping[str, Sequence[str]], options: DataOptions) -> Table:
-    """The table without the columns that most sites lack. Raises `InputError` with every difference.
+    """Returns the table without the columns that most sites lack. Raises `InputError` with every difference.
 
     `raw` has the same rows, and `headers` are the columns of each of its files.
     """
@@ -40,7 +40,7 @@ def checked_sites(table: Table, raw: RawTable, headers: Mapping[str, Sequence[st
     header_of = {origin.stem: headers[origin.name] for origin in raw.origins}
     found, outline = differences_by_site(table, site, {name: header_of[name] for name in names}, options)
     if lines := [f"{shown(name)}: {one.describe(name)}" for name in found for one in found[name]]:
-        more = [f"And {counted(len(lines) - _MOST_SHOWN, 'more difference')}."] * (len(lines) > _MOST_SHOWN)
+        more = [f"And {counted(len(lines) - _MOST_SHOWN, 'more difference')}."] if len(lines) > _MOST_SHOWN else []
         ending = "--drop leaves a column out at every site. --confirm all accepts every difference that may be real."
         raise DifferencesError(f"The sites in {raw.name} differ:", [*lines[:_MOST_SHOWN], *more], ending)
 
@@ -54,14 +54,17 @@ def checked_sites(table: Table, raw: RawTable, headers: Mapping[str, Sequence[st
 def differences_by_site(
     table: Table, site: np.ndarray, headers: Mapping[str, Sequence[str]], options: DataOptions
 ) -> tuple[dict[str, list[Difference]], Outline]:
-    """`headers` has each site's columns by its name, and `site` each row's place among them."""
+    """Returns each site's differences, and the outline of them all.
+
+    `headers` has each site's columns by its name, and `site` each row's index among the sites.
+    """
     rows_of = np.split(np.argsort(site, kind="stable"), np.cumsum(np.bincount(site))[:-1])
     profiles = [site_profile(table, rows, header) for header, rows in zip(headers.values(), rows_of, strict=True)]
     outline = _surveyed(table, site, profiles, options)
     labels = np.array(table.classes, dtype=object)[table.target] if table.classes else table.target
     found = {}
     for name, rows, profile in zip(headers, rows_of, profiles, strict=True):
-        own = SiteRows(
+        site_rows = SiteRows(
             profile,
             table.features.iloc[rows],
             pd.Series(labels[rows]),
@@ -69,7 +72,7 @@ def differences_by_site(
             options.min_cell,
             confirmed=[given.removeprefix(f"{name}/") for given in options.confirm],
         )
-        found[name] = find_differences(own, outline)
+        found[name] = find_differences(site_rows, outline)
     return found, outline
 
 
@@ -80,7 +83,7 @@ def site_profile(table: Table, rows: np.ndarray, header: Sequence[str]) -> Profi
 
 
 def _surveyed(table: Table, site: np.ndarray, profiles: Sequence[Profile], options: DataOptions) -> Outline:
-    """As far as the check needs it, and of all rows, since they are not split yet."""
+    """Surveys as much as the check needs. It uses all rows, because they are not split yet."""
     outline = outline_of(profiles)
     simulation = Simulation(len(profiles), CellRule(options.min_cell))
     answers = TableAnswers(table, np.arange(len(site)), site, simulation.policy)
@@ -90,7 +93,9 @@ def _surveyed(table: Table, site: np.ndarray, profiles: Sequence[Profile], optio
             return answers.column(name, kind)
         return ClassAnswers(table.target, table.classes, answers.cohort, np.ones(len(site), dtype=bool))
 
-    named = [name for name, kind in outline.columns if kind == "category"] + [TARGET] * bool(table.classes)
+    named = [name for name, kind in outline.columns if kind == "category"]
+    if table.classes:
+        named.append(TARGET)
     inquiries = [find_names(name, simulation.terms) for name in named]
     inquiry = together(survey_usage(profiles, outline, simulation.terms), *inquiries)
     usage, *common = simulation.run(inquiry, Respondent(simulation.policy, column))

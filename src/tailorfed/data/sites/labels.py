@@ -1,4 +1,4 @@
-"""The target of a team: how a member holds it before the task is known, and what all then agree on."""
+"""A team's target: how a member holds it before the task is known, and what all then agree on."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class MemberTarget:
 
     @cached_property
     def classes(self) -> tuple[tuple[str, ...], np.ndarray]:
-        """Each under its commonest spelling, and each text's place among them."""
+        """The classes under their commonest spellings, and each text's index among them."""
         if self.codes is None or self.are_distinct:
             return tuple(self.texts), np.arange(len(self.texts))
         _, first, counts = np.unique(self.codes, return_index=True, return_counts=True)
@@ -57,17 +57,23 @@ class MemberTarget:
         return np.array(names, dtype=object)[places[self.codes]]
 
     def profile(self) -> TargetProfile:
-        holds: Holds = "words" if self.numbers is None else "measurements" if self.codes is None else "codes"
+        holds: Holds = "measurements" if self.codes is None else "codes"
+        if self.numbers is None:
+            holds = "words"
         names = self.classes[0]
         pair = standard_pair(names) if names else None
         if pair and holds == "words":
-            spell = str.upper if names[0].isupper() else str.title if names[0].istitle() else str.lower
+            spell = str.title if names[0].istitle() else str.lower
+            if names[0].isupper():
+                spell = str.upper
             pair = spell(pair[0]), spell(pair[1])
         return TargetProfile(name=self.name, kind=self.kind, holds=holds, pair=pair)
 
 
 @dataclass(frozen=True)
 class TeamTarget:
+    """The target that a team has agreed on."""
+
     name: str
     task: Task
     classes: tuple[str, ...] = ()
@@ -82,7 +88,7 @@ class TeamTarget:
 def survey_target(
     profiles: Sequence[Profile], outline: Outline, options: DataOptions, terms: Terms
 ) -> Inquiry[TeamTarget]:
-    """Numbers that may be classes are surveyed both ways, and what is found decides."""
+    """Surveys the target. Numbers that may be classes are surveyed both ways, and the findings decide."""
     targets = [profile.target for profile in profiles]
     facts = outline.facts_of(TARGET)
     task = find_task(options.task) or (REGRESSION if outline.target == "measurements" else None)
@@ -150,7 +156,7 @@ def _guess_task(profiles: Sequence[Profile], outline: Outline, found: Classes, t
 def _classes_of(
     names: Sequence[str], common: Sequence[Common], targets: Sequence[TargetProfile], outline: Outline
 ) -> tuple[tuple[str, ...], LabelType]:
-    """In order, with the spellings of one class merged."""
+    """Returns the classes in order, with the spellings of one class merged, and the type of their labels."""
     if not names:
         return (), "text"
     people = {one.name: one.people for one in common}

@@ -40,12 +40,12 @@ class _MemberExamples:
             mine, bear_name = member_rows(examples.owners, name, examples.origin, remarks)
             self.client_column = examples.client_column if bear_name else None
         self.target = _read_target(y[mine], examples, task)
-        self._examples = own = some_arrays(examples, mine)
-        assert isinstance(own.features, ArrayFeatures)
-        self._features = own.features
-        self.split = own.split
-        self.time = own.time
-        self.dated = own.dated
+        self._examples = kept = some_arrays(examples, mine)
+        assert isinstance(kept.features, ArrayFeatures)
+        self._features = kept.features
+        self.split = kept.split
+        self.time = kept.time
+        self.dated = kept.dated
         self.features = pd.DataFrame()
         self.spare: dict[str, ColumnKind] = {}
         remarks.warnings += examples.warnings
@@ -74,8 +74,10 @@ class MemberArrays(_MemberExamples):
         y = array_values.as_column(arrays[key], f"{key!r} in {origin}")
         # Read as a regression, numbers stay as they are until the team has its task.
         task = options.task or (REGRESSION if y.dtype.kind in "biuf" else CLASSIFICATION)
-        own = options.model_copy(update={"task": task, "client": options.client and find_key(arrays, options.client)})
-        examples = read_named_arrays(arrays, origin, own, copy=False)
+        adapted = options.model_copy(
+            update={"task": task, "client": options.client and find_key(arrays, options.client)}
+        )
+        examples = read_named_arrays(arrays, origin, adapted, copy=False)
         if isinstance(examples.features, ArrayFeatures) and getattr(examples.features.inputs, "parts", ()):
             raise InputError(f"{origin} has several inputs, and a team takes one. Save them side by side as x.")
         remarks.notes += examples.notes
@@ -106,7 +108,7 @@ class MemberImages(_MemberExamples):
         return {"form": "images", "shape": (self._channels,), "pages": self._inputs.pages}
 
     def image_counts(self, step: int) -> np.ndarray:
-        """Rounded down to multiples of `step`."""
+        """Answers `ImageCounts`, rounded down to multiples of `step`."""
         sizes = np.zeros((LONGEST_SIDE, LONGEST_SIDE))
         for size, images in self._sizes.items():
             _, height, width = common_shape(1, Counter([size]), None)

@@ -1,4 +1,4 @@
-"""What a member holds once its source is read, whatever the form."""
+"""The contract for a member's data once it is read, whatever its form."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from tailorfed.data.survey.questions import Kind
 
 
 class MemberData(Protocol):
+    """A member's rows, ready to be split, surveyed and encoded."""
+
     target: MemberTarget
     split: np.ndarray | None
     time: np.ndarray | None
@@ -29,22 +31,22 @@ class MemberData(Protocol):
 
     @property
     def features(self) -> pd.DataFrame:
-        """For the check against the team's columns. Of signals, the samples."""
+        """The columns that are checked against the team's. For signals, these are the samples."""
 
     def draw_split(self, name: str, options: DataOptions, seed: int) -> DrawnSplit:
-        """As a simulation draws it for this client."""
+        """Returns the split that a simulation draws for this client."""
 
     def profile_parts(self) -> dict[str, Any]:
-        """The fields of the profile that describe the features."""
+        """Returns the fields of the profile that describe the features."""
 
     def answers(self, train_rows: np.ndarray, policy: Policy) -> Callable[[str, Kind], ColumnAnswers]:
-        """For the survey's questions about a column."""
+        """Returns a function that gives the answers to the survey's questions about a column."""
 
     def suspicions(self, train_rows: np.ndarray) -> tuple[str, ...]:
-        """Warnings that need the rows themselves."""
+        """Returns warnings that need the rows themselves."""
 
     def encoding(self, schema: Schema) -> Encoding:
-        """The team's encoder, with the member's way of reading files."""
+        """Returns the team's encoder, with the member's way of reading files."""
 
     def content(self) -> Iterator[np.ndarray | str]:
-        """The features, for the fingerprint."""
+        """Yields the features, for the fingerprint."""

@@ -40,7 +40,7 @@ from tailorfed.tasks import CLASSIFICATION, Task
 
 
 class MemberSignals:
-    """Its rows are the windows that the split keeps."""
+    """A member's windows: those that the split keeps."""
 
     def __init__(
         self, path: Path, name: str, options: DataOptions, seed: int, outline: Outline | None, remarks: Remarks
@@ -59,7 +59,7 @@ class MemberSignals:
         )
         if theirs:
             options = options.model_copy(update={"numeric": tuple(theirs), "drop": (*options.drop, *self.spare)})
-        examples = cut_table(raw, options, remarks, np.where(mine, name, "").astype(object), _own_labels)
+        examples = cut_table(raw, options, remarks, np.where(mine, name, "").astype(object), _member_labels)
         assert examples.splitter and isinstance(examples.features, WindowFeatures)
         drawn = split_member(examples, name, options, seed)
         split = np.full(len(examples.target.values), GIVEN_UP, dtype=np.int8)
@@ -104,8 +104,8 @@ class MemberSignals:
         cohort = Cohort.of(np.zeros(len(trained), np.int64), None, policy, weight=1 / format.window)
 
         def channel(name: str, kind: Kind) -> NumberAnswers:
-            own = find_name(name, format.channels)
-            values = np.full(len(trained), np.nan) if own is None else trained[:, format.channels.index(own)]
+            found = find_name(name, format.channels)
+            values = np.full(len(trained), np.nan) if found is None else trained[:, format.channels.index(found)]
             return NumberAnswers(values, cohort)
 
         return channel
@@ -117,13 +117,13 @@ class MemberSignals:
         team = schema.inputs
         features = self._features
         assert isinstance(team, SignalEncoder)
-        own: Sequence[str] = features.format.channels
-        places = [own.index(name) for name in match_names(team.channels, own).values()]
+        channels: Sequence[str] = features.format.channels
+        places = [channels.index(name) for name in match_names(team.channels, channels).values()]
         if len(places) < len(team.channels):
             raise InputError(
-                f"The team's channels are {listed(team.channels)}, and yours {listed(own)}. Give the same."
+                f"The team's channels are {listed(team.channels)}, and yours {listed(channels)}. Give the same."
             )
-        reading = in_teams_names(features.format.reading, team.channels, own)
+        reading = in_teams_names(features.format.reading, team.channels, channels)
         encoder = team.model_copy(update=dict(features.format) | {"channels": team.channels, "reading": reading})
         return replace(features, values=features.values[:, places]).encoding(encoder)
 
@@ -131,10 +131,10 @@ class MemberSignals:
         return self._features.content()
 
 
-def _own_labels(
+def _member_labels(
     reader: ColumnReader, target_spec: TargetSpec, task: Task | None, numbers: np.ndarray | None, remarks: Remarks
 ) -> Target:
-    """One member may have just one class. The task is never guessed, as it decides where windows are cut."""
+    """Reads a member's labels, which may be of just one class. The task is never inferred, as it decides the cuts."""
     check_finite(reader.raw, target_spec, numbers)
     if target_spec.comparison:
         return Target(CLASSIFICATION, compare(reader, target_spec, numbers).astype(np.int64), ("0", "1"), "integer")

@@ -1,4 +1,4 @@
-"""A member's table in a team that follows a stream. It holds the warm-up and a sample of the other rows."""
+"""A member's table in a team that follows a stream."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from tailorfed.data.survey.names import RARE_CLASS
 
 
 class MemberStream(MemberTable):
+    """A member's rows on disk. Only the warm-up and a sample of the other rows are held in memory."""
+
     def __init__(
         self, path: Path, name: str, options: DataOptions, outline: Outline | None, remarks: Remarks, warm_up: int
     ) -> None:
@@ -40,9 +42,9 @@ class MemberStream(MemberTable):
             self.target = replace(self.target, more=self._people_left_out(person, options.min_cell))
 
     def _find_people(self, warm_up: int, options: DataOptions, remarks: Remarks) -> str | None:
-        """In the warm-up alone, so that later rows change nothing. Each other row counts as a person.
+        """Finds the people in the warm-up alone, so that later rows change nothing, and returns their column.
 
-        Returns the column that names them.
+        Each other row counts as a person.
         """
         table = self._table
         assert table.time is not None
@@ -63,7 +65,7 @@ class MemberStream(MemberTable):
         return self._table.people
 
     def _labels_left_out(self) -> np.ndarray | int:
-        """Where a number has several spellings, the rows count for the first."""
+        """Counts each text's rows outside the excerpt. If a number has several spellings, they count for the first."""
         target = self.target
         if target.codes is None:
             return 0
@@ -75,7 +77,7 @@ class MemberStream(MemberTable):
         return more
 
     def _people_left_out(self, column: str, fewest: int) -> np.ndarray:
-        """`target.more`, lowered so that a class with many rows of a few people counts as those people."""
+        """Returns `target.more`, lowered so that a class with many rows of a few people counts as those people."""
         target = self.target
         more = np.array(self.target.more)
         classes, places = target.classes
@@ -93,6 +95,7 @@ class MemberStream(MemberTable):
         return more
 
     def encoded(self, schema: Schema, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns these rows' inputs and targets in the team's terms."""
         assert isinstance(schema.inputs, TableEncoder)
         features, labels = self._store.take(rows)
         x = schema.inputs.encode(self._as_the_team_has(features, schema.inputs))

@@ -1,4 +1,4 @@
-"""A member's table, read as it would be in a folder with the others'."""
+"""A member's table, read as it would be in a folder with the others' tables."""
 
 from __future__ import annotations
 
@@ -114,18 +114,18 @@ class MemberTable:
         return TableFeatures(replace(self._table, features=ordered)).content()
 
 
-def in_teams_names(reading: Reading, names: Collection[str], own: Collection[str]) -> Reading:
-    """The member's way of reading, for a model with the columns `names`. Those that it lacks stay empty."""
-    found = match_names(names, own)
+def in_teams_names(reading: Reading, names: Collection[str], columns: Collection[str]) -> Reading:
+    """Returns the member's reading for a model with the columns `names`. Those that the member lacks stay empty."""
+    found = match_names(names, columns)
     teams = {its: name for name, its in found.items()}
 
-    def renamed(by_own_name: dict[str, Any]) -> dict[str, Any]:
-        return {teams.get(name, name): value for name, value in by_own_name.items()}
+    def renamed(by_column: dict[str, Any]) -> dict[str, Any]:
+        return {teams.get(name, name): value for name, value in by_column.items()}
 
     absent = tuple(name for name in names if name not in found)
-    mends = {"recode": renamed(reading.mends.recode), "scale": renamed(reading.mends.scale), "absent": absent}
+    changes = {"recode": renamed(reading.mends.recode), "scale": renamed(reading.mends.scale), "absent": absent}
     habits = {"missing_in": renamed(reading.missing_in), "units": renamed(reading.units)}
-    return reading.model_copy(update=habits | {"mends": reading.mends.model_copy(update=mends)})
+    return reading.model_copy(update=habits | {"mends": reading.mends.model_copy(update=changes)})
 
 
 def agreed_columns(outline: Outline | None) -> dict[str, ColumnKind]:
@@ -136,13 +136,15 @@ def agreed_columns(outline: Outline | None) -> dict[str, ColumnKind]:
 def _targets(
     reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None, task: Task | None
 ) -> tuple[MemberTarget, Target]:
-    """The target for either task, and as this member alone would take it, to look for leaks."""
+    """Returns the target for either task, and the target as this member alone would take it, to look for leaks."""
     check_finite(reader.raw, target_spec, numbers)
     if target_spec.comparison:
         holds = compare(reader, target_spec, numbers).astype(np.int64)
         present, codes = np.unique(holds, return_inverse=True)
-        own = MemberTarget(target_spec.name, "float", holds.astype(np.float64), tuple(map(str, present)), codes)
-        return own, Target(CLASSIFICATION, holds)
+        member_target = MemberTarget(
+            target_spec.name, "float", holds.astype(np.float64), tuple(map(str, present)), codes
+        )
+        return member_target, Target(CLASSIFICATION, holds)
     if numbers is not None:
         values, counts = np.unique(numbers, return_counts=True)
         if needs_numbers(task) or not (task or may_be_classes(target_spec.column, values)):
@@ -152,9 +154,9 @@ def _targets(
     likely = as_classes(cells, cells.counts, numbers)
     if len(likely.classes) > limits.MOST_CLASSES:
         check_class_count(target_spec.name, len(likely.classes), len(reader.raw), are_numbers=numbers is not None)
-    own = MemberTarget(
+    member_target = MemberTarget(
         target_spec.name, "text" if numbers is None else "float", numbers, cells.texts.to_pylist(), cells.codes
     )
     if task is not None and not task.has_classes and numbers is not None:
-        return own, Target(task, numbers)
-    return own, likely
+        return member_target, Target(task, numbers)
+    return member_target, likely

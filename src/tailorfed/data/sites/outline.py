@@ -1,4 +1,4 @@
-"""What a team's data looks like. Each member checks its own file against this, at home."""
+"""Describes what a team's data looks like. Each member checks its own file against this, at home."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ class Facts(Sent):
 
 
 class Outline(Sent):
+    """The form and the columns that a team's data has."""
+
     form: Form
     columns: tuple[tuple[Name, ColumnKind], ...] = Field(default=(), max_length=limits.MOST_COLUMNS)  # but the target
     shape: Shape = ()  # of a row of arrays, or the window of signals; images of any size are resized
@@ -66,24 +68,24 @@ class Outline(Sent):
 
 
 def commonest(values: Iterable[T]) -> T:
-    """Of equally common values, the first."""
+    """Returns the commonest value, or the first of equally common ones."""
     return Counter(values).most_common(1)[0][0]
 
 
 def columns_by_name(profiles: Sequence[Profile], names: Sequence[str] = ()) -> dict[str, dict[int, Column]]:
-    """For every column, what each member that has it says. It is spelled as in `names`, or by the first to have it."""
+    """Returns what each member says of each column. A column is spelled as in `names`, or by the first to have it."""
     found: dict[str, dict[int, Column]] = {name: {} for name in names}
     for member, profile in enumerate(profiles):
-        own = {column.name: column for column in profile.columns}
-        for name, its in match_names(found, own).items():
-            found[name][member] = own.pop(its)
-        for name, column in own.items():
+        columns = {column.name: column for column in profile.columns}
+        for name, its in match_names(found, columns).items():
+            found[name][member] = columns.pop(its)
+        for name, column in columns.items():
             found[name] = {member: column}
     return found
 
 
 def outline_of(profiles: Sequence[Profile], given: Outline | None = None) -> Outline:
-    """The form, columns and kinds that most members have, unless the task has `given` them.
+    """Returns the form, columns and kinds that most members have, unless the task has `given` them.
 
     `profiles` are in the order of the members' names, which settles ties. Who joined first plays no part.
     """
@@ -103,13 +105,15 @@ def outline_of(profiles: Sequence[Profile], given: Outline | None = None) -> Out
         unit = known.unit or commonest([column.unit for column in filled if column.unit] or [""])
         facts[name] = known.model_copy(update={"unit": unit, "members": len(filled)})
     facts[TARGET] = facts.get(TARGET, Facts()).model_copy(update={"members": len(profiles)})
-    shape = given.shape if given else commonest(profile.shape for profile in profiles) if form in _SHAPED else ()
+    shape = given.shape if given else ()
+    if given is None and form in _SHAPED:
+        shape = commonest(profile.shape for profile in profiles)
     target = (given and given.target) or _shared_target(profiles)
     return Outline(form=form, columns=tuple(kinds.items()), shape=shape, target=target, facts=facts)
 
 
 def _shared_names(by_name: dict[str, dict[int, Column]], members: int) -> list[str]:
-    """Those of at least half of the members. Where the two halves name one column differently, the first name."""
+    """Returns the columns of at least half of the members. If the halves name one differently, the first name wins."""
     shared: list[str] = []
     for name, having in by_name.items():
         is_index = name.startswith("Unnamed: ")  # a saved index, which others need not have
@@ -122,7 +126,7 @@ def _shared_names(by_name: dict[str, dict[int, Column]], members: int) -> list[s
 
 
 def _shared_kind(columns: Sequence[Column]) -> ColumnKind:
-    """Grades such as 1, 2, 3+ merely look like numbers at a member that has no 3+."""
+    """Returns the team's kind. Grades such as 1, 2, 3+ merely look like numbers at a member that has no 3+."""
     kinds = [column.kind for column in columns]
     if "text" in kinds:
         return "text"
@@ -139,7 +143,7 @@ def _shared_target(profiles: Sequence[Profile]) -> Literal["words", "measurement
 
 
 def outline_of_schema(schema: Schema) -> Outline:
-    """What a model that is in training can take."""
+    """Returns what a model that is in training can take."""
     inputs = schema.inputs
     of_target = {
         "target": None if schema.task.has_classes else "measurements",
@@ -160,7 +164,7 @@ def outline_of_schema(schema: Schema) -> Outline:
 
 
 def misfit_of_form(form: Form, shape: tuple[int, ...] | None, outline: Outline) -> str | None:
-    """Why data of this form cannot be trained on with the team's, if it cannot."""
+    """Returns why data of this form cannot be trained on with the team's, if it cannot."""
     if form != outline.form:
         return f"The data is {_FORMS[form]}, but the team's data is {_FORMS[outline.form]}. Give the same form."
     if form not in _SHAPED or shape in (None, outline.shape):

@@ -1,4 +1,4 @@
-"""What a member's answers to the survey show of each column, for the person who decides whether to send them."""
+"""Shows what a member's answers to the survey reveal of each column, before they are sent."""
 
 from __future__ import annotations
 
@@ -41,5 +41,5 @@ def _of_a_column(name: str, asked: str, kind: ColumnKind, respondent: Respondent
         return ColumnPreview(name, kind)
     answers = respondent.column(asked, kind)
     assert isinstance(answers, NameAnswers)
-    names = tuple(answers.told_names)
+    names = tuple(answers.shared_names)
     return ColumnPreview(name, kind, names, answers.names_held - len(names), answers.is_withheld)

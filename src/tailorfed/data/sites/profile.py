@@ -1,4 +1,4 @@
-"""All that a member tells openly of its data: what a header would say, and no count or value.
+"""All that a member shares openly about its data: what a header would say, and no count or value.
 
 It comes from the network, so every part is checked.
 """
@@ -96,11 +96,16 @@ class Profile(Sent):
 
     @classmethod
     def stored(cls, content: dict[str, Any]) -> Profile:
-        """From a coordinator's home. Of format 1, which also had counts and values, only the header is taken."""
+        """Reads a profile from a coordinator's home.
+
+        Of format 1, which also had counts and values, it takes the header.
+        """
         if content["format"] != 1:
             return cls.model_validate(content)
         target = content["target"]
-        holds: Holds = "words" if target["kind"] == "text" else "codes" if target["labels"] else "measurements"
+        holds: Holds = "words"
+        if target["kind"] != "text":
+            holds = "codes" if target["labels"] else "measurements"
         columns = [*content["columns"], *content["channels"]]
         return cls(
             form=content["form"],

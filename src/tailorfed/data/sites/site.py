@@ -1,4 +1,4 @@
-"""One member's data, from its file to rows that are encoded as the whole team's."""
+"""Takes one member's data from its file to rows that are encoded as the whole team's are."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ STREAM = "stream"  # in place of a fingerprint. Its rows grow, so each round che
 
 
 class SiteData:
-    """Made by `read`.
+    """One member's data, made by `read`.
 
     Attributes:
         profile: All that leaves the member openly before training. The rest is in its answers to the survey.
@@ -161,20 +161,21 @@ class SiteData:
     def answer(
         self, question: Question, *, hidden: bool, secret: bytes = b"", select: Select | None = None
     ) -> np.ndarray:
-        """To a question of the survey.
+        """Answers a question of the survey.
 
         Args:
             hidden: The answer shows only in a sum with the other members'. Otherwise it is safe to read by itself.
             secret: Keys the hashes of names. The members share it, and the coordinator lacks it.
-            select: Under row-level privacy, chooses the names that may be told.
+            select: Under row-level privacy, chooses the names that may be shared.
         """
         return self._answers.respondent(question.members, hidden, secret, select).answer(question)
 
     def preview(self) -> list[ColumnPreview]:
-        """What its answers would show if they were read by themselves. The target comes first."""
+        """Returns what its answers would show if they were read by themselves. The target comes first."""
         return preview_of(self.profile, self._answers.respondent(1, False, b"", None), self.min_cell)
 
     def differences(self, outline: Outline) -> list[Difference]:
+        """Returns how the member's data differs from the team's outline."""
         return find_differences(self._rows_to_check(self._options.confirm), outline)
 
     def _rows_to_check(self, confirmed: Sequence[str]) -> SiteRows:
@@ -195,9 +196,9 @@ class SiteData:
         )
 
     def feed(self, schema: Schema) -> Feed:
-        """All rows in time order, encoded as the team agreed."""
+        """Returns all rows in time order, encoded as the team agreed."""
         data = self._data
-        own, encoding, y = self._in_terms_of(schema)
+        member_schema, encoding, y = self._in_terms_of(schema)
         if (y < 0).any() and schema.task.has_classes:
             labels = sorted(set(data.target.labels[y < 0]))
             raise InputError(
@@ -205,14 +206,17 @@ class SiteData:
                 f"are {listed(schema.classes, most=12)}. Leave those rows out, or have the team start again."
             )
         if isinstance(data, MemberStream):
-            return Feed([self._name], data.timeline, own, partial(data.encoded, own))
+            return Feed([self._name], data.timeline, member_schema, partial(data.encoded, member_schema))
         assert data.time is not None
         timeline = Timeline([(np.zeros(len(y), np.int64), data.time)], 1)
-        return Feed([self._name], timeline, own, lambda rows: (encoding.take(rows), y[rows]))
+        return Feed([self._name], timeline, member_schema, lambda rows: (encoding.take(rows), y[rows]))
 
     def prepare(self, schema: Schema) -> Federation:
-        """This one client's rows, encoded as the team agreed. Those of a class that the team lacks are left out."""
-        own, encoding, y = self._in_terms_of(schema)
+        """Returns this one client's rows, encoded as the team agreed.
+
+        Those of a class that the team lacks are left out.
+        """
+        member_schema, encoding, y = self._in_terms_of(schema)
         parts = self._drawn.parts
         warnings = self.warnings
         if schema.task.has_classes and (y < 0).any():
@@ -220,10 +224,12 @@ class SiteData:
             parts = [(rows, np.array([0, len(rows)])) for rows in kept]
             warnings += ("Rows of classes that the team lacks are left out.",)
         train, val, test = (self._drawn.rows(part, encoding.take, y) for part in parts)
-        return Federation((self._name,), train, val, test, own, self.notes, warnings, split=self._drawn.description)
+        return Federation(
+            (self._name,), train, val, test, member_schema, self.notes, warnings, split=self._drawn.description
+        )
 
     def _in_terms_of(self, schema: Schema) -> tuple[Schema, Encoding, np.ndarray]:
-        """The schema with this member's way of reading, its inputs, and its labels: -1 for an unknown class."""
+        """Returns the schema with this member's way of reading, its inputs, and its labels: -1 for an unknown class."""
         if misfits := find_differences(self._rows_to_check(["all", *self._options.confirm]), outline_of_schema(schema)):
             raise refusal(misfits)
         target = self._data.target
@@ -235,8 +241,8 @@ class SiteData:
             if RARE_CLASS in schema.classes:
                 y[y < 0] = schema.classes.index(RARE_CLASS)
         encoding = self._data.encoding(schema)
-        own = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._data.client_column})
-        return own, encoding, y
+        member_schema = schema.model_copy(update={"inputs": encoding.inputs, "client_column": self._data.client_column})
+        return member_schema, encoding, y
 
 
 def _warm_up_first(data: MemberData, name: str, options: DataOptions, warm_up: int) -> DrawnSplit:
@@ -257,7 +263,8 @@ def _form_of(path: Path, options: DataOptions, outline: Outline | None) -> Form:
         raise InputError(f"{path} is not one member's data. Give one table, one .npz, or a folder class/image.")
     if outline is not None:
         check_form(form, None, outline)
-    for option in {"partition", "clients", "partition_seed"}.intersection(options.given):
+    if dividing := {"partition", "clients", "partition_seed"}.intersection(options.given):
+        option = min(dividing)
         raise InputError(f"{flag(option)} makes simulated clients, and a team has real ones. Leave it out.")
     refuse_inapplicable(found, options)
     if form == "images" and needs_numbers(find_task(options.task)):

@@ -1,4 +1,4 @@
-"""Whether a member writes a column's categories otherwise than its team, rather than having categories of its own."""
+"""Judges whether a member spells a column's categories differently from its team, or has other categories."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _FEWEST_MISSED = 5  # people whom a member would be expected to have in a catego
 
 
 def closest_name(name: str, others: Collection[str]) -> str | None:
-    """The column that is likely the same under another name. `x1` is not `x2`."""
+    """Returns the column that is likely the same under another name. `x1` is not `x2`."""
     digits = re.findall(r"\d+", name)
     keys = {name_key(other): other for other in others if re.findall(r"\d+", other) == digits}
     close = difflib.get_close_matches(name_key(name), keys, n=1, cutoff=0.6)
@@ -36,19 +36,23 @@ def closest_name(name: str, others: Collection[str]) -> str | None:
 
 
 def other_spellings(
-    own: Mapping[str, int], team: Sequence[Common], members: int, fewest: int, is_target: bool
+    people_of: Mapping[str, int], team: Sequence[Common], members: int, fewest: int, is_target: bool
 ) -> dict[str, str]:
-    """The member's names that stand for other names of the team, each with that name or `UNKNOWN`.
+    """Returns the member's names that stand for other names of the team, each with that name or `UNKNOWN`.
 
     Args:
         own: The people with each of the member's names.
         team: The names that enough people have, with this member's among them unless it joined late.
         members: How many have values in the column.
     """
-    people = sum(own.values())
+    people = sum(people_of.values())
     known = {one.name: one for one in team}
-    mine = [known.get(name, Common(name=name, people=0, members=0)) for name in own if own[name] >= min(fewest, people)]
-    lacked = [one for one in team if one.name not in own]
+    mine = [
+        known.get(name, Common(name=name, people=0, members=0))
+        for name in people_of
+        if people_of[name] >= min(fewest, people)
+    ]
+    lacked = [one for one in team if one.name not in people_of]
     odd = [one for one in mine if 2 * one.members <= members]
     if not odd or not lacked:
         return {}
@@ -63,7 +67,7 @@ def other_spellings(
     are_codes = [_is_number(one.name) for one in (*mine, *lacked)]
     has_codes_for_words = len(lacked) >= 2 and are_codes == [True] * len(mine) + [False] * len(lacked)
     is_other_pair = is_target and len(mine) == len(lacked) == 2 and not all(are_codes)
-    share = sum(own[one.name] for one in odd) / people
+    share = sum(people_of[one.name] for one in odd) / people
     may_swap = is_apart or not is_target or len(team) <= 3  # members often hold different ones of many classes
     is_swap = may_swap and len(mine) >= 2 and _stand_in_for(odd, share, missed, team, members)
     if is_swap or (is_apart and (has_codes_for_words or is_other_pair)):
@@ -72,7 +76,7 @@ def other_spellings(
 
 
 def _are_rivals(ours: Collection[Common], theirs: Collection[Common], members: int) -> bool:
-    """Whether no member needs to have both, and theirs are the team's choice."""
+    """Returns whether no member needs to have both, and theirs are the team's choice."""
     if not ours or not theirs:
         return False
     are_apart = max(one.members for one in ours) + max(one.members for one in theirs) <= members
@@ -82,7 +86,7 @@ def _are_rivals(ours: Collection[Common], theirs: Collection[Common], members: i
 def _stand_in_for(
     odd: Sequence[Common], share: float, missed: Sequence[Common], team: Sequence[Common], members: int
 ) -> bool:
-    """Whether the others keep to one list of names, and the `odd` ones have about the share of the `missed`."""
+    """Returns whether the others keep to one list of names, and the `odd` ones have about the share of the `missed`."""
     usual = [one for one in team if one.members >= 2 and 2 * one.members > members]
     replaced = [one for one in missed if one in usual]
     if not _are_rivals(odd, replaced, members) or len(odd) > len(replaced):
@@ -94,30 +98,35 @@ def _stand_in_for(
     return is_closed and their_share / 2 <= share <= 2 * their_share
 
 
-def other_codes(own: Mapping[str, int], team: Sequence[Common], members: int, fewest: int) -> dict[str, str]:
-    """The same for whole numbers that start elsewhere, as 1 and 2 do beside 0 and 1. Their order is taken to hold."""
-    if not all(_is_number(name) for name in (*own, *(one.name for one in team))):
+def other_codes(people_of: Mapping[str, int], team: Sequence[Common], members: int, fewest: int) -> dict[str, str]:
+    """Does the same as `other_spellings` for whole numbers that start elsewhere, as 1 and 2 do beside 0 and 1.
+
+    Their order is taken to hold.
+    """
+    if not all(_is_number(name) for name in (*people_of, *(one.name for one in team))):
         return {}
-    mine = sorted((name for name in own if own[name] >= fewest), key=float)
-    usual = [one for one in team if 2 * one.members > members or (2 * one.members == members and one.name not in own)]
+    mine = sorted((name for name in people_of if people_of[name] >= fewest), key=float)
+    usual = [
+        one for one in team if 2 * one.members > members or (2 * one.members == members and one.name not in people_of)
+    ]
     theirs = sorted((one.name for one in usual), key=float)
     if len(mine) < 2 or len(mine) != len(theirs) or mine == theirs:
         return {}
     is_moved = len({float(new) - float(old) for old, new in zip(mine, theirs, strict=True)}) == 1
     known = {one.name: one for one in team}
     ours = [known.get(name, Common(name=name, people=0, members=0)) for name in mine if name not in theirs]
-    lacked = [one for one in usual if one.name not in own]
+    lacked = [one for one in usual if one.name not in people_of]
     are_usual_codes = {float(mine[0]), float(theirs[0])} <= {-1, 0, 1} and float(mine[-1]) <= len(mine)
     if not (lacked and are_usual_codes and (is_moved or len(mine) == 2) and _rank(lacked) > _rank(ours)):
         return {}
     return {old: new for old, new in zip(mine, theirs, strict=True) if old != new}
 
 
-def look_alikes(own: Iterable[str], theirs: Collection[str], are_few: bool = True) -> dict[str, str]:
-    """Each own name that resembles just one of theirs."""
+def look_alikes(names: Iterable[str], theirs: Collection[str], are_few: bool = True) -> dict[str, str]:
+    """Maps each of the member's names that resembles just one of `theirs` to that one."""
     by_letters = {_letters(name): name for name in theirs}
     found = {}
-    for name in own:
+    for name in names:
         matches = [by_letters[_letters(name)]] if _letters(name) in by_letters else []
         if are_few and not matches:
             matches = [other for other in theirs if _resembles(name, other)]
@@ -127,7 +136,7 @@ def look_alikes(own: Iterable[str], theirs: Collection[str], are_few: bool = Tru
 
 
 def _rank(names: Collection[Common]) -> tuple[int, bool, int, list[str]]:
-    """Of two ways to write a column, that of more members wins, and then words over codes, and then more people."""
+    """Ranks a way to write a column: more members win, then words over codes, then more people."""
     has_words = not all(_is_number(one.name) for one in names)
     people = sum(one.people for one in names)
     return max(one.members for one in names), has_words, people, sorted(one.name for one in names)
@@ -138,7 +147,7 @@ def _is_number(name: str) -> bool:
 
 
 def _letters(name: str) -> str:
-    """Without accents, and without the marks between words. Those of `a-`, `3+` and `1.5` mean something."""
+    """Removes accents, and the marks between words. Those of `a-`, `3+` and `1.5` mean something, and stay."""
     plain = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not "\u0300" <= letter <= "\u036f")
     return re.sub(r"(?<=[^\W\d])[-_ ./]+(?=\w)|(?<=\d)[_ ]+(?=[^\W\d])|(?<=[^\W\d])\.$", "", plain.casefold())
 

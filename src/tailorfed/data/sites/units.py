@@ -1,4 +1,4 @@
-"""Whether a member measures a column in another unit than its team, rather than having other people."""
+"""Judges whether a member measures a column in another unit than its team, or just has other people."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Conversion(NamedTuple):
     name: str = ""
 
     def __str__(self) -> str:
-        """As `--scale` takes it."""
+        """Returns the conversion as `--scale` takes it."""
         return f"{self.factor:.6g}" + (f"{self.offset:+.6g}" if self.offset else "")
 
     def apply(self, values: np.ndarray) -> np.ndarray:
@@ -61,12 +61,12 @@ _TEMPERATURES = [*_both_ways("Celsius", "Fahrenheit", 1.8, 32), *_both_ways("Cel
 
 
 def to_the_teams_unit(name: str, values: np.ndarray, typical: Typical) -> Conversion | None:
-    """None unless the values lie far from a typical member's, and look like them once they are converted."""
-    own = magnitude_of(values)
-    if own is None or is_named_like_an_id(name):
+    """Returns a conversion if the values lie far from a typical member's, and look like them once converted."""
+    magnitude = magnitude_of(values)
+    if magnitude is None or is_named_like_an_id(name):
         return None
     spread = 2 ** max(typical.widths)
-    gap = typical.size - own.size
+    gap = typical.size - magnitude.size
     within_site = min(_SPREADS_APART * spread, _ALWAYS_APART)
     between_sites = min(_SCATTERS_APART * typical.scatter, _BEYOND_ANY_SCATTER)
     if abs(gap) < max(_SMALLEST, within_site, between_sites):
@@ -77,20 +77,22 @@ def to_the_teams_unit(name: str, values: np.ndarray, typical: Typical) -> Conver
             found = magnitude_of(converted) if np.nanmedian(converted) > 0 else None
             if found and abs(found.size - typical.size) < max(spread, 0.15) and _is_as_wide(found, typical):
                 return conversion
-    is_remote = abs(gap) > _BEYOND_A_SHIFT * max(spread, 2**own.width)
-    if not (is_remote or _is_as_wide(own, typical, max(_SAME_WIDTH, 0.3 * abs(gap)))):
+    is_remote = abs(gap) > _BEYOND_A_SHIFT * max(spread, 2**magnitude.width)
+    if not (is_remote or _is_as_wide(magnitude, typical, max(_SAME_WIDTH, 0.3 * abs(gap)))):
         return None
     nearest = min(_FACTORS, key=lambda known: abs(math.log2(known.factor) - gap) - 0.1 * (not known.name))
     return nearest if abs(math.log2(nearest.factor) - gap) < _SAME_FACTOR else Conversion(float(f"{2**gap:.2g}"))
 
 
-def _is_as_wide(own: Magnitude, typical: Typical, within: float = _SAME_WIDTH) -> bool:
-    """A mere shift changes the spread of the logarithms, by about the factor by which it changes the size."""
-    return all(abs(own.width - width) <= within for width in typical.widths)
+def _is_as_wide(magnitude: Magnitude, typical: Typical, within: float = _SAME_WIDTH) -> bool:
+    """Returns whether the logarithms are spread as usual. A new unit keeps their spread, and a mere shift does not."""
+    return all(abs(magnitude.width - width) <= within for width in typical.widths)
 
 
 def into_range(name: str, values: np.ndarray, limits: tuple[float, float], unit: str) -> Conversion | None:
-    """A known conversion that brings nearly all values within a dictionary's range, if just one suggests itself."""
+    """Returns a known conversion that brings nearly all values within a dictionary's range, if just one suggests
+    itself.
+    """
     known = [*_FACTORS, *(_TEMPERATURES if "temp" in name_key(name) else ())]
     fitting = [one for one in known if within(one.apply(values), limits).mean() >= _NEARLY_ALL]
     to_the_unit = [one for one in fitting if unit and one.name.casefold().endswith(f" to {unit.casefold()}")]
@@ -98,8 +100,8 @@ def into_range(name: str, values: np.ndarray, limits: tuple[float, float], unit:
     return fitting[0] if len(fitting) == 1 else None
 
 
-def between_units(own: str, theirs: str) -> Conversion | None:
-    return next((one for one in _FACTORS if one.name.casefold() == f"{own} to {theirs}".casefold()), None)
+def between_units(ours: str, theirs: str) -> Conversion | None:
+    return next((one for one in _FACTORS if one.name.casefold() == f"{ours} to {theirs}".casefold()), None)
 
 
 def within(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Splits in time order: the test rows are later than the rows that are learned from."""
+"""Splits rows in time order, so that the test rows are later than the rows that are learned from."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _CUTS_TRIED = 64
 
 
 def later_rows(owners: Owners, time: np.ndarray, val_share: float, test_share: float) -> np.ndarray:
-    """Each client's latest rows are held out. Rows of one moment stay together, unless that would empty a split."""
+    """Holds out each client's latest rows. Rows of one moment stay together, unless that would empty a split."""
     exact = hold_out_last(owners, time, val_share, test_share)
     moments = number_in_order(owners.index, time)
     sizes = np.bincount(moments)
@@ -35,16 +35,16 @@ def later_rows(owners: Owners, time: np.ndarray, val_share: float, test_share: f
 def later_people(
     owners: Owners, people: np.ndarray, keys: np.ndarray, time: np.ndarray, val_share: float, test_share: float
 ) -> np.ndarray:
-    """The test rows are new people after a cut in time. `keys` are each row's person's, and break ties.
+    """Holds out new people after a cut in time. `keys` identify each row's person, and break ties.
 
     The earlier rows of test people, and the later rows of the others, are given up. The validation rows are the people
     who came last before the cut, which costs no further rows.
     """
     split = np.full(len(people), TRAIN, dtype=np.int8)
     for rows in owners.rows_by_client():
-        own = number_in_order(people[rows])
-        if len(rows) and own.max() + 1 >= FEWEST_PEOPLE_TO_HOLD_OUT:
-            split[rows] = _one_client(own, keys[rows][first_rows(own)], time[rows], val_share, test_share)
+        persons = number_in_order(people[rows])
+        if len(rows) and persons.max() + 1 >= FEWEST_PEOPLE_TO_HOLD_OUT:
+            split[rows] = _one_client(persons, keys[rows][first_rows(persons)], time[rows], val_share, test_share)
     return split
 
 
@@ -68,7 +68,7 @@ def _one_client(
 
 
 def _best_cut(people: np.ndarray, keys: np.ndarray, time: np.ndarray, test_share: float) -> tuple[np.ndarray, float]:
-    """The test people and the cut that leave most rows to learn from, with `test_share` of the kept rows to test on.
+    """Returns the test people and the cut that leave most training rows, with `test_share` of the kept rows to test on.
 
     Where no cut leaves that share, it is the one that comes closest. It is infinite if all rows are of one moment.
     """

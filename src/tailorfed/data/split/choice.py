@@ -1,4 +1,4 @@
-"""The split that matches how a model will be used, and the sentence that says what its score stands for.
+"""Chooses the split that matches how a model will be used, and says what its score stands for.
 
 A simulation and a team's member draw the same split.
 """
@@ -27,6 +27,8 @@ _DAY = 86_400
 
 @dataclass(frozen=True)
 class DrawnSplit:
+    """A split of all rows, with its description."""
+
     parts: list[Part]  # train, validation and test; in time order within a client, if the rows have a time
     people: np.ndarray | None  # for every row, as in `Rows`
     description: SplitDescription
@@ -35,7 +37,7 @@ class DrawnSplit:
     warnings: tuple[str, ...]
 
     def rows(self, part: Part, take: Callable[[np.ndarray], np.ndarray], y: np.ndarray) -> Rows:
-        """One of the `parts`, with the inputs that `take` gives for row numbers."""
+        """Returns one of the `parts` as `Rows`, with the inputs that `take` gives for row numbers."""
         rows, offsets = part
         return Rows(take(rows), y[rows], offsets, None if self.people is None else self.people[rows])
 
@@ -71,13 +73,13 @@ def split_examples(examples: Examples, owners: Owners, options: DataOptions, see
 
 
 def split_member(examples: Examples, name: str, options: DataOptions, seed: int) -> DrawnSplit:
-    """The split of one member's rows, as a simulation would draw it for the client of that name."""
+    """Splits one member's rows as a simulation would split those of the client of that name."""
     owners = Owners((name,), np.zeros(len(examples.target.values), np.int64))
     return split_examples(examples, owners, options, seed)
 
 
 def some_arrays(examples: Examples, rows: np.ndarray | slice) -> Examples:
-    """These rows of arrays or images, without their owners."""
+    """Returns these rows of arrays or images, without their owners."""
     assert isinstance(examples.features, ArrayFeatures)
 
     def taken(values: np.ndarray | None) -> np.ndarray | None:
@@ -96,7 +98,7 @@ def some_arrays(examples: Examples, rows: np.ndarray | slice) -> Examples:
 
 
 def _people(examples: Examples, owners: Owners) -> np.ndarray | None:
-    """A table's reader has found them. Arrays are searched here, once they have owners."""
+    """Returns each row's person. A table's reader has found them, and arrays are searched here for copies."""
     features = examples.features
     if examples.people is not None or not isinstance(features, ArrayFeatures):
         return examples.people
@@ -140,7 +142,7 @@ def _draw(examples: Examples, owners: Owners, people: np.ndarray | None, options
 
 
 def are_clients_people(examples: Examples) -> bool:
-    """Whether each client is one person, or one person's device."""
+    """Returns whether each client is one person, or one person's device."""
     if examples.person_keys is not None and examples.group_column is None:
         return True
     if examples.client_column in (None, "client"):
@@ -179,8 +181,11 @@ def _meaning(examples: Examples, group: str | None, test: Part) -> str:
 
 
 def _unit_of_time(time: np.ndarray, test: Part) -> str:
-    """The one in which a usual client's test period is measured."""
+    """Returns the unit that suits the length of a usual client's test period."""
     rows, offsets = test
     is_tested = np.diff(offsets) > 0
     days = np.median(time[rows[offsets[1:][is_tested] - 1]] - time[rows[offsets[:-1][is_tested]]]) / _DAY
-    return "years" if days >= 600 else "months" if days >= 50 else "weeks" if days >= 12 else "days"
+    for unit, fewest_days in (("years", 600), ("months", 50), ("weeks", 12)):
+        if days >= fewest_days:
+            return unit
+    return "days"

@@ -1,4 +1,4 @@
-"""Identical rows, and whether they are copies of one record or different records that agree by chance.
+"""Finds identical rows, and judges whether they are copies of one record or records that agree by chance.
 
 A model that has learned a row knows its copy, so copies stay on one side of a split. But in a table of a few coarse
 columns, such as sex, grade and year, new rows do equal old ones. Keeping those apart would test only on the rare ones.
@@ -22,14 +22,14 @@ _LEAST_SHARE_ACROSS_CLIENTS = 0.02
 
 
 def copies_in_columns(columns: Sequence[np.ndarray], target: np.ndarray, owners: np.ndarray) -> np.ndarray | None:
-    """A number for each row, which its copies share. None if there are none. `columns` hold numbers."""
+    """Returns a number for each row that its copies share, or None if there are none. `columns` hold numbers."""
     bits = [_bits(column, place) for place, column in enumerate([*columns, target])]
     records = number_in_order(sum(bits[1:], bits[0]))
     return _copies(records, owners, bits)
 
 
 def copies_in_array(x: np.ndarray, target: np.ndarray, owners: np.ndarray) -> np.ndarray | None:
-    """The same for an array of any shape, with rows on its first axis."""
+    """Does the same as `copies_in_columns` for an array of any shape, with rows on its first axis."""
     flat = x.reshape(len(x), -1)
     suspects = _rows_that_may_repeat(flat)
     seen: dict[int, int] = {}
@@ -53,7 +53,7 @@ def _rows_that_may_repeat(flat: np.ndarray) -> np.ndarray:
 
 
 def _bits(column: np.ndarray, place: int) -> np.ndarray:
-    """Random bits for each value. A row's sum of them identifies it, and changes simply when one value does."""
+    """Returns random bits for each value. Their sum identifies a row, and is easy to update when one value changes."""
     numbers = column.astype(np.float64) + 0.0
     return mixed(mixed(np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)) + np.uint64(place + 1))
 
@@ -79,7 +79,7 @@ def _copies(records: np.ndarray, owners: np.ndarray, bits: list[np.ndarray] | No
 
 
 def _agree_by_chance(records: np.ndarray, rows: np.ndarray, bits: list[np.ndarray] | None) -> bool:
-    """Whether rows that differ in one value are about as common as equal ones, as they are in a coarse table.
+    """Returns whether rows that differ in one value are about as common as equal ones, as they are in a coarse table.
 
     If a share p of the possible rows nearby occurs, chance repeats between p / 2 and p of those that occur.
     """
@@ -97,7 +97,7 @@ def _agree_by_chance(records: np.ndarray, rows: np.ndarray, bits: list[np.ndarra
 
 
 def _share_occupied(columns: list[np.ndarray], most_values: float = np.inf) -> float:
-    """How often a row becomes another when one value is swapped for another row's, for the column where it is most."""
+    """Returns how often swapping in another row's value gives an existing row, for the column where that is most."""
     if not columns:
         return 1.0
     records = sum(columns[1:], columns[0])

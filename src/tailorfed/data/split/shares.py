@@ -1,4 +1,4 @@
-"""Train, validation and test rows for each client, from that client's own rows."""
+"""Divides each client's rows into training, validation and test rows."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ _ROWS_FOR_A_STRATUM = 20  # on average. Smaller strata would move many rows to a
 def held_out_sizes(
     sizes: np.ndarray, val_share: float, test_share: float, fewest: int = FEWEST_ROWS_TO_HOLD_OUT
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How many validation and test rows, or people, clients of these sizes get. Each keeps at least one to train on."""
+    """Returns the numbers of validation and test rows, or people, for clients of these sizes.
+
+    Each client keeps at least one to train on.
+    """
     spare = np.where(sizes >= fewest, sizes - 1, 0)
     test = np.minimum(np.maximum(np.floor(sizes * test_share + 0.5), test_share > 0), spare)
     val = np.minimum(np.floor(sizes * val_share + 0.5), spare - test)
@@ -34,27 +37,27 @@ def held_out_sizes(
 
 
 def text_keys(texts: Iterable[str]) -> np.ndarray:
-    """A uint64 hash of each text, the same on every machine."""
+    """Returns a uint64 hash of each text, the same on every machine."""
     digests = (hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), dtype="<u8")
 
 
 def mixed(keys: np.ndarray) -> np.ndarray:
-    """The output function of SplitMix64."""
+    """Applies the output function of SplitMix64."""
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return keys ^ (keys >> np.uint64(31))
 
 
 def random_keys(owners: Owners, seed: int) -> np.ndarray:
-    """SplitMix64 of each row's position in its client, from a state that only the seed and the client's name set."""
+    """Returns SplitMix64 of each row's position in its client, seeded only by the seed and the client's name."""
     states = text_keys(f"{seed}:{name}" for name in owners.names)
     counters = positions_within(owners.index).astype(np.uint64) + np.uint64(1)
     return mixed(states[owners.index] + counters * np.uint64(0x9E3779B97F4A7C15))
 
 
 def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray, *, always: bool = False) -> np.ndarray:
-    """Sort keys that spread each label evenly over its client's order, in the clients that have a rare one.
+    """Returns sort keys that spread each label evenly over its client's order, in the clients that have a rare one.
 
     With `always`, it need not be rare. Rows of one label keep the order of their `keys`, so appended rows move
     only those next to a split's edge.
@@ -76,7 +79,7 @@ def stratified(owners: Owners, keys: np.ndarray, labels: np.ndarray, *, always: 
 def hold_out_last(
     owners: Owners, keys: np.ndarray, val_share: float, test_share: float, fewest: int = FEWEST_ROWS_TO_HOLD_OUT
 ) -> np.ndarray:
-    """TRAIN, VAL or TEST for each row. In each client, the rows with the largest `keys` are held out."""
+    """Returns TRAIN, VAL or TEST for each row. In each client, the rows with the largest `keys` are held out."""
     sizes = owners.sizes
     rows_after = sizes[owners.index] - 1 - positions_within(owners.index, np.lexsort((keys, owners.index)))
     val, test = held_out_sizes(sizes, val_share, test_share, fewest)
@@ -89,12 +92,12 @@ def hold_out_last(
 def draw_split(
     owners: Owners, *, seed: int, val_share: float, test_share: float, time: np.ndarray | None = None
 ) -> np.ndarray:
-    """The split of rows that each stand alone: shuffled, or put in time order, and the last held out."""
+    """Splits rows that are independent: it shuffles them, or puts them in time order, and holds out the last."""
     return hold_out_last(owners, random_keys(owners, seed) if time is None else time, val_share, test_share)
 
 
 def grouped_rows(owners: Owners, split: np.ndarray, time: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For TRAIN, VAL and TEST: the row numbers, client by client, and the offset at which each client starts."""
+    """Returns for TRAIN, VAL and TEST the row numbers, client by client, and the offset of each client."""
     order = np.argsort(owners.index, kind="stable") if time is None else np.lexsort((time, owners.index))
     parts = []
     for part in (TRAIN, VAL, TEST):

@@ -1,4 +1,4 @@
-"""Rows in time order, a round at a time."""
+"""Hands out a stream's rows in time order, a round at a time."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ class Chunk(NamedTuple):
     times: np.ndarray
 
     def checksum(self, earlier: int) -> int:
-        """Of these rows and those before them, however they were cut into chunks."""
+        """Returns the checksum of these rows and those before them, however they were cut into chunks."""
         columns = [np.ascontiguousarray(values).reshape(len(self.y), -1).view(np.uint8) for values in self]
         return zlib.crc32(np.hstack(columns).tobytes(), earlier)
 
 
 class Feed:
-    """Encodes rows only when they are asked for."""
+    """The rows of a stream's clients, which are encoded only when they are asked for."""
 
     def __init__(self, clients: Sequence[str], timeline: Timeline, schema: Schema, take: Take) -> None:
         self.clients = tuple(clients)
@@ -39,11 +39,12 @@ class Feed:
         self._take = take
 
     def chunk(self, client: int, start: int, end: int) -> Chunk:
+        """Returns a client's rows from `start` to `end`, counted in time order."""
         rows, times = self.timeline.rows(client, start, end)
         return Chunk(*self._take(rows), times)
 
     def chunks(self, starts: np.ndarray, ends: np.ndarray) -> dict[int, Chunk]:
-        """Of the clients that have rows between. They are encoded together, which is quicker for a table."""
+        """Returns a chunk for each client that has rows in its range. Encoding them together is quicker for a table."""
         clients = np.flatnonzero(ends > starts).tolist()
         rows, times = self.timeline.between(starts, ends)
         cuts = np.cumsum((ends - starts)[clients])[:-1]
@@ -51,13 +52,14 @@ class Feed:
         return dict(zip(clients, map(Chunk, *parts), strict=True))
 
     def first_rows(self, counts: np.ndarray) -> Federation:
-        """As training rows, from which the defaults follow."""
+        """Returns each client's first rows as training rows, from which the default settings follow."""
         x, y, _ = map(np.concatenate, zip(*self.chunks(0 * counts, counts).values(), strict=True))
         rows = Rows(x, y, np.r_[0, np.cumsum(counts)])
         none = Rows(x[:0], y[:0], 0 * rows.offsets)
         return Federation(self.clients, rows, none, none, self.schema)
 
     def begins_with(self, client: int, count: int, checksum: int) -> bool:
+        """Returns whether the client's first `count` rows still have this checksum."""
         if self.timeline.sizes[client] < count:
             return False
         found = 0

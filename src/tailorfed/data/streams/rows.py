@@ -1,4 +1,7 @@
-"""A stream's rows, on disk or in memory. Nothing about a row depends on rows that come after the warm-up and it."""
+"""Opens a stream's rows, on disk or in memory.
+
+How a row is encoded never depends on rows that come after both it and the warm-up.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +47,8 @@ _NO_TIME = "A stream needs each row's time. Name its column with --time, or in P
 
 @dataclass(frozen=True)
 class StreamRows:
+    """A stream's rows before they are ordered and encoded."""
+
     examples: Examples  # of a table on disk, an excerpt that has every class
     clients: tuple[str, ...]
     options: DataOptions
@@ -53,10 +58,10 @@ class StreamRows:
     rare_classes: tuple[str, ...] = ()  # which count as the one class `RARE_CLASS`
 
     def timeline(self, clients: Sequence[str]) -> Timeline:
-        """`clients` are in the stream's own order, in which those that were appended come last."""
-        seat = {name: number for number, name in enumerate(clients)}
-        seats = np.array([seat[name] for name in self.clients])
-        timeline = Timeline(((seats[owners], times) for owners, times in self.arrivals()), len(clients))
+        """Orders the rows. `clients` are in the stream's order, in which those that were appended come last."""
+        index_of = {name: number for number, name in enumerate(clients)}
+        indices = np.array([index_of[name] for name in self.clients])
+        timeline = Timeline(((indices[owners], times) for owners, times in self.arrivals()), len(clients))
         if np.ptp(timeline.spans(timeline.sizes.tolist())) == 0:
             raise InputError(
                 f"--time {self.options.time} is the same in every row, so it gives no order. Name another."
@@ -64,7 +69,10 @@ class StreamRows:
         return timeline
 
     def fit_schema(self, timeline: Timeline, warm: np.ndarray) -> tuple[Schema, dict[str, Sequence[str]]]:
-        """From each client's first `warm` rows, with remarks. Only the classes' names come from the whole stream."""
+        """Fits the schema on each client's first `warm` rows, and returns it with the remarks.
+
+        Only the names of the classes come from the whole stream.
+        """
         target = self.examples.target
         rows = timeline.between(0 * warm, warm)[0]
         offsets = np.r_[0, np.cumsum(warm)]
@@ -105,14 +113,14 @@ class StreamRows:
         return schema, {"notes": encoding.notes, "warnings": encoding.warnings}
 
     def _with_people(self, table: Table, rows: np.ndarray, owners: np.ndarray) -> tuple[Table, tuple[str, ...]]:
-        """`table` holds these `rows` of the stream. A loaded `Dataset` may know their people already."""
+        """Finds the people in `table`, which holds these `rows`. A loaded `Dataset` may know them already."""
         if self.examples.person_keys is None:
             return with_warm_up_people(table, owners, self.options)[:2]
         people = self.examples.people if self.examples.group_column else None
         return replace(table, people=None if people is None else number_in_order(people[rows])), ()
 
     def new_classes(self, schema: Schema) -> list[str]:
-        """One that has a single row is refused, as a slip or a half-written line is likelier."""
+        """Returns the classes that the schema lacks. One with a single row is refused, because a slip is likelier."""
         target = self.examples.target
         names = np.array(target.classes, object)
         is_new = class_places(names, schema.classes) < 0
@@ -125,6 +133,7 @@ class StreamRows:
         return names[is_new].tolist()
 
     def feed(self, clients: Sequence[str], timeline: Timeline, schema: Schema) -> Feed:
+        """Returns the feed that encodes these rows with the schema. Refuses rows that no longer fit it."""
         inputs = schema.inputs
         origin = self.examples.origin
         is_alike = (inputs.kind == "table") == (self._table is not None) and self.examples.target.task == schema.task
@@ -154,13 +163,16 @@ def _opened_encoding(
     people = (is_filled if table.people is None else is_filled.groupby(table.people).any()).sum()
     # A lone value goes into the encoder, so enough people must have it.
     shown = table.features.where(is_filled & (people >= rule.fewest))
-    inputs, said = opened(encoding.inputs, shown, encoding.notes)
+    inputs, fit_notes = opened(encoding.inputs, shown, encoding.notes)
     inputs = inputs.with_reading(table.reading)
-    return Encoding(inputs, (inputs.width,), encoding.take, (*notes, *said), encoding.warnings)
+    return Encoding(inputs, (inputs.width,), encoding.take, (*notes, *fit_notes), encoding.warnings)
 
 
 def _classes_of_few_people(stream: StreamRows, counts: np.ndarray) -> list[int]:
-    """The person's column is looked for in the first rows, which stay the same as the file grows."""
+    """Returns the classes that have enough rows but too few people.
+
+    The person's column is looked for in the first rows, which stay the same as the file grows.
+    """
     examples = stream.examples
     options = stream.options
     classes = stream.examples.target.classes
@@ -186,7 +198,7 @@ def _classes_of_few_people(stream: StreamRows, counts: np.ndarray) -> list[int]:
 
 
 def _with_rare_classes_joined(stream: StreamRows, counts: np.ndarray) -> StreamRows:
-    """No class of only a few people is named. `counts` are each class's rows in the whole stream."""
+    """Joins the classes of only a few people into one. `counts` are each class's rows in the whole stream."""
     target = stream.examples.target
     options = stream.options
     if target.label_type != "text" or options.edition == FIRST_EDITION or options.min_cell == 1:
@@ -213,7 +225,13 @@ def _with_rare_classes_joined(stream: StreamRows, counts: np.ndarray) -> StreamR
 
 
 def stream_rows(data: Any, given: Mapping[str, Any], kinds: Mapping[str, Kind] | None = None) -> StreamRows:
-    """`data` is a `Dataset`, or what `load` takes with the options `given`. `kinds` are of columns read before."""
+    """Opens a stream's rows. A table in a file or a folder stays on disk.
+
+    Args:
+        data: A `Dataset`, or a source that `load` takes.
+        given: The options for `load`.
+        kinds: The kinds that the columns had when the stream began.
+    """
     if isinstance(data, Dataset):
         return _in_memory(data)
     if given.get("task") is not None:
@@ -233,7 +251,7 @@ def stream_rows(data: Any, given: Mapping[str, Any], kinds: Mapping[str, Kind] |
 
 
 def load_over_time(data: Any, given: Mapping[str, Any]) -> Dataset:
-    """Rows that name no client are one client's."""
+    """Loads the data, and takes rows that name no client for those of a single client."""
     try:
         return load(data, **given)
     except NoClientsError:

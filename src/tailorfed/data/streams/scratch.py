@@ -10,7 +10,7 @@ from typing import Any
 
 
 class Scratch:
-    """Not even a killed process leaves its file behind."""
+    """A database in a temporary file, which not even a killed process leaves behind."""
 
     def __init__(self, *statements: str) -> None:
         self._database = sqlite3.connect("", check_same_thread=False)  # any thread may collect it
@@ -19,10 +19,12 @@ class Scratch:
             self.ask(statement)
 
     def ask(self, statement: str, *values: Any) -> list[Any]:
+        """Runs a statement, and returns all its rows."""
         with _on_disk():
             return self._database.execute(statement, values).fetchall()
 
     def add(self, table: str, width: int, rows: Iterable[Sequence[Any]]) -> None:
+        """Appends rows of `width` values to a table."""
         with _on_disk():
             self._database.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * width)})", rows)
 

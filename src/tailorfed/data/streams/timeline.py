@@ -1,4 +1,4 @@
-"""Which of a stream's rows come when. The order is kept on disk."""
+"""Orders a stream's rows by time. SQLite sorts them and keeps the order on disk."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ FROM arrived ORDER BY client, time, rowid
 
 
 class Timeline:
-    """Clients with rows at the same time take turns, each in the order of its file."""
+    """The order of a stream's rows. Clients with rows at the same time take turns, each in the order of its file."""
 
     def __init__(self, arrivals: Iterable[tuple[np.ndarray, np.ndarray]], clients: int) -> None:
-        """`arrivals` are the clients and times of the rows, some at a time."""
+        """Sorts the rows. `arrivals` gives their clients and times, a batch at a time."""
         self._order = Scratch("CREATE TABLE arrived (client INTEGER, time REAL)")
-        self.sizes, self.has_hours = np.zeros(clients, np.int64), False  # if the times are dates
+        self.sizes = np.zeros(clients, np.int64)
+        self.has_hours = False  # This means something only if the times are dates.
         for owners, times in arrivals:
             self._order.add("arrived", 2, zip(owners.tolist(), times.tolist(), strict=True))
             self.sizes += np.bincount(owners, minlength=clients)
@@ -31,14 +32,14 @@ class Timeline:
         self._starts = np.cumsum(self.sizes) - self.sizes
 
     def spans(self, sizes: Sequence[int]) -> list[list[float]]:
-        """The first and last time among so many of each client's rows."""
+        """Returns the first and the last time among so many of each client's rows."""
         return [[self.time(client, 0), self.time(client, size - 1)] for client, size in enumerate(sizes)]
 
     def time(self, client: int, position: int) -> float:
         return float(self.rows(client, position, position + 1)[1][0])
 
     def rows(self, client: int, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-        """Their numbers in the data, and their times."""
+        """Returns the numbers and the times of a client's rows from `start` to `end`."""
         first, last = (int(self._starts[client] + position) for position in (start, end))
         found = self._order.ask(
             "SELECT row, time FROM sorted WHERE rowid > ? AND rowid <= ? ORDER BY rowid", first, last
@@ -47,7 +48,7 @@ class Timeline:
         return rows.astype(np.int64), times
 
     def between(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The same for all clients, one after the other."""
+        """Returns the same as `rows` for all clients, one after the other."""
         each = [self.rows(client, starts[client], ends[client]) for client in np.flatnonzero(ends > starts).tolist()]
         rows, times = map(np.concatenate, zip(*each, strict=True))
         return rows, times
@@ -56,7 +57,7 @@ class Timeline:
         return self._earliest(done)[0]
 
     def cut(self, done: np.ndarray, period: int, before: float = np.inf) -> np.ndarray:
-        """Each client's count of rows after the next round, which ends before anyone has more than `period` new."""
+        """Returns each client's count of rows after the next round, in which none gets more than `period` new."""
         limit = min(self._earliest(done + period), (before, 0, 0))
         low = done.copy()
         high = np.minimum(done + period, self.sizes)
@@ -71,7 +72,7 @@ class Timeline:
         return min(self._places((self._starts + positions)[positions < self.sizes]), default=(np.inf, 0, 0))
 
     def _places(self, entries: np.ndarray) -> list[tuple[float, int, int]]:
-        """What orders these entries in the whole stream."""
+        """Returns the keys that order these entries in the whole stream."""
         return self._order.ask(
             "SELECT time, turn, client FROM sorted WHERE rowid IN (SELECT value FROM json_each(?)) ORDER BY rowid",
             str((entries + 1).tolist()),

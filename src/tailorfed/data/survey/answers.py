@@ -1,4 +1,4 @@
-"""The clients' side of a survey."""
+"""The clients' side of a survey: it answers each part of a question."""
 
 from __future__ import annotations
 

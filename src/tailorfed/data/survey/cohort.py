@@ -1,4 +1,4 @@
-"""Whose rows a client answers for, and how it rounds its counts so that none describes a few people."""
+"""Records whose rows a client answers for, and rounds its counts so that none describes a few people."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Select = Callable[[str, np.ndarray, bool, int], np.ndarray]
 
 @dataclass(frozen=True)
 class Policy:
-    """What a client will tell."""
+    """The rules on what a client shares."""
 
     members: int
     fewest: int
@@ -31,7 +31,7 @@ class Policy:
         return self.may_pool and self.members > 1
 
     def pools(self, people: np.ndarray) -> np.ndarray:
-        """Which clients add exact counts to the hidden sum where `pooling` finds that safe.
+        """Returns which clients add exact counts to the hidden sum where `pooling` finds that safe.
 
         Rounding at home would leave nothing of a tiny client, and little of what is spread over many clients.
         """
@@ -43,7 +43,7 @@ class Policy:
 
 @dataclass(frozen=True)
 class Cohort:
-    """The rows of one client or, in a simulation, of all at once. Nothing that is worked out mixes clients."""
+    """The rows of one client or, in a simulation, of all at once. No computation mixes clients."""
 
     client: np.ndarray  # for each row
     person: np.ndarray | None  # for each row, and never the same in two clients. None where each row is a person
@@ -54,7 +54,7 @@ class Cohort:
 
     @classmethod
     def of(cls, client: np.ndarray, people: np.ndarray | None, policy: Policy, weight: float = 1.0) -> Cohort:
-        """`people` may start again at each client."""
+        """Makes the cohort of these rows. The numbers of `people` may start again at each client."""
         clients = int(client.max(initial=0)) + 1
         person = None if people is None else pair_codes(client, pd.factorize(people)[0])
         cohort = cls(client, person, np.ones(clients, dtype=np.int64), policy, weight)
@@ -75,11 +75,11 @@ class Cohort:
         return self.policy.is_tiny(self.people())
 
     def rounded(self, but_tiny: bool) -> Cohort:
-        """With no client that pools, or only the tiny ones."""
+        """Returns a copy in which no client pools, or only the tiny ones do."""
         return replace(self, step=np.where(but_tiny & self.is_tiny, self.step, self.policy.fewest), is_rounded=True)
 
     def with_single_people(self, is_single: np.ndarray) -> Cohort:
-        """With all the rows of these clients as one person each."""
+        """Returns a copy in which each of these clients counts as one person."""
         if not is_single.any():
             return self
         person = np.arange(len(self.client)) if self.person is None else self.person
@@ -87,18 +87,21 @@ class Cohort:
         return replace(self, person=person, step=np.where(is_single & self.policy.can_pool, 1, self.step))
 
     def rows(self, among: np.ndarray) -> np.ndarray:
-        """How many of these rows each client has."""
+        """Returns how many of these rows each client has."""
         return np.bincount(self.client[among], minlength=self.clients)
 
     def people(self, among: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """How many people each client has among these rows."""
+        """Returns how many people each client has among these rows."""
         client = self.client[among]
         if self.person is not None:
             client = client[firsts(self.person[among])]
         return np.bincount(client, minlength=self.clients)
 
     def people_by(self, rows: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each pair of a client and a cell that occurs, and its people. `cells` has an entry for each of `rows`."""
+        """Returns each pair of a client and a cell that occurs, and its people.
+
+        `cells` has an entry for each of `rows`.
+        """
         if self.person is not None:
             once = firsts(pair_codes(self.person[rows], cells))
             rows = rows[once]
@@ -108,20 +111,21 @@ class Cohort:
         first = firsts(pairs)
         return client[first], cells[first], np.bincount(pairs)
 
-    def told(self, counts: np.ndarray) -> float:
-        """The total of each client's count, rounded down."""
+    def total_rounded_down(self, counts: np.ndarray) -> float:
+        """Returns the total of each client's count, rounded down."""
         return float((counts - counts % self.step).sum())
 
-    def told_up(self, counts: np.ndarray) -> float:
+    def total_rounded_up(self, counts: np.ndarray) -> float:
+        """Returns the total of each client's count, rounded up."""
         return float((counts + -counts % self.step).sum())
 
     def presence_losses(self, present: np.ndarray) -> np.ndarray:
-        """For each client that pools, the people whom rounding would leave out of `presence` altogether."""
+        """Returns for each client that pools the people whom rounding would leave out of `presence` altogether."""
         counts = np.array([self.people(present), self.people(~present)])
         return (counts * (counts < self.policy.fewest)).sum(axis=0) * (self.step == 1)
 
     def presence(self, present: np.ndarray) -> np.ndarray:
-        return np.array([self.told(self.people(present)), self.told(self.people(~present))])
+        return np.array([self.total_rounded_down(self.people(present)), self.total_rounded_down(self.people(~present))])
 
 
 def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -130,9 +134,10 @@ def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def firsts(codes: np.ndarray) -> np.ndarray:
-    """Where each code comes for the first time."""
+    """Returns where each code comes for the first time."""
     return np.flatnonzero(~pd.Index(codes).duplicated())
 
 
 def exact(values: np.ndarray) -> np.ndarray:
+    """Rounds values to `RESOLUTION`, so that they add up exactly."""
     return np.rint(values / RESOLUTION) * RESOLUTION

@@ -1,4 +1,4 @@
-"""A table's encoder, from the survey alone. Nothing here sees the target."""
+"""Derives a table's encoder from the survey alone. Nothing here sees the target."""
 
 from __future__ import annotations
 
@@ -66,6 +66,8 @@ class ColumnPlan:
 
 @dataclass(frozen=True)
 class Finding:
+    """What the survey found about a column."""
+
     name: str
     encoded: EncodedColumn | None = None
     reason: str = "constant"  # why it is left out, if it is
@@ -87,10 +89,12 @@ class _Tallies(NamedTuple):
 
 
 def survey_columns(plans: Sequence[ColumnPlan], terms: Terms) -> Inquiry[list[Finding]]:
+    """Surveys all columns side by side."""
     return together(*(pooled_where_safe(plan.name, plan.kind, terms, _survey_column(plan, terms)) for plan in plans))
 
 
 def encoder_of(findings: Sequence[Finding], reading: Reading, fewest: int) -> FittedEncoder:
+    """Returns the encoder for these findings, with notes on the columns that were left out."""
     encoded = [finding.encoded for finding in findings if finding.encoded]
     left_out = defaultdict(list)
     for finding in findings:
@@ -98,7 +102,7 @@ def encoder_of(findings: Sequence[Finding], reading: Reading, fewest: int) -> Fi
             left_out[finding.reason].append(finding.name)
     reasons = [f"Left out {listed(names)} ({_REASONS[why].format(fewest)})." for why, names in left_out.items()]
     if not encoded:
-        advice = " Add rows; or, if they are not about people, give --min-cell 1." * (fewest > 1)
+        advice = " Add rows; or, if they are not about people, give --min-cell 1." if fewest > 1 else ""
         raise InputError(f"No column is left to learn from. {' '.join(reasons)}{advice}")
     crowded = [
         f"Column {shown(finding.name)} has {len(finding.common):,} categories or more. "
@@ -118,7 +122,7 @@ def encoder_of(findings: Sequence[Finding], reading: Reading, fewest: int) -> Fi
             "them. Raise --dp-epsilon or add rows; a team can also give their ranges in a --dictionary."
         )
     encoder = TableEncoder(columns=tuple(encoded), reading=reading)
-    return FittedEncoder(encoder, (*_kinds_said(encoded), *reasons, *crowded), tuple(warnings))
+    return FittedEncoder(encoder, (*_notes_on_kinds(encoded), *reasons, *crowded), tuple(warnings))
 
 
 def _survey_column(plan: ColumnPlan, terms: Terms) -> Inquiry[Finding]:
@@ -246,7 +250,7 @@ def _category(plan: ColumnPlan, common: list[Common], has_others: bool, tallies:
 
 
 def _text(name: str, tallies: _Tallies, terms: Terms) -> Inquiry[Finding]:
-    """More buckets for more words, as far as the memory for dense rows allows."""
+    """Surveys free text. More words get more buckets, as far as the memory for dense rows allows."""
     wanted = min(max(tallies.words / 4, 256), 4096, max(_TEXT_VALUES / max(tallies.rows, 1), 64))
     buckets = 2 ** int(np.log2(wanted))
     (total,) = yield [Words(column=name, buckets=buckets)]
@@ -256,9 +260,9 @@ def _text(name: str, tallies: _Tallies, terms: Terms) -> Inquiry[Finding]:
     return Finding(name, TextColumn(name=name, buckets=buckets, norm=_TEXT_NORM, unused=tuple(unused.tolist())))
 
 
-def _kinds_said(encoded: list[EncodedColumn]) -> list[str]:
+def _notes_on_kinds(encoded: list[EncodedColumn]) -> list[str]:
     names = {title: [column.name for column in encoded if column.kind == kind] for kind, title in _KIND_NAMES.items()}
-    said = [f"{title} columns ({len(found):,}): {listed(found, most=12)}." for title, found in names.items() if found]
+    notes = [f"{title} columns ({len(found):,}): {listed(found, most=12)}." for title, found in names.items() if found]
     if gaps := [column.name for column in encoded if column.kind != "text" and column.flag_missing]:
-        said.append(f"Missing values are filled in and flagged in {listed(gaps)}.")
-    return said
+        notes.append(f"Missing values are filled in and flagged in {listed(gaps)}.")
+    return notes

@@ -1,4 +1,4 @@
-"""How many people lie in each of a few wide ranges, and the inquiry that finds suitable ranges."""
+"""Counts the people in each of a few wide ranges, and finds suitable ranges."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _ZERO = 1e-100
 
 
 class Histogram(Sent):
+    """The number of people between each two edges."""
+
     edges: tuple[float, ...]
     people: tuple[float, ...]
 
@@ -30,7 +32,7 @@ class Histogram(Sent):
 
     @classmethod
     def of(cls, edges: np.ndarray, people: np.ndarray) -> Histogram:
-        """With neighbouring empty ranges joined."""
+        """Makes a histogram in which neighbouring empty ranges are joined."""
         filled = people > 0
         kept = np.concatenate([[True], filled[:-1] | filled[1:], [True]])
         return cls(edges=tuple(edges[kept].tolist()), people=tuple(people[kept[:-1]].tolist()))
@@ -45,14 +47,17 @@ class Histogram(Sent):
         return self.total - max(self.people)
 
     def inner_ranges(self, tail: float) -> tuple[int, int]:
-        """The first and last range that remain when nearly `tail` people are left out at each end."""
+        """Returns the first and last range that remain when nearly `tail` people are left out at each end."""
         tail = min(tail, self.total / 2) * (1 - 1e-3)
         first = np.searchsorted(np.cumsum(self.people), tail)
         last = len(self.people) - 1 - np.searchsorted(np.cumsum(self.people[::-1]), tail)
         return int(first), int(last)
 
     def span(self, tail: float) -> tuple[float, float]:
-        """The outer edges of `inner_ranges`. A range that was too empty to split counts for its inner part only."""
+        """Returns the outer edges of `inner_ranges`.
+
+        A range that was too empty to split counts for its inner part only.
+        """
         first, last = self.inner_ranges(tail)
         low = self.edges[first]
         high = self.edges[last + 1]
@@ -63,7 +68,7 @@ class Histogram(Sent):
         return plain(low), plain(high)
 
     def quantiles(self, *shares: float) -> list[float]:
-        """As if each range's people were spread evenly."""
+        """Returns the quantiles, as if each range's people were spread evenly."""
         ends = np.cumsum(self.people)
         found = []
         for share in shares:
@@ -73,7 +78,7 @@ class Histogram(Sent):
         return found
 
     def sizes(self) -> Histogram | None:
-        """Of the absolute values that are not zero."""
+        """Returns the histogram of the absolute values that are not zero."""
         edges = np.array(self.edges)
         people = np.array(self.people)
         near = np.minimum(np.abs(edges[:-1]), np.abs(edges[1:]))
@@ -87,17 +92,17 @@ class Histogram(Sent):
 
 
 def plain(value: float) -> float:
-    """0 for the edges of zero's own range."""
+    """Returns 0 for the edges of the range around zero, and any other value as it is."""
     return float(value) if abs(value) > _ZERO else 0.0
 
 
 def tail_of(histogram: Histogram, fewest: int, share: float = _TAIL) -> float:
-    """How many people at each end do not belong to the bulk."""
+    """Returns how many people at each end do not belong to the bulk."""
     return max(share * histogram.total, fewest / 2)
 
 
 def find_histogram(column: str, kind: Literal["number", "date"], terms: Terms) -> Inquiry[Histogram | None]:
-    """From very wide ranges, splits those with enough people for two until the bulk spans about eight.
+    """Starts from very wide ranges, and splits those with enough people until the bulk spans about eight.
 
     None if too few people have a value.
     """
@@ -119,7 +124,7 @@ def find_histogram(column: str, kind: Literal["number", "date"], terms: Terms) -
 
 
 def _look_closer(column: str, kind: Literal["number", "date"], found: Histogram) -> Inquiry[Histogram]:
-    """Nearly all lie in one range. They may still vary, as a dozen people do, or the seconds within a day."""
+    """Zooms in where nearly all lie in one range. They may still vary, as the seconds within a day do."""
     at = int(np.argmax(found.people))
     radius = (found.edges[at + 1] - found.edges[at]) / 2
     if not plain(radius):  # zero's own range

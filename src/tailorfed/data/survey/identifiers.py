@@ -1,4 +1,4 @@
-"""Columns that name people. They are withheld however often a value repeats, in case no person's column is known."""
+"""Finds columns that name people. They are withheld however often a value repeats, in case no person is known."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _MANY_VALUES = 10
 
 
 def find_identifiers(features: pd.DataFrame, client: np.ndarray, forced: Collection[str]) -> dict[str, np.ndarray]:
-    """For each column that names people somewhere, at which clients it does. Each client judges by its own rows."""
+    """Returns a mask of the clients for each column that names people at some. Each client judges by its own rows."""
     clients = int(client.max(initial=0)) + 1
     dates = [pd.factorize(column)[0] + 1 for _, column in features.items() if column.dtype.kind == "M"]
     found = {}
@@ -59,7 +59,7 @@ def find_identifiers(features: pd.DataFrame, client: np.ndarray, forced: Collect
             at |= np.bincount(client, looks[codes], clients) > np.bincount(client, codes > 0, clients) / 2
             if distinct.max() >= _MANY_VALUES:
                 for date in dates:
-                    at |= _has_own_date(client, codes, date, distinct)
+                    at |= _has_personal_date(client, codes, date, distinct)
         if at.any():
             found[str(name)] = at
     return found
@@ -68,7 +68,7 @@ def find_identifiers(features: pd.DataFrame, client: np.ndarray, forced: Collect
 def people_named_by(
     features: pd.DataFrame, client: np.ndarray, found: dict[str, np.ndarray], otherwise: np.ndarray | None
 ) -> np.ndarray | None:
-    """Each row's person by its client's most varied identifier, where that has many values."""
+    """Returns each row's person by its client's most varied identifier, where that has many values."""
     if not found:
         return otherwise
     people = np.arange(len(client)) if otherwise is None else pd.factorize(otherwise)[0]
@@ -83,7 +83,7 @@ def people_named_by(
 
 
 def _last_word(words: list[str]) -> str:
-    """`phone number` is about the phone."""
+    """Returns the word that says what a name is about, such as `phone` in `phone number`."""
     return words[-2] if len(words) > 1 and words[-1] in _NUMBER | _NAME else words[-1]
 
 
@@ -92,8 +92,8 @@ def _distinct(client: np.ndarray, codes: np.ndarray, clients: int) -> np.ndarray
     return np.bincount(client[first], codes[first] > 0, clients)
 
 
-def _has_own_date(client: np.ndarray, codes: np.ndarray, date: np.ndarray, distinct: np.ndarray) -> np.ndarray:
-    """Where the values repeat and each keeps one date that hardly another has, as people keep their dates of birth."""
+def _has_personal_date(client: np.ndarray, codes: np.ndarray, date: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+    """Marks the clients where each value repeats with a date of its own, as people keep their dates of birth."""
     clients = len(distinct)
     pairs = _distinct(client, (pair_codes(codes, date) + 1) * (codes > 0), clients)
     repeats = np.bincount(client, codes > 0, clients) >= 2 * distinct

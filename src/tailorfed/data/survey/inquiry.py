@@ -19,6 +19,8 @@ _ROUNDING = 0.01  # of people who are shared out among ranges
 
 @dataclass(frozen=True)
 class Terms:
+    """What both sides of a survey know before it starts."""
+
     members: int
     fewest: int  # people behind anything that is named or encoded
     is_noisy: bool = False  # under row-level privacy
@@ -32,7 +34,7 @@ class Total:
     noise: float = 0.0  # the standard deviation in each entry
 
     def enough(self, fewest: int) -> np.ndarray:
-        """Which counts are of enough people."""
+        """Returns which counts are of enough people."""
         return self.values >= max(fewest - _ROUNDING, _DEVIATIONS * self.noise)
 
 
@@ -40,7 +42,7 @@ Inquiry = Generator[list[Part], list[Total], T]
 
 
 def known(result: T) -> Inquiry[T]:
-    """An inquiry that has nothing to ask."""
+    """Returns an inquiry that has nothing to ask."""
     yield from ()
     return result
 

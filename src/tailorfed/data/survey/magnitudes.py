@@ -1,4 +1,4 @@
-"""How large a column's numbers are at a typical member, which shows who uses another unit.
+"""Finds how large a column's numbers are at a typical member, which shows who uses another unit.
 
 A change of unit moves the mean of the logarithms and keeps their spread. Each member votes once for a step of each, so
 a large member has no more say than a small one.
@@ -33,7 +33,10 @@ class Typical(Sent):
 
 
 def magnitude_of(values: np.ndarray) -> Magnitude | None:
-    """Zeros have no unit, and the tenth at each end is clipped. None for codes, constants and row numbers."""
+    """Returns the size and spread of the values, or None for codes, constants and row numbers.
+
+    Zeros have no unit and are left out, and the tenth at each end is clipped.
+    """
     values = values[np.isfinite(values) & (values != 0)]
     distinct = len(np.unique(values))
     if distinct < _FEWEST_VALUES:
@@ -54,7 +57,7 @@ def vote(magnitude: Magnitude | None) -> np.ndarray:
 
 
 def find_typical(column: str) -> Inquiry[Typical | None]:
-    """None if no member votes. Of two middle sizes the larger counts."""
+    """Finds the median member's magnitude, or None if no member votes. Of two middle sizes the larger counts."""
     (total,) = yield [Magnitudes(column=column)]
     votes = np.clip(np.rint(total.values), 0, 10**6).astype(np.int64)
     sizes = np.repeat(SIZE_STEPS, votes[: len(SIZE_STEPS)])

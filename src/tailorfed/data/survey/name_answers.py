@@ -1,4 +1,4 @@
-"""What clients tell of a column of categories, classes or text."""
+"""The clients' answers about a column of categories, classes or text."""
 
 from __future__ import annotations
 
@@ -19,8 +19,9 @@ _MANY_RARE = 0.2  # of a client's people, in classes that few of them have
 
 
 class NameAnswers:
-    """`codes` has each row's place in `names`, or -1 where it is missing. Of the rows that are `is_withheld`, only
-    that they have a value is told.
+    """Answers about names. `codes` has each row's index in `names`, or -1 where it is missing.
+
+    Of the rows that are `is_withheld`, it shares only that they have a value.
 
     A client that applies the small-cell rule itself hashes and spells only names that enough of its own people have.
     Under row-level privacy it tells each name that was privately selected as if one person had it.
@@ -50,11 +51,11 @@ class NameAnswers:
         return self._of_cohort(self._cohort.rounded(but_tiny))
 
     def losses(self, part: Losses) -> np.ndarray:
-        """Of the people whose name would be told only by pooling."""
+        """Answers `Losses` with the people whose name would be shared only by pooling."""
         cohort = self._cohort
         rows = self._rows
         names = len(self._names)
-        client, code, people, _ = self._told
+        client, code, people, _ = self._shared
         only_pooled = (client * names + code)[people < cohort.policy.fewest]
         lost = cohort.people(rows[np.isin(cohort.client[rows] * names + self._codes[rows], only_pooled)])
         return blinded_losses(np.array([lost, lost, cohort.presence_losses(self._codes >= 0)]), part, cohort)
@@ -63,12 +64,12 @@ class NameAnswers:
         return self._cohort.people_by(self._rows, self._codes[self._rows])
 
     def _steps(self, client: np.ndarray, code: np.ndarray, people: np.ndarray) -> np.ndarray:
-        """What each count of a client's people with a name is rounded to."""
+        """Returns what each count of a client's people with a name is rounded to."""
         return self._cohort.step[client]
 
     @cached_property
-    def _told(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each client and name that is told, with its count of people and the step of that count."""
+    def _shared(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each client and name that is shared, with its count of people and the step of that count."""
         client, code, people = self._people_by_name()
         steps = self._steps(client, code, people)
         if select := self._cohort.policy.select:
@@ -79,8 +80,8 @@ class NameAnswers:
         return client[kept], code[kept], people[kept], steps[kept]
 
     @property
-    def told_names(self) -> list[str]:
-        return sorted(self._names[code] for code in np.unique(self._told[1]))
+    def shared_names(self) -> list[str]:
+        return sorted(self._names[code] for code in np.unique(self._shared[1]))
 
     @property
     def names_held(self) -> int:
@@ -88,8 +89,8 @@ class NameAnswers:
 
     @cached_property
     def _hashed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """For each name that is told: its code, hash, people and clients."""
-        _, code, people, _ = self._told
+        """The code, hash, people and clients of each name that is shared."""
+        _, code, people, _ = self._shared
         codes, place = np.unique(code, return_inverse=True)
         return codes, self._hashes_of(codes), np.bincount(place, people), np.bincount(place)
 
@@ -106,9 +107,9 @@ class NameAnswers:
         rows = self._rows
         words = np.array([count_words(name) for name in self._names], dtype=np.int64)[self._codes[rows]]
         counts = cohort.rows(rows)
-        told_rows = np.where(cohort.people(rows) < cohort.step, 0, counts - counts % cohort.step)
-        told_words = np.bincount(cohort.client[rows], words, cohort.clients) * told_rows // np.maximum(counts, 1)
-        return np.array([told_rows.sum(), 0, 0, 0, 0, told_words.sum()], dtype=np.float64)
+        rounded_rows = np.where(cohort.people(rows) < cohort.step, 0, counts - counts % cohort.step)
+        rounded_words = np.bincount(cohort.client[rows], words, cohort.clients) * rounded_rows // np.maximum(counts, 1)
+        return np.array([rounded_rows.sum(), 0, 0, 0, 0, rounded_words.sum()], dtype=np.float64)
 
     def hashes(self, part: Hashes) -> np.ndarray:
         _, hashes, people, _ = self._hashed
@@ -138,11 +139,11 @@ class NameAnswers:
         return [(places[at], _bytes(self._names[codes[at]]), clients[at]) for at in np.flatnonzero(places >= 0)]
 
     def _places_of_rows(self, wanted: Sequence[int]) -> np.ndarray:
-        """For each row that has a value, the place of its name among the wanted hashes, or -1."""
+        """Returns for each row with a value the index of its name among the wanted hashes, or -1."""
         return _places(self._hashes_of(np.arange(len(self._names))), wanted)[self._codes[self._rows]]
 
     def others(self, wanted: Sequence[int]) -> np.ndarray:
-        return np.array([self._cohort.told(self._other_people(wanted))])
+        return np.array([self._cohort.total_rounded_down(self._other_people(wanted))])
 
     def _other_people(self, wanted: Sequence[int]) -> np.ndarray:
         return self._cohort.people(self._rows[self._places_of_rows(wanted) < 0])
@@ -157,7 +158,9 @@ class NameAnswers:
 
 
 class ClassAnswers(NameAnswers):
-    """Of all rows, as a class that only test rows have needs an output too.
+    """Answers about the target's classes.
+
+    It covers all rows, because a class that only test rows have needs an output too.
 
     `more` counts the rows of each class that a single client has beyond these. `are_plain` says that the names are
     mere numbers of classes. A stream `keeps_rows` of rare classes, and so needs an output for them if it has any.
@@ -188,8 +191,11 @@ class ClassAnswers(NameAnswers):
         return client, code, people + self._more[code]
 
     def _steps(self, client: np.ndarray, code: np.ndarray, people: np.ndarray) -> np.ndarray:
-        """To lose a rare outcome would cost too much. So the rule is left to the team's totals for names that say
-        nothing, at a client with two classes, and at one where many people are in rare classes."""
+        """Returns what each count is rounded to. Losing a rare outcome would cost too much, so some are exact.
+
+        The rule is left to the team's totals for names that say nothing, at a client with two classes, and at one where
+        many people are in rare classes.
+        """
         cohort = self._cohort
         steps = self._cohort.step[client]
         if not cohort.policy.can_pool:
@@ -202,15 +208,15 @@ class ClassAnswers(NameAnswers):
         return np.where(is_exact, 1, steps)
 
     def others(self, wanted: Sequence[int]) -> np.ndarray:
-        told = self._cohort.told_up if self._keeps_rows else self._cohort.told
-        return np.array([told(self._other_people(wanted))])
+        total_of = self._cohort.total_rounded_up if self._keeps_rows else self._cohort.total_rounded_down
+        return np.array([total_of(self._other_people(wanted))])
 
     def training_rows(self, wanted: Sequence[int]) -> np.ndarray:
-        client, code, _, steps = self._told
+        client, code, _, steps = self._shared
         pairs = (self._cohort.client * len(self._names) + self._codes)[self._is_training]
         pairs.sort()
-        told = client * len(self._names) + code
-        rows = np.searchsorted(pairs, told, side="right") - np.searchsorted(pairs, told)
+        shared = client * len(self._names) + code
+        rows = np.searchsorted(pairs, shared, side="right") - np.searchsorted(pairs, shared)
         place = _places(self._hashes_of(np.arange(len(self._names))), wanted)[code]
         return np.bincount(place[place >= 0], (rows - rows % steps)[place >= 0], len(wanted))
 
@@ -220,13 +226,16 @@ def _bytes(name: str) -> bytes:
 
 
 def _places(values: np.ndarray, ordered: Sequence[int]) -> np.ndarray:
-    """Where each value is among the ordered ones, or -1."""
+    """Returns where each value is among the ordered ones, or -1."""
     among = np.array(ordered, dtype=np.int64)
     place = np.minimum(np.searchsorted(among, values), len(among) - 1)
     return np.where(among[place] == values, place, -1)
 
 
 def standard_pair(labels: Sequence[str]) -> tuple[str, str] | None:
-    """The pair, such as no and yes, that has all these labels. It says how a column is written, not what anyone has."""
+    """Returns the pair, such as no and yes, that has all these labels.
+
+    It says how a column is written, not what anyone has.
+    """
     keys = set(map(category_key, labels))
     return next((pair for pair in STANDARD_PAIRS if keys <= set(pair)), None)

@@ -1,4 +1,4 @@
-"""Finding the categories or classes that enough people have, without hearing of the others.
+"""Finds the categories or classes that enough people have, without learning of the others.
 
 Names are counted under ever longer hashes, and only cells with enough people are followed. Members then spell out the
 names of the hashes that remain: the sum of each byte, over the number of members that have the name, is that byte.
@@ -42,6 +42,7 @@ class Classes:
 
 
 def find_hashes(column: str, terms: Terms) -> Inquiry[Hashed]:
+    """Finds the hashes of the names that enough people have."""
     hashes = np.zeros(1, dtype=np.int64)
     people = np.zeros(0)
     for depth, bits in enumerate(HASH_BITS):
@@ -56,7 +57,7 @@ def find_hashes(column: str, terms: Terms) -> Inquiry[Hashed]:
 
 
 def count_others(column: str, hashed: Hashed, terms: Terms) -> Inquiry[float]:
-    """The people with any other name. Under row-level privacy it is not asked."""
+    """Counts the people with any other name. Under row-level privacy it is not asked."""
     if terms.is_noisy or not hashed.hashes:
         return 0.0
     (total,) = yield [Others(column=column, hashes=hashed.hashes)]
@@ -64,7 +65,7 @@ def count_others(column: str, hashed: Hashed, terms: Terms) -> Inquiry[float]:
 
 
 def spell_out(column: str, hashed: Hashed) -> Inquiry[dict[int, Common]]:
-    """By hash. Two names with one hash give no whole bytes, and are left out."""
+    """Finds the name of each hash. Two names with one hash give no whole bytes, and are left out."""
     if not hashed.hashes:
         return {}
     (total,) = yield [Lengths(column=column, hashes=hashed.hashes)]

@@ -1,4 +1,4 @@
-"""The centre and spread of a column of numbers or dates under row-level privacy, from three questions.
+"""Estimates the centre and spread of numbers or dates under row-level privacy, from three questions.
 
 The first finds the order of magnitude. The others wrap the values around a circle, whose mean point has the centre as
 its direction and the spread as its shortness. For the same noise that is about three times as sharp as a clipped mean.
@@ -22,7 +22,8 @@ from tailorfed.data.survey.questions import Angles, Ranges
 
 _SEEN = 3.0  # standard deviations of noise, above which a count is more than a guess
 _CLEAR = 30.0  # the same, above which the rows are enough to do without a logarithm
-_ODDS_PER_RANGE, _WORST_ODDS = -2.0, -18.0  # logarithms, by the distance from the usual range
+_ODDS_PER_RANGE = -2.0  # a logarithm, for each step from the usual range
+_WORST_ODDS = -18.0
 _LONG_TAIL = 1.0  # a spread of logarithms
 _CLIP = 3.0  # so that a column whose scale was missed cannot crowd the others out of a clipped gradient
 _TAIL = 0.02  # of the rows, at each end, that do not count for the first estimate
@@ -31,7 +32,7 @@ _USUAL = {"number": 1.0, "date": 18_000.0}  # lies in the range that is assumed 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of the values, or with a `knee` of `asinh(value / knee)`."""
+    """The centre and spread of the values or, with a `knee`, of `asinh(value / knee)`."""
 
     center: float
     error: float  # the standard error of `center`
@@ -62,7 +63,7 @@ class Estimate:
 def find_estimate(
     column: str, kind: Literal["number", "date"], limits: tuple[float, float] | None, may_bend: bool
 ) -> Inquiry[Estimate]:
-    """`limits` are from a data dictionary. Unless the result `may_bend`, it has no knee."""
+    """Estimates a column. `limits` are from a data dictionary. Unless the result `may_bend`, it has no knee."""
     part = Ranges(column=column, kind=kind, edges=tuple(np.linspace(*limits, 3).tolist()) if limits else ())
     (total,) = yield [part]
     odds = np.zeros(part.size) if limits else _odds(part.bounds, kind)
@@ -84,7 +85,7 @@ def find_estimate(
 
 
 def _odds(edges: np.ndarray, kind: str) -> np.ndarray:
-    """The logarithm of the odds that each range has rows. Of hundreds of ranges, some are high by chance."""
+    """Returns the logarithm of the odds that each range has rows. Of hundreds of ranges, some are high by chance."""
     places = np.arange(len(edges) - 1)
     usual = np.searchsorted(edges, _USUAL[kind], side="right") - 1
     steps = np.abs(places - usual)
@@ -95,7 +96,7 @@ def _odds(edges: np.ndarray, kind: str) -> np.ndarray:
 
 
 def _believed(total: Total, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to expect in each range, and the chance that it has any. The usual ranges are never quite empty."""
+    """Returns the rows to expect in each range, and the chance that it has any. Usual ranges are never empty."""
     noise = max(total.noise, 1e-9)
     counts = np.maximum(total.values, noise * (odds == 0) / 4)
     chances = expit(odds + (counts / noise) ** 2 / 2)
@@ -104,7 +105,10 @@ def _believed(total: Total, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _knee(edges: np.ndarray, counts: np.ndarray) -> float:
-    """The lower edge of the middle magnitude. Where there are both signs it is higher, or they would be torn apart."""
+    """Returns the lower edge of the middle magnitude.
+
+    Where there are both signs it is higher, or they would be torn apart.
+    """
     zero = len(counts) // 2
     below = counts[:zero][::-1]
     above = counts[zero + 1 :]
@@ -114,7 +118,7 @@ def _knee(edges: np.ndarray, counts: np.ndarray) -> float:
 
 
 def _first_estimate(edges: np.ndarray, counts: np.ndarray, knee: float | None) -> Estimate:
-    """A range's width counts half as spread, and half as doubt about where in it the rows lie."""
+    """Estimates from the ranges. A range's width counts half as spread, and half as doubt about the centre."""
     ends = np.cumsum(counts) / counts.sum()
     weights = np.diff(np.clip(ends, _TAIL, 1 - _TAIL), prepend=_TAIL)
     bent = edges if knee is None else np.arcsinh(edges / knee)
@@ -127,7 +131,7 @@ def _first_estimate(edges: np.ndarray, counts: np.ndarray, knee: float | None) -
 
 
 def _refined(before: Estimate, point: Total, rows: float, rows_noise: float) -> Estimate:
-    """As if the values were normal, for which the point's length is `rows * exp(-variance / 2)`, in radians."""
+    """Updates the estimate as for normal values, where the point's length is `rows * exp(-variance / 2)`."""
     unit = before.scale
     x, y = point.values.tolist()
     length = max(math.hypot(x, y), point.noise, 1e-9)
@@ -144,5 +148,5 @@ def _refined(before: Estimate, point: Total, rows: float, rows_noise: float) -> 
 
 
 def _trust(error_before: float, error_now: float) -> float:
-    """The weight of a new measurement beside an earlier one."""
+    """Returns the weight of a new measurement beside an earlier one."""
     return error_before**2 / (error_before**2 + error_now**2)

@@ -1,4 +1,4 @@
-"""What clients tell of a column of numbers or dates."""
+"""The clients' answers about a column of numbers or dates."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _WHOLE = 2**20  # a person's weight, in whole numbers so that running sums are e
 
 
 class NumberAnswers:
-    """`values` has an entry for each row of the cohort, NaN where it is missing.
+    """Answers about numbers. `values` has an entry for each row of the cohort, with NaN where it is missing.
 
     A client that applies the small-cell rule itself puts its people in order and into groups of `step`. A group counts
     in the range of its middle person. So the most extreme values never show, whatever ranges are asked for.
@@ -35,7 +35,7 @@ class NumberAnswers:
         return self if (cohort.step == self._cohort.step).all() else NumberAnswers(self._given, cohort)
 
     def losses(self, part: Losses) -> np.ndarray:
-        """A tiny client's people make one group at most, so its counts by range are all but lost."""
+        """Answers `Losses`. A tiny client's people make one group at most, so its counts by range are all but lost."""
         cohort = self._cohort
         present = ~self._is_missing
         hidden = cohort.people(present & (self.rounded(but_tiny=False)._values != self._given))
@@ -61,7 +61,7 @@ class NumberAnswers:
             del self._in_order
 
     def _shares(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A row for each distinct value of each person, and its part of that person's weight."""
+        """Returns a row for each distinct value of each person, and its part of that person's weight."""
         person = self._cohort.person
         if person is None:
             return rows, np.full(len(rows), _WHOLE)
@@ -70,7 +70,7 @@ class NumberAnswers:
 
     @cached_property
     def _in_order(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The values of the clients that group their people, by client and size; the running weight; each client's."""
+        """The sorted values of the clients that group their people, the running weight, and each client's weight."""
         cohort = self._cohort
         rows, weights = self._shares(np.flatnonzero(~np.isnan(self._values) & (cohort.step > 1)[cohort.client]))
         order = sorted_by_group(cohort.client[rows], np.argsort(self._values[rows]))
@@ -108,10 +108,10 @@ class NumberAnswers:
         distinct = cohort.rows(rows[firsts(pair_codes(client, pd.factorize(values)[0]))])
         falls = cohort.rows(rows[1:][(np.diff(values) <= 0) & (np.diff(client) == 0)])
         fractions = cohort.rows(rows[values != np.floor(values)])
-        told_rows = counts - counts % cohort.step
-        steps = np.maximum(told_rows - 1, 0).sum()
-        rounded_up = [cohort.told_up(each) for each in (counts - distinct, falls, fractions)]
-        return np.array([told_rows.sum(), steps, *rounded_up, 0], dtype=np.float64)
+        rounded_rows = counts - counts % cohort.step
+        steps = np.maximum(rounded_rows - 1, 0).sum()
+        rounded_up = [cohort.total_rounded_up(each) for each in (counts - distinct, falls, fractions)]
+        return np.array([rounded_rows.sum(), steps, *rounded_up, 0], dtype=np.float64)
 
     def ranges(self, edges: np.ndarray) -> np.ndarray:
         values, people = self.points
@@ -148,5 +148,5 @@ class NumberAnswers:
 
 
 def range_of(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """A range holds its lower edge. What lies outside the edges counts in the nearest range."""
+    """Returns each value's range. A range holds its lower edge, and what lies outside counts in the nearest."""
     return np.searchsorted(edges[1:-1], values, side="right")

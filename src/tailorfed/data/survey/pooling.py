@@ -1,4 +1,4 @@
-"""Whether members add exact figures of a column to the hidden sum, or round them at home.
+"""Decides whether members add exact figures of a column to the hidden sum, or round them at home.
 
 An exact total, less the rounded one, is of just the people whom rounding leaves out. So members add exact figures only
 where those people are many, and at several members. The server learns whether they are, and not their number.
@@ -20,7 +20,7 @@ _OCTAVES = 14  # of the secret factor, on each side of 1
 
 
 def pooled_where_safe(column: str, kind: Kind, terms: Terms, inquiry: Inquiry[T]) -> Inquiry[T]:
-    """The `inquiry` about this column, with the parts marked that may be answered exactly."""
+    """Runs the `inquiry` about this column, and marks the parts that may be answered exactly."""
     is_safe = np.ones((2, 3), dtype=bool)
     if terms.members > 1 and terms.fewest > 1 and not terms.is_noisy:
         (total,) = yield [Losses(column=column, kind=kind, fewest=terms.fewest)]
@@ -28,7 +28,9 @@ def pooled_where_safe(column: str, kind: Kind, terms: Terms, inquiry: Inquiry[T]
 
     def marked(part: Part) -> Part:
         for_tiny, for_others = is_safe[:, {Moments: 0, Presence: 2}.get(type(part), 1)]
-        return part.model_copy(update={"pooled": "all" if for_others else "tiny" if for_tiny else "none"})
+        if for_others:
+            return part.model_copy(update={"pooled": "all"})
+        return part.model_copy(update={"pooled": "tiny" if for_tiny else "none"})
 
     totals: Any = None
     while True:
@@ -41,7 +43,7 @@ def pooled_where_safe(column: str, kind: Kind, terms: Terms, inquiry: Inquiry[T]
 
 
 def blinded_losses(people: np.ndarray, part: Losses, cohort: Cohort) -> np.ndarray:
-    """The answer to `part`, from the `people` that each client would lose: [3, clients].
+    """Returns the answer to `part`, from the `people` that each client would lose: [3, clients].
 
     No client counts for enough by itself. The factor is the same at all members, and the server does not know it.
     """

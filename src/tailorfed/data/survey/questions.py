@@ -1,4 +1,4 @@
-"""What the server may ask. A question comes from the network, so every part is checked."""
+"""The questions that the server may ask. They come from the network, so every part is checked."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _FIRST_EDGES = {
 
 
 class Sent(BaseModel):
+    """A message of the survey, which is frozen and takes no unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -42,7 +44,7 @@ class _Part(Sent):
 
 
 class Losses(_Part):
-    """Positive where rounding would leave out `fewest` people: of the values, of their counts, and of `Presence`.
+    """Asks whether rounding would leave out `fewest` people: of the values, of their counts, and of `Presence`.
 
     First at tiny members, and then at the others.
     """
@@ -53,7 +55,7 @@ class Losses(_Part):
 
 
 class Sizes(_Part):
-    """The training, validation and test rows, and then their people."""
+    """Asks for the training, validation and test rows, and then for their people."""
 
     sensitivity = math.sqrt(2)
     ask: Literal["sizes"] = "sizes"
@@ -61,21 +63,21 @@ class Sizes(_Part):
 
 
 class Presence(_Part):
-    """The people with a value, and those with an empty cell."""
+    """Asks for the people with a value, and for those with an empty cell."""
 
     ask: Literal["presence"] = "presence"
     size: ClassVar[int] = 2
 
 
 class Habits(_Part):
-    """Rows with a value; those after a client's first; of these, repeats and falls; fractions; and words."""
+    """Asks for six counts: rows with a value, those after a client's first, repeats, falls, fractions and words."""
 
     ask: Literal["habits"] = "habits"
     size: ClassVar[int] = 6
 
 
 class Ranges(_Part):
-    """The people between each two edges. No edges stand for the widest ranges of the kind."""
+    """Asks for the people between each two edges. Without edges, it uses the widest ranges of the kind."""
 
     sensitivity = 1.0
     ask: Literal["ranges"] = "ranges"
@@ -98,7 +100,7 @@ class Ranges(_Part):
 
 
 class Moments(_Part):
-    """The rows, and the sum and the sum of squares of `clip((v - center) / radius, low, high)`.
+    """Asks for the rows, and the sum and the sum of squares of `clip((v - center) / radius, low, high)`.
 
     v is the value, or `asinh(value / knee)`.
     """
@@ -114,7 +116,9 @@ class Moments(_Part):
 
 
 class Angles(_Part):
-    """The sums of the cosine and the sine of `clip((v - center) / radius, -MOST_ANGLE, MOST_ANGLE)`, with v as above.
+    """Asks for the sums of the cosine and the sine of `clip((v - center) / radius, -MOST_ANGLE, MOST_ANGLE)`.
+
+    v is as in `Moments`.
 
     It is answered only under row-level privacy.
     """
@@ -129,7 +133,7 @@ class Angles(_Part):
 
 
 class Magnitudes(_Part):
-    """A vote for the usual size of the values, and one for their spread. See `magnitudes`."""
+    """Asks for a vote on the usual size of the values, and one on their spread. See `magnitudes`."""
 
     ask: Literal["magnitudes"] = "magnitudes"
     kind: Literal["number"] = "number"
@@ -148,7 +152,7 @@ class _OfNames(_Part):
 
 
 class Hashes(_OfNames):
-    """The people whose name's hash goes on in each possible way from each of `hashes`, which are its first bits."""
+    """Asks for the people under each way in which a name's hash can go on from each of the prefixes `hashes`."""
 
     sensitivity = 0.0
     ask: Literal["hashes"] = "hashes"
@@ -160,7 +164,7 @@ class Hashes(_OfNames):
 
 
 class Lengths(_OfNames):
-    """For each hash the members that have its name, and then for each the sum of the names' lengths in bytes."""
+    """Asks how many members have the name of each hash, and then for the sum of its length in bytes."""
 
     sensitivity = 0.0
     ask: Literal["lengths"] = "lengths"
@@ -171,7 +175,7 @@ class Lengths(_OfNames):
 
 
 class Spellings(_OfNames):
-    """The bytes of each name, end to end."""
+    """Asks for the bytes of each name, end to end."""
 
     sensitivity = 0.0
     ask: Literal["spellings"] = "spellings"
@@ -189,14 +193,14 @@ class Spellings(_OfNames):
 
 
 class Others(_OfNames):
-    """The people who have another name than these."""
+    """Asks for the people who have another name than these."""
 
     ask: Literal["others"] = "others"
     size: ClassVar[int] = 1
 
 
 class TrainingRows(_OfNames):
-    """The training rows with each name."""
+    """Asks for the training rows with each name."""
 
     ask: Literal["training rows"] = "training rows"
 
@@ -206,7 +210,7 @@ class TrainingRows(_OfNames):
 
 
 class Words(_Part):
-    """The people whose text marks each hashed input."""
+    """Asks for the people whose text marks each hashed input."""
 
     ask: Literal["words"] = "words"
     kind: Literal["category"] = "category"
@@ -218,7 +222,7 @@ class Words(_Part):
 
 
 class ImageCounts(_Part):
-    """The images of each height and width once they are shrunk, and then as `image_levels.level_counts` has them."""
+    """Asks for the images of each height and width once they are shrunk, and then for `levels.level_counts`."""
 
     sensitivity = math.sqrt(3)
     ask: Literal["images"] = "images"
@@ -262,7 +266,7 @@ class Question(Sent):
 
     @property
     def share(self) -> float:
-        """Of the survey's privacy budget."""
+        """The question's share of the survey's privacy budget."""
         return NOISY_SHARES[min(self.step, len(NOISY_SHARES) - 1)] if self.sensitivity else 0.0
 
     @property

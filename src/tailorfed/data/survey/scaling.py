@@ -1,4 +1,4 @@
-"""How to scale a column of numbers, so that a few wild values do not flatten the rest."""
+"""Finds how to scale a column of numbers, so that a few outliers do not flatten the rest."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _HEAVY_TAIL = 8  # how many times longer than the other a tail must be
 
 
 def varies(histogram: Histogram, terms: Terms) -> bool:
-    """Whether enough people differ from the commonest value."""
+    """Returns whether enough people differ from the commonest value."""
     return bool(Total(np.array(histogram.outside_largest)).enough(terms.fewest))
 
 
 def find_scalings(
     column: str, kind: Literal["number", "date"], histogram: Histogram, terms: Terms
 ) -> Inquiry[tuple[Scaling, ...]]:
-    """Nothing for a constant. A long tail adds a logarithmic input, in which the bulk is spread out."""
+    """Finds a column's scalings. A constant has none, and a long tail adds a logarithmic one."""
     if not varies(histogram, terms):
         return ()
     inquiries = [standardize(column, kind, histogram, *fences(histogram, tail_of(histogram, terms.fewest)))]
@@ -37,7 +37,7 @@ def find_scalings(
 
 
 def fences(histogram: Histogram, tail: float) -> tuple[float, float]:
-    """Values beyond these count as if they lay on them."""
+    """Returns the limits to which outliers are clipped."""
     first, last = histogram.inner_ranges(tail)
     low, high = histogram.span(tail)
     spread = high - low
@@ -59,13 +59,16 @@ def standardize(
     high: float,
     knee: float | None = None,
 ) -> Inquiry[Scaling | None]:
-    """None if the clipped values do not vary."""
+    """Finds the scaling of the clipped values, or None if they do not vary."""
     center, scale = yield from _moments(column, kind, histogram, low, high, knee)
     return Scaling(center=center, scale=scale, knee=knee) if scale else None
 
 
 def find_mean_and_scale(column: str, histogram: Histogram, terms: Terms) -> Inquiry[tuple[float, float]]:
-    """For a target or signal, whose rare peaks matter, only the wildest are clipped. A constant's scale is 0."""
+    """Finds the mean and scale of a target or a signal. A constant's scale is 0.
+
+    Rare peaks matter in those, so only the most extreme values are clipped.
+    """
     tail = tail_of(histogram, terms.fewest, share=0.01)
     if varies(histogram, terms):
         return (yield from _moments(column, "number", histogram, *fences(histogram, tail)))
@@ -82,7 +85,7 @@ def _moments(
     high: float,
     knee: float | None = None,
 ) -> Inquiry[tuple[float, float]]:
-    """The mean and standard deviation of the values, clipped to `low` and `high`."""
+    """Finds the mean and standard deviation of the values, clipped to `low` and `high`."""
     low, center, high = _bent(np.array([low, histogram.quantiles(0.5)[0], high]), knee).tolist()
     center = min(max(center, low), high)
     radius = max(center - low, high - center)
@@ -100,7 +103,7 @@ def _bent(values: np.ndarray, knee: float | None) -> np.ndarray:
 
 
 def _knee(histogram: Histogram) -> float | None:
-    """Where a logarithmic input turns linear, if the column needs one."""
+    """Returns where a logarithmic input turns linear, if the column needs one."""
     low, middle, high = histogram.quantiles(0.05, 0.5, 0.95)
     shorter, longer = sorted((middle - low, high - middle))
     sizes = histogram.sizes()
@@ -110,7 +113,7 @@ def _knee(histogram: Histogram) -> float | None:
 
 
 def usual_range(histogram: Histogram, fewest: int) -> tuple[float, float]:
-    """Round numbers around all but the most extreme few people."""
+    """Returns round numbers around all but the most extreme few people."""
     low, high = histogram.span(fewest)
     if low == high:
         return low, high

@@ -1,4 +1,4 @@
-"""The survey when every client's rows are on this machine. It gives what a team of these clients would agree on."""
+"""Runs the survey when every client's rows are on this machine. It gives what a team of them would agree on."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def shared_target(
     is_known: np.ndarray,
     rule: CellRule,
 ) -> SharedTarget:
-    """The classes, or the mean and scale, that the clients share. Every array has an entry for each row.
+    """Returns the classes, or the mean and scale, that the clients share. Every array has an entry for each row.
 
     `is_known` is False for the rows of clients that are held out.
     """
@@ -75,7 +75,9 @@ def shared_target(
     if is_common.all():
         return SharedTarget(target)
     has_rare_class = found.others >= rule.fewest
-    classes = (*(name for name in target.classes if name in common), *[RARE_CLASS] * has_rare_class)
+    classes = tuple(name for name in target.classes if name in common)
+    if has_rare_class:
+        classes += (RARE_CLASS,)
     check_classes(target.name, classes, rule.fewest)
     is_rare = ~is_common[target.values]
     values = np.where(is_rare, (len(classes) - 1) * has_rare_class, (np.cumsum(is_common) - 1)[target.values])
@@ -92,7 +94,10 @@ def mean_and_scale(
     members: int | None = None,
     limits: tuple[float, float] | None = None,
 ) -> tuple[float, float] | None:
-    """Of a target's training values. The scale of a constant is 0. None if too few people have a value."""
+    """Returns the mean and scale of a target's training values, or None if too few people have a value.
+
+    The scale of a constant is 0.
+    """
     simulation = Simulation(members or len(np.unique(client)), rule)
     answers = NumberAnswers(values, Cohort.of(client, people, simulation.policy))
     inquiry = find_spread(TARGET, simulation.terms, limits)
@@ -100,7 +105,7 @@ def mean_and_scale(
 
 
 def channel_moments(values: np.ndarray, client: np.ndarray, window: int, rule: CellRule) -> list[tuple[float, float]]:
-    """Each channel's mean and standard deviation, from the samples `values`, which is [samples, channels]."""
+    """Returns each channel's mean and standard deviation, from the samples `values`, which is [samples, channels]."""
     simulation = Simulation(len(np.unique(client)), rule)
     cohort = Cohort.of(client, None, simulation.policy, weight=1 / window)
     respondent = Respondent(simulation.policy, lambda name, _: NumberAnswers(values[:, int(name)], cohort))
@@ -109,7 +114,7 @@ def channel_moments(values: np.ndarray, client: np.ndarray, window: int, rule: C
 
 
 def rows_by_client(train_rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """All clients' rows end to end, each client's in the order of the file, and whose each is."""
+    """Returns all clients' rows end to end, each client's in the order of the file, and whose each is."""
     client = np.repeat(np.arange(len(train_rows)), [len(rows) for rows in train_rows])
     rows = np.concatenate([np.zeros(0), *train_rows]).astype(np.int64)
     return rows[np.lexsort((rows, client))], client

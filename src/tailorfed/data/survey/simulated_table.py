@@ -1,4 +1,4 @@
-"""The survey of a table that has every client's rows."""
+"""Surveys a table that has every client's rows."""
 
 from __future__ import annotations
 

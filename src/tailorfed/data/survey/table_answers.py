@@ -1,4 +1,4 @@
-"""What clients tell of a table's training rows."""
+"""The clients' answers about a table's training rows."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from tailorfed.data.survey.questions import Kind
 
 
 class TableAnswers:
-    """`rows` are the training rows, client by client and in the order of the file, and `client` says whose each is."""
+    """Answers about a table.
+
+    `rows` are the training rows, client by client and in the order of the file, and `client` says whose each is.
+    """
 
     def __init__(self, table: Table, rows: np.ndarray, client: np.ndarray, policy: Policy) -> None:
         self._features = table.features.iloc[rows]
@@ -34,12 +37,12 @@ class TableAnswers:
         self.cohort = Cohort.of(client, people, policy)
 
     def column(self, name: str, kind: Kind) -> ColumnAnswers:
-        """A column that is not there, or holds words where numbers are asked for, counts as empty."""
-        own_name = find_name(name, self._names) or name
-        return self._answers(name, self._features.get(own_name), kind, own_name)
+        """Returns the answers about a column. One that is absent, or of another kind than asked, counts as empty."""
+        local_name = find_name(name, self._names) or name
+        return self._answers(name, self._features.get(local_name), kind, local_name)
 
-    def _answers(self, name: str, column: pd.Series | None, kind: Kind, own_name: str) -> ColumnAnswers:
-        """About the `column`, which the team calls `name`."""
+    def _answers(self, name: str, column: pd.Series | None, kind: Kind, local_name: str) -> ColumnAnswers:
+        """Returns the answers about the `column`, which the team calls `name`."""
         rows = len(self._features)
         if kind == "number" or kind == "date":
             numbers = None if column is None else as_numbers(column)
@@ -49,11 +52,14 @@ class TableAnswers:
         cohort = self._cohort_for(np.where(codes > 0, codes, np.nan), FEWEST_PEOPLE)
         if self._are_clients_people and cohort.policy.members >= FEWEST_PEOPLE and not cohort.is_noisy:
             cohort = cohort.with_single_people(np.ones(cohort.clients, dtype=bool))
-        is_withheld = self.identifiers[own_name][cohort.client] if own_name in self.identifiers else False
+        is_withheld = self.identifiers[local_name][cohort.client] if local_name in self.identifiers else False
         return NameAnswers(name, codes - 1, keys[1:].tolist(), cohort, self._features.shape[1], is_withheld)
 
     def _cohort_for(self, values: np.ndarray, members: int) -> Cohort:
-        """Among so many members a client may be one person, so a value that all its rows share counts as one's."""
+        """Returns a cohort in which a client whose rows all share a value counts as one person.
+
+        That applies from so many `members` on, among whom a client may well be one person.
+        """
         cohort = self.cohort
         if self._knows_people or cohort.is_noisy or cohort.policy.members < members:
             return cohort

@@ -1,4 +1,4 @@
-"""What the survey makes of the column to predict."""
+"""Surveys the column to predict, and checks that there is something to learn."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ Spread = tuple[float, float]  # a mean and a standard deviation
 
 
 def find_spread(column: str, terms: Terms, limits: tuple[float, float] | None = None) -> Inquiry[Spread | None]:
-    """None if too few people have a value. `limits`, from a data dictionary, save the budget of row-level privacy."""
+    """Finds the mean and standard deviation, or None if too few people have a value.
+
+    `limits`, from a data dictionary, save the budget of row-level privacy.
+    """
     return pooled_where_safe(column, "number", terms, _find_spread(column, terms, limits))
 
 
@@ -51,7 +54,7 @@ def check_classes(name: str, classes: Sequence[str], fewest: int) -> None:
 
 
 def rare_class_warning(name: str, are_joined: bool, fewest: int) -> str:
-    """It names no class, as it is stored with the results."""
+    """Returns the warning on rare classes. It names none of them, because it is stored with the results."""
     fate = f"count as the one class {shown(RARE_CLASS)}" if are_joined else "are left out, with their rows"
     return f"Classes of {shown(name)} that fewer than {fewest} people have {fate}. If one is a slip, correct it."
 

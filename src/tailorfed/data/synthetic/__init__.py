@@ -1,0 +1,1 @@
+"""Makes up clients and streams: partitions, feature shift and scenarios."""

@@ -1,4 +1,4 @@
-"""What `--partition` says."""
+"""Parses `--partition`."""
 
 from __future__ import annotations
 

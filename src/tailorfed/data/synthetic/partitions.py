@@ -1,4 +1,4 @@
-"""Dividing rows among simulated clients. Every row goes to exactly one client, and nothing is ever redrawn.
+"""Divides rows among simulated clients. Every row goes to exactly one client, and nothing is ever redrawn.
 
 Each rule gives the clients' weights for one class at a time, and that class's rows are dealt in proportion.
 """
@@ -32,13 +32,17 @@ class Division:
 
 
 def minimum_rows(rows: int, clients: int) -> int:
-    """Ten where rows are plenty; else half the average, so that sizes can differ, but enough to score if possible."""
+    """Returns the fewest rows that a client gets.
+
+    That is ten where rows are plenty. Otherwise it is half the average, so that sizes can differ, but enough to be
+    scored if possible.
+    """
     average = rows // clients
     return min(_WANTED_ROWS, max(average // 2, min(FEWEST_ROWS_TO_HOLD_OUT, average)))
 
 
 def _apportion(total: int, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Whole numbers that sum to `total`, each its share rounded up or down without bias."""
+    """Returns whole numbers that sum to `total`, each its share rounded up or down without bias."""
     cumulative = np.cumsum(weights)
     ends = np.floor(cumulative / cumulative[-1] * total + rng.random()).astype(np.int64)
     return np.diff(np.minimum(ends, total), prepend=0)
@@ -122,7 +126,7 @@ def _top_up(owner: np.ndarray, labels: np.ndarray, favourite: np.ndarray, rng: n
 
 
 def divide(labels: np.ndarray, spec: PartitionSpec, clients: int, rng: np.random.Generator) -> Division:
-    """`labels` are class numbers from 0, each of which occurs."""
+    """Assigns each row to a client. `labels` are class numbers from 0, each of which occurs."""
     if clients > len(labels):
         raise InputError(
             f"It is impossible to divide {counted(len(labels), 'row')} among {clients:,} clients. Lower --clients."
@@ -130,7 +134,7 @@ def divide(labels: np.ndarray, spec: PartitionSpec, clients: int, rng: np.random
     if not spec.uses_labels:
         labels = np.zeros(len(labels), dtype=np.int64)
     class_sizes = np.bincount(labels)
-    appetite = rng.dirichlet(np.full(clients, spec.quantity)) + _TINY if spec.quantity else np.ones(clients)
+    size_weights = rng.dirichlet(np.full(clients, spec.quantity)) + _TINY if spec.quantity else np.ones(clients)
     group = None
     if spec.labels:
         class_weights = _label_weights(class_sizes, clients, spec.labels, rng)
@@ -152,7 +156,7 @@ def divide(labels: np.ndarray, spec: PartitionSpec, clients: int, rng: np.random
         if spec.labels:  # topping up would bring in other labels, so holders get their minimum beforehand
             each = -(-minimum_rows(len(labels), clients) // spec.labels)
             assured[weights > 0] = min(each, len(rows) // int(np.count_nonzero(weights)))
-        counts = assured + _apportion(len(rows) - int(assured.sum()), weights * appetite, rng)
+        counts = assured + _apportion(len(rows) - int(assured.sum()), weights * size_weights, rng)
         owner[rows] = np.repeat(np.arange(clients), counts)
         wanted = weights * len(rows)
         favourite[wanted > most_wanted] = label
@@ -171,7 +175,7 @@ def _strata(target: Target) -> np.ndarray:
 def partition(
     examples: Examples, spec: PartitionSpec, clients: int, seed: int
 ) -> tuple[Examples, tuple[tuple[str, ...], ...] | None]:
-    """`examples` with owners, and the groups of clients that were planted, if any."""
+    """Returns `examples` with owners, and the groups of clients that were planted, if any."""
     dealing, shifting = np.random.default_rng(seed).spawn(2)
     strata = _strata(examples.target)
     people = np.arange(len(strata)) if examples.people is None else examples.people

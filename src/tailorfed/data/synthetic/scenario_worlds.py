@@ -1,4 +1,7 @@
-"""The rows of a scenario. Of a domain's or a concept's number, the first bit is the client's and the second time's."""
+"""Draws the rows of a scenario.
+
+In the number of a domain or a concept, the first bit stands for the client and the second for the time.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +57,7 @@ class ImageWorld:
     """Images drawn with replacement, which a domain turns and a concept labels."""
 
     def __init__(self, source: Any, strength: float, rng: np.random.Generator) -> None:
-        self._x, y = _digits() if isinstance(source, str) else _own_images(source)
+        self._x, y = _digits() if isinstance(source, str) else _given_images(source)
         self._classes, self._y = np.unique(y, return_inverse=True)
         if len(self._classes) < _CLASSES:
             raise InputError(f"The images have {len(self._classes)} classes, and four concepts need {_CLASSES}.")
@@ -78,7 +81,7 @@ def _bits(numbers: np.ndarray) -> np.ndarray:
 
 
 def _permutations(classes: int, rng: np.random.Generator) -> np.ndarray:
-    """[4, classes]: the first changes nothing, and no two give any class the same label."""
+    """Returns four relabellings. The first changes nothing, and no two give any class the same label."""
     ring = rng.permutation(classes)
     steps = np.r_[0, 1 + rng.permutation(classes - 1)[:3]]
     return ring[(np.argsort(ring) + steps[:, None]) % classes]
@@ -91,7 +94,7 @@ def _digits() -> tuple[np.ndarray, np.ndarray]:
     return digits.images[:, None] / 8 - 1, digits.target
 
 
-def _own_images(source: Any) -> tuple[np.ndarray, np.ndarray]:
+def _given_images(source: Any) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(source, tuple | list) or len(source) != 2:
         raise InputError("form must be 'table', 'images', or your own images and their classes as (x, y).")
     x, y = map(np.asarray, source)

@@ -1,4 +1,4 @@
-"""`tailorfed.scenario`: made-up streams whose differences and changes are known."""
+"""Defines `tailorfed.scenario`, which makes up streams whose differences and changes are known."""
 
 from __future__ import annotations
 
@@ -114,7 +114,9 @@ def scenario(
 
     names = np.arange(clients).astype(str)
     kinds = _moves(over_time, "inputs"), _moves(over_time, "concept")
-    changes = tuple(Change(str(at), start, end, *kinds) for at, own in enumerate(spans.tolist()) for start, end in own)
+    changes = tuple(
+        Change(str(at), start, end, *kinds) for at, periods in enumerate(spans.tolist()) for start, end in periods
+    )
     group = school if school.any() else site
     groups = tuple(tuple(names[group == each].tolist()) for each in np.unique(group))
     return Scenario(x, y, names[owner], time, domain, concept, changes, groups)
@@ -135,7 +137,7 @@ def _check_amounts(clients: int, fewest_clients: int, rows: int, strength: float
 
 
 def _spans(pace: Pace, staggered: bool, clients: int, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """[clients, changes, 2]: when each change starts and ends."""
+    """Returns when each change starts and ends, as [clients, changes, 2]."""
     low, high = _FIRST_CHANGE[pace]
     first = np.full(clients, rng.uniform(low, high))
     if staggered:

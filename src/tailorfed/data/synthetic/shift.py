@@ -1,4 +1,4 @@
-"""Simulated feature shift: every client sees the same things through its own instrument. Arrays change in place."""
+"""Simulates feature shift: every client sees the same things through its own instrument. Arrays change in place."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _VALUES_AT_ONCE = 1 << 22
 
 
 def looks_like_images(shape: tuple[int, ...]) -> bool:
-    """A square, or one or three planes of pixels. Signals of a few channels over time are neither."""
+    """Returns whether rows are a square, or one or three planes of pixels. Signals over time are neither."""
     if len(shape) == 2:
         return shape[0] == shape[1] >= 8
     return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) >= 8

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailorfed.data.dataset import encode_by_own_summary
+from tailorfed.data.dataset import encode_standalone
 from tailorfed.data.examples import Encoding, Examples
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted
@@ -43,7 +43,7 @@ def make_clients(
     notes = []
     y = target.values
     if not target.task.has_classes:  # a diagnosis models any number by least squares
-        y = encode_by_own_summary(replace(target, task=REGRESSION), y)
+        y = encode_standalone(replace(target, task=REGRESSION), y)
 
     rng = np.random.default_rng(0)
     histories = owners.rows_by_client()

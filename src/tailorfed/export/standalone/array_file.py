@@ -1,4 +1,4 @@
-"""Arrays and images as a model's one input."""
+"""Reads arrays and images as an exported model's one input."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def read_array_inputs(path: Path, description: dict[str, Any]) -> ModelInputs:
 
 
 def read_x(path: Path, entry: dict[str, Any]) -> tuple[np.ndarray, list[str], list[str]]:
-    """The rows, each one's file if they were images, and what `tailorfed predict` says of them."""
+    """Returns the rows, each one's file if they were images, and what `tailorfed predict` says of them."""
     shape = tuple(entry["shape"])
     images = entry["kind"] == "image"
     if path.is_file() and path.suffix.lower() in (".npy", ".npz"):

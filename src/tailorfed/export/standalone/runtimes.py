@@ -1,4 +1,4 @@
-"""An exported model, loaded and run."""
+"""Loads and runs an exported model."""
 
 from __future__ import annotations
 

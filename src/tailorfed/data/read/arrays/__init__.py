@@ -1,0 +1,1 @@
+"""Reads arrays, tensors and .npz files."""

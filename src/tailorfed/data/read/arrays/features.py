@@ -16,7 +16,7 @@ from tailorfed.errors import InputError
 
 
 def scale_pixels(pixels: np.ndarray) -> np.ndarray:
-    """Pixels from 0 to 255 as float32 from -1 to 1."""
+    """Scales pixels from 0 to 255 to float32 from -1 to 1."""
     x = pixels.astype(np.float32, order="C")
     x /= 127.5
     x -= 1

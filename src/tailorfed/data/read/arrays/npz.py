@@ -1,4 +1,4 @@
-"""Reading an .npz one array at a time, after checking what its header claims. Nothing is ever unpickled."""
+"""Reads an .npz one array at a time, after checking what its header claims. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
@@ -66,6 +66,8 @@ def read_npy(path: Path) -> np.ndarray:
 
 
 class NpzFile(Mapping[str, np.ndarray]):
+    """The arrays of an .npz, each read when it is asked for."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         with _reporting_damage(path), zipfile.ZipFile(path) as archive:

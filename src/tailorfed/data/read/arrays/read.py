@@ -1,4 +1,4 @@
-"""Examples from named arrays, as in an .npz, and from arrays given client by client."""
+"""Reads examples from named arrays, as in an .npz, and from arrays that are given client by client."""
 
 from __future__ import annotations
 
@@ -24,15 +24,15 @@ IN_MEMORY = "the arrays"
 
 
 def find_key(arrays: Mapping[str, Any], name: str) -> str | None:
-    """The key that is `name`, or differs from it only in letter case."""
+    """Returns the key that is `name`, or differs from it only in letter case."""
     keys = list(arrays)
     return name if name in keys else next((key for key in keys if str(key).casefold() == name.casefold()), None)
 
 
-def need_key(arrays: Mapping[str, Any], name: str, origin: str, mend: str = "") -> str:
+def need_key(arrays: Mapping[str, Any], name: str, origin: str, advice: str = "") -> str:
     key = find_key(arrays, name)
     if key is None:
-        raise InputError(f"There is no array {name!r} in {origin}. {did_you_mean(name, map(str, arrays))}{mend}")
+        raise InputError(f"There is no array {name!r} in {origin}. {did_you_mean(name, map(str, arrays))}{advice}")
     return key
 
 
@@ -67,7 +67,7 @@ def _labelled(
 
 
 def read_named_arrays(arrays: Mapping[str, Any], origin: str, options: DataOptions, *, copy: bool) -> Examples:
-    """`x`, `y`, and perhaps `client` and `split`. The options for columns may name other arrays."""
+    """Reads `x`, `y`, and perhaps `client` and `split`. The options for columns may name other arrays."""
     dotted = {} if find_key(arrays, "x") else several.dotted_inputs(arrays)
     keys = {} if dotted else {"x": need_key(arrays, "x", origin, " The inputs must be saved as x.")}
     keys["target"] = need_key(arrays, options.target or "y", origin, " --target names the array of labels.")
@@ -128,6 +128,7 @@ def is_torch_dataset(value: Any) -> bool:
 
 
 def as_pair(given: Any, what: str) -> tuple[Any, Any]:
+    """Returns `x` and `y` of a pair, a dict or a torch `Dataset`."""
     if isinstance(given, Mapping):
         return given[need_key(given, "x", what)], given[need_key(given, "y", what)]
     pair = getattr(given, "tensors", given)
@@ -198,7 +199,7 @@ def _refuse_mismatch(pieces: Sequence[_Piece]) -> None:
 
 
 def read_client_arrays(clients: Mapping[Any, Any], options: DataOptions) -> Examples:
-    """`{name: (x, y)}` or `{name: {"train": (x, y), ...}}`."""
+    """Reads `{name: (x, y)}` or `{name: {"train": (x, y), ...}}`."""
     by_name: dict[str, Any] = {}
     for key, given in clients.items():
         if str(key) in by_name or not str(key).strip():

@@ -1,4 +1,4 @@
-"""Checking and converting the arrays that users give: inputs, labels, clients and split marks."""
+"""Checks and converts the arrays that users give: inputs, labels, clients and split marks."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ def rows_of(what: str) -> RowNamer:
     return lambda row: f"row {row} (counting from 0) of {what}"
 
 
-def check_size(shape: Sequence[int], what: str, mend: str = "Use fewer or smaller rows.", itemsize: int = 4) -> None:
+def check_size(shape: Sequence[int], what: str, advice: str = "Use fewer or smaller rows.", itemsize: int = 4) -> None:
     size = math.prod(shape) * itemsize
     if size > MOST_BYTES:
         raise InputError(
             f"{what} would take {size / 1024**3:,.1f} GiB in memory ({shape_text(shape)} values), "
-            f"and the limit is {MOST_BYTES / 1024**3:g} GiB. {mend}"
+            f"and the limit is {MOST_BYTES / 1024**3:g} GiB. {advice}"
         )
 
 
@@ -43,7 +43,7 @@ def is_array(value: Any) -> bool:
 
 
 def as_array(value: Any, what: str) -> np.ndarray:
-    """From an array, a tensor, a sparse matrix or nested lists. Copies only if it must."""
+    """Converts an array, a tensor, a sparse matrix or nested lists. It copies only if it must."""
     if hasattr(value, "detach"):
         tensor = value.detach().cpu()
         value = (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).to_dense()
@@ -62,7 +62,7 @@ def as_array(value: Any, what: str) -> np.ndarray:
 
 
 def as_numbers(value: Any, what: str) -> np.ndarray:
-    """At least [rows, 1], in whichever numeric type it has."""
+    """Returns an array of at least [rows, 1], in whichever numeric type it has."""
     x = as_array(value, what)
     if x.dtype.kind == "O":
         with suppress(ValueError, TypeError, OverflowError):
@@ -87,7 +87,7 @@ def _first_row(x: np.ndarray, is_bad: Callable[[np.ndarray], np.ndarray]) -> int
 
 
 def as_inputs(x: np.ndarray, name_row: RowNamer, *, tokens: bool) -> np.ndarray:
-    """C-contiguous float32, or int64 for tokens."""
+    """Returns C-contiguous float32, or int64 for tokens. Refuses values that a model cannot take."""
     if tokens:
         row = _first_row(x, lambda rows: ~((rows >= 0) & (rows < _LARGEST_TOKEN) & (rows == np.floor(rows))))
         if row is not None:
@@ -106,7 +106,7 @@ def as_inputs(x: np.ndarray, name_row: RowNamer, *, tokens: bool) -> np.ndarray:
 
 
 def as_column(value: Any, what: str) -> np.ndarray:
-    """One number, truth value or text for each row."""
+    """Returns one number, truth value or text for each row."""
     column = as_array(value, what)
     if math.prod(column.shape[1:]) != 1:
         raise InputError(
@@ -165,7 +165,7 @@ def _spell(distinct: np.ndarray) -> list[str]:
 
 
 def guess_task(y: np.ndarray, *, flat_inputs: bool = True, rows: int | None = None) -> Task:
-    """`y` may be just the distinct labels, if `rows` says how many rows there are."""
+    """Infers the task from the labels. `y` may be just the distinct ones, if `rows` gives the number of rows."""
     if y.dtype.kind in "bU":
         return CLASSIFICATION
     if y.dtype.kind == "f" and not (y == np.floor(y)).all():
@@ -181,7 +181,7 @@ def guess_task(y: np.ndarray, *, flat_inputs: bool = True, rows: int | None = No
 
 
 def may_be_classes(y: np.ndarray) -> bool:
-    """Whether `guess_task` could find classes once other rows are added to these numbers."""
+    """Returns whether `guess_task` could find classes once other rows are added to these numbers."""
     few = len(np.unique(y)) <= _MOST_CLASSES_GUESSED
     if y.dtype.kind == "f":
         return few and bool((y == np.floor(y)).all())

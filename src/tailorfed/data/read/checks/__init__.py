@@ -1,0 +1,1 @@
+"""Checks a parsed table for leaks, placeholders and surprising values."""

@@ -1,4 +1,4 @@
-"""Whether one column gives the target away: for certain, or perhaps."""
+"""Finds the columns that give the target away, for certain or perhaps."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _BINS = 50
 
 
 def certain_leaks(table: Table, rows: np.ndarray) -> dict[str, str]:
-    """The columns that fix the target in these rows, each with the evidence in words."""
+    """Returns the columns that fix the target in these rows, each with the evidence in words."""
     if table.features.shape[1] < 2:  # without its only column there would be nothing to learn from
         return {}
     if _count(pd.util.hash_pandas_object(table.features.iloc[rows], index=False).to_numpy()) < _FEWEST_DISTINCT:
@@ -62,7 +62,7 @@ def _nearly_separates(column: pd.Series, classes: np.ndarray) -> bool:
 def _certain_leak(
     column: pd.Series, target: np.ndarray, task: Task, clients: np.ndarray, people: np.ndarray
 ) -> str | None:
-    """How the column fixes the target, in words, or None. `clients` and `people` are numbers for each row."""
+    """Returns how the column fixes the target, in words, or None. `clients` and `people` are numbers for each row."""
     present = column.notna().to_numpy()
     numbers = as_numbers(column)
     levels = as_categories(column)[0] if numbers is None else pd.factorize(numbers)[0] + 1
@@ -100,7 +100,7 @@ def _certain_leak(
 
 
 def possible_leak(column: pd.Series, target: np.ndarray, task: Task) -> str | None:
-    """The evidence that the column is a suspiciously good predictor, or None."""
+    """Returns the evidence that the column is a suspiciously good predictor, or None."""
     if len(target) < _FEWEST_ROWS:
         return None
     numbers = as_numbers(column)
@@ -128,7 +128,7 @@ def _centered(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Of the least-squares line."""
+    """Returns the residuals of the least-squares line."""
     x = x - x.mean()
     y = y - y.mean()
     spread = x @ x
@@ -136,7 +136,10 @@ def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _is_exact(residuals: np.ndarray, target: np.ndarray, clients: np.ndarray, people: np.ndarray) -> bool:
-    """Measured against the typical deviation within clients, which neither a large client nor a wild row sets."""
+    """Returns whether the residuals are mere rounding.
+
+    They are measured against the typical deviation within clients, which neither a large client nor an outlier sets.
+    """
     deviations = np.abs(_centered(target, clients))
     variance = np.minimum(deviations, np.quantile(deviations, 0.95)) ** 2
     if not variance.any() or (residuals**2).sum() > _UNEXPLAINED * variance.sum():
@@ -152,7 +155,7 @@ def _is_certain(misfits: float, classes: np.ndarray, people: np.ndarray) -> bool
 
 
 def _commonest_classes(groups: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each group in order, its commonest class and how many of its rows have that."""
+    """Returns the commonest class of each group in order, and how many of the group's rows have it."""
     width = classes.max() + 1
     pairs, counts = np.unique(groups * width + classes, return_counts=True)
     order = np.lexsort((-counts, pairs // width))
@@ -165,20 +168,23 @@ def _misfits(groups: np.ndarray, classes: np.ndarray) -> int:
 
 
 def _misfits_of_ranges(x: np.ndarray, classes: np.ndarray) -> float:
-    """About how many rows keep the classes from having one range of x each. A stray row adds two changes of class."""
+    """Returns about how many rows keep the classes from having one range of x each.
+
+    A stray row adds two changes of class.
+    """
     commonest, counts = _commonest_classes(np.unique(x, return_inverse=True)[1], classes)
     changes = int(np.count_nonzero(np.diff(commonest)))
     return len(classes) - counts.sum() + max(changes - (_count(classes) - 1), 0) / 2
 
 
 def _bins(numbers: np.ndarray) -> np.ndarray:
-    """Of about equal size, with one for missing values."""
+    """Returns each value's bin. The bins have about equal sizes, and missing values have their own."""
     ranks = pd.Series(numbers).rank(method="min", pct=True).fillna(-1).to_numpy()
     return np.floor(ranks * min(_BINS, len(numbers) // 4)).astype(np.int64)
 
 
 def _explained(within: float, overall: float, rows: int, groups: int) -> float:
-    """Adjusted for the number of groups, as groups of one row explain anything."""
+    """Returns the explained share, adjusted for the number of groups, because groups of one row explain anything."""
     if overall <= 0 or rows < 2 * groups:
         return 0.0
     return float(1 - within / (rows - groups) / (overall / (rows - 1)))
@@ -190,7 +196,7 @@ def _explained_variance(groups: np.ndarray, values: np.ndarray) -> float:
 
 
 def _explained_classes(groups: np.ndarray, classes: np.ndarray) -> float:
-    """The same measure for the classes' one-hot vectors, whose sum of squares is the Gini impurity."""
+    """Returns the explained share of the classes' one-hot vectors, whose sum of squares is the Gini impurity."""
     rows = len(classes)
     totals = np.bincount(classes)
     if rows - totals.max() < 5:

@@ -1,4 +1,4 @@
-"""Numbers such as 999 and -9999, and dates such as 9999-12-31, which people write where they have no value."""
+"""Finds numbers such as 999 and -9999, and dates such as 9999-12-31, which people write where they have no value."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _DATES = np.array(
 
 
 def find_placeholders(values: np.ndarray) -> list[Any]:
-    """The numbers or days that look like a placeholder, and lie far from all the column's other values."""
+    """Returns the numbers or days that look like a placeholder, and lie far from all the column's other values."""
     return _among_dates(values) if values.dtype.kind == "M" else _among_numbers(values)
 
 

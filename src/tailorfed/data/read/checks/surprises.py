@@ -54,7 +54,7 @@ def _unseen_categories(column: CategoryColumn, values: pd.Series) -> list[str]:
 
 
 def _is_far(column: NumberColumn | DateColumn, numbers: np.ndarray) -> np.ndarray:
-    """A value must be far in all of the column's scalings, because a long tail is near in the logarithmic one."""
+    """Marks the values that are far in all of the column's scalings. A long tail is near in the logarithmic one."""
     scalings = column.scalings if column.kind == "number" else tuple(filter(None, [column.trend]))
     far = np.full(len(numbers), bool(scalings))
     for scaling in scalings:

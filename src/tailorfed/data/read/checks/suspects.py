@@ -1,4 +1,4 @@
-"""Columns that give the target away or hide missing values."""
+"""Refuses, or warns of, columns that give the target away or hide missing values."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.encode.table_encoder import TableEncoder
-from tailorfed.data.phrases import counted, listed, shown
+from tailorfed.data.phrases import counted, first_at, listed, shown
 from tailorfed.data.read.checks.leaks import certain_leaks, possible_leak
 from tailorfed.data.read.checks.placeholders import find_placeholders
 from tailorfed.data.read.parsing.spelling import name_key
@@ -39,30 +39,30 @@ def refuse_suspects(table: Table, accepted: Collection[str] = (), *, where: Call
     leaks = certain_leaks(table, _some_of(np.arange(len(table.target))))
     leaks = {name: evidence for name, evidence in leaks.items() if name_key(name) not in keys}
     placeholders = {name: found for name, found in placeholders.items() if name not in leaks}
-    said = []
+    sentences = []
     if leaks:
-        said += [
+        sentences += [
             f"Column {shown(name)} gives the target {shown(table.target_name)} away: {evidence}."
             for name, evidence in list(leaks.items())[:_MOST_ALIKE]
         ]
-        said.append(
+        sentences.append(
             f"A model would score well and be of no use, so add --drop {_as_option(leaks)}. "
             f"If it is really known when predicting, keep it with --accept {_as_option(leaks)}."
         )
     if placeholders:
-        said += [
+        sentences += [
             _describe_placeholder(name, numbers[name], found, where)
             for name, found in list(placeholders.items())[:_MOST_ALIKE]
         ]
         markers = [f"{name}={_written(value)}" for name, found in placeholders.items() for value in found]
         has_dates = any(numbers[name].dtype.kind == "M" for name in placeholders)
-        spelling = ", with dates spelled as in the file" * has_dates
-        said.append(
+        spelling = ", with dates spelled as in the file" if has_dates else ""
+        sentences.append(
             f"If that means no value, add --missing {_as_option(markers)}{spelling}. "
             f"If it is a true value, keep it with --accept {_as_option(placeholders)}."
         )
-    if said:
-        raise InputError(" ".join(said))
+    if sentences:
+        raise InputError(" ".join(sentences))
 
 
 def _as_option(names: Collection[str]) -> str:
@@ -75,7 +75,7 @@ def _written(value: float | np.datetime64) -> str:
 
 def _describe_placeholder(name: str, values: np.ndarray, found: list[Any], where: Callable[[int], str] | None) -> str:
     rows = np.flatnonzero(np.isin(values, found))
-    first = f" ({'the first is ' * (len(rows) > 1)}{where(rows[0])})" if where else ""
+    first = f" ({first_at(where(rows[0]), len(rows))})" if where else ""
     codes = " or ".join(map(_written, found))
     return f"Column {shown(name)} has {codes}, far from its other values, in {counted(len(rows), 'row')}{first}."
 
@@ -93,17 +93,17 @@ def _some_of(rows: np.ndarray) -> np.ndarray:
 
 
 def warnings_on(table: Table, rows: np.ndarray, encoder: TableEncoder) -> list[str]:
-    """Of columns that may leak the target. These need the training `rows`, and so are found where the rows are."""
+    """Warns of columns that may leak the target. This needs the training `rows`, so it runs where they are."""
     rows = _some_of(rows)
     leaks = []
     for name in (column.name for column in encoder.columns if column.kind != "text"):
         if evidence := possible_leak(table.features[name].iloc[rows], table.target[rows], table.task):
             leaks.append((name, evidence))
-    said = [
+    sentences = [
         f"Column {shown(name)} may leak the target {shown(table.target_name)} ({evidence}). "
         f"If it is not known when predicting, add --drop {shown(name)}."
         for name, evidence in leaks[:_MOST_ALIKE]
     ]
     if len(leaks) > _MOST_ALIKE:
-        said.append(f"These may leak it too: {listed(name for name, _ in leaks[_MOST_ALIKE:])}.")
-    return said
+        sentences.append(f"These may leak it too: {listed(name for name, _ in leaks[_MOST_ALIKE:])}.")
+    return sentences

@@ -75,7 +75,8 @@ def _without_empty_files(parts: list[RawTable], remarks: Remarks) -> list[RawTab
 
 def read_folder(folder: Path, request: Request, remarks: Remarks, read_file: ReadFile) -> RawTable:
     """Reads each table in the folder with `read_file`, and joins them."""
-    for depth in (_MOST_LEVELS,) if request.nested else (0, 1):  # a client's tables may lie in a folder of its own
+    depths = (_MOST_LEVELS,) if request.nested else (0, 1)  # A client's tables may lie in a folder of its own.
+    for depth in depths:
         entries = _entries(folder, depth)
         if paths := [path for path in entries if path.is_file() and is_table(path) and not _is_document(path)]:
             break

@@ -29,7 +29,7 @@ def without_unfinished_line(
 
 
 def _must_wait(line: str, above: Iterable[str], split: SplitLine, request: Request) -> bool:
-    """A cut line ends within a character or a quote, lacks cells, or ends in the beginning of a cell above it."""
+    """Returns whether the line ends within a character or a quote, lacks cells, or ends in half of a usual cell."""
     if line.endswith(UNDECODED):
         return True
     filled = [other for other in above if other.strip()]

@@ -61,7 +61,7 @@ def open_source(source: TableSource, request: Request, remarks: Remarks) -> Open
     unused_renames = set() if request.predicting else set(request.renames)
 
     def renamed(piece: RawTable) -> RawTable:
-        unused_renames.difference_update(filter(piece.find, request.renames))
+        unused_renames.difference_update(old for old in request.renames if piece.find(old))
         return piece.renamed(request)
 
     if isinstance(source, pd.DataFrame):

@@ -1,4 +1,4 @@
-"""The full values of images of more than 8 bits, which Pillow's own conversions clip or cut."""
+"""Reads the full values of images of more than 8 bits, which Pillow's own conversions clip or cut."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def is_deep_grey(image: Image) -> bool:
 
 
 def deep_planes(path: Path, page: Image) -> np.ndarray | None:
-    """The upright page as float32 [1 or 3, height, width], or None if it has 8 bits. It must not be decoded yet."""
+    """Returns the upright page as float32 [1 or 3, height, width], or None if it has 8 bits.
+
+    It must not be decoded yet.
+    """
     from PIL import Image, ImageOps
 
     def upright(image: Any) -> np.ndarray:

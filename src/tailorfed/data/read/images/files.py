@@ -1,4 +1,4 @@
-"""Image files as arrays of pixels."""
+"""Reads image files as arrays of pixels."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def is_image(name: str) -> bool:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[Image]:
-    """The image with only its header read. A failure inside the block is reported as this file's."""
+    """Opens an image with only its header read. A failure inside the block is reported as this file's."""
     from PIL import Image
 
     too_large = f"{path} has more than {MOST_PIXELS:,} pixels. Shrink it or remove it."
@@ -71,7 +71,7 @@ def _is_grey(image: Image) -> bool:
 
 
 def _pages(image: Image) -> Iterator[Image]:
-    """The image, turned to each of its pages. Only TIFF has pages, and its thumbnails and masks are none."""
+    """Yields the image, turned to each of its pages. Only TIFF has pages, and thumbnails and masks do not count."""
     yield image
     if image.format != "TIFF":
         return
@@ -83,7 +83,7 @@ def _pages(image: Image) -> Iterator[Image]:
 
 
 def count_pages(paths: Sequence[Path]) -> int:
-    """How many pages each of the files has. They must agree."""
+    """Returns how many pages each of the files has. They must agree."""
     first_with: dict[int, Path] = {}
     for path in paths:
         pages = 1
@@ -100,7 +100,7 @@ def count_pages(paths: Sequence[Path]) -> int:
 
 
 def deep_values(path: Path) -> np.ndarray:
-    """The finite values of all pages of more than 8 bits."""
+    """Returns the finite values of all pages of more than 8 bits."""
     with _reading(path) as image:
         pages = [planes.ravel() for page in _pages(image) if (planes := deep_planes(path, page)) is not None]
     values = np.concatenate([np.zeros(0, np.float32), *pages])
@@ -108,7 +108,9 @@ def deep_values(path: Path) -> np.ndarray:
 
 
 def survey(paths: Sequence[Path]) -> tuple[int, Counter[tuple[int, int]]]:
-    """The channels (for each page 3, or 1 if every image is grey), and how many images have each height and width."""
+    """Returns the channels (for each page 3, or 1 if every image is grey), and how many images have each height and
+    width.
+    """
     sizes: Counter[tuple[int, int]] = Counter()
     grey = True
     for path in paths:
@@ -121,7 +123,7 @@ def survey(paths: Sequence[Path]) -> tuple[int, Counter[tuple[int, int]]]:
 
 
 def common_shape(channels: int, sizes: Counter[tuple[int, int]], side: int | None) -> tuple[int, int, int]:
-    """`side` pixels square, or else the commonest size, shrunk to LONGEST_SIDE."""
+    """Returns the shape of the inputs: `side` pixels square, or else the commonest size, shrunk to LONGEST_SIDE."""
     if side:
         return channels, side, side
     most = max(sizes.values())
@@ -148,7 +150,7 @@ def _as_eight_bits(image: Image, mode: str) -> Image:
 def _read_page(
     path: Path, page: Image, shape: tuple[int, int, int], levels: Sequence[float] | None
 ) -> tuple[np.ndarray, bool]:
-    """Its values as [channels, height, width], black being 0 and white 255, and whether it had another size."""
+    """Returns the page as [channels, height, width] from 0 to 255, and whether it had to be resized."""
     from PIL import Image, ImageOps
 
     channels, height, width = shape
@@ -168,22 +170,22 @@ def _read_page(
 
 
 def describe_new_images(paths: Sequence[Path], pixels: np.ndarray, resized: int, pages: int) -> list[str]:
-    """Sentences on what `read_pixels` gave for images to predict."""
-    said = describe_unread(paths, pages)
+    """Returns sentences on what `read_pixels` gave for images to predict."""
+    sentences = describe_unread(paths, pages)
     if resized:
-        said.append(f"Resized {counted(resized, 'image')} to {shape_text(pixels.shape[2:])} pixels.")
+        sentences.append(f"Resized {counted(resized, 'image')} to {shape_text(pixels.shape[2:])} pixels.")
     if pixels.dtype != np.uint8:
         shares = [(np.abs(image) > _FAR).mean() for image in pixels]
         if far := [str(path) for path, share in zip(paths, shares, strict=True) if share > 0.05]:
-            said.append(
+            sentences.append(
                 f"The values of {counted(len(far), 'image')} are far outside what the model was trained on: "
                 f"{some_of(far)}. Do not rely on the predictions there."
             )
-    return said
+    return sentences
 
 
 def describe_unread(paths: Sequence[Path], pages: int) -> list[str]:
-    """A sentence on the files that have more than was read: animations, and pages that the model does not take."""
+    """Returns a sentence on files that have more than was read: animations, and pages beyond the model's."""
     longer = []
     for path in paths:
         if path.suffix.lower() in (".tif", ".tiff", ".gif", ".png", ".webp"):
@@ -197,7 +199,7 @@ def describe_unread(paths: Sequence[Path], pages: int) -> list[str]:
 def read_pixels(
     paths: Sequence[Path], shape: Sequence[int], levels: Sequence[float] | None = None, pages: int = 1
 ) -> tuple[np.ndarray, int]:
-    """The images as [images, channels, height, width], and how many of them had another size.
+    """Returns the images as [images, channels, height, width], and how many of them had another size.
 
     They are uint8. With `levels`, the values of black and white in images of more than 8 bits, they are float32
     instead, black being -1 and white 1, so that no shade is lost.

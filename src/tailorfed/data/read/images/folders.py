@@ -1,4 +1,4 @@
-"""Folders of images, in which the folders' names are the clients, the classes and perhaps the splits."""
+"""Reads folders of images, in which the folders' names are the clients, the classes and perhaps the splits."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def list_images(root: Path) -> Listing:
 
 
 def _text(name: str) -> str:
-    """A file name whose bytes are not UTF-8 could not be written to JSON as it is."""
+    """Escapes a file name whose bytes are not UTF-8, which could not be written to JSON as it is."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
@@ -80,13 +80,13 @@ def folder_names(images: list[Parts], level: int) -> list[str]:
 
 
 def split_level(images: list[Parts]) -> int | None:
-    """The level above the classes at which all folders are named train, val or test."""
+    """Returns the level above the classes at which all folders are named train, val or test."""
     levels = range(min(map(len, images)) - 2)
     return next((at for at in levels if all(parts[at].casefold() in SPLIT_WORDS for parts in images)), None)
 
 
 def lay_out(listing: Listing) -> tuple[list[Parts], int | None, Owners | None]:
-    """The images at the usual depth in the order of rows, the level that names their split, and their clients."""
+    """Returns the images at the usual depth in row order, the level that names their split, and their clients."""
     origin = str(listing.root)
     depth = Counter(map(len, listing.images)).most_common(1)[0][0]
     if depth == 1:
@@ -121,6 +121,7 @@ def read_image_folder(listing: Listing, options: DataOptions, shape: tuple[int, 
     notes += listing.notes()
     misplaced = _joined([parts for parts in listing.images if len(parts) != len(images[0])])
     warning = f"Left out {counted(len(misplaced), 'image')} at another depth than the rest: {some_of(misplaced)}."
+    warnings = [warning] if misplaced else []
     marks = None if marks_at is None else [SPLIT_WORDS[parts[marks_at].casefold()] for parts in images]
     return Examples(
         origin,
@@ -129,5 +130,5 @@ def read_image_folder(listing: Listing, options: DataOptions, shape: tuple[int, 
         owners=owners,
         split=None if marks is None else np.array(marks, dtype=np.int8),
         notes=tuple(notes),
-        warnings=(*[warning] * bool(misplaced), *describe_unread(paths, inputs.pages)),
+        warnings=(*warnings, *describe_unread(paths, inputs.pages)),
     )

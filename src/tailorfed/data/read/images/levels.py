@@ -18,7 +18,7 @@ LEVEL_COUNTS = 2 * len(_EDGES)
 
 
 def level_counts(paths: Sequence[Path]) -> np.ndarray:
-    """How many images start at each step of a fixed scale, then how many end there. These add up over folders."""
+    """Returns how many images start at each step of a fixed scale, then how many end there. These add up over folders."""
     starts, ends = np.zeros((2, len(_EDGES)))
     for path in paths:
         values = deep_values(path)
@@ -34,7 +34,7 @@ def level_counts(paths: Sequence[Path]) -> np.ndarray:
 
 
 def choose_levels(counts: np.ndarray) -> tuple[float, float] | None:
-    """Black and white: the widest steps that several images reach. None if too few images have more than 8 bits."""
+    """Returns black and white: the widest steps that several images reach, or None if few have more than 8 bits."""
     starts, ends = np.split(np.asarray(counts), 2)
     dark_enough = np.cumsum(starts) >= FEWEST_PEOPLE
     bright_enough = np.cumsum(ends[::-1]) >= FEWEST_PEOPLE

@@ -1,4 +1,4 @@
-"""Finding a named set's files, and downloading them once."""
+"""Finds a named set's files, and downloads them once."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ def cache_folder(name: str) -> Path:
 
 
 def places(name: str, data_dir: str | None) -> list[Path]:
-    """Where the files of the set may be, best first. The user's folder is only ever read."""
+    """Returns where the files of the set may be, best first. The user's folder is only ever read."""
     folder = given_folder(data_dir)
     return [*([folder / name, folder] if folder else []), cache_folder(name)]
 
 
 def download(name: str, url: str, data_dir: str | None, is_genuine: Callable[[Path], bool]) -> Path:
-    """The file at `url` in the cache. It takes its name there only when it is whole and has the right checksum."""
+    """Returns the file at `url` from the cache. It is stored there only when it is whole and has the right checksum."""
     path = cache_folder(name) / url.rpartition("/")[2]
     if path.is_file() and is_genuine(path):
         return path
@@ -42,7 +42,7 @@ def download(name: str, url: str, data_dir: str | None, is_genuine: Callable[[Pa
 
     folder = given_folder(data_dir)
     looked = f"{folder} does not have {name}, and it" if folder else name
-    mend = "Put the set's files in a folder and name that with --data-dir or TAILORFED_DATA."
+    advice = "Put the set's files in a folder and name that with --data-dir or TAILORFED_DATA."
     print(f"Downloading {url} to {path.parent}", file=sys.stderr)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,9 +50,11 @@ def download(name: str, url: str, data_dir: str | None, is_genuine: Callable[[Pa
             partial = Path(scratch) / path.name
             pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)(url, str(partial), None)
             if not is_genuine(partial):
-                raise InputError(f"The download of {url} has the wrong checksum and was discarded. Try again. {mend}")
+                raise InputError(f"The download of {url} has the wrong checksum and was discarded. Try again. {advice}")
             partial.replace(path)
     except OSError as error:  # the errors of requests are among these
         reason = error.strerror or type(error).__name__
-        raise InputError(f"{looked} could not be downloaded from {url} to {path.parent} ({reason}). {mend}") from error
+        raise InputError(
+            f"{looked} could not be downloaded from {url} to {path.parent} ({reason}). {advice}"
+        ) from error
     return path

@@ -47,7 +47,7 @@ Files = dict[str, np.ndarray]
 
 
 def copy_in(folder: Path) -> Path | None:
-    """The archive, or the folder of text files."""
+    """Returns the set's archive in a folder, or its folder of text files."""
     paths = (folder / name for name in _COPIES)
     return next((path for path in paths if path.is_file() or any(path.glob("acc_exp*_user*.txt"))), None)
 
@@ -63,7 +63,7 @@ def _zipped(file: Path | IO[bytes], depth: int = 0) -> Iterator[tuple[str, IO[by
 
 
 def _members(copy: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    """Archives are read in memory, and never extracted."""
+    """Yields the files of a copy. Archives are read in memory, and never extracted."""
     if copy.is_dir():
         for path in filter(Path.is_file, copy.glob("*.txt")):
             with path.open("rb") as file:
@@ -130,7 +130,7 @@ def _find(data_dir: str | None) -> Path:
 
 
 def _recording(files: Files, experiment: int, user: int, copy: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The six channels, and each sample's class number or -1."""
+    """Returns the six channels, and each sample's class number or -1."""
     name = f"exp{experiment:02}_user{user:02}.txt"
     acc = files.get(f"acc_{name}")
     gyro = files.get(f"gyro_{name}")

@@ -1,4 +1,4 @@
-"""The names, and the reader behind each."""
+"""Lists the named sets, and chooses the reader for each."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ DEFAULT_PARTITION = "dirichlet:0.5"
 
 
 def set_name(text: str) -> str | None:
-    """`text` as the name of a set, if it is one."""
+    """Returns `text` as the name of a set, or None if it is not one."""
     name = text.strip().casefold()
     return name if name in NAMES or name.startswith("synthetic:") else None
 
 
 def set_held_by(folder: Path) -> str | None:
-    """The set that a folder is named after, if it has that set's files."""
+    """Returns the set that a folder is named after, if it has that set's files."""
     name = folder.name.casefold()
     if name in hapt.FOLDER_NAMES and hapt.copy_in(folder):
         return "hapt"

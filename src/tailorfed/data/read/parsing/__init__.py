@@ -1,0 +1,1 @@
+"""Parses the cells of a raw table as numbers, dates and categories."""

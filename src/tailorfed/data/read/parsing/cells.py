@@ -1,4 +1,4 @@
-"""A column as its distinct texts, so that each is looked at once, and the spellings of a missing value."""
+"""Holds a column as its distinct texts, so that each is parsed once, and lists the spellings of a missing value."""
 
 from __future__ import annotations
 
@@ -20,28 +20,32 @@ MISSING_NUMBERS = MISSING | {"none", "-", "--", "---", "\u2013", "\u2014", ".", 
 
 @dataclass(frozen=True)
 class Cells:
+    """A column of text, dictionary-encoded."""
+
     codes: np.ndarray  # per row, its place in `texts`, or -1 where missing
     texts: pa.Array
 
     @classmethod
     def of(cls, column: pa.Array) -> Cells:
-        """From text. Only empty cells are missing."""
+        """Encodes a column of text. Only empty cells are missing."""
         encoded = pc.utf8_trim_whitespace(column).dictionary_encode()
         cells = cls(encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary)
         return cells.without(pc.binary_length(cells.texts).to_numpy() == 0)
 
     def without(self, unwanted: np.ndarray) -> Cells:
-        """With these of the texts made missing."""
+        """Makes the texts that the mask marks missing."""
         if not unwanted.any():
             return self
         places = np.append(np.where(unwanted, -1, np.cumsum(~unwanted) - 1), -1)
         return Cells(places[self.codes], self.texts.filter(pa.array(~unwanted)))
 
     def without_spellings(self, spellings: frozenset[str]) -> Cells:
+        """Makes these spellings missing, whatever their letter case."""
         found = pc.is_in(pc.utf8_lower(self.texts), pa.array(sorted(spellings), pa.string()))
         return self.without(found.to_numpy(zero_copy_only=False))
 
     def without_markers(self, markers: tuple[str, ...]) -> Cells:
+        """Makes the user's own markers missing, in any spelling of the same category."""
         if not markers:
             return self
         keys = set(map(category_key, markers))
@@ -52,6 +56,7 @@ class Cells:
         return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
 
     def per_row(self, per_text: np.ndarray, missing: object) -> np.ndarray:
+        """Turns a value for each text into a value for each row."""
         return np.append(per_text, np.array([missing], dtype=per_text.dtype))[self.codes]
 
     def text_at(self, row: int | np.integer) -> str:
@@ -59,6 +64,7 @@ class Cells:
 
 
 def as_text(column: pa.Array, name: str, source: str) -> pa.Array:
+    """Converts a column to text. Raises `InputError` for lists and the like."""
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
         whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**62))
@@ -77,7 +83,7 @@ def as_text(column: pa.Array, name: str, source: str) -> pa.Array:
 
 
 def matching(texts: pa.Array, pattern: str) -> np.ndarray:
-    """Which texts the pattern matches in full."""
+    """Returns a mask of the texts that the pattern matches in full."""
     if not len(texts):
         return np.zeros(0, dtype=bool)  # compiling a pattern for each column of a wide table adds up
     return pc.match_substring_regex(texts, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)

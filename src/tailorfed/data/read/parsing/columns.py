@@ -1,4 +1,4 @@
-"""What each column holds, and its values."""
+"""Infers what each column holds, and parses its values."""
 
 from __future__ import annotations
 
@@ -31,9 +31,14 @@ _DATE_WORDS = {"date", "datetime", "timestamp", "at", "dob", "datum", "fecha"}
 
 
 class ColumnReader:
-    """Reads a raw table's columns. When predicting, `reading` is of another file and yields to evidence.
+    """Parses the columns of a raw table.
 
-    For a piece of a table, `like` reads a sample of the whole. It settles what a piece could judge otherwise.
+    Args:
+        raw: The table, or a piece of it.
+        reading: How values are read.
+        remarks: Gathers the notes and warnings.
+        predicting: `reading` is that of another file, and gives way to what this one shows.
+        like: The reader of a sample of the whole table. It settles what a piece alone could judge otherwise.
     """
 
     def __init__(
@@ -79,13 +84,14 @@ class ColumnReader:
         )
 
     def cells(self, name: str) -> Cells:
+        """Returns the column's texts, without the missing ones."""
         if name not in self._cells:
             cells = Cells.of(as_text(self.raw.columns[name], name, self.raw.name))
             self._cells[name] = cells.without_spellings(MISSING).without_markers(self._markers(name))
         return self._cells[name]
 
     def infer_kind(self, name: str) -> Kind:
-        """Words are "category" here; the training rows decide whether they are free text."""
+        """Returns what the column holds. Words are "category", and the survey decides whether they are free text."""
         if name in self.raw.categorical:
             return "category"
         if self._are_dates_as_numbers(name):
@@ -110,7 +116,7 @@ class ColumnReader:
         return bool(texts) and not any(letter.isdecimal() for text in texts for letter in text)
 
     def read(self, kinds: dict[str, Kind]) -> dict[str, Any]:
-        """float64, datetime64 or Categorical per column. Columns read together settle each other's unclear values."""
+        """Returns each column as float64, datetime64 or Categorical. Columns settle each other's unclear values."""
         self.observe(kinds)
         readers = {"number": self._number_values, "date": self._date_values}
         return {name: readers.get(kind, self._word_values)(name) for name, kind in kinds.items()}
@@ -124,7 +130,7 @@ class ColumnReader:
                 self.date_order.observe(name, self._read_dates(name))
 
     def absent(self, name: str) -> np.ndarray:
-        """The rows without a value."""
+        """Returns a mask of the rows without a value."""
         if self._has_numbers(name):
             return np.isnan(self._typed_numbers(name))
         # Beside 0 and 1 or dates, "-" is missing; beside "+", it is a value.
@@ -134,7 +140,7 @@ class ColumnReader:
         return self.cells(name).without_spellings(MISSING_NUMBERS if is_numeric else MISSING).codes < 0
 
     def _unit(self, name: str) -> str | None:
-        """The only one to accept, if that is settled."""
+        """Returns the only unit to accept, or None if that is not settled."""
         if self._like:
             self._like._read_numbers(name)
             return self._like.units[name]
@@ -180,7 +186,9 @@ class ColumnReader:
         return np.average(dates.readable, weights=dates.cells.counts) >= 0.8
 
     def _kind_of_mixed_units(self, name: str, numbers: Readings, units: Counter[str]) -> Kind:
-        """Reading them as numbers refuses them. Values that repeat, as 2 BHK and 3 Bedroom do, work as categories."""
+        """Returns "category" for values that repeat, as 2 BHK and 3 Bedroom do, and otherwise "number", which refuses
+        them.
+        """
         counts = numbers.cells.counts
         if len(counts) > _MOST_LEVELS or counts[counts < FEWEST_PEOPLE].sum() > 0.1 * counts.sum():
             return "number"
@@ -255,7 +263,7 @@ class ColumnReader:
         return pd.Categorical.from_codes(cells.codes, pd.Index(cells.texts.to_pylist(), dtype=object))
 
     def _refuse_other_units(self, name: str, numbers: Readings) -> None:
-        """Converting would be a guess, as m is metres or minutes."""
+        """Refuses a column in several units. Converting would be a guess, because m is metres or minutes."""
         if numbers.readable.all():
             return
         row = np.argmax(numbers.cells.per_row(~numbers.readable, False))
@@ -281,29 +289,30 @@ class ColumnReader:
             return
         text = readings.cells.text_at(rows[0])
         more = f", nor are {counted(len(rows) - 1, 'more value')}" if len(rows) > 1 else ""
-        mend = (
+        advice = (
             "Correct it, or empty the cell."
             if self._predicting
             else f"Correct it, or add --missing {shown(f'{name}={text}', most=100)} if it means no value, "
             f"or --categorical {shown(name)} if the column holds categories."
         )
         raise InputError(
-            f"{self.raw.where(rows[0])}: {shown(text)} in column {shown(name)} is not {what}{more}. {mend}"
+            f"{self.raw.where(rows[0])}: {shown(text)} in column {shown(name)} is not {what}{more}. {advice}"
         )
 
 
 def _named(units: Iterable[str]) -> str:
     units = list(units)
-    return listed(filter(None, units)) + " and none" * ("" in units)
+    named = listed(filter(None, units))
+    return f"{named} and none" if "" in units else named
 
 
 def _usual_mark(delimiter: str | None, remembered: str | None) -> int:
-    """Semicolons between cells are the habit of those who write decimal commas."""
+    """Returns the decimal mark to assume. Those who write decimal commas put semicolons between cells."""
     if remembered == ",":
         return UNKNOWN if delimiter == "," else SECOND
     return UNKNOWN if delimiter == ";" and remembered is None else FIRST
 
 
 def _are_codes(texts: pa.Array) -> bool:
-    """Zeros in front, as in postcodes, mean that the digits are not an amount."""
+    """Returns whether the numbers have zeros in front, as postcodes do, and so are no amounts."""
     return bool(matching(texts, r"[='\"]*0\d{2,}['\"]?").any() and matching(texts, r"[='\"]*\d{3,}['\"]?").all())

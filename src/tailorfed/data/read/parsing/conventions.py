@@ -1,4 +1,4 @@
-"""Values that can be read in two ways, such as 1,234 and 01/02/2024, are settled by evidence or refused."""
+"""Settles values that can be read in two ways, such as 1,234 and 01/02/2024, by evidence, or refuses them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from tailorfed.data.read.parsing.cells import Cells
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 
-UNKNOWN, FIRST, SECOND, BOTH = 0, 1, 2, 3  # bits: which ways the values show to be in use
+# These bits say which ways of writing the values show to be in use.
+UNKNOWN = 0
+FIRST = 1
+SECOND = 2
+BOTH = FIRST | SECOND
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Readings:
 
 @dataclass
 class Evidence:
-    """The ways that a table's values show, per file. Its pieces share one."""
+    """The ways of writing that a table's values show, for each file. The pieces of a table share one."""
 
     in_file: np.ndarray
     in_column: dict[str, np.ndarray] = field(default_factory=dict)
@@ -63,7 +67,7 @@ class Convention:
         return self.given or (self.ways[shown_ways - 1] if shown_ways in (FIRST, SECOND) else None)
 
     def observe(self, name: str, readings: Readings) -> np.ndarray:
-        """Per file, the ways that this column shows. Observe every column before settling any."""
+        """Records and returns the ways that this column shows in each file. Call it for all before settling any."""
         only = np.isnan(readings.second) * FIRST + np.isnan(readings.first) * SECOND
         per_row = readings.cells.per_row(np.where(only == BOTH, UNKNOWN, only), UNKNOWN)
         in_column = self.evidence.in_column.setdefault(name, np.zeros_like(self.evidence.in_file))
@@ -73,14 +77,15 @@ class Convention:
         return in_column
 
     def settle(self, name: str, readings: Readings) -> np.ndarray:
-        """The value of each row."""
+        """Returns the value of each row."""
         cells = readings.cells
         first = cells.per_row(readings.first, np.nan)
         second = cells.per_row(readings.second, np.nan)
         values = np.where(np.isnan(first), second, first)
         if self.given:
             chosen = first if self.given == self.ways[0] else second
-            for row in np.flatnonzero(np.isnan(chosen) & ~np.isnan(values))[:1]:
+            if len(misfits := np.flatnonzero(np.isnan(chosen) & ~np.isnan(values))):
+                row = misfits[0]
                 raise InputError(
                     f"{self.raw.where(row)}: {shown(cells.text_at(row))} in column {shown(name)} does not fit "
                     f"{self.option} {self.given!r}. Correct the value, or leave the option out."
@@ -92,7 +97,8 @@ class Convention:
         evidence = np.where(in_column != UNKNOWN, in_column, self.evidence.in_file)[files]
         no_evidence = (evidence == UNKNOWN) | ((evidence == BOTH) & (in_column[files] == UNKNOWN))
         way = np.where(no_evidence, self.usual[files], evidence)
-        for place in np.flatnonzero((way == UNKNOWN) | (way == BOTH))[:1]:
+        if len(unsettled := np.flatnonzero((way == UNKNOWN) | (way == BOTH))):
+            place = unsettled[0]
             raise self._unclear(name, cells, unclear[place], mixed=way[place] == BOTH)
         values[unclear[way == SECOND]] = second[unclear[way == SECOND]]
         self.evidence.assumed |= int(np.bitwise_or.reduce(way, initial=UNKNOWN))
@@ -101,24 +107,27 @@ class Convention:
 
     def _unclear(self, name: str, cells: Cells, row: int, *, mixed: bool) -> InputError:
         if mixed:
-            mend = f"The column has values written in both ways. Write them all {self.plain_form}."
+            advice = f"The column has values written in both ways. Write them all {self.plain_form}."
         elif self.predicting:
-            mend = f"Write the column {self.plain_form}."
+            advice = f"Write the column {self.plain_form}."
         else:
-            mend = f"Say which with {self.option} {self.ways[0]!r} or {self.option} {self.ways[1]!r}."
+            advice = f"Say which with {self.option} {self.ways[0]!r} or {self.option} {self.ways[1]!r}."
         value = shown(cells.text_at(row))
-        return InputError(f"{self.raw.where(row)}: in {value} (column {shown(name)}), {self.question}. {mend}")
+        return InputError(f"{self.raw.where(row)}: in {value} (column {shown(name)}), {self.question}. {advice}")
 
     def _say_assumed(self, name: str, cells: Cells, rows: np.ndarray, values: np.ndarray) -> None:
         if not len(rows) or self.option != "--decimal":
             return
-        if said := assumed_mark_note(name, cells.text_at(rows[0]), values[rows[0]]):
-            mend = "" if self.predicting else f" If that is wrong, give {self.option}."
-            self.remarks.tally((self.option, name), 1, lambda count: said + mend)
+        if note := assumed_mark_note(name, cells.text_at(rows[0]), values[rows[0]]):
+            advice = "" if self.predicting else f" If that is wrong, give {self.option}."
+            self.remarks.tally((self.option, name), 1, lambda count: note + advice)
 
 
 def assumed_mark_note(name: str, text: str, value: float) -> str:
-    """Empty where nobody would be surprised, as at reading 1.234 as 1.234. Notes are stored, so it quotes no cell."""
+    """Returns a note on how an unclear number was read, or "" where that would surprise nobody.
+
+    Notes are stored with a run, so it quotes no cell.
+    """
     mark = "," if "," in text else "."
     written = re.sub(r"[^0-9]", "", text)
     if abs(value) == float(written):

@@ -1,4 +1,4 @@
-"""Numbers as people write them, read with a decimal point and with a decimal comma."""
+"""Reads numbers as people write them, both with a decimal point and with a decimal comma."""
 
 from __future__ import annotations
 
@@ -45,9 +45,15 @@ _INFINITE = r"(?i:[-+]?inf(?:inity)?)"
 
 
 def read_numbers(texts: pa.Array, unit: str | None = None) -> tuple[np.ndarray, np.ndarray, str]:
-    """Each text's value with a decimal point and with a decimal comma (NaN where it is none), and their unit.
+    """Returns each text's value with a decimal point and with a decimal comma, and the texts' unit. NaN is no number.
 
-    `unit` is the only one to accept, "" being none. By default it is the one that the texts share, if they do.
+    Args:
+        texts: The cells.
+        unit: The only unit to accept, "" being none. By default it is the one that the texts share, if they do.
+
+    Examples:
+        >>> read_numbers(pa.array(["1,5 kg", "1.250 kg"]))
+        (array([ nan, 1.25]), array([   1.5, 1250. ]), 'kg')
     """
     point, comma = _read_plain(texts)
     odd = np.flatnonzero(np.isnan(point) & np.isnan(comma))
@@ -94,7 +100,7 @@ def _read_matching(texts: pa.Array, pattern: str, separators: str) -> np.ndarray
 
 
 def _undecorate(text: str) -> tuple[str, str]:
-    """`($1,200)` gives `-1,200` and `$`. What is no number gives nothing."""
+    """Splits an amount into its digits and its unit: `($1,200)` gives `-1,200` and `$`. Other text gives ""."""
     if len(text) > _LONGEST or _RAISED.search(text):
         return "", ""  # normalizing would turn 10² into 102
     if quoted := _QUOTED.fullmatch(text):
@@ -111,12 +117,12 @@ def _undecorate(text: str) -> tuple[str, str]:
 
 
 def unit_key(unit: str) -> str:
-    """`KG` is `kg`, and `years` is `year`. But `ms` is not `m`."""
+    """Returns what identifies a unit: `KG` is `kg`, and `years` is `year`, but `ms` is not `m`."""
     return re.sub(r"(?<=[a-z][a-rt-z])s$", "", unit.casefold().replace(" ", ""))
 
 
 def other_unit(text: str, trained: str) -> str:
-    """What is wrong with a new value whose unit is not that of the training values. Empty if it is no such value."""
+    """Says what is wrong with a new value in another unit than the training values'. Returns "" for other text."""
     digits, unit = _undecorate(text)
     if not digits or unit in ("", unit_key(trained)):
         return ""
@@ -126,7 +132,7 @@ def other_unit(text: str, trained: str) -> str:
 
 
 def count_units(texts: pa.Array) -> Counter[str]:
-    """How many of the texts have each unit, "" being none. Empty unless they are amounts, rather than codes as 12A."""
+    """Counts the texts in each unit, "" being none. The count is empty if they are codes, such as 12A."""
     plain = matching(texts, r"[-+]?[0-9.,]+")
     others = texts.filter(pa.array(~plain & matching(texts, _STARTS_AS_AMOUNT)))
     if plain.sum() + len(others) < 0.9 * len(texts):
@@ -139,6 +145,6 @@ def count_units(texts: pa.Array) -> Counter[str]:
 
 
 def _shared_unit(units: list[str], distinct: int) -> str:
-    """A currency sign may be on some values only. Any other unit could change the scale, so nearly all must have it."""
+    """Returns the column's unit. A currency sign may be on some values only, but nearly all must have any other."""
     unit, times = next(iter(Counter(filter(None, units)).most_common(1)), ("", 0))
     return unit if re.fullmatch(_CURRENCY, unit, re.IGNORECASE) or times >= 0.9 * distinct else ""

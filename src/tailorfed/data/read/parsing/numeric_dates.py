@@ -1,4 +1,4 @@
-"""Dates that a table holds as plain numbers or as periods, in one column or in several."""
+"""Finds dates that a table holds as plain numbers or as periods, in one column or in several."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _FEWEST_DAYS = 10  # so many numbers do not all spell a day by chance
 
 
 def dates_in_numbers(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
-    """20240131, years with decimals, and Unix times. Only the name tells the last two from amounts and IDs."""
+    """Yields dates written as 20240131, as years with decimals or as Unix times.
+
+    Only the column's name tells the last two from amounts and IDs.
+    """
     for column in columns:
         if column.kind == "number" and len(column.distinct) and (seconds := _seconds(column)) is not None:
             yield PlainColumn(column.name, "date", seconds)
@@ -45,7 +48,10 @@ def _seconds(column: PlainColumn) -> np.ndarray | None:
 
 
 def dates_in_periods(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
-    """Months, quarters and weeks, as 202401, 2024Q1 and 2024-W05. Only the name tells the first from a postcode."""
+    """Yields months, quarters and weeks, such as 202401, 2024Q1 and 2024-W05.
+
+    Only the column's name tells the first from a postcode.
+    """
     for column in columns:
         if _lies_within(column, 1900_01, 2099_12) and column_names.is_period(column.name):
             values = column.distinct
@@ -61,7 +67,7 @@ def dates_in_periods(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
 
 
 def dates_in_parts(columns: Sequence[PlainColumn]) -> Iterator[PlainColumn]:
-    """Columns for the year and for its week, quarter or month, the last perhaps with a day and an hour."""
+    """Yields dates joined from a year and its week, quarter or month, the last perhaps with a day and an hour."""
     subjects: dict[str, dict[str, PlainColumn]] = {}
     for column in columns:
         if named := column_names.calendar_part(column.name):
@@ -97,7 +103,7 @@ def _joined(found: dict[str, PlainColumn]) -> PlainColumn:
 
 
 def _month_numbers(column: PlainColumn) -> PlainColumn:
-    """From English names, as `July` or `JUL`."""
+    """Turns English names of months, such as `July` or `JUL`, into numbers."""
     names = [text[:3].casefold() for text in column.texts]
     if not set(names) <= set(_MONTHS):
         return column

@@ -1,4 +1,4 @@
-"""A column of any kind as numbers, for comparing rows."""
+"""Represents a column of any kind as numbers, for comparing rows."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _RANKS = 1000
 
 @dataclass(frozen=True)
 class PlainColumn:
+    """A parsed column as one array of numbers."""
+
     name: str
     kind: Kind
     numbers: np.ndarray  # float64, NaN where missing. Dates are seconds since 1970, and words their place in `texts`
@@ -32,7 +34,7 @@ class PlainColumn:
 
     @cached_property
     def distinct(self) -> np.ndarray:
-        """Sorted, without the missing."""
+        """The distinct values in order, without the missing ones."""
         values = pd.unique(self.numbers)
         return np.sort(values[~np.isnan(values)])
 
@@ -41,7 +43,7 @@ class PlainColumn:
         return bool((self.distinct == np.floor(self.distinct)).all())
 
     def ranks(self, values: np.ndarray) -> np.ndarray:
-        """Where `values` lie among the column's, which no outlier stretches."""
+        """Returns where `values` lie among the column's own, on a scale that no outlier stretches."""
         return np.searchsorted(self._sample, values) + np.searchsorted(self._sample, values, side="right")
 
     @cached_property

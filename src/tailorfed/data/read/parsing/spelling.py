@@ -1,4 +1,4 @@
-"""When two spellings mean the same thing, and how lists of names are shown."""
+"""Says when two spellings of a name, a category or a label mean the same thing."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ LONGEST_KEY = 1_000
 
 
 def fold(text: str) -> str:
-    """Without differences of letter case, spacing or Unicode form."""
+    """Removes differences of letter case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def category_key(text: str) -> str:
-    """What identifies a category: `Yes` is `yes `, and `1.0` is `1`. A very long one ends in a digest of it all."""
+    """Returns what identifies a category: `Yes` is `yes `, and `1.0` is `1`. A very long one ends in a digest."""
     folded = fold(text)
     if len(folded) > LONGEST_KEY:
         digest = hashlib.sha256(folded.encode(errors="replace")).hexdigest()[:16]
@@ -52,14 +52,14 @@ def input_key(text: str) -> str:
 
 
 def label_key(text: str) -> str:
-    """What identifies a class. Zeros matter in codes: `250.10` is not `250.1`, nor `038` `38`. But `1.0` is `1`."""
+    """Returns what identifies a class. `250.10` is not `250.1`, and `038` is not `38`, but `1.0` is `1`."""
     folded = fold(text)
     whole = _WHOLE_WITH_POINT.fullmatch(folded)
     return whole[1] if whole else folded
 
 
 def find_label(text: str, classes: Sequence[str]) -> int | None:
-    """The class that a label stands for: as it is written, or else the only one that differs from it in form alone."""
+    """Returns the index of the class that is written so, or else of the only one that differs in form alone."""
     for key in (str, label_key, category_key):
         found = [number for number, name in enumerate(classes) if key(name) == key(text)]
         if found:
@@ -68,7 +68,7 @@ def find_label(text: str, classes: Sequence[str]) -> int | None:
 
 
 def name_key(name: str) -> str:
-    """What identifies a column: `Visit Date` is `visit_date`."""
+    """Returns what identifies a column: `Visit Date` is `visit_date`."""
     return re.sub(r"[\s_]+", "", fold(name))
 
 
@@ -97,12 +97,12 @@ def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]
 
 
 def name_words(name: str) -> list[str]:
-    """The words of a column's name, be it `patientId` or `PATIENT_ID`."""
+    """Splits a column's name into words, be it `patientId` or `PATIENT_ID`."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def words(text: str) -> list[str]:
-    """The words that are hashed. Stored encoders depend on this rule, so it must not change."""
+    """Returns the words that are hashed. Stored encoders depend on this rule, so it must not change."""
     return _WORD.findall(fold(text).replace("'", "").replace("\u2019", ""))
 
 
@@ -112,5 +112,5 @@ def word_buckets(text: str, buckets: int) -> set[int]:
 
 
 def count_words(text: str) -> int:
-    """Words as a reader counts them, so that a code such as `a1-b2-c3` is one."""
+    """Counts words as a reader does, so that a code such as `a1-b2-c3` is one."""
     return len(_SPACED_WORD.findall(text))

@@ -1,4 +1,4 @@
-"""A parsed column as plain arrays."""
+"""Converts a parsed column to plain arrays."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from tailorfed.data.read.parsing.spelling import input_key
 
 
 def as_numbers(column: pd.Series) -> np.ndarray | None:
-    """float64, with dates as days. None for words."""
+    """Returns the column as float64, with dates as days, or None if it holds words."""
     if pd.api.types.is_datetime64_any_dtype(column):
         return days_since_1970(column)
     return column.to_numpy(dtype=np.float64) if pd.api.types.is_numeric_dtype(column) else None
 
 
 def as_categories(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's place among the categories, and these in order. The first is "", for missing."""
+    """Returns each row's index among the categories, and those in order. The first is "", for missing."""
     spelling_of, spellings = pd.factorize(column)
     key_of, keys = pd.factorize(np.array([*(input_key(str(text)) for text in spellings), ""], object), sort=True)
     return key_of[spelling_of], keys

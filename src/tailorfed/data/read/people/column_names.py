@@ -1,4 +1,4 @@
-"""What a column's name hints at. The column's values come first: a name in another language hints at nothing."""
+"""Reads hints from a column's name. The values count for more, because a name in another language gives no hint."""
 
 from __future__ import annotations
 
@@ -68,13 +68,13 @@ _CALENDAR = {
 
 
 def _words(name: str) -> list[str]:
-    """Without accents."""
+    """Returns the words of a name, without accents."""
     letters = (letter for letter in unicodedata.normalize("NFKD", name) if not "\u0300" <= letter <= "\u036f")
     return name_words(unicodedata.normalize("NFC", "".join(letters)))
 
 
 def hint(name: str) -> Hint:
-    """Whether the name is that of a person, of some ID, of a predictor with many values, or of a measurement."""
+    """Returns whether the name is that of a person, an ID, a predictor with many values, or a measurement."""
     words = _words(name)
     if _PERSON_NAME.fullmatch("".join(words)):
         return "person"
@@ -86,13 +86,13 @@ def hint(name: str) -> Hint:
 
 
 def is_person_or_device(name: str) -> bool:
-    """Of the column of clients, where `client` says nothing."""
+    """Returns whether a client column is named after a person or a device. The word `client` says nothing."""
     joined = "".join(_words(name))
     return bool(_DEVICE.fullmatch(joined)) or (hint(name) == "person" and "client" not in joined)
 
 
 def has_id(name: str) -> bool:
-    """Such as `patient_id` or `Fallnummer`, and unlike `num_visits`, which may be a count."""
+    """Returns whether the name is like `patient_id` or `Fallnummer`, and unlike `num_visits`, which may be a count."""
     words = _words(name)
     if not words or (len(words) == 1 and words[0] in _COUNT_OF):
         return False
@@ -116,24 +116,27 @@ def is_time(name: str) -> bool:
 
 
 def is_period(name: str) -> bool:
-    """Such as `month`, `YearMonth` or `period`."""
+    """Returns whether the name is like `month`, `YearMonth` or `period`."""
     is_joined = re.search("period|yearmon|yyyymm|^ym$|年月", "".join(_words(name)))
     return bool(is_joined or is_time(name) or calendar_part(name))
 
 
 def is_event(name: str) -> bool:
-    """Such as `visit_date`, or just `date`."""
+    """Returns whether the name is like `visit_date`, or is just `date`."""
     words = _words(name)
     return bool(_EVENT.search(" ".join(words))) or (bool(words) and all(map(_TIME.fullmatch, words)))
 
 
 def is_afterwards(name: str) -> bool:
-    """Such as the date of the last contact. The latest rows by it would be chosen by their outcome."""
+    """Returns whether the name is of a later date, such as the last contact.
+
+    A split by such a date would choose the test rows by their outcome.
+    """
     return bool(_AFTERWARDS.search(" ".join(_words(name))))
 
 
 def calendar_part(name: str) -> tuple[str, str] | None:
-    """Which part of a date the name is, and of what: `arrival_month` is the month of `arrival`."""
+    """Returns which part of a date the name is, and of what: `arrival_month` is the month of `arrival`."""
     words = _words(name)
     parts = {word: part for word in words for part, names in _CALENDAR.items() if word in names.split("|")}
     if any(word.startswith("week") for word in words) and (next(iter(parts.values()), "") != "week" or "day" in words):

@@ -1,4 +1,4 @@
-"""Which column holds the date of a row's event. A date of birth does not."""
+"""Finds the column that holds the date of a row's event, as opposed to a date of birth."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _ALIKE = 0.9  # the rank correlation of dates that give the same order, as admis
 def find_event_time(
     columns: Sequence[PlainColumn], owners: np.ndarray, people: np.ndarray | None, origin: str
 ) -> PlainColumn | None:
-    """As a date, however the table writes it. `people` are the rows' persons, if a column names them."""
+    """Returns the event's column as dates, however the table writes them, or None.
+
+    `people` numbers each row's person, if a column names them.
+    """
     dates = [*(column for column in columns if column.kind == "date"), *dates_in_numbers(columns)]
     others = [*dates, *(column for column in columns if column.kind == "number")]
 
@@ -33,14 +36,14 @@ def find_event_time(
     finest_first = (dates, dates_in_parts(columns), dates_in_periods(columns))
     events = next(filter(None, (list(filter(may_be_event, some)) for some in finest_first)), [])
     if people is not None:  # the visit, or else the enrolment
-        visits = [own for own in events if not _is_constant_within(own, people)]
-        events = visits or [own for own in events if _is_surely_event(own, owners, people)]
+        visits = [event for event in events if not _is_constant_within(event, people)]
+        events = visits or [event for event in events if _is_surely_event(event, owners, people)]
     if len(events) > 1:
         events = _likeliest(events, owners)
     if len(events) > 1:
-        latest = max(events, key=lambda own: own.distinct[-1])  # and so no date of birth
+        latest = max(events, key=lambda event: event.distinct[-1])  # and so no date of birth
         raise InputError(
-            f"{origin} has several dates that could be when a row happened: {listed(own.name for own in events)}. "
+            f"{origin} has several dates that could be when a row happened: {listed(event.name for event in events)}. "
             f"The test rows should be the latest, so name that date, as in --time {shown(latest.name)}, "
             "or split at random with --time none."
         )
@@ -53,7 +56,7 @@ def find_event_time(
 
 
 def _gives_order(column: PlainColumn, owners: np.ndarray) -> bool:
-    """Not the date of the export, nor the day on which a site opened, nor a time of day."""
+    """Returns False for the date of the export, the day on which a site opened, and a time of day."""
     values = column.distinct
     if len(values) < _FEWEST_MOMENTS or np.isnan(column.numbers).mean() > _MOST_MISSING:
         return False
@@ -69,13 +72,13 @@ def _is_constant_within(column: PlainColumn, groups: np.ndarray) -> bool:
 
 
 def _years(column: PlainColumn) -> tuple[float, float]:
-    """The first and last, but for slips."""
+    """Returns the first and the last year, ignoring a few outliers."""
     first, last = 1970 + np.nanquantile(column.numbers, [0.02, 0.98]) / YEAR
     return first, last
 
 
 def _is_in_file_order(column: PlainColumn, owners: np.ndarray) -> bool:
-    """Rising or falling, within each client."""
+    """Returns whether the dates mostly rise, or mostly fall, within each client."""
     order = np.argsort(owners, kind="stable")
     steps = np.diff(column.numbers[order])[np.diff(owners[order]) == 0]
     rises = np.count_nonzero(steps > 0)
@@ -117,18 +120,18 @@ def _may_be_birth(column: PlainColumn, owners: np.ndarray, people: np.ndarray | 
 
 
 def _correlation(first: PlainColumn, second: PlainColumn) -> float:
-    """Of the ranks."""
+    """Returns the rank correlation of two columns."""
     ranks = pd.DataFrame({"first": first.numbers, "second": second.numbers}).corr(method="spearman")
     return float(ranks.to_numpy()[0, 1])
 
 
 def _likeliest(events: list[PlainColumn], owners: np.ndarray) -> list[PlainColumn]:
-    """Just one, unless the dates give different orders and nothing speaks for one of them."""
+    """Narrows the dates to one, unless they give different orders and nothing speaks for one of them."""
 
     def earliest(dates: list[PlainColumn]) -> list[PlainColumn]:
-        first = min(dates, key=lambda own: (not column_names.is_event(own.name), np.nanmean(own.numbers)))
-        return [first] if all(own is first or _correlation(first, own) >= _ALIKE for own in dates) else dates
+        first = min(dates, key=lambda date: (not column_names.is_event(date.name), np.nanmean(date.numbers)))
+        return [first] if all(date is first or _correlation(first, date) >= _ALIKE for date in dates) else dates
 
     events = earliest(events)
-    events = earliest([own for own in events if column_names.is_event(own.name)] or events)
-    return earliest([own for own in events if _is_in_file_order(own, owners)] or events)
+    events = earliest([date for date in events if column_names.is_event(date.name)] or events)
+    return earliest([date for date in events if _is_in_file_order(date, owners)] or events)

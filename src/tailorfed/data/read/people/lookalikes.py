@@ -1,4 +1,4 @@
-"""Rows of one person where no column names people, and copies of a record that were changed a little.
+"""Finds the rows of one person where no column names people, and copies of a record that were changed a little.
 
 They form many small groups that stand apart from each other, and a group's rows share their target. A model that has
 learned one of them knows the rest.
@@ -28,7 +28,8 @@ _MANY_VALUES = 12
 _FEWEST_GROUPS = 20
 _FEWEST_PER_CLIENT = 8
 _GROUPS_PER_CLASS = 3
-_FEW_ROWS, _MOST_ROWS_EACH = 5, 40  # of one group
+_FEW_ROWS = 5  # of one group
+_MOST_ROWS_EACH = 40
 _MOST_ROWS_FOR_DISTANCES = 20_000
 _LEAST_REPEATS = 0.2  # the share of rows that are not the first of their group
 _BEYOND_CHANCE = 4  # times as many pairs of rows are alike as where the columns are shuffled
@@ -39,6 +40,8 @@ _MOST_ELSEWHERE = 0.3  # the share of groups that other clients have too, as the
 
 @dataclass(frozen=True)
 class Lookalikes:
+    """Groups of rows that are alike."""
+
     groups: np.ndarray  # a number for each row, from 0 without gaps
     columns: tuple[str, ...]  # in which a group's rows are alike
 
@@ -72,7 +75,10 @@ class _Likeness:
 def find_lookalikes(
     columns: Sequence[PlainColumn], target: PlainColumn, owners: np.ndarray, copies: np.ndarray | None
 ) -> Lookalikes | None:
-    """`copies` numbers the rows that are equal already. Equal rows say nothing, so one of each is searched."""
+    """Returns the groups of rows that are alike, or None if there are none.
+
+    `copies` numbers the rows that are exactly equal. Those are no evidence, so only one of each is searched.
+    """
     varied = [column for column in columns if len(column.distinct) > 1]
     varied = sorted(varied, key=lambda column: -len(column.distinct))[:_MOST_COLUMNS]
     rows = np.arange(len(owners)) if copies is None else first_rows(number_in_order(owners, copies))
@@ -96,13 +102,13 @@ def find_lookalikes(
 
 
 def _of_some_clients(rows: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Whole clients, since a sample of rows would break up the groups."""
+    """Samples whole clients, because a sample of rows would break up the groups."""
     enough = np.searchsorted(np.cumsum(np.bincount(owners[rows])), _SEARCHED_ROWS)
     return rows[owners[rows] <= enough]
 
 
 def _ranks(columns: Sequence[PlainColumn], rows: np.ndarray) -> np.ndarray:
-    """From 0 to 1, and the same for a row whichever others are asked for."""
+    """Returns the rows' ranks in each column, from 0 to 1. A rank does not depend on which rows are asked for."""
     return np.column_stack([_rank(column, rows) for column in columns])
 
 
@@ -115,7 +121,7 @@ def _rank(column: PlainColumn, rows: np.ndarray) -> np.ndarray:
 
 
 def _joint(*columns: np.ndarray) -> np.ndarray:
-    """As `number_in_order`, without its sorting."""
+    """Numbers the distinct combinations of values, like `number_in_order` but without sorting."""
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         more, values = pd.factorize(column)
@@ -124,7 +130,7 @@ def _joint(*columns: np.ndarray) -> np.ndarray:
 
 
 def _apart(points: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """With a further axis, on which other clients' rows are far away."""
+    """Adds an axis on which the rows of other clients are far away."""
     return np.column_stack([points, owners * (1.0 + points.shape[1])])
 
 
@@ -134,9 +140,9 @@ def _pairs(groups: np.ndarray) -> float:
 
 
 def _equal_in_some(x: np.ndarray, owners: np.ndarray, is_fine: np.ndarray) -> Iterator[_Likeness]:
-    """Two columns that agree together more often than by chance, with those that then agree too."""
+    """Yields pairs of columns that agree together more often than by chance, with others that then agree too."""
     codes = [_joint(owners, column) for column in x.T]
-    repeating = [place for place, own in enumerate(codes) if own.max() + 1 <= (1 - _LEAST_REPEATS) * len(x)]
+    repeating = [place for place, code in enumerate(codes) if code.max() + 1 <= (1 - _LEAST_REPEATS) * len(x)]
     pairs = {place: _pairs(codes[place]) for place in repeating}
     possible = _pairs(owners)
     excess = {
@@ -157,7 +163,7 @@ def _equal_in_some(x: np.ndarray, owners: np.ndarray, is_fine: np.ndarray) -> It
 
 
 def _near_in_most(x: np.ndarray, owners: np.ndarray, is_measured: np.ndarray) -> Iterator[_Likeness]:
-    """A column counts by how little a row's nearest neighbours differ in it."""
+    """Yields distances that weight a column by how little a row's nearest neighbours differ in it."""
     places = np.flatnonzero(is_measured)
     if len(places) < 3 or len(x) > _MOST_ROWS_FOR_DISTANCES:
         return
@@ -205,7 +211,10 @@ def _holds(likeness: _Likeness, x: np.ndarray, owners: np.ndarray, target: Plain
 
 
 def _share_the_target(target: PlainColumn, rows: np.ndarray, groups: np.ndarray, neighbours: np.ndarray) -> bool:
-    """Much more than with the nearest other group, of which `neighbours` has a row for each group."""
+    """Returns whether a group's rows share the target much more than they do with the nearest other group.
+
+    `neighbours` has a row of that other group for each group.
+    """
     y = target.numbers[rows] if target.kind == "category" else _rank(target, rows)
     firsts = first_rows(groups)
     lasts = len(groups) - 1 - first_rows(groups[::-1])
@@ -223,7 +232,7 @@ def _share_the_target(target: PlainColumn, rows: np.ndarray, groups: np.ndarray,
 
 
 def _names_things(column: PlainColumn, groups: np.ndarray, owners: np.ndarray) -> bool:
-    """The groups are the values of a predictor, such as a product with its price and weight."""
-    own = _joint(owners, np.nan_to_num(column.numbers, nan=-1))
-    may_predict = column_names.hint(column.name) == "thing" or len(own) > _FEW_ROWS * (own.max() + 1)
-    return bool(column.is_whole and may_predict and own.max() >= 0.95 * _joint(own, groups).max())
+    """Returns whether the groups are the values of a predictor, such as a product with its price and weight."""
+    codes = _joint(owners, np.nan_to_num(column.numbers, nan=-1))
+    may_predict = column_names.hint(column.name) == "thing" or len(codes) > _FEW_ROWS * (codes.max() + 1)
+    return bool(column.is_whole and may_predict and codes.max() >= 0.95 * _joint(codes, groups).max())

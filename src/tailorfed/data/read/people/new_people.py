@@ -1,4 +1,4 @@
-"""Whose the labelled rows of a new client are, and when they happened."""
+"""Finds the people and the times in the labelled rows of a new client."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class NewClientTable:
         self._time = time
 
     def people(self, y: np.ndarray, copies: np.ndarray | None) -> np.ndarray | None:
-        """A number for each row. Where the table lacks the run's column, one is looked for."""
+        """Returns a number for each row's person. If the table lacks the run's column, one is looked for."""
         owners = np.zeros(len(y), np.int64)
         name = self._raw.find(self._group) if self._group else None
         if name is None:
@@ -50,7 +50,7 @@ class NewClientTable:
         return people if people is not None and people.any() else None  # a client may be one person
 
     def times(self) -> np.ndarray | None:
-        """None unless the table has the run's time. Rows without one count as the earliest."""
+        """Returns each row's time, or None if the table lacks the column. Rows without one count as the earliest."""
         if self._time is None:
             return None
         name = self._raw.find(self._time) or self._time

@@ -1,4 +1,4 @@
-"""Whose a table's rows are and when they happened, which decides how they are split."""
+"""Finds whose a table's rows are and when they happened, which decides how they are split."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _EXACT = 2.0**53  # larger numbers lose digits as floats
 def with_people_and_time(
     table: Table, reader: ColumnReader, roles: Roles, options: DataOptions, remarks: Remarks
 ) -> Table:
-    """The table with its `people` and `time`, as the options name them or as they are found.
+    """Returns the table with its `people` and `time`, as the options name them or as they are found.
 
     The person's column leaves the features, and the event's date is among them for its seasons. `reader` has read the
     table, whose dropped columns count too. What is found is said in `remarks` and in the table's notes.
@@ -62,7 +62,7 @@ def with_people_and_time(
 
 
 def feature_kind(reader: ColumnReader, name: str, options: DataOptions) -> Kind:
-    """As the reader infers it, but IDs such as `207a` among numbers are no slips."""
+    """Returns the kind that the reader infers, but takes IDs such as `207a` among numbers for categories."""
     kind = reader.infer_kind(name)
     is_named = options.named_group and reader.raw.find(options.named_group) == name
     is_id = options.edition != FIRST_EDITION and (is_named or column_names.hint(name) == "person")
@@ -72,7 +72,7 @@ def feature_kind(reader: ColumnReader, name: str, options: DataOptions) -> Kind:
 
 
 def _columns(table: Table, reader: ColumnReader, roles: Roles) -> Iterator[PlainColumn]:
-    """The features, the time, and those dropped columns that can be read. Nothing is said about the latter."""
+    """Yields the features, the time, and those dropped columns that can be read. The last give no remarks."""
     quiet = ColumnReader(reader.raw, table.reading, Remarks())
     for name in reader.raw.columns:
         if name in table.features:
@@ -84,6 +84,7 @@ def _columns(table: Table, reader: ColumnReader, roles: Roles) -> Iterator[Plain
 
 
 def readable_column(reader: ColumnReader, name: str) -> PlainColumn | None:
+    """Returns the column as its inferred kind or else as categories, or None if it can be neither."""
     try:
         values = reader.read({name: reader.infer_kind(name)})[name]
     except InputError:
@@ -103,14 +104,14 @@ def _with_all_digits(column: PlainColumn, reader: ColumnReader) -> PlainColumn:
 
 
 def _copies(table: Table, columns: Sequence[PlainColumn], owners: np.ndarray) -> np.ndarray | None:
-    """A record that was entered twice has two row numbers, so columns of IDs do not count."""
+    """Numbers the copies of a row. A record that was entered twice has two row numbers, so IDs do not count."""
 
     def numbers_rows(column: PlainColumn) -> bool:
         if column.kind == "date" or not column.is_whole or len(column.distinct) < np.bincount(owners).max():
             return False
         return not Candidate(column, owners, np.arange(len(owners))).repeats
 
-    inputs = [own.numbers for own in columns if own.name in table.features and not numbers_rows(own)]
+    inputs = [entry.numbers for entry in columns if entry.name in table.features and not numbers_rows(entry)]
     if not inputs:
         return None
     return copies_in_columns(inputs if table.time is None else [table.time, *inputs], table.target, owners)
@@ -129,7 +130,7 @@ def _person_column(
         name = reader.raw.require(options.named_group, "--group")
         if name == table.client_column:
             raise InputError(f"Column {shown(name)} is given to both --client and --group. Leave --group out.")
-        column = next((own for own in columns if own.name == name), None)
+        column = next((entry for entry in columns if entry.name == name), None)
         if column is None or name == table.time_column:
             raise InputError(f"Column {shown(name)} has another role, and cannot be the --group too. Name another.")
         return PersonColumn(name, (name, *other_names(Candidate(column, owners, rows), columns, owners)), "")
@@ -144,7 +145,7 @@ def _person_column(
 
 
 def person_keys(reader: ColumnReader, name: str, owners: np.ndarray) -> np.ndarray:
-    """A hash of each row's ID. A row without one is a person of its own."""
+    """Returns a hash of each row's ID. A row without one is a person of its own."""
     cells = reader.cells(name)
     # `007` and `7` may be two people, but `7.0` is `7`.
     ids = [fold(text) if text.isdecimal() else category_key(text) for text in cells.texts.to_pylist()]
@@ -174,13 +175,13 @@ def _with_person(
     if count == owners.max() + 1:
         notes.append(f"Each client is one person by {shown(person.name)}, so its own rows are split.")
         return replace(table, features=features, not_inputs=person.not_inputs, person_keys=keys)
-    said = f"The rows are of {count:,} people, by {shown(person.name)}"
-    said += f" ({person.reason}; --group names another column, or none)." if person.reason else "."
+    note = f"The rows are of {count:,} people, by {shown(person.name)}"
+    note += f" ({person.reason}; --group names another column, or none)." if person.reason else "."
     if person.not_inputs:
-        said += f" Not inputs: {listed(person.not_inputs)}."
+        note += f" Not inputs: {listed(person.not_inputs)}."
     if unnamed := int(np.count_nonzero(reader.cells(person.name).codes < 0)):
-        said += f" Each row without a value there ({unnamed:,}) counts as one person."
-    notes.append(said)
+        note += f" Each row without a value there ({unnamed:,}) counts as one person."
+    notes.append(note)
     found = replace(table, features=features, not_inputs=person.not_inputs)
     return replace(found, people=people, group_column=person.name, person_keys=keys)
 
@@ -189,7 +190,9 @@ def _with_lookalikes(table: Table, columns: Sequence[PlainColumn], owners: np.nd
     if table.client_column and column_names.is_person_or_device(table.client_column):
         return table  # all of a client's rows are one person's
     target = PlainColumn(table.target_name, "category" if table.classes else "number", table.target.astype(np.float64))
-    found = find_lookalikes([own for own in columns if own.name in table.features], target, owners, table.people)
+    found = find_lookalikes(
+        [column for column in columns if column.name in table.features], target, owners, table.people
+    )
     if found is None:
         return table
     # Copies may lie with several clients, and then join their groups.
@@ -210,11 +213,11 @@ def _with_named_time(table: Table, reader: ColumnReader, name: str, options: Dat
 
 
 def _with_found_time(table: Table, event: PlainColumn, reader: ColumnReader, notes: list[str]) -> Table:
-    said = f"The rows are dated by {shown(event.name)}, so the latest are the test rows (--time none splits at random)."
+    note = f"The rows are dated by {shown(event.name)}, so the latest are the test rows (--time none splits at random)."
     undated = np.isnan(event.numbers)
     if undated.any():
-        said += f" Rows without a date ({undated.sum():,}) count as the earliest."
-    notes.append(said)
+        note += f" Rows without a date ({undated.sum():,}) count as the earliest."
+    notes.append(note)
     time = np.where(undated, event.distinct[0] - 1, event.numbers)
     people = table.people
     if people is not None and table.group_column is None:  # the date may be a dropped column
@@ -229,7 +232,7 @@ def _with_found_time(table: Table, event: PlainColumn, reader: ColumnReader, not
 
 
 def _with_seasons(table: Table, reader: ColumnReader, name: str) -> Table:
-    """The column is read as dates, whose place in the year, the week and the day is an input."""
+    """Reads the column as dates, whose place in the year, the week and the day becomes an input."""
     dates = ColumnReader(reader.raw, table.reading, Remarks(), like=reader).read({name: "date"})[name]
     features = table.features.assign(**{name: dates})
     in_order = [column for column in reader.raw.columns if column in features]

@@ -1,4 +1,4 @@
-"""How the rows that share a value in one column resemble each other in the other columns.
+"""Measures how the rows that share a value in one column resemble each other in the other columns.
 
 A person has companions: columns such as sex or birth date that stay the same over the person's rows. A column that is
 derived from the candidate, such as an age group, stays the same too. It is told apart by being alike for neighbouring
@@ -29,13 +29,15 @@ _YOUNGEST = 15  # so may fractions from here on, which prices seldom all are
 
 @dataclass(frozen=True)
 class Companion:
+    """A column that stays the same within a candidate's groups."""
+
     column: PlainColumn
     weight: float  # 1 where it is constant or nearly so, and 0.5 where it only varies less
     follows_value: bool  # a value has the same companion at every client, as a product has its price
 
     @property
     def is_personal(self) -> bool:
-        """It looks like a sex, a birth date, an age or a height."""
+        """Whether the column looks like a sex, a birth date, an age or a height."""
         column = self.column
         values = self.column.distinct
         if self.weight < 1:
@@ -51,10 +53,10 @@ class Companion:
 
 
 class Candidate:
-    """A column's groups: the rows of one client that share a value in it."""
+    """A column that may name the person. Its groups are the rows of one client that share a value in it."""
 
     def __init__(self, column: PlainColumn, owners: np.ndarray, rows: np.ndarray) -> None:
-        """Only these `rows` are looked at."""
+        """Looks only at these `rows`."""
         self.column = column
         self.name = column.name
         self.hint = column_names.hint(column.name)
@@ -78,17 +80,17 @@ class Candidate:
 
     @cached_property
     def groups_per_client(self) -> float:
-        """Groups of equal size would give the same chance that two of a client's rows share one."""
+        """The effective number of groups in a client: the inverse of the chance that two rows share one."""
         return float((self._client_sizes**2.0).sum() / (self._sizes**2.0).sum())
 
     @cached_property
     def common_values(self) -> float:
-        """The same for the values of all clients together."""
+        """The effective number of values over all clients together."""
         return float(len(self.rows) ** 2 / (np.bincount(self._values) ** 2.0).sum())
 
     @cached_property
     def is_contiguous(self) -> bool:
-        """A group's rows mostly follow each other in the file."""
+        """Whether a group's rows mostly follow each other in the file."""
         groups = self._groups[np.argsort(self._owners, kind="stable")]
         return bool(np.count_nonzero(np.diff(groups) == 0) >= 0.8 * self.repeats)
 
@@ -125,17 +127,17 @@ class Candidate:
         return int(self._distinct.min() >= 1000 and not are_round)
 
     def _counts_up(self) -> bool:
-        """From a round number and without gaps, either within each client or over them all. Ages do not."""
+        """Returns whether the values count up from a round number without gaps, as IDs do and ages do not."""
         values = np.sort(self._distinct)
         if values[0] % 100 > 1 and values[0] < 1000:
             return False
         firsts = first_rows(self._groups)
-        own = pd.Series(self._distinct[self._values[firsts]]).groupby(self._owners[firsts]).agg(["min", "max"])
-        is_dense_within = self.groups >= 0.7 * (own["max"] - own["min"] + 1).sum()
+        ends = pd.Series(self._distinct[self._values[firsts]]).groupby(self._owners[firsts]).agg(["min", "max"])
+        is_dense_within = self.groups >= 0.7 * (ends["max"] - ends["min"] + 1).sum()
         return bool(is_dense_within or (self.groups < 1.5 * self.values and np.mean(np.diff(values) == 1) >= 0.7))
 
     def lies_within(self, other: Candidate) -> bool:
-        """Nearly every group is part of one of the other's."""
+        """Returns whether nearly every group is part of one of the other's groups."""
         first, second = (other.column.numbers[rows] for rows in self._same)
         return bool(np.mean(first == second) >= 0.95)
 
@@ -155,11 +157,11 @@ class Candidate:
         return Companion(column, 1.0 if is_constant or near <= 0.15 else 0.5, follows_value)
 
     def fixes(self, column: PlainColumn) -> bool:
-        """The column never changes within a group, and that is no chance."""
+        """Returns whether the column never changes within a group, and not by chance."""
         return _disagreement(column, self._same)[1] == 0 and self.companion(column) is not None
 
     def is_counted_by(self, columns: Sequence[PlainColumn]) -> bool:
-        """Some column, such as the number of the visit, never repeats within a group, although it does outside."""
+        """Returns whether some column, such as the number of the visit, repeats between groups but never within one."""
         for column in columns:
             pairs, same = _disagreement(column, self._same)
             if same == 1 and pairs * (1 - _disagreement(column, self._unrelated)[1]) >= _SURPRISE:
@@ -167,7 +169,9 @@ class Candidate:
         return False
 
     def _is_derived(self, column: PlainColumn, far: float) -> bool:
-        """A smooth or stepwise function of the candidate, its weekday, or another name for it."""
+        """Returns whether the column is a smooth or stepwise function of the candidate, its weekday, or another name
+        for it.
+        """
         if _distance(column, self._neighbours(1)) < 0.3 * far:
             return True
         if self.values > 2 * _WEEK and _distance(column, self._neighbours(_WEEK)) < 0.1 * far:
@@ -180,7 +184,7 @@ class Candidate:
 
     @cached_property
     def _same(self) -> Pairs:
-        """Rows of one group."""
+        """Pairs of rows from one group."""
         random = np.random.default_rng(0)
         order = sorted_by_group(self._groups, np.argsort(random.random(len(self.rows))))
         places = random.permutation(np.flatnonzero(np.diff(self._groups[order]) == 0))[:_MOST_PAIRS]
@@ -188,7 +192,7 @@ class Candidate:
 
     @cached_property
     def _unrelated(self) -> Pairs:
-        """Those rows, each with a row of another group of its client."""
+        """Pairs of rows from different groups of one client."""
         first = np.resize(np.searchsorted(self.rows, self._same[0]), _MOST_PAIRS)
         sizes = self._client_sizes
         client = self._owners[first]
@@ -199,7 +203,7 @@ class Candidate:
 
     @cached_property
     def _elsewhere(self) -> Pairs:
-        """Rows that have one value at different clients."""
+        """Pairs of rows that have the same value at different clients."""
         firsts = first_rows(self._groups)
         origins = first_rows(self._values)[self._values[firsts]]
         later = np.flatnonzero(firsts != origins)[:_MOST_PAIRS]
@@ -207,7 +211,7 @@ class Candidate:
 
     @cached_property
     def _by_value(self) -> np.ndarray:
-        """A row of each value, in the values' order."""
+        """One row for each value, in the order of the values."""
         texts = self.column.texts
         keys = np.array(texts, dtype=object)[self._distinct.astype(np.int64)] if texts else self._distinct
         return self.rows[first_rows(self._values)[np.argsort(keys)]]
@@ -225,7 +229,7 @@ def _known(column: PlainColumn, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _disagreement(column: PlainColumn, pairs: Pairs) -> tuple[int, float]:
-    """How many pairs have both values, and the share of them that differ."""
+    """Returns how many pairs have both values, and the share of them that differ."""
     first, second = _known(column, pairs)
     return len(first), float(np.mean(first != second)) if len(first) else 0.0
 

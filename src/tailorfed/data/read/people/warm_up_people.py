@@ -1,4 +1,4 @@
-"""Whose the first rows of a stream are. Nothing is held out, but the encoder must describe no single person."""
+"""Finds the people in a stream's first rows. Nothing is held out, but the encoder must describe no single person."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def with_warm_up_people(table: Table, owners: np.ndarray, options: DataOptions) 
     columns = {str(name): PlainColumn.of(str(name), values) for name, values in table.features.items()}
     rows = np.arange(len(owners))
     if options.named_group:
-        name = next((own for own in columns if name_key(own) == name_key(options.named_group)), None)
+        name = next((label for label in columns if name_key(label) == name_key(options.named_group)), None)
         if name is None:
             raise InputError(
                 f"--group {shown(options.named_group)} must be one of the stream's columns, and not dropped."

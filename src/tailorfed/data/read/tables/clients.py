@@ -45,6 +45,11 @@ def client_texts(raw: RawTable, column: str | None) -> np.ndarray | None:
     return cells.per_row(np.array(names, dtype=object), "")
 
 
+def rows_named(raw: RawTable, column: str, names: Iterable[str]) -> np.ndarray:
+    """Returns a mask of the rows whose client is spelled as one of `names`."""
+    return pd.Series(client_texts(raw, column), dtype=object).isin(list(names)).to_numpy()
+
+
 def check_one_file_each(raw: RawTable) -> None:
     """Refuses a folder in which two files would name the same client."""
     seen: dict[str, str] = {}

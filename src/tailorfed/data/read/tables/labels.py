@@ -1,4 +1,4 @@
-"""The target column of a table that comes after training."""
+"""Reads the target column of a table that comes after training."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tailorfed.errors import InputError
 
 
 def read_labels(raw: RawTable, schema: Schema, reading: Reading, remarks: Remarks) -> np.ndarray:
-    """For each row the class as it is written, or "" if it has none; for regression the number, or NaN."""
+    """Returns each row's class as it is written, or "" if it has none. A numeric target gives numbers, or NaN."""
     names = possible_columns(schema.target)
     if not any(map(raw.find, names)):
         raise InputError(
@@ -32,9 +32,10 @@ def read_labels(raw: RawTable, schema: Schema, reading: Reading, remarks: Remark
     numbers = None
     if target_kind(reader, target_spec, None, "number") == "number":
         numbers = reader.read({target_spec.column: "number"})[target_spec.column]
-        for row in np.flatnonzero(np.isnan(numbers) & ~absent)[:1]:
+        if len(infinite := np.flatnonzero(np.isnan(numbers) & ~absent)):
+            row = infinite[0]
             raise InputError(
-                f"{raw.where(row)}: the target {shown(target_spec.column)} is no finite number. Mend the cell."
+                f"{raw.where(row)}: the target {shown(target_spec.column)} is no finite number. Correct the cell."
             )
         if not target_spec.comparison:
             return numbers
@@ -42,10 +43,10 @@ def read_labels(raw: RawTable, schema: Schema, reading: Reading, remarks: Remark
 
 
 def _reader(raw: RawTable, target_spec: TargetSpec, reading: Reading, remarks: Remarks) -> ColumnReader:
-    """A run does not remember what its target was written with, such as kg, so this file's own unit counts."""
-    own = ColumnReader(raw, reading, Remarks())
-    own.absent(target_spec.column)
+    """Returns a reader that accepts this file's unit, because a run does not remember its target's."""
+    probe = ColumnReader(raw, reading, Remarks())
+    probe.absent(target_spec.column)
     markers = {raw.find(name) or name: found for name, found in reading.missing_in.items()}
     return ColumnReader(
-        raw, reading.model_copy(update={"units": own.units, "missing_in": markers}), remarks, predicting=True
+        raw, reading.model_copy(update={"units": probe.units, "missing_in": markers}), remarks, predicting=True
     )

@@ -29,6 +29,7 @@ from tailorfed.data.read.tables.clients import (
     commonest_spellings,
     count_names,
     member_names,
+    rows_named,
 )
 from tailorfed.data.read.tables.corrections import corrected_as_asked, renames_of
 from tailorfed.data.read.tables.roles import (
@@ -214,7 +215,7 @@ class TableReader:
         names = sorted(counts, key=natural_key)
         is_member, has_name = member_names({name: counts[name] for name in names}, member, self.name, self._remarks)
         kept = np.array(names, dtype=object)[is_member]
-        self._keep(piece.keep(pd.Index(client_texts(piece, column)).isin(kept)) for piece in self.pieces)
+        self._keep(piece.keep(rows_named(piece, column, kept)) for piece in self.pieces)
         return column if has_name else None
 
     def _merge_client_spellings(self) -> dict[str, str]:
@@ -250,7 +251,7 @@ class TableReader:
             for role, column in needed.items():
                 if role == "client":
                     blanks = ["", *self.reading.missing_in.get(column, ())]
-                    lacking = pd.Index(client_texts(piece, column), dtype=object).isin(blanks)
+                    lacking = rows_named(piece, column, blanks)
                 else:
                     lacking = reader.absent(column)
                 if len(rows := np.flatnonzero(lacking & keep)):

@@ -17,13 +17,8 @@ from tailorfed.data.read.parsing.spelling import find_name, fold, match_names
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.tables.table import ColumnKind, Kind
 from tailorfed.data.read.tables.target import TargetSpec, find_target
+from tailorfed.data.split.shares import SPLIT_WORDS
 from tailorfed.errors import InputError, did_you_mean
-
-_SPLITS = {
-    **dict.fromkeys(("train", "training", "trn", "tr"), 0),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development"), 1),
-    **dict.fromkeys(("test", "testing", "tst", "holdout", "hold-out"), 2),
-}
 
 
 @dataclass(frozen=True)
@@ -139,7 +134,7 @@ def sortable(times: np.ndarray) -> np.ndarray:
 def read_split(raw: RawTable, column: str) -> np.ndarray:
     """Returns 0, 1 or 2 for each row that is marked train, val or test."""
     cells = Cells.of(as_text(raw.columns[column], column, raw.name))
-    marks = np.array([_SPLITS.get(fold(text), -1) for text in cells.texts.to_pylist()], dtype=np.int8)
+    marks = np.array([SPLIT_WORDS.get(fold(text), -1) for text in cells.texts.to_pylist()], dtype=np.int8)
     split = cells.per_row(marks, -1)
     if (split < 0).any():
         row = np.argmax(split < 0)

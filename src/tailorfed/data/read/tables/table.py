@@ -1,4 +1,4 @@
-"""What reading a table gives."""
+"""The results of reading a table."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """The rows that have a target and a client."""
+    """A parsed table: the rows that have a target and a client."""
 
     features: pd.DataFrame  # float64, datetime64 or categorical columns
     client: np.ndarray | None  # str per row
@@ -55,6 +55,8 @@ class Table:
 
 @dataclass(frozen=True)
 class FittedEncoder:
+    """An encoder, with the remarks from fitting it."""
+
     encoder: TableEncoder
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -62,6 +64,8 @@ class FittedEncoder:
 
 @dataclass(frozen=True)
 class NewRows:
+    """Rows that come after training, as model inputs."""
+
     x: np.ndarray  # float32 [rows, width]
     client: np.ndarray | None  # str per row, "" where empty
     notes: tuple[str, ...] = ()

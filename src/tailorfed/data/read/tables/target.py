@@ -1,4 +1,4 @@
-"""The column to predict: its task, its classes and its values."""
+"""Reads the column to predict, and finds its task and its classes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ _OPERATORS = {
 }
 _CLASS_WORDS = {"class", "label", "category", "activity", "type", "digit", "species"}
 _FRACTION = re.compile(r"[0-9]+\.0*[1-9][0-9]*")
-_MOST_ANYHOW, _MOST_NUMBERED = 10, 30  # whole numbers that are taken for classes
+_MOST_ANYHOW = 10  # whole numbers that are taken for classes
+_MOST_NUMBERED = 30  # the same, if they count from 0 or 1
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
@@ -49,6 +50,8 @@ class TargetSpec:
 
 @dataclass(frozen=True)
 class Target:
+    """A parsed target: numbers, or class numbers with the classes' names."""
+
     task: Task
     values: np.ndarray
     classes: tuple[str, ...] = ()
@@ -56,11 +59,13 @@ class Target:
 
 
 def possible_columns(target: str) -> tuple[str, ...]:
+    """Returns the names that `--target` may stand for: `n>0` is a column, or a comparison of `n`."""
     compared = _COMPARISON.fullmatch(target)
     return (target, compared[1]) if compared else (target,)
 
 
 def find_target(raw: RawTable, target: str) -> TargetSpec:
+    """Returns the column that `--target` names, with its comparison if it has one."""
     compared = _COMPARISON.fullmatch(target)
     if raw.find(target) is not None or not compared:
         return TargetSpec(raw.require(target, "--target"))
@@ -68,6 +73,7 @@ def find_target(raw: RawTable, target: str) -> TargetSpec:
 
 
 def target_kind(reader: ColumnReader, target_spec: TargetSpec, task: Task | None, forced: Kind | None) -> Kind:
+    """Returns whether the target column is read as numbers or as categories."""
     if target_spec.comparison and needs_numbers(task):
         raise InputError(f"--target {shown(target_spec.name)} gives two classes, so leave out --task {task}.")
     if target_spec.comparison in ("==", "!=") and not _NUMBER.fullmatch(target_spec.value):
@@ -91,7 +97,7 @@ def target_kind(reader: ColumnReader, target_spec: TargetSpec, task: Task | None
 
 
 def _has_codes_alike(reader: ColumnReader, name: str) -> bool:
-    """Whether one file has labels such as 250.1 and 250.10, which are the same number but different codes."""
+    """Returns whether one file has labels such as 250.1 and 250.10, which are the same number but different codes."""
     cells = reader.cells(name)
     if len(cells.texts) > 4 * limits.MOST_CLASSES:
         return False
@@ -107,7 +113,7 @@ def _has_codes_alike(reader: ColumnReader, name: str) -> bool:
 def make_target(
     reader: ColumnReader, target_spec: TargetSpec, task: Task | None, numbers: np.ndarray | None, remarks: Remarks
 ) -> Target:
-    """`numbers` are the column's values, if it holds numbers."""
+    """Returns the target for the given task, or for the inferred one. `numbers` are its values, if it has any."""
     raw = reader.raw
     check_finite(raw, target_spec, numbers)
     if target_spec.comparison:
@@ -141,21 +147,20 @@ def make_target(
         found = "numbers"
         doubtful = bool((target.values % 1 == 0).all())
         other = CLASSIFICATION
-    mend = f" If that is wrong, add --task {other}." if doubtful and task is None else ""
-    remarks.notes.append(f"Task: {target.task}. The target {shown(target_spec.name)} has {found}.{mend}")
+    advice = f" If that is wrong, add --task {other}." if doubtful and task is None else ""
+    remarks.notes.append(f"Task: {target.task}. The target {shown(target_spec.name)} has {found}.{advice}")
     return target
 
 
 def check_finite(raw: RawTable, target_spec: TargetSpec, numbers: np.ndarray | None) -> None:
-    if numbers is not None:
-        for row in np.flatnonzero(np.isnan(numbers))[:1]:
-            raise InputError(
-                f"{raw.where(row)}: the target {shown(target_spec.column)} is no finite number. Empty the cell."
-            )
+    """Refuses a target that is infinite in some row."""
+    if numbers is not None and np.isnan(numbers).any():
+        where = raw.where(np.argmax(np.isnan(numbers)))
+        raise InputError(f"{where}: the target {shown(target_spec.column)} is no finite number. Empty the cell.")
 
 
 def may_be_classes(name: str, values: np.ndarray) -> bool:
-    """Whether `infer_task` could find classes once other rows are added to those with these distinct values."""
+    """Returns whether `infer_task` could find classes once other rows are added to those with these distinct values."""
     most = limits.MOST_CLASSES if _is_named_like_a_class(name) else _MOST_ANYHOW
     numbered = values[0] >= 0 and values[-1] <= _MOST_NUMBERED
     return len(values) <= 2 or ((len(values) <= most or numbered) and not (values % 1).any())
@@ -166,7 +171,7 @@ def _is_named_like_a_class(name: str) -> bool:
 
 
 def infer_task(name: str, values: np.ndarray, counts: np.ndarray) -> Task:
-    """From the distinct values in order, and how many rows have each."""
+    """Infers the task from the distinct values in order, and the number of rows that have each."""
     if len(values) <= 2:
         return CLASSIFICATION
     if (values % 1 != 0).any():
@@ -180,6 +185,7 @@ def infer_task(name: str, values: np.ndarray, counts: np.ndarray) -> Task:
 
 
 def compare(reader: ColumnReader, target_spec: TargetSpec, numbers: np.ndarray | None) -> np.ndarray:
+    """Returns whether the target's comparison holds in each row."""
     holds = _OPERATORS[target_spec.comparison or "=="]
     if numbers is not None:
         if not _NUMBER.fullmatch(target_spec.value):
@@ -204,7 +210,10 @@ def _check_value_occurs(reader: ColumnReader, target_spec: TargetSpec, numbers: 
 
 
 def as_classes(cells: Cells, counts: np.ndarray, numbers: np.ndarray | None) -> Target:
-    """`counts` says how common each of the texts is, and `numbers` what each row's text means, if it is a number."""
+    """Returns the cells as classes.
+
+    `counts` says how common each text is, and `numbers` what each row's text means, if it is a number.
+    """
     return _word_classes(cells, counts) if numbers is None else _number_classes(cells, counts, numbers)
 
 
@@ -226,7 +235,9 @@ def _word_classes(cells: Cells, counts: np.ndarray) -> Target:
     classes = cells.per_row(np.array([number_of[key] for key in keys], dtype=np.int64), -1)
     spellings = tuple(_commonest_spellings(cells, counts, classes))
     whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", text) for text in spellings)
-    label_type: LabelType = "boolean" if ordered == ["false", "true"] else "integer" if whole else "text"
+    label_type: LabelType = "integer" if whole else "text"
+    if ordered == ["false", "true"]:
+        label_type = "boolean"
     return Target(CLASSIFICATION, classes, spellings, label_type)
 
 
@@ -238,11 +249,12 @@ def _commonest_spellings(cells: Cells, counts: np.ndarray, classes: np.ndarray) 
 
 
 def check_class_count(name: str, classes: int, rows: int, *, are_numbers: bool) -> None:
+    """Refuses a target whose values are too many, or repeat too little, to be classes."""
     if classes > limits.MOST_CLASSES or classes > max(20, 0.8 * rows):
-        mend = "Use --task regression." if are_numbers else "Choose another --target, or group its values."
+        advice = "Use --task regression." if are_numbers else "Choose another --target, or group its values."
         raise InputError(
             f"The target {shown(name)} has {classes:,} different values in {counted(rows, 'row')}, "
-            f"too many for classes (they must repeat, and the limit is {limits.MOST_CLASSES:,}). {mend}"
+            f"too many for classes (they must repeat, and the limit is {limits.MOST_CLASSES:,}). {advice}"
         )
 
 
