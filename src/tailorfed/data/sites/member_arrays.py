@@ -78,7 +78,9 @@ class MemberArrays(_MemberExamples):
             update={"task": task, "client": options.client and find_key(arrays, options.client)}
         )
         examples = read_named_arrays(arrays, origin, adapted, copy=False)
-        if isinstance(examples.features, ArrayFeatures) and getattr(examples.features.inputs, "parts", ()):
+        assert isinstance(examples.features, ArrayFeatures)
+        inputs = examples.features.inputs
+        if inputs.kind == "array" and inputs.parts:
             raise InputError(f"{origin} has several inputs, and a team takes one. Save them side by side as x.")
         remarks.notes += examples.notes
         super().__init__(examples, y, name, find_task(options.task), remarks)

@@ -18,7 +18,7 @@ LEVEL_COUNTS = 2 * len(_EDGES)
 
 
 def level_counts(paths: Sequence[Path]) -> np.ndarray:
-    """Returns how many images start at each step of a fixed scale, then how many end there. These add up over folders."""
+    """Counts the images that start at each step of a fixed scale, then those that end there. Folders add up."""
     starts, ends = np.zeros((2, len(_EDGES)))
     for path in paths:
         values = deep_values(path)
