@@ -131,7 +131,7 @@ def test_tables_and_arrays_share_their_rules(visits):
         ("visits.csv", COLUMNS | {"time": "age", "split_column": "ward"}, "Keep one"),
         ("visits.csv", COLUMNS | {"test_share": 20}, "`test_share` cannot be 20"),
         ("visits.csv", COLUMNS | {"test_share": 0.9}, "leave no rows for training"),
-        ("visits.csv", COLUMNS | {"task": "clustering"}, "'classification' or 'regression'"),
+        ("visits.csv", COLUMNS | {"task": "clustering"}, "Choose from 'classification', 'regression'"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -97,8 +97,8 @@ def test_a_single_file_describes_itself(tmp_path):
 @pytest.mark.parametrize(
     ("module", "format", "message"),
     [
-        (Branching(4, 2), "onnx", "cannot be exported as onnx.*`format.*torch"),
-        (Noisy(4, 2), "torch", "differ from the model's.*`format.*onnx"),
+        (Branching(4, 2), "onnx", "cannot be exported as onnx.*--format torch"),
+        (Noisy(4, 2), "torch", "differ from the model's.*--format onnx"),
     ],
 )
 def test_a_module_that_does_not_export_leaves_nothing(module, format, message, tmp_path, capfd):
@@ -112,7 +112,7 @@ def test_a_module_that_does_not_export_leaves_nothing(module, format, message, t
     ("name", "format", "message"),
     [
         ("out", "onx", "Did you mean 'onnx'"),
-        ("m.pt2", "onnx", "`format.*torch"),
+        ("m.pt2", "onnx", "--format torch"),
         ("full", "torch", "overwrites nothing"),
         ("full/mine.pt2", "torch", "overwrites nothing"),
         ("full/mine.pt2/out", "torch", "is a file"),

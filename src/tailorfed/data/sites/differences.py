@@ -160,8 +160,8 @@ def _of_another_kind(name: str, kind: ColumnKind, column: Column, values: pd.Ser
     words = sorted(map(str, values.dropna().unique()), key=lambda text: not any(map(str.isalpha, text)))
     example = f", such as {shown(words[0])}" if column.kind == "category" else ""
     text = (
-        f"Column {shown(name)} holds {HOLDS[column.kind]}{example}, but the team's holds {HOLDS[kind]}. Write it as the "
-        "others do, or add --missing for what means no value."
+        f"Column {shown(name)} holds {HOLDS[column.kind]}{example}, but the team's holds {HOLDS[kind]}. Write it as "
+        "the others do, or add --missing for what means no value."
     )
     return Difference(name, text, Fix("--drop", name), may_be_real=False)
 

@@ -222,6 +222,8 @@ def read_owners(client: np.ndarray, name_row: RowNamer) -> Owners:
     if client.dtype.kind == "U":
         return Owners(*factorize(client))
     distinct, codes = np.unique(client, return_inverse=True)
+    if client.dtype.kind in "iu" and not (distinct < 0).any():  # Their numeric order is the natural one.
+        return Owners(tuple(map(str, distinct.tolist())), codes.astype(np.int64))
     return Owners(*number_names(_spell(distinct), codes))
 
 

@@ -1,4 +1,4 @@
-"""Splits delimited text into grids of cells, with the standard library's `csv`."""
+"""Splits delimited text into grids of cells, with pyarrow and the standard library's `csv`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.decoding import TextFile
@@ -29,9 +30,10 @@ _SEP_LINE = re.compile(r'"?sep=(.)"?[^\w\n]*\n', re.IGNORECASE)
 _FILLED = re.compile(r"[^\s,;|]")
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 1 << 17  # of each line
-_BATCH_ROWS = 128  # This is more than a header or a footer is looked for in.
+_FEWEST_LINES = 128  # of a batch, which is more than a header is looked for in
+_FOOTER_ROWS = 16  # more than a footer has
 
-Record = tuple[int, list[str]]  # a row's first line number, and its cells
+Record = tuple[int, list[list[str]], int]  # the number of its first line, its rows, and that of its last line
 
 
 @dataclass(frozen=True)
@@ -95,59 +97,113 @@ def split_lines(
     origin = replace(origin, delimiter=dialect.delimiter)
     if request.streaming:
         lines = without_unfinished_line(origin.name, lines, dialect.split_line, request, remarks)
-    records = _records(origin.name, lines, dialect)
-    batches: list[pa.ListArray] = []
-    numbers: list[np.ndarray] = []
-    cells = 0
-    widest = 0
-    while batch := list(itertools.islice(records, _BATCH_ROWS)):
-        if request.streaming and cells >= limits.PIECE_CELLS and len(batch) == _BATCH_ROWS:
-            yield replace(_take_grid(origin, batches, numbers), is_last=False)
-            cells = 0
-        first_lines, rows = zip(*batch, strict=True)
-        widest = max(widest, *map(len, rows))
-        cells += len(rows) * widest
-        limits.check_shape(origin.name, len(batches) * _BATCH_ROWS + len(rows), widest)
-        batches.append(text_rows(rows))
-        numbers.append(np.array(first_lines, dtype=np.int64))
-    if not batches:
+    grids: list[Grid] = []
+    rows = 0
+    for grid in _batches(origin, iter(lines), dialect, limits.PIECE_CELLS * (1 if request.streaming else 8)):
+        width = max(len(held.columns) for held in [grid, *grids])
+        if request.streaming and rows * width >= limits.PIECE_CELLS and len(grid.lines) >= _FOOTER_ROWS:
+            yield replace(_take_joined(grids), is_last=False)
+            rows = 0
+        rows += len(grid.lines)
+        limits.check_shape(origin.name, rows, width)
+        grids.append(grid)
+    if not grids:
         raise InputError(f"{origin.name} has no rows. Export it again.")
-    yield _take_grid(origin, batches, numbers)
+    yield _take_joined(grids)
 
 
-def _take_grid(origin: Origin, batches: list[pa.ListArray], numbers: list[np.ndarray]) -> Grid:
-    """Joins the batches, and empties both lists so that the cells are not held twice."""
-    rows = pa.concat_arrays(batches)
-    lines = np.concatenate(numbers)
-    batches.clear()
-    numbers.clear()
-    return Grid.of(origin, rows, lines)
+def _batches(origin: Origin, lines: Iterator[str], dialect: Dialect, cells: int) -> Iterator[Grid]:
+    """Yields grids of about so many cells. pyarrow splits regular lines, and `csv` the head and all that is odd."""
+    done = 0
+    width = None  # of the latest row
+    count = _FEWEST_LINES
+    while batch := list(itertools.islice(lines, count)):
+        if width and (columns := _regular_columns(batch, dialect, width)):
+            yield Grid(origin, columns, done + 1 + np.arange(len(batch)), np.full(len(batch), width))
+            done += len(batch)
+            continue
+        numbers = []
+        rows = []
+        end = done + len(batch)
+        for first_line, found, last_line in _records(origin.name, itertools.chain(batch, lines), dialect, done, width):
+            for number, row in enumerate(found, first_line):
+                if any(row):
+                    numbers.append(number)
+                    rows.append(row)
+            done = last_line
+            if done >= end:  # The last cell may have gone on beyond the batch.
+                break
+        if rows:
+            widest = max(map(len, rows))
+            limits.check_shape(origin.name, len(rows), widest)
+            yield Grid.of(origin, text_rows(rows), np.array(numbers, dtype=np.int64))
+            width = len(rows[-1])
+            count = max(cells // widest, _FEWEST_LINES)
 
 
-def _records(name: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Record]:
-    """Yields the rows that are not empty."""
+def _regular_columns(lines: list[str], dialect: Dialect, width: int) -> list[pa.Array] | None:
+    """Returns the columns if each line is a row of `width` cells, and every quote opens or closes a whole cell."""
+    is_supported = dialect.delimiter.isascii() and dialect.delimiter != " " and dialect.escape is None
+    if not is_supported or not _FILLED.search(lines[-1]) or max(map(len, lines)) > limits.MOST_CELL_CHARACTERS:
+        return None
+    text = "".join(lines)
+    content = text.encode()
+    if dialect.quote in text:
+        d, q = (f"\\x{ord(character):02x}" for character in (dialect.delimiter, dialect.quote))
+        cell = rf"(?:{q}(?:[^{q}\n]|{q}{q})*{q}|[^{q}{d}\n]*)"
+        if not pc.match_substring_regex(pa.scalar(content), rf"\A{cell}(?:[{d}\n]{cell})*\z").as_py():
+            return None
+    names = list(map(str, range(width)))
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quote, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return [pc.utf8_trim_whitespace(column).combine_chunks() for column in table.columns]
+
+
+def _take_joined(grids: list[Grid]) -> Grid:
+    """Joins the grids and empties the list. Each part of a column is freed as it is copied."""
+    width = max(len(grid.columns) for grid in grids)
+    origin = grids[0].origin
+    lines = np.concatenate([grid.lines for grid in grids])
+    widths = np.concatenate([grid.widths for grid in grids if grid.widths is not None])
+    parts = [grid.padded(width).columns for grid in grids]
+    grids.clear()
+    columns = [pa.concat_arrays([part.pop() for part in parts]) for _ in range(width)]
+    return Grid(origin, columns[::-1], lines, widths)
+
+
+def _records(
+    name: str, lines: Iterable[str], dialect: Dialect, lines_above: int = 0, width: int | None = None
+) -> Iterator[Record]:
+    """Yields each record: one row, or several that stray quotes have joined. `width` is that of the row above."""
     if dialect.delimiter == " ":
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
     lines, copies = itertools.tee(lines)
     reader = dialect.reader(lines, strict=True)
-    width = None
     for first_line in copies:
-        number = reader.line_num + 1
+        number = lines_above + reader.line_num + 1
         error = None
         try:
             row = next(reader)
         except csv.Error as raised:
             error = raised
-        if error or reader.line_num > number:
-            span = [first_line, *itertools.islice(copies, reader.line_num - number)]
+        last = lines_above + reader.line_num
+        if error or last > number:
+            span = [first_line, *itertools.islice(copies, last - number)]
             if rows := _rows_with_stray_quotes(span, dialect, width):
-                yield from enumerate(rows, number)
+                yield number, rows, last
                 continue
         if error:
             raise InputError(f"{name}, line {number}: {_explain(error)}")
         if any(row):
             width = len(row)
-            yield number, row
+        yield number, [row], last
 
 
 def _rows_with_stray_quotes(span: list[str], dialect: Dialect, width: int | None) -> list[list[str]] | None:
@@ -209,10 +265,10 @@ def _find_delimiter(head: list[str], request: Request) -> str:
 
 def _head_rows(head: list[str], dialect: Dialect) -> list[list[str]]:
     """Returns the rows above the first fault. The head may end within a cell."""
-    rows = []
+    rows: list[list[str]] = []
     with suppress(InputError):
-        for _, row in _records("", head, dialect):
-            rows.append(row)
+        for _, found, _ in _records("", head, dialect):
+            rows.extend(filter(any, found))
     return rows
 
 
