@@ -17,7 +17,7 @@ from data_files import add_data_options
 from output import machine, print_table, say
 
 import tailorfed
-from tailorfed.data.synthetic.shift import rotate
+from tailorfed.data.features.shift import rotate
 from tailorfed.streams.remedies.registry import REMEDIES
 
 CLIENTS, ROWS, DEGREES = 5, 1200, (0, 45, 90, 135)

@@ -20,8 +20,8 @@ from data_files import DATA_DIR
 from output import chosen, print_table, say
 
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.tables.table import Table
-from tailorfed.data.sites.folder_check import differences_by_site
+from tailorfed.data.read.table import Table
+from tailorfed.data.site_checks.folder_check import differences_by_site
 
 FACTORS = (2.20462, 2.54, 7.50062, 10, 18.016, 100, 1000)  # or their inverses
 _FEWEST_ROWS, _MOST_ROWS = 20, 1_000  # of a site

@@ -7,7 +7,7 @@ from pathlib import Path
 import real_tables
 
 import tailorfed
-from tailorfed.data.read.tables.table import Table
+from tailorfed.data.read.table import Table
 
 _MORE = {
     "stroke-trial": ("outcome.csv.xz", {"client": "COUNTRY", "target": "dead_or_dependent"}),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tailorfed.data.read.named import cifar, idx
+from tailorfed.data.named import cifar, idx
 
 _DEBIAN = Path("/usr/share/datasets")  # where the package dataset-fashion-mnist puts it
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tailorfed.check import check_method
     from tailorfed.data.dataset import Dataset
     from tailorfed.data.loading import load
-    from tailorfed.data.synthetic.scenarios import scenario
+    from tailorfed.data.scenarios import scenario
     from tailorfed.diagnosis.diagnosing import diagnose
     from tailorfed.experiment.opening import open_run
     from tailorfed.experiment.results.result import Result

@@ -9,8 +9,8 @@ from made_up_teams import DICTIONARY, SEED, differences, disagreeing, join, pati
 from tailorfed.data.loading import load
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions
+from tailorfed.data.site_checks.dictionary import given_outline, read_dictionary
 from tailorfed.data.sites import SiteData
-from tailorfed.data.sites.dictionary import given_outline, read_dictionary
 from tailorfed.errors import InputError
 
 

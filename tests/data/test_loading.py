@@ -6,13 +6,13 @@ import pytest
 import tomli_w
 from pydantic import ValidationError
 
+from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.loading import load
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions, parse_options
 from tailorfed.data.public import read_public
 from tailorfed.data.read.arrays import values as array_values
-from tailorfed.data.read.files import limits
 from tailorfed.data.schema import Schema
 from tailorfed.data.split import shares as splits
 from tailorfed.errors import InputError

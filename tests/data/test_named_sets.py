@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from tailorfed.data.loading import load
+from tailorfed.data.named import cifar, idx
 from tailorfed.data.public import read_public
-from tailorfed.data.read.named import cifar, idx
 from tailorfed.errors import InputError
 
 WHOLE = {"partition": "iid", "clients": 1, "val_share": 0, "test_share": 0}

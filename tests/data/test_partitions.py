@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from tailorfed.data.features.shift import rotate
 from tailorfed.data.loading import load
 from tailorfed.data.synthetic.partition_spec import parse_partition
 from tailorfed.data.synthetic.partitions import divide
-from tailorfed.data.synthetic.shift import rotate
 from tailorfed.errors import InputError
 
 BALANCED = np.arange(20_000) % 10

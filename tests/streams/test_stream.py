@@ -14,7 +14,7 @@ from streams.streams import QUICK, assert_same_stream, flat_weights, loaded, rea
 from torch import nn
 
 import tailorfed
-from tailorfed.data.read.files import limits
+from tailorfed.data import limits
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.engine import pacing
 from tailorfed.engine.engine import Engine

@@ -114,7 +114,7 @@ def create(
 def _dictionary_in(path: Path | str | None) -> dict[str, Any] | None:
     if path is None:
         return None
-    from tailorfed.data.sites.dictionary import read_dictionary
+    from tailorfed.data.site_checks.dictionary import read_dictionary
 
     return read_dictionary(Path(path)).model_dump(mode="json", exclude_defaults=True)
 

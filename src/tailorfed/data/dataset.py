@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.examples import Encoding, Examples, SharedTarget, Target
+from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.moments import mean_and_scale
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, some_of
-from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.schema import Inputs, Schema
 from tailorfed.data.small_cells import CellRule, SurveyNoise
 from tailorfed.data.split.choice import DrawnSplit, Part, split_examples
@@ -234,7 +234,7 @@ class Dataset:
             examples = replace(examples, time=None, dated=False, time_column=None)
         if isinstance(examples.features, ArrayFeatures):
             return examples
-        from tailorfed.data.encode.table_features import TableFeatures
+        from tailorfed.data.table_features import TableFeatures
 
         assert isinstance(examples.features, TableFeatures)
         table = examples.features.table

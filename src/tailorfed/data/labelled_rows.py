@@ -140,7 +140,7 @@ def class_places(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
 
 
 def _class_place(label: str, classes: Sequence[str]) -> int:
-    from tailorfed.data.read.parsing.spelling import find_label
+    from tailorfed.data.names.spelling import find_label
 
     if (found := find_label(label, classes)) is not None:
         return found
@@ -150,7 +150,7 @@ def _class_place(label: str, classes: Sequence[str]) -> int:
 
 def _meaning(label: str) -> str | float:
     """Returns what a label means, so that `YES` is `yes` and `1,0` is `1`."""
-    from tailorfed.data.read.parsing.spelling import category_key
+    from tailorfed.data.names.spelling import category_key
 
     try:
         return float(label.replace(",", "."))

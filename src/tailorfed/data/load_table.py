@@ -8,17 +8,17 @@ from typing import Any
 
 import pandas as pd
 
-from tailorfed.data.encode.table_features import as_examples
 from tailorfed.data.examples import Examples
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.read.files.client_frames import CLIENT, joined_frames, refuse_other_columns
 from tailorfed.data.read.files.sources import TableSource
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables.reader import TableReader
-from tailorfed.data.read.tables.table import Table
+from tailorfed.data.read.table import Table
+from tailorfed.data.read.table_reader import TableReader
 from tailorfed.data.signals.read import read_signal_examples
-from tailorfed.data.sites.folder_check import checked_sites
-from tailorfed.data.sites.simulated_dictionary import SimulatedDictionary
+from tailorfed.data.site_checks.folder_check import checked_sites
+from tailorfed.data.site_checks.simulated_dictionary import SimulatedDictionary
+from tailorfed.data.table_features import as_examples
 
 
 def read_table(source: TableSource, options: DataOptions) -> Table:

@@ -12,8 +12,8 @@ import numpy as np
 
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.examples import Examples
+from tailorfed.data.named.sets import DEFAULT_PARTITION
 from tailorfed.data.options import DataOptions, flag, parse_options
-from tailorfed.data.read.named.sets import DEFAULT_PARTITION
 from tailorfed.data.sources import Source, identify
 from tailorfed.data.split.shares import TEST, VAL
 from tailorfed.data.synthetic.partition_spec import parse_partition

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tailorfed.data.features.arrays import scale_pixels
 from tailorfed.data.phrases import some_of
 from tailorfed.data.read.arrays import several, values
-from tailorfed.data.read.arrays.features import scale_pixels
 from tailorfed.data.read.arrays.npz import NpzFile, read_npy
 from tailorfed.data.read.arrays.read import IN_MEMORY, column_beside, find_key, need_key
 from tailorfed.data.read.images.files import describe_new_images, is_image, read_pixels
@@ -22,8 +22,8 @@ from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.errors import InputError
 
 if TYPE_CHECKING:
+    from tailorfed.data.encode.signal_encoder import SignalEncoder
     from tailorfed.data.encode.table_encoder import TableEncoder
-    from tailorfed.data.signals.encoder import SignalEncoder
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.examples import Target
+from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.labelled_rows import read_labelled_rows
+from tailorfed.data.named.sets import NAMES, read_named, set_name
 from tailorfed.data.new_rows import as_model_inputs, read_new_rows
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.arrays import values
-from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.read.arrays.npz import NpzFile
 from tailorfed.data.read.arrays.read import IN_MEMORY, column_beside, find_key
-from tailorfed.data.read.named.sets import NAMES, read_named, set_name
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
 from tailorfed.data.sources import existing_path
 from tailorfed.errors import InputError

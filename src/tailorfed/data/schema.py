@@ -75,14 +75,14 @@ def _table_encoder(inputs: Any) -> BaseModel:
 
 
 def _signal_encoder(inputs: Any) -> BaseModel:
-    from tailorfed.data.signals.encoder import SignalEncoder
+    from tailorfed.data.encode.signal_encoder import SignalEncoder
 
     return SignalEncoder.model_validate(inputs)
 
 
 if TYPE_CHECKING:
+    from tailorfed.data.encode.signal_encoder import SignalEncoder
     from tailorfed.data.encode.table_encoder import TableEncoder
-    from tailorfed.data.signals.encoder import SignalEncoder
 
     Inputs = ArrayInputs | ImageInputs | TableEncoder | SignalEncoder
 else:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tailorfed.data.examples import Examples
+from tailorfed.data.named.sets import NAMES, read_named, set_held_by, set_name
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.arrays.npz import NpzFile
 from tailorfed.data.read.arrays.read import (
@@ -25,7 +26,6 @@ from tailorfed.data.read.arrays.read import (
 from tailorfed.data.read.arrays.values import is_array
 from tailorfed.data.read.images.files import is_image
 from tailorfed.data.read.images.folders import list_images, read_image_folder
-from tailorfed.data.read.named.sets import NAMES, read_named, set_held_by, set_name
 from tailorfed.errors import InputError, did_you_mean
 
 _SHARES = frozenset({"test_share", "val_share"})

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tailorfed.data.dataset import Dataset
+from tailorfed.data.names.spelling import name_words
 from tailorfed.data.phrases import some_of
-from tailorfed.data.read.parsing.spelling import name_words
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.split.choice import are_clients_people
 from tailorfed.data.streams.cyclic_time import cycle_warnings

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tailorfed.data.encode.signal_encoder import SignalEncoder
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
-from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.export.standalone.runtimes import DESCRIPTION_FORMAT
 
 Description = dict[str, Any]

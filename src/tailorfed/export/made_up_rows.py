@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 from torch import nn
 
+from tailorfed.data.encode.signal_encoder import SignalEncoder
 from tailorfed.data.encode.table_encoder import SECONDS_A_DAY, EncodedColumn, Scaling
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Schema
-from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.export.description import Description
 from tailorfed.export.standalone.array_file import as_x
 from tailorfed.export.standalone.runtimes import Arrays

@@ -13,8 +13,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from tailorfed.data.encode.table_encoder import MISSING_CODE
-from tailorfed.data.read.parsing.cells import MISSING
-from tailorfed.data.read.parsing.spelling import category_key, input_key
+from tailorfed.data.names.spelling import category_key, input_key
+from tailorfed.data.read.files.cells import MISSING
 from tailorfed.data.schema import Schema
 from tailorfed.export.description import Description, typed_labels
 from tailorfed.export.pipeline import Pipeline, trace

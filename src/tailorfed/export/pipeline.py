@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from tailorfed.data.encode.signal_encoder import SignalEncoder
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.schema import ImageInputs, Schema
-from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.export.description import Description
 from tailorfed.export.table_encoding import TableEncoding
 

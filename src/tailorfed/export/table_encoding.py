@@ -16,7 +16,7 @@ from tailorfed.data.encode.table_encoder import (
     TableEncoder,
     TextColumn,
 )
-from tailorfed.data.read.files.limits import LARGEST_NUMBER
+from tailorfed.data.limits import LARGEST_NUMBER
 from tailorfed.data.read.parsing.numbers import marker_numbers
 from tailorfed.export.description import Description
 

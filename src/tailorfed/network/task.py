@@ -61,7 +61,7 @@ class TeamTask(BaseModel):
         """Returns what the task's dictionary and columns settle about the members' data, if anything."""
         if self.dictionary is None and not self.columns:
             return None
-        from tailorfed.data.sites.dictionary import given_outline, parse_dictionary
+        from tailorfed.data.site_checks.dictionary import given_outline, parse_dictionary
 
         dictionary = None if self.dictionary is None else parse_dictionary(self.dictionary)
         return given_outline(dictionary, self.columns, self.data_options())

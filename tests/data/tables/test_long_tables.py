@@ -13,12 +13,12 @@ import pandas as pd
 import pytest
 
 import tailorfed
+from tailorfed.data import limits
 from tailorfed.data.load_table import read_table
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.files import limits
+from tailorfed.data.read import table_reader as reader
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables import reader
 from tailorfed.data.sites import SiteData
 from tailorfed.data.sites.member_stream import MemberStream
 from tailorfed.data.sites.member_table import MemberTable

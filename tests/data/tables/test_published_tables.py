@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tailorfed.data.encode.fit import fit_encoder
 from tailorfed.data.load_table import read_table
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.checks.suspects import refuse_suspects
+from tailorfed.data.survey.fit_encoder import fit_encoder
 
 HEART = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
 VOWEL = "split,speaker,sex,a,b,c,d,e,f,g,h,i,j,vowel"

@@ -17,11 +17,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tailorfed
-from tailorfed.data.encode.fit import fit_encoder
+from tailorfed.data import limits
 from tailorfed.data.load_table import read_table
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.formats import is_table
+from tailorfed.data.survey.fit_encoder import fit_encoder
 from tailorfed.errors import InputError
 
 HEADER = ["site", "age", "dose", "ward", "sick"]

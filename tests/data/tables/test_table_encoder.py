@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tailorfed.data.encode.fit import fit_encoder
+from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.load_table import read_table
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.files import limits
 from tailorfed.data.read.tables.predict import read_for_prediction
 from tailorfed.data.small_cells import CellRule
+from tailorfed.data.survey.fit_encoder import fit_encoder
 from tailorfed.errors import InputError
 
 ROWS = 400

@@ -13,12 +13,12 @@ import pytest
 
 import tailorfed
 from tailorfed.data.load_table import read_table
+from tailorfed.data.names.spelling import find_label
 from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.files.raw import Request
 from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.dates import read_dates
-from tailorfed.data.read.parsing.spelling import find_label
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 

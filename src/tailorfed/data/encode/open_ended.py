@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import CategoryColumn, EncodedColumn, NumberColumn, Scaling, TableEncoder
+from tailorfed.data.names.spelling import input_key
 from tailorfed.data.phrases import listed, shown
-from tailorfed.data.read.parsing.spelling import input_key
 from tailorfed.errors import InputError
 
 _TYPES = {"number": "f", "date": "M"}

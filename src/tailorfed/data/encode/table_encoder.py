@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
-from tailorfed.data.read.parsing.spelling import category_key, input_key, word_buckets
+from tailorfed.data.names.spelling import category_key, input_key, word_buckets
 
 SECONDS_A_DAY = 86_400
 MISSING_CODE = -1

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from tailorfed.data.names.spelling import name_words
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import name_words
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.signals.timeline import covered, window_starts
 from tailorfed.data.signals.windows import Samples

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.encode.signal_encoder import SignalEncoder
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.arrays.values import check_size
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.table import NewRows
 from tailorfed.data.read.tables.clients import client_texts
 from tailorfed.data.read.tables.labels import read_labels
 from tailorfed.data.read.tables.predict import open_as_in_training
-from tailorfed.data.read.tables.table import NewRows
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.data.schema import Schema
 from tailorfed.data.signals import recordings, timeline
-from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.errors import InputError
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.encode.signal_encoder import SignalFormat
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.examples import Examples, Target
 from tailorfed.data.options import DataOptions, flag
@@ -17,14 +18,13 @@ from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.table_reader import MakeTarget, given_reading, request_of
 from tailorfed.data.read.tables.clients import check_one_file_each, client_texts, merge_spellings
 from tailorfed.data.read.tables.corrections import corrected_as_asked
-from tailorfed.data.read.tables.reader import MakeTarget, given_reading, request_of
 from tailorfed.data.read.tables.roles import Roles, find_roles, read_split
 from tailorfed.data.read.tables.target import make_target, target_kind
 from tailorfed.data.signals import recordings, timeline
 from tailorfed.data.signals.channels import changing_channels, numeric_columns
-from tailorfed.data.signals.encoder import SignalFormat
 from tailorfed.data.signals.windows import Samples, cut, default_stride
 from tailorfed.errors import InputError
 from tailorfed.tasks import find_task

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names.spelling import category_key
 from tailorfed.data.phrases import counted, first_at, listed
-from tailorfed.data.read.parsing.cells import MISSING_NUMBERS, matching
+from tailorfed.data.read.files.cells import MISSING_NUMBERS, matching
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.parsing.dates import DATE_AS_NUMBER
-from tailorfed.data.read.parsing.spelling import category_key
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables.reader import sortable, time_kind
-from tailorfed.data.read.tables.table import Kind
+from tailorfed.data.read.table import Kind
+from tailorfed.data.read.table_reader import sortable, time_kind
 from tailorfed.data.signals.timeline import GAP_IN_STEPS, Timeline
 
 _OTHER_RATE = 1.25

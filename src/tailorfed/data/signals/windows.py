@@ -9,12 +9,12 @@ from typing import NoReturn
 
 import numpy as np
 
+from tailorfed.data.encode.signal_encoder import SignalEncoder, SignalFormat
 from tailorfed.data.examples import Encoding, Examples, Target
 from tailorfed.data.owners import Owners, number_names
 from tailorfed.data.phrases import counted, some_of
 from tailorfed.data.read.arrays.values import check_size
 from tailorfed.data.signals import timeline
-from tailorfed.data.signals.encoder import SignalEncoder, SignalFormat
 from tailorfed.data.signals.split import BlockSplit, marked_split
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.survey.simulated import channel_moments

@@ -8,23 +8,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorfed.data.encode.fit import check_encoded_size
+from tailorfed.data.encode.signal_encoder import SignalEncoder, SignalFormat
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.federation import SplitDescription
+from tailorfed.data.names.spelling import match_names
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import counted, listed, shape_text, shown
 from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape
 from tailorfed.data.read.images.levels import LEVEL_COUNTS, choose_levels
-from tailorfed.data.read.parsing.spelling import match_names
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.schema import ArrayInputs, ImageInputs, Inputs, Schema
-from tailorfed.data.signals.encoder import SignalEncoder, SignalFormat
 from tailorfed.data.signals.windows import default_stride
+from tailorfed.data.site_checks.outline import Outline, columns_by_name, commonest, outline_of
+from tailorfed.data.site_checks.profile import Profile
+from tailorfed.data.site_checks.usage import survey_usage
 from tailorfed.data.sites.labels import TeamTarget, survey_target
-from tailorfed.data.sites.outline import Outline, columns_by_name, commonest, outline_of
-from tailorfed.data.sites.profile import Profile
-from tailorfed.data.sites.usage import survey_usage
 from tailorfed.data.survey.columns import ColumnPlan, Finding, encoder_of, survey_columns
+from tailorfed.data.survey.fit_encoder import check_encoded_size
 from tailorfed.data.survey.inquiry import Inquiry, Interview, Terms, Total, known, together
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET, ImageCounts, Question, Sizes

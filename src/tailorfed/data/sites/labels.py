@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from tailorfed.data.labelled_rows import class_places
+from tailorfed.data.names.spelling import label_key
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import natural_key
 from tailorfed.data.read.arrays import values as array_values
-from tailorfed.data.read.parsing.cells import Cells
-from tailorfed.data.read.parsing.spelling import label_key
-from tailorfed.data.read.tables.table import LabelType
+from tailorfed.data.read.files.cells import Cells
+from tailorfed.data.read.table import LabelType
 from tailorfed.data.read.tables.target import Target, as_classes, infer_task
-from tailorfed.data.sites.outline import Outline, commonest
-from tailorfed.data.sites.profile import Holds, Profile, TargetProfile
+from tailorfed.data.site_checks.outline import Outline, commonest
+from tailorfed.data.site_checks.profile import Holds, Profile, TargetProfile
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.name_answers import standard_pair
 from tailorfed.data.survey.names import RARE_CLASS, Classes, Common, find_classes

@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.examples import Encoding, Examples
+from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.arrays import values as array_values
-from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.read.arrays.npz import NpzFile
 from tailorfed.data.read.arrays.read import find_key, need_key, read_named_arrays
 from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape, read_pixels, survey
 from tailorfed.data.read.images.folders import lay_out, list_images, read_image_folder
 from tailorfed.data.read.images.levels import level_counts
 from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.table import ColumnKind, LabelType
 from tailorfed.data.read.tables.clients import member_rows
-from tailorfed.data.read.tables.table import ColumnKind, LabelType
 from tailorfed.data.schema import ImageInputs, Schema
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit, some_arrays, split_member

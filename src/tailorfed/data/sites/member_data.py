@@ -10,7 +10,7 @@ import pandas as pd
 
 from tailorfed.data.examples import Encoding
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.tables.table import ColumnKind
+from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.schema import Schema
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit

@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.encode.signal_encoder import SignalEncoder
 from tailorfed.data.examples import Encoding
+from tailorfed.data.names.spelling import find_name, match_names
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import find_name, match_names
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.tables.clients import client_texts, member_rows
 from tailorfed.data.read.tables.roles import find_roles, options_for_member, with_agreed_columns
 from tailorfed.data.read.tables.target import Target, TargetSpec, as_classes, check_class_count, check_finite, compare
 from tailorfed.data.schema import Schema
-from tailorfed.data.signals.encoder import SignalEncoder
 from tailorfed.data.signals.read import cut_table, open_signals
 from tailorfed.data.signals.timeline import covered
 from tailorfed.data.signals.windows import WindowFeatures
+from tailorfed.data.site_checks.outline import Outline
+from tailorfed.data.site_checks.profile import Column
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.sites.member_table import agreed_columns, in_teams_names
-from tailorfed.data.sites.outline import Outline
-from tailorfed.data.sites.profile import Column
 from tailorfed.data.split.choice import DrawnSplit, split_member
 from tailorfed.data.split.shares import GIVEN_UP, TEST, TRAIN, VAL
 from tailorfed.data.survey.answers import ColumnAnswers

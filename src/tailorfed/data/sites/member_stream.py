@@ -13,10 +13,10 @@ from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.people.warm_up_people import with_warm_up_people
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables.reader import TableReader
+from tailorfed.data.read.table_reader import TableReader
 from tailorfed.data.schema import Schema
+from tailorfed.data.site_checks.outline import Outline
 from tailorfed.data.sites.member_table import MemberTable, agreed_columns
-from tailorfed.data.sites.outline import Outline
 from tailorfed.data.streams.classes import People, batches_of_rows, few_people_by_class
 from tailorfed.data.streams.row_store import RowStore
 from tailorfed.data.streams.timeline import Timeline

@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.encode.fit import check_encoded_size, fit_encoder
+from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import Reading, TableEncoder
-from tailorfed.data.encode.table_features import TableFeatures, as_examples
 from tailorfed.data.examples import Encoding
+from tailorfed.data.names.spelling import match_names, name_key
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.files import limits
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import match_names, name_key
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables.reader import TableReader
-from tailorfed.data.read.tables.table import ColumnKind, Kind, Table
+from tailorfed.data.read.table import ColumnKind, Kind, Table
+from tailorfed.data.read.table_reader import TableReader
 from tailorfed.data.read.tables.target import (
     Target,
     TargetSpec,
@@ -32,13 +30,15 @@ from tailorfed.data.read.tables.target import (
     may_be_classes,
 )
 from tailorfed.data.schema import Schema
+from tailorfed.data.site_checks.outline import Outline
+from tailorfed.data.site_checks.profile import column_profile
 from tailorfed.data.sites.labels import MemberTarget
-from tailorfed.data.sites.outline import Outline
-from tailorfed.data.sites.profile import column_profile
 from tailorfed.data.split.choice import DrawnSplit, split_member
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import Policy
+from tailorfed.data.survey.fit_encoder import check_encoded_size, fit_encoder
 from tailorfed.data.survey.table_answers import TableAnswers
+from tailorfed.data.table_features import TableFeatures, as_examples
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_numbers
 

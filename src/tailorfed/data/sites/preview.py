@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tailorfed.data.read.tables.table import ColumnKind
-from tailorfed.data.sites.profile import Profile
+from tailorfed.data.read.table import ColumnKind
+from tailorfed.data.site_checks.profile import Profile
 from tailorfed.data.survey.answers import Respondent
 from tailorfed.data.survey.histogram import find_histogram
 from tailorfed.data.survey.inquiry import Interview, Terms

@@ -21,16 +21,16 @@ from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.schema import Schema
+from tailorfed.data.site_checks.differences import Difference, SiteRows, find_differences, refusal
+from tailorfed.data.site_checks.outline import Outline, check_form, outline_of_schema
+from tailorfed.data.site_checks.profile import Form, Profile
 from tailorfed.data.sites.answering import SiteAnswers
-from tailorfed.data.sites.differences import Difference, SiteRows, find_differences, refusal
 from tailorfed.data.sites.member_arrays import MemberArrays, MemberImages
 from tailorfed.data.sites.member_data import MemberData
 from tailorfed.data.sites.member_signals import MemberSignals
 from tailorfed.data.sites.member_stream import MemberStream
 from tailorfed.data.sites.member_table import MemberTable
-from tailorfed.data.sites.outline import Outline, check_form, outline_of_schema
 from tailorfed.data.sites.preview import ColumnPreview, preview_of
-from tailorfed.data.sites.profile import Form, Profile
 from tailorfed.data.sources import existing_path, identify
 from tailorfed.data.split.choice import DrawnSplit
 from tailorfed.data.split.shares import TEST, TRAIN, grouped_rows

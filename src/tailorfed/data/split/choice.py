@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailorfed.data.examples import Examples
+from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.federation import Rows, SplitDescription
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import Owners, first_rows, number_in_order
 from tailorfed.data.phrases import counted
-from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.split import shares as splits
 from tailorfed.data.split.by_time import later_people, later_rows
 from tailorfed.data.split.copies import copies_in_array
@@ -147,7 +147,7 @@ def are_clients_people(examples: Examples) -> bool:
         return True
     if examples.client_column in (None, "client"):
         return False
-    from tailorfed.data.read.people.column_names import is_person_or_device  # arrays load without pandas
+    from tailorfed.data.names.column_names import is_person_or_device  # arrays load without pandas
 
     return is_person_or_device(examples.client_column or "")
 

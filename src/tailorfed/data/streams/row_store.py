@@ -16,7 +16,7 @@ from tailorfed.data.read.files.pieces import Pieces
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables.reader import TableReader
+from tailorfed.data.read.table_reader import TableReader
 from tailorfed.data.read.tables.roles import sortable
 from tailorfed.data.read.tables.target import check_finite, compare
 from tailorfed.data.streams.cyclic_time import ROWS_LOOKED_AT, cycle_warnings

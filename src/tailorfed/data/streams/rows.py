@@ -15,7 +15,6 @@ import numpy as np
 
 from tailorfed.data.dataset import Dataset
 from tailorfed.data.encode.open_ended import check_kinds, opened
-from tailorfed.data.encode.table_features import TableFeatures, as_examples
 from tailorfed.data.examples import Encoding, Examples
 from tailorfed.data.labelled_rows import class_places, in_run_terms
 from tailorfed.data.loading import NoClientsError, load, refuse_inapplicable
@@ -24,10 +23,10 @@ from tailorfed.data.owners import number_in_order
 from tailorfed.data.phrases import some_of
 from tailorfed.data.read.people.warm_up_people import with_warm_up_people
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables.reader import TableReader
-from tailorfed.data.read.tables.table import Kind, Table
+from tailorfed.data.read.table import Kind, Table
+from tailorfed.data.read.table_reader import TableReader
 from tailorfed.data.schema import Schema
-from tailorfed.data.sites.simulated_dictionary import SimulatedDictionary
+from tailorfed.data.site_checks.simulated_dictionary import SimulatedDictionary
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.sources import existing_path, identify
 from tailorfed.data.streams.classes import People, batches_of_rows, few_people_by_class
@@ -38,6 +37,7 @@ from tailorfed.data.streams.timeline import Timeline
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.simulated import mean_and_scale
 from tailorfed.data.survey.targets import check_classes, rare_class_warning
+from tailorfed.data.table_features import TableFeatures, as_examples
 from tailorfed.errors import InputError
 from tailorfed.tasks import register_task
 

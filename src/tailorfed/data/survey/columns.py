@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import (
     CategoryColumn,
     DateColumn,
@@ -19,10 +20,9 @@ from tailorfed.data.encode.table_encoder import (
     TableEncoder,
     TextColumn,
 )
+from tailorfed.data.names.spelling import name_words
 from tailorfed.data.phrases import listed, shown
-from tailorfed.data.read.files import limits
-from tailorfed.data.read.parsing.spelling import name_words
-from tailorfed.data.read.tables.table import FittedEncoder
+from tailorfed.data.read.table import FittedEncoder
 from tailorfed.data.survey.histogram import Histogram, find_histogram
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.names import Common, Hashed, count_others, find_hashes, spell_out

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.read.parsing.spelling import name_words
+from tailorfed.data.names.spelling import name_words
 from tailorfed.data.survey.cohort import firsts, pair_codes
 
 

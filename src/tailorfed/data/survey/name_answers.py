@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from tailorfed.data.read.parsing.spelling import category_key, count_words, word_buckets
+from tailorfed.data.names.spelling import category_key, count_words, word_buckets
 from tailorfed.data.survey.cohort import Cohort
 from tailorfed.data.survey.pooling import blinded_losses
 from tailorfed.data.survey.questions import HASH_BITS, TARGET, Hashes, Losses, Spellings

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from tailorfed.data.examples import SharedTarget, Target
-from tailorfed.data.read.parsing.spelling import label_key
+from tailorfed.data.names.spelling import label_key
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.split.shares import GIVEN_UP, TRAIN
 from tailorfed.data.survey.answers import Respondent

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tailorfed.data.read.tables.table import Listed, Table
+from tailorfed.data.read.table import Listed, Table
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.survey.answers import Respondent
 from tailorfed.data.survey.columns import ColumnPlan, Finding, survey_columns

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.read.parsing.spelling import find_name
+from tailorfed.data.names.column_names import is_person_or_device
+from tailorfed.data.names.spelling import find_name
 from tailorfed.data.read.parsing.values import as_categories, as_numbers
-from tailorfed.data.read.people.column_names import is_person_or_device
-from tailorfed.data.read.tables.table import Table
+from tailorfed.data.read.table import Table
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.answers import ColumnAnswers
 from tailorfed.data.survey.cohort import CROWD, Cohort, Policy

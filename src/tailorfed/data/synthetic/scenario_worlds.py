@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.data.read.arrays.features import scale_pixels
+from tailorfed.data.features.arrays import scale_pixels
+from tailorfed.data.features.shift import looks_like_images, rotate
 from tailorfed.data.read.arrays.values import check_size
-from tailorfed.data.synthetic.shift import looks_like_images, rotate
 from tailorfed.errors import InputError
 from tailorfed.tasks import Task
 

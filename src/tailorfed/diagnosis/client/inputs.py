@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorfed.data.examples import Encoding
-from tailorfed.data.synthetic.shift import looks_like_images
+from tailorfed.data.features.shift import looks_like_images
 
 _LONGEST_SIDE = 16  # images are averaged down to about this
 _TOKEN_BUCKETS = 256

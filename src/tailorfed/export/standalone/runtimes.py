@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailorfed.data.read.parsing.spelling import word_buckets
+from tailorfed.data.names.spelling import word_buckets
 
 MODEL_FILES = {"onnx": "model.onnx", "torch": "model.pt2"}
 DESCRIPTION_FILE = "model.json"

@@ -12,8 +12,8 @@ from tailorfed.core.planning.profiles import Profile, load_profiles
 from tailorfed.core.planning.refusals import Feature
 from tailorfed.data.phrases import counted, listed
 from tailorfed.data.schema import Schema
+from tailorfed.data.site_checks.outline import outline_of_schema
 from tailorfed.data.sites import Difference, Outline, SiteData
-from tailorfed.data.sites.outline import outline_of_schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.client_models import name_of

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.examples import Examples
+from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.data.owners import Owners, natural_key, number_in_order
 from tailorfed.data.phrases import some_of
 from tailorfed.data.read.arrays import several, values
-from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.schema import ArrayInputs, InputPart
 from tailorfed.data.split.shares import SPLIT_WORDS, text_keys
 from tailorfed.errors import InputError, did_you_mean

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.read.parsing.spelling import name_words
+from tailorfed.data.names.spelling import name_words
 from tailorfed.data.read.parsing.values import as_categories, as_numbers
-from tailorfed.data.read.tables.table import Table
+from tailorfed.data.read.table import Table
 from tailorfed.tasks import Task
 
 # Below these numbers of people, a merely strong predictor is too often perfect by chance.

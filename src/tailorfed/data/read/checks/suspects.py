@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.encode.table_encoder import TableEncoder
+from tailorfed.data.names.spelling import name_key
 from tailorfed.data.phrases import counted, first_at, listed, shown
 from tailorfed.data.read.checks.leaks import certain_leaks, possible_leak
 from tailorfed.data.read.checks.placeholders import find_placeholders
-from tailorfed.data.read.parsing.spelling import name_key
-from tailorfed.data.read.tables.table import Table
+from tailorfed.data.read.table import Table
 from tailorfed.errors import InputError
 
 _MOST_ROWS = 20_000  # that are searched for leaks

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names.spelling import find_name
 from tailorfed.data.phrases import shown
 from tailorfed.data.read.files.raw import RawTable, Request
 from tailorfed.data.read.files.typed import read_frame
-from tailorfed.data.read.parsing.spelling import find_name
 from tailorfed.errors import InputError
 
 CLIENT = "client"  # the column that gets the names

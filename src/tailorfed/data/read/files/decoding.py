@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from tailorfed.data.read.files import limits
+from tailorfed.data import limits
 from tailorfed.data.read.files.formats import BLOCK_BYTES, blocks_of
 from tailorfed.data.read.files.raw import Request
 from tailorfed.data.read.remarks import Remarks

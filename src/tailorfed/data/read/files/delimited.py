@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tailorfed.data.read.files import limits
+from tailorfed.data import limits
 from tailorfed.data.read.files.decoding import TextFile
 from tailorfed.data.read.files.formats import blocks_of
 from tailorfed.data.read.files.last_line import without_unfinished_line

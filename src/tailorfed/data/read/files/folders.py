@@ -12,13 +12,13 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from tailorfed.data import limits
+from tailorfed.data.names.spelling import name_key, name_words
 from tailorfed.data.owners import natural_key
 from tailorfed.data.phrases import counted, listed, shown
-from tailorfed.data.read.files import limits
+from tailorfed.data.read.files.cells import as_text
 from tailorfed.data.read.files.formats import TABLE_ENDINGS, is_table, split_name
 from tailorfed.data.read.files.raw import RawTable, Request
-from tailorfed.data.read.parsing.cells import as_text
-from tailorfed.data.read.parsing.spelling import name_key, name_words
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from tailorfed.data.names.spelling import fold, name_key
 from tailorfed.data.phrases import counted, shown
+from tailorfed.data.read.files.cells import MISSING_NUMBERS
 from tailorfed.data.read.files.raw import Grid, RawTable, Request
-from tailorfed.data.read.parsing.cells import MISSING_NUMBERS
-from tailorfed.data.read.parsing.spelling import fold, name_key
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailorfed.data.read.files import limits
+from tailorfed.data import limits
+from tailorfed.data.read.files.cells import as_text
 from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.cells import as_text
 
 
 class Pieces:

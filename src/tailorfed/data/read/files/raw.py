@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailorfed.data.names.spelling import name_key
 from tailorfed.data.phrases import shown
-from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.errors import InputError, did_you_mean
 
 LINE = "line"  # --time may name this in a file that has no such column.

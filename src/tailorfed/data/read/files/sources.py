@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tailorfed.data.read.files import limits
+from tailorfed.data import limits
 from tailorfed.data.read.files.arff import read_arff
+from tailorfed.data.read.files.cells import as_text
 from tailorfed.data.read.files.client_frames import read_frames
 from tailorfed.data.read.files.decoding import open_text
 from tailorfed.data.read.files.delimited import read_delimited
@@ -25,7 +26,6 @@ from tailorfed.data.read.files.pieces import Pieces, gathered
 from tailorfed.data.read.files.raw import Origin, RawTable, Request
 from tailorfed.data.read.files.typed import read_frame, read_parquet
 from tailorfed.data.read.files.workbook import read_workbook
-from tailorfed.data.read.parsing.cells import as_text
 from tailorfed.data.read.remarks import Remarks
 
 TableSource = Path | pd.DataFrame | Mapping[Any, pd.DataFrame]

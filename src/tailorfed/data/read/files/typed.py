@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailorfed.data.read.files import limits
+from tailorfed.data import limits
+from tailorfed.data.names.spelling import name_key
 from tailorfed.data.read.files.raw import Origin, RawTable, Request
-from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.errors import InputError
 
 

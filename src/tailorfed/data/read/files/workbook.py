@@ -10,12 +10,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from tailorfed.data import limits
+from tailorfed.data.names.spelling import fold
 from tailorfed.data.phrases import counted, listed, shown
-from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.layout import TableFinder
 from tailorfed.data.read.files.raw import Grid, Origin, RawTable, Request, text_rows
 from tailorfed.data.read.files.sheet_xml import SheetXml, XmlCell
-from tailorfed.data.read.parsing.spelling import fold
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError, did_you_mean
 

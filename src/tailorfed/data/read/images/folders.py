@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from tailorfed.data.examples import Examples
+from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, factorize, natural_key
 from tailorfed.data.phrases import counted, shape_text, some_of
-from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.read.arrays.values import check_size, read_target, rows_of
 from tailorfed.data.read.images.files import common_shape, count_pages, describe_unread, is_image, read_pixels, survey
 from tailorfed.data.read.images.levels import choose_levels, level_counts

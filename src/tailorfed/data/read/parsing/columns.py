@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import Reading
+from tailorfed.data.names.spelling import name_words
 from tailorfed.data.phrases import counted, listed, shown
-from tailorfed.data.read.files import limits
+from tailorfed.data.read.files.cells import MISSING, MISSING_NUMBERS, Cells, as_text, matching
 from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.cells import MISSING, MISSING_NUMBERS, Cells, as_text, matching
 from tailorfed.data.read.parsing.conventions import FIRST, SECOND, UNKNOWN, Convention, Evidence, Readings
 from tailorfed.data.read.parsing.dates import DATE_AS_NUMBER, read_dates
 from tailorfed.data.read.parsing.numbers import count_units, marker_numbers, other_unit, read_numbers, unit_key
-from tailorfed.data.read.parsing.spelling import name_words
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables.table import Kind
+from tailorfed.data.read.table import Kind
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.errors import InputError
 

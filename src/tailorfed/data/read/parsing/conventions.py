@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tailorfed.data.phrases import shown
+from tailorfed.data.read.files.cells import Cells
 from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.cells import Cells
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailorfed.data.encode.table_encoder import SECONDS_A_DAY
-from tailorfed.data.read.parsing.cells import matching
+from tailorfed.data.read.files.cells import matching
 
 DATE_AS_NUMBER = r"[1-5]\d{4}(?:[.,]\d+)?|(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
 # A month, a quarter or a week: 202401, 2024M01, 2024Q1, Q1 2024, 2024-W05.

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailorfed.data.phrases import shown
-from tailorfed.data.read.parsing.cells import matching
+from tailorfed.data.read.files.cells import matching
 
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|SEK|NOK|DKK|PLN|BRL)\b)"

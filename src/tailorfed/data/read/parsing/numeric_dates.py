@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tailorfed.data.read.parsing.cells import matching
+from tailorfed.data.names import column_names
+from tailorfed.data.read.files.cells import matching
 from tailorfed.data.read.parsing.dates import PERIOD, read_dates
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.people import column_names
 
 _DAY = 86_400
 YEAR = 365.2425 * _DAY

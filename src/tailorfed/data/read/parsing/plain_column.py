@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.read.tables.table import Kind
+from tailorfed.data.read.table import Kind
 
 _RANKS = 1000
 

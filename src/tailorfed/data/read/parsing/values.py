@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import days_since_1970
-from tailorfed.data.read.parsing.spelling import input_key
+from tailorfed.data.names.spelling import input_key
 
 
 def as_numbers(column: pd.Series) -> np.ndarray | None:

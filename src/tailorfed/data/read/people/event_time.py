@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names import column_names
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.parsing.numeric_dates import YEAR, dates_in_numbers, dates_in_parts, dates_in_periods
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.people import column_names
 from tailorfed.errors import InputError
 
 _DAY = 86_400

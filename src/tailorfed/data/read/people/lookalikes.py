@@ -16,9 +16,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from tailorfed.data.names import column_names
 from tailorfed.data.owners import first_rows, number_in_order
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.people import column_names
 
 _SEARCHED_ROWS = 2000
 _PROBES = 128

@@ -8,21 +8,21 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names import column_names
+from tailorfed.data.names.spelling import category_key, fold
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import first_rows, number_in_order
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.parsing.numeric_dates import dates_in_numbers, dates_in_periods
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.parsing.spelling import category_key, fold
-from tailorfed.data.read.people import column_names
 from tailorfed.data.read.people.event_time import find_event_time
 from tailorfed.data.read.people.lookalikes import find_lookalikes
 from tailorfed.data.read.people.person_column import PersonColumn, find_person_column, other_names
 from tailorfed.data.read.people.person_evidence import Candidate
 from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.table import Kind, Table
 from tailorfed.data.read.tables.roles import Roles
-from tailorfed.data.read.tables.table import Kind, Table
 from tailorfed.data.split.copies import copies_in_columns
 from tailorfed.data.split.shares import text_keys
 from tailorfed.errors import InputError

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from tailorfed.data.names import column_names
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.people import column_names
 from tailorfed.data.read.people.person_evidence import Candidate, Companion
 
 # A stand-in is a trait, such as a birth date, that tells people apart where no ID does.

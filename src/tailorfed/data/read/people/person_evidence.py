@@ -14,9 +14,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names import column_names
 from tailorfed.data.owners import first_rows, sorted_by_group
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.people import column_names
 
 Pairs = tuple[np.ndarray, np.ndarray]  # of row numbers
 _MOST_PAIRS = 1500

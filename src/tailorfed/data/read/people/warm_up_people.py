@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailorfed.data.names.spelling import name_key
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import first_rows, number_in_order
 from tailorfed.data.phrases import listed, shown
 from tailorfed.data.read.parsing.plain_column import PlainColumn
-from tailorfed.data.read.parsing.spelling import name_key
 from tailorfed.data.read.people.person_column import find_person_column, other_names
 from tailorfed.data.read.people.person_evidence import Candidate
-from tailorfed.data.read.tables.table import Table
+from tailorfed.data.read.table import Table
 from tailorfed.data.split.copies import copies_in_columns
 from tailorfed.errors import InputError
 

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names.spelling import fold, name_words
 from tailorfed.data.owners import Owners
 from tailorfed.data.phrases import counted, listed, shown
+from tailorfed.data.read.files.cells import Cells, as_text
 from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.cells import Cells, as_text
-from tailorfed.data.read.parsing.spelling import fold, name_words
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 

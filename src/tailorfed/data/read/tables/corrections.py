@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from tailorfed.data.encode.table_encoder import Corrections, Reading
+from tailorfed.data.names.spelling import category_key
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import listed, shown
+from tailorfed.data.read.files.cells import Cells, as_text
 from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.cells import Cells, as_text
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import category_key
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.errors import InputError
 

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pandas as pd
 
+from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import Reading, TableEncoder
 from tailorfed.data.phrases import listed
 from tailorfed.data.read.checks.surprises import describe_surprises
-from tailorfed.data.read.files import limits
 from tailorfed.data.read.files.raw import RawTable, Request
 from tailorfed.data.read.files.sources import open_source
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.table import NewRows
 from tailorfed.data.read.tables.clients import client_texts
 from tailorfed.data.read.tables.corrections import with_stored_corrections
 from tailorfed.data.read.tables.labels import read_labels
-from tailorfed.data.read.tables.table import NewRows
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tailorfed.data import limits
+from tailorfed.data.names.spelling import label_key, name_words
 from tailorfed.data.phrases import counted, shown
-from tailorfed.data.read.files import limits
+from tailorfed.data.read.files.cells import Cells
 from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.cells import Cells
 from tailorfed.data.read.parsing.columns import ColumnReader
-from tailorfed.data.read.parsing.spelling import label_key, name_words
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.tables.table import Kind, LabelType
+from tailorfed.data.read.table import Kind, LabelType
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_classes, needs_numbers
 

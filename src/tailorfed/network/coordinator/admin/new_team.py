@@ -12,7 +12,7 @@ import torch
 
 from tailorfed.core.contract.method import Method
 from tailorfed.core.contract.schedules import Asynchronous
-from tailorfed.data.read.parsing.spelling import name_key
+from tailorfed.data.names.spelling import name_key
 from tailorfed.data.read.tables.target import possible_columns
 from tailorfed.errors import InputError
 from tailorfed.experiment.combinations import check_for_a_team

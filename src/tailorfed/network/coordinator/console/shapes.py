@@ -28,7 +28,7 @@ class NewTeam(TeamRequest):
     def _from_toml(cls, given: Any) -> Any:
         if not isinstance(given, str):
             return given
-        from tailorfed.data.sites.dictionary import parse_dictionary
+        from tailorfed.data.site_checks.dictionary import parse_dictionary
 
         return parse_dictionary(tomllib.loads(given)).model_dump(mode="json", exclude_defaults=True)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailorfed.data.read.parsing.spelling import name_key
+from tailorfed.data.names.spelling import name_key
 from tailorfed.data.survey.columns import is_named_like_an_id
 from tailorfed.data.survey.magnitudes import Magnitude, Typical, magnitude_of
 

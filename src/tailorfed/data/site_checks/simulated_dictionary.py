@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names.spelling import match_names
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.parsing.spelling import match_names
-from tailorfed.data.read.tables.table import ColumnKind, Kind, Listed, Table
-from tailorfed.data.sites.dictionary import given_outline, read_dictionary
-from tailorfed.data.sites.differences import DifferencesError, SiteRows, find_differences
-from tailorfed.data.sites.folder_check import site_profile
+from tailorfed.data.read.table import ColumnKind, Kind, Listed, Table
+from tailorfed.data.site_checks.dictionary import given_outline, read_dictionary
+from tailorfed.data.site_checks.differences import DifferencesError, SiteRows, find_differences
+from tailorfed.data.site_checks.folder_check import site_profile
 from tailorfed.data.survey.questions import TARGET
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, find_task
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names.spelling import category_key, find_label, match_names, name_key
 from tailorfed.data.phrases import listed, shown
-from tailorfed.data.read.parsing.spelling import category_key, find_label, match_names, name_key
 from tailorfed.data.read.parsing.values import as_categories, as_numbers
-from tailorfed.data.read.tables.table import ColumnKind
-from tailorfed.data.sites import units
-from tailorfed.data.sites.outline import HOLDS, Facts, Outline, misfit_of_form
-from tailorfed.data.sites.profile import Column, Profile
-from tailorfed.data.sites.spellings import UNKNOWN, closest_name, look_alikes, other_codes, other_spellings
+from tailorfed.data.read.table import ColumnKind
+from tailorfed.data.site_checks import units
+from tailorfed.data.site_checks.outline import HOLDS, Facts, Outline, misfit_of_form
+from tailorfed.data.site_checks.profile import Column, Profile
+from tailorfed.data.site_checks.spellings import UNKNOWN, closest_name, look_alikes, other_codes, other_spellings
 from tailorfed.data.survey.magnitudes import FEWEST_VOTING
 from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.data.survey.questions import TARGET

@@ -8,13 +8,13 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
+from tailorfed.data import limits
+from tailorfed.data.names.spelling import match_names, name_key
 from tailorfed.data.phrases import counted, listed, shape_text, shown
-from tailorfed.data.read.files import limits
-from tailorfed.data.read.parsing.spelling import match_names, name_key
-from tailorfed.data.read.tables.table import ColumnKind
+from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.schema import Schema
-from tailorfed.data.sites.profile import Column, Form, Name, Profile, Shape, all_differ, need
-from tailorfed.data.sites.spellings import closest_name
+from tailorfed.data.site_checks.profile import Column, Form, Name, Profile, Shape, all_differ, need
+from tailorfed.data.site_checks.spellings import closest_name
 from tailorfed.data.survey.magnitudes import Typical
 from tailorfed.data.survey.names import Common
 from tailorfed.data.survey.questions import TARGET, Sent

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorfed.data.examples import Examples, Target
-from tailorfed.data.read.arrays.features import ArrayFeatures
+from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.schema import ImageInputs
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION

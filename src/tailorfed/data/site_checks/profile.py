@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from tailorfed.data import limits
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.read.arrays.values import MOST_BYTES
-from tailorfed.data.read.files import limits
-from tailorfed.data.read.tables.table import ColumnKind, LabelType, Table
+from tailorfed.data.read.table import ColumnKind, LabelType, Table
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.questions import Sent
 from tailorfed.data.survey.simulated_table import kind_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tailorfed.data.examples import Examples
+from tailorfed.data.features.arrays import ArrayFeatures
 from tailorfed.data.owners import Owners
-from tailorfed.data.read.arrays.features import ArrayFeatures
 from tailorfed.data.read.arrays.values import check_size, read_target, rows_of
 from tailorfed.data.schema import ArrayInputs
 from tailorfed.errors import InputError

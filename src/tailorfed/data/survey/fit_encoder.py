@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.phrases import listed
 from tailorfed.data.read.checks.suspects import warnings_on
-from tailorfed.data.read.files import limits
-from tailorfed.data.read.tables.table import FittedEncoder, Table
+from tailorfed.data.read.table import FittedEncoder, Table
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.survey.columns import encoder_of
 from tailorfed.data.survey.simulated_table import survey_table

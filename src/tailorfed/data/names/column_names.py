@@ -6,7 +6,7 @@ import re
 import unicodedata
 from typing import Literal
 
-from tailorfed.data.read.parsing.spelling import name_words
+from tailorfed.data.names.spelling import name_words
 
 Hint = Literal["person", "id", "thing", "measure"] | None
 

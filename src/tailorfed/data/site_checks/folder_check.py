@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from tailorfed.data.names.spelling import match_names
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import counted, listed, shown
 from tailorfed.data.read.files.raw import RawTable
-from tailorfed.data.read.parsing.spelling import match_names
-from tailorfed.data.read.tables.table import Table
-from tailorfed.data.sites.differences import Difference, DifferencesError, SiteRows, find_differences
-from tailorfed.data.sites.outline import Outline, outline_of
-from tailorfed.data.sites.profile import Profile, TargetProfile, column_profile
-from tailorfed.data.sites.usage import survey_usage
+from tailorfed.data.read.table import Table
+from tailorfed.data.site_checks.differences import Difference, DifferencesError, SiteRows, find_differences
+from tailorfed.data.site_checks.outline import Outline, outline_of
+from tailorfed.data.site_checks.profile import Profile, TargetProfile, column_profile
+from tailorfed.data.site_checks.usage import survey_usage
 from tailorfed.data.small_cells import CellRule
 from tailorfed.data.survey.answers import ColumnAnswers, Respondent
 from tailorfed.data.survey.inquiry import together

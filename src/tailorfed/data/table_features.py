@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tailorfed.data.encode.fit import fit_encoder
 from tailorfed.data.encode.table_encoder import TableEncoder
 from tailorfed.data.examples import Encoding, Examples, Target
+from tailorfed.data.features.shift import shift_numbers
 from tailorfed.data.owners import Owners, factorize
-from tailorfed.data.read.tables.table import Listed, Table
+from tailorfed.data.read.table import Listed, Table
 from tailorfed.data.small_cells import CellRule
-from tailorfed.data.synthetic.shift import shift_numbers
+from tailorfed.data.survey.fit_encoder import fit_encoder
 from tailorfed.errors import InputError
 
 

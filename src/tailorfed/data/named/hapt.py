@@ -21,9 +21,9 @@ from typing import IO
 import numpy as np
 
 from tailorfed.data.examples import Examples, Target
+from tailorfed.data.named.fetch import download, places
 from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import Owners, number_names
-from tailorfed.data.read.named.fetch import download, places
 from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION
 
@@ -147,8 +147,8 @@ def _recording(files: Files, experiment: int, user: int, copy: Path) -> tuple[np
 
 def read(options: DataOptions) -> Examples:
     # These bring in pandas, which the other sets do without.
+    from tailorfed.data.encode.signal_encoder import SignalFormat
     from tailorfed.data.encode.table_encoder import Reading
-    from tailorfed.data.signals.encoder import SignalFormat
     from tailorfed.data.signals.timeline import changes
     from tailorfed.data.signals.windows import Samples, cut, default_stride
 

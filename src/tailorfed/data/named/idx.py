@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tailorfed.data.read.named.fetch import download, places
-from tailorfed.data.read.named.pictures import Pictures
+from tailorfed.data.named.fetch import download, places
+from tailorfed.data.named.pictures import Pictures
 from tailorfed.errors import InputError
 
 FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")

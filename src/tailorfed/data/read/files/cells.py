@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailorfed.data.names.spelling import category_key
 from tailorfed.data.phrases import shown
-from tailorfed.data.read.parsing.spelling import category_key
 from tailorfed.errors import InputError
 
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}

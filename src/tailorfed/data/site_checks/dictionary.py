@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, ValidationError, model_validator
 
+from tailorfed.data import limits
+from tailorfed.data.names.spelling import input_key, label_key, name_key
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import shown
-from tailorfed.data.read.files import limits
-from tailorfed.data.read.parsing.spelling import input_key, label_key, name_key
-from tailorfed.data.read.tables.table import ColumnKind
+from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.read.tables.target import possible_columns
-from tailorfed.data.sites.outline import Facts, Outline
-from tailorfed.data.sites.profile import Name, all_differ, need
+from tailorfed.data.site_checks.outline import Facts, Outline
+from tailorfed.data.site_checks.profile import Name, all_differ, need
 from tailorfed.data.survey.questions import TARGET, Sent
 from tailorfed.errors import InputError
 from tailorfed.tasks import find_task, needs_numbers

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tailorfed.data.sites.outline import Outline, columns_by_name
-from tailorfed.data.sites.profile import Profile
+from tailorfed.data.site_checks.outline import Outline, columns_by_name
+from tailorfed.data.site_checks.profile import Profile
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together
 from tailorfed.data.survey.magnitudes import Typical, find_typical
 from tailorfed.data.survey.names import Common, find_names

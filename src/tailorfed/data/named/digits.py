@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tailorfed.data.read.named.pictures import Pictures
+from tailorfed.data.named.pictures import Pictures
 
 
 def _pixels_and_labels() -> tuple[np.ndarray, np.ndarray]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from tailorfed.data.examples import Examples
+from tailorfed.data.named import cifar, digits, hapt, idx, synthetic
 from tailorfed.data.options import DataOptions
-from tailorfed.data.read.named import cifar, digits, hapt, idx, synthetic
 
 NAMES = ("digits", "synthetic", *idx.SETS, "cifar10", "hapt")
 DEFAULT_PARTITION = "dirichlet:0.5"

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorfed.data.examples import Encoding
+from tailorfed.data.features.shift import looks_like_images, shift_images, shift_numbers
 from tailorfed.data.owners import Owners
 from tailorfed.data.schema import ArrayInputs, ImageInputs
 from tailorfed.data.small_cells import CellRule
-from tailorfed.data.synthetic.shift import looks_like_images, shift_images, shift_numbers
 from tailorfed.errors import InputError
 
 

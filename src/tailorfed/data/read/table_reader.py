@@ -10,19 +10,20 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from tailorfed.data import limits
 from tailorfed.data.encode.table_encoder import Reading
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import natural_key
 from tailorfed.data.phrases import counted, first_at, shown
 from tailorfed.data.read.checks.suspects import refuse_suspects
-from tailorfed.data.read.files import limits
+from tailorfed.data.read.files.cells import MISSING_NUMBERS
 from tailorfed.data.read.files.pieces import Pieces
 from tailorfed.data.read.files.raw import LINE, RawTable, Request
 from tailorfed.data.read.files.sources import TableSource, open_source
-from tailorfed.data.read.parsing.cells import MISSING_NUMBERS
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.people.people_and_time import feature_kind, with_people_and_time
 from tailorfed.data.read.remarks import Remarks
+from tailorfed.data.read.table import ColumnKind, Kind, Table
 from tailorfed.data.read.tables.clients import (
     check_one_file_each,
     client_texts,
@@ -42,7 +43,6 @@ from tailorfed.data.read.tables.roles import (
     time_kind,
     with_agreed_columns,
 )
-from tailorfed.data.read.tables.table import ColumnKind, Kind, Table
 from tailorfed.data.read.tables.target import Target, TargetSpec, make_target, possible_columns, target_kind
 from tailorfed.errors import InputError
 from tailorfed.tasks import Task, find_task

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from tailorfed.data.read.parsing.spelling import name_key
+from tailorfed.data.names.spelling import name_key
 from tailorfed.data.survey.names import Common
 
 UNKNOWN = "?"  # in a suggested --recode, where the user must say which value is meant

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from tailorfed.data.named.fetch import download, places
+from tailorfed.data.named.pictures import Pictures
 from tailorfed.data.read.images.files import open_image
-from tailorfed.data.read.named.fetch import download, places
-from tailorfed.data.read.named.pictures import Pictures
 from tailorfed.errors import InputError
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
