@@ -3,6 +3,7 @@
 import ast
 import functools
 import re
+import tomllib
 
 import pytest
 import typer.main
@@ -109,6 +110,16 @@ def test_source_paths_and_names_that_maintainers_read_exist(page, code):
         if not exists:
             missing.append(span)
     assert missing == []
+
+
+def test_the_table_of_packages_has_the_enforced_layers():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    contracts = project["tool"]["importlinter"]["contracts"]
+    layers = [{name.strip() for name in layer.split("|")} for layer in contracts[0]["layers"]]
+    packages = [names for names in layers if all((PACKAGE / name).is_dir() for name in names)]
+    page = (DOCS / "maintainers" / "architecture.md").read_text(encoding="utf-8")
+    first_cells = re.findall(r"^\| (`[^|]+)", page.partition("## The contracts")[0], re.MULTILINE)
+    assert [set(re.findall(r"\w+", cell)) for cell in first_cells] == packages
 
 
 def contains_word(text, word):
