@@ -138,3 +138,9 @@ def test_what_cannot_go_through_edges_is_refused_with_its_reason(tmp_path, metho
     with pytest.raises(InputError, match=words):
         task = create_team(Home(tmp_path, create=True), request, "a test").task
         check_through_edges(task, task_methods(task, {}))
+
+
+@pytest.mark.long
+def test_a_sample_that_is_masked_at_some_edges_gives_the_simulators_weights(coordinator, hospitals):
+    results = coordinator.train("t", hospitals, *TIERED, "--sample", 2)
+    assert_same_models(results, simulated(hospitals, sample=2))
