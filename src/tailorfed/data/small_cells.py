@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     import numpy as np
-
-    from tailorfed.data.survey.questions import Question
 
 FEWEST_PEOPLE = 5
 
@@ -16,8 +14,8 @@ FEWEST_PEOPLE = 5
 class SurveyNoise(Protocol):
     """Row-level privacy for the survey of a simulation."""
 
-    def noised(self, question: Question, total: np.ndarray, clients: int) -> tuple[np.ndarray, float]:
-        """Returns the total as `clients` members would give it, and the standard deviation of its noise."""
+    def noised(self, question: Any, total: np.ndarray, clients: int) -> tuple[np.ndarray, float]:
+        """Returns a `Question`'s total as `clients` members would give it, and the standard deviation of its noise."""
 
     def select(self, column: str, counts: np.ndarray, is_target: bool, columns: int) -> np.ndarray:
         """Returns which names may be shared. Each count is of one client's rows with one name."""

@@ -1,1 +1,1 @@
-"""The last step of the data path: from parsed columns to model inputs."""
+"""The last step of the data path: the encoders that turn parsed columns and signals into model inputs."""

@@ -14,7 +14,7 @@ from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.parsing.dates import DATE_AS_NUMBER
 from tailorfed.data.read.remarks import Remarks
 from tailorfed.data.read.table import Kind
-from tailorfed.data.read.table_reader import sortable, time_kind
+from tailorfed.data.read.tables.roles import sortable, time_kind
 from tailorfed.data.signals.timeline import GAP_IN_STEPS, Timeline
 
 _OTHER_RATE = 1.25

@@ -1,1 +1,1 @@
-"""Makes up clients and streams: partitions, feature shift and scenarios."""
+"""Makes up clients and streams: partitions, and the rows of scenarios."""

@@ -1,4 +1,4 @@
-"""Dealing loaded data out to clients in this process."""
+"""Deals loaded data out to clients in this process."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _NEVER_THINNED = 30  # rows of one client
 
 
 def refuse_few_rows(examples: Examples) -> None:
+    """Raises `InputError` if there are too few rows to judge."""
     if (rows := len(examples.target.values)) < _FEWEST_ROWS:
         raise InputError(
             f"There are only {counted(rows, 'row')} in {examples.origin}, too few to judge. "
@@ -37,7 +38,7 @@ def refuse_few_rows(examples: Examples) -> None:
 def make_clients(
     examples: Examples, owners: Owners, encoding: Encoding, flattening: Flattening, time_name: str | None
 ) -> tuple[dict[str, Client], list[str]]:
-    """The clients by name, and notes on what was done to their rows."""
+    """Returns the clients by name, and notes on what was done to their rows."""
     target = examples.target
     time = examples.time
     notes = []
@@ -84,7 +85,7 @@ def make_clients(
 
 
 def _one_row_each(rows: np.ndarray, people: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The tests take rows to be independent, which those of one person are not."""
+    """Draws one row of each person. The tests take rows to be independent, which those of one person are not."""
     shuffled = rng.permutation(rows)
     return np.sort(shuffled[np.unique(people[shuffled], return_index=True)[1]])
 
@@ -102,7 +103,7 @@ def _say_of_people(examples: Examples, count: int) -> str:
 
 def _refuse_short(times: list[np.ndarray], name: str | None, examples: Examples) -> None:
     origin = examples.origin
-    other_mend = " A person counts once, unless --group none." * bool(examples.group_column)
+    other_mend = " A person counts once, unless --group none." if examples.group_column else ""
     lengths = [len(time) for time in times if time.min() < time.max()]
     if not lengths:
         raise InputError(
@@ -118,7 +119,7 @@ def _refuse_short(times: list[np.ndarray], name: str | None, examples: Examples)
 
 
 def _largest_share(sizes: np.ndarray, budget: int) -> int:
-    """The most rows that a client may keep, so that all together stay within the budget."""
+    """Returns the most rows that a client may keep, so that all together stay within the budget."""
     ordered = np.sort(sizes)
     allowed = (budget - (np.cumsum(ordered) - ordered)) // np.arange(len(sizes), 0, -1)
     over = np.flatnonzero(ordered > allowed)
@@ -126,7 +127,7 @@ def _largest_share(sizes: np.ndarray, budget: int) -> int:
 
 
 def _thinned(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """One from each stretch, at a random place in it: a fixed stride could fall in step with a daily cycle."""
+    """Draws one row from each stretch, at random: a fixed stride could fall in step with a daily cycle."""
     if len(rows) <= most:
         return rows
     bounds = np.arange(most + 1) * len(rows) // most

@@ -1,1 +1,1 @@
-"""From a raw table to typed columns with their roles. `reader` reads training rows, and `predict` later ones."""
+"""Gives a raw table's columns their roles, corrects them, and reads the rows that come after training."""
