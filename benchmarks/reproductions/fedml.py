@@ -14,7 +14,7 @@ import tailorfed
 from benchmarks.output import chosen, print_table
 from benchmarks.reproductions.harness import BEST, SELECTED, Cell, Curve, command_line, measure, run_options
 from benchmarks.reproductions.images import read_images
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.execute.job import Executor
 from tailorfed.experiment.new_clients.adapter import NewClientAdapter, Trained
@@ -75,7 +75,7 @@ def on_targets(trained: Trained, comparison: Comparison, executor: Executor) -> 
     settings, targets, found = comparison.settings, comparison.first.federation.newcomers, {}
     for shots in settings.trials.shots:
         given = few_rows(targets, shots, settings.training.seed)
-        held, models = hold(given, None, settings.machine.device), dict[int, Weights]()
+        held, models = to_client_data(given, None, settings.machine.device), dict[int, Weights]()
         served = (held, comparison.model_of_newcomer, settings.trials.adapt_rounds, models.__setitem__)
         found[f"K={shots}"] = float(
             np.mean(NewClientAdapter(trained, executor).serve(*served).argmax(1) == given.test.y)

@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.data_files import DATA_DIR
 from benchmarks.output import say
 from tailorfed import Dataset
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.clients.contract import ClientSetup, PredictRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import GradientClient
@@ -156,7 +156,7 @@ def _train(cell: Cell) -> list[Curve]:
     settings, models = parse_settings(dict(cell.options)), ClientModels.of(cell.model)
     comparison = Comparison(cell.data(), settings, {cell.method.name: cell.method}, models, None)
     settings, entry = comparison.settings, comparison.first.entries[cell.method.name]
-    federation, client_data = entry.federation, hold(entry.federation, entry.public, settings.machine.device)
+    federation, client_data = entry.federation, to_client_data(entry.federation, entry.public, settings.machine.device)
     clients = sorted(cell.scored or range(len(federation.clients)))
     plans = [replace(entry.plan, method=method) for method in (cell.method, *cell.views)]
     curves = [Curve(settings.evaluation.metric) for _ in plans]
@@ -171,8 +171,8 @@ def _train(cell: Cell) -> list[Curve]:
             run = SimulatedRun(plans[0], federation, trainers[0], checkpoint)
             for round in range(1, settings.training.rounds + 1):
                 is_scored = round % settings.evaluation.eval_every == 0 or round == settings.training.rounds
-                run.site.client = unscored if cell.between and not is_scored else trainers[0]
-                run.schedule.plan = run.site.client.plan
+                run.population.client = unscored if cell.between and not is_scored else trainers[0]
+                run.schedule.plan = run.population.client.plan
                 run.step()
                 if not is_scored:
                     continue

@@ -16,7 +16,7 @@ def test_answers_are_sums_over_the_clients_that_are_asked():
     test = scenario.federation().test
     with simulate(FedAvg(), scenario) as simulation:
         simulation.train(None)
-        client, downlink = simulation.site.client, simulation.downlink()
+        client, downlink = simulation.population.client, simulation.downlink()
 
         counts = client.summarize(SummaryRequest(2, {0: None, 2: None}, downlink))
         assert {index: count.train for index, count in counts.items()} == {0: 7, 2: 9}

@@ -39,7 +39,7 @@ def test_steps_equal_those_of_torch_optim_also_when_a_gradient_names_only_some_p
     expected = {name: nn.Parameter(tensor.clone()) for name, tensor in params.items()}
     oracle = theirs(expected.values(), lr=0.1, foreach=False, **options)
     training = Training(0.1, 1, optimizer=ours)
-    net = Net(params=params, buffers=Weights(), moments=training.fresh_moments(params))
+    net = Net(params=params, buffers=Weights(), moments=training.optimizer.init(params))
     for names in ("ab", "a", "a", "b", "ba"):
         gradient = Weights({name: torch.randn(3, dtype=torch.float64) for name in names})
         net = training.descend(net, gradient, 0.1)

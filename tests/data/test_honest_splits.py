@@ -12,7 +12,7 @@ from made_up_teams import assert_as_simulated, saved
 from sklearn.neighbors import KNeighborsClassifier
 
 import tailorfed
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.data.split.choice import split_examples
 from tailorfed.experiment.planning.holding_out import few_rows
 from tailorfed.experiment.planning.public_rows import set_aside
@@ -160,7 +160,7 @@ def grouped():
 @pytest.mark.parametrize("in_order", [False, True])
 def test_the_folds_of_auto_keep_people_whole(grouped, in_order):
     federation = grouped.prepare()
-    lanes = Folds(hold(federation, None), 5, 0, in_order).lanes
+    lanes = Folds(to_client_data(federation, None), 5, 0, in_order).lanes
     for client in range(3):
         everyone, held_out = people_in(lanes.train.of(6 * client).x), []
         for lane in range(6 * client + 1, 6 * client + 6):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from tailorfed.check.simulation import Scenario
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient import client as worker
@@ -45,9 +45,9 @@ def replies_of_a_round(method, kind):
     server = method.init_server(s)
     downlink = Downlink(method.send(server, s), lambda some: method.send_each(server, torch.tensor(some), s))
     with closing(Checkpoint(None, "meta")) as states, start_executor(kind, "meta") as executor:
-        replies = worker.GradientClient(ClientSetup(plan, hold(federation, public, "meta"), states, executor)).fit(
-            FitRequest(1, [0, 1], [0, 1], downlink)
-        )
+        replies = worker.GradientClient(
+            ClientSetup(plan, to_client_data(federation, public, "meta"), states, executor)
+        ).fit(FitRequest(1, [0, 1], [0, 1], downlink))
     assert executor.fallbacks == []
     return replies.combined()
 

@@ -22,7 +22,7 @@ from torch.nn import functional
 
 import tailorfed
 from tailorfed.check.simulation import simulate
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.core.contract.context import Problem, StepContext
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.steps.batch import Examples
@@ -153,7 +153,9 @@ def test_beyond_its_effort_sigma_is_measured_on_samples_and_says_so(monkeypatch)
     q = Quadratic(sizes=(300, 300, 300))
     model = Architecture(nn.Sequential(q.module), ["0"], torch.zeros(2, 2).double())
     c = StepContext(model, Training(0.1, 4), Problem("regression", 1, 3, 900))
-    shown = measures._similarity(c, c.net(model.initial), hold(q.scenario(0.1).federation(), None).train, tuple("abc"))
+    shown = measures._similarity(
+        c, c.net(model.initial), to_client_data(q.scenario(0.1).federation(), None).train, tuple("abc")
+    )
     assert None not in shown["delta"]["clients"].values()
     assert list(shown["sigma"]["clients"].values()).count(None) == 2
     assert "at most 256 random rows" in shown["sigma"]["meaning"]

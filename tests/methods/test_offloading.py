@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from tailorfed import InputError
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.clients.contract import ClientSetup, FitRequest
 from tailorfed.clients.faults import MethodError
 from tailorfed.clients.gradient.client import GradientClient
@@ -104,7 +104,7 @@ def one_round(scenario, through=lambda handle: handle, **settings):
     executor = OffloadingExecutor(ReferenceExecutor(), place(plan, "a"), call)
     downlink = MethodServer(plan).downlink(Record(shared=plan.models[0].initial), 1)
     with closing(Checkpoint(None)) as states:
-        replies = GradientClient(ClientSetup(plan, hold(scenario.federation(), None), states, executor)).fit(
+        replies = GradientClient(ClientSetup(plan, to_client_data(scenario.federation(), None), states, executor)).fit(
             FitRequest(1, [0], [0], downlink)
         )
     return dict(replies.combined().shared), log

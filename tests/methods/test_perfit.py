@@ -63,7 +63,7 @@ def test_the_reference_executor_really_splits_and_the_fast_one_is_timed_alike():
         method = PerFit(offload=offload, personalize_by=way, edge_rounds=1)
         with simulate(method, replace(slow, executor=executor)) as sim:
             sim.train(None)
-            return sim.site.clock.totals
+            return sim.population.clock.totals
 
     alone = timed("none")
     assert came_from == {"NoneType", "TanhBackward0"}

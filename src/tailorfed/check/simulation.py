@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from tailorfed.clients.build import make_client
-from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.client_data import PublicRows, to_client_data
 from tailorfed.clients.contract import ClientSetup
 from tailorfed.clients.offload.simulated import with_edges
 from tailorfed.core.contract.context import Problem
 from tailorfed.core.contract.method import Method
-from tailorfed.core.contract.schedules import Schedule
+from tailorfed.core.contract.schedules import ScheduleSettings
 from tailorfed.core.planning.plan import Plan, make_plan
 from tailorfed.core.planning.profiles import Profile
 from tailorfed.core.steps.training import Training
@@ -43,7 +43,7 @@ class Scenario:
     public: PublicRows | None = None
     executor: str = "reference"
     memory_bytes: int = field(default=MEMORY_BYTES, repr=False)
-    schedule: Schedule | None = None
+    schedule: ScheduleSettings | None = None
     profiles: tuple[Profile, ...] | None = None  # by default equal ones, if the schedule needs a clock
     deadline: float | None = None
     quorum: float | None = None
@@ -66,7 +66,7 @@ class Simulation(SimulatedRun):
     ) -> None:
         self.clients = federation.clients
         self.executor = executor
-        client_data = hold(federation, public)
+        client_data = to_client_data(federation, public)
         client = make_client(ClientSetup(plan, client_data, checkpoint, with_edges(executor, plan, self.clients)))
         super().__init__(plan, federation, client, checkpoint, client_data=client_data)
 

@@ -11,7 +11,7 @@ import typer
 
 from tailorfed.cli.options import given, pairs, with_options
 from tailorfed.cli.sites import say
-from tailorfed.cli.training import ClientModel, Config, Methods, Set, gathered
+from tailorfed.cli.training import ClientModel, Config, Methods, Set, merge_with_config
 from tailorfed.data.options import DataOptions, flag
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.options import RunOptions
@@ -70,7 +70,7 @@ def create(
     """Define a task. Members train `local` beside its methods, to see whether joining paid."""
     from tailorfed.network.task import TeamRequest
 
-    values, data, changes = gathered(config, set, options)
+    values, data, changes = merge_with_config(config, set, options)
     if no_secure_sum and values.get("secure_sum"):
         raise InputError("--secure-sum and --no-secure-sum say the opposite. Keep one.")
     if no_secure_sum:

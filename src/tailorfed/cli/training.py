@@ -48,7 +48,7 @@ def run(
     **options: Any,
 ) -> None:
     """Train the chosen methods beside local and fedavg, and show who gains over training alone."""
-    values, data_options, changes = gathered(config, set, options)
+    values, data_options, changes = merge_with_config(config, set, options)
     stored_source = values.pop("source", None)
     source = data or stored_source
     if source is None:
@@ -71,7 +71,7 @@ def run(
         _conclude(running.run(dataset, method or listed, out=folder.path, set=changes, **values))
 
 
-def gathered(
+def merge_with_config(
     config: Path | None, set: list[str] | None, options: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """The run's settings, the data options and the methods' settings: the file's, with the command's on top."""

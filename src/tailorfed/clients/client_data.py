@@ -78,7 +78,7 @@ class ClientData:
 PublicRows = tuple[np.ndarray, np.ndarray | None]
 
 
-def hold(federation: Federation, public: PublicRows | None, device: torch.device | str = "cpu") -> ClientData:
+def to_client_data(federation: Federation, public: PublicRows | None, device: torch.device | str = "cpu") -> ClientData:
     def examples(x: np.ndarray, y: np.ndarray) -> Examples:
         # np.require copies only what PyTorch could not share: read-only or scattered memory.
         return Examples(*(torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device) for array in (x, y)))

@@ -50,9 +50,9 @@ class Downlink:
 
 @dataclass(frozen=True)
 class SummaryRequest:
-    """Questions that come before the training of `round`, by client index."""
+    """Questions that come before the training of `turn`, by client index."""
 
-    round: int
+    turn: int
     questions: Mapping[int, Any]
     downlink: Downlink
 
@@ -61,7 +61,7 @@ class SummaryRequest:
 class FitRequest:
     """One round of training. All `clients` train, and those that are also `senders` reply."""
 
-    round: int
+    turn: int
     clients: Sequence[int]
     senders: Sequence[int]
     downlink: Downlink
@@ -70,9 +70,9 @@ class FitRequest:
 
 @dataclass(frozen=True)
 class EvaluateRequest:
-    """A score of the models that `clients` have after `round`, which is the latest round or the kept one."""
+    """A score of the models that `clients` have after `turn`, which is the latest round or the kept one."""
 
-    round: int
+    turn: int
     clients: Sequence[int]  # ascending
     downlink: Downlink
     score: Score
@@ -81,9 +81,9 @@ class EvaluateRequest:
 
 @dataclass(frozen=True)
 class PredictRequest:
-    """The outputs of the models that `clients` have after `round`, which is the latest round or the kept one."""
+    """The outputs of the models that `clients` have after `turn`, which is the latest round or the kept one."""
 
-    round: int
+    turn: int
     clients: Sequence[int]  # ascending
     downlink: Downlink
     splits: Sequence[HeldOut]
@@ -97,7 +97,7 @@ class RowCounts(NamedTuple):
 
 
 @dataclass
-class Work:
+class Workload:
     """What one round costs one client. The simulated clock turns it into time."""
 
     steps: int = 0
@@ -106,8 +106,8 @@ class Work:
     bytes_down: int = 0
     bytes_up: int = 0
 
-    def __add__(self, other: Work) -> Work:
-        return Work(
+    def __add__(self, other: Workload) -> Workload:
+        return Workload(
             self.steps + other.steps,
             self.rows + other.rows,
             Cost(*map(operator.add, self.cost, other.cost)),
@@ -119,10 +119,10 @@ class Work:
 class States(Protocol):
     """Where clients' states are kept between rounds, such as a `Checkpoint`."""
 
-    def get_flat(self, owner: int, round: int) -> Flat | None:
+    def get_flat(self, owner: int, turn: int) -> Flat | None:
         """Returns the client's state as of this round, or None if it has none yet."""
 
-    def put(self, owner: int, round: int, state: Flat) -> None:
+    def put(self, owner: int, turn: int, state: Flat) -> None:
         """Stores the state that this round has left."""
 
 
@@ -132,10 +132,10 @@ class ReadOnlyStates:
     def __init__(self, states: States | None) -> None:
         self._states = states
 
-    def get_flat(self, owner: int, round: int) -> Flat | None:
-        return None if self._states is None else self._states.get_flat(owner, round)
+    def get_flat(self, owner: int, turn: int) -> Flat | None:
+        return None if self._states is None else self._states.get_flat(owner, turn)
 
-    def put(self, owner: int, round: int, state: Flat) -> None:
+    def put(self, owner: int, turn: int, state: Flat) -> None:
         """Discards the state."""
 
 
@@ -188,7 +188,7 @@ class Client(ABC):
 
     def evaluate(self, request: EvaluateRequest) -> np.ndarray:
         """Returns the score of the clients' models as sums over their rows. It changes no state."""
-        (outputs,) = self.predict(PredictRequest(request.round, request.clients, request.downlink, [request.split]))
+        (outputs,) = self.predict(PredictRequest(request.turn, request.clients, request.downlink, [request.split]))
         split = getattr(self.setup.data.load(request.clients), request.split)
         return request.score(outputs, split.targets_of(request.clients), split.sizes[request.clients])
 
@@ -199,7 +199,7 @@ class Client(ABC):
         The sink gets each model. It changes no state.
         """
 
-    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Workload]:
         """Returns what `fit` would cost each client. It changes no state.
 
         Args:
@@ -214,10 +214,10 @@ class Client(ABC):
             for client in request.clients
         }
 
-    def computation(self, client: int, request: FitRequest) -> Work:
+    def computation(self, client: int, request: FitRequest) -> Workload:
         """Returns one client's work without its messages. The default is one operation for each training input."""
         rows = int(self.data.train.sizes[client])
-        return Work(steps=1, rows=rows, cost=Cost(rows * self.plan.models[0].example[0].numel()))
+        return Workload(steps=1, rows=rows, cost=Cost(rows * self.plan.models[0].example[0].numel()))
 
     def replies_for(self, request: FitRequest) -> Replies:
         """Returns the replies that `fit` adds to."""

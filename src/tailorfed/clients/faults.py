@@ -15,7 +15,7 @@ from tailorfed.core.tensors.tree import Flat, Tree, unflatten
 from tailorfed.errors import InputError
 
 # These are the machine's faults or the user's, not a method's, and they stop the whole run.
-NOT_THE_METHODS = (OSError, sqlite3.Error, MemoryError, InputError)
+RUN_STOPPING_ERRORS = (OSError, sqlite3.Error, MemoryError, InputError)
 
 
 class MethodError(Exception):
@@ -40,7 +40,7 @@ def on_client(method: str, client: str | None, round: int) -> Iterator[None]:
     """Raises what goes wrong meanwhile as a `MethodError` that names the client."""
     try:
         yield
-    except (*NOT_THE_METHODS, MethodError):
+    except (*RUN_STOPPING_ERRORS, MethodError):
         raise
     except Exception as error:
         raise method_error(method, client, round, error) from error
@@ -61,15 +61,15 @@ def first_not_finite(stacks: Sequence[Stack]) -> int | None:
     return None
 
 
-def settled(state: Tree) -> Tree:
+def as_if_reloaded(state: Tree) -> Tree:
     """Returns a finite state as it would lie in memory after a save and a load, since layout can change rounding."""
     stack = Stack.shared(state, 1)
     if first_not_finite([stack]) is not None:
         raise DivergedError
-    return unflatten(*settled_rows(stack)[0])
+    return unflatten(*dense_rows(stack)[0])
 
 
-def settled_rows(states: Stack) -> list[Flat]:
+def dense_rows(states: Stack) -> list[Flat]:
     """Returns each client's state in dense memory of its own, so that keeping one does not keep the whole stack."""
     columns = [
         torch.ops.aten.unbind_copy.int(tensor.detach().contiguous()) if varies else [_dense(tensor)] * states.size

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from tailorfed.clients.contract import Client, FitRequest, PredictRequest
-from tailorfed.clients.faults import DivergedError, first_not_finite, on_client, settled
+from tailorfed.clients.faults import DivergedError, as_if_reloaded, first_not_finite, on_client
 from tailorfed.core.contract.context import ClientContext, StepContext
 from tailorfed.core.contract.people import people_among
 from tailorfed.core.contract.predictor import Predictor
@@ -47,12 +47,12 @@ class SimpleClient(Client):
         senders = set(request.senders)
         for client in request.clients:
             down = request.downlink.to(client)
-            with self._context(client, request.round) as c:
-                state, reply = self.fit_one(self._state(client, request.round - 1), down, c)
-                self.states.put(client, request.round, flatten(settled(state)))
+            with self._context(client, request.turn) as c:
+                state, reply = self.fit_one(self._state(client, request.turn - 1), down, c)
+                self.states.put(client, request.turn, flatten(as_if_reloaded(state)))
                 replies.bytes_down += size_in_bytes(down)
                 if client in senders:
-                    replies.add([client], self.setup.data.train_sizes[[client]], Stack.shared(settled(reply), 1))
+                    replies.add([client], self.setup.data.train_sizes[[client]], Stack.shared(as_if_reloaded(reply), 1))
         return replies
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
@@ -60,8 +60,8 @@ class SimpleClient(Client):
         by_split = [[no_rows] for _ in request.splits]
         for client in request.clients:
             down = request.downlink.to(client)
-            with self._context(client, request.round) as c:
-                predictor = self.predictor(self._state(client, request.round), down, c)
+            with self._context(client, request.turn) as c:
+                predictor = self.predictor(self._state(client, request.turn), down, c)
                 for parts, outputs in zip(by_split, self._outputs(predictor, client, request.splits), strict=True):
                     parts.append(outputs)
             if request.sink:
@@ -80,17 +80,17 @@ class SimpleClient(Client):
                 raise DivergedError("its predictions")
             yield outputs.numpy(force=True)
 
-    def _state(self, client: int, round: int) -> Record:
-        stored = self.states.get_flat(client, round)
+    def _state(self, client: int, turn: int) -> Record:
+        stored = self.states.get_flat(client, turn)
         return Record() if stored is None else unflatten(*stored)
 
     @contextmanager
-    def _context(self, client: int, round: int) -> Iterator[ClientContext]:
+    def _context(self, client: int, turn: int) -> Iterator[ClientContext]:
         """What goes wrong meanwhile is raised as a `MethodError` that names the client."""
         plan = self.plan
         data = self.setup.data.load([client])
         train = data.train
         shared = StepContext(plan.models[plan.model_of[client]], plan.training, plan.problem)
         people = people_among(train.people, train.starts[client], train.sizes[client])
-        with on_client(plan.method.name, data.clients[client], round):
-            yield ClientContext(shared, data.clients[client], round, train.of(client), data.public, people)
+        with on_client(plan.method.name, data.clients[client], turn):
+            yield ClientContext(shared, data.clients[client], turn, train.of(client), data.public, people)

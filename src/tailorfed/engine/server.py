@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tailorfed.clients.contract import Downlink
-from tailorfed.clients.faults import on_server, settled
+from tailorfed.clients.faults import as_if_reloaded, on_server
 from tailorfed.core.contract.uplink import Each
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.record import Record
@@ -35,7 +35,7 @@ class MethodServer:
     def initial(self) -> Record:
         """Returns the server's state before the first round."""
         with on_server(self._method.name, 0):
-            return settled(self._method.init_server(self._plan.server_context(0)))
+            return as_if_reloaded(self._method.init_server(self._plan.server_context(0)))
 
     def downlink(self, server: Record, round: int) -> Downlink:
         """Returns what the clients get in this round."""
@@ -52,7 +52,7 @@ class MethodServer:
     def update(self, server: Record, replies: Record, round: int) -> Record:
         """Returns the server's state after this round's aggregated replies."""
         with on_server(self._method.name, round), self._threads():
-            return settled(self._method.update(server, replies, self._plan.server_context(round)))
+            return as_if_reloaded(self._method.update(server, replies, self._plan.server_context(round)))
 
     def pictures(self, server: Record, round: int) -> dict[str, np.ndarray]:
         """Returns what the method shows of its server in the report."""

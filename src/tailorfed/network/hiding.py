@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailorfed.core.contract.method import Method
-from tailorfed.core.contract.schedules import Asynchronous, Schedule, Tiered
+from tailorfed.core.contract.schedules import Asynchronous, ScheduleSettings, Tiered
 from tailorfed.core.contract.uplink import Each, Mean
 from tailorfed.core.planning.protection import Protection, ProtectionError
 from tailorfed.core.planning.refusals import Feature
@@ -121,7 +121,7 @@ class Hiding:
         return 4 if label in self.open else 64
 
 
-def turns_per_round(schedule: Schedule | None) -> int:
+def turns_per_round(schedule: ScheduleSettings | None) -> int:
     """Returns how often members train in one synchronous or tiered round."""
     return schedule.edge_rounds if isinstance(schedule, Tiered) else 1
 

@@ -13,7 +13,15 @@ import torch
 
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, PredictRequest, SummaryRequest, Work
+from tailorfed.clients.contract import (
+    Client,
+    ClientSetup,
+    Downlink,
+    FitRequest,
+    PredictRequest,
+    SummaryRequest,
+    Workload,
+)
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.core.contract.context import ClientContext, StepContext
 from tailorfed.core.contract.uplink import Replies
@@ -77,22 +85,22 @@ class StreamingClient(Client):
             inputs = {client: self._step_inputs(states[client], contexts[client], {}) for client in states}
             models: dict[int, Weights] = {}
             downlink = self._with_step_inputs(request.downlink, inputs)
-            self._inner.predict(PredictRequest(request.round - 1, list(states), downlink, [], models.__setitem__))
+            self._inner.predict(PredictRequest(request.turn - 1, list(states), downlink, [], models.__setitem__))
             for client, question in questions.items():
                 learner = Learner(self._stream_plan, states[client], models[client], contexts[client])
                 answers[client] = question.function(learner, question.argument)
-            self._store(states, request.round)
+            self._store(states, request.turn)
         return answers
 
     def fit(self, request: FitRequest) -> Replies:
         replies = self.replies_for(request)
         for states, for_wave in self._fit_requests(request):
             self._inner.fit(replace(for_wave, into=replies))
-            self._store(states, request.round)
+            self._store(states, request.turn)
         return replies
 
-    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
-        work: dict[int, Work] = {}
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Workload]:
+        work: dict[int, Workload] = {}
         for _, for_wave in self._fit_requests(request):
             work |= self._inner.count_work(for_wave, per_row)
         return work
@@ -105,11 +113,11 @@ class StreamingClient(Client):
         senders = set(request.senders)
         for states in self._waves(request.clients):
             inputs = {
-                client: self._step_inputs(state, self._context(client, request.round), state.drawn)
+                client: self._step_inputs(state, self._context(client, request.turn), state.drawn)
                 for client, state in states.items()
             }
             downlink = self._with_step_inputs(request.downlink, inputs)
-            yield states, FitRequest(request.round, list(states), sorted(senders.intersection(states)), downlink)
+            yield states, FitRequest(request.turn, list(states), sorted(senders.intersection(states)), downlink)
 
     def _waves(self, clients: Sequence[int]) -> Iterator[dict[int, ClientState]]:
         """Yields the states of a few clients at a time, while the ordinary client sees their rows and states."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tailorfed.engine.state import MethodState, RunState
 from tailorfed.streams.source import StreamSource
-from tailorfed.transports.in_process.site import Site
+from tailorfed.transports.in_process.population import Population
 from tailorfed.transports.in_process.store import CheckpointStore
 
 
@@ -18,11 +18,11 @@ class StreamStore(CheckpointStore):
 
     Args:
         source: The stream's rows, and its checkpoint.
-        sites: The site of each method, by label.
+        populations: The population of each method, by label.
     """
 
-    def __init__(self, source: StreamSource, sites: Mapping[str, Site]) -> None:
-        super().__init__(sites, source.checkpoint.methods)
+    def __init__(self, source: StreamSource, populations: Mapping[str, Population]) -> None:
+        super().__init__(populations, source.checkpoint.methods)
         self._source = source
 
     def load(self) -> RunState:

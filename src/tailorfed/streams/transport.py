@@ -21,7 +21,7 @@ from tailorfed.streams.learner import ClientOutcome, Learner
 from tailorfed.streams.monitor import NewRows
 from tailorfed.streams.plan import StreamPlan
 from tailorfed.streams.source import StreamSource, TaskEnd
-from tailorfed.transports.in_process.site import Site
+from tailorfed.transports.in_process.population import Population
 from tailorfed.transports.in_process.transport import InProcessTransport
 
 
@@ -43,7 +43,7 @@ class StreamTransport(InProcessTransport):
         source: The stream's rows.
         plans: Each method with its remedies, by label.
         schedules: The schedule of each, which makes the server's messages.
-        sites: The site of each, whose client is a `StreamingClient`.
+        populations: The population of each, whose client is a `StreamingClient`.
     """
 
     def __init__(
@@ -51,9 +51,9 @@ class StreamTransport(InProcessTransport):
         source: StreamSource,
         plans: Mapping[str, StreamPlan],
         schedules: Mapping[str, Schedule],
-        sites: Mapping[str, Site],
+        populations: Mapping[str, Population],
     ) -> None:
-        super().__init__(sites)
+        super().__init__(populations)
         self._source = source
         self._plans = plans
         self._schedules = schedules
@@ -84,7 +84,7 @@ class StreamTransport(InProcessTransport):
         sizes = np.zeros(len(self._everyone), np.int64)
         answers = self._ask(state, label, Learner.observe, new_rows.__getitem__, clients)
         sizes[clients] = [answer.train_rows for answer in answers]
-        self.sites[label].train_sizes = sizes
+        self.populations[label].train_sizes = sizes
 
     def _end_task(self, state: RunState, label: str, ended: TaskEnd) -> None:
         """Has all clients react now, also those without new rows. A task remedy then restarts the method."""
@@ -135,11 +135,11 @@ class StreamTransport(InProcessTransport):
     ) -> Iterator[Answer]:
         """Yields the clients' answers in order. It asks a wave at a time, since an answer may be a whole model."""
         method = state.methods[label]
-        site = self.sites[label]
+        population = self.populations[label]
         downlink = self._schedules[label].downlink(method)
-        size = wave_size(site.plan)
+        size = wave_size(population.plan)
         for start in range(0, len(clients), size):
             wave = clients[start : start + size]
             questions = {client: Question(state.round + 1, function, argument_for(client)) for client in wave}
-            answers = site.client.summarize(SummaryRequest(method.turn + 1, questions, downlink))
+            answers = population.client.summarize(SummaryRequest(method.turn + 1, questions, downlink))
             yield from (answers[client] for client in wave)

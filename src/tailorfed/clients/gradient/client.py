@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, PredictRequest, Work
-from tailorfed.clients.faults import DivergedError, first_not_finite, settled_rows
+from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, PredictRequest, Workload
+from tailorfed.clients.faults import DivergedError, dense_rows, first_not_finite
 from tailorfed.clients.gradient.dry_run import StepCounter
-from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.groups import Group, HookCaller
 from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.core.contract.context import ClientContext
 from tailorfed.core.contract.method import Method
@@ -62,28 +62,28 @@ class GradientClient(Client):
                     raise caller.failure(clients[0], error) from error
         return replies
 
-    def _trained_groups(self, request: FitRequest) -> Iterator[tuple[Caller, Group]]:
+    def _trained_groups(self, request: FitRequest) -> Iterator[tuple[HookCaller, Group]]:
         sizes = self.train_sizes
         by_size = sorted(request.clients, key=lambda client: -sizes[client])  # so that a wave's clients end together
         place = {client: number for number, client in enumerate(by_size)}
-        for _, caller, groups in self._waves(request.round, request.round - 1, by_size, request.downlink):
+        for _, caller, groups in self._waves(request.turn, request.turn - 1, by_size, request.downlink):
             for group in sorted(self.trainer.train(caller, groups), key=lambda group: place[group.clients[0]]):
                 yield caller, group
 
-    def check_and_store(self, caller: Caller, group: Group) -> None:
+    def check_and_store(self, caller: HookCaller, group: Group) -> None:
         """Stores a trained group's states, unless one of its clients has diverged."""
         check_finite(caller, group, [group.records["state"], group.records["reply"]])
         self.store_states(caller, group)
 
-    def store_states(self, caller: Caller, group: Group) -> None:
+    def store_states(self, caller: HookCaller, group: Group) -> None:
         states = group.records["state"]
         if states.tensors:
-            for client, state in zip(group.clients, settled_rows(states), strict=True):
-                self.states.put(client, caller.round, state)
+            for client, state in zip(group.clients, dense_rows(states), strict=True):
+                self.states.put(client, caller.turn, state)
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
         by_split: list[list[np.ndarray]] = [[] for _ in request.splits]
-        for wave, caller, groups in self._waves(request.round, request.round, request.clients, request.downlink):
+        for wave, caller, groups in self._waves(request.turn, request.turn, request.clients, request.downlink):
             groups = self.trainer.personalize(caller, groups)
             splits = [getattr(caller.client_data, name) for name in request.splits]
             clients = np.asarray(wave)
@@ -98,7 +98,7 @@ class GradientClient(Client):
         no_rows = np.zeros((0, self.plan.problem.outputs), np.float32)
         return [np.concatenate(parts) if parts else no_rows for parts in by_split]
 
-    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Workload]:
         """Goes through the round with an executor that counts the steps instead of taking them."""
         counter, dry_run = self._dry_run
         work = counter.start(per_row)
@@ -116,9 +116,9 @@ class GradientClient(Client):
         return counter, GradientClient(replace(self.setup, executor=counter))
 
     def _waves(
-        self, round: int, state_round: int, clients: Sequence[int], downlink: Downlink
-    ) -> Iterator[tuple[list[int], Caller, list[Group]]]:
-        """Yields a few clients at a time, in groups that hold their messages and their states of `state_round`."""
+        self, turn: int, state_turn: int, clients: Sequence[int], downlink: Downlink
+    ) -> Iterator[tuple[list[int], HookCaller, list[Group]]]:
+        """Yields a few clients at a time, in groups that hold their messages and their states of `state_turn`."""
         method = self.plan.method
 
         def initialize(group: Group, c: ClientContext) -> Group:
@@ -126,18 +126,18 @@ class GradientClient(Client):
 
         for start in range(0, len(clients), self._wave_size):
             wave = list(clients[start : start + self._wave_size])
-            with_state, without_state = self._groups(wave, state_round, downlink)
-            caller = Caller(method.name, self.setup.data.load(wave), round)
+            with_state, without_state = self._groups(wave, state_turn, downlink)
+            caller = HookCaller(method.name, self.setup.data.load(wave), turn)
             if method.adds_rows:
                 caller = _with_added_rows(method, caller, with_state + without_state)
-            yield wave, caller, with_state + replace(caller, round=0).each(without_state, initialize)
+            yield wave, caller, with_state + replace(caller, turn=0).each(without_state, initialize)
 
-    def _groups(self, wave: list[int], state_round: int, downlink: Downlink) -> tuple[list[Group], list[Group]]:
+    def _groups(self, wave: list[int], state_turn: int, downlink: Downlink) -> tuple[list[Group], list[Group]]:
         """Returns the groups of clients that can be stacked: those with a stored state, and those without."""
         shared = Stack.shared(downlink.shared, len(wave))
         each = Stack.along_first_axis(downlink.each(wave), len(wave))
         down = Stack.of_fields(shared.fields() | each.fields(), len(wave))
-        states = [self.states.get_flat(client, state_round) for client in wave]
+        states = [self.states.get_flat(client, state_turn) for client in wave]
         models = self.plan.model_of[wave].tolist()
         stacks_clients = self.setup.executor.stacks_clients
         alike: dict[Hashable, list[int]] = defaultdict(list)
@@ -156,20 +156,20 @@ class GradientClient(Client):
         return with_state, without_state
 
 
-def check_finite(caller: Caller, group: Group, stacks: Sequence[Stack]) -> None:
+def check_finite(caller: HookCaller, group: Group, stacks: Sequence[Stack]) -> None:
     """Raises a `MethodError` that names the first client with a NaN or an infinity."""
     lane = first_not_finite(stacks)
     if lane is not None:
         raise caller.failure(group.clients[lane], DivergedError())
 
 
-def _check_outputs(caller: Caller, clients: np.ndarray, sizes: np.ndarray, outputs: Tensor) -> None:
+def _check_outputs(caller: HookCaller, clients: np.ndarray, sizes: np.ndarray, outputs: Tensor) -> None:
     row = first_not_finite([Stack([outputs], [True], None, len(outputs))])
     if row is not None:
         raise caller.failure(int(clients.repeat(sizes)[row]), DivergedError("its predictions"))
 
 
-def _with_added_rows(method: Method, caller: Caller, groups: Sequence[Group]) -> Caller:
+def _with_added_rows(method: Method, caller: HookCaller, groups: Sequence[Group]) -> HookCaller:
     """Returns a caller whose clients have the method's `training_rows`. They last only as long as the wave."""
     rows = {}
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import HeldOut
 from tailorfed.clients.gradient.client import wave_size
-from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.groups import Group, HookCaller
 from tailorfed.clients.gradient.packing import Packing
 from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
@@ -66,12 +66,12 @@ class Copies:
 
     def _groups(
         self, round: int, clients: np.ndarray, vectors: Tensor, rates: np.ndarray
-    ) -> Iterator[tuple[Caller, Group]]:
+    ) -> Iterator[tuple[HookCaller, Group]]:
         for start in range(0, len(clients), self.at_once):
             wave = slice(start, start + self.at_once)
             count = len(clients[wave])
             settings = Record(**{SETTINGS_FIELD: Record(lr=self.like.new_tensor(rates[wave]))})
             fields = {"shared": self.packing.unpack(vectors[wave])} | Stack.along_first_axis(settings, count).fields()
             records = {"down": Stack.of_fields(fields, count), "state": Stack.shared(Record(personal=Weights()), count)}
-            caller = Caller(self._method_name, self.data.only(clients[wave]), round)
+            caller = HookCaller(self._method_name, self.data.only(clients[wave]), round)
             yield caller, Group(list(range(count)), self._trainer.contexts[0], records)

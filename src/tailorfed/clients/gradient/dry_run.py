@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from tailorfed.clients.contract import Work
-from tailorfed.clients.faults import NOT_THE_METHODS
+from tailorfed.clients.contract import Workload
+from tailorfed.clients.faults import RUN_STOPPING_ERRORS
 from tailorfed.core.contract.method import Method
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import Plan
@@ -33,11 +33,11 @@ def operations_per_row(model: Architecture) -> float:
     return 3 * count_operations(partial(model.outputs, model.initial, model.example)) / len(model.example)
 
 
-def plain_work(training: Training, sizes: np.ndarray, per_row: float) -> Work:
+def plain_work(training: Training, sizes: np.ndarray, per_row: float) -> Workload:
     """Returns the work of one round of plain steps on each of several sets of rows, which have these sizes."""
     draws = draw_batches(Phase(Method().step), training, sizes, np.zeros_like(sizes), 0)
     rows = int(draws.counts.sum())
-    return Work(len(draws.counts), rows, Cost(rows * per_row))
+    return Workload(len(draws.counts), rows, Cost(rows * per_row))
 
 
 class StepCounter(ReferenceExecutor):
@@ -50,19 +50,19 @@ class StepCounter(ReferenceExecutor):
         self._plan = plan
         self._placements = place_all(plan, clients)
         self._per_row: dict[str, float] = {}
-        self._work: dict[int, Work] = {}
+        self._work: dict[int, Workload] = {}
 
-    def start(self, per_row: dict[str, float]) -> dict[int, Work]:
+    def start(self, per_row: dict[str, float]) -> dict[int, Workload]:
         """Returns a new count, which the jobs from now on add to. `per_row` is as in `Client.count_work`."""
         self._per_row = per_row
-        self._work = defaultdict(Work)
+        self._work = defaultdict(Workload)
         return self._work
 
     def run(self, jobs: Sequence[Job]) -> list[Stack]:
         for job in jobs:
             try:
                 per_row = self._operations_per_row(job)
-            except NOT_THE_METHODS:
+            except RUN_STOPPING_ERRORS:
                 raise
             except Exception as error:
                 raise JobError(job, 0) from error
@@ -70,7 +70,7 @@ class StepCounter(ReferenceExecutor):
             rows = np.diff(np.concatenate([[0], np.cumsum(job.draws.counts)])[first_step])
             for client, steps, count in zip(job.clients, np.diff(first_step).tolist(), rows.tolist(), strict=True):
                 cost = job_cost(self._plan, self._placements[client], job.phase, count, steps, count * per_row)
-                self._work[client] += Work(steps, count, cost)
+                self._work[client] += Workload(steps, count, cost)
         return [job.work for job in jobs]
 
     def _operations_per_row(self, job: Job) -> float:

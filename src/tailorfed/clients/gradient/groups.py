@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.faults import NOT_THE_METHODS, MethodError, method_error
+from tailorfed.clients.faults import RUN_STOPPING_ERRORS, MethodError, method_error
 from tailorfed.core.contract.context import ClientContext, StepContext
 from tailorfed.core.contract.people import people_among
 from tailorfed.core.steps.batch import Examples
@@ -48,12 +48,12 @@ class _GroupContext(ClientContext):
 
 
 @dataclass(frozen=True)
-class Caller:
+class HookCaller:
     """Calls a method's functions in one round, and says where they failed."""
 
     method: str
     client_data: ClientData
-    round: int
+    turn: int
 
     def each(self, groups: Sequence[Group], action: Callable[[Group, ClientContext], Group]) -> list[Group]:
         """Runs `action` on each group as a whole, or on its clients one by one where that fails."""
@@ -63,7 +63,7 @@ class Caller:
                 done.append(self._for_one(group, action))
                 continue
             try:
-                done.append(action(group, _GroupContext(group.context, self.round, self.client_data.public)))
+                done.append(action(group, _GroupContext(group.context, self.turn, self.client_data.public)))
             except (_OneClientNeededError, Exception):  # a real fault comes again, with its client's name
                 done += [self._for_one(group.select([lane]), action) for lane in range(len(group.clients))]
         return done
@@ -75,14 +75,14 @@ class Caller:
         people = people_among(data.train.people, data.train.starts[client], data.train.sizes[client])
         try:
             return action(
-                group, ClientContext(group.context, data.clients[client], self.round, rows, data.public, people)
+                group, ClientContext(group.context, data.clients[client], self.turn, rows, data.public, people)
             )
-        except NOT_THE_METHODS:
+        except RUN_STOPPING_ERRORS:
             raise
         except Exception as error:
             raise self.failure(client, error) from error
 
     def failure(self, client: int, cause: BaseException) -> MethodError:
-        error = method_error(self.method, self.client_data.clients[client], self.round, cause)
+        error = method_error(self.method, self.client_data.clients[client], self.turn, cause)
         error.client = client
         return error

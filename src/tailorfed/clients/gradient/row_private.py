@@ -9,9 +9,9 @@ import numpy as np
 
 from tailorfed.clients.client_data import Split
 from tailorfed.clients.contract import ClientSetup, PredictRequest
-from tailorfed.clients.faults import NOT_THE_METHODS
+from tailorfed.clients.faults import RUN_STOPPING_ERRORS
 from tailorfed.clients.gradient.client import GradientClient, check_finite
-from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.groups import Group, HookCaller
 from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.core.contract.context import ClientContext, StepContext
 from tailorfed.core.contract.method import Method
@@ -57,7 +57,7 @@ class RowPrivateClient(GradientClient):
     def train_sizes(self) -> np.ndarray:
         return self._noised_sizes
 
-    def check_and_store(self, caller: Caller, group: Group) -> None:
+    def check_and_store(self, caller: HookCaller, group: Group) -> None:
         """A personal model that diverges fails when it is scored. Withholding the reply would tell of the rows."""
         check_finite(caller, group, [group.records["reply"]])
         self.store_states(caller, group)
@@ -76,14 +76,14 @@ class _PrivateTrainer(GroupTrainer):
         self._sizes = sizes
         self._noisy: dict[int, NoisyContext] = {}
 
-    def job(self, caller: Caller, group: Group, number: int) -> Job:
+    def job(self, caller: HookCaller, group: Group, number: int) -> Job:
         job = super().job(caller, group, number)
         if not is_private(job.phase):
             return job
         sizes = self._sizes[list(group.clients)]  # only the number of steps is used, which must follow the noised count
         return replace(job, draws=draw_batches(job.phase, self.plan.training, sizes, sizes, 0))
 
-    def run_phases(self, caller: Caller, groups: list[Group]) -> list[Group]:
+    def run_phases(self, caller: HookCaller, groups: list[Group]) -> list[Group]:
         self._noisy = {}
         for group in groups:
             for client, count in zip(group.clients, self._gradients(caller, group).tolist(), strict=True):
@@ -94,7 +94,7 @@ class _PrivateTrainer(GroupTrainer):
                     self._noisy[client] = NoisyContext(group.context, rows, size, self._budget.clip, noise, count)
         return super().run_phases(caller, groups)
 
-    def _gradients(self, caller: Caller, group: Group) -> np.ndarray:
+    def _gradients(self, caller: HookCaller, group: Group) -> np.ndarray:
         """Returns how many gradients each client is about to take."""
         sizes = self._sizes[list(group.clients)]
         counts = np.zeros_like(sizes)
@@ -106,11 +106,11 @@ class _PrivateTrainer(GroupTrainer):
             counts += counter.gradients * np.diff(draw_batches(phase, self.plan.training, sizes, sizes, 0).first_step)
         return counts
 
-    def run_jobs(self, caller: Caller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
+    def run_jobs(self, caller: HookCaller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
         plain = iter(super().run_jobs(caller, [pair for pair in jobs if not is_private(pair[1].phase)]))
         return [self._run_privately(caller, job) if is_private(job.phase) else next(plain) for _, job in jobs]
 
-    def _run_privately(self, caller: Caller, job: Job) -> Stack:
+    def _run_privately(self, caller: HookCaller, job: Job) -> Stack:
         results = []
         for lane, client in enumerate(job.clients):
             work = job.work.row(lane)
@@ -120,12 +120,12 @@ class _PrivateTrainer(GroupTrainer):
         return Stack.of_rows([tensors for tensors, _ in results], results[0].layout)
 
     def _steps(
-        self, caller: Caller, client: int, phase: Phase, work: Record, down: Record, c: SealedContext, steps: int
+        self, caller: HookCaller, client: int, phase: Phase, work: Record, down: Record, c: SealedContext, steps: int
     ) -> Record:
         try:
             for _ in range(steps):
                 work = private_step(phase, work, down, c)
-        except NOT_THE_METHODS:
+        except RUN_STOPPING_ERRORS:
             raise
         except Exception as error:
             raise caller.failure(client, error) from error

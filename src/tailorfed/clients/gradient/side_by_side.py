@@ -132,10 +132,10 @@ class _VariantClient(Client):
 
     def fit(self, request: FitRequest) -> Replies:
         assert request.into is None
-        return self._together.train(self._variant, request.round, request.clients, request.senders)
+        return self._together.train(self._variant, request.turn, request.clients, request.senders)
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
-        return self._together.score(self._variant, request.round, request.clients, request.splits)
+        return self._together.score(self._variant, request.turn, request.clients, request.splits)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData, Split
-from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.groups import Group, HookCaller
 from tailorfed.clients.gradient.public_batches import PublicBatches
 from tailorfed.core.contract.context import ClientContext, StepContext
 from tailorfed.core.planning.plan import Plan
@@ -32,7 +32,7 @@ class GroupTrainer:
         self._names: tuple[str, ...] = ()
         self._keys = np.zeros(0, np.int64)  # of those names; 0 until a client first takes part
 
-    def train(self, caller: Caller, groups: list[Group]) -> list[Group]:
+    def train(self, caller: HookCaller, groups: list[Group]) -> list[Group]:
         """Runs `begin`, the phases and `finish`. The groups that it returns have a new "state" and a "reply"."""
         method = self.plan.method
 
@@ -44,14 +44,14 @@ class GroupTrainer:
         started = caller.each(groups, _starter(method.begin, method.phases))
         return caller.each(self.run_phases(caller, started), finish)
 
-    def personalize(self, caller: Caller, groups: list[Group]) -> list[Group]:
+    def personalize(self, caller: HookCaller, groups: list[Group]) -> list[Group]:
         """Runs `personalize` and the adaptation. The "work" of the groups that it returns is the clients' models."""
         method = self.plan.method
         started = caller.each(groups, _starter(method.personalize, method.adaptation))
         return caller.each(self.run_phases(caller, started), _keep_only_the_net)
 
     def outputs(
-        self, caller: Caller, groups: Sequence[Group], clients: np.ndarray, splits: Sequence[Split]
+        self, caller: HookCaller, groups: Sequence[Group], clients: np.ndarray, splits: Sequence[Split]
     ) -> list[Tensor]:
         """Returns, for each split, the outputs of personalized groups on the rows of `clients`, which ascend."""
         outputs = []
@@ -77,7 +77,7 @@ class GroupTrainer:
         first_rows = split.starts[clients]
         return Job(phase, group.context, work, down, draws, split.examples, first_rows, outputs, first_outputs)
 
-    def run_phases(self, caller: Caller, groups: list[Group]) -> list[Group]:
+    def run_phases(self, caller: HookCaller, groups: list[Group]) -> list[Group]:
         """Runs the first phase of all groups together, then the second, and so on."""
         groups = list(groups)
         public = caller.client_data.public
@@ -94,7 +94,7 @@ class GroupTrainer:
                 groups[at] = groups[at].having(work=work)
         return groups
 
-    def job(self, caller: Caller, group: Group, number: int) -> Job:
+    def job(self, caller: HookCaller, group: Group, number: int) -> Job:
         """Returns the group's phase of this number, with its batches drawn."""
         phase = group.phases[number]
         work = group.records["work"]
@@ -121,7 +121,7 @@ class GroupTrainer:
                 entries = entries.clone(memory_format=torch.contiguous_format).flatten(0, 1)
         except (ValueError, LookupError) as error:
             raise caller.failure(group.clients[0], error) from error
-        draws = draw_batches(phase, self.plan.training, rows, self._random_keys(data, clients), caller.round)
+        draws = draw_batches(phase, self.plan.training, rows, self._random_keys(data, clients), caller.turn)
         down = group.records["down"]
         first_entries = np.cumsum(rows) - rows
         return Job(phase, group.context, work, down, draws, examples, first, entries, first_entries, group.clients)
@@ -134,7 +134,7 @@ class GroupTrainer:
             self._keys[client] = client_key(data.clients[client])
         return self._keys[clients]
 
-    def run_jobs(self, caller: Caller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
+    def run_jobs(self, caller: HookCaller, jobs: list[tuple[Group, Job]]) -> list[Stack]:
         """Returns each job's work after its last step."""
         try:
             return self._executor.run([job for _, job in jobs])

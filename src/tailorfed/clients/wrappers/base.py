@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest, SummaryRequest, Work
+from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest, SummaryRequest, Workload
 from tailorfed.core.contract.uplink import Replies
 
 
@@ -26,5 +26,5 @@ class ClientWrapper(Client):
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
         return self.inner.predict(request)
 
-    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Workload]:
         return self.inner.count_work(request, per_row)

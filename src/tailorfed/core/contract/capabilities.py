@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast
 from torch import Tensor
 
 from tailorfed.core.contract.context import ClientContext, Problem, ServerContext
-from tailorfed.core.contract.schedules import Schedule
+from tailorfed.core.contract.schedules import ScheduleSettings
 from tailorfed.core.contract.uplink import Mean, Uplink
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.steps.batch import Examples
@@ -116,7 +116,7 @@ class ControlsRounds:
 class HasSchedule:
     """A method that is defined by its schedule, as FedAsync is."""
 
-    def schedule(self) -> Schedule | None:
+    def schedule(self) -> ScheduleSettings | None:
         """Returns the method's schedule. With None it follows the run's, which is synchronous by default."""
         return None
 

@@ -77,7 +77,7 @@ class StepContext:
         trainable = self.model.trainable
         params = Weights({name: weights[name] for name in self.model.initial if name in trainable})
         buffers = Weights({name: weights[name] for name in self.model.initial if name not in trainable})
-        return Net(params=params, buffers=buffers, moments=self.training.fresh_moments(params))
+        return Net(params=params, buffers=buffers, moments=self.training.optimizer.init(params))
 
     def forward(self, net: Net, batch: Batch) -> Pass:
         """Returns a pass in training mode. Two passes over one batch drop the same units."""

@@ -52,4 +52,4 @@ class Tiered:
     edges: int | None = None  # None: those that the profiles name, or else the square root of the number of clients
 
 
-Schedule: TypeAlias = Asynchronous | Tiered
+ScheduleSettings: TypeAlias = Asynchronous | Tiered

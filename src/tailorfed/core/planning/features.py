@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tailorfed.core.contract.context import ServerContext
 from tailorfed.core.contract.method import Method, overrides
-from tailorfed.core.contract.schedules import Asynchronous, Schedule, Tiered
+from tailorfed.core.contract.schedules import Asynchronous, ScheduleSettings, Tiered
 from tailorfed.core.contract.uplink import Each, Mean, Sum
 from tailorfed.core.planning.refusals import Feature, Features, refuse_conflicts
 
@@ -28,7 +28,7 @@ def declared_features(method: Method) -> Features:
     }
 
 
-def schedule_features(schedule: Schedule | None) -> Features:
+def schedule_features(schedule: ScheduleSettings | None) -> Features:
     return {
         Feature.ASYNCHRONOUS: isinstance(schedule, Asynchronous),
         Feature.UNBUFFERED: isinstance(schedule, Asynchronous) and (schedule.buffer or 1) < _FEWEST_TO_OUTVOTE,
@@ -37,13 +37,13 @@ def schedule_features(schedule: Schedule | None) -> Features:
     }
 
 
-def check_schedule(schedule: Schedule, method: Method, context: ServerContext) -> None:
+def check_schedule(schedule: ScheduleSettings, method: Method, context: ServerContext) -> None:
     """Refuses a method that cannot run on the schedule."""
     tried = {Feature.NOT_AN_UPDATE: lambda: _mean_that_the_server_lacks(schedule, method, context)}
     refuse_conflicts({**declared_features(method), **schedule_features(schedule), **tried}, method.name)
 
 
-def _mean_that_the_server_lacks(schedule: Schedule, method: Method, context: ServerContext) -> str | None:
+def _mean_that_the_server_lacks(schedule: ScheduleSettings, method: Method, context: ServerContext) -> str | None:
     """Returns a mean in the uplink that is not a new value for the server's field of the same name."""
     try:
         server = method.init_server(context)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tailorfed.core.contract.context import Problem, ServerContext
 from tailorfed.core.contract.method import Method
-from tailorfed.core.contract.schedules import Schedule
+from tailorfed.core.contract.schedules import ScheduleSettings
 from tailorfed.core.contract.uplink import Each, Mean, Sum
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.features import check_schedule
@@ -30,7 +30,7 @@ class Plan:
     problem: Problem
     sample: int | None = None  # clients a round; None for all
     notes: tuple[str, ...] = ()
-    schedule: Schedule | None = None  # None is synchronous
+    schedule: ScheduleSettings | None = None  # None is synchronous
     profiles: tuple[Profile, ...] | None = None  # each client's device; None where no clock is simulated
     edge_of: np.ndarray | None = None  # each client's edge, counted from 0, on the tiered schedule
     deadline: float | None = None
@@ -60,7 +60,7 @@ def make_plan(
     problem: Problem,
     sample: int | None = None,
     *,
-    schedule: Schedule | None = None,
+    schedule: ScheduleSettings | None = None,
     profiles: tuple[Profile, ...] | None = None,
     deadline: float | None = None,
     quorum: float | None = None,

@@ -8,19 +8,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailorfed.core.contract.schedules import Asynchronous, Schedule, Tiered
+from tailorfed.core.contract.schedules import Asynchronous, ScheduleSettings, Tiered
 from tailorfed.core.planning.profiles import Profile
 from tailorfed.errors import InputError
 
 
-def fit_schedule(schedule: Schedule | None, cohort_size: int) -> Schedule | None:
+def fit_schedule(schedule: ScheduleSettings | None, cohort_size: int) -> ScheduleSettings | None:
     """Returns the schedule with a buffer that the clients of one round can fill."""
     if isinstance(schedule, Asynchronous) and schedule.buffer:
         return replace(schedule, buffer=min(schedule.buffer, cohort_size))
     return schedule
 
 
-def assign_edges(schedule: Schedule | None, profiles: Sequence[Profile] | None, clients: int) -> np.ndarray | None:
+def assign_edges(
+    schedule: ScheduleSettings | None, profiles: Sequence[Profile] | None, clients: int
+) -> np.ndarray | None:
     """Returns each client's edge. Named edges are numbered by name, and otherwise clients are dealt out in turn."""
     if not isinstance(schedule, Tiered):
         return None

@@ -17,7 +17,7 @@ import torch
 from tailorfed.clients.build import make_client
 from tailorfed.clients.client_data import ClientData
 from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, ModelSink, PredictRequest, brings_client
-from tailorfed.clients.faults import NOT_THE_METHODS, method_error, on_server, settled
+from tailorfed.clients.faults import RUN_STOPPING_ERRORS, as_if_reloaded, method_error, on_server
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.core.contract.context import ClientContext, ServerContext, StepContext
 from tailorfed.core.planning.plan import Plan
@@ -34,7 +34,7 @@ from tailorfed.engine.state import MemoryStore, MethodState, RunState
 from tailorfed.execute.job import Executor
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.files import damaged
-from tailorfed.transports.in_process.site import Site
+from tailorfed.transports.in_process.population import Population
 from tailorfed.transports.in_process.store import read_progress
 from tailorfed.transports.in_process.transport import InProcessTransport
 
@@ -69,7 +69,7 @@ class FrozenServer(MethodServer):
         self._frozen = trained.server
         self._index = torch.tensor([trained.plan.problem.clients])
         with on_server(self._method.name, trained.turn):
-            self._initial = settled(self._method.seat_newcomer(self._frozen, self._context(0)))
+            self._initial = as_if_reloaded(self._method.seat_newcomer(self._frozen, self._context(0)))
         self.has_row_per_client = has_grown(self._frozen, self._initial)
 
     def initial(self) -> Record:
@@ -89,14 +89,16 @@ class FrozenServer(MethodServer):
         if "clients" in vars(replies):
             replies = replies.but(clients=self._index)
         with on_server(self._method.name, round):
-            return settled(grown(self._frozen, self._method.hear_newcomer(server, replies, self._context(round))))
+            return as_if_reloaded(
+                grown(self._frozen, self._method.hear_newcomer(server, replies, self._context(round)))
+            )
 
     def _context(self, round: int) -> ServerContext:
         context = self._plan.server_context(round)
         return replace(context, problem=replace(context.problem, clients=context.problem.clients + 1))
 
 
-class _SilentSite(Site):
+class _SilentPopulation(Population):
     """Its clients train and do not reply, since the server would keep nothing of what they say."""
 
     def fit(self, instruction: Fit) -> Iterator[Result]:
@@ -152,19 +154,21 @@ class NewClientAdapter:
                     learning = list(states)
             wave_sizes = np.zeros_like(sizes)
             wave_sizes[learning] = sizes[learning]
-            site = (Site if self._replies else _SilentSite)(plan, client, client_data.clients, wave_sizes)
-            server = self._train(site, rounds) if wave_sizes.any() else self._server.initial()
+            population = (Population if self._replies else _SilentPopulation)(
+                plan, client, client_data.clients, wave_sizes
+            )
+            server = self._train(population, rounds) if wave_sizes.any() else self._server.initial()
             downlink = self._server.downlink(server, self._turn + 1)
             outputs += client.predict(PredictRequest(self._turn, wave, downlink, ["test"], sink))
         return np.concatenate(outputs)
 
-    def _train(self, site: Site, rounds: int) -> Record:
+    def _train(self, population: Population, rounds: int) -> Record:
         """Returns the server's state after so many rounds."""
         label = self._method.name
         method = MethodState(turn=self._turn)
         store = MemoryStore(RunState(round=self._turn, methods={label: method}))
-        schedule = SynchronousSchedule(site.plan, everyone, self._server)
-        Engine({label: schedule}, InProcessTransport({label: site}), store, self._turn + rounds).run()
+        schedule = SynchronousSchedule(population.plan, everyone, self._server)
+        Engine({label: schedule}, InProcessTransport({label: population}), store, self._turn + rounds).run()
         method.raise_failure()
         return method.server_state
 
@@ -178,8 +182,8 @@ class NewClientAdapter:
             shared = StepContext(plan.models[plan.model_of[client]], plan.training, plan.problem)
             context = ClientContext(shared, name, 0, client_data.train.of(client), client_data.public)
             try:
-                states[client] = flatten(settled(self._method.init_newcomer(down, context)))
-            except NOT_THE_METHODS:
+                states[client] = flatten(as_if_reloaded(self._method.init_newcomer(down, context)))
+            except RUN_STOPPING_ERRORS:
                 raise
             except Exception as error:
                 raise method_error(self._method.name, name, self._turn, error) from error

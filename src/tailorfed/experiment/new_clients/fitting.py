@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.client_data import PublicRows, to_client_data
 from tailorfed.clients.faults import MethodError
 from tailorfed.core.tensors import keys
 from tailorfed.core.tensors.weights import Weights
@@ -83,7 +83,7 @@ class Fitting:
         with start_executor(self._settings.machine.executor, "cpu", self._settings.machine.threads) as executor:
             adapter = NewClientAdapter(trained, executor)
             # Tested on its own rows only so that a model whose outputs are not finite is refused.
-            client_data = hold(self._copies([self._everything], [self._everything]), public)
+            client_data = to_client_data(self._copies([self._everything], [self._everything]), public)
             adapter.serve(client_data, np.zeros(1, int), self._rounds, models.__setitem__)
             return models[0], self._cross_validate(adapter, public)
 
@@ -115,7 +115,7 @@ class Fitting:
         copies = self._copies(self._learned, self._tested)
         models = np.zeros(len(self._tested), int)
         try:
-            outputs = adapter.serve(hold(copies, public), models, self._rounds, lambda *_: None)
+            outputs = adapter.serve(to_client_data(copies, public), models, self._rounds, lambda *_: None)
         except MethodError:  # the model itself may be sound
             return None
         return Outcome({}, test_outputs=outputs)

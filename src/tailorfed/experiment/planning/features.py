@@ -9,7 +9,7 @@ from tailorfed.clients.contract import brings_client
 from tailorfed.core.contract.capabilities import ShapesReplies, capability
 from tailorfed.core.contract.method import Method
 from tailorfed.core.contract.predictor import LoadsPredictor
-from tailorfed.core.contract.schedules import Schedule
+from tailorfed.core.contract.schedules import ScheduleSettings
 from tailorfed.core.planning.features import declared_features, schedule_features
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.planning.refusals import ConflictError, Feature, Features, refuse_conflicts
@@ -27,7 +27,7 @@ def check_options(settings: Settings, *features: Feature) -> None:
     refuse_conflicts({**_of_options(settings), **dict.fromkeys(features, True)})
 
 
-def check_method(settings: Settings, method: Method, schedule: Schedule | None, *features: Feature) -> None:
+def check_method(settings: Settings, method: Method, schedule: ScheduleSettings | None, *features: Feature) -> None:
     """Refuses what conflicts with a method's declarations. It needs no model."""
     has_no_network = capability(method, LoadsPredictor) is not None
     refuse_conflicts(

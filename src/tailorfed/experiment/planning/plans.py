@@ -10,7 +10,7 @@ import numpy as np
 from tailorfed.core.contract.capabilities import ShapesReplies, capability
 from tailorfed.core.contract.context import Problem
 from tailorfed.core.contract.method import Method, is_federated
-from tailorfed.core.contract.schedules import Asynchronous, Schedule, Tiered
+from tailorfed.core.contract.schedules import Asynchronous, ScheduleSettings, Tiered
 from tailorfed.core.contract.uplink import Each
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import Plan, make_plan
@@ -73,7 +73,7 @@ def _needs_each(plan: Plan, settings: Settings) -> bool:
     return may_be_alone or plan.schedule is not None or settings.protection.has_robust_rule
 
 
-def schedule_for(settings: Settings, method: Method) -> Schedule | None:
+def schedule_for(settings: Settings, method: Method) -> ScheduleSettings | None:
     """Returns the method's schedule, or else the run's. Baselines and methods that send nothing stay synchronous."""
     name = settings.scheduling.schedule
     if method.schedule() or name is None or not method.uplink or is_baseline(settings, method):

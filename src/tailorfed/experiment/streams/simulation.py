@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.clients.contract import Client, ClientSetup
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.engine.engine import Engine
@@ -15,7 +15,7 @@ from tailorfed.evaluate.stream_results import FailedMethod, MethodScores, Stream
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.streams.result import stream_results
 from tailorfed.experiment.streams.setup import StreamSetup
-from tailorfed.experiment.training.simulation import make_site
+from tailorfed.experiment.training.simulation import make_population
 from tailorfed.store.checkpoint import Checkpoint
 from tailorfed.store.models import ModelWriter
 from tailorfed.store.run_folder import RunFolder
@@ -27,7 +27,7 @@ from tailorfed.streams.results import LAST_VALUE, Scorer
 from tailorfed.streams.source import StreamSource
 from tailorfed.streams.store import StreamStore
 from tailorfed.streams.transport import StreamTransport, stream_schedule
-from tailorfed.transports.in_process.site import Site
+from tailorfed.transports.in_process.population import Population
 from tailorfed.transports.ray import start_ray
 
 
@@ -38,7 +38,7 @@ def simulated_stream(setup: StreamSetup, file: Checkpoint) -> Iterator[Simulated
     checkpoint = StreamCheckpoint(file, list(setup.plans))
     source = StreamSource(setup.feed, setup.pace, setup.monitor, checkpoint)
     federation = without_rows(setup.feed.clients, setup.feed.schema, setup.models[0])
-    sites = {}
+    populations = {}
     with ExitStack() as stack:
         if machine.runtime == "ray":
             plans = [stream_plan.plan for stream_plan in setup.plans.values()]
@@ -55,23 +55,25 @@ def simulated_stream(setup: StreamSetup, file: Checkpoint) -> Iterator[Simulated
                 remote = stack.enter_context(on_ray(plan, federation, setup.public_for(label), states, make_client))
                 client: Client = remote
             else:
-                client = make_client(ClientSetup(plan, hold(federation, setup.public_for(label)), states, executor))
-            site = make_site(plan, federation, client, states, None, remote)
+                client = make_client(
+                    ClientSetup(plan, to_client_data(federation, setup.public_for(label)), states, executor)
+                )
+            population = make_population(plan, federation, client, states, None, remote)
             # A clock learns from the first sizes which clients have rows at all.
-            sites[label] = replace(site, train_sizes=setup.feed.timeline.sizes)
-        yield SimulatedStream(setup, source, sites)
+            populations[label] = replace(population, train_sizes=setup.feed.timeline.sizes)
+        yield SimulatedStream(setup, source, populations)
 
 
 class SimulatedStream:
     """Trains all methods in one pass over the rows, and makes their results."""
 
-    def __init__(self, setup: StreamSetup, source: StreamSource, sites: dict[str, Site]) -> None:
+    def __init__(self, setup: StreamSetup, source: StreamSource, populations: dict[str, Population]) -> None:
         self._setup = setup
         self._source = source
-        self._sites = sites
+        self._populations = populations
         schedules = {label: stream_schedule(stream_plan.plan) for label, stream_plan in setup.plans.items()}
-        self._transport = StreamTransport(source, setup.plans, schedules, sites)
-        self.engine = Engine(schedules, self._transport, StreamStore(source, sites))
+        self._transport = StreamTransport(source, setup.plans, schedules, populations)
+        self.engine = Engine(schedules, self._transport, StreamStore(source, populations))
         if source.has_new_clients:
             self.engine.add_clients(schedules)
 
@@ -108,7 +110,9 @@ class SimulatedStream:
         if settings.evaluation.baselines:
             methods[LAST_VALUE] = scorer.baseline(monitor_state(client).last_value for client in everyone)
         alarms = scorer.alarms(monitor_state(client).concepts for client in everyone)
-        fallbacks = dict.fromkeys(reason for site in self._sites.values() for reason in site.client.fallbacks)
+        fallbacks = dict.fromkeys(
+            reason for population in self._populations.values() for reason in population.client.fallbacks
+        )
         notes = setup.notes() + [f"A step ran on the slower reference executor: {reason}." for reason in fallbacks]
         warnings = setup.warnings() + self.skipped_rounds()
         stream = setup.request.stream
@@ -116,22 +120,22 @@ class SimulatedStream:
 
     def _method_results(self, label: str, scorer: Scorer, folder: RunFolder) -> MethodScores | FailedMethod:
         method = self.engine.state.methods[label]
-        site = self._sites[label]
+        population = self._populations[label]
         if method.error is None:
             with method.isolating_failure(self.engine.state.round + 1):
                 scores = scorer.method(self._setup.plans[label], self._saved_outcomes(label, folder))
                 pictures = self.engine.schedules[label].server.pictures(method.server_state, method.turn)
                 if "group" in pictures:
                     scores.model_of_client = dict(zip(scorer.clients, map(int, pictures["group"]), strict=True))
-                if totals := site.simulated_totals():
+                if totals := population.simulated_totals():
                     scores.simulated = totals
-                scores.notes += site.notes()
+                scores.notes += population.notes()
                 return scores
         return FailedMethod(status="failed", error=str(method.error))
 
     def _saved_outcomes(self, label: str, folder: RunFolder) -> Iterator[tuple[ClientOutcome, Concepts]]:
         """Yields each client's outcome, and writes its model."""
-        writer = ModelWriter(folder.method(list(self._sites), label).models, len(self._setup.feed.clients))
+        writer = ModelWriter(folder.method(list(self._populations), label).models, len(self._setup.feed.clients))
         for client, outcome in enumerate(self._transport.outcomes(self.engine.state, label)):
             writer.add(client, outcome.weights)
             yield outcome, self._source.checkpoint.monitor_state(client).concepts

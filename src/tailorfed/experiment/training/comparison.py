@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from tailorfed.clients.build import make_client
-from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.client_data import PublicRows, to_client_data
 from tailorfed.clients.contract import Client, ClientSetup
 from tailorfed.clients.diagnostics import shows_clients
 from tailorfed.clients.faults import MethodError
@@ -44,7 +44,7 @@ from tailorfed.experiment.planning.public_rows import set_aside
 from tailorfed.experiment.planning.resources import check_runtime, device_profiles
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.experiment.training.simulation import RemoteStates, SimulatedRun
-from tailorfed.experiment.training.together import Entry, sweeps, train_together
+from tailorfed.experiment.training.together import PlannedMethod, sweeps, train_together
 from tailorfed.privacy.row_noise import with_noisy_rows
 from tailorfed.report.wording import counted, duration
 from tailorfed.store.checkpoint import Checkpoint
@@ -56,13 +56,13 @@ from tailorfed.transports.ray import RemoteClients, start_ray
 
 
 @dataclass(frozen=True)
-class Setup:
+class PreparedRepeat:
     """One repeat, ready to train."""
 
     federation: Federation
     models: list[Architecture]
     public: PublicRows | None  # the user's
-    entries: dict[str, Entry]
+    entries: dict[str, PlannedMethod]
 
 
 class Comparison:
@@ -119,7 +119,7 @@ class Comparison:
             yield
 
     @contextmanager
-    def _client(self, entry: Entry, checkpoint: Checkpoint) -> Iterator[tuple[Client, RemoteStates | None]]:
+    def _client(self, entry: PlannedMethod, checkpoint: Checkpoint) -> Iterator[tuple[Client, RemoteStates | None]]:
         """Yields what does the clients' work and, if that is on Ray, what holds their states there."""
         machine = self.settings.machine
         if machine.runtime == "ray" and not entry.plan.method.needs_pooled:
@@ -128,11 +128,11 @@ class Comparison:
                 yield on_ray, on_ray
             return
         with start_executor(self._executor_for(entry), machine.device, machine.threads) as executor:
-            client_data = hold(entry.federation, entry.public, machine.device)
+            client_data = to_client_data(entry.federation, entry.public, machine.device)
             offloading = with_edges(executor, entry.plan, client_data.clients)
             yield make_client(ClientSetup(entry.plan, client_data, checkpoint, offloading)), None
 
-    def _executor_for(self, entry: Entry) -> str:
+    def _executor_for(self, entry: PlannedMethod) -> str:
         """Returns the executor's name. A model with nothing to train, such as a forest, has no step to compile."""
         return self.settings.machine.executor if entry.plan.models[0].trainable else "reference"
 
@@ -145,7 +145,7 @@ class Comparison:
         device = settings.machine.device
         return build_for(spec, schema, seed=seed, head=settings.training.head, device=device, frozen=frozen)
 
-    def _set_up(self, federation: Federation, seed: int) -> Setup:
+    def _set_up(self, federation: Federation, seed: int) -> PreparedRepeat:
         settings = self.settings
         schema = federation.schema
         if settings.adjusts_targets:
@@ -185,8 +185,8 @@ class Comparison:
             if settings.evaluation.baselines and turns > 1:
                 notes.append(f"A round is {turns} rounds at each edge, and so {turns} times the steps of a baseline's.")
             plan = replace(plan, notes=(*plan.notes, *notes), scaling=scaling if is_federated(plan.method) else None)
-            entries[label] = Entry(plan, rows, public)
-        return Setup(federation, models, given, entries)
+            entries[label] = PlannedMethod(plan, rows, public)
+        return PreparedRepeat(federation, models, given, entries)
 
     def train(self, folder: RunFolder, display: Display) -> list[Repeat]:
         """Trains every repeat of every method, and stores the outcomes and the first repeat's models."""
@@ -200,7 +200,7 @@ class Comparison:
             repeats.append(self._train_repeat(setup, number, folder, display))
         return repeats
 
-    def _train_repeat(self, setup: Setup, number: int, folder: RunFolder, display: Display) -> Repeat:
+    def _train_repeat(self, setup: PreparedRepeat, number: int, folder: RunFolder, display: Display) -> Repeat:
         settings = self.settings
         entries = setup.entries
         places = {label: folder.method(list(entries), label, number) for label in entries}
@@ -222,7 +222,9 @@ class Comparison:
         federation = _without_inputs(setup.federation) if number else setup.federation
         return Repeat(settings.training.seed + number, federation, {label: outcomes[label] for label in entries})
 
-    def _train_one(self, entry: Entry, place: MethodFolder, title: str, display: Display, keep_models: bool) -> Outcome:
+    def _train_one(
+        self, entry: PlannedMethod, place: MethodFolder, title: str, display: Display, keep_models: bool
+    ) -> Outcome:
         settings = self.settings
         plan = entry.plan
         rounds = settings.training.rounds
@@ -230,7 +232,7 @@ class Comparison:
         validation = Validation(settings.evaluation.metric, entry.federation.schema, settings.evaluation.eval_every)
         client_data = None
         if shows_clients(plan.method):
-            client_data = hold(entry.federation, entry.public, settings.machine.device)
+            client_data = to_client_data(entry.federation, entry.public, settings.machine.device)
         place.path.mkdir(parents=True, exist_ok=True)
         with (
             closing(Checkpoint(place.checkpoint, settings.machine.device)) as checkpoint,

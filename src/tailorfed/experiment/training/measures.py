@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from tailorfed.clients.client_data import Split, hold
+from tailorfed.clients.client_data import Split, to_client_data
 from tailorfed.core.contract.context import StepContext
 from tailorfed.core.steps.batch import Examples
 from tailorfed.core.tensors import keys
@@ -23,7 +23,7 @@ from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.output.display import Display
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.experiment.training.together import Entry
+from tailorfed.experiment.training.together import PlannedMethod
 from tailorfed.models.analysis.similarity import ITERATIONS, gradient_gaps, hessian_gaps
 from tailorfed.store.run_folder import MethodFolder
 
@@ -38,7 +38,7 @@ _SIGMA = "How far a client's curvature (its Hessian) lies from everyone's, at th
 
 
 def add_measures(
-    result: FinishedMethod, entry: Entry, place: MethodFolder, settings: Settings, display: Display
+    result: FinishedMethod, entry: PlannedMethod, place: MethodFolder, settings: Settings, display: Display
 ) -> None:
     """Adds the measures that the method asks for to its `result`."""
     plan = entry.plan
@@ -47,7 +47,7 @@ def add_measures(
         return
     shared = Trained.read(plan, place.checkpoint, result.selected_round, settings.machine.device).server.shared
     c = StepContext(plan.models[0], plan.training, plan.problem)
-    held = hold(federation, None, settings.machine.device)
+    held = to_client_data(federation, None, settings.machine.device)
     machine = settings.machine
     with start_executor("reference", machine.device, machine.threads):  # for its threads and its device
         if "before_tuning" in plan.method.measures and len(federation.test):

@@ -21,8 +21,8 @@ from tailorfed.engine.state import MethodState, RunState
 from tailorfed.evaluate.outcome import Outcome
 from tailorfed.evaluate.tallies import Tallier
 from tailorfed.store.checkpoint import Checkpoint, MethodCheckpoint
-from tailorfed.transports.in_process.clocked_site import ClockedSite
-from tailorfed.transports.in_process.site import PooledSite, Site
+from tailorfed.transports.in_process.clocked_population import ClockedPopulation
+from tailorfed.transports.in_process.population import PooledPopulation, Population
 from tailorfed.transports.in_process.store import CheckpointStore
 from tailorfed.transports.in_process.transport import InProcessTransport
 
@@ -35,15 +35,15 @@ class RemoteStates(Protocol):
     def flush(self) -> None: ...
 
 
-def make_site(
+def make_population(
     plan: Plan,
     federation: Federation,
     client: Client,
     checkpoint: MethodCheckpoint,
     validation: Validation | None,
     remote: RemoteStates | None = None,
-) -> Site:
-    """Returns the site that a plan asks for: pooled, with a clock, or plain."""
+) -> Population:
+    """Returns the population that a plan asks for: pooled, with a clock, or plain."""
     train = federation.train
     given: dict[str, Any] = {"keep": remote.keep, "flush": remote.flush} if remote else {"keep": checkpoint.keep}
     if validation:
@@ -51,10 +51,10 @@ def make_site(
         given["score"] = Tallier(validation.metric, validation.schema)
     if plan.method.needs_pooled:
         pooled_bytes = train.x.nbytes + train.y.nbytes
-        return PooledSite(plan, client, federation.clients, train.sizes, pooled_bytes=pooled_bytes, **given)
+        return PooledPopulation(plan, client, federation.clients, train.sizes, pooled_bytes=pooled_bytes, **given)
     if plan.profiles is not None:
-        return ClockedSite(plan, client, federation.clients, train.sizes, checkpoint=checkpoint, **given)
-    return Site(plan, client, federation.clients, train.sizes, **given)
+        return ClockedPopulation(plan, client, federation.clients, train.sizes, checkpoint=checkpoint, **given)
+    return Population(plan, client, federation.clients, train.sizes, **given)
 
 
 class SimulatedRun:
@@ -89,12 +89,12 @@ class SimulatedRun:
         self.plan = plan
         self._client_data = client_data
         self.checkpoint = checkpoint
-        self.site = make_site(plan, federation, client, checkpoint, validation, remote)
+        self.population = make_population(plan, federation, client, checkpoint, validation, remote)
         self.schedule = make_schedule(plan)
         self._label = label = plan.method.name
-        sites = {label: self.site}
-        self._store = CheckpointStore(sites, {label: checkpoint}, rounds, validation.every if validation else 1)
-        self.engine = Engine({label: self.schedule}, InProcessTransport(sites), self._store, rounds, validation)
+        populations = {label: self.population}
+        self._store = CheckpointStore(populations, {label: checkpoint}, rounds, validation.every if validation else 1)
+        self.engine = Engine({label: self.schedule}, InProcessTransport(populations), self._store, rounds, validation)
         self.state.raise_failure()
 
     @property
@@ -125,7 +125,7 @@ class SimulatedRun:
         plan = self.plan
         state = self.state
         rounds = self.engine.state.round
-        notes = (*plan.notes, *self.site.notes(), *self._notes_on_skipped_rounds())
+        notes = (*plan.notes, *self.population.notes(), *self._notes_on_skipped_rounds())
         turn = self.checkpoint.kept_round if state.best else state.turn
         server = state.server_state if turn == state.turn else self.checkpoint.server(turn)
         downlink = self.schedule.server.downlink(server, turn + 1)
@@ -134,8 +134,8 @@ class SimulatedRun:
             state_of = partial(self.checkpoint.get, round=turn)
             diagnostics = ClientDiagnostics(plan, self._client_data, state_of, downlink, turn, sink)
             sink = diagnostics.add
-        everyone = range(len(self.site.names))
-        val, test = self.site.client.predict(PredictRequest(turn, everyone, downlink, ["val", "test"], sink))
+        everyone = range(len(self.population.names))
+        val, test = self.population.client.predict(PredictRequest(turn, everyone, downlink, ["val", "test"], sink))
         pictures = self.schedule.server.pictures(server, turn)
         if diagnostics:
             pictures |= diagnostics.pictures
@@ -152,7 +152,7 @@ class SimulatedRun:
             notes=notes,
             pictures=pictures,
             shows=dict(plan.method.shows),
-            simulated=self.site.simulated_totals(),
+            simulated=self.population.simulated_totals(),
             needs_pooled=plan.method.needs_pooled,
         )
 

@@ -11,9 +11,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from tailorfed.clients.build import has_plain_client
-from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.client_data import PublicRows, to_client_data
 from tailorfed.clients.contract import Downlink
-from tailorfed.clients.faults import NOT_THE_METHODS
+from tailorfed.clients.faults import RUN_STOPPING_ERRORS
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.gradient.side_by_side import SideBySide, differing_settings, float_settings
 from tailorfed.clients.wrappers.rare_inputs import without_rare_inputs
@@ -27,7 +27,7 @@ from tailorfed.engine.state import RunState
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.output.display import Display
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.experiment.training.simulation import make_site
+from tailorfed.experiment.training.simulation import make_population
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 from tailorfed.store.outcomes import load_outcome
 from tailorfed.store.run_folder import MethodFolder
@@ -36,7 +36,7 @@ from tailorfed.transports.in_process.transport import InProcessTransport
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlannedMethod:
     """One method, ready to train once."""
 
     plan: Plan
@@ -52,14 +52,14 @@ class _AllOrNoneStore(CheckpointStore):
     """Refuses to commit a round that any of the variants should play again alone."""
 
     def commit(self, state: RunState) -> None:
-        for label, site in self._sites.items():
+        for label, population in self._populations.items():
             state.methods[label].raise_failure()
-            if site.client.fallbacks:  # alone, with its settings as plain numbers, a variant may well compile
+            if population.client.fallbacks:  # alone, with its settings as plain numbers, a variant may well compile
                 raise _NotCompiledError
         super().commit(state)
 
 
-def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
+def sweeps(entries: Mapping[str, PlannedMethod], settings: Settings) -> list[list[str]]:
     """Returns groups of labels that can train together: one class, settings that differ only in numbers, one wave."""
     if settings.machine.runtime != "local" or settings.machine.executor != "auto":
         return []
@@ -68,7 +68,7 @@ def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
         method = entry.plan.method
         if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
             continue
-        if method.needs_pooled or not has_plain_client(entry.plan, hold(entry.federation, None)):
+        if method.needs_pooled or not has_plain_client(entry.plan, to_client_data(entry.federation, None)):
             continue
         # A method that builds its own network may build it from any of its settings.
         free = ["lr"] if capability(method, ChangesModel) else float_settings(entry.plan)
@@ -85,7 +85,9 @@ def sweeps(entries: Mapping[str, Entry], settings: Settings) -> list[list[str]]:
     return [labels for labels in groups if len(labels) > 1]
 
 
-def train_together(variants: Sequence[tuple[Entry, MethodFolder]], settings: Settings, display: Display) -> None:
+def train_together(
+    variants: Sequence[tuple[PlannedMethod, MethodFolder]], settings: Settings, display: Display
+) -> None:
     """Advances the checkpoints of one of the `sweeps` as far as its variants can go together."""
     varied = differing_settings([entry.plan for entry, _ in variants])  # of them all, so that rounding stays the same
     in_step = defaultdict(list)  # a kill between two commits leaves variants at different rounds
@@ -105,7 +107,7 @@ def train_together(variants: Sequence[tuple[Entry, MethodFolder]], settings: Set
 
 
 def _advance(
-    variants: Sequence[tuple[Entry, MethodFolder]], varied: Sequence[str], settings: Settings, display: Display
+    variants: Sequence[tuple[PlannedMethod, MethodFolder]], varied: Sequence[str], settings: Settings, display: Display
 ) -> set[int] | None:
     """Returns the variants to leave out if it stopped early. The others then stand at their last checkpoint."""
     machine = settings.machine
@@ -115,7 +117,7 @@ def _advance(
     plans = [entry.plan for entry, _ in variants]
     labels = [str(number) for number in range(len(plans))]
     validation = Validation(settings.evaluation.metric, first.federation.schema, settings.evaluation.eval_every)
-    client_data = hold(first.federation, first.public, machine.device)
+    client_data = to_client_data(first.federation, first.public, machine.device)
     if first.plan.masks_rare_inputs:
         client_data = without_rare_inputs(client_data)
 
@@ -129,18 +131,20 @@ def _advance(
             checkpoint = Checkpoint(folder.checkpoint, machine.device, MEMORY_BYTES // len(variants))
             checkpoints[label] = stack.enter_context(closing(checkpoint))
         together = SideBySide(plans, client_data, list(checkpoints.values()), executor, downlinks, varied)
-        sites = {}
+        populations = {}
         for label, plan, client in zip(labels, plans, together.clients, strict=True):
-            sites[label] = make_site(plan, first.federation, client, checkpoints[label], validation)
-        schedules = {label: SynchronousSchedule(site.plan) for label, site in sites.items()}
-        transport = InProcessTransport(sites, isolates_failures=False)  # they share one client, which is left midway
-        store = _AllOrNoneStore(sites, checkpoints, rounds, validation.every)
+            populations[label] = make_population(plan, first.federation, client, checkpoints[label], validation)
+        schedules = {label: SynchronousSchedule(population.plan) for label, population in populations.items()}
+        transport = InProcessTransport(
+            populations, isolates_failures=False
+        )  # they share one client, which is left midway
+        store = _AllOrNoneStore(populations, checkpoints, rounds, validation.every)
         try:
             engine = Engine(schedules, transport, store, rounds, validation)
             title = f"{len(plans)} variants of {plans[0].method.name}"
             with display.rounds(title, engine.state.round, rounds) as show:
                 engine.run(lambda state: show(state.round, ""))
-        except NOT_THE_METHODS:
+        except RUN_STOPPING_ERRORS:
             raise
         except Exception as error:
             client_at_fault = getattr(error, "client", None)

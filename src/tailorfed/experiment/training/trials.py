@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorfed.clients.client_data import Split, hold
+from tailorfed.clients.client_data import Split, to_client_data
 from tailorfed.clients.faults import MethodError
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.tensors.weights import Weights
@@ -115,7 +115,7 @@ def _members_under_attack(
     federation = comparison.first.federation
     plan = comparison.first.entries[label].plan
     attack = _Attack(
-        settings, federation, hold(federation, None, settings.machine.device).test, plan.models, plan.model_of
+        settings, federation, to_client_data(federation, None, settings.machine.device).test, plan.models, plan.model_of
     )
     stored = ModelReader(place.models)
     machine = settings.machine
@@ -183,7 +183,7 @@ def _serve(
     with start_executor(settings.machine.executor, settings.machine.device, settings.machine.threads) as executor:
         adapter = NewClientAdapter(trained, executor)
         for rows in given:
-            client_data = hold(rows, entry.public, settings.machine.device)
+            client_data = to_client_data(rows, entry.public, settings.machine.device)
             attack = _Attack(settings, rows, client_data.test, entry.plan.models, model_of)
             outputs = adapter.serve(client_data, model_of, settings.trials.adapt_rounds or 0, attack.add)
             outcome = Outcome({}, test_outputs=outputs)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Work
+from tailorfed.clients.contract import Workload
 from tailorfed.clients.gradient.copies import Copies
 from tailorfed.clients.gradient.dry_run import operations_per_row
 from tailorfed.core.planning.plan import Plan
@@ -87,12 +87,12 @@ class NetworkSearch:
                     _judge(trial, outputs, rows[trial.client], histories[trial.client])
         return {client: self._fits(history) for client, history in histories.items() if history.best is not None}
 
-    def work(self, rows: int) -> Work:
+    def work(self, rows: int) -> Workload:
         """Returns the most that the trials of a client with so many rows can cost."""
         trials = self._trials(0, rows, self.folds_for(rows)) if rows else []
         epochs = sum(_EPOCHS_PER_CHECK * trial.most_checks * len(trial.vectors) for trial in trials)
         steps = epochs * math.ceil(rows / self.training.batch_size)
-        return Work(steps, epochs * rows, Cost(epochs * rows * self._operations))
+        return Workload(steps, epochs * rows, Cost(epochs * rows * self._operations))
 
     def _trials(self, client: int, rows: int, folds: int) -> list[_Trial]:
         if self._tries_all and rows < _FEWEST_ROWS:

@@ -11,7 +11,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from tailorfed.clients.client_data import ClientData
-from tailorfed.clients.contract import Work
+from tailorfed.clients.contract import Workload
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.steps.batch import Examples
 from tailorfed.core.tensors import keys
@@ -91,7 +91,7 @@ class LocalSearch:
                 found += self._run_wave(np.array(clients[start : start + at_once]), least_folds)
         return found
 
-    def work(self, client: int) -> Work:
+    def work(self, client: int) -> Workload:
         """Returns an estimate for the simulated clock: the longest training that the client's network can get."""
         return self._network.work(int(self._client_data.train.sizes[client] + self._client_data.val.sizes[client]))
 

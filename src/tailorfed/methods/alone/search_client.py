@@ -14,7 +14,7 @@ from tailorfed.clients.contract import (
     FitRequest,
     HeldOut,
     PredictRequest,
-    Work,
+    Workload,
 )
 from tailorfed.clients.replies import empty_replies
 from tailorfed.core.contract.uplink import Replies
@@ -35,17 +35,17 @@ class LocalSearchClient(Client):
         self._search = LocalSearch(plan, self._model, self.data, setup.executor)
 
     def fit(self, request: FitRequest) -> Replies:
-        for client, found, is_new in self._found(request.clients, request.round - 1):
-            # A member of a team starts each request.round from the state that it is given, and must hand one on.
+        for client, found, is_new in self._found(request.clients, request.turn - 1):
+            # A member of a team starts each turn from the state that it is given, and must hand one on.
             if is_new or len(self.data.clients) == 1:
-                self.states.put(client, request.round, flatten(found))
+                self.states.put(client, request.turn, flatten(found))
         return empty_replies(self, request)
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
         """The model has trained on the validation rows, so those get their held-out predictions."""
         nothing = self._model.initial["shares"].new_zeros(0, self.plan.problem.outputs)
         outputs: dict[HeldOut, list[Tensor]] = {split: [nothing] for split in request.splits}
-        for client, found, _ in self._found(request.clients, request.round):
+        for client, found, _ in self._found(request.clients, request.turn):
             if "val" in outputs:
                 held_out = found.held_out[: self.data.val.sizes[client]]
                 outputs["val"].append(self.plan.problem.task.outputs_for(held_out))
@@ -56,9 +56,9 @@ class LocalSearchClient(Client):
                 request.sink(client, self._model.initial | found.weights)
         return [torch.cat(outputs[split]).numpy(force=True) for split in request.splits]
 
-    def computation(self, client: int, request: FitRequest) -> Work:
-        stored = self.states.get_flat(client, request.round - 1)
-        return Work() if stored and stored.tensors else self._search.work(client)
+    def computation(self, client: int, request: FitRequest) -> Workload:
+        stored = self.states.get_flat(client, request.turn - 1)
+        return Workload() if stored and stored.tensors else self._search.work(client)
 
     def _found(self, clients: Sequence[int], round: int) -> Iterator[tuple[int, Record, bool]]:
         """Yields each client, its result, and whether it had to search for that now."""

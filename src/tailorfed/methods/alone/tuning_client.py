@@ -20,7 +20,7 @@ from tailorfed.clients.contract import (
     HeldOut,
     PredictRequest,
     ReadOnlyStates,
-    Work,
+    Workload,
 )
 from tailorfed.clients.faults import DivergedError, method_error
 from tailorfed.clients.gradient.client import GradientClient
@@ -87,30 +87,30 @@ class LocalTuningClient(Client):
             self._networks.append([_Network(setup, option, self.data, scales_inputs) for option in options])
         self._plain = GradientClient(replace(setup, states=ReadOnlyStates(None)))
 
-    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Workload]:
         """The clock counts the work of one step size."""
         return self._plain.count_work(request, per_row)
 
     def fit(self, request: FitRequest) -> Replies:
-        for wave, networks, states in self._waves(request.clients, request.round - 1):
+        for wave, networks, states in self._waves(request.clients, request.turn - 1):
             lanes = wave.repeat(len(self._rates))
             rates = np.tile(self._rates, len(wave))
             pairs = zip(networks, states, strict=True)
-            states = [network.copies.trained(request.round, lanes, vectors, rates) for network, vectors in pairs]
+            states = [network.copies.trained(request.turn, lanes, vectors, rates) for network, vectors in pairs]
             diverged = wave[~self._are_finite(networks, states).any(axis=1)]
             if len(diverged):
                 name = self.data.clients[diverged[0]]
-                raise method_error(self.plan.method.name, name, request.round, DivergedError())
+                raise method_error(self.plan.method.name, name, request.turn, DivergedError())
             by_client = [vectors.split(len(self._rates)) for vectors in states]
             for client, *by_network in zip(wave.tolist(), *by_client, strict=True):
                 state = Record(**{f"n{number}": vectors.clone() for number, vectors in enumerate(by_network)})
-                self.states.put(client, request.round, flatten(state))
+                self.states.put(client, request.turn, flatten(state))
         return empty_replies(self, request)
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
         found: dict[HeldOut, dict[int, np.ndarray]] = {"val": {}, "test": {}}
         paces = len(self._rates)
-        for wave, networks, states in self._waves(request.clients, request.round):
+        for wave, networks, states in self._waves(request.clients, request.turn):
             lanes = wave.repeat(paces)
             are_finite = self._are_finite(networks, states)
             pairs = list(zip(networks, states, strict=True))
@@ -130,7 +130,7 @@ class LocalTuningClient(Client):
                     if request.sink:
                         for client, vector in zip(clients.tolist(), final, strict=True):
                             request.sink(client, self._stored(client, number, network.weights(client, vector)))
-        return [self._joined(request.round, request.clients, found[split]) for split in request.splits]
+        return [self._joined(request.turn, request.clients, found[split]) for split in request.splits]
 
     def _stored(self, client: int, network: int, weights: Weights) -> Weights:
         """Returns the weights of the method's model, from those of one of its networks."""

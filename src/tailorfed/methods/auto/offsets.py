@@ -30,7 +30,7 @@ class Offsets(Method):
         return Record(offsets=c.model.initial.only(names).map(torch.zeros_like))
 
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
-        offsets = Net(params=state.offsets, buffers=Weights(), moments=c.training.fresh_moments(state.offsets))
+        offsets = Net(params=state.offsets, buffers=Weights(), moments=c.training.optimizer.init(state.offsets))
         return Record(net=c.net(down.shared), offsets=offsets)
 
     def step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:

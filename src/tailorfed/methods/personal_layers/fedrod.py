@@ -51,7 +51,7 @@ class FedRoD(Method):
     def begin(self, state: Record, down: Record, c: ClientContext) -> Record:
         net = c.net(down.shared)
         params = net.params | {_PRIVATE + name: tensor for name, tensor in state.own.items()}
-        net = Net(params=params, buffers=net.buffers, moments=c.training.fresh_moments(params))
+        net = Net(params=params, buffers=net.buffers, moments=c.training.optimizer.init(params))
         counts = (c.train.y[:, None] == torch.arange(c.problem.outputs, device=c.train.y.device)).sum(dim=0)
         return Record(net=net, log_counts=counts.to(next(iter(params.values()))).clamp_min(_ABSENT).log())
 

@@ -124,4 +124,4 @@ def _copy_of(shared: Weights) -> Weights:
 
 def _private_net(weights: Weights, c: StepContext) -> Net:
     params = weights.only(c.model.trainable)
-    return Net(params=params, buffers=weights.without(params), moments=c.training.fresh_moments(params))
+    return Net(params=params, buffers=weights.without(params), moments=c.training.optimizer.init(params))

@@ -13,7 +13,7 @@ from tailorfed.clients.contract import (
     ClientSetup,
     FitRequest,
     PredictRequest,
-    Work,
+    Workload,
 )
 from tailorfed.clients.faults import DivergedError, method_error
 from tailorfed.clients.gradient.copies import Copies
@@ -51,11 +51,11 @@ class RacingClient(Client):
         at_once = max(self._copies.at_once // len(numbers), 1)
         for start in range(0, len(request.senders), at_once):  # a client keeps nothing, so only senders train
             wave = np.array(sorted(request.senders)[start : start + at_once])
-            replies.add(wave.tolist(), self.data.train.sizes[wave], self._replies(request.round, wave, numbers, sent))
+            replies.add(wave.tolist(), self.data.train.sizes[wave], self._replies(request.turn, wave, numbers, sent))
         replies.bytes_down += size_in_bytes(down) * len(request.clients)
         return replies
 
-    def computation(self, client: int, request: FitRequest) -> Work:
+    def computation(self, client: int, request: FitRequest) -> Workload:
         """Counts one round of plain steps for each step size that is still in the race."""
         sizes = self.data.train.sizes[client].repeat(len(vars(request.downlink.shared.racing)))
         return plain_work(self.plan.training, sizes, self._operations_per_row)
@@ -104,7 +104,7 @@ class RacingClient(Client):
                 model.outputs(weights, x) if len(x) else self._copies.like.new_zeros(0, self.plan.problem.outputs)
             )
             if not found[-1].isfinite().all():
-                raise method_error(self.plan.method.name, None, request.round, DivergedError("its predictions"))
+                raise method_error(self.plan.method.name, None, request.turn, DivergedError("its predictions"))
         if request.sink:
             for client in request.clients:
                 request.sink(client, weights)

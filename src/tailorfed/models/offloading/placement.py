@@ -136,7 +136,7 @@ def memory_bytes(plan: Plan, placement: Placement) -> int:
         return whole
     trained = model.initial.only(model.trainable & placement.cut.device_weights if placement.cut else model.trainable)
     values = placement.cut.device_values if placement.cut else cuts.values
-    optimizer_state = size_in_bytes(plan.training.fresh_moments(trained))
+    optimizer_state = size_in_bytes(plan.training.optimizer.init(trained))
     activations = plan.training.batch_size * values * _number_bytes(model)
     return whole + 2 * size_in_bytes(trained) + optimizer_state + activations
 

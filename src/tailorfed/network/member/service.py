@@ -84,7 +84,7 @@ class Service:
                 if isinstance(answer, Status) and self._is_over(answer):
                     return
                 if isinstance(answer, bytes | Path):
-                    answer = self._obey(answer)
+                    answer = self._handle(answer)
                 else:
                     answer = self._link.next_instruction(self._incoming)
 
@@ -107,7 +107,7 @@ class Service:
             self._said.add(line)
             self._display.say([line])
 
-    def _obey(self, received: Received) -> Status | Received | None:
+    def _handle(self, received: Received) -> Status | Received | None:
         """Returns what came back with the answer, if anything."""
         instruction, downs = read_instruction(received, self._setup.choices.device)
         self._rollback.check(instruction)
@@ -122,7 +122,7 @@ class Service:
             self._trainer = self._start(instruction)
         trainer = self._trainer
         if instruction.kind == "round":
-            return self._work(trainer, instruction, downs)
+            return self._handle_round(trainer, instruction, downs)
         if instruction.kind not in ("score", "finish"):
             return self._link.answer_and_wait(instruction.id, trainer.outlet.answer(instruction), self._incoming)
         if instruction.id not in self._replies:
@@ -155,7 +155,7 @@ class Service:
             results = write_results(trainer, repeat, instruction, self._folder, self._membership, settings)
         return trainer.outlet.final_scores(instruction, repeat, results)
 
-    def _work(
+    def _handle_round(
         self, trainer: Trainer | StreamTrainer, instruction: Instruction, downs: dict[str, Record]
     ) -> Status | Received | None:
         self._store.keep_only(

@@ -40,7 +40,7 @@ class _Group:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Request:
     """What one member is asked to do for one method."""
 
     group: _Group
@@ -89,15 +89,15 @@ class MemberRound:
         self._turns_played += 1
         assignments = self._settings.assignments
         members = {member.client: member for member in assignments if self._channel.presence.belongs(member.member_id)}
-        groups, tasks, specs = self._prepare(evaluations, fits, members)
+        groups, requests, specs = self._prepare(evaluations, fits, members)
         masked_edges = self._edges_that_mask(groups)
 
         instructions = {}
         posted = {}
-        for client, by_label in sorted(tasks.items()):
+        for client, by_label in sorted(requests.items()):
             member = members[client]
             instruction = instructions[client] = self._instruction(id, member, by_label, masked_edges)
-            messages = {label: task.message for label, task in by_label.items()}
+            messages = {label: request.message for label, request in by_label.items()}
             posted[member.member_id] = self._validator.posted(instruction, messages, specs)
         self._channel.task_queue.post(posted)
         votes = {members[client].member_id: _votes(instruction) for client, instruction in instructions.items()}
@@ -109,7 +109,7 @@ class MemberRound:
         for client, instruction in instructions.items():  # by client, since the order decides the rounding
             if (reply := received.get(members[client].member_id)) is not None:
                 for label, answer in self._validator.answers(reply, instruction, specs).items():
-                    self._take(members[client], instruction, tasks[client][label], answer)
+                    self._take(members[client], instruction, requests[client][label], answer)
         yield from self._aggregate(id, groups, masked_edges)
         for group in groups:
             self.reports[group.label].merge(group.report)
@@ -126,35 +126,35 @@ class MemberRound:
 
     def _prepare(
         self, evaluations: Sequence[Evaluate], fits: Sequence[Fit], members: dict[int, Assignment]
-    ) -> tuple[list[_Group], dict[int, dict[str, _Task]], dict[str, TensorSpec]]:
+    ) -> tuple[list[_Group], dict[int, dict[str, _Request]], dict[str, TensorSpec]]:
         """Returns the turn's groups, each client's tasks by method, and the spec of each method's reply."""
         evaluation_of = {evaluation.label: evaluation for evaluation in evaluations}
         fit_of = {fit.label: fit for fit in fits}
         groups: list[_Group] = []
-        tasks: dict[int, dict[str, _Task]] = defaultdict(dict)
+        requests: dict[int, dict[str, _Request]] = defaultdict(dict)
         specs = {}
         for label, report in self.reports.items():
             if report.fault is not None:
                 continue
             try:
-                of_method, by_client = self._tasks(label, evaluation_of.get(label), fit_of.get(label), members)
+                of_method, by_client = self._requests(label, evaluation_of.get(label), fit_of.get(label), members)
                 if by_client and label not in self._hiding.masked:
                     specs[label] = self._validator.reply_spec(label, next(iter(by_client.values())).message)
             except MethodError as error:
                 report.fault = str(error)
                 continue
             groups += of_method
-            for client, task in by_client.items():
-                tasks[client][label] = task
-        return groups, tasks, specs
+            for client, request in by_client.items():
+                requests[client][label] = request
+        return groups, requests, specs
 
-    def _tasks(
+    def _requests(
         self, label: str, evaluation: Evaluate | None, fit: Fit | None, members: dict[int, Assignment]
-    ) -> tuple[list[_Group], dict[int, _Task]]:
+    ) -> tuple[list[_Group], dict[int, _Request]]:
         """Returns one method's groups, and its task for each member that trains or scores."""
         scorers = {client for client, member in members.items() if member.scores and evaluation is not None}
         groups = []
-        tasks: dict[int, _Task] = {}
+        requests: dict[int, _Request] = {}
 
         def add(cohort: Cohort, clients: set[int], done: int) -> _Group:
             group = _Group(label, cohort)
@@ -165,7 +165,7 @@ class MemberRound:
                 part = Part(
                     base=base, done=done, score=client in scorers, train=client in training, send=client in senders
                 )
-                tasks[client] = _Task(group, part, message)
+                requests[client] = _Request(group, part, message)
             groups.append(group)
             return group
 
@@ -176,11 +176,11 @@ class MemberRound:
                 if plan.protection and plan.protection.of_clients and label not in self._hiding.masked:
                     group.aggregator = self._aggregator(group)  # a round that nobody comes to gets its noise too
             if self._validator.is_stream:  # members outside the sample still predict their new rows, and store that
-                others = members.keys() - tasks.keys()
+                others = members.keys() - requests.keys()
                 add(Cohort(0, fit.cohorts[0].downlink, sorted(others), []), others, fit.turn - 1)
         if evaluation is not None:
-            add(Cohort(0, evaluation.downlink, [], []), scorers - tasks.keys(), evaluation.turn)
-        return groups, tasks
+            add(Cohort(0, evaluation.downlink, [], []), scorers - requests.keys(), evaluation.turn)
+        return groups, requests
 
     def _edges_that_mask(self, groups: Sequence[_Group]) -> set[int]:
         """Returns the edges whose members send this turn's updates into a secure sum of their own."""
@@ -193,32 +193,36 @@ class MemberRound:
                 edges.add(group.cohort.edge)
         return edges
 
-    def _instruction(self, id: str, member: Assignment, tasks: dict[str, _Task], masked_edges: set[int]) -> Instruction:
+    def _instruction(
+        self, id: str, member: Assignment, requests: dict[str, _Request], masked_edges: set[int]
+    ) -> Instruction:
         hold = {*member.hold, self._id}  # a restart goes on from the replies to the first turn
         hold.update(report.states[member.client] for report in self.reports.values() if member.client in report.states)
         if self._hiding.by_edge:
             hold.update(self._instruction_ids)
-        by_edge = [task for label, task in tasks.items() if label in self._hiding.by_edge and task.part.send]
+        by_edge = [
+            request for label, request in requests.items() if label in self._hiding.by_edge and request.part.send
+        ]
         return Instruction(
             id=id,
             kind="round",
             round=self._channel.round,
-            parts={label: task.part for label, task in tasks.items()},
+            parts={label: request.part for label, request in requests.items()},
             hold=sorted(hold),
             members=self._settings.clients,
             is_one_sum=self._settings.is_one_sum,
-            is_masked_by_edge=any(task.group.cohort.edge in masked_edges for task in by_edge),
+            is_masked_by_edge=any(request.group.cohort.edge in masked_edges for request in by_edge),
         )
 
-    def _take(self, member: Assignment, instruction: Instruction, task: _Task, answer: Answer) -> None:
+    def _take(self, member: Assignment, instruction: Instruction, request: _Request, answer: Answer) -> None:
         client = member.client
-        report = task.group.report
-        is_masked = task.group.label in self._hiding.masked_in(instruction)
+        report = request.group.report
+        is_masked = request.group.label in self._hiding.masked_in(instruction)
         if answer.score_keys is not None:
             report.score_keys[client] = answer.score_keys
         if answer.is_unscored:
             report.unscored.add(client)
-        if answer.unsummed_keys is not None and is_masked and task.part.send:
+        if answer.unsummed_keys is not None and is_masked and request.part.send:
             report.keys[client] = answer.unsummed_keys
         if answer.error is not None:
             report.errors[client] = answer.error
@@ -226,15 +230,15 @@ class MemberRound:
         if answer.reply is not None:
             if is_masked:
                 report.keys[client] = answer.reply.keys.numpy().tobytes()
-            elif not self._add_update(task.group, member, answer.reply):
+            elif not self._add_update(request.group, member, answer.reply):
                 return
             report.senders.add(client)
             report.bytes_up += size_in_bytes(answer.reply)
         if answer.tally is not None:
             report.tallies[client] = answer.tally
-        if task.part.train and not answer.is_idle:
+        if request.part.train and not answer.is_idle:
             report.states[client] = instruction.id
-            report.bytes_down += size_in_bytes(task.message)
+            report.bytes_down += size_in_bytes(request.message)
 
     def _add_update(self, group: _Group, member: Assignment, reply: Record) -> bool:
         """Adds an open or encrypted update to the group's aggregator, and returns whether it could be used."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tailorfed.clients.contract import Work
+from tailorfed.clients.contract import Workload
 from tailorfed.core.contract.capabilities import Offloading, capability
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.planning.quorum import replies_needed
@@ -83,7 +83,7 @@ class Clock:
         found = clients[self._is_online(clients, np.floor(now / self._spell[clients] + self._offset[clients]))]
         return found if len(found) else clients
 
-    def start(self, client: int, work: Work, now: float, draw: int) -> Job:
+    def start(self, client: int, work: Workload, now: float, draw: int) -> Job:
         """Starts a job, and counts what is sent before its reply. `draw` tells it from the client's other jobs."""
         profile = self._profiles[client]
         totals = self.totals
@@ -119,7 +119,7 @@ class Clock:
         self.totals.heard.add(client)
 
     def round(
-        self, work: dict[int, Work], cohort: Sequence[int], now: float, draw: int
+        self, work: dict[int, Workload], cohort: Sequence[int], now: float, draw: int
     ) -> tuple[list[int], list[int], float]:
         """Plays a synchronous turn. Returns who of `work` ends in time, whose replies count, and when it closes.
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from tailorfed.clients.contract import Client, Downlink, FitRequest, Work
-from tailorfed.clients.faults import settled
+from tailorfed.clients.contract import Client, Downlink, FitRequest, Workload
+from tailorfed.clients.faults import as_if_reloaded
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.replies import kept_apart
 from tailorfed.core.planning.plan import Plan
@@ -49,7 +49,7 @@ class AsynchronousJobs:
         names: Sequence[str],
         clock: Clock,
         checkpoint: MethodCheckpoint,
-        count_work: Callable[[int, Sequence[int], Downlink], dict[int, Work]],
+        count_work: Callable[[int, Sequence[int], Downlink], dict[int, Workload]],
     ) -> None:
         self._plan = plan
         self._client = client
@@ -125,14 +125,14 @@ class AsynchronousJobs:
         self._in_flight = [(version, job) for _, _, version, job in queue]
         return counted
 
-    def _work_counter(self, dispatch: Dispatch, turn: int) -> Callable[[int], Work]:
+    def _work_counter(self, dispatch: Dispatch, turn: int) -> Callable[[int], Workload]:
         """Returns a function that gives a client's work as of the round's beginning."""
         downlink = dispatch.message()
         known = {}
         if len(dispatch.clients) <= _COUNTED_TOGETHER * dispatch.round_size:
             known = self._count_work(turn, dispatch.clients.tolist(), downlink)
 
-        def work_of(client: int) -> Work:
+        def work_of(client: int) -> Workload:
             if client not in known:
                 known.update(self._count_work(turn, [client], downlink))
             return known[client]
@@ -174,7 +174,7 @@ class AsynchronousJobs:
     def _store_message(self, version: int, message: Record) -> None:
         taken = set(self._owners.values())
         self._owners[version] = next(owner for owner in count(FIRST_MESSAGE, -1) if owner not in taken)
-        self._checkpoint.put(self._owners[version], 0, settled(message))
+        self._checkpoint.put(self._owners[version], 0, as_if_reloaded(message))
 
     def _message(self, version: int) -> Record:
         message = self._checkpoint.get(self._owners[version], 0)

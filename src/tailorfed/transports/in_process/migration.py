@@ -25,5 +25,5 @@ def upgraded_progress(checkpoint: MethodCheckpoint) -> dict[str, Any]:
     }
     if (buffer := checkpoint.get(BUFFER, 0)) is not None:
         method |= {"version": int(buffer.version), "buffered": int(buffer.waiting)}
-    site = {"clock": old.get("tally", {}), "jobs": jobs}
-    return {"round": old["round"], "seconds": old["seconds"], "site": site, "method": method}
+    population = {"clock": old.get("tally", {}), "jobs": jobs}
+    return {"round": old["round"], "seconds": old["seconds"], "site": population, "method": method}

@@ -11,14 +11,14 @@ from tailorfed.engine.pacing import CommitPacer
 from tailorfed.engine.state import MethodState, RunState
 from tailorfed.store.checkpoint import BUFFER, MethodCheckpoint
 from tailorfed.transports.in_process.migration import upgraded_progress
-from tailorfed.transports.in_process.site import Site
+from tailorfed.transports.in_process.population import Population
 
 
 class CheckpointStore:
     """Writes now and then, and after the last round.
 
     Args:
-        sites: The site of each method, by label. Their clocks are stored too.
+        populations: The population of each method, by label. Their clocks are stored too.
         checkpoints: The checkpoint of each. They must stand at the same round.
         rounds: The last round, if there is one.
         eval_every: How often rounds are scored. A last round in between is stored without its score, since a longer
@@ -27,12 +27,12 @@ class CheckpointStore:
 
     def __init__(
         self,
-        sites: Mapping[str, Site],
+        populations: Mapping[str, Population],
         checkpoints: Mapping[str, MethodCheckpoint],
         rounds: int | None = None,
         eval_every: int = 1,
     ) -> None:
-        self._sites = sites
+        self._populations = populations
         self._checkpoints = checkpoints
         self._rounds = rounds
         self._eval_every = eval_every
@@ -52,7 +52,7 @@ class CheckpointStore:
                 state.round = progress["round"]
                 state.methods[label] = method
                 self._earlier_seconds[label] = progress["seconds"]
-                self._sites[label].restore(progress["site"])
+                self._populations[label].restore(progress["site"])
         return state
 
     def commit(self, state: RunState) -> None:
@@ -72,11 +72,11 @@ class CheckpointStore:
                 method = state.methods[label]
                 if method.error is not None:
                     continue
-                site = self._sites[label]
-                site.flush()
+                population = self._populations[label]
+                population.flush()
                 if method.buffer is not None:
                     checkpoint.put(BUFFER, 0, Record(changes=method.buffer))
-                progress = {"round": state.round, "seconds": self.seconds(label), "site": site.dump()}
+                progress = {"round": state.round, "seconds": self.seconds(label), "site": population.dump()}
                 checkpoint.commit(progress | {"method": method.model_dump()})
 
     def seconds(self, label: str) -> float:

@@ -9,30 +9,30 @@ import numpy as np
 from tailorfed.clients.faults import MethodError
 from tailorfed.engine.messages import Dispatch, Evaluate, Failure, Fit, Instruction, Result, Scores
 from tailorfed.engine.state import RunState, naming_round
-from tailorfed.transports.in_process.site import Site
+from tailorfed.transports.in_process.population import Population
 
 
 class InProcessTransport:
-    """Hands each instruction to the site that holds its method's clients.
+    """Hands each instruction to the population that holds its method's clients.
 
     Args:
-        sites: The site of each method, by label.
+        populations: The population of each method, by label.
         isolates_failures: Whether a method's failure on a client stops only that method. If not, it is raised.
     """
 
-    def __init__(self, sites: Mapping[str, Site], isolates_failures: bool = True) -> None:
-        self.sites = dict(sites)
+    def __init__(self, populations: Mapping[str, Population], isolates_failures: bool = True) -> None:
+        self.populations = dict(populations)
         self._isolates_failures = isolates_failures
         self._state = RunState()
 
     def begin_step(self, state: RunState) -> None:
         self._state = state
-        for label, site in self.sites.items():
+        for label, population in self.populations.items():
             if state.methods[label].error is None:
-                site.begin_step(state.methods[label])
+                population.begin_step(state.methods[label])
 
     def available(self, label: str, edge: int) -> np.ndarray:
-        return self.sites[label].available(edge)
+        return self.populations[label].available(edge)
 
     def exchange(self, instructions: Sequence[Instruction]) -> Iterator[Result]:
         # Scoring comes first, while the clients still have the states that are to be scored and perhaps kept.
@@ -46,18 +46,18 @@ class InProcessTransport:
         return iter(())
 
     def keep(self, scores: Scores) -> None:
-        self.sites[scores.label].keep(scores.turn)
+        self.populations[scores.label].keep(scores.turn)
 
     def _carry_out(self, instruction: Instruction) -> Iterator[Result]:
-        site = self.sites[instruction.label]
+        population = self.populations[instruction.label]
         try:
             match instruction:
                 case Evaluate():
-                    yield site.evaluate(instruction)
+                    yield population.evaluate(instruction)
                 case Fit():
-                    yield from site.fit(instruction)
+                    yield from population.fit(instruction)
                 case Dispatch():
-                    yield from site.dispatch(instruction)
+                    yield from population.dispatch(instruction)
         except MethodError as error:
             if not self._isolates_failures:
                 raise

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailorfed.clients.client_data import PublicRows, hold
-from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, PredictRequest, Work
-from tailorfed.clients.faults import NOT_THE_METHODS, MethodError
+from tailorfed.clients.client_data import PublicRows, to_client_data
+from tailorfed.clients.contract import Client, ClientSetup, Downlink, FitRequest, PredictRequest, Workload
+from tailorfed.clients.faults import RUN_STOPPING_ERRORS, MethodError
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import map_leaves, size_in_bytes
 from tailorfed.core.tensors.weights import Weights
@@ -69,7 +69,7 @@ class Shard:
             if shared is not None:
                 arguments.append(unpack(shared))
             return pack(getattr(self, action)(*arguments))
-        except (*NOT_THE_METHODS, MethodError) as error:
+        except (*RUN_STOPPING_ERRORS, MethodError) as error:
             return pack(error)
 
     def ready(self) -> None:
@@ -88,7 +88,7 @@ class Shard:
         states = resources.enter_context(closing(Checkpoint(None, self._device)))
         states.keep(kept)
         executor = resources.enter_context(start_executor(self._executor, self._device, self._threads))
-        setup = ClientSetup(plan, hold(self._federation, public, self._device), states, executor)
+        setup = ClientSetup(plan, to_client_data(self._federation, public, self._device), states, executor)
         self._served[key] = _Served(factory(setup), states, resources)
 
     def load(self, key: int, versions: Sequence[Version]) -> None:
@@ -122,7 +122,7 @@ def _predict(client: Client, request: PredictRequest, with_models: bool) -> tupl
 
 def _count_work(
     client: Client, request: FitRequest, per_row: dict[str, float]
-) -> tuple[dict[int, Work], dict[str, float]]:
+) -> tuple[dict[int, Workload], dict[str, float]]:
     return client.count_work(request, per_row), per_row
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import ray
 
 from tailorfed.clients.build import make_client
-from tailorfed.clients.client_data import PublicRows, hold
+from tailorfed.clients.client_data import PublicRows, to_client_data
 from tailorfed.clients.contract import (
     Client,
     ClientFactory,
@@ -25,7 +25,7 @@ from tailorfed.clients.contract import (
     FitRequest,
     PredictRequest,
     SummaryRequest,
-    Work,
+    Workload,
 )
 from tailorfed.clients.faults import method_error
 from tailorfed.core.contract.uplink import Replies
@@ -64,7 +64,7 @@ class RayClient(Client):
         checkpoint: MethodCheckpoint,
         factory: ClientFactory = make_client,
     ) -> None:
-        super().__init__(ClientSetup(plan, hold(federation, public), checkpoint, ReferenceExecutor()))
+        super().__init__(ClientSetup(plan, to_client_data(federation, public), checkpoint, ReferenceExecutor()))
         self._pool = pool
         self._checkpoint = checkpoint
         self._packed_plan = pack_plan(plan, factory)
@@ -91,7 +91,7 @@ class RayClient(Client):
         answers: dict[int, Any] = {}
         for part in self._ask("summarize", parts, request.downlink, is_logged=True).values():
             answers |= part
-        self._note_changes(request.round, request.questions)
+        self._note_changes(request.turn, request.questions)
         return {client: answers[client] for client in request.questions}
 
     def fit(self, request: FitRequest) -> Replies:
@@ -102,12 +102,12 @@ class RayClient(Client):
                 replies.merge(part)
             except TypeError as error:
                 name = self.data.clients[part.clients[0]]
-                raise method_error(self.plan.method.name, name, request.round, error) from error
-        self._note_changes(request.round, request.clients)
+                raise method_error(self.plan.method.name, name, request.turn, error) from error
+        self._note_changes(request.turn, request.clients)
         return replies
 
-    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
-        work: dict[int, Work] = {}
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Workload]:
+        work: dict[int, Workload] = {}
         for part, counted in self._ask("count_work", self._divided(request), request.downlink, per_row).values():
             work |= part
             per_row |= counted

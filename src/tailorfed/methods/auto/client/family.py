@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.clients.contract import HeldOut, Work
+from tailorfed.clients.contract import HeldOut, Workload
 from tailorfed.clients.gradient.dry_run import plain_work
-from tailorfed.clients.gradient.groups import Caller, Group
+from tailorfed.clients.gradient.groups import Group, HookCaller
 from tailorfed.clients.gradient.packing import Packing
 from tailorfed.clients.gradient.trainer import GroupTrainer
 from tailorfed.clients.gradient.variants import SETTINGS_FIELD, Variants
@@ -74,7 +74,7 @@ class FamilyTrainer:
             [self.shared.pack(trained.records["reply"].fields()["shared"]) for trained in groups]
         )
 
-    def work(self, client: int) -> Work:
+    def work(self, client: int) -> Workload:
         """Returns what one round of one candidate costs the client, with all its fits."""
         sizes = self._data.train.sizes[client * self._fits : (client + 1) * self._fits]
         return plain_work(self._trainer.plan.training, sizes, self._operations_per_row)
@@ -87,11 +87,11 @@ class FamilyTrainer:
     def outputs(self, groups: Sequence[Group], split: HeldOut) -> Tensor:
         """Returns the models' outputs, [rows, outputs], lane after lane."""
         lanes = np.concatenate([group.clients for group in groups])
-        caller = Caller(self._name, self._data, 0)
+        caller = HookCaller(self._name, self._data, 0)
         (outputs,) = self._trainer.outputs(caller, groups, lanes, [getattr(self._data, split)])
         return outputs
 
-    def _start(self, round: int, lanes: Lanes) -> tuple[Caller, Group]:
+    def _start(self, round: int, lanes: Lanes) -> tuple[HookCaller, Group]:
         numbers = lanes.variant * self._lanes_per_variant + lanes.client * self._fits + lanes.fit
         count = len(numbers)
         fits = lanes.shared.shape[1]
@@ -105,7 +105,7 @@ class FamilyTrainer:
         fields = {"shared": self.shared.unpack(lanes.shared.flatten(0, 1), rows)}
         down = Stack.of_fields(fields | Stack.along_first_axis(by_lane, count).fields(), count)
         records = {"down": down, "state": self.state.unpack(lanes.state)}
-        return Caller(self._name, self._data, round), Group(numbers.tolist(), self._trainer.contexts[0], records)
+        return HookCaller(self._name, self._data, round), Group(numbers.tolist(), self._trainer.contexts[0], records)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

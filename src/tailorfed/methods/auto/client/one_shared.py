@@ -14,7 +14,7 @@ from tailorfed.clients.contract import (
     FitRequest,
     PredictRequest,
     ReadOnlyStates,
-    Work,
+    Workload,
 )
 from tailorfed.clients.wrappers.base import ClientWrapper
 from tailorfed.core.contract.context import ServerContext
@@ -37,13 +37,13 @@ class OneSharedClient(ClientWrapper):
         self._sender = method_client(replace(setup, plan=sharing_plan(plan), states=ReadOnlyStates(None)))
 
     def fit(self, request: FitRequest) -> Replies:
-        self.inner.fit(FitRequest(request.round, request.clients, (), self._for_the_search(request.downlink)))
+        self.inner.fit(FitRequest(request.turn, request.clients, (), self._for_the_search(request.downlink)))
         return self._sender.fit(replace(request, clients=request.senders))
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
         return self.inner.predict(replace(request, downlink=self._for_the_search(request.downlink)))
 
-    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Work]:
+    def count_work(self, request: FitRequest, per_row: dict[str, float]) -> dict[int, Workload]:
         """The messages are those of the shared model, and the search adds its steps."""
         work = self._sender.count_work(request, per_row)
         searching = replace(request, downlink=self._for_the_search(request.downlink))

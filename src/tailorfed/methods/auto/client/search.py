@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest, Work
+from tailorfed.clients.contract import Client, ClientSetup, FitRequest, PredictRequest, Workload
 from tailorfed.core.contract.search_pictures import Fate
 from tailorfed.core.contract.uplink import Replies
 from tailorfed.core.tensors.record import Record
@@ -43,15 +43,15 @@ class SearchClient(Client):
         at_once = _clients_at_once(trainers, standing)
         for start in range(0, len(request.clients), at_once):
             wave = sorted(request.clients[start : start + at_once])
-            stored = [self.states.get_flat(client, request.round - 1) for client in wave]
+            stored = [self.states.get_flat(client, request.turn - 1) for client in wave]
             states = []
             for client, flat in zip(wave, stored, strict=True):
-                states.append(_read(flat) or trainers.first_state(client, request.round))
+                states.append(_read(flat) or trainers.first_state(client, request.turn))
             trainers.search_alone(wave, states)
-            work = _Wave(trainers, request.round, down, standing, np.array(wave), states)
+            work = _Wave(trainers, request.turn, down, standing, np.array(wave), states)
             reply = work.train()
             for client, state, before, changed in zip(wave, states, stored, work.changes, strict=True):
-                self.states.put(client, request.round, before if before and not changed else state.flat())
+                self.states.put(client, request.turn, before if before and not changed else state.flat())
             replies.bytes_down += size_in_bytes(down) * len(wave)
             if lanes := [lane for lane, client in enumerate(wave) if client in sending]:
                 chosen = [wave[lane] for lane in lanes]
@@ -60,16 +60,16 @@ class SearchClient(Client):
 
     def predict(self, request: PredictRequest) -> list[np.ndarray]:
         _, blends = self._start(arrays(request.downlink.shared.standing))
-        return blends.predict(request, lambda client: _read(self.states.get_flat(client, request.round)))
+        return blends.predict(request, lambda client: _read(self.states.get_flat(client, request.turn)))
 
-    def computation(self, client: int, request: FitRequest) -> Work:
+    def computation(self, client: int, request: FitRequest) -> Workload:
         """Counts every fit of each candidate that the client trains, and in its first round its search alone."""
         standing = arrays(request.downlink.shared.standing)
         trainers, _ = self._start(standing)
-        state = _read(self.states.get_flat(client, request.round - 1))
-        age = 1 if state is None else request.round - state.born
+        state = _read(self.states.get_flat(client, request.turn - 1))
+        age = 1 if state is None else request.turn - state.born
         is_trained = (standing.fate == Fate.TRAINING) | (age <= standing.kept_round)
-        work = trainers.search.work(client) if state is None and trainers.search else Work()
+        work = trainers.search.work(client) if state is None and trainers.search else Workload()
         for family in trainers.families.values():
             for _ in range(is_trained[family.numbers].sum()):
                 work += family.work(client)

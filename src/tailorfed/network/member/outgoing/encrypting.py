@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tailorfed.clients.faults import settled
+from tailorfed.clients.faults import as_if_reloaded
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.planning.search import sharing_plan
 from tailorfed.core.tensors.record import Record
@@ -86,7 +86,7 @@ class Encrypting:
         self._server = self._envelope.first_server
         if sent.sealed.numel():
             total = self._ring.key.decrypt(sent.sealed.numpy(force=True), self._envelope.size)
-            self._server = settled(self._envelope.server_after(total, int(sent.round)))
+            self._server = as_if_reloaded(self._envelope.server_after(total, int(sent.round)))
         return self._plan.method.send(self._server, self._plan.server_context(round))
 
     def seal(self, reply: Record, down: Record, members: int) -> Record:

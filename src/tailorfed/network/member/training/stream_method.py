@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.clients.contract import ClientSetup, Downlink, FitRequest, SummaryRequest
 from tailorfed.clients.replies import each_reply, kept_apart
 from tailorfed.core.tensors.record import Record
@@ -76,7 +76,7 @@ class StreamMethod:
         self._method = stream_plan.plan.method
         self._fewest_rows = fewest_rows if self._method.uplink else 1
         self._slot = _Slot()
-        data = hold(without_rows([name], terms.schema, stream_plan.models[0]), terms.public)
+        data = to_client_data(without_rows([name], terms.schema, stream_plan.models[0]), terms.public)
         self._client = StreamingClient(stream_plan, ClientSetup(stream_plan.plan, data, self._slot, executor))
 
     def play(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tailorfed.clients.build import make_client
-from tailorfed.clients.client_data import hold
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.clients.contract import (
     ClientSetup,
     Downlink,
@@ -72,7 +72,7 @@ class Trainer:
         self.metric = terms.settings.evaluation.metric or ""
         self._slot = _OneState()
         self.latest: dict[str, np.ndarray] = {}  # each method's last tally
-        client_data = self._client_data = hold(federation, terms.public, model.example.device)
+        client_data = self._client_data = to_client_data(federation, terms.public, model.example.device)
         self.clients = {
             label: make_client(ClientSetup(plan, client_data, self._slot, executor_for(label, plan)))
             for label, plan in plans.items()

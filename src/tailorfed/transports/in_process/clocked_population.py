@@ -1,4 +1,4 @@
-"""A site whose clients take simulated time, and may be late, lost or offline."""
+"""A population whose clients take simulated time, and may be late, lost or offline."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorfed.clients.contract import Downlink, FitRequest, Work
+from tailorfed.clients.contract import Downlink, FitRequest, Workload
 from tailorfed.core.contract.schedules import Asynchronous
 from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.engine.messages import Dispatch, Evaluate, Fit, Result, Scores, Traffic
@@ -16,11 +16,11 @@ from tailorfed.engine.state import MethodState
 from tailorfed.store.checkpoint import MethodCheckpoint
 from tailorfed.transports.in_process.clock import Clock, ClockTotals
 from tailorfed.transports.in_process.jobs import AsynchronousJobs
-from tailorfed.transports.in_process.site import Site
+from tailorfed.transports.in_process.population import Population
 
 
 @dataclass
-class ClockedSite(Site):
+class ClockedPopulation(Population):
     """Counts each client's work, lets the clock say whose replies come in time, and trains only those.
 
     Every edge keeps its own time within a round, and the cloud waits for all of them.
@@ -105,7 +105,7 @@ class ClockedSite(Site):
             "mean_staleness": totals.staleness / max(totals.replies, 1),
         }
 
-    def _count_work(self, turn: int, clients: Sequence[int], downlink: Downlink) -> dict[int, Work]:
+    def _count_work(self, turn: int, clients: Sequence[int], downlink: Downlink) -> dict[int, Workload]:
         return self.client.count_work(FitRequest(turn, clients, (), downlink), self.clock.totals.per_row)
 
     def _close_round(self, instruction: Fit) -> None:

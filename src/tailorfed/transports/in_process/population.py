@@ -20,8 +20,8 @@ from tailorfed.privacy.summands import OutOfRangeError
 
 
 @dataclass
-class Site:
-    """A site without a clock, where every client that is asked replies.
+class Population:
+    """A population without a clock, where every client that is asked replies.
 
     Attributes:
         plan: The method's plan.
@@ -69,7 +69,7 @@ class Site:
         raise TypeError("an asynchronous schedule needs a clock")
 
     def dump(self) -> dict[str, Any]:
-        """Returns what the site must remember to go on after a kill, as JSON."""
+        """Returns what the population must remember to go on after a kill, as JSON."""
         return {}
 
     def restore(self, stored: dict[str, Any]) -> None:
@@ -128,7 +128,7 @@ class Site:
 
 
 @dataclass
-class PooledSite(Site):
+class PooledPopulation(Population):
     """For a method whose clients each hold everyone's rows, so that one trains for all.
 
     Its only traffic is the rows themselves, `pooled_bytes`, which are sent once.
