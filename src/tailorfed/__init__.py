@@ -44,7 +44,7 @@ _HOMES = {
     "open_run": "experiment.opening",
     "resume": "experiment.running",
     "run": "experiment.running",
-    "scenario": "data.synthetic.scenarios",
+    "scenario": "data.scenarios",
     "stream": "experiment.streams.streaming",
 }
 
