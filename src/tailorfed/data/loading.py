@@ -48,10 +48,6 @@ def load(
 ) -> Dataset:
     """Reads labelled data that belongs to several clients, ready for `tailorfed.run`.
 
-        load("visits.csv", client="hospital", target="readmitted")
-        load({"ana": (x_ana, y_ana), "ben": (x_ben, y_ben)})
-        load("mnist", partition="dirichlet:0.1", clients=50)
-
     Args:
         source: One of:
             a table (CSV, TSV, Parquet, xlsx), a DataFrame, a folder of tables or `{name: DataFrame}`;
@@ -81,6 +77,13 @@ def load(
 
     Raises:
         InputError: The data or an option cannot be used. The message says where, and how to mend it.
+
+    Examples:
+        >>> import pandas as pd
+        >>> visits = pd.DataFrame({"hospital": ["bern", "basel"] * 15, "age": range(40, 70)})
+        >>> visits["readmitted"] = ["yes", "no", "no"] * 10
+        >>> list(load(visits, client="hospital", target="readmitted").clients)
+        ['basel', 'bern']
     """
     chosen = parse_options(
         client=client,

@@ -81,6 +81,10 @@ def scenario(
         task: "regression" is for tables.
         rows: Of each client. Their times are 0, 1, 2 and so on.
         strength: How far inputs move, and what share of the rows a change of concept touches, up to all at 1.
+
+    Examples:
+        >>> scenario(across_clients="inputs", over_time="nothing", clients=4, rows=100).x.shape
+        (400, 8)
     """
     for name, value, kind in (
         ("across_clients", across_clients, Difference),

@@ -83,15 +83,18 @@ def page_path(path: str | os.PathLike[str]) -> Path:
 def diagnose(data: Dataset, *, show_small_clients: bool = False) -> Diagnosis:
     """Finds whether inputs, label shares and the concept differ across clients and, if it has a `time`, over time.
 
-        found = diagnose(load("visits.csv", client="hospital", target="readmitted", time="admitted"))
-        found.across_clients  # {"inputs": True, "labels": False, "concept": False}
-
     Args:
         data: What `tailorfed.load` returned.
         show_small_clients: Also give the figures of clients with fewer than 5 people.
 
     Raises:
         InputError: There are too few rows, or too short a time, to judge.
+
+    Examples:
+        >>> import tailorfed
+        >>> made_up = tailorfed.scenario(across_clients="concept", over_time="nothing", clients=4, rows=200)
+        >>> tailorfed.diagnose(made_up.load()).across_clients["concept"]
+        True
     """
     if not isinstance(data, Dataset):
         raise InputError(f"diagnose takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
