@@ -109,7 +109,7 @@ class NewClientScores(ComparedScores):
     """The scores of clients that were held out of training, after each got `shots` labelled rows."""
 
     shots: int
-    n_test: int
+    n_test: int | None = None  # the first release had one count for all shots
     fgsm: list[AttackedScores] | None = None
 
 
