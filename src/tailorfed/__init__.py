@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from tailorfed.diagnosis.diagnosing import diagnose
     from tailorfed.experiment.opening import open_run
     from tailorfed.experiment.results.result import Result
-    from tailorfed.experiment.running import resume, run
+    from tailorfed.experiment.resuming import resume
+    from tailorfed.experiment.running import run
     from tailorfed.experiment.streams.streaming import stream
 
 __all__ = [
@@ -42,7 +43,7 @@ _HOMES = {
     "diagnose": "diagnosis.diagnosing",
     "load": "data.loading",
     "open_run": "experiment.opening",
-    "resume": "experiment.running",
+    "resume": "experiment.resuming",
     "run": "experiment.running",
     "scenario": "data.scenarios",
     "stream": "experiment.streams.streaming",

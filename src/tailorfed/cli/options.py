@@ -46,13 +46,14 @@ def with_options(*models: type[BaseModel], only: Collection[str] | None = None) 
 
 
 def given(options: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
-    """The options of `model` that the user gave. One that lists names may be repeated."""
+    """Returns the options of `model` that the user gave. The values of a repeated option are joined by commas."""
     chosen = {name: value for name, value in options.items() if name in model.model_fields and value not in (None, [])}
     lists = {name for name, value in chosen.items() if isinstance(value, list)} - NOT_CUT_AT_COMMAS
     return {name: ",".join(value) if name in lists else value for name, value in chosen.items()}
 
 
 def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    """Returns the values of a repeated option of the form NAME=VALUE, by name."""
     found = {}
     for text in texts or ():
         name, equals, value = text.rpartition("=")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from tailorfed.cli.options import given, pairs, with_options
-from tailorfed.cli.training import _MODEL_HELP, ClientModel, Methods, Out, _conclude, _new_folder, _resumable
+from tailorfed.cli.training import MODEL_HELP, ClientModel, Methods, Out, new_folder, resumable, show_report_path
 from tailorfed.data.options import DataOptions
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.options import RunOptions
@@ -27,7 +27,7 @@ def stream(
     time: Annotated[str | None, typer.Option(metavar="COL", help="When a row came, or `line` for file order")] = None,
     method: Methods = None,
     set: Annotated[list[str] | None, typer.Option(metavar="ewc.lam=10", help="A method's or remedy's setting")] = None,
-    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODEL_HELP)] = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=MODEL_HELP)] = None,
     client_model: ClientModel = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over a round's rows (3)")] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="accuracy, log-loss, brier, rmse or mae")] = None,
@@ -45,7 +45,7 @@ def stream(
         )
     parse_stream(given(options, StreamOptions))  # before a slow import or read
     changes = {key: text.split(",") for key, text in pairs("--set", set, "replay.memory=100").items()}
-    folder = RunFolder(out or _new_folder(Path(data).name.partition(".")[0]))
+    folder = RunFolder(out or new_folder(Path(data).name.partition(".")[0]))
     folder.check_free()
 
     from tailorfed.experiment.streams import streaming
@@ -53,5 +53,5 @@ def stream(
     options |= {"time": time, "epochs": epochs, "metric": metric, "baselines": baselines}
     chosen = given(options, RunOptions) | given(options, StreamOptions) | given(options, DataOptions)
     chosen["client_model"] = pairs("--client-model", client_model, "zurich=mlp:32")
-    with _resumable(folder):
-        _conclude(streaming.stream(data, method, model=model or "mlp", out=folder.path, set=changes, **chosen))
+    with resumable(folder):
+        show_report_path(streaming.stream(data, method, model=model or "mlp", out=folder.path, set=changes, **chosen))

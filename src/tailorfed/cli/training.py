@@ -31,7 +31,7 @@ ClientModel = Annotated[list[str] | None, typer.Option(metavar="NAME=MODEL", hel
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in TOML; options override them")]
 DEMO_DATA: dict[str, Any] = {"partition": "dirichlet:1+shift:0.3", "clients": 20}
 DEMO_RUN: dict[str, Any] = {"rounds": 40, "budget": 400}
-_MODEL_HELP = "linear, mlp, mlp:400,100, cnn, 3nn, har-cnn or module:factory. Repeat it to deal out different models"
+MODEL_HELP = "linear, mlp, mlp:400,100, cnn, 3nn, har-cnn or module:factory. Repeat it to deal out different models"
 
 
 @with_options(DataOptions, RunOptions)
@@ -41,7 +41,7 @@ def run(
     ] = None,
     method: Methods = None,
     set: Set = None,
-    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODEL_HELP)] = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=MODEL_HELP)] = None,
     client_model: ClientModel = None,
     config: Config = None,
     out: Out = None,
@@ -58,7 +58,7 @@ def run(
     chosen = {"model": model, "client_model": pairs("--client-model", client_model, "zurich=mlp:32")}
     values |= {name: value for name, value in chosen.items() if value}
     parse_settings(values)  # before a slow import or read
-    folder = RunFolder(out or named_out or _new_folder(Path(source).name.partition(".")[0]))
+    folder = RunFolder(out or named_out or new_folder(Path(source).name.partition(".")[0]))
     folder.check_free()
 
     from tailorfed.data.loading import load
@@ -67,14 +67,14 @@ def run(
 
     from tailorfed.experiment import running
 
-    with _resumable(folder):
-        _conclude(running.run(dataset, method or listed, out=folder.path, set=changes, **values))
+    with resumable(folder):
+        show_report_path(running.run(dataset, method or listed, out=folder.path, set=changes, **values))
 
 
 def merge_with_config(
     config: Path | None, set: list[str] | None, options: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The run's settings, the data options and the methods' settings: the file's, with the command's on top."""
+    """Returns the run's settings, the data options and the methods' settings. Options override the file's values."""
     values = read_toml(config) if config else {}
     if config:
         from tailorfed.experiment.training.stored_code import check_config
@@ -90,15 +90,15 @@ def merge_with_config(
 
 def demo(out: Out = None) -> None:
     """Find a model for each of 20 clients with handwritten digits. It needs no download."""
-    folder = RunFolder(out or _new_folder("demo"))
+    folder = RunFolder(out or new_folder("demo"))
     folder.check_free()
 
     from tailorfed.data.loading import load
     from tailorfed.experiment import running
 
     data = load("digits", **DEMO_DATA)
-    with _resumable(folder):
-        _conclude(running.run(data, out=folder.path, **DEMO_RUN))
+    with resumable(folder):
+        show_report_path(running.run(data, out=folder.path, **DEMO_RUN))
 
 
 def resume(
@@ -118,15 +118,15 @@ def resume(
     manifest = place.read_manifest()
 
     from tailorfed.data.loading import load
-    from tailorfed.experiment import running
+    from tailorfed.experiment import resuming
 
     moved: Any = data
     if data is not None and "stream" not in manifest:
         moved = load(data, **read_toml(place.settings)["data"].as_stored(manifest).model_dump())
     models = model[0] if model and len(model) == 1 else model
-    with _resumable(place):
-        _conclude(
-            running.resume(
+    with resumable(place):
+        show_report_path(
+            resuming.resume(
                 folder,
                 rounds=rounds,
                 data=moved,
@@ -140,23 +140,27 @@ def resume(
 
 
 def _dotted(table: Any) -> dict[str, Any]:
-    """TOML reads `ditto.lam = 0.1` as a table within a table."""
+    """Returns the values under keys such as "ditto.lam", which TOML reads as a table within a table."""
     if not isinstance(table, dict):
         raise InputError("`set` in the settings file must be a table: [set], then lines such as ditto.lam = 0.1.")
     flat: dict[str, Any] = {}
     for name, value in table.items():
-        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": item for key, item in value.items()}
+        else:
+            flat[name] = value
     return flat
 
 
-def _new_folder(name: str) -> Path:
+def new_folder(name: str) -> Path:
     stem = re.sub(r"[^\w-]+", "-", name).strip("-") or "run"
     paths = (Path("runs") / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
     return next(path for path in paths if not path.exists())
 
 
 @contextmanager
-def _resumable(folder: RunFolder) -> Iterator[None]:
+def resumable(folder: RunFolder) -> Iterator[None]:
+    """Turns an interruption or an `OSError` into a message that says how to resume."""
     try:
         yield
     except BrokenPipeError:
@@ -169,7 +173,8 @@ def _resumable(folder: RunFolder) -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def _conclude(result: Result) -> None:
+def show_report_path(result: Result) -> None:
+    """Prints where the report is, and exits with status 1 if every method has failed."""
     print(f"\nReport: {RunFolder(result.path).report}")
     if result.best_method is None:
         raise typer.Exit(1)
