@@ -69,10 +69,11 @@ def check_method(method: MethodSpec, *, may_equal_fedavg: bool = False) -> list[
 
 
 def _checked_tasks(method: Method) -> list[str]:
-    """Returns the built-in tasks that the method takes. Only for those can targets be made up."""
-    tasks = [name for name in BUILT_IN_TASKS if name in method.tasks]
+    """Returns the method's tasks among those for which `_scenario` can make up targets."""
+    possible = [name for name, task in BUILT_IN_TASKS.items() if task.has_classes or task.is_least_squares]
+    tasks = [name for name in possible if name in method.tasks]
     if not tasks:
-        raise InputError(f"check_method makes up data for {' and '.join(BUILT_IN_TASKS)}. {method.name} takes neither.")
+        raise InputError(f"check_method makes up data for {' and '.join(possible)}. {method.name} takes neither.")
     return tasks
 
 
