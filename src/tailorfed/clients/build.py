@@ -20,8 +20,8 @@ def make_client(setup: ClientSetup) -> Client:
         setup = replace(setup, data=without_rare_inputs(setup.data.load(range(len(setup.data.clients)))))
     scales = target_scales(setup.plan, setup.data)
     if scales is not None:
-        return LocalTargetScales(setup, _with_bad_members, scales)
-    return _with_bad_members(setup)
+        return LocalTargetScales(setup, _with_simulated_attack, scales)
+    return _with_simulated_attack(setup)
 
 
 def method_client(setup: ClientSetup) -> Client:
@@ -41,7 +41,8 @@ def has_plain_client(plan: Plan, client_data: ClientData) -> bool:
     return target_scales(plan, client_data) is None
 
 
-def _with_bad_members(setup: ClientSetup) -> Client:
+def _with_simulated_attack(setup: ClientSetup) -> Client:
+    """Returns the method's client, wrapped so that bad members scale their updates if the plan has any."""
     if setup.plan.scaling:
         return ScaledUpdates(setup, method_client)
     return method_client(setup)

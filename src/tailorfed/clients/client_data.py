@@ -14,6 +14,8 @@ from tailorfed.data.federation import Federation, Rows
 
 @dataclass(frozen=True)
 class Split:
+    """The training, validation or test rows of all clients, one client after another."""
+
     examples: Examples
     starts: np.ndarray  # each client's first row
     sizes: np.ndarray
@@ -35,6 +37,8 @@ class Split:
 
 @dataclass(frozen=True)
 class ClientData:
+    """The rows of a `Federation` as tensors, with the public rows."""
+
     clients: tuple[str, ...]
     train: Split
     val: Split
@@ -79,6 +83,8 @@ PublicRows = tuple[np.ndarray, np.ndarray | None]
 
 
 def to_client_data(federation: Federation, public: PublicRows | None, device: torch.device | str = "cpu") -> ClientData:
+    """Returns the federation's rows as tensors on the device. On the CPU they share its memory."""
+
     def examples(x: np.ndarray, y: np.ndarray) -> Examples:
         # np.require copies only what PyTorch could not share: read-only or scattered memory.
         return Examples(*(torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device) for array in (x, y)))

@@ -1,4 +1,8 @@
-"""The contract between a transport and the clients that it serves."""
+"""The contract between a transport and the clients that it serves.
+
+A *turn* is one training of a client, and keys its states and batches. On the synchronous schedule it is the round's
+number, and on the others a round has several. A method sees it as `c.round`.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,7 @@ Score = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Downlink:
-    """What the server sends in one round."""
+    """What the server sends in one turn. A method gets it as `down`."""
 
     shared: Record
     each: Callable[[Sequence[int]], Record]  # further fields for these clients, stacked
@@ -59,7 +63,7 @@ class SummaryRequest:
 
 @dataclass(frozen=True)
 class FitRequest:
-    """One round of training. All `clients` train, and those that are also `senders` reply."""
+    """One turn of training. All `clients` train, and those that are also `senders` reply."""
 
     turn: int
     clients: Sequence[int]
@@ -70,7 +74,7 @@ class FitRequest:
 
 @dataclass(frozen=True)
 class EvaluateRequest:
-    """A score of the models that `clients` have after `turn`, which is the latest round or the kept one."""
+    """A score of the models that `clients` have after `turn`, which is the latest turn or the kept one."""
 
     turn: int
     clients: Sequence[int]  # ascending
@@ -81,7 +85,7 @@ class EvaluateRequest:
 
 @dataclass(frozen=True)
 class PredictRequest:
-    """The outputs of the models that `clients` have after `turn`, which is the latest round or the kept one."""
+    """The outputs of the models that `clients` have after `turn`, which is the latest turn or the kept one."""
 
     turn: int
     clients: Sequence[int]  # ascending
@@ -98,7 +102,7 @@ class RowCounts(NamedTuple):
 
 @dataclass
 class Workload:
-    """What one round costs one client. The simulated clock turns it into time."""
+    """What one turn costs one client. The simulated clock turns it into time."""
 
     steps: int = 0
     rows: int = 0  # in all those steps
@@ -120,10 +124,10 @@ class States(Protocol):
     """Where clients' states are kept between rounds, such as a `Checkpoint`."""
 
     def get_flat(self, owner: int, turn: int) -> Flat | None:
-        """Returns the client's state as of this round, or None if it has none yet."""
+        """Returns the client's state as of this turn, or None if it has none yet."""
 
     def put(self, owner: int, turn: int, state: Flat) -> None:
-        """Stores the state that this round has left."""
+        """Stores the state that this turn has left."""
 
 
 class ReadOnlyStates:
@@ -184,7 +188,7 @@ class Client(ABC):
 
     @abstractmethod
     def fit(self, request: FitRequest) -> Replies:
-        """Trains the clients for one round, stores their new states, and returns the senders' combined replies."""
+        """Trains the clients for one turn, stores their new states, and returns the senders' combined replies."""
 
     def evaluate(self, request: EvaluateRequest) -> np.ndarray:
         """Returns the score of the clients' models as sums over their rows. It changes no state."""
@@ -203,7 +207,7 @@ class Client(ABC):
         """Returns what `fit` would cost each client. It changes no state.
 
         Args:
-            request: The round that is about to be trained.
+            request: The turn that is about to be trained.
             per_row: A cache of the operations that each kind of step takes for one row. It is stored with the run.
         """
         down = request.downlink.shared

@@ -14,7 +14,7 @@ from tailorfed.core.tensors.stack import Stack
 from tailorfed.core.tensors.tree import Flat, Tree, unflatten
 from tailorfed.errors import InputError
 
-# These are the machine's faults or the user's, not a method's, and they stop the whole run.
+# These come from the machine or from the user's input, so they stop the whole run and not just one method.
 RUN_STOPPING_ERRORS = (OSError, sqlite3.Error, MemoryError, InputError)
 
 

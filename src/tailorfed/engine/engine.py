@@ -47,10 +47,10 @@ class Engine:
         self.state = store.load()
         for label in self.schedules:
             self.state.methods.setdefault(label, MethodState())
-        for _, schedule, method in self._running():
-            if method.server is None:
-                with method.isolating_failure():
-                    method.server = schedule.server.initial()
+        for _, schedule, method_state in self._running():
+            if method_state.server is None:
+                with method_state.isolating_failure():
+                    method_state.server = schedule.server.initial()
 
     def run(self, after_step: Callable[[RunState], None] = lambda state: None) -> None:
         """Takes steps until the last round is trained and scored, or every method has failed."""
@@ -78,31 +78,32 @@ class Engine:
     @property
     def is_finished(self) -> bool:
         """Whether no method has anything left to train or to score."""
-        return not any(self.is_training or self._needs_scores(method) for _, _, method in self._running())
+        return not any(self.is_training or self._needs_scores(method_state) for _, _, method_state in self._running())
 
     def add_clients(self, schedules: Mapping[str, Schedule]) -> None:
         """Goes on with schedules whose plans have more clients. Call it between rounds."""
         self.schedules = dict(schedules)
-        for _, schedule, method in self._running():
-            method.best = None  # the new clients have no model of that round
-            with method.isolating_failure():
-                schedule.make_room(method)
+        for _, schedule, method_state in self._running():
+            method_state.best = None  # the new clients have no model of that round
+            with method_state.isolating_failure():
+                schedule.make_room(method_state)
 
     def _exchanges(self) -> Iterator[list[Instruction]]:
         """Yields the instructions of each exchange in this step. Only a tiered round has more than one."""
         round = self.state.round
         instructions: list[Instruction] = []
-        training = []
-        for label, schedule, method in self._running():
-            with method.isolating_failure():
-                if self._needs_scores(method):
-                    instructions.append(Evaluate(label, round, method.turn, schedule.downlink(method)))
+        training = []  # each method's state, with its schedule's instructions that are still to come
+        for label, schedule, method_state in self._running():
+            with method_state.isolating_failure():
+                if self._needs_scores(method_state):
+                    instructions.append(Evaluate(label, round, method_state.turn, schedule.downlink(method_state)))
                 if self.is_training:
-                    training.append((method, schedule.instructions(label, method, round + 1, self.transport.available)))
+                    to_come = schedule.instructions(label, method_state, round + 1, self.transport.available)
+                    training.append((method_state, to_come))
         while True:
-            for method, remaining in training:
-                with method.isolating_failure(round + 1):
-                    if method.error is None and (instruction := next(remaining, None)):
+            for method_state, to_come in training:
+                with method_state.isolating_failure(round + 1):
+                    if method_state.error is None and (instruction := next(to_come, None)):
                         instructions.append(instruction)
             if not instructions:
                 return
@@ -110,37 +111,38 @@ class Engine:
             instructions = []
 
     def _apply(self, result: Result) -> None:
-        method = self.state.methods[result.label]
-        if method.error is not None:
+        method_state = self.state.methods[result.label]
+        if method_state.error is not None:
             return
         schedule = self.schedules[result.label]
         match result:
             case Failure():
-                method.fail(result.error)
+                method_state.fail(result.error)
             case Traffic():
-                method.bytes_up += result.bytes_up
-                method.bytes_down += result.bytes_down
+                method_state.bytes_up += result.bytes_up
+                method_state.bytes_down += result.bytes_down
             case Scores():
                 assert self.validation
-                if select_if_best(method, result, self.validation, schedule.plan):
+                if select_if_best(method_state, result, self.validation, schedule.plan):
                     self.transport.keep(result)
             case _:
-                with method.isolating_failure(self.state.round + 1):
-                    schedule.apply(method, result)
+                with method_state.isolating_failure(self.state.round + 1):
+                    schedule.apply(method_state, result)
 
     def _end_round_if_complete(self) -> None:
         running = self._running()
-        if not self.is_training or not all(schedule.is_round_complete(method) for _, schedule, method in running):
+        complete = (schedule.is_round_complete(method_state) for _, schedule, method_state in running)
+        if not self.is_training or not all(complete):
             return
         round = self.state.round + 1
-        for _, schedule, method in running:
-            with method.isolating_failure(round):
-                schedule.end_round(method, round)
+        for _, schedule, method_state in running:
+            with method_state.isolating_failure(round):
+                schedule.end_round(method_state, round)
         self.state.round = round
 
-    def _needs_scores(self, method: MethodState) -> bool:
+    def _needs_scores(self, method_state: MethodState) -> bool:
         round = self.state.round
-        if self.validation is None or method.scored_round >= round:
+        if self.validation is None or method_state.scored_round >= round:
             return False
         return round % self.validation.every == 0 or round == self.rounds
 

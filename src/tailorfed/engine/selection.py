@@ -25,14 +25,14 @@ class Validation:
     every: int = 1
 
 
-def select_if_best(method: MethodState, scores: Scores, validation: Validation, plan: Plan) -> bool:
+def select_if_best(state: MethodState, scores: Scores, validation: Validation, plan: Plan) -> bool:
     """Adds the round to the method's curve. Returns whether it is now the best round."""
     score = loss = None
     if scores.sums is not None:
         score, loss = tally_scores(validation.metric, scores.sums, validation.schema)
-    point = CurvePoint(scores.round, score, loss, method.bytes_up + method.bytes_down, *scores.clock)
-    method.curve.append(point)
-    method.scored_round = scores.round
+    point = CurvePoint(scores.round, score, loss, state.bytes_up + state.bytes_down, *scores.clock)
+    state.curve.append(point)
+    state.scored_round = scores.round
     if loss is None:
         return False
 
@@ -40,13 +40,13 @@ def select_if_best(method: MethodState, scores: Scores, validation: Validation, 
     round_merit = metric.merit(score, loss)
     wins_ties = False
     if scores.clients is not None:
-        round_merit, wins_ties = _comparable_merit(method, round_merit, scores.clients)
-    if method.best is not None and not _last_round_counts(plan):
-        best_merit = method.best_merit or metric.merit(method.best.val, method.best.val_loss)
+        round_merit, wins_ties = _comparable_merit(state, round_merit, scores.clients)
+    if state.best is not None and not _last_round_counts(plan):
+        best_merit = state.best_merit or metric.merit(state.best.val, state.best.val_loss)
         if round_merit < best_merit or (round_merit == best_merit and not wins_ties):
             return False
-    method.best = point
-    method.best_merit = round_merit
+    state.best = point
+    state.best_merit = round_merit
     return True
 
 
@@ -55,21 +55,21 @@ def _last_round_counts(plan: Plan) -> bool:
     return plan.method.selects_itself or bool(plan.protection and plan.protection.of_rows)
 
 
-def _comparable_merit(method: MethodState, measured: Merit, clients: Collection[int]) -> tuple[Merit, bool]:
+def _comparable_merit(state: MethodState, measured: Merit, clients: Collection[int]) -> tuple[Merit, bool]:
     """Returns a merit that can be compared across sets of clients, and whether this set is new.
 
     Other clients have other scores, and an absent one cannot be filled into a hidden sum. So the first round with a
     new set counts as equal to the round before, and that set's later rounds are measured from there. If the round
     before was the best, training was still improving, and this one takes its place.
     """
-    previous = method.last_merit or measured
+    previous = state.last_merit or measured
     key = hashlib.sha256(str(sorted(clients)).encode()).hexdigest()[:16]
-    offset = method.offsets.pop(key, None)
+    offset = state.offsets.pop(key, None)
     is_new = offset is None
     if offset is None:
         offset = (previous[0] - measured[0], previous[1] - measured[1])
-        method.last_merit = previous
+        state.last_merit = previous
     else:
-        method.last_merit = (measured[0] + offset[0], measured[1] + offset[1])
-    method.offsets = dict([*method.offsets.items(), (key, offset)][-_SETS_REMEMBERED:])
-    return method.last_merit, is_new
+        state.last_merit = (measured[0] + offset[0], measured[1] + offset[1])
+    state.offsets = dict([*state.offsets.items(), (key, offset)][-_SETS_REMEMBERED:])
+    return state.last_merit, is_new

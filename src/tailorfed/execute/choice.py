@@ -15,7 +15,7 @@ from tailorfed.execute.native.backend import NativeBackend
 from tailorfed.execute.reference import ReferenceExecutor
 from tailorfed.execute.stacked.backend import StackedBackend
 
-_allowed_threads = [1]  # by the executors that are running
+_allowed_threads = [1]  # a stack, onto which each running executor pushes the threads that it may use
 
 
 @contextmanager

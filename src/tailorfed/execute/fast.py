@@ -14,17 +14,21 @@ from tailorfed.execute.reference import run_job
 from tailorfed.execute.step_graph import StepGraph, agrees, ignores_padding, trace_step, trial_job
 from tailorfed.execute.trace import UntraceableError
 
-_MOST_STEPS = 512  # kept at once
+_MOST_STEPS = 512  # compiled steps that are cached
 
 
 @dataclass(frozen=True)
 class Prepared:
-    program: Any  # the backend's own
-    width: int
+    """A compiled step."""
+
+    program: Any  # whatever the backend's `compile` returned
+    width: int  # the rows in a batch
     pads: bool  # whether short batches may be padded. If not, they are run one by one, as the reference does.
 
 
 class Backend(Protocol):
+    """Compiles a traced step and runs it: to machine code in `native`, or under `torch.vmap` in `stacked`."""
+
     scoring_rows: int
 
     def compile(self, step: StepGraph) -> Any: ...
@@ -35,6 +39,8 @@ class Backend(Protocol):
 
 
 class FastExecutor:
+    """Compiles each step once for each set of shapes, and checks the result against the reference executor."""
+
     stacks_clients = True
 
     def __init__(self, backend: Backend) -> None:
@@ -81,7 +87,8 @@ class FastExecutor:
             return self._backend.run([(trial, padding)])[0]
 
         short = trial_job(job, width, max(width - 2, 1), seed=2)
-        if (width == 1 or (not step.mixes_rows and ignores_padding(short, width))) and agrees(run, short):
+        can_pad = width == 1 or (not step.mixes_rows and ignores_padding(short, width))
+        if can_pad and agrees(run, short):
             return padding
         if not agrees(run, trial_job(job, width, width, seed=1)):
             raise UntraceableError("its trace gives other results than it does itself")

@@ -56,6 +56,7 @@ def spelled(**spellings: str) -> ConfigDict:
     )
 
 
+# Version 1 of the protocol has these older names for the fields.
 _ON_THE_WIRE = spelled(
     member_id="tenure",
     instruction_id="order",
@@ -162,7 +163,7 @@ class Part(Message):
     """What an instruction asks a member to do for one method."""
 
     base: InstructionId | None  # the instruction that produced the state to start from; None for a fresh state
-    done: Count  # the method's turns so far. That turn is scored and the next one trained, from the same message
+    done: Count  # the number of the method's last turn, which `score` refers to; `train` refers to the next
     score: bool = False
     train: bool = False
     send: bool = False
@@ -245,8 +246,9 @@ class Exchange(Message):
 
 
 class Instruction(Message):
-    """A piece of work for a member or an edge.
+    """A piece of work for a member or an edge, as it goes over the network.
 
+    One of the kind `round` carries all that the engine's `Evaluate` and `Fit` ask of this member, for all methods.
     Its tensors are each method's message to this member. In a `relay` to an edge they are each method's server state.
     """
 
@@ -254,7 +256,7 @@ class Instruction(Message):
     kind: InstructionKind
     round: Count = 0  # of the team, done so far
     parts: dict[str, Part] = {}
-    hold: list[InstructionId] = []  # other states can be deleted
+    hold: list[InstructionId] = []  # the instructions whose states the member must keep; it deletes the others
     endings: dict[str, Ending] = {}
     members: Count = 0
     round_settings: RoundSettings | None = None

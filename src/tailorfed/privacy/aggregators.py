@@ -1,6 +1,6 @@
 """Aggregators turn a cohort's replies into what the method's `update` gets.
 
-    plain      the means, sums and stacks that the method's uplink declares (`core.uplink.Replies`)
+    plain      the means, sums and stacks that the method's uplink declares (`core.contract.uplink.Replies`)
     robust     a median, a trimmed mean or a clipped mean
     noisy      a sum of clipped updates, with noise for client-level privacy
     masked     a secure sum, with or without that noise

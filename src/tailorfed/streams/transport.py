@@ -26,7 +26,7 @@ from tailorfed.transports.in_process.transport import InProcessTransport
 
 
 class _BufferedInStream(BufferedSchedule):
-    def is_round_complete(self, method: MethodState) -> bool:
+    def is_round_complete(self, state: MethodState) -> bool:
         """A round ends with its rows, even if they left nobody anything to train on."""
         return True
 

@@ -52,6 +52,7 @@ class Task(str, ABC):
             Otherwise it is read as numbers.
         target_columns: How many numbers make up one row's target, such as 2 for a time with an event flag. With more
             than one, `encode_targets` gets [rows, target_columns], and splits and summaries go by the first column.
+            Such a target can be given only as arrays, and not as a table's columns.
         is_least_squares: Whether the outputs estimate `y` itself under squared error. Then a client may shift and
             scale its own target, and linear models can be solved exactly.
         largest_lr: The default step size of SGD, where the inputs allow it.

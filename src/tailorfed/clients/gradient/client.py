@@ -130,7 +130,8 @@ class GradientClient(Client):
             caller = HookCaller(method.name, self.setup.data.load(wave), turn)
             if method.adds_rows:
                 caller = _with_added_rows(method, caller, with_state + without_state)
-            yield wave, caller, with_state + replace(caller, turn=0).each(without_state, initialize)
+            initialized = replace(caller, turn=0).each(without_state, initialize)
+            yield wave, caller, with_state + initialized
 
     def _groups(self, wave: list[int], state_turn: int, downlink: Downlink) -> tuple[list[Group], list[Group]]:
         """Returns the groups of clients that can be stacked: those with a stored state, and those without."""
@@ -142,7 +143,8 @@ class GradientClient(Client):
         stacks_clients = self.setup.executor.stacks_clients
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for lane, (model, state) in enumerate(zip(models, states, strict=True)):
-            alike[(model, _form(state)) if stacks_clients else lane].append(lane)
+            key = (model, _form(state)) if stacks_clients else lane
+            alike[key].append(lane)
         with_state = []
         without_state = []
         for lanes in alike.values():

@@ -16,12 +16,15 @@ from tailorfed.core.tensors.stack import Stack
 
 @dataclass(frozen=True)
 class Group:
+    """Clients whose records are stacked. A client's position in `clients` is its *lane* in every stack."""
+
     clients: Sequence[int]
     context: StepContext
     records: dict[str, Stack]  # "down", and as the round goes on "state", "work" and "reply"
     phases: Sequence[Phase] = field(default=())
 
     def having(self, **records: Stack) -> Group:
+        """Returns the group with these records added or replaced."""
         return replace(self, records=self.records | records)
 
     def select(self, lanes: Sequence[int]) -> Group:
@@ -44,14 +47,15 @@ class _GroupContext(ClientContext):
     def _refuse(self, *_: object) -> None:
         raise _OneClientNeededError
 
+    # Reading any of these raises, and `HookCaller.each` then calls the hook for each client alone.
     client = train = are_enough_people = outputs = forward = grad = hessian_times = property(_refuse)
 
 
 @dataclass(frozen=True)
 class HookCaller:
-    """Calls a method's functions in one round, and says where they failed."""
+    """Calls a method's hooks in one turn, and names the client at which they fail."""
 
-    method: str
+    method: str  # its name
     client_data: ClientData
     turn: int
 
@@ -83,6 +87,7 @@ class HookCaller:
             raise self.failure(client, error) from error
 
     def failure(self, client: int, cause: BaseException) -> MethodError:
+        """Returns the error to raise for a failure at this client."""
         error = method_error(self.method, self.client_data.clients[client], self.turn, cause)
         error.client = client
         return error

@@ -23,6 +23,8 @@ from tailorfed.execute.job import Executor, Job, JobError
 
 
 class GroupTrainer:
+    """Calls the hooks around the steps itself, and hands the steps to the executor as jobs."""
+
     def __init__(self, plan: Plan, executor: Executor) -> None:
         self.plan = plan
         self.contexts = [StepContext(model, plan.training, plan.problem) for model in plan.models]
@@ -82,10 +84,12 @@ class GroupTrainer:
         groups = list(groups)
         public = caller.client_data.public
         for number in range(max(len(group.phases) for group in groups)):
-            jobs = {
-                at: self.job(caller, group, number) for at, group in enumerate(groups) if number < len(group.phases)
-            }
-            jobs = {at: self._public_batches.add_to(job, public) for at, job in jobs.items() if len(job.draws.counts)}
+            jobs = {}  # by the group's position
+            for at, group in enumerate(groups):
+                if number < len(group.phases):
+                    job = self.job(caller, group, number)
+                    if len(job.draws.counts):  # it has steps
+                        jobs[at] = self._public_batches.add_to(job, public)
             results = self.run_jobs(caller, [(groups[at], job) for at, job in jobs.items()])
             for (at, job), work in zip(jobs.items(), results, strict=True):
                 if job.entries is not None and job.phase.per_row:
@@ -147,11 +151,13 @@ class GroupTrainer:
 def _starter(
     begin: Callable[..., Record], list_phases: Callable[..., Sequence[Phase]]
 ) -> Callable[[Group, ClientContext], Group]:
+    """Returns the action that gives a group its first "work" and its phases."""
+
     def start(group: Group, c: ClientContext) -> Group:
         phases: list[Phase] = []
 
         def for_one(state: Record, down: Record) -> list[Record]:
-            phases.extend(list_phases(state, down, c))
+            phases.extend(list_phases(state, down, c))  # once for the whole group, as vmap calls this once
             return [begin(state, down, c)]
 
         (work,) = map_stacks(for_one, group.records["state"], group.records["down"])

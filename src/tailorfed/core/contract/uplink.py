@@ -93,7 +93,9 @@ class Replies:
             held.weight += part.weight
 
     def _field(self, name: str, layout: Layout, kinds: list[tuple[torch.Size, torch.dtype]]) -> _Field:
-        held = self._fields.get(name) or self._fields.setdefault(name, _Field(layout, kinds))
+        if name not in self._fields:
+            self._fields[name] = _Field(layout, kinds)
+        held = self._fields[name]
         if held.layout != layout or held.kinds != kinds:
             raise TypeError(f"the reply's field {name!r} differs in its names or shapes from one client to another")
         return held

@@ -23,6 +23,8 @@ from tailorfed.errors import InputError
 
 @dataclass(frozen=True)
 class Plan:
+    """All that is fixed about one method before its first round. The server and every client have the same plan."""
+
     method: Method
     models: tuple[Architecture, ...]  # as the method trains them
     model_of: np.ndarray  # each client's index into `models`
@@ -37,7 +39,7 @@ class Plan:
     quorum: float | None = None
     protection: Protection | None = None
     scaling: Scaling | None = None
-    client_scales: bool = False  # whether a client whose targets are far from the shared scale learns on its own
+    client_scales: bool = False  # whether a client whose targets are far from the others' standardizes them itself
     mixed_scales: bool = False  # whether every client does
     masks_rare_inputs: bool = False  # whether a client trains without the inputs that few of its people set
 
@@ -46,9 +48,11 @@ class Plan:
         return replace(self, protection=None, scaling=None, masks_rare_inputs=False)
 
     def sample_in(self, round: int) -> int | None:
+        """Returns how many clients reply in this round, or None for all."""
         return None if self.method.asks_everyone(round) else self.sample
 
     def server_context(self, round: int) -> ServerContext:
+        """Returns what the server's hooks get as `s`."""
         return ServerContext(self.models[0], self.training, self.problem, round)
 
 

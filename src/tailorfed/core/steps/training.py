@@ -42,10 +42,6 @@ class Training:
         """The size of a step that bypasses the optimizer."""
         return self.optimizer.plain_lr_factor * self.lr
 
-    def fresh_moments(self, params: Weights) -> Record:
-        """Returns the optimizer's first state for these parameters."""
-        return self.optimizer.init(params)
-
     def clipped(self, gradient: Weights, squared_length: Tensor) -> Weights:
         """Returns the gradient, shortened to `clip`. It may be one part of a gradient of that squared length."""
         return gradient * (self.clip / squared_length.sqrt().clamp_min(self.clip))

@@ -37,28 +37,28 @@ class Schedule(ABC):
         self.server = server or MethodServer(plan)
 
     @abstractmethod
-    def instructions(self, label: str, method: MethodState, round: int, available: Available) -> Iterator[Instruction]:
+    def instructions(self, label: str, state: MethodState, round: int, available: Available) -> Iterator[Instruction]:
         """Yields an instruction for each exchange of a step. The results of one are applied before the next."""
 
     @abstractmethod
-    def apply(self, method: MethodState, result: Replied) -> None:
+    def apply(self, state: MethodState, result: Replied) -> None:
         """Takes in what clients replied."""
 
-    def is_round_complete(self, method: MethodState) -> bool:
+    def is_round_complete(self, state: MethodState) -> bool:
         """Returns whether the round has had all its replies, once a step's exchanges are over."""
         return True
 
     @abstractmethod
-    def end_round(self, method: MethodState, round: int) -> None:
+    def end_round(self, state: MethodState, round: int) -> None:
         """Brings the method's state to the end of `round`."""
 
-    def downlink(self, method: MethodState) -> Downlink:
+    def downlink(self, state: MethodState) -> Downlink:
         """Returns the server's message after the last turn, from which clients make the models that are scored."""
-        return self.server.downlink(method.server_state, method.turn + 1)
+        return self.server.downlink(state.server_state, state.turn + 1)
 
-    def make_room(self, method: MethodState) -> None:
+    def make_room(self, state: MethodState) -> None:
         """Gives new clients their rows, where the server's state has a row for each client."""
-        method.server = grown(method.server_state, self.server.initial())
+        state.server = grown(state.server_state, self.server.initial())
 
     def _draw(self, available: np.ndarray, turn: int) -> tuple[list[int], list[int]]:
         """Returns the clients that train in this turn, and those of them that reply."""

@@ -38,15 +38,15 @@ class BufferedSchedule(Schedule):
         self._statistics = set(plan.models[0].initial) - plan.models[0].trainable
         self._round_size = 0
 
-    def instructions(self, label: str, method: MethodState, round: int, available: Available) -> Iterator[Dispatch]:
+    def instructions(self, label: str, state: MethodState, round: int, available: Available) -> Iterator[Dispatch]:
         clients = np.array(self.sampler(available(label, 0), round), np.int64)
         self._round_size = min(self.plan.sample or len(clients), len(clients))
 
         def version(arrivals: int) -> int:
-            return method.version + (method.buffered + arrivals) // (self.settings.buffer or 1)
+            return state.version + (state.buffered + arrivals) // (self.settings.buffer or 1)
 
         def message() -> Downlink:
-            return self.message(method.server_state, method.version)
+            return self.message(state.server_state, state.version)
 
         yield Dispatch(label, round, self.settings, clients, self._round_size, version, message)
 
@@ -54,36 +54,36 @@ class BufferedSchedule(Schedule):
         """Returns what a job gets that starts from this version of the server's state."""
         return self.server.downlink(server, version + 1)
 
-    def apply(self, method: MethodState, result: Replied) -> None:
+    def apply(self, state: MethodState, result: Replied) -> None:
         assert isinstance(result, Arrival)
-        method.arrivals += 1
-        method.turn = max(method.turn, result.turn)
+        state.arrivals += 1
+        state.turn = max(state.turn, result.turn)
         if not self._updates:
             return
-        with on_server(self.plan.method.name, method.version + 1):
-            replies = self._take(method, result)
+        with on_server(self.plan.method.name, state.version + 1):
+            replies = self._take(state, result)
         if replies is not None:
-            method.server = self.server.update(method.server_state, replies, method.version + 1)
-            method.version += 1
+            state.server = self.server.update(state.server_state, replies, state.version + 1)
+            state.version += 1
 
-    def is_round_complete(self, method: MethodState) -> bool:
-        return method.arrivals >= max(self._round_size, 1)
+    def is_round_complete(self, state: MethodState) -> bool:
+        return state.arrivals >= max(self._round_size, 1)
 
-    def end_round(self, method: MethodState, round: int) -> None:
-        method.arrivals = 0
+    def end_round(self, state: MethodState, round: int) -> None:
+        state.arrivals = 0
 
-    def make_room(self, method: MethodState) -> None:
+    def make_room(self, state: MethodState) -> None:
         if not self._updates:  # else the state has the shapes of the replies in flight
-            super().make_room(method)
+            super().make_room(state)
 
-    def _take(self, method: MethodState, arrival: Arrival) -> Record | None:
+    def _take(self, state: MethodState, arrival: Arrival) -> Record | None:
         """Returns the server's fields moved toward the replies, or None while the buffer is not yet full."""
         settings = self.settings
-        current, layout = flatten(self._uplink_fields(method.server_state))
+        current, layout = flatten(self._uplink_fields(state.server_state))
         replied = arranged(self._uplink_fields(arrival.reply), layout)
         if any(a.shape != b.shape for a, b in zip(current, replied, strict=True)):
             raise TypeError("the reply differs in its shapes from the server's fields of the same names")
-        rate = settings.rate * settings.discount(method.version - arrival.version)
+        rate = settings.rate * settings.discount(state.version - arrival.version)
         if settings.buffer is None:
             return unflatten([_plus(w, rate, _minus(v, w)) for w, v in zip(current, replied, strict=True)], layout)
 
@@ -94,27 +94,27 @@ class BufferedSchedule(Schedule):
             is_statistic = path.rpartition("/")[2] in self._statistics
             changes.append(_minus(v, w) if is_statistic else rate * _minus(v, start))
         if (protection := self.plan.protection) and protection.rule != "mean":
-            return self._take_robustly(method, protection, unflatten(changes, layout))
-        if method.buffered:
-            changes = list(map(torch.add, changes, leaves(method.buffer)))
-        method.buffered += 1
-        if method.buffered < settings.buffer:
-            method.buffer = unflatten(changes, layout)
+            return self._take_robustly(state, protection, unflatten(changes, layout))
+        if state.buffered:
+            changes = list(map(torch.add, changes, leaves(state.buffer)))
+        state.buffered += 1
+        if state.buffered < settings.buffer:
+            state.buffer = unflatten(changes, layout)
             return None
-        method.buffered = 0
-        method.buffer = None
+        state.buffered = 0
+        state.buffer = None
         moved = [_plus(w, 1 / settings.buffer, change) for w, change in zip(current, changes, strict=True)]
         return unflatten(moved, layout)
 
-    def _take_robustly(self, method: MethodState, protection: Protection, change: Record) -> Record | None:
-        held = (method.buffer or Record()).but(**{str(method.buffered): change})
-        method.buffered += 1
-        if method.buffered < (self.settings.buffer or 1):
-            method.buffer = held
+    def _take_robustly(self, state: MethodState, protection: Protection, change: Record) -> Record | None:
+        held = (state.buffer or Record()).but(**{str(state.buffered): change})
+        state.buffered += 1
+        if state.buffered < (self.settings.buffer or 1):
+            state.buffer = held
             return None
-        method.buffered = 0
-        method.buffer = None
-        fields = self._uplink_fields(method.server_state)
+        state.buffered = 0
+        state.buffer = None
+        fields = self._uplink_fields(state.server_state)
         current, layout = flatten(fields)
         aggregator = RobustAggregator(protection, fields)
         for number, changes in enumerate(vars(held).values()):

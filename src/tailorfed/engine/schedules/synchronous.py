@@ -14,24 +14,24 @@ class SynchronousSchedule(Schedule):
 
     _aggregate: Aggregate | None = None
 
-    def instructions(self, label: str, method: MethodState, round: int, available: Available) -> Iterator[Fit]:
+    def instructions(self, label: str, state: MethodState, round: int, available: Available) -> Iterator[Fit]:
         self._aggregate = None
-        training, senders = self._draw(available(label, 0), round)
-        server = method.server_state
-        cohort = Cohort(0, self.server.downlink(server, round), training, senders)
-        yield Fit(label, round, round, range(round, round + 1), server, [cohort])
+        training, senders = self._draw(available(label, 0), turn=round)
+        server = state.server_state
+        cohort = Cohort(edge=0, downlink=self.server.downlink(server, round), training=training, senders=senders)
+        yield Fit(label, round, turn=round, turns=range(round, round + 1), server=server, cohorts=[cohort])
 
-    def apply(self, method: MethodState, result: Replied) -> None:
+    def apply(self, state: MethodState, result: Replied) -> None:
         assert isinstance(result, Aggregate)
         self._aggregate = result
 
-    def end_round(self, method: MethodState, round: int) -> None:
+    def end_round(self, state: MethodState, round: int) -> None:
         aggregate = self._aggregate
         self._aggregate = None
-        method.turn = round
+        state.turn = round
         if aggregate is None:  # nobody replied
             return
         if aggregate.replies is None:
-            method.skipped_rounds += 1
+            state.skipped_rounds += 1
         else:
-            method.server = self.server.update(method.server_state, aggregate.replies, round)
+            state.server = self.server.update(state.server_state, aggregate.replies, round)

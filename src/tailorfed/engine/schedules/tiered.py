@@ -38,26 +38,26 @@ class TieredSchedule(Schedule):
     def __init__(self, plan: Plan, sampler: Sampler | None = None) -> None:
         super().__init__(plan, sampler)
         self._edge_rounds = plan.schedule.edge_rounds if isinstance(plan.schedule, Tiered) else 1
-        self._population = {0: plan.problem.clients}  # by edge
+        self._edge_sizes = {0: plan.problem.clients}
         if plan.edge_of is not None:
-            self._population = dict(sorted(Counter(plan.edge_of.tolist()).items()))
+            self._edge_sizes = dict(sorted(Counter(plan.edge_of.tolist()).items()))
         self._forget_round()
 
     def turns(self, round: int) -> range:
         """Returns the turns of a round. They count on from one round to the next, and the method knows only them."""
         return range((round - 1) * self._edge_rounds + 1, round * self._edge_rounds + 1)
 
-    def instructions(self, label: str, method: MethodState, round: int, available: Available) -> Iterator[Fit]:
+    def instructions(self, label: str, state: MethodState, round: int, available: Available) -> Iterator[Fit]:
         self._forget_round()
-        server = method.server_state
-        self._servers = dict.fromkeys(self._population, server)
+        server = state.server_state
+        self._servers = dict.fromkeys(self._edge_sizes, server)
         turns = self.turns(round)
         for turn in turns:
             self._turn = turn
-            cohorts = [self._cohort(edge, available(label, edge), turn) for edge in self._population]
+            cohorts = [self._cohort(edge, available(label, edge), turn) for edge in self._edge_sizes]
             yield Fit(label, round, turn, turns, server, cohorts)
 
-    def apply(self, method: MethodState, result: Replied) -> None:
+    def apply(self, state: MethodState, result: Replied) -> None:
         if isinstance(result, EdgeAggregate):
             self._remote.append(result)
             return
@@ -71,26 +71,26 @@ class TieredSchedule(Schedule):
         clients = result.clients
         rows = result.rows
         if self.plan.protection and self.plan.protection.of_clients:  # an edge's weight must not reveal who came
-            clients = rows = self._population[result.edge]
+            clients = rows = self._edge_sizes[result.edge]
         self._local[result.edge] = EdgeAggregate(result.label, passed_up, clients, rows)
         if self._turn % self._edge_rounds:  # the last turn's update is the cloud's to make
             self._servers[result.edge] = self.server.update(self._servers[result.edge], result.replies, self._turn)
 
-    def end_round(self, method: MethodState, round: int) -> None:
+    def end_round(self, state: MethodState, round: int) -> None:
         # The order is fixed, since it decides the rounding.
         edges = [*(self._local[edge] for edge in sorted(self._local)), *self._remote]
-        method.turn = self.turns(round)[-1]
+        state.turn = self.turns(round)[-1]
         if edges:
-            self._combine_edges(method, edges)
+            self._combine_edges(state, edges)
         elif self._had_too_few:
-            method.skipped_rounds += 1
+            state.skipped_rounds += 1
         self._forget_round()
 
-    def _combine_edges(self, method: MethodState, edges: Sequence[EdgeAggregate]) -> None:
+    def _combine_edges(self, state: MethodState, edges: Sequence[EdgeAggregate]) -> None:
         protection = self.plan.protection
         is_robust = protection is not None and protection.rule != "mean"
-        replies = self._robust_mean(method, edges) if is_robust else self._weighted_mean(edges)
-        method.server = self.server.update(method.server_state, replies, method.turn)
+        replies = self._robust_mean(state, edges) if is_robust else self._weighted_mean(edges)
+        state.server = self.server.update(state.server_state, replies, state.turn)
 
     def _weighted_mean(self, edges: Sequence[EdgeAggregate]) -> Record:
         fields = {}
@@ -102,11 +102,11 @@ class TieredSchedule(Schedule):
             fields[name] = _weighted_sum([getattr(edge.replies, name) for edge in edges], weights)
         return Record(**fields)
 
-    def _robust_mean(self, method: MethodState, edges: Sequence[EdgeAggregate]) -> Record:
+    def _robust_mean(self, state: MethodState, edges: Sequence[EdgeAggregate]) -> Record:
         """Applies the edges' rule once more, since bad clients may have the majority at one edge."""
         if len(edges) == 1:
             return edges[0].replies
-        message = self.server.downlink(method.server_state, method.turn).shared
+        message = self.server.downlink(state.server_state, state.turn).shared
         aggregator = make_aggregator(self.plan, message, len(edges))
         for number, edge in enumerate(edges):
             aggregator.add([number], np.ones(1), Stack.shared(edge.replies, 1))
@@ -140,7 +140,7 @@ class EdgeSchedule(TieredSchedule):
 
     passed_up: EdgeAggregate | None = None  # after the round; None if nobody replied
 
-    def _combine_edges(self, method: MethodState, edges: Sequence[EdgeAggregate]) -> None:
+    def _combine_edges(self, state: MethodState, edges: Sequence[EdgeAggregate]) -> None:
         (self.passed_up,) = edges
 
 

@@ -1,4 +1,4 @@
-"""Finds the features of a run, for the table of conflicts in `core.refusals`."""
+"""Finds the features of a run, for the table of conflicts in `core.planning.refusals`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Training every method of a run, from wherever its folder says that each stands."""
+"""Plans and trains every method of a run. A method that has a checkpoint goes on from there."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ from tailorfed.experiment.planning.protecting import check_enough
 from tailorfed.experiment.planning.public_rows import set_aside
 from tailorfed.experiment.planning.resources import check_runtime, device_profiles
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.experiment.training.simulation import RemoteStates, SimulatedRun
-from tailorfed.experiment.training.together import PlannedMethod, sweeps, train_together
+from tailorfed.experiment.training.simulation import PlannedMethod, RemoteStates, SimulatedRun
+from tailorfed.experiment.training.together import sweeps, train_together
 from tailorfed.privacy.row_noise import with_noisy_rows
 from tailorfed.report.wording import counted, duration
 from tailorfed.store.checkpoint import Checkpoint
@@ -195,7 +195,7 @@ class Comparison:
         for number in range(settings.evaluation.repeats):
             seed = settings.training.seed + number
             setup = self.first
-            if number:
+            if number > 0:
                 setup = self._set_up(self.data.prepare(seed, self._held_out, survey_noise_of(settings, seed)), seed)
             repeats.append(self._train_repeat(setup, number, folder, display))
         return repeats
@@ -214,12 +214,13 @@ class Comparison:
             train_together([(entries[label], places[label]) for label in labels], settings, display)
         for label in [label for label in entries if label not in outcomes]:
             title = f"{label} (repeat {number + 1})" if settings.evaluation.repeats > 1 else label
-            outcomes[label] = outcome = self._train_one(entries[label], places[label], title, display, not number)
+            outcome = self._train_one(entries[label], places[label], title, display, keep_models=number == 0)
+            outcomes[label] = outcome
             save_outcome(places[label].outcome, outcome)
-            if not number:
+            if number == 0:
                 display.say([f"{label}: {note}" for note in outcome.notes])
             display.say([outcome.error or self._summary(title, outcome)])
-        federation = _without_inputs(setup.federation) if number else setup.federation
+        federation = _without_inputs(setup.federation) if number > 0 else setup.federation
         return Repeat(settings.training.seed + number, federation, {label: outcomes[label] for label in entries})
 
     def _train_one(

@@ -23,7 +23,7 @@ from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.new_clients.adapter import Trained
 from tailorfed.experiment.output.display import Display
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.experiment.training.together import PlannedMethod
+from tailorfed.experiment.training.simulation import PlannedMethod
 from tailorfed.models.analysis.similarity import ITERATIONS, gradient_gaps, hessian_gaps
 from tailorfed.store.run_folder import MethodFolder
 

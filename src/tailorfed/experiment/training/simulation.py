@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from tailorfed.clients.client_data import ClientData
+from tailorfed.clients.client_data import ClientData, PublicRows
 from tailorfed.clients.contract import Client, Downlink, ModelSink, PredictRequest
 from tailorfed.clients.diagnostics import ClientDiagnostics
 from tailorfed.clients.faults import MethodError
@@ -25,6 +26,15 @@ from tailorfed.transports.in_process.clocked_population import ClockedPopulation
 from tailorfed.transports.in_process.population import PooledPopulation, Population
 from tailorfed.transports.in_process.store import CheckpointStore
 from tailorfed.transports.in_process.transport import InProcessTransport
+
+
+@dataclass(frozen=True)
+class PlannedMethod:
+    """One method's plan, with the rows that it trains on in one repeat."""
+
+    plan: Plan
+    federation: Federation
+    public: PublicRows | None
 
 
 class RemoteStates(Protocol):
@@ -45,7 +55,9 @@ def make_population(
 ) -> Population:
     """Returns the population that a plan asks for: pooled, with a clock, or plain."""
     train = federation.train
-    given: dict[str, Any] = {"keep": remote.keep, "flush": remote.flush} if remote else {"keep": checkpoint.keep}
+    given: dict[str, Any] = {"keep": checkpoint.keep}
+    if remote:
+        given = {"keep": remote.keep, "flush": remote.flush}
     if validation:
         given["validating"] = np.flatnonzero(federation.val.sizes).tolist()
         given["score"] = Tallier(validation.metric, validation.schema)

@@ -8,18 +8,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 
 from tailorfed.clients.build import has_plain_client
-from tailorfed.clients.client_data import PublicRows, to_client_data
+from tailorfed.clients.client_data import to_client_data
 from tailorfed.clients.contract import Downlink
 from tailorfed.clients.faults import RUN_STOPPING_ERRORS
 from tailorfed.clients.gradient.client import wave_size
 from tailorfed.clients.gradient.side_by_side import SideBySide, differing_settings, float_settings
 from tailorfed.clients.wrappers.rare_inputs import without_rare_inputs
 from tailorfed.core.contract.capabilities import ChangesModel, capability
-from tailorfed.core.planning.plan import Plan
-from tailorfed.data.federation import Federation
 from tailorfed.engine.engine import Engine
 from tailorfed.engine.schedules.synchronous import SynchronousSchedule
 from tailorfed.engine.selection import Validation
@@ -27,21 +24,12 @@ from tailorfed.engine.state import RunState
 from tailorfed.execute.choice import start_executor
 from tailorfed.experiment.output.display import Display
 from tailorfed.experiment.settings.settings import Settings
-from tailorfed.experiment.training.simulation import make_population
+from tailorfed.experiment.training.simulation import PlannedMethod, make_population
 from tailorfed.store.checkpoint import MEMORY_BYTES, Checkpoint
 from tailorfed.store.outcomes import load_outcome
 from tailorfed.store.run_folder import MethodFolder
 from tailorfed.transports.in_process.store import CheckpointStore, read_progress
 from tailorfed.transports.in_process.transport import InProcessTransport
-
-
-@dataclass(frozen=True)
-class PlannedMethod:
-    """One method, ready to train once."""
-
-    plan: Plan
-    federation: Federation
-    public: PublicRows | None
 
 
 class _NotCompiledError(Exception):

@@ -13,7 +13,7 @@ from tailorfed.core.tensors.record import Record
 
 @dataclass(frozen=True)
 class Ditto(Method):
-    """FedAvg, and beside it a private model that is pulled toward the shared one.
+    """FedAvg, and beside it a personal model that is pulled toward the shared one.
 
         v_i = v_i - lr (grad f_i(v_i) + lam (v_i - w)),   w as it was received
 
@@ -22,15 +22,16 @@ class Ditto(Method):
 
     Args:
         lam: Pull toward the shared model; 0 is training alone.
-        personal_epochs: Epochs for the private model; by default as for the shared one.
+        personal_epochs: Epochs for the personal model; by default as for the shared one.
     """
 
     sends = "the shared model's weights, after training on your rows; your personal model stays here"
 
     lam: float = setting(0.1, "pull toward the shared model; 0 is training alone", ge=0)
-    personal_epochs: int | None = setting(None, "epochs for the private model; by default as for the shared one", ge=1)
+    personal_epochs: int | None = setting(None, "epochs for the personal model; by default as for the shared one", ge=1)
 
     def init_client(self, c: ClientContext) -> Record:
+        # `own` is the personal model v_i. Checkpoints store it under that name.
         return Record(own=c.model.initial, trained=torch.tensor(False))
 
     def init_newcomer(self, down: Record, c: ClientContext) -> Record:
@@ -43,8 +44,8 @@ class Ditto(Method):
         return [Phase(self.step), Phase(self.personal_step, epochs=self.personal_epochs, personal=True)]
 
     def personal_step(self, work: Record, down: Record, batch: Batch, c: StepContext) -> Record:
-        gradient, private = c.grad(work.own, batch)
-        return work.but(own=c.step(private, gradient + self.lam * (private.params - down.shared)))
+        gradient, personal = c.grad(work.own, batch)
+        return work.but(own=c.step(personal, gradient + self.lam * (personal.params - down.shared)))
 
     def finish(self, state: Record, work: Record, down: Record, c: ClientContext) -> tuple[Record, Record]:
         return Record(own=work.own.weights, trained=torch.tensor(True)), Record(shared=work.net.weights)

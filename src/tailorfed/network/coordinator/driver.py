@@ -1,4 +1,4 @@
-"""A team's thread. It goes on from the last commit through founding, training and ending, until the team is over."""
+"""A team's thread. From the last commit on, it agrees on the columns, trains, and collects the final scores."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from tailorfed.network.transport.gathering import Interrupted
 from tailorfed.network.transport.task_queue import TaskQueue
 
 
-def drive(home: Home, record: Team, task_queue: TaskQueue, closing: threading.Event) -> None:
-    """Runs a team until it is over or paused, or until the coordinator is `closing`."""
-    registry = MemberRegistry(home, record, task_queue, closing)
+def drive(home: Home, record: Team, task_queue: TaskQueue, shutdown: threading.Event) -> None:
+    """Runs a team until it is over or paused, or until the coordinator sets `shutdown`."""
+    registry = MemberRegistry(home, record, task_queue, shutdown)
     try:
         if agreed_settings_of(home, record.id) is None and not Founding(home, registry, task_queue).run():
             return
@@ -35,7 +35,7 @@ def drive(home: Home, record: Team, task_queue: TaskQueue, closing: threading.Ev
             _end_training(team)
     except Interrupted:
         task_queue.withdraw()
-        if closing.is_set():
+        if shutdown.is_set():
             return
         stopped = _stop_training(home, registry, task_queue)
         if stopped is None:

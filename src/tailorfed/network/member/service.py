@@ -41,7 +41,7 @@ from tailorfed.network.wording import describe_state
 from tailorfed.network.work_folder import WorkFolder
 from tailorfed.store.run_folder import RunFolder
 
-_WORDS = {"waiting": "Waiting for the initiator to start.", "paused": "The team is paused."}
+_STATE_SENTENCES = {"waiting": "Waiting for the initiator to start.", "paused": "The team is paused."}
 
 
 class _EdgeLost(ConnectionError):
@@ -64,7 +64,7 @@ class Service:
         self._rollback = RollbackGuard(link, work.path)
         self._filter = RowFilter(setup.task.settings(), work.protection, setup.site.min_cell)
         self._survey = SurveyAnswers(link, setup, self._filter, work.incoming)
-        self._open = ExitStack()
+        self._resources = ExitStack()
         self._trainer: Trainer | StreamTrainer | None = None
         self._final: tuple[dict[str, Part], Repeat] | None = None  # the final models' outputs, and what they came from
         self._replies: dict[str, Payload] = {}  # to the last two instructions, by id
@@ -77,7 +77,7 @@ class Service:
         self._threads = torch.get_num_threads()  # as it is before an executor lowers it
 
     def run(self) -> None:
-        with self._open:
+        with self._resources:
             self._survey.introduce()
             answer: Status | Received | None = self._link.ask(Status, "POST", "/heartbeat")
             while not self._has_concluded:
@@ -94,7 +94,7 @@ class Service:
             raise ConnectionError(
                 f"{describe_state(self._membership.offer.team, status.state)}, and there are no models. {why}"
             )
-        self._say_once(_WORDS.get(status.state))
+        self._say_once(_STATE_SENTENCES.get(status.state))
         if status.state == "waiting" and status.error:
             self._say_once(f"The team could not start. {status.error}")
         if status.hold_up and status.hold_up != self._hold_up:
@@ -108,10 +108,10 @@ class Service:
             self._display.say([line])
 
     def _handle(self, received: Received) -> Status | Received | None:
-        """Returns what came back with the answer, if anything."""
-        instruction, downs = read_instruction(received, self._setup.choices.device)
+        """Does one instruction and answers it. Returns the next instruction or status, if one came with the receipt."""
+        instruction, messages = read_instruction(received, self._setup.choices.device)
         self._rollback.check(instruction)
-        if instruction.kind == "relay" or not instruction.parts.keys() <= self._setup.methods.keys() & downs.keys():
+        if instruction.kind == "relay" or not instruction.parts.keys() <= self._setup.methods.keys() & messages.keys():
             raise ConnectionError("The coordinator asks for work that is not in the task that you accepted.")
         if self._hold_up:
             self._hold_up = None
@@ -119,28 +119,28 @@ class Service:
         if instruction.kind in BEFORE_TRAINING:
             return self._survey.obey(instruction)
         if self._trainer is None:
-            self._trainer = self._start(instruction)
+            self._trainer = self._make_trainer(instruction)
         trainer = self._trainer
         if instruction.kind == "round":
-            return self._handle_round(trainer, instruction, downs)
+            return self._handle_round(trainer, instruction, messages)
         if instruction.kind not in ("score", "finish"):
             return self._link.answer_and_wait(instruction.id, trainer.outlet.answer(instruction), self._incoming)
         if instruction.id not in self._replies:
-            self._replies[instruction.id] = self._conclude(trainer, instruction, downs)
+            self._replies[instruction.id] = self._conclude(trainer, instruction, messages)
         if instruction.kind == "score":
             return self._link.answer_and_wait(instruction.id, self._replies[instruction.id], self._incoming)
         self._has_concluded = self._link.answer(instruction.id, self._replies[instruction.id])
         return None
 
     def _conclude(
-        self, trainer: Trainer | StreamTrainer, instruction: Instruction, downs: dict[str, Record]
+        self, trainer: Trainer | StreamTrainer, instruction: Instruction, messages: dict[str, Record]
     ) -> Payload:
         """Answers the last instructions. The models and results are written before any score is sent."""
         if self._final is None or self._final[0] != instruction.parts:
             if isinstance(trainer, StreamTrainer):
-                self._final = instruction.parts, trainer.conclude(instruction, downs)
+                self._final = instruction.parts, trainer.conclude(instruction, messages)
             else:
-                self._final = instruction.parts, final_models(trainer, instruction, downs, self._folder)
+                self._final = instruction.parts, final_models(trainer, instruction, messages, self._folder)
         repeat = self._final[1]
         if instruction.kind == "score":
             return trainer.outlet.final_sums(instruction, repeat)
@@ -156,14 +156,15 @@ class Service:
         return trainer.outlet.final_scores(instruction, repeat, results)
 
     def _handle_round(
-        self, trainer: Trainer | StreamTrainer, instruction: Instruction, downs: dict[str, Record]
+        self, trainer: Trainer | StreamTrainer, instruction: Instruction, messages: dict[str, Record]
     ) -> Status | Received | None:
+        """Trains and answers. A reply that was stored before a crash is sent again without training."""
         self._store.keep_only(
             {instruction.id, *instruction.hold, *(part.base for part in instruction.parts.values() if part.base)}
         )
         if (reply := self._store.reply(instruction.id)) is None:
             try:
-                reply, errors = trainer.work(instruction, downs)
+                reply, errors = trainer.work(instruction, messages)
             except _EdgeLost:
                 return None
             for error in errors.values():
@@ -177,7 +178,8 @@ class Service:
         self._refused = instruction.id if answer is None else None
         return answer
 
-    def _start(self, instruction: Instruction) -> Trainer | StreamTrainer:
+    def _make_trainer(self, instruction: Instruction) -> Trainer | StreamTrainer:
+        """Fetches the agreed settings, and prepares the rows and the methods for the first round."""
         setup = self._setup
         choices = self._setup.choices
         terms = Terms.fetch(self._link, setup.task, self._incoming)
@@ -190,14 +192,14 @@ class Service:
         )
         if setup.task.stream is not None:
             self._display.say([f"Following {choices.data} with {', '.join(plans)}. Append rows whenever they come."])
-            executor = self._open.enter_context(start_executor(choices.executor, "cpu", choices.threads))
+            executor = self._resources.enter_context(start_executor(choices.executor, "cpu", choices.threads))
             store = self._store
             folder = self._folder
             return StreamTrainer(setup, terms, model, plans, store, executor, folder, outlet(0), self._say_once)
         self._shown = instruction.round
         rounds = terms.settings.training.rounds or 0
         self._display.say([f"Training {', '.join(plans)}: round {min(instruction.round + 1, rounds)} of {rounds}."])
-        self._show = self._open.enter_context(self._display.rounds(setup.offer.team, instruction.round, rounds))
+        self._show = self._resources.enter_context(self._display.rounds(setup.offer.team, instruction.round, rounds))
         federation = setup.site.prepare(terms.schema)
         if terms.settings.adjusts_targets:
             federation = without_wild_targets(federation)
@@ -208,7 +210,7 @@ class Service:
         setup = self._setup
         choices = self._setup.choices
         threads = choices.threads or self._threads
-        executor = self._open.enter_context(start_executor(choices.executor, choices.device, threads))
+        executor = self._resources.enter_context(start_executor(choices.executor, choices.device, threads))
         placement = place(plan, setup.offer.name, setup.profile) if capability(plan.method, Offloading) else None
         if placement is None or placement.name == NONE:
             return executor
@@ -235,8 +237,7 @@ class Service:
             for label, tally in trainer.latest.items()
         }
         shown = [f"{label} {score:.4g}" for label, score in scores.items() if score is not None]
-        return (
-            f"your validation {trainer.federation.schema.task.metric(trainer.metric).label}: {', '.join(shown)}"
-            if shown
-            else ""
-        )
+        if not shown:
+            return ""
+        metric = trainer.federation.schema.task.metric(trainer.metric)
+        return f"your validation {metric.label}: {', '.join(shown)}"

@@ -29,7 +29,7 @@ MakeAggregator: TypeAlias = Callable[[Plan, Record, int, int], Aggregator]
 
 
 @dataclass
-class _Group:
+class _CohortTurn:
     """One method's cohort during one turn, and what its members have answered."""
 
     label: str
@@ -43,7 +43,7 @@ class _Group:
 class _Request:
     """What one member is asked to do for one method."""
 
-    group: _Group
+    group: _CohortTurn
     part: Part
     message: Record
 
@@ -126,11 +126,11 @@ class MemberRound:
 
     def _prepare(
         self, evaluations: Sequence[Evaluate], fits: Sequence[Fit], members: dict[int, Assignment]
-    ) -> tuple[list[_Group], dict[int, dict[str, _Request]], dict[str, TensorSpec]]:
-        """Returns the turn's groups, each client's tasks by method, and the spec of each method's reply."""
+    ) -> tuple[list[_CohortTurn], dict[int, dict[str, _Request]], dict[str, TensorSpec]]:
+        """Returns the turn's groups, each client's requests by method, and the spec of each method's reply."""
         evaluation_of = {evaluation.label: evaluation for evaluation in evaluations}
         fit_of = {fit.label: fit for fit in fits}
-        groups: list[_Group] = []
+        groups: list[_CohortTurn] = []
         requests: dict[int, dict[str, _Request]] = defaultdict(dict)
         specs = {}
         for label, report in self.reports.items():
@@ -150,14 +150,14 @@ class MemberRound:
 
     def _requests(
         self, label: str, evaluation: Evaluate | None, fit: Fit | None, members: dict[int, Assignment]
-    ) -> tuple[list[_Group], dict[int, _Request]]:
-        """Returns one method's groups, and its task for each member that trains or scores."""
+    ) -> tuple[list[_CohortTurn], dict[int, _Request]]:
+        """Returns one method's groups, and its request for each member that trains or scores."""
         scorers = {client for client, member in members.items() if member.scores and evaluation is not None}
         groups = []
         requests: dict[int, _Request] = {}
 
-        def add(cohort: Cohort, clients: set[int], done: int) -> _Group:
-            group = _Group(label, cohort)
+        def add(cohort: Cohort, clients: set[int], done: int) -> _CohortTurn:
+            group = _CohortTurn(label, cohort)
             training = set(cohort.training)
             senders = set(cohort.senders)
             for client, message in messages_for(cohort.downlink, sorted(clients)).items():
@@ -182,7 +182,7 @@ class MemberRound:
             add(Cohort(0, evaluation.downlink, [], []), scorers - requests.keys(), evaluation.turn)
         return groups, requests
 
-    def _edges_that_mask(self, groups: Sequence[_Group]) -> set[int]:
+    def _edges_that_mask(self, groups: Sequence[_CohortTurn]) -> set[int]:
         """Returns the edges whose members send this turn's updates into a secure sum of their own."""
         here = {member.client for member in self._settings.assignments}
         edges = set()
@@ -240,7 +240,7 @@ class MemberRound:
             report.states[client] = instruction.id
             report.bytes_down += size_in_bytes(request.message)
 
-    def _add_update(self, group: _Group, member: Assignment, reply: Record) -> bool:
+    def _add_update(self, group: _CohortTurn, member: Assignment, reply: Record) -> bool:
         """Adds an open or encrypted update to the group's aggregator, and returns whether it could be used."""
         if group.aggregator is None:
             group.aggregator = self._aggregator(group)
@@ -252,11 +252,11 @@ class MemberRound:
         group.rows += member.rows
         return True
 
-    def _aggregator(self, group: _Group) -> Aggregator:
+    def _aggregator(self, group: _CohortTurn) -> Aggregator:
         plan = self._validator.plans[group.label]
         return self._new_aggregator(plan, group.cohort.downlink.shared, self._settings.clients, group.cohort.edge)
 
-    def _aggregate(self, id: str, groups: Sequence[_Group], masked_edges: set[int]) -> Iterator[Aggregate]:
+    def _aggregate(self, id: str, groups: Sequence[_CohortTurn], masked_edges: set[int]) -> Iterator[Aggregate]:
         for group in groups:
             if group.aggregator is not None:
                 replies = group.aggregator.combined()

@@ -21,11 +21,11 @@ from tailorfed.privacy.summands import OutOfRangeError
 
 @dataclass
 class Population:
-    """A population without a clock, where every client that is asked replies.
+    """All the simulated clients of one method. It has no clock, so every client that is asked replies.
 
     Attributes:
         plan: The method's plan.
-        client: Does the work of all the clients, in this process or on Ray.
+        client: The one `Client` object that does the work of them all, in this process or on Ray.
         names: The clients' names.
         train_sizes: Each client's training rows. One without any cannot train. A stream changes them every round.
         validating: The clients that have validation rows.
@@ -143,6 +143,7 @@ class PooledPopulation(Population):
         cohort = replace(instruction.cohorts[0], training=self._trainer, senders=self._trainer)
         trained = self._fit_cohort(instruction, cohort)
         assert trained
-        yield trained[0]
+        aggregate, _ = trained
+        yield aggregate
         if instruction.round == 1:
             yield Traffic(instruction.label, self.pooled_bytes, 0)

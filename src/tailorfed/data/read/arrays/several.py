@@ -1,7 +1,7 @@
 """Inputs of several arrays, such as token ids with a mask.
 
 They are packed into one array, with each row's values side by side, so that splitting, batching and storing rows stay
-as they are for one. `core.signature` unpacks them for the model.
+as they are for one. `core.model.signature` unpacks them for the model.
 """
 
 from __future__ import annotations

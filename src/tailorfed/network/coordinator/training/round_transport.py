@@ -181,22 +181,22 @@ class RoundTransport:
         """Returns the aggregates of the updates that the whole team masks, and the hidden tallies by method."""
         team = self._team
         reports = opened.members.reports
-        sound = {label: reports[label] for label in team.running if label in reports and not reports[label].fault}
-        keys = {client: key for report in sound.values() for client, key in report.score_keys.items()}
-        unscored = {label: report.unscored for label, report in sound.items() if report.score_keys}
+        healthy = {label: reports[label] for label in team.running if label in reports and not reports[label].fault}
+        keys = {client: key for report in healthy.values() for client, key in report.score_keys.items()}
+        unscored = {label: report.unscored for label, report in healthy.items() if report.score_keys}
         tallies = HiddenTallies(team, keys, unscored)
         secure = SecureAggregator(team.channel(), team.validator, team.sum_rules)
         id = str(team.progress.step)
         aggregates = []
         for name, labels in team.hiding.team_sums.items():
             cohorts = {
-                label: opened.fits[label].cohorts[0] for label in labels if label in opened.fits and label in sound
+                label: opened.fits[label].cohorts[0] for label in labels if label in opened.fits and label in healthy
             }
             if cohorts and opened.settings.is_one_sum:  # which saves the three exchanges of a sum of the tallies
-                summed = secure.combine(id, name, cohorts, sound, tallies.vectors)
+                summed = secure.combine(id, name, cohorts, healthy, tallies.vectors)
                 return summed.aggregates, tallies.from_totals(summed.totals, summed.survivors)
             if cohorts:
-                aggregates += secure.combine(id, name, cohorts, sound).aggregates
+                aggregates += secure.combine(id, name, cohorts, healthy).aggregates
         return aggregates, tallies.sum()
 
     def _report(
@@ -226,8 +226,8 @@ class RoundTransport:
         team = self._team
         if not report.errors:
             return None
-        sound = {*report.states, *report.tallies, *report.keys, *report.score_keys} - report.errors.keys()
-        too_few = len(sound) < replies_needed(team.settings.scheduling.quorum, len(sound) + len(report.errors))
+        answered = {*report.states, *report.tallies, *report.keys, *report.score_keys} - report.errors.keys()
+        too_few = len(answered) < replies_needed(team.settings.scheduling.quorum, len(answered) + len(report.errors))
         if label in team.hiding.masked:  # it would hold up the sum that it shares with the other methods
             members = sum(entry.belongs for entry in team.progress.clients)
             too_few |= members - len(report.errors) < team.fewest_members

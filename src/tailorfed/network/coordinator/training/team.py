@@ -108,7 +108,12 @@ class TrainingTeam:
         learn without noise.
         """
         totals = self.progress.totals
-        return not self.settings.protection.has_row_privacy and (totals is None or totals.people[1] >= FEWEST_PEOPLE)
+        if self.settings.protection.has_row_privacy:
+            return False
+        if totals is None:
+            return True
+        _, val_people, _ = totals.people
+        return val_people >= FEWEST_PEOPLE
 
     @property
     def rounds_charged(self) -> int:

@@ -82,25 +82,28 @@ class Trainer:
         """Returns the reply, which is stored by now, and the error of each method that failed."""
         answers: dict[str, dict[str, Tree]] = {}
         states = {}
-        opened = {}
+        opened = {}  # each method's message, decrypted if the team encrypts
         protections = self.protections
         faults: dict[str, MethodError] = {}
-        silent = [label for label, part in instruction.parts.items() if part.train and protections.is_spent(label)]
+        out_of_budget = [
+            label for label, part in instruction.parts.items() if part.train and protections.is_spent(label)
+        ]
         for label, part in instruction.parts.items():
             try:
                 opened[label] = protections.opened(label, part, downs[label])
-                answers[label] = self._answer(label, part, opened[label], part.train and label not in silent)
+                answers[label] = self._answer(label, part, opened[label], part.train and label not in out_of_budget)
             except MethodError as error:
                 faults[label] = error
             else:
                 states[label] = None if self._slot.after is None else unflatten(*self._slot.after)
-        message, tensors = self.outlet.reply(instruction, answers, opened, faults, silent, downs)
+        message, tensors = self.outlet.reply(instruction, answers, opened, faults, out_of_budget, downs)
         states |= {label: self.store.state(instruction.parts[label].base, label) for label in message.silent}
         kept = Record(**{label: state for label, state in states.items() if state is not None})
         payload = self.store.put(instruction.id, message.model_dump_json(exclude_defaults=True), kept, tensors)
         return payload, message.errors | {label: str(error) for label, error in faults.items()}
 
     def _answer(self, label: str, part: Part, down: Record, trains: bool) -> dict[str, Tree]:
+        """Scores one method's last turn and trains its next, as `part` asks. The new state is left in `_slot`."""
         answer: dict[str, Tree] = {}
         client = self.clients[label]
         self._slot.before = self.store.state(part.base, label)
@@ -116,7 +119,8 @@ class Trainer:
             client.fit(FitRequest(part.done + 1, [0], senders, Downlink.of(down), apart))
             self.protections.charge(label)
             if part.send:
-                answer["reply"] = each_reply(apart)[1].row(0)
+                _, replies = each_reply(apart)
+                answer["reply"] = replies.row(0)
         return answer
 
     def outputs(
