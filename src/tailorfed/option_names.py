@@ -25,7 +25,7 @@ _VALUE = r"""'[^']*'|"[^"]*"|[\w./-]+[=:][\w.,=:-]*\w|-?\d(?:[\d.,]*\d)?\b|(?:no
 _FLAG = re.compile(rf"{_QUOTED}|(?<![^\s(])--(?P<name>[a-z]+(?:-[a-z]+)*)(?: (?P<value>{_VALUE}))?")
 # A bare word after a flag is its value only in advice such as "Add --runtime ray."
 _ADVICE = re.compile(
-    r"\b((?:[Aa]dd|[Uu]se|[Tt]ry|[Gg]ive|with|without) --[a-z-]+) (?!too\b|instead\b)([a-z][\w-]*)(?=[.,]|$)"
+    r"\b((?:[Aa]dd|[Uu]se|[Tt]ry|[Gg]ive|with|without) --[a-z-]+) (?!too\b|instead\b)([a-z][\w-]*)(?=[.,](?: |$)|$)"
 )
 _NUMBER = re.compile(r"-?[\d.]+")
 

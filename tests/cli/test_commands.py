@@ -131,7 +131,7 @@ def test_names_outside_cp1252_reach_a_file_whole_where_that_is_the_outputs_encod
         ([*RUN, "--model", "absent:make"], "cannot be imported"),
         ([*RUN, "--lr", "nan"], "--lr cannot be"),
         ([*RUN, "--batch-size", 0], "--batch-size cannot be 0"),
-        ([*RUN, "--optimizer", "lion"], "'sgd' or 'adam'"),
+        ([*RUN, "--optimizer", "lion"], "'sgd', 'adam'"),
         ([*RUN, "--epochs", 2, "--steps", 3], "Keep one"),
         ([*RUN, "--out", "visits.csv"], "not an empty folder"),
         ([*RUN, "--out", "visits.csv/below"], "cannot be made"),
@@ -162,7 +162,7 @@ def test_a_finished_run_is_never_overwritten_and_its_misuse_is_explained(cli, ta
         refused = cli(*arguments)
         assert (refused.returncode, message in refused.stderr) == (2, True), refused.stderr
     assert Path("a/results.json").read_bytes() == before
-    next(Path("a/methods/personal_models/ditto/models").glob("*.safetensors")).write_bytes(b"cut")
+    next(Path("a/methods/ditto/models").glob("*.safetensors")).write_bytes(b"cut")
     assert "is damaged" in cli("predict", "a", "visits.csv", "--method", "ditto").stderr
 
 

@@ -26,7 +26,7 @@ def test_the_cnn_takes_windows_of_any_length(shape):
 
 
 def test_the_cnn_refuses_rows_of_a_table():
-    with pytest.raises(InputError, match="`window`"):
+    with pytest.raises(InputError, match="--window"):
         build_architecture("har-cnn", torch.randn(4, 7), 5, seed=0)
 
 

@@ -272,7 +272,7 @@ def test_other_slips(cli, team, coordinator):
     refused(team("create", "SLIPS", "--target", "y"), "already")
     refused(team("status", "slip"), "Did you mean 'slips'")
     refused(team("invite", "slips", "a\nb"), "printable")
-    refused(team("invite", "slips", "east", "--as-edge"), "each member's upload")
+    refused(team("invite", "slips", "east", "--as-edge"), "cannot run through edges", "side by side")
     refused(team("invite", "slips", "bern", "--edge", "east"), "no member 'east'")
     refused(team("pause", "slips"), "only a running team")
     refused(cli("team", "status", "slips", "--home", "nowhere"), "no coordinator's home")
