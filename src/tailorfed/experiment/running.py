@@ -60,8 +60,6 @@ def run(
 ) -> Result:
     """Trains the methods and the baselines `local` and `fedavg`, and finds who gains over training alone.
 
-        result = tailorfed.run(data, ["ditto", tailorfed.methods.PFedMe(lam=15)], model="mlp:100", out="runs/a")
-
     Args:
         data: What `tailorfed.load` returned.
         methods: Names or instances. By default auto.
@@ -79,6 +77,13 @@ def run(
 
     Raises:
         InputError: Something cannot be used as given. Nothing has been trained or written.
+
+    Examples:
+        >>> import tailorfed
+        >>> data = tailorfed.load("digits", partition="iid", clients=2)
+        >>> options = {"rounds": 1, "steps": 2, "baselines": False, "executor": "reference", "quiet": True}
+        >>> tailorfed.run(data, [tailorfed.methods.Ditto(lam=0.5)], model="linear", **options).best_method
+        'ditto'
     """
     if not isinstance(data, Dataset):
         raise InputError(f"run takes what tailorfed.load returns, not a {type(data).__name__}. Load it first.")
