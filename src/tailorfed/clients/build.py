@@ -17,7 +17,9 @@ from tailorfed.core.planning.plan import Plan
 def make_client(setup: ClientSetup) -> Client:
     """Returns the method's client, inside the wrappers that the plan asks for."""
     if setup.plan.masks_rare_inputs:
-        setup = replace(setup, data=without_rare_inputs(setup.data.load(range(len(setup.data.clients)))))
+        setup = replace(setup, data=without_rare_inputs(_all_rows(setup)))
+    if setup.plan.method.needs_pooled:  # pooled targets stay on the shared scale, and nobody attacks a reference
+        return method_client(replace(setup, data=_all_rows(setup).pooled()))
     scales = target_scales(setup.plan, setup.data)
     if scales is not None:
         return LocalTargetScales(setup, _with_simulated_attack, scales)
@@ -35,10 +37,14 @@ def method_client(setup: ClientSetup) -> Client:
 
 
 def has_plain_client(plan: Plan, client_data: ClientData) -> bool:
-    """Returns whether `make_client` gives a bare `GradientClient`."""
-    if brings_client(plan.method) or plan.protection or plan.scaling:
+    """Returns whether `make_client` gives a bare `GradientClient` on each client's own rows."""
+    if brings_client(plan.method) or plan.method.needs_pooled or plan.protection or plan.scaling:
         return False
     return target_scales(plan, client_data) is None
+
+
+def _all_rows(setup: ClientSetup) -> ClientData:
+    return setup.data.load(range(len(setup.data.clients)))
 
 
 def _with_simulated_attack(setup: ClientSetup) -> Client:

@@ -36,8 +36,6 @@ class GradientClient(Client):
     """Loads the states of a wave of clients, has a `GroupTrainer` train them, and stores the new states."""
 
     def __init__(self, setup: ClientSetup) -> None:
-        if setup.plan.method.needs_pooled:
-            setup = replace(setup, data=setup.data.load(range(len(setup.data.clients))).pooled())
         super().__init__(setup)
         self.trainer = GroupTrainer(setup.plan, setup.executor)
         self._wave_size = wave_size(setup.plan)

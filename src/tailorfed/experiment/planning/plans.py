@@ -54,8 +54,8 @@ def plan_method(
         deadline=settings.scheduling.deadline,
         quorum=settings.scheduling.quorum,
     )
-    # Labelled public rows and pooled rows have targets on the shared scale, so clients must keep to it too.
-    if settings.adjusts_targets and not (problem.public_labels or method.needs_pooled):
+    # Labelled public rows have targets on the shared scale, so clients must keep to it too.
+    if settings.adjusts_targets and not problem.public_labels:
         plan = replace(plan, client_scales=True, mixed_scales=bool(settings.mixed_scales))
     if settings.adjusts_targets and models[0].reads_table and method.uplink and not method.sends_samples:
         plan = replace(plan, masks_rare_inputs=not settings.hides_uploads or _needs_each(plan, settings))

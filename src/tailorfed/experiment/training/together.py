@@ -56,7 +56,7 @@ def sweeps(entries: Mapping[str, PlannedMethod], settings: Settings) -> list[lis
         method = entry.plan.method
         if entry.plan.profiles is not None:  # under a clock, variants need not hear from the same clients
             continue
-        if method.needs_pooled or not has_plain_client(entry.plan, to_client_data(entry.federation, None)):
+        if not has_plain_client(entry.plan, to_client_data(entry.federation, None)):
             continue
         # A method that builds its own network may build it from any of its settings.
         free = ["lr"] if capability(method, ChangesModel) else float_settings(entry.plan)
