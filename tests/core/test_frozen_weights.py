@@ -73,6 +73,12 @@ def test_each_weight_has_one_role():
     assert layers == [{"backbone"}, {"adapter"}, {"head"}]
 
 
+def test_looking_up_a_frozen_parameter_among_the_weights_says_where_it_is():
+    model = build_architecture(Adapted(), torch.randn(3, 3), 2, seed=0)
+    with pytest.raises(KeyError, match=r"'backbone.0.weight'.*c\.model\.frozen"):
+        model.initial["backbone.0.weight"]
+
+
 @pytest.mark.parametrize("method", [Mapper(), UserContext()], ids=lambda method: method.name)
 def test_a_network_that_a_method_builds_shares_the_frozen_memory(method):
     model = build_architecture(Adapted(), torch.randn(3, 3), 2, seed=0)

@@ -32,7 +32,10 @@ class Weights(Mapping[str, Tensor]):
         self._tensors: dict[str, Tensor] = dict(tensors.items()) if tensors else {}
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._tensors[name]
+        try:
+            return self._tensors[name]
+        except KeyError:
+            raise KeyError(f"these weights have no {name!r}. Frozen parameters are only in c.model.frozen") from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
