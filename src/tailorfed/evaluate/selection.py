@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,14 +32,15 @@ class Validation:
 
     @property
     def score(self) -> float | None:
-        return _mean(self.scores)
+        return mean_of_known(self.scores)
 
     @property
     def loss(self) -> float | None:
-        return _mean(self.losses)
+        return mean_of_known(self.losses)
 
 
-def _mean(scores: Sequence[float | None]) -> float | None:
+def mean_of_known(scores: Iterable[float | None]) -> float | None:
+    """Returns the mean of the scores that are not None, or None if there are none."""
     known = [score for score in scores if score is not None]
     return float(np.mean(known)) if known else None
 
@@ -75,7 +76,7 @@ def validate(name: str, repeats: list[Repeat], metric: str) -> Validation:
     scores, losses = ([score(repeat, by) for repeat in repeats] for by in (metric, loss))
     if (spreads := target_spreads(repeats[0].federation)) is None:
         return Validation(scores, losses)
-    return Validation(scores, losses, _mean([score(repeat, metric, spreads) for repeat in repeats]))
+    return Validation(scores, losses, mean_of_known([score(repeat, metric, spreads) for repeat in repeats]))
 
 
 def rank(validations: Mapping[str, Validation], metric: Metric) -> list[str]:

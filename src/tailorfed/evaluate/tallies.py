@@ -42,10 +42,6 @@ class Tallier:
     def __call__(self, outputs: np.ndarray, y: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
         return tally(self.metric, outputs, y, self.schema)
 
-    def scores(self, total: np.ndarray) -> tuple[float | None, float | None]:
-        """Returns the metric and the loss of the rows whose tallies were added into `total`."""
-        return tally_scores(self.metric, total, self.schema)
-
 
 def tally_size(metric: str, schema: Schema) -> int:
     """Returns the length of a tally."""

@@ -14,6 +14,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.streams.timeline import Timeline
 from tailorfed.evaluate.metrics import unit_of
+from tailorfed.evaluate.selection import mean_of_known
 from tailorfed.evaluate.stream_results import (
     Alarm,
     ClientScores,
@@ -101,9 +102,9 @@ class Scorer:
         for scores, rows, of_concepts in zip(clients, trained, concept_scores, strict=True):
             scores.n_train = rows
             self._add_forgetting(scores, of_concepts)
-        result.forgetting = _mean(scores.forgetting for scores in clients)
-        result.backward_transfer = _mean(scores.backward_transfer for scores in clients)
-        result.average = _mean(scores.average for scores in clients)
+        result.forgetting = mean_of_known(scores.forgetting for scores in clients)
+        result.backward_transfer = mean_of_known(scores.backward_transfer for scores in clients)
+        result.average = mean_of_known(scores.average for scores in clients)
         result.method = plan.plan.method.name
         result.settings = plan.plan.method.settings()
         result.remedies = {remedy.name: vars(remedy) for remedy in plan.remedies if not remedy.is_part_of_method}
@@ -155,8 +156,8 @@ class Scorer:
         worst_first = sorted(scores, reverse=not self.metric.higher_is_better)
         test = OverallScores(
             pooled=self._score(all_bins[:, 1].sum(), all_bins[:, 0].sum()),
-            mean=_mean(scores),
-            worst_tenth=_mean(worst_first[: math.ceil(len(scores) / 10)]),
+            mean=mean_of_known(scores),
+            worst_tenth=mean_of_known(worst_first[: math.ceil(len(scores) / 10)]),
         )
         overall = self._curve(all_bins)
         return MethodScores(
@@ -213,13 +214,8 @@ class Scorer:
         if len(ended):
             learned, best, last = ended.T
             client.forgetting, client.backward_transfer = transfer(learned, best, last, self.metric.sign)
-        client.average = _mean(scores.last for scores, _ in valid)
+        client.average = mean_of_known(scores.last for scores, _ in valid)
         client.concepts = [scores for scores, _ in concepts]
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return float(np.mean(known)) if known else None
 
 
 def _merge_small_bins(bins: np.ndarray, fewest_rows: int) -> np.ndarray:

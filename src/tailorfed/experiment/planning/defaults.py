@@ -44,21 +44,6 @@ def with_defaults(settings: Settings, federation: Federation, methods: Iterable[
     return settle_from_sums(settings, schema.task, sizes, methods, class_rows)
 
 
-def settle(
-    settings: Settings,
-    task: Task,
-    sizes: np.ndarray,
-    steepness_of: Callable[[int], float | None],
-    methods: Iterable[Method] = (),
-    class_rows: np.ndarray | None = None,
-) -> Settings:
-    """Returns the settings with their defaults, from each client's count of training rows and its `steepness`."""
-    steepnesses = map(steepness_of, np.flatnonzero(sizes).tolist())
-    return settle_from_sums(
-        settings, task, InputSizes.of(sizes, steepnesses, settings.training.batch_size), methods, class_rows
-    )
-
-
 def settle_from_sums(
     settings: Settings,
     task: Task,

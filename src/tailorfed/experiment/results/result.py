@@ -17,7 +17,6 @@ from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.table import results_table
 from tailorfed.experiment.output import prediction
 from tailorfed.experiment.output.reporting import parse_results
-from tailorfed.experiment.planning import method_list as method_list
 from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.models.pruning import without_pruned_units
 from tailorfed.models.units import in_target_units

@@ -118,7 +118,7 @@ class HAT(TaskRemedy):
         return with_parameters(model, dict(self._gates(model).map(torch.zeros_like)))
 
     def first_task(self, model: Architecture) -> Record:
-        return self._begin_task(model.initial, self._gates(model).map(torch.zeros_like), model, 0)
+        return self._begin_task(model.initial, self._gates(model).map(torch.zeros_like), 0)
 
     def view(self, now: Record, change: Weights, model: Architecture, key: Tensor | None) -> Weights:
         return _gated(self._ungated(now, change), self._attention(now, change, key))
@@ -132,7 +132,7 @@ class HAT(TaskRemedy):
         attention = self._attention(now, change, None)
         plain = self._ungated(now, change)
         kept = Record(own=plain.without(now.free), attention=attention)
-        following = self._begin_task(plain, now.used.map(torch.maximum, attention), model, int(now.task) + 1)
+        following = self._begin_task(plain, now.used.map(torch.maximum, attention), int(now.task) + 1)
         return following, kept
 
     def ended_model(self, now: Record, kept: Record, change: Weights, model: Architecture) -> Weights:
@@ -143,7 +143,7 @@ class HAT(TaskRemedy):
             {f"{layer}.gate": model.initial[f"{layer}.bias"] for layer in layer_chain(model, self.name)[:-1]}
         )
 
-    def _begin_task(self, base: Weights, used: Weights, model: Architecture, task: int) -> Record:
+    def _begin_task(self, base: Weights, used: Weights, task: int) -> Record:
         free = {}
         random = keys.generator("embeddings", task)
         for below, name in itertools.pairwise(["", *used]):

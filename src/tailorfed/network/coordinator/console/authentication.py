@@ -100,14 +100,14 @@ class Authentication:
 
 
 @cache
-def door_of(home: Home) -> Authentication:
+def authentication_of(home: Home) -> Authentication:
     """Returns the home's one `Authentication`, so that all routes share the limit on attempts."""
     return Authentication(home)
 
 
 def require_admin(home: Home) -> Callable[[Request], str]:
     """A FastAPI dependency, whose value is the actor for the audit log."""
-    return door_of(home).admit
+    return authentication_of(home).admit
 
 
 def guarded_router(guard: Callable[[Request], object], **options: Any) -> APIRouter:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from tailorfed.network.coordinator.console.authentication import door_of, guarded_router, refuse_other_sites
+from tailorfed.network.coordinator.console.authentication import authentication_of, guarded_router, refuse_other_sites
 from tailorfed.network.coordinator.records.home import Home, NotFoundError
 from tailorfed.network.coordinator.records.teams import team_by_id
 
@@ -38,14 +38,14 @@ def sign_in_router(home: Home) -> APIRouter:
     @router.post("/sign-in")
     def sign_in(password: Annotated[str, Body(embed=True)], request: Request) -> Response:
         response = Response(status_code=204)
-        door_of(home).sign_in(request, response, password)
+        authentication_of(home).sign_in(request, response, password)
         return response
 
     return router
 
 
 def pages_router(home: Home) -> APIRouter:
-    authentication = door_of(home)
+    authentication = authentication_of(home)
 
     def admit(request: Request) -> None:
         if request.scope["path"] != "/":

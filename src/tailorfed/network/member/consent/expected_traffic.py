@@ -14,7 +14,8 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Survey
 from tailorfed.engine.server import MethodServer
 from tailorfed.errors import InputError
-from tailorfed.experiment.planning.defaults import settle
+from tailorfed.experiment.planning.defaults import settle_from_sums
+from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.settings import Settings
 from tailorfed.network.hiding import Hiding, turns_per_round
 from tailorfed.network.link import read_message
@@ -97,7 +98,8 @@ def _survey_alone(setup: Setup) -> tuple[Schema, int]:
 
 def _settled(setup: Setup, task: Task, rows: int) -> Settings:
     settings = setup.task.settings().but(metric=None)
-    return settle(settings, task, np.array([rows]), lambda _: None, setup.methods.values())
+    sizes = InputSizes.of(np.array([rows]), [], settings.training.batch_size)
+    return settle_from_sums(settings, task, sizes, setup.methods.values())
 
 
 def _rough(count: int) -> str:
