@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 
@@ -93,3 +94,15 @@ def fedper_sends_too_much():
         return state, reply.but(shared=reply.shared + 1e10)
 
     FedPer.finish = huge
+
+
+def commits_slowly():
+    from tailorfed.network.coordinator.training.store import TeamStore
+
+    commit = TeamStore.commit
+
+    def slowly(store, state):
+        time.sleep(0.3)
+        commit(store, state)
+
+    TeamStore.commit = slowly

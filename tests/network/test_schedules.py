@@ -5,7 +5,8 @@ import signal
 
 import pytest
 import torch
-from federations import assert_same_models, until
+from federations import Coordinator, assert_same_models, until
+from preludes import commits_slowly
 
 import tailorfed
 from tailorfed.experiment.planning.client_models import build_for
@@ -109,3 +110,15 @@ def test_a_dead_edge_and_an_edge_without_members_stop_nobody(coordinator, hospit
     for process in (edges["east"], joined["bern"]):
         process.start()
     until(lambda: coordinator.steps("t")[-1]["counted"]["hierfavg"] == [0, 1, 2], coordinator.outputs)
+
+
+@pytest.mark.long
+def test_an_asynchronous_round_is_scored_although_the_next_reply_is_already_waiting(tmp_path, hospitals):
+    coordinator = Coordinator(tmp_path, prelude=commits_slowly)
+    options = ["--target", "readmitted", "--model", "linear", "--method", "fedasync", "--no-baselines"]
+    try:
+        results = coordinator.train("t", hospitals, *options, "--rounds", 5, "--eval-every", 2)
+    finally:
+        coordinator.close()
+    scored = [point["round"] for point in results["bern"].results["methods"]["fedasync"]["curve"]]
+    assert (scored[0], scored[-1]) == (2, 5)

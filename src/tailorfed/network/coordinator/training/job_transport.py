@@ -91,7 +91,9 @@ class JobTransport:
         while True:
             answered = team.task_queue.answered()
             team.registry.check()
-            has_changed = self._drop_jobs_of_leavers()
+            # This comes before a waiting reply is taken, after which the round's end could no longer be scored.
+            has_changed = self._open_scoring(evaluations, is_training=bool(dispatches))
+            has_changed |= self._drop_jobs_of_leavers()
             client = next((client for client, job in self._posted.items() if job.member_id in answered), None)
             if client is not None:
                 yield from self._take_reply(client, dispatches)
