@@ -4,8 +4,10 @@ It is a coordinator's home, without its secrets, and its members' and its edge's
 of training, except the team `over`.
 """
 
+import contextlib
 import json
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -106,3 +108,26 @@ def test_the_protected_teams_and_run_of_format_1_go_on(tmp_path):
     assert predicted.head(10).tolist() == pytest.approx(expected, abs=1e-5)
     entry = tailorfed.resume(tmp_path / "run", rounds=9, quiet=True).results["methods"]["auto"]
     assert (entry["rounds"], entry["privacy"]["epsilon"]) == (4, 3)
+
+
+@pytest.mark.long
+def test_a_team_of_format_1_with_row_privacy_does_not_end_on_the_round_that_was_best_before_the_upgrade(tmp_path):
+    """Its members no longer send scores, so no later round could take that round's place."""
+    shutil.copytree(FIXTURE.with_name("protections-format-1"), tmp_path, dirs_exist_ok=True)
+    with contextlib.closing(sqlite3.connect(tmp_path / "home" / "coordinator.sqlite")) as database, database:
+        query = "SELECT id, content FROM progress JOIN teams ON id = team WHERE name = 'masked'"
+        team, content = database.execute(query).fetchone()
+        progress = json.loads(content)
+        track = progress["tracks"]["ditto"]
+        track["kept"] = {"round": 2, "done": 2, "step": progress["step"], "states": track["states"]}
+        point = {"round": 2, "val": 0.5, "val_loss": 0.7, "bytes": 0}
+        database.execute("UPDATE progress SET content = ? WHERE team = ?", (json.dumps(progress), team))
+        scoring = "UPDATE rounds SET content = json_set(content, '$.points.ditto', json(?)) WHERE team = ? AND step = ?"
+        assert database.execute(scoring, (json.dumps(point), team, progress["step"])).rowcount == 1
+    coordinator = Coordinator(tmp_path)
+    try:
+        joined = {name: coordinator.join("masked", name, path) for name, path in FILES.items()}
+        results = coordinator.finish("masked", joined)
+    finally:
+        coordinator.close()
+    assert results["bern"].results["methods"]["ditto"]["selected_round"] == 6

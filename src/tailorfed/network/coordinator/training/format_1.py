@@ -38,6 +38,7 @@ def upgrade(home: Home, team: int, settings: Settings, tally_size: int, turns: M
         keeps_tallies = all(held.tallies.shape[1] == tally_size for held in latest.values())
         if settings.protection.has_row_privacy:  # whose members no longer send any
             keeps_tallies = False
+            _forget_best_rounds(progress)
         if latest and not keeps_tallies:
             _ask_for_scores_again(progress, settings)
             tensors[progress.step] = latest
@@ -144,3 +145,12 @@ def _ask_for_scores_again(progress: Progress, settings: Settings) -> None:
     is_scored = round % (settings.evaluation.eval_every or 1) == 0 or round == settings.training.rounds
     if progress.stage == "train" and (progress.starts or is_scored):
         progress.step += 1
+
+
+def _forget_best_rounds(progress: Progress) -> None:
+    """Makes the last round count in a team that still trains, since no later round could be scored as better."""
+    if progress.stage != "train":
+        return
+    for label, method in progress.run.methods.items():
+        method.best = None
+        progress.methods[label].best = None
