@@ -84,7 +84,7 @@ def test_a_default_team_masks_at_each_edge_that_is_large_enough_and_a_kill_chang
         assert not coordinator.status("t")["warnings"]
     uploaded = uploads(tmp_path / "before") + uploads(tmp_path / "cloud")
     assert (count(uploaded, "hierfavg/reply/keys"), count(uploaded, "hierfavg/reply/shared")) == (2 * 6, 6)
-    assert "an edge with fewer than 2 members cannot hide them" in " ".join(joined["bern"].output.split())
+    assert "an edge cannot hide them when fewer than 2 of its members" in " ".join(joined["bern"].output.split())
     assert_same_models(results, simulated(hospitals))
 
 

@@ -72,7 +72,7 @@ class Hiding:
         by_edge = tuple(label for label in tiered if _have_one_cohort(summable[label], summable[tiered[0]], settings))
         if not protection.secure_sum:
             reasons |= dict.fromkeys(tiered, "its edge rounds have other members than those of the hidden methods")
-            too_small = f"an edge with fewer than {rules.min_members} members cannot hide them (larger edges do)"
+            too_small = f"an edge cannot hide them when fewer than {rules.min_members} of its members send one"
             reasons |= dict.fromkeys(by_edge, too_small)
 
         masked = tuple(label for label in sending if label not in reasons)

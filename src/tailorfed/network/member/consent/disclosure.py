@@ -85,7 +85,7 @@ def disclosure_of(draft: Membership, setup: Setup) -> Disclosure:
         coordinator_reads_only_in_totals=in_totals,
         hides_summaries=hiding.summaries,
         columns={column.name: _column(column, units.get(column.name, "")) for column in setup.site.preview()},
-        members_get=_members_get(draft, fewest, "privacy" in summary, setup.task.stream is not None),
+        members_get=_members_get(draft, setup, hiding, fewest, "privacy" in summary),
         protections=[*further, *(_several_rows(setup, summary["privacy"]) if is_noisy else [])],
         traffic=describe_traffic(setup, hiding),
     )
@@ -208,7 +208,7 @@ def _dates(low: float, high: float) -> list[str]:
     return [str(np.datetime64(int(end), "D").astype(f"datetime64[{precision}]")) for end in (low, high)]
 
 
-def _members_get(draft: Membership, fewest: int | None, has_noise: bool, is_stream: bool) -> list[str]:
+def _members_get(draft: Membership, setup: Setup, hiding: Hiding, fewest: int | None, has_noise: bool) -> list[str]:
     risk = "" if has_noise else " A model can reveal something of the rows that trained it."
     found = [
         "The team's columns with their ranges, common values and rounded counts; its scores; and models that yours "
@@ -217,17 +217,30 @@ def _members_get(draft: Membership, fewest: int | None, has_noise: bool, is_stre
     if (fewest or 2) < 3:
         way_out = " To train only among three or more, add --require secure-sum." if fewest else ""
         found.append(f"In a team of two, the other member can work out your part of these.{way_out}")
-        if is_stream:
+        if part_of_team := _part_of_team(setup, hiding):
             found.append(
-                "A round has only the members that have new rows. If that is you and one other, that member can work "
-                "out your update, however large the team is."
+                f"{part_of_team} If that is you and one other, that member can work out your update, however large the "
+                "team is."
             )
+    if hiding.open and not has_noise:
+        found.append(f"For {', '.join(hiding.open)}, a model that others get can come from your update alone.")
     if edge := draft.offer.edge:
         found.append(
             f"You connect only to the edge {shown(edge)}. It sees your network address and all that you send and get, "
             "and holds your credential, so it could act as you."
         )
     return found
+
+
+def _part_of_team(setup: Setup, hiding: Hiding) -> str | None:
+    """Returns a sentence on which members are combined, if those are as a rule only some of the team."""
+    if setup.task.stream is not None:
+        return "A round has only the members that have new rows."
+    if hiding.by_edge:
+        return "An edge round has only the members at one edge."
+    if setup.task.settings().scheduling.sample:
+        return "A round has only a sample of the members."
+    return None
 
 
 def _several_rows(setup: Setup, privacy: Mapping[str, Any]) -> list[str]:
