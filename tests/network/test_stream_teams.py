@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from federations import Coordinator, until
-from streams.streams import QUICK, flat_weights, loaded, readings, scale_updates, weights
+from streams.streams import QUICK, flat_weights, loaded, readings, record_ratios, scale_updates, weights
 
 import tailorfed
 
@@ -60,6 +62,23 @@ def test_the_median_withstands_a_bad_member(coordinator, tmp_path):
     torch.testing.assert_close(team_weights(results), weights(robust), rtol=0, atol=1e-4)
     real, unprotected = (result.results["methods"]["fedavg"]["clients"]["a"]["test"] for result in (results["a"], mean))
     assert real > 0.85 and unprotected < 0.6
+
+
+@pytest.mark.parametrize("opening", [["--aggregate", "median", "--remedy", "clear"], []], ids=["open", "hidden"])
+def test_an_input_that_one_row_of_a_round_sets_is_in_no_open_update(coordinator, tmp_path, opening):
+    """The weight of a constant input moves in proportion to the bias, and so says nothing of any row."""
+    frame = readings(256, sites=("a", "b"))
+    frame["dose"] = np.where(frame.hour % 32 == 7, "given", "none")
+    options = ["--method", "fedavg", "--model", "linear", "--rounds", 4, "--warm-up", 256, "--lr", 0.5, "--epochs", 1]
+    coordinator.team("create", "t", *COLUMNS, *options, "--detect", "none", *opening)
+    files = write_files(frame, tmp_path)
+    joined = {"a": coordinator.join("t", "a", files.pop("a"), prelude=partial(record_ratios, tmp_path / "ratios"))}
+    joined |= coordinator.join_all("t", files)
+    until(lambda: coordinator._is_ready("t", "a"), coordinator.outputs)
+    coordinator.start("t")
+    coordinator.finish("t", joined)
+    ratios = np.loadtxt(tmp_path / "ratios")
+    assert len(ratios) == 4 and (np.ptp(ratios) < 1e-3) == bool(opening), ratios
 
 
 def test_a_team_of_format_1_goes_on_to_the_weights_of_that_release(tmp_path):

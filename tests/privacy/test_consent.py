@@ -7,17 +7,21 @@ import planted
 import pytest
 from support import visits
 
+import tailorfed
+from tailorfed.core.contract.context import Problem
 from tailorfed.errors import InputError
 from tailorfed.methods.catalogue import built_in
 from tailorfed.network.coordinator.admin.new_team import create_team
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.credentials import Address
+from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.consent.screen import disclose
 from tailorfed.network.member.demands import parse_demands
 from tailorfed.network.member.setup import Choices, Setup
 from tailorfed.network.membership import Membership
-from tailorfed.network.protocol import Offer
+from tailorfed.network.protocol import AgreedSettings, Offer
 from tailorfed.network.task import TeamRequest
+from tailorfed.network.task_code import make_plans, settled_settings, task_methods
 
 
 @pytest.fixture
@@ -91,6 +95,32 @@ def test_a_members_own_choices_change_the_screen(screen):
     assert "at least 10 people" in shown[TOTAL.replace("2", "3")]
     with pytest.raises(InputError, match="as few as 2 members, not 3"):
         screen(["ditto"], own=own, secure_sum=True, min_members=2)
+
+
+@pytest.mark.parametrize(
+    ("method", "training", "words"),
+    [
+        ("hierfavg", {"secure_sum": True, "min_members": 2}, "at one edge. If that is you and one other"),
+        ("ditto", {"sample": 2}, "a sample of the members. If that is you and one other"),
+        ("ditto", {"aggregate": "median", "min_members": 3}, "can come from your update alone"),
+    ],
+)
+def test_it_says_when_another_member_of_a_large_team_can_work_out_an_update(screen, method, training, words):
+    assert words in sections(screen([method], **training))["Other members get"]
+
+
+@pytest.mark.parametrize("sample", [2, 3])
+def test_rare_inputs_are_masked_wherever_a_sample_is_too_small_to_hide_an_update(tmp_path, sample):
+    request = TeamRequest(
+        name="t", data={"target": "y"}, training={"sample": sample, "min_members": 3}, methods=["ditto"]
+    )
+    task = create_team(Home(tmp_path, create=True), request, "a test").task
+    schema = tailorfed.load(visits(), client="hospital", target="readmitted").prepare(0).schema
+    agreed = AgreedSettings(agreed_schema=schema.model_dump(mode="json"), problem={}, settled={"clip": 0}, model={})
+    methods = task_methods(task, {})
+    problem = Problem.of(schema.task, schema.outputs, np.full(4, 100), None)
+    _, plans = make_plans(methods, "mlp", schema, settled_settings(task, agreed), problem, 4)
+    assert plans["ditto"].masks_rare_inputs == ("ditto" in Hiding.of(task, methods).open) == (sample == 2)
 
 
 def test_row_privacy_says_what_it_gives_a_person_with_several_rows(screen):

@@ -64,3 +64,19 @@ def scale_updates():
         return state, reply.but(shared=down.shared - 10 * (reply.shared - down.shared))
 
     StreamMethod.play = scaled
+
+
+def record_ratios(path):
+    """For each update of a linear model, writes the step of its last input's weight over the step of its bias."""
+    from tailorfed.network.member.training.stream_method import StreamMethod
+
+    play = StreamMethod.play
+
+    def recorded(self, part, down, *rest):
+        state, reply = play(self, part, down, *rest)
+        bias, weight = sorted((reply.shared - down.shared).values(), key=torch.Tensor.dim)
+        with path.open("a") as file:
+            print(float(weight[0, -1] / bias[0]), file=file)
+        return state, reply
+
+    StreamMethod.play = recorded

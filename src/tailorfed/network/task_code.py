@@ -162,4 +162,6 @@ def settled_settings(task: TeamTask, agreed: AgreedSettings) -> Settings:
     if rounds and settings.protection.dp_rounds:
         rounds = min(rounds, settings.protection.dp_rounds)
     sends_frozen = bool(agreed.model) and "frozen" not in agreed.model
-    return settings.but(metric=metric, rounds=rounds, hides_uploads=task.hidden is not None, sends_frozen=sends_frozen)
+    sample = settings.scheduling.sample
+    hides_uploads = task.hidden is not None and (sample is None or sample >= task.hidden.min_members)
+    return settings.but(metric=metric, rounds=rounds, hides_uploads=hides_uploads, sends_frozen=sends_frozen)

@@ -18,6 +18,7 @@ from tailorfed.streams.client_state import ClientState
 from tailorfed.streams.concepts import MOST_CONCEPTS, Change, Concepts
 from tailorfed.streams.monitor import NewRows
 from tailorfed.streams.plan import StreamPlan
+from tailorfed.streams.rare_inputs import mask_rare_inputs
 from tailorfed.streams.scores import HISTORY, Curve, Retention
 
 _CURRENT = -1  # in place of the number of an ended task
@@ -196,6 +197,8 @@ class Learner:
             rows = remedy.training_rows(before, rows, c)
             state.remedies[remedy.name] = remedy.remember(before, positions, outputs[is_training], c)
         state.recent = rows
+        if self._plan.masks_rare_inputs:
+            mask_rare_inputs(state)
         state.trained += len(positions)
 
     def _view(self, trained: Weights, task: int = _CURRENT) -> Weights:

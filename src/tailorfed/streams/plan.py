@@ -22,6 +22,7 @@ class StreamPlan:
         metric: What predictions are scored by.
         is_frozen: Whether training stops after the warm-up.
         looks_back: Whether the remedies need the model from before an alarm's onset.
+        masks_rare_inputs: Whether a client trains without the inputs that few of a round's training rows set.
     """
 
     plan: Plan
@@ -30,6 +31,7 @@ class StreamPlan:
     metric: MeanMetric
     is_frozen: bool = False
     looks_back: bool = False
+    masks_rare_inputs: bool = False
 
     @property
     def task_remedy(self) -> TaskRemedy | None:

@@ -23,13 +23,18 @@ def without_rare_inputs(client_data: ClientData) -> ClientData:
     for client in np.flatnonzero(train.sizes).tolist():
         x = train.of(client).x.numpy(force=True)
         people = people_among(train.people, train.starts[client], len(x))
-        usual = np.median(x, axis=0)
-        rare = np.flatnonzero(~are_enough(x != usual, people))
-        # A tiny client's median is somebody's value. The encoder's 0 is everybody's.
-        instead = train.examples.x.new_tensor(np.where(are_enough(x == usual, people), usual, 0)[rare])
+        rare, constants = find_rare_inputs(x, people)
         for split in (train, val):
-            split.of(client).x[:, rare] = instead
+            split.of(client).x[:, rare] = train.examples.x.new_tensor(constants)
     return replace(client_data, train=train, val=val)
+
+
+def find_rare_inputs(x: np.ndarray, people: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the columns of `x` in which too few people differ from the median, and a constant for each."""
+    usual = np.median(x, axis=0)
+    rare = np.flatnonzero(~are_enough(x != usual, people))
+    # A tiny client's median is somebody's value. The encoder's 0 is everybody's.
+    return rare, np.where(are_enough(x == usual, people), usual, 0)[rare]
 
 
 def _with_copied_inputs(split: Split) -> Split:

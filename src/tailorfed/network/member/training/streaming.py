@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from tailorfed.clients.faults import MethodError
+from tailorfed.core.contract.people import FEWEST_PEOPLE
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.tensors.record import Record
@@ -73,8 +75,10 @@ class StreamTrainer:
         self._file = GrowingFile(setup.choices.data, setup.read, terms.schema, say)
         self._monitor = planning.make_monitor(stream, terms.schema, self._metric, terms.settings.training.seed)
         self._methods = {}
+        is_about_people = model.reads_table and setup.site.min_cell >= FEWEST_PEOPLE
         for label, candidate in planning.candidates(setup.methods, stream).items():
             stream_plan = planning.make_stream_plan(candidate, plans[label], [model], self._metric)
+            stream_plan = replace(stream_plan, masks_rare_inputs=is_about_people and label in outlet.hiding.open)
             self._methods[label] = StreamMethod(stream_plan, setup.offer.name, terms, executor, setup.site.min_cell)
         self._idle_round = -1
         self._wait_seconds = 0.0

@@ -1,0 +1,30 @@
+"""Keeps the inputs that few of a round's rows set out of an update that the server sees by itself."""
+
+from __future__ import annotations
+
+import numpy as np
+from torch import Tensor
+
+from tailorfed.clients.wrappers.rare_inputs import find_rare_inputs
+from tailorfed.core.steps.batch import Examples
+from tailorfed.streams.client_state import ClientState
+
+
+def mask_rare_inputs(state: ClientState) -> None:
+    """Makes those inputs constant in the client's training rows, and in any rows that a remedy drew for its steps."""
+    x = state.recent.x.numpy()
+    if not len(x):
+        return
+    rare, constants = find_rare_inputs(x, people=None)
+    # A round may have only five rows. An input with another value in each is set by all, though one is the median.
+    has_repeats = (np.diff(np.sort(x[:, rare], axis=0), axis=0) == 0).any(axis=0)
+
+    def masked(rows: Tensor) -> Tensor:
+        rows = rows.clone()
+        rows[:, rare[has_repeats]] = rows.new_tensor(constants[has_repeats])
+        return rows
+
+    state.recent = Examples(masked(state.recent.x), state.recent.y)
+    for name, inputs in state.drawn.items():
+        if "x" in vars(inputs):
+            state.drawn[name] = inputs.but(x=masked(inputs.x))
