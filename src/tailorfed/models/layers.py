@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
 
 from tailorfed.core.model.architecture import Architecture
+from tailorfed.errors import InputError
 
 _found: weakref.WeakKeyDictionary[Architecture, dict[str, frozenset[str]]] = weakref.WeakKeyDictionary()
 
@@ -66,3 +67,16 @@ def _place(owner: str, called: list[str]) -> int:
     while owner not in called:
         owner = owner.rpartition(".")[0]
     return called.index(owner)
+
+
+def with_new_head(model: Architecture, make_head: Callable[[nn.Linear], nn.Module], method: str) -> Architecture:
+    """Returns the model with its head, which must be one linear layer, replaced by what `make_head` builds from it."""
+    module = model.module()
+    layer = model.head_layers[0]
+    head = dict(module.named_modules()).get(layer)
+    if len(model.head_layers) > 1 or type(head) is not nn.Linear:
+        raise InputError(f"{method} needs one linear layer as the head, and {layer!r} is not. Name one with --head.")
+    new_head = make_head(head).to(head.weight)
+    if layer:
+        module.set_submodule(layer, new_head)
+    return Architecture(module if layer else new_head, [layer], model.example)

@@ -17,6 +17,7 @@ from tailorfed.core.tensors.record import Net, Record
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
 from tailorfed.models.analysis.occlusion import are_images, as_shown, occlusion_maps
+from tailorfed.models.layers import with_new_head
 from tailorfed.models.parts.policy_head import PolicyHead
 
 _BANDWIDTHS = (10, 15, 20, 50)
@@ -61,20 +62,15 @@ class FedCP(Method):
         return f"fedcp policy={json.dumps(self.policy)}"
 
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
-        module = model.module()
-        layer = model.head_layers[0]
-        head = dict(module.named_modules()).get(layer)
-        if len(model.head_layers) > 1 or type(head) is not nn.Linear:
-            raise InputError(f"fedcp needs one linear layer as the head, and {layer!r} is not. Name one with --head.")
+        return with_new_head(model, self._policy_head, self.name)
+
+    def _policy_head(self, head: nn.Linear) -> PolicyHead:
         if head.in_features > _MOST_FEATURES:
             raise InputError(
                 f"fedcp takes at most {_MOST_FEATURES:,} features into the head, and this model has "
                 f"{head.in_features:,}. Use a model with a narrower last hidden layer."
             )
-        policy_head = PolicyHead(head, self.policy).to(head.weight)
-        if layer:
-            module.set_submodule(layer, policy_head)
-        return Architecture(module if layer else policy_head, [layer], model.example)
+        return PolicyHead(head, self.policy)
 
     def init_server(self, s: ServerContext) -> Record:
         return Record(shared=s.model.initial.without(_part(s.model, "personal") | _part(s.model, "context")))

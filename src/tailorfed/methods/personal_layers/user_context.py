@@ -2,14 +2,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
-from torch import nn
 
 from tailorfed.core.contract.context import ClientContext, Problem
 from tailorfed.core.contract.method import Method
 from tailorfed.core.contract.settings import setting
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.tensors.record import Record
-from tailorfed.errors import InputError
+from tailorfed.models.layers import with_new_head
 from tailorfed.models.parts.context_head import ContextHead
 
 
@@ -41,17 +40,7 @@ class UserContext(Method):
     def architecture(self, model: Architecture, problem: Problem) -> Architecture:
         if not self.width:
             return model
-        module = model.module()
-        layer = model.head_layers[0]
-        head = dict(module.named_modules()).get(layer)
-        if len(model.head_layers) > 1 or type(head) is not nn.Linear:
-            raise InputError(
-                f"user-context needs one linear layer as the head, and {layer!r} is not. Name one with --head."
-            )
-        context_head = ContextHead(head, self.width, self.hidden).to(head.weight)
-        if layer:
-            module.set_submodule(layer, context_head)
-        return Architecture(module if layer else context_head, [layer], model.example)
+        return with_new_head(model, lambda head: ContextHead(head, self.width, self.hidden), self.name)
 
     def personal(self, model: Architecture) -> Collection[str]:
         return [f"{model.head_layers[0]}.context".lstrip(".")] if self.width else []

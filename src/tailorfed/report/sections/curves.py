@@ -11,7 +11,7 @@ from tailorfed.report.charts import ACCENT, GREY, INK, Panel, axis, figure, shor
 from tailorfed.report.wording import Units
 
 MOST_POINTS = 200
-WORST_SHOWN = 3  # times the worst selected error: one wild round must not flatten every curve
+_WORST_SHOWN = 3  # times the worst selected error: one wild round must not flatten every curve
 
 
 def curve_panels(results: Results) -> list[Panel]:
@@ -50,15 +50,19 @@ def curve_panels(results: Results) -> list[Panel]:
 
 def score_axis(results: Results, curves: dict[str, list[Point]]) -> dict[str, Any]:
     """Returns one axis that suits all these curves."""
-    units = Units.of(results)
     scores = [[point.val for point in curve if point.val is not None] for curve in curves.values()]
+    return axis_for_scores(scores, Units.of(results), results.higher_is_better, ticks=5)
+
+
+def axis_for_scores(scores: list[list[float]], units: Units, higher_is_better: bool, ticks: int) -> dict[str, Any]:
+    """Returns an axis for curves with these scores, which cuts off errors far above every curve's best."""
     low = min(map(min, scores))
     high = max(map(max, scores))
-    if not results.higher_is_better and low >= 0:
-        high = min(high, WORST_SHOWN * max(map(min, scores)))
+    if not higher_is_better and low >= 0:
+        high = min(high, _WORST_SHOWN * max(map(min, scores)))
     margin = 0.08 * ((high - low) or abs(high) or 1)
     span = [(low - margin) * units.scale, (high + margin) * units.scale]
-    return axis(range=span, ticksuffix="%" if units.percent else "", nticks=5)
+    return axis(range=span, ticksuffix="%" if units.percent else "", nticks=ticks)
 
 
 def scaled_scores(points: list[Point], units: Units) -> list[float | None]:

@@ -14,7 +14,7 @@ from tailorfed.network.coordinator.records.teams import OVER, Team
 from tailorfed.network.task_code import load_prediction_task
 from tailorfed.report.charts import GREY, Figure, axis, figure, label, short
 from tailorfed.report.sections.collaboration import collaboration_panel
-from tailorfed.report.sections.curves import MOST_POINTS, WORST_SHOWN
+from tailorfed.report.sections.curves import MOST_POINTS, axis_for_scores
 from tailorfed.report.wording import VERDICT_WORDS, Units
 from tailorfed.tasks import BUILT_IN_METRICS, Metric, find_task
 
@@ -71,15 +71,9 @@ def _curve_figure(curves: dict[str, list[Point]], units: Units, higher_is_better
         for name, curve in curves.items()
     ]
     values = [[point["val"] for point in curve] for curve in curves.values()]
-    low = min(map(min, values))
-    high = max(map(max, values))
-    if not higher_is_better and low >= 0:
-        high = min(high, WORST_SHOWN * max(map(min, values)))
-    margin = 0.08 * ((high - low) or abs(high) or 1)
     last = max(rounds or 0, *(curve[-1]["round"] for curve in curves.values()), 1)
     xaxis = axis("round", showgrid=False, range=[0, last], **({"dtick": 1} if last <= 8 else {"nticks": 8}))
-    span = [(low - margin) * units.scale, (high + margin) * units.scale]
-    yaxis = axis(range=span, ticksuffix="%" if units.percent else "", nticks=6)
+    yaxis = axis_for_scores(values, units, higher_is_better, ticks=6)
     legend = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"}
     # With `uirevision`, a method that the user has hidden stays hidden when the next round is drawn.
     return figure(traces, 320, xaxis, yaxis, showlegend=True, legend=legend, uirevision="kept")
