@@ -26,7 +26,7 @@ from tailorfed.experiment.planning.baselines import with_fair_baselines
 from tailorfed.experiment.planning.client_models import ClientModels, Models
 from tailorfed.experiment.planning.protecting import within_protection
 from tailorfed.experiment.planning.resources import name_of_profiles, name_of_public
-from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
+from tailorfed.experiment.planning.tuning import apply_changes
 from tailorfed.experiment.results.result import Result
 from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.experiment.settings.settings import Settings, parse_settings
@@ -132,11 +132,8 @@ def _choose_methods(
     method_list.check_search(settings, chosen)
     if settings.evaluation.baselines:
         chosen = method_list.with_baselines(chosen, shared_model=not mixed)
-    if not chosen:
-        raise InputError("There is no method to train. Name one with --method.")
-    settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
-    settings, changes = tune_augment(settings, changes, chosen)
-    labelled = method_list.labelled(within_protection(settings, method_list.apply_settings(chosen, changes)))
+    settings, chosen = apply_changes(settings, chosen, changes)
+    labelled = method_list.labelled(within_protection(settings, chosen))
     if settings.evaluation.baselines and ALONE not in labelled:  # only variants of it
         labelled = {ALONE: method_list.make_method(ALONE), **labelled}
     return with_fair_baselines(settings, labelled)

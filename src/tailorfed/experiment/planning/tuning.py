@@ -1,4 +1,4 @@
-"""Takes from `--set` the settings of the methods that `--schedule` and `--augment` name."""
+"""Deals the changes of `--set` to the methods, and to those that `--schedule` and `--augment` name."""
 
 from __future__ import annotations
 
@@ -8,14 +8,23 @@ from typing import Any
 from tailorfed.core.contract.method import Method
 from tailorfed.errors import InputError
 from tailorfed.experiment.planning.augmenting import make_augmentation, takes_augmentation
-from tailorfed.experiment.planning.method_list import make_method
+from tailorfed.experiment.planning.method_list import apply_settings, make_method
 from tailorfed.experiment.settings.settings import Settings
 
 Changes = Mapping[str, Any]  # such as {"ditto.lam": 0.1}
 _OF_STEPS = ("lr", "rho")  # settings of the scheduling methods that say nothing about the schedule
 
 
-def tune_schedule(settings: Settings, changes: Changes, methods: Collection[str]) -> tuple[Settings, Changes]:
+def apply_changes(settings: Settings, methods: list[Method], changes: Changes) -> tuple[Settings, list[Method]]:
+    """Returns the settings and the methods with their parts of `changes`. A list of values makes a variant for each."""
+    if not methods:
+        raise InputError("There is no method to train. Name one with --method.")
+    settings, changes = _tune_schedule(settings, changes, [method.name for method in methods])
+    settings, changes = _tune_augment(settings, changes, methods)
+    return settings, apply_settings(methods, changes)
+
+
+def _tune_schedule(settings: Settings, changes: Changes, methods: Collection[str]) -> tuple[Settings, Changes]:
     """Returns the settings with what `changes` says of the schedule, and the changes left for the `methods`."""
     name = settings.scheduling.schedule
     if name is None and settings.schedule_settings:
@@ -26,7 +35,7 @@ def tune_schedule(settings: Settings, changes: Changes, methods: Collection[str]
     return settings.but(schedule_settings=tuned), left
 
 
-def tune_augment(settings: Settings, changes: Changes, methods: Collection[Method]) -> tuple[Settings, Changes]:
+def _tune_augment(settings: Settings, changes: Changes, methods: Collection[Method]) -> tuple[Settings, Changes]:
     """Returns the settings with what `changes` says of the augmentation, and the changes left for the `methods`."""
     name = settings.training.augment
     if name is None and settings.augment_settings:

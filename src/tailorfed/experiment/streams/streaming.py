@@ -27,7 +27,7 @@ from tailorfed.experiment.planning.client_models import ClientModels, Models, ch
 from tailorfed.experiment.planning.defaults import with_defaults
 from tailorfed.experiment.planning.features import check_options
 from tailorfed.experiment.planning.resources import check_runtime, name_of_profiles, name_of_public
-from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
+from tailorfed.experiment.planning.tuning import apply_changes
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.streams import planning
 from tailorfed.experiment.streams.defaults import default_methods
@@ -236,14 +236,11 @@ def _choose_methods(
 ) -> tuple[Settings, StreamSettings, list[Method]]:
     """Returns the settings and the methods, each with its part of `changes`."""
     chosen = method_list.make_methods(default_methods(stream) if methods is None else methods)
-    if not chosen:
-        raise InputError("There is no method to train. Name one with --method.")
     if not isinstance(changes, Mapping):
         raise InputError(f"set takes a dict such as {{'replay.memory': 100}}, not {changes!r}.")
     stream, changes = planning.tune_remedies(stream, changes)
-    settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
-    settings, changes = tune_augment(settings, changes, chosen)
-    return settings, stream, method_list.apply_settings(chosen, changes)
+    settings, chosen = apply_changes(settings, chosen, changes)
+    return settings, stream, chosen
 
 
 def _read_again(data: Any, settings: Settings, schema: Schema) -> StreamRows:

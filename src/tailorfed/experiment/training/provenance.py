@@ -168,9 +168,9 @@ def check_unchanged(comparison: Comparison, stored: dict[str, Any]) -> list[str]
             )
     moved = [f"{name} {old}" for name, old in stored["versions"].items() if versions().get(name) != old]
     warnings = [f"The run began with {', '.join(moved)}. It goes on, but rounding may differ."] if moved else []
-    return warnings + ["The model's initial weights are new, and what has not trained yet starts from them."] * len(
-        changed
-    )
+    if changed:
+        warnings.append("The model's initial weights are new, and what has not trained yet starts from them.")
+    return warnings
 
 
 def _still(then: Any, now: Any) -> bool:

@@ -20,7 +20,7 @@ from tailorfed.experiment.planning import method_list
 from tailorfed.experiment.planning.baselines import with_fair_baselines
 from tailorfed.experiment.planning.plans import schedule_for
 from tailorfed.experiment.planning.protecting import check_extra, within_protection
-from tailorfed.experiment.planning.tuning import tune_augment, tune_schedule
+from tailorfed.experiment.planning.tuning import apply_changes
 from tailorfed.methods.catalogue import built_in
 from tailorfed.models.build import build_architecture, is_builtin, refuse_misspelled_model
 from tailorfed.network.coordinator.admin.stream_task import as_stream, check_stream_methods
@@ -169,11 +169,10 @@ def _choose_methods(
     if settings.evaluation.baselines:
         # A shared baseline would send more than was asked for.
         chosen = method_list.with_baselines(chosen, shared_model=False)
-    settings, changes = tune_schedule(settings, changes, [method.name for method in chosen])
-    settings, changes = tune_augment(settings, changes, chosen)
+    settings, chosen = apply_changes(settings, chosen, changes)
     tuned = {"schedule_settings": settings.schedule_settings, "augment_settings": settings.augment_settings}
     training = task.training | {name: value for name, value in tuned.items() if value}
-    methods = method_list.labelled(within_protection(settings, method_list.apply_settings(chosen, changes)))
+    methods = method_list.labelled(within_protection(settings, chosen))
     if task.stream is None:
         settings, methods = with_fair_baselines(settings, methods)
         training["client_scales"] = settings.client_scales
