@@ -156,10 +156,10 @@ def test_beyond_its_effort_sigma_is_measured_on_samples_and_says_so(monkeypatch)
     shown = measures._similarity(
         c, c.net(model.initial), to_client_data(q.scenario(0.1).federation(), None).train, tuple("abc")
     )
-    assert None not in shown["delta"]["clients"].values()
-    assert list(shown["sigma"]["clients"].values()).count(None) == 2
-    assert "at most 256 random rows" in shown["sigma"]["meaning"]
-    assert "1 of the 3 clients" in shown["sigma"]["meaning"]
+    assert None not in shown["delta"].clients.values()
+    assert list(shown["sigma"].clients.values()).count(None) == 2
+    assert "at most 256 random rows" in shown["sigma"].meaning
+    assert "1 of the 3 clients" in shown["sigma"].meaning
 
 
 def test_a_run_reports_similarity_and_the_score_before_tuning_of_the_selected_round():

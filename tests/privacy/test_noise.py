@@ -78,7 +78,8 @@ def test_the_noise_on_clients_is_what_the_budget_needs(options):
     assert noise.std() == pytest.approx(result.results["protection"]["privacy"]["noise"], rel=0.02)
     assert (1.6 if rate < 1 else 1.95) < exact_epsilon(float(noise.std()), rate, rounds) < 2.05
     assert result.results["methods"]["watched"]["privacy"] == {"epsilon": 2, "delta": DELTA}
-    assert all(not step["frozen"].any() for step in steps)
+    assert all("frozen" not in step for step in steps)
+    assert result.model(result.clients[0], "watched").frozen.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("client", [0, 4])

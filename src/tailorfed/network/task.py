@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tailorfed.core.steps.optimizer_names import check_built_in
+from tailorfed.core.steps.optimizer_text import check_built_in
 from tailorfed.data.options import DataOptions, Names, flag, parse_options
 from tailorfed.errors import InputError
 from tailorfed.experiment.settings.settings import NOT_FOR_TEAMS, Settings, parse_settings

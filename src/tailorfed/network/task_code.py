@@ -13,7 +13,7 @@ from tailorfed.core.contract.context import Problem
 from tailorfed.core.contract.method import Method
 from tailorfed.core.model.architecture import Architecture
 from tailorfed.core.planning.plan import Plan
-from tailorfed.core.steps.optimizer_names import check_built_in
+from tailorfed.core.steps.optimizer_text import check_built_in
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from tailorfed.core.steps.optimizer_text import BUILT_IN_NAMES, split_name
 from tailorfed.core.steps.optimizers import SGD, Adam, Optimizer
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.user_code.importing import IN_MEMORY, anchored, import_named, name_for_import
 
-BUILT_IN: dict[str, type[Optimizer]] = {"sgd": SGD, "adam": Adam}
+BUILT_IN: dict[str, type[Optimizer]] = dict(zip(BUILT_IN_NAMES, (SGD, Adam), strict=True))
 
-_CALL = re.compile(r"(\w+|.*?: ?\w+)(\(.*\))?", re.DOTALL)
 _last_given: dict[str, type[Optimizer]] = {}  # classes from memory, of which several may have one name
 
 
@@ -54,20 +53,6 @@ def find_optimizer(text: str) -> Optimizer:
     if not (isinstance(kind, type) and issubclass(kind, Optimizer)):
         raise InputError(f"{name!r} is not an optimizer. Name a subclass of tailorfed.methods.Optimizer.")
     return _made(kind, text)
-
-
-def check_built_in(text: str) -> None:
-    """Refuses a user's own optimizer. Call it on any name from the network, since finding it would import code."""
-    if split_name(text)[0] not in BUILT_IN:
-        raise InputError(f"A team takes the optimizers {' and '.join(BUILT_IN)}. Your own works only in a simulation.")
-
-
-def split_name(text: str) -> tuple[str, str]:
-    """Returns the name of the optimizer's class, and its arguments with their brackets."""
-    call = _CALL.fullmatch(text)
-    if call is None:
-        raise InputError(f"The optimizer {text!r} cannot be read. Write it as in adam or 'adam(beta_1=0.5)'.")
-    return call[1], call[2] or ""
 
 
 def _made(kind: type[Optimizer], text: str) -> Optimizer:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tailorfed.core.steps.optimizer_names import split_name
+from tailorfed.core.steps.optimizer_text import split_name
 from tailorfed.errors import InputError
 from tailorfed.store.run_folder import RunFolder
 from tailorfed.tasks import register_task
