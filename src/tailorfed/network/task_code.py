@@ -12,7 +12,9 @@ import numpy as np
 from tailorfed.core.contract.context import Problem
 from tailorfed.core.contract.method import Method
 from tailorfed.core.model.architecture import Architecture
+from tailorfed.core.planning.features import declared_features
 from tailorfed.core.planning.plan import Plan
+from tailorfed.core.planning.refusals import Feature, refuse_conflicts
 from tailorfed.core.steps.optimizer_text import check_built_in
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.data.schema import Schema
@@ -64,8 +66,7 @@ def task_methods(task: TeamTask, code: Code) -> dict[str, Method]:
         if name not in built_in() and name not in code:
             raise InputError(_lacking("method", name, "module:Class"))
         methods[label] = method = augmented(settings, make_method(described | {"name": code.get(name, name)}))
-        if method.needs_pooled:
-            raise InputError(f"{method.name} needs all rows in one place, so only a simulation can run it.")
+        refuse_conflicts({**declared_features(method), Feature.TEAM: True}, method.name)
     return methods
 
 
