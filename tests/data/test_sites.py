@@ -115,6 +115,12 @@ def test_grades_that_look_like_numbers_at_one_member(tmp_path):
     assert agreement.schema.inputs.columns[1].values == ("1", "2", "3+")
 
 
+def test_a_category_that_members_write_with_and_without_a_last_zero(tmp_path):
+    frames = {"a": visits(60, 0).assign(pill=["0.50", "1.50"] * 30), "b": visits(60, 1).assign(pill=[0.5, 1.5] * 30)}
+    _, agreement = assert_as_simulated(tmp_path, saved(tmp_path, frames), target="y", categorical="pill", accept="all")
+    assert [column.values for column in agreement.schema.inputs.columns if column.name == "pill"] == [("0.5", "1.5")]
+
+
 def test_who_joins_first_decides_nothing(tmp_path):
     frames = {"a": visits().assign(extra=range(60)), "b": visits(seed=1), "c": visits(seed=2).rename(columns=str.upper)}
     sites = read_sites(saved(tmp_path, frames), target="y")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from tailorfed.data.encode.table_encoder import MISSING_CODE
-from tailorfed.data.names.spelling import category_key, input_key
+from tailorfed.data.names.spelling import category_key
 from tailorfed.data.read.files.cells import MISSING
 from tailorfed.data.schema import Schema
 from tailorfed.export.description import Description, typed_labels
@@ -114,8 +113,6 @@ def _code(nodes: _Nodes, entry: dict[str, Any]) -> str:
     for key, code in known:
         for spelling in _spellings(key):
             codes.setdefault(spelling.encode().lower().decode(), code)
-    for key, code in known:  # As in `CategoryColumn.codes`, 0.5 takes the input of 0.50 if it has none.
-        codes.setdefault(category_key(key), code)
     lowered = nodes.add("StringNormalizer", [entry["name"]], case_change_action="LOWER", locale="C")
     return nodes.add(
         "LabelEncoder",
@@ -128,11 +125,11 @@ def _code(nodes: _Nodes, entry: dict[str, Any]) -> str:
 
 
 def _spellings(key: str) -> list[str]:
-    """Returns the usual ways to write what `input_key` turns into `key`."""
+    """Returns the usual ways to write what `category_key` turns into `key`."""
     plain = (key, key.upper().lower(), key.replace("ss", "\u00df"))  # folding also hides a final sigma and a sharp s
     cased = [spelling for form in plain for spelling in (form, form.upper(), form.title(), form.capitalize())]
-    candidates = [*cased, f"{key}.0"] if re.fullmatch(r"-?\d+", key) else cased
-    return [spelling for spelling in candidates if input_key(spelling) == key]
+    padded = [key + zeros for zeros in ("0", "00", ".0", ".00")]
+    return [spelling for spelling in [*cased, *padded] if category_key(spelling) == key]
 
 
 def _forget_origins(message: Any) -> None:

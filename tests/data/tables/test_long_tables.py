@@ -288,6 +288,21 @@ def test_every_way_in_gives_the_same_values(seed, script, tmp_path):
     assert exported["ward"][is_common].tolist() == written.ward[is_common].str.lower().tolist()
 
 
+def test_a_category_is_one_input_with_or_without_its_last_zero(script, tmp_path):
+    frame = plain_frame(400).drop(columns="site")
+    (folder := tmp_path / "sites").mkdir()
+    frame[:200].assign(pill=["0.50", "1.50"] * 100).to_csv(folder / "a.csv", index=False)
+    frame[200:].assign(pill=["0.5", "1.5"] * 100).to_csv(folder / "b.csv", index=False)
+    frame[:4].assign(pill=["0.5", "0.50", "1.500", "1.5"]).to_csv(new := tmp_path / "new.csv", index=False)
+    options = ROLES | {"client": None, "categorical": "pill"}
+    for schema in (tailorfed.load(folder, **options).prepare(0).schema, as_read(folder, **options)[1]):
+        names = schema.inputs.feature_names
+        assert [name for name in names if name.startswith("pill=")] == ["pill=0.5", "pill=1.5"]
+        assert read_new_rows(new, schema).x[:, names.index("pill=0.5")].tolist() == [1, 1, 0, 0]
+        exported = script.read_table_inputs(new, describe(schema, "onnx", client="a", method="local"))
+        assert exported.values["pill"].tolist() == ["0.5", "0.5", "1.5", "1.5"]
+
+
 def test_a_stream_renames_each_file_of_a_folder_as_load_does(tmp_path):
     frame = plain_frame().drop(columns="site")
     frame[:700].to_csv(tmp_path / "a.csv", index=False)

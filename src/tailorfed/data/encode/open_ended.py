@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import CategoryColumn, EncodedColumn, NumberColumn, Scaling, TableEncoder
-from tailorfed.data.names.spelling import input_key
+from tailorfed.data.names.spelling import category_key
 from tailorfed.data.phrases import listed, shown
 from tailorfed.errors import InputError
 
@@ -34,7 +34,7 @@ def opened(
             scaling = Scaling(center=0, scale=1, knee=size)
             columns.append(NumberColumn(name=name, scalings=(scaling,)))
         else:
-            known = tuple(input_key(str(value)) for value in values)
+            known = tuple(category_key(str(value)) for value in values)
             columns.append(CategoryColumn(name=name, values=known, flag_other=True))
     kept = [note for note in notes if not any(shown(name) in note for name in quiet)]
     if quiet:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
-from tailorfed.data.names.spelling import category_key, input_key, word_buckets
+from tailorfed.data.names.spelling import category_key, word_buckets
 
 SECONDS_A_DAY = 86_400
 MISSING_CODE = -1
@@ -112,7 +112,7 @@ class CategoryColumn(_Stored):
 
     kind: Literal["category"] = "category"
     name: str
-    values: tuple[str, ...]  # as `input_key` spells them
+    values: tuple[str, ...]  # as `category_key` spells them
     flag_other: bool = False
     flag_missing: bool = False
     fallback: int | None = Field(default=None, ge=0)
@@ -128,13 +128,8 @@ class CategoryColumn(_Stored):
         """Returns each row's index in `values`. Any other value gets the next index, and a missing one -1."""
         spelling_of, spellings = pd.factorize(column)
         index_of = {value: index for index, value in enumerate(self.values)}
-        # A number such as 0.5 that has no input of its own takes that of 0.50, and the other way round.
-        by_number = {category_key(value): index for value, index in reversed(index_of.items())}
-
-        def code(text: str) -> int:
-            return index_of.get(input_key(text), by_number.get(category_key(text), len(self.values)))
-
-        return np.array([*(code(str(text)) for text in spellings), MISSING_CODE])[spelling_of]
+        codes = [index_of.get(category_key(str(text)), len(self.values)) for text in spellings]
+        return np.array([*codes, MISSING_CODE])[spelling_of]
 
     def write(self, column: pd.Series, out: np.ndarray) -> None:
         fallback = -1 if self.fallback is None else self.fallback

@@ -14,7 +14,6 @@ _PUNCTUATION = r"\s\x00-/:-@\[-`{-\xbf" + "\u2000-\u206f\u3000-\u303f\ufe0f"
 _WORD = re.compile(f"[{_UNSPACED}]|[^{_PUNCTUATION}{_UNSPACED}]+")
 _SPACED_WORD = re.compile(rf"[{_UNSPACED}]{{1,3}}|[^\s{_UNSPACED}]+")
 _LONGEST_NUMBER = 40
-_ZEROS_AFTER_DECIMALS = re.compile(r"[-+]?[0-9]+\.[0-9]*[1-9](0+)")
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0")
 LONGEST_KEY = 1_000
 
@@ -25,7 +24,10 @@ def fold(text: str) -> str:
 
 
 def category_key(text: str) -> str:
-    """Returns what identifies a category: `Yes` is `yes `, and `1.0` is `1`. A very long one ends in a digest."""
+    """Returns what identifies a category: `Yes` is `yes `, and `0.50` is `0.5`. A very long one ends in a digest.
+
+    A spreadsheet drops such zeros, and a member cannot see how the others spell a value, so the text alone decides.
+    """
     folded = fold(text)
     if len(folded) > LONGEST_KEY:
         digest = hashlib.sha256(folded.encode(errors="replace")).hexdigest()[:16]
@@ -36,19 +38,6 @@ def category_key(text: str) -> str:
     sign, whole, fraction = number.groups()
     key = f"{sign}{whole}.{fraction}" if fraction else f"{sign}{whole}"
     return "0" if key == "-0" else key
-
-
-def input_key(text: str) -> str:
-    """Returns the name of a category's input. It is `category_key`, but codes keep the zeros that end their decimals.
-
-    Examples:
-        >>> input_key("250.10"), input_key("250.1"), input_key("3.00")
-        ('250.10', '250.1', '3')
-    """
-    key = category_key(text)
-    if "." in key and (zeros := _ZEROS_AFTER_DECIMALS.fullmatch(fold(text))):
-        return key.rstrip("0") + zeros[1]
-    return key
 
 
 def label_key(text: str) -> str:

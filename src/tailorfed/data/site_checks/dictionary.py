@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AliasChoices, BeforeValidator, Field, ValidationError, model_validator
 
 from tailorfed.data import limits
-from tailorfed.data.names.spelling import input_key, label_key, name_key
+from tailorfed.data.names.spelling import category_key, label_key, name_key
 from tailorfed.data.options import DataOptions
 from tailorfed.data.phrases import shown
 from tailorfed.data.read.table import ColumnKind
@@ -115,7 +115,7 @@ def given_outline(dictionary: Dictionary | None, columns: tuple[str, ...], optio
 
     facts = {TARGET: Facts(unit=target.unit, limits=target.range, allowed=target.categories)}
     for name, entry in entries.values():
-        facts[name] = Facts(unit=entry.unit, limits=entry.range, allowed=tuple(map(input_key, entry.categories)))
+        facts[name] = Facts(unit=entry.unit, limits=entry.range, allowed=tuple(map(category_key, entry.categories)))
     return Outline(
         form="signals" if options.window else "table",
         columns=tuple((name, entry.kind) for name, entry in entries.values()),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import days_since_1970
-from tailorfed.data.names.spelling import input_key
+from tailorfed.data.names.spelling import category_key
 
 
 def as_numbers(column: pd.Series) -> np.ndarray | None:
@@ -19,5 +19,5 @@ def as_numbers(column: pd.Series) -> np.ndarray | None:
 def as_categories(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Returns each row's index among the categories, and those in order. The first is "", for missing."""
     spelling_of, spellings = pd.factorize(column)
-    key_of, keys = pd.factorize(np.array([*(input_key(str(text)) for text in spellings), ""], object), sort=True)
+    key_of, keys = pd.factorize(np.array([*(category_key(str(text)) for text in spellings), ""], object), sort=True)
     return key_of[spelling_of], keys
