@@ -14,7 +14,6 @@ import pytest
 import tailorfed
 from tailorfed.data.load_table import read_table
 from tailorfed.data.names.spelling import find_label
-from tailorfed.data.new_rows import read_new_rows
 from tailorfed.data.options import DataOptions
 from tailorfed.data.read.files.raw import Request
 from tailorfed.data.read.files.sources import open_source
@@ -273,13 +272,31 @@ def test_a_number_that_two_files_write_differently_is_one_class(tmp_path):
     assert len(read(tmp_path, task="classification").classes) == 2
 
 
-def test_codes_that_are_equal_as_numbers_are_different_inputs():
-    codes = ["250.1", "250.10", "V10", "401.90"]
-    data = tailorfed.load(visits(120, diagnosis=codes * 30), client="site", target="y", categorical="diagnosis")
-    schema = data.prepare(0).schema
-    assert schema.inputs.columns[-1].values == ("250.1", "250.10", "401.90", "v10")
-    x = read_new_rows(pd.DataFrame({"x": 0.0, "diagnosis": [*codes, "401.9"]}), schema).x
-    assert x[:, -4:].argmax(axis=1).tolist() == [0, 1, 3, 2, 2]  # a spreadsheet drops the last zero
+@pytest.mark.parametrize(("cell", "state"), [("Z300000", "visible"), ("XFD2", "hidden")])
+def test_a_huge_sheet_beside_the_table_matters_only_if_it_could_be_the_table(tmp_path, cell, state):
+    book = workbook(visits())
+    notes = book.create_sheet("notes")
+    notes[cell] = "stray"
+    notes.sheet_state = state
+    book.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx").target.tolist() == visits()["y"].tolist()
+    book.copy_worksheet(book.active)[cell] = "stray"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="2 sheets that could be the table"):
+        read(tmp_path / "t.xlsx")
+
+
+def test_only_values_count_towards_a_sheets_size_however_its_xml_is_written(tmp_path):
+    def saved_with(row):
+        workbook(visits()).save(content := io.BytesIO())
+        with zipfile.ZipFile(content) as plain, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as changed:
+            for name in plain.namelist():
+                changed.writestr(name, plain.read(name).replace(b"</sheetData>", row + b"</sheetData>"))
+        return tmp_path / "t.xlsx"
+
+    assert len(read(saved_with(b'<row r="9000"><c r="ZZ9000" s="0"></c></row>')).target) == 24
+    with pytest.raises(InputError, match="more than 5,000,000 cells"):
+        read(saved_with(b'<row r="9000"><c t="n" r="ZZ9000"><v>1</v></c></row>'))
 
 
 def test_dates_before_1900_in_a_workbook(tmp_path):

@@ -11,8 +11,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-_FILLED_COLUMN = re.compile(rb'c r="([A-Z]+)\d+"[^>/]*>')
-_LAST_FILLED_ROW = re.compile(rb'(?s).*c r="[A-Z]+(\d+)"[^>/]*>')
+# A cell that has only a style holds no further tag.
+_FILLED_COLUMN = re.compile(rb'r="([A-Z]+)\d+"[^>/]*>\s*<[^/]')
+_LAST_FILLED_ROW = re.compile(rb'(?s).*r="[A-Z]+(\d+)"[^>/]*>\s*<[^/]')
+_FROM_ROW_100 = re.compile(rb'(?s)<(?:\w+:)?row\b[^>]*\br="\d{3,}".*(?=</(?:\w+:)?sheetData>)')
 _FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[ >/]")
 _TRUE = ("1", "true")
 
@@ -37,7 +39,19 @@ class SheetXml:
         link = next(value for key, value in sheet.items() if key.endswith("}id"))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         target = next(entry.attrib["Target"] for entry in links if entry.get("Id") == link)
-        self._content = archive.read(posixpath.join("xl", target).lstrip("/"))
+        self._archive = archive
+        self._path = posixpath.join("xl", target).lstrip("/")
+        self._content = archive.read(self._path)
+
+    def shortened_workbook(self) -> io.BytesIO:
+        """Returns a copy of the workbook in which this sheet ends before row 100. calamine loads only whole sheets."""
+        head = _FROM_ROW_100.sub(b"", self._content, count=1)
+        copy = io.BytesIO()
+        with zipfile.ZipFile(copy, "w") as shortened:
+            for path in self._archive.namelist():
+                shortened.writestr(path, head if path == self._path else self._archive.read(path))
+        copy.seek(0)
+        return copy
 
     def extent(self) -> tuple[int, int]:
         """Returns the rows and columns up to the last value. The size that a sheet declares is often wrong."""

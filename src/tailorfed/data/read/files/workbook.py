@@ -30,19 +30,15 @@ class Sheet:
     """One sheet's values, and its XML."""
 
     def __init__(self, name: str, book: Any, archive: zipfile.ZipFile, title: str) -> None:
-        self.title = title
         self.xml = SheetXml(archive, title)
         height, width = self.xml.extent()  # calamine would allocate this whole rectangle.
         limits.check_shape(name, 1, width)
         limits.check_workbook_cells(name, height * width)
         self._loaded = book.get_sheet_by_name(title, load_merged_cells=True)
 
-    def rows(self, count: int | None = None) -> SheetRows:
-        return self._loaded.to_python(skip_empty_area=False, nrows=count, empty_as_none=True)
-
     def complete_rows(self, name: str) -> SheetRows:
         """Returns all rows, with merged cells filled and dates before 1900 restored."""
-        rows = self.rows()
+        rows: SheetRows = self._loaded.to_python(skip_empty_area=False, empty_as_none=True)
         if any(isinstance(value, datetime.time) for row in rows for value in row):
             for cell, moment in self.xml.dates_before_1900():
                 if isinstance(rows[cell.row][cell.column], datetime.time):
@@ -81,14 +77,15 @@ def read_workbook(origin: Origin, file: IO[bytes], request: Request, remarks: Re
     except Exception as error:  # A damaged part makes the zip, XML and sheet parsers raise many kinds.
         raise InputError(f"{name} is not a readable xlsx workbook ({error}). Save it as xlsx or CSV.") from None
 
+    lines = [line for line, row in enumerate(rows, 1) if row.count(None) < len(row)]
+    rows = [rows[line - 1] for line in lines]
     has_commas = any(isinstance(value, str) and _COMMA_NUMBER.search(value) for row in rows for value in row)
     may_expect_commas = has_commas or request.predicting  # The training file may have had them.
     texts = text_rows([[_cell_text(value, may_expect_commas) for value in row] for row in rows])
-    grid = replace(Grid.of(replace(origin, row_word="row"), texts, np.arange(len(rows)) + 1), widths=None)
+    grid = replace(Grid.of(replace(origin, row_word="row"), texts, np.array(lines, np.int64)), widths=None)
     finder = TableFinder(request, remarks)
     table = finder.rows_in(grid)
-    filled_lines = {line for line, row in enumerate(rows, 1) if any(value is not None for value in row)}
-    skipped = filled_lines - set(table.lines.tolist())  # These are titles and totals.
+    skipped = set(lines) - set(table.lines.tolist())  # These are titles and totals.
     used = {place: column for place, column in finder.columns.items() if request.needs(column)}
     if cells := [cell for cell in unsaved if cell.column in used and cell.row + 1 not in skipped]:
         raise _unsaved_formulas_error(name, cells, used)
@@ -109,7 +106,7 @@ def _choose_sheet(name: str, book: Any, archive: zipfile.ZipFile, request: Reque
     if len(titles) == 1:
         return Sheet(name, book, archive, titles[0])
 
-    heads = {title: Sheet(name, book, archive, title).rows(_SHEET_HEAD_ROWS) for title in titles}
+    heads = {title: _head(book, archive, title) for title in titles}
 
     def merit(title: str) -> tuple[int, bool, bool]:
         head = [[_cell_text(value, False) for value in row if value is not None] for row in heads[title]]
@@ -129,6 +126,16 @@ def _choose_sheet(name: str, book: Any, archive: zipfile.ZipFile, request: Reque
         )
     remarks.notes.append(f"Read the sheet {shown(best[0])} of {name}. Choose another with --sheet.")
     return Sheet(name, book, archive, best[0])
+
+
+def _head(book: Any, archive: zipfile.ZipFile, title: str) -> SheetRows:
+    """Returns a sheet's first rows. It may be beyond the limit, which holds only for the sheet that is chosen."""
+    xml = SheetXml(archive, title)
+    height, width = xml.extent()
+    if height * width > limits.MOST_WORKBOOK_CELLS:
+        book = book.from_filelike(xml.shortened_workbook())
+    sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+    return sheet.to_python(skip_empty_area=False, nrows=_SHEET_HEAD_ROWS, empty_as_none=True)
 
 
 def _continues(head: SheetRows, other: SheetRows) -> bool:
