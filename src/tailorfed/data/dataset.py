@@ -152,17 +152,7 @@ class Dataset:
         if shared.left_out is not None:
             everyone = [self._without(part, shared.left_out) for part in everyone]
             clients, parts = self._among(everyone, ~is_new)
-        schema = Schema(
-            task=target.task,
-            target=target.name,
-            client_column=examples.client_column,
-            classes=target.classes,
-            label_type=target.label_type,
-            target_mean=shared.mean,
-            target_scale=shared.scale,
-            input_shape=encoding.shape,
-            inputs=encoding.inputs,
-        )
+        schema = Schema.of(target, shared.mean, shared.scale, encoding.inputs, encoding.shape, examples.client_column)
         y = schema.task.encode_targets(target.all_values, schema)
         train, val, test = (drawn.rows(part, encoding.take, y) for part in parts)
         sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test"

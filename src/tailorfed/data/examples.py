@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from tailorfed.data.owners import Owners
-from tailorfed.data.schema import Inputs
+from tailorfed.data.schema import Inputs, LabelType
 from tailorfed.data.small_cells import CellRule
 from tailorfed.tasks import Task
 
@@ -20,7 +20,7 @@ class Target:
     task: Task
     values: np.ndarray  # int64 class numbers, or float64 in the user's units
     classes: tuple[str, ...] = ()
-    label_type: Literal["text", "integer", "float", "boolean"] = "text"
+    label_type: LabelType = "text"
     limits: tuple[float, float] | None = None  # from a data dictionary, as are the `listed` classes
     listed: tuple[str, ...] = ()
     further: np.ndarray | None = None  # [rows, columns] after the first, for a task whose target has several

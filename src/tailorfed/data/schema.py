@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
 from pydantic import (
     BaseModel,
@@ -18,6 +18,8 @@ from pydantic import (
 )
 
 from tailorfed.tasks import Task, find_task
+
+LabelType = Literal["text", "integer", "float", "boolean"]
 
 
 def _known_task(name: Any) -> Task:
@@ -96,6 +98,19 @@ else:
     ]
 
 
+class NamedTarget(Protocol):
+    """What a schema keeps of a target, be it a dataset's or a team's."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def task(self) -> Task: ...
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+    @property
+    def label_type(self) -> LabelType: ...
+
+
 class Schema(BaseModel):
     """What a model's inputs and outputs mean. It is also the `TargetSummary` that its task encodes targets by."""
 
@@ -106,11 +121,34 @@ class Schema(BaseModel):
     target: str
     client_column: str | None = None
     classes: tuple[str, ...] = ()  # the user's own spelling of each label, in class-number order
-    label_type: Literal["text", "integer", "float", "boolean"] = "text"  # how Python callers get labels back
+    label_type: LabelType = "text"  # how Python callers get labels back
     target_mean: float = 0.0  # of a target of numbers, over all clients' training rows
     target_scale: float = 1.0  # its standard deviation
     input_shape: tuple[int, ...]
     inputs: Inputs = ArrayInputs()  # how raw inputs become x
+
+    @classmethod
+    def of(
+        cls,
+        target: NamedTarget,
+        mean: float,
+        scale: float,
+        inputs: Inputs,
+        shape: tuple[int, ...],
+        client_column: str | None,
+    ) -> Schema:
+        """Returns the schema of a target with this mean and scale, and of inputs of this shape."""
+        return cls(
+            task=target.task,
+            target=target.name,
+            client_column=client_column,
+            classes=target.classes,
+            label_type=target.label_type,
+            target_mean=mean,
+            target_scale=scale,
+            input_shape=shape,
+            inputs=inputs,
+        )
 
     @property
     def outputs(self) -> int:

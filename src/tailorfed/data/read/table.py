@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from tailorfed.data.encode.table_encoder import Reading, TableEncoder
+from tailorfed.data.schema import LabelType
 from tailorfed.tasks import Task
 
 Kind = Literal["number", "date", "category", "text"]
 ColumnKind = Literal["number", "date", "category", "text", "empty"]  # An empty column fits every kind.
-LabelType = Literal["text", "integer", "float", "boolean"]
 
 
 class Listed(NamedTuple):

@@ -15,7 +15,8 @@ from pydantic import Field, model_validator
 from tailorfed.data import limits
 from tailorfed.data.federation import SplitDescription
 from tailorfed.data.read.arrays.values import MOST_BYTES
-from tailorfed.data.read.table import ColumnKind, LabelType, Table
+from tailorfed.data.read.table import ColumnKind, Table
+from tailorfed.data.schema import LabelType
 from tailorfed.data.small_cells import FEWEST_PEOPLE
 from tailorfed.data.survey.questions import Sent
 from tailorfed.data.survey.simulated_table import kind_of

@@ -154,17 +154,7 @@ class Survey:
             check_classes(target.name, target.classes, fewest)
         remarks = self._remarks(sizes)
         inputs, shape = self.inputs(remarks)
-        schema = Schema(
-            task=target.task,
-            target=target.name,
-            client_column=self._options.client,
-            classes=target.classes,
-            label_type=target.label_type,
-            target_mean=mean,
-            target_scale=scale,
-            input_shape=shape,
-            inputs=inputs,
-        )
+        schema = Schema.of(target, mean, scale, inputs, shape, self._options.client)
         outline = self.outline()
         if not self._terms.is_noisy:  # under noise, a common class may have been missed
             of_target = outline.facts_of(TARGET).model_copy(update={"allowed": target.classes})

@@ -15,8 +15,8 @@ from tailorfed.data.options import DataOptions
 from tailorfed.data.owners import natural_key
 from tailorfed.data.read.arrays import values as array_values
 from tailorfed.data.read.files.cells import Cells
-from tailorfed.data.read.table import LabelType
 from tailorfed.data.read.tables.target import Target, as_classes, infer_task
+from tailorfed.data.schema import LabelType
 from tailorfed.data.site_checks.outline import Outline, commonest
 from tailorfed.data.site_checks.profile import Holds, Profile, TargetProfile
 from tailorfed.data.survey.inquiry import Inquiry, Terms, known, together

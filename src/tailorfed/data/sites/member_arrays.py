@@ -20,9 +20,9 @@ from tailorfed.data.read.images.files import LONGEST_SIDE, common_shape, read_pi
 from tailorfed.data.read.images.folders import lay_out, list_images, read_image_folder
 from tailorfed.data.read.images.levels import level_counts
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.table import ColumnKind, LabelType
+from tailorfed.data.read.table import ColumnKind
 from tailorfed.data.read.tables.clients import member_rows
-from tailorfed.data.schema import ImageInputs, Schema
+from tailorfed.data.schema import ImageInputs, LabelType, Schema
 from tailorfed.data.sites.labels import MemberTarget
 from tailorfed.data.split.choice import DrawnSplit, some_arrays, split_member
 from tailorfed.data.survey.answers import ColumnAnswers

@@ -99,17 +99,7 @@ class StreamRows:
         if not target.task.has_classes:
             mean, scale = mean_and_scale(labels[places], client, people, rule) or (0.0, 1.0)
             scale = scale or max(abs(mean), 1.0)
-        schema = Schema(
-            task=target.task,
-            target=target.name,
-            client_column=self.examples.client_column,
-            classes=target.classes,
-            label_type=target.label_type,
-            target_mean=mean,
-            target_scale=scale,
-            input_shape=encoding.shape,
-            inputs=encoding.inputs,
-        )
+        schema = Schema.of(target, mean, scale, encoding.inputs, encoding.shape, self.examples.client_column)
         return schema, {"notes": encoding.notes, "warnings": encoding.warnings}
 
     def _with_people(self, table: Table, rows: np.ndarray, owners: np.ndarray) -> tuple[Table, tuple[str, ...]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tailorfed.data.examples import Target
+from tailorfed.data.limits import MOST_CLASSES
 from tailorfed.data.owners import Owners, factorize, number_names
 from tailorfed.data.phrases import shape_text
 from tailorfed.data.split.shares import SPLIT_WORDS
@@ -17,7 +18,6 @@ from tailorfed.errors import InputError
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task
 
 MOST_BYTES = 4 * 1024**3
-MOST_CLASSES = 1_000
 _MOST_CLASSES_GUESSED = 20
 _LARGEST_TOKEN = np.float64(2**62)
 _VALUES_AT_ONCE = 1 << 22

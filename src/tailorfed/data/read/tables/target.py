@@ -15,7 +15,8 @@ from tailorfed.data.read.files.cells import Cells
 from tailorfed.data.read.files.raw import RawTable
 from tailorfed.data.read.parsing.columns import ColumnReader
 from tailorfed.data.read.remarks import Remarks
-from tailorfed.data.read.table import Kind, LabelType
+from tailorfed.data.read.table import Kind
+from tailorfed.data.schema import LabelType
 from tailorfed.errors import InputError, did_you_mean
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, Task, needs_classes, needs_numbers
 
