@@ -12,8 +12,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 # A cell that has only a style holds no further tag.
-_FILLED_COLUMN = re.compile(rb'r="([A-Z]+)\d+"[^>/]*>\s*<[^/]')
-_LAST_FILLED_ROW = re.compile(rb'(?s).*r="[A-Z]+(\d+)"[^>/]*>\s*<[^/]')
+_FILLED_COLUMN = re.compile(rb' r="([A-Z]+)\d+"[^>/]*>\s*<[^/]')
+_LAST_FILLED_ROW = re.compile(rb'(?s).* r="[A-Z]+(\d+)"[^>/]*>\s*<[^/]')
 _FROM_ROW_100 = re.compile(rb'(?s)<(?:\w+:)?row\b[^>]*\br="\d{3,}".*(?=</(?:\w+:)?sheetData>)')
 _FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[ >/]")
 _TRUE = ("1", "true")
