@@ -299,6 +299,12 @@ def test_only_values_count_towards_a_sheets_size_however_its_xml_is_written(tmp_
         read(saved_with(b'<row r="9000"><c t="n" r="ZZ9000"><v>1</v></c></row>'))
 
 
+def test_a_stray_zero_byte_does_not_decide_the_encoding(tmp_path):
+    (tmp_path / "t.csv").write_bytes(("site,y\nbe\0rn,1\n" + "bern,0\n" * 10_000 + "Zürich,1\n").encode())
+    sites = open_source(tmp_path / "t.csv", Request(wanted=("site",)), Remarks()).table.columns["site"]
+    assert set(sites.to_pylist()) == {"bern", "Zürich"}
+
+
 def test_dates_before_1900_in_a_workbook(tmp_path):
     days = [datetime.datetime(1880 + row, 3, 1, 6) for row in range(24)]
     workbook(visits(when=pd.Series(days, dtype=object))).save(tmp_path / "t.xlsx")

@@ -109,7 +109,8 @@ def _sample(file: IO[bytes]) -> bytes | None:
     is_ascii = True
     sampled = 0
     for number, block in enumerate(blocks_of(file)):
-        if number == 0 and b"\0" in block.rstrip(b"\0"):  # Characters of several bytes cannot be cut at commas.
+        # UTF-16 and UTF-32 cannot be cut at commas. They have zero bytes in every line, and not just stray ones.
+        if number == 0 and block.rstrip(b"\0").count(b"\0") > block.count(b"\n") // 2:
             return block
         if block.isascii():
             continue
