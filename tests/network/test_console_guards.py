@@ -9,7 +9,7 @@ import pytest
 from fastapi import Depends, HTTPException
 
 from tailorfed.network.coordinator.console import attempts, console_router, require_admin
-from tailorfed.network.coordinator.console.authentication import OWN_HEADER
+from tailorfed.network.coordinator.console.authentication import CONSOLE_HEADER
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.members import holder_of
 from tailorfed.network.credentials import Invitation, hashed, new_secret, secret_in
@@ -17,7 +17,7 @@ from tailorfed.network.guards import MOST_BODY_BYTES, guarded_app
 from tailorfed.network.listening import Listening, make_server, open_port
 from tailorfed.network.tls import trusting
 
-OWN = {OWN_HEADER: "1"}
+OWN = {CONSOLE_HEADER: "1"}
 TEAM = {"name": "<b>x</b>", "data": {"target": "y"}, "methods": ["fedavg"]}
 
 

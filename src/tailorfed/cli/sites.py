@@ -26,7 +26,7 @@ Certificate = Annotated[Path | None, typer.Option(metavar="FILE", help="A chain 
 Key = Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's private key")]
 LocalModel = Annotated[str | None, typer.Option(metavar="MODULE:FACTORY", help="Your copy of the team's own model")]
 CustomTask = Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Your copy of its own --task")]
-OwnMethods = Annotated[list[str] | None, typer.Option(metavar="MODULE:CLASS", help="Your copy of its own method")]
+CustomMethods = Annotated[list[str] | None, typer.Option(metavar="MODULE:CLASS", help="Your copy of its own method")]
 
 
 def say(line: str) -> None:
@@ -69,7 +69,7 @@ def join(
         ),
     ] = None,
     model: LocalModel = None,
-    method: OwnMethods = None,
+    method: CustomMethods = None,
     task: CustomTask = None,
     profile: Annotated[str | None, typer.Option(metavar="FILE", help="This device, to choose what it offloads")] = None,
     **options: Any,
@@ -138,7 +138,7 @@ def edge(
     certificate: Certificate = None,
     key: Key = None,
     model: LocalModel = None,
-    method: OwnMethods = None,
+    method: CustomMethods = None,
     task: CustomTask = None,
 ) -> None:
     """Run an edge: its members connect to it, and it combines their updates and trains the layers they offload."""

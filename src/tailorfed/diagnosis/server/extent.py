@@ -93,7 +93,7 @@ def among_clients(evidence: Evidence, features: Sequence[Feature], names: Sequen
     apart = evidence.unit_p_values()[0] * len(names) < LEVEL
     strongest: dict[tuple[str, ...] | str, int] = {}  # of each column, or pair of them
     named = [at for at in leading.tolist() if features[at].is_named]
-    for at in named if named else leading.tolist():
+    for at in named or leading.tolist():
         strongest.setdefault(features[at].columns or features[at].name, at)
     drawn = list(strongest.values())[:_MOST_DRAWN]
     signal = np.maximum(np.average(shifts[:, drawn] ** 2, axis=0, weights=evidence.overlap[0, :, 0] + TINY), TINY)

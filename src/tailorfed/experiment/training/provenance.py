@@ -124,7 +124,9 @@ def _fingerprints(comparison: Comparison) -> dict[str, str]:
     initial = [tensor.numpy(force=True) for model in first.models for tensor in model.initial.values()]
     profiles = next(iter(first.entries.values())).plan.profiles or ()
     kinds = {kind: number for number, kind in enumerate(dict.fromkeys(profiles))}
-    devices = repr(([kind.model_dump(exclude_defaults=True) for kind in kinds], [kinds[own] for own in profiles]))
+    devices = repr(
+        ([kind.model_dump(exclude_defaults=True) for kind in kinds], [kinds[profile] for profile in profiles])
+    )
     return {
         "device profiles": hashlib.sha256(devices.encode()).hexdigest() if profiles else "",
         "data": comparison.data.fingerprint,
@@ -152,7 +154,9 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
 
 def check_unchanged(comparison: Comparison, stored: dict[str, Any]) -> list[str]:
     """Refuses a run that is no longer the stored one. Returns warnings."""
-    changed = [name for name, own in _fingerprints(comparison).items() if stored["fingerprints"].get(name, "") != own]
+    changed = [
+        name for name, digest in _fingerprints(comparison).items() if stored["fingerprints"].get(name, "") != digest
+    ]
     for name in changed:
         if name != _INITIAL:
             raise InputError(f"The {name} changed since the run began. Put back what it had, or start a new run.")

@@ -19,7 +19,7 @@ from tailorfed.network.credentials import hashed, new_secret, secret_in
 from tailorfed.network.guards import bearer, unauthorized
 
 SESSION_SECONDS = 12 * 3600
-OWN_HEADER = "X-Tailorfed-Console"  # another site's page cannot add a header without our consent
+CONSOLE_HEADER = "X-Tailorfed-Console"  # another site's page cannot add a header without our consent
 _SCRIPT_QUIET_SECONDS = 3600
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox allow-downloads",
@@ -136,8 +136,8 @@ def refuse_other_sites(request: Request, *, needs_header: bool) -> None:
     is_own = site in ("same-origin", "none") if site else origin in (None, f"https://{request.headers.get('host')}")
     if not is_own:
         raise HTTPException(403, "The console takes no requests from another site's pages.")
-    if needs_header and OWN_HEADER not in request.headers:
-        raise HTTPException(403, f"This request needs the header {OWN_HEADER}, or the password as a bearer token.")
+    if needs_header and CONSOLE_HEADER not in request.headers:
+        raise HTTPException(403, f"This request needs the header {CONSOLE_HEADER}, or the password as a bearer token.")
 
 
 def _cookie_name(request: Request) -> str:
