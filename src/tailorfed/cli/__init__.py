@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -9,8 +11,13 @@ import sys
 from tailorfed.errors import InputError
 from tailorfed.option_names import keeping_flags
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 
 def main() -> None:
+    # Searching the libraries' objects for garbage, as they load and again at exit, takes a quarter of a short command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     from tailorfed.cli.commands import app
 
     if isinstance(sys.stdout, io.TextIOWrapper):
