@@ -16,6 +16,7 @@ for _command in (
     streaming.stream,
     training.resume,
     using.predict,
+    using.evaluate,
     using.adapt,
     using.export,
     using.report,

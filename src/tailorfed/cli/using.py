@@ -38,6 +38,35 @@ def predict(
         print("Names that a spreadsheet would run as formulas begin with '. --verbatim leaves them.", file=sys.stderr)
 
 
+def evaluate(
+    folder: Folder,
+    file: Annotated[Path, typer.Argument(help="Labelled rows, in the form that was trained on")],
+    method: Method = None,
+    client: Annotated[str | None, typer.Option(help="Score this client's model on every row")] = None,
+    model: Model = None,
+    show_small_clients: Annotated[
+        bool, typer.Option("--show-small-clients", help="Also score clients with fewer than 5 people")
+    ] = False,
+    json: Annotated[bool, typer.Option("--json", help="For scripts")] = False,
+) -> None:
+    """Score finished models on labelled rows that they have not seen."""
+    from rich.console import Console
+
+    from tailorfed.evaluate.results.task_info import TaskInfo
+    from tailorfed.experiment.opening import open_run
+    from tailorfed.experiment.output.display import Display
+    from tailorfed.experiment.results import evaluating
+    from tailorfed.report.evaluation import print_evaluation
+
+    stored = open_run(folder, model=model or None).stored
+    evaluation = evaluating.evaluate(stored, file, client, method, show_small_clients)
+    Display(quiet=False).say(evaluation.notes)
+    if json:
+        print(json_format.dumps(evaluation.stored(), indent=1))
+    else:
+        print_evaluation(evaluation, TaskInfo.of(stored.schema.task, evaluation.metric), Console())
+
+
 def export(
     folder: Folder,
     client: Annotated[str, typer.Option(help="Whose model")],

@@ -154,13 +154,13 @@ class Dataset:
             clients, parts = self._among(everyone, ~is_new)
         schema = Schema.of(target, shared.mean, shared.scale, encoding.inputs, encoding.shape, examples.client_column)
         y = schema.task.encode_targets(target.all_values, schema)
-        train, val, test = (drawn.rows(part, encoding.take, y) for part in parts)
+        train, val, test = (drawn.rows(part, encoding, y) for part in parts)
         sizes = f"{len(train):,} train, {len(val):,} val, {len(test):,} test"
         summary = f"{description(len(self), len(self.clients), target)}; split {drawn.how}: {sizes}."
         newcomers = None
         if held_out:
             names, theirs = self._among(everyone, is_new)
-            new_train, new_val, new_test = (drawn.rows(part, encoding.take, y) for part in theirs)
+            new_train, new_val, new_test = (drawn.rows(part, encoding, y) for part in theirs)
             newcomers = Federation(names, new_train, new_val, new_test, schema, split=drawn.description)
             summary += f" The other rows are those of {_naming(self.clients, is_new)}, held out of training."
         given_up = len(self) - sum(len(rows) for rows, _ in everyone)

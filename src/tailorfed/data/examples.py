@@ -51,6 +51,7 @@ class Encoding:
     take: Callable[[np.ndarray], np.ndarray]  # row numbers to a new array of model inputs
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    table: Any = None  # the DataFrame that `take` encodes, if the rows are a table's
 
 
 class Features(Protocol):

@@ -3,10 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tailorfed.data.schema import Schema
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class TableRows:
+    """Where rows lie in the table that they were encoded from. Encoding clips values, so reports describe these."""
+
+    table: pd.DataFrame
+    places: np.ndarray
+
+    def column(self, name: str) -> pd.Series:
+        return self.table[name].iloc[self.places]
 
 
 @dataclass(frozen=True)
@@ -19,6 +34,7 @@ class Rows:
     # int64 [rows]. Within a client, rows of one person share a number, and so do copies of a row.
     # None where each row stands alone.
     people: np.ndarray | None = None
+    source: TableRows | None = None  # `take` drops it, since what is taken may be sent to another process
 
     def __len__(self) -> int:
         return len(self.y)

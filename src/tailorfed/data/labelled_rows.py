@@ -1,4 +1,4 @@
-"""Reads a new client's labelled rows in the terms of a run that is trained already."""
+"""Reads labelled rows in the terms of a run that is trained already."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorfed.data.federation import TableRows
 from tailorfed.data.new_rows import NewRows, read_new_rows
 from tailorfed.data.options import NONE
 from tailorfed.data.owners import number_in_order
@@ -19,6 +20,7 @@ from tailorfed.data.read.arrays.read import IN_MEMORY, column_beside, find_key
 from tailorfed.data.schema import Schema
 from tailorfed.data.sources import existing_path, is_frame
 from tailorfed.data.split.copies import copies_in_array
+from tailorfed.data.survey.names import RARE_CLASS
 from tailorfed.errors import InputError
 
 
@@ -29,6 +31,8 @@ class LabelledRows:
     notes: tuple[str, ...]
     people: np.ndarray | None = None  # from 0 without gaps, and otherwise as in `Rows`
     time: np.ndarray | None = None  # anything that sorts
+    client: np.ndarray | None = None  # str for each row, where the source says
+    source: TableRows | None = None
 
 
 def read_labelled_rows(
@@ -52,13 +56,14 @@ def read_labelled_rows(
         origin = str(source)
     rows = read_new_rows(source, schema, labelled=True)
     if not len(rows.x):
-        raise InputError(f"There are no rows in {origin}. Give some labelled rows of the new client.")
+        raise InputError(f"There are no rows in {origin}. Give some labelled rows.")
     labels = _labels_beside(source, rows, schema, origin) if rows.labels is None else rows.labels
     is_client, notes = _rows_of_client(rows, client, origin)
     is_blank = np.isnan(labels) if labels.dtype.kind == "f" else labels.astype(str) == ""
     kept = is_client & ~is_blank.reshape(len(labels), -1).any(axis=1)
     if not kept.any():
-        raise InputError(f"No row of {client!r} in {origin} has a label. Fill in {schema.target!r}.")
+        whose = "" if client is None else f" of {client!r}"
+        raise InputError(f"No row{whose} in {origin} has a label. Fill in {schema.target!r}.")
     if unlabelled := int(is_client.sum() - kept.sum()):
         notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
     x = rows.x[kept]
@@ -76,7 +81,9 @@ def read_labelled_rows(
         table = NewClientTable(source, schema, kept, group if is_grouped else None, time)
         persons = table.people(y, copies) if is_grouped else None
         times = table.times()
-    return LabelledRows(x, y, (*rows.notes, *notes), copies if persons is None else persons, times)
+    named = None if rows.client is None else rows.client[kept]
+    in_table = None if rows.features is None else TableRows(rows.features, np.flatnonzero(kept))
+    return LabelledRows(x, y, (*rows.notes, *notes), copies if persons is None else persons, times, named, in_table)
 
 
 def _array_beside(source: Any, name: str | None, kept: np.ndarray) -> np.ndarray | None:
@@ -123,6 +130,8 @@ def in_run_terms(labels: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
             raise InputError(f"The run predicts numbers, but {origin} has the label {str(labels[0])!r}. Give numbers.")
         return schema.task.encode_targets(labels.astype(np.float64), schema)
     numbers = class_places(labels, schema.classes)
+    if RARE_CLASS in schema.classes:  # it stands for the classes that the run could not name
+        numbers[numbers < 0] = schema.classes.index(RARE_CLASS)
     if unknown := np.unique(labels[numbers < 0].astype(str)).tolist():
         raise InputError(
             f"The run does not know the {'class' if len(unknown) == 1 else 'classes'} {some_of(unknown)} in {origin}. "

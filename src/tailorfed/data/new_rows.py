@@ -36,6 +36,7 @@ class NewRows:
     names: tuple[str, ...] | None = None  # each image's path
     places: Mapping[str, Any] | None = None  # columns that say where each window of a signal lies
     labels: np.ndarray | None = None  # of a table or a recording, as `read_labels` gives them
+    features: Any = None  # of a table: the DataFrame that `x` encodes
 
 
 def read_new_rows(source: Any, schema: Schema, *, labelled: bool = False) -> NewRows:
@@ -80,7 +81,7 @@ def _from_table(source: Any, encoder: TableEncoder, schema: Schema, labelled: bo
         columns = some_of([column.name for column in encoder.columns])
         raise InputError(f"The run was trained on a table, and {what} is not one. Give a table with {columns}.")
     rows = read_for_prediction(source, encoder, schema.client_column, schema if labelled else None)
-    return NewRows(rows.x, rows.client, tuple(rows.notes), labels=rows.labels)
+    return NewRows(rows.x, rows.client, tuple(rows.notes), labels=rows.labels, features=rows.features)
 
 
 def _from_signals(source: Any, encoder: SignalEncoder, schema: Schema, labelled: bool) -> NewRows:

@@ -31,7 +31,7 @@ class TableFeatures:
 
     def encoding(self, encoder: TableEncoder) -> Encoding:
         features = self.table.features
-        return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]))
+        return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]), table=features)
 
     def shifted(self, owners: Owners, strength: float, rng: np.random.Generator) -> tuple[TableFeatures, str]:
         features = self.table.features.copy()

@@ -72,6 +72,10 @@ class ModelReader:
         self._folder = folder
         self._index = read_json(folder / "index.json", FORMAT, ["models", "model_of_client"])
 
+    @property
+    def has_one_model(self) -> bool:
+        return len(self._index["models"]) == 1
+
     def weights(self, client: int) -> Weights:
         tensors = {}
         for name, (shard, key) in self._index["models"][self._index["model_of_client"][client]].items():

@@ -70,3 +70,4 @@ class NewRows:
     client: np.ndarray | None  # str per row, "" where empty
     notes: tuple[str, ...] = ()
     labels: np.ndarray | None = None  # as `read_labels` gives them, where they were asked for
+    features: pd.DataFrame | None = None  # what `x` encodes

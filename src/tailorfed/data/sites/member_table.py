@@ -95,7 +95,7 @@ class MemberTable:
         encoder = schema.inputs.with_reading(in_teams_names(self._table.reading, names, list(map(str, self.features))))
         check_encoded_size(encoder, len(self._table.target))
         features = self._as_the_team_has(self.features, encoder)
-        return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]))
+        return Encoding(encoder, (encoder.width,), lambda rows: encoder.encode(features.iloc[rows]), table=features)
 
     def _as_the_team_has(self, features: pd.DataFrame, encoder: TableEncoder) -> pd.DataFrame:
         kinds = {column.name: column.kind for column in encoder.columns}

@@ -223,7 +223,7 @@ class SiteData:
             kept = [rows[y[rows] >= 0] for rows, _ in parts]
             parts = [(rows, np.array([0, len(rows)])) for rows in kept]
             warnings += ("Rows of classes that the team lacks are left out.",)
-        train, val, test = (self._drawn.rows(part, encoding.take, y) for part in parts)
+        train, val, test = (self._drawn.rows(part, encoding, y) for part in parts)
         return Federation(
             (self._name,), train, val, test, member_schema, self.notes, warnings, split=self._drawn.description
         )

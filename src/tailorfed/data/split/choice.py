@@ -5,14 +5,13 @@ A simulation and a team's member draw the same split.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorfed.data.examples import Examples
+from tailorfed.data.examples import Encoding, Examples
 from tailorfed.data.features.arrays import ArrayFeatures
-from tailorfed.data.federation import Rows, SplitDescription
+from tailorfed.data.federation import Rows, SplitDescription, TableRows
 from tailorfed.data.options import FIRST_EDITION, DataOptions
 from tailorfed.data.owners import Owners, first_rows, number_in_order
 from tailorfed.data.phrases import counted
@@ -36,10 +35,11 @@ class DrawnSplit:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
-    def rows(self, part: Part, take: Callable[[np.ndarray], np.ndarray], y: np.ndarray) -> Rows:
-        """Returns one of the `parts` as `Rows`, with the inputs that `take` gives for row numbers."""
+    def rows(self, part: Part, encoding: Encoding, y: np.ndarray) -> Rows:
+        """Returns one of the `parts` as `Rows`."""
         rows, offsets = part
-        return Rows(take(rows), y[rows], offsets, None if self.people is None else self.people[rows])
+        source = None if encoding.table is None else TableRows(encoding.table, rows)
+        return Rows(encoding.take(rows), y[rows], offsets, None if self.people is None else self.people[rows], source)
 
 
 def split_examples(examples: Examples, owners: Owners, options: DataOptions, seed: int) -> DrawnSplit:

@@ -58,7 +58,7 @@ def build_results(
         federation.schema.task,
         metric,
         seeds=[int(repeat.seed) for repeat in repeats],
-        notes=[*federation.notes, *_withheld_notes(scorer)],
+        notes=[*federation.notes, *withheld_notes(scorer)],
         warnings=[*federation.warnings, *_warnings(repeats, list(scores), metric, run)],
         run=run,
         data=describe_data(federation.schema, federation.clients, rows, federation.split),
@@ -138,7 +138,8 @@ def _repeat_notes(repeats: list[Repeat]) -> list[str]:
     return []
 
 
-def _withheld_notes(scorer: Scorer) -> list[str]:
+def withheld_notes(scorer: Scorer) -> list[str]:
+    """Returns a note on the clients whose scores are left out, if there are any."""
     if not scorer.withheld:
         return []
     clients = phrases.counted(scorer.withheld, "client")

@@ -108,6 +108,25 @@ class Result:
         return prediction.as_frame(self.stored.predict(rows, client, method), self.stored.schema, rows)
 
     @python_api
+    def evaluate(
+        self, rows: Any, *, client: str | None = None, method: str | None = None, show_small_clients: bool = False
+    ) -> dict[str, Any]:
+        """Scores the finished models on labelled rows, as for an external validation.
+
+        Args:
+            rows: Labelled rows in the form that was trained on: a path, a DataFrame or a pair `(x, y)`.
+            client: The client whose model predicts all rows. By default each row's client is read from the row.
+            method: The method whose models are scored; by default `best_method`.
+            show_small_clients: Whether clients with fewer than 5 people get figures too.
+
+        Returns:
+            `metric`, and `test`, `metrics`, `gain` and `clients` as a method has them in results.json.
+        """
+        from tailorfed.experiment.results import evaluating
+
+        return evaluating.evaluate(self.stored, rows, client, method, show_small_clients).stored()
+
+    @python_api
     def export(
         self, client: str, path: str | os.PathLike[str], *, format: str | None = None, method: str | None = None
     ) -> Path:

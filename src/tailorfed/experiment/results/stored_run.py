@@ -152,9 +152,17 @@ class StoredRun:
     def _weights(self, client: int, label: str) -> Weights:
         if client >= len(self.clients):
             return self._adapted_model(client, label).weights()
+        return self._reader(label).weights(client)
+
+    def has_one_model(self, label: str) -> bool:
+        """Returns whether all clients that trained ended with the same model."""
+        has_models = self.folder.method(list(self.results["methods"]), label).models.exists()
+        return has_models and self._reader(label).has_one_model
+
+    def _reader(self, label: str) -> ModelReader:
         if label not in self._readers:
             self._readers[label] = ModelReader(self.folder.method(list(self.results["methods"]), label).models)
-        return self._readers[label].weights(client)
+        return self._readers[label]
 
     def network(self, client: int, method: str | None) -> tuple[Architecture, Weights]:
         """Returns a client's network and its weights, after checking that the two fit."""

@@ -19,8 +19,7 @@ def read_labels(raw: RawTable, schema: Schema, reading: Reading, remarks: Remark
     names = possible_columns(schema.target)
     if not any(map(raw.find, names)):
         raise InputError(
-            f"{raw.name} has no column {shown(names[-1])}, which holds the labels to learn from. Add it. "
-            f"{raw.advice_on(names[-1])}"
+            f"{raw.name} has no column {shown(names[-1])}, which holds the labels. Add it. {raw.advice_on(names[-1])}"
         )
     target_spec = find_target(raw, schema.target)
     reader = _reader(raw, target_spec, reading, remarks)

@@ -48,7 +48,7 @@ def read_for_prediction(
     features = read_features(raw, encoder, remarks, purpose="learn from" if labels_of else "predict")
     clients = client_texts(raw, None if client_column is None else raw.find(client_column))
     labels = read_labels(raw, labels_of, encoder.reading, remarks) if labels_of else None
-    return NewRows(encoder.encode(features), clients, (*remarks.notes, *remarks.warnings), labels)
+    return NewRows(encoder.encode(features), clients, (*remarks.notes, *remarks.warnings), labels, features)
 
 
 def open_as_in_training(

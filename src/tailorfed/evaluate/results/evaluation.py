@@ -1,0 +1,15 @@
+"""`Evaluation`: the scores of finished models on rows that they have not seen."""
+
+from __future__ import annotations
+
+from tailorfed.evaluate.results.scores import ComparedScores
+
+
+class Evaluation(ComparedScores):
+    """What `tailorfed evaluate --json` prints. Its scores have the form of a method's in results.json."""
+
+    metric: str
+    higher_is_better: bool
+    method: str
+    rows: int
+    notes: list[str]
