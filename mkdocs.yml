@@ -68,6 +68,7 @@ nav:
       - After training:
           - how-to/export.md
           - how-to/new-clients.md
+          - how-to/paper.md
       - Teams:
           - how-to/coordinator.md
           - how-to/join.md
@@ -99,6 +100,7 @@ nav:
           - reference/models.md
           - reference/method-contract.md
           - reference/metrics.md
+          - reference/evidence.md
           - reference/new-clients.md
           - reference/streams.md
           - reference/devices.md

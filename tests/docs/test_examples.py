@@ -34,6 +34,10 @@ def write_tables(folder, random):
     for hospital, rows in table.groupby("hospital"):
         rows.drop(columns="hospital").to_csv(folder / "sites" / f"{hospital}.csv", index=False)
 
+    infarcts = visits(300).rename(columns={"readmitted": "day30"}).assign(grpl=1, grps=1, tpa=1)
+    infarcts["regl"] = infarcts.pop("hospital").map({"basel": 3, "bern": 4, "zurich": 16})
+    infarcts.to_csv(folder / "gusto.csv.xz", index=False)
+
     readings = pd.DataFrame(random.normal(size=(600, 2)).round(2), columns=["wind", "traffic"])
     readings["station"] = np.repeat(["north", "south"], 300)
     readings["hour"] = np.tile(np.arange(300), 2)

@@ -17,6 +17,7 @@ from tailorfed.store.run_folder import RunFolder
 
 Method = Annotated[str | None, typer.Option(help="By default the first in the run's ranking")]
 Model = Annotated[list[str] | None, typer.Option(metavar="MODULE:FACTORY", help="If the run's own model is not found")]
+Figures = Annotated[Path | None, typer.Option(metavar="DIR", help="Save a paper's figures and tables, as SVG and CSV")]
 
 
 def predict(
@@ -47,6 +48,7 @@ def evaluate(
     show_small_clients: Annotated[
         bool, typer.Option("--show-small-clients", help="Also score clients with fewer than 5 people")
     ] = False,
+    figures: Figures = None,
     json: Annotated[bool, typer.Option("--json", help="For scripts")] = False,
 ) -> None:
     """Score finished models on labelled rows that they have not seen."""
@@ -61,6 +63,9 @@ def evaluate(
     stored = open_run(folder, model=model or None).stored
     evaluation = evaluating.evaluate(stored, file, client, method, show_small_clients)
     Display(quiet=False).say(evaluation.notes)
+    if figures:
+        saved = evaluating.save_figures(stored, evaluation, figures)
+        Display(quiet=False).say([f"Saved {len(saved)} files in {figures}."])
     if json:
         print(json_format.dumps(evaluation.stored(), indent=1))
     else:
@@ -115,13 +120,14 @@ def trust(
     print(f"Trusted. To take that back, delete its line from {list_path()}")
 
 
-def report(folder: Folder) -> None:
-    """Write report.html again."""
-    from tailorfed.experiment.output.reporting import load_results, write_report
+def report(folder: Folder, figures: Figures = None) -> None:
+    """Write report.html again, and save its figures and tables if asked."""
+    from tailorfed.experiment.output.reporting import load_results, save_figures, write_report
 
     place = RunFolder(folder)
-    write_report(place, load_results(place))
-    print(place.report)
+    results = load_results(place)
+    write_report(place, results)
+    print(place.report, *(save_figures(results, figures) if figures else ()), sep="\n")
 
 
 def methods(json: Annotated[bool, typer.Option("--json", help="For scripts")] = False) -> None:

@@ -16,6 +16,7 @@ from tailorfed.core.contract.method import Method
 from tailorfed.core.planning.search import Searches
 from tailorfed.data.dataset import Dataset
 from tailorfed.errors import InputError
+from tailorfed.evaluate.evidence.of_rows import add_evidence
 from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.output.display import Display
@@ -32,6 +33,7 @@ from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.experiment.settings.settings import Settings, parse_settings
 from tailorfed.experiment.training import provenance
 from tailorfed.experiment.training.comparison import Comparison
+from tailorfed.experiment.training.leaving_out import add_left_out
 from tailorfed.experiment.training.stored_code import trust_cluster
 from tailorfed.experiment.training.trials import add_trials
 from tailorfed.models.build import is_builtin
@@ -174,7 +176,9 @@ def train_and_report(comparison: Comparison, folder: RunFolder, display: Display
         results = build_results(
             repeats, settings.evaluation.metric, about, show_small=settings.evaluation.show_small_clients
         )
+        add_evidence(results, repeats[0], settings.fewest_described)
         add_trials(results, comparison, repeats[0], folder, display)
+        add_left_out(results, comparison, folder, display)
         add_protection(results, settings, {label: entry.plan for label, entry in comparison.first.entries.items()})
         write_report(folder, results)
         stored = results.stored()

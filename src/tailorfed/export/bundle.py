@@ -40,11 +40,13 @@ def export_model(
     *,
     client: str,
     method: str,
+    half_width: float | None = None,
     may_hold_rows: bool = False,
 ) -> Path:
     """Writes a folder, or just the model if `path` ends in .onnx or .pt2. Nothing is kept unless it passes a check.
 
-    `module` takes encoded inputs, and gives logits or the target in its own units.
+    `module` takes encoded inputs, and gives logits or the target in its own units. `half_width` is that of its 90%
+    prediction interval.
     """
     if format not in MODEL_FILES:
         raise InputError(f"There is no export format {format!r}. {did_you_mean(str(format), MODEL_FILES)}")
@@ -64,6 +66,8 @@ def export_model(
     if format == "onnx":
         _need_onnx()
     description = describe(schema, format, client=client, method=method)
+    if half_width is not None:
+        description["half_width_90"] = half_width
     model = _checked_model(module, schema, description)
     if named_format:
         place(path, model)

@@ -55,6 +55,11 @@ def readme(description: Description, *, holds_rows: bool) -> str:
     kinds = dict.fromkeys(entry["kind"] for entry in description["inputs"])
     notes = [_CATEGORIES[runtime] if kind == "category" else _KINDS[kind] for kind in kinds]
     notes += [_OUTPUTS[entry["name"]] for entry in description["outputs"]]
+    if "half_width_90" in description:
+        notes.append(
+            f"The 90% prediction interval is the prediction plus and minus {description['half_width_90']:g}. "
+            "predict.py gives its ends as lower_90 and upper_90."
+        )
     if any(description.get("reading", {}).get("mends", {}).values()):
         notes.append(_CORRECTED)
     classes = f" Its classes are {listed(description['classes'])}." if description["classes"] else ""

@@ -54,6 +54,7 @@ def print_summary(results: Results, console: Console) -> None:
             _print_costs(costs, console)
         for trial in filter(None, [new_client_trial(results), *attack_trials(results)]):
             _print_trial(trial, units, console)
+        _print_left_out(results, units, console)
         if len(results.seeds) > 1:
             _print_repeats(results, units, console)
         if not audience.member and has_client_figures(results.finished[featured]):
@@ -164,6 +165,21 @@ def _print_trial(trial: Trial, units: Units, console: Console) -> None:
             row[f"95% interval\nat {trial.headings[-1]}"] = units.score_interval(trial.intervals[name][-1])
         rows.append(row)
     print_table(console, f"{trial.title}: test {units.label}", rows, spare=trial.headings[-2:0:-1])
+
+
+def _print_left_out(results: Results, units: Units, console: Console) -> None:
+    rows: list[dict[str, Cell]] = [
+        {
+            "method": visible(name),
+            "mean": units.score(summary.mean.value),
+            "95% interval": units.score_interval(summary.mean.interval),
+            "to expect at\na new client": units.score_interval(summary.new_client),
+        }
+        for name, method in results.finished.items()
+        if method.leave_one_out and (summary := method.leave_one_out.summary)
+    ]
+    if rows:
+        print_table(console, f"Each client left out in turn: its {units.label}", rows, spare=("95% interval",))
 
 
 def _print_repeats(results: Results, units: Units, console: Console) -> None:

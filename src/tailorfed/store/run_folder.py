@@ -28,6 +28,7 @@ class RunFolder:
         self.initial = self.path / "initial"  # the first weights of a user's custom models, which no seed gives again
         self.frozen = self.path / "frozen"  # the parameters that never change
         self.stream = self.path / "stream.sqlite"  # the state of all that a stream trains
+        self.left_out = self.path / "left-out"  # the predictions of `--leave-one-out`
         self.new_clients = self.path / "new-clients"
 
     def method(self, labels: list[str], label: str, repeat: int = 0) -> MethodFolder:

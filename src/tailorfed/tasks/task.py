@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -34,6 +34,17 @@ class TargetSummary(Protocol):
     @property
     def target_scale(self) -> float:
         """Its standard deviation."""
+
+
+class Observed(NamedTuple):
+    """One outcome of some rows, in the user's terms. Reports describe it, and draw how well it was predicted."""
+
+    name: str
+    values: np.ndarray  # class numbers, or numbers; NaN where a row lacks the outcome
+    predicted: np.ndarray | None = None  # a logit for each class, or the expected number
+    classes: tuple[str, ...] = ()
+    mean: float = 0.0  # of numbers, roughly, over all clients
+    scale: float = 1.0
 
 
 class Task(str, ABC):
@@ -200,6 +211,16 @@ class Task(str, ABC):
     def metric_warning(self, metric: Metric, y: np.ndarray, target: TargetSummary, in_team: bool) -> str | None:
         """Returns a warning if the metric could mislead on these training targets."""
         return None
+
+    def observed(self, y: np.ndarray, target: TargetSummary, outputs: np.ndarray | None = None) -> list[Observed]:
+        """Returns the rows' outcomes for a report, with what `outputs` predict of them. There may be no rows."""
+        if self.has_classes and y.ndim == 1:
+            return [Observed(target.target, y, outputs, target.classes)]
+        values = self.decode_targets(y, target)
+        if values is None:
+            return []
+        predicted = self.decode_targets(outputs, target) if self.is_least_squares and outputs is not None else None
+        return [Observed(target.target, values, predicted, mean=target.target_mean, scale=target.target_scale)]
 
     def describe_naive(self, metric: Metric) -> str:
         """Returns what a report calls the naive answer, as in "each client's mean"."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tailorfed.evaluate.results.evidence import Evidence
 from tailorfed.evaluate.results.scores import ComparedScores
 
 
@@ -12,4 +13,6 @@ class Evaluation(ComparedScores):
     higher_is_better: bool
     method: str
     rows: int
+    evidence: Evidence
+    interval_coverage: float | None = None  # the share of the rows that lie in their prediction intervals
     notes: list[str]

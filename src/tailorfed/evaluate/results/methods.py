@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from tailorfed.evaluate.results.evidence import LeftOut, PredictionIntervals
 from tailorfed.evaluate.results.groups import Groups
 from tailorfed.evaluate.results.scores import (
     AttackedScores,
@@ -106,3 +107,5 @@ class FinishedMethod(MethodScores, MethodTraining):
     before_tuning: UncomparedScores | None = None
     fgsm: list[AttackedScores] | None = None
     new_clients: list[NewClientScores] | None = None
+    prediction_intervals: PredictionIntervals | None = None
+    leave_one_out: LeftOut | None = None

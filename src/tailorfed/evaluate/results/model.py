@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from tailorfed.evaluate.results.differences import Differences
+from tailorfed.evaluate.results.evidence import Evidence
 from tailorfed.evaluate.results.methods import FailedMethod, FinishedMethod
 from tailorfed.evaluate.results.protection import Protection
 from tailorfed.evaluate.results.scores import Scores
@@ -98,6 +99,7 @@ class Results(StoredModel):
     fgsm: AttackInfo | None = None
     new_clients: NewClientsInfo | None = None
     protection: Protection | None = None
+    evidence: Evidence | None = None
 
     @model_validator(mode="after")
     def _names_only_what_it_has(self) -> Self:

@@ -102,6 +102,11 @@ class Scorer:
             clients=dict(zip(federation.clients, clients, strict=True)),
         )
 
+    @property
+    def pooled_rows(self) -> np.ndarray:
+        """The numbers of the test rows that count in the pooled scores."""
+        return np.arange(len(self._federation.test))[self._pooled_rows]
+
     def naive_scores(self) -> Scores:
         """Returns the naive answer's scores. They are not by client, which would count each one's rare outcomes."""
         return self._summaries(self._naive, self._compare_pooled(self._naive, self._naive))[0]

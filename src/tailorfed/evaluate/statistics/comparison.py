@@ -32,10 +32,10 @@ class Comparison:
     products: np.ndarray  # of each two of a person's three numbers, summed over people
     periods: np.ndarray  # the totals of each period; zeros where rows are in no order
 
-    def vector(self) -> np.ndarray:
-        """Returns the first group's sums as `SIZE` numbers."""
+    def vector(self, group: int = 0) -> np.ndarray:
+        """Returns a group's sums as `SIZE` numbers. Those of its periods come last."""
         parts = self.people, self.imaginary, self.totals, self.products, self.periods
-        return np.concatenate([part[0].ravel() for part in parts])
+        return np.concatenate([part[group].ravel() for part in parts])
 
     @classmethod
     def from_vector(cls, metric: Metric, vector: np.ndarray) -> Comparison:
@@ -61,6 +61,11 @@ class Comparison:
         low = np.minimum(centre - reach, gain).clip(-limit, limit)
         high = np.maximum(centre + reach, gain).clip(-limit, limit)
         return Gains(gain * unit, self._if_enough(low) * unit, self._if_enough(high) * unit)
+
+    @np.errstate(all="ignore")
+    def scores(self, unit: float = 1.0) -> np.ndarray:
+        """Returns the method's score in each group."""
+        return self._scores()[0] * unit
 
     @np.errstate(all="ignore")
     def score_intervals(self, unit: float = 1.0) -> tuple[np.ndarray, np.ndarray]:

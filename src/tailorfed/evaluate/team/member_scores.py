@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tailorfed.data.schema import Schema
 from tailorfed.data.small_cells import FEWEST_PEOPLE
+from tailorfed.evaluate.evidence.of_team import EvidenceSums
 from tailorfed.evaluate.naive import naive_outputs
 from tailorfed.evaluate.outcome import Repeat, failure
 from tailorfed.evaluate.people import PERIODS, Sample, is_one_person, people_in_groups
@@ -73,25 +74,27 @@ class ScoreSums:
     counts: np.ndarray  # members, and the people behind their test rows
     naive: MethodSums
     methods: dict[str, MethodSums]
+    evidence: EvidenceSums
 
     @classmethod
     def zeros(cls, metric: str, schema: Schema, labels: Sequence[str]) -> ScoreSums:
         methods = {label: MethodSums.zeros(metric, schema) for label in labels}
-        return cls(np.zeros(2), MethodSums.zeros(metric, schema), methods)
+        return cls(np.zeros(2), MethodSums.zeros(metric, schema), methods, EvidenceSums.zeros(schema, labels))
 
     @classmethod
     def from_vector(cls, total: np.ndarray, metric: str, schema: Schema, labels: Sequence[str]) -> ScoreSums:
         sums = cls.zeros(metric, schema, labels)
-        ends = np.cumsum([len(part) for part in sums._parts()])
+        ends = np.cumsum([part.size for part in sums._parts()])
         for part, values in zip(sums._parts(), np.split(np.asarray(total), ends[:-1]), strict=True):
-            part[:] = values
+            part[:] = values.reshape(part.shape)
         return sums
 
     def vector(self) -> np.ndarray:
-        return np.nan_to_num(np.concatenate(self._parts())).clip(-LARGEST, LARGEST)
+        return np.nan_to_num(np.concatenate(self._parts(), axis=None)).clip(-LARGEST, LARGEST)
 
     def _parts(self) -> list[np.ndarray]:
-        return [self.counts, *(part for sums in (self.naive, *self.methods.values()) for part in sums.parts())]
+        scores = [part for sums in (self.naive, *self.methods.values()) for part in sums.parts()]
+        return [self.counts, *scores, *self.evidence.parts()]
 
 
 def tallied_metrics(metric: str, schema: Schema) -> list[str]:
@@ -111,11 +114,13 @@ def score_sums(
     hidden: bool = True,
     tells: bool = True,
     min_people: int = FEWEST_PEOPLE,
+    evidence_people: int | None = None,
 ) -> np.ndarray:
     """Returns a vector for the team to add up. `repeat` has one client, the member.
 
     It is all zeros if the member lacks one of the `labels`, so that methods are compared on the same rows, or if the
     sum is not `hidden` and it has too few people. Its own gains count towards the others' chances only if it `tells`.
+    It adds to the evidence for a paper only if `evidence_people` says how few people a part of that may describe.
     """
     federation = repeat.federation
     schema = repeat.federation.schema
@@ -149,6 +154,8 @@ def score_sums(
     sums.counts[:] = 1, people
     sums.naive = sums_of(naive, naive)
     sums.methods = {label: sums_of(ours, outputs.get(ALONE, ours)) for label, ours in outputs.items()}
+    if evidence_people and tells and may_tell:  # so that the total less the evidence is that of all who keep theirs
+        sums.evidence = EvidenceSums.of_member(repeat, outputs, metric, evidence_people)
     return sums.vector()
 
 

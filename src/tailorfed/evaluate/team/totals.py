@@ -74,7 +74,7 @@ def build_team_results(
         warnings.append(_absence_warning(len(members), int(counted_members)))
     scorer = _SumScorer(sums, members, metric, schema)
     run = RunInfo.model_validate(as_plain_json(about))
-    return assemble(
+    results = assemble(
         outcomes,
         {label: _validation(outcomes[label]) for label in labels},
         {label: scorer.method_scores(label) for label in labels},
@@ -87,6 +87,8 @@ def build_team_results(
         data=describe_data(schema, list(members), [int(size) for size in sizes], split or SplitDescription()),
         naive=scorer.scores(sums.naive, []),
     )
+    sums.evidence.add_to(results, schema, 1)  # the members have applied the small-cell rule
+    return results
 
 
 class _SumScorer:

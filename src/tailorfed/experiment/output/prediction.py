@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-import re
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,10 @@ from tailorfed.core.contract.predictor import Predictor
 from tailorfed.data.new_rows import NewRows
 from tailorfed.data.schema import Schema
 from tailorfed.errors import InputError, did_you_mean
+from tailorfed.report.spreadsheets import is_formula
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# What a spreadsheet would run. Labels such as -1, + or -ve are left as they are.
-_FORMULA = re.compile(r"\s*(?:[=@].|[+-].*[(|!])", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class Predictions:
     values: np.ndarray  # [rows, classes] of probabilities, or [rows, 1] in the target's units
     files: tuple[str, ...] | None  # for images
     places: Mapping[str, Any] | None = None  # for windows of a signal
+    half_widths: np.ndarray | None = None  # of each row's 90% prediction interval; NaN where its client has none
 
 
 def find_clients(names: Sequence[str], clients: Sequence[str]) -> list[int]:
@@ -92,6 +91,8 @@ def _owners(rows: NewRows, clients: Sequence[str], schema: Schema) -> np.ndarray
 
 def _columns(predictions: Predictions, schema: Schema, labels: Sequence[Any]) -> dict[str, Any]:
     columns = {"client": predictions.clients, **schema.task.prediction_columns(predictions.values, schema, labels)}
+    if (reach := predictions.half_widths) is not None:
+        columns |= {"lower_90": columns["prediction"] - reach, "upper_90": columns["prediction"] + reach}
     return columns | ({"file": predictions.files} if predictions.files else {}) | dict(predictions.places or {})
 
 
@@ -115,10 +116,10 @@ def write_csv(predictions: Predictions, schema: Schema, file: TextIO, *, verbati
     def cell(value: Any) -> str:
         nonlocal guarded
         if not isinstance(value, str):
-            return f"{value:.9g}"
-        is_formula = not verbatim and bool(_FORMULA.match(value))
-        guarded += is_formula
-        return f"'{value}" if is_formula else value
+            return "" if math.isnan(value) else f"{value:.9g}"
+        is_guarded = not verbatim and is_formula(value)
+        guarded += is_guarded
+        return f"'{value}" if is_guarded else value
 
     columns = _columns(predictions, schema, schema.classes)
     writer = csv.writer(file, lineterminator="\n")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import tomllib
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from tailorfed.errors import InputError
 from tailorfed.evaluate.results.model import FORMAT, Results
 from tailorfed.evaluate.stream_results import StreamResults
 from tailorfed.report.page import render_report
+from tailorfed.report.paper.exhibits import left_out_exhibits, paper_exhibits, save_exhibits
 from tailorfed.report.stream_page import render_stream
 from tailorfed.store.files import damaged, read_json, write_atomically
 from tailorfed.store.outcomes import load_outcome
@@ -60,6 +62,12 @@ def load_results(folder: RunFolder) -> Results | StreamResults:
     if "stream" in stored:
         return parse_results(StreamResults, stored, folder)
     return parse_results(Results, stored, folder)
+
+
+def save_figures(results: Results | StreamResults, folder: Path) -> list[Path]:
+    """Writes the figures and tables for a paper, and returns the files."""
+    exhibits = [] if isinstance(results, StreamResults) else [*paper_exhibits(results), *left_out_exhibits(results)]
+    return save_exhibits(exhibits, folder)
 
 
 def write_report(folder: RunFolder, results: Results | StreamResults) -> None:

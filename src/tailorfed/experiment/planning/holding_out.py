@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tailorfed.core.contract.method import Method
 from tailorfed.core.tensors import keys
 from tailorfed.data.federation import Federation, Rows
 from tailorfed.data.options import flag
@@ -15,6 +16,30 @@ from tailorfed.errors import InputError
 from tailorfed.experiment.output.prediction import find_clients
 from tailorfed.experiment.settings.options import DEFAULT_ADAPT_ROUNDS, DEFAULT_SHOTS
 from tailorfed.experiment.settings.settings import Settings
+
+_MOST_LEFT_OUT = 200  # each is a whole training
+
+
+def check_leaving_out(settings: Settings, clients: Sequence[str], methods: Iterable[Method]) -> None:
+    """Refuses a `--leave-one-out` that cannot be done."""
+    if not settings.trials.leave_one_out:
+        return
+    if settings.trials.new_clients is not None:
+        raise InputError("--leave-one-out and --new-clients both hold clients out. Keep one.")
+    if len(clients) < 2:
+        raise InputError("--leave-one-out needs two clients or more. Say which column names them with --client.")
+    if len(clients) > _MOST_LEFT_OUT:
+        raise InputError(
+            f"--leave-one-out trains once for each client, and takes at most {_MOST_LEFT_OUT}, not {len(clients):,}. "
+            "Hold out a share of them with --new-clients 0.2."
+        )
+    if not any(map(learns_from_others, methods)):
+        raise InputError("Training alone has no model for a client that is left out. Add a --method, such as fedavg.")
+
+
+def learns_from_others(method: Method) -> bool:
+    """Returns whether the method has anything to give a client that brings no labelled rows."""
+    return bool(method.uplink) or method.needs_pooled
 
 
 def choose_newcomers(settings: Settings, clients: Sequence[str]) -> tuple[str, ...]:

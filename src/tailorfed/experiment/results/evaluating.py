@@ -18,13 +18,17 @@ from tailorfed.data.options import NONE
 from tailorfed.data.owners import factorize
 from tailorfed.data.phrases import shown, some_of
 from tailorfed.errors import InputError
+from tailorfed.evaluate.evidence.intervals import coverage_sums
+from tailorfed.evaluate.evidence.of_rows import evidence_of
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results.build import withheld_notes
 from tailorfed.evaluate.results.evaluation import Evaluation
 from tailorfed.evaluate.results.scorer import Scorer
+from tailorfed.evaluate.results.task_info import TaskInfo
 from tailorfed.evaluate.selection import ALONE
 from tailorfed.experiment.output.prediction import client_of_file, find_clients
 from tailorfed.experiment.results.stored_run import StoredRun
+from tailorfed.report.paper.exhibits import evaluation_exhibits, save_exhibits
 
 _UNNAMED = "(all rows)"  # the client of rows that name none
 
@@ -47,14 +51,22 @@ def evaluate(
     for score in scores.clients.values():
         score.n_train = None
         score.n_val = None
+    fewest = 1 if show_small else run.settings.data.min_cell
     return Evaluation(
         metric=metric,
         higher_is_better=run.schema.task.metric(metric).higher_is_better,
         method=label,
         rows=len(federation.test),
         **scores.given_fields(),
+        evidence=evidence_of(federation, outputs, metric, scorer.pooled_rows, fewest),
+        interval_coverage=_coverage(run, federation, models, outputs[label], scorer.pooled_rows, method),
         notes=[*federation.notes, *withheld_notes(scorer)],
     )
+
+
+def save_figures(run: StoredRun, evaluation: Evaluation, folder: Path) -> list[Path]:
+    """Writes the evaluation's figures and tables, and returns the files."""
+    return save_exhibits(evaluation_exhibits(evaluation, TaskInfo.of(run.schema.task, evaluation.metric)), folder)
 
 
 def predicted_on(run: StoredRun, source: Any, client: str | None = None, labels: Sequence[str] | None = None) -> Repeat:
@@ -143,6 +155,22 @@ def _have_trained_alone(run: StoredRun, clients: Sequence[str]) -> bool:
     except InputError:
         return False
     return len(run.clients) == 1 or set(clients) <= set(run.clients)
+
+
+def _coverage(
+    run: StoredRun,
+    federation: Federation,
+    models: Sequence[int],
+    outputs: np.ndarray,
+    scored: np.ndarray,
+    method: str | None,
+) -> float | None:
+    """Returns the share of the rows that lie in the prediction interval of the model that they got."""
+    widths = np.array([run.half_width(number, method) for number in models], float)
+    if np.isnan(widths).all():
+        return None
+    covered, rows = coverage_sums(federation, outputs, widths, scored)
+    return covered / rows if rows else None
 
 
 def _outcome(run: StoredRun, federation: Federation, models: Sequence[int], method: str | None) -> Outcome:

@@ -16,7 +16,7 @@ from tailorfed.data.new_rows import read_new_rows
 from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.results.table import results_table
 from tailorfed.experiment.output import prediction
-from tailorfed.experiment.output.reporting import parse_results
+from tailorfed.experiment.output.reporting import load_results, parse_results, save_figures
 from tailorfed.experiment.results.stored_run import StoredRun
 from tailorfed.models.pruning import without_pruned_units
 from tailorfed.models.units import in_target_units
@@ -100,6 +100,8 @@ class Result:
     def predict(self, rows: Any, *, client: str | None = None, method: str | None = None) -> pd.DataFrame:
         """Returns a row for each of `rows`, in order: `client`, `prediction`, and `p_<class>` for each class.
 
+        A regression also has `lower_90` and `upper_90`, the ends of a 90% prediction interval.
+
         Args:
             rows: A path, a DataFrame or an array, in the form that was trained on.
             client: The client whose model predicts all rows. By default each row's client is read from the row.
@@ -109,7 +111,13 @@ class Result:
 
     @python_api
     def evaluate(
-        self, rows: Any, *, client: str | None = None, method: str | None = None, show_small_clients: bool = False
+        self,
+        rows: Any,
+        *,
+        client: str | None = None,
+        method: str | None = None,
+        show_small_clients: bool = False,
+        figures: str | os.PathLike[str] | None = None,
     ) -> dict[str, Any]:
         """Scores the finished models on labelled rows, as for an external validation.
 
@@ -118,13 +126,29 @@ class Result:
             client: The client whose model predicts all rows. By default each row's client is read from the row.
             method: The method whose models are scored; by default `best_method`.
             show_small_clients: Whether clients with fewer than 5 people get figures too.
+            figures: A folder in which to save a paper's figures and tables for these rows.
 
         Returns:
-            `metric`, and `test`, `metrics`, `gain` and `clients` as a method has them in results.json.
+            `metric`, and `test`, `metrics`, `gain` and `clients` as a method has them in results.json, and `evidence`.
         """
         from tailorfed.experiment.results import evaluating
 
-        return evaluating.evaluate(self.stored, rows, client, method, show_small_clients).stored()
+        evaluation = evaluating.evaluate(self.stored, rows, client, method, show_small_clients)
+        if figures is not None:
+            evaluating.save_figures(self.stored, evaluation, Path(figures))
+        return evaluation.stored()
+
+    @python_api
+    def save_figures(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Writes the report's figures for a paper as SVG, and their numbers and its tables as CSV.
+
+        Args:
+            folder: Where to write them. Files of the same names are replaced.
+
+        Returns:
+            The files that were written.
+        """
+        return save_figures(load_results(self.stored.folder), Path(folder))
 
     @python_api
     def export(
@@ -154,6 +178,7 @@ class Result:
             format,
             client=name,
             method=label,
+            half_width=self.stored.half_width(number, method),
             may_hold_rows=self.stored.settings.data.min_cell == 1,
         )
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tailorfed.clients.client_data import PublicRows
 from tailorfed.core.contract.capabilities import capability
@@ -86,13 +89,24 @@ class StoredRun:
             self._refuse_held_out(new.client)
         Display(quiet=False).say(new.notes)
 
+        widths = {}
+
         def predictor_of(one: int) -> Predictor:
+            widths[everyone[one]] = self.half_width(one, method)
             used = self.label_for(one, method)
             if used != label:
                 Display(quiet=False).say([f"The model of {everyone[one]!r} is from {used}, with which it was adapted."])
             return self.predictor(one, used)
 
-        return prediction.predict(new, number, everyone, self.schema, predictor_of)
+        predicted = prediction.predict(new, number, everyone, self.schema, predictor_of)
+        if "prediction_intervals" not in self.results["methods"][label]:
+            return predicted
+        return replace(predicted, half_widths=np.array([widths[name] for name in predicted.clients], float))
+
+    def half_width(self, client: int, method: str | None) -> float | None:
+        """Returns how far a client's 90% prediction interval reaches to each side, if it has one."""
+        intervals = self.results["methods"][self.label_for(client, method)].get("prediction_intervals")
+        return intervals["half_widths"].get(self.client_name(client)) if intervals else None
 
     def _adapted_models(self) -> list[AdaptedModel]:
         if self._adapted is None:

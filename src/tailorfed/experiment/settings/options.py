@@ -118,6 +118,7 @@ class EvaluationOptions(_Group):
 class TrialOptions(_Group):
     """What a simulation tries on the selected models after training."""
 
+    leave_one_out: bool = Field(False, description="Also train without each client in turn, and score it as a new one")
     new_clients: Annotated[Any, BeforeValidator(_some_clients)] = Field(
         None, description="Hold clients out of training, and score them as new: a share, a count, or names as A,B"
     )

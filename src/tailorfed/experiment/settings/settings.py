@@ -86,6 +86,11 @@ class Settings(BaseModel):
         """Whether clients rescale targets. Under row-level privacy one row must not move the others' gradients."""
         return bool(self.client_scales) and self.protection.dp_level != "row"
 
+    @property
+    def fewest_described(self) -> int:
+        """The fewest people that a figure of the report may describe."""
+        return 1 if self.evaluation.show_small_clients else self.data.min_cell
+
     def but(self, **changes: Any) -> Settings:
         """Returns a copy with some options replaced. The new values are not validated."""
         update = _grouped(changes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +36,7 @@ from tailorfed.experiment.planning.augmenting import augmented
 from tailorfed.experiment.planning.bad_members import with_bad_members
 from tailorfed.experiment.planning.client_models import ClientModels, build_for
 from tailorfed.experiment.planning.defaults import with_defaults
-from tailorfed.experiment.planning.holding_out import choose_newcomers, with_shots
+from tailorfed.experiment.planning.holding_out import check_leaving_out, choose_newcomers, with_shots
 from tailorfed.experiment.planning.plans import plan_method
 from tailorfed.experiment.planning.private_survey import survey_noise_of
 from tailorfed.experiment.planning.protecting import check_enough
@@ -92,7 +92,9 @@ class Comparison:
         _check_public(data, settings, methods, public)
         self.data = data
         self.methods = methods
+        self._models = models
         self._public = public
+        check_leaving_out(settings, data.clients, methods.values())
         self._held_out = choose_newcomers(settings, data.clients)
         federation = data.prepare(
             settings.training.seed, self._held_out, survey_noise_of(settings, settings.training.seed)
@@ -104,6 +106,16 @@ class Comparison:
         self.settings = with_shots(with_defaults(settings, federation, methods.values()), federation.newcomers)
         self.first = self._set_up(federation, settings.training.seed)
         self._on_ray: RemoteClients | None = None
+
+    def without(self, client: str, labels: Sequence[str]) -> Comparison:
+        """Returns one repeat of these methods, with the client held out. It runs where this comparison does."""
+        trials = {"leave_one_out": False, "new_clients": (client,), "shots": (0,), "fgsm": ()}
+        methods = {label: self.methods[label] for label in labels}
+        other = Comparison(
+            self.data, self.settings.but(**trials, repeats=1), methods, self._models, self._public, self._stored
+        )
+        other._on_ray = self._on_ray
+        return other
 
     @contextmanager
     def connected(self) -> Iterator[None]:

@@ -126,7 +126,7 @@ def _members_under_attack(
 
 
 @dataclass(frozen=True)
-class _Served:
+class Served:
     """The new clients of one method, after one number of shots."""
 
     outcome: Outcome
@@ -154,7 +154,7 @@ def _add_newcomers(
     for label, place in places.items():
         method = results.finished[label]
         try:
-            served[label] = _serve(comparison, label, place, method.selected_round, given)
+            served[label] = serve_newcomers(comparison, label, place, method.selected_round, given)
         except MethodError as error:
             method.new_clients = None
             results.warnings.append(f"{label} could not serve the new clients. {error}")
@@ -172,9 +172,10 @@ def _add_newcomers(
         results.finished[label].new_clients = entries
 
 
-def _serve(
+def serve_newcomers(
     comparison: Comparison, label: str, place: MethodFolder, selected_round: int, given: Sequence[Federation]
-) -> list[_Served]:
+) -> list[Served]:
+    """Returns what the method's selected round gives the held-out clients, for each of the `given` sets of rows."""
     settings = comparison.settings
     entry = comparison.first.entries[label]
     model_of = comparison.model_of_newcomer
@@ -187,5 +188,5 @@ def _serve(
             attack = _Attack(settings, rows, client_data.test, entry.plan.models, model_of)
             outputs = adapter.serve(client_data, model_of, settings.trials.adapt_rounds or 0, attack.add)
             outcome = Outcome({}, test_outputs=outputs)
-            served.append(_Served(outcome, attack.scores(outcome)))
+            served.append(Served(outcome, attack.scores(outcome)))
     return served

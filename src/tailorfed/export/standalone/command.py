@@ -86,6 +86,9 @@ def _output_columns(outputs: Arrays, description: dict[str, Any]) -> dict[str, A
         probabilities = outputs["probabilities"]
         columns = {"prediction": [classes[number] for number in probabilities.argmax(axis=1)]}
         columns |= {f"p_{name}": probabilities[:, number].tolist() for number, name in enumerate(classes)}
+    if (reach := description.get("half_width_90")) is not None:
+        columns["lower_90"] = [value - reach for value in columns["prediction"]]
+        columns["upper_90"] = [value + reach for value in columns["prediction"]]
     return {"client": [description["client"]] * len(columns["prediction"]), **columns}
 
 

@@ -145,6 +145,17 @@ class Setup:
             outline = read_message(Outline, offer.outline)
         return [] if outline is None else self.site.differences(outline)
 
+    @property
+    def evidence_people(self) -> int | None:
+        """The fewest people in a part of what it adds to the team's evidence for a paper, or None if it adds nothing.
+
+        The members of a team of format 1 did not agree to it.
+        """
+        task = self.task
+        if task.format == 1 or task.stream is not None or self.choices.keeps_scores:
+            return None
+        return max(self.choices.min_cell, task.data_options().min_cell)
+
     def settings(self, settled: Settings) -> Settings:
         """Returns the team's settings as the member's run folder records them."""
         of_this_member = {

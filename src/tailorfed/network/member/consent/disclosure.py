@@ -174,6 +174,12 @@ def _summaries(setup: Setup, is_noisy: bool) -> list[str]:
         scores = "At the end: sums of your models' errors on the last 1,000 rows."
     site = setup.site
     when = "At the start, with noise" if is_noisy else "At the start"
+    if setup.evidence_people and not is_noisy:
+        scores += (
+            " At the end also, for a paper's figures: the counts, means and spreads of the target and the columns; "
+            "outcomes by band of the prediction; and errors by subgroup. Each such count or sum is of at least "
+            f"{setup.evidence_people} of your people. With --keep-scores these stay here."
+        )
     return [
         scores,
         f"{when}: how many rows and people you have, and how large your inputs are. {_SURVEYED[site.profile.form]} "

@@ -14,6 +14,7 @@ from tailorfed.data.schema import Schema
 from tailorfed.data.sites import Survey
 from tailorfed.engine.server import MethodServer
 from tailorfed.errors import InputError
+from tailorfed.evaluate.team.member_scores import score_sums_size
 from tailorfed.experiment.planning.defaults import settle_from_sums
 from tailorfed.experiment.settings.input_sizes import InputSizes
 from tailorfed.experiment.settings.settings import Settings
@@ -27,6 +28,7 @@ from tailorfed.report.wording import size
 from tailorfed.tasks import Task
 
 _ASSUMED_PUBLIC_ROWS = 1000
+_BYTES_OF_A_SCORE = 32  # in a secure sum
 _SURVEYS = 4  # a team takes two, and each is about twice as long, as it also compares the members' units and codes
 _PROTOCOL_BYTES = 3000  # in a round and each way: the messages, and the keys and shares of a small team
 
@@ -41,13 +43,14 @@ def describe_traffic(setup: Setup, hiding: Hiding) -> str:
         agreed = setup.offer.agreed_schema
         schema, surveyed = _survey_alone(setup) if agreed is None else (read_message(Schema, agreed), 0)
         up, down = _round_traffic(_plans(setup, schema), hiding)
+        at_the_end = _BYTES_OF_A_SCORE * score_sums_size(schema.task.metrics[0].name, schema, list(setup.methods))
     except (InputError, MethodError):
         return "It depends on the model, which cannot be built from your file alone. Ask the initiator."
     words = f"About {_rough(up)} sent and {_rough(down)} received in a round"
     if (
         rounds := _settled(setup, setup.site.possible_tasks[0], max(setup.site.sizes[0], 1)).training.rounds or 0
     ) != OPEN_ENDED:
-        words += f", and up to about {_rough(surveyed + rounds * (up + down))} in all"
+        words += f", and up to about {_rough(surveyed + rounds * (up + down) + at_the_end)} in all"
     assumed = f", and {_ASSUMED_PUBLIC_ROWS:,} public rows" if setup.task.public else ""
     searches = any(method.selects_itself for method in setup.methods.values())
     less = " The search sends less once it has dropped weak models." if searches else ""

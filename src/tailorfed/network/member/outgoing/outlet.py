@@ -50,6 +50,7 @@ class Outlet:
     ) -> None:
         self._name = setup.offer.name
         self._choices = setup.choices
+        self._evidence_people = setup.evidence_people
         self._filter = row_filter
         self._plans = plans
         self._metric = terms.settings.evaluation.metric or ""
@@ -115,7 +116,8 @@ class Outlet:
             sums = self._filter.final_scores(self._plans, repeat, self._metric)
         else:
             labels = list(instruction.parts)
-            sums = score_sums(repeat, self._metric, labels, is_hidden, not choices.keeps_scores, choices.min_cell)
+            tells = not choices.keeps_scores
+            sums = score_sums(repeat, self._metric, labels, is_hidden, tells, choices.min_cell, self._evidence_people)
         if is_hidden and not (self._filter.is_on or (sums.any() and len(repeat.federation.test))):
             return _payload(Reply(instruction_id=instruction.id))  # zeros would count as a member, and hide nobody
         if is_hidden:

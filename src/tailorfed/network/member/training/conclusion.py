@@ -10,6 +10,7 @@ import numpy as np
 
 from tailorfed.clients.faults import MethodError
 from tailorfed.core.tensors.record import Record
+from tailorfed.evaluate.evidence.of_rows import add_evidence
 from tailorfed.evaluate.outcome import Outcome, Repeat
 from tailorfed.evaluate.results.build import build_results
 from tailorfed.evaluate.results.model import Results
@@ -51,6 +52,7 @@ def write_results(
     results = build_results(
         [repeat], trainer.metric, about, team_gains=instruction.gains, counted=instruction.is_counted
     )
+    add_evidence(results, repeat, settings.fewest_described)
     add_protection(
         results, settings, trainer.plans, trainer.protections.rounds_charged, trainer.outlet.hiding.summary(settings)
     )

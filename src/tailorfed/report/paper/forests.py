@@ -1,0 +1,74 @@
+"""The forest plots: of the scores in subgroups, and of the clients that were left out in turn."""
+
+from __future__ import annotations
+
+from tailorfed.evaluate.results.evidence import MISSING, Estimate, Evidence, LeftOut
+from tailorfed.report.paper.exhibit import Cell, Exhibit, Table, headings_of, in_cells, with_interval
+from tailorfed.report.paper.forest import ForestRow, axis_for, forest_svg
+from tailorfed.report.wording import Units
+
+
+def subgroup_exhibit(evidence: Evidence, overall: Estimate | None, metric: str, units: Units) -> Exhibit:
+    """Returns the chosen method's scores in the subgroups, beside its score on all test rows."""
+    scores = evidence.subgroups
+    is_compared = any(score.gain for score in scores)
+    rows = []
+    for number, score in enumerate(scores):
+        texts = [with_interval(score.test, units.number), with_interval(score.gain, units.gain)]
+        label = f"{score.column} missing" if score.level == MISSING else f"{score.column}: {score.level}"
+        is_first = score.column != scores[number - 1].column
+        rows.append(ForestRow(label, score.rows, score.test, texts[: 1 + is_compared], starts_block=is_first))
+    if overall is not None:
+        texts = [with_interval(overall, units.number)]
+        rows.append(ForestRow("All test rows", None, overall, texts, is_summary=True, starts_block=True))
+    title = "Scores by subgroup"
+    axis = axis_for(units.label, [row.estimate for row in rows if row.estimate], units.percent)
+    headings = [_heading(units), "Gain over training alone"][: 1 + is_compared]
+    svg = forest_svg(title, "Subgroup", headings, rows, axis, overall.value if overall else None)
+    numbers = Table(
+        ["column", "level", "rows", *headings_of(metric), *headings_of("gain")],
+        [[score.column, score.level, score.rows, *in_cells(score.test), *in_cells(score.gain)] for score in scores],
+    )
+    caption = (
+        f"The test {units.label} of {evidence.method} in each category, and on each side of a round value near a "
+        "number's mean. Among many subgroups, some differ by chance."
+    )
+    return Exhibit("subgroups", title, caption, numbers, svg)
+
+
+def left_out_exhibit(name: str, method: str, left_out: LeftOut, metric: str, units: Units) -> Exhibit | None:
+    """Returns each client's score under the model that the others trained, and their meta-analysis."""
+    clients = {client: found for client, found in left_out.clients.items() if found.test}
+    if not clients:
+        return None
+    has_slopes = any(found.slope for found in clients.values())
+    rows = []
+    numbers: list[list[Cell]] = []
+    for client, found in clients.items():
+        texts = [with_interval(found.test, units.number), with_interval(found.slope, "{:.2f}".format)]
+        rows.append(ForestRow(client, found.rows, found.test, texts[: 1 + has_slopes]))
+        estimates = found.test, found.slope, found.observed_to_expected
+        numbers.append([client, found.rows, *(cell for estimate in estimates for cell in in_cells(estimate))])
+    caption = f"Each client's rows, predicted by what {method} learned from all the others and from none of its own."
+    summary = left_out.summary
+    if summary is not None:
+        total = sum(found.rows for found in clients.values())
+        texts = [with_interval(summary.mean, units.number)]
+        rows.append(ForestRow("Mean (random effects)", total, summary.mean, texts, is_summary=True, starts_block=True))
+        numbers.append(["(mean, random effects)", total, *in_cells(summary.mean), *[None] * 6])
+        caption += f" Of the variation between them, {summary.i_squared:.0%} is beyond chance (I²)."
+    if summary is not None and summary.new_client:
+        expected = Estimate(value=summary.mean.value, interval=summary.new_client)
+        texts = [" to ".join(map(units.number, summary.new_client))]
+        rows.append(ForestRow("To expect at a new client", None, expected, texts, has_point=False))
+        numbers.append(["(to expect at a new client)", None, *in_cells(expected), *[None] * 6])
+    title = f"Each client left out in turn: {method}"
+    axis = axis_for(units.label, [row.estimate for row in rows if row.estimate], units.percent)
+    headings = [_heading(units), "Calibration slope"][: 1 + has_slopes]
+    svg = forest_svg(title, "Client", headings, rows, axis, summary.mean.value if summary else None)
+    of_estimates = [heading for name in (metric, "slope", "observed_to_expected") for heading in headings_of(name)]
+    return Exhibit(name, title, caption, Table(["client", "rows", *of_estimates], numbers), svg)
+
+
+def _heading(units: Units) -> str:
+    return f"{units.label[0].upper()}{units.label[1:]}{', %' if units.percent else ''} (95% CI)"
