@@ -60,7 +60,8 @@ def test_a_few_people_get_no_score_and_rows_without_a_label_do_not_count(result)
 
 def test_the_command_scores_a_run_of_the_release(cli, tmp_path):
     run = shutil.copytree(OLD_RUN, tmp_path / "old")
-    expected = (pd.read_csv(run / "predictions.csv").prediction == pd.read_csv(run / "visits.csv").readmitted).mean()
+    predicted = tailorfed.open_run(run).predict(run / "visits.csv").prediction
+    expected = (predicted == pd.read_csv(run / "visits.csv").readmitted).mean()
     printed = cli("evaluate", run, run / "visits.csv", "--json").stdout
     assert json.loads(printed)["metrics"]["accuracy"]["pooled"] == pytest.approx(expected)
     printed = cli("evaluate", run, run / "visits.csv").stdout

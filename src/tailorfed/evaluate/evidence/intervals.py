@@ -16,6 +16,7 @@ from tailorfed.evaluate.results.evidence import PredictionIntervals
 LEVEL = 0.9
 _CONFORMAL_PEOPLE = 25  # with fewer, the quantile would be one of the very largest errors, and so one person's
 _PRIOR_PEOPLE = 4  # what the error of all clients counts for
+_PRIOR_FREEDOM = 25  # that error is of many people
 
 
 def prediction_intervals(federation: Federation, outcome: Outcome, scored: np.ndarray) -> PredictionIntervals | None:
@@ -83,7 +84,7 @@ def _from_mean_square(mean_squares: np.ndarray, people: np.ndarray, typical: np.
     prior = np.where(np.isnan(typical), 0, _PRIOR_PEOPLE)
     weight = np.where(people + prior > 0, people + prior, np.nan)
     variance = (people * mean_squares + prior * np.nan_to_num(typical) ** 2) / weight
-    return stdtrit(weight + prior, (1 + LEVEL) / 2) * np.sqrt(variance)
+    return stdtrit(weight + np.where(prior, _PRIOR_FREEDOM, 0), (1 + LEVEL) / 2) * np.sqrt(variance)
 
 
 def _typical_errors(federation: Federation, outcome: Outcome) -> np.ndarray:
