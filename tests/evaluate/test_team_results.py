@@ -13,10 +13,12 @@ from rich.console import Console
 
 from tailorfed.data.federation import SplitDescription
 from tailorfed.evaluate.outcome import Outcome
+from tailorfed.evaluate.results.model import Results
 from tailorfed.evaluate.tallies import capped_tally
 from tailorfed.evaluate.team.format_1 import read_format_1
 from tailorfed.evaluate.team.member_scores import OpenScore, OpenScores, ScoreSums, score_sums, score_sums_size
 from tailorfed.report import wording
+from tailorfed.report.paper.exhibits import paper_exhibits
 from tailorfed.tasks import BUILT_IN_METRICS as METRICS
 from tailorfed.tasks import CLASSIFICATION, REGRESSION, MeanMetric, SiteMetric
 
@@ -113,7 +115,9 @@ def test_many_rows_of_a_few_people_go_only_into_a_hidden_sum():
 def test_no_sum_is_kept_for_a_single_class(metric):
     two, five = (make_repeat(metric, clients=1, classes=classes) for classes in (2, 5))
     size = score_sums_size(metric, two.federation.schema, labels_of(two))
-    assert len(score_sums(two, metric, labels_of(two))) == len(score_sums(five, metric, labels_of(five))) == size
+    assert len(score_sums(two, metric, labels_of(two))) == size
+    # What follows is the evidence for a paper. It has a small-cell rule of its own, and is zeros unless asked for.
+    assert len({len(np.trim_zeros(score_sums(of, metric, labels_of(of)), "b")) for of in (two, five)}) == 1
 
 
 def test_methods_are_compared_on_the_same_rows_when_one_fails_at_a_member():
@@ -152,11 +156,13 @@ def test_a_negative_score_is_not_shown_unless_the_metric_can_be_negative():
 @pytest.mark.parametrize("metric", METRICS)
 def test_no_total_breaks_the_results(metric):
     repeat = make_repeat(metric, clients=2, classes=3 * (METRICS[metric] in CLASSIFICATION.metrics))
-    sound, rng = hidden_total(repeat, metric), np.random.default_rng(0)
+    sound = sum(score_sums(member(repeat, i), metric, labels_of(repeat), evidence_people=5) for i in range(2))
+    rng = np.random.default_rng(0)
     for share in (0.02, 0.1, 0.1, 0.3, 1):
         odd = rng.choice([0.0, 1e-26, 1.0, -1.0, 7.0, 1e26, -1e26], size=len(sound))
         results = team_results(repeat, metric, total=np.where(rng.random(len(sound)) < share, odd, sound))
         json.dumps([results, client_columns(results)], allow_nan=False)
+        paper_exhibits(Results.model_validate(results))
         print_summary(results, Console(file=io.StringIO()))
 
 

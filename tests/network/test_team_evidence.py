@@ -30,6 +30,6 @@ def test_a_teams_evidence_matches_its_simulations(coordinator, tmp_path):
     bern = members["bern"]
     assert bern.results["evidence"]["characteristics"]["all"] == theirs["characteristics"]["sites"]["bern"]
     assert "outcomes by band of the prediction" in (bern.path / "disclosure.json").read_text()
-    new = visits(90, seed=3).assign(hospital="bern")
-    scores = [result.evaluate(new, method="ditto")["test"]["pooled"] for result in (bern, simulated)]
+    new = visits(90, seed=3)
+    scores = [result.evaluate(new, client="bern", method="ditto")["test"]["pooled"] for result in (bern, simulated)]
     assert scores[0] == pytest.approx(scores[1], abs=0.012)

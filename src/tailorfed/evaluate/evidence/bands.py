@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tailorfed.evaluate.tallies import MOST_ROWS
+
 PEOPLE = 0
 ROWS = 1
 SCORE = 2  # the sum of what the bands go by; further fields follow
@@ -57,6 +59,13 @@ def safe_to_send(sums: np.ndarray, edges: np.ndarray, fewest: int) -> np.ndarray
             if run[ROWS]:
                 safe[kind, np.searchsorted(edges, run[SCORE] / run[ROWS], side="right")] += run
     return safe
+
+
+def could_be_sent(sums: np.ndarray) -> bool:
+    """Returns whether a total of `safe_to_send` can look like this. One from the network may be anything."""
+    people, rows = sums[..., PEOPLE], sums[..., ROWS]
+    are_counts = (sums[..., :SCORE] == np.rint(sums[..., :SCORE]).clip(0, MOST_ROWS)).all()
+    return bool(are_counts and (people <= rows).all() and not sums[people == 0].any())
 
 
 def rows_per_person(sums: np.ndarray) -> float:

@@ -14,6 +14,7 @@ from tailorfed.evaluate.evidence.cells import in_withheld_cell, people_of
 from tailorfed.evaluate.evidence.variables import Variable, input_variables, outcome_values
 from tailorfed.evaluate.people import people_in_groups
 from tailorfed.evaluate.results.evidence import Characteristics, ColumnSummary, SiteSummary
+from tailorfed.evaluate.tallies import MOST_ROWS
 
 MOST_SITES = 200
 _MOMENTS = 3  # rows, and the sums of the standardized values and of their squares
@@ -51,7 +52,7 @@ def sums_size(schema: Schema) -> int:
 
 def site_summary(sums: np.ndarray, schema: Schema) -> SiteSummary | None:
     """Returns what `characteristic_sums`, or a total of them, says. It is None without rows or columns."""
-    rows, people = np.rint(sums[:2]).astype(int).tolist()
+    rows, people = np.rint(sums[:2]).clip(0, MOST_ROWS).astype(int).tolist()
     variables = _variables(schema)
     if rows <= 0 or not variables:
         return None
@@ -70,7 +71,7 @@ def _size(variable: Variable) -> int:
 
 
 def _column_summary(variable: Variable, sums: np.ndarray) -> ColumnSummary:
-    counts, marks = np.rint(sums[:-_MOMENTS]).astype(int).reshape(2, -1).tolist()
+    counts, marks = np.rint(sums[:-_MOMENTS]).clip(0, MOST_ROWS).astype(int).reshape(2, -1).tolist()
     cells = [cell for cell in zip(variable.cells, counts, marks, strict=True) if cell[0]]
     summary = ColumnSummary(
         is_number=not variable.levels,

@@ -13,7 +13,7 @@ import numpy as np
 
 from tailorfed.data.schema import Schema
 from tailorfed.evaluate.evidence import amounts, characteristics, intervals, risks
-from tailorfed.evaluate.evidence.bands import ROWS, safe_to_send
+from tailorfed.evaluate.evidence.bands import ROWS, could_be_sent, safe_to_send
 from tailorfed.evaluate.evidence.of_rows import (
     BandSums,
     band_sums_of,
@@ -79,8 +79,8 @@ class EvidenceSums:
     def parts(self) -> list[np.ndarray]:
         return [self.characteristics, *(part for sums in self.methods.values() for part in sums.parts())]
 
-    def add_to(self, results: Results, schema: Schema, fewest: int) -> None:
-        """Adds what a total shows to the team's results."""
+    def add_to(self, results: Results, schema: Schema) -> None:
+        """Adds what a total shows to the team's results. The members have applied the small-cell rule."""
         if not results.ranking or not any(part.any() for part in self.parts()):
             return
         for label, method in results.finished.items():
@@ -95,10 +95,17 @@ class EvidenceSums:
         results.evidence = Evidence(
             method=chosen,
             characteristics=None if overall is None else Characteristics(all=overall, sites={}),
-            methods={label: method_evidence(sums.risks, sums.amounts, schema, fewest) for label, sums in shown.items()},
+            methods={
+                label: method_evidence(_sound(sums.risks), _sound(sums.amounts), schema, 1)
+                for label, sums in shown.items()
+            },
             subgroups=subgroup_scores(shown[chosen].subgroups, schema.task.metric(results.metric), schema, is_compared),
             notes=_notes(shown[chosen], results.data.n_test),
         )
+
+
+def _sound(bands: BandSums) -> BandSums:
+    return {name: sums for name, sums in bands.items() if could_be_sent(sums)}
 
 
 def _notes(sums: _MethodSums, test_rows: int) -> list[str]:

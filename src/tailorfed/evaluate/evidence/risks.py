@@ -50,7 +50,7 @@ def _event_name(outcome: Observed, label: int) -> str:
 def risk_evidence(sums: np.ndarray, fewest: int) -> RiskEvidence | None:
     """Returns None unless enough people had the event, and enough did not."""
     starts = _cuts(sums, fewest)
-    if not starts or (np.rint(sums[..., ROWS].sum(axis=1)) <= 0).any():
+    if not starts or (np.rint(sums[..., ROWS].sum(axis=1)) <= 0).any() or not _are_possible(sums):
         return None
     joined = np.add.reduceat(sums, starts, axis=1)
     bands = [
@@ -72,6 +72,13 @@ def risk_evidence(sums: np.ndarray, fewest: int) -> RiskEvidence | None:
     )
 
 
+def _are_possible(sums: np.ndarray) -> bool:
+    _, rows, scores, squares, risks = np.moveaxis(sums, -1, 0)
+    reach = (_LARGEST_LOGIT + 1) * rows
+    are_risks = (risks >= expit(-_LARGEST_LOGIT - 1) * rows) & (risks <= rows)
+    return bool((are_risks & (np.abs(scores) <= reach) & (squares <= _LARGEST_LOGIT * reach)).all())
+
+
 def _cuts(sums: np.ndarray, fewest: int) -> list[int]:
     """Returns the first band of each run: at round thresholds where that can be, and then between those."""
     coarse = np.flatnonzero(np.isin(_THRESHOLDS, (0, *ROUND_THRESHOLDS)))
@@ -83,7 +90,8 @@ def _cuts(sums: np.ndarray, fewest: int) -> list[int]:
 def _observed_to_expected(sums: np.ndarray) -> Estimate:
     without, events = sums[..., ROWS].sum(axis=1)
     ratio = float(events / sums[..., _RISK].sum())
-    factor = math.exp(NORMAL_QUANTILE * math.sqrt(rows_per_person(sums) * without / (without + events) / events))
+    error = math.sqrt(rows_per_person(sums) * without / (without + events) / events)
+    factor = math.exp(min(NORMAL_QUANTILE * error, _LARGEST_LOGIT))
     return Estimate(value=ratio, interval=[ratio / factor, ratio * factor])
 
 
