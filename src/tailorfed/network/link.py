@@ -230,9 +230,12 @@ class Link:
         ended = threading.Event()
 
         def beat() -> None:
-            while not ended.wait(seconds):
+            pause = seconds
+            while not ended.wait(pause):
                 with suppress(ConnectionError, InputError, RuntimeError):  # the last, once the link is closed
-                    heard(read_message(Status, self.send_once("POST", f"{ROOT}/heartbeat")[1]))
+                    status = read_message(Status, self.send_once("POST", f"{ROOT}/heartbeat")[1])
+                    pause = status.heartbeat or seconds
+                    heard(status)
 
         threading.Thread(target=beat, daemon=True).start()
         try:

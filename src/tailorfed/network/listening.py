@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio.sslproto
 import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -20,6 +21,7 @@ from tailorfed.network.tls import Identity, fingerprint, self_signed_identity, s
 
 _EVERYWHERE = ("0.0.0.0", "::")
 _OPEN_FILES = 65536
+_TLS_BUFFER_BYTES = 2**15  # of each connection. asyncio's 256 kB would be 500 MB for a thousand members
 _IDLE_SECONDS = 75  # longer than a client keeps a connection, so that the server is not the one to cut it
 
 
@@ -107,6 +109,7 @@ class _Server(uvicorn.Server):
 def make_server(app: FastAPI, port: Port, on_exit: Callable[[], None]) -> uvicorn.Server:
     """Returns a server to start with `.run([port.socket])`. It calls `on_exit` before it waits for open requests."""
     _allow_many_connections()
+    asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES  # type: ignore[misc]
     config = uvicorn.Config(
         app,
         ssl_certfile=port.identity.certificate,

@@ -18,12 +18,14 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import Layout, Tree, flatten, paths, unflatten
 from tailorfed.network.protocol import Received
 
 FORMAT = 1
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**17  # a server holds a few for each member that downloads
+_CHUNKS_IN_MEMORY = 32  # of mapped tensors
 _TYPES = {
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
@@ -31,6 +33,7 @@ _TYPES = {
     "bool": "BOOL",
 }
 _TYPE_OF = {np.dtype(name): code for name, code in _TYPES.items()}
+_TORCH_TYPE = {code: getattr(torch, name) for name, code in _TYPES.items()}
 
 
 class Payload:
@@ -62,6 +65,12 @@ class Payload:
         self.size = len(self._head) + end
 
     def __iter__(self) -> Iterator[bytes]:
+        for number, chunk in enumerate(self._chunks(), start=1):
+            yield chunk
+            if number % _CHUNKS_IN_MEMORY == 0:
+                paging.release()
+
+    def _chunks(self) -> Iterator[bytes]:
         pending = bytearray(self._head)
         for array in self._arrays:
             content = array.reshape(-1).view(np.uint8).data
@@ -146,28 +155,52 @@ class OpenedPayload:
             if (tensor.shape, tensor.dtype) != (shape, kind):
                 found, wanted = (f"{list(s)[:9]} of {k}" for s, k in ((tensor.shape, tensor.dtype), (shape, kind)))
                 raise ValueError(f"its tensor {name!r} has the shape {found}, not {wanted}")
-            if finite and not np.isfinite(tensor.numpy()).all():
+            if finite and not _is_finite(tensor):
                 raise ValueError(f"its tensor {name!r} holds NaN or infinity")
         return unflatten([self.tensors[name] for name in spec.kinds], spec.layout)
 
 
-def open_payload(source: Received) -> OpenedPayload:
-    """Reads a payload from bytes or a file, and raises `ValueError` if it is none. Nothing in one can run."""
+def open_payload(source: Received, *, mapped: bool = False) -> OpenedPayload:
+    """Reads a payload from bytes or a file, and raises `ValueError` if it is none. Nothing in one can run.
+
+    With `mapped`, a large file's tensors stay in it. They must then only be read, and are not aligned.
+    """
     try:
         if isinstance(source, bytes):
-            arrays = safetensors.numpy.load(source)
+            tensors = {name: _aligned(array) for name, array in safetensors.numpy.load(source).items()}
             about = json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])["__metadata__"]
         else:
-            with safe_open(source, "np") as file:
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            with safe_open(source, "np") as file:  # which checks that the header fits the file
                 about = file.metadata()
+                if mapped and source.stat().st_size >= paging.LARGE_BYTES:
+                    tensors = _mapped_tensors(source)
+                else:
+                    tensors = {name: _aligned(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
         if about["format"] != str(FORMAT):
             raise ValueError(f"it is no payload of format {FORMAT}")
-        return OpenedPayload(
-            about["message"], {name: _aligned(arrays.pop(name)) for name in list(arrays)}, about["layout"]
-        )
+        return OpenedPayload(about["message"], tensors, about["layout"])
     except (SafetensorError, KeyError, TypeError, AttributeError) as error:  # the last two for types that numpy lacks
         raise ValueError(f"it is no whole payload ({str(error)[:200]})") from None
+
+
+def _mapped_tensors(path: Path) -> dict[str, Tensor]:
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+        mapping = paging.map_file(file)
+    del header["__metadata__"]
+    tensors = {}
+    for name, entry in header.items():
+        dtype = _TORCH_TYPE[entry["dtype"]]
+        offset = start + entry["data_offsets"][0]
+        if offset % dtype.itemsize:
+            raise ValueError(f"its tensor {name[:200]!r} begins in the middle of a number")
+        tensors[name] = paging.tensor_at(mapping, offset, (entry["shape"], dtype))
+    return tensors
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    return not tensor.is_floating_point() or all(np.isfinite(piece).all() for (piece,) in paging.pieces(tensor.numpy()))
 
 
 def _aligned(array: np.ndarray) -> Tensor:

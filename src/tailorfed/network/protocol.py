@@ -13,7 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 VERSION = 1
 ROOT = f"/v{VERSION}"
-HEARTBEAT_SECONDS = 3.0  # at most; see `TeamTask.heartbeat`
+HEARTBEAT_SECONDS = 3.0  # see `TeamTask.heartbeat` and `slower_heartbeat`
+_HEARTBEATS_A_SECOND = 50  # of a whole team
 LONGEST_WAIT = 25.0  # seconds, for an instruction; proxies cut connections that are silent for much longer
 MOST_PROFILE_BYTES = 64 * 2**20
 MOST_COLUMNS_BYTES = 2**20  # of the names of the columns that disagree
@@ -39,6 +40,12 @@ PublicKeys = Annotated[str, Field(pattern=r"^[0-9a-f]{128}$")]  # a member's two
 Columns = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=10**5)]
 Reason = Annotated[str, Field(max_length=1000)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+def slower_heartbeat(members: int, patience: float) -> float | None:
+    """Returns the seconds between heartbeats in a team so large that the usual pace would occupy its coordinator."""
+    seconds = min(members / _HEARTBEATS_A_SECOND, patience / 3)
+    return seconds if seconds > HEARTBEAT_SECONDS else None
 
 
 def scores_of(label: str) -> str:
@@ -147,6 +154,7 @@ class Status(Message):
     instruction_id: InstructionId | None = None  # of the instruction that is open for the asker
     members: dict[Hex, Hex] | None = None  # for an edge: its members' ids, by the hash of their credentials
     released: bool = False  # no further instruction will come
+    heartbeat: Annotated[float, Field(gt=0)] | None = None  # the seconds between them, in a large team
 
 
 class AgreedSettings(Message):
@@ -243,6 +251,8 @@ class Exchange(Message):
     survivors: list[Count] = []
     key: Hex | None = None  # its fingerprint
     secret: bytes | None = None  # of a survey, sealed for this member
+    members: Count = 0  # in the whole sum, where this member deals only with its neighbours
+    cohort: Hex | None = None  # a hash of all the sum's survivors, where `survivors` has only its neighbours
 
 
 class Instruction(Message):

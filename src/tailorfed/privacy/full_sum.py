@@ -12,12 +12,18 @@ import os
 
 import numpy as np
 
+from tailorfed.privacy.neighbours import around
 from tailorfed.privacy.randomness import stream
 from tailorfed.privacy.sealing import KeyPair
 from tailorfed.privacy.secure_sum import Pieces, SumRefused
 
 _NEIGHBOURS = 16  # on each side of a ring. In a larger team, all 32 would have to side with the server
 SECRET_BYTES = 32
+
+
+def known_to(position: int, members: int) -> set[int]:
+    """Returns the positions whose keys this member needs: its neighbours, and the first, who deals a secret to all."""
+    return set(range(members)) if position == 0 else {0, *around(position, members, _NEIGHBOURS)}
 
 
 class FullMasker:
@@ -28,15 +34,20 @@ class FullMasker:
         self.public = self._keys.public
         self._public_keys: dict[int, bytes] | None = None
 
-    def masked(self, public_keys: Pieces, purpose: str, words: np.ndarray) -> np.ndarray:
+    def masked(self, public_keys: Pieces, purpose: str, words: np.ndarray, members: int = 0) -> np.ndarray:
         """Returns the words with this member's masks added, and a last word that counts the members.
 
-        `public_keys` has every member's public key. Other words need another `purpose`.
+        `public_keys` has every member's public key or, if the number of `members` is given, those that are `known_to`
+        this one, by position. Other words need another `purpose`.
         """
-        publics = self._publics(public_keys)
-        position = publics.index(self.public)
+        listed = self._publics(public_keys)
+        publics = public_keys if members else dict(enumerate(listed))
+        position = next(place for place, public in publics.items() if public == self.public)
+        neighbours = around(position, members or len(publics), _NEIGHBOURS)
+        if members and (members < len(publics) or not neighbours <= publics.keys()):
+            raise SumRefused("the roster lacks this member's neighbours")
         masked = np.append(words, 1)
-        for other in {(position + shift) % len(publics) for shift in range(-_NEIGHBOURS, _NEIGHBOURS + 1)} - {position}:
+        for other in neighbours - {position}:
             mask = stream(self._keys.agreed_with(publics[other]), f"full sum {purpose}", len(masked))
             (np.add if other > position else np.subtract)(masked, mask, out=masked)
         return masked

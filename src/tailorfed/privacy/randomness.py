@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import ndtri
@@ -18,10 +19,15 @@ def derived(secret: bytes, purpose: str) -> bytes:
 
 def stream(secret: bytes, purpose: str, count: int) -> np.ndarray:
     """Returns 64-bit words, from AES in counter mode."""
+    return streaming(secret, purpose)(count)
+
+
+def streaming(secret: bytes, purpose: str) -> Callable[[int], np.ndarray]:
+    """Returns a function that gives the next so many words of `stream`."""
     from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-    cipher = Cipher(algorithms.AES(derived(secret, purpose)), modes.CTR(bytes(16)))
-    return np.frombuffer(cipher.encryptor().update(bytes(8 * count)), "<i8")
+    encryptor = Cipher(algorithms.AES(derived(secret, purpose)), modes.CTR(bytes(16))).encryptor()
+    return lambda count: np.frombuffer(encryptor.update(bytes(8 * count)), "<i8")
 
 
 def uniform(count: int, secret: bytes | None = None, purpose: str = "") -> np.ndarray:

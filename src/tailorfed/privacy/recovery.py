@@ -46,9 +46,14 @@ def _product(a: int, b: int) -> int:
 
 
 def _inverse(a: int) -> int:
-    """Returns a to the power of 2^128 - 2, which is the product of its squares, fourth powers, and so on."""
-    inverse = 1
-    for _ in range(_BITS - 1):
-        a = _product(a, a)
-        inverse = _product(inverse, a)
-    return inverse
+    """Uses Euclid's algorithm. Throughout, `rest` is `factor` times a, and `other_rest` is `other_factor` times a."""
+    rest, factor = a, 1
+    other_rest, other_factor = _MODULUS, 0
+    while rest != 1:
+        if rest.bit_length() < other_rest.bit_length():
+            rest, other_rest = other_rest, rest
+            factor, other_factor = other_factor, factor
+        shift = rest.bit_length() - other_rest.bit_length()
+        rest ^= other_rest << shift
+        factor ^= other_factor << shift
+    return factor

@@ -5,21 +5,24 @@
     mask     it sends  x_i + PRG(seed_i) + sum_j sign(j - i) PRG(agreed_ij),  over the members j that shared
     unmask   of each member that shared, it gives up one share: the seed's if that one's x came, or else the key's
 
-Members are known by their client indices. The roster holds the public keys of those in the sum. `privacy.words` says
-how numbers are encoded.
+Members are known by their client indices. A member's roster holds the public keys of those in the sum or, in a large
+sum, of its neighbours in a `privacy.neighbours.Ring`. `privacy.words` says how numbers are encoded.
 """
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 from Crypto.Protocol.SecretSharing import Shamir
 from pydantic import BaseModel, ConfigDict, Field
 
 from tailorfed.core.planning.protection import Protection
-from tailorfed.privacy.randomness import derived, stream
+from tailorfed.core.tensors.paging import pieces as stretches
+from tailorfed.privacy.neighbours import Ring
+from tailorfed.privacy.randomness import derived, streaming
 from tailorfed.privacy.recovery import SHARE_BYTES, recovered
 from tailorfed.privacy.sealing import KEY_BYTES, SEAL_BYTES, KeyPair
 from tailorfed.privacy.words import decoded, encoded
@@ -28,6 +31,7 @@ PUBLIC_BYTES = 2 * KEY_BYTES
 SEALED_BYTES = 2 * SHARE_BYTES + SEAL_BYTES
 
 Pieces = Mapping[int, bytes]  # by client index
+_Mask = tuple[np.ufunc, Callable[[int], np.ndarray]]  # whether it is added or subtracted, and its next words
 
 
 class SumRefused(ValueError):
@@ -101,10 +105,9 @@ class Masker:
         self._check_count(len(received), len(public_keys))
         self._opened(received)  # only members that truly shared may count
         self.vows.received = dict(received)
-        masked = words + stream(self._seed, "own mask", len(words))
-        _add_pairs(
-            masked, self._masking, index, {client: public_keys[client] for client in received if client != index}
-        )
+        others = {client: public_keys[client] for client in received if client != index}
+        masked = words.copy()
+        _apply(masked, [(np.add, streaming(self._seed, "own mask")), *_pair_masks(self._masking, index, others)])
         return masked
 
     def unmask(self, survivors: Collection[int]) -> Pieces:
@@ -133,9 +136,23 @@ class Masker:
             raise SumRefused(f"only {count} members are left in the sum, and it needs {needed}")
 
 
+def cohort_hash(survivors: Collection[int]) -> str:
+    """Returns a short name for the set of members whose vectors are in a sum."""
+    return hashlib.sha256(str(sorted(survivors)).encode()).hexdigest()[:16]
+
+
 def routed(sent: Mapping[int, Pieces]) -> dict[int, dict[int, bytes]]:
-    """Regroups pieces that are listed by sender into pieces by receiver."""
-    return {receiver: {sender: pieces[receiver] for sender, pieces in sent.items()} for receiver in sent}
+    """Regroups pieces that are listed by sender into pieces by receiver. Only those that sent any get some."""
+    by_receiver = _by_receiver(sent)
+    return {receiver: by_receiver[receiver] for receiver in sent}
+
+
+def _by_receiver(sent: Mapping[int, Pieces]) -> dict[int, dict[int, bytes]]:
+    received: dict[int, dict[int, bytes]] = {}
+    for sender, pieces in sent.items():
+        for receiver, piece in pieces.items():
+            received.setdefault(receiver, {})[sender] = piece
+    return received
 
 
 def unmasked(
@@ -146,7 +163,7 @@ def unmasked(
     given: Mapping[int, Pieces],
 ) -> np.ndarray:
     """Returns the sum of the numbers that went through `to_words`."""
-    return decoded(unmasked_words(protection, public_keys, survivors, total, given), wide=False)
+    return decoded(unmasked_words(protection, public_keys, survivors, total.copy(), given), wide=False)
 
 
 def unmasked_words(
@@ -156,22 +173,39 @@ def unmasked_words(
     total: np.ndarray,
     given: Mapping[int, Pieces],
 ) -> np.ndarray:
-    """Removes the masks from the `total` of the survivors' words. `given` is what members answered to `unmask`."""
+    """Takes the masks off the `total` of the survivors' words, in place. `given` are the answers to `unmask`."""
     if len(given) < (needed := protection.shares_needed(len(public_keys))):
         raise SumRefused(f"only {len(given)} members gave their shares, and it needs {needed}")
-    place = {client: number for number, client in enumerate(sorted(public_keys), start=1)}
-    givers = sorted(given)[:needed]
-    total = total.copy()
-    for client in given[givers[0]]:
-        secret = recovered([place[giver] for giver in givers], [given[giver][client] for giver in givers])
+    ring = Ring(public_keys, protection.min_members)
+    masks: list[_Mask] = []
+    for client, shares in _by_receiver(given).items():
+        roster = sorted(ring.neighbours(client))
+        secret = _secret_of(roster, shares, protection.shares_needed(len(roster)))
         if client in survivors:
-            total -= stream(secret, "own mask", len(total))
+            masks.append((np.subtract, streaming(secret, "own mask")))
         else:  # its own masks would have cancelled those of the survivors
-            _add_pairs(total, KeyPair(secret), client, {other: public_keys[other] for other in survivors})
+            others = {other: public_keys[other] for other in roster if other in survivors}
+            masks += _pair_masks(KeyPair(secret), client, others)
+    _apply(total, masks)
     return counted_words(total, len(survivors))
 
 
-def _add_pairs(words: np.ndarray, keys: KeyPair, index: int, others: Pieces) -> None:
-    for client, public in others.items():
-        mask = stream(keys.agreed_with(public[KEY_BYTES:]), "pair mask", len(words))
-        (np.add if client > index else np.subtract)(words, mask, out=words)
+def _secret_of(roster: Sequence[int], shares: Pieces, needed: int) -> bytes:
+    """Recovers one member's secret from the `shares` that members of its roster have given."""
+    held = [(place, shares[client]) for place, client in enumerate(roster, start=1) if client in shares][:needed]
+    if len(held) < needed:
+        raise SumRefused(f"only {len(held)} of a member's neighbours gave their shares, and it needs {needed}")
+    return recovered([place for place, _ in held], [share for _, share in held])
+
+
+def _pair_masks(keys: KeyPair, index: int, others: Pieces) -> list[_Mask]:
+    return [
+        (np.add if client > index else np.subtract, streaming(keys.agreed_with(public[KEY_BYTES:]), "pair mask"))
+        for client, public in others.items()
+    ]
+
+
+def _apply(words: np.ndarray, masks: Sequence[_Mask]) -> None:
+    for (stretch,) in stretches(words):
+        for operation, next_words in masks:
+            operation(stretch, next_words(len(stretch)), out=stretch)

@@ -11,17 +11,21 @@ Under client-level privacy every client counts the same, and the divisor does no
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from tailorfed.core.contract.uplink import Mean
 from tailorfed.core.planning.plan import Plan
 from tailorfed.core.planning.protection import Protection
+from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import Stack
+from tailorfed.core.tensors.tree import leaves
 from tailorfed.privacy import accounting, randomness
-from tailorfed.privacy.vectors import Vectors, clipped
+from tailorfed.privacy.vectors import Vectors, by_path, clipped
 
 LARGEST_SUM = 2.0**31  # of any entry, under masks or encryption
 
@@ -60,10 +64,16 @@ class Summands:
         self._problem = plan.problem
         self._down = down
         self._untrained = protection.untrained
-        means = {name: rule for name, rule in plan.method.uplink.items() if isinstance(rule, Mean)}
-        self._is_mean = self._vectors.in_fields(means)
-        self._by_rows = self._vectors.in_fields([name for name, rule in means.items() if rule.weighted])
+        self._means = {name: rule for name, rule in plan.method.uplink.items() if isinstance(rule, Mean)}
         self.size = self._vectors.size + 2
+
+    @cached_property
+    def _is_mean(self) -> np.ndarray:
+        return self._vectors.in_fields(self._means)
+
+    @cached_property
+    def _by_rows(self) -> np.ndarray:
+        return self._vectors.in_fields([name for name, rule in self._means.items() if rule.weighted])
 
     def of(self, replies: Stack, rows: np.ndarray) -> np.ndarray:
         """Returns the clients' summands, as a matrix [clients, size]."""
@@ -92,6 +102,25 @@ class Summands:
         """Returns `combined` of the total with the server's noise, for a server that can read the sum."""
         noise = self.of_the_server()
         return self.combined(total if noise is None else total + noise)
+
+    def noised_in_pieces(self, total: np.ndarray) -> Record:
+        """Returns what `noised` does, and never has more than a piece of a large model in memory."""
+        budget = self._budget
+        weight, count = total[-2:] + (self._population * (budget.rate or 1) if budget else 0)
+        replies = self._vectors.blank()
+        down = by_path(self._down)
+        for (path, part), tensor in zip(self._vectors.parts(total), leaves(replies), strict=True):
+            rule = self._means.get(path.partition("/")[0])
+            divisor = 1 if rule is None else weight if rule.weighted else count
+            is_trained = tensor.is_floating_point() and path.rpartition("/")[2] not in self._untrained
+            before = down[path] if budget else tensor
+            for target, summed, start in paging.pieces(tensor, torch.from_numpy(part), before):
+                values = summed.numpy()
+                if budget and is_trained:
+                    values = values + randomness.gaussian(len(values)) * accounting.client_noise(budget) * budget.clip
+                values = values / divisor + start.numpy() if budget else values / divisor
+                target.copy_(torch.from_numpy(values if target.is_floating_point() else values.round()))
+        return replies
 
     def combined(self, total: np.ndarray) -> Record:
         """Returns the replies' means and sums, from the total of their summands."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import Stack
 from tailorfed.core.tensors.tree import Tree, flatten, paths, unflatten
@@ -47,6 +48,14 @@ class Vectors:
             return (values if like.is_floating_point() else values.round()).to(like, copy=True)
 
         return unflatten([tensor(path, like) for path, like in self._like.items()], self._layout)
+
+    def parts(self, vector: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Yields each tensor's path and its part of the vector, in the order of `blank`'s tensors."""
+        return ((path, vector[self._places[path]]) for path in self._like)
+
+    def blank(self) -> Record:
+        """Returns a reply of zeros, on the CPU. A coordinator keeps a large one in a file."""
+        return unflatten(paging.zeros([(like.shape, like.dtype) for like in self._like.values()]), self._layout)
 
     def in_fields(self, fields: Collection[str]) -> np.ndarray:
         return self._marking([path for path in self._like if path.partition("/")[0] in fields])

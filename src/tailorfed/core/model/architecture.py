@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from tailorfed.core.model.frozen import is_frozen, share_originals, sharing_copy, thaw
 from tailorfed.core.model.signature import inputs_of, picking_layer
+from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.keys import KeyedDropout, seeded_torch
 from tailorfed.core.tensors.weights import Weights
 from tailorfed.errors import InputError
@@ -101,6 +102,7 @@ class Architecture:
         has_token_input = any(part.dtype != "float" for part in inputs_of(module))
         self.takes_tokens = has_token_input or not example.is_floating_point()
         share_originals(module)
+        paging.page_out([parameter for parameter in module.parameters() if not is_frozen(parameter)])
         self._template = module
         self._module = sharing_copy(module)
         self._slots: list[tuple[dict[str, Any], str, str]] = []  # a layer's dict, the key in it, and the weight's name
@@ -140,7 +142,7 @@ class Architecture:
                         head.add(name)
         self.names = tuple(tensors)
         self.frozen = Weights({name: tensor.detach() for name, tensor in tensors.items() if is_frozen(tensor)})
-        self.initial = Weights(tensors).without(self.frozen).map(lambda tensor: tensor.detach().clone())
+        self.initial: Weights = paging.copied(Weights(tensors).without(self.frozen))
         self.trainable = frozenset(name for name, tensor in tensors.items() if tensor.requires_grad) - changing
         self.head = frozenset(head).difference(self.frozen)
         self.body = frozenset(self.initial) - self.head
@@ -179,7 +181,7 @@ class Architecture:
     def with_copied_weights(self) -> Self:
         """Returns the same model with a copy of the initial weights, so that changes in place affect nobody else."""
         model = copy.copy(self)
-        model.initial = self.initial.map(torch.clone)
+        model.initial = paging.copied(self.initial)
         return model
 
     def with_thawed_head(self) -> Architecture:

@@ -54,20 +54,22 @@ class Channel:
         id: str,
         kind: InstructionKind,
         asked: Mapping[int, Exchange],
-        spec: AnswerSpec,
+        spec: AnswerSpec | Mapping[int, AnswerSpec],
         needed: Callable[[int], int],
     ) -> Iterator[ExchangeAnswer]:
         """Instructs the `asked` clients, and waits as a round does. The answers are read one at a time, by client."""
+        specs = dict.fromkeys(asked, spec) if isinstance(spec, AnswerSpec) else spec
         member_ids = {client: self.member_ids[client] for client in sorted(asked)}
         posted = {}
         for client, member_id in member_ids.items():
             instruction = Instruction(id=id, kind=kind, round=self.round, exchange=asked[client])
             payload = Payload(instruction.model_dump_json(exclude_defaults=True))
-            posted[member_id] = Posted(id, payload, spec.most_bytes, partial(read_answer, id, client, spec))
+            check = partial(read_answer, id, client, specs[client])
+            posted[member_id] = Posted(id, payload, specs[client].most_bytes, check)
         self.task_queue.post(posted)
         received = gather(self.task_queue, self.presence, dict.fromkeys(posted, 1), needed, self.deadline)
         answered = [client for client, member_id in member_ids.items() if member_id in received]
-        return (read_answer(id, client, spec, received[member_ids[client]]) for client in answered)
+        return (read_answer(id, client, specs[client], received[member_ids[client]]) for client in answered)
 
 
 def read_answer(id: str, client: int, spec: AnswerSpec, received: Received) -> ExchangeAnswer:

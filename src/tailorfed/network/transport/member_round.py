@@ -235,7 +235,7 @@ class MemberRound:
             report.senders.add(client)
             report.bytes_up += size_in_bytes(answer.reply)
         if answer.tally is not None:
-            report.tallies[client] = answer.tally
+            report.tallies[client] = answer.tally.clone()  # or it would keep the upload's file open
         if request.part.train and not answer.is_idle:
             report.states[client] = instruction.id
             report.bytes_down += size_in_bytes(request.message)

@@ -49,8 +49,8 @@ def messages_for(downlink: Downlink, clients: list[int]) -> dict[int, Record]:
 
 
 def open_answer(received: Received, id: str) -> tuple[Reply, OpenedPayload]:
-    """Opens the reply to the instruction with this id, whatever its kind."""
-    opened = open_payload(received)
+    """Opens the reply to the instruction with this id, whatever its kind. Large tensors stay in the reply's file."""
+    opened = open_payload(received, mapped=True)
     reply = parse_message(Reply, opened.message)
     if reply.instruction_id != id:
         raise ValueError(f"it is for the wrong round: it answers instruction {reply.instruction_id}, not {id}")

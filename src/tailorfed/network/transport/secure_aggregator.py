@@ -80,7 +80,7 @@ class SecureAggregator:
             report.bytes_up += _BYTES_A_WORD * summands[label].size * len(secure.survivors)
             report.skipped = refusal
             if refusal is None:
-                replies = summands[label].noised(totals[label])
+                replies = summands[label].noised_in_pieces(totals[label])
                 rows = self._rows(totals[label])
                 aggregates.append(Aggregate(label, replies, len(secure.survivors), rows, edge))
             else:

@@ -16,12 +16,14 @@ import torch
 from pydantic import BaseModel, ConfigDict
 
 from tailorfed.core.planning.protection import Protection
+from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.record import Record
 from tailorfed.network.payloads import Payload, TensorSpec, open_payload
 from tailorfed.network.protocol import Exchange, InstructionKind, SumName
 from tailorfed.network.transport.exchanges import AnswerSpec, Channel, ExchangeAnswer, exactly
+from tailorfed.privacy.neighbours import Ring
 from tailorfed.privacy.recovery import SHARE_BYTES
-from tailorfed.privacy.secure_sum import SEALED_BYTES, SumRefused, routed, unmasked_words
+from tailorfed.privacy.secure_sum import SEALED_BYTES, SumRefused, cohort_hash, routed, unmasked_words
 from tailorfed.privacy.words import decoded, word_count
 from tailorfed.store.files import damaged, sync_folder, write_atomically
 
@@ -84,38 +86,58 @@ class SecureSum:
         self._needed = self._rules.summands_needed(len(public_keys))
         self._check_enough(public_keys)
 
-        shared, _ = self._once("share", lambda: self._share(public_keys))
+        ring = Ring(public_keys, self._rules.min_members)
+        shared, _ = self._once("share", lambda: self._share(ring, public_keys))
         self._check_enough(shared)
 
-        masked, tensors = self._once("mask", lambda: self._mask(shared))
+        masked, tensors = self._once("mask", lambda: self._mask(ring, shared))
         self._check_enough(masked)
+        if not ring.is_one_chain(masked):
+            raise SumRefused("so many members dropped out that the sum would fall into parts")
 
         self._needed = self._rules.shares_needed(len(public_keys))
-        asked = dict.fromkeys(masked, Exchange(survivors=sorted(masked)))
-        shares = _pieces(self._ask("unmask", asked, AnswerSpec(frozenset(shared), exactly(SHARE_BYTES))))
+        shares = self._unmask(ring, shared, masked)
         try:
             words = unmasked_words(self._rules, public_keys, masked, tensors.total.numpy(), shares)
         except ValueError as error:
             raise SumRefused(str(error)) from None
         self.survivors = set(masked)
         parts = zip(self._vectors.items(), np.split(words, np.cumsum(self._lengths)[:-1]), strict=True)
-        return {name: decoded(part, vector.is_wide) for (name, vector), part in parts}
+        return {name: _decoded_in_place(part, vector.is_wide) for (name, vector), part in parts}
 
-    def _share(self, public_keys: dict[int, bytes]) -> tuple[Pieces, Record]:
-        asked = dict.fromkeys(public_keys, Exchange(pieces=public_keys))
-        spec = AnswerSpec(frozenset(public_keys), exactly(SEALED_BYTES))
-        return _pieces(self._ask("share", asked, spec)), Record()
+    def _share(self, ring: Ring, public_keys: dict[int, bytes]) -> tuple[Pieces, Record]:
+        rosters = {client: ring.neighbours(client) for client in public_keys}
+        asked = {
+            client: Exchange(pieces={other: public_keys[other] for other in sorted(roster)})
+            for client, roster in rosters.items()
+        }
+        specs = {client: AnswerSpec(roster, exactly(SEALED_BYTES)) for client, roster in rosters.items()}
+        return _pieces(self._ask("share", asked, specs)), Record()
 
-    def _mask(self, shared: Pieces) -> tuple[Pieces, Record]:
-        total = torch.zeros(sum(self._lengths) + 1, dtype=torch.int64)
-        asked = {client: Exchange(pieces=pieces) for client, pieces in routed(shared).items()}
+    def _mask(self, ring: Ring, shared: Pieces) -> tuple[Pieces, Record]:
+        (total,) = paging.zeros([((sum(self._lengths) + 1,), torch.int64)])
+        members = len(shared) if ring.is_sparse else 0
+        asked = {client: Exchange(pieces=pieces, members=members) for client, pieces in routed(shared).items()}
         answered: Pieces = {}
         for answer in self._ask("mask", asked, AnswerSpec(tensors=TensorSpec.of(Record(masked=total)))):
-            np.add(total.numpy(), answer.tensors.masked.numpy(), out=total.numpy())
+            for running, added in paging.pieces(total.numpy(), answer.tensors.masked.numpy()):
+                np.add(running, added, out=running)
             answered[answer.client] = {}
         return answered, Record(total=total)
 
-    def _ask(self, kind: InstructionKind, asked: dict[int, Exchange], spec: AnswerSpec) -> Iterator[ExchangeAnswer]:
+    def _unmask(self, ring: Ring, shared: Pieces, masked: Pieces) -> Pieces:
+        cohort = cohort_hash(masked) if ring.is_sparse else None
+        asked = {}
+        specs = {}
+        for client in masked:
+            sharers = frozenset(other for other in ring.neighbours(client) if other in shared)
+            asked[client] = Exchange(survivors=sorted(other for other in sharers if other in masked), cohort=cohort)
+            specs[client] = AnswerSpec(sharers, exactly(SHARE_BYTES))
+        return _pieces(self._ask("unmask", asked, specs))
+
+    def _ask(
+        self, kind: InstructionKind, asked: dict[int, Exchange], spec: AnswerSpec | Mapping[int, AnswerSpec]
+    ) -> Iterator[ExchangeAnswer]:
         """Yields the answers of the members that take part in a stage."""
         channel = self._channel
         member_ids = {channel.member_ids[client] for client in asked}
@@ -148,14 +170,24 @@ class SecureSum:
         path = self._channel.task_queue.note_path(self._id, note)
         if path.exists():
             try:
-                opened = open_payload(path)
-                return _ClosedStage.model_validate_json(opened.message).pieces, opened.tree()
+                opened = open_payload(path, mapped=True)
+                return _ClosedStage.model_validate_json(opened.message).pieces, paging.copied(opened.tree())
             except ValueError as error:
                 raise damaged(path, error) from None
         pieces, tensors = play()
         write_atomically(path, Payload(_ClosedStage(pieces=pieces).model_dump_json(), tensors))
         sync_folder(path.parent)
         return pieces, tensors
+
+
+def _decoded_in_place(words: np.ndarray, is_wide: bool) -> np.ndarray:
+    """Returns the words' numbers. Those of an update, which may be large, take the words' own memory."""
+    if is_wide:
+        return decoded(words, is_wide)
+    values = words.view(np.float64)
+    for target, source in paging.pieces(values, words):
+        target[:] = decoded(source, is_wide)
+    return values
 
 
 def _pieces(answers: Iterator[ExchangeAnswer]) -> Pieces:

@@ -17,6 +17,8 @@ from tailorfed.network.protocol import Received
 if TYPE_CHECKING:
     from tailorfed.network.payloads import Payload, SpooledPayload
 
+_MOST_IN_MEMORY = 32  # small replies; the others are read from their files again
+
 
 @dataclass(frozen=True)
 class Posted:
@@ -79,6 +81,10 @@ class TaskQueue:
     @property
     def instructions_out(self) -> int:
         return len(self._instructions)
+
+    @property
+    def members_heard(self) -> int:
+        return len(self._heard)
 
     def answered(self) -> set[str]:
         """Returns the members that have answered their open instruction."""
@@ -191,7 +197,10 @@ class TaskQueue:
             path = self._reply_path(member_id, instruction_id)
             if isinstance(reply, bytes):
                 path.write_bytes(reply)
-            self._answered[member_id] = reply if isinstance(reply, bytes) else reply.replace(path)
+            else:
+                reply.replace(path)
+            is_kept = isinstance(reply, bytes) and len(self._answered) < _MOST_IN_MEMORY
+            self._answered[member_id] = reply if is_kept else path
             self._last_answer[member_id] = instruction_id
             if self._hurry or len(self._answered) == len(self._instructions):
                 self._news.set()

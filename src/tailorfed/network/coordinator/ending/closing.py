@@ -60,7 +60,8 @@ class Closing:
             write_report(team, final, self._endings, self._pictures)  # without waiting for others that may still come
 
         remaining = [client for client in range(len(clients)) if client not in answered]
-        posted = {clients[client].member_id: self._finish(client, final) for client in remaining}
+        gains = team_gains(final.exact_total(), team.metric, team.schema, final.labels)
+        posted = {clients[client].member_id: self._finish(client, final, gains) for client in remaining}
         team.task_queue.post(posted)
         earlier = sum(team.registry.belongs(clients[client].member_id) for client in answered)
         gather(team.task_queue, team.registry, dict.fromkeys(posted, 1), partial(self._needed, earlier), deadline=None)
@@ -139,10 +140,9 @@ class Closing:
         )
         return instruction, Record(**{label: by_client[client] for label, by_client in self._messages.items()})
 
-    def _finish(self, client: int, final: FinalScores) -> Posted:
+    def _finish(self, client: int, final: FinalScores, gains: dict[str, list[float]]) -> Posted:
         """Returns a member's last instruction, which has the team's gains."""
         team = self._team
-        gains = team_gains(final.exact_total(), team.metric, team.schema, final.labels)
         is_counted = client in final.clients
         instruction, tensors = self._instruction(
             client, str(team.progress.step), "finish", gains=gains, is_counted=is_counted

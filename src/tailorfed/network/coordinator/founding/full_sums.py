@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,8 @@ from tailorfed.network.protocol import MOST_COLUMNS_BYTES, Exchange, Instruction
 from tailorfed.network.transport.exchanges import AnswerSpec, ExchangeAnswer, exactly, read_answer
 from tailorfed.network.transport.gathering import gather
 from tailorfed.network.transport.task_queue import Posted, TaskQueue
-from tailorfed.privacy.full_sum import SECRET_BYTES
+from tailorfed.privacy.full_sum import SECRET_BYTES, known_to
+from tailorfed.privacy.neighbours import MOST_ALL_WITH_ALL
 from tailorfed.privacy.sealing import KEY_BYTES, SEAL_BYTES
 from tailorfed.privacy.secure_sum import SumRefused, counted_words
 from tailorfed.privacy.words import decoded, word_count
@@ -59,22 +60,22 @@ class FullSums:
         self._secrets: dict[int, bytes] = {}
         self.member_ids = list(member_ids)
         answers = self._ask("keys", range(len(self.member_ids)), AnswerSpec(frozenset({0}), exactly(KEY_BYTES)), needed)
-        keys = {
-            self.member_ids[number]: answer.exchange.pieces[0] for number, answer in answers.items() if answer.exchange
-        }
+        keys = {self.member_ids[answer.client]: answer.exchange.pieces[0] for answer in answers if answer.exchange}
         self.member_ids = list(keys)
         self._public_keys = dict(enumerate(keys.values()))
 
     def share_secret(self) -> None:
         """Has the first member deal a secret to all, which the coordinator cannot read."""
         spec = AnswerSpec(frozenset(self._public_keys), exactly(SECRET_BYTES + SEAL_BYTES))
-        self._secrets = self._from_all("deal", [0], spec)[0].exchange.pieces
+        (answer,) = self._from_all("deal", [0], spec)
+        assert answer.exchange is not None
+        self._secrets = answer.exchange.pieces
 
     def total(self, kind: InstructionKind, size: int, wide: bool, **fields: Any) -> np.ndarray:
         """Returns the sum of the vectors with which members answer this instruction."""
         words = np.zeros(word_count(size, wide) + 1, np.int64)
         spec = AnswerSpec(tensors=TensorSpec.of(Record(masked=torch.from_numpy(words))))
-        for answer in self._from_all(kind, self._public_keys, spec, **fields).values():
+        for answer in self._from_all(kind, self._public_keys, spec, **fields):
             np.add(words, answer.tensors.masked.numpy(), out=words)
         try:
             return decoded(counted_words(words, len(self._public_keys)), wide)
@@ -83,33 +84,43 @@ class FullSums:
 
     def disagreements(self, outline: dict[str, Any]) -> dict[str, list[str]]:
         """Returns by member id the columns in which members find that their files differ from the team's."""
-        answers = self._ask(
-            "check", self._public_keys, AnswerSpec(spare=MOST_COLUMNS_BYTES), lambda _: 0, question=outline
-        )
-        found = {
-            self.member_ids[number]: list(answer.disagrees) for number, answer in answers.items() if answer.disagrees
-        }
+        spec = AnswerSpec(spare=MOST_COLUMNS_BYTES)
+        answers = list(self._ask("check", self._public_keys, spec, lambda _: 0, question=outline))
+        found = {self.member_ids[answer.client]: list(answer.disagrees) for answer in answers if answer.disagrees}
         if not found and len(answers) < len(self._public_keys):
             raise MemberLost
         return found
 
-    def _from_all(self, kind: InstructionKind, asked: Iterable[int], spec: AnswerSpec, **fields: Any) -> dict[int, Any]:
-        asked = list(asked)
-        answers = self._ask(kind, asked, spec, lambda _: 0, **fields)
-        if sum(answer.exchange is not None for answer in answers.values()) < len(asked):
+    def _from_all(
+        self, kind: InstructionKind, asked: Iterable[int], spec: AnswerSpec, **fields: Any
+    ) -> Iterator[ExchangeAnswer]:
+        """Yields the answers, and raises `MemberLost` after the last if any is missing."""
+        missing = set(asked)
+        for answer in self._ask(kind, sorted(missing), spec, lambda _: 0, **fields):
+            if answer.exchange is not None:
+                missing.remove(answer.client)
+                yield answer
+        if missing:
             raise MemberLost
-        return answers
+
+    def _roster_for(self, number: int) -> Exchange:
+        """In a large team, a member gets only the keys that it uses."""
+        members = len(self._public_keys)
+        secret = self._secrets.get(number)
+        if members <= MOST_ALL_WITH_ALL:
+            return Exchange(pieces=self._public_keys, secret=secret)
+        keys = {other: self._public_keys[other] for other in sorted(known_to(number, members))}
+        return Exchange(pieces=keys, secret=secret, members=members)
 
     def _ask(
         self, kind: InstructionKind, asked: Iterable[int], spec: AnswerSpec, needed: Callable[[int], int], **fields: Any
-    ) -> dict[int, ExchangeAnswer]:
+    ) -> Iterator[ExchangeAnswer]:
+        """Yields the answers one at a time, so that a large team's are never all in memory."""
         id = next(self._ids)
         posted = {}
         asked = list(asked)
         for number in asked:
-            exchange = (
-                Exchange() if kind == "keys" else Exchange(pieces=self._public_keys, secret=self._secrets.get(number))
-            )
+            exchange = Exchange() if kind == "keys" else self._roster_for(number)
             instruction = Instruction(id=id, kind=kind, exchange=exchange, **fields)
             payload = Payload(instruction.model_dump_json(exclude_unset=True))
             posted[self.member_ids[number]] = Posted(
@@ -117,7 +128,7 @@ class FullSums:
             )
         self._task_queue.post(posted)
         received = gather(self._task_queue, self._registry, dict.fromkeys(posted, 1), needed, deadline=None)
-        answered = [number for number in asked if self.member_ids[number] in received]
-        answers = {number: read_answer(id, number, spec, received[self.member_ids[number]]) for number in answered}
+        for number in asked:
+            if self.member_ids[number] in received:
+                yield read_answer(id, number, spec, received[self.member_ids[number]])
         self._task_queue.tidy()
-        return answers

@@ -10,7 +10,7 @@ from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.member_facts import disagreement_of, introduction_of, read_fact
 from tailorfed.network.coordinator.records.members import Member, members_of
 from tailorfed.network.coordinator.records.teams import OVER, Team
-from tailorfed.network.protocol import HEARTBEAT_SECONDS
+from tailorfed.network.protocol import HEARTBEAT_SECONDS, slower_heartbeat
 from tailorfed.report.sections.protection import protections
 
 _ONLINE_SECONDS = 4 * HEARTBEAT_SECONDS
@@ -24,6 +24,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
     protection = snapshot.get("protection") or team.task.settings().protection_summary()
     is_at_work = team.state in ("running", "finishing")
     everyone = members_of(home, team.id)
+    online_seconds = _ONLINE_SECONDS + (slower_heartbeat(len(everyone), team.task.patience) or 0)
 
     def described(member: Member) -> dict[str, Any]:
         joined = member.state == "joined"
@@ -33,7 +34,7 @@ def team_status(home: Home, team: Team) -> dict[str, Any]:
             "name": member.name,
             "joined": joined,
             "state": "expired" if expired else member.state,
-            "online": joined and time.time() - (member.seen or 0) < _ONLINE_SECONDS,
+            "online": joined and time.time() - (member.seen or 0) < online_seconds,
             "awaited": joined and member.member_id in waiting and team.state not in OVER,
             "seen": member.seen,
             "invitation_expires": member.expires,

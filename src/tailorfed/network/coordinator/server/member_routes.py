@@ -32,6 +32,7 @@ from tailorfed.network.protocol import (
     Status,
     Welcome,
     parse_message,
+    slower_heartbeat,
 )
 from tailorfed.network.transport.transfers import (
     PAYLOAD_ANSWER,
@@ -58,8 +59,11 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
         return member, member.member_id
 
     def status(member: Member) -> Status:
-        query = "SELECT state, error, round FROM teams JOIN trainings ON team = id WHERE id = ?"
-        state, error, round = home.execute(query, member.team).fetchone()
+        query = """
+            SELECT state, error, round, json_extract(task, '$.patience') FROM teams JOIN trainings ON team = id
+            WHERE id = ?
+        """
+        state, error, round, patience = home.execute(query, member.team).fetchone()
         released = state in OVER
         if released:
             query = """
@@ -76,6 +80,7 @@ def member_router(home: Home, supervisor: Supervisor, counters: Counters) -> API
             hold_up=task_queue.hold_up,
             instruction_id=posted.id if posted else None,
             released=released,
+            heartbeat=slower_heartbeat(task_queue.members_heard, patience),
         )
         if member.role == "edge":
             query = "SELECT credential, tenure FROM members WHERE team = ? AND edge = ? AND state = 'joined'"

@@ -81,9 +81,11 @@ class Supervisor:
     def _drive(self, team: int) -> None:
         home = self._home
         try:
+            from tailorfed.core.tensors.paging import paging_to
             from tailorfed.network.coordinator.driver import drive
 
-            drive(home, team_by_id(home, team), self.task_queue(team), self.closing)
+            with paging_to(home.path):
+                drive(home, team_by_id(home, team), self.task_queue(team), self.closing)
         except Exception as error:
             is_plain = isinstance(error, InputError | OSError | sqlite3.Error | MemoryError)
             reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

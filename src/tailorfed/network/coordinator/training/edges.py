@@ -9,6 +9,7 @@ from functools import partial
 import torch
 
 from tailorfed.core.planning.quorum import replies_needed, share_of
+from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.record import Record
 from tailorfed.engine.messages import EdgeAggregate, Fit
 from tailorfed.network.coordinator.training.team import TrainingTeam
@@ -113,7 +114,8 @@ class EdgeRound:
                 tallies = {int(client): tally for client, tally in vars(tensors.tallies).items()}
                 reports[label].merge(RoundReport.from_message(result, tallies))
                 if passed := vars(tensors).get("partial"):
-                    aggregates.append(EdgeAggregate(label, passed.replies, int(passed.clients), int(passed.rows)))
+                    replies = paging.copied(passed.replies)  # they may be kept, and the upload's file is not
+                    aggregates.append(EdgeAggregate(label, replies, int(passed.clients), int(passed.rows)))
         return aggregates
 
     def check(self) -> None:

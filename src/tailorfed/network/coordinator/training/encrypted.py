@@ -16,7 +16,8 @@ from tailorfed.core.planning.plan import Plan
 from tailorfed.core.planning.search import SharesPart, sharing_plan
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.stack import Stack
-from tailorfed.privacy.aggregators import Aggregator, make_aggregator
+from tailorfed.network.transport.paged_replies import paging_aggregator
+from tailorfed.privacy.aggregators import Aggregator
 from tailorfed.privacy.envelope import Envelope
 
 _PASSED_ON = ("name", "settings", "selects_itself", "asks_everyone", "trains_unsampled")
@@ -33,7 +34,7 @@ def coordinator_aggregator(plan: Plan, down: Record, asked: int, edge: int) -> A
     """Returns a cohort's aggregator as `make_aggregator` does, except that this side has no key to decrypt with."""
     if plan.protection is not None and isinstance(plan.method, EncryptedMethod):
         return CiphertextAggregator(plan.method, plan.protection.min_members)
-    return make_aggregator(plan, down, asked, edge)
+    return paging_aggregator(plan, down, asked, edge)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ import numpy as np
 from tailorfed.clients.faults import MethodError
 from tailorfed.core.contract.schedules import Asynchronous
 from tailorfed.core.planning.quorum import replies_needed
+from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.record import Record
 from tailorfed.core.tensors.tree import size_in_bytes
 from tailorfed.engine import messages
@@ -245,6 +246,7 @@ class JobTransport:
         self._progress.methods[label].latest[client] = job.instruction.id
         self._team.store.log.counted[label] = [client]
         self._team.store.log.staleness[label] = staleness
+        reply = paging.copied(reply)  # it may be kept, and the upload's file is not
         yield Arrival(label, job.instruction.parts[label].done + 1, reply, message, job.versions[label])
 
     def _note_error(self, label: str, client: int, error: str) -> Iterator[Failure]:

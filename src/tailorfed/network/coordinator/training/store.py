@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 from torch import Tensor
 
+from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.record import Record
 from tailorfed.engine.state import MethodState, RunState
 from tailorfed.network.coordinator.records.home import Home
@@ -131,7 +132,7 @@ def tensors_path(team_folder: Path, step: int) -> Path:
 def read_tensors(path: Path) -> dict[str, Record]:
     """Returns a step's tensors by method."""
     try:
-        return dict(vars(open_payload(path).tree()))
+        return dict(vars(paging.copied(open_payload(path, mapped=True).tree())))
     except (ValueError, FileNotFoundError) as error:
         raise damaged(path, error) from None
 

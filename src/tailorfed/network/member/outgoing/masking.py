@@ -114,7 +114,7 @@ class Masking:
             exchange = Exchange(pieces=dict(masker.share(asked.pieces)))
         elif kind == "mask":
             for label, field in waiting.largest.items():
-                check_range(vectors[label].numpy(), len(asked.pieces), field, label)
+                check_range(vectors[label].numpy(), max(len(asked.pieces), asked.members), field, label)
             words = [encoded(vectors[name].numpy(), wide=name not in waiting.largest) for name in asked.methods]
             masked = masker.mask(asked.pieces, np.concatenate([*words, [1]]))
             tensors = Record(masked=torch.from_numpy(masked))

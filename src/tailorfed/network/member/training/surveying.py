@@ -84,7 +84,8 @@ class SurveyAnswers:
         if self._masker is None or instruction.exchange is None or self._masker[1].public not in public_keys.values():
             return _payload(instruction)
         masker = self._masker[1]
-        is_hidden = len(public_keys) >= self._fewest
+        members = instruction.exchange.members or len(public_keys)
+        is_hidden = members >= self._fewest
         if self._must_hide and not is_hidden:
             raise ConnectionError(f"The coordinator asks for a sum of under {self._fewest} members. Nothing was sent.")
         try:
@@ -93,11 +94,10 @@ class SurveyAnswers:
             secret = (
                 masker.open_secret(public_keys, instruction.exchange.secret) if instruction.exchange.secret else b""
             )
-            words = (
-                self._sizes() if instruction.kind == "prepare" else self._survey(instruction, len(public_keys), secret)
-            )
+            words = self._sizes() if instruction.kind == "prepare" else self._survey(instruction, members, secret)
             asked = instruction.model_dump_json(include={"id", "kind", "question", "is_coarse"})
-            masked = masker.masked(public_keys, hashlib.sha256(asked.encode() + secret).hexdigest(), words)
+            purpose = hashlib.sha256(asked.encode() + secret).hexdigest()
+            masked = masker.masked(public_keys, purpose, words, instruction.exchange.members)
         except InputError:
             raise
         except ValueError as error:
