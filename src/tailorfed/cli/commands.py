@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tailorfed.cli import diagnosing, sites, streaming, teams, training, using
+from tailorfed.cli import backups, diagnosing, sites, streaming, teams, training, using
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -26,6 +26,8 @@ for _command in (
     sites.join,
     sites.leave,
     sites.edge,
+    backups.backup,
+    backups.restore,
 ):
     app.command()(_command)
 app.add_typer(teams.app, name="team")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,6 +30,14 @@ CustomTask = Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Yo
 CustomMethods = Annotated[list[str] | None, typer.Option(metavar="MODULE:CLASS", help="Your copy of its own method")]
 
 
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Logs = Annotated[LogFormat, typer.Option(help="json writes one object on each line, for a log collector")]
+
+
 def say(line: str) -> None:
     print(
         "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line), file=sys.stderr, flush=True
@@ -41,13 +50,14 @@ def serve(
     public_url: PublicUrl = None,
     certificate: Certificate = None,
     key: Key = None,
+    log_format: Logs = LogFormat.TEXT,
 ) -> None:
     """Run a coordinator and its web console, for any number of teams."""
     from tailorfed.network.coordinator.server import app
     from tailorfed.network.listening import Listening
 
-    with _going_on(0):
-        app.serve(home, Listening(listen, public_url, certificate, key), say)
+    with _logging(log_format) as tell, _going_on(0, tell):
+        app.serve(home, Listening(listen, public_url, certificate, key), tell)
 
 
 @with_options(DataOptions, RunOptions, only=READING | OF_THE_MACHINE | {"drop", "group", "time", "min_cell"})
@@ -140,6 +150,7 @@ def edge(
     model: LocalModel = None,
     method: CustomMethods = None,
     task: CustomTask = None,
+    log_format: Logs = LogFormat.TEXT,
 ) -> None:
     """Run an edge: its members connect to it, and it combines their updates and trains the layers they offload."""
     from tailorfed.network.credentials import Invitation
@@ -149,12 +160,29 @@ def edge(
     from tailorfed.network.edge.running import run_edge
     from tailorfed.network.listening import Listening
 
-    with _going_on(1):
-        run_edge(parsed, home, Listening(listen, public_url, certificate, key), model, method or (), say, task)
+    with _logging(log_format) as tell, _going_on(1, tell):
+        run_edge(parsed, home, Listening(listen, public_url, certificate, key), model, method or (), tell, task)
 
 
 @contextmanager
-def _going_on(status: int) -> Iterator[None]:
+def _logging(format: LogFormat) -> Iterator[Callable[[str], None]]:
+    """Yields the function with which a server says a line. In JSON, the error that ends it is such a line too."""
+    if format == LogFormat.TEXT:
+        yield say
+        return
+    from tailorfed.network.logs import log, log_as_json
+
+    try:
+        yield log_as_json()
+    except typer.Exit:
+        raise
+    except Exception as error:
+        log.error("%s", error, exc_info=not isinstance(error, InputError | OSError))
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+@contextmanager
+def _going_on(status: int, say: Callable[[str], None] = say) -> Iterator[None]:
     """A service manager's SIGTERM ends it as Ctrl-C does."""
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

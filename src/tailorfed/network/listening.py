@@ -118,6 +118,7 @@ def make_server(app: FastAPI, port: Port, on_exit: Callable[[], None]) -> uvicor
         loop="asyncio",
         http="httptools",
         ws="none",
+        log_config=None,  # its errors take the form of ours
         log_level="error",
         access_log=False,
         server_header=False,

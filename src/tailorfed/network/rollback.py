@@ -3,6 +3,9 @@
 An instruction says which states a member may delete. One from an older copy knows nothing of the newest states, so
 obeying it would lose them for good. Two numbers never fall while one home is served: the step with which an
 instruction's id begins, and the step of the latest state that an instruction names.
+
+A home that `tailorfed restore` has made begins a new *epoch*, whose steps are above all earlier ones. It may name
+earlier states, if the member still has them.
 """
 
 from __future__ import annotations
@@ -15,6 +18,17 @@ from tailorfed.network.link import Link
 from tailorfed.network.protocol import ROOT, Instruction
 
 _MARKER = "counted-"  # an empty file, whose name ends with the step of the latest state that has counted
+_STEPS_IN_AN_EPOCH = 10**9
+
+
+def first_step_of(epoch: int) -> int:
+    """Returns the step with which a restored home goes on. Its epoch is the time of the restore, in seconds."""
+    return epoch * _STEPS_IN_AN_EPOCH
+
+
+def epoch_of(instruction: Instruction) -> int:
+    """Returns 0, or the epoch of the last restore before this instruction."""
+    return max(_steps([instruction.id]), default=0) // _STEPS_IN_AN_EPOCH
 
 
 class RollbackGuard:
@@ -33,13 +47,20 @@ class RollbackGuard:
         if not instruction.parts:
             return
         # An older copy that goes on without this member soon has higher steps, but never learns of its later work.
-        named = _steps([*instruction.hold, *(part.base for part in instruction.parts.values() if part.base)])
-        counted = max((earlier for earlier in named if earlier < step), default=-1)
-        if counted < self._counted:
+        named = [*instruction.hold, *(part.base for part in instruction.parts.values() if part.base)]
+        counted = max((earlier for earlier in _steps(named) if earlier < step), default=-1)
+        if counted < self._counted and not self._can_go_back(instruction, counted):
             _refuse(self._link)
         if counted > self._counted:
             self._record(counted)
         self._step = step
+
+    def _can_go_back(self, instruction: Instruction, counted: int) -> bool:
+        """Returns whether the home was restored since this member's last work, from a backup that it has kept."""
+        if self._counted >= first_step_of(epoch_of(instruction)):
+            return False
+        stored = _steps(path.stem for path in self._work.glob("states/*.safetensors"))
+        return counted < 0 or counted in stored
 
     def _record(self, counted: int) -> None:
         (self._work / f"{_MARKER}{counted}").touch()
@@ -64,8 +85,8 @@ def _refuse(link: Link) -> None:
         link.send_once("POST", f"{ROOT}/rollback")
     raise ConnectionError(
         "The coordinator serves an older copy of its home: the team has trained further than that copy knows. Nothing "
-        "was changed here. Once it serves the newest copy, the same command goes on. If that copy is lost, the "
-        "initiator can create a new team."
+        "was changed here. Once it serves the newest copy, or restores one of its last three backups, the same "
+        "command goes on. If those are lost, the initiator can create a new team."
     )
 
 

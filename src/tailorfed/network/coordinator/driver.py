@@ -14,6 +14,7 @@ from tailorfed.network.coordinator.records.teams import Team, move
 from tailorfed.network.coordinator.training.dashboard import publish
 from tailorfed.network.coordinator.training.loop import train
 from tailorfed.network.coordinator.training.registry import MemberRegistry
+from tailorfed.network.coordinator.training.restoring import go_on_after_restore
 from tailorfed.network.coordinator.training.team import TrainingTeam
 from tailorfed.network.transport.gathering import Interrupted
 from tailorfed.network.transport.task_queue import TaskQueue
@@ -26,6 +27,7 @@ def drive(home: Home, record: Team, task_queue: TaskQueue, shutdown: threading.E
         if agreed_settings_of(home, record.id) is None and not Founding(home, registry, task_queue).run():
             return
         team = TrainingTeam(home, registry, task_queue)
+        go_on_after_restore(team)
         if team.progress.stage == "prepare":
             publish(team)
             settle_defaults(team)

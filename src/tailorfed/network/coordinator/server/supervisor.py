@@ -13,6 +13,7 @@ from tailorfed.errors import InputError
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.records.member_facts import write_fact
 from tailorfed.network.coordinator.records.teams import move, team_by_id, teams_with_news
+from tailorfed.network.logs import event
 from tailorfed.network.transport.task_queue import TaskQueue
 
 _AT_WORK = ("running", "finishing", "stopping")
@@ -34,6 +35,7 @@ class Supervisor:
         self._noted: dict[str, float] = {}
         self._waiting: dict[int, list[str]] = {}
         self._hold_ups: dict[int, str | None] = {}
+        self._logged = home.execute("SELECT coalesce(max(id), 0) FROM audit").fetchone()[0]
 
     def task_queue(self, team: int) -> TaskQueue:
         with self._lock:
@@ -59,6 +61,7 @@ class Supervisor:
                 if time.monotonic() - noted >= _NOTE_SECONDS:
                     noted = time.monotonic()
                     self._note_presence()
+                    self._log_audit()
                     self._wanted |= teams_with_news(self._home)
             except (sqlite3.Error, OSError) as error:
                 _log.error("The coordinator's home cannot be used (%s). Is the disk full?", error)
@@ -97,6 +100,14 @@ class Supervisor:
         finally:
             self.task_queue(team).withdraw()
 
+    def _log_audit(self) -> None:
+        """Logs the audit log's new entries, which commands in other processes write too."""
+        (latest,) = self._home.execute("SELECT coalesce(max(id), 0) FROM audit").fetchone()
+        for entry in reversed(self._home.audit_log(before=latest + 1, most=max(latest - self._logged, 0))):
+            fields = {name: entry[name] for name in ("id", "actor", "action", "team", "detail")}
+            event("audit", f"{entry['actor']} {entry['action']}", **fields)
+        self._logged = latest
+
     def _note_presence(self) -> None:
         """Stores who was heard and who is awaited, for `team status`, which is another process."""
         home = self._home
@@ -122,4 +133,5 @@ class Supervisor:
         for team, task_queue in queues:
             if team not in self._hold_ups or self._hold_ups[team] != task_queue.hold_up:
                 self._hold_ups[team] = reason = task_queue.hold_up
-                write_fact(home, f"hold-up {team}", reason)
+                if write_fact(home, f"hold-up {team}", reason) and reason:
+                    event("waiting", reason, team=team_by_id(home, team).name)

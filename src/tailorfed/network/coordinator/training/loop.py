@@ -11,6 +11,7 @@ from tailorfed.network.coordinator.training.job_transport import JobTransport
 from tailorfed.network.coordinator.training.quorum import encrypted_labels, why_updates_cannot_be_hidden
 from tailorfed.network.coordinator.training.round_transport import RoundTransport
 from tailorfed.network.coordinator.training.team import TrainingTeam
+from tailorfed.network.logs import event
 from tailorfed.network.wording import NOBODY_LEFT
 
 _PUBLISH_SECONDS = 1.0
@@ -42,13 +43,21 @@ def train(team: TrainingTeam) -> bool:
             team.task_queue.wait(_HOLD_UP_SECONDS)
         else:
             team.task_queue.set_hold_up(None)
-            engine.step()
+            _step(team, engine)
         if not engine.is_finished:
             _update_members(team, engine, transport)
         if time.monotonic() - published >= _PUBLISH_SECONDS:
             publish(team)
             published = time.monotonic()
     return True
+
+
+def _step(team: TrainingTeam, engine: Engine) -> None:
+    before = team.round
+    engine.step()
+    if team.round > before:
+        name = team.registry.team.name
+        event("round", f"{name} finished round {team.round}", team=name, round=team.round, rounds=engine.rounds)
 
 
 def _passes_on_key(team: TrainingTeam) -> bool:

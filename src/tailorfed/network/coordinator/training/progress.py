@@ -118,6 +118,11 @@ class Progress(_Stored):
     totals: Totals | None = None  # None for a team that began in format 1, which has each client's sizes instead
     final: FinalScores | None = None
 
+    # Backups
+    last_backup: str | None = None  # that this training has taken note of
+    backed_up: list[list[dict[int, str]]] = []  # for each of the latest: the `needed_states` of its moment
+    has_lost_rounds: bool = False  # whether it ended at a restore, and members may have trained further
+
     # The asynchronous schedule
     jobs: dict[int, Job] = {}  # by client
     starts: int = 0  # how often jobs were started, which is the members' turn
@@ -132,8 +137,12 @@ class Progress(_Stored):
         """Returns the member's state that counts, for each method that has one."""
         return {label: method.latest[client] for label, method in self.methods.items() if client in method.latest}
 
+    def needed_states(self) -> list[dict[int, str]]:
+        """Returns the members' states from which training may go on or end, in mappings by client."""
+        latest = [method.latest for method in self.methods.values()]
+        return [*latest, *(snapshot.states for snapshot in self.snapshots())]
+
     def states_to_hold(self, client: int) -> list[str]:
-        """Returns the member's states that may still be needed. It deletes the others."""
-        named = [method.latest for method in self.methods.values()]
-        named += [snapshot.states for snapshot in self.snapshots()]
+        """Returns the member's states that may still be needed, if only after a restore. It deletes the others."""
+        named = [*self.needed_states(), *(states for backup in self.backed_up for states in backup)]
         return sorted({states[client] for states in named if client in states})

@@ -15,11 +15,14 @@ from torch import Tensor
 from tailorfed.core.tensors import paging
 from tailorfed.core.tensors.record import Record
 from tailorfed.engine.state import MethodState, RunState
+from tailorfed.network.coordinator.backup import last_backup
 from tailorfed.network.coordinator.records.home import Home
 from tailorfed.network.coordinator.training.progress import FORMAT, Progress
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.transport.task_queue import TaskQueue
 from tailorfed.store.files import check_format, damaged, delete_later, write_durably
+
+_BACKUPS_HELD = 3  # members keep their states of so many of the latest backups
 
 
 @dataclass
@@ -40,6 +43,7 @@ class TeamStore:
         self._folder = home.team_folder(team)
         self._since = time.monotonic()
         self.progress = progress = _read_progress(home, team)
+        self._committed_states = [dict(states) for states in progress.needed_states()]
         self.log = StepLog()
         # By method, where scores are open: a row for each client, with the last tally that it sent.
         self.tallies: dict[str, Tensor] = {}
@@ -100,6 +104,7 @@ class TeamStore:
         progress = self.progress
         entry = self._take_log_entry()
         with home.transaction():
+            self._note_backup()
             home.execute("REPLACE INTO progress VALUES (?, ?)", self._team, progress.model_dump_json())
             home.execute("UPDATE trainings SET round = ? WHERE team = ?", progress.run.round, self._team)
             if entry is not None:
@@ -108,6 +113,14 @@ class TeamStore:
                 if method.error is not None and label not in self._failed:
                     self._failed.add(label)
                     home.audit("coordinator", "gave up a method", self._team, method.error)
+
+    def _note_backup(self) -> None:
+        """A backup since the last commit has that commit in it, so members must keep its states."""
+        progress = self.progress
+        if (latest := last_backup(self._home)) != progress.last_backup:
+            progress.last_backup = latest
+            progress.backed_up = [*progress.backed_up, self._committed_states][-_BACKUPS_HELD:]
+        self._committed_states = [dict(states) for states in progress.needed_states()]
 
     def _take_log_entry(self) -> dict[str, Any] | None:
         """Returns what the step has done, if anything. The curves move into it, so that the progress does not grow."""

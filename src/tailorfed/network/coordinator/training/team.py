@@ -118,6 +118,8 @@ class TrainingTeam:
     @property
     def rounds_charged(self) -> int:
         """The rounds of the privacy budget that are spent: by a row once an update is sent, else once a model is."""
+        if self.progress.has_lost_rounds:
+            return self.settings.protection.dp_rounds or self.round
         if self.settings.protection.has_row_privacy:
             return min(self.progress.rounds_asked, self.settings.protection.dp_rounds or 0)
         return self.round

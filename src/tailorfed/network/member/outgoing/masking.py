@@ -14,12 +14,13 @@ from tailorfed.core.planning.protection import Protection
 from tailorfed.core.tensors.record import Record
 from tailorfed.network.payloads import Payload, open_payload
 from tailorfed.network.protocol import Exchange, SumName
-from tailorfed.privacy.secure_sum import Commitments, Masker, SumRefused
+from tailorfed.privacy.secure_sum import Commitments, Masker, SumRefused, cohort_hash
 from tailorfed.privacy.summands import check_range
 from tailorfed.privacy.words import encoded
 from tailorfed.store.files import damaged, read_json, sync_folder, write_atomically
 
 FORMAT = 1
+_ROUNDS_REMEMBERED = 1000
 
 
 class _Record(BaseModel):
@@ -30,6 +31,17 @@ class _Record(BaseModel):
     public: bytes = b""  # of the sum that the vows are of
     parts: list[str] | None = None  # of that sum
     vows: Commitments = Commitments()
+    epoch: int = 0  # of the coordinator's last restore, after which it plays the lost rounds again
+    cohorts: dict[int, str] = {}  # by round: the hash of the members whose sum this one has helped to unmask
+    forgotten_round: int = 0  # the latest that has been dropped from those
+
+    def bind(self, round: int, cohort: str) -> None:
+        """Allows a second sum of one round only with the members of the first, which shows nothing new."""
+        if self.cohorts.setdefault(round, cohort) != cohort:
+            raise SumRefused("this round was summed with other members before the coordinator was restored")
+        if len(self.cohorts) > _ROUNDS_REMEMBERED:
+            self.forgotten_round = min(self.cohorts)
+            del self.cohorts[self.forgotten_round]
 
 
 class _Waiting(BaseModel):
@@ -88,7 +100,7 @@ class Masking:
         write_atomically(self._waiting, Payload(waiting.model_dump_json(), vectors), private=True)
         sync_folder(self._waiting.parent)
 
-    def answer(self, kind: str, asked: Exchange) -> tuple[Exchange, Record] | None:
+    def answer(self, kind: str, asked: Exchange, epoch: int = 0) -> tuple[Exchange, Record] | None:
         """Answers one stage of the sum, or returns None to take no part.
 
         Raises `ValueError` or `OutOfRangeError` where it refuses.
@@ -102,6 +114,9 @@ class Masking:
         masker = Masker(self._rules, waiting.secret)
         if not waiting.largest.keys() <= set(asked.methods) <= vectors.keys():
             return None
+        if epoch > record.epoch:
+            record.epoch = epoch
+            record.masked_round = record.forgotten_round
         if record.public == masker.public:
             if record.parts not in (None, asked.methods):
                 return None  # the same masks on other vectors would show their difference
@@ -121,6 +136,7 @@ class Masking:
             record.masked_round = waiting.round
         else:
             exchange = Exchange(pieces=dict(masker.unmask(asked.survivors)))
+            record.bind(waiting.round, asked.cohort or cohort_hash(asked.survivors))
         record.public = masker.public
         record.parts = asked.methods
         record.vows = masker.vows

@@ -17,6 +17,7 @@ from tailorfed.network.hiding import Hiding
 from tailorfed.network.member.outgoing.masking import Masking
 from tailorfed.network.payloads import Payload
 from tailorfed.network.protocol import FINAL_SCORES, Instruction, Reply, SumName, scores_of
+from tailorfed.network.rollback import epoch_of
 from tailorfed.privacy.summands import OutOfRangeError, Summands
 
 
@@ -101,7 +102,8 @@ class HiddenSums:
         reply = Reply(instruction_id=instruction.id)
         tensors = Record()
         try:
-            if answer := self._maskings[instruction.exchange.sum].answer(instruction.kind, instruction.exchange):
+            masking = self._maskings[instruction.exchange.sum]
+            if answer := masking.answer(instruction.kind, instruction.exchange, epoch_of(instruction)):
                 reply = Reply(instruction_id=instruction.id, exchange=answer[0])
                 tensors = answer[1]
         except InputError:
