@@ -71,6 +71,7 @@ nav:
           - how-to/paper.md
       - Teams:
           - how-to/coordinator.md
+          - how-to/deploy.md
           - how-to/join.md
           - how-to/dictionary.md
           - how-to/protections.md
