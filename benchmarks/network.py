@@ -1,9 +1,9 @@
-"""Real teams on loopback: a round's overhead, many members, a large model, and layers on a real edge.
+"""Real teams on loopback: a round's overhead, a large model, and layers on a real edge.
 
-    python benchmarks/network.py [--only overhead,members,large,edge]
+    python benchmarks/network.py [--only overhead,large,edge]
 
 Every coordinator, member and edge is the `tailorfed` command in a process of its own. Memory is read on Linux only.
-The first three cases have --no-secure-sum. hidden_sums.py measures what secure sums add.
+The overhead is that of --no-secure-sum. hidden_sums.py measures what secure sums add.
 """
 
 from __future__ import annotations
@@ -12,18 +12,18 @@ import argparse
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from output import chosen, machine, print_table, say
+from process import cpu_seconds, memory_mb, start_afresh
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
 import federations
-from federations import Coordinator, until
+from federations import Coordinator
 
 import tailorfed
 from tailorfed.experiment.planning.client_models import build_for
@@ -35,15 +35,17 @@ federations.PATIENCE = 1800
 
 
 @contextmanager
-def team_of(members: int, rows: int = 230, inputs: int = 20) -> Iterator[tuple[Coordinator, dict[str, Path]]]:
-    """A coordinator, and for each member a file of made-up rows."""
+def team_of(
+    members: int, rows: int = 230, inputs: int = 20, forked: bool = True
+) -> Iterator[tuple[Coordinator, dict[str, Path]]]:
+    """A coordinator, and for each member a file of made-up rows. A `forked` one seems smaller than it is."""
     chance = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         files = {f"site{number}": Path(folder) / f"site{number}.npz" for number in range(members)}
         for path in files.values():
             x = chance.normal(size=(rows, inputs)).astype(np.float32)
             np.savez(path, x=x, y=(x[:, 0] + chance.normal(size=rows) > 0).astype(np.int64))
-        coordinator = Coordinator(Path(folder))
+        coordinator = Coordinator(Path(folder), prelude=None if forked else start_afresh)
         try:
             yield coordinator, files
         finally:
@@ -52,11 +54,6 @@ def team_of(members: int, rows: int = 230, inputs: int = 20) -> Iterator[tuple[C
 
 def pooled(files: dict[str, Path]) -> tailorfed.Dataset:
     return tailorfed.load({name: (own["x"], own["y"]) for name, path in files.items() if (own := np.load(path))})
-
-
-def memory_mb(coordinator: Coordinator, kind: str) -> float:
-    status = Path(f"/proc/{coordinator.server.pid}/status").read_text()
-    return int(status.partition(f"{kind}:")[2].split()[0]) * 1024 / 1e6
 
 
 def round_seconds(coordinator: Coordinator, team: str) -> list[float]:
@@ -83,42 +80,24 @@ def overhead() -> list[Row]:
     ]
 
 
-def members(count: int = 200) -> list[Row]:
-    with team_of(count, rows=40) as (coordinator, files):
-        coordinator.team("create", "t", "--method", "fedavg", "--model", "linear", "--rounds", 12, "--quorum", 1, OPEN)
-        joined, names = {}, list(files)
-        for first in range(0, count, 10):
-            some = {name: files[name] for name in names[first : first + 10]}
-            joined |= coordinator.join_all("t", some)
-        until(lambda: sum(member["online"] for member in coordinator.status("t")["members"]) == count)
-        say(f"{count} members are online.")
-        coordinator.team("start", "t")
-        results = coordinator.finish("t", joined)
-        counted = {len(step["counted"]["fedavg"]) for step in coordinator.steps("t")[:-1]}
-        return [
-            (f"{count} members: replies counted in each round; members with models", f"{counted}; {len(results)}"),
-            (
-                "  a round, with all of them on this machine",
-                f"{statistics.median(round_seconds(coordinator, 't')):.2f} s",
-            ),
-            ("  the coordinator's peak memory", f"{memory_mb(coordinator, 'VmHWM'):,.0f} MB"),
-        ]
-
-
 def large() -> list[Row]:
+    """The first case has a tiny model, and shows what the coordinator needs for itself."""
     rows = []
-    for count in (2, 5):
-        with team_of(count, rows=12) as (coordinator, files):
-            options = ["--method", "fedavg", "--no-baselines", "--model", "mlp:7100,7100", "--rounds", 2, "--quorum", 1]
-            coordinator.team("create", "t", *options, OPEN)
-            joined = coordinator.join_all("t", files)
-            started = time.perf_counter()
-            coordinator.team("start", "t")
-            sent = coordinator.finish("t", joined)["site0"].results["methods"]["fedavg"]["bytes"]["up"] / 2
-            took, peak = time.perf_counter() - started, memory_mb(coordinator, "VmHWM")
-            rows.append(
-                (f"A {sent / 1e6:.0f} MB model, {count} members, 2 rounds", f"{peak:,.0f} MB peak; {took:.0f} s")
-            )
+    large_model = "mlp:7100,7100"
+    for model, count, hiding in [
+        ("mlp:4", 2, []),
+        (large_model, 2, []),
+        (large_model, 5, []),
+        (large_model, 5, [OPEN]),
+    ]:
+        with team_of(count, rows=24, forked=False) as (coordinator, files):
+            options = ["--method", "fedavg", "--no-baselines", "--model", model, "--rounds", 2, "--steps", 1]
+            results = coordinator.train("t", files, *options, "--quorum", 1, "--patience", 600, *hiding)
+            size = sum(tensor.nbytes for tensor in results["site0"].model("site0").state_dict().values())
+            pid = coordinator.server.pid
+            case = f"A {size / 1e6:.0f} MB model, {count} members, 2 rounds, {'open' if hiding else 'secure sums'}"
+            rows.append((case, f"{memory_mb(pid):,.0f} MB peak; {cpu_seconds(pid):.0f} s of CPU"))
+            say(": ".join(rows[-1]))
     return rows
 
 
@@ -154,7 +133,7 @@ def edge() -> list[Row]:
 
 
 def main() -> None:
-    cases = {"overhead": overhead, "members": members, "large": large, "edge": edge}
+    cases = {"overhead": overhead, "large": large, "edge": edge}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", help=f"some of {','.join(cases)}")
     rows = []

@@ -39,6 +39,22 @@ def measure(command: Sequence[object], *, many_processes: bool = False) -> Finis
     return Finished(*json.loads(figures), stdout)
 
 
+def start_afresh() -> None:
+    """A prelude that turns a forked `tailorfed` into a new process, whose memory is all its own."""
+    os.execv(sys.executable, [sys.executable, "-m", "tailorfed", *sys.argv[1:]])
+
+
+def memory_mb(pid: int) -> float:
+    """A running process's peak resident memory, mapped files included (Linux only)."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    """A running process's time on a processor so far (Linux only)."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def _tree_bytes(pid: int) -> int:
     """Proportional set sizes, which count pages that processes share once."""
     folder, total = Path(f"/proc/{pid}"), 0

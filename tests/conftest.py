@@ -67,6 +67,13 @@ def nginx():
     return path
 
 
+@pytest.fixture(scope="session")
+def network_namespaces():
+    import namespaces
+
+    need(namespaces.are_available(), "needs iproute2, and a Linux that lets users make namespaces")
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """The real command in this process, which spares importing PyTorch again. It runs in a scratch folder."""

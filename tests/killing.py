@@ -1,8 +1,12 @@
-"""Preludes with which a real process dies once at every stage of a team, and leaves a mark of each in `folder`."""
+"""Kills a team's real processes: at random, or by preludes once at every stage, with a mark of each in `folder`."""
 
 import json
 import os
+import random
 import signal
+import time
+
+from tailorfed.network.coordinator.records.teams import OVER
 
 
 def _stage(order):
@@ -68,3 +72,19 @@ def member_dies_in_the_exact_survey():
         return order, downs
 
     service.read_instruction = reading
+
+
+def harass(coordinator, team, victims, kills, rounds, longest_pause=0.03):
+    """Kills at random moments, spread over the rounds, and starts the same command again. Returns how many died."""
+    chance, died = random.Random(kills), 0
+    order = [victims[number % len(victims)] for number in range(kills)]
+    chance.shuffle(order)
+    for number, victim in enumerate(order):
+        if chance.random() < 0.8:  # otherwise at once, perhaps while the last victim is still coming back
+            coordinator.reach(team, number * rounds // kills)
+        time.sleep(chance.uniform(0, longest_pause))
+        if victim.is_running and coordinator.status(team)["state"] not in OVER:
+            victim.kill()
+            victim.start()
+            died += 1
+    return died

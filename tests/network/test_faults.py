@@ -1,16 +1,13 @@
-"""Killed processes and cut connections change nothing. TAILORFED_KILLS=50 gives the long form."""
+"""Killed processes and cut connections change nothing. benchmarks/kills.py is the long form."""
 
-import os
-import random
 import time
 
 import pytest
 from federations import Coordinator, assert_same_models, free_port, until
+from killing import harass
 from wires import Wire
 
-from tailorfed.network.coordinator.records.teams import OVER
-
-KILLS = int(os.environ.get("TAILORFED_KILLS", "6"))
+KILLS = 6
 
 
 @pytest.fixture
@@ -23,26 +20,9 @@ def wired(tmp_path):
     wire.close()
 
 
-def harass(coordinator, team, victims, kills, rounds):
-    """Kills at random moments, spread over the rounds, and starts the same command again. Returns how many died."""
-    chance, died = random.Random(kills), 0
-    order = [victims[number % len(victims)] for number in range(kills)]
-    chance.shuffle(order)
-    for number, victim in enumerate(order):
-        if chance.random() < 0.8:  # otherwise at once, perhaps while the last victim is still coming back
-            coordinator.reach(team, number * rounds // kills)
-        time.sleep(chance.uniform(0, 0.03))
-        if victim.is_running and coordinator.status(team)["state"] not in OVER:
-            victim.kill()
-            victim.start()
-            died += 1
-    return died
-
-
 @pytest.mark.long
 def test_kills_and_cuts_leave_the_weights_as_they_would_have_been(wired, hospitals):
     (coordinator, wire), rounds = wired, 4 * KILLS
-    coordinator.executor = "auto" if KILLS > 10 else "reference"
     options = ["--target", "readmitted", "--method", "ditto,fedamp,mocha", "--model", "mlp:8", "--rounds", rounds]
     calm = coordinator.train("calm", hospitals, *options, "--quorum", 1)
 

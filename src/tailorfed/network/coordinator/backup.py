@@ -90,7 +90,9 @@ def _freeze(folder: Path, into: Path) -> None:
 def _lasting(folder: Path) -> Iterator[Path]:
     """Yields all but locks, files that are being written, and the open round's uploads, which members send again."""
     for path in folder.iterdir():
-        if not (path.name.startswith(".") or path.name.endswith(_OF_A_DATABASE) or path.name in ("inbox", "lost+found")):
+        if not (
+            path.name.startswith(".") or path.name.endswith(_OF_A_DATABASE) or path.name in ("inbox", "lost+found")
+        ):
             yield path
 
 

@@ -48,6 +48,7 @@ class Channel:
     member_ids: Mapping[int, str]  # by client
     round: int  # the last one that is complete
     deadline: float | None
+    needs_all: bool = False  # whether a round's sums wait even for members that are away, as under --quorum 1
 
     def ask(
         self,

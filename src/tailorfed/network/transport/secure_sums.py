@@ -142,8 +142,10 @@ class SecureSum:
         channel = self._channel
         member_ids = {channel.member_ids[client] for client in asked}
 
-        def needed(_: int) -> int:
-            """Members that are away are not waited for, even if the sum is then lost."""
+        def needed(belonging: int) -> int:
+            """Members that are away are not waited for, even if the sum is then lost, unless all must reply."""
+            if channel.needs_all and self._name != "final":
+                return belonging
             missing = filter(channel.presence.belongs, member_ids.intersection(channel.task_queue.awaited()))
             return 0 if all(map(channel.presence.is_away, missing)) else self._needed
 

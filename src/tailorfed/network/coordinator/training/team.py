@@ -127,7 +127,8 @@ class TrainingTeam:
     def channel(self) -> Channel:
         """Returns the way to all members, those behind edges included."""
         member_ids = {client: entry.member_id for client, entry in enumerate(self.progress.clients)}
-        return Channel(self.task_queue, self.registry, member_ids, self.round, self.settings.scheduling.deadline)
+        options = self.settings.scheduling
+        return Channel(self.task_queue, self.registry, member_ids, self.round, options.deadline, options.quorum == 1)
 
     def snapshot(self, label: str) -> Snapshot:
         """Returns a snapshot of the method as it was last committed."""
